@@ -1,0 +1,263 @@
+//! The broker's keys that take effect.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::storage::{CLASS_PREFIX, DISK_BYTES};
+use super::{BrokerConfig as Config, Draft, ignored, unsupported};
+use crate::table::{Key, Section, Table, field};
+use crate::tls;
+use crate::value::{self, GIB, HOUR, KIB, MIB, MILLISECOND, Parsed, SECOND, TIB};
+
+pub(crate) static TABLE: Table<Config, Draft> = Table {
+    sections: &[
+        Section {
+            title: "Identity and addresses",
+            keys: IDENTITY,
+        },
+        Section {
+            title: "Name servers",
+            keys: NAME_SERVERS,
+        },
+        Section {
+            title: "Topics and clients",
+            keys: CLIENTS,
+        },
+        Section {
+            title: "Store",
+            keys: STORE,
+        },
+        Section {
+            title: "Retention and disk space",
+            keys: RETENTION,
+        },
+        Section {
+            title: "Threads, memory and limits",
+            keys: RESOURCES,
+        },
+    ],
+    aliases: &[
+        ("mapedFileSizeCommitLog", "mappedFileSizeCommitLog"),
+        ("mapedFileSizeConsumeQueue", "mappedFileSizeConsumeQueue"),
+    ],
+    open_prefixes: &[CLASS_PREFIX],
+    refused: &[unsupported::REFUSED, tls::REFUSED],
+    missing: &[unsupported::MISSING, tls::MISSING],
+    ignored: &[ignored::IGNORED, crate::netty::IGNORED, tls::IGNORED],
+};
+
+const IDENTITY: &[Key<Config, Draft>] = &[
+    field!("brokerClusterName", broker_cluster_name: value::name,
+        "The cluster that the broker joins.")
+    .important(),
+    field!("brokerName", broker_name: value::name,
+        "The broker's name in routes. Each master needs its own.")
+    .important()
+    .default_note("the host name"),
+    field!("brokerId", broker_id: unsupported::master_id,
+        "0, a master. Any other id stops the start.")
+    .important(),
+    field!("bindAddress", bind_address: value::ip_address,
+        "The address to listen on.")
+    .important(),
+    field!("listenPort", listen_port: number(3..=u16::MAX),
+        "The port for clients. The broker also listens on the VIP port, 2 below it.")
+    .important(),
+    field!("brokerIP1", broker_ip1: value::advertised_host,
+        "The address or host name that clients are told to connect to. Set it behind NAT and \
+         in containers. A local address is chosen from the interfaces that are up and are not \
+         bridges or tunnels: IPv4 before IPv6, public before private.")
+    .important()
+    .default_note("`bindAddress` if specific, else a local address"),
+    field!("brokerPermission", broker_permission: number(0..=7),
+        "The sum of 4 (read), 2 (write) and 1 (inherit)."),
+    field!("regionId", region_id: value::name,
+        "The region that producers are told, for message traces."),
+    field!("traceOn", trace_on: boolean,
+        "Tells clients whether to record message traces."),
+];
+
+const NAME_SERVERS: &[Key<Config, Draft>] = &[
+    field!("namesrvAddr", namesrv_addr: value::endpoints, |list: &Vec<String>| list.join(";"),
+        "`host:port` of each name server, with `;` between.")
+    .important(),
+    field!("namesrvAddressServer", namesrv_address_server: |v| value::http_url(v).map(Some),
+        |url: &Option<String>| value::show_optional(url.as_ref()),
+        "An `http://` URL that answers with such a list.")
+    .own()
+    .free_text(),
+    Key::<Config, Draft>::new(
+        "fetchNamesrvAddrByAddressServer",
+        "`false` turns the address server off. `true` needs some source of name servers.",
+        |draft, text| value::boolean(text).map(|on| draft.fetch_from_address_server = Some(on)),
+        |config| value::show_optional(config.namesrv_address_server.as_ref().map(|_| true)),
+    )
+    .default_note("`true` if one is named"),
+    Key::<Config, Draft>::new(
+        "rmqAddressServerDomain",
+        "Another way to name the address server: `http://DOMAIN:8080/rocketmq/SUBGROUP`. \
+         The domain may carry its own port.",
+        |draft, text| value::name(text).map(|name| draft.address_server_domain = Some(name)),
+        |_| String::new(),
+    ),
+    Key::<Config, Draft>::new(
+        "rmqAddressServerSubGroup",
+        "The last part of that URL.",
+        |draft, text| value::name(text).map(|name| draft.address_server_subgroup = name),
+        |_| String::new(),
+    )
+    .default_note("`nsaddr`"),
+    field!("registerNameServerPeriod",
+        register_name_server_period: duration(MILLISECOND, Duration::from_millis(100)),
+        "Milliseconds between registrations, from 100. More than 60000 counts as 60000."),
+];
+
+const CLIENTS: &[Key<Config, Draft>] = &[
+    field!("autoCreateTopicEnable", auto_create_topic_enable: boolean,
+        "Creates a topic on the first send to it.")
+    .important(),
+    field!("defaultTopicQueueNums", default_topic_queue_nums: number(1..=65_536),
+        "The most queues that such a topic gets. Producers ask for 4 unless told otherwise."),
+    field!("autoCreateSubscriptionGroup", auto_create_subscription_group: boolean,
+        "Creates a consumer group on first use.")
+    .important(),
+    field!("clusterTopicEnable", cluster_topic_enable: boolean,
+        "Opens the topic named after the cluster for reading and writing."),
+    field!("brokerTopicEnable", broker_topic_enable: boolean,
+        "Opens the topic named after the broker for reading and writing."),
+    field!("maxMessageSize", max_message_size: size(1..=15 * MIB),
+        "The largest body, or whole batch, in bytes. At most 15MiB."),
+    field!("longPollingEnable", long_polling_enable: boolean,
+        "Holds an empty pull for as long as the consumer asks."),
+    field!("shortPollingTimeMills", short_polling_time: duration(MILLISECOND, Duration::ZERO),
+        "Milliseconds to hold an empty pull when long polling is off."),
+    field!("maxTransferBytesOnMessageInMemory",
+        max_transfer_bytes_on_message_in_memory: size(1..=15 * MIB),
+        "The most bytes in one pull's answer, which always has room for one message. \
+         At most 15MiB."),
+    field!("maxTransferCountOnMessageInMemory",
+        max_transfer_count_on_message_in_memory: number(1..=i32::MAX as usize),
+        "The most messages in one pull's answer."),
+    field!("accessMessageInMemoryMaxRatio", access_message_in_memory_max_ratio: value::percent,
+        "The newest messages count as recent up to this percentage of the machine's memory. \
+         A new group starts from the first message of a queue whose messages are all recent."),
+    field!("notifyConsumerIdsChangedEnable", notify_consumer_ids_changed_enable: boolean,
+        "Tells a group's members to rebalance as soon as one joins or leaves."),
+    field!("channelExpiredTimeout", channel_expired_timeout: duration(MILLISECOND, MILLISECOND),
+        "Milliseconds without a heartbeat after which a client leaves its groups."),
+    field!("serverChannelMaxIdleTimeSeconds",
+        server_channel_max_idle_time: duration(SECOND, Duration::ZERO),
+        "Seconds of silence after which a connection is closed. 0 means never."),
+];
+
+const STORE: &[Key<Config, Draft>] = &[
+    field!("storePathRootDir", store_path_root_dir: value::path,
+        |path: &PathBuf| path.display().to_string(),
+        "The store's folder. A relative path starts at the working directory.")
+    .important()
+    .free_text()
+    .default_note("`store` in the home folder"),
+    field!("storePathCommitLog", store_path_commit_log: log_folders,
+        |list: &Vec<PathBuf>| value::show_list(list.iter().map(|path| path.display()), ","),
+        "Folders for the logs, with commas between. Name one on each disk to spread the load.")
+    .important()
+    .free_text()
+    .default_note("`commitlog` in the store's folder"),
+    field!("flushDiskType", flush_disk_type: str::parse,
+        "`ASYNC_FLUSH` acknowledges once the kernel has the write, which survives `kill -9`. \
+         `SYNC_FLUSH` acknowledges after the sync, which survives a power cut.")
+    .important(),
+    field!("flushIntervalCommitLog", flush_interval_commit_log: duration(MILLISECOND, MILLISECOND),
+        "Milliseconds between syncs under `ASYNC_FLUSH`."),
+    field!("mappedFileSizeCommitLog", mapped_file_size_commit_log: size(MIB..=2 * GIB),
+        "The largest segment size, from 1MiB to 2GiB. A log starts with 16MiB segments and \
+         grows them fourfold up to this. Also read as `mapedFileSizeCommitLog`."),
+    field!("logCount", log_count: |v| value::number(v, 1..=256).map(Some),
+        |count: &Option<u16>| value::show_optional(*count),
+        "Logs for each storage class, from 1 to 256. One thread writes each log.")
+    .own()
+    .default_note("the thread count when the store is created"),
+    field!("messageIndexEnable", message_index_enable: boolean,
+        "Indexes messages for look-up by key and by unique id."),
+];
+
+const RETENTION: &[Key<Config, Draft>] = &[
+    field!("fileReservedTime", file_reserved_time: duration(HOUR, Duration::ZERO),
+        "Hours after which a segment expires, whether or not it has been read.")
+    .important(),
+    field!("deleteWhen", delete_when: str::parse,
+        "The local hours in which expired segments are deleted: `04`, `04;16`, or `*` for any.")
+    .important(),
+    field!("cleanResourceInterval", clean_resource_interval: duration(MILLISECOND, MILLISECOND),
+        "Milliseconds between checks of retention and disk space."),
+    field!("deleteCommitLogFilesInterval",
+        delete_commit_log_files_interval: duration(MILLISECOND, Duration::ZERO),
+        "Milliseconds between the deletions of two segments."),
+    field!("diskMaxUsedSpaceRatio", disk_max_used_space_ratio: value::percent,
+        "Above this percentage of the disk, expired segments are deleted at any hour. \
+         Kept within 10 to 95."),
+    field!("diskSpaceCleanForciblyRatio", disk_space_clean_forcibly_ratio: value::percent,
+        "Above this percentage, the oldest segments are deleted before they expire. \
+         Kept within 30 to 85."),
+    field!("diskSpaceWarningLevelRatio", disk_space_warning_level_ratio: value::percent,
+        "Above this percentage, sends are refused. Kept within 35 to 90."),
+    field!("cleanFileForciblyEnable", clean_file_forcibly_enable: boolean,
+        "`false` never deletes a segment before it expires; sends are refused instead."),
+    field!("maxStoreBytes", max_store_bytes: disk_bytes, show_disk_bytes,
+        "Beyond this size the oldest segments are deleted, or sends are refused if \
+         `cleanFileForciblyEnable=false`.")
+    .own(),
+    field!("diskMinFreeBytes", disk_min_free_bytes: disk_bytes, show_disk_bytes,
+        "Replaces the three percentages. Sends are refused below this much free space, the \
+         oldest segments go below 1.5 times as much, and expired ones below 3 times.")
+    .own(),
+];
+
+const RESOURCES: &[Key<Config, Draft>] = &[
+    field!("brokerCores", broker_cores: |v| value::cpus(v).map(Some),
+        |cpus: &Option<Vec<usize>>| value::show_list(cpus.iter().flatten(), ","),
+        "The CPUs to run on, such as `0-3,8`: one thread for each entry. A CPU that is listed \
+         twice gets two.")
+    .own()
+    .important()
+    .default_note("every allowed CPU"),
+    field!("memoryBudget", memory_budget: |v| value::size(v, 32 * MIB..=TIB), show_memory,
+        "Memory for the requests and responses in progress. At least 32MiB.")
+    .own(),
+    field!("sendfileMinBytes", sendfile_min_bytes: |v| value::size(v, KIB..=GIB), show_memory,
+        "Stored runs of at least this size are sent with `sendfile`; shorter ones are gathered \
+         into one send. From 1KiB to 1GiB.")
+    .own(),
+    field!("maxConnections", max_connections: number(1..=10_000_000),
+        "The most open connections.")
+    .own(),
+    field!("maxTopics", max_topics: number(1..=10_000_000), "The most topics.").own(),
+    field!("maxQueues", max_queues: number(1..=100_000_000),
+        "The most queues, over all topics.")
+    .own(),
+    field!("maxGroups", max_groups: number(1..=10_000_000), "The most consumer groups.").own(),
+];
+
+fn log_folders(text: &str) -> Parsed<Vec<PathBuf>> {
+    const MAX: usize = 256;
+    let folders = value::list(text, &[','], value::path)?;
+    if folders.len() > MAX {
+        return Err(format!("expected at most {MAX} folders"));
+    }
+    if (1..folders.len()).any(|index| folders[..index].contains(&folders[index])) {
+        return Err("a folder is listed twice".into());
+    }
+    Ok(folders)
+}
+
+fn disk_bytes(text: &str) -> Parsed<Option<u64>> {
+    value::size(text, DISK_BYTES).map(Some)
+}
+
+fn show_disk_bytes(bytes: &Option<u64>) -> String {
+    value::show_optional(bytes.map(value::show_size))
+}
+
+fn show_memory(bytes: &usize) -> String {
+    value::show_size(*bytes as u64)
+}

@@ -1,0 +1,310 @@
+//! The broker's settings, their defaults, and the rules that span several keys.
+
+mod ignored;
+mod keys;
+mod storage;
+mod unsupported;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub(crate) use keys::TABLE;
+pub(crate) use storage::CLASS_KEYS;
+pub use storage::{DeleteWhen, FlushDiskType, MAX_STORAGE_CLASSES, StorageClass};
+
+use crate::load::{self, Applied};
+use crate::report::Report;
+use crate::value::{self, GIB, HOUR, KIB, MIB, SECOND};
+use crate::{ConfigError, Loaded, Overrides, host};
+
+/// What a broker runs with. `docs/configuration.md` explains each key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BrokerConfig {
+    /// At least 3: the VIP port is 2 below it.
+    pub listen_port: u16,
+    pub bind_address: IpAddr,
+    /// The address or host name given to clients. IPv6 is without brackets.
+    pub broker_ip1: String,
+    /// `host:port` items; may be empty.
+    pub namesrv_addr: Vec<String>,
+    /// An `http://` URL that lists name servers. Set only if `namesrv_addr` is empty.
+    pub namesrv_address_server: Option<String>,
+    pub broker_name: String,
+    pub broker_cluster_name: String,
+    pub broker_id: u64,
+    pub broker_permission: u32,
+    pub region_id: String,
+    pub trace_on: bool,
+    pub register_name_server_period: Duration,
+
+    pub auto_create_topic_enable: bool,
+    pub auto_create_subscription_group: bool,
+    pub cluster_topic_enable: bool,
+    pub broker_topic_enable: bool,
+    pub long_polling_enable: bool,
+    pub notify_consumer_ids_changed_enable: bool,
+    pub short_polling_time: Duration,
+    pub default_topic_queue_nums: u32,
+    pub channel_expired_timeout: Duration,
+    /// Zero means never.
+    pub server_channel_max_idle_time: Duration,
+
+    pub store_path_root_dir: PathBuf,
+    /// Never empty.
+    pub store_path_commit_log: Vec<PathBuf>,
+    /// The largest segment size.
+    pub mapped_file_size_commit_log: u64,
+    pub flush_disk_type: FlushDiskType,
+    pub flush_interval_commit_log: Duration,
+    pub max_message_size: usize,
+    pub message_index_enable: bool,
+    pub max_transfer_bytes_on_message_in_memory: usize,
+    pub max_transfer_count_on_message_in_memory: usize,
+    pub access_message_in_memory_max_ratio: u32,
+
+    pub file_reserved_time: Duration,
+    pub delete_when: DeleteWhen,
+    pub clean_resource_interval: Duration,
+    pub delete_commit_log_files_interval: Duration,
+    pub disk_max_used_space_ratio: u32,
+    pub disk_space_clean_forcibly_ratio: u32,
+    pub disk_space_warning_level_ratio: u32,
+    pub clean_file_forcibly_enable: bool,
+
+    /// One thread per entry; `None` means one on each allowed CPU.
+    pub broker_cores: Option<Vec<usize>>,
+    /// Logs per storage class; `None` means the thread count when the store is created.
+    pub log_count: Option<u16>,
+    pub memory_budget: usize,
+    pub sendfile_min_bytes: usize,
+    pub max_connections: usize,
+    pub max_topics: usize,
+    pub max_queues: usize,
+    pub max_groups: usize,
+    pub max_store_bytes: Option<u64>,
+    /// When set, replaces the three percentage marks.
+    pub disk_min_free_bytes: Option<u64>,
+    /// Element 0 is the class `default`: a copy of the top-level keys, made on loading.
+    pub storage_classes: Vec<StorageClass>,
+}
+
+/// The settings while a file is being read, with the keys that only feed others.
+pub(crate) struct Draft {
+    config: BrokerConfig,
+    fetch_from_address_server: Option<bool>,
+    address_server_domain: Option<String>,
+    address_server_subgroup: String,
+}
+
+impl BrokerConfig {
+    /// Reads `file` over the defaults.
+    pub fn load(file: Option<&Path>, overrides: &Overrides) -> Result<Loaded<Self>, ConfigError> {
+        let mut report = Report::new(file);
+        let mut draft = Draft {
+            config: Self::defaults(host::home().join("store")),
+            fetch_from_address_server: None,
+            address_server_domain: None,
+            address_server_subgroup: "nsaddr".into(),
+        };
+        let applied = load::apply(&TABLE, file, &mut draft, &mut report);
+        draft.choose_name_servers(overrides, &applied, &mut report);
+
+        let mut config = draft.config;
+        config.clamp(&applied, &mut report);
+        if applied.line("storePathCommitLog").is_none() {
+            config.store_path_commit_log = vec![config.store_path_root_dir.join("commitlog")];
+        }
+        if applied.line("brokerName").is_none() {
+            config.broker_name = host::name();
+        }
+        if applied.line("brokerIP1").is_none() {
+            let bound = Some(config.bind_address).filter(|address| !address.is_unspecified());
+            config.broker_ip1 = bound.unwrap_or_else(host::address).to_string();
+        }
+        config.storage_classes = storage::classes(&config, &applied.open, &mut report);
+        report.finish(config)
+    }
+
+    /// A broker for one machine: loopback only, with the disk judged by free bytes,
+    /// and refusing sends rather than deleting messages early.
+    pub fn dev(dir: &Path, port: u16, name_server: SocketAddr) -> Self {
+        Self {
+            listen_port: port,
+            bind_address: Ipv4Addr::LOCALHOST.into(),
+            namesrv_addr: vec![name_server.to_string()],
+            disk_min_free_bytes: Some(256 * MIB),
+            clean_file_forcibly_enable: false,
+            ..Self::defaults(dir.to_owned())
+        }
+    }
+
+    /// The effective values as `key=value` lines, which load again to the same values.
+    pub fn print(&self, important_only: bool) -> String {
+        let mut out = TABLE.print(self, important_only);
+        for class in self.storage_classes.iter().skip(1) {
+            class.print(&mut out);
+        }
+        out
+    }
+
+    /// The first class with a pattern that matches `topic`, or else `default`.
+    pub fn class_for_topic(&self, topic: &str) -> &StorageClass {
+        let found = self
+            .storage_classes
+            .iter()
+            .find(|class| class.claims(topic));
+        found.unwrap_or(&self.storage_classes[0])
+    }
+
+    /// The class that a topic names in its `storage.class` attribute.
+    pub fn class_named(&self, name: &str) -> Option<&StorageClass> {
+        self.storage_classes.iter().find(|class| class.name == name)
+    }
+
+    /// `host:port` as it is registered with the name servers.
+    pub fn advertised_addr(&self) -> String {
+        match self.broker_ip1.parse::<Ipv6Addr>() {
+            Ok(address) => format!("[{address}]:{}", self.listen_port),
+            Err(_) => format!("{}:{}", self.broker_ip1, self.listen_port),
+        }
+    }
+
+    /// The defaults that are the same on every machine.
+    pub(crate) fn defaults(root: PathBuf) -> Self {
+        let mut config = Self {
+            listen_port: 10911,
+            bind_address: Ipv4Addr::UNSPECIFIED.into(),
+            broker_ip1: Ipv4Addr::LOCALHOST.to_string(),
+            namesrv_addr: Vec::new(),
+            namesrv_address_server: None,
+            broker_name: "broker-a".into(),
+            broker_cluster_name: "DefaultCluster".into(),
+            broker_id: 0,
+            broker_permission: 6,
+            region_id: "DefaultRegion".into(),
+            trace_on: true,
+            register_name_server_period: 30 * SECOND,
+            auto_create_topic_enable: true,
+            auto_create_subscription_group: true,
+            cluster_topic_enable: true,
+            broker_topic_enable: true,
+            long_polling_enable: true,
+            notify_consumer_ids_changed_enable: true,
+            short_polling_time: SECOND,
+            default_topic_queue_nums: 8,
+            channel_expired_timeout: 120 * SECOND,
+            server_channel_max_idle_time: 120 * SECOND,
+            store_path_commit_log: vec![root.join("commitlog")],
+            store_path_root_dir: root,
+            mapped_file_size_commit_log: GIB,
+            flush_disk_type: FlushDiskType::Async,
+            flush_interval_commit_log: Duration::from_millis(500),
+            max_message_size: 4 * MIB as usize,
+            message_index_enable: true,
+            max_transfer_bytes_on_message_in_memory: 256 * KIB as usize,
+            max_transfer_count_on_message_in_memory: 32,
+            access_message_in_memory_max_ratio: 40,
+            file_reserved_time: 72 * HOUR,
+            delete_when: DeleteWhen::AT_FOUR,
+            clean_resource_interval: 10 * SECOND,
+            delete_commit_log_files_interval: Duration::from_millis(100),
+            disk_max_used_space_ratio: 75,
+            disk_space_clean_forcibly_ratio: 85,
+            disk_space_warning_level_ratio: 90,
+            clean_file_forcibly_enable: true,
+            broker_cores: None,
+            log_count: None,
+            memory_budget: 256 * MIB as usize,
+            sendfile_min_bytes: 32 * KIB as usize,
+            max_connections: 50_000,
+            max_topics: 100_000,
+            max_queues: 1_000_000,
+            max_groups: 100_000,
+            max_store_bytes: None,
+            disk_min_free_bytes: None,
+            storage_classes: Vec::new(),
+        };
+        config.storage_classes = vec![StorageClass::default_of(&config)];
+        config
+    }
+
+    /// RocketMQ moves these into range without a word; working files rely on that.
+    fn clamp(&mut self, applied: &Applied, report: &mut Report) {
+        let mut warn = |key: &str, used: u32| {
+            let text = format!("{key} is out of range; using {used}, as RocketMQ does");
+            report.warn(applied.line(key), text);
+        };
+        #[rustfmt::skip]
+        let ratios = [
+            ("diskMaxUsedSpaceRatio", &mut self.disk_max_used_space_ratio, 10, 95),
+            ("diskSpaceCleanForciblyRatio", &mut self.disk_space_clean_forcibly_ratio, 30, 85),
+            ("diskSpaceWarningLevelRatio", &mut self.disk_space_warning_level_ratio, 35, 90),
+        ];
+        for (key, ratio, min, max) in ratios {
+            if !(min..=max).contains(ratio) {
+                *ratio = (*ratio).clamp(min, max);
+                warn(key, *ratio);
+            }
+        }
+        if self.register_name_server_period > 60 * SECOND {
+            self.register_name_server_period = 60 * SECOND;
+            warn("registerNameServerPeriod", 60_000);
+        }
+    }
+}
+
+impl Draft {
+    /// Takes the first of `-n`, the file, `NAMESRV_ADDR` and an address server.
+    fn choose_name_servers(&mut self, given: &Overrides, applied: &Applied, report: &mut Report) {
+        let config = &mut self.config;
+        let present = |text: &Option<String>| text.clone().filter(|t| !t.trim().is_empty());
+        let outside = match (
+            present(&given.namesrv_addr),
+            present(&given.env_namesrv_addr),
+        ) {
+            (Some(text), _) => Some(("-n", text)),
+            (None, Some(text)) if config.namesrv_addr.is_empty() => Some(("NAMESRV_ADDR", text)),
+            _ => None,
+        };
+        if let Some((source, text)) = outside {
+            match value::endpoints(&text) {
+                Ok(addresses) => config.namesrv_addr = addresses,
+                Err(reason) => return report.error_outside_file(format!("{source}: {reason}")),
+            }
+        }
+
+        let fetch = self.fetch_from_address_server;
+        let mut line = applied.line("namesrvAddressServer");
+        if let (None, Some(domain)) = (line, &self.address_server_domain) {
+            line = applied.line("rmqAddressServerDomain");
+            let port = if domain.contains(':') { "" } else { ":8080" };
+            let url = format!(
+                "http://{domain}{port}/rocketmq/{}",
+                self.address_server_subgroup
+            );
+            match value::http_url(&url) {
+                Ok(url) => config.namesrv_address_server = Some(url),
+                Err(_) => {
+                    let text = format!("rmqAddressServerDomain gives the invalid URL {url}");
+                    return report.error(line, text + "; expected host or host:port");
+                }
+            }
+        }
+        let listed = !config.namesrv_addr.is_empty();
+        if config.namesrv_address_server.is_some() && (listed || fetch == Some(false)) {
+            let why = match listed {
+                true => "name servers are given directly",
+                false => "fetchNamesrvAddrByAddressServer is false",
+            };
+            report.warn(line, format!("the address server is not used: {why}"));
+            config.namesrv_address_server = None;
+        }
+        let named_any = listed || line.is_some() || applied.line("namesrvAddr").is_some();
+        if fetch == Some(true) && !named_any {
+            let text = "fetchNamesrvAddrByAddressServer=true: there is no built-in address server; \
+                        name yours in namesrvAddressServer, or set namesrvAddr";
+            report.error(applied.line("fetchNamesrvAddrByAddressServer"), text.into());
+        }
+    }
+}

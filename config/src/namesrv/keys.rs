@@ -1,0 +1,101 @@
+//! The name server's keys.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{Draft, NamesrvConfig as Config};
+use crate::table::{Ignored, Key, Missing, Refused, Section, Table, field};
+use crate::value::{self, MILLISECOND, SECOND};
+use crate::{netty, tls};
+
+pub(crate) static TABLE: Table<Config, Draft> = Table {
+    sections: &[Section {
+        title: "Name server keys",
+        keys: KEYS,
+    }],
+    aliases: &[],
+    open_prefixes: &[],
+    refused: &[REFUSED, tls::REFUSED],
+    missing: &[MISSING, tls::MISSING],
+    ignored: &[IGNORED, netty::IGNORED, tls::IGNORED],
+};
+
+const KEYS: &[Key<Config, Draft>] = &[
+    field!("bindAddress", bind_address: value::ip_address, "The address to listen on.").important(),
+    field!("listenPort", listen_port: number(0..=u16::MAX),
+        "The port for clients and brokers. 0 takes any free one.")
+    .important(),
+    field!("brokerChannelExpiredTime",
+        broker_channel_expired_time: duration(MILLISECOND, MILLISECOND),
+        "Milliseconds of silence after which a broker's routes are dropped. \
+         A closed connection drops them at once.")
+    .own(),
+    field!("scanNotActiveBrokerInterval",
+        scan_not_active_broker_interval: duration(MILLISECOND, MILLISECOND),
+        "Milliseconds between checks for silent brokers."),
+    field!("serverChannelMaxIdleTimeSeconds",
+        server_channel_max_idle_time: duration(SECOND, Duration::ZERO),
+        "Seconds of silence after which a connection is closed. 0 means never."),
+    field!("maxConnections", max_connections: number(1..=10_000_000),
+        "The most open connections.")
+    .own(),
+    field!("kvConfigPath", kv_config_path: value::path,
+        |path: &PathBuf| path.display().to_string(),
+        "The file that holds the key-value settings.")
+    .important()
+    .free_text()
+    .default_note("`namesrv/kvConfig.json` in the home folder"),
+    field!("orderMessageEnable", order_message_enable: boolean,
+        "Adds a topic's `ORDER_TOPIC_CONFIG` setting to its route."),
+];
+
+const REFUSED: &[Refused] = &[Refused::when_true(
+    "enableControllerInNamesrv",
+    "ringmq has no failover controller, so no slave would ever take over; \
+     remove this line to run a plain name server",
+)];
+
+const MISSING: &[Missing] = &[
+    Missing {
+        feature: "slaves that act as masters",
+        keys: "supportActingMaster=false, notifyMinBrokerIdChanged=false",
+    },
+    Missing {
+        feature: "routes from another environment",
+        keys: "clusterTest=false, productEnvName=center",
+    },
+    Missing {
+        feature: "a delayed start",
+        keys: "needWaitForService=false, waitSecondsForService=45",
+    },
+    Missing {
+        feature: "this switch",
+        keys: "enableAllTopicList=true, enableTopicList=true, returnOrderTopicConfigToBroker=true,
+            deleteTopicWithBrokerRegistration=false",
+    },
+    Missing {
+        feature: "SOCKS proxies",
+        keys: "socksProxyConfig={}",
+    },
+];
+
+const IGNORED: &[Ignored] = &[
+    Ignored {
+        part: "Thread pools and the installation",
+        keys: "rocketmqHome configStorePath configBlackList clientRequestThreadPoolNums
+            defaultThreadPoolNums clientRequestThreadPoolQueueCapacity
+            defaultThreadPoolQueueCapacity unRegisterBrokerQueueCapacity",
+    },
+    Ignored {
+        part: "The controller, which is off",
+        keys: "controllerType controllerThreadPoolNums controllerRequestThreadPoolQueueCapacity
+            controllerDLegerGroup controllerDLegerPeers controllerDLegerSelfId mappedFileSize
+            controllerStorePath electMasterMaxRetryCount enableElectUncleanMaster
+            isProcessReadEvent processReadEvent notifyBrokerRoleChanged scanInactiveMasterInterval
+            jraftConfig jRaftElectionTimeoutMs jRaftScanWaitTimeoutMs jRaftSnapshotIntervalSecs
+            jRaftGroupId jRaftServerId jRaftInitConf jRaftControllerRPCAddr metricsExporterType
+            metricsGrpcExporterTarget metricsGrpcExporterHeader metricGrpcExporterTimeOutInMills
+            metricGrpcExporterIntervalInMills metricLoggingExporterIntervalInMills
+            metricsPromExporterPort metricsPromExporterHost metricsLabel metricsInDelta",
+    },
+];
