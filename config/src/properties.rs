@@ -74,17 +74,14 @@ fn decode(bytes: &[u8]) -> String {
     String::from_utf16_lossy(&units)
 }
 
-/// Drops the start of `2024-05-01 10:00:00 INFO main - key=value`.
+/// Drops the start of `2024-05-01 10:00:00 INFO main - key=value`, and the whole of
+/// `10:00:00,123 |-INFO in ...`, which is the logger talking about itself.
 fn strip_log_prefix(line: &str) -> &str {
-    match line.split_once(" INFO main - ") {
-        Some((time, rest))
-            if time
-                .chars()
-                .all(|c| c.is_ascii_digit() || "-:., ".contains(c)) =>
-        {
-            rest
-        }
-        _ => line,
+    let after_time = line.trim_start_matches(|c: char| c.is_ascii_digit() || "-:., ".contains(c));
+    match after_time.strip_prefix("INFO main - ") {
+        Some(setting) => setting,
+        None if after_time.starts_with("|-") => "",
+        None => line,
     }
 }
 

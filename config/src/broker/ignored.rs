@@ -32,12 +32,11 @@ pub(super) const IGNORED: &[Ignored] = &[
             delayOffsetUpdateVersionStep fetchControllerAddrByDnsLookup syncBrokerMetadataPeriod
             checkSyncStateSetPeriod syncControllerMetadataPeriod controllerHeartBeatTimeoutMills
             brokerElectionPriority storePathDLedgerCommitLog storePathEpochFile
-            storePathBrokerIdentity maxHashSlotNum haListenPort haSendHeartbeatInterval
-            haHousekeepingInterval haTransferBatchSize haMaxGapNotInSync slaveTimeout
-            offsetCheckInSlave dLegerGroup dLegerPeers dLegerSelfId preferredLeaderId
-            enableBatchPush haFlowControlEnable maxHaTransferByteInSecond
-            haMaxTimeSlaveNotCatchup syncMasterFlushOffsetWhenStartup maxChecksumRange
-            maxSlaveResendLength isEnableBatchPush haSlaveFallbehindMax",
+            storePathBrokerIdentity haListenPort haSendHeartbeatInterval haHousekeepingInterval
+            haTransferBatchSize haMaxGapNotInSync slaveTimeout offsetCheckInSlave dLegerGroup
+            dLegerPeers dLegerSelfId preferredLeaderId enableBatchPush haFlowControlEnable
+            maxHaTransferByteInSecond haMaxTimeSlaveNotCatchup syncMasterFlushOffsetWhenStartup
+            maxChecksumRange maxSlaveResendLength isEnableBatchPush haSlaveFallbehindMax",
     },
     Ignored {
         part: "RocksDB",
@@ -48,20 +47,18 @@ pub(super) const IGNORED: &[Ignored] = &[
             indexRocksDBEnable maxRocksDBIndexQueryDays storeType
             iteratorWhenUseRocksdbConsumeQueue cleanRocksDBDirtyCQIntervalMin
             statRocksDBCQIntervalSec memTableFlushIntervalMs realTimePersistRocksDBConfig
-            enableRocksDBLog rocksdbCQDoubleWriteEnable rocksdbCQSelectiveDoubleWriteEnable
-            combineCQLoadingCQTypes combineCQPreferCQType combineAssignOffsetCQType
-            combineCQEnableCheckSelf combineCQMaxExtraSearchCommitLogFiles
-            combineCQUseRocksdbForLmq bottomMostCompressionTypeForConsumeQueueStore
-            rocksdbCompressionType rocksdbMaxSizeAmplificationPercent popRocksdbBlockCacheSize
-            popRocksdbWriteBufferSize rocksdbFlushWalFrequency rocksdbWalFileRollingThreshold
+            enableRocksDBLog rocksdbCQDoubleWriteEnable combineCQLoadingCQTypes
+            combineCQPreferCQType combineAssignOffsetCQType combineCQEnableCheckSelf
+            combineCQMaxExtraSearchCommitLogFiles combineCQUseRocksdbForLmq
+            bottomMostCompressionTypeForConsumeQueueStore rocksdbCompressionType
+            rocksdbFlushWalFrequency rocksdbWalFileRollingThreshold
             useSeparateStorePathForRocksdbCQ transferMetadataJsonToRocksdb
             transferOffsetJsonToRocksdb batchWriteKvCqSize memTableFlushInterval",
     },
     Ignored {
         part: "Timers and transactions",
-        keys: "transferMsgByHeap transactionMetricFlushInterval transactionOpMsgMaxSize
-            transactionOpBatchInterval liteEventFullDispatchDelayTime popOrderLockTimerTickMs
-            popOrderLockTimerTicksPerWheel compactionScheduleInternal mappedFileSizeTimerLog
+        keys: "transactionMetricFlushInterval transactionOpMsgMaxSize transactionOpBatchInterval
+            liteEventFullDispatchDelayTime compactionScheduleInternal mappedFileSizeTimerLog
             timerRollWindowSlot timerFlushIntervalMs timerEnableDisruptor
             timerEnableCheckMetrics timerWheelSnapshotFlush timerCheckMetricsWhen
             timerSkipUnknownError timerWarmEnable timerEnableRetryUntilSuccess
@@ -69,8 +66,7 @@ pub(super) const IGNORED: &[Ignored] = &[
             timerRecallToTimeWheelEnable timerRecallToTimelineEnable
             timerReputServiceCorePoolSize timerReputServiceMaxPoolSize
             timerReputServiceQueueCapacity transWriteOriginTransHalfEnable
-            flushDelayOffsetInterval transientStorePoolEnable transientStorePoolSize
-            enableScheduleMessageStats enableScheduleAsyncDeliver
+            flushDelayOffsetInterval enableScheduleMessageStats enableScheduleAsyncDeliver
             scheduleAsyncDeliverMaxPendingLimit scheduleAsyncDeliverMaxResendNum2Blocked
             timerColdDataCheckIntervalMs appendTopicForTimerDeleteKey maxDelayTime
             commercialTimerCount",
@@ -90,13 +86,12 @@ pub(super) const IGNORED: &[Ignored] = &[
             popReviveConcurrency popReviveMaxAttemptTimes popReviveSkipIfGroupAbsent
             useMessageFilterForNotification maxMessageFilterNumForNotification
             loadBalancePollNameServerInterval enablePopMetrics skipWhenCKRePutReachMaxTimes
-            appendAckAsync appendCkAsync enableLmqStats liteEventCheckInterval
-            liteTtlCheckInterval minLiteTTl liteSubscriptionCheckInterval
+            appendAckAsync appendCkAsync enableLmqStats enableLiteEventMode
+            liteEventCheckInterval liteTtlCheckInterval minLiteTTl liteSubscriptionCheckInterval
             liteSubscriptionCheckTimeoutMills maxLiteSubscriptionCount enableLitePopLog
-            maxClientEventCount liteEventCapacityCacheTtlMs
-            liteEventFullDispatchDelayTimeForWildcardGroup liteLagLatencyCollectEnable
-            liteLagLatencyMetricsEnable liteLagCountMetricsEnable liteLagLatencyTopK
-            maxLmqConsumeQueueNum enableLmqQuota",
+            maxClientEventCount liteEventFullDispatchDelayTimeForWildcardGroup
+            liteLagLatencyCollectEnable liteLagLatencyMetricsEnable liteLagCountMetricsEnable
+            liteLagLatencyTopK maxLmqConsumeQueueNum enableLmqQuota",
     },
     Ignored {
         part: "Statistics and metrics",
@@ -104,11 +99,10 @@ pub(super) const IGNORED: &[Ignored] = &[
             accountStatsPrintZeroValues maxStatsIdleTimeInMinutes enableDetailStat
             autoDeleteUnusedStats isolateLogEnable metricsOtelCardinalityLimit
             metricGrpcExporterTimeOutInMills metricGrpcExporterIntervalInMills
-            metricLoggingExporterIntervalInMills metricsExportBatchSplitEnabled
-            metricsExportBatchMaxDataPoints metricsExportBatchMaxConcurrent
-            metricsExportOtelMemoryMode enableRemotingMetrics enableMessageStoreMetrics
-            enableConnectionMetrics enableTransactionMetrics enableStatsMetrics
-            enableRequestMetrics enableLagAndDlqMetrics estimateAccumulation printChannelGroups
+            metricLoggingExporterIntervalInMills metricsExportBatchMaxDataPoints
+            enableRemotingMetrics enableMessageStoreMetrics enableConnectionMetrics
+            enableTransactionMetrics enableStatsMetrics enableRequestMetrics
+            enableLagAndDlqMetrics estimateAccumulation printChannelGroups
             printChannelGroupsMinNum diskFallRecorded maxConsumeQueueScan sampleCountThreshold
             sampleSteps commercialEnable commercialTransCount commercialBigCount",
     },
@@ -121,8 +115,7 @@ pub(super) const IGNORED: &[Ignored] = &[
         part: "Registration and client bookkeeping",
         keys: "flushConsumerOffsetHistoryInterval registerBrokerTimeoutMills compressedRegister
             forceRegister updateNameServerAddrPeriod broadcastOffsetExpireSecond
-            broadcastOffsetExpireMaxSecond compatibleWithOldNameSrv batchDeleteTopicMaxRate
-            batchDeleteSubscriptionGroupMaxRate fetchNamesrvAddrInterval
+            broadcastOffsetExpireMaxSecond compatibleWithOldNameSrv fetchNamesrvAddrInterval
             enableSingleTopicRegister enableSplitRegistration enableSplitMetadata
             splitMetadataSize enableFastChannelEventProcess splitRegistrationSize
             persistConsumerOffsetIncrementally updateNamesrvAddrInterval",
@@ -153,34 +146,34 @@ pub(super) const IGNORED: &[Ignored] = &[
     },
     Ignored {
         part: "RocketMQ's storage engine",
-        keys: "recoverConcurrently highSpeedMode usePIDColdCtrStrategy cgColdReadThreshold
-            globalColdReadThreshold compactionMappedFileSize compactionCqMappedFileSize
-            maxOffsetMapSize enableCompaction commitLogRecoverMaxNum indexFileWriteEnable
-            indexFileReadEnable mappedFileSizeConsumeQueue enableConsumeQueueExt
-            mappedFileSizeConsumeQueueExt mapperFileSizeBatchConsumeQueue
+        keys: "recoverConcurrently highSpeedMode transferMsgByHeap usePIDColdCtrStrategy
+            cgColdReadThreshold globalColdReadThreshold compactionMappedFileSize
+            compactionCqMappedFileSize maxOffsetMapSize enableCompaction commitLogRecoverMaxNum
+            indexFileWriteEnable indexFileReadEnable mappedFileSizeConsumeQueue
+            enableConsumeQueueExt mappedFileSizeConsumeQueueExt mapperFileSizeBatchConsumeQueue
             bitMapLengthConsumeQueueExt commitIntervalCommitLog maxRecoveryCommitlogFiles
             useReentrantLockWhenPutMessage flushCommitLogTimed flushIntervalConsumeQueue
             deleteConsumeQueueFilesInterval destroyMapedFileIntervalForcibly
             redeleteHangedFileInterval deleteFileBatchMax putMsgIndexHightWater
-            maxCheckMessageReuseBufferSize checkCRCOnRecover checkCommitLogOffsetOnRecover
-            flushCommitLogLeastPages commitCommitLogLeastPages flushLeastPagesWhenWarmMapedFile
+            checkCRCOnRecover checkCommitLogOffsetOnRecover flushCommitLogLeastPages
+            commitCommitLogLeastPages flushLeastPagesWhenWarmMapedFile
             flushConsumeQueueLeastPages flushCommitLogThoroughInterval
-            commitCommitLogThoroughInterval flushConsumeQueueThoroughInterval maxIndexNum
-            messageIndexSafe putMessageTimeout warmMapedFileEnable debugLockEnable
-            osPageCacheBusyTimeOutMills fastFailIfNoBufferInStorePool writeWithoutMmap
-            maxBatchDeleteFilesNum dispatchCqCacheNum enableAsyncReput recheckReputOffsetFromCq
+            commitCommitLogThoroughInterval flushConsumeQueueThoroughInterval maxHashSlotNum
+            maxIndexNum messageIndexSafe putMessageTimeout warmMapedFileEnable debugLockEnable
+            osPageCacheBusyTimeOutMills transientStorePoolEnable transientStorePoolSize
+            fastFailIfNoBufferInStorePool writeWithoutMmap maxBatchDeleteFilesNum
+            dispatchCqCacheNum enableAsyncReput recheckReputOffsetFromCq
             autoMessageVersionOnTopicLen enableRunningFlagsInFlush travelCqFileNumWhenGetMessage
             correctLogicMinOffsetSleepInterval correctLogicMinOffsetForceInterval
-            correctMinOffsetMadviseEnable mappedFileSwapEnable commitLogForceSwapMapInterval
-            commitLogSwapMapInterval commitLogSwapMapReserveFileNum
-            logicQueueForceSwapMapInterval logicQueueSwapMapInterval cleanSwapedMapInterval
-            logicQueueSwapMapReserveFileNum searchBcqByCacheEnable wakeCommitWhenPutMessage
-            wakeFlushWhenPutMessage maxAsyncPutMessageRequests pullBatchMaxMessageCount
-            replicasPerDiskPartition logicalDiskSpaceCleanForciblyThreshold coldDataScanEnable
-            dataReadAheadEnable accessMessageInMemoryHotRatio
-            enableBuildConsumeQueueConcurrently topicQueueLockNum readUnCommitted
-            putConsumeQueueDataByFileChannel enableAcceleratedRecovery sharedByteBufferNum
-            spinLockCollisionRetreatOptimalDegree useABSLock
+            mappedFileSwapEnable commitLogForceSwapMapInterval commitLogSwapMapInterval
+            commitLogSwapMapReserveFileNum logicQueueForceSwapMapInterval
+            logicQueueSwapMapInterval cleanSwapedMapInterval logicQueueSwapMapReserveFileNum
+            searchBcqByCacheEnable wakeCommitWhenPutMessage wakeFlushWhenPutMessage
+            maxAsyncPutMessageRequests pullBatchMaxMessageCount replicasPerDiskPartition
+            logicalDiskSpaceCleanForciblyThreshold coldDataScanEnable dataReadAheadEnable
+            accessMessageInMemoryHotRatio enableBuildConsumeQueueConcurrently topicQueueLockNum
+            readUnCommitted putConsumeQueueDataByFileChannel enableAcceleratedRecovery
+            sharedByteBufferNum spinLockCollisionRetreatOptimalDegree useABSLock
             enableLogConsumeQueueRepeatedlyBuildWhenRecover",
     },
 ];
