@@ -1,0 +1,107 @@
+//! Files whose cached bytes can be sent to a socket with no copy in user space.
+//!
+//! The mapping is only ever an address to give to the kernel. This process never
+//! reads through it, so a failing disk is an error from `sendmsg`, not a SIGBUS.
+
+use std::io::{self, IoSliceMut};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use rustix::io::{Errno, ReadWriteFlags};
+
+/// Pages checked by one call to `mincore`.
+const PAGES_PER_CHECK: usize = 256;
+
+pub struct File {
+    file: std::fs::File,
+    mapping: Option<MmapRaw>,
+}
+
+impl File {
+    /// Maps the whole of `file`, read-only, at its present length.
+    pub fn mapped(file: std::fs::File) -> io::Result<Self> {
+        let mapping = MmapOptions::new().map_raw_read_only(&file)?;
+        // Otherwise a fault near the end of the log reads ahead into space that
+        // holds nothing yet.
+        mapping.advise(Advice::Random)?;
+        Ok(Self { file, mapping: Some(mapping) })
+    }
+
+    pub fn unmapped(file: std::fs::File) -> Self {
+        Self { file, mapping: None }
+    }
+
+    pub fn as_std(&self) -> &std::fs::File {
+        &self.file
+    }
+
+    /// Fills `buffer` from the page cache, or fails with `WouldBlock`.
+    pub fn read_cached(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        let wanted = buffer.len();
+        let slices = &mut [IoSliceMut::new(buffer)];
+        match rustix::io::preadv2(&self.file, slices, offset, ReadWriteFlags::NOWAIT) {
+            Ok(read) if read == wanted => Ok(()),
+            Ok(_) | Err(Errno::AGAIN) => Err(io::ErrorKind::WouldBlock.into()),
+            // Some file systems, tmpfs for one, cannot promise not to wait.
+            Err(Errno::OPNOTSUPP) if self.is_cached(offset, wanted) => {
+                self.file.read_exact_at(buffer, offset)
+            }
+            Err(Errno::OPNOTSUPP) => Err(io::ErrorKind::WouldBlock.into()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Where the range is mapped, if all of it is.
+    pub(crate) fn address(&self, offset: u64, len: usize) -> Option<*const u8> {
+        let mapping = self.mapping.as_ref()?;
+        let start = usize::try_from(offset).ok()?;
+        (start.checked_add(len)? <= mapping.len()).then(|| mapping.as_ptr().wrapping_add(start))
+    }
+
+    /// Whether the whole range is in the page cache. Where that cannot be told
+    /// the answer is yes, since waiting would not change it.
+    fn is_cached(&self, offset: u64, len: usize) -> bool {
+        let Some(start) = self.address(offset, len) else {
+            return true;
+        };
+        let page = rustix::param::page_size();
+        let end = start.addr() + len;
+        let mut at = start.map_addr(|address| address & !(page - 1));
+        let mut resident = [0u8; PAGES_PER_CHECK];
+        while at.addr() < end {
+            let pages = (end - at.addr()).div_ceil(page).min(PAGES_PER_CHECK);
+            // SAFETY: `at` is page-aligned, the pages lie in the mapping, and
+            // `resident` has a byte for each.
+            let status =
+                unsafe { libc::mincore(at.cast_mut().cast(), pages * page, resident.as_mut_ptr()) };
+            if status == 0 && resident[..pages].iter().any(|state| state & 1 == 0) {
+                return false;
+            }
+            at = at.wrapping_add(pages * page);
+        }
+        true
+    }
+}
+
+/// Bytes of a file that will never change.
+#[derive(Clone)]
+pub struct FileRange {
+    pub file: Arc<File>,
+    pub offset: u64,
+    pub len: usize,
+}
+
+impl FileRange {
+    /// Whether sending the first `limit` bytes would not wait for the disk.
+    pub fn is_cached(&self, limit: usize) -> bool {
+        self.file.is_cached(self.offset, self.len.min(limit))
+    }
+
+    /// Lends up to `limit` bytes to a non-blocking socket, with `sendfile`.
+    pub fn send_to(&self, socket: impl AsFd, limit: usize) -> io::Result<usize> {
+        let mut offset = self.offset;
+        Ok(rustix::fs::sendfile(socket, &self.file.file, Some(&mut offset), self.len.min(limit))?)
+    }
+}

@@ -1,0 +1,104 @@
+//! What is waiting to go out on one socket: bytes in memory and ranges of files.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use crate::FileRange;
+
+pub enum Piece {
+    /// The next so many bytes of the queue's own buffer.
+    Bytes(usize),
+    File {
+        range: FileRange,
+        /// Until then the range may be taken to be in the page cache.
+        cached_until: Option<Instant>,
+    },
+}
+
+impl Piece {
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Bytes(len) => *len,
+            Self::File { range, .. } => range.len,
+        }
+    }
+}
+
+/// A queue of [`Piece`]s. It keeps its capacity, so reuse allocates nothing.
+#[derive(Default)]
+pub struct Outgoing {
+    bytes: Vec<u8>,
+    bytes_sent: usize,
+    pieces: VecDeque<Piece>,
+}
+
+impl Outgoing {
+    pub fn is_empty(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
+    pub fn pieces(&self) -> &VecDeque<Piece> {
+        &self.pieces
+    }
+
+    /// Memory in use. File ranges count for their bookkeeping alone.
+    pub fn footprint(&self) -> usize {
+        self.bytes.len() + self.pieces.len() * size_of::<Piece>()
+    }
+
+    /// Memory kept for reuse.
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity() + self.pieces.capacity() * size_of::<Piece>()
+    }
+
+    /// Queues whatever `write` appends. It must leave earlier bytes alone.
+    pub fn push_bytes(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let before = self.bytes.len();
+        write(&mut self.bytes);
+        let added = self.bytes.len().checked_sub(before).expect("writers only append");
+        match self.pieces.back_mut() {
+            Some(Piece::Bytes(len)) => *len += added,
+            _ if added > 0 => self.pieces.push_back(Piece::Bytes(added)),
+            _ => {}
+        }
+    }
+
+    pub fn push_file(&mut self, range: FileRange, cached_until: Option<Instant>) {
+        if range.len > 0 {
+            self.pieces.push_back(Piece::File { range, cached_until });
+        }
+    }
+
+    /// Drops `sent` bytes from the front, and returns how many came from files.
+    pub fn advance(&mut self, mut sent: usize) -> usize {
+        let mut from_files = 0;
+        while sent > 0 {
+            let piece = self.pieces.front_mut().expect("no more is sent than was queued");
+            let taken = sent.min(piece.size());
+            match piece {
+                Piece::Bytes(len) => {
+                    *len -= taken;
+                    self.bytes_sent += taken;
+                }
+                Piece::File { range, .. } => {
+                    range.offset += taken as u64;
+                    range.len -= taken;
+                    from_files += taken;
+                }
+            }
+            if piece.size() == 0 {
+                self.pieces.pop_front();
+            }
+            sent -= taken;
+        }
+        if self.pieces.is_empty() {
+            self.bytes.clear();
+            self.bytes_sent = 0;
+        }
+        from_files
+    }
+
+    pub(crate) fn unsent_bytes(&self) -> &[u8] {
+        &self.bytes[self.bytes_sent..]
+    }
+}
