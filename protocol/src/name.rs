@@ -1,0 +1,133 @@
+//! Topic and group names: which are legal, and which are special.
+
+use crate::Excerpt;
+use crate::limits::{MAX_GROUP_BYTES, MAX_TOPIC_BYTES};
+
+/// The topic whose route producers borrow, and whose settings a topic inherits, on auto-creation.
+pub const AUTO_CREATE_TOPIC: &str = "TBW102";
+pub const RETRY_PREFIX: &str = "%RETRY%";
+pub const DLQ_PREFIX: &str = "%DLQ%";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NameError {
+    #[error("the {kind} name is empty")]
+    Empty { kind: &'static str },
+    #[error("the {kind} name {name} has {len} bytes; use at most {max}")]
+    TooLong {
+        kind: &'static str,
+        name: Excerpt,
+        len: usize,
+        max: usize,
+    },
+    #[error("the {kind} name {name} has an illegal character; use only a-z A-Z 0-9 _ - % |")]
+    IllegalCharacter { kind: &'static str, name: Excerpt },
+}
+
+/// A group's retry and dead-letter topics may be as long as the group's name needs.
+pub fn check_topic(topic: &str) -> Result<(), NameError> {
+    let max = match topic
+        .strip_prefix(RETRY_PREFIX)
+        .or_else(|| topic.strip_prefix(DLQ_PREFIX))
+    {
+        Some(group) => topic.len() - group.len() + MAX_GROUP_BYTES,
+        None => MAX_TOPIC_BYTES,
+    };
+    check("topic", topic, max)
+}
+
+pub fn check_group(group: &str) -> Result<(), NameError> {
+    check("group", group, MAX_GROUP_BYTES)
+}
+
+#[inline]
+pub(crate) fn check(kind: &'static str, name: &str, max: usize) -> Result<(), NameError> {
+    let legal =
+        |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'%' | b'|');
+    if name.is_empty() {
+        Err(NameError::Empty { kind })
+    } else if name.len() > max {
+        Err(NameError::TooLong {
+            kind,
+            name: Excerpt::of(name),
+            len: name.len(),
+            max,
+        })
+    } else if !name.bytes().all(legal) {
+        Err(NameError::IllegalCharacter {
+            kind,
+            name: Excerpt::of(name),
+        })
+    } else {
+        Ok(())
+    }
+}
+
+pub fn retry_topic(group: &str) -> String {
+    format!("{RETRY_PREFIX}{group}")
+}
+
+pub fn dlq_topic(group: &str) -> String {
+    format!("{DLQ_PREFIX}{group}")
+}
+
+pub fn is_retry_topic(topic: &str) -> bool {
+    topic.starts_with(RETRY_PREFIX)
+}
+
+pub fn is_dlq_topic(topic: &str) -> bool {
+    topic.starts_with(DLQ_PREFIX)
+}
+
+/// Whether only the broker itself may write to this topic.
+#[inline]
+pub fn refuses_sends(topic: &str) -> bool {
+    matches!(
+        topic,
+        "SCHEDULE_TOPIC_XXXX"
+            | "RMQ_SYS_TRANS_HALF_TOPIC"
+            | "RMQ_SYS_TRANS_OP_HALF_TOPIC"
+            | "TRANS_CHECK_MAX_TIME_TOPIC"
+            | "SELF_TEST_TOPIC"
+            | "OFFSET_MOVED_EVENT"
+    )
+}
+
+/// Whether RocketMQ keeps this name for itself, so that no request may create or delete it.
+pub fn is_system_topic(topic: &str) -> bool {
+    refuses_sends(topic)
+        || topic.starts_with("rmq_sys_")
+        || matches!(
+            topic,
+            AUTO_CREATE_TOPIC | "BenchmarkTest" | "RMQ_SYS_TRACE_TOPIC" | "CHECKPOINT_TOPIC"
+        )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_keep_to_their_alphabet_and_length() {
+        assert_eq!(check_topic("ns%Orders_v-2|eu"), Ok(()));
+        assert_eq!(check_topic(&"t".repeat(127)), Ok(()));
+        for bad in ["", "../etc", "a b", "a.b", "订单", &"t".repeat(128)] {
+            assert!(check_topic(bad).is_err(), "{bad:?}");
+        }
+        assert!(check_group(&"g".repeat(256)).is_err());
+    }
+
+    #[test]
+    fn every_legal_group_has_legal_retry_and_dead_letter_topics() {
+        let group = "g".repeat(MAX_GROUP_BYTES);
+        assert_eq!(check_group(&group), Ok(()));
+        assert_eq!(check_topic(&retry_topic(&group)), Ok(()));
+        assert_eq!(check_topic(&dlq_topic(&group)), Ok(()));
+        assert!(check_topic(&(retry_topic(&group) + "g")).is_err());
+    }
+
+    #[test]
+    fn an_error_escapes_the_name() {
+        let error = check_topic("a\n\u{1b}[2J").unwrap_err().to_string();
+        assert!(error.contains(r#""a\n\u{1b}[2J""#), "{error}");
+    }
+}

@@ -1,0 +1,92 @@
+//! Sending messages: request codes 10, 310 and 320.
+//!
+//! A broker parses the request, [plans](SendRequest::plan) it, which refuses all that can be
+//! refused, [encodes](SendRequest::encode) its records, stores them, and answers with
+//! [`write_response`]. A client [writes](SendRequest::write) the request and reads a
+//! [`SendResponse`].
+
+pub mod batch;
+mod plan;
+mod refusal;
+mod request;
+mod response;
+mod survey;
+
+use std::net::SocketAddr;
+
+pub use plan::SendPlan;
+pub use refusal::SendRefusal;
+pub use request::SendRequest;
+pub use response::{SendResponse, write_response};
+
+use crate::properties;
+
+/// Something that a message asks of the broker, besides being delivered at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    /// Delivery after one of the fixed delay levels.
+    Delay,
+    /// Delivery at a time of the producer's choice, which may have passed.
+    Timer,
+    /// Delivery once the producer commits.
+    Transaction,
+}
+
+impl std::fmt::Display for Feature {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Delay => "delayed delivery",
+            Self::Timer => "timed delivery",
+            Self::Transaction => "transactional delivery",
+        })
+    }
+}
+
+/// What is the same for every send to one broker.
+#[derive(Clone, Debug)]
+pub struct SendContext {
+    /// The address that the broker advertises.
+    pub store_host: SocketAddr,
+    /// The most bytes in one body, or in one batch as it is sent.
+    pub max_message_size: usize,
+    region: String,
+    trace_on: bool,
+    /// The properties that the broker adds to every message.
+    suffix: Vec<u8>,
+}
+
+impl SendContext {
+    pub fn new(
+        cluster: &str,
+        region: &str,
+        trace_on: bool,
+        store_host: SocketAddr,
+        max_message_size: usize,
+    ) -> Self {
+        let mut suffix = Vec::new();
+        properties::push(&mut suffix, properties::MSG_REGION, region.as_bytes());
+        properties::push(
+            &mut suffix,
+            properties::TRACE_ON,
+            trace_on.to_string().as_bytes(),
+        );
+        properties::push(&mut suffix, properties::CLUSTER, cluster.as_bytes());
+        Self {
+            store_host,
+            max_message_size,
+            region: region.to_owned(),
+            trace_on,
+            suffix,
+        }
+    }
+
+    /// The most that [`SendPlan::bytes`] can be.
+    ///
+    /// Each record of a batch repeats the topic and the header's properties, so without a bound
+    /// of its own a legal batch could grow to gigabytes.
+    pub fn max_encoded_bytes(&self) -> usize {
+        self.max_message_size
+            .saturating_mul(2)
+            .saturating_add(64 << 10)
+    }
+}

@@ -1,0 +1,243 @@
+//! From a send to its records: `plan` checks and measures, so that `encode` cannot fail.
+
+use std::net::SocketAddr;
+use std::ops::Range;
+
+use super::survey::{Owner, Survey, push_kept};
+use super::{Feature, SendContext, SendRefusal, SendRequest, batch};
+use crate::limits::{MAX_BATCH_ENTRIES, MAX_PROPERTIES_BYTES, MAX_TOPIC_BYTES};
+use crate::properties::{self, UNIQ_KEY, UNIQUE_KEY_BYTES};
+use crate::record::{NewRecord, sys_flag};
+use crate::{Excerpt, name};
+
+const UNIQUE_KEY_PAIR_BYTES: usize = UNIQ_KEY.len() + UNIQUE_KEY_BYTES + 2;
+
+/// A send that has passed every check on its contents.
+#[derive(Clone, Copy, Debug)]
+pub struct SendPlan {
+    /// The number of records, at least one.
+    pub count: usize,
+    /// The size of all the records together.
+    pub bytes: usize,
+    /// What the broker must do besides storing the message. Never set for a batch.
+    pub needs: Option<Feature>,
+    /// False if the producer asked, with `WAIT`, not to wait for replicas.
+    pub waits_for_replicas: bool,
+    born_host: SocketAddr,
+    sys_flag: i32,
+    header: Survey,
+    /// Every entry of the batch has its own id and nothing to drop, so none is read twice.
+    entries_are_plain: bool,
+}
+
+impl SendRequest<'_> {
+    /// Checks the send, and works out what [`encode`](Self::encode) will write.
+    ///
+    /// `born_host` is the producer's address. An IPv6 one makes each record longer.
+    pub fn plan(&self, ctx: &SendContext, born_host: SocketAddr) -> Result<SendPlan, SendRefusal> {
+        name::check("topic", self.topic, MAX_TOPIC_BYTES)?;
+        if name::refuses_sends(self.topic) {
+            return Err(SendRefusal::SystemTopic(Excerpt::of(self.topic)));
+        }
+        match self.body.len() {
+            0 => return Err(SendRefusal::EmptyBody),
+            len if len > ctx.max_message_size => {
+                return Err(SendRefusal::BodyTooLarge {
+                    len,
+                    max: ctx.max_message_size,
+                });
+            }
+            _ => {}
+        }
+        let owner = if self.batch {
+            Owner::Batch
+        } else {
+            Owner::Message
+        };
+        let header = Survey::of(self.properties.as_bytes(), owner);
+        let needs = header.needs(self.reconsume_times)?;
+        let mut plan = SendPlan {
+            count: 0,
+            bytes: 0,
+            needs,
+            waits_for_replicas: !header.skips_replica_wait,
+            born_host,
+            sys_flag: self.checked_sys_flag(&header, needs)?,
+            header,
+            entries_are_plain: true,
+        };
+        if self.batch {
+            self.plan_batch(&mut plan, ctx)?;
+        } else {
+            plan.count = 1;
+            plan.bytes = self.record(&plan, ctx, 0).size_without_properties()
+                + stored_properties_len(&header, ctx.suffix.len())?;
+        }
+        Ok(plan)
+    }
+
+    fn plan_batch(&self, plan: &mut SendPlan, ctx: &SendContext) -> Result<(), SendRefusal> {
+        if name::is_retry_topic(self.topic) {
+            return Err(SendRefusal::BatchToRetryTopic);
+        }
+        if let Some(feature) = plan.needs {
+            return Err(SendRefusal::FeatureInBatch(feature));
+        }
+        let overhead = NewRecord {
+            body: &[],
+            ..self.record(plan, ctx, 0)
+        }
+        .size_without_properties();
+        let shared_len = plan.header.kept_len + ctx.suffix.len();
+        for entry in batch::entries(self.body) {
+            let entry = entry?;
+            let own = Survey::of(entry.properties, Owner::Message);
+            if let Some(feature) = own.needs(self.reconsume_times)? {
+                return Err(SendRefusal::FeatureInBatch(feature));
+            }
+            plan.entries_are_plain &= own.all_kept && own.has_unique_key;
+            plan.count += 1;
+            plan.bytes += overhead + entry.body.len() + stored_properties_len(&own, shared_len)?;
+            if plan.count > MAX_BATCH_ENTRIES {
+                return Err(SendRefusal::TooManyEntries);
+            }
+            if plan.bytes > ctx.max_encoded_bytes() {
+                return Err(SendRefusal::BatchTooLarge {
+                    max: ctx.max_encoded_bytes(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses flags that would hide the message from consumers, or that they could not decode.
+    fn checked_sys_flag(
+        &self,
+        header: &Survey,
+        needs: Option<Feature>,
+    ) -> Result<i32, SendRefusal> {
+        use sys_flag::*;
+        const KNOWN: i32 =
+            COMPRESSED | MULTI_TAGS | TRANSACTION_MASK | HOSTS_MASK | COMPRESSION_MASK;
+        let mut flags = self.sys_flag;
+        let transaction_is_legal = match flags & TRANSACTION_MASK {
+            0 => true,
+            TRANSACTION_PREPARED => header.transactional,
+            TRANSACTION_COMMIT => !self.batch,
+            _ => false,
+        };
+        if flags & !KNOWN != 0
+            || flags & COMPRESSION_MASK > COMPRESSION_ZLIB
+            || !transaction_is_legal
+        {
+            return Err(SendRefusal::ReservedSysFlag(flags));
+        }
+        if needs != Some(Feature::Transaction) {
+            flags &= !TRANSACTION_PREPARED;
+        }
+        Ok(flags)
+    }
+
+    /// Appends exactly `plan.bytes` of records, ready for [`crate::record::stamp`].
+    ///
+    /// `plan` must come from this request and this `ctx`.
+    pub fn encode(&self, plan: &SendPlan, ctx: &SendContext, queue_id: u32, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.reserve(plan.bytes);
+        let record = self.record(plan, ctx, queue_id);
+        if self.batch {
+            self.encode_batch(plan, ctx, record, out);
+        } else {
+            record.encode_with(out, |out| {
+                push_own(out, self.properties.as_bytes(), &plan.header);
+                out.extend_from_slice(&ctx.suffix);
+            });
+        }
+        assert_eq!(
+            out.len() - start,
+            plan.bytes,
+            "a send is encoded as it was planned"
+        );
+    }
+
+    fn encode_batch(
+        &self,
+        plan: &SendPlan,
+        ctx: &SendContext,
+        common: NewRecord<'_>,
+        out: &mut Vec<u8>,
+    ) {
+        // The first record's copy of the properties that all share; the others copy it in turn.
+        let mut shared: Option<Range<usize>> = None;
+        for entry in batch::entries(self.body).map_while(Result::ok) {
+            NewRecord {
+                flag: entry.flag,
+                body: entry.body,
+                ..common
+            }
+            .encode_with(out, |out| {
+                if plan.entries_are_plain {
+                    push_kept(out, entry.properties, Owner::Message, true);
+                } else {
+                    push_own(
+                        out,
+                        entry.properties,
+                        &Survey::of(entry.properties, Owner::Message),
+                    );
+                }
+                if let Some(shared) = &shared {
+                    out.extend_from_within(shared.clone());
+                } else {
+                    let start = out.len();
+                    push_kept(
+                        out,
+                        self.properties.as_bytes(),
+                        Owner::Batch,
+                        plan.header.all_kept,
+                    );
+                    out.extend_from_slice(&ctx.suffix);
+                    shared = Some(start..out.len());
+                }
+            });
+        }
+    }
+
+    #[inline]
+    fn record(&self, plan: &SendPlan, ctx: &SendContext, queue_id: u32) -> NewRecord<'_> {
+        NewRecord {
+            topic: self.topic,
+            queue_id,
+            flag: self.flag,
+            sys_flag: plan.sys_flag,
+            born_timestamp: self.born_timestamp,
+            born_host: plan.born_host,
+            store_host: ctx.store_host,
+            reconsume_times: self.reconsume_times,
+            prepared_transaction_offset: 0,
+            body: self.body,
+        }
+    }
+}
+
+#[inline]
+fn stored_properties_len(own: &Survey, shared_len: usize) -> Result<usize, SendRefusal> {
+    match own.kept_len
+        + shared_len
+        + if own.has_unique_key {
+            0
+        } else {
+            UNIQUE_KEY_PAIR_BYTES
+        } {
+        len @ ..=MAX_PROPERTIES_BYTES => Ok(len),
+        len => Err(SendRefusal::PropertiesTooLarge(len)),
+    }
+}
+
+/// Appends a message's own properties, and an id if they have none.
+#[inline]
+fn push_own(out: &mut Vec<u8>, text: &[u8], survey: &Survey) {
+    push_kept(out, text, Owner::Message, survey.all_kept);
+    if !survey.has_unique_key {
+        properties::push(out, UNIQ_KEY, &properties::new_unique_key());
+    }
+}

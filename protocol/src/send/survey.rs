@@ -1,0 +1,116 @@
+//! One pass over a producer's properties: what they ask for, and which of them are stored.
+
+use super::{Feature, SendRefusal};
+use crate::properties::{self, *};
+
+/// Whose properties these are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Owner {
+    Message,
+    /// The header of a batch, whose properties every message gets.
+    Batch,
+}
+
+impl Owner {
+    #[inline]
+    fn drops(self, name: &[u8]) -> bool {
+        match name {
+            // The broker writes the first three itself. A stored POP_CK would be taken for the
+            // receipt of a later delivery.
+            CLUSTER | MSG_REGION | TRACE_ON | POP_CK => true,
+            // RocketMQ lets this replace every message's own id, so that its consumers see other
+            // ids than the producer was told, and the same one for the whole batch.
+            UNIQ_KEY => self == Self::Batch,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Survey {
+    /// The length of the pairs that are stored, each with both separators.
+    pub kept_len: usize,
+    /// Whether all are stored, so that one copy does it.
+    pub all_kept: bool,
+    pub has_unique_key: bool,
+    pub skips_replica_wait: bool,
+    reserved: bool,
+    invalid_delay: bool,
+    delayed: bool,
+    timed: bool,
+    timer_fired: bool,
+    pub transactional: bool,
+}
+
+impl Survey {
+    #[inline]
+    pub fn of(text: &[u8], owner: Owner) -> Self {
+        let mut survey = Self::default();
+        for (name, value) in properties::iter(text) {
+            if owner.drops(name) {
+                continue;
+            }
+            survey.kept_len += name.len() + value.len() + 2;
+            match name {
+                UNIQ_KEY => survey.has_unique_key = true,
+                WAIT => survey.skips_replica_wait = !value.eq_ignore_ascii_case(b"true"),
+                TRAN_MSG => survey.transactional = value.eq_ignore_ascii_case(b"true"),
+                DELAY => {
+                    let level = str::from_utf8(value)
+                        .ok()
+                        .and_then(|text| text.parse::<i32>().ok());
+                    survey.invalid_delay = level.is_none();
+                    survey.delayed = level > Some(0);
+                }
+                TIMER_DELAY_SEC | TIMER_DELAY_MS | TIMER_DELIVER_MS => survey.timed = true,
+                TIMER_OUT_MS => survey.timer_fired = true,
+                INNER_NUM => survey.reserved = true,
+                _ => {}
+            }
+        }
+        survey.all_kept = survey.kept_len == text.len() + usize::from(lacks_last_separator(text));
+        survey
+    }
+
+    /// What the properties ask for, in RocketMQ's order of precedence.
+    #[inline]
+    pub fn needs(&self, reconsume_times: i32) -> Result<Option<Feature>, SendRefusal> {
+        if self.invalid_delay {
+            return Err(SendRefusal::InvalidDelayLevel);
+        }
+        if self.reserved {
+            return Err(SendRefusal::ReservedProperty);
+        }
+        // Old consumers retry a committed message by sending it again, with TRAN_MSG still set.
+        let is_retry = self.delayed && reconsume_times > 0;
+        Ok(if self.transactional && !is_retry {
+            Some(Feature::Transaction)
+        } else if self.delayed {
+            Some(Feature::Delay)
+        } else if self.timed && !self.timer_fired {
+            Some(Feature::Timer)
+        } else {
+            None
+        })
+    }
+}
+
+/// Appends the pairs that [`Survey::kept_len`] counted.
+#[inline]
+pub(super) fn push_kept(out: &mut Vec<u8>, text: &[u8], owner: Owner, all_kept: bool) {
+    if all_kept {
+        out.extend_from_slice(text);
+        if lacks_last_separator(text) {
+            out.push(VALUE_END);
+        }
+    } else {
+        for (name, value) in properties::iter(text).filter(|(name, _)| !owner.drops(name)) {
+            properties::push(out, name, value);
+        }
+    }
+}
+
+#[inline]
+fn lacks_last_separator(text: &[u8]) -> bool {
+    text.last().is_some_and(|&byte| byte != VALUE_END)
+}
