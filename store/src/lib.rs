@@ -1,0 +1,39 @@
+//! The store: a set of logs, and the indexes derived from them.
+//!
+//! A [`Log`] is a state machine. It takes appends and the time, and returns
+//! [`Work`] for its owner to do, so the broker runs it on a ring and the
+//! simulation on a faulty disk. It knows queues and records, never request codes.
+//! `docs/store-format.md` describes the files.
+
+pub mod check;
+mod chore;
+mod disk;
+mod error;
+mod format;
+mod home;
+mod ids;
+mod index;
+mod log;
+mod manifest;
+mod os_disk;
+mod recovery;
+pub mod repair;
+pub mod retention;
+mod scan;
+mod search;
+mod segment;
+mod state;
+mod store;
+
+pub use chore::{Chore, ChoreDone, Lane};
+pub use disk::{Disk, DiskFile, FileUse};
+pub use error::{Damage, StoreError};
+pub use home::Flush;
+pub use ids::{GroupId, LogId, Now, Position, QueueId, Token};
+pub use log::{
+    Bounds, Extent, Fetched, Limits, Log, LostMessages, Miss, Refusal, SegmentSummary, Stored,
+    TimeBound, Work,
+};
+pub use os_disk::{OsDisk, Space, lock_folders};
+pub use search::{KeySearch, PositionSearch, SearchError};
+pub use store::{Class, OpenLog, Store, StoreOptions};

@@ -1,0 +1,121 @@
+//! All that the store asks of a file system. Every call but `read_cached` may block.
+
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use crate::StoreError;
+use crate::error::IoContext;
+
+/// Ends the name of a file that is still being made. Such files are litter after a crash.
+pub(crate) const UNFINISHED: &str = ".tmp";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileUse {
+    /// Its bytes are sent to sockets.
+    Segment,
+    Other,
+}
+
+pub trait Disk: Clone + Send + Sync + 'static {
+    type File: DiskFile;
+
+    /// Makes a folder whose parent exists.
+    fn create_folder(&self, path: &Path) -> io::Result<()>;
+    /// The names in a folder, or `NotFound`.
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>>;
+    /// Makes or replaces a file of `len` zeros, with its space reserved.
+    fn create(&self, path: &Path, len: u64, purpose: FileUse) -> io::Result<Self::File>;
+    fn open(&self, path: &Path, purpose: FileUse) -> io::Result<Self::File>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Makes the folder's names durable.
+    fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+}
+
+pub trait DiskFile: Send + Sync + 'static {
+    fn size(&self) -> io::Result<u64>;
+    /// Fills all of `buffer`.
+    fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    /// Like `read`, but fails with `WouldBlock` rather than wait for the device.
+    fn read_cached(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    /// Writes all of `bytes`.
+    fn write(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    /// The ranges from `offset` on that may hold anything but zeros.
+    fn written_ranges(&self, offset: u64) -> io::Result<Vec<Range<u64>>>;
+}
+
+/// Lists a folder in order. One that does not exist is empty.
+pub(crate) fn names_in(disk: &impl Disk, folder: &Path) -> Result<Vec<String>, StoreError> {
+    let mut names = match disk.list(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        listed => listed.doing("list", folder)?,
+    };
+    names.sort_unstable();
+    Ok(names)
+}
+
+pub(crate) fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Makes a folder and its missing parents, durably.
+pub(crate) fn ensure_folder(disk: &impl Disk, folder: &Path) -> Result<(), StoreError> {
+    let parent = parent_of(folder);
+    let mut created = disk.create_folder(folder);
+    if created.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+        && parent != folder
+    {
+        ensure_folder(disk, parent)?;
+        created = disk.create_folder(folder);
+    }
+    match created {
+        // An earlier start may have died before its sync. The parent need not be
+        // ours to open, though, so this sync is allowed to be refused.
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            match disk.sync_folder(parent) {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+                synced => synced.doing("sync", parent),
+            }
+        }
+        created => {
+            created.doing("create", folder)?;
+            disk.sync_folder(parent).doing("sync", parent)
+        }
+    }
+}
+
+/// Makes a file that, after any crash, is either whole or absent.
+pub(crate) fn publish<D: Disk>(
+    disk: &D,
+    path: &Path,
+    len: u64,
+    purpose: FileUse,
+    fill: impl FnOnce(&D::File) -> io::Result<()>,
+) -> Result<D::File, StoreError> {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(UNFINISHED);
+    let draft = Path::new(&draft);
+    let made = disk.create(draft, len, purpose).and_then(|file| {
+        fill(&file)?;
+        file.sync()?;
+        disk.rename(draft, path)?;
+        disk.sync_folder(parent_of(path))?;
+        Ok(file)
+    });
+    if made.is_err() {
+        // Gives the space back. If it fails too, the next start sweeps the draft up.
+        let _ = disk.remove(draft);
+    }
+    made.doing("create", path)
+}
+
+/// Removes a file durably. One that is already gone is no error.
+pub(crate) fn discard(disk: &impl Disk, path: &Path) -> Result<(), StoreError> {
+    match disk.remove(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        removed => removed.doing("remove", path)?,
+    }
+    disk.sync_folder(parent_of(path)).doing("sync", parent_of(path))
+}

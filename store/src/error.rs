@@ -1,0 +1,88 @@
+//! Why a store cannot be opened, checked or repaired.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::{LogId, Position};
+
+/// Synced bytes that no longer read back as they were written.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{path:?} is damaged at byte {offset} (log {log}, position {position}): {what}")]
+pub struct Damage {
+    pub path: PathBuf,
+    pub offset: u64,
+    pub log: LogId,
+    pub position: Position,
+    pub what: &'static str,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot {action} {path:?}: {cause}{}", remedy(cause))]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error(
+        "{0}; nothing was changed. Restore the file from a copy, or run `ringmq store repair` \
+         to set the damage aside and learn which messages are lost"
+    )]
+    Damaged(#[from] Damage),
+    #[error(
+        "the store at {0:?} is in use by another process; stop that broker, or give this one \
+         its own storePathRootDir and storePathCommitLog (`--dir` for `ringmq dev`)"
+    )]
+    Locked(PathBuf),
+    #[error(
+        "{path:?} holds {what}, and was left untouched; point storePathRootDir and \
+         storePathCommitLog at this broker's own folders, or at empty ones"
+    )]
+    Foreign { path: PathBuf, what: &'static str },
+    #[error(
+        "the store at {path:?} has format {found}, and this ringmq reads up to {supported}; it \
+         was left untouched, so run the newer ringmq that wrote it"
+    )]
+    Newer { path: PathBuf, found: u32, supported: u32 },
+    #[error("there is no ringmq store at {0:?}; give the folder that storePathRootDir names")]
+    NoStore(PathBuf),
+    #[error(
+        "log {log} is in none of {folders:?}; mount the disk that holds it, and list every \
+         folder in storePathCommitLog"
+    )]
+    MissingLog { log: LogId, folders: Vec<PathBuf> },
+    #[error("log {log} is in both {first:?} and {second:?}; move the stale copy away")]
+    DuplicateLog { log: LogId, first: PathBuf, second: PathBuf },
+    #[error(
+        "log {log} belongs to the storage class {class:?}, which the configuration no longer \
+         has; add a storageClass.{class}.fileReservedTime line"
+    )]
+    UnknownClass { log: LogId, class: String },
+    #[error("a store has at most {} logs; lower logCount, or use fewer classes", LogId::COUNT)]
+    TooManyLogs,
+    #[error("a repair of the store at {0:?} was interrupted; run `ringmq store repair` again")]
+    RepairUnfinished(PathBuf),
+    #[error("log {log} cannot be written: {refusal}")]
+    Refused { log: LogId, refusal: crate::Refusal },
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            "; free space on that volume, or lower fileReservedTime"
+        }
+        io::ErrorKind::PermissionDenied => "; run as the user who owns the store",
+        io::ErrorKind::ReadOnlyFilesystem => "; mount that volume for writing",
+        _ if cause.raw_os_error() == Some(rustix::io::Errno::MFILE.raw_os_error()) => {
+            "; raise the limit on open files (`ulimit -Hn`, or LimitNOFILE= under systemd)"
+        }
+        _ => "",
+    }
+}
+
+pub(crate) trait IoContext<T> {
+    /// Names the operation and the file, as in "cannot `action` `path`".
+    fn doing(self, action: &'static str, path: &Path) -> Result<T, StoreError>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T, StoreError> {
+        self.map_err(|cause| StoreError::Io { action, path: path.to_owned(), cause })
+    }
+}

@@ -1,0 +1,67 @@
+//! Where one log lives, and the settings that it runs with.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::format::Salt;
+use crate::{LogId, Position};
+
+/// When a log's writes are made durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flush {
+    /// Before they are acknowledged.
+    Sync,
+    /// Starting at most this long after they are acknowledged.
+    Async(Duration),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LogOptions {
+    pub flush: Flush,
+    pub smallest_segment: u64,
+    pub largest_segment: u64,
+    pub index_keys: bool,
+}
+
+pub(crate) struct Home<D> {
+    pub disk: D,
+    pub id: LogId,
+    pub salt: Salt,
+    pub segment_folder: PathBuf,
+    pub index_folder: PathBuf,
+    pub options: LogOptions,
+}
+
+pub(crate) fn folder_name(log: LogId) -> String {
+    format!("log-{:04}", log.0)
+}
+
+pub(crate) fn parse_folder_name(name: &str) -> Option<LogId> {
+    let log = LogId(name.strip_prefix("log-")?.parse().ok()?);
+    (log.index() < LogId::COUNT && folder_name(log) == name).then_some(log)
+}
+
+fn parse_position(digits: &str) -> Option<Position> {
+    let position = Position(digits.parse().ok()?);
+    (digits.len() == 20 && position < Position::LIMIT).then_some(position)
+}
+
+/// A segment's name gives both of its ends, so that a truncated file shows.
+pub(crate) fn parse_segment_name(name: &str) -> Option<(Position, Position)> {
+    let (start, end) = name.strip_suffix(".log")?.split_once('-')?;
+    Some((parse_position(start)?, parse_position(end)?)).filter(|(start, end)| start < end)
+}
+
+pub(crate) fn parse_index_name(name: &str) -> Option<Position> {
+    parse_position(name.strip_suffix(".index")?)
+}
+
+impl<D> Home<D> {
+    pub(crate) fn segment_path(&self, start: Position, end: Position) -> PathBuf {
+        self.segment_folder.join(format!("{:020}-{:020}.log", start.0, end.0))
+    }
+
+    pub(crate) fn index_path(&self, start: Position) -> PathBuf {
+        self.index_folder.join(format!("{:020}.index", start.0))
+    }
+}

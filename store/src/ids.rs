@@ -1,0 +1,113 @@
+//! Numbers that must not mix.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+const LOG_BITS: u32 = 10;
+/// What is left of a token beside the log id and the sign: 8 PiB for each log.
+const POSITION_BITS: u32 = 63 - LOG_BITS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LogId(pub u16);
+
+impl LogId {
+    /// The log that holds the catalog, and no messages.
+    pub const CATALOG: Self = Self(0);
+    pub const COUNT: usize = 1 << LOG_BITS;
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+impl fmt::Display for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Names a queue within its log. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueueId(pub u32);
+
+/// Names a consumer group. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GroupId(pub u32);
+
+/// Byte position in a log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Position(pub u64);
+
+impl Position {
+    pub(crate) const LIMIT: Self = Self(1 << POSITION_BITS);
+}
+
+impl Add<u64> for Position {
+    type Output = Self;
+
+    fn add(self, bytes: u64) -> Self {
+        Self(self.0 + bytes)
+    }
+}
+
+impl Sub for Position {
+    type Output = u64;
+
+    fn sub(self, earlier: Self) -> u64 {
+        self.0 - earlier.0
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The "physical offset" that clients see: where a record is, in the whole store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Token {
+    pub log: LogId,
+    pub position: Position,
+}
+
+impl Token {
+    pub fn pack(self) -> u64 {
+        u64::from(self.log.0) << POSITION_BITS | self.position.0
+    }
+
+    pub fn unpack(packed: i64) -> Option<Self> {
+        let packed = u64::try_from(packed).ok()?;
+        let log = LogId((packed >> POSITION_BITS) as u16);
+        Some(Self { log, position: Position(packed % Position::LIMIT.0) })
+    }
+}
+
+/// The time, as the caller sees it: steady for deadlines, and by the calendar.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub unix_millis: i64,
+}
+
+impl Now {
+    pub fn read() -> Self {
+        let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        Self { instant: Instant::now(), unix_millis: since_epoch.as_millis() as i64 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_token_keeps_its_sign_bit_clear() {
+        let log = LogId(LogId::COUNT as u16 - 1);
+        let token = Token { log, position: Position(Position::LIMIT.0 - 1) };
+        assert_eq!(token.pack(), i64::MAX as u64);
+        assert_eq!(Token::unpack(i64::MAX), Some(token));
+        assert_eq!(Token::unpack(-1), None);
+    }
+}

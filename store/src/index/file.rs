@@ -1,0 +1,179 @@
+//! Reading an index file.
+
+use std::sync::Arc;
+
+use bytes::Buf;
+
+use super::header::{
+    BUCKET_BYTES, DIRECTORY_ROW_BYTES, ENTRY_BYTES, HEADER_BYTES, Header, KEY_BYTES,
+};
+use super::pages::Seal;
+use super::{IndexError, Located, Pages, Wait};
+use crate::error::IoContext;
+use crate::home::Home;
+use crate::state::State;
+use crate::{Disk, DiskFile, FileUse, Position, QueueId, StoreError};
+
+pub(crate) struct IndexFile<F> {
+    pub header: Header,
+    pub file: Arc<F>,
+    pub(super) seal: Seal,
+}
+
+impl<F> Clone for IndexFile<F> {
+    fn clone(&self) -> Self {
+        Self { file: Arc::clone(&self.file), ..*self }
+    }
+}
+
+/// The offsets of one queue that one index file holds. The file lists every
+/// queue, even with none, which is what lets a search bisect the files.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extract {
+    pub queue: QueueId,
+    /// The start of the file's span.
+    pub file: Position,
+    pub first: u64,
+    count: u32,
+    first_entry: u32,
+}
+
+impl Extract {
+    pub(crate) fn end(&self) -> u64 {
+        self.first.saturating_add(self.count.into())
+    }
+
+    pub(crate) fn contains(&self, offset: u64) -> bool {
+        (self.first..self.end()).contains(&offset)
+    }
+}
+
+impl<F: DiskFile> IndexFile<F> {
+    /// Opens the file for the span at `start`. `None` if its header or size is wrong.
+    pub(crate) fn open<D: Disk<File = F>>(
+        home: &Home<D>,
+        start: Position,
+    ) -> Result<Option<Self>, StoreError> {
+        let path = home.index_path(start);
+        let file = home.disk.open(&path, FileUse::Other).doing("open", &path)?;
+        let size = file.size().doing("read", &path)?;
+        let seal = Seal { salt: home.salt, start };
+        let mut pages = Pages::new(Wait::Allowed);
+        let header = pages.read(&file, seal, 0, HEADER_BYTES).ok().and_then(Header::decode);
+        let fits = |header: &Header| {
+            header.log == home.id && header.start == start && header.file_size() == size
+        };
+        Ok(header.filter(fits).map(|header| Self { header, file: Arc::new(file), seal }))
+    }
+
+    fn read<'a>(&self, pages: &'a mut Pages, at: u64, len: usize) -> Result<&'a [u8], IndexError> {
+        if at + len as u64 > self.header.key_at(self.header.keys) {
+            return Err(IndexError::Damaged);
+        }
+        pages.read(&*self.file, self.seal, at, len)
+    }
+
+    /// The log's state at the end of the span. Blocks.
+    pub(crate) fn restore(&self, index_keys: bool) -> Result<State, IndexError> {
+        let pages = &mut Pages::new(Wait::Allowed);
+        let facts = self.read(pages, HEADER_BYTES as u64, self.header.fact_bytes as usize)?;
+        State::restore(self.header.tip, facts, index_keys).map_err(|_| IndexError::Damaged)
+    }
+
+    /// Verifies every page. Blocks.
+    pub(crate) fn verify(&self) -> Result<(), IndexError> {
+        let len = self.header.key_at(self.header.keys) as usize;
+        self.read(&mut Pages::new(Wait::Allowed), 0, len).map(drop)
+    }
+
+    /// The whole directory. Blocks.
+    pub(crate) fn extracts(&self) -> Result<Vec<Extract>, IndexError> {
+        let pages = &mut Pages::new(Wait::Allowed);
+        let len = self.header.queues as usize * DIRECTORY_ROW_BYTES;
+        let rows = self.read(pages, self.header.directory_row_at(0), len)?;
+        Ok(rows.chunks_exact(DIRECTORY_ROW_BYTES).map(|row| self.decode_extract(row)).collect())
+    }
+
+    /// `None` if the queue had no message yet at the end of the span.
+    pub(crate) fn extract(
+        &self,
+        queue: QueueId,
+        pages: &mut Pages,
+    ) -> Result<Option<Extract>, IndexError> {
+        let Header { queues, last_queue, .. } = self.header;
+        let Some(ids_after) = last_queue.0.checked_sub(queue.0) else {
+            return Ok(None);
+        };
+        // Rows are sorted by id, and ids are nearly dense, so this is mostly one row.
+        let mut low = queues.saturating_sub(ids_after.saturating_add(1));
+        let mut high = queues.min(queue.0.saturating_add(1));
+        while low < high {
+            let middle = low.midpoint(high);
+            let row =
+                self.read(pages, self.header.directory_row_at(middle), DIRECTORY_ROW_BYTES)?;
+            let extract = self.decode_extract(row);
+            match extract.queue.cmp(&queue) {
+                std::cmp::Ordering::Less => low = middle + 1,
+                std::cmp::Ordering::Equal => return Ok(Some(extract)),
+                std::cmp::Ordering::Greater => high = middle,
+            }
+        }
+        Ok(None)
+    }
+
+    fn decode_extract(&self, mut row: &[u8]) -> Extract {
+        Extract {
+            file: self.header.start,
+            queue: QueueId(row.get_u32_le()),
+            first: row.get_u64_le(),
+            count: row.get_u32_le(),
+            first_entry: row.get_u32_le(),
+        }
+    }
+
+    /// Up to `max` entries from offset `from`, which the extract must contain.
+    pub(crate) fn entries<'a>(
+        &self,
+        extract: &Extract,
+        from: u64,
+        max: usize,
+        pages: &'a mut Pages,
+    ) -> Result<impl Iterator<Item = Located> + use<'a, F>, IndexError> {
+        let first = extract.first_entry.saturating_add((from - extract.first) as u32);
+        self.entry_range(first, max.min((extract.end() - from) as usize), pages)
+    }
+
+    fn entry_range<'a>(
+        &self,
+        first: u32,
+        count: usize,
+        pages: &'a mut Pages,
+    ) -> Result<impl Iterator<Item = Located> + use<'a, F>, IndexError> {
+        let start = self.header.start;
+        let bytes = self.read(pages, self.header.entry_at(first), count * ENTRY_BYTES)?;
+        Ok(bytes.chunks_exact(ENTRY_BYTES).map(move |mut entry| Located {
+            position: start + entry.get_u32_le().into(),
+            size: entry.get_u32_le(),
+            tag: entry.get_i32_le(),
+            unix_millis: entry.get_i64_le(),
+        }))
+    }
+
+    /// The messages that have a key with this hash, newest first. Blocks.
+    pub(crate) fn by_key(
+        &self,
+        hash: u32,
+    ) -> Result<impl Iterator<Item = Result<Located, IndexError>>, IndexError> {
+        let mut pages = Pages::new(Wait::Allowed);
+        let bucket = self.header.bucket_at(self.header.bucket_of(hash));
+        let mut ends = self.read(&mut pages, bucket, 2 * BUCKET_BYTES)?;
+        let (first, end) = (ends.get_u32_le(), ends.get_u32_le());
+        let len = end.saturating_sub(first) as usize * KEY_BYTES;
+        let keys = self.read(&mut pages, self.header.key_at(first), len)?;
+        let matching = |mut key: &[u8]| (key.get_u32_le() == hash).then(|| key.get_u32_le());
+        let entries: Vec<u32> = keys.chunks_exact(KEY_BYTES).rev().filter_map(matching).collect();
+        Ok(entries.into_iter().map(move |entry| {
+            self.entry_range(entry, 1, &mut pages)?.next().ok_or(IndexError::Damaged)
+        }))
+    }
+}

@@ -1,0 +1,104 @@
+//! The start of an index file: what it covers, and where its sections are.
+
+use bytes::{Buf, BufMut};
+
+use super::TimeRange;
+use crate::format::VERSION;
+use crate::state::Tip;
+use crate::{LogId, Position, QueueId};
+
+const MAGIC: [u8; 4] = *b"\xa7rnx";
+pub(super) const HEADER_BYTES: usize = 88;
+pub(super) const DIRECTORY_ROW_BYTES: usize = 20;
+pub(super) const ENTRY_BYTES: usize = 20;
+pub(super) const BUCKET_BYTES: usize = 4;
+pub(super) const KEY_BYTES: usize = 8;
+const KEYS_PER_BUCKET: u32 = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub log: LogId,
+    /// The `tip.end` of the file before this one.
+    pub follows: Position,
+    pub start: Position,
+    pub tip: Tip,
+    pub times: TimeRange,
+    pub fact_bytes: u64,
+    pub queues: u32,
+    pub last_queue: QueueId,
+    pub entries: u32,
+    pub keys: u32,
+}
+
+impl Header {
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_slice(&MAGIC);
+        out.put_u8(VERSION);
+        out.put_u8(self.tip.checksum.is_some().into());
+        out.put_u16_le(self.log.0);
+        for position in [self.follows, self.start, self.tip.start, self.tip.end] {
+            out.put_u64_le(position.0);
+        }
+        out.put_u32_le(self.tip.checksum.unwrap_or(0));
+        out.put_u32_le(self.tip.epoch);
+        out.put_i64_le(self.times.first);
+        out.put_i64_le(self.times.last);
+        out.put_u64_le(self.fact_bytes);
+        for count in [self.queues, self.last_queue.0, self.entries, self.keys] {
+            out.put_u32_le(count);
+        }
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut bytes = bytes.get(..HEADER_BYTES)?.strip_prefix(&MAGIC)?;
+        let (version, chained) = (bytes.get_u8(), bytes.get_u8() == 1);
+        let header = Self {
+            log: LogId(bytes.get_u16_le()),
+            follows: Position(bytes.get_u64_le()),
+            start: Position(bytes.get_u64_le()),
+            tip: Tip {
+                start: Position(bytes.get_u64_le()),
+                end: Position(bytes.get_u64_le()),
+                checksum: Some(bytes.get_u32_le()).filter(|_| chained),
+                epoch: bytes.get_u32_le(),
+            },
+            times: TimeRange { first: bytes.get_i64_le(), last: bytes.get_i64_le() },
+            fact_bytes: bytes.get_u64_le(),
+            queues: bytes.get_u32_le(),
+            last_queue: QueueId(bytes.get_u32_le()),
+            entries: bytes.get_u32_le(),
+            keys: bytes.get_u32_le(),
+        };
+        let Tip { start, end, .. } = header.tip;
+        let ordered = [header.follows, header.start, start, end, Position::LIMIT].is_sorted();
+        (version == VERSION && ordered && header.fact_bytes < 1 << 40).then_some(header)
+    }
+
+    pub(super) fn buckets(&self) -> u32 {
+        self.keys / KEYS_PER_BUCKET + 1
+    }
+
+    pub(super) fn bucket_of(&self, hash: u32) -> u32 {
+        ((u64::from(hash) * u64::from(self.buckets())) >> 32) as u32
+    }
+
+    pub(super) fn directory_row_at(&self, row: u32) -> u64 {
+        HEADER_BYTES as u64 + self.fact_bytes + u64::from(row) * DIRECTORY_ROW_BYTES as u64
+    }
+
+    pub(super) fn entry_at(&self, entry: u32) -> u64 {
+        self.directory_row_at(self.queues) + u64::from(entry) * ENTRY_BYTES as u64
+    }
+
+    pub(super) fn bucket_at(&self, bucket: u32) -> u64 {
+        self.entry_at(self.entries) + u64::from(bucket) * BUCKET_BYTES as u64
+    }
+
+    pub(super) fn key_at(&self, key: u32) -> u64 {
+        self.bucket_at(self.buckets() + 1) + u64::from(key) * KEY_BYTES as u64
+    }
+
+    pub(crate) fn file_size(&self) -> u64 {
+        super::pages::file_size(self.key_at(self.keys))
+    }
+}

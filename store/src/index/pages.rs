@@ -1,0 +1,129 @@
+//! An index file's bytes, cut into small pages that each end in a checksum.
+//!
+//! Start-up cannot afford to read every index, so each page is verified when it
+//! is used. Offsets here count the content alone, without the checksums.
+
+use std::io;
+
+use crate::format::Salt;
+use crate::{DiskFile, Position};
+
+const PAGE_BYTES: usize = 1024;
+const CONTENT_BYTES: usize = PAGE_BYTES - 4;
+const PAGES_PER_WRITE: usize = 256;
+
+/// Whether a read may wait for the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wait {
+    Allowed,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IndexError {
+    /// These bytes of the file are not in the page cache.
+    Cold { offset: u64, len: usize },
+    /// The file cannot be read, or is wrong. It has to be rebuilt from the log.
+    Damaged,
+}
+
+/// Ties a page's checksum to its store, its file and its place in the file.
+#[derive(Clone, Copy)]
+pub(crate) struct Seal {
+    pub salt: Salt,
+    pub start: Position,
+}
+
+impl Seal {
+    fn checksum(self, page: u64, content: &[u8]) -> [u8; 4] {
+        let place = (self.start.0.rotate_left(24) ^ page).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        (self.salt.checksum(content) ^ (place >> 32) as u32).to_le_bytes()
+    }
+}
+
+pub(crate) fn file_size(content_bytes: u64) -> u64 {
+    content_bytes.div_ceil(CONTENT_BYTES as u64) * PAGE_BYTES as u64
+}
+
+/// A reusable buffer to read pages through.
+pub(crate) struct Pages {
+    buffer: Vec<u8>,
+    wait: Wait,
+}
+
+impl Pages {
+    pub(crate) fn new(wait: Wait) -> Self {
+        Self { buffer: Vec::new(), wait }
+    }
+
+    pub(super) fn read(
+        &mut self,
+        file: &impl DiskFile,
+        seal: Seal,
+        at: u64,
+        len: usize,
+    ) -> Result<&[u8], IndexError> {
+        let first_page = at / CONTENT_BYTES as u64;
+        let skip = (at % CONTENT_BYTES as u64) as usize;
+        let pages = (skip + len).div_ceil(CONTENT_BYTES);
+        let offset = first_page * PAGE_BYTES as u64;
+        self.buffer.resize(pages * PAGE_BYTES, 0);
+        match self.wait {
+            Wait::Allowed => file.read(&mut self.buffer, offset),
+            Wait::Never => file.read_cached(&mut self.buffer, offset),
+        }
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock => IndexError::Cold { offset, len: pages * PAGE_BYTES },
+            _ => IndexError::Damaged,
+        })?;
+        for page in 0..pages {
+            let start = page * PAGE_BYTES;
+            let (content, checksum) = self.buffer[start..][..PAGE_BYTES].split_at(CONTENT_BYTES);
+            if checksum != seal.checksum(first_page + page as u64, content) {
+                return Err(IndexError::Damaged);
+            }
+            self.buffer.copy_within(start..start + CONTENT_BYTES, page * CONTENT_BYTES);
+        }
+        Ok(&self.buffer[skip..skip + len])
+    }
+}
+
+/// Writes content to a file from its start, a bounded amount at a time.
+pub(super) struct PageWriter<'a, F> {
+    file: &'a F,
+    seal: Seal,
+    content: Vec<u8>,
+    sealed: Vec<u8>,
+    pages_written: u64,
+}
+
+impl<'a, F: DiskFile> PageWriter<'a, F> {
+    pub(super) fn new(file: &'a F, seal: Seal) -> Self {
+        Self { file, seal, content: Vec::new(), sealed: Vec::new(), pages_written: 0 }
+    }
+
+    pub(super) fn add(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        encode(&mut self.content);
+        if self.content.len() >= PAGES_PER_WRITE * CONTENT_BYTES {
+            self.write_whole_pages()?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self) -> io::Result<()> {
+        self.content.resize(self.content.len().next_multiple_of(CONTENT_BYTES), 0);
+        self.write_whole_pages()
+    }
+
+    fn write_whole_pages(&mut self) -> io::Result<()> {
+        let offset = self.pages_written * PAGE_BYTES as u64;
+        self.sealed.clear();
+        for content in self.content.chunks_exact(CONTENT_BYTES) {
+            self.sealed.extend_from_slice(content);
+            self.sealed.extend_from_slice(&self.seal.checksum(self.pages_written, content));
+            self.pages_written += 1;
+        }
+        self.content.drain(..self.sealed.len() / PAGE_BYTES * CONTENT_BYTES);
+        self.file.write(&self.sealed, offset)
+    }
+}

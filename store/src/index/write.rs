@@ -1,0 +1,124 @@
+//! Turning a checkpoint into an index file. It blocks, so no data thread does it.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::BufMut;
+use foldhash::HashMap;
+
+use super::header::Header;
+use super::pages::{PageWriter, Seal};
+use super::span::Key;
+use super::{Checkpoint, IndexFile};
+use crate::disk::publish;
+use crate::home::Home;
+use crate::{Disk, DiskFile, FileUse, QueueId, StoreError};
+
+/// A stable counting sort of the numbers below `groups.len()`, by their group.
+struct Grouping {
+    /// Where each group starts in `order`, and at last where the final one ends.
+    starts: Vec<u32>,
+    order: Vec<u32>,
+}
+
+impl Grouping {
+    fn new(groups: &[u32], group_count: u32) -> Self {
+        let mut starts = vec![0; group_count as usize + 1];
+        for &group in groups {
+            starts[group as usize + 1] += 1;
+        }
+        for group in 0..group_count as usize {
+            starts[group + 1] += starts[group];
+        }
+        let mut next = starts.clone();
+        let mut order = vec![0; groups.len()];
+        for (item, &group) in (0..).zip(groups) {
+            order[next[group as usize] as usize] = item;
+            next[group as usize] += 1;
+        }
+        Self { starts, order }
+    }
+}
+
+impl Checkpoint {
+    /// The log must already be synced up to the checkpoint.
+    pub(crate) fn write<D: Disk>(&self, home: &Home<D>) -> Result<IndexFile<D::File>, StoreError> {
+        let mut queues: Vec<_> = self.next_offsets().collect();
+        queues.sort_unstable();
+        let header = Header {
+            log: home.id,
+            follows: self.span.follows,
+            start: self.span.start,
+            tip: self.tip,
+            times: self.span.times,
+            fact_bytes: self.facts.iter().map(|fact| fact.encoded_len() as u64).sum(),
+            queues: queues.len() as u32,
+            last_queue: queues.last().map_or(QueueId(0), |&(queue, _)| queue),
+            entries: self.span.entries.len() as u32,
+            keys: self.span.keys.len() as u32,
+        };
+        let seal = Seal { salt: home.salt, start: header.start };
+        let path = home.index_path(header.start);
+        let file = publish(&home.disk, &path, header.file_size(), FileUse::Other, |file| {
+            let mut writer = PageWriter::new(file, seal);
+            writer.add(|out| header.encode(out))?;
+            self.facts.iter().try_for_each(|fact| writer.add(|out| fact.encode(out)))?;
+            let places = self.write_queues(&queues, &mut writer)?;
+            self.write_keys(&header, &places, &mut writer)?;
+            writer.finish()
+        })?;
+        Ok(IndexFile { header, file: Arc::new(file), seal })
+    }
+
+    /// Writes the directory and the entries. Returns where each entry of the span went.
+    fn write_queues(
+        &self,
+        queues: &[(QueueId, u64)],
+        writer: &mut PageWriter<'_, impl DiskFile>,
+    ) -> io::Result<Vec<u32>> {
+        let entries = &self.span.entries;
+        let row_of: HashMap<_, _> = queues.iter().map(|&(queue, _)| queue).zip(0..).collect();
+        let rows: Vec<u32> = entries.iter().map(|entry| row_of[&entry.queue]).collect();
+        let by_queue = Grouping::new(&rows, queues.len() as u32);
+        for (&(queue, next), ends) in queues.iter().zip(by_queue.starts.windows(2)) {
+            let count = ends[1] - ends[0];
+            writer.add(|out| {
+                out.put_u32_le(queue.0);
+                out.put_u64_le(next - u64::from(count));
+                out.put_u32_le(count);
+                out.put_u32_le(ends[0]);
+            })?;
+        }
+        let mut places = rows;
+        for (place, &number) in (0..).zip(&by_queue.order) {
+            places[number as usize] = place;
+            let entry = &entries[number as usize];
+            writer.add(|out| {
+                out.put_u32_le(entry.at);
+                out.put_u32_le(entry.size);
+                out.put_i32_le(entry.tag);
+                out.put_i64_le(entry.unix_millis);
+            })?;
+        }
+        Ok(places)
+    }
+
+    fn write_keys(
+        &self,
+        header: &Header,
+        places: &[u32],
+        writer: &mut PageWriter<'_, impl DiskFile>,
+    ) -> io::Result<()> {
+        let keys = &self.span.keys;
+        let buckets: Vec<u32> = keys.iter().map(|key| header.bucket_of(key.hash)).collect();
+        let by_bucket = Grouping::new(&buckets, header.buckets());
+        by_bucket.starts.iter().try_for_each(|&start| writer.add(|out| out.put_u32_le(start)))?;
+        by_bucket.order.iter().try_for_each(|&number| {
+            let Key { hash, entry } = keys[number as usize];
+            writer.add(|out| {
+                out.put_u32_le(hash);
+                out.put_u32_le(places[entry as usize]);
+            })
+        })
+    }
+}

@@ -1,0 +1,62 @@
+//! Running a log on the calling thread, for start-up, tools and tests.
+
+use super::{Log, Refusal, Stored, Work};
+use crate::{Disk, DiskFile, Now, StoreError};
+
+impl<D: Disk, W> Log<D, W> {
+    /// Does all the work that is due at `now`, blocking as it goes.
+    pub fn run_blocking(
+        &mut self,
+        now: Now,
+        mut answer: impl FnMut(W, Result<Stored<'_>, Refusal>),
+    ) {
+        loop {
+            self.settle(&mut answer);
+            match self.poll(now) {
+                Some(Work::Write { file, offset, frame, skip, durable }) => {
+                    let written = file.write(&frame[skip..], offset);
+                    let result = written.and_then(|()| if durable { file.sync() } else { Ok(()) });
+                    let len = frame.len() - skip;
+                    self.written(frame, result.map(|()| len), now);
+                }
+                Some(Work::Sync(file)) => self.synced(file.sync(), now),
+                Some(Work::Chore(chore)) => self.chore_done(chore.run(drop), now),
+                None => return self.settle(answer),
+            }
+        }
+    }
+
+    /// Sets rows, and returns once they meet the log's flush mode.
+    pub fn put_blocking<K: AsRef<[u8]>, V: AsRef<[u8]>>(
+        &mut self,
+        rows: impl IntoIterator<Item = (K, V)>,
+        now: Now,
+    ) -> Result<(), StoreError>
+    where
+        W: Default,
+    {
+        let mut waiting = 0;
+        for (key, value) in rows {
+            self.put(key.as_ref(), value.as_ref(), W::default());
+            waiting += 1;
+        }
+        let mut refusal = None;
+        self.run_blocking(now, |_, outcome| {
+            waiting -= 1;
+            refusal = refusal.take().or(outcome.err());
+        });
+        let stuck = self.commit.retry.cause.clone().filter(|_| waiting > 0);
+        match refusal.or(stuck) {
+            Some(refusal) => Err(StoreError::Refused { log: self.id(), refusal }),
+            None => Ok(()),
+        }
+    }
+
+    /// Writes and syncs all that is pending, and a checkpoint after it.
+    pub fn close_blocking(mut self, now: Now) -> Result<(), StoreError> {
+        self.close();
+        self.run_blocking(now, |_, _| {});
+        let closed = self.closed().expect("all its work has been done");
+        closed.map_err(|refusal| StoreError::Refused { log: self.id(), refusal })
+    }
+}

@@ -1,0 +1,259 @@
+//! One running log: group commit, reads, and the upkeep of its files.
+//!
+//! The owner calls [`Log::poll`] until it returns nothing, does the [`Work`],
+//! reports each result, and collects answers with [`Log::settle`]. Nothing in
+//! here blocks or reads a clock.
+//!
+//! One write is in flight at a time. Appends that arrive meanwhile share the
+//! next one, so batches grow with load and an idle log adds no delay.
+//! Invariant: readers see exactly the frames that have been acknowledged.
+
+mod blocking;
+mod commit;
+mod cursors;
+mod read;
+mod space;
+mod staging;
+mod trim;
+mod upkeep;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use read::{Bounds, Extent, Fetched, Limits, Miss, TimeBound};
+pub use trim::{LostMessages, SegmentSummary};
+
+use crate::chore::{Done, Task};
+use crate::home::Home;
+use crate::index::{Checkpoint, IndexFile, Located, Pages, Span, Wait};
+use crate::recovery::Recovered;
+use crate::segment::Segment;
+use crate::state::State;
+use crate::{Chore, ChoreDone, Disk, GroupId, LogId, Now, QueueId};
+
+/// What the log needs its owner to do.
+pub enum Work<D: Disk> {
+    /// Write `frame[skip..]` at `offset`, synced if `durable`, then call [`Log::written`].
+    Write { file: Arc<D::File>, offset: u64, frame: Vec<u8>, skip: usize, durable: bool },
+    /// Sync the file's data, then call [`Log::synced`].
+    Sync(Arc<D::File>),
+    /// Run it where blocking is allowed, then call [`Log::chore_done`].
+    Chore(Chore<D>),
+}
+
+/// Why something was not stored.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "{bytes} bytes do not fit in a segment, which takes {limit} at once; send less at a \
+         time, or raise mappedFileSizeCommitLog"
+    )]
+    TooLarge { bytes: usize, limit: usize },
+    /// It passes once there is space again.
+    #[error("{0}")]
+    NoSpace(Arc<str>),
+    /// A write or a sync has failed. What that write held may survive a restart.
+    #[error("{0}")]
+    Failed(Arc<str>),
+}
+
+/// Something that now meets the log's flush mode.
+#[derive(Clone, Copy)]
+pub enum Stored<'a> {
+    /// The records as consumers will read them, with their offsets filled in.
+    Messages {
+        queue: QueueId,
+        records: &'a [u8],
+    },
+    Row,
+}
+
+/// `W` is whatever the owner needs in order to answer an append.
+pub struct Log<D: Disk, W> {
+    home: Arc<Home<D>>,
+    state: State,
+    /// Each holds at least one frame, or is about to. The last is being written.
+    segments: Vec<Segment<D::File>>,
+    indexes: Vec<IndexFile<D::File>>,
+    /// Spans that have ended and wait to become index files, oldest first.
+    unwritten: VecDeque<Arc<Checkpoint>>,
+    staging: staging::Staging<W>,
+    commit: commit::Commit<W>,
+    cursors: cursors::Cursors,
+    space: space::Allocation<D::File>,
+    trim: trim::Trim,
+    upkeep: upkeep::Upkeep,
+    /// Scratch space for reads.
+    pages: Pages,
+    found: Vec<Located>,
+    /// Set by the owner: why messages are refused for now.
+    gate: Option<Refusal>,
+    failure: Option<Refusal>,
+    closing: bool,
+}
+
+impl<D: Disk, W> Log<D, W> {
+    pub(crate) fn new(home: Arc<Home<D>>, recovered: Recovered<D::File>) -> Self {
+        let Recovered { state, segments, indexes, unwritten } = recovered;
+        Self {
+            staging: staging::Staging::default(),
+            commit: commit::Commit::after(&state.tip),
+            cursors: cursors::Cursors::default(),
+            space: space::Allocation::default(),
+            trim: trim::Trim::default(),
+            upkeep: upkeep::Upkeep::after(&state.tip),
+            pages: Pages::new(Wait::Never),
+            found: Vec::new(),
+            gate: None,
+            failure: None,
+            closing: false,
+            home,
+            state,
+            segments,
+            indexes,
+            unwritten,
+        }
+    }
+
+    pub fn id(&self) -> LogId {
+        self.home.id
+    }
+
+    /// The next thing to do, if any.
+    pub fn poll(&mut self, now: Now) -> Option<Work<D>> {
+        let writing = self.failure.is_none();
+        if writing && let Some(work) = self.poll_write(now).or_else(|| self.poll_sync(now.instant))
+        {
+            return Some(work);
+        }
+        let task = self.poll_chores(now.instant)?;
+        Some(Work::Chore(Chore { home: Arc::clone(&self.home), task }))
+    }
+
+    fn poll_chores(&mut self, now: Instant) -> Option<Task<D::File>> {
+        if self.failure.is_some() {
+            return self.poll_rebuild(now);
+        }
+        (self.poll_allocation(now))
+            .or_else(|| self.poll_index(now))
+            .or_else(|| self.poll_rebuild(now))
+            .or_else(|| self.poll_trim(now))
+    }
+
+    /// When `poll` may have work again although nothing else has happened.
+    /// Call it after `poll` has returned nothing for this `now`.
+    pub fn deadline(&self, now: Now) -> Option<Instant> {
+        let deadlines = [
+            self.commit.retry.at,
+            self.cursors.due,
+            self.space.retry.at,
+            self.trim.retry.at,
+            self.upkeep.sync_due,
+            self.upkeep.mark_due,
+            self.upkeep.index_retry.at,
+        ];
+        // One that has passed is waiting for some work in flight, not for time.
+        deadlines.into_iter().flatten().filter(|&at| at > now.instant).min()
+    }
+
+    pub fn chore_done(&mut self, done: ChoreDone<D::File>, now: Now) {
+        match done.0 {
+            Done::Segment(created) => self.segment_created(created, now.instant),
+            Done::Index(written) => self.index_written(written, now.instant),
+            Done::Floors(floors) => self.floors_found(floors),
+            Done::Rebuilt(index) => self.index_rebuilt(index, now.instant),
+            Done::Deleted(deleted) => self.segment_deleted(deleted, now.instant),
+        }
+    }
+
+    /// Refuses new messages for this reason, or takes them again.
+    pub fn set_gate(&mut self, gate: Option<Refusal>) {
+        self.gate = gate;
+    }
+
+    /// Why the log has stopped writing for good.
+    pub fn failure(&self) -> Option<&Refusal> {
+        self.failure.as_ref()
+    }
+
+    /// Starts to write and sync all that is pending, and a checkpoint after it.
+    pub fn close(&mut self) {
+        self.closing = true;
+    }
+
+    /// After `close`: `None` while work remains, then whether all of it is durable.
+    pub fn closed(&self) -> Option<Result<(), Refusal>> {
+        if let Some(obstacle) = self.failure.as_ref().or(self.commit.retry.cause.as_ref()) {
+            return Some(Err(obstacle.clone()));
+        }
+        if self.commit.is_writing() || self.upkeep.synced < self.state.tip.end {
+            return None;
+        }
+        if self.has_something_to_write() {
+            return self.space.retry.cause.clone().map(Err);
+        }
+        // Without its checkpoint the log is whole all the same, only slower to open.
+        let indexed = self.unwritten.is_empty() && self.state.span.is_empty();
+        (indexed || self.upkeep.index_retry.cause.is_some()).then_some(Ok(()))
+    }
+
+    fn has_something_to_write(&self) -> bool {
+        !self.staging.is_empty() || self.cursors.due.is_some()
+    }
+
+    /// The rows whose keys start with `prefix`, without it.
+    pub fn rows<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let rows = self.state.rows.iter();
+        rows.filter_map(|(key, value)| Some((key.strip_prefix(prefix.as_bytes())?, &**value)))
+    }
+
+    /// The lowest ids that nothing in this log has used.
+    pub fn unused_ids(&self) -> (QueueId, GroupId) {
+        let cursors = self.state.cursors.keys();
+        let queues = self.state.queues.keys().chain(cursors.clone().map(|(queue, _)| queue));
+        let next_queue = queues.map(|queue| queue.0 + 1).max().unwrap_or(0);
+        let next_group = cursors.map(|(_, group)| group.0 + 1).max().unwrap_or(0);
+        (QueueId(next_queue), GroupId(next_group))
+    }
+
+    /// The spans that are in memory, newest first.
+    fn spans(&self) -> impl Iterator<Item = &Span> {
+        let ended = self.unwritten.iter().rev().map(|checkpoint| &checkpoint.span);
+        std::iter::once(&self.state.span).chain(ended)
+    }
+
+    fn end_span(&mut self) {
+        self.unwritten.extend(self.state.checkpoint().map(Arc::new));
+    }
+}
+
+/// Something that failed for a reason that may pass, such as a full disk.
+#[derive(Default)]
+struct Retry {
+    /// Why it last failed, until it succeeds.
+    cause: Option<Refusal>,
+    at: Option<Instant>,
+}
+
+impl Retry {
+    const PAUSE: std::time::Duration = std::time::Duration::from_secs(1);
+
+    fn is_due(&self, now: Instant) -> bool {
+        self.at.is_none_or(|at| at <= now)
+    }
+
+    fn failed(&mut self, cause: impl std::fmt::Display, now: Instant) {
+        if self.cause.is_none() {
+            tracing::error!("{cause}; trying again every second");
+        }
+        self.cause = Some(Refusal::NoSpace(cause.to_string().into()));
+        self.at = Some(now + Self::PAUSE);
+    }
+
+    fn succeeded(&mut self) {
+        if let Some(cause) = std::mem::take(self).cause {
+            tracing::info!("resolved: {cause}");
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! Finding a queue's messages. This says where bytes are; it never touches them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Log;
+use crate::index::{Extract, IndexError, IndexFile, Located, TimeRange};
+use crate::search::{KeySearch, PositionSearch};
+use crate::{Disk, Now, Position, QueueId, segment};
+
+/// Bytes this near the head, and stored this lately, are taken to be cached.
+const HOT_BYTES: u64 = 16 << 20;
+const HOT_FOR: Duration = Duration::from_secs(5);
+
+/// A queue holds the offsets `min..next`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    pub min: u64,
+    pub next: u64,
+}
+
+/// The most that one read takes. It takes one message whatever its size.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub messages: usize,
+    pub bytes: usize,
+    /// Offsets examined, matching or not.
+    pub scanned: usize,
+}
+
+/// Whole records, back to back in a segment.
+pub struct Extent<F> {
+    pub file: Arc<F>,
+    pub offset: u64,
+    pub len: usize,
+    /// Written so lately that it is in the page cache.
+    pub hot: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fetched {
+    /// The first offset that was not examined.
+    pub next: u64,
+    pub messages: usize,
+    pub bytes: usize,
+}
+
+/// Why the index has no answer yet.
+pub enum Miss<F> {
+    /// Bring these bytes into the page cache, then ask again. If they cannot be
+    /// read, pass `index` to [`Log::index_is_damaged`].
+    Cold { file: Arc<F>, offset: u64, len: usize, index: Position },
+    /// An index file is damaged, and is being rebuilt.
+    Rebuilding,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeBound {
+    /// The first message stored at or after the time, or else the queue's end.
+    Lower,
+    /// The last message stored at or before the time, or else offset 0.
+    Upper,
+}
+
+impl<D: Disk, W> Log<D, W> {
+    pub fn bounds(&self, queue: QueueId) -> Bounds {
+        let known = self.state.queues.get(&queue);
+        known.map(|queue| Bounds { min: queue.min, next: queue.next }).unwrap_or_default()
+    }
+
+    /// Adds to `extents` the messages from offset `from` whose tag hash `matches`.
+    pub fn read(
+        &mut self,
+        queue: QueueId,
+        from: u64,
+        limits: Limits,
+        matches: impl Fn(i32) -> bool,
+        now: Now,
+        extents: &mut Vec<Extent<D::File>>,
+    ) -> Result<Fetched, Miss<D::File>> {
+        let Bounds { min, next } = self.bounds(queue);
+        let end = if from < min { from } else { next.min(from + limits.scanned as u64) };
+        let mut fetched = Fetched { next: from, messages: 0, bytes: 0 };
+        let mut found = std::mem::take(&mut self.found);
+        let mut full = false;
+        while fetched.next < end && !full {
+            // A filter that has passed over messages is likely to pass over more.
+            let skipping = fetched.next - from > fetched.messages as u64;
+            let wanted = if skipping { usize::MAX } else { limits.messages - fetched.messages };
+            let count = wanted.min((end - fetched.next) as usize).max(1);
+            if let Err(miss) = self.locate(queue, fetched.next, count, &mut found) {
+                self.found = found;
+                return if fetched.next > from { Ok(fetched) } else { Err(miss) };
+            }
+            for located in &found {
+                let size = located.size as usize;
+                if size > 0 && matches(located.tag) {
+                    full = fetched.messages > 0 && fetched.bytes + size > limits.bytes;
+                    if full {
+                        break;
+                    }
+                    self.add_extent(located, fetched.messages > 0, now, extents);
+                    (fetched.messages, fetched.bytes) =
+                        (fetched.messages + 1, fetched.bytes + size);
+                }
+                fetched.next += 1;
+                full = fetched.messages >= limits.messages;
+                if full {
+                    break;
+                }
+            }
+        }
+        self.found = found;
+        Ok(fetched)
+    }
+
+    fn add_extent(&self, at: &Located, may_join: bool, now: Now, to: &mut Vec<Extent<D::File>>) {
+        let segment = segment::holding(&self.segments, at.position).expect("it is not trimmed");
+        let (offset, len) = (at.position - segment.start, at.size as usize);
+        if let Some(last) = to.last_mut().filter(|_| may_join)
+            && last.offset + last.len as u64 == offset
+            && Arc::ptr_eq(&last.file, &segment.file)
+        {
+            last.len += len;
+            return;
+        }
+        let age = now.unix_millis.abs_diff(at.unix_millis);
+        let hot =
+            self.state.tip.end - at.position <= HOT_BYTES && u128::from(age) <= HOT_FOR.as_millis();
+        to.push(Extent { file: Arc::clone(&segment.file), offset, len, hot });
+    }
+
+    /// When the message at `offset` was stored, and how many bytes of log have
+    /// followed it. `None` if the queue does not hold that offset.
+    pub fn age(
+        &mut self,
+        queue: QueueId,
+        offset: u64,
+    ) -> Result<Option<(i64, u64)>, Miss<D::File>> {
+        let Bounds { min, next } = self.bounds(queue);
+        if !(min..next).contains(&offset) {
+            return Ok(None);
+        }
+        let mut found = std::mem::take(&mut self.found);
+        let located = self.locate(queue, offset, 1, &mut found).map(|()| found[0]);
+        self.found = found;
+        located.map(|at| Some((at.unix_millis, self.state.tip.end - at.position)))
+    }
+
+    pub fn offset_by_time(
+        &mut self,
+        queue: QueueId,
+        unix_millis: i64,
+        bound: TimeBound,
+    ) -> Result<u64, Miss<D::File>> {
+        let Bounds { min, next } = self.bounds(queue);
+        let (mut low, mut high) = (min, next);
+        while low < high {
+            let middle = low.midpoint(high);
+            let (stored, _) = self.age(queue, middle)?.expect("it is within bounds");
+            if stored < unix_millis || bound == TimeBound::Upper && stored == unix_millis {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        Ok(match bound {
+            TimeBound::Lower => low,
+            TimeBound::Upper if low == min => 0,
+            TimeBound::Upper => low - 1,
+        })
+    }
+
+    /// Fills `found` with between one and `max` entries from `from`, an offset in bounds.
+    fn locate(
+        &mut self,
+        id: QueueId,
+        from: u64,
+        max: usize,
+        found: &mut Vec<Located>,
+    ) -> Result<(), Miss<D::File>> {
+        found.clear();
+        let queue = &self.state.queues[&id];
+        if let Some(skip) = from.checked_sub(queue.first_recent()) {
+            let serials = queue.recent.range(skip as usize..).take(max);
+            let entry = |&serial| self.spans().find_map(|span| span.by_serial(serial));
+            found.extend(serials.map(|serial| entry(serial).expect("its span is in memory")));
+            return Ok(());
+        }
+        let (at, extract) = self.find_extract(id, from)?;
+        let entries = self.indexes[at].entries(&extract, from, max, &mut self.pages);
+        entries.map(|entries| found.extend(entries)).map_err(|error| self.miss(at, error))
+    }
+
+    /// The index file that holds `offset`, by its place in `indexes`.
+    fn find_extract(
+        &mut self,
+        id: QueueId,
+        offset: u64,
+    ) -> Result<(usize, Extract), Miss<D::File>> {
+        let place = |hint: &Extract| {
+            self.indexes.binary_search_by_key(&hint.file, |index| index.header.start).ok()
+        };
+        let hint = self.state.queues[&id].hint.and_then(|hint| Some((place(&hint)?, hint)));
+        let (mut low, mut high) = (0, self.indexes.len());
+        let mut middle = match hint {
+            Some((at, hint)) if hint.contains(offset) => return Ok((at, hint)),
+            Some((at, hint)) if hint.end() == offset && at + 1 < high => at + 1,
+            _ => high / 2,
+        };
+        while low < high {
+            let extract = self.indexes[middle].extract(id, &mut self.pages);
+            match extract.map_err(|error| self.miss(middle, error))? {
+                Some(extract) if extract.contains(offset) => {
+                    self.state.queues.entry(id).and_modify(|queue| queue.hint = Some(extract));
+                    return Ok((middle, extract));
+                }
+                Some(extract) if offset < extract.first => high = middle,
+                _ => low = middle + 1,
+            }
+            middle = low.midpoint(high);
+        }
+        // Intact files cover every offset in bounds, so one of them is stale.
+        Err(self.miss(low.min(self.indexes.len().saturating_sub(1)), IndexError::Damaged))
+    }
+
+    fn miss(&mut self, at: usize, error: IndexError) -> Miss<D::File> {
+        let Some(IndexFile { header, file, .. }) = self.indexes.get(at) else {
+            return Miss::Rebuilding;
+        };
+        match error {
+            IndexError::Cold { offset, len } => {
+                Miss::Cold { file: Arc::clone(file), offset, len, index: header.start }
+            }
+            IndexError::Damaged => {
+                self.index_is_damaged(header.start);
+                Miss::Rebuilding
+            }
+        }
+    }
+
+    /// Prepares a look-up of the messages stored in `first..=last` with this key.
+    pub fn key_search(&self, topic: &str, key: &str, first: i64, last: i64) -> KeySearch<D::File> {
+        let times = TimeRange { first, last };
+        let wanted = |index: &&IndexFile<_>| {
+            index.header.start >= self.state.trimmed && index.header.times.overlaps(times)
+        };
+        let indexes = self.indexes.iter().rev().filter(wanted).cloned().collect();
+        let spans = self.spans().filter(|span| span.start >= self.state.trimmed);
+        KeySearch::new(topic, key, times, spans, indexes, self.segments.clone())
+    }
+
+    /// Prepares a look-up of the message at a position that a client has named.
+    pub fn position_search(&self, position: Position) -> Option<PositionSearch<D::File>> {
+        if !(self.state.trimmed..self.state.tip.end).contains(&position) {
+            return None;
+        }
+        let segment = segment::holding(&self.segments, position)?.clone();
+        if let Some(located) = self.spans().find_map(|span| span.by_position(position)) {
+            return Some(PositionSearch::known(segment, located));
+        }
+        let covers =
+            |index: &&IndexFile<_>| (index.header.start..index.header.tip.end).contains(&position);
+        Some(PositionSearch::claimed(segment, position, self.indexes.iter().find(covers)?.clone()))
+    }
+}

@@ -1,0 +1,136 @@
+//! Where the next frame goes: the segment being written, and a spare made ahead.
+//!
+//! Segments start small and grow, so a quiet log takes little disk. While there
+//! is no spare, the end of the last segment is kept in reserve: on a full disk,
+//! offsets can still be committed, and a trim can still be written to free space.
+
+use std::time::Instant;
+
+use super::{Log, Retry};
+use crate::chore::Task;
+use crate::format::frame::{HEADER_BYTES, MAX_FRAME_BYTES, RUN_HEADER_BYTES};
+use crate::segment::Segment;
+use crate::{Disk, Position, StoreError};
+
+const GROWTH: u64 = 4;
+const LEAST_RESERVE_BYTES: u64 = 256 << 10;
+
+/// Who asks for room. Each may go further into the reserve than the one before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Claim {
+    Messages,
+    Cursors,
+    Trim,
+}
+
+pub(super) struct Allocation<F> {
+    spare: Option<Segment<F>>,
+    creating: bool,
+    /// A frame is waiting for the spare.
+    needed: bool,
+    /// Retention wants the segment being written to end.
+    pub roll_wanted: bool,
+    pub retry: Retry,
+}
+
+impl<F> Default for Allocation<F> {
+    fn default() -> Self {
+        let retry = Retry::default();
+        Self { spare: None, creating: false, needed: false, roll_wanted: false, retry }
+    }
+}
+
+impl<F> Allocation<F> {
+    pub(super) fn spare(&self) -> Option<&Segment<F>> {
+        self.spare.as_ref()
+    }
+}
+
+impl<D: Disk, W> Log<D, W> {
+    /// Where the next frame starts.
+    pub(super) fn head(&self) -> Position {
+        self.segments.last().map_or(self.state.tip.end, |last| last.start.max(self.state.tip.end))
+    }
+
+    /// The most that fits in the smallest segment beside the largest reserve.
+    pub(super) fn largest_append(&self) -> usize {
+        let usable = (self.home.options.smallest_segment / 4 * 3) as usize;
+        usable.min(MAX_FRAME_BYTES) - HEADER_BYTES - RUN_HEADER_BYTES
+    }
+
+    /// How many bytes `claim` may write at the head.
+    pub(super) fn room(&self, claim: Claim) -> usize {
+        let Some(segment) = self.segments.last() else {
+            return 0;
+        };
+        let reserve = LEAST_RESERVE_BYTES + 4 * self.state.fact_bytes() as u64;
+        let reserve = reserve.min(segment.len() / 4);
+        let off_limits = match claim {
+            _ if self.space.spare.is_some() => 0,
+            Claim::Messages => reserve,
+            Claim::Cursors => reserve / 2,
+            Claim::Trim => 0,
+        };
+        (segment.end - self.head()).saturating_sub(off_limits) as usize
+    }
+
+    /// Moves on to the spare if need be. False if the frame has to wait for one.
+    pub(super) fn make_room(&mut self, bytes: usize, claim: Claim) -> bool {
+        if (self.space.roll_wanted || self.room(claim) < bytes)
+            && let Some(spare) = self.space.spare.take()
+        {
+            self.end_span();
+            self.segments.push(spare);
+            self.space.roll_wanted = false;
+        }
+        self.space.needed = self.room(claim) < bytes;
+        if self.space.needed
+            && let Some(cause) = self.space.retry.cause.clone()
+        {
+            self.refuse_staged(&cause);
+        }
+        !self.space.needed
+    }
+
+    pub(super) fn poll_allocation(&mut self, now: Instant) -> Option<Task<D::File>> {
+        let space = &self.space;
+        if space.spare.is_some() || space.creating || !space.retry.is_due(now) {
+            return None;
+        }
+        let head = self.head();
+        let (start, used, len) = match self.segments.last() {
+            Some(last) => (last.end, head - last.start, last.len()),
+            None => (head, 0, 0),
+        };
+        let half_full = used > len / 2 && self.gate.is_none() && !self.closing;
+        if !(space.needed || space.roll_wanted || half_full) {
+            return None;
+        }
+        let options = &self.home.options;
+        // After a failure, the disk may still have room for a small one.
+        let wanted = match space.retry.cause {
+            Some(_) => 0,
+            None if space.roll_wanted => used.next_power_of_two(),
+            None => len * GROWTH,
+        };
+        self.space.creating = true;
+        let len = wanted.clamp(options.smallest_segment, options.largest_segment);
+        Some(Task::CreateSegment { start, len })
+    }
+
+    pub(super) fn segment_created(
+        &mut self,
+        created: Result<Segment<D::File>, StoreError>,
+        now: Instant,
+    ) {
+        self.space.creating = false;
+        match created {
+            Ok(spare) => {
+                self.space.spare = Some(spare);
+                self.space.needed = false;
+                self.space.retry.succeeded();
+            }
+            Err(cause) => self.space.retry.failed(cause, now),
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Deleting a log's oldest segments without forgetting anything that is live.
+//!
+//! The log finds each queue's new first offset, states all of its facts again,
+//! and ends them with a trim. Segments go only below a trim that is synced.
+
+use std::time::Instant;
+
+use foldhash::HashMap;
+
+use super::{Log, Retry};
+use crate::chore::Task;
+use crate::format::fact::Fact;
+use crate::index::TimeRange;
+use crate::{Disk, GroupId, Position, QueueId, StoreError};
+
+/// Messages that were deleted before a group had read them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LostMessages {
+    pub queue: QueueId,
+    pub group: GroupId,
+    pub count: u64,
+}
+
+/// What retention needs to know of a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SegmentSummary {
+    pub end: Position,
+    /// Its size on disk, with its index files. The last one's includes the spare.
+    pub bytes: u64,
+    /// When its first and last messages were stored, if it has any.
+    pub stored: Option<(i64, i64)>,
+    /// Its deletion is already under way.
+    pub doomed: bool,
+}
+
+#[derive(Default)]
+enum Step {
+    #[default]
+    Idle,
+    Wanted,
+    FindingFloors,
+    Found(HashMap<QueueId, u64>),
+    Restating,
+}
+
+#[derive(Default)]
+pub(super) struct Trim {
+    step: Step,
+    before: Position,
+    /// The end of the frame with the last trim. Nothing is deleted until that is synced.
+    pub written_to: Option<Position>,
+    deleting: bool,
+    pub retry: Retry,
+    lost: Vec<LostMessages>,
+}
+
+impl Trim {
+    pub(super) fn is_restating(&self) -> bool {
+        matches!(self.step, Step::Restating)
+    }
+}
+
+impl<D: Disk, W> Log<D, W> {
+    /// The segments, oldest first. The last is being written, and cannot be deleted.
+    pub fn summary(&self) -> Vec<SegmentSummary> {
+        let on_disk = self.indexes.iter().map(|index| &index.header);
+        let on_disk = on_disk.map(|header| (header.start, header.times, header.file_size()));
+        let in_memory = self.spans().map(|span| (span.start, span.times, 0));
+        let mut totals = vec![(TimeRange::default(), 0); self.segments.len()];
+        for (start, times, bytes) in on_disk.chain(in_memory) {
+            let at = self.segments.partition_point(|segment| segment.end <= start);
+            if let Some(total) = totals.get_mut(at) {
+                *total = (total.0.union(times), total.1 + bytes);
+            }
+        }
+        if let (Some(last), Some(spare)) = (totals.last_mut(), self.space.spare()) {
+            last.1 += spare.len();
+        }
+        let doomed_below = self.trim.before.max(self.state.trimmed);
+        (self.segments.iter().zip(totals))
+            .map(|(segment, (times, extra_bytes))| SegmentSummary {
+                end: segment.end,
+                bytes: segment.len() + extra_bytes,
+                stored: (times.first <= times.last).then_some((times.first, times.last)),
+                doomed: segment.end <= doomed_below,
+            })
+            .collect()
+    }
+
+    /// Ends the segment being written, so that it can expire in its turn.
+    pub fn roll(&mut self, segment_end: Position) {
+        self.space.roll_wanted |= self.segments.last().is_some_and(|last| last.end == segment_end);
+    }
+
+    /// Deletes the segments below `before`, which must be the start of one.
+    /// Ignored while an earlier trim is still being written.
+    pub fn trim(&mut self, before: Position) {
+        let is_boundary = self.segments.iter().any(|segment| segment.start == before);
+        if is_boundary && before > self.state.trimmed && matches!(self.trim.step, Step::Idle) {
+            // The last span to go knows each queue's next offset, in memory or on disk.
+            self.trim.step = match self.unwritten.iter().rfind(|span| span.tip.end <= before) {
+                Some(last) => Step::Found(last.next_offsets().collect()),
+                None => Step::Wanted,
+            };
+            self.trim.before = before;
+        }
+    }
+
+    /// What trims have taken from consumer groups since the last call.
+    pub fn take_lost(&mut self) -> Vec<LostMessages> {
+        std::mem::take(&mut self.trim.lost)
+    }
+
+    pub(super) fn poll_trim(&mut self, now: Instant) -> Option<Task<D::File>> {
+        if self.closing {
+            return None;
+        }
+        self.poll_floors().or_else(|| self.poll_deletion(now))
+    }
+
+    fn poll_floors(&mut self) -> Option<Task<D::File>> {
+        if !matches!(self.trim.step, Step::Wanted) {
+            return None;
+        }
+        let before = self.trim.before;
+        let last = self.indexes.iter().rfind(|index| index.header.tip.end <= before)?;
+        self.trim.step = Step::FindingFloors;
+        Some(Task::FindFloors(last.clone()))
+    }
+
+    pub(super) fn floors_found(&mut self, floors: Result<Vec<(QueueId, u64)>, Position>) {
+        match floors {
+            Ok(floors) => self.trim.step = Step::Found(floors.into_iter().collect()),
+            Err(damaged) => {
+                (self.trim.step, self.trim.before) = (Step::Idle, Position(0));
+                self.index_is_damaged(damaged);
+            }
+        }
+    }
+
+    pub(super) fn stage_restatement(&mut self) {
+        let Step::Found(floors) = &self.trim.step else {
+            return;
+        };
+        let floor_of = |queue| floors.get(&queue).copied().unwrap_or(0);
+        for (&(queue, group), &stored) in &self.state.cursors {
+            let min = self.state.queues.get(&queue).map_or(0, |queue| queue.min);
+            let read_to = self.cursor(queue, group).unwrap_or(stored).max(min);
+            if floor_of(queue) > read_to {
+                self.trim.lost.push(LostMessages {
+                    queue,
+                    group,
+                    count: floor_of(queue) - read_to,
+                });
+            }
+        }
+        let raise = |fact| match fact {
+            Fact::Bounds { queue, min, next } => {
+                Fact::Bounds { queue, min: min.max(floor_of(queue)), next }
+            }
+            Fact::Trim { .. } => Fact::Trim { before: self.trim.before },
+            other => other,
+        };
+        self.staging.facts.extend(self.state.facts().map(|fact| (raise(fact), None)));
+        self.trim.step = Step::Restating;
+    }
+
+    /// States every fact again, so that none depends on the frames before.
+    pub(crate) fn restate(&mut self) {
+        self.staging.facts.extend(self.state.facts().map(|fact| (fact, None)));
+    }
+
+    pub(super) fn trim_written(&mut self) {
+        if self.trim.is_restating() && self.state.trimmed >= self.trim.before {
+            (self.trim.step, self.trim.written_to) = (Step::Idle, Some(self.state.tip.end));
+            self.staging.facts.shrink_to_fit();
+        }
+    }
+
+    fn poll_deletion(&mut self, now: Instant) -> Option<Task<D::File>> {
+        let oldest = self.segments.first().filter(|oldest| oldest.end <= self.state.trimmed)?;
+        let durable = self.trim.written_to <= Some(self.upkeep.synced);
+        if self.trim.deleting || !durable || !self.trim.retry.is_due(now) {
+            return None;
+        }
+        // On a full disk its index could not be written until it has gone.
+        while self.unwritten.front().is_some_and(|span| span.tip.end <= oldest.end) {
+            if self.upkeep.indexing {
+                return None;
+            }
+            self.state.release(self.unwritten.pop_front().expect("it has a front"));
+        }
+        let count = self.indexes.partition_point(|index| index.header.start < oldest.end);
+        self.trim.deleting = true;
+        Some(Task::Delete { segment: oldest.clone(), indexes: self.indexes[..count].to_vec() })
+    }
+
+    /// One at a time and oldest first, so that the files never have a hole.
+    pub(super) fn segment_deleted(&mut self, deleted: Result<(), StoreError>, now: Instant) {
+        self.trim.deleting = false;
+        if let Err(cause) = deleted {
+            return self.trim.retry.failed(cause, now);
+        }
+        self.trim.retry.succeeded();
+        let segment = self.segments.remove(0);
+        self.indexes.retain(|index| index.header.start >= segment.end);
+    }
+}

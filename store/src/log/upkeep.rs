@@ -1,0 +1,182 @@
+//! What follows a write: its sync, a note of that sync, and its index file.
+//!
+//! Invariant: indexed <= synced <= written. So no crash cuts below a checkpoint.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Log, Retry, Work, cursors};
+use crate::chore::Task;
+use crate::format::frame::Header;
+use crate::index::IndexFile;
+use crate::recovery::filled;
+use crate::state::Tip;
+use crate::{Disk, Flush, Now, Position, StoreError};
+
+/// Each frame records what was synced before it. If none follows within this
+/// time, an empty one does, or damage to the last would pass for a torn tail.
+const MARK_WITHIN: Duration = Duration::from_millis(200);
+/// A rebuild fails only if the log is damaged too, and that does not pass soon.
+const REBUILD_PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct Upkeep {
+    /// Always the end of a frame.
+    pub synced: Position,
+    /// How far the sync in flight reaches.
+    syncing: Option<Position>,
+    pub sync_due: Option<Instant>,
+    /// The next frames hold consumer offsets.
+    pub holds_cursors: bool,
+    /// The end of the last frame that has runs.
+    content_end: Position,
+    /// The synced position in the last frame.
+    marked: Position,
+    pub mark_due: Option<Instant>,
+    pub indexing: bool,
+    pub index_retry: Retry,
+    /// The start of an index file that turned out to be damaged.
+    damaged: Option<Position>,
+    rebuilding: bool,
+    rebuild_after: Option<Instant>,
+}
+
+impl Upkeep {
+    pub(super) fn after(tip: &Tip) -> Self {
+        Self { synced: tip.end, ..Self::default() }
+    }
+
+    fn sync_by(&mut self, deadline: Instant) {
+        self.sync_due = Some(self.sync_due.map_or(deadline, |due| due.min(deadline)));
+    }
+
+    fn reach(&mut self, synced: Position, now: Instant) {
+        self.synced = synced;
+        if (self.marked + 1..=synced).contains(&self.content_end) {
+            self.mark_due = Some(now + MARK_WITHIN);
+        }
+    }
+}
+
+impl<D: Disk, W> Log<D, W> {
+    pub(super) fn frame_written(&mut self, header: &Header, has_runs: bool, now: Instant) {
+        let (upkeep, end) = (&mut self.upkeep, self.state.tip.end);
+        (upkeep.marked, upkeep.mark_due) = (header.synced, None);
+        if has_runs {
+            upkeep.content_end = end;
+        }
+        match self.home.options.flush {
+            Flush::Sync => upkeep.reach(end, now),
+            Flush::Async(interval) if upkeep.holds_cursors => {
+                upkeep.sync_by(now + interval.min(cursors::SYNC_WITHIN));
+            }
+            Flush::Async(interval) => upkeep.sync_by(now + interval),
+        }
+        upkeep.holds_cursors &= !self.staging.facts.is_empty();
+        self.trim_written();
+    }
+
+    pub(super) fn wants_empty_frame(&self, now: Instant) -> bool {
+        let mark = self.upkeep.mark_due.is_some_and(|due| due <= now);
+        let roll = self.space.roll_wanted && self.space.spare().is_some();
+        (mark || roll) && !self.closing
+    }
+
+    pub(super) fn poll_sync(&mut self, now: Instant) -> Option<Work<D>> {
+        let (synced, written) = (self.upkeep.synced, self.state.tip.end);
+        if self.upkeep.syncing.is_some() || synced == written {
+            return None;
+        }
+        let awaited = self.unwritten.back().map(|span| span.tip.end).max(self.trim.written_to);
+        let due = self.upkeep.sync_due.is_some_and(|due| due <= now);
+        if !(due || self.closing || awaited > Some(synced)) {
+            return None;
+        }
+        // One file at a time and in order, since only an unbroken prefix counts.
+        let first = self.segments.partition_point(|segment| segment.end <= synced);
+        let (segment, reach) = (self.segments[first..].iter())
+            .map(|segment| (segment, filled(segment, &self.indexes, &self.unwritten, &self.state)))
+            .find(|&(_, filled)| filled > synced)?;
+        if reach == written {
+            self.upkeep.sync_due = None;
+        }
+        self.upkeep.syncing = Some(reach);
+        Some(Work::Sync(Arc::clone(&segment.file)))
+    }
+
+    /// Takes the result of a [`Work::Sync`].
+    pub fn synced(&mut self, result: io::Result<()>, now: Now) {
+        let reach = self.upkeep.syncing.take().expect("a sync was asked for");
+        match result {
+            Ok(()) => self.upkeep.reach(reach, now.instant),
+            Err(cause) => self.fail("sync", Position(reach.0 - 1), &cause),
+        }
+    }
+
+    pub(super) fn poll_index(&mut self, now: Instant) -> Option<Task<D::File>> {
+        if self.closing && !self.commit.is_writing() && !self.has_something_to_write() {
+            self.end_span();
+        }
+        let oldest = self.unwritten.front().filter(|span| span.tip.end <= self.upkeep.synced)?;
+        if self.upkeep.indexing || !self.upkeep.index_retry.is_due(now) {
+            return None;
+        }
+        self.upkeep.indexing = true;
+        Some(Task::WriteIndex(Arc::clone(oldest)))
+    }
+
+    pub(super) fn index_written(
+        &mut self,
+        written: Result<IndexFile<D::File>, StoreError>,
+        now: Instant,
+    ) {
+        self.upkeep.indexing = false;
+        match written {
+            Ok(index) => {
+                self.indexes.push(index);
+                self.state.release(self.unwritten.pop_front().expect("it was being written"));
+                self.upkeep.index_retry.succeeded();
+            }
+            Err(cause) => self.upkeep.index_retry.failed(cause, now),
+        }
+    }
+
+    /// Has the index file that starts at `start` rebuilt from the log.
+    pub fn index_is_damaged(&mut self, start: Position) {
+        if self.upkeep.damaged.is_none() {
+            let path = self.home.index_path(start);
+            tracing::warn!("{path:?} is damaged; rebuilding it from the log");
+            self.upkeep.damaged = Some(start);
+        }
+    }
+
+    pub(super) fn poll_rebuild(&mut self, now: Instant) -> Option<Task<D::File>> {
+        let upkeep = &mut self.upkeep;
+        let damaged = upkeep.damaged?;
+        if upkeep.rebuilding || upkeep.rebuild_after.is_some_and(|after| now < after) {
+            return None;
+        }
+        let Ok(at) = self.indexes.binary_search_by_key(&damaged, |index| index.header.start) else {
+            upkeep.damaged = None;
+            return None;
+        };
+        upkeep.rebuilding = true;
+        let (indexes, segments) = (self.indexes[..=at].to_vec(), self.segments.clone());
+        Some(Task::RebuildIndex { indexes, segments })
+    }
+
+    pub(super) fn index_rebuilt(&mut self, rebuilt: Option<IndexFile<D::File>>, now: Instant) {
+        let upkeep = &mut self.upkeep;
+        (upkeep.damaged, upkeep.rebuilding) = (None, false);
+        upkeep.rebuild_after = rebuilt.is_none().then(|| now + REBUILD_PAUSE);
+        let Some(rebuilt) = rebuilt else {
+            return;
+        };
+        let same_span = |index: &&mut IndexFile<_>| index.header.start == rebuilt.header.start;
+        if let Some(index) = self.indexes.iter_mut().find(same_span) {
+            *index = rebuilt;
+            self.state.queues.values_mut().for_each(|queue| queue.hint = None);
+        }
+    }
+}

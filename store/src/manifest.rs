@@ -1,0 +1,104 @@
+//! The small text file that says whose folder this is, and in which format.
+//!
+//! The root and every log folder hold a copy, so one lost copy is restored and a
+//! folder of another store is noticed.
+
+use std::path::{Path, PathBuf};
+
+use crate::disk::{UNFINISHED, ensure_folder, names_in, publish};
+use crate::error::IoContext;
+use crate::format::{Salt, VERSION};
+use crate::{Disk, DiskFile, FileUse, StoreError};
+
+const NAME: &str = "ringmq-store";
+const MAX_BYTES: u64 = 4096;
+/// What Apache RocketMQ keeps in the root of its store.
+const ROCKETMQ_NAMES: [&str; 5] = ["abort", "checkpoint", "consumequeue", "timerwheel", "dledger"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Manifest {
+    pub id: u64,
+}
+
+impl Manifest {
+    pub(crate) fn salt(self) -> Salt {
+        Salt(self.id as u32)
+    }
+
+    fn text(self) -> String {
+        let lines = format!("format={VERSION}\nid={:016x}\n", self.id);
+        format!("{lines}checksum={:08x}\n", crc_fast::crc32_iscsi(lines.as_bytes()))
+    }
+
+    /// `None` if the folder has no copy, or a damaged one.
+    fn read(disk: &impl Disk, folder: &Path) -> Result<Option<Self>, StoreError> {
+        if !names_in(disk, folder)?.iter().any(|name| name == NAME) {
+            return Ok(None);
+        }
+        let path = folder.join(NAME);
+        let file = disk.open(&path, FileUse::Other).doing("open", &path)?;
+        let mut bytes = vec![0; file.size().doing("read", &path)?.min(MAX_BYTES) as usize];
+        file.read(&mut bytes, 0).doing("read", &path)?;
+        let text = String::from_utf8_lossy(&bytes);
+        let value = |key| text.lines().find_map(|line| line.strip_prefix(key));
+        let format = value("format=").and_then(|format| format.parse().ok());
+        if let Some(found) = format.filter(|&found| found > u32::from(VERSION)) {
+            let (path, supported) = (folder.to_owned(), VERSION.into());
+            return Err(StoreError::Newer { path, found, supported });
+        }
+        let id = value("id=").and_then(|id| u64::from_str_radix(id, 16).ok());
+        Ok(id.map(|id| Self { id }).filter(|manifest| manifest.text() == text))
+    }
+
+    /// Finds out which store these folders hold, changing nothing. `None` if they
+    /// are free for a new one.
+    pub(crate) fn identify(
+        disk: &impl Disk,
+        root: &Path,
+        log_folders: &[PathBuf],
+    ) -> Result<Option<Self>, StoreError> {
+        let foreign = |path: &Path, what| StoreError::Foreign { path: path.to_owned(), what };
+        let mut found = Self::read(disk, root)?;
+        let is_rocketmq = |name: &String| ROCKETMQ_NAMES.contains(&name.as_str());
+        if found.is_none() && names_in(disk, root)?.iter().any(is_rocketmq) {
+            return Err(foreign(root, "a store of Apache RocketMQ"));
+        }
+        let mut unlabelled = Vec::new();
+        for folder in log_folders {
+            match Self::read(disk, folder)? {
+                Some(copy) if *found.get_or_insert(copy) != copy => {
+                    return Err(foreign(folder, "the logs of another ringmq store"));
+                }
+                Some(_) => {}
+                None => unlabelled.push(folder),
+            }
+        }
+        for folder in unlabelled {
+            let names = names_in(disk, folder)?;
+            let is_segment = |name: &String| name.len() == 20 && name.parse::<u64>().is_ok();
+            if names.iter().any(is_segment) {
+                return Err(foreign(folder, "a CommitLog of Apache RocketMQ"));
+            }
+            let is_log = |name: &String| crate::home::parse_folder_name(name).is_some();
+            if found.is_none() && names.iter().any(is_log) {
+                return Err(foreign(folder, "logs whose `ringmq-store` file is lost or damaged"));
+            }
+        }
+        let has_index = |names: Vec<String>| names.iter().any(|name| !name.ends_with(UNFINISHED));
+        if found.is_none() && has_index(names_in(disk, &root.join(crate::store::INDEX_FOLDER))?) {
+            return Err(foreign(root, "an index of some other store"));
+        }
+        Ok(found)
+    }
+
+    /// Gives the folder its copy, unless it has one.
+    pub(crate) fn label(self, disk: &impl Disk, folder: &Path) -> Result<(), StoreError> {
+        ensure_folder(disk, folder)?;
+        if Self::read(disk, folder)? == Some(self) {
+            return disk.sync_folder(folder).doing("sync", folder);
+        }
+        let text = self.text();
+        let fill = |file: &_| DiskFile::write(file, text.as_bytes(), 0);
+        publish(disk, &folder.join(NAME), text.len() as u64, FileUse::Other, fill).map(drop)
+    }
+}

@@ -1,0 +1,265 @@
+//! Opening one log after a stop of any kind.
+//!
+//! Replay starts at the newest usable checkpoint and follows the chain of frames
+//! until it breaks. What the break means depends on what is known to be synced,
+//! from index files and from any intact frame further on:
+//!
+//! | The break is            | So it is     | And recovery            |
+//! |-------------------------|--------------|-------------------------|
+//! | below a synced position | damage       | stops, and cuts nothing |
+//! | at or above all of them | a torn tail  | erases what follows     |
+//!
+//! Each step can be repeated, so recovery may itself be killed at any point.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use crate::disk::{UNFINISHED, discard, ensure_folder, names_in};
+use crate::error::IoContext;
+use crate::format::frame::{HEADER_BYTES, Header};
+use crate::home::{Home, parse_index_name};
+use crate::index::{Checkpoint, IndexFile};
+use crate::scan::Scanner;
+use crate::segment::{self, Segment};
+use crate::state::State;
+use crate::{Disk, DiskFile, Position, StoreError};
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+const COPY_BYTES: u64 = 1 << 20;
+
+/// A log whose every frame is durable, with nothing after the last.
+pub(crate) struct Recovered<F> {
+    pub state: State,
+    pub segments: Vec<Segment<F>>,
+    pub indexes: Vec<IndexFile<F>>,
+    /// Spans that have ended but have no index file yet.
+    pub unwritten: VecDeque<Arc<Checkpoint>>,
+}
+
+/// The index files that cover a log from its start without a break.
+pub(crate) struct Indexes<F> {
+    pub usable: Vec<IndexFile<F>>,
+    /// The starts of the other files.
+    pub unusable: Vec<Position>,
+    /// An index file is written only once its span is synced.
+    pub synced: Position,
+}
+
+impl<F: DiskFile> Indexes<F> {
+    pub(crate) fn open<D: Disk<File = F>>(
+        home: &Home<D>,
+        log_start: Position,
+    ) -> Result<Self, StoreError> {
+        let mut found = Self { usable: Vec::new(), unusable: Vec::new(), synced: Position(0) };
+        let names = names_in(&home.disk, &home.index_folder)?;
+        for start in names.iter().filter_map(|name| parse_index_name(name)) {
+            let index = IndexFile::open(home, start)?;
+            found.synced = index.iter().fold(found.synced, |most, i| most.max(i.header.tip.end));
+            let continues = |index: &IndexFile<F>| match found.usable.last() {
+                Some(previous) => index.header.follows == previous.header.tip.end,
+                None => start == log_start,
+            };
+            match index.filter(continues) {
+                Some(index) => found.usable.push(index),
+                None => found.unusable.push(start),
+            }
+        }
+        Ok(found)
+    }
+
+    /// The state at the newest checkpoint that reads back and agrees with the log.
+    /// Newer files become unusable.
+    fn restore<D: Disk<File = F>>(
+        &mut self,
+        home: &Home<D>,
+        segments: &[Segment<F>],
+    ) -> Option<State> {
+        while let Some(index) = self.usable.last() {
+            if ends_in_its_frame(index, segments)
+                && let Ok(state) = index.restore(home.options.index_keys)
+            {
+                return Some(state);
+            }
+            self.unusable.extend(self.usable.pop().map(|index| index.header.start));
+        }
+        None
+    }
+}
+
+fn ends_in_its_frame<F: DiskFile>(index: &IndexFile<F>, segments: &[Segment<F>]) -> bool {
+    let tip = index.header.tip;
+    let mut bytes = [0; HEADER_BYTES];
+    segment::holding(segments, tip.start)
+        .and_then(|segment| segment.file.read(&mut bytes, tip.start - segment.start).ok())
+        .and_then(|()| Header::peek(&bytes))
+        .is_some_and(|(_, len, checksum)| {
+            tip.start + len as u64 == tip.end && tip.checksum.is_none_or(|known| known == checksum)
+        })
+}
+
+pub(crate) fn recover<D: Disk>(home: &Home<D>) -> Result<Recovered<D::File>, StoreError> {
+    let segments = Segment::open_all(home)?;
+    if let Some(hole) = segment::first_hole(home, &segments)? {
+        return Err(hole.into());
+    }
+    let start = segments.first().map(|first| first.start).unwrap_or_default();
+    let mut indexes = Indexes::open(home, start)?;
+    let restored = indexes.restore(home, &segments);
+    let state = restored.unwrap_or_else(|| State::new(start, home.options.index_keys));
+    let Indexes { usable, unusable, synced } = indexes;
+    if unusable.iter().any(|&file| file >= start) {
+        warn!(log = %home.id, from = %state.tip.end, "rebuilding a missing or damaged index");
+    }
+    ensure_folder(&home.disk, &home.index_folder)?;
+
+    let mut log = Recovered { state, segments, indexes: usable, unwritten: VecDeque::new() };
+    let synced = log.replay(home, synced)?;
+    log.cut_tail(home, synced)?;
+    log.make_durable(home, synced)?;
+    log.sweep(home, &unusable)?;
+    Ok(log)
+}
+
+impl<F: DiskFile> Recovered<F> {
+    /// Applies frames until the chain breaks. Returns the highest synced position.
+    fn replay<D: Disk<File = F>>(
+        &mut self,
+        home: &Home<D>,
+        indexed: Position,
+    ) -> Result<Position, StoreError> {
+        let (from, mut synced) = (self.state.tip.end, indexed);
+        let mut last_report = Instant::now();
+        let mut scanner = Scanner::new(home, &self.segments);
+        let is_full = |state: &State| state.span.is_full(state.tip.end);
+        let mut can_index = true;
+        while let Some(replayed) = scanner.replay(&mut self.state, is_full)? {
+            synced = synced.max(replayed.header.synced);
+            self.unwritten.extend(replayed.checkpoint.map(Arc::new));
+            while can_index
+                && let Some(oldest) = self.unwritten.front().filter(|c| c.tip.end <= synced)
+            {
+                // On a full disk the log must still open. It tries again as it runs.
+                let written = oldest.write(home);
+                can_index = written.is_ok();
+                if let Ok(index) = written {
+                    self.indexes.push(index);
+                    self.state.release(self.unwritten.pop_front().expect("it was just written"));
+                }
+            }
+            if last_report.elapsed() >= PROGRESS_EVERY {
+                last_report = Instant::now();
+                let end = self.segments.last().map_or(from, |last| last.end);
+                let (done, most) = ((self.state.tip.end - from) >> 20, (end - from) >> 20);
+                info!("recovering log {}: replayed {done} MiB of at most {most}", home.id);
+            }
+        }
+        Ok(synced)
+    }
+
+    fn cut_tail<D: Disk<File = F>>(
+        &mut self,
+        home: &Home<D>,
+        synced: Position,
+    ) -> Result<(), StoreError> {
+        let tip = self.state.tip;
+        let mut scanner = Scanner::new(home, &self.segments);
+        let mut remains = scanner.remains(tip.end..Position::LIMIT)?;
+        remains.synced = remains.synced.max(synced);
+        if remains.synced > tip.end {
+            return Err(scanner.damage_after(&tip, &remains).into());
+        }
+        if let Some(first) = self.segments.first().filter(|first| first.start > self.state.trimmed)
+        {
+            return Err(segment::missing(home, self.state.trimmed, first.start).into());
+        }
+        if !remains.litter.is_empty() {
+            let bytes: u64 = remains.litter.iter().map(|range| range.end - range.start).sum();
+            let (log, position) = (home.id, tip.end);
+            warn!(%log, %position, bytes, "erasing a torn tail, which was never synced");
+        }
+        // Newest first, so that a crash in here leaves no hole between files.
+        while let Some(unused) = self.segments.pop_if(|last| last.start >= tip.end) {
+            discard(&home.disk, &unused.path(home))?;
+        }
+        for litter in remains.litter {
+            self.rewrite(home, litter, |_, _, _| Ok(()))?;
+        }
+        Ok(())
+    }
+
+    /// Syncs what is kept. It is written again first: if the last run saw a sync
+    /// fail, the kernel has marked pages clean that never reached the disk.
+    fn make_durable<D: Disk<File = F>>(
+        &self,
+        home: &Home<D>,
+        synced: Position,
+    ) -> Result<(), StoreError> {
+        let doubtful = self.segments.iter().filter(|segment| segment.end > synced);
+        for segment in doubtful {
+            let filled = filled(segment, &self.indexes, &self.unwritten, &self.state);
+            self.rewrite(home, synced.max(segment.start)..filled, F::read)?;
+            segment.file.sync().doing("sync", &segment.path(home))?;
+        }
+        // A killed run may have renamed a file into place and not synced its folder.
+        for folder in [&home.segment_folder, &home.index_folder] {
+            home.disk.sync_folder(folder).doing("sync", folder)?;
+        }
+        Ok(())
+    }
+
+    /// Overwrites a range of one segment with what `fill` makes of zeros.
+    fn rewrite<D>(
+        &self,
+        home: &Home<D>,
+        range: Range<Position>,
+        fill: impl Fn(&F, &mut [u8], u64) -> std::io::Result<()>,
+    ) -> Result<(), StoreError> {
+        let Some(segment) = segment::holding(&self.segments, range.start) else {
+            return Ok(());
+        };
+        for start in (range.start.0..range.end.0).step_by(COPY_BYTES as usize) {
+            let mut bytes = vec![0; COPY_BYTES.min(range.end.0 - start) as usize];
+            let offset = start - segment.start.0;
+            fill(&segment.file, &mut bytes, offset)
+                .and_then(|()| segment.file.write(&bytes, offset))
+                .doing("write", &segment.path(home))?;
+        }
+        Ok(())
+    }
+
+    /// Removes drafts, and the index files that nothing has replaced.
+    fn sweep<D: Disk<File = F>>(
+        &self,
+        home: &Home<D>,
+        unusable: &[Position],
+    ) -> Result<(), StoreError> {
+        for &start in unusable {
+            if self.indexes.binary_search_by_key(&start, |index| index.header.start).is_err() {
+                discard(&home.disk, &home.index_path(start))?;
+            }
+        }
+        for folder in [&home.segment_folder, &home.index_folder] {
+            for name in names_in(&home.disk, folder)?.iter().filter(|n| n.ends_with(UNFINISHED)) {
+                discard(&home.disk, &folder.join(name))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The end of a segment's last frame. Spans end with their segment, so one of them knows.
+pub(crate) fn filled<F>(
+    segment: &Segment<F>,
+    indexes: &[IndexFile<F>],
+    unwritten: &VecDeque<Arc<Checkpoint>>,
+    state: &State,
+) -> Position {
+    let in_memory = unwritten.iter().rev().map(|checkpoint| checkpoint.tip.end);
+    let on_disk = indexes.iter().rev().map(|index| index.header.tip.end);
+    let mut ends = std::iter::once(state.tip.end).chain(in_memory).chain(on_disk);
+    ends.find(|&end| end <= segment.end).map_or(segment.start, |end| end.max(segment.start))
+}

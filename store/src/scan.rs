@@ -1,0 +1,205 @@
+//! Reading a log's frames in order, from disk. It blocks.
+
+use std::ops::Range;
+
+use crate::error::IoContext;
+use crate::format::frame::{Frame, HEADER_BYTES, Header, MAGIC};
+use crate::home::Home;
+use crate::index::Checkpoint;
+use crate::segment::{self, Segment};
+use crate::state::{State, Tip};
+use crate::{Damage, Disk, DiskFile, Position, StoreError};
+
+const READ_BYTES: usize = 1 << 20;
+
+pub(crate) struct Scanner<'a, D: Disk> {
+    home: &'a Home<D>,
+    segments: &'a [Segment<D::File>],
+    /// Bytes of one segment, from `window_start`.
+    window: Vec<u8>,
+    window_start: Position,
+}
+
+/// What lies beyond the last frame of an unbroken chain.
+#[derive(Default)]
+pub(crate) struct Remains {
+    /// The stretches that are not all zeros.
+    pub litter: Vec<Range<Position>>,
+    /// The first intact frame among them.
+    pub first_frame: Option<Position>,
+    /// The highest position that any of those frames knew to be synced.
+    pub synced: Position,
+}
+
+/// One step of a replay.
+pub(crate) struct Replayed {
+    pub header: Header,
+    /// The span that had to end before this frame, if any.
+    pub checkpoint: Option<Checkpoint>,
+}
+
+impl<'a, D: Disk> Scanner<'a, D> {
+    pub(crate) fn new(home: &'a Home<D>, segments: &'a [Segment<D::File>]) -> Self {
+        Self { home, segments, window: Vec::new(), window_start: Position(0) }
+    }
+
+    /// At least `len` bytes from `position`, unless its segment ends sooner.
+    fn bytes(&mut self, position: Position, len: usize) -> Result<&[u8], StoreError> {
+        let window_end = self.window_start + self.window.len() as u64;
+        if position < self.window_start || position + len as u64 > window_end {
+            let Some(segment) = segment::holding(self.segments, position) else {
+                return Ok(&[]);
+            };
+            let (path, offset) = (segment.path(self.home), position - segment.start);
+            let size = segment.file.size().doing("read", &path)?.min(segment.len());
+            let len = size.saturating_sub(offset).min((len + READ_BYTES) as u64);
+            self.window.resize(len as usize, 0);
+            self.window_start = position;
+            let read = segment.file.read(&mut self.window, offset);
+            read.inspect_err(|_| self.window.clear()).doing("read", &path)?;
+        }
+        Ok(&self.window[(position - self.window_start) as usize..])
+    }
+
+    /// The intact frame of this log that starts at `position`, if there is one.
+    pub(crate) fn frame_at(&mut self, position: Position) -> Result<Option<Frame<'_>>, StoreError> {
+        let (log, salt) = (self.home.id, self.home.salt);
+        let belongs =
+            |(header, ..): &(Header, _, _)| header.log == log && header.position == position;
+        let Some((_, len, _)) = Header::peek(self.bytes(position, HEADER_BYTES)?).filter(belongs)
+        else {
+            return Ok(None);
+        };
+        let frame = self.bytes(position, len)?.get(..len).map(Frame::trusted);
+        Ok(frame.filter(|frame| frame.is_intact(salt)))
+    }
+
+    /// Views the frame that `frame_at` has just verified, without verifying it again.
+    fn verified(&self, position: Position) -> Frame<'_> {
+        Frame::trusted(&self.window[(position - self.window_start) as usize..])
+    }
+
+    /// The frame after `tip`: right behind it, or at the start of the next segment.
+    pub(crate) fn frame_after(&mut self, tip: &Tip) -> Result<Option<Frame<'_>>, StoreError> {
+        let chained = |frame: Frame<'_>| {
+            frame.header.gap || tip.checksum.is_none_or(|known| known == frame.header.previous)
+        };
+        if self.frame_at(tip.end)?.is_some_and(chained) {
+            return Ok(Some(self.verified(tip.end)));
+        }
+        let Some(current) = segment::holding(self.segments, tip.end) else {
+            return Ok(None);
+        };
+        let (mid_segment, next) = (current.start < tip.end, current.end);
+        // With no checksum to link them, only clean zeros show that nothing is skipped.
+        let may_skip = mid_segment
+            && (tip.checksum.is_some() || self.remains(tip.end..next)?.litter.is_empty());
+        if may_skip && self.frame_at(next)?.is_some_and(chained) {
+            return Ok(Some(self.verified(next)));
+        }
+        Ok(None)
+    }
+
+    /// Applies the next frame to `state`. A span ends with its segment, or when
+    /// `span_ends` says so.
+    pub(crate) fn replay(
+        &mut self,
+        state: &mut State,
+        span_ends: impl FnOnce(&State) -> bool,
+    ) -> Result<Option<Replayed>, StoreError> {
+        let (home, segments) = (self.home, self.segments);
+        let Some(frame) = self.frame_after(&state.tip)? else {
+            return Ok(None);
+        };
+        let position = frame.header.position;
+        let segment = segment::holding(segments, position).expect("the frame was read from it");
+        let ends = position == segment.start || span_ends(state);
+        let checkpoint = if ends { state.checkpoint() } else { None };
+        state.apply(&frame).map_err(|wrong| segment.damage(home, position, wrong.0))?;
+        Ok(Some(Replayed { header: frame.header, checkpoint }))
+    }
+
+    /// Looks through everything written in `within`.
+    pub(crate) fn remains(&mut self, within: Range<Position>) -> Result<Remains, StoreError> {
+        let mut remains = Remains::default();
+        for range in self.written(within)? {
+            let mut position = range.start;
+            while position < range.end {
+                position = self.sift(position..range.end, &mut remains)?;
+            }
+        }
+        Ok(remains)
+    }
+
+    /// The first intact frame from `from` on, chained or not.
+    pub(crate) fn first_frame(&mut self, from: Position) -> Result<Option<Position>, StoreError> {
+        let mut remains = Remains::default();
+        for range in self.written(from..Position::LIMIT)? {
+            let mut position = range.start;
+            while position < range.end && remains.first_frame.is_none() {
+                position = self.sift(position..range.end, &mut remains)?;
+            }
+        }
+        Ok(remains.first_frame)
+    }
+
+    /// Asked for all at once, because reading ahead makes empty space look written.
+    fn written(&self, within: Range<Position>) -> Result<Vec<Range<Position>>, StoreError> {
+        let mut ranges = Vec::new();
+        for segment in self.segments.iter().filter(|s| s.end > within.start && s.start < within.end)
+        {
+            let from = within.start.max(segment.start) - segment.start;
+            let found =
+                segment.file.written_ranges(from).doing("read", &segment.path(self.home))?;
+            let end = within.end.min(segment.end);
+            ranges.extend(
+                found.iter().map(|r| segment.start + r.start..end.min(segment.start + r.end)),
+            );
+        }
+        Ok(ranges)
+    }
+
+    /// Examines the start of `range`, and returns how far that got.
+    fn sift(&mut self, range: Range<Position>, into: &mut Remains) -> Result<Position, StoreError> {
+        let found = self.frame_at(range.start)?.map(|frame| (frame.header.synced, frame.end()));
+        let (used, examined) = if let Some((synced, end)) = found {
+            into.first_frame.get_or_insert(range.start);
+            into.synced = into.synced.max(synced);
+            (end - range.start, end - range.start)
+        } else {
+            let bytes = self.bytes(range.start, 1)?;
+            let bytes = &bytes[..bytes.len().min((range.end - range.start) as usize)];
+            let Some(rest) = bytes.get(1..) else {
+                return Ok(range.end);
+            };
+            let examined = memchr::memchr(MAGIC[0], rest).map_or(bytes.len(), |at| at + 1);
+            let used = bytes[..examined].iter().rposition(|&byte| byte != 0).map_or(0, |at| at + 1);
+            (used as u64, examined as u64)
+        };
+        if used > 0 {
+            let end = range.start + used;
+            let segment_start = segment::holding(self.segments, range.start).map(|s| s.start);
+            match into.litter.last_mut() {
+                Some(last)
+                    if Some(last.start) >= segment_start
+                        && range.start - last.end < READ_BYTES as u64 =>
+                {
+                    last.end = end;
+                }
+                _ => into.litter.push(range.start..end),
+            }
+        }
+        Ok(range.start + examined)
+    }
+
+    /// Says where the chain broke, given that it should have gone on after `tip`.
+    pub(crate) fn damage_after(&self, tip: &Tip, remains: &Remains) -> Damage {
+        let first_litter = remains.litter.first().map(|litter| litter.start);
+        let suspect = first_litter.and_then(|at| segment::holding(self.segments, at));
+        let what = "a frame that had been synced is unreadable";
+        match suspect.or(segment::holding(self.segments, tip.end)) {
+            Some(segment) => segment.damage(self.home, tip.end.max(segment.start), what),
+            None => segment::missing(self.home, tip.end, remains.synced.max(tip.end)),
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! Opening a whole store: finding its logs, recovering them, and adding new ones.
+//!
+//! Log 0 lists the others with their storage classes. A log's folder is made
+//! before it is listed, so a listed log without one means a missing disk.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use crate::disk::{ensure_folder, names_in};
+use crate::home::{Home, LogOptions, folder_name, parse_folder_name};
+use crate::manifest::Manifest;
+use crate::recovery::recover;
+use crate::{Disk, Flush, Log, LogId, Now, StoreError};
+
+pub(crate) const INDEX_FOLDER: &str = "index";
+/// Present in the root while a repair is under way.
+pub(crate) const REPAIR_MARKER: &str = "repairing";
+/// Starts the key of a row that gives a log's storage class.
+const LOG_ROW: &str = "log/";
+const SMALLEST_SEGMENT: u64 = 16 << 20;
+const CATALOG_SEGMENTS: (u64, u64) = (2 << 20, 128 << 20);
+
+/// A named way of keeping messages. Each has logs of its own.
+#[derive(Clone, Debug)]
+pub struct Class {
+    pub name: String,
+    pub flush: Flush,
+    /// The most that its logs will be allowed to hold, to size their segments by.
+    pub max_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StoreOptions {
+    pub root: PathBuf,
+    /// New logs take turns among these.
+    pub log_folders: Vec<PathBuf>,
+    pub classes: Vec<Class>,
+    /// A class with fewer logs gets more. Without it, only a class with none does.
+    pub logs_per_class: Option<u16>,
+    /// The logs that a new class gets by default, and how many are recovered at once.
+    pub threads: usize,
+    pub largest_segment: u64,
+    /// The longest append that segments should have room for.
+    pub largest_append: usize,
+    pub index_keys: bool,
+    /// Identifies the store if it is new. Random, and not to be guessed by clients.
+    pub fresh_id: u64,
+}
+
+pub struct OpenLog<D: Disk, W> {
+    pub log: Log<D, W>,
+    /// Its place in [`StoreOptions::classes`].
+    pub class: usize,
+    /// Its place in [`StoreOptions::log_folders`].
+    pub folder: usize,
+}
+
+pub struct Store<D: Disk, W> {
+    /// Log 0, which is synced whatever the flush mode.
+    pub catalog: Log<D, W>,
+    pub catalog_folder: usize,
+    /// In the order of their ids.
+    pub logs: Vec<OpenLog<D, W>>,
+}
+
+/// The folders of a store that exists, and the logs found in them.
+pub(crate) struct Layout<'a, D> {
+    pub disk: &'a D,
+    pub root: &'a Path,
+    pub log_folders: &'a [PathBuf],
+    pub manifest: Manifest,
+    /// Each log's place in `log_folders`.
+    pub logs: BTreeMap<LogId, usize>,
+}
+
+impl<'a, D: Disk> Layout<'a, D> {
+    pub(crate) fn survey(
+        disk: &'a D,
+        root: &'a Path,
+        log_folders: &'a [PathBuf],
+        manifest: Manifest,
+    ) -> Result<Self, StoreError> {
+        let mut logs = BTreeMap::new();
+        for (place, folder) in log_folders.iter().enumerate() {
+            for log in names_in(disk, folder)?.iter().filter_map(|name| parse_folder_name(name)) {
+                if let Some(other) = logs.insert(log, place) {
+                    let (first, second) = (log_folders[other].clone(), folder.clone());
+                    return Err(StoreError::DuplicateLog { log, first, second });
+                }
+            }
+        }
+        Ok(Self { disk, root, log_folders, manifest, logs })
+    }
+
+    /// For the tools, which never create a store.
+    pub(crate) fn existing(
+        disk: &'a D,
+        root: &'a Path,
+        log_folders: &'a [PathBuf],
+    ) -> Result<Self, StoreError> {
+        let manifest = Manifest::identify(disk, root, log_folders)?;
+        let manifest = manifest.ok_or_else(|| StoreError::NoStore(root.to_owned()))?;
+        Self::survey(disk, root, log_folders, manifest)
+    }
+
+    pub(crate) fn missing(&self, log: LogId) -> StoreError {
+        StoreError::MissingLog { log, folders: self.log_folders.to_vec() }
+    }
+
+    pub(crate) fn home(&self, id: LogId, options: LogOptions) -> Result<Arc<Home<D>>, StoreError> {
+        let folder = &self.log_folders[*self.logs.get(&id).ok_or_else(|| self.missing(id))?];
+        Ok(Arc::new(Home {
+            disk: self.disk.clone(),
+            id,
+            salt: self.manifest.salt(),
+            segment_folder: folder.join(folder_name(id)),
+            index_folder: self.root.join(INDEX_FOLDER).join(folder_name(id)),
+            options,
+        }))
+    }
+
+    /// Gives the log a folder, unless an interrupted start has already.
+    fn place(&mut self, log: LogId) -> Result<(), StoreError> {
+        let place = *self.logs.entry(log).or_insert(log.index() % self.log_folders.len());
+        ensure_folder(self.disk, &self.log_folders[place].join(folder_name(log)))
+    }
+
+    /// Whether the log has files, which a log that was never listed cannot.
+    fn is_used(&self, log: LogId) -> Result<bool, StoreError> {
+        let Some(&place) = self.logs.get(&log) else {
+            return Ok(false);
+        };
+        Ok(!names_in(self.disk, &self.log_folders[place].join(folder_name(log)))?.is_empty())
+    }
+}
+
+pub(crate) fn catalog_options() -> LogOptions {
+    let (smallest_segment, largest_segment) = CATALOG_SEGMENTS;
+    LogOptions { flush: Flush::Sync, smallest_segment, largest_segment, index_keys: false }
+}
+
+/// The logs that log 0's rows list, with the names of their classes.
+pub(crate) fn listed_logs<'a>(
+    rows: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+) -> BTreeMap<LogId, String> {
+    let parse = |(key, class): (&[u8], &[u8])| {
+        let id = str::from_utf8(key).ok()?.strip_prefix(LOG_ROW)?.parse().ok()?;
+        Some((LogId(id), String::from_utf8_lossy(class).into_owned()))
+    };
+    rows.filter_map(parse).collect()
+}
+
+impl StoreOptions {
+    fn log_options(&self, class: &Class, logs: usize) -> LogOptions {
+        let fits_append = (2 * self.largest_append as u64).next_power_of_two();
+        let smallest_segment = SMALLEST_SEGMENT.max(fits_append).min(self.largest_segment);
+        // Space comes back a segment at a time, so a limit needs several in each log.
+        let within_limit = class.max_bytes.map_or(u64::MAX, |max| max / logs as u64 / 8);
+        let largest_segment = within_limit.clamp(smallest_segment, self.largest_segment);
+        let (flush, index_keys) = (class.flush, self.index_keys);
+        LogOptions { flush, smallest_segment, largest_segment, index_keys }
+    }
+}
+
+impl<D: Disk, W: Default + Send> Store<D, W> {
+    /// Opens the store, or creates it. The caller must hold its folders' locks.
+    pub fn open(disk: &D, options: &StoreOptions, now: Now) -> Result<Self, StoreError> {
+        let StoreOptions { root, log_folders, .. } = options;
+        let found = Manifest::identify(disk, root, log_folders)?;
+        if names_in(disk, root)?.iter().any(|name| name == REPAIR_MARKER) {
+            return Err(StoreError::RepairUnfinished(root.clone()));
+        }
+        let manifest = found.unwrap_or(Manifest { id: options.fresh_id });
+        let mut layout = Layout::survey(disk, root, log_folders, manifest)?;
+        // Log 0 comes first in a new store, and its index folder right after it.
+        let has_indexes = !names_in(disk, &root.join(INDEX_FOLDER))?.is_empty();
+        if !layout.logs.contains_key(&LogId::CATALOG) && (has_indexes || !layout.logs.is_empty()) {
+            return Err(layout.missing(LogId::CATALOG));
+        }
+        for folder in std::iter::once(root).chain(log_folders) {
+            manifest.label(disk, folder)?;
+        }
+        layout.place(LogId::CATALOG)?;
+        let home = layout.home(LogId::CATALOG, catalog_options())?;
+        let mut catalog = Log::new(Arc::clone(&home), recover(&home)?);
+
+        let classes = classify_logs(&mut layout, &mut catalog, options, now)?;
+        let home_of = |(&id, &class): (&LogId, &usize)| {
+            let logs = classes.values().filter(|&&other| other == class).count();
+            Ok((layout.home(id, options.log_options(&options.classes[class], logs))?, class))
+        };
+        let homes = classes.iter().map(home_of).collect::<Result<Vec<_>, StoreError>>()?;
+        let open = |(home, class): (Arc<Home<D>>, usize)| {
+            let (recovered, folder) = (recover(&home)?, layout.logs[&home.id]);
+            Ok(OpenLog { log: Log::new(home, recovered), class, folder })
+        };
+        let mut logs = in_parallel(homes, options.threads, open)?;
+        logs.sort_by_key(|open| open.log.id());
+        Ok(Self { catalog, catalog_folder: layout.logs[&LogId::CATALOG], logs })
+    }
+}
+
+/// Each log's class, after adding the logs that a class lacks.
+fn classify_logs<D: Disk, W: Default>(
+    layout: &mut Layout<'_, D>,
+    catalog: &mut Log<D, W>,
+    options: &StoreOptions,
+    now: Now,
+) -> Result<BTreeMap<LogId, usize>, StoreError> {
+    let mut classes = BTreeMap::new();
+    for (log, class) in listed_logs(catalog.rows("")) {
+        if !layout.logs.contains_key(&log) {
+            return Err(layout.missing(log));
+        }
+        let place = options.classes.iter().position(|known| known.name == class);
+        classes.insert(log, place.ok_or(StoreError::UnknownClass { log, class })?);
+    }
+    let mut rows = Vec::new();
+    let mut ids = (1..LogId::COUNT as u16).map(LogId);
+    for (place, class) in options.classes.iter().enumerate() {
+        let has = classes.values().filter(|&&other| other == place).count();
+        let by_default = if has == 0 { options.threads } else { has };
+        for _ in has..options.logs_per_class.map_or(by_default, usize::from) {
+            let log = loop {
+                let log = ids.next().ok_or(StoreError::TooManyLogs)?;
+                if !classes.contains_key(&log) && !layout.is_used(log)? {
+                    break log;
+                }
+            };
+            layout.place(log)?;
+            classes.insert(log, place);
+            rows.push((format!("{LOG_ROW}{log}"), &class.name));
+        }
+    }
+    catalog.put_blocking(rows, now)?;
+    Ok(classes)
+}
+
+/// Maps `items` on up to `threads` threads, this one among them, in no set order.
+fn in_parallel<T: Send, U: Send>(
+    items: Vec<T>,
+    threads: usize,
+    map: impl Fn(T) -> Result<U, StoreError> + Sync,
+) -> Result<Vec<U>, StoreError> {
+    let helpers = threads.min(items.len()).saturating_sub(1);
+    let queue = Mutex::new(items.into_iter());
+    let next = || queue.lock().expect("no thread panics while it holds this").next();
+    let work = || std::iter::from_fn(next).map(&map).collect::<Vec<_>>();
+    std::thread::scope(|scope| {
+        let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(work)).collect();
+        let own = work();
+        let theirs = helpers.into_iter().flat_map(|helper| helper.join().expect("it panicked"));
+        own.into_iter().chain(theirs).collect()
+    })
+}
