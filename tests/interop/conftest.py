@@ -1,0 +1,131 @@
+"""Options and fixtures. Tests share one cluster, and keep apart by topic and group."""
+
+import itertools
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from harness.client import Client
+from harness.cluster import Cluster
+from harness.driver import STOCK, Driver
+from harness.model import Queue
+from harness.server import RINGMQ, ROCKETMQ
+
+_SCRATCH = pytest.StashKey[Path]()
+_serials = itertools.count()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--server", choices=[RINGMQ, ROCKETMQ], default=RINGMQ)
+    parser.addoption("--client", choices=STOCK, action="append", help="default: all")
+    parser.addoption("--keep", action="store_true", help="keep logs and stores after a success")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    binary = os.environ.get("RINGMQ_BIN", "")
+    if config.getoption("server") == RINGMQ and not os.access(binary, os.X_OK):
+        raise pytest.UsageError(f"no ringmq at {binary!r}: run `cargo build` or set RINGMQ_BIN")
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    session.config.stash[_SCRATCH] = Path(tempfile.mkdtemp(prefix="ringmq-interop-"))
+
+
+def pytest_report_header(config: pytest.Config) -> str:
+    return f"server: {config.getoption('server')}; logs and stores: {config.stash[_SCRATCH]}"
+
+
+def pytest_terminal_summary(exitstatus: int, config: pytest.Config) -> None:
+    if exitstatus == pytest.ExitCode.OK and not config.getoption("keep"):
+        shutil.rmtree(config.stash[_SCRATCH])
+    else:
+        print(f"\nlogs and stores are kept in {config.stash[_SCRATCH]}")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "client_name" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("clients")
+        metafunc.parametrize("client_name", marker.args if marker else STOCK)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    def wanted(item: pytest.Item) -> bool:
+        name = item.callspec.params.get("client_name") if hasattr(item, "callspec") else None
+        return name is None or name.startswith(tuple(config.getoption("client") or STOCK))
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
+
+
+@pytest.fixture(scope="session")
+def scratch(pytestconfig: pytest.Config) -> Path:
+    return pytestconfig.stash[_SCRATCH]
+
+
+@pytest.fixture(scope="session")
+def product(pytestconfig: pytest.Config) -> str:
+    """The server under test."""
+    return str(pytestconfig.getoption("server"))
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(scratch: Path, product: str) -> Iterator[Cluster]:
+    with closing(Cluster(scratch, product, [product, product])) as cluster:
+        cluster.brokers[0].config["flushDiskType"] = "SYNC_FLUSH"
+        cluster.brokers[1].config["flushDiskType"] = "ASYNC_FLUSH"
+        cluster.brokers[1].threads = 3
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster: Cluster) -> Iterator[Cluster]:
+    """Two masters, all running. A server that dies fails the test, and is back for the next."""
+    shared_cluster.start()
+    yield shared_cluster
+    assert [server.home for server in shared_cluster.servers if not server.running] == []
+
+
+@pytest.fixture(scope="session")
+def drivers(scratch: Path) -> Iterator[Callable[[str], Driver]]:
+    """Finds a client's driver, which starts on first use."""
+    started: dict[str, Driver] = {}
+
+    def find(name: str) -> Driver:
+        if name not in started or not started[name].running:
+            started[name] = Driver(name, scratch / f"{name}-{next(_serials)}")
+        return started[name]
+
+    yield find
+    for driver in started.values():
+        driver.close()
+
+
+@pytest.fixture
+def client(
+    client_name: str, drivers: Callable[[str], Driver], cluster: Cluster
+) -> Iterator[Client]:
+    with closing(Client(drivers(client_name), cluster)) as client:
+        yield client
+
+
+@pytest.fixture
+def topic(request: pytest.FixtureRequest) -> str:
+    """The name of a topic that does not exist yet."""
+    return f"{request.node.originalname}-{next(_serials)}"
+
+
+@pytest.fixture
+def group(topic: str) -> str:
+    """The name of a consumer group that does not exist yet."""
+    return f"of-{topic}"
+
+
+@pytest.fixture
+def queue(cluster: Cluster, topic: str) -> Queue:
+    """The only queue of a new topic, on the broker with several threads."""
+    return cluster.create_topic(topic, 1, cluster.brokers[1:])[0]

@@ -1,0 +1,96 @@
+"""A name server and its master brokers, and what tests need to ask them directly."""
+
+from pathlib import Path
+from typing import Any
+
+from harness.model import Queue
+from harness.process import until
+from harness.remoting import Request, Response
+from harness.server import RINGMQ, Broker, NameServer, Server
+
+DEFAULT_TOPIC = "TBW102"
+READ_WRITE = 6
+
+
+class Cluster:
+    def __init__(self, home: Path, namesrv: str, brokers: list[str]) -> None:
+        """Takes each server's product. Brokers are named broker-a, broker-b and so on."""
+        self.namesrv = NameServer(namesrv, home / "namesrv")
+        self.brokers = [
+            Broker(product, home / f"broker-{chr(ord('a') + n)}", self.namesrv)
+            for n, product in enumerate(brokers)
+        ]
+
+    @property
+    def servers(self) -> list[Server]:
+        return [*self.brokers, self.namesrv]
+
+    def start(self) -> None:
+        """Starts whatever is not running, and waits until every broker has registered."""
+        for tier in ([self.namesrv], self.brokers):
+            stopped = [server for server in tier if not server.running]
+            for server in stopped:
+                server.launch()
+            for server in stopped:
+                server.await_boot()
+        until("brokers to register", lambda: len(self.route(DEFAULT_TOPIC)) == len(self.brokers))
+
+    def close(self) -> None:
+        try:
+            for server in self.servers:
+                if server.product == RINGMQ and server.running:
+                    server.stop()
+        finally:
+            for server in self.servers:
+                server.kill()
+
+    def broker_of(self, queue: Queue) -> Broker:
+        return next(broker for broker in self.brokers if broker.name == queue.broker)
+
+    def route(self, topic: str) -> dict[str, dict[str, Any]]:
+        """The topic's queue counts and permission, by broker name."""
+        response = self.namesrv.call(Request.ROUTE, topic=topic)
+        if response.code == Response.NO_TOPIC:
+            return {}
+        return {data["brokerName"]: data for data in response.json()["queueDatas"]}
+
+    def create_topic(
+        self, topic: str, queues: int, brokers: list[Broker] | None = None
+    ) -> list[Queue]:
+        """Creates `queues` queues on each broker, and waits for their routes."""
+        hosts = brokers or self.brokers
+        for broker in hosts:
+            broker.call(
+                Request.CREATE_TOPIC,
+                topic=topic,
+                defaultTopic=DEFAULT_TOPIC,
+                readQueueNums=queues,
+                writeQueueNums=queues,
+                perm=READ_WRITE,
+                topicFilterType="SINGLE_TAG",
+                order="false",
+            ).ok()
+        until(f"the route of {topic}", lambda: len(self.route(topic)) == len(hosts))
+        return [Queue(topic, broker.name, n) for broker in hosts for n in range(queues)]
+
+    def max_offset(self, queue: Queue) -> int:
+        response = self.broker_of(queue).call(
+            Request.MAX_OFFSET, topic=queue.topic, queueId=queue.id
+        )
+        return int(response.ok().fields["offset"])
+
+    def await_readable(self, queue: Queue, count: int) -> None:
+        """RocketMQ acknowledges a message a moment before it can be pulled."""
+        until(f"{count} messages in {queue}", lambda: self.max_offset(queue) == count)
+
+    def stored_offset(self, group: str, queue: Queue) -> int | None:
+        response = self.broker_of(queue).call(
+            Request.QUERY_OFFSET,
+            consumerGroup=group,
+            topic=queue.topic,
+            queueId=queue.id,
+            setZeroIfNotFound="false",
+        )
+        if response.code == Response.QUERY_NOT_FOUND:
+            return None
+        return int(response.ok().fields["offset"])

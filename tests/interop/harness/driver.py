@@ -1,0 +1,78 @@
+"""A driver: a process that wraps one stock client and holds no expectations of its own.
+
+It reads requests, `{"id", "op", "actor", ...}`, one JSON object to a line, and runs them
+concurrently. Each gets one line back: `{"id", "result"}` or `{"id", "error": {"code", "text"}}`.
+`open` and `close` manage actors (producers and consumers), `deliveries` drains what the push
+consumers have received, and every other operation goes to the named actor.
+"""
+
+import itertools
+import json
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from harness.model import ClientError
+from harness.process import PATIENCE, ROOT, java, spawn
+
+JAVA = ("java4", "java5")
+STOCK = (*JAVA, "go")
+BINARY_CODEC = ("java4-binary", "java5-binary")
+
+
+def _command(name: str, home: Path, quick: bool) -> list[str]:
+    if name == "go":
+        return [str(ROOT / "target/go-driver")]
+    command = java(home, "java", name.removesuffix("-binary"))
+    if name in BINARY_CODEC:
+        command.append("-Drocketmq.serialize.type=ROCKETMQ")
+    if quick:
+        command.append("-Drocketmq.client.rebalance.waitInterval=1000")
+        command.append("-Drocketmq.client.rebalance.lockInterval=1000")
+    return [*command, "interop.Driver"]
+
+
+class Driver:
+    def __init__(self, name: str, home: Path, *, quick: bool = False) -> None:
+        """`quick` makes its actors poll routes, send heartbeats and rebalance every second."""
+        self.name = name
+        self.quick = quick
+        self._home = home
+        self._ids = itertools.count()
+        self._pending: dict[int, Future[Any]] = {}
+        self._writing = threading.Lock()
+        home.mkdir()
+        self._process = spawn(_command(name, home, quick), home, piped=True)
+        threading.Thread(target=self._read_replies, daemon=True).start()
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def call(self, op: str, **arguments: Any) -> Any:
+        assert self._process.stdin
+        reply: Future[Any] = Future()
+        with self._writing:
+            request_id = next(self._ids)
+            self._pending[request_id] = reply
+            line = json.dumps({"id": request_id, "op": op, **arguments}, default=vars)
+            self._process.stdin.write(line.encode() + b"\n")
+            self._process.stdin.flush()
+        return reply.result(2 * PATIENCE)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def _read_replies(self) -> None:
+        assert self._process.stdout
+        for line in self._process.stdout:
+            reply = json.loads(line)
+            waiting = self._pending.pop(reply["id"])
+            if error := reply.get("error"):
+                waiting.set_exception(ClientError(**error))
+            else:
+                waiting.set_result(reply.get("result"))
+        for waiting in list(self._pending.values()):
+            waiting.set_exception(RuntimeError(f"the driver exited; see {self._home}"))

@@ -1,0 +1,61 @@
+"""Child processes that cannot outlive the suite, and waiting with a deadline."""
+
+import functools
+import os
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+ROOT = Path(__file__).resolve().parent.parent
+PATIENCE = 60.0
+"""Seconds. Only a failing test waits this long."""
+
+T = TypeVar("T")
+
+
+def spawn(command: list[str], home: Path, *, piped: bool = False) -> subprocess.Popen[bytes]:
+    """Runs a command whose files all land in `home`, and its output in `home/output.log`.
+
+    Call this from the main thread: the kernel kills the child when the calling thread ends.
+    """
+    with (home / "output.log").open("ab") as log:
+        return subprocess.Popen(
+            ["setpriv", "--pdeathsig", "KILL", *command],
+            cwd=home,
+            env=os.environ | {"HOME": str(home), "ROCKETMQ_HOME": str(home)},
+            stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
+            stdout=subprocess.PIPE if piped else log,
+            stderr=log,
+        )
+
+
+@functools.cache
+def _classpath(*module: str) -> str:
+    return subprocess.check_output([ROOT / "maven-classpath", *module], text=True).strip()
+
+
+def java(home: Path, *module: str) -> list[str]:
+    """The start of a command line for a JVM that starts quickly and writes only under `home`."""
+    return [
+        "java",
+        "-Xmx1g",
+        "-XX:+UseSerialGC",
+        "-XX:TieredStopAtLevel=1",
+        "-XX:-UsePerfData",
+        f"-Duser.home={home}",
+        f"-Djava.io.tmpdir={home}",
+        "-cp",
+        _classpath(*module),
+    ]
+
+
+def until(what: str, check: Callable[[], T | None], timeout: float = PATIENCE) -> T:
+    """Polls `check` until it returns something true, and returns that."""
+    deadline = time.monotonic() + timeout
+    while not (result := check()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"waited {timeout:.0f} s for {what}")
+        time.sleep(0.05)
+    return result

@@ -1,0 +1,131 @@
+"""One name server or broker process, ringmq's or Apache RocketMQ's, on loopback."""
+
+import os
+import random
+import socket
+import subprocess
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from harness.process import PATIENCE, ROOT, java, spawn, until
+from harness.remoting import Connection, Frame
+
+RINGMQ = "ringmq"
+ROCKETMQ = "rocketmq"
+
+_MAIN_CLASSES = {
+    "namesrv": "org.apache.rocketmq.namesrv.NamesrvStartup",
+    "broker": "org.apache.rocketmq.broker.BrokerStartup",
+}
+# Below the ephemeral ports, so that no connection takes a port while its server restarts.
+_unused_ports = iter(random.sample(range(12000, 32000, 4), 5000))
+
+
+def _free_port() -> int:
+    """A port that is free together with its VIP port (-2) and its replication port (+1)."""
+    for port in _unused_ports:
+        with ExitStack() as sockets:
+            try:
+                for neighbour in (port - 2, port, port + 1):
+                    sockets.enter_context(socket.socket()).bind(("127.0.0.1", neighbour))
+            except OSError:
+                continue
+            return port
+    raise RuntimeError("no free port")
+
+
+class Server:
+    def __init__(self, product: str, role: str, home: Path) -> None:
+        self.product = product
+        self.home = home
+        self.port = _free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.config: dict[str, object] = {"listenPort": self.port, "bindAddress": "127.0.0.1"}
+        """Written out at each start."""
+        self._role = role
+        self._process: subprocess.Popen[bytes] | None = None
+        self._boots = 0
+        home.mkdir(parents=True)
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def launch(self) -> None:
+        file = self.home / f"{self._role}.conf"
+        file.write_text("".join(f"{key}={value}\n" for key, value in self.config.items()))
+        if self.product == RINGMQ:
+            program = [os.environ["RINGMQ_BIN"], self._role]
+        else:
+            flags = f"@{ROOT}/rocketmq/jvm.options"
+            program = [*java(self.home, "rocketmq"), flags, _MAIN_CLASSES[self._role]]
+        self._process = spawn([*program, "-c", str(file)], self.home)
+
+    def await_boot(self) -> None:
+        def booted() -> bool:
+            assert self.running, f"{self.home.name} exited at start:\n{self._output()[-2000:]}"
+            return self._output().count("boot success") > self._boots
+
+        until(f"{self.home.name} to boot", booted, 2 * PATIENCE)
+        self._boots = self._output().count("boot success")
+
+    def stop(self) -> None:
+        """Sends SIGTERM, and requires a clean exit."""
+        assert self._process
+        self._process.terminate()
+        status = self._process.wait(2 * PATIENCE)
+        clean = 0 if self.product == RINGMQ else 143
+        assert status == clean, f"{self.home.name} exited with {status}:\n{self._output()[-2000:]}"
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    def call(self, code: int, body: Any = None, **fields: object) -> Frame:
+        with closing(Connection(self.port)) as connection:
+            return connection.call(code, body, **fields)
+
+    def _output(self) -> str:
+        return (self.home / "output.log").read_text(errors="replace")
+
+
+class NameServer(Server):
+    def __init__(self, product: str, home: Path) -> None:
+        super().__init__(product, "namesrv", home)
+        self.config["kvConfigPath"] = home / "kvConfig.json"
+
+
+class Broker(Server):
+    def __init__(self, product: str, home: Path, namesrv: NameServer) -> None:
+        super().__init__(product, "broker", home)
+        self.name = home.name
+        self.threads = 1
+        """How many ringmq runs from its next start."""
+        self.config |= {
+            "namesrvAddr": namesrv.address,
+            "brokerClusterName": "interop",
+            "brokerName": self.name,
+            "brokerIP1": "127.0.0.1",
+            "storePathRootDir": home / "store",
+            # Small, so that the tests cross segment boundaries.
+            "mappedFileSizeCommitLog": 16 << 20,
+        }
+        if product == RINGMQ:
+            self.config["diskMinFreeBytes"] = "64MiB"
+        else:
+            self.config |= {
+                "brokerIP2": "127.0.0.1",
+                # A busy test machine is no reason to refuse sends.
+                "brokerFastFailureEnable": "false",
+                "osPageCacheBusyTimeOutMills": 60_000,
+                "syncFlushTimeout": 60_000,
+            }
+
+    def launch(self) -> None:
+        if self.product == RINGMQ:
+            cpus = sorted(os.sched_getaffinity(0))
+            cores = (str(cpus[n % len(cpus)]) for n in range(self.threads))
+            self.config["brokerCores"] = ",".join(cores)
+        super().launch()

@@ -1,0 +1,36 @@
+package interop;
+
+import org.apache.rocketmq.acl.common.AclClientRPCHook;
+import org.apache.rocketmq.acl.common.SessionCredentials;
+import org.apache.rocketmq.client.ClientConfig;
+import org.apache.rocketmq.remoting.RPCHook;
+
+/** A producer or consumer with a client id and connections of its own. */
+abstract class Actor {
+    private static final int QUICK_INTERVAL_MILLIS = 1000;
+
+    abstract void close();
+
+    Object run(Wire.Request request) throws Exception {
+        throw new IllegalArgumentException("unknown operation " + request.op());
+    }
+
+    static RPCHook hook(Wire.Options options) {
+        if (options.accessKey() == null) {
+            return null;
+        }
+        return new AclClientRPCHook(
+                new SessionCredentials(options.accessKey(), options.secretKey()));
+    }
+
+    static void configure(ClientConfig client, String name, Wire.Options options) {
+        client.setNamesrvAddr(options.namesrv());
+        client.setInstanceName(name);
+        client.setVipChannelEnabled(options.vip());
+        if (options.quick()) {
+            client.setPollNameServerInterval(QUICK_INTERVAL_MILLIS);
+            client.setHeartbeatBrokerInterval(QUICK_INTERVAL_MILLIS);
+            client.setPersistConsumerOffsetInterval(QUICK_INTERVAL_MILLIS);
+        }
+    }
+}

@@ -1,0 +1,30 @@
+"""Clusters halfway through a migration. With --server rocketmq both halves are RocketMQ."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from harness.client import Client
+from harness.cluster import Cluster
+from harness.model import bodies, numbered
+from harness.process import until
+from harness.server import ROCKETMQ
+
+
+@pytest.fixture(scope="module", params=["java-namesrv", "java-broker"])
+def cluster(request: pytest.FixtureRequest, scratch: Path, product: str) -> Iterator[Cluster]:
+    namesrv, broker = (ROCKETMQ, product) if request.param == "java-namesrv" else (product, ROCKETMQ)
+    with closing(Cluster(scratch / request.param, namesrv, [broker])) as cluster:
+        cluster.start()
+        yield cluster
+
+
+def test_a_mixed_cluster_moves_messages(
+    client: Client, cluster: Cluster, topic: str, group: str
+) -> None:
+    client.producer().send(topic, numbered(100))
+    until("the broker to register the new topic", lambda: cluster.route(topic))
+    client.push_consumer(topic, group)
+    assert sorted(bodies(client.deliveries(100))) == sorted(bodies(numbered(100)))
