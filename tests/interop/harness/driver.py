@@ -29,13 +29,14 @@ def _command(name: str, home: Path, quick: bool) -> list[str]:
         command.append("-Drocketmq.serialize.type=ROCKETMQ")
     if quick:
         command.append("-Drocketmq.client.rebalance.waitInterval=1000")
-        command.append("-Drocketmq.client.rebalance.lockInterval=1000")
+        # Out of step with the rebalances: a renewal that races one keeps a queue locked for 60 s.
+        command.append("-Drocketmq.client.rebalance.lockInterval=5300")
     return [*command, "interop.Driver"]
 
 
 class Driver:
     def __init__(self, name: str, home: Path, *, quick: bool = False) -> None:
-        """`quick` makes its actors poll routes, send heartbeats and rebalance every second."""
+        """`quick` makes its actors poll routes and rebalance every second."""
         self.name = name
         self.quick = quick
         self._home = home

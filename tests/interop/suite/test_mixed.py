@@ -15,7 +15,9 @@ from harness.server import ROCKETMQ
 
 @pytest.fixture(scope="module", params=["java-namesrv", "java-broker"])
 def cluster(request: pytest.FixtureRequest, scratch: Path, product: str) -> Iterator[Cluster]:
-    namesrv, broker = (ROCKETMQ, product) if request.param == "java-namesrv" else (product, ROCKETMQ)
+    namesrv, broker = (
+        (ROCKETMQ, product) if request.param == "java-namesrv" else (product, ROCKETMQ)
+    )
     with closing(Cluster(scratch / request.param, namesrv, [broker])) as cluster:
         cluster.start()
         yield cluster

@@ -40,7 +40,9 @@ def test_offset_by_time(client: Client, cluster: Cluster, queue: Queue, group: s
 
     expected = {times[0] - 60_000: 0, times[2] - 1: 2, times[2]: 2, times[2] + 1: 3}
     expected |= {times[4]: 4, times[4] + 60_000: 5}
-    assert {at: consumer.call("offset_at", queue=queue, timestamp=at) for at in expected} == expected
+    assert {
+        at: consumer.call("offset_at", queue=queue, timestamp=at) for at in expected
+    } == expected
 
 
 @pytest.mark.clients(*JAVA)

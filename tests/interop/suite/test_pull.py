@@ -100,7 +100,9 @@ def test_long_poll_expires(cluster: Cluster, queue: Queue, group: str) -> None:
     assert time.monotonic() - started > 0.9
 
 
-def test_long_poll_wakes_only_for_its_tag(client: Client, cluster: Cluster, queue: Queue, group: str) -> None:
+def test_long_poll_wakes_only_for_its_tag(
+    client: Client, cluster: Cluster, queue: Queue, group: str
+) -> None:
     producer = client.producer()
     consumer = client.pull_consumer(queue.topic, group, Options(tags="wanted"))
     with ThreadPoolExecutor() as threads:

@@ -27,9 +27,11 @@ abstract class Actor {
         client.setNamesrvAddr(options.namesrv());
         client.setInstanceName(name);
         client.setVipChannelEnabled(options.vip());
+        // After a rebalance the client may skip the heartbeat with its new subscription version,
+        // and then its pulls are refused until the next one.
+        client.setHeartbeatBrokerInterval(QUICK_INTERVAL_MILLIS);
         if (options.quick()) {
             client.setPollNameServerInterval(QUICK_INTERVAL_MILLIS);
-            client.setHeartbeatBrokerInterval(QUICK_INTERVAL_MILLIS);
             client.setPersistConsumerOffsetInterval(QUICK_INTERVAL_MILLIS);
         }
     }

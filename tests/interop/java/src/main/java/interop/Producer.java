@@ -63,7 +63,7 @@ final class Producer extends Actor {
                             "",
                             admin.queryMessage(topic, request.key(), 32, 0, Long.MAX_VALUE)
                                     .getMessageList());
-            // Not viewMessage, which would first dial the "address" in the unique id.
+                // Not viewMessage, which would first dial the "address" in the unique id.
             case "find_by_unique_id" ->
                     Wire.Received.of("", admin.queryMessageByUniqKey(topic, request.key()));
             case "find_by_offset_id" -> Wire.Received.of("", view(topic, request.key()));
@@ -73,8 +73,7 @@ final class Producer extends Actor {
     }
 
     @SuppressWarnings("deprecation")
-    private MessageExt view(String topic, String offsetId)
-            throws Exception {
+    private MessageExt view(String topic, String offsetId) throws Exception {
         return producer.viewMessage(topic, offsetId);
     }
 

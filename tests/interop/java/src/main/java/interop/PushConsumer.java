@@ -47,6 +47,8 @@ final class PushConsumer extends Actor {
 
     @Override
     void close() {
+        // Otherwise a last rebalance can lock a queue that shutdown has just released.
+        consumer.suspend();
         consumer.shutdown();
     }
 }
