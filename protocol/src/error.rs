@@ -34,11 +34,7 @@ pub enum FieldError {
     #[error("the header lacks the field {name}")]
     Missing { name: &'static str },
     #[error("the header field {name} must be {expected}, not {value}")]
-    Invalid {
-        name: &'static str,
-        expected: &'static str,
-        value: Excerpt,
-    },
+    Invalid { name: &'static str, expected: &'static str, value: Excerpt },
 }
 
 /// The start of a peer's text, which displays quoted and escaped, for errors and logs.

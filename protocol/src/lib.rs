@@ -4,6 +4,7 @@
 //! the caller's buffers and allocate nothing once those have grown. Every decoder takes untrusted
 //! bytes, keeps to [`limits`], and returns an error rather than panicking.
 
+pub mod body;
 pub mod code;
 mod error;
 pub mod frame;

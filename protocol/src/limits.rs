@@ -10,6 +10,12 @@ pub const MAX_FIELDS: usize = 128;
 pub const MAX_REMARK_BYTES: usize = 4096;
 /// Objects and arrays inside one another, in a header or a body.
 pub const MAX_NESTING: usize = 32;
+/// Values in one JSON body. A frame full of topics has under half as many.
+pub const MAX_BODY_VALUES: usize = 2 << 20;
+/// A JSON or compressed body, once its references are resolved or it is inflated.
+pub const MAX_EXPANDED_BODY_BYTES: usize = 2 * MAX_FRAME_BYTES;
+/// The attributes of one topic, or the settings of one group, as text.
+pub const MAX_SETTINGS_BYTES: usize = 16 << 10;
 /// A topic's name, unless it is a group's retry or dead-letter topic.
 pub const MAX_TOPIC_BYTES: usize = 127;
 pub const MAX_GROUP_BYTES: usize = 255;

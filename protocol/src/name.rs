@@ -13,22 +13,14 @@ pub enum NameError {
     #[error("the {kind} name is empty")]
     Empty { kind: &'static str },
     #[error("the {kind} name {name} has {len} bytes; use at most {max}")]
-    TooLong {
-        kind: &'static str,
-        name: Excerpt,
-        len: usize,
-        max: usize,
-    },
+    TooLong { kind: &'static str, name: Excerpt, len: usize, max: usize },
     #[error("the {kind} name {name} has an illegal character; use only a-z A-Z 0-9 _ - % |")]
     IllegalCharacter { kind: &'static str, name: Excerpt },
 }
 
 /// A group's retry and dead-letter topics may be as long as the group's name needs.
 pub fn check_topic(topic: &str) -> Result<(), NameError> {
-    let max = match topic
-        .strip_prefix(RETRY_PREFIX)
-        .or_else(|| topic.strip_prefix(DLQ_PREFIX))
-    {
+    let max = match topic.strip_prefix(RETRY_PREFIX).or_else(|| topic.strip_prefix(DLQ_PREFIX)) {
         Some(group) => topic.len() - group.len() + MAX_GROUP_BYTES,
         None => MAX_TOPIC_BYTES,
     };
@@ -46,17 +38,9 @@ pub(crate) fn check(kind: &'static str, name: &str, max: usize) -> Result<(), Na
     if name.is_empty() {
         Err(NameError::Empty { kind })
     } else if name.len() > max {
-        Err(NameError::TooLong {
-            kind,
-            name: Excerpt::of(name),
-            len: name.len(),
-            max,
-        })
+        Err(NameError::TooLong { kind, name: Excerpt::of(name), len: name.len(), max })
     } else if !name.bytes().all(legal) {
-        Err(NameError::IllegalCharacter {
-            kind,
-            name: Excerpt::of(name),
-        })
+        Err(NameError::IllegalCharacter { kind, name: Excerpt::of(name) })
     } else {
         Ok(())
     }

@@ -41,13 +41,8 @@ impl FromStr for OffsetId {
         for (byte, pair) in bytes.iter_mut().zip(text.as_bytes().chunks(2)) {
             *byte = hex::parse(pair).ok_or_else(invalid)? as u8;
         }
-        let (host, offset) = bytes[..text.len() / 2]
-            .split_last_chunk()
-            .ok_or_else(invalid)?;
-        Ok(Self {
-            store_host: host::decode(host),
-            physical_offset: u64::from_be_bytes(*offset),
-        })
+        let (host, offset) = bytes[..text.len() / 2].split_last_chunk().ok_or_else(invalid)?;
+        Ok(Self { store_host: host::decode(host), physical_offset: u64::from_be_bytes(*offset) })
     }
 }
 
@@ -59,15 +54,10 @@ mod tests {
     fn ids_round_trip() {
         for (host, text) in [
             ("127.0.0.1:10911", "7F00000100002A9F0100000000000ABC"),
-            (
-                "[::1]:10911",
-                "0000000000000000000000000000000100002A9F0100000000000ABC",
-            ),
+            ("[::1]:10911", "0000000000000000000000000000000100002A9F0100000000000ABC"),
         ] {
-            let id = OffsetId {
-                store_host: host.parse().unwrap(),
-                physical_offset: 1 << 56 | 0xABC,
-            };
+            let id =
+                OffsetId { store_host: host.parse().unwrap(), physical_offset: 1 << 56 | 0xABC };
             assert_eq!(id.to_string(), text);
             assert_eq!(text.parse(), Ok(id));
             assert_eq!(text.to_lowercase().parse(), Ok(id));
@@ -76,14 +66,8 @@ mod tests {
 
     #[test]
     fn other_text_is_refused() {
-        for bad in [
-            "",
-            "7F",
-            &"G".repeat(32),
-            &"é".repeat(16),
-            &"+1".repeat(16),
-            &"0".repeat(33),
-        ] {
+        for bad in ["", "7F", &"G".repeat(32), &"é".repeat(16), &"+1".repeat(16), &"0".repeat(33)]
+        {
             assert!(bad.parse::<OffsetId>().is_err(), "{bad}");
         }
     }

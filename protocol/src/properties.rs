@@ -62,10 +62,7 @@ impl<'a> Iterator for Iter<'a> {
 
 #[inline]
 pub fn get<'a>(properties: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
-    iter(properties)
-        .filter(|(found, _)| *found == name)
-        .last()
-        .map(|(_, value)| value)
+    iter(properties).filter(|(found, _)| *found == name).last().map(|(_, value)| value)
 }
 
 /// Appends one pair. Both parts must pass [`is_storable`].
@@ -142,10 +139,7 @@ impl<'a> IndexTerms<'a> {
     }
 
     pub fn each_key(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        self.keys
-            .unwrap_or_default()
-            .split(|&byte| byte == b' ')
-            .filter(|key| !key.is_empty())
+        self.keys.unwrap_or_default().split(|&byte| byte == b' ').filter(|key| !key.is_empty())
     }
 }
 
@@ -159,10 +153,7 @@ mod tests {
     fn broken_pairs_are_skipped_and_the_last_duplicate_wins() {
         let text = b"A\x011\x02\x02junk\x02\x01v\x02EMPTY\x01\x02B\x01x\x01y\x02A\x012";
         let pairs: Vec<_> = iter(text).collect();
-        assert_eq!(
-            pairs,
-            [(&b"A"[..], &b"1"[..]), (b"B", b"x\x01y"), (b"A", b"2")]
-        );
+        assert_eq!(pairs, [(&b"A"[..], &b"1"[..]), (b"B", b"x\x01y"), (b"A", b"2")]);
         assert_eq!(get(text, b"A"), Some(&b"2"[..]));
         assert_eq!(get(text, b"EMPTY"), None);
     }
@@ -180,10 +171,7 @@ mod tests {
     fn index_terms_split_keys_at_spaces() {
         let terms = IndexTerms::of(b"KEYS\x01a  b\x02TAGS\x01TagA\x02UNIQ_KEY\x01AB");
         assert_eq!(terms.each_key().collect::<Vec<_>>(), [b"a", b"b"]);
-        assert_eq!(
-            (terms.tag_hash(), terms.unique_key),
-            (2_598_919, Some(&b"AB"[..]))
-        );
+        assert_eq!((terms.tag_hash(), terms.unique_key), (2_598_919, Some(&b"AB"[..])));
     }
 
     #[test]

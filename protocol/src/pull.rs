@@ -34,22 +34,8 @@ pub struct PullRequest<'a> {
 
 impl<'a> PullRequest<'a> {
     pub fn parse(frame: &Frame<'a>) -> Result<Self, FieldError> {
-        let [
-            mut group,
-            mut topic,
-            mut queue_id,
-            mut offset,
-            mut messages,
-            mut bytes,
-        ] = [None; 6];
-        let [
-            mut flags,
-            mut commit,
-            mut timeout,
-            mut expression,
-            mut version,
-            mut kind,
-        ] = [None; 6];
+        let [mut group, mut topic, mut queue_id, mut offset, mut messages, mut bytes] = [None; 6];
+        let [mut flags, mut commit, mut timeout, mut expression, mut version, mut kind] = [None; 6];
         for (name, value) in frame.fields.iter() {
             let slot = match name {
                 "consumerGroup" => &mut group,

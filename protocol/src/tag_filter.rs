@@ -36,9 +36,7 @@ impl TagFilter {
             1..=MAX_FILTER_TAGS => hashes.sort_unstable(),
             _ => return Err(TagFilterError::TooManyTags),
         }
-        Ok(Self {
-            hashes: Some(hashes),
-        })
+        Ok(Self { hashes: Some(hashes) })
     }
 
     /// The tags that an expression other than `*` names.
@@ -56,9 +54,7 @@ impl TagFilter {
 
     #[inline]
     pub fn matches(&self, hash: i32) -> bool {
-        self.hashes
-            .as_ref()
-            .is_none_or(|hashes| hashes.binary_search(&hash).is_ok())
+        self.hashes.as_ref().is_none_or(|hashes| hashes.binary_search(&hash).is_ok())
     }
 }
 
@@ -69,13 +65,9 @@ mod tests {
     #[test]
     fn only_the_named_tags_match() {
         let filter = TagFilter::parse(" TagB||  || 订单 ||TagA").unwrap();
-        for (tag, matches) in [
-            ("TagA", true),
-            ("TagB", true),
-            ("订单", true),
-            ("C", false),
-            ("", false),
-        ] {
+        for (tag, matches) in
+            [("TagA", true), ("TagB", true), ("订单", true), ("C", false), ("", false)]
+        {
             assert_eq!(filter.matches(tag_hash(tag.as_bytes())), matches, "{tag}");
         }
         assert!(TagFilter::parse("*").unwrap().matches(0));
@@ -87,9 +79,6 @@ mod tests {
         assert_eq!(TagFilter::parse("||"), Err(TagFilterError::NoTags));
         assert!(TagFilter::parse(&"a||".repeat(MAX_FILTER_TAGS)).is_ok());
         let too_many = "a||".repeat(MAX_FILTER_TAGS + 1);
-        assert_eq!(
-            TagFilter::parse(&too_many),
-            Err(TagFilterError::TooManyTags)
-        );
+        assert_eq!(TagFilter::parse(&too_many), Err(TagFilterError::TooManyTags));
     }
 }

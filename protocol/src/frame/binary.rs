@@ -43,13 +43,9 @@ fn head(reader: &mut Reader<'_>) -> Option<Head> {
 /// The span that follows the `N`-byte length at `at`. Blanks the length, which is not text.
 #[inline]
 fn counted<const N: usize>(bytes: &mut [u8], at: usize) -> Result<Span, DecodeError> {
-    let (len, rest) = bytes[at..]
-        .split_first_chunk_mut::<N>()
-        .ok_or(BinaryHeader)?;
+    let (len, rest) = bytes[at..].split_first_chunk_mut::<N>().ok_or(BinaryHeader)?;
     let len = std::mem::replace(len, [0; N]);
-    let len = len
-        .iter()
-        .fold(0, |len, &byte| len << 8 | usize::from(byte));
+    let len = len.iter().fold(0, |len, &byte| len << 8 | usize::from(byte));
     if len > rest.len() {
         return Err(BinaryHeader);
     }

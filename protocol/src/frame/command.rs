@@ -25,13 +25,7 @@ pub struct Command {
 
 impl Command {
     pub fn new(head: Head) -> Self {
-        Self {
-            head,
-            remark: None,
-            body: Vec::new(),
-            text: String::new(),
-            spans: Vec::new(),
-        }
+        Self { head, remark: None, body: Vec::new(), text: String::new(), spans: Vec::new() }
     }
 
     /// A request with a JSON header, whose `opaque` the connection will set.
@@ -66,10 +60,7 @@ impl Command {
     }
 
     pub fn fields(&self) -> Fields<'_> {
-        Fields {
-            text: &self.text,
-            spans: &self.spans,
-        }
+        Fields { text: &self.text, spans: &self.spans }
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {

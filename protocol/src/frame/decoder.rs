@@ -68,25 +68,13 @@ impl Decoder {
             Codec::Binary => binary::scan(source, header)?,
         };
 
-        let HeaderText {
-            bytes,
-            remark,
-            fields,
-        } = header;
+        let HeaderText { bytes, remark, fields } = header;
         let text = match str::from_utf8(bytes) {
             Ok(text) => text,
             Err(_) => repair(bytes, remark, fields, &mut self.repaired),
         };
         let remark = Some(&text[remark.range()]).filter(|remark| !remark.is_empty());
-        Ok(Frame {
-            head,
-            remark,
-            fields: Fields {
-                text,
-                spans: fields,
-            },
-            body,
-        })
+        Ok(Frame { head, remark, fields: Fields { text, spans: fields }, body })
     }
 }
 
@@ -99,9 +87,7 @@ fn repair<'a>(
     text: &'a mut String,
 ) -> &'a str {
     text.clear();
-    let spans = fields
-        .iter_mut()
-        .flat_map(|field| [&mut field.name, &mut field.value]);
+    let spans = fields.iter_mut().flat_map(|field| [&mut field.name, &mut field.value]);
     for span in spans.chain([remark]) {
         *span = Span::append(text, &String::from_utf8_lossy(&bytes[span.range()]));
     }

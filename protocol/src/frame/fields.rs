@@ -15,10 +15,7 @@ pub(super) struct Span {
 impl Span {
     #[inline]
     pub fn new(start: usize, end: usize) -> Self {
-        Self {
-            start: start as u32,
-            end: end as u32,
-        }
+        Self { start: start as u32, end: end as u32 }
     }
 
     /// Appends `piece` to `text`, and says where it went.
@@ -51,19 +48,14 @@ impl<'a> Fields<'a> {
     #[inline]
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&'a str, &'a str)> + use<'a> {
         let text = self.text;
-        self.spans
-            .iter()
-            .map(move |field| (&text[field.name.range()], &text[field.value.range()]))
+        self.spans.iter().map(move |field| (&text[field.name.range()], &text[field.value.range()]))
     }
 
     #[inline]
     pub fn get(&self, name: &str) -> Option<&'a str> {
         let named =
             |field: &&FieldSpan| self.text.as_bytes()[field.name.range()] == *name.as_bytes();
-        self.spans
-            .iter()
-            .rfind(named)
-            .map(|field| &self.text[field.value.range()])
+        self.spans.iter().rfind(named).map(|field| &self.text[field.value.range()])
     }
 
     pub fn required<T: FromField<'a>>(&self, name: &'static str) -> Result<T, FieldError> {

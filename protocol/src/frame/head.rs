@@ -40,18 +40,12 @@ impl Language {
     }
 
     pub(super) fn from_ordinal(ordinal: usize) -> Self {
-        if ordinal < Self::NAMES.len() {
-            Self(ordinal as u8)
-        } else {
-            Self::OTHER
-        }
+        if ordinal < Self::NAMES.len() { Self(ordinal as u8) } else { Self::OTHER }
     }
 
     #[inline]
     pub(super) fn from_name(name: &[u8]) -> Self {
-        let ordinal = Self::NAMES
-            .iter()
-            .position(|known| known.as_bytes() == name);
+        let ordinal = Self::NAMES.iter().position(|known| known.as_bytes() == name);
         ordinal.map_or(Self::OTHER, Self::from_ordinal)
     }
 }
@@ -70,36 +64,20 @@ pub struct Head {
 
 impl Head {
     pub const fn request(codec: Codec, code: i32, opaque: i32) -> Self {
-        Self {
-            codec,
-            code,
-            language: Language::RUST,
-            version: VERSION,
-            opaque,
-            flag: 0,
-        }
+        Self { codec, code, language: Language::RUST, version: VERSION, opaque, flag: 0 }
     }
 
     /// This request, marked as one that is never answered.
     #[must_use]
     pub const fn oneway(self) -> Self {
-        Self {
-            flag: self.flag | ONEWAY,
-            ..self
-        }
+        Self { flag: self.flag | ONEWAY, ..self }
     }
 
     /// The head of the response to this request.
     #[must_use]
     pub const fn response(self, code: i32) -> Self {
         // Every client knows JAVA, the only language that a server has ever reported.
-        Self {
-            code,
-            language: Language::JAVA,
-            version: VERSION,
-            flag: RESPONSE,
-            ..self
-        }
+        Self { code, language: Language::JAVA, version: VERSION, flag: RESPONSE, ..self }
     }
 
     pub const fn is_response(self) -> bool {

@@ -13,12 +13,7 @@ type Result<T> = std::result::Result<T, DecodeError>;
 
 /// `text` starts as a copy of `source`.
 pub(super) fn scan(source: &[u8], text: &mut HeaderText) -> Result<Head> {
-    Scanner {
-        source,
-        at: 0,
-        text,
-    }
-    .header()
+    Scanner { source, at: 0, text }.header()
 }
 
 struct Scanner<'a> {
@@ -154,11 +149,7 @@ impl Scanner<'_> {
         let start = self.at;
         let stop = self.next_quote_or_backslash()?;
         self.at = stop + 1;
-        if self.source[stop] == b'"' {
-            Ok(Span::new(start, stop))
-        } else {
-            self.unescape(start)
-        }
+        if self.source[stop] == b'"' { Ok(Span::new(start, stop)) } else { self.unescape(start) }
     }
 
     /// Continues the string that began at `start`, from just after its first backslash.
@@ -171,10 +162,7 @@ impl Scanner<'_> {
                 self.at += 5;
                 end += 1;
             } else {
-                end += self
-                    .escape()?
-                    .encode_utf8(&mut self.text.bytes[end..])
-                    .len();
+                end += self.escape()?.encode_utf8(&mut self.text.bytes[end..]).len();
             }
             let stop = self.next_quote_or_backslash()?;
             let plain = &self.source[self.at..stop];
@@ -264,19 +252,12 @@ impl Scanner<'_> {
 
     #[inline(always)]
     fn expect(&mut self, byte: u8, what: &'static str) -> Result<()> {
-        if self.accept(byte) {
-            Ok(())
-        } else {
-            Err(self.expected(what))
-        }
+        if self.accept(byte) { Ok(()) } else { Err(self.expected(what)) }
     }
 
     #[cold]
     fn expected(&self, expected: &'static str) -> DecodeError {
-        DecodeError::JsonHeader {
-            expected,
-            at: self.at,
-        }
+        DecodeError::JsonHeader { expected, at: self.at }
     }
 }
 
@@ -290,9 +271,7 @@ fn parse_i32(text: &[u8]) -> Option<i32> {
         return None;
     }
     let magnitude = digits.iter().try_fold(0, |value, &digit| {
-        digit
-            .is_ascii_digit()
-            .then(|| value * 10 + i64::from(digit - b'0'))
+        digit.is_ascii_digit().then(|| value * 10 + i64::from(digit - b'0'))
     })?;
     i32::try_from(sign * magnitude).ok()
 }

@@ -24,11 +24,7 @@ impl<'a> FrameWriter<'a> {
         let remark = remark.map_or("", cut_to_limit);
         let frame_start = out.len();
         out.extend_from_slice(&[0; PREFIX_BYTES]);
-        match (
-            head.codec,
-            i16::try_from(head.code),
-            i16::try_from(head.version),
-        ) {
+        match (head.codec, i16::try_from(head.code), i16::try_from(head.version)) {
             (Codec::Binary, Ok(code), Ok(version)) => {
                 out.extend_from_slice(&code.to_be_bytes());
                 out.push(head.language.ordinal());
@@ -47,13 +43,7 @@ impl<'a> FrameWriter<'a> {
                 out.extend_from_slice(br#","extFields":{"#);
             }
         }
-        Self {
-            fields_start: out.len(),
-            out,
-            head,
-            remark,
-            frame_start,
-        }
+        Self { fields_start: out.len(), out, head, remark, frame_start }
     }
 
     #[inline]
@@ -166,10 +156,7 @@ impl ValueWriter<'_> {
 }
 
 fn cut_to_limit(remark: &str) -> &str {
-    (0..=remark.len().min(MAX_REMARK_BYTES))
-        .rev()
-        .find_map(|end| remark.get(..end))
-        .unwrap_or("")
+    (0..=remark.len().min(MAX_REMARK_BYTES)).rev().find_map(|end| remark.get(..end)).unwrap_or("")
 }
 
 /// Fills the four bytes before `start` with the length of what follows it.
@@ -192,10 +179,7 @@ fn needs_escape(byte: u8) -> bool {
 #[inline(always)]
 fn push_escaped(out: &mut Vec<u8>, text: &str) {
     // With no early exit this vectorises, and for a literal it is decided at compile time.
-    if text
-        .bytes()
-        .fold(false, |any, byte| any | needs_escape(byte))
-    {
+    if text.bytes().fold(false, |any, byte| any | needs_escape(byte)) {
         push_with_escapes(out, text.as_bytes());
     } else {
         out.extend_from_slice(text.as_bytes());

@@ -48,32 +48,16 @@ impl NewRecord<'_> {
         let start = out.len();
         let wide_topic = self.topic.len() > MAX_V1_TOPIC_BYTES;
         let mut fixed = [0; MAX_FIXED_BYTES];
-        put(
-            &mut fixed,
-            MAGIC_AT,
-            if wide_topic { MAGIC_V2 } else { MAGIC_V1 }.to_be_bytes(),
-        );
+        put(&mut fixed, MAGIC_AT, if wide_topic { MAGIC_V2 } else { MAGIC_V1 }.to_be_bytes());
         put(&mut fixed, BODY_CRC_AT, body_crc(self.body).to_be_bytes());
         put(&mut fixed, QUEUE_ID_AT, self.queue_id.to_be_bytes());
         put(&mut fixed, FLAG_AT, self.flag.to_be_bytes());
-        put(
-            &mut fixed,
-            SYS_FLAG_AT,
-            self.stored_sys_flag().to_be_bytes(),
-        );
-        put(
-            &mut fixed,
-            BORN_TIMESTAMP_AT,
-            self.born_timestamp.to_be_bytes(),
-        );
+        put(&mut fixed, SYS_FLAG_AT, self.stored_sys_flag().to_be_bytes());
+        put(&mut fixed, BORN_TIMESTAMP_AT, self.born_timestamp.to_be_bytes());
         let mut at = BORN_HOST_AT + host::encode(self.born_host, &mut fixed[BORN_HOST_AT..]) + 8;
         at += host::encode(self.store_host, &mut fixed[at..]);
         put(&mut fixed, at, self.reconsume_times.to_be_bytes());
-        put(
-            &mut fixed,
-            at + 4,
-            self.prepared_transaction_offset.to_be_bytes(),
-        );
+        put(&mut fixed, at + 4, self.prepared_transaction_offset.to_be_bytes());
         put(&mut fixed, at + 12, (self.body.len() as u32).to_be_bytes());
         out.extend_from_slice(&fixed[..at + 16]);
         out.extend_from_slice(self.body);
@@ -89,15 +73,8 @@ impl NewRecord<'_> {
         let properties_at = out.len();
         write_properties(out);
         let properties_len = out.len() - properties_at;
-        assert!(
-            properties_len <= MAX_PROPERTIES_BYTES,
-            "properties are checked before encoding"
-        );
-        put(
-            out,
-            properties_at - 2,
-            (properties_len as u16).to_be_bytes(),
-        );
+        assert!(properties_len <= MAX_PROPERTIES_BYTES, "properties are checked before encoding");
+        put(out, properties_at - 2, (properties_len as u16).to_be_bytes());
         let size = (out.len() - start) as u32;
         put(out, start, size.to_be_bytes());
     }
@@ -125,11 +102,7 @@ pub fn stamp(
     let flags = i32::from_be_bytes(array_at(record, SYS_FLAG_AT));
     put(record, QUEUE_OFFSET_AT, queue_offset.to_be_bytes());
     put(record, PHYSICAL_OFFSET_AT, physical_offset.to_be_bytes());
-    put(
-        record,
-        store_timestamp_at(flags),
-        store_timestamp.to_be_bytes(),
-    );
+    put(record, store_timestamp_at(flags), store_timestamp.to_be_bytes());
     u32::from_be_bytes(array_at(record, 0)) as usize
 }
 

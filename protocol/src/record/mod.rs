@@ -48,9 +48,7 @@ fn reconsume_times_at(flags: i32) -> usize {
 
 #[inline]
 fn array_at<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
-    *bytes[at..]
-        .first_chunk()
-        .expect("a record holds all of its fixed fields")
+    *bytes[at..].first_chunk().expect("a record holds all of its fixed fields")
 }
 
 /// RocketMQ's checksum of a body: CRC-32 without its top bit.
@@ -72,15 +70,11 @@ impl<'a> Record<'a> {
     /// Reads the record at the start of `bytes`. It does not look at the body.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, DecodeError> {
-        let size = Reader(bytes)
-            .i32()
-            .and_then(|size| usize::try_from(size).ok());
+        let size = Reader(bytes).i32().and_then(|size| usize::try_from(size).ok());
         let bytes = size
             .filter(|&size| size >= MIN_BYTES)
             .and_then(|size| bytes.get(..size))
-            .ok_or(DecodeError::Record(
-                "its size is too small, or runs past the data",
-            ))?;
+            .ok_or(DecodeError::Record("its size is too small, or runs past the data"))?;
         let magic = u32::from_be_bytes(array_at(bytes, MAGIC_AT));
         if magic != MAGIC_V1 && magic != MAGIC_V2 {
             return Err(DecodeError::Record("unknown magic number"));
@@ -98,12 +92,7 @@ impl<'a> Record<'a> {
             _ => reader.short_bytes()?,
         };
         let properties = reader.short_bytes()?;
-        reader.0.is_empty().then_some(Self {
-            bytes,
-            body,
-            topic,
-            properties,
-        })
+        reader.0.is_empty().then_some(Self { bytes, body, topic, properties })
     }
 
     /// The whole record, and nothing after it.
@@ -171,10 +160,7 @@ impl<'a> Record<'a> {
     }
 
     pub fn prepared_transaction_offset(&self) -> u64 {
-        u64::from_be_bytes(array_at(
-            self.bytes,
-            reconsume_times_at(self.sys_flag()) + 4,
-        ))
+        u64::from_be_bytes(array_at(self.bytes, reconsume_times_at(self.sys_flag()) + 4))
     }
 
     /// As the producer sent it, so perhaps compressed.
@@ -199,10 +185,7 @@ impl<'a> Record<'a> {
     }
 
     pub fn offset_id(&self) -> OffsetId {
-        OffsetId {
-            store_host: self.store_host(),
-            physical_offset: self.physical_offset(),
-        }
+        OffsetId { store_host: self.store_host(), physical_offset: self.physical_offset() }
     }
 }
 

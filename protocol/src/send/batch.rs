@@ -21,10 +21,7 @@ impl<'a> Entry<'a> {
     /// # Panics
     /// If the properties exceed [`MAX_PROPERTIES_BYTES`].
     pub fn write(&self, out: &mut Vec<u8>) {
-        assert!(
-            self.properties.len() <= MAX_PROPERTIES_BYTES,
-            "the caller checks properties"
-        );
+        assert!(self.properties.len() <= MAX_PROPERTIES_BYTES, "the caller checks properties");
         let size = ENTRY_OVERHEAD + self.body.len() + self.properties.len();
         out.extend_from_slice(&(size as u32).to_be_bytes());
         out.extend_from_slice(&[0; 8]);
@@ -56,9 +53,7 @@ pub fn entries(batch: &[u8]) -> impl Iterator<Item = Result<Entry<'_>, SendRefus
         (left > 0).then(|| {
             Entry::read(&mut reader).ok_or_else(|| {
                 reader = Reader(&[]);
-                SendRefusal::MalformedBatch {
-                    at: batch.len() - left,
-                }
+                SendRefusal::MalformedBatch { at: batch.len() - left }
             })
         })
     })

@@ -65,19 +65,9 @@ impl SendContext {
     ) -> Self {
         let mut suffix = Vec::new();
         properties::push(&mut suffix, properties::MSG_REGION, region.as_bytes());
-        properties::push(
-            &mut suffix,
-            properties::TRACE_ON,
-            trace_on.to_string().as_bytes(),
-        );
+        properties::push(&mut suffix, properties::TRACE_ON, trace_on.to_string().as_bytes());
         properties::push(&mut suffix, properties::CLUSTER, cluster.as_bytes());
-        Self {
-            store_host,
-            max_message_size,
-            region: region.to_owned(),
-            trace_on,
-            suffix,
-        }
+        Self { store_host, max_message_size, region: region.to_owned(), trace_on, suffix }
     }
 
     /// The most that [`SendPlan::bytes`] can be.
@@ -85,8 +75,6 @@ impl SendContext {
     /// Each record of a batch repeats the topic and the header's properties, so without a bound
     /// of its own a legal batch could grow to gigabytes.
     pub fn max_encoded_bytes(&self) -> usize {
-        self.max_message_size
-            .saturating_mul(2)
-            .saturating_add(64 << 10)
+        self.max_message_size.saturating_mul(2).saturating_add(64 << 10)
     }
 }

@@ -42,18 +42,11 @@ impl SendRequest<'_> {
         match self.body.len() {
             0 => return Err(SendRefusal::EmptyBody),
             len if len > ctx.max_message_size => {
-                return Err(SendRefusal::BodyTooLarge {
-                    len,
-                    max: ctx.max_message_size,
-                });
+                return Err(SendRefusal::BodyTooLarge { len, max: ctx.max_message_size });
             }
             _ => {}
         }
-        let owner = if self.batch {
-            Owner::Batch
-        } else {
-            Owner::Message
-        };
+        let owner = if self.batch { Owner::Batch } else { Owner::Message };
         let header = Survey::of(self.properties.as_bytes(), owner);
         let needs = header.needs(self.reconsume_times)?;
         let mut plan = SendPlan {
@@ -83,11 +76,8 @@ impl SendRequest<'_> {
         if let Some(feature) = plan.needs {
             return Err(SendRefusal::FeatureInBatch(feature));
         }
-        let overhead = NewRecord {
-            body: &[],
-            ..self.record(plan, ctx, 0)
-        }
-        .size_without_properties();
+        let overhead =
+            NewRecord { body: &[], ..self.record(plan, ctx, 0) }.size_without_properties();
         let shared_len = plan.header.kept_len + ctx.suffix.len();
         for entry in batch::entries(self.body) {
             let entry = entry?;
@@ -102,9 +92,7 @@ impl SendRequest<'_> {
                 return Err(SendRefusal::TooManyEntries);
             }
             if plan.bytes > ctx.max_encoded_bytes() {
-                return Err(SendRefusal::BatchTooLarge {
-                    max: ctx.max_encoded_bytes(),
-                });
+                return Err(SendRefusal::BatchTooLarge { max: ctx.max_encoded_bytes() });
             }
         }
         Ok(())
@@ -153,11 +141,7 @@ impl SendRequest<'_> {
                 out.extend_from_slice(&ctx.suffix);
             });
         }
-        assert_eq!(
-            out.len() - start,
-            plan.bytes,
-            "a send is encoded as it was planned"
-        );
+        assert_eq!(out.len() - start, plan.bytes, "a send is encoded as it was planned");
     }
 
     fn encode_batch(
@@ -170,31 +154,17 @@ impl SendRequest<'_> {
         // The first record's copy of the properties that all share; the others copy it in turn.
         let mut shared: Option<Range<usize>> = None;
         for entry in batch::entries(self.body).map_while(Result::ok) {
-            NewRecord {
-                flag: entry.flag,
-                body: entry.body,
-                ..common
-            }
-            .encode_with(out, |out| {
+            NewRecord { flag: entry.flag, body: entry.body, ..common }.encode_with(out, |out| {
                 if plan.entries_are_plain {
                     push_kept(out, entry.properties, Owner::Message, true);
                 } else {
-                    push_own(
-                        out,
-                        entry.properties,
-                        &Survey::of(entry.properties, Owner::Message),
-                    );
+                    push_own(out, entry.properties, &Survey::of(entry.properties, Owner::Message));
                 }
                 if let Some(shared) = &shared {
                     out.extend_from_within(shared.clone());
                 } else {
                     let start = out.len();
-                    push_kept(
-                        out,
-                        self.properties.as_bytes(),
-                        Owner::Batch,
-                        plan.header.all_kept,
-                    );
+                    push_kept(out, self.properties.as_bytes(), Owner::Batch, plan.header.all_kept);
                     out.extend_from_slice(&ctx.suffix);
                     shared = Some(start..out.len());
                 }
@@ -221,13 +191,7 @@ impl SendRequest<'_> {
 
 #[inline]
 fn stored_properties_len(own: &Survey, shared_len: usize) -> Result<usize, SendRefusal> {
-    match own.kept_len
-        + shared_len
-        + if own.has_unique_key {
-            0
-        } else {
-            UNIQUE_KEY_PAIR_BYTES
-        } {
+    match own.kept_len + shared_len + if own.has_unique_key { 0 } else { UNIQUE_KEY_PAIR_BYTES } {
         len @ ..=MAX_PROPERTIES_BYTES => Ok(len),
         len => Err(SendRefusal::PropertiesTooLarge(len)),
     }

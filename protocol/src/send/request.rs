@@ -104,11 +104,7 @@ impl<'a> SendRequest<'a> {
 
     /// The request code that a Java client would send this under.
     pub fn code(&self) -> i32 {
-        if self.batch {
-            request::SEND_BATCH_MESSAGE
-        } else {
-            request::SEND_MESSAGE_V2
-        }
+        if self.batch { request::SEND_BATCH_MESSAGE } else { request::SEND_MESSAGE_V2 }
     }
 
     /// Appends the whole frame, with the field names that `head.code` calls for.
@@ -119,14 +115,10 @@ impl<'a> SendRequest<'a> {
 
     /// Appends all of the frame but `self.body`, which the caller sends next.
     pub fn write_header(&self, out: &mut Vec<u8>, head: Head) {
-        const LETTERS: [&str; NAMES.len()] = [
-            "a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n",
-        ];
-        let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = if spells_names_out(head) {
-            NAMES
-        } else {
-            LETTERS
-        };
+        const LETTERS: [&str; NAMES.len()] =
+            ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n"];
+        let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] =
+            if spells_names_out(head) { NAMES } else { LETTERS };
         let mut writer = FrameWriter::begin(out, head, None);
         writer
             .text(a, self.producer_group)
@@ -152,8 +144,5 @@ impl<'a> SendRequest<'a> {
 }
 
 fn spells_names_out(head: Head) -> bool {
-    matches!(
-        head.code,
-        request::SEND_MESSAGE | request::SEND_REPLY_MESSAGE
-    )
+    matches!(head.code, request::SEND_MESSAGE | request::SEND_REPLY_MESSAGE)
 }

@@ -23,17 +23,12 @@ pub fn write_response(out: &mut Vec<u8>, head: Head, ctx: &SendContext, stored_r
             ids.hex(&record.physical_offset().to_be_bytes());
         }
     });
-    writer
-        .number("queueId", first.queue_id())
-        .number("queueOffset", first.queue_offset());
+    writer.number("queueId", first.queue_id()).number("queueOffset", first.queue_offset());
     let unique_key = properties::get(first.properties(), properties::UNIQ_KEY);
     if let Some(Ok(unique_key)) = unique_key.map(str::from_utf8) {
         writer.text("transactionId", unique_key);
     }
-    writer
-        .text("MSG_REGION", &ctx.region)
-        .boolean("TRACE_ON", ctx.trace_on)
-        .finish(&[]);
+    writer.text("MSG_REGION", &ctx.region).boolean("TRACE_ON", ctx.trace_on).finish(&[]);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,10 +46,7 @@ impl<'a> SendResponse<'a> {
     /// it is less safe there than the broker is set up to make it.
     pub fn is_stored(code: i32) -> bool {
         use response::*;
-        matches!(
-            code,
-            SUCCESS | FLUSH_DISK_TIMEOUT | SLAVE_NOT_AVAILABLE | FLUSH_SLAVE_TIMEOUT
-        )
+        matches!(code, SUCCESS | FLUSH_DISK_TIMEOUT | SLAVE_NOT_AVAILABLE | FLUSH_SLAVE_TIMEOUT)
     }
 
     pub fn parse(frame: &Frame<'a>) -> Result<Self, FieldError> {

@@ -56,9 +56,8 @@ impl Survey {
                 WAIT => survey.skips_replica_wait = !value.eq_ignore_ascii_case(b"true"),
                 TRAN_MSG => survey.transactional = value.eq_ignore_ascii_case(b"true"),
                 DELAY => {
-                    let level = str::from_utf8(value)
-                        .ok()
-                        .and_then(|text| text.parse::<i32>().ok());
+                    let level =
+                        str::from_utf8(value).ok().and_then(|text| text.parse::<i32>().ok());
                     survey.invalid_delay = level.is_none();
                     survey.delayed = level > Some(0);
                 }
