@@ -1,0 +1,169 @@
+//! Keeps a broker and its topics registered with every name server, ringmq's or RocketMQ's.
+//!
+//! Each name server has a task and a connection of its own, so a slow or dead one delays no other.
+
+mod link;
+mod topics;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use ringmq_protocol::body::{TopicConfig, perm};
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, timeout_at};
+
+use self::link::{Link, Progress};
+use self::topics::{Revision, Topics};
+use crate::lock;
+
+/// How long a new topic, or a shutdown, waits for a name server. Producers give up after 3 s.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BrokerIdentity {
+    pub cluster: String,
+    pub broker_name: String,
+    pub broker_id: u64,
+    /// The `host:port` for clients.
+    pub address: String,
+    /// The `host:port` for slaves.
+    pub ha_address: String,
+    /// Takes away from every topic the reading or writing that it lacks.
+    pub permission: u32,
+}
+
+/// Cheap to clone. Dropping the last clone unregisters too, without waiting.
+#[derive(Clone, Debug)]
+pub struct Registrar(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    source: Source,
+    /// By address. `None` once unregistered.
+    links: Mutex<Option<HashMap<String, Link>>>,
+    _stop_following: oneshot::Sender<()>,
+}
+
+/// What the links register.
+#[derive(Clone, Debug)]
+struct Source {
+    identity: Arc<BrokerIdentity>,
+    period: Duration,
+    topics: watch::Sender<Topics>,
+}
+
+impl Registrar {
+    /// Registers now and every `period`, with whichever name servers the list holds at the time.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn start(
+        identity: BrokerIdentity,
+        mut name_servers: watch::Receiver<Vec<String>>,
+        period: Duration,
+        topics: Vec<TopicConfig>,
+    ) -> Self {
+        let source =
+            Source { identity: Arc::new(identity), period, topics: watch::Sender::default() };
+        let (_stop_following, stopped) = oneshot::channel();
+        let inner =
+            Arc::new(Inner { source, links: Mutex::new(Some(HashMap::new())), _stop_following });
+        inner.upsert(topics);
+        inner.link_to(&name_servers.borrow_and_update());
+        tokio::spawn(follow(Arc::downgrade(&inner), name_servers, stopped));
+        Self(inner)
+    }
+
+    /// Adds or changes topics, and waits briefly for the name servers that are up to have them.
+    /// The others get them when they are back.
+    pub async fn add_topics(&self, topics: Vec<TopicConfig>) {
+        let revision = self.0.upsert(topics);
+        let settled = |progress: &Progress| match *progress {
+            Progress::Starting => false,
+            Progress::Has(registered) => registered >= revision,
+            Progress::Behind => true,
+        };
+        let deadline = Instant::now() + PATIENCE;
+        for progress in self.0.progress() {
+            if timeout_at(deadline, progress.subscribe().wait_for(settled)).await.is_err() {
+                // Nobody waits for this one again until it has caught up.
+                progress.send_replace(Progress::Behind);
+            }
+        }
+    }
+
+    /// Stops registering a topic. Whoever deletes a topic also deletes it at the name servers.
+    pub fn remove_topic(&self, name: &str) {
+        self.0.source.topics.send_modify(|topics| topics.remove(name));
+    }
+
+    /// Waits until each name server has the first registration, or has failed to take it.
+    pub async fn registered(&self) {
+        for progress in self.0.progress() {
+            progress.subscribe().wait_for(|progress| *progress != Progress::Starting).await.ok();
+        }
+    }
+
+    /// Withdraws the broker from every name server, for good.
+    pub async fn unregister(&self) {
+        let links = lock(&self.0.links).take().unwrap_or_default();
+        let stopping: Vec<_> = links.into_values().map(Link::stop).collect();
+        for task in stopping {
+            task.await.ok();
+        }
+    }
+}
+
+impl Inner {
+    fn upsert(&self, changed: Vec<TopicConfig>) -> Revision {
+        let allowed = self.source.identity.permission | !perm::READ_WRITE;
+        let mut revision = Revision::default();
+        self.source.topics.send_modify(|topics| {
+            for topic in changed {
+                // Attributes are no part of a route, and would make a request's size unbounded.
+                let attributes = Default::default();
+                topics.upsert(TopicConfig { perm: topic.perm & allowed, attributes, ..topic });
+            }
+            revision = topics.revision();
+        });
+        revision
+    }
+
+    fn link_to(&self, addresses: &[String]) {
+        if let Some(links) = &mut *lock(&self.links) {
+            links.retain(|address, _| addresses.contains(address));
+            for address in addresses {
+                links
+                    .entry(address.clone())
+                    .or_insert_with(|| Link::start(address, self.source.clone()));
+            }
+        }
+    }
+
+    fn progress(&self) -> Vec<watch::Sender<Progress>> {
+        lock(&self.links)
+            .iter()
+            .flat_map(HashMap::values)
+            .map(|link| link.progress.clone())
+            .collect()
+    }
+}
+
+async fn follow(
+    inner: Weak<Inner>,
+    mut addresses: watch::Receiver<Vec<String>>,
+    stopped: oneshot::Receiver<()>,
+) {
+    let follow = async {
+        while addresses.changed().await.is_ok()
+            && let Some(inner) = inner.upgrade()
+        {
+            inner.link_to(&addresses.borrow_and_update());
+        }
+    };
+    tokio::select! {
+        () = follow => {}
+        _ = stopped => {}
+    }
+}

@@ -1,0 +1,48 @@
+//! A broker's topics in the order of their last change, so that a link can send only what is new.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
+
+use ringmq_protocol::body::TopicConfig;
+
+/// Counts changes. The default comes before all of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Revision(u64);
+
+#[derive(Debug, Default)]
+pub(super) struct Topics {
+    latest: Revision,
+    by_revision: BTreeMap<Revision, TopicConfig>,
+    revisions: HashMap<String, Revision>,
+}
+
+impl Topics {
+    pub fn revision(&self) -> Revision {
+        self.latest
+    }
+
+    pub fn upsert(&mut self, topic: TopicConfig) {
+        self.remove(&topic.topic_name);
+        self.latest.0 += 1;
+        self.revisions.insert(topic.topic_name.clone(), self.latest);
+        self.by_revision.insert(self.latest, topic);
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        if let Some(revision) = self.revisions.remove(name) {
+            self.by_revision.remove(&revision);
+        }
+    }
+
+    /// The first `limit` topics changed in `after < revision <= upto`, and where they end.
+    pub fn page(
+        &self,
+        after: Revision,
+        upto: Revision,
+        limit: usize,
+    ) -> (Vec<TopicConfig>, Revision) {
+        let mut changed = self.by_revision.range((Bound::Excluded(after), Bound::Included(upto)));
+        let page = changed.by_ref().take(limit).map(|(_, topic)| topic.clone()).collect();
+        (page, changed.next().map_or(upto, |(next, _)| Revision(next.0 - 1)))
+    }
+}
