@@ -18,12 +18,7 @@ pub(crate) fn name() -> String {
 /// The address that clients most likely reach. Bridges belong to containers and
 /// point-to-point links to tunnels, so neither counts.
 pub(crate) fn address() -> IpAddr {
-    let is_bridge = |name: &str| {
-        Path::new("/sys/class/net")
-            .join(name)
-            .join("bridge")
-            .exists()
-    };
+    let is_bridge = |name: &str| Path::new("/sys/class/net").join(name).join("bridge").exists();
     let candidates: Vec<IpAddr> = if_addrs::get_if_addrs()
         .unwrap_or_default()
         .iter()

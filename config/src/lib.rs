@@ -21,6 +21,24 @@ pub use namesrv::NamesrvConfig;
 pub use reference::reference;
 pub use report::{ConfigError, Warning};
 
+/// The file's notations, for command-line options. An error says what was expected.
+pub mod parse {
+    use std::time::Duration;
+
+    use crate::value;
+    pub use crate::value::{cpus, endpoints};
+
+    /// `1024` or `1KiB`.
+    pub fn size(text: &str) -> Result<usize, String> {
+        value::size(text, 0..=value::TIB)
+    }
+
+    /// `500ms` or `2m`; a bare number is seconds.
+    pub fn duration(text: &str) -> Result<Duration, String> {
+        value::duration(text, value::SECOND, Duration::ZERO)
+    }
+}
+
 /// Settings that come from outside the file.
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {

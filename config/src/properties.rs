@@ -116,9 +116,7 @@ fn logical_line<'a>(
 /// Reads what follows a backslash.
 fn unescape(chars: &mut std::str::Chars<'_>) -> Option<char> {
     fn code_unit(chars: &mut std::str::Chars<'_>) -> Option<u16> {
-        (0..4).try_fold(0, |unit, _| {
-            Some(unit << 4 | chars.next()?.to_digit(16)? as u16)
-        })
+        (0..4).try_fold(0, |unit, _| Some(unit << 4 | chars.next()?.to_digit(16)? as u16))
     }
     Some(match chars.next()? {
         't' => '\t',
@@ -131,9 +129,7 @@ fn unescape(chars: &mut std::str::Chars<'_>) -> Option<char> {
                 Some(c) => c,
                 None => {
                     *chars = chars.as_str().strip_prefix("\\u")?.chars();
-                    char::decode_utf16([first, code_unit(chars)?])
-                        .next()?
-                        .ok()?
+                    char::decode_utf16([first, code_unit(chars)?]).next()?.ok()?
                 }
             }
         }
@@ -142,10 +138,8 @@ fn unescape(chars: &mut std::str::Chars<'_>) -> Option<char> {
 }
 
 fn split(symbols: &[Symbol], line: usize) -> Option<Entry> {
-    let key_end = symbols
-        .iter()
-        .position(|s| s.is_space() || s.is_separator())
-        .unwrap_or(symbols.len());
+    let key_end =
+        symbols.iter().position(|s| s.is_space() || s.is_separator()).unwrap_or(symbols.len());
     let (key, rest) = symbols.split_at(key_end);
     let value = match trim(rest) {
         [separator, value @ ..] if separator.is_separator() => trim(value),
@@ -158,11 +152,7 @@ fn split(symbols: &[Symbol], line: usize) -> Option<Entry> {
         value => value,
     };
     let text = |symbols: &[Symbol]| symbols.iter().map(|s| s.char).collect();
-    (!symbols.is_empty()).then(|| Entry {
-        line,
-        key: text(key),
-        value: text(value),
-    })
+    (!symbols.is_empty()).then(|| Entry { line, key: text(key), value: text(value) })
 }
 
 fn trim(symbols: &[Symbol]) -> &[Symbol] {
@@ -236,9 +226,8 @@ mod tests {
         let alphabet: Vec<char> = " \t\n\r\0\\#\"'=:u0aé\u{a0}\u{feff}😀".chars().collect();
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let value: String = (0..rng.usize(..8))
-                .map(|_| alphabet[rng.usize(..alphabet.len())])
-                .collect();
+            let value: String =
+                (0..rng.usize(..8)).map(|_| alphabet[rng.usize(..alphabet.len())]).collect();
             let text = format!("k={}\n", escape(&value));
             assert_eq!(pairs(&text), [(1, "k".into(), value)], "{text:?}");
         }

@@ -10,15 +10,9 @@ pub fn reference() -> String {
     let namesrv_defaults = NamesrvConfig::defaults("namesrv".as_ref());
     let class_keys = key_table(&broker::CLASS_KEYS, &broker_defaults.storage_classes[0]);
     include_str!("reference.md")
-        .replace(
-            "{broker keys}\n",
-            &sections(&broker::TABLE, &broker_defaults, "###"),
-        )
+        .replace("{broker keys}\n", &sections(&broker::TABLE, &broker_defaults, "###"))
         .replace("{class keys}\n", &class_keys)
-        .replace(
-            "{name server keys}\n",
-            &sections(&namesrv::TABLE, &namesrv_defaults, "##"),
-        )
+        .replace("{name server keys}\n", &sections(&namesrv::TABLE, &namesrv_defaults, "##"))
         .replace("{broker others}\n", &others(&broker::TABLE))
         .replace("{name server others}\n", &others(&namesrv::TABLE))
 }

@@ -69,11 +69,7 @@ pub(crate) struct Report {
 
 impl Report {
     pub fn new(file: Option<&Path>) -> Self {
-        Self {
-            file: file.map(Path::to_owned),
-            warnings: Vec::new(),
-            errors: Vec::new(),
-        }
+        Self { file: file.map(Path::to_owned), warnings: Vec::new(), errors: Vec::new() }
     }
 
     pub fn warn(&mut self, line: Option<usize>, text: String) {

@@ -127,12 +127,7 @@ pub(crate) struct Refused {
 
 impl Refused {
     pub const fn when_true(name: &'static str, reason: &'static str) -> Self {
-        Self {
-            name,
-            when: "`true`",
-            asks: crate::value::boolean,
-            reason,
-        }
+        Self { name, when: "`true`", asks: crate::value::boolean, reason }
     }
 }
 
@@ -160,10 +155,7 @@ pub(crate) struct Ignored {
 pub(crate) enum Class<C: 'static, D: 'static> {
     Used(&'static Key<C, D>),
     Refused(&'static Refused),
-    Missing {
-        feature: &'static str,
-        defaults: &'static str,
-    },
+    Missing { feature: &'static str, defaults: &'static str },
     Ignored,
 }
 

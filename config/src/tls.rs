@@ -15,11 +15,7 @@ pub(crate) const REFUSED: &[Refused] = &[
         name: "tls.server.mode",
         when: "`enforcing`",
         asks: |text| {
-            let modes = [
-                ("disabled", false),
-                ("permissive", false),
-                ("enforcing", true),
-            ];
+            let modes = [("disabled", false), ("permissive", false), ("enforcing", true)];
             one_of(text, &modes)
         },
         reason: NO_TLS,
@@ -27,12 +23,7 @@ pub(crate) const REFUSED: &[Refused] = &[
     Refused {
         name: "tls.server.need.client.auth",
         when: "`require`",
-        asks: |text| {
-            one_of(
-                text,
-                &[("none", false), ("optional", false), ("require", true)],
-            )
-        },
+        asks: |text| one_of(text, &[("none", false), ("optional", false), ("require", true)]),
         reason: NO_TLS,
     },
 ];
@@ -45,7 +36,5 @@ pub(crate) const MISSING: &[Missing] = &[Missing {
         tls.client.trustCertPath=",
 }];
 
-pub(crate) const IGNORED: &[Ignored] = &[Ignored {
-    part: "TLS test certificates",
-    keys: "tls.test.mode.enable",
-}];
+pub(crate) const IGNORED: &[Ignored] =
+    &[Ignored { part: "TLS test certificates", keys: "tls.test.mode.enable" }];

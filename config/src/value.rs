@@ -21,13 +21,8 @@ pub(crate) const SECOND: Duration = Duration::from_secs(1);
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
 const SIZE_UNITS: [(&str, u64); 4] = [("TiB", TIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB)];
-const TIME_UNITS: [(&str, u64); 5] = [
-    ("d", 86_400_000),
-    ("h", 3_600_000),
-    ("m", 60_000),
-    ("s", 1000),
-    ("ms", 1),
-];
+const TIME_UNITS: [(&str, u64); 5] =
+    [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 
 pub(crate) fn boolean(text: &str) -> Parsed<bool> {
     one_of(text, &[("true", true), ("false", false)])
@@ -135,7 +130,7 @@ pub(crate) fn name(text: &str) -> Parsed<String> {
     let odd = |c: char| c.is_whitespace() || c.is_control() || "\"'\\${}".contains(c);
     if text.len() > 127 || text.contains(odd) {
         return Err(
-            "expected a name of up to 127 bytes, without spaces, quotes or variables".into(),
+            "expected a name of up to 127 bytes, without spaces, quotes or variables".into()
         );
     }
     Ok(text.to_owned())
@@ -161,10 +156,7 @@ pub(crate) fn list<T>(
     item: impl Fn(&str) -> Parsed<T>,
 ) -> Parsed<Vec<T>> {
     let items = text.split(separators).map(str::trim);
-    let items: Vec<T> = items
-        .filter(|text| !text.is_empty())
-        .map(item)
-        .collect::<Parsed<_>>()?;
+    let items: Vec<T> = items.filter(|text| !text.is_empty()).map(item).collect::<Parsed<_>>()?;
     if items.is_empty() {
         return Err("expected at least one item".into());
     }
@@ -206,11 +198,11 @@ fn is_host_name(text: &str) -> bool {
 /// An address (IPv6 loses its brackets) or a host name, which others will connect to.
 pub(crate) fn advertised_host(text: &str) -> Parsed<String> {
     match unbracket(text).unwrap_or(text).parse::<IpAddr>() {
-        Ok(address) if address.is_unspecified() => Err(
-            "clients cannot connect to this address; name one that they reach, \
+        Ok(address) if address.is_unspecified() => {
+            Err("clients cannot connect to this address; name one that they reach, \
              and use bindAddress to choose where to listen"
-                .into(),
-        ),
+                .into())
+        }
         Ok(address) => Ok(address.to_string()),
         Err(_) if is_host_name(text) => Ok(text.to_owned()),
         Err(_) => Err("expected an IP address or a host name, without a port".into()),
@@ -229,7 +221,7 @@ fn is_endpoint(text: &str) -> bool {
 }
 
 /// `host:port` items, without repeats.
-pub(crate) fn endpoints(text: &str) -> Parsed<Vec<String>> {
+pub fn endpoints(text: &str) -> Parsed<Vec<String>> {
     const MAX: usize = 64;
     let mut all = list(text, &[';', ','], |item| match is_endpoint(item) {
         true => Ok(item.to_owned()),
@@ -262,7 +254,7 @@ pub(crate) fn http_url(text: &str) -> Parsed<String> {
 }
 
 /// CPU numbers as the kernel lists them (`0-3,8`), in order and with repeats.
-pub(crate) fn cpus(text: &str) -> Parsed<Vec<usize>> {
+pub fn cpus(text: &str) -> Parsed<Vec<usize>> {
     const MAX: usize = 1024;
     let expected = || format!("expected up to {MAX} CPU numbers below {MAX}, such as 0-3,8");
     let ranges = list(text, &[','], |item| {

@@ -73,10 +73,7 @@ fn defaults_are_rocketmqs() {
 fn every_key_reaches_its_own_field_and_prints_back() {
     let config = clean(EVERYTHING);
     let settings = EVERYTHING.lines().filter(|line| !line.starts_with('#'));
-    assert_eq!(
-        config.print(false).lines().collect::<Vec<_>>(),
-        settings.collect::<Vec<_>>()
-    );
+    assert_eq!(config.print(false).lines().collect::<Vec<_>>(), settings.collect::<Vec<_>>());
     assert_eq!(config.file_reserved_time, 48 * HOUR);
     assert_eq!(config.server_channel_max_idle_time.as_secs(), 300);
     assert_eq!(config.channel_expired_timeout.as_secs(), 90);
@@ -94,11 +91,7 @@ fn printed_settings_load_to_the_same_values() {
         assert_eq!(clean(config.print(false)), config);
     }
     let config = NamesrvConfig::dev(Path::new("/data"), 19876);
-    let again = load_with(
-        NamesrvConfig::load,
-        config.print(false),
-        &Overrides::default(),
-    );
+    let again = load_with(NamesrvConfig::load, config.print(false), &Overrides::default());
     assert_eq!(again.unwrap(), (config, vec![]));
 }
 
@@ -233,42 +226,24 @@ fn keys_without_effect_are_reported_by_kind() {
 #[test]
 fn durability_and_security_that_we_lack_are_fatal() {
     for (key, harmless, fatal, cause) in [
-        (
-            "brokerRole",
-            "ASYNC_MASTER",
-            "SYNC_MASTER",
-            "no replication",
-        ),
+        ("brokerRole", "ASYNC_MASTER", "SYNC_MASTER", "no replication"),
         ("brokerRole", "ASYNC_MASTER", "slave", "no replication"),
         ("brokerId", "0", "1", "no replication"),
         ("inSyncReplicas", "1", "2", "no replication"),
         ("minInSyncReplicas", "1", "2", "no replication"),
         ("allAckInSyncStateSet", "false", "true", "no replication"),
         ("enableControllerMode", "false", "true", "no failover"),
-        (
-            "enableDLegerCommitLog",
-            "false",
-            "true",
-            "enableControllerMode",
-        ),
+        ("enableDLegerCommitLog", "false", "true", "enableControllerMode"),
         ("messageStorePlugIn", "", "a.Tiered", "tiered storage"),
         ("aclEnable", "false", "TRUE", "no access control"),
-        (
-            "authenticationEnabled",
-            "false",
-            "true",
-            "no access control",
-        ),
+        ("authenticationEnabled", "false", "true", "no access control"),
         ("authorizationEnabled", "false", "true", "no access control"),
         ("useTLS", "false", "true", "no TLS"),
         ("tls.server.mode", "disabled", "Enforcing", "no TLS"),
     ] {
         clean(format!("{key}={harmless}"));
         let message = error(format!("{key}={fatal} # why"));
-        assert!(
-            message.starts_with("f:1: ") && message.contains(cause),
-            "{message}"
-        );
+        assert!(message.starts_with("f:1: ") && message.contains(cause), "{message}");
     }
 }
 
@@ -299,11 +274,7 @@ fn name_servers_come_from_the_first_source() {
     assert_eq!(chosen("", "", "e:1").unwrap(), "e:1");
     assert_eq!(chosen("", "", "").unwrap(), "http://ns.test/list");
     assert!(chosen("n", "", "").unwrap_err().starts_with("-n: "));
-    assert!(
-        chosen("", "", "e")
-            .unwrap_err()
-            .starts_with("NAMESRV_ADDR: ")
-    );
+    assert!(chosen("", "", "e").unwrap_err().starts_with("NAMESRV_ADDR: "));
 }
 
 #[test]
@@ -348,15 +319,10 @@ fn lists_and_units() {
          fileReservedTime=30M\ndeleteWhen=04;16\nmaxStoreBytes=2 tib",
     );
     assert_eq!(config.broker_cores.unwrap(), [0, 1, 2, 8, 8]);
-    assert_eq!(
-        config.store_path_commit_log,
-        ["/a", "/b#1"].map(PathBuf::from)
-    );
+    assert_eq!(config.store_path_commit_log, ["/a", "/b#1"].map(PathBuf::from));
     assert_eq!(config.file_reserved_time, HOUR / 2);
     assert_eq!(config.max_store_bytes, Some(2 << 40));
-    let hours: Vec<u8> = (0..=255)
-        .filter(|&h| config.delete_when.contains(h))
-        .collect();
+    let hours: Vec<u8> = (0..=255).filter(|&h| config.delete_when.contains(h)).collect();
     assert_eq!(hours, [4, 16]);
     let config = clean("storePathRootDir=/data");
     assert_eq!(config.store_path_commit_log, [Path::new("/data/commitlog")]);
@@ -382,9 +348,7 @@ fn storage_classes_inherit_and_claim_topics_in_file_order() {
     assert_eq!(config.class_named("orders"), Some(orders));
 
     let classes = |count| -> String {
-        (0..count)
-            .map(|n| format!("storageClass.c{n}.topics=t{n}\n"))
-            .collect()
+        (0..count).map(|n| format!("storageClass.c{n}.topics=t{n}\n")).collect()
     };
     assert_eq!(clean(classes(15)).storage_classes.len(), 16);
     assert!(error(classes(16)).starts_with("f:16: "));

@@ -11,30 +11,12 @@ use crate::value::{self, GIB, HOUR, KIB, MIB, MILLISECOND, Parsed, SECOND, TIB};
 
 pub(crate) static TABLE: Table<Config, Draft> = Table {
     sections: &[
-        Section {
-            title: "Identity and addresses",
-            keys: IDENTITY,
-        },
-        Section {
-            title: "Name servers",
-            keys: NAME_SERVERS,
-        },
-        Section {
-            title: "Topics and clients",
-            keys: CLIENTS,
-        },
-        Section {
-            title: "Store",
-            keys: STORE,
-        },
-        Section {
-            title: "Retention and disk space",
-            keys: RETENTION,
-        },
-        Section {
-            title: "Threads, memory and limits",
-            keys: RESOURCES,
-        },
+        Section { title: "Identity and addresses", keys: IDENTITY },
+        Section { title: "Name servers", keys: NAME_SERVERS },
+        Section { title: "Topics and clients", keys: CLIENTS },
+        Section { title: "Store", keys: STORE },
+        Section { title: "Retention and disk space", keys: RETENTION },
+        Section { title: "Threads, memory and limits", keys: RESOURCES },
     ],
     aliases: &[
         ("mapedFileSizeCommitLog", "mappedFileSizeCommitLog"),

@@ -150,10 +150,7 @@ impl BrokerConfig {
 
     /// The first class with a pattern that matches `topic`, or else `default`.
     pub fn class_for_topic(&self, topic: &str) -> &StorageClass {
-        let found = self
-            .storage_classes
-            .iter()
-            .find(|class| class.claims(topic));
+        let found = self.storage_classes.iter().find(|class| class.claims(topic));
         found.unwrap_or(&self.storage_classes[0])
     }
 
@@ -259,10 +256,7 @@ impl Draft {
     fn choose_name_servers(&mut self, given: &Overrides, applied: &Applied, report: &mut Report) {
         let config = &mut self.config;
         let present = |text: &Option<String>| text.clone().filter(|t| !t.trim().is_empty());
-        let outside = match (
-            present(&given.namesrv_addr),
-            present(&given.env_namesrv_addr),
-        ) {
+        let outside = match (present(&given.namesrv_addr), present(&given.env_namesrv_addr)) {
             (Some(text), _) => Some(("-n", text)),
             (None, Some(text)) if config.namesrv_addr.is_empty() => Some(("NAMESRV_ADDR", text)),
             _ => None,
@@ -279,10 +273,7 @@ impl Draft {
         if let (None, Some(domain)) = (line, &self.address_server_domain) {
             line = applied.line("rmqAddressServerDomain");
             let port = if domain.contains(':') { "" } else { ":8080" };
-            let url = format!(
-                "http://{domain}{port}/rocketmq/{}",
-                self.address_server_subgroup
-            );
+            let url = format!("http://{domain}{port}/rocketmq/{}", self.address_server_subgroup);
             match value::http_url(&url) {
                 Ok(url) => config.namesrv_address_server = Some(url),
                 Err(_) => {

@@ -31,10 +31,7 @@ impl FromStr for FlushDiskType {
     type Err = String;
 
     fn from_str(text: &str) -> Parsed<Self> {
-        value::one_of(
-            text,
-            &[("ASYNC_FLUSH", Self::Async), ("SYNC_FLUSH", Self::Sync)],
-        )
+        value::one_of(text, &[("ASYNC_FLUSH", Self::Async), ("SYNC_FLUSH", Self::Sync)])
     }
 }
 
@@ -54,9 +51,7 @@ pub struct DeleteWhen {
 }
 
 impl DeleteWhen {
-    pub const ANY_HOUR: Self = Self {
-        hour_bits: (1 << 24) - 1,
-    };
+    pub const ANY_HOUR: Self = Self { hour_bits: (1 << 24) - 1 };
     pub(super) const AT_FOUR: Self = Self { hour_bits: 1 << 4 };
 
     pub fn contains(&self, hour: u8) -> bool {
@@ -213,9 +208,7 @@ fn apply(classes: &mut Vec<StorageClass>, entry: &Entry) -> Parsed<()> {
     let (name, setting) = rest.rsplit_once('.').unwrap_or((rest, ""));
     let Some(key) = CLASS_KEYS.iter().find(|key| key.name == setting) else {
         let known = value::show_list(CLASS_KEYS.iter().map(|key| key.name), ", ");
-        return Err(format!(
-            "expected {CLASS_PREFIX}NAME.KEY, where KEY is one of {known}"
-        ));
+        return Err(format!("expected {CLASS_PREFIX}NAME.KEY, where KEY is one of {known}"));
     };
     let plain = |b: u8| b.is_ascii_alphanumeric() || b == b'-' || b == b'_';
     if !(1..=32).contains(&name.len()) || !name.bytes().all(plain) {

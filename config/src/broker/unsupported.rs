@@ -21,11 +21,7 @@ pub(super) const REFUSED: &[Refused] = &[
         name: "brokerRole",
         when: "`SYNC_MASTER`, `SLAVE`",
         asks: |text| {
-            let roles = [
-                ("ASYNC_MASTER", false),
-                ("SYNC_MASTER", true),
-                ("SLAVE", true),
-            ];
+            let roles = [("ASYNC_MASTER", false), ("SYNC_MASTER", true), ("SLAVE", true)];
             value::one_of(text, &roles)
         },
         reason: NO_REPLICATION,
@@ -35,12 +31,7 @@ pub(super) const REFUSED: &[Refused] = &[
     Refused::when_true("allAckInSyncStateSet", NO_REPLICATION),
     Refused::when_true("enableControllerMode", NO_CONTROLLER),
     Refused::when_true("enableDLegerCommitLog", NO_DLEDGER),
-    Refused {
-        name: "messageStorePlugIn",
-        when: "set",
-        asks: |_| Ok(true),
-        reason: NO_PLUG_INS,
-    },
+    Refused { name: "messageStorePlugIn", when: "set", asks: |_| Ok(true), reason: NO_PLUG_INS },
     Refused::when_true("aclEnable", NO_ACCESS_CONTROL),
     Refused::when_true("authenticationEnabled", NO_ACCESS_CONTROL),
     Refused::when_true("authorizationEnabled", NO_ACCESS_CONTROL),
@@ -94,10 +85,7 @@ pub(super) const MISSING: &[Missing] = &[
         feature: "SQL92 filters",
         keys: "enablePropertyFilter=false, filterSupportRetry=false",
     },
-    Missing {
-        feature: "filter servers",
-        keys: "filterServerNums=0",
-    },
+    Missing { feature: "filter servers", keys: "filterServerNums=0" },
     Missing {
         feature: "POP consumption",
         keys: "defaultMessageRequestMode=PULL, defaultPopShareQueueNum=-1,
@@ -106,18 +94,12 @@ pub(super) const MISSING: &[Missing] = &[
             popInflightMessageThreshold=10000, initPopOffsetByCheckMsgInMem=true,
             priorityOrderAsc=true, useSeparateRetryQueue=false",
     },
-    Missing {
-        feature: "request-reply",
-        keys: "storeReplyMessageEnable=true",
-    },
+    Missing { feature: "request-reply", keys: "storeReplyMessageEnable=true" },
     Missing {
         feature: "a built-in trace topic",
         keys: "traceTopicEnable=false, msgTraceTopicName=RMQ_SYS_TRACE_TOPIC",
     },
-    Missing {
-        feature: "light message queues",
-        keys: "enableLmq=false, enableMultiDispatch=false",
-    },
+    Missing { feature: "light message queues", keys: "enableLmq=false, enableMultiDispatch=false" },
     Missing {
         feature: "metrics exporters",
         keys: "metricsExporterType=DISABLE, metricsGrpcExporterTarget=, metricsGrpcExporterHeader=,
@@ -134,26 +116,17 @@ pub(super) const MISSING: &[Missing] = &[
         feature: "separate limits for pulls from disk",
         keys: "maxTransferBytesOnMessageInDisk=65536, maxTransferCountOnMessageInDisk=8",
     },
-    Missing {
-        feature: "read-only log folders",
-        keys: "readOnlyCommitLogStorePaths=",
-    },
+    Missing { feature: "read-only log folders", keys: "readOnlyCommitLogStorePaths=" },
     Missing {
         feature: "checksums in message properties",
         keys: "enabledAppendPropCRC=false, forceVerifyPropCRC=false",
     },
-    Missing {
-        feature: "broker containers",
-        keys: "brokerConfigPaths=",
-    },
+    Missing { feature: "broker containers", keys: "brokerConfigPaths=" },
     Missing {
         feature: "name server discovery through DNS",
         keys: "fetchNameSrvAddrByDnsLookup=false",
     },
-    Missing {
-        feature: "SOCKS proxies",
-        keys: "socksProxyConfig={}",
-    },
+    Missing { feature: "SOCKS proxies", keys: "socksProxyConfig={}" },
     Missing {
         feature: "a delayed start",
         keys: "startAcceptSendRequestTimeStamp=0, disappearTimeAfterStart=-1",

@@ -9,10 +9,7 @@ use crate::value::{self, MILLISECOND, SECOND};
 use crate::{netty, tls};
 
 pub(crate) static TABLE: Table<Config, Draft> = Table {
-    sections: &[Section {
-        title: "Name server keys",
-        keys: KEYS,
-    }],
+    sections: &[Section { title: "Name server keys", keys: KEYS }],
     aliases: &[],
     open_prefixes: &[],
     refused: &[REFUSED, tls::REFUSED],
@@ -73,10 +70,7 @@ const MISSING: &[Missing] = &[
         keys: "enableAllTopicList=true, enableTopicList=true, returnOrderTopicConfigToBroker=true,
             deleteTopicWithBrokerRegistration=false",
     },
-    Missing {
-        feature: "SOCKS proxies",
-        keys: "socksProxyConfig={}",
-    },
+    Missing { feature: "SOCKS proxies", keys: "socksProxyConfig={}" },
 ];
 
 const IGNORED: &[Ignored] = &[

@@ -43,11 +43,7 @@ impl NamesrvConfig {
 
     /// A name server on loopback that keeps its one file in `dir`.
     pub fn dev(dir: &Path, port: u16) -> Self {
-        Self {
-            listen_port: port,
-            bind_address: Ipv4Addr::LOCALHOST.into(),
-            ..Self::defaults(dir)
-        }
+        Self { listen_port: port, bind_address: Ipv4Addr::LOCALHOST.into(), ..Self::defaults(dir) }
     }
 
     /// The effective values as `key=value` lines, which load again to the same values.
