@@ -1,0 +1,160 @@
+//! One consumer's connection to one broker: which queue to pull next, and what arrived.
+//!
+//! A queue is finished when its offset passes the last acknowledged one, or
+//! when the broker has been silent for too long; what is missing then is lost.
+//! A backlog is read again and again until the window ends, each pass checked.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use anyhow::Result;
+
+use crate::Options;
+use crate::check::{Faults, Ledger, QueueCheck};
+use crate::clock::{Nanos, nanos};
+use crate::payload::Payloads;
+use crate::tally::Tally;
+
+struct Cursor {
+    queue: u32,
+    start_offset: u64,
+    offset: u64,
+    check: QueueCheck,
+    finished: bool,
+}
+
+pub(crate) struct Pull {
+    /// Names the queue in the calls that report the pull's outcome.
+    pub slot: usize,
+    pub queue: u32,
+    pub offset: u64,
+}
+
+pub(crate) struct Consumer<'a> {
+    pub tally: Tally,
+    pub faults: Faults,
+    cursors: Vec<Cursor>,
+    to_pull: Vec<usize>,
+    to_retry: Vec<usize>,
+    payloads: &'a Payloads,
+    /// Set once the producers have finished.
+    ledger: &'a OnceLock<Ledger>,
+    reads_backlog: bool,
+    window: Range<Nanos>,
+    timeout: Nanos,
+    silent_since: Nanos,
+}
+
+impl<'a> Consumer<'a> {
+    /// `queues` gives each queue with the offset that its next message will get.
+    pub fn new(
+        options: &Options,
+        queues: impl Iterator<Item = (u32, u64)>,
+        payloads: &'a Payloads,
+        ledger: &'a OnceLock<Ledger>,
+        window: Range<Nanos>,
+    ) -> Self {
+        let cursor = |(queue, offset)| Cursor {
+            queue,
+            start_offset: offset,
+            offset,
+            check: QueueCheck::new(queue, options.producers),
+            finished: false,
+        };
+        let cursors: Vec<_> = queues.map(cursor).collect();
+        Self {
+            tally: Tally::default(),
+            faults: Faults::default(),
+            to_pull: (0..cursors.len()).collect(),
+            to_retry: Vec::new(),
+            cursors,
+            payloads,
+            ledger,
+            reads_backlog: options.backlog.is_some(),
+            window,
+            timeout: nanos(options.timeout),
+            silent_since: 0,
+        }
+    }
+
+    pub fn queue_count(&self) -> usize {
+        self.cursors.len()
+    }
+
+    pub fn next_pull(&mut self) -> Option<Pull> {
+        let slot = self.to_pull.pop()?;
+        let Cursor { queue, offset, .. } = self.cursors[slot];
+        Some(Pull { slot, queue, offset })
+    }
+
+    pub fn on_message(&mut self, slot: usize, body: &[u8], now: Nanos) -> Result<()> {
+        let cursor = &mut self.cursors[slot];
+        if cursor.finished {
+            return Ok(());
+        }
+        if let Some(stamp) = cursor.check.on_message(self.payloads.read(body))? {
+            self.tally.total += 1;
+            self.tally.measured += u64::from(self.window.contains(&now));
+            if !self.reads_backlog && self.window.contains(&stamp.due) {
+                self.tally.latency.record(now.saturating_sub(stamp.due));
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a pull, after any calls to [`Self::on_message`].
+    pub fn on_pulled(&mut self, slot: usize, next_offset: u64, now: Nanos) {
+        let cursor = &mut self.cursors[slot];
+        if next_offset > cursor.offset {
+            self.silent_since = now;
+        }
+        cursor.offset = next_offset;
+        self.settle_if_at_end(slot, now);
+        if !self.cursors[slot].finished {
+            self.to_pull.push(slot);
+        }
+    }
+
+    /// The pull is made again after the next [`Self::tick`].
+    pub fn on_refused(&mut self, slot: usize, code: i32, remark: &str) {
+        self.tally.refuse(code, 1, remark);
+        self.to_retry.push(slot);
+    }
+
+    /// Says whether every queue is finished.
+    pub fn tick(&mut self, now: Nanos) -> bool {
+        self.to_pull.append(&mut self.to_retry);
+        let Some(ledger) = self.ledger.get() else {
+            self.silent_since = now;
+            return false;
+        };
+        let gave_up = now.saturating_sub(self.silent_since) >= self.timeout;
+        for slot in 0..self.cursors.len() {
+            self.settle_if_at_end(slot, now);
+            let cursor = &mut self.cursors[slot];
+            if gave_up && !cursor.finished {
+                self.faults.add(cursor.check.settle(&ledger[cursor.queue as usize]));
+                cursor.finished = true;
+            }
+        }
+        self.cursors.iter().all(|cursor| cursor.finished)
+    }
+
+    fn settle_if_at_end(&mut self, slot: usize, now: Nanos) {
+        let Some(ledger) = self.ledger.get() else { return };
+        let cursor = &mut self.cursors[slot];
+        let receipts = &ledger[cursor.queue as usize];
+        if cursor.finished || receipts.iter().any(|r| cursor.offset < r.end_offset) {
+            return;
+        }
+        let faults = cursor.check.settle(receipts);
+        self.faults.add(faults);
+        // Another pass would count the same faults again.
+        let again = self.reads_backlog && now < self.window.end && faults == Faults::default();
+        if again && cursor.offset > cursor.start_offset {
+            cursor.offset = cursor.start_offset;
+        } else {
+            cursor.finished = true;
+        }
+    }
+}

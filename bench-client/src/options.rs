@@ -1,0 +1,127 @@
+//! What a run does, and the limits on that.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::{Serialize, Serializer};
+
+use crate::payload::STAMP_BYTES;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HeaderCodec {
+    Json,
+    Binary,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Options {
+    /// `host:port` items; the first that answers is used.
+    pub name_servers: Vec<String>,
+    /// Needed only if the name server knows several clusters.
+    pub cluster: Option<String>,
+    /// Topics are called `PREFIX-0`, `PREFIX-1` and so on; the group is `PREFIX`.
+    pub prefix: String,
+    pub topics: usize,
+    /// For each topic on each broker.
+    pub queues: usize,
+    /// Bytes in a message's body.
+    pub size: usize,
+    /// Messages in a request.
+    pub batch: usize,
+    /// Messages per second over all producers; `None` is as fast as they are acknowledged.
+    pub rate: Option<u64>,
+    /// Unanswered requests on each producer's connection.
+    pub in_flight: usize,
+    /// Each producer and consumer has one connection to each broker.
+    pub producers: usize,
+    pub consumers: usize,
+    /// The most messages that a pull asks for.
+    pub pull_batch: usize,
+    /// Stores this many messages first, then measures reading them over and over.
+    pub backlog: Option<u64>,
+    #[serde(rename = "warm_up_seconds", serialize_with = "seconds")]
+    pub warm_up: Duration,
+    #[serde(rename = "duration_seconds", serialize_with = "seconds")]
+    pub duration: Duration,
+    /// How long the broker may stay silent while something is owed.
+    #[serde(rename = "timeout_seconds", serialize_with = "seconds")]
+    pub timeout: Duration,
+    /// One worker for each entry; `None` is every allowed CPU.
+    pub cores: Option<Vec<usize>>,
+    pub codec: HeaderCodec,
+    /// A process on this machine whose CPU time and memory to report.
+    pub broker_pid: Option<u32>,
+}
+
+fn seconds<S: Serializer>(span: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(span.as_secs_f64())
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            name_servers: vec!["127.0.0.1:9876".into()],
+            cluster: None,
+            prefix: "ringmq-bench".into(),
+            topics: 1,
+            queues: 16,
+            size: 1024,
+            batch: 1,
+            rate: None,
+            in_flight: 256,
+            producers: 1,
+            consumers: 0,
+            pull_batch: 32,
+            backlog: None,
+            warm_up: Duration::from_secs(2),
+            duration: Duration::from_secs(10),
+            timeout: Duration::from_secs(30),
+            cores: None,
+            codec: HeaderCodec::Json,
+            broker_pid: None,
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn check(&self) -> Result<()> {
+        const MAX_REQUEST_BYTES: usize = 15 << 20;
+        const ENTRY_BYTES_BESIDES_BODY: usize = 80;
+        const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+        let readers_needed = usize::from(self.backlog.is_some());
+        for (name, value, min, max) in [
+            ("topics", self.topics, 1, 100_000),
+            ("queues", self.queues, 1, 100_000),
+            ("size", self.size, STAMP_BYTES, MAX_REQUEST_BYTES),
+            ("batch", self.batch, 1, 65_536),
+            ("in-flight", self.in_flight, 1, 1 << 20),
+            ("producers", self.producers, 1, 1024),
+            ("consumers", self.consumers, readers_needed, 1024),
+            ("pull-batch", self.pull_batch, 1, 65_536),
+        ] {
+            ensure!((min..=max).contains(&value), "--{name} must be from {min} to {max}");
+        }
+        ensure!(
+            self.batch == 1
+                || self.batch * (self.size + ENTRY_BYTES_BESIDES_BODY) <= MAX_REQUEST_BYTES,
+            "a batch would exceed 15 MiB; lower --batch or --size"
+        );
+        ensure!(
+            self.consumers <= self.topics * self.queues,
+            "some consumers would have no queue; lower --consumers or raise --queues"
+        );
+        ensure!(self.rate != Some(0), "--rate must be at least 1; leave it out for no limit");
+        ensure!(self.backlog != Some(0), "--backlog must be at least 1");
+        ensure!(
+            self.backlog.is_none() || self.rate.is_none(),
+            "a backlog is written and read as fast as possible; leave out --rate"
+        );
+        ensure!(self.warm_up <= WEEK, "--warm-up must be at most 7d");
+        for (name, span) in [("duration", self.duration), ("timeout", self.timeout)] {
+            let allowed = Duration::from_millis(100)..=WEEK;
+            ensure!(allowed.contains(&span), "--{name} must be from 100ms to 7d");
+        }
+        Ok(())
+    }
+}

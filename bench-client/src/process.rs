@@ -1,0 +1,62 @@
+//! CPU time and memory, as `/proc` reports them.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::clock::{Nanos, SECOND};
+
+fn read(pid: u32, file: &str) -> Result<String> {
+    fs::read_to_string(format!("/proc/{pid}/{file}")).with_context(|| {
+        format!("cannot read /proc/{pid}/{file}; --broker-pid must name a process on this machine")
+    })
+}
+
+/// User and system time of all threads, finished ones and io_uring's workers included.
+pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
+    let ticks = cpu_ticks(&read(pid, "stat")?).context("/proc/PID/stat has an unknown format")?;
+    let ticks_per_second = rustix::param::clock_ticks_per_second();
+    Ok(Duration::from_secs_f64(ticks as f64 / ticks_per_second as f64))
+}
+
+fn cpu_ticks(stat: &str) -> Option<u64> {
+    // The second field is the program's name, which may hold spaces and parentheses.
+    let mut from_utime = stat.rsplit_once(')')?.1.split_whitespace().skip(11);
+    let mut next = || from_utime.next()?.parse::<u64>().ok();
+    Some(next()? + next()?)
+}
+
+/// Resident memory that is not a mapped file.
+pub(crate) fn anonymous_bytes(pid: u32) -> Result<u64> {
+    let status = read(pid, "status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+    let kib = line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok());
+    Ok(1024 * kib.with_context(|| format!("process {pid} has ended"))?)
+}
+
+/// How long this thread has run, or waited for a CPU that something else had.
+pub(crate) fn thread_busy_time() -> Nanos {
+    let ran = clock_gettime(ClockId::ThreadCPUTime);
+    let statistics = fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    let waited = statistics.split(' ').nth(1).and_then(|n| n.parse().ok());
+    ran.tv_sec as Nanos * SECOND + ran.tv_nsec as Nanos + waited.unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn adds_user_and_system_time_whatever_the_name() {
+        let stat = "7 (a) b (c) S 1 7 7 0 -1 4194560 900 0 3 0 120 34 5 6 20 0 9";
+        assert_eq!(cpu_ticks(stat), Some(154));
+    }
+
+    #[test]
+    fn anonymous_memory_includes_what_was_touched() {
+        let block = std::hint::black_box(vec![1u8; 64 << 20]);
+        assert!(anonymous_bytes(std::process::id()).unwrap() >= block.len() as u64);
+    }
+}

@@ -1,0 +1,161 @@
+//! Set-up before the load, one blocking request at a time.
+
+use std::io::{Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ringmq_protocol::body::{self, ClusterInfo};
+use ringmq_protocol::code::{request, response};
+use ringmq_protocol::name::AUTO_CREATE_TOPIC;
+use ringmq_protocol::{Command, Decoder, frame};
+
+use super::Broker;
+use crate::Options;
+
+/// A broker that was started a moment ago may not have registered yet.
+const REGISTRATION_WAIT: Duration = Duration::from_secs(5);
+const READ_AND_WRITE: u32 = 6;
+
+pub(super) fn connect(address: &str, timeout: Duration) -> Result<TcpStream> {
+    let mut outcome = Err(anyhow!("the name has no address"));
+    for candidate in address.to_socket_addrs().context("cannot resolve the address")? {
+        outcome = TcpStream::connect_timeout(&candidate, timeout).context("cannot connect");
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    let stream = outcome?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+struct Peer {
+    stream: TcpStream,
+    decoder: Decoder,
+}
+
+impl Peer {
+    fn connect(address: &str, timeout: Duration) -> Result<Self> {
+        let stream = connect(address, timeout)?;
+        stream.set_read_timeout(Some(timeout))?;
+        stream.set_write_timeout(Some(timeout))?;
+        Ok(Self { stream, decoder: Decoder::new() })
+    }
+
+    fn exchange(&mut self, request: &Command) -> Result<Command> {
+        self.stream.write_all(&request.to_bytes()).context("cannot write")?;
+        let mut bytes = vec![0; 4];
+        self.stream.read_exact(&mut bytes).context("no answer came")?;
+        let length = frame::frame_len(&bytes).context("the peer does not speak Remoting")?;
+        bytes.resize(length.expect("four bytes give the length"), 0);
+        self.stream.read_exact(&mut bytes[4..]).context("the answer broke off")?;
+        Ok(Command::from(&self.decoder.decode(&bytes)?))
+    }
+
+    fn call(&mut self, request: &Command) -> Result<Command> {
+        succeeded(self.exchange(request)?)
+    }
+}
+
+fn succeeded(answer: Command) -> Result<Command> {
+    let (code, remark) = (answer.head.code, answer.remark.as_deref().unwrap_or(""));
+    ensure!(code == response::SUCCESS, "refused with code {code}: {remark:?}");
+    Ok(answer)
+}
+
+/// The masters of the cluster, as the first name server that answers knows them.
+pub(super) fn masters(options: &Options) -> Result<Vec<Broker>> {
+    let deadline = Instant::now() + REGISTRATION_WAIT.min(options.timeout);
+    loop {
+        let info = cluster_info(options)?;
+        let clusters: Vec<_> = info.cluster_addr_table.keys().collect();
+        let wanted = options.cluster.as_ref();
+        ensure!(
+            wanted.is_some() || clusters.len() <= 1,
+            "the name server knows the clusters {clusters:?}; choose one with --cluster"
+        );
+        let masters: Vec<_> = info
+            .broker_addr_table
+            .values()
+            .filter(|broker| wanted.is_none_or(|cluster| broker.cluster == *cluster))
+            .filter_map(|broker| {
+                let address = broker.master()?.to_owned();
+                Some(Broker { name: broker.broker_name.clone(), address })
+            })
+            .collect();
+        if !masters.is_empty() {
+            return Ok(masters);
+        }
+        if Instant::now() >= deadline {
+            match wanted {
+                Some(cluster) => {
+                    bail!("--cluster {cluster:?} has no master; there are {clusters:?}")
+                }
+                None => bail!("no master has registered with the name server; start a broker"),
+            }
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+fn cluster_info(options: &Options) -> Result<ClusterInfo> {
+    let ask = |address: &str| -> Result<ClusterInfo> {
+        let request = Command::request(request::GET_BROKER_CLUSTER_INFO);
+        let answer = Peer::connect(address, options.timeout)?.call(&request)?;
+        Ok(body::decode(&answer.body)?)
+    };
+    let mut failures = Vec::new();
+    for address in &options.name_servers {
+        match ask(address) {
+            Ok(info) => return Ok(info),
+            Err(error) => failures.push(format!("{address}: {error:#}")),
+        }
+    }
+    bail!(
+        "no name server answered ({}); name yours with -n, or start one with `ringmq dev`",
+        failures.join("; ")
+    )
+}
+
+/// Creates the topics and, if there are consumers, their group. Gives the offsets at which
+/// those are to start, so that earlier runs are not read again.
+pub(super) fn set_up(broker: &Broker, topics: &[String], options: &Options) -> Result<Vec<u64>> {
+    let mut peer = Peer::connect(&broker.address, options.timeout)?;
+    for topic in topics {
+        let create = Command::request(request::UPDATE_AND_CREATE_TOPIC)
+            .with("topic", topic)
+            .with("defaultTopic", AUTO_CREATE_TOPIC)
+            .with("readQueueNums", options.queues)
+            .with("writeQueueNums", options.queues)
+            .with("perm", READ_AND_WRITE)
+            .with("topicFilterType", "SINGLE_TAG")
+            .with("topicSysFlag", 0)
+            .with("order", false);
+        peer.call(&create).with_context(|| format!("creating the topic {topic}"))?;
+    }
+    let mut offsets = Vec::new();
+    if options.consumers == 0 {
+        return Ok(offsets);
+    }
+
+    let group = body::encode(&serde_json::json!({ "groupName": options.prefix }));
+    let create = Command::request(request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP).with_body(group);
+    let created = peer.exchange(&create).and_then(|answer| match answer.head.code {
+        // The first pull then has to create it.
+        response::REQUEST_CODE_NOT_SUPPORTED => Ok(answer),
+        _ => succeeded(answer),
+    });
+    created.with_context(|| format!("creating the group {}", options.prefix))?;
+
+    for topic in topics {
+        for queue_id in 0..options.queues {
+            let ask = Command::request(request::GET_MAX_OFFSET)
+                .with("topic", topic)
+                .with("queueId", queue_id);
+            let offset = peer.call(&ask).and_then(|answer| Ok(answer.required("offset")?));
+            offsets.push(offset.with_context(|| format!("finding the end of {topic}"))?);
+        }
+    }
+    Ok(offsets)
+}

@@ -1,0 +1,97 @@
+//! Long-polling pulls, one outstanding for each queue.
+
+use anyhow::{Context, Result};
+use ringmq_protocol::code::{request, response};
+use ringmq_protocol::pull::{PullRequest, PullResponse, flag};
+use ringmq_protocol::{Frame, record};
+
+use super::Cluster;
+use super::connection::{Published, Session, WRITE_BYTES};
+use crate::Options;
+use crate::clock::Nanos;
+use crate::consumer::Consumer;
+use crate::phase::Phase;
+
+/// What Java's push consumer asks for.
+const SUSPEND_MILLIS: i64 = 15_000;
+
+pub(super) struct Pulls<'a, 'run> {
+    cluster: &'a Cluster,
+    consumer: &'a mut Consumer<'run>,
+    options: &'a Options,
+    phase: &'a Phase,
+    /// By slot, which is also a pull's opaque.
+    outstanding: Vec<bool>,
+    consumed: Published,
+}
+
+impl<'a, 'run> Pulls<'a, 'run> {
+    pub fn new(
+        cluster: &'a Cluster,
+        consumer: &'a mut Consumer<'run>,
+        options: &'a Options,
+        phase: &'a Phase,
+    ) -> Self {
+        Self {
+            cluster,
+            outstanding: vec![false; consumer.queue_count()],
+            consumer,
+            options,
+            phase,
+            consumed: Published::default(),
+        }
+    }
+}
+
+impl Session for Pulls<'_, '_> {
+    fn fill(&mut self, out: &mut Vec<u8>, _now: Nanos) -> Option<Nanos> {
+        // Live consumers commit as they go, like Java's. Rereading would commit backwards.
+        let commit = if self.options.backlog.is_none() { flag::COMMIT_OFFSET } else { 0 };
+        while out.len() < WRITE_BYTES {
+            let pull = self.consumer.next_pull()?;
+            let (topic, queue_id) = self.cluster.place(pull.queue);
+            self.outstanding[pull.slot] = true;
+            PullRequest {
+                consumer_group: &self.cluster.group,
+                topic,
+                queue_id,
+                queue_offset: pull.offset as i64,
+                max_messages: self.options.pull_batch as i32,
+                max_bytes: Some(i32::MAX),
+                sys_flag: flag::SUSPEND | flag::SUBSCRIPTION | commit,
+                commit_offset: pull.offset as i64,
+                suspend_timeout_millis: SUSPEND_MILLIS,
+                subscription: Some("*"),
+                sub_version: 0,
+                expression_type: Some("TAG"),
+            }
+            .write(out, self.cluster.head(request::PULL_MESSAGE, pull.slot as i32));
+        }
+        None
+    }
+
+    fn on_response(&mut self, frame: &Frame<'_>, now: Nanos) -> Result<()> {
+        let slot = frame.head.opaque as usize;
+        let outstanding = self.outstanding.get_mut(slot).filter(|pending| **pending);
+        *outstanding.context("the broker answered a pull twice, or one that was not made")? = false;
+        match frame.head.code {
+            response::SUCCESS
+            | response::PULL_NOT_FOUND
+            | response::PULL_RETRY_IMMEDIATELY
+            | response::PULL_OFFSET_MOVED => {
+                for record in record::iter(frame.body) {
+                    self.consumer.on_message(slot, record?.body(), now)?;
+                }
+                let next_offset = PullResponse::parse(frame)?.next_begin_offset;
+                self.consumer.on_pulled(slot, next_offset, now);
+            }
+            code => self.consumer.on_refused(slot, code, frame.remark.unwrap_or("")),
+        }
+        Ok(())
+    }
+
+    fn tick(&mut self, now: Nanos) -> Result<bool> {
+        self.consumed.raise(self.consumer.tally.total, &self.phase.consumed);
+        Ok(self.consumer.tick(now))
+    }
+}

@@ -1,0 +1,287 @@
+//! The outcome of a run, as a table (`Display`) or as JSON (`Serialize`).
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::phase::Usage;
+use crate::run::Totals;
+use crate::tally::{Latency, Refusal, Tally};
+use crate::{Faults, Options};
+
+/// A worker this busy no longer keeps the broker supplied.
+const SATURATED: f64 = 0.9;
+
+/// One direction of the traffic, over the measured window.
+#[derive(Clone, Debug, Serialize)]
+pub struct Flow {
+    pub messages: u64,
+    pub messages_per_second: f64,
+    /// Of bodies, in millions of bytes.
+    pub megabytes_per_second: f64,
+    /// To the acknowledgement for sends, to delivery for consumers.
+    pub latency_micros: Option<Latency>,
+    /// With the warm-up and the tail after the window.
+    pub messages_in_whole_run: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct BrokerCost {
+    pub cpu_seconds: f64,
+    /// Counts messages sent or, for a backlog, read. `None` if the CPU time was too short to see.
+    pub messages_per_cpu_second: Option<f64>,
+    pub peak_anonymous_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub options: Options,
+    pub brokers: Vec<String>,
+    /// `None` when reading a backlog.
+    pub sent: Option<Flow>,
+    pub consumed: Option<Flow>,
+    /// By response code.
+    pub refused_sends: BTreeMap<i32, Refusal>,
+    pub refused_pulls: BTreeMap<i32, Refusal>,
+    /// `None` without consumers: nothing was checked.
+    pub faults: Option<Faults>,
+    pub broker: Option<BrokerCost>,
+    /// The share of the window in which the busiest worker ran or waited for its CPU.
+    pub generator_busy: f64,
+    pub generator_was_the_limit: bool,
+    /// What to know before trusting the figures.
+    pub warnings: Vec<String>,
+    /// Empty if the run passed.
+    pub failures: Vec<String>,
+}
+
+impl Flow {
+    fn new(tally: &Tally, options: &Options) -> Self {
+        let messages_per_second = tally.measured as f64 / options.duration.as_secs_f64();
+        Self {
+            messages: tally.measured,
+            messages_per_second,
+            megabytes_per_second: messages_per_second * options.size as f64 / 1e6,
+            latency_micros: tally.latency.summary(),
+            messages_in_whole_run: tally.total,
+        }
+    }
+}
+
+impl Report {
+    pub(crate) fn new(
+        options: &Options,
+        brokers: Vec<String>,
+        totals: &Totals,
+        usage: &Usage,
+    ) -> Self {
+        let reads_backlog = options.backlog.is_some();
+        let work = if reads_backlog { &totals.consumed } else { &totals.sent };
+        let cpu_seconds = usage.broker_cpu.as_secs_f64();
+        let checked = options.consumers > 0;
+
+        let mut warnings = generator_limits(totals, usage);
+        let generator_was_the_limit = !warnings.is_empty();
+        if let Some(rate) = options.rate {
+            let reached = totals.sent.measured as f64 / options.duration.as_secs_f64();
+            if totals.unsent > 0 {
+                let unsent = grouped(totals.unsent as f64);
+                warnings.push(format!(
+                    "the rate was not reached: {unsent} messages fell due and were never sent, \
+                     so the true latency is higher still"
+                ));
+            } else if reached < 0.95 * rate as f64 {
+                warnings.push("the rate was not reached within the measured time".into());
+            }
+        }
+
+        let mut failures = Vec::new();
+        for (count, fate) in [(totals.faults.lost, "lost"), (totals.faults.altered, "altered")] {
+            if count > 0 {
+                failures.push(format!("messages {fate}: {}", grouped(count as f64)));
+            }
+        }
+        if totals.sent.total == 0 {
+            failures.push("no send was acknowledged".into());
+        }
+
+        Self {
+            options: options.clone(),
+            brokers,
+            sent: (!reads_backlog).then(|| Flow::new(&totals.sent, options)),
+            consumed: checked.then(|| Flow::new(&totals.consumed, options)),
+            refused_sends: totals.sent.refused.clone(),
+            refused_pulls: totals.consumed.refused.clone(),
+            faults: checked.then_some(totals.faults),
+            broker: options.broker_pid.map(|_| BrokerCost {
+                cpu_seconds,
+                messages_per_cpu_second: (cpu_seconds > 0.0)
+                    .then(|| work.measured as f64 / cpu_seconds),
+                peak_anonymous_bytes: usage.broker_peak_anonymous_bytes,
+            }),
+            generator_busy: usage.busiest_worker,
+            generator_was_the_limit,
+            warnings,
+            failures,
+        }
+    }
+
+    fn heading(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let options = &self.options;
+        let queues = self.brokers.len() * options.topics * options.queues;
+        let brokers = self.brokers.join(", ");
+        write!(f, "{}-byte messages, {queues} queues on {}", options.size, brokers.escape_debug())?;
+        match options.backlog {
+            Some(count) => write!(f, ", a backlog of {}", grouped(count as f64))?,
+            None if options.batch > 1 => {
+                write!(f, ", batches of {}, {} in flight", options.batch, options.in_flight)?;
+            }
+            None => write!(f, ", {} in flight", options.in_flight)?,
+        }
+        if let Some(rate) = options.rate {
+            write!(f, ", {} per second", grouped(rate as f64))?;
+        }
+        writeln!(f, ", measured for {:?}", options.duration)
+    }
+
+    fn flows(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:9}{:>11}{:>9}", "", "messages/s", "MB/s")?;
+        if self.sent.is_some() {
+            for name in ["p50", "p90", "p99", "p99.9", "p99.99", "max"] {
+                write!(f, "{name:>9}")?;
+            }
+        }
+        for (name, flow) in [("sent", &self.sent), ("consumed", &self.consumed)] {
+            let Some(flow) = flow else { continue };
+            let rate = grouped(flow.messages_per_second);
+            write!(f, "\n{name:9}{rate:>11}{:>9.1}", flow.megabytes_per_second)?;
+            if let Some(l) = flow.latency_micros {
+                for micros in [l.p50, l.p90, l.p99, l.p99_9, l.p99_99, l.max] {
+                    write!(f, "{:>9}", time(micros))?;
+                }
+            }
+        }
+        writeln!(f)
+    }
+}
+
+fn generator_limits(totals: &Totals, usage: &Usage) -> Vec<String> {
+    let mut limits = Vec::new();
+    if usage.busiest_worker >= SATURATED {
+        limits.push(format!(
+            "the generator was the limit: a worker was busy {:.0}% of the time; \
+             give it more --cores and --producers or --consumers, away from the broker's cores",
+            100.0 * usage.busiest_worker.min(1.0)
+        ));
+    }
+    if let (Some(late), Some(latency)) = (totals.lateness.summary(), totals.sent.latency.summary())
+        && late.p99 > latency.p99 / 2.0
+    {
+        limits.push(format!(
+            "the generator was the limit: it sent {} late at p99, which is most of the latency; \
+             give it --cores that nothing else uses",
+            time(late.p99)
+        ));
+    }
+    limits
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.heading(f)?;
+        writeln!(f)?;
+        self.flows(f)?;
+        writeln!(f)?;
+        for (what, refused) in [("messages", &self.refused_sends), ("pulls", &self.refused_pulls)] {
+            for (code, Refusal { count, remark }) in refused {
+                let count = grouped(*count as f64);
+                writeln!(f, "refused  {count} {what} with code {code}: {remark:?}")?;
+            }
+        }
+        if let Some(cost) = self.broker {
+            let per_second = cost.messages_per_cpu_second.map_or("-".into(), grouped);
+            writeln!(
+                f,
+                "broker   {per_second} messages per CPU-second, {:.2} cores, {:.1} MiB of anonymous memory at most",
+                cost.cpu_seconds / self.options.duration.as_secs_f64(),
+                cost.peak_anonymous_bytes as f64 / f64::from(1 << 20),
+            )?;
+        }
+        match (self.faults, &self.consumed) {
+            (Some(faults), Some(consumed)) => writeln!(
+                f,
+                "checked  {} messages: {} lost, {} altered, {} repeated, {} reordered, {} refused but stored",
+                grouped(consumed.messages_in_whole_run as f64),
+                faults.lost,
+                faults.altered,
+                faults.repeated,
+                faults.reordered,
+                faults.refused_but_stored,
+            )?,
+            _ => writeln!(f, "checked  nothing; add --consumers 1 to read the messages back")?,
+        }
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "warning  {warning}"))
+    }
+}
+
+/// `1,234,567`.
+pub(crate) fn grouped(number: f64) -> String {
+    let mut text = format!("{number:.0}");
+    for at in (1..text.len().saturating_sub(2)).rev().step_by(3) {
+        text.insert(at, ',');
+    }
+    text
+}
+
+fn time(micros: f64) -> String {
+    match micros {
+        ..999.5 => format!("{micros:.0} µs"),
+        ..9995.0 => format!("{:.2} ms", micros / 1e3),
+        ..99_950.0 => format!("{:.1} ms", micros / 1e3),
+        ..999_500.0 => format!("{:.0} ms", micros / 1e3),
+        _ => format!("{:.2} s", micros / 1e6),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::clock::MILLISECOND;
+
+    #[test]
+    fn numbers_read_well() {
+        let numbers = [0.0, 999.4, 999.6, 123_456.0, 1_234_567.0];
+        assert_eq!(numbers.map(grouped), ["0", "999", "1,000", "123,456", "1,234,567"]);
+        assert_eq!(
+            [94.2, 999.7, 25_300.0, 2e6].map(time),
+            ["94 µs", "1.00 ms", "25.3 ms", "2.00 s"]
+        );
+    }
+
+    #[test]
+    fn the_generator_is_blamed_when_busy_or_late() {
+        let blamed = |busiest_worker, lateness| {
+            let mut totals = Totals::default();
+            totals.sent.latency.record(10 * MILLISECOND);
+            totals.lateness.record(lateness * MILLISECOND);
+            let usage = Usage { busiest_worker, ..Usage::default() };
+            Report::new(&Options::default(), vec![], &totals, &usage).generator_was_the_limit
+        };
+        assert_eq!([blamed(0.5, 1), blamed(0.95, 1), blamed(0.5, 8)], [false, true, true]);
+    }
+
+    #[test]
+    fn cost_is_for_the_work_that_was_measured() {
+        let mut totals = Totals::default();
+        (totals.sent.measured, totals.consumed.measured) = (1000, 6000);
+        let usage = Usage { broker_cpu: Duration::from_secs(2), ..Usage::default() };
+        let cost = |backlog| {
+            let options = Options { backlog, broker_pid: Some(1), ..Options::default() };
+            Report::new(&options, vec![], &totals, &usage).broker?.messages_per_cpu_second
+        };
+        assert_eq!([cost(None), cost(Some(1))], [Some(500.0), Some(3000.0)]);
+    }
+}
