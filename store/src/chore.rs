@@ -60,8 +60,15 @@ pub(crate) enum Done<F> {
     Index(Result<IndexFile<F>, StoreError>),
     /// The error is the start of a damaged index file.
     Floors(Result<Vec<(QueueId, u64)>, Position>),
-    Rebuilt(Option<IndexFile<F>>),
+    Rebuilt(Option<Rebuilt<F>>),
     Deleted(Result<(), StoreError>),
+}
+
+pub(crate) struct Rebuilt<F> {
+    pub index: IndexFile<F>,
+    /// Each queue's first offset. A replay from the start of a trimmed log has no
+    /// entries for lost offsets that precede the queue's first message.
+    pub floors: Vec<(QueueId, u64)>,
 }
 
 impl<D: Disk> Chore<D> {
@@ -87,7 +94,7 @@ impl<D: Disk> Chore<D> {
             }),
             Task::RebuildIndex { indexes, segments } => Done::Rebuilt(
                 rebuild(home, &indexes, &segments)
-                    .inspect(|index| info!("rebuilt {:?}", home.index_path(index.header.start)))
+                    .inspect(|new| info!("rebuilt {:?}", home.index_path(new.index.header.start)))
                     .inspect_err(|cause| error!("cannot rebuild an index: {cause}"))
                     .ok(),
             ),
@@ -109,7 +116,7 @@ fn rebuild<D: Disk>(
     home: &Home<D>,
     indexes: &[IndexFile<D::File>],
     segments: &[Segment<D::File>],
-) -> Result<IndexFile<D::File>, StoreError> {
+) -> Result<Rebuilt<D::File>, StoreError> {
     let (target, earlier) = indexes.split_last().expect("the damaged file is among them");
     let index_keys = home.options.index_keys;
     let restored = earlier.iter().rev().find_map(|index| index.restore(index_keys).ok());
@@ -130,5 +137,6 @@ fn rebuild<D: Disk>(
     }
     let mut checkpoint = state.checkpoint().expect("a span has at least one frame");
     checkpoint.span.follows = follows;
-    checkpoint.write(home)
+    let floors = state.queues.iter().map(|(&id, queue)| (id, queue.min)).collect();
+    Ok(Rebuilt { index: checkpoint.write(home)?, floors })
 }

@@ -117,5 +117,8 @@ pub(crate) fn discard(disk: &impl Disk, path: &Path) -> Result<(), StoreError> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         removed => removed.doing("remove", path)?,
     }
-    disk.sync_folder(parent_of(path)).doing("sync", parent_of(path))
+    match disk.sync_folder(parent_of(path)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        synced => synced.doing("sync", parent_of(path)),
+    }
 }

@@ -1,8 +1,13 @@
 //! Numbers that must not mix.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::{Add, Sub};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+/// For keys made of ids, which no client picks. The same inserts give the same
+/// order, and so the same frames, which lets a simulation be replayed.
+pub(crate) type IdMap<K, V> = HashMap<K, V, foldhash::fast::FixedState>;
 
 const LOG_BITS: u32 = 10;
 /// What is left of a token beside the log id and the sign: 8 PiB for each log.

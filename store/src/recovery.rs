@@ -38,6 +38,8 @@ pub(crate) struct Recovered<F> {
     pub indexes: Vec<IndexFile<F>>,
     /// Spans that have ended but have no index file yet.
     pub unwritten: VecDeque<Arc<Checkpoint>>,
+    /// No frame or index file says that the last frame with runs is synced.
+    pub unmarked: bool,
 }
 
 /// The index files that cover a log from its start without a break.
@@ -103,7 +105,7 @@ fn ends_in_its_frame<F: DiskFile>(index: &IndexFile<F>, segments: &[Segment<F>])
 
 pub(crate) fn recover<D: Disk>(home: &Home<D>) -> Result<Recovered<D::File>, StoreError> {
     let segments = Segment::open_all(home)?;
-    if let Some(hole) = segment::first_hole(home, &segments)? {
+    if let Some(hole) = segment::holes(home, &segments)?.into_iter().next() {
         return Err(hole.into());
     }
     let start = segments.first().map(|first| first.start).unwrap_or_default();
@@ -116,7 +118,8 @@ pub(crate) fn recover<D: Disk>(home: &Home<D>) -> Result<Recovered<D::File>, Sto
     }
     ensure_folder(&home.disk, &home.index_folder)?;
 
-    let mut log = Recovered { state, segments, indexes: usable, unwritten: VecDeque::new() };
+    let unwritten = VecDeque::new();
+    let mut log = Recovered { state, segments, indexes: usable, unwritten, unmarked: false };
     let synced = log.replay(home, synced)?;
     log.cut_tail(home, synced)?;
     log.make_durable(home, synced)?;
@@ -135,9 +138,12 @@ impl<F: DiskFile> Recovered<F> {
         let mut last_report = Instant::now();
         let mut scanner = Scanner::new(home, &self.segments);
         let is_full = |state: &State| state.span.is_full(state.tip.end);
-        let mut can_index = true;
+        let (mut can_index, mut content_end) = (true, from);
         while let Some(replayed) = scanner.replay(&mut self.state, is_full)? {
             synced = synced.max(replayed.header.synced);
+            if self.state.tip.end - self.state.tip.start > HEADER_BYTES as u64 {
+                content_end = self.state.tip.end;
+            }
             self.unwritten.extend(replayed.checkpoint.map(Arc::new));
             while can_index
                 && let Some(oldest) = self.unwritten.front().filter(|c| c.tip.end <= synced)
@@ -157,6 +163,7 @@ impl<F: DiskFile> Recovered<F> {
                 info!("recovering log {}: replayed {done} MiB of at most {most}", home.id);
             }
         }
+        self.unmarked = content_end > synced;
         Ok(synced)
     }
 
@@ -181,14 +188,7 @@ impl<F: DiskFile> Recovered<F> {
             let (log, position) = (home.id, tip.end);
             warn!(%log, %position, bytes, "erasing a torn tail, which was never synced");
         }
-        // Newest first, so that a crash in here leaves no hole between files.
-        while let Some(unused) = self.segments.pop_if(|last| last.start >= tip.end) {
-            discard(&home.disk, &unused.path(home))?;
-        }
-        for litter in remains.litter {
-            self.rewrite(home, litter, |_, _, _| Ok(()))?;
-        }
-        Ok(())
+        erase_tail(home, &mut self.segments, tip.end, &remains.litter)
     }
 
     /// Syncs what is kept. It is written again first: if the last run saw a sync
@@ -201,32 +201,12 @@ impl<F: DiskFile> Recovered<F> {
         let doubtful = self.segments.iter().filter(|segment| segment.end > synced);
         for segment in doubtful {
             let filled = filled(segment, &self.indexes, &self.unwritten, &self.state);
-            self.rewrite(home, synced.max(segment.start)..filled, F::read)?;
+            rewrite(home, &self.segments, synced.max(segment.start)..filled, F::read)?;
             segment.file.sync().doing("sync", &segment.path(home))?;
         }
         // A killed run may have renamed a file into place and not synced its folder.
         for folder in [&home.segment_folder, &home.index_folder] {
             home.disk.sync_folder(folder).doing("sync", folder)?;
-        }
-        Ok(())
-    }
-
-    /// Overwrites a range of one segment with what `fill` makes of zeros.
-    fn rewrite<D>(
-        &self,
-        home: &Home<D>,
-        range: Range<Position>,
-        fill: impl Fn(&F, &mut [u8], u64) -> std::io::Result<()>,
-    ) -> Result<(), StoreError> {
-        let Some(segment) = segment::holding(&self.segments, range.start) else {
-            return Ok(());
-        };
-        for start in (range.start.0..range.end.0).step_by(COPY_BYTES as usize) {
-            let mut bytes = vec![0; COPY_BYTES.min(range.end.0 - start) as usize];
-            let offset = start - segment.start.0;
-            fill(&segment.file, &mut bytes, offset)
-                .and_then(|()| segment.file.write(&bytes, offset))
-                .doing("write", &segment.path(home))?;
         }
         Ok(())
     }
@@ -249,6 +229,40 @@ impl<F: DiskFile> Recovered<F> {
         }
         Ok(())
     }
+}
+
+/// Removes the segments from `end` on, and zeroes the litter in the others. Not yet synced.
+pub(crate) fn erase_tail<D: Disk>(
+    home: &Home<D>,
+    segments: &mut Vec<Segment<D::File>>,
+    end: Position,
+    litter: &[Range<Position>],
+) -> Result<(), StoreError> {
+    // Newest first, so that a crash in here leaves no hole between files.
+    while let Some(unused) = segments.pop_if(|last| last.start >= end) {
+        discard(&home.disk, &unused.path(home))?;
+    }
+    litter.iter().try_for_each(|range| rewrite(home, segments, range.clone(), |_, _, _| Ok(())))
+}
+
+/// Overwrites a range of one segment with what `fill` makes of zeros.
+pub(crate) fn rewrite<D: Disk>(
+    home: &Home<D>,
+    segments: &[Segment<D::File>],
+    range: Range<Position>,
+    fill: impl Fn(&D::File, &mut [u8], u64) -> std::io::Result<()>,
+) -> Result<(), StoreError> {
+    let Some(segment) = segment::holding(segments, range.start) else {
+        return Ok(());
+    };
+    for start in (range.start.0..range.end.0).step_by(COPY_BYTES as usize) {
+        let mut bytes = vec![0; COPY_BYTES.min(range.end.0 - start) as usize];
+        let offset = start - segment.start.0;
+        fill(&segment.file, &mut bytes, offset)
+            .and_then(|()| segment.file.write(&bytes, offset))
+            .doing("write", &segment.path(home))?;
+    }
+    Ok(())
 }
 
 /// The end of a segment's last frame. Spans end with their segment, so one of them knows.

@@ -81,9 +81,8 @@ impl<'a, D: Disk> Scanner<'a, D> {
 
     /// The frame after `tip`: right behind it, or at the start of the next segment.
     pub(crate) fn frame_after(&mut self, tip: &Tip) -> Result<Option<Frame<'_>>, StoreError> {
-        let chained = |frame: Frame<'_>| {
-            frame.header.gap || tip.checksum.is_none_or(|known| known == frame.header.previous)
-        };
+        let chained =
+            |frame: Frame<'_>| tip.checksum.is_none_or(|known| known == frame.header.previous);
         if self.frame_at(tip.end)?.is_some_and(chained) {
             return Ok(Some(self.verified(tip.end)));
         }
@@ -122,8 +121,10 @@ impl<'a, D: Disk> Scanner<'a, D> {
     /// Looks through everything written in `within`.
     pub(crate) fn remains(&mut self, within: Range<Position>) -> Result<Remains, StoreError> {
         let mut remains = Remains::default();
+        let mut position = within.start;
         for range in self.written(within)? {
-            let mut position = range.start;
+            // In a sparse copy, a frame can reach across a hole.
+            position = position.max(range.start);
             while position < range.end {
                 position = self.sift(position..range.end, &mut remains)?;
             }

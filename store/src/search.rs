@@ -6,7 +6,9 @@ use std::io;
 use ringmq_protocol::properties::IndexTerms;
 use ringmq_protocol::record::Record;
 
-use crate::index::{IndexFile, Located, Pages, Span, TimeRange, Wait, key_hash, topic_hash};
+use crate::index::{
+    IndexFile, Located, Pages, Span, TimeRange, Wait, key_hash, keys_of, topic_hash,
+};
 use crate::segment::{self, Segment};
 use crate::{DiskFile, Position, QueueId};
 
@@ -94,8 +96,7 @@ impl<F: DiskFile> KeySearch<F> {
         let bytes = read(segment, located.position, located.size.into())?;
         let has_key = |record: Record<'_>| {
             record.topic() == self.topic.as_bytes()
-                && IndexTerms::of(record.properties())
-                    .each_key()
+                && keys_of(&IndexTerms::of(record.properties()))
                     .any(|key| key == self.key.as_bytes())
         };
         if Record::parse(&bytes).is_ok_and(has_key) {

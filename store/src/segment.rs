@@ -26,16 +26,16 @@ impl<F: DiskFile> Segment<F> {
         start: Position,
         len: u64,
     ) -> Result<Self, StoreError> {
+        // A failed attempt may have left a file of another length, which would hide this one.
+        let names = names_in(&home.disk, &home.segment_folder)?;
+        for (_, end) in names.iter().filter_map(|n| parse_segment_name(n)).filter(|s| s.0 == start)
+        {
+            discard(&home.disk, &home.segment_path(start, end))?;
+        }
         let end = start + len;
         let path = home.segment_path(start, end);
-        match publish(&home.disk, &path, len, FileUse::Segment, |_| Ok(())) {
-            Ok(file) => Ok(Self { start, end, file: Arc::new(file) }),
-            Err(error) => {
-                // The next attempt may pick another length, and so another name.
-                let _ = discard(&home.disk, &path);
-                Err(error)
-            }
-        }
+        let file = publish(&home.disk, &path, len, FileUse::Segment, |_| Ok(()))?;
+        Ok(Self { start, end, file: Arc::new(file) })
     }
 
     /// Opens a log's segments in order, whatever state they are in.
@@ -46,7 +46,12 @@ impl<F: DiskFile> Segment<F> {
             let file = home.disk.open(&path, FileUse::Segment).doing("open", &path)?;
             Ok(Self { start, end, file: Arc::new(file) })
         };
-        names.iter().filter_map(|name| parse_segment_name(name)).map(open).collect()
+        let ends: Vec<_> = names.iter().filter_map(|name| parse_segment_name(name)).collect();
+        if ends.windows(2).any(|pair| pair[0].1 > pair[1].0) {
+            let path = home.segment_folder.clone();
+            return Err(StoreError::Foreign { path, what: "segments that overlap" });
+        }
+        ends.into_iter().map(open).collect()
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -68,23 +73,24 @@ pub(crate) fn holding<F>(segments: &[Segment<F>], position: Position) -> Option<
     segments[..after].last().filter(|segment| position < segment.end)
 }
 
-/// The first place where the files themselves, by name and size, leave a hole.
-pub(crate) fn first_hole<D: Disk>(
+/// The places where the files themselves, by name and size, leave a hole.
+pub(crate) fn holes<D: Disk>(
     home: &Home<D>,
     segments: &[Segment<D::File>],
-) -> Result<Option<Damage>, StoreError> {
+) -> Result<Vec<Damage>, StoreError> {
+    let mut holes = Vec::new();
     let mut expected = segments.first().map(|first| first.start).unwrap_or_default();
     for segment in segments {
         if segment.start > expected {
-            return Ok(Some(missing(home, expected, segment.start)));
+            holes.push(missing(home, expected, segment.start));
         }
         let size = segment.file.size().doing("read", &segment.path(home))?;
         if size < segment.len() {
-            return Ok(Some(segment.damage(home, segment.start + size, "the file is cut short")));
+            holes.push(segment.damage(home, segment.start + size, "the file is cut short"));
         }
         expected = segment.end;
     }
-    Ok(None)
+    Ok(holes)
 }
 
 pub(crate) fn missing<D>(home: &Home<D>, start: Position, end: Position) -> Damage {

@@ -6,12 +6,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use ringmq_protocol::record;
 
 use crate::format::Malformed;
 use crate::format::fact::Fact;
 use crate::format::frame::{Frame, Run, RunKind};
+use crate::ids::IdMap;
 use crate::index::{Checkpoint, Extract, Span};
 use crate::{GroupId, Position, QueueId};
 
@@ -61,8 +61,8 @@ impl Queue {
 
 #[derive(Default)]
 pub(crate) struct State {
-    pub queues: HashMap<QueueId, Queue>,
-    pub cursors: HashMap<(QueueId, GroupId), u64>,
+    pub queues: IdMap<QueueId, Queue>,
+    pub cursors: IdMap<(QueueId, GroupId), u64>,
     pub rows: BTreeMap<Arc<[u8]>, Arc<[u8]>>,
     row_bytes: usize,
     pub trimmed: Position,

@@ -11,13 +11,13 @@ use crate::disk::{ensure_folder, names_in};
 use crate::home::{Home, LogOptions, folder_name, parse_folder_name};
 use crate::manifest::Manifest;
 use crate::recovery::recover;
-use crate::{Disk, Flush, Log, LogId, Now, StoreError};
+use crate::{Damage, Disk, Flush, Log, LogId, Now, Position, StoreError};
 
 pub(crate) const INDEX_FOLDER: &str = "index";
 /// Present in the root while a repair is under way.
 pub(crate) const REPAIR_MARKER: &str = "repairing";
 /// Starts the key of a row that gives a log's storage class.
-const LOG_ROW: &str = "log/";
+pub(crate) const LOG_ROW: &str = "log/";
 const SMALLEST_SEGMENT: u64 = 16 << 20;
 const CATALOG_SEGMENTS: (u64, u64) = (2 << 20, 128 << 20);
 
@@ -126,12 +126,28 @@ impl<'a, D: Disk> Layout<'a, D> {
         ensure_folder(self.disk, &self.log_folders[place].join(folder_name(log)))
     }
 
-    /// Whether the log has files, which a log that was never listed cannot.
-    fn is_used(&self, log: LogId) -> Result<bool, StoreError> {
-        let Some(&place) = self.logs.get(&log) else {
-            return Ok(false);
-        };
-        Ok(!names_in(self.disk, &self.log_folders[place].join(folder_name(log)))?.is_empty())
+    fn segment_folder(&self, log: LogId) -> PathBuf {
+        self.log_folders[self.logs[&log]].join(folder_name(log))
+    }
+
+    /// The logs that have files and yet no row. A log is listed before it is used,
+    /// so log 0 has lost those rows.
+    pub(crate) fn unlisted(
+        &self,
+        is_listed: impl Fn(LogId) -> bool,
+    ) -> Result<Vec<LogId>, StoreError> {
+        let mut unlisted = Vec::new();
+        for &log in self.logs.keys().filter(|&&log| log != LogId::CATALOG && !is_listed(log)) {
+            if !names_in(self.disk, &self.segment_folder(log))?.is_empty() {
+                unlisted.push(log);
+            }
+        }
+        Ok(unlisted)
+    }
+
+    pub(crate) fn not_listed(&self, log: LogId) -> Damage {
+        let what = "log 0 has lost the row that lists this log";
+        Damage { path: self.segment_folder(log), offset: 0, log, position: Position(0), what }
     }
 }
 
@@ -213,8 +229,13 @@ fn classify_logs<D: Disk, W: Default>(
         if !layout.logs.contains_key(&log) {
             return Err(layout.missing(log));
         }
-        let place = options.classes.iter().position(|known| known.name == class);
+        // A repair lists a log whose row was lost without a class: it joins the first.
+        let place =
+            options.classes.iter().position(|known| class.is_empty() || known.name == class);
         classes.insert(log, place.ok_or(StoreError::UnknownClass { log, class })?);
+    }
+    if let Some(&log) = layout.unlisted(|log| classes.contains_key(&log))?.first() {
+        return Err(layout.not_listed(log).into());
     }
     let mut rows = Vec::new();
     let mut ids = (1..LogId::COUNT as u16).map(LogId);
@@ -222,12 +243,7 @@ fn classify_logs<D: Disk, W: Default>(
         let has = classes.values().filter(|&&other| other == place).count();
         let by_default = if has == 0 { options.threads } else { has };
         for _ in has..options.logs_per_class.map_or(by_default, usize::from) {
-            let log = loop {
-                let log = ids.next().ok_or(StoreError::TooManyLogs)?;
-                if !classes.contains_key(&log) && !layout.is_used(log)? {
-                    break log;
-                }
-            };
+            let log = ids.find(|log| !classes.contains_key(log)).ok_or(StoreError::TooManyLogs)?;
             layout.place(log)?;
             classes.insert(log, place);
             rows.push((format!("{LOG_ROW}{log}"), &class.name));

@@ -15,6 +15,8 @@ pub(crate) use file::{Extract, IndexFile};
 pub(crate) use pages::{IndexError, Pages, Wait};
 pub(crate) use span::{Span, TimeRange};
 
+use ringmq_protocol::properties::IndexTerms;
+
 use crate::format::fact::Fact;
 use crate::state::Tip;
 use crate::{Position, QueueId};
@@ -43,6 +45,11 @@ pub(crate) struct Located {
     pub size: u32,
     pub tag: i32,
     pub unix_millis: i64,
+}
+
+/// What a message can be looked up by: its unique id, and its keys.
+pub(crate) fn keys_of<'a>(terms: &IndexTerms<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    terms.unique_key.into_iter().chain(terms.each_key())
 }
 
 pub(crate) fn topic_hash(topic: &[u8]) -> u32 {

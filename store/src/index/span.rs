@@ -3,7 +3,7 @@
 use ringmq_protocol::properties::IndexTerms;
 use ringmq_protocol::record::Record;
 
-use super::{Located, key_hash};
+use super::{Located, key_hash, keys_of};
 use crate::format::frame::Header;
 use crate::{Position, QueueId};
 
@@ -107,7 +107,7 @@ impl Span {
         let terms = IndexTerms::of(record.properties());
         if let Some(topic) = topic_hash {
             let entry = self.entries.len() as u32;
-            let keys = terms.each_key().map(|key| Key { hash: key_hash(topic, key), entry });
+            let keys = keys_of(&terms).map(|key| Key { hash: key_hash(topic, key), entry });
             self.keys.extend(keys);
         }
         let unix_millis = record.store_timestamp();

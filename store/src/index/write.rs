@@ -4,14 +4,14 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::BufMut;
-use foldhash::HashMap;
 
 use super::header::Header;
 use super::pages::{PageWriter, Seal};
 use super::span::Key;
 use super::{Checkpoint, IndexFile};
-use crate::disk::publish;
+use crate::disk::{ensure_folder, publish};
 use crate::home::Home;
+use crate::ids::IdMap;
 use crate::{Disk, DiskFile, FileUse, QueueId, StoreError};
 
 /// A stable counting sort of the numbers below `groups.len()`, by their group.
@@ -59,6 +59,8 @@ impl Checkpoint {
         };
         let seal = Seal { salt: home.salt, start: header.start };
         let path = home.index_path(header.start);
+        // Indexes may be deleted at any time, and their folder with them.
+        ensure_folder(&home.disk, &home.index_folder)?;
         let file = publish(&home.disk, &path, header.file_size(), FileUse::Other, |file| {
             let mut writer = PageWriter::new(file, seal);
             writer.add(|out| header.encode(out))?;
@@ -77,7 +79,7 @@ impl Checkpoint {
         writer: &mut PageWriter<'_, impl DiskFile>,
     ) -> io::Result<Vec<u32>> {
         let entries = &self.span.entries;
-        let row_of: HashMap<_, _> = queues.iter().map(|&(queue, _)| queue).zip(0..).collect();
+        let row_of: IdMap<_, _> = queues.iter().map(|&(queue, _)| queue).zip(0..).collect();
         let rows: Vec<u32> = entries.iter().map(|entry| row_of[&entry.queue]).collect();
         let by_queue = Grouping::new(&rows, queues.len() as u32);
         for (&(queue, next), ends) in queues.iter().zip(by_queue.starts.windows(2)) {

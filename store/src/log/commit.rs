@@ -10,7 +10,9 @@ use ringmq_protocol::record;
 use super::space::Claim;
 use super::staging::{Append, KEPT_BYTES};
 use super::{Log, Refusal, Retry, Stored, Work};
-use crate::format::frame::{Frame, HEADER_BYTES, Header, RUN_HEADER_BYTES, Run, RunKind};
+use crate::format::frame::{
+    Frame, HEADER_BYTES, Header, MAX_FRAME_BYTES, RUN_HEADER_BYTES, Run, RunKind,
+};
 use crate::state::Tip;
 use crate::{Disk, Flush, Now, Position, Token};
 
@@ -109,18 +111,17 @@ impl<D: Disk, W> Log<D, W> {
 
     /// Makes the next frame, if there is anything to write and room for it.
     fn seal(&mut self, now: Now) {
-        if self.staging.facts.is_empty() {
-            // Both read the state, which must not be behind any staged fact.
-            self.stage_restatement();
-            self.stage_cursors(now.instant);
-        }
-        let Some(room) = self.room_for_frame(now) else {
+        self.stage_restatement();
+        self.stage_cursors(now.instant);
+        if !self.find_room(now) {
             return;
-        };
+        }
         let mut frame = std::mem::take(&mut self.commit.frame);
         frame.resize(HEADER_BYTES, 0);
-        self.add_facts(&mut frame, room.facts);
-        self.add_messages(&mut frame, room.messages, now.unix_millis);
+        self.add_facts(&mut frame);
+        if self.staging.restated.is_empty() && !self.index_lags() {
+            self.add_messages(&mut frame, now.unix_millis);
+        }
         let header = Header {
             log: self.home.id,
             gap: false,
@@ -135,48 +136,58 @@ impl<D: Disk, W> Log<D, W> {
         self.commit.phase = Phase::Sealed { done: 0 };
     }
 
-    fn room_for_frame(&mut self, now: Now) -> Option<Room> {
-        const OVERHEAD: usize = HEADER_BYTES + RUN_HEADER_BYTES;
-        let index_lags = self.unwritten.len() >= MAX_UNWRITTEN_SPANS;
+    fn index_lags(&self) -> bool {
+        self.unwritten.len() >= MAX_UNWRITTEN_SPANS
+    }
+
+    /// Whether something wants a frame, and the first such thing fits at the head.
+    fn find_room(&mut self, now: Now) -> bool {
+        let index_lags = self.index_lags();
         if index_lags && let Some(cause) = self.upkeep.index_retry.cause.clone() {
             self.refuse_staged(&cause);
         }
-        let fact = self.staging.facts.front().map(|(fact, waiter)| {
-            let claim = match waiter {
-                Some(_) => Claim::Messages,
-                None if self.trim.is_restating() => Claim::Trim,
-                None => Claim::Cursors,
-            };
-            (fact.encoded_len(), claim)
-        });
+        let fact = self.staging.next_fact().map(|(fact, claim)| (fact.encoded_len(), claim));
         let append = self.staging.appends.front().filter(|_| !index_lags);
         let append = append.map(|append| (append.bytes.len(), Claim::Messages));
         let mark = self.wants_empty_frame(now.instant).then_some((0, Claim::Cursors));
-        let (len, claim) = fact.or(append).or(mark)?;
-        if !self.make_room(OVERHEAD + len, claim) {
-            return None;
-        }
-        let up_to = |claim| self.room(claim).min(FRAME_TARGET_BYTES.max(OVERHEAD + len));
-        let messages = if index_lags { 0 } else { up_to(Claim::Messages) };
-        Some(Room { facts: up_to(claim), messages })
+        (fact.or(append).or(mark)).is_some_and(|(len, claim)| {
+            self.make_room(HEADER_BYTES + RUN_HEADER_BYTES + len, claim)
+        })
     }
 
-    fn add_facts(&mut self, frame: &mut Vec<u8>, limit: usize) {
-        let facts = &mut self.staging.facts;
-        if facts.is_empty() {
+    fn add_facts(&mut self, frame: &mut Vec<u8>) {
+        let Some((first, _)) = self.staging.next_fact() else {
             return;
-        }
+        };
+        let target = FRAME_TARGET_BYTES.max(frame.len() + RUN_HEADER_BYTES + first.encoded_len());
         Run::write(frame, RunKind::Facts, |frame| {
-            while facts.front().is_some_and(|(fact, _)| frame.len() + fact.encoded_len() <= limit) {
-                let (fact, waiter) = facts.pop_front().expect("it has a front");
+            while let Some((fact, claim)) = self.staging.next_fact()
+                && frame.len() + fact.encoded_len() <= self.room(claim).min(target)
+            {
                 fact.encode(frame);
-                self.commit.rows.extend(waiter);
+                match claim {
+                    Claim::Trim => drop(self.staging.restated.pop_front()),
+                    Claim::Cursors => {
+                        self.staging.cursors.pop_front();
+                        self.upkeep.holds_cursors = true;
+                    }
+                    Claim::Messages => {
+                        let row = self.staging.rows.pop_front();
+                        self.commit.rows.extend(row.map(|(_, waiter)| waiter));
+                    }
+                }
             }
         });
     }
 
     /// Lays the appends that fit out by queue, so that a pull finds long runs.
-    fn add_messages(&mut self, frame: &mut Vec<u8>, limit: usize, unix_millis: i64) {
+    fn add_messages(&mut self, frame: &mut Vec<u8>, unix_millis: i64) {
+        let Some(first) = self.staging.appends.front() else {
+            return;
+        };
+        let with_first = frame.len() + RUN_HEADER_BYTES + first.bytes.len();
+        let target = with_first.clamp(FRAME_TARGET_BYTES, MAX_FRAME_BYTES);
+        let limit = self.room(Claim::Messages).min(target);
         let mut len = frame.len();
         let fits = |append: &&Append<W>| {
             len += RUN_HEADER_BYTES + append.bytes.len();
@@ -266,12 +277,6 @@ impl<D: Disk, W> Log<D, W> {
         refused.extend(waiters.map(|waiter| (waiter, failure.clone())));
         *phase = Phase::Idle;
     }
-}
-
-/// How long the frame may grow while each kind of run is added.
-struct Room {
-    facts: usize,
-    messages: usize,
 }
 
 /// Gives each record in `range` its offset, token and time. `first` is the frame's own place.

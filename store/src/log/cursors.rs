@@ -3,10 +3,9 @@
 
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
-
 use super::Log;
 use crate::format::fact::Fact;
+use crate::ids::IdMap;
 use crate::{Disk, GroupId, Now, QueueId};
 
 /// How long a committed offset may wait to be written.
@@ -17,7 +16,7 @@ pub(super) const SYNC_WITHIN: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub(super) struct Cursors {
     /// Offsets that may be ahead of the log's state.
-    newest: HashMap<(QueueId, GroupId), u64>,
+    newest: IdMap<(QueueId, GroupId), u64>,
     pub due: Option<Instant>,
 }
 
@@ -40,13 +39,14 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     pub(super) fn stage_cursors(&mut self, now: Instant) {
-        if self.cursors.due.take_if(|due| *due <= now || self.closing).is_none() {
+        // What has changed is judged by the state, which staged offsets would still alter.
+        let is_due = |due: &mut Instant| *due <= now || self.closing;
+        if !self.staging.cursors.is_empty() || self.cursors.due.take_if(is_due).is_none() {
             return;
         }
         self.cursors.newest.retain(|key, offset| self.state.cursors.get(key) != Some(offset));
         for (&(queue, group), &offset) in &self.cursors.newest {
-            self.staging.facts.push_back((Fact::Cursor { queue, group, offset }, None));
+            self.staging.cursors.push_back(Fact::Cursor { queue, group, offset });
         }
-        self.upkeep.holds_cursors |= !self.cursors.newest.is_empty();
     }
 }

@@ -95,14 +95,14 @@ pub struct Log<D: Disk, W> {
 
 impl<D: Disk, W> Log<D, W> {
     pub(crate) fn new(home: Arc<Home<D>>, recovered: Recovered<D::File>) -> Self {
-        let Recovered { state, segments, indexes, unwritten } = recovered;
+        let Recovered { state, segments, indexes, unwritten, unmarked } = recovered;
         Self {
             staging: staging::Staging::default(),
             commit: commit::Commit::after(&state.tip),
             cursors: cursors::Cursors::default(),
             space: space::Allocation::default(),
             trim: trim::Trim::default(),
-            upkeep: upkeep::Upkeep::after(&state.tip),
+            upkeep: upkeep::Upkeep::after(&state.tip, unmarked),
             pages: Pages::new(Wait::Never),
             found: Vec::new(),
             gate: None,
@@ -152,6 +152,7 @@ impl<D: Disk, W> Log<D, W> {
             self.upkeep.sync_due,
             self.upkeep.mark_due,
             self.upkeep.index_retry.at,
+            self.upkeep.rebuild_after,
         ];
         // One that has passed is waiting for some work in flight, not for time.
         deadlines.into_iter().flatten().filter(|&at| at > now.instant).min()
@@ -184,14 +185,18 @@ impl<D: Disk, W> Log<D, W> {
 
     /// After `close`: `None` while work remains, then whether all of it is durable.
     pub fn closed(&self) -> Option<Result<(), Refusal>> {
-        if let Some(obstacle) = self.failure.as_ref().or(self.commit.retry.cause.as_ref()) {
-            return Some(Err(obstacle.clone()));
+        if let Some(failure) = &self.failure {
+            return Some(Err(failure.clone()));
         }
-        if self.commit.is_writing() || self.upkeep.synced < self.state.tip.end {
+        // What has been acknowledged is synced even if the rest cannot be written.
+        if self.upkeep.synced < self.state.tip.end {
             return None;
         }
+        if self.commit.is_writing() {
+            return self.commit.retry.cause.clone().map(Err);
+        }
         if self.has_something_to_write() {
-            return self.space.retry.cause.clone().map(Err);
+            return self.space.obstacle().cloned().map(Err);
         }
         // Without its checkpoint the log is whole all the same, only slower to open.
         let indexed = self.unwritten.is_empty() && self.state.span.is_empty();

@@ -79,7 +79,8 @@ impl<D: Disk, W> Log<D, W> {
         extents: &mut Vec<Extent<D::File>>,
     ) -> Result<Fetched, Miss<D::File>> {
         let Bounds { min, next } = self.bounds(queue);
-        let end = if from < min { from } else { next.min(from + limits.scanned as u64) };
+        let scan_end = from.saturating_add(limits.scanned as u64);
+        let end = if from < min { from } else { next.min(scan_end) };
         let mut fetched = Fetched { next: from, messages: 0, bytes: 0 };
         let mut found = std::mem::take(&mut self.found);
         let mut full = false;

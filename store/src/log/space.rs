@@ -6,7 +6,7 @@
 
 use std::time::Instant;
 
-use super::{Log, Retry};
+use super::{Log, Refusal, Retry};
 use crate::chore::Task;
 use crate::format::frame::{HEADER_BYTES, MAX_FRAME_BYTES, RUN_HEADER_BYTES};
 use crate::segment::Segment;
@@ -43,6 +43,11 @@ impl<F> Default for Allocation<F> {
 impl<F> Allocation<F> {
     pub(super) fn spare(&self) -> Option<&Segment<F>> {
         self.spare.as_ref()
+    }
+
+    /// Why a frame that is waiting for the spare cannot have one.
+    pub(super) fn obstacle(&self) -> Option<&Refusal> {
+        self.retry.cause.as_ref().filter(|_| self.needed)
     }
 }
 
@@ -84,9 +89,7 @@ impl<D: Disk, W> Log<D, W> {
             self.space.roll_wanted = false;
         }
         self.space.needed = self.room(claim) < bytes;
-        if self.space.needed
-            && let Some(cause) = self.space.retry.cause.clone()
-        {
+        if let Some(cause) = self.space.obstacle().cloned() {
             self.refuse_staged(&cause);
         }
         !self.space.needed

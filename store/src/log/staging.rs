@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::space::Claim;
 use super::{Log, Refusal};
 use crate::format::fact::Fact;
 use crate::{Disk, QueueId};
@@ -22,19 +23,35 @@ pub(super) struct Staging<W> {
     /// How many bytes were staged before `bytes[0]`.
     dropped: usize,
     pub appends: VecDeque<Append<W>>,
-    /// In order: of two facts about one thing, the later wins.
-    pub facts: VecDeque<(Fact, Option<W>)>,
+    /// The state as it was when they were staged, so they precede all other facts.
+    pub restated: VecDeque<Fact>,
+    pub cursors: VecDeque<Fact>,
+    pub rows: VecDeque<(Fact, W)>,
 }
 
 impl<W> Default for Staging<W> {
     fn default() -> Self {
-        Self { bytes: Vec::new(), dropped: 0, appends: VecDeque::new(), facts: VecDeque::new() }
+        Self {
+            bytes: Vec::new(),
+            dropped: 0,
+            appends: VecDeque::new(),
+            restated: VecDeque::new(),
+            cursors: VecDeque::new(),
+            rows: VecDeque::new(),
+        }
     }
 }
 
 impl<W> Staging<W> {
     pub(super) fn is_empty(&self) -> bool {
-        self.appends.is_empty() && self.facts.is_empty()
+        self.appends.is_empty() && self.next_fact().is_none()
+    }
+
+    /// The fact to write next, and how far into the reserve it may go.
+    pub(super) fn next_fact(&self) -> Option<(&Fact, Claim)> {
+        (self.restated.front().map(|fact| (fact, Claim::Trim)))
+            .or(self.cursors.front().map(|fact| (fact, Claim::Cursors)))
+            .or(self.rows.front().map(|(fact, _)| (fact, Claim::Messages)))
     }
 
     pub(super) fn records(&self, range: &Range<usize>) -> &[u8] {
@@ -80,7 +97,7 @@ impl<D: Disk, W> Log<D, W> {
         let row = Fact::Row { key: key.into(), value: value.into() };
         match self.obstacle(row.encoded_len()) {
             Some(refusal) => self.commit.refuse(waiter, refusal),
-            None => self.staging.facts.push_back((row, Some(waiter))),
+            None => self.staging.rows.push_back((row, waiter)),
         }
     }
 
@@ -98,8 +115,8 @@ impl<D: Disk, W> Log<D, W> {
             self.commit.refuse(append.waiter, refusal.clone());
         }
         self.staging.compact();
-        self.staging.facts.retain_mut(|(_, waiter)| {
-            waiter.take().map(|waiter| self.commit.refuse(waiter, refusal.clone())).is_none()
-        });
+        for (_, waiter) in self.staging.rows.drain(..) {
+            self.commit.refuse(waiter, refusal.clone());
+        }
     }
 }

@@ -5,11 +5,10 @@
 
 use std::time::Instant;
 
-use foldhash::HashMap;
-
 use super::{Log, Retry};
 use crate::chore::Task;
 use crate::format::fact::Fact;
+use crate::ids::IdMap;
 use crate::index::TimeRange;
 use crate::{Disk, GroupId, Position, QueueId, StoreError};
 
@@ -39,7 +38,7 @@ enum Step {
     Idle,
     Wanted,
     FindingFloors,
-    Found(HashMap<QueueId, u64>),
+    Found(IdMap<QueueId, u64>),
     Restating,
 }
 
@@ -52,12 +51,6 @@ pub(super) struct Trim {
     deleting: bool,
     pub retry: Retry,
     lost: Vec<LostMessages>,
-}
-
-impl Trim {
-    pub(super) fn is_restating(&self) -> bool {
-        matches!(self.step, Step::Restating)
-    }
 }
 
 impl<D: Disk, W> Log<D, W> {
@@ -161,19 +154,14 @@ impl<D: Disk, W> Log<D, W> {
             Fact::Trim { .. } => Fact::Trim { before: self.trim.before },
             other => other,
         };
-        self.staging.facts.extend(self.state.facts().map(|fact| (raise(fact), None)));
+        self.staging.restated.extend(self.state.facts().map(raise));
         self.trim.step = Step::Restating;
     }
 
-    /// States every fact again, so that none depends on the frames before.
-    pub(crate) fn restate(&mut self) {
-        self.staging.facts.extend(self.state.facts().map(|fact| (fact, None)));
-    }
-
     pub(super) fn trim_written(&mut self) {
-        if self.trim.is_restating() && self.state.trimmed >= self.trim.before {
+        if matches!(self.trim.step, Step::Restating) && self.state.trimmed >= self.trim.before {
             (self.trim.step, self.trim.written_to) = (Step::Idle, Some(self.state.tip.end));
-            self.staging.facts.shrink_to_fit();
+            self.staging.restated.shrink_to_fit();
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Log, Retry, Work, cursors};
-use crate::chore::Task;
+use crate::chore::{Rebuilt, Task};
 use crate::format::frame::Header;
 use crate::index::IndexFile;
 use crate::recovery::filled;
@@ -17,7 +17,7 @@ use crate::{Disk, Flush, Now, Position, StoreError};
 /// Each frame records what was synced before it. If none follows within this
 /// time, an empty one does, or damage to the last would pass for a torn tail.
 const MARK_WITHIN: Duration = Duration::from_millis(200);
-/// A rebuild fails only if the log is damaged too, and that does not pass soon.
+/// A rebuild fails if the disk is full or the log is damaged too. Neither passes soon.
 const REBUILD_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -27,24 +27,26 @@ pub(super) struct Upkeep {
     /// How far the sync in flight reaches.
     syncing: Option<Position>,
     pub sync_due: Option<Instant>,
-    /// The next frames hold consumer offsets.
+    /// The frame being written holds consumer offsets.
     pub holds_cursors: bool,
     /// The end of the last frame that has runs.
     content_end: Position,
     /// The synced position in the last frame.
     marked: Position,
     pub mark_due: Option<Instant>,
+    /// Recovery has synced frames, and nothing on the disk says so yet.
+    unmarked: bool,
     pub indexing: bool,
     pub index_retry: Retry,
     /// The start of an index file that turned out to be damaged.
     damaged: Option<Position>,
     rebuilding: bool,
-    rebuild_after: Option<Instant>,
+    pub rebuild_after: Option<Instant>,
 }
 
 impl Upkeep {
-    pub(super) fn after(tip: &Tip) -> Self {
-        Self { synced: tip.end, ..Self::default() }
+    pub(super) fn after(tip: &Tip, unmarked: bool) -> Self {
+        Self { synced: tip.end, unmarked, ..Self::default() }
     }
 
     fn sync_by(&mut self, deadline: Instant) {
@@ -73,12 +75,12 @@ impl<D: Disk, W> Log<D, W> {
             }
             Flush::Async(interval) => upkeep.sync_by(now + interval),
         }
-        upkeep.holds_cursors &= !self.staging.facts.is_empty();
+        (upkeep.holds_cursors, upkeep.unmarked) = (false, false);
         self.trim_written();
     }
 
     pub(super) fn wants_empty_frame(&self, now: Instant) -> bool {
-        let mark = self.upkeep.mark_due.is_some_and(|due| due <= now);
+        let mark = self.upkeep.unmarked || self.upkeep.mark_due.is_some_and(|due| due <= now);
         let roll = self.space.roll_wanted && self.space.spare().is_some();
         (mark || roll) && !self.closing
     }
@@ -166,17 +168,20 @@ impl<D: Disk, W> Log<D, W> {
         Some(Task::RebuildIndex { indexes, segments })
     }
 
-    pub(super) fn index_rebuilt(&mut self, rebuilt: Option<IndexFile<D::File>>, now: Instant) {
+    pub(super) fn index_rebuilt(&mut self, rebuilt: Option<Rebuilt<D::File>>, now: Instant) {
         let upkeep = &mut self.upkeep;
         (upkeep.damaged, upkeep.rebuilding) = (None, false);
         upkeep.rebuild_after = rebuilt.is_none().then(|| now + REBUILD_PAUSE);
-        let Some(rebuilt) = rebuilt else {
+        let Some(Rebuilt { index: rebuilt, floors }) = rebuilt else {
             return;
         };
         let same_span = |index: &&mut IndexFile<_>| index.header.start == rebuilt.header.start;
         if let Some(index) = self.indexes.iter_mut().find(same_span) {
             *index = rebuilt;
             self.state.queues.values_mut().for_each(|queue| queue.hint = None);
+            for (id, floor) in floors {
+                self.state.queues.entry(id).and_modify(|queue| queue.min = queue.min.max(floor));
+            }
         }
     }
 }
