@@ -1,0 +1,110 @@
+//! One connection: reads a request, answers it, and only then reads the next.
+//!
+//! A connection owns a few kilobytes. For a larger frame, in either direction, it borrows from a
+//! budget that all share, and only as the bytes really arrive.
+
+use std::io;
+use std::time::Duration;
+
+use ringmq_protocol::code::response::SYSTEM_BUSY;
+use ringmq_protocol::frame::frame_len;
+use ringmq_protocol::{Command, Decoder};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+use tracing::warn;
+
+use crate::requests;
+use crate::routes::ConnectionId;
+use crate::server::State;
+
+pub(crate) const BUDGET_BYTES: usize = 256 << 20;
+const OWN_BYTES: usize = 4 << 10;
+const READ_AHEAD_BYTES: usize = 1 << 10;
+/// How long one frame may take to arrive or to leave, and so to hold what it borrowed.
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(30);
+
+const BUSY: &str = "too many large requests and answers are in flight; try again shortly";
+
+pub(crate) async fn serve(state: &State, id: ConnectionId, stream: TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let mut stream = BufReader::with_capacity(READ_AHEAD_BYTES, stream);
+    let max_idle = match state.config.server_channel_max_idle_time {
+        Duration::ZERO => Duration::MAX,
+        limit => limit,
+    };
+    while !timeout(max_idle, stream.fill_buf()).await??.is_empty() {
+        let mut loan = Loan { budget: &state.budget, held: None };
+        let request = timeout(TRANSFER_TIMEOUT, read(&mut stream, &mut loan)).await??;
+        if request.head.is_response() {
+            continue;
+        }
+        let head = request.head;
+        let mut answer = requests::answer(state, id, request).await.to_bytes();
+        if head.is_oneway() {
+            continue;
+        }
+        if !loan.cover(answer.len()) {
+            answer = Command::new(head.response(SYSTEM_BUSY)).with_remark(BUSY).to_bytes();
+        }
+        timeout(TRANSFER_TIMEOUT, stream.write_all(&answer)).await??;
+    }
+    Ok(())
+}
+
+async fn read(stream: &mut BufReader<TcpStream>, loan: &mut Loan<'_>) -> io::Result<Command> {
+    let mut frame = vec![0; 4];
+    stream.read_exact(&mut frame).await?;
+    while let Some(len) = frame_len(&frame).map_err(io::Error::other)?
+        && frame.len() < len
+    {
+        // Doubling keeps the loan within twice what the peer has sent, whatever it claims.
+        let (filled, wanted) = (frame.len(), len.min(2 * frame.len()));
+        if !loan.cover(wanted) {
+            warn!("the name server dropped a request of {len} bytes: {BUSY}");
+            return Err(io::Error::other(BUSY));
+        }
+        frame.resize(wanted, 0);
+        stream.read_exact(&mut frame[filled..]).await?;
+    }
+    Decoder::new().decode(&frame).map(|frame| Command::from(&frame)).map_err(io::Error::other)
+}
+
+/// A share of the budget, returned on drop.
+struct Loan<'a> {
+    budget: &'a Semaphore,
+    held: Option<SemaphorePermit<'a>>,
+}
+
+impl Loan<'_> {
+    /// Grows to cover a buffer of `bytes`, if the budget allows. Waiting could deadlock.
+    fn cover(&mut self, bytes: usize) -> bool {
+        let held = self.held.as_ref().map_or(0, SemaphorePermit::num_permits);
+        let Ok(more) = self.budget.try_acquire_many(bytes.saturating_sub(OWN_BYTES + held) as u32)
+        else {
+            return false;
+        };
+        match &mut self.held {
+            Some(held) => held.merge(more),
+            None => self.held = Some(more),
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loans_share_the_budget_and_small_frames_need_none() {
+        let budget = Semaphore::new(1000);
+        let mut first = Loan { budget: &budget, held: None };
+        let mut second = Loan { budget: &budget, held: None };
+        assert!(first.cover(OWN_BYTES + 600) && first.cover(OWN_BYTES + 1000));
+        assert!(second.cover(OWN_BYTES) && !second.cover(OWN_BYTES + 1));
+        drop(first);
+        assert!(second.cover(OWN_BYTES + 1000));
+    }
+}

@@ -1,0 +1,154 @@
+//! The listener, and the state that all connections share.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use ringmq_config::NamesrvConfig;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{Notify, Semaphore};
+use tokio::task::JoinSet;
+use tracing::{debug, warn};
+
+use crate::kv::KvStore;
+use crate::routes::{ConnectionId, Routes};
+use crate::{connection, lock};
+
+const BACKLOG: u32 = 4096;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("the name server cannot listen on {address}: {cause}; {}", listen_remedy(.cause))]
+    Listen { address: SocketAddr, cause: io::Error },
+    #[error(
+        "the name server cannot read its saved settings in {path:?}: {cause}; \
+         repair or move that file, or change kvConfigPath"
+    )]
+    KvConfig { path: PathBuf, cause: io::Error },
+}
+
+fn listen_remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::AddrInUse => {
+            "stop the program that has the port (`ss -ltnp` names it), or change listenPort"
+        }
+        io::ErrorKind::PermissionDenied => "set listenPort to 1024 or above",
+        _ => "set bindAddress to an address of this machine",
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct State {
+    pub config: NamesrvConfig,
+    pub routes: Mutex<Routes>,
+    pub kv: KvStore,
+    /// Bytes that connections may borrow for large frames.
+    pub budget: Semaphore,
+    /// The open connections, each with a way to close it.
+    open: Mutex<HashMap<ConnectionId, Arc<Notify>>>,
+}
+
+#[derive(Debug)]
+pub struct NameServer {
+    listener: TcpListener,
+    address: SocketAddr,
+    state: Arc<State>,
+}
+
+impl NameServer {
+    /// Takes the port. Connections wait until [`run`](Self::run).
+    pub async fn bind(config: &NamesrvConfig) -> Result<Self, StartError> {
+        let path = &config.kv_config_path;
+        let kv = KvStore::open(path)
+            .map_err(|cause| StartError::KvConfig { path: path.clone(), cause })?;
+        let address = SocketAddr::new(config.bind_address, config.listen_port);
+        let (listener, address) =
+            listen(address).map_err(|cause| StartError::Listen { address, cause })?;
+        let state = State {
+            config: config.clone(),
+            routes: Mutex::default(),
+            kv,
+            budget: Semaphore::new(connection::BUDGET_BYTES),
+            open: Mutex::default(),
+        };
+        Ok(Self { listener, address, state: Arc::new(state) })
+    }
+
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `shutdown` completes, then closes every connection.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) {
+        let mut tasks = JoinSet::new();
+        tokio::select! {
+            () = shutdown => {}
+            () = self.accept(&mut tasks) => {}
+            () = self.expire_silent_brokers() => {}
+        }
+        tasks.shutdown().await;
+    }
+
+    async fn accept(&self, tasks: &mut JoinSet<()>) {
+        let mut quiet_until = Instant::now();
+        for id in (0..).map(ConnectionId) {
+            let accepted = self.listener.accept().await;
+            while tasks.try_join_next().is_some() {}
+            let problem = match accepted {
+                Ok((stream, peer)) if tasks.len() < self.state.config.max_connections => {
+                    tasks.spawn(serve(self.state.clone(), id, stream, peer));
+                    continue;
+                }
+                Ok(_) => format!("{} are open; raise maxConnections", tasks.len()),
+                Err(error) => {
+                    // Out of descriptors, the same connection would fail again at once.
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                    format!("{error}; check the limit on open files")
+                }
+            };
+            if Instant::now() >= quiet_until {
+                quiet_until = Instant::now() + WARNING_INTERVAL;
+                warn!("the name server is turning connections away: {problem}");
+            }
+        }
+    }
+
+    async fn expire_silent_brokers(&self) {
+        loop {
+            tokio::time::sleep(self.state.config.scan_not_active_broker_interval).await;
+            let silent = lock(&self.state.routes).expire(Instant::now());
+            // A broker that was only paused sees the close, and registers again.
+            let open = lock(&self.state.open);
+            silent.iter().filter_map(|id| open.get(id)).for_each(|close| close.notify_one());
+        }
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let listener = socket.listen(BACKLOG)?;
+    let address = listener.local_addr()?;
+    Ok((listener, address))
+}
+
+async fn serve(state: Arc<State>, id: ConnectionId, stream: TcpStream, peer: SocketAddr) {
+    let close = Arc::new(Notify::new());
+    lock(&state.open).insert(id, close.clone());
+    tokio::select! {
+        outcome = connection::serve(&state, id, stream) => {
+            if let Err(error) = outcome {
+                debug!("closing the name server's connection from {peer}: {error}");
+            }
+        }
+        () = close.notified() => {}
+    }
+    lock(&state.open).remove(&id);
+    lock(&state.routes).disconnect(id);
+}
