@@ -21,12 +21,22 @@ pub struct Faults {
 }
 
 impl Faults {
-    pub(crate) fn add(&mut self, other: Self) {
-        self.lost += other.lost;
-        self.altered += other.altered;
-        self.repeated += other.repeated;
-        self.reordered += other.reordered;
-        self.refused_but_stored += other.refused_but_stored;
+    pub(crate) fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    pub(crate) fn worst(self, other: Self) -> Self {
+        self.combine(other, u64::max)
+    }
+
+    fn combine(self, other: Self, both: fn(u64, u64) -> u64) -> Self {
+        Self {
+            lost: both(self.lost, other.lost),
+            altered: both(self.altered, other.altered),
+            repeated: both(self.repeated, other.repeated),
+            reordered: both(self.reordered, other.reordered),
+            refused_but_stored: both(self.refused_but_stored, other.refused_but_stored),
+        }
     }
 }
 

@@ -20,7 +20,15 @@ struct Cursor {
     start_offset: u64,
     offset: u64,
     check: QueueCheck,
+    /// Of the worst pass, as adding the passes up would count each fault many times.
+    faults: Faults,
     finished: bool,
+}
+
+impl Cursor {
+    fn end_pass(&mut self, ledger: &Ledger) {
+        self.faults = self.faults.worst(self.check.settle(&ledger[self.queue as usize]));
+    }
 }
 
 pub(crate) struct Pull {
@@ -32,7 +40,6 @@ pub(crate) struct Pull {
 
 pub(crate) struct Consumer<'a> {
     pub tally: Tally,
-    pub faults: Faults,
     cursors: Vec<Cursor>,
     to_pull: Vec<usize>,
     to_retry: Vec<usize>,
@@ -59,12 +66,12 @@ impl<'a> Consumer<'a> {
             start_offset: offset,
             offset,
             check: QueueCheck::new(queue, options.producers),
+            faults: Faults::default(),
             finished: false,
         };
         let cursors: Vec<_> = queues.map(cursor).collect();
         Self {
             tally: Tally::default(),
-            faults: Faults::default(),
             to_pull: (0..cursors.len()).collect(),
             to_retry: Vec::new(),
             cursors,
@@ -79,6 +86,10 @@ impl<'a> Consumer<'a> {
 
     pub fn queue_count(&self) -> usize {
         self.cursors.len()
+    }
+
+    pub fn faults(&self) -> Faults {
+        self.cursors.iter().fold(Faults::default(), |sum, cursor| sum.plus(cursor.faults))
     }
 
     pub fn next_pull(&mut self) -> Option<Pull> {
@@ -133,7 +144,7 @@ impl<'a> Consumer<'a> {
             self.settle_if_at_end(slot, now);
             let cursor = &mut self.cursors[slot];
             if gave_up && !cursor.finished {
-                self.faults.add(cursor.check.settle(&ledger[cursor.queue as usize]));
+                cursor.end_pass(ledger);
                 cursor.finished = true;
             }
         }
@@ -147,10 +158,8 @@ impl<'a> Consumer<'a> {
         if cursor.finished || receipts.iter().any(|r| cursor.offset < r.end_offset) {
             return;
         }
-        let faults = cursor.check.settle(receipts);
-        self.faults.add(faults);
-        // Another pass would count the same faults again.
-        let again = self.reads_backlog && now < self.window.end && faults == Faults::default();
+        cursor.end_pass(ledger);
+        let again = self.reads_backlog && now < self.window.end;
         if again && cursor.offset > cursor.start_offset {
             cursor.offset = cursor.start_offset;
         } else {

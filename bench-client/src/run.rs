@@ -146,7 +146,7 @@ impl Run<'_> {
                 link.consume(&mut consumer, self.options, phase).await?;
                 let mut totals = self.totals();
                 totals.consumed.add(&consumer.tally);
-                totals.faults.add(consumer.faults);
+                totals.faults = totals.faults.plus(consumer.faults());
                 Ok(())
             })
         })

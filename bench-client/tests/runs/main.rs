@@ -82,13 +82,13 @@ fn a_send_looks_like_javas() {
 }
 
 #[test]
-fn a_backlog_is_read_in_whole_passes() {
-    let fake = Fake::start(Fault::None);
+fn a_backlog_is_read_in_whole_passes_and_a_fault_counts_once() {
+    let fake = Fake::start(Fault::Reorder);
     let duration = Duration::from_secs(2);
-    let report = run(&Options { duration, ..options(&fake) });
+    let report = run(&Options { duration, queues: 1, ..options(&fake) });
     let read = report.consumed.unwrap().messages_in_whole_run;
-    assert!(read > 200 && read.is_multiple_of(50), "{read}");
-    assert_eq!(report.faults, Some(Faults::default()));
+    assert!(read > 200 && read.is_multiple_of(200), "{read}");
+    assert_eq!(report.faults, Some(Faults { reordered: 1, ..Faults::default() }));
     assert!(report.sent.is_none());
 }
 
