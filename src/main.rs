@@ -1,1 +1,59 @@
-fn main() {}
+//! The `ringmq` command. Each subcommand has a file of its own.
+
+mod bench;
+mod broker;
+mod dev;
+mod namesrv;
+mod send;
+mod server;
+mod status;
+mod tail;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A message broker that replaces Apache RocketMQ under unmodified clients.
+#[derive(Parser)]
+#[command(version, after_help = "Start with `ringmq dev`.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a name server and a broker on this machine, with no configuration
+    Dev(dev::Args),
+    /// Run a name server
+    Namesrv(namesrv::Args),
+    /// Run a broker
+    Broker(broker::Args),
+    /// Send a message, or each line of standard input
+    Send(send::Args),
+    /// Print a topic's messages as they arrive
+    Tail(tail::Args),
+    /// Show a broker's counters
+    Status(status::Args),
+    /// Measure throughput and latency
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Dev(args) => dev::run(args),
+        Command::Namesrv(args) => namesrv::run(args),
+        Command::Broker(args) => broker::run(args),
+        Command::Send(args) => send::run(args),
+        Command::Tail(args) => tail::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Bench(args) => bench::run(args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("ringmq: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

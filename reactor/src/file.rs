@@ -99,9 +99,9 @@ impl FileRange {
         self.file.is_cached(self.offset, self.len.min(limit))
     }
 
-    /// Lends up to `limit` bytes to a non-blocking socket, with `sendfile`.
-    pub fn send_to(&self, socket: impl AsFd, limit: usize) -> io::Result<usize> {
+    /// Lends as much as fits to a non-blocking socket, with `sendfile`.
+    pub fn send_to(&self, socket: impl AsFd) -> io::Result<usize> {
         let mut offset = self.offset;
-        Ok(rustix::fs::sendfile(socket, &self.file.file, Some(&mut offset), self.len.min(limit))?)
+        Ok(rustix::fs::sendfile(socket, &self.file.file, Some(&mut offset), self.len)?)
     }
 }

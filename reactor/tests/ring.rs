@@ -86,7 +86,7 @@ fn gathers_memory_and_file_ranges() {
     let (3, Completion::Sent { mut outgoing, sent }) = next(&mut ring) else { panic!() };
     assert_eq!(outgoing.advance(sent.unwrap()), 6);
     assert!(outgoing.is_empty());
-    assert_eq!(range.send_to(&*socket, 4).unwrap(), 4);
+    assert_eq!(FileRange { len: 4, ..range }.send_to(&*socket).unwrap(), 4);
 
     let mut got = [0; 12];
     client.read_exact(&mut got).unwrap();

@@ -1,0 +1,269 @@
+//! Making the catalog's rows: placing queues in logs, giving out ids, and the
+//! form in which log 0 stores them.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ringmq_config::BrokerConfig;
+use ringmq_protocol::body::{SubscriptionGroupConfig, TopicConfig, perm};
+use ringmq_protocol::{Excerpt, name};
+use ringmq_store::{GroupId, LogId, Now, OsDisk, QueueId, Store};
+use serde::{Deserialize, Serialize};
+
+use super::{Catalog, Group, Place, Topic};
+use crate::StartError;
+use crate::mail::Waiter;
+use crate::rejection::Rejection;
+
+const TOPIC_KEY: &str = "topic/";
+const GROUP_KEY: &str = "group/";
+/// The topic attribute that chooses a storage class.
+const CLASS_ATTRIBUTE: &str = "storage.class";
+/// Keeps a topic's row well inside one of log 0's frames.
+const MAX_QUEUES_IN_TOPIC: u32 = 65_536;
+/// What RocketMQ gives the topic named after the cluster.
+const CLUSTER_TOPIC_QUEUES: u32 = 16;
+
+#[derive(Clone)]
+pub(crate) enum Row {
+    Topic(Arc<Topic>),
+    Group(Arc<Group>),
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredTopic {
+    config: TopicConfig,
+    class: String,
+    /// The log and the queue id of each queue.
+    queues: Vec<(u16, u32)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredGroup {
+    id: u32,
+    config: SubscriptionGroupConfig,
+}
+
+impl Row {
+    /// The key and the value in log 0.
+    pub(crate) fn encode(&self) -> (String, Vec<u8>) {
+        let (key, value) = match self {
+            Self::Topic(topic) => {
+                let queues =
+                    topic.places.iter().map(|place| (place.log.0, place.queue.0)).collect();
+                let stored = StoredTopic {
+                    config: topic.config.clone(),
+                    class: topic.class.clone(),
+                    queues,
+                };
+                (format!("{TOPIC_KEY}{}", topic.config.topic_name), serde_json::to_vec(&stored))
+            }
+            Self::Group(group) => {
+                let stored = StoredGroup { id: group.id.0, config: group.config.clone() };
+                (format!("{GROUP_KEY}{}", group.config.group_name), serde_json::to_vec(&stored))
+            }
+        };
+        (key, value.expect("its maps have text keys"))
+    }
+
+    /// `None` for a row that is the store's own.
+    fn decode(key: &[u8], value: &[u8]) -> Option<serde_json::Result<Self>> {
+        if key.starts_with(TOPIC_KEY.as_bytes()) {
+            return Some(serde_json::from_slice(value).map(
+                |StoredTopic { config, class, queues }| {
+                    let place = |&(log, queue)| Place { log: LogId(log), queue: QueueId(queue) };
+                    Self::Topic(Arc::new(Topic {
+                        config,
+                        class,
+                        places: queues.iter().map(place).collect(),
+                    }))
+                },
+            ));
+        }
+        let group =
+            |StoredGroup { id, config }| Self::Group(Arc::new(Group { id: GroupId(id), config }));
+        key.starts_with(GROUP_KEY.as_bytes()).then(|| serde_json::from_slice(value).map(group))
+    }
+}
+
+/// The logs of one storage class, which take new queues in turn.
+#[derive(Default)]
+struct ClassLogs {
+    logs: Vec<LogId>,
+    queues_placed: usize,
+}
+
+/// An id, once given out, is not given again, even if its row then fails to be stored.
+#[derive(Default)]
+pub(crate) struct Editor {
+    classes: HashMap<String, ClassLogs>,
+    next_queue: HashMap<LogId, u32>,
+    next_group: u32,
+}
+
+/// The topics that follow the broker's settings, and that no request may change.
+fn built_in_topics(config: &BrokerConfig) -> impl Iterator<Item = TopicConfig> {
+    let topic = |name: &str, queues, is_usable: bool| TopicConfig {
+        perm: if is_usable { perm::ALL } else { perm::INHERIT },
+        ..TopicConfig::new(name, queues)
+    };
+    let template = topic(name::AUTO_CREATE_TOPIC, config.default_topic_queue_nums, true);
+    let cluster =
+        topic(&config.broker_cluster_name, CLUSTER_TOPIC_QUEUES, config.cluster_topic_enable);
+    let broker = topic(&config.broker_name, 1, config.broker_topic_enable);
+    let broker = Some(broker).filter(|_| config.broker_name != config.broker_cluster_name);
+    config.auto_create_topic_enable.then_some(template).into_iter().chain([cluster]).chain(broker)
+}
+
+impl Editor {
+    /// Reads the catalog from a store that has just been opened, and brings its
+    /// built-in topics in line with `config`.
+    pub(crate) fn load(
+        store: &mut Store<OsDisk, Waiter>,
+        config: &BrokerConfig,
+    ) -> Result<(Self, Catalog), StartError> {
+        let mut editor = Self::default();
+        for open in &store.logs {
+            let class = editor.classes.entry(config.storage_classes[open.class].name.clone());
+            class.or_default().logs.push(open.log.id());
+            // A repair may have lost a row whose queue or group the log still knows.
+            let (queue, group) = open.log.unused_ids();
+            editor.next_queue.insert(open.log.id(), queue.0);
+            editor.next_group = editor.next_group.max(group.0);
+        }
+        let mut catalog = Catalog::default();
+        for (key, value) in store.catalog.rows("") {
+            let bad_row =
+                |cause| StartError::Catalog { key: String::from_utf8_lossy(key).into(), cause };
+            if let Some(row) = Row::decode(key, value) {
+                let row = row.map_err(|error| bad_row(error.to_string()))?;
+                editor.account_for(&row).map_err(bad_row)?;
+                catalog.insert(row);
+            }
+        }
+        let mut rows = Vec::new();
+        for topic in built_in_topics(config) {
+            let row = editor.topic(&catalog, topic, config);
+            let row = row.map_err(|rejection| StartError::BuiltInTopic(rejection.remark))?;
+            rows.extend(row.as_ref().map(Row::encode));
+            row.into_iter().for_each(|row| catalog.insert(row));
+        }
+        store.catalog.put_blocking(rows, Now::read())?;
+        if !config.auto_create_topic_enable {
+            catalog.topics.remove_mut(name::AUTO_CREATE_TOPIC);
+        }
+        Ok((editor, catalog))
+    }
+
+    fn account_for(&mut self, row: &Row) -> Result<(), String> {
+        match row {
+            Row::Group(group) => self.next_group = self.next_group.max(group.id.0 + 1),
+            Row::Topic(topic) => {
+                for Place { log, queue } in &topic.places {
+                    let next =
+                        self.next_queue.get_mut(log).ok_or(format!("log {log} is not listed"))?;
+                    *next = (*next).max(queue.0 + 1);
+                }
+                let class = self.classes.get_mut(&topic.class).ok_or("its class has no logs")?;
+                class.queues_placed += topic.places.len();
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_built_in(topic: &str, config: &BrokerConfig) -> bool {
+        name::is_system_topic(topic)
+            || topic == config.broker_name
+            || topic == config.broker_cluster_name
+    }
+
+    /// The row that creates or updates a topic. `None` if nothing would change.
+    pub(crate) fn topic(
+        &mut self,
+        catalog: &Catalog,
+        topic: TopicConfig,
+        config: &BrokerConfig,
+    ) -> Result<Option<Row>, Rejection> {
+        let current = catalog.topic(&topic.topic_name);
+        if current.is_some_and(|current| current.config == topic) {
+            return Ok(None);
+        }
+        let class = class_of(&topic, current, config)?;
+        let mut places = current.map(|current| current.places.clone()).unwrap_or_default();
+        let added = (topic.queue_count() as usize).saturating_sub(places.len());
+        let placed: usize = self.classes.values().map(|class| class.queues_placed).sum();
+        if topic.queue_count() > MAX_QUEUES_IN_TOPIC {
+            let remark = format!("a topic has at most {MAX_QUEUES_IN_TOPIC} queues on one broker");
+            return Err(Rejection::invalid(remark));
+        }
+        if current.is_none() && catalog.topics().len() >= config.max_topics {
+            return Err(over_limit("topics", "maxTopics", config.max_topics));
+        }
+        if added > 0 && placed + added > config.max_queues {
+            return Err(over_limit("queues", "maxQueues", config.max_queues));
+        }
+        let logs = self.classes.get_mut(&class).expect("every configured class has logs");
+        for _ in 0..added {
+            let log = logs.logs[logs.queues_placed % logs.logs.len()];
+            let next = self.next_queue.entry(log).or_default();
+            places.push(Place { log, queue: QueueId(*next) });
+            (*next, logs.queues_placed) = (*next + 1, logs.queues_placed + 1);
+        }
+        Ok(Some(Row::Topic(Arc::new(Topic { config: topic, class, places }))))
+    }
+
+    /// The row that creates or updates a group. `None` if nothing would change.
+    pub(crate) fn group(
+        &mut self,
+        catalog: &Catalog,
+        group: SubscriptionGroupConfig,
+        config: &BrokerConfig,
+    ) -> Result<Option<Row>, Rejection> {
+        name::check_group(&group.group_name)?;
+        let id = match catalog.group(&group.group_name) {
+            Some(current) if current.config == group => return Ok(None),
+            Some(current) => current.id,
+            None if catalog.groups().len() >= config.max_groups => {
+                return Err(over_limit("consumer groups", "maxGroups", config.max_groups));
+            }
+            None => {
+                self.next_group += 1;
+                GroupId(self.next_group - 1)
+            }
+        };
+        Ok(Some(Row::Group(Arc::new(Group { id, config: group }))))
+    }
+}
+
+fn class_of(
+    topic: &TopicConfig,
+    current: Option<&Topic>,
+    config: &BrokerConfig,
+) -> Result<String, Rejection> {
+    match (topic.attributes.get(CLASS_ATTRIBUTE), current) {
+        (Some(asked), Some(current)) if *asked != current.class => {
+            Err(Rejection::invalid(format!(
+                "the topic is in the storage class {}, and keeps it for life; create a new topic",
+                current.class
+            )))
+        }
+        (_, Some(current)) => Ok(current.class.clone()),
+        (Some(asked), None) => {
+            config.class_named(asked).map(|class| class.name.clone()).ok_or_else(|| {
+                let known: Vec<_> =
+                    config.storage_classes.iter().map(|class| class.name.as_str()).collect();
+                let (asked, known) = (Excerpt::of(asked), known.join(", "));
+                Rejection::invalid(format!(
+                    "there is no storage class {asked}; this broker has: {known}"
+                ))
+            })
+        }
+        (None, None) => Ok(config.class_for_topic(&topic.topic_name).name.clone()),
+    }
+}
+
+fn over_limit(what: &str, key: &str, limit: usize) -> Rejection {
+    Rejection::system(format!(
+        "the broker has room for {limit} {what}; raise {key}, or add a broker"
+    ))
+}

@@ -1,0 +1,179 @@
+//! Creating, changing and listing topics and groups.
+//!
+//! A change is synced to log 0 before it is published, so no message or offset
+//! is ever stored under an id that a crash could forget.
+
+use std::time::Duration;
+
+use ringmq_protocol::body::{
+    self, DataVersion, SubscriptionGroupConfig, SubscriptionGroupTable, TopicConfig,
+    TopicConfigTable, perm,
+};
+use ringmq_protocol::{Command, Excerpt, name};
+use ringmq_store::LogId;
+use tokio::sync::oneshot;
+use tracing::info;
+
+use super::{Answer, Control, Need, stopping, success};
+use crate::catalog::{Catalog, Editor, Row};
+use crate::mail::Waiter;
+use crate::rejection::Rejection;
+
+/// A client may ask for a new topic's route as soon as it has our answer, so that
+/// waits for the name servers. But a slow one must not time the client out.
+const REGISTRATION_PATIENCE: Duration = Duration::from_millis(500);
+
+impl Control {
+    /// Stores and publishes the row that `plan` makes from the newest catalog, if any.
+    async fn change(
+        &self,
+        plan: impl FnOnce(&mut Editor, &Catalog) -> Result<Option<Row>, Rejection>,
+    ) -> Result<(), Rejection> {
+        let mut editor = self.editor.lock().await;
+        let Some(row) = plan(&mut editor, &self.catalog())? else {
+            return Ok(());
+        };
+        let ((key, value), (sender, stored)) = (row.encode(), oneshot::channel());
+        let put = move |log: &mut crate::shared::Log, _| {
+            log.put(key.as_bytes(), &value, Waiter::Control(sender));
+        };
+        drop(self.shared.with_log(LogId::CATALOG, put));
+        stored.await.map_err(|_| stopping())??;
+        self.publish(|catalog| catalog.insert(row.clone()));
+        drop(editor);
+        match row {
+            Row::Topic(topic) => {
+                let (name, queues) = (&topic.config.topic_name, topic.queue_count());
+                info!("topic {name} has {queues} queues, in the storage class {}", topic.class);
+                let registering = self.registrar.add_topics(vec![topic.config.clone()]);
+                let _ = tokio::time::timeout(REGISTRATION_PATIENCE, registering).await;
+            }
+            Row::Group(group) => info!("consumer group {} is set up", group.config.group_name),
+        }
+        Ok(())
+    }
+
+    pub(super) async fn provide(&self, need: Need) -> Result<(), Rejection> {
+        match need {
+            Need::Group(name) => self.ensure_group(&name).await,
+            Need::Topic { name, template, queues } => {
+                name::check_topic(&name)?;
+                let inherited = inherit(&self.catalog(), &name, &template, queues);
+                // A consumer may have to put a message back before its first heartbeat.
+                let retry = || name::is_retry_topic(&name).then(|| TopicConfig::new(&name, 1));
+                match inherited.or_else(retry) {
+                    Some(topic) => self.ensure_topic(topic).await,
+                    None => Err(Rejection::no_topic(&name)),
+                }
+            }
+        }
+    }
+
+    /// Creates the topic unless one of that name exists.
+    pub(super) async fn ensure_topic(&self, topic: TopicConfig) -> Result<(), Rejection> {
+        if self.catalog().topic(&topic.topic_name).is_some() {
+            return Ok(());
+        }
+        self.change(|editor, catalog| match catalog.topic(&topic.topic_name) {
+            Some(_) => Ok(None),
+            None => editor.topic(catalog, topic, &self.shared.config),
+        })
+        .await
+    }
+
+    pub(super) async fn ensure_group(&self, name: &str) -> Result<(), Rejection> {
+        let config = &self.shared.config;
+        if self.catalog().group(name).is_some() {
+            return Ok(());
+        }
+        if !config.auto_create_subscription_group && !is_system_group(name) {
+            return Err(Rejection::no_group(name));
+        }
+        self.change(|editor, catalog| match catalog.group(name) {
+            Some(_) => Ok(None),
+            None => editor.group(catalog, SubscriptionGroupConfig::new(name), config),
+        })
+        .await
+    }
+
+    pub(super) async fn update_topic(&self, request: &Command) -> Answer {
+        let (name, config) = (request.required("topic")?, &self.shared.config);
+        if Editor::is_built_in(name, config) {
+            let remark = format!(
+                "{} is one of the broker's own topics; choose another name",
+                Excerpt::of(name)
+            );
+            return Err(Rejection::invalid(remark));
+        }
+        self.change(|editor, catalog| {
+            let current = catalog.topic(name).map(|topic| &topic.config);
+            let topic = TopicConfig::from_header(&request.fields(), current);
+            editor.topic(catalog, topic.map_err(Rejection::invalid)?, config)
+        })
+        .await?;
+        Ok(success(request))
+    }
+
+    pub(super) async fn update_group(&self, request: &Command) -> Answer {
+        let group = SubscriptionGroupConfig::decode(&request.body)?;
+        self.change(|editor, catalog| editor.group(catalog, group, &self.shared.config)).await?;
+        Ok(success(request))
+    }
+
+    pub(super) fn show_topic(&self, request: &Command) -> Answer {
+        let (catalog, name) = (self.catalog(), request.required("topic")?);
+        let topic = catalog.topic(name).ok_or_else(|| Rejection::no_topic(name))?;
+        Ok(success(request).with_body(body::encode(&topic.config)))
+    }
+
+    /// As in RocketMQ, asking about a group creates it if groups are created on first use.
+    pub(super) async fn show_group(&self, request: &Command) -> Answer {
+        let name = request.required("group")?;
+        self.ensure_group(name).await?;
+        let catalog = self.catalog();
+        let group = catalog.group(name).ok_or_else(|| Rejection::no_group(name))?;
+        Ok(success(request).with_body(body::encode(&group.config)))
+    }
+
+    pub(super) fn list_topics(&self, request: &Command) -> Answer {
+        let catalog = self.catalog();
+        let topics = catalog.topics().map(|topic| topic.config.clone());
+        let table = TopicConfigTable::new(self.data_version(&catalog), topics);
+        Ok(success(request).with_body(body::encode(&table)))
+    }
+
+    pub(super) fn list_groups(&self, request: &Command) -> Answer {
+        let catalog = self.catalog();
+        let named =
+            catalog.groups().map(|group| (group.config.group_name.clone(), group.config.clone()));
+        let table = SubscriptionGroupTable {
+            data_version: self.data_version(&catalog),
+            subscription_group_table: named.collect(),
+        };
+        Ok(success(request).with_body(body::encode(&table)))
+    }
+
+    fn data_version(&self, catalog: &Catalog) -> DataVersion {
+        DataVersion {
+            counter: catalog.version,
+            state_version: 0,
+            timestamp: self.started.unix_millis,
+        }
+    }
+}
+
+/// The topic that a send creates from `template`, if that allows it.
+fn inherit(catalog: &Catalog, name: &str, template: &str, queues: i32) -> Option<TopicConfig> {
+    let template = &catalog.topic(template)?.config;
+    let queues = u32::try_from(queues).ok().filter(|&queues| queues > 0)?;
+    perm::is_inheritable(template.perm).then(|| TopicConfig {
+        perm: template.perm & !perm::INHERIT,
+        topic_filter_type: template.topic_filter_type,
+        ..TopicConfig::new(name, queues.min(template.write_queue_nums))
+    })
+}
+
+/// The groups that RocketMQ's own tools use, which exist whatever the settings.
+fn is_system_group(name: &str) -> bool {
+    name == "TOOLS_CONSUMER" || name.starts_with("CID_RMQ_SYS_")
+}

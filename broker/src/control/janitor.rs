@@ -1,0 +1,241 @@
+//! Watching the disks, and carrying out what the retention policy decides.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use ringmq_config::BrokerConfig;
+use ringmq_store::retention::{LogView, Marks, Order, Policy, Rule, Volume};
+use ringmq_store::{LogId, LostMessages, Now, Refusal, Space};
+use tracing::{info, warn};
+
+use crate::StartError;
+use crate::catalog::Place;
+use crate::shared::Shared;
+
+/// Free space is checked this often, whatever `cleanResourceInterval` says, so
+/// that a disk is not filled between two looks and writes resume promptly.
+const WATCH_EVERY: Duration = Duration::from_secs(1);
+
+/// Where a log is kept, and by which rules.
+#[derive(Clone, Copy)]
+pub(crate) struct LogSite {
+    pub id: LogId,
+    /// Places in the configuration's storage classes and CommitLog folders.
+    pub class: Option<usize>,
+    pub folder: usize,
+}
+
+struct Watched {
+    view: LogView,
+    over_limit: Option<String>,
+    /// What the log was last told.
+    gate: Option<Refusal>,
+}
+
+struct State {
+    volumes: Vec<Volume>,
+    logs: Vec<Watched>,
+    failure: Option<Refusal>,
+    /// Messages deleted unread since the start, by group.
+    lost: BTreeMap<String, u64>,
+}
+
+pub(crate) struct Janitor {
+    shared: Arc<Shared>,
+    marks: Marks,
+    state: RefCell<State>,
+}
+
+impl Janitor {
+    pub(crate) fn new(shared: Arc<Shared>, sites: &[LogSite]) -> Result<Self, StartError> {
+        let config = &shared.config;
+        let (mut devices, mut volumes) = (Vec::new(), Vec::new());
+        let mut volume_of = |path: &Path| -> Result<usize, StartError> {
+            let unreadable = |cause| StartError::Disk { path: path.to_owned(), cause };
+            let device = path.metadata().map_err(unreadable)?.dev();
+            if !devices.contains(&device) {
+                let space = Space::of(path).map_err(unreadable)?;
+                volumes.push(Volume { path: path.to_owned(), space, was_full: false });
+                devices.push(device);
+            }
+            Ok(devices.iter().position(|&known| known == device).expect("it was just added"))
+        };
+        let mut logs = Vec::new();
+        for &LogSite { id, class, folder } in sites {
+            let volumes = [
+                volume_of(&config.store_path_commit_log[folder])?,
+                volume_of(&config.store_path_root_dir)?,
+            ];
+            let view = LogView { id, class, volumes, segments: Vec::new() };
+            logs.push(Watched { view, over_limit: None, gate: None });
+        }
+        let by_percentage = Marks::Used {
+            early: config.disk_max_used_space_ratio,
+            forced: config.disk_space_clean_forcibly_ratio,
+            full: config.disk_space_warning_level_ratio,
+        };
+        let marks = config.disk_min_free_bytes.map_or(by_percentage, Marks::Free);
+        let state = RefCell::new(State { volumes, logs, failure: None, lost: BTreeMap::new() });
+        let janitor = Self { shared, marks, state };
+        janitor.set_gates();
+        Ok(janitor)
+    }
+
+    pub(super) async fn run(&self) {
+        let config = &self.shared.config;
+        let has_limits = config.max_store_bytes.is_some()
+            || config.storage_classes.iter().any(|class| class.max_bytes.is_some());
+        let mut next_cleaning = Instant::now();
+        loop {
+            let is_pressed = self.measure().await;
+            if is_pressed || has_limits || next_cleaning <= Instant::now() {
+                // A roll or a trim has a sequel, which should not wait for the interval.
+                let pause = if self.clean().await {
+                    Duration::ZERO
+                } else {
+                    config.clean_resource_interval
+                };
+                next_cleaning = Instant::now() + pause;
+            }
+            self.set_gates();
+            tokio::time::sleep(WATCH_EVERY.min(config.clean_resource_interval)).await;
+        }
+    }
+
+    /// Whether any disk is past one of its marks.
+    async fn measure(&self) -> bool {
+        let paths: Vec<_> =
+            self.state.borrow().volumes.iter().map(|volume| volume.path.clone()).collect();
+        let measure = move || paths.iter().map(|path| Space::of(path).ok()).collect::<Vec<_>>();
+        let measured = tokio::task::spawn_blocking(measure).await.unwrap_or_default();
+        let volumes = &mut self.state.borrow_mut().volumes;
+        for (volume, space) in volumes.iter_mut().zip(measured) {
+            // A disk that cannot even say how full it is will fail its writes too.
+            volume.space = space.unwrap_or(volume.space);
+        }
+        volumes.iter().any(|volume| self.marks.is_under_pressure(volume.space))
+    }
+
+    /// Whether any log was given something to do.
+    async fn clean(&self) -> bool {
+        let mut views: Vec<_> =
+            self.state.borrow().logs.iter().map(|log| log.view.clone()).collect();
+        for view in &mut views {
+            let survey = self.shared.with_log(view.id, |log, _| (log.summary(), log.take_lost()));
+            let Ok((segments, lost)) = survey.await else {
+                return false;
+            };
+            view.segments = segments;
+            self.count_lost(view.id, &lost);
+        }
+        let state = &mut *self.state.borrow_mut();
+        let orders = policy(&self.shared.config, self.marks).plan(&views, &state.volumes);
+        let mut is_busy = false;
+        for ((log, view), order) in state.logs.iter_mut().zip(views).zip(orders) {
+            let Order { trim, forced, roll, over_limit } = order;
+            (log.view, log.over_limit) = (view, over_limit);
+            let id = log.view.id;
+            match trim {
+                Some(before) if forced => {
+                    warn!("short of space: deleting log {id} up to {before}, unexpired")
+                }
+                Some(before) => info!("deleting the expired segments of log {id}, up to {before}"),
+                None if roll.is_none() => continue,
+                None => {}
+            }
+            is_busy = true;
+            drop(self.shared.with_log(id, move |log, _| {
+                trim.into_iter().for_each(|before| log.trim(before));
+                roll.into_iter().for_each(|segment_end| log.roll(segment_end));
+            }));
+        }
+        is_busy
+    }
+
+    fn count_lost(&self, log: LogId, lost: &[LostMessages]) {
+        if lost.is_empty() {
+            return;
+        }
+        let catalog = self.shared.catalog.load();
+        let groups: HashMap<_, _> =
+            catalog.groups().map(|group| (group.id, &*group.config.group_name)).collect();
+        let topics: HashMap<_, _> = (catalog.topics())
+            .flat_map(|topic| topic.places.iter().map(|&place| (place, &*topic.config.topic_name)))
+            .collect();
+        let mut totals = BTreeMap::<_, u64>::new();
+        for &LostMessages { queue, group, count } in lost {
+            if let Some(names) = groups.get(&group).zip(topics.get(&Place { log, queue })) {
+                *totals.entry(names).or_default() += count;
+            }
+        }
+        for ((group, topic), count) in totals {
+            warn!("group {group} lost {count} messages of topic {topic}: they were deleted unread");
+            *self.state.borrow_mut().lost.entry((*group).to_owned()).or_default() += count;
+        }
+    }
+
+    /// One log's disk has failed. The broker takes no more messages on any.
+    pub(super) fn stop_all_writes(&self, failure: Refusal) {
+        self.state.borrow_mut().failure.get_or_insert(failure);
+        self.set_gates();
+    }
+
+    /// Tells each log why it must refuse messages, if that has changed.
+    fn set_gates(&self) {
+        let State { volumes, logs, failure, .. } = &mut *self.state.borrow_mut();
+        let full: Vec<_> = volumes.iter().map(|volume| self.marks.refusal(volume)).collect();
+        for (volume, reason) in volumes.iter_mut().zip(&full) {
+            match (std::mem::replace(&mut volume.was_full, reason.is_some()), reason) {
+                (false, Some(reason)) => warn!("refusing sends: {reason}"),
+                (true, None) => info!("the disk of {:?} has room again", volume.path),
+                _ => {}
+            }
+        }
+        for log in logs {
+            let full_disk = log.view.volumes.iter().find_map(|&volume| full[volume].as_deref());
+            let no_space =
+                full_disk.or(log.over_limit.as_deref()).map(|why| Refusal::NoSpace(why.into()));
+            let gate = failure.clone().or(no_space);
+            if gate != log.gate {
+                log.gate.clone_from(&gate);
+                drop(self.shared.with_log(log.view.id, |log, _| log.set_gate(gate)));
+            }
+        }
+    }
+
+    pub(super) fn report(&self, table: &mut BTreeMap<String, String>) {
+        let State { volumes, logs, lost, .. } = &*self.state.borrow();
+        let fullest = volumes.iter().map(|volume| volume.space.used_percent()).max().unwrap_or(0);
+        let bytes: u64 =
+            logs.iter().flat_map(|log| &log.view.segments).map(|segment| segment.bytes).sum();
+        let refusal = logs.iter().find_map(|log| log.gate.as_ref());
+        table.extend([
+            ("commitLogDiskRatio".into(), (f64::from(fullest) / 100.0).to_string()),
+            ("logs".into(), logs.iter().filter(|log| log.view.class.is_some()).count().to_string()),
+            ("storeBytes".into(), bytes.to_string()),
+            ("sends".into(), refusal.map_or("accepted".into(), |why| format!("refused: {why}"))),
+            ("deletedUnread".into(), lost.values().sum::<u64>().to_string()),
+        ]);
+        table.extend(
+            lost.iter().map(|(group, count)| (format!("deletedUnread.{group}"), count.to_string())),
+        );
+    }
+}
+
+fn policy(config: &BrokerConfig, marks: Marks) -> Policy {
+    let (now, hour) = (Now::read().unix_millis, jiff::Zoned::now().hour() as u8);
+    let rules = config.storage_classes.iter().map(|class| Rule {
+        class: class.name.clone(),
+        expired_before: now
+            - i64::try_from(class.file_reserved_time.as_millis()).unwrap_or(i64::MAX),
+        is_deletion_hour: class.delete_when.contains(hour),
+        max_bytes: class.max_bytes,
+    });
+    let (forcible, max_bytes) = (config.clean_file_forcibly_enable, config.max_store_bytes);
+    Policy { marks, forcible, max_bytes, rules: rules.collect() }
+}

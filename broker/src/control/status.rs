@@ -1,0 +1,33 @@
+//! The broker's figures, as `ringmq status` and `mqadmin brokerStatus` show them.
+
+use std::collections::BTreeMap;
+
+use ringmq_protocol::Command;
+use ringmq_protocol::body::{self, KvTable};
+use ringmq_protocol::frame::VERSION;
+
+use super::{Answer, Control, success};
+
+impl Control {
+    pub(super) fn status(&self, request: &Command) -> Answer {
+        let (shared, catalog) = (&self.shared, self.catalog());
+        let mut counts = BTreeMap::from([
+            ("brokerVersion", VERSION as u64),
+            ("bootTimestamp", self.started.unix_millis as u64),
+            ("threads", shared.threads.len() as u64),
+            ("connections", shared.connections() as u64),
+            ("topics", catalog.topics().len() as u64),
+            ("queues", catalog.topics().map(|topic| topic.places.len() as u64).sum()),
+            ("consumerGroups", catalog.groups().len() as u64),
+            ("consumers", self.consumers.borrow().members() as u64),
+        ]);
+        for (name, count) in shared.threads.iter().flat_map(|thread| thread.counters.values()) {
+            *counts.entry(name).or_default() += count;
+        }
+        let mut table: BTreeMap<_, _> =
+            counts.into_iter().map(|(name, count)| (name.to_owned(), count.to_string())).collect();
+        table.insert("ringmqVersion".into(), env!("CARGO_PKG_VERSION").into());
+        self.janitor.report(&mut table);
+        Ok(success(request).with_body(body::encode(&KvTable { table })))
+    }
+}

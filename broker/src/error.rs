@@ -1,0 +1,52 @@
+//! Why a broker cannot start, or did not stop cleanly.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use ringmq_reactor::SetupError;
+use ringmq_store::{Refusal, StoreError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(
+        "{address} is already in use; stop the program that listens there, or choose another \
+         listenPort (`--port` for `ringmq dev`). A broker also takes the port two below it"
+    )]
+    PortInUse { address: SocketAddr },
+    #[error(
+        "cannot listen on {address}: {cause}; set bindAddress to an address of this machine, and \
+         listenPort to one above 1025"
+    )]
+    Listen { address: SocketAddr, cause: io::Error },
+    #[error(
+        "cannot resolve brokerIP1={host}: {cause}; give the address that clients reach this broker at"
+    )]
+    AdvertisedAddress { host: String, cause: io::Error },
+    #[error(
+        "brokerCores names CPU {cpu}, but this process may only use {allowed:?}; choose among those"
+    )]
+    CpuNotAllowed { cpu: usize, allowed: Vec<usize> },
+    #[error(transparent)]
+    Ring(#[from] SetupError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("cannot measure the disk of {path:?}: {cause}")]
+    Disk { path: PathBuf, cause: io::Error },
+    #[error("the store's record of {key:?} is unusable ({cause}); run `ringmq store check`")]
+    Catalog { key: String, cause: String },
+    #[error("cannot create the broker's own topics: {0}")]
+    BuiltInTopic(String),
+    #[error("cannot {action}: {cause}; check this process's limits on threads and open files")]
+    System { action: &'static str, cause: io::Error },
+}
+
+impl StartError {
+    pub(crate) fn system(action: &'static str) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::System { action, cause }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the broker has stopped, but could not sync all of its store: {0}")]
+pub struct StopError(pub(crate) Refusal);

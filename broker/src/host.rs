@@ -1,0 +1,92 @@
+//! What the broker takes from its machine at the start: CPUs, ports and limits.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::time::{Duration, Instant};
+
+use ringmq_config::BrokerConfig;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use socket2::{Domain, Socket, Type};
+use tracing::info;
+
+use crate::StartError;
+
+/// A killed broker's ring keeps its ports for a moment.
+const PORT_PATIENCE: Duration = Duration::from_secs(1);
+/// The kernel lowers it to `net.core.somaxconn`.
+const ACCEPT_BACKLOG: i32 = 65_535;
+/// The VIP port, which the RocketMQ dashboard dials, lies this far below the main one.
+const VIP_DISTANCE: u16 = 2;
+
+/// The CPU of each data thread.
+pub(crate) fn cpus(config: &BrokerConfig) -> Result<Vec<usize>, StartError> {
+    let allowed = ringmq_reactor::cpu::allowed().map_err(StartError::system("list the CPUs"))?;
+    let Some(chosen) = &config.broker_cores else {
+        return Ok(allowed);
+    };
+    match chosen.iter().find(|cpu| !allowed.contains(cpu)) {
+        Some(&cpu) => Err(StartError::CpuNotAllowed { cpu, allowed }),
+        None => Ok(chosen.clone()),
+    }
+}
+
+/// The address that goes into records and offset ids. IPv4 if there is a choice,
+/// since C++ clients can read no other.
+pub(crate) fn advertised_address(config: &BrokerConfig) -> Result<SocketAddr, StartError> {
+    let resolved = (config.broker_ip1.as_str(), config.listen_port).to_socket_addrs();
+    resolved
+        .and_then(|found| {
+            found.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound.into())
+        })
+        .map_err(|cause| StartError::AdvertisedAddress { host: config.broker_ip1.clone(), cause })
+}
+
+/// Listens on the main port and the VIP port.
+pub(crate) fn listen(config: &BrokerConfig) -> Result<Vec<TcpListener>, StartError> {
+    let deadline = Instant::now() + PORT_PATIENCE;
+    let listen_on = |port| loop {
+        let address = SocketAddr::new(config.bind_address, port);
+        match bind(address) {
+            Err(cause) if cause.kind() != io::ErrorKind::AddrInUse => {
+                return Err(StartError::Listen { address, cause });
+            }
+            Err(_) if Instant::now() >= deadline => return Err(StartError::PortInUse { address }),
+            Err(_) => std::thread::sleep(Duration::from_millis(5)),
+            Ok(listener) => return Ok(listener),
+        }
+    };
+    [config.listen_port, config.listen_port.saturating_sub(VIP_DISTANCE)]
+        .into_iter()
+        .map(listen_on)
+        .collect()
+}
+
+/// Without `SO_REUSEPORT`, which would let a second broker share the port.
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(ACCEPT_BACKLOG)?;
+    Ok(socket.into())
+}
+
+/// Raises the limit on open files as far as allowed, and returns how many
+/// connections that leaves room for. A quarter is kept for the store.
+pub(crate) fn connection_limit(config: &BrokerConfig) -> usize {
+    let limit = getrlimit(Resource::Nofile);
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let files = if raised.is_ok() { limit.maximum } else { limit.current };
+    let room = files.map_or(usize::MAX, |files| (files - files / 4) as usize);
+    if room < config.max_connections {
+        info!("the limit on open files (`ulimit -Hn`) allows {room} connections");
+    }
+    room.min(config.max_connections)
+}
+
+/// How much of one of `logs` logs is reckoned to be in the page cache.
+pub(crate) fn in_memory_bytes(config: &BrokerConfig, logs: usize) -> u64 {
+    let system = rustix::system::sysinfo();
+    let memory = u128::from(system.totalram) * u128::from(system.mem_unit);
+    (memory * u128::from(config.access_message_in_memory_max_ratio) / 100 / logs.max(1) as u128)
+        as u64
+}

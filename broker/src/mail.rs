@@ -1,0 +1,123 @@
+//! What threads send to a data thread.
+//!
+//! Requests and replies between data threads travel in [`Parcel`]s, one for each
+//! turn of the sender's loop, and the emptied parcel goes back for reuse. All
+//! that is rare is an [`Order`].
+
+use std::io;
+use std::net::TcpStream;
+use std::sync::Arc;
+
+use crossbeam_queue::{ArrayQueue, SegQueue};
+use ringmq_protocol::Head;
+use ringmq_reactor::{File, Waker};
+use ringmq_store::{ChoreDone, Extent, LogId, Now, Refusal};
+use tokio::sync::oneshot;
+
+use crate::catalog::Place;
+use crate::rejection::Rejection;
+use crate::shared::Log;
+use crate::worker::{Charge, ConnectionId, Query};
+
+const PARCELS_FROM_EACH_THREAD: usize = 8;
+
+/// A client's connection, anywhere in the broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Peer {
+    pub thread: u16,
+    pub connection: ConnectionId,
+}
+
+/// A request that is owed exactly one reply. Even a one-way request gets one,
+/// with no bytes, since the reply is what releases its charge.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caller {
+    pub peer: Peer,
+    pub head: Head,
+    pub charge: Charge,
+}
+
+/// Who waits for a log to store something.
+#[derive(Default)]
+pub(crate) enum Waiter {
+    #[default]
+    Nobody,
+    Client(Caller),
+    Control(oneshot::Sender<Result<(), Refusal>>),
+}
+
+/// Each takes its share of the parcel's bytes and extents, in order.
+pub(crate) enum Item {
+    Append { caller: Caller, place: Place, bytes: usize },
+    Query(Query),
+    Reply { caller: Caller, bytes: usize, extents: usize },
+}
+
+#[derive(Default)]
+pub(crate) struct Parcel {
+    pub from: usize,
+    pub items: Vec<Item>,
+    pub bytes: Vec<u8>,
+    pub extents: Vec<Extent<File>>,
+}
+
+pub(crate) type LogAction = Box<dyn FnOnce(&mut Log, Now) + Send>;
+
+pub(crate) enum Order {
+    Adopt(TcpStream),
+    Reply {
+        caller: Caller,
+        frame: Vec<u8>,
+    },
+    /// A request from the broker to a client.
+    Push {
+        connection: ConnectionId,
+        frame: Vec<u8>,
+    },
+    /// The topic or group that the connection's next request needs now exists, or cannot.
+    Resume {
+        connection: ConnectionId,
+        refusal: Option<Rejection>,
+    },
+    ChoreDone {
+        log: LogId,
+        done: ChoreDone<File>,
+    },
+    WithLog {
+        log: LogId,
+        action: LogAction,
+    },
+    /// Take no new request, and answer once those in flight are answered.
+    Drain(oneshot::Sender<()>),
+    /// Sync every log, answer, and end the thread.
+    Close(oneshot::Sender<Result<(), Refusal>>),
+}
+
+pub(crate) struct Mailbox {
+    pub waker: Arc<Waker>,
+    pub parcels: ArrayQueue<Parcel>,
+    /// This thread's own parcels, back from their receivers.
+    pub empties: ArrayQueue<Parcel>,
+    /// Each answers a charged request, a connection or a log's chore, so it is bounded.
+    pub orders: SegQueue<Order>,
+}
+
+impl Mailbox {
+    pub(crate) fn new(threads: usize) -> io::Result<Self> {
+        Ok(Self {
+            waker: Arc::new(Waker::new()?),
+            parcels: ArrayQueue::new(threads * PARCELS_FROM_EACH_THREAD),
+            empties: ArrayQueue::new(threads * PARCELS_FROM_EACH_THREAD),
+            orders: SegQueue::new(),
+        })
+    }
+
+    pub(crate) fn order(&self, order: Order) {
+        self.orders.push(order);
+        self.waker.wake();
+    }
+
+    pub(crate) fn has_mail(&self) -> bool {
+        !self.parcels.is_empty() || !self.orders.is_empty()
+    }
+}

@@ -1,0 +1,101 @@
+//! A request that is answered with an error.
+
+use std::fmt::Display;
+
+use ringmq_protocol::code::response;
+use ringmq_protocol::name::NameError;
+use ringmq_protocol::send::SendRefusal;
+use ringmq_protocol::{Excerpt, FieldError, FrameWriter, Head};
+use ringmq_store::Refusal;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Rejection {
+    pub code: i32,
+    pub remark: String,
+}
+
+impl Rejection {
+    #[cold]
+    pub(crate) fn new(code: i32, remark: impl Display) -> Self {
+        Self { code, remark: remark.to_string() }
+    }
+
+    pub(crate) fn invalid(remark: impl Display) -> Self {
+        Self::new(response::INVALID_PARAMETER, remark)
+    }
+
+    pub(crate) fn system(remark: impl Display) -> Self {
+        Self::new(response::SYSTEM_ERROR, remark)
+    }
+
+    pub(crate) fn forbidden(remark: impl Display) -> Self {
+        Self::new(response::NO_PERMISSION, remark)
+    }
+
+    pub(crate) fn no_topic(topic: &str) -> Self {
+        let remark = format!(
+            "the topic {} does not exist on this broker; create it, or set \
+             autoCreateTopicEnable=true and send to it",
+            Excerpt::of(topic)
+        );
+        Self::new(response::TOPIC_NOT_EXIST, remark)
+    }
+
+    pub(crate) fn no_group(group: &str) -> Self {
+        let remark = format!(
+            "the consumer group {} does not exist on this broker; create it, or set \
+             autoCreateSubscriptionGroup=true and consume with it",
+            Excerpt::of(group)
+        );
+        Self::new(response::SUBSCRIPTION_GROUP_NOT_EXIST, remark)
+    }
+
+    pub(crate) fn no_queue(topic: &str, queue: i32, count: usize) -> Self {
+        let topic = Excerpt::of(topic);
+        Self::invalid(format!(
+            "queueId {queue} is illegal: the topic {topic} has {count} queues on this broker"
+        ))
+    }
+
+    /// RocketMQ's own answer when SQL92 is off, which clients report as it is.
+    pub(crate) fn not_by_tag(expression_type: &str) -> Self {
+        Self::system(format!(
+            "The broker does not support consumer to filter message by {}; subscribe by tags",
+            expression_type.escape_debug()
+        ))
+    }
+
+    /// Appends the response to `request`.
+    pub(crate) fn write(&self, out: &mut Vec<u8>, request: Head) {
+        FrameWriter::begin(out, request.response(self.code), Some(&self.remark)).finish(&[]);
+    }
+}
+
+impl From<FieldError> for Rejection {
+    fn from(error: FieldError) -> Self {
+        Self::system(error)
+    }
+}
+
+impl From<NameError> for Rejection {
+    fn from(error: NameError) -> Self {
+        Self::invalid(error)
+    }
+}
+
+impl From<SendRefusal> for Rejection {
+    fn from(refusal: SendRefusal) -> Self {
+        Self::new(refusal.code(), refusal)
+    }
+}
+
+impl From<Refusal> for Rejection {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal {
+            Refusal::TooLarge { .. } => response::MESSAGE_ILLEGAL,
+            // Every client tries another broker on this code.
+            Refusal::NoSpace(_) | Refusal::Failed(_) => response::SERVICE_NOT_AVAILABLE,
+        };
+        Self::new(code, refusal)
+    }
+}

@@ -1,0 +1,68 @@
+//! What every thread of one broker can see.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use arc_swap::ArcSwap;
+use crossbeam_utils::CachePadded;
+use ringmq_config::BrokerConfig;
+use ringmq_protocol::send::SendContext;
+use ringmq_store::{LogId, Now, OsDisk};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::catalog::Catalog;
+use crate::control::Event;
+use crate::counters::Counters;
+use crate::mail::{Mailbox, Order, Waiter};
+
+pub(crate) type Log = ringmq_store::Log<OsDisk, Waiter>;
+
+pub(crate) struct Shared {
+    pub config: BrokerConfig,
+    pub send_context: SendContext,
+    pub catalog: Arc<ArcSwap<Catalog>>,
+    pub threads: Box<[Thread]>,
+    /// Bounded by the data threads, which charge each request to a budget.
+    pub control: mpsc::UnboundedSender<Event>,
+    /// `maxConnections`, or fewer if the limit on open files demands it.
+    pub max_connections: usize,
+    /// How far behind the head of a log a message is still reckoned to be in memory.
+    pub in_memory_bytes: u64,
+}
+
+/// One data thread, as the others see it.
+pub(crate) struct Thread {
+    pub cpu: usize,
+    pub mailbox: Mailbox,
+    pub counters: CachePadded<Counters>,
+    pub connections: AtomicUsize,
+}
+
+impl Shared {
+    /// The thread that writes a log. Logs are not tied to a number of threads.
+    pub(crate) fn owner(&self, log: LogId) -> usize {
+        log.index() % self.threads.len()
+    }
+
+    pub(crate) fn connections(&self) -> usize {
+        self.threads.iter().map(|thread| thread.connections.load(Ordering::Relaxed)).sum()
+    }
+
+    pub(crate) fn tell_control(&self, event: Event) {
+        // The control plane outlives the data threads, unless the start has failed.
+        let _ = self.control.send(event);
+    }
+
+    /// Runs `action` on the log's own thread. It must not block. The result is an
+    /// error if there is no such log, or the broker is stopping.
+    pub(crate) fn with_log<T: Send + 'static>(
+        &self,
+        log: LogId,
+        action: impl FnOnce(&mut Log, Now) -> T + Send + 'static,
+    ) -> oneshot::Receiver<T> {
+        let (sender, receiver) = oneshot::channel();
+        let action = Box::new(move |log: &mut Log, now| drop(sender.send(action(log, now))));
+        self.threads[self.owner(log)].mailbox.order(Order::WithLog { log, action });
+        receiver
+    }
+}

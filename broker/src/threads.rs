@@ -1,0 +1,109 @@
+//! Starting and stopping the data threads.
+
+use std::fs::File;
+use std::net::TcpListener;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use ringmq_reactor::{Ring, Waker, cpu};
+use ringmq_store::Refusal;
+use tokio::sync::oneshot;
+
+use crate::chores::Chores;
+use crate::mail::{Mailbox, Order};
+use crate::shared::{Log, Shared, Thread};
+use crate::worker::{Tag, Worker};
+use crate::{StartError, StopError};
+
+pub(crate) fn probe_io_uring() -> Result<(), StartError> {
+    let waker = Waker::new().map_err(StartError::system("create an eventfd"))?;
+    Ring::<()>::new(Arc::new(waker))?;
+    Ok(())
+}
+
+pub(crate) fn describe(cpus: &[usize]) -> Result<Box<[Thread]>, StartError> {
+    let describe = |&cpu| {
+        let mailbox = Mailbox::new(cpus.len()).map_err(StartError::system("create an eventfd"))?;
+        Ok(Thread { cpu, mailbox, counters: Default::default(), connections: 0.into() })
+    };
+    cpus.iter().map(describe).collect()
+}
+
+pub(crate) struct Threads {
+    shared: Arc<Shared>,
+    handles: Vec<JoinHandle<()>>,
+    _locks: Arc<[File]>,
+}
+
+/// Pins the calling thread, and gives it a ring that keeps the store locked.
+fn prepare(thread: &Thread, locks: &[File]) -> Result<Ring<Tag>, StartError> {
+    cpu::pin(thread.cpu).map_err(StartError::system("pin a thread"))?;
+    let ring = Ring::new(Arc::clone(&thread.mailbox.waker))?;
+    ring.hold_open(locks)?;
+    ring.pin_workers(thread.cpu)?;
+    Ok(ring)
+}
+
+impl Threads {
+    /// No thread serves until all have their rings.
+    pub(crate) fn start(
+        shared: &Arc<Shared>,
+        logs: impl Iterator<Item = Log>,
+        mut listeners: Vec<TcpListener>,
+        locks: Vec<File>,
+    ) -> Result<Self, StartError> {
+        let chores = Chores::start(shared).map_err(StartError::system("start a thread"))?;
+        let mut owned: Vec<Vec<Log>> = shared.threads.iter().map(|_| Vec::new()).collect();
+        logs.for_each(|log| owned[shared.owner(log.id())].push(log));
+        let locks: Arc<[File]> = locks.into();
+        let (prepared, reports) = mpsc::channel();
+        let (mut handles, mut signals) = (Vec::new(), Vec::new());
+        for (index, logs) in owned.into_iter().enumerate() {
+            let (shared, locks, chores) = (Arc::clone(shared), Arc::clone(&locks), chores.clone());
+            let (prepared, listeners) = (prepared.clone(), std::mem::take(&mut listeners));
+            let (signal, go) = mpsc::channel();
+            let run = move || match prepare(&shared.threads[index], &locks) {
+                Ok(ring) if prepared.send(Ok(())).is_ok() && go.recv() == Ok(()) => {
+                    Worker::new(index, shared, ring, logs, chores, listeners).run();
+                }
+                other => drop(prepared.send(other.map(drop))),
+            };
+            let thread = std::thread::Builder::new().name(format!("data-{index}"));
+            handles.push(thread.spawn(run).map_err(StartError::system("start a thread"))?);
+            signals.push(signal);
+        }
+        reports.iter().take(handles.len()).collect::<Result<(), _>>()?;
+        signals.iter().for_each(|signal| signal.send(()).expect("the thread is waiting"));
+        Ok(Self { shared: Arc::clone(shared), handles, _locks: locks })
+    }
+
+    pub(crate) fn cpus(&self) -> Vec<usize> {
+        self.shared.threads.iter().map(|thread| thread.cpu).collect()
+    }
+
+    /// Requests hop between threads, so all must drain before any closes its logs.
+    pub(crate) async fn stop(self) -> Result<(), StopError> {
+        for drained in self.order_all(Order::Drain) {
+            let _ = drained.await;
+        }
+        let mut outcome = Ok(());
+        for closed in self.order_all(Order::Close) {
+            let died = || Err(Refusal::Failed("a data thread has died".into()));
+            outcome = outcome.and(closed.await.unwrap_or_else(|_| died()));
+        }
+        self.handles.into_iter().for_each(|handle| drop(handle.join()));
+        outcome.map_err(StopError)
+    }
+
+    fn order_all<T>(
+        &self,
+        order: impl Fn(oneshot::Sender<T>) -> Order,
+    ) -> Vec<oneshot::Receiver<T>> {
+        let ask = |thread: &Thread| {
+            let (sender, receiver) = oneshot::channel();
+            thread.mailbox.order(order(sender));
+            receiver
+        };
+        self.shared.threads.iter().map(ask).collect()
+    }
+}

@@ -1,0 +1,162 @@
+//! Checking a consumer's request against the catalog, and putting it to its log
+//! as a [`Query`].
+
+use std::time::Duration;
+
+use ringmq_config::BrokerConfig;
+use ringmq_protocol::body::perm;
+use ringmq_protocol::code::{request, response};
+use ringmq_protocol::pull::PullRequest;
+use ringmq_protocol::{Excerpt, Frame, Head, TagFilter};
+use ringmq_store::{Limits, TimeBound};
+
+use super::budget::Charge;
+use super::dispatch::Setback;
+use super::query::{Ask, Pull, write_for_absent_queue};
+use super::{ConnectionId, Query, Worker};
+use crate::catalog::{Catalog, Group, Place};
+use crate::control::Need;
+use crate::mail::Item;
+use crate::rejection::Rejection;
+
+/// How many offsets a pull examines for a match, as in RocketMQ.
+const SCANNED_OFFSETS: usize = 800;
+/// Clients ask for 15 or 20 seconds. The cap bounds how long a dead client's pull stays.
+const LONGEST_HOLD: Duration = Duration::from_secs(120);
+
+impl Worker {
+    pub(super) fn pull(&mut self, id: ConnectionId, frame: &Frame<'_>) -> Result<(), Setback> {
+        let (config, catalog) = (&self.shared.config, self.catalog.load());
+        let request = PullRequest::parse(frame)?;
+        if config.broker_permission & perm::READ == 0 {
+            return Err(
+                Rejection::forbidden("brokerPermission forbids pulling from this broker").into()
+            );
+        }
+        let Some(group) = catalog.group(request.consumer_group) else {
+            return Err(Setback::Needs(Need::Group(request.consumer_group.into())));
+        };
+        if !group.config.consume_enable {
+            return Err(forbid_group(&request, "consumeEnable").into());
+        }
+        let topic =
+            catalog.topic(request.topic).ok_or_else(|| Rejection::no_topic(request.topic))?;
+        if topic.config.perm & perm::READ == 0 {
+            let remark =
+                format!("the perm of the topic {} forbids pulling", Excerpt::of(request.topic));
+            return Err(Rejection::forbidden(remark).into());
+        }
+        let place = topic.place(request.queue_id, topic.config.read_queue_nums as usize)?;
+        let commit = u64::try_from(request.commit_offset).ok().filter(|_| request.commits_offset());
+        let pull = Pull {
+            offset: request.queue_offset,
+            filter: filter_for(&request, group, catalog)?,
+            limits: limits_for(&request, config)?,
+            commit: commit.map(|offset| (group.id, offset)),
+            held_until: hold_for(&request, config).map(|hold| self.now.instant + hold),
+            has_waited: false,
+            has_skipped: false,
+        };
+        self.submit(id, frame.head, place, Ask::Pull(pull));
+        Ok(())
+    }
+
+    pub(super) fn ask_about_offsets(
+        &mut self,
+        id: ConnectionId,
+        frame: &Frame<'_>,
+    ) -> Result<(), Setback> {
+        let (catalog, fields) = (self.catalog.load(), &frame.fields);
+        let (topic, queue_id) = (fields.required("topic")?, fields.required("queueId")?);
+        let ask = match frame.head.code {
+            request::QUERY_CONSUMER_OFFSET => Ask::Cursor {
+                group: catalog.group(fields.required("consumerGroup")?).map(|group| group.id),
+                zero_if_young: fields.optional("setZeroIfNotFound")?.unwrap_or(true),
+            },
+            request::UPDATE_CONSUMER_OFFSET => {
+                let name = fields.required("consumerGroup")?;
+                let group = catalog.group(name).ok_or_else(|| Rejection::no_group(name))?.id;
+                catalog.topic(topic).ok_or_else(|| Rejection::no_topic(topic))?;
+                let offset = u64::try_from(fields.required::<i64>("commitOffset")?);
+                let negative = |_| Rejection::invalid("commitOffset must not be negative");
+                Ask::Commit { group, offset: offset.map_err(negative)? }
+            }
+            request::SEARCH_OFFSET_BY_TIMESTAMP => Ask::OffsetAt {
+                unix_millis: fields.required("timestamp")?,
+                bound: match fields.get("boundaryType") {
+                    Some(bound) if bound.eq_ignore_ascii_case("upper") => TimeBound::Upper,
+                    _ => TimeBound::Lower,
+                },
+            },
+            request::GET_MAX_OFFSET => Ask::MaxOffset,
+            request::GET_MIN_OFFSET => Ask::MinOffset,
+            _ => Ask::EarliestTime,
+        };
+        match catalog.topic(topic) {
+            Some(topic) => {
+                let place = topic.place(queue_id, topic.queue_count())?;
+                self.submit(id, frame.head, place, ask);
+            }
+            // A producer's route can name a broker before the topic is created on it.
+            None => {
+                let caller = self.post.accept(id, frame.head, Charge::FREE);
+                self.post.reply(caller, |out| write_for_absent_queue(out, caller.head, &ask));
+            }
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, id: ConnectionId, head: Head, place: Place, ask: Ask) {
+        let query = Query { caller: self.post.accept(id, head, Charge::FREE), place, ask };
+        match self.shared.owner(place.log) {
+            owner if owner == self.index => self.answer(query),
+            owner => self.post.parcel_for(owner).items.push(Item::Query(query)),
+        }
+    }
+}
+
+fn forbid_group(request: &PullRequest<'_>, setting: &str) -> Rejection {
+    let group = Excerpt::of(request.consumer_group);
+    Rejection::forbidden(format!("the consumer group {group} has {setting}=false"))
+}
+
+/// The pull's own subscription, or else the one from the group's heartbeats.
+fn filter_for(
+    request: &PullRequest<'_>,
+    group: &Group,
+    catalog: &Catalog,
+) -> Result<TagFilter, Rejection> {
+    if request.has_subscription() {
+        let expression = request.subscription.unwrap_or_default();
+        return crate::catalog::parse_filter(request.expression_type, expression);
+    }
+    let unknown = || {
+        let remark = "no heartbeat has brought this subscription yet; if this lasts, give every \
+                      member of the group the same subscriptions";
+        Rejection::new(response::SUBSCRIPTION_NOT_EXIST, remark)
+    };
+    let subscriptions = catalog.subscriptions(request.consumer_group).ok_or_else(unknown)?;
+    if subscriptions.is_broadcast && !group.config.consume_broadcast_enable {
+        return Err(forbid_group(request, "consumeBroadcastEnable"));
+    }
+    let subscription = subscriptions.topics.get(request.topic).ok_or_else(unknown)?;
+    if subscription.version < request.sub_version {
+        let remark = "no heartbeat has brought this version of the subscription yet";
+        return Err(Rejection::new(response::SUBSCRIPTION_NOT_LATEST, remark));
+    }
+    subscription.filter.clone()
+}
+
+fn limits_for(request: &PullRequest<'_>, config: &BrokerConfig) -> Result<Limits, Rejection> {
+    let asked = usize::try_from(request.max_messages).ok().filter(|&asked| asked > 0);
+    let asked = asked.ok_or_else(|| Rejection::invalid("maxMsgNums must be at least 1"))?;
+    let messages = asked.min(config.max_transfer_count_on_message_in_memory);
+    let bytes = config.max_transfer_bytes_on_message_in_memory;
+    Ok(Limits { messages, bytes, scanned: messages.max(SCANNED_OFFSETS) })
+}
+
+fn hold_for(request: &PullRequest<'_>, config: &BrokerConfig) -> Option<Duration> {
+    let asked = Duration::from_millis(u64::try_from(request.suspend_timeout_millis).unwrap_or(0));
+    let hold = if config.long_polling_enable { asked } else { config.short_polling_time };
+    request.may_suspend().then_some(hold.min(LONGEST_HOLD))
+}

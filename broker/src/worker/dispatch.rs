@@ -1,0 +1,112 @@
+//! Deciding where a request is served: on the data threads, or by the control plane.
+
+use ringmq_protocol::code::{request, response};
+use ringmq_protocol::{Command, Frame};
+
+use super::budget::{Charge, PoolId};
+use super::input::Stall;
+use super::{ConnectionId, Worker};
+use crate::control::{Event, Need};
+use crate::rejection::Rejection;
+
+/// Why a request was not taken on.
+pub(super) enum Setback {
+    Rejected(Rejection),
+    /// It is served again from the start, later.
+    Stalled(Stall),
+    /// The same, once the control plane has created this.
+    Needs(Need),
+}
+
+impl<E: Into<Rejection>> From<E> for Setback {
+    fn from(error: E) -> Self {
+        Self::Rejected(error.into())
+    }
+}
+
+fn is_send(code: i32) -> bool {
+    matches!(code, request::SEND_MESSAGE | request::SEND_MESSAGE_V2 | request::SEND_BATCH_MESSAGE)
+}
+
+impl Worker {
+    /// Takes on a frame of `len` bytes, or says why it must wait. A connection that
+    /// `has_waited` for a budget goes ahead of those still waiting.
+    pub(super) fn dispatch(
+        &mut self,
+        id: ConnectionId,
+        frame: &Frame<'_>,
+        len: usize,
+        has_waited: bool,
+    ) -> Option<Stall> {
+        // The broker's own requests are all one-way.
+        if frame.head.is_response() {
+            return None;
+        }
+        if self.post.connections.is_overdrawn(id) {
+            return Some(Stall::Overdrawn);
+        }
+        match self.serve(id, frame, len, has_waited) {
+            Ok(()) => None,
+            Err(Setback::Rejected(rejection)) => {
+                let caller = self.post.accept(id, frame.head, Charge::FREE);
+                self.post.reject(caller, &rejection);
+                None
+            }
+            Err(Setback::Stalled(stall)) => Some(stall),
+            Err(Setback::Needs(need)) => {
+                self.shared.tell_control(Event::Need { peer: self.post.peer(id), need });
+                Some(Stall::Catalog)
+            }
+        }
+    }
+
+    fn serve(
+        &mut self,
+        id: ConnectionId,
+        frame: &Frame<'_>,
+        len: usize,
+        has_waited: bool,
+    ) -> Result<(), Setback> {
+        let connection = self.post.connections.get(id).expect("it is being served");
+        let address = connection.address;
+        if let Some(refusal) = connection.input.refusal.take() {
+            return Err(refusal.into());
+        }
+        match frame.head.code {
+            code if is_send(code) && !self.is_serving() => {
+                let remark = "the broker is shutting down; send to another, or try again shortly";
+                Err(Rejection::new(response::SERVICE_NOT_AVAILABLE, remark).into())
+            }
+            // Some clients take an error about an offset to mean that there is none,
+            // and skip their backlog. The closing connection tells them the truth.
+            _ if !self.is_serving() => Ok(()),
+            code if is_send(code) => {
+                self.claim(PoolId::Appends, has_waited)?;
+                self.produce(id, address, frame)
+            }
+            request::PULL_MESSAGE | request::LITE_PULL_MESSAGE => self.pull(id, frame),
+            request::QUERY_CONSUMER_OFFSET
+            | request::UPDATE_CONSUMER_OFFSET
+            | request::SEARCH_OFFSET_BY_TIMESTAMP
+            | request::GET_MAX_OFFSET
+            | request::GET_MIN_OFFSET
+            | request::GET_EARLIEST_MSG_STORETIME => self.ask_about_offsets(id, frame),
+            _ => {
+                self.claim(PoolId::Control, has_waited)?;
+                self.post.connections.get(id).expect("it is being served").is_known_to_control =
+                    true;
+                let caller = self.post.accept(id, frame.head, Charge::new(PoolId::Control, len));
+                self.shared.tell_control(Event::Request { caller, command: Command::from(frame) });
+                Ok(())
+            }
+        }
+    }
+
+    fn claim(&mut self, id: PoolId, has_waited: bool) -> Result<(), Setback> {
+        let pool = self.post.connections.pool(id);
+        if pool.has_room() && (has_waited || pool.waiting.is_empty()) {
+            return Ok(());
+        }
+        Err(Setback::Stalled(Stall::Budget(id)))
+    }
+}

@@ -1,0 +1,109 @@
+//! Running the logs that this thread owns: their work goes to the ring or to a
+//! chore thread, and what they have stored is acknowledged.
+
+use std::time::Instant;
+
+use ringmq_protocol::code::response;
+use ringmq_protocol::record;
+use ringmq_protocol::send::write_response;
+use ringmq_store::{LogId, Now, Refusal, Stored, Work};
+
+use super::{Tag, Worker};
+use crate::catalog::Place;
+use crate::chores::Chores;
+use crate::control::Event;
+use crate::mail::Waiter;
+use crate::shared::Log;
+
+pub(super) struct Logs {
+    /// In the order of their ids.
+    owned: Vec<Log>,
+    chores: Chores,
+    has_reported_failure: bool,
+    /// Scratch space: the queues that have just had messages.
+    arrivals: Vec<Place>,
+}
+
+impl Logs {
+    pub(super) fn new(mut owned: Vec<Log>, chores: Chores) -> Self {
+        owned.sort_by_key(Log::id);
+        Self { owned, chores, has_reported_failure: false, arrivals: Vec::new() }
+    }
+
+    pub(super) fn find(&mut self, id: LogId) -> Option<&mut Log> {
+        let place = self.owned.binary_search_by_key(&id, Log::id).ok()?;
+        Some(&mut self.owned[place])
+    }
+
+    pub(super) fn get(&mut self, id: LogId) -> &mut Log {
+        self.find(id).expect("the catalog places queues only in logs that are open")
+    }
+
+    pub(super) fn deadline(&self, now: Now) -> Option<Instant> {
+        self.owned.iter().filter_map(|log| log.deadline(now)).min()
+    }
+
+    pub(super) fn close(&mut self) {
+        self.owned.iter_mut().for_each(Log::close);
+    }
+
+    /// `None` until every log has closed, then the first failure, if any.
+    pub(super) fn closed(&self) -> Option<Result<(), Refusal>> {
+        self.owned.iter().try_fold(Ok(()), |all, log| Some(all.and(log.closed()?)))
+    }
+}
+
+impl Worker {
+    pub(super) fn run_logs(&mut self) {
+        for place in 0..self.logs.owned.len() {
+            self.acknowledge(place);
+            let log = &mut self.logs.owned[place];
+            let tag = Tag::Log(log.id());
+            while let Some(work) = log.poll(self.now) {
+                match work {
+                    Work::Write { file, offset, frame, skip, durable } => {
+                        self.ring.write(&file, offset, frame, skip, durable, tag);
+                        self.shared.threads[self.index].counters.commits.add(1);
+                    }
+                    Work::Sync(file) => self.ring.sync(&file, tag),
+                    Work::Chore(chore) => self.logs.chores.submit(log.id(), chore),
+                }
+            }
+            if let Some(failure) = log.failure()
+                && !std::mem::replace(&mut self.logs.has_reported_failure, true)
+            {
+                self.shared.tell_control(Event::LogFailed(failure.clone()));
+            }
+            // Polling may have refused appends that found no room.
+            self.acknowledge(place);
+        }
+        let mut arrivals = std::mem::take(&mut self.logs.arrivals);
+        arrivals.drain(..).for_each(|place| self.wake_parked(place));
+        self.logs.arrivals = arrivals;
+    }
+
+    fn acknowledge(&mut self, place: usize) {
+        let Logs { owned, arrivals, .. } = &mut self.logs;
+        let (log, context) = (owned[place].id(), &self.shared.send_context);
+        let counters = &self.shared.threads[self.index].counters;
+        owned[place].settle(|waiter, outcome| match (waiter, outcome) {
+            (Waiter::Client(caller), Ok(Stored::Messages { queue, records })) => {
+                counters.messages_stored.add(record::iter(records).count());
+                counters.bytes_stored.add(records.len());
+                let head = caller.head.response(response::SUCCESS);
+                self.post.reply(caller, |out| write_response(out, head, context, records));
+                let arrival = Place { log, queue };
+                if !self.parking.is_empty() && arrivals.last() != Some(&arrival) {
+                    arrivals.push(arrival);
+                }
+            }
+            (Waiter::Client(caller), Err(refusal)) => {
+                counters.sends_refused.add(1);
+                self.post.reject(caller, &refusal.into());
+            }
+            (Waiter::Client(_), Ok(Stored::Row)) => unreachable!("clients store only messages"),
+            (Waiter::Control(sender), outcome) => drop(sender.send(outcome.map(drop))),
+            (Waiter::Nobody, _) => {}
+        });
+    }
+}

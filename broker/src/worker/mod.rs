@@ -1,0 +1,243 @@
+//! A data thread: one pinned loop over one ring.
+//!
+//! It serves its own connections and writes its own logs. A request for another
+//! thread's log hops there, and the reply hops back; stored bytes always leave
+//! from the connection's thread. Nothing in here may block.
+
+mod accept;
+mod budget;
+mod connection;
+mod consume;
+mod dispatch;
+mod input;
+mod logs;
+mod output;
+mod parking;
+mod post;
+mod produce;
+mod query;
+mod warming;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::{ArcSwap, Cache};
+pub(crate) use budget::Charge;
+pub(crate) use connection::ConnectionId;
+pub(crate) use query::Query;
+use ringmq_protocol::Decoder;
+use ringmq_reactor::{Completion, File, Ring};
+use ringmq_store::{Extent, LogId, Now, Refusal};
+use tokio::sync::oneshot;
+
+use crate::catalog::Catalog;
+use crate::chores::Chores;
+use crate::counters::Counters;
+use crate::mail::Order;
+use crate::shared::{Log, Shared};
+
+/// How soon to try again when another thread's mailbox was full.
+const MAILBOX_RETRY: Duration = Duration::from_micros(100);
+/// How long a stop waits for clients to take their last responses.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
+
+/// What an operation on the ring is for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Tag {
+    Listener(usize),
+    Connection(ConnectionId),
+    Log(LogId),
+    Warming(usize),
+}
+
+enum Stage {
+    Serving,
+    Draining { until: Instant, done: oneshot::Sender<()> },
+    Drained,
+    Closing(oneshot::Sender<Result<(), Refusal>>),
+}
+
+pub(crate) struct Worker {
+    index: usize,
+    shared: Arc<Shared>,
+    catalog: Cache<Arc<ArcSwap<Catalog>>, Arc<Catalog>>,
+    ring: Ring<Tag>,
+    /// Read once a turn.
+    now: Now,
+    stage: Stage,
+    acceptor: accept::Acceptor,
+    post: post::Post,
+    intake: input::Intake,
+    logs: logs::Logs,
+    parking: parking::Parking,
+    warming: warming::Warming,
+    /// Scratch space. The decoder is taken out while a frame borrows from it.
+    decoder: Decoder,
+    extents: Vec<Extent<File>>,
+    /// Takes turns among a topic's queues when the producer leaves the choice to us.
+    next_queue: usize,
+    /// Requests were served after the logs had their turn, so the loop must not sleep.
+    has_work: bool,
+}
+
+impl Worker {
+    pub(crate) fn new(
+        index: usize,
+        shared: Arc<Shared>,
+        ring: Ring<Tag>,
+        logs: Vec<Log>,
+        chores: Chores,
+        listeners: Vec<TcpListener>,
+    ) -> Self {
+        let now = Now::read();
+        let shares = budget::Shares::of(shared.config.memory_budget / shared.threads.len());
+        Self {
+            catalog: Cache::new(Arc::clone(&shared.catalog)),
+            stage: Stage::Serving,
+            acceptor: accept::Acceptor::new(listeners),
+            post: post::Post::new(index, Arc::clone(&shared), &shares),
+            intake: input::Intake::new(shares.input, now.instant),
+            logs: logs::Logs::new(logs, chores),
+            parking: parking::Parking::default(),
+            warming: warming::Warming::default(),
+            decoder: Decoder::new(),
+            extents: Vec::new(),
+            next_queue: index,
+            has_work: true,
+            index,
+            shared,
+            ring,
+            now,
+        }
+    }
+
+    /// Runs until [`Order::Close`] has been carried out.
+    pub(crate) fn run(mut self) {
+        loop {
+            let timeout = self.timeout();
+            let mailbox = &self.shared.threads[self.index].mailbox;
+            // With nothing left to wait on, only a restart can settle what is in flight.
+            self.ring.wait(timeout, || mailbox.has_mail()).expect("io_uring_enter has failed");
+            self.turn();
+            if let Some(outcome) = self.advance_stop() {
+                if let Stage::Closing(done) = self.stage {
+                    let _ = done.send(outcome);
+                }
+                return;
+            }
+        }
+    }
+
+    fn turn(&mut self) {
+        (self.now, self.has_work) = (Now::read(), false);
+        while let Some((tag, completion)) = self.ring.complete() {
+            self.complete(tag, completion);
+        }
+        self.open_parcels();
+        while let Some(order) = self.shared.threads[self.index].mailbox.orders.pop() {
+            self.obey(order);
+        }
+        self.keep_accepting();
+        self.expire_parked();
+        self.run_logs();
+        self.admit_waiting();
+        self.police_input();
+        self.tend_connections();
+        self.post.send_parcels();
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        if self.has_work {
+            return Some(Duration::ZERO);
+        }
+        let deadlines = [
+            self.post.has_unsent_parcels().then(|| self.now.instant + MAILBOX_RETRY),
+            self.acceptor.deadline(),
+            self.parking.deadline(),
+            self.logs.deadline(self.now),
+            (!self.post.connections.is_empty()).then(|| self.intake.next_sweep()),
+            match self.stage {
+                Stage::Draining { until, .. } => Some(until),
+                _ => None,
+            },
+        ];
+        let first = deadlines.into_iter().flatten().min();
+        first.map(|deadline| deadline.saturating_duration_since(self.now.instant))
+    }
+
+    fn complete(&mut self, tag: Tag, completion: Completion) {
+        match (tag, completion) {
+            (Tag::Listener(listener), Completion::Accepted { socket, more }) => {
+                self.accepted(listener, socket, more);
+            }
+            (Tag::Connection(id), Completion::Received { bytes, more }) => {
+                self.received(id, bytes, more);
+            }
+            (Tag::Connection(id), Completion::Sent { outgoing, sent }) => {
+                self.sent(id, outgoing, sent);
+            }
+            (Tag::Connection(id), Completion::Writable) => self.resume_output(id, false),
+            (Tag::Log(log), Completion::Written { buffer, written }) => {
+                self.logs.get(log).written(buffer, written, self.now);
+            }
+            (Tag::Log(log), Completion::Synced(result)) => {
+                self.logs.get(log).synced(result, self.now)
+            }
+            (Tag::Warming(slot), Completion::Read { buffer, read }) => {
+                self.warmed(slot, buffer, read)
+            }
+            (tag, _) => unreachable!("{tag:?} starts no operation that completes like this"),
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Adopt(socket) => self.adopt(socket),
+            Order::Reply { caller, frame } => self.post.reply(caller, |out| out.extend(frame)),
+            Order::Push { connection, frame } => self.post.connections.push(connection, &frame),
+            Order::Resume { connection, refusal } => self.resume_after_catalog(connection, refusal),
+            Order::ChoreDone { log, done } => self.logs.get(log).chore_done(done, self.now),
+            Order::WithLog { log, action } => {
+                if let Some(log) = self.logs.find(log) {
+                    action(log, self.now);
+                }
+            }
+            Order::Drain(done) => {
+                self.stage = Stage::Draining { until: self.now.instant + DRAIN_PATIENCE, done };
+                self.stop_accepting();
+                self.release_parked();
+            }
+            Order::Close(done) => {
+                self.stage = Stage::Closing(done);
+                self.logs.close();
+            }
+        }
+    }
+
+    /// Moves a stop along. Returns its outcome once the thread may end.
+    fn advance_stop(&mut self) -> Option<Result<(), Refusal>> {
+        match &self.stage {
+            Stage::Draining { until, .. }
+                if *until <= self.now.instant || self.post.connections.are_settled() =>
+            {
+                if let Stage::Draining { done, .. } =
+                    std::mem::replace(&mut self.stage, Stage::Drained)
+                {
+                    let _ = done.send(());
+                }
+                None
+            }
+            Stage::Closing(_) => self.logs.closed(),
+            _ => None,
+        }
+    }
+
+    fn is_serving(&self) -> bool {
+        matches!(self.stage, Stage::Serving)
+    }
+
+    fn counters(&self) -> &Counters {
+        &self.shared.threads[self.index].counters
+    }
+}

@@ -1,0 +1,139 @@
+//! Getting replies to their connections, and requests to their logs, on
+//! whichever thread those are.
+
+use std::sync::Arc;
+
+use ringmq_protocol::Head;
+use ringmq_reactor::File;
+use ringmq_store::Extent;
+
+use super::budget::{Charge, Shares};
+use super::connection::Connections;
+use super::{ConnectionId, Worker};
+use crate::mail::{Caller, Item, Parcel, Peer, Waiter};
+use crate::rejection::Rejection;
+use crate::shared::Shared;
+
+/// A parcel that a burst has grown past this is not reused.
+const KEPT_PARCEL_BYTES: usize = 2 << 20;
+
+pub(super) struct Post {
+    thread: usize,
+    shared: Arc<Shared>,
+    pub connections: Connections,
+    /// The parcel being filled for each other thread.
+    outboxes: Box<[Option<Parcel>]>,
+}
+
+impl Post {
+    pub(super) fn new(thread: usize, shared: Arc<Shared>, shares: &Shares) -> Self {
+        let outboxes = shared.threads.iter().map(|_| None).collect();
+        Self { thread, shared, connections: Connections::new(shares), outboxes }
+    }
+
+    pub(super) fn peer(&self, connection: ConnectionId) -> Peer {
+        Peer { thread: self.thread as u16, connection }
+    }
+
+    /// Takes on a request of one of this thread's connections.
+    pub(super) fn accept(&mut self, id: ConnectionId, head: Head, charge: Charge) -> Caller {
+        self.connections.owe(id, charge);
+        Caller { peer: self.peer(id), head, charge }
+    }
+
+    pub(super) fn parcel_for(&mut self, thread: usize) -> &mut Parcel {
+        let empties = &self.shared.threads[self.thread].mailbox.empties;
+        let fresh = || Parcel { from: self.thread, ..Parcel::default() };
+        self.outboxes[thread].get_or_insert_with(|| empties.pop().unwrap_or_else(fresh))
+    }
+
+    pub(super) fn reply(&mut self, caller: Caller, write: impl FnOnce(&mut Vec<u8>)) {
+        self.reply_with_stored(caller, write, &mut Vec::new());
+    }
+
+    pub(super) fn reject(&mut self, caller: Caller, rejection: &Rejection) {
+        self.reply(caller, |out| rejection.write(out, caller.head));
+    }
+
+    /// Replies with what `write` appends, followed by `extents`, which are taken.
+    pub(super) fn reply_with_stored(
+        &mut self,
+        caller: Caller,
+        write: impl FnOnce(&mut Vec<u8>),
+        extents: &mut Vec<Extent<File>>,
+    ) {
+        let is_answered = !caller.head.is_oneway();
+        let write = |out: &mut Vec<u8>| {
+            if is_answered {
+                write(out);
+            }
+        };
+        let extents = extents.drain(..).filter(|_| is_answered);
+        let Peer { thread, connection } = caller.peer;
+        if usize::from(thread) == self.thread {
+            return self.connections.deliver(connection, caller.charge, write, extents);
+        }
+        let parcel = self.parcel_for(thread.into());
+        let before = (parcel.bytes.len(), parcel.extents.len());
+        write(&mut parcel.bytes);
+        parcel.extents.extend(extents);
+        let (bytes, extents) = (parcel.bytes.len() - before.0, parcel.extents.len() - before.1);
+        parcel.items.push(Item::Reply { caller, bytes, extents });
+    }
+
+    /// A parcel that finds the mailbox full stays here and goes on filling, which
+    /// keeps the order. The budgets bound it.
+    pub(super) fn send_parcels(&mut self) {
+        for (outbox, thread) in self.outboxes.iter_mut().zip(&self.shared.threads) {
+            if let Some(parcel) = outbox.take() {
+                *outbox = thread.mailbox.parcels.push(parcel).err();
+                thread.mailbox.waker.wake();
+            }
+        }
+    }
+
+    pub(super) fn has_unsent_parcels(&self) -> bool {
+        self.outboxes.iter().any(Option::is_some)
+    }
+}
+
+impl Worker {
+    pub(super) fn open_parcels(&mut self) {
+        // Only those here now, so that a busy neighbour cannot hold this turn open.
+        for _ in 0..self.shared.threads[self.index].mailbox.parcels.len() {
+            let Some(mut parcel) = self.shared.threads[self.index].mailbox.parcels.pop() else {
+                return;
+            };
+            self.counters().hops.add(parcel.items.len());
+            self.open(&mut parcel);
+            parcel.bytes.clear();
+            if parcel.bytes.capacity() <= KEPT_PARCEL_BYTES {
+                // If its sender has spares enough, it is dropped.
+                let _ = self.shared.threads[parcel.from].mailbox.empties.push(parcel);
+            }
+        }
+    }
+
+    fn open(&mut self, parcel: &mut Parcel) {
+        let mut rest = &parcel.bytes[..];
+        let mut take = |len| rest.split_off(..len).expect("a parcel holds its items' bytes");
+        let mut stored = parcel.extents.drain(..);
+        for item in parcel.items.drain(..) {
+            match item {
+                Item::Append { caller, place, bytes } => {
+                    let (log, records) = (self.logs.get(place.log), take(bytes));
+                    let copy = |out: &mut Vec<u8>| out.extend_from_slice(records);
+                    log.append(place.queue, bytes, Waiter::Client(caller), copy);
+                }
+                Item::Query(query) => self.answer(query),
+                Item::Reply { caller, bytes, extents } => {
+                    let (frame, id) = (take(bytes), caller.peer.connection);
+                    let copy = |out: &mut Vec<u8>| out.extend_from_slice(frame);
+                    // Collected here, the extents of a closed connection are still consumed.
+                    self.extents.extend(stored.by_ref().take(extents));
+                    self.post.connections.deliver(id, caller.charge, copy, self.extents.drain(..));
+                }
+            }
+        }
+    }
+}

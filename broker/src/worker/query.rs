@@ -1,0 +1,260 @@
+//! Answering a consumer's question on the thread that owns the queue's log.
+
+use std::time::{Duration, Instant};
+
+use ringmq_protocol::code::response;
+use ringmq_protocol::pull::PullResponse;
+use ringmq_protocol::{FrameWriter, Head, TagFilter};
+use ringmq_reactor::{File, FileRange};
+use ringmq_store::{Bounds, Fetched, GroupId, Limits, Miss, TimeBound};
+
+use super::Worker;
+use super::parking::{Reason, Ticket};
+use super::warming::Beneficiary;
+use crate::catalog::Place;
+use crate::mail::Caller;
+use crate::rejection::Rejection;
+
+/// Offsets that one log keeps, over all groups and queues.
+const MAX_CURSORS: usize = 4_000_000;
+/// How often a query looks whether a damaged index has been rebuilt.
+const REBUILD_CHECK: Duration = Duration::from_millis(100);
+/// How often it looks, and how many cold pages it waits for, before it gives up.
+const MAX_MISSES: u16 = 200;
+
+pub(crate) struct Query {
+    pub(super) caller: Caller,
+    pub(super) place: Place,
+    pub(super) ask: Ask,
+}
+
+pub(super) enum Ask {
+    Pull(Pull),
+    /// The group's stored offset. A group that does not exist has none.
+    Cursor {
+        group: Option<GroupId>,
+        zero_if_young: bool,
+    },
+    Commit {
+        group: GroupId,
+        offset: u64,
+    },
+    OffsetAt {
+        unix_millis: i64,
+        bound: TimeBound,
+    },
+    MinOffset,
+    MaxOffset,
+    EarliestTime,
+}
+
+pub(super) struct Pull {
+    pub offset: i64,
+    pub limits: Limits,
+    pub filter: TagFilter,
+    /// Taken on the first attempt: by the time a held pull wakes, it is stale.
+    pub commit: Option<(GroupId, u64)>,
+    /// Until when it may wait for a message.
+    pub held_until: Option<Instant>,
+    pub has_waited: bool,
+    /// While it waited, `offset` has moved past messages that did not match.
+    pub has_skipped: bool,
+}
+
+enum Progress {
+    Answered,
+    AwaitsMessages(Instant),
+}
+
+/// An answer that is one number in one field, or the lack of a stored offset.
+fn write_number(out: &mut Vec<u8>, request: Head, ask: &Ask, number: Option<i64>) {
+    let Some(number) = number else {
+        let remark = "the group has no stored offset for this queue";
+        return Rejection::new(response::QUERY_NOT_FOUND, remark).write(out, request);
+    };
+    let field = if matches!(ask, Ask::EarliestTime) { "timestamp" } else { "offset" };
+    FrameWriter::begin(out, request.response(response::SUCCESS), None)
+        .number(field, number)
+        .finish(&[]);
+}
+
+/// Answers as for an empty queue that no group has read.
+pub(super) fn write_for_absent_queue(out: &mut Vec<u8>, request: Head, ask: &Ask) {
+    let number = match ask {
+        Ask::Cursor { .. } => None,
+        Ask::EarliestTime => Some(-1),
+        _ => Some(0),
+    };
+    write_number(out, request, ask, number);
+}
+
+/// RocketMQ's answer to a pull outside `min..next`: the code, the remark and where to go on.
+fn out_of_range(offset: i64, Bounds { min, next }: Bounds) -> Option<(i32, &'static str, u64)> {
+    let (none_yet, moved) = (response::PULL_NOT_FOUND, response::PULL_OFFSET_MOVED);
+    Some(match u64::try_from(offset).ok() {
+        _ if next == 0 => (if offset == 0 { none_yet } else { moved }, "NO_MESSAGE_IN_QUEUE", 0),
+        offset if offset < Some(min) => (moved, "OFFSET_TOO_SMALL", min),
+        offset if offset == Some(next) => (none_yet, "OFFSET_OVERFLOW_ONE", next),
+        offset if offset > Some(next) => (moved, "OFFSET_OVERFLOW_BADLY", next),
+        _ => return None,
+    })
+}
+
+impl Worker {
+    pub(super) fn answer(&mut self, query: Query) {
+        self.attempt(query, 0);
+    }
+
+    /// Takes a parked query up again.
+    pub(super) fn retry(&mut self, ticket: Ticket) {
+        if let Some((query, misses)) = self.parking.take(ticket) {
+            self.attempt(query, misses);
+        }
+    }
+
+    /// Leaves a parked query for later, when its index may have been rebuilt.
+    pub(super) fn postpone(&mut self, ticket: Ticket) {
+        if let Some((query, misses)) = self.parking.take(ticket) {
+            self.park(query, Reason::Pause(self.now.instant + REBUILD_CHECK), misses);
+        }
+    }
+
+    fn attempt(&mut self, mut query: Query, misses: u16) {
+        match self.try_answer(&mut query) {
+            Ok(Progress::Answered) => {}
+            Ok(Progress::AwaitsMessages(until)) => {
+                self.park(query, Reason::Messages(until), 0);
+            }
+            Err(_) if misses >= MAX_MISSES => {
+                let remark = "the queue's index is damaged and is being rebuilt; if this lasts, \
+                              see the broker's log";
+                self.post.reject(query.caller, &Rejection::system(remark));
+            }
+            Err(Miss::Rebuilding) => {
+                self.park(query, Reason::Pause(self.now.instant + REBUILD_CHECK), misses + 1);
+            }
+            Err(Miss::Cold { file, offset, len, index }) => {
+                let log = query.place.log;
+                if let Some(ticket) = self.park(query, Reason::Pages, misses + 1) {
+                    self.warm(
+                        FileRange { file, offset, len },
+                        Beneficiary::Query { ticket, log, index },
+                    );
+                }
+            }
+        }
+    }
+
+    fn park(&mut self, query: Query, reason: Reason, misses: u16) -> Option<Ticket> {
+        if self.parking.is_full() {
+            let remark = "too many pulls are waiting on this broker; use fewer consumers or queues";
+            self.post.reject(query.caller, &Rejection::new(response::SYSTEM_BUSY, remark));
+            return None;
+        }
+        Some(self.parking.park(query, reason, misses))
+    }
+
+    fn try_answer(&mut self, query: &mut Query) -> Result<Progress, Miss<File>> {
+        let Query { caller, place, ask } = query;
+        let (log, queue) = (self.logs.get(place.log), place.queue);
+        let bounds = log.bounds(queue);
+        let number = match ask {
+            Ask::Pull(pull) => return self.try_pull(*caller, *place, pull),
+            &mut Ask::Commit { group, offset } => {
+                let head = caller.head.response(response::SUCCESS);
+                match self.commit(*place, group, offset) {
+                    Ok(()) => self
+                        .post
+                        .reply(*caller, |out| FrameWriter::begin(out, head, None).finish(&[])),
+                    Err(rejection) => self.post.reject(*caller, &rejection),
+                }
+                return Ok(Progress::Answered);
+            }
+            Ask::Cursor { group, zero_if_young } => {
+                match group.and_then(|g| log.cursor(queue, g)) {
+                    Some(offset) => Some(offset as i64),
+                    // As in RocketMQ, a new group reads a young queue from its start.
+                    None if *zero_if_young => {
+                        let is_young =
+                            |&(_, behind): &(i64, u64)| behind <= self.shared.in_memory_bytes;
+                        log.age(queue, 0)?.filter(is_young).map(|_| 0)
+                    }
+                    None => None,
+                }
+            }
+            Ask::OffsetAt { unix_millis, bound } => {
+                Some(log.offset_by_time(queue, *unix_millis, *bound)? as i64)
+            }
+            Ask::MinOffset => Some(bounds.min as i64),
+            Ask::MaxOffset => Some(bounds.next as i64),
+            Ask::EarliestTime => Some(log.age(queue, bounds.min)?.map_or(-1, |(stored, _)| stored)),
+        };
+        self.post.reply(*caller, |out| write_number(out, caller.head, ask, number));
+        Ok(Progress::Answered)
+    }
+
+    fn commit(&mut self, place: Place, group: GroupId, offset: u64) -> Result<(), Rejection> {
+        let log = self.logs.get(place.log);
+        if log.cursor_count() >= MAX_CURSORS && log.cursor(place.queue, group).is_none() {
+            let remark =
+                format!("a log keeps at most {MAX_CURSORS} offsets; use fewer groups or queues");
+            return Err(Rejection::system(remark));
+        }
+        // After a failure it still counts until the restart, but is not promised.
+        log.set_cursor(place.queue, group, offset, self.now);
+        log.failure().map_or(Ok(()), |failure| Err(failure.clone().into()))
+    }
+
+    fn try_pull(
+        &mut self,
+        caller: Caller,
+        place: Place,
+        pull: &mut Pull,
+    ) -> Result<Progress, Miss<File>> {
+        if let Some((group, offset)) = pull.commit.take() {
+            // A pull's answer promises nothing about the offset that came with it.
+            let _ = self.commit(place, group, offset);
+        }
+        let hold = pull.held_until.filter(|&until| self.now.instant < until && self.is_serving());
+        let log = self.logs.get(place.log);
+        let bounds = log.bounds(place.queue);
+        let (code, remark, fetched) = match out_of_range(pull.offset, bounds) {
+            Some((code, remark, next)) => (code, remark, Fetched { next, messages: 0, bytes: 0 }),
+            None => {
+                let (from, matches) = (pull.offset as u64, |tag| pull.filter.matches(tag));
+                let fetched =
+                    log.read(place.queue, from, pull.limits, matches, self.now, &mut self.extents)?;
+                match fetched.messages {
+                    0 => (response::PULL_RETRY_IMMEDIATELY, "NO_MATCHED_MESSAGE", fetched),
+                    _ => (response::SUCCESS, "FOUND", fetched),
+                }
+            }
+        };
+        // A pull that is already waiting is not woken by messages with other tags.
+        let passed_over = code == response::PULL_RETRY_IMMEDIATELY && fetched.next == bounds.next;
+        if let Some(until) = hold
+            && (code == response::PULL_NOT_FOUND || passed_over && pull.has_waited)
+        {
+            (pull.offset, pull.has_waited) = (fetched.next as i64, true);
+            pull.has_skipped |= passed_over;
+            return Ok(Progress::AwaitsMessages(until));
+        }
+        let (code, remark) = match code {
+            response::PULL_NOT_FOUND if pull.has_skipped => {
+                (response::PULL_RETRY_IMMEDIATELY, "NO_MATCHED_MESSAGE")
+            }
+            _ => (code, remark),
+        };
+        let header = PullResponse {
+            next_begin_offset: fetched.next,
+            min_offset: bounds.min,
+            max_offset: bounds.next,
+            suggest_broker_id: 0,
+        };
+        self.counters().messages_pulled.add(fetched.messages);
+        let head = caller.head.response(code);
+        let write = |out: &mut _| header.write(out, head, Some(remark), fetched.bytes);
+        self.post.reply_with_stored(caller, write, &mut self.extents);
+        Ok(Progress::Answered)
+    }
+}

@@ -1,0 +1,84 @@
+//! Bringing cold pages into the page cache through the ring, so that the call
+//! that needs them does not block the thread. The bytes read are thrown away.
+
+use std::collections::VecDeque;
+use std::io;
+
+use ringmq_reactor::FileRange;
+use ringmq_store::{LogId, Position};
+use slab::Slab;
+
+use super::parking::Ticket;
+use super::{ConnectionId, Tag, Worker};
+
+const CONCURRENT_READS: usize = 8;
+const BUFFER_BYTES: usize = 256 << 10;
+/// What follows a wanted record is likely to be wanted next.
+const LEAST_READ_BYTES: usize = 64 << 10;
+
+pub(super) enum Beneficiary {
+    Connection(ConnectionId),
+    /// A query that needs part of the index file at `index`.
+    Query {
+        ticket: Ticket,
+        log: LogId,
+        index: Position,
+    },
+}
+
+/// Each connection and each parked query has one request here at most.
+#[derive(Default)]
+pub(super) struct Warming {
+    waiting: VecDeque<(FileRange, Beneficiary)>,
+    reading: Slab<(FileRange, Beneficiary)>,
+    buffers: Vec<Vec<u8>>,
+}
+
+impl Worker {
+    pub(super) fn warm(&mut self, range: FileRange, beneficiary: Beneficiary) {
+        self.warming.waiting.push_back((range, beneficiary));
+        self.start_reads();
+    }
+
+    fn start_reads(&mut self) {
+        let warming = &mut self.warming;
+        while warming.reading.len() < CONCURRENT_READS
+            && let Some((range, beneficiary)) = warming.waiting.pop_front()
+        {
+            let buffer = warming.buffers.pop().unwrap_or_else(|| vec![0; BUFFER_BYTES]);
+            let (slot, len) = (warming.reading.vacant_key(), range.len.max(LEAST_READ_BYTES));
+            self.ring.read(&range.file, range.offset, buffer, len, Tag::Warming(slot));
+            warming.reading.insert((range, beneficiary));
+            self.shared.threads[self.index].counters.cold_reads.add(1);
+        }
+    }
+
+    pub(super) fn warmed(&mut self, slot: usize, buffer: Vec<u8>, read: io::Result<usize>) {
+        self.warming.buffers.push(buffer);
+        let (mut range, beneficiary) = self.warming.reading.remove(slot);
+        match read {
+            Ok(0) => self.finish_warming(beneficiary, Err(io::ErrorKind::UnexpectedEof.into())),
+            Ok(read) if read < range.len => {
+                (range.offset, range.len) = (range.offset + read as u64, range.len - read);
+                self.warming.waiting.push_front((range, beneficiary));
+            }
+            done => self.finish_warming(beneficiary, done.map(drop)),
+        }
+        self.start_reads();
+    }
+
+    fn finish_warming(&mut self, beneficiary: Beneficiary, outcome: io::Result<()>) {
+        match (beneficiary, outcome) {
+            (Beneficiary::Connection(id), Ok(())) => self.resume_output(id, true),
+            (Beneficiary::Connection(id), Err(error)) => {
+                let reason = format!("cannot read its messages: {error}; check the store's disk");
+                self.drop_connection(id, &reason);
+            }
+            (Beneficiary::Query { ticket, .. }, Ok(())) => self.retry(ticket),
+            (Beneficiary::Query { ticket, log, index }, Err(_)) => {
+                self.logs.get(log).index_is_damaged(index);
+                self.postpone(ticket);
+            }
+        }
+    }
+}
