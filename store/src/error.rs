@@ -21,7 +21,7 @@ pub enum StoreError {
     #[error("cannot {action} {path:?}: {cause}{}", remedy(cause))]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error(
-        "{0}; nothing was changed. Restore the file from a copy, or run `ringmq store repair` \
+        "{0}; nothing was cut. Restore the file from a copy, or run `ringmq store repair` \
          to set the damage aside and learn which messages are lost"
     )]
     Damaged(#[from] Damage),
@@ -71,6 +71,9 @@ fn remedy(cause: &io::Error) -> &'static str {
         io::ErrorKind::ReadOnlyFilesystem => "; mount that volume for writing",
         _ if cause.raw_os_error() == Some(rustix::io::Errno::MFILE.raw_os_error()) => {
             "; raise the limit on open files (`ulimit -Hn`, or LimitNOFILE= under systemd)"
+        }
+        _ if cause.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error()) => {
+            "; check the disk and the kernel's log, then run `ringmq store check`"
         }
         _ => "",
     }

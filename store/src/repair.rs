@@ -1,1 +1,305 @@
+//! Making a damaged store usable again, and saying what it has lost.
+//!
+//! For each damaged log: copy the bad bytes away, cover them with gap frames, append
+//! every fact that is still known, and only then replace the index, which may be
+//! what knew them. Good frames never move. Each step can be repeated, and a marker
+//! keeps the broker out until the last is done.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use crate::check::ledger::LostOffsets;
+use crate::check::walk::{Inspection, Stretch};
+use crate::check::{Finding, Progress, inspect_all};
+use crate::disk::{discard, ensure_folder, names_in, publish};
+use crate::error::IoContext;
+use crate::format::frame::{Frame, HEADER_BYTES, Header, Run, RunKind};
+use crate::home::{Home, folder_name, parse_index_name};
+use crate::recovery::{erase_tail, recover, rewrite};
+use crate::scan::Scanner;
+use crate::segment::{self, Segment};
+use crate::store::{Layout, REPAIR_MARKER, tool_options};
+use crate::{Disk, DiskFile, FileUse, Log, LogId, Now, Position, StoreError};
+
+const DAMAGED_FOLDER: &str = "damaged";
+const FRAME_BYTES: u64 = 1 << 20;
+const NEW_SEGMENT_BYTES: u64 = 2 << 20;
+const MAX_MARKER_BYTES: u64 = 64 << 10;
+
+#[derive(Clone, Debug)]
+pub struct RepairedLog {
+    pub id: LogId,
+    pub findings: Vec<Finding>,
+    /// The copies of the damaged bytes.
+    pub set_aside: Vec<PathBuf>,
+    /// With those of earlier repairs, until they expire.
+    pub lost: Vec<LostOffsets>,
+    /// The damage is newer than every checkpoint. Rows, cursors and the newest
+    /// messages of a queue may be lost without trace, and those offsets used again.
+    pub may_have_lost_more: bool,
+}
+
+/// A store whose logs are whole again. It opens once [`Repair::finish`] is called,
+/// so that an interruption before the losses are told leads to their being told again.
+#[must_use]
+pub struct Repair<D> {
+    /// Empty if there was nothing to do.
+    pub logs: Vec<RepairedLog>,
+    /// The rows of log 0.
+    pub catalog: BTreeMap<Arc<[u8]>, Arc<[u8]>>,
+    disk: D,
+    marker: PathBuf,
+}
+
+impl<D: Disk> Repair<D> {
+    pub fn finish(self) -> Result<(), StoreError> {
+        discard(&self.disk, &self.marker)
+    }
+}
+
+/// The caller must hold the folders' locks.
+pub fn repair<D: Disk>(
+    disk: &D,
+    root: &Path,
+    log_folders: &[PathBuf],
+    now: Now,
+    mut progress: impl FnMut(Progress),
+) -> Result<Repair<D>, StoreError> {
+    let layout = Layout::existing(disk, root, log_folders)?;
+    let begun = read_marker(disk, root)?;
+    let (mut damaged, mut catalog) = (Vec::new(), BTreeMap::new());
+    inspect_all(&layout, !begun.is_empty(), &mut progress, |mut log| {
+        if log.report.id == LogId::CATALOG {
+            catalog = log.ledger.rows.clone();
+        }
+        let was_blind = begun.get(&log.report.id);
+        log.is_blind |= was_blind == Some(&true);
+        let is_harmless = |found: &Finding| matches!(found, Finding::TornTail { .. });
+        if was_blind.is_some() || !log.report.findings.iter().all(is_harmless) {
+            damaged.push(log);
+        }
+    })?;
+    let marker = root.join(REPAIR_MARKER);
+    if !damaged.is_empty() {
+        let line = |log: &Inspection| format!("{} {}\n", log.report.id, log.is_blind);
+        let text: String = damaged.iter().map(line).collect();
+        let fill = |file: &D::File| file.write(text.as_bytes(), 0);
+        publish(disk, &marker, text.len() as u64, FileUse::Other, fill)?;
+    }
+    let mut logs = Vec::new();
+    for log in damaged {
+        let home = layout.home(log.report.id, tool_options(log.report.id))?;
+        let (segments, copies) = (Segment::open_all(&home)?, root.join(DAMAGED_FOLDER));
+        let mut mender = Mender { home: &home, segments, found: &log, copies, now };
+        mender.mend()?;
+        let set_aside = mender.copies_of_this_log()?;
+        rebuild_index(&home, now)?;
+        logs.push(RepairedLog {
+            id: home.id,
+            set_aside,
+            lost: log.ledger.lost(),
+            findings: log.report.findings,
+            may_have_lost_more: log.is_blind,
+        });
+    }
+    Ok(Repair { logs, catalog, disk: disk.clone(), marker })
+}
+
+/// The logs that an interrupted repair was working on, each with its `is_blind`.
+fn read_marker(disk: &impl Disk, root: &Path) -> Result<BTreeMap<LogId, bool>, StoreError> {
+    if !names_in(disk, root)?.iter().any(|name| name == REPAIR_MARKER) {
+        return Ok(BTreeMap::new());
+    }
+    let path = root.join(REPAIR_MARKER);
+    let file = disk.open(&path, FileUse::Other).doing("open", &path)?;
+    let mut bytes = vec![0; file.size().doing("read", &path)?.min(MAX_MARKER_BYTES) as usize];
+    file.read(&mut bytes, 0).doing("read", &path)?;
+    let parse = |line: &str| {
+        let (log, is_blind) = line.split_once(' ')?;
+        Some((LogId(log.parse().ok()?), is_blind.parse().ok()?))
+    };
+    Ok(String::from_utf8_lossy(&bytes).lines().filter_map(parse).collect())
+}
+
+fn rebuild_index<D: Disk>(home: &Arc<Home<D>>, now: Now) -> Result<(), StoreError> {
+    let names = names_in(&home.disk, &home.index_folder)?;
+    for start in names.iter().filter_map(|name| parse_index_name(name)) {
+        discard(&home.disk, &home.index_path(start))?;
+    }
+    Log::<D, ()>::new(Arc::clone(home), recover(home)?).close_blocking(now)
+}
+
+struct Mender<'a, D: Disk> {
+    home: &'a Home<D>,
+    segments: Vec<Segment<D::File>>,
+    found: &'a Inspection,
+    copies: PathBuf,
+    now: Now,
+}
+
+impl<D: Disk> Mender<'_, D> {
+    fn mend(&mut self) -> Result<(), StoreError> {
+        let (home, found) = (self.home, self.found);
+        self.fill_holes()?;
+        // Writing a bad sector is what makes a disk replace it.
+        found.unreadable.iter().try_for_each(|range| self.zero(range.clone()))?;
+        found.stretches.iter().try_for_each(|stretch| self.cover(stretch))?;
+        found.torn_tail.iter().try_for_each(|range| self.set_aside(range.clone()))?;
+        erase_tail(home, &mut self.segments, found.tip.end, &found.torn_tail)?;
+        self.make_durable()?;
+        self.restate()?;
+        // The facts that raised each queue's bounds for the last trim may be lost.
+        // Without these segments, the replay finds the bounds by itself.
+        let mut trimmed = self.segments.iter().filter(|s| s.end <= found.ledger.trimmed);
+        trimmed.try_for_each(|segment| discard(&home.disk, &segment.path(home)))
+    }
+
+    /// Puts zeros, which take no space, where files are missing or cut short.
+    fn fill_holes(&mut self) -> Result<(), StoreError> {
+        let home = self.home;
+        let starts = self.segments.iter().skip(1).map(|next| next.start);
+        for (segment, next) in self.segments.iter().zip(starts.chain([self.found.tip.end])) {
+            let path = segment.path(home);
+            if segment.file.size().doing("read", &path)? < segment.len() {
+                segment.file.write(&[0], segment.len() - 1).doing("write", &path)?;
+            }
+            if segment.end < next {
+                let fill = |file: &D::File| file.write(&[0], next - segment.end - 1);
+                publish(
+                    &home.disk,
+                    &home.segment_path(segment.end, next),
+                    0,
+                    FileUse::Other,
+                    fill,
+                )?;
+            }
+        }
+        self.segments = Segment::open_all(home)?;
+        Ok(())
+    }
+
+    fn zero(&self, range: Range<Position>) -> Result<(), StoreError> {
+        rewrite(self.home, &self.segments, range, |_, _, _| Ok(()))
+    }
+
+    fn cover(&self, stretch: &Stretch) -> Result<(), StoreError> {
+        let Stretch { range, mut previous, is_followed } = stretch.clone();
+        for segment in self.segments.iter().filter(|s| s.start < range.end && s.end > range.start) {
+            let piece = range.start.max(segment.start)..range.end.min(segment.end);
+            let litter = Scanner::new(self.home, &self.segments).remains(piece.clone())?.litter;
+            let used = litter.last().map_or(piece.start, |last| last.end.min(piece.end));
+            self.set_aside(piece.start..used)?;
+            if piece.end - piece.start < HEADER_BYTES as u64 {
+                self.zero(piece)?;
+                continue;
+            }
+            // A replay passes over the zeros at the end of a segment if a frame follows.
+            let is_passed = piece.end == segment.end && (is_followed || piece.end < range.end);
+            let end =
+                if is_passed { used.max(piece.start + HEADER_BYTES as u64) } else { piece.end };
+            let mut position = piece.start;
+            while position < end {
+                let len =
+                    if end - position < 2 * FRAME_BYTES { end - position } else { FRAME_BYTES };
+                let header = Header { gap: true, ..self.header(position, previous.take()) };
+                self.write(&header, &mut vec![0; len as usize])?;
+                position = position + len;
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies a range of one segment, unless an interrupted repair has.
+    fn set_aside(&self, range: Range<Position>) -> Result<(), StoreError> {
+        let disk = &self.home.disk;
+        let Some(segment) = segment::holding(&self.segments, range.start) else {
+            return Ok(());
+        };
+        if range.is_empty() {
+            return Ok(());
+        }
+        let (log, start, end) = (folder_name(self.home.id), range.start.0, range.end.0);
+        let name = format!("{log}-{start:020}-{end:020}.bin");
+        ensure_folder(disk, &self.copies)?;
+        if names_in(disk, &self.copies)?.contains(&name) {
+            return disk.sync_folder(&self.copies).doing("sync", &self.copies);
+        }
+        let fill = |copy: &D::File| {
+            (start..end).step_by(FRAME_BYTES as usize).try_for_each(|at| {
+                let mut bytes = vec![0; FRAME_BYTES.min(end - at) as usize];
+                segment.file.read(&mut bytes, at - segment.start.0)?;
+                copy.write(&bytes, at - start)
+            })
+        };
+        publish(disk, &self.copies.join(name), end - start, FileUse::Other, fill).map(drop)
+    }
+
+    fn copies_of_this_log(&self) -> Result<Vec<PathBuf>, StoreError> {
+        let log = folder_name(self.home.id);
+        let mut names = names_in(&self.home.disk, &self.copies)?;
+        names.retain(|name| name.starts_with(&log) && name.ends_with(".bin"));
+        Ok(names.iter().map(|name| self.copies.join(name)).collect())
+    }
+
+    fn header(&self, position: Position, previous: Option<u32>) -> Header {
+        Header {
+            log: self.home.id,
+            gap: false,
+            epoch: self.found.tip.epoch,
+            previous: previous.unwrap_or(0),
+            position,
+            synced: Position(0),
+            unix_millis: self.now.unix_millis,
+        }
+    }
+
+    /// Seals a frame and writes it. Returns its checksum.
+    fn write(&self, header: &Header, frame: &mut [u8]) -> Result<u32, StoreError> {
+        let segment = segment::holding(&self.segments, header.position).expect("it has a place");
+        header.seal(frame, self.home.salt);
+        let written = segment.file.write(frame, header.position - segment.start);
+        written.doing("write", &segment.path(self.home))?;
+        Ok(Frame::trusted(frame).checksum)
+    }
+
+    /// Writes again whatever a failed sync may have left in the page cache alone, and syncs.
+    fn make_durable(&self) -> Result<(), StoreError> {
+        let (home, found) = (self.home, self.found);
+        let unsynced = (self.segments.iter())
+            .map(|segment| found.synced.max(segment.start)..found.tip.end.min(segment.end));
+        for range in unsynced.chain(found.gaps.iter().cloned()) {
+            rewrite(home, &self.segments, range, D::File::read)?;
+        }
+        for segment in &self.segments {
+            segment.file.sync().doing("sync", &segment.path(home))?;
+        }
+        home.disk.sync_folder(&home.segment_folder).doing("sync", &home.segment_folder)
+    }
+
+    /// Appends every fact, so that none depends on lost frames or on the old index.
+    fn restate(&mut self) -> Result<(), StoreError> {
+        let (mut end, mut previous) = (self.found.tip.end, self.found.tip.checksum);
+        let mut facts = self.found.ledger.facts().peekable();
+        while facts.peek().is_some() {
+            let mut frame = vec![0; HEADER_BYTES];
+            Run::write(&mut frame, RunKind::Facts, |frame| {
+                while let Some(fact) = facts.next_if(|_| frame.len() < FRAME_BYTES as usize) {
+                    fact.encode(frame);
+                }
+            });
+            let len = frame.len() as u64;
+            let limit = self.segments.last().map_or(end, |last| last.end);
+            let position = if end + len <= limit { end } else { limit };
+            if position == limit {
+                self.segments.push(Segment::create(self.home, limit, len.max(NEW_SEGMENT_BYTES))?);
+            }
+            let header = Header { synced: end, ..self.header(position, previous) };
+            (end, previous) = (position + len, Some(self.write(&header, &mut frame)?));
+            let last = self.segments.last().expect("it was just written");
+            last.file.sync().doing("sync", &last.path(self.home))?;
+        }
+        Ok(())
+    }
+}

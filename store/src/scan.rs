@@ -1,6 +1,10 @@
 //! Reading a log's frames in order, from disk. It blocks.
 
+use std::collections::BTreeMap;
+use std::io;
 use std::ops::Range;
+
+use rustix::io::Errno;
 
 use crate::error::IoContext;
 use crate::format::frame::{Frame, HEADER_BYTES, Header, MAGIC};
@@ -11,6 +15,10 @@ use crate::state::{State, Tip};
 use crate::{Damage, Disk, DiskFile, Position, StoreError};
 
 const READ_BYTES: usize = 1 << 20;
+/// The page cache fails a whole page for one bad sector.
+const PAGE_BYTES: u64 = 4096;
+/// A page that stays unreadable is given up, and a repair overwrites it.
+const READ_ATTEMPTS: usize = 3;
 
 pub(crate) struct Scanner<'a, D: Disk> {
     home: &'a Home<D>,
@@ -18,6 +26,8 @@ pub(crate) struct Scanner<'a, D: Disk> {
     /// Bytes of one segment, from `window_start`.
     window: Vec<u8>,
     window_start: Position,
+    /// If present, the pages that gave EIO and were taken for zeros, by their starts.
+    unreadable: Option<BTreeMap<Position, Position>>,
 }
 
 /// What lies beyond the last frame of an unbroken chain.
@@ -40,7 +50,50 @@ pub(crate) struct Replayed {
 
 impl<'a, D: Disk> Scanner<'a, D> {
     pub(crate) fn new(home: &'a Home<D>, segments: &'a [Segment<D::File>]) -> Self {
-        Self { home, segments, window: Vec::new(), window_start: Position(0) }
+        Self { home, segments, window: Vec::new(), window_start: Position(0), unreadable: None }
+    }
+
+    /// A scanner that bad sectors do not stop.
+    pub(crate) fn tolerant(home: &'a Home<D>, segments: &'a [Segment<D::File>]) -> Self {
+        Self { unreadable: Some(BTreeMap::new()), ..Self::new(home, segments) }
+    }
+
+    /// The ranges that could not be read, each within one segment.
+    pub(crate) fn into_unreadable(self) -> Vec<Range<Position>> {
+        let mut ranges: Vec<Range<Position>> = Vec::new();
+        for (start, end) in self.unreadable.unwrap_or_default() {
+            let starts_segment = self.segments.iter().any(|segment| segment.start == start);
+            match ranges.last_mut().filter(|last| last.end == start && !starts_segment) {
+                Some(last) => last.end = end,
+                None => ranges.push(start..end),
+            }
+        }
+        ranges
+    }
+
+    fn fill_window(&mut self, segment: &Segment<D::File>, offset: u64) -> io::Result<()> {
+        let is_bad_sector = |read: &io::Result<()>| {
+            read.as_ref().is_err_and(|error| Errno::from_io_error(error) == Some(Errno::IO))
+        };
+        let read = segment.file.read(&mut self.window, offset);
+        let Some(unreadable) = self.unreadable.as_mut().filter(|_| is_bad_sector(&read)) else {
+            return read;
+        };
+        let end = offset + self.window.len() as u64;
+        for page in (offset - offset % PAGE_BYTES..end).step_by(PAGE_BYTES as usize) {
+            let (from, to) = (page.max(offset), end.min(page + PAGE_BYTES));
+            let part = &mut self.window[(from - offset) as usize..(to - offset) as usize];
+            let start = segment.start + page;
+            let attempts = if unreadable.contains_key(&start) { 0 } else { READ_ATTEMPTS };
+            match (0..attempts).map(|_| segment.file.read(part, from)).find(|r| !is_bad_sector(r)) {
+                Some(read) => read?,
+                None => {
+                    part.fill(0);
+                    unreadable.insert(start, segment.end.min(start + PAGE_BYTES));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// At least `len` bytes from `position`, unless its segment ends sooner.
@@ -55,7 +108,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
             let len = size.saturating_sub(offset).min((len + READ_BYTES) as u64);
             self.window.resize(len as usize, 0);
             self.window_start = position;
-            let read = segment.file.read(&mut self.window, offset);
+            let read = self.fill_window(segment, offset);
             read.inspect_err(|_| self.window.clear()).doing("read", &path)?;
         }
         Ok(&self.window[(position - self.window_start) as usize..])

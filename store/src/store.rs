@@ -151,9 +151,14 @@ impl<'a, D: Disk> Layout<'a, D> {
     }
 }
 
-pub(crate) fn catalog_options() -> LogOptions {
+fn catalog_options() -> LogOptions {
     let (smallest_segment, largest_segment) = CATALOG_SEGMENTS;
     LogOptions { flush: Flush::Sync, smallest_segment, largest_segment, index_keys: false }
+}
+
+/// For the tools, which have no configuration and take no appends.
+pub(crate) fn tool_options(log: LogId) -> LogOptions {
+    LogOptions { index_keys: log != LogId::CATALOG, ..catalog_options() }
 }
 
 /// The logs that log 0's rows list, with the names of their classes.

@@ -7,7 +7,7 @@ use bytes::Buf;
 use super::header::{
     BUCKET_BYTES, DIRECTORY_ROW_BYTES, ENTRY_BYTES, HEADER_BYTES, Header, KEY_BYTES,
 };
-use super::pages::Seal;
+use super::pages::{CONTENT_BYTES, PAGE_BYTES, Seal};
 use super::{IndexError, Located, Pages, Wait};
 use crate::error::IoContext;
 use crate::home::Home;
@@ -80,10 +80,31 @@ impl<F: DiskFile> IndexFile<F> {
         State::restore(self.header.tip, facts, index_keys).map_err(|_| IndexError::Damaged)
     }
 
-    /// Verifies every page. Blocks.
-    pub(crate) fn verify(&self) -> Result<(), IndexError> {
-        let len = self.header.key_at(self.header.keys) as usize;
-        self.read(&mut Pages::new(Wait::Allowed), 0, len).map(drop)
+    /// Verifies every page. The error is the byte at which the first bad one starts. Blocks.
+    pub(crate) fn verify(&self) -> Result<(), u64> {
+        let pages = &mut Pages::new(Wait::Allowed);
+        (0..self.header.file_size() / PAGE_BYTES as u64).try_for_each(|page| {
+            let read = self.read(pages, page * CONTENT_BYTES as u64, 1);
+            read.map(drop).map_err(|_| page * PAGE_BYTES as u64)
+        })
+    }
+
+    /// Every key's hash, with the position of its message. Blocks.
+    pub(crate) fn keys(&self) -> Result<Vec<(u32, Position)>, IndexError> {
+        let (header, pages) = (&self.header, &mut Pages::new(Wait::Allowed));
+        let entries: Vec<_> = self.entry_range(0, header.entries as usize, pages)?.collect();
+        let len = (header.buckets() as usize + 1) * BUCKET_BYTES;
+        let buckets = self.read(pages, header.bucket_at(0), len)?.chunks_exact(BUCKET_BYTES);
+        let starts: Vec<u32> = buckets.map(|mut start| start.get_u32_le()).collect();
+        let keys = self.read(pages, header.key_at(0), header.keys as usize * KEY_BYTES)?;
+        let decode = |(number, mut key): (u32, &[u8])| {
+            let (hash, entry) = (key.get_u32_le(), key.get_u32_le());
+            let bucket = header.bucket_of(hash) as usize;
+            let is_findable = (starts[bucket]..starts[bucket + 1]).contains(&number);
+            let located = entries.get(entry as usize).filter(|_| is_findable);
+            located.map(|located| (hash, located.position)).ok_or(IndexError::Damaged)
+        };
+        (0..).zip(keys.chunks_exact(KEY_BYTES)).map(decode).collect()
     }
 
     /// The whole directory. Blocks.

@@ -8,8 +8,8 @@ use std::io;
 use crate::format::Salt;
 use crate::{DiskFile, Position};
 
-const PAGE_BYTES: usize = 1024;
-const CONTENT_BYTES: usize = PAGE_BYTES - 4;
+pub(super) const PAGE_BYTES: usize = 1024;
+pub(super) const CONTENT_BYTES: usize = PAGE_BYTES - 4;
 const PAGES_PER_WRITE: usize = 256;
 
 /// Whether a read may wait for the device.

@@ -162,7 +162,7 @@ impl Span {
         matching.map(|key| self.locate(&self.entries[key.entry as usize]))
     }
 
-    fn locate(&self, entry: &Entry) -> Located {
+    pub(crate) fn locate(&self, entry: &Entry) -> Located {
         let Entry { size, tag, unix_millis, .. } = *entry;
         Located { position: self.start + u64::from(entry.at), size, tag, unix_millis }
     }

@@ -1,0 +1,113 @@
+//! Verifying a whole store, without changing a byte of it.
+//!
+//! Unlike recovery, this replays every log from its first segment, reads every
+//! page of every index, and carries on past damage.
+
+mod indexes;
+pub(crate) mod ledger;
+pub(crate) mod walk;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::disk::names_in;
+use crate::store::{Layout, REPAIR_MARKER, listed_logs, tool_options};
+use crate::{Damage, Disk, LogId, StoreError};
+use walk::Inspection;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Finding {
+    /// Only a repair mends it.
+    Damage(Damage),
+    /// What a crash left of writes that were never synced. The next start erases it.
+    TornTail { path: PathBuf, offset: u64, bytes: u64 },
+    /// The broker rebuilds it from the log.
+    Index { path: PathBuf, offset: u64, what: &'static str },
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Damage(damage) => damage.fmt(f),
+            Self::TornTail { path, offset, bytes } => write!(
+                f,
+                "{path:?} has a torn tail of {bytes} bytes at byte {offset}: it was never synced, \
+                 and the next start erases it"
+            ),
+            Self::Index { path, offset, what } => {
+                write!(f, "the index {path:?} needs rebuilding, at byte {offset}: {what}")
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct LogReport {
+    pub id: LogId,
+    /// What its intact frames hold.
+    pub messages: u64,
+    pub bytes: u64,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub logs: Vec<LogReport>,
+    pub unfinished_repair: bool,
+}
+
+impl Report {
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.logs.iter().flat_map(|log| &log.findings)
+    }
+
+    pub fn needs_repair(&self) -> bool {
+        self.unfinished_repair || self.findings().any(|found| matches!(found, Finding::Damage(_)))
+    }
+}
+
+/// How far the reading of one log has got. `total` counts space that is still empty too.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub log: LogId,
+    pub done: u64,
+    pub total: u64,
+}
+
+/// The caller must hold the folders' locks.
+pub fn check<D: Disk>(
+    disk: &D,
+    root: &Path,
+    log_folders: &[PathBuf],
+    mut progress: impl FnMut(Progress),
+) -> Result<Report, StoreError> {
+    let layout = Layout::existing(disk, root, log_folders)?;
+    let unfinished_repair = names_in(disk, root)?.iter().any(|name| name == REPAIR_MARKER);
+    let mut logs = Vec::new();
+    inspect_all(&layout, unfinished_repair, &mut progress, |log| logs.push(log.report))?;
+    Ok(Report { logs, unfinished_repair })
+}
+
+/// Inspects each log in turn, log 0 first.
+pub(crate) fn inspect_all<D: Disk>(
+    layout: &Layout<'_, D>,
+    mid_repair: bool,
+    progress: &mut impl FnMut(Progress),
+    mut take: impl FnMut(Inspection),
+) -> Result<(), StoreError> {
+    let mut inspect =
+        |log| walk::inspect(&*layout.home(log, tool_options(log))?, mid_repair, progress);
+    let mut catalog = inspect(LogId::CATALOG)?;
+    let listed = listed_logs(catalog.ledger.rows.iter().map(|(key, value)| (&**key, &**value)));
+    if let Some(&log) = listed.keys().find(|log| !layout.logs.contains_key(log)) {
+        return Err(layout.missing(log));
+    }
+    for log in layout.unlisted(|log| listed.contains_key(&log))? {
+        catalog.report.findings.push(Finding::Damage(layout.not_listed(log)));
+        catalog.ledger.relist(log);
+        catalog.is_blind = true;
+    }
+    take(catalog);
+    let mut others = layout.logs.keys().filter(|&&log| log != LogId::CATALOG);
+    others.try_for_each(|&log| inspect(log).map(&mut take))
+}

@@ -1,0 +1,235 @@
+//! One pass over a log, from its first segment, that steps over whatever is damaged.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::indexes::IndexAudit;
+use super::ledger::Ledger;
+use super::{Finding, LogReport, Progress};
+use crate::format::frame::{Frame, HEADER_BYTES};
+use crate::home::Home;
+use crate::scan::Scanner;
+use crate::segment::{self, Segment};
+use crate::state::{State, Tip};
+use crate::{Damage, Disk, Position, StoreError};
+
+const PROGRESS_BYTES: u64 = 16 << 20;
+
+/// Where the chain of frames is broken, though it had been synced.
+#[derive(Clone)]
+pub(crate) struct Stretch {
+    /// From the end of a good frame to where the replay went on.
+    pub range: Range<Position>,
+    /// The checksum of that good frame.
+    pub previous: Option<u32>,
+    /// Whether a good frame starts where the range ends.
+    pub is_followed: bool,
+}
+
+pub(crate) struct Inspection {
+    pub report: LogReport,
+    pub ledger: Ledger,
+    pub stretches: Vec<Stretch>,
+    /// The gap frames that repairs have written.
+    pub gaps: Vec<Range<Position>>,
+    pub unreadable: Vec<Range<Position>>,
+    /// The end of the log once its stretches are covered.
+    pub tip: Tip,
+    pub torn_tail: Vec<Range<Position>>,
+    pub synced: Position,
+    /// Something may be lost past the newest checkpoint, so the ledger may lack some of it.
+    pub is_blind: bool,
+}
+
+struct Walk<'a, D: Disk> {
+    home: &'a Home<D>,
+    segments: &'a [Segment<D::File>],
+    state: State,
+    indexes: IndexAudit<D::File>,
+    /// Old index files cannot agree with a log that has lost frames.
+    compares: bool,
+    /// Whether `found.synced` takes account of every frame to come.
+    has_looked_ahead: bool,
+    /// The end of the checkpoint that the ledger has been given.
+    checkpointed: Position,
+    found: Inspection,
+}
+
+pub(crate) fn inspect<D: Disk>(
+    home: &Home<D>,
+    mid_repair: bool,
+    progress: &mut impl FnMut(Progress),
+) -> Result<Inspection, StoreError> {
+    let segments = Segment::open_all(home)?;
+    let holes = segment::holes(home, &segments)?;
+    let mut findings: Vec<_> = holes.iter().cloned().map(Finding::Damage).collect();
+    let first = segments.first().map(|first| first.start);
+    let indexes = IndexAudit::open(home, first.unwrap_or_default(), &mut findings)?;
+    // If every segment is missing, the log goes on where its index ends.
+    let start = first.unwrap_or(indexes.synced);
+    let found = Inspection {
+        report: LogReport { id: home.id, messages: 0, bytes: 0, findings },
+        ledger: Ledger::default(),
+        stretches: Vec::new(),
+        gaps: Vec::new(),
+        unreadable: Vec::new(),
+        tip: Tip::default(),
+        torn_tail: Vec::new(),
+        synced: indexes.synced,
+        is_blind: first.is_none() && start > Position(0),
+    };
+    let mut walk = Walk {
+        home,
+        segments: &segments,
+        state: State::new(start, home.options.index_keys),
+        indexes,
+        compares: !mid_repair,
+        has_looked_ahead: false,
+        checkpointed: Position(0),
+        found,
+    };
+    let mut scanner = Scanner::tolerant(home, &segments);
+    let total = segments.last().map_or(0, |last| last.end - start);
+    let mut reported = 0;
+    while walk.step(&mut scanner)? {
+        let done = walk.state.tip.end - start;
+        if done >= reported + PROGRESS_BYTES {
+            reported = done;
+            progress(Progress { log: home.id, done, total });
+        }
+    }
+    walk.found.unreadable = scanner.into_unreadable();
+    Ok(walk.finish(start, &holes, mid_repair))
+}
+
+impl<D: Disk> Walk<'_, D> {
+    /// Passes one frame or one damaged stretch. False at the end of the log.
+    fn step(&mut self, scanner: &mut Scanner<'_, D>) -> Result<bool, StoreError> {
+        let tip = self.state.tip;
+        if let Some(frame) = scanner.frame_after(&tip)? {
+            self.apply(&frame);
+            return Ok(true);
+        }
+        if self.found.synced <= tip.end || !self.has_looked_ahead {
+            self.has_looked_ahead = true;
+            let remains = scanner.remains(tip.end..Position::LIMIT)?;
+            self.found.synced = self.found.synced.max(remains.synced);
+            if self.found.synced <= tip.end {
+                self.found.torn_tail = remains.litter;
+                return Ok(false);
+            }
+        }
+        // The stretch must have room for a gap frame.
+        let header = HEADER_BYTES as u64;
+        let cramped = segment::holding(self.segments, tip.end).filter(|s| s.end - tip.end < header);
+        let earliest = cramped.map_or(tip.end, |segment| segment.end) + header;
+        let next = scanner.first_frame(earliest)?;
+        let end = next.unwrap_or(self.found.synced.max(earliest));
+        let mut remains = scanner.remains(tip.end..end)?;
+        remains.synced = end;
+        self.step_over(end, next.is_some(), scanner.damage_after(&tip, &remains));
+        Ok(true)
+    }
+
+    fn apply(&mut self, frame: &Frame<'_>) {
+        let (position, end) = (frame.header.position, self.state.tip.end);
+        let segment = segment::holding(self.segments, position).expect("it was read from it");
+        if position == segment.start
+            || self.state.span.is_full(end)
+            || self.indexes.has_span_ending_at(end)
+        {
+            self.end_span(position > segment.start);
+        }
+        self.use_checkpoint(position);
+        if let Err(wrong) = self.state.apply(frame) {
+            return self.step_over(
+                frame.end(),
+                false,
+                segment.damage(self.home, position, wrong.0),
+            );
+        }
+        self.found.ledger.add_frame(frame);
+        self.found.synced = self.found.synced.max(frame.header.synced);
+        if frame.header.gap {
+            self.found.gaps.push(position..frame.end());
+        } else {
+            self.found.report.bytes += frame.bytes.len() as u64;
+        }
+    }
+
+    fn step_over(&mut self, end: Position, is_followed: bool, damage: Damage) {
+        let tip = self.state.tip;
+        self.compares = false;
+        self.end_span(true);
+        self.report(damage);
+        let stretch = Stretch { range: tip.end..end, previous: tip.checksum, is_followed };
+        self.found.stretches.push(stretch);
+        self.state.tip = Tip { start: end, end, checksum: None, ..tip };
+    }
+
+    fn report(&mut self, damage: Damage) {
+        let findings = &mut self.found.report.findings;
+        // A hole among the files is a break in the chain too.
+        let at = damage.position;
+        let is_same = |found: &Finding| matches!(found, Finding::Damage(d) if d.position == at);
+        if !findings.iter().any(is_same) {
+            findings.push(Finding::Damage(damage));
+        }
+    }
+
+    fn end_span(&mut self, in_last_segment: bool) {
+        if let Some(checkpoint) = self.state.checkpoint() {
+            if self.compares {
+                let finding = self.indexes.compare(self.home, &checkpoint, in_last_segment);
+                self.found.report.findings.extend(finding);
+            }
+            self.state.release(Arc::new(checkpoint));
+        }
+    }
+
+    /// Gives the ledger the newest checkpoint, if that ends by `position`.
+    fn use_checkpoint(&mut self, position: Position) {
+        if let Some(newest) = self.indexes.newest.take_if(|newest| newest.tip.end <= position) {
+            self.checkpointed = newest.tip.end;
+            newest.facts().for_each(|fact| self.found.ledger.add_fact(fact));
+        }
+    }
+
+    fn finish(mut self, start: Position, holes: &[Damage], mid_repair: bool) -> Inspection {
+        let (home, tip) = (self.home, self.state.tip);
+        self.end_span(true);
+        self.use_checkpoint(Position::LIMIT);
+        if start > self.state.trimmed {
+            let trimmed = self.found.ledger.trimmed;
+            let from = if trimmed < start { trimmed } else { self.state.trimmed };
+            self.report(segment::missing(home, from, start));
+        }
+        let segment_of = |at| segment::holding(self.segments, at).expect("it was read from it");
+        let Self { mut found, checkpointed, .. } = self;
+        for range in &found.unreadable {
+            let damage =
+                segment_of(range.start).damage(home, range.start, "the disk cannot read it");
+            found.report.findings.push(Finding::Damage(damage));
+        }
+        for range in &found.torn_tail {
+            let segment = segment_of(range.start);
+            let (path, offset) = (segment.path(home), range.start - segment.start);
+            let bytes = range.end - range.start;
+            found.report.findings.push(Finding::TornTail { path, offset, bytes });
+        }
+
+        let half_repaired = found.gaps.iter().filter(|_| mid_repair);
+        let lost = found.stretches.iter().map(|stretch| &stretch.range).chain(half_repaired);
+        let unknown = lost.filter(|range| range.end > checkpointed).map(|range| range.start).min();
+        if let Some(from) = unknown {
+            found.ledger.believe_cursors(tip.end - from);
+        }
+        found.is_blind |= unknown.is_some()
+            || start > checkpointed.max(found.ledger.trimmed)
+            || holes.iter().any(|hole| hole.position >= tip.start)
+            || found.unreadable.iter().any(|range| range.end > tip.end);
+        found.ledger.trimmed = found.ledger.trimmed.max(start);
+        found.report.messages = found.ledger.messages;
+        Inspection { tip, ..found }
+    }
+}

@@ -1,0 +1,142 @@
+//! One log's owner. It does the log's work late and in any order, and reports later still.
+
+use std::io;
+use std::time::Instant;
+
+use fastrand::Rng;
+use ringmq_store::{ChoreDone, DiskFile, Flush, Lane, Log, Now, Work};
+
+use crate::disk::{SimDisk, SimFile};
+use crate::model::Model;
+
+enum Outcome {
+    Written {
+        frame: Vec<u8>,
+        result: io::Result<usize>,
+        inode: usize,
+    },
+    /// It covers the acknowledgements up to `serial`.
+    Synced {
+        result: io::Result<()>,
+        serial: u64,
+    },
+    Chore(ChoreDone<SimFile>),
+}
+
+enum Stage {
+    Asked(Work<SimDisk>),
+    Done(Outcome),
+}
+
+struct Job {
+    lane: Option<Lane>,
+    stage: Stage,
+}
+
+pub struct Driver {
+    pub log: Log<SimDisk, u64>,
+    pub model: Model,
+    pub flush: Flush,
+    disk: SimDisk,
+    jobs: Vec<Job>,
+    /// The last acknowledgement of each file written, in order.
+    acknowledged: Vec<(usize, u64)>,
+    /// A write or a sync has failed, and not for lack of space.
+    broken: bool,
+    /// What the log said after it was last polled.
+    pub deadline: Option<Instant>,
+}
+
+impl Driver {
+    pub fn new(log: Log<SimDisk, u64>, model: Model, flush: Flush, disk: SimDisk) -> Self {
+        let (jobs, acknowledged) = (Vec::new(), Vec::new());
+        Self { log, model, flush, disk, jobs, acknowledged, broken: false, deadline: None }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.jobs.is_empty()
+    }
+
+    fn settle(&mut self) {
+        self.log.settle(|waiter, outcome| {
+            assert!(!(self.broken && outcome.is_ok()), "acknowledged after a failed write or sync");
+            self.model.answered(waiter, outcome);
+        });
+        if self.flush == Flush::Sync {
+            self.model.durable = self.model.serial;
+        }
+    }
+
+    pub fn poll(&mut self, now: Now) {
+        self.settle();
+        while let Some(work) = self.log.poll(now) {
+            let lane = if let Work::Chore(chore) = &work { Some(chore.lane()) } else { None };
+            self.jobs.push(Job { lane, stage: Stage::Asked(work) });
+        }
+        self.settle();
+        self.deadline = self.log.deadline(now);
+    }
+
+    /// Moves one job a stage on, unless it is in the `stalled` lane.
+    pub fn step(&mut self, rng: &mut Rng, now: Now, stalled: Option<Lane>) {
+        let is_ready = |&at: &usize| {
+            let lane = self.jobs[at].lane;
+            lane.is_none() || lane != stalled && self.jobs[..at].iter().all(|job| job.lane != lane)
+        };
+        let ready: Vec<usize> = (0..self.jobs.len()).filter(is_ready).collect();
+        let Some(at) = rng.choice(ready) else {
+            return;
+        };
+        let Job { lane, stage } = self.jobs.remove(at);
+        match stage {
+            Stage::Asked(work) => {
+                let stage = Stage::Done(self.perform(work, rng));
+                self.jobs.insert(at, Job { lane, stage });
+            }
+            Stage::Done(outcome) => {
+                self.report(outcome, now);
+                self.poll(now);
+            }
+        }
+    }
+
+    fn perform(&self, work: Work<SimDisk>, rng: &mut Rng) -> Outcome {
+        match work {
+            Work::Write { file, offset, frame, skip, durable } => {
+                let rest = frame.len() - skip;
+                let len = if rng.u8(..8) == 0 { rng.usize(1..=rest) } else { rest };
+                let written = file.write(&frame[skip..][..len], offset);
+                let result = written.and_then(|()| if durable { file.sync() } else { Ok(()) });
+                Outcome::Written { frame, result: result.map(|()| len), inode: file.inode }
+            }
+            Work::Sync(file) => {
+                let last = self.acknowledged.iter().find(|(inode, _)| *inode == file.inode);
+                Outcome::Synced { result: file.sync(), serial: last.map_or(0, |last| last.1) }
+            }
+            Work::Chore(chore) => Outcome::Chore(chore.run(drop)),
+        }
+    }
+
+    fn report(&mut self, outcome: Outcome, now: Now) {
+        assert!(!self.disk.machine().stopped, "a stopped process learns nothing");
+        match outcome {
+            Outcome::Written { frame, result, inode } => {
+                let is_fatal = |error: &io::Error| error.kind() != io::ErrorKind::StorageFull;
+                self.broken |= result.as_ref().is_err_and(is_fatal);
+                self.log.written(frame, result, now);
+                self.settle();
+                self.acknowledged.retain(|(other, _)| *other != inode);
+                self.acknowledged.push((inode, self.model.serial));
+            }
+            Outcome::Synced { result, serial } => {
+                self.broken |= result.is_err();
+                if result.is_ok() {
+                    self.model.durable = self.model.durable.max(serial);
+                }
+                self.log.synced(result, now);
+            }
+            Outcome::Chore(done) => self.log.chore_done(done, now),
+        }
+        assert_eq!(self.log.failure().is_some(), self.broken, "whether the log has stopped");
+    }
+}

@@ -1,0 +1,137 @@
+//! The real store on a simulated disk, checked against a model.
+//!
+//! `RINGMQ_SEEDS=10000` runs that many seeds, and `RINGMQ_SEED=7` replays one and
+//! prints its events.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod damage;
+mod disk;
+mod driver;
+mod model;
+mod reads;
+mod workload;
+mod world;
+
+use std::panic::catch_unwind;
+use std::time::Duration;
+
+use ringmq_store::{GroupId, QueueId};
+
+use disk::Skipped;
+use world::{Counts, World};
+
+const DEFAULT_SEEDS: u64 = 400;
+/// A simulation in which one of these never happens proves less than it seems to.
+const EVENTS: [&str; 17] = [
+    "clean close",
+    "damage refused at start",
+    "message lost to damage",
+    "repaired",
+    "torn tail",
+    "stopped in repair",
+    "disk filled",
+    "failed sync",
+    "index harmed",
+    "index rebuilt while running",
+    "kill",
+    "power cut",
+    "stopped in recovery",
+    "stopped inside a disk operation",
+    "trimmed to the last segment",
+    "unanswered append survived",
+    "unsynced append lost",
+];
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().expect("a number"))
+}
+
+/// The seed's events, or why it failed.
+fn simulate(seed: u64, skipped: Option<Skipped>) -> Result<Counts, String> {
+    let run = || {
+        let mut world = World::new(seed, skipped);
+        world.verbose = setting("RINGMQ_SEED").is_some();
+        world.run();
+        world.counts
+    };
+    catch_unwind(run).map_err(|panic| match panic.downcast::<String>() {
+        Ok(message) => *message,
+        Err(panic) => panic.downcast_ref::<&str>().unwrap_or(&"").to_string(),
+    })
+}
+
+#[test]
+fn seeds_lose_nothing() {
+    let count = setting("RINGMQ_SEEDS").unwrap_or(DEFAULT_SEEDS);
+    let seeds = setting("RINGMQ_SEED").map_or(0..count, |seed| seed..seed + 1);
+    let (mut totals, mut failures) = (Counts::new(), Vec::new());
+    for seed in seeds.clone() {
+        match simulate(seed, None) {
+            Ok(counts) => counts.iter().for_each(|(k, n)| *totals.entry(k).or_default() += n),
+            Err(why) => failures.push(format!("RINGMQ_SEED={seed}: {why:.300}")),
+        }
+    }
+    println!("seeds {seeds:?}: {totals:#?}");
+    assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
+    for event in EVENTS.iter().filter(|_| seeds.end - seeds.start >= DEFAULT_SEEDS) {
+        assert!(totals.get(event).is_some_and(|&count| count > 0), "never: {event}");
+    }
+}
+
+#[test]
+fn a_seed_repeats_to_the_byte() {
+    let digest = |seed| {
+        let mut world = World::new(seed, None);
+        world.run();
+        world.disk.machine().digest()
+    };
+    for seed in 0..10 {
+        assert_eq!(digest(seed), digest(seed), "seed {seed}");
+    }
+    assert_ne!(digest(0), digest(1));
+}
+
+#[test]
+fn a_removed_sync_is_caught() {
+    for skipped in [Skipped::SegmentSyncs, Skipped::FolderSyncs, Skipped::SyncsDuringRecovery] {
+        let is_loss = |why: String| why.starts_with("lost") || why.contains("is damaged at");
+        let caught =
+            (0..DEFAULT_SEEDS).any(|seed| simulate(seed, Some(skipped)).is_err_and(is_loss));
+        assert!(caught, "nothing was lost without {skipped:?}");
+    }
+}
+
+#[test]
+fn a_trim_frees_a_full_disk_after_cursors_have_used_up_their_reserve() {
+    let mut world = World::new(0, None);
+    world.options.largest_segment = 16 << 10;
+    world.disk.machine().copy_on_write = false;
+    world.open();
+    let append = |world: &mut World| {
+        let acknowledged = world.drivers[1].model.serial;
+        world.append(1, QueueId(0));
+        world.poll_all();
+        world.drain();
+        world.drivers[1].model.serial > acknowledged
+    };
+    while world.drivers[1].log.summary().len() < 4 {
+        append(&mut world);
+    }
+    let used = world.disk.machine().used();
+    world.disk.machine().capacity = Some(used);
+    for offset in 0..500 {
+        append(&mut world);
+        world.set_cursor(1, QueueId(0), GroupId(0), offset);
+        world.poll_all();
+        world.run_promptly(Duration::from_secs(1));
+    }
+    assert!((0..10).all(|_| !append(&mut world)), "the disk is full");
+
+    let before = world.drivers[1].log.summary()[2].end;
+    world.trim(1, before);
+    world.poll_all();
+    world.run_promptly(Duration::from_secs(10));
+    assert!((0..10).any(|_| append(&mut world)), "the trim has made room");
+    world.check_every_message(1);
+}
