@@ -148,9 +148,10 @@ fn filter_for(
 }
 
 fn limits_for(request: &PullRequest<'_>, config: &BrokerConfig) -> Result<Limits, Rejection> {
-    let asked = usize::try_from(request.max_messages).ok().filter(|&asked| asked > 0);
-    let asked = asked.ok_or_else(|| Rejection::invalid("maxMsgNums must be at least 1"))?;
-    let messages = asked.min(config.max_transfer_count_on_message_in_memory);
+    let asked = usize::try_from(request.max_messages);
+    let asked = asked.map_err(|_| Rejection::invalid("maxMsgNums must not be negative"))?;
+    // Go's pull consumer asks for none by default, and RocketMQ always gives one.
+    let messages = asked.min(config.max_transfer_count_on_message_in_memory).max(1);
     let bytes = config.max_transfer_bytes_on_message_in_memory;
     Ok(Limits { messages, bytes, scanned: messages.max(SCANNED_OFFSETS) })
 }
