@@ -99,7 +99,6 @@ fn register(state: &State, connection: ConnectionId, request: &Command) -> Answe
     if checksum != 0 && checksum != record::body_crc(&request.body) {
         return Err(Refusal::Checksum);
     }
-    let compressed = request.optional("compressed")? == Some(true);
     let timeout = request.optional("heartbeatTimeoutMillis")?.map(Duration::from_millis);
     let broker = Registration {
         cluster: request.required("clusterName")?,
@@ -110,7 +109,7 @@ fn register(state: &State, connection: ConnectionId, request: &Command) -> Answe
         acts_as_master: request.optional("enableActingMaster")?,
         timeout: timeout.unwrap_or(state.config.broker_channel_expired_time),
         connection,
-        table: RegisterBrokerBody::decode(&request.body, compressed)?.topics,
+        table: RegisterBrokerBody::decode(&request.body)?.topics,
     };
     let (name, is_slave) = (broker.name, broker.id != MASTER_ID);
     let mut routes = lock(&state.routes);

@@ -8,6 +8,8 @@ use super::{BodyError, TopicConfig, TopicConfigTable, TopicFilterType, decode};
 use crate::limits::{MAX_BODY_VALUES, MAX_EXPANDED_BODY_BYTES};
 use crate::reader::Reader;
 
+const ZLIB_START: u8 = 0x78;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RegisterBrokerBody {
@@ -16,11 +18,12 @@ pub struct RegisterBrokerBody {
 }
 
 impl RegisterBrokerBody {
-    /// `compressed` is the header's field of that name.
-    pub fn decode(body: &[u8], compressed: bool) -> Result<Self, BodyError> {
+    /// Tells a compressed body by its first byte. The header's `compressed` field is no guide:
+    /// RocketMQ 5 sends `false` whatever it has done.
+    pub fn decode(body: &[u8]) -> Result<Self, BodyError> {
         match body {
             [] => Ok(Self::default()),
-            _ if compressed => Self::from_inflated(&inflate(body)?),
+            [ZLIB_START, ..] => Self::from_inflated(&inflate(body)?),
             _ => decode(body),
         }
     }

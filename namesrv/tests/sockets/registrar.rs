@@ -1,0 +1,135 @@
+use ringmq_client::{BrokerIdentity, Registrar};
+use ringmq_protocol::body::perm;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use super::*;
+
+/// Longer than any test, so that what happens is not the work of the periodic refresh.
+const NEVER: Duration = Duration::from_secs(3600);
+
+fn identity() -> BrokerIdentity {
+    BrokerIdentity {
+        cluster: "east".into(),
+        broker_name: "a".into(),
+        broker_id: 0,
+        address: "a0.invalid:10911".into(),
+        ha_address: "a0.invalid:10912".into(),
+        permission: perm::READ_WRITE,
+    }
+}
+
+fn list(addresses: &[&String]) -> watch::Receiver<Vec<String>> {
+    watch::channel(addresses.iter().map(|&address| address.clone()).collect()).1
+}
+
+#[tokio::test]
+async fn every_name_server_has_a_topic_once_the_call_returns() {
+    let servers = [Running::start(config()).await, Running::start(config()).await];
+    let template = TopicConfig { perm: perm::ALL, ..TopicConfig::new("TBW102", 8) };
+    let registrar = Registrar::start(
+        identity(),
+        list(&[&servers[0].address, &servers[1].address]),
+        NEVER,
+        vec![template],
+    );
+    registrar.registered().await;
+    for server in &servers {
+        assert_eq!(server.perm("TBW102").await, Some(perm::ALL));
+    }
+    registrar
+        .add_topics(vec![TopicConfig { perm: perm::READ, ..TopicConfig::new("TBW102", 8) }])
+        .await;
+    for server in &servers {
+        assert_eq!(server.perm("TBW102").await, Some(perm::READ));
+    }
+    registrar.unregister().await;
+    for server in &servers {
+        assert_eq!(server.perm("TBW102").await, None);
+    }
+}
+
+#[tokio::test]
+async fn a_restarted_name_server_gets_the_whole_table_again() {
+    let server = Running::start(config()).await;
+    let registrar =
+        Registrar::start(identity(), list(&[&server.address]), NEVER, topics(&["Old", "Deleted"]));
+    registrar.registered().await;
+    let config = server.stop().await;
+    registrar.add_topics(topics(&["New"])).await;
+    registrar.remove_topic("Deleted");
+    let server = Running::start(config).await;
+    eventually("it is registered", async || {
+        server.client().topics().await.unwrap() == ["New", "Old"]
+    })
+    .await;
+
+    // So does one that forgot the broker without closing the connection.
+    server.ask(as_broker(request::UNREGISTER_BROKER, "a", 0)).await;
+    registrar.add_topics(topics(&["X", "Y"])).await;
+    eventually("it is back", async || {
+        server.client().topics().await.unwrap() == ["New", "Old", "X", "Y"]
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_frozen_name_server_is_waited_for_only_once() {
+    let frozen = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let server = Running::start(config()).await;
+    let addresses = list(&[&frozen.local_addr().unwrap().to_string(), &server.address]);
+    let registrar = Registrar::start(identity(), addresses, NEVER, Vec::new());
+    // Waiting each time would take minutes.
+    let add_all = async {
+        for n in 0..200 {
+            registrar.add_topics(topics(&[&format!("T{n}")])).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, add_all).await.unwrap();
+    eventually("all are there", async || server.client().topics().await.unwrap().len() == 200)
+        .await;
+}
+
+#[tokio::test]
+async fn the_list_of_name_servers_may_change() {
+    let (old, new) = (Running::start(config()).await, Running::start(config()).await);
+    let (addresses, watched) = watch::channel(vec![old.address.clone()]);
+    let client = NameServers::watching(watched.clone());
+    let read_only = BrokerIdentity { permission: perm::READ, ..identity() };
+    let registrar = Registrar::start(read_only, watched, NEVER, topics(&["T"]));
+    registrar.registered().await;
+    addresses.send_replace(vec![new.address.clone()]);
+    eventually("it moved", async || {
+        (old.perm("T").await, new.perm("T").await) == (None, Some(perm::READ))
+    })
+    .await;
+    assert!(client.route("T").await.unwrap().is_some());
+    drop(registrar);
+    eventually("it is gone", async || new.perm("T").await.is_none()).await;
+}
+
+#[tokio::test]
+async fn a_refresh_restores_topics_but_leaves_an_operators_wipe() {
+    let server = Running::start(config()).await;
+    let registrar = Registrar::start(
+        identity(),
+        list(&[&server.address]),
+        Duration::from_millis(20),
+        topics(&["T", "U"]),
+    );
+    registrar.registered().await;
+    server.ask(Command::request(request::WIPE_WRITE_PERM_OF_BROKER).with("brokerName", "a")).await;
+    server.ask(Command::request(request::DELETE_TOPIC_IN_NAMESRV).with("topic", "U")).await;
+    eventually("the topic is back", async || server.perm("U").await.is_some()).await;
+    assert_eq!(server.perm("T").await, Some(perm::READ));
+}
+
+#[tokio::test]
+async fn more_topics_than_fit_in_a_frame_are_registered() {
+    let server = Running::start(config()).await;
+    let many = (0..100_000).map(|n| TopicConfig::new(format!("{n:040}"), 4)).collect();
+    let registrar = Registrar::start(identity(), list(&[&server.address]), NEVER, many);
+    registrar.registered().await;
+    let answer = server.ask(Command::request(request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER)).await;
+    assert_eq!(body::decode::<body::TopicList>(&answer.body).unwrap().topic_list.len(), 100_000);
+}
