@@ -18,7 +18,7 @@ impl Owner {
             // The broker writes the first three itself. A stored POP_CK would be taken for the
             // receipt of a later delivery.
             CLUSTER | MSG_REGION | TRACE_ON | POP_CK => true,
-            // RocketMQ lets this replace every message's own id, so that its consumers see other
+            // Up to 5.3, RocketMQ lets this replace every message's own id, so consumers see other
             // ids than the producer was told, and the same one for the whole batch.
             UNIQ_KEY => self == Self::Batch,
             _ => false,
