@@ -71,18 +71,25 @@ pub(crate) fn ensure_folder(disk: &impl Disk, folder: &Path) -> Result<(), Store
         created = disk.create_folder(folder);
     }
     match created {
-        // An earlier start may have died before its sync. The parent need not be
-        // ours to open, though, so this sync is allowed to be refused.
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            match disk.sync_folder(parent) {
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
-                synced => synced.doing("sync", parent),
-            }
-        }
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => sync_name(disk, folder),
         created => {
             created.doing("create", folder)?;
             disk.sync_folder(parent).doing("sync", parent)
         }
+    }
+}
+
+/// Makes the name of a folder durable, in case a start made it and died before its sync.
+/// A parent that we may not open or write holds no name of ours.
+pub(crate) fn sync_name(disk: &impl Disk, folder: &Path) -> Result<(), StoreError> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+    match disk.sync_folder(parent_of(folder)) {
+        Err(error)
+            if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput) =>
+        {
+            Ok(())
+        }
+        synced => synced.doing("sync", parent_of(folder)),
     }
 }
 

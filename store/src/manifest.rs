@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::disk::{UNFINISHED, ensure_folder, names_in, publish};
+use crate::disk::{UNFINISHED, ensure_folder, names_in, publish, sync_name};
 use crate::error::IoContext;
 use crate::format::{Salt, VERSION};
 use crate::{Disk, DiskFile, FileUse, StoreError};
@@ -97,6 +97,7 @@ impl Manifest {
         if Self::read(disk, folder)? == Some(self) {
             return disk.sync_folder(folder).doing("sync", folder);
         }
+        folder.ancestors().try_for_each(|ancestor| sync_name(disk, ancestor))?;
         let text = self.text();
         let fill = |file: &_| DiskFile::write(file, text.as_bytes(), 0);
         publish(disk, &folder.join(NAME), text.len() as u64, FileUse::Other, fill).map(drop)

@@ -25,7 +25,7 @@ use crate::home::{Home, parse_index_name};
 use crate::index::{Checkpoint, IndexFile};
 use crate::scan::Scanner;
 use crate::segment::{self, Segment};
-use crate::state::State;
+use crate::state::{State, Tip};
 use crate::{Disk, DiskFile, Position, StoreError};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
@@ -38,7 +38,7 @@ pub(crate) struct Recovered<F> {
     pub indexes: Vec<IndexFile<F>>,
     /// Spans that have ended but have no index file yet.
     pub unwritten: VecDeque<Arc<Checkpoint>>,
-    /// No frame or index file says that the last frame with runs is synced.
+    /// No frame says that the last frame with runs is synced.
     pub unmarked: bool,
 }
 
@@ -138,12 +138,13 @@ impl<F: DiskFile> Recovered<F> {
         let mut last_report = Instant::now();
         let mut scanner = Scanner::new(home, &self.segments);
         let is_full = |state: &State| state.span.is_full(state.tip.end);
-        let (mut can_index, mut content_end) = (true, from);
+        let mut can_index = true;
+        let end_of_runs = |tip: Tip| (tip.end - tip.start > HEADER_BYTES as u64).then_some(tip.end);
+        let mut unmarked = end_of_runs(self.state.tip);
         while let Some(replayed) = scanner.replay(&mut self.state, is_full)? {
             synced = synced.max(replayed.header.synced);
-            if self.state.tip.end - self.state.tip.start > HEADER_BYTES as u64 {
-                content_end = self.state.tip.end;
-            }
+            unmarked = end_of_runs(self.state.tip)
+                .or(unmarked.filter(|&end| end > replayed.header.synced));
             self.unwritten.extend(replayed.checkpoint.map(Arc::new));
             while can_index
                 && let Some(oldest) = self.unwritten.front().filter(|c| c.tip.end <= synced)
@@ -163,7 +164,7 @@ impl<F: DiskFile> Recovered<F> {
                 info!("recovering log {}: replayed {done} MiB of at most {most}", home.id);
             }
         }
-        self.unmarked = content_end > synced;
+        self.unmarked = unmarked.is_some();
         Ok(synced)
     }
 

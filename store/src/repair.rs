@@ -74,16 +74,21 @@ pub fn repair<D: Disk>(
         if log.report.id == LogId::CATALOG {
             catalog = log.ledger.rows.clone();
         }
-        let was_blind = begun.get(&log.report.id);
-        log.is_blind |= was_blind == Some(&true);
+        let earlier = begun.get(&log.report.id);
+        if let Some(&(is_blind, blind_bytes)) = earlier {
+            log.is_blind |= is_blind;
+            log.blind_bytes = log.blind_bytes.max(blind_bytes);
+        }
+        log.ledger.believe_cursors(log.blind_bytes);
         let is_harmless = |found: &Finding| matches!(found, Finding::TornTail { .. });
-        if was_blind.is_some() || !log.report.findings.iter().all(is_harmless) {
+        if earlier.is_some() || !log.report.findings.iter().all(is_harmless) {
             damaged.push(log);
         }
     })?;
     let marker = root.join(REPAIR_MARKER);
     if !damaged.is_empty() {
-        let line = |log: &Inspection| format!("{} {}\n", log.report.id, log.is_blind);
+        let line =
+            |log: &Inspection| format!("{} {} {}\n", log.report.id, log.is_blind, log.blind_bytes);
         let text: String = damaged.iter().map(line).collect();
         let fill = |file: &D::File| file.write(text.as_bytes(), 0);
         publish(disk, &marker, text.len() as u64, FileUse::Other, fill)?;
@@ -107,8 +112,9 @@ pub fn repair<D: Disk>(
     Ok(Repair { logs, catalog, disk: disk.clone(), marker })
 }
 
-/// The logs that an interrupted repair was working on, each with its `is_blind`.
-fn read_marker(disk: &impl Disk, root: &Path) -> Result<BTreeMap<LogId, bool>, StoreError> {
+/// The logs that an interrupted repair was working on, each with its `is_blind` and
+/// `blind_bytes`, which a half-repaired log no longer shows.
+fn read_marker(disk: &impl Disk, root: &Path) -> Result<BTreeMap<LogId, (bool, u64)>, StoreError> {
     if !names_in(disk, root)?.iter().any(|name| name == REPAIR_MARKER) {
         return Ok(BTreeMap::new());
     }
@@ -117,8 +123,9 @@ fn read_marker(disk: &impl Disk, root: &Path) -> Result<BTreeMap<LogId, bool>, S
     let mut bytes = vec![0; file.size().doing("read", &path)?.min(MAX_MARKER_BYTES) as usize];
     file.read(&mut bytes, 0).doing("read", &path)?;
     let parse = |line: &str| {
-        let (log, is_blind) = line.split_once(' ')?;
-        Some((LogId(log.parse().ok()?), is_blind.parse().ok()?))
+        let mut words = line.split(' ');
+        let log = LogId(words.next()?.parse().ok()?);
+        Some((log, (words.next()?.parse().ok()?, words.next()?.parse().ok()?)))
     };
     Ok(String::from_utf8_lossy(&bytes).lines().filter_map(parse).collect())
 }

@@ -123,6 +123,7 @@ impl<'a, D: Disk> Layout<'a, D> {
     /// Gives the log a folder, unless an interrupted start has already.
     fn place(&mut self, log: LogId) -> Result<(), StoreError> {
         let place = *self.logs.entry(log).or_insert(log.index() % self.log_folders.len());
+        self.manifest.label(self.disk, &self.log_folders[place])?;
         ensure_folder(self.disk, &self.log_folders[place].join(folder_name(log)))
     }
 
@@ -199,14 +200,14 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
         if !layout.logs.contains_key(&LogId::CATALOG) && (has_indexes || !layout.logs.is_empty()) {
             return Err(layout.missing(LogId::CATALOG));
         }
-        for folder in std::iter::once(root).chain(log_folders) {
-            manifest.label(disk, folder)?;
-        }
+        manifest.label(disk, root)?;
         layout.place(LogId::CATALOG)?;
         let home = layout.home(LogId::CATALOG, catalog_options())?;
         let mut catalog = Log::new(Arc::clone(&home), recover(&home)?);
 
         let classes = classify_logs(&mut layout, &mut catalog, options, now)?;
+        // Not before: an empty folder might have been the mount point of a missing disk.
+        log_folders.iter().try_for_each(|folder| manifest.label(disk, folder))?;
         let home_of = |(&id, &class): (&LogId, &usize)| {
             let logs = classes.values().filter(|&&other| other == class).count();
             Ok((layout.home(id, options.log_options(&options.classes[class], logs))?, class))
@@ -254,7 +255,9 @@ fn classify_logs<D: Disk, W: Default>(
             rows.push((format!("{LOG_ROW}{log}"), &class.name));
         }
     }
-    catalog.put_blocking(rows, now)?;
+    if !rows.is_empty() {
+        catalog.put_blocking(rows, now)?;
+    }
     Ok(classes)
 }
 

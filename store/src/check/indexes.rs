@@ -44,12 +44,9 @@ impl<F: DiskFile> IndexAudit<F> {
         for start in unusable {
             let index = IndexFile::open(home, start)?;
             // A deletion that was interrupted leaves files below the start of the log.
-            if start >= log_start && !(is_incomplete && index.is_some()) {
+            if start >= log_start && index.is_none() {
                 is_incomplete = true;
-                match index {
-                    Some(_) => report(start, 0, "the file before it is missing"),
-                    None => report(start, 0, "its header or its size is wrong"),
-                }
+                report(start, 0, "its header or its size is wrong");
             }
             all.extend(index);
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::indexes::IndexAudit;
 use super::ledger::Ledger;
 use super::{Finding, LogReport, Progress};
+use crate::format::fact::Fact;
 use crate::format::frame::{Frame, HEADER_BYTES};
 use crate::home::Home;
 use crate::scan::Scanner;
@@ -39,6 +40,8 @@ pub(crate) struct Inspection {
     pub synced: Position,
     /// Something may be lost past the newest checkpoint, so the ledger may lack some of it.
     pub is_blind: bool,
+    /// How many bytes past that checkpoint are known to be lost.
+    pub blind_bytes: u64,
 }
 
 struct Walk<'a, D: Disk> {
@@ -48,6 +51,7 @@ struct Walk<'a, D: Disk> {
     indexes: IndexAudit<D::File>,
     /// Old index files cannot agree with a log that has lost frames.
     compares: bool,
+    mid_repair: bool,
     /// Whether `found.synced` takes account of every frame to come.
     has_looked_ahead: bool,
     /// The end of the checkpoint that the ledger has been given.
@@ -77,6 +81,7 @@ pub(crate) fn inspect<D: Disk>(
         torn_tail: Vec::new(),
         synced: indexes.synced,
         is_blind: first.is_none() && start > Position(0),
+        blind_bytes: 0,
     };
     let mut walk = Walk {
         home,
@@ -84,6 +89,7 @@ pub(crate) fn inspect<D: Disk>(
         state: State::new(start, home.options.index_keys),
         indexes,
         compares: !mid_repair,
+        mid_repair,
         has_looked_ahead: false,
         checkpointed: Position(0),
         found,
@@ -99,7 +105,7 @@ pub(crate) fn inspect<D: Disk>(
         }
     }
     walk.found.unreadable = scanner.into_unreadable();
-    Ok(walk.finish(start, &holes, mid_repair))
+    Ok(walk.finish(start, &holes))
 }
 
 impl<D: Disk> Walk<'_, D> {
@@ -191,11 +197,17 @@ impl<D: Disk> Walk<'_, D> {
     fn use_checkpoint(&mut self, position: Position) {
         if let Some(newest) = self.indexes.newest.take_if(|newest| newest.tip.end <= position) {
             self.checkpointed = newest.tip.end;
-            newest.facts().for_each(|fact| self.found.ledger.add_fact(fact));
+            for mut fact in newest.facts() {
+                // In an index that the repair has rebuilt, queues start after their losses.
+                if let (Fact::Bounds { min, .. }, true) = (&mut fact, self.mid_repair) {
+                    *min = 0;
+                }
+                self.found.ledger.add_fact(fact);
+            }
         }
     }
 
-    fn finish(mut self, start: Position, holes: &[Damage], mid_repair: bool) -> Inspection {
+    fn finish(mut self, start: Position, holes: &[Damage]) -> Inspection {
         let (home, tip) = (self.home, self.state.tip);
         self.end_span(true);
         self.use_checkpoint(Position::LIMIT);
@@ -218,13 +230,11 @@ impl<D: Disk> Walk<'_, D> {
             found.report.findings.push(Finding::TornTail { path, offset, bytes });
         }
 
-        let half_repaired = found.gaps.iter().filter(|_| mid_repair);
-        let lost = found.stretches.iter().map(|stretch| &stretch.range).chain(half_repaired);
-        let unknown = lost.filter(|range| range.end > checkpointed).map(|range| range.start).min();
-        if let Some(from) = unknown {
-            found.ledger.believe_cursors(tip.end - from);
-        }
-        found.is_blind |= unknown.is_some()
+        let past_checkpoint = |Stretch { range, .. }: &Stretch| {
+            range.end.max(checkpointed) - range.start.max(checkpointed)
+        };
+        found.blind_bytes = found.stretches.iter().map(past_checkpoint).sum();
+        found.is_blind |= found.blind_bytes > 0
             || start > checkpointed.max(found.ledger.trimmed)
             || holes.iter().any(|hole| hole.position >= tip.start)
             || found.unreadable.iter().any(|range| range.end > tip.end);

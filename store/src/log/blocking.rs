@@ -46,7 +46,7 @@ impl<D: Disk, W> Log<D, W> {
             refusal = refusal.take().or(outcome.err());
         });
         let stuck = self.commit.retry.cause.clone().filter(|_| waiting > 0);
-        match refusal.or(stuck) {
+        match refusal.or(stuck).or(self.failure.clone()) {
             Some(refusal) => Err(StoreError::Refused { log: self.id(), refusal }),
             None => Ok(()),
         }

@@ -204,7 +204,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     fn has_something_to_write(&self) -> bool {
-        !self.staging.is_empty() || self.cursors.due.is_some()
+        !self.staging.is_empty() || self.cursors.due.is_some() || self.owes_last_mark()
     }
 
     /// The rows whose keys start with `prefix`, without it.

@@ -6,9 +6,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::space::Claim;
 use super::{Log, Retry, Work, cursors};
 use crate::chore::{Rebuilt, Task};
-use crate::format::frame::Header;
+use crate::format::frame::{HEADER_BYTES, Header, RUN_HEADER_BYTES};
 use crate::index::IndexFile;
 use crate::recovery::filled;
 use crate::state::Tip;
@@ -34,7 +35,7 @@ pub(super) struct Upkeep {
     /// The synced position in the last frame.
     marked: Position,
     pub mark_due: Option<Instant>,
-    /// Recovery has synced frames, and nothing on the disk says so yet.
+    /// Recovery has synced frames, and no frame says so yet.
     unmarked: bool,
     pub indexing: bool,
     pub index_retry: Retry,
@@ -80,9 +81,18 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     pub(super) fn wants_empty_frame(&self, now: Instant) -> bool {
-        let mark = self.upkeep.unmarked || self.upkeep.mark_due.is_some_and(|due| due <= now);
+        let upkeep = &self.upkeep;
+        if self.closing {
+            return self.owes_last_mark() && upkeep.synced >= upkeep.content_end;
+        }
         let roll = self.space.roll_wanted && self.space.spare().is_some();
-        (mark || roll) && !self.closing
+        roll || upkeep.unmarked || upkeep.mark_due.is_some_and(|due| due <= now)
+    }
+
+    /// The last checkpoint says what is synced too, but indexes may be deleted.
+    pub(super) fn owes_last_mark(&self) -> bool {
+        (self.upkeep.unmarked || self.upkeep.content_end > self.upkeep.marked)
+            && self.room(Claim::Cursors) >= HEADER_BYTES + RUN_HEADER_BYTES
     }
 
     pub(super) fn poll_sync(&mut self, now: Instant) -> Option<Work<D>> {

@@ -105,6 +105,7 @@ impl Model {
     }
 
     pub fn set_cursor(&mut self, queue: QueueId, group: GroupId, offset: u64) {
+        self.queues.entry(queue).or_default();
         self.cursors.entry((queue, group)).or_insert(History(vec![])).0.push((offset, None));
     }
 
