@@ -10,7 +10,7 @@ use crate::index::{Checkpoint, IndexFile};
 use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::state::State;
-use crate::{Disk, Position, QueueId, StoreError};
+use crate::{Disk, DiskFile, Position, QueueId, StoreError};
 
 /// Chores of one lane must run in order. A slow lane must not hold up another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,17 +39,19 @@ pub(crate) enum Task<F> {
         len: u64,
     },
     WriteIndex(Arc<Checkpoint>),
-    /// Finds each queue's first offset after this file.
-    FindFloors(IndexFile<F>),
-    /// Rebuilds the last of `indexes`.
-    RebuildIndex {
-        indexes: Vec<IndexFile<F>>,
-        segments: Vec<Segment<F>>,
-    },
+    /// Finds each queue's first offset after the span.
+    FindFloors(Source<F>),
+    RebuildIndex(Source<F>),
     Delete {
         segment: Segment<F>,
         indexes: Vec<IndexFile<F>>,
     },
+}
+
+/// What it takes to replay one span, which is that of the last of `indexes`.
+pub(crate) struct Source<F> {
+    pub indexes: Vec<IndexFile<F>>,
+    pub segments: Vec<Segment<F>>,
 }
 
 /// To be given back to the log that asked for the chore.
@@ -58,8 +60,7 @@ pub struct ChoreDone<F>(pub(crate) Done<F>);
 pub(crate) enum Done<F> {
     Segment(Result<Segment<F>, StoreError>),
     Index(Result<IndexFile<F>, StoreError>),
-    /// The error is the start of a damaged index file.
-    Floors(Result<Vec<(QueueId, u64)>, Position>),
+    Floors(Result<Vec<(QueueId, u64)>, StoreError>),
     Rebuilt(Option<Rebuilt<F>>),
     Deleted(Result<(), StoreError>),
 }
@@ -75,8 +76,8 @@ impl<D: Disk> Chore<D> {
     pub fn lane(&self) -> Lane {
         match self.task {
             Task::CreateSegment { .. } => Lane::Allocate,
-            Task::WriteIndex(_) | Task::FindFloors(_) => Lane::Index,
-            Task::RebuildIndex { .. } => Lane::Rebuild,
+            Task::WriteIndex(_) => Lane::Index,
+            Task::FindFloors(_) | Task::RebuildIndex(_) => Lane::Rebuild,
             Task::Delete { .. } => Lane::Delete,
         }
     }
@@ -88,12 +89,10 @@ impl<D: Disk> Chore<D> {
         ChoreDone(match self.task {
             Task::CreateSegment { start, len } => Done::Segment(Segment::create(home, start, len)),
             Task::WriteIndex(checkpoint) => Done::Index(checkpoint.write(home)),
-            Task::FindFloors(index) => Done::Floors(match index.extracts() {
-                Ok(extracts) => Ok(extracts.iter().map(|e| (e.queue, e.end())).collect()),
-                Err(_) => Err(index.header.start),
-            }),
-            Task::RebuildIndex { indexes, segments } => Done::Rebuilt(
-                rebuild(home, &indexes, &segments)
+            Task::FindFloors(source) => Done::Floors(source.floors(home)),
+            Task::RebuildIndex(source) => Done::Rebuilt(
+                source
+                    .rebuild(home)
                     .inspect(|new| info!("rebuilt {:?}", home.index_path(new.index.header.start)))
                     .inspect_err(|cause| error!("cannot rebuild an index: {cause}"))
                     .ok(),
@@ -111,32 +110,45 @@ impl<D: Disk> Chore<D> {
     }
 }
 
-/// Replays from the nearest earlier checkpoint that reads back.
-fn rebuild<D: Disk>(
-    home: &Home<D>,
-    indexes: &[IndexFile<D::File>],
-    segments: &[Segment<D::File>],
-) -> Result<Rebuilt<D::File>, StoreError> {
-    let (target, earlier) = indexes.split_last().expect("the damaged file is among them");
-    let index_keys = home.options.index_keys;
-    let restored = earlier.iter().rev().find_map(|index| index.restore(index_keys).ok());
-    let mut state = restored.unwrap_or_else(|| State::new(segments[0].start, index_keys));
-    let mut scanner = Scanner::new(home, segments);
-    let follows = target.header.follows;
-    while state.tip.end < target.header.tip.end {
-        let ends_here = |state: &State| {
-            state.tip.end == follows || state.tip.end < follows && state.span.is_full(state.tip.end)
-        };
-        let Some(replayed) = scanner.replay(&mut state, ends_here)? else {
-            let remains = scanner.remains(state.tip.end..target.header.tip.end)?;
-            return Err(scanner.damage_after(&state.tip, &remains).into());
-        };
-        if let Some(passed) = replayed.checkpoint {
-            state.release(Arc::new(passed));
+impl<F: DiskFile> Source<F> {
+    /// A damaged index is not rebuilt for this: on a full disk, it could not be written.
+    fn floors<D: Disk<File = F>>(&self, home: &Home<D>) -> Result<Vec<(QueueId, u64)>, StoreError> {
+        match self.indexes.last().map(IndexFile::extracts) {
+            Some(Ok(extracts)) => Ok(extracts.iter().map(|e| (e.queue, e.end())).collect()),
+            _ => Ok(self.replay(home)?.0.next_offsets().collect()),
         }
     }
-    let mut checkpoint = state.checkpoint().expect("a span has at least one frame");
-    checkpoint.span.follows = follows;
-    let floors = state.queues.iter().map(|(&id, queue)| (id, queue.min)).collect();
-    Ok(Rebuilt { index: checkpoint.write(home)?, floors })
+
+    fn rebuild<D: Disk<File = F>>(&self, home: &Home<D>) -> Result<Rebuilt<F>, StoreError> {
+        let (checkpoint, state) = self.replay(home)?;
+        let floors = state.queues.iter().map(|(&id, queue)| (id, queue.min)).collect();
+        Ok(Rebuilt { index: checkpoint.write(home)?, floors })
+    }
+
+    /// Replays from the nearest earlier checkpoint that reads back.
+    fn replay<D: Disk<File = F>>(&self, home: &Home<D>) -> Result<(Checkpoint, State), StoreError> {
+        let Self { indexes, segments } = self;
+        let (target, earlier) = indexes.split_last().expect("the span's file is among them");
+        let index_keys = home.options.index_keys;
+        let restored = earlier.iter().rev().find_map(|index| index.restore(index_keys).ok());
+        let mut state = restored.unwrap_or_else(|| State::new(segments[0].start, index_keys));
+        let mut scanner = Scanner::new(home, segments);
+        let follows = target.header.follows;
+        while state.tip.end < target.header.tip.end {
+            let ends_here = |state: &State| {
+                state.tip.end == follows
+                    || state.tip.end < follows && state.span.is_full(state.tip.end)
+            };
+            let Some(replayed) = scanner.replay(&mut state, ends_here)? else {
+                let remains = scanner.remains(state.tip.end..target.header.tip.end)?;
+                return Err(scanner.damage_after(&state.tip, &remains).into());
+            };
+            if let Some(passed) = replayed.checkpoint {
+                state.release(Arc::new(passed));
+            }
+        }
+        let mut checkpoint = state.checkpoint().expect("a span has at least one frame");
+        checkpoint.span.follows = follows;
+        Ok((checkpoint, state))
+    }
 }

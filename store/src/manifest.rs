@@ -97,7 +97,8 @@ impl Manifest {
         if Self::read(disk, folder)? == Some(self) {
             return disk.sync_folder(folder).doing("sync", folder);
         }
-        folder.ancestors().try_for_each(|ancestor| sync_name(disk, ancestor))?;
+        let mut named = folder.ancestors().filter(|ancestor| ancestor.file_name().is_some());
+        named.try_for_each(|ancestor| sync_name(disk, ancestor))?;
         let text = self.text();
         let fill = |file: &_| DiskFile::write(file, text.as_bytes(), 0);
         publish(disk, &folder.join(NAME), text.len() as u64, FileUse::Other, fill).map(drop)

@@ -116,17 +116,17 @@ impl<D: Disk, W> Log<D, W> {
             return None;
         }
         let before = self.trim.before;
-        let last = self.indexes.iter().rfind(|index| index.header.tip.end <= before)?;
+        let last = self.indexes.iter().rposition(|index| index.header.tip.end <= before)?;
         self.trim.step = Step::FindingFloors;
-        Some(Task::FindFloors(last.clone()))
+        Some(Task::FindFloors(self.source(last)))
     }
 
-    pub(super) fn floors_found(&mut self, floors: Result<Vec<(QueueId, u64)>, Position>) {
+    pub(super) fn floors_found(&mut self, floors: Result<Vec<(QueueId, u64)>, StoreError>) {
         match floors {
             Ok(floors) => self.trim.step = Step::Found(floors.into_iter().collect()),
-            Err(damaged) => {
+            Err(cause) => {
                 (self.trim.step, self.trim.before) = (Step::Idle, Position(0));
-                self.index_is_damaged(damaged);
+                tracing::error!("cannot delete old segments: {cause}");
             }
         }
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::space::Claim;
 use super::{Log, Retry, Work, cursors};
-use crate::chore::{Rebuilt, Task};
+use crate::chore::{Rebuilt, Source, Task};
 use crate::format::frame::{HEADER_BYTES, Header, RUN_HEADER_BYTES};
 use crate::index::IndexFile;
 use crate::recovery::filled;
@@ -174,8 +174,11 @@ impl<D: Disk, W> Log<D, W> {
             return None;
         };
         upkeep.rebuilding = true;
-        let (indexes, segments) = (self.indexes[..=at].to_vec(), self.segments.clone());
-        Some(Task::RebuildIndex { indexes, segments })
+        Some(Task::RebuildIndex(self.source(at)))
+    }
+
+    pub(super) fn source(&self, index: usize) -> Source<D::File> {
+        Source { indexes: self.indexes[..=index].to_vec(), segments: self.segments.clone() }
     }
 
     pub(super) fn index_rebuilt(&mut self, rebuilt: Option<Rebuilt<D::File>>, now: Instant) {

@@ -22,6 +22,7 @@ use disk::Skipped;
 use world::{Counts, World};
 
 const DEFAULT_SEEDS: u64 = 400;
+const MAX_FAILURES: usize = 10;
 /// A simulation in which one of these never happens proves less than it seems to.
 const EVENTS: [&str; 17] = [
     "clean close",
@@ -70,6 +71,9 @@ fn seeds_lose_nothing() {
         match simulate(seed, None) {
             Ok(counts) => counts.iter().for_each(|(k, n)| *totals.entry(k).or_default() += n),
             Err(why) => failures.push(format!("RINGMQ_SEED={seed}: {why:.300}")),
+        }
+        if failures.len() == MAX_FAILURES {
+            break;
         }
     }
     println!("seeds {seeds:?}: {totals:#?}");
@@ -129,6 +133,9 @@ fn a_trim_frees_a_full_disk_after_cursors_have_used_up_their_reserve() {
     assert!((0..10).all(|_| !append(&mut world)), "the disk is full");
 
     let before = world.drivers[1].log.summary()[2].end;
+    // Nor is there room to rebuild the index that the trim consults.
+    let indexes = world.disk.machine().paths(&world.index_folder().join("log-0001"), "index");
+    world.disk.machine().corrupt(&indexes[2], 0..1, |byte| !byte);
     world.trim(1, before);
     world.poll_all();
     world.run_promptly(Duration::from_secs(10));

@@ -360,12 +360,9 @@ impl World {
             else {
                 continue;
             };
-            // Retention asks again if a damaged index got in the way.
-            for _ in 0..if self.indexes_are_suspect { 4 } else { 1 } {
-                self.trim(at, before);
-                self.poll_all();
-                self.run_promptly(REBUILD_PAUSE);
-            }
+            self.trim(at, before);
+            self.poll_all();
+            self.drain();
             let driver = &self.drivers[at];
             let summary = driver.log.summary();
             assert!(summary[0].end > before, "a trimmed segment stays");
