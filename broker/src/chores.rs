@@ -1,12 +1,14 @@
 //! The threads that do the logs' blocking work: one for each lane.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use ringmq_reactor::File;
-use ringmq_store::{Chore, DiskFile, Lane, LogId, OsDisk};
+use ringmq_store::{Chore, Lane, LogId, OsDisk};
 
 use crate::mail::Order;
 use crate::shared::Shared;
@@ -19,6 +21,23 @@ const READER_CHECK: Duration = Duration::from_millis(100);
 const PACE_BYTES: f64 = (1u64 << 30) as f64;
 
 type Job = (LogId, Chore<OsDisk>);
+
+/// By device, the bytes of files that are deleted but not yet closed. The disk still counts
+/// them, and retention must not delete more messages for their sake.
+#[derive(Default)]
+pub(crate) struct Returning(Mutex<BTreeMap<u64, u64>>);
+
+impl Returning {
+    pub(crate) fn bytes(&self) -> MutexGuard<'_, BTreeMap<u64, u64>> {
+        self.0.lock().expect("nothing panics while it is held")
+    }
+}
+
+struct Deleted {
+    file: Arc<File>,
+    device: u64,
+    bytes: u64,
+}
 
 /// The threads end once every clone of this is dropped.
 #[derive(Clone)]
@@ -46,7 +65,7 @@ impl Chores {
 
 fn run(jobs: &Receiver<Job>, shared: &Shared) {
     // The last close of a deleted file frees its blocks, which no data thread may wait for.
-    let mut deleted: Vec<Arc<File>> = Vec::new();
+    let mut deleted: Vec<Deleted> = Vec::new();
     loop {
         let job = match deleted.is_empty() {
             true => jobs.recv().map_err(RecvTimeoutError::from),
@@ -54,16 +73,23 @@ fn run(jobs: &Receiver<Job>, shared: &Shared) {
         };
         match job {
             Ok((log, chore)) => {
-                let done = chore.run(|file| deleted.push(file));
+                let done = chore.run(|file| {
+                    let (device, bytes) =
+                        file.as_std().metadata().map_or((0, 0), |m| (m.dev(), m.len()));
+                    *shared.returning.bytes().entry(device).or_default() += bytes;
+                    deleted.push(Deleted { file, device, bytes });
+                });
                 shared.threads[shared.owner(log)].mailbox.order(Order::ChoreDone { log, done });
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
-        for file in deleted.extract_if(.., |file| Arc::strong_count(file) == 1) {
-            let share = file.size().unwrap_or(0) as f64 / PACE_BYTES;
+        let is_let_go = |deleted: &mut Deleted| Arc::strong_count(&deleted.file) == 1;
+        for Deleted { file, device, bytes } in deleted.extract_if(.., is_let_go) {
             drop(file);
+            let share = bytes as f64 / PACE_BYTES;
             std::thread::sleep(shared.config.delete_commit_log_files_interval.mul_f64(share));
+            *shared.returning.bytes().entry(device).or_default() -= bytes;
         }
     }
 }

@@ -1,10 +1,12 @@
-//! What the broker takes from its machine at the start: CPUs, ports and limits.
+//! What the broker takes from its machine at the start: CPUs, ports, disks and limits.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ringmq_config::BrokerConfig;
+use ringmq_store::Space;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 use tracing::info;
@@ -89,4 +91,13 @@ pub(crate) fn in_memory_bytes(config: &BrokerConfig, logs: usize) -> u64 {
     let memory = u128::from(system.totalram) * u128::from(system.mem_unit);
     (memory * u128::from(config.access_message_in_memory_max_ratio) / 100 / logs.max(1) as u128)
         as u64
+}
+
+/// The size of the smallest file system among those of `folders`.
+pub(crate) fn smallest_disk(folders: &[PathBuf]) -> Result<u64, StartError> {
+    folders.iter().try_fold(u64::MAX, |smallest, path| {
+        let space =
+            Space::of(path).map_err(|cause| StartError::Disk { path: path.clone(), cause })?;
+        Ok(smallest.min(space.used + space.available))
+    })
 }

@@ -58,9 +58,10 @@ impl Broker {
         );
         let listeners = host::listen(&config)?;
 
-        let options = store_options(&config, cpus.len(), &send_context)?;
-        let folders = std::iter::once(&options.root).chain(&options.log_folders);
+        let folders =
+            [&config.store_path_root_dir].into_iter().chain(&config.store_path_commit_log);
         let locks = lock_folders(folders.map(AsRef::as_ref))?;
+        let options = store_options(&config, cpus.len(), &send_context)?;
         let mut store = Store::open(&OsDisk::ReadWrite, &options, Now::read())?;
         let (editor, catalog) = Editor::load(&mut store, &config)?;
 
@@ -71,6 +72,7 @@ impl Broker {
             threads: threads::describe(&cpus)?,
             control: control_sender,
             max_connections,
+            returning: Default::default(),
             in_memory_bytes: host::in_memory_bytes(&config, store.logs.len()),
             config,
         });
@@ -106,13 +108,16 @@ fn store_options(
     threads: usize,
     send_context: &SendContext,
 ) -> Result<StoreOptions, StartError> {
+    // Spares must be small beside the disk too, or a round of them would leap its marks.
+    let disk_share = host::smallest_disk(&config.store_path_commit_log)? / 4;
+    let limits = config.max_store_bytes.into_iter().chain([disk_share]);
     let classes = config.storage_classes.iter().map(|class| Class {
         name: class.name.clone(),
         flush: match class.flush_disk_type {
             FlushDiskType::Sync => Flush::Sync,
             FlushDiskType::Async => Flush::Async(config.flush_interval_commit_log),
         },
-        max_bytes: class.max_bytes.into_iter().chain(config.max_store_bytes).min(),
+        max_bytes: limits.clone().chain(class.max_bytes).min(),
     });
     let random = getrandom::u64().map_err(std::io::Error::from);
     Ok(StoreOptions {

@@ -19,7 +19,8 @@ use crate::rejection::Rejection;
 use crate::shared::Log;
 use crate::worker::{Charge, ConnectionId, Query};
 
-const PARCELS_FROM_EACH_THREAD: usize = 8;
+/// How many parcels one thread may have with another. So every mailbox has room.
+pub(crate) const PARCELS_AWAY: usize = 4;
 
 /// A client's connection, anywhere in the broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,9 +57,18 @@ pub(crate) enum Item {
 #[derive(Default)]
 pub(crate) struct Parcel {
     pub from: usize,
+    pub to: usize,
     pub items: Vec<Item>,
     pub bytes: Vec<u8>,
     pub extents: Vec<Extent<File>>,
+}
+
+impl Parcel {
+    pub(crate) fn capacity(&self) -> usize {
+        self.items.capacity() * size_of::<Item>()
+            + self.bytes.capacity()
+            + self.extents.capacity() * size_of::<Extent<File>>()
+    }
 }
 
 pub(crate) type LogAction = Box<dyn FnOnce(&mut Log, Now) + Send>;
@@ -106,8 +116,8 @@ impl Mailbox {
     pub(crate) fn new(threads: usize) -> io::Result<Self> {
         Ok(Self {
             waker: Arc::new(Waker::new()?),
-            parcels: ArrayQueue::new(threads * PARCELS_FROM_EACH_THREAD),
-            empties: ArrayQueue::new(threads * PARCELS_FROM_EACH_THREAD),
+            parcels: ArrayQueue::new(threads * PARCELS_AWAY),
+            empties: ArrayQueue::new(threads * PARCELS_AWAY),
             orders: SegQueue::new(),
         })
     }

@@ -11,6 +11,7 @@ use ringmq_store::{LogId, Now, OsDisk};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::catalog::Catalog;
+use crate::chores::Returning;
 use crate::control::Event;
 use crate::counters::Counters;
 use crate::mail::{Mailbox, Order, Waiter};
@@ -26,6 +27,7 @@ pub(crate) struct Shared {
     pub control: mpsc::UnboundedSender<Event>,
     /// `maxConnections`, or fewer if the limit on open files demands it.
     pub max_connections: usize,
+    pub returning: Returning,
     /// How far behind the head of a log a message is still reckoned to be in memory.
     pub in_memory_bytes: u64,
 }

@@ -15,6 +15,8 @@ use memmap2::{MmapMut, MmapRaw};
 pub const RECEIVE_BUFFER_BYTES: usize = 32 << 10;
 /// A power of two, as the kernel requires.
 const BUFFER_COUNT: u16 = 128;
+/// The most receives that can have bytes for one turn of the loop.
+pub const RECEIVE_BUFFERS: usize = BUFFER_COUNT as usize;
 pub(crate) const GROUP: u16 = 0;
 
 pub(crate) struct BufferPool {

@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::{Errno, ReadWriteFlags};
 
 /// Pages checked by one call to `mincore`.
@@ -26,10 +27,13 @@ impl File {
         // Otherwise a fault near the end of the log reads ahead into space that
         // holds nothing yet.
         mapping.advise(Advice::Random)?;
-        Ok(Self { file, mapping: Some(mapping) })
+        Ok(Self { mapping: Some(mapping), ..Self::unmapped(file) })
     }
 
     pub fn unmapped(file: std::fs::File) -> Self {
+        // Recording the time of a read can wait for the journal. Only the file's
+        // owner may turn it off.
+        let _ = fcntl_getfl(&file).and_then(|flags| fcntl_setfl(&file, flags | OFlags::NOATIME));
         Self { file, mapping: None }
     }
 

@@ -15,7 +15,7 @@ mod ring;
 mod setup;
 mod waker;
 
-pub use buffers::{RECEIVE_BUFFER_BYTES, Received};
+pub use buffers::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS, Received};
 pub use file::{File, FileRange};
 pub use outgoing::{Outgoing, Piece};
 pub use ring::{Completion, OpId, Ring, Socket};

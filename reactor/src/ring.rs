@@ -139,9 +139,9 @@ impl<T: Copy> Ring<T> {
         self.start(entry, tag, Held::Receive { _socket: Rc::clone(socket) })
     }
 
-    /// Receives one buffer at most.
-    pub fn receive_once(&mut self, socket: &Socket, tag: T) -> OpId {
-        let len = buffers::RECEIVE_BUFFER_BYTES as u32;
+    /// Receives once: `len` bytes or one buffer at most.
+    pub fn receive_once(&mut self, socket: &Socket, len: usize, tag: T) -> OpId {
+        let len = len.clamp(1, buffers::RECEIVE_BUFFER_BYTES) as u32;
         let entry = opcode::Recv::new(Fd(socket.as_raw_fd()), std::ptr::null_mut(), len)
             .buf_group(buffers::GROUP)
             .build()

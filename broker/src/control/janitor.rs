@@ -48,6 +48,8 @@ struct State {
 pub(crate) struct Janitor {
     shared: Arc<Shared>,
     marks: Marks,
+    /// Of each volume.
+    devices: Vec<u64>,
     state: RefCell<State>,
 }
 
@@ -81,7 +83,7 @@ impl Janitor {
         };
         let marks = config.disk_min_free_bytes.map_or(by_percentage, Marks::Free);
         let state = RefCell::new(State { volumes, logs, failure: None, lost: BTreeMap::new() });
-        let janitor = Self { shared, marks, state };
+        let janitor = Self { shared, marks, devices, state };
         janitor.set_gates();
         Ok(janitor)
     }
@@ -133,8 +135,16 @@ impl Janitor {
             view.segments = segments;
             self.count_lost(view.id, &lost);
         }
+        // A segment is doomed, then returning, then free. Looked at in that order, none is missed.
+        let returning = self.shared.returning.bytes().clone();
+        self.measure().await;
         let state = &mut *self.state.borrow_mut();
-        let orders = policy(&self.shared.config, self.marks).plan(&views, &state.volumes);
+        let mut volumes = state.volumes.clone();
+        for (Volume { space, .. }, device) in volumes.iter_mut().zip(&self.devices) {
+            let bytes = returning.get(device).map_or(0, |&bytes| bytes.min(space.used));
+            (space.used, space.available) = (space.used - bytes, space.available + bytes);
+        }
+        let orders = policy(&self.shared.config, self.marks).plan(&views, &volumes);
         let mut is_busy = false;
         for ((log, view), order) in state.logs.iter_mut().zip(views).zip(orders) {
             let Order { trim, forced, roll, over_limit } = order;

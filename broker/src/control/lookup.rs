@@ -1,20 +1,25 @@
 //! Finding messages by key, by unique id and by offset id.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use ringmq_protocol::code::response;
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_protocol::{Command, Record};
-use ringmq_store::{LogId, Now, SearchError, Token};
+use ringmq_store::{KeySearch, LogId, Now, PositionSearch, SearchError, Token};
 
 use super::{Answer, Control, stopping, success};
 use crate::rejection::Rejection;
+use crate::shared::Log;
 
 /// RocketMQ's `maxMsgsNumBatch` and `defaultQueryMaxNum`.
 const MAX_FOUND: usize = 64;
 const MAX_FOUND_BY_UNIQUE_KEY: usize = 32;
 /// Leaves room in a frame for its header.
 const MAX_FOUND_BYTES: usize = MAX_FRAME_BYTES - (64 << 10);
+const REBUILD_CHECK: Duration = Duration::from_millis(50);
+/// Clients give a look-up 6 s at least.
+const REBUILD_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Control {
     pub(super) async fn find_by_key(&self, request: &Command) -> Answer {
@@ -33,11 +38,9 @@ impl Control {
         let mut records = Vec::new();
         for log in places.map(|place| place.log).collect::<BTreeSet<_>>() {
             let (topic, key) = (topic.to_owned(), key.to_owned());
-            let search =
-                self.shared.with_log(log, move |log, _| log.key_search(&topic, &key, first, last));
-            let search = search.await.map_err(|_| stopping())?;
-            records
-                .extend(self.run_search(log, move || search.run(wanted, MAX_FOUND_BYTES)).await?);
+            let prepare = move |log: &mut Log| log.key_search(&topic, &key, first, last);
+            let run = move |search: KeySearch<_>| search.run(wanted, MAX_FOUND_BYTES);
+            records.extend(self.search(log, prepare, run).await?);
             keep_newest(&mut records, wanted);
         }
         // The index is never behind the log, and it has no single position to report.
@@ -64,30 +67,43 @@ impl Control {
         let not_found =
             || Rejection::system(format!("can not find message by the offset, {offset}"));
         let Token { log, position } = Token::unpack(offset).ok_or_else(not_found)?;
+        // A forged token may name a log that does not exist.
+        self.shared.with_log(log, |_, _| ()).await.map_err(|_| not_found())?;
         let _permit = self.lookups.acquire().await;
-        let search = self.shared.with_log(log, move |log, _| log.position_search(position));
-        let search = search.await.ok().flatten().ok_or_else(not_found)?;
         let catalog = self.catalog();
         let queue_of = move |record: &Record<'_>| {
             let topic = catalog.topic(str::from_utf8(record.topic()).ok()?)?;
             let place = topic.places.get(record.queue_id() as usize)?;
             (place.log == log).then_some(place.queue)
         };
-        let record = self.run_search(log, move || search.run(queue_of)).await?;
+        let prepare = move |log: &mut Log| log.position_search(position);
+        let run =
+            move |search: Option<PositionSearch<_>>| search.map_or(Ok(None), |s| s.run(queue_of));
+        let record = self.search(log, prepare, run).await?;
         Ok(success(request).with_body(record.ok_or_else(not_found)?))
     }
 
-    async fn run_search<T: Send + 'static>(
+    /// Prepares a search on the log's thread, and runs it where it may block. If it
+    /// meets a damaged index, it waits for the rebuild and starts again.
+    async fn search<S: Send + 'static, T: Send + 'static>(
         &self,
         log: LogId,
-        search: impl FnOnce() -> Result<T, SearchError> + Send + 'static,
+        prepare: impl FnOnce(&mut Log) -> S + Clone + Send + 'static,
+        run: impl FnOnce(S) -> Result<T, SearchError> + Clone + Send + 'static,
     ) -> Result<T, Rejection> {
-        tokio::task::spawn_blocking(search).await.map_err(|_| stopping())?.map_err(|error| {
-            if let SearchError::DamagedIndex(start) = error {
-                drop(self.shared.with_log(log, move |log, _| log.index_is_damaged(start)));
+        let deadline = Instant::now() + REBUILD_PATIENCE;
+        loop {
+            let (prepare, run) = (prepare.clone(), run.clone());
+            let search = self.shared.with_log(log, move |log, _| prepare(log));
+            let search = search.await.map_err(|_| stopping())?;
+            match tokio::task::spawn_blocking(move || run(search)).await.map_err(|_| stopping())? {
+                Err(SearchError::DamagedIndex(start)) if Instant::now() < deadline => {
+                    drop(self.shared.with_log(log, move |log, _| log.index_is_damaged(start)));
+                    tokio::time::sleep(REBUILD_CHECK).await;
+                }
+                outcome => return outcome.map_err(Rejection::system),
             }
-            Rejection::system(error)
-        })
+        }
     }
 }
 

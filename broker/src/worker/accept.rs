@@ -101,7 +101,10 @@ impl Worker {
     pub(super) fn adopt(&mut self, socket: TcpStream) {
         // Either fails only if the peer has already gone.
         match socket.set_nodelay(true).and_then(|()| socket.peer_addr()) {
-            Ok(address) => self.post.connections.insert(Rc::new(socket), address, self.now.instant),
+            Ok(address) => {
+                let input = self.intake.admit(self.now.instant);
+                self.post.connections.insert(Rc::new(socket), address, input);
+            }
             Err(_) => self.count_closed(),
         }
     }

@@ -8,7 +8,7 @@ use ringmq_store::Extent;
 use slab::Slab;
 
 use super::budget::{Charge, Pool, PoolId, Shares};
-use super::input::Input;
+use super::intake::Input;
 use super::output::{HOT_FOR, Output, OutputMemory};
 
 /// Long polls count, and one consumer may have one for each of many queues.
@@ -17,6 +17,8 @@ const MAX_UNANSWERED: u32 = 65_536;
 const MAX_UNANSWERED_CONTROL: u32 = 16;
 /// A client that leaves this much unread is not read either.
 const MAX_UNSENT_BYTES: usize = 1 << 20;
+/// The same, once such clients have used up the thread's share.
+const UNSENT_ALLOWANCE: usize = 4 << 10;
 
 /// A late reply cannot reach the next connection in the same slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,14 +75,14 @@ impl Connections {
         self.open.is_empty()
     }
 
-    pub(super) fn insert(&mut self, socket: Socket, address: SocketAddr, now: Instant) {
+    pub(super) fn insert(&mut self, socket: Socket, address: SocketAddr, input: Input) {
         self.serial = self.serial.wrapping_add(1);
         let slot = self.open.insert(Connection {
             serial: self.serial,
             socket,
             address,
-            last_active: now,
-            input: Input::default(),
+            last_active: input.grew_at,
+            input,
             output: Output::default(),
             unanswered: 0,
             unanswered_control: 0,
@@ -143,7 +145,7 @@ impl Connections {
     /// Any reply, and any progress in sending, touches it.
     pub(super) fn is_overdrawn(&mut self, id: ConnectionId) -> bool {
         self.with_memory(id).is_some_and(|(connection, memory)| {
-            let allowed = if memory.is_exhausted() { 0 } else { MAX_UNSENT_BYTES };
+            let allowed = if memory.is_exhausted() { UNSENT_ALLOWANCE } else { MAX_UNSENT_BYTES };
             connection.output.footprint() > allowed
                 || connection.unanswered >= MAX_UNANSWERED
                 || connection.unanswered_control >= MAX_UNANSWERED_CONTROL

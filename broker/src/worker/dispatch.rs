@@ -4,7 +4,7 @@ use ringmq_protocol::code::{request, response};
 use ringmq_protocol::{Command, Frame};
 
 use super::budget::{Charge, PoolId};
-use super::input::Stall;
+use super::intake::Stall;
 use super::{ConnectionId, Worker};
 use crate::control::{Event, Need};
 use crate::rejection::Rejection;

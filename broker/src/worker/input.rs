@@ -1,156 +1,21 @@
-//! From received bytes to whole frames, and when to stop receiving.
+//! From received bytes to whole frames.
 //!
 //! Frames are served straight from the ring's buffers. Only one that spans two
 //! buffers, or that has to wait, is copied to its connection's backlog.
 //! Invariant: unless the connection is stalled, its backlog holds no whole frame.
 
-use std::collections::VecDeque;
 use std::io;
-use std::time::{Duration, Instant};
 
 use ringmq_protocol::DecodeError;
 use ringmq_protocol::frame::frame_len;
-use ringmq_reactor::{OpId, RECEIVE_BUFFER_BYTES, Received};
+use ringmq_reactor::Received;
 use rustix::io::Errno;
 use tracing::warn;
 
 use super::budget::PoolId;
-use super::{ConnectionId, Tag, Worker};
+use super::intake::{Input, Receiving, Stall};
+use super::{ConnectionId, Worker};
 use crate::rejection::Rejection;
-use crate::throttle::Throttle;
-
-const SWEEP_EVERY: Duration = Duration::from_secs(10);
-const SWEEP_UNDER_PRESSURE: Duration = Duration::from_secs(1);
-/// While memory is short, a peer that stops in mid-frame for this long is dropped.
-const HALF_FRAME_PATIENCE: Duration = Duration::from_secs(3);
-/// How long receiving stays cautious after memory was last short.
-const CAUTION_LASTS: Duration = Duration::from_secs(5);
-const SPARE_BUFFERS: usize = 16;
-const SPARE_BUFFER_BYTES: usize = 1 << 20;
-
-/// Why a connection's next request has to wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stall {
-    /// It has too much unanswered or unsent.
-    Overdrawn,
-    Budget(PoolId),
-    /// The control plane is creating a topic or a group for it.
-    Catalog,
-}
-
-enum Receiving {
-    No,
-    Once(OpId),
-    Multishot(OpId),
-    Cancelled,
-    /// The peer has finished sending.
-    Ended,
-}
-
-pub(super) struct Input {
-    receiving: Receiving,
-    backlog: Vec<u8>,
-    /// How much of the backlog has been served.
-    served: usize,
-    stall: Option<Stall>,
-    is_starved: bool,
-    /// The answer to the first request of the backlog.
-    pub refusal: Option<Rejection>,
-}
-
-impl Default for Input {
-    fn default() -> Self {
-        let (receiving, backlog) = (Receiving::No, Vec::new());
-        Self { receiving, backlog, served: 0, stall: None, is_starved: false, refusal: None }
-    }
-}
-
-impl Input {
-    fn unserved(&self) -> &[u8] {
-        &self.backlog[self.served..]
-    }
-}
-
-/// The memory in all of a thread's backlogs.
-pub(super) struct Intake {
-    held: usize,
-    limit: usize,
-    /// Connections in mid-frame that are not being read for want of memory. The
-    /// first may finish its frame regardless, so that there is always progress.
-    starved: VecDeque<ConnectionId>,
-    /// A multishot receive takes megabytes before a cancellation reaches it, so
-    /// until then connections receive one buffer at a time.
-    cautious_until: Option<Instant>,
-    last_sweep: Instant,
-    spare: Vec<Vec<u8>>,
-    complaints: Throttle,
-}
-
-impl Intake {
-    pub(super) fn new(limit: usize, now: Instant) -> Self {
-        Self {
-            held: 0,
-            limit,
-            starved: VecDeque::new(),
-            cautious_until: None,
-            last_sweep: now,
-            spare: Vec::new(),
-            complaints: Throttle::default(),
-        }
-    }
-
-    fn is_short(&self) -> bool {
-        self.held > self.limit
-    }
-
-    pub(super) fn next_sweep(&self) -> Instant {
-        self.last_sweep + if self.is_short() { SWEEP_UNDER_PRESSURE } else { SWEEP_EVERY }
-    }
-
-    fn keep(&mut self, input: &mut Input, bytes: &[u8]) {
-        if input.backlog.capacity() == 0 && !bytes.is_empty() {
-            input.backlog = self.spare.pop().unwrap_or_default();
-        }
-        input.backlog.extend_from_slice(bytes);
-        self.held += bytes.len();
-    }
-
-    /// Lets go of the backlog's next `len` bytes.
-    fn consume(&mut self, input: &mut Input, len: usize) {
-        input.served += len;
-        if input.served * 2 < input.backlog.len() {
-            return;
-        }
-        input.backlog.drain(..input.served);
-        self.held -= std::mem::take(&mut input.served);
-        if !input.backlog.is_empty() {
-            return input.backlog.shrink_to(RECEIVE_BUFFER_BYTES.max(2 * input.backlog.len()));
-        }
-        let buffer = std::mem::take(&mut input.backlog);
-        if self.spare.len() < SPARE_BUFFERS && (1..=SPARE_BUFFER_BYTES).contains(&buffer.capacity())
-        {
-            self.spare.push(buffer);
-        }
-    }
-
-    fn unstarve(&mut self, id: ConnectionId, input: &mut Input) {
-        if std::mem::take(&mut input.is_starved)
-            && let Some(place) = self.starved.iter().position(|&starved| starved == id)
-        {
-            self.starved.remove(place);
-        }
-    }
-
-    /// Takes a closed connection's memory back. Returns the receive to cancel.
-    pub(super) fn forget(&mut self, id: ConnectionId, mut input: Input) -> Option<OpId> {
-        self.unstarve(id, &mut input);
-        self.held -= input.backlog.len();
-        match input.receiving {
-            Receiving::Once(op) | Receiving::Multishot(op) => Some(op),
-            _ => None,
-        }
-    }
-}
 
 impl Worker {
     fn input(&mut self, id: ConnectionId) -> Option<&mut Input> {
@@ -166,19 +31,21 @@ impl Worker {
         let Some(connection) = self.post.connections.get(id) else {
             return;
         };
+        let input = &mut connection.input;
         if !more {
-            connection.input.receiving = Receiving::No;
+            input.receiving = Receiving::No;
         }
         match bytes {
             Ok(Some(bytes)) => {
-                connection.last_active = self.now.instant;
+                (connection.last_active, input.has_received) = (self.now.instant, true);
                 if let Err(error) = self.take_in(id, &bytes) {
                     self.drop_malformed(id, error);
                 }
             }
-            Ok(None) => connection.input.receiving = Receiving::Ended,
+            Ok(None) => input.receiving = Receiving::Ended,
             Err(error) => match Errno::from_io_error(&error) {
-                Some(Errno::NOBUFS | Errno::CANCELED | Errno::AGAIN | Errno::INTR) => {}
+                Some(Errno::NOBUFS) if !more => self.intake.missed_its_turn(id, input),
+                Some(Errno::CANCELED | Errno::AGAIN | Errno::INTR) => {}
                 _ => self.close(id),
             },
         }
@@ -186,26 +53,30 @@ impl Worker {
     }
 
     fn take_in(&mut self, id: ConnectionId, mut bytes: &[u8]) -> Result<(), DecodeError> {
+        let now = self.now.instant;
         while !bytes.is_empty()
             && let Some(connection) = self.post.connections.get(id)
         {
             let input = &mut connection.input;
             let had = input.unserved().len();
             if input.stall.is_some() {
-                self.intake.keep(input, std::mem::take(&mut bytes));
+                self.intake.keep(input, std::mem::take(&mut bytes), now);
             } else if had == 0 {
                 bytes = &bytes[self.serve_frames(id, bytes, false)?..];
                 if let Some(connection) = self.post.connections.get(id) {
-                    self.intake.keep(&mut connection.input, std::mem::take(&mut bytes));
+                    self.intake.keep(&mut connection.input, std::mem::take(&mut bytes), now);
                 }
             } else {
                 // Copies only what completes the frame that has begun.
                 let missing = frame_len(input.unserved())?.map_or(1, |len| len - had);
                 let (part, rest) = bytes.split_at(missing.min(bytes.len()));
-                self.intake.keep(input, part);
+                self.intake.keep(input, part, now);
                 bytes = rest;
                 if part.len() == missing {
                     self.serve_backlog(id, false)?;
+                } else {
+                    // The rest of an impossible prefix may just have come.
+                    frame_len(input.unserved())?;
                 }
             }
         }
@@ -222,7 +93,7 @@ impl Worker {
         let connection = self.post.connections.get(id).expect("serving closes no connection");
         connection.input.backlog = backlog;
         if served? > 0 {
-            self.intake.unstarve(id, &mut connection.input);
+            self.intake.leave_line(id, &mut connection.input);
         }
         self.intake.consume(&mut connection.input, served?);
         Ok(())
@@ -314,72 +185,6 @@ impl Worker {
             }
             self.adjust_receiving(id);
         }
-    }
-
-    fn adjust_receiving(&mut self, id: ConnectionId) {
-        let Some(connection) = self.post.connections.get(id) else {
-            return;
-        };
-        let (input, intake) = (&mut connection.input, &mut self.intake);
-        let starves = intake.is_short() && input.backlog.len() >= RECEIVE_BUFFER_BYTES;
-        if !starves || input.stall.is_some() {
-            intake.unstarve(id, input);
-        } else if !std::mem::replace(&mut input.is_starved, true) {
-            intake.starved.push_back(id);
-        }
-        let wanted = input.stall.is_none() && (!starves || intake.starved.front() == Some(&id));
-        let (socket, tag) = (&connection.socket, Tag::Connection(id));
-        match input.receiving {
-            Receiving::Ended if input.stall.is_none() => self.close(id),
-            Receiving::No if wanted => {
-                // Time spent unread is not the peer's fault.
-                connection.last_active = self.now.instant;
-                input.receiving = match intake.cautious_until {
-                    Some(_) => Receiving::Once(self.ring.receive_once(socket, tag)),
-                    None => Receiving::Multishot(self.ring.receive(socket, tag)),
-                };
-            }
-            Receiving::Multishot(op) if !wanted || intake.cautious_until.is_some() => {
-                self.ring.cancel(op);
-                input.receiving = Receiving::Cancelled;
-            }
-            _ => {}
-        }
-    }
-
-    /// Reacts to a shortage of memory or its end, and closes dead connections.
-    pub(super) fn police_input(&mut self) {
-        let (intake, connections, now) =
-            (&mut self.intake, &mut self.post.connections, self.now.instant);
-        if intake.is_short() {
-            if intake.cautious_until.replace(now + CAUTION_LASTS).is_none() {
-                let all: Vec<_> = connections.iter().map(|(id, _)| id).collect();
-                all.into_iter().for_each(|id| connections.touch(id));
-            }
-        } else {
-            intake.cautious_until.take_if(|until| *until <= now);
-        }
-        if intake.next_sweep() <= now {
-            self.sweep();
-        }
-        let fed = if self.intake.is_short() { 1 } else { usize::MAX };
-        self.intake.starved.iter().take(fed).for_each(|&id| self.post.connections.touch(id));
-    }
-
-    fn sweep(&mut self) {
-        let (now, is_short) = (self.now.instant, self.intake.is_short());
-        let max_idle = self.shared.config.server_channel_max_idle_time;
-        self.intake.last_sweep = now;
-        let mut dead = Vec::new();
-        for (id, connection) in self.post.connections.iter() {
-            let (input, silence) = (&connection.input, now - connection.last_active);
-            let is_read = matches!(input.receiving, Receiving::Once(_) | Receiving::Multishot(_));
-            if is_short && is_read && !input.backlog.is_empty() && silence > HALF_FRAME_PATIENCE {
-                dead.push((id, "it stopped in mid-frame while memoryBudget was used up"));
-            } else if !max_idle.is_zero() && silence > max_idle {
-                dead.push((id, "it has been idle for serverChannelMaxIdleTimeSeconds"));
-            }
-        }
-        dead.into_iter().for_each(|(id, reason)| self.drop_connection(id, &reason));
+        self.start_receives();
     }
 }

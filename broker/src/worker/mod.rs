@@ -10,12 +10,15 @@ mod connection;
 mod consume;
 mod dispatch;
 mod input;
+mod intake;
 mod logs;
 mod output;
 mod parking;
 mod post;
 mod produce;
 mod query;
+mod receiving;
+mod spares;
 mod warming;
 
 use std::net::TcpListener;
@@ -37,7 +40,7 @@ use crate::counters::Counters;
 use crate::mail::Order;
 use crate::shared::{Log, Shared};
 
-/// How soon to try again when another thread's mailbox was full.
+/// How soon to try again when another thread has not returned its parcels.
 const MAILBOX_RETRY: Duration = Duration::from_micros(100);
 /// How long a stop waits for clients to take their last responses.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
@@ -68,16 +71,17 @@ pub(crate) struct Worker {
     stage: Stage,
     acceptor: accept::Acceptor,
     post: post::Post,
-    intake: input::Intake,
+    intake: intake::Intake,
     logs: logs::Logs,
     parking: parking::Parking,
     warming: warming::Warming,
     /// Scratch space. The decoder is taken out while a frame borrows from it.
     decoder: Decoder,
     extents: Vec<Extent<File>>,
+    freed: Vec<ConnectionId>,
     /// Takes turns among a topic's queues when the producer leaves the choice to us.
     next_queue: usize,
-    /// Requests were served after the logs had their turn, so the loop must not sleep.
+    /// This turn has left something for the next, so the loop must not sleep.
     has_work: bool,
 }
 
@@ -97,12 +101,13 @@ impl Worker {
             stage: Stage::Serving,
             acceptor: accept::Acceptor::new(listeners),
             post: post::Post::new(index, Arc::clone(&shared), &shares),
-            intake: input::Intake::new(shares.input, now.instant),
+            intake: intake::Intake::new(shares.input, now.instant),
             logs: logs::Logs::new(logs, chores),
             parking: parking::Parking::default(),
             warming: warming::Warming::default(),
             decoder: Decoder::new(),
             extents: Vec::new(),
+            freed: Vec::new(),
             next_queue: index,
             has_work: true,
             index,
@@ -131,6 +136,7 @@ impl Worker {
 
     fn turn(&mut self) {
         (self.now, self.has_work) = (Now::read(), false);
+        self.post.collect_empties();
         while let Some((tag, completion)) = self.ring.complete() {
             self.complete(tag, completion);
         }
@@ -156,7 +162,7 @@ impl Worker {
             self.acceptor.deadline(),
             self.parking.deadline(),
             self.logs.deadline(self.now),
-            (!self.post.connections.is_empty()).then(|| self.intake.next_sweep()),
+            (!self.post.connections.is_empty()).then(|| self.next_sweep()),
             match self.stage {
                 Stage::Draining { until, .. } => Some(until),
                 _ => None,

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_reactor::{FileRange, OpId, Outgoing, Piece};
 
+use super::spares::Spares;
 use super::warming::Beneficiary;
 use super::{ConnectionId, Tag, Worker};
 
@@ -21,7 +22,6 @@ const PIECES_PER_CALL: usize = 1024;
 /// Replies that were asked for before reading stopped can still pile up. Past this,
 /// the client has lost its claim to them.
 const HOPELESS_BYTES: usize = 2 * MAX_FRAME_BYTES;
-const SPARE_QUEUES: usize = 64;
 const SPARE_QUEUE_BYTES: usize = 256 << 10;
 
 /// The memory in all of a thread's unsent responses. Queues are pooled, so an
@@ -29,12 +29,12 @@ const SPARE_QUEUE_BYTES: usize = 256 << 10;
 pub(super) struct OutputMemory {
     used: usize,
     limit: usize,
-    spare: Vec<Outgoing>,
+    spare: Spares<Outgoing>,
 }
 
 impl OutputMemory {
     pub(super) fn new(limit: usize) -> Self {
-        Self { used: 0, limit, spare: Vec::new() }
+        Self { used: 0, limit, spare: Spares::new(SPARE_QUEUE_BYTES) }
     }
 
     pub(super) fn is_exhausted(&self) -> bool {
@@ -68,8 +68,12 @@ impl Output {
         self.front_footprint + self.back.as_ref().map_or(0, Outgoing::footprint)
     }
 
+    pub(super) fn awaits_the_peer(&self) -> bool {
+        matches!(self.sending, Sending::AwaitingRoom(_))
+    }
+
     pub(super) fn queue(&mut self, memory: &mut OutputMemory, add: impl FnOnce(&mut Outgoing)) {
-        let back = self.back.get_or_insert_with(|| memory.spare.pop().unwrap_or_default());
+        let back = self.back.get_or_insert_with(|| memory.spare.take());
         let before = back.footprint();
         add(back);
         memory.used += back.footprint() - before;
@@ -79,9 +83,9 @@ impl Output {
     fn next_queue(&mut self, memory: &mut OutputMemory) -> Option<&mut Outgoing> {
         while self.front.as_ref().is_none_or(Outgoing::is_empty) {
             memory.used -= std::mem::take(&mut self.front_footprint);
-            let is_worth_keeping = |done: &Outgoing| done.capacity() <= SPARE_QUEUE_BYTES;
-            let done = self.front.take().filter(is_worth_keeping);
-            memory.spare.extend(done.filter(|_| memory.spare.len() < SPARE_QUEUES));
+            if let Some(done) = self.front.take() {
+                memory.spare.give(done.capacity(), done);
+            }
             self.front_footprint = self.front.insert(self.back.take()?).footprint();
         }
         self.front.as_mut()

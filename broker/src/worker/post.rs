@@ -9,8 +9,9 @@ use ringmq_store::Extent;
 
 use super::budget::{Charge, Shares};
 use super::connection::Connections;
+use super::spares::Spares;
 use super::{ConnectionId, Worker};
-use crate::mail::{Caller, Item, Parcel, Peer, Waiter};
+use crate::mail::{Caller, Item, PARCELS_AWAY, Parcel, Peer, Waiter};
 use crate::rejection::Rejection;
 use crate::shared::Shared;
 
@@ -23,12 +24,16 @@ pub(super) struct Post {
     pub connections: Connections,
     /// The parcel being filled for each other thread.
     outboxes: Box<[Option<Parcel>]>,
+    /// How many parcels each has not yet returned.
+    away: Box<[usize]>,
+    spare: Spares<Parcel>,
 }
 
 impl Post {
     pub(super) fn new(thread: usize, shared: Arc<Shared>, shares: &Shares) -> Self {
         let outboxes = shared.threads.iter().map(|_| None).collect();
-        Self { thread, shared, connections: Connections::new(shares), outboxes }
+        let (away, spare) = (vec![0; shared.threads.len()].into(), Spares::new(KEPT_PARCEL_BYTES));
+        Self { thread, shared, connections: Connections::new(shares), outboxes, away, spare }
     }
 
     pub(super) fn peer(&self, connection: ConnectionId) -> Peer {
@@ -42,9 +47,8 @@ impl Post {
     }
 
     pub(super) fn parcel_for(&mut self, thread: usize) -> &mut Parcel {
-        let empties = &self.shared.threads[self.thread].mailbox.empties;
-        let fresh = || Parcel { from: self.thread, ..Parcel::default() };
-        self.outboxes[thread].get_or_insert_with(|| empties.pop().unwrap_or_else(fresh))
+        let fresh = || Parcel { from: self.thread, to: thread, ..self.spare.take() };
+        self.outboxes[thread].get_or_insert_with(fresh)
     }
 
     pub(super) fn reply(&mut self, caller: Caller, write: impl FnOnce(&mut Vec<u8>)) {
@@ -81,12 +85,21 @@ impl Post {
         parcel.items.push(Item::Reply { caller, bytes, extents });
     }
 
-    /// A parcel that finds the mailbox full stays here and goes on filling, which
+    pub(super) fn collect_empties(&mut self) {
+        while let Some(parcel) = self.shared.threads[self.thread].mailbox.empties.pop() {
+            self.away[parcel.to] -= 1;
+            self.spare.give(parcel.capacity(), parcel);
+        }
+    }
+
+    /// A parcel for a thread that is behind stays here and goes on filling, which
     /// keeps the order. The budgets bound it.
     pub(super) fn send_parcels(&mut self) {
-        for (outbox, thread) in self.outboxes.iter_mut().zip(&self.shared.threads) {
-            if let Some(parcel) = outbox.take() {
-                *outbox = thread.mailbox.parcels.push(parcel).err();
+        let routes = self.outboxes.iter_mut().zip(&mut self.away).zip(&self.shared.threads);
+        for ((outbox, away), thread) in routes {
+            if let Some(parcel) = outbox.take_if(|_| *away < PARCELS_AWAY) {
+                *away += 1;
+                assert!(thread.mailbox.parcels.push(parcel).is_ok(), "a mailbox has room");
                 thread.mailbox.waker.wake();
             }
         }
@@ -107,10 +120,10 @@ impl Worker {
             self.counters().hops.add(parcel.items.len());
             self.open(&mut parcel);
             parcel.bytes.clear();
-            if parcel.bytes.capacity() <= KEPT_PARCEL_BYTES {
-                // If its sender has spares enough, it is dropped.
-                let _ = self.shared.threads[parcel.from].mailbox.empties.push(parcel);
-            }
+            // Its sender may be asleep, and would not let go of it.
+            parcel.bytes.shrink_to(KEPT_PARCEL_BYTES);
+            let empties = &self.shared.threads[parcel.from].mailbox.empties;
+            assert!(empties.push(parcel).is_ok(), "a mailbox has room");
         }
     }
 

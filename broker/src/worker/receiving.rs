@@ -1,0 +1,137 @@
+//! Starting and stopping receives as the intake allows, and closing the
+//! connections that hold memory to no purpose.
+
+use std::time::{Duration, Instant};
+
+use ringmq_reactor::RECEIVE_BUFFERS;
+
+use super::connection::Connection;
+use super::intake::{ALLOWANCE, Receiving, Stall};
+use super::{ConnectionId, Tag, Worker};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(10);
+const SWEEP_UNDER_PRESSURE: Duration = Duration::from_millis(500);
+/// While memory is short, a peer that holds some and gets nowhere for this long is dropped.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// How long receiving stays cautious after memory was last short.
+const CAUTION_LASTS: Duration = Duration::from_secs(5);
+
+/// Why the connection's backlog is better spent on others, if it is.
+fn hoarding(connection: &Connection, now: Instant) -> Option<&'static str> {
+    let Connection { input, output, socket, last_active, .. } = connection;
+    match (input.stall, input.receiving) {
+        (None, Receiving::Once(_) | Receiving::Multishot(_))
+            if !input.backlog.is_empty()
+                && now - input.grew_at > PATIENCE
+                && rustix::io::ioctl_fionread(&**socket) == Ok(0) =>
+        {
+            Some("it stopped in mid-frame while memoryBudget was used up")
+        }
+        (Some(Stall::Overdrawn), _)
+            if input.backlog.len() > ALLOWANCE
+                && output.awaits_the_peer()
+                && now - *last_active > PATIENCE =>
+        {
+            Some("it did not read its responses while memoryBudget was used up")
+        }
+        _ => None,
+    }
+}
+
+impl Worker {
+    pub(super) fn adjust_receiving(&mut self, id: ConnectionId) {
+        let Some(Connection { input, .. }) = self.post.connections.get(id) else {
+            return;
+        };
+        let receiving = input.receiving;
+        match receiving {
+            Receiving::Ended if input.stall.is_none() => self.close(id),
+            Receiving::No if self.intake.ration(id, input) == 0 => input.was_held_back = true,
+            Receiving::No => {
+                input.receiving = Receiving::Queued;
+                self.intake.turns.push_back(id);
+            }
+            Receiving::Multishot(op)
+                if input.stall.is_some() || self.intake.cautious_until.is_some() =>
+            {
+                self.ring.cancel(op);
+                input.receiving = Receiving::Cancelled;
+            }
+            _ => {}
+        }
+    }
+
+    /// Starts as many of the queued receives as the ring has buffers for.
+    pub(super) fn start_receives(&mut self) {
+        let mut freed = std::mem::take(&mut self.freed);
+        freed.extend(self.intake.next_in_line());
+        freed.drain(..).for_each(|id| self.adjust_receiving(id));
+        self.freed = freed;
+        for _ in 0..RECEIVE_BUFFERS {
+            let Some(id) = self.intake.turns.pop_front() else {
+                return;
+            };
+            self.start_receive(id);
+        }
+        self.has_work = true;
+    }
+
+    fn start_receive(&mut self, id: ConnectionId) {
+        let Some(Connection { input, socket, last_active, .. }) = self.post.connections.get(id)
+        else {
+            return;
+        };
+        let (ration, tag) = (self.intake.ration(id, input), Tag::Connection(id));
+        if ration == 0 {
+            (input.receiving, input.was_held_back) = (Receiving::No, true);
+            return;
+        }
+        if std::mem::take(&mut input.was_held_back) {
+            (*last_active, input.grew_at) = (self.now.instant, self.now.instant);
+        }
+        input.has_received = false;
+        input.receiving = match self.intake.cautious_until {
+            Some(_) => Receiving::Once(self.ring.receive_once(socket, ration, tag)),
+            None => Receiving::Multishot(self.ring.receive(socket, tag)),
+        };
+    }
+
+    pub(super) fn next_sweep(&self) -> Instant {
+        let is_pressed = self.intake.cautious_until.is_some();
+        self.intake.last_sweep + if is_pressed { SWEEP_UNDER_PRESSURE } else { SWEEP_EVERY }
+    }
+
+    /// Reacts to a shortage of memory or its end, and closes dead connections.
+    pub(super) fn police_input(&mut self) {
+        let (intake, connections, now) =
+            (&mut self.intake, &mut self.post.connections, self.now.instant);
+        if !intake.is_short() {
+            intake.cautious_until.take_if(|until| *until <= now);
+        } else if intake.cautious_until.replace(now + CAUTION_LASTS).is_none() {
+            let all: Vec<_> = connections.iter().map(|(id, _)| id).collect();
+            all.into_iter().for_each(|id| connections.touch(id));
+        }
+        if self.next_sweep() <= now {
+            self.sweep();
+        }
+    }
+
+    fn sweep(&mut self) {
+        let (now, is_short) = (self.now.instant, self.intake.is_short());
+        let max_idle = self.shared.config.server_channel_max_idle_time;
+        self.intake.last_sweep = now;
+        let mut dead = Vec::new();
+        for (id, connection) in self.post.connections.iter() {
+            if is_short && let Some(reason) = hoarding(connection, now) {
+                dead.push((id, reason));
+            } else if !max_idle.is_zero() && now - connection.last_active > max_idle {
+                dead.push((id, "it has been idle for serverChannelMaxIdleTimeSeconds"));
+            } else if now - connection.input.grew_at > PATIENCE {
+                // A few bytes may be sitting in a large spare.
+                let backlog = &mut connection.input.backlog;
+                backlog.shrink_to(2 * backlog.len());
+            }
+        }
+        dead.into_iter().for_each(|(id, reason)| self.drop_connection(id, &reason));
+    }
+}
