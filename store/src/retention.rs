@@ -4,8 +4,8 @@
 //! |--------------|---------------------|-------------------|---------|
 //! | no mark      | at `deleteWhen`     | never             | stored  |
 //! | `early`      | at once             | never             | stored  |
-//! | `forced`     | at once             | oldest first      | stored  |
-//! | `full`       | at once             | oldest first      | refused |
+//! | `forced`     | at once             | soonest to expire | stored  |
+//! | `full`       | at once             | soonest to expire | refused |
 
 use std::path::PathBuf;
 
@@ -177,7 +177,7 @@ impl Policy {
             let on_volume = |choice: &&mut Choice<'_>| choice.log.volumes.contains(&place);
             let mut group: Vec<_> = choices.iter_mut().filter(on_volume).collect();
             let going: u64 = group.iter().map(|choice| choice.bytes_going()).sum();
-            force(&mut group, self.marks.excess(volume.space)[1].saturating_sub(going));
+            self.force(&mut group, self.marks.excess(volume.space)[1].saturating_sub(going));
         }
         choices.into_iter().map(|choice| choice.order).collect()
     }
@@ -199,7 +199,7 @@ impl Policy {
         }
         let held = held(&group);
         if self.forcible {
-            force(&mut group, held.saturating_sub(max));
+            self.force(&mut group, held.saturating_sub(max));
         } else if held > max {
             let reason = format!(
                 "the store is full: it holds {} MiB, and {key} allows {} MiB; raise that, lower \
@@ -210,20 +210,26 @@ impl Policy {
             group.iter_mut().for_each(|choice| choice.order.over_limit = Some(reason.clone()));
         }
     }
-}
 
-/// Takes the oldest segments among `group`, expired or not, until `bytes` are freed.
-fn force(group: &mut [&mut Choice<'_>], mut bytes: u64) {
-    while bytes > 0 {
-        let age =
-            |choice: &Choice<'_>| choice.candidate().map(|s| (s.stored.map(|t| t.1), s.bytes));
-        let candidates = group.iter_mut().filter_map(|choice| Some((age(choice)?, choice)));
-        let Some(((_, size), oldest)) = candidates.min_by_key(|(age, _)| *age) else {
-            return;
+    /// Takes the segments among `group` that would expire first, until `bytes` are freed.
+    fn force(&self, group: &mut [&mut Choice<'_>], mut bytes: u64) {
+        let next_to_go = |choice: &Choice<'_>| {
+            let segment = choice.candidate()?;
+            let rule = choice.log.class.map(|class| &self.rules[class]);
+            let time_left = (segment.stored.zip(rule))
+                .map(|((_, last), rule)| last.saturating_sub(rule.expired_before));
+            Some((time_left, segment.bytes))
         };
-        oldest.take();
-        oldest.order.forced = true;
-        bytes = bytes.saturating_sub(size);
+        while bytes > 0 {
+            let candidates =
+                group.iter_mut().filter_map(|choice| Some((next_to_go(choice)?, choice)));
+            let Some(((_, size), first)) = candidates.min_by_key(|(order, _)| *order) else {
+                return;
+            };
+            first.take();
+            first.order.forced = true;
+            bytes = bytes.saturating_sub(size);
+        }
     }
 }
 

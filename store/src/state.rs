@@ -48,7 +48,9 @@ impl Queue {
 
     /// Marks the offsets below `next` that were never seen as lost to a repair.
     fn skip_to(&mut self, id: QueueId, next: u64, span: &mut Span) -> Result<(), Malformed> {
-        if next.saturating_sub(self.next) > MAX_LOST_OFFSETS {
+        // No more can have been lost than the log has had room for.
+        let room = span.position().0 / record::MIN_BYTES as u64;
+        if next.saturating_sub(self.next) > room.min(MAX_LOST_OFFSETS) {
             return Err(Malformed("a queue's offsets leap ahead"));
         }
         while self.next < next {

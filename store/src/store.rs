@@ -175,7 +175,8 @@ pub(crate) fn listed_logs<'a>(
 
 impl StoreOptions {
     fn log_options(&self, class: &Class, logs: usize) -> LogOptions {
-        let fits_append = (2 * self.largest_append as u64).next_power_of_two();
+        // A quarter of a segment may be in reserve, and a frame has its headers.
+        let fits_append = (self.largest_append as u64 * 4 / 3 + 4096).next_power_of_two();
         let smallest_segment = SMALLEST_SEGMENT.max(fits_append).min(self.largest_segment);
         // Space comes back a segment at a time, so a limit needs several in each log.
         let within_limit = class.max_bytes.map_or(u64::MAX, |max| max / logs as u64 / 8);

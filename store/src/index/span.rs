@@ -82,6 +82,11 @@ impl Span {
         self.last_frame.is_none()
     }
 
+    /// The start of the newest frame.
+    pub(crate) fn position(&self) -> Position {
+        self.last_frame.map_or(self.start, |frame| frame.position)
+    }
+
     pub(crate) fn is_full(&self, end: Position) -> bool {
         !self.is_empty()
             && (end - self.start >= FULL_AT_BYTES
