@@ -7,6 +7,7 @@ mod namesrv;
 mod send;
 mod server;
 mod status;
+mod store;
 mod tail;
 
 use std::process::ExitCode;
@@ -35,6 +36,8 @@ enum Command {
     Tail(tail::Args),
     /// Show a broker's counters
     Status(status::Args),
+    /// Check or repair the store of a stopped broker
+    Store(store::Args),
     /// Measure throughput and latency
     Bench(bench::Args),
 }
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         Command::Send(args) => send::run(args),
         Command::Tail(args) => tail::run(args),
         Command::Status(args) => status::run(args),
+        Command::Store(args) => store::run(args),
         Command::Bench(args) => bench::run(args),
     };
     match outcome {

@@ -35,7 +35,8 @@ pub enum StartError {
 fn listen_remedy(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::AddrInUse => {
-            "stop the program that has the port (`ss -ltnp` names it), or change listenPort"
+            "stop the program that has the port (`ss -ltnp` names it), or change listenPort \
+             (`--namesrv-port` for `ringmq dev`)"
         }
         io::ErrorKind::PermissionDenied => "set listenPort to 1024 or above",
         _ => "set bindAddress to an address of this machine",
