@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use ringmq_client::{PullStatus, Pulled, StoredMessage};
-use ringmq_protocol::body::{MessageQueue, TopicConfig};
+use ringmq_protocol::body::{MessageQueue, SubscriptionGroupConfig, TopicConfig};
 use ringmq_protocol::pull::{PullRequest, flag};
 use tempfile::TempDir;
 
@@ -143,6 +143,12 @@ impl Broker {
     pub fn create_topic(&self, name: &str, queues: u32) {
         let topic = TopicConfig::new(name, queues);
         block_on(self.client().create_topic(&topic)).expect("create a topic");
+    }
+
+    #[track_caller]
+    pub fn create_group(&self, name: &str) {
+        let group = SubscriptionGroupConfig::new(name);
+        block_on(self.client().create_group(&group)).expect("create a group");
     }
 
     /// Every message that a queue holds.

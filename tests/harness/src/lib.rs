@@ -16,15 +16,22 @@
 //! listen on loopback only, die with the test, and print their output if it fails.
 
 mod broker;
+mod ledger;
+mod load;
+mod loop_disk;
 mod name_server;
 mod ports;
 mod process;
 mod wait;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use broker::{Broker, cores, queue};
+pub use ledger::Ledger;
+pub use load::{Load, Tally};
+pub use loop_disk::{Frozen, LoopDisk};
 pub use name_server::NameServer;
 pub use ports::Port;
 pub use process::{Process, Signal, ringmq, run};
@@ -51,4 +58,29 @@ pub fn skip(reason: &str) {
     assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{test} cannot run: {reason}");
     // Unlike `eprintln!`, this is not captured, so it shows although the test passes.
     let _ = std::io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes());
+}
+
+/// Every file below a folder, in order. A running broker may delete some meanwhile.
+pub fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let files = |path: PathBuf| if path.is_dir() { files_in(&path) } else { vec![path] };
+    let mut files: Vec<_> = entries.flat_map(|entry| files(entry.path())).collect();
+    files.sort();
+    files
+}
+
+/// Each file below a folder with a hash of its bytes, to show that nothing was touched.
+pub fn fingerprint(folder: &Path) -> Vec<(PathBuf, u64)> {
+    let hash = |path: &Path| {
+        let bytes = std::fs::read(path).expect("read a file");
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(bytes)
+    };
+    files_in(folder).into_iter().map(|path| (path.clone(), hash(&path))).collect()
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is missing from:\n{text}");
+    }
 }

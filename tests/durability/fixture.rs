@@ -1,0 +1,105 @@
+//! Stores that earlier builds wrote. Every later one must open them whole.
+//!
+//! A fixture is never rewritten. For a new format, add one with
+//! `cargo test --test durability write_a_fixture -- --ignored`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ringmq_client::{KeyQuery, Message};
+use ringmq_harness::{Broker, block_on, queue, run};
+use ringmq_protocol::body::SubscriptionGroupConfig;
+
+use crate::SMALL_SEGMENTS;
+
+const FORMATS: [u8; 1] = [1];
+const CLASS: &str = "storageClass.safe.flushDiskType=SYNC_FLUSH\nstorageClass.safe.topics=orders";
+const TOPICS: [&str; 2] = ["orders", "logs"];
+/// For each of two queues of a topic. They fill more than one segment.
+const MESSAGES: u64 = 40;
+
+fn fixture(format: u8) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/store-{format}.tar.gz"))
+}
+
+fn tar(action: &str, format: u8, store: &Path) {
+    let mut tar = Command::new("tar");
+    tar.args([action, "--gzip", "--no-same-owner", "--file"]).arg(fixture(format));
+    assert!(tar.arg("--directory").arg(store).arg(".").status().unwrap().success());
+}
+
+fn key(topic: &str, queue_id: i32, offset: u64) -> String {
+    format!("{topic}-{queue_id}-{offset}")
+}
+
+fn body(key: &str) -> Vec<u8> {
+    key.repeat(1500).into()
+}
+
+fn group() -> SubscriptionGroupConfig {
+    SubscriptionGroupConfig { retry_max_times: 3, ..SubscriptionGroupConfig::new("billing") }
+}
+
+fn send(broker: &Broker, offsets: std::ops::Range<u64>) {
+    let client = broker.client();
+    for (offset, topic) in offsets.flat_map(|offset| TOPICS.map(|topic| (offset, topic))) {
+        for id in 0..2 {
+            let key = key(topic, id, offset);
+            let message = Message::new(body(&key)).with_key(&key);
+            let receipt = block_on(client.send("shop", &queue(topic, id), &[message])).unwrap();
+            assert_eq!(receipt.queue_offset, offset);
+        }
+    }
+}
+
+fn verify(broker: &Broker, count: u64) {
+    let client = broker.client();
+    for (topic, id) in TOPICS.into_iter().flat_map(|topic| [(topic, 0), (topic, 1)]) {
+        let stored = broker.read(&queue(topic, id));
+        assert_eq!(stored.len() as u64, count);
+        for (offset, message) in (0..).zip(stored) {
+            let key = key(topic, id, offset);
+            assert!(message.stored_body == body(&key), "{key} has changed");
+            assert!(block_on(client.query(KeyQuery::by_key(topic, &key))).unwrap() == [message]);
+        }
+    }
+    assert_eq!(block_on(client.groups()).unwrap()["billing"], group());
+    assert_eq!(block_on(client.consumer_offset("billing", &queue("orders", 1))).unwrap(), Some(7));
+}
+
+#[test]
+fn every_format_opens_whole_and_takes_more() {
+    for (format, keeps_indexes) in FORMATS.into_iter().flat_map(|f| [(f, true), (f, false)]) {
+        let mut broker = Broker::new(CLASS);
+        std::fs::create_dir(broker.store()).unwrap();
+        tar("--extract", format, &broker.store());
+        run(["store", "check", broker.store().to_str().unwrap()]).succeeds();
+        if !keeps_indexes {
+            std::fs::remove_dir_all(broker.store().join("index")).unwrap();
+        }
+        broker.boot();
+        assert!(!keeps_indexes || !broker.log().contains("rebuilding"));
+        verify(&broker, MESSAGES);
+        send(&broker, MESSAGES..MESSAGES + 2);
+        broker.restart();
+        verify(&broker, MESSAGES + 2);
+    }
+}
+
+/// It has checkpoints, and a tail beyond them.
+#[test]
+#[ignore = "writes into the source tree"]
+fn write_a_fixture() {
+    let format = *FORMATS.last().unwrap();
+    assert!(!fixture(format).exists(), "list the new format in FORMATS first");
+    let mut broker = Broker::start(&format!("{SMALL_SEGMENTS}\nlogCount=1\n{CLASS}"));
+    TOPICS.iter().for_each(|topic| broker.create_topic(topic, 2));
+    block_on(broker.client().create_group(&group())).unwrap();
+    send(&broker, 0..MESSAGES - 5);
+    block_on(broker.client().commit_offset("billing", &queue("orders", 1), 7)).unwrap();
+    broker.restart();
+    send(&broker, MESSAGES - 5..MESSAGES);
+    verify(&broker, MESSAGES);
+    broker.kill();
+    tar("--create", format, &broker.store());
+}

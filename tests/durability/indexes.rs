@@ -1,0 +1,74 @@
+//! Index files hold nothing that the log does not, so no harm to them loses anything.
+
+use std::path::Path;
+
+use ringmq_harness::{Broker, Ledger, eventually};
+
+use crate::{SMALL_SEGMENTS, cut_in_half, flip_byte, index_files};
+
+fn delete(path: &Path) {
+    std::fs::remove_file(path).unwrap();
+}
+
+fn flip_somewhere(path: &Path) {
+    flip_byte(path, fastrand::u64(..path.metadata().unwrap().len()));
+}
+
+fn busy_broker() -> (Broker, Ledger) {
+    let broker = Broker::start(SMALL_SEGMENTS);
+    let ledger = Ledger::new(&broker, "orders", 4);
+    let load = ledger.load(&broker);
+    eventually("there are several index files", || index_files(&broker).len() >= 8);
+    load.finish();
+    (broker, ledger)
+}
+
+fn harm_while_stopped(harm: fn(&Path)) {
+    let (mut broker, ledger) = busy_broker();
+    for every in [1, 3] {
+        broker.stop();
+        index_files(&broker).iter().rev().step_by(every).for_each(|path| harm(path));
+        broker.boot();
+        ledger.verify(&broker);
+        ledger.verify_offsets(&broker, std::time::Instant::now());
+    }
+}
+
+fn harm_while_running(harm: fn(&Path)) {
+    let (mut broker, ledger) = busy_broker();
+    index_files(&broker).iter().for_each(|path| harm(path));
+    ledger.verify(&broker);
+    ledger.fill(&broker, 4);
+    broker.restart();
+    ledger.verify(&broker);
+}
+
+#[test]
+fn deleted() {
+    harm_while_stopped(delete);
+    harm_while_running(delete);
+}
+
+#[test]
+fn cut_short() {
+    harm_while_stopped(cut_in_half);
+    harm_while_running(cut_in_half);
+}
+
+#[test]
+fn flipped() {
+    harm_while_stopped(flip_somewhere);
+    harm_while_running(flip_somewhere);
+}
+
+#[test]
+fn the_whole_folder_taken_from_a_running_broker() {
+    let (mut broker, ledger) = busy_broker();
+    let away = broker.store().with_file_name("old-index");
+    std::fs::rename(broker.store().join("index"), &away).unwrap();
+    std::fs::remove_dir_all(away).unwrap();
+    ledger.fill(&broker, 16);
+    ledger.verify(&broker);
+    broker.restart();
+    ledger.verify(&broker);
+}

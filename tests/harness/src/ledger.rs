@@ -1,0 +1,230 @@
+//! What a broker has promised about one topic, and the check that it has kept its word.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use ringmq_client::{Error, KeyQuery, Message, StoredMessage};
+use ringmq_protocol::body::MessageQueue;
+
+use crate::{Broker, block_on, queue};
+
+/// How far committed offsets may lag after a crash.
+const OFFSET_WINDOW: Duration = Duration::from_secs(1);
+const FILL_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+pub(crate) struct Book {
+    last_id: u64,
+    pub queues: Vec<QueueBook>,
+    refused: HashSet<u64>,
+    /// Sends whose connection closed first. They may have been stored.
+    unanswered: HashSet<u64>,
+    pub topics: Vec<String>,
+    pub groups: Vec<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct QueueBook {
+    /// By offset, the id of each message that was acknowledged or that a consumer has seen.
+    promised: BTreeMap<u64, u64>,
+    /// The offsets that the broker has confirmed for the group, and when.
+    pub commits: Vec<(Instant, u64)>,
+    /// The highest offset that the group has tried to commit.
+    pub read_to: u64,
+    verified_to: u64,
+}
+
+impl QueueBook {
+    pub(crate) fn promise(&mut self, offset: u64, id: u64) {
+        let first = *self.promised.entry(offset).or_insert(id);
+        assert_eq!(first, id, "two messages were given the offset {offset}");
+    }
+}
+
+/// A message whose every byte follows from its id and its length.
+fn message(id: u64, len: usize) -> Message {
+    Message::new(body(id, len)).with_key(&format!("key-{id}"))
+}
+
+fn body(id: u64, len: usize) -> Vec<u8> {
+    let mut body = vec![0; len];
+    fastrand::Rng::with_seed(id ^ (len as u64) << 32).fill(&mut body);
+    body[..8].copy_from_slice(&id.to_be_bytes());
+    body
+}
+
+/// The id of a message, which must be intact.
+pub(crate) fn id_of(message: &StoredMessage) -> u64 {
+    let stored = &message.stored_body;
+    let id = u64::from_be_bytes(*stored.first_chunk().expect("a body starts with its id"));
+    assert!(*stored == body(id, stored.len()), "offset {} is torn", message.queue_offset);
+    id
+}
+
+/// Clones share one record.
+#[derive(Clone)]
+pub struct Ledger {
+    topic: String,
+    book: Arc<Mutex<Book>>,
+}
+
+impl Ledger {
+    /// The group that reads along under [`load`](Self::load).
+    pub const GROUP: &str = "ledger";
+
+    /// Creates the topic, unless the broker has it.
+    #[track_caller]
+    pub fn new(broker: &Broker, topic: &str, queues: u32) -> Self {
+        broker.create_topic(topic, queues);
+        let queues = (0..queues).map(|_| QueueBook::default()).collect();
+        Self { topic: topic.into(), book: Arc::new(Mutex::new(Book { queues, ..Book::default() })) }
+    }
+
+    pub(crate) fn book(&self) -> MutexGuard<'_, Book> {
+        self.book.lock().expect("an earlier check has failed")
+    }
+
+    pub fn queues(&self) -> Vec<MessageQueue> {
+        (0..self.book().queues.len()).map(|id| queue(&self.topic, id as i32)).collect()
+    }
+
+    /// Sends `count` messages of `len` bytes at once, and notes the outcome.
+    pub(crate) async fn send_batch(
+        &self,
+        client: &ringmq_client::Broker,
+        queue: &MessageQueue,
+        count: u64,
+        len: usize,
+    ) -> Result<u64, Error> {
+        let ids = {
+            let mut book = self.book();
+            book.last_id += count;
+            book.last_id - count..book.last_id
+        };
+        let messages: Vec<_> = ids.clone().map(|id| message(id, len)).collect();
+        let sent = client.send("ledger", queue, &messages).await;
+        let mut book = self.book();
+        match &sent {
+            Ok(receipt) => {
+                assert_eq!(receipt.code, 0, "a send was only half acknowledged");
+                let queue = &mut book.queues[queue.queue_id as usize];
+                (receipt.queue_offset..).zip(ids).for_each(|(at, id)| queue.promise(at, id));
+            }
+            // A write that has failed may yet have reached the disk.
+            Err(Error::Refused { remark, .. }) if remark.contains("stopped taking writes") => {}
+            Err(Error::Refused { .. }) => book.refused.extend(ids),
+            Err(_) => book.unanswered.extend(ids),
+        }
+        sent.map(|receipt| receipt.queue_offset)
+    }
+
+    /// Sends one message, and returns its offset.
+    pub fn send(&self, broker: &Broker, queue_id: i32, len: usize) -> Result<u64, Error> {
+        block_on(self.send_batch(&broker.client(), &queue(&self.topic, queue_id), 1, len))
+    }
+
+    /// Sends so many MiB to the queues in turn, unless one send fails.
+    pub fn try_fill(&self, broker: &Broker, mib: usize) -> Result<(), Error> {
+        let (client, queues) = (broker.client(), self.queues());
+        let mut turns = queues.iter().cycle().take((mib << 20) / (4 * FILL_BYTES));
+        turns.try_for_each(|to| block_on(self.send_batch(&client, to, 4, FILL_BYTES)).map(drop))
+    }
+
+    #[track_caller]
+    pub fn fill(&self, broker: &Broker, mib: usize) {
+        self.try_fill(broker, mib).expect("every send succeeds");
+    }
+
+    /// Each queue's first offset and next offset.
+    #[track_caller]
+    pub fn bounds(&self, broker: &Broker) -> Vec<(u64, u64)> {
+        let client = broker.client();
+        let bounds = |queue| {
+            let min = block_on(client.min_offset(queue)).expect("ask for the first offset");
+            (min, block_on(client.max_offset(queue)).expect("ask for the next offset"))
+        };
+        self.queues().iter().map(bounds).collect()
+    }
+
+    /// How many of the topic's messages the broker has deleted.
+    #[track_caller]
+    pub fn deleted(&self, broker: &Broker) -> u64 {
+        self.bounds(broker).iter().map(|(min, _)| min).sum()
+    }
+
+    /// Every promised message is there, whole and at its offset, and so is every topic and
+    /// group. No message is there twice, and none that was refused.
+    #[track_caller]
+    pub fn verify(&self, broker: &Broker) {
+        assert_eq!(self.deleted(broker), 0, "messages have been deleted");
+        self.verify_kept(broker);
+    }
+
+    /// [`verify`](Self::verify), except that retention may have taken the oldest messages.
+    #[track_caller]
+    pub fn verify_kept(&self, broker: &Broker) {
+        self.book().queues.iter_mut().for_each(|queue| queue.verified_to = 0);
+        self.verify_new(broker);
+    }
+
+    /// [`verify_kept`](Self::verify_kept), reading on from where the last check ended.
+    #[track_caller]
+    pub fn verify_new(&self, broker: &Broker) {
+        let (client, mut ids) = (broker.client(), HashSet::new());
+        for (queue, (min, next)) in self.queues().iter().zip(self.bounds(broker)) {
+            let place = queue.queue_id as usize;
+            let last = self.book().queues[place].promised.keys().last().copied();
+            assert!(last < Some(next), "{queue:?} ends at {next}, but {last:?} was promised");
+            let mut offset = min.max(self.book().queues[place].verified_to);
+            let mut newest = None;
+            while offset < next {
+                let pulled = block_on(Broker::pull(&client, queue, offset)).expect("pull");
+                assert!(!pulled.messages.is_empty(), "{queue:?} at {offset} gave {pulled:?}");
+                for message in pulled.messages {
+                    let (id, mut book) = (id_of(&message), self.book());
+                    assert_eq!(message.queue_offset, offset, "a gap in {queue:?}");
+                    assert!(ids.insert(id), "message {id} is stored twice");
+                    assert!(!book.refused.contains(&id), "message {id} was refused, yet stored");
+                    book.queues[place].promise(offset, id);
+                    (offset, newest) = (offset + 1, Some(message));
+                }
+            }
+            self.book().queues[place].verified_to = offset;
+            if let Some(message) = newest {
+                let key = format!("key-{}", id_of(&message));
+                let found = block_on(client.query(KeyQuery::by_key(&self.topic, &key)));
+                assert!(found.expect("look up a key") == [message], "{key} is not found");
+            }
+        }
+        let topics = block_on(client.topics()).expect("list the topics");
+        let groups = block_on(client.groups()).expect("list the groups");
+        let book = self.book();
+        assert_eq!(book.topics.iter().find(|name| !topics.contains_key(*name)), None, "is lost");
+        assert_eq!(book.groups.iter().find(|name| !groups.contains_key(*name)), None, "is lost");
+    }
+
+    /// The group's offsets are no older than those confirmed a second before `crash`.
+    #[track_caller]
+    pub fn verify_offsets(&self, broker: &Broker, crash: Instant) {
+        let client = broker.client();
+        for (queue, (_, next)) in self.queues().iter().zip(self.bounds(broker)) {
+            let stored = block_on(client.consumer_offset(Self::GROUP, queue)).expect("ask");
+            let book = &mut self.book().queues[queue.queue_id as usize];
+            let due = book.commits.iter().rfind(|(at, _)| *at + OFFSET_WINDOW <= crash);
+            let due = due.map(|&(_, offset)| offset);
+            assert!(stored >= due, "the offset of {queue:?} is {stored:?}, and was {due:?}");
+            assert!(stored <= Some(book.read_to.min(next)), "{stored:?} skips unread messages");
+            // What has survived one crash must survive the next.
+            book.commits =
+                stored.map(|offset| (crash - OFFSET_WINDOW, offset)).into_iter().collect();
+        }
+    }
+
+    /// How many sends were stored although their senders got no answer, as of the last check.
+    pub fn stored_without_answer(&self) -> usize {
+        let book = self.book();
+        let stored = book.queues.iter().flat_map(|queue| queue.promised.values());
+        stored.filter(|id| book.unanswered.contains(id)).count()
+    }
+}

@@ -1,0 +1,123 @@
+//! `dev`, `send`, `tail`, `status`, `bench`, and printing the settings.
+
+use std::path::Path;
+
+use ringmq_harness::{Broker, Port, Process, Signal, assert_says, ringmq, run, scratch};
+use serde_json::Value;
+use tempfile::TempDir;
+
+struct Dev {
+    process: Process,
+    ports: [Port; 2],
+    folder: TempDir,
+}
+
+impl Dev {
+    fn start() -> Self {
+        let (ports, folder) = ([Port::claim(), Port::claim()], scratch());
+        Self { process: Self::launch(&ports, folder.path()), ports, folder }
+    }
+
+    fn launch(ports: &[Port; 2], folder: &Path) -> Process {
+        let [name_server, broker] = ports.each_ref().map(|port| port.number().to_string());
+        let mut command = ringmq(["dev", "--namesrv-port", &name_server, "--port", &broker]);
+        command.current_dir(folder);
+        let mut process = Process::spawn(command);
+        process.wait_for("ringmq is ready");
+        process
+    }
+
+    /// Starts a client command, given as words with spaces between.
+    fn client(&self, words: &str, input: &str) -> Process {
+        let mut command = ringmq(words.split(' '));
+        command.args(["-n", &self.ports[0].address()]);
+        Process::spawn_with_input(command, input.as_bytes())
+    }
+
+    fn output(&self, words: &str) -> String {
+        self.client(words, "").succeeds()
+    }
+}
+
+#[test]
+fn dev_says_where_it_listens_and_keeps_messages_over_a_restart() {
+    let mut dev = Dev::start();
+    let [name_server, broker] = dev.ports.each_ref().map(Port::address);
+    let next_step = format!("send -n {name_server} greetings hello");
+    assert_says(&dev.process.stdout(), &[&name_server, &broker, "ringmq-data", &next_step]);
+
+    assert_says(&dev.output("send greetings hello"), &["sent ", "offset 0"]);
+    assert_eq!(dev.output("tail greetings --count 1"), "hello\n");
+
+    dev.process.signal(Signal::INT);
+    dev.process.succeeds();
+    assert!(dev.folder.path().join("ringmq-data").is_dir());
+    dev.process = Dev::launch(&dev.ports, dev.folder.path());
+    assert_eq!(dev.output("tail greetings --count 1"), "hello\n");
+}
+
+#[test]
+fn lines_from_standard_input_reach_a_waiting_tail_in_order() {
+    let dev = Dev::start();
+    let lines: String = (0..2000).map(|n| format!("línea {n}\n")).collect();
+    let mut tail = dev.client("tail numbers --from-beginning --count 2000", "");
+    assert_says(&dev.client("send numbers", &lines).succeeds(), &["2000 messages"]);
+    assert_eq!(tail.succeeds(), lines);
+    assert_eq!(dev.output("tail numbers --last 2 --count 2"), "línea 1998\nlínea 1999\n");
+}
+
+#[test]
+fn tail_filters_by_tag_and_prints_json() {
+    let dev = Dev::start();
+    dev.output("send orders first --tag new");
+    dev.output(r#"send orders "second" --tag paid --key order-17"#);
+    let line = dev.output("tail orders --from-beginning --tag paid --count 1 --json");
+    assert_eq!(serde_json::from_str::<Value>(&line).unwrap()["body"], r#""second""#);
+    assert_says(&line, &["order-17"]);
+}
+
+#[test]
+fn bench_reads_back_what_it_sent_and_status_agrees() {
+    let dev = Dev::start();
+    let report = dev.output("bench --rate 2000 --consumers 1 --warm-up 100ms --duration 1s --json");
+    let report: Value = serde_json::from_str(&report).unwrap();
+    let [sent, consumed] = ["sent", "consumed"].map(|flow| {
+        let count = report[flow]["messages_in_whole_run"].as_u64();
+        count.unwrap_or_else(|| panic!("{flow} has no count in {report:#}"))
+    });
+    assert!(sent > 0 && consumed == sent, "{report:#}");
+
+    let address = dev.ports[1].address();
+    let status = run(["status", &address, "--json"]).succeeds();
+    let status: Value = serde_json::from_str(&status).unwrap();
+    assert_eq!(status["msgPutTotalTodayNow"], sent.to_string());
+    assert_says(&run(["status", &address]).succeeds(), &["msgPutTotalTodayNow", "accepted"]);
+}
+
+#[test]
+fn a_client_with_no_server_says_how_to_start_one() {
+    let nobody = Port::claim();
+    let error = run(["send", "orders", "hello", "-n", &nobody.address()]).fails();
+    assert_says(&error, &[&nobody.address(), "ringmq dev"]);
+}
+
+#[test]
+fn printing_the_settings_starts_nothing_and_rewrites_nothing() {
+    let broker = Broker::new("flushDiskType=sync_flush # safe\nflushDiskTipe=x");
+    let file = broker.config_file();
+    let written = std::fs::read(&file).unwrap();
+    let print = |flag| run(["broker", "-c", file.to_str().unwrap(), flag, "-n", "127.0.0.1:1"]);
+    let (mut all, mut important) = (print("-p"), print("-m"));
+    assert_says(&all.stderr(), &["warning", "flushDiskTipe", "flushDiskType"]);
+    let (all, important) = (all.succeeds(), important.succeeds());
+    assert_says(&all, &["maxTopics=100000\n"]);
+    assert_says(&important, &["flushDiskType=SYNC_FLUSH\n", "namesrvAddr=127.0.0.1:1\n"]);
+    assert!(important.len() < all.len() && important.lines().all(|line| all.contains(line)));
+    assert_eq!(std::fs::read(&file).unwrap(), written);
+    assert!(!broker.store().exists());
+
+    std::fs::write(&file, &all).unwrap();
+    let mut again = print("-p");
+    assert_eq!((again.succeeds(), again.stderr()), (all, String::new()));
+    assert_says(&run(["namesrv", "-p"]).succeeds(), &["listenPort=9876\n"]);
+}

@@ -1,0 +1,66 @@
+//! Data threads: how many, where they run, and that a store does not depend on them.
+
+use std::collections::BTreeMap;
+
+use ringmq_harness::{Broker, Ledger, cores};
+
+/// The CPUs that each data thread may use, by the thread's number.
+fn pinning(broker: &Broker) -> Vec<String> {
+    let mut threads = BTreeMap::new();
+    for task in std::fs::read_dir(format!("/proc/{}/task", broker.pid())).unwrap().flatten() {
+        let status = std::fs::read_to_string(task.path().join("status")).unwrap_or_default();
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
+        if let Some(number) = field("Name:\tdata-") {
+            let cpus = field("Cpus_allowed_list:\t").unwrap();
+            threads.insert(number.parse::<usize>().unwrap(), cpus.to_owned());
+        }
+    }
+    threads.into_values().collect()
+}
+
+fn cpus_for(threads: usize) -> Vec<String> {
+    cores(threads).split(['=', ',']).skip(1).map(String::from).collect()
+}
+
+#[test]
+fn threads_are_pinned_as_broker_cores_says() {
+    let mut cpus = cpus_for(3);
+    cpus.rotate_left(1);
+    let broker = Broker::start(&format!("brokerCores={}", cpus.join(",")));
+    assert_eq!(pinning(&broker), cpus);
+}
+
+#[test]
+fn by_default_each_allowed_cpu_has_a_thread() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap().count();
+    assert_eq!(pinning(&Broker::start("brokerCores=")), cpus_for(allowed as usize));
+}
+
+#[test]
+fn a_store_opens_under_any_thread_count() {
+    let mut broker = Broker::start(&cores(3));
+    let ledger = Ledger::new(&broker, "orders", 6);
+    for threads in [1, 5, 2] {
+        let load = ledger.load(&broker);
+        load.wait_for(2000);
+        let errors = load.finish().errors;
+        assert!(errors.is_empty(), "{errors:?}");
+        broker.set(&cores(threads)).restart();
+        assert_eq!((broker.counter("threads"), broker.counter("logs")), (threads as u64, 3));
+        ledger.verify(&broker);
+    }
+}
+
+#[test]
+fn logs_can_be_added_and_are_never_taken_away() {
+    let mut broker = Broker::start(&cores(1));
+    let old = Ledger::new(&broker, "old", 4);
+    old.fill(&broker, 1);
+    broker.set("logCount=4").restart();
+    let new = Ledger::new(&broker, "new", 4);
+    new.fill(&broker, 1);
+    broker.set("logCount=2").restart();
+    assert_eq!(broker.counter("logs"), 4);
+    old.verify(&broker);
+    new.verify(&broker);
+}

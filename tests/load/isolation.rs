@@ -1,0 +1,127 @@
+//! Clients that misbehave, or are merely many, and an ordinary one beside them.
+
+use std::io::{ErrorKind, Write};
+use std::time::Duration;
+
+use ringmq_harness::{Broker, cores, eventually};
+
+use crate::probe::{MIB, anonymous_bytes, bystander, can_open, peak_anonymous_bytes};
+use crate::wire::{Wire, bodies, long_poll, noise, pull, send};
+
+const ROUNDS: u64 = 500;
+/// The budget of these brokers, and what `docs/limits.md` allows beside it for one thread.
+const ALLOWED: u64 = (32 + 48) * MIB;
+
+/// With one thread, everybody has to share it.
+fn start() -> Broker {
+    let broker = Broker::start(&format!("{}\nmemoryBudget=32MiB", cores(1)));
+    println!("alone: {}", bystander(&broker.address(), ROUNDS, 1024));
+    broker
+}
+
+/// Writes `bytes` to each until all have them, or have taken nothing for a while.
+fn write_what_fits(wires: &[Wire], bytes: &[u8]) {
+    let mut rests = vec![bytes; wires.len()];
+    let mut quiet_rounds = 0;
+    while quiet_rounds < 20 {
+        quiet_rounds += 1;
+        for (wire, rest) in wires.iter().zip(&mut rests).filter(|(_, rest)| !rest.is_empty()) {
+            wire.socket().set_nonblocking(true).unwrap();
+            match wire.socket().write(rest) {
+                Ok(len) => (*rest, quiet_rounds) = (&rest[len..], 0),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                Err(_) => *rest = &[],
+            }
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+fn connect(broker: &Broker, count: usize) -> Vec<Wire> {
+    (0..count).map(|_| Wire::to(&broker.address())).collect()
+}
+
+#[test]
+fn consumers_that_never_read_hold_up_nobody() {
+    let broker = start();
+    let mut wire = Wire::to(&broker.address());
+    for n in 0..32 {
+        wire.ok(&send("t", 0, noise(n, 4000)));
+    }
+    let deaf = connect(&broker, 40);
+    let peak = peak_anonymous_bytes(broker.pid(), || {
+        // Each asks for 2.5 GB.
+        write_what_fits(&deaf, &pull("t", 0, 0).to_bytes().repeat(20_000));
+        println!("beside 40 that never read: {}", bystander(&broker.address(), ROUNDS, 1024));
+        println!("the same, with 1 MiB: {}", bystander(&broker.address(), 10, 1 << 20));
+    });
+    println!("peak {} MiB", peak / MIB);
+    assert!(peak < ALLOWED);
+    drop((deaf, wire));
+    eventually("their connections are closed", || broker.counter("connections") == 1);
+}
+
+#[test]
+fn half_sent_frames_hold_up_nobody() {
+    let broker = start();
+    let (large, small) = (send("t", 0, noise(0, 4 << 20)).to_bytes(), send("t", 0, "x").to_bytes());
+    let mut patient = Wire::to(&broker.address());
+    patient.write(&large[..large.len() / 2]);
+    println!("beside a half-sent frame: {}", bystander(&broker.address(), ROUNDS, 1024));
+    bystander(&broker.address(), 3, 2 << 20);
+    patient.write(&large[large.len() / 2..]);
+    assert_eq!(patient.read().get("queueOffset"), Some("0"));
+
+    // These are many times the budget. To drop them all takes minutes, which nobody waits for.
+    let (stuck, barely_begun) = (connect(&broker, 80), connect(&broker, 200));
+    let peak = peak_anonymous_bytes(broker.pid(), || {
+        write_what_fits(&barely_begun, &small[..20]);
+        write_what_fits(&stuck, &large[..large.len() - 1]);
+        for (rounds, bytes) in [(ROUNDS, 1024), (100, 100_000), (20, 1_000_000)] {
+            let latencies = bystander(&broker.address(), rounds, bytes);
+            println!("beside 320 MiB of half-sent frames, with {bytes} bytes: {latencies}");
+        }
+    });
+    println!("peak {} MiB", peak / MIB);
+    assert!(peak < ALLOWED);
+    assert_eq!(patient.max_offset("t", 0), 1);
+}
+
+#[test]
+fn a_trickle_cannot_keep_memory_that_others_need() {
+    let broker = start();
+    let frame = send("t", 0, noise(0, 12 << 20)).to_bytes();
+    let trickler = Wire::to(&broker.address());
+    trickler.write(&frame[..10 << 20]);
+    eventually("the trickler is dropped", || trickler.socket().write_all(&[0]).is_err());
+    assert!(broker.log().contains("stopped in mid-frame"));
+    bystander(&broker.address(), 2, 4 << 20);
+}
+
+#[test]
+fn ten_thousand_long_polls_hold_up_nobody() {
+    const POLLS: usize = 10_000;
+    if !can_open(POLLS) {
+        return;
+    }
+    let broker = Broker::start("");
+    broker.create_topic("t", 100);
+    println!("alone: {}", bystander(&broker.address(), ROUNDS, 1024));
+    let before = anonymous_bytes(broker.pid());
+    let mut idle = connect(&broker, POLLS);
+    for (wire, queue) in idle.iter().zip((0..100).cycle()) {
+        wire.post(&long_poll("t", queue, 0));
+    }
+    for (wire, queue) in idle.iter_mut().zip((0..100).cycle()) {
+        wire.max_offset("t", queue);
+    }
+    let each = (anonymous_bytes(broker.pid()) - before) / POLLS as u64;
+    let latencies = bystander(&broker.address(), ROUNDS, 1024);
+    println!("beside {POLLS} long polls of {each} bytes each: {latencies}");
+    assert!(each < 4096);
+
+    Wire::to(&broker.address()).pipeline((0..100).map(|queue| send("t", queue, [queue as u8])));
+    for (wire, queue) in idle.iter_mut().zip((0..100).cycle()) {
+        assert_eq!(bodies(&wire.read()), [[queue]]);
+    }
+}
