@@ -117,7 +117,7 @@ impl StoredMessage {
     }
 
     /// Reads the body of a response, and checks each message against its checksum.
-    pub(crate) fn read_all(records: &[u8]) -> Result<Vec<Self>> {
+    pub fn read_all(records: &[u8]) -> Result<Vec<Self>> {
         record::iter(records).map(|record| Self::read(record?)).collect()
     }
 

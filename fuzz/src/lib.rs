@@ -1,0 +1,39 @@
+//! What several fuzz targets share.
+
+use ringmq_protocol::record::NewRecord;
+use ringmq_protocol::send::{SendContext, SendRequest, write_response};
+use ringmq_protocol::{Codec, Decoder, Head, record};
+
+/// A send that is accepted must give the records that were planned, and a readable answer.
+pub fn store_send(request: &SendRequest<'_>) {
+    let host = ([127, 0, 0, 1], 10911).into();
+    let context = SendContext::new("cluster", "region", true, host, 4 << 20);
+    let Ok(plan) = request.plan(&context, host) else {
+        return;
+    };
+    let mut records = Vec::new();
+    request.encode(&plan, &context, 0, &mut records);
+    let intact = record::iter(&records).filter(|record| record.unwrap().body_crc_matches());
+    assert_eq!(intact.count(), plan.count);
+    for codec in [Codec::Json, Codec::Binary] {
+        let mut response = Vec::new();
+        write_response(&mut response, Head::request(codec, 0, 0).response(0), &context, &records);
+        Decoder::new().decode(&response).unwrap();
+    }
+}
+
+pub fn record(body: &[u8]) -> NewRecord<'_> {
+    let host = ([127, 0, 0, 1], 1).into();
+    NewRecord {
+        topic: "t",
+        queue_id: 0,
+        flag: 0,
+        sys_flag: 0,
+        born_timestamp: 0,
+        born_host: host,
+        store_host: host,
+        reconsume_times: 0,
+        prepared_transaction_offset: 0,
+        body,
+    }
+}

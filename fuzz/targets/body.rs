@@ -1,0 +1,20 @@
+//! The JSON bodies, and a broker's compressed registration.
+#![no_main]
+
+use ringmq_protocol::body::*;
+
+/// Whatever is read must be read again once we have written it.
+macro_rules! round_trips {
+    ($bytes:expr, $($type:ty),*) => {$(
+        if let Ok(value) = decode::<$type>($bytes) {
+            decode::<$type>(&encode(&value)).unwrap();
+        }
+    )*};
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    round_trips!(bytes, HeartbeatData, CheckClientRequest, LockRequest, LockResponse);
+    round_trips!(bytes, ConsumerIdList, TopicRouteData, ClusterInfo, TopicList, KvTable);
+    round_trips!(bytes, TopicConfigTable, SubscriptionGroupTable);
+    _ = (SubscriptionGroupConfig::decode(bytes), RegisterBrokerBody::decode(bytes));
+});
