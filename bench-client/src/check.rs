@@ -1,13 +1,13 @@
 //! Compares what a queue delivered with what the broker acknowledged for it.
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::payload::{Body, Stamp};
 use crate::ranges::Ranges;
 
 /// Counts of messages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Faults {
     /// Acknowledged, but never delivered intact.
     pub lost: u64,

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
@@ -16,8 +16,15 @@ pub(crate) type Nanos = u64;
 pub(crate) const MILLISECOND: Nanos = 1_000_000;
 pub(crate) const SECOND: Nanos = 1_000_000_000;
 
+/// How often a connection publishes its counts and checks whether it is done.
+pub(crate) const TICK: Duration = Duration::from_millis(20);
+
 pub(crate) fn nanos(span: Duration) -> Nanos {
     span.as_nanos() as Nanos
+}
+
+pub(crate) fn unix_seconds() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
 
 #[derive(Clone, Copy)]
@@ -30,6 +37,11 @@ impl Clock {
 
     pub fn now(self) -> Nanos {
         nanos(self.0.elapsed())
+    }
+
+    #[cfg(feature = "kafka")]
+    pub fn at(self, instant: Instant) -> Nanos {
+        nanos(instant.saturating_duration_since(self.0))
     }
 
     pub fn until(self, time: Nanos) -> Duration {

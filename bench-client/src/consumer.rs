@@ -13,6 +13,7 @@ use crate::Options;
 use crate::check::{Faults, Ledger, QueueCheck};
 use crate::clock::{Nanos, nanos};
 use crate::payload::Payloads;
+use crate::phase::Phase;
 use crate::tally::Tally;
 
 struct Cursor {
@@ -107,7 +108,7 @@ impl<'a> Consumer<'a> {
             self.tally.total += 1;
             self.tally.measured += u64::from(self.window.contains(&now));
             if !self.reads_backlog && self.window.contains(&stamp.due) {
-                self.tally.latency.record(now.saturating_sub(stamp.due));
+                self.tally.record(now.saturating_sub(stamp.due));
             }
         }
         Ok(())
@@ -132,8 +133,10 @@ impl<'a> Consumer<'a> {
         self.to_retry.push(slot);
     }
 
-    /// Says whether every queue is finished.
-    pub fn tick(&mut self, now: Nanos) -> bool {
+    /// Publishes the counts, and says whether every queue is finished.
+    pub fn tick(&mut self, phase: &Phase) -> bool {
+        self.tally.publish(&phase.consumed);
+        let now = phase.clock.now();
         self.to_pull.append(&mut self.to_retry);
         let Some(ledger) = self.ledger.get() else {
             self.silent_since = now;

@@ -1,15 +1,24 @@
 //! A load generator that measures a broker and checks what it reads back.
 //!
 //! What to send and when ([`producer`], [`pace`]) and what arrived ([`consumer`],
-//! [`check`]) are plain state machines that know no wire protocol. A driver
-//! moves their messages; [`remoting`] is the one for ringmq and RocketMQ.
+//! [`check`]) are plain state machines that know no wire protocol. A [`driver`]
+//! moves their messages: [`remoting`] for ringmq and RocketMQ, `kafka` for Kafka.
+//! [`page`] presents the reports of many runs.
 #![allow(rustdoc::private_intra_doc_links)]
 
 mod check;
 mod clock;
 mod consumer;
+mod cost;
+mod driver;
+mod floor;
+mod histogram;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod merge;
 mod options;
 mod pace;
+mod page;
 mod payload;
 mod phase;
 mod process;
@@ -18,12 +27,21 @@ mod ranges;
 mod remoting;
 mod report;
 mod run;
+mod sweep;
 mod tally;
+mod timeline;
 mod worker;
 
 pub use check::Faults;
+pub use cost::BrokerCost;
+pub use floor::serve_floor;
+pub use histogram::{Distribution, Latency};
+pub use merge::{merge, read_reports};
 pub use options::{HeaderCodec, Options};
+pub use page::Page;
 pub use phase::Progress;
-pub use report::{BrokerCost, Flow, Report};
+pub use report::{Flow, Report};
 pub use run::run;
-pub use tally::{Latency, Refusal};
+pub use sweep::{Goal, Sweep, sweep};
+pub use tally::{Refusal, Traffic};
+pub use timeline::{Interval, Slice, write_histogram_log};

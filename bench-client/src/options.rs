@@ -2,22 +2,27 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use serde::{Serialize, Serializer};
+use anyhow::{Context, Result, ensure};
+use ringmq_protocol::name;
+use serde::{Deserialize, Serialize};
 
 use crate::payload::STAMP_BYTES;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum HeaderCodec {
     Json,
     Binary,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
     /// `host:port` items; the first that answers is used.
     pub name_servers: Vec<String>,
+    /// A Kafka broker to load instead.
+    pub kafka: Option<String>,
+    /// Deletes the topics from Kafka after the run.
+    pub delete_topics: bool,
     /// Needed only if the name server knows several clusters.
     pub cluster: Option<String>,
     /// Topics are called `PREFIX-0`, `PREFIX-1` and so on; the group is `PREFIX`.
@@ -40,28 +45,52 @@ pub struct Options {
     pub pull_batch: usize,
     /// Stores this many messages first, then measures reading them over and over.
     pub backlog: Option<u64>,
-    #[serde(rename = "warm_up_seconds", serialize_with = "seconds")]
+    #[serde(rename = "warm_up_seconds", with = "seconds")]
     pub warm_up: Duration,
-    #[serde(rename = "duration_seconds", serialize_with = "seconds")]
+    #[serde(rename = "duration_seconds", with = "seconds")]
     pub duration: Duration,
     /// How long the broker may stay silent while something is owed.
-    #[serde(rename = "timeout_seconds", serialize_with = "seconds")]
+    #[serde(rename = "timeout_seconds", with = "seconds")]
     pub timeout: Duration,
     /// One worker for each entry; `None` is every allowed CPU.
     pub cores: Option<Vec<usize>>,
     pub codec: HeaderCodec,
     /// A process on this machine whose CPU time and memory to report.
     pub broker_pid: Option<u32>,
+    /// The longest to wait for that process to be quiet, before the load and after it.
+    #[serde(rename = "settle_seconds", with = "seconds")]
+    pub settle: Duration,
+    /// The length of an interval in the timeline.
+    #[serde(rename = "interval_seconds", with = "seconds")]
+    pub interval: Duration,
+    /// When the warm-up begins, in seconds since 1970.
+    pub start_at: Option<u64>,
+    /// On a page of many runs, those with one scenario are compared, and those that also share a
+    /// label are repetitions.
+    pub scenario: Option<String>,
+    pub label: Option<String>,
 }
 
-fn seconds<S: Serializer>(span: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_f64(span.as_secs_f64())
+mod seconds {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(span: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_f64(span.as_secs_f64())
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Duration, D::Error> {
+        Duration::try_from_secs_f64(f64::deserialize(from)?).map_err(de::Error::custom)
+    }
 }
 
 impl Default for Options {
     fn default() -> Self {
         Self {
             name_servers: vec!["127.0.0.1:9876".into()],
+            kafka: None,
+            delete_topics: false,
             cluster: None,
             prefix: "ringmq-bench".into(),
             topics: 1,
@@ -80,12 +109,51 @@ impl Default for Options {
             cores: None,
             codec: HeaderCodec::Json,
             broker_pid: None,
+            settle: Duration::from_secs(30),
+            interval: Duration::from_secs(1),
+            start_at: None,
+            scenario: None,
+            label: None,
         }
     }
 }
 
 impl Options {
+    /// Hosts that start together get topics of their own, so that each reads only what it checks.
+    pub fn default_prefix(among_other_hosts: bool) -> String {
+        let plain = Self::default().prefix;
+        if among_other_hosts { format!("{plain}-{:08x}", fastrand::u32(..)) } else { plain }
+    }
+
+    pub(crate) fn topic_names(&self) -> Result<Vec<String>> {
+        let topics: Vec<_> = (0..self.topics).map(|n| format!("{}-{n}", self.prefix)).collect();
+        name::check_group(&self.prefix).context("--prefix")?;
+        topics.iter().try_for_each(|topic| name::check_topic(topic)).context("--prefix")?;
+        Ok(topics)
+    }
+
+    /// Each pair of a producer and a queue has its own sequence numbers.
+    pub(crate) fn check_streams(&self, brokers: usize) -> Result<()> {
+        const MAX_STREAMS: usize = 4 << 20;
+        ensure!(
+            brokers * self.topics * self.queues * self.producers <= MAX_STREAMS,
+            "producers times queues exceeds {MAX_STREAMS}; lower --producers, --topics or --queues"
+        );
+        Ok(())
+    }
+
+    /// Longer than asked for if the timeline would otherwise grow too long.
+    pub(crate) fn timeline_interval(&self) -> Duration {
+        const MAX_INTERVALS: u32 = 10_000;
+        self.interval.max(self.duration / MAX_INTERVALS)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
+        ensure!(self.kafka.is_some() || !self.delete_topics, "--delete-topics needs --kafka");
+        self.check_ranges()
+    }
+
+    pub(crate) fn check_ranges(&self) -> Result<()> {
         const MAX_REQUEST_BYTES: usize = 15 << 20;
         const ENTRY_BYTES_BESIDES_BODY: usize = 80;
         const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -118,7 +186,9 @@ impl Options {
             "a backlog is written and read as fast as possible; leave out --rate"
         );
         ensure!(self.warm_up <= WEEK, "--warm-up must be at most 7d");
-        for (name, span) in [("duration", self.duration), ("timeout", self.timeout)] {
+        for (name, span) in
+            [("duration", self.duration), ("timeout", self.timeout), ("interval", self.interval)]
+        {
             let allowed = Duration::from_millis(100)..=WEEK;
             ensure!(allowed.contains(&span), "--{name} must be from 100ms to 7d");
         }

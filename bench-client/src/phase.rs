@@ -8,11 +8,12 @@ use std::{fmt, thread};
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::clock::{Clock, MILLISECOND, Nanos, SECOND};
-use crate::process;
+use crate::clock::{Clock, MILLISECOND, Nanos, SECOND, nanos, unix_seconds};
+use crate::timeline::{Interval, Meter};
 use crate::worker::{self, Job};
+use crate::{BrokerCost, Options, process};
 
-const SAMPLE_EVERY: Nanos = 100 * MILLISECOND;
+const SAMPLE_EVERY: Nanos = 250 * MILLISECOND;
 
 /// The state of a run, given once a second. Displays as one line.
 #[derive(Clone, Copy, Debug)]
@@ -45,8 +46,8 @@ pub(crate) struct Phase {
     /// Empty if nothing is measured.
     pub window: Range<Nanos>,
     /// Running totals, to which each connection adds a few times a second.
-    pub sent: AtomicU64,
-    pub consumed: AtomicU64,
+    pub sent: Meter,
+    pub consumed: Meter,
     pub refused: AtomicU64,
     aborted: AtomicBool,
 }
@@ -55,8 +56,11 @@ pub(crate) struct Phase {
 #[derive(Default)]
 pub(crate) struct Usage {
     pub busiest_worker: f64,
-    pub broker_cpu: Duration,
+    /// In seconds since 1970.
+    pub started_at: f64,
+    pub timeline: Vec<Interval>,
     pub broker_peak_anonymous_bytes: u64,
+    pub broker: Option<BrokerCost>,
 }
 
 impl Phase {
@@ -64,8 +68,8 @@ impl Phase {
         Self {
             clock: Clock::start(),
             window,
-            sent: AtomicU64::new(0),
-            consumed: AtomicU64::new(0),
+            sent: Meter::default(),
+            consumed: Meter::default(),
             refused: AtomicU64::new(0),
             aborted: AtomicBool::new(false),
         }
@@ -80,7 +84,7 @@ impl Phase {
         &self,
         jobs: Vec<Job<'_>>,
         cores: &[usize],
-        broker_pid: Option<u32>,
+        options: &Options,
         on_progress: &mut dyn FnMut(Progress),
     ) -> Result<Usage> {
         let workers = cores.len().min(jobs.len());
@@ -98,40 +102,66 @@ impl Phase {
                 threads.push(spawned.context("cannot start a worker").inspect_err(abort)?);
             }
             let finished = || threads.iter().all(|thread| thread.is_finished());
-            let watched = self.watch(broker_pid, finished, on_progress).inspect_err(abort);
+            let watched =
+                self.watch(options, cores.len(), finished, on_progress).inspect_err(abort);
             let mut busiest_worker = 0.0;
             for thread in threads {
                 let busy = thread.join().map_err(|_| anyhow!("a worker panicked"))??;
                 busiest_worker = busy.max(busiest_worker);
             }
-            Ok(Usage { busiest_worker, ..watched? })
+            let mut usage = watched?;
+            usage.busiest_worker = usage.busiest_worker.max(busiest_worker);
+            if let Some(last) = usage.timeline.last_mut() {
+                self.sent.add_stragglers(&mut last.sent);
+                self.consumed.add_stragglers(&mut last.consumed);
+            }
+            Ok(usage)
         })
     }
 
     fn watch(
         &self,
-        broker_pid: Option<u32>,
+        options: &Options,
+        cores: usize,
         finished: impl Fn() -> bool,
         on_progress: &mut dyn FnMut(Progress),
     ) -> Result<Usage> {
         let Range { start, end } = self.window;
-        let mut usage = Usage::default();
-        let mut cpu_at_start = None;
-        let mut measuring_over = self.window.is_empty();
+        let started_at = unix_seconds() + (start as f64 - self.clock.now() as f64) / 1e9;
+        let mut usage = Usage { started_at, ..Usage::default() };
+        let interval = nanos(options.timeline_interval());
+        // The next edge between intervals, and when the last one was really cut.
+        let (mut edge, mut last_cut) = (Some(start).filter(|_| start < end), None);
+        let mut own_cpu_at_start = Duration::ZERO;
         let mut shown = (0, 0, 0);
-        while !(finished() && (measuring_over || self.is_aborted())) {
+        while !(finished() && (edge.is_none() || self.is_aborted())) {
             let now = self.clock.now();
-            if now >= start && !measuring_over {
-                measuring_over = now >= end;
-                if let Some(pid) = broker_pid {
-                    let cpu = process::cpu_time(pid)?;
-                    usage.broker_cpu = cpu.saturating_sub(*cpu_at_start.get_or_insert(cpu));
-                    let peak = &mut usage.broker_peak_anonymous_bytes;
-                    *peak = process::anonymous_bytes(pid)?.max(*peak);
+            let memory = options.broker_pid.map(process::anonymous_bytes).transpose()?;
+            let peak = &mut usage.broker_peak_anonymous_bytes;
+            *peak = memory.unwrap_or(0).max(*peak);
+            if let Some(due) = edge.filter(|&due| due <= now) {
+                let own_cpu = process::cpu_time(std::process::id())?;
+                let began = last_cut.replace(now);
+                let seconds = (now - began.unwrap_or(0)).max(1) as f64 / 1e9;
+                let (sent, consumed) = (self.sent.cut(seconds), self.consumed.cut(seconds));
+                if let Some(began) = began {
+                    let start_seconds = (began - start) as f64 / 1e9;
+                    let broker_anonymous_bytes = memory;
+                    let cut =
+                        Interval { start_seconds, seconds, sent, consumed, broker_anonymous_bytes };
+                    usage.timeline.push(cut);
+                    // Counts librdkafka's threads, which are not workers.
+                    let available = (now - start).max(1) as f64 * cores as f64;
+                    usage.busiest_worker =
+                        nanos(own_cpu.saturating_sub(own_cpu_at_start)) as f64 / available;
+                } else {
+                    own_cpu_at_start = own_cpu;
                 }
+                edge = (due < end).then(|| end.min(due + interval));
             }
             if now / SECOND > shown.0 / SECOND {
-                let latest = (now, self.sent.load(Relaxed), self.consumed.load(Relaxed));
+                let latest =
+                    (now, self.sent.messages.load(Relaxed), self.consumed.messages.load(Relaxed));
                 let rate = |count: u64| (count as f64 * 1e9 / (now - shown.0) as f64) as u64;
                 on_progress(Progress {
                     stage: self.stage(now),
@@ -142,8 +172,7 @@ impl Phase {
                 });
                 shown = latest;
             }
-            let edges = [start, end].into_iter().filter(|&edge| edge > now);
-            thread::sleep(self.clock.until(edges.fold(now + SAMPLE_EVERY, Nanos::min)));
+            thread::sleep(self.clock.until(edge.unwrap_or(Nanos::MAX).min(now + SAMPLE_EVERY)));
         }
         Ok(usage)
     }

@@ -4,6 +4,8 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::clock::{Nanos, SECOND};
@@ -17,8 +19,29 @@ fn read(pid: u32, file: &str) -> Result<String> {
 /// User and system time of all threads, finished ones and io_uring's workers included.
 pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
     let ticks = cpu_ticks(&read(pid, "stat")?).context("/proc/PID/stat has an unknown format")?;
-    let ticks_per_second = rustix::param::clock_ticks_per_second();
-    Ok(Duration::from_secs_f64(ticks as f64 / ticks_per_second as f64))
+    Ok(from_ticks(ticks))
+}
+
+fn from_ticks(ticks: u64) -> Duration {
+    Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+}
+
+/// The time that anything at all has run on the CPUs that the process may use.
+pub(crate) fn busy_time_of_its_cores(pid: u32) -> Result<Duration> {
+    let cores = sched_getaffinity(i32::try_from(pid).ok().and_then(Pid::from_raw));
+    let cores = cores.with_context(|| format!("cannot list the CPUs of process {pid}"))?;
+    let stat = fs::read_to_string("/proc/stat").context("cannot read /proc/stat")?;
+    Ok(from_ticks(busy_ticks(&stat, |cpu| cpu < CpuSet::MAX_CPU && cores.is_set(cpu))))
+}
+
+fn busy_ticks(stat: &str, counts: impl Fn(usize) -> bool) -> u64 {
+    let busy = |line: &str| {
+        let (cpu, times) = line.strip_prefix("cpu")?.split_once(' ')?;
+        let times: Vec<u64> = times.split(' ').map_while(|time| time.parse().ok()).collect();
+        let &[user, nice, system, _idle, _iowait, irq, softirq] = times.first_chunk()?;
+        counts(cpu.parse().ok()?).then_some(user + nice + system + irq + softirq)
+    };
+    stat.lines().filter_map(busy).sum()
 }
 
 fn cpu_ticks(stat: &str) -> Option<u64> {
@@ -52,6 +75,12 @@ mod tests {
     fn adds_user_and_system_time_whatever_the_name() {
         let stat = "7 (a) b (c) S 1 7 7 0 -1 4194560 900 0 3 0 120 34 5 6 20 0 9";
         assert_eq!(cpu_ticks(stat), Some(154));
+    }
+
+    #[test]
+    fn a_core_is_busy_unless_idle_or_waiting() {
+        let stat = "cpu  9 9 9 9 9 9 9 9\ncpu0 7 7 7 7 7 7 7 7\ncpu1 1 2 4 8 16 32 64 128\nintr 5";
+        assert_eq!(busy_ticks(stat, |cpu| cpu == 1), 1 + 2 + 4 + 32 + 64);
     }
 
     #[test]

@@ -5,15 +5,18 @@
 //! shows like any other.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
 
 use crate::Options;
 use crate::check::Receipts;
 use crate::clock::{Nanos, nanos};
+use crate::histogram::Delays;
 use crate::pace::Pace;
 use crate::payload::Stamp;
-use crate::tally::{Delays, Tally};
+use crate::phase::Phase;
+use crate::tally::Tally;
 
 /// One request's worth of messages, given by the stamp of the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +78,7 @@ pub(crate) struct Producer {
     silent_since: Nanos,
     /// Until then the broker held sends back, which is no lateness of ours.
     held_until: Nanos,
+    published_refusals: u64,
 }
 
 impl Producer {
@@ -121,6 +125,7 @@ impl Producer {
             max_in_flight: options.in_flight,
             silent_since: 0,
             held_until: 0,
+            published_refusals: 0,
         }
     }
 
@@ -173,7 +178,7 @@ impl Producer {
                     self.tally.measured += batch.count;
                 }
                 if self.window.contains(&batch.first.due) {
-                    self.tally.latency.record(now.saturating_sub(batch.first.due));
+                    self.tally.record(now.saturating_sub(batch.first.due));
                 }
                 if let Some(receipts) = receipts {
                     let end_offset = first_offset.saturating_add(batch.count);
@@ -191,7 +196,16 @@ impl Producer {
         Ok(())
     }
 
-    pub fn is_done(&self, now: Nanos) -> Result<bool> {
+    /// Publishes the counts, and says whether all is sent and answered.
+    pub fn tick(&mut self, phase: &Phase) -> Result<bool> {
+        self.tally.publish(&phase.sent);
+        let refusals = self.tally.refused_count();
+        phase.refused.fetch_add(refusals - self.published_refusals, Relaxed);
+        self.published_refusals = refusals;
+        self.is_done(phase.clock.now())
+    }
+
+    fn is_done(&self, now: Nanos) -> Result<bool> {
         ensure!(
             self.in_flight == 0 || now.saturating_sub(self.silent_since) < self.timeout,
             "{} sends got no answer within --timeout",

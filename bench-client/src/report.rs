@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::phase::Usage;
 use crate::run::Totals;
-use crate::tally::{Latency, Refusal, Tally};
-use crate::{Faults, Options};
+use crate::tally::{Refusal, Tally, Traffic};
+use crate::{BrokerCost, Distribution, Faults, Interval, Latency, Options};
 
 /// A worker this busy no longer keeps the broker supplied.
 const SATURATED: f64 = 0.9;
 
 /// One direction of the traffic, over the measured window.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Flow {
     pub messages: u64,
     pub messages_per_second: f64,
@@ -24,19 +24,17 @@ pub struct Flow {
     pub latency_micros: Option<Latency>,
     /// With the warm-up and the tail after the window.
     pub messages_in_whole_run: u64,
+    pub traffic: Traffic,
+    pub histogram: Distribution,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct BrokerCost {
-    pub cpu_seconds: f64,
-    /// Counts messages sent or, for a backlog, read. `None` if the CPU time was too short to see.
-    pub messages_per_cpu_second: Option<f64>,
-    pub peak_anonymous_bytes: u64,
-}
-
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub options: Options,
+    /// One for each run that was merged into this report.
+    pub run_ids: Vec<u32>,
+    /// When the measured window began, in seconds since 1970.
+    pub started_at: f64,
     pub brokers: Vec<String>,
     /// `None` when reading a backlog.
     pub sent: Option<Flow>,
@@ -50,10 +48,13 @@ pub struct Report {
     /// The share of the window in which the busiest worker ran or waited for its CPU.
     pub generator_busy: f64,
     pub generator_was_the_limit: bool,
+    /// True also without a fixed rate.
+    pub reached_its_rate: bool,
     /// What to know before trusting the figures.
     pub warnings: Vec<String>,
     /// Empty if the run passed.
     pub failures: Vec<String>,
+    pub timeline: Vec<Interval>,
 }
 
 impl Flow {
@@ -65,6 +66,8 @@ impl Flow {
             megabytes_per_second: messages_per_second * options.size as f64 / 1e6,
             latency_micros: tally.latency.summary(),
             messages_in_whole_run: tally.total,
+            traffic: tally.traffic,
+            histogram: tally.latency.pack(),
         }
     }
 }
@@ -74,15 +77,15 @@ impl Report {
         options: &Options,
         brokers: Vec<String>,
         totals: &Totals,
-        usage: &Usage,
+        usage: Usage,
     ) -> Self {
         let reads_backlog = options.backlog.is_some();
         let work = if reads_backlog { &totals.consumed } else { &totals.sent };
-        let cpu_seconds = usage.broker_cpu.as_secs_f64();
         let checked = options.consumers > 0;
 
-        let mut warnings = generator_limits(totals, usage);
+        let mut warnings = generator_limits(totals, &usage);
         let generator_was_the_limit = !warnings.is_empty();
+        let warnings_so_far = warnings.len();
         if let Some(rate) = options.rate {
             let reached = totals.sent.measured as f64 / options.duration.as_secs_f64();
             if totals.unsent > 0 {
@@ -94,6 +97,16 @@ impl Report {
             } else if reached < 0.95 * rate as f64 {
                 warnings.push("the rate was not reached within the measured time".into());
             }
+        }
+        let reached_its_rate = warnings.len() == warnings_so_far;
+        if usage.broker.is_some_and(|cost| !cost.was_quiet) {
+            warnings.push("the broker was not quiet before and after the load, so its CPU time may be off; raise --settle".into());
+        }
+        if let Some(carried) = totals.sent.traffic.messages_per_request()
+            && (carried / options.batch as f64 - 1.0).abs() > 0.05
+            && !reads_backlog
+        {
+            warnings.push(format!("a send carried {carried:.1} messages, not {}", options.batch));
         }
 
         let mut failures = Vec::new();
@@ -108,28 +121,38 @@ impl Report {
 
         Self {
             options: options.clone(),
+            run_ids: vec![fastrand::u32(..)],
+            started_at: usage.started_at,
             brokers,
             sent: (!reads_backlog).then(|| Flow::new(&totals.sent, options)),
             consumed: checked.then(|| Flow::new(&totals.consumed, options)),
             refused_sends: totals.sent.refused.clone(),
             refused_pulls: totals.consumed.refused.clone(),
             faults: checked.then_some(totals.faults),
-            broker: options.broker_pid.map(|_| BrokerCost {
-                cpu_seconds,
-                messages_per_cpu_second: (cpu_seconds > 0.0)
-                    .then(|| work.measured as f64 / cpu_seconds),
-                peak_anonymous_bytes: usage.broker_peak_anonymous_bytes,
-            }),
+            broker: usage.broker.map(|cost| cost.for_messages(work.total)),
             generator_busy: usage.busiest_worker,
             generator_was_the_limit,
+            reached_its_rate,
             warnings,
             failures,
+            timeline: usage.timeline,
         }
+    }
+
+    /// The flow that the run is about: sends or, for a backlog, reads.
+    pub(crate) fn work(&self) -> Option<&Flow> {
+        self.sent.as_ref().or(self.consumed.as_ref())
+    }
+
+    /// Over all brokers.
+    pub(crate) fn queue_count(&self) -> usize {
+        let copies = if self.options.kafka.is_some() { 1 } else { self.brokers.len() };
+        copies * self.options.topics * self.options.queues
     }
 
     fn heading(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let options = &self.options;
-        let queues = self.brokers.len() * options.topics * options.queues;
+        let queues = self.queue_count();
         let brokers = self.brokers.join(", ");
         write!(f, "{}-byte messages, {queues} queues on {}", options.size, brokers.escape_debug())?;
         match options.backlog {
@@ -199,13 +222,24 @@ impl fmt::Display for Report {
                 writeln!(f, "refused  {count} {what} with code {code}: {remark:?}")?;
             }
         }
+        for (name, flow) in [("a send", &self.sent), ("a pull", &self.consumed)] {
+            let traffic = flow.as_ref().map(|flow| flow.traffic).unwrap_or_default();
+            if let Some((messages, bytes)) =
+                traffic.messages_per_request().zip(traffic.bytes_per_request())
+            {
+                writeln!(f, "{name}   {messages:.1} messages, {} bytes", grouped(bytes))?;
+            }
+        }
         if let Some(cost) = self.broker {
-            let per_second = cost.messages_per_cpu_second.map_or("-".into(), grouped);
             writeln!(
                 f,
-                "broker   {per_second} messages per CPU-second, {:.2} cores, {:.1} MiB of anonymous memory at most",
-                cost.cpu_seconds / self.options.duration.as_secs_f64(),
+                "broker   {} messages per CPU-second, {:.1} MiB of anonymous memory at most\n\
+                 CPU      {:.2} s, of which {:.2} s after the load; its cores were busy for {:.2} s",
+                cost.messages_per_cpu_second.map_or("-".into(), grouped),
                 cost.peak_anonymous_bytes as f64 / f64::from(1 << 20),
+                cost.cpu_seconds,
+                cost.deferred_cpu_seconds,
+                cost.busy_core_seconds,
             )?;
         }
         match (self.faults, &self.consumed) {
@@ -234,7 +268,7 @@ pub(crate) fn grouped(number: f64) -> String {
     text
 }
 
-fn time(micros: f64) -> String {
+pub(crate) fn time(micros: f64) -> String {
     match micros {
         ..999.5 => format!("{micros:.0} µs"),
         ..9995.0 => format!("{:.2} ms", micros / 1e3),
@@ -246,8 +280,6 @@ fn time(micros: f64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::clock::MILLISECOND;
 
@@ -268,19 +300,20 @@ mod tests {
             totals.sent.latency.record(10 * MILLISECOND);
             totals.lateness.record(lateness * MILLISECOND);
             let usage = Usage { busiest_worker, ..Usage::default() };
-            Report::new(&Options::default(), vec![], &totals, &usage).generator_was_the_limit
+            Report::new(&Options::default(), vec![], &totals, usage).generator_was_the_limit
         };
         assert_eq!([blamed(0.5, 1), blamed(0.95, 1), blamed(0.5, 8)], [false, true, true]);
     }
 
     #[test]
-    fn cost_is_for_the_work_that_was_measured() {
+    fn cost_is_for_all_the_work_that_it_covers() {
         let mut totals = Totals::default();
-        (totals.sent.measured, totals.consumed.measured) = (1000, 6000);
-        let usage = Usage { broker_cpu: Duration::from_secs(2), ..Usage::default() };
+        (totals.sent.total, totals.consumed.total) = (1000, 6000);
         let cost = |backlog| {
-            let options = Options { backlog, broker_pid: Some(1), ..Options::default() };
-            Report::new(&options, vec![], &totals, &usage).broker?.messages_per_cpu_second
+            let broker = Some(BrokerCost { cpu_seconds: 2.0, ..BrokerCost::default() });
+            let usage = Usage { broker, ..Usage::default() };
+            let options = Options { backlog, ..Options::default() };
+            Report::new(&options, vec![], &totals, usage).broker?.messages_per_cpu_second
         };
         assert_eq!([cost(None), cost(Some(1))], [Some(500.0), Some(3000.0)]);
     }

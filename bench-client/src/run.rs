@@ -2,19 +2,22 @@
 
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
 use crate::check::{Faults, Ledger, Receipts};
-use crate::clock::{Nanos, nanos};
+use crate::clock::{Nanos, nanos, unix_seconds};
 use crate::consumer::Consumer;
+use crate::cost::Account;
+use crate::driver::Driver;
+use crate::histogram::Delays;
 use crate::payload::Payloads;
 use crate::phase::{Phase, Progress, Usage};
 use crate::producer::Producer;
-use crate::remoting::{Cluster, Link};
-use crate::tally::{Delays, Tally};
+use crate::tally::Tally;
 use crate::worker::{self, Job};
-use crate::{Options, Report, process};
+use crate::{Options, Report, process, remoting};
 
 /// What the connections have handed in.
 #[derive(Default)]
@@ -28,13 +31,19 @@ pub(crate) struct Totals {
     producers_finished: usize,
 }
 
-struct Run<'a> {
+struct Run<'a, D> {
     options: &'a Options,
-    cluster: Cluster,
-    cores: Vec<usize>,
+    cluster: &'a D,
+    cores: &'a [usize],
     payloads: Payloads,
     totals: Mutex<Totals>,
     ledger: OnceLock<Ledger>,
+}
+
+struct Link<T> {
+    client: usize,
+    queues: Range<u32>,
+    connection: T,
 }
 
 /// Creates the topics, applies the load and reports on it.
@@ -45,9 +54,31 @@ pub fn run(options: &Options, mut on_progress: impl FnMut(Progress)) -> Result<R
     options.check()?;
     let cores = worker::cores(options.cores.as_deref())?;
     options.broker_pid.map(process::cpu_time).transpose()?;
-    let cluster = Cluster::prepare(options)?;
+    match &options.kafka {
+        None => load(options, &remoting::Cluster::prepare(options)?, &cores, &mut on_progress),
+        #[cfg(feature = "kafka")]
+        Some(address) => {
+            let cluster = crate::kafka::Cluster::prepare(options, address, &cores)?;
+            let report = load(options, &cluster, &cores, &mut on_progress)?;
+            if options.delete_topics {
+                cluster.delete_topics()?;
+            }
+            Ok(report)
+        }
+        #[cfg(not(feature = "kafka"))]
+        Some(_) => anyhow::bail!(
+            "this build cannot load Kafka; make one with `cargo build --release --features kafka`"
+        ),
+    }
+}
 
-    let checked_queues = cluster.start_offsets.len();
+fn load(
+    options: &Options,
+    cluster: &impl Driver,
+    cores: &[usize],
+    on_progress: &mut dyn FnMut(Progress),
+) -> Result<Report> {
+    let checked_queues = if options.consumers > 0 { cluster.start_offsets().len() } else { 0 };
     let totals = Totals {
         ledger: vec![vec![Receipts::default(); options.producers]; checked_queues],
         ..Totals::default()
@@ -62,15 +93,27 @@ pub fn run(options: &Options, mut on_progress: impl FnMut(Progress)) -> Result<R
     };
     let window = nanos(options.warm_up)..nanos(options.warm_up + options.duration);
     let usage = if options.backlog.is_some() {
-        run.phase(0..0, options.producers, 0, &mut on_progress)?;
-        run.phase(window, 0, options.consumers, &mut on_progress)?
+        run.phase(0..0, options.producers, 0, on_progress)?;
+        run.phase(window, 0, options.consumers, on_progress)?
     } else {
-        run.phase(window, options.producers, options.consumers, &mut on_progress)?
+        run.phase(window, options.producers, options.consumers, on_progress)?
     };
-    Ok(Report::new(options, run.cluster.broker_names(), &run.totals(), &usage))
+    Ok(Report::new(options, run.cluster.broker_names(), &run.totals(), usage))
 }
 
-impl Run<'_> {
+fn wait_for_start(start_at: u64) -> Result<()> {
+    let left = start_at as f64 - unix_seconds();
+    ensure!(
+        left >= 0.0,
+        "--start-at had passed {:.1} s before all was ready; allow more time",
+        -left
+    );
+    ensure!(left <= 86_400.0, "--start-at is over a day away; give seconds since 1970");
+    std::thread::sleep(Duration::from_secs_f64(left));
+    Ok(())
+}
+
+impl<D: Driver> Run<'_, D> {
     fn phase(
         &self,
         window: Range<Nanos>,
@@ -79,43 +122,53 @@ impl Run<'_> {
         on_progress: &mut dyn FnMut(Progress),
     ) -> Result<Usage> {
         // Connecting comes first, so that it takes nothing from the timetable.
-        let producer_links = self.links(producers)?;
-        let consumer_links = self.links(consumers)?;
+        let senders = self.links(producers, D::sender)?;
+        let receivers = self.links(consumers, D::receiver)?;
+        let mut account = None;
+        if !window.is_empty() {
+            let watched = self.options.broker_pid;
+            account = watched.map(|pid| Account::open(pid, self.options.settle)).transpose()?;
+            self.options.start_at.map(wait_for_start).transpose()?;
+        }
         let phase = Phase::start(window);
-        let lanes = producer_links.len() as u64;
-        let producing = (0..)
-            .zip(producer_links)
-            .map(|(lane, (id, link))| self.producer(id, link, (lane, lanes), &phase));
-        let consuming =
-            consumer_links.into_iter().map(|(id, link)| self.consumer(id, link, &phase));
+        let lanes = senders.len() as u64;
+        let producing =
+            (0..).zip(senders).map(|(lane, link)| self.producer(link, (lane, lanes), &phase));
+        let consuming = receivers.into_iter().map(|link| self.consumer(link, &phase));
         let jobs = producing.chain(consuming).collect();
-        phase.run(jobs, &self.cores, self.options.broker_pid, on_progress)
+        let usage = phase.run(jobs, self.cores, self.options, on_progress)?;
+        let broker = account.map(|account| account.close(usage.broker_peak_anonymous_bytes));
+        Ok(Usage { broker: broker.transpose()?, ..usage })
     }
 
-    /// A connection to each broker for each of `clients`, with the client's number.
-    fn links(&self, clients: usize) -> Result<Vec<(usize, Link<'_>)>> {
-        let brokers = self.cluster.broker_count();
+    /// Every link of each of `clients`.
+    fn links<T>(&self, clients: usize, open: fn(&D, usize) -> Result<T>) -> Result<Vec<Link<T>>> {
+        let ranges = self.cluster.links();
         ensure!(
-            clients * brokers <= 8192,
+            clients * ranges.len() <= 8192,
             "that takes more than 8192 connections; lower --producers or --consumers"
         );
-        (0..clients * brokers)
-            .map(|n| Ok((n / brokers, self.cluster.connect(n % brokers)?)))
-            .collect()
+        let mut links = Vec::new();
+        for client in 0..clients {
+            for (index, queues) in ranges.iter().cloned().enumerate() {
+                links.push(Link { client, queues, connection: open(self.cluster, index)? });
+            }
+        }
+        Ok(links)
     }
 
     fn producer<'a>(
         &'a self,
-        id: usize,
-        link: Link<'a>,
+        link: Link<D::Sender>,
         lane: (u64, u64),
         phase: &'a Phase,
     ) -> Job<'a> {
         let window = phase.window.clone();
-        let mut producer = Producer::new(self.options, id as u32, link.queues(), lane, window);
+        let mut producer =
+            Producer::new(self.options, link.client as u32, link.queues, lane, window);
         Box::new(move || {
             Box::pin(async move {
-                link.produce(&mut producer, &self.payloads, self.options, phase).await?;
+                self.cluster.produce(link.connection, &mut producer, &self.payloads, phase).await?;
                 self.hand_in(producer, lane.1 as usize);
                 Ok(())
             })
@@ -136,14 +189,14 @@ impl Run<'_> {
         }
     }
 
-    fn consumer<'a>(&'a self, id: usize, link: Link<'a>, phase: &'a Phase) -> Job<'a> {
-        let share = link.queues().skip(id).step_by(self.options.consumers);
-        let share = share.map(|queue| (queue, self.cluster.start_offsets[queue as usize]));
+    fn consumer<'a>(&'a self, link: Link<D::Receiver>, phase: &'a Phase) -> Job<'a> {
+        let share = link.queues.skip(link.client).step_by(self.options.consumers);
+        let share = share.map(|queue| (queue, self.cluster.start_offsets()[queue as usize]));
         let window = phase.window.clone();
         let mut consumer = Consumer::new(self.options, share, &self.payloads, &self.ledger, window);
         Box::new(move || {
             Box::pin(async move {
-                link.consume(&mut consumer, self.options, phase).await?;
+                self.cluster.consume(link.connection, &mut consumer, phase).await?;
                 let mut totals = self.totals();
                 totals.consumed.add(&consumer.tally);
                 totals.faults = totals.faults.plus(consumer.faults());

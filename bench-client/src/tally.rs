@@ -1,54 +1,46 @@
 //! Counts and latency histograms: one set for each connection, merged at the end.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
-use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::clock::{Nanos, SECOND};
+use crate::clock::Nanos;
+use crate::histogram::Delays;
+use crate::timeline::Meter;
 
-/// Percentiles in microseconds, accurate to three digits.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Latency {
-    pub p50: f64,
-    pub p90: f64,
-    pub p99: f64,
-    pub p99_9: f64,
-    pub p99_99: f64,
-    pub max: f64,
+/// What the sends, or the answers to pulls, carried over the whole run.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    pub requests: u64,
+    pub messages: u64,
+    /// On the wire, headers included.
+    pub bytes: u64,
 }
 
-pub(crate) struct Delays(Histogram<u64>);
-
-impl Default for Delays {
-    fn default() -> Self {
-        Self(Histogram::new_with_bounds(8, 86_400 * SECOND, 3).expect("the bounds are valid"))
-    }
-}
-
-impl Delays {
-    pub fn record(&mut self, delay: Nanos) {
-        self.0.saturating_record(delay);
+impl Traffic {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            requests: self.requests.saturating_add(other.requests),
+            messages: self.messages.saturating_add(other.messages),
+            bytes: self.bytes.saturating_add(other.bytes),
+        }
     }
 
-    pub fn add(&mut self, other: &Self) {
-        self.0.add(&other.0).expect("all have the same bounds");
+    pub(crate) fn count_request(&mut self, messages: u64, bytes: usize) {
+        *self = self.plus(Self { requests: 1, messages, bytes: bytes as u64 });
     }
 
-    pub fn summary(&self) -> Option<Latency> {
-        let at = |quantile| self.0.value_at_quantile(quantile) as f64 / 1000.0;
-        (!self.0.is_empty()).then(|| Latency {
-            p50: at(0.5),
-            p90: at(0.9),
-            p99: at(0.99),
-            p99_9: at(0.999),
-            p99_99: at(0.9999),
-            max: at(1.0),
-        })
+    pub fn messages_per_request(self) -> Option<f64> {
+        (self.requests > 0).then(|| self.messages as f64 / self.requests as f64)
+    }
+
+    pub fn bytes_per_request(self) -> Option<f64> {
+        (self.requests > 0).then(|| self.bytes as f64 / self.requests as f64)
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Refusal {
     /// Messages for sends, requests for pulls; over the whole run.
     pub count: u64,
@@ -65,9 +57,25 @@ pub(crate) struct Tally {
     /// Of the messages that were due within the window, whenever they arrived.
     pub latency: Delays,
     pub refused: BTreeMap<i32, Refusal>,
+    pub traffic: Traffic,
+    /// Since the last tick.
+    unpublished_delays: Vec<Nanos>,
+    published_total: u64,
 }
 
 impl Tally {
+    pub fn record(&mut self, delay: Nanos) {
+        self.latency.record(delay);
+        self.unpublished_delays.push(delay);
+    }
+
+    pub fn publish(&mut self, meter: &Meter) {
+        meter.messages.fetch_add(self.total - self.published_total, Relaxed);
+        self.published_total = self.total;
+        let mut recent = meter.recent();
+        self.unpublished_delays.drain(..).for_each(|delay| recent.record(delay));
+    }
+
     pub fn refuse(&mut self, code: i32, count: u64, remark: &str) {
         // Real codes are below this; the rest share an entry, which bounds the table.
         let code = if (0..4096).contains(&code) { code } else { -1 };
@@ -82,6 +90,7 @@ impl Tally {
     pub fn add(&mut self, other: &Self) {
         self.measured += other.measured;
         self.total += other.total;
+        self.traffic = self.traffic.plus(other.traffic);
         self.latency.add(&other.latency);
         for (&code, refusal) in &other.refused {
             self.refuse(code, refusal.count, &refusal.remark);

@@ -5,8 +5,6 @@
 
 use std::cell::RefCell;
 use std::net::Shutdown;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ringmq_protocol::{Decoder, Frame, frame};
@@ -14,32 +12,21 @@ use tokio::sync::Notify;
 use tokio_uring::buf::BoundedBuf;
 use tokio_uring::net::TcpStream;
 
-use crate::clock::{Alarm, Nanos};
+use crate::clock::{Alarm, Nanos, TICK};
 use crate::phase::Phase;
 
 /// A write is started once this much is waiting, so that the broker can begin.
 pub(super) const WRITE_BYTES: usize = 128 << 10;
 const READ_BYTES: usize = 256 << 10;
-const TICK: Duration = Duration::from_millis(20);
 
 /// The requests and responses of one connection.
 pub(super) trait Session {
     /// Appends the requests that are ready, and says when more will be if that is known.
     fn fill(&mut self, out: &mut Vec<u8>, now: Nanos) -> Option<Nanos>;
     fn on_written(&mut self, _now: Nanos) {}
-    fn on_response(&mut self, frame: &Frame<'_>, now: Nanos) -> Result<()>;
+    fn on_response(&mut self, frame: &Frame<'_>, bytes: usize, now: Nanos) -> Result<()>;
     /// Says whether the session is over.
-    fn tick(&mut self, now: Nanos) -> Result<bool>;
-}
-
-/// Feeds a connection's own count into a total that threads share.
-#[derive(Default)]
-pub(super) struct Published(u64);
-
-impl Published {
-    pub fn raise(&mut self, count: u64, total: &AtomicU64) {
-        total.fetch_add(count - std::mem::replace(&mut self.0, count), Relaxed);
-    }
+    fn tick(&mut self) -> Result<bool>;
 }
 
 struct Connection<'a, S> {
@@ -90,7 +77,7 @@ impl<S: Session> Connection<'_, S> {
                 let frame = decoder.decode(bytes)?;
                 // The broker's own requests are notices to group members, which we are not.
                 if frame.head.is_response() {
-                    self.session.borrow_mut().on_response(&frame, now)?;
+                    self.session.borrow_mut().on_response(&frame, length, now)?;
                 }
                 rest = after;
             }
@@ -121,7 +108,7 @@ impl<S: Session> Connection<'_, S> {
     }
 
     async fn tick(&self) -> Result<()> {
-        while !self.phase.is_aborted() && !self.session.borrow_mut().tick(self.phase.clock.now())? {
+        while !self.phase.is_aborted() && !self.session.borrow_mut().tick()? {
             self.may_write.notify_one();
             tokio::time::sleep(TICK).await;
         }

@@ -9,19 +9,16 @@ mod send;
 
 use std::net::TcpStream;
 use std::ops::Range;
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use ringmq_protocol::{Codec, Head, Language, name};
+use anyhow::{Context, Result};
+use ringmq_protocol::{Codec, Head, Language};
 
 use crate::consumer::Consumer;
+use crate::driver::Driver;
 use crate::payload::Payloads;
 use crate::phase::Phase;
 use crate::producer::Producer;
 use crate::{HeaderCodec, Options};
-
-/// Producers times queues: each pair has its own sequence numbers.
-const MAX_STREAMS: usize = 4 << 20;
 
 struct Broker {
     name: String,
@@ -35,111 +32,94 @@ impl Broker {
 }
 
 /// The masters of a cluster, each with the run's topics.
-pub(crate) struct Cluster {
-    /// Each queue's next offset before the run; empty without consumers.
-    pub start_offsets: Vec<u64>,
+pub(crate) struct Cluster<'a> {
+    options: &'a Options,
     brokers: Vec<Broker>,
     topics: Vec<String>,
-    queues_per_topic: usize,
-    group: String,
-    codec: Codec,
-    timeout: Duration,
+    start_offsets: Vec<u64>,
 }
 
-impl Cluster {
-    pub fn prepare(options: &Options) -> Result<Self> {
-        let prefix = &options.prefix;
-        let topics: Vec<_> = (0..options.topics).map(|n| format!("{prefix}-{n}")).collect();
-        name::check_group(prefix).context("--prefix")?;
-        topics.iter().try_for_each(|topic| name::check_topic(topic)).context("--prefix")?;
-
+impl<'a> Cluster<'a> {
+    pub fn prepare(options: &'a Options) -> Result<Self> {
+        let topics = options.topic_names()?;
         let brokers = admin::masters(options)?;
-        ensure!(
-            brokers.len() * options.topics * options.queues * options.producers <= MAX_STREAMS,
-            "producers times queues exceeds {MAX_STREAMS}; lower --producers, --topics or --queues"
-        );
+        options.check_streams(brokers.len())?;
         let mut start_offsets = Vec::new();
         for broker in &brokers {
             let offsets = admin::set_up(broker, &topics, options);
             start_offsets.extend(offsets.with_context(|| broker.describe())?);
         }
-        Ok(Self {
-            start_offsets,
-            brokers,
-            topics,
-            queues_per_topic: options.queues,
-            group: prefix.clone(),
-            codec: match options.codec {
-                HeaderCodec::Json => Codec::Json,
-                HeaderCodec::Binary => Codec::Binary,
-            },
-            timeout: options.timeout,
-        })
+        Ok(Self { options, brokers, topics, start_offsets })
     }
 
-    pub fn broker_count(&self) -> usize {
-        self.brokers.len()
-    }
-
-    pub fn broker_names(&self) -> Vec<String> {
-        self.brokers.iter().map(|broker| broker.name.clone()).collect()
-    }
-
-    pub fn connect(&self, index: usize) -> Result<Link<'_>> {
+    fn connect(&self, index: usize) -> Result<Link> {
         let broker = &self.brokers[index];
-        let stream = admin::connect(&broker.address, self.timeout);
-        let stream = stream.with_context(|| broker.describe())?;
-        let count = self.topics.len() * self.queues_per_topic;
-        let queues = (index * count) as u32..((index + 1) * count) as u32;
-        Ok(Link { cluster: self, broker, queues, stream })
+        let stream = admin::connect(&broker.address, self.options.timeout);
+        Ok(Link { broker: index, stream: stream.with_context(|| broker.describe())? })
     }
 
     /// A queue's topic and queue id.
     fn place(&self, queue: u32) -> (&str, i32) {
-        let (queue, per_topic) = (queue as usize, self.queues_per_topic);
+        let (queue, per_topic) = (queue as usize, self.options.queues);
         (&self.topics[queue / per_topic % self.topics.len()], (queue % per_topic) as i32)
     }
 
     fn head(&self, code: i32, opaque: i32) -> Head {
-        Head { language: Language::JAVA, ..Head::request(self.codec, code, opaque) }
+        let codec = match self.options.codec {
+            HeaderCodec::Json => Codec::Json,
+            HeaderCodec::Binary => Codec::Binary,
+        };
+        Head { language: Language::JAVA, ..Head::request(codec, code, opaque) }
     }
 }
 
 /// An open connection to one broker.
-pub(crate) struct Link<'a> {
-    cluster: &'a Cluster,
-    broker: &'a Broker,
-    queues: Range<u32>,
+pub(crate) struct Link {
+    broker: usize,
     stream: TcpStream,
 }
 
-impl Link<'_> {
-    pub fn queues(&self) -> Range<u32> {
-        self.queues.clone()
+impl Driver for Cluster<'_> {
+    type Sender = Link;
+    type Receiver = Link;
+
+    fn broker_names(&self) -> Vec<String> {
+        self.brokers.iter().map(|broker| broker.name.clone()).collect()
     }
 
-    pub async fn produce(
-        self,
+    fn links(&self) -> Vec<Range<u32>> {
+        let count = (self.topics.len() * self.options.queues) as u32;
+        (0..self.brokers.len() as u32).map(|index| index * count..(index + 1) * count).collect()
+    }
+
+    fn start_offsets(&self) -> &[u64] {
+        &self.start_offsets
+    }
+
+    fn sender(&self, link: usize) -> Result<Link> {
+        self.connect(link)
+    }
+
+    fn receiver(&self, link: usize) -> Result<Link> {
+        self.connect(link)
+    }
+
+    async fn produce(
+        &self,
+        link: Link,
         producer: &mut Producer,
         payloads: &Payloads,
-        options: &Options,
         phase: &Phase,
     ) -> Result<()> {
-        let as_batches = options.batch > 1;
-        let sends =
-            send::Sends::new(self.cluster, self.broker, producer, payloads, as_batches, phase);
-        let result = connection::drive(self.stream, sends, phase).await;
-        result.with_context(|| format!("sending to {}", self.broker.describe()))
+        let broker = &self.brokers[link.broker];
+        let sends = send::Sends::new(self, broker, producer, payloads, phase);
+        let result = connection::drive(link.stream, sends, phase).await;
+        result.with_context(|| format!("sending to {}", broker.describe()))
     }
 
-    pub async fn consume(
-        self,
-        consumer: &mut Consumer<'_>,
-        options: &Options,
-        phase: &Phase,
-    ) -> Result<()> {
-        let pulls = pull::Pulls::new(self.cluster, consumer, options, phase);
-        let result = connection::drive(self.stream, pulls, phase).await;
-        result.with_context(|| format!("pulling from {}", self.broker.describe()))
+    async fn consume(&self, link: Link, consumer: &mut Consumer<'_>, phase: &Phase) -> Result<()> {
+        let pulls = pull::Pulls::new(self, consumer, phase);
+        let result = connection::drive(link.stream, pulls, phase).await;
+        result.with_context(|| format!("pulling from {}", self.brokers[link.broker].describe()))
     }
 }

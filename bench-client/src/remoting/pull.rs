@@ -6,7 +6,7 @@ use ringmq_protocol::pull::{PullRequest, PullResponse, flag};
 use ringmq_protocol::{Frame, record};
 
 use super::Cluster;
-use super::connection::{Published, Session, WRITE_BYTES};
+use super::connection::{Session, WRITE_BYTES};
 use crate::Options;
 use crate::clock::Nanos;
 use crate::consumer::Consumer;
@@ -16,29 +16,26 @@ use crate::phase::Phase;
 const SUSPEND_MILLIS: i64 = 15_000;
 
 pub(super) struct Pulls<'a, 'run> {
-    cluster: &'a Cluster,
+    cluster: &'a Cluster<'a>,
     consumer: &'a mut Consumer<'run>,
     options: &'a Options,
     phase: &'a Phase,
     /// By slot, which is also a pull's opaque.
     outstanding: Vec<bool>,
-    consumed: Published,
 }
 
 impl<'a, 'run> Pulls<'a, 'run> {
     pub fn new(
-        cluster: &'a Cluster,
+        cluster: &'a Cluster<'a>,
         consumer: &'a mut Consumer<'run>,
-        options: &'a Options,
         phase: &'a Phase,
     ) -> Self {
         Self {
             cluster,
             outstanding: vec![false; consumer.queue_count()],
             consumer,
-            options,
+            options: cluster.options,
             phase,
-            consumed: Published::default(),
         }
     }
 }
@@ -52,7 +49,7 @@ impl Session for Pulls<'_, '_> {
             let (topic, queue_id) = self.cluster.place(pull.queue);
             self.outstanding[pull.slot] = true;
             PullRequest {
-                consumer_group: &self.cluster.group,
+                consumer_group: &self.options.prefix,
                 topic,
                 queue_id,
                 queue_offset: pull.offset as i64,
@@ -70,7 +67,7 @@ impl Session for Pulls<'_, '_> {
         None
     }
 
-    fn on_response(&mut self, frame: &Frame<'_>, now: Nanos) -> Result<()> {
+    fn on_response(&mut self, frame: &Frame<'_>, bytes: usize, now: Nanos) -> Result<()> {
         let slot = frame.head.opaque as usize;
         let outstanding = self.outstanding.get_mut(slot).filter(|pending| **pending);
         *outstanding.context("the broker answered a pull twice, or one that was not made")? = false;
@@ -79,9 +76,12 @@ impl Session for Pulls<'_, '_> {
             | response::PULL_NOT_FOUND
             | response::PULL_RETRY_IMMEDIATELY
             | response::PULL_OFFSET_MOVED => {
+                let mut messages = 0;
                 for record in record::iter(frame.body) {
                     self.consumer.on_message(slot, record?.body(), now)?;
+                    messages += 1;
                 }
+                self.consumer.tally.traffic.count_request(messages, bytes);
                 let next_offset = PullResponse::parse(frame)?.next_begin_offset;
                 self.consumer.on_pulled(slot, next_offset, now);
             }
@@ -90,8 +90,7 @@ impl Session for Pulls<'_, '_> {
         Ok(())
     }
 
-    fn tick(&mut self, now: Nanos) -> Result<bool> {
-        self.consumed.raise(self.consumer.tally.total, &self.phase.consumed);
-        Ok(self.consumer.tick(now))
+    fn tick(&mut self) -> Result<bool> {
+        Ok(self.consumer.tick(self.phase))
     }
 }

@@ -10,7 +10,7 @@ use ringmq_protocol::send::batch::Entry;
 use ringmq_protocol::send::{SendRequest, SendResponse};
 use ringmq_protocol::{Codec, Frame};
 
-use super::connection::{Published, Session, WRITE_BYTES};
+use super::connection::{Session, WRITE_BYTES};
 use super::{Broker, Cluster};
 use crate::clock::Nanos;
 use crate::payload::Payloads;
@@ -18,7 +18,7 @@ use crate::phase::Phase;
 use crate::producer::{Answer, Batch, Next, Producer};
 
 pub(super) struct Sends<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a Cluster<'a>,
     broker: &'a Broker,
     producer: &'a mut Producer,
     payloads: &'a Payloads,
@@ -29,17 +29,14 @@ pub(super) struct Sends<'a> {
     message: Vec<u8>,
     entries: Vec<u8>,
     properties: Vec<u8>,
-    acknowledged: Published,
-    refused: Published,
 }
 
 impl<'a> Sends<'a> {
     pub fn new(
-        cluster: &'a Cluster,
+        cluster: &'a Cluster<'a>,
         broker: &'a Broker,
         producer: &'a mut Producer,
         payloads: &'a Payloads,
-        as_batches: bool,
         phase: &'a Phase,
     ) -> Self {
         Self {
@@ -48,14 +45,12 @@ impl<'a> Sends<'a> {
             producer,
             payloads,
             phase,
-            as_batches,
+            as_batches: cluster.options.batch > 1,
             in_flight: HashMap::default(),
             next_opaque: 0,
             message: Vec::new(),
             entries: Vec::new(),
             properties: Vec::new(),
-            acknowledged: Published::default(),
-            refused: Published::default(),
         }
     }
 
@@ -76,7 +71,7 @@ impl<'a> Sends<'a> {
             properties: str::from_utf8(fresh_properties(&mut self.properties)).expect("ASCII"),
             batch: self.as_batches,
             broker_name: Some(&self.broker.name),
-            ..SendRequest::new(&self.cluster.group, topic, queue_id, body)
+            ..SendRequest::new(&self.cluster.options.prefix, topic, queue_id, body)
         };
         let head = self.cluster.head(request.code(), self.next_opaque);
         let start = out.len();
@@ -85,6 +80,7 @@ impl<'a> Sends<'a> {
             name_the_codec(out, start);
         }
         out.extend_from_slice(body);
+        self.producer.tally.traffic.count_request(batch.count, out.len() - start);
         self.in_flight.insert(self.next_opaque, batch);
         self.next_opaque = self.next_opaque.wrapping_add(1);
     }
@@ -126,7 +122,7 @@ impl Session for Sends<'_> {
         self.producer.on_written(now);
     }
 
-    fn on_response(&mut self, frame: &Frame<'_>, now: Nanos) -> Result<()> {
+    fn on_response(&mut self, frame: &Frame<'_>, _bytes: usize, now: Nanos) -> Result<()> {
         let batch = self.in_flight.remove(&frame.head.opaque);
         let batch = batch.context("the broker answered a send twice, or one that was not made")?;
         let answer = match frame.head.code {
@@ -142,10 +138,7 @@ impl Session for Sends<'_> {
         self.producer.on_answer(batch, answer, now)
     }
 
-    fn tick(&mut self, now: Nanos) -> Result<bool> {
-        let tally = &self.producer.tally;
-        self.acknowledged.raise(tally.total, &self.phase.sent);
-        self.refused.raise(tally.refused_count(), &self.phase.refused);
-        self.producer.is_done(now)
+    fn tick(&mut self) -> Result<bool> {
+        self.producer.tick(self.phase)
     }
 }

@@ -1,6 +1,7 @@
 //! Whole runs against a broker with known faults: each must be seen, and none invented.
 
 mod fake;
+mod tools;
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -17,6 +18,7 @@ fn options(fake: &Fake) -> Options {
         consumers: 1,
         backlog: Some(200),
         warm_up: Duration::ZERO,
+        settle: Duration::ZERO,
         duration: Duration::from_millis(300),
         ..Options::default()
     }
@@ -157,5 +159,8 @@ fn bad_options_name_the_option() {
     assert!(with(|o| o.cores = Some(vec![5000])).contains("--cores"));
     assert!(with(|o| o.broker_pid = Some(u32::MAX)).contains("--broker-pid"));
     assert!(with(|o| o.cluster = Some("x".into())).contains("there are [\"c\"]"));
+    assert!(with(|o| o.start_at = Some(1)).contains("--start-at had passed"));
+    #[cfg(not(feature = "kafka"))]
+    assert!(with(|o| o.kafka = o.name_servers.pop()).contains("--features kafka"));
     assert!(with(|o| o.name_servers.clear()).contains("name yours with -n"));
 }

@@ -1,0 +1,104 @@
+# shellcheck shell=bash disable=SC2154,SC2034 # Shares the variables of ../compare.
+# The scenarios in which ringmq is measured against itself.
+
+# Small enough for segments to be deleted all through a short run. The calm runs have them too.
+small_segments=(mappedFileSizeCommitLog=16MiB cleanResourceInterval=500)
+
+# measure_own SCENARIO...: those of them that were asked for.
+measure_own() {
+    local scenario run turn disturbed=()
+    among ringmq "${brokers[@]}" || return 0
+    for scenario in "$@"; do
+        among "$scenario" "${scenarios[@]}" || continue
+        case $scenario in
+        replay | delete) disturbed+=("$scenario") ;;
+        *) "measure_$scenario" ;;
+        esac
+    done
+    ((${#disturbed[@]})) || return 0
+    disturbed+=(calm)
+    for scenario in "${disturbed[@]}"; do rm -f "$results/$scenario$suffix".ringmq.*.json; done
+    for ((run = 1; run <= runs; run++)); do
+        for turn in "${!disturbed[@]}"; do
+            "measure_${disturbed[(turn + run) % ${#disturbed[@]}]}" "$run"
+            stop ringmq
+        done
+    done
+}
+
+# paced SCENARIO RUN [OPTION...]
+paced() { record "$1" ringmq "$2" --rate "$own_rate" --settle 0s "${@:3}"; }
+
+measure_calm() {
+    start ringmq ASYNC_FLUSH "${small_segments[@]}"
+    level_the_field
+    paced calm "$1"
+}
+
+measure_delete() {
+    local before after store=$scratch/ringmq/store
+    start ringmq ASYNC_FLUSH "${small_segments[@]}" "maxStoreBytes=$((256 * clients))MiB"
+    bench ringmq --rate $((150000 * clients)) --batch 100 --duration 1s >/dev/null
+    sleep 3
+    level_the_field
+    before=$(find "$store" -type f -size +8M | sort)
+    paced delete "$1"
+    after=$(find "$store" -type f -size +8M | sort)
+    [[ -n $(comm -23 <(echo "$before") <(echo "$after")) ]] ||
+        die "no segment was deleted during the run; raise --own-rate or --duration"
+}
+
+# A consumer catches up on a backlog that is not in the page cache, as fast as it can. Only its first
+# pass is cold, so the backlog has to outlast the run; the report says how much came from the disk.
+measure_replay() {
+    local start_at=$(($(date +%s) + 8 + 3 * duration)) before reader from_disk delivered
+    start ringmq ASYNC_FLUSH "${small_segments[@]}"
+    level_the_field
+    bench ringmq --prefix cold --backlog $((1000000 * duration)) --batch 32 --in-flight 8 \
+        --start-at "$start_at" >"$scratch/reader.json" &
+    reader=$!
+    sleep 1
+    wait_until_quiet ringmq
+    evict "$scratch/ringmq/store"
+    before=$(read_bytes)
+    paced replay "$1" --start-at "$start_at"
+    from_disk=$((($(read_bytes) - before) / 1000000))
+    wait "$reader" || die "reading the backlog failed"
+    delivered=$(jq '.consumed.megabytes_per_second | round' "$scratch/reader.json")
+    note "7-replay$suffix" "In the last replay$suffix, the consumer got $delivered MB/s, and the broker read" \
+        "$from_disk MB from the disk in $((duration + 1)) s, of a backlog of $((1024 * duration)) MB."
+}
+
+read_bytes() { awk '/^read_bytes/ { print $2 }' "/proc/${pids[ringmq]}/io"; }
+
+measure_drift() {
+    start ringmq ASYNC_FLUSH "maxStoreBytes=$((4 * clients))GiB"
+    level_the_field
+    paced drift 1 --consumers 1 --duration "${drift_seconds}s" \
+        --interval "$((drift_seconds > 120 ? 1000 * drift_seconds / 120 : 1000))ms"
+    stop ringmq
+}
+
+# From starting the process on an empty store until it has answered a request.
+measure_ready() {
+    local run began times=() median verdict=met
+    for ((run = 1; run <= runs; run++)); do
+        mkdir -p "$scratch/ringmq"
+        prepare_remoting ringmq ASYNC_FLUSH
+        sync -f "$scratch"
+        began=${EPOCHREALTIME/./}
+        taskset -c "$broker_cores" "$ringmq" broker -c "$scratch/ringmq/broker.conf" \
+            >"$results/logs/ringmq.log" 2>&1 &
+        pids[ringmq]=$!
+        until taskset -c "$load_cores" "$ringmq" status "127.0.0.1:$((ports[ringmq] + 3))" &>/dev/null; do
+            ((${EPOCHREALTIME/./} - began < 30000000)) || die "ringmq did not start; see $results/logs"
+        done
+        times+=($(((${EPOCHREALTIME/./} - began) / 1000)))
+        stop ringmq
+    done
+    mapfile -t times < <(printf '%s\n' "${times[@]}" | sort -n)
+    median=${times[runs / 2]}
+    ((median <= 200)) || verdict=MISSED
+    note "6-ready$suffix" "ringmq$suffix answers its first request $median ms (${times[0]} to ${times[-1]})" \
+        "after it is started on an empty store. The target of 200 ms is $verdict."
+}

@@ -1,0 +1,127 @@
+# shellcheck shell=bash disable=SC2154,SC2034 # Shares the variables of ../compare.
+# The scenarios in which brokers are compared.
+#
+# A JVM is started once for each flush mode, and warmed up for each scenario. ringmq and the floor
+# need no warm-up, and start afresh for each run.
+
+# takes_part BROKER SCENARIO
+takes_part() { [[ $1 != floor ]] || among "$2" single synced batch small; }
+
+# choose_load SCENARIO BROKER: sets `load`.
+choose_load() {
+    load=(--prefix "$1" --producers "$clients" --queues $((16 * clients)))
+    case $1 in
+    batch) load+=(--batch 100 --in-flight 8) ;;
+    small) load+=(--batch 100 --in-flight 8 --size 100) ;;
+    latency*) load+=(--consumers "$clients") ;;
+    backlog*)
+        local pull=32 consumers=$clients
+        [[ $1 == backlog ]] || pull=512
+        # One request is outstanding for each queue. Kafka allows only one on a connection.
+        [[ $2 != kafka ]] || consumers=$((16 * clients))
+        # Kafka serves whole stored batches, so they are written as large as they are read.
+        load+=(--backlog $((262144 * clients)) --batch "$pull" --in-flight 8 --pull-batch "$pull"
+            --consumers "$consumers")
+        ;;
+    queues)
+        load+=(--queues 100 --topics "$topics")
+        [[ $2 != kafka ]] || load+=(--topics "${kafka_topics:-$topics}")
+        ;;
+    esac
+    # Kafka gets its disk space back by deleting topics, and a name is not free again at once.
+    if [[ $2 == kafka && $1 != queues ]]; then
+        load+=(--delete-topics --prefix "$1-$((++kafka_runs))")
+    fi
+}
+
+# On one core a JVM compiles for a long time, and is many times slower until it has finished. It is
+# loaded in rounds, until several in a row have not beaten the best by 3%.
+# warm_up SCENARIO BROKER
+warm_up() {
+    local name=$1$suffix.$2 best=0 steady=0 needed=2 round speed
+    among "$2" "${warmed[@]}" || needed=5
+    warmed+=("$2")
+    rm -f "$results/0-cold-$name.note"
+    thaw "$2"
+    printf '%5d s  %-28s' "$SECONDS" "$name, warming up" >&2
+    for ((round = 1; steady < needed && round <= warm_rounds; round++)); do
+        choose_load "$1" "$2"
+        if ! bench "$2" "${load[@]}" --broker-pid "${pids[$2]}" --warm-up 0s --settle 0s \
+            "${extra[@]}" >"$scratch/warm-up.json"; then
+            echo "$name.warm-up" >>"$scratch/failures"
+            break
+        fi
+        speed=$(jq '.broker.messages_per_cpu_second // 0 | round' "$scratch/warm-up.json")
+        printf '%s ' "$speed" >&2
+        steady=$((speed * 100 > best * 103 ? 0 : steady + 1))
+        best=$((speed > best ? speed : best))
+        jq '[.sent, .consumed | values.messages_per_second] | min | floor' "$scratch/warm-up.json" \
+            >>"$scratch/$name.rates"
+    done
+    echo >&2
+    ((steady >= needed)) ||
+        note "0-cold-$name" "Warning: ${labels[$2]} had not finished warming up for $1$suffix."
+    # The median of the last three rounds.
+    [[ ! -f $scratch/$name.rates ]] || tail -n 3 "$scratch/$name.rates" | sort -n |
+        awk '{ rate[NR] = $1 } END { print rate[int((NR + 1) / 2)] }' >"$results/$name.top"
+    wait_until_quiet "$2"
+    freeze "$2"
+}
+
+# Half of the slower peer's top rate with consumers. It is kept, so that later runs use the same.
+latency_rate() {
+    local kept=$results/$1$suffix.rate tops=("$results/$1$suffix".*.top)
+    if [[ ! -f $kept ]]; then
+        ((${#tops[@]})) || die "$1 takes its rate from a peer; add one, or name its --results"
+        sort -n "${tops[@]}" | awk 'NR == 1 { print int($1 / 2) + 1 }' >"$kept"
+    fi
+    cat "$kept"
+}
+
+# take_turn SCENARIO BROKER RUN FLUSH-MODE [OPTION...]
+take_turn() {
+    if is_jvm "$2"; then thaw "$2"; else start "$2" "$4"; fi
+    choose_load "$1" "$2"
+    # The peers met their queues in the warm-up.
+    [[ $1 != queues ]] || is_jvm "$2" || bench "$2" "${load[@]}" --duration 100ms >/dev/null
+    level_the_field
+    record "$1" "$2" "$3" "${load[@]}" "${@:5}"
+    if is_jvm "$2"; then
+        [[ $2 != kafka ]] || wait_until_quiet "$2"
+        freeze "$2"
+    else
+        stop "$2"
+    fi
+}
+
+# compare_brokers FLUSH-MODE SCENARIO...: those of the scenarios that were asked for.
+compare_brokers() {
+    local scenario broker run turn rate contenders warmed=() kafka_runs=0
+    for scenario in "${@:2}"; do
+        among "$scenario" "${scenarios[@]}" || continue
+        contenders=()
+        for broker in "${brokers[@]}"; do
+            takes_part "$broker" "$scenario" || continue
+            contenders+=("$broker")
+            rm -f "$results/$scenario$suffix.$broker".*.json
+            is_jvm "$broker" || continue
+            [[ -n ${pids[$broker]-} ]] || start "$broker" "$1"
+            warm_up "$scenario" "$broker"
+        done
+        if [[ $scenario == cross-check ]]; then
+            cross_check "${contenders[@]}"
+            continue
+        fi
+        rate=()
+        if [[ $scenario == latency* ]] && ((${#contenders[@]})); then
+            rate=(--rate "$(latency_rate "$scenario")")
+        fi
+        for ((run = 1; run <= runs; run++)); do
+            for turn in "${!contenders[@]}"; do
+                broker=${contenders[(turn + run) % ${#contenders[@]}]}
+                take_turn "$scenario" "$broker" "$run" "$1" "${rate[@]}"
+            done
+        done
+    done
+    stop_all
+}

@@ -1,0 +1,192 @@
+# shellcheck shell=bash disable=SC2154,SC2034 # Shares the variables of ../compare.
+# Starting, loading and stopping each broker.
+
+declare -A pids=()
+declare -A labels=([ringmq]=ringmq [rocketmq]=RocketMQ [kafka]=Kafka [floor]=floor)
+declare -A ports=([ringmq]=$port [rocketmq]=$((port + 10)) [kafka]=$((port + 20)) [floor]=$((port + 25)))
+
+is_jvm() { among "$1" rocketmq kafka; }
+
+resolve_peers() {
+    local here=$root/bench-client/comparison java
+    among rocketmq "${brokers[@]}" || among kafka "${brokers[@]}" ||
+        among cross-check "${scenarios[@]}" || return 0
+    hash java mvn || die "the peers need a JDK and Maven"
+    java=$(java --version | sed -n 1p)
+    rocketmq_classpath=$("$root/tests/interop/rocketmq-classpath")
+    if among rocketmq "${brokers[@]}"; then
+        [[ $rocketmq_classpath =~ rocketmq-broker-([0-9.]+)\.jar ]] || die "Maven found no RocketMQ"
+        note 3-rocketmq "RocketMQ ${BASH_REMATCH[1]} on $java, with a 2 GiB heap."
+    fi
+    if among kafka "${brokers[@]}"; then
+        [[ $here/target/classpath -nt $here/pom.xml ]] || mvn -B -q -f "$here/pom.xml" compile >&2
+        kafka_classpath=$(<"$here/target/classpath")
+        [[ $kafka_classpath =~ kafka_2\.13-([0-9.]+)\.jar ]] || die "Maven found no Kafka"
+        note 4-kafka "Kafka ${BASH_REMATCH[1]} (KRaft, broker and controller in one) on $java," \
+            "with a 1 GiB heap."
+    fi
+}
+
+# launch NAME CPUS PHRASE COMMAND...: returns once the server has printed the phrase.
+launch() {
+    local log=$results/logs/$1.log deadline=$((SECONDS + 180))
+    : >"$log"
+    taskset -c "$2" "${@:4}" >>"$log" 2>&1 &
+    pids[$1]=$!
+    until grep -q "$3" "$log"; do
+        if ! kill -0 "${pids[$1]}" 2>/dev/null || ((SECONDS > deadline)); then
+            tail -n 20 "$log" >&2
+            die "$1 did not start; see $log"
+        fi
+        sleep 0.05
+    done
+}
+
+# Nothing is kept of a store, so its server needs no orderly shutdown.
+stop() {
+    local name
+    for name in "$1" "$1-namesrv"; do
+        [[ -n ${pids[$name]-} ]] || continue
+        { kill -KILL "${pids[$name]}" && wait "${pids[$name]}"; } 2>/dev/null || true
+        unset "pids[$name]"
+    done
+    rm -rf "${scratch:?}/$1"
+}
+
+stop_all() {
+    local broker
+    for broker in "${!labels[@]}"; do stop "$broker"; done
+}
+
+# A JVM waits for its turn frozen, so that it stays warm and takes no time from the others.
+freeze() { kill -STOP "${pids[$1]}"; }
+thaw() { kill -CONT "${pids[$1]}"; }
+
+# start BROKER FLUSH-MODE [SETTING...]
+start() {
+    mkdir -p "$scratch/$1"
+    "start_$1" "${@:2}"
+}
+
+# ringmq and RocketMQ read the same settings, which are their defaults but for larger pulls being
+# allowed and a frozen broker not being given up. No measured request goes to the name server.
+prepare_remoting() {
+    local home=$scratch/$1 broker_port=$((ports[$1] + 3))
+    cat >"$home/namesrv.conf" <<EOF
+bindAddress=127.0.0.1
+listenPort=${ports[$1]}
+kvConfigPath=$home/kvConfig.json
+brokerChannelExpiredTime=86400000
+serverChannelMaxIdleTimeSeconds=0
+EOF
+    cat >"$home/broker.conf" <<EOF
+brokerName=compare
+bindAddress=127.0.0.1
+brokerIP1=127.0.0.1
+listenPort=$broker_port
+namesrvAddr=127.0.0.1:${ports[$1]}
+storePathRootDir=$home/store
+flushDiskType=$2
+maxTransferCountOnMessageInMemory=512
+maxTransferBytesOnMessageInMemory=1048576
+clientChannelMaxIdleTimeSeconds=86400
+$(printf '%s\n' "${@:3}")
+EOF
+    launch "$1-namesrv" "$load_cores" 'boot success' "$ringmq" namesrv -c "$home/namesrv.conf"
+}
+
+start_ringmq() {
+    prepare_remoting ringmq "$@"
+    launch ringmq "$broker_cores" 'boot success' "$ringmq" broker -c "$scratch/ringmq/broker.conf"
+}
+
+start_floor() {
+    local sync=()
+    [[ $1 == ASYNC_FLUSH ]] || sync=(--sync)
+    launch floor "$broker_cores" 'listens on' \
+        "$generator" bench floor "$scratch/floor" --listen "127.0.0.1:${ports[floor]}" "${sync[@]}"
+}
+
+start_rocketmq() {
+    local home=$scratch/rocketmq
+    # The flags of RocketMQ's runbroker.sh, with 2 GiB of heap in place of 8.
+    local flags=(-server -Xms2g -Xmx2g -XX:+UseG1GC -XX:G1HeapRegionSize=16m
+        -XX:G1ReservePercent=25 -XX:InitiatingHeapOccupancyPercent=30 -XX:SoftRefLRUPolicyMSPerMB=0
+        -XX:-OmitStackTraceInFastThrow -XX:+AlwaysPreTouch -XX:MaxDirectMemorySize=15g
+        -XX:-UseLargePages)
+    prepare_remoting rocketmq "$@"
+    launch rocketmq "$broker_cores" 'boot success' env "ROCKETMQ_HOME=$home" \
+        java "@$root/tests/interop/rocketmq/jvm.options" "-Duser.home=$home" "${flags[@]}" \
+        -cp "$rocketmq_classpath" org.apache.rocketmq.broker.BrokerStartup \
+        -c "$home/broker.conf" -n "127.0.0.1:${ports[rocketmq]}"
+}
+
+start_kafka() {
+    local home=$scratch/kafka client=127.0.0.1:${ports[kafka]} control=127.0.0.1:$((ports[kafka] + 1))
+    # The flags of kafka-server-start.sh and kafka-run-class.sh.
+    local flags=(-server -Xms1G -Xmx1G -XX:+UseG1GC -XX:MaxGCPauseMillis=20
+        -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15
+        -Djava.awt.headless=true)
+    # One node, which may be frozen for long, and gives back the space of a deleted topic at once.
+    cat >"$home/server.properties" <<EOF
+process.roles=broker,controller
+node.id=1
+listeners=PLAINTEXT://$client,CONTROLLER://$control
+advertised.listeners=PLAINTEXT://$client,CONTROLLER://$control
+controller.listener.names=CONTROLLER
+controller.quorum.voters=1@$control
+log.dirs=$home/store
+offsets.topic.replication.factor=1
+offsets.topic.num.partitions=1
+broker.session.timeout.ms=86400000
+log.segment.delete.delay.ms=100
+log.initial.task.delay.ms=100
+$([[ $1 == ASYNC_FLUSH ]] || echo log.flush.interval.messages=1)
+EOF
+    java -cp "$kafka_classpath" kafka.tools.StorageTool format -c "$home/server.properties" \
+        -t cmluZ21xLWNvbXBhcmlzbw >"$results/logs/kafka-format.log" 2>&1 ||
+        die "cannot format Kafka's store; see $results/logs/kafka-format.log"
+    launch kafka "$broker_cores" 'Kafka Server started' java "${flags[@]}" \
+        -Dorg.slf4j.simpleLogger.defaultLogLevel=warn \
+        -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info \
+        -cp "$kafka_classpath" kafka.Kafka "$home/server.properties"
+}
+
+# bench BROKER OPTION...: prints the report. Of an option that is given twice, the last counts.
+bench() {
+    local target=(-n "127.0.0.1:${ports[$1]}")
+    [[ $1 != kafka ]] || target=(--kafka "127.0.0.1:${ports[$1]}")
+    # The pipe on standard error keeps the progress line from overwriting ours.
+    taskset -c "$load_cores" "$generator" bench "${target[@]}" --label "${labels[$1]}" --json \
+        --warm-up 1s --duration "${duration}s" --timeout 180s --settle 90s "${@:2}" 2> >(cat >&2)
+}
+
+# record SCENARIO BROKER RUN OPTION...: a measured run. One that fails does not stop the others.
+record() {
+    local name=$1$suffix.$2.$3
+    printf '%5d s  %-28s' "$SECONDS" "$name" >&2
+    bench "$2" --scenario "$1$suffix" --broker-pid "${pids[$2]}" "${@:4}" "${extra[@]}" \
+        >"$results/$name.json" || echo "$name" >>"$scratch/failures"
+    if [[ ! -s $results/$name.json ]]; then
+        rm "$results/$name.json"
+        return
+    fi
+    jq -r '"\(.broker.messages_per_cpu_second // 0 | round) per CPU-second, \(
+        (.sent // .consumed).messages_per_second | round) per second"' "$results/$name.json" >&2
+}
+
+# cpu_millis BROKER
+cpu_millis() {
+    sed 's/.*) //' "/proc/${pids[$1]}/stat" |
+        awk -v hertz="$(getconf CLK_TCK)" '{ printf "%d\n", ($12 + $13) * 1000 / hertz }'
+}
+
+# wait_until_quiet BROKER: by the generator's rule, for up to a minute.
+wait_until_quiet() {
+    local before tries
+    for ((tries = 0; tries < 100; tries++)); do
+        before=$(cpu_millis "$1")
+        sleep 0.6
+        (($(cpu_millis "$1") - before > 45)) || break
+    done
+}

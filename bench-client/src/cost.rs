@@ -1,0 +1,88 @@
+//! What a run cost the broker's process.
+//!
+//! CPU time is counted from a quiet broker before the load to a quiet broker after it, and set
+//! against every message in between. Work that is put off, such as indexing, is then counted
+//! exactly once, however far it lags.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::process;
+
+/// Longer than the usual interval between flushes.
+const QUIET_SPAN: Duration = Duration::from_millis(600);
+/// An idle JVM stays below this in one such span.
+const QUIET_CPU: Duration = Duration::from_millis(45);
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct BrokerCost {
+    /// For the whole load, warm-up included, and until the broker was quiet again.
+    pub cpu_seconds: f64,
+    /// The part of that which came after the load.
+    pub deferred_cpu_seconds: f64,
+    /// Over the same time, all that ran on the broker's CPUs: kernel threads and interrupts too.
+    pub busy_core_seconds: f64,
+    /// Counts messages sent or, for a backlog, read. `None` if the CPU time was too short to see.
+    pub messages_per_cpu_second: Option<f64>,
+    pub messages_per_busy_core_second: Option<f64>,
+    pub peak_anonymous_bytes: u64,
+    /// False if the broker was still at work before the load, or when counting ended.
+    pub was_quiet: bool,
+}
+
+impl BrokerCost {
+    pub(crate) fn for_messages(self, messages: u64) -> Self {
+        let per = |seconds: f64| (seconds > 0.0).then(|| messages as f64 / seconds);
+        Self {
+            messages_per_cpu_second: per(self.cpu_seconds),
+            messages_per_busy_core_second: per(self.busy_core_seconds),
+            ..self
+        }
+    }
+}
+
+pub(crate) struct Account {
+    pid: u32,
+    patience: Duration,
+    was_quiet: bool,
+    cpu: Duration,
+    cores: Duration,
+}
+
+impl Account {
+    pub fn open(pid: u32, patience: Duration) -> Result<Self> {
+        let was_quiet = wait_until_quiet(pid, patience)?;
+        let (cpu, cores) = (process::cpu_time(pid)?, process::busy_time_of_its_cores(pid)?);
+        Ok(Self { pid, patience, was_quiet, cpu, cores })
+    }
+
+    pub fn close(self, peak_anonymous_bytes: u64) -> Result<BrokerCost> {
+        let after_load = process::cpu_time(self.pid)?;
+        let was_quiet = wait_until_quiet(self.pid, self.patience)? && self.was_quiet;
+        let cpu = process::cpu_time(self.pid)?;
+        let cores = process::busy_time_of_its_cores(self.pid)?;
+        Ok(BrokerCost {
+            cpu_seconds: cpu.saturating_sub(self.cpu).as_secs_f64(),
+            deferred_cpu_seconds: cpu.saturating_sub(after_load).as_secs_f64(),
+            busy_core_seconds: cores.saturating_sub(self.cores).as_secs_f64(),
+            peak_anonymous_bytes: process::anonymous_bytes(self.pid)?.max(peak_anonymous_bytes),
+            was_quiet,
+            ..BrokerCost::default()
+        })
+    }
+}
+
+fn wait_until_quiet(pid: u32, patience: Duration) -> Result<bool> {
+    let start = Instant::now();
+    while start.elapsed() < patience {
+        let before = process::cpu_time(pid)?;
+        thread::sleep(QUIET_SPAN);
+        if process::cpu_time(pid)?.saturating_sub(before) <= QUIET_CPU {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
