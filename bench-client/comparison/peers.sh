@@ -34,26 +34,43 @@ choose_load() {
     fi
 }
 
-# On one core a JVM compiles for a long time, and is many times slower until it has finished. It is
-# loaded in rounds, until several in a row have not beaten the best by 3%.
+# compiler_threads BROKER: their folders in /proc.
+compiler_threads() {
+    grep -ls '^C[12] Compiler' "/proc/${pids[$1]}"/task/*/comm | sed 's|/comm$||' || true
+}
+
+# compiler_millis BROKER
+compiler_millis() {
+    compiler_threads "$1" | sed 's|$|/stat|' | { xargs -r cat 2>/dev/null || true; } | sum_millis
+}
+
+# On one core a JVM compiles for a long time, and is many times slower until it has finished. So its
+# compilers may use the load's cores for now. It is loaded in rounds, until several in a row have
+# not beaten the best by 3% and have left the compilers idle for 90% of the time.
 # warm_up SCENARIO BROKER
 warm_up() {
-    local name=$1$suffix.$2 best=0 steady=0 needed=2 round speed
-    among "$2" "${warmed[@]}" || needed=5
+    local name=$1$suffix.$2 best=0 steady=0 needed=2 round speed thread compiled
+    among "$2" "${warmed[@]}" || needed=4
     warmed+=("$2")
     rm -f "$results/0-cold-$name.note"
     thaw "$2"
-    printf '%5d s  %-28s' "$SECONDS" "$name, warming up" >&2
+    for thread in $(compiler_threads "$2"); do
+        taskset -pc "$load_cores" "${thread##*/}" >/dev/null || true
+    done
+    printf '%5d s  %-36s' "$SECONDS" "$name, warming up" >&2
     for ((round = 1; steady < needed && round <= warm_rounds; round++)); do
         choose_load "$1" "$2"
+        compiled=$(compiler_millis "$2")
         if ! bench "$2" "${load[@]}" --broker-pid "${pids[$2]}" --warm-up 0s --settle 0s \
             "${extra[@]}" >"$scratch/warm-up.json"; then
             echo "$name.warm-up" >>"$scratch/failures"
             break
         fi
         speed=$(jq '.broker.messages_per_cpu_second // 0 | round' "$scratch/warm-up.json")
+        compiled=$(($(compiler_millis "$2") - compiled))
         printf '%s ' "$speed" >&2
-        steady=$((speed * 100 > best * 103 ? 0 : steady + 1))
+        echo "$name: $speed per CPU-second, $compiled ms of compiling" >>"$results/logs/warm-up.log"
+        steady=$((speed * 100 > best * 103 || compiled > 100 * duration ? 0 : steady + 1))
         best=$((speed > best ? speed : best))
         jq '[.sent, .consumed | values.messages_per_second] | min | floor' "$scratch/warm-up.json" \
             >>"$scratch/$name.rates"
@@ -66,6 +83,7 @@ warm_up() {
         awk '{ rate[NR] = $1 } END { print rate[int((NR + 1) / 2)] }' >"$results/$name.top"
     wait_until_quiet "$2"
     freeze "$2"
+    taskset -apc "$broker_cores" "${pids[$2]}" >/dev/null
 }
 
 # Half of the slower peer's top rate with consumers. It is kept, so that later runs use the same.

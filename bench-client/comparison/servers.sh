@@ -164,7 +164,7 @@ bench() {
 # record SCENARIO BROKER RUN OPTION...: a measured run. One that fails does not stop the others.
 record() {
     local name=$1$suffix.$2.$3
-    printf '%5d s  %-28s' "$SECONDS" "$name" >&2
+    printf '%5d s  %-36s' "$SECONDS" "$name" >&2
     bench "$2" --scenario "$1$suffix" --broker-pid "${pids[$2]}" "${@:4}" "${extra[@]}" \
         >"$results/$name.json" || echo "$name" >>"$scratch/failures"
     if [[ ! -s $results/$name.json ]]; then
@@ -175,11 +175,14 @@ record() {
         (.sent // .consumed).messages_per_second | round) per second"' "$results/$name.json" >&2
 }
 
-# cpu_millis BROKER
-cpu_millis() {
-    sed 's/.*) //' "/proc/${pids[$1]}/stat" |
-        awk -v hertz="$(getconf CLK_TCK)" '{ printf "%d\n", ($12 + $13) * 1000 / hertz }'
+# Adds up the CPU time in lines of /proc/PID/stat.
+sum_millis() {
+    sed 's/.*) //' |
+        awk -v hertz="$(getconf CLK_TCK)" '{ sum += $12 + $13 } END { printf "%d\n", sum * 1000 / hertz }'
 }
+
+# cpu_millis BROKER
+cpu_millis() { sum_millis <"/proc/${pids[$1]}/stat"; }
 
 # wait_until_quiet BROKER: by the generator's rule, for up to a minute.
 wait_until_quiet() {
