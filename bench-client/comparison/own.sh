@@ -27,7 +27,7 @@ measure_own() {
 }
 
 # paced SCENARIO RUN [OPTION...]
-paced() { record "$1" ringmq "$2" --rate "$own_rate" --settle 0s "${@:3}"; }
+paced() { record "$1" ringmq "$2" --rate "$own_rate" "${@:3}"; }
 
 measure_calm() {
     start ringmq ASYNC_FLUSH "${small_segments[@]}"
@@ -54,14 +54,18 @@ measure_replay() {
     local start_at=$(($(date +%s) + 8 + 3 * duration)) before reader from_disk delivered
     start ringmq ASYNC_FLUSH "${small_segments[@]}"
     level_the_field
-    bench ringmq --prefix cold --backlog $((1000000 * duration)) --batch 32 --in-flight 8 \
-        --start-at "$start_at" >"$scratch/reader.json" &
+    {
+        # It shares the load's cores, and must not be what delays the sends.
+        renice -n 19 -p "$BASHPID" >/dev/null
+        bench ringmq --prefix cold --backlog $((1000000 * duration)) --batch 32 --in-flight 8 \
+            --start-at "$start_at" >"$scratch/reader.json"
+    } &
     reader=$!
     sleep 1
     wait_until_quiet ringmq
     evict "$scratch/ringmq/store"
     before=$(read_bytes)
-    paced replay "$1" --start-at "$start_at"
+    paced replay "$1" --settle 0s --start-at "$start_at"
     from_disk=$((($(read_bytes) - before) / 1000000))
     wait "$reader" || die "reading the backlog failed"
     delivered=$(jq '.consumed.megabytes_per_second | round' "$scratch/reader.json")
