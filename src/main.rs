@@ -56,7 +56,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("ringmq: {error:#}");
+            server::complain(format_args!("{error:#}"));
             ExitCode::FAILURE
         }
     }

@@ -6,8 +6,13 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use ringmq_config::Loaded;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
+use tracing_appender::non_blocking::NonBlockingBuilder;
+
+/// How many may wait to be written.
+const LOG_LINES: usize = 8192;
 
 #[derive(clap::Args)]
 pub struct ConfigArgs {
@@ -25,7 +30,7 @@ pub struct ConfigArgs {
 impl ConfigArgs {
     /// Shows the warnings. Returns the settings, unless they were only to be printed.
     pub fn review<C>(&self, loaded: Loaded<C>, print: fn(&C, bool) -> String) -> Option<C> {
-        loaded.warnings.iter().for_each(|warning| eprintln!("ringmq: warning: {warning}"));
+        loaded.warnings.iter().for_each(|warning| complain(format_args!("warning: {warning}")));
         if self.all || self.important {
             announce(print(&loaded.config, !self.all).trim_end());
             return None;
@@ -39,14 +44,22 @@ pub fn announce(line: impl Display) {
     let _ = writeln!(std::io::stdout(), "{line}");
 }
 
+/// Prints a line on standard error, if that can be written.
+pub fn complain(line: impl Display) {
+    let _ = writeln!(std::io::stderr(), "ringmq: {line}");
+}
+
 /// Runs a server with logging on standard error.
 pub fn serve(server: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let ansi = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_ansi(ansi)
-        .with_target(false)
-        .init();
+    // A stalled pipe or a full disk costs log lines, and holds up no thread.
+    let (log, _flush_on_exit) =
+        NonBlockingBuilder::default().buffered_lines_limit(LOG_LINES).finish(std::io::stderr());
+    let format = tracing_subscriber::fmt().with_ansi(ansi).with_target(false);
+    format.with_writer(log).log_internal_errors(false).init();
+    // The usual soft limit allows only a thousand clients.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     // A bug on one thread must not leave the others answering around it.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

@@ -31,6 +31,11 @@ pub enum StartError {
     Ring(#[from] SetupError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(
+        "{key} is too small for {logs} logs, which need {mib}MiB; raise it, or lower \
+         mappedFileSizeCommitLog"
+    )]
+    LimitTooSmall { key: String, logs: usize, mib: u64 },
     #[error("cannot measure the disk of {path:?}: {cause}")]
     Disk { path: PathBuf, cause: io::Error },
     #[error("the store's record of {key:?} is unusable ({cause}); run `ringmq store check`")]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use ringmq_config::BrokerConfig;
 use ringmq_store::Space;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, Type};
 use tracing::info;
 
@@ -72,12 +72,9 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     Ok(socket.into())
 }
 
-/// Raises the limit on open files as far as allowed, and returns how many
-/// connections that leaves room for. A quarter is kept for the store.
+/// How many connections the limit on open files leaves room for. A quarter is kept for the store.
 pub(crate) fn connection_limit(config: &BrokerConfig) -> usize {
-    let limit = getrlimit(Resource::Nofile);
-    let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    let files = if raised.is_ok() { limit.maximum } else { limit.current };
+    let files = getrlimit(Resource::Nofile).current;
     let room = files.map_or(usize::MAX, |files| (files - files / 4) as usize);
     if room < config.max_connections {
         info!("the limit on open files (`ulimit -Hn`) allows {room} connections");

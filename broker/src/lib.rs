@@ -21,9 +21,11 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 pub use error::{StartError, StopError};
 use ringmq_client::Registrar;
-use ringmq_config::{BrokerConfig, FlushDiskType};
+use ringmq_config::{BrokerConfig, FlushDiskType, StorageClass};
 use ringmq_protocol::send::SendContext;
-use ringmq_store::{Class, Flush, LogId, Now, OsDisk, Store, StoreOptions, lock_folders};
+use ringmq_store::{
+    Class, Flush, LogId, Now, OsDisk, SEGMENTS_IN_LOG, Store, StoreOptions, lock_folders,
+};
 use tokio::sync::mpsc;
 use tokio::task::LocalSet;
 
@@ -63,6 +65,7 @@ impl Broker {
         let locks = lock_folders(folders.map(AsRef::as_ref))?;
         let options = store_options(&config, cpus.len(), &send_context)?;
         let mut store = Store::open(&OsDisk::ReadWrite, &options, Now::read())?;
+        check_limits(&config, &store, SEGMENTS_IN_LOG * options.smallest_segment())?;
         let (editor, catalog) = Editor::load(&mut store, &config)?;
 
         let (control_sender, events) = mpsc::unbounded_channel();
@@ -110,14 +113,15 @@ fn store_options(
 ) -> Result<StoreOptions, StartError> {
     // Spares must be small beside the disk too, or a round of them would leap its marks.
     let disk_share = host::smallest_disk(&config.store_path_commit_log)? / 4;
-    let limits = config.max_store_bytes.into_iter().chain([disk_share]);
+    let room = config.max_store_bytes.map_or(disk_share, |max| max.min(disk_share));
+    let room = room / config.storage_classes.len() as u64;
     let classes = config.storage_classes.iter().map(|class| Class {
         name: class.name.clone(),
         flush: match class.flush_disk_type {
             FlushDiskType::Sync => Flush::Sync,
             FlushDiskType::Async => Flush::Async(config.flush_interval_commit_log),
         },
-        max_bytes: limits.clone().chain(class.max_bytes).min(),
+        max_bytes: Some(class.max_bytes.map_or(room, |max| max.min(room))),
     });
     let random = getrandom::u64().map_err(std::io::Error::from);
     Ok(StoreOptions {
@@ -131,6 +135,28 @@ fn store_options(
         index_keys: config.message_index_enable,
         fresh_id: random.map_err(StartError::system("draw a random number"))?,
     })
+}
+
+/// Under a smaller limit, messages would be deleted as soon as they were stored.
+fn check_limits<W>(
+    config: &BrokerConfig,
+    store: &Store<OsDisk, W>,
+    log_bytes: u64,
+) -> Result<(), StartError> {
+    let of_class = |(place, class): (usize, &StorageClass)| {
+        let logs = store.logs.iter().filter(|log| log.class == place).count();
+        (format!("storageClass.{}.maxBytes", class.name), class.max_bytes, logs)
+    };
+    let whole = ("maxStoreBytes".to_owned(), config.max_store_bytes, store.logs.len());
+    for (key, limit, logs) in
+        [whole].into_iter().chain(config.storage_classes.iter().enumerate().map(of_class))
+    {
+        let needed = logs as u64 * log_bytes;
+        if limit.is_some_and(|limit| limit < needed) {
+            return Err(StartError::LimitTooSmall { key, logs, mib: needed.div_ceil(1 << 20) });
+        }
+    }
+    Ok(())
 }
 
 fn sites<W>(store: &Store<OsDisk, W>) -> Vec<LogSite> {

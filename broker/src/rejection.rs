@@ -61,7 +61,7 @@ impl Rejection {
     pub(crate) fn not_by_tag(expression_type: &str) -> Self {
         Self::system(format!(
             "The broker does not support consumer to filter message by {}; subscribe by tags",
-            expression_type.escape_debug()
+            expression_type.escape_debug().take(64).collect::<String>()
         ))
     }
 

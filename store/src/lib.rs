@@ -36,4 +36,4 @@ pub use log::{
 };
 pub use os_disk::{OsDisk, Space, lock_folders};
 pub use search::{KeySearch, PositionSearch, SearchError};
-pub use store::{Class, OpenLog, Store, StoreOptions};
+pub use store::{Class, OpenLog, SEGMENTS_IN_LOG, Store, StoreOptions};

@@ -19,6 +19,8 @@ pub(crate) const REPAIR_MARKER: &str = "repairing";
 /// Starts the key of a row that gives a log's storage class.
 pub(crate) const LOG_ROW: &str = "log/";
 const SMALLEST_SEGMENT: u64 = 16 << 20;
+/// The least that a log needs room for: the one being written, a spare, and an older one.
+pub const SEGMENTS_IN_LOG: u64 = 3;
 const CATALOG_SEGMENTS: (u64, u64) = (2 << 20, 128 << 20);
 
 /// A named way of keeping messages. Each has logs of its own.
@@ -174,10 +176,21 @@ pub(crate) fn listed_logs<'a>(
 }
 
 impl StoreOptions {
-    fn log_options(&self, class: &Class, logs: usize) -> LogOptions {
+    pub fn smallest_segment(&self) -> u64 {
         // A quarter of a segment may be in reserve, and a frame has its headers.
         let fits_append = (self.largest_append as u64 * 4 / 3 + 4096).next_power_of_two();
-        let smallest_segment = SMALLEST_SEGMENT.max(fits_append).min(self.largest_segment);
+        SMALLEST_SEGMENT.max(fits_append).min(self.largest_segment)
+    }
+
+    /// One for each thread, unless the class has too little space for so many.
+    fn default_logs(&self, class: &Class) -> usize {
+        let room =
+            class.max_bytes.unwrap_or(u64::MAX) / (SEGMENTS_IN_LOG * self.smallest_segment());
+        room.clamp(1, self.threads as u64) as usize
+    }
+
+    fn log_options(&self, class: &Class, logs: usize) -> LogOptions {
+        let smallest_segment = self.smallest_segment();
         // Space comes back a segment at a time, so a limit needs several in each log.
         let within_limit = class.max_bytes.map_or(u64::MAX, |max| max / logs as u64 / 8);
         let largest_segment = within_limit.clamp(smallest_segment, self.largest_segment);
@@ -248,7 +261,7 @@ fn classify_logs<D: Disk, W: Default>(
     let mut ids = (1..LogId::COUNT as u16).map(LogId);
     for (place, class) in options.classes.iter().enumerate() {
         let has = classes.values().filter(|&&other| other == place).count();
-        let by_default = if has == 0 { options.threads } else { has };
+        let by_default = if has == 0 { options.default_logs(class) } else { has };
         for _ in has..options.logs_per_class.map_or(by_default, usize::from) {
             let log = ids.find(|log| !classes.contains_key(log)).ok_or(StoreError::TooManyLogs)?;
             layout.place(log)?;

@@ -62,7 +62,7 @@ fn a_torn_tail_is_erased_with_a_warning() {
     broker.kill();
     flip_byte(segments(&broker, 1).last().unwrap(), 8 << 20);
     broker.boot();
-    assert_says(&broker.log(), &["torn tail"]);
+    broker.wait_for("torn tail");
     ledger.verify(&broker);
 }
 

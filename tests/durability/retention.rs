@@ -162,3 +162,15 @@ fn logs_spread_over_several_folders_and_a_missing_one_is_noticed() {
     broker.set(&list(&[&c, &a])).boot();
     ledger.verify(&broker);
 }
+
+#[test]
+fn a_small_limit_gets_few_logs_and_one_too_small_stops_the_start() {
+    let mut broker = Broker::start(&format!("maxStoreBytes=100MiB\n{}", ringmq_harness::cores(8)));
+    assert_eq!(broker.counter("logs"), 2);
+    let ledger = Ledger::new(&broker, "orders", 8);
+    ledger.fill(&broker, 16);
+    let_retention_run();
+    ledger.verify(&broker);
+    broker.stop();
+    assert_says(&broker.set("logCount=8").launch().fails(), &["maxStoreBytes", "8 logs", "384MiB"]);
+}

@@ -114,3 +114,17 @@ fn the_logs_of_another_store() {
     assert_refuses(ours.launch(), &["another ringmq store", "storePathCommitLog"]);
     assert_eq!(fingerprint(&theirs.store()), before);
 }
+
+#[test]
+fn a_log_that_cannot_be_written_stops_nothing() {
+    let broker = Broker::new("misspeltKey=1");
+    let (inner, mut command) = (broker.command(), std::process::Command::new("sh"));
+    command.args(["-c", r#"exec "$@" 2>/dev/full"#, "sh"]);
+    command.arg(inner.get_program()).args(inner.get_args()).env_remove("NAMESRV_ADDR");
+    let mut process = Process::spawn(command);
+    process.wait_for("boot success");
+    let ledger = Ledger::new(&broker, "orders", 2);
+    ledger.fill(&broker, 1);
+    ledger.verify(&broker);
+    process.stop();
+}

@@ -4,6 +4,8 @@ use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
 use ringmq_harness::{Broker, cores, eventually};
+use ringmq_protocol::code::request::VIEW_MESSAGE_BY_ID;
+use ringmq_protocol::{Command, OffsetId};
 
 use crate::probe::{MIB, anonymous_bytes, bystander, can_open, peak_anonymous_bytes};
 use crate::wire::{Wire, bodies, long_poll, noise, pull, send};
@@ -94,7 +96,7 @@ fn a_trickle_cannot_keep_memory_that_others_need() {
     let trickler = Wire::to(&broker.address());
     trickler.write(&frame[..10 << 20]);
     eventually("the trickler is dropped", || trickler.socket().write_all(&[0]).is_err());
-    assert!(broker.log().contains("stopped in mid-frame"));
+    eventually("the log says why", || broker.log().contains("stopped in mid-frame"));
     bystander(&broker.address(), 2, 4 << 20);
 }
 
@@ -124,4 +126,21 @@ fn ten_thousand_long_polls_hold_up_nobody() {
     for (wire, queue) in idle.iter_mut().zip((0..100).cycle()) {
         assert_eq!(bodies(&wire.read()), [[queue]]);
     }
+}
+
+#[test]
+fn look_ups_that_are_never_read_stay_inside_the_budget() {
+    let broker = start();
+    let mut wire = Wire::to(&broker.address());
+    let stored = wire.ok(&send("t", 0, noise(0, 4 << 20)));
+    let id: OffsetId = stored.get("msgId").unwrap().parse().unwrap();
+    let view = Command::request(VIEW_MESSAGE_BY_ID).with("offset", id.physical_offset);
+    let deaf = connect(&broker, 3);
+    let peak = peak_anonymous_bytes(broker.pid(), || {
+        deaf.iter().for_each(|wire| wire.write(&view.to_bytes().repeat(16)));
+        bystander(&broker.address(), ROUNDS, 1024);
+        assert!(bodies(&wire.ok(&view)) == [noise(0, 4 << 20)]);
+        eventually("one is dropped", || broker.log().contains("did not read its responses"));
+    });
+    assert!(peak < ALLOWED, "{} MiB", peak / MIB);
 }

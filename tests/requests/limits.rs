@@ -117,7 +117,7 @@ fn connections() {
         open.iter_mut().for_each(|wire| drop(wire.ok(&send("t", 0, "x"))));
         open.pop();
         eventually("its place is given to another", || try_connect().is_some());
-        assert!(broker.log().contains("raise maxConnections"));
+        broker.wait_for("raise maxConnections");
     });
 }
 

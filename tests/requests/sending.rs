@@ -76,3 +76,19 @@ fn a_refused_creation_answers_only_its_own_send() {
         assert_eq!(broker.counter("msgPutTotalTodayNow"), 100);
     });
 }
+
+#[test]
+fn a_send_back_is_refused_unless_its_client_would_take_that_for_success() {
+    use ringmq_protocol::code::request::CONSUMER_SEND_MSG_BACK;
+    use ringmq_protocol::{Command, Language};
+    with_each_thread_count("", |broker| {
+        let (mut wire, mut go) =
+            (Wire::to(&broker.address()), Command::request(CONSUMER_SEND_MSG_BACK));
+        (go.head.language, go.head.opaque) = (Language::GO, 77);
+        // More than a connection may have unanswered.
+        (0..100).for_each(|_| wire.post(&go));
+        let answer =
+            wire.expect(REQUEST_CODE_NOT_SUPPORTED, &Command::request(CONSUMER_SEND_MSG_BACK));
+        assert_ne!(answer.head.opaque, 77);
+    });
+}

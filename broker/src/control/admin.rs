@@ -3,8 +3,6 @@
 //! A change is synced to log 0 before it is published, so no message or offset
 //! is ever stored under an id that a crash could forget.
 
-use std::time::Duration;
-
 use ringmq_protocol::body::{
     self, DataVersion, SubscriptionGroupConfig, SubscriptionGroupTable, TopicConfig,
     TopicConfigTable, perm,
@@ -18,10 +16,6 @@ use super::{Answer, Control, Need, stopping, success};
 use crate::catalog::{Catalog, Editor, Row};
 use crate::mail::Waiter;
 use crate::rejection::Rejection;
-
-/// A client may ask for a new topic's route as soon as it has our answer, so that
-/// waits for the name servers. But a slow one must not time the client out.
-const REGISTRATION_PATIENCE: Duration = Duration::from_millis(500);
 
 impl Control {
     /// Stores and publishes the row that `plan` makes from the newest catalog, if any.
@@ -45,8 +39,8 @@ impl Control {
             Row::Topic(topic) => {
                 let (name, queues) = (&topic.config.topic_name, topic.queue_count());
                 info!("topic {name} has {queues} queues, in the storage class {}", topic.class);
-                let registering = self.registrar.add_topics(vec![topic.config.clone()]);
-                let _ = tokio::time::timeout(REGISTRATION_PATIENCE, registering).await;
+                // A client that has created a topic asks for its route next.
+                self.registrar.add_topics(vec![topic.config.clone()]).await;
             }
             Row::Group(group) => info!("consumer group {} is set up", group.config.group_name),
         }

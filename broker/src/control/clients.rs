@@ -28,9 +28,11 @@ fn check_client_id(id: &str) -> Result<(), Rejection> {
 impl Control {
     /// It never claims to support the short form of heartbeats, so clients send whole ones.
     pub(super) async fn heartbeat(&self, peer: Peer, request: &Command) -> Answer {
-        let heartbeat: HeartbeatData = body::decode(&request.body)?;
+        let mut heartbeat: HeartbeatData = body::decode(&request.body)?;
         let mut outcome = Ok(());
-        for consumer in &heartbeat.consumer_data_set {
+        for consumer in &mut heartbeat.consumer_data_set {
+            // No such topic can exist, and the consumer's others must still be served.
+            consumer.subscription_data_set.retain(|sub| name::check_topic(&sub.topic).is_ok());
             // One client can hold many groups, and a bad one must not cost the others.
             outcome = outcome.and(self.join(peer, &heartbeat.client_id, consumer).await);
         }
@@ -44,7 +46,6 @@ impl Control {
         consumer: &ConsumerData,
     ) -> Result<(), Rejection> {
         check_client_id(client_id)?;
-        consumer.subscription_data_set.iter().try_for_each(|sub| name::check_topic(&sub.topic))?;
         let name = &consumer.group_name;
         match self.ensure_group(name).await {
             // As in RocketMQ, it is the group's pulls that say so.

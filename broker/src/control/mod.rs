@@ -22,10 +22,10 @@ use foldhash::HashSet;
 pub(crate) use janitor::{Janitor, LogSite};
 pub(crate) use registration::register;
 use ringmq_client::Registrar;
-use ringmq_protocol::Command;
 use ringmq_protocol::body::BodyError;
 use ringmq_protocol::code::{request, response};
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
+use ringmq_protocol::{Command, Head, Language};
 use ringmq_store::{Now, Refusal};
 use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::task::spawn_local;
@@ -122,7 +122,10 @@ impl Control {
             Event::Request { caller, command } => {
                 self.peers.borrow_mut().insert(caller.peer);
                 spawn_local(async move {
-                    let frame = encode(self.serve(caller.peer, &command).await, caller);
+                    let frame = match would_mistake_a_refusal(command.head) {
+                        true => Vec::new(),
+                        false => encode(self.serve(caller.peer, &command).await, caller),
+                    };
                     self.order(caller.peer, Order::Reply { caller, frame });
                 });
             }
@@ -177,6 +180,12 @@ impl Control {
         change(&mut next);
         self.shared.catalog.store(Arc::new(next));
     }
+}
+
+/// Go clients up to 2.1.2 take any answer to a send-back for success, and commit past the
+/// message. Left unanswered, they time out and keep it.
+fn would_mistake_a_refusal(request: Head) -> bool {
+    request.code == request::CONSUMER_SEND_MSG_BACK && request.language == Language::GO
 }
 
 fn success(request: &Command) -> Command {

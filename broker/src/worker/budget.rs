@@ -32,8 +32,14 @@ impl Shares {
 pub(super) enum PoolId {
     /// Sends, until they are stored.
     Appends,
-    /// Requests for the control plane, so that a slow disk holds up no heartbeat.
+    /// Requests for the control plane, so that a slow disk holds up no other connection's heartbeat.
     Control,
+    /// Those whose answers may fill a frame. They go one at a time, while there is room for output.
+    Bulky,
+}
+
+impl PoolId {
+    pub(super) const ALL: [Self; 3] = [Self::Appends, Self::Control, Self::Bulky];
 }
 
 /// What a request holds until its reply.

@@ -13,7 +13,7 @@ use super::output::{HOT_FOR, Output, OutputMemory};
 
 /// Long polls count, and one consumer may have one for each of many queues.
 const MAX_UNANSWERED: u32 = 65_536;
-/// A control request can have a reply of many megabytes.
+/// A control request's reply may be far larger than what it is charged.
 const MAX_UNANSWERED_CONTROL: u32 = 16;
 /// A client that leaves this much unread is not read either.
 const MAX_UNSENT_BYTES: usize = 1 << 20;
@@ -56,6 +56,7 @@ pub(super) struct Connections {
     touched: Vec<ConnectionId>,
     appends: Pool,
     control: Pool,
+    bulky: Pool,
     pub output_memory: OutputMemory,
 }
 
@@ -67,6 +68,7 @@ impl Connections {
             touched: Vec::new(),
             appends: Pool::new(shares.appends),
             control: Pool::new(shares.control),
+            bulky: Pool::new(1),
             output_memory: OutputMemory::new(shares.output),
         }
     }
@@ -138,7 +140,12 @@ impl Connections {
         match pool {
             PoolId::Appends => &mut self.appends,
             PoolId::Control => &mut self.control,
+            PoolId::Bulky => &mut self.bulky,
         }
+    }
+
+    pub(super) fn has_room(&mut self, pool: PoolId) -> bool {
+        self.pool(pool).has_room() && !(pool == PoolId::Bulky && self.output_memory.is_exhausted())
     }
 
     /// Whether the connection has to take some replies before it asks for more.

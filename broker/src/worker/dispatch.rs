@@ -28,6 +28,17 @@ fn is_send(code: i32) -> bool {
     matches!(code, request::SEND_MESSAGE | request::SEND_MESSAGE_V2 | request::SEND_BATCH_MESSAGE)
 }
 
+fn has_bulky_answer(code: i32) -> bool {
+    use request::*;
+    matches!(
+        code,
+        QUERY_MESSAGE
+            | VIEW_MESSAGE_BY_ID
+            | GET_ALL_TOPIC_CONFIG
+            | GET_ALL_SUBSCRIPTIONGROUP_CONFIG
+    )
+}
+
 impl Worker {
     /// Takes on a frame of `len` bytes, or says why it must wait. A connection that
     /// `has_waited` for a budget goes ahead of those still waiting.
@@ -91,11 +102,12 @@ impl Worker {
             | request::GET_MAX_OFFSET
             | request::GET_MIN_OFFSET
             | request::GET_EARLIEST_MSG_STORETIME => self.ask_about_offsets(id, frame),
-            _ => {
-                self.claim(PoolId::Control, has_waited)?;
+            code => {
+                let pool = if has_bulky_answer(code) { PoolId::Bulky } else { PoolId::Control };
+                self.claim(pool, has_waited)?;
                 self.post.connections.get(id).expect("it is being served").is_known_to_control =
                     true;
-                let caller = self.post.accept(id, frame.head, Charge::new(PoolId::Control, len));
+                let caller = self.post.accept(id, frame.head, Charge::new(pool, len));
                 self.shared.tell_control(Event::Request { caller, command: Command::from(frame) });
                 Ok(())
             }
@@ -103,8 +115,8 @@ impl Worker {
     }
 
     fn claim(&mut self, id: PoolId, has_waited: bool) -> Result<(), Setback> {
-        let pool = self.post.connections.pool(id);
-        if pool.has_room() && (has_waited || pool.waiting.is_empty()) {
+        let connections = &mut self.post.connections;
+        if connections.has_room(id) && (has_waited || connections.pool(id).waiting.is_empty()) {
             return Ok(());
         }
         Err(Setback::Stalled(Stall::Budget(id)))

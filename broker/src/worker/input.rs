@@ -165,8 +165,8 @@ impl Worker {
 
     /// Gives the budget that replies have freed to the connections that wait for it.
     pub(super) fn admit_waiting(&mut self) {
-        for pool in [PoolId::Appends, PoolId::Control] {
-            while self.post.connections.pool(pool).has_room()
+        for pool in PoolId::ALL {
+            while self.post.connections.has_room(pool)
                 && let Some(id) = self.post.connections.pool(pool).waiting.pop_front()
             {
                 self.resume(id, true);
@@ -186,5 +186,9 @@ impl Worker {
             self.adjust_receiving(id);
         }
         self.start_receives();
+        // Sending, or closing, may have made the room.
+        let connections = &mut self.post.connections;
+        self.has_work |= !connections.pool(PoolId::Bulky).waiting.is_empty()
+            && connections.has_room(PoolId::Bulky);
     }
 }

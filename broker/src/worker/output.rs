@@ -48,7 +48,10 @@ enum Sending {
     Idle,
     /// The ring holds the front queue.
     InRing,
-    AwaitingRoom(OpId),
+    AwaitingRoom {
+        op: OpId,
+        since: Instant,
+    },
     Warming,
     /// The first piece has just been read in, so it goes without another check.
     Warmed,
@@ -68,8 +71,12 @@ impl Output {
         self.front_footprint + self.back.as_ref().map_or(0, Outgoing::footprint)
     }
 
-    pub(super) fn awaits_the_peer(&self) -> bool {
-        matches!(self.sending, Sending::AwaitingRoom(_))
+    /// For how long the peer has left the socket full.
+    pub(super) fn unread_for(&self, now: Instant) -> Duration {
+        match self.sending {
+            Sending::AwaitingRoom { since, .. } => now - since,
+            _ => Duration::ZERO,
+        }
     }
 
     pub(super) fn queue(&mut self, memory: &mut OutputMemory, add: impl FnOnce(&mut Outgoing)) {
@@ -95,7 +102,7 @@ impl Output {
     pub(super) fn forget(self, memory: &mut OutputMemory) -> Option<OpId> {
         memory.used -= self.footprint();
         match self.sending {
-            Sending::AwaitingRoom(op) => Some(op),
+            Sending::AwaitingRoom { op, .. } => Some(op),
             _ => None,
         }
     }
@@ -195,7 +202,7 @@ impl Worker {
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 let op = self.ring.await_writable(&connection.socket, Tag::Connection(id));
-                connection.output.sending = Sending::AwaitingRoom(op);
+                connection.output.sending = Sending::AwaitingRoom { op, since: self.now.instant };
             }
             Err(error) if is_peer_gone(&error) => self.close(id),
             Err(error) => self.drop_connection(id, &format_args!("cannot send: {error}")),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ringmq_reactor::RECEIVE_BUFFERS;
 
 use super::connection::Connection;
-use super::intake::{ALLOWANCE, Receiving, Stall};
+use super::intake::{ALLOWANCE, Receiving};
 use super::{ConnectionId, Tag, Worker};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
@@ -16,26 +16,27 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// How long receiving stays cautious after memory was last short.
 const CAUTION_LASTS: Duration = Duration::from_secs(5);
 
-/// Why the connection's backlog is better spent on others, if it is.
-fn hoarding(connection: &Connection, now: Instant) -> Option<&'static str> {
-    let Connection { input, output, socket, last_active, .. } = connection;
-    match (input.stall, input.receiving) {
-        (None, Receiving::Once(_) | Receiving::Multishot(_))
-            if !input.backlog.is_empty()
-                && now - input.grew_at > PATIENCE
-                && rustix::io::ioctl_fionread(&**socket) == Ok(0) =>
-        {
-            Some("it stopped in mid-frame while memoryBudget was used up")
-        }
-        (Some(Stall::Overdrawn), _)
-            if input.backlog.len() > ALLOWANCE
-                && output.awaits_the_peer()
-                && now - *last_active > PATIENCE =>
-        {
-            Some("it did not read its responses while memoryBudget was used up")
-        }
-        _ => None,
+/// Why the connection's memory is better spent on others, if it is.
+fn hoarding(connection: &Connection, short: Shortage, now: Instant) -> Option<&'static str> {
+    let Connection { input, output, socket, .. } = connection;
+    let holds_too_much = short.input && input.backlog.len() > ALLOWANCE
+        || short.output && output.footprint() > ALLOWANCE;
+    if holds_too_much && output.unread_for(now) > PATIENCE {
+        return Some("it did not read its responses while memoryBudget was used up");
     }
+    let has_stopped = short.input
+        && input.stall.is_none()
+        && matches!(input.receiving, Receiving::Once(_) | Receiving::Multishot(_))
+        && !input.backlog.is_empty()
+        && now - input.grew_at > PATIENCE
+        && rustix::io::ioctl_fionread(&**socket) == Ok(0);
+    has_stopped.then_some("it stopped in mid-frame while memoryBudget was used up")
+}
+
+#[derive(Clone, Copy)]
+struct Shortage {
+    input: bool,
+    output: bool,
 }
 
 impl Worker {
@@ -97,7 +98,8 @@ impl Worker {
     }
 
     pub(super) fn next_sweep(&self) -> Instant {
-        let is_pressed = self.intake.cautious_until.is_some();
+        let is_pressed = self.intake.cautious_until.is_some()
+            || self.post.connections.output_memory.is_exhausted();
         self.intake.last_sweep + if is_pressed { SWEEP_UNDER_PRESSURE } else { SWEEP_EVERY }
     }
 
@@ -117,14 +119,17 @@ impl Worker {
     }
 
     fn sweep(&mut self) {
-        let (now, is_short) = (self.now.instant, self.intake.is_short());
+        let output = self.post.connections.output_memory.is_exhausted();
+        let (now, short) = (self.now.instant, Shortage { input: self.intake.is_short(), output });
         let max_idle = self.shared.config.server_channel_max_idle_time;
         self.intake.last_sweep = now;
         let mut dead = Vec::new();
         for (id, connection) in self.post.connections.iter() {
-            if is_short && let Some(reason) = hoarding(connection, now) {
+            // One that never reads may go on sending, while its responses pin deleted segments.
+            let idle = connection.output.unread_for(now).max(now - connection.last_active);
+            if let Some(reason) = hoarding(connection, short, now) {
                 dead.push((id, reason));
-            } else if !max_idle.is_zero() && now - connection.last_active > max_idle {
+            } else if !max_idle.is_zero() && idle > max_idle {
                 dead.push((id, "it has been idle for serverChannelMaxIdleTimeSeconds"));
             } else if now - connection.input.grew_at > PATIENCE {
                 // A few bytes may be sitting in a large spare.

@@ -17,7 +17,7 @@ use self::link::{Link, Progress};
 use self::topics::{Revision, Topics};
 use crate::lock;
 
-/// How long a new topic, or a shutdown, waits for a name server. Producers give up after 3 s.
+/// How long a start, a new topic or a shutdown waits for a name server. Producers give up after 3 s.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,9 +84,13 @@ impl Registrar {
             Progress::Has(registered) => registered >= revision,
             Progress::Behind => true,
         };
+        self.wait_until(settled).await;
+    }
+
+    async fn wait_until(&self, settled: impl Fn(&Progress) -> bool) {
         let deadline = Instant::now() + PATIENCE;
         for progress in self.0.progress() {
-            if timeout_at(deadline, progress.subscribe().wait_for(settled)).await.is_err() {
+            if timeout_at(deadline, progress.subscribe().wait_for(&settled)).await.is_err() {
                 // Nobody waits for this one again until it has caught up.
                 progress.send_replace(Progress::Behind);
             }
@@ -98,11 +102,9 @@ impl Registrar {
         self.0.source.topics.send_modify(|topics| topics.remove(name));
     }
 
-    /// Waits until each name server has the first registration, or has failed to take it.
+    /// Waits briefly until each name server has the first registration, or has failed to take it.
     pub async fn registered(&self) {
-        for progress in self.0.progress() {
-            progress.subscribe().wait_for(|progress| *progress != Progress::Starting).await.ok();
-        }
+        self.wait_until(|progress| *progress != Progress::Starting).await;
     }
 
     /// Withdraws the broker from every name server, for good.

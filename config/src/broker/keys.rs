@@ -158,7 +158,7 @@ const STORE: &[Key<Config, Draft>] = &[
         |count: &Option<u16>| value::show_optional(*count),
         "Logs for each storage class, from 1 to 256. One thread writes each log.")
     .own()
-    .default_note("the thread count when the store is created"),
+    .default_note("the thread count when the class is created, or fewer if space is short"),
     field!("messageIndexEnable", message_index_enable: boolean,
         "Indexes messages for look-up by key and by unique id."),
 ];
@@ -174,12 +174,12 @@ const RETENTION: &[Key<Config, Draft>] = &[
         "Milliseconds between checks of retention and disk space."),
     field!("deleteCommitLogFilesInterval",
         delete_commit_log_files_interval: duration(MILLISECOND, Duration::ZERO),
-        "Milliseconds between the deletions of two segments."),
+        "Milliseconds to pause after each GiB deleted."),
     field!("diskMaxUsedSpaceRatio", disk_max_used_space_ratio: value::percent,
         "Above this percentage of the disk, expired segments are deleted at any hour. \
          Kept within 10 to 95."),
     field!("diskSpaceCleanForciblyRatio", disk_space_clean_forcibly_ratio: value::percent,
-        "Above this percentage, the oldest segments are deleted before they expire. \
+        "Above this percentage, segments are deleted early, those nearest to expiry first. \
          Kept within 30 to 85."),
     field!("diskSpaceWarningLevelRatio", disk_space_warning_level_ratio: value::percent,
         "Above this percentage, sends are refused. Kept within 35 to 90."),
@@ -187,7 +187,7 @@ const RETENTION: &[Key<Config, Draft>] = &[
         "`false` never deletes a segment before it expires; sends are refused instead."),
     field!("maxStoreBytes", max_store_bytes: disk_bytes, show_disk_bytes,
         "Beyond this size the oldest segments are deleted, or sends are refused if \
-         `cleanFileForciblyEnable=false`.")
+         `cleanFileForciblyEnable=false`. At least three of the smallest segments for each log.")
     .own(),
     field!("diskMinFreeBytes", disk_min_free_bytes: disk_bytes, show_disk_bytes,
         "Replaces the three percentages. Sends are refused below this much free space, the \

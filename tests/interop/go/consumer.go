@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	rocketmq "github.com/apache/rocketmq-client-go/v2"
@@ -72,8 +73,12 @@ func openPushConsumer(name string, o options, sink *deliveries) (actor, error) {
 	if err != nil {
 		return nil, err
 	}
+	var failed atomic.Bool
 	record := func(_ context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		sink.add(receivedOf(name, messages[0].Queue.BrokerName, messages))
+		if o.Flaky && !failed.Swap(true) {
+			return consumer.ConsumeRetryLater, nil
+		}
 		return consumer.ConsumeSuccess, nil
 	}
 	if err := client.Subscribe(o.Topic, o.selector(), record); err != nil {

@@ -37,6 +37,7 @@ type options struct {
 	Tags      string
 	Orderly   bool
 	Broadcast bool
+	Flaky     bool
 	Quick     bool
 	Compress  bool
 	AccessKey string `json:"access_key"`

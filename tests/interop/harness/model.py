@@ -18,6 +18,8 @@ class Options:
     tags: str = "*"
     orderly: bool = False
     broadcast: bool = False
+    flaky: bool = False
+    """A concurrent push consumer fails the first delivery that it gets."""
     vip: bool = False
     compress: bool = True
     """Bodies from 4 KiB up, as the clients do by default."""

@@ -156,3 +156,12 @@ def test_broadcast(client: Client, cluster: Cluster, topic: str, group: str) -> 
         assert sorted(bodies(own)) == sorted(bodies(numbered(20)))
         consumer.close()
     assert not any(cluster.stored_offset(group, queue) for queue in queues)
+
+
+def test_a_failed_message_comes_again(
+    client: Client, cluster: Cluster, topic: str, group: str
+) -> None:
+    cluster.create_topic(topic, 1)
+    client.push_consumer(topic, group, Options(flaky=True))
+    client.producer().send(topic, numbered(1))
+    assert bodies(client.deliveries(2)) == 2 * bodies(numbered(1))

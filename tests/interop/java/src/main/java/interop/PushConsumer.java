@@ -1,6 +1,7 @@
 package interop;
 
 import java.util.Queue;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
@@ -35,10 +36,13 @@ final class PushConsumer extends Actor {
                     };
             consumer.registerMessageListener(listener);
         } else {
+            AtomicBoolean fails = new AtomicBoolean(options.flaky());
             MessageListenerConcurrently listener =
                     (messages, context) -> {
                         deliveries.addAll(Wire.Received.all(name, messages));
-                        return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+                        return fails.getAndSet(false)
+                                ? ConsumeConcurrentlyStatus.RECONSUME_LATER
+                                : ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
                     };
             consumer.registerMessageListener(listener);
         }

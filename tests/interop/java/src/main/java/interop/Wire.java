@@ -43,6 +43,7 @@ final class Wire {
             String tags,
             boolean orderly,
             boolean broadcast,
+            boolean flaky,
             boolean vip,
             boolean quick,
             boolean compress,
