@@ -14,7 +14,8 @@ type List<T> = Vec<T>;
 
 #[derive(clap::Args, Debug)]
 #[command(
-    args_conflicts_with_subcommands = true, args_override_self = true,
+    args_conflicts_with_subcommands = true,
+    args_override_self = true,
     after_help = "\
 Examples:
   ringmq bench                               as fast as the broker acknowledges
@@ -29,7 +30,7 @@ pub struct Args {
     #[command(subcommand)]
     tool: Option<Tool>,
     #[command(flatten)]
-    load: Load,
+    load: Box<Load>,
     #[command(flatten)]
     output: Output,
 }
@@ -223,7 +224,7 @@ fn options(args: Load) -> Options {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     match args.tool {
-        None => present(&measure(&options(args.load))?, &args.output),
+        None => present(&measure(&options(*args.load))?, &args.output),
         Some(Tool::Sweep { goal, percentile, steps, json, load }) => {
             sweep(&options(*load), Goal { latency: goal, percentile }, steps, json)
         }
