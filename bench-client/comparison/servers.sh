@@ -141,7 +141,6 @@ offsets.topic.num.partitions=1
 broker.session.timeout.ms=86400000
 log.segment.delete.delay.ms=100
 log.initial.task.delay.ms=100
-$([[ $1 == ASYNC_FLUSH ]] || echo log.flush.interval.messages=1)
 EOF
     java -cp "$kafka_classpath" kafka.tools.StorageTool format -c "$home/server.properties" \
         -t cmluZ21xLWNvbXBhcmlzbw >"$results/logs/kafka-format.log" 2>&1 ||
@@ -150,6 +149,13 @@ EOF
         -Dorg.slf4j.simpleLogger.defaultLogLevel=warn \
         -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info \
         -cp "$kafka_classpath" kafka.Kafka "$home/server.properties"
+    [[ $1 == SYNC_FLUSH ]] || return 0
+    # Synced, it takes too few messages ever to warm up.
+    warm_up unsynced kafka
+    thaw kafka
+    java -cp "$kafka_classpath" org.apache.kafka.tools.ConfigCommand --bootstrap-server "$client" \
+        --alter --entity-type brokers --entity-name 1 --add-config log.flush.interval.messages=1 \
+        >"$results/logs/kafka-sync.log" 2>&1 || die "cannot make Kafka sync; see $results/logs"
 }
 
 # bench BROKER OPTION...: prints the report. Of an option that is given twice, the last counts.

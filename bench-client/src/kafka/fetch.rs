@@ -50,8 +50,9 @@ impl Receiver {
             for key in ["fetch.max.bytes", "max.partition.fetch.bytes", "message.max.bytes"] {
                 config.set(key, &bytes);
             }
-            // A fetch that waits at the end of a partition delays the next pass.
-            config.set("fetch.wait.max.ms", "10");
+            // At the end of a partition, a long wait delays the next pass, and a short one makes
+            // the broker answer many empty fetches.
+            config.set("fetch.wait.max.ms", "100");
         }
         let mut client: BaseConsumer<_> = config.create_with_context(Callbacks::default())?;
         let arrived = Arc::new(Notify::new());
