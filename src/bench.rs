@@ -85,6 +85,8 @@ enum Tool {
         #[arg(long)]
         sync: bool,
     },
+    /// Keep a virtual machine from giving so much free memory back to its host, until killed
+    HoldMemory { mib: usize },
 }
 
 #[derive(clap::Args, Debug)]
@@ -243,6 +245,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 )?;
             }
             print(&page.markdown())
+        }
+        Some(Tool::HoldMemory { mib }) => {
+            let _held =
+                ringmq_bench::hold_memory(mib).context("cannot hold so much; ask for less")?;
+            println!("holding {mib} MiB");
+            loop {
+                std::thread::park();
+            }
         }
         Some(Tool::Floor { dir, listen, sync }) => {
             let listener = TcpListener::bind(listen);

@@ -41,13 +41,19 @@ describe_machine() {
     ! among ringmq "${brokers[@]}" || note 2-ringmq "$("$ringmq" --version), with its defaults."
 }
 
-# Nothing is left to write back, and the pages that the run will get have just been used: on a
-# virtual machine, the first touch of a page can cost more than all the rest of a broker's work.
+# A balloon would make each run pay for the first touch of its pages; see src/memory.rs.
+hold_memory() {
+    local balloons=(/sys/bus/virtio/drivers/virtio_balloon/virtio*)
+    ((${#balloons[@]})) || return 0
+    launch memory "$load_cores" holding "$generator" bench hold-memory \
+        "$(awk '/^MemAvailable/ { printf "%d", $2 / 1024 * 0.85 }' /proc/meminfo)"
+}
+
+# Nothing is left to write back.
 level_the_field() {
     (($(df --output=avail -BG "$scratch" | tail -n 1 | tr -dc 0-9) >= 12)) ||
         die "less than 12 GB is free in $dir; lower --duration or change --dir"
     sync -f "$scratch"
-    taskset -c "$broker_cores" dd if=/dev/zero of=/dev/null bs="${touch}M" count=1 iflag=fullblock status=none
 }
 
 # evict DIR: drops its files from the page cache.

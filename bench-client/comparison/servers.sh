@@ -29,7 +29,7 @@ resolve_peers() {
 
 # launch NAME CPUS PHRASE COMMAND...: returns once the server has printed the phrase.
 launch() {
-    local log=$results/logs/$1.log deadline=$((SECONDS + 180))
+    local log=$results/logs/$1.log deadline=$((SECONDS + 600))
     : >"$log"
     taskset -c "$2" "${@:4}" >>"$log" 2>&1 &
     pids[$1]=$!

@@ -2,7 +2,8 @@
 //!
 //! CPU time is counted from a quiet broker before the load to a quiet broker after it, and set
 //! against every message in between. Work that is put off, such as indexing, is then counted
-//! exactly once, however far it lags.
+//! exactly once, however far it lags. So is write-back, which one broker does in its own syncs
+//! and another leaves to the kernel's threads.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -23,6 +24,8 @@ pub struct BrokerCost {
     pub cpu_seconds: f64,
     /// The part of that which came after the load.
     pub deferred_cpu_seconds: f64,
+    /// The part that the kernel's threads took, up to a last sync.
+    pub kernel_cpu_seconds: f64,
     /// Over the same time, all that ran on the broker's CPUs: kernel threads and interrupts too.
     pub busy_core_seconds: f64,
     /// Counts messages sent or, for a backlog, read. `None` if the CPU time was too short to see.
@@ -49,6 +52,7 @@ pub(crate) struct Account {
     patience: Duration,
     was_quiet: bool,
     cpu: Duration,
+    kernel: Duration,
     cores: Duration,
 }
 
@@ -56,7 +60,7 @@ impl Account {
     pub fn open(pid: u32, patience: Duration) -> Result<Self> {
         let was_quiet = wait_until_quiet(pid, patience)?;
         let (cpu, cores) = (process::cpu_time(pid)?, process::busy_time_of_its_cores(pid)?);
-        Ok(Self { pid, patience, was_quiet, cpu, cores })
+        Ok(Self { pid, patience, was_quiet, cpu, kernel: process::kernel_time(), cores })
     }
 
     pub fn close(self, peak_anonymous_bytes: u64) -> Result<BrokerCost> {
@@ -64,8 +68,10 @@ impl Account {
         let was_quiet = wait_until_quiet(self.pid, self.patience)? && self.was_quiet;
         let cpu = process::cpu_time(self.pid)?;
         let cores = process::busy_time_of_its_cores(self.pid)?;
+        let kernel = process::kernel_time().saturating_sub(self.kernel);
         Ok(BrokerCost {
-            cpu_seconds: cpu.saturating_sub(self.cpu).as_secs_f64(),
+            cpu_seconds: (cpu.saturating_sub(self.cpu) + kernel).as_secs_f64(),
+            kernel_cpu_seconds: kernel.as_secs_f64(),
             deferred_cpu_seconds: cpu.saturating_sub(after_load).as_secs_f64(),
             busy_core_seconds: cores.saturating_sub(self.cores).as_secs_f64(),
             peak_anonymous_bytes: process::anonymous_bytes(self.pid)?.max(peak_anonymous_bytes),
@@ -81,6 +87,7 @@ fn wait_until_quiet(pid: u32, patience: Duration) -> Result<bool> {
         let before = process::cpu_time(pid)?;
         thread::sleep(QUIET_SPAN);
         if process::cpu_time(pid)?.saturating_sub(before) <= QUIET_CPU {
+            rustix::fs::sync();
             return Ok(true);
         }
     }

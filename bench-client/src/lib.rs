@@ -15,6 +15,7 @@ mod floor;
 mod histogram;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod memory;
 mod merge;
 mod options;
 mod pace;
@@ -36,6 +37,7 @@ pub use check::Faults;
 pub use cost::BrokerCost;
 pub use floor::serve_floor;
 pub use histogram::{Distribution, Latency};
+pub use memory::{HeldMemory, hold_memory};
 pub use merge::{merge, read_reports};
 pub use options::{HeaderCodec, Options};
 pub use page::Page;

@@ -22,6 +22,19 @@ pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
     Ok(from_ticks(ticks))
 }
 
+/// The time of the kernel's own threads, which write back, journal and reclaim for everybody.
+pub(crate) fn kernel_time() -> Duration {
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let stats = processes.filter_map(|entry| fs::read_to_string(entry.path().join("stat")).ok());
+    from_ticks(stats.filter(|stat| is_kernel_thread(stat)).filter_map(|s| cpu_ticks(&s)).sum())
+}
+
+fn is_kernel_thread(stat: &str) -> bool {
+    const PF_KTHREAD: u32 = 0x0020_0000;
+    let flags = stat.rsplit_once(')').and_then(|(_, rest)| rest.split_whitespace().nth(6));
+    flags.and_then(|flags| flags.parse::<u32>().ok()).is_some_and(|flags| flags & PF_KTHREAD != 0)
+}
+
 fn from_ticks(ticks: u64) -> Duration {
     Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
 }
@@ -75,6 +88,8 @@ mod tests {
     fn adds_user_and_system_time_whatever_the_name() {
         let stat = "7 (a) b (c) S 1 7 7 0 -1 4194560 900 0 3 0 120 34 5 6 20 0 9";
         assert_eq!(cpu_ticks(stat), Some(154));
+        assert!(!is_kernel_thread(stat));
+        assert!(is_kernel_thread("2 (kthreadd) S 0 0 0 0 -1 2129984 0 0 0 0 0 1"));
     }
 
     #[test]

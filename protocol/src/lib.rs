@@ -7,6 +7,7 @@
 pub mod body;
 pub mod code;
 mod error;
+mod find;
 pub mod frame;
 mod hex;
 pub mod limits;

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
 
-use crate::hex;
+use crate::{find, hex};
 
 pub const NAME_END: u8 = 1;
 pub const VALUE_END: u8 = 2;
@@ -34,29 +34,30 @@ pub const WAIT: &[u8] = b"WAIT";
 /// Names and values, in the order stored.
 #[inline]
 pub fn iter(properties: &[u8]) -> Iter<'_> {
-    Iter { rest: properties }
+    Iter { text: properties, at: 0 }
 }
 
 #[derive(Clone, Debug)]
 pub struct Iter<'a> {
-    rest: &'a [u8],
+    text: &'a [u8],
+    at: usize,
 }
 
 impl<'a> Iterator for Iter<'a> {
     type Item = (&'a [u8], &'a [u8]);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        while !self.rest.is_empty() {
-            let end = memchr::memchr(VALUE_END, self.rest).unwrap_or(self.rest.len());
-            let pair = &self.rest[..end];
-            self.rest = self.rest.get(end + 1..).unwrap_or_default();
-            match pair.iter().position(|&byte| byte == NAME_END) {
-                Some(at) if at > 0 && at + 1 < end => return Some((&pair[..at], &pair[at + 1..])),
-                _ => {}
+        let text = self.text;
+        loop {
+            let start = self.at;
+            let name_end = find::either(text, start, NAME_END, VALUE_END)?;
+            let end = find::either(text, start, VALUE_END, VALUE_END).unwrap_or(text.len());
+            self.at = end + 1;
+            if start < name_end && name_end + 1 < end {
+                return Some((&text[start..name_end], &text[name_end + 1..end]));
             }
         }
-        None
     }
 }
 
@@ -119,7 +120,7 @@ pub struct IndexTerms<'a> {
 }
 
 impl<'a> IndexTerms<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn of(properties: &'a [u8]) -> Self {
         let mut terms = Self::default();
         for (name, value) in iter(properties) {

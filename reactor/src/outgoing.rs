@@ -1,7 +1,11 @@
 //! What is waiting to go out on one socket: bytes in memory and ranges of files.
 
 use std::collections::VecDeque;
+use std::io;
+use std::os::fd::AsFd;
 use std::time::Instant;
+
+use rustix::net::SendFlags;
 
 use crate::FileRange;
 
@@ -96,6 +100,19 @@ impl Outgoing {
             self.bytes_sent = 0;
         }
         from_files
+    }
+
+    pub fn starts_with_bytes(&self) -> bool {
+        matches!(self.pieces.front(), Some(Piece::Bytes(_)))
+    }
+
+    /// Gives a socket what fits of the bytes at the front, and tells it that more follows.
+    pub fn send_first_bytes(&self, socket: impl AsFd) -> io::Result<usize> {
+        let Some(&Piece::Bytes(len)) = self.pieces.front() else {
+            return Ok(0);
+        };
+        let flags = SendFlags::MORE | SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+        Ok(rustix::net::send(socket, &self.unsent_bytes()[..len], flags)?)
     }
 
     pub(crate) fn unsent_bytes(&self) -> &[u8] {

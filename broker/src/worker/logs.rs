@@ -4,7 +4,6 @@
 use std::time::Instant;
 
 use ringmq_protocol::code::response;
-use ringmq_protocol::record;
 use ringmq_protocol::send::write_response;
 use ringmq_store::{LogId, Now, Refusal, Stored, Work};
 
@@ -87,8 +86,8 @@ impl Worker {
         let (log, context) = (owned[place].id(), &self.shared.send_context);
         let counters = &self.shared.threads[self.index].counters;
         owned[place].settle(|waiter, outcome| match (waiter, outcome) {
-            (Waiter::Client(caller), Ok(Stored::Messages { queue, records })) => {
-                counters.messages_stored.add(record::iter(records).count());
+            (Waiter::Client(caller), Ok(Stored::Messages { queue, count, records })) => {
+                counters.messages_stored.add(count);
                 counters.bytes_stored.add(records.len());
                 let head = caller.head.response(response::SUCCESS);
                 self.post.reply(caller, |out| write_response(out, head, context, records));

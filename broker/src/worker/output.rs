@@ -5,10 +5,12 @@
 //! just before it, and read in through the ring if they are missing.
 
 use std::io;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
-use ringmq_reactor::{FileRange, OpId, Outgoing, Piece};
+use ringmq_reactor::{FileRange, OpId, Outgoing, Piece, Socket};
+use rustix::net::sockopt::set_tcp_cork;
 
 use super::spares::Spares;
 use super::warming::Beneficiary;
@@ -146,6 +148,15 @@ fn next_step(outgoing: &Outgoing, sendfile_min: usize, is_warmed: bool, now: Ins
 impl Worker {
     /// Sends until the connection has to wait, or has nothing left.
     pub(super) fn flush(&mut self, id: ConnectionId) {
+        let mut cork = None;
+        self.send_steps(id, &mut cork);
+        if let Some(socket) = cork {
+            let _ = set_tcp_cork(&*socket, false);
+        }
+    }
+
+    fn send_steps(&mut self, id: ConnectionId, cork: &mut Option<Socket>) {
+        let mut lent = 0;
         while let Some((connection, memory)) = self.post.connections.with_memory(id) {
             let output = &mut connection.output;
             if output.footprint() > HOPELESS_BYTES {
@@ -162,6 +173,19 @@ impl Worker {
             };
             let sendfile_min = self.shared.config.sendfile_min_bytes;
             match next_step(outgoing, sendfile_min, is_warmed, self.now.instant) {
+                // Through the ring, each of a row of long responses would wait a turn for its header.
+                // In the end one does, so that a fast reader cannot keep the thread.
+                Step::Gather { pieces: 1, more: true }
+                    if outgoing.starts_with_bytes() && lent < BYTES_PER_CALL =>
+                {
+                    // `sendfile` has no flag for "more", and would end a packet after each.
+                    if outgoing.pieces().len() > 2 && cork.is_none() {
+                        let _ = set_tcp_cork(&*connection.socket, true);
+                        *cork = Some(Rc::clone(&connection.socket));
+                    }
+                    let sent = outgoing.send_first_bytes(&*connection.socket);
+                    self.account_for_send(id, sent);
+                }
                 Step::Gather { pieces, more } => {
                     let outgoing = output.front.take().expect("it was just examined");
                     output.sending = Sending::InRing;
@@ -172,6 +196,7 @@ impl Worker {
                     let from_files = self.account_for_send(id, sent);
                     self.counters().sendfile_calls.add(usize::from(from_files > 0));
                     self.counters().sendfile_bytes.add(from_files);
+                    lent += from_files;
                 }
                 Step::Warm(range) => {
                     output.sending = Sending::Warming;

@@ -69,7 +69,7 @@ impl Decoder {
         };
 
         let HeaderText { bytes, remark, fields } = header;
-        let text = match str::from_utf8(bytes) {
+        let text = match simdutf8::basic::from_utf8(bytes) {
             Ok(text) => text,
             Err(_) => repair(bytes, remark, fields, &mut self.repaired),
         };

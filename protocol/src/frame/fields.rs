@@ -74,7 +74,7 @@ impl fmt::Debug for Fields<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn required<'a, T: FromField<'a>>(
     name: &'static str,
     value: Option<&'a str>,
@@ -89,7 +89,7 @@ pub(crate) fn required<'a, T: FromField<'a>>(
     })
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn optional<'a, T: FromField<'a>>(
     name: &'static str,
     value: Option<&'a str>,

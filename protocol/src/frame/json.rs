@@ -7,7 +7,7 @@ use super::decoder::HeaderText;
 use super::fields::Span;
 use super::{Codec, Head, Language};
 use crate::limits::MAX_NESTING;
-use crate::{DecodeError, hex};
+use crate::{DecodeError, find, hex};
 
 type Result<T> = std::result::Result<T, DecodeError>;
 
@@ -55,10 +55,32 @@ impl Scanner<'_> {
         if self.peek() == Some(b'n') {
             return self.bare_word().map(drop);
         }
-        self.object(|this, name| match this.value(2)? {
+        self.object_with(Self::plain_fields, |this, name| match this.value(2)? {
             Some(value) => this.text.add_field(name, value),
             None => Ok(()),
         })
+    }
+
+    /// Takes each `"name":"value",` with no escape or white space, which is nearly every field.
+    #[inline(always)]
+    fn plain_fields(&mut self) -> Result<()> {
+        let (source, mut at) = (self.source, self.at);
+        let string_end = |from| find::either(source, from, b'"', b'\\');
+        while source.get(at) == Some(&b'"')
+            && let Some(name_end) = match source[at..] {
+                // A send's names are single letters.
+                [_, b'a'..=b'z', b'"', ..] => Some(at + 2),
+                _ => string_end(at + 1),
+            }
+            && source[name_end..].starts_with(br#"":""#)
+            && let Some(end) = string_end(name_end + 3)
+            && source[end..].starts_with(br#"","#)
+        {
+            self.text.add_field(Span::new(at + 1, name_end), Span::new(name_end + 3, end))?;
+            at = end + 2;
+        }
+        self.at = at;
+        Ok(())
     }
 
     fn language(&mut self) -> Result<Language> {
@@ -70,20 +92,47 @@ impl Scanner<'_> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn integer(&mut self) -> Result<i32> {
+        let mut value = 0;
+        for (len, &byte) in self.source[self.at..].iter().take(10).enumerate() {
+            match byte {
+                b'0'..=b'9' if len < 9 => value = value * 10 + i32::from(byte - b'0'),
+                b',' | b'}' if len > 0 => {
+                    self.at += len;
+                    return Ok(value);
+                }
+                _ => break,
+            }
+        }
+        self.unusual_integer()
+    }
+
+    /// One that is long, negative, quoted or spaced.
+    fn unusual_integer(&mut self) -> Result<i32> {
         let span = self.value(1)?.unwrap_or_default();
         parse_i32(&self.text.bytes[span.range()]).ok_or_else(|| self.expected("a 32-bit integer"))
     }
 
     /// Calls `member` after each key and its colon; it must consume the value.
     #[inline(always)]
-    fn object(&mut self, mut member: impl FnMut(&mut Self, Span) -> Result<()>) -> Result<()> {
+    fn object(&mut self, member: impl FnMut(&mut Self, Span) -> Result<()>) -> Result<()> {
+        self.object_with(|_| Ok(()), member)
+    }
+
+    /// The same. Before each key, `shortcut` may take whole members with their commas.
+    #[inline(always)]
+    fn object_with(
+        &mut self,
+        shortcut: impl Fn(&mut Self) -> Result<()>,
+        mut member: impl FnMut(&mut Self, Span) -> Result<()>,
+    ) -> Result<()> {
         self.expect(b'{', "an object")?;
         if self.accept(b'}') {
             return Ok(());
         }
         loop {
+            shortcut(self)?;
             self.expect(b'"', "a key")?;
             let key = self.rest_of_string()?;
             self.expect(b':', "a colon")?;
@@ -207,26 +256,10 @@ impl Scanner<'_> {
         Ok(char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER))
     }
 
-    /// Tests eight bytes at a time. Most strings here end within the first eight, sooner than a
-    /// call to a vectorised search would have started.
     #[inline(always)]
     fn next_quote_or_backslash(&self) -> Result<usize> {
-        const ONES: u64 = u64::from_ne_bytes([1; 8]);
-        let zero_bytes = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
-        let mut at = self.at;
-        while let Some(chunk) = self.source[at..].first_chunk() {
-            let word = u64::from_le_bytes(*chunk);
-            let found = zero_bytes(word ^ (ONES * u64::from(b'"')))
-                | zero_bytes(word ^ (ONES * u64::from(b'\\')));
-            if found != 0 {
-                return Ok(at + found.trailing_zeros() as usize / 8);
-            }
-            at += 8;
-        }
-        match memchr::memchr2(b'"', b'\\', &self.source[at..]) {
-            Some(found) => Ok(at + found),
-            None => Err(self.expected("the end of the string")),
-        }
+        find::either(self.source, self.at, b'"', b'\\')
+            .ok_or_else(|| self.expected("the end of the string"))
     }
 
     /// The next byte that is not white space.

@@ -19,7 +19,7 @@ pub struct FrameWriter<'a> {
 
 impl<'a> FrameWriter<'a> {
     /// Starts a frame at the end of `out`. A code too large for a binary header is sent as JSON.
-    #[inline]
+    #[inline(always)]
     pub fn begin(out: &'a mut Vec<u8>, mut head: Head, remark: Option<&'a str>) -> Self {
         let remark = remark.map_or("", cut_to_limit);
         let frame_start = out.len();
@@ -46,13 +46,13 @@ impl<'a> FrameWriter<'a> {
         Self { fields_start: out.len(), out, head, remark, frame_start }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text(&mut self, name: &str, value: &str) -> &mut Self {
         self.pieces(name, |pieces| pieces.text(value))
     }
 
     /// Written as text, the only kind of value that every client reads.
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self, name: &str, value: impl itoa::Integer) -> &mut Self {
         self.pieces(name, |pieces| pieces.number(value))
     }
@@ -90,13 +90,14 @@ impl<'a> FrameWriter<'a> {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, body: &[u8]) {
         self.finish_before_body(body.len());
         self.out.extend_from_slice(body);
     }
 
     /// Ends the header. The caller sends exactly `body_len` bytes after it.
+    #[inline(always)]
     pub fn finish_before_body(&mut self, body_len: usize) {
         let (out, head) = (&mut *self.out, self.head);
         match head.codec {
@@ -148,9 +149,9 @@ impl ValueWriter<'_> {
         push_number(self.out, number);
     }
 
-    /// Two upper-case hexadecimal digits for each byte.
-    #[inline]
-    pub fn hex(&mut self, bytes: &[u8]) {
+    /// Two upper-case hexadecimal digits for each byte of some 32-bit words.
+    #[inline(always)]
+    pub(crate) fn hex(&mut self, bytes: &[u8]) {
         hex::push(self.out, bytes);
     }
 }
@@ -166,9 +167,10 @@ fn patch_length_before(out: &mut [u8], start: usize) {
     out[start - 4..start].copy_from_slice(&len.to_be_bytes());
 }
 
-#[inline]
+#[inline(always)]
 fn push_number(out: &mut Vec<u8>, number: impl itoa::Integer) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    // For so few bytes, a call to `memcpy` costs more than the loop.
+    itoa::Buffer::new().format(number).bytes().for_each(|digit| out.push(digit));
 }
 
 #[inline(always)]

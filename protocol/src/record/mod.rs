@@ -54,7 +54,7 @@ fn array_at<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
 /// RocketMQ's checksum of a body: CRC-32 without its top bit.
 #[inline]
 pub fn body_crc(body: &[u8]) -> u32 {
-    crc_fast::crc32_iso_hdlc(body) & 0x7FFF_FFFF
+    crc32fast::hash(body) & 0x7FFF_FFFF
 }
 
 /// A view of one record whose lengths have been checked against each other.
@@ -68,7 +68,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// Reads the record at the start of `bytes`. It does not look at the body.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, DecodeError> {
         let size = Reader(bytes).i32().and_then(|size| usize::try_from(size).ok());
         let bytes = size
@@ -82,7 +82,7 @@ impl<'a> Record<'a> {
         Self::split(bytes, magic).ok_or(DecodeError::Record("its parts do not add up to its size"))
     }
 
-    #[inline]
+    #[inline(always)]
     fn split(bytes: &'a [u8], magic: u32) -> Option<Self> {
         let mut reader = Reader(bytes);
         reader.take(reconsume_times_at(i32::from_be_bytes(array_at(bytes, SYS_FLAG_AT))) + 12)?;

@@ -25,7 +25,7 @@ pub fn write_response(out: &mut Vec<u8>, head: Head, ctx: &SendContext, stored_r
     });
     writer.number("queueId", first.queue_id()).number("queueOffset", first.queue_offset());
     let unique_key = properties::get(first.properties(), properties::UNIQ_KEY);
-    if let Some(Ok(unique_key)) = unique_key.map(str::from_utf8) {
+    if let Some(Ok(unique_key)) = unique_key.map(simdutf8::basic::from_utf8) {
         writer.text("transactionId", unique_key);
     }
     writer.text("MSG_REGION", &ctx.region).boolean("TRACE_ON", ctx.trace_on).finish(&[]);

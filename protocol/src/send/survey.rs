@@ -12,7 +12,7 @@ pub(super) enum Owner {
 }
 
 impl Owner {
-    #[inline]
+    #[inline(always)]
     fn drops(self, name: &[u8]) -> bool {
         match name {
             // The broker writes the first three itself. A stored POP_CK would be taken for the

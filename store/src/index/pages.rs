@@ -102,6 +102,7 @@ impl<'a, F: DiskFile> PageWriter<'a, F> {
         Self { file, seal, content: Vec::new(), sealed: Vec::new(), pages_written: 0 }
     }
 
+    #[inline(always)]
     pub(super) fn add(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
         encode(&mut self.content);
         if self.content.len() >= PAGES_PER_WRITE * CONTENT_BYTES {

@@ -102,6 +102,7 @@ impl Span {
     }
 
     /// Indexes a message, and its keys if `topic_hash` is given. Returns its serial number.
+    #[inline(always)]
     pub(crate) fn add_message(
         &mut self,
         queue: QueueId,
@@ -112,8 +113,8 @@ impl Span {
         let terms = IndexTerms::of(record.properties());
         if let Some(topic) = topic_hash {
             let entry = self.entries.len() as u32;
-            let keys = keys_of(&terms).map(|key| Key { hash: key_hash(topic, key), entry });
-            self.keys.extend(keys);
+            keys_of(&terms)
+                .for_each(|key| self.keys.push(Key { hash: key_hash(topic, key), entry }));
         }
         let unix_millis = record.store_timestamp();
         self.times = self.times.union(TimeRange::at(unix_millis));

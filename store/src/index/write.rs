@@ -14,25 +14,25 @@ use crate::home::Home;
 use crate::ids::IdMap;
 use crate::{Disk, DiskFile, FileUse, QueueId, StoreError};
 
-/// A stable counting sort of the numbers below `groups.len()`, by their group.
-struct Grouping {
+/// A stable counting sort of items by their group.
+struct Grouping<T> {
     /// Where each group starts in `order`, and at last where the final one ends.
     starts: Vec<u32>,
-    order: Vec<u32>,
+    order: Vec<T>,
 }
 
-impl Grouping {
-    fn new(groups: &[u32], group_count: u32) -> Self {
+impl<T: Copy + Default> Grouping<T> {
+    fn new(items: impl ExactSizeIterator<Item = (u32, T)> + Clone, group_count: u32) -> Self {
         let mut starts = vec![0; group_count as usize + 1];
-        for &group in groups {
+        for (group, _) in items.clone() {
             starts[group as usize + 1] += 1;
         }
         for group in 0..group_count as usize {
             starts[group + 1] += starts[group];
         }
         let mut next = starts.clone();
-        let mut order = vec![0; groups.len()];
-        for (item, &group) in (0..).zip(groups) {
+        let mut order = vec![T::default(); items.len()];
+        for (group, item) in items {
             order[next[group as usize] as usize] = item;
             next[group as usize] += 1;
         }
@@ -80,8 +80,12 @@ impl Checkpoint {
     ) -> io::Result<Vec<u32>> {
         let entries = &self.span.entries;
         let row_of: IdMap<_, _> = queues.iter().map(|&(queue, _)| queue).zip(0..).collect();
-        let rows: Vec<u32> = entries.iter().map(|entry| row_of[&entry.queue]).collect();
-        let by_queue = Grouping::new(&rows, queues.len() as u32);
+        let mut rows = Vec::with_capacity(entries.len());
+        for run in entries.chunk_by(|a, b| a.queue == b.queue) {
+            rows.resize(rows.len() + run.len(), row_of[&run[0].queue]);
+        }
+        let by_queue =
+            Grouping::new(rows.iter().copied().zip(0..rows.len() as u32), queues.len() as u32);
         for (&(queue, next), ends) in queues.iter().zip(by_queue.starts.windows(2)) {
             let count = ends[1] - ends[0];
             writer.add(|out| {
@@ -95,12 +99,10 @@ impl Checkpoint {
         for (place, &number) in (0..).zip(&by_queue.order) {
             places[number as usize] = place;
             let entry = &entries[number as usize];
-            writer.add(|out| {
-                out.put_u32_le(entry.at);
-                out.put_u32_le(entry.size);
-                out.put_i32_le(entry.tag);
-                out.put_i64_le(entry.unix_millis);
-            })?;
+            let millis = entry.unix_millis as u64;
+            let words =
+                [entry.at, entry.size, entry.tag as u32, millis as u32, (millis >> 32) as u32];
+            writer.add(|out| out.extend_from_slice(words.map(u32::to_le_bytes).as_flattened()))?;
         }
         Ok(places)
     }
@@ -112,15 +114,12 @@ impl Checkpoint {
         writer: &mut PageWriter<'_, impl DiskFile>,
     ) -> io::Result<()> {
         let keys = &self.span.keys;
-        let buckets: Vec<u32> = keys.iter().map(|key| header.bucket_of(key.hash)).collect();
-        let by_bucket = Grouping::new(&buckets, header.buckets());
+        let placed =
+            |&Key { hash, entry }| (header.bucket_of(hash), [hash, places[entry as usize]]);
+        let by_bucket = Grouping::new(keys.iter().map(placed), header.buckets());
         by_bucket.starts.iter().try_for_each(|&start| writer.add(|out| out.put_u32_le(start)))?;
-        by_bucket.order.iter().try_for_each(|&number| {
-            let Key { hash, entry } = keys[number as usize];
-            writer.add(|out| {
-                out.put_u32_le(hash);
-                out.put_u32_le(places[entry as usize]);
-            })
+        by_bucket.order.iter().try_for_each(|words| {
+            writer.add(|out| out.extend_from_slice(words.map(u32::to_le_bytes).as_flattened()))
         })
     }
 }

@@ -77,8 +77,11 @@ impl<D: Disk, W> Log<D, W> {
     pub fn settle(&mut self, mut answer: impl FnMut(W, Result<Stored<'_>, Refusal>)) {
         let commit = &mut self.commit;
         if matches!(commit.phase, Phase::Stored) {
-            for Append { queue, bytes, waiter } in commit.appends.drain(..) {
-                answer(waiter, Ok(Stored::Messages { queue, records: &commit.frame[bytes] }));
+            for Append { queue, bytes, count, waiter } in commit.appends.drain(..) {
+                answer(
+                    waiter,
+                    Ok(Stored::Messages { queue, count, records: &commit.frame[bytes] }),
+                );
             }
             commit.rows.drain(..).for_each(|waiter| answer(waiter, Ok(Stored::Row)));
             commit.frame.clear();
@@ -207,7 +210,8 @@ impl<D: Disk, W> Log<D, W> {
                     frame.extend_from_slice(self.staging.records(&append.bytes));
                     append.bytes = start..frame.len();
                     let first = Token { log: self.home.id, position: head };
-                    stamp(frame, &append.bytes, first, &mut offset, unix_millis);
+                    append.count = stamp(frame, &append.bytes, first, offset, unix_millis);
+                    offset += append.count as u64;
                 }
             });
         }
@@ -280,13 +284,15 @@ impl<D: Disk, W> Log<D, W> {
 }
 
 /// Gives each record in `range` its offset, token and time. `first` is the frame's own place.
-fn stamp(frame: &mut [u8], range: &Range<usize>, first: Token, offset: &mut u64, millis: i64) {
-    let mut at = range.start;
+/// Returns how many there are.
+fn stamp(frame: &mut [u8], range: &Range<usize>, first: Token, offset: u64, millis: i64) -> usize {
+    let (mut at, mut count) = (range.start, 0);
     while at < range.end {
         let token = Token { position: first.position + at as u64, ..first };
-        at += record::stamp(&mut frame[at..range.end], *offset, token.pack(), millis);
-        *offset += 1;
+        at += record::stamp(&mut frame[at..range.end], offset + count as u64, token.pack(), millis);
+        count += 1;
     }
+    count
 }
 
 fn is_out_of_space(error: &io::Error) -> bool {

@@ -64,6 +64,7 @@ pub enum Stored<'a> {
     /// The records as consumers will read them, with their offsets filled in.
     Messages {
         queue: QueueId,
+        count: usize,
         records: &'a [u8],
     },
     Row,

@@ -15,6 +15,8 @@ pub(super) struct Append<W> {
     pub queue: QueueId,
     /// Counted from the first byte ever staged.
     pub bytes: Range<usize>,
+    /// Its records, counted when its frame is sealed.
+    pub count: usize,
     pub waiter: W,
 }
 
@@ -89,7 +91,7 @@ impl<D: Disk, W> Log<D, W> {
         let start = staging.dropped + staging.bytes.len();
         encode(&mut staging.bytes);
         assert!(bytes > 0 && staging.dropped + staging.bytes.len() == start + bytes);
-        staging.appends.push_back(Append { queue, bytes: start..start + bytes, waiter });
+        staging.appends.push_back(Append { queue, bytes: start..start + bytes, count: 0, waiter });
     }
 
     /// Sets a row of the log's table. `waiter` comes back from [`Log::settle`].
