@@ -83,26 +83,79 @@ measure_drift() {
     stop ringmq
 }
 
-# From starting the process on an empty store until it has answered a request.
+# Starts the broker, and adds the milliseconds until it has answered a request to `times`.
+time_start() {
+    local began=${EPOCHREALTIME/./}
+    taskset -c "$broker_cores" "$ringmq" broker -c "$scratch/ringmq/broker.conf" \
+        >"$results/logs/ringmq.log" 2>&1 &
+    pids[ringmq]=$!
+    until status &>/dev/null; do
+        ((${EPOCHREALTIME/./} - began < 30000000)) || die "ringmq did not start; see $results/logs"
+    done
+    times+=($(((${EPOCHREALTIME/./} - began) / 1000)))
+}
+
+status() { taskset -c "$load_cores" "$ringmq" status --json "127.0.0.1:$((ports[ringmq] + 3))"; }
+
 measure_ready() {
-    local run began times=() median verdict=met
+    local run times=() took verdict=met
     for ((run = 1; run <= runs; run++)); do
         mkdir -p "$scratch/ringmq"
         prepare_remoting ringmq ASYNC_FLUSH
         sync -f "$scratch"
-        began=${EPOCHREALTIME/./}
-        taskset -c "$broker_cores" "$ringmq" broker -c "$scratch/ringmq/broker.conf" \
-            >"$results/logs/ringmq.log" 2>&1 &
-        pids[ringmq]=$!
-        until taskset -c "$load_cores" "$ringmq" status "127.0.0.1:$((ports[ringmq] + 3))" &>/dev/null; do
-            ((${EPOCHREALTIME/./} - began < 30000000)) || die "ringmq did not start; see $results/logs"
-        done
-        times+=($(((${EPOCHREALTIME/./} - began) / 1000)))
+        time_start
         stop ringmq
     done
-    mapfile -t times < <(printf '%s\n' "${times[@]}" | sort -n)
-    median=${times[runs / 2]}
-    ((median <= 200)) || verdict=MISSED
-    note "6-ready$suffix" "ringmq$suffix answers its first request $median ms (${times[0]} to ${times[-1]})" \
-        "after it is started on an empty store. The target of 200 ms is $verdict."
+    took=$(median "${times[@]}")
+    ((${took%% *} <= 200)) || verdict=MISSED
+    note "6-ready$suffix" "ringmq$suffix answers its first request $took ms after it is started on an" \
+        "empty store. The target of 200 ms is $verdict."
+}
+
+# median NUMBER...: with the range.
+median() {
+    printf '%s\n' "$@" | sort -n | awk '{ n[NR] = $1 } END { print n[int(NR / 2) + 1] " (" n[1] " to " n[NR] ")" }'
+}
+
+# Two threads on two CPUs, the second shared with the load. With one log, a connection's sends either
+# all hop or none do, by the thread that took it; the broker's counters tell which.
+measure_hop() {
+    local tries cost hops parcels stored cores=${broker_cores%%,*},${load_cores%%,*} near=() far=() sizes=()
+    local broker_cores=$cores
+    for ((tries = 0; ${#near[@]} < runs || ${#far[@]} < runs; tries++)); do
+        ((tries < 10 * runs)) || die "connections always go to the same thread"
+        # The log's thread is the second, so turning the list round moves the log.
+        ((tries % 2)) && cores=${broker_cores#*,},${broker_cores%,*} || cores=$broker_cores
+        start ringmq ASYNC_FLUSH "brokerCores=$cores" logCount=1
+        cost=$(bench ringmq --broker-pid "${pids[ringmq]}" | jq '1e9 / .broker.messages_per_cpu_second | round')
+        read -r hops parcels stored < <(status |
+            jq -r '[.hopsBetweenThreads, .parcelsBetweenThreads, .msgPutTotalTodayNow] | @tsv')
+        stop ringmq
+        if ((hops > stored)); then far+=("$cost") sizes+=($((hops / parcels))); else near+=("$cost"); fi
+    done
+    note "8-hop$suffix" "With two threads, a single send costs $(median "${near[@]}") ns of CPU if its own" \
+        "thread has the log, and $(median "${far[@]}") ns if it hops there and back, in parcels of" \
+        "$(median "${sizes[@]}")."
+}
+
+# The broker is killed under load, and started with none of its store in the page cache.
+measure_recovery() {
+    local run goal store=$scratch/ringmq/store stored=0 load times=() report=()
+    start ringmq ASYNC_FLUSH
+    for goal in 2 20; do
+        times=()
+        for ((run = 1; run <= runs; run++)); do
+            bench ringmq --batch 100 --in-flight 8 --duration 1h >/dev/null 2>&1 &
+            load=$!
+            sleep "0.$((3 + RANDOM % 5))"
+            until ((stored + $(status | jq -r .putMessageSizeTotal) >= goal * 1000000000)); do sleep 0.1; done
+            stored=$((stored + $(status | jq -r .putMessageSizeTotal)))
+            { kill -KILL "${pids[ringmq]}" && wait "${pids[ringmq]}" "$load"; } 2>/dev/null || true
+            evict "$store"
+            time_start
+        done
+        report+=("$(median "${times[@]}") ms with $goal to $((stored / 1000000000 + 1)) GB")
+    done
+    stop ringmq
+    note "9-recovery$suffix" "After kill -9, ringmq$suffix answers again in ${report[0]}, and ${report[1]}."
 }

@@ -44,6 +44,7 @@ counters! {
     sendfile_bytes: "pullSendfileBytes",
     cold_reads: "coldReads",
     hops: "hopsBetweenThreads",
+    parcels: "parcelsBetweenThreads",
     stalls: "backpressureStalls",
     malformed_frames: "malformedFrames",
     connections_refused: "connectionsRefused",

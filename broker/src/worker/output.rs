@@ -5,12 +5,10 @@
 //! just before it, and read in through the ring if they are missing.
 
 use std::io;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
-use ringmq_reactor::{FileRange, OpId, Outgoing, Piece, Socket};
-use rustix::net::sockopt::set_tcp_cork;
+use ringmq_reactor::{FileRange, OpId, Outgoing, Piece};
 
 use super::spares::Spares;
 use super::warming::Beneficiary;
@@ -148,14 +146,6 @@ fn next_step(outgoing: &Outgoing, sendfile_min: usize, is_warmed: bool, now: Ins
 impl Worker {
     /// Sends until the connection has to wait, or has nothing left.
     pub(super) fn flush(&mut self, id: ConnectionId) {
-        let mut cork = None;
-        self.send_steps(id, &mut cork);
-        if let Some(socket) = cork {
-            let _ = set_tcp_cork(&*socket, false);
-        }
-    }
-
-    fn send_steps(&mut self, id: ConnectionId, cork: &mut Option<Socket>) {
         let mut lent = 0;
         while let Some((connection, memory)) = self.post.connections.with_memory(id) {
             let output = &mut connection.output;
@@ -178,11 +168,6 @@ impl Worker {
                 Step::Gather { pieces: 1, more: true }
                     if outgoing.starts_with_bytes() && lent < BYTES_PER_CALL =>
                 {
-                    // `sendfile` has no flag for "more", and would end a packet after each.
-                    if outgoing.pieces().len() > 2 && cork.is_none() {
-                        let _ = set_tcp_cork(&*connection.socket, true);
-                        *cork = Some(Rc::clone(&connection.socket));
-                    }
                     let sent = outgoing.send_first_bytes(&*connection.socket);
                     self.account_for_send(id, sent);
                 }

@@ -118,6 +118,7 @@ impl Worker {
                 return;
             };
             self.counters().hops.add(parcel.items.len());
+            self.counters().parcels.add(1);
             self.open(&mut parcel);
             parcel.bytes.clear();
             // Its sender may be asleep, and would not let go of it.
