@@ -22,6 +22,9 @@ static WATCHED: [AtomicI32; 3] = [const { AtomicI32::new(0) }; 3];
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
 thread_local!(static THREAD_ID: Cell<i32> = const { Cell::new(0) });
 
+/// Its name, its connections, and its request for a queue.
+type Workload<'a> = (&'a str, usize, &'a dyn Fn(i32) -> Command);
+
 struct Counting;
 
 #[global_allocator]
@@ -97,7 +100,7 @@ fn the_steady_state_allocates_nothing_per_message() {
     const NEXT_TO_NOTHING: f64 = 0.01;
     let properties = property("TAGS", "a") + &property("KEYS", "k1 k2");
     let single = |queue| send("t", queue, [7; 200]).with("properties", &properties);
-    let workloads: [(&str, usize, &dyn Fn(i32) -> Command); 6] = [
+    let workloads: [Workload<'_>; 6] = [
         ("sends", CONNECTIONS, &single),
         ("batches of 10", 40, &|queue| send_batch("t", queue, 10, &[7; 100])),
         ("sends across receive buffers", 30, &|queue| send("large", queue, [7; 9000])),

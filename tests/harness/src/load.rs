@@ -57,8 +57,8 @@ impl Ledger {
     pub fn load_sends(&self, broker: &Broker) -> Load {
         let mut load = Load { progress: Arc::default(), clients: Vec::new() };
         let connections: Vec<_> = (0..CONNECTIONS).map(|_| broker.client()).collect();
-        for client in connections.iter().cycle().take(SENDS_IN_FLIGHT).cloned() {
-            let (ledger, queues) = (self.clone(), self.queues());
+        for client in connections.iter().cycle().take(SENDS_IN_FLIGHT) {
+            let (ledger, client, queues) = (self.clone(), client.clone(), self.queues());
             load.repeat(move || {
                 let queue = fastrand::choice(&queues).expect("a topic has queues");
                 ledger.clone().produce(client.clone(), queue.clone())
