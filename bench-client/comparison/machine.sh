@@ -45,13 +45,18 @@ describe_machine() {
 hold_memory() {
     local balloons=(/sys/bus/virtio/drivers/virtio_balloon/virtio*)
     ((${#balloons[@]})) || return 0
-    launch memory "$load_cores" holding "$generator" bench hold-memory \
-        "$(awk '/^MemAvailable/ { printf "%d", $2 / 1024 * 0.85 }' /proc/meminfo)"
+    local mib
+    mib=$(awk '/^MemAvailable/ { printf "%d", $2 / 1024 * 0.85 }' /proc/meminfo)
+    # Each MiB takes a page of a pipe, of which other users get 16,384 in all.
+    ((EUID == 0 || mib < 12288)) || mib=12288
+    launch memory "$load_cores" holding "$generator" bench hold-memory "$mib"
 }
+
+free_gigabytes() { df --output=avail -BG "$scratch" | tail -n 1 | tr -dc 0-9; }
 
 # Nothing is left to write back.
 level_the_field() {
-    (($(df --output=avail -BG "$scratch" | tail -n 1 | tr -dc 0-9) >= 12)) ||
+    (($(free_gigabytes) >= 12)) ||
         die "less than 12 GB is free in $dir; lower --duration or change --dir"
     sync -f "$scratch"
 }

@@ -43,6 +43,7 @@ measure_delete() {
     level_the_field
     before=$(find "$store" -type f -size +8M | sort)
     paced delete "$1"
+    note "7-segments" "The calm, replay and delete runs have segments of 16 MiB."
     after=$(find "$store" -type f -size +8M | sort)
     [[ -n $(comm -23 <(echo "$before") <(echo "$after")) ]] ||
         die "no segment was deleted during the run; raise --own-rate or --duration"
@@ -51,7 +52,7 @@ measure_delete() {
 # A consumer catches up on a backlog that is not in the page cache, as fast as it can. Only its first
 # pass is cold, so the backlog has to outlast the run; the report says how much came from the disk.
 measure_replay() {
-    local start_at=$(($(date +%s) + 8 + 3 * duration)) before reader from_disk delivered
+    local start_at=$(($(date +%s) + 10 + 5 * duration)) before reader from_disk delivered
     start ringmq ASYNC_FLUSH "${small_segments[@]}"
     level_the_field
     {
@@ -69,6 +70,7 @@ measure_replay() {
     from_disk=$((($(read_bytes) - before) / 1000000))
     wait "$reader" || die "reading the backlog failed"
     delivered=$(jq '.consumed.megabytes_per_second | round' "$scratch/reader.json")
+    ((from_disk >= 100)) || echo "replay$suffix.ringmq.$1" >>"$scratch/failures"
     note "7-replay$suffix" "In the last replay$suffix, the consumer got $delivered MB/s, and the broker read" \
         "$from_disk MB from the disk in $((duration + 1)) s, of a backlog of $((1024 * duration)) MB."
 }
@@ -140,16 +142,20 @@ measure_hop() {
 
 # The broker is killed under load, and started with none of its store in the page cache.
 measure_recovery() {
-    local run goal store=$scratch/ringmq/store stored=0 load times=() report=()
+    local run goal store=$scratch/ringmq/store stored=0 added load times=() report=()
     start ringmq ASYNC_FLUSH
     for goal in 2 20; do
         times=()
         for ((run = 1; run <= runs; run++)); do
             bench ringmq --batch 100 --in-flight 8 --duration 1h >/dev/null 2>&1 &
             load=$!
-            sleep "0.$((3 + RANDOM % 5))"
-            until ((stored + $(status | jq -r .putMessageSizeTotal) >= goal * 1000000000)); do sleep 0.1; done
-            stored=$((stored + $(status | jq -r .putMessageSizeTotal)))
+            added=0
+            until ((added >= 1000000000 && stored + added >= goal * 1000000000)); do
+                kill -0 "$load" || die "the load has ended early"
+                sleep 0.1
+                added=$(status | jq -r .putMessageSizeTotal)
+            done
+            stored=$((stored + added))
             { kill -KILL "${pids[ringmq]}" && wait "${pids[ringmq]}" "$load"; } 2>/dev/null || true
             evict "$store"
             time_start

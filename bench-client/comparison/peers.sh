@@ -47,7 +47,7 @@ compiler_millis() {
 # On one core a JVM compiles for a long time, and is many times slower until it has finished. So its
 # compilers may use the load's cores for now. It is loaded in rounds, until several in a row have
 # not beaten the best by 3% and have left the compilers idle for 90% of the time.
-# warm_up SCENARIO BROKER
+# warm_up SCENARIO BROKER [OPTION...]
 warm_up() {
     local name=$1$suffix.$2 best=0 steady=0 needed=2 round speed thread compiled
     among "$2" "${warmed[@]}" || needed=4
@@ -58,11 +58,11 @@ warm_up() {
         taskset -pc "$load_cores" "${thread##*/}" >/dev/null || true
     done
     printf '%5d s  %-36s' "$SECONDS" "$name, warming up" >&2
-    for ((round = 1; steady < needed && round <= warm_rounds; round++)); do
+    for ((round = 1; steady < needed && round <= warm_rounds && $(free_gigabytes) > 25; round++)); do
         choose_load "$1" "$2"
         compiled=$(compiler_millis "$2")
         if ! bench "$2" "${load[@]}" --broker-pid "${pids[$2]}" --warm-up 0s --settle 0s \
-            "${extra[@]}" >"$scratch/warm-up.json"; then
+            "${@:3}" "${extra[@]}" >"$scratch/warm-up.json"; then
             echo "$name.warm-up" >>"$scratch/failures"
             break
         fi
@@ -79,7 +79,7 @@ warm_up() {
     ((steady >= needed)) ||
         note "0-cold-$name" "Warning: ${labels[$2]} had not finished warming up for $1$suffix."
     # The median of the last three rounds.
-    [[ ! -f $scratch/$name.rates ]] || tail -n 3 "$scratch/$name.rates" | sort -n |
+    [[ $# -gt 2 || ! -f $scratch/$name.rates ]] || tail -n 3 "$scratch/$name.rates" | sort -n |
         awk '{ rate[NR] = $1 } END { print rate[int((NR + 1) / 2)] }' >"$results/$name.top"
     wait_until_quiet "$2"
     freeze "$2"
@@ -133,6 +133,11 @@ compare_brokers() {
         rate=()
         if [[ $scenario == latency* ]] && ((${#contenders[@]})); then
             rate=(--rate "$(latency_rate "$scenario")")
+            # A paced load takes other paths through a JVM, and p99.9 needs thousands of samples.
+            for broker in "${contenders[@]}"; do
+                ! is_jvm "$broker" || warm_up "$scenario" "$broker" "${rate[@]}"
+            done
+            rate+=(--duration "$((8000 / rate[1] > 2 * duration ? 8000 / rate[1] + 1 : 2 * duration))s")
         fi
         for ((run = 1; run <= runs; run++)); do
             for turn in "${!contenders[@]}"; do

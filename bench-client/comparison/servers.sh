@@ -16,7 +16,8 @@ resolve_peers() {
     rocketmq_classpath=$("$root/tests/interop/rocketmq-classpath")
     if among rocketmq "${brokers[@]}"; then
         [[ $rocketmq_classpath =~ rocketmq-broker-([0-9.]+)\.jar ]] || die "Maven found no RocketMQ"
-        note 3-rocketmq "RocketMQ ${BASH_REMATCH[1]} on $java, with a 2 GiB heap."
+        note 3-rocketmq "RocketMQ ${BASH_REMATCH[1]} on $java, with a 2 GiB heap, which" \
+            "its start script has touched in advance."
     fi
     if among kafka "${brokers[@]}"; then
         [[ $here/target/classpath -nt $here/pom.xml ]] || mvn -B -q -f "$here/pom.xml" compile >&2
@@ -69,7 +70,8 @@ start() {
 }
 
 # ringmq and RocketMQ read the same settings, which are their defaults but for larger pulls being
-# allowed and a frozen broker not being given up. No measured request goes to the name server.
+# allowed, queued sends not being refused, and a frozen broker not being given up. No measured
+# request goes to the name server.
 prepare_remoting() {
     local home=$scratch/$1 broker_port=$((ports[$1] + 3))
     cat >"$home/namesrv.conf" <<EOF
@@ -90,6 +92,7 @@ flushDiskType=$2
 maxTransferCountOnMessageInMemory=512
 maxTransferBytesOnMessageInMemory=1048576
 clientChannelMaxIdleTimeSeconds=86400
+waitTimeMillsInSendQueue=60000
 $(printf '%s\n' "${@:3}")
 EOF
     launch "$1-namesrv" "$load_cores" 'boot success' "$ringmq" namesrv -c "$home/namesrv.conf"

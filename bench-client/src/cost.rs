@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::process;
+use crate::process::{self, KernelThreads};
 
 /// Longer than the usual interval between flushes.
 const QUIET_SPAN: Duration = Duration::from_millis(600);
@@ -52,7 +52,7 @@ pub(crate) struct Account {
     patience: Duration,
     was_quiet: bool,
     cpu: Duration,
-    kernel: Duration,
+    kernel: KernelThreads,
     cores: Duration,
 }
 
@@ -60,7 +60,7 @@ impl Account {
     pub fn open(pid: u32, patience: Duration) -> Result<Self> {
         let was_quiet = wait_until_quiet(pid, patience)?;
         let (cpu, cores) = (process::cpu_time(pid)?, process::busy_time_of_its_cores(pid)?);
-        Ok(Self { pid, patience, was_quiet, cpu, kernel: process::kernel_time(), cores })
+        Ok(Self { pid, patience, was_quiet, cpu, kernel: KernelThreads::read(), cores })
     }
 
     pub fn close(self, peak_anonymous_bytes: u64) -> Result<BrokerCost> {
@@ -68,7 +68,7 @@ impl Account {
         let was_quiet = wait_until_quiet(self.pid, self.patience)? && self.was_quiet;
         let cpu = process::cpu_time(self.pid)?;
         let cores = process::busy_time_of_its_cores(self.pid)?;
-        let kernel = process::kernel_time().saturating_sub(self.kernel);
+        let kernel = KernelThreads::read().time_since(&self.kernel);
         Ok(BrokerCost {
             cpu_seconds: (cpu.saturating_sub(self.cpu) + kernel).as_secs_f64(),
             kernel_cpu_seconds: kernel.as_secs_f64(),

@@ -1,5 +1,7 @@
 //! CPU time and memory, as `/proc` reports them.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs;
 use std::time::Duration;
 
@@ -22,11 +24,24 @@ pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
     Ok(from_ticks(ticks))
 }
 
-/// The time of the kernel's own threads, which write back, journal and reclaim for everybody.
-pub(crate) fn kernel_time() -> Duration {
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let stats = processes.filter_map(|entry| fs::read_to_string(entry.path().join("stat")).ok());
-    from_ticks(stats.filter(|stat| is_kernel_thread(stat)).filter_map(|s| cpu_ticks(&s)).sum())
+/// The time of each of the kernel's own threads, which write back, journal and reclaim for everybody.
+pub(crate) struct KernelThreads(HashMap<OsString, u64>);
+
+impl KernelThreads {
+    pub(crate) fn read() -> Self {
+        let ticks = |entry: fs::DirEntry| {
+            let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
+            Some((entry.file_name(), cpu_ticks(&stat).filter(|_| is_kernel_thread(&stat))?))
+        };
+        Self(fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(ticks).collect())
+    }
+
+    /// Thread by thread, since idle ones come and go.
+    pub(crate) fn time_since(&self, earlier: &Self) -> Duration {
+        let since =
+            |(pid, ticks): (_, &u64)| ticks.saturating_sub(*earlier.0.get(pid).unwrap_or(&0));
+        from_ticks(self.0.iter().map(since).sum())
+    }
 }
 
 fn is_kernel_thread(stat: &str) -> bool {

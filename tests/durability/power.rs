@@ -2,12 +2,19 @@
 
 use std::time::Instant;
 
-use ringmq_harness::{Broker, Ledger, LoopDisk, assert_says, block_on, cores, eventually};
+use ringmq_harness::{Broker, Ledger, LoopDisk, Signal, assert_says, block_on, cores, eventually};
 use ringmq_protocol::body::TopicConfig;
 
 use crate::{assert_unavailable, round_time};
 
 const WHY: [&str; 2] = ["Input/output error", "stopped taking writes"];
+
+/// A real cut stops the program too. It has to here, since a sync that races with ext4's shutdown
+/// can report success for data that is lost, to any program.
+fn cut_power(disk: &LoopDisk, broker: &mut Broker) {
+    broker.pause();
+    disk.cut_power();
+}
 
 fn power_cuts(kind: &str, rounds: u32) {
     let Some(disk) = LoopDisk::new(kind, 8192) else { return };
@@ -19,7 +26,7 @@ fn power_cuts(kind: &str, rounds: u32) {
         load.wait_for(100);
         std::thread::sleep(round_time(round));
         let crash = Instant::now();
-        disk.cut_power();
+        cut_power(&disk, &mut broker);
         broker.kill();
         acknowledged += load.finish().acknowledged;
         disk.remount();
@@ -92,7 +99,8 @@ fn disk_fails(kind: &str, flush: &str) {
     let ledger = Ledger::new(&broker, "orders", 4);
     let load = ledger.load(&broker);
     load.wait_for(1000);
-    disk.cut_power();
+    cut_power(&disk, &mut broker);
+    broker.signal(Signal::CONT);
     for queue in 0..4 {
         assert_unavailable(ledger.send(&broker, queue, 100), &WHY);
     }
@@ -107,7 +115,7 @@ fn disk_fails(kind: &str, flush: &str) {
         assert!(!matches!(pulled, Err(ringmq_client::Error::Timeout { .. })), "{pulled:?}");
     }
 
-    broker.signal(ringmq_harness::Signal::TERM);
+    broker.signal(Signal::TERM);
     assert_says(&broker.fails(), &["could not sync"]);
     disk.remount();
     broker.boot();

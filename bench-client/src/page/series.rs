@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use crate::Report;
 use crate::report::{grouped, time};
 
+/// With fewer, p99.9 rests on a handful of messages.
+const LEAST_SAMPLES: u64 = 5000;
+
 #[derive(Clone, Copy)]
 pub(super) struct Measure {
     of: fn(&Report) -> Option<f64>,
@@ -115,8 +118,19 @@ impl Series<'_> {
         }
     }
 
-    pub fn failed(&self) -> bool {
-        self.runs.iter().any(|run| !run.failures.is_empty())
+    /// Why its figures cannot decide a target, if they cannot.
+    pub fn doubt(&self) -> Option<&'static str> {
+        self.runs.iter().find_map(|run| {
+            let warns = |start| run.warnings.iter().any(|warning| warning.starts_with(start));
+            let samples = run.consumed.as_ref().filter(|_| self.rate.is_some()).map(|f| f.messages);
+            let doubts = [
+                (!run.failures.is_empty(), "a run failed"),
+                (warns("the rate was not reached"), "a rate was not reached"),
+                (warns("a send carried"), "the batches differed"),
+                (samples.is_some_and(|count| count < LEAST_SAMPLES), "too few samples"),
+            ];
+            doubts.into_iter().find_map(|(applies, why)| applies.then_some(why))
+        })
     }
 
     /// Each kind of trouble, with the number of runs that had it.

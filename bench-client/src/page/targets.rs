@@ -45,7 +45,12 @@ struct Row<'a> {
 }
 
 impl Row<'_> {
-    fn judge(&self, ours: Option<f64>, theirs: Option<f64>, failed: bool) -> Option<Vec<String>> {
+    fn judge(
+        &self,
+        ours: Option<f64>,
+        theirs: Option<f64>,
+        doubt: Option<&str>,
+    ) -> Option<Vec<String>> {
         let (ours, theirs) = (ours?, theirs.filter(|&theirs| theirs > 0.0)?);
         let ratio = ours / theirs;
         let (target, met) = match self.bound {
@@ -53,12 +58,11 @@ impl Row<'_> {
             AtMost(most) => (format!("at most {most}×"), Some(ratio <= most)),
             Unbounded => ("-".into(), None),
         };
-        let verdict = match met {
-            _ if failed => "a run failed",
+        let verdict = doubt.unwrap_or(match met {
             Some(true) => "met",
             Some(false) => "MISSED",
             None => "-",
-        };
+        });
         let digits = if ratio < 1.0 { 3 } else { 2 };
         let [ours, theirs] = [ours, theirs].map(self.show);
         let ratio = format!("{ratio:.digits$}×");
@@ -82,7 +86,7 @@ pub(super) fn table(page: &Page<'_>) -> Table {
             rows.extend(row.judge(
                 ours.median(how),
                 theirs.median(how),
-                ours.failed() || theirs.failed(),
+                ours.doubt().or(theirs.doubt()),
             ));
         };
         if let Some((_, bounds)) = COST.iter().find(|(known, _)| *known == name) {
@@ -124,7 +128,7 @@ pub(super) fn table(page: &Page<'_>) -> Table {
             let work = &format!("all; worst in {}", ours.scenario);
             let measure = "peak anonymous memory";
             let row = Row { work, measure, show: mebibytes, against: peer, bound: MEMORY };
-            rows.extend(row.judge(Some(a), Some(b), ours.failed()));
+            rows.extend(row.judge(Some(a), Some(b), ours.doubt()));
         }
     }
     let head = &["Work", "Measure", "ringmq", "Against", "Theirs", "Ratio", "Target", "Verdict"];
@@ -152,7 +156,7 @@ fn drift(series: &Series<'_>) -> Vec<Vec<String>> {
         .iter()
         .zip(figures)
         .filter_map(|(row, figure)| {
-            row.judge(quarter(4, figure), quarter(2, figure), series.failed())
+            row.judge(quarter(4, figure), quarter(2, figure), series.doubt())
         })
         .collect()
 }

@@ -134,7 +134,7 @@ impl World {
         self.stop();
         let mut files = self.segment_files(LogId(at as u16));
         self.rng.shuffle(&mut files);
-        let mut harmed = Vec::new();
+        let (mut harmed, mut only_deleted) = (Vec::new(), true);
         for file in files.iter().take(self.rng.usize(1..4)) {
             let frame = self.rng.choice(&file.frames).unwrap();
             let (byte, kind) = (self.rng.usize(frame.clone()), self.rng.u8(..5));
@@ -155,9 +155,12 @@ impl World {
                 _ => machine.corrupt(&file.path, bytes.clone(), |byte| !byte),
             }
             harmed.extend(file.frames_in(bytes));
+            only_deleted &= kind == 0;
         }
-        assert_eq!(self.check().unwrap().needs_repair(), !files.is_empty());
-        (!files.is_empty()).then_some(harmed)
+        // A segment that was trimmed and not yet deleted is no loss. Opening then verifies that.
+        let needs_repair = self.check().unwrap().needs_repair();
+        assert!(needs_repair || only_deleted, "a check overlooks the damage");
+        needs_repair.then_some(harmed)
     }
 
     /// The report of the last repair that got as far as giving one.

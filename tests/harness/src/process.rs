@@ -149,6 +149,19 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).expect("signal the child");
     }
 
+    /// SIGSTOP, and waits until every thread has stopped.
+    #[track_caller]
+    pub fn pause(&mut self) {
+        self.signal(Signal::STOP);
+        let is_stopped = |task: std::fs::DirEntry| {
+            std::fs::read_to_string(task.path().join("stat"))
+                .is_ok_and(|stat| stat.contains(") T "))
+        };
+        let tasks =
+            || std::fs::read_dir(format!("/proc/{}/task", self.pid())).expect("list threads");
+        eventually("ringmq has stopped", || tasks().flatten().all(is_stopped));
+    }
+
     /// SIGTERM, after which it must exit with code 0.
     #[track_caller]
     pub fn stop(&mut self) {
