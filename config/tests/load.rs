@@ -173,6 +173,7 @@ fn bad_values_name_the_line_and_the_remedy() {
         ("logCount=257", "from 1 to 256"),
         ("storePathRootDir=~/store", "full path"),
         ("storePathRootDir=D:/store", "Windows"),
+        ("storePathRootDir=/a,/b", "one folder"),
         ("storePathCommitLog=/a,/b,/a/", "twice"),
         ("storageClass.a.flushDisktype=SYNC_FLUSH", "flushDiskType"),
         ("storageClass.default.maxBytes=1GiB", "top-level"),

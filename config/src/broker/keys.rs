@@ -133,7 +133,7 @@ const CLIENTS: &[Key<Config, Draft>] = &[
 ];
 
 const STORE: &[Key<Config, Draft>] = &[
-    field!("storePathRootDir", store_path_root_dir: value::path,
+    field!("storePathRootDir", store_path_root_dir: root_folder,
         |path: &PathBuf| path.display().to_string(),
         "The store's folder. A relative path starts at the working directory.")
     .important()
@@ -219,6 +219,14 @@ const RESOURCES: &[Key<Config, Draft>] = &[
     .own(),
     field!("maxGroups", max_groups: number(1..=10_000_000), "The most consumer groups.").own(),
 ];
+
+/// By default it starts the list of `storePathCommitLog`, which a comma would split.
+fn root_folder(text: &str) -> Parsed<PathBuf> {
+    if text.contains(',') {
+        return Err("expected one folder, with no comma; list several in storePathCommitLog".into());
+    }
+    value::path(text)
+}
 
 fn log_folders(text: &str) -> Parsed<Vec<PathBuf>> {
     const MAX: usize = 256;

@@ -172,12 +172,14 @@ impl<F: DiskFile> IndexFile<F> {
     ) -> Result<impl Iterator<Item = Located> + use<'a, F>, IndexError> {
         let start = self.header.start;
         let bytes = self.read(pages, self.header.entry_at(first), count * ENTRY_BYTES)?;
-        Ok(bytes.chunks_exact(ENTRY_BYTES).map(move |mut entry| Located {
+        let entries = bytes.chunks_exact(ENTRY_BYTES).map(move |mut entry| Located {
             position: start + entry.get_u32_le().into(),
             size: entry.get_u32_le(),
             tag: entry.get_i32_le(),
             unix_millis: entry.get_i64_le(),
-        }))
+        });
+        let is_in_span = |at: Located| at.position + at.size.into() <= self.header.tip.end;
+        if entries.clone().all(is_in_span) { Ok(entries) } else { Err(IndexError::Damaged) }
     }
 
     /// The messages that have a key with this hash, newest first. Blocks.

@@ -118,6 +118,20 @@ fn an_index_that_is_damaged_under_a_running_log_is_rebuilt() {
 }
 
 #[test]
+fn an_index_entry_that_points_beyond_its_span_is_damage_whatever_its_checksum() {
+    let (site, records) = Site::filled();
+    let mut bytes = fs::read(&site.indexes()[0]).unwrap();
+    let fact_bytes = u64::from_le_bytes(*bytes[64..].first_chunk().unwrap()) as usize;
+    let first_entry = 88 + fact_bytes + QUEUES.len() * 20;
+    bytes[first_entry + 3] = 1;
+    let checksum = crc_fast::crc32_iscsi(&bytes[..1020]) ^ site.options.fresh_id as u32;
+    bytes[1020..1024].copy_from_slice(&checksum.to_le_bytes());
+    fs::write(&site.indexes()[0], bytes).unwrap();
+    let mut store = site.open().unwrap();
+    assert!(read_all(&mut store.logs[0].log) == records);
+}
+
+#[test]
 fn a_body_that_imitates_a_frame_does_not_turn_a_torn_tail_into_damage() {
     let site = never_synced();
     let mut store = site.open().unwrap();
