@@ -19,11 +19,14 @@ from harness.process import PATIENCE, ROOT, java, spawn
 JAVA = ("java4", "java5")
 STOCK = (*JAVA, "go")
 BINARY_CODEC = ("java4-binary", "java5-binary")
+GRPC = "grpc"
 
 
 def _command(name: str, home: Path, quick: bool) -> list[str]:
     if name == "go":
         return [str(ROOT / "target/go-driver")]
+    if name == GRPC:
+        return [*java(home, "grpc/sdk"), "interop.Driver"]
     command = java(home, "java", name.removesuffix("-binary"))
     if name in BINARY_CODEC:
         command.append("-Drocketmq.serialize.type=ROCKETMQ")
