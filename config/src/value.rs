@@ -19,6 +19,7 @@ pub(crate) const TIB: u64 = 1 << 40;
 pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const DAY: Duration = Duration::from_secs(86_400);
 
 const SIZE_UNITS: [(&str, u64); 4] = [("TiB", TIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB)];
 const TIME_UNITS: [(&str, u64); 5] =
@@ -123,6 +124,22 @@ pub(crate) fn show_duration(span: Duration, unit: Duration) -> String {
         .find(|unit| millis.is_multiple_of(unit.1))
         .unwrap_or(("ms", 1));
     format!("{}{suffix}", millis / scale)
+}
+
+/// In the largest unit that is exact.
+pub(crate) fn show_with_unit(span: Duration) -> String {
+    let millis = span.as_millis() as u64;
+    let fits = |unit: &(&str, u64)| millis != 0 && millis.is_multiple_of(unit.1);
+    let (suffix, scale) = TIME_UNITS.into_iter().find(fits).unwrap_or(("s", 1000));
+    format!("{}{suffix}", millis / scale)
+}
+
+pub(crate) fn topic(text: &str) -> Parsed<String> {
+    let allowed = |b: u8| b.is_ascii_alphanumeric() || b"%|_-".contains(&b);
+    if text.len() > 127 || !text.bytes().all(allowed) {
+        return Err("expected a topic name of up to 127 letters, digits, %, |, _ and -".into());
+    }
+    Ok(text.to_owned())
 }
 
 /// A name that travels in routes, topic names and space-separated handles.

@@ -61,6 +61,11 @@ fn defaults_are_rocketmqs() {
         "deleteWhen=04",
         "maxMessageSize=4194304",
         "mappedFileSizeCommitLog=1073741824",
+        "messageDelayLevel=1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h",
+        "transactionTimeOut=6000",
+        "transactionCheckInterval=30000",
+        "transactionCheckMax=15",
+        "defaultMessageRequestMode=PULL",
         "namesrvAddr=",
         "namesrvAddressServer=",
     ] {
@@ -78,6 +83,9 @@ fn every_key_reaches_its_own_field_and_prints_back() {
     assert_eq!(config.server_channel_max_idle_time.as_secs(), 300);
     assert_eq!(config.channel_expired_timeout.as_secs(), 90);
     assert_eq!(config.memory_budget, 512 << 20);
+    assert_eq!(config.timer_max_delay, 72 * HOUR);
+    assert_eq!(config.transaction_timeout.as_millis(), 1500);
+    assert!(config.pops_by_default);
 }
 
 #[test]
@@ -171,6 +179,19 @@ fn bad_values_name_the_line_and_the_remedy() {
         ("brokerName=${NAME}", "variables"),
         ("brokerCores=3-1", "0-3,8"),
         ("logCount=257", "from 1 to 256"),
+        ("messageDelayLevel=1s 5 10s", "\"5\" is not a delay"),
+        ("messageDelayLevel=1s 1.5m", "whole numbers"),
+        ("messageDelayLevel=1w", "500ms 5s 10m 2h 1d"),
+        ("messageDelayLevel=367d", "up to 366d"),
+        ("messageDelayLevel=,", "at least one"),
+        ("timerMaxDelaySec=3661d", "ten years"),
+        ("timerMaxDelaySec=0", "at least 1ms"),
+        ("transactionCheckInterval=9", "at least 10ms"),
+        ("transactionCheckMax=-1", "from 0 to"),
+        ("defaultMessageRequestMode=PUSH", "PULL or POP"),
+        ("popInflightMessageThreshold=100001", "from 1 to 100000"),
+        ("msgTraceTopicName=my.traces", "topic name"),
+        ("maxDeduplicationKeys=0", "from 1 to"),
         ("storePathRootDir=~/store", "full path"),
         ("storePathRootDir=D:/store", "Windows"),
         ("storePathRootDir=/a,/b", "one folder"),
@@ -209,7 +230,7 @@ fn keys_without_effect_are_reported_by_kind() {
     let shown = warnings(
         "flushDiskTpye=SYNC_FLUSH\nbrokerIp1=10.0.0.1\ncolour=red\n\
          sendMessageThreadPoolNums=16\nuseEpollNativeSelector=true\n\
-         enableLmq=true\nslaveReadEnable=FALSE\ntransactionCheckInterval=60000\n",
+         enableLmq=true\nslaveReadEnable=FALSE\nmaxTopicLength=1000\n",
     );
     assert_eq!(
         shown,
@@ -327,6 +348,31 @@ fn lists_and_units() {
     assert_eq!(hours, [4, 16]);
     let config = clean("storePathRootDir=/data");
     assert_eq!(config.store_path_commit_log, [Path::new("/data/commitlog")]);
+}
+
+#[test]
+fn delay_levels_are_read_as_people_type_them() {
+    let levels = clean("messageDelayLevel = \"100ms  5S,\t2m, 1H;1d\" # ours").message_delay_level;
+    let millis: Vec<u128> = levels.iter().map(Duration::as_millis).collect();
+    assert_eq!(millis, [100, 5000, 120_000, 3_600_000, 86_400_000]);
+
+    let ladder = |count: usize| format!("messageDelayLevel={}", "1s ".repeat(count));
+    assert_eq!(clean(ladder(64)).message_delay_level.len(), 64);
+    assert!(error(ladder(65)).contains("at most 64 levels"));
+}
+
+#[test]
+fn the_pop_threshold_applies_only_when_enabled() {
+    let limit = |text: &str| clean(text).pop_in_flight_limit();
+    assert_eq!(limit("popInflightMessageThreshold=7"), 100_000);
+    assert_eq!(limit("enablePopMessageThreshold=true"), 10_000);
+    assert_eq!(limit("enablePopMessageThreshold=true\npopInflightMessageThreshold=7"), 7);
+}
+
+#[test]
+fn asking_consumers_to_rewind_themselves_warns() {
+    clean("useServerSideResetOffset=true");
+    assert!(warnings("useServerSideResetOffset=false")[0].contains("has no effect"));
 }
 
 #[test]

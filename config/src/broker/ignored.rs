@@ -69,7 +69,7 @@ pub(super) const IGNORED: &[Ignored] = &[
             flushDelayOffsetInterval enableScheduleMessageStats enableScheduleAsyncDeliver
             scheduleAsyncDeliverMaxPendingLimit scheduleAsyncDeliverMaxResendNum2Blocked
             timerColdDataCheckIntervalMs appendTopicForTimerDeleteKey maxDelayTime
-            commercialTimerCount",
+            commercialTimerCount timerPrecisionMs timerCongestNumEachSlot",
     },
     Ignored {
         part: "POP, lite topics and filters",
@@ -91,7 +91,8 @@ pub(super) const IGNORED: &[Ignored] = &[
             liteSubscriptionCheckTimeoutMills maxLiteSubscriptionCount enableLitePopLog
             maxClientEventCount liteEventFullDispatchDelayTimeForWildcardGroup
             liteLagLatencyCollectEnable liteLagLatencyMetricsEnable liteLagCountMetricsEnable
-            liteLagLatencyTopK maxLmqConsumeQueueNum enableLmqQuota",
+            liteLagLatencyTopK maxLmqConsumeQueueNum enableLmqQuota filterSupportRetry
+            enableRetryTopicV2 popResponseReturnActualRetryTopic useSeparateRetryQueue",
     },
     Ignored {
         part: "Statistics and metrics",

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::storage::{CLASS_PREFIX, DISK_BYTES};
-use super::{BrokerConfig as Config, Draft, ignored, unsupported};
+use super::{BrokerConfig as Config, Draft, delivery, ignored, unsupported};
 use crate::table::{Key, Section, Table, field};
 use crate::tls;
 use crate::value::{self, GIB, HOUR, KIB, MIB, MILLISECOND, Parsed, SECOND, TIB};
@@ -14,6 +14,8 @@ pub(crate) static TABLE: Table<Config, Draft> = Table {
         Section { title: "Identity and addresses", keys: IDENTITY },
         Section { title: "Name servers", keys: NAME_SERVERS },
         Section { title: "Topics and clients", keys: CLIENTS },
+        Section { title: "Delays, timers and transactions", keys: delivery::TIMERS },
+        Section { title: "POP and priority", keys: delivery::POP },
         Section { title: "Store", keys: STORE },
         Section { title: "Retention and disk space", keys: RETENTION },
         Section { title: "Threads, memory and limits", keys: RESOURCES },
@@ -107,6 +109,13 @@ const CLIENTS: &[Key<Config, Draft>] = &[
         "Opens the topic named after the cluster for reading and writing."),
     field!("brokerTopicEnable", broker_topic_enable: boolean,
         "Opens the topic named after the broker for reading and writing."),
+    field!("traceTopicEnable", trace_topic_enable: boolean,
+        "Creates the topic to which clients send message traces."),
+    field!("msgTraceTopicName", msg_trace_topic_name: value::topic, "The name of that topic."),
+    field!("storeReplyMessageEnable", store_reply_message_enable: boolean,
+        "Stores each reply to a request, besides passing it to the producer that waits for it."),
+    field!("enablePropertyFilter", enable_property_filter: boolean,
+        "Lets consumers filter with SQL92. Off by default in RocketMQ."),
     field!("maxMessageSize", max_message_size: size(1..=15 * MIB),
         "The largest body, or whole batch, in bytes. At most 15MiB."),
     field!("longPollingEnable", long_polling_enable: boolean,
@@ -218,6 +227,10 @@ const RESOURCES: &[Key<Config, Draft>] = &[
         "The most queues, over all topics.")
     .own(),
     field!("maxGroups", max_groups: number(1..=10_000_000), "The most consumer groups.").own(),
+    field!("maxDeduplicationKeys", max_deduplication_keys: number(1..=100_000_000),
+        "The unique keys that each thread remembers for topics with a `dedup.window`, at about \
+         120 bytes each. Past it the oldest are forgotten early, and counted.")
+    .own(),
 ];
 
 /// By default it starts the list of `storePathCommitLog`, which a comma would split.

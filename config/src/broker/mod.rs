@@ -1,5 +1,6 @@
 //! The broker's settings, their defaults, and the rules that span several keys.
 
+mod delivery;
 mod ignored;
 mod keys;
 mod storage;
@@ -15,8 +16,11 @@ pub use storage::{DeleteWhen, FlushDiskType, MAX_STORAGE_CLASSES, StorageClass};
 
 use crate::load::{self, Applied};
 use crate::report::Report;
-use crate::value::{self, GIB, HOUR, KIB, MIB, SECOND};
+use crate::value::{self, DAY, GIB, HOUR, KIB, MIB, SECOND};
 use crate::{ConfigError, Loaded, Overrides, host};
+
+/// Bounds what one group has popped from one queue and not acknowledged.
+const MAX_POP_IN_FLIGHT: usize = 100_000;
 
 /// What a broker runs with. `docs/configuration.md` explains each key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,6 +53,29 @@ pub struct BrokerConfig {
     pub channel_expired_timeout: Duration,
     /// Zero means never.
     pub server_channel_max_idle_time: Duration,
+    pub trace_topic_enable: bool,
+    pub msg_trace_topic_name: String,
+    pub store_reply_message_enable: bool,
+    pub enable_property_filter: bool,
+
+    /// Level 1 first. Never empty; a level may be zero, and they need not rise.
+    pub message_delay_level: Vec<Duration>,
+    pub timer_wheel_enable: bool,
+    pub timer_max_delay: Duration,
+    pub recall_message_enable: bool,
+    pub reject_transaction_message: bool,
+    pub transaction_timeout: Duration,
+    pub transaction_check_interval: Duration,
+    pub transaction_check_max: u32,
+
+    pub pops_by_default: bool,
+    pub default_pop_share_queue_num: i32,
+    pub server_load_balancer_enable: bool,
+    pub enable_pop_message_threshold: bool,
+    /// As configured. [`Self::pop_in_flight_limit`] is the bound that applies.
+    pub pop_inflight_message_threshold: usize,
+    pub init_pop_offset_by_check_msg_in_mem: bool,
+    pub priority_order_asc: bool,
 
     pub store_path_root_dir: PathBuf,
     /// Never empty.
@@ -82,6 +109,8 @@ pub struct BrokerConfig {
     pub max_topics: usize,
     pub max_queues: usize,
     pub max_groups: usize,
+    /// For each thread.
+    pub max_deduplication_keys: usize,
     pub max_store_bytes: Option<u64>,
     /// When set, replaces the three percentage marks.
     pub disk_min_free_bytes: Option<u64>,
@@ -167,6 +196,14 @@ impl BrokerConfig {
         }
     }
 
+    /// The most messages that one group may have unacknowledged in one queue.
+    pub fn pop_in_flight_limit(&self) -> usize {
+        match self.enable_pop_message_threshold {
+            true => self.pop_inflight_message_threshold,
+            false => MAX_POP_IN_FLIGHT,
+        }
+    }
+
     /// The defaults that are the same on every machine.
     pub(crate) fn defaults(root: PathBuf) -> Self {
         let mut config = Self {
@@ -192,6 +229,25 @@ impl BrokerConfig {
             default_topic_queue_nums: 8,
             channel_expired_timeout: 120 * SECOND,
             server_channel_max_idle_time: 120 * SECOND,
+            trace_topic_enable: false,
+            msg_trace_topic_name: "RMQ_SYS_TRACE_TOPIC".into(),
+            store_reply_message_enable: true,
+            enable_property_filter: true,
+            message_delay_level: delivery::default_delay_levels(),
+            timer_wheel_enable: true,
+            timer_max_delay: 366 * DAY,
+            recall_message_enable: true,
+            reject_transaction_message: false,
+            transaction_timeout: 6 * SECOND,
+            transaction_check_interval: 30 * SECOND,
+            transaction_check_max: 15,
+            pops_by_default: false,
+            default_pop_share_queue_num: -1,
+            server_load_balancer_enable: true,
+            enable_pop_message_threshold: false,
+            pop_inflight_message_threshold: 10_000,
+            init_pop_offset_by_check_msg_in_mem: true,
+            priority_order_asc: true,
             store_path_commit_log: vec![root.join("commitlog")],
             store_path_root_dir: root,
             mapped_file_size_commit_log: GIB,
@@ -218,6 +274,7 @@ impl BrokerConfig {
             max_topics: 100_000,
             max_queues: 1_000_000,
             max_groups: 100_000,
+            max_deduplication_keys: 1_000_000,
             max_store_bytes: None,
             disk_min_free_bytes: None,
             storage_classes: Vec::new(),
