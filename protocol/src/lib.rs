@@ -18,6 +18,7 @@ pub mod pull;
 mod reader;
 pub mod record;
 pub mod send;
+pub mod sql;
 mod tag_filter;
 
 pub use error::{DecodeError, Excerpt, FieldError};
