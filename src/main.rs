@@ -3,7 +3,9 @@
 mod bench;
 mod broker;
 mod dev;
+mod dlq;
 mod namesrv;
+mod print;
 mod send;
 mod server;
 mod status;
@@ -34,6 +36,8 @@ enum Command {
     Send(send::Args),
     /// Print a topic's messages as they arrive
     Tail(tail::Args),
+    /// List or resend the messages that consumer groups have given up on
+    Dlq(dlq::Args),
     /// Show a broker's counters
     Status(status::Args),
     /// Check or repair the store of a stopped broker
@@ -49,6 +53,7 @@ fn main() -> ExitCode {
         Command::Broker(args) => broker::run(args),
         Command::Send(args) => send::run(args),
         Command::Tail(args) => tail::run(args),
+        Command::Dlq(args) => dlq::run(args),
         Command::Status(args) => status::run(args),
         Command::Store(args) => store::run(args),
         Command::Bench(args) => bench::run(args),

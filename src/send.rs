@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
 use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use ringmq_client::{Cluster, Error, Message, NameServers, Producer, SendReceipt, parse_addresses};
@@ -21,6 +22,7 @@ const EXAMPLES: &str = "\
 Examples:
   ringmq send Orders 'hello'
   ringmq send Orders '{\"id\":17}' --tag paid --key order-17
+  ringmq send Reminders 'call back' --delay 30m
   seq 1000 | ringmq send Numbers -n 10.0.0.1:9876";
 
 /// Send a message, or one for each line of standard input
@@ -38,11 +40,14 @@ pub struct Args {
     /// A key to look the message up by; may be repeated
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     key: Vec<String>,
+    /// Deliver it after this long, such as 500ms, 90s, 30m or 7d
+    #[arg(long, value_name = "DURATION", default_value = "0", hide_default_value = true, value_parser = ringmq_config::parse::duration)]
+    delay: Duration,
     #[command(flatten)]
     name_servers: NameServerArgs,
 }
 
-/// Shared with `ringmq tail`.
+/// Shared with `ringmq tail` and `ringmq dlq`.
 #[derive(Debug, clap::Args)]
 pub struct NameServerArgs {
     /// Name servers as host:port, with `;` between several
@@ -51,6 +56,7 @@ pub struct NameServerArgs {
         long = "namesrv",
         value_name = "ADDRS",
         env = "NAMESRV_ADDR",
+        global = true,
         default_value = "127.0.0.1:9876"
     )]
     addresses: String,
@@ -89,8 +95,8 @@ pub fn run(mut args: Args) -> Result<()> {
         Some(body) => {
             let message = args.message(body.into_vec());
             let sent = runtime.block_on(producer.send(&args.topic, &message));
-            let receipt = fully_stored(sent)?;
-            format!("sent {} to {}", message.id().unwrap_or_default(), place(&receipt))
+            let receipt = args.fully_stored(sent)?;
+            format!("sent {} to {}", message.id().unwrap_or_default(), args.place(&receipt))
         }
         None => send_lines(&args, &producer, &runtime)?,
     };
@@ -129,13 +135,16 @@ fn send_lines(
                 None => producer.send_batch(&args.topic, &batch).await,
             }
         });
-        first.get_or_insert(fully_stored(receipt).map_err(stopped)?);
+        first.get_or_insert(args.fully_stored(receipt).map_err(stopped)?);
         sent += batch.len();
     }
     Ok(match first {
         None => "sent nothing: the input was empty".into(),
-        Some(first) if sent == 1 => format!("sent 1 message to {}", place(&first)),
-        Some(first) => format!("sent {sent} messages to {} onwards", place(&first)),
+        Some(first) if sent == 1 => format!("sent 1 message to {}", args.place(&first)),
+        Some(first) => {
+            let onwards = if args.delay.is_zero() { " onwards" } else { "" };
+            format!("sent {sent} messages to {}{onwards}", args.place(&first))
+        }
     })
 }
 
@@ -143,15 +152,17 @@ impl Args {
     fn message(&self, body: Vec<u8>) -> Message {
         let message =
             self.key.iter().fold(Message::new(body), |message, key| message.with_key(key));
-        self.tag.iter().fold(message, Message::with_tag)
+        let message = self.tag.iter().fold(message, Message::with_tag);
+        if self.delay.is_zero() { message } else { message.with_delay(self.delay) }
     }
 
     /// Waits for one message, and adds those that have already arrived. Empty at the end of input.
     fn read_batch(&self, input: &mut BufReader<impl Read>) -> Result<Vec<Message>> {
         let overhead =
             MESSAGE_OVERHEAD + self.key.iter().chain(&self.tag).map(String::len).sum::<usize>();
-        // A retry topic takes no batches.
-        let limit = if name::is_retry_topic(&self.topic) { 0 } else { BATCH_BYTES };
+        // Neither a retry topic nor a timer takes a batch.
+        let one_by_one = name::is_retry_topic(&self.topic) || !self.delay.is_zero();
+        let limit = if one_by_one { 0 } else { BATCH_BYTES };
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while batch.is_empty() || (bytes < limit && input.buffer().contains(&b'\n')) {
             let mut line = Vec::new();
@@ -171,22 +182,26 @@ impl Args {
         }
         Ok(batch)
     }
-}
 
-fn fully_stored(sent: ringmq_client::Result<SendReceipt>) -> Result<SendReceipt> {
-    let receipt = sent.map_err(with_remedy)?;
-    let shortfall = match receipt.code {
-        response::SUCCESS => return Ok(receipt),
-        response::FLUSH_DISK_TIMEOUT => "was not synced in time; check the broker's disk",
-        _ => "no slave has confirmed it; check the broker's slaves",
-    };
-    bail!("the message is at {}, but {shortfall}", place(&receipt))
-}
+    fn fully_stored(&self, sent: ringmq_client::Result<SendReceipt>) -> Result<SendReceipt> {
+        let receipt = sent.map_err(with_remedy)?;
+        let shortfall = match receipt.code {
+            response::SUCCESS => return Ok(receipt),
+            response::FLUSH_DISK_TIMEOUT => "was not synced in time; check the broker's disk",
+            _ => "no slave has confirmed it; check the broker's slaves",
+        };
+        bail!("the message is at {}, but {shortfall}", self.place(&receipt))
+    }
 
-fn place(receipt: &SendReceipt) -> String {
-    let MessageQueue { topic, broker_name, queue_id } = &receipt.queue;
-    let (broker_name, offset) = (broker_name.escape_debug(), receipt.queue_offset);
-    format!("{topic} on {broker_name}, queue {queue_id}, offset {offset}")
+    /// A delayed message gets its offset only when it is due.
+    fn place(&self, receipt: &SendReceipt) -> String {
+        let MessageQueue { topic, broker_name, queue_id } = &receipt.queue;
+        let position = match self.delay {
+            Duration::ZERO => format!("offset {}", receipt.queue_offset),
+            delay => format!("due in {delay:?}"),
+        };
+        format!("{topic} on {}, queue {queue_id}, {position}", broker_name.escape_debug())
+    }
 }
 
 #[cfg(test)]
@@ -196,8 +211,14 @@ mod tests {
     fn batches(topic: &str, input: impl Read) -> Vec<Vec<Message>> {
         let name_servers = NameServerArgs { addresses: String::new() };
         let key = vec!["k1".into(), "k2".into()];
-        let args =
-            Args { topic: topic.into(), body: None, tag: Some("t".into()), key, name_servers };
+        let args = Args {
+            topic: topic.into(),
+            body: None,
+            tag: Some("t".into()),
+            key,
+            delay: Duration::ZERO,
+            name_servers,
+        };
         let mut input = BufReader::with_capacity(BATCH_BYTES, input);
         std::iter::repeat_with(|| args.read_batch(&mut input).unwrap())
             .take_while(|batch| !batch.is_empty())

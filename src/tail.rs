@@ -3,8 +3,6 @@
 //! What is already stored is merged across queues by time; after that, each queue is followed on its
 //! own. It joins no group and commits no offset, so it disturbs no consumer.
 
-mod print;
-
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
@@ -13,23 +11,24 @@ use anyhow::Result;
 use ringmq_client::{Error, PullConsumer, PullStatus, StoredMessage};
 use ringmq_protocol::body::MessageQueue;
 use ringmq_protocol::code::response::*;
-use ringmq_protocol::{TagFilter, name};
+use ringmq_protocol::{TagFilter, name, sql};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use self::print::{Done, Printer};
+use crate::print::{Done, Printer};
 use crate::send::{NameServerArgs, with_remedy};
 
 const LONG_POLL: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const ROUTE_INTERVAL: Duration = Duration::from_secs(2);
-/// How far back in each queue the last messages with a tag are looked for.
-const TAG_SEARCH_DEPTH: u64 = 10_000;
+/// How far back in each queue the last messages that pass a filter are looked for.
+const FILTER_SEARCH_DEPTH: u64 = 10_000;
 
 const EXAMPLES: &str = "\
 Examples:
   ringmq tail Orders
   ringmq tail Orders --last 0 --tag 'paid || refunded'
+  ringmq tail Orders --sql \"TAGS = 'paid' AND amount > 100\"
   ringmq tail Orders --from-beginning --count 100 --json | jq .body";
 
 /// Print a topic's last messages, then follow it
@@ -50,6 +49,9 @@ pub struct Args {
     /// Only these tags, such as 'a || b'. With it, --last looks through each queue's last 10,000
     #[arg(long, value_name = "TAGS", default_value = "*", hide_default_value = true)]
     tag: String,
+    /// Only messages whose properties pass this SQL92 filter. --last looks as far back as with --tag
+    #[arg(long, value_name = "EXPRESSION", conflicts_with = "tag")]
+    sql: Option<String>,
     /// Print each message as a line of JSON, with its id, place, times and properties
     #[arg(long)]
     json: bool,
@@ -63,9 +65,11 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     name::check_topic(&args.topic)?;
     name::check_group(&args.group)?;
-    let is_filtered = !TagFilter::parse(&args.tag)?.is_all();
-    let consumer =
-        PullConsumer::new(args.name_servers.cluster()?, &args.group).with_tags(&args.tag);
+    let consumer = PullConsumer::new(args.name_servers.cluster()?, &args.group);
+    let (consumer, is_filtered) = match &args.sql {
+        Some(text) => sql::Expression::parse(text).map(|_| (consumer.with_sql(text), true))?,
+        None => (consumer.with_tags(&args.tag), !TagFilter::parse(&args.tag)?.is_all()),
+    };
     let mut tail =
         Tail { consumer, topic: &args.topic, printer: Printer::new(args.json, args.count) };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -73,7 +77,7 @@ pub fn run(args: Args) -> Result<()> {
         let (queues, is_new) = tail.wait_for_queues().await?;
         let last = Some(args.last).filter(|_| !args.from_beginning && !is_new);
         let depth = match last {
-            Some(last @ 1..) if is_filtered => last.max(TAG_SEARCH_DEPTH),
+            Some(last @ 1..) if is_filtered => last.max(FILTER_SEARCH_DEPTH),
             last => last.unwrap_or(u64::MAX),
         };
         let ends = tail.print_backlog(queues, depth, last).await?;

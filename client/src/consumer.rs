@@ -17,18 +17,30 @@ const MAX_MESSAGES: i32 = 32;
 pub struct PullConsumer {
     cluster: Cluster,
     group: String,
-    tags: String,
+    filter: Filter,
+}
+
+#[derive(Clone, Debug)]
+enum Filter {
+    Tags(String),
+    Sql(String),
 }
 
 impl PullConsumer {
     pub fn new(cluster: Cluster, group: impl Into<String>) -> Self {
-        Self { cluster, group: group.into(), tags: ALL_TAGS.into() }
+        Self { cluster, group: group.into(), filter: Filter::Tags(ALL_TAGS.into()) }
     }
 
     /// Reads only the messages that an expression such as `TagA || TagB` names.
     #[must_use]
     pub fn with_tags(self, expression: impl Into<String>) -> Self {
-        Self { tags: expression.into(), ..self }
+        Self { filter: Filter::Tags(expression.into()), ..self }
+    }
+
+    /// In place of tags, reads only the messages whose properties pass a SQL92 expression.
+    #[must_use]
+    pub fn with_sql(self, expression: impl Into<String>) -> Self {
+        Self { filter: Filter::Sql(expression.into()), ..self }
     }
 
     /// The topic's readable queues, as a name server lists them now.
@@ -61,6 +73,10 @@ impl PullConsumer {
 
     /// As [`pull`](Self::pull), but at the end of the queue waits up to `wait` for a message.
     pub async fn poll(&self, queue: &MessageQueue, offset: u64, wait: Duration) -> Result<Pulled> {
+        let (expression_type, expression) = match &self.filter {
+            Filter::Tags(expression) => ("TAG", expression),
+            Filter::Sql(expression) => ("SQL92", expression),
+        };
         let request = PullRequest {
             consumer_group: &self.group,
             topic: &queue.topic,
@@ -69,8 +85,8 @@ impl PullConsumer {
             max_messages: MAX_MESSAGES,
             sys_flag: flag::SUBSCRIPTION | if wait.is_zero() { 0 } else { flag::SUSPEND },
             suspend_timeout_millis: wait.as_millis().try_into().unwrap_or(i64::MAX),
-            subscription: Some(&self.tags),
-            expression_type: Some("TAG"),
+            subscription: Some(expression),
+            expression_type: Some(expression_type),
             ..PullRequest::default()
         };
         let broker = self.cluster.broker_of(queue).await?;
@@ -81,7 +97,8 @@ impl PullConsumer {
 
     /// A broker compares only the hashes of tags.
     fn wants(&self, message: &StoredMessage) -> bool {
-        matches!(self.tags.as_str(), "" | ALL_TAGS)
-            || TagFilter::tags(&self.tags).any(|tag| Some(tag) == message.tag())
+        let Filter::Tags(tags) = &self.filter else { return true };
+        matches!(tags.as_str(), "" | ALL_TAGS)
+            || TagFilter::tags(tags).any(|tag| Some(tag) == message.tag())
     }
 }

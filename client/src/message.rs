@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use ringmq_protocol::limits::MAX_PROPERTIES_BYTES;
 use ringmq_protocol::{Excerpt, OffsetId, Record, properties, record};
@@ -11,6 +12,7 @@ use crate::{Error, Result, compression};
 
 const TAGS: &str = "TAGS";
 const KEYS: &str = "KEYS";
+const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
 const UNIQ_KEY: &str = "UNIQ_KEY";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +44,12 @@ impl Message {
         }
         keys.push_str(key);
         self
+    }
+
+    /// Has the broker hold the message for so long. It cannot then be part of a batch.
+    #[must_use]
+    pub fn with_delay(self, delay: Duration) -> Self {
+        self.with_property(TIMER_DELAY_MS, delay.as_millis().to_string())
     }
 
     #[must_use]

@@ -10,6 +10,8 @@ use ringmq_protocol::code::response::QUERY_NOT_FOUND;
 use super::Broker;
 use crate::{Error, Result, StoredMessage};
 
+const RESEND_DEAD_LETTER: i32 = 9001;
+
 /// A search of one topic's index.
 #[derive(Clone, Copy, Debug)]
 pub struct KeyQuery<'a> {
@@ -154,6 +156,13 @@ impl Broker {
         let answer = self.call(request.with("offset", physical_offset)).await?;
         let message = StoredMessage::read_all(&answer.body)?.pop();
         message.ok_or_else(|| Error::BadAnswer("it holds no message".into()))
+    }
+
+    /// Delivers a copy of a message in the group's dead-letter topic to that group alone. Only
+    /// ringmq knows this request.
+    pub async fn resend_dead_letter(&self, group: &str, physical_offset: u64) -> Result<()> {
+        let request = Command::request(RESEND_DEAD_LETTER).with("group", group);
+        self.call(request.with("offset", physical_offset)).await.map(drop)
     }
 
     async fn offset(&self, request: Command) -> Result<u64> {

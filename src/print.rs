@@ -1,11 +1,12 @@
 //! Writes messages to standard output: bodies as they are into a pipe, made harmless on a terminal.
 
+use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use anyhow::{Result, anyhow};
 use ringmq_client::StoredMessage;
 use ringmq_protocol::body::MessageQueue;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// Ends the command quietly: enough has been printed, or the reader has gone.
 #[derive(Debug)]
@@ -33,12 +34,11 @@ impl Printer {
     }
 
     pub fn print(&mut self, queue: &MessageQueue, message: &StoredMessage) -> Result<()> {
-        let body = message.body().unwrap_or_else(|error| {
-            eprintln!("The message {} is shown as it is stored: {error}", message.offset_id);
-            message.stored_body.as_slice().into()
-        });
+        let body = body_of(message);
         let written = match (self.json, self.is_terminal) {
-            (true, _) => writeln!(self.out, "{}", to_json(queue, message, &body)),
+            (true, _) => {
+                writeln!(self.out, "{}", escape_json(&to_json(queue, message, &body).to_string()))
+            }
             (false, true) => writeln!(self.out, "{}", escape(&body)),
             (false, false) => self.out.write_all(&body).and_then(|()| self.out.write_all(b"\n")),
         };
@@ -56,7 +56,14 @@ impl Printer {
     }
 }
 
-fn output_error(error: io::Error) -> anyhow::Error {
+pub fn body_of(message: &StoredMessage) -> Cow<'_, [u8]> {
+    message.body().unwrap_or_else(|error| {
+        eprintln!("The message {} is shown as it is stored: {error}", message.offset_id);
+        message.stored_body.as_slice().into()
+    })
+}
+
+pub fn output_error(error: io::Error) -> anyhow::Error {
     match error.kind() {
         io::ErrorKind::BrokenPipe => Done.into(),
         _ => anyhow!("cannot write to standard output: {error}"),
@@ -64,7 +71,7 @@ fn output_error(error: io::Error) -> anyhow::Error {
 }
 
 /// A body that is not UTF-8 goes in `bodyHex`, in place of `body`.
-fn to_json(queue: &MessageQueue, message: &StoredMessage, body: &[u8]) -> String {
+pub fn to_json(queue: &MessageQueue, message: &StoredMessage, body: &[u8]) -> Value {
     let mut line = json!({
         "id": message.id(),
         "offsetId": message.offset_id.to_string(),
@@ -85,11 +92,11 @@ fn to_json(queue: &MessageQueue, message: &StoredMessage, body: &[u8]) -> String
                 body.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into()
         }
     }
-    escape_json(&line.to_string())
+    line
 }
 
 /// JSON allows some of what a terminal would act on; as an escape it means the same.
-fn escape_json(json: &str) -> String {
+pub fn escape_json(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
         if steers_terminal(c) {
@@ -101,7 +108,7 @@ fn escape_json(json: &str) -> String {
     escaped
 }
 
-fn escape(body: &[u8]) -> String {
+pub fn escape(body: &[u8]) -> String {
     let mut escaped = String::with_capacity(body.len());
     for chunk in body.utf8_chunks() {
         for c in chunk.valid().chars() {

@@ -1,0 +1,130 @@
+//! Finds and reads dead-letter queues, on every broker.
+
+use std::ops::Range;
+
+use anyhow::{Result, bail};
+use ringmq_client::{Broker, Cluster, Error, PullConsumer, StoredMessage};
+use ringmq_protocol::body::MessageQueue;
+use ringmq_protocol::name;
+
+/// A broker creates a group with this prefix whatever its settings.
+const PROGRESS_GROUP: &str = "CID_RMQ_SYS_DLQ_RESEND";
+
+pub struct DeadLetters {
+    cluster: Cluster,
+    consumer: PullConsumer,
+}
+
+/// One queue's offsets, as they stood when it was looked up.
+pub struct Backlog {
+    pub queue: MessageQueue,
+    pub resent: Range<u64>,
+    pub waiting: Range<u64>,
+}
+
+/// How many letters are waiting, and how many have been resent.
+pub fn totals(backlogs: &[Backlog]) -> (u64, u64) {
+    let length = |range: &Range<u64>| range.end - range.start;
+    backlogs.iter().fold((0, 0), |sum, b| (sum.0 + length(&b.waiting), sum.1 + length(&b.resent)))
+}
+
+/// The id that consumers see.
+pub fn id_of(letter: &StoredMessage) -> String {
+    letter.id().map_or_else(|| letter.offset_id.to_string(), str::to_owned)
+}
+
+impl DeadLetters {
+    pub fn new(cluster: Cluster) -> Self {
+        Self { consumer: PullConsumer::new(cluster.clone(), PROGRESS_GROUP), cluster }
+    }
+
+    /// The groups with a dead-letter topic, in order.
+    pub async fn groups(&self) -> Result<Vec<String>> {
+        let topics = self.cluster.name_servers().topics().await?;
+        let groups = topics.iter().filter_map(|topic| topic.strip_prefix(name::DLQ_PREFIX));
+        let mut groups: Vec<String> = groups.map(str::to_owned).collect();
+        groups.sort();
+        Ok(groups)
+    }
+
+    /// Empty if the group has never had a dead letter.
+    pub async fn backlogs(&self, group: &str) -> Result<Vec<Backlog>> {
+        let topic = name::dlq_topic(group);
+        let queues = match self.consumer.queues(&topic).await {
+            Err(Error::NoTopic(_)) => return Ok(Vec::new()),
+            queues => queues?,
+        };
+        let route = self.cluster.route(&topic).await?;
+        for broker in route.queue_datas.iter().map(|data| &data.broker_name) {
+            if !queues.iter().any(|queue| queue.broker_name == *broker) {
+                let broker = broker.escape_debug();
+                eprintln!("{topic} on {broker} is left out; give it read permission.");
+            }
+        }
+        let mut backlogs = Vec::new();
+        for queue in queues {
+            let Range { start, end } = self.consumer.offsets(&queue).await?;
+            let progress = self.consumer.committed(&queue).await?.unwrap_or(0).max(start).min(end);
+            let resent = start.min(progress)..progress;
+            backlogs.push(Backlog { queue, resent, waiting: progress..end });
+        }
+        Ok(backlogs)
+    }
+
+    /// As [`backlogs`](Self::backlogs), for a name that may be misspelt.
+    pub async fn backlogs_of_known(&self, group: &str) -> Result<Vec<Backlog>> {
+        let backlogs = self.backlogs(group).await?;
+        if backlogs.is_empty() && !self.is_known(group).await? {
+            bail!(
+                "no broker has a consumer group called {group}; \
+                 `ringmq dlq list` shows the groups that have dead letters"
+            );
+        }
+        Ok(backlogs)
+    }
+
+    async fn is_known(&self, group: &str) -> Result<bool> {
+        let brokers = self.cluster.name_servers().cluster_info().await?.broker_addr_table;
+        for address in brokers.values().filter_map(|broker| broker.any_address()) {
+            if Broker::connect(address).await?.groups().await?.contains_key(group) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Takes the next few letters out of `unread`. Empty once there are no more.
+    pub async fn read(
+        &self,
+        queue: &MessageQueue,
+        unread: &mut Range<u64>,
+    ) -> Result<Vec<StoredMessage>> {
+        while !unread.is_empty() {
+            let mut page = self.consumer.pull(queue, unread.start).await?;
+            if page.next_offset <= unread.start {
+                let (topic, broker) = (&queue.topic, queue.broker_name.escape_debug());
+                bail!("{topic} on {broker} gives nothing at offset {}; try again", unread.start);
+            }
+            unread.start = page.next_offset;
+            page.messages.retain(|letter| letter.queue_offset < unread.end);
+            if !page.messages.is_empty() {
+                return Ok(page.messages);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    pub async fn resend(
+        &self,
+        group: &str,
+        queue: &MessageQueue,
+        physical_offset: u64,
+    ) -> ringmq_client::Result<()> {
+        self.cluster.broker_of(queue).await?.resend_dead_letter(group, physical_offset).await
+    }
+
+    /// Records that all before `offset` have been resent.
+    pub async fn advance(&self, queue: &MessageQueue, offset: u64) -> ringmq_client::Result<()> {
+        self.consumer.commit(queue, offset).await
+    }
+}
