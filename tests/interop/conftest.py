@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import settings
 from harness.client import Client
 from harness.cluster import Cluster
 from harness.driver import STOCK, Driver
@@ -60,6 +61,10 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
+    if config.getoption("server") == ROCKETMQ:
+        for item in items:
+            if marker := item.get_closest_marker("ringmq_only"):
+                item.add_marker(pytest.mark.xfail(reason=marker.args[0], strict=True))
 
 
 @pytest.fixture(scope="session")
@@ -79,6 +84,11 @@ def shared_cluster(scratch: Path, product: str) -> Iterator[Cluster]:
         cluster.brokers[0].config["flushDiskType"] = "SYNC_FLUSH"
         cluster.brokers[1].config["flushDiskType"] = "ASYNC_FLUSH"
         cluster.brokers[1].threads = 3
+        cluster.brokers[1].config["traceTopicEnable"] = "true"
+        for broker in cluster.brokers:
+            broker.config |= settings.QUICK
+            if product == ROCKETMQ:
+                broker.config |= settings.OFF_IN_ROCKETMQ
         yield cluster
 
 
@@ -90,14 +100,12 @@ def cluster(shared_cluster: Cluster) -> Iterator[Cluster]:
     assert [server.home for server in shared_cluster.servers if not server.running] == []
 
 
-@pytest.fixture(scope="session")
-def drivers(scratch: Path) -> Iterator[Callable[[str], Driver]]:
-    """Finds a client's driver, which starts on first use."""
+def _drivers(scratch: Path, quick: bool) -> Iterator[Callable[[str], Driver]]:
     started: dict[str, Driver] = {}
 
     def find(name: str) -> Driver:
         if name not in started or not started[name].running:
-            started[name] = Driver(name, scratch / f"{name}-{next(_serials)}")
+            started[name] = Driver(name, scratch / f"{name}-{next(_serials)}", quick=quick)
         return started[name]
 
     yield find
@@ -105,11 +113,31 @@ def drivers(scratch: Path) -> Iterator[Callable[[str], Driver]]:
         driver.close()
 
 
+@pytest.fixture(scope="session")
+def drivers(scratch: Path) -> Iterator[Callable[[str], Driver]]:
+    """Finds a client's driver, which starts on first use."""
+    yield from _drivers(scratch, quick=False)
+
+
+@pytest.fixture(scope="session")
+def quick_drivers(scratch: Path) -> Iterator[Callable[[str], Driver]]:
+    yield from _drivers(scratch, quick=True)
+
+
 @pytest.fixture
 def client(
     client_name: str, drivers: Callable[[str], Driver], cluster: Cluster
 ) -> Iterator[Client]:
     with closing(Client(drivers(client_name), cluster)) as client:
+        yield client
+
+
+@pytest.fixture
+def quick(
+    client_name: str, quick_drivers: Callable[[str], Driver], cluster: Cluster
+) -> Iterator[Client]:
+    """The same client in another process, where it polls routes and rebalances every second."""
+    with closing(Client(quick_drivers(client_name), cluster)) as client:
         yield client
 
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"log"
+	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	rocketmq "github.com/apache/rocketmq-client-go/v2"
@@ -15,6 +15,7 @@ import (
 
 const (
 	quickInterval = time.Second
+	suspendMillis = 50
 	pollTimeout   = 100 * time.Millisecond
 )
 
@@ -41,7 +42,8 @@ func (d *deliveries) drain() []received {
 func consumerSettings(name string, o options) []consumer.Option {
 	settings := []consumer.Option{
 		consumer.WithNsResolver(o.resolver()),
-		consumer.WithInstance(name),
+		consumer.WithInstance(o.instance(name)),
+		consumer.WithMaxReconsumeTimes(o.MaxRetries),
 		consumer.WithGroupName(o.Group),
 		consumer.WithCredentials(o.credentials()),
 		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),
@@ -51,6 +53,9 @@ func consumerSettings(name string, o options) []consumer.Option {
 	if o.Broadcast {
 		settings = append(settings, consumer.WithConsumerModel(consumer.BroadCasting))
 	}
+	if o.Trace {
+		settings = append(settings, consumer.WithTrace(o.tracing()))
+	}
 	if o.Quick {
 		settings = append(settings, consumer.WithRebalanceLockInterval(quickInterval))
 	}
@@ -58,12 +63,16 @@ func consumerSettings(name string, o options) []consumer.Option {
 }
 
 func (o options) selector() consumer.MessageSelector {
+	if o.SQL != "" {
+		return consumer.MessageSelector{Type: consumer.SQL92, Expression: o.SQL}
+	}
 	return consumer.MessageSelector{Type: consumer.TAG, Expression: o.Tags}
 }
 
 // A pushConsumer records each message before it lets the offset advance.
 type pushConsumer struct {
 	rocketmq.PushConsumer
+	replier    *sender
 	stop       chan struct{}
 	refreshing sync.WaitGroup
 }
@@ -73,11 +82,20 @@ func openPushConsumer(name string, o options, sink *deliveries) (actor, error) {
 	if err != nil {
 		return nil, err
 	}
-	var failed atomic.Bool
-	record := func(_ context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-		sink.add(receivedOf(name, messages[0].Queue.BrokerName, messages))
-		if o.Flaky && !failed.Swap(true) {
-			return consumer.ConsumeRetryLater, nil
+	c := &pushConsumer{PushConsumer: client, stop: make(chan struct{})}
+	if o.Replies {
+		if c.replier, err = openProducer(name+"-replier", o); err != nil {
+			return nil, err
+		}
+	}
+	record := func(ctx context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		m := messages[0]
+		sink.add(receivedOf(name, m.Queue.BrokerName, messages))
+		if o.Flaky && int(m.ReconsumeTimes) < number(m, "failures") {
+			return fail(ctx, m), nil
+		}
+		if o.Replies {
+			return consumer.ConsumeSuccess, c.reply(ctx, m)
 		}
 		return consumer.ConsumeSuccess, nil
 	}
@@ -87,12 +105,38 @@ func openPushConsumer(name string, o options, sink *deliveries) (actor, error) {
 	if err := client.Start(); err != nil {
 		return nil, err
 	}
-	c := &pushConsumer{PushConsumer: client, stop: make(chan struct{})}
 	if o.Quick {
 		c.refreshing.Add(1)
 		go c.refresh()
 	}
 	return c, nil
+}
+
+// number reads a property that tells the listener what to do, and is 0 without it.
+func number(m *primitive.MessageExt, property string) int {
+	value, _ := strconv.Atoi(m.GetProperty(property))
+	return value
+}
+
+func fail(ctx context.Context, m *primitive.MessageExt) consumer.ConsumeResult {
+	if orderly, ok := primitive.GetOrderlyCtx(ctx); ok {
+		orderly.SuspendCurrentQueueTimeMillis = suspendMillis
+		return consumer.SuspendCurrentQueueAMoment
+	}
+	concurrent, _ := primitive.GetConcurrentlyCtx(ctx)
+	concurrent.DelayLevelWhenNextConsume = number(m, "next_level")
+	return consumer.ConsumeRetryLater
+}
+
+func (c *pushConsumer) reply(ctx context.Context, question *primitive.MessageExt) error {
+	answer, err := consumer.CreateReplyMessage(question, nil)
+	if err != nil {
+		return err
+	}
+	// CreateReplyMessage drops the body that it is given.
+	answer.Body = append([]byte("re: "), question.Body...)
+	_, err = c.replier.SendSync(ctx, answer)
+	return err
 }
 
 // refresh stands in for interval settings, which this client lacks: calling Start again
@@ -114,7 +158,11 @@ func (c *pushConsumer) refresh() {
 func (c *pushConsumer) Shutdown() error {
 	close(c.stop)
 	c.refreshing.Wait()
-	return c.PushConsumer.Shutdown()
+	err := c.PushConsumer.Shutdown()
+	if c.replier != nil {
+		return errors.Join(err, c.replier.Shutdown())
+	}
+	return err
 }
 
 func (c *pushConsumer) run(r request) (any, error) {
@@ -160,6 +208,11 @@ func (c pullConsumer) run(r request) (any, error) {
 	ctx := context.Background()
 	switch r.Op {
 	case "pull":
+		if r.SQL != "" {
+			if err := c.Subscribe(r.Queue.Topic, options{SQL: r.SQL}.selector()); err != nil {
+				return nil, err
+			}
+		}
 		result, err := c.PullFrom(ctx, r.Queue.toClient(), r.Offset, r.Count)
 		if err != nil {
 			return nil, err

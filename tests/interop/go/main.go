@@ -72,8 +72,10 @@ func (d *driver) run(r request) (any, error) {
 
 func (d *driver) open(name string, o options) (actor, error) {
 	switch o.Kind {
-	case "producer":
+	case "producer", "admin":
 		return openProducer(name, o)
+	case "transactor":
+		return openTransactor(name, o, &d.deliveries)
 	case "push":
 		return openPushConsumer(name, o, &d.deliveries)
 	case "pull", "lite":

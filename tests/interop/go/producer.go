@@ -35,10 +35,10 @@ func (s selector) Select(m *primitive.Message, queues []*primitive.MessageQueue,
 	return s.QueueSelector.Select(m, queues, lastBroker)
 }
 
-func openProducer(name string, o options) (actor, error) {
+func producerSettings(name string, o options) []producer.Option {
 	settings := []producer.Option{
 		producer.WithNsResolver(o.resolver()),
-		producer.WithInstanceName(name),
+		producer.WithInstanceName(o.instance(name)),
 		producer.WithGroupName(o.Group),
 		producer.WithCredentials(o.credentials()),
 		producer.WithSendMsgTimeout(sendTimeout),
@@ -47,7 +47,14 @@ func openProducer(name string, o options) (actor, error) {
 	if !o.Compress {
 		settings = append(settings, producer.WithCompressMsgBodyOverHowmuch(math.MaxInt32))
 	}
-	p, err := rocketmq.NewProducer(settings...)
+	if o.Trace {
+		settings = append(settings, producer.WithTrace(o.tracing()))
+	}
+	return settings
+}
+
+func openProducer(name string, o options) (*sender, error) {
+	p, err := rocketmq.NewProducer(producerSettings(name, o)...)
 	if err != nil {
 		return nil, err
 	}
@@ -55,9 +62,16 @@ func openProducer(name string, o options) (actor, error) {
 }
 
 func (s *sender) run(r request) (any, error) {
-	if r.Op == "send" {
+	switch r.Op {
+	case "send":
 		acknowledged, err := s.send(r)
 		return outcome{acknowledged, failureOf(err)}, nil
+	case "request":
+		answer, err := s.Request(context.Background(), sendTimeout, r.Messages[0].toClient(r.Topic, nil))
+		if err != nil {
+			return nil, err
+		}
+		return string(answer.Body), nil
 	}
 	return s.administer(r)
 }
@@ -79,6 +93,8 @@ func (s *sender) administer(r request) (any, error) {
 			}
 		}
 		return nil, nil
+	case "delete_topic":
+		return nil, client.DeleteTopic(ctx, admin.WithTopicDelete(r.Topic), admin.WithBrokerAddrDelete(r.Address))
 	case "queues":
 		found, err := client.FetchPublishMessageQueues(ctx, r.Topic)
 		queues := make([]queue, len(found))
@@ -107,6 +123,17 @@ func (s *sender) send(r request) ([]sent, error) {
 				return acknowledged, err
 			}
 			acknowledged = append(acknowledged, sentOf(result))
+		}
+	case "twice":
+		for _, m := range messages {
+			for range 2 {
+				m.Queue = nil // The client notes its choice here.
+				result, err := s.SendSync(ctx, m)
+				if err != nil {
+					return acknowledged, err
+				}
+				acknowledged = append(acknowledged, sentOf(result))
+			}
 		}
 	case "async":
 		return s.sendAsync(ctx, messages)

@@ -3,7 +3,9 @@ package main
 // What the suite and the driver exchange. harness/model.py describes the fields.
 
 import (
+	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 )
@@ -17,6 +19,8 @@ type request struct {
 	Messages  []outgoing
 	Queue     *queue
 	Topic     string
+	SQL       string
+	Address   string
 	Addresses []string
 	Count     int
 	Offset    int64
@@ -30,22 +34,36 @@ type reply struct {
 }
 
 type options struct {
-	Kind      string
-	Namesrv   string
-	Group     string
-	Topic     string
-	Tags      string
-	Orderly   bool
-	Broadcast bool
-	Flaky     bool
-	Quick     bool
-	Compress  bool
-	AccessKey string `json:"access_key"`
-	SecretKey string `json:"secret_key"`
+	Kind       string
+	Namesrv    string
+	Group      string
+	Topic      string
+	Instance   string
+	Tags       string
+	SQL        string
+	Orderly    bool
+	Broadcast  bool
+	Flaky      bool
+	MaxRetries int32 `json:"max_retries"`
+	Replies    bool
+	Hesitant   bool
+	Trace      bool
+	Quick      bool
+	Compress   bool
+	AccessKey  string `json:"access_key"`
+	SecretKey  string `json:"secret_key"`
 }
 
 func (o options) resolver() primitive.NsResolver {
 	return primitive.NewPassthroughResolver([]string{o.Namesrv})
+}
+
+func (o options) instance(name string) string {
+	return cmp.Or(o.Instance, name)
+}
+
+func (o options) tracing() *primitive.TraceConfig {
+	return &primitive.TraceConfig{GroupName: o.Group, Access: primitive.Local, Resolver: o.resolver()}
 }
 
 func (o options) credentials() primitive.Credentials {
@@ -120,6 +138,8 @@ type received struct {
 	StoreHost      string            `json:"store_host"`
 	BornTimestamp  int64             `json:"born_timestamp"`
 	StoreTimestamp int64             `json:"store_timestamp"`
+	PreparedOffset int64             `json:"prepared_offset"`
+	ReceivedAt     int64             `json:"received_at"`
 }
 
 func receivedOf(consumer, broker string, messages []*primitive.MessageExt) []received {
@@ -142,6 +162,8 @@ func receivedOf(consumer, broker string, messages []*primitive.MessageExt) []rec
 			StoreHost:      m.StoreHost,
 			BornTimestamp:  m.BornTimestamp,
 			StoreTimestamp: m.StoreTimestamp,
+			PreparedOffset: m.PreparedTransactionOffset,
+			ReceivedAt:     time.Now().UnixMilli(),
 		}
 	}
 	return all

@@ -12,6 +12,11 @@ DEFAULT_TOPIC = "TBW102"
 READ_WRITE = 6
 
 
+def lock_request(group: str, holder: str, queue: Queue) -> dict[str, Any]:
+    wanted = {"topic": queue.topic, "brokerName": queue.broker, "queueId": queue.id}
+    return {"consumerGroup": group, "clientId": holder, "mqSet": [wanted]}
+
+
 class Cluster:
     def __init__(self, home: Path, namesrv: str, brokers: list[str]) -> None:
         """Takes each server's product. Brokers are named broker-a, broker-b and so on."""
@@ -55,7 +60,7 @@ class Cluster:
         return {data["brokerName"]: data for data in response.json()["queueDatas"]}
 
     def create_topic(
-        self, topic: str, queues: int, brokers: list[Broker] | None = None
+        self, topic: str, queues: int, brokers: list[Broker] | None = None, attributes: str = ""
     ) -> list[Queue]:
         """Creates `queues` queues on each broker, and waits for their routes."""
         hosts = brokers or self.brokers
@@ -69,9 +74,26 @@ class Cluster:
                 perm=READ_WRITE,
                 topicFilterType="SINGLE_TAG",
                 order="false",
+                attributes=attributes,
             ).ok()
         until(f"the route of {topic}", lambda: len(self.route(topic)) == len(hosts))
         return [Queue(topic, broker.name, n) for broker in hosts for n in range(queues)]
+
+    def await_queue(self, topic: str, broker: str) -> Queue:
+        """The only queue of a topic that a broker creates by itself."""
+        until(f"the route of {topic}", lambda: broker in self.route(topic))
+        return Queue(topic, broker, 0)
+
+    def lock(self, group: str, holder: str, queue: Queue) -> bool:
+        request = lock_request(group, holder, queue)
+        granted = self.broker_of(queue).call(Request.LOCK, request).json()["lockOKMQSet"]
+        assert granted in ([], request["mqSet"])
+        return bool(granted)
+
+    def connections(self, group: str, queue: Queue) -> list[dict[str, Any]]:
+        """Those of a consumer group, at the queue's broker."""
+        response = self.broker_of(queue).call(Request.CONSUMER_CONNECTIONS, consumerGroup=group)
+        return response.json()["connectionSet"] if response.code == Response.OK else []
 
     def max_offset(self, queue: Queue) -> int:
         response = self.broker_of(queue).call(

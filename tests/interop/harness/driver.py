@@ -2,14 +2,17 @@
 
 It reads requests, `{"id", "op", "actor", ...}`, one JSON object to a line, and runs them
 concurrently. Each gets one line back: `{"id", "result"}` or `{"id", "error": {"code", "text"}}`.
-`open` and `close` manage actors (producers and consumers), `deliveries` drains what the push
-consumers have received, and every other operation goes to the named actor.
+`open` and `close` manage actors (producers and consumers), `deliveries` drains the messages that
+push consumers and check-backs have received, and every other operation goes to the named actor.
 """
 
 import itertools
 import json
+import signal
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +58,9 @@ class Driver:
         return self._process.poll() is None
 
     def call(self, op: str, **arguments: Any) -> Any:
+        return self.begin(op, **arguments).result(2 * PATIENCE)
+
+    def begin(self, op: str, **arguments: Any) -> Future[Any]:
         assert self._process.stdin
         reply: Future[Any] = Future()
         with self._writing:
@@ -63,7 +69,16 @@ class Driver:
             line = json.dumps({"id": request_id, "op": op, **arguments}, default=vars)
             self._process.stdin.write(line.encode() + b"\n")
             self._process.stdin.flush()
-        return reply.result(2 * PATIENCE)
+        return reply
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Stops all of its clients, as a long pause or a cut cable would."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
 
     def close(self) -> None:
         self._process.kill()

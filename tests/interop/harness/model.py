@@ -1,7 +1,10 @@
 """The values that tests exchange with the drivers; each mirrors a JSON object."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
+
+Verdict = Literal["commit", "rollback", "unknown"]
+ALWAYS = 1 << 30
 
 
 @dataclass(frozen=True, order=True)
@@ -15,11 +18,24 @@ class Queue:
 class Options:
     """Settings of a producer or consumer. Consumers of a new group start at the first offset."""
 
+    instance: str | None = None
+    """What follows the address in its client id, in place of its own name."""
     tags: str = "*"
+    sql: str | None = None
+    """Replaces `tags`."""
     orderly: bool = False
     broadcast: bool = False
     flaky: bool = False
-    """A concurrent push consumer fails the first delivery that it gets."""
+    """A push consumer obeys messages made by `failing`."""
+    max_retries: int = -1
+    """Negative for the client's default."""
+    assigned: bool = False
+    """A push consumer asks the broker for its queues, and whether to pop them."""
+    replies: bool = False
+    """A push consumer answers each request with "re: " and its body."""
+    hesitant: bool = False
+    """A transactor answers every check-back with "unknown"."""
+    trace: bool = False
     vip: bool = False
     compress: bool = True
     """Bodies from 4 KiB up, as the clients do by default."""
@@ -43,6 +59,7 @@ class Sent:
     offset: int
     unique_id: str
     offset_id: str
+    recall_handle: str | None = None
 
     @classmethod
     def parse(cls, json: dict[str, Any]) -> Self:
@@ -68,6 +85,14 @@ class Received:
     store_host: str
     born_timestamp: int
     store_timestamp: int
+    prepared_offset: int
+    received_at: int
+    """When the driver got it from the client."""
+
+    @property
+    def receipt(self) -> str:
+        """The handle of a popped message."""
+        return self.properties["POP_CK"]
 
     @classmethod
     def parse(cls, json: dict[str, Any]) -> Self:
@@ -98,6 +123,28 @@ class ClientError(Exception):
 
 def numbered(count: int, prefix: str = "m") -> list[Message]:
     return [Message(f"{prefix}{n}") for n in range(count)]
+
+
+def failing(body: str, failures: int = ALWAYS, next_level: int = 0) -> Message:
+    """Flaky consumers fail it until it has been retried `failures` times.
+
+    Concurrent ones ask for `next_level`: 0 leaves the delay to the broker, and -1 gives up.
+    """
+    return Message(body, properties={"failures": str(failures), "next_level": str(next_level)})
+
+
+def timed(body: str, **properties: object) -> Message:
+    return Message(body, properties={name: str(value) for name, value in properties.items()})
+
+
+def transactional(body: str, local: Verdict, checked: Verdict = "unknown") -> Message:
+    """Tells a transactor how the local transaction ends, and what to answer to check-backs."""
+    return Message(body, properties={"local": local, "checked": checked})
+
+
+def position(offset_id: str) -> int:
+    """The physical offset in an offset id."""
+    return int(offset_id[-16:], 16)
 
 
 def bodies(messages: list[Message] | list[Received]) -> list[str]:

@@ -51,6 +51,11 @@ def java(home: Path, *module: str) -> list[str]:
     ]
 
 
+def now() -> int:
+    """Milliseconds, on the clock that brokers and drivers stamp messages with."""
+    return time.time_ns() // 1_000_000
+
+
 def until(what: str, check: Callable[[], T | None], timeout: float = PATIENCE) -> T:
     """Polls `check` until it returns something true, and returns that."""
     deadline = time.monotonic() + timeout

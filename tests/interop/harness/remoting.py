@@ -18,6 +18,7 @@ class Request(IntEnum):
     PULL = 11
     QUERY_OFFSET = 14
     CREATE_TOPIC = 17
+    RUNTIME_INFO = 28
     MAX_OFFSET = 30
     HEARTBEAT = 34
     CONSUMER_LIST = 38
@@ -25,6 +26,9 @@ class Request(IntEnum):
     LOCK = 41
     UNLOCK = 42
     ROUTE = 105
+    CONSUMER_CONNECTIONS = 203
+    PRODUCER_CONNECTIONS = 204
+    RESEND_DEAD_LETTER = 9001
 
 
 class Response(IntEnum):
@@ -37,7 +41,9 @@ class Response(IntEnum):
     PULL_NOT_FOUND = 19
     OFFSET_MOVED = 21
     QUERY_NOT_FOUND = 22
+    BAD_SUBSCRIPTION = 23
     INVALID_PARAMETER = 29
+    ILLEGAL_OPERATION = 604
 
 
 @dataclass(frozen=True)

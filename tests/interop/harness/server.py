@@ -13,6 +13,7 @@ from harness.remoting import Connection, Frame
 
 RINGMQ = "ringmq"
 ROCKETMQ = "rocketmq"
+CLUSTER_NAME = "interop"
 
 _MAIN_CLASSES = {
     "namesrv": "org.apache.rocketmq.namesrv.NamesrvStartup",
@@ -64,11 +65,11 @@ class Server:
 
     def await_boot(self) -> None:
         def booted() -> bool:
-            assert self.running, f"{self.home.name} exited at start:\n{self._output()[-2000:]}"
-            return self._output().count("boot success") > self._boots
+            assert self.running, f"{self.home.name} exited at start:\n{self.output()[-2000:]}"
+            return self.output().count("boot success") > self._boots
 
         until(f"{self.home.name} to boot", booted, 2 * PATIENCE)
-        self._boots = self._output().count("boot success")
+        self._boots = self.output().count("boot success")
 
     def stop(self) -> None:
         """Sends SIGTERM, and requires a clean exit."""
@@ -76,7 +77,7 @@ class Server:
         self._process.terminate()
         status = self._process.wait(2 * PATIENCE)
         clean = 0 if self.product == RINGMQ else 143
-        assert status == clean, f"{self.home.name} exited with {status}:\n{self._output()[-2000:]}"
+        assert status == clean, f"{self.home.name} exited with {status}:\n{self.output()[-2000:]}"
 
     def kill(self) -> None:
         if self._process:
@@ -87,7 +88,7 @@ class Server:
         with closing(Connection(self.port)) as connection:
             return connection.call(code, body, **fields)
 
-    def _output(self) -> str:
+    def output(self) -> str:
         return (self.home / "output.log").read_text(errors="replace")
 
 
@@ -105,7 +106,7 @@ class Broker(Server):
         """How many ringmq runs from its next start."""
         self.config |= {
             "namesrvAddr": namesrv.address,
-            "brokerClusterName": "interop",
+            "brokerClusterName": CLUSTER_NAME,
             "brokerName": self.name,
             "brokerIP1": "127.0.0.1",
             "storePathRootDir": home / "store",

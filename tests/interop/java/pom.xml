@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- The Java driver: one source, built once for each client (-Pjava4, -Pjava5). -->
+<!-- The Java driver, built once for each client (-Pjava4, -Pjava5) from src/main and src/CLIENT. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <parent>
@@ -17,9 +17,37 @@
     </dependency>
   </dependencies>
 
+  <build>
+    <plugins>
+      <plugin>
+        <artifactId>maven-compiler-plugin</artifactId>
+        <configuration>
+          <compileSourceRoots>
+            <root>${project.basedir}/src/main/java</root>
+            <root>${project.basedir}/src/${client}/java</root>
+          </compileSourceRoots>
+        </configuration>
+      </plugin>
+      <plugin>
+        <groupId>com.diffplug.spotless</groupId>
+        <artifactId>spotless-maven-plugin</artifactId>
+        <configuration>
+          <java>
+            <includes>
+              <include>src/**/*.java</include>
+            </includes>
+          </java>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
+
   <profiles>
     <profile>
       <id>java4</id>
+      <properties>
+        <client>java4</client>
+      </properties>
       <build>
         <directory>target/java4</directory>
       </build>
@@ -38,6 +66,9 @@
     </profile>
     <profile>
       <id>java5</id>
+      <properties>
+        <client>java5</client>
+      </properties>
       <build>
         <directory>target/java5</directory>
       </build>

@@ -25,6 +25,7 @@ def connected_ports(port: int) -> set[int]:
 
 
 @pytest.mark.clients(*JAVA, *BINARY_CODEC)
+@pytest.mark.feature("Binary header codec")
 def test_an_unknown_request_code(client: Client, cluster: Cluster) -> None:
     codec = "ROCKETMQ" if client.name in BINARY_CODEC else "JSON"
     producer = client.producer()
@@ -34,6 +35,7 @@ def test_an_unknown_request_code(client: Client, cluster: Cluster) -> None:
 
 
 @pytest.mark.clients(*JAVA)  # Go accepts the option and ignores it.
+@pytest.mark.feature("VIP port")
 def test_the_vip_port(client: Client, cluster: Cluster, queue: Queue, group: str) -> None:
     client.producer(Options(vip=True)).send(queue, numbered(1))
     client.push_consumer(queue.topic, group, Options(vip=True))
@@ -44,6 +46,7 @@ def test_the_vip_port(client: Client, cluster: Cluster, queue: Queue, group: str
 
 
 @pytest.mark.clients(*STOCK, *BINARY_CODEC)
+@pytest.mark.feature("Signed requests, with access control off")
 def test_signed_requests_pass_without_access_control(
     client: Client, queue: Queue, group: str
 ) -> None:

@@ -2,12 +2,11 @@
 
 import itertools
 from contextlib import closing
-from typing import Any
 
 import pytest
 
 from harness.client import Client
-from harness.cluster import Cluster
+from harness.cluster import Cluster, lock_request
 from harness.driver import BINARY_CODEC, STOCK
 from harness.model import Message, Options, Queue, bodies, numbered
 from harness.process import until
@@ -37,18 +36,6 @@ def join(connection: Connection, name: str, topic: str, group: str) -> None:
     }
     heartbeat = {"clientID": f"127.0.0.1@{name}", "consumerDataSet": [consumer]}
     connection.call(Request.HEARTBEAT, heartbeat).ok()
-
-
-def lock_request(group: str, holder: str, queue: Queue) -> dict[str, Any]:
-    wanted = {"topic": queue.topic, "brokerName": queue.broker, "queueId": queue.id}
-    return {"consumerGroup": group, "clientId": holder, "mqSet": [wanted]}
-
-
-def lock(cluster: Cluster, group: str, holder: str, queue: Queue) -> bool:
-    request = lock_request(group, holder, queue)
-    granted = cluster.broker_of(queue).call(Request.LOCK, request).json()["lockOKMQSet"]
-    assert granted in ([], request["mqSet"])
-    return bool(granted)
 
 
 def test_every_broker_lists_the_members(
@@ -91,6 +78,7 @@ def test_members_hear_of_joins_and_lost_connections(
 
 
 @pytest.mark.clients(*STOCK, *BINARY_CODEC)
+@pytest.mark.feature("Push consumers and rebalancing")
 def test_notices_move_the_queues(client: Client, cluster: Cluster, topic: str, group: str) -> None:
     queues = cluster.create_topic(topic, 1)
     producer = client.producer()
@@ -123,29 +111,31 @@ def test_notices_move_the_queues(client: Client, cluster: Cluster, topic: str, g
     await_owners(first.name, first.name)
 
 
+@pytest.mark.feature("Ordered consumption")
 def test_an_orderly_consumer_holds_its_queue(
     client: Client, cluster: Cluster, queue: Queue, group: str
 ) -> None:
     client.producer().send(queue, numbered(1))
     consumer = client.push_consumer(queue.topic, group, Options(orderly=True))
     client.deliveries(1)
-    assert not lock(cluster, group, "rival", queue)
+    assert not cluster.lock(group, "rival", queue)
     consumer.close()
     # Well before the lock would expire, after 60 s.
-    until("the lock to be released", lambda: lock(cluster, group, "rival", queue), timeout=20)
+    until("the lock to be released", lambda: cluster.lock(group, "rival", queue), timeout=20)
 
 
 def test_a_lock_has_one_holder_in_each_group(cluster: Cluster, queue: Queue, group: str) -> None:
     broker = cluster.broker_of(queue)
-    assert lock(cluster, group, "holder", queue)
-    assert lock(cluster, group, "holder", queue)
-    assert lock(cluster, f"{group}-other", "rival", queue)
+    assert cluster.lock(group, "holder", queue)
+    assert cluster.lock(group, "holder", queue)
+    assert cluster.lock(f"{group}-other", "rival", queue)
     broker.call(Request.UNLOCK, lock_request(group, "rival", queue)).ok()
-    assert not lock(cluster, group, "rival", queue)
+    assert not cluster.lock(group, "rival", queue)
     broker.call(Request.UNLOCK, lock_request(group, "holder", queue)).ok()
-    assert lock(cluster, group, "rival", queue)
+    assert cluster.lock(group, "rival", queue)
 
 
+@pytest.mark.feature("Broadcast groups")
 def test_broadcast(client: Client, cluster: Cluster, topic: str, group: str) -> None:
     queues = cluster.create_topic(topic, 2)
     consumers = [client.push_consumer(topic, group, Options(broadcast=True)) for _ in range(2)]
@@ -156,12 +146,3 @@ def test_broadcast(client: Client, cluster: Cluster, topic: str, group: str) -> 
         assert sorted(bodies(own)) == sorted(bodies(numbered(20)))
         consumer.close()
     assert not any(cluster.stored_offset(group, queue) for queue in queues)
-
-
-def test_a_failed_message_comes_again(
-    client: Client, cluster: Cluster, topic: str, group: str
-) -> None:
-    cluster.create_topic(topic, 1)
-    client.push_consumer(topic, group, Options(flaky=True))
-    client.producer().send(topic, numbered(1))
-    assert bodies(client.deliveries(2)) == 2 * bodies(numbered(1))

@@ -10,7 +10,7 @@ from harness.driver import JAVA
 from harness.model import ClientError, Message, Received, numbered
 from harness.process import until
 
-pytestmark = pytest.mark.clients(*JAVA)
+pytestmark = [pytest.mark.clients(*JAVA), pytest.mark.feature("Look-up by key or id")]
 
 NO_MESSAGE = 208
 

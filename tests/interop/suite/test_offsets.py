@@ -11,6 +11,7 @@ from harness.model import Queue, bodies, numbered
 from harness.process import until
 
 
+@pytest.mark.feature("Stored offsets")
 def test_a_group_resumes_at_its_offset_after_a_restart(
     client: Client, cluster: Cluster, queue: Queue, group: str
 ) -> None:
@@ -29,6 +30,7 @@ def test_a_group_resumes_at_its_offset_after_a_restart(
     assert bodies(client.lite_consumer(queue.topic, group).take(5)) == bodies(numbered(5, "new"))
 
 
+@pytest.mark.feature("Offsets by time")
 def test_offset_by_time(client: Client, cluster: Cluster, queue: Queue, group: str) -> None:
     producer = client.producer()
     for message in numbered(5):

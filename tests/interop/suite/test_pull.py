@@ -37,6 +37,7 @@ def pull_directly(cluster: Cluster, queue: Queue, group: str, offset: int, hold:
     )
 
 
+@pytest.mark.feature("Pull consumers")
 def test_pull_in_pages(client: Client, cluster: Cluster, queue: Queue, group: str) -> None:
     client.producer().send(queue, numbered(25))
     cluster.await_readable(queue, 25)
@@ -48,6 +49,7 @@ def test_pull_in_pages(client: Client, cluster: Cluster, queue: Queue, group: st
 
 
 @pytest.mark.clients(*STOCK, *BINARY_CODEC)
+@pytest.mark.feature("Lite pull consumers")
 def test_lite_pull(client: Client, cluster: Cluster, topic: str, group: str) -> None:
     queues = cluster.create_topic(topic, 2)
     producer = client.producer()
@@ -100,6 +102,7 @@ def test_long_poll_expires(cluster: Cluster, queue: Queue, group: str) -> None:
     assert time.monotonic() - started > 0.9
 
 
+@pytest.mark.feature("Long polling")
 def test_long_poll_wakes_only_for_its_tag(
     client: Client, cluster: Cluster, queue: Queue, group: str
 ) -> None:
@@ -124,6 +127,7 @@ def test_long_poll_wakes_only_for_its_tag(
         pytest.fail("no poll both outlasted another tag and returned its own")
 
 
+@pytest.mark.feature("Tag filters")
 def test_pull_filters_by_tag(client: Client, cluster: Cluster, queue: Queue, group: str) -> None:
     tags = ["A", "B", "", "C", "A", "B"]
     client.producer().send(queue, [Message(f"{tag}{n}", tag) for n, tag in enumerate(tags)])
@@ -136,6 +140,7 @@ def test_pull_filters_by_tag(client: Client, cluster: Cluster, queue: Queue, gro
     assert answer(none) == ("NO_MATCHED_MSG", 6, 0, 6)
 
 
+@pytest.mark.feature("Tag filters")
 def test_push_filters_by_tag(client: Client, queue: Queue, group: str) -> None:
     # Go hashes non-ASCII tags differently from the broker, and RocketMQ trusts its hashes.
     second = "ascii" if client.name == "go" else "标签"

@@ -1,6 +1,5 @@
 """Every kind of send, what consumers then see, and what a broker refuses."""
 
-import time
 import zlib
 
 import pytest
@@ -9,6 +8,7 @@ from harness.client import Client, Mode
 from harness.cluster import Cluster
 from harness.driver import BINARY_CODEC, STOCK
 from harness.model import ClientError, Message, Options, Queue, bodies, numbered
+from harness.process import now
 from harness.remoting import Request, Response
 
 MAX_BODY = 4 << 20
@@ -16,11 +16,8 @@ MAX_BODY = 4 << 20
 both_codecs = pytest.mark.clients(*STOCK, *BINARY_CODEC)
 
 
-def now() -> int:
-    return time.time_ns() // 1_000_000
-
-
 @both_codecs
+@pytest.mark.feature("Sends")
 def test_message_fields(client: Client, cluster: Cluster, queue: Queue, group: str) -> None:
     properties = {"colour": "blue", "城市": "杭州 🚀", "quoted": 'a"b\\c\n=d'}
     message = Message("héllo, 世界", "Tag", ["k1", "k2"], flag=-7, properties=properties)
@@ -47,6 +44,7 @@ def test_message_fields(client: Client, cluster: Cluster, queue: Queue, group: s
 
 
 @both_codecs
+@pytest.mark.feature("Sends")
 def test_sync_sends(client: Client, cluster: Cluster, queue: Queue, group: str) -> None:
     sent = client.producer().send(queue, numbered(20))
     cluster.await_readable(queue, 20)
@@ -57,6 +55,7 @@ def test_sync_sends(client: Client, cluster: Cluster, queue: Queue, group: str) 
     assert len({m.offset_id for m in got}) == 20
 
 
+@pytest.mark.feature("Sends")
 def test_async_sends(client: Client, queue: Queue, group: str) -> None:
     messages = numbered(200)
     sent = client.producer().send(queue, messages, "async")
@@ -66,6 +65,7 @@ def test_async_sends(client: Client, queue: Queue, group: str) -> None:
     assert {m.offset: m.body for m in client.deliveries(200)} == promised
 
 
+@pytest.mark.feature("Sends, one-way")
 def test_oneway_sends(client: Client, queue: Queue, group: str) -> None:
     client.producer().send(queue, numbered(50), "oneway")
     client.push_consumer(queue.topic, group)
@@ -73,6 +73,7 @@ def test_oneway_sends(client: Client, queue: Queue, group: str) -> None:
 
 
 @both_codecs
+@pytest.mark.feature("Sends, batched")
 def test_batch_send(client: Client, cluster: Cluster, queue: Queue, group: str) -> None:
     batch = [Message(f"b{n}", f"T{n}", flag=n, properties={"n": str(n)}) for n in range(10)]
     producer = client.producer()
@@ -93,6 +94,7 @@ def test_batch_send(client: Client, cluster: Cluster, queue: Queue, group: str) 
     assert bodies(tagged.pull(queue, 0).messages) == ["b7"]
 
 
+@pytest.mark.feature("Sends, compressed")
 def test_compressed_send(client: Client, queue: Queue, group: str) -> None:
     body = "compressible " * 10_000
     client.producer().send(queue, [Message(body)])

@@ -1,4 +1,4 @@
-"""100,000 messages arrive in queue order, through two rebalances and a broker restart."""
+"""100,000 messages arrive in queue order, through retries, two rebalances and a broker restart."""
 
 import time
 from collections import Counter
@@ -12,18 +12,24 @@ import pytest
 from harness.client import Client, Producer
 from harness.cluster import Cluster
 from harness.driver import Driver
-from harness.model import Message, Options, Queue
+from harness.model import Message, Options, Queue, failing
 from harness.process import until
 
 TOTAL = 100_000
 QUEUES_PER_BROKER = 8
 CHUNK = 100
+FAILING_EVERY = 250
 # A Go consumer gives up a queue without unlocking it, so its successor waits out the lock's 60 s.
 STEP_TIMEOUT = 180
 
 
 def body(queue: Queue, number: int) -> str:
     return f"{number} {queue.broker} {queue.id} ".ljust(50 + number % 400, chr(97 + number % 26))
+
+
+def message(queue: Queue, number: int) -> Message:
+    text = body(queue, number)
+    return Message(text) if number % FAILING_EVERY else failing(text, 1)
 
 
 class Stream:
@@ -35,7 +41,7 @@ class Stream:
         self.refusals: Counter[str] = Counter()
         """Failed sends, by broker."""
         self.received: Counter[str] = Counter()
-        """First deliveries, by consumer."""
+        """First successes, by consumer."""
         self._client = client
         self._per_queue = TOTAL // len(queues)
         self._acknowledged: dict[Queue, list[int]] = {queue: [] for queue in queues}
@@ -85,7 +91,7 @@ class Stream:
             if end <= len(offsets):
                 time.sleep(0.05)
                 continue
-            chunk = [Message(body(queue, number)) for number in range(len(offsets), end)]
+            chunk = [message(queue, number) for number in range(len(offsets), end)]
             sent, error = producer.try_send(queue, chunk)
             assert all(s.status == "SEND_OK" and s.queue == queue for s in sent), sent
             offsets += [s.offset for s in sent]
@@ -100,7 +106,8 @@ class Stream:
             assert self._number_at.setdefault((got.queue, got.offset), number) == number, got
             # A lower number is a redelivery, or a send that was repeated after an error.
             assert number <= self._next[got.queue], f"{self._next[got.queue]} was skipped: {got}"
-            if number == self._next[got.queue]:
+            failed = number % FAILING_EVERY == 0 and got.reconsume_times == 0
+            if number == self._next[got.queue] and not failed:
                 self._next[got.queue] += 1
                 self.received[got.consumer] += 1
 
@@ -114,15 +121,16 @@ def client(client_name: str, scratch: Path, cluster: Cluster) -> Iterator[Client
         yield client
 
 
+@pytest.mark.feature("Ordered consumption")
 def test_ordered_stream(client: Client, cluster: Cluster, topic: str, group: str) -> None:
     steady, restarted = cluster.brokers
     queues = cluster.create_topic(topic, QUEUES_PER_BROKER)
-    first = client.push_consumer(topic, group, Options(orderly=True))
+    first = client.push_consumer(topic, group, Options(orderly=True, flaky=True))
     with closing(Stream(client, queues)) as stream:
         stream.limit = 0.2
         stream.run_until("the first consumer", lambda: stream.received[first.name] > TOTAL / 20)
 
-        second = client.push_consumer(topic, group, Options(orderly=True))
+        second = client.push_consumer(topic, group, Options(orderly=True, flaky=True))
 
         def second_has_joined() -> int:
             # A trickle keeps new messages coming, however long the hand-over takes.

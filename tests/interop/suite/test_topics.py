@@ -1,11 +1,14 @@
 """How topics and groups come to exist, and how routes follow the brokers."""
 
+import pytest
+
 from harness.client import Client
 from harness.cluster import READ_WRITE, Cluster
 from harness.model import Queue, bodies, numbered
 from harness.process import until
 
 
+@pytest.mark.feature("Topic creation")
 def test_a_send_creates_its_topic(client: Client, cluster: Cluster, topic: str, group: str) -> None:
     assert cluster.route(topic) == {}
     [sent] = client.producer().send(topic, numbered(1))
@@ -25,6 +28,7 @@ def test_a_consumer_creates_its_group_and_retry_topic(
     assert (retry["readQueueNums"], retry["writeQueueNums"], retry["perm"]) == (1, 1, READ_WRITE)
 
 
+@pytest.mark.feature("Topic creation")
 def test_a_requested_topic_spans_both_masters(
     client: Client, cluster: Cluster, topic: str, group: str
 ) -> None:

@@ -7,6 +7,7 @@ import org.apache.rocketmq.remoting.RPCHook;
 
 /** A producer or consumer with a client id and connections of its own. */
 abstract class Actor {
+    static final int TIMEOUT_MILLIS = 20_000;
     private static final int QUICK_INTERVAL_MILLIS = 1000;
 
     abstract void close();
@@ -25,7 +26,7 @@ abstract class Actor {
 
     static void configure(ClientConfig client, String name, Wire.Options options) {
         client.setNamesrvAddr(options.namesrv());
-        client.setInstanceName(name);
+        client.setInstanceName(options.instance() == null ? name : options.instance());
         client.setVipChannelEnabled(options.vip());
         // After a rebalance the client may skip the heartbeat with its new subscription version,
         // and then its pulls are refused until the next one.

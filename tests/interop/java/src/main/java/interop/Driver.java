@@ -77,7 +77,9 @@ public final class Driver {
             case "push" -> new PushConsumer(name, options, deliveries);
             case "pull" -> new PullConsumer(name, options);
             case "lite" -> new LiteConsumer(name, options);
-            default -> throw new IllegalArgumentException("unknown kind " + options.kind());
+            case "transactor" -> new Transactor(name, options, deliveries);
+            case "admin" -> new Admin(name, options);
+            default -> Version.open(name, options);
         };
     }
 }

@@ -16,7 +16,7 @@ final class LiteConsumer extends Actor {
         configure(consumer, name, options);
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.setAutoCommit(false);
-        consumer.subscribe(options.topic(), options.tags());
+        consumer.subscribe(options.topic(), options.selector());
         consumer.start();
     }
 

@@ -1,5 +1,7 @@
 package interop;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -18,15 +20,11 @@ import org.apache.rocketmq.remoting.protocol.RemotingCommand;
 
 /** Sends, and makes the administrative calls that a producer offers. */
 final class Producer extends Actor {
-    private static final int TIMEOUT_MILLIS = 20_000;
-
-    private record Outcome(List<Wire.Sent> sent, Wire.Failure error) {}
-
     private final DefaultMQProducer producer;
     private final MQClientInstance instance;
 
     Producer(String name, Wire.Options options) throws MQClientException {
-        producer = new DefaultMQProducer(options.group(), hook(options));
+        producer = new DefaultMQProducer(options.group(), hook(options), options.trace(), null);
         configure(producer, name, options);
         producer.setSendMsgTimeout(TIMEOUT_MILLIS);
         // The broker's limit is under test, not the client's.
@@ -49,6 +47,11 @@ final class Producer extends Actor {
         String topic = request.topic();
         return switch (request.op()) {
             case "send" -> send(request);
+            case "request" -> {
+                Message question = request.messages().get(0).toClient(topic);
+                yield new String(producer.request(question, TIMEOUT_MILLIS).getBody(), UTF_8);
+            }
+            case "recall" -> Version.recall(producer, topic, request.key());
             case "create_topic" -> {
                 admin.createTopic(producer.getCreateTopicKey(), topic, request.count());
                 yield null;
@@ -86,7 +89,7 @@ final class Producer extends Actor {
         return Map.of("code", response.getCode(), "codec", request.getSerializeTypeCurrentRPC());
     }
 
-    private Outcome send(Wire.Request request) {
+    private Wire.Outcome send(Wire.Request request) {
         List<Message> messages =
                 request.messages().stream().map(m -> m.toClient(request.topic())).toList();
         MessageQueue queue = request.queue() == null ? null : request.queue().toClient();
@@ -100,6 +103,12 @@ final class Producer extends Actor {
                                         queue == null
                                                 ? producer.send(message)
                                                 : producer.send(message, queue)));
+                    }
+                }
+                case "twice" -> {
+                    for (Message message : messages) {
+                        sent.add(Wire.Sent.of(producer.send(message)));
+                        sent.add(Wire.Sent.of(producer.send(message)));
                     }
                 }
                 case "async" -> {
@@ -117,9 +126,9 @@ final class Producer extends Actor {
                 case "batch" -> sent.add(Wire.Sent.of(producer.send(messages, queue)));
                 default -> throw new IllegalArgumentException("unknown mode " + request.mode());
             }
-            return new Outcome(sent, null);
+            return new Wire.Outcome(sent, null);
         } catch (Exception e) {
-            return new Outcome(sent, Wire.Failure.of(e));
+            return new Wire.Outcome(sent, Wire.Failure.of(e));
         }
     }
 

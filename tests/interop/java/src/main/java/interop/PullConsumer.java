@@ -2,6 +2,7 @@ package interop;
 
 import java.util.List;
 import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
+import org.apache.rocketmq.client.consumer.MessageSelector;
 import org.apache.rocketmq.client.consumer.PullResult;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.common.message.MessageQueue;
@@ -38,11 +39,15 @@ final class PullConsumer extends Actor {
     }
 
     private Pulled pull(MessageQueue queue, Wire.Request request) throws Exception {
+        MessageSelector selector =
+                request.sql() == null
+                        ? MessageSelector.byTag(tags)
+                        : MessageSelector.bySql(request.sql());
         PullResult result =
                 request.block()
                         ? consumer.pullBlockIfNotFound(
                                 queue, tags, request.offset(), request.count())
-                        : consumer.pull(queue, tags, request.offset(), request.count());
+                        : consumer.pull(queue, selector, request.offset(), request.count());
         return new Pulled(
                 result.getPullStatus().name(),
                 result.getNextBeginOffset(),

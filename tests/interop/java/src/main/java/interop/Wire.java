@@ -6,10 +6,12 @@ import java.net.InetSocketAddress;
 import java.net.SocketAddress;
 import java.util.List;
 import java.util.Map;
+import org.apache.rocketmq.client.consumer.MessageSelector;
 import org.apache.rocketmq.client.exception.MQBrokerException;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageClientExt;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
@@ -33,22 +35,46 @@ final class Wire {
             int count,
             long offset,
             long timestamp,
-            boolean block) {}
+            boolean block,
+            String group,
+            String cluster,
+            String sql,
+            String verdict,
+            List<String> receipts,
+            Pop pop,
+            long invisible) {}
+
+    record Pop(int count, long invisible, long poll, boolean ordered, String attempt) {}
+
+    record Outcome(List<Sent> sent, Failure error) {}
 
     record Options(
             String kind,
             String namesrv,
             String group,
             String topic,
+            String broker,
+            String address,
+            String instance,
             String tags,
+            String sql,
             boolean orderly,
             boolean broadcast,
             boolean flaky,
+            int maxRetries,
+            boolean assigned,
+            boolean replies,
+            boolean hesitant,
+            boolean trace,
             boolean vip,
             boolean quick,
             boolean compress,
             String accessKey,
-            String secretKey) {}
+            String secretKey) {
+        MessageSelector selector() {
+            return sql == null ? MessageSelector.byTag(tags) : MessageSelector.bySql(sql);
+        }
+    }
 
     record Queue(String topic, String broker, int id) {
         static Queue of(MessageQueue queue) {
@@ -66,19 +92,27 @@ final class Wire {
             var message =
                     new Message(
                             topic, tag, String.join(" ", keys), flag, body.getBytes(UTF_8), true);
-            properties.forEach(message::putUserProperty);
+            // As the setters for delays and priority do. putUserProperty refuses their names.
+            properties.forEach((name, value) -> MessageAccessor.putProperty(message, name, value));
             return message;
         }
     }
 
-    record Sent(String status, Queue queue, long offset, String uniqueId, String offsetId) {
+    record Sent(
+            String status,
+            Queue queue,
+            long offset,
+            String uniqueId,
+            String offsetId,
+            String recallHandle) {
         static Sent of(SendResult result) {
             return new Sent(
                     result.getSendStatus().name(),
                     Queue.of(result.getMessageQueue()),
                     result.getQueueOffset(),
                     result.getMsgId(),
-                    result.getOffsetMsgId());
+                    result.getOffsetMsgId(),
+                    Version.recallHandle(result));
         }
     }
 
@@ -98,7 +132,9 @@ final class Wire {
             String bornHost,
             String storeHost,
             long bornTimestamp,
-            long storeTimestamp) {
+            long storeTimestamp,
+            long preparedOffset,
+            long receivedAt) {
         static Received of(String consumer, MessageExt message) {
             String broker = message.getBrokerName() == null ? "" : message.getBrokerName();
             return new Received(
@@ -119,7 +155,9 @@ final class Wire {
                     text(message.getBornHost()),
                     text(message.getStoreHost()),
                     message.getBornTimestamp(),
-                    message.getStoreTimestamp());
+                    message.getStoreTimestamp(),
+                    message.getPreparedTransactionOffset(),
+                    System.currentTimeMillis());
         }
 
         static List<Received> all(String consumer, List<MessageExt> messages) {
