@@ -97,6 +97,6 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u16, u8)>)| {
         _ = log.read(queue, log.bounds(queue).min, limits, |_| true, Now::read(), &mut Vec::new());
         _ = log.offset_by_time(queue, 1, TimeBound::Lower);
     }
-    _ = log.key_search("t", "key", i64::MIN, i64::MAX).run(64, 1 << 20);
+    _ = log.key_search("t", "key", i64::MIN, i64::MAX).run(64, 1 << 20, |_| Some(QUEUES[0]));
     log.run_blocking(Now::read(), |(), _| {});
 });

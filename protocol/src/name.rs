@@ -5,6 +5,8 @@ use crate::limits::{MAX_GROUP_BYTES, MAX_TOPIC_BYTES};
 
 /// The topic whose route producers borrow, and whose settings a topic inherits, on auto-creation.
 pub const AUTO_CREATE_TOPIC: &str = "TBW102";
+/// Where half messages go that have run out of checks.
+pub const UNANSWERED_TRANSACTIONS_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DLQ_PREFIX: &str = "%DLQ%";
 
@@ -19,6 +21,7 @@ pub enum NameError {
 }
 
 /// A group's retry and dead-letter topics may be as long as the group's name needs.
+#[inline]
 pub fn check_topic(topic: &str) -> Result<(), NameError> {
     let max = match topic.strip_prefix(RETRY_PREFIX).or_else(|| topic.strip_prefix(DLQ_PREFIX)) {
         Some(group) => topic.len() - group.len() + MAX_GROUP_BYTES,
@@ -32,7 +35,7 @@ pub fn check_group(group: &str) -> Result<(), NameError> {
 }
 
 #[inline]
-pub(crate) fn check(kind: &'static str, name: &str, max: usize) -> Result<(), NameError> {
+fn check(kind: &'static str, name: &str, max: usize) -> Result<(), NameError> {
     let legal =
         |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'%' | b'|');
     if name.is_empty() {
@@ -48,6 +51,20 @@ pub(crate) fn check(kind: &'static str, name: &str, max: usize) -> Result<(), Na
 
 pub fn retry_topic(group: &str) -> String {
     format!("{RETRY_PREFIX}{group}")
+}
+
+/// What a group pops beside `topic`. No client can send to it, since no legal name has a `+`.
+pub fn pop_retry_topic(group: &str, topic: &str) -> String {
+    format!("{RETRY_PREFIX}{group}+{topic}")
+}
+
+/// The topic that [`pop_retry_topic`] made this name from.
+pub fn popped_beside(topic: &str) -> Option<&str> {
+    topic.split_once('+').map(|(_, topic)| topic)
+}
+
+pub fn reply_topic(cluster: &str) -> String {
+    format!("{cluster}_REPLY_TOPIC")
 }
 
 pub fn dlq_topic(group: &str) -> String {
@@ -70,7 +87,7 @@ pub fn refuses_sends(topic: &str) -> bool {
         "SCHEDULE_TOPIC_XXXX"
             | "RMQ_SYS_TRANS_HALF_TOPIC"
             | "RMQ_SYS_TRANS_OP_HALF_TOPIC"
-            | "TRANS_CHECK_MAX_TIME_TOPIC"
+            | UNANSWERED_TRANSACTIONS_TOPIC
             | "SELF_TEST_TOPIC"
             | "OFFSET_MOVED_EVENT"
     )

@@ -11,21 +11,34 @@ use crate::{find, hex};
 pub const NAME_END: u8 = 1;
 pub const VALUE_END: u8 = 2;
 
+pub const CHECK_IMMUNITY_TIME_IN_SECONDS: &[u8] = b"CHECK_IMMUNITY_TIME_IN_SECONDS";
 pub const CLUSTER: &[u8] = b"CLUSTER";
 pub const DELAY: &[u8] = b"DELAY";
+pub const FIRST_POP_TIME: &[u8] = b"1ST_POP_TIME";
 pub const INNER_NUM: &[u8] = b"INNER_NUM";
 /// Separated by spaces.
 pub const KEYS: &[u8] = b"KEYS";
 pub const MSG_REGION: &[u8] = b"MSG_REGION";
 pub const ORIGIN_MESSAGE_ID: &[u8] = b"ORIGIN_MESSAGE_ID";
+pub const PGROUP: &[u8] = b"PGROUP";
 pub const POP_CK: &[u8] = b"POP_CK";
+pub const PRIORITY: &[u8] = b"_SYS_MSG_PRIORITY_";
+pub const PUSH_REPLY_TIME: &[u8] = b"PUSH_REPLY_TIME";
+pub const REAL_QID: &[u8] = b"REAL_QID";
+pub const REAL_TOPIC: &[u8] = b"REAL_TOPIC";
+pub const RECONSUME_TIME: &[u8] = b"RECONSUME_TIME";
+pub const REPLY_TO_CLIENT: &[u8] = b"REPLY_TO_CLIENT";
 pub const RETRY_TOPIC: &[u8] = b"RETRY_TOPIC";
+pub const SHARDING_KEY: &[u8] = b"__SHARDINGKEY";
 pub const TAGS: &[u8] = b"TAGS";
 pub const TIMER_DELAY_MS: &[u8] = b"TIMER_DELAY_MS";
 pub const TIMER_DELAY_SEC: &[u8] = b"TIMER_DELAY_SEC";
 pub const TIMER_DELIVER_MS: &[u8] = b"TIMER_DELIVER_MS";
+pub const TIMER_DEL_UNIQKEY: &[u8] = b"TIMER_DEL_UNIQKEY";
 pub const TIMER_OUT_MS: &[u8] = b"TIMER_OUT_MS";
 pub const TRACE_ON: &[u8] = b"TRACE_ON";
+pub const TRANSACTION_CHECK_TIMES: &[u8] = b"TRANSACTION_CHECK_TIMES";
+pub const TRANSACTION_ID: &[u8] = b"__transactionId__";
 pub const TRAN_MSG: &[u8] = b"TRAN_MSG";
 /// The message id that users see.
 pub const UNIQ_KEY: &[u8] = b"UNIQ_KEY";
@@ -64,6 +77,18 @@ impl<'a> Iterator for Iter<'a> {
 #[inline]
 pub fn get<'a>(properties: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     iter(properties).filter(|(found, _)| *found == name).last().map(|(_, value)| value)
+}
+
+pub fn number(properties: &[u8], name: &[u8]) -> Option<i64> {
+    str::from_utf8(get(properties, name)?).ok()?.parse().ok()
+}
+
+/// A copy with all but these names, ready for [`push`].
+pub fn without(properties: &[u8], names: &[&[u8]]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(properties.len() + 64);
+    let kept = iter(properties).filter(|(name, _)| !names.contains(name));
+    kept.for_each(|(name, value)| push(&mut out, name, value));
+    out
 }
 
 /// Appends one pair. Both parts must pass [`is_storable`].

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use tracing::{error, info};
 
 use crate::disk::discard;
+use crate::fetch::{Copies, Wanted, fetch};
 use crate::home::Home;
 use crate::index::{Checkpoint, IndexFile};
 use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::state::State;
+use crate::window::{Gathering, Window};
 use crate::{Disk, DiskFile, Position, QueueId, StoreError};
 
 /// Chores of one lane must run in order. A slow lane must not hold up another.
@@ -22,10 +24,15 @@ pub enum Lane {
     Rebuild,
     /// Should be paced.
     Delete,
+    /// Reads the held messages that are due.
+    Fetch,
+    /// Looks for the timers that come next.
+    Gather,
 }
 
 impl Lane {
-    pub const ALL: [Self; 4] = [Self::Allocate, Self::Index, Self::Rebuild, Self::Delete];
+    pub const ALL: [Self; 6] =
+        [Self::Allocate, Self::Index, Self::Rebuild, Self::Delete, Self::Fetch, Self::Gather];
 }
 
 pub struct Chore<D: Disk> {
@@ -46,6 +53,11 @@ pub(crate) enum Task<F> {
         segment: Segment<F>,
         indexes: Vec<IndexFile<F>>,
     },
+    Fetch {
+        wanted: Vec<Wanted<F>>,
+        moves: bool,
+    },
+    Gather(Gathering<F>),
 }
 
 /// What it takes to replay one span, which is that of the last of `indexes`.
@@ -63,6 +75,8 @@ pub(crate) enum Done<F> {
     Floors(Result<Vec<(QueueId, u64)>, StoreError>),
     Rebuilt(Option<Rebuilt<F>>),
     Deleted(Result<(), StoreError>),
+    Fetched(Copies),
+    Gathered { below: Position, found: Result<Window, Position> },
 }
 
 pub(crate) struct Rebuilt<F> {
@@ -79,6 +93,8 @@ impl<D: Disk> Chore<D> {
             Task::WriteIndex(_) => Lane::Index,
             Task::FindFloors(_) | Task::RebuildIndex(_) => Lane::Rebuild,
             Task::Delete { .. } => Lane::Delete,
+            Task::Fetch { .. } => Lane::Fetch,
+            Task::Gather(_) => Lane::Gather,
         }
     }
 
@@ -105,6 +121,10 @@ impl<D: Disk> Chore<D> {
                 bury(segment.file);
                 indexes.into_iter().for_each(|index| bury(index.file));
                 Done::Deleted(deleted)
+            }
+            Task::Fetch { wanted, moves } => Done::Fetched(fetch(home, &wanted, moves)),
+            Task::Gather(gathering) => {
+                Done::Gathered { below: gathering.below, found: gathering.run() }
             }
         })
     }

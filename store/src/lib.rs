@@ -9,6 +9,8 @@ pub mod check;
 mod chore;
 mod disk;
 mod error;
+mod extent;
+mod fetch;
 mod format;
 mod home;
 mod ids;
@@ -16,6 +18,7 @@ mod index;
 mod log;
 mod manifest;
 mod os_disk;
+mod pending;
 mod recovery;
 pub mod repair;
 pub mod retention;
@@ -24,16 +27,20 @@ mod search;
 mod segment;
 mod state;
 mod store;
+mod window;
 
 pub use chore::{Chore, ChoreDone, Lane};
 pub use disk::{Disk, DiskFile, FileUse};
 pub use error::{Damage, StoreError};
+pub use extent::Extent;
+pub use format::held::Hold;
 pub use home::Flush;
 pub use ids::{GroupId, LogId, Now, Position, QueueId, Token};
 pub use log::{
-    Bounds, Extent, Fetched, Limits, Log, LostMessages, Miss, Refusal, SegmentSummary, Stored,
-    TimeBound, Work,
+    Bounds, Candidate, Doubt, Fetched, HeldCounts, Limits, Log, LostMessages, Miss, Refusal,
+    SegmentSummary, Stored, TimeBound, Work,
 };
 pub use os_disk::{OsDisk, Space, lock_folders};
+pub use pending::{NoteKey, TimerId};
 pub use search::{KeySearch, PositionSearch, SearchError};
 pub use store::{Class, OpenLog, SEGMENTS_IN_LOG, Store, StoreOptions};

@@ -115,6 +115,12 @@ pub struct Policy {
     pub rules: Vec<Rule>,
 }
 
+impl SegmentSummary {
+    fn freed(&self) -> u64 {
+        self.bytes.saturating_sub(self.held)
+    }
+}
+
 /// One log while its segments are being chosen.
 struct Choice<'a> {
     log: &'a LogView,
@@ -124,9 +130,21 @@ struct Choice<'a> {
 }
 
 impl Choice<'_> {
-    /// The oldest segment that stays, unless it is the one being written.
+    /// The oldest segment that stays, unless it is the one being written, or its going would
+    /// lead to nothing but moving held messages about.
     fn candidate(&self) -> Option<&SegmentSummary> {
-        self.log.segments.get(self.going).filter(|_| self.going + 1 < self.log.segments.len())
+        let (mut bytes, mut held) = (0, 0);
+        let pays = |segment: &SegmentSummary| {
+            (bytes, held) = (bytes + segment.bytes, held + segment.held);
+            held <= bytes / 4 * 3
+        };
+        self.older().first().filter(|_| self.older().iter().any(pays))
+    }
+
+    /// The segments that stay, before the one being written.
+    fn older(&self) -> &[SegmentSummary] {
+        let segments = &self.log.segments;
+        segments.get(self.going..segments.len().saturating_sub(1)).unwrap_or_default()
     }
 
     fn take(&mut self) {
@@ -135,7 +153,7 @@ impl Choice<'_> {
     }
 
     fn bytes_going(&self) -> u64 {
-        self.log.segments[..self.going].iter().map(|segment| segment.bytes).sum()
+        self.log.segments[..self.going].iter().map(SegmentSummary::freed).sum()
     }
 
     fn bytes_staying(&self) -> u64 {
@@ -198,12 +216,16 @@ impl Policy {
             choice.expire(choice.log.class.map_or(i64::MIN, |c| self.rules[c].expired_before));
         }
         let held = held(&group);
+        let mut remedy = "raise that, lower fileReservedTime, or set cleanFileForciblyEnable=true";
+        let mut is_full = held > max;
         if self.forcible {
-            self.force(&mut group, held.saturating_sub(max));
-        } else if held > max {
+            let excess = self.force(&mut group, held.saturating_sub(max));
+            is_full = excess > 0 && group.iter().any(|choice| !choice.older().is_empty());
+            remedy = "raise that, since delayed and transactional messages are never deleted";
+        }
+        if is_full {
             let reason = format!(
-                "the store is full: it holds {} MiB, and {key} allows {} MiB; raise that, lower \
-                 fileReservedTime, or set cleanFileForciblyEnable=true",
+                "the store is full: it holds {} MiB, and {key} allows {} MiB; {remedy}",
                 held / MIB,
                 max / MIB
             );
@@ -212,24 +234,26 @@ impl Policy {
     }
 
     /// Takes the segments among `group` that would expire first, until `bytes` are freed.
-    fn force(&self, group: &mut [&mut Choice<'_>], mut bytes: u64) {
+    /// Returns how many are still wanting.
+    fn force(&self, group: &mut [&mut Choice<'_>], mut bytes: u64) -> u64 {
         let next_to_go = |choice: &Choice<'_>| {
             let segment = choice.candidate()?;
             let rule = choice.log.class.map(|class| &self.rules[class]);
             let time_left = (segment.stored.zip(rule))
                 .map(|((_, last), rule)| last.saturating_sub(rule.expired_before));
-            Some((time_left, segment.bytes))
+            Some((time_left, segment.freed()))
         };
         while bytes > 0 {
             let candidates =
                 group.iter_mut().filter_map(|choice| Some((next_to_go(choice)?, choice)));
             let Some(((_, size), first)) = candidates.min_by_key(|(order, _)| *order) else {
-                return;
+                break;
             };
             first.take();
             first.order.forced = true;
             bytes = bytes.saturating_sub(size);
         }
+        bytes
     }
 }
 
@@ -245,6 +269,7 @@ mod tests {
             end: Position(10 * n),
             bytes: 10,
             stored: Some((time, time)),
+            held: 0,
             doomed: false,
         });
         LogView { id: LogId(id), class: Some(0), volumes: [0, 0], segments: segments.collect() }
@@ -300,6 +325,17 @@ mod tests {
         assert_eq!(trims(&limited, &logs, 10), [Some(20)]);
         let order = Policy { forcible: false, ..limited }.plan(&logs, &[volume(10)]).remove(0);
         assert!(order.trim.is_none() && order.over_limit.unwrap().contains("maxStoreBytes"));
+    }
+
+    #[test]
+    fn held_messages_move_only_to_free_space_and_otherwise_stop_sends() {
+        let limited = Policy { max_bytes: Some(35), ..policy(false) };
+        let mut logs = [log(1, &[60, 70, 80, 90])];
+        logs[0].segments[0].held = 10;
+        assert_eq!(trims(&limited, &logs, 10), [Some(20)]);
+        logs[0].segments.iter_mut().for_each(|segment| segment.held = 9);
+        let order = limited.plan(&logs, &[volume(10)]).remove(0);
+        assert!(order.trim.is_none() && order.over_limit.unwrap().contains("never deleted"));
     }
 
     #[test]

@@ -6,9 +6,9 @@ use std::io;
 use ringmq_protocol::properties::IndexTerms;
 use ringmq_protocol::record::Record;
 
-use crate::index::{
-    IndexFile, Located, Pages, Span, TimeRange, Wait, key_hash, keys_of, topic_hash,
-};
+use crate::format::Salt;
+use crate::format::held::{ENVELOPE_BYTES, Item};
+use crate::index::{IndexFile, Located, Span, TimeRange, key_hash, keys_of, topic_hash};
 use crate::segment::{self, Segment};
 use crate::{DiskFile, Position, QueueId};
 
@@ -33,12 +33,38 @@ fn read<F: DiskFile>(segment: &Segment<F>, position: Position, len: u64) -> io::
     Ok(bytes)
 }
 
+/// Knows which queue a record is in. A body can imitate a record, and a deleted topic's
+/// records bear the name of its successor, so what a record says of itself is not enough.
+pub(crate) enum Witness<F> {
+    /// A span in memory has it in this queue.
+    Span(QueueId),
+    File(IndexFile<F>),
+}
+
+impl<F: DiskFile> Witness<F> {
+    fn confirms(
+        &self,
+        queue: Option<QueueId>,
+        record: &Record<'_>,
+        position: Position,
+    ) -> Result<bool, SearchError> {
+        match (self, queue) {
+            (_, None) => Ok(false),
+            (Self::Span(known), Some(queue)) => Ok(*known == queue),
+            (Self::File(index), Some(queue)) => {
+                (index.vouches(queue, record.queue_offset(), position))
+                    .map_err(|_| SearchError::DamagedIndex(index.header.start))
+            }
+        }
+    }
+}
+
 pub struct KeySearch<F> {
     topic: String,
     key: String,
     hash: u32,
     times: TimeRange,
-    recent: Vec<Located>,
+    recent: Vec<(QueueId, Located)>,
     /// Newest first.
     indexes: Vec<IndexFile<F>>,
     segments: Vec<Segment<F>>,
@@ -55,35 +81,47 @@ impl<F: DiskFile> KeySearch<F> {
     ) -> Self {
         let hash = key_hash(topic_hash(topic.as_bytes()), key.as_bytes());
         let recent = (spans.flat_map(|span| span.by_key(hash)))
-            .filter(|located| times.overlaps(TimeRange::at(located.unix_millis)))
+            .filter(|(_, located)| times.overlaps(TimeRange::at(located.unix_millis)))
             .take(MAX_RECENT_CANDIDATES)
             .collect();
         Self { topic: topic.into(), key: key.into(), hash, times, recent, indexes, segments }
     }
 
     /// The newest matching records: `max_count` at most, and no more once they
-    /// come to `max_bytes`.
-    pub fn run(&self, max_count: usize, max_bytes: usize) -> Result<Vec<Vec<u8>>, SearchError> {
+    /// come to `max_bytes`. `queue_of` says which queue of this log a record claims to be in.
+    pub fn run(
+        &self,
+        max_count: usize,
+        max_bytes: usize,
+        queue_of: impl Fn(&Record<'_>) -> Option<QueueId>,
+    ) -> Result<Vec<Vec<u8>>, SearchError> {
         let mut found = Found { records: Vec::new(), last: None, max_count, bytes_left: max_bytes };
-        for &located in &self.recent {
-            self.consider(located, &mut found)?;
+        for &(queue, located) in &self.recent {
+            self.consider(located, &Witness::Span(queue), &queue_of, &mut found)?;
         }
         for index in &self.indexes {
             if found.is_enough() {
                 break;
             }
             let damaged = |_| SearchError::DamagedIndex(index.header.start);
+            let witness = Witness::File(index.clone());
             for located in index.by_key(self.hash).map_err(damaged)? {
                 if found.is_enough() {
                     break;
                 }
-                self.consider(located.map_err(damaged)?, &mut found)?;
+                self.consider(located.map_err(damaged)?, &witness, &queue_of, &mut found)?;
             }
         }
         Ok(found.records)
     }
 
-    fn consider(&self, located: Located, found: &mut Found) -> io::Result<()> {
+    fn consider(
+        &self,
+        located: Located,
+        witness: &Witness<F>,
+        queue_of: impl Fn(&Record<'_>) -> Option<QueueId>,
+        found: &mut Found,
+    ) -> Result<(), SearchError> {
         // A message that lists a key twice is indexed twice.
         let repeated = found.last.replace(located.position) == Some(located.position);
         let in_time = self.times.overlaps(TimeRange::at(located.unix_millis));
@@ -94,12 +132,14 @@ impl<F: DiskFile> KeySearch<F> {
             return Ok(());
         }
         let bytes = read(segment, located.position, located.size.into())?;
-        let has_key = |record: Record<'_>| {
+        let has_key = |record: &Record<'_>| {
             record.topic() == self.topic.as_bytes()
                 && keys_of(&IndexTerms::of(record.properties()))
                     .any(|key| key == self.key.as_bytes())
         };
-        if Record::parse(&bytes).is_ok_and(has_key) {
+        if let Some(record) = Record::parse(&bytes).ok().filter(has_key)
+            && witness.confirms(queue_of(&record), &record, located.position)?
+        {
             found.bytes_left = found.bytes_left.saturating_sub(bytes.len());
             found.records.push(bytes);
         }
@@ -120,56 +160,46 @@ impl Found {
     }
 }
 
-/// A message body can imitate a record, so a position that a client names counts
-/// only if the index has a message starting there.
+/// A position that a client names counts only if a message starts there.
 pub struct PositionSearch<F> {
-    segment: Segment<F>,
-    position: Position,
-    proof: Proof<F>,
-}
-
-enum Proof<F> {
-    /// A span in memory has vouched for a record of this size.
-    Given(u32),
-    Needed(IndexFile<F>),
+    pub(crate) segment: Segment<F>,
+    pub(crate) position: Position,
+    pub(crate) witness: Option<Witness<F>>,
+    pub(crate) salt: Salt,
 }
 
 impl<F: DiskFile> PositionSearch<F> {
-    pub(crate) fn known(segment: Segment<F>, located: Located) -> Self {
-        Self { segment, position: located.position, proof: Proof::Given(located.size) }
-    }
-
-    pub(crate) fn claimed(segment: Segment<F>, position: Position, index: IndexFile<F>) -> Self {
-        Self { segment, position, proof: Proof::Needed(index) }
-    }
-
-    /// The record, if there is one. `queue_of` says which queue of this log a
+    /// The record, if it is in a queue. `queue_of` says which queue of this log a
     /// record claims to be in.
     pub fn run(
         &self,
         queue_of: impl FnOnce(&Record<'_>) -> Option<QueueId>,
     ) -> Result<Option<Vec<u8>>, SearchError> {
-        let (segment, position) = (&self.segment, self.position);
-        let index = match &self.proof {
-            Proof::Given(size) => return Ok(Some(read(segment, position, (*size).into())?)),
-            Proof::Needed(index) => index,
-        };
-        let size = <[u8; 4]>::try_from(read(segment, position, 4)?).map(u32::from_be_bytes);
-        let Some(size) = size.ok().filter(|&size| u64::from(size) <= MAX_RECORD_BYTES) else {
+        let (Some(witness), Some(size)) = (&self.witness, self.size()?) else {
             return Ok(None);
         };
-        let bytes = read(segment, position, size.into())?;
-        let claim = |record: Record<'_>| Some((queue_of(&record)?, record.queue_offset()));
-        let Some((queue, offset)) = Record::parse(&bytes).ok().and_then(claim) else {
+        let bytes = read(&self.segment, self.position, size)?;
+        let Ok(record) = Record::parse(&bytes) else {
             return Ok(None);
         };
-        let damaged = |_| SearchError::DamagedIndex(index.header.start);
-        let pages = &mut Pages::new(Wait::Allowed);
-        let extract = index.extract(queue, pages).map_err(damaged)?;
-        let Some(extract) = extract.filter(|extract| extract.contains(offset)) else {
+        Ok(witness.confirms(queue_of(&record), &record, self.position)?.then_some(bytes))
+    }
+
+    /// The record and its queue, if it was stored here to be held. Its salted checksum is the witness.
+    pub fn held(&self) -> io::Result<Option<(QueueId, Vec<u8>)>> {
+        let envelope = ENVELOPE_BYTES as u64;
+        let Some(size) = self.size()?.filter(|_| self.position - self.segment.start >= envelope)
+        else {
             return Ok(None);
         };
-        let located = index.entries(&extract, offset, 1, pages).map_err(damaged)?.next();
-        Ok(located.filter(|at| at.position == position && at.size == size).map(|_| bytes))
+        let bytes = read(&self.segment, Position(self.position.0 - envelope), envelope + size)?;
+        let item = Item::verified(&bytes, self.salt).filter(|item| item.origin == self.position);
+        Ok(item.map(|item| (item.queue, item.record.to_vec())))
+    }
+
+    fn size(&self) -> io::Result<Option<u64>> {
+        let size = <[u8; 4]>::try_from(read(&self.segment, self.position, 4)?);
+        let size = size.map(|size| u64::from(u32::from_be_bytes(size)));
+        Ok(size.ok().filter(|size| (1..=MAX_RECORD_BYTES).contains(size)))
     }
 }

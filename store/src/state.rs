@@ -12,8 +12,9 @@ use crate::format::Malformed;
 use crate::format::fact::Fact;
 use crate::format::frame::{Frame, Run, RunKind};
 use crate::ids::IdMap;
-use crate::index::{Checkpoint, Extract, Span};
-use crate::{GroupId, Position, QueueId};
+use crate::index::{Checkpoint, Extract, Span, Timer};
+use crate::pending::{Mark, Pending};
+use crate::{GroupId, Hold, Position, QueueId, TimerId};
 
 /// More offsets than this are not skipped by any damage that a repair has covered.
 const MAX_LOST_OFFSETS: u64 = 1 << 28;
@@ -67,6 +68,7 @@ pub(crate) struct State {
     pub cursors: IdMap<(QueueId, GroupId), u64>,
     pub rows: BTreeMap<Arc<[u8]>, Arc<[u8]>>,
     row_bytes: usize,
+    pub pending: Pending,
     pub trimmed: Position,
     pub tip: Tip,
     /// The index of the frames since the last checkpoint.
@@ -97,6 +99,7 @@ impl State {
             match run.kind {
                 RunKind::Messages(queue) => self.apply_messages(queue, &run)?,
                 RunKind::Facts => self.apply_facts(run.bytes)?,
+                RunKind::Held(queue) => self.apply_held(queue, &run)?,
             }
         }
         self.tip = Tip {
@@ -134,7 +137,21 @@ impl State {
         Ok(())
     }
 
+    fn apply_held(&mut self, queue: QueueId, run: &Run<'_>) -> Result<(), Malformed> {
+        for item in run.items() {
+            let (position, item) = item?;
+            self.span.add_held();
+            if let Hold::Timer { due } = item.hold {
+                let (id, size) = (TimerId { due, origin: item.origin }, item.bytes.len() as u32);
+                self.span.timers.push(Timer { id, queue, size, position });
+            }
+            item.half(position).into_iter().for_each(|h| self.pending.hold(item.origin, h));
+        }
+        Ok(())
+    }
+
     fn apply_facts(&mut self, mut bytes: &[u8]) -> Result<(), Malformed> {
+        let dropped = self.pending.dropped.len();
         while !bytes.is_empty() {
             let fact = Fact::decode(&mut bytes)?;
             let len = fact.encoded_len();
@@ -151,6 +168,7 @@ impl State {
                     queue.skip_to(id, next, &mut self.span)?;
                     queue.min = queue.min.max(min);
                 }
+                Fact::Cursor { queue, .. } if self.pending.dropped.contains(&queue) => {}
                 Fact::Cursor { queue, group, offset } => {
                     self.cursors.insert((queue, group), offset);
                 }
@@ -160,8 +178,22 @@ impl State {
                     self.row_bytes += len;
                     self.row_bytes -= replaced.map_or(0, |old| overhead + old.len());
                 }
-                Fact::Trim { before } => self.trimmed = self.trimmed.max(before),
+                Fact::NoRow { key } => {
+                    let removed = self.rows.remove(&key).map(|value| Fact::Row { key, value });
+                    self.row_bytes -= removed.map_or(0, |row| row.encoded_len());
+                }
+                Fact::Trim { before } if before > self.trimmed => {
+                    self.trimmed = before;
+                    // Whatever was pending there has been moved.
+                    let mark = Mark { below: before, through: TimerId::MAX, moved: true };
+                    self.pending.apply(Fact::Mark(mark));
+                }
+                other => self.pending.apply(other),
             }
+        }
+        if self.pending.dropped.len() > dropped {
+            self.pending.purge();
+            self.cursors.retain(|(queue, _), _| !self.pending.dropped.contains(queue));
         }
         Ok(())
     }
@@ -180,7 +212,11 @@ impl State {
         });
         let rows = (self.rows.iter())
             .map(|(key, value)| Fact::Row { key: Arc::clone(key), value: Arc::clone(value) });
-        bounds.chain(cursors).chain(rows).chain([Fact::Trim { before: self.trimmed }])
+        bounds
+            .chain(cursors)
+            .chain(rows)
+            .chain(self.pending.facts())
+            .chain([Fact::Trim { before: self.trimmed }])
     }
 
     /// Roughly how long `facts` are when encoded.
@@ -188,6 +224,7 @@ impl State {
         self.queues.len() * Fact::BOUNDS_BYTES
             + self.cursors.len() * Fact::CURSOR_BYTES
             + self.row_bytes
+            + self.pending.fact_bytes()
     }
 
     /// Ends the open span, unless it has no frames.

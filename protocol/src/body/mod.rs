@@ -3,6 +3,7 @@
 //! [`decode`] reads that dialect into any serde type. [`encode`] writes standard JSON with no white
 //! space, which Go clients depend on.
 
+mod assignment;
 mod bare_keys;
 mod clients;
 mod dialect;
@@ -14,6 +15,7 @@ mod topic;
 
 use std::collections::BTreeMap;
 
+pub use assignment::*;
 pub use clients::*;
 pub use group::{SubscriptionGroupConfig, SubscriptionGroupTable};
 pub use register::RegisterBrokerBody;

@@ -10,12 +10,14 @@
 //! A host is an address and an `i32` port. An IPv6 one moves all that follows by 12 bytes. With
 //! the second magic number, the topic's length is an `i16`.
 
+mod edit;
 mod encode;
 pub(crate) mod host;
 pub mod sys_flag;
 
 use std::net::SocketAddr;
 
+pub use edit::{add_property, body_range, claim_body, set_prepared_offset, set_reconsume_times};
 pub use encode::{NewRecord, stamp};
 
 use crate::reader::Reader;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::survey::{Owner, Survey, push_kept};
 use super::{Feature, SendContext, SendRefusal, SendRequest, batch};
-use crate::limits::{MAX_BATCH_ENTRIES, MAX_PROPERTIES_BYTES, MAX_TOPIC_BYTES};
+use crate::limits::{MAX_BATCH_ENTRIES, MAX_PROPERTIES_BYTES};
 use crate::properties::{self, UNIQ_KEY, UNIQUE_KEY_BYTES};
 use crate::record::{NewRecord, sys_flag};
 use crate::{Excerpt, name};
@@ -21,6 +21,8 @@ pub struct SendPlan {
     pub bytes: usize,
     /// What the broker must do besides storing the message. Never set for a batch.
     pub needs: Option<Feature>,
+    /// The queue that a message with a priority belongs in, if the topic has so many.
+    pub priority: Option<u32>,
     /// False if the producer asked, with `WAIT`, not to wait for replicas.
     pub waits_for_replicas: bool,
     born_host: SocketAddr,
@@ -35,7 +37,7 @@ impl SendRequest<'_> {
     ///
     /// `born_host` is the producer's address. An IPv6 one makes each record longer.
     pub fn plan(&self, ctx: &SendContext, born_host: SocketAddr) -> Result<SendPlan, SendRefusal> {
-        name::check("topic", self.topic, MAX_TOPIC_BYTES)?;
+        name::check_topic(self.topic)?;
         if name::refuses_sends(self.topic) {
             return Err(SendRefusal::SystemTopic(Excerpt::of(self.topic)));
         }
@@ -53,6 +55,7 @@ impl SendRequest<'_> {
             count: 0,
             bytes: 0,
             needs,
+            priority: if header.has_priority { self.priority() } else { None },
             waits_for_replicas: !header.skips_replica_wait,
             born_host,
             sys_flag: self.checked_sys_flag(&header, needs)?,
@@ -67,6 +70,16 @@ impl SendRequest<'_> {
                 + stored_properties_len(&header, ctx.suffix.len())?;
         }
         Ok(plan)
+    }
+
+    /// As in RocketMQ, every other type of message comes before this one.
+    #[cold]
+    fn priority(&self) -> Option<u32> {
+        use properties::*;
+        let has = |name| get(self.properties.as_bytes(), name).is_some();
+        let others = [DELAY, TIMER_DELAY_SEC, TIMER_DELAY_MS, TIMER_DELIVER_MS, SHARDING_KEY];
+        let priority = i32::try_from(number(self.properties.as_bytes(), PRIORITY)?).ok()?;
+        priority.try_into().ok().filter(|_| !self.batch && !others.into_iter().any(has))
     }
 
     fn plan_batch(&self, plan: &mut SendPlan, ctx: &SendContext) -> Result<(), SendRefusal> {

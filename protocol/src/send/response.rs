@@ -2,6 +2,7 @@
 
 use super::SendContext;
 use crate::code::response;
+use crate::recall::RecallHandle;
 use crate::record::{self, Record};
 use crate::{FieldError, Frame, FrameWriter, Head, properties};
 
@@ -47,6 +48,25 @@ impl<'a> SendResponse<'a> {
     pub fn is_stored(code: i32) -> bool {
         use response::*;
         matches!(code, SUCCESS | FLUSH_DISK_TIMEOUT | SLAVE_NOT_AVAILABLE | FLUSH_SLAVE_TIMEOUT)
+    }
+
+    pub fn write(
+        &self,
+        out: &mut Vec<u8>,
+        head: Head,
+        ctx: &SendContext,
+        recall: Option<&RecallHandle>,
+    ) {
+        let mut writer = FrameWriter::begin(out, head, None);
+        writer.text("msgId", self.offset_ids).number("queueId", self.queue_id);
+        writer.number("queueOffset", self.queue_offset);
+        if let Some(id) = self.transaction_id {
+            writer.text("transactionId", id);
+        }
+        if let Some(handle) = recall {
+            writer.text("recallHandle", &handle.to_string());
+        }
+        writer.text("MSG_REGION", &ctx.region).boolean("TRACE_ON", ctx.trace_on).finish(&[]);
     }
 
     pub fn parse(frame: &Frame<'a>) -> Result<Self, FieldError> {

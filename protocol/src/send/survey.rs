@@ -34,6 +34,7 @@ pub(super) struct Survey {
     pub all_kept: bool,
     pub has_unique_key: bool,
     pub skips_replica_wait: bool,
+    pub has_priority: bool,
     reserved: bool,
     invalid_delay: bool,
     delayed: bool,
@@ -63,6 +64,7 @@ impl Survey {
                 }
                 TIMER_DELAY_SEC | TIMER_DELAY_MS | TIMER_DELIVER_MS => survey.timed = true,
                 TIMER_OUT_MS => survey.timer_fired = true,
+                PRIORITY => survey.has_priority = true,
                 INNER_NUM => survey.reserved = true,
                 _ => {}
             }

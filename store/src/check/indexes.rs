@@ -6,10 +6,10 @@ use super::Finding;
 use crate::format::fact::Fact;
 use crate::home::Home;
 use crate::ids::IdMap;
-use crate::index::{Checkpoint, IndexError, IndexFile, Located, Pages, Wait};
+use crate::index::{Checkpoint, IndexError, IndexFile, Located, Pages, Span, TimerSummary, Wait};
 use crate::recovery::Indexes;
 use crate::state::State;
-use crate::{Damage, Disk, DiskFile, Position, StoreError};
+use crate::{Damage, Disk, DiskFile, Position, StoreError, TimerId};
 
 pub(super) struct IndexAudit<F> {
     /// The files that the broker would use and the replay has not passed, each
@@ -93,22 +93,45 @@ fn agrees<F: DiskFile>(index: &IndexFile<F>, replayed: &Checkpoint) -> Result<bo
     Ok(same_span
         && same_facts(&index.restore(false)?, &replayed.facts)
         && same_entries(index, replayed)?
+        && same_timers(index, span)?
         // With messageIndexEnable off, no keys are indexed.
         && (header.keys == 0 || same_keys(index, replayed)?))
 }
 
 /// The index may know more: it can date from before a trim.
 fn same_facts(indexed: &State, replayed: &[Fact]) -> bool {
+    let pending = &indexed.pending;
+    let is_dropped = |queue| pending.dropped.contains(queue);
     replayed.iter().all(|fact| match fact {
         Fact::Bounds { queue, next, .. } => {
             indexed.queues.get(queue).is_some_and(|q| q.next == *next)
         }
         Fact::Cursor { queue, group, offset } => {
-            indexed.cursors.get(&(*queue, *group)) == Some(offset)
+            indexed.cursors.get(&(*queue, *group)) == Some(offset) || is_dropped(queue)
         }
         Fact::Row { key, value } => indexed.rows.get(key) == Some(value),
         Fact::Trim { before } => indexed.trimmed >= *before,
+        Fact::Note { key, value } => {
+            pending.notes.get(key) == Some(value) || is_dropped(&key.queue)
+        }
+        Fact::Mark(mark) => pending.marks.imply(mark),
+        Fact::Half { origin, half } => {
+            pending.halves.get(origin).is_some_and(|known| known.position == half.position)
+                || is_dropped(&half.queue)
+        }
+        Fact::Dropped { queue } => is_dropped(queue),
+        Fact::NoRow { .. } | Fact::Checked { .. } | Fact::Ended { .. } => false,
     })
+}
+
+fn same_timers<F: DiskFile>(index: &IndexFile<F>, span: &Span) -> Result<bool, IndexError> {
+    let (mut expected, mut indexed) = (span.timers.clone(), Vec::new());
+    expected.sort_unstable();
+    index.timers_after(TimerId::MIN, |timer| {
+        indexed.push(timer);
+        true
+    })?;
+    Ok(indexed == expected && index.header.timers == TimerSummary::of(&expected))
 }
 
 fn same_entries<F: DiskFile>(

@@ -11,6 +11,8 @@ use ringmq_protocol::record;
 
 use crate::format::fact::Fact;
 use crate::format::frame::{Frame, RunKind};
+use crate::pending::Pending;
+use crate::state::State;
 use crate::store::LOG_ROW;
 use crate::{GroupId, LogId, Position, QueueId};
 
@@ -48,6 +50,9 @@ pub(crate) struct Ledger {
     queues: BTreeMap<QueueId, Queue>,
     cursors: BTreeMap<(QueueId, GroupId), u64>,
     pub rows: BTreeMap<Arc<[u8]>, Arc<[u8]>>,
+    pending: Pending,
+    /// Undo what the intact frames state, and a lost one had taken back.
+    removals: Vec<Fact>,
     pub trimmed: Position,
     pub messages: u64,
 }
@@ -56,11 +61,21 @@ impl Ledger {
     /// Takes a frame that a `State` has accepted, so that all of it is well formed.
     pub(crate) fn add_frame(&mut self, frame: &Frame<'_>) {
         for mut run in frame.runs().flatten() {
-            let RunKind::Messages(id) = run.kind else {
-                while let Ok(fact) = Fact::decode(&mut run.bytes) {
-                    self.add_fact(fact);
+            let id = match run.kind {
+                RunKind::Messages(id) => id,
+                RunKind::Facts => {
+                    while let Ok(fact) = Fact::decode(&mut run.bytes) {
+                        self.add_fact(fact);
+                    }
+                    continue;
                 }
-                continue;
+                RunKind::Held(_) => {
+                    for (position, item) in run.items().flatten() {
+                        let half = item.half(position);
+                        half.into_iter().for_each(|half| self.pending.hold(item.origin, half));
+                    }
+                    continue;
+                }
             };
             let queue = self.queues.entry(id).or_default();
             for record in record::iter(run.bytes).flatten() {
@@ -86,7 +101,30 @@ impl Ledger {
             }
             Fact::Row { key, value } => _ = self.rows.insert(key, value),
             Fact::Trim { before } => self.trimmed = self.trimmed.max(before),
+            Fact::NoRow { key } => _ = self.rows.remove(&key),
+            other => self.pending.apply(other),
         }
+    }
+
+    /// A checkpoint comes next, and what it does not state had been removed.
+    pub(crate) fn expect_checkpoint(&mut self) {
+        (self.rows, self.pending) = Default::default();
+    }
+
+    /// Takes note of what a replay of the intact frames has, and should not.
+    pub(crate) fn correct(&mut self, replayed: &State) {
+        self.pending.purge();
+        let removal = |fact| match fact {
+            Fact::Row { key, .. } if !self.rows.contains_key(&key) => Some(Fact::NoRow { key }),
+            Fact::Note { key, .. } if !self.pending.notes.contains_key(&key) => {
+                Some(Fact::Note { key, value: Arc::default() })
+            }
+            Fact::Half { origin, .. } if !self.pending.halves.contains_key(&origin) => {
+                Some(Fact::Ended { origin })
+            }
+            _ => None,
+        };
+        self.removals = replayed.facts().filter_map(removal).collect();
     }
 
     /// Lists a log whose row was lost, and its storage class with it.
@@ -121,7 +159,8 @@ impl Ledger {
         });
         let rows = (self.rows.iter())
             .map(|(key, value)| Fact::Row { key: Arc::clone(key), value: Arc::clone(value) });
-        bounds.chain(cursors).chain(rows).chain([Fact::Trim { before: self.trimmed }])
+        let others = self.removals.iter().cloned().chain(self.pending.facts());
+        bounds.chain(cursors).chain(rows).chain(others).chain([Fact::Trim { before: self.trimmed }])
     }
 
     /// The offsets that were used, have not expired, and have no message.

@@ -197,6 +197,7 @@ impl<D: Disk> Walk<'_, D> {
     fn use_checkpoint(&mut self, position: Position) {
         if let Some(newest) = self.indexes.newest.take_if(|newest| newest.tip.end <= position) {
             self.checkpointed = newest.tip.end;
+            self.found.ledger.expect_checkpoint();
             for mut fact in newest.facts() {
                 // In an index that the repair has rebuilt, queues start after their losses.
                 if let (Fact::Bounds { min, .. }, true) = (&mut fact, self.mid_repair) {
@@ -211,6 +212,7 @@ impl<D: Disk> Walk<'_, D> {
         let (home, tip) = (self.home, self.state.tip);
         self.end_span(true);
         self.use_checkpoint(Position::LIMIT);
+        self.found.ledger.correct(&self.state);
         if start > self.state.trimmed {
             let trimmed = self.found.ledger.trimmed;
             let from = if trimmed < start { trimmed } else { self.state.trimmed };

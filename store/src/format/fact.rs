@@ -6,35 +6,93 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 
+use super::frame::MAX_FRAME_BYTES;
 use super::{Malformed, take};
-use crate::{GroupId, Position, QueueId};
+use crate::pending::{Half, Mark};
+use crate::{GroupId, NoteKey, Position, QueueId, TimerId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Fact {
     /// The queue holds nothing below `min`, and has used every offset below `next`.
-    Bounds { queue: QueueId, min: u64, next: u64 },
+    Bounds {
+        queue: QueueId,
+        min: u64,
+        next: u64,
+    },
     /// A consumer group's offset.
-    Cursor { queue: QueueId, group: GroupId, offset: u64 },
+    Cursor {
+        queue: QueueId,
+        group: GroupId,
+        offset: u64,
+    },
     /// A row of the log's table, whose meaning is the owner's business.
-    Row { key: Arc<[u8]>, value: Arc<[u8]> },
+    Row {
+        key: Arc<[u8]>,
+        value: Arc<[u8]>,
+    },
     /// All that was live below `before` has been stated again above it.
-    Trim { before: Position },
+    Trim {
+        before: Position,
+    },
+    /// The table has no such row.
+    NoRow {
+        key: Arc<[u8]>,
+    },
+    /// The owner's note about a group and a queue. An empty one is none.
+    Note {
+        key: NoteKey,
+        value: Arc<[u8]>,
+    },
+    Mark(Mark),
+    /// An open transaction, stated again.
+    Half {
+        origin: Position,
+        half: Half,
+    },
+    /// How often its producer has been asked, if it is still open.
+    Checked {
+        origin: Position,
+        checks: u32,
+        check_at: i64,
+    },
+    /// It has been committed or rolled back.
+    Ended {
+        origin: Position,
+    },
+    /// The queue's topic has been deleted.
+    Dropped {
+        queue: QueueId,
+    },
 }
 
 impl Fact {
     pub(crate) const BOUNDS_BYTES: usize = 21;
     pub(crate) const CURSOR_BYTES: usize = 17;
+    /// Without its value.
+    pub(crate) const NOTE_BYTES: usize = 22;
+    pub(crate) const HALF_BYTES: usize = 45;
+    pub(crate) const DROPPED_BYTES: usize = 5;
 
     pub(crate) fn encoded_len(&self) -> usize {
         match self {
             Self::Bounds { .. } => Self::BOUNDS_BYTES,
             Self::Cursor { .. } => Self::CURSOR_BYTES,
             Self::Row { key, value } => 9 + key.len() + value.len(),
-            Self::Trim { .. } => 9,
+            Self::Trim { .. } | Self::Ended { .. } => 9,
+            Self::NoRow { key } => 5 + key.len(),
+            Self::Note { value, .. } => Self::NOTE_BYTES + value.len(),
+            Self::Mark(_) => 26,
+            Self::Half { .. } => Self::HALF_BYTES,
+            Self::Checked { .. } => 21,
+            Self::Dropped { .. } => Self::DROPPED_BYTES,
         }
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        fn put_blob(out: &mut Vec<u8>, blob: &[u8]) {
+            out.put_u32_le(blob.len() as u32);
+            out.put_slice(blob);
+        }
         match self {
             Self::Bounds { queue, min, next } => {
                 out.put_u8(1);
@@ -50,14 +108,55 @@ impl Fact {
             }
             Self::Row { key, value } => {
                 out.put_u8(3);
-                for part in [key, value] {
-                    out.put_u32_le(part.len() as u32);
-                    out.put_slice(part);
-                }
+                put_blob(out, key);
+                put_blob(out, value);
             }
             Self::Trim { before } => {
                 out.put_u8(4);
                 out.put_u64_le(before.0);
+            }
+            Self::NoRow { key } => {
+                out.put_u8(5);
+                put_blob(out, key);
+            }
+            Self::Note { key, value } => {
+                out.put_u8(6);
+                out.put_u32_le(key.queue.0);
+                out.put_u32_le(key.group.0);
+                out.put_u8(key.kind);
+                out.put_u64_le(key.number);
+                put_blob(out, value);
+            }
+            Self::Mark(Mark { below, through, moved }) => {
+                out.put_u8(7);
+                out.put_u64_le(below.0);
+                out.put_i64_le(through.due);
+                out.put_u64_le(through.origin.0);
+                out.put_u8((*moved).into());
+            }
+            Self::Half { origin, half } => {
+                out.put_u8(8);
+                out.put_u64_le(origin.0);
+                out.put_u32_le(half.queue.0);
+                out.put_u64_le(half.position.0);
+                out.put_u32_le(half.size);
+                out.put_u64_le(half.claim);
+                out.put_i64_le(half.check_at);
+                out.put_u32_le(half.checks);
+            }
+            Self::Checked { origin, checks, check_at } => {
+                out.put_u8(9);
+                out.put_u64_le(origin.0);
+                out.put_u32_le(*checks);
+                out.put_i64_le(*check_at);
+            }
+            Self::Ended { origin } => {
+                out.put_u8(10);
+                out.put_u64_le(origin.0);
+            }
+            Self::Dropped { queue } => {
+                out.put_u8(11);
+                out.put_u32_le(queue.0);
             }
         }
     }
@@ -67,6 +166,10 @@ impl Fact {
         fn blob(bytes: &mut &[u8]) -> Result<Arc<[u8]>, Malformed> {
             let len = bytes.try_get_u32_le()?;
             Ok(take(bytes, len as usize)?.into())
+        }
+        fn position(bytes: &mut &[u8]) -> Result<Position, Malformed> {
+            let position = Some(Position(bytes.try_get_u64_le()?));
+            position.filter(|&at| at <= Position::LIMIT).ok_or(Malformed("a position is too high"))
         }
         Ok(match bytes.try_get_u8()? {
             1 => Self::Bounds {
@@ -80,7 +183,40 @@ impl Fact {
                 offset: bytes.try_get_u64_le()?,
             },
             3 => Self::Row { key: blob(bytes)?, value: blob(bytes)? },
-            4 => Self::Trim { before: Position(bytes.try_get_u64_le()?) },
+            4 => Self::Trim { before: position(bytes)? },
+            5 => Self::NoRow { key: blob(bytes)? },
+            6 => Self::Note {
+                key: NoteKey {
+                    queue: QueueId(bytes.try_get_u32_le()?),
+                    group: GroupId(bytes.try_get_u32_le()?),
+                    kind: bytes.try_get_u8()?,
+                    number: bytes.try_get_u64_le()?,
+                },
+                value: blob(bytes)?,
+            },
+            7 => Self::Mark(Mark {
+                below: position(bytes)?,
+                through: TimerId { due: bytes.try_get_i64_le()?, origin: position(bytes)? },
+                moved: bytes.try_get_u8()? == 1,
+            }),
+            8 => Self::Half {
+                origin: position(bytes)?,
+                half: Half {
+                    queue: QueueId(bytes.try_get_u32_le()?),
+                    position: position(bytes)?,
+                    size: bytes.try_get_u32_le()?.min(MAX_FRAME_BYTES as u32),
+                    claim: bytes.try_get_u64_le()?,
+                    check_at: bytes.try_get_i64_le()?,
+                    checks: bytes.try_get_u32_le()?,
+                },
+            },
+            9 => Self::Checked {
+                origin: position(bytes)?,
+                checks: bytes.try_get_u32_le()?,
+                check_at: bytes.try_get_i64_le()?,
+            },
+            10 => Self::Ended { origin: position(bytes)? },
+            11 => Self::Dropped { queue: QueueId(bytes.try_get_u32_le()?) },
             _ => return Err(Malformed("a fact is of an unknown kind")),
         })
     }
@@ -92,7 +228,21 @@ mod tests {
 
     #[test]
     fn facts_read_back_and_short_ones_are_refused() {
+        let (origin, queue) = (Position(8), QueueId(9));
+        let half = Half { queue, position: Position(1), size: 2, claim: 3, check_at: 4, checks: 5 };
+        let key = NoteKey { queue, group: GroupId(1), kind: 2, number: 3 };
         for fact in [
+            Fact::NoRow { key: b"key"[..].into() },
+            Fact::Note { key, value: b"value"[..].into() },
+            Fact::Mark(Mark {
+                below: Position(1),
+                through: TimerId { due: 2, origin },
+                moved: true,
+            }),
+            Fact::Half { origin, half },
+            Fact::Checked { origin, checks: 1, check_at: 2 },
+            Fact::Ended { origin },
+            Fact::Dropped { queue },
             Fact::Bounds { queue: QueueId(1), min: 2, next: 3 },
             Fact::Cursor { queue: QueueId(4), group: GroupId(5), offset: 6 },
             Fact::Row { key: b"key"[..].into(), value: b"value"[..].into() },

@@ -2,6 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
+use super::held::Item;
 use super::{Malformed, Salt, VERSION, take};
 use crate::{LogId, Position, QueueId};
 
@@ -107,6 +108,8 @@ pub(crate) enum RunKind {
     /// Records as clients read them, with consecutive offsets in one queue.
     Messages(QueueId),
     Facts,
+    /// Messages that join this queue later, and recalls of them.
+    Held(QueueId),
 }
 
 pub(crate) struct Run<'a> {
@@ -120,6 +123,7 @@ impl<'a> Run<'a> {
         let kind = match (rest.try_get_u32_le()?, rest.try_get_u32_le()?) {
             (1, queue) => RunKind::Messages(QueueId(queue)),
             (2, _) => RunKind::Facts,
+            (3, queue) => RunKind::Held(QueueId(queue)),
             _ => return Err(Malformed("a run is of an unknown kind")),
         };
         let len = rest.try_get_u32_le()? as usize;
@@ -127,11 +131,22 @@ impl<'a> Run<'a> {
         Ok(Self { kind, position, bytes: take(rest, len)? })
     }
 
+    /// The items of a held run, each with its position.
+    pub(crate) fn items(&self) -> impl Iterator<Item = Result<(Position, Item<'a>), Malformed>> {
+        let (mut rest, end) = (self.bytes, self.position + self.bytes.len() as u64);
+        std::iter::from_fn(move || {
+            let position = Position(end.0 - rest.len() as u64);
+            let item = (!rest.is_empty()).then(|| Item::take(&mut rest))?;
+            Some(item.inspect_err(|_| rest = &[]).map(|item| (position, item)))
+        })
+    }
+
     /// Appends a run of whatever `fill` appends.
     pub(crate) fn write(frame: &mut Vec<u8>, kind: RunKind, fill: impl FnOnce(&mut Vec<u8>)) {
         let (code, queue) = match kind {
             RunKind::Messages(queue) => (1, queue.0),
             RunKind::Facts => (2, 0),
+            RunKind::Held(queue) => (3, queue.0),
         };
         frame.put_u32_le(code);
         frame.put_u32_le(queue);

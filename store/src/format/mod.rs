@@ -2,6 +2,7 @@
 
 pub(crate) mod fact;
 pub(crate) mod frame;
+pub(crate) mod held;
 
 /// The store format that this code writes, and the newest that it reads.
 pub(crate) const VERSION: u8 = 1;

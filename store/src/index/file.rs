@@ -66,8 +66,13 @@ impl<F: DiskFile> IndexFile<F> {
         Ok(header.filter(fits).map(|header| Self { header, file: Arc::new(file), seal }))
     }
 
-    fn read<'a>(&self, pages: &'a mut Pages, at: u64, len: usize) -> Result<&'a [u8], IndexError> {
-        if at + len as u64 > self.header.key_at(self.header.keys) {
+    pub(super) fn read<'a>(
+        &self,
+        pages: &'a mut Pages,
+        at: u64,
+        len: usize,
+    ) -> Result<&'a [u8], IndexError> {
+        if at + len as u64 > self.header.timer_at(self.header.timers.count) {
             return Err(IndexError::Damaged);
         }
         pages.read(&*self.file, self.seal, at, len)
@@ -140,6 +145,21 @@ impl<F: DiskFile> IndexFile<F> {
             }
         }
         Ok(None)
+    }
+
+    /// Whether this offset of the queue is the message at `position`. Blocks.
+    pub(crate) fn vouches(
+        &self,
+        queue: QueueId,
+        offset: u64,
+        position: Position,
+    ) -> Result<bool, IndexError> {
+        let pages = &mut Pages::new(Wait::Allowed);
+        let Some(extract) = self.extract(queue, pages)?.filter(|e| e.contains(offset)) else {
+            return Ok(false);
+        };
+        let located = self.entries(&extract, offset, 1, pages)?.next();
+        Ok(located.is_some_and(|at| at.position == position && at.size > 0))
     }
 
     fn decode_extract(&self, mut row: &[u8]) -> Extract {

@@ -2,17 +2,18 @@
 
 use bytes::{Buf, BufMut};
 
-use super::TimeRange;
+use super::{TimeRange, TimerSummary};
 use crate::format::VERSION;
 use crate::state::Tip;
 use crate::{LogId, Position, QueueId};
 
 const MAGIC: [u8; 4] = *b"\xa7rnx";
-pub(super) const HEADER_BYTES: usize = 88;
+pub(super) const HEADER_BYTES: usize = 120;
 pub(super) const DIRECTORY_ROW_BYTES: usize = 20;
 pub(super) const ENTRY_BYTES: usize = 20;
 pub(super) const BUCKET_BYTES: usize = 4;
 pub(super) const KEY_BYTES: usize = 8;
+pub(super) const TIMER_BYTES: usize = 28;
 const KEYS_PER_BUCKET: u32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,7 @@ pub(crate) struct Header {
     pub last_queue: QueueId,
     pub entries: u32,
     pub keys: u32,
+    pub timers: TimerSummary,
 }
 
 impl Header {
@@ -47,6 +49,9 @@ impl Header {
         for count in [self.queues, self.last_queue.0, self.entries, self.keys] {
             out.put_u32_le(count);
         }
+        let TimerSummary { count, bytes, first_due, median_due, last_due } = self.timers;
+        [count, bytes].into_iter().for_each(|number| out.put_u32_le(number));
+        [first_due, median_due, last_due].into_iter().for_each(|due| out.put_i64_le(due));
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
@@ -68,6 +73,13 @@ impl Header {
             last_queue: QueueId(bytes.get_u32_le()),
             entries: bytes.get_u32_le(),
             keys: bytes.get_u32_le(),
+            timers: TimerSummary {
+                count: bytes.get_u32_le(),
+                bytes: bytes.get_u32_le(),
+                first_due: bytes.get_i64_le(),
+                median_due: bytes.get_i64_le(),
+                last_due: bytes.get_i64_le(),
+            },
         };
         let Tip { start, end, .. } = header.tip;
         let ordered = [header.follows, header.start, start, end, Position::LIMIT].is_sorted();
@@ -98,7 +110,11 @@ impl Header {
         self.bucket_at(self.buckets() + 1) + u64::from(key) * KEY_BYTES as u64
     }
 
+    pub(super) fn timer_at(&self, timer: u32) -> u64 {
+        self.key_at(self.keys) + u64::from(timer) * TIMER_BYTES as u64
+    }
+
     pub(crate) fn file_size(&self) -> u64 {
-        super::pages::file_size(self.key_at(self.keys))
+        super::pages::file_size(self.timer_at(self.timers.count))
     }
 }

@@ -1,4 +1,4 @@
-//! The ConsumeQueues and the key index, both derived from the log.
+//! The ConsumeQueues, the key index and the timers in their order, all derived from the log.
 //!
 //! The newest frames are indexed in memory, in a [`Span`]. A full span, with the
 //! log's state at its end, is a [`Checkpoint`], and is written as one immutable
@@ -9,11 +9,13 @@ mod file;
 mod header;
 mod pages;
 mod span;
+mod timers;
 mod write;
 
 pub(crate) use file::{Extract, IndexFile};
 pub(crate) use pages::{IndexError, Pages, Wait};
 pub(crate) use span::{Span, TimeRange};
+pub(crate) use timers::{Timer, TimerSummary};
 
 use ringmq_protocol::properties::IndexTerms;
 

@@ -3,7 +3,7 @@
 use ringmq_protocol::properties::IndexTerms;
 use ringmq_protocol::record::Record;
 
-use super::{Located, key_hash, keys_of};
+use super::{Located, Timer, key_hash, keys_of};
 use crate::format::frame::Header;
 use crate::{Position, QueueId};
 
@@ -11,6 +11,7 @@ use crate::{Position, QueueId};
 const FULL_AT_BYTES: u64 = 256 << 20;
 const FULL_AT_ENTRIES: usize = 250_000;
 const FULL_AT_KEYS: usize = 1_000_000;
+const FULL_AT_TIMERS: usize = 64_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
@@ -65,6 +66,7 @@ pub(crate) struct Span {
     /// In the order of the log. Serial numbers count entries across spans, and wrap.
     pub entries: Vec<Entry>,
     pub keys: Vec<Key>,
+    pub timers: Vec<Timer>,
     first_serial: u32,
     last_frame: Option<Header>,
 }
@@ -91,7 +93,8 @@ impl Span {
         !self.is_empty()
             && (end - self.start >= FULL_AT_BYTES
                 || self.entries.len() >= FULL_AT_ENTRIES
-                || self.keys.len() >= FULL_AT_KEYS)
+                || self.keys.len() >= FULL_AT_KEYS
+                || self.timers.len() >= FULL_AT_TIMERS)
     }
 
     pub(crate) fn add_frame(&mut self, header: &Header, follows: Position) {
@@ -127,6 +130,12 @@ impl Span {
         })
     }
 
+    /// A held message counts as stored with its frame, so one that has moved stays a while.
+    pub(crate) fn add_held(&mut self) {
+        let unix_millis = self.last_frame.map_or(0, |frame| frame.unix_millis);
+        self.times = self.times.union(TimeRange::at(unix_millis));
+    }
+
     /// Holds the place of a message that was lost to damage.
     pub(crate) fn add_lost(&mut self, queue: QueueId) -> u32 {
         let at = self.entries.last().map_or(0, |entry| entry.at + entry.size);
@@ -154,18 +163,19 @@ impl Span {
     }
 
     /// The message that starts exactly at `position`.
-    pub(crate) fn by_position(&self, position: Position) -> Option<Located> {
+    pub(crate) fn by_position(&self, position: Position) -> Option<(QueueId, Located)> {
         let at = u32::try_from(position.0.checked_sub(self.start.0)?).ok()?;
         // Lost messages share the place of the real one after them.
         let after = self.entries.partition_point(|entry| entry.at <= at);
         let entry = self.entries[..after].last()?;
-        (entry.at == at && entry.size > 0).then(|| self.locate(entry))
+        (entry.at == at && entry.size > 0).then(|| (entry.queue, self.locate(entry)))
     }
 
     /// The messages that have a key with this hash, newest first.
-    pub(crate) fn by_key(&self, hash: u32) -> impl Iterator<Item = Located> {
+    pub(crate) fn by_key(&self, hash: u32) -> impl Iterator<Item = (QueueId, Located)> {
         let matching = self.keys.iter().rev().filter(move |key| key.hash == hash);
-        matching.map(|key| self.locate(&self.entries[key.entry as usize]))
+        let entries = matching.map(|key| &self.entries[key.entry as usize]);
+        entries.map(|entry| (entry.queue, self.locate(entry)))
     }
 
     pub(crate) fn locate(&self, entry: &Entry) -> Located {

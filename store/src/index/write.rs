@@ -8,7 +8,7 @@ use bytes::BufMut;
 use super::header::Header;
 use super::pages::{PageWriter, Seal};
 use super::span::Key;
-use super::{Checkpoint, IndexFile};
+use super::{Checkpoint, IndexFile, TimerSummary};
 use crate::disk::{ensure_folder, publish};
 use crate::home::Home;
 use crate::ids::IdMap;
@@ -45,6 +45,8 @@ impl Checkpoint {
     pub(crate) fn write<D: Disk>(&self, home: &Home<D>) -> Result<IndexFile<D::File>, StoreError> {
         let mut queues: Vec<_> = self.next_offsets().collect();
         queues.sort_unstable();
+        let mut timers = self.span.timers.clone();
+        timers.sort_unstable();
         let header = Header {
             log: home.id,
             follows: self.span.follows,
@@ -56,6 +58,7 @@ impl Checkpoint {
             last_queue: queues.last().map_or(QueueId(0), |&(queue, _)| queue),
             entries: self.span.entries.len() as u32,
             keys: self.span.keys.len() as u32,
+            timers: TimerSummary::of(&timers),
         };
         let seal = Seal { salt: home.salt, start: header.start };
         let path = home.index_path(header.start);
@@ -67,6 +70,9 @@ impl Checkpoint {
             self.facts.iter().try_for_each(|fact| writer.add(|out| fact.encode(out)))?;
             let places = self.write_queues(&queues, &mut writer)?;
             self.write_keys(&header, &places, &mut writer)?;
+            timers
+                .iter()
+                .try_for_each(|timer| writer.add(|out| timer.encode(header.start, out)))?;
             writer.finish()
         })?;
         Ok(IndexFile { header, file: Arc::new(file), seal })

@@ -2,23 +2,16 @@
 //! then is it applied and acknowledged.
 
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
-use ringmq_protocol::record;
-
 use super::space::Claim;
-use super::staging::{Append, KEPT_BYTES};
+use super::staging::{Append, Batch, KEPT_BYTES, Kind};
 use super::{Log, Refusal, Retry, Stored, Work};
-use crate::format::frame::{
-    Frame, HEADER_BYTES, Header, MAX_FRAME_BYTES, RUN_HEADER_BYTES, Run, RunKind,
-};
+use crate::format::frame::{Frame, HEADER_BYTES, Header, RUN_HEADER_BYTES};
+use crate::format::held::Item;
 use crate::state::Tip;
-use crate::{Disk, Flush, Now, Position, Token};
+use crate::{Disk, Flush, Now, Position, QueueId};
 
-/// A frame takes no more than this, unless one append is larger. Longer ones
-/// would fall out of the processor's cache and gain nothing.
-const FRAME_TARGET_BYTES: usize = 1 << 20;
 /// With this many spans unwritten, messages wait for the index to catch up.
 const MAX_UNWRITTEN_SPANS: usize = 3;
 
@@ -41,8 +34,11 @@ pub(super) struct Commit<W> {
     epoch: u32,
     frame: Vec<u8>,
     /// The frame's appends, with their ranges in it.
-    appends: Vec<Append<W>>,
-    rows: Vec<W>,
+    pub appends: Vec<Append<W>>,
+    pub rows: Vec<W>,
+    pub has_batch: bool,
+    /// The queues that held messages have joined in the last frame that had any.
+    released: Vec<QueueId>,
     refused: Vec<(W, Refusal)>,
     /// A write that found the disk full.
     pub retry: Retry,
@@ -57,6 +53,8 @@ impl<W> Commit<W> {
             frame: Vec::new(),
             appends: Vec::new(),
             rows: Vec::new(),
+            has_batch: false,
+            released: Vec::new(),
             refused: Vec::new(),
             retry: Retry::default(),
         }
@@ -77,11 +75,20 @@ impl<D: Disk, W> Log<D, W> {
     pub fn settle(&mut self, mut answer: impl FnMut(W, Result<Stored<'_>, Refusal>)) {
         let commit = &mut self.commit;
         if matches!(commit.phase, Phase::Stored) {
-            for Append { queue, bytes, count, waiter } in commit.appends.drain(..) {
-                answer(
-                    waiter,
-                    Ok(Stored::Messages { queue, count, records: &commit.frame[bytes] }),
-                );
+            for Append { queue, kind, bytes, count, waiter } in commit.appends.drain(..) {
+                let mut records = &commit.frame[bytes];
+                let stored = match kind {
+                    Kind::Messages | Kind::Released => Stored::Messages { queue, count, records },
+                    Kind::Held => {
+                        let Item { hold, record, .. } =
+                            Item::take(&mut records).expect("it is ours");
+                        Stored::Held { hold, record }
+                    }
+                    Kind::Moved | Kind::Recall => Stored::Row,
+                };
+                if let Some(waiter) = waiter {
+                    answer(waiter, Ok(stored));
+                }
             }
             commit.rows.drain(..).for_each(|waiter| answer(waiter, Ok(Stored::Row)));
             commit.frame.clear();
@@ -89,6 +96,11 @@ impl<D: Disk, W> Log<D, W> {
             commit.phase = Phase::Idle;
         }
         commit.refused.drain(..).for_each(|(waiter, refusal)| answer(waiter, Err(refusal)));
+    }
+
+    /// The queues that held messages have just joined. Nobody may be waiting for those.
+    pub fn take_released(&mut self) -> impl Iterator<Item = QueueId> {
+        self.commit.released.drain(..)
     }
 
     pub(super) fn poll_write(&mut self, now: Now) -> Option<Work<D>> {
@@ -152,70 +164,15 @@ impl<D: Disk, W> Log<D, W> {
         let fact = self.staging.next_fact().map(|(fact, claim)| (fact.encoded_len(), claim));
         let append = self.staging.appends.front().filter(|_| !index_lags);
         let append = append.map(|append| (append.bytes.len(), Claim::Messages));
+        let batch = self.staging.batch.as_ref().filter(|_| !index_lags).map(Batch::demand);
         let mark = self.wants_empty_frame(now.instant).then_some((0, Claim::Cursors));
-        (fact.or(append).or(mark)).is_some_and(|(len, claim)| {
-            self.make_room(HEADER_BYTES + RUN_HEADER_BYTES + len, claim)
-        })
-    }
-
-    fn add_facts(&mut self, frame: &mut Vec<u8>) {
-        let Some((first, _)) = self.staging.next_fact() else {
-            return;
-        };
-        let target = FRAME_TARGET_BYTES.max(frame.len() + RUN_HEADER_BYTES + first.encoded_len());
-        Run::write(frame, RunKind::Facts, |frame| {
-            while let Some((fact, claim)) = self.staging.next_fact()
-                && frame.len() + fact.encoded_len() <= self.room(claim).min(target)
-            {
-                fact.encode(frame);
-                match claim {
-                    Claim::Trim => drop(self.staging.restated.pop_front()),
-                    Claim::Cursors => {
-                        self.staging.cursors.pop_front();
-                        self.upkeep.holds_cursors = true;
-                    }
-                    Claim::Messages => {
-                        let row = self.staging.rows.pop_front();
-                        self.commit.rows.extend(row.map(|(_, waiter)| waiter));
-                    }
-                }
-            }
-        });
-    }
-
-    /// Lays the appends that fit out by queue, so that a pull finds long runs.
-    fn add_messages(&mut self, frame: &mut Vec<u8>, unix_millis: i64) {
-        let Some(first) = self.staging.appends.front() else {
-            return;
-        };
-        let with_first = frame.len() + RUN_HEADER_BYTES + first.bytes.len();
-        let target = with_first.clamp(FRAME_TARGET_BYTES, MAX_FRAME_BYTES);
-        let limit = self.room(Claim::Messages).min(target);
-        let mut len = frame.len();
-        let fits = |append: &&Append<W>| {
-            len += RUN_HEADER_BYTES + append.bytes.len();
-            len <= limit
-        };
-        let count = self.staging.appends.iter().take_while(fits).count();
-        let head = self.head();
-        let appends = &mut self.commit.appends;
-        appends.extend(self.staging.appends.drain(..count));
-        appends.sort_unstable_by_key(|append| (append.queue, append.bytes.start));
-        for run in appends.chunk_by_mut(|a, b| a.queue == b.queue) {
-            let queue = run[0].queue;
-            let mut offset = self.state.queues.get(&queue).map_or(0, |queue| queue.next);
-            Run::write(frame, RunKind::Messages(queue), |frame| {
-                for append in run {
-                    let start = frame.len();
-                    frame.extend_from_slice(self.staging.records(&append.bytes));
-                    append.bytes = start..frame.len();
-                    let first = Token { log: self.home.id, position: head };
-                    append.count = stamp(frame, &append.bytes, first, offset, unix_millis);
-                    offset += append.count as u64;
-                }
-            });
+        // The batch asks first, or a stream of facts could use up the room that it waits for.
+        let mut fits = |(len, claim)| self.make_room(HEADER_BYTES + RUN_HEADER_BYTES + len, claim);
+        let has_batch = batch.is_some_and(&mut fits);
+        match fact {
+            Some(fact) => fits(fact),
+            None => has_batch || batch.is_none() && append.or(mark).is_some_and(fits),
         }
-        self.staging.compact();
     }
 
     /// Takes the result of a [`Work::Write`], and its frame back.
@@ -249,13 +206,39 @@ impl<D: Disk, W> Log<D, W> {
     fn publish(&mut self, now: Now) {
         let frame = Frame::trusted(&self.commit.frame);
         let (header, has_runs) = (frame.header, frame.bytes.len() > HEADER_BYTES);
+        let timers = self.state.span.timers.len();
         self.state.apply(&frame).expect("a frame that this log sealed applies");
+        if self.commit.has_batch || self.state.span.timers.len() > timers {
+            self.publish_held(timers);
+        }
         self.commit.retry.succeeded();
         self.commit.phase = Phase::Stored;
         self.frame_written(&header, has_runs, now.instant);
         if self.state.span.is_full(self.state.tip.end) {
             self.end_span();
         }
+    }
+
+    /// Tells the agenda of the frame's batch, and of the span's timers from `first_timer` on.
+    fn publish_held(&mut self, first_timer: usize) {
+        let (agenda, commit) = (&mut self.agenda, &mut self.commit);
+        self.state.span.timers[first_timer..].iter().for_each(|&timer| agenda.soon.insert(timer));
+        if std::mem::take(&mut commit.has_batch) {
+            agenda.batch_written();
+            commit.released.clear();
+        }
+        for append in &commit.appends {
+            match append.kind {
+                Kind::Released => {
+                    agenda.counts.delivered += 1;
+                    commit.released.push(append.queue);
+                }
+                Kind::Moved => agenda.counts.moved += 1,
+                Kind::Recall => agenda.recall_ended(&commit.frame[append.bytes.clone()]),
+                Kind::Messages | Kind::Held => {}
+            }
+        }
+        commit.released.dedup();
     }
 
     /// Stops writing for good. The kernel has by now marked the lost pages clean,
@@ -273,26 +256,21 @@ impl<D: Disk, W> Log<D, W> {
             self.abandon_frame(&failure);
         }
         self.refuse_staged(&failure);
+        let notes = self.staging.notes.drain(..).filter_map(|(_, waiter)| waiter);
+        let batch = self.staging.batch.take().into_iter().flat_map(|batch| {
+            batch.appends.into_iter().filter_map(|append| append.waiter).chain(batch.waiters)
+        });
+        for waiter in notes.chain(batch).chain(self.agenda.take_waiters()) {
+            self.commit.refuse(waiter, failure.clone());
+        }
     }
 
     fn abandon_frame(&mut self, failure: &Refusal) {
         let Commit { appends, rows, refused, phase, .. } = &mut self.commit;
-        let waiters = appends.drain(..).map(|append| append.waiter).chain(rows.drain(..));
+        let waiters = appends.drain(..).filter_map(|append| append.waiter).chain(rows.drain(..));
         refused.extend(waiters.map(|waiter| (waiter, failure.clone())));
         *phase = Phase::Idle;
     }
-}
-
-/// Gives each record in `range` its offset, token and time. `first` is the frame's own place.
-/// Returns how many there are.
-fn stamp(frame: &mut [u8], range: &Range<usize>, first: Token, offset: u64, millis: i64) -> usize {
-    let (mut at, mut count) = (range.start, 0);
-    while at < range.end {
-        let token = Token { position: first.position + at as u64, ..first };
-        at += record::stamp(&mut frame[at..range.end], offset + count as u64, token.pack(), millis);
-        count += 1;
-    }
-    count
 }
 
 fn is_out_of_space(error: &io::Error) -> bool {

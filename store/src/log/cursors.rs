@@ -44,7 +44,10 @@ impl<D: Disk, W> Log<D, W> {
         if !self.staging.cursors.is_empty() || self.cursors.due.take_if(is_due).is_none() {
             return;
         }
-        self.cursors.newest.retain(|key, offset| self.state.cursors.get(key) != Some(offset));
+        self.cursors.newest.retain(|key, offset| {
+            self.state.cursors.get(key) != Some(offset)
+                && !self.state.pending.dropped.contains(&key.0)
+        });
         for (&(queue, group), &offset) in &self.cursors.newest {
             self.staging.cursors.push_back(Fact::Cursor { queue, group, offset });
         }

@@ -8,10 +8,15 @@
 //! next one, so batches grow with load and an idle log adds no delay.
 //! Invariant: readers see exactly the frames that have been acknowledged.
 
+mod agenda;
 mod blocking;
 mod commit;
 mod cursors;
+mod holding;
+mod layout;
+mod notes;
 mod read;
+mod recent;
 mod space;
 mod staging;
 mod trim;
@@ -21,7 +26,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use read::{Bounds, Extent, Fetched, Limits, Miss, TimeBound};
+pub use agenda::HeldCounts;
+pub use holding::Doubt;
+pub use read::{Bounds, Candidate, Fetched, Limits, Miss, TimeBound};
 pub use trim::{LostMessages, SegmentSummary};
 
 use crate::chore::{Done, Task};
@@ -30,7 +37,7 @@ use crate::index::{Checkpoint, IndexFile, Located, Pages, Span, Wait};
 use crate::recovery::Recovered;
 use crate::segment::Segment;
 use crate::state::State;
-use crate::{Chore, ChoreDone, Disk, GroupId, LogId, Now, QueueId};
+use crate::{Chore, ChoreDone, Disk, Extent, GroupId, Hold, LogId, Now, QueueId};
 
 /// What the log needs its owner to do.
 pub enum Work<D: Disk> {
@@ -56,17 +63,19 @@ pub enum Refusal {
     /// A write or a sync has failed. What that write held may survive a restart.
     #[error("{0}")]
     Failed(Arc<str>),
+    /// The half message to commit no longer reads back.
+    #[error("{0}")]
+    Damaged(Arc<str>),
 }
 
 /// Something that now meets the log's flush mode.
 #[derive(Clone, Copy)]
 pub enum Stored<'a> {
     /// The records as consumers will read them, with their offsets filled in.
-    Messages {
-        queue: QueueId,
-        count: usize,
-        records: &'a [u8],
-    },
+    Messages { queue: QueueId, count: usize, records: &'a [u8] },
+    /// A record that will join its queue later. It has its token, and no offset.
+    Held { hold: Hold, record: &'a [u8] },
+    /// A row, or anything else that is no message.
     Row,
 }
 
@@ -81,6 +90,7 @@ pub struct Log<D: Disk, W> {
     unwritten: VecDeque<Arc<Checkpoint>>,
     staging: staging::Staging<W>,
     commit: commit::Commit<W>,
+    agenda: agenda::Agenda<W>,
     cursors: cursors::Cursors,
     space: space::Allocation<D::File>,
     trim: trim::Trim,
@@ -100,6 +110,7 @@ impl<D: Disk, W> Log<D, W> {
         Self {
             staging: staging::Staging::default(),
             commit: commit::Commit::after(&state.tip),
+            agenda: agenda::Agenda::new(),
             cursors: cursors::Cursors::default(),
             space: space::Allocation::default(),
             trim: trim::Trim::default(),
@@ -123,19 +134,24 @@ impl<D: Disk, W> Log<D, W> {
 
     /// The next thing to do, if any.
     pub fn poll(&mut self, now: Now) -> Option<Work<D>> {
-        let writing = self.failure.is_none();
-        if writing && let Some(work) = self.poll_write(now).or_else(|| self.poll_sync(now.instant))
-        {
-            return Some(work);
-        }
-        let task = self.poll_chores(now.instant)?;
+        let task = match self.failure {
+            Some(_) => self.poll_rebuild(now.instant),
+            None => {
+                self.await_vacation();
+                // These come first, since the trim that waits for them may want a frame.
+                let held = self.poll_gathering(now.instant).or_else(|| self.poll_batch(now));
+                if held.is_none()
+                    && let Some(work) = self.poll_write(now).or_else(|| self.poll_sync(now.instant))
+                {
+                    return Some(work);
+                }
+                held.or_else(|| self.poll_chores(now.instant))
+            }
+        }?;
         Some(Work::Chore(Chore { home: Arc::clone(&self.home), task }))
     }
 
     fn poll_chores(&mut self, now: Instant) -> Option<Task<D::File>> {
-        if self.failure.is_some() {
-            return self.poll_rebuild(now);
-        }
         (self.poll_allocation(now))
             .or_else(|| self.poll_index(now))
             .or_else(|| self.poll_rebuild(now))
@@ -147,6 +163,7 @@ impl<D: Disk, W> Log<D, W> {
     pub fn deadline(&self, now: Now) -> Option<Instant> {
         let deadlines = [
             self.commit.retry.at,
+            self.agenda.deadline(now).filter(|_| self.failure.is_none()),
             self.cursors.due,
             self.space.retry.at,
             self.trim.retry.at,
@@ -166,6 +183,8 @@ impl<D: Disk, W> Log<D, W> {
             Done::Floors(floors) => self.floors_found(floors),
             Done::Rebuilt(index) => self.index_rebuilt(index, now.instant),
             Done::Deleted(deleted) => self.segment_deleted(deleted, now.instant),
+            Done::Fetched(copies) => self.fetched(copies),
+            Done::Gathered { below, found } => self.gathered(below, found, now.instant),
         }
     }
 
@@ -182,6 +201,8 @@ impl<D: Disk, W> Log<D, W> {
     /// Starts to write and sync all that is pending, and a checkpoint after it.
     pub fn close(&mut self) {
         self.closing = true;
+        // What is held stays so, and must not keep a full disk from closing.
+        self.staging.batch = None;
     }
 
     /// After `close`: `None` while work remains, then whether all of it is durable.
@@ -216,10 +237,13 @@ impl<D: Disk, W> Log<D, W> {
 
     /// The lowest ids that nothing in this log has used.
     pub fn unused_ids(&self) -> (QueueId, GroupId) {
-        let cursors = self.state.cursors.keys();
-        let queues = self.state.queues.keys().chain(cursors.clone().map(|(queue, _)| queue));
+        let pending = &self.state.pending;
+        let notes = pending.notes.keys().map(|key| (key.queue, key.group));
+        let uses = self.state.cursors.keys().copied().chain(notes);
+        let queues = self.state.queues.keys().chain(&pending.dropped).copied();
+        let queues = queues.chain(uses.clone().map(|(queue, _)| queue));
         let next_queue = queues.map(|queue| queue.0 + 1).max().unwrap_or(0);
-        let next_group = cursors.map(|(_, group)| group.0 + 1).max().unwrap_or(0);
+        let next_group = uses.map(|(_, group)| group.0 + 1).max().unwrap_or(0);
         (QueueId(next_queue), GroupId(next_group))
     }
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::Log;
 use crate::index::{Extract, IndexError, IndexFile, Located, TimeRange};
-use crate::search::{KeySearch, PositionSearch};
-use crate::{Disk, Now, Position, QueueId, segment};
+use crate::search::{KeySearch, PositionSearch, Witness};
+use crate::segment::Segment;
+use crate::{Disk, Extent, Now, Position, QueueId, segment};
 
 /// Bytes this near the head, and stored this lately, are taken to be cached.
 const HOT_BYTES: u64 = 16 << 20;
@@ -28,13 +29,28 @@ pub struct Limits {
     pub scanned: usize,
 }
 
-/// Whole records, back to back in a segment.
-pub struct Extent<F> {
-    pub file: Arc<F>,
+/// A message that a read may take.
+pub struct Candidate<'a, F> {
     pub offset: u64,
-    pub len: usize,
-    /// Written so lately that it is in the page cache.
-    pub hot: bool,
+    located: &'a Located,
+    segments: &'a [Segment<F>],
+}
+
+impl<F> Candidate<'_, F> {
+    pub fn tag_hash(&self) -> i32 {
+        self.located.tag
+    }
+
+    pub fn extent(&self) -> Extent<F> {
+        let Located { position, size, .. } = *self.located;
+        extent_in(self.segments, position, size as usize).expect("it is not trimmed")
+    }
+}
+
+fn extent_in<F>(segments: &[Segment<F>], position: Position, len: usize) -> Option<Extent<F>> {
+    let segment = segment::holding(segments, position)?;
+    let (file, offset) = (Arc::clone(&segment.file), position - segment.start);
+    Some(Extent { file, offset, len, hot: false })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,8 +64,8 @@ pub struct Fetched {
 /// Why the index has no answer yet.
 pub enum Miss<F> {
     /// Bring these bytes into the page cache, then ask again. If they cannot be
-    /// read, pass `index` to [`Log::index_is_damaged`].
-    Cold { file: Arc<F>, offset: u64, len: usize, index: Position },
+    /// read and are of an `index`, pass that to [`Log::index_is_damaged`].
+    Cold { file: Arc<F>, offset: u64, len: usize, index: Option<Position> },
     /// An index file is damaged, and is being rebuilt.
     Rebuilding,
 }
@@ -78,6 +94,21 @@ impl<D: Disk, W> Log<D, W> {
         now: Now,
         extents: &mut Vec<Extent<D::File>>,
     ) -> Result<Fetched, Miss<D::File>> {
+        let choose = |candidate: Candidate<'_, _>| Ok(Some(matches(candidate.tag_hash())));
+        self.read_chosen(queue, from, limits, choose, now, extents)
+    }
+
+    /// As [`Log::read`], with the messages for which `choose` says true. It stops the read by
+    /// saying nothing. The last that it chooses may still be left out, for its size.
+    pub fn read_chosen(
+        &mut self,
+        queue: QueueId,
+        from: u64,
+        limits: Limits,
+        mut choose: impl FnMut(Candidate<'_, D::File>) -> Result<Option<bool>, Miss<D::File>>,
+        now: Now,
+        extents: &mut Vec<Extent<D::File>>,
+    ) -> Result<Fetched, Miss<D::File>> {
         let Bounds { min, next } = self.bounds(queue);
         let scan_end = from.saturating_add(limits.scanned as u64);
         let end = if from < min { from } else { next.min(scan_end) };
@@ -95,7 +126,17 @@ impl<D: Disk, W> Log<D, W> {
             }
             for located in &found {
                 let size = located.size as usize;
-                if size > 0 && matches(located.tag) {
+                let candidate =
+                    Candidate { offset: fetched.next, located, segments: &self.segments };
+                let is_chosen = match if size > 0 { choose(candidate) } else { Ok(Some(false)) } {
+                    Ok(Some(is_chosen)) => is_chosen,
+                    Err(miss) if fetched.next == from => return Err(miss),
+                    _ => {
+                        full = true;
+                        break;
+                    }
+                };
+                if is_chosen {
                     full = fetched.messages > 0 && fetched.bytes + size > limits.bytes;
                     if full {
                         break;
@@ -113,6 +154,10 @@ impl<D: Disk, W> Log<D, W> {
         }
         self.found = found;
         Ok(fetched)
+    }
+
+    pub(super) fn extent(&self, position: Position, len: usize) -> Option<Extent<D::File>> {
+        extent_in(&self.segments, position, len)
     }
 
     fn add_extent(&self, at: &Located, may_join: bool, now: Now, to: &mut Vec<Extent<D::File>>) {
@@ -231,7 +276,7 @@ impl<D: Disk, W> Log<D, W> {
         };
         match error {
             IndexError::Cold { offset, len } => {
-                Miss::Cold { file: Arc::clone(file), offset, len, index: header.start }
+                Miss::Cold { file: Arc::clone(file), offset, len, index: Some(header.start) }
             }
             IndexError::Damaged => {
                 self.index_is_damaged(header.start);
@@ -257,11 +302,12 @@ impl<D: Disk, W> Log<D, W> {
             return None;
         }
         let segment = segment::holding(&self.segments, position)?.clone();
-        if let Some(located) = self.spans().find_map(|span| span.by_position(position)) {
-            return Some(PositionSearch::known(segment, located));
-        }
         let covers =
             |index: &&IndexFile<_>| (index.header.start..index.header.tip.end).contains(&position);
-        Some(PositionSearch::claimed(segment, position, self.indexes.iter().find(covers)?.clone()))
+        let witness = match self.spans().find_map(|span| span.by_position(position)) {
+            Some((queue, _)) => Some(Witness::Span(queue)),
+            None => self.indexes.iter().find(covers).cloned().map(Witness::File),
+        };
+        Some(PositionSearch { segment, position, witness, salt: self.home.salt })
     }
 }

@@ -28,6 +28,8 @@ pub(super) struct Allocation<F> {
     creating: bool,
     /// A frame is waiting for the spare.
     needed: bool,
+    /// A message may have been held since segments were larger than they are now.
+    largest_frame: u64,
     /// Retention wants the segment being written to end.
     pub roll_wanted: bool,
     pub retry: Retry,
@@ -36,7 +38,14 @@ pub(super) struct Allocation<F> {
 impl<F> Default for Allocation<F> {
     fn default() -> Self {
         let retry = Retry::default();
-        Self { spare: None, creating: false, needed: false, roll_wanted: false, retry }
+        Self {
+            spare: None,
+            creating: false,
+            needed: false,
+            largest_frame: 0,
+            roll_wanted: false,
+            retry,
+        }
     }
 }
 
@@ -89,6 +98,7 @@ impl<D: Disk, W> Log<D, W> {
             self.space.roll_wanted = false;
         }
         self.space.needed = self.room(claim) < bytes;
+        self.space.largest_frame = self.space.largest_frame.max(bytes as u64);
         if let Some(cause) = self.space.obstacle().cloned() {
             self.refuse_staged(&cause);
         }
@@ -118,6 +128,7 @@ impl<D: Disk, W> Log<D, W> {
         };
         self.space.creating = true;
         let len = wanted.clamp(options.smallest_segment, options.largest_segment);
+        let len = len.max(self.space.largest_frame.div_ceil(3) * 4);
         Some(Task::CreateSegment { start, len })
     }
 

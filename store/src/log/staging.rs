@@ -6,18 +6,56 @@ use std::ops::Range;
 use super::space::Claim;
 use super::{Log, Refusal};
 use crate::format::fact::Fact;
+use crate::format::frame::RUN_HEADER_BYTES;
 use crate::{Disk, QueueId};
 
 /// Memory beyond this is given back once a burst has passed.
 pub(super) const KEPT_BYTES: usize = 4 << 20;
 
+/// In the order that they take in a frame.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    /// A held message that now joins its queue.
+    Released,
+    Messages,
+    Moved,
+    Held,
+    Recall,
+}
+
+pub(super) struct Staged {
+    pub queue: QueueId,
+    pub kind: Kind,
+    pub bytes: usize,
+}
+
 pub(super) struct Append<W> {
     pub queue: QueueId,
-    /// Counted from the first byte ever staged.
+    pub kind: Kind,
+    /// Counted from the first byte ever staged, or from the first of its batch.
     pub bytes: Range<usize>,
     /// Its records, counted when its frame is sealed.
     pub count: usize,
-    pub waiter: W,
+    pub waiter: Option<W>,
+}
+
+/// Copies of held messages and the facts that end the originals, which must share a frame.
+pub(super) struct Batch<W> {
+    pub moves: bool,
+    pub bytes: Vec<u8>,
+    pub appends: Vec<Append<W>>,
+    pub facts: Vec<Fact>,
+    pub waiters: Vec<W>,
+}
+
+impl<W> Batch<W> {
+    /// The most that it adds to a frame, and how far into the reserve it may go.
+    pub(super) fn demand(&self) -> (usize, Claim) {
+        let facts: usize = self.facts.iter().map(Fact::encoded_len).sum();
+        let len = self.bytes.len() + facts + (self.appends.len() + 1) * RUN_HEADER_BYTES;
+        // A move is what lets a trim free space.
+        (len, if self.moves { Claim::Cursors } else { Claim::Messages })
+    }
 }
 
 pub(super) struct Staging<W> {
@@ -28,7 +66,9 @@ pub(super) struct Staging<W> {
     /// The state as it was when they were staged, so they precede all other facts.
     pub restated: VecDeque<Fact>,
     pub cursors: VecDeque<Fact>,
+    pub notes: VecDeque<(Fact, Option<W>)>,
     pub rows: VecDeque<(Fact, W)>,
+    pub batch: Option<Batch<W>>,
 }
 
 impl<W> Default for Staging<W> {
@@ -39,21 +79,35 @@ impl<W> Default for Staging<W> {
             appends: VecDeque::new(),
             restated: VecDeque::new(),
             cursors: VecDeque::new(),
+            notes: VecDeque::new(),
             rows: VecDeque::new(),
+            batch: None,
         }
     }
 }
 
 impl<W> Staging<W> {
     pub(super) fn is_empty(&self) -> bool {
-        self.appends.is_empty() && self.next_fact().is_none()
+        self.appends.is_empty() && self.next_fact().is_none() && self.batch.is_none()
     }
 
     /// The fact to write next, and how far into the reserve it may go.
     pub(super) fn next_fact(&self) -> Option<(&Fact, Claim)> {
         (self.restated.front().map(|fact| (fact, Claim::Trim)))
             .or(self.cursors.front().map(|fact| (fact, Claim::Cursors)))
+            .or(self.notes.front().map(|(fact, _)| (fact, Claim::Cursors)))
             .or(self.rows.front().map(|(fact, _)| (fact, Claim::Messages)))
+    }
+
+    /// Removes that fact, and returns whoever waits for it.
+    pub(super) fn pop_fact(&mut self) -> Option<W> {
+        if self.restated.pop_front().or_else(|| self.cursors.pop_front()).is_some() {
+            return None;
+        }
+        match self.notes.pop_front() {
+            Some((_, waiter)) => waiter,
+            None => self.rows.pop_front().map(|(_, waiter)| waiter),
+        }
     }
 
     pub(super) fn records(&self, range: &Range<usize>) -> &[u8] {
@@ -84,19 +138,41 @@ impl<D: Disk, W> Log<D, W> {
         waiter: W,
         encode: impl FnOnce(&mut Vec<u8>),
     ) {
+        self.stage(Staged { queue, kind: Kind::Messages, bytes }, waiter, encode);
+    }
+
+    /// False if it was refused.
+    #[inline(always)]
+    pub(super) fn stage(
+        &mut self,
+        Staged { queue, kind, bytes }: Staged,
+        waiter: W,
+        encode: impl FnOnce(&mut Vec<u8>),
+    ) -> bool {
         if let Some(refusal) = self.obstacle(bytes).or_else(|| self.gate.clone()) {
-            return self.commit.refuse(waiter, refusal);
+            self.commit.refuse(waiter, refusal);
+            return false;
         }
         let staging = &mut self.staging;
         let start = staging.dropped + staging.bytes.len();
         encode(&mut staging.bytes);
         assert!(bytes > 0 && staging.dropped + staging.bytes.len() == start + bytes);
-        staging.appends.push_back(Append { queue, bytes: start..start + bytes, count: 0, waiter });
+        let (bytes, waiter) = (start..start + bytes, Some(waiter));
+        staging.appends.push_back(Append { queue, kind, bytes, count: 0, waiter });
+        true
     }
 
     /// Sets a row of the log's table. `waiter` comes back from [`Log::settle`].
     pub fn put(&mut self, key: &[u8], value: &[u8], waiter: W) {
-        let row = Fact::Row { key: key.into(), value: value.into() };
+        self.stage_row(Fact::Row { key: key.into(), value: value.into() }, waiter);
+    }
+
+    /// As [`Log::put`], but removes the row.
+    pub fn remove(&mut self, key: &[u8], waiter: W) {
+        self.stage_row(Fact::NoRow { key: key.into() }, waiter);
+    }
+
+    fn stage_row(&mut self, row: Fact, waiter: W) {
         match self.obstacle(row.encoded_len()) {
             Some(refusal) => self.commit.refuse(waiter, refusal),
             None => self.staging.rows.push_back((row, waiter)),
@@ -111,10 +187,16 @@ impl<D: Disk, W> Log<D, W> {
         self.failure.as_ref().or(self.commit.retry.cause.as_ref()).cloned()
     }
 
-    /// Refuses everything staged that somebody waits for. None of it was written.
+    /// Refuses the appends and rows that are staged. None of them was written.
     pub(super) fn refuse_staged(&mut self, refusal: &Refusal) {
-        for append in self.staging.appends.drain(..) {
-            self.commit.refuse(append.waiter, refusal.clone());
+        while let Some(append) = self.staging.appends.pop_front() {
+            if append.kind == Kind::Recall {
+                self.agenda.recall_ended(self.staging.records(&append.bytes));
+            }
+            append
+                .waiter
+                .into_iter()
+                .for_each(|waiter| self.commit.refuse(waiter, refusal.clone()));
         }
         self.staging.compact();
         for (_, waiter) in self.staging.rows.drain(..) {

@@ -1,7 +1,8 @@
 //! Deleting a log's oldest segments without forgetting anything that is live.
 //!
-//! The log finds each queue's new first offset, states all of its facts again,
-//! and ends them with a trim. Segments go only below a trim that is synced.
+//! The log finds each queue's new first offset, moves the messages that it still holds,
+//! states all of its facts again, and ends them with a trim.
+//! Segments go only below a trim that is synced.
 
 use std::time::Instant;
 
@@ -10,7 +11,7 @@ use crate::chore::Task;
 use crate::format::fact::Fact;
 use crate::ids::IdMap;
 use crate::index::TimeRange;
-use crate::{Disk, GroupId, Position, QueueId, StoreError};
+use crate::{Disk, GroupId, Position, QueueId, StoreError, TimerId};
 
 /// Messages that were deleted before a group had read them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub struct SegmentSummary {
     pub bytes: u64,
     /// When its first and last messages were stored, if it has any.
     pub stored: Option<(i64, i64)>,
+    /// Roughly what it holds in timers and open transactions, which a trim would have to move.
+    pub held: u64,
     /// Its deletion is already under way.
     pub doomed: bool,
 }
@@ -39,6 +42,8 @@ enum Step {
     Wanted,
     FindingFloors,
     Found(IdMap<QueueId, u64>),
+    /// And nothing is held there any more.
+    Vacated(IdMap<QueueId, u64>),
     Restating,
 }
 
@@ -56,14 +61,24 @@ pub(super) struct Trim {
 impl<D: Disk, W> Log<D, W> {
     /// The segments, oldest first. The last is being written, and cannot be deleted.
     pub fn summary(&self) -> Vec<SegmentSummary> {
-        let on_disk = self.indexes.iter().map(|index| &index.header);
-        let on_disk = on_disk.map(|header| (header.start, header.times, header.file_size()));
-        let in_memory = self.spans().map(|span| (span.start, span.times, 0));
-        let mut totals = vec![(TimeRange::default(), 0); self.segments.len()];
-        for (start, times, bytes) in on_disk.chain(in_memory) {
+        let (pending, none) = (&self.state.pending, TimeRange::default());
+        let on_disk = self.indexes.iter().map(|index| &index.header).map(|header| {
+            // Once half of them are done, a move at least halves what they take.
+            let median = TimerId { due: header.timers.median_due, origin: header.start };
+            let is_spent = pending.marks.is_done(median, header.start);
+            let held = if is_spent { 0 } else { header.timers.bytes };
+            (header.start, header.times, header.file_size(), held)
+        });
+        let in_memory = self.spans().map(|span| {
+            let live = span.timers.iter().filter(|t| !pending.marks.is_done(t.id, t.position));
+            (span.start, span.times, 0, live.map(|timer| timer.size).sum())
+        });
+        let halves = pending.halves.values().map(|half| (half.position, none, 0, half.size));
+        let mut totals = vec![(none, 0, 0); self.segments.len()];
+        for (start, times, bytes, held) in on_disk.chain(in_memory).chain(halves) {
             let at = self.segments.partition_point(|segment| segment.end <= start);
             if let Some(total) = totals.get_mut(at) {
-                *total = (total.0.union(times), total.1 + bytes);
+                *total = (total.0.union(times), total.1 + bytes, total.2 + u64::from(held));
             }
         }
         if let (Some(last), Some(spare)) = (totals.last_mut(), self.space.spare()) {
@@ -71,7 +86,8 @@ impl<D: Disk, W> Log<D, W> {
         }
         let doomed_below = self.trim.before.max(self.state.trimmed);
         (self.segments.iter().zip(totals))
-            .map(|(segment, (times, extra_bytes))| SegmentSummary {
+            .map(|(segment, (times, extra_bytes, held))| SegmentSummary {
+                held,
                 end: segment.end,
                 bytes: segment.len() + extra_bytes,
                 stored: (times.first <= times.last).then_some((times.first, times.last)),
@@ -131,8 +147,18 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
+    pub(super) fn await_vacation(&mut self) {
+        if matches!(self.trim.step, Step::Found(_))
+            && self.vacate(self.trim.before)
+            && let Step::Found(floors) = std::mem::take(&mut self.trim.step)
+        {
+            self.trim.step = Step::Vacated(floors);
+        }
+    }
+
     pub(super) fn stage_restatement(&mut self) {
-        let Step::Found(floors) = &self.trim.step else {
+        self.await_vacation();
+        let Step::Vacated(floors) = &self.trim.step else {
             return;
         };
         let floor_of = |queue| floors.get(&queue).copied().unwrap_or(0);

@@ -144,7 +144,7 @@ pub fn send(log: &mut TestLog, queue: QueueId, body: &[u8]) -> Vec<u8> {
     let mut stored = Vec::new();
     log.run_blocking(Now::read(), |(), outcome| match outcome.unwrap() {
         ringmq_store::Stored::Messages { records, .. } => stored = split(records),
-        ringmq_store::Stored::Row => panic!("no row was put"),
+        _ => panic!("only messages were appended"),
     });
     stored.remove(0)
 }
@@ -173,7 +173,7 @@ pub fn read_all(log: &mut TestLog) -> Vec<Vec<u8>> {
                 Err(miss) => {
                     misses += 1;
                     assert!(misses < 1000, "a read never succeeds");
-                    if let Miss::Cold { file, offset, len, index } = miss
+                    if let Miss::Cold { file, offset, len, index: Some(index) } = miss
                         && file.read(&mut vec![0; len], offset).is_err()
                     {
                         log.index_is_damaged(index);

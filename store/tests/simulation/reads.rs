@@ -25,7 +25,7 @@ fn warmed<T>(
             Err(Miss::Rebuilding) => return None,
             Err(Miss::Cold { file, offset, len, index }) => {
                 if file.read(&mut vec![0; len], offset).is_err() {
-                    log.index_is_damaged(index);
+                    log.index_is_damaged(index.expect("only indexes are read"));
                     return None;
                 }
             }
@@ -187,7 +187,8 @@ impl World {
         let (name, key) = (topic(queue), rng.choice(KEYS).unwrap());
         let first =
             if rng.bool() { 0 } else { self.now.unix_millis - rng.i64(..).rem_euclid(5000) };
-        let result = driver.log.key_search(&name, key, first, i64::MAX).run(1000, usize::MAX);
+        let result =
+            driver.log.key_search(&name, key, first, i64::MAX).run(1000, usize::MAX, queue_of);
         let found = searched(&mut driver.log, result)?;
         let mut candidates = Vec::new();
         for (&id, queue) in driver.model.queues.iter().filter(|(id, _)| topic(**id) == name) {

@@ -1,0 +1,99 @@
+//! The timers of a span, and their sorted section of its index file.
+
+use bytes::{Buf, BufMut};
+
+use super::header::TIMER_BYTES;
+use super::{IndexError, IndexFile, Pages, Wait};
+use crate::format::held::ENVELOPE_BYTES;
+use crate::{DiskFile, Position, QueueId, TimerId};
+
+const TIMERS_PER_READ: u32 = 128;
+
+/// One copy of a timer, or of a recall.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Timer {
+    pub id: TimerId,
+    pub queue: QueueId,
+    /// Of its item.
+    pub size: u32,
+    pub position: Position,
+}
+
+impl Timer {
+    pub(crate) fn is_recall(&self) -> bool {
+        self.size as usize == ENVELOPE_BYTES
+    }
+
+    pub(super) fn encode(&self, span_start: Position, out: &mut Vec<u8>) {
+        out.put_i64_le(self.id.due);
+        out.put_u64_le(self.id.origin.0);
+        out.put_u32_le(self.queue.0);
+        out.put_u32_le(self.size);
+        out.put_u32_le((self.position - span_start) as u32);
+    }
+}
+
+/// What an index file's header says of its timers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TimerSummary {
+    pub count: u32,
+    pub bytes: u32,
+    pub first_due: i64,
+    pub median_due: i64,
+    pub last_due: i64,
+}
+
+impl TimerSummary {
+    pub(crate) fn of(sorted: &[Timer]) -> Self {
+        let due = |at: usize| sorted.get(at).map_or(0, |timer| timer.id.due);
+        Self {
+            count: sorted.len() as u32,
+            bytes: sorted.iter().map(|timer| timer.size).sum(),
+            first_due: due(0),
+            median_due: due(sorted.len() / 2),
+            last_due: due(sorted.len().saturating_sub(1)),
+        }
+    }
+
+    pub(crate) fn may_have_after(&self, id: TimerId) -> bool {
+        self.count > 0 && self.last_due >= id.due
+    }
+}
+
+impl<F: DiskFile> IndexFile<F> {
+    /// Visits the timers that follow `after`, in order, until `visit` returns false. Blocks.
+    pub(crate) fn timers_after(
+        &self,
+        after: TimerId,
+        mut visit: impl FnMut(Timer) -> bool,
+    ) -> Result<(), IndexError> {
+        let (summary, pages) = (self.header.timers, &mut Pages::new(Wait::Allowed));
+        let (mut low, mut high) =
+            (0, if summary.first_due > after.due { 0 } else { summary.count });
+        while low < high {
+            let middle = low.midpoint(high);
+            let bytes = self.read(pages, self.header.timer_at(middle), TIMER_BYTES)?;
+            if self.decode_timer(bytes)?.id <= after { low = middle + 1 } else { high = middle }
+        }
+        for first in (low..summary.count).step_by(TIMERS_PER_READ as usize) {
+            let len = TIMERS_PER_READ.min(summary.count - first) as usize * TIMER_BYTES;
+            for bytes in self.read(pages, self.header.timer_at(first), len)?.chunks(TIMER_BYTES) {
+                if !visit(self.decode_timer(bytes)?) {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn decode_timer(&self, mut bytes: &[u8]) -> Result<Timer, IndexError> {
+        let timer = Timer {
+            id: TimerId { due: bytes.get_i64_le(), origin: Position(bytes.get_u64_le()) },
+            queue: QueueId(bytes.get_u32_le()),
+            size: bytes.get_u32_le(),
+            position: self.header.start + bytes.get_u32_le().into(),
+        };
+        let is_in_span = timer.position + timer.size.into() <= self.header.tip.end;
+        if is_in_span && timer.id < TimerId::MAX { Ok(timer) } else { Err(IndexError::Damaged) }
+    }
+}

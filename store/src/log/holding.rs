@@ -1,0 +1,132 @@
+//! Taking messages that must wait, and the requests about them: recalls, decisions and checks.
+
+use std::collections::btree_map::Entry;
+
+use super::staging::{Kind, Staged};
+use super::{Extent, Log, Refusal};
+use crate::format::fact::Fact;
+use crate::format::held::{ENVELOPE_BYTES, Hold, Item};
+use crate::{Disk, Now, Position, QueueId, TimerId};
+
+/// Open transactions are in memory, and in every checkpoint.
+const MAX_HALVES: usize = 200_000;
+
+/// An open transaction that its producer should be asked about.
+pub struct Doubt<F> {
+    pub origin: Position,
+    pub queue: QueueId,
+    /// With this one.
+    pub checks: u32,
+    pub claim: u64,
+    pub record: Option<Extent<F>>,
+}
+
+impl<D: Disk, W> Log<D, W> {
+    /// As [`Log::append`], for one record that joins its queue later. Its token is its origin.
+    pub fn hold(
+        &mut self,
+        queue: QueueId,
+        hold: Hold,
+        bytes: usize,
+        waiter: W,
+        encode: impl FnOnce(&mut Vec<u8>),
+    ) {
+        if matches!(hold, Hold::Half { .. }) && self.open_transactions() >= MAX_HALVES {
+            let reason = format!(
+                "a log keeps at most {MAX_HALVES} open transactions; commit or roll back, or \
+                 lower transactionCheckMax"
+            );
+            return self.commit.refuse(waiter, Refusal::NoSpace(reason.into()));
+        }
+        let staged = Staged { queue, kind: Kind::Held, bytes: ENVELOPE_BYTES + bytes };
+        self.stage(staged, waiter, |out| {
+            Item::begin(out, queue, hold, Position(0), bytes);
+            encode(out);
+        });
+    }
+
+    /// Cancels a timer of this queue. `waiter` is handed back if it is too late for that.
+    pub fn recall(&mut self, queue: QueueId, id: TimerId, waiter: W, now: Now) -> Result<(), W> {
+        if id.origin >= self.state.tip.end
+            || id.due <= now.unix_millis
+            || self.state.pending.marks.is_delivered(id)
+            || self.agenda.is_delivering(id)
+        {
+            return Err(waiter);
+        }
+        let staged = Staged { queue, kind: Kind::Recall, bytes: ENVELOPE_BYTES };
+        let encode =
+            |out: &mut _| Item::begin(out, queue, Hold::Timer { due: id.due }, id.origin, 0);
+        if self.stage(staged, waiter, encode) {
+            *self.agenda.recalling.entry(id).or_default() += 1;
+        }
+        Ok(())
+    }
+
+    pub fn open_transactions(&self) -> usize {
+        self.state.pending.halves.len()
+    }
+
+    /// Ends a transaction. `waiter` is handed back unless it is open, undecided, and has one of
+    /// these claims: the first decision wins.
+    pub fn decide(
+        &mut self,
+        origin: Position,
+        claims: &[u64],
+        commits: bool,
+        waiter: W,
+    ) -> Result<(), W> {
+        let half = self.state.pending.halves.get(&origin);
+        let stopped = self.gate.as_ref().filter(|gate| matches!(gate, Refusal::Failed(_)));
+        if let Some(failure) = self.failure.as_ref().or(stopped) {
+            self.commit.refuse(waiter, failure.clone());
+        } else if half.is_some_and(|half| claims.contains(&half.claim))
+            && self.agenda.decided.insert(origin)
+        {
+            self.agenda.decisions.push_back((origin, commits, waiter));
+        } else {
+            return Err(waiter);
+        }
+        Ok(())
+    }
+
+    /// Up to `limit` transactions whose check is due. Each is counted as checked, and is due
+    /// again in `interval` milliseconds. Await [`Log::after_notes`] before asking again.
+    pub fn doubts(&mut self, now: Now, interval: i64, limit: usize) -> Vec<Doubt<D::File>> {
+        let halves = self.state.pending.halves.iter().filter(|(origin, half)| {
+            half.check_at <= now.unix_millis && !self.agenda.decided.contains(origin)
+        });
+        let doubts = halves.take(limit).map(|(&origin, half)| Doubt {
+            origin,
+            queue: half.queue,
+            checks: half.checks.saturating_add(1),
+            claim: half.claim,
+            record: self.held_record(half.position, half.size),
+        });
+        let doubts: Vec<_> = doubts.collect();
+        let check_at = now.unix_millis.saturating_add(interval);
+        for &Doubt { origin, checks, .. } in &doubts {
+            self.stage_note(Fact::Checked { origin, checks, check_at });
+        }
+        doubts
+    }
+
+    pub(super) fn held_record(&self, item: Position, size: u32) -> Option<Extent<D::File>> {
+        let len = (size as usize).checked_sub(ENVELOPE_BYTES).filter(|&len| len > 0)?;
+        self.extent(item + ENVELOPE_BYTES as u64, len)
+    }
+}
+
+impl<W> super::agenda::Agenda<W> {
+    /// A recall has been stored or refused, so its timer need wait for it no longer.
+    pub(super) fn recall_ended(&mut self, mut item: &[u8]) {
+        if let Ok(Item { hold: Hold::Timer { due }, origin, .. }) = Item::take(&mut item)
+            && let Entry::Occupied(mut count) = self.recalling.entry(TimerId { due, origin })
+        {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+    }
+}

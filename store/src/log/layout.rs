@@ -1,0 +1,105 @@
+//! Filling a frame from what is staged.
+
+use std::ops::Range;
+
+use ringmq_protocol::record;
+
+use super::Log;
+use super::space::Claim;
+use super::staging::{Append, Batch, Kind};
+use crate::format::frame::{MAX_FRAME_BYTES, RUN_HEADER_BYTES, Run, RunKind};
+use crate::format::held::{self, ENVELOPE_BYTES};
+use crate::{Disk, Token};
+
+/// A frame takes no more than this, unless one append is larger. Longer ones
+/// would fall out of the processor's cache and gain nothing.
+const FRAME_TARGET_BYTES: usize = 1 << 20;
+
+impl<D: Disk, W> Log<D, W> {
+    pub(super) fn add_facts(&mut self, frame: &mut Vec<u8>) {
+        let Some((first, _)) = self.staging.next_fact() else {
+            return;
+        };
+        let target = FRAME_TARGET_BYTES.max(frame.len() + RUN_HEADER_BYTES + first.encoded_len());
+        Run::write(frame, RunKind::Facts, |frame| {
+            while let Some((fact, claim)) = self.staging.next_fact()
+                && frame.len() + fact.encoded_len() <= self.room(claim).min(target)
+            {
+                fact.encode(frame);
+                self.upkeep.holds_cursors |= claim == Claim::Cursors;
+                self.commit.rows.extend(self.staging.pop_fact());
+            }
+        });
+    }
+
+    /// Lays the appends that fit out by queue, so that a pull finds long runs.
+    pub(super) fn add_messages(&mut self, frame: &mut Vec<u8>, unix_millis: i64) {
+        let demand = self.staging.batch.as_ref().map(Batch::demand);
+        let demand = demand.filter(|&(len, claim)| frame.len() + len <= self.room(claim));
+        let mut batch = self.staging.batch.take_if(|_| demand.is_some());
+        let count = self.appends_that_fit(frame.len() + demand.map_or(0, |(len, _)| len));
+        let (first, salt) = (Token { log: self.home.id, position: self.head() }, self.home.salt);
+        let appends = &mut self.commit.appends;
+        appends.extend(self.staging.appends.drain(..count));
+        appends.extend(batch.iter_mut().flat_map(|batch| batch.appends.drain(..)));
+        appends.sort_unstable_by_key(|append| (append.queue, append.kind, append.bytes.start));
+        let fetched = batch.as_ref().map_or(&[][..], |batch| &batch.bytes);
+        let is_held = |append: &Append<W>| append.kind > Kind::Messages;
+        for run in appends.chunk_by_mut(|a, b| a.queue == b.queue && is_held(a) == is_held(b)) {
+            let queue = run[0].queue;
+            let mut offset = self.state.queues.get(&queue).map_or(0, |queue| queue.next);
+            let kind = if is_held(&run[0]) { RunKind::Held } else { RunKind::Messages };
+            Run::write(frame, kind(queue), |frame| {
+                for append in run {
+                    let start = frame.len();
+                    frame.extend_from_slice(match append.kind {
+                        Kind::Released | Kind::Moved => &fetched[append.bytes.clone()],
+                        _ => self.staging.records(&append.bytes),
+                    });
+                    append.bytes = start..frame.len();
+                    if !is_held(append) {
+                        append.count = stamp(frame, &append.bytes, first, offset, unix_millis);
+                        offset += append.count as u64;
+                    } else if append.kind != Kind::Moved {
+                        let record = start + ENVELOPE_BYTES..frame.len();
+                        stamp(frame, &record, first, 0, unix_millis);
+                        held::seal(&mut frame[start..], first.position + start as u64, salt);
+                    }
+                }
+            });
+        }
+        self.staging.compact();
+        if let Some(Batch { facts, waiters, .. }) = batch {
+            Run::write(frame, RunKind::Facts, |out| facts.iter().for_each(|fact| fact.encode(out)));
+            self.commit.rows.extend(waiters);
+            self.commit.has_batch = true;
+        }
+    }
+
+    /// How many staged appends have room in a frame that is `len` long without them.
+    fn appends_that_fit(&self, mut len: usize) -> usize {
+        let Some(first) = self.staging.appends.front() else {
+            return 0;
+        };
+        let with_first = len + RUN_HEADER_BYTES + first.bytes.len();
+        let target = with_first.clamp(FRAME_TARGET_BYTES, MAX_FRAME_BYTES);
+        let limit = self.room(Claim::Messages).min(target);
+        let fits = |append: &&Append<W>| {
+            len += RUN_HEADER_BYTES + append.bytes.len();
+            len <= limit
+        };
+        self.staging.appends.iter().take_while(fits).count()
+    }
+}
+
+/// Gives each record in `range` its offset, token and time. `first` is the frame's own place.
+/// Returns how many there are.
+fn stamp(frame: &mut [u8], range: &Range<usize>, first: Token, offset: u64, millis: i64) -> usize {
+    let (mut at, mut count) = (range.start, 0);
+    while at < range.end {
+        let token = Token { position: first.position + at as u64, ..first };
+        at += record::stamp(&mut frame[at..range.end], offset + count as u64, token.pack(), millis);
+        count += 1;
+    }
+    count
+}

@@ -1,0 +1,189 @@
+//! The part of a log's state that says what is still to be delivered.
+//!
+//! Timers themselves are in the index, so that any number of them takes no memory. They are
+//! dealt with in order, so a few [`Mark`]s tell the pending from the done.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::format::fact::Fact;
+use crate::{GroupId, Position, QueueId};
+
+/// Names a timer, and gives timers their order: by time, and then as they were sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TimerId {
+    pub due: i64,
+    /// Where its record was first stored.
+    pub origin: Position,
+}
+
+impl TimerId {
+    pub(crate) const MIN: Self = Self { due: i64::MIN, origin: Position(0) };
+    pub(crate) const MAX: Self = Self { due: i64::MAX, origin: Position::LIMIT };
+
+    pub(crate) fn previous(self) -> Self {
+        match self.origin.0.checked_sub(1) {
+            Some(origin) => Self { origin: Position(origin), ..self },
+            None => Self { due: self.due.saturating_sub(1), ..Self::MAX },
+        }
+    }
+}
+
+/// Every timer that lies `below` a position, up to and including `through`, is done with.
+///
+/// The position is what makes a step of the clock harmless: a timer that is stored later is
+/// pending, however early its time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Mark {
+    pub below: Position,
+    pub through: TimerId,
+    /// They were copied to the head of the log, and not delivered.
+    pub moved: bool,
+}
+
+impl Mark {
+    pub(crate) fn implies(&self, other: &Self) -> bool {
+        self.below >= other.below && self.through >= other.through && (other.moved || !self.moved)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Marks(Vec<Mark>);
+
+impl Marks {
+    pub(crate) fn imply(&self, mark: &Mark) -> bool {
+        self.0.iter().any(|known| known.implies(mark))
+    }
+
+    /// The last timer that is done, among all of those that lie below `end`.
+    pub(crate) fn done_below(&self, end: Position) -> TimerId {
+        let covering = self.0.iter().filter(|mark| mark.below >= end);
+        covering.map(|mark| mark.through).max().unwrap_or(TimerId::MIN)
+    }
+
+    /// Whether the copy of a timer at `position` is done with.
+    pub(crate) fn is_done(&self, id: TimerId, position: Position) -> bool {
+        id <= self.done_below(position + 1)
+    }
+
+    pub(crate) fn is_delivered(&self, id: TimerId) -> bool {
+        self.imply(&Mark { below: id.origin + 1, through: id, moved: false })
+    }
+}
+
+/// A message whose transaction is open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Half {
+    pub queue: QueueId,
+    /// Of its item.
+    pub position: Position,
+    pub size: u32,
+    pub claim: u64,
+    pub check_at: i64,
+    pub checks: u32,
+}
+
+/// Names something that the owner keeps about a group's use of a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NoteKey {
+    pub queue: QueueId,
+    pub group: GroupId,
+    pub kind: u8,
+    pub number: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Pending {
+    pub marks: Marks,
+    /// By origin.
+    pub halves: BTreeMap<Position, Half>,
+    pub notes: BTreeMap<NoteKey, Arc<[u8]>>,
+    note_bytes: usize,
+    /// Queues whose topics have been deleted.
+    pub dropped: BTreeSet<QueueId>,
+}
+
+impl Pending {
+    /// Takes the facts that are about these things. After a drop, call [`Self::purge`].
+    pub(crate) fn apply(&mut self, fact: Fact) {
+        match fact {
+            Fact::Mark(mark) if !self.marks.imply(&mark) => {
+                self.marks.0.retain(|known| !mark.implies(known));
+                self.marks.0.push(mark);
+            }
+            Fact::Half { origin, half } if !self.dropped.contains(&half.queue) => {
+                self.halves.insert(origin, half);
+            }
+            Fact::Checked { origin, checks, check_at } => {
+                let count = |half: &mut Half| (half.checks, half.check_at) = (checks, check_at);
+                self.halves.entry(origin).and_modify(count);
+            }
+            Fact::Ended { origin } => _ = self.halves.remove(&origin),
+            Fact::Note { key, value } if !self.dropped.contains(&key.queue) => {
+                self.note_bytes += value.len();
+                let replaced = match value.is_empty() {
+                    true => self.notes.remove(&key),
+                    false => self.notes.insert(key, value),
+                };
+                self.note_bytes -= replaced.map_or(0, |old| old.len());
+            }
+            Fact::Dropped { queue } => _ = self.dropped.insert(queue),
+            _ => {}
+        }
+    }
+
+    /// Takes a half message that has just been stored, or moved.
+    pub(crate) fn hold(&mut self, origin: Position, half: Half) {
+        match self.halves.get_mut(&origin) {
+            Some(known) => known.position = half.position,
+            None => self.apply(Fact::Half { origin, half }),
+        }
+    }
+
+    /// Forgets all about the queues that have been dropped.
+    pub(crate) fn purge(&mut self) {
+        self.halves.retain(|_, half| !self.dropped.contains(&half.queue));
+        self.notes.retain(|key, _| !self.dropped.contains(&key.queue));
+        self.note_bytes = self.notes.values().map(|value| value.len()).sum();
+    }
+
+    pub(crate) fn facts(&self) -> impl Iterator<Item = Fact> {
+        let dropped = self.dropped.iter().map(|&queue| Fact::Dropped { queue });
+        let halves = self.halves.iter().map(|(&origin, &half)| Fact::Half { origin, half });
+        let notes =
+            self.notes.iter().map(|(&key, value)| Fact::Note { key, value: Arc::clone(value) });
+        dropped.chain(self.marks.0.iter().copied().map(Fact::Mark)).chain(halves).chain(notes)
+    }
+
+    pub(crate) fn fact_bytes(&self) -> usize {
+        self.dropped.len() * Fact::DROPPED_BYTES
+            + self.halves.len() * Fact::HALF_BYTES
+            + self.notes.len() * Fact::NOTE_BYTES
+            + self.note_bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timer_stored_after_a_mark_is_pending_whatever_its_time() {
+        let id = |due, origin| TimerId { due, origin: Position(origin) };
+        let mark =
+            |below, through, moved| Fact::Mark(Mark { below: Position(below), through, moved });
+        let mut pending = Pending::default();
+        pending.apply(mark(100, id(5000, 10), false));
+        assert!(pending.marks.is_done(id(40, 99), Position(99)));
+        assert!(!pending.marks.is_done(id(40, 100), Position(100)));
+
+        pending.apply(mark(200, id(40, 100), false));
+        pending.apply(mark(150, TimerId::MAX, true));
+        assert!(pending.marks.is_done(id(9000, 120), Position(120)));
+        assert!(!pending.marks.is_delivered(id(9000, 120)));
+        assert!(pending.marks.is_delivered(id(4000, 20)));
+
+        pending.apply(mark(300, id(6000, 0), false));
+        assert_eq!(pending.facts().count(), 2, "the later delivery implies both earlier ones");
+    }
+}
