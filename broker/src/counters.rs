@@ -36,6 +36,8 @@ counters! {
     messages_stored: "msgPutTotalTodayNow",
     bytes_stored: "putMessageSizeTotal",
     sends_refused: "sendsRefusedByStore",
+    duplicates: "duplicatesSuppressed",
+    keys_forgotten_early: "deduplicationKeysForgottenEarly",
     commits: "groupCommits",
     messages_pulled: "msgGetTotalTodayNow",
     gathered_sends: "pullGatheredSends",

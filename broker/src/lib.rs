@@ -6,9 +6,12 @@ mod catalog;
 mod chores;
 mod control;
 mod counters;
+mod deferral;
 mod error;
+mod filter;
 mod host;
 mod mail;
+mod notes;
 mod rejection;
 mod shared;
 mod threads;
@@ -17,6 +20,7 @@ mod worker;
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 pub use error::{StartError, StopError};
@@ -30,7 +34,7 @@ use tokio::sync::mpsc;
 use tokio::task::LocalSet;
 
 use crate::catalog::Editor;
-use crate::control::{Control, Event, Janitor, LogSite};
+use crate::control::{Control, Event, Janitor, Locks, LogSite};
 use crate::shared::Shared;
 use crate::threads::Threads;
 
@@ -66,7 +70,9 @@ impl Broker {
         let options = store_options(&config, cpus.len(), &send_context)?;
         let mut store = Store::open(&OsDisk::ReadWrite, &options, Now::read())?;
         check_limits(&config, &store, SEGMENTS_IN_LOG * options.smallest_segment())?;
-        let (editor, catalog) = Editor::load(&mut store, &config)?;
+        let (editor, mut catalog) = Editor::load(&mut store, &config)?;
+        let queue_locks = Locks::recover(store.logs.iter().map(|open| &open.log), Instant::now());
+        queue_locks.groups().for_each(|group| catalog.set_holds_locks(group, true));
 
         let (control_sender, events) = mpsc::unbounded_channel();
         let shared = Arc::new(Shared {
@@ -79,11 +85,13 @@ impl Broker {
             in_memory_bytes: host::in_memory_bytes(&config, store.logs.len()),
             config,
         });
-        let janitor = Janitor::new(Arc::clone(&shared), &sites(&store))?;
+        let janitor = Janitor::new(Arc::clone(&shared), sites(&store))?;
         let logs = store.logs.into_iter().map(|open| open.log).chain([store.catalog]);
         let threads = Threads::start(&shared, logs, listeners, locks)?;
-        let registrar = control::register(&shared.config, &shared.catalog.load_full()).await;
-        let control = Control::new(shared, registrar.clone(), editor, janitor);
+        let (registrar, name_servers) =
+            control::register(&shared.config, &shared.catalog.load_full()).await;
+        let control =
+            Control::new(shared, registrar.clone(), name_servers, editor, janitor, queue_locks);
         Ok(Self { threads, control, events, registrar })
     }
 
@@ -160,11 +168,17 @@ fn check_limits<W>(
 }
 
 fn sites<W>(store: &Store<OsDisk, W>) -> Vec<LogSite> {
-    let catalog = LogSite { id: LogId::CATALOG, class: None, folder: store.catalog_folder };
+    let catalog = LogSite {
+        id: LogId::CATALOG,
+        class: None,
+        folder: store.catalog_folder,
+        segments: store.catalog.summary(),
+    };
     let site = |open: &ringmq_store::OpenLog<_, _>| LogSite {
         id: open.log.id(),
         class: Some(open.class),
         folder: open.folder,
+        segments: open.log.summary(),
     };
     store.logs.iter().map(site).chain([catalog]).collect()
 }

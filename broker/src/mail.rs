@@ -11,19 +11,18 @@ use std::sync::Arc;
 use crossbeam_queue::{ArrayQueue, SegQueue};
 use ringmq_protocol::Head;
 use ringmq_reactor::{File, Waker};
-use ringmq_store::{ChoreDone, Extent, LogId, Now, Refusal};
+use ringmq_store::{ChoreDone, Extent, LogId, QueueId, Refusal};
 use tokio::sync::oneshot;
 
 use crate::catalog::Place;
 use crate::rejection::Rejection;
-use crate::shared::Log;
-use crate::worker::{Charge, ConnectionId, Query};
+use crate::worker::{Charge, Claimed, ConnectionId, Decision, Knock, Loan, Query, Special, Worker};
 
 /// How many parcels one thread may have with another. So every mailbox has room.
 pub(crate) const PARCELS_AWAY: usize = 4;
 
 /// A client's connection, anywhere in the broker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Peer {
     pub thread: u16,
     pub connection: ConnectionId,
@@ -43,14 +42,25 @@ pub(crate) struct Caller {
 pub(crate) enum Waiter {
     #[default]
     Nobody,
+    /// The sender of plain messages.
     Client(Caller),
+    /// The sender of a message that is held for this queue.
+    Holder(Caller, QueueId),
+    /// Whoever has sent these unique keys.
+    Unique(Box<Claimed>),
+    /// Someone who needs only to hear of success.
+    Done(Caller),
+    Loan(Box<Loan>),
     Control(oneshot::Sender<Result<(), Refusal>>),
 }
 
 /// Each takes its share of the parcel's bytes and extents, in order.
 pub(crate) enum Item {
     Append { caller: Caller, place: Place, bytes: usize },
+    Special(Box<Special>),
+    Decision(Decision),
     Query(Query),
+    Knock(Knock),
     Reply { caller: Caller, bytes: usize, extents: usize },
 }
 
@@ -71,7 +81,12 @@ impl Parcel {
     }
 }
 
-pub(crate) type LogAction = Box<dyn FnOnce(&mut Log, Now) + Send>;
+/// A request from the broker to a client.
+pub(crate) struct Pushed {
+    pub frame: Vec<u8>,
+    /// The frame goes on with stored bytes, and ends with these.
+    pub stored: Option<(Extent<File>, Vec<u8>)>,
+}
 
 pub(crate) enum Order {
     Adopt(TcpStream),
@@ -79,8 +94,12 @@ pub(crate) enum Order {
         caller: Caller,
         frame: Vec<u8>,
     },
-    /// A request from the broker to a client.
     Push {
+        connection: ConnectionId,
+        pushed: Pushed,
+    },
+    /// A request whose response goes to the control plane.
+    Call {
         connection: ConnectionId,
         frame: Vec<u8>,
     },
@@ -93,10 +112,7 @@ pub(crate) enum Order {
         log: LogId,
         done: ChoreDone<File>,
     },
-    WithLog {
-        log: LogId,
-        action: LogAction,
-    },
+    Run(Box<dyn FnOnce(&mut Worker) + Send>),
     /// Take no new request, and answer once those in flight are answered.
     Drain(oneshot::Sender<()>),
     /// Sync every log, answer, and end the thread.

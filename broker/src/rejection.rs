@@ -58,9 +58,10 @@ impl Rejection {
     }
 
     /// RocketMQ's own answer when SQL92 is off, which clients report as it is.
-    pub(crate) fn not_by_tag(expression_type: &str) -> Self {
+    pub(crate) fn unknown_filter(expression_type: &str) -> Self {
         Self::system(format!(
-            "The broker does not support consumer to filter message by {}; subscribe by tags",
+            "The broker does not support consumer to filter message by {}; subscribe by tags, or \
+             by SQL92 with enablePropertyFilter=true",
             expression_type.escape_debug().take(64).collect::<String>()
         ))
     }
@@ -95,6 +96,7 @@ impl From<Refusal> for Rejection {
             Refusal::TooLarge { .. } => response::MESSAGE_ILLEGAL,
             // Every client tries another broker on this code.
             Refusal::NoSpace(_) | Refusal::Failed(_) => response::SERVICE_NOT_AVAILABLE,
+            Refusal::Damaged(_) => response::SYSTEM_ERROR,
         };
         Self::new(code, refusal)
     }

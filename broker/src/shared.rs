@@ -7,16 +7,32 @@ use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
 use ringmq_config::BrokerConfig;
 use ringmq_protocol::send::SendContext;
-use ringmq_store::{LogId, Now, OsDisk};
+use ringmq_store::{Hold, LogId, Now, OsDisk};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Place};
 use crate::chores::Returning;
 use crate::control::Event;
 use crate::counters::Counters;
 use crate::mail::{Mailbox, Order, Waiter};
+use crate::worker::Worker;
 
 pub(crate) type Log = ringmq_store::Log<OsDisk, Waiter>;
+
+/// Appends records to a queue, or holds one for it.
+pub(crate) fn store(
+    log: &mut Log,
+    place: Place,
+    hold: Option<Hold>,
+    records: &[u8],
+    waiter: Waiter,
+) {
+    let copy = |out: &mut Vec<u8>| out.extend_from_slice(records);
+    match hold {
+        Some(hold) => log.hold(place.queue, hold, records.len(), waiter, copy),
+        None => log.append(place.queue, records.len(), waiter, copy),
+    }
+}
 
 pub(crate) struct Shared {
     pub config: BrokerConfig,
@@ -62,9 +78,26 @@ impl Shared {
         log: LogId,
         action: impl FnOnce(&mut Log, Now) -> T + Send + 'static,
     ) -> oneshot::Receiver<T> {
+        self.on_thread_of(log, move |worker| worker.with_log(log, action))
+    }
+
+    /// The same, with all of that thread's state.
+    pub(crate) fn with_worker<T: Send + 'static>(
+        &self,
+        log: LogId,
+        action: impl FnOnce(&mut Worker) -> T + Send + 'static,
+    ) -> oneshot::Receiver<T> {
+        self.on_thread_of(log, move |worker| Some(action(worker)))
+    }
+
+    fn on_thread_of<T: Send + 'static>(
+        &self,
+        log: LogId,
+        action: impl FnOnce(&mut Worker) -> Option<T> + Send + 'static,
+    ) -> oneshot::Receiver<T> {
         let (sender, receiver) = oneshot::channel();
-        let action = Box::new(move |log: &mut Log, now| drop(sender.send(action(log, now))));
-        self.threads[self.owner(log)].mailbox.order(Order::WithLog { log, action });
+        let run = move |worker: &mut Worker| drop(action(worker).map(|result| sender.send(result)));
+        self.threads[self.owner(log)].mailbox.order(Order::Run(Box::new(run)));
         receiver
     }
 }

@@ -62,11 +62,14 @@ impl Threads {
             let (shared, locks, chores) = (Arc::clone(shared), Arc::clone(&locks), chores.clone());
             let (prepared, listeners) = (prepared.clone(), std::mem::take(&mut listeners));
             let (signal, go) = mpsc::channel();
-            let run = move || match prepare(&shared.threads[index], &locks) {
-                Ok(ring) if prepared.send(Ok(())).is_ok() && go.recv() == Ok(()) => {
-                    Worker::new(index, shared, ring, logs, chores, listeners).run();
+            let run = move || {
+                let ring = prepare(&shared.threads[index], &locks);
+                match ring.map(|ring| Worker::new(index, shared, ring, logs, chores, listeners)) {
+                    Ok(worker) if prepared.send(Ok(())).is_ok() && go.recv() == Ok(()) => {
+                        worker.run()
+                    }
+                    other => drop(prepared.send(other.map(drop))),
                 }
-                other => drop(prepared.send(other.map(drop))),
             };
             let thread = std::thread::Builder::new().name(format!("data-{index}"));
             handles.push(thread.spawn(run).map_err(StartError::system("start a thread"))?);

@@ -1,6 +1,7 @@
 //! Making the catalog's rows: placing queues in logs, giving out ids, and the
 //! form in which log 0 stores them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -10,13 +11,16 @@ use ringmq_protocol::{Excerpt, name};
 use ringmq_store::{GroupId, LogId, Now, OsDisk, QueueId, Store};
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Group, Place, Topic};
+use super::topic::{WINDOW_ATTRIBUTE, check_attributes, has_priorities, window_of};
+use super::{Catalog, Group, Mode, Place, Topic};
 use crate::StartError;
 use crate::mail::Waiter;
 use crate::rejection::Rejection;
 
 const TOPIC_KEY: &str = "topic/";
 const GROUP_KEY: &str = "group/";
+/// The next queue id of each log, so that no deleted topic's ids are given out again.
+const NEXT_QUEUES_KEY: &str = "next-queues";
 /// The topic attribute that chooses a storage class.
 const CLASS_ATTRIBUTE: &str = "storage.class";
 /// Keeps a topic's row well inside one of log 0's frames.
@@ -42,6 +46,8 @@ struct StoredTopic {
 struct StoredGroup {
     id: u32,
     config: SubscriptionGroupConfig,
+    #[serde(default)]
+    modes: BTreeMap<String, Mode>,
 }
 
 impl Row {
@@ -59,7 +65,11 @@ impl Row {
                 (format!("{TOPIC_KEY}{}", topic.config.topic_name), serde_json::to_vec(&stored))
             }
             Self::Group(group) => {
-                let stored = StoredGroup { id: group.id.0, config: group.config.clone() };
+                let stored = StoredGroup {
+                    id: group.id.0,
+                    config: group.config.clone(),
+                    modes: group.modes.clone(),
+                };
                 (format!("{GROUP_KEY}{}", group.config.group_name), serde_json::to_vec(&stored))
             }
         };
@@ -72,16 +82,17 @@ impl Row {
             return Some(serde_json::from_slice(value).map(
                 |StoredTopic { config, class, queues }| {
                     let place = |&(log, queue)| Place { log: LogId(log), queue: QueueId(queue) };
-                    Self::Topic(Arc::new(Topic {
+                    Self::Topic(Arc::new(Topic::new(
                         config,
                         class,
-                        places: queues.iter().map(place).collect(),
-                    }))
+                        queues.iter().map(place).collect(),
+                    )))
                 },
             ));
         }
-        let group =
-            |StoredGroup { id, config }| Self::Group(Arc::new(Group { id: GroupId(id), config }));
+        let group = |StoredGroup { id, config, modes }| {
+            Self::Group(Arc::new(Group { id: GroupId(id), config, modes }))
+        };
         key.starts_with(GROUP_KEY.as_bytes()).then(|| serde_json::from_slice(value).map(group))
     }
 }
@@ -90,6 +101,7 @@ impl Row {
 #[derive(Default)]
 struct ClassLogs {
     logs: Vec<LogId>,
+    turn: usize,
     queues_placed: usize,
 }
 
@@ -112,7 +124,11 @@ fn built_in_topics(config: &BrokerConfig) -> impl Iterator<Item = TopicConfig> {
         topic(&config.broker_cluster_name, CLUSTER_TOPIC_QUEUES, config.cluster_topic_enable);
     let broker = topic(&config.broker_name, 1, config.broker_topic_enable);
     let broker = Some(broker).filter(|_| config.broker_name != config.broker_cluster_name);
-    config.auto_create_topic_enable.then_some(template).into_iter().chain([cluster]).chain(broker)
+    let replies = TopicConfig::new(name::reply_topic(&config.broker_cluster_name), 1);
+    let traces =
+        config.trace_topic_enable.then(|| TopicConfig::new(&config.msg_trace_topic_name, 1));
+    let template = config.auto_create_topic_enable.then_some(template);
+    [template, Some(cluster), broker, Some(replies), traces].into_iter().flatten()
 }
 
 impl Editor {
@@ -139,6 +155,12 @@ impl Editor {
                 let row = row.map_err(|error| bad_row(error.to_string()))?;
                 editor.account_for(&row).map_err(bad_row)?;
                 catalog.insert(row);
+            } else if key == NEXT_QUEUES_KEY.as_bytes() {
+                let stored: Vec<(u16, u32)> =
+                    serde_json::from_slice(value).map_err(|error| bad_row(error.to_string()))?;
+                for (log, used) in stored {
+                    editor.next_queue.entry(LogId(log)).and_modify(|next| *next = used.max(*next));
+                }
             }
         }
         let mut rows = Vec::new();
@@ -166,6 +188,7 @@ impl Editor {
                 }
                 let class = self.classes.get_mut(&topic.class).ok_or("its class has no logs")?;
                 class.queues_placed += topic.places.len();
+                class.turn = class.queues_placed;
             }
         }
         Ok(())
@@ -175,6 +198,20 @@ impl Editor {
         name::is_system_topic(topic)
             || topic == config.broker_name
             || topic == config.broker_cluster_name
+            || topic == name::reply_topic(&config.broker_cluster_name)
+    }
+
+    /// The row that must be stored before a topic's is removed, and then that one's key.
+    pub(crate) fn deletion(&self, topic: &str) -> ((&'static str, Vec<u8>), String) {
+        let next: Vec<_> = self.next_queue.iter().map(|(log, next)| (log.0, *next)).collect();
+        let next = serde_json::to_vec(&next).expect("they are numbers");
+        ((NEXT_QUEUES_KEY, next), format!("{TOPIC_KEY}{topic}"))
+    }
+
+    pub(crate) fn deleted(&mut self, topic: &Topic) {
+        if let Some(class) = self.classes.get_mut(&topic.class) {
+            class.queues_placed -= topic.places.len();
+        }
     }
 
     /// The row that creates or updates a topic. `None` if nothing would change.
@@ -184,10 +221,11 @@ impl Editor {
         topic: TopicConfig,
         config: &BrokerConfig,
     ) -> Result<Option<Row>, Rejection> {
-        let current = catalog.topic(&topic.topic_name);
+        let current = catalog.topic(&topic.topic_name).map(Arc::as_ref);
         if current.is_some_and(|current| current.config == topic) {
             return Ok(None);
         }
+        check_attributes(&topic)?;
         let class = class_of(&topic, current, config)?;
         let mut places = current.map(|current| current.places.clone()).unwrap_or_default();
         let added = (topic.queue_count() as usize).saturating_sub(places.len());
@@ -202,14 +240,25 @@ impl Editor {
         if added > 0 && placed + added > config.max_queues {
             return Err(over_limit("queues", "maxQueues", config.max_queues));
         }
+        let is_spread = places.iter().any(|place| place.log != places[0].log);
+        if window_of(&topic).is_some() && is_spread {
+            return Err(Rejection::invalid(format!(
+                "{WINDOW_ATTRIBUTE} needs all queues in one log, and this topic's are in several; \
+                 create a new topic with that attribute"
+            )));
+        }
+        // Priorities hold across logs too, but each change of log costs a pop a hop.
+        let stays_together = window_of(&topic).is_some() || has_priorities(&topic);
         let logs = self.classes.get_mut(&class).expect("every configured class has logs");
         for _ in 0..added {
-            let log = logs.logs[logs.queues_placed % logs.logs.len()];
+            let first = places.first().map(|first| first.log).filter(|_| stays_together);
+            let log = first.unwrap_or(logs.logs[logs.turn % logs.logs.len()]);
+            logs.turn += usize::from(first.is_none());
             let next = self.next_queue.entry(log).or_default();
             places.push(Place { log, queue: QueueId(*next) });
             (*next, logs.queues_placed) = (*next + 1, logs.queues_placed + 1);
         }
-        Ok(Some(Row::Topic(Arc::new(Topic { config: topic, class, places }))))
+        Ok(Some(Row::Topic(Arc::new(Topic::new(topic, class, places)))))
     }
 
     /// The row that creates or updates a group. `None` if nothing would change.
@@ -220,7 +269,9 @@ impl Editor {
         config: &BrokerConfig,
     ) -> Result<Option<Row>, Rejection> {
         name::check_group(&group.group_name)?;
-        let id = match catalog.group(&group.group_name) {
+        let current = catalog.group(&group.group_name);
+        let modes = current.map(|current| current.modes.clone()).unwrap_or_default();
+        let id = match current {
             Some(current) if current.config == group => return Ok(None),
             Some(current) => current.id,
             None if catalog.groups().len() >= config.max_groups => {
@@ -231,7 +282,7 @@ impl Editor {
                 GroupId(self.next_group - 1)
             }
         };
-        Ok(Some(Row::Group(Arc::new(Group { id, config: group }))))
+        Ok(Some(Row::Group(Arc::new(Group { id, config: group, modes }))))
     }
 }
 

@@ -4,53 +4,55 @@
 //! maps are persistent, so a snapshot with one more topic copies none of the others.
 
 mod editor;
+mod topic;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use editor::{Editor, Row};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
-use ringmq_protocol::TagFilter;
-use ringmq_protocol::body::{SubscriptionGroupConfig, TopicConfig};
+use ringmq_protocol::body::SubscriptionGroupConfig;
 use ringmq_protocol::code::response;
-use ringmq_store::{GroupId, LogId, QueueId};
+use ringmq_store::GroupId;
+use serde::{Deserialize, Serialize};
+pub(crate) use topic::{Place, Topic};
 
+use crate::filter::Filter;
 use crate::rejection::Rejection;
 
 type Map<V> = rpds::HashTrieMap<Arc<str>, Arc<V>, archery::ArcTK, RandomState>;
 
-/// Where a queue's messages are, for life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Place {
-    pub log: LogId,
-    pub queue: QueueId,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Topic {
-    pub config: TopicConfig,
-    pub class: String,
-    /// By queue number. A topic that shrinks keeps them all, with their messages.
-    pub places: Vec<Place>,
-}
-
-impl Topic {
-    pub(crate) fn queue_count(&self) -> usize {
-        self.config.queue_count() as usize
-    }
-
-    /// The place of a queue that a client has named, if it is among the first `count`.
-    pub(crate) fn place(&self, queue_id: i32, count: usize) -> Result<Place, Rejection> {
-        let number = usize::try_from(queue_id).ok().filter(|&number| number < count);
-        let place = number.and_then(|number| self.places.get(number));
-        place.copied().ok_or_else(|| Rejection::no_queue(&self.config.topic_name, queue_id, count))
-    }
-}
+/// They are stored in the group's row.
+const MAX_MODES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Group {
     pub id: GroupId,
     pub config: SubscriptionGroupConfig,
+    /// By topic.
+    pub modes: BTreeMap<String, Mode>,
+}
+
+/// How a group consumes a topic when the broker assigns its queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Mode {
+    pub pops: bool,
+    /// How many other members' queues each one pops too. Below 1, all of them.
+    pub share: i32,
+}
+
+impl Group {
+    /// The row that sets a topic's mode. `None` if nothing would change.
+    pub(crate) fn with_mode(&self, topic: String, mode: Mode) -> Result<Option<Row>, Rejection> {
+        let mut group = self.clone();
+        group.modes.insert(topic, mode);
+        if group.modes.len() > MAX_MODES {
+            let remark = format!("a group has modes for {MAX_MODES} topics at most; use another");
+            return Err(Rejection::system(remark));
+        }
+        Ok((group != *self).then(|| Row::Group(Arc::new(group))))
+    }
 }
 
 /// What a group's online members have subscribed to. It is not stored.
@@ -64,15 +66,7 @@ pub(crate) struct Subscriptions {
 pub(crate) struct Subscription {
     pub version: i64,
     /// Or the answer to every pull that relies on it.
-    pub filter: Result<TagFilter, Rejection>,
-}
-
-pub(crate) fn parse_filter(kind: Option<&str>, expression: &str) -> Result<TagFilter, Rejection> {
-    match kind {
-        None | Some("" | "TAG") => TagFilter::parse(expression)
-            .map_err(|error| Rejection::new(response::SUBSCRIPTION_PARSE_FAILED, error)),
-        Some(other) => Err(Rejection::not_by_tag(other)),
-    }
+    pub filter: Result<Filter, Rejection>,
 }
 
 #[derive(Clone, Default)]
@@ -80,17 +74,48 @@ pub(crate) struct Catalog {
     topics: Map<Topic>,
     groups: Map<Group>,
     subscriptions: Map<Subscriptions>,
+    /// The groups that consume in order, as their locks show.
+    locking: rpds::HashTrieSet<GroupId, archery::ArcTK, RandomState>,
     /// Counts the changes to topics and groups since the start.
     pub version: i64,
 }
 
 impl Catalog {
-    pub(crate) fn topic(&self, name: &str) -> Option<&Topic> {
-        self.topics.get(name).map(Arc::as_ref)
+    pub(crate) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.get(name)
     }
 
-    pub(crate) fn group(&self, name: &str) -> Option<&Group> {
-        self.groups.get(name).map(Arc::as_ref)
+    pub(crate) fn group(&self, name: &str) -> Option<&Arc<Group>> {
+        self.groups.get(name)
+    }
+
+    /// The group and the queue that an acknowledgement names.
+    pub(crate) fn for_receipt(
+        &self,
+        group: &str,
+        topic: &str,
+        queue_id: i32,
+    ) -> Result<(GroupId, Place), Rejection> {
+        let found = self.topic(topic).ok_or_else(|| Rejection::no_topic(topic))?;
+        let illegal = |rejection| Rejection { code: response::MESSAGE_ILLEGAL, ..rejection };
+        let place = found.place(queue_id, found.places.len()).map_err(illegal)?;
+        Ok((self.group(group).ok_or_else(|| Rejection::no_group(group))?.id, place))
+    }
+
+    pub(crate) fn holds_locks(&self, group: GroupId) -> bool {
+        self.locking.contains(&group)
+    }
+
+    pub(crate) fn set_holds_locks(&mut self, group: GroupId, holds_locks: bool) {
+        match holds_locks {
+            true => self.locking.insert_mut(group),
+            false => _ = self.locking.remove_mut(&group),
+        }
+    }
+
+    pub(crate) fn remove_topic(&mut self, name: &str) {
+        self.version += 1;
+        self.topics.remove_mut(name);
     }
 
     pub(crate) fn subscriptions(&self, group: &str) -> Option<&Subscriptions> {

@@ -1,7 +1,9 @@
-//! Creating, changing and listing topics and groups.
+//! Creating, changing, listing and deleting topics and groups.
 //!
 //! A change is synced to log 0 before it is published, so no message or offset
 //! is ever stored under an id that a crash could forget.
+
+use std::sync::Arc;
 
 use ringmq_protocol::body::{
     self, DataVersion, SubscriptionGroupConfig, SubscriptionGroupTable, TopicConfig,
@@ -9,17 +11,15 @@ use ringmq_protocol::body::{
 };
 use ringmq_protocol::{Command, Excerpt, name};
 use ringmq_store::LogId;
-use tokio::sync::oneshot;
 use tracing::info;
 
-use super::{Answer, Control, Need, stopping, success};
-use crate::catalog::{Catalog, Editor, Row};
-use crate::mail::Waiter;
+use super::{Answer, Control, Need, by_log, success};
+use crate::catalog::{Catalog, Editor, Group, Row};
 use crate::rejection::Rejection;
 
 impl Control {
     /// Stores and publishes the row that `plan` makes from the newest catalog, if any.
-    async fn change(
+    pub(super) async fn change(
         &self,
         plan: impl FnOnce(&mut Editor, &Catalog) -> Result<Option<Row>, Rejection>,
     ) -> Result<(), Rejection> {
@@ -27,12 +27,8 @@ impl Control {
         let Some(row) = plan(&mut editor, &self.catalog())? else {
             return Ok(());
         };
-        let ((key, value), (sender, stored)) = (row.encode(), oneshot::channel());
-        let put = move |log: &mut crate::shared::Log, _| {
-            log.put(key.as_bytes(), &value, Waiter::Control(sender));
-        };
-        drop(self.shared.with_log(LogId::CATALOG, put));
-        stored.await.map_err(|_| stopping())??;
+        let (key, value) = row.encode();
+        self.put_row(key, Some(value)).await?;
         self.publish(|catalog| catalog.insert(row.clone()));
         drop(editor);
         match row {
@@ -40,16 +36,73 @@ impl Control {
                 let (name, queues) = (&topic.config.topic_name, topic.queue_count());
                 info!("topic {name} has {queues} queues, in the storage class {}", topic.class);
                 // A client that has created a topic asks for its route next.
-                self.registrar.add_topics(vec![topic.config.clone()]).await;
+                if topic.has_route() {
+                    self.registrar.add_topics(vec![topic.config.clone()]).await;
+                }
             }
             Row::Group(group) => info!("consumer group {} is set up", group.config.group_name),
         }
         Ok(())
     }
 
+    /// Sets a row of log 0, or removes it.
+    async fn put_row(&self, key: String, value: Option<Vec<u8>>) -> Result<(), Rejection> {
+        self.write(LogId::CATALOG, move |log, _, waiter| {
+            match value {
+                Some(value) => log.put(key.as_bytes(), &value, waiter),
+                None => log.remove(key.as_bytes(), waiter),
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// A topic of the same name will have new queues, and so inherit nothing. As in RocketMQ,
+    /// the caller removes the route, and a topic that does not exist is no error.
+    pub(super) async fn delete_topic(&self, request: &Command) -> Answer {
+        let name = request.required("topic")?;
+        self.refuse_built_in(name)?;
+        let mut editor = self.editor.lock().await;
+        let catalog = self.catalog();
+        let resent =
+            catalog.topics().filter(|t| name::popped_beside(&t.config.topic_name) == Some(name));
+        for topic in resent.chain(catalog.topic(name).map(Arc::as_ref)) {
+            let name = &topic.config.topic_name;
+            let ((ids_key, ids), key) = editor.deletion(name);
+            self.put_row(ids_key.into(), Some(ids)).await?;
+            self.put_row(key, None).await?;
+            editor.deleted(topic);
+            self.publish(|catalog| catalog.remove_topic(name));
+            self.registrar.remove_topic(name);
+            for (log, places) in by_log(&topic.places) {
+                drop(self.shared.with_worker(log, move |worker| worker.drop_queues(&places)));
+            }
+            info!("topic {name} is deleted");
+        }
+        Ok(success(request))
+    }
+
+    fn refuse_built_in(&self, topic: &str) -> Result<(), Rejection> {
+        if Editor::is_built_in(topic, &self.shared.config) {
+            let remark = format!(
+                "{} is one of the broker's own topics; choose another name",
+                Excerpt::of(topic)
+            );
+            return Err(Rejection::invalid(remark));
+        }
+        Ok(())
+    }
+
+    /// The group, which is created if groups are created on first use.
+    pub(super) async fn group(&self, name: &str) -> Result<Arc<Group>, Rejection> {
+        self.ensure_group(name).await?;
+        self.catalog().group(name).cloned().ok_or_else(|| Rejection::no_group(name))
+    }
+
     pub(super) async fn provide(&self, need: Need) -> Result<(), Rejection> {
         match need {
             Need::Group(name) => self.ensure_group(&name).await,
+            Need::DeadLetters(name) => self.ensure_topic(TopicConfig::new(name, 1)).await,
             Need::Topic { name, template, queues } => {
                 name::check_topic(&name)?;
                 let inherited = inherit(&self.catalog(), &name, &template, queues);
@@ -92,13 +145,7 @@ impl Control {
 
     pub(super) async fn update_topic(&self, request: &Command) -> Answer {
         let (name, config) = (request.required("topic")?, &self.shared.config);
-        if Editor::is_built_in(name, config) {
-            let remark = format!(
-                "{} is one of the broker's own topics; choose another name",
-                Excerpt::of(name)
-            );
-            return Err(Rejection::invalid(remark));
-        }
+        self.refuse_built_in(name)?;
         self.change(|editor, catalog| {
             let current = catalog.topic(name).map(|topic| &topic.config);
             let topic = TopicConfig::from_header(&request.fields(), current);
@@ -122,10 +169,7 @@ impl Control {
 
     /// As in RocketMQ, asking about a group creates it if groups are created on first use.
     pub(super) async fn show_group(&self, request: &Command) -> Answer {
-        let name = request.required("group")?;
-        self.ensure_group(name).await?;
-        let catalog = self.catalog();
-        let group = catalog.group(name).ok_or_else(|| Rejection::no_group(name))?;
+        let group = self.group(request.required("group")?).await?;
         Ok(success(request).with_body(body::encode(&group.config)))
     }
 

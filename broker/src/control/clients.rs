@@ -1,24 +1,27 @@
-//! Clients' requests about themselves: heartbeats, group membership and locks.
+//! Clients' requests about themselves: heartbeats and group membership.
 
+use std::net::SocketAddr;
 use std::time::Instant;
 
 use ringmq_protocol::body::{
-    self, CheckClientRequest, ConsumerData, ConsumerIdList, HeartbeatData, LockRequest,
-    LockResponse, MessageQueue, TopicConfig,
+    self, CheckClientRequest, Connection, ConsumerData, ConsumerIdList, HeartbeatData,
+    ProducerConnections, TopicConfig,
 };
 use ringmq_protocol::code::{request, response};
+use ringmq_protocol::limits::MAX_GROUP_BYTES;
 use ringmq_protocol::{Command, Excerpt, name};
+use tracing::warn;
 
 use super::consumers::Change;
 use super::{Answer, Control, success};
-use crate::catalog::{Catalog, Place, parse_filter};
-use crate::mail::{Order, Peer};
+use crate::filter::Filter;
+use crate::mail::{Order, Peer, Pushed};
 use crate::rejection::Rejection;
 
 /// Ids are kept for each membership and each lock.
 const MAX_CLIENT_ID_BYTES: usize = 1024;
 
-fn check_client_id(id: &str) -> Result<(), Rejection> {
+pub(super) fn check_client_id(id: &str) -> Result<(), Rejection> {
     match id.len() {
         1..=MAX_CLIENT_ID_BYTES => Ok(()),
         _ => Err(Rejection::invalid(format!("a client id has 1 to {MAX_CLIENT_ID_BYTES} bytes"))),
@@ -27,14 +30,33 @@ fn check_client_id(id: &str) -> Result<(), Rejection> {
 
 impl Control {
     /// It never claims to support the short form of heartbeats, so clients send whole ones.
-    pub(super) async fn heartbeat(&self, peer: Peer, request: &Command) -> Answer {
+    pub(super) async fn heartbeat(
+        &self,
+        peer: Peer,
+        address: SocketAddr,
+        request: &Command,
+    ) -> Answer {
         let mut heartbeat: HeartbeatData = body::decode(&request.body)?;
+        let connection = Connection {
+            client_addr: SocketAddr::new(address.ip().to_canonical(), address.port()).to_string(),
+            client_id: heartbeat.client_id,
+            language: request.head.language.name().into(),
+            version: request.head.version,
+        };
         let mut outcome = Ok(());
+        if !heartbeat.producer_data_set.is_empty() && self.peers.borrow().contains(&peer) {
+            check_client_id(&connection.client_id)?;
+            let groups = heartbeat.producer_data_set.into_iter().map(|data| data.group_name);
+            let groups = groups.filter(|group| group.len() <= MAX_GROUP_BYTES).collect();
+            let mut producers = self.producers.borrow_mut();
+            let joined = producers.heartbeat(peer, connection.clone(), groups, Instant::now());
+            outcome = joined.map_err(Rejection::system);
+        }
         for consumer in &mut heartbeat.consumer_data_set {
             // No such topic can exist, and the consumer's others must still be served.
             consumer.subscription_data_set.retain(|sub| name::check_topic(&sub.topic).is_ok());
             // One client can hold many groups, and a bad one must not cost the others.
-            outcome = outcome.and(self.join(peer, &heartbeat.client_id, consumer).await);
+            outcome = outcome.and(self.join(peer, &connection, consumer).await);
         }
         outcome.map(|()| success(request))
     }
@@ -42,10 +64,10 @@ impl Control {
     async fn join(
         &self,
         peer: Peer,
-        client_id: &str,
+        connection: &Connection,
         consumer: &ConsumerData,
     ) -> Result<(), Rejection> {
-        check_client_id(client_id)?;
+        check_client_id(&connection.client_id)?;
         let name = &consumer.group_name;
         match self.ensure_group(name).await {
             // As in RocketMQ, it is the group's pulls that say so.
@@ -57,8 +79,13 @@ impl Control {
         let retry_topic =
             self.ensure_topic(TopicConfig::new(name::retry_topic(name), retry_queues)).await;
         if self.peers.borrow().contains(&peer) {
-            let change =
-                self.consumers.borrow_mut().heartbeat(peer, client_id, consumer, Instant::now());
+            let change = self.consumers.borrow_mut().heartbeat(
+                peer,
+                connection,
+                consumer,
+                &self.shared.config,
+                Instant::now(),
+            );
             self.announce(name, change.map_err(Rejection::system)?);
         }
         retry_topic
@@ -68,10 +95,14 @@ impl Control {
         if let Some(group) = request.get("consumerGroup") {
             self.leave(peer, group);
         }
+        if let Some(group) = request.get("producerGroup") {
+            self.producers.borrow_mut().leave(peer, group);
+        }
         Ok(success(request))
     }
 
     pub(super) fn client_gone(&self, peer: Peer) {
+        self.producers.borrow_mut().remove(peer);
         let groups = self.consumers.borrow().groups_of(peer);
         groups.iter().for_each(|group| self.leave(peer, group));
     }
@@ -81,18 +112,22 @@ impl Control {
         let silent =
             self.consumers.borrow().silent(self.shared.config.channel_expired_timeout, now);
         silent.iter().for_each(|(peer, group)| self.leave(*peer, group));
-        self.locks.borrow_mut().forget_expired(now);
+        self.producers.borrow_mut().forget_silent(self.shared.config.channel_expired_timeout, now);
+        self.expire_locks(now);
     }
 
     fn leave(&self, peer: Peer, group: &str) {
         if self.consumers.borrow_mut().leave(peer, group) {
-            self.announce(group, Change { rebalance: true, subscriptions: true });
+            self.announce(group, Change { rebalance: true, subscriptions: true, conflict: false });
         }
     }
 
     /// Tells the data threads, and then the group's members.
     fn announce(&self, group: &str, change: Change) {
         let consumers = self.consumers.borrow();
+        if let Some(conflict) = consumers.conflict(group).filter(|_| change.conflict) {
+            warn!("in the consumer group {group}, {conflict}");
+        }
         if change.subscriptions {
             let subscriptions = consumers.subscriptions(group).cloned();
             self.publish(|catalog| catalog.set_subscriptions(group, subscriptions));
@@ -103,15 +138,16 @@ impl Control {
                 .group(group)
                 .is_some_and(|g| g.config.notify_consumer_ids_changed_enable);
         if change.rebalance && wants_notices {
-            let mut notice =
-                Command::request(request::NOTIFY_CONSUMER_IDS_CHANGED).with("consumerGroup", group);
-            notice.head = notice.head.oneway();
-            for peer in consumers.peers(group) {
-                self.order(
-                    peer,
-                    Order::Push { connection: peer.connection, frame: notice.to_bytes() },
-                );
-            }
+            let notice = Command::request(request::NOTIFY_CONSUMER_IDS_CHANGED);
+            self.notify_group(group, notice.with("consumerGroup", group));
+        }
+    }
+
+    pub(super) fn notify_group(&self, group: &str, mut notice: Command) {
+        notice.head = notice.head.oneway();
+        for peer in self.consumers.borrow().peers(group) {
+            let pushed = Pushed { frame: notice.to_bytes(), stored: None };
+            self.order(peer, Order::Push { connection: peer.connection, pushed });
         }
     }
 
@@ -128,44 +164,31 @@ impl Control {
         Ok(success(request).with_body(body::encode(&ConsumerIdList { consumer_id_list })))
     }
 
-    /// Queues that this broker does not have are left out of the answer.
-    pub(super) async fn lock_queues(&self, request: &Command) -> Answer {
-        let LockRequest { client_id, consumer_group, mq_set } = body::decode(&request.body)?;
-        check_client_id(&client_id)?;
-        self.ensure_group(&consumer_group).await?;
-        let (catalog, now, mut locks) = (self.catalog(), Instant::now(), self.locks.borrow_mut());
-        let group =
-            catalog.group(&consumer_group).ok_or_else(|| Rejection::no_group(&consumer_group))?;
-        let is_granted = |queue: &MessageQueue| {
-            place_of(&catalog, queue)
-                .is_some_and(|place| locks.lock(group.id, place, &client_id, now))
-        };
-        let locked = mq_set.into_iter().filter(is_granted).collect();
-        Ok(success(request).with_body(body::encode(&LockResponse { locked })))
+    pub(super) fn list_consumer_connections(&self, request: &Command) -> Answer {
+        let group = request.required("consumerGroup")?;
+        let connections = self.consumers.borrow().connections(group).ok_or_else(|| {
+            let remark = format!("the consumer group {} is not online", Excerpt::of(group));
+            Rejection::new(response::CONSUMER_NOT_ONLINE, remark)
+        })?;
+        Ok(success(request).with_body(body::encode(&connections)))
     }
 
-    pub(super) fn unlock_queues(&self, request: &Command) -> Answer {
-        let LockRequest { client_id, consumer_group, mq_set } = body::decode(&request.body)?;
-        let catalog = self.catalog();
-        if let Some(group) = catalog.group(&consumer_group) {
-            for place in mq_set.iter().filter_map(|queue| place_of(&catalog, queue)) {
-                self.locks.borrow_mut().unlock(group.id, place, &client_id);
-            }
+    pub(super) fn list_producer_connections(&self, request: &Command) -> Answer {
+        let group = request.required("producerGroup")?;
+        let connection_set = self.producers.borrow().connections(group);
+        if connection_set.is_empty() {
+            let remark = format!("the producer group {} is not online", Excerpt::of(group));
+            return Err(Rejection::system(remark));
+        }
+        Ok(success(request).with_body(body::encode(&ProducerConnections { connection_set })))
+    }
+
+    /// Lets a consumer fail at its start if the broker cannot serve its subscription.
+    pub(super) fn check_subscription(&self, request: &Command) -> Answer {
+        let check: CheckClientRequest = body::decode(&request.body)?;
+        if let Some(sub) = check.subscription_data {
+            Filter::parse(Some(&sub.expression_type), &sub.sub_string, &self.shared.config)?;
         }
         Ok(success(request))
     }
-}
-
-fn place_of(catalog: &Catalog, queue: &MessageQueue) -> Option<Place> {
-    let topic = catalog.topic(&queue.topic)?;
-    topic.places.get(usize::try_from(queue.queue_id).ok()?).copied()
-}
-
-/// Lets a consumer fail at its start if the broker cannot serve its subscription.
-pub(super) fn check_subscription(request: &Command) -> Answer {
-    let check: CheckClientRequest = body::decode(&request.body)?;
-    if let Some(subscription) = check.subscription_data {
-        parse_filter(Some(&subscription.expression_type), &subscription.sub_string)?;
-    }
-    Ok(success(request))
 }

@@ -6,17 +6,25 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use ringmq_protocol::body::{ConsumerData, MessageModel};
+use ringmq_config::BrokerConfig;
+use ringmq_protocol::body::{
+    Connection, ConsumerConnections, ConsumerData, MessageModel, SubscriptionData,
+};
 
-use crate::catalog::{Subscription, Subscriptions, parse_filter};
+use super::conflicts::{Interest, diagnose};
+use crate::catalog::{Subscription, Subscriptions};
+use crate::filter::Filter;
 use crate::mail::Peer;
 
 /// Over all groups.
 const MAX_MEMBERS: usize = 500_000;
 const MAX_SUBSCRIPTIONS: usize = 500_000;
+/// Of an expression that is kept only to be shown.
+const SHOWN_CHARS: usize = 1024;
 
 struct Member {
-    client_id: String,
+    connection: Connection,
+    interest: Option<Interest>,
     last_heartbeat: Instant,
 }
 
@@ -24,6 +32,15 @@ struct Member {
 struct Group {
     members: HashMap<Peer, Member>,
     subscriptions: Subscriptions,
+    /// As the latest heartbeat had it, without the connections.
+    shown: ConsumerConnections,
+    conflict: Option<String>,
+}
+
+impl Group {
+    fn diagnose(&self) -> Option<String> {
+        diagnose(self.members.values().map(|member| (&member.connection, member.interest.as_ref())))
+    }
 }
 
 #[derive(Default)]
@@ -40,6 +57,8 @@ pub(super) struct Change {
     /// Members or subscribed topics differ, so the members must share out the queues again.
     pub rebalance: bool,
     pub subscriptions: bool,
+    /// The group has a conflict that it did not have in this form.
+    pub conflict: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -53,8 +72,9 @@ impl Consumers {
     pub(super) fn heartbeat(
         &mut self,
         peer: Peer,
-        client_id: &str,
+        connection: &Connection,
         data: &ConsumerData,
+        config: &BrokerConfig,
         now: Instant,
     ) -> Result<Change, Full> {
         let known = self.groups.get(&data.group_name);
@@ -66,15 +86,33 @@ impl Consumers {
             return Err(Full);
         }
         let group = self.groups.entry(data.group_name.clone()).or_default();
-        group.members.insert(peer, Member { client_id: client_id.into(), last_heartbeat: now });
+        let member = Member {
+            connection: connection.clone(),
+            interest: Interest::of(data),
+            last_heartbeat: now,
+        };
+        let is_same =
+            |old: &Member| old.interest == member.interest && old.connection == *connection;
+        let has_changed = !group.members.get(&peer).is_some_and(is_same);
+        group.members.insert(peer, member);
+        let mut conflict = false;
+        if has_changed {
+            let found = group.diagnose();
+            conflict = found.is_some() && found != group.conflict;
+            group.conflict = found;
+        }
+        group.shown = shown(data);
         self.memberships.entry(peer).or_default().insert(data.group_name.clone());
         self.members += usize::from(is_new);
 
-        let (old, new) = (&group.subscriptions, merge(&group.subscriptions, data));
+        let (old, new) = (&group.subscriptions, merge(&group.subscriptions, data, config));
         let same_topics = old.topics.len() == new.topics.len()
             && new.topics.keys().all(|topic| old.topics.contains_key(topic));
-        let change =
-            Change { rebalance: is_new || !same_topics, subscriptions: is_new || *old != new };
+        let change = Change {
+            rebalance: is_new || !same_topics,
+            subscriptions: is_new || *old != new,
+            conflict,
+        };
         self.subscriptions = self.subscriptions - had + new.topics.len();
         group.subscriptions = new;
         Ok(change)
@@ -89,6 +127,7 @@ impl Consumers {
         };
         group.members.remove(&peer);
         self.members -= 1;
+        group.conflict = group.conflict.as_ref().and_then(|_| group.diagnose());
         if group.members.is_empty() {
             self.subscriptions -= group.subscriptions.topics.len();
             self.groups.remove(name);
@@ -122,11 +161,26 @@ impl Consumers {
     /// Each id once: a client that has reconnected must not be given two shares.
     pub(super) fn client_ids(&self, group: &str) -> BTreeSet<String> {
         let members = self.groups.get(group).into_iter().flat_map(|group| group.members.values());
-        members.map(|member| member.client_id.clone()).collect()
+        members.map(|member| member.connection.client_id.clone()).collect()
     }
 
     pub(super) fn subscriptions(&self, group: &str) -> Option<&Subscriptions> {
         self.groups.get(group).map(|group| &group.subscriptions)
+    }
+
+    pub(super) fn connections(&self, group: &str) -> Option<ConsumerConnections> {
+        let group = self.groups.get(group)?;
+        let connection_set =
+            group.members.values().map(|member| member.connection.clone()).collect();
+        Some(ConsumerConnections { connection_set, ..group.shown.clone() })
+    }
+
+    pub(super) fn conflict(&self, group: &str) -> Option<&str> {
+        self.groups.get(group)?.conflict.as_deref()
+    }
+
+    pub(super) fn conflicts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.groups.keys().filter_map(|name| Some((name.as_str(), self.conflict(name)?)))
     }
 
     pub(super) fn members(&self) -> usize {
@@ -134,15 +188,32 @@ impl Consumers {
     }
 }
 
+fn shown(data: &ConsumerData) -> ConsumerConnections {
+    let cut = |text: &str| text.chars().take(SHOWN_CHARS).collect();
+    let entry = |sub: &SubscriptionData| {
+        let expression_type =
+            if sub.filters_by_tag() { "TAG".into() } else { cut(&sub.expression_type) };
+        let (sub_string, topic) = (cut(&sub.sub_string), sub.topic.clone());
+        (topic.clone(), SubscriptionData { expression_type, sub_string, topic, ..*sub })
+    };
+    ConsumerConnections {
+        connection_set: Vec::new(),
+        consume_from_where: data.consume_from_where,
+        consume_type: data.consume_type,
+        message_model: data.message_model,
+        subscription_table: data.subscription_data_set.iter().map(entry).collect(),
+    }
+}
+
 /// As in RocketMQ, the latest heartbeat decides the topics for the whole group,
 /// and the highest version decides each topic's filter.
-fn merge(current: &Subscriptions, data: &ConsumerData) -> Subscriptions {
+fn merge(current: &Subscriptions, data: &ConsumerData, config: &BrokerConfig) -> Subscriptions {
     let topics = data.subscription_data_set.iter().map(|offered| {
         let newer =
             current.topics.get(&offered.topic).filter(|known| known.version >= offered.sub_version);
         let subscription = newer.cloned().unwrap_or_else(|| Subscription {
             version: offered.sub_version,
-            filter: parse_filter(Some(&offered.expression_type), &offered.sub_string),
+            filter: Filter::parse(Some(&offered.expression_type), &offered.sub_string, config),
         });
         (offered.topic.clone(), subscription)
     });
@@ -153,13 +224,21 @@ fn merge(current: &Subscriptions, data: &ConsumerData) -> Subscriptions {
 #[cfg(test)]
 mod tests {
     use ringmq_protocol::TagFilter;
-    use ringmq_protocol::body::SubscriptionData;
 
     use super::*;
     use crate::worker::ConnectionId;
 
     fn peer(serial: u32) -> Peer {
         Peer { thread: 0, connection: ConnectionId::numbered(serial) }
+    }
+
+    impl Consumers {
+        fn beat(&mut self, serial: u32, id: &str, data: &ConsumerData, now: Instant) -> Change {
+            let client_addr = format!("10.0.0.{serial}:1");
+            let connection = Connection { client_addr, client_id: id.into(), ..Default::default() };
+            let config = BrokerConfig::dev("store".as_ref(), 10911, ([127, 0, 0, 1], 9876).into());
+            self.heartbeat(peer(serial), &connection, data, &config, now).unwrap()
+        }
     }
 
     fn data(subscriptions: &[(&str, &str, i64)]) -> ConsumerData {
@@ -177,12 +256,11 @@ mod tests {
     fn only_new_members_and_topics_cause_a_rebalance() {
         let (mut consumers, now) = (Consumers::default(), Instant::now());
         let mut beat = |serial, subscriptions: &[_]| {
-            let change =
-                consumers.heartbeat(peer(serial), "id", &data(subscriptions), now).unwrap();
+            let change = consumers.beat(serial, "id", &data(subscriptions), now);
             let filter = consumers.subscriptions("g").unwrap().topics["t"].filter.clone().unwrap();
             (change.rebalance, change.subscriptions, filter)
         };
-        let tags = |tags| TagFilter::parse(tags).unwrap();
+        let tags = |tags| Filter::Tags(TagFilter::parse(tags).unwrap());
         assert_eq!(beat(1, &[("t", "a", 5)]), (true, true, tags("a")));
         assert_eq!(beat(1, &[("t", "a", 5)]), (false, false, tags("a")));
         assert_eq!(beat(1, &[("t", "older", 4)]), (false, false, tags("a")));
@@ -193,11 +271,25 @@ mod tests {
     }
 
     #[test]
+    fn a_conflict_is_told_once_and_ends_with_its_cause() {
+        let (mut consumers, now) = (Consumers::default(), Instant::now());
+        assert!(!consumers.beat(1, "one", &data(&[("t", "a || b", 1)]), now).conflict);
+        assert!(!consumers.beat(2, "two", &data(&[("t", "b||a", 2)]), now).conflict);
+        assert!(consumers.beat(3, "one", &data(&[("t", "c", 3)]), now).conflict);
+        assert!(!consumers.beat(3, "one", &data(&[("t", "c", 3)]), now).conflict);
+        let conflict = consumers.conflict("g").unwrap();
+        assert!(conflict.contains(r#"t "a||b" at 10.0.0.1:1, 10.0.0.2:1"#), "{conflict}");
+        assert!(conflict.contains(r#""one" at 10.0.0.1:1, 10.0.0.3:1"#), "{conflict}");
+        consumers.leave(peer(3), "g");
+        assert_eq!(consumers.conflict("g"), None);
+    }
+
+    #[test]
     fn a_group_is_forgotten_with_its_last_member() {
         let (mut consumers, start) = (Consumers::default(), Instant::now());
         let (timeout, later) = (Duration::from_secs(120), start + Duration::from_secs(121));
-        consumers.heartbeat(peer(1), "one", &data(&[("t", "*", 1)]), start).unwrap();
-        consumers.heartbeat(peer(2), "two", &data(&[("t", "*", 1)]), later).unwrap();
+        consumers.beat(1, "one", &data(&[("t", "*", 1)]), start);
+        consumers.beat(2, "two", &data(&[("t", "*", 1)]), later);
         assert_eq!(consumers.silent(timeout, later), [(peer(1), "g".to_owned())]);
         assert!(consumers.leave(peer(1), "g") && !consumers.leave(peer(1), "g"));
         assert!(consumers.subscriptions("g").is_some());

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use ringmq_config::BrokerConfig;
 use ringmq_store::retention::{LogView, Marks, Order, Policy, Rule, Volume};
-use ringmq_store::{LogId, LostMessages, Now, Refusal, Space};
+use ringmq_store::{LogId, LostMessages, Now, Refusal, SegmentSummary, Space};
 use tracing::{info, warn};
 
 use crate::StartError;
@@ -22,12 +22,12 @@ use crate::shared::Shared;
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 
 /// Where a log is kept, and by which rules.
-#[derive(Clone, Copy)]
 pub(crate) struct LogSite {
     pub id: LogId,
     /// Places in the configuration's storage classes and CommitLog folders.
     pub class: Option<usize>,
     pub folder: usize,
+    pub segments: Vec<SegmentSummary>,
 }
 
 struct Watched {
@@ -54,7 +54,7 @@ pub(crate) struct Janitor {
 }
 
 impl Janitor {
-    pub(crate) fn new(shared: Arc<Shared>, sites: &[LogSite]) -> Result<Self, StartError> {
+    pub(crate) fn new(shared: Arc<Shared>, sites: Vec<LogSite>) -> Result<Self, StartError> {
         let config = &shared.config;
         let (mut devices, mut volumes) = (Vec::new(), Vec::new());
         let mut volume_of = |path: &Path| -> Result<usize, StartError> {
@@ -68,12 +68,12 @@ impl Janitor {
             Ok(devices.iter().position(|&known| known == device).expect("it was just added"))
         };
         let mut logs = Vec::new();
-        for &LogSite { id, class, folder } in sites {
+        for LogSite { id, class, folder, segments } in sites {
             let volumes = [
                 volume_of(&config.store_path_commit_log[folder])?,
                 volume_of(&config.store_path_root_dir)?,
             ];
-            let view = LogView { id, class, volumes, segments: Vec::new() };
+            let view = LogView { id, class, volumes, segments };
             logs.push(Watched { view, over_limit: None, gate: None });
         }
         let by_percentage = Marks::Used {
@@ -82,10 +82,21 @@ impl Janitor {
             full: config.disk_space_warning_level_ratio,
         };
         let marks = config.disk_min_free_bytes.map_or(by_percentage, Marks::Free);
+        // A store that was over its limit must refuse sends from the first one on.
+        let views: Vec<_> = logs.iter().map(|log| log.view.clone()).collect();
+        for (log, order) in logs.iter_mut().zip(policy(config, marks).plan(&views, &volumes)) {
+            log.over_limit = order.over_limit;
+        }
         let state = RefCell::new(State { volumes, logs, failure: None, lost: BTreeMap::new() });
         let janitor = Self { shared, marks, devices, state };
         janitor.set_gates();
         Ok(janitor)
+    }
+
+    /// All but the catalog.
+    pub(super) fn message_logs(&self) -> Vec<LogId> {
+        let logs = &self.state.borrow().logs;
+        logs.iter().filter(|log| log.view.class.is_some()).map(|log| log.view.id).collect()
     }
 
     pub(super) async fn run(&self) {
@@ -226,7 +237,7 @@ impl Janitor {
         let refusal = logs.iter().find_map(|log| log.gate.as_ref());
         table.extend([
             ("commitLogDiskRatio".into(), (f64::from(fullest) / 100.0).to_string()),
-            ("logs".into(), logs.iter().filter(|log| log.view.class.is_some()).count().to_string()),
+            ("logs".into(), self.message_logs().len().to_string()),
             ("storeBytes".into(), bytes.to_string()),
             ("sends".into(), refusal.map_or("accepted".into(), |why| format!("refused: {why}"))),
             ("deletedUnread".into(), lost.values().sum::<u64>().to_string()),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ringmq_protocol::code::response;
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_protocol::{Command, Record};
-use ringmq_store::{KeySearch, LogId, Now, PositionSearch, SearchError, Token};
+use ringmq_store::{KeySearch, LogId, Now, PositionSearch, QueueId, SearchError, Token};
 
 use super::{Answer, Control, stopping, success};
 use crate::rejection::Rejection;
@@ -17,9 +17,9 @@ const MAX_FOUND: usize = 64;
 const MAX_FOUND_BY_UNIQUE_KEY: usize = 32;
 /// Leaves room in a frame for its header.
 const MAX_FOUND_BYTES: usize = MAX_FRAME_BYTES - (64 << 10);
-const REBUILD_CHECK: Duration = Duration::from_millis(50);
+pub(super) const REBUILD_CHECK: Duration = Duration::from_millis(50);
 /// Clients give a look-up 6 s at least.
-const REBUILD_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const REBUILD_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Control {
     pub(super) async fn find_by_key(&self, request: &Command) -> Answer {
@@ -39,7 +39,8 @@ impl Control {
         for log in places.map(|place| place.log).collect::<BTreeSet<_>>() {
             let (topic, key) = (topic.to_owned(), key.to_owned());
             let prepare = move |log: &mut Log| log.key_search(&topic, &key, first, last);
-            let run = move |search: KeySearch<_>| search.run(wanted, MAX_FOUND_BYTES);
+            let queue_of = self.queue_finder(log);
+            let run = move |search: KeySearch<_>| search.run(wanted, MAX_FOUND_BYTES, queue_of);
             records.extend(self.search(log, prepare, run).await?);
             keep_newest(&mut records, wanted);
         }
@@ -63,24 +64,51 @@ impl Control {
     }
 
     pub(super) async fn find_by_token(&self, request: &Command) -> Answer {
-        let offset: i64 = request.required("offset")?;
+        Ok(success(request).with_body(self.record_at(request.required("offset")?, true).await?))
+    }
+
+    /// A message that consumers can have been given.
+    pub(super) async fn queued_record(&self, offset: i64) -> Result<Vec<u8>, Rejection> {
+        self.record_at(offset, false).await
+    }
+
+    /// Says which of the log's queues a record claims to be in.
+    fn queue_finder(&self, log: LogId) -> impl Fn(&Record<'_>) -> Option<QueueId> + Clone + use<> {
+        let catalog = self.catalog();
+        move |record| {
+            let topic = catalog.topic(str::from_utf8(record.topic()).ok()?)?;
+            let place = topic.places.get(record.queue_id() as usize)?;
+            (place.log == log).then_some(place.queue)
+        }
+    }
+
+    async fn record_at(&self, offset: i64, may_be_held: bool) -> Result<Vec<u8>, Rejection> {
         let not_found =
             || Rejection::system(format!("can not find message by the offset, {offset}"));
         let Token { log, position } = Token::unpack(offset).ok_or_else(not_found)?;
         // A forged token may name a log that does not exist.
         self.shared.with_log(log, |_, _| ()).await.map_err(|_| not_found())?;
         let _permit = self.lookups.acquire().await;
-        let catalog = self.catalog();
-        let queue_of = move |record: &Record<'_>| {
-            let topic = catalog.topic(str::from_utf8(record.topic()).ok()?)?;
-            let place = topic.places.get(record.queue_id() as usize)?;
-            (place.log == log).then_some(place.queue)
-        };
+        let queue_of = self.queue_finder(log);
         let prepare = move |log: &mut Log| log.position_search(position);
-        let run =
-            move |search: Option<PositionSearch<_>>| search.map_or(Ok(None), |s| s.run(queue_of));
-        let record = self.search(log, prepare, run).await?;
-        Ok(success(request).with_body(record.ok_or_else(not_found)?))
+        let run = move |search: Option<PositionSearch<_>>| {
+            let Some(search) = search else {
+                return Ok(None);
+            };
+            match search.run(&queue_of)? {
+                None if may_be_held => {
+                    let is_of = |queue, bytes: &[u8]| {
+                        Record::parse(bytes).is_ok_and(|r| queue_of(&r) == Some(queue))
+                    };
+                    Ok(search
+                        .held()?
+                        .filter(|(queue, bytes)| is_of(*queue, bytes))
+                        .map(|held| held.1))
+                }
+                found => Ok(found),
+            }
+        };
+        self.search(log, prepare, run).await?.ok_or_else(not_found)
     }
 
     /// Prepares a search on the log's thread, and runs it where it may block. If it

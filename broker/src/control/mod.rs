@@ -5,45 +5,66 @@
 //! own thread.
 
 mod admin;
+mod assignment;
 mod clients;
+mod conflicts;
 mod consumers;
+mod copies;
+mod handles;
 mod janitor;
+mod locking;
 mod locks;
 mod lookup;
+mod producers;
 mod registration;
+mod replies;
+mod retry;
+mod rewind;
 mod status;
+mod transactions;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 pub(crate) use janitor::{Janitor, LogSite};
+pub(crate) use locks::Locks;
 pub(crate) use registration::register;
-use ringmq_client::Registrar;
+use ringmq_client::{NameServers, Registrar};
 use ringmq_protocol::body::BodyError;
 use ringmq_protocol::code::{request, response};
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_protocol::{Command, Head, Language};
-use ringmq_store::{Now, Refusal};
-use tokio::sync::{Mutex, Semaphore, mpsc};
+use ringmq_store::{LogId, Now, Refusal};
+use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
 use tokio::task::spawn_local;
 
-use crate::catalog::{Catalog, Editor};
-use crate::mail::{Caller, Order, Peer};
+use crate::catalog::{Catalog, Editor, Place};
+use crate::mail::{Caller, Order, Peer, Waiter};
 use crate::rejection::Rejection;
-use crate::shared::Shared;
+use crate::shared::{Log, Shared};
+use crate::worker::Worker;
 
 const EXPIRE_EVERY: Duration = Duration::from_secs(10);
 /// Look-ups that may wait for the disk at the same time.
 const CONCURRENT_LOOKUPS: usize = 4;
+const CONCURRENT_COPIES: usize = 16;
 
 /// What the data threads tell the control plane.
 pub(crate) enum Event {
     Request {
         caller: Caller,
+        address: SocketAddr,
         command: Command,
+    },
+    /// To a request of the broker's.
+    Response {
+        peer: Peer,
+        head: Head,
     },
     /// The connection is stalled until it gets an [`Order::Resume`].
     Need {
@@ -57,8 +78,14 @@ pub(crate) enum Event {
 
 /// Something that a send or a pull would have created on first use.
 pub(crate) enum Need {
-    Topic { name: String, template: String, queues: i32 },
+    Topic {
+        name: String,
+        template: String,
+        queues: i32,
+    },
     Group(String),
+    /// The name of a group's dead-letter topic.
+    DeadLetters(String),
 }
 
 type Answer = Result<Command, Rejection>;
@@ -78,7 +105,15 @@ pub(crate) struct Control {
     /// The connections that have made requests here and are still open.
     peers: RefCell<HashSet<Peer>>,
     consumers: RefCell<consumers::Consumers>,
-    locks: RefCell<locks::Locks>,
+    producers: RefCell<producers::Producers>,
+    locks: RefCell<Locks>,
+    name_servers: NameServers,
+    /// The broker's requests that wait for a response code, by `opaque`.
+    calls: RefCell<HashMap<(Peer, i32), oneshot::Sender<i32>>>,
+    next_opaque: Cell<i32>,
+    transactions_given_up: Cell<u64>,
+    /// Each holds a whole message until its copy is stored.
+    copies: Semaphore,
     lookups: Semaphore,
     janitor: Janitor,
     started: Now,
@@ -88,14 +123,22 @@ impl Control {
     pub(crate) fn new(
         shared: Arc<Shared>,
         registrar: Registrar,
+        name_servers: NameServers,
         editor: Editor,
         janitor: Janitor,
+        locks: Locks,
     ) -> Self {
         Self {
             editor: Mutex::new(editor),
             peers: RefCell::default(),
             consumers: RefCell::default(),
-            locks: RefCell::default(),
+            producers: RefCell::default(),
+            locks: RefCell::new(locks),
+            calls: RefCell::default(),
+            next_opaque: Cell::new(0),
+            transactions_given_up: Cell::new(0),
+            copies: Semaphore::new(CONCURRENT_COPIES),
+            name_servers,
             lookups: Semaphore::new(CONCURRENT_LOOKUPS),
             started: Now::read(),
             shared,
@@ -108,6 +151,8 @@ impl Control {
     pub(crate) async fn run(self: Rc<Self>, mut events: mpsc::UnboundedReceiver<Event>) {
         let control = Rc::clone(&self);
         spawn_local(async move { control.janitor.run().await });
+        let control = Rc::clone(&self);
+        spawn_local(async move { control.check_transactions().await });
         let mut expiry = tokio::time::interval(EXPIRE_EVERY);
         loop {
             tokio::select! {
@@ -119,12 +164,17 @@ impl Control {
 
     fn handle(self: Rc<Self>, event: Event) {
         match event {
-            Event::Request { caller, command } => {
+            Event::Response { peer, head } => {
+                if let Some(caller) = self.calls.borrow_mut().remove(&(peer, head.opaque)) {
+                    let _ = caller.send(head.code);
+                }
+            }
+            Event::Request { caller, address, command } => {
                 self.peers.borrow_mut().insert(caller.peer);
                 spawn_local(async move {
-                    let frame = match would_mistake_a_refusal(command.head) {
-                        true => Vec::new(),
-                        false => encode(self.serve(caller.peer, &command).await, caller),
+                    let frame = match self.serve(caller.peer, address, &command).await {
+                        Err(_) if would_mistake_a_refusal(command.head) => Vec::new(),
+                        answer => encode(answer, caller),
                     };
                     self.order(caller.peer, Order::Reply { caller, frame });
                 });
@@ -143,12 +193,25 @@ impl Control {
         }
     }
 
-    async fn serve(&self, peer: Peer, command: &Command) -> Answer {
+    async fn serve(&self, peer: Peer, address: SocketAddr, command: &Command) -> Answer {
         match command.head.code {
-            request::HEART_BEAT => self.heartbeat(peer, command).await,
+            request::HEART_BEAT => self.heartbeat(peer, address, command).await,
             request::UNREGISTER_CLIENT => self.unregister_client(peer, command),
             request::GET_CONSUMER_LIST_BY_GROUP => self.list_consumers(command),
-            request::CHECK_CLIENT_CONFIG => clients::check_subscription(command),
+            request::CHECK_CLIENT_CONFIG => self.check_subscription(command),
+            request::GET_CONSUMER_CONNECTION_LIST => self.list_consumer_connections(command),
+            request::GET_PRODUCER_CONNECTION_LIST => self.list_producer_connections(command),
+            request::CONSUMER_SEND_MSG_BACK => self.send_back(command).await,
+            request::RESEND_DEAD_LETTER => self.resend_dead_letter(command).await,
+            request::RECALL_MESSAGE => self.recall(command).await,
+            request::BATCH_ACK_MESSAGE => self.acknowledge_batch(command).await,
+            request::QUERY_ASSIGNMENT => self.assign(command).await,
+            request::SET_MESSAGE_REQUEST_MODE => self.set_request_mode(command).await,
+            request::INVOKE_BROKER_TO_RESET_OFFSET => self.reset_offsets(command).await,
+            request::SEND_REPLY_MESSAGE | request::SEND_REPLY_MESSAGE_V2 => {
+                self.relay_reply(address, command).await
+            }
+            request::DELETE_TOPIC_IN_BROKER => self.delete_topic(command).await,
             request::LOCK_BATCH_MQ => self.lock_queues(command).await,
             request::UNLOCK_BATCH_MQ => self.unlock_queues(command),
             request::UPDATE_AND_CREATE_TOPIC => self.update_topic(command).await,
@@ -157,7 +220,7 @@ impl Control {
             request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => self.update_group(command).await,
             request::GET_SUBSCRIPTIONGROUP_CONFIG => self.show_group(command).await,
             request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => self.list_groups(command),
-            request::GET_BROKER_RUNTIME_INFO => self.status(command),
+            request::GET_BROKER_RUNTIME_INFO => self.status(command).await,
             request::QUERY_MESSAGE => self.find_by_key(command).await,
             request::VIEW_MESSAGE_BY_ID => self.find_by_token(command).await,
             code => {
@@ -169,6 +232,42 @@ impl Control {
 
     fn order(&self, peer: Peer, order: Order) {
         self.shared.threads[usize::from(peer.thread)].mailbox.order(order);
+    }
+
+    /// Has the log's thread start a write, at once, and waits until that is stored.
+    fn write<F>(&self, id: LogId, start: F) -> impl Future<Output = Result<(), Rejection>> + use<F>
+    where
+        F: FnOnce(&mut Log, Now, Waiter) -> Result<(), Rejection> + Send + 'static,
+    {
+        self.write_with_worker(id, move |worker: &mut Worker, waiter| {
+            worker
+                .with_log(id, |log, now| start(log, now, waiter))
+                .unwrap_or_else(|| Err(stopping()))
+        })
+    }
+
+    fn write_with_worker<F>(
+        &self,
+        log: LogId,
+        start: F,
+    ) -> impl Future<Output = Result<(), Rejection>> + use<F>
+    where
+        F: FnOnce(&mut Worker, Waiter) -> Result<(), Rejection> + Send + 'static,
+    {
+        let (sender, stored) = oneshot::channel();
+        let started = self.shared.with_worker(log, |worker| start(worker, Waiter::Control(sender)));
+        async {
+            started.await.map_err(|_| stopping())??;
+            Ok(stored.await.map_err(|_| stopping())??)
+        }
+    }
+
+    async fn await_notes(&self, log: LogId) -> Result<(), Rejection> {
+        self.write(log, |log, _, waiter| {
+            log.after_notes(waiter);
+            Ok(())
+        })
+        .await
     }
 
     fn catalog(&self) -> Arc<Catalog> {
@@ -186,6 +285,12 @@ impl Control {
 /// message. Left unanswered, they time out and keep it.
 fn would_mistake_a_refusal(request: Head) -> bool {
     request.code == request::CONSUMER_SEND_MSG_BACK && request.language == Language::GO
+}
+
+fn by_log<'a>(places: impl IntoIterator<Item = &'a Place>) -> BTreeMap<LogId, Vec<Place>> {
+    let mut logs = BTreeMap::<_, Vec<_>>::new();
+    places.into_iter().for_each(|&place| logs.entry(place.log).or_default().push(place));
+    logs
 }
 
 fn success(request: &Command) -> Command {

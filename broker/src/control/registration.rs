@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_client::{BrokerIdentity, Registrar, discover};
+use ringmq_client::{BrokerIdentity, NameServers, Registrar, discover};
 use ringmq_config::BrokerConfig;
 use tokio::sync::watch;
 use tracing::{info, warn};
@@ -14,7 +14,7 @@ const DISCOVER_EVERY: Duration = Duration::from_secs(120);
 const DISCOVER_RETRY: Duration = Duration::from_secs(5);
 
 /// Starts registering, and returns once every name server has been tried.
-pub(crate) async fn register(config: &BrokerConfig, catalog: &Catalog) -> Registrar {
+pub(crate) async fn register(config: &BrokerConfig, catalog: &Catalog) -> (Registrar, NameServers) {
     let (sender, name_servers) = watch::channel(config.namesrv_addr.clone());
     match config.namesrv_address_server.clone() {
         _ if !config.namesrv_addr.is_empty() => {}
@@ -34,11 +34,19 @@ pub(crate) async fn register(config: &BrokerConfig, catalog: &Catalog) -> Regist
         permission: config.broker_permission,
         address,
     };
-    let topics = catalog.topics().map(|topic| topic.config.clone()).collect();
-    let registrar =
-        Registrar::start(identity, name_servers, config.register_name_server_period, topics);
+    let topics = catalog
+        .topics()
+        .filter(|topic| topic.has_route())
+        .map(|topic| topic.config.clone())
+        .collect();
+    let registrar = Registrar::start(
+        identity,
+        name_servers.clone(),
+        config.register_name_server_period,
+        topics,
+    );
     registrar.registered().await;
-    registrar
+    (registrar, NameServers::watching(name_servers))
 }
 
 async fn follow(url: String, name_servers: watch::Sender<Vec<String>>, mut is_failing: bool) {

@@ -8,8 +8,11 @@ use ringmq_protocol::frame::VERSION;
 
 use super::{Answer, Control, success};
 
+/// Keeps the answer within a frame. The log has them all.
+const MAX_CONFLICTS: usize = 500;
+
 impl Control {
-    pub(super) fn status(&self, request: &Command) -> Answer {
+    pub(super) async fn status(&self, request: &Command) -> Answer {
         let (shared, catalog) = (&self.shared, self.catalog());
         let mut counts = BTreeMap::from([
             ("brokerVersion", VERSION as u64),
@@ -20,13 +23,29 @@ impl Control {
             ("queues", catalog.topics().map(|topic| topic.places.len() as u64).sum()),
             ("consumerGroups", catalog.groups().len() as u64),
             ("consumers", self.consumers.borrow().members() as u64),
+            ("transactionsGivenUp", self.transactions_given_up.get()),
         ]);
+        let ask = |log| shared.with_log(log, |log, _| (log.held_counts(), log.open_transactions()));
+        for figures in self.janitor.message_logs().into_iter().map(ask).collect::<Vec<_>>() {
+            let (held, open) = figures.await.unwrap_or_default();
+            for (name, count) in [
+                ("heldDelivered", held.delivered),
+                ("heldMoved", held.moved),
+                ("heldDamaged", held.damaged),
+                ("transactionsOpen", open as u64),
+            ] {
+                *counts.entry(name).or_default() += count;
+            }
+        }
         for (name, count) in shared.threads.iter().flat_map(|thread| thread.counters.values()) {
             *counts.entry(name).or_default() += count;
         }
         let mut table: BTreeMap<_, _> =
             counts.into_iter().map(|(name, count)| (name.to_owned(), count.to_string())).collect();
         table.insert("ringmqVersion".into(), env!("CARGO_PKG_VERSION").into());
+        for (group, conflict) in self.consumers.borrow().conflicts().take(MAX_CONFLICTS) {
+            table.insert(format!("conflicts.{group}"), conflict.into());
+        }
         self.janitor.report(&mut table);
         Ok(success(request).with_body(body::encode(&KvTable { table })))
     }

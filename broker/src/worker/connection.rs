@@ -10,6 +10,7 @@ use slab::Slab;
 use super::budget::{Charge, Pool, PoolId, Shares};
 use super::intake::Input;
 use super::output::{HOT_FOR, Output, OutputMemory};
+use crate::mail::Pushed;
 
 /// Long polls count, and one consumer may have one for each of many queues.
 const MAX_UNANSWERED: u32 = 65_536;
@@ -21,7 +22,7 @@ const MAX_UNSENT_BYTES: usize = 1 << 20;
 const UNSENT_ALLOWANCE: usize = 4 << 10;
 
 /// A late reply cannot reach the next connection in the same slot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ConnectionId {
     slot: u32,
     serial: u32,
@@ -46,6 +47,8 @@ pub(super) struct Connection {
     unanswered_control: u32,
     /// The control plane has heard of it, and must be told when it closes.
     pub is_known_to_control: bool,
+    /// Only so many of its responses are passed on to the control plane.
+    pub responses_owed: u32,
     is_touched: bool,
 }
 
@@ -89,6 +92,7 @@ impl Connections {
             unanswered: 0,
             unanswered_control: 0,
             is_known_to_control: false,
+            responses_owed: 0,
             is_touched: false,
         });
         self.touch(ConnectionId { slot: slot as u32, serial: self.serial });
@@ -198,11 +202,15 @@ impl Connections {
     }
 
     /// Queues a frame that answers no charged request.
-    pub(super) fn push(&mut self, id: ConnectionId, frame: &[u8]) {
+    pub(super) fn push(&mut self, id: ConnectionId, Pushed { frame, stored }: Pushed) {
         if let Some((connection, memory)) = self.with_memory(id) {
-            connection
-                .output
-                .queue(memory, |out| out.push_bytes(|out| out.extend_from_slice(frame)));
+            connection.output.queue(memory, |outgoing| {
+                outgoing.push_bytes(|out| out.extend(frame));
+                if let Some((Extent { file, offset, len, .. }, rest)) = stored {
+                    outgoing.push_file(FileRange { file, offset, len }, None);
+                    outgoing.push_bytes(|out| out.extend(rest));
+                }
+            });
             self.touch(id);
         }
     }

@@ -1,58 +1,44 @@
 //! Checking a consumer's request against the catalog, and putting it to its log
 //! as a [`Query`].
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringmq_config::BrokerConfig;
 use ringmq_protocol::body::perm;
 use ringmq_protocol::code::{request, response};
 use ringmq_protocol::pull::PullRequest;
-use ringmq_protocol::{Excerpt, Frame, Head, TagFilter};
+use ringmq_protocol::{Excerpt, Frame, Head};
 use ringmq_store::{Limits, TimeBound};
 
 use super::budget::Charge;
 use super::dispatch::Setback;
 use super::query::{Ask, Pull, write_for_absent_queue};
 use super::{ConnectionId, Query, Worker};
-use crate::catalog::{Catalog, Group, Place};
+use crate::catalog::{Catalog, Group, Place, Topic};
 use crate::control::Need;
+use crate::filter::Filter;
 use crate::mail::Item;
 use crate::rejection::Rejection;
 
 /// How many offsets a pull examines for a match, as in RocketMQ.
-const SCANNED_OFFSETS: usize = 800;
+pub(super) const SCANNED_OFFSETS: usize = 800;
 /// Clients ask for 15 or 20 seconds. The cap bounds how long a dead client's pull stays.
-const LONGEST_HOLD: Duration = Duration::from_secs(120);
+pub(super) const LONGEST_HOLD: Duration = Duration::from_secs(120);
 
 impl Worker {
     pub(super) fn pull(&mut self, id: ConnectionId, frame: &Frame<'_>) -> Result<(), Setback> {
         let (config, catalog) = (&self.shared.config, self.catalog.load());
         let request = PullRequest::parse(frame)?;
-        if config.broker_permission & perm::READ == 0 {
-            return Err(
-                Rejection::forbidden("brokerPermission forbids pulling from this broker").into()
-            );
-        }
-        let Some(group) = catalog.group(request.consumer_group) else {
-            return Err(Setback::Needs(Need::Group(request.consumer_group.into())));
-        };
-        if !group.config.consume_enable {
-            return Err(forbid_group(&request, "consumeEnable").into());
-        }
-        let topic =
-            catalog.topic(request.topic).ok_or_else(|| Rejection::no_topic(request.topic))?;
-        if topic.config.perm & perm::READ == 0 {
-            let remark =
-                format!("the perm of the topic {} forbids pulling", Excerpt::of(request.topic));
-            return Err(Rejection::forbidden(remark).into());
-        }
+        let (group, topic) = readable(catalog, config, request.consumer_group, request.topic)?;
         let place = topic.place(request.queue_id, topic.config.read_queue_nums as usize)?;
         let commit = u64::try_from(request.commit_offset).ok().filter(|_| request.commits_offset());
         let pull = Pull {
             offset: request.queue_offset,
-            filter: filter_for(&request, group, catalog)?,
+            filter: filter_for(&request, group, catalog, config)?,
             limits: limits_for(&request, config)?,
-            commit: commit.map(|offset| (group.id, offset)),
+            group: group.id,
+            commit,
             held_until: hold_for(&request, config).map(|hold| self.now.instant + hold),
             has_waited: false,
             has_skipped: false,
@@ -106,7 +92,7 @@ impl Worker {
         Ok(())
     }
 
-    fn submit(&mut self, id: ConnectionId, head: Head, place: Place, ask: Ask) {
+    pub(super) fn submit(&mut self, id: ConnectionId, head: Head, place: Place, ask: Ask) {
         let query = Query { caller: self.post.accept(id, head, Charge::FREE), place, ask };
         match self.shared.owner(place.log) {
             owner if owner == self.index => self.answer(query),
@@ -115,8 +101,35 @@ impl Worker {
     }
 }
 
-fn forbid_group(request: &PullRequest<'_>, setting: &str) -> Rejection {
-    let group = Excerpt::of(request.consumer_group);
+/// The group and the topic, if the one may consume the other.
+#[inline]
+pub(super) fn readable<'a>(
+    catalog: &'a Catalog,
+    config: &BrokerConfig,
+    group_name: &str,
+    topic_name: &str,
+) -> Result<(&'a Group, &'a Arc<Topic>), Setback> {
+    if config.broker_permission & perm::READ == 0 {
+        return Err(
+            Rejection::forbidden("brokerPermission forbids pulling from this broker").into()
+        );
+    }
+    let Some(group) = catalog.group(group_name) else {
+        return Err(Setback::Needs(Need::Group(group_name.into())));
+    };
+    if !group.config.consume_enable {
+        return Err(forbid_group(group_name, "consumeEnable").into());
+    }
+    let topic = catalog.topic(topic_name).ok_or_else(|| Rejection::no_topic(topic_name))?;
+    if topic.config.perm & perm::READ == 0 {
+        let remark = format!("the perm of the topic {} forbids pulling", Excerpt::of(topic_name));
+        return Err(Rejection::forbidden(remark).into());
+    }
+    Ok((group, topic))
+}
+
+fn forbid_group(group: &str, setting: &str) -> Rejection {
+    let group = Excerpt::of(group);
     Rejection::forbidden(format!("the consumer group {group} has {setting}=false"))
 }
 
@@ -125,10 +138,11 @@ fn filter_for(
     request: &PullRequest<'_>,
     group: &Group,
     catalog: &Catalog,
-) -> Result<TagFilter, Rejection> {
+    config: &BrokerConfig,
+) -> Result<Filter, Rejection> {
     if request.has_subscription() {
         let expression = request.subscription.unwrap_or_default();
-        return crate::catalog::parse_filter(request.expression_type, expression);
+        return Filter::parse(request.expression_type, expression, config);
     }
     let unknown = || {
         let remark = "no heartbeat has brought this subscription yet; if this lasts, give every \
@@ -137,7 +151,7 @@ fn filter_for(
     };
     let subscriptions = catalog.subscriptions(request.consumer_group).ok_or_else(unknown)?;
     if subscriptions.is_broadcast && !group.config.consume_broadcast_enable {
-        return Err(forbid_group(request, "consumeBroadcastEnable"));
+        return Err(forbid_group(request.consumer_group, "consumeBroadcastEnable"));
     }
     let subscription = subscriptions.topics.get(request.topic).ok_or_else(unknown)?;
     if subscription.version < request.sub_version {

@@ -28,15 +28,18 @@ fn is_send(code: i32) -> bool {
     matches!(code, request::SEND_MESSAGE | request::SEND_MESSAGE_V2 | request::SEND_BATCH_MESSAGE)
 }
 
-fn has_bulky_answer(code: i32) -> bool {
+/// For a request that the control plane serves.
+fn pool_for(code: i32) -> PoolId {
     use request::*;
-    matches!(
-        code,
+    match code {
         QUERY_MESSAGE
-            | VIEW_MESSAGE_BY_ID
-            | GET_ALL_TOPIC_CONFIG
-            | GET_ALL_SUBSCRIPTIONGROUP_CONFIG
-    )
+        | VIEW_MESSAGE_BY_ID
+        | GET_ALL_TOPIC_CONFIG
+        | GET_ALL_SUBSCRIPTIONGROUP_CONFIG => PoolId::Bulky,
+        // They wait for another client, which must hold up no heartbeat.
+        SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => PoolId::Appends,
+        _ => PoolId::Control,
+    }
 }
 
 impl Worker {
@@ -49,8 +52,11 @@ impl Worker {
         len: usize,
         has_waited: bool,
     ) -> Option<Stall> {
-        // The broker's own requests are all one-way.
         if frame.head.is_response() {
+            let owed = &mut self.post.connections.get(id)?.responses_owed;
+            *owed = owed.checked_sub(1)?;
+            self.shared
+                .tell_control(Event::Response { peer: self.post.peer(id), head: frame.head });
             return None;
         }
         if self.post.connections.is_overdrawn(id) {
@@ -96,6 +102,14 @@ impl Worker {
                 self.produce(id, address, frame)
             }
             request::PULL_MESSAGE | request::LITE_PULL_MESSAGE => self.pull(id, frame),
+            request::POP_MESSAGE => self.pop(id, frame),
+            request::ACK_MESSAGE | request::CHANGE_MESSAGE_INVISIBLETIME => {
+                self.take_receipt(id, frame)
+            }
+            request::END_TRANSACTION => {
+                self.claim(PoolId::Appends, has_waited)?;
+                self.end_transaction(id, frame)
+            }
             request::QUERY_CONSUMER_OFFSET
             | request::UPDATE_CONSUMER_OFFSET
             | request::SEARCH_OFFSET_BY_TIMESTAMP
@@ -103,12 +117,16 @@ impl Worker {
             | request::GET_MIN_OFFSET
             | request::GET_EARLIEST_MSG_STORETIME => self.ask_about_offsets(id, frame),
             code => {
-                let pool = if has_bulky_answer(code) { PoolId::Bulky } else { PoolId::Control };
+                let pool = pool_for(code);
                 self.claim(pool, has_waited)?;
                 self.post.connections.get(id).expect("it is being served").is_known_to_control =
                     true;
                 let caller = self.post.accept(id, frame.head, Charge::new(pool, len));
-                self.shared.tell_control(Event::Request { caller, command: Command::from(frame) });
+                self.shared.tell_control(Event::Request {
+                    caller,
+                    address,
+                    command: Command::from(frame),
+                });
                 Ok(())
             }
         }

@@ -3,10 +3,12 @@
 
 use std::time::Instant;
 
+use ringmq_protocol::Record;
 use ringmq_protocol::code::response;
 use ringmq_protocol::send::write_response;
 use ringmq_store::{LogId, Now, Refusal, Stored, Work};
 
+use super::answer::{Echo, Placed};
 use super::{Tag, Worker};
 use crate::catalog::Place;
 use crate::chores::Chores;
@@ -76,8 +78,12 @@ impl Worker {
             // Polling may have refused appends that found no room.
             self.acknowledge(place);
         }
+        self.answer_unique_sends();
         let mut arrivals = std::mem::take(&mut self.logs.arrivals);
-        arrivals.drain(..).for_each(|place| self.wake_parked(place));
+        for place in arrivals.drain(..) {
+            self.wake_parked(place);
+            self.ring_for_queue(place);
+        }
         self.logs.arrivals = arrivals;
     }
 
@@ -85,24 +91,58 @@ impl Worker {
         let Logs { owned, arrivals, .. } = &mut self.logs;
         let (log, context) = (owned[place].id(), &self.shared.send_context);
         let counters = &self.shared.threads[self.index].counters;
-        owned[place].settle(|waiter, outcome| match (waiter, outcome) {
-            (Waiter::Client(caller), Ok(Stored::Messages { queue, count, records })) => {
-                counters.messages_stored.add(count);
-                counters.bytes_stored.add(records.len());
-                let head = caller.head.response(response::SUCCESS);
-                self.post.reply(caller, |out| write_response(out, head, context, records));
-                let arrival = Place { log, queue };
-                if !self.parking.is_empty() && arrivals.last() != Some(&arrival) {
-                    arrivals.push(arrival);
+        let is_awaited = !self.parking.is_empty() || self.pops.is_watched();
+        let mut arrive = |queue| {
+            if is_awaited && arrivals.last() != Some(&Place { log, queue }) {
+                arrivals.push(Place { log, queue });
+            }
+        };
+        owned[place].settle(|waiter, outcome| {
+            let is_send =
+                matches!(waiter, Waiter::Client(_) | Waiter::Holder(..) | Waiter::Unique(_));
+            let (messages, bytes) = match outcome {
+                Ok(Stored::Messages { queue, count, records }) => {
+                    arrive(queue);
+                    (count, records.len())
                 }
+                Ok(Stored::Held { record, .. }) => (1, record.len()),
+                _ => (0, 0),
+            };
+            if is_send {
+                counters.messages_stored.add(messages);
+                counters.bytes_stored.add(bytes);
+                counters.sends_refused.add(outcome.is_err().into());
             }
-            (Waiter::Client(caller), Err(refusal)) => {
-                counters.sends_refused.add(1);
-                self.post.reject(caller, &refusal.into());
+            match (waiter, outcome) {
+                (Waiter::Client(caller), Ok(Stored::Messages { records, .. })) => {
+                    let head = caller.head.response(response::SUCCESS);
+                    self.post.reply(caller, |out| write_response(out, head, context, records));
+                }
+                (Waiter::Holder(caller, queue), Ok(Stored::Held { hold, record })) => {
+                    let record = Record::parse(record).expect("this broker has encoded it");
+                    let (echo, placed) =
+                        (Echo::of(&record), [Placed::of(&record, queue, Some(hold))]);
+                    let config = &self.shared.config;
+                    self.post.reply(caller, |out| {
+                        echo.write(out, caller.head, &placed, context, config)
+                    });
+                }
+                (Waiter::Done(caller), Ok(_)) => self.post.confirm(caller),
+                (
+                    Waiter::Client(caller) | Waiter::Holder(caller, _) | Waiter::Done(caller),
+                    outcome,
+                ) => {
+                    let refusal = outcome.err().expect("a send is stored as what it is");
+                    self.post.reject(caller, &refusal.into());
+                }
+                (Waiter::Unique(claimed), outcome) => self.duplicates.settle(&claimed, outcome),
+                (Waiter::Loan(loan), outcome) => {
+                    loan.settle(outcome.map(drop), &mut self.pops, &mut self.post)
+                }
+                (Waiter::Control(sender), outcome) => drop(sender.send(outcome.map(drop))),
+                (Waiter::Nobody, _) => {}
             }
-            (Waiter::Client(_), Ok(Stored::Row)) => unreachable!("clients store only messages"),
-            (Waiter::Control(sender), outcome) => drop(sender.send(outcome.map(drop))),
-            (Waiter::Nobody, _) => {}
         });
+        owned[place].take_released().for_each(arrive);
     }
 }

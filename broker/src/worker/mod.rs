@@ -5,15 +5,19 @@
 //! from the connection's thread. Nothing in here may block.
 
 mod accept;
+mod answer;
 mod budget;
 mod connection;
 mod consume;
 mod dispatch;
+mod duplicates;
 mod input;
 mod intake;
 mod logs;
+mod offsets;
 mod output;
 mod parking;
+mod pop;
 mod post;
 mod produce;
 mod query;
@@ -28,6 +32,9 @@ use std::time::{Duration, Instant};
 use arc_swap::{ArcSwap, Cache};
 pub(crate) use budget::Charge;
 pub(crate) use connection::ConnectionId;
+pub(crate) use duplicates::Claimed;
+pub(crate) use pop::{Knock, Loan};
+pub(crate) use produce::{Decision, Special};
 pub(crate) use query::Query;
 use ringmq_protocol::Decoder;
 use ringmq_reactor::{Completion, File, Ring};
@@ -37,7 +44,7 @@ use tokio::sync::oneshot;
 use crate::catalog::Catalog;
 use crate::chores::Chores;
 use crate::counters::Counters;
-use crate::mail::Order;
+use crate::mail::{Order, Pushed};
 use crate::shared::{Log, Shared};
 
 /// How soon to try again when another thread has not returned its parcels.
@@ -75,10 +82,15 @@ pub(crate) struct Worker {
     logs: logs::Logs,
     parking: parking::Parking,
     warming: warming::Warming,
+    resets: offsets::Resets,
+    pops: pop::Pops,
+    lobby: pop::Lobby,
+    duplicates: duplicates::Duplicates,
     /// Scratch space. The decoder is taken out while a frame borrows from it.
     decoder: Decoder,
     extents: Vec<Extent<File>>,
     freed: Vec<ConnectionId>,
+    scratch: Vec<u8>,
     /// Takes turns among a topic's queues when the producer leaves the choice to us.
     next_queue: usize,
     /// This turn has left something for the next, so the loop must not sleep.
@@ -86,17 +98,35 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
+    /// It blocks while it reads back what its logs were doing.
     pub(crate) fn new(
         index: usize,
         shared: Arc<Shared>,
         ring: Ring<Tag>,
-        logs: Vec<Log>,
+        mut logs: Vec<Log>,
         chores: Chores,
         listeners: Vec<TcpListener>,
     ) -> Self {
         let now = Now::read();
         let shares = budget::Shares::of(shared.config.memory_budget / shared.threads.len());
+        let (mut resets, mut pops) = (offsets::Resets::default(), pop::Pops::default());
+        let mut duplicates = duplicates::Duplicates::default();
+        for log in &mut logs {
+            resets.recover(log);
+            pops.recover(log);
+            duplicates.recover(
+                &shared.catalog.load(),
+                log,
+                shared.config.max_deduplication_keys,
+                now,
+            );
+        }
         Self {
+            resets,
+            pops,
+            duplicates,
+            lobby: pop::Lobby::default(),
+            scratch: Vec::new(),
             catalog: Cache::new(Arc::clone(&shared.catalog)),
             stage: Stage::Serving,
             acceptor: accept::Acceptor::new(listeners),
@@ -146,6 +176,7 @@ impl Worker {
         }
         self.keep_accepting();
         self.expire_parked();
+        self.sound_alarms();
         self.run_logs();
         self.admit_waiting();
         self.police_input();
@@ -161,6 +192,8 @@ impl Worker {
             self.post.has_unsent_parcels().then(|| self.now.instant + MAILBOX_RETRY),
             self.acceptor.deadline(),
             self.parking.deadline(),
+            self.pops.deadline(self.now),
+            self.duplicates.sweep_at,
             self.logs.deadline(self.now),
             (!self.post.connections.is_empty()).then(|| self.next_sweep()),
             match self.stage {
@@ -201,18 +234,21 @@ impl Worker {
         match order {
             Order::Adopt(socket) => self.adopt(socket),
             Order::Reply { caller, frame } => self.post.reply(caller, |out| out.extend(frame)),
-            Order::Push { connection, frame } => self.post.connections.push(connection, &frame),
+            Order::Push { connection, pushed } => self.post.connections.push(connection, pushed),
+            Order::Call { connection, frame } => {
+                if let Some(called) = self.post.connections.get(connection) {
+                    called.responses_owed = called.responses_owed.saturating_add(1);
+                }
+                self.post.connections.push(connection, Pushed { frame, stored: None });
+            }
             Order::Resume { connection, refusal } => self.resume_after_catalog(connection, refusal),
             Order::ChoreDone { log, done } => self.logs.get(log).chore_done(done, self.now),
-            Order::WithLog { log, action } => {
-                if let Some(log) = self.logs.find(log) {
-                    action(log, self.now);
-                }
-            }
+            Order::Run(action) => action(self),
             Order::Drain(done) => {
                 self.stage = Stage::Draining { until: self.now.instant + DRAIN_PATIENCE, done };
                 self.stop_accepting();
                 self.release_parked();
+                self.empty_lobby();
             }
             Order::Close(done) => {
                 self.stage = Stage::Closing(done);
@@ -237,6 +273,15 @@ impl Worker {
             Stage::Closing(_) => self.logs.closed(),
             _ => None,
         }
+    }
+
+    /// `None` if this thread has no such log.
+    pub(crate) fn with_log<T>(
+        &mut self,
+        id: LogId,
+        action: impl FnOnce(&mut Log, Now) -> T,
+    ) -> Option<T> {
+        self.logs.find(id).map(|log| action(log, self.now))
     }
 
     fn is_serving(&self) -> bool {

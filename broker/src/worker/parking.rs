@@ -78,6 +78,10 @@ impl Parking {
         ticket
     }
 
+    pub(super) fn holds(&self, ticket: Ticket) -> bool {
+        is_current(&self.parked, ticket)
+    }
+
     pub(super) fn take(&mut self, ticket: Ticket) -> Option<(Query, u16)> {
         if !is_current(&self.parked, ticket) {
             return None;

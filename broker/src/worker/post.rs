@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use ringmq_protocol::Head;
+use ringmq_protocol::code::response;
+use ringmq_protocol::{FrameWriter, Head};
 use ringmq_reactor::File;
 use ringmq_store::Extent;
 
@@ -53,6 +54,12 @@ impl Post {
 
     pub(super) fn reply(&mut self, caller: Caller, write: impl FnOnce(&mut Vec<u8>)) {
         self.reply_with_stored(caller, write, &mut Vec::new());
+    }
+
+    /// Replies with success, and nothing else.
+    pub(super) fn confirm(&mut self, caller: Caller) {
+        let head = caller.head.response(response::SUCCESS);
+        self.reply(caller, |out| FrameWriter::begin(out, head, None).finish(&[]));
     }
 
     pub(super) fn reject(&mut self, caller: Caller, rejection: &Rejection) {
@@ -139,7 +146,10 @@ impl Worker {
                     let copy = |out: &mut Vec<u8>| out.extend_from_slice(records);
                     log.append(place.queue, bytes, Waiter::Client(caller), copy);
                 }
+                Item::Special(special) => self.store_special(*special),
+                Item::Decision(decision) => self.decide(decision),
                 Item::Query(query) => self.answer(query),
+                Item::Knock(knock) => self.hear(knock),
                 Item::Reply { caller, bytes, extents } => {
                     let (frame, id) = (take(bytes), caller.peer.connection);
                     let copy = |out: &mut Vec<u8>| out.extend_from_slice(frame);

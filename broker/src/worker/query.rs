@@ -4,19 +4,19 @@ use std::time::{Duration, Instant};
 
 use ringmq_protocol::code::response;
 use ringmq_protocol::pull::PullResponse;
-use ringmq_protocol::{FrameWriter, Head, TagFilter};
+use ringmq_protocol::{FrameWriter, Head};
 use ringmq_reactor::{File, FileRange};
-use ringmq_store::{Bounds, Fetched, GroupId, Limits, Miss, TimeBound};
+use ringmq_store::{Bounds, Candidate, Fetched, GroupId, Limits, Miss, TimeBound};
 
 use super::Worker;
 use super::parking::{Reason, Ticket};
+use super::pop::{Pop, Return};
 use super::warming::Beneficiary;
 use crate::catalog::Place;
+use crate::filter::Filter;
 use crate::mail::Caller;
 use crate::rejection::Rejection;
 
-/// Offsets that one log keeps, over all groups and queues.
-const MAX_CURSORS: usize = 4_000_000;
 /// How often a query looks whether a damaged index has been rebuilt.
 const REBUILD_CHECK: Duration = Duration::from_millis(100);
 /// How often it looks, and how many cold pages it waits for, before it gives up.
@@ -30,6 +30,8 @@ pub(crate) struct Query {
 
 pub(super) enum Ask {
     Pull(Pull),
+    Pop(Box<Pop>),
+    Return(Return),
     /// The group's stored offset. A group that does not exist has none.
     Cursor {
         group: Option<GroupId>,
@@ -51,9 +53,10 @@ pub(super) enum Ask {
 pub(super) struct Pull {
     pub offset: i64,
     pub limits: Limits,
-    pub filter: TagFilter,
+    pub filter: Filter,
+    pub group: GroupId,
     /// Taken on the first attempt: by the time a held pull wakes, it is stale.
-    pub commit: Option<(GroupId, u64)>,
+    pub commit: Option<u64>,
     /// Until when it may wait for a message.
     pub held_until: Option<Instant>,
     pub has_waited: bool,
@@ -61,8 +64,11 @@ pub(super) struct Pull {
     pub has_skipped: bool,
 }
 
-enum Progress {
+pub(super) enum Progress {
     Answered,
+    Rejected(Rejection),
+    /// A pop has found nothing in this log.
+    Onward,
     AwaitsMessages(Instant),
 }
 
@@ -121,14 +127,16 @@ impl Worker {
 
     fn attempt(&mut self, mut query: Query, misses: u16) {
         match self.try_answer(&mut query) {
-            Ok(Progress::Answered) => {}
+            Ok(Progress::Answered) => self.end_tour(&query),
+            Ok(Progress::Rejected(rejection)) => self.abandon(&query, &rejection),
+            Ok(Progress::Onward) => self.continue_tour(query),
             Ok(Progress::AwaitsMessages(until)) => {
                 self.park(query, Reason::Messages(until), 0);
             }
             Err(_) if misses >= MAX_MISSES => {
                 let remark = "the queue's index is damaged and is being rebuilt; if this lasts, \
                               see the broker's log";
-                self.post.reject(query.caller, &Rejection::system(remark));
+                self.abandon(&query, &Rejection::system(remark));
             }
             Err(Miss::Rebuilding) => {
                 self.park(query, Reason::Pause(self.now.instant + REBUILD_CHECK), misses + 1);
@@ -145,10 +153,15 @@ impl Worker {
         }
     }
 
-    fn park(&mut self, query: Query, reason: Reason, misses: u16) -> Option<Ticket> {
+    pub(super) fn abandon(&mut self, query: &Query, rejection: &Rejection) {
+        self.post.reject(query.caller, rejection);
+        self.end_tour(query);
+    }
+
+    pub(super) fn park(&mut self, query: Query, reason: Reason, misses: u16) -> Option<Ticket> {
         if self.parking.is_full() {
             let remark = "too many pulls are waiting on this broker; use fewer consumers or queues";
-            self.post.reject(query.caller, &Rejection::new(response::SYSTEM_BUSY, remark));
+            self.abandon(&query, &Rejection::new(response::SYSTEM_BUSY, remark));
             return None;
         }
         Some(self.parking.park(query, reason, misses))
@@ -156,20 +169,26 @@ impl Worker {
 
     fn try_answer(&mut self, query: &mut Query) -> Result<Progress, Miss<File>> {
         let Query { caller, place, ask } = query;
+        let outcome = match ask {
+            Ask::Pull(pull) => return self.try_pull(*caller, *place, pull),
+            Ask::Pop(pop) => return self.visit(*caller, *place, pop),
+            Ask::Return(returned) => self.take_back(*caller, *place, *returned),
+            &mut Ask::Commit { group, offset } => {
+                self.commit(*place, group, offset, false).map(|()| self.post.confirm(*caller))
+            }
+            _ => {
+                let number = self.number_for(*place, ask)?;
+                self.post.reply(*caller, |out| write_number(out, caller.head, ask, number));
+                Ok(())
+            }
+        };
+        Ok(outcome.map_or_else(Progress::Rejected, |()| Progress::Answered))
+    }
+
+    fn number_for(&mut self, place: Place, ask: &Ask) -> Result<Option<i64>, Miss<File>> {
         let (log, queue) = (self.logs.get(place.log), place.queue);
         let bounds = log.bounds(queue);
-        let number = match ask {
-            Ask::Pull(pull) => return self.try_pull(*caller, *place, pull),
-            &mut Ask::Commit { group, offset } => {
-                let head = caller.head.response(response::SUCCESS);
-                match self.commit(*place, group, offset) {
-                    Ok(()) => self
-                        .post
-                        .reply(*caller, |out| FrameWriter::begin(out, head, None).finish(&[])),
-                    Err(rejection) => self.post.reject(*caller, &rejection),
-                }
-                return Ok(Progress::Answered);
-            }
+        Ok(match ask {
             Ask::Cursor { group, zero_if_young } => {
                 match group.and_then(|g| log.cursor(queue, g)) {
                     Some(offset) => Some(offset as i64),
@@ -188,21 +207,8 @@ impl Worker {
             Ask::MinOffset => Some(bounds.min as i64),
             Ask::MaxOffset => Some(bounds.next as i64),
             Ask::EarliestTime => Some(log.age(queue, bounds.min)?.map_or(-1, |(stored, _)| stored)),
-        };
-        self.post.reply(*caller, |out| write_number(out, caller.head, ask, number));
-        Ok(Progress::Answered)
-    }
-
-    fn commit(&mut self, place: Place, group: GroupId, offset: u64) -> Result<(), Rejection> {
-        let log = self.logs.get(place.log);
-        if log.cursor_count() >= MAX_CURSORS && log.cursor(place.queue, group).is_none() {
-            let remark =
-                format!("a log keeps at most {MAX_CURSORS} offsets; use fewer groups or queues");
-            return Err(Rejection::system(remark));
-        }
-        // After a failure it still counts until the restart, but is not promised.
-        log.set_cursor(place.queue, group, offset, self.now);
-        log.failure().map_or(Ok(()), |failure| Err(failure.clone().into()))
+            Ask::Pull(_) | Ask::Pop(_) | Ask::Return(_) | Ask::Commit { .. } => None,
+        })
     }
 
     fn try_pull(
@@ -211,19 +217,36 @@ impl Worker {
         place: Place,
         pull: &mut Pull,
     ) -> Result<Progress, Miss<File>> {
-        if let Some((group, offset)) = pull.commit.take() {
+        // A consumer that has started since the reset is there already, and need not be moved.
+        let is_elsewhere = |&offset: &u64| {
+            pull.has_waited
+                || pull.offset != offset as i64
+                || pull.commit.is_some_and(|c| c != offset)
+        };
+        let reset = self.forget_reset(place, pull.group).filter(is_elsewhere);
+        if let Some(offset) = pull.commit.take().filter(|_| reset.is_none()) {
             // A pull's answer promises nothing about the offset that came with it.
-            let _ = self.commit(place, group, offset);
+            let _ = self.commit(place, pull.group, offset, true);
         }
         let hold = pull.held_until.filter(|&until| self.now.instant < until && self.is_serving());
         let log = self.logs.get(place.log);
         let bounds = log.bounds(place.queue);
-        let (code, remark, fetched) = match out_of_range(pull.offset, bounds) {
+        let reset = reset.map(|offset| (response::PULL_OFFSET_MOVED, "OFFSET_RESET", offset));
+        let (code, remark, fetched) = match reset.or_else(|| out_of_range(pull.offset, bounds)) {
             Some((code, remark, next)) => (code, remark, Fetched { next, messages: 0, bytes: 0 }),
             None => {
-                let (from, matches) = (pull.offset as u64, |tag| pull.filter.matches(tag));
-                let fetched =
-                    log.read(place.queue, from, pull.limits, matches, self.now, &mut self.extents)?;
+                let (from, mut spent) = (pull.offset as u64, 0);
+                let choose = |message: Candidate<'_, File>| {
+                    pull.filter.wants(&message, &mut spent, &mut self.scratch)
+                };
+                let fetched = log.read_chosen(
+                    place.queue,
+                    from,
+                    pull.limits,
+                    choose,
+                    self.now,
+                    &mut self.extents,
+                )?;
                 match fetched.messages {
                     0 => (response::PULL_RETRY_IMMEDIATELY, "NO_MATCHED_MESSAGE", fetched),
                     _ => (response::SUCCESS, "FOUND", fetched),

@@ -10,6 +10,7 @@ use slab::Slab;
 
 use super::parking::Ticket;
 use super::{ConnectionId, Tag, Worker};
+use crate::rejection::Rejection;
 
 const CONCURRENT_READS: usize = 8;
 const BUFFER_BYTES: usize = 256 << 10;
@@ -18,11 +19,11 @@ const LEAST_READ_BYTES: usize = 64 << 10;
 
 pub(super) enum Beneficiary {
     Connection(ConnectionId),
-    /// A query that needs part of the index file at `index`.
+    /// A query that needs part of a segment, or of the index file at `index`.
     Query {
         ticket: Ticket,
         log: LogId,
-        index: Position,
+        index: Option<Position>,
     },
 }
 
@@ -75,7 +76,14 @@ impl Worker {
                 self.drop_connection(id, &reason);
             }
             (Beneficiary::Query { ticket, .. }, Ok(())) => self.retry(ticket),
-            (Beneficiary::Query { ticket, log, index }, Err(_)) => {
+            (Beneficiary::Query { ticket, index: None, .. }, Err(error)) => {
+                if let Some((query, _)) = self.parking.take(ticket) {
+                    let remark =
+                        format!("cannot read its messages: {error}; check the store's disk");
+                    self.abandon(&query, &Rejection::system(remark));
+                }
+            }
+            (Beneficiary::Query { ticket, log, index: Some(index) }, Err(_)) => {
                 self.logs.get(log).index_is_damaged(index);
                 self.postpone(ticket);
             }

@@ -1,0 +1,138 @@
+//! Sharing a topic's queues among a group, for clients that leave that to the broker.
+
+use ringmq_protocol::body::{
+    self, Assignment, AssignmentRequest, Assignments, MessageModel, MessageQueue, RequestMode,
+    SetRequestMode, perm,
+};
+use ringmq_protocol::{Command, Excerpt, name};
+
+use super::{Answer, Control, success};
+use crate::catalog::Mode;
+use crate::rejection::Rejection;
+
+/// Over all brokers. More would not fit in the answer.
+const MAX_QUEUES: usize = 100_000;
+
+/// The numbers of the queues that one of `members` gets.
+type Strategy = fn(member: usize, members: usize, queues: usize) -> Vec<usize>;
+
+fn in_blocks(member: usize, members: usize, queues: usize) -> Vec<usize> {
+    let start = |member: usize| member * (queues / members) + member.min(queues % members);
+    (start(member)..start(member + 1)).collect()
+}
+
+fn in_turn(member: usize, members: usize, queues: usize) -> Vec<usize> {
+    (member..queues).step_by(members).collect()
+}
+
+impl Control {
+    pub(super) async fn set_request_mode(&self, request: &Command) -> Answer {
+        let SetRequestMode { consumer_group, mode, pop_share_queue_num, topic } =
+            body::decode(&request.body)?;
+        if name::is_retry_topic(&topic) {
+            return Err(Rejection::forbidden("a retry topic is always pulled; name another"));
+        }
+        self.catalog().topic(&topic).ok_or_else(|| Rejection::no_topic(&topic))?;
+        self.ensure_group(&consumer_group).await?;
+        let mode = Mode { pops: mode == RequestMode::Pop, share: pop_share_queue_num };
+        self.change(|_, catalog| {
+            let group = catalog.group(&consumer_group);
+            group.ok_or_else(|| Rejection::no_group(&consumer_group))?.with_mode(topic, mode)
+        })
+        .await?;
+        Ok(success(request))
+    }
+
+    pub(super) async fn assign(&self, request: &Command) -> Answer {
+        let asked: AssignmentRequest = body::decode(&request.body)?;
+        name::check_topic(&asked.topic)?;
+        let (catalog, config) = (self.catalog(), &self.shared.config);
+        let chosen = catalog.group(&asked.consumer_group).and_then(|g| g.modes.get(&asked.topic));
+        let mode = chosen.copied().unwrap_or(Mode {
+            pops: config.pops_by_default && !name::is_retry_topic(&asked.topic),
+            share: config.default_pop_share_queue_num,
+        });
+        let queues = match self.readable_queues(&asked.topic).await {
+            Some(queues)
+                if config.server_load_balancer_enable
+                    && asked.message_model == MessageModel::Clustering =>
+            {
+                let members = self.consumers.borrow().client_ids(&asked.consumer_group);
+                share_out(&asked, queues, &Vec::from_iter(members), mode)?
+            }
+            all => all,
+        };
+        let mode = if mode.pops { RequestMode::Pop } else { RequestMode::Pull };
+        let assign = |message_queue| Assignment { message_queue, mode };
+        let message_queue_assignments =
+            queues.map(|queues| queues.into_iter().map(assign).collect());
+        Ok(success(request).with_body(body::encode(&Assignments { message_queue_assignments })))
+    }
+
+    /// On all brokers, in order. `None` if the name servers cannot say.
+    async fn readable_queues(&self, topic: &str) -> Option<Vec<MessageQueue>> {
+        let mut route = self.name_servers.route(topic).await.ok()??;
+        route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
+        let readable = route.queue_datas.iter().filter(|data| perm::is_readable(data.perm));
+        let queues = readable.flat_map(|data| {
+            (0..data.read_queue_nums as i32).map(|queue_id| MessageQueue {
+                broker_name: data.broker_name.clone(),
+                queue_id,
+                topic: topic.into(),
+            })
+        });
+        Some(queues.take(MAX_QUEUES).collect::<Vec<_>>()).filter(|queues| !queues.is_empty())
+    }
+}
+
+/// `queues` is not empty. `None` while the group has no members here.
+fn share_out(
+    asked: &AssignmentRequest,
+    mut queues: Vec<MessageQueue>,
+    members: &[String],
+    mode: Mode,
+) -> Result<Option<Vec<MessageQueue>>, Rejection> {
+    let strategy: Strategy = match asked.strategy_name.as_str() {
+        "AVG" => in_blocks,
+        "AVG_BY_CIRCLE" => in_turn,
+        other => {
+            return Err(Rejection::invalid(format!(
+                "the broker has no strategy {}; use AVG or AVG_BY_CIRCLE, or rebalance in the client",
+                Excerpt::of(other)
+            )));
+        }
+    };
+    let (count, share) = (members.len(), usize::try_from(mode.share).unwrap_or(0));
+    if count == 0 {
+        return Ok(None);
+    }
+    if mode.pops && (share == 0 || share + 1 >= count) {
+        queues.iter_mut().for_each(|queue| queue.queue_id = -1);
+        queues.dedup();
+        return Ok(Some(queues));
+    }
+    let numbers = match members.binary_search(&asked.client_id) {
+        Err(_) => Vec::new(),
+        Ok(member) if !mode.pops => strategy(member, count, queues.len()),
+        Ok(member) if count > queues.len() => vec![member % queues.len()],
+        Ok(member) => (member..=member + share)
+            .flat_map(|other| strategy(other % count, count, queues.len()))
+            .collect(),
+    };
+    Ok(Some(numbers.into_iter().map(|number| queues[number].clone()).collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn queues_are_shared_as_the_clients_share_them() {
+        let all = |strategy: Strategy, members, queues| -> Vec<_> {
+            (0..members).map(|member| strategy(member, members, queues)).collect()
+        };
+        assert_eq!(all(in_blocks, 3, 8), [vec![0, 1, 2], vec![3, 4, 5], vec![6, 7]]);
+        assert_eq!(all(in_blocks, 3, 2), [vec![0], vec![1], vec![]]);
+        assert_eq!(all(in_turn, 3, 5), [vec![0, 3], vec![1, 4], vec![2]]);
+    }
+}

@@ -1,0 +1,70 @@
+//! Requests that present a handle to a message: recalls, and acknowledgements in a batch.
+
+use ringmq_protocol::code::response;
+use ringmq_protocol::pop::BatchAcks;
+use ringmq_protocol::recall::RecallHandle;
+use ringmq_protocol::{Command, body};
+use ringmq_store::{QueueId, TimerId, Token};
+
+use super::{Answer, Control, success};
+use crate::catalog::Place;
+use crate::rejection::Rejection;
+
+const MAX_ACKS_IN_BATCH: usize = 65_536;
+
+fn cannot_recall(why: impl std::fmt::Display) -> Rejection {
+    Rejection::new(response::ILLEGAL_OPERATION, format!("recall failed: {why}"))
+}
+
+impl Control {
+    pub(super) async fn recall(&self, request: &Command) -> Answer {
+        let (catalog, config) = (self.catalog(), &self.shared.config);
+        if !config.recall_message_enable {
+            return Err(Rejection::forbidden("recall is off; set recallMessageEnable=true"));
+        }
+        let name: &str = request.required("topic")?;
+        let topic = catalog.topic(name).ok_or_else(|| Rejection::no_topic(name))?;
+        let handle: RecallHandle = request.required("recallHandle").map_err(cannot_recall)?;
+        let place = |token: Token| Place { log: token.log, queue: QueueId(handle.queue) };
+        let token = Token::unpack(handle.token as i64).filter(|&token| {
+            handle.broker_name == config.broker_name && topic.places.contains(&place(token))
+        });
+        let token =
+            token.ok_or_else(|| cannot_recall("the handle is of another topic or broker"))?;
+        let (place, id) = (place(token), TimerId { due: handle.due, origin: token.position });
+        self.write(place.log, move |log, now, waiter| {
+            let too_late = |_| cannot_recall("the message's time has come");
+            log.recall(place.queue, id, waiter, now).map_err(too_late)
+        })
+        .await?;
+        Ok(success(request).with("msgId", handle.unique_key).with("MSG_REGION", &config.region_id))
+    }
+
+    pub(super) async fn acknowledge_batch(&self, request: &Command) -> Answer {
+        let (BatchAcks { acks }, catalog) = (body::decode(&request.body)?, self.catalog());
+        let (mut checked, mut room) = (Vec::new(), MAX_ACKS_IN_BATCH);
+        for ack in acks {
+            let (group, place) =
+                catalog.for_receipt(&ack.consumer_group, &ack.topic(), ack.queue_id)?;
+            let offsets = ack.offsets(room).ok_or_else(|| {
+                Rejection::invalid(format!(
+                    "a batch acknowledges at most {MAX_ACKS_IN_BATCH} messages, as bits in Base64"
+                ))
+            })?;
+            room -= offsets.len();
+            checked.extend((!offsets.is_empty()).then_some((place, group, ack.receipt(), offsets)));
+        }
+        if checked.is_empty() {
+            return Err(Rejection::new(response::NO_MESSAGE, "the batch names no message"));
+        }
+        let acknowledge = |(place, group, receipt, offsets): (Place, _, _, Vec<u64>)| {
+            self.write_with_worker(place.log, move |worker, waiter| {
+                worker.acknowledge_leases(place, group, receipt, &offsets, waiter)
+            })
+        };
+        for stored in checked.into_iter().map(acknowledge).collect::<Vec<_>>() {
+            stored.await?;
+        }
+        Ok(success(request))
+    }
+}

@@ -1,0 +1,106 @@
+//! The producers that are connected, whom check-backs and replies go to.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use ringmq_protocol::body::Connection;
+
+use crate::mail::Peer;
+
+const MAX_MEMBERSHIPS: usize = 500_000;
+
+struct Producer {
+    connection: Connection,
+    groups: BTreeSet<String>,
+    last_heartbeat: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Producers {
+    by_peer: HashMap<Peer, Producer>,
+    by_group: Index,
+    by_client_id: Index,
+    memberships: usize,
+}
+
+#[derive(Default)]
+struct Index(HashMap<String, BTreeSet<Peer>>);
+
+impl Index {
+    fn insert(&mut self, name: &str, peer: Peer) {
+        self.0.entry(name.into()).or_default().insert(peer);
+    }
+
+    fn remove(&mut self, name: &str, peer: Peer) {
+        if self.0.get_mut(name).is_some_and(|peers| peers.remove(&peer) && peers.is_empty()) {
+            self.0.remove(name);
+        }
+    }
+
+    fn get(&self, name: &str) -> impl Iterator<Item = Peer> + use<'_> {
+        self.0.get(name).into_iter().flatten().copied()
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the broker has room for {MAX_MEMBERSHIPS} producers; use fewer, or add a broker")]
+pub(super) struct Full;
+
+impl Producers {
+    /// A heartbeat lists all of a connection's groups.
+    pub(super) fn heartbeat(
+        &mut self,
+        peer: Peer,
+        connection: Connection,
+        groups: BTreeSet<String>,
+        now: Instant,
+    ) -> Result<(), Full> {
+        self.remove(peer);
+        if self.memberships + groups.len() > MAX_MEMBERSHIPS {
+            return Err(Full);
+        }
+        self.memberships += groups.len();
+        groups.iter().for_each(|group| self.by_group.insert(group, peer));
+        self.by_client_id.insert(&connection.client_id, peer);
+        self.by_peer.insert(peer, Producer { connection, groups, last_heartbeat: now });
+        Ok(())
+    }
+
+    pub(super) fn leave(&mut self, peer: Peer, group: &str) {
+        if self.by_peer.get_mut(&peer).is_some_and(|producer| producer.groups.remove(group)) {
+            self.by_group.remove(group, peer);
+            self.memberships -= 1;
+        }
+    }
+
+    pub(super) fn remove(&mut self, peer: Peer) {
+        if let Some(Producer { connection, groups, .. }) = self.by_peer.remove(&peer) {
+            self.memberships -= groups.len();
+            groups.iter().for_each(|group| self.by_group.remove(group, peer));
+            self.by_client_id.remove(&connection.client_id, peer);
+        }
+    }
+
+    pub(super) fn forget_silent(&mut self, timeout: Duration, now: Instant) {
+        let silent = self.by_peer.iter().filter(|(_, known)| now - known.last_heartbeat > timeout);
+        for peer in silent.map(|(&peer, _)| peer).collect::<Vec<_>>() {
+            self.remove(peer);
+        }
+    }
+
+    /// Successive turns go to different members, so one that is stuck does not take them all.
+    pub(super) fn member_of(&self, group: &str, turn: usize) -> Option<Peer> {
+        let members = self.by_group.0.get(group)?;
+        members.iter().nth(turn % members.len()).copied()
+    }
+
+    /// Of a client that has reconnected, the newer connection.
+    pub(super) fn with_id(&self, client_id: &str) -> Option<Peer> {
+        self.by_client_id.get(client_id).max_by_key(|peer| self.by_peer[peer].last_heartbeat)
+    }
+
+    pub(super) fn connections(&self, group: &str) -> Vec<Connection> {
+        self.by_group.get(group).map(|peer| self.by_peer[&peer].connection.clone()).collect()
+    }
+}

@@ -1,0 +1,105 @@
+//! Messages that a consumer has failed on: retries, dead letters, and sending those again.
+//!
+//! Each is a copy into another queue, and the request is answered once that is stored.
+
+use ringmq_protocol::body::{TopicConfig, perm};
+use ringmq_protocol::code::response;
+use ringmq_protocol::properties::{self, *};
+use ringmq_protocol::{Command, Excerpt, Record, name};
+
+use super::copies::{Copy, parse};
+use super::{Answer, Control, success};
+use crate::catalog::Group;
+use crate::deferral::delay_by_level;
+use crate::rejection::Rejection;
+
+/// A first retry waits for the third delay level, and each later one for the next.
+const FIRST_RETRY_LEVEL: i64 = 3;
+
+/// The properties for a copy that goes to a retry or dead-letter topic.
+fn with_origin(record: &Record<'_>) -> Vec<u8> {
+    let mut stored = properties::without(record.properties(), &[DELAY]);
+    if get(&stored, RETRY_TOPIC).is_none() {
+        push(&mut stored, RETRY_TOPIC, record.topic());
+    }
+    if get(&stored, ORIGIN_MESSAGE_ID).is_none() {
+        push(&mut stored, ORIGIN_MESSAGE_ID, record.offset_id().to_string().as_bytes());
+    }
+    stored
+}
+
+impl Control {
+    pub(super) async fn send_back(&self, request: &Command) -> Answer {
+        let (name, config) = (request.required("group")?, &self.shared.config);
+        let level = i64::from(request.required::<i32>("delayLevel")?);
+        let group = self.group(name).await?;
+        if !perm::is_writable(config.broker_permission) {
+            return Err(Rejection::forbidden("brokerPermission forbids sending to this broker"));
+        }
+        // That is how a group asks for no retries.
+        if group.config.retry_queue_nums == 0 {
+            return Ok(success(request));
+        }
+        let _permit = self.copies.acquire().await;
+        let bytes = self.queued_record(request.required("offset")?).await?;
+        let record = parse(&bytes)?;
+        let times = record.reconsume_times();
+        let most = request.optional("maxReconsumeTimes")?.unwrap_or(group.config.retry_max_times);
+        let mut properties = with_origin(&record);
+        let (topic, hold) = if times >= most || level < 0 {
+            (TopicConfig::new(name::dlq_topic(name), 1), None)
+        } else {
+            let level = if level == 0 { FIRST_RETRY_LEVEL + i64::from(times) } else { level };
+            let level = level.clamp(1, config.message_delay_level.len() as i64);
+            push(&mut properties, DELAY, level.to_string().as_bytes());
+            let now = ringmq_store::Now::read().unix_millis;
+            (retry_topic(&group), Some(delay_by_level(level, now, config)))
+        };
+        let reconsume_times = times.saturating_add(1);
+        self.store_copy(&record, Copy { topic, hold, properties, reconsume_times }).await?;
+        Ok(success(request))
+    }
+
+    pub(super) async fn resend_dead_letter(&self, request: &Command) -> Answer {
+        let (name, catalog) = (request.required("group")?, self.catalog());
+        let group = catalog.group(name).ok_or_else(|| Rejection::no_group(name))?;
+        let _permit = self.copies.acquire().await;
+        let bytes = self.queued_record(request.required("offset")?).await?;
+        let record = parse(&bytes)?;
+        if record.topic() != name::dlq_topic(name).as_bytes() {
+            let remark =
+                format!("that message is no dead letter of the group {}", Excerpt::of(name));
+            return Err(Rejection::new(response::ILLEGAL_OPERATION, remark));
+        }
+        let origin = get(record.properties(), RETRY_TOPIC).unwrap_or_default();
+        let origin = String::from_utf8_lossy(origin);
+        let topic = match self.pops(group, &origin).await {
+            true => TopicConfig::new(name::pop_retry_topic(name, &origin), 1),
+            false => retry_topic(group),
+        };
+        let properties = properties::without(&with_origin(&record), &[RECONSUME_TIME]);
+        self.store_copy(&record, Copy { topic, hold: None, properties, reconsume_times: 0 })
+            .await?;
+        Ok(success(request))
+    }
+
+    /// Consumers that pop do not all read their group's retry topic.
+    async fn pops(&self, group: &Group, topic: &str) -> bool {
+        let (catalog, group) = (self.catalog(), group.id);
+        for (log, places) in super::by_log(catalog.topic(topic).into_iter().flat_map(|t| &t.places))
+        {
+            let ask = move |worker: &mut crate::worker::Worker| {
+                places.iter().any(|&place| worker.is_popped(place, group))
+            };
+            if self.shared.with_worker(log, ask).await == Ok(true) {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+fn retry_topic(group: &Group) -> TopicConfig {
+    let (name, queues) = (&group.config.group_name, group.config.retry_queue_nums);
+    TopicConfig::new(name::retry_topic(name), queues.max(1))
+}

@@ -1,0 +1,141 @@
+//! Asking producers about their open transactions, and giving up on those that never say.
+//!
+//! A check costs the log a few bytes, and the body goes to the producer from where it lies.
+
+use std::time::Duration;
+
+use ringmq_protocol::body::TopicConfig;
+use ringmq_protocol::code::request;
+use ringmq_protocol::properties::{self, *};
+use ringmq_protocol::{Codec, Excerpt, FrameWriter, Head, name, record};
+use ringmq_reactor::File;
+use ringmq_store::{DiskFile, Doubt, Extent, LogId};
+use tokio::task::spawn_blocking;
+use tracing::{error, warn};
+
+use super::copies::{Copy, parse};
+use super::{Control, stopping};
+use crate::deferral::name_destination;
+use crate::mail::{Order, Pushed};
+use crate::rejection::Rejection;
+
+/// A Java producer queues 2,000 checks and drops the rest. These allow 1,000 a second for each log.
+const CHECKS_AT_ONCE: usize = 100;
+const BUSY_PAUSE: Duration = Duration::from_millis(100);
+const IDLE_PAUSE: Duration = Duration::from_secs(1);
+
+impl Control {
+    pub(super) async fn check_transactions(&self) {
+        let (config, logs) = (&self.shared.config, self.janitor.message_logs());
+        let interval = config.transaction_check_interval;
+        loop {
+            let mut pause = IDLE_PAUSE.min(interval);
+            for &log in &logs {
+                let doubts = self.shared.with_log(log, move |log, now| match log.takes_notes() {
+                    Ok(()) => log.doubts(now, interval.as_millis() as i64, CHECKS_AT_ONCE),
+                    Err(_) => Vec::new(),
+                });
+                let mut doubts = doubts.await.unwrap_or_default();
+                if doubts.len() == CHECKS_AT_ONCE {
+                    pause = pause.min(BUSY_PAUSE);
+                }
+                if doubts.is_empty() || self.await_notes(log).await.is_err() {
+                    continue;
+                }
+                let is_hopeless =
+                    |doubt: &mut Doubt<File>| doubt.checks > config.transaction_check_max;
+                let hopeless: Vec<_> = doubts.extract_if(.., is_hopeless).collect();
+                self.ask_producers(doubts).await;
+                for doubt in hopeless {
+                    if let Err(Rejection { remark, .. }) = self.give_up(log, doubt).await {
+                        error!("cannot set an unanswered transaction aside: {remark}");
+                    }
+                }
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn ask_producers(&self, doubts: Vec<Doubt<File>>) {
+        let broker_name = self.shared.config.broker_name.clone();
+        let prepare = move || -> Vec<_> {
+            doubts.into_iter().filter_map(|doubt| question(doubt, &broker_name)).collect()
+        };
+        for (group, turn, pushed) in spawn_blocking(prepare).await.unwrap_or_default() {
+            if let Some(peer) = self.producers.borrow().member_of(&group, turn) {
+                self.order(peer, Order::Push { connection: peer.connection, pushed });
+            }
+        }
+    }
+
+    /// The message is first copied to where an operator can see it, and only then rolled back.
+    async fn give_up(&self, log: LogId, doubt: Doubt<File>) -> Result<(), Rejection> {
+        let Doubt { origin, claim, checks, record, .. } = doubt;
+        let read = move || {
+            let Extent { file, offset, len, .. } = record?;
+            let mut bytes = vec![0; len];
+            file.read(&mut bytes, offset).ok().map(|()| bytes)
+        };
+        let bytes = spawn_blocking(read).await.map_err(|_| stopping())?.unwrap_or_default();
+        if let Ok(record) = parse(&bytes) {
+            let mut properties = properties::without(record.properties(), &[]);
+            name_destination(&mut properties, record.topic(), Some(record.queue_id()));
+            push(&mut properties, TRANSACTION_CHECK_TIMES, (checks - 1).to_string().as_bytes());
+            if properties.len() > ringmq_protocol::limits::MAX_PROPERTIES_BYTES {
+                properties = record.properties().to_vec();
+            }
+            let topic = TopicConfig::new(name::UNANSWERED_TRANSACTIONS_TOPIC, 1);
+            let copy =
+                Copy { topic, hold: None, properties, reconsume_times: record.reconsume_times() };
+            self.store_copy(&record, copy).await?;
+            let text = |name| {
+                Excerpt::of(&String::from_utf8_lossy(
+                    get(record.properties(), name).unwrap_or_default(),
+                ))
+            };
+            warn!(
+                "the producer group {} has not decided the transaction {}; it is now in the topic {}",
+                text(PGROUP),
+                text(UNIQ_KEY),
+                name::UNANSWERED_TRANSACTIONS_TOPIC
+            );
+        } else {
+            error!(
+                "the half message at {origin} of log {log} is unreadable; run `ringmq store check`"
+            );
+        }
+        self.transactions_given_up.set(self.transactions_given_up.get() + 1);
+        // If a decision has come meanwhile, it stands.
+        let roll_back = move |log: &mut crate::shared::Log, _, waiter| {
+            log.decide(origin, &[claim], false, waiter).or_else(|waiter| {
+                log.after_notes(waiter);
+                Ok(())
+            })
+        };
+        self.write(log, roll_back).await
+    }
+}
+
+/// The producer group, whose turn it is among its members, and the request. Blocks.
+fn question(doubt: Doubt<File>, broker_name: &str) -> Option<(String, usize, Pushed)> {
+    let (extent, mut outline, mut frame) = (doubt.record?, Vec::new(), Vec::new());
+    let (record, body) = extent.outline(&mut outline).ok()??;
+    let text = |name| String::from_utf8_lossy(get(record.properties(), name).unwrap_or_default());
+    let (group, key) = (text(PGROUP).into_owned(), text(UNIQ_KEY));
+    let head = Head::request(Codec::Json, request::CHECK_TRANSACTION_STATE, 0).oneway();
+    let mut writer = FrameWriter::begin(&mut frame, head, None);
+    writer.text("topic", &String::from_utf8_lossy(record.topic())).text("bname", broker_name);
+    writer.number("tranStateTableOffset", 0).number("commitLogOffset", record.physical_offset());
+    writer.text("msgId", &key).text("transactionId", &key);
+    writer.text("offsetMsgId", &record.offset_id().to_string());
+
+    let checks = doubt.checks.to_string();
+    record::add_property(&mut outline, 0, TRANSACTION_CHECK_TIMES, checks.as_bytes());
+    writer.finish_before_body(outline.len() + body.len());
+    let body_at = record::claim_body(&mut outline, body.len());
+    let rest = outline.split_off(body_at);
+    frame.extend(outline);
+    let body = Extent { offset: extent.offset + body.start as u64, len: body.len(), ..extent };
+    let turn = doubt.claim + u64::from(doubt.checks);
+    Some((group, turn as usize, Pushed { frame, stored: Some((body, rest)) }))
+}

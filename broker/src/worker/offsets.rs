@@ -1,0 +1,100 @@
+//! Changes to a group's offset: commits, resets, and the end of a queue.
+
+use foldhash::{HashMap, HashSet};
+use ringmq_store::GroupId;
+
+use super::Worker;
+use crate::catalog::Place;
+use crate::mail::Waiter;
+use crate::notes::{Note, read_offset};
+use crate::rejection::Rejection;
+use crate::shared::Log;
+
+/// Offsets that one log keeps, over all groups and queues.
+const MAX_CURSORS: usize = 4_000_000;
+
+/// The offsets that groups have been reset to, until their next pulls are told. Meanwhile their
+/// commits are ignored, since those would undo the reset.
+#[derive(Default)]
+pub(super) struct Resets(HashMap<(Place, GroupId), u64>);
+
+impl Resets {
+    pub(super) fn recover(&mut self, log: &Log) {
+        for (key, value) in log.notes().filter(|(key, _)| Note::Reset.is(key)) {
+            let place = Place { log: log.id(), queue: key.queue };
+            self.0.extend(read_offset(value).map(|offset| ((place, key.group), offset)));
+        }
+    }
+}
+
+impl Worker {
+    pub(super) fn room_for_cursor(
+        &mut self,
+        place: Place,
+        group: GroupId,
+    ) -> Result<(), Rejection> {
+        let log = self.logs.get(place.log);
+        if log.cursor_count() >= MAX_CURSORS && log.cursor(place.queue, group).is_none() {
+            let remark =
+                format!("a log keeps at most {MAX_CURSORS} offsets; use fewer groups or queues");
+            return Err(Rejection::system(remark));
+        }
+        Ok(())
+    }
+
+    pub(super) fn commit(
+        &mut self,
+        place: Place,
+        group: GroupId,
+        offset: u64,
+        is_pulling: bool,
+    ) -> Result<(), Rejection> {
+        if self.resets.0.contains_key(&(place, group)) {
+            return Ok(());
+        }
+        self.room_for_cursor(place, group)?;
+        self.forget_pops(place, group, Some(offset).filter(|_| !is_pulling));
+        let log = self.logs.get(place.log);
+        // After a failure it still counts until the restart, but is not promised.
+        log.set_cursor(place.queue, group, offset, self.now);
+        log.failure().map_or(Ok(()), |failure| Err(failure.clone().into()))
+    }
+
+    /// The offset that the group must be told of, if any. It is told once.
+    #[inline]
+    pub(super) fn forget_reset(&mut self, place: Place, group: GroupId) -> Option<u64> {
+        if self.resets.0.is_empty() {
+            return None;
+        }
+        let offset = self.resets.0.remove(&(place, group))?;
+        self.logs.get(place.log).note(Note::Reset.key(place.queue, group, 0), &[]);
+        Some(offset)
+    }
+
+    pub(crate) fn reset(
+        &mut self,
+        place: Place,
+        group: GroupId,
+        offset: u64,
+        waiter: Waiter,
+    ) -> Result<(), Rejection> {
+        self.room_for_cursor(place, group)?;
+        let log = self.logs.get(place.log);
+        log.takes_notes()?;
+        log.note_cursor(place.queue, group, offset, self.now);
+        log.note(Note::Reset.key(place.queue, group, 0), &offset.to_le_bytes());
+        self.resets.0.insert((place, group), offset);
+        self.restart_pops(place, group, offset);
+        self.logs.get(place.log).after_notes(waiter);
+        self.wake_parked(place);
+        Ok(())
+    }
+
+    /// Forgets all about a deleted topic's queues, which are in this thread's logs.
+    pub(crate) fn drop_queues(&mut self, places: &[Place]) {
+        places.iter().for_each(|place| self.logs.get(place.log).drop_queue(place.queue));
+        let places: HashSet<_> = places.iter().collect();
+        self.resets.0.retain(|(place, _), _| !places.contains(place));
+        self.drop_pops(|place| places.contains(place));
+    }
+}
