@@ -77,6 +77,43 @@ fn tail_filters_by_tag_and_prints_json() {
 }
 
 #[test]
+fn tail_filters_by_sql() {
+    let dev = Dev::start();
+    for (body, tag, key) in
+        [("a", "paid", 5), ("b", "new", 50), ("c", "paid", 50), ("d", "paid", 6)]
+    {
+        dev.output(&format!("send orders {body} --tag {tag} --key {key}"));
+    }
+    let tail = "tail orders --last 2 --count 2 --sql (TAGS='paid')AND(KEYS>10)";
+    let mut tail = dev.client(tail, "");
+    tail.wait_for("c\n");
+    dev.output("send orders e --tag paid --key 7");
+    dev.output("send orders f --tag paid --key 70");
+    assert_eq!(tail.succeeds(), "c\nf\n");
+
+    let refusal = dev.client("tail orders --sql TAGS!='paid'", "").fails();
+    assert_says(&refusal, &["character 5", "write <>"]);
+}
+
+#[test]
+fn a_delayed_send_arrives_no_sooner_than_asked() {
+    let dev = Dev::start();
+    assert_says(&dev.output("send calls never --delay 30d"), &["due in 2592000s"]);
+    assert_says(&dev.client("send calls --delay 700ms", "a\nb\n").succeeds(), &["2 messages"]);
+    let lines = dev.output("tail calls --from-beginning --count 2 --json");
+    let messages: Vec<Value> = lines.lines().map(|l| serde_json::from_str(l).unwrap()).collect();
+    assert_eq!(messages.iter().map(|message| &message["body"]).collect::<Vec<_>>(), ["a", "b"]);
+    for message in &messages {
+        let time = |name: &str| message[name].as_i64().unwrap();
+        assert!(time("storeTimestamp") - time("bornTimestamp") >= 700, "{message}");
+    }
+    assert_says(&dev.client("send calls x --delay 400d", "").fails(), &["timerMaxDelaySec"]);
+    let mut misspelt = dev.client("send calls x --delay soon", "");
+    assert!(!misspelt.wait().success());
+    assert_says(&misspelt.stderr(), &["--delay", "90s"]);
+}
+
+#[test]
 fn bench_reads_back_what_it_sent_and_status_agrees() {
     let dev = Dev::start();
     let report = dev.output("bench --rate 2000 --consumers 1 --warm-up 100ms --duration 1s --json");

@@ -10,8 +10,6 @@ use ringmq_protocol::code::response::QUERY_NOT_FOUND;
 use super::Broker;
 use crate::{Error, Result, StoredMessage};
 
-const RESEND_DEAD_LETTER: i32 = 9001;
-
 /// A search of one topic's index.
 #[derive(Clone, Copy, Debug)]
 pub struct KeyQuery<'a> {
