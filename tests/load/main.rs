@@ -9,5 +9,6 @@ mod isolation;
 mod overload;
 mod probe;
 mod queues;
+mod timers;
 #[path = "../requests/wire.rs"]
 mod wire;

@@ -47,7 +47,13 @@ fn write_read_and_restart(topics: usize) {
             };
             for (answer, (t, id)) in wire.pipeline(queues().map(read)).iter().zip(queues()) {
                 let expected = (0..=round).map(|round| body(&t, id, round).into_bytes());
-                assert!(bodies(answer).into_iter().eq(expected), "{t} {id}: {answer:?}");
+                // A pull stops short at an index page that the kernel has evicted.
+                let mut found: Vec<_> = bodies(answer).into_iter().map(<[u8]>::to_vec).collect();
+                while found.len() as u64 <= round {
+                    let rest = wire.call(&pull(&t, id, found.len() as u64));
+                    found.extend(bodies(&rest).into_iter().map(<[u8]>::to_vec));
+                }
+                assert!(found.into_iter().eq(expected), "{t} {id}: {answer:?}");
             }
         });
         let count =

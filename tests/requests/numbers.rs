@@ -33,8 +33,11 @@ fn any_number_in_any_field_gets_an_answer() {
                 let is_send = matches!(
                     request.head.code,
                     SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE
-                );
-                for value in EXTREMES {
+                ) && ["topic", "b"].iter().any(|name| request.get(name) == Some("t"));
+                // A pop that may wait is answered, but not soon.
+                for value in
+                    EXTREMES.iter().filter(|value| name != "pollTime" || value.starts_with('-'))
+                {
                     let answer = wire.call(&request.clone().with(name, value));
                     if is_send && answer.head.code == SUCCESS {
                         stored += answer.get("msgId").unwrap().split(',').count();

@@ -7,7 +7,7 @@ use crate::wire::{Wire, property, send, send_batch};
 use crate::with_each_thread_count;
 
 #[test]
-fn delayed_timed_and_transactional_sends_are_refused_and_not_stored() {
+fn batches_that_ask_to_wait_and_sends_to_system_topics_are_refused() {
     with_each_thread_count("", |broker| {
         let (mut wire, topics) = (Wire::to(&broker.address()), broker.counter("topics"));
         for (name, value, sys_flag, words) in [
@@ -20,9 +20,7 @@ fn delayed_timed_and_transactional_sends_are_refused_and_not_stored() {
             let asking = |request: ringmq_protocol::Command| {
                 request.with("properties", property(name, value)).with("sysFlag", sys_flag)
             };
-            wire.refused(NO_PERMISSION, words, &asking(send("t", 0, "x")));
-            wire.refused(NO_PERMISSION, words, &asking(send("new", 0, "x")));
-            wire.refused(MESSAGE_ILLEGAL, words, &asking(send_batch("t", 0, 2, b"x")));
+            wire.refused(MESSAGE_ILLEGAL, words, &asking(send_batch("new", 0, 2, b"x")));
         }
         for topic in ["SCHEDULE_TOPIC_XXXX", "RMQ_SYS_TRANS_HALF_TOPIC"] {
             wire.refused(NO_PERMISSION, "only the broker", &send(topic, 0, "x"));
@@ -78,7 +76,7 @@ fn a_refused_creation_answers_only_its_own_send() {
 }
 
 #[test]
-fn a_send_back_is_refused_unless_its_client_would_take_that_for_success() {
+fn a_bad_send_back_is_refused_unless_its_client_would_take_that_for_success() {
     use ringmq_protocol::code::request::CONSUMER_SEND_MSG_BACK;
     use ringmq_protocol::{Command, Language};
     with_each_thread_count("", |broker| {
@@ -87,8 +85,7 @@ fn a_send_back_is_refused_unless_its_client_would_take_that_for_success() {
         (go.head.language, go.head.opaque) = (Language::GO, 77);
         // More than a connection may have unanswered.
         (0..100).for_each(|_| wire.post(&go));
-        let answer =
-            wire.expect(REQUEST_CODE_NOT_SUPPORTED, &Command::request(CONSUMER_SEND_MSG_BACK));
+        let answer = wire.expect(SYSTEM_ERROR, &Command::request(CONSUMER_SEND_MSG_BACK));
         assert_ne!(answer.head.opaque, 77);
     });
 }

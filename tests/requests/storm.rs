@@ -7,6 +7,7 @@ use ringmq_harness::{Broker, queue, run};
 use ringmq_protocol::body::{self, *};
 use ringmq_protocol::code::request::*;
 use ringmq_protocol::frame::frame_len;
+use ringmq_protocol::recall::RecallHandle;
 use ringmq_protocol::send::SendRequest;
 use ringmq_protocol::{Codec, Command, Decoder, Head};
 
@@ -14,9 +15,11 @@ use crate::numbers::EXTREMES;
 use crate::wire::{Wire, about, noise, property, pull, send, send_batch};
 use crate::with_each_thread_count;
 
-const ROUNDS: usize = 6000;
+const ROUNDS: usize = 10_000;
+const FIRST_TOKEN: u64 = 1 << 53 | 60;
 
-/// One request for each code that the broker serves, about the topic `t`.
+/// One request for each code that the broker serves, about the topic `t`. Messages that
+/// must wait go to another.
 pub fn valid_requests() -> Vec<Command> {
     let with_body = |code, body: Vec<u8>| Command::request(code).with_body(body);
     let lettered = |code, body: &[u8], batch| {
@@ -46,7 +49,55 @@ pub fn valid_requests() -> Vec<Command> {
     let mut lite_pull = pull("t", 1, 0).with("maxMsgBytes", 1000);
     lite_pull.head.code = LITE_PULL_MESSAGE;
     let query = Command::request(QUERY_MESSAGE).with("topic", "t").with("key", "k");
-    vec![
+    let asking = |properties: &[(&str, &str)]| {
+        let properties = properties.iter().map(|(name, value)| property(name, value));
+        send("later", 0, "body").with("properties", properties.collect::<String>())
+    };
+    let of_group = |code| Command::request(code).with("group", "g").with("offset", FIRST_TOKEN);
+    let receipt = |code| about(code, "t", 0).with("offset", 0).with("extraInfo", "0 1 1 0 0 b 0 0");
+    let pop = about(POP_MESSAGE, "t", -1).with("maxMsgNums", 4).with("initMode", 0);
+    let pop = pop.with("invisibleTime", 1).with("pollTime", 0);
+    let sql = |request: Command, kind, text| {
+        request.with(kind, "SQL92").with(text, "a > 1 OR b IN ('c')")
+    };
+    let acks = br#"{"acks":[{"b":"Aw==","c":"g","pt":1,"q":0,"r":"0","rq":0,"so":0,"t":"t"}]}"#;
+    let mode =
+        br#"{"clientId":"c","consumerGroup":"g","mode":"POP","strategyName":"AVG","topic":"t"}"#;
+    let (topic, broker_name, unique_key) = ("t".into(), "broker-a".into(), "k".into());
+    let handle =
+        RecallHandle { topic, broker_name, due: 1 << 50, unique_key, queue: 9, token: FIRST_TOKEN };
+    let end = Command::request(END_TRANSACTION).with("producerGroup", "p").with("msgId", "k");
+    let mut reply = asking(&[("REPLY_TO_CLIENT", "nobody")]);
+    reply.head.code = SEND_REPLY_MESSAGE;
+    let later = vec![
+        asking(&[("DELAY", "1")]),
+        asking(&[("TIMER_DELAY_SEC", "1")]),
+        asking(&[("TIMER_DELIVER_MS", "1"), ("_SYS_MSG_PRIORITY_", "2")]),
+        asking(&[("TRAN_MSG", "true"), ("PGROUP", "p"), ("CHECK_IMMUNITY_TIME_IN_SECONDS", "0")]),
+        send("%RETRY%g", 0, "body").with("reconsumeTimes", 1).with("maxReconsumeTimes", 1),
+        reply,
+        end.with("commitLogOffset", FIRST_TOKEN).with("commitOrRollback", 8),
+        of_group(CONSUMER_SEND_MSG_BACK).with("delayLevel", 0).with("maxReconsumeTimes", 1),
+        of_group(RESEND_DEAD_LETTER),
+        of_group(INVOKE_BROKER_TO_RESET_OFFSET)
+            .with("topic", "t")
+            .with("queueId", 2)
+            .with("timestamp", 0),
+        Command::request(RECALL_MESSAGE).with("topic", "t").with("recallHandle", handle),
+        sql(pull("t", 0, 0), "expressionType", "subscription"),
+        sql(pop.clone(), "expType", "exp"),
+        pop.clone().with("order", true).with("attemptId", "a"),
+        pop,
+        receipt(ACK_MESSAGE),
+        receipt(CHANGE_MESSAGE_INVISIBLETIME).with("invisibleTime", 1),
+        with_body(BATCH_ACK_MESSAGE, acks.into()),
+        with_body(SET_MESSAGE_REQUEST_MODE, mode.into()),
+        with_body(QUERY_ASSIGNMENT, mode.into()),
+        Command::request(GET_CONSUMER_CONNECTION_LIST).with("consumerGroup", "g"),
+        Command::request(GET_PRODUCER_CONNECTION_LIST).with("producerGroup", "p"),
+        Command::request(DELETE_TOPIC_IN_BROKER).with("topic", "other"),
+    ];
+    let plain = vec![
         send("t", 0, "body").with("properties", property("KEYS", "k") + &property("TAGS", "a")),
         lettered(SEND_MESSAGE_V2, b"body", false),
         lettered(SEND_BATCH_MESSAGE, &send_batch("t", 1, 3, b"body").body, true),
@@ -75,8 +126,9 @@ pub fn valid_requests() -> Vec<Command> {
         Command::request(GET_ALL_SUBSCRIPTIONGROUP_CONFIG),
         Command::request(GET_BROKER_RUNTIME_INFO),
         query.with("maxNum", 8).with("beginTimestamp", 0).with("endTimestamp", i64::MAX),
-        Command::request(VIEW_MESSAGE_BY_ID).with("offset", 1u64 << 53 | 60),
-    ]
+        Command::request(VIEW_MESSAGE_BY_ID).with("offset", FIRST_TOKEN),
+    ];
+    [plain, later].concat()
 }
 
 fn damage(bytes: &mut Vec<u8>, rng: &mut Rng) {
@@ -121,7 +173,9 @@ fn is_owed_an_answer(bytes: &[u8]) -> Option<bool> {
     frame_len(bytes).ok()?;
     let mut decoder = Decoder::new();
     let frame = decoder.decode(bytes).ok()?;
-    let may_wait = frame.fields.get("suspendTimeoutMillis").is_some_and(|time| time != "0");
+    let may_wait = ["suspendTimeoutMillis", "pollTime"]
+        .iter()
+        .any(|name| frame.fields.get(name).is_some_and(|time| time != "0"));
     (!may_wait).then_some(!frame.head.is_oneway() && !frame.head.is_response())
 }
 

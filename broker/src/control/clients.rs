@@ -137,7 +137,9 @@ impl Control {
                 .catalog()
                 .group(group)
                 .is_some_and(|g| g.config.notify_consumer_ids_changed_enable);
-        if change.rebalance && wants_notices {
+        // They share nothing out. And a notice in mid-heartbeat stalls a Java client for 30 s.
+        let is_broadcast = consumers.subscriptions(group).is_some_and(|group| group.is_broadcast);
+        if change.rebalance && wants_notices && !is_broadcast {
             let notice = Command::request(request::NOTIFY_CONSUMER_IDS_CHANGED);
             self.notify_group(group, notice.with("consumerGroup", group));
         }
