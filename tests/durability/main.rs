@@ -8,6 +8,8 @@ mod indexes;
 mod kills;
 mod power;
 mod retention;
+#[path = "../requests/wire.rs"]
+mod wire;
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

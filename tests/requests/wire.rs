@@ -1,5 +1,5 @@
 //! A blocking connection that writes any bytes at all, and requests to write on it.
-#![allow(dead_code, reason = "two test programs share this file")]
+#![allow(dead_code, reason = "several test programs share this file")]
 
 use std::io::{BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
