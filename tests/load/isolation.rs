@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use ringmq_harness::{Broker, cores, eventually};
 use ringmq_protocol::code::request::VIEW_MESSAGE_BY_ID;
+use ringmq_protocol::code::response::PULL_RETRY_IMMEDIATELY;
 use ringmq_protocol::{Command, OffsetId};
 
 use crate::probe::{MIB, anonymous_bytes, bystander, can_open, peak_anonymous_bytes};
-use crate::wire::{Wire, bodies, long_poll, noise, pull, send};
+use crate::wire::{Wire, bodies, long_poll, noise, pull, send, send_batch};
 
 const ROUNDS: u64 = 500;
 /// The budget of these brokers, and what `docs/limits.md` allows beside it for one thread.
@@ -143,4 +144,19 @@ fn look_ups_that_are_never_read_stay_inside_the_budget() {
         eventually("one is dropped", || broker.log().contains("did not read its responses"));
     });
     assert!(peak < ALLOWED, "{} MiB", peak / MIB);
+}
+
+#[test]
+fn filters_that_match_nothing_hold_up_nobody() {
+    const PULLS: usize = 3000;
+    let broker = start();
+    let mut wire = Wire::to(&broker.address());
+    wire.ok(&send_batch("t", 0, 1000, b"x"));
+    let sql = pull("t", 0, 0).with("expressionType", "SQL92").with("subscription", "a = 1");
+    wire.expect(PULL_RETRY_IMMEDIATELY, &sql);
+    wire.write(&[sql.to_bytes().repeat(PULLS), pull("t", 0, 0).to_bytes()].concat());
+    println!("beside {PULLS} SQL92 pulls: {}", bystander(&broker.address(), ROUNDS, 1024));
+    let codes: Vec<_> = (0..=PULLS).map(|_| wire.read().head.code).collect();
+    let overtaken = codes.iter().rev().take_while(|&&code| code == PULL_RETRY_IMMEDIATELY).count();
+    assert!((1..=PULLS).contains(&overtaken), "the plain pull waited for all that came before it");
 }

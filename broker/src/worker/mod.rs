@@ -22,6 +22,7 @@ mod post;
 mod produce;
 mod query;
 mod receiving;
+mod sifting;
 mod spares;
 mod warming;
 
@@ -81,6 +82,7 @@ pub(crate) struct Worker {
     intake: intake::Intake,
     logs: logs::Logs,
     parking: parking::Parking,
+    sifting: sifting::Sifting,
     warming: warming::Warming,
     resets: offsets::Resets,
     pops: pop::Pops,
@@ -134,6 +136,7 @@ impl Worker {
             intake: intake::Intake::new(shares.input, now.instant),
             logs: logs::Logs::new(logs, chores),
             parking: parking::Parking::default(),
+            sifting: sifting::Sifting::new(),
             warming: warming::Warming::default(),
             decoder: Decoder::new(),
             extents: Vec::new(),
@@ -177,6 +180,7 @@ impl Worker {
         self.keep_accepting();
         self.expire_parked();
         self.sound_alarms();
+        self.sift();
         self.run_logs();
         self.admit_waiting();
         self.police_input();
@@ -185,7 +189,7 @@ impl Worker {
     }
 
     fn timeout(&self) -> Option<Duration> {
-        if self.has_work {
+        if self.has_work || !self.sifting.is_empty() {
             return Some(Duration::ZERO);
         }
         let deadlines = [

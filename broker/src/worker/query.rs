@@ -125,7 +125,19 @@ impl Worker {
         }
     }
 
-    fn attempt(&mut self, mut query: Query, misses: u16) {
+    fn attempt(&mut self, query: Query, misses: u16) {
+        let filter = match &query.ask {
+            Ask::Pull(pull) => Some(&pull.filter),
+            Ask::Pop(pop) => Some(&pop.filter),
+            _ => None,
+        };
+        match filter {
+            Some(Filter::Sql(_)) => self.sift_later(query, misses),
+            _ => self.attempt_now(query, misses),
+        }
+    }
+
+    pub(super) fn attempt_now(&mut self, mut query: Query, misses: u16) {
         match self.try_answer(&mut query) {
             Ok(Progress::Answered) => self.end_tour(&query),
             Ok(Progress::Rejected(rejection)) => self.abandon(&query, &rejection),

@@ -46,7 +46,7 @@ pub(in crate::worker) struct Pop {
     resent: Option<Place>,
     order: Order,
     pub(super) step: usize,
-    pub(super) filter: Filter,
+    pub filter: Filter,
     pub(super) max_messages: usize,
     pub(super) invisible_millis: i64,
     pub(super) is_ordered: bool,
