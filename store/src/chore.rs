@@ -7,11 +7,11 @@ use tracing::{error, info};
 use crate::disk::discard;
 use crate::fetch::{Copies, Wanted, fetch};
 use crate::home::Home;
-use crate::index::{Checkpoint, IndexFile};
+use crate::index::{Checkpoint, IndexFile, Timer};
 use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::state::State;
-use crate::window::{Gathering, Window};
+use crate::window::{Gathered, Gathering};
 use crate::{Disk, DiskFile, Position, QueueId, StoreError};
 
 /// Chores of one lane must run in order. A slow lane must not hold up another.
@@ -57,7 +57,7 @@ pub(crate) enum Task<F> {
         wanted: Vec<Wanted<F>>,
         moves: bool,
     },
-    Gather(Gathering<F>),
+    Gather(Gathering<F>, Source<F>),
 }
 
 /// What it takes to replay one span, which is that of the last of `indexes`.
@@ -76,7 +76,7 @@ pub(crate) enum Done<F> {
     Rebuilt(Option<Rebuilt<F>>),
     Deleted(Result<(), StoreError>),
     Fetched(Copies),
-    Gathered { below: Position, found: Result<Window, Position> },
+    Gathered(Gathered),
 }
 
 pub(crate) struct Rebuilt<F> {
@@ -94,7 +94,7 @@ impl<D: Disk> Chore<D> {
             Task::FindFloors(_) | Task::RebuildIndex(_) => Lane::Rebuild,
             Task::Delete { .. } => Lane::Delete,
             Task::Fetch { .. } => Lane::Fetch,
-            Task::Gather(_) => Lane::Gather,
+            Task::Gather(..) => Lane::Gather,
         }
     }
 
@@ -123,8 +123,8 @@ impl<D: Disk> Chore<D> {
                 Done::Deleted(deleted)
             }
             Task::Fetch { wanted, moves } => Done::Fetched(fetch(home, &wanted, moves)),
-            Task::Gather(gathering) => {
-                Done::Gathered { below: gathering.below, found: gathering.run() }
+            Task::Gather(gathering, source) => {
+                Done::Gathered(gathering.run(|start| source.timers(home, start)))
             }
         })
     }
@@ -137,6 +137,15 @@ impl<F: DiskFile> Source<F> {
             Some(Ok(extracts)) => Ok(extracts.iter().map(|e| (e.queue, e.end())).collect()),
             _ => Ok(self.replay(home)?.0.next_offsets().collect()),
         }
+    }
+
+    /// The timers of the span at `start`, which may be any of `indexes`.
+    fn timers<D: Disk<File = F>>(&self, home: &Home<D>, start: Position) -> Option<Vec<Timer>> {
+        let count = self.indexes.partition_point(|index| index.header.start <= start);
+        let span =
+            Self { indexes: self.indexes[..count].to_vec(), segments: self.segments.clone() };
+        let replayed = span.replay(home).inspect_err(|cause| error!("timers must wait: {cause}"));
+        replayed.ok().map(|(checkpoint, _)| checkpoint.span.timers)
     }
 
     fn rebuild<D: Disk<File = F>>(&self, home: &Home<D>) -> Result<Rebuilt<F>, StoreError> {

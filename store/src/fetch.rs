@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use ringmq_protocol::{Record, record};
 
-use crate::format::held::{ENVELOPE_BYTES, Item};
+use crate::format::held::{self, ENVELOPE_BYTES, Item};
 use crate::home::Home;
 use crate::segment::Segment;
-use crate::{DiskFile, Position, Token};
+use crate::{DiskFile, Hold, Position, QueueId, TimerId, Token};
 
 /// An item that stays unreadable is given up, so that it holds no other back.
 const READ_ATTEMPTS: usize = 3;
@@ -17,6 +17,8 @@ pub(crate) struct Wanted<F> {
     pub segment: Option<Segment<F>>,
     pub position: Position,
     pub size: usize,
+    /// The index knows all of a recall, so damage to one need not undo it.
+    pub recall: Option<(QueueId, TimerId)>,
 }
 
 #[derive(Default)]
@@ -39,12 +41,19 @@ pub(crate) fn fetch<D, F: DiskFile>(home: &Home<D>, wanted: &[Wanted<F>], moved:
         run[0].read(&mut bytes[start..start + len]);
         for wanted in run {
             let item = &mut bytes[start..start + wanted.size];
+            if let Some((queue, TimerId { due, origin })) = wanted.recall {
+                let mut recall = Vec::new();
+                Item::begin(&mut recall, queue, Hold::Timer { due }, origin, 0);
+                held::seal(&mut recall, wanted.position, home.salt);
+                item.copy_from_slice(&recall);
+            }
             let origin = (0..=READ_ATTEMPTS).find_map(|attempt| {
                 if attempt > 0 {
                     wanted.read(item);
                 }
                 let item = Item::verified(item, home.salt)?;
-                (moved || Record::parse(item.record).is_ok()).then_some(item.origin)
+                let is_whole = |record: Record<'_>| record.size() == item.record.len();
+                (moved || Record::parse(item.record).is_ok_and(is_whole)).then_some(item.origin)
             });
             places.push(match origin {
                 Some(_) if moved => Ok(start..start + wanted.size),

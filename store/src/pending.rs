@@ -42,6 +42,11 @@ pub(crate) struct Mark {
 }
 
 impl Mark {
+    /// The least that says that this timer has been delivered.
+    pub(crate) fn delivery(id: TimerId) -> Self {
+        Self { below: id.origin + 1, through: id, moved: false }
+    }
+
     pub(crate) fn implies(&self, other: &Self) -> bool {
         self.below >= other.below && self.through >= other.through && (other.moved || !self.moved)
     }
@@ -67,7 +72,7 @@ impl Marks {
     }
 
     pub(crate) fn is_delivered(&self, id: TimerId) -> bool {
-        self.imply(&Mark { below: id.origin + 1, through: id, moved: false })
+        self.imply(&Mark::delivery(id))
     }
 }
 

@@ -10,6 +10,7 @@ use crate::pending::Marks;
 use crate::{DiskFile, Position, QueueId, TimerId};
 
 const CAPACITY: usize = 8192;
+const LOW: usize = CAPACITY / 2;
 
 pub(crate) struct Window {
     /// It takes only the timers that lie below this.
@@ -30,9 +31,29 @@ pub(crate) struct Gathering<F> {
     pub indexes: Vec<IndexFile<F>>,
 }
 
+pub(crate) struct Gathered {
+    pub below: Position,
+    /// `None` if some span's timers can be had neither from its index nor from the log.
+    pub found: Option<Window>,
+    /// The start of an index file that is damaged.
+    pub damaged: Option<Position>,
+}
+
 impl Window {
     pub(crate) fn new(below: Position) -> Self {
         Self { below, timers: BTreeMap::new(), bound: TimerId::MIN, ready: TimerId::MIN }
+    }
+
+    /// A window that knows that there are no timers.
+    pub(crate) fn exhausted(below: Position) -> Self {
+        Self { bound: TimerId::MAX, ready: TimerId::MAX, ..Self::new(below) }
+    }
+
+    /// Takes a timer for a refill that looks `after` another.
+    pub(crate) fn offer(&mut self, timer: Timer, after: TimerId, marks: &Marks) {
+        if timer.id > after && !marks.is_done(timer.id, timer.position) {
+            self.insert(timer);
+        }
     }
 
     pub(crate) fn insert(&mut self, timer: Timer) {
@@ -42,9 +63,9 @@ impl Window {
         let known = self.timers.entry((timer.id, timer.queue, timer.size)).or_default();
         *known = timer.position.max(*known);
         if self.timers.len() > CAPACITY
-            && let Some(((first, ..), (last, ..))) =
-                self.timers.keys().next().zip(self.timers.keys().next_back())
-            && first < last
+            && let Some(&(last, ..)) = self.timers.keys().next_back()
+            // A timer's recalls go with it, and must not leave the window low.
+            && self.timers.len() - self.timers.range((last, QueueId(0), 0)..).count() >= LOW
         {
             self.narrow(last.previous());
         }
@@ -62,15 +83,16 @@ impl Window {
         self.timers.iter().map(timer)
     }
 
-    /// The earliest timer, if it is known to be that.
-    pub(crate) fn first(&self) -> Option<Timer> {
-        self.iter().next().filter(|first| first.id <= self.ready)
+    /// The timers that are known to be the earliest, in order.
+    pub(crate) fn ready(&self) -> impl Iterator<Item = Timer> {
+        self.iter().take_while(|timer| timer.id <= self.ready)
     }
 
-    /// Takes the earliest, if it is a copy or a recall of the timer `id`.
-    pub(crate) fn pop(&mut self, id: TimerId) -> Option<Timer> {
-        let first = self.first().filter(|first| first.id == id)?;
-        self.timers.pop_first().map(|_| first)
+    /// Removes those up to `through` that are done.
+    pub(crate) fn forget(&mut self, through: TimerId, marks: &Marks) {
+        let covered = self.iter().take_while(|timer| timer.id <= through);
+        let done: Vec<_> = covered.filter(|t| marks.is_done(t.id, t.position)).collect();
+        done.iter().for_each(|t| _ = self.timers.remove(&(t.id, t.queue, t.size)));
     }
 
     pub(crate) fn is_exhausted(&self) -> bool {
@@ -78,7 +100,7 @@ impl Window {
     }
 
     pub(crate) fn runs_low(&self) -> bool {
-        self.ready < TimerId::MAX && self.timers.len() < CAPACITY / 2
+        self.ready < TimerId::MAX && self.timers.len() < LOW
     }
 
     /// Starts a refill, and returns the timer after which it must look.
@@ -96,24 +118,29 @@ impl Window {
 }
 
 impl<F: DiskFile> Gathering<F> {
-    /// The error is the start of an index file that is damaged. Blocks, if there are files.
-    pub(crate) fn run(mut self) -> Result<Window, Position> {
-        let mut found = Window::new(self.below);
-        found.open();
+    /// `replay` finds a damaged index's timers in the log, since on a full disk the index
+    /// cannot be rebuilt. Blocks.
+    pub(crate) fn run(mut self, replay: impl Fn(Position) -> Option<Vec<Timer>>) -> Gathered {
+        let (below, mut damaged) = (self.below, None);
+        let mut found = Window::exhausted(below);
         self.indexes.sort_by_key(|index| index.header.timers.first_due);
         for index in &self.indexes {
             if index.header.timers.first_due > found.bound.due {
                 break;
             }
             let after = self.after.max(self.marks.done_below(index.header.tip.end));
-            let take = |timer: Timer| {
-                if !self.marks.is_done(timer.id, timer.position) {
-                    found.insert(timer);
-                }
+            let mut take = |timer: Timer| {
+                found.offer(timer, after, &self.marks);
                 timer.id <= found.bound
             };
-            index.timers_after(after, take).map_err(|_| index.header.start)?;
+            if index.timers_after(after, &mut take).is_err() {
+                damaged = Some(index.header.start);
+                let Some(timers) = replay(index.header.start) else {
+                    return Gathered { below, found: None, damaged };
+                };
+                timers.into_iter().for_each(|timer| _ = take(timer));
+            }
         }
-        Ok(found)
+        Gathered { below, found: Some(found), damaged }
     }
 }

@@ -70,6 +70,7 @@ impl Fact {
     pub(crate) const CURSOR_BYTES: usize = 17;
     /// Without its value.
     pub(crate) const NOTE_BYTES: usize = 22;
+    pub(crate) const MARK_BYTES: usize = 26;
     pub(crate) const HALF_BYTES: usize = 45;
     pub(crate) const DROPPED_BYTES: usize = 5;
 
@@ -81,7 +82,7 @@ impl Fact {
             Self::Trim { .. } | Self::Ended { .. } => 9,
             Self::NoRow { key } => 5 + key.len(),
             Self::Note { value, .. } => Self::NOTE_BYTES + value.len(),
-            Self::Mark(_) => 26,
+            Self::Mark(_) => Self::MARK_BYTES,
             Self::Half { .. } => Self::HALF_BYTES,
             Self::Checked { .. } => 21,
             Self::Dropped { .. } => Self::DROPPED_BYTES,

@@ -5,6 +5,7 @@ use bytes::{Buf, BufMut};
 use super::header::TIMER_BYTES;
 use super::{IndexError, IndexFile, Pages, Wait};
 use crate::format::held::ENVELOPE_BYTES;
+use crate::pending::Marks;
 use crate::{DiskFile, Position, QueueId, TimerId};
 
 const TIMERS_PER_READ: u32 = 128;
@@ -54,13 +55,15 @@ impl TimerSummary {
             last_due: due(sorted.len().saturating_sub(1)),
         }
     }
-
-    pub(crate) fn may_have_after(&self, id: TimerId) -> bool {
-        self.count > 0 && self.last_due >= id.due
-    }
 }
 
 impl<F: DiskFile> IndexFile<F> {
+    /// False if the header shows that none of its timers is both pending and after `id`.
+    pub(crate) fn may_have_after(&self, id: TimerId, marks: &Marks) -> bool {
+        let summary = &self.header.timers;
+        summary.count > 0 && summary.last_due >= id.max(marks.done_below(self.header.tip.end)).due
+    }
+
     /// Visits the timers that follow `after`, in order, until `visit` returns false. Blocks.
     pub(crate) fn timers_after(
         &self,

@@ -3,26 +3,24 @@
 //!
 //! Both go in batches, one at a time: choose, fetch by a chore, and write the copies in one
 //! frame with the facts that end the originals. So a crash leaves each message exactly once.
+//! Timers stay in their window until that frame is written, so a batch can be withdrawn.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use super::plan::{Chosen, Plan, What};
 use super::staging::{Append, Batch, Kind};
-use super::{Log, Refusal};
+use super::{Log, Refusal, Retry};
 use crate::chore::Task;
 use crate::fetch::{Copies, Wanted};
 use crate::format::fact::Fact;
 use crate::index::Timer;
-use crate::pending::{Mark, Pending};
-use crate::window::{Gathering, Window};
-use crate::{Disk, Now, Position, QueueId, TimerId, segment};
+use crate::pending::{Mark, Marks};
+use crate::window::{Gathered, Gathering, Window};
+use crate::{Disk, Now, Position, TimerId, segment};
 
-/// Small enough for any segment, and to leave most of each frame to sends.
-const BATCH_BYTES: usize = 256 << 10;
-const BATCH_ITEMS: usize = 1024;
 /// The longest sleep before a timer, and so the most that a step of the clock delays one.
 const CLOCK_CHECK: Duration = Duration::from_millis(500);
-const REBUILD_CHECK: Duration = Duration::from_millis(100);
 
 /// What the agenda has done since the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,68 +30,11 @@ pub struct HeldCounts {
     pub damaged: u64,
 }
 
-/// A batch whose items are still to be fetched.
-struct Plan<W> {
-    moves: bool,
-    items: Vec<(QueueId, Position, u32, Option<W>)>,
-    bytes: usize,
-    facts: Vec<Fact>,
-    rollbacks: Vec<W>,
-}
-
-impl<W> Plan<W> {
-    fn new(moves: bool) -> Self {
-        Self { moves, items: Vec::new(), bytes: 0, facts: Vec::new(), rollbacks: Vec::new() }
-    }
-
-    /// An item of any size fits in an empty batch.
-    fn has_room(&self, size: u32) -> bool {
-        self.facts.len() < BATCH_ITEMS
-            && (self.items.is_empty() || self.bytes + size as usize <= BATCH_BYTES)
-    }
-
-    fn add(&mut self, queue: QueueId, position: Position, size: u32, waiter: Option<W>) {
-        self.items.push((queue, position, size, waiter));
-        self.bytes += size as usize;
-    }
-
-    /// Takes timers in order while they are `wanted`. Returns the last that it dealt with.
-    fn add_timers(
-        &mut self,
-        window: &mut Window,
-        pending: &Pending,
-        wanted: impl Fn(TimerId) -> bool,
-    ) -> Option<TimerId> {
-        let mut last = None;
-        for _ in 0..BATCH_ITEMS {
-            let Some(first) = window.first().filter(|t| wanted(t.id) && self.has_room(t.size))
-            else {
-                break;
-            };
-            let mut recall: Option<Timer> = None;
-            while let Some(timer) = window.pop(first.id) {
-                if pending.marks.is_done(timer.id, timer.position)
-                    || pending.dropped.contains(&timer.queue)
-                    || recall.take_if(|recall| recall.queue == timer.queue).is_some()
-                {
-                    continue;
-                }
-                // A recall that has not met its timer moves too, to meet it later.
-                if let Some(unmet) = recall.take().filter(|_| self.moves) {
-                    self.add(unmet.queue, unmet.position, unmet.size, None);
-                }
-                match timer.is_recall() {
-                    true => recall = Some(timer),
-                    false => self.add(timer.queue, timer.position, timer.size, None),
-                }
-            }
-            if let Some(unmet) = recall.filter(|_| self.moves) {
-                self.add(unmet.queue, unmet.position, unmet.size, None);
-            }
-            last = Some(first.id);
-        }
-        last
-    }
+#[derive(Clone, Copy)]
+enum Turn {
+    Timers,
+    Decisions,
+    Moves,
 }
 
 pub(super) struct Agenda<W> {
@@ -111,7 +52,8 @@ pub(super) struct Agenda<W> {
     fetching: Option<Plan<W>>,
     /// The facts of the batch under way, until its frame is applied.
     under_way: Option<Vec<Fact>>,
-    last_moved: bool,
+    /// Whichever has had a batch goes last, so none starves.
+    turns: [Turn; 3],
     pub counts: HeldCounts,
 }
 
@@ -127,37 +69,39 @@ impl<W> Agenda<W> {
             decided: BTreeSet::new(),
             fetching: None,
             under_way: None,
-            last_moved: false,
+            turns: [Turn::Timers, Turn::Decisions, Turn::Moves],
             counts: HeldCounts::default(),
         }
     }
 
+    pub(super) fn is_busy(&self) -> bool {
+        self.under_way.is_some() || !self.decisions.is_empty()
+    }
+
     pub(super) fn is_delivering(&self, id: TimerId) -> bool {
-        let covers = |fact: &Fact| matches!(fact, Fact::Mark(m) if !m.moved && id <= m.through);
+        let covers = |fact: &Fact| matches!(fact, Fact::Mark(m) if m.implies(&Mark::delivery(id)));
         self.under_way.iter().flatten().any(covers)
     }
 
-    pub(super) fn batch_written(&mut self) {
+    /// The batch under way has been written, or withdrawn.
+    pub(super) fn end_batch(&mut self, marks: &Marks) {
         for fact in self.under_way.take().into_iter().flatten() {
-            if let Fact::Ended { origin } = fact {
-                self.decided.remove(&origin);
+            match fact {
+                Fact::Ended { origin } => _ = self.decided.remove(&origin),
+                Fact::Mark(Mark { through, moved, .. }) => {
+                    let window = if moved { self.leaving.as_mut() } else { Some(&mut self.soon) };
+                    window.into_iter().for_each(|window| window.forget(through, marks));
+                }
+                _ => {}
             }
         }
     }
 
     pub(super) fn deadline(&self, now: Now) -> Option<Instant> {
         let wait = |timer: Timer| u64::try_from(timer.id.due.saturating_sub(now.unix_millis)).ok();
-        let wait = self.soon.first().and_then(wait).map(Duration::from_millis);
+        let wait = self.soon.ready().next().and_then(wait).map(Duration::from_millis);
         let timer = wait.map(|wait| now.instant + wait.min(CLOCK_CHECK));
         [timer, self.gather_after].into_iter().flatten().filter(|&at| at > now.instant).min()
-    }
-
-    /// Everyone who waits for a decision that has no frame yet.
-    pub(super) fn take_waiters(&mut self) -> impl Iterator<Item = W> {
-        let planned = self.fetching.take().into_iter().flat_map(|plan| {
-            plan.items.into_iter().filter_map(|(.., waiter)| waiter).chain(plan.rollbacks)
-        });
-        planned.chain(self.decisions.drain(..).map(|(.., waiter)| waiter))
     }
 }
 
@@ -168,14 +112,10 @@ impl<D: Disk, W> Log<D, W> {
 
     /// Whether nothing below `before` is held any more. If something is, it is moved.
     pub(super) fn vacate(&mut self, before: Position) -> bool {
-        let agenda = &mut self.agenda;
-        if agenda.leaving.as_ref().is_none_or(|window| window.below != before) {
-            agenda.leaving = Some(Window::new(before));
-        }
-        let is_moving = agenda.under_way.is_some() && agenda.last_moved;
+        let leaving = &mut self.agenda.leaving;
+        leaving.get_or_insert_with(|| Window::new(before));
         let has_half = || self.state.pending.halves.values().any(|half| half.position < before);
-        let is_vacated = |window: &mut Window| window.is_exhausted() && !is_moving && !has_half();
-        agenda.leaving.take_if(is_vacated).is_some()
+        leaving.take_if(|window| window.is_exhausted() && !has_half()).is_some()
     }
 
     /// Tops a window up. Without index files to read, that is done at once.
@@ -190,130 +130,161 @@ impl<D: Disk, W> Log<D, W> {
             let (after, below) = (window.open(), window.below);
             let spans = self.unwritten.iter().map(|checkpoint| &checkpoint.span);
             for &timer in spans.chain([&self.state.span]).flat_map(|span| &span.timers) {
-                if timer.id > after && !marks.is_done(timer.id, timer.position) {
-                    window.insert(timer);
-                }
+                window.offer(timer, after, marks);
             }
             let indexes = self.indexes.iter().filter(|index| {
-                let after = after.max(marks.done_below(index.header.tip.end));
-                (trimmed..below).contains(&index.header.start)
-                    && index.header.timers.may_have_after(after)
+                (trimmed..below).contains(&index.header.start) && index.may_have_after(after, marks)
             });
-            let indexes = indexes.cloned().collect();
-            let gathering = Gathering { below, after, marks: marks.clone(), indexes };
-            if !gathering.indexes.is_empty() {
+            let indexes: Vec<_> = indexes.cloned().collect();
+            if !indexes.is_empty() {
                 agenda.is_gathering = true;
-                return Some(Task::Gather(gathering));
+                let gathering = Gathering { below, after, marks: marks.clone(), indexes };
+                return Some(Task::Gather(gathering, self.source(self.indexes.len() - 1)));
             }
-            window.close(gathering.run().ok());
+            window.close(Some(Window::exhausted(below)));
         }
         None
     }
 
-    pub(super) fn gathered(
-        &mut self,
-        below: Position,
-        found: Result<Window, Position>,
-        now: Instant,
-    ) {
-        if let Err(index) = found {
-            self.index_is_damaged(index);
-        }
+    pub(super) fn gathered(&mut self, Gathered { below, found, damaged }: Gathered, now: Instant) {
+        damaged.into_iter().for_each(|index| self.index_is_damaged(index));
         let agenda = &mut self.agenda;
         agenda.is_gathering = false;
-        agenda.gather_after = found.is_err().then(|| now + REBUILD_CHECK);
+        agenda.gather_after = found.is_none().then(|| now + Retry::PAUSE);
         let mut windows = std::iter::once(&mut agenda.soon).chain(&mut agenda.leaving);
         if let Some(window) = windows.find(|window| window.below == below) {
-            window.close(found.ok());
+            window.close(found);
         }
     }
 
-    /// Starts the next batch. Deliveries and moves take turns, so neither starves.
+    /// Starts the next batch, after withdrawing one that is in the way.
     pub(super) fn poll_batch(&mut self, now: Now) -> Option<Task<D::File>> {
-        let has_stopped = matches!(self.gate, Some(Refusal::Failed(_))) || self.closing;
-        if self.agenda.under_way.is_some() || has_stopped {
+        let no_space = self.space.retry.cause.as_ref().or(self.upkeep.index_retry.cause.as_ref());
+        let stopped = self.gate.as_ref().filter(|gate| matches!(gate, Refusal::Failed(_)));
+        // What is held stays so, and must not keep a full disk from closing.
+        if let Some(refusal) = stopped.or(no_space.filter(|_| self.closing)).cloned() {
+            self.refuse_agenda(&refusal);
             return None;
         }
-        let plan = match self.agenda.last_moved {
-            true => self.plan_delivery(now).or_else(|| self.plan_move()),
-            false => self.plan_move().or_else(|| self.plan_delivery(now)),
-        }?;
-        let wanted = plan.items.iter().map(|&(_, position, size, _)| Wanted {
+        // A delivery that waits for space must not hold up the trim that would make some.
+        let only_moves = no_space.filter(|_| self.agenda.leaving.is_some()).cloned();
+        if let Some(refusal) = &only_moves
+            && self.staging.batch.as_ref().is_some_and(|batch| !batch.moves)
+        {
+            self.withdraw_batch(refusal);
+        }
+        if self.agenda.under_way.is_some() {
+            return None;
+        }
+        let delivers = only_moves.is_none();
+        let (place, plan) =
+            self.agenda.turns.into_iter().enumerate().find_map(|(place, turn)| {
+                let mut plan = Plan::new(matches!(turn, Turn::Moves), self.largest_append());
+                match turn {
+                    Turn::Timers if delivers && !self.closing => self.plan_timers(&mut plan, now),
+                    Turn::Decisions if delivers => self.plan_decisions(&mut plan),
+                    Turn::Moves if !self.closing => self.plan_moves(&mut plan),
+                    _ => {}
+                }
+                (!plan.is_empty()).then_some((place, plan))
+            })?;
+        self.agenda.turns[place..].rotate_left(1);
+        let wanted = plan.items.iter().map(|&Chosen { queue, position, size, what, .. }| Wanted {
             segment: segment::holding(&self.segments, position).cloned(),
             position,
             size: size as usize,
+            recall: if let What::Recall(id) = what { Some((queue, id)) } else { None },
         });
         let task = Task::Fetch { wanted: wanted.collect(), moves: plan.moves };
-        (self.agenda.last_moved, self.agenda.under_way) = (plan.moves, Some(plan.facts.clone()));
+        self.agenda.under_way = Some(plan.facts.clone());
         self.agenda.fetching = Some(plan);
         Some(task)
     }
 
-    fn plan_delivery(&mut self, now: Now) -> Option<Plan<W>> {
-        let Agenda { soon, recalling, decisions, .. } = &mut self.agenda;
-        let (pending, mut plan) = (&self.state.pending, Plan::new(false));
+    fn plan_timers(&self, plan: &mut Plan<W>, now: Now) {
+        let Agenda { soon, recalling, .. } = &self.agenda;
         let is_due = |id: TimerId| id.due <= now.unix_millis && !recalling.contains_key(&id);
-        // Commits leave room for timers that are due, and the other way round.
-        let has_timers = soon.first().is_some_and(|first| is_due(first.id));
-        while let Some(&(origin, commits, _)) = decisions.front() {
-            let half = pending.halves.get(&origin).filter(|_| commits);
-            if !plan.has_room(half.map_or(0, |half| half.size))
-                || has_timers
-                    && (plan.bytes > BATCH_BYTES / 2 || plan.facts.len() > BATCH_ITEMS / 2)
-            {
+        plan.add_timers(soon, &self.state.pending, self.state.tip.end, is_due);
+    }
+
+    fn plan_decisions(&mut self, plan: &mut Plan<W>) {
+        while let Some(&(origin, commits, _)) = self.agenda.decisions.front() {
+            let half = self.state.pending.halves.get(&origin).filter(|_| commits);
+            if !plan.reserve(half.map_or(0, |half| half.size as usize)) {
                 break;
             }
-            let (.., waiter) = decisions.pop_front().expect("it has a front");
+            let (.., waiter) = self.agenda.decisions.pop_front().expect("it has a front");
             plan.facts.push(Fact::Ended { origin });
             match half {
-                Some(half) => plan.add(half.queue, half.position, half.size, Some(waiter)),
+                Some(half) => plan.add_half(origin, half, Some(waiter)),
+                None if commits => {
+                    let loss = "the half message is gone: it was damaged, or its topic deleted";
+                    self.commit.refuse(waiter, Refusal::Damaged(loss.into()));
+                }
                 None => plan.rollbacks.push(waiter),
             }
         }
-        let mark = |through| Fact::Mark(Mark { below: self.state.tip.end, through, moved: false });
-        let last = plan.add_timers(soon, pending, is_due);
-        plan.facts.extend(last.map(mark));
-        (!plan.facts.is_empty()).then_some(plan)
     }
 
-    fn plan_move(&mut self) -> Option<Plan<W>> {
-        let (window, pending) = (self.agenda.leaving.as_mut()?, &self.state.pending);
-        let (below, mut plan) = (window.below, Plan::new(true));
-        let last = plan.add_timers(window, pending, |_| true);
-        plan.facts.extend(last.map(|through| Fact::Mark(Mark { below, through, moved: true })));
+    fn plan_moves(&self, plan: &mut Plan<W>) {
+        let Some(window) = &self.agenda.leaving else {
+            return;
+        };
+        let pending = &self.state.pending;
+        plan.add_timers(window, pending, window.below, |_| true);
         if window.is_exhausted() {
-            for half in pending.halves.values().filter(|half| half.position < below) {
-                if !plan.has_room(half.size) {
+            for (&origin, half) in pending.halves.iter().filter(|(_, h)| h.position < window.below)
+            {
+                if !plan.reserve(half.size as usize) {
                     break;
                 }
-                plan.add(half.queue, half.position, half.size, None);
+                plan.add_half(origin, half, None);
             }
         }
-        (!plan.facts.is_empty() || !plan.items.is_empty()).then_some(plan)
     }
 
     pub(super) fn fetched(&mut self, Copies { bytes, places }: Copies) {
-        let Some(mut plan) = self.agenda.fetching.take_if(|_| !self.closing) else {
-            return;
-        };
-        let kind = if plan.moves { Kind::Moved } else { Kind::Released };
+        let Plan { moves, items, mut facts, rollbacks, .. } =
+            self.agenda.fetching.take().expect("a fetch was asked for");
+        let kind = if moves { Kind::Moved } else { Kind::Released };
         let mut appends = Vec::with_capacity(places.len());
-        for ((queue, position, _, waiter), place) in plan.items.into_iter().zip(places) {
+        for (Chosen { queue, what, waiter, .. }, place) in items.into_iter().zip(places) {
             match place {
                 Ok(bytes) => appends.push(Append { queue, kind, bytes, count: 0, waiter }),
                 Err(loss) => {
                     tracing::error!("{loss}");
                     self.agenda.counts.damaged += 1;
-                    let mut halves = self.state.pending.halves.iter();
-                    let half = halves.find(|(_, half)| half.position == position);
-                    plan.facts.extend(half.map(|(&origin, _)| Fact::Ended { origin }));
+                    if let (What::Half { origin }, true) = (what, moves) {
+                        facts.push(Fact::Ended { origin });
+                    }
                     if let Some(waiter) = waiter {
                         self.commit.refuse(waiter, Refusal::Damaged(loss.into()));
                     }
                 }
             }
         }
-        let (facts, waiters) = (plan.facts, plan.rollbacks);
-        self.staging.batch = Some(Batch { moves: plan.moves, bytes, appends, facts, waiters });
+        self.staging.batch = Some(Batch { moves, bytes, appends, facts, waiters: rollbacks });
+        if let Some(failure) = self.failure.clone() {
+            self.withdraw_batch(&failure);
+        }
+    }
+
+    /// Gives up the batch that waits for a frame. Its transactions are undecided again.
+    fn withdraw_batch(&mut self, refusal: &Refusal) {
+        if let Some(Batch { appends, waiters, .. }) = self.staging.batch.take() {
+            for waiter in appends.into_iter().filter_map(|append| append.waiter).chain(waiters) {
+                self.commit.refuse(waiter, refusal.clone());
+            }
+            self.agenda.end_batch(&self.state.pending.marks);
+        }
+    }
+
+    /// Refuses every decision, but those of a batch that is being fetched or written.
+    pub(super) fn refuse_agenda(&mut self, refusal: &Refusal) {
+        self.withdraw_batch(refusal);
+        for (origin, _, waiter) in self.agenda.decisions.drain(..) {
+            self.agenda.decided.remove(&origin);
+            self.commit.refuse(waiter, refusal.clone());
+        }
     }
 }

@@ -134,7 +134,7 @@ impl<D: Disk, W> Log<D, W> {
         let mut frame = std::mem::take(&mut self.commit.frame);
         frame.resize(HEADER_BYTES, 0);
         self.add_facts(&mut frame);
-        if self.staging.restated.is_empty() && !self.index_lags() {
+        if self.staging.restated.is_empty() {
             self.add_messages(&mut frame, now.unix_millis);
         }
         let header = Header {
@@ -151,8 +151,16 @@ impl<D: Disk, W> Log<D, W> {
         self.commit.phase = Phase::Sealed { done: 0 };
     }
 
-    fn index_lags(&self) -> bool {
+    pub(super) fn index_lags(&self) -> bool {
         self.unwritten.len() >= MAX_UNWRITTEN_SPANS
+    }
+
+    /// What the staged batch needs, unless it must wait for a trim's facts or for the index.
+    pub(super) fn batch_demand(&self) -> Option<(usize, Claim)> {
+        // An index that finds the disk full catches up only after the move.
+        let is_urgent = |batch: &Batch<W>| batch.moves && self.upkeep.index_retry.cause.is_some();
+        let batch = self.staging.batch.as_ref().filter(|_| self.staging.restated.is_empty());
+        batch.filter(|batch| !self.index_lags() || is_urgent(batch)).map(Batch::demand)
     }
 
     /// Whether something wants a frame, and the first such thing fits at the head.
@@ -161,18 +169,21 @@ impl<D: Disk, W> Log<D, W> {
         if index_lags && let Some(cause) = self.upkeep.index_retry.cause.clone() {
             self.refuse_staged(&cause);
         }
-        let fact = self.staging.next_fact().map(|(fact, claim)| (fact.encoded_len(), claim));
-        let append = self.staging.appends.front().filter(|_| !index_lags);
-        let append = append.map(|append| (append.bytes.len(), Claim::Messages));
-        let batch = self.staging.batch.as_ref().filter(|_| !index_lags).map(Batch::demand);
-        let mark = self.wants_empty_frame(now.instant).then_some((0, Claim::Cursors));
-        // The batch asks first, or a stream of facts could use up the room that it waits for.
-        let mut fits = |(len, claim)| self.make_room(HEADER_BYTES + RUN_HEADER_BYTES + len, claim);
-        let has_batch = batch.is_some_and(&mut fits);
-        match fact {
-            Some(fact) => fits(fact),
-            None => has_batch || batch.is_none() && append.or(mark).is_some_and(fits),
+        let fits = |log: &mut Self, (len, claim): (usize, Claim)| {
+            log.make_room(HEADER_BYTES + RUN_HEADER_BYTES + len, claim)
+        };
+        // The batch asks first, or a stream of others could use up the room that it waits for.
+        let batch = self.batch_demand();
+        if batch.is_some_and(|batch| fits(self, batch)) {
+            return true;
         }
+        let fact = self.staging.next_fact().map(|(fact, claim)| (fact.encoded_len(), claim));
+        let append = self.staging.appends.front().filter(|_| !index_lags && batch.is_none());
+        let append = append.map(|append| (append.bytes.len(), Claim::Messages));
+        let mark = self.wants_empty_frame(now.instant).then_some((0, Claim::Cursors));
+        let has_room = fact.or(append).or(mark).is_some_and(|first| fits(self, first));
+        self.space.needed |= batch.is_some();
+        has_room
     }
 
     /// Takes the result of a [`Work::Write`], and its frame back.
@@ -224,7 +235,7 @@ impl<D: Disk, W> Log<D, W> {
         let (agenda, commit) = (&mut self.agenda, &mut self.commit);
         self.state.span.timers[first_timer..].iter().for_each(|&timer| agenda.soon.insert(timer));
         if std::mem::take(&mut commit.has_batch) {
-            agenda.batch_written();
+            agenda.end_batch(&self.state.pending.marks);
             commit.released.clear();
         }
         for append in &commit.appends {
@@ -256,11 +267,8 @@ impl<D: Disk, W> Log<D, W> {
             self.abandon_frame(&failure);
         }
         self.refuse_staged(&failure);
-        let notes = self.staging.notes.drain(..).filter_map(|(_, waiter)| waiter);
-        let batch = self.staging.batch.take().into_iter().flat_map(|batch| {
-            batch.appends.into_iter().filter_map(|append| append.waiter).chain(batch.waiters)
-        });
-        for waiter in notes.chain(batch).chain(self.agenda.take_waiters()) {
+        self.refuse_agenda(&failure);
+        for waiter in self.staging.take_note_waiters() {
             self.commit.refuse(waiter, failure.clone());
         }
     }

@@ -23,7 +23,13 @@ pub(super) struct Cursors {
 impl<D: Disk, W> Log<D, W> {
     pub fn cursor(&self, queue: QueueId, group: GroupId) -> Option<u64> {
         let key = (queue, group);
-        self.cursors.newest.get(&key).or_else(|| self.state.cursors.get(&key)).copied()
+        let is_kept = |_: &&u64| !self.state.pending.dropped.contains(&queue);
+        self.cursors
+            .newest
+            .get(&key)
+            .filter(is_kept)
+            .or_else(|| self.state.cursors.get(&key))
+            .copied()
     }
 
     /// How many offsets the log holds, at most.
@@ -41,7 +47,7 @@ impl<D: Disk, W> Log<D, W> {
     pub(super) fn stage_cursors(&mut self, now: Instant) {
         // What has changed is judged by the state, which staged offsets would still alter.
         let is_due = |due: &mut Instant| *due <= now || self.closing;
-        if !self.staging.cursors.is_empty() || self.cursors.due.take_if(is_due).is_none() {
+        if self.staging.cursors > 0 || self.cursors.due.take_if(is_due).is_none() {
             return;
         }
         self.cursors.newest.retain(|key, offset| {
@@ -49,7 +55,7 @@ impl<D: Disk, W> Log<D, W> {
                 && !self.state.pending.dropped.contains(&key.0)
         });
         for (&(queue, group), &offset) in &self.cursors.newest {
-            self.staging.cursors.push_back(Fact::Cursor { queue, group, offset });
+            self.staging.push_note(Fact::Cursor { queue, group, offset });
         }
     }
 }

@@ -17,10 +17,15 @@ const FRAME_TARGET_BYTES: usize = 1 << 20;
 
 impl<D: Disk, W> Log<D, W> {
     pub(super) fn add_facts(&mut self, frame: &mut Vec<u8>) {
-        let Some((first, _)) = self.staging.next_fact() else {
+        let Some((first, claim)) = self.staging.next_fact() else {
             return;
         };
-        let target = FRAME_TARGET_BYTES.max(frame.len() + RUN_HEADER_BYTES + first.encoded_len());
+        let with_first = frame.len() + RUN_HEADER_BYTES + first.encoded_len();
+        let beside_batch = self.room_beside_batch(frame.len()).unwrap_or(usize::MAX);
+        let target = FRAME_TARGET_BYTES.max(with_first).min(beside_batch);
+        if with_first > self.room(claim).min(target) {
+            return;
+        }
         Run::write(frame, RunKind::Facts, |frame| {
             while let Some((fact, claim)) = self.staging.next_fact()
                 && frame.len() + fact.encoded_len() <= self.room(claim).min(target)
@@ -32,12 +37,17 @@ impl<D: Disk, W> Log<D, W> {
         });
     }
 
+    /// How long a frame may be without the batch, if that has room in one that is `len` long.
+    fn room_beside_batch(&self, len: usize) -> Option<usize> {
+        let (demand, claim) = self.batch_demand()?;
+        self.room(claim).checked_sub(demand).filter(|&room| room >= len)
+    }
+
     /// Lays the appends that fit out by queue, so that a pull finds long runs.
     pub(super) fn add_messages(&mut self, frame: &mut Vec<u8>, unix_millis: i64) {
-        let demand = self.staging.batch.as_ref().map(Batch::demand);
-        let demand = demand.filter(|&(len, claim)| frame.len() + len <= self.room(claim));
-        let mut batch = self.staging.batch.take_if(|_| demand.is_some());
-        let count = self.appends_that_fit(frame.len() + demand.map_or(0, |(len, _)| len));
+        let has_room = self.room_beside_batch(frame.len()).is_some();
+        let mut batch = self.staging.batch.take_if(|_| has_room);
+        let count = self.appends_that_fit(frame.len() + batch.as_ref().map_or(0, |b| b.demand().0));
         let (first, salt) = (Token { log: self.home.id, position: self.head() }, self.home.salt);
         let appends = &mut self.commit.appends;
         appends.extend(self.staging.appends.drain(..count));
@@ -78,7 +88,7 @@ impl<D: Disk, W> Log<D, W> {
 
     /// How many staged appends have room in a frame that is `len` long without them.
     fn appends_that_fit(&self, mut len: usize) -> usize {
-        let Some(first) = self.staging.appends.front() else {
+        let Some(first) = self.staging.appends.front().filter(|_| !self.index_lags()) else {
             return 0;
         };
         let with_first = len + RUN_HEADER_BYTES + first.bytes.len();

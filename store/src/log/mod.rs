@@ -15,6 +15,7 @@ mod cursors;
 mod holding;
 mod layout;
 mod notes;
+mod plan;
 mod read;
 mod recent;
 mod space;
@@ -137,7 +138,7 @@ impl<D: Disk, W> Log<D, W> {
         let task = match self.failure {
             Some(_) => self.poll_rebuild(now.instant),
             None => {
-                self.await_vacation();
+                self.advance_trim();
                 // These come first, since the trim that waits for them may want a frame.
                 let held = self.poll_gathering(now.instant).or_else(|| self.poll_batch(now));
                 if held.is_none()
@@ -184,7 +185,7 @@ impl<D: Disk, W> Log<D, W> {
             Done::Rebuilt(index) => self.index_rebuilt(index, now.instant),
             Done::Deleted(deleted) => self.segment_deleted(deleted, now.instant),
             Done::Fetched(copies) => self.fetched(copies),
-            Done::Gathered { below, found } => self.gathered(below, found, now.instant),
+            Done::Gathered(gathered) => self.gathered(gathered, now.instant),
         }
     }
 
@@ -201,8 +202,6 @@ impl<D: Disk, W> Log<D, W> {
     /// Starts to write and sync all that is pending, and a checkpoint after it.
     pub fn close(&mut self) {
         self.closing = true;
-        // What is held stays so, and must not keep a full disk from closing.
-        self.staging.batch = None;
     }
 
     /// After `close`: `None` while work remains, then whether all of it is durable.
@@ -226,7 +225,10 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     fn has_something_to_write(&self) -> bool {
-        !self.staging.is_empty() || self.cursors.due.is_some() || self.owes_last_mark()
+        !self.staging.is_empty()
+            || self.agenda.is_busy()
+            || self.cursors.due.is_some()
+            || self.owes_last_mark()
     }
 
     /// The rows whose keys start with `prefix`, without it.
@@ -241,6 +243,7 @@ impl<D: Disk, W> Log<D, W> {
         let notes = pending.notes.keys().map(|key| (key.queue, key.group));
         let uses = self.state.cursors.keys().copied().chain(notes);
         let queues = self.state.queues.keys().chain(&pending.dropped).copied();
+        let queues = queues.chain(pending.halves.values().map(|half| half.queue));
         let queues = queues.chain(uses.clone().map(|(queue, _)| queue));
         let next_queue = queues.map(|queue| queue.0 + 1).max().unwrap_or(0);
         let next_group = uses.map(|(_, group)| group.0 + 1).max().unwrap_or(0);

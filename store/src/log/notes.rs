@@ -58,7 +58,7 @@ impl<D: Disk, W> Log<D, W> {
 
     pub(super) fn stage_note(&mut self, fact: Fact) {
         if self.failure.is_none() {
-            self.staging.notes.push_back((fact, None));
+            self.staging.push_note(fact);
         }
     }
 }

@@ -60,6 +60,8 @@ impl<D: Disk, W> Log<D, W> {
                     visit(candidate.extent(), None);
                     Ok(Some(false))
                 };
+                // A rebuilt index may have raised the queue's start.
+                let from = from.max(log.bounds(queue).min);
                 log.read_chosen(queue, from, limits, pass_over, now, &mut Vec::new())
             };
             from = self.insist(now, read)?.next;

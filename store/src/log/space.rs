@@ -20,6 +20,8 @@ const LEAST_RESERVE_BYTES: u64 = 256 << 10;
 pub(super) enum Claim {
     Messages,
     Cursors,
+    /// Of held messages, out of a trim's way.
+    Moves,
     Trim,
 }
 
@@ -27,9 +29,10 @@ pub(super) struct Allocation<F> {
     spare: Option<Segment<F>>,
     creating: bool,
     /// A frame is waiting for the spare.
-    needed: bool,
-    /// A message may have been held since segments were larger than they are now.
-    largest_frame: u64,
+    pub needed: bool,
+    /// The least that the spare must measure. A message may have been held since segments
+    /// were larger than they are now.
+    least_len: u64,
     /// Retention wants the segment being written to end.
     pub roll_wanted: bool,
     pub retry: Retry,
@@ -42,7 +45,7 @@ impl<F> Default for Allocation<F> {
             spare: None,
             creating: false,
             needed: false,
-            largest_frame: 0,
+            least_len: 0,
             roll_wanted: false,
             retry,
         }
@@ -83,6 +86,7 @@ impl<D: Disk, W> Log<D, W> {
             _ if self.space.spare.is_some() => 0,
             Claim::Messages => reserve,
             Claim::Cursors => reserve / 2,
+            Claim::Moves => reserve / 4,
             Claim::Trim => 0,
         };
         (segment.end - self.head()).saturating_sub(off_limits) as usize
@@ -90,15 +94,19 @@ impl<D: Disk, W> Log<D, W> {
 
     /// Moves on to the spare if need be. False if the frame has to wait for one.
     pub(super) fn make_room(&mut self, bytes: usize, claim: Claim) -> bool {
-        if (self.space.roll_wanted || self.room(claim) < bytes)
-            && let Some(spare) = self.space.spare.take()
+        let (lacks_room, least_len) = (self.room(claim) < bytes, (bytes as u64).div_ceil(3) * 4);
+        let is_wanted = lacks_room || self.space.roll_wanted;
+        if let Some(spare) = self.space.spare.take_if(|spare| is_wanted && spare.len() >= least_len)
         {
             self.end_span();
             self.segments.push(spare);
             self.space.roll_wanted = false;
+        } else if lacks_room {
+            // A spare that is too small is made again: a replay stops at an empty segment.
+            self.space.spare = None;
+            self.space.least_len = self.space.least_len.max(least_len);
         }
         self.space.needed = self.room(claim) < bytes;
-        self.space.largest_frame = self.space.largest_frame.max(bytes as u64);
         if let Some(cause) = self.space.obstacle().cloned() {
             self.refuse_staged(&cause);
         }
@@ -128,7 +136,7 @@ impl<D: Disk, W> Log<D, W> {
         };
         self.space.creating = true;
         let len = wanted.clamp(options.smallest_segment, options.largest_segment);
-        let len = len.max(self.space.largest_frame.div_ceil(3) * 4);
+        let len = len.max(std::mem::take(&mut self.space.least_len));
         Some(Task::CreateSegment { start, len })
     }
 

@@ -53,8 +53,7 @@ impl<W> Batch<W> {
     pub(super) fn demand(&self) -> (usize, Claim) {
         let facts: usize = self.facts.iter().map(Fact::encoded_len).sum();
         let len = self.bytes.len() + facts + (self.appends.len() + 1) * RUN_HEADER_BYTES;
-        // A move is what lets a trim free space.
-        (len, if self.moves { Claim::Cursors } else { Claim::Messages })
+        (len, if self.moves { Claim::Moves } else { Claim::Messages })
     }
 }
 
@@ -65,8 +64,10 @@ pub(super) struct Staging<W> {
     pub appends: VecDeque<Append<W>>,
     /// The state as it was when they were staged, so they precede all other facts.
     pub restated: VecDeque<Fact>,
-    pub cursors: VecDeque<Fact>,
+    /// With the consumer offsets, so that none overtakes another.
     pub notes: VecDeque<(Fact, Option<W>)>,
+    /// How many of `notes` are consumer offsets.
+    pub cursors: usize,
     pub rows: VecDeque<(Fact, W)>,
     pub batch: Option<Batch<W>>,
 }
@@ -78,7 +79,7 @@ impl<W> Default for Staging<W> {
             dropped: 0,
             appends: VecDeque::new(),
             restated: VecDeque::new(),
-            cursors: VecDeque::new(),
+            cursors: 0,
             notes: VecDeque::new(),
             rows: VecDeque::new(),
             batch: None,
@@ -94,20 +95,33 @@ impl<W> Staging<W> {
     /// The fact to write next, and how far into the reserve it may go.
     pub(super) fn next_fact(&self) -> Option<(&Fact, Claim)> {
         (self.restated.front().map(|fact| (fact, Claim::Trim)))
-            .or(self.cursors.front().map(|fact| (fact, Claim::Cursors)))
             .or(self.notes.front().map(|(fact, _)| (fact, Claim::Cursors)))
             .or(self.rows.front().map(|(fact, _)| (fact, Claim::Messages)))
     }
 
     /// Removes that fact, and returns whoever waits for it.
     pub(super) fn pop_fact(&mut self) -> Option<W> {
-        if self.restated.pop_front().or_else(|| self.cursors.pop_front()).is_some() {
+        if self.restated.pop_front().is_some() {
             return None;
         }
         match self.notes.pop_front() {
-            Some((_, waiter)) => waiter,
+            Some((fact, waiter)) => {
+                self.cursors -= usize::from(matches!(fact, Fact::Cursor { .. }));
+                waiter
+            }
             None => self.rows.pop_front().map(|(_, waiter)| waiter),
         }
+    }
+
+    pub(super) fn push_note(&mut self, fact: Fact) {
+        self.cursors += usize::from(matches!(fact, Fact::Cursor { .. }));
+        self.notes.push_back((fact, None));
+    }
+
+    /// Gives up all notes, and returns whoever waits for them.
+    pub(super) fn take_note_waiters(&mut self) -> impl Iterator<Item = W> {
+        self.cursors = 0;
+        self.notes.drain(..).filter_map(|(_, waiter)| waiter)
     }
 
     pub(super) fn records(&self, range: &Range<usize>) -> &[u8] {
@@ -193,10 +207,9 @@ impl<D: Disk, W> Log<D, W> {
             if append.kind == Kind::Recall {
                 self.agenda.recall_ended(self.staging.records(&append.bytes));
             }
-            append
-                .waiter
-                .into_iter()
-                .for_each(|waiter| self.commit.refuse(waiter, refusal.clone()));
+            if let Some(waiter) = append.waiter {
+                self.commit.refuse(waiter, refusal.clone());
+            }
         }
         self.staging.compact();
         for (_, waiter) in self.staging.rows.drain(..) {

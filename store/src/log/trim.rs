@@ -2,7 +2,8 @@
 //!
 //! The log finds each queue's new first offset, moves the messages that it still holds,
 //! states all of its facts again, and ends them with a trim.
-//! Segments go only below a trim that is synced.
+//! Segments go only below a trim that is synced. A long trim goes in stages, each of which
+//! moves from one segment at most, so that it gives space back before it takes more.
 
 use std::time::Instant;
 
@@ -11,7 +12,7 @@ use crate::chore::Task;
 use crate::format::fact::Fact;
 use crate::ids::IdMap;
 use crate::index::TimeRange;
-use crate::{Disk, GroupId, Position, QueueId, StoreError, TimerId};
+use crate::{Disk, GroupId, Position, QueueId, StoreError, TimerId, segment};
 
 /// Messages that were deleted before a group had read them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +51,8 @@ enum Step {
 #[derive(Default)]
 pub(super) struct Trim {
     step: Step,
+    wanted: Position,
+    /// Where the current stage ends.
     before: Position,
     /// The end of the frame with the last trim. Nothing is deleted until that is synced.
     pub written_to: Option<Position>,
@@ -84,7 +87,7 @@ impl<D: Disk, W> Log<D, W> {
         if let (Some(last), Some(spare)) = (totals.last_mut(), self.space.spare()) {
             last.1 += spare.len();
         }
-        let doomed_below = self.trim.before.max(self.state.trimmed);
+        let doomed_below = self.trim.wanted.max(self.state.trimmed);
         (self.segments.iter().zip(totals))
             .map(|(segment, (times, extra_bytes, held))| SegmentSummary {
                 held,
@@ -102,17 +105,25 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Deletes the segments below `before`, which must be the start of one.
-    /// Ignored while an earlier trim is still being written.
     pub fn trim(&mut self, before: Position) {
-        let is_boundary = self.segments.iter().any(|segment| segment.start == before);
-        if is_boundary && before > self.state.trimmed && matches!(self.trim.step, Step::Idle) {
-            // The last span to go knows each queue's next offset, in memory or on disk.
-            self.trim.step = match self.unwritten.iter().rfind(|span| span.tip.end <= before) {
-                Some(last) => Step::Found(last.next_offsets().collect()),
-                None => Step::Wanted,
-            };
-            self.trim.before = before;
+        if self.segments.iter().any(|segment| segment.start == before) {
+            self.trim.wanted = self.trim.wanted.max(before);
         }
+    }
+
+    /// The start of the next segment, after the oldest that stays so far, which may hold
+    /// something. Or else the end of the trim.
+    fn end_of_stage(&self) -> Position {
+        let (pending, marks) = (&self.state.pending, &self.state.pending.marks);
+        let on_disk = self.indexes.iter().filter(|index| index.may_have_after(TimerId::MIN, marks));
+        let in_memory = self.spans().flat_map(|span| &span.timers);
+        let held = (on_disk.map(|index| index.header.start))
+            .chain(in_memory.filter(|t| !marks.is_done(t.id, t.position)).map(|t| t.position))
+            .chain(pending.halves.values().map(|half| half.position));
+        let oldest = self.segments.iter().find(|segment| segment.end > self.state.trimmed);
+        let next = held.filter(|&at| oldest.is_some_and(|oldest| at >= oldest.end)).min();
+        let next = next.and_then(|at| segment::holding(&self.segments, at));
+        next.map_or(self.trim.wanted, |next| next.start.min(self.trim.wanted))
     }
 
     /// What trims have taken from consumer groups since the last call.
@@ -141,13 +152,23 @@ impl<D: Disk, W> Log<D, W> {
         match floors {
             Ok(floors) => self.trim.step = Step::Found(floors.into_iter().collect()),
             Err(cause) => {
-                (self.trim.step, self.trim.before) = (Step::Idle, Position(0));
+                (self.trim.step, self.trim.wanted) = (Step::Idle, Position(0));
                 tracing::error!("cannot delete old segments: {cause}");
             }
         }
     }
 
-    pub(super) fn await_vacation(&mut self) {
+    /// Takes the steps that need no chore.
+    pub(super) fn advance_trim(&mut self) {
+        if matches!(self.trim.step, Step::Idle) && self.trim.wanted > self.state.trimmed {
+            let before = self.end_of_stage();
+            // The last span to go knows each queue's next offset, in memory or on disk.
+            self.trim.step = match self.unwritten.iter().rfind(|span| span.tip.end <= before) {
+                Some(last) => Step::Found(last.next_offsets().collect()),
+                None => Step::Wanted,
+            };
+            self.trim.before = before;
+        }
         if matches!(self.trim.step, Step::Found(_))
             && self.vacate(self.trim.before)
             && let Step::Found(floors) = std::mem::take(&mut self.trim.step)
@@ -157,7 +178,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     pub(super) fn stage_restatement(&mut self) {
-        self.await_vacation();
+        self.advance_trim();
         let Step::Vacated(floors) = &self.trim.step else {
             return;
         };

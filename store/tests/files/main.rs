@@ -2,7 +2,10 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod held;
+mod held_repair;
 mod opening;
 mod recovery;
 mod repair;
 mod site;
+mod timers;

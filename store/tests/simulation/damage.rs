@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use ringmq_store::check::{Finding, Report, check};
 use ringmq_store::repair::{RepairedLog, repair};
-use ringmq_store::{LogId, Position, StoreError};
+use ringmq_store::{LogId, Position, Refusal, StoreError};
 
 use crate::common::position_of;
+use crate::holding::notes_of;
 use crate::reads::rows_of;
-use crate::world::World;
+use crate::world::{LONGEST_FLUSH, World};
 
 struct SegmentFile {
     path: PathBuf,
@@ -85,7 +86,10 @@ impl World {
 
     /// Flips a bit of a message after a kill. Returns the frame that it was in.
     fn flip_a_bit(&mut self, at: usize) -> Option<Vec<Range<Position>>> {
+        // A delivery at the last moment would not be known to be synced.
         self.come_to_rest();
+        self.drivers[at].log.set_gate(Some(Refusal::Failed("it is resting".into())));
+        self.run_promptly(3 * LONGEST_FLUSH);
         let model = &self.drivers[at].model;
         let kept = model.queues.values().flat_map(|q| q.records().filter(|&(o, _)| o >= q.min));
         let kept: Vec<_> = kept.map(|(_, bytes)| (position_of(bytes).0, bytes.len())).collect();
@@ -205,7 +209,9 @@ impl World {
             }
             assert_eq!(next, queue.messages.len() as u64, "lost: the end of {id:?}");
         }
+        driver.model.held.take_losses(harmed, is_blind);
         if is_blind {
+            driver.model.notes.reopen(notes_of(&driver.log));
             driver.model.accept_facts(rows_of(&driver.log), |q, g| driver.log.cursor(q, g));
         }
         self.count_if(lost_messages > 0, "message lost to damage");

@@ -14,6 +14,7 @@ enum Outcome {
         frame: Vec<u8>,
         result: io::Result<usize>,
         inode: usize,
+        ends_frame: bool,
     },
     /// It covers the acknowledgements up to `serial`.
     Synced {
@@ -71,6 +72,11 @@ impl Driver {
         self.settle();
         while let Some(work) = self.log.poll(now) {
             let lane = if let Work::Chore(chore) = &work { Some(chore.lane()) } else { None };
+            match &work {
+                Work::Write { frame, .. } => self.model.frame_sealed(frame),
+                _ if lane == Some(Lane::Fetch) => self.model.held.batch_chosen(now.unix_millis),
+                _ => {}
+            }
             self.jobs.push(Job { lane, stage: Stage::Asked(work) });
         }
         self.settle();
@@ -107,7 +113,13 @@ impl Driver {
                 let len = if rng.u8(..8) == 0 { rng.usize(1..=rest) } else { rest };
                 let written = file.write(&frame[skip..][..len], offset);
                 let result = written.and_then(|()| if durable { file.sync() } else { Ok(()) });
-                Outcome::Written { frame, result: result.map(|()| len), inode: file.inode }
+                let ends_frame = result.is_ok() && len == rest;
+                Outcome::Written {
+                    frame,
+                    result: result.map(|()| len),
+                    inode: file.inode,
+                    ends_frame,
+                }
             }
             Work::Sync(file) => {
                 let last = self.acknowledged.iter().find(|(inode, _)| *inode == file.inode);
@@ -120,10 +132,13 @@ impl Driver {
     fn report(&mut self, outcome: Outcome, now: Now) {
         assert!(!self.disk.machine().stopped, "a stopped process learns nothing");
         match outcome {
-            Outcome::Written { frame, result, inode } => {
+            Outcome::Written { frame, result, inode, ends_frame } => {
                 let is_fatal = |error: &io::Error| error.kind() != io::ErrorKind::StorageFull;
                 self.broken |= result.as_ref().is_err_and(is_fatal);
                 self.log.written(frame, result, now);
+                if ends_frame && !self.broken {
+                    self.model.frame_written();
+                }
                 self.settle();
                 self.acknowledged.retain(|(other, _)| *other != inode);
                 self.acknowledged.push((inode, self.model.serial));

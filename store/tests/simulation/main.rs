@@ -8,15 +8,17 @@ mod common;
 mod damage;
 mod disk;
 mod driver;
+mod frames;
+mod full_disk;
+mod held;
+mod holding;
 mod model;
+mod notes;
 mod reads;
 mod workload;
 mod world;
 
 use std::panic::catch_unwind;
-use std::time::Duration;
-
-use ringmq_store::{GroupId, QueueId};
 
 use disk::Skipped;
 use world::{Counts, World};
@@ -24,7 +26,17 @@ use world::{Counts, World};
 const DEFAULT_SEEDS: u64 = 400;
 const MAX_FAILURES: usize = 10;
 /// A simulation in which one of these never happens proves less than it seems to.
-const EVENTS: [&str; 17] = [
+const EVENTS: [&str; 27] = [
+    "clock stepped",
+    "decision refused",
+    "half checked",
+    "half committed",
+    "half moved",
+    "half rolled back",
+    "timer delivered",
+    "timer moved",
+    "timer recalled",
+    "unsynced held frame lost",
     "clean close",
     "damage refused at start",
     "message lost to damage",
@@ -104,41 +116,4 @@ fn a_removed_sync_is_caught() {
             (0..DEFAULT_SEEDS).any(|seed| simulate(seed, Some(skipped)).is_err_and(is_loss));
         assert!(caught, "nothing was lost without {skipped:?}");
     }
-}
-
-#[test]
-fn a_trim_frees_a_full_disk_after_cursors_have_used_up_their_reserve() {
-    let mut world = World::new(0, None);
-    world.options.largest_segment = 16 << 10;
-    world.disk.machine().copy_on_write = false;
-    world.open();
-    let append = |world: &mut World| {
-        let acknowledged = world.drivers[1].model.serial;
-        world.append(1, QueueId(0));
-        world.poll_all();
-        world.drain();
-        world.drivers[1].model.serial > acknowledged
-    };
-    while world.drivers[1].log.summary().len() < 4 {
-        append(&mut world);
-    }
-    let used = world.disk.machine().used();
-    world.disk.machine().capacity = Some(used);
-    for offset in 0..500 {
-        append(&mut world);
-        world.set_cursor(1, QueueId(0), GroupId(0), offset);
-        world.poll_all();
-        world.run_promptly(Duration::from_secs(1));
-    }
-    assert!((0..10).all(|_| !append(&mut world)), "the disk is full");
-
-    let before = world.drivers[1].log.summary()[2].end;
-    // Nor is there room to rebuild the index that the trim consults.
-    let indexes = world.disk.machine().paths(&world.index_folder().join("log-0001"), "index");
-    world.disk.machine().corrupt(&indexes[2], 0..1, |byte| !byte);
-    world.trim(1, before);
-    world.poll_all();
-    world.run_promptly(Duration::from_secs(10));
-    assert!((0..10).any(|_| append(&mut world)), "the trim has made room");
-    world.check_every_message(1);
 }

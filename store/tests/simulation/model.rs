@@ -10,6 +10,11 @@ use ringmq_protocol::record;
 use ringmq_store::{Bounds, GroupId, Position, QueueId, Refusal, Stored};
 
 use crate::common::{parse, position_of, split};
+use crate::held::Held;
+use crate::notes::Notes;
+
+/// Starts the value that stands for a row's removal.
+pub const REMOVED: &[u8] = b"removed ";
 
 #[derive(Default)]
 pub struct Message {
@@ -52,12 +57,18 @@ impl<V: PartialEq + Debug> History<V> {
         self.0.iter().rfind(|(_, serial)| serial.is_some()).map(|(value, _)| value)
     }
 
-    fn recovered(&mut self, found: Option<V>, required: u64, what: impl Debug) {
+    fn recovered(
+        &mut self,
+        found: Option<V>,
+        is_removal: impl Fn(&V) -> bool,
+        required: u64,
+        what: impl Debug,
+    ) {
         let oldest = self.0.iter().rposition(|(_, serial)| serial.is_some_and(|s| s <= required));
         let allowed = &self.0[oldest.unwrap_or(0)..];
         let is_allowed = match &found {
             Some(found) => allowed.iter().any(|(value, _)| value == found),
-            None => oldest.is_none(),
+            None => oldest.is_none() || allowed.iter().any(|(value, _)| is_removal(value)),
         };
         assert!(is_allowed, "lost: {what:?} is {found:?}, and not one of {allowed:?}");
         self.0 = found.into_iter().map(|value| (value, Some(0))).collect();
@@ -74,13 +85,20 @@ pub struct Model {
     pub queues: BTreeMap<QueueId, Queue>,
     pub rows: BTreeMap<String, History<Vec<u8>>>,
     pub cursors: BTreeMap<(QueueId, GroupId), History<u64>>,
+    pub held: Held,
+    pub notes: Notes,
     waiting: BTreeMap<u64, Request>,
-    /// Answered with a failure, which leaves open whether they were stored.
+    /// Those that may or may not be stored: failures, and deliveries under way.
     failed: BTreeMap<u64, Request>,
     pub serial: u64,
     pub durable: u64,
     /// The highest trim asked for since the log was opened.
     pub trim: Position,
+}
+
+/// A body starts with its waiter's number.
+fn waiter_of(record: &[u8]) -> u64 {
+    u64::from_le_bytes(*parse(record).body().first_chunk().unwrap())
 }
 
 fn assert_stamped_copy(stored: &[u8], sent: &[u8], offset: usize) {
@@ -91,7 +109,7 @@ fn assert_stamped_copy(stored: &[u8], sent: &[u8], offset: usize) {
 
 impl Model {
     pub fn is_answered(&self) -> bool {
-        self.waiting.is_empty()
+        self.waiting.is_empty() && self.held.waiting.is_empty() && self.notes.waiting.is_empty()
     }
 
     pub fn appended(&mut self, waiter: u64, queue: QueueId, records: Vec<Vec<u8>>) {
@@ -116,9 +134,38 @@ impl Model {
         newest.for_each(|(_, serial)| *serial = Some(0));
     }
 
+    pub fn frame_sealed(&mut self, frame: &[u8]) {
+        for (queue, record) in self.held.sealed(frame) {
+            self.failed
+                .insert(waiter_of(&record), Request::Append { queue, records: vec![record] });
+        }
+    }
+
+    /// Comes before the frame's answers, as its deliveries come before its other messages.
+    pub fn frame_written(&mut self) {
+        let Some(deliveries) = self.held.written(self.serial + 1) else {
+            return;
+        };
+        self.serial += 1;
+        for (queue, record) in deliveries {
+            let Some(Request::Append { records, .. }) = self.failed.remove(&waiter_of(&record))
+            else {
+                panic!("a frame delivers a message twice");
+            };
+            self.accept(queue, &records, vec![record]);
+        }
+    }
+
     pub fn answered(&mut self, waiter: u64, outcome: Result<Stored<'_>, Refusal>) {
-        let request = self.waiting.remove(&waiter).expect("each waiter is answered once");
         self.serial += u64::from(outcome.is_ok());
+        if let Some(request) = self.held.waiting.remove(&waiter) {
+            return self.held.answered(request, outcome);
+        }
+        if let Some(count) = self.notes.waiting.remove(&waiter) {
+            assert!(matches!(outcome, Ok(_) | Err(Refusal::Failed(_))), "notes are refused");
+            return self.notes.acknowledged.extend(outcome.ok().map(|_| (self.serial, count)));
+        }
+        let request = self.waiting.remove(&waiter).expect("each waiter is answered once");
         match (request, outcome) {
             (request, Err(Refusal::Failed(_))) => _ = self.failed.insert(waiter, request),
             (Request::Append { .. }, Err(_)) => {}
@@ -164,8 +211,7 @@ impl Model {
         queue.messages.truncate(found.next as usize);
         let mut beyond = beyond.into_iter().peekable();
         while let Some(first) = beyond.peek() {
-            // A body starts with its waiter's number.
-            let waiter = u64::from_le_bytes(*parse(first).body().first_chunk().unwrap());
+            let waiter = waiter_of(first);
             match self.waiting.remove(&waiter).or_else(|| self.failed.remove(&waiter)) {
                 Some(Request::Append { queue, records }) if queue == id => {
                     self.accept(id, &records, beyond.by_ref().take(records.len()).collect());
@@ -187,11 +233,11 @@ impl Model {
         upto: u64,
     ) {
         for (key, history) in &mut self.rows {
-            history.recovered(rows.remove(key), upto, key);
+            history.recovered(rows.remove(key), |value| value.starts_with(REMOVED), upto, key);
         }
         assert!(rows.is_empty(), "rows that were never put: {rows:?}");
         for (&(queue, group), history) in &mut self.cursors {
-            history.recovered(cursor(queue, group), upto, (queue, group));
+            history.recovered(cursor(queue, group), |_| false, upto, (queue, group));
         }
         self.waiting.clear();
         self.failed.clear();

@@ -9,10 +9,13 @@ use ringmq_store::{
 
 use crate::common::{fetch, parse, position_of, queue_of, topic};
 use crate::disk::{SimDisk, SimFile};
+use crate::driver::Driver;
+use crate::holding::notes_of;
+use crate::model::REMOVED;
 use crate::world::{KEYS, ROW_PREFIX, TAGS, World};
 
 const EVERYTHING: Limits = Limits { messages: usize::MAX, bytes: usize::MAX, scanned: usize::MAX };
-type SimLog = Log<SimDisk, u64>;
+pub type SimLog = Log<SimDisk, u64>;
 
 /// Asks until the pages are warm. `None` if an index has to be rebuilt first.
 fn warmed<T>(
@@ -85,8 +88,12 @@ impl World {
 
     /// Takes a reopened log into its model. With `lossy`, only what was durable is required.
     pub fn reconcile(&mut self, at: usize, lossy: bool) {
-        let model = &self.drivers[at].model;
+        let Driver { log, model, .. } = &mut self.drivers[at];
         let upto = if lossy { model.durable } else { model.serial };
+        model.held.recover(|frame| log.position_search(frame).is_some(), upto);
+        self.check_notes(at, upto);
+        let Driver { log, model, .. } = &mut self.drivers[at];
+        model.notes.reopen(notes_of(log));
         let ends: Vec<_> = model.queues.iter().map(|(&id, q)| (id, q.messages.len())).collect();
         for (queue, end) in ends {
             let beyond = self.read_all(at, queue, end as u64);
@@ -117,7 +124,9 @@ impl World {
         let promised = driver.model.rows.iter();
         let promised =
             promised.filter_map(|(key, row)| Some((key.clone(), row.promised()?.clone())));
+        let promised = promised.filter(|(_, value)| !value.starts_with(REMOVED));
         assert!(rows_of(&driver.log).into_iter().eq(promised), "the rows differ");
+        self.check_notes(at, u64::MAX);
         for (&(queue, group), history) in &driver.model.cursors {
             assert_eq!(driver.log.cursor(queue, group), history.0.last().map(|last| last.0));
         }

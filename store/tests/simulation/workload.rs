@@ -6,6 +6,7 @@ use ringmq_protocol::properties;
 use ringmq_store::{GroupId, Lane, Position, QueueId, Refusal};
 
 use crate::common::encode;
+use crate::model::REMOVED;
 use crate::world::{KEYS, ROW_PREFIX, TAGS, World};
 
 impl World {
@@ -18,16 +19,16 @@ impl World {
         (machine.fuse, machine.error_odds, machine.gentle) = (fuse, error_odds, false);
         drop(machine);
         let (diligence, queues) = (self.rng.u32(1..8), self.rng.choice([1, 4, 4, 40]).unwrap());
-        let mut stalled = None;
+        let (mut stalled, held_in_eight) = (None, self.rng.choice([0, 1, 3, 5]).unwrap());
         for _ in 0..self.rng.u32(1..400) {
             let at = if self.one_in(12) { 0 } else { self.rng.usize(1..self.drivers.len()) };
             if self.one_in(60) {
                 stalled = self.rng.choice(Lane::ALL).filter(|_| self.rng.bool());
             }
-            self.act(at, queues);
+            self.act(at, queues, held_in_eight);
             // Requests that arrive in one turn of the loop share a poll.
             if self.one_in(4) {
-                self.act(at, queues);
+                self.act(at, queues, held_in_eight);
             }
             self.drivers[at].poll(self.now);
             for _ in 0..self.rng.u32(..=diligence) {
@@ -40,8 +41,11 @@ impl World {
         }
     }
 
-    fn act(&mut self, at: usize, queues: u32) {
+    fn act(&mut self, at: usize, queues: u32, held_in_eight: u8) {
         let queue = QueueId(self.rng.u32(..queues));
+        if at > 0 && self.rng.u8(..8) < held_in_eight {
+            return self.act_on_held(at, queue);
+        }
         match self.rng.u32(..200) {
             0..100 if at > 0 => self.append(at, queue),
             0..112 => self.put(at),
@@ -84,14 +88,20 @@ impl World {
             }
             1 | 2 => self.disk.machine().capacity = None,
             3 | 4 => self.disk.machine().chill(),
-            5 => self.now.unix_millis += self.rng.i64(-60_000..60_000),
+            5 | 8 => self.step_the_clock(),
             6 => self.harm_indexes(),
             7 => self.drivers[at].log.set_gate(Some(Refusal::NoSpace("the gate is shut".into()))),
             _ => self.drivers[at].log.set_gate(None),
         }
     }
 
-    fn waiter(&mut self) -> u64 {
+    pub fn step_the_clock(&mut self) {
+        let most = self.rng.choice([100, 3000, 60_000]).unwrap();
+        self.now.unix_millis += self.rng.i64(-most..most);
+        self.count("clock stepped");
+    }
+
+    pub fn waiter(&mut self) -> u64 {
         self.next_waiter += 1;
         self.next_waiter
     }
@@ -108,7 +118,7 @@ impl World {
         driver.log.append(queue, bytes.len(), waiter, |out| out.extend(&bytes));
     }
 
-    fn record(&mut self, waiter: u64, queue: QueueId, longest: usize) -> Vec<u8> {
+    pub fn record(&mut self, waiter: u64, queue: QueueId, longest: usize) -> Vec<u8> {
         let rng = &mut self.rng;
         let mut body = vec![0; 8 + rng.usize(..longest)];
         // Zeros look like space that was never written.
@@ -128,10 +138,15 @@ impl World {
 
     pub fn put(&mut self, at: usize) {
         let (waiter, key) = (self.waiter(), self.rng.u8(..6).to_string());
-        let value = waiter.to_le_bytes().repeat(self.rng.usize(1..12));
+        let mut value = waiter.to_le_bytes().repeat(self.rng.usize(1..12));
         self.note(format_args!("log {at}: put {waiter} in row {key}"));
-        let driver = &mut self.drivers[at];
-        driver.log.put(format!("{ROW_PREFIX}{key}").as_bytes(), &value, waiter);
+        let (driver, row) = (&mut self.drivers[at], format!("{ROW_PREFIX}{key}"));
+        if self.rng.u8(..4) == 0 {
+            value = [REMOVED, &value].concat();
+            driver.log.remove(row.as_bytes(), waiter);
+        } else {
+            driver.log.put(row.as_bytes(), &value, waiter);
+        }
         driver.model.put(waiter, key, value);
     }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ringmq_store::{Class, Flush, LogId, Now, Store, StoreError, StoreOptions};
+use ringmq_store::{Class, Flush, LogId, Now, Refusal, Store, StoreError, StoreOptions};
 
 use crate::disk::{SimDisk, Skipped};
 use crate::driver::Driver;
@@ -34,6 +34,8 @@ pub struct World {
     /// By log id. Empty while the store is open.
     pub models: Vec<Model>,
     pub next_waiter: u64,
+    /// How many queues have been dropped.
+    pub drops: u32,
     pub indexes_are_suspect: bool,
     /// Unsynced data may have gone since the store was last open.
     lossy: bool,
@@ -72,6 +74,7 @@ impl World {
             drivers: Vec::new(),
             models: Vec::new(),
             next_waiter: 0,
+            drops: 0,
             indexes_are_suspect: false,
             lossy: false,
             faults_passed: 0,
@@ -116,6 +119,12 @@ impl World {
             if self.one_in(3) {
                 self.harm_indexes();
             }
+            if self.one_in(4) {
+                self.step_the_clock();
+            }
+            if self.one_in(8) {
+                self.options.largest_segment = 16 << self.rng.u8(9..12);
+            }
             if self.one_in(3) {
                 self.check_finds_no_damage();
             }
@@ -126,10 +135,17 @@ impl World {
         self.stop();
         self.disk.machine().delete(&self.index_folder());
         self.open();
-        self.count_faults();
+        self.deliver_everything();
+        self.close();
+        self.stop();
+        self.check_finds_no_damage();
+        self.add_up();
     }
 
-    fn count_faults(&mut self) {
+    fn add_up(&mut self) {
+        for event in self.models.iter().flat_map(|model| &model.held.happened) {
+            *self.counts.entry(event).or_default() += 1;
+        }
         let failed_syncs = self.disk.machine().failed_syncs;
         *self.counts.entry("failed sync").or_default() += failed_syncs;
     }
@@ -157,6 +173,7 @@ impl World {
             self.check_every_message(at);
         }
         self.lossy = false;
+        self.drivers.iter_mut().for_each(|driver| driver.log.set_gate(None));
         self.poll_all();
     }
 
@@ -212,8 +229,10 @@ impl World {
     pub fn adopt(&mut self, store: Store<SimDisk, u64>) {
         let others = store.logs.into_iter().map(|l| (l.log, self.options.classes[l.class].flush));
         let mut models = std::mem::take(&mut self.models).into_iter();
-        for (log, flush) in std::iter::once((store.catalog, Flush::Sync)).chain(others) {
+        for (mut log, flush) in std::iter::once((store.catalog, Flush::Sync)).chain(others) {
             assert_eq!(log.id().index(), self.drivers.len());
+            // No delivery may come before the model has caught up.
+            log.set_gate(Some(Refusal::Failed("it is being verified".into())));
             let model = models.next().unwrap_or_default();
             self.drivers.push(Driver::new(log, model, flush, self.disk.clone()));
         }
@@ -297,11 +316,14 @@ impl World {
     /// Waits just as long as messages and cursors are allowed to take to become durable.
     pub fn outlast_the_windows(&mut self) {
         self.end_faults();
+        let serials: Vec<_> = self.drivers.iter().map(|driver| driver.model.serial).collect();
         let wait = self.rng.choice([Duration::from_millis(500), CURSOR_WINDOW, LONGEST_FLUSH]);
         let wait = wait.unwrap();
         self.note(format_args!("waiting {wait:?}"));
         self.run_promptly(wait);
-        for driver in &mut self.drivers {
+        self.check_punctuality();
+        // Timers have been delivered meanwhile, and those have had less time.
+        for (driver, serial) in self.drivers.iter_mut().zip(serials) {
             assert!(driver.model.is_answered(), "a waiter is never answered");
             let durable = driver.model.durable;
             if driver.log.failure().is_none() {
@@ -309,7 +331,7 @@ impl World {
                     driver.model.all_is_durable();
                 }
                 let is_early = matches!(driver.flush, Flush::Async(interval) if interval > wait);
-                driver.model.durable = if is_early { durable } else { driver.model.serial };
+                driver.model.durable = if is_early { durable } else { durable.max(serial) };
             }
         }
     }
