@@ -1,5 +1,6 @@
 //! The blocking work that a log needs done, away from its own thread.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tracing::{error, info};
@@ -12,7 +13,7 @@ use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::state::State;
 use crate::window::{Gathered, Gathering};
-use crate::{Disk, DiskFile, Position, QueueId, StoreError};
+use crate::{Disk, DiskFile, Position, QueueId, StoreError, TimerId};
 
 /// Chores of one lane must run in order. A slow lane must not hold up another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +59,11 @@ pub(crate) enum Task<F> {
         moves: bool,
     },
     Gather(Gathering<F>, Source<F>),
+    /// Adds up the timers that are not of these queues.
+    Weigh {
+        index: IndexFile<F>,
+        dropped: BTreeSet<QueueId>,
+    },
 }
 
 /// What it takes to replay one span, which is that of the last of `indexes`.
@@ -77,6 +83,7 @@ pub(crate) enum Done<F> {
     Deleted(Result<(), StoreError>),
     Fetched(Copies),
     Gathered(Gathered),
+    Weighed { index: Position, bytes: Option<u32> },
 }
 
 pub(crate) struct Rebuilt<F> {
@@ -91,7 +98,7 @@ impl<D: Disk> Chore<D> {
         match self.task {
             Task::CreateSegment { .. } => Lane::Allocate,
             Task::WriteIndex(_) => Lane::Index,
-            Task::FindFloors(_) | Task::RebuildIndex(_) => Lane::Rebuild,
+            Task::FindFloors(_) | Task::RebuildIndex(_) | Task::Weigh { .. } => Lane::Rebuild,
             Task::Delete { .. } => Lane::Delete,
             Task::Fetch { .. } => Lane::Fetch,
             Task::Gather(..) => Lane::Gather,
@@ -123,6 +130,16 @@ impl<D: Disk> Chore<D> {
                 Done::Deleted(deleted)
             }
             Task::Fetch { wanted, moves } => Done::Fetched(fetch(home, &wanted, moves)),
+            Task::Weigh { index, dropped } => {
+                let mut bytes = 0_u32;
+                let read = index.timers_after(TimerId::MIN, |timer| {
+                    if !dropped.contains(&timer.queue) {
+                        bytes = bytes.saturating_add(timer.size);
+                    }
+                    true
+                });
+                Done::Weighed { index: index.header.start, bytes: read.ok().map(|()| bytes) }
+            }
             Task::Gather(gathering, source) => {
                 Done::Gathered(gathering.run(|start| source.timers(home, start)))
             }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::format::fact::Fact;
+use crate::index::Timer;
 use crate::{GroupId, Position, QueueId};
 
 /// Names a timer, and gives timers their order: by time, and then as they were sent.
@@ -135,6 +136,11 @@ impl Pending {
             Fact::Dropped { queue } => _ = self.dropped.insert(queue),
             _ => {}
         }
+    }
+
+    /// Whether this copy of a timer, or of a recall, still counts.
+    pub(crate) fn awaits(&self, timer: &Timer) -> bool {
+        !self.marks.is_done(timer.id, timer.position) && !self.dropped.contains(&timer.queue)
     }
 
     /// Takes a half message that has just been stored, or moved.

@@ -22,6 +22,7 @@ mod space;
 mod staging;
 mod trim;
 mod upkeep;
+mod weights;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -96,6 +97,7 @@ pub struct Log<D: Disk, W> {
     space: space::Allocation<D::File>,
     trim: trim::Trim,
     upkeep: upkeep::Upkeep,
+    weights: weights::Weights,
     /// Scratch space for reads.
     pages: Pages,
     found: Vec<Located>,
@@ -116,6 +118,7 @@ impl<D: Disk, W> Log<D, W> {
             space: space::Allocation::default(),
             trim: trim::Trim::default(),
             upkeep: upkeep::Upkeep::after(&state.tip, unmarked),
+            weights: weights::Weights::default(),
             pages: Pages::new(Wait::Never),
             found: Vec::new(),
             gate: None,
@@ -157,6 +160,7 @@ impl<D: Disk, W> Log<D, W> {
             .or_else(|| self.poll_index(now))
             .or_else(|| self.poll_rebuild(now))
             .or_else(|| self.poll_trim(now))
+            .or_else(|| self.poll_weighing())
     }
 
     /// When `poll` may have work again although nothing else has happened.
@@ -184,6 +188,7 @@ impl<D: Disk, W> Log<D, W> {
             Done::Floors(floors) => self.floors_found(floors),
             Done::Rebuilt(index) => self.index_rebuilt(index, now.instant),
             Done::Deleted(deleted) => self.segment_deleted(deleted, now.instant),
+            Done::Weighed { index, bytes } => self.weighed(index, bytes),
             Done::Fetched(copies) => self.fetched(copies),
             Done::Gathered(gathered) => self.gathered(gathered, now.instant),
         }

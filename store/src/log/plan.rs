@@ -76,10 +76,7 @@ impl<W> Plan<W> {
         below: Position,
         wanted: impl Fn(TimerId) -> bool,
     ) {
-        let is_live = |timer: &Timer| {
-            !pending.marks.is_done(timer.id, timer.position)
-                && !pending.dropped.contains(&timer.queue)
-        };
+        let is_live = |timer: &Timer| pending.awaits(timer);
         let (mut timers, mut namesakes, mut last) = (window.ready().peekable(), Vec::new(), None);
         let moves = self.moves;
         for _ in 0..BATCH_ITEMS {

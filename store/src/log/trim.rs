@@ -65,15 +65,12 @@ impl<D: Disk, W> Log<D, W> {
     /// The segments, oldest first. The last is being written, and cannot be deleted.
     pub fn summary(&self) -> Vec<SegmentSummary> {
         let (pending, none) = (&self.state.pending, TimeRange::default());
-        let on_disk = self.indexes.iter().map(|index| &index.header).map(|header| {
-            // Once half of them are done, a move at least halves what they take.
-            let median = TimerId { due: header.timers.median_due, origin: header.start };
-            let is_spent = pending.marks.is_done(median, header.start);
-            let held = if is_spent { 0 } else { header.timers.bytes };
-            (header.start, header.times, header.file_size(), held)
+        let on_disk = self.indexes.iter().map(|index| {
+            let header = &index.header;
+            (header.start, header.times, header.file_size(), self.weight_of(index))
         });
         let in_memory = self.spans().map(|span| {
-            let live = span.timers.iter().filter(|t| !pending.marks.is_done(t.id, t.position));
+            let live = span.timers.iter().filter(|timer| pending.awaits(timer));
             (span.start, span.times, 0, live.map(|timer| timer.size).sum())
         });
         let halves = pending.halves.values().map(|half| (half.position, none, 0, half.size));

@@ -1,11 +1,12 @@
 //! Timers and half messages: past the limits of memory and of segments, and when damaged.
 
 use std::collections::BTreeSet;
+use std::fs;
 
 use ringmq_store::{GroupId, HeldCounts, Now, Refusal};
 
 use crate::common::{fetch, position_of};
-use crate::site::{QUEUES, Site, close, fill, flip, send};
+use crate::site::{QUEUES, Site, TestLog, close, fill, flip, send};
 use crate::timers::{
     CLAIM, HALF, decide, delivered, hold, recall, run_at, settle, stage, store_staged, timer,
     trim_all,
@@ -150,6 +151,47 @@ fn a_recall_follows_its_timer_through_trims_even_if_it_is_damaged() {
     let log = &mut site.open().unwrap().logs[0].log;
     run_at(log, 1);
     assert_eq!(delivered(log), [""; 0]);
+}
+
+#[test]
+fn a_dropped_queues_timers_no_longer_keep_their_segments() {
+    let site = Site::new();
+    let mut store = site.open().unwrap();
+    let log = &mut store.logs[0].log;
+    for queue in QUEUES.repeat(40) {
+        stage(log, queue, timer(1), &[1; 1000]);
+        settle(log).unwrap();
+    }
+    let held = |log: &TestLog| log.summary().iter().map(|segment| segment.held).sum::<u64>();
+    let both = held(log);
+    log.drop_queue(QUEUES[1]);
+    settle(log).unwrap();
+    assert!(both > 80_000 && held(log) == both / 2, "{} of {both}", held(log));
+    close(store);
+
+    let log = &mut site.open().unwrap().logs[0].log;
+    settle(log).unwrap();
+    assert_eq!(held(log), both / 2);
+    trim_all(log);
+    assert_eq!((log.held_counts().moved, held(log)), (40, both / 2));
+}
+
+#[test]
+fn a_trim_moves_timers_while_no_index_can_be_written() {
+    let site = Site::new();
+    let mut store = site.open().unwrap();
+    let (log, folder) = (&mut store.logs[0].log, site.options.root.join("index/log-0001"));
+    fs::remove_dir(&folder).and_then(|()| fs::write(&folder, "")).unwrap();
+    let mut holds = |delay| {
+        stage(log, QUEUES[0], timer(delay), &[1; 1000]);
+        settle(log).is_ok()
+    };
+    assert!(holds(2) && (0..200).any(|_| !holds(1)), "the index never lags");
+    run_at(log, 1);
+    let before = log.summary()[0].end;
+    log.trim(before);
+    run_at(log, 1);
+    assert!(log.summary()[0].end > before && log.held_counts().moved > 0, "the trim is stuck");
 }
 
 #[test]
