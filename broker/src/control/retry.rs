@@ -2,16 +2,20 @@
 //!
 //! Each is a copy into another queue, and the request is answered once that is stored.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use ringmq_protocol::body::{TopicConfig, perm};
 use ringmq_protocol::code::response;
 use ringmq_protocol::properties::{self, *};
 use ringmq_protocol::{Command, Excerpt, Record, name};
+use ringmq_store::{GroupId, LogId};
 
 use super::copies::{Copy, parse};
-use super::{Answer, Control, success};
-use crate::catalog::Group;
+use super::{Answer, Control, by_log, success};
+use crate::catalog::{Group, Place};
 use crate::deferral::delay_by_level;
 use crate::rejection::Rejection;
+use crate::worker::Worker;
 
 /// A first retry waits for the third delay level, and each later one for the next.
 const FIRST_RETRY_LEVEL: i64 = 3;
@@ -29,13 +33,18 @@ fn with_origin(record: &Record<'_>) -> Vec<u8> {
 }
 
 impl Control {
+    fn takes_sends(&self) -> Result<(), Rejection> {
+        match perm::is_writable(self.shared.config.broker_permission) {
+            true => Ok(()),
+            false => Err(Rejection::forbidden("brokerPermission forbids sending to this broker")),
+        }
+    }
+
     pub(super) async fn send_back(&self, request: &Command) -> Answer {
         let (name, config) = (request.required("group")?, &self.shared.config);
         let level = i64::from(request.required::<i32>("delayLevel")?);
         let group = self.group(name).await?;
-        if !perm::is_writable(config.broker_permission) {
-            return Err(Rejection::forbidden("brokerPermission forbids sending to this broker"));
-        }
+        self.takes_sends()?;
         // That is how a group asks for no retries.
         if group.config.retry_queue_nums == 0 {
             return Ok(success(request));
@@ -63,6 +72,7 @@ impl Control {
     pub(super) async fn resend_dead_letter(&self, request: &Command) -> Answer {
         let (name, catalog) = (request.required("group")?, self.catalog());
         let group = catalog.group(name).ok_or_else(|| Rejection::no_group(name))?;
+        self.takes_sends()?;
         let _permit = self.copies.acquire().await;
         let bytes = self.queued_record(request.required("offset")?).await?;
         let record = parse(&bytes)?;
@@ -73,29 +83,39 @@ impl Control {
         }
         let origin = get(record.properties(), RETRY_TOPIC).unwrap_or_default();
         let origin = String::from_utf8_lossy(origin);
-        let topic = match self.pops(group, &origin).await {
+        let places = catalog
+            .topic(&origin)
+            .map(|topic| by_log(topic.by_log.iter().map(|&number| &topic.places[number as usize])));
+        let (places, id) = (places.unwrap_or_default(), group.id);
+        let pops = self.pops(id, places.clone()).await;
+        let topic = match pops {
             true => TopicConfig::new(name::pop_retry_topic(name, &origin), 1),
             false => retry_topic(group),
         };
         let properties = properties::without(&with_origin(&record), &[RECONSUME_TIME]);
         self.store_copy(&record, Copy { topic, hold: None, properties, reconsume_times: 0 })
             .await?;
+        // Pops that began to wait before the topic existed are not watching it.
+        for (log, places) in places.into_iter().filter(|_| pops) {
+            let ring = move |worker: &mut Worker| {
+                places.into_iter().for_each(|place| worker.ring_watchers((place, id)));
+            };
+            drop(self.shared.with_worker(log, ring));
+        }
         Ok(success(request))
     }
 
-    /// Consumers that pop do not all read their group's retry topic.
-    async fn pops(&self, group: &Group, topic: &str) -> bool {
-        let (catalog, group) = (self.catalog(), group.id);
-        for (log, places) in super::by_log(catalog.topic(topic).into_iter().flat_map(|t| &t.places))
-        {
-            let ask = move |worker: &mut crate::worker::Worker| {
-                places.iter().any(|&place| worker.is_popped(place, group))
+    /// Consumers that pop do not all read their group's retry topic. A group that has gone back
+    /// to pulling still counts as popping the queues in which it has since committed nothing.
+    async fn pops(&self, group: GroupId, places: BTreeMap<LogId, Vec<Place>>) -> bool {
+        let mut answers = BTreeSet::new();
+        for (log, places) in places {
+            let ask = move |worker: &mut Worker| -> BTreeSet<bool> {
+                places.into_iter().filter_map(|place| worker.pops_from(place, group)).collect()
             };
-            if self.shared.with_worker(log, ask).await == Ok(true) {
-                return true;
-            }
+            answers.extend(self.shared.with_worker(log, ask).await.unwrap_or_default());
         }
-        false
+        answers.into_iter().eq([true])
     }
 }
 

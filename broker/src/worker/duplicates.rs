@@ -150,9 +150,8 @@ impl Duplicates {
     fn forget(&mut self, limit: usize, now: Now) -> usize {
         let mut allowance = FORGOTTEN_AT_ONCE;
         for window in self.windows.values_mut() {
-            while allowance > 0 && window.forget_before(now.unix_millis - window.millis) {
-                (allowance, self.stored_keys) = (allowance - 1, self.stored_keys - 1);
-            }
+            let gone = window.forget_expired(now, allowance);
+            (allowance, self.stored_keys) = (allowance - gone, self.stored_keys - gone);
         }
         let mut early = 0;
         while self.stored_keys > limit
@@ -170,6 +169,11 @@ impl Duplicates {
 }
 
 impl Window {
+    /// Returns how many keys have gone, up to `most`.
+    fn forget_expired(&mut self, now: Now, most: usize) -> usize {
+        (0..most).take_while(|_| self.forget_before(now.unix_millis - self.millis)).count()
+    }
+
     /// Whether the oldest key was stored before this time, and so has gone.
     fn forget_before(&mut self, unix_millis: i64) -> bool {
         let oldest = self.oldest_first.front().filter(|(at, _)| *at < unix_millis).copied();
@@ -192,6 +196,8 @@ impl Worker {
         let keys: Vec<_> = records.iter().map(|record| duplicates.key(record)).collect();
         let window = duplicates.windows.entry(id).or_default();
         window.millis = millis.into();
+        // The sweep may be up to a second away.
+        duplicates.stored_keys -= window.forget_expired(self.now, FORGOTTEN_AT_ONCE);
         let (mut claimed, mut fresh, mut placed) = (Vec::new(), Vec::new(), Vec::new());
         for (record, &key) in records.iter().zip(&keys) {
             placed.push(*window.firsts.entry(key).or_insert_with(|| {

@@ -66,6 +66,7 @@ pub(super) struct Leases {
     by_time: BTreeSet<(i64, u64)>,
     /// When the pops that wait for this queue are to be woken.
     pub alarm: Option<i64>,
+    pub last_took_retries: bool,
 }
 
 impl Leases {
@@ -77,6 +78,7 @@ impl Leases {
             by_offset: BTreeMap::new(),
             by_time: BTreeSet::new(),
             alarm: None,
+            last_took_retries: false,
         }
     }
 
@@ -128,6 +130,13 @@ impl Leases {
         if let Some(lease) = self.by_offset.remove(&offset) {
             self.by_time.remove(&(lease.visible_at, offset));
             log.note(Note::Lease.key(self.queue, self.group, offset), &[]);
+        }
+    }
+
+    /// Ends the leases on messages that retention has taken.
+    pub(super) fn end_below(&mut self, min: u64, log: &mut Log) {
+        while let Some(&offset) = self.by_offset.keys().next().filter(|&&offset| offset < min) {
+            self.end(offset, log);
         }
     }
 

@@ -67,7 +67,10 @@ impl Worker {
         let room = self.lobby.rooms.entry(pop.room).or_default();
         room.touring += 1;
         (pop.step, pop.rings, pop.has_more, pop.is_waiting) = (0, room.rings, false, false);
-        self.continue_tour(query);
+        match pop.catch_up(self.catalog.load()) {
+            Ok(_) => self.continue_tour(query),
+            Err(rejection) => self.abandon(&query, &rejection),
+        }
     }
 
     pub(in crate::worker) fn continue_tour(&mut self, mut query: Query) {
@@ -120,7 +123,8 @@ impl Worker {
         let is_wanted = self.is_serving() && self.is_connected(&query);
         let pop = pop_of(&mut query);
         let (id, until, has_surveyed) = (pop.room, pop.held_until, pop.survey == Survey::UnderWay);
-        let has_missed = has_surveyed || pop.has_more || pop.rings != rings;
+        let is_outdated = pop.catch_up(self.catalog.load()) != Ok(false);
+        let has_missed = has_surveyed || is_outdated || pop.has_more || pop.rings != rings;
         if has_surveyed {
             pop.survey = Survey::Done;
         }

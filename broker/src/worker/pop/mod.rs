@@ -3,6 +3,7 @@
 //! A pop tours the logs of its topic, and the first that has messages answers it. Each that has
 //! none keeps a watch, and rings the pop's own thread when that changes. There the pop waits.
 
+mod haul;
 mod leases;
 mod lobby;
 mod receipts;
@@ -44,7 +45,7 @@ pub(super) struct Pops {
 }
 
 impl Pops {
-    pub(super) fn recover(&mut self, log: &Log) {
+    pub(super) fn recover(&mut self, log: &mut Log) {
         for (key, value) in log.notes() {
             let place = Place { log: log.id(), queue: key.queue };
             let start = |next| move || Leases::new(key.queue, key.group, next);
@@ -55,6 +56,12 @@ impl Pops {
                 leases.restore(key.number, lease);
                 self.leases += 1;
             }
+        }
+        // Offsets are written later than the notes that they follow from.
+        let (id, now) = (log.id(), Now::read());
+        for ((place, group), leases) in self.queues.iter().filter(|((place, _), _)| place.log == id)
+        {
+            log.set_cursor(place.queue, *group, leases.floor(), now);
         }
     }
 
@@ -99,7 +106,7 @@ impl Worker {
         }
     }
 
-    fn ring_watchers(&mut self, key: (Place, GroupId)) {
+    pub(crate) fn ring_watchers(&mut self, key: (Place, GroupId)) {
         for (thread, room) in self.pops.watches.remove(&key).into_iter().flatten() {
             self.knock(thread, Knock::Ring(room));
         }
@@ -114,7 +121,13 @@ impl Worker {
         }
     }
 
-    pub(crate) fn is_popped(&self, place: Place, group: GroupId) -> bool {
+    /// Whether the group pops the queue. `None` if it has never read it at all.
+    pub(crate) fn pops_from(&mut self, place: Place, group: GroupId) -> Option<bool> {
+        let has_read = self.logs.get(place.log).cursor(place.queue, group).is_some();
+        has_read.then(|| self.is_popped(place, group))
+    }
+
+    fn is_popped(&self, place: Place, group: GroupId) -> bool {
         self.pops.queues.contains_key(&(place, group))
     }
 
@@ -144,6 +157,9 @@ impl Worker {
         for key in keys.copied().collect::<Vec<_>>() {
             self.pops.remove(key);
         }
-        self.pops.watches.retain(|(place, _), _| !is_dropped(place));
+        let watched = self.pops.watches.keys().filter(|(place, _)| is_dropped(place));
+        for key in watched.copied().collect::<Vec<_>>() {
+            self.ring_watchers(key);
+        }
     }
 }

@@ -9,7 +9,7 @@ use ringmq_protocol::{Frame, Head, name};
 use ringmq_store::GroupId;
 
 use super::lobby::RoomId;
-use crate::catalog::{Place, Topic};
+use crate::catalog::{Catalog, Place, Topic};
 use crate::deferral::claim;
 use crate::filter::Filter;
 use crate::rejection::Rejection;
@@ -44,6 +44,7 @@ pub(in crate::worker) struct Pop {
     topic: Arc<Topic>,
     /// The queue of the dead letters that were resent to this group.
     resent: Option<Place>,
+    resent_name: String,
     order: Order,
     pub(super) step: usize,
     pub filter: Filter,
@@ -90,6 +91,29 @@ impl Pop {
         !matches!(self.order, Order::Only(_))
     }
 
+    pub(super) fn goes_by_priority(&self) -> bool {
+        matches!(self.order, Order::Rising | Order::Falling)
+    }
+
+    /// The topic as it is now. One that has been created again is another.
+    pub(super) fn topic_in<'a>(&self, catalog: &'a Catalog) -> Result<&'a Arc<Topic>, Rejection> {
+        let name = &self.topic.config.topic_name;
+        let is_same = |topic: &&Arc<Topic>| topic.places.first() == self.topic.places.first();
+        catalog.topic(name).filter(is_same).ok_or_else(|| Rejection::no_topic(name))
+    }
+
+    /// Whether its queues have changed since it last looked. The pops of a room renew the
+    /// watches for each other, so none may tour fewer queues than the rest.
+    pub(super) fn catch_up(&mut self, catalog: &Catalog) -> Result<bool, Rejection> {
+        let topic = self.topic_in(catalog)?;
+        let resent = catalog.topic(&self.resent_name).and_then(|t| t.places.first().copied());
+        let has_changed = !Arc::ptr_eq(topic, &self.topic) || resent != self.resent;
+        if has_changed {
+            (self.topic, self.resent) = (Arc::clone(topic), resent);
+        }
+        Ok(has_changed)
+    }
+
     pub(super) fn receipt(&self, now: i64) -> Receipt {
         Receipt { pop_time: now, is_ordered: self.is_ordered }
     }
@@ -130,21 +154,21 @@ impl Worker {
             _ if config.priority_order_asc => Order::Falling,
             _ => Order::Rising,
         };
-        let resent = catalog.topic(&name::pop_retry_topic(request.consumer_group, request.topic));
         let kind = request.expression.and(request.expression_type);
         let hold = Duration::from_millis(u64::try_from(request.poll_millis).unwrap_or(0));
         let pop = Pop {
             room: RoomId { group: group.id, place, is_whole_topic: request.queue_id < 0 },
             group: group.id,
             topic: Arc::clone(topic),
-            resent: resent.and_then(|topic| topic.places.first().copied()),
+            resent: None,
+            resent_name: name::pop_retry_topic(request.consumer_group, request.topic),
             order,
             step: 0,
             filter: Filter::parse(kind, request.expression.unwrap_or_default(), config)?,
             max_messages,
             invisible_millis: checked_invisible_time(request.invisible_millis)?,
             is_ordered: request.is_ordered,
-            attempt: request.attempt_id.map_or(0, hash_of),
+            attempt: request.attempt_id.filter(|id| !id.is_empty()).map_or(0, hash_of),
             starts_at_first: request.starts_at_first || name::is_retry_topic(request.topic),
             held_until: self.now.instant + hold.min(LONGEST_HOLD),
             survey: Survey::NotNeeded,

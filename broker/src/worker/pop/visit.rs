@@ -1,29 +1,29 @@
-//! A pop's visit to one log: taking messages from its queues, and lending them.
+//! A pop's visit to one log: which of its queues may give messages, and the answer.
 
 use ringmq_protocol::code::response;
-use ringmq_protocol::pop::Listing;
-use ringmq_protocol::{Record, properties, record};
 use ringmq_reactor::File;
-use ringmq_store::{Candidate, Extent, Limits, Miss, Refusal};
+use ringmq_store::{Extent, Miss, Refusal};
 
-use super::leases::{Lease, Leases};
+use super::haul::{Haul, Taken};
+use super::leases::Leases;
 use super::tour::{Stop, Survey};
 use super::{Pop, Pops};
 use crate::catalog::Place;
 use crate::mail::{Caller, Waiter};
 use crate::rejection::Rejection;
 use crate::worker::Worker;
-use crate::worker::consume::SCANNED_OFFSETS;
 use crate::worker::post::Post;
 use crate::worker::query::Progress;
 
 /// Leases are in memory, and in every checkpoint.
-const MAX_LEASES_IN_THREAD: usize = 500_000;
+const MAX_LEASES_IN_THREAD: usize = 600_000;
+/// Past this, a queue gets more only while it has [`FEW_LEASES`], so that groups that never
+/// acknowledge do not stop the others.
+const MANY_LEASES_IN_THREAD: usize = 500_000;
+const FEW_LEASES: usize = 32;
 const MAX_UNSENT_BYTES: usize = 16 << 20;
 /// How soon a pop that one of those limits has held back looks again.
 const LIMIT_CHECK_MILLIS: i64 = 100;
-/// A batch acknowledgement has a bit for each offset from a response's first.
-const MAX_OFFSET_SPREAD: u64 = 4096;
 
 /// An answer that goes out once the leases that it tells of are stored.
 pub(crate) struct Loan {
@@ -31,23 +31,6 @@ pub(crate) struct Loan {
     pub(super) frame: Vec<u8>,
     pub(super) extents: Vec<Extent<File>>,
 }
-
-/// What a visit has taken so far. The body is `copies`, then `extents`.
-#[derive(Default)]
-struct Haul {
-    listing: Listing,
-    copies: Vec<u8>,
-    extents: Vec<Extent<File>>,
-    messages: usize,
-    bytes: usize,
-    is_full: bool,
-    /// Messages in the queues visited that nobody has popped.
-    rest: u64,
-    filter_work: usize,
-}
-
-/// Offsets, each with how often it was delivered before.
-type Taken = Vec<(u64, u32)>;
 
 impl Worker {
     pub(in crate::worker) fn visit(
@@ -104,7 +87,9 @@ impl Worker {
     ) -> Result<Result<(), Rejection>, Miss<File>> {
         let (key, now) = ((stop.place, pop.group), self.now.unix_millis);
         if !self.pops.queues.contains_key(&key) {
-            if let Err(rejection) = self.room_for_cursor(stop.place, pop.group) {
+            // Starting over in a queue that has just been deleted would repeat its messages.
+            let exists = pop.topic_in(self.catalog.load()).map(drop);
+            if let Err(rejection) = exists.and(self.room_for_cursor(stop.place, pop.group)) {
                 return Ok(Err(rejection));
             }
             self.start_popping(stop, pop)?;
@@ -117,27 +102,21 @@ impl Worker {
         }
         self.forget_reset(stop.place, pop.group);
         let mut leases = self.pops.queues.remove(&key).expect("it was just started");
-        let had = leases.len();
-        let is_limited = had >= self.shared.config.pop_in_flight_limit()
+        let (had, log) = (leases.len(), self.logs.get(stop.place.log));
+        let bounds = log.bounds(stop.place.queue);
+        leases.end_below(bounds.min, log);
+        let is_limited = leases.len() >= self.shared.config.pop_in_flight_limit()
+            || self.pops.leases >= MANY_LEASES_IN_THREAD && leases.len() >= FEW_LEASES
             || self.pops.leases >= MAX_LEASES_IN_THREAD
             || self.pops.unsent_bytes >= MAX_UNSENT_BYTES;
-        let is_blocked = pop.is_ordered
-            && leases.in_order().any(|(_, lease)| {
-                lease.visible_at > now && (pop.attempt == 0 || lease.attempt != pop.attempt)
-            });
-        let mut taken = Ok(Taken::new());
-        if !is_blocked && self.pops.unsent_bytes < MAX_UNSENT_BYTES {
-            taken = self.take_again(stop.place, &mut leases, pop, haul);
-        }
-        let waits_for_acks = pop.is_ordered && leases.len() > 0;
-        if taken.as_ref().is_ok_and(Vec::is_empty)
-            && !(waits_for_acks || is_limited || haul.is_full)
-        {
-            taken = self.take_new(stop.place, &mut leases, pop, haul);
-        }
+        let taken = match self.pops.unsent_bytes < MAX_UNSENT_BYTES {
+            true => self.take_some(stop.place, &mut leases, pop, haul, is_limited),
+            false => Ok(Taken::new()),
+        };
         let log = self.logs.get(stop.place.log);
         log.set_cursor(stop.place.queue, pop.group, leases.floor(), self.now);
-        haul.rest += log.bounds(stop.place.queue).next.saturating_sub(leases.next());
+        haul.rest += bounds.next.saturating_sub(leases.next());
+        let has_left_some = bounds.next > leases.next() || leases.expired(now).next().is_some();
         let alarm =
             if is_limited { Some(now + LIMIT_CHECK_MILLIS) } else { leases.next_expiry(now) };
         self.pops.leases = self.pops.leases + leases.len() - had;
@@ -145,7 +124,8 @@ impl Worker {
 
         let taken = taken?;
         haul.listing.add(stop.is_resent, stop.number, &taken);
-        haul.is_full |= haul.messages >= pop.max_messages;
+        haul.is_full |= haul.messages >= pop.max_messages
+            || pop.goes_by_priority() && has_left_some && !taken.is_empty();
         if haul.messages == 0 {
             self.pops.watch(key, (caller.peer.thread, pop.room), alarm);
         } else if !taken.is_empty() {
@@ -180,111 +160,6 @@ impl Worker {
         self.pops.queues.insert((place, pop.group), leases);
         Ok(())
     }
-
-    /// Lends messages whose leases are over. An unordered one goes as a copy, since only the
-    /// record itself can tell the consumer how often it has been tried.
-    fn take_again(
-        &mut self,
-        place: Place,
-        leases: &mut Leases,
-        pop: &mut Pop,
-        haul: &mut Haul,
-    ) -> Result<Taken, Miss<File>> {
-        let (now, wanted) = (self.now.unix_millis, pop.max_messages - haul.messages);
-        let mut offsets: Vec<u64> = match pop.is_ordered {
-            true => leases.in_order().map(|(offset, _)| offset).take(wanted).collect(),
-            false => leases.expired(now).take(wanted).collect(),
-        };
-        let longest_waiting = offsets.first().copied().unwrap_or(0);
-        offsets.retain(|offset| offset.abs_diff(longest_waiting) <= MAX_OFFSET_SPREAD);
-        offsets.sort_unstable();
-        let (log, mut taken) = (self.logs.get(place.log), Taken::new());
-        let limit = self.shared.config.max_transfer_bytes_on_message_in_memory;
-        for offset in offsets {
-            let one = Limits { messages: 1, bytes: 0, scanned: 1 };
-            let (mut found, start) = (Vec::new(), haul.copies.len());
-            let read = log.read(place.queue, offset, one, |_| true, self.now, &mut found);
-            let extent = match read.map(|_| found.pop()) {
-                Ok(Some(extent)) => extent,
-                // Retention or damage has taken it.
-                Ok(None) => {
-                    leases.end(offset, log);
-                    pop.has_more = true;
-                    continue;
-                }
-                Err(miss) => return if taken.is_empty() { Err(miss) } else { Ok(taken) },
-            };
-            if haul.messages > 0 && haul.bytes + extent.len > limit {
-                haul.is_full = true;
-                break;
-            }
-            let old = leases.get(offset).expect("it was just listed");
-            let is_retry = !old.is_excused && (pop.attempt == 0 || old.attempt != pop.attempt);
-            let retries = old.retries.saturating_add(is_retry.into());
-            if pop.is_ordered {
-                haul.bytes += extent.len;
-                haul.extents.push(extent);
-            } else if let Err(miss) = extent.read_cached(&mut haul.copies) {
-                return if taken.is_empty() { Err(miss) } else { Ok(taken) };
-            } else {
-                mark_as_retried(&mut haul.copies, start, retries, old.first_popped);
-                haul.bytes += haul.copies.len() - start;
-            }
-            leases.lend(
-                offset,
-                Lease { retries, first_popped: old.first_popped, ..lease_for(pop, now) },
-                log,
-            );
-            haul.messages += 1;
-            taken.push((offset, retries));
-        }
-        Ok(taken)
-    }
-
-    fn take_new(
-        &mut self,
-        place: Place,
-        leases: &mut Leases,
-        pop: &mut Pop,
-        haul: &mut Haul,
-    ) -> Result<Taken, Miss<File>> {
-        let messages = (pop.max_messages - haul.messages)
-            .min(self.shared.config.pop_in_flight_limit() - leases.len());
-        let log = self.logs.get(place.log);
-        let (bounds, mut taken, extents) =
-            (log.bounds(place.queue), Taken::new(), haul.extents.len());
-        let from = leases.next().max(bounds.min);
-        let limit = self.shared.config.max_transfer_bytes_on_message_in_memory;
-        let limits =
-            Limits { messages, bytes: limit.saturating_sub(haul.bytes), scanned: SCANNED_OFFSETS };
-        let choose = |message: Candidate<'_, File>| {
-            let is_wanted = pop.filter.wants(&message, &mut haul.filter_work, &mut self.scratch)?;
-            taken.extend((is_wanted == Some(true)).then_some((message.offset, 0)));
-            Ok(is_wanted)
-        };
-        let fetched =
-            log.read_chosen(place.queue, from, limits, choose, self.now, &mut haul.extents)?;
-        // A read takes one message whatever its size, which only the first of a response may do.
-        if haul.messages > 0 && fetched.bytes > limits.bytes {
-            haul.extents.truncate(extents);
-            haul.is_full = true;
-            return Ok(Taken::new());
-        }
-        taken.truncate(fetched.messages);
-        let lease = lease_for(pop, self.now.unix_millis);
-        let has_moved = fetched.next > leases.next();
-        taken.iter().for_each(|&(offset, _)| leases.lend(offset, lease, log));
-        if has_moved {
-            leases.advance(fetched.next, log);
-        }
-        (haul.messages, haul.bytes) =
-            (haul.messages + fetched.messages, haul.bytes + fetched.bytes);
-        if fetched.next < bounds.next {
-            // Lower priorities must not get ahead of what is left here.
-            (pop.has_more, haul.is_full) = (true, haul.messages > 0);
-        }
-        Ok(taken)
-    }
 }
 
 impl Loan {
@@ -301,26 +176,5 @@ impl Loan {
             Ok(()) => post.reply_with_stored(caller, |out| out.extend(frame), &mut extents),
             Err(refusal) => post.reject(caller, &refusal.into()),
         }
-    }
-}
-
-fn lease_for(pop: &Pop, now: i64) -> Lease {
-    Lease {
-        // The clock is read in whole milliseconds, and the message must not return early.
-        visible_at: now + pop.invisible_millis + 1,
-        first_popped: now,
-        popped: now,
-        attempt: pop.attempt,
-        retries: 0,
-        is_excused: false,
-    }
-}
-
-/// Edits the record that runs from `start`. A damaged one goes out as it is.
-fn mark_as_retried(copies: &mut Vec<u8>, start: usize, retries: u32, first_popped: i64) {
-    if let Ok(times) = Record::parse(&copies[start..]).map(|record| record.reconsume_times()) {
-        record::set_reconsume_times(&mut copies[start..], times.saturating_add_unsigned(retries));
-        let time = first_popped.to_string();
-        record::add_property(copies, start, properties::FIRST_POP_TIME, time.as_bytes());
     }
 }
