@@ -75,8 +75,9 @@ fn ordered_consumers_that_fail_at_random_keep_each_queue_in_order() {
     all_ok(&mut wire, (0..4).map(|id| wire::send_batch("t", id, EACH as usize, b"body")));
     let done = std::sync::Mutex::new([0; 4]);
     let consume = || {
-        let mut wire = connect(&broker);
+        let (mut wire, start) = (connect(&broker), std::time::Instant::now());
         while *done.lock().unwrap() != [EACH; 4] {
+            assert!(start.elapsed() < ringmq_harness::PATIENCE, "a queue is stuck");
             let mut has_failed = [false; 4];
             let pop = pop("t").with("order", true).with("maxMsgNums", 3).with("pollTime", 100);
             for popped in take(&mut wire, &pop) {
