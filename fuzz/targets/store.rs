@@ -7,15 +7,54 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crc_fast::crc32_iscsi;
-use ringmq_protocol::record::NewRecord;
+use ringmq_protocol::record::{NewRecord, Record};
 use ringmq_store::{
-    Class, Flush, GroupId, Limits, Now, OsDisk, QueueId, Store, StoreError, StoreOptions, TimeBound,
+    Class, Flush, GroupId, Hold, Limits, Log, NoteKey, Now, OsDisk, Position, QueueId, Store,
+    StoreError, StoreOptions, Stored, TimeBound, TimerId, Token,
 };
 
 const SALT: u32 = 7;
 const SEGMENT: &str = "logs/log-0001/00000000000000000000-00000000000000016384.log";
 const INDEX: &str = "index/log-0001/00000000000000000000.index";
 const QUEUES: [QueueId; 2] = [QueueId(0), QueueId(1)];
+const DROPPED: QueueId = QueueId(2);
+const CLAIM: u64 = 9;
+/// The sound store is made at this time, and read a little later.
+const MADE_AT: i64 = 1_800_000_000_000;
+/// The sound frames and index pages lie within this.
+const PATCHED_BYTES: usize = 3072;
+
+fn at(delay: i64) -> Now {
+    Now { unix_millis: MADE_AT + delay, ..Now::read() }
+}
+
+/// Holds a message, and returns its origin.
+fn hold(log: &mut Log<OsDisk, ()>, hold: Hold) -> Position {
+    let (mut bytes, mut origin) = (Vec::new(), None);
+    ringmq_fuzz::record(b"held").encode(b"", &mut bytes);
+    log.hold(QUEUES[0], hold, bytes.len(), (), |out| out.extend(&bytes));
+    log.run_blocking(at(0), |(), outcome| {
+        if let Stored::Held { record, .. } = outcome.unwrap() {
+            origin = Token::unpack(Record::parse(record).unwrap().physical_offset() as i64);
+        }
+    });
+    origin.unwrap().position
+}
+
+/// Every kind of held item, and of fact about them.
+fn add_pending(log: &mut Log<OsDisk, ()>) {
+    let [_, _, recalled] = [0, 1, 2].map(|delay| hold(log, Hold::Timer { due: MADE_AT + delay }));
+    let [ended, _] = [(); 2].map(|()| hold(log, Hold::Half { claim: CLAIM, check_at: MADE_AT }));
+    log.recall(QUEUES[0], TimerId { due: MADE_AT + 2, origin: recalled }, (), at(0)).unwrap();
+    log.decide(ended, &[CLAIM], false, ()).unwrap();
+    assert_eq!(log.doubts(at(0), 1, 1).len(), 1);
+    for (queue, value) in [(QUEUES[0], "note"), (QUEUES[1], ""), (DROPPED, "note")] {
+        log.note(NoteKey { queue, group: GroupId(0), kind: 1, number: 0 }, value.as_bytes());
+    }
+    log.drop_queue(DROPPED);
+    log.remove(b"other", ());
+    log.run_blocking(at(0), |(), outcome| assert!(outcome.is_ok()));
+}
 
 fn open(root: &Path) -> Result<Store<OsDisk, ()>, StoreError> {
     let options = StoreOptions {
@@ -43,19 +82,35 @@ static SOUND: LazyLock<(PathBuf, Vec<u8>, Vec<u8>)> = LazyLock::new(|| {
         log.append(queue, bytes.len(), (), |out| out.extend(&bytes));
         log.set_cursor(queue, GroupId(0), 1, Now::read());
         log.put(b"row", b"value", ());
-        log.run_blocking(Now::read(), |(), outcome| assert!(outcome.is_ok()));
+        log.run_blocking(at(0), |(), outcome| assert!(outcome.is_ok()));
     }
-    log.close_blocking(Now::read()).unwrap();
+    add_pending(&mut log);
+    log.close_blocking(at(0)).unwrap();
     let [segment, index] = [SEGMENT, INDEX].map(|name| fs::read(root.join(name)).unwrap());
+    assert!(index.len() <= PATCHED_BYTES && segment[PATCHED_BYTES..].iter().all(|&b| b == 0));
     (root, segment, index)
 });
 
+/// Takes the next thing from `rest`, which is `extra` longer than the length at `at` says.
+fn take<'a>(rest: &mut &'a mut [u8], at: usize, extra: usize) -> Option<&'a mut [u8]> {
+    let len = u32::from_le_bytes(*rest.get(at..)?.first_chunk()?);
+    rest.split_off_mut(..len as usize + extra)
+}
+
+fn seal_items(mut runs: &mut [u8]) {
+    while let Some(run) = take(&mut runs, 8, 12) {
+        let (is_held, mut items) = (run[0] == 3, &mut run[12..]);
+        while let Some(item) = take(&mut items, 4, 37).filter(|_| is_held) {
+            let checksum = crc32_iscsi(&item[4..]) ^ SALT;
+            item[..4].copy_from_slice(&checksum.to_le_bytes());
+        }
+    }
+}
+
 fn seal_frames(mut rest: &mut [u8]) {
     let mut previous = [0; 4];
-    while let Some(len) = rest.get(12..16).map(|len| u32::from_le_bytes(len.try_into().unwrap()))
-        && len >= 48
-        && let Some(frame) = rest.split_off_mut(..len as usize)
-    {
+    while let Some(frame) = take(&mut rest, 12, 0).filter(|frame| frame.len() >= 48) {
+        seal_items(&mut frame[48..]);
         frame[20..24].copy_from_slice(&previous);
         previous = (crc32_iscsi(&frame[8..]) ^ SALT).to_le_bytes();
         frame[4..8].copy_from_slice(&previous);
@@ -74,7 +129,8 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u16, u8)>)| {
     let ((harms_index, patches), (root, segment, index)) = (input, &*SOUND);
     let (mut segment, mut index) = (segment.clone(), index.clone());
     let harmed = if harms_index { &mut index } else { &mut segment };
-    patches.iter().for_each(|&(at, byte)| harmed[usize::from(at) % 1024] = byte);
+    let len = harmed.len().min(PATCHED_BYTES);
+    patches.iter().for_each(|&(at, byte)| harmed[usize::from(at) % len] = byte);
     seal_frames(&mut segment);
     seal_pages(&mut index);
     for (name, bytes) in [(SEGMENT, segment), (INDEX, index)] {
@@ -98,5 +154,11 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u16, u8)>)| {
         _ = log.offset_by_time(queue, 1, TimeBound::Lower);
     }
     _ = log.key_search("t", "key", i64::MIN, i64::MAX).run(64, 1 << 20, |_| Some(QUEUES[0]));
-    log.run_blocking(Now::read(), |(), _| {});
+    _ = log.summary();
+    log.visit_recent(&QUEUES.into(), 0, 32, at(0), |record, _| _ = record.outline(&mut Vec::new()));
+    for doubt in log.doubts(at(9), 1, 32) {
+        _ = log.position_search(doubt.origin).map(|search| search.held());
+        _ = log.decide(doubt.origin, &[doubt.claim], true, ());
+    }
+    log.run_blocking(at(9), |(), _| {});
 });

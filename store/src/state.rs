@@ -18,6 +18,8 @@ use crate::{GroupId, Hold, Position, QueueId, TimerId};
 
 /// More offsets than this are not skipped by any damage that a repair has covered.
 const MAX_LOST_OFFSETS: u64 = 1 << 28;
+/// A queue that is first met beyond this could run out of offsets.
+const MAX_FIRST_OFFSET: u64 = 1 << 62;
 
 /// The last frame applied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -117,8 +119,8 @@ impl State {
             .peekable();
         let first = (*records.peek().ok_or(Malformed("a run is empty"))?)?;
         let offset = first.queue_offset();
-        if i64::try_from(offset).is_err() {
-            return Err(Malformed("a queue offset is negative"));
+        if offset > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
+            return Err(Malformed("a queue offset is too high"));
         }
         // After a trim, a queue's first message need not have offset 0.
         let queue = self.queues.entry(id).or_insert_with(|| Queue::starting_at(offset));
@@ -157,7 +159,7 @@ impl State {
             let len = fact.encoded_len();
             match fact {
                 Fact::Bounds { queue: id, min, next } => {
-                    if min > next || i64::try_from(next).is_err() {
+                    if min > next || next > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
                         return Err(Malformed("a queue's bounds are impossible"));
                     }
                     // Without a frame this is a checkpoint, whose messages are in

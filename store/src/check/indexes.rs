@@ -55,8 +55,9 @@ impl<F: DiskFile> IndexAudit<F> {
         Ok(Self { ahead, newest, synced, is_incomplete })
     }
 
-    pub(super) fn has_span_ending_at(&self, end: Position) -> bool {
-        self.ahead.front().is_some_and(|(index, _)| index.header.tip.end == end)
+    /// Where the next file's span ends.
+    pub(super) fn next_end(&self) -> Option<Position> {
+        self.ahead.front().map(|(index, _)| index.header.tip.end)
     }
 
     /// Compares a span of the replay with its file. One in the last segment need have none.

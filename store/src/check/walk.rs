@@ -140,10 +140,12 @@ impl<D: Disk> Walk<'_, D> {
     fn apply(&mut self, frame: &Frame<'_>) {
         let (position, end) = (frame.header.position, self.state.tip.end);
         let segment = segment::holding(self.segments, position).expect("it was read from it");
-        if position == segment.start
-            || self.state.span.is_full(end)
-            || self.indexes.has_span_ending_at(end)
-        {
+        // A span that was full at a start has taken one more frame, so its file has the say.
+        let span_ends = match self.indexes.next_end().filter(|_| self.compares) {
+            Some(indexed_end) => indexed_end <= end,
+            None => self.state.span.is_full(end),
+        };
+        if position == segment.start || span_ends {
             self.end_span(position > segment.start);
         }
         self.use_checkpoint(position);

@@ -75,7 +75,7 @@ impl Header {
             unix_millis: bytes.get_i64_le(),
         };
         let plausible = version == VERSION && (HEADER_BYTES..=MAX_FRAME_BYTES).contains(&len);
-        plausible.then_some((header, len, checksum))
+        (plausible && header.synced <= Position::LIMIT).then_some((header, len, checksum))
     }
 }
 

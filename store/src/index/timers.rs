@@ -97,6 +97,10 @@ impl<F: DiskFile> IndexFile<F> {
             position: self.header.start + bytes.get_u32_le().into(),
         };
         let is_in_span = timer.position + timer.size.into() <= self.header.tip.end;
-        if is_in_span && timer.id < TimerId::MAX { Ok(timer) } else { Err(IndexError::Damaged) }
+        if is_in_span && timer.id.origin < Position::LIMIT {
+            Ok(timer)
+        } else {
+            Err(IndexError::Damaged)
+        }
     }
 }

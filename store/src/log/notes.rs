@@ -44,6 +44,10 @@ impl<D: Disk, W> Log<D, W> {
         self.stage_note(Fact::Dropped { queue });
     }
 
+    pub fn is_dropped(&self, queue: QueueId) -> bool {
+        self.state.pending.dropped.contains(&queue)
+    }
+
     /// `waiter` comes back from [`Log::settle`] once all notes given so far are stored.
     pub fn after_notes(&mut self, waiter: W) {
         if let Some(failure) = &self.failure {

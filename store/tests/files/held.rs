@@ -72,6 +72,21 @@ fn more_timers_than_a_span_or_the_window_takes_come_once_and_in_order() {
 }
 
 #[test]
+fn a_span_that_is_full_at_a_start_is_no_fault() {
+    let mut site = Site::new();
+    site.options.largest_segment = 16 << 20;
+    let mut store = site.open().unwrap();
+    let log = &mut store.logs[0].log;
+    (0..64_000).for_each(|_| stage(log, QUEUES[0], timer(1), b""));
+    settle(log).unwrap();
+    assert_eq!(site.indexes().len(), 1);
+    drop(store);
+    site.delete_indexes();
+    close(site.open().unwrap());
+    assert_sound(&site);
+}
+
+#[test]
 fn a_held_message_may_be_larger_than_later_segments() {
     let (mut site, body) = (Site::new(), "x".repeat(300_000));
     site.options.largest_segment = 1 << 20;
