@@ -100,13 +100,13 @@ def test_an_ordered_pop(client: Client, cluster: Cluster, queue: Queue, group: s
     cluster.await_readable(queue, 4)
     popper = client.popper(queue, group)
     started = now()
-    first = popper.take(2, Pop(2, invisible=BRIEFLY, ordered=True, attempt="first"))
-    assert [(m.body, m.reconsume_times) for m in first] == [("m0", 0), ("m1", 0)]
+    first = popper.take(3, Pop(3, invisible=BRIEFLY, ordered=True, attempt="first"))
+    assert [(m.body, m.reconsume_times) for m in first] == [("m0", 0), ("m1", 0), ("m2", 0)]
     popper.ack(first[0].receipt)
 
-    # Nothing overtakes the one in flight, which returns when its time is up.
+    # Nothing overtakes those in flight, which return when their time is up.
     second = popper.take(2, Pop(2, poll=5000, ordered=True, attempt="second"))
-    assert [(m.body, m.reconsume_times) for m in second] == [("m1", 1), ("m2", 0)]
+    assert [(m.body, m.reconsume_times) for m in second] == [("m1", 1), ("m2", 1)]
     assert second[0].received_at >= started + BRIEFLY
     popper.ack(first[1].receipt)  # Stale, and so ignored.
     popper.ack(second[1].receipt)

@@ -6,8 +6,8 @@ import pytest
 
 from harness.client import Client
 from harness.cluster import Cluster
-from harness.model import Message, Options, Queue, bodies, failing, position
-from harness.process import until
+from harness.model import Message, Options, Queue, bodies, failing, position, timed, transactional
+from harness.process import now, until
 from harness.remoting import Request
 from harness.settings import DELAY_LEVELS
 
@@ -63,6 +63,25 @@ def test_a_listener_chooses_the_delay_or_gives_up(
     assert [m for m in got if m.reconsume_times] == [retried]
     dead = quick.read(cluster.await_queue(f"%DLQ%{group}", queue.broker), 1)
     assert [(m.body, m.reconsume_times) for m in dead] == [("never", 1)]
+
+
+@pytest.mark.feature("Retries and dead letters")
+def test_committed_and_timed_messages_are_retried_like_any_other(
+    quick: Client, queue: Queue, group: str
+) -> None:
+    """Their copies still carry the properties that once had them held."""
+    once = failing("", 1).properties
+    committed = Message("committed", properties=once | transactional("", "commit").properties)
+    quick.transactor(f"{group}-producers").send(queue.topic, [committed])
+    quick.producer().send(queue, [timed("timed", TIMER_DELIVER_MS=now() + 500, **once)])
+    quick.push_consumer(queue.topic, group, Options(flaky=True))
+
+    got = quick.deliveries(4)
+    for body in ("committed", "timed"):
+        failed, retried = (m for m in got if m.body == body)
+        assert (failed.reconsume_times, retried.reconsume_times) == (0, 1)
+        delay = 1000 * DELAY_LEVELS[FIRST_RETRY_LEVEL]
+        assert retried.store_timestamp >= failed.received_at + delay
 
 
 @pytest.mark.feature("Retries and dead letters")
