@@ -33,10 +33,16 @@ fn after(now: i64, millis: i64) -> i64 {
     now.saturating_add(millis).saturating_add(1)
 }
 
-/// A level past the last counts as the last.
-pub(crate) fn delay_by_level(level: i64, now: i64, config: &BrokerConfig) -> Hold {
-    let levels = &config.message_delay_level;
-    let delay = levels[level.clamp(1, levels.len() as i64) as usize - 1];
+/// A level past the last counts as the last. The one that counts is added to `stored`.
+pub(crate) fn delay_by_level(
+    level: i64,
+    now: i64,
+    config: &BrokerConfig,
+    stored: &mut Vec<u8>,
+) -> Hold {
+    let level = level.clamp(1, config.message_delay_level.len() as i64);
+    push(stored, DELAY, level.to_string().as_bytes());
+    let delay = config.message_delay_level[level as usize - 1];
     Hold::Timer { due: after(now, delay.as_millis() as i64) }
 }
 
@@ -60,23 +66,26 @@ impl Deferral {
         config: &BrokerConfig,
     ) -> Result<Self, Rejection> {
         let (asked, mut sys_flag) = (send.properties.as_bytes(), send.sys_flag);
-        let mut stored =
-            properties::without(asked, if feature == Feature::Delay { &DELAYS[1..] } else { &[] });
-        if feature != Feature::Transaction {
-            name_destination(&mut stored, send.topic.as_bytes(), send.queue_id.try_into().ok());
-        }
+        let replaced: &[_] = if feature == Feature::Delay { &DELAYS } else { &[] };
+        let mut stored = properties::without(asked, replaced);
         let hold = match feature {
-            Feature::Delay => Some(delay_by_level(number(asked, DELAY).unwrap_or(1), now, config)),
+            Feature::Delay => {
+                Some(delay_by_level(number(asked, DELAY).unwrap_or(1), now, config, &mut stored))
+            }
             Feature::Timer => {
-                let due = time_of(asked, now, config)?;
-                push(&mut stored, TIMER_OUT_MS, due.to_string().as_bytes());
-                (due > now).then_some(Hold::Timer { due })
+                Some(time_of(asked, now, config)?).filter(|&due| due > now).map(|due| {
+                    push(&mut stored, TIMER_OUT_MS, due.to_string().as_bytes());
+                    Hold::Timer { due }
+                })
             }
             Feature::Transaction => {
                 sys_flag = sys_flag & !sys_flag::TRANSACTION_MASK | sys_flag::TRANSACTION_COMMIT;
                 Some(half(send, now, config, &mut stored)?)
             }
         };
+        if let Some(Hold::Timer { .. }) = hold {
+            name_destination(&mut stored, send.topic.as_bytes(), send.queue_id.try_into().ok());
+        }
         Ok(Self { hold, properties: String::from_utf8_lossy(&stored).into(), sys_flag })
     }
 }

@@ -70,7 +70,7 @@ impl Broker {
         let options = store_options(&config, cpus.len(), &send_context)?;
         let mut store = Store::open(&OsDisk::ReadWrite, &options, Now::read())?;
         check_limits(&config, &store, SEGMENTS_IN_LOG * options.smallest_segment())?;
-        let (editor, mut catalog) = Editor::load(&mut store, &config)?;
+        let (editor, mut catalog, deleted) = Editor::load(&mut store, &config)?;
         let queue_locks = Locks::recover(store.logs.iter().map(|open| &open.log), Instant::now());
         queue_locks.groups().for_each(|group| catalog.set_holds_locks(group, true));
 
@@ -85,6 +85,7 @@ impl Broker {
             in_memory_bytes: host::in_memory_bytes(&config, store.logs.len()),
             config,
         });
+        control::drop_queues(&shared, &deleted);
         let janitor = Janitor::new(Arc::clone(&shared), sites(&store))?;
         let logs = store.logs.into_iter().map(|open| open.log).chain([store.catalog]);
         let threads = Threads::start(&shared, logs, listeners, locks)?;

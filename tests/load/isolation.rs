@@ -160,3 +160,19 @@ fn filters_that_match_nothing_hold_up_nobody() {
     let overtaken = codes.iter().rev().take_while(|&&code| code == PULL_RETRY_IMMEDIATELY).count();
     assert!((1..=PULLS).contains(&overtaken), "the plain pull waited for all that came before it");
 }
+
+#[test]
+fn waiting_pulls_with_large_filters_take_bounded_memory() {
+    let (broker, terms) = (start(), (0..2000).map(|n| format!("a{n}='{n}'")));
+    let (mut wire, large) = (Wire::to(&broker.address()), terms.collect::<Vec<_>>().join(" OR "));
+    broker.create_topic("t", 1);
+    let poll =
+        |sql: &str| long_poll("t", 0, 0).with("expressionType", "SQL92").with("subscription", sql);
+    (0..2000).for_each(|_| wire.post(&poll(&large)));
+    wire.max_offset("t", 0);
+    (0..300).for_each(|n| wire.post(&poll(&format!("{large} OR b={n}"))));
+    let refusal = wire.read();
+    assert!(refusal.remark.is_some_and(|remark| remark.contains("large filters")));
+    assert!(anonymous_bytes(broker.pid()) < ALLOWED);
+    println!("beside them: {}", bystander(&broker.address(), ROUNDS, 1024));
+}

@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ringmq_config::BrokerConfig;
 use ringmq_protocol::body::{SubscriptionGroupConfig, TopicConfig, perm};
 use ringmq_protocol::{Excerpt, name};
-use ringmq_store::{GroupId, LogId, Now, OsDisk, QueueId, Store};
+use ringmq_store::{GroupId, LogId, Now, OpenLog, OsDisk, QueueId, Store};
 use serde::{Deserialize, Serialize};
 
 use super::topic::{WINDOW_ATTRIBUTE, check_attributes, has_priorities, window_of};
@@ -133,11 +133,12 @@ fn built_in_topics(config: &BrokerConfig) -> impl Iterator<Item = TopicConfig> {
 
 impl Editor {
     /// Reads the catalog from a store that has just been opened, and brings its
-    /// built-in topics in line with `config`.
+    /// built-in topics in line with `config`. Also returns the queues of deleted topics
+    /// that their logs have not yet dropped.
     pub(crate) fn load(
         store: &mut Store<OsDisk, Waiter>,
         config: &BrokerConfig,
-    ) -> Result<(Self, Catalog), StartError> {
+    ) -> Result<(Self, Catalog, Vec<Place>), StartError> {
         let mut editor = Self::default();
         for open in &store.logs {
             let class = editor.classes.entry(config.storage_classes[open.class].name.clone());
@@ -147,7 +148,7 @@ impl Editor {
             editor.next_queue.insert(open.log.id(), queue.0);
             editor.next_group = editor.next_group.max(group.0);
         }
-        let mut catalog = Catalog::default();
+        let (mut catalog, mut used_at_deletion) = (Catalog::default(), Vec::new());
         for (key, value) in store.catalog.rows("") {
             let bad_row =
                 |cause| StartError::Catalog { key: String::from_utf8_lossy(key).into(), cause };
@@ -156,13 +157,17 @@ impl Editor {
                 editor.account_for(&row).map_err(bad_row)?;
                 catalog.insert(row);
             } else if key == NEXT_QUEUES_KEY.as_bytes() {
-                let stored: Vec<(u16, u32)> =
+                used_at_deletion =
                     serde_json::from_slice(value).map_err(|error| bad_row(error.to_string()))?;
-                for (log, used) in stored {
-                    editor.next_queue.entry(LogId(log)).and_modify(|next| *next = used.max(*next));
-                }
             }
         }
+        for &(log, used) in &used_at_deletion {
+            editor
+                .next_queue
+                .entry(LogId(log))
+                .and_modify(|next: &mut u32| *next = (*next).max(used));
+        }
+        let deleted = undropped(store, &catalog, &used_at_deletion);
         let mut rows = Vec::new();
         for topic in built_in_topics(config) {
             let row = editor.topic(&catalog, topic, config);
@@ -174,7 +179,7 @@ impl Editor {
         if !config.auto_create_topic_enable {
             catalog.topics.remove_mut(name::AUTO_CREATE_TOPIC);
         }
-        Ok((editor, catalog))
+        Ok((editor, catalog, deleted))
     }
 
     fn account_for(&mut self, row: &Row) -> Result<(), String> {
@@ -284,6 +289,18 @@ impl Editor {
         };
         Ok(Some(Row::Group(Arc::new(Group { id, config: group, modes }))))
     }
+}
+
+/// The queues that existed at the last deletion, have no topic, and are not dropped.
+fn undropped(store: &Store<OsDisk, Waiter>, catalog: &Catalog, used: &[(u16, u32)]) -> Vec<Place> {
+    let live: HashSet<_> = catalog.topics().flat_map(|topic| &topic.places).collect();
+    let mut places = Vec::new();
+    for OpenLog { log, .. } in &store.logs {
+        let used = used.iter().find(|(id, _)| *id == log.id().0).map_or(0, |&(_, used)| used);
+        let all = (0..used).map(|queue| Place { log: log.id(), queue: QueueId(queue) });
+        places.extend(all.filter(|place| !live.contains(place) && !log.is_dropped(place.queue)));
+    }
+    places
 }
 
 fn class_of(

@@ -14,8 +14,9 @@ use ringmq_store::LogId;
 use tracing::info;
 
 use super::{Answer, Control, Need, by_log, success};
-use crate::catalog::{Catalog, Editor, Group, Row};
+use crate::catalog::{Catalog, Editor, Group, Place, Row};
 use crate::rejection::Rejection;
+use crate::shared::Shared;
 
 impl Control {
     /// Stores and publishes the row that `plan` makes from the newest catalog, if any.
@@ -74,9 +75,7 @@ impl Control {
             editor.deleted(topic);
             self.publish(|catalog| catalog.remove_topic(name));
             self.registrar.remove_topic(name);
-            for (log, places) in by_log(&topic.places) {
-                drop(self.shared.with_worker(log, move |worker| worker.drop_queues(&places)));
-            }
+            drop_queues(&self.shared, &topic.places);
             info!("topic {name} is deleted");
         }
         Ok(success(request))
@@ -197,6 +196,13 @@ impl Control {
             state_version: 0,
             timestamp: self.started.unix_millis,
         }
+    }
+}
+
+/// Nobody need wait for it: if a crash comes first, the next start does it again.
+pub(crate) fn drop_queues(shared: &Shared, places: &[Place]) {
+    for (log, places) in by_log(places) {
+        drop(shared.with_worker(log, move |worker| worker.drop_queues(&places)));
     }
 }
 

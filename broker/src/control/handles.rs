@@ -32,7 +32,12 @@ impl Control {
         let token =
             token.ok_or_else(|| cannot_recall("the handle is of another topic or broker"))?;
         let (place, id) = (place(token), TimerId { due: handle.due, origin: token.position });
+        let longest = config.timer_max_delay.as_millis() as i64;
         self.write(place.log, move |log, now, waiter| {
+            // A recall stays in the log until its time.
+            if id.due > now.unix_millis + longest + 1 {
+                return Err(cannot_recall("the handle's time is beyond timerMaxDelaySec"));
+            }
             let too_late = |_| cannot_recall("the message's time has come");
             log.recall(place.queue, id, waiter, now).map_err(too_late)
         })

@@ -30,6 +30,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use admin::drop_queues;
 use foldhash::{HashMap, HashSet};
 pub(crate) use janitor::{Janitor, LogSite};
 pub(crate) use locks::Locks;

@@ -59,10 +59,8 @@ impl Control {
             (TopicConfig::new(name::dlq_topic(name), 1), None)
         } else {
             let level = if level == 0 { FIRST_RETRY_LEVEL + i64::from(times) } else { level };
-            let level = level.clamp(1, config.message_delay_level.len() as i64);
-            push(&mut properties, DELAY, level.to_string().as_bytes());
             let now = ringmq_store::Now::read().unix_millis;
-            (retry_topic(&group), Some(delay_by_level(level, now, config)))
+            (retry_topic(&group), Some(delay_by_level(level, now, config, &mut properties)))
         };
         let reconsume_times = times.saturating_add(1);
         self.store_copy(&record, Copy { topic, hold, properties, reconsume_times }).await?;

@@ -76,7 +76,10 @@ impl Control {
             let mut bytes = vec![0; len];
             file.read(&mut bytes, offset).ok().map(|()| bytes)
         };
-        let bytes = spawn_blocking(read).await.map_err(|_| stopping())?.unwrap_or_default();
+        let mut bytes = spawn_blocking(read).await.map_err(|_| stopping())?.unwrap_or_default();
+        if parse(&bytes).is_ok() {
+            record::clear_transaction_flag(&mut bytes);
+        }
         if let Ok(record) = parse(&bytes) {
             let mut properties = properties::without(record.properties(), &[]);
             name_destination(&mut properties, record.topic(), Some(record.queue_id()));
@@ -130,6 +133,7 @@ fn question(doubt: Doubt<File>, broker_name: &str) -> Option<(String, usize, Pus
     writer.text("offsetMsgId", &record.offset_id().to_string());
 
     let checks = doubt.checks.to_string();
+    record::clear_transaction_flag(&mut outline);
     record::add_property(&mut outline, 0, TRANSACTION_CHECK_TIMES, checks.as_bytes());
     writer.finish_before_body(outline.len() + body.len());
     let body_at = record::claim_body(&mut outline, body.len());

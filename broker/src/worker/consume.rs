@@ -17,7 +17,7 @@ use super::query::{Ask, Pull, write_for_absent_queue};
 use super::{ConnectionId, Query, Worker};
 use crate::catalog::{Catalog, Group, Place, Topic};
 use crate::control::Need;
-use crate::filter::Filter;
+use crate::filter::{Filter, InlineFilters};
 use crate::mail::Item;
 use crate::rejection::Rejection;
 
@@ -35,7 +35,7 @@ impl Worker {
         let commit = u64::try_from(request.commit_offset).ok().filter(|_| request.commits_offset());
         let pull = Pull {
             offset: request.queue_offset,
-            filter: filter_for(&request, group, catalog, config)?,
+            filter: filter_for(&request, group, catalog, config, &mut self.filters)?,
             limits: limits_for(&request, config)?,
             group: group.id,
             commit,
@@ -139,10 +139,11 @@ fn filter_for(
     group: &Group,
     catalog: &Catalog,
     config: &BrokerConfig,
+    filters: &mut InlineFilters,
 ) -> Result<Filter, Rejection> {
     if request.has_subscription() {
         let expression = request.subscription.unwrap_or_default();
-        return Filter::parse(request.expression_type, expression, config);
+        return filters.get(request.expression_type, expression, config);
     }
     let unknown = || {
         let remark = "no heartbeat has brought this subscription yet; if this lasts, give every \

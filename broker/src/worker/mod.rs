@@ -45,6 +45,7 @@ use tokio::sync::oneshot;
 use crate::catalog::Catalog;
 use crate::chores::Chores;
 use crate::counters::Counters;
+use crate::filter::InlineFilters;
 use crate::mail::{Order, Pushed};
 use crate::shared::{Log, Shared};
 
@@ -82,6 +83,7 @@ pub(crate) struct Worker {
     intake: intake::Intake,
     logs: logs::Logs,
     parking: parking::Parking,
+    filters: InlineFilters,
     sifting: sifting::Sifting,
     warming: warming::Warming,
     resets: offsets::Resets,
@@ -136,6 +138,7 @@ impl Worker {
             intake: intake::Intake::new(shares.input, now.instant),
             logs: logs::Logs::new(logs, chores),
             parking: parking::Parking::default(),
+            filters: InlineFilters::default(),
             sifting: sifting::Sifting::new(),
             warming: warming::Warming::default(),
             decoder: Decoder::new(),

@@ -15,6 +15,12 @@ pub fn set_reconsume_times(record: &mut [u8], times: i32) {
     put(record, reconsume_times_in(record), times.to_be_bytes());
 }
 
+/// Makes a half message, which is stored ready for its commit, say that it is undecided.
+pub fn clear_transaction_flag(record: &mut [u8]) {
+    let flags = i32::from_be_bytes(array_at(record, SYS_FLAG_AT));
+    put(record, SYS_FLAG_AT, (flags & !sys_flag::TRANSACTION_MASK).to_be_bytes());
+}
+
 pub fn set_prepared_offset(record: &mut [u8], token: u64) {
     put(record, reconsume_times_in(record) + 4, token.to_be_bytes());
 }

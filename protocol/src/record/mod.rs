@@ -17,7 +17,10 @@ pub mod sys_flag;
 
 use std::net::SocketAddr;
 
-pub use edit::{add_property, body_range, claim_body, set_prepared_offset, set_reconsume_times};
+pub use edit::{
+    add_property, body_range, claim_body, clear_transaction_flag, set_prepared_offset,
+    set_reconsume_times,
+};
 pub use encode::{NewRecord, stamp};
 
 use crate::reader::Reader;

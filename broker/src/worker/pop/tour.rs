@@ -164,7 +164,7 @@ impl Worker {
             resent_name: name::pop_retry_topic(request.consumer_group, request.topic),
             order,
             step: 0,
-            filter: Filter::parse(kind, request.expression.unwrap_or_default(), config)?,
+            filter: self.filters.get(kind, request.expression.unwrap_or_default(), config)?,
             max_messages,
             invisible_millis: checked_invisible_time(request.invisible_millis)?,
             is_ordered: request.is_ordered,
