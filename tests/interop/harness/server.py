@@ -96,6 +96,9 @@ class NameServer(Server):
     def __init__(self, product: str, home: Path) -> None:
         super().__init__(product, "namesrv", home)
         self.config["kvConfigPath"] = home / "kvConfig.json"
+        if product == ROCKETMQ:
+            # Otherwise it keeps dialling its own port on an address that is not loopback.
+            self.config["scanAvailableNameSrv"] = "false"
 
 
 class Broker(Server):

@@ -27,8 +27,6 @@ def proxy(scratch: Path, product: str) -> Iterator[Proxy]:
         config |= {"transactionTimeOut": 4000, "transactionCheckInterval": 1000}
         if product == ROCKETMQ:
             config |= settings.OFF_IN_ROCKETMQ
-            # Otherwise it keeps dialling its own port on an address that is not loopback.
-            cluster.namesrv.config["scanAvailableNameSrv"] = "false"
         cluster.start()
         proxy = Proxy(cluster)
         try:

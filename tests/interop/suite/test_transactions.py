@@ -59,6 +59,7 @@ def test_check_backs(
     assert set(bodies(client.read(queue, 2))) == {"decided", "committed"}
 
     checks = [m for m in client.deliveries() if m.body in sent]
+    assert {m.sys_flag for m in [abandoned, *checks]} == {0}
     for check in checks:
         assert check.queue.topic == queue.topic
         assert check.properties["UNIQ_KEY"] == sent[check.body].unique_id
