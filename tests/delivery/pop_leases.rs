@@ -132,6 +132,17 @@ fn a_batch_acknowledges_its_bits_in_several_logs() {
 }
 
 #[test]
+fn a_bad_entry_of_a_batch_is_reported_and_the_others_count() {
+    let (_broker, mut wire) = start(1, "");
+    wire.ok(&send("t", 0, "body"));
+    let good = take_one(&mut wire, &pop("t"));
+    let mut bad = good.clone();
+    bad.message.queue_id = 99;
+    wire.expect(MESSAGE_ILLEGAL, &batch_ack(&[(&bad, "AQ=="), (&good, "AQ==")]));
+    wire.expect(NO_MESSAGE, &good.hide_for(0));
+}
+
+#[test]
 fn an_answer_keeps_to_its_limit_in_bytes_but_has_room_for_one_message() {
     let (_broker, mut wire) = start(1, "");
     let body = |n: usize| noise(n as u64, [100_000, 10, 1 << 20][n % 3]);

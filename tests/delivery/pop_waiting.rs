@@ -157,3 +157,15 @@ fn twenty_consumers_share_four_queues() {
         }
     });
 }
+
+#[test]
+fn a_tour_that_takes_many_turns_misses_no_queue() {
+    let (broker, mut wire) = start(1, "");
+    broker.create_topic("wide", 4096);
+    assert!(take(&mut wire, &pop("wide")).is_empty());
+    for queue in [0, 2000, 4095] {
+        let waiting = waiter(&broker, &long_pop("wide"));
+        wire.ok(&send("wide", queue, queue.to_string()));
+        assert_eq!(texts_of(&woken(waiting)), [queue.to_string()]);
+    }
+}

@@ -65,3 +65,16 @@ fn a_silent_requester_fails_only_its_own_reply() {
     silent.post(&unanswered.response(SUCCESS));
     assert_eq!(silent.call(&send("t", 0, "body")).unwrap().head.code, SUCCESS);
 }
+
+#[test]
+fn replies_that_wait_hold_up_no_send() {
+    // Sends may hold 4 MiB of this.
+    let (broker, mut wire) = start(1, "memoryBudget=32MiB");
+    let mut requester = Link::producer(&broker, "a");
+    let mut replier = connect(&broker);
+    replier.post(&reply("a", &noise(0, 4 << 20)));
+    let push = requester.next_request(PUSH_REPLY_MESSAGE_TO_CLIENT);
+    wire.ok(&send("t", 0, "body"));
+    requester.post(&push.response(SUCCESS));
+    assert_eq!(replier.read().head.code, SUCCESS, "the send waited for the reply to time out");
+}

@@ -95,3 +95,28 @@ fn a_group_that_pops_starts_over_and_its_receipts_are_void() {
         assert_eq!([0, 1, 2, 3].map(|id| stored_offset(wire, "t", id)), [Some(3); 4]);
     });
 }
+
+#[test]
+fn the_waiting_pull_of_a_consumer_that_has_left_does_not_use_up_a_reset() {
+    with_each_thread_count("", |broker, wire| {
+        fill(wire);
+        let [gone, mut live] = [(); 2].map(|()| {
+            let mut waiting = connect(broker);
+            waiting.post(&long_poll("t", 1, 3));
+            waiting.max_offset("t", 1);
+            waiting
+        });
+        drop(gone);
+        wire.ok(&rewind(0));
+        assert_eq!(live.read().head.code, PULL_OFFSET_MOVED);
+        wire.ok(&commit_offset("t", 1, 3));
+        assert_eq!(stored_offset(wire, "t", 1), Some(0));
+
+        let flags = flag::SUBSCRIPTION | flag::COMMIT_OFFSET;
+        let committing =
+            |offset| pull("t", 1, offset).with("sysFlag", flags).with("commitOffset", offset);
+        [0, 2].into_iter().for_each(|offset| drop(live.ok(&committing(offset))));
+        live.expect(PULL_OFFSET_MOVED, &committing(10));
+        assert_eq!(stored_offset(wire, "t", 1), Some(2), "a commit past the end is not kept");
+    });
+}

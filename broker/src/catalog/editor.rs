@@ -203,6 +203,7 @@ impl Editor {
         name::is_system_topic(topic)
             || topic == config.broker_name
             || topic == config.broker_cluster_name
+            || config.trace_topic_enable && topic == config.msg_trace_topic_name
             || topic == name::reply_topic(&config.broker_cluster_name)
     }
 

@@ -65,6 +65,7 @@ pub(crate) struct Subscriptions {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Subscription {
     pub version: i64,
+    pub text_bytes: usize,
     /// Or the answer to every pull that relies on it.
     pub filter: Result<Filter, Rejection>,
 }

@@ -69,12 +69,13 @@ impl Control {
         Ok(success(request).with_body(body::encode(&Assignments { message_queue_assignments })))
     }
 
-    /// On all brokers, in order. `None` if the name servers cannot say.
+    /// On all brokers, in order, by a route that is kept for a while. `None` without one.
     async fn readable_queues(&self, topic: &str) -> Option<Vec<MessageQueue>> {
-        let mut route = self.name_servers.route(topic).await.ok()??;
-        route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
-        let readable = route.queue_datas.iter().filter(|data| perm::is_readable(data.perm));
-        let queues = readable.flat_map(|data| {
+        let route = self.cluster.route(topic).await.ok()?;
+        let mut readable: Vec<_> =
+            route.queue_datas.iter().filter(|data| perm::is_readable(data.perm)).collect();
+        readable.sort_by_key(|data| &data.broker_name);
+        let queues = readable.into_iter().flat_map(|data| {
             (0..data.read_queue_nums as i32).map(|queue_id| MessageQueue {
                 broker_name: data.broker_name.clone(),
                 queue_id,

@@ -19,6 +19,8 @@ use crate::mail::Peer;
 /// Over all groups.
 const MAX_MEMBERS: usize = 500_000;
 const MAX_SUBSCRIPTIONS: usize = 500_000;
+/// Parsed, a filter takes up to ten times its text.
+const MAX_FILTER_MIB: usize = 8;
 /// Of an expression that is kept only to be shown.
 const SHOWN_CHARS: usize = 1024;
 
@@ -50,6 +52,7 @@ pub(super) struct Consumers {
     memberships: HashMap<Peer, BTreeSet<String>>,
     members: usize,
     subscriptions: usize,
+    filter_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,8 +66,8 @@ pub(super) struct Change {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "the broker has room for {MAX_MEMBERS} group members and {MAX_SUBSCRIPTIONS} subscriptions; \
-     use fewer, or add a broker"
+    "the broker has room for {MAX_MEMBERS} group members and {MAX_SUBSCRIPTIONS} subscriptions, \
+     with {MAX_FILTER_MIB} MiB of filters; use fewer, or add a broker"
 )]
 pub(super) struct Full;
 
@@ -80,7 +83,14 @@ impl Consumers {
         let known = self.groups.get(&data.group_name);
         let is_new = known.is_none_or(|group| !group.members.contains_key(&peer));
         let had = known.map_or(0, |group| group.subscriptions.topics.len());
-        if is_new && self.members >= MAX_MEMBERS
+        let had_bytes = known.map_or(0, |group| filter_bytes(&group.subscriptions));
+        let would_take = |offered: &SubscriptionData| {
+            let kept = known.and_then(|group| newer(&group.subscriptions, offered));
+            kept.map_or(offered.sub_string.len(), |kept| kept.text_bytes)
+        };
+        let bytes: usize = data.subscription_data_set.iter().map(would_take).sum();
+        if self.filter_bytes - had_bytes + bytes > MAX_FILTER_MIB << 20
+            || is_new && self.members >= MAX_MEMBERS
             || self.subscriptions - had + data.subscription_data_set.len() > MAX_SUBSCRIPTIONS
         {
             return Err(Full);
@@ -114,6 +124,7 @@ impl Consumers {
             conflict,
         };
         self.subscriptions = self.subscriptions - had + new.topics.len();
+        self.filter_bytes = self.filter_bytes - had_bytes + filter_bytes(&new);
         group.subscriptions = new;
         Ok(change)
     }
@@ -130,6 +141,7 @@ impl Consumers {
         group.conflict = group.conflict.as_ref().and_then(|_| group.diagnose());
         if group.members.is_empty() {
             self.subscriptions -= group.subscriptions.topics.len();
+            self.filter_bytes -= filter_bytes(&group.subscriptions);
             self.groups.remove(name);
         }
         if self
@@ -188,6 +200,14 @@ impl Consumers {
     }
 }
 
+fn filter_bytes(subscriptions: &Subscriptions) -> usize {
+    subscriptions.topics.values().map(|subscription| subscription.text_bytes).sum()
+}
+
+fn newer<'a>(current: &'a Subscriptions, offered: &SubscriptionData) -> Option<&'a Subscription> {
+    current.topics.get(&offered.topic).filter(|known| known.version >= offered.sub_version)
+}
+
 fn shown(data: &ConsumerData) -> ConsumerConnections {
     let cut = |text: &str| text.chars().take(SHOWN_CHARS).collect();
     let entry = |sub: &SubscriptionData| {
@@ -209,10 +229,9 @@ fn shown(data: &ConsumerData) -> ConsumerConnections {
 /// and the highest version decides each topic's filter.
 fn merge(current: &Subscriptions, data: &ConsumerData, config: &BrokerConfig) -> Subscriptions {
     let topics = data.subscription_data_set.iter().map(|offered| {
-        let newer =
-            current.topics.get(&offered.topic).filter(|known| known.version >= offered.sub_version);
-        let subscription = newer.cloned().unwrap_or_else(|| Subscription {
+        let subscription = newer(current, offered).cloned().unwrap_or_else(|| Subscription {
             version: offered.sub_version,
+            text_bytes: offered.sub_string.len(),
             filter: Filter::parse(Some(&offered.expression_type), &offered.sub_string, config),
         });
         (offered.topic.clone(), subscription)
@@ -232,12 +251,15 @@ mod tests {
         Peer { thread: 0, connection: ConnectionId::numbered(serial) }
     }
 
+    fn config() -> BrokerConfig {
+        BrokerConfig::dev("store".as_ref(), 10911, ([127, 0, 0, 1], 9876).into())
+    }
+
     impl Consumers {
         fn beat(&mut self, serial: u32, id: &str, data: &ConsumerData, now: Instant) -> Change {
             let client_addr = format!("10.0.0.{serial}:1");
             let connection = Connection { client_addr, client_id: id.into(), ..Default::default() };
-            let config = BrokerConfig::dev("store".as_ref(), 10911, ([127, 0, 0, 1], 9876).into());
-            self.heartbeat(peer(serial), &connection, data, &config, now).unwrap()
+            self.heartbeat(peer(serial), &connection, data, &config(), now).unwrap()
         }
     }
 
@@ -285,6 +307,18 @@ mod tests {
     }
 
     #[test]
+    fn filters_are_bounded_in_bytes() {
+        let (mut consumers, now) = (Consumers::default(), Instant::now());
+        let (half, config) = ("a".repeat(MAX_FILTER_MIB << 19), config());
+        consumers.beat(1, "id", &data(&[("t", &half, 2), ("u", &half, 2)]), now);
+        let more = data(&[("t", "older", 1), ("u", "older", 1), ("v", "*", 1)]);
+        assert_eq!(
+            consumers.heartbeat(peer(1), &Default::default(), &more, &config, now),
+            Err(Full)
+        );
+    }
+
+    #[test]
     fn a_group_is_forgotten_with_its_last_member() {
         let (mut consumers, start) = (Consumers::default(), Instant::now());
         let (timeout, later) = (Duration::from_secs(120), start + Duration::from_secs(121));
@@ -295,6 +329,6 @@ mod tests {
         assert!(consumers.subscriptions("g").is_some());
         assert!(consumers.leave(peer(2), "g"));
         assert!(consumers.groups.is_empty() && consumers.memberships.is_empty());
-        assert_eq!((consumers.members, consumers.subscriptions), (0, 0));
+        assert_eq!((consumers.members, consumers.subscriptions, consumers.filter_bytes), (0, 0, 0));
     }
 }

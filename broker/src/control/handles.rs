@@ -47,19 +47,22 @@ impl Control {
 
     pub(super) async fn acknowledge_batch(&self, request: &Command) -> Answer {
         let (BatchAcks { acks }, catalog) = (body::decode(&request.body)?, self.catalog());
-        let (mut checked, mut room) = (Vec::new(), MAX_ACKS_IN_BATCH);
+        let (mut checked, mut room, mut outcome) = (Vec::new(), MAX_ACKS_IN_BATCH, Ok(()));
         for ack in acks {
-            let (group, place) =
-                catalog.for_receipt(&ack.consumer_group, &ack.topic(), ack.queue_id)?;
             let offsets = ack.offsets(room).ok_or_else(|| {
                 Rejection::invalid(format!(
                     "a batch acknowledges at most {MAX_ACKS_IN_BATCH} messages, as bits in Base64"
                 ))
             })?;
             room -= offsets.len();
-            checked.extend((!offsets.is_empty()).then_some((place, group, ack.receipt(), offsets)));
+            // A bad entry must not bring the others' messages back.
+            match catalog.for_receipt(&ack.consumer_group, &ack.topic(), ack.queue_id) {
+                Ok(_) if offsets.is_empty() => {}
+                Ok((group, place)) => checked.push((place, group, ack.receipt(), offsets)),
+                Err(rejection) => outcome = Err(rejection),
+            }
         }
-        if checked.is_empty() {
+        if checked.is_empty() && outcome.is_ok() {
             return Err(Rejection::new(response::NO_MESSAGE, "the batch names no message"));
         }
         let acknowledge = |(place, group, receipt, offsets): (Place, _, _, Vec<u64>)| {
@@ -70,6 +73,6 @@ impl Control {
         for stored in checked.into_iter().map(acknowledge).collect::<Vec<_>>() {
             stored.await?;
         }
-        Ok(success(request))
+        outcome.map(|()| success(request))
     }
 }

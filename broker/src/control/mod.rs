@@ -35,7 +35,7 @@ use foldhash::{HashMap, HashSet};
 pub(crate) use janitor::{Janitor, LogSite};
 pub(crate) use locks::Locks;
 pub(crate) use registration::register;
-use ringmq_client::{NameServers, Registrar};
+use ringmq_client::{Cluster, NameServers, Registrar};
 use ringmq_protocol::body::BodyError;
 use ringmq_protocol::code::{request, response};
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
@@ -108,7 +108,7 @@ pub(crate) struct Control {
     consumers: RefCell<consumers::Consumers>,
     producers: RefCell<producers::Producers>,
     locks: RefCell<Locks>,
-    name_servers: NameServers,
+    cluster: Cluster,
     /// The broker's requests that wait for a response code, by `opaque`.
     calls: RefCell<HashMap<(Peer, i32), oneshot::Sender<i32>>>,
     next_opaque: Cell<i32>,
@@ -139,7 +139,7 @@ impl Control {
             next_opaque: Cell::new(0),
             transactions_given_up: Cell::new(0),
             copies: Semaphore::new(CONCURRENT_COPIES),
-            name_servers,
+            cluster: Cluster::new(name_servers),
             lookups: Semaphore::new(CONCURRENT_LOOKUPS),
             started: Now::read(),
             shared,

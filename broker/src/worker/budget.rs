@@ -36,10 +36,12 @@ pub(super) enum PoolId {
     Control,
     /// Those whose answers may fill a frame. They go one at a time, while there is room for output.
     Bulky,
+    /// Replies, until their requesters confirm them, which must hold up nothing else.
+    Replies,
 }
 
 impl PoolId {
-    pub(super) const ALL: [Self; 3] = [Self::Appends, Self::Control, Self::Bulky];
+    pub(super) const ALL: [Self; 4] = [Self::Appends, Self::Control, Self::Bulky, Self::Replies];
 }
 
 /// What a request holds until its reply.

@@ -60,6 +60,7 @@ pub(super) struct Connections {
     appends: Pool,
     control: Pool,
     bulky: Pool,
+    replies: Pool,
     pub output_memory: OutputMemory,
 }
 
@@ -72,6 +73,7 @@ impl Connections {
             appends: Pool::new(shares.appends),
             control: Pool::new(shares.control),
             bulky: Pool::new(1),
+            replies: Pool::new(shares.control),
             output_memory: OutputMemory::new(shares.output),
         }
     }
@@ -145,6 +147,7 @@ impl Connections {
             PoolId::Appends => &mut self.appends,
             PoolId::Control => &mut self.control,
             PoolId::Bulky => &mut self.bulky,
+            PoolId::Replies => &mut self.replies,
         }
     }
 

@@ -36,8 +36,7 @@ fn pool_for(code: i32) -> PoolId {
         | VIEW_MESSAGE_BY_ID
         | GET_ALL_TOPIC_CONFIG
         | GET_ALL_SUBSCRIPTIONGROUP_CONFIG => PoolId::Bulky,
-        // They wait for another client, which must hold up no heartbeat.
-        SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => PoolId::Appends,
+        SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => PoolId::Replies,
         _ => PoolId::Control,
     }
 }

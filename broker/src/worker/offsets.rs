@@ -13,12 +13,16 @@ use crate::shared::Log;
 /// Offsets that one log keeps, over all groups and queues.
 const MAX_CURSORS: usize = 4_000_000;
 
-/// The offsets that groups have been reset to, until their next pulls are told. Meanwhile their
+/// The offsets that groups have been reset to, until a new pull or pop has seen them. Meanwhile their
 /// commits are ignored, since those would undo the reset.
 #[derive(Default)]
 pub(super) struct Resets(HashMap<(Place, GroupId), u64>);
 
 impl Resets {
+    pub(super) fn get(&self, place: Place, group: GroupId) -> Option<u64> {
+        self.0.get(&(place, group)).copied()
+    }
+
     pub(super) fn recover(&mut self, log: &Log) {
         for (key, value) in log.notes().filter(|(key, _)| Note::Reset.is(key)) {
             let place = Place { log: log.id(), queue: key.queue };
@@ -60,7 +64,7 @@ impl Worker {
         log.failure().map_or(Ok(()), |failure| Err(failure.clone().into()))
     }
 
-    /// The offset that the group must be told of, if any. It is told once.
+    /// The offset that the group must be told of, if any, which ends the reset.
     #[inline]
     pub(super) fn forget_reset(&mut self, place: Place, group: GroupId) -> Option<u64> {
         if self.resets.0.is_empty() {

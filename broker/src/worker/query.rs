@@ -231,18 +231,22 @@ impl Worker {
     ) -> Result<Progress, Miss<File>> {
         // A consumer that has started since the reset is there already, and need not be moved.
         let is_elsewhere = |&offset: &u64| {
-            pull.has_waited
-                || pull.offset != offset as i64
-                || pull.commit.is_some_and(|c| c != offset)
+            pull.offset != offset as i64 || pull.commit.is_some_and(|commit| commit != offset)
         };
-        let reset = self.forget_reset(place, pull.group).filter(is_elsewhere);
-        if let Some(offset) = pull.commit.take().filter(|_| reset.is_none()) {
+        // A waiting pull may be of a consumer that has since left the queue, so it ends no reset.
+        let reset = match pull.has_waited {
+            true => self.resets.get(place, pull.group),
+            false => self.forget_reset(place, pull.group).filter(is_elsewhere),
+        };
+        // An offset past the end is from before a power cut, or from a topic since deleted.
+        let bounds = self.logs.get(place.log).bounds(place.queue);
+        if let Some(offset) = pull.commit.take().filter(|&to| reset.is_none() && to <= bounds.next)
+        {
             // A pull's answer promises nothing about the offset that came with it.
             let _ = self.commit(place, pull.group, offset, true);
         }
         let hold = pull.held_until.filter(|&until| self.now.instant < until && self.is_serving());
         let log = self.logs.get(place.log);
-        let bounds = log.bounds(place.queue);
         let reset = reset.map(|offset| (response::PULL_OFFSET_MOVED, "OFFSET_RESET", offset));
         let (code, remark, fetched) = match reset.or_else(|| out_of_range(pull.offset, bounds)) {
             Some((code, remark, next)) => (code, remark, Fetched { next, messages: 0, bytes: 0 }),

@@ -25,6 +25,8 @@ pub(super) struct Haul {
     pub is_full: bool,
     /// Messages in the queues visited that nobody has popped.
     pub rest: u64,
+    /// In messages examined.
+    pub work: usize,
     filter_work: usize,
 }
 
@@ -142,6 +144,7 @@ impl Worker {
         let limits =
             Limits { messages, bytes: limit.saturating_sub(haul.bytes), scanned: SCANNED_OFFSETS };
         let choose = |message: Candidate<'_, File>| {
+            haul.work += 1;
             let is_wanted = pop.filter.wants(&message, &mut haul.filter_work, &mut self.scratch)?;
             taken.extend((is_wanted == Some(true)).then_some((message.offset, 0)));
             Ok(is_wanted)

@@ -24,6 +24,9 @@ const FEW_LEASES: usize = 32;
 const MAX_UNSENT_BYTES: usize = 16 << 20;
 /// How soon a pop that one of those limits has held back looks again.
 const LIMIT_CHECK_MILLIS: i64 = 100;
+/// In messages examined. Past it, the tour goes on in the next turn of the loop.
+const WORK_IN_VISIT: usize = 2048;
+const QUEUE_WORK: usize = 32;
 
 /// An answer that goes out once the leases that it tells of are stored.
 pub(crate) struct Loan {
@@ -51,7 +54,9 @@ impl Worker {
         let mut haul = Haul::default();
         while let Some(stop) =
             pop.stop().filter(|stop| stop.place.log == place.log && !haul.is_full)
+            && haul.work < WORK_IN_VISIT
         {
+            haul.work += QUEUE_WORK;
             match self.take_from(stop, caller, pop, &mut haul) {
                 Ok(Ok(())) => pop.step += 1,
                 _ if haul.messages > 0 => break,
