@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use ringmq_harness::Broker;
+use ringmq_harness::{Broker, eventually};
 use ringmq_protocol::Command;
 use ringmq_protocol::code::response::SUCCESS;
 
@@ -98,7 +98,7 @@ fn a_burst_of_a_million_leaves_room_for_others() {
     wire.ok(&long_poll("burst", 0, 0));
     let beside = bystander(&broker.address(), 200, 1024);
     let meanwhile = broker.counter("heldDelivered");
-    (0..4).for_each(|queue| drop(wire.ok(&long_poll("burst", queue, COUNT / 4 - 1))));
+    eventually("all are delivered", || broker.counter("heldDelivered") == COUNT);
     let took = since_epoch() - Duration::from_millis(due);
     println!("all delivered in {took:.1?}; during the first {meanwhile}: {beside}");
     assert_eq!((0..4).map(|queue| wire.max_offset("burst", queue)).sum::<u64>(), COUNT);
