@@ -32,6 +32,10 @@ impl Rejection {
         Self::new(response::NO_PERMISSION, remark)
     }
 
+    pub(crate) fn read_only() -> Self {
+        Self::forbidden("brokerPermission forbids sending to this broker")
+    }
+
     pub(crate) fn no_topic(topic: &str) -> Self {
         let remark = format!(
             "the topic {} does not exist on this broker; create it, or set \

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ringmq_protocol::body::{BrokerData, MessageQueue, QueueData, TopicRouteData};
+use ringmq_protocol::body::{BrokerData, MessageQueue, QueueData, TopicRouteData, perm};
 use ringmq_protocol::{Excerpt, name};
 
 use crate::pool::Pool;
@@ -56,6 +56,14 @@ impl Cluster {
         let fresh_until = Instant::now() + ROUTE_LIFETIME;
         routes.insert(topic.into(), KnownRoute { route: route.clone(), fresh_until });
         Ok(route)
+    }
+
+    /// The topic's readable queues on all brokers, in order, by [`Self::route`].
+    pub async fn readable_queues(&self, topic: &str) -> Result<Vec<MessageQueue>> {
+        let route = self.route(topic).await?;
+        Ok(queues_of(topic, &route, |data| {
+            if perm::is_readable(data.perm) { data.read_queue_nums } else { 0 }
+        }))
     }
 
     /// Makes the next use of the topic ask a name server again.

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use ringmq_protocol::TagFilter;
-use ringmq_protocol::body::{MessageQueue, perm};
+use ringmq_protocol::body::MessageQueue;
 use ringmq_protocol::pull::{PullRequest, flag};
 
-use crate::cluster::queues_of;
 use crate::{Cluster, Pulled, Result, StoredMessage};
 
 const ALL_TAGS: &str = "*";
@@ -46,10 +45,7 @@ impl PullConsumer {
     /// The topic's readable queues, as a name server lists them now.
     pub async fn queues(&self, topic: &str) -> Result<Vec<MessageQueue>> {
         self.cluster.expire_route(topic);
-        let route = self.cluster.route(topic).await?;
-        Ok(queues_of(topic, &route, |data| {
-            if perm::is_readable(data.perm) { data.read_queue_nums } else { 0 }
-        }))
+        self.cluster.readable_queues(topic).await
     }
 
     /// The offsets of the messages that the queue holds.

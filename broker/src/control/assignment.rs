@@ -2,7 +2,7 @@
 
 use ringmq_protocol::body::{
     self, Assignment, AssignmentRequest, Assignments, MessageModel, MessageQueue, RequestMode,
-    SetRequestMode, perm,
+    SetRequestMode,
 };
 use ringmq_protocol::{Command, Excerpt, name};
 
@@ -52,7 +52,9 @@ impl Control {
             pops: config.pops_by_default && !name::is_retry_topic(&asked.topic),
             share: config.default_pop_share_queue_num,
         });
-        let queues = match self.readable_queues(&asked.topic).await {
+        let mut all = self.cluster.readable_queues(&asked.topic).await.unwrap_or_default();
+        all.truncate(MAX_QUEUES);
+        let queues = match Some(all).filter(|all| !all.is_empty()) {
             Some(queues)
                 if config.server_load_balancer_enable
                     && asked.message_model == MessageModel::Clustering =>
@@ -67,22 +69,6 @@ impl Control {
         let message_queue_assignments =
             queues.map(|queues| queues.into_iter().map(assign).collect());
         Ok(success(request).with_body(body::encode(&Assignments { message_queue_assignments })))
-    }
-
-    /// On all brokers, in order, by a route that is kept for a while. `None` without one.
-    async fn readable_queues(&self, topic: &str) -> Option<Vec<MessageQueue>> {
-        let route = self.cluster.route(topic).await.ok()?;
-        let mut readable: Vec<_> =
-            route.queue_datas.iter().filter(|data| perm::is_readable(data.perm)).collect();
-        readable.sort_by_key(|data| &data.broker_name);
-        let queues = readable.into_iter().flat_map(|data| {
-            (0..data.read_queue_nums as i32).map(|queue_id| MessageQueue {
-                broker_name: data.broker_name.clone(),
-                queue_id,
-                topic: topic.into(),
-            })
-        });
-        Some(queues.take(MAX_QUEUES).collect::<Vec<_>>()).filter(|queues| !queues.is_empty())
     }
 }
 

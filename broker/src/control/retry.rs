@@ -36,7 +36,7 @@ impl Control {
     fn takes_sends(&self) -> Result<(), Rejection> {
         match perm::is_writable(self.shared.config.broker_permission) {
             true => Ok(()),
-            false => Err(Rejection::forbidden("brokerPermission forbids sending to this broker")),
+            false => Err(Rejection::read_only()),
         }
     }
 

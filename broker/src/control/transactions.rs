@@ -77,7 +77,7 @@ impl Control {
             file.read(&mut bytes, offset).ok().map(|()| bytes)
         };
         let mut bytes = spawn_blocking(read).await.map_err(|_| stopping())?.unwrap_or_default();
-        if parse(&bytes).is_ok() {
+        if record::Record::parse(&bytes).is_ok() {
             record::clear_transaction_flag(&mut bytes);
         }
         if let Ok(record) = parse(&bytes) {

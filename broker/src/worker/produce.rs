@@ -79,8 +79,7 @@ impl Worker {
         let Deferral { hold, properties, sys_flag } =
             Deferral::of(send, feature, self.now.unix_millis, &self.shared.config)?;
         let send = SendRequest { properties: &properties, sys_flag, ..*send };
-        let mut plan = send.plan(&self.shared.send_context, sender.address)?;
-        plan.priority = None;
+        let plan = send.plan(&self.shared.send_context, sender.address)?;
         self.store(sender, &send, &plan, hold)
     }
 
@@ -120,9 +119,7 @@ impl Worker {
             }));
         };
         if topic.config.order && shared.config.broker_permission & perm::WRITE == 0 {
-            return Err(
-                Rejection::forbidden("brokerPermission forbids sending to this broker").into()
-            );
+            return Err(Rejection::read_only().into());
         }
         let writable = (topic.config.write_queue_nums as usize).max(1);
         let queue_id = match plan.priority {

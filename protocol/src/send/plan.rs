@@ -55,7 +55,7 @@ impl SendRequest<'_> {
             count: 0,
             bytes: 0,
             needs,
-            priority: if header.has_priority { self.priority() } else { None },
+            priority: if header.has_priority && needs.is_none() { self.priority() } else { None },
             waits_for_replicas: !header.skips_replica_wait,
             born_host,
             sys_flag: self.checked_sys_flag(&header, needs)?,

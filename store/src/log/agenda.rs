@@ -160,9 +160,8 @@ impl<D: Disk, W> Log<D, W> {
     /// Starts the next batch, after withdrawing one that is in the way.
     pub(super) fn poll_batch(&mut self, now: Now) -> Option<Task<D::File>> {
         let no_space = self.space.retry.cause.as_ref().or(self.upkeep.index_retry.cause.as_ref());
-        let stopped = self.gate.as_ref().filter(|gate| matches!(gate, Refusal::Failed(_)));
         // What is held stays so, and must not keep a full disk from closing.
-        if let Some(refusal) = stopped.or(no_space.filter(|_| self.closing)).cloned() {
+        if let Some(refusal) = self.stop_order().or(no_space.filter(|_| self.closing)).cloned() {
             self.refuse_agenda(&refusal);
             return None;
         }

@@ -77,8 +77,7 @@ impl<D: Disk, W> Log<D, W> {
         waiter: W,
     ) -> Result<(), W> {
         let half = self.state.pending.halves.get(&origin);
-        let stopped = self.gate.as_ref().filter(|gate| matches!(gate, Refusal::Failed(_)));
-        if let Some(failure) = self.failure.as_ref().or(stopped) {
+        if let Some(failure) = self.failure.as_ref().or(self.stop_order()) {
             self.commit.refuse(waiter, failure.clone());
         } else if half.is_some_and(|half| claims.contains(&half.claim))
             && self.agenda.decided.insert(origin)

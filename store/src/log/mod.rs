@@ -199,6 +199,11 @@ impl<D: Disk, W> Log<D, W> {
         self.gate = gate;
     }
 
+    /// The gate, if a failed disk has closed it. Only that stops held messages too.
+    fn stop_order(&self) -> Option<&Refusal> {
+        self.gate.as_ref().filter(|gate| matches!(gate, Refusal::Failed(_)))
+    }
+
     /// Why the log has stopped writing for good.
     pub fn failure(&self) -> Option<&Refusal> {
         self.failure.as_ref()
