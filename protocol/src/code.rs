@@ -73,6 +73,14 @@ pub mod request {
     pub const BROKER_HEARTBEAT: i32 = 904;
     /// ringmq's own. `group` gets the dead letter at the physical `offset` once more.
     pub const RESEND_DEAD_LETTER: i32 = 9001;
+    /// ringmq's own. The answer's body is a `ReplicaReport`.
+    pub const GET_REPLICA_REPORT: i32 = 9002;
+    /// ringmq's own. The broker becomes master. With `force`, whatever that may lose.
+    pub const PROMOTE: i32 = 9003;
+    /// ringmq's own. The master passes the lead `to` the replica with this address, or to any.
+    pub const HAND_OVER: i32 = 9004;
+    /// ringmq's own, to a controller: a `Pulse`, which is answered with a `RosterView`.
+    pub const PULSE: i32 = 9100;
     pub const POP_MESSAGE: i32 = 200_050;
     pub const ACK_MESSAGE: i32 = 200_051;
     pub const CHANGE_MESSAGE_INVISIBLETIME: i32 = 200_053;

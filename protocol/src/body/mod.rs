@@ -10,6 +10,7 @@ mod dialect;
 mod group;
 mod lenient;
 mod register;
+pub mod replicas;
 mod route;
 mod topic;
 

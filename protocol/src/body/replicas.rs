@@ -1,0 +1,149 @@
+//! ringmq's own bodies about replicas: between a broker and the controller, and for operators.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Names one copy of a store for life. It is drawn at random, so a wiped disk is a newcomer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize)]
+pub struct ReplicaId(pub u64);
+
+impl fmt::Display for ReplicaId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// What a broker tells every controller, several times a second.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pulse {
+    pub cluster: String,
+    pub broker_name: String,
+    pub id: ReplicaId,
+    /// Drawn at each start of the process.
+    pub incarnation: u64,
+    pub address: String,
+    pub ha_address: String,
+    /// The highest that it has led, followed or stored.
+    pub highest_epoch: u32,
+    /// It still has all that it has ever acknowledged.
+    pub is_whole: bool,
+    pub condition: Condition,
+    pub min_in_sync: usize,
+    /// After this long without a pulse, it counts as dead.
+    pub timeout_millis: u64,
+    pub proposal: Option<Proposal>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Condition {
+    #[default]
+    Fit,
+    /// A master that reaches too few replicas to acknowledge anything.
+    Stalled,
+    /// A slave that does not hear its master.
+    Orphaned,
+    /// It is stopping, or its disk has failed.
+    Unfit,
+}
+
+/// It takes effect only while the roster has this version, so it can be repeated safely.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proposal {
+    pub version: u64,
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    /// From the master.
+    InSync(BTreeSet<ReplicaId>),
+    /// From the master.
+    HandOver(ReplicaId),
+    /// On an operator's word, the sender becomes master and the only replica in sync.
+    Seize,
+}
+
+/// The controller's record of one broker group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Roster {
+    pub cluster: String,
+    /// Rises with every change.
+    pub version: u64,
+    /// Rises with every election.
+    pub epoch: u32,
+    /// The last one elected. It may be dead, if no other can be.
+    pub master: ReplicaId,
+    /// Of the master's process. Only that one may lead in this epoch.
+    pub incarnation: u64,
+    /// With the master.
+    pub in_sync: BTreeSet<ReplicaId>,
+    pub members: BTreeMap<ReplicaId, Member>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    /// Its id in the routes while it is a slave. Never 0.
+    pub broker_id: u64,
+    pub address: String,
+    pub ha_address: String,
+}
+
+/// One controller's answer to a pulse. Its roster is committed, but may be out of date.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RosterView {
+    pub roster: Option<Roster>,
+    /// The members that this controller takes for dead or unfit.
+    pub dead: BTreeSet<ReplicaId>,
+    /// This controller leads the others, and has lately heard from a majority.
+    pub is_leader: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ReplicationMode {
+    #[default]
+    Async,
+    Sync,
+    Controller,
+}
+
+/// How one broker sees its group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicaReport {
+    pub broker_name: String,
+    /// 0 for a master. `None` until the controller has given one.
+    pub broker_id: Option<u64>,
+    pub address: String,
+    pub ha_address: String,
+    pub mode: ReplicationMode,
+    pub epoch: u32,
+    /// It writes the group's logs, rather than copying them.
+    pub is_leading: bool,
+    /// Why its role keeps it from taking writes. `None` only on a master.
+    pub refusal: Option<String>,
+    /// What it is copying from.
+    pub source: Option<Copier>,
+    /// Why it copies nothing, although it should.
+    pub problem: Option<String>,
+    /// Of a master: the replicas that copy from it, or that it misses.
+    pub replicas: Vec<Copier>,
+    /// The files that tails have been set aside in since the process started, newest last.
+    pub set_aside: Vec<String>,
+    /// For how much longer it passes its clients on to the master.
+    pub tunnel_seconds: u64,
+    pub controllers: Vec<String>,
+}
+
+/// The other end of a set of replication links.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Copier {
+    pub broker_id: u64,
+    pub address: String,
+    /// On every log.
+    pub is_linked: bool,
+    pub is_in_sync: bool,
+    /// How far the copy is behind, over all logs. Unknown without links.
+    pub lag_bytes: Option<u64>,
+}
