@@ -43,7 +43,7 @@ pub use error::{Error, Result};
 pub use message::{Message, StoredMessage};
 pub use name_servers::{NameServers, parse_addresses};
 pub use producer::Producer;
-pub use registrar::{BrokerIdentity, Registrar};
+pub use registrar::{BrokerIdentity, Registrar, Role};
 
 /// How long a connection may take to open, and a name server to answer.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(3);

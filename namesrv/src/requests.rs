@@ -107,6 +107,7 @@ fn register(state: &State, connection: ConnectionId, request: &Command) -> Answe
         address: request.required("brokerAddr")?,
         ha_address: request.get("haServerAddr").unwrap_or_default(),
         acts_as_master: request.optional("enableActingMaster")?,
+        store_id: request.optional("storeId")?,
         timeout: timeout.unwrap_or(state.config.broker_channel_expired_time),
         connection,
         table: RegisterBrokerBody::decode(&request.body)?.topics,

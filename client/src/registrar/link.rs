@@ -6,6 +6,7 @@
 //!   needs a new version. Version 5 takes from it the topics that it lacks.
 //! - A new version undoes an operator's `wipeWritePerm`, so the periodic refresh keeps the old one.
 //! - Version 5 refuses a first registration that holds exactly one topic.
+//! - A broker leaves the routes when the connection that it last registered on closes.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -19,18 +20,23 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::topics::Revision;
-use super::{PATIENCE, Source};
-use crate::{Connection, Result, unix_millis};
+use super::{PATIENCE, Role, Source};
+use crate::{Connection, Error, Result, unix_millis};
 
 /// Under 4 MiB with the longest names.
 const TOPICS_PER_PAGE: usize = 5000;
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// For a request without topics. After a partition, a new connection beats TCP's back-off.
+const TIMEOUT: Duration = Duration::from_secs(2);
+const TIMEOUT_PER_TOPIC: Duration = Duration::from_millis(2);
+/// How often it checks that the name server still has the broker.
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Progress {
     Starting,
+    /// Or has refused it.
     Has(Revision),
     /// Down or slow, so not worth waiting for.
     Behind,
@@ -53,6 +59,7 @@ impl Link {
             source,
             progress: progress.clone(),
             connection: None,
+            role: None,
             version: DataVersion::default(),
             is_up: None,
         };
@@ -68,7 +75,10 @@ struct Session {
     address: String,
     source: Source,
     progress: watch::Sender<Progress>,
+    /// The last one registered on. It stays open until another has taken over.
     connection: Option<Connection>,
+    /// The one that the name server may have.
+    role: Option<Role>,
     /// The last one sent.
     version: DataVersion,
     /// What was last logged, so that an outage takes one line.
@@ -82,7 +92,9 @@ impl Session {
             _ = stopped => {}
         }
         self.progress.send_replace(Progress::Behind);
-        if let Some(connection) = &self.connection {
+        if let Some(connection) = &self.connection
+            && self.role.is_some()
+        {
             // If this fails, closing the connection has the same effect.
             connection.call(&self.request(request::UNREGISTER_BROKER), PATIENCE).await.ok();
         }
@@ -93,14 +105,8 @@ impl Session {
         loop {
             let began = Instant::now();
             let Err(error) = self.stay_registered().await;
-            self.connection = None;
             self.progress.send_replace(Progress::Behind);
-            if self.is_up.replace(false) != Some(false) {
-                warn!(
-                    "not registered with the name server {}, and will keep trying: {error}",
-                    self.address
-                );
-            }
+            self.note_failure(&error);
             pause = if began.elapsed() > SLOWEST_RETRY {
                 FIRST_RETRY
             } else {
@@ -110,32 +116,83 @@ impl Session {
         }
     }
 
+    fn note_failure(&mut self, error: &Error) {
+        if self.is_up.replace(false) != Some(false) {
+            warn!(
+                "not registered with the name server {}, and will keep trying: {error}",
+                self.address
+            );
+        }
+    }
+
     async fn stay_registered(&mut self) -> Result<Infallible> {
-        let connection = self.connection.insert(Connection::connect(&self.address).await?).clone();
+        let connection = Connection::connect(&self.address).await?;
         let mut changes = self.source.topics.subscribe();
-        let mut registered = None;
+        let mut registered: Option<Revision> = None;
         let mut refresh_at = Instant::now() + self.source.period;
         loop {
-            let latest = changes.borrow_and_update().revision();
-            match registered {
-                Some(registered) if self.is_known(&connection).await? => {
-                    self.send_news(&connection, registered, latest).await?;
+            let (role, latest) = {
+                let topics = changes.borrow_and_update();
+                (topics.role(), topics.revision())
+            };
+            let mut outcome = self.update(&connection, role, registered.take(), latest).await;
+            if outcome.is_ok() {
+                self.connection = Some(connection.clone());
+                registered = Some(latest);
+                if role.is_some() && self.is_up.replace(true) != Some(true) {
+                    info!("registered with the name server {}", self.address);
                 }
-                _ => self.send_all(&connection, latest).await?,
             }
-            registered = Some(latest);
-            self.progress.send_replace(Progress::Has(latest));
-            if self.is_up.replace(true) != Some(true) {
-                info!("registered with the name server {}", self.address);
+            if matches!(outcome, Ok(()) | Err(Error::Refused { .. })) {
+                self.progress.send_replace(Progress::Has(latest));
             }
             if Instant::now() >= refresh_at {
-                self.refresh(&connection, latest).await?;
+                if outcome.is_ok() && role.is_some() {
+                    outcome = self.refresh(&connection, latest).await;
+                }
                 refresh_at = Instant::now() + self.source.period;
+            }
+            match outcome {
+                // Closing would also end the place that it had before the refusal.
+                Err(refusal @ Error::Refused { .. }) => {
+                    registered = None;
+                    self.note_failure(&refusal);
+                }
+                outcome => outcome?,
             }
             tokio::select! {
                 error = connection.closed() => return Err(error),
                 _ = changes.changed() => {}
-                () = sleep_until(refresh_at) => {}
+                () = sleep_until(refresh_at.min(Instant::now() + PROBE_INTERVAL)) => {}
+            }
+        }
+    }
+
+    /// `registered` is what the name server has taken over this connection.
+    async fn update(
+        &mut self,
+        connection: &Connection,
+        role: Option<Role>,
+        registered: Option<Revision>,
+        latest: Revision,
+    ) -> Result<()> {
+        let Some(Role { epoch, .. }) = role else {
+            if self.role.is_some() {
+                connection.call(&self.request(request::UNREGISTER_BROKER), TIMEOUT).await?;
+                self.role = None;
+            }
+            return Ok(());
+        };
+        // Asking first also finds a dead connection sooner than a long registration would.
+        let is_known = self.is_known(connection).await?;
+        match registered {
+            Some(registered) if is_known && self.role == role => {
+                self.send_news(connection, registered, latest).await
+            }
+            _ => {
+                self.role = role;
+                self.version.state_version = epoch.into();
+                self.send_all(connection, latest).await
             }
         }
     }
@@ -193,16 +250,20 @@ impl Session {
     }
 
     async fn register(&self, connection: &Connection, topics: Vec<TopicConfig>) -> Result<()> {
+        let limit = TIMEOUT + TIMEOUT_PER_TOPIC * topics.len() as u32;
         let body = body::encode(&RegisterBrokerBody {
             topics: TopicConfigTable::new(self.version, topics),
         });
         let request = self
             .request(request::REGISTER_BROKER)
             .with("haServerAddr", &self.source.identity.ha_address)
+            .with("storeId", self.role.unwrap_or_default().store_id)
+            // With this field, the first slave of a group without a master may register topics.
+            .with("enableActingMaster", false)
             .with("compressed", false)
             .with("bodyCrc32", record::body_crc(&body))
             .with_body(body);
-        connection.call(&request, TIMEOUT).await.map(drop)
+        connection.call(&request, limit).await.map(drop)
     }
 
     fn request(&self, code: i32) -> Command {
@@ -210,7 +271,7 @@ impl Session {
         Command::request(code)
             .with("clusterName", &identity.cluster)
             .with("brokerName", &identity.broker_name)
-            .with("brokerId", identity.broker_id)
+            .with("brokerId", self.role.unwrap_or_default().broker_id)
             .with("brokerAddr", &identity.address)
     }
 }

@@ -24,13 +24,22 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub struct BrokerIdentity {
     pub cluster: String,
     pub broker_name: String,
-    pub broker_id: u64,
     /// The `host:port` for clients.
     pub address: String,
     /// The `host:port` for slaves.
     pub ha_address: String,
     /// Takes away from every topic the reading or writing that it lacks.
     pub permission: u32,
+}
+
+/// A broker's present place in its group.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Role {
+    /// 0 for the master.
+    pub broker_id: u64,
+    pub epoch: u32,
+    /// The same on all replicas of a store. Epochs of different stores cannot be compared.
+    pub store_id: u64,
 }
 
 /// Cheap to clone. Dropping the last clone unregisters too, without waiting.
@@ -60,6 +69,7 @@ impl Registrar {
     /// Outside a Tokio runtime.
     pub fn start(
         identity: BrokerIdentity,
+        role: Option<Role>,
         mut name_servers: watch::Receiver<Vec<String>>,
         period: Duration,
         topics: Vec<TopicConfig>,
@@ -70,24 +80,37 @@ impl Registrar {
         let inner =
             Arc::new(Inner { source, links: Mutex::new(Some(HashMap::new())), _stop_following });
         inner.upsert(topics);
+        inner.source.topics.send_if_modified(|topics| topics.set_role(role));
         inner.link_to(&name_servers.borrow_and_update());
         tokio::spawn(follow(Arc::downgrade(&inner), name_servers, stopped));
         Self(inner)
     }
 
+    /// Registers anew at once, without leaving the routes. `None` withdraws the broker from them
+    /// until it has a role again.
+    pub fn set_role(&self, role: Option<Role>) {
+        self.0.source.topics.send_if_modified(|topics| topics.set_role(role));
+    }
+
+    /// Replaces the topics. As with [`remove_topic`](Self::remove_topic), the name servers keep
+    /// those that are left out.
+    pub fn set_topics(&self, topics: Vec<TopicConfig>) {
+        let routed = topics.into_iter().map(|topic| self.0.as_routed(topic)).collect();
+        self.0.source.topics.send_modify(|topics| topics.replace(routed));
+    }
+
     /// Adds or changes topics, and waits briefly for the name servers that are up to have them.
     /// The others get them when they are back.
     pub async fn add_topics(&self, topics: Vec<TopicConfig>) {
-        let revision = self.0.upsert(topics);
+        self.wait_for(self.0.upsert(topics)).await;
+    }
+
+    async fn wait_for(&self, revision: Revision) {
         let settled = |progress: &Progress| match *progress {
             Progress::Starting => false,
             Progress::Has(registered) => registered >= revision,
             Progress::Behind => true,
         };
-        self.wait_until(settled).await;
-    }
-
-    async fn wait_until(&self, settled: impl Fn(&Progress) -> bool) {
         let deadline = Instant::now() + PATIENCE;
         for progress in self.0.progress() {
             if timeout_at(deadline, progress.subscribe().wait_for(&settled)).await.is_err() {
@@ -102,9 +125,10 @@ impl Registrar {
         self.0.source.topics.send_modify(|topics| topics.remove(name));
     }
 
-    /// Waits briefly until each name server has the first registration, or has failed to take it.
+    /// Waits briefly until each name server has the newest role, or has failed to take it.
     pub async fn registered(&self) {
-        self.wait_until(|progress| *progress != Progress::Starting).await;
+        let revision = self.0.source.topics.borrow().role_revision();
+        self.wait_for(revision).await;
     }
 
     /// Withdraws the broker from every name server, for good.
@@ -119,17 +143,18 @@ impl Registrar {
 
 impl Inner {
     fn upsert(&self, changed: Vec<TopicConfig>) -> Revision {
-        let allowed = self.source.identity.permission | !perm::READ_WRITE;
         let mut revision = Revision::default();
         self.source.topics.send_modify(|topics| {
-            for topic in changed {
-                // Attributes are no part of a route, and would make a request's size unbounded.
-                let attributes = Default::default();
-                topics.upsert(TopicConfig { perm: topic.perm & allowed, attributes, ..topic });
-            }
+            changed.into_iter().for_each(|topic| topics.upsert(self.as_routed(topic)));
             revision = topics.revision();
         });
         revision
+    }
+
+    fn as_routed(&self, topic: TopicConfig) -> TopicConfig {
+        let allowed = self.source.identity.permission | !perm::READ_WRITE;
+        // Attributes are no part of a route, and would make a request's size unbounded.
+        TopicConfig { perm: topic.perm & allowed, attributes: Default::default(), ..topic }
     }
 
     fn link_to(&self, addresses: &[String]) {

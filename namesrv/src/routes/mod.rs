@@ -2,6 +2,7 @@
 //!
 //! Invariant: every route names a broker name with at least one live member.
 
+mod epochs;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -17,13 +18,15 @@ use ringmq_protocol::body::{
 };
 use tracing::{info, warn};
 
+use self::epochs::Epochs;
 use self::topics::{MAX_ROUTES, Queues, Topics};
 
 const MAX_BROKERS: usize = 4096;
 /// Java brokers register some topics that clients could not create, so only the length is checked.
 const MAX_NAME_BYTES: usize = 512;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Rises with each connection accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ConnectionId(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,6 +41,13 @@ pub(crate) enum RouteError {
     PartialFirstRegistration,
     #[error("{0} holds this broker name and id, with a later state version")]
     Superseded(Excerpt),
+    #[error(
+        "this master's epoch {epoch} is over, as its group has reached epoch {highest}; \
+         it can register again as a slave, or once it is promoted"
+    )]
+    OldEpoch { epoch: i64, highest: i64 },
+    #[error("this broker has since registered over a newer connection")]
+    OldConnection,
     #[error("no broker named {0} is registered")]
     UnknownBroker(Excerpt),
 }
@@ -51,6 +61,8 @@ pub(crate) struct Registration<'a> {
     pub ha_address: &'a str,
     /// Whether a slave would stand in for its master. `None` from RocketMQ 4, which never says.
     pub acts_as_master: Option<bool>,
+    /// Only from ringmq, whose state version is then an epoch of this store.
+    pub store_id: Option<u64>,
     pub timeout: Duration,
     pub connection: ConnectionId,
     pub table: TopicConfigTable,
@@ -73,6 +85,7 @@ struct Group {
     cluster: String,
     acts_as_master: bool,
     members: BTreeMap<u64, Member>,
+    epochs: Epochs,
 }
 
 #[derive(Debug, Default)]
@@ -90,6 +103,10 @@ impl Routes {
         let group = self.groups.entry(key.clone()).or_default();
         group.cluster = broker.cluster.into();
         group.acts_as_master = broker.acts_as_master == Some(true);
+        let epoch = table.data_version.state_version;
+        if let Some(store_id) = broker.store_id {
+            group.epochs.note(store_id, epoch);
+        }
         // A slave that becomes the master comes back under another id.
         group.members.retain(|&other, member| other == id || member.address != address);
         let member = Member {
@@ -102,6 +119,10 @@ impl Routes {
         };
         let has_news = match group.members.insert(id, member) {
             Some(old) if old.address == address => old.version != table.data_version,
+            Some(old) if old.version.state_version < epoch => {
+                info!("broker {name:?} id {id} passed from {:?} to {address:?}", old.address);
+                true
+            }
             Some(old) => {
                 warn!(
                     "broker {name:?} id {id} moved from {:?} to {address:?}; \
@@ -137,7 +158,23 @@ impl Routes {
             check_name(broker.ha_address)?;
         }
         topics.keys().try_for_each(|topic| check_name(topic))?;
-        match self.groups.get(broker.name).and_then(|group| group.members.get(&broker.id)) {
+        let group = self.groups.get(broker.name);
+        if let (Some(group), Some(store_id)) = (group, broker.store_id) {
+            let epoch = broker.table.data_version.state_version;
+            if broker.id == MASTER_ID
+                && let Some(highest) = group.epochs.highest(store_id)
+                && epoch < highest
+            {
+                return Err(RouteError::OldEpoch { epoch, highest });
+            }
+            // A partition can deliver a request long after its sender has given up on it.
+            if group.members.values().any(|member| {
+                member.address == broker.address && member.connection > broker.connection
+            }) {
+                return Err(RouteError::OldConnection);
+            }
+        }
+        match group.and_then(|group| group.members.get(&broker.id)) {
             // Taking this would record a data version for a table that we never saw.
             None if topics.len() == 1 => return Err(RouteError::PartialFirstRegistration),
             None if self.members().count() >= MAX_BROKERS => {

@@ -14,6 +14,7 @@ fn broker<'a>(name: &'a str, id: u64, address: &'a str, topics: &[&str]) -> Regi
         address,
         ha_address: "",
         acts_as_master: None,
+        store_id: None,
         timeout: TIMEOUT,
         connection: ConnectionId(address.rsplit(':').next().unwrap().parse().unwrap()),
         table: TopicConfigTable::new(DataVersion::default(), topics),
@@ -138,6 +139,49 @@ fn a_refused_registration_changes_nothing() {
         RouteError::Name(_)
     ));
     assert_eq!((routes.cluster_info(), routes.topics_by_flag(|_| true)), before);
+}
+
+fn replica(id: u64, address: &str, store_id: u64, epoch: i64) -> Registration<'_> {
+    let mut replica = broker("a", id, address, &["T", "U"]);
+    replica.table.data_version.state_version = epoch;
+    Registration { store_id: Some(store_id), acts_as_master: Some(false), ..replica }
+}
+
+#[test]
+fn an_epoch_fences_the_masters_of_its_store_while_any_member_is_left() {
+    let now = Instant::now();
+    let mut routes = routes_of(now, [replica(0, "h:1", 7, 1), replica(1, "h:2", 7, 1)]);
+    routes.register(now, replica(0, "h:2", 7, 2)).unwrap();
+    assert_eq!(holders(&routes, "T"), ["a/0=h:2"]);
+    let fenced = Err(RouteError::OldEpoch { epoch: 1, highest: 2 });
+    assert_eq!(routes.register(now, replica(0, "h:1", 7, 1)), fenced);
+    routes.unregister("a", "h:1");
+    routes.disconnect(ConnectionId(1));
+    routes.register(now, replica(2, "h:3", 7, 1)).unwrap();
+    assert_eq!(holders(&routes, "T"), ["a/0=h:2", "a/2=h:3"]);
+
+    routes.disconnect(ConnectionId(2));
+    assert_eq!(routes.register(now, replica(0, "h:1", 7, 1)), fenced);
+    routes.register(now, replica(0, "h:4", 8, 1)).unwrap();
+    [3, 4].into_iter().for_each(|port| routes.disconnect(ConnectionId(port)));
+    routes.register(now, replica(0, "h:1", 7, 1)).unwrap();
+}
+
+#[test]
+fn a_slave_alone_gives_routes_and_fences_an_old_master() {
+    let now = Instant::now();
+    let mut routes = routes_of(now, [replica(1, "h:2", 7, 5)]);
+    assert_eq!(holders(&routes, "T"), ["a/1=h:2"]);
+    assert!(routes.register(now, replica(0, "h:1", 7, 4)).is_err());
+    routes.register(now, replica(0, "h:1", 7, 5)).unwrap();
+}
+
+#[test]
+fn a_late_request_on_an_abandoned_connection_does_not_undo_a_promotion() {
+    let now = Instant::now();
+    let promoted = Registration { connection: ConnectionId(9), ..replica(0, "h:2", 7, 2) };
+    let mut routes = routes_of(now, [promoted]);
+    assert_eq!(routes.register(now, replica(1, "h:2", 7, 1)), Err(RouteError::OldConnection));
 }
 
 #[test]

@@ -1,6 +1,6 @@
-use ringmq_client::{BrokerIdentity, Registrar};
+use ringmq_client::{BrokerIdentity, Registrar, Role};
 use ringmq_protocol::body::perm;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
 use super::*;
@@ -12,11 +12,26 @@ fn identity() -> BrokerIdentity {
     BrokerIdentity {
         cluster: "east".into(),
         broker_name: "a".into(),
-        broker_id: 0,
         address: "a0.invalid:10911".into(),
         ha_address: "a0.invalid:10912".into(),
         permission: perm::READ_WRITE,
     }
+}
+
+fn role(broker_id: u64, epoch: u32) -> Option<Role> {
+    Some(Role { broker_id, epoch, store_id: u64::MAX })
+}
+
+fn replica(host: &str, role: Option<Role>, name_server: &String) -> Registrar {
+    let identity = BrokerIdentity { address: host.into(), ..identity() };
+    Registrar::start(identity, role, list(&[name_server]), NEVER, topics(&["T"]))
+}
+
+/// Each as `id=address`.
+async fn members(server: &Running, topic: &str) -> Vec<String> {
+    let brokers = server.client().route(topic).await.unwrap().unwrap_or_default().broker_datas;
+    let members = brokers.iter().flat_map(|broker| &broker.broker_addrs);
+    members.map(|(id, address)| format!("{id}={address}")).collect()
 }
 
 fn list(addresses: &[&String]) -> watch::Receiver<Vec<String>> {
@@ -29,6 +44,7 @@ async fn every_name_server_has_a_topic_once_the_call_returns() {
     let template = TopicConfig { perm: perm::ALL, ..TopicConfig::new("TBW102", 8) };
     let registrar = Registrar::start(
         identity(),
+        role(0, 1),
         list(&[&servers[0].address, &servers[1].address]),
         NEVER,
         vec![template],
@@ -52,8 +68,13 @@ async fn every_name_server_has_a_topic_once_the_call_returns() {
 #[tokio::test]
 async fn a_restarted_name_server_gets_the_whole_table_again() {
     let server = Running::start(config()).await;
-    let registrar =
-        Registrar::start(identity(), list(&[&server.address]), NEVER, topics(&["Old", "Deleted"]));
+    let registrar = Registrar::start(
+        identity(),
+        role(0, 1),
+        list(&[&server.address]),
+        NEVER,
+        topics(&["Old", "Deleted"]),
+    );
     registrar.registered().await;
     let config = server.stop().await;
     registrar.add_topics(topics(&["New"])).await;
@@ -78,7 +99,7 @@ async fn a_frozen_name_server_is_waited_for_only_once() {
     let frozen = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let server = Running::start(config()).await;
     let addresses = list(&[&frozen.local_addr().unwrap().to_string(), &server.address]);
-    let registrar = Registrar::start(identity(), addresses, NEVER, Vec::new());
+    let registrar = Registrar::start(identity(), role(0, 1), addresses, NEVER, Vec::new());
     // Waiting each time would take minutes.
     let add_all = async {
         for n in 0..200 {
@@ -96,7 +117,7 @@ async fn the_list_of_name_servers_may_change() {
     let (addresses, watched) = watch::channel(vec![old.address.clone()]);
     let client = NameServers::watching(watched.clone());
     let read_only = BrokerIdentity { permission: perm::READ, ..identity() };
-    let registrar = Registrar::start(read_only, watched, NEVER, topics(&["T"]));
+    let registrar = Registrar::start(read_only, role(0, 1), watched, NEVER, topics(&["T"]));
     registrar.registered().await;
     addresses.send_replace(vec![new.address.clone()]);
     eventually("it moved", async || {
@@ -113,6 +134,7 @@ async fn a_refresh_restores_topics_but_leaves_an_operators_wipe() {
     let server = Running::start(config()).await;
     let registrar = Registrar::start(
         identity(),
+        role(0, 1),
         list(&[&server.address]),
         Duration::from_millis(20),
         topics(&["T", "U"]),
@@ -128,8 +150,70 @@ async fn a_refresh_restores_topics_but_leaves_an_operators_wipe() {
 async fn more_topics_than_fit_in_a_frame_are_registered() {
     let server = Running::start(config()).await;
     let many = (0..100_000).map(|n| TopicConfig::new(format!("{n:040}"), 4)).collect();
-    let registrar = Registrar::start(identity(), list(&[&server.address]), NEVER, many);
+    let registrar = Registrar::start(identity(), role(0, 1), list(&[&server.address]), NEVER, many);
     registrar.registered().await;
     let answer = server.ask(Command::request(request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER)).await;
     assert_eq!(body::decode::<body::TopicList>(&answer.body).unwrap().topic_list.len(), 100_000);
+}
+
+#[tokio::test]
+async fn a_new_master_displaces_the_old_which_returns_as_a_slave() {
+    let server = Running::start(config()).await;
+    let old = replica("old:1", role(0, 1), &server.address);
+    let new = replica("new:1", None, &server.address);
+    tokio::join!(old.registered(), new.registered());
+    assert_eq!(members(&server, "T").await, ["0=old:1"]);
+    new.set_topics(topics(&["U"]));
+    new.set_role(role(0, 2));
+    new.registered().await;
+    assert_eq!(members(&server, "U").await, ["0=new:1"]);
+
+    old.add_topics(topics(&["Stale"])).await;
+    assert_eq!(server.perm("Stale").await, None);
+    old.set_role(role(1, 2));
+    old.registered().await;
+    assert_eq!(members(&server, "T").await, ["0=new:1", "1=old:1"]);
+    new.set_role(None);
+    new.registered().await;
+    assert_eq!(members(&server, "U").await, ["1=old:1"]);
+}
+
+#[tokio::test]
+async fn a_change_of_role_never_leaves_the_routes() {
+    let server = Running::start(config()).await;
+    let registrar = replica("a:1", role(1, 0), &server.address);
+    registrar.registered().await;
+    let change = async {
+        for epoch in 1..=50 {
+            registrar.set_role(role(u64::from(epoch % 2), epoch));
+            registrar.registered().await;
+        }
+    };
+    let watch = async {
+        loop {
+            assert_eq!(members(&server, "T").await.len(), 1);
+        }
+    };
+    tokio::select! { () = change => {}, () = watch => {} }
+    eventually("it leads", async || members(&server, "T").await == ["0=a:1"]).await;
+}
+
+#[tokio::test]
+async fn a_connection_that_goes_silent_is_replaced() {
+    let server = Running::start(config()).await;
+    let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let registrar = replica("a:1", role(1, 1), &relay.local_addr().unwrap().to_string());
+    let link = async || {
+        (relay.accept().await.unwrap().0, TcpStream::connect(&server.address).await.unwrap())
+    };
+    let mut links = Vec::new();
+    for (next, expected) in [(role(0, 2), "1=a:1"), (None, "0=a:1")] {
+        let (mut near, mut far) = link().await;
+        tokio::select! {
+            _ = tokio::io::copy_bidirectional(&mut near, &mut far) => panic!("it hung up"),
+            () = eventually(expected, async || members(&server, "T").await == [expected]) => {}
+        }
+        links.push((near, far));
+        registrar.set_role(next);
+    }
 }
