@@ -16,7 +16,10 @@ mod table;
 mod tls;
 mod value;
 
-pub use broker::{BrokerConfig, DeleteWhen, FlushDiskType, MAX_STORAGE_CLASSES, StorageClass};
+pub use broker::{
+    BrokerConfig, BrokerRole, DeleteWhen, FlushDiskType, HttpAddress, MAX_STORAGE_CLASSES,
+    Replication, StorageClass,
+};
 pub use namesrv::NamesrvConfig;
 pub use reference::reference;
 pub use report::{ConfigError, Warning};
@@ -26,7 +29,7 @@ pub mod parse {
     use std::time::Duration;
 
     use crate::value;
-    pub use crate::value::{cpus, endpoints};
+    pub use crate::value::{cpus, endpoint, endpoints};
 
     /// `1024` or `1KiB`.
     pub fn size(text: &str) -> Result<usize, String> {

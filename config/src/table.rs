@@ -84,32 +84,32 @@ impl<C, D> Key<C, D> {
 
 /// A [`Key`] for one field of the draft's `config`: `field!(name, field: kind, doc)`.
 macro_rules! field {
-    ($name:literal, $field:ident: boolean, $doc:literal) => {
-        $crate::table::field!($name, $field: $crate::value::boolean, $doc)
+    ($name:literal, $($field:ident).+: boolean, $doc:literal) => {
+        $crate::table::field!($name, $($field).+: $crate::value::boolean, $doc)
     };
-    ($name:literal, $field:ident: number($range:expr), $doc:literal) => {
-        $crate::table::field!($name, $field: |v| $crate::value::number(v, $range), $doc)
+    ($name:literal, $($field:ident).+: number($range:expr), $doc:literal) => {
+        $crate::table::field!($name, $($field).+: |v| $crate::value::number(v, $range), $doc)
     };
-    ($name:literal, $field:ident: size($range:expr), $doc:literal) => {
-        $crate::table::field!($name, $field: |v| $crate::value::size(v, $range), $doc)
+    ($name:literal, $($field:ident).+: size($range:expr), $doc:literal) => {
+        $crate::table::field!($name, $($field).+: |v| $crate::value::size(v, $range), $doc)
     };
-    ($name:literal, $field:ident: duration($unit:expr, $min:expr), $doc:literal) => {
+    ($name:literal, $($field:ident).+: duration($unit:expr, $min:expr), $doc:literal) => {
         $crate::table::field!(
             $name,
-            $field: |v| $crate::value::duration(v, $unit, $min),
+            $($field).+: |v| $crate::value::duration(v, $unit, $min),
             |span: &std::time::Duration| $crate::value::show_duration(*span, $unit),
             $doc
         )
     };
-    ($name:literal, $field:ident: $parse:expr, $doc:literal) => {
-        $crate::table::field!($name, $field: $parse, ToString::to_string, $doc)
+    ($name:literal, $($field:ident).+: $parse:expr, $doc:literal) => {
+        $crate::table::field!($name, $($field).+: $parse, ToString::to_string, $doc)
     };
-    ($name:literal, $field:ident: $parse:expr, $show:expr, $doc:literal) => {
+    ($name:literal, $($field:ident).+: $parse:expr, $show:expr, $doc:literal) => {
         $crate::table::Key::<Config, Draft>::new(
             $name,
             $doc,
-            |draft, text| ($parse)(text).map(|value| draft.config.$field = value),
-            |config| ($show)(&config.$field),
+            |draft, text| ($parse)(text).map(|value| draft.config.$($field).+ = value),
+            |config| ($show)(&config.$($field).+),
         )
     };
 }

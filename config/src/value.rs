@@ -237,6 +237,14 @@ fn is_endpoint(text: &str) -> bool {
     host_is_valid && port.parse::<u16>().is_ok_and(|port| port != 0)
 }
 
+/// One `host:port`.
+pub fn endpoint(text: &str) -> Parsed<String> {
+    match is_endpoint(text) {
+        true => Ok(text.to_owned()),
+        false => Err("expected one host:port, such as 10.0.0.1:10911".into()),
+    }
+}
+
 /// `host:port` items, without repeats.
 pub fn endpoints(text: &str) -> Parsed<Vec<String>> {
     const MAX: usize = 64;

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ringmq_config::{
-    BrokerConfig, ConfigError, DeleteWhen, FlushDiskType, Loaded, NamesrvConfig, Overrides,
+    BrokerConfig, BrokerRole, ConfigError, DeleteWhen, FlushDiskType, HttpAddress, Loaded,
+    NamesrvConfig, Overrides, Replication,
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// Sets every key that takes effect, but for the address server's, to a value of its own.
+/// Sets every key that takes effect, but for the address server's and two for controller mode,
+/// to a value of its own.
 const EVERYTHING: &str = include_str!("everything.conf");
 
 type Loader<C> = fn(Option<&Path>, &Overrides) -> Result<Loaded<C>, ConfigError>;
@@ -248,13 +250,6 @@ fn keys_without_effect_are_reported_by_kind() {
 #[test]
 fn durability_and_security_that_we_lack_are_fatal() {
     for (key, harmless, fatal, cause) in [
-        ("brokerRole", "ASYNC_MASTER", "SYNC_MASTER", "no replication"),
-        ("brokerRole", "ASYNC_MASTER", "slave", "no replication"),
-        ("brokerId", "0", "1", "no replication"),
-        ("inSyncReplicas", "1", "2", "no replication"),
-        ("minInSyncReplicas", "1", "2", "no replication"),
-        ("allAckInSyncStateSet", "false", "true", "no replication"),
-        ("enableControllerMode", "false", "true", "no failover"),
         ("enableDLegerCommitLog", "false", "true", "enableControllerMode"),
         ("messageStorePlugIn", "", "a.Tiered", "tiered storage"),
         ("aclEnable", "false", "TRUE", "no access control"),
@@ -269,14 +264,84 @@ fn durability_and_security_that_we_lack_are_fatal() {
     }
 }
 
+/// What all of RocketMQ's sample files for brokers set.
+const SAMPLE: &str = "brokerClusterName=DefaultCluster\nbrokerName=broker-a\ndeleteWhen=04\n\
+                      fileReservedTime=48\nflushDiskType=ASYNC_FLUSH\n";
+const CONTROLLED: &str = "enableControllerMode=true\ncontrollerAddr=a:1;b:2\nminInSyncReplicas=2";
+
 #[test]
-fn a_slave_is_refused_for_being_one_and_nothing_else() {
-    let message = error(
-        "brokerName=east\nbrokerId=1\nbrokerRole=SLAVE\nhaListenPort=10913\n\
-         slaveReadEnable=true\ntotalReplicas=2\ndeleteWhen=03",
-    );
-    assert_eq!(message.lines().count(), 2);
-    assert!(message.lines().all(|line| line.contains("no replication")));
+fn the_fixed_layouts_load() {
+    for (id, name, role) in [
+        (0, "ASYNC_MASTER", BrokerRole::AsyncMaster),
+        (0, "SYNC_MASTER", BrokerRole::SyncMaster),
+        (1, "SLAVE", BrokerRole::Slave),
+    ] {
+        let config = clean(format!("{SAMPLE}brokerId={id}\nbrokerRole={name}\nnamesrvAddr=a:1"));
+        assert_eq!(config.broker_id, id);
+        assert_eq!(config.replication, Replication { role, ..Replication::default() });
+    }
+    assert!(warnings("brokerId=1\nbrokerRole=SLAVE")[0].contains("no way to find its master"));
+    clean("brokerId=1\nbrokerRole=SLAVE\nhaMasterAddress=a:1");
+    assert_eq!(clean("haSlaveFallbehindMax=1MiB").replication.max_gap, 1 << 20);
+}
+
+#[test]
+fn controller_mode_disregards_the_id_and_role_and_warns_of_a_single_copy() {
+    let (config, shown) = load(format!(
+        "{SAMPLE}brokerId = -1\nbrokerRole = SLAVE\nenableControllerMode = true\n\
+         controllerAddr = 127.0.0.1:9878\nallAckInSyncStateSet=true"
+    ))
+    .unwrap();
+    assert_eq!((config.broker_id, config.replication.role), (0, BrokerRole::AsyncMaster));
+    assert_eq!(config.replication.controller_addr, ["127.0.0.1:9878"]);
+    assert!(matches!(&shown[..], [only] if only.contains("lost if it then loses its disk")));
+
+    let config = clean(format!("{CONTROLLED}\nbrokerId=7\ninSyncReplicas=2"));
+    assert_eq!(clean(config.print(false)), config);
+    assert!(warnings(&format!("{CONTROLLED}\nhaMasterAddress=a:1"))[0].contains("no effect"));
+    assert!(warnings("controllerAddr=a:1")[0].contains("there is no failover"));
+    assert!(warnings("asyncLearner=true")[0].contains("never join the in-sync set"));
+}
+
+#[test]
+fn contradictions_about_replicas_come_with_a_remedy() {
+    for (line, others, remedy) in [
+        ("brokerRole=SLAVE", "", "give each slave its own"),
+        ("brokerId=1", "brokerRole=SYNC_MASTER", "or brokerRole=SLAVE"),
+        ("brokerId=-1", "brokerRole=SLAVE", "enableControllerMode=true"),
+        ("inSyncReplicas=2", "", "brokerRole=SYNC_MASTER"),
+        ("minInSyncReplicas=2", "", "brokerRole=SYNC_MASTER"),
+        ("allAckInSyncStateSet=true", "", "brokerRole=SYNC_MASTER"),
+        ("minInSyncReplicas=3", "brokerRole=SYNC_MASTER", "write inSyncReplicas=3"),
+        ("enableControllerMode=true", "", "needs controllerAddr"),
+        ("controllerHeartBeatTimeoutMills=599", CONTROLLED, "raise it to 600"),
+        ("brokerHeartbeatInterval=1000", CONTROLLED, "raise it to 3000"),
+        ("inSyncReplicas=3", CONTROLLED, "write minInSyncReplicas=3"),
+        ("haListenPort=10911", "", "choose another"),
+        ("haListenPort=10909", "", "choose another"),
+        ("listenPort=65535", "", "set haListenPort"),
+        ("haMasterAddress=a:1;b:2", "", "one host:port"),
+        ("slaveTimeout=2h", "", "at most an hour"),
+        ("httpListenAddress=5557", "", "such as 0.0.0.0:5557"),
+        ("httpListenAddress=mq.test:5557", "", "an IP address"),
+    ] {
+        let message = error(format!("{line}\n{others}"));
+        assert!(message.starts_with("f:1: ") && message.contains(remedy), "{message}");
+        assert_eq!(message.lines().count(), 1, "{message}");
+    }
+}
+
+#[test]
+fn replicas_and_http_have_addresses_of_their_own() {
+    assert_eq!(clean("brokerIP1=mq.test").ha_address(), "mq.test:10912");
+    assert_eq!(clean("listenPort=7000\nhaListenPort=0").ha_port(), 7001);
+    assert_eq!(clean("brokerIP2=fd00::2\nhaListenPort=7").ha_address(), "[fd00::2]:7");
+
+    let http = |text: &str| clean(format!("httpListenAddress={text}")).http_listen_address;
+    assert_eq!(http(""), HttpAddress::Default);
+    assert_eq!(http("").address(), "127.0.0.1:5557".parse().ok());
+    assert_eq!(http("OFF").address(), None);
+    assert_eq!(http("localhost:80"), HttpAddress::At("127.0.0.1:80".parse().unwrap()));
 }
 
 #[test]

@@ -25,18 +25,15 @@ pub(super) const IGNORED: &[Ignored] = &[
             dispatchFromSenderThread batchDispatchRequestThreadPoolNums",
     },
     Ignored {
-        part: "Replication, DLedger and the controller, which are off",
-        keys: "brokerIP2 sendHeartbeatTimeoutMillis brokerHeartbeatInterval
-            brokerNotActiveTimeoutMillis syncBrokerMemberGroupPeriod cleanOfflineBrokerInterval
-            forwardTimeout skipPreOnline consumerOffsetUpdateVersionStep
-            delayOffsetUpdateVersionStep fetchControllerAddrByDnsLookup syncBrokerMetadataPeriod
-            checkSyncStateSetPeriod syncControllerMetadataPeriod controllerHeartBeatTimeoutMills
-            brokerElectionPriority storePathDLedgerCommitLog storePathEpochFile
-            storePathBrokerIdentity haListenPort haSendHeartbeatInterval haHousekeepingInterval
-            haTransferBatchSize haMaxGapNotInSync slaveTimeout offsetCheckInSlave dLegerGroup
-            dLegerPeers dLegerSelfId preferredLeaderId enableBatchPush haFlowControlEnable
-            maxHaTransferByteInSecond haMaxTimeSlaveNotCatchup syncMasterFlushOffsetWhenStartup
-            maxChecksumRange maxSlaveResendLength isEnableBatchPush haSlaveFallbehindMax",
+        part: "RocketMQ's replication, DLedger and controller",
+        keys: "totalReplicas sendHeartbeatTimeoutMillis brokerNotActiveTimeoutMillis
+            syncBrokerMemberGroupPeriod cleanOfflineBrokerInterval forwardTimeout skipPreOnline
+            consumerOffsetUpdateVersionStep delayOffsetUpdateVersionStep syncBrokerMetadataPeriod
+            checkSyncStateSetPeriod syncControllerMetadataPeriod storePathDLedgerCommitLog
+            storePathEpochFile storePathBrokerIdentity haSendHeartbeatInterval haTransferBatchSize
+            offsetCheckInSlave dLegerGroup dLegerPeers dLegerSelfId preferredLeaderId
+            enableBatchPush haFlowControlEnable syncMasterFlushOffsetWhenStartup maxChecksumRange
+            maxSlaveResendLength isEnableBatchPush",
     },
     Ignored {
         part: "RocksDB",

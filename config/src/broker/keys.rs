@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::storage::{CLASS_PREFIX, DISK_BYTES};
-use super::{BrokerConfig as Config, Draft, delivery, ignored, unsupported};
+use super::{BrokerConfig as Config, Draft, delivery, ignored, replication, unsupported};
 use crate::table::{Key, Section, Table, field};
 use crate::tls;
 use crate::value::{self, GIB, HOUR, KIB, MIB, MILLISECOND, Parsed, SECOND, TIB};
@@ -13,6 +13,8 @@ pub(crate) static TABLE: Table<Config, Draft> = Table {
     sections: &[
         Section { title: "Identity and addresses", keys: IDENTITY },
         Section { title: "Name servers", keys: NAME_SERVERS },
+        Section { title: "Replication", keys: replication::REPLICAS },
+        Section { title: "Automatic failover", keys: replication::FAILOVER },
         Section { title: "Topics and clients", keys: CLIENTS },
         Section { title: "Delays, timers and transactions", keys: delivery::TIMERS },
         Section { title: "POP and priority", keys: delivery::POP },
@@ -23,6 +25,7 @@ pub(crate) static TABLE: Table<Config, Draft> = Table {
     aliases: &[
         ("mapedFileSizeCommitLog", "mappedFileSizeCommitLog"),
         ("mapedFileSizeConsumeQueue", "mappedFileSizeConsumeQueue"),
+        ("haSlaveFallbehindMax", "haMaxGapNotInSync"),
     ],
     open_prefixes: &[CLASS_PREFIX],
     refused: &[unsupported::REFUSED, tls::REFUSED],
@@ -35,11 +38,15 @@ const IDENTITY: &[Key<Config, Draft>] = &[
         "The cluster that the broker joins.")
     .important(),
     field!("brokerName", broker_name: value::name,
-        "The broker's name in routes. Each master needs its own.")
+        "The broker's name in routes. Each master needs its own, which its replicas share.")
     .important()
     .default_note("the host name"),
-    field!("brokerId", broker_id: unsupported::master_id,
-        "0, a master. Any other id stops the start.")
+    Key::<Config, Draft>::new(
+        "brokerId",
+        "0 for a master. Each of its slaves needs its own, from 1. Ignored in controller mode.",
+        |draft, text| value::number(text, i64::MIN..=i64::MAX).map(|id| draft.broker_id = id),
+        |config| config.broker_id.to_string(),
+    )
     .important(),
     field!("bindAddress", bind_address: value::ip_address,
         "The address to listen on.")
@@ -53,6 +60,11 @@ const IDENTITY: &[Key<Config, Draft>] = &[
          bridges or tunnels: IPv4 before IPv6, public before private.")
     .important()
     .default_note("`bindAddress` if specific, else a local address"),
+    field!("httpListenAddress", http_listen_address: str::parse,
+        "The IP address and port for HTTP, or `off`. `/master` answers 200 on a master that takes \
+         writes, and 503 elsewhere. If the default port is taken, the broker only warns.")
+    .own()
+    .default_note("`127.0.0.1:5557`"),
     field!("brokerPermission", broker_permission: number(0..=7),
         "The sum of 4 (read), 2 (write) and 1 (inherit)."),
     field!("regionId", region_id: value::name,

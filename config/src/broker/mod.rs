@@ -1,8 +1,10 @@
 //! The broker's settings, their defaults, and the rules that span several keys.
 
 mod delivery;
+mod http;
 mod ignored;
 mod keys;
+mod replication;
 mod storage;
 mod unsupported;
 
@@ -10,7 +12,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use http::HttpAddress;
 pub(crate) use keys::TABLE;
+pub use replication::{BrokerRole, Replication};
 pub(crate) use storage::CLASS_KEYS;
 pub use storage::{DeleteWhen, FlushDiskType, MAX_STORAGE_CLASSES, StorageClass};
 
@@ -30,17 +34,22 @@ pub struct BrokerConfig {
     pub bind_address: IpAddr,
     /// The address or host name given to clients. IPv6 is without brackets.
     pub broker_ip1: String,
+    /// The same for other replicas, if it differs.
+    pub broker_ip2: Option<String>,
+    pub http_listen_address: HttpAddress,
     /// `host:port` items; may be empty.
     pub namesrv_addr: Vec<String>,
     /// An `http://` URL that lists name servers. Set only if `namesrv_addr` is empty.
     pub namesrv_address_server: Option<String>,
     pub broker_name: String,
     pub broker_cluster_name: String,
+    /// Above 0 for a `SLAVE`. 0 in controller mode, whatever the file says.
     pub broker_id: u64,
     pub broker_permission: u32,
     pub region_id: String,
     pub trace_on: bool,
     pub register_name_server_period: Duration,
+    pub replication: Replication,
 
     pub auto_create_topic_enable: bool,
     pub auto_create_subscription_group: bool,
@@ -121,6 +130,8 @@ pub struct BrokerConfig {
 /// The settings while a file is being read, with the keys that only feed others.
 pub(crate) struct Draft {
     config: BrokerConfig,
+    /// Files for controller mode have -1.
+    broker_id: i64,
     fetch_from_address_server: Option<bool>,
     address_server_domain: Option<String>,
     address_server_subgroup: String,
@@ -132,6 +143,7 @@ impl BrokerConfig {
         let mut report = Report::new(file);
         let mut draft = Draft {
             config: Self::defaults(host::home().join("store")),
+            broker_id: 0,
             fetch_from_address_server: None,
             address_server_domain: None,
             address_server_subgroup: "nsaddr".into(),
@@ -141,6 +153,7 @@ impl BrokerConfig {
 
         let mut config = draft.config;
         config.clamp(&applied, &mut report);
+        replication::check(&mut config, draft.broker_id, &applied, &mut report);
         if applied.line("storePathCommitLog").is_none() {
             config.store_path_commit_log = vec![config.store_path_root_dir.join("commitlog")];
         }
@@ -190,10 +203,18 @@ impl BrokerConfig {
 
     /// `host:port` as it is registered with the name servers.
     pub fn advertised_addr(&self) -> String {
-        match self.broker_ip1.parse::<Ipv6Addr>() {
-            Ok(address) => format!("[{address}]:{}", self.listen_port),
-            Err(_) => format!("{}:{}", self.broker_ip1, self.listen_port),
-        }
+        host_and_port(&self.broker_ip1, self.listen_port)
+    }
+
+    /// The port from which other replicas copy. Loading makes sure that it is not 0.
+    pub fn ha_port(&self) -> u16 {
+        let chosen = self.replication.ha_listen_port.filter(|&port| port != 0);
+        chosen.unwrap_or(self.listen_port.wrapping_add(1))
+    }
+
+    /// `host:port` as other replicas are told it.
+    pub fn ha_address(&self) -> String {
+        host_and_port(self.broker_ip2.as_ref().unwrap_or(&self.broker_ip1), self.ha_port())
     }
 
     /// The most messages that one group may have unacknowledged in one queue.
@@ -210,6 +231,8 @@ impl BrokerConfig {
             listen_port: 10911,
             bind_address: Ipv4Addr::UNSPECIFIED.into(),
             broker_ip1: Ipv4Addr::LOCALHOST.to_string(),
+            broker_ip2: None,
+            http_listen_address: HttpAddress::Default,
             namesrv_addr: Vec::new(),
             namesrv_address_server: None,
             broker_name: "broker-a".into(),
@@ -219,6 +242,7 @@ impl BrokerConfig {
             region_id: "DefaultRegion".into(),
             trace_on: true,
             register_name_server_period: 30 * SECOND,
+            replication: Replication::default(),
             auto_create_topic_enable: true,
             auto_create_subscription_group: true,
             cluster_topic_enable: true,
@@ -305,6 +329,13 @@ impl BrokerConfig {
             self.register_name_server_period = 60 * SECOND;
             warn("registerNameServerPeriod", 60_000);
         }
+    }
+}
+
+fn host_and_port(host: &str, port: u16) -> String {
+    match host.parse::<Ipv6Addr>() {
+        Ok(address) => format!("[{address}]:{port}"),
+        Err(_) => format!("{host}:{port}"),
     }
 }
 

@@ -1,15 +1,9 @@
 //! RocketMQ's broker keys that ask for something ringmq does not provide.
 
 use crate::table::{Missing, Refused};
-use crate::value::{self, Parsed};
 
-const NO_REPLICATION: &str = "ringmq has no replication, so messages would have one copy; \
-                              remove this line to run a single master";
-const NO_CONTROLLER: &str = "ringmq has no controller mode, so there would be no replicas and \
-                             no failover; remove this line to run a single master";
-const NO_DLEDGER: &str = "ringmq does not run DLedger; its successor is controller mode \
-                          (enableControllerMode), which ringmq lacks so far, so remove this line \
-                          only if a single master will do";
+const NO_DLEDGER: &str = "ringmq does not run DLedger; for failover, replace this line with \
+                          enableControllerMode=true and set controllerAddr";
 const NO_ACCESS_CONTROL: &str = "ringmq has no access control, so anyone could read and write; \
                                  remove this line only if the network is trusted";
 const NO_PLUG_INS: &str = "ringmq loads no store plug-ins, so nothing would be kept in tiered \
@@ -17,19 +11,6 @@ const NO_PLUG_INS: &str = "ringmq loads no store plug-ins, so nothing would be k
                            retention time";
 
 pub(super) const REFUSED: &[Refused] = &[
-    Refused {
-        name: "brokerRole",
-        when: "`SYNC_MASTER`, `SLAVE`",
-        asks: |text| {
-            let roles = [("ASYNC_MASTER", false), ("SYNC_MASTER", true), ("SLAVE", true)];
-            value::one_of(text, &roles)
-        },
-        reason: NO_REPLICATION,
-    },
-    several_replicas("inSyncReplicas"),
-    several_replicas("minInSyncReplicas"),
-    Refused::when_true("allAckInSyncStateSet", NO_REPLICATION),
-    Refused::when_true("enableControllerMode", NO_CONTROLLER),
     Refused::when_true("enableDLegerCommitLog", NO_DLEDGER),
     Refused { name: "messageStorePlugIn", when: "set", asks: |_| Ok(true), reason: NO_PLUG_INS },
     Refused::when_true("aclEnable", NO_ACCESS_CONTROL),
@@ -37,31 +18,22 @@ pub(super) const REFUSED: &[Refused] = &[
     Refused::when_true("authorizationEnabled", NO_ACCESS_CONTROL),
 ];
 
-const fn several_replicas(name: &'static str) -> Refused {
-    Refused {
-        name,
-        when: "above 1",
-        asks: |text| value::number(text, 0..=i32::MAX).map(|count| count > 1),
-        reason: NO_REPLICATION,
-    }
-}
-
-/// RocketMQ writes -1 for an id that DLedger or a controller assigns.
-pub(super) fn master_id(text: &str) -> Parsed<u64> {
-    match text.parse::<i64>() {
-        Ok(0) => Ok(0),
-        Ok(_) => Err(NO_REPLICATION.into()),
-        Err(_) => Err("expected 0, the id of a master".into()),
-    }
-}
-
 pub(super) const MISSING: &[Missing] = &[
     Missing {
-        feature: "replication",
-        keys: "totalReplicas=1, haMasterAddress=, slaveReadEnable=false,
-            enableSlaveActingMaster=false, enableRemoteEscape=false,
-            enableAutoInSyncReplicas=false, lockInStrictMode=false, asyncLearner=false,
-            syncFromLastFile=false, duplicationEnable=false, controllerAddr=",
+        feature: "slaves that act for a dead master",
+        keys: "enableSlaveActingMaster=false, enableRemoteEscape=false, lockInStrictMode=false",
+    },
+    Missing {
+        feature: "a way for a SYNC_MASTER to wait for fewer slaves when some are away",
+        keys: "enableAutoInSyncReplicas=false",
+    },
+    Missing { feature: "replicas that never join the in-sync set", keys: "asyncLearner=false" },
+    Missing { feature: "priorities in elections", keys: "brokerElectionPriority=2147483647" },
+    Missing { feature: "slaves that copy only the newest segment", keys: "syncFromLastFile=false" },
+    Missing { feature: "replication by an outside tool", keys: "duplicationEnable=false" },
+    Missing {
+        feature: "controller discovery through DNS",
+        keys: "fetchControllerAddrByDnsLookup=false",
     },
     Missing {
         feature: "access control",
