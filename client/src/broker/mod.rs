@@ -1,6 +1,7 @@
 //! Calls to one broker, with no routes and no retries.
 
 mod admin;
+mod replicas;
 
 use std::time::Duration;
 

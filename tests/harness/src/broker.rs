@@ -43,7 +43,7 @@ impl Broker {
     }
 
     /// A broker that is not running yet. Unless `settings` say otherwise it is called
-    /// `broker-a`, has two threads and no name server, and goes by free bytes.
+    /// `broker-a`, has two threads, no name server and no health URL, and goes by free bytes.
     pub fn new(settings: &str) -> Self {
         let (port, folder) = (Port::claim(), scratch());
         let defaults = format!(
@@ -53,6 +53,7 @@ impl Broker {
              storePathRootDir={}
              mappedFileSizeCommitLog=16MiB
              diskMinFreeBytes=64MiB
+             httpListenAddress=off
              {}",
             port.number(),
             folder.path().join("store").display(),
