@@ -58,6 +58,11 @@ pub enum StoreError {
     TooManyLogs,
     #[error("a repair of the store at {0:?} was interrupted; run `ringmq store repair` again")]
     RepairUnfinished(PathBuf),
+    #[error(
+        "{0:?} is damaged; delete it, and the broker rejoins its group as a new replica, in the \
+         role that its configuration gives it"
+    )]
+    DamagedStanding(PathBuf),
     #[error("log {log} cannot be written: {refusal}")]
     Refused { log: LogId, refusal: crate::Refusal },
 }

@@ -41,7 +41,7 @@ pub(crate) fn parse_folder_name(name: &str) -> Option<LogId> {
     (log.index() < LogId::COUNT && folder_name(log) == name).then_some(log)
 }
 
-fn parse_position(digits: &str) -> Option<Position> {
+pub(crate) fn parse_position(digits: &str) -> Option<Position> {
     let position = Position(digits.parse().ok()?);
     (digits.len() == 20 && position < Position::LIMIT).then_some(position)
 }

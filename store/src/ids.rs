@@ -5,6 +5,8 @@ use std::fmt;
 use std::ops::{Add, Sub};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
+use serde::{Deserialize, Serialize};
+
 /// For keys made of ids, which no client picks. The same inserts give the same
 /// order, and so the same frames, which lets a simulation be replayed.
 pub(crate) type IdMap<K, V> = HashMap<K, V, foldhash::fast::FixedState>;
@@ -13,7 +15,7 @@ const LOG_BITS: u32 = 10;
 /// What is left of a token beside the log id and the sign: 8 PiB for each log.
 const POSITION_BITS: u32 = 63 - LOG_BITS;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LogId(pub u16);
 
 impl LogId {
@@ -41,7 +43,9 @@ pub struct QueueId(pub u32);
 pub struct GroupId(pub u32);
 
 /// Byte position in a log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Position(pub u64);
 
 impl Position {

@@ -5,8 +5,10 @@
 //! simulation on a faulty disk. It knows queues and records, never request codes.
 //! `docs/store-format.md` describes the files.
 
+mod adopt;
 pub mod check;
 mod chore;
+mod cut;
 mod disk;
 mod error;
 mod extent;
@@ -15,8 +17,10 @@ mod format;
 mod home;
 mod ids;
 mod index;
+mod lineage;
 mod log;
 mod manifest;
+mod markers;
 mod os_disk;
 mod pending;
 mod recovery;
@@ -25,10 +29,12 @@ pub mod retention;
 mod scan;
 mod search;
 mod segment;
+mod slot_file;
 mod state;
 mod store;
 mod window;
 
+pub use adopt::{Adoption, LogModel};
 pub use chore::{Chore, ChoreDone, Lane};
 pub use disk::{Disk, DiskFile, FileUse};
 pub use error::{Damage, StoreError};
@@ -36,11 +42,13 @@ pub use extent::Extent;
 pub use format::held::Hold;
 pub use home::Flush;
 pub use ids::{GroupId, LogId, Now, Position, QueueId, Token};
+pub use lineage::{Alignment, Epoch, Lineage};
 pub use log::{
-    Bounds, Candidate, Doubt, Fetched, HeldCounts, Limits, Log, LostMessages, Miss, Refusal,
-    SegmentSummary, Stored, TimeBound, Work,
+    Bounds, Candidate, Copies, Doubt, Fetched, HeldCounts, Limits, Log, LostMessages, Mismatch,
+    Miss, Refusal, SegmentSummary, Stored, Stretch, TimeBound, Trimmed, Work,
 };
 pub use os_disk::{OsDisk, Space, lock_folders};
 pub use pending::{NoteKey, TimerId};
 pub use search::{KeySearch, PositionSearch, SearchError};
-pub use store::{Class, OpenLog, SEGMENTS_IN_LOG, Store, StoreOptions};
+pub use slot_file::SlotFile;
+pub use store::{Class, OpenLog, Role, SEGMENTS_IN_LOG, Store, StoreOptions};

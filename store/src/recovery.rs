@@ -9,6 +9,8 @@
 //! | below a synced position | damage       | stops, and cuts nothing |
 //! | at or above all of them | a torn tail  | erases what follows     |
 //!
+//! A copy's frames say what their master had synced, so there only index files count.
+//!
 //! Each step can be repeated, so recovery may itself be killed at any point.
 
 use std::collections::VecDeque;
@@ -23,12 +25,15 @@ use crate::error::IoContext;
 use crate::format::frame::{HEADER_BYTES, Header};
 use crate::home::{Home, parse_index_name};
 use crate::index::{Checkpoint, IndexFile};
+use crate::markers::Marker;
 use crate::scan::Scanner;
 use crate::segment::{self, Segment};
 use crate::state::{State, Tip};
-use crate::{Disk, DiskFile, Position, StoreError};
+use crate::{Disk, DiskFile, Position, StoreError, cut};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+/// A running log lets fewer spans than this go unsynced, with room to spare.
+const MOST_UNSYNCED_SPANS: usize = 8;
 const COPY_BYTES: u64 = 1 << 20;
 
 /// A log whose every frame is durable, with nothing after the last.
@@ -104,11 +109,26 @@ fn ends_in_its_frame<F: DiskFile>(index: &IndexFile<F>, segments: &[Segment<F>])
 }
 
 pub(crate) fn recover<D: Disk>(home: &Home<D>) -> Result<Recovered<D::File>, StoreError> {
+    let markers = Marker::all(home)?;
+    let (mut unfinished_cut, mut synced_by_cut) = (None, Position(0));
+    for &marker in &markers {
+        match marker {
+            Marker::Restart(start) => {
+                return cut::restart(home, start).and_then(|()| recover(home));
+            }
+            Marker::Cut { at, unix_millis } => {
+                cut::finish(home, at, unix_millis)?;
+                (unfinished_cut, synced_by_cut) = (Some(marker), at);
+            }
+            Marker::Copy | Marker::Start(_) => {}
+        }
+    }
+    let (is_copy, began) = (markers.contains(&Marker::Copy), Marker::start_among(&markers));
     let segments = Segment::open_all(home)?;
     if let Some(hole) = segment::holes(home, &segments)?.into_iter().next() {
         return Err(hole.into());
     }
-    let start = segments.first().map(|first| first.start).unwrap_or_default();
+    let start = segments.first().map_or(began, |first| first.start);
     let mut indexes = Indexes::open(home, start)?;
     let restored = indexes.restore(home, &segments);
     let state = restored.unwrap_or_else(|| State::new(start, home.options.index_keys));
@@ -120,19 +140,32 @@ pub(crate) fn recover<D: Disk>(home: &Home<D>) -> Result<Recovered<D::File>, Sto
 
     let unwritten = VecDeque::new();
     let mut log = Recovered { state, segments, indexes: usable, unwritten, unmarked: false };
-    let synced = log.replay(home, synced)?;
-    log.cut_tail(home, synced)?;
+    let synced = log.replay(home, synced.max(synced_by_cut), is_copy)?;
+    let first_wanted = log.state.trimmed.max(began);
+    if unfinished_cut.is_some() && start > first_wanted {
+        // The cut took the trim, and with it all that the deleted segments held.
+        return cut::restart(home, Position(0)).and_then(|()| recover(home));
+    }
+    log.cut_tail(home, synced, first_wanted, is_copy)?;
     log.make_durable(home, synced)?;
     log.sweep(home, &unusable)?;
+    unfinished_cut.map_or(Ok(()), |marker| marker.clear(home))?;
     Ok(log)
 }
 
 impl<F: DiskFile> Recovered<F> {
+    /// A log that has no files, and never will.
+    pub(crate) fn nothing() -> Self {
+        let (state, unwritten) = (State::default(), VecDeque::new());
+        Self { state, segments: Vec::new(), indexes: Vec::new(), unwritten, unmarked: false }
+    }
+
     /// Applies frames until the chain breaks. Returns the highest synced position.
     fn replay<D: Disk<File = F>>(
         &mut self,
         home: &Home<D>,
         indexed: Position,
+        is_copy: bool,
     ) -> Result<Position, StoreError> {
         let (from, mut synced) = (self.state.tip.end, indexed);
         let mut last_report = Instant::now();
@@ -142,7 +175,11 @@ impl<F: DiskFile> Recovered<F> {
         let end_of_runs = |tip: Tip| (tip.end - tip.start > HEADER_BYTES as u64).then_some(tip.end);
         let mut unmarked = end_of_runs(self.state.tip);
         while let Some(replayed) = scanner.replay(&mut self.state, is_full)? {
-            synced = synced.max(replayed.header.synced);
+            let long_past = self.unwritten.iter().nth_back(MOST_UNSYNCED_SPANS);
+            synced = synced.max(match is_copy {
+                true => long_past.map(|span| span.tip.end).unwrap_or_default(),
+                false => replayed.header.synced,
+            });
             unmarked = end_of_runs(self.state.tip)
                 .or(unmarked.filter(|&end| end > replayed.header.synced));
             self.unwritten.extend(replayed.checkpoint.map(Arc::new));
@@ -172,17 +209,18 @@ impl<F: DiskFile> Recovered<F> {
         &mut self,
         home: &Home<D>,
         synced: Position,
+        first_wanted: Position,
+        is_copy: bool,
     ) -> Result<(), StoreError> {
         let tip = self.state.tip;
         let mut scanner = Scanner::new(home, &self.segments);
         let mut remains = scanner.remains(tip.end..Position::LIMIT)?;
-        remains.synced = remains.synced.max(synced);
+        remains.synced = if is_copy { synced } else { remains.synced.max(synced) };
         if remains.synced > tip.end {
             return Err(scanner.damage_after(&tip, &remains).into());
         }
-        if let Some(first) = self.segments.first().filter(|first| first.start > self.state.trimmed)
-        {
-            return Err(segment::missing(home, self.state.trimmed, first.start).into());
+        if let Some(first) = self.segments.first().filter(|first| first.start > first_wanted) {
+            return Err(segment::missing(home, first_wanted, first.start).into());
         }
         if !remains.litter.is_empty() {
             let bytes: u64 = remains.litter.iter().map(|range| range.end - range.start).sum();

@@ -13,8 +13,10 @@ use crate::format::fact::Fact;
 use crate::format::frame::{Frame, Run, RunKind};
 use crate::ids::IdMap;
 use crate::index::{Checkpoint, Extract, Span, Timer};
+use crate::lineage::Epochs;
 use crate::pending::{Mark, Pending};
-use crate::{GroupId, Hold, Position, QueueId, TimerId};
+use crate::segment::Segment;
+use crate::{Epoch, GroupId, Hold, Lineage, Position, QueueId, TimerId};
 
 /// More offsets than this are not skipped by any damage that a repair has covered.
 const MAX_LOST_OFFSETS: u64 = 1 << 28;
@@ -72,6 +74,7 @@ pub(crate) struct State {
     row_bytes: usize,
     pub pending: Pending,
     pub trimmed: Position,
+    epochs: Epochs,
     pub tip: Tip,
     /// The index of the frames since the last checkpoint.
     pub span: Span,
@@ -96,6 +99,11 @@ impl State {
 
     pub(crate) fn apply(&mut self, frame: &Frame<'_>) -> Result<(), Malformed> {
         self.span.add_frame(&frame.header, self.tip.end);
+        if frame.header.epoch > self.tip.epoch {
+            let is_first = self.tip.checksum.is_some() || frame.header.position == Position(0);
+            let mark = if is_first { frame.checksum.max(1) } else { 0 };
+            self.epochs.note(Epoch { number: frame.header.epoch, follows: self.tip.end, mark });
+        }
         for run in frame.runs() {
             let run = run?;
             match run.kind {
@@ -190,6 +198,7 @@ impl State {
                     let mark = Mark { below: before, through: TimerId::MAX, moved: true };
                     self.pending.apply(Fact::Mark(mark));
                 }
+                Fact::Epoch(epoch) => self.epochs.note(epoch),
                 other => self.pending.apply(other),
             }
         }
@@ -218,6 +227,7 @@ impl State {
             .chain(cursors)
             .chain(rows)
             .chain(self.pending.facts())
+            .chain(self.epochs.iter().map(Fact::Epoch))
             .chain([Fact::Trim { before: self.trimmed }])
     }
 
@@ -227,6 +237,13 @@ impl State {
             + self.cursors.len() * Fact::CURSOR_BYTES
             + self.row_bytes
             + self.pending.fact_bytes()
+            + self.epochs.fact_bytes()
+    }
+
+    pub(crate) fn lineage<F>(&self, segments: &[Segment<F>]) -> Lineage {
+        let end = self.tip.end;
+        let start = segments.first().map_or(end, |first| first.start);
+        Lineage { start, end, epochs: self.epochs.iter().collect() }
     }
 
     /// Ends the open span, unless it has no frames.

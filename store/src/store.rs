@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use crate::disk::{ensure_folder, names_in};
-use crate::home::{Home, LogOptions, folder_name, parse_folder_name};
+use crate::home::{Home, LogOptions, folder_name, parse_folder_name, parse_segment_name};
 use crate::manifest::Manifest;
-use crate::recovery::recover;
+use crate::markers::Marker;
+use crate::recovery::{Recovered, recover};
 use crate::{Damage, Disk, Flush, Log, LogId, Now, Position, StoreError};
 
 pub(crate) const INDEX_FOLDER: &str = "index";
@@ -50,6 +51,16 @@ pub struct StoreOptions {
     pub fresh_id: u64,
 }
 
+/// What a store is opened for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// To be written, in this epoch unless a log has had it.
+    Lead { epoch: u32 },
+    /// To take another replica's frames. `logs` are opened, with these classes, even if log 0
+    /// does not list them yet.
+    Copy { logs: Vec<(LogId, String)> },
+}
+
 pub struct OpenLog<D: Disk, W> {
     pub log: Log<D, W>,
     /// Its place in [`StoreOptions::classes`].
@@ -59,6 +70,8 @@ pub struct OpenLog<D: Disk, W> {
 }
 
 pub struct Store<D: Disk, W> {
+    /// The same on every replica. A copy has none until its first adoption.
+    pub id: Option<u64>,
     /// Log 0, which is synced whatever the flush mode.
     pub catalog: Log<D, W>,
     pub catalog_folder: usize,
@@ -123,7 +136,7 @@ impl<'a, D: Disk> Layout<'a, D> {
     }
 
     /// Gives the log a folder, unless an interrupted start has already.
-    fn place(&mut self, log: LogId) -> Result<(), StoreError> {
+    pub(crate) fn place(&mut self, log: LogId) -> Result<(), StoreError> {
         let place = *self.logs.entry(log).or_insert(log.index() % self.log_folders.len());
         self.manifest.label(self.disk, &self.log_folders[place])?;
         ensure_folder(self.disk, &self.log_folders[place].join(folder_name(log)))
@@ -141,7 +154,8 @@ impl<'a, D: Disk> Layout<'a, D> {
     ) -> Result<Vec<LogId>, StoreError> {
         let mut unlisted = Vec::new();
         for &log in self.logs.keys().filter(|&&log| log != LogId::CATALOG && !is_listed(log)) {
-            if !names_in(self.disk, &self.segment_folder(log))?.is_empty() {
+            let names = names_in(self.disk, &self.segment_folder(log))?;
+            if names.iter().any(|name| parse_segment_name(name).is_some()) {
                 unlisted.push(log);
             }
         }
@@ -202,6 +216,15 @@ impl StoreOptions {
 impl<D: Disk, W: Default + Send> Store<D, W> {
     /// Opens the store, or creates it. The caller must hold its folders' locks.
     pub fn open(disk: &D, options: &StoreOptions, now: Now) -> Result<Self, StoreError> {
+        Self::open_as(disk, options, &Role::Lead { epoch: 0 }, now)
+    }
+
+    pub fn open_as(
+        disk: &D,
+        options: &StoreOptions,
+        role: &Role,
+        now: Now,
+    ) -> Result<Self, StoreError> {
         let StoreOptions { root, log_folders, .. } = options;
         let found = Manifest::identify(disk, root, log_folders)?;
         if names_in(disk, root)?.iter().any(|name| name == REPAIR_MARKER) {
@@ -214,12 +237,19 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
         if !layout.logs.contains_key(&LogId::CATALOG) && (has_indexes || !layout.logs.is_empty()) {
             return Err(layout.missing(LogId::CATALOG));
         }
+        if found.is_none() && matches!(role, Role::Copy { .. }) {
+            // Nothing is written before the master has given the store its id.
+            layout.logs.insert(LogId::CATALOG, 0);
+            let home = layout.home(LogId::CATALOG, catalog_options())?;
+            let catalog = Log::new(home, Recovered::nothing(), role);
+            return Ok(Self { id: None, catalog, catalog_folder: 0, logs: Vec::new() });
+        }
         manifest.label(disk, root)?;
         layout.place(LogId::CATALOG)?;
         let home = layout.home(LogId::CATALOG, catalog_options())?;
-        let mut catalog = Log::new(Arc::clone(&home), recover(&home)?);
+        let mut catalog = open_log(home, role)?;
 
-        let classes = classify_logs(&mut layout, &mut catalog, options, now)?;
+        let classes = classify_logs(&mut layout, &mut catalog, options, role, now)?;
         // Not before: an empty folder might have been the mount point of a missing disk.
         log_folders.iter().try_for_each(|folder| manifest.label(disk, folder))?;
         let home_of = |(&id, &class): (&LogId, &usize)| {
@@ -228,13 +258,25 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
         };
         let homes = classes.iter().map(home_of).collect::<Result<Vec<_>, StoreError>>()?;
         let open = |(home, class): (Arc<Home<D>>, usize)| {
-            let (recovered, folder) = (recover(&home)?, layout.logs[&home.id]);
-            Ok(OpenLog { log: Log::new(home, recovered), class, folder })
+            let folder = layout.logs[&home.id];
+            Ok(OpenLog { log: open_log(home, role)?, class, folder })
         };
         let mut logs = in_parallel(homes, options.threads, open)?;
         logs.sort_by_key(|open| open.log.id());
-        Ok(Self { catalog, catalog_folder: layout.logs[&LogId::CATALOG], logs })
+        let catalog_folder = layout.logs[&LogId::CATALOG];
+        Ok(Self { id: Some(manifest.id), catalog, catalog_folder, logs })
     }
+}
+
+fn open_log<D: Disk, W>(home: Arc<Home<D>>, role: &Role) -> Result<Log<D, W>, StoreError> {
+    let recovered = recover(&home)?;
+    // All is synced now. A copy that syncs each write is never behind what its frames say.
+    match (role, home.options.flush) {
+        (Role::Copy { .. }, Flush::Async(_)) => Marker::Copy.set(&home)?,
+        _ if Marker::all(&home)?.contains(&Marker::Copy) => Marker::Copy.clear(&home)?,
+        _ => {}
+    }
+    Ok(Log::new(home, recovered, role))
 }
 
 /// Each log's class, after adding the logs that a class lacks.
@@ -242,10 +284,14 @@ fn classify_logs<D: Disk, W: Default>(
     layout: &mut Layout<'_, D>,
     catalog: &mut Log<D, W>,
     options: &StoreOptions,
+    role: &Role,
     now: Now,
 ) -> Result<BTreeMap<LogId, usize>, StoreError> {
-    let mut classes = BTreeMap::new();
-    for (log, class) in listed_logs(catalog.rows("")) {
+    let (mut classes, mut listed) = (BTreeMap::new(), listed_logs(catalog.rows("")));
+    if let Role::Copy { logs } = role {
+        listed.extend(logs.iter().filter(|(log, _)| *log != LogId::CATALOG).cloned());
+    }
+    for (log, class) in listed {
         if !layout.logs.contains_key(&log) {
             return Err(layout.missing(log));
         }
@@ -253,6 +299,9 @@ fn classify_logs<D: Disk, W: Default>(
         let place =
             options.classes.iter().position(|known| class.is_empty() || known.name == class);
         classes.insert(log, place.ok_or(StoreError::UnknownClass { log, class })?);
+    }
+    if catalog.is_copy() {
+        return Ok(classes);
     }
     if let Some(&log) = layout.unlisted(|log| classes.contains_key(&log))?.first() {
         return Err(layout.not_listed(log).into());

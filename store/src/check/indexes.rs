@@ -121,6 +121,8 @@ fn same_facts(indexed: &State, replayed: &[Fact]) -> bool {
                 || is_dropped(&half.queue)
         }
         Fact::Dropped { queue } => is_dropped(queue),
+        // A replay of a trimmed log does not know where its first epoch began.
+        Fact::Epoch(epoch) => epoch.number <= indexed.tip.epoch,
         Fact::NoRow { .. } | Fact::Checked { .. } | Fact::Ended { .. } => false,
     })
 }

@@ -9,6 +9,7 @@ use super::{Finding, LogReport, Progress};
 use crate::format::fact::Fact;
 use crate::format::frame::{Frame, HEADER_BYTES};
 use crate::home::Home;
+use crate::markers::Marker;
 use crate::scan::Scanner;
 use crate::segment::{self, Segment};
 use crate::state::{State, Tip};
@@ -52,6 +53,10 @@ struct Walk<'a, D: Disk> {
     /// Old index files cannot agree with a log that has lost frames.
     compares: bool,
     mid_repair: bool,
+    /// Its frames tell of another replica's syncs.
+    is_copy: bool,
+    /// Where it may begin without a trim.
+    began: Position,
     /// Whether `found.synced` takes account of every frame to come.
     has_looked_ahead: bool,
     /// The end of the checkpoint that the ledger has been given.
@@ -70,7 +75,9 @@ pub(crate) fn inspect<D: Disk>(
     let first = segments.first().map(|first| first.start);
     let indexes = IndexAudit::open(home, first.unwrap_or_default(), &mut findings)?;
     // If every segment is missing, the log goes on where its index ends.
-    let start = first.unwrap_or(indexes.synced);
+    let markers = Marker::all(home)?;
+    let began = Marker::start_among(&markers);
+    let start = first.unwrap_or(indexes.synced.max(began));
     let found = Inspection {
         report: LogReport { id: home.id, messages: 0, bytes: 0, findings },
         ledger: Ledger::default(),
@@ -80,7 +87,7 @@ pub(crate) fn inspect<D: Disk>(
         tip: Tip::default(),
         torn_tail: Vec::new(),
         synced: indexes.synced,
-        is_blind: first.is_none() && start > Position(0),
+        is_blind: first.is_none() && start > began,
         blind_bytes: 0,
     };
     let mut walk = Walk {
@@ -90,6 +97,8 @@ pub(crate) fn inspect<D: Disk>(
         indexes,
         compares: !mid_repair,
         mid_repair,
+        is_copy: markers.contains(&Marker::Copy),
+        began,
         has_looked_ahead: false,
         checkpointed: Position(0),
         found,
@@ -119,7 +128,7 @@ impl<D: Disk> Walk<'_, D> {
         if self.found.synced <= tip.end || !self.has_looked_ahead {
             self.has_looked_ahead = true;
             let remains = scanner.remains(tip.end..Position::LIMIT)?;
-            self.found.synced = self.found.synced.max(remains.synced);
+            self.learn_synced(remains.synced);
             if self.found.synced <= tip.end {
                 self.found.torn_tail = remains.litter;
                 return Ok(false);
@@ -157,7 +166,7 @@ impl<D: Disk> Walk<'_, D> {
             );
         }
         self.found.ledger.add_frame(frame);
-        self.found.synced = self.found.synced.max(frame.header.synced);
+        self.learn_synced(frame.header.synced);
         if frame.header.gap {
             self.found.gaps.push(position..frame.end());
         } else {
@@ -195,6 +204,12 @@ impl<D: Disk> Walk<'_, D> {
         }
     }
 
+    fn learn_synced(&mut self, by_a_frame: Position) {
+        if !self.is_copy {
+            self.found.synced = self.found.synced.max(by_a_frame);
+        }
+    }
+
     /// Gives the ledger the newest checkpoint, if that ends by `position`.
     fn use_checkpoint(&mut self, position: Position) {
         if let Some(newest) = self.indexes.newest.take_if(|newest| newest.tip.end <= position) {
@@ -215,7 +230,7 @@ impl<D: Disk> Walk<'_, D> {
         self.end_span(true);
         self.use_checkpoint(Position::LIMIT);
         self.found.ledger.correct(&self.state);
-        if start > self.state.trimmed {
+        if start > self.state.trimmed.max(self.began) {
             let trimmed = self.found.ledger.trimmed;
             let from = if trimmed < start { trimmed } else { self.state.trimmed };
             self.report(segment::missing(home, from, start));
@@ -239,7 +254,7 @@ impl<D: Disk> Walk<'_, D> {
         };
         found.blind_bytes = found.stretches.iter().map(past_checkpoint).sum();
         found.is_blind |= found.blind_bytes > 0
-            || start > checkpointed.max(found.ledger.trimmed)
+            || start > checkpointed.max(found.ledger.trimmed).max(self.began)
             || holes.iter().any(|hole| hole.position >= tip.start)
             || found.unreadable.iter().any(|range| range.end > tip.end);
         found.ledger.trimmed = found.ledger.trimmed.max(start);

@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut};
 use super::frame::MAX_FRAME_BYTES;
 use super::{Malformed, take};
 use crate::pending::{Half, Mark};
-use crate::{GroupId, NoteKey, Position, QueueId, TimerId};
+use crate::{Epoch, GroupId, NoteKey, Position, QueueId, TimerId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Fact {
@@ -63,6 +63,8 @@ pub(crate) enum Fact {
     Dropped {
         queue: QueueId,
     },
+    /// Where an epoch began, stated again. Its first frame says so itself.
+    Epoch(Epoch),
 }
 
 impl Fact {
@@ -73,6 +75,7 @@ impl Fact {
     pub(crate) const MARK_BYTES: usize = 26;
     pub(crate) const HALF_BYTES: usize = 45;
     pub(crate) const DROPPED_BYTES: usize = 5;
+    pub(crate) const EPOCH_BYTES: usize = 17;
 
     pub(crate) fn encoded_len(&self) -> usize {
         match self {
@@ -86,6 +89,7 @@ impl Fact {
             Self::Half { .. } => Self::HALF_BYTES,
             Self::Checked { .. } => 21,
             Self::Dropped { .. } => Self::DROPPED_BYTES,
+            Self::Epoch(_) => Self::EPOCH_BYTES,
         }
     }
 
@@ -159,6 +163,12 @@ impl Fact {
                 out.put_u8(11);
                 out.put_u32_le(queue.0);
             }
+            Self::Epoch(Epoch { number, follows, mark }) => {
+                out.put_u8(12);
+                out.put_u32_le(*number);
+                out.put_u64_le(follows.0);
+                out.put_u32_le(*mark);
+            }
         }
     }
 
@@ -218,6 +228,11 @@ impl Fact {
             },
             10 => Self::Ended { origin: position(bytes)? },
             11 => Self::Dropped { queue: QueueId(bytes.try_get_u32_le()?) },
+            12 => Self::Epoch(Epoch {
+                number: bytes.try_get_u32_le()?,
+                follows: position(bytes)?,
+                mark: bytes.try_get_u32_le()?,
+            }),
             _ => return Err(Malformed("a fact is of an unknown kind")),
         })
     }

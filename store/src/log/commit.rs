@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::space::Claim;
 use super::staging::{Append, Batch, KEPT_BYTES, Kind};
-use super::{Log, Refusal, Retry, Stored, Work};
+use super::{Copies, Log, Refusal, Retry, Stored, Work};
 use crate::format::frame::{Frame, HEADER_BYTES, Header, RUN_HEADER_BYTES};
 use crate::format::held::Item;
 use crate::state::Tip;
@@ -46,10 +46,10 @@ pub(super) struct Commit<W> {
 
 impl<W> Commit<W> {
     /// Every start of a log opens a new epoch.
-    pub(super) fn after(tip: &Tip) -> Self {
+    pub(super) fn after(tip: &Tip, epoch: u32) -> Self {
         Self {
             phase: Phase::Idle,
-            epoch: tip.epoch.saturating_add(1),
+            epoch: tip.epoch.saturating_add(1).max(epoch),
             frame: Vec::new(),
             appends: Vec::new(),
             rows: Vec::new(),
@@ -73,39 +73,54 @@ impl<D: Disk, W> Log<D, W> {
     /// Hands back the waiters whose outcome is known. Call it after `poll`,
     /// `append`, `put` and any result: the next frame waits for it.
     pub fn settle(&mut self, mut answer: impl FnMut(W, Result<Stored<'_>, Refusal>)) {
+        self.settle_copies(|waiter, outcome, _| answer(waiter, outcome));
+    }
+
+    /// As [`Log::settle`], with how each one's wait for replicas has ended.
+    pub fn settle_copies(
+        &mut self,
+        mut answer: impl FnMut(W, Result<Stored<'_>, Refusal>, Copies),
+    ) {
+        self.awaiting.settle(&mut answer);
         let commit = &mut self.commit;
         if matches!(commit.phase, Phase::Stored) {
-            for Append { queue, kind, bytes, count, waiter } in commit.appends.drain(..) {
-                let mut records = &commit.frame[bytes];
-                let stored = match kind {
-                    Kind::Messages | Kind::Released => Stored::Messages { queue, count, records },
-                    Kind::Held => {
-                        let Item { hold, record, .. } =
-                            Item::take(&mut records).expect("it is ours");
-                        Stored::Held { hold, record }
-                    }
-                    Kind::Moved | Kind::Recall => Stored::Row,
-                };
-                if let Some(waiter) = waiter {
-                    answer(waiter, Ok(stored));
-                }
+            let mut answer =
+                |waiter, stored: Stored<'_>| answer(waiter, Ok(stored), Copies::Enough);
+            for mut append in commit.appends.drain(..) {
+                answer_append(&commit.frame, &mut append, &mut answer);
             }
-            commit.rows.drain(..).for_each(|waiter| answer(waiter, Ok(Stored::Row)));
+            commit.rows.drain(..).for_each(|waiter| answer(waiter, Stored::Row));
             commit.frame.clear();
             commit.frame.shrink_to(KEPT_BYTES);
             commit.phase = Phase::Idle;
         }
-        commit.refused.drain(..).for_each(|(waiter, refusal)| answer(waiter, Err(refusal)));
+        for (waiter, refusal) in commit.refused.drain(..) {
+            answer(waiter, Err(refusal), Copies::Enough);
+        }
     }
 
-    /// The queues that held messages have just joined. Nobody may be waiting for those.
+    /// The queues in which messages have just come into sight that no waiter may tell of:
+    /// held ones, copied ones, and those that have waited for replicas.
     pub fn take_released(&mut self) -> impl Iterator<Item = QueueId> {
-        self.commit.released.drain(..)
+        self.commit.released.drain(..).chain(self.awaiting.shown.drain(..))
+    }
+
+    /// In which this log writes its frames, unless it is a copy.
+    pub fn epoch(&self) -> u32 {
+        self.commit.epoch
     }
 
     pub(super) fn poll_write(&mut self, now: Now) -> Option<Work<D>> {
-        if matches!(self.commit.phase, Phase::Idle) {
-            self.seal(now);
+        match self.commit.phase {
+            Phase::Idle if self.is_copy() => {
+                let mut frames = std::mem::take(&mut self.commit.frame);
+                if !self.closing && self.take_received(&mut frames) {
+                    self.commit.phase = Phase::Sealed { done: 0 };
+                }
+                self.commit.frame = frames;
+            }
+            Phase::Idle if self.closing || !self.awaiting.is_full() => self.seal(now),
+            _ => {}
         }
         let Phase::Sealed { done } = self.commit.phase else {
             return None;
@@ -202,6 +217,12 @@ impl<D: Disk, W> Log<D, W> {
         }
         match result {
             Ok(done) if done < self.commit.frame.len() => {}
+            Ok(_) if self.is_copy() => {
+                let mut frames = std::mem::take(&mut self.commit.frame);
+                self.publish_copied(&mut frames, now.instant);
+                (self.commit.frame, self.commit.phase) = (frames, Phase::Idle);
+                self.commit.retry.succeeded();
+            }
             Ok(_) => self.publish(now),
             // Only copy-on-write file systems run out of space inside a segment.
             // All of the frame is written again, so no page is left in doubt.
@@ -218,12 +239,21 @@ impl<D: Disk, W> Log<D, W> {
         let frame = Frame::trusted(&self.commit.frame);
         let (header, has_runs) = (frame.header, frame.bytes.len() > HEADER_BYTES);
         let timers = self.state.span.timers.len();
-        self.state.apply(&frame).expect("a frame that this log sealed applies");
+        let applied = match self.awaiting.is_required {
+            true => self.awaiting.apply_hidden(&mut self.state, &frame, now.instant),
+            false => self.state.apply(&frame),
+        };
+        applied.expect("a frame that this log sealed applies");
         if self.commit.has_batch || self.state.span.timers.len() > timers {
             self.publish_held(timers);
         }
         self.commit.retry.succeeded();
         self.commit.phase = Phase::Stored;
+        if self.awaiting.is_required {
+            let Commit { frame, appends, rows, phase, .. } = &mut self.commit;
+            self.awaiting.keep(frame, appends, rows);
+            *phase = Phase::Idle;
+        }
         self.frame_written(&header, has_runs, now.instant);
         if self.state.span.is_full(self.state.tip.end) {
             self.end_span();
@@ -279,6 +309,28 @@ impl<D: Disk, W> Log<D, W> {
         refused.extend(waiters.map(|waiter| (waiter, failure.clone())));
         *phase = Phase::Idle;
     }
+}
+
+/// Answers an append of this frame, unless nobody waits for it any more.
+#[inline(always)]
+pub(super) fn answer_append<W>(
+    frame: &[u8],
+    append: &mut Append<W>,
+    answer: &mut impl FnMut(W, Stored<'_>),
+) {
+    let Some(waiter) = append.waiter.take() else {
+        return;
+    };
+    let (queue, count, mut records) = (append.queue, append.count, &frame[append.bytes.clone()]);
+    let stored = match append.kind {
+        Kind::Messages | Kind::Released => Stored::Messages { queue, count, records },
+        Kind::Held => {
+            let Item { hold, record, .. } = Item::take(&mut records).expect("it is ours");
+            Stored::Held { hold, record }
+        }
+        Kind::Moved | Kind::Recall => Stored::Row,
+    };
+    answer(waiter, stored);
 }
 
 fn is_out_of_space(error: &io::Error) -> bool {

@@ -1,5 +1,5 @@
 //! Consumer offsets. They are answered from memory at once and written a moment
-//! later, so a busy consumer costs a few bytes a second.
+//! later, so a busy consumer costs a few bytes a second. A copy only keeps them, for its master.
 
 use std::time::{Duration, Instant};
 
@@ -40,8 +40,27 @@ impl<D: Disk, W> Log<D, W> {
     pub fn set_cursor(&mut self, queue: QueueId, group: GroupId, offset: u64, now: Now) {
         if self.cursor(queue, group) != Some(offset) {
             self.cursors.newest.insert((queue, group), offset);
-            self.cursors.due.get_or_insert(now.instant + WRITE_WITHIN);
+            if !self.is_copy() {
+                self.cursors.due.get_or_insert(now.instant + WRITE_WITHIN);
+            }
         }
+    }
+
+    /// Takes an offset that was committed to a copy, unless the group is further on here.
+    pub fn raise_cursor(&mut self, queue: QueueId, group: GroupId, offset: u64, now: Now) {
+        let is_known = self.state.queues.contains_key(&queue);
+        if is_known && offset <= self.bounds(queue).next && self.cursor(queue, group) < Some(offset)
+        {
+            self.set_cursor(queue, group, offset, now);
+        }
+    }
+
+    /// The offsets that have been committed to this copy, which it now forgets.
+    pub fn take_own_cursors(&mut self) -> Vec<(QueueId, GroupId, u64)> {
+        if !self.is_copy() || self.cursors.newest.is_empty() {
+            return Vec::new();
+        }
+        self.cursors.newest.drain().map(|((queue, group), to)| (queue, group, to)).collect()
     }
 
     pub(super) fn stage_cursors(&mut self, now: Instant) {

@@ -6,11 +6,14 @@
 //!
 //! One write is in flight at a time. Appends that arrive meanwhile share the
 //! next one, so batches grow with load and an idle log adds no delay.
+//! With replicas, any number of written frames may then be waiting for them.
 //! Invariant: readers see exactly the frames that have been acknowledged.
 
 mod agenda;
+mod awaiting;
 mod blocking;
 mod commit;
+mod copying;
 mod cursors;
 mod holding;
 mod layout;
@@ -29,6 +32,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use agenda::HeldCounts;
+pub use awaiting::Copies;
+pub use copying::{Mismatch, Stretch, Trimmed};
 pub use holding::Doubt;
 pub use read::{Bounds, Candidate, Fetched, Limits, Miss, TimeBound};
 pub use trim::{LostMessages, SegmentSummary};
@@ -39,7 +44,7 @@ use crate::index::{Checkpoint, IndexFile, Located, Pages, Span, Wait};
 use crate::recovery::Recovered;
 use crate::segment::Segment;
 use crate::state::State;
-use crate::{Chore, ChoreDone, Disk, Extent, GroupId, Hold, LogId, Now, QueueId};
+use crate::{Chore, ChoreDone, Disk, Extent, GroupId, Hold, LogId, Now, QueueId, Role};
 
 /// What the log needs its owner to do.
 pub enum Work<D: Disk> {
@@ -68,6 +73,9 @@ pub enum Refusal {
     /// The half message to commit no longer reads back.
     #[error("{0}")]
     Damaged(Arc<str>),
+    /// This replica is not the master, or lacks the replicas that it must wait for.
+    #[error("{0}")]
+    Barred(Arc<str>),
 }
 
 /// Something that now meets the log's flush mode.
@@ -92,6 +100,9 @@ pub struct Log<D: Disk, W> {
     unwritten: VecDeque<Arc<Checkpoint>>,
     staging: staging::Staging<W>,
     commit: commit::Commit<W>,
+    awaiting: awaiting::Awaiting<W>,
+    /// Present if the frames are another replica's.
+    copying: Option<copying::Copying>,
     agenda: agenda::Agenda<W>,
     cursors: cursors::Cursors,
     space: space::Allocation<D::File>,
@@ -103,16 +114,25 @@ pub struct Log<D: Disk, W> {
     found: Vec<Located>,
     /// Set by the owner: why messages are refused for now.
     gate: Option<Refusal>,
+    /// The same for everything else that would be written, and for deliveries.
+    bar: Option<Refusal>,
     failure: Option<Refusal>,
     closing: bool,
 }
 
 impl<D: Disk, W> Log<D, W> {
-    pub(crate) fn new(home: Arc<Home<D>>, recovered: Recovered<D::File>) -> Self {
+    pub(crate) fn new(home: Arc<Home<D>>, recovered: Recovered<D::File>, role: &Role) -> Self {
         let Recovered { state, segments, indexes, unwritten, unmarked } = recovered;
+        let (epoch, copying) = match *role {
+            Role::Lead { epoch } => (epoch, None),
+            Role::Copy { .. } => (0, Some(copying::Copying::default())),
+        };
         Self {
+            bar: copying.as_ref().map(|_| Refusal::Barred("this broker is a slave".into())),
+            copying,
+            awaiting: awaiting::Awaiting::default(),
             staging: staging::Staging::default(),
-            commit: commit::Commit::after(&state.tip),
+            commit: commit::Commit::after(&state.tip, epoch),
             agenda: agenda::Agenda::new(),
             cursors: cursors::Cursors::default(),
             space: space::Allocation::default(),
@@ -140,6 +160,12 @@ impl<D: Disk, W> Log<D, W> {
     pub fn poll(&mut self, now: Now) -> Option<Work<D>> {
         let task = match self.failure {
             Some(_) => self.poll_rebuild(now.instant),
+            None if self.is_copy() => {
+                if let Some(work) = self.poll_write(now).or_else(|| self.poll_sync(now.instant)) {
+                    return Some(work);
+                }
+                self.poll_chores(now.instant)
+            }
             None => {
                 self.advance_trim();
                 // These come first, since the trim that waits for them may want a frame.
@@ -199,9 +225,20 @@ impl<D: Disk, W> Log<D, W> {
         self.gate = gate;
     }
 
-    /// The gate, if a failed disk has closed it. Only that stops held messages too.
+    /// Refuses every request to write for this reason, or takes them again. A copy never does.
+    pub fn set_bar(&mut self, bar: Option<Refusal>) {
+        if bar.is_some() || !self.is_copy() {
+            self.bar = bar;
+        }
+    }
+
+    pub fn bar(&self) -> Option<&Refusal> {
+        self.bar.as_ref()
+    }
+
+    /// The bar, or the gate if a failed disk has closed it. Only those stop held messages too.
     fn stop_order(&self) -> Option<&Refusal> {
-        self.gate.as_ref().filter(|gate| matches!(gate, Refusal::Failed(_)))
+        self.bar.as_ref().or(self.gate.as_ref().filter(|gate| matches!(gate, Refusal::Failed(_))))
     }
 
     /// Why the log has stopped writing for good.
@@ -238,7 +275,7 @@ impl<D: Disk, W> Log<D, W> {
         !self.staging.is_empty()
             || self.agenda.is_busy()
             || self.cursors.due.is_some()
-            || self.owes_last_mark()
+            || self.owes_last_mark() && !self.is_copy()
     }
 
     /// The rows whose keys start with `prefix`, without it.

@@ -21,7 +21,8 @@ impl<D: Disk, W> Log<D, W> {
     pub fn takes_notes(&self) -> Result<(), Refusal> {
         let is_cramped = |_: &&Refusal| self.room(Claim::Cursors) < LEAST_ROOM;
         let no_segment = self.space.retry.cause.as_ref().filter(is_cramped);
-        match self.failure.as_ref().or(self.commit.retry.cause.as_ref()).or(no_segment) {
+        let stop = self.failure.as_ref().or(self.bar.as_ref());
+        match stop.or(self.commit.retry.cause.as_ref()).or(no_segment) {
             Some(refusal) => Err(refusal.clone()),
             None if self.staging.notes.len() < MAX_STAGED_NOTES => Ok(()),
             None => Err(Refusal::NoSpace("the disk is not keeping up; try again shortly".into())),
@@ -50,8 +51,8 @@ impl<D: Disk, W> Log<D, W> {
 
     /// `waiter` comes back from [`Log::settle`] once all notes given so far are stored.
     pub fn after_notes(&mut self, waiter: W) {
-        if let Some(failure) = &self.failure {
-            return self.commit.refuse(waiter, failure.clone());
+        if let Some(stop) = self.failure.as_ref().or(self.bar.as_ref().filter(|_| self.is_copy())) {
+            return self.commit.refuse(waiter, stop.clone());
         }
         match self.staging.notes.back_mut() {
             Some((_, free @ None)) => *free = Some(waiter),
@@ -61,7 +62,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     pub(super) fn stage_note(&mut self, fact: Fact) {
-        if self.failure.is_none() {
+        if self.failure.is_none() && !self.is_copy() {
             self.staging.push_note(fact);
         }
     }

@@ -81,7 +81,9 @@ pub enum TimeBound {
 impl<D: Disk, W> Log<D, W> {
     pub fn bounds(&self, queue: QueueId) -> Bounds {
         let known = self.state.queues.get(&queue);
-        known.map(|queue| Bounds { min: queue.min, next: queue.next }).unwrap_or_default()
+        let Bounds { min, next } =
+            known.map(|queue| Bounds { min: queue.min, next: queue.next }).unwrap_or_default();
+        Bounds { min, next: self.awaiting.first_hidden(queue).map_or(next, |first| first.max(min)) }
     }
 
     /// Adds to `extents` the messages from offset `from` whose tag hash `matches`.

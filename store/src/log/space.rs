@@ -4,6 +4,7 @@
 //! is no spare, the end of the last segment is kept in reserve: on a full disk,
 //! offsets can still be committed, and a trim can still be written to free space.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use super::{Log, Refusal, Retry};
@@ -35,6 +36,8 @@ pub(super) struct Allocation<F> {
     least_len: u64,
     /// Retention wants the segment being written to end.
     pub roll_wanted: bool,
+    /// Of a copy: the segment that its source has next.
+    dictated: Option<Range<Position>>,
     pub retry: Retry,
 }
 
@@ -47,6 +50,7 @@ impl<F> Default for Allocation<F> {
             needed: false,
             least_len: 0,
             roll_wanted: false,
+            dictated: None,
             retry,
         }
     }
@@ -96,11 +100,8 @@ impl<D: Disk, W> Log<D, W> {
     pub(super) fn make_room(&mut self, bytes: usize, claim: Claim) -> bool {
         let (lacks_room, least_len) = (self.room(claim) < bytes, (bytes as u64).div_ceil(3) * 4);
         let is_wanted = lacks_room || self.space.roll_wanted;
-        if let Some(spare) = self.space.spare.take_if(|spare| is_wanted && spare.len() >= least_len)
-        {
-            self.end_span();
-            self.segments.push(spare);
-            self.space.roll_wanted = false;
+        if is_wanted && self.space.spare().is_some_and(|spare| spare.len() >= least_len) {
+            self.move_to_spare();
         } else if lacks_room {
             // A spare that is too small is made again: a replay stops at an empty segment.
             self.space.spare = None;
@@ -113,10 +114,34 @@ impl<D: Disk, W> Log<D, W> {
         !self.space.needed
     }
 
+    pub(super) fn move_to_spare(&mut self) {
+        self.end_span();
+        self.segments.extend(self.space.spare.take());
+        (self.space.roll_wanted, self.space.dictated) = (false, None);
+    }
+
+    /// Whether a copy has this as its next segment. If it could be that, it is made.
+    pub fn has_spare(&mut self, segment: &Range<Position>) -> bool {
+        let start = self.segments.last().map_or(self.state.tip.end, |last| last.end);
+        let is_next =
+            segment.start == start && start < segment.end && segment.end < Position::LIMIT;
+        if !(is_next && self.is_copy()) {
+            return false;
+        }
+        self.space.spare.take_if(|spare| spare.end != segment.end);
+        self.space.dictated = Some(segment.clone());
+        self.space.spare.is_some()
+    }
+
     pub(super) fn poll_allocation(&mut self, now: Instant) -> Option<Task<D::File>> {
         let space = &self.space;
         if space.spare.is_some() || space.creating || !space.retry.is_due(now) {
             return None;
+        }
+        if self.is_copy() {
+            let Range { start, end } = space.dictated.clone().filter(|_| !self.closing)?;
+            self.space.creating = true;
+            return Some(Task::CreateSegment { start, len: end - start });
         }
         let head = self.head();
         let (start, used, len) = match self.segments.last() {

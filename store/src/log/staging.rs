@@ -198,7 +198,7 @@ impl<D: Disk, W> Log<D, W> {
         if bytes > limit {
             return Some(Refusal::TooLarge { bytes, limit });
         }
-        self.failure.as_ref().or(self.commit.retry.cause.as_ref()).cloned()
+        self.failure.as_ref().or(self.bar.as_ref()).or(self.commit.retry.cause.as_ref()).cloned()
     }
 
     /// Refuses the appends and rows that are staged. None of them was written.

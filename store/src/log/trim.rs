@@ -2,7 +2,7 @@
 //!
 //! The log finds each queue's new first offset, moves the messages that it still holds,
 //! states all of its facts again, and ends them with a trim.
-//! Segments go only below a trim that is synced. A long trim goes in stages, each of which
+//! Segments go only below a trim that is synced, and confirmed if replicas must. A long trim goes in stages, each of which
 //! moves from one segment at most, so that it gives space back before it takes more.
 
 use std::time::Instant;
@@ -212,7 +212,8 @@ impl<D: Disk, W> Log<D, W> {
     fn poll_deletion(&mut self, now: Instant) -> Option<Task<D::File>> {
         let oldest = self.segments.first().filter(|oldest| oldest.end <= self.state.trimmed)?;
         let durable = self.trim.written_to <= Some(self.upkeep.synced);
-        if self.trim.deleting || !durable || !self.trim.retry.is_due(now) {
+        let is_final = self.awaiting.has_confirmed(self.trim.written_to.unwrap_or_default());
+        if self.trim.deleting || !(durable && is_final) || !self.trim.retry.is_due(now) {
             return None;
         }
         // On a full disk its index could not be written until it has gone.

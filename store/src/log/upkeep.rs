@@ -80,6 +80,13 @@ impl<D: Disk, W> Log<D, W> {
         self.trim_written();
     }
 
+    pub(super) fn copy_written(&mut self, now: Instant) {
+        match self.home.options.flush {
+            Flush::Sync => self.upkeep.synced = self.state.tip.end,
+            Flush::Async(interval) => self.upkeep.sync_by(now + interval),
+        }
+    }
+
     pub(super) fn wants_empty_frame(&self, now: Instant) -> bool {
         let upkeep = &self.upkeep;
         if self.closing {

@@ -1,0 +1,109 @@
+//! The receiving end of a link: it passes bytes to the copy, and says how far that has got.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use ringmq_store::{Copies, Disk, GroupId, Log, Position, QueueId};
+
+use crate::wire::{LinkError, Message, Reader};
+
+/// Its answer to a ping is a sign of life. Pings come less often than this.
+const ANSWER_AFTER: Duration = Duration::from_millis(100);
+
+pub(crate) struct Source {
+    pub reader: Reader,
+    pub heard_at: Instant,
+    /// Of the source's log.
+    pub end: Option<Position>,
+    confirmed: Position,
+    /// The segment of the bytes that are coming, the position of the next, and how many are left.
+    coming: (Range<Position>, Position, usize),
+    /// The last acknowledgement, and the highest credit so far.
+    told: Option<(Position, Position, Instant)>,
+    is_pinged: bool,
+    cursors: Vec<(QueueId, GroupId, u64)>,
+}
+
+impl Source {
+    pub(crate) fn new(session: u64, now: Instant) -> Self {
+        Self {
+            reader: Reader::new(session),
+            heard_at: now,
+            end: None,
+            confirmed: Position(0),
+            coming: Default::default(),
+            told: None,
+            is_pinged: false,
+            cursors: Vec::new(),
+        }
+    }
+
+    pub(crate) fn receive<D: Disk, W>(
+        &mut self,
+        mut bytes: &[u8],
+        log: &mut Log<D, W>,
+        now: Instant,
+    ) -> Result<(), LinkError> {
+        self.heard_at = now;
+        while !bytes.is_empty() {
+            if let (segment, position, left @ 1..) = &mut self.coming {
+                let (part, rest) = bytes.split_at(bytes.len().min(*left));
+                log.receive(segment, *position, part);
+                (*position, *left, bytes) =
+                    (*position + part.len() as u64, *left - part.len(), rest);
+                continue;
+            }
+            match self.reader.next(&mut bytes)? {
+                Some(Message::Bytes { segment, position, len: 0 }) => {
+                    log.receive(&segment, position, &[]);
+                }
+                Some(Message::Bytes { segment, position, len }) => {
+                    if self.told.is_none_or(|(_, credit, _)| position + len.into() > credit) {
+                        return Err(LinkError::Breach("it sent more than it had credit for"));
+                    }
+                    self.coming = (segment, position, len as usize);
+                }
+                Some(Message::Status { end, confirmed, next_segment }) => {
+                    (self.end, self.confirmed, self.is_pinged) = (Some(end), confirmed, true);
+                    log.has_spare(&next_segment);
+                }
+                Some(_) => return Err(LinkError::Breach("a source sent what only a copy may")),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// `passes_cursors` is false unless the source is the master.
+    pub(crate) fn next<D: Disk, W>(
+        &mut self,
+        log: &mut Log<D, W>,
+        passes_cursors: bool,
+        now: Instant,
+    ) -> Result<Option<Message>, LinkError> {
+        if let Some(mismatch) = log.mismatch() {
+            return Err(LinkError::Mismatch(mismatch));
+        }
+        log.confirm(self.confirmed, Copies::Enough);
+        if self.cursors.is_empty() && passes_cursors {
+            self.cursors = log.take_own_cursors();
+        }
+        if let Some((queue, group, offset)) = self.cursors.pop() {
+            return Ok(Some(Message::Cursor { queue, group, offset }));
+        }
+        let (stored, credit) = (log.end(), log.credit());
+        let is_pinged = std::mem::take(&mut self.is_pinged);
+        let is_news = self.told.is_none_or(|(told, granted, at)| {
+            // More credit can wait for the write that is under way, unless there is none.
+            stored > told
+                || credit > granted && !log.is_writing()
+                || is_pinged && now - at >= ANSWER_AFTER
+        });
+        if !is_news || log.failure().is_some() {
+            return Ok(None);
+        }
+        let credit = self.told.map_or(credit, |(_, granted, _)| granted.max(credit));
+        self.told = Some((stored, credit, now));
+        Ok(Some(Message::Ack { stored, credit }))
+    }
+}

@@ -1,0 +1,92 @@
+//! Making a closed store ready to copy another replica's logs.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use crate::manifest::Manifest;
+use crate::recovery::recover;
+use crate::store::{Layout, tool_options};
+use crate::{Alignment, Disk, Lineage, Log, LogId, Now, Role, StoreError, StoreOptions, cut};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogModel {
+    pub id: LogId,
+    /// Empty for log 0.
+    pub class: String,
+    pub lineage: Lineage,
+}
+
+/// What a store is to become a copy of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Adoption {
+    pub store_id: u64,
+    pub logs: Vec<LogModel>,
+    /// Other logs are set aside, rather than left as they are.
+    pub is_whole_store: bool,
+    /// Consumers may have been sent what is cut.
+    pub were_lent: bool,
+}
+
+impl Adoption {
+    /// Returns the files that tails have been set aside in. It blocks, and can be repeated.
+    pub fn carry_out<D: Disk>(
+        &self,
+        disk: &D,
+        options: &StoreOptions,
+        now: Now,
+    ) -> Result<Vec<PathBuf>, StoreError> {
+        let (root, manifest) = (&options.root, Manifest { id: self.store_id });
+        if Manifest::identify(disk, root, &options.log_folders)?.is_some_and(|own| own != manifest)
+        {
+            return Err(StoreError::Foreign { path: root.clone(), what: "another group's store" });
+        }
+        let mut layout = Layout::survey(disk, root, &options.log_folders, manifest)?;
+        manifest.label(disk, root)?;
+        layout.place(LogId::CATALOG)?;
+        self.logs.iter().try_for_each(|model| layout.place(model.id))?;
+        let (nothing, mut set_aside) = (Lineage::default(), Vec::new());
+        // Log 0 goes last, since it lists the others.
+        for &id in layout.logs.keys().rev() {
+            let model = self.logs.iter().find(|model| model.id == id).map(|model| &model.lineage);
+            let Some(model) = model.or(self.is_whole_store.then_some(&nothing)) else {
+                continue;
+            };
+            let mut log_options = tool_options(id);
+            log_options.index_keys &= options.index_keys;
+            let home = layout.home(id, log_options)?;
+            let mut log = recover(&home)?;
+            let own = log.state.lineage(&log.segments);
+            let cut = own.alignment_with(model).cut;
+            if let Some(at) = cut {
+                let millis = now.unix_millis.unsigned_abs();
+                let files = cut::begin(&home, log, at, self.were_lent, millis)?;
+                log = recover(&home)?;
+                if !files.is_empty() {
+                    let bytes = own.end - at;
+                    warn!(
+                        "the master lacks the last {bytes} bytes of log {id}; set aside in {files:?}"
+                    );
+                }
+                set_aside.extend(files);
+            }
+            let left = log.state.lineage(&log.segments);
+            if cut.is_some() {
+                // Its checkpoint went with the tail.
+                let role = Role::Copy { logs: Vec::new() };
+                Log::<D, ()>::new(Arc::clone(&home), log, &role).close_blocking(now)?;
+            }
+            if let Alignment { restart: Some(start), .. } = left.alignment_with(model) {
+                if left.start < left.end {
+                    warn!(
+                        "log {id} ends before the master's oldest segment, so it is copied afresh"
+                    );
+                }
+                cut::restart(&home, start)?;
+            }
+        }
+        Ok(set_aside)
+    }
+}

@@ -1,0 +1,155 @@
+//! Which masters have written a log, and so how much of it two replicas share.
+//!
+//! An epoch has one writer and one run of frames. So of two logs that both have an epoch,
+//! one's share of it is a prefix of the other's, and all before it is the same.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Position;
+use crate::format::fact::Fact;
+
+/// A replica that has missed more than this many starts of its master is copied afresh.
+const KEPT_EPOCHS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Epoch {
+    pub number: u32,
+    /// The end of the frame before its first.
+    pub follows: Position,
+    /// From its first frame's checksum, to tell apart two masters that took the same number.
+    /// 0 if that frame was trimmed before this copy began.
+    pub mark: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Epochs(BTreeMap<u32, Epoch>);
+
+impl Epochs {
+    pub(crate) fn note(&mut self, epoch: Epoch) {
+        let known = self.0.entry(epoch.number).or_insert(epoch);
+        if known.mark == 0 {
+            *known = epoch;
+        }
+        if self.0.len() > KEPT_EPOCHS {
+            self.0.pop_first();
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = Epoch> {
+        self.0.values().copied()
+    }
+
+    pub(crate) fn fact_bytes(&self) -> usize {
+        self.0.len() * Fact::EPOCH_BYTES
+    }
+}
+
+/// What one replica has of one log.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// Of its oldest segment.
+    pub start: Position,
+    pub end: Position,
+    /// Oldest first.
+    pub epochs: Vec<Epoch>,
+}
+
+/// What a log must give up before it can go on as a copy of another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Alignment {
+    /// From here on its frames are not the other's, and are set aside.
+    pub cut: Option<Position>,
+    /// What is left does not reach the other's oldest segment. It is deleted, and the copy
+    /// begins again here.
+    pub restart: Option<Position>,
+}
+
+impl Lineage {
+    pub fn last_epoch(&self) -> u32 {
+        self.epochs.last().map_or(0, |epoch| epoch.number)
+    }
+
+    /// Whether it has anything of worth that `other` lacks. What it has from an older epoch than
+    /// the other's last, a later master has done without.
+    pub fn is_ahead_of(&self, other: &Self) -> bool {
+        self.start < self.end && (self.last_epoch(), self.end) > (other.last_epoch(), other.end)
+    }
+
+    /// Whether a peer's word makes sense.
+    pub fn is_plausible(&self) -> bool {
+        self.start <= self.end && self.end < Position::LIMIT && self.epochs.len() <= KEPT_EPOCHS
+    }
+
+    pub fn alignment_with(&self, model: &Self) -> Alignment {
+        let shared = self.shared_with(model).unwrap_or(self.start).clamp(self.start, self.end);
+        let goes_on = match shared == self.start {
+            true => shared == model.start && (shared == self.end || shared == Position(0)),
+            false => shared >= model.start,
+        };
+        Alignment {
+            cut: (shared < self.end).then_some(shared),
+            restart: (!goes_on).then_some(model.start),
+        }
+    }
+
+    fn shared_with(&self, other: &Self) -> Option<Position> {
+        self.epochs.iter().enumerate().rev().find_map(|(place, own)| {
+            let is_same = |theirs: &Epoch| {
+                theirs.number == own.number
+                    && (theirs.mark == own.mark || theirs.mark == 0 || own.mark == 0)
+            };
+            let theirs = other.epochs.iter().position(is_same)?;
+            Some(self.end_of(place).min(other.end_of(theirs)))
+        })
+    }
+
+    fn end_of(&self, place: usize) -> Position {
+        self.epochs.get(place + 1).map_or(self.end, |next| next.follows)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Epochs are their number, where they follow, and their mark.
+    fn log(start: u64, end: u64, epochs: &[(u32, u64, u32)]) -> Lineage {
+        let epoch = |&(number, at, mark)| Epoch { number, follows: Position(at), mark };
+        let (start, end) = (Position(start), Position(end));
+        Lineage { start, end, epochs: epochs.iter().map(epoch).collect() }
+    }
+
+    #[test]
+    fn a_copy_gives_up_exactly_what_its_model_lacks() {
+        let model = log(0, 900, &[(1, 0, 7), (3, 500, 9)]);
+        let trimmed = Lineage { start: Position(600), ..model.clone() };
+        for (own, model, cut, restart) in [
+            (log(0, 0, &[]), &model, None, None),
+            (log(0, 400, &[(1, 0, 7)]), &model, None, None),
+            (log(0, 700, &[(1, 0, 7)]), &model, Some(500), None),
+            (log(0, 800, &[(1, 0, 7), (2, 300, 5)]), &model, Some(300), None),
+            (log(0, 950, &[(1, 0, 7), (3, 500, 9)]), &model, Some(900), None),
+            // Another master took the same number.
+            (log(0, 800, &[(1, 0, 7), (3, 500, 11)]), &model, Some(500), None),
+            (log(0, 100, &[(2, 0, 5)]), &model, Some(0), None),
+            (log(600, 800, &[(3, 600, 0)]), &trimmed, None, None),
+            (log(0, 0, &[]), &trimmed, None, Some(600)),
+            (log(600, 600, &[]), &trimmed, None, None),
+            (log(0, 400, &[(1, 0, 7)]), &trimmed, None, Some(600)),
+            (log(0, 700, &[(1, 0, 7)]), &trimmed, Some(500), Some(600)),
+            (log(600, 800, &[(1, 0, 7), (2, 300, 5)]), &model, Some(600), Some(0)),
+        ] {
+            let expected = Alignment { cut: cut.map(Position), restart: restart.map(Position) };
+            assert_eq!(own.alignment_with(model), expected, "{own:?} after {model:?}");
+        }
+    }
+
+    #[test]
+    fn a_later_epoch_outweighs_length() {
+        let (long, late) = (log(0, 900, &[(1, 0, 7)]), log(0, 600, &[(1, 0, 7), (2, 500, 9)]));
+        assert!(late.is_ahead_of(&long) && !long.is_ahead_of(&late));
+        assert!(long.is_ahead_of(&log(0, 800, &[(1, 0, 7)])) && !long.is_ahead_of(&long));
+    }
+}

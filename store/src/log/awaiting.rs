@@ -1,0 +1,241 @@
+//! Frames that are written here, and wait to be confirmed as being on other replicas too.
+//! Until then their waiters are not answered, and readers do not see their messages.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use super::commit::answer_append;
+use super::staging::{Append, KEPT_BYTES};
+use super::{Log, Refusal, Stored};
+use crate::format::frame::{Frame, RunKind};
+use crate::ids::IdMap;
+use crate::state::State;
+use crate::{Disk, Position, QueueId};
+
+/// With so many waiting, no more are made.
+const MAX_FRAMES: usize = 4096;
+const SPARE_FRAMES: usize = 4;
+
+/// How the wait for replicas has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Copies {
+    #[default]
+    Enough,
+    /// They did not answer in time.
+    Late,
+    /// Too few were there to wait for.
+    TooFew,
+}
+
+struct Written<W> {
+    end: Position,
+    at: Instant,
+    /// Empty unless someone waits for its records.
+    frame: Vec<u8>,
+    appends: Vec<Append<W>>,
+    rows: Vec<W>,
+    /// Each queue that it adds to, with the offset after its last message there.
+    queues: Vec<(QueueId, u64)>,
+    copies: Copies,
+}
+
+pub(super) struct Awaiting<W> {
+    pub is_required: bool,
+    confirmed: Position,
+    /// It is not known which messages lie below this unconfirmed, so reads wait for all of it.
+    inherited: Position,
+    /// The first `decided` have had their wait, and are to be settled.
+    frames: VecDeque<Written<W>>,
+    decided: usize,
+    /// How many of the newest have not been looked through for waiters in a hurry.
+    fresh: usize,
+    spare: Vec<Written<W>>,
+    /// The first hidden offset of each queue that has any.
+    hidden_from: IdMap<QueueId, u64>,
+    /// The queues that have had messages shown, until the owner asks.
+    pub shown: Vec<QueueId>,
+}
+
+impl<W> Default for Awaiting<W> {
+    fn default() -> Self {
+        Self {
+            is_required: false,
+            confirmed: Position(0),
+            inherited: Position(0),
+            frames: VecDeque::new(),
+            decided: 0,
+            fresh: 0,
+            spare: Vec::new(),
+            hidden_from: IdMap::default(),
+            shown: Vec::new(),
+        }
+    }
+}
+
+impl<W> Awaiting<W> {
+    pub(super) fn is_full(&self) -> bool {
+        self.frames.len() >= MAX_FRAMES
+    }
+
+    pub(super) fn has_confirmed(&self, position: Position) -> bool {
+        !self.is_required || self.confirmed >= position.max(self.inherited)
+    }
+
+    #[inline]
+    pub(super) fn first_hidden(&self, queue: QueueId) -> Option<u64> {
+        if self.hidden_from.is_empty() { None } else { self.hidden_from.get(&queue).copied() }
+    }
+
+    /// Applies a frame to `state`, with its messages hidden.
+    pub(super) fn apply_hidden(
+        &mut self,
+        state: &mut State,
+        frame: &Frame<'_>,
+        now: Instant,
+    ) -> Result<(), crate::format::Malformed> {
+        let mut written = self.spare.pop().unwrap_or_else(|| Written {
+            end: Position(0),
+            at: now,
+            frame: Vec::new(),
+            appends: Vec::new(),
+            rows: Vec::new(),
+            queues: Vec::new(),
+            copies: Copies::Enough,
+        });
+        (written.end, written.at) = (frame.end(), now);
+        let next = |state: &State, queue| state.queues.get(&queue).map_or(0, |queue| queue.next);
+        for queue in queues_in(frame) {
+            self.hidden_from.entry(queue).or_insert_with(|| next(state, queue));
+            written.queues.push((queue, 0));
+        }
+        state.apply(frame)?;
+        written.queues.iter_mut().for_each(|(queue, end)| *end = next(state, *queue));
+        self.frames.push_back(written);
+        self.fresh += 1;
+        Ok(())
+    }
+
+    /// Takes over the waiters of the frame that was just applied, for empty buffers.
+    pub(super) fn keep(
+        &mut self,
+        frame: &mut Vec<u8>,
+        appends: &mut Vec<Append<W>>,
+        rows: &mut Vec<W>,
+    ) {
+        let written = self.frames.back_mut().expect("a frame was just applied");
+        if appends.iter().any(|append| append.waiter.is_some()) {
+            std::mem::swap(&mut written.frame, frame);
+            std::mem::swap(&mut written.appends, appends);
+        }
+        std::mem::swap(&mut written.rows, rows);
+        appends.clear();
+        frame.clear();
+    }
+
+    /// A copy may be any distance past what is confirmed. It then hides all, not frame by frame.
+    pub(super) fn hide_everything(&mut self, end: Position) {
+        (self.inherited, self.decided, self.fresh) = (end, 0, 0);
+        self.frames.clear();
+        self.hidden_from.clear();
+    }
+
+    pub(super) fn settle(
+        &mut self,
+        answer: &mut impl FnMut(W, Result<Stored<'_>, Refusal>, Copies),
+    ) {
+        for mut written in self.frames.drain(..std::mem::take(&mut self.decided)) {
+            let mut answer =
+                |waiter, stored: Stored<'_>| answer(waiter, Ok(stored), written.copies);
+            for mut append in written.appends.drain(..) {
+                answer_append(&written.frame, &mut append, &mut answer);
+            }
+            written.rows.drain(..).for_each(|waiter| answer(waiter, Stored::Row));
+            if self.spare.len() < SPARE_FRAMES {
+                written.frame.clear();
+                written.frame.shrink_to(KEPT_BYTES);
+                self.spare.push(written);
+            }
+        }
+    }
+}
+
+pub(super) fn queues_in<'a>(frame: &Frame<'a>) -> impl Iterator<Item = QueueId> + use<'a> {
+    frame.runs().flatten().filter_map(|run| match run.kind {
+        RunKind::Messages(queue) => Some(queue),
+        _ => None,
+    })
+}
+
+impl<D: Disk, W> Log<D, W> {
+    /// From now on each frame waits for [`Log::confirm`]. So does all that the log has
+    /// already, if that `is_doubted`. Call it before the first `poll`.
+    pub fn await_confirmations(&mut self, is_doubted: bool) {
+        let (awaiting, end) = (&mut self.awaiting, self.state.tip.end);
+        (awaiting.is_required, awaiting.inherited) = (true, end);
+        awaiting.confirmed = if is_doubted { Position(0) } else { end };
+    }
+
+    /// Readers may see all below this.
+    pub fn confirmed(&self) -> Position {
+        if self.awaiting.is_required { self.awaiting.confirmed } else { self.state.tip.end }
+    }
+
+    /// A replica that has all below this has everything that any master has answered for.
+    pub fn promised(&self) -> Position {
+        self.confirmed().max(self.awaiting.inherited)
+    }
+
+    /// Whether reads may be answered. Until then they could show what is later cut.
+    #[inline]
+    pub fn is_established(&self) -> bool {
+        self.awaiting.has_confirmed(Position(0))
+    }
+
+    /// The end of the oldest frame that waits, and when it was written.
+    pub fn oldest_unconfirmed(&self) -> Option<(Position, Instant)> {
+        self.awaiting.frames.get(self.awaiting.decided).map(|written| (written.end, written.at))
+    }
+
+    /// Ends the wait of the frames up to `position`. Call [`Log::settle_copies`] next.
+    pub fn confirm(&mut self, position: Position, copies: Copies) {
+        let awaiting = &mut self.awaiting;
+        awaiting.confirmed = awaiting.confirmed.max(position.min(self.state.tip.end));
+        let is_confirmed = |written: &&mut Written<W>| written.end <= position;
+        while let Some(written) = awaiting.frames.get_mut(awaiting.decided).filter(is_confirmed) {
+            (written.copies, awaiting.decided) = (copies, awaiting.decided + 1);
+            for (queue, end) in written.queues.drain(..) {
+                match self.state.queues.get(&queue).is_some_and(|queue| queue.next > end) {
+                    true => awaiting.hidden_from.insert(queue, end),
+                    false => awaiting.hidden_from.remove(&queue),
+                };
+                awaiting.shown.push(queue);
+            }
+        }
+    }
+
+    /// Answers at once the waiters of new frames that do not want to wait for replicas.
+    pub fn settle_hasty(
+        &mut self,
+        is_hasty: impl Fn(&W) -> bool,
+        mut answer: impl FnMut(W, Stored<'_>),
+    ) {
+        let Awaiting { frames, fresh, .. } = &mut self.awaiting;
+        for written in frames.range_mut(frames.len().saturating_sub(std::mem::take(fresh))..) {
+            for append in &mut written.appends {
+                if append.waiter.as_ref().is_some_and(&is_hasty) {
+                    answer_append(&written.frame, append, &mut answer);
+                }
+            }
+        }
+    }
+
+    /// Refuses those who wait for replicas. Their messages stay hidden, and may survive.
+    pub fn abandon_unconfirmed(&mut self, refusal: &Refusal) {
+        for written in self.awaiting.frames.range_mut(self.awaiting.decided..) {
+            let senders = written.appends.drain(..).filter_map(|append| append.waiter);
+            for waiter in senders.chain(written.rows.drain(..)) {
+                self.commit.refuse(waiter, refusal.clone());
+            }
+        }
+    }
+}
