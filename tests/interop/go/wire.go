@@ -5,6 +5,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -55,7 +56,7 @@ type options struct {
 }
 
 func (o options) resolver() primitive.NsResolver {
-	return primitive.NewPassthroughResolver([]string{o.Namesrv})
+	return primitive.NewPassthroughResolver(strings.Split(o.Namesrv, ";"))
 }
 
 func (o options) instance(name string) string {
@@ -113,12 +114,15 @@ type sent struct {
 	OffsetID string `json:"offset_id"`
 }
 
+var sendStatusNames = map[primitive.SendStatus]string{
+	primitive.SendOK:                "SEND_OK",
+	primitive.SendFlushDiskTimeout:  "FLUSH_DISK_TIMEOUT",
+	primitive.SendFlushSlaveTimeout: "FLUSH_SLAVE_TIMEOUT",
+	primitive.SendSlaveNotAvailable: "SLAVE_NOT_AVAILABLE",
+}
+
 func sentOf(r *primitive.SendResult) sent {
-	status := "SEND_OK"
-	if r.Status != primitive.SendOK {
-		status = fmt.Sprint("status ", r.Status)
-	}
-	return sent{status, queueOf(r.MessageQueue), r.QueueOffset, r.MsgID, r.OffsetMsgID}
+	return sent{sendStatusNames[r.Status], queueOf(r.MessageQueue), r.QueueOffset, r.MsgID, r.OffsetMsgID}
 }
 
 type received struct {

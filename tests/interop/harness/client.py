@@ -266,7 +266,7 @@ class Client:
                 "kind": kind,
                 "topic": topic,
                 "group": group,
-                "namesrv": self._cluster.namesrv.address,
+                "namesrv": self._cluster.namesrv_addresses,
                 "quick": self._driver.quick,
             }
         )

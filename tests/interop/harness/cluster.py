@@ -1,9 +1,11 @@
-"""A name server and its master brokers, and what tests need to ask them directly."""
+"""Name servers and their master brokers, and what tests need to ask them directly."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from harness.model import Queue
+from harness.network import Host
 from harness.process import until
 from harness.remoting import Request, Response
 from harness.server import RINGMQ, Broker, NameServer, Server
@@ -18,26 +20,43 @@ def lock_request(group: str, holder: str, queue: Queue) -> dict[str, Any]:
 
 
 class Cluster:
-    def __init__(self, home: Path, namesrv: str, brokers: list[str]) -> None:
+    def __init__(
+        self,
+        home: Path,
+        namesrv: str,
+        brokers: list[str],
+        *,
+        namesrvs: int = 1,
+        new_host: Callable[[], Host] = Host,
+    ) -> None:
         """Takes each server's product. Brokers are named broker-a, broker-b and so on."""
-        self.namesrv = NameServer(namesrv, home / "namesrv")
+        self.namesrvs = [
+            NameServer(namesrv, home / f"namesrv-{n}", new_host()) for n in range(namesrvs)
+        ]
+        self.namesrv = self.namesrvs[0]
+        self.namesrv_addresses = ";".join(server.address for server in self.namesrvs)
         self.brokers = [
-            Broker(product, home / f"broker-{chr(ord('a') + n)}", self.namesrv)
+            Broker(
+                product, home / f"broker-{chr(ord('a') + n)}", self.namesrv_addresses, new_host()
+            )
             for n, product in enumerate(brokers)
         ]
 
     @property
     def servers(self) -> list[Server]:
-        return [*self.brokers, self.namesrv]
+        return [*self.brokers, *self.namesrvs]
 
     def start(self) -> None:
         """Starts whatever is not running, and waits until every broker has registered."""
-        for tier in ([self.namesrv], self.brokers):
+        for tier in (self.namesrvs, self.brokers):
             stopped = [server for server in tier if not server.running]
             for server in stopped:
                 server.launch()
             for server in stopped:
                 server.await_boot()
+        self.await_ready()
+
+    def await_ready(self) -> None:
         until("brokers to register", lambda: len(self.route(DEFAULT_TOPIC)) == len(self.brokers))
 
     def close(self) -> None:

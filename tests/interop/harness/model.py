@@ -41,6 +41,10 @@ class Options:
     """Bodies from 4 KiB up, as the clients do by default."""
     access_key: str | None = None
     secret_key: str | None = None
+    route_interval: int | None = None
+    """Java's pollNameServerInterval, in milliseconds. Go has no such setting."""
+    timeout: int | None = None
+    """Milliseconds that Java gives a send or a name server, and waits after a failed pull."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,10 @@ PATIENCE = 60.0
 T = TypeVar("T")
 
 
+class TimedOut(AssertionError):
+    """What `until` waited for did not happen."""
+
+
 def spawn(command: list[str], home: Path, *, piped: bool = False) -> subprocess.Popen[bytes]:
     """Runs a command whose files all land in `home`, and its output in `home/output.log`.
 
@@ -56,11 +60,13 @@ def now() -> int:
     return time.time_ns() // 1_000_000
 
 
-def until(what: str, check: Callable[[], T | None], timeout: float = PATIENCE) -> T:
+def until(
+    what: str, check: Callable[[], T | None], timeout: float = PATIENCE, pause: float = 0.05
+) -> T:
     """Polls `check` until it returns something true, and returns that."""
     deadline = time.monotonic() + timeout
     while not (result := check()):
         if time.monotonic() > deadline:
-            raise AssertionError(f"waited {timeout:.0f} s for {what}")
-        time.sleep(0.05)
+            raise TimedOut(f"waited {timeout:.0f} s for {what}")
+        time.sleep(pause)
     return result

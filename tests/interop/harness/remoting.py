@@ -29,6 +29,7 @@ class Request(IntEnum):
     CONSUMER_CONNECTIONS = 203
     PRODUCER_CONNECTIONS = 204
     RESEND_DEAD_LETTER = 9001
+    REPLICA_REPORT = 9002
 
 
 class Response(IntEnum):
@@ -36,6 +37,7 @@ class Response(IntEnum):
     SYSTEM_ERROR = 1
     UNSUPPORTED = 3
     MESSAGE_ILLEGAL = 13
+    SERVICE_UNAVAILABLE = 14
     NO_PERMISSION = 16
     NO_TOPIC = 17
     PULL_NOT_FOUND = 19
@@ -65,14 +67,15 @@ class Frame:
 class Connection:
     """Makes one request at a time, and keeps the server's own requests for `next_request`."""
 
-    def __init__(self, port: int) -> None:
-        self._socket = socket.create_connection(("127.0.0.1", port), PATIENCE)
+    def __init__(self, port: int, ip: str = "127.0.0.1", timeout: float = PATIENCE) -> None:
+        self._socket = socket.create_connection((ip, port), timeout)
         self._requests: list[Frame] = []
 
     def close(self) -> None:
         self._socket.close()
 
     def call(self, code: int, body: Any = None, **fields: object) -> Frame:
+        """A body goes as JSON, unless it is bytes."""
         header = {
             "code": code,
             "language": "JAVA",
@@ -82,7 +85,9 @@ class Connection:
             "extFields": {name: str(value) for name, value in fields.items()},
         }
         head = json.dumps(header).encode()
-        tail = b"" if body is None else json.dumps(body).encode()
+        tail = b""
+        if body is not None:
+            tail = body if isinstance(body, bytes) else json.dumps(body).encode()
         self._socket.sendall(struct.pack(">II", 4 + len(head) + len(tail), len(head)) + head + tail)
         while not (frame := self._read_frame()).is_response:
             self._requests.append(frame)

@@ -1,19 +1,23 @@
-"""One name server or broker process, ringmq's or Apache RocketMQ's, on loopback."""
+"""One name server or broker process, ringmq's or Apache RocketMQ's, by default on loopback."""
 
 import os
 import random
+import signal
 import socket
 import subprocess
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from harness.network import Host
 from harness.process import PATIENCE, ROOT, java, spawn, until
 from harness.remoting import Connection, Frame
 
 RINGMQ = "ringmq"
 ROCKETMQ = "rocketmq"
 CLUSTER_NAME = "interop"
+LOOPBACK = Host()
 
 _MAIN_CLASSES = {
     "namesrv": "org.apache.rocketmq.namesrv.NamesrvStartup",
@@ -37,12 +41,13 @@ def _free_port() -> int:
 
 
 class Server:
-    def __init__(self, product: str, role: str, home: Path) -> None:
+    def __init__(self, product: str, role: str, home: Path, host: Host = LOOPBACK) -> None:
         self.product = product
         self.home = home
+        self.host = host
         self.port = _free_port()
-        self.address = f"127.0.0.1:{self.port}"
-        self.config: dict[str, object] = {"listenPort": self.port, "bindAddress": "127.0.0.1"}
+        self.address = f"{host.ip}:{self.port}"
+        self.config: dict[str, object] = {"listenPort": self.port, "bindAddress": host.ip}
         """Written out at each start."""
         self._role = role
         self._process: subprocess.Popen[bytes] | None = None
@@ -59,9 +64,9 @@ class Server:
         if self.product == RINGMQ:
             program = [os.environ["RINGMQ_BIN"], self._role]
         else:
-            flags = f"@{ROOT}/rocketmq/jvm.options"
-            program = [*java(self.home, "rocketmq"), flags, _MAIN_CLASSES[self._role]]
-        self._process = spawn([*program, "-c", str(file)], self.home)
+            program = [*self._jvm(), f"@{ROOT}/rocketmq/jvm.options", _MAIN_CLASSES[self._role]]
+        with self.host.entered():
+            self._process = spawn([*program, "-c", str(file)], self.home)
 
     def await_boot(self) -> None:
         def booted() -> bool:
@@ -73,8 +78,11 @@ class Server:
 
     def stop(self) -> None:
         """Sends SIGTERM, and requires a clean exit."""
+        self.signal(signal.SIGTERM)
+        self.await_clean_exit()
+
+    def await_clean_exit(self) -> None:
         assert self._process
-        self._process.terminate()
         status = self._process.wait(2 * PATIENCE)
         clean = 0 if self.product == RINGMQ else 143
         assert status == clean, f"{self.home.name} exited with {status}:\n{self.output()[-2000:]}"
@@ -84,17 +92,35 @@ class Server:
             self._process.kill()
             self._process.wait()
 
+    def signal(self, number: int) -> None:
+        assert self._process
+        self._process.send_signal(number)
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        self.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.signal(signal.SIGCONT)
+
+    def connect(self, timeout: float = PATIENCE) -> Connection:
+        return Connection(self.port, self.host.ip, timeout)
+
     def call(self, code: int, body: Any = None, **fields: object) -> Frame:
-        with closing(Connection(self.port)) as connection:
+        with closing(self.connect()) as connection:
             return connection.call(code, body, **fields)
 
     def output(self) -> str:
         return (self.home / "output.log").read_text(errors="replace")
 
+    def _jvm(self) -> list[str]:
+        return java(self.home, "rocketmq")
+
 
 class NameServer(Server):
-    def __init__(self, product: str, home: Path) -> None:
-        super().__init__(product, "namesrv", home)
+    def __init__(self, product: str, home: Path, host: Host = LOOPBACK) -> None:
+        super().__init__(product, "namesrv", home, host)
         self.config["kvConfigPath"] = home / "kvConfig.json"
         if product == ROCKETMQ:
             # Otherwise it keeps dialling its own port on an address that is not loopback.
@@ -102,25 +128,25 @@ class NameServer(Server):
 
 
 class Broker(Server):
-    def __init__(self, product: str, home: Path, namesrv: NameServer) -> None:
-        super().__init__(product, "broker", home)
+    def __init__(self, product: str, home: Path, namesrvs: str, host: Host = LOOPBACK) -> None:
+        super().__init__(product, "broker", home, host)
         self.name = home.name
         self.threads = 1
         """How many ringmq runs from its next start."""
         self.config |= {
-            "namesrvAddr": namesrv.address,
+            "namesrvAddr": namesrvs,
             "brokerClusterName": CLUSTER_NAME,
             "brokerName": self.name,
-            "brokerIP1": "127.0.0.1",
+            "brokerIP1": host.ip,
             "storePathRootDir": home / "store",
             # Small, so that the tests cross segment boundaries.
             "mappedFileSizeCommitLog": 16 << 20,
         }
         if product == RINGMQ:
-            self.config["diskMinFreeBytes"] = "64MiB"
+            self.config |= {"diskMinFreeBytes": "64MiB", "httpListenAddress": "off"}
         else:
             self.config |= {
-                "brokerIP2": "127.0.0.1",
+                "brokerIP2": host.ip,
                 # A busy test machine is no reason to refuse sends.
                 "brokerFastFailureEnable": "false",
                 "osPageCacheBusyTimeOutMills": 60_000,
@@ -133,3 +159,10 @@ class Broker(Server):
             cores = (str(cpus[n % len(cpus)]) for n in range(self.threads))
             self.config["brokerCores"] = ",".join(cores)
         super().launch()
+
+    def _jvm(self) -> list[str]:
+        if "haListenPort" not in self.config:
+            return super()._jvm()
+        # RocketMQ opens that port on every address, whatever bindAddress says.
+        confined = ["env", f"LD_PRELOAD={ROOT}/target/loopback.so", *super()._jvm()]
+        return [*confined, "-Djava.net.preferIPv4Stack=true", "-Dinterop.replicate=true"]

@@ -1,5 +1,5 @@
-// The proxy has no setting for the address that it listens on. Preloaded into its JVM, this turns
-// a bind to every IPv4 address into a bind to loopback.
+// The proxy and RocketMQ's replication port have no setting for the address that they listen on.
+// Preloaded into a JVM, this turns a bind to every IPv4 address into a bind to loopback.
 
 #include <netinet/in.h>
 #include <string.h>

@@ -35,5 +35,12 @@ abstract class Actor {
             client.setPollNameServerInterval(QUICK_INTERVAL_MILLIS);
             client.setPersistConsumerOffsetInterval(QUICK_INTERVAL_MILLIS);
         }
+        if (options.routeInterval() != null) {
+            client.setPollNameServerInterval(options.routeInterval());
+        }
+        if (options.timeout() != null) {
+            client.setMqClientApiTimeout(options.timeout());
+            client.setPullTimeDelayMillsWhenException(options.timeout());
+        }
     }
 }

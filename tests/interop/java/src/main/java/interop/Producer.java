@@ -26,7 +26,7 @@ final class Producer extends Actor {
     Producer(String name, Wire.Options options) throws MQClientException {
         producer = new DefaultMQProducer(options.group(), hook(options), options.trace(), null);
         configure(producer, name, options);
-        producer.setSendMsgTimeout(TIMEOUT_MILLIS);
+        producer.setSendMsgTimeout(options.timeout() == null ? TIMEOUT_MILLIS : options.timeout());
         // The broker's limit is under test, not the client's.
         producer.setMaxMessageSize(Integer.MAX_VALUE);
         if (!options.compress()) {

@@ -70,7 +70,9 @@ final class Wire {
             boolean quick,
             boolean compress,
             String accessKey,
-            String secretKey) {
+            String secretKey,
+            Integer routeInterval,
+            Integer timeout) {
         MessageSelector selector() {
             return sql == null ? MessageSelector.byTag(tags) : MessageSelector.bySql(sql);
         }

@@ -2,10 +2,12 @@ package interop;
 
 import org.apache.rocketmq.store.ha.DefaultHAService;
 
-/** Keeps the peer on loopback: its replication port ignores bindAddress, so it stays closed. */
+/** The replication port ignores bindAddress, so it stays closed unless a test confines it. */
 public final class NoReplication extends DefaultHAService {
     @Override
-    public void start() {
-        // Masters without slaves need neither the listener nor the transfer threads.
+    public void start() throws Exception {
+        if (Boolean.getBoolean("interop.replicate")) {
+            super.start();
+        }
     }
 }

@@ -1,0 +1,163 @@
+"""Stock Java producers and a consumer, and a reader on each replica, all writing a history."""
+
+import itertools
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from harness.client import Client, Producer
+from harness.driver import Driver
+from harness.model import Message, Options, Queue
+from harness.process import PATIENCE, TimedOut, until
+from harness.replicas import Replicas
+from harness.server import Broker
+from soak import probe
+from soak.history import Entry, History, Interlude
+
+GROUP = "soakers"
+ALERT = Options(route_interval=200, timeout=500)
+PATIENT = Options(route_interval=5000, timeout=20_000)
+"""Stays with a deposed master, and waits for any answer that it may give late."""
+CHUNK = 5
+PAUSE = 0.05
+PROBE_TIMEOUT = 1.0
+PROGRESS = 20
+"""Messages that must be acknowledged, and consumed, between two rounds of faults."""
+
+
+class Workload:
+    def __init__(self, home: Path, cluster: Replicas) -> None:
+        self.history = History()
+        self._cluster = cluster
+        self._queues = cluster.create_topic(probe.TOPIC, probe.QUEUES)
+        self._serials = itertools.count()
+        self._senders_stop = threading.Event()
+        self._readers_stop = threading.Event()
+        self._threads = ThreadPoolExecutor(16)
+        self._senders: list[Future[None]] = []
+        self._readers: list[Future[None]] = []
+        self._driver = Driver("java5", home / "java5", quick=True)
+        self._client = Client(self._driver, cluster)
+
+    def start(self) -> None:
+        self._client.push_consumer(probe.TOPIC, GROUP, ALERT)
+        alert, patient = self._client.producer(ALERT), self._client.producer(PATIENT)
+        # Only a send that names no queue is retried by the client.
+        lanes: list[tuple[Producer, Queue | str]] = [(alert, queue) for queue in self._queues]
+        lanes += [(alert, probe.TOPIC), (patient, probe.TOPIC), (patient, probe.TOPIC)]
+        self._senders = [self._threads.submit(self._send, *lane) for lane in lanes]
+        self._readers = [self._threads.submit(self._follow, b) for b in self._cluster.brokers]
+        self._readers.append(self._threads.submit(self._collect))
+
+    def close(self) -> None:
+        self._senders_stop.set()
+        self._readers_stop.set()
+        self._driver.close()
+        self._threads.shutdown()
+
+    def await_progress(self) -> Interlude:
+        """Waits until more messages have been both acknowledged and consumed."""
+        acknowledged, consumed = len(self.history.acknowledged), len(self.history.consumed)
+
+        def since() -> Interlude:
+            return Interlude(
+                len(self.history.acknowledged) - acknowledged, len(self.history.consumed) - consumed
+            )
+
+        self._await("sends to be acknowledged", lambda: since().acknowledged >= PROGRESS)
+        self._await("messages to be consumed", lambda: since().consumed >= PROGRESS)
+        return since()
+
+    def takes_a_send(self, broker: Broker) -> bool:
+        with suppress(OSError), probe.direct(broker, PROBE_TIMEOUT) as connection:
+            if entry := probe.send(connection, 0, self._new_body()):
+                self.history.acknowledged.append(entry)
+                return True
+        return False
+
+    def finish(self) -> None:
+        """Stops sending, lets the consumer and the slaves catch up, and reads every replica."""
+        self._senders_stop.set()
+        for sender in self._senders:
+            sender.result()
+        cluster = self._cluster
+        self._await(
+            "the consumer to reach the end of every queue",
+            lambda: all(
+                cluster.stored_offset(GROUP, q) == cluster.max_offset(q) for q in self._queues
+            ),
+        )
+        self._readers_stop.set()
+        for reader in self._readers:
+            reader.result()
+        self._take_deliveries()
+        ends = [cluster.max_offset(queue) for queue in self._queues]
+        for broker in cluster.brokers:
+            self.history.final[broker.home.name] = _contents(broker, ends)
+
+    def _await(self, what: str, done: Callable[[], bool]) -> None:
+        def step() -> bool:
+            for thread in (*self._senders, *self._readers):
+                if thread.done():
+                    thread.result()
+            return done()
+
+        until(what, step)
+
+    def _new_body(self) -> str:
+        serial = next(self._serials)
+        body = sys.intern(f"m{serial}".ljust(20 + serial % 200, "."))
+        self.history.attempted.add(body)
+        return body
+
+    def _send(self, producer: Producer, to: Queue | str) -> None:
+        while not self._senders_stop.wait(PAUSE):
+            bodies = [self._new_body() for _ in range(CHUNK)]
+            answers, _ = producer.try_send(to, [Message(body) for body in bodies])
+            self.history.acknowledged.extend(
+                [
+                    Entry(sent.queue.id, sent.offset, body)
+                    for sent, body in zip(answers, bodies, strict=False)
+                    if sent.status == "SEND_OK"
+                ]
+            )
+            self.history.attempted.difference_update(bodies[len(answers) + 1 :])
+
+    def _collect(self) -> None:
+        while not self._readers_stop.wait(PAUSE):
+            self._take_deliveries()
+
+    def _take_deliveries(self) -> None:
+        self.history.consumed.extend(
+            [Entry(m.queue.id, m.offset, sys.intern(m.body)) for m in self._client.new_deliveries()]
+        )
+
+    def _follow(self, broker: Broker) -> None:
+        """Notes what a replica shows, whatever its role: it must never show what may be cut."""
+        served = self.history.served[broker.home.name] = []
+        following = [0] * probe.QUEUES
+        while not self._readers_stop.wait(PAUSE):
+            with suppress(OSError), probe.direct(broker, PROBE_TIMEOUT) as connection:
+                while not self._readers_stop.wait(2 * PAUSE):
+                    for queue in range(probe.QUEUES):
+                        for entry in probe.read(connection, queue, following[queue]):
+                            served.append(entry)
+                            following[queue] = entry.offset + 1
+
+
+def _contents(broker: Broker, ends: list[int]) -> list[Entry]:
+    """A replica's queues, once they reach `ends` or it is clear that they will not."""
+    queues: list[list[Entry]] = [[] for _ in ends]
+    with probe.direct(broker, PATIENCE) as connection:
+
+        def complete() -> bool:
+            for number, entries in enumerate(queues):
+                entries += probe.read(connection, number, entries[-1].offset + 1 if entries else 0)
+            return all(len(entries) >= end for entries, end in zip(queues, ends, strict=True))
+
+        with suppress(TimedOut):  # The checker says what is missing.
+            until(f"{broker.home.name} to catch up", complete)
+    return [entry for entries in queues for entry in entries]

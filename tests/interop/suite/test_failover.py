@@ -1,0 +1,43 @@
+"""A short soak, and proof that its checker can fail. Both need root."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from harness.network import obstacle
+from harness.server import RINGMQ
+from soak.history import Rule, check
+from soak.plan import plan
+from soak.runs import random_faults, too_early
+from soak.summary import summary
+
+SEED = 1
+FAULTS = 8
+
+
+@pytest.fixture
+def home(scratch: Path, product: str, topic: str) -> Path:
+    if product != RINGMQ:
+        pytest.skip("the soak drives ringmq's own controller and commands")
+    if reason := obstacle():
+        if os.environ.get("CI"):
+            pytest.fail(reason)
+        pytest.skip(reason)
+    return scratch / topic
+
+
+def test_a_few_faults_lose_nothing(home: Path) -> None:
+    outcome = random_faults(home, plan(SEED, FAULTS))
+    if violations := check(outcome.history):
+        pytest.fail(summary(outcome, violations))
+    assert (outcome.faults, len(outcome.history.final)) == (FAULTS, 3)
+
+
+def test_the_checker_catches_a_master_that_acknowledges_too_early(home: Path) -> None:
+    outcome = too_early(home)
+    violations = check(outcome.history)
+    broken = {violation.rule for violation in violations}
+    # Whether the consumer misses any depends on where it was. All else must hold even here.
+    expected = {Rule.LOST, Rule.VANISHED, Rule.AMBIGUOUS}
+    assert broken - {Rule.UNCONSUMED} == expected, summary(outcome, violations)
