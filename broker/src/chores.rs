@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use ringmq_reactor::File;
@@ -46,14 +47,15 @@ pub(crate) struct Chores {
 }
 
 impl Chores {
-    pub(crate) fn start(shared: &Arc<Shared>) -> io::Result<Self> {
+    pub(crate) fn start(shared: &Arc<Shared>) -> io::Result<(Self, Vec<JoinHandle<()>>)> {
         let start_lane = |lane: Lane| {
             let (sender, jobs) = mpsc::sync_channel(QUEUE_LENGTH);
             let shared = Arc::clone(shared);
             let thread = std::thread::Builder::new().name(format!("{lane:?}").to_lowercase());
-            thread.spawn(move || run(&jobs, &shared)).map(|_| (lane, sender))
+            thread.spawn(move || run(&jobs, &shared)).map(|handle| ((lane, sender), handle))
         };
-        Ok(Self { lanes: Lane::ALL.into_iter().map(start_lane).collect::<io::Result<_>>()? })
+        let (lanes, handles) = Lane::ALL.into_iter().map(start_lane).collect::<io::Result<_>>()?;
+        Ok((Self { lanes }, handles))
     }
 
     pub(crate) fn submit(&self, log: LogId, chore: Chore<OsDisk>) {

@@ -20,6 +20,15 @@ pub enum StartError {
     )]
     Listen { address: SocketAddr, cause: io::Error },
     #[error(
+        "cannot listen for replicas on {address}: {cause}; set haListenPort to a free port, or \
+         stop the program that has this one"
+    )]
+    HaListen { address: SocketAddr, cause: io::Error },
+    #[error(
+        "cannot serve HTTP on {address}: {cause}; set httpListenAddress to another address, or to off"
+    )]
+    Http { address: SocketAddr, cause: io::Error },
+    #[error(
         "cannot resolve brokerIP1={host}: {cause}; give the address that clients reach this broker at"
     )]
     AdvertisedAddress { host: String, cause: io::Error },
@@ -53,5 +62,9 @@ impl StartError {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the broker has stopped, but could not sync all of its store: {0}")]
-pub struct StopError(pub(crate) Refusal);
+pub enum StopError {
+    #[error("the broker has stopped, but could not sync all of its store: {0}")]
+    Unsynced(Refusal),
+    #[error("the broker has stopped, since it cannot take up its role: {0}")]
+    Role(#[from] StartError),
+}

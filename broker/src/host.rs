@@ -5,11 +5,11 @@ use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use ringmq_config::BrokerConfig;
+use ringmq_config::{BrokerConfig, BrokerRole};
 use ringmq_store::Space;
 use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, Type};
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::StartError;
 
@@ -46,21 +46,50 @@ pub(crate) fn advertised_address(config: &BrokerConfig) -> Result<SocketAddr, St
 /// Listens on the main port and the VIP port.
 pub(crate) fn listen(config: &BrokerConfig) -> Result<Vec<TcpListener>, StartError> {
     let deadline = Instant::now() + PORT_PATIENCE;
-    let listen_on = |port| loop {
+    let listen_on = |port| {
         let address = SocketAddr::new(config.bind_address, port);
-        match bind(address) {
-            Err(cause) if cause.kind() != io::ErrorKind::AddrInUse => {
-                return Err(StartError::Listen { address, cause });
-            }
-            Err(_) if Instant::now() >= deadline => return Err(StartError::PortInUse { address }),
-            Err(_) => std::thread::sleep(Duration::from_millis(5)),
-            Ok(listener) => return Ok(listener),
-        }
+        bind_by(address, deadline).map_err(|cause| match cause.kind() {
+            io::ErrorKind::AddrInUse => StartError::PortInUse { address },
+            _ => StartError::Listen { address, cause },
+        })
     };
     [config.listen_port, config.listen_port.saturating_sub(VIP_DISTANCE)]
         .into_iter()
         .map(listen_on)
         .collect()
+}
+
+/// A broker whose settings say nothing of replicas can do without. The listener does not block.
+pub(crate) fn listen_for_replicas(
+    config: &BrokerConfig,
+) -> Result<Option<TcpListener>, StartError> {
+    let (settings, address) =
+        (&config.replication, SocketAddr::new(config.bind_address, config.ha_port()));
+    let is_needed = settings.controller_mode
+        || settings.role != BrokerRole::AsyncMaster
+        || settings.ha_listen_port.is_some();
+    let bound = bind_by(address, Instant::now() + PORT_PATIENCE);
+    match bound.and_then(|listener| listener.set_nonblocking(true).map(|()| listener)) {
+        Ok(listener) => Ok(Some(listener)),
+        Err(cause) if is_needed => Err(StartError::HaListen { address, cause }),
+        Err(cause) => {
+            warn!(
+                "no slave can copy from this broker, as {address} cannot be used: {cause}; set haListenPort"
+            );
+            Ok(None)
+        }
+    }
+}
+
+fn bind_by(address: SocketAddr, deadline: Instant) -> io::Result<TcpListener> {
+    loop {
+        match bind(address) {
+            Err(cause) if cause.kind() == io::ErrorKind::AddrInUse && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            bound => return bound,
+        }
+    }
 }
 
 /// Without `SO_REUSEPORT`, which would let a second broker share the port.

@@ -5,7 +5,6 @@
 //! that is rare is an [`Order`].
 
 use std::io;
-use std::net::TcpStream;
 use std::sync::Arc;
 
 use crossbeam_queue::{ArrayQueue, SegQueue};
@@ -16,7 +15,9 @@ use tokio::sync::oneshot;
 
 use crate::catalog::Place;
 use crate::rejection::Rejection;
-use crate::worker::{Charge, Claimed, ConnectionId, Decision, Knock, Loan, Query, Special, Worker};
+use crate::worker::{
+    Charge, Claimed, Client, ConnectionId, Decision, Knock, Loan, Query, Special, Worker,
+};
 
 /// How many parcels one thread may have with another. So every mailbox has room.
 pub(crate) const PARCELS_AWAY: usize = 4;
@@ -35,6 +36,8 @@ pub(crate) struct Caller {
     pub peer: Peer,
     pub head: Head,
     pub charge: Charge,
+    /// A sender that has asked not to wait for slaves.
+    pub is_hasty: bool,
 }
 
 /// Who waits for a log to store something.
@@ -89,7 +92,7 @@ pub(crate) struct Pushed {
 }
 
 pub(crate) enum Order {
-    Adopt(TcpStream),
+    Adopt(Box<Client>),
     Reply {
         caller: Caller,
         frame: Vec<u8>,

@@ -99,7 +99,9 @@ impl From<Refusal> for Rejection {
         let code = match refusal {
             Refusal::TooLarge { .. } => response::MESSAGE_ILLEGAL,
             // Every client tries another broker on this code.
-            Refusal::NoSpace(_) | Refusal::Failed(_) => response::SERVICE_NOT_AVAILABLE,
+            Refusal::NoSpace(_) | Refusal::Failed(_) | Refusal::Barred(_) => {
+                response::SERVICE_NOT_AVAILABLE
+            }
             Refusal::Damaged(_) => response::SYSTEM_ERROR,
         };
         Self::new(code, refusal)

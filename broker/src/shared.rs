@@ -1,4 +1,4 @@
-//! What every thread of one broker can see.
+//! What every thread of one term can see.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
 use ringmq_config::BrokerConfig;
+use ringmq_protocol::body::replicas::ReplicationMode;
 use ringmq_protocol::send::SendContext;
 use ringmq_store::{Hold, LogId, Now, OsDisk};
 use tokio::sync::{mpsc, oneshot};
@@ -15,6 +16,7 @@ use crate::chores::Returning;
 use crate::control::Event;
 use crate::counters::Counters;
 use crate::mail::{Mailbox, Order, Waiter};
+use crate::node::Notice;
 use crate::worker::Worker;
 
 pub(crate) type Log = ringmq_store::Log<OsDisk, Waiter>;
@@ -41,11 +43,16 @@ pub(crate) struct Shared {
     pub threads: Box<[Thread]>,
     /// Bounded by the data threads, which charge each request to a budget.
     pub control: mpsc::UnboundedSender<Event>,
+    pub node: mpsc::UnboundedSender<Notice>,
     /// `maxConnections`, or fewer if the limit on open files demands it.
     pub max_connections: usize,
     pub returning: Returning,
     /// How far behind the head of a log a message is still reckoned to be in memory.
     pub in_memory_bytes: u64,
+    pub message_logs: usize,
+    /// Its logs are copies of another replica's.
+    pub is_copy: bool,
+    pub mode: ReplicationMode,
 }
 
 /// One data thread, as the others see it.
@@ -71,6 +78,10 @@ impl Shared {
         let _ = self.control.send(event);
     }
 
+    pub(crate) fn tell_node(&self, notice: Notice) {
+        let _ = self.node.send(notice);
+    }
+
     /// Runs `action` on the log's own thread. It must not block. The result is an
     /// error if there is no such log, or the broker is stopping.
     pub(crate) fn with_log<T: Send + 'static>(
@@ -78,7 +89,7 @@ impl Shared {
         log: LogId,
         action: impl FnOnce(&mut Log, Now) -> T + Send + 'static,
     ) -> oneshot::Receiver<T> {
-        self.on_thread_of(log, move |worker| worker.with_log(log, action))
+        self.ask_thread(self.owner(log), move |worker| worker.with_log(log, action))
     }
 
     /// The same, with all of that thread's state.
@@ -87,17 +98,25 @@ impl Shared {
         log: LogId,
         action: impl FnOnce(&mut Worker) -> T + Send + 'static,
     ) -> oneshot::Receiver<T> {
-        self.on_thread_of(log, move |worker| Some(action(worker)))
+        self.on_thread(self.owner(log), action)
     }
 
-    fn on_thread_of<T: Send + 'static>(
+    pub(crate) fn on_thread<T: Send + 'static>(
         &self,
-        log: LogId,
+        thread: usize,
+        action: impl FnOnce(&mut Worker) -> T + Send + 'static,
+    ) -> oneshot::Receiver<T> {
+        self.ask_thread(thread, move |worker| Some(action(worker)))
+    }
+
+    fn ask_thread<T: Send + 'static>(
+        &self,
+        thread: usize,
         action: impl FnOnce(&mut Worker) -> Option<T> + Send + 'static,
     ) -> oneshot::Receiver<T> {
         let (sender, receiver) = oneshot::channel();
         let run = move |worker: &mut Worker| drop(action(worker).map(|result| sender.send(result)));
-        self.threads[self.owner(log)].mailbox.order(Order::Run(Box::new(run)));
+        self.threads[thread].mailbox.order(Order::Run(Box::new(run)));
         receiver
     }
 }

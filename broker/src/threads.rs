@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use crate::chores::Chores;
 use crate::mail::{Mailbox, Order};
+use crate::node::Notice;
 use crate::shared::{Log, Shared, Thread};
 use crate::worker::{Tag, Worker};
 use crate::{StartError, StopError};
@@ -32,7 +33,7 @@ pub(crate) fn describe(cpus: &[usize]) -> Result<Box<[Thread]>, StartError> {
 pub(crate) struct Threads {
     shared: Arc<Shared>,
     handles: Vec<JoinHandle<()>>,
-    _locks: Arc<[File]>,
+    chore_threads: Vec<JoinHandle<()>>,
 }
 
 /// Pins the calling thread, and gives it a ring that keeps the store locked.
@@ -50,12 +51,12 @@ impl Threads {
         shared: &Arc<Shared>,
         logs: impl Iterator<Item = Log>,
         mut listeners: Vec<TcpListener>,
-        locks: Vec<File>,
+        locks: Arc<[File]>,
     ) -> Result<Self, StartError> {
-        let chores = Chores::start(shared).map_err(StartError::system("start a thread"))?;
+        let (chores, chore_threads) =
+            Chores::start(shared).map_err(StartError::system("start a thread"))?;
         let mut owned: Vec<Vec<Log>> = shared.threads.iter().map(|_| Vec::new()).collect();
         logs.for_each(|log| owned[shared.owner(log.id())].push(log));
-        let locks: Arc<[File]> = locks.into();
         let (prepared, reports) = mpsc::channel();
         let (mut handles, mut signals) = (Vec::new(), Vec::new());
         for (index, logs) in owned.into_iter().enumerate() {
@@ -77,15 +78,11 @@ impl Threads {
         }
         reports.iter().take(handles.len()).collect::<Result<(), _>>()?;
         signals.iter().for_each(|signal| signal.send(()).expect("the thread is waiting"));
-        Ok(Self { shared: Arc::clone(shared), handles, _locks: locks })
-    }
-
-    pub(crate) fn cpus(&self) -> Vec<usize> {
-        self.shared.threads.iter().map(|thread| thread.cpu).collect()
+        Ok(Self { shared: Arc::clone(shared), handles, chore_threads })
     }
 
     /// Requests hop between threads, so all must drain before any closes its logs.
-    pub(crate) async fn stop(self) -> Result<(), StopError> {
+    pub(crate) async fn stop(self, awaits_chores: bool) -> Result<(), StopError> {
         for drained in self.order_all(Order::Drain) {
             let _ = drained.await;
         }
@@ -95,7 +92,18 @@ impl Threads {
             outcome = outcome.and(closed.await.unwrap_or_else(|_| died()));
         }
         self.handles.into_iter().for_each(|handle| drop(handle.join()));
-        outcome.map_err(StopError)
+        if awaits_chores {
+            let join = || self.chore_threads.into_iter().for_each(|handle| drop(handle.join()));
+            let _ = tokio::task::spawn_blocking(join).await;
+        }
+        for thread in &self.shared.threads {
+            while let Some(order) = thread.mailbox.orders.pop() {
+                if let Order::Adopt(client) = order {
+                    self.shared.tell_node(Notice::Client(*client));
+                }
+            }
+        }
+        outcome.map_err(StopError::Unsynced)
     }
 
     fn order_all<T>(

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use ringmq_protocol::body::replicas::ReplicaId;
-use ringmq_store::{Disk, Extent, Log, LogId, Now, Position};
+use ringmq_store::{Copies, Disk, Extent, Log, LogId, Now, Position};
 
 use crate::Rule;
 use crate::feed::Feed;
@@ -130,6 +130,19 @@ impl<K: Copy + PartialEq> Links<K> {
     /// Whether every copy that keeps up has the whole log.
     pub fn are_level<D: Disk, W>(&self, log: &Log<D, W>) -> bool {
         self.feeds.iter().all(|(_, feed)| !feed.is_current || feed.acked >= log.end())
+    }
+
+    /// With fixed roles, how a repeat of a message that has been answered is to be answered now.
+    pub fn copies_of_confirmed<D: Disk, W>(&self, log: &Log<D, W>) -> Option<Copies> {
+        let Rule::Some { in_sync, count, .. } = &self.rule else {
+            return None;
+        };
+        let linked = self.feeds.iter().filter(|(_, feed)| in_sync.contains(&feed.replica));
+        Some(match linked.clone().filter(|(_, feed)| feed.acked >= log.confirmed()).count() {
+            enough if enough >= *count => Copies::Enough,
+            _ if linked.count() >= *count => Copies::Late,
+            _ => Copies::TooFew,
+        })
     }
 
     /// Forgets a link that has closed, for whatever reason.

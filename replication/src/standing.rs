@@ -29,6 +29,8 @@ pub struct Standing {
     pub is_synchronous: bool,
     /// Fixed roles: the `brokerId` in its file, and the one that a promotion has given it instead.
     pub reassigned: Option<(u64, u64)>,
+    /// Fixed roles: the id that it gave up when it was promoted, for the old master to take.
+    pub former_id: u64,
     /// Fixed roles: the frames of this epoch and later ones are its own, and it must not lack any.
     pub answerable_from: u32,
     /// Fixed roles: those that have copied from it, most recent last.
@@ -67,10 +69,17 @@ impl Standing {
         true
     }
 
+    /// Whether some replica must have been promoted, for a peer to have seen `epoch`.
+    pub fn is_before_promotion(&self, epoch: u32) -> bool {
+        epoch / PROMOTION_LEAP > self.epoch / PROMOTION_LEAP
+    }
+
     /// On an operator's word it leads with what it has, and whatever others have beyond is cut.
     pub fn promote(&mut self, configured_id: u64) {
-        self.epoch = (self.epoch / PROMOTION_LEAP + 1).saturating_mul(PROMOTION_LEAP) - 1;
-        self.answerable_from = self.epoch + 1;
+        self.epoch = (self.epoch / PROMOTION_LEAP + 1).saturating_mul(PROMOTION_LEAP);
+        self.answerable_from = self.epoch;
+        self.former_id =
+            Some(self.broker_id(configured_id)).filter(|&id| id != 0).unwrap_or(self.former_id);
         (self.is_whole, self.is_seeding) = (true, false);
         self.reassigned = Some((configured_id, 0));
         self.slaves.iter_mut().for_each(|slave| slave.may_be_ahead = false);

@@ -17,7 +17,7 @@ use crate::StartError;
 use crate::mail::Waiter;
 use crate::rejection::Rejection;
 
-const TOPIC_KEY: &str = "topic/";
+pub(super) const TOPIC_KEY: &str = "topic/";
 const GROUP_KEY: &str = "group/";
 /// The next queue id of each log, so that no deleted topic's ids are given out again.
 const NEXT_QUEUES_KEY: &str = "next-queues";
@@ -77,7 +77,7 @@ impl Row {
     }
 
     /// `None` for a row that is the store's own.
-    fn decode(key: &[u8], value: &[u8]) -> Option<serde_json::Result<Self>> {
+    pub(super) fn decode(key: &[u8], value: &[u8]) -> Option<serde_json::Result<Self>> {
         if key.starts_with(TOPIC_KEY.as_bytes()) {
             return Some(serde_json::from_slice(value).map(
                 |StoredTopic { config, class, queues }| {

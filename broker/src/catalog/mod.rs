@@ -3,16 +3,18 @@
 //! The control plane is the only writer, and publishes immutable snapshots. The
 //! maps are persistent, so a snapshot with one more topic copies none of the others.
 
+mod copied;
 mod editor;
 mod topic;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use copied::RouteChange;
 pub(crate) use editor::{Editor, Row};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
-use ringmq_protocol::body::SubscriptionGroupConfig;
+use ringmq_protocol::body::{SubscriptionGroupConfig, TopicConfig};
 use ringmq_protocol::code::response;
 use ringmq_store::GroupId;
 use serde::{Deserialize, Serialize};
@@ -125,6 +127,11 @@ impl Catalog {
 
     pub(crate) fn topics(&self) -> impl ExactSizeIterator<Item = &Topic> {
         self.topics.values().map(Arc::as_ref)
+    }
+
+    /// What the name servers are told.
+    pub(crate) fn routes(&self) -> Vec<TopicConfig> {
+        self.topics().filter(|topic| topic.has_route()).map(|topic| topic.config.clone()).collect()
     }
 
     pub(crate) fn groups(&self) -> impl ExactSizeIterator<Item = &Group> {

@@ -10,11 +10,11 @@ use ringmq_protocol::body::{
     TopicConfigTable, perm,
 };
 use ringmq_protocol::{Command, Excerpt, name};
-use ringmq_store::LogId;
+use ringmq_store::{LogId, Refusal};
 use tracing::info;
 
 use super::{Answer, Control, Need, by_log, success};
-use crate::catalog::{Catalog, Editor, Group, Place, Row};
+use crate::catalog::{Catalog, Editor, Group, Place, RouteChange, Row};
 use crate::rejection::Rejection;
 use crate::shared::Shared;
 
@@ -24,6 +24,10 @@ impl Control {
         &self,
         plan: impl FnOnce(&mut Editor, &Catalog) -> Result<Option<Row>, Rejection>,
     ) -> Result<(), Rejection> {
+        if self.shared.is_copy {
+            let why = "this broker is a slave; topics and groups are made on its master";
+            return Err(Refusal::Barred(why.into()).into());
+        }
         let mut editor = self.editor.lock().await;
         let Some(row) = plan(&mut editor, &self.catalog())? else {
             return Ok(());
@@ -44,6 +48,23 @@ impl Control {
             Row::Group(group) => info!("consumer group {} is set up", group.config.group_name),
         }
         Ok(())
+    }
+
+    pub(super) fn copy_rows(&self, rows: &[(Arc<[u8]>, Option<Arc<[u8]>>)]) {
+        let (logs, mut added) = (self.janitor.message_logs(), Vec::new());
+        self.publish(|catalog| {
+            for (key, value) in rows {
+                match catalog.copy_row(key, value.as_deref(), &logs, &self.shared.config) {
+                    Some(RouteChange::Set(topic)) => added.push(topic),
+                    Some(RouteChange::Remove(name)) => self.registrar.remove_topic(&name),
+                    None => {}
+                }
+            }
+        });
+        if !added.is_empty() {
+            let registrar = self.registrar.clone();
+            tokio::task::spawn_local(async move { registrar.add_topics(added).await });
+        }
     }
 
     /// Sets a row of log 0, or removes it.
@@ -132,7 +153,7 @@ impl Control {
         if self.catalog().group(name).is_some() {
             return Ok(());
         }
-        if !config.auto_create_subscription_group && !is_system_group(name) {
+        if self.shared.is_copy || !config.auto_create_subscription_group && !is_system_group(name) {
             return Err(Rejection::no_group(name));
         }
         self.change(|editor, catalog| match catalog.group(name) {
@@ -199,7 +220,6 @@ impl Control {
     }
 }
 
-/// Nobody need wait for it: if a crash comes first, the next start does it again.
 pub(crate) fn drop_queues(shared: &Shared, places: &[Place]) {
     for (log, places) in by_log(places) {
         drop(shared.with_worker(log, move |worker| worker.drop_queues(&places)));

@@ -70,14 +70,20 @@ impl Control {
         check_client_id(&connection.client_id)?;
         let name = &consumer.group_name;
         match self.ensure_group(name).await {
+            // Its master is about to make the group.
+            Err(_) if self.shared.is_copy => name::check_group(name)?,
             // As in RocketMQ, it is the group's pulls that say so.
             Err(refusal) if refusal.code == response::SUBSCRIPTION_GROUP_NOT_EXIST => return Ok(()),
             ensured => ensured?,
         }
         let retry_queues =
             self.catalog().group(name).map_or(1, |group| group.config.retry_queue_nums);
-        let retry_topic =
-            self.ensure_topic(TopicConfig::new(name::retry_topic(name), retry_queues)).await;
+        let retry_topic = match self.shared.is_copy {
+            true => Ok(()),
+            false => {
+                self.ensure_topic(TopicConfig::new(name::retry_topic(name), retry_queues)).await
+            }
+        };
         if self.peers.borrow().contains(&peer) {
             let change = self.consumers.borrow_mut().heartbeat(
                 peer,

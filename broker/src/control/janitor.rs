@@ -162,6 +162,8 @@ impl Janitor {
             (log.view, log.over_limit) = (view, over_limit);
             let id = log.view.id;
             match trim {
+                // A copy deletes what its master does.
+                _ if self.shared.is_copy => continue,
                 Some(before) if forced => {
                     warn!("short of space: deleting log {id} up to {before}, unexpired")
                 }

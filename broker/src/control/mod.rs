@@ -35,19 +35,21 @@ use foldhash::{HashMap, HashSet};
 pub(crate) use janitor::{Janitor, LogSite};
 pub(crate) use locks::Locks;
 pub(crate) use registration::register;
-use ringmq_client::{Cluster, NameServers, Registrar};
-use ringmq_protocol::body::BodyError;
+use ringmq_client::{Cluster, Registrar};
+use ringmq_protocol::body::replicas::ReplicaReport;
+use ringmq_protocol::body::{self, BodyError};
 use ringmq_protocol::code::{request, response};
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_protocol::{Command, Head, Language};
 use ringmq_store::{LogId, Now, Refusal};
-use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
+use tokio::sync::{Mutex, Semaphore, mpsc, oneshot, watch};
 use tokio::task::spawn_local;
 
 use crate::catalog::{Catalog, Editor, Place};
 use crate::mail::{Caller, Order, Peer, Waiter};
 use crate::rejection::Rejection;
 use crate::shared::{Log, Shared};
+use crate::term::Ties;
 use crate::worker::Worker;
 
 const EXPIRE_EVERY: Duration = Duration::from_secs(10);
@@ -75,6 +77,8 @@ pub(crate) enum Event {
     /// A connection that has made requests here has closed.
     Closed(Peer),
     LogFailed(Refusal),
+    /// On a slave: rows of log 0 that have changed, with their values if they have any.
+    Rows(Vec<(Arc<[u8]>, Option<Arc<[u8]>>)>),
 }
 
 /// Something that a send or a pull would have created on first use.
@@ -101,6 +105,7 @@ impl From<BodyError> for Rejection {
 pub(crate) struct Control {
     shared: Arc<Shared>,
     registrar: Registrar,
+    report: watch::Receiver<ReplicaReport>,
     /// Held from planning a change until it is published.
     editor: Mutex<Editor>,
     /// The connections that have made requests here and are still open.
@@ -123,8 +128,7 @@ pub(crate) struct Control {
 impl Control {
     pub(crate) fn new(
         shared: Arc<Shared>,
-        registrar: Registrar,
-        name_servers: NameServers,
+        Ties { registrar, name_servers, report, .. }: Ties,
         editor: Editor,
         janitor: Janitor,
         locks: Locks,
@@ -144,6 +148,7 @@ impl Control {
             started: Now::read(),
             shared,
             registrar,
+            report,
             janitor,
         }
     }
@@ -190,6 +195,7 @@ impl Control {
                 self.peers.borrow_mut().remove(&peer);
                 self.client_gone(peer);
             }
+            Event::Rows(rows) => self.copy_rows(&rows),
             Event::LogFailed(failure) => self.janitor.stop_all_writes(failure),
         }
     }
@@ -222,6 +228,9 @@ impl Control {
             request::GET_SUBSCRIPTIONGROUP_CONFIG => self.show_group(command).await,
             request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => self.list_groups(command),
             request::GET_BROKER_RUNTIME_INFO => self.status(command).await,
+            request::GET_REPLICA_REPORT => {
+                Ok(success(command).with_body(body::encode(&*self.report.borrow())))
+            }
             request::QUERY_MESSAGE => self.find_by_key(command).await,
             request::VIEW_MESSAGE_BY_ID => self.find_by_token(command).await,
             code => {

@@ -7,14 +7,12 @@ use ringmq_config::BrokerConfig;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use crate::catalog::Catalog;
-
 /// How often the address server is asked again, as in RocketMQ, and after a failure.
 const DISCOVER_EVERY: Duration = Duration::from_secs(120);
 const DISCOVER_RETRY: Duration = Duration::from_secs(5);
 
-/// Starts registering, and returns once every name server has been tried.
-pub(crate) async fn register(config: &BrokerConfig, catalog: &Catalog) -> (Registrar, NameServers) {
+/// The broker is in the routes only once the registrar has been given a role.
+pub(crate) async fn register(config: &BrokerConfig) -> (Registrar, NameServers) {
     let (sender, name_servers) = watch::channel(config.namesrv_addr.clone());
     match config.namesrv_address_server.clone() {
         _ if !config.namesrv_addr.is_empty() => {}
@@ -24,28 +22,15 @@ pub(crate) async fn register(config: &BrokerConfig, catalog: &Catalog) -> (Regis
         }
         None => warn!("no name server is set, so no client can find this broker; give one with -n"),
     }
-    let address = config.advertised_addr();
-    let host = address.rsplit_once(':').map_or("", |(host, _)| host);
     let identity = BrokerIdentity {
         cluster: config.broker_cluster_name.clone(),
         broker_name: config.broker_name.clone(),
-        broker_id: config.broker_id,
-        ha_address: format!("{host}:{}", u32::from(config.listen_port) + 1),
+        address: config.advertised_addr(),
+        ha_address: config.ha_address(),
         permission: config.broker_permission,
-        address,
     };
-    let topics = catalog
-        .topics()
-        .filter(|topic| topic.has_route())
-        .map(|topic| topic.config.clone())
-        .collect();
-    let registrar = Registrar::start(
-        identity,
-        name_servers.clone(),
-        config.register_name_server_period,
-        topics,
-    );
-    registrar.registered().await;
+    let period = config.register_name_server_period;
+    let registrar = Registrar::start(identity, None, name_servers.clone(), period, Vec::new());
     (registrar, NameServers::watching(name_servers))
 }
 

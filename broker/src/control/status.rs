@@ -47,6 +47,10 @@ impl Control {
             table.insert(format!("conflicts.{group}"), conflict.into());
         }
         self.janitor.report(&mut table);
+        let report = self.report.borrow();
+        table.extend(report.refusal.iter().map(|why| ("sends".into(), format!("refused: {why}"))));
+        table.insert("role".into(), if report.is_leading { "master" } else { "slave" }.into());
+        table.insert("epoch".into(), report.epoch.to_string());
         Ok(success(request).with_body(body::encode(&KvTable { table })))
     }
 }

@@ -10,9 +10,11 @@ use ringmq_reactor::OpId;
 use socket2::SockRef;
 use tracing::warn;
 
-use super::{ConnectionId, Tag, Worker};
+use super::{Client, ConnectionId, Tag, Worker};
 use crate::control::Event;
 use crate::mail::Order;
+use crate::node::Notice;
+use crate::shared::Shared;
 use crate::throttle::Throttle;
 
 /// Accepting fails for want of descriptors or memory, which takes a while to pass.
@@ -49,6 +51,17 @@ fn choose_thread(
     ranked.map_or(0, |(index, _)| index)
 }
 
+fn assign(shared: &Shared, client: Client, cpu: Option<usize>) {
+    let loads = shared.threads.iter().map(|t| (t.cpu, t.connections.load(Ordering::Relaxed)));
+    let chosen = &shared.threads[choose_thread(loads, cpu)];
+    chosen.connections.fetch_add(1, Ordering::Relaxed);
+    chosen.mailbox.order(Order::Adopt(Box::new(client)));
+}
+
+pub(crate) fn least_loaded(shared: &Shared, client: Client) {
+    assign(shared, client, None);
+}
+
 impl Worker {
     pub(super) fn keep_accepting(&mut self) {
         let acceptor = &mut self.acceptor;
@@ -67,13 +80,14 @@ impl Worker {
     }
 
     pub(super) fn accepted(&mut self, listener: usize, socket: io::Result<TcpStream>, more: bool) {
-        let Some((_, accept)) = self.acceptor.listeners.get_mut(listener) else {
+        if let Some((_, accept)) = self.acceptor.listeners.get_mut(listener) {
+            accept.take_if(|_| !more);
+        } else if socket.is_err() {
             return;
-        };
-        accept.take_if(|_| !more);
+        }
         let complaint = match socket {
             Ok(socket) if self.shared.connections() < self.shared.max_connections => {
-                return self.assign(socket);
+                return self.welcome(socket);
             }
             Ok(_) => format!(
                 "refusing connections: {} are open; raise maxConnections and the limit on open files",
@@ -90,23 +104,29 @@ impl Worker {
         }
     }
 
-    fn assign(&mut self, socket: TcpStream) {
-        let threads = &self.shared.threads;
-        let loads = threads.iter().map(|t| (t.cpu, t.connections.load(Ordering::Relaxed)));
-        let chosen = &threads[choose_thread(loads, SockRef::from(&socket).cpu_affinity().ok())];
-        chosen.connections.fetch_add(1, Ordering::Relaxed);
-        chosen.mailbox.order(Order::Adopt(socket));
+    fn welcome(&mut self, socket: TcpStream) {
+        // It fails only if the peer has already gone.
+        let Ok(address) = socket.peer_addr() else {
+            return;
+        };
+        let cpu = SockRef::from(&socket).cpu_affinity().ok();
+        match self.diverts {
+            true => self.shared.tell_node(Notice::Client(Client::new(socket, address))),
+            false => assign(&self.shared, Client::new(socket, address), cpu),
+        }
     }
 
-    pub(super) fn adopt(&mut self, socket: TcpStream) {
-        // Either fails only if the peer has already gone.
-        match socket.set_nodelay(true).and_then(|()| socket.peer_addr()) {
-            Ok(address) => {
-                let input = self.intake.admit(self.now.instant);
-                self.post.connections.insert(Rc::new(socket), address, input);
-            }
-            Err(_) => self.count_closed(),
+    pub(super) fn adopt(&mut self, client: Client) {
+        if !self.is_serving() {
+            self.shared.tell_node(Notice::Client(client));
+            return self.count_closed();
         }
+        let Client { socket, address, is_tunnelled, heartbeat, backlog } = client;
+        let _ = socket.set_nodelay(true);
+        let input = self.intake.admit(self.now.instant);
+        let id = self.post.connections.insert(Rc::new(socket), address, input);
+        self.post.connections.get(id).expect("it was just added").is_tunnelled = is_tunnelled;
+        [heartbeat, backlog].iter().for_each(|bytes| self.serve_bytes(id, bytes));
     }
 
     /// The socket itself closes once the ring has let go of it.
@@ -121,7 +141,14 @@ impl Worker {
         if connection.is_known_to_control {
             self.shared.tell_control(Event::Closed(self.post.peer(id)));
         }
-        self.count_closed();
+        self.parting.heartbeat_bytes -= connection.heartbeat.len();
+        match connection.link.and_then(|log| self.logs.with_links(log)) {
+            Some((log, links)) => {
+                links.remove(id, log);
+                self.has_work = true;
+            }
+            None => self.count_closed(),
+        }
     }
 
     fn count_closed(&self) {

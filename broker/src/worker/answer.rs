@@ -6,7 +6,16 @@ use ringmq_protocol::properties::{self, TIMER_OUT_MS, UNIQ_KEY};
 use ringmq_protocol::recall::RecallHandle;
 use ringmq_protocol::send::{SendContext, SendResponse};
 use ringmq_protocol::{Head, OffsetId, Record, name};
-use ringmq_store::{Hold, QueueId};
+use ringmq_store::{Copies, Hold, QueueId};
+
+/// The code for a send that is stored.
+pub(super) fn code_for(copies: Copies) -> i32 {
+    match copies {
+        Copies::Enough => response::SUCCESS,
+        Copies::Late => response::FLUSH_SLAVE_TIMEOUT,
+        Copies::TooFew => response::SLAVE_NOT_AVAILABLE,
+    }
+}
 
 /// Where and how one message was stored.
 #[derive(Clone, Copy)]
@@ -18,10 +27,16 @@ pub(super) struct Placed {
     offset: u64,
     /// Its time, if it can be recalled.
     due: Option<std::num::NonZeroI64>,
+    pub copies: Copies,
 }
 
 impl Placed {
-    pub(super) fn of(record: &Record<'_>, queue: QueueId, hold: Option<Hold>) -> Self {
+    pub(super) fn of(
+        record: &Record<'_>,
+        queue: QueueId,
+        hold: Option<Hold>,
+        copies: Copies,
+    ) -> Self {
         let is_recallable = || {
             properties::get(record.properties(), TIMER_OUT_MS).is_some()
                 && !record.topic().starts_with(name::RETRY_PREFIX.as_bytes())
@@ -34,7 +49,7 @@ impl Placed {
             0 => (record.physical_offset(), record.queue_offset()),
             origin => (origin, 0),
         };
-        Self { token, queue_id: record.queue_id(), queue, offset, due }
+        Self { token, queue_id: record.queue_id(), queue, offset, due, copies }
     }
 }
 
@@ -78,6 +93,7 @@ impl Echo {
             queue_offset: first.offset,
             transaction_id: Some(&unique_key),
         };
-        answer.write(out, request.response(response::SUCCESS), context, handle.as_ref());
+        let copies = messages.iter().map(|placed| placed.copies).max().unwrap_or_default();
+        answer.write(out, request.response(code_for(copies)), context, handle.as_ref());
     }
 }

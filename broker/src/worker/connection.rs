@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use ringmq_reactor::{File, FileRange, Socket};
-use ringmq_store::Extent;
+use ringmq_store::{Extent, LogId};
 use slab::Slab;
 
 use super::budget::{Charge, Pool, PoolId, Shares};
@@ -50,6 +50,21 @@ pub(super) struct Connection {
     /// Only so many of its responses are passed on to the control plane.
     pub responses_owed: u32,
     is_touched: bool,
+    /// It is no client's, but carries this log to or from another replica.
+    pub link: Option<LogId>,
+    pub is_tunnelled: bool,
+    pub is_parting: bool,
+    /// As [`super::Client`] has it.
+    pub heartbeat: Box<[u8]>,
+    /// Such a heartbeat is being served, and the pulls behind it rely on it.
+    pub is_introducing: bool,
+}
+
+impl Connection {
+    /// Whether every request has been answered, and every answer sent.
+    pub(super) fn is_settled(&self) -> bool {
+        self.unanswered == 0 && self.output.footprint() == 0
+    }
 }
 
 pub(super) struct Connections {
@@ -82,7 +97,12 @@ impl Connections {
         self.open.is_empty()
     }
 
-    pub(super) fn insert(&mut self, socket: Socket, address: SocketAddr, input: Input) {
+    pub(super) fn insert(
+        &mut self,
+        socket: Socket,
+        address: SocketAddr,
+        input: Input,
+    ) -> ConnectionId {
         self.serial = self.serial.wrapping_add(1);
         let slot = self.open.insert(Connection {
             serial: self.serial,
@@ -96,8 +116,15 @@ impl Connections {
             is_known_to_control: false,
             responses_owed: 0,
             is_touched: false,
+            link: None,
+            is_tunnelled: false,
+            is_parting: false,
+            heartbeat: Box::default(),
+            is_introducing: false,
         });
-        self.touch(ConnectionId { slot: slot as u32, serial: self.serial });
+        let id = ConnectionId { slot: slot as u32, serial: self.serial };
+        self.touch(id);
+        id
     }
 
     pub(super) fn remove(&mut self, id: ConnectionId) -> Option<Connection> {
@@ -161,6 +188,7 @@ impl Connections {
         self.with_memory(id).is_some_and(|(connection, memory)| {
             let allowed = if memory.is_exhausted() { UNSENT_ALLOWANCE } else { MAX_UNSENT_BYTES };
             connection.output.footprint() > allowed
+                || connection.is_introducing
                 || connection.unanswered >= MAX_UNANSWERED
                 || connection.unanswered_control >= MAX_UNANSWERED_CONTROL
         })
@@ -193,6 +221,7 @@ impl Connections {
         };
         connection.unanswered -= 1;
         connection.unanswered_control -= u32::from(charge.pool == Some(PoolId::Control));
+        connection.is_introducing &= connection.unanswered_control > 0;
         connection.output.queue(memory, |outgoing| {
             outgoing.push_bytes(write);
             let mut hot_until = None;
@@ -218,8 +247,24 @@ impl Connections {
         }
     }
 
-    /// Whether every request has been answered, and every answer sent.
+    pub(super) fn push_to_link(
+        &mut self,
+        id: ConnectionId,
+        message: &[u8],
+        bytes: Option<Extent<File>>,
+    ) {
+        if let Some((connection, memory)) = self.with_memory(id) {
+            connection.output.queue(memory, |outgoing| {
+                outgoing.push_bytes(|out| out.extend_from_slice(message));
+                if let Some(Extent { file, offset, len, .. }) = bytes {
+                    outgoing.push_file(FileRange { file, offset, len }, None);
+                }
+            });
+            self.touch(id);
+        }
+    }
+
     pub(super) fn are_settled(&self) -> bool {
-        self.open.iter().all(|(_, open)| open.unanswered == 0 && open.output.footprint() == 0)
+        self.open.iter().all(|(_, open)| open.link.is_some() || open.is_settled())
     }
 }

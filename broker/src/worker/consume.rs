@@ -13,7 +13,7 @@ use ringmq_store::{Limits, TimeBound};
 
 use super::budget::Charge;
 use super::dispatch::Setback;
-use super::query::{Ask, Pull, write_for_absent_queue};
+use super::query::{Ask, Hints, Pull, write_for_absent_queue};
 use super::{ConnectionId, Query, Worker};
 use crate::catalog::{Catalog, Group, Place, Topic};
 use crate::control::Need;
@@ -42,6 +42,7 @@ impl Worker {
             held_until: hold_for(&request, config).map(|hold| self.now.instant + hold),
             has_waited: false,
             has_skipped: false,
+            hints: config.replication.slave_read_enable.then(|| Hints::of(&group.config)),
         };
         self.submit(id, frame.head, place, Ask::Pull(pull));
         Ok(())

@@ -2,11 +2,13 @@
 
 use ringmq_protocol::code::{request, response};
 use ringmq_protocol::{Command, Frame};
+use ringmq_store::Refusal;
 
 use super::budget::{Charge, PoolId};
 use super::intake::Stall;
 use super::{ConnectionId, Worker};
 use crate::control::{Event, Need};
+use crate::node::MAX_ORDER_BYTES;
 use crate::rejection::Rejection;
 
 /// Why a request was not taken on.
@@ -85,6 +87,9 @@ impl Worker {
     ) -> Result<(), Setback> {
         let connection = self.post.connections.get(id).expect("it is being served");
         let address = connection.address;
+        if connection.is_parting {
+            return Err(Setback::Stalled(Stall::Parting));
+        }
         if let Some(refusal) = connection.input.refusal.take() {
             return Err(refusal.into());
         }
@@ -96,6 +101,16 @@ impl Worker {
             // Some clients take an error about an offset to mean that there is none,
             // and skip their backlog. The closing connection tells them the truth.
             _ if !self.is_serving() => Ok(()),
+            code if is_send(code) && self.shared.is_copy => Err(self
+                .bar
+                .clone()
+                .unwrap_or(Refusal::Barred("this broker is a slave".into()))
+                .into()),
+            // They outlast this thread, so the node serves them.
+            request::PROMOTE | request::HAND_OVER if len <= MAX_ORDER_BYTES => {
+                self.part_with(id);
+                Err(Setback::Stalled(Stall::Parting))
+            }
             code if is_send(code) => {
                 self.claim(PoolId::Appends, has_waited)?;
                 self.produce(id, address, frame)
@@ -118,8 +133,12 @@ impl Worker {
             code => {
                 let pool = pool_for(code);
                 self.claim(pool, has_waited)?;
-                self.post.connections.get(id).expect("it is being served").is_known_to_control =
-                    true;
+                let connection = self.post.connections.get(id).expect("it is being served");
+                connection.is_known_to_control = true;
+                connection.is_introducing |= code == request::HEART_BEAT && frame.head.is_oneway();
+                if matches!(code, request::HEART_BEAT | request::UNREGISTER_CLIENT) {
+                    self.keep_heartbeat(id, Some(frame).filter(|_| code == request::HEART_BEAT));
+                }
                 let caller = self.post.accept(id, frame.head, Charge::new(pool, len));
                 self.shared.tell_control(Event::Request {
                     caller,

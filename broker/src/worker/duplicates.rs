@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use ringmq_protocol::properties::{self, UNIQ_KEY};
 use ringmq_protocol::{Record, record};
-use ringmq_store::{Hold, Now, Refusal, Stored};
+use ringmq_store::{Copies, Hold, Now, Refusal, Stored};
 
 use super::Worker;
 use super::answer::{Echo, Placed};
@@ -104,7 +104,7 @@ impl Duplicates {
                 && record.sys_flag() & record::sys_flag::TRANSACTION_MASK == 0;
             let place = topic.places.get(record.queue_id() as usize);
             if let Some(place) = place.filter(|_| record.store_timestamp() >= since && !has_fired) {
-                let placed = Placed::of(&record, place.queue, hold);
+                let placed = Placed::of(&record, place.queue, hold, Copies::Enough);
                 found.insert((record.store_timestamp(), self.key(&record)), placed);
             }
             if found.len() > limit {
@@ -127,7 +127,12 @@ impl Duplicates {
         self.stored_keys += window.oldest_first.len();
     }
 
-    pub(super) fn settle(&mut self, claimed: &Claimed, outcome: Result<Stored<'_>, Refusal>) {
+    pub(super) fn settle(
+        &mut self,
+        claimed: &Claimed,
+        outcome: Result<Stored<'_>, Refusal>,
+        copies: Copies,
+    ) {
         let window = self.windows.get_mut(&claimed.window).expect("pending keys keep it");
         self.has_news = true;
         let (records, hold): (_, Option<Hold>) = match outcome {
@@ -139,7 +144,7 @@ impl Duplicates {
             }
         };
         for (record, &key) in record::iter(records).flatten().zip(&claimed.keys) {
-            window.firsts.insert(key, Some(Placed::of(&record, claimed.place.queue, hold)));
+            window.firsts.insert(key, Some(Placed::of(&record, claimed.place.queue, hold, copies)));
             window.oldest_first.push_back((record.store_timestamp(), key));
             self.stored_keys += 1;
         }
@@ -191,6 +196,8 @@ impl Worker {
         send: &mut Special,
         (id, millis): (WindowId, u32),
     ) -> Option<Waiter> {
+        let (log, links) = self.logs.with_links(send.place.log).expect("it is this thread's");
+        let copies_of_stored = links.copies_of_confirmed(log);
         let duplicates = &mut self.duplicates;
         let records: Vec<_> = record::iter(&send.records).flatten().collect();
         let keys: Vec<_> = records.iter().map(|record| duplicates.key(record)).collect();
@@ -200,10 +207,14 @@ impl Worker {
         duplicates.stored_keys -= window.forget_expired(self.now, FORGOTTEN_AT_ONCE);
         let (mut claimed, mut fresh, mut placed) = (Vec::new(), Vec::new(), Vec::new());
         for (record, &key) in records.iter().zip(&keys) {
-            placed.push(*window.firsts.entry(key).or_insert_with(|| {
+            let first = *window.firsts.entry(key).or_insert_with(|| {
                 claimed.push(key);
                 fresh.extend_from_slice(record.bytes());
                 None
+            });
+            placed.push(first.map(|mut first| {
+                first.copies = copies_of_stored.unwrap_or(first.copies);
+                first
             }));
         }
         let (echo, repeats) = (Echo::of(&records[0]), records.len() - claimed.len());

@@ -38,8 +38,9 @@ impl Worker {
         match bytes {
             Ok(Some(bytes)) => {
                 (connection.last_active, input.has_received) = (self.now.instant, true);
-                if let Err(error) = self.take_in(id, &bytes) {
-                    self.drop_malformed(id, error);
+                match connection.link {
+                    Some(log) => self.hear_link(id, log, &bytes),
+                    None => self.serve_bytes(id, &bytes),
                 }
             }
             Ok(None) => input.receiving = Receiving::Ended,
@@ -50,6 +51,12 @@ impl Worker {
             },
         }
         self.post.connections.touch(id);
+    }
+
+    pub(super) fn serve_bytes(&mut self, id: ConnectionId, bytes: &[u8]) {
+        if let Err(error) = self.take_in(id, bytes) {
+            self.drop_malformed(id, error);
+        }
     }
 
     fn take_in(&mut self, id: ConnectionId, mut bytes: &[u8]) -> Result<(), DecodeError> {

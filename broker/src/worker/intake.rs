@@ -33,6 +33,8 @@ pub(super) enum Stall {
     Budget(PoolId),
     /// The control plane is creating a topic or a group for it.
     Catalog,
+    /// The connection is leaving this thread.
+    Parting,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

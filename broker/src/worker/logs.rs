@@ -1,24 +1,38 @@
 //! Running the logs that this thread owns: their work goes to the ring or to a
 //! chore thread, and what they have stored is acknowledged.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ringmq_protocol::Record;
-use ringmq_protocol::code::response;
+use ringmq_protocol::body::replicas::ReplicationMode;
 use ringmq_protocol::send::write_response;
-use ringmq_store::{LogId, Now, Refusal, Stored, Work};
+use ringmq_replication::{Links, Patience};
+use ringmq_store::{Copies, LogId, Now, Refusal, Stored, Work};
 
-use super::answer::{Echo, Placed};
-use super::{Tag, Worker};
+use super::answer::{Echo, Placed, code_for};
+use super::{ConnectionId, Tag, Worker};
 use crate::catalog::Place;
 use crate::chores::Chores;
 use crate::control::Event;
 use crate::mail::Waiter;
-use crate::shared::Log;
+use crate::shared::{Log, Shared};
+
+/// Under a controller, a link that a partition has cut is replaced rather than left to TCP.
+const LEAST_SILENCE: Duration = Duration::from_secs(3);
+
+fn patience(shared: &Shared) -> Patience {
+    let settings = &shared.config.replication;
+    let lag = settings.controller_mode.then_some(settings.max_lag);
+    let silence = lag.map_or(settings.housekeeping, |lag| LEAST_SILENCE.max(2 * lag));
+    let catch_up_rate = settings.catch_up_bytes_per_second / shared.message_logs.max(1) as u64;
+    Patience { lag, gap: settings.max_gap, silence, catch_up_rate }
+}
 
 pub(super) struct Logs {
     /// In the order of their ids.
     owned: Vec<Log>,
+    /// Of each of those.
+    links: Vec<Links<ConnectionId>>,
     chores: Chores,
     has_reported_failure: bool,
     /// Scratch space: the queues that have just had messages.
@@ -26,9 +40,10 @@ pub(super) struct Logs {
 }
 
 impl Logs {
-    pub(super) fn new(mut owned: Vec<Log>, chores: Chores) -> Self {
+    pub(super) fn new(mut owned: Vec<Log>, chores: Chores, shared: &Shared) -> Self {
         owned.sort_by_key(Log::id);
-        Self { owned, chores, has_reported_failure: false, arrivals: Vec::new() }
+        let links = owned.iter().map(|_| Links::new(patience(shared))).collect();
+        Self { owned, links, chores, has_reported_failure: false, arrivals: Vec::new() }
     }
 
     pub(super) fn find(&mut self, id: LogId) -> Option<&mut Log> {
@@ -40,8 +55,27 @@ impl Logs {
         self.find(id).expect("the catalog places queues only in logs that are open")
     }
 
+    pub(super) fn at(&mut self, place: usize) -> (&mut Log, &mut Links<ConnectionId>) {
+        (&mut self.owned[place], &mut self.links[place])
+    }
+
+    pub(super) fn with_links(&mut self, id: LogId) -> Option<(&mut Log, &mut Links<ConnectionId>)> {
+        self.owned.binary_search_by_key(&id, Log::id).ok().map(|place| self.at(place))
+    }
+
+    pub(super) fn each(&mut self) -> impl Iterator<Item = (&mut Log, &mut Links<ConnectionId>)> {
+        self.owned.iter_mut().zip(&mut self.links)
+    }
+
     pub(super) fn deadline(&self, now: Now) -> Option<Instant> {
-        self.owned.iter().filter_map(|log| log.deadline(now)).min()
+        let linked = self.owned.iter().zip(&self.links).filter(|(_, links)| !links.is_idle());
+        let of_links = linked.filter_map(|(log, links)| links.deadline(log));
+        self.owned.iter().filter_map(|log| log.deadline(now)).chain(of_links).min()
+    }
+
+    /// Whether the slaves that keep up have all of every log.
+    pub(super) fn are_level(&self) -> bool {
+        self.owned.iter().zip(&self.links).all(|(log, links)| links.are_level(log))
     }
 
     pub(super) fn close(&mut self) {
@@ -57,6 +91,7 @@ impl Logs {
 impl Worker {
     pub(super) fn run_logs(&mut self) {
         for place in 0..self.logs.owned.len() {
+            self.run_links(place);
             self.acknowledge(place);
             let log = &mut self.logs.owned[place];
             let tag = Tag::Log(log.id());
@@ -75,7 +110,10 @@ impl Worker {
             {
                 self.shared.tell_control(Event::LogFailed(failure.clone()));
             }
-            // Polling may have refused appends that found no room.
+            // Polling may have refused appends that found no room, or taken what a link has brought.
+            if self.shared.is_copy {
+                self.run_links(place);
+            }
             self.acknowledge(place);
         }
         self.answer_unique_sends();
@@ -97,7 +135,7 @@ impl Worker {
                 arrivals.push(Place { log, queue });
             }
         };
-        owned[place].settle(|waiter, outcome| {
+        let mut answer = |waiter: Waiter, outcome: Result<Stored<'_>, Refusal>, copies: Copies| {
             let is_send =
                 matches!(waiter, Waiter::Client(_) | Waiter::Holder(..) | Waiter::Unique(_));
             let (messages, bytes) = match outcome {
@@ -115,13 +153,13 @@ impl Worker {
             }
             match (waiter, outcome) {
                 (Waiter::Client(caller), Ok(Stored::Messages { records, .. })) => {
-                    let head = caller.head.response(response::SUCCESS);
+                    let head = caller.head.response(code_for(copies));
                     self.post.reply(caller, |out| write_response(out, head, context, records));
                 }
                 (Waiter::Holder(caller, queue), Ok(Stored::Held { hold, record })) => {
                     let record = Record::parse(record).expect("this broker has encoded it");
                     let (echo, placed) =
-                        (Echo::of(&record), [Placed::of(&record, queue, Some(hold))]);
+                        (Echo::of(&record), [Placed::of(&record, queue, Some(hold), copies)]);
                     let config = &self.shared.config;
                     self.post.reply(caller, |out| {
                         echo.write(out, caller.head, &placed, context, config)
@@ -135,14 +173,23 @@ impl Worker {
                     let refusal = outcome.err().expect("a send is stored as what it is");
                     self.post.reject(caller, &refusal.into());
                 }
-                (Waiter::Unique(claimed), outcome) => self.duplicates.settle(&claimed, outcome),
+                (Waiter::Unique(claimed), outcome) => {
+                    self.duplicates.settle(&claimed, outcome, copies)
+                }
                 (Waiter::Loan(loan), outcome) => {
                     loan.settle(outcome.map(drop), &mut self.pops, &mut self.post)
                 }
                 (Waiter::Control(sender), outcome) => drop(sender.send(outcome.map(drop))),
                 (Waiter::Nobody, _) => {}
             }
-        });
+        };
+        if self.shared.mode == ReplicationMode::Sync {
+            let is_hasty = |waiter: &Waiter| matches!(waiter, Waiter::Client(caller) | Waiter::Holder(caller, _) if caller.is_hasty);
+            owned[place].settle_hasty(is_hasty, |waiter, stored| {
+                answer(waiter, Ok(stored), Copies::Enough)
+            });
+        }
+        owned[place].settle_copies(answer);
         owned[place].take_released().for_each(arrive);
     }
 }

@@ -13,10 +13,12 @@ mod dispatch;
 mod duplicates;
 mod input;
 mod intake;
+mod links;
 mod logs;
 mod offsets;
 mod output;
 mod parking;
+mod parting;
 mod pop;
 mod post;
 mod produce;
@@ -30,10 +32,13 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use accept::least_loaded;
 use arc_swap::{ArcSwap, Cache};
 pub(crate) use budget::Charge;
 pub(crate) use connection::ConnectionId;
 pub(crate) use duplicates::Claimed;
+pub(crate) use links::{LinkEnd, NewLink};
+pub(crate) use parting::Client;
 pub(crate) use pop::{Knock, Loan};
 pub(crate) use produce::{Decision, Special};
 pub(crate) use query::Query;
@@ -53,6 +58,8 @@ use crate::shared::{Log, Shared};
 const MAILBOX_RETRY: Duration = Duration::from_micros(100);
 /// How long a stop waits for clients to take their last responses.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
+/// And for the slaves to take its last frames.
+const SLAVE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What an operation on the ring is for.
 #[derive(Clone, Copy, Debug)]
@@ -65,9 +72,11 @@ pub(crate) enum Tag {
 
 enum Stage {
     Serving,
+    Parting { until: Instant, done: oneshot::Sender<()> },
+    Parted,
     Draining { until: Instant, done: oneshot::Sender<()> },
     Drained,
-    Closing(oneshot::Sender<Result<(), Refusal>>),
+    Closing { until: Instant, done: oneshot::Sender<Result<(), Refusal>> },
 }
 
 pub(crate) struct Worker {
@@ -78,6 +87,13 @@ pub(crate) struct Worker {
     /// Read once a turn.
     now: Now,
     stage: Stage,
+    /// New connections go to the node.
+    diverts: bool,
+    /// Why those who wait for replicas are refused, once the role is over.
+    has_left_group: Option<Refusal>,
+    /// What the logs were last barred with.
+    bar: Option<Refusal>,
+    parting: parting::Parting,
     acceptor: accept::Acceptor,
     post: post::Post,
     intake: intake::Intake,
@@ -115,7 +131,7 @@ impl Worker {
         let shares = budget::Shares::of(shared.config.memory_budget / shared.threads.len());
         let (mut resets, mut pops) = (offsets::Resets::default(), pop::Pops::default());
         let mut duplicates = duplicates::Duplicates::default();
-        for log in &mut logs {
+        for log in logs.iter_mut().filter(|log| !log.is_copy()) {
             resets.recover(log);
             pops.recover(log);
             duplicates.recover(
@@ -132,11 +148,15 @@ impl Worker {
             lobby: pop::Lobby::default(),
             scratch: Vec::new(),
             catalog: Cache::new(Arc::clone(&shared.catalog)),
-            stage: Stage::Serving,
+            stage: Stage::Parted,
+            diverts: true,
+            has_left_group: None,
+            bar: None,
+            parting: parting::Parting::default(),
             acceptor: accept::Acceptor::new(listeners),
             post: post::Post::new(index, Arc::clone(&shared), &shares),
             intake: intake::Intake::new(shares.input, now.instant),
-            logs: logs::Logs::new(logs, chores),
+            logs: logs::Logs::new(logs, chores, &shared),
             parking: parking::Parking::default(),
             filters: InlineFilters::default(),
             sifting: sifting::Sifting::new(),
@@ -162,7 +182,7 @@ impl Worker {
             self.ring.wait(timeout, || mailbox.has_mail()).expect("io_uring_enter has failed");
             self.turn();
             if let Some(outcome) = self.advance_stop() {
-                if let Stage::Closing(done) = self.stage {
+                if let Stage::Closing { done, .. } = self.stage {
                     let _ = done.send(outcome);
                 }
                 return;
@@ -188,6 +208,7 @@ impl Worker {
         self.admit_waiting();
         self.police_input();
         self.tend_connections();
+        self.advance_parting();
         self.post.send_parcels();
     }
 
@@ -204,7 +225,8 @@ impl Worker {
             self.logs.deadline(self.now),
             (!self.post.connections.is_empty()).then(|| self.next_sweep()),
             match self.stage {
-                Stage::Draining { until, .. } => Some(until),
+                Stage::Parting { until, .. } | Stage::Draining { until, .. } => Some(until),
+                Stage::Closing { until, .. } => Some(until).filter(|&at| at > self.now.instant),
                 _ => None,
             },
         ];
@@ -239,7 +261,7 @@ impl Worker {
 
     fn obey(&mut self, order: Order) {
         match order {
-            Order::Adopt(socket) => self.adopt(socket),
+            Order::Adopt(client) => self.adopt(*client),
             Order::Reply { caller, frame } => self.post.reply(caller, |out| out.extend(frame)),
             Order::Push { connection, pushed } => self.post.connections.push(connection, pushed),
             Order::Call { connection, frame } => {
@@ -258,7 +280,8 @@ impl Worker {
                 self.empty_lobby();
             }
             Order::Close(done) => {
-                self.stage = Stage::Closing(done);
+                self.stage = Stage::Closing { until: self.now.instant + SLAVE_PATIENCE, done };
+                self.stop_copying();
                 self.logs.close();
             }
         }
@@ -277,7 +300,9 @@ impl Worker {
                 }
                 None
             }
-            Stage::Closing(_) => self.logs.closed(),
+            Stage::Closing { until, .. } => {
+                self.logs.closed().filter(|_| *until <= self.now.instant || self.logs.are_level())
+            }
             _ => None,
         }
     }

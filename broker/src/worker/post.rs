@@ -44,7 +44,7 @@ impl Post {
     /// Takes on a request of one of this thread's connections.
     pub(super) fn accept(&mut self, id: ConnectionId, head: Head, charge: Charge) -> Caller {
         self.connections.owe(id, charge);
-        Caller { peer: self.peer(id), head, charge }
+        Caller { peer: self.peer(id), head, charge, is_hasty: false }
     }
 
     pub(super) fn parcel_for(&mut self, thread: usize) -> &mut Parcel {

@@ -133,7 +133,8 @@ impl Worker {
         let place = topic.place(queue_id, topic.queue_count())?;
 
         let charge = Charge::new(PoolId::Appends, plan.bytes);
-        let caller = self.post.accept(sender.id, sender.head, charge);
+        let is_hasty = !plan.waits_for_replicas;
+        let caller = Caller { is_hasty, ..self.post.accept(sender.id, sender.head, charge) };
         let encode = |out: &mut _| send.encode(plan, &shared.send_context, queue_id as u32, out);
         let owner = shared.owner(place.log);
         if hold.is_some() || topic.window.is_some() {
@@ -158,6 +159,10 @@ impl Worker {
 
     /// On the thread of its log.
     pub(super) fn store_special(&mut self, mut special: Special) {
+        // Even a repeat is refused, since its first may be on no other replica.
+        if let Some(bar) = self.logs.get(special.place.log).bar().cloned() {
+            return self.post.reject(special.caller, &bar.into());
+        }
         let waiter = match (special.window, special.hold) {
             (Some(window), _) => self.suppress_duplicates(&mut special, window),
             (None, Some(_)) => Some(Waiter::Holder(special.caller, special.place.queue)),

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use ringmq_protocol::body::SubscriptionGroupConfig;
 use ringmq_protocol::code::response;
 use ringmq_protocol::pull::PullResponse;
 use ringmq_protocol::{FrameWriter, Head};
@@ -21,6 +22,8 @@ use crate::rejection::Rejection;
 const REBUILD_CHECK: Duration = Duration::from_millis(100);
 /// How often it looks, and how many cold pages it waits for, before it gives up.
 const MAX_MISSES: u16 = 200;
+/// How long a slave keeps a pull for an offset that it lacks, so that the client does not spin.
+const BEHIND_HOLD: Duration = Duration::from_millis(500);
 
 pub(crate) struct Query {
     pub(super) caller: Caller,
@@ -62,6 +65,21 @@ pub(super) struct Pull {
     pub has_waited: bool,
     /// While it waited, `offset` has moved past messages that did not match.
     pub has_skipped: bool,
+    pub hints: Option<Hints>,
+}
+
+/// The broker ids that a consumer is sent to for its next pull.
+#[derive(Clone, Copy)]
+pub(super) struct Hints {
+    usual: u32,
+    when_behind: u32,
+}
+
+impl Hints {
+    pub(super) fn of(group: &SubscriptionGroupConfig) -> Self {
+        let id = |id: u64| u32::try_from(id).unwrap_or(0);
+        Self { usual: id(group.broker_id), when_behind: id(group.which_broker_when_consume_slowly) }
+    }
 }
 
 pub(super) enum Progress {
@@ -138,6 +156,11 @@ impl Worker {
     }
 
     pub(super) fn attempt_now(&mut self, mut query: Query, misses: u16) {
+        if !self.logs.get(query.place.log).is_established()
+            && !matches!(query.ask, Ask::Commit { .. })
+        {
+            return self.await_replicas(query, misses);
+        }
         match self.try_answer(&mut query) {
             Ok(Progress::Answered) => self.end_tour(&query),
             Ok(Progress::Rejected(rejection)) => self.abandon(&query, &rejection),
@@ -162,6 +185,20 @@ impl Worker {
                     );
                 }
             }
+        }
+    }
+
+    /// The log may end in messages that no other replica has, and which those are is not known.
+    #[cold]
+    fn await_replicas(&mut self, query: Query, misses: u16) {
+        // An error about an offset would be taken to mean that there is none.
+        let may_end_early = matches!(query.ask, Ask::Pull(_) | Ask::Pop(_));
+        if misses < MAX_MISSES && (self.is_serving() || !may_end_early) {
+            self.park(query, Reason::Pause(self.now.instant + REBUILD_CHECK), misses + 1);
+        } else {
+            let remark = "this broker cannot tell yet which of its messages are replicated; see \
+                          `ringmq cluster status`";
+            self.abandon(&query, &Rejection::new(response::SERVICE_NOT_AVAILABLE, remark));
         }
     }
 
@@ -240,7 +277,10 @@ impl Worker {
         };
         // An offset past the end is from before a power cut, or from a topic since deleted.
         let bounds = self.logs.get(place.log).bounds(place.queue);
-        if let Some(offset) = pull.commit.take().filter(|&to| reset.is_none() && to <= bounds.next)
+        if let Some(offset) = pull
+            .commit
+            .take()
+            .filter(|&to| reset.is_none() && (to <= bounds.next || self.shared.is_copy))
         {
             // A pull's answer promises nothing about the offset that came with it.
             let _ = self.commit(place, pull.group, offset, true);
@@ -269,6 +309,19 @@ impl Worker {
                 }
             }
         };
+        // A slave may merely be behind, and a client commits the offset that a move gives it.
+        let is_behind = code == response::PULL_OFFSET_MOVED && self.shared.is_copy;
+        if is_behind && let Some(until) = hold {
+            let until = *pull.held_until.insert(until.min(self.now.instant + BEHIND_HOLD));
+            return Ok(Progress::AwaitsMessages(until));
+        }
+        let (code, fetched) = match is_behind {
+            true => (
+                response::PULL_RETRY_IMMEDIATELY,
+                Fetched { next: pull.offset.max(0) as u64, ..fetched },
+            ),
+            false => (code, fetched),
+        };
         // A pull that is already waiting is not woken by messages with other tags.
         let passed_over = code == response::PULL_RETRY_IMMEDIATELY && fetched.next == bounds.next;
         if let Some(until) = hold
@@ -284,11 +337,18 @@ impl Worker {
             }
             _ => (code, remark),
         };
+        let suggest_broker_id = pull.hints.map_or(0, |hints| {
+            let last = (fetched.messages > 0).then(|| log.age(place.queue, fetched.next - 1).ok());
+            match last.flatten().flatten() {
+                Some((_, behind)) if behind > self.shared.in_memory_bytes => hints.when_behind,
+                _ => hints.usual,
+            }
+        });
         let header = PullResponse {
             next_begin_offset: fetched.next,
             min_offset: bounds.min,
             max_offset: bounds.next,
-            suggest_broker_id: 0,
+            suggest_broker_id: suggest_broker_id.into(),
         };
         self.counters().messages_pulled.add(fetched.messages);
         let head = caller.head.response(code);

@@ -46,6 +46,13 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
+    /// Has the next frame take the offsets that wait. False if none is unconfirmed.
+    pub fn hasten_cursors(&mut self, now: Now) -> bool {
+        self.cursors.due = self.cursors.due.map(|_| now.instant);
+        self.stage_cursors(now.instant);
+        self.staging.cursors > 0 || self.commit.is_writing() || self.oldest_unconfirmed().is_some()
+    }
+
     /// Takes an offset that was committed to a copy, unless the group is further on here.
     pub fn raise_cursor(&mut self, queue: QueueId, group: GroupId, offset: u64, now: Now) {
         let is_known = self.state.queues.contains_key(&queue);

@@ -1,0 +1,193 @@
+//! Clients' connections that no data thread has: held through a change of role, tunnelled to the
+//! master after a handover, or bringing an operator's request.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use ringmq_protocol::code::request;
+use ringmq_protocol::frame::frame_len;
+use ringmq_protocol::{Command, Decoder};
+use ringmq_replication::Wish;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout, timeout_at};
+
+use super::{Node, dial};
+use crate::worker::{Client, least_loaded};
+
+/// Stock clients keep a route for 30 s, and then finish a long poll on it.
+const TUNNEL_LASTS: Duration = Duration::from_secs(60);
+/// A first request that is longer is none that this broker would answer itself.
+pub(crate) const MAX_ORDER_BYTES: usize = 4096;
+const TUNNEL_BUFFER_BYTES: usize = 16 << 10;
+const DIAL_PATIENCE: Duration = Duration::from_secs(3);
+const DIAL_PAUSE: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub(super) struct Clients {
+    is_admitting: watch::Sender<bool>,
+    held: RefCell<Vec<Client>>,
+    tunnel_until: Cell<Option<Instant>>,
+    /// How many have a task here.
+    attended: Cell<usize>,
+}
+
+impl Clients {
+    pub(super) fn hold(&self) {
+        self.is_admitting.send_replace(false);
+    }
+
+    pub(super) fn is_admitting(&self) -> bool {
+        *self.is_admitting.borrow()
+    }
+
+    pub(super) async fn are_admitted(&self) {
+        let _ = self.is_admitting.subscribe().wait_for(|&is_admitting| is_admitting).await;
+    }
+
+    /// From when they are next admitted.
+    pub(super) fn start_tunnelling(&self) {
+        self.tunnel_until.set(Some(Instant::now() + TUNNEL_LASTS));
+    }
+
+    pub(super) fn stop_tunnelling(&self) {
+        self.tunnel_until.set(None);
+    }
+
+    pub(super) fn is_tunnelling(&self) -> bool {
+        self.tunnel_until.get().is_some_and(|until| Instant::now() < until)
+    }
+}
+
+/// The first request, if it is whole and short.
+fn first_request(backlog: &[u8]) -> Option<(Command, usize)> {
+    let len = frame_len(backlog).ok()?.filter(|&len| len <= MAX_ORDER_BYTES)?;
+    Some((Command::from(&Decoder::new().decode(backlog.get(..len)?).ok()?), len))
+}
+
+fn is_operators(code: i32) -> bool {
+    matches!(code, request::PROMOTE | request::HAND_OVER)
+}
+
+impl Node {
+    pub(super) fn admit_clients(self: &Rc<Self>) {
+        let Some(view) = self.view() else {
+            return;
+        };
+        let diverts = self.clients.is_tunnelling();
+        drop(view.on_threads(move |worker| worker.open_door(diverts)));
+        self.clients.is_admitting.send_replace(true);
+        self.clients.held.take().into_iter().for_each(|client| self.place(client));
+        if diverts {
+            spawn_local(Rc::clone(self).count_down(view.serial));
+        }
+    }
+
+    async fn count_down(self: Rc<Self>, term: u64) {
+        loop {
+            let left = self.clients.tunnel_until.get().map(|until| until - Instant::now());
+            let seconds = left.unwrap_or_default().as_millis().div_ceil(1000) as u64;
+            self.report.send_modify(|report| report.tunnel_seconds = seconds);
+            if self.view().is_none_or(|view| view.serial != term) || !self.clients.is_admitting() {
+                return self.report.send_modify(|report| report.tunnel_seconds = 0);
+            }
+            if seconds == 0 {
+                return self.admit_clients();
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    pub(super) fn place(self: &Rc<Self>, client: Client) {
+        let Clients { held, attended, .. } = &self.clients;
+        if held.borrow().len() + attended.get() >= self.premises.max_connections() {
+            return;
+        }
+        let has_order =
+            first_request(&client.backlog).is_some_and(|(c, _)| is_operators(c.head.code));
+        let is_tunnelled = self.clients.is_admitting() && self.clients.is_tunnelling();
+        if !(has_order || is_tunnelled) {
+            return self.hand_to_thread(client);
+        }
+        attended.set(attended.get() + 1);
+        let node = Rc::clone(self);
+        spawn_local(async move {
+            // After an error the client connects again.
+            let _ = node.attend(client).await;
+            node.clients.attended.set(node.clients.attended.get() - 1);
+        });
+    }
+
+    fn hand_to_thread(&self, client: Client) {
+        match self.view().filter(|_| self.clients.is_admitting()) {
+            Some(view) => least_loaded(&view.shared, client),
+            None => self.clients.held.borrow_mut().push(client),
+        }
+    }
+
+    async fn attend(self: &Rc<Self>, mut client: Client) -> io::Result<()> {
+        let mut stream = TcpStream::from_std(client.socket.try_clone()?)?;
+        let until = self.clients.tunnel_until.get().unwrap_or_else(Instant::now).into();
+        // One that has sent a heartbeat is a stock client, and the master should know of it now.
+        let is_unclear = |client: &Client| match frame_len(&client.backlog) {
+            Ok(Some(len)) => len <= MAX_ORDER_BYTES && client.backlog.len() < len,
+            other => other.is_ok(),
+        };
+        while client.heartbeat.is_empty() && is_unclear(&client) {
+            client.backlog.reserve(MAX_ORDER_BYTES);
+            match timeout_at(until, stream.read_buf(&mut client.backlog)).await {
+                Ok(read) if *read.as_ref().unwrap_or(&0) == 0 => return read.map(drop),
+                Ok(_) => {}
+                Err(_) => return Ok(self.hand_to_thread(client)),
+            }
+        }
+        match first_request(&client.backlog) {
+            Some((order, len)) if is_operators(order.head.code) => {
+                let answer = self.obey(&order).await;
+                if !order.head.is_oneway() {
+                    timeout(DIAL_PATIENCE, stream.write_all(&answer.to_bytes())).await??;
+                }
+                client.backlog.drain(..len);
+                self.place(client);
+            }
+            Some((Command { head, .. }, _))
+                if matches!(
+                    head.code,
+                    request::GET_REPLICA_REPORT | request::GET_BROKER_RUNTIME_INFO
+                ) =>
+            {
+                self.hand_to_thread(client);
+            }
+            _ if !self.clients.is_tunnelling() => self.hand_to_thread(client),
+            // One hop at most. The first broker gets the client's next connection.
+            _ if client.is_tunnelled => {}
+            _ => timeout_at(until, self.tunnel(stream, client)).await??,
+        }
+        Ok(())
+    }
+
+    async fn tunnel(&self, mut stream: TcpStream, client: Client) -> io::Result<()> {
+        let Client { socket, address, heartbeat, backlog, .. } = client;
+        drop(socket);
+        let connect = async {
+            loop {
+                if let Some(master) = self.elected_master()
+                    && let Ok((tunnel, _)) =
+                        dial::call(&master, self.identity(), Wish::Tunnel { client: address }).await
+                {
+                    return tunnel;
+                }
+                sleep(DIAL_PAUSE).await;
+            }
+        };
+        let mut tunnel = timeout(DIAL_PATIENCE, connect).await?;
+        stream.set_nodelay(true)?;
+        tunnel.write_all(&[heartbeat, backlog].concat()).await?;
+        let size = TUNNEL_BUFFER_BYTES;
+        copy_bidirectional_with_sizes(&mut stream, &mut tunnel, size, size).await.map(drop)
+    }
+}

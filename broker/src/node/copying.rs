@@ -1,0 +1,372 @@
+//! Copying from another replica: a slave from its master, or a master what it may have lost.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use ringmq_protocol::body::replicas::{Change, Condition, Copier, ReplicaId, ReplicationMode};
+use ringmq_replication::{LogProgress, Standing, Survey, Wish};
+use ringmq_store::{Adoption, StoreError};
+use tokio::time::sleep;
+use tracing::info;
+
+use super::terms::View;
+use super::{Node, dial, random};
+use crate::worker::{LinkEnd, NewLink};
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const SLOWEST_RETRY: Duration = Duration::from_millis(500);
+const WATCH_BEHIND: Duration = Duration::from_millis(10);
+const WATCH_LEVEL: Duration = Duration::from_millis(100);
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+/// A master that has been silent for so long counts as gone.
+const ORPHANED_AFTER: Duration = Duration::from_millis(1500);
+/// How long clients are kept waiting for a reclaim, before they are told of it.
+const RECLAIM_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Why an attempt to copy has ended.
+enum Break {
+    /// The store must first be closed for this.
+    Adopt(Adoption),
+    Problem(String),
+    Store(StoreError),
+}
+
+impl From<String> for Break {
+    fn from(problem: String) -> Self {
+        Self::Problem(problem)
+    }
+}
+
+impl From<StoreError> for Break {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl Node {
+    fn copy_view(&self) -> Rc<View> {
+        self.view().expect("only the task that performs duties ends a term")
+    }
+
+    fn refuse_writes(&self, why: String) {
+        self.copy_view().set_bar(Some(&why));
+        self.report.send_modify(|report| report.refusal = Some(why));
+    }
+
+    fn feel(&self, condition: Condition) {
+        self.pulses.iter().for_each(|pulses| {
+            pulses.tell(|pulse| {
+                pulse.condition = condition;
+                pulse.proposal.take_if(|proposal| proposal.change != Change::Seize);
+            })
+        });
+    }
+
+    /// Under a controller that has not given it a role.
+    pub(super) async fn stand_by<T>(self: &Rc<Self>) -> T {
+        self.refuse_writes("this broker is waiting for the controller to give it a role".into());
+        self.feel(Condition::Fit);
+        self.appear_as(self.slave_id());
+        self.admit_clients();
+        loop {
+            sleep(SLOWEST_RETRY).await;
+            if let Some(problem) = self.pulses.as_ref().and_then(|pulses| pulses.heard().problem) {
+                self.report.send_modify(|report| report.problem = Some(problem));
+            }
+        }
+    }
+
+    /// Copies from the master for good, unless the store must first be closed.
+    pub(super) async fn follow(self: &Rc<Self>) -> Result<Adoption, StoreError> {
+        self.refuse_writes("this broker is a slave; send to its master".into());
+        self.feel(Condition::Fit);
+        // After a handover the routes keep this address until they have the new master's.
+        if !self.clients.is_tunnelling() {
+            self.appear_as(self.slave_id());
+        }
+        self.admit_clients();
+        let (mut pause, mut lost_at) = (FIRST_RETRY, Instant::now());
+        loop {
+            let Err(broken) = self.follow_once().await;
+            let was_linked = self.report.borrow().source.is_some();
+            self.stop_copying().await;
+            if was_linked {
+                lost_at = Instant::now();
+            }
+            let is_lasting = lost_at.elapsed() >= ORPHANED_AFTER;
+            match broken {
+                Break::Adopt(adoption) => return Ok(adoption),
+                Break::Store(error) => return Err(error),
+                Break::Problem(why) if is_lasting => {
+                    self.have_problem(format!("not copying from the master: {why}"));
+                }
+                Break::Problem(_) => {}
+            }
+            let has_failed = self.copy_view().progress().await.iter().any(|log| log.has_failed);
+            match (has_failed, is_lasting) {
+                (true, _) => self.feel(Condition::Unfit),
+                (_, true) => self.feel(Condition::Orphaned),
+                _ => {}
+            }
+            // A link that breaks for a reason, again and again, is retried slowly too.
+            let is_fresh = was_linked && self.report.borrow().problem.is_none();
+            pause = if is_fresh { FIRST_RETRY } else { (pause * 2).min(SLOWEST_RETRY) };
+            sleep(pause).await;
+        }
+    }
+
+    async fn follow_once(&self) -> Result<std::convert::Infallible, Break> {
+        let view = self.copy_view();
+        let own = self.survey(&view).await.ok_or("the broker is stopping".to_owned())?;
+        let (address, master) = self.find_master(&own).await?;
+        let adoption = own.adoption_from(&master, true).ok_or("it has no store".to_owned())?;
+        self.check_classes(&adoption)?;
+        self.record(|standing| {
+            standing.epoch = standing.epoch.max(master.epoch);
+            standing.is_synchronous = master.mode == ReplicationMode::Sync;
+            standing.master = Some(address.clone());
+        })?;
+        self.link(&view, &own, &master, &address, adoption.clone()).await?;
+        self.watch(&view, &master, &adoption, true).await?;
+        self.record(|standing| (standing.is_whole, standing.is_seeding) = (true, false))?;
+        info!("in step with the master {}, in epoch {}", master.identity.address, master.epoch);
+        self.report.send_modify(|report| report.problem = None);
+        self.appear_as(self.slave_id());
+        loop {
+            self.watch(&view, &master, &adoption, false).await?;
+        }
+    }
+
+    async fn find_master(&self, own: &Survey) -> Result<(String, Survey), String> {
+        let ask = async |address: String| {
+            let master = dial::survey(&address, self.identity(), Some(own)).await?;
+            own.check_master(&master).map(|()| (address, master))
+        };
+        if self.pulses.is_some() {
+            return ask(self.elected_master().ok_or("none has been elected")?).await;
+        }
+        let configured = self.config().replication.ha_master_address.clone();
+        let mut known: Vec<_> = self.standing().master.into_iter().chain(configured).collect();
+        known.dedup();
+        let mut problem = None;
+        for address in known.clone() {
+            match ask(address).await {
+                Ok(found) => return Ok(found),
+                Err(why) => problem = problem.or(Some(why)),
+            }
+        }
+        let routed =
+            dial::ask_routes(&self.ties.name_servers, &own.identity.broker_name, |id| id == 0);
+        match routed.await.into_iter().find(|address| !known.contains(address)) {
+            Some(address) => ask(address).await,
+            None => Err(problem.unwrap_or_else(|| {
+                "the name servers list none that runs ringmq; start it, or set haMasterAddress"
+                    .into()
+            })),
+        }
+    }
+
+    /// Its address for replicas.
+    pub(super) fn elected_master(&self) -> Option<String> {
+        let mut roster = self.roster()?;
+        Some(roster.members.remove(&roster.master)?.ha_address)
+    }
+
+    fn check_classes(&self, adoption: &Adoption) -> Result<(), String> {
+        let mut classes = adoption.logs.iter().map(|log| &log.class).filter(|c| !c.is_empty());
+        match classes.find(|class| self.config().class_named(class).is_none()) {
+            Some(class) => Err(format!(
+                "it has the storage class {class:?}; give this broker the same storageClass lines"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Opens a link for each of the adoption's logs, if each is a prefix of the peer's.
+    async fn link(
+        &self,
+        view: &View,
+        own: &Survey,
+        peer: &Survey,
+        address: &str,
+        adoption: Adoption,
+    ) -> Result<(), Break> {
+        if !own.is_ready_for(&adoption) {
+            if own.would_restart(&adoption) {
+                self.record(|standing| (standing.is_whole, standing.is_seeding) = (false, true))?;
+                self.appear_as(None);
+            }
+            return Err(Break::Adopt(adoption));
+        }
+        for log in adoption.logs.iter().map(|log| log.id) {
+            let (from, session) = (own.lineage(log).expect("it is ready").end, random());
+            let wish = Wish::Copy { term: peer.term, log, from, session };
+            let (stream, _) = dial::call(address, self.identity(), wish).await?;
+            let socket = stream.into_std().map_err(|error| error.to_string())?;
+            let end = LinkEnd::Copies { is_from_master: adoption.is_whole_store };
+            let link = NewLink { socket, log, session, from, end };
+            let _ = view.shared.with_worker(log, |worker| worker.add_link(link)).await;
+        }
+        Ok(())
+    }
+
+    /// Keeps an eye on the links until they have brought all that the survey told of, and in
+    /// any case for one look.
+    async fn watch(
+        &self,
+        view: &View,
+        peer: &Survey,
+        adoption: &Adoption,
+        is_catching_up: bool,
+    ) -> Result<(), String> {
+        let (address, mut reported_at) = (&peer.identity.address, Instant::now());
+        loop {
+            sleep(if is_catching_up { WATCH_BEHIND } else { WATCH_LEVEL }).await;
+            let goal = |log: &LogProgress| {
+                adoption.logs.iter().find(|model| model.id == log.id).map(|model| model.lineage.end)
+            };
+            let mut logs = view.progress().await;
+            logs.retain(|log| goal(log).is_some());
+            let sources: Option<Vec<_>> = logs.iter().map(|log| log.source).collect();
+            let sources = sources.ok_or_else(|| format!("the link with {address} has closed"))?;
+            if logs.iter().any(|log| log.has_failed) {
+                return Err("this broker's disk has failed".into());
+            }
+            let is_heard = sources.iter().all(|source| source.heard_at.elapsed() < ORPHANED_AFTER);
+            self.feel(if is_heard { Condition::Fit } else { Condition::Orphaned });
+            let ends =
+                logs.iter().zip(sources).map(|(log, source)| (log, source.end.max(goal(log))));
+            let lag =
+                ends.map(|(log, end)| end.unwrap_or_default().0.saturating_sub(log.end.0)).sum();
+            let has_arrived = logs.iter().all(|log| Some(log.end) >= goal(log));
+            let source = Copier {
+                broker_id: if peer.is_leading { 0 } else { peer.identity.broker_id },
+                address: address.clone(),
+                is_linked: is_heard,
+                is_in_sync: is_heard && has_arrived,
+                lag_bytes: Some(lag),
+            };
+            self.report.send_modify(|report| report.source = Some(source));
+            if has_arrived {
+                return Ok(());
+            }
+            if reported_at.elapsed() >= PROGRESS_EVERY {
+                reported_at = Instant::now();
+                info!("catching up with {address}: {} MiB to go", lag >> 20);
+            }
+        }
+    }
+
+    /// Fetches what the other replicas have beyond this one, which is then to lead.
+    pub(super) async fn reclaim(
+        self: &Rc<Self>,
+        from: &[ReplicaId],
+    ) -> Result<Option<Adoption>, StoreError> {
+        self.feel(Condition::Fit);
+        let own_address = self.config().advertised_addr();
+        let refuse = |whom: &str| {
+            self.refuse_writes(format!(
+                "this master may have lost its newest messages, and takes no writes until it has \
+                 fetched them from {whom}; start that, or give them up with `ringmq cluster \
+                 promote {own_address} --force`"
+            ));
+        };
+        refuse("the other replicas");
+        let fetch = async {
+            let mut answered = 0;
+            for &peer in from {
+                while let Some((address, is_needed)) = self.peer_to_ask(peer) {
+                    let outcome = self.reclaim_from(peer, &address).await;
+                    self.stop_copying().await;
+                    match outcome {
+                        Ok(()) => answered += 1,
+                        Err(Break::Adopt(adoption)) => return Ok(Some(adoption)),
+                        Err(Break::Store(error)) => return Err(error),
+                        Err(Break::Problem(why)) if is_needed || self.has_been_replaced() => {
+                            refuse(&address);
+                            self.have_problem(format!("refusing writes, and waiting for {why}"));
+                            sleep(WATCH_LEVEL).await;
+                            continue;
+                        }
+                        Err(Break::Problem(why)) => info!("going on without the slave {why}"),
+                    }
+                    break;
+                }
+            }
+            self.record(|standing| standing.is_whole = true)?;
+            self.consulted.set(Some(answered));
+            Ok(None)
+        };
+        let explain = async {
+            sleep(RECLAIM_PATIENCE).await;
+            self.appear_as(if self.pulses.is_some() { self.slave_id() } else { Some(0) });
+            self.admit_clients();
+            std::future::pending().await
+        };
+        tokio::select! {
+            fetched = fetch => fetched,
+            never = explain => never,
+        }
+    }
+
+    /// Its address for replicas, and whether it must be waited for.
+    fn peer_to_ask(&self, peer: ReplicaId) -> Option<(String, bool)> {
+        if self.pulses.is_some() {
+            return Some((self.roster()?.members.remove(&peer)?.ha_address, true));
+        }
+        let Standing { slaves, is_whole, .. } = self.standing();
+        let slave = slaves.into_iter().find(|slave| slave.id == peer)?;
+        let is_at_risk = !is_whole && self.mode() == ReplicationMode::Sync;
+        Some((slave.ha_address, is_at_risk && slave.may_be_ahead))
+    }
+
+    /// Fixed roles: a peer has told of a promotion that this replica has had no part in.
+    fn has_been_replaced(&self) -> bool {
+        self.pulses.is_none() && self.standing().is_before_promotion(self.highest_seen.get())
+    }
+
+    async fn reclaim_from(&self, id: ReplicaId, address: &str) -> Result<(), Break> {
+        let view = self.copy_view();
+        let own = self.survey(&view).await.ok_or("the broker is stopping".to_owned())?;
+        let peer = dial::survey(address, self.identity(), None).await?;
+        if peer.identity.id != id && own.check_source(&peer).is_err() {
+            // Another store has taken its place, so it will never answer.
+            return Ok(());
+        }
+        own.check_source(&peer)?;
+        if self.pulses.is_none() {
+            self.yield_to(&own, &peer)?;
+            if self.has_been_replaced() {
+                return Err(format!("{address}: it knows of a slave's promotion").into());
+            }
+            self.record(|standing| standing.epoch = standing.epoch.max(peer.epoch))?;
+        }
+        let adoption = own.adoption_from(&peer, false).filter(|wanted| !wanted.logs.is_empty());
+        if let Some(adoption) = adoption {
+            self.check_classes(&adoption)?;
+            self.link(&view, &own, &peer, address, adoption.clone()).await?;
+            self.watch(&view, &peer, &adoption, true).await?;
+            let count = adoption.logs.len();
+            info!("fetched back what {count} logs lacked from {}", peer.identity.address);
+        }
+        Ok(())
+    }
+
+    /// Fixed roles: becomes the slave of a peer that has been promoted.
+    pub(super) fn yield_to(&self, own: &Survey, peer: &Survey) -> Result<(), StoreError> {
+        if own.check_source(peer).is_err() {
+            return Ok(());
+        }
+        self.highest_seen.set(self.highest_seen.get().max(peer.epoch));
+        if peer.is_leading && peer.epoch > own.epoch {
+            let (address, broker_id) = (&peer.identity.address, peer.identity.broker_id.max(1));
+            info!("{address} has been promoted, so this broker is now its slave {broker_id}");
+            self.record(|standing| {
+                standing.reassigned = Some((self.config().broker_id, broker_id));
+                standing.master = Some(peer.identity.ha_address.clone());
+            })?;
+            self.news.send_replace(());
+        }
+        Ok(())
+    }
+}

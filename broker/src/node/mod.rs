@@ -1,0 +1,317 @@
+//! A broker as one replica of its group: what it should be doing, and the terms that do it.
+//!
+//! One task works out the duty, opens the store for it, and performs it until the duty changes.
+//! Only that task ends a term. No `RefCell` in here stays borrowed across an `await`.
+
+mod clients;
+mod copying;
+mod dial;
+mod leading;
+mod operator;
+mod peers;
+mod pulse;
+mod terms;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use ringmq_client::Role as RouteRole;
+use ringmq_config::{BrokerConfig, BrokerRole, FlushDiskType};
+use ringmq_protocol::body::replicas::{ReplicaId, ReplicaReport, ReplicationMode, Roster};
+use ringmq_replication::{Duty, Identity, Ledger, Standing};
+use ringmq_store::{OsDisk, Role, StoreError};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::task::{JoinHandle, spawn_local};
+use tracing::warn;
+
+use self::clients::Clients;
+pub(crate) use self::clients::MAX_ORDER_BYTES;
+use self::pulse::Pulses;
+use self::terms::View;
+use crate::term::{Premises, Term, Ties};
+use crate::worker::Client;
+use crate::{StartError, StopError, control, http};
+
+/// How long a start waits for a master to take clients, before it says that it has started.
+const START_PATIENCE: Duration = Duration::from_secs(4);
+
+/// What the data threads tell the node. Each is of one connection, which bounds them.
+pub(crate) enum Notice {
+    Client(Client),
+    LinkBroken(String),
+}
+
+pub(crate) struct Node {
+    premises: Premises,
+    ties: Ties,
+    ledger: RefCell<Ledger<OsDisk>>,
+    term: RefCell<Option<Term>>,
+    /// Present while the term is, and not ending.
+    view: RefCell<Option<Rc<View>>>,
+    clients: Clients,
+    /// Under a controller.
+    pulses: Option<Pulses>,
+    report: watch::Sender<ReplicaReport>,
+    /// Something has happened that may change the duty.
+    news: watch::Sender<()>,
+    /// The same, for what a master looks at.
+    linked: Notify,
+    /// Fixed roles: the master has asked its slaves for what it lacks, and so many have answered.
+    consulted: Cell<Option<usize>>,
+    /// Fixed roles: the highest epoch that any peer has told of.
+    highest_seen: Cell<u32>,
+    /// Why the master must not take writes, although it leads.
+    conflict: RefCell<Option<String>>,
+    /// Fixed roles: when a slave was last promised a link, which its log may not have yet.
+    met_at: Cell<Option<Instant>>,
+    is_handing_over: Cell<bool>,
+    /// The handover has got to where nothing more is written.
+    is_paused: Cell<bool>,
+    is_stopping: Cell<bool>,
+}
+
+fn random() -> u64 {
+    // Below 2^53, which JSON tools keep exact.
+    getrandom::u64().unwrap_or_else(|_| fastrand::u64(..)) >> 11
+}
+
+impl Node {
+    /// It must run in a `LocalSet`. The task that it returns ends once the node has stopped.
+    pub(crate) async fn start(
+        config: BrokerConfig,
+    ) -> Result<(Rc<Self>, JoinHandle<Result<(), StopError>>), StartError> {
+        let (premises, for_replicas) = Premises::take(config)?;
+        let config = &premises.config;
+        let root = &config.store_path_root_dir;
+        let ledger = Ledger::open(&OsDisk::ReadWrite, root, ReplicaId(random()))?;
+        let report = watch::Sender::new(ReplicaReport {
+            broker_name: config.broker_name.clone(),
+            address: config.advertised_addr(),
+            ha_address: config.ha_address(),
+            refusal: Some("the broker is starting".into()),
+            controllers: config.replication.controller_addr.clone(),
+            ..ReplicaReport::default()
+        });
+        http::start(config, report.subscribe())?;
+        let (registrar, name_servers) = control::register(config).await;
+        let (notices, noticed) = mpsc::unbounded_channel();
+        let news = watch::Sender::new(());
+        let pulses = Pulses::start(config, ledger.get().id, news.clone())?;
+        let node = Rc::new(Self {
+            ties: Ties { registrar, name_servers, notices, report: report.subscribe() },
+            consulted: Cell::new(ledger.get().slaves.is_empty().then_some(0)),
+            ledger: RefCell::new(ledger),
+            term: RefCell::default(),
+            view: RefCell::default(),
+            clients: Clients::default(),
+            linked: Notify::new(),
+            highest_seen: Cell::new(0),
+            conflict: RefCell::default(),
+            met_at: Cell::new(None),
+            is_handing_over: Cell::new(false),
+            is_paused: Cell::new(false),
+            is_stopping: Cell::new(false),
+            premises,
+            pulses,
+            report,
+            news,
+        });
+        let duty = node.duty();
+        node.begin_term(&role_for(&duty))?;
+        spawn_local(Rc::clone(&node).take_notices(noticed));
+        if let Some(listener) = for_replicas {
+            let listener = tokio::net::TcpListener::from_std(listener);
+            spawn_local(
+                Rc::clone(&node).serve_peers(listener.map_err(StartError::system("listen"))?),
+            );
+        }
+        let duties = spawn_local(Rc::clone(&node).run());
+        let _ = tokio::time::timeout(START_PATIENCE, node.clients.are_admitted()).await;
+        node.ties.registrar.registered().await;
+        Ok((node, duties))
+    }
+
+    pub(crate) fn cpus(&self) -> &[usize] {
+        &self.premises.cpus
+    }
+
+    pub(crate) fn stop(&self) {
+        self.is_stopping.set(true);
+        self.news.send_replace(());
+    }
+
+    async fn run(self: Rc<Self>) -> Result<(), StopError> {
+        let mut outcome = Ok(());
+        while outcome.is_ok() && !self.is_stopping.get() {
+            outcome = self.do_duty().await;
+        }
+        self.ties.registrar.unregister().await;
+        let stopped = self.end_last_term().await;
+        if let Some(pulses) = &self.pulses {
+            pulses.take_leave().await;
+        }
+        outcome.and(stopped)
+    }
+
+    /// Returns when it is time to think again.
+    async fn do_duty(self: &Rc<Self>) -> Result<(), StopError> {
+        let (mut news, duty) = (self.news.subscribe(), self.duty());
+        let role = role_for(&duty);
+        let leads = if let Role::Lead { epoch } = role { Some(epoch) } else { None };
+        if self.view().is_none_or(|view| view.leads != leads) {
+            return self.change_term(&role, None).await;
+        }
+        let changed = async {
+            while !self.is_stopping.get() && self.duty() == duty {
+                let _ = news.changed().await;
+            }
+        };
+        let perform = async {
+            match &duty {
+                Duty::Lead { .. } => self.lead().await.map(|()| None),
+                Duty::Reclaim { from, .. } => self.reclaim(from).await,
+                Duty::Follow { .. } => self.follow().await.map(Some),
+                Duty::Wait => self.stand_by().await,
+            }
+        };
+        let adoption = tokio::select! {
+            // A duty that has ended must not take one more step.
+            biased;
+            () = changed => None,
+            performed = perform => performed.map_err(StartError::from)?,
+        };
+        match adoption {
+            Some(adoption) => {
+                let logs = adoption.logs.iter().map(|log| (log.id, log.class.clone())).collect();
+                self.change_term(&Role::Copy { logs }, Some(&adoption)).await
+            }
+            None => Ok(self.stop_copying().await),
+        }
+    }
+
+    fn duty(&self) -> Duty {
+        let (standing, leading) = (self.standing(), self.view().and_then(|view| view.leads));
+        if let Some(pulses) = &self.pulses {
+            let of = |roster| Duty::of(&roster, &standing, pulses.incarnation, leading);
+            return self.roster().map_or(Duty::Wait, of);
+        }
+        if standing.broker_id(self.config().broker_id) != 0 {
+            return Duty::Follow { epoch: 0, master: ReplicaId::default() };
+        }
+        match (self.consulted.get(), leading) {
+            (None, _) => {
+                Duty::Reclaim { epoch: 0, from: standing.slaves.iter().map(|s| s.id).collect() }
+            }
+            (_, Some(epoch)) if epoch > standing.answerable_from => Duty::Lead { epoch },
+            _ => Duty::Lead { epoch: standing.epoch.saturating_add(1) },
+        }
+    }
+
+    async fn take_notices(self: Rc<Self>, mut notices: mpsc::UnboundedReceiver<Notice>) {
+        while let Some(notice) = notices.recv().await {
+            match notice {
+                Notice::Client(client) => self.place(client),
+                Notice::LinkBroken(why) if self.report.borrow().is_leading => warn!("{why}"),
+                Notice::LinkBroken(why) => self.have_problem(why),
+            }
+        }
+    }
+
+    /// Logs it, unless it is the problem that was had last.
+    fn have_problem(&self, problem: String) {
+        if self.report.borrow().problem.as_ref() != Some(&problem) {
+            warn!("{problem}");
+            self.report.send_modify(|report| report.problem = Some(problem));
+        }
+    }
+
+    fn config(&self) -> &BrokerConfig {
+        &self.premises.config
+    }
+
+    fn view(&self) -> Option<Rc<View>> {
+        self.view.borrow().clone()
+    }
+
+    fn roster(&self) -> Option<Roster> {
+        self.pulses.as_ref()?.heard().roster
+    }
+
+    fn standing(&self) -> Standing {
+        self.ledger.borrow().get().clone()
+    }
+
+    /// Returns once the change is durable, and on its way to the controllers.
+    fn record<T>(&self, change: impl FnOnce(&mut Standing) -> T) -> Result<T, StoreError> {
+        let outcome = self.ledger.borrow_mut().change(change)?;
+        let Standing { epoch, is_whole, .. } = self.standing();
+        self.pulses.iter().for_each(|pulses| {
+            pulses.tell(|pulse| {
+                (pulse.highest_epoch, pulse.is_whole) = (pulse.highest_epoch.max(epoch), is_whole);
+            })
+        });
+        Ok(outcome)
+    }
+
+    fn mode(&self) -> ReplicationMode {
+        let replication = &self.config().replication;
+        match replication.role {
+            _ if replication.controller_mode => ReplicationMode::Controller,
+            BrokerRole::SyncMaster => ReplicationMode::Sync,
+            // Once promoted, it does as its master did.
+            BrokerRole::Slave if self.ledger.borrow().get().is_synchronous => ReplicationMode::Sync,
+            _ => ReplicationMode::Async,
+        }
+    }
+
+    fn syncs_every_write(&self) -> bool {
+        let classes = &self.config().storage_classes;
+        classes.iter().all(|class| class.flush_disk_type == FlushDiskType::Sync)
+    }
+
+    /// Its id in the routes while it is a slave, if it has one.
+    fn slave_id(&self) -> Option<u64> {
+        let standing = self.standing();
+        if self.pulses.is_some() {
+            return Some(self.roster()?.members.get(&standing.id)?.broker_id);
+        }
+        let ids = [standing.broker_id(self.config().broker_id), standing.former_id];
+        ids.into_iter().find(|&id| id != 0)
+    }
+
+    fn identity(&self) -> Identity {
+        let config = self.config();
+        Identity {
+            cluster: config.broker_cluster_name.clone(),
+            broker_name: config.broker_name.clone(),
+            id: self.ledger.borrow().get().id,
+            broker_id: self.slave_id().unwrap_or(0),
+            address: config.advertised_addr(),
+            ha_address: config.ha_address(),
+        }
+    }
+
+    /// Takes this id in the routes, or with `None` leaves them.
+    fn appear_as(&self, broker_id: Option<u64>) {
+        let (standing, store_id) = (self.standing(), self.view().and_then(|view| view.store_id));
+        let role = broker_id.zip(store_id).filter(|_| !standing.is_seeding);
+        let role = role.map(|(broker_id, store_id)| RouteRole {
+            broker_id,
+            epoch: standing.epoch,
+            store_id,
+        });
+        self.ties.registrar.set_role(role);
+        let mode = self.mode();
+        self.report.send_modify(|report| {
+            (report.broker_id, report.epoch, report.mode) = (broker_id, standing.epoch, mode);
+        });
+    }
+}
+
+fn role_for(duty: &Duty) -> Role {
+    match *duty {
+        Duty::Lead { epoch } => Role::Lead { epoch },
+        _ => Role::Copy { logs: Vec::new() },
+    }
+}

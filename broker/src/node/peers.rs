@@ -1,0 +1,163 @@
+//! Answering the other replicas on `haListenPort`.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringmq_protocol::body::replicas::ReplicationMode;
+use ringmq_replication::{Greeting, Hello, Identity, KnownSlave, Survey, Wish, encode};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use super::terms::View;
+use super::{Node, dial};
+use crate::throttle::Throttle;
+use crate::worker::{Client, LinkEnd, NewLink};
+
+/// Past this, callers wait in the listener's backlog.
+const MAX_HANDSHAKES: usize = 256;
+pub(super) const HANDSHAKE_WITHIN: Duration = Duration::from_secs(3);
+/// A caller that comes during a change of role waits this long for it to end.
+const ROLE_PATIENCE: Duration = Duration::from_millis(1500);
+const ROLE_CHECK: Duration = Duration::from_millis(5);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+impl Node {
+    pub(super) async fn serve_peers(self: Rc<Self>, listener: TcpListener) {
+        let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+        let complaints = Rc::new(std::cell::RefCell::new(Throttle::default()));
+        while let Ok(permit) = Arc::clone(&handshakes).acquire_owned().await {
+            let Ok((stream, address)) = listener.accept().await else {
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            };
+            let (node, complaints) = (Rc::clone(&self), Rc::clone(&complaints));
+            spawn_local(async move {
+                if let Ok(Err(why)) = timeout(HANDSHAKE_WITHIN, node.greet(stream)).await
+                    && complaints.borrow_mut().allows(Instant::now())
+                {
+                    warn!("turning {address} away from haListenPort: {why}");
+                }
+                drop(permit);
+            });
+        }
+    }
+
+    async fn greet(self: &Rc<Self>, mut stream: TcpStream) -> Result<(), String> {
+        let _ = stream.set_nodelay(true);
+        let hello = dial::read_message::<Hello>(&mut stream).await;
+        let hello = hello.and_then(|hello| self.identity().check_peer(&hello.from).map(|()| hello));
+        let Hello { from, wish } = match hello {
+            Ok(hello) => hello,
+            Err(why) => {
+                let _ = stream.write_all(&encode(&Greeting::Refused(why.clone()))).await;
+                return Err(why);
+            }
+        };
+        let wants_master = matches!(wish, Wish::Survey(Some(_)) | Wish::Tunnel { .. });
+        let view = self.settled_view(wants_master).await;
+        let answer = match &view {
+            Some(view) => self.consider(view, &from, &wish).await,
+            None => Err("it is changing its role".into()),
+        };
+        let is_agreed = answer == Ok(Greeting::Agreed);
+        let greeting = encode(&answer.unwrap_or_else(Greeting::Refused));
+        if let (Ok(()), Some(view), true) = (stream.write_all(&greeting).await, view, is_agreed) {
+            let socket = stream.into_std().map_err(|error| error.to_string())?;
+            match wish {
+                Wish::Copy { log, from: position, session, .. } => {
+                    let end = LinkEnd::Feeds(from.id);
+                    let link = NewLink { socket, log, session, from: position, end };
+                    drop(view.shared.with_worker(log, |worker| worker.add_link(link)));
+                    self.linked.notify_one();
+                }
+                Wish::Tunnel { client } => self.take_tunnel(socket, client),
+                Wish::Survey(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn take_tunnel(self: &Rc<Self>, socket: std::net::TcpStream, client: SocketAddr) {
+        self.place(Client { is_tunnelled: true, ..Client::new(socket, client) });
+    }
+
+    /// Under a controller, a caller may hear of this replica's election before it does.
+    async fn settled_view(&self, wants_master: bool) -> Option<Rc<View>> {
+        let until = Instant::now() + ROLE_PATIENCE;
+        let may_lead = || self.pulses.is_some() || self.consulted.get().is_none();
+        let is_settled = |view: &Rc<View>| view.leads.is_some() || !(wants_master && may_lead());
+        while self.view().filter(is_settled).is_none() && Instant::now() < until {
+            sleep(ROLE_CHECK).await;
+        }
+        self.view()
+    }
+
+    async fn consider(
+        &self,
+        view: &View,
+        peer: &Identity,
+        wish: &Wish,
+    ) -> Result<Greeting, String> {
+        match wish {
+            Wish::Survey(theirs) => {
+                let own = self.survey(view).await.ok_or("it is changing its role")?;
+                if let Some(theirs) = theirs.as_ref().filter(|_| own.is_leading) {
+                    self.check_follower(&own, theirs)?;
+                }
+                Ok(Greeting::Survey(Box::new(own)))
+            }
+            Wish::Copy { term, log, .. } => {
+                if *term != view.serial || !view.logs.iter().any(|(id, _)| id == log) {
+                    return Err("it has reopened its store".into());
+                }
+                if view.leads.is_some() && self.pulses.is_none() {
+                    self.meet(peer)?;
+                }
+                Ok(Greeting::Agreed)
+            }
+            Wish::Tunnel { .. } if view.leads.is_some() => Ok(Greeting::Agreed),
+            Wish::Tunnel { .. } => Err("it is not the master".into()),
+        }
+    }
+
+    /// A synchronous master never has a slave cut what this very master has written.
+    fn check_follower(&self, own: &Survey, theirs: &Survey) -> Result<(), String> {
+        own.check_source(theirs)?;
+        if own.store_id == theirs.store_id {
+            self.highest_seen.set(self.highest_seen.get().max(theirs.epoch));
+        }
+        let answerable_from = self.ledger.borrow().get().answerable_from;
+        let lost =
+            own.lost_to(theirs, answerable_from).filter(|_| own.mode == ReplicationMode::Sync);
+        let Some(log) = lost else {
+            return Ok(());
+        };
+        let (master, slave) = (&own.identity.address, &theirs.identity.address);
+        let why = format!(
+            "the slave {slave} has messages in log {log} that the master has lost; keep them with \
+             `ringmq cluster promote {slave} --force`, or have them set aside with `ringmq \
+             cluster promote {master} --force`"
+        );
+        self.conflict.replace(Some(why.clone()));
+        self.linked.notify_one();
+        Err(why)
+    }
+
+    /// Before a slave gets a byte, so that a master that loses its tail knows whom to ask.
+    fn meet(&self, peer: &Identity) -> Result<(), String> {
+        let Identity { id, broker_id, address, ha_address, .. } = peer.clone();
+        let slave = KnownSlave { id, broker_id, address, ha_address, may_be_ahead: true };
+        self.met_at.set(Some(Instant::now()));
+        match self.record(|standing| standing.meet(slave)) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err("it has as many slaves as a master can".into()),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+}

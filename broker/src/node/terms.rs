@@ -1,0 +1,185 @@
+//! Beginning and ending terms, and reaching the threads of the present one.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringmq_replication::{LogProgress, Survey};
+use ringmq_store::{Adoption, GroupId, LogId, LogModel, Now, OsDisk, QueueId, Refusal, Role};
+use tracing::info;
+
+use super::{Node, random};
+use crate::shared::Shared;
+use crate::term::{Store, Term};
+use crate::worker::Worker;
+use crate::{StartError, StopError};
+
+/// The report names no more. The log has them all.
+const LISTED_SET_ASIDE: usize = 100;
+
+/// What other tasks may know of a term.
+pub(super) struct View {
+    pub shared: Arc<Shared>,
+    pub serial: u64,
+    pub store_id: Option<u64>,
+    /// In the order of their ids, with their classes.
+    pub logs: Vec<(LogId, String)>,
+    /// The epoch, unless the logs are copies.
+    pub leads: Option<u32>,
+}
+
+impl View {
+    /// Runs `action` on every data thread, at once. The future gives what those that still run say.
+    pub(super) fn on_threads<T, F>(&self, action: F) -> impl Future<Output = Vec<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&mut Worker) -> T + Clone + Send + 'static,
+    {
+        let threads = 0..self.shared.threads.len();
+        let asked: Vec<_> =
+            threads.map(|thread| self.shared.on_thread(thread, action.clone())).collect();
+        async {
+            let mut answers = Vec::new();
+            for answer in asked {
+                answers.extend(answer.await);
+            }
+            answers
+        }
+    }
+
+    pub(super) async fn progress(&self) -> Vec<LogProgress> {
+        self.on_threads(Worker::progress).await.into_iter().flatten().collect()
+    }
+
+    /// Returns once every client's connection has gone to the node.
+    pub(super) async fn part_with_clients(&self) {
+        let part = |worker: &mut Worker| {
+            let (done, parted) = tokio::sync::oneshot::channel();
+            worker.part_with_all(done);
+            parted
+        };
+        for parted in self.on_threads(part).await {
+            let _ = parted.await;
+        }
+    }
+
+    pub(super) fn set_bar(&self, reason: Option<&str>) {
+        let bar = reason.map(|reason| Refusal::Barred(reason.into()));
+        drop(self.on_threads(move |worker| worker.set_bar(bar.as_ref())));
+    }
+
+    /// The offsets that were committed to a copy, and have not reached a master.
+    async fn take_own_cursors(&self) -> Vec<(LogId, Vec<(QueueId, GroupId, u64)>)> {
+        let mut cursors = Vec::new();
+        for &(id, _) in &self.logs {
+            let taken = self.shared.with_log(id, |log, _| log.take_own_cursors()).await;
+            cursors.extend(taken.ok().filter(|taken| !taken.is_empty()).map(|taken| (id, taken)));
+        }
+        cursors
+    }
+}
+
+impl Node {
+    /// It blocks while the store recovers. Clients are held until they are admitted.
+    pub(super) fn begin_term(&self, role: &Role) -> Result<(), StartError> {
+        let config = self.config();
+        let store = Store::open_as(&OsDisk::ReadWrite, &self.premises.options, role, Now::read())?;
+        let all = || store.logs.iter().map(|open| &open.log).chain([&store.catalog]);
+        let leads = all().filter(|log| !log.is_copy()).map(|log| log.epoch()).max();
+        let stored_epoch = all().map(|log| log.lineage().last_epoch()).max().unwrap_or(0);
+        let is_exposed = !self.syncs_every_write();
+        self.record(|standing| {
+            standing.epoch = standing.epoch.max(stored_epoch).max(leads.unwrap_or(0));
+            standing.is_exposed = is_exposed;
+            standing.is_whole |= leads.is_some();
+            standing.is_seeding &= leads.is_none();
+        })?;
+        let class_of = |class: usize| config.storage_classes[class].name.clone();
+        let logs = store.logs.iter().map(|open| (open.log.id(), class_of(open.class)));
+        let logs = [(LogId::CATALOG, String::new())].into_iter().chain(logs).collect();
+        let store_id = store.id;
+        let term = Term::begin(&self.premises, self.ties.clone(), store, self.mode())?;
+        let shared = Arc::clone(&term.shared);
+        self.view.replace(Some(Rc::new(View { shared, serial: random(), store_id, logs, leads })));
+        self.term.replace(Some(term));
+        Ok(())
+    }
+
+    pub(super) async fn change_term(
+        self: &Rc<Self>,
+        role: &Role,
+        adoption: Option<&Adoption>,
+    ) -> Result<(), StopError> {
+        let why = "this broker is changing its role, and may or may not keep the message; send \
+                   it again";
+        self.report.send_modify(|report| {
+            (report.is_leading, report.source, report.replicas) = (false, None, Vec::new());
+            report.refusal = Some("this broker is changing its role".into());
+        });
+        self.clients.hold();
+        self.conflict.take();
+        let mut cursors = Vec::new();
+        if let Some(view) = self.view.take() {
+            if let Some(epoch) = view.leads {
+                info!("no longer the master of epoch {epoch}");
+            }
+            view.on_threads(|worker| worker.leave_group(Refusal::Barred(why.into()))).await;
+            view.part_with_clients().await;
+            cursors = view.take_own_cursors().await;
+        }
+        if let Some(term) = self.term.take() {
+            term.end(true).await?;
+        }
+        if let Some(adoption) = adoption {
+            let files = adoption.carry_out(&OsDisk::ReadWrite, &self.premises.options, Now::read());
+            let files = files.map_err(StartError::from)?;
+            self.report.send_modify(|report| {
+                report.set_aside.extend(files.iter().map(|path| path.display().to_string()));
+                report.set_aside.drain(..report.set_aside.len().saturating_sub(LISTED_SET_ASIDE));
+            });
+        }
+        self.begin_term(role)?;
+        let view = self.view().expect("it has just begun");
+        for (id, cursors) in cursors {
+            drop(view.shared.with_log(id, move |log, now| {
+                cursors.into_iter().for_each(|(q, group, to)| log.raise_cursor(q, group, to, now));
+            }));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn end_last_term(&self) -> Result<(), StopError> {
+        self.report.send_modify(|report| report.refusal = Some("the broker is stopping".into()));
+        self.view.take();
+        let Some(term) = self.term.take() else {
+            return Ok(());
+        };
+        term.end(false).await?;
+        Ok(self.record(|standing| standing.is_exposed = false).map_err(StartError::from)?)
+    }
+
+    pub(super) async fn stop_copying(&self) {
+        if let Some(view) = self.view().filter(|view| view.leads.is_none()) {
+            view.on_threads(Worker::stop_copying).await;
+            self.report.send_modify(|report| report.source = None);
+        }
+    }
+
+    /// `None` if the term has ended meanwhile.
+    pub(super) async fn survey(&self, view: &View) -> Option<Survey> {
+        let ask = |(id, _): &(LogId, _)| view.shared.with_log(*id, |log, _| log.lineage());
+        let asked: Vec<_> = view.logs.iter().map(ask).collect();
+        let mut logs = Vec::new();
+        for ((id, class), lineage) in view.logs.iter().cloned().zip(asked) {
+            logs.push(LogModel { id, class, lineage: lineage.await.ok()? });
+        }
+        Some(Survey {
+            identity: self.identity(),
+            term: view.serial,
+            store_id: view.store_id,
+            epoch: self.ledger.borrow().get().epoch,
+            is_leading: view.leads.is_some(),
+            mode: self.mode(),
+            logs,
+        })
+    }
+}
