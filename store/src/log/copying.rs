@@ -162,7 +162,7 @@ impl<D: Disk, W> Log<D, W> {
 
     /// Moves the whole frames that have come into `out`, if they continue the log.
     pub(super) fn take_received(&mut self, out: &mut Vec<u8>) -> bool {
-        let mut copying = self.copying.take().expect("it is a copy");
+        let mut copying = std::mem::take(self.copying.as_mut().expect("it is a copy"));
         while copying.chunks.len() > 1 && copying.chunks[0].bytes.is_empty() {
             copying.chunks.pop_front();
         }
