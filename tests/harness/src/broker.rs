@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use ringmq_client::{PullStatus, Pulled, StoredMessage};
+use ringmq_protocol::body::replicas::ReplicaReport;
 use ringmq_protocol::body::{MessageQueue, SubscriptionGroupConfig, TopicConfig};
 use ringmq_protocol::pull::{PullRequest, flag};
 use tempfile::TempDir;
@@ -117,6 +118,11 @@ impl Broker {
         self.port.address()
     }
 
+    /// Where other replicas copy from, unless `haListenPort` is set.
+    pub fn ha_address(&self) -> String {
+        format!("127.0.0.1:{}", self.port() + 1)
+    }
+
     pub fn store(&self) -> PathBuf {
         PathBuf::from(&self.settings["storePathRootDir"])
     }
@@ -131,6 +137,12 @@ impl Broker {
     #[track_caller]
     pub fn status(&self) -> BTreeMap<String, String> {
         block_on(self.client().runtime_info()).expect("ask for the broker's status")
+    }
+
+    /// How it sees its group.
+    #[track_caller]
+    pub fn report(&self) -> ReplicaReport {
+        block_on(self.client().replica_report()).expect("ask about the replicas")
     }
 
     #[track_caller]

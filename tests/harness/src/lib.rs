@@ -36,7 +36,7 @@ pub use name_server::NameServer;
 pub use ports::Port;
 pub use process::{Process, Signal, ringmq, run};
 use tempfile::TempDir;
-pub use wait::{PATIENCE, block_on, eventually, eventually_some, spawn, within};
+pub use wait::{PATIENCE, block_on, eventually, eventually_some, spawn, throughout, within};
 
 /// `target/debug`, or its like in another profile.
 fn profile_folder() -> PathBuf {

@@ -1,5 +1,6 @@
 //! A name server in a child process.
 
+use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 
 use ringmq_client::NameServers;
@@ -20,9 +21,11 @@ impl NameServer {
     pub fn start(settings: &str) -> Self {
         let (port, folder) = (Port::claim(), scratch());
         let file = format!(
-            "bindAddress=127.0.0.1\nlistenPort={}\nkvConfigPath={}\n{settings}\n",
+            "bindAddress=127.0.0.1\nlistenPort={}\nkvConfigPath={}\ncontrollerStorePath={}\n\
+             {settings}\n",
             port.number(),
-            folder.path().join("kv.json").display()
+            folder.path().join("kv.json").display(),
+            folder.path().join("controller").display(),
         );
         std::fs::write(folder.path().join("namesrv.conf"), file).expect("write namesrv.conf");
         Self { process: Self::launch(&folder), port, folder }
@@ -54,6 +57,13 @@ impl NameServer {
 
     pub fn client(&self) -> NameServers {
         NameServers::new([self.address()])
+    }
+
+    /// The addresses in one group's routes, by broker id.
+    #[track_caller]
+    pub fn members(&self, broker_name: &str) -> BTreeMap<u64, String> {
+        let mut known = block_on(self.client().cluster_info()).expect("ask for the brokers");
+        known.broker_addr_table.remove(broker_name).map(|g| g.broker_addrs).unwrap_or_default()
     }
 
     /// The names of the brokers in a topic's route, sorted.

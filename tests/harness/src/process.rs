@@ -162,6 +162,12 @@ impl Process {
         eventually("ringmq has stopped", || tasks().flatten().all(is_stopped));
     }
 
+    /// SIGCONT.
+    #[track_caller]
+    pub fn resume(&mut self) {
+        self.signal(Signal::CONT);
+    }
+
     /// SIGTERM, after which it must exit with code 0.
     #[track_caller]
     pub fn stop(&mut self) {

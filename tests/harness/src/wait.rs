@@ -43,6 +43,16 @@ pub fn eventually_some<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T 
     found.expect("the wait has ended")
 }
 
+/// Watches for a while that something stays so. A busy machine can only make this miss a fault.
+#[track_caller]
+pub fn throughout(span: Duration, what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while start.elapsed() < span {
+        assert!(holds(), "after {:?} it is no longer true that {what}", start.elapsed());
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
 /// [`eventually`], for a deadline that is itself a promise.
 #[track_caller]
 pub fn within(limit: Duration, what: &str, mut holds: impl FnMut() -> bool) {
