@@ -8,8 +8,10 @@ use anyhow::Context;
 use ringmq_config::Loaded;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::info;
+use tracing::{Level, info};
 use tracing_appender::non_blocking::NonBlockingBuilder;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 /// How many may wait to be written.
 const LOG_LINES: usize = 8192;
@@ -56,7 +58,9 @@ pub fn serve(server: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result
     let (log, _flush_on_exit) =
         NonBlockingBuilder::default().buffered_lines_limit(LOG_LINES).finish(std::io::stderr());
     let format = tracing_subscriber::fmt().with_ansi(ansi).with_target(false);
-    format.with_writer(log).log_internal_errors(false).init();
+    // Raft logs every missed heartbeat. The controller says what matters.
+    let quiet = Targets::new().with_default(Level::INFO).with_target("openraft", LevelFilter::OFF);
+    format.with_writer(log).log_internal_errors(false).finish().with(quiet).init();
     // The usual soft limit allows only a thousand clients.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });

@@ -20,7 +20,7 @@ pub use broker::{
     BrokerConfig, BrokerRole, DeleteWhen, FlushDiskType, HttpAddress, MAX_STORAGE_CLASSES,
     Replication, StorageClass,
 };
-pub use namesrv::NamesrvConfig;
+pub use namesrv::{ControllerConfig, ControllerPeer, NamesrvConfig};
 pub use reference::reference;
 pub use report::{ConfigError, Warning};
 

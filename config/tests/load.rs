@@ -475,8 +475,34 @@ fn the_name_server_has_its_own_keys() {
     assert_eq!(config.broker_channel_expired_time, Duration::from_secs(3));
     assert!(shown[0].contains("unknown key \"brokerId\""));
     assert!(shown[1].ends_with("serverWorkerThreads"));
-    let refused = load("enableControllerInNamesrv=true").unwrap_err();
-    assert!(refused.contains("no failover controller"));
+}
+
+#[test]
+fn a_controller_needs_its_place_among_distinct_peers() {
+    let load = |peers: &str, own: &str| {
+        let text = format!(
+            "enableControllerInNamesrv = true\ncontrollerDLegerGroup = group1\n\
+             controllerDLegerPeers = {peers}\ncontrollerDLegerSelfId = {own}"
+        );
+        load_with(NamesrvConfig::load, text, &Overrides::default())
+    };
+    let peers = "n0-127.0.0.2:9878;n1-name-server-1:9868;n2-[::1]:9858";
+    for (own, listens) in [("n0", "127.0.0.2:9878"), ("n1", "0.0.0.0:9868"), ("n2", "[::1]:9858")] {
+        let (config, _) = load(peers, own).unwrap();
+        assert_eq!(config.controller_address().unwrap().to_string(), listens);
+        let printed = load_with(NamesrvConfig::load, config.print(false), &Overrides::default());
+        assert_eq!(printed.unwrap(), (config, vec![]));
+    }
+    for (peers, own, complaint) in [
+        ("", "n0", "needs controllerDLegerPeers"),
+        ("a:1", "n0", "not id-host:port"),
+        ("n0-a:1;n0-b:1", "n0", "repeats"),
+        ("n0-a:1", "n1", "not one of the ids"),
+        ("n0-a:1", "../n0", "expected an id"),
+        ("n0-a:9876", "n0", "a port of its own"),
+    ] {
+        assert!(load(peers, own).unwrap_err().contains(complaint), "{complaint}");
+    }
 }
 
 #[test]

@@ -1,3 +1,27 @@
 //! The failover controller, which keeps each broker group's master, epoch and in-sync set.
+//!
+//! [`rules`] decides, and Raft makes each decision stick. A name server runs the [`Controller`],
+//! and passes it the requests that come to its port. [`survey`] and [`instruct`] are for operators.
 
+mod controller;
+mod forming;
+mod machine;
+mod network;
+mod raft;
+mod report;
+mod requests;
 pub mod rules;
+mod seating;
+mod store;
+mod survey;
+
+use std::sync::{Mutex, MutexGuard};
+
+pub use controller::Controller;
+pub use report::{Instruction, RaftRole};
+pub use store::StoreError;
+pub use survey::{ControllerStatus, InstructError, Survey, instruct, survey};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("nothing panics while it holds the lock")
+}

@@ -17,7 +17,7 @@ use tracing::warn;
 
 use crate::requests;
 use crate::routes::ConnectionId;
-use crate::server::State;
+use crate::server::{Service, State};
 
 pub(crate) const BUDGET_BYTES: usize = 256 << 20;
 const OWN_BYTES: usize = 4 << 10;
@@ -27,7 +27,12 @@ const TRANSFER_TIMEOUT: Duration = Duration::from_secs(30);
 
 const BUSY: &str = "too many large requests and answers are in flight; try again shortly";
 
-pub(crate) async fn serve(state: &State, id: ConnectionId, stream: TcpStream) -> io::Result<()> {
+pub(crate) async fn serve(
+    state: &State,
+    service: &Service,
+    id: ConnectionId,
+    stream: TcpStream,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let mut stream = BufReader::with_capacity(READ_AHEAD_BYTES, stream);
     let max_idle = match state.config.server_channel_max_idle_time {
@@ -41,7 +46,10 @@ pub(crate) async fn serve(state: &State, id: ConnectionId, stream: TcpStream) ->
             continue;
         }
         let head = request.head;
-        let mut answer = requests::answer(state, id, request).await.to_bytes();
+        let mut answer = match service {
+            Service::Routes => requests::answer(state, id, request).await.to_bytes(),
+            Service::Controller(controller) => controller.answer(request).await.to_bytes(),
+        };
         if head.is_oneway() {
             continue;
         }

@@ -3,6 +3,8 @@
 //! Nodes are independent: each broker registers with all of them, and none talks to another. Routes
 //! live in memory only, and leave with a broker's connection or after its silence. The requests are
 //! RocketMQ's own, so brokers of either kind may register.
+//!
+//! A name server may also run a failover controller, on a second port.
 
 mod connection;
 mod kv;

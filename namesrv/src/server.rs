@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ringmq_config::NamesrvConfig;
+use ringmq_controller::{Controller, StoreError};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
@@ -30,6 +32,13 @@ pub enum StartError {
          repair or move that file, or change kvConfigPath"
     )]
     KvConfig { path: PathBuf, cause: io::Error },
+    #[error(
+        "the controller cannot listen on {address}: {cause}; stop the program that has the port \
+         (`ss -ltnp` names it), or change this peer's port in controllerDLegerPeers"
+    )]
+    ControllerListen { address: SocketAddr, cause: io::Error },
+    #[error(transparent)]
+    ControllerStore(#[from] StoreError),
 }
 
 fn listen_remedy(cause: &io::Error) -> &'static str {
@@ -52,17 +61,26 @@ pub(crate) struct State {
     pub budget: Semaphore,
     /// The open connections, each with a way to close it.
     open: Mutex<HashMap<ConnectionId, Arc<Notify>>>,
+    accepted: AtomicU64,
+}
+
+/// What a port is for.
+#[derive(Clone, Debug)]
+pub(crate) enum Service {
+    Routes,
+    Controller(Arc<Controller>),
 }
 
 #[derive(Debug)]
 pub struct NameServer {
     listener: TcpListener,
     address: SocketAddr,
+    controller: Option<(TcpListener, Arc<Controller>)>,
     state: Arc<State>,
 }
 
 impl NameServer {
-    /// Takes the port. Connections wait until [`run`](Self::run).
+    /// Takes the ports. Connections wait until [`run`](Self::run).
     pub async fn bind(config: &NamesrvConfig) -> Result<Self, StartError> {
         let path = &config.kv_config_path;
         let kv = KvStore::open(path)
@@ -70,14 +88,21 @@ impl NameServer {
         let address = SocketAddr::new(config.bind_address, config.listen_port);
         let (listener, address) =
             listen(address).map_err(|cause| StartError::Listen { address, cause })?;
+        let mut controller = None;
+        if let Some(address) = config.controller_address() {
+            let (listener, _) =
+                listen(address).map_err(|cause| StartError::ControllerListen { address, cause })?;
+            controller = Some((listener, Arc::new(Controller::start(&config.controller).await?)));
+        }
         let state = State {
             config: config.clone(),
             routes: Mutex::default(),
             kv,
             budget: Semaphore::new(connection::BUDGET_BYTES),
             open: Mutex::default(),
+            accepted: AtomicU64::new(0),
         };
-        Ok(Self { listener, address, state: Arc::new(state) })
+        Ok(Self { listener, address, controller, state: Arc::new(state) })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
@@ -85,24 +110,43 @@ impl NameServer {
     }
 
     /// Serves until `shutdown` completes, then closes every connection.
-    pub async fn run(self, shutdown: impl Future<Output = ()>) {
-        let mut tasks = JoinSet::new();
+    pub async fn run(mut self, shutdown: impl Future<Output = ()>) {
+        let (mut tasks, mut controller_tasks) = (JoinSet::new(), JoinSet::new());
+        let (listener, controller) = self.controller.take().unzip();
+        let control = async {
+            if let Some((listener, controller)) = listener.zip(controller.as_ref()) {
+                let service = Service::Controller(controller.clone());
+                tokio::select! {
+                    () = controller.run() => {}
+                    () = self.accept(&listener, service, &mut controller_tasks) => {}
+                }
+                controller_tasks.shutdown().await;
+            }
+            // The routes are still needed when the controller's disk has failed.
+            std::future::pending().await
+        };
         tokio::select! {
             () = shutdown => {}
-            () = self.accept(&mut tasks) => {}
+            () = control => {}
+            () = self.accept(&self.listener, Service::Routes, &mut tasks) => {}
             () = self.expire_silent_brokers() => {}
         }
         tasks.shutdown().await;
+        controller_tasks.shutdown().await;
+        if let Some(controller) = controller {
+            controller.stop().await;
+        }
     }
 
-    async fn accept(&self, tasks: &mut JoinSet<()>) {
+    async fn accept(&self, listener: &TcpListener, service: Service, tasks: &mut JoinSet<()>) {
         let mut quiet_until = Instant::now();
-        for id in (0..).map(ConnectionId) {
-            let accepted = self.listener.accept().await;
+        loop {
+            let accepted = listener.accept().await;
             while tasks.try_join_next().is_some() {}
             let problem = match accepted {
                 Ok((stream, peer)) if tasks.len() < self.state.config.max_connections => {
-                    tasks.spawn(serve(self.state.clone(), id, stream, peer));
+                    let id = ConnectionId(self.state.accepted.fetch_add(1, Ordering::Relaxed));
+                    tasks.spawn(serve(self.state.clone(), service.clone(), id, stream, peer));
                     continue;
                 }
                 Ok(_) => format!("{} are open; raise maxConnections", tasks.len()),
@@ -139,11 +183,17 @@ fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
     Ok((listener, address))
 }
 
-async fn serve(state: Arc<State>, id: ConnectionId, stream: TcpStream, peer: SocketAddr) {
+async fn serve(
+    state: Arc<State>,
+    service: Service,
+    id: ConnectionId,
+    stream: TcpStream,
+    peer: SocketAddr,
+) {
     let close = Arc::new(Notify::new());
     lock(&state.open).insert(id, close.clone());
     tokio::select! {
-        outcome = connection::serve(&state, id, stream) => {
+        outcome = connection::serve(&state, &service, id, stream) => {
             if let Err(error) = outcome {
                 debug!("closing the name server's connection from {peer}: {error}");
             }

@@ -81,6 +81,12 @@ pub mod request {
     pub const HAND_OVER: i32 = 9004;
     /// ringmq's own, to a controller: a `Pulse`, which is answered with a `RosterView`.
     pub const PULSE: i32 = 9100;
+    /// ringmq's own, between controllers.
+    pub const CONTROLLER_RAFT: i32 = 9101;
+    /// ringmq's own, to a controller: its role and, with `groups`, its rosters.
+    pub const GET_CONTROLLER_REPORT: i32 = 9102;
+    /// ringmq's own, to the leading controller: an operator's `Instruction`.
+    pub const INSTRUCT_CONTROLLER: i32 = 9103;
     pub const POP_MESSAGE: i32 = 200_050;
     pub const ACK_MESSAGE: i32 = 200_051;
     pub const CHANGE_MESSAGE_INVISIBLETIME: i32 = 200_053;

@@ -3,16 +3,19 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Draft, NamesrvConfig as Config};
-use crate::table::{Ignored, Key, Missing, Refused, Section, Table, field};
+use super::{ControllerPeer, Draft, NamesrvConfig as Config, controller};
+use crate::table::{Ignored, Key, Missing, Section, Table, field};
 use crate::value::{self, MILLISECOND, SECOND};
 use crate::{netty, tls};
 
 pub(crate) static TABLE: Table<Config, Draft> = Table {
-    sections: &[Section { title: "Name server keys", keys: KEYS }],
+    sections: &[
+        Section { title: "Name server keys", keys: KEYS },
+        Section { title: "Controller keys", keys: CONTROLLER_KEYS },
+    ],
     aliases: &[],
     open_prefixes: &[],
-    refused: &[REFUSED, tls::REFUSED],
+    refused: &[tls::REFUSED],
     missing: &[MISSING, tls::MISSING],
     ignored: &[IGNORED, netty::IGNORED, tls::IGNORED],
 };
@@ -46,11 +49,24 @@ const KEYS: &[Key<Config, Draft>] = &[
         "Adds a topic's `ORDER_TOPIC_CONFIG` setting to its route."),
 ];
 
-const REFUSED: &[Refused] = &[Refused::when_true(
-    "enableControllerInNamesrv",
-    "ringmq has no failover controller, so no slave would ever take over; \
-     remove this line to run a plain name server",
-)];
+const CONTROLLER_KEYS: &[Key<Config, Draft>] = &[
+    field!("enableControllerInNamesrv", controller.enabled: boolean,
+        "Runs a [failover controller](controller.md) in this name server.")
+    .important(),
+    field!("controllerDLegerPeers", controller.peers: controller::peers,
+        |peers: &Vec<ControllerPeer>| value::show_list(peers, ";"),
+        "Every controller as `id-host:port`, with `;` between. The port is not `listenPort`.")
+    .important(),
+    field!("controllerDLegerSelfId", controller.self_id: controller::id,
+        "Which of the peers this one is.")
+    .important(),
+    field!("controllerStorePath", controller.store_path: value::path,
+        |path: &PathBuf| path.display().to_string(),
+        "The controller keeps its store here, in a folder named after its id.")
+    .important()
+    .free_text()
+    .default_note("`namesrv/controller` in the home folder"),
+];
 
 const MISSING: &[Missing] = &[
     Missing {
@@ -70,6 +86,11 @@ const MISSING: &[Missing] = &[
         keys: "enableAllTopicList=true, enableTopicList=true, returnOrderTopicConfigToBroker=true,
             deleteTopicWithBrokerRegistration=false",
     },
+    Missing {
+        feature: "automatic election of a replica that is out of sync",
+        keys: "enableElectUncleanMaster=false",
+    },
+    Missing { feature: "jRaft", keys: "controllerType=DLedger" },
     Missing { feature: "SOCKS proxies", keys: "socksProxyConfig={}" },
 ];
 
@@ -81,10 +102,9 @@ const IGNORED: &[Ignored] = &[
             defaultThreadPoolQueueCapacity unRegisterBrokerQueueCapacity",
     },
     Ignored {
-        part: "The controller, which is off",
-        keys: "controllerType controllerThreadPoolNums controllerRequestThreadPoolQueueCapacity
-            controllerDLegerGroup controllerDLegerPeers controllerDLegerSelfId mappedFileSize
-            controllerStorePath electMasterMaxRetryCount enableElectUncleanMaster
+        part: "RocketMQ's controller",
+        keys: "controllerThreadPoolNums controllerRequestThreadPoolQueueCapacity
+            controllerDLegerGroup mappedFileSize electMasterMaxRetryCount
             isProcessReadEvent processReadEvent notifyBrokerRoleChanged scanInactiveMasterInterval
             jraftConfig jRaftElectionTimeoutMs jRaftScanWaitTimeoutMs jRaftSnapshotIntervalSecs
             jRaftGroupId jRaftServerId jRaftInitConf jRaftControllerRPCAddr metricsExporterType

@@ -1,11 +1,13 @@
 //! The name server's settings.
 
+mod controller;
 mod keys;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use controller::{ControllerConfig, ControllerPeer};
 pub(crate) use keys::TABLE;
 
 use crate::report::Report;
@@ -25,6 +27,7 @@ pub struct NamesrvConfig {
     pub max_connections: usize,
     pub kv_config_path: PathBuf,
     pub order_message_enable: bool,
+    pub controller: ControllerConfig,
 }
 
 pub(crate) struct Draft {
@@ -37,11 +40,12 @@ impl NamesrvConfig {
         let mut report = Report::new(file);
         let config = Self::defaults(&host::home().join("namesrv"));
         let mut draft = Draft { config };
-        load::apply(&TABLE, file, &mut draft, &mut report);
+        let applied = load::apply(&TABLE, file, &mut draft, &mut report);
+        controller::check(&draft.config, &applied, &mut report);
         report.finish(draft.config)
     }
 
-    /// A name server on loopback that keeps its one file in `dir`.
+    /// A name server on loopback that keeps its files in `dir`.
     pub fn dev(dir: &Path, port: u16) -> Self {
         Self { listen_port: port, bind_address: Ipv4Addr::LOCALHOST.into(), ..Self::defaults(dir) }
     }
@@ -61,6 +65,10 @@ impl NamesrvConfig {
             max_connections: 50_000,
             kv_config_path: dir.join("kvConfig.json"),
             order_message_enable: false,
+            controller: ControllerConfig {
+                store_path: dir.join("controller"),
+                ..Default::default()
+            },
         }
     }
 }
