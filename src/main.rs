@@ -2,6 +2,8 @@
 
 mod bench;
 mod broker;
+mod cluster;
+mod controller;
 mod dev;
 mod dlq;
 mod namesrv;
@@ -38,8 +40,12 @@ enum Command {
     Tail(tail::Args),
     /// List or resend the messages that consumer groups have given up on
     Dlq(dlq::Args),
+    /// Show the replicas of each broker, or move the lead among them
+    Cluster(cluster::Args),
     /// Show a broker's counters
     Status(status::Args),
+    /// Show or replace the failover controllers
+    Controller(controller::Args),
     /// Check or repair the store of a stopped broker
     Store(store::Args),
     /// Measure throughput and latency
@@ -54,7 +60,9 @@ fn main() -> ExitCode {
         Command::Send(args) => send::run(args),
         Command::Tail(args) => tail::run(args),
         Command::Dlq(args) => dlq::run(args),
+        Command::Cluster(args) => cluster::run(args),
         Command::Status(args) => status::run(args),
+        Command::Controller(args) => controller::run(args),
         Command::Store(args) => store::run(args),
         Command::Bench(args) => bench::run(args),
     };

@@ -1,0 +1,173 @@
+//! `ringmq cluster status`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use ringmq_client::NameServers;
+use ringmq_config::parse;
+use ringmq_controller::ControllerStatus;
+use ringmq_protocol::body::ClusterInfo;
+use ringmq_protocol::body::replicas::ReplicationMode;
+use serde_json::json;
+
+use super::groups::{Group, Replica, Role, State, groups};
+use super::say;
+use super::survey::Survey;
+use crate::print::{escape, escape_json, output_error};
+use crate::server::complain;
+
+const UNKNOWN: &str = "-";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Also ask these brokers, which may be in no route. With `;` between several
+    #[arg(long, value_name = "ADDRS", value_delimiter = ';', value_parser = parse::endpoint)]
+    brokers: Vec<String>,
+    /// Also ask these controllers, for when no broker answers that would name them
+    #[arg(long, value_name = "ADDRS", value_delimiter = ';', value_parser = parse::endpoint)]
+    controllers: Vec<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(name_servers: &NameServers, args: Args) -> Result<()> {
+    let routes = match name_servers.cluster_info().await {
+        Ok(routes) => routes,
+        Err(error) if args.brokers.is_empty() && args.controllers.is_empty() => {
+            return Err(error.into());
+        }
+        Err(error) => {
+            complain(format_args!("warning: {error}"));
+            ClusterInfo::default()
+        }
+    };
+    let survey = Survey::take(routes, &args.brokers, &args.controllers).await;
+    for address in &args.brokers {
+        if let Some(Err(error)) = survey.reports.get(address) {
+            complain(format_args!("warning: {error}"));
+        }
+    }
+    let (groups, controllers) = (groups(&survey), &survey.control.controllers);
+    if args.json {
+        let all = json!({ "groups": groups, "controllers": controllers }).to_string();
+        return writeln!(io::stdout(), "{}", escape_json(&all)).map_err(output_error);
+    }
+    if groups.is_empty() {
+        say("No broker is in the routes. To ask one directly, use --brokers or --controllers.")?;
+    }
+    for (place, group) in groups.iter().enumerate() {
+        if place > 0 {
+            say("")?;
+        }
+        print_group(group)?;
+    }
+    print_controllers(controllers)
+}
+
+fn print_group(group: &Group) -> Result<()> {
+    let mode = group.mode.map(|mode| match mode {
+        ReplicationMode::Async => "asynchronous",
+        ReplicationMode::Sync => "synchronous",
+        ReplicationMode::Controller => "controller mode",
+    });
+    let is_stuck = group.replicas.iter().all(|it| it.state != State::TakingWrites)
+        && group.replicas.iter().all(|it| it.state != State::Foreign);
+    let facts = [
+        Some(group.broker_name.clone()),
+        mode.map(String::from),
+        group.epoch.map(|epoch| format!("epoch {epoch}")),
+        is_stuck.then(|| "no master takes writes".into()),
+    ];
+    say(&facts.into_iter().flatten().collect::<Vec<_>>().join(", "))?;
+    let titles = ["ADDRESS", "ROLE", "ID", "EPOCH", "IN SYNC", "LAG", "STATE"];
+    print_table(titles, group.replicas.iter().map(row))?;
+    for replica in &group.replicas {
+        for file in &replica.set_aside {
+            say(&format!("  {} has set a tail aside in {file}", replica.address))?;
+        }
+    }
+    Ok(())
+}
+
+fn row(replica: &Replica) -> [String; 7] {
+    let role = replica.role.map(|role| if role == Role::Master { "master" } else { "slave" });
+    [
+        replica.address.clone(),
+        or_unknown(role),
+        or_unknown(replica.broker_id),
+        or_unknown(replica.epoch),
+        or_unknown(replica.is_in_sync.map(|is| if is { "yes" } else { "no" })),
+        or_unknown(replica.lag_bytes.map(size)),
+        state(replica),
+    ]
+}
+
+fn state(replica: &Replica) -> String {
+    let mut text = String::from(match replica.state {
+        State::TakingWrites => "takes writes",
+        State::RefusingWrites => "refuses writes",
+        State::Following => "following",
+        State::CatchingUp => "catching up",
+        State::NotCopying => "not copying",
+        State::Unreachable => "unreachable",
+        State::Foreign => "not a ringmq broker with replication",
+    });
+    if let Some(problem) = &replica.problem {
+        text += &format!(": {problem}");
+    }
+    if !replica.is_in_routes && matches!(replica.state, State::TakingWrites | State::Following) {
+        text += "; not in the routes";
+    }
+    if replica.tunnel_seconds > 0 {
+        text += &format!("; passes its clients on for {} s more", replica.tunnel_seconds);
+    }
+    text
+}
+
+fn print_controllers(controllers: &[ControllerStatus]) -> Result<()> {
+    if controllers.is_empty() {
+        return Ok(());
+    }
+    say("")?;
+    say("controllers")?;
+    let row = |controller: &ControllerStatus| {
+        let state = match (&controller.role, &controller.problem) {
+            (Some(role), _) => role.to_string(),
+            (None, problem) => format!("unreachable: {}", or_unknown(problem.as_ref())),
+        };
+        let id = or_unknown(controller.id.as_ref());
+        [controller.address.clone(), id, or_unknown(controller.term), state]
+    };
+    print_table(["ADDRESS", "ID", "TERM", "STATE"], controllers.iter().map(row))
+}
+
+fn or_unknown(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| UNKNOWN.into(), |value| value.to_string())
+}
+
+fn size(bytes: u64) -> String {
+    let units = [("TiB", 1_u64 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+    match units.into_iter().find(|(_, scale)| bytes >= *scale) {
+        Some((unit, scale)) => format!("{:.1} {unit}", bytes as f64 / scale as f64),
+        None => format!("{bytes} B"),
+    }
+}
+
+fn print_table<const N: usize>(
+    titles: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows = rows.map(|row| row.map(|cell| escape(cell.as_bytes())));
+    let lines: Vec<_> = std::iter::once(titles.map(String::from)).chain(rows).collect();
+    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
+    // The last column is free text, and needs no padding.
+    let widths: Vec<usize> = (0..N - 1).filter_map(width).chain([0]).collect();
+    for line in &lines {
+        let cells = line.iter().zip(&widths).map(|(cell, width)| {
+            format!("  {cell}{}", " ".repeat(width.saturating_sub(cell.chars().count())))
+        });
+        say(&cells.collect::<String>())?;
+    }
+    Ok(())
+}
