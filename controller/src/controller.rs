@@ -20,11 +20,12 @@ use crate::raft::{self, LEASE_MILLIS, Raft};
 use crate::report::{RaftRole, Report};
 use crate::rules::{Decision, Refusal, Watch};
 use crate::store::{Store, StoreError};
-use crate::{forming, lock, seating};
+use crate::{forming, lock, seating, yielding};
 
 const TICK: Duration = Duration::from_millis(25);
 /// How long the answer to a pulse waits for the decision that it led to.
 const DECISION_PATIENCE: Duration = Duration::from_millis(500);
+const WRITE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Controller {
     pub(crate) config: ControllerConfig,
@@ -76,6 +77,7 @@ impl Controller {
             never = self.keep_deciding() => match never {},
             never = forming::take_a_seat(self) => match never {},
             never = seating::finish_changes(self) => match never {},
+            never = yielding::yield_when_deaf(self) => match never {},
             cause = self.log_leaders() => {
                 error!("the controller has stopped, until this name server is restarted: {cause}");
             }
@@ -147,7 +149,7 @@ impl Controller {
         lock(&self.pending).insert(name.clone()).then(|| {
             tokio::spawn(async move {
                 // If this fails and still matters, it is decided again.
-                raft.client_write(decision).await.ok();
+                timeout(WRITE_PATIENCE, raft.client_write(decision)).await.ok();
                 lock(&pending).remove(&name);
             })
         })
@@ -193,6 +195,7 @@ impl Controller {
             false => Vec::new(),
         };
         let term = self.raft.metrics().borrow_watched().current_term;
+        let groups_heard = lock(&self.watch).groups_heard(self.started.elapsed());
         Report {
             name: self.config.self_id.clone(),
             node_id: self.store.node_id(),
@@ -200,6 +203,7 @@ impl Controller {
             term,
             is_blank: self.store.is_blank(),
             configured,
+            groups_heard,
             voters: membership.voter_ids().filter_map(voter).collect(),
             groups: names.iter().map(|name| (name.clone(), self.view(name, role))).collect(),
         }

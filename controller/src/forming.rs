@@ -40,7 +40,8 @@ async fn try_once(controller: &Controller) -> Result<(), String> {
     let reports = Report::ask_all(&addresses, false).await;
     let answered = || reports.iter().flatten();
     if let Some(leader) = answered().find(|report| report.role == RaftRole::Leader) {
-        return rejoin(&own, leader).await;
+        let peer = peers.iter().find(|peer| peer.id == own.name);
+        return rejoin(&own, peer.map_or("", |peer| &peer.address), leader).await;
     }
     if let Some(formed) = answered().find(|report| !report.is_blank) {
         return Err(format!(
@@ -70,23 +71,23 @@ async fn try_once(controller: &Controller) -> Result<(), String> {
 }
 
 /// One that has its predecessor's id and address needs no operator.
-async fn rejoin(own: &Report, leader: &Report) -> Result<(), String> {
+async fn rejoin(own: &Report, address: &str, leader: &Report) -> Result<(), String> {
     let name = own.name.clone();
-    let Some(Node { address, .. }) = leader.voters.get(&leader.node_id) else { return Ok(()) };
-    if leader.voters.contains_key(&own.node_id) {
-        return Ok(());
+    let seat = leader.voters.values().find(|node| node.name == name);
+    match (seat, leader.voters.get(&leader.node_id)) {
+        _ if leader.voters.contains_key(&own.node_id) => Ok(()),
+        (Some(seat), Some(leader)) if seat.address == address => {
+            let replace = Instruction::Replace { name, address: None };
+            replace.send(&leader.address).await.map_err(|error| error.to_string())
+        }
+        (Some(seat), _) => Err(format!(
+            "the controller {name} is at {:?}; to move it here, run \
+             `ringmq controller replace {name} {address}`",
+            seat.address
+        )),
+        (None, _) => Err(format!(
+            "{name} is not one of the controllers; to make it one, run \
+             `ringmq controller add {address}`, or `replace`"
+        )),
     }
-    if leader.voters.values().all(|node| node.name != name) {
-        return Err(format!(
-            "{name} is not one of the controllers; to make it one, run `ringmq controller add` or \
-             `ringmq controller replace`"
-        ));
-    }
-    Instruction::Replace { name: name.clone(), address: None }.send(address).await.map_err(
-        |error| {
-            format!(
-                "{error}; if {name} has moved, run `ringmq controller replace {name} HOST:PORT`"
-            )
-        },
-    )
 }

@@ -14,6 +14,7 @@ pub mod rules;
 mod seating;
 mod store;
 mod survey;
+mod yielding;
 
 use std::sync::{Mutex, MutexGuard};
 

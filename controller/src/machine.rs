@@ -10,7 +10,7 @@ use ringmq_protocol::body::replicas::{ReplicaId, Roster};
 use tracing::info;
 
 use crate::lock;
-use crate::raft::{Entry, LogId, Membership, Snapshot, SnapshotMeta, Types};
+use crate::raft::{Entry, LogId, Membership, NodeId, Snapshot, SnapshotMeta, Types};
 use crate::rules::{Decision, Groups};
 use crate::store::{Image, Store};
 
@@ -18,6 +18,7 @@ use crate::store::{Image, Store};
 pub(crate) struct Machine {
     applied: Arc<Mutex<Image>>,
     store: Store,
+    node_id: NodeId,
     /// Entries up to this one are from before the start, and are not logged again.
     history: Option<LogId>,
 }
@@ -25,7 +26,7 @@ pub(crate) struct Machine {
 impl Machine {
     pub fn new(store: Store) -> Self {
         let applied = Arc::new(Mutex::new(store.snapshot().unwrap_or_default()));
-        Self { applied, history: store.last_log_id(), store }
+        Self { applied, node_id: store.node_id(), history: store.last_log_id(), store }
     }
 
     pub fn applied(&self) -> MutexGuard<'_, Image> {
@@ -44,7 +45,9 @@ impl Machine {
             EntryPayload::Normal(decision) => {
                 let news = describe(groups.get(&decision.broker_name), &decision);
                 let took_effect = groups.apply(decision);
+                // A newcomer is replaying the time before it joined.
                 if took_effect
+                    && meta.last_membership.get_node(&self.node_id).is_some()
                     && Some(log_id) > self.history
                     && let Some(news) = news
                 {

@@ -7,7 +7,8 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::WatchReceiverOf;
 use openraft::{RaftMetrics, RaftNetworkFactory, RaftNetworkV2};
@@ -39,6 +40,7 @@ pub(crate) enum Call {
     PreVote(VoteRequest<Types>),
     Vote(VoteRequest<Types>),
     Snapshot(Vote, Image),
+    Transfer(TransferLeaderRequest<Types>),
 }
 
 #[derive(Clone, Default)]
@@ -131,6 +133,14 @@ impl RaftNetworkV2<Types> for Link {
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         Ok(self.call(Call::Vote(request), SILENCE).await?)
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        Ok(self.call(Call::Transfer(request), SILENCE).await?)
     }
 
     async fn full_snapshot(

@@ -39,6 +39,7 @@ pub(crate) struct Report {
     /// The ids in its `controllerDLegerPeers`, sorted.
     pub configured: Vec<String>,
     pub voters: BTreeMap<NodeId, Node>,
+    pub groups_heard: usize,
     /// Only if asked for.
     pub groups: BTreeMap<String, RosterView>,
 }

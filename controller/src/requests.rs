@@ -80,6 +80,7 @@ impl Controller {
             Call::Append(request) => encode(self.raft.append_entries(request).await),
             Call::PreVote(request) => encode(self.raft.pre_vote(request).await),
             Call::Vote(request) => encode(self.raft.vote(request).await),
+            Call::Transfer(request) => encode(self.raft.handle_transfer_leader(request).await),
             Call::Snapshot(vote, Image { meta, groups }) => {
                 let snapshot = Snapshot { meta, snapshot: groups };
                 encode(self.raft.install_full_snapshot(vote, snapshot).await)

@@ -15,6 +15,7 @@ use crate::report::{RaftRole, Report};
 
 pub(crate) const MAX_CONTROLLERS: usize = ringmq_config::ControllerConfig::MAX_PEERS;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const TURN_PATIENCE: Duration = Duration::from_secs(3);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
@@ -47,7 +48,8 @@ pub(crate) async fn change(
     leaver: Option<&str>,
     joiner: Option<Joiner<'_>>,
 ) -> Result<(), SeatingError> {
-    let _alone = controller.seating.try_lock().map_err(|_| SeatingError::Busy)?;
+    let _alone =
+        timeout(TURN_PATIENCE, controller.seating.lock()).await.map_err(|_| SeatingError::Busy)?;
     let membership = controller.membership();
     let node_of = |id: NodeId| Some((id, membership.get_node(&id)?.clone()));
     let mut voters: BTreeMap<NodeId, Node> = membership.voter_ids().filter_map(node_of).collect();

@@ -59,6 +59,12 @@ impl Watch {
         Ok(())
     }
 
+    /// How many groups have a replica whose pulses are arriving.
+    pub fn groups_heard(&self, now: Duration) -> usize {
+        let clock = self.clock.at(now);
+        self.hearings.values().filter(|hearing| !hearing.all_alive(clock).is_empty()).count()
+    }
+
     /// The answer to a pulse.
     pub fn view(
         &self,

@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use ringmq_client::Connection;
 use ringmq_controller::{Instruction, RaftRole};
 use ringmq_namesrv::NameServer;
@@ -41,6 +43,29 @@ async fn a_minority_answers_pulses_and_decides_nothing() {
     assert_eq!(rig.role(leader).await, Some(RaftRole::Leaderless));
     rig.start((leader + 1) % 3).await;
     group[0].sees(|roster| roster.master != master).await;
+}
+
+#[tokio::test]
+async fn a_leader_that_no_broker_reaches_yields() {
+    let rig = Rig::formed(3).await;
+    let reached = (rig.settled().await + 1) % 3;
+    let founded = async || send(&rig.addresses[reached], &pulse(1)).await.unwrap().roster;
+    assert_eq!(eventually("the group is founded", founded).await.master, pulse(1).id);
+}
+
+#[tokio::test]
+async fn one_that_is_alone_keeps_its_term_and_so_cannot_depose_anyone() {
+    let mut rig = Rig::formed(3).await;
+    let leader = rig.settled().await;
+    rig.stop((leader + 1) % 3).await;
+    rig.stop(leader).await;
+    let term = async || rig.survey().await.controllers[(leader + 2) % 3].term.unwrap();
+    let (first, since) = (term().await, Instant::now());
+    eventually("several elections were due", async || {
+        assert_eq!(term().await, first);
+        (since.elapsed() > Duration::from_secs(2)).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]
