@@ -102,7 +102,6 @@ impl Term {
         let locked = store.logs.iter().map(|open| &open.log).filter(|_| !is_copy);
         let queue_locks = Locks::recover(locked, Instant::now());
         queue_locks.groups().for_each(|group| catalog.set_holds_locks(group, true));
-        ties.registrar.set_topics(catalog.routes());
 
         let (control_sender, events) = mpsc::unbounded_channel();
         let shared = Arc::new(Shared {

@@ -16,6 +16,9 @@ const CURRENT_WITHIN: Duration = Duration::from_millis(500);
 const STRETCH_BYTES: u64 = 1 << 20;
 const THROTTLE_STEP: Duration = Duration::from_millis(20);
 
+/// A message, and the bytes that it announces.
+type Sending<F> = (Message, Option<Extent<F>>);
+
 pub(crate) struct Feed {
     pub replica: ReplicaId,
     pub reader: Reader,
@@ -117,7 +120,7 @@ impl Feed {
         rate: Option<u64>,
         hides: bool,
         now: Instant,
-    ) -> Result<Option<(Message, Option<Extent<D::File>>)>, LinkError> {
+    ) -> Result<Option<Sending<D::File>>, LinkError> {
         let (end, confirmed) = (log.end(), log.confirmed());
         let has_bytes = self.sent < end && self.sent <= self.credit;
         let is_due = self.status_due(confirmed, hides).is_none_or(|due| due <= now)

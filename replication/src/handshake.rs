@@ -144,8 +144,10 @@ impl Survey {
         }
         if self.store_id.zip(peer.store_id).is_some_and(|(own, theirs)| own != theirs) {
             return Err(format!(
-                "this store is no copy of the one at {address}, and was left untouched; empty the \
-                 store that is not wanted, and promote the other if it is a slave's"
+                "the stores of {} and {address} are not copies of each other, and were left \
+                 untouched; empty the one that is not wanted, and promote the other if it is a \
+                 slave's",
+                self.identity.address
             ));
         }
         Ok(())

@@ -44,8 +44,8 @@ pub use home::Flush;
 pub use ids::{GroupId, LogId, Now, Position, QueueId, Token};
 pub use lineage::{Alignment, Epoch, Lineage};
 pub use log::{
-    Bounds, Candidate, Copies, Doubt, Fetched, HeldCounts, Limits, Log, LostMessages, Mismatch,
-    Miss, Refusal, SegmentSummary, Stored, Stretch, TimeBound, Trimmed, Work,
+    Bounds, Candidate, ChangedRow, Copies, Doubt, Fetched, HeldCounts, Limits, Log, LostMessages,
+    Mismatch, Miss, Refusal, SegmentSummary, Stored, Stretch, TimeBound, Trimmed, Work,
 };
 pub use os_disk::{OsDisk, Space, lock_folders};
 pub use pending::{NoteKey, TimerId};

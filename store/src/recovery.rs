@@ -113,9 +113,7 @@ pub(crate) fn recover<D: Disk>(home: &Home<D>) -> Result<Recovered<D::File>, Sto
     let (mut unfinished_cut, mut synced_by_cut) = (None, Position(0));
     for &marker in &markers {
         match marker {
-            Marker::Restart(start) => {
-                return cut::restart(home, start).and_then(|()| recover(home));
-            }
+            Marker::Restart(start) => return begin_again(home, start),
             Marker::Cut { at, unix_millis } => {
                 cut::finish(home, at, unix_millis)?;
                 (unfinished_cut, synced_by_cut) = (Some(marker), at);
@@ -125,6 +123,9 @@ pub(crate) fn recover<D: Disk>(home: &Home<D>) -> Result<Recovered<D::File>, Sto
     }
     let (is_copy, began) = (markers.contains(&Marker::Copy), Marker::start_among(&markers));
     let segments = Segment::open_all(home)?;
+    if unfinished_cut.is_some() && segments.is_empty() {
+        return begin_again(home, Position(0));
+    }
     if let Some(hole) = segment::holes(home, &segments)?.into_iter().next() {
         return Err(hole.into());
     }
@@ -144,13 +145,17 @@ pub(crate) fn recover<D: Disk>(home: &Home<D>) -> Result<Recovered<D::File>, Sto
     let first_wanted = log.state.trimmed.max(began);
     if unfinished_cut.is_some() && start > first_wanted {
         // The cut took the trim, and with it all that the deleted segments held.
-        return cut::restart(home, Position(0)).and_then(|()| recover(home));
+        return begin_again(home, Position(0));
     }
     log.cut_tail(home, synced, first_wanted, is_copy)?;
     log.make_durable(home, synced)?;
     log.sweep(home, &unusable)?;
     unfinished_cut.map_or(Ok(()), |marker| marker.clear(home))?;
     Ok(log)
+}
+
+fn begin_again<D: Disk>(home: &Home<D>, start: Position) -> Result<Recovered<D::File>, StoreError> {
+    cut::restart(home, start).and_then(|()| recover(home))
 }
 
 impl<F: DiskFile> Recovered<F> {

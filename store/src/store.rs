@@ -270,9 +270,10 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
 
 fn open_log<D: Disk, W>(home: Arc<Home<D>>, role: &Role) -> Result<Log<D, W>, StoreError> {
     let recovered = recover(&home)?;
-    // All is synced now. A copy that syncs each write is never behind what its frames say.
-    match (role, home.options.flush) {
-        (Role::Copy { .. }, Flush::Async(_)) => Marker::Copy.set(&home)?,
+    // All is synced now. Even a copy that syncs each write needs the marker: a write may hold
+    // several frames, of which the later say that the earlier are synced.
+    match role {
+        Role::Copy { .. } => Marker::Copy.set(&home)?,
         _ if Marker::all(&home)?.contains(&Marker::Copy) => Marker::Copy.clear(&home)?,
         _ => {}
     }

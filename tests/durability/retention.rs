@@ -134,8 +134,9 @@ fn a_limit_in_bytes_refuses_if_it_may_not_delete() {
     let ledger = Ledger::new(&broker, "orders", 2);
     eventually("sends are refused", || ledger.try_fill(&broker, 1).is_err());
     assert_unavailable(ledger.send(&broker, 0, 100), &["maxStoreBytes allows 8 MiB"]);
-    broker.restart();
-    assert_unavailable(ledger.send(&broker, 0, 100), &["maxStoreBytes allows 8 MiB"]);
+    // A start removes the two spare segments, which count towards the limit.
+    broker.set("maxStoreBytes=6MiB").restart();
+    assert_unavailable(ledger.send(&broker, 0, 100), &["maxStoreBytes allows 6 MiB"]);
     ledger.verify(&broker);
 
     broker.set("fileReservedTime=1s").set(&another_hour()).restart();

@@ -1,13 +1,15 @@
 //! A slave's catalog, which follows the rows that come from its master.
 
+use std::sync::Arc;
+
 use ringmq_config::BrokerConfig;
-use ringmq_protocol::body::TopicConfig;
+use ringmq_protocol::body::{SubscriptionGroupConfig, TopicConfig};
 use ringmq_protocol::name;
 use ringmq_store::LogId;
 use tracing::warn;
 
 use super::editor::TOPIC_KEY;
-use super::{Catalog, Row};
+use super::{Catalog, Group, Row};
 use crate::term::Store;
 
 /// What a row means for the routes.
@@ -20,6 +22,10 @@ impl Catalog {
     pub(crate) fn copied(store: &Store, config: &BrokerConfig) -> Self {
         let (mut catalog, logs): (_, Vec<_>) =
             (Self::default(), store.logs.iter().map(|open| open.log.id()).collect());
+        catalog.stand_in = config.auto_create_subscription_group.then(|| {
+            let (config, modes) = (SubscriptionGroupConfig::new(""), Default::default());
+            Arc::new(Group { id: Group::STAND_IN, config, modes })
+        });
         for (key, value) in store.catalog.rows("") {
             catalog.copy_row(key, Some(value), &logs, config);
         }

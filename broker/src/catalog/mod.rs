@@ -45,6 +45,9 @@ pub(crate) struct Mode {
 }
 
 impl Group {
+    /// Nothing is stored under this id.
+    pub(crate) const STAND_IN: GroupId = GroupId(u32::MAX);
+
     /// The row that sets a topic's mode. `None` if nothing would change.
     pub(crate) fn with_mode(&self, topic: String, mode: Mode) -> Result<Option<Row>, Rejection> {
         let mut group = self.clone();
@@ -79,6 +82,8 @@ pub(crate) struct Catalog {
     subscriptions: Map<Subscriptions>,
     /// The groups that consume in order, as their locks show.
     locking: rpds::HashTrieSet<GroupId, archery::ArcTK, RandomState>,
+    /// On a slave, which can create none: how a group is served that its master has not made yet.
+    pub stand_in: Option<Arc<Group>>,
     /// Counts the changes to topics and groups since the start.
     pub version: i64,
 }

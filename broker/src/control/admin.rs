@@ -10,7 +10,7 @@ use ringmq_protocol::body::{
     TopicConfigTable, perm,
 };
 use ringmq_protocol::{Command, Excerpt, name};
-use ringmq_store::{LogId, Refusal};
+use ringmq_store::{ChangedRow, LogId, Refusal};
 use tracing::info;
 
 use super::{Answer, Control, Need, by_log, success};
@@ -50,7 +50,7 @@ impl Control {
         Ok(())
     }
 
-    pub(super) fn copy_rows(&self, rows: &[(Arc<[u8]>, Option<Arc<[u8]>>)]) {
+    pub(super) fn copy_rows(&self, rows: &[ChangedRow]) {
         let (logs, mut added) = (self.janitor.message_logs(), Vec::new());
         self.publish(|catalog| {
             for (key, value) in rows {

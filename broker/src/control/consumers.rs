@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ringmq_config::BrokerConfig;
 use ringmq_protocol::body::{
     Connection, ConsumerConnections, ConsumerData, MessageModel, SubscriptionData,
@@ -28,6 +28,7 @@ struct Member {
     connection: Connection,
     interest: Option<Interest>,
     last_heartbeat: Instant,
+    is_tunnelled: bool,
 }
 
 #[derive(Default)]
@@ -41,7 +42,9 @@ struct Group {
 
 impl Group {
     fn diagnose(&self) -> Option<String> {
-        diagnose(self.members.values().map(|member| (&member.connection, member.interest.as_ref())))
+        // Behind a tunnel is a client that soon connects directly too.
+        let direct = self.members.values().filter(|member| !member.is_tunnelled);
+        diagnose(direct.map(|member| (&member.connection, member.interest.as_ref())))
     }
 }
 
@@ -50,6 +53,7 @@ pub(super) struct Consumers {
     groups: HashMap<String, Group>,
     /// The groups of each connection.
     memberships: HashMap<Peer, BTreeSet<String>>,
+    pub tunnelled: HashSet<Peer>,
     members: usize,
     subscriptions: usize,
     filter_bytes: usize,
@@ -100,6 +104,7 @@ impl Consumers {
             connection: connection.clone(),
             interest: Interest::of(data),
             last_heartbeat: now,
+            is_tunnelled: self.tunnelled.contains(&peer),
         };
         let is_same =
             |old: &Member| old.interest == member.interest && old.connection == *connection;

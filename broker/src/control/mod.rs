@@ -41,7 +41,7 @@ use ringmq_protocol::body::{self, BodyError};
 use ringmq_protocol::code::{request, response};
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_protocol::{Command, Head, Language};
-use ringmq_store::{LogId, Now, Refusal};
+use ringmq_store::{ChangedRow, LogId, Now, Refusal};
 use tokio::sync::{Mutex, Semaphore, mpsc, oneshot, watch};
 use tokio::task::spawn_local;
 
@@ -62,6 +62,7 @@ pub(crate) enum Event {
     Request {
         caller: Caller,
         address: SocketAddr,
+        is_tunnelled: bool,
         command: Command,
     },
     /// To a request of the broker's.
@@ -77,8 +78,8 @@ pub(crate) enum Event {
     /// A connection that has made requests here has closed.
     Closed(Peer),
     LogFailed(Refusal),
-    /// On a slave: rows of log 0 that have changed, with their values if they have any.
-    Rows(Vec<(Arc<[u8]>, Option<Arc<[u8]>>)>),
+    /// On a slave: rows of log 0 that have changed.
+    Rows(Vec<ChangedRow>),
 }
 
 /// Something that a send or a pull would have created on first use.
@@ -175,7 +176,10 @@ impl Control {
                     let _ = caller.send(head.code);
                 }
             }
-            Event::Request { caller, address, command } => {
+            Event::Request { caller, address, is_tunnelled, command } => {
+                if is_tunnelled {
+                    self.consumers.borrow_mut().tunnelled.insert(caller.peer);
+                }
                 self.peers.borrow_mut().insert(caller.peer);
                 spawn_local(async move {
                     let frame = match self.serve(caller.peer, address, &command).await {
@@ -193,6 +197,7 @@ impl Control {
             }
             Event::Closed(peer) => {
                 self.peers.borrow_mut().remove(&peer);
+                self.consumers.borrow_mut().tunnelled.remove(&peer);
                 self.client_gone(peer);
             }
             Event::Rows(rows) => self.copy_rows(&rows),

@@ -20,7 +20,7 @@ pub(crate) async fn register(config: &BrokerConfig) -> (Registrar, NameServers) 
             let is_failing = !refresh(&url, &sender, false).await;
             tokio::spawn(follow(url, sender.clone(), is_failing));
         }
-        None => warn!("no name server is set, so no client can find this broker; give one with -n"),
+        None => {}
     }
     let identity = BrokerIdentity {
         cluster: config.broker_cluster_name.clone(),

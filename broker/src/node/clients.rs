@@ -32,6 +32,7 @@ pub(super) struct Clients {
     is_admitting: watch::Sender<bool>,
     held: RefCell<Vec<Client>>,
     tunnel_until: Cell<Option<Instant>>,
+    is_counting_down: Cell<bool>,
     /// How many have a task here.
     attended: Cell<usize>,
 }
@@ -82,23 +83,25 @@ impl Node {
         drop(view.on_threads(move |worker| worker.open_door(diverts)));
         self.clients.is_admitting.send_replace(true);
         self.clients.held.take().into_iter().for_each(|client| self.place(client));
-        if diverts {
-            spawn_local(Rc::clone(self).count_down(view.serial));
+        if diverts && !self.clients.is_counting_down.replace(true) {
+            spawn_local(Rc::clone(self).count_down());
         }
     }
 
-    async fn count_down(self: Rc<Self>, term: u64) {
+    async fn count_down(self: Rc<Self>) {
         loop {
             let left = self.clients.tunnel_until.get().map(|until| until - Instant::now());
-            let seconds = left.unwrap_or_default().as_millis().div_ceil(1000) as u64;
+            let left = left.unwrap_or_default();
+            let seconds = left.as_millis().div_ceil(1000) as u64;
             self.report.send_modify(|report| report.tunnel_seconds = seconds);
-            if self.view().is_none_or(|view| view.serial != term) || !self.clients.is_admitting() {
-                return self.report.send_modify(|report| report.tunnel_seconds = 0);
+            if left.is_zero() {
+                break;
             }
-            if seconds == 0 {
-                return self.admit_clients();
-            }
-            sleep(Duration::from_secs(1)).await;
+            sleep(left.min(Duration::from_secs(1))).await;
+        }
+        self.clients.is_counting_down.set(false);
+        if self.clients.is_admitting() {
+            self.admit_clients();
         }
     }
 
@@ -142,7 +145,7 @@ impl Node {
             match timeout_at(until, stream.read_buf(&mut client.backlog)).await {
                 Ok(read) if *read.as_ref().unwrap_or(&0) == 0 => return read.map(drop),
                 Ok(_) => {}
-                Err(_) => return Ok(self.hand_to_thread(client)),
+                Err(_) => break,
             }
         }
         match first_request(&client.backlog) {

@@ -1,10 +1,10 @@
-//! Copying from another replica: a slave from its master, or a master what it may have lost.
+//! Copying from another replica, and being a slave.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringmq_protocol::body::replicas::{Change, Condition, Copier, ReplicaId, ReplicationMode};
-use ringmq_replication::{LogProgress, Standing, Survey, Wish};
+use ringmq_protocol::body::replicas::{Change, Condition, Copier, ReplicationMode};
+use ringmq_replication::{LogProgress, Survey, Wish};
 use ringmq_store::{Adoption, StoreError};
 use tokio::time::sleep;
 use tracing::info;
@@ -20,11 +20,9 @@ const WATCH_LEVEL: Duration = Duration::from_millis(100);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// A master that has been silent for so long counts as gone.
 const ORPHANED_AFTER: Duration = Duration::from_millis(1500);
-/// How long clients are kept waiting for a reclaim, before they are told of it.
-const RECLAIM_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Why an attempt to copy has ended.
-enum Break {
+pub(super) enum Break {
     /// The store must first be closed for this.
     Adopt(Adoption),
     Problem(String),
@@ -44,16 +42,16 @@ impl From<StoreError> for Break {
 }
 
 impl Node {
-    fn copy_view(&self) -> Rc<View> {
+    pub(super) fn copy_view(&self) -> Rc<View> {
         self.view().expect("only the task that performs duties ends a term")
     }
 
-    fn refuse_writes(&self, why: String) {
-        self.copy_view().set_bar(Some(&why));
+    pub(super) fn refuse_writes(&self, why: String) {
+        drop(self.copy_view().set_bar(Some(&why)));
         self.report.send_modify(|report| report.refusal = Some(why));
     }
 
-    fn feel(&self, condition: Condition) {
+    pub(super) fn feel(&self, condition: Condition) {
         self.pulses.iter().for_each(|pulses| {
             pulses.tell(|pulse| {
                 pulse.condition = condition;
@@ -172,7 +170,7 @@ impl Node {
         Some(roster.members.remove(&roster.master)?.ha_address)
     }
 
-    fn check_classes(&self, adoption: &Adoption) -> Result<(), String> {
+    pub(super) fn check_classes(&self, adoption: &Adoption) -> Result<(), String> {
         let mut classes = adoption.logs.iter().map(|log| &log.class).filter(|c| !c.is_empty());
         match classes.find(|class| self.config().class_named(class).is_none()) {
             Some(class) => Err(format!(
@@ -183,7 +181,7 @@ impl Node {
     }
 
     /// Opens a link for each of the adoption's logs, if each is a prefix of the peer's.
-    async fn link(
+    pub(super) async fn link(
         &self,
         view: &View,
         own: &Survey,
@@ -198,6 +196,7 @@ impl Node {
             }
             return Err(Break::Adopt(adoption));
         }
+        self.source.set(Some(peer.identity.id));
         for log in adoption.logs.iter().map(|log| log.id) {
             let (from, session) = (own.lineage(log).expect("it is ready").end, random());
             let wish = Wish::Copy { term: peer.term, log, from, session };
@@ -212,7 +211,7 @@ impl Node {
 
     /// Keeps an eye on the links until they have brought all that the survey told of, and in
     /// any case for one look.
-    async fn watch(
+    pub(super) async fn watch(
         &self,
         view: &View,
         peer: &Survey,
@@ -255,118 +254,5 @@ impl Node {
                 info!("catching up with {address}: {} MiB to go", lag >> 20);
             }
         }
-    }
-
-    /// Fetches what the other replicas have beyond this one, which is then to lead.
-    pub(super) async fn reclaim(
-        self: &Rc<Self>,
-        from: &[ReplicaId],
-    ) -> Result<Option<Adoption>, StoreError> {
-        self.feel(Condition::Fit);
-        let own_address = self.config().advertised_addr();
-        let refuse = |whom: &str| {
-            self.refuse_writes(format!(
-                "this master may have lost its newest messages, and takes no writes until it has \
-                 fetched them from {whom}; start that, or give them up with `ringmq cluster \
-                 promote {own_address} --force`"
-            ));
-        };
-        refuse("the other replicas");
-        let fetch = async {
-            let mut answered = 0;
-            for &peer in from {
-                while let Some((address, is_needed)) = self.peer_to_ask(peer) {
-                    let outcome = self.reclaim_from(peer, &address).await;
-                    self.stop_copying().await;
-                    match outcome {
-                        Ok(()) => answered += 1,
-                        Err(Break::Adopt(adoption)) => return Ok(Some(adoption)),
-                        Err(Break::Store(error)) => return Err(error),
-                        Err(Break::Problem(why)) if is_needed || self.has_been_replaced() => {
-                            refuse(&address);
-                            self.have_problem(format!("refusing writes, and waiting for {why}"));
-                            sleep(WATCH_LEVEL).await;
-                            continue;
-                        }
-                        Err(Break::Problem(why)) => info!("going on without the slave {why}"),
-                    }
-                    break;
-                }
-            }
-            self.record(|standing| standing.is_whole = true)?;
-            self.consulted.set(Some(answered));
-            Ok(None)
-        };
-        let explain = async {
-            sleep(RECLAIM_PATIENCE).await;
-            self.appear_as(if self.pulses.is_some() { self.slave_id() } else { Some(0) });
-            self.admit_clients();
-            std::future::pending().await
-        };
-        tokio::select! {
-            fetched = fetch => fetched,
-            never = explain => never,
-        }
-    }
-
-    /// Its address for replicas, and whether it must be waited for.
-    fn peer_to_ask(&self, peer: ReplicaId) -> Option<(String, bool)> {
-        if self.pulses.is_some() {
-            return Some((self.roster()?.members.remove(&peer)?.ha_address, true));
-        }
-        let Standing { slaves, is_whole, .. } = self.standing();
-        let slave = slaves.into_iter().find(|slave| slave.id == peer)?;
-        let is_at_risk = !is_whole && self.mode() == ReplicationMode::Sync;
-        Some((slave.ha_address, is_at_risk && slave.may_be_ahead))
-    }
-
-    /// Fixed roles: a peer has told of a promotion that this replica has had no part in.
-    fn has_been_replaced(&self) -> bool {
-        self.pulses.is_none() && self.standing().is_before_promotion(self.highest_seen.get())
-    }
-
-    async fn reclaim_from(&self, id: ReplicaId, address: &str) -> Result<(), Break> {
-        let view = self.copy_view();
-        let own = self.survey(&view).await.ok_or("the broker is stopping".to_owned())?;
-        let peer = dial::survey(address, self.identity(), None).await?;
-        if peer.identity.id != id && own.check_source(&peer).is_err() {
-            // Another store has taken its place, so it will never answer.
-            return Ok(());
-        }
-        own.check_source(&peer)?;
-        if self.pulses.is_none() {
-            self.yield_to(&own, &peer)?;
-            if self.has_been_replaced() {
-                return Err(format!("{address}: it knows of a slave's promotion").into());
-            }
-            self.record(|standing| standing.epoch = standing.epoch.max(peer.epoch))?;
-        }
-        let adoption = own.adoption_from(&peer, false).filter(|wanted| !wanted.logs.is_empty());
-        if let Some(adoption) = adoption {
-            self.check_classes(&adoption)?;
-            self.link(&view, &own, &peer, address, adoption.clone()).await?;
-            self.watch(&view, &peer, &adoption, true).await?;
-            let count = adoption.logs.len();
-            info!("fetched back what {count} logs lacked from {}", peer.identity.address);
-        }
-        Ok(())
-    }
-
-    /// Fixed roles: becomes the slave of a peer that has been promoted.
-    pub(super) fn yield_to(&self, own: &Survey, peer: &Survey) -> Result<(), StoreError> {
-        if own.check_source(peer).is_err() {
-            return Ok(());
-        }
-        self.highest_seen.set(self.highest_seen.get().max(peer.epoch));
-        if peer.is_leading && peer.epoch > own.epoch {
-            let (address, broker_id) = (&peer.identity.address, peer.identity.broker_id.max(1));
-            info!("{address} has been promoted, so this broker is now its slave {broker_id}");
-            self.record(|standing| {
-                standing.reassigned = Some((self.config().broker_id, broker_id));
-                standing.master = Some(peer.identity.ha_address.clone());
-            })?;
-            self.news.send_replace(());
-        }
-        Ok(())
     }
 }

@@ -62,7 +62,9 @@ impl Node {
         if self.mode() != ReplicationMode::Async || !self.standing().slaves.is_empty() {
             info!("the master in epoch {}", self.standing().epoch);
         }
-        self.report.send_modify(|report| (report.is_leading, report.problem) = (true, None));
+        self.report.send_modify(|report| {
+            (report.is_leading, report.problem, report.tunnel_seconds) = (true, None, 0);
+        });
         self.clients.stop_tunnelling();
         self.appear_as(Some(0));
         let (mut rule, mut bar, mut absences) = (Rule::None, None, BTreeMap::new());
@@ -81,7 +83,7 @@ impl Node {
             let refusal: Option<String> = handover.or(verdict.refusal);
             let is_open = self.clients.is_admitting();
             if bar.as_ref() != Some(&refusal) {
-                view.set_bar(refusal.as_deref());
+                view.set_bar(refusal.as_deref()).await;
                 match (&refusal, bar.replace(refusal.clone())) {
                     (Some(why), _) if is_open => warn!("refusing sends: {why}"),
                     (None, Some(Some(_))) if is_open => info!("taking sends again"),

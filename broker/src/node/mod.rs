@@ -10,6 +10,7 @@ mod leading;
 mod operator;
 mod peers;
 mod pulse;
+mod reclaim;
 mod terms;
 
 use std::cell::{Cell, RefCell};
@@ -61,6 +62,8 @@ pub(crate) struct Node {
     consulted: Cell<Option<usize>>,
     /// Fixed roles: the highest epoch that any peer has told of.
     highest_seen: Cell<u32>,
+    /// The replica that links were last opened to.
+    source: Cell<Option<ReplicaId>>,
     /// Why the master must not take writes, although it leads.
     conflict: RefCell<Option<String>>,
     /// Fixed roles: when a slave was last promised a link, which its log may not have yet.
@@ -93,7 +96,6 @@ impl Node {
             controllers: config.replication.controller_addr.clone(),
             ..ReplicaReport::default()
         });
-        http::start(config, report.subscribe())?;
         let (registrar, name_servers) = control::register(config).await;
         let (notices, noticed) = mpsc::unbounded_channel();
         let news = watch::Sender::new(());
@@ -107,6 +109,7 @@ impl Node {
             clients: Clients::default(),
             linked: Notify::new(),
             highest_seen: Cell::new(0),
+            source: Cell::new(None),
             conflict: RefCell::default(),
             met_at: Cell::new(None),
             is_handing_over: Cell::new(false),
@@ -119,6 +122,11 @@ impl Node {
         });
         let duty = node.duty();
         node.begin_term(&role_for(&duty))?;
+        let config = node.config();
+        if config.namesrv_addr.is_empty() && config.namesrv_address_server.is_none() {
+            warn!("no name server is set, so no client can find this broker; give one with -n");
+        }
+        http::start(config, node.report.subscribe())?;
         spawn_local(Rc::clone(&node).take_notices(noticed));
         if let Some(listener) = for_replicas {
             let listener = tokio::net::TcpListener::from_std(listener);
@@ -186,7 +194,10 @@ impl Node {
                 let logs = adoption.logs.iter().map(|log| (log.id, log.class.clone())).collect();
                 self.change_term(&Role::Copy { logs }, Some(&adoption)).await
             }
-            None => Ok(self.stop_copying().await),
+            None => {
+                self.stop_copying().await;
+                Ok(())
+            }
         }
     }
 
@@ -294,13 +305,17 @@ impl Node {
 
     /// Takes this id in the routes, or with `None` leaves them.
     fn appear_as(&self, broker_id: Option<u64>) {
-        let (standing, store_id) = (self.standing(), self.view().and_then(|view| view.store_id));
+        let view = self.view();
+        let (standing, store_id) = (self.standing(), view.as_ref().and_then(|view| view.store_id));
         let role = broker_id.zip(store_id).filter(|_| !standing.is_seeding);
         let role = role.map(|(broker_id, store_id)| RouteRole {
             broker_id,
             epoch: standing.epoch,
             store_id,
         });
+        if let Some(view) = view {
+            self.ties.registrar.set_topics(view.shared.catalog.load().routes());
+        }
         self.ties.registrar.set_role(role);
         let mode = self.mode();
         self.report.send_modify(|report| {

@@ -17,7 +17,7 @@ use tracing::warn;
 use super::terms::View;
 use super::{Node, dial};
 use crate::throttle::Throttle;
-use crate::worker::{Client, LinkEnd, NewLink};
+use crate::worker::{Client, LinkEnd, NewLink, Worker};
 
 /// Past this, callers wait in the listener's backlog.
 const MAX_HANDSHAKES: usize = 256;
@@ -26,6 +26,16 @@ pub(super) const HANDSHAKE_WITHIN: Duration = Duration::from_secs(3);
 const ROLE_PATIENCE: Duration = Duration::from_millis(1500);
 const ROLE_CHECK: Duration = Duration::from_millis(5);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// A master that has restarted must hear of all that its last run has sent.
+async fn come_to_rest(view: &View) {
+    view.on_threads(Worker::stop_copying).await;
+    for &(id, _) in &view.logs {
+        while view.shared.with_log(id, |log, _| log.is_writing()).await == Ok(true) {
+            sleep(ROLE_CHECK).await;
+        }
+    }
+}
 
 impl Node {
     pub(super) async fn serve_peers(self: Rc<Self>, listener: TcpListener) {
@@ -106,6 +116,9 @@ impl Node {
     ) -> Result<Greeting, String> {
         match wish {
             Wish::Survey(theirs) => {
+                if theirs.is_none() && view.leads.is_none() && self.source.get() == Some(peer.id) {
+                    come_to_rest(view).await;
+                }
                 let own = self.survey(view).await.ok_or("it is changing its role")?;
                 if let Some(theirs) = theirs.as_ref().filter(|_| own.is_leading) {
                     self.check_follower(&own, theirs)?;

@@ -62,9 +62,9 @@ impl View {
         }
     }
 
-    pub(super) fn set_bar(&self, reason: Option<&str>) {
+    pub(super) fn set_bar(&self, reason: Option<&str>) -> impl Future + use<> {
         let bar = reason.map(|reason| Refusal::Barred(reason.into()));
-        drop(self.on_threads(move |worker| worker.set_bar(bar.as_ref())));
+        self.on_threads(move |worker| worker.set_bar(bar.as_ref()))
     }
 
     /// The offsets that were committed to a copy, and have not reached a master.

@@ -32,7 +32,9 @@ impl Worker {
         let request = PullRequest::parse(frame)?;
         let (group, topic) = readable(catalog, config, request.consumer_group, request.topic)?;
         let place = topic.place(request.queue_id, topic.config.read_queue_nums as usize)?;
-        let commit = u64::try_from(request.commit_offset).ok().filter(|_| request.commits_offset());
+        let commit = u64::try_from(request.commit_offset)
+            .ok()
+            .filter(|_| request.commits_offset() && group.id != Group::STAND_IN);
         let pull = Pull {
             offset: request.queue_offset,
             filter: filter_for(&request, group, catalog, config, &mut self.filters)?,
@@ -62,7 +64,13 @@ impl Worker {
             },
             request::UPDATE_CONSUMER_OFFSET => {
                 let name = fields.required("consumerGroup")?;
-                let group = catalog.group(name).ok_or_else(|| Rejection::no_group(name))?.id;
+                let unknown = || match catalog.stand_in {
+                    Some(_) => Rejection::system(
+                        "a slave keeps no offsets for a group that its master has not made",
+                    ),
+                    None => Rejection::no_group(name),
+                };
+                let group = catalog.group(name).ok_or_else(unknown)?.id;
                 catalog.topic(topic).ok_or_else(|| Rejection::no_topic(topic))?;
                 let offset = u64::try_from(fields.required::<i64>("commitOffset")?);
                 let negative = |_| Rejection::invalid("commitOffset must not be negative");
@@ -115,7 +123,7 @@ pub(super) fn readable<'a>(
             Rejection::forbidden("brokerPermission forbids pulling from this broker").into()
         );
     }
-    let Some(group) = catalog.group(group_name) else {
+    let Some(group) = catalog.group(group_name).or(catalog.stand_in.as_ref()) else {
         return Err(Setback::Needs(Need::Group(group_name.into())));
     };
     if !group.config.consume_enable {

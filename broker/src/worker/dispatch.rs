@@ -134,6 +134,7 @@ impl Worker {
                 let pool = pool_for(code);
                 self.claim(pool, has_waited)?;
                 let connection = self.post.connections.get(id).expect("it is being served");
+                let is_tunnelled = connection.is_tunnelled;
                 connection.is_known_to_control = true;
                 connection.is_introducing |= code == request::HEART_BEAT && frame.head.is_oneway();
                 if matches!(code, request::HEART_BEAT | request::UNREGISTER_CLIENT) {
@@ -143,6 +144,7 @@ impl Worker {
                 self.shared.tell_control(Event::Request {
                     caller,
                     address,
+                    is_tunnelled,
                     command: Command::from(frame),
                 });
                 Ok(())

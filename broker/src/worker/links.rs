@@ -43,7 +43,8 @@ impl Worker {
         let added = match end {
             LinkEnd::Feeds(_) if from > store_log.end() => Err(LinkError::Stale),
             LinkEnd::Feeds(replica) => {
-                Ok(links.add_feed(id, (replica, session), from, store_log, now))
+                links.add_feed(id, (replica, session), from, store_log, now);
+                Ok(())
             }
             LinkEnd::Copies { is_from_master } => {
                 links.set_source(id, (session, is_from_master), from, store_log, now)

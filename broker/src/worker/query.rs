@@ -156,7 +156,7 @@ impl Worker {
     }
 
     pub(super) fn attempt_now(&mut self, mut query: Query, misses: u16) {
-        if !self.logs.get(query.place.log).is_established()
+        if self.logs.find(query.place.log).is_some_and(|log| !log.is_established())
             && !matches!(query.ask, Ask::Commit { .. })
         {
             return self.await_replicas(query, misses);

@@ -263,6 +263,7 @@ mod tests {
             Fact::Cursor { queue: QueueId(4), group: GroupId(5), offset: 6 },
             Fact::Row { key: b"key"[..].into(), value: b"value"[..].into() },
             Fact::Trim { before: Position(7) },
+            Fact::Epoch(Epoch { number: 1, follows: Position(2), mark: 3 }),
         ] {
             let mut bytes = Vec::new();
             fact.encode(&mut bytes);

@@ -39,6 +39,9 @@ pub struct Stretch<F> {
     pub bytes: Extent<F>,
 }
 
+/// A key, and its value unless the row has been removed.
+pub type ChangedRow = (Arc<[u8]>, Option<Arc<[u8]>>);
+
 struct Chunk {
     segment: Range<Position>,
     position: Position,
@@ -153,8 +156,8 @@ impl<D: Disk, W> Log<D, W> {
         self.copying.as_ref()?.mismatch
     }
 
-    /// The rows that have changed since the last call, with their values if they have any.
-    pub fn take_changed_rows(&mut self) -> Vec<(Arc<[u8]>, Option<Arc<[u8]>>)> {
+    /// The rows that have changed since the last call.
+    pub fn take_changed_rows(&mut self) -> Vec<ChangedRow> {
         let keys = self.copying.as_mut().map(|copying| std::mem::take(&mut copying.changed_rows));
         let with_value = |key| (Arc::clone(&key), self.state.rows.get(&key).cloned());
         keys.into_iter().flatten().map(with_value).collect()

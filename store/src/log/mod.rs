@@ -33,7 +33,7 @@ use std::time::Instant;
 
 pub use agenda::HeldCounts;
 pub use awaiting::Copies;
-pub use copying::{Mismatch, Stretch, Trimmed};
+pub use copying::{ChangedRow, Mismatch, Stretch, Trimmed};
 pub use holding::Doubt;
 pub use read::{Bounds, Candidate, Fetched, Limits, Miss, TimeBound};
 pub use trim::{LostMessages, SegmentSummary};
