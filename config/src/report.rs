@@ -88,6 +88,10 @@ impl Report {
         self.errors.push(Remark { file, line, text });
     }
 
+    pub fn has_errors(&self) -> bool {
+        !self.errors.is_empty()
+    }
+
     pub fn finish<C>(mut self, config: C) -> Result<crate::Loaded<C>, ConfigError> {
         let in_file_order = |remark: &Remark| remark.line.unwrap_or(usize::MAX);
         if !self.errors.is_empty() {

@@ -321,6 +321,7 @@ fn contradictions_about_replicas_come_with_a_remedy() {
         ("haListenPort=10909", "", "choose another"),
         ("listenPort=65535", "", "set haListenPort"),
         ("haMasterAddress=a:1;b:2", "", "one host:port"),
+        ("brokerRole=SLAVE.", "brokerId=1\ninSyncReplicas=3", "expected ASYNC_MASTER or"),
         ("slaveTimeout=2h", "", "at most an hour"),
         ("httpListenAddress=5557", "", "such as 0.0.0.0:5557"),
         ("httpListenAddress=mq.test:5557", "", "an IP address"),

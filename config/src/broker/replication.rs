@@ -175,6 +175,10 @@ fn show_millis(span: &Duration) -> String {
 
 /// Settles the broker's id, and reports the keys that contradict each other.
 pub(super) fn check(config: &mut Config, id: i64, applied: &Applied, report: &mut Report) {
+    // A key with a bad value has its default, which would contradict others that are right.
+    if report.has_errors() {
+        return;
+    }
     check_port(config, applied, report);
     if config.replication.controller_mode {
         config.replication.role = BrokerRole::default();
@@ -255,7 +259,7 @@ fn check_fixed_role(config: &Config, applied: &Applied, report: &mut Report) {
 fn check_controller_mode(keys: &Replication, applied: &Applied, report: &mut Report) {
     let mode_line = applied.line("enableControllerMode");
     let line = |key: &str| applied.line(key).or(mode_line);
-    if keys.controller_addr.is_empty() && applied.line("controllerAddr").is_none() {
+    if keys.controller_addr.is_empty() {
         let text = "enableControllerMode=true needs controllerAddr; list the addresses that the \
                     name servers have in controllerDLegerPeers";
         report.error(mode_line, text.into());
