@@ -164,7 +164,7 @@ impl Replica {
                 None => (State::TakingWrites, None),
                 Some(refusal) => (State::RefusingWrites, Some(refusal)),
             },
-            None => (State::NotCopying, report.problem.as_ref().or(report.refusal.as_ref())),
+            None => (State::NotCopying, report.problem.as_ref()),
             Some(_) if is_in_sync == Some(true) => (State::Following, report.problem.as_ref()),
             Some(_) => (State::CatchingUp, report.problem.as_ref()),
         };

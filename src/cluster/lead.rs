@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use ringmq_client::{Broker, Error, NameServers};
 use ringmq_config::parse;
-use ringmq_protocol::body::replicas::ReplicaReport;
+use ringmq_protocol::body::replicas::{Copier, ReplicaReport};
 use ringmq_protocol::code::response::REQUEST_CODE_NOT_SUPPORTED;
+use tokio::task::JoinSet;
 
 use super::say;
 use super::survey::report_of;
 use crate::print::escape;
+use crate::server::complain;
 
 /// For each step that follows the broker's consent.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -53,6 +55,7 @@ pub async fn hand_over(name_servers: &NameServers, args: HandoverArgs) -> Result
     if args.to.as_ref() == Some(&former) {
         return say(&format!("{former} is already the master of {}.", args.broker_name));
     }
+    warn_of_tunnels(&former).await;
     Broker::connect(&former).await?.hand_over(args.to.as_deref()).await.map_err(explain)?;
     let successor = poll("the lead was given up, but no other master has appeared", async || {
         let master = master_in_routes(name_servers, &args.broker_name).await?;
@@ -70,6 +73,22 @@ pub async fn hand_over(name_servers: &NameServers, args: HandoverArgs) -> Result
         ),
         Err(error) => format!("{former} should pass its clients on, but: {error}"),
     })
+}
+
+/// A connection is passed on once, so those that already come through a tunnel will be closed.
+async fn warn_of_tunnels(master: &str) {
+    let replicas = report_of(master).await.map(|report| report.replicas).unwrap_or_default();
+    let ask = |copier: Copier| async move { report_of(&copier.address).await };
+    let asking: JoinSet<_> = replicas.into_iter().filter(|it| it.is_linked).map(ask).collect();
+    for ReplicaReport { address, tunnel_seconds, .. } in asking.join_all().await.iter().flatten() {
+        if *tunnel_seconds > 0 {
+            complain(format_args!(
+                "warning: {} still passes clients on, for {tunnel_seconds} s; any that it has must \
+                 now connect again, and may see a send fail",
+                escape(address.as_bytes())
+            ));
+        }
+    }
 }
 
 fn announce(master: &ReplicaReport) -> Result<()> {
