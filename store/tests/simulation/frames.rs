@@ -93,6 +93,7 @@ fn fact(bytes: &mut &[u8]) -> Option<Event> {
         6 => (17, 1),
         7 => (25, 0),
         8 => (44, 0),
+        12 => (16, 0),
         9 => {
             let (origin, checks) = (Position(bytes.get_u64_le()), bytes.get_u32_le());
             return Some(Event::Checked { origin, checks, check_at: bytes.get_i64_le() });
