@@ -1,0 +1,170 @@
+//! Copying another replica's logs: as its slave, or as a master that has lost its tail.
+
+use std::future::pending;
+
+use ringmq_replication::{Greeting, Survey, Wish};
+use ringmq_store::{Adoption, LogModel, Role};
+
+use crate::broker::Broker;
+use crate::env::Flaw;
+use crate::process::Process;
+use crate::tails::Tail;
+
+impl Process {
+    fn lacks_a_source(&self, logs: &[LogModel]) -> bool {
+        let mut drivers = self.drivers.iter().filter(|it| logs.iter().any(|m| m.id == it.log.id()));
+        drivers.any(|driver| driver.links.source().is_none())
+    }
+
+    fn has_reached(&self, logs: &[LogModel]) -> bool {
+        let has = |model: &LogModel| {
+            self.drivers
+                .iter()
+                .any(|it| it.log.id() == model.id && it.log.end() >= model.lineage.end)
+        };
+        logs.iter().all(has)
+    }
+}
+
+impl Broker {
+    pub async fn follow(&self, master: usize) {
+        self.with(|process, env| process.followed = Some((master, env.now)));
+        loop {
+            if let Err(why) = self.follow_once(master).await {
+                self.with(|process, env| {
+                    process.drop_sources();
+                    env.note(process.host, format_args!("cannot follow: {why}"));
+                });
+                self.pause().await;
+            }
+        }
+    }
+
+    async fn follow_once(&self, master: usize) -> Result<(), String> {
+        let following = self.process.borrow().followings;
+        let (own, peer) = self.compare(master, true).await?;
+        own.check_master(&peer)?;
+        self.record(|standing| standing.epoch = peer.epoch).await;
+        let adoption = own.adoption_from(&peer, true).expect("a master has a store");
+        if !own.is_ready_for(&adoption) {
+            self.adopt(&own, &adoption).await;
+            return Ok(());
+        }
+        let copy = async {
+            self.link(master, &own, &peer, &adoption).await?;
+            if !self.env.borrow().has_flaw(Flaw::WholeOnceLinked) {
+                self.catch_up(&adoption.logs).await?;
+            }
+            self.become_whole().await;
+            self.until(|process, _| process.lacks_a_source(&adoption.logs)).await;
+            Err("a link has dropped".into())
+        };
+        let is_surveyed = |process: &mut Process, _: &mut _| process.followings != following;
+        self.unless(is_surveyed, copy).await.ok_or("the master has restarted")?
+    }
+
+    /// Fetches what the replica at `host` has beyond this one.
+    pub async fn reclaim(&self, host: usize) -> Result<(), String> {
+        loop {
+            if self.env.borrow().has_flaw(Flaw::NeverReclaims) {
+                return Ok(());
+            }
+            let (own, peer) = self.compare(host, false).await?;
+            own.check_source(&peer)?;
+            if !self.env.borrow().is_controlled() {
+                if self.process.borrow().ledger.get().is_before_promotion(peer.epoch) {
+                    self.with(|process, env| env.hosts[process.host].master = env.appointed.0);
+                    return pending().await;
+                }
+                self.record(|standing| standing.epoch = standing.epoch.max(peer.epoch)).await;
+            }
+            let Some(adoption) = own.adoption_from(&peer, false).filter(|it| !it.logs.is_empty())
+            else {
+                return Ok(());
+            };
+            if !own.is_ready_for(&adoption) {
+                self.adopt(&own, &adoption).await;
+                continue;
+            }
+            self.link(host, &own, &peer, &adoption).await?;
+            self.catch_up(&adoption.logs).await?;
+            self.with(|process, env| {
+                process.drop_sources();
+                env.count(process.host, "tail reclaimed");
+            });
+            return Ok(());
+        }
+    }
+
+    /// This replica's survey, and that of the one at `host`.
+    async fn compare(&self, host: usize, is_master: bool) -> Result<(Survey, Survey), String> {
+        self.with(|process, _| process.drop_sources());
+        let own = self.survey().await?;
+        match self.ask(host, Wish::Survey(is_master.then(|| own.clone().into()))).await? {
+            (Greeting::Survey(peer), _) => Ok((own, *peer)),
+            (other, _) => panic!("{other:?} is no survey"),
+        }
+    }
+
+    async fn adopt(&self, own: &Survey, adoption: &Adoption) {
+        if own.would_restart(adoption) {
+            self.record(|standing| (standing.is_whole, standing.is_seeding) = (false, true)).await;
+        }
+        self.close().await;
+        self.on_disk("stopped in an adoption", |process, env| {
+            let host = process.host;
+            for LogModel { id, lineage: model, .. } in &adoption.logs {
+                let Some(lineage) = own.lineage(*id) else { continue };
+                let alignment = lineage.alignment_with(model);
+                env.note(host, format_args!("log {id} takes {alignment:?} for {model:?}"));
+                env.hosts[host]
+                    .tails
+                    .extend(alignment.cut.map(|at| Tail::read(&process.disk, *id, at)));
+                if alignment.restart.is_some() && lineage.start < lineage.end {
+                    env.count(host, "copy restarted");
+                }
+            }
+            if !env.is_calm && env.one_in(4) {
+                process.disk.machine().fuse = Some(env.rng.u32(1..250));
+            }
+            adoption.carry_out(&process.disk, &process.options, env.clock_of(host))
+        })
+        .await;
+        let logs = adoption.logs.iter().map(|model| (model.id, model.class.clone())).collect();
+        self.reopen(Role::Copy { logs }).await;
+    }
+
+    async fn link(
+        &self,
+        host: usize,
+        own: &Survey,
+        peer: &Survey,
+        adoption: &Adoption,
+    ) -> Result<(), String> {
+        for &LogModel { id: log, .. } in &adoption.logs {
+            let session = self.with(|_, env| env.rng.u64(..));
+            let from = own.lineage(log).expect("it is ready").end;
+            let (_, socket) =
+                self.ask(host, Wish::Copy { term: peer.term, log, from, session }).await?;
+            self.hop().await;
+            self.with(|process, env| {
+                let driver = process.driver(own.term, log).unwrap();
+                let (links, log) = (&mut driver.links, &mut driver.log);
+                let source = (session, adoption.is_whole_store);
+                links
+                    .set_source(session, source, from, log, env.now)
+                    .map_err(|why| why.to_string())?;
+                driver.sockets.insert(session, socket);
+                driver.poll(env);
+                Ok::<_, String>(())
+            })?;
+        }
+        Ok(())
+    }
+
+    async fn catch_up(&self, logs: &[LogModel]) -> Result<(), String> {
+        let reached = self.until(|process, _| process.has_reached(logs));
+        let outcome = self.unless(|process, _| process.lacks_a_source(logs), reached).await;
+        outcome.ok_or_else(|| "a link has dropped".into())
+    }
+}

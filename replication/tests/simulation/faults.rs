@@ -1,0 +1,176 @@
+//! What goes wrong, and what operators do meanwhile.
+
+use ringmq_store::check::{Finding, check};
+
+use crate::env::Env;
+use crate::process::{LOG_FOLDER, Order, Process, ROOT, blank_disk};
+use crate::world::World;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    Kill,
+    PowerCut,
+    /// The process ends inside one of its next disk operations.
+    Fuse,
+    /// Every host is killed, or loses its power.
+    Blackout,
+    Wipe,
+    Stop,
+    Freeze,
+    Partition,
+    Isolation,
+    SlowNetwork,
+    SlowDisk,
+    BrokenLink,
+    ControllerDown,
+    /// A handover, or in fixed roles a promotion.
+    Succession,
+}
+
+impl Fault {
+    pub const ALL: [Self; 14] = [
+        Self::Kill,
+        Self::PowerCut,
+        Self::Fuse,
+        Self::Blackout,
+        Self::Wipe,
+        Self::Stop,
+        Self::Freeze,
+        Self::Partition,
+        Self::Isolation,
+        Self::SlowNetwork,
+        Self::SlowDisk,
+        Self::BrokenLink,
+        Self::ControllerDown,
+        Self::Succession,
+    ];
+}
+
+impl World {
+    pub fn inflict(&mut self, fault: Fault) {
+        let (master, hosts) = (self.master(), self.seats.len());
+        let mut env = self.env();
+        let host = master.filter(|_| env.rng.bool()).unwrap_or_else(|| env.rng.usize(..hosts));
+        let until = env.now + env.some_time(&[500, 4000, 9000]);
+        env.note(host, format_args!("{fault:?} until {:?}", until - env.began));
+        let (other, is_mutual) = (env.rng.usize(..=hosts), env.rng.bool());
+        let (from, to) = if env.rng.bool() { (host, other) } else { (other, host) };
+        match fault {
+            Fault::Fuse => env.hosts[host].disk.machine().fuse = Some(env.rng.clone().u32(1..40)),
+            Fault::Partition => {
+                env.network.block(from, to, until);
+                if is_mutual {
+                    env.network.block(to, from, until);
+                }
+            }
+            // From the other brokers, and perhaps from the controller.
+            Fault::Isolation => (0..hosts + usize::from(is_mutual)).for_each(|peer| {
+                env.network.block(host, peer, until);
+                env.network.block(peer, host, until);
+            }),
+            Fault::SlowNetwork => env.network.slow_until[host] = until,
+            Fault::SlowDisk => env.hosts[host].slow_until = until,
+            Fault::BrokenLink => env.network.break_one(),
+            Fault::ControllerDown => env.controller.down_until = until,
+            _ => {}
+        }
+        drop(env);
+        match fault {
+            Fault::Kill => self.crash(host, false),
+            Fault::PowerCut => self.crash(host, true),
+            Fault::Blackout => (0..hosts).for_each(|at| self.crash((host + at) % hosts, true)),
+            Fault::Wipe => self.wipe(host),
+            Fault::Freeze => self.seats[host].idle_until = until,
+            Fault::Stop => self.order(host, Order::Stop),
+            Fault::Succession => self.arrange_succession(master, other % hosts),
+            _ => {}
+        }
+    }
+
+    pub fn order(&mut self, host: usize, order: Order) {
+        if let Some(broker) = self.broker(host) {
+            let standing = &mut broker.process.borrow_mut().order;
+            *standing = standing.filter(|&it| it == Order::Stop).or(Some(order));
+        }
+    }
+
+    fn arrange_succession(&mut self, master: Option<usize>, host: usize) {
+        let Some(heir) = self.broker(host) else {
+            return;
+        };
+        let (id, is_controlled, is_promotable) = heir.with(|process, env| {
+            (process.ledger.get().id, env.is_controlled(), process.is_promotable(env))
+        });
+        match master {
+            Some(master) if is_controlled => self.order(master, Order::HandOver(id)),
+            _ if is_promotable && !is_controlled => self.order(host, Order::Promote),
+            _ => {}
+        }
+    }
+
+    pub fn declare_holdings(&self) {
+        self.brokers().for_each(|broker| broker.with(|it, env| Process::declare_holding(it, env)));
+    }
+
+    fn end_process(&mut self, host: usize) {
+        self.declare_holdings();
+        self.seats[host].running = None;
+        let mut env = self.env();
+        let mut machine = env.hosts[host].disk.machine();
+        (machine.stopped, machine.fuse) = (false, None);
+        drop(machine);
+        let until = env.now + env.some_time(&[50, 1000, 4000, 9000]);
+        drop(env);
+        self.seats[host].idle_until = until;
+    }
+
+    /// A power cut that would take the last copy of something is mostly made a kill.
+    pub fn crash(&mut self, host: usize, cuts_power: bool) {
+        self.end_process(host);
+        let mut env = self.env();
+        let left = env.hosts[host].holding.without_power();
+        if cuts_power && (!env.would_lose(host, &left) || env.one_in(4)) {
+            env.count(host, "power cut");
+            env.hosts[host].disk.machine().cut_power();
+            env.reduce(host, left);
+            // Nobody is told that its connections have ended.
+            let until = self.seats[host].idle_until;
+            (0..self.seats.len()).for_each(|peer| env.network.block(host, peer, until));
+        } else {
+            env.count(host, "kill");
+        }
+    }
+
+    /// The master of fixed roles keeps its disk: without one it would found another store.
+    fn wipe(&mut self, host: usize) {
+        self.declare_holdings();
+        let mut env = self.env();
+        let left = env.hosts[host].holding.wiped();
+        let is_master = !env.is_controlled() && env.hosts[host].master == host;
+        if is_master || env.would_lose(host, &left) && !env.one_in(4) {
+            return;
+        }
+        drop(env);
+        self.end_process(host);
+        let env = &mut *self.env();
+        env.count(host, "disk wiped");
+        (env.hosts[host].disk, env.hosts[host].tails) = (blank_disk(&mut env.rng), Vec::new());
+        env.reduce(host, left);
+    }
+
+    pub fn stopped_cleanly(&mut self, host: usize) {
+        self.end_process(host);
+        let mut env = self.env();
+        env.count(host, "clean stop");
+        let holding = &env.hosts[host].holding;
+        if !holding.is_seeding && holding.logs[0].0.end.0 > 0 {
+            let found = findings(host, &env);
+            assert!(found.is_empty(), "host {host} does not pass a check: {found:?}");
+        }
+    }
+}
+
+fn findings(host: usize, env: &Env) -> Vec<Finding> {
+    let report = check(&env.hosts[host].disk, ROOT.as_ref(), &[LOG_FOLDER.into()], drop);
+    report.unwrap().findings().cloned().collect()
+}

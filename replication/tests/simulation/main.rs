@@ -1,0 +1,117 @@
+//! A group of replicas and its controller, on simulated disks and a simulated network.
+//!
+//! The logs, links, rules and elections are the real ones. What joins them in the broker is
+//! mirrored here, in `broker`, `serving`, `copying` and `leading`.
+//!
+//! `RINGMQ_SEEDS=10000` runs that many seeds, and `RINGMQ_SEED=7` replays one and
+//! prints its events.
+
+mod broker;
+mod clients;
+#[path = "../../../store/tests/common/mod.rs"]
+mod common;
+mod controller;
+mod copying;
+#[allow(dead_code, reason = "the store's own simulation uses the rest")]
+#[path = "../../../store/tests/simulation/disk.rs"]
+mod disk;
+mod driver;
+mod env;
+mod faults;
+mod history;
+mod holding;
+mod leading;
+mod network;
+mod process;
+mod recovery;
+mod serving;
+mod tails;
+mod world;
+
+use std::panic::catch_unwind;
+
+use env::{Counts, Flaw};
+use world::World;
+
+const DEFAULT_SEEDS: u64 = 200;
+const MAX_FAILURES: usize = 25;
+/// A simulation in which one of these never happens proves less than it seems to.
+const EVENTS: [&str; 0] = [];
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().expect("a number"))
+}
+
+/// The seed's events, or why it failed.
+fn simulate(seed: u64, flaw: Option<Flaw>) -> Result<Counts, String> {
+    let run = || {
+        let mut world = World::new(seed, flaw);
+        world.env().verbose = setting("RINGMQ_SEED").is_some();
+        world.run();
+        std::mem::take(&mut world.env().counts)
+    };
+    catch_unwind(run).map_err(|panic| match panic.downcast::<String>() {
+        Ok(message) => *message,
+        Err(panic) => panic.downcast_ref::<&str>().unwrap_or(&"").to_string(),
+    })
+}
+
+#[test]
+fn seeds_lose_nothing_and_recover() {
+    let count = setting("RINGMQ_SEEDS").unwrap_or(DEFAULT_SEEDS);
+    let first = setting("RINGMQ_FIRST_SEED").unwrap_or(0);
+    let seeds = setting("RINGMQ_SEED").map_or(first..first + count, |seed| seed..seed + 1);
+    let (mut totals, mut failures) = (Counts::new(), Vec::new());
+    for seed in seeds.clone() {
+        match simulate(seed, None) {
+            Ok(counts) => counts.iter().for_each(|(k, n)| *totals.entry(k).or_default() += n),
+            Err(why) => failures.push(format!("RINGMQ_SEED={seed}: {why:.300}")),
+        }
+        if failures.len() == MAX_FAILURES {
+            break;
+        }
+    }
+    println!("seeds {seeds:?}: {totals:#?}");
+    assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
+    for event in EVENTS.iter().filter(|_| seeds.end - seeds.start >= DEFAULT_SEEDS) {
+        assert!(totals.get(event).is_some_and(|&count| count > 0), "never: {event}");
+    }
+}
+
+#[test]
+fn a_seed_repeats_to_the_byte() {
+    let digests = |seed| {
+        let mut world = World::new(seed, None);
+        world.run();
+        Vec::from_iter(world.env().hosts.iter().map(|host| host.disk.machine().digest()))
+    };
+    for seed in 0..4 {
+        assert_eq!(digests(seed), digests(seed), "seed {seed}");
+    }
+    assert_ne!(digests(0), digests(1));
+}
+
+/// The first seed that the flaw makes fail in this way.
+fn assert_caught(flaw: Flaw, symptom: &str) {
+    let shows = |why: String| why.contains(symptom);
+    let seed = (0..10 * DEFAULT_SEEDS).find(|&seed| simulate(seed, Some(flaw)).is_err_and(shows));
+    println!("CAUGHT {flaw:?} by {seed:?}");
+    assert!(seed.is_some(), "no seed shows {flaw:?}");
+}
+
+#[test]
+fn an_early_acknowledgement_is_caught() {
+    assert_caught(Flaw::AcknowledgesEarly, "lost: ");
+}
+
+#[test]
+fn other_broken_rules_are_caught() {
+    assert_caught(Flaw::ShowsUnconfirmed, "lost: ");
+    assert_caught(Flaw::AlwaysWhole, "lost: ");
+    assert_caught(Flaw::NeverReclaims, "lost: ");
+    assert_caught(Flaw::SurveyedWhileCopying, "stuck: ");
+    assert_caught(Flaw::LeadsHalfCopied, "lost: ");
+    assert_caught(Flaw::StopsWaitingBeforeTheRemoval, "lost: ");
+    assert_caught(Flaw::WholeOnceLinked, "lost: ");
+    assert_caught(Flaw::ProposesWhoIsNotCaughtUp, "lost: ");
+}

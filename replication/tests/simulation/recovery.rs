@@ -1,0 +1,195 @@
+//! Once the faults stop: the group must come together, and have all that it has promised.
+
+use std::time::Duration;
+
+use ringmq_store::{GroupId, LogId};
+
+use crate::clients::{LONGEST_DELAY_MILLIS, QUEUES, ROW_PREFIX};
+use crate::driver::Driver;
+use crate::env::{Env, LOGS, millis};
+use crate::process::{Order, Process};
+use crate::tails::segments;
+use crate::world::World;
+
+/// For each step of a recovery. What was sent before the calm may arrive for some seconds yet.
+const PATIENCE: Duration = Duration::from_secs(40);
+const LATE_ARRIVALS: Duration = Duration::from_secs(5);
+
+impl World {
+    pub fn recover(&mut self) {
+        self.end_faults();
+        self.pass(LATE_ARRIVALS);
+        self.seize_if_stranded();
+        self.wait_for("every replica follows one master", Self::is_united);
+        self.request_odds = None;
+        self.wait_for("the replicas are level", Self::is_level);
+        self.env().histories.iter_mut().for_each(|history| history.end_excuses());
+        self.check_that_it_works();
+        self.wait_for("the replicas have the same files", |it| it.is_level() && it.are_identical());
+        for broker in self.brokers() {
+            broker.with(check_promises);
+        }
+        (0..self.seats.len()).for_each(|host| self.order(host, Order::Stop));
+        for host in 0..self.seats.len() {
+            self.wait_for("a broker stops", |world| {
+                let never = world.env().now + 100 * PATIENCE;
+                let stopped = world.seats.iter_mut().filter(|seat| seat.running.is_none());
+                stopped.for_each(|seat| seat.idle_until = never);
+                world.seats[host].running.is_none()
+            });
+        }
+    }
+
+    fn end_faults(&mut self) {
+        let mut env = self.env();
+        let now = env.now;
+        env.note(0, "the faults end");
+        (env.is_calm, env.controller.is_erratic, env.controller.down_until) = (true, false, now);
+        env.network.heal();
+        for host in &mut env.hosts {
+            (host.slow_until, host.disk.machine().fuse) = (now, None);
+        }
+        drop(env);
+        self.seats.iter_mut().for_each(|seat| seat.idle_until = now);
+    }
+
+    fn pass(&mut self, time: Duration) {
+        let end = self.env().now + time;
+        while self.env().now < end {
+            self.step();
+        }
+    }
+
+    fn wait_for(&mut self, what: &str, mut holds: impl FnMut(&mut Self) -> bool) {
+        let end = self.env().now + PATIENCE;
+        while !holds(self) {
+            assert!(self.env().now < end, "stuck: it never comes about that {what}");
+            self.step();
+        }
+    }
+
+    /// With a replica of the in-sync set gone for good and none whole, it takes an operator.
+    fn seize_if_stranded(&mut self) {
+        self.wait_for("every broker runs", |world| world.brokers().count() == world.seats.len());
+        let Some(roster) = self.env().controller.roster().cloned() else {
+            return;
+        };
+        let standings = self.brokers().map(|it| it.process.borrow().ledger.get().clone());
+        let standings: Vec<_> = standings.collect();
+        let members: Vec<_> =
+            standings.iter().filter(|it| roster.in_sync.contains(&it.id)).collect();
+        if members.len() == roster.in_sync.len() || members.iter().any(|it| it.is_whole) {
+            return;
+        }
+        self.declare_holdings();
+        let merit = |&host: &usize| {
+            let has_store = self.broker(host).unwrap().process.borrow().store_id.is_some();
+            (has_store, !standings[host].is_seeding, standings[host].epoch)
+        };
+        let host = (0..standings.len()).max_by_key(merit).unwrap();
+        self.env().overrule(host, roster.epoch);
+        self.order(host, Order::Seize);
+        self.wait_for("the operator is obeyed", |world| {
+            let now = world.env().controller.roster().cloned().unwrap();
+            now.epoch > roster.epoch && now.in_sync == [standings[host].id].into()
+        });
+        self.broker(host).unwrap().with(|it, _| (it.order, it.proposal) = (None, None));
+    }
+
+    fn is_united(&mut self) -> bool {
+        let Some(master) = self.master().and_then(|host| self.broker(host)) else {
+            return false;
+        };
+        let is_whole = self.brokers().all(|broker| broker.process.borrow().ledger.get().is_whole);
+        master.with(|process, env| {
+            let is_ready = |Driver { log, links, .. }: &Driver| {
+                let feeds = links.progress(log).feeds;
+                let current = feeds.values().filter(|feed| feed.is_current).count();
+                log.bar().is_none() && current == env.hosts.len() - 1
+            };
+            let is_agreed = env.controller.roster().is_none_or(|roster| {
+                roster.in_sync.len() == env.hosts.len() && Some(roster.epoch) == process.leading
+            });
+            is_whole && is_agreed && process.order.is_none() && process.drivers.iter().all(is_ready)
+        })
+    }
+
+    fn is_level(&mut self) -> bool {
+        let ends = self.brokers().map(|broker| {
+            let end = |it: &Driver| {
+                let is_at_rest = it.is_idle() && it.log.confirmed() == it.log.end();
+                is_at_rest.then(|| it.log.lineage())
+            };
+            broker.process.borrow().drivers.iter().map(end).collect::<Option<Vec<_>>>()
+        });
+        let ends: Vec<_> = ends.collect();
+        ends.iter().all(|end| end.is_some() && *end == ends[0]) && self.is_united()
+    }
+
+    fn are_identical(&self) -> bool {
+        let env = self.env();
+        (0..LOGS as u16).map(LogId).all(|log| {
+            let first = segments(&env.hosts[0].disk, log);
+            env.hosts[1..].iter().all(|host| segments(&host.disk, log) == first)
+        })
+    }
+
+    /// It takes sends, delivers what it holds, and learns of an offset committed to a slave.
+    fn check_that_it_works(&mut self) {
+        let host = self.master().unwrap();
+        let (master, slave) = (self.broker(host).unwrap(), (host + 1) % self.seats.len());
+        for at in 1..LOGS {
+            let id = master.with(|process, env| {
+                let id = process.drivers[at].send(QUEUES[0], env);
+                process.drivers[at].poll(env);
+                id
+            });
+            self.wait_for("a send is answered", |it| {
+                it.env().histories[at].offsets.contains_key(&id)
+            });
+        }
+        self.broker(slave).unwrap().with(|process, env| {
+            process.drivers[1].log.set_cursor(QUEUES[0], GroupId(1), 1, env.clock_of(slave));
+            process.drivers[1].poll(env);
+        });
+        self.wait_for("every transaction ends, and the slave's offset arrives", |_| {
+            master.with(|process, env| {
+                for driver in &mut process.drivers {
+                    driver.decide(host, env);
+                    driver.poll(env);
+                }
+                process.drivers.iter().all(|driver| driver.log.open_transactions() == 0)
+                    && process.drivers[1].log.cursor(QUEUES[0], GroupId(1)) == Some(1)
+            })
+        });
+        self.env().hosts.iter_mut().for_each(|host| host.clock_skew += 2 * LONGEST_DELAY_MILLIS);
+        self.pass(millis(1500));
+        assert_eq!(self.master(), Some(host), "a healthy master was replaced");
+    }
+}
+
+fn check_promises(process: &mut Process, env: &mut Env) {
+    let host = process.host;
+    for (at, driver) in process.drivers.iter_mut().enumerate() {
+        QUEUES.into_iter().for_each(|queue| driver.consume(queue, u64::MAX, host, env));
+        let (log, history) = (&driver.log, &env.histories[at]);
+        history.check_master(&log.lineage());
+        for (&(queue, offset), (id, place)) in &history.messages {
+            let bounds = log.bounds(queue);
+            let is_kept = offset >= bounds.min || place.end <= history.trimmed;
+            assert!(is_kept && offset < bounds.next, "lost: message {id} on host {host}");
+        }
+        for id in history.rows.keys() {
+            let key = format!("{ROW_PREFIX}{id}");
+            assert!(log.rows(&key).next().is_some(), "lost: row {id} on host {host}");
+        }
+        // Retention may have taken a message before anyone read it.
+        let total: u64 = QUEUES.iter().map(|&queue| log.bounds(queue).next).sum();
+        let unread = total - history.messages.len() as u64;
+        let missing = history.owed.keys().filter(|id| !history.offsets.contains_key(id)).count();
+        assert!(missing as u64 <= unread, "lost: {missing} timers or commits in log {at}");
+        if history.owed.len() > missing {
+            env.tally("held messages delivered");
+        }
+    }
+}

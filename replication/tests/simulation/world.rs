@@ -1,0 +1,172 @@
+//! One seed: a group of brokers that suffers faults for a while, and must then recover.
+
+use std::cell::{RefCell, RefMut};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Waker};
+use std::time::Instant;
+
+use ringmq_controller::rules::{Cause, Decision};
+
+use crate::broker::Broker;
+use crate::env::{Env, Flaw, millis};
+use crate::faults::Fault;
+use crate::process::Process;
+
+type Task = Pin<Box<dyn Future<Output = ()>>>;
+
+pub struct Running {
+    pub broker: Broker,
+    main: Task,
+    handshakes: Vec<Task>,
+}
+
+pub struct Seat {
+    pub running: Option<Running>,
+    /// It is down or frozen until then.
+    pub idle_until: Instant,
+}
+
+pub struct World {
+    env: Rc<RefCell<Env>>,
+    /// By host.
+    pub seats: Vec<Seat>,
+    /// One in so many steps brings each broker a request.
+    pub request_odds: Option<u32>,
+}
+
+fn is_done(task: &mut Task) -> bool {
+    task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready()
+}
+
+impl World {
+    pub fn new(seed: u64, flaw: Option<Flaw>) -> Self {
+        let mut env = Env::new(seed, flaw);
+        let seats = env.hosts.iter().map(|_| Seat { running: None, idle_until: env.now }).collect();
+        let request_odds = env.rng.choice([1, 3, 3, 10, 40]);
+        Self { env: Rc::new(RefCell::new(env)), seats, request_odds }
+    }
+
+    pub fn env(&self) -> RefMut<'_, Env> {
+        self.env.borrow_mut()
+    }
+
+    pub fn broker(&self, host: usize) -> Option<Broker> {
+        self.seats[host].running.as_ref().map(|running| running.broker.clone())
+    }
+
+    pub fn brokers(&self) -> impl Iterator<Item = Broker> {
+        (0..self.seats.len()).filter_map(|host| self.broker(host))
+    }
+
+    /// The host that leads in the highest epoch.
+    pub fn master(&self) -> Option<usize> {
+        let leaders = self.brokers().filter_map(|it| it.with(|it, _| Some((it.leading?, it.host))));
+        leaders.max().map(|(_, host)| host)
+    }
+
+    pub fn run(&mut self) {
+        let mut env = self.env();
+        env.note(0, format_args!("{:?}", env.setup));
+        // Seeds that leave some faults out find what the others would drown.
+        let faults: Vec<Fault> = Fault::ALL.into_iter().filter(|_| !env.one_in(3)).collect();
+        let (count, pace) = (env.rng.u32(3..25), env.rng.choice([800, 2500, 5000]).unwrap());
+        drop(env);
+        for _ in 0..count {
+            let time = self.env().some_time(&[100, pace, pace, pace]);
+            let end = self.env().now + time;
+            while self.env().now < end {
+                self.step();
+            }
+            let fault = self.env().rng.choice(&faults).copied();
+            fault.into_iter().for_each(|fault| self.inflict(fault));
+        }
+        self.recover();
+    }
+
+    pub fn step(&mut self) {
+        let mut guard = self.env();
+        let env = &mut *guard;
+        env.now += millis(env.rng.u64(1..15));
+        env.network.now = env.now;
+        if env.is_controlled() {
+            env.controller.step(&mut env.network).iter().for_each(|it| note_decision(it, env));
+        }
+        drop(guard);
+        (0..self.seats.len()).for_each(|host| self.step_host(host));
+    }
+
+    fn step_host(&mut self, host: usize) {
+        let is_idle = self.env().now < self.seats[host].idle_until;
+        let request_odds = self.request_odds;
+        let Some(running) = &mut self.seats[host].running else {
+            self.env().network.accept(host);
+            return if is_idle { () } else { self.start(host) };
+        };
+        if is_idle {
+            return;
+        }
+        let broker = running.broker.clone();
+        let disk = broker.process.borrow().disk.clone();
+        let is_alive = || !disk.machine().stopped;
+        for socket in broker.with(|_, env| env.network.accept(host)) {
+            running.handshakes.push(Box::pin(broker.clone().serve(socket)));
+        }
+        if is_done(&mut running.main) {
+            return self.stopped_cleanly(host);
+        }
+        running.handshakes.retain_mut(|task| !(is_alive() && is_done(task)));
+        broker.with(|process, env| {
+            let server = env.controller.host;
+            if is_alive() && env.is_controlled() {
+                process.pursue_seizure();
+                process.talk_to_controller(env);
+            } else if env.network.passes(server, host) && env.one_in(50) {
+                env.hosts[host].master = env.appointed.0;
+            }
+            if request_odds.is_some_and(|odds| env.one_in(odds)) && is_alive() {
+                process.take_a_request(env);
+            }
+            process.drivers.iter_mut().filter(|_| is_alive()).for_each(|driver| driver.step(env));
+        });
+        if !is_alive() {
+            let cuts_power = self.env().rng.bool();
+            self.crash(host, cuts_power);
+        }
+    }
+
+    fn start(&mut self, host: usize) {
+        let mut env = self.env();
+        env.note(host, "starts");
+        env.hosts[host].disk.machine().fuse = None;
+        let process = Rc::new(RefCell::new(Process::start(host, &mut env).unwrap()));
+        let fuse = (!env.is_calm && env.one_in(8)).then(|| env.rng.u32(1..120));
+        env.hosts[host].disk.machine().fuse = fuse;
+        drop(env);
+        let broker = Broker { process, env: Rc::clone(&self.env) };
+        let main = Box::pin(broker.clone().run());
+        self.seats[host].running = Some(Running { broker, main, handshakes: Vec::new() });
+    }
+}
+
+fn note_decision(decision: &Decision, env: &mut Env) {
+    let (host, roster) = (env.controller.host, decision.roster.as_ref().unwrap());
+    let holdings = || env.hosts.iter().map(|host| host.holding.id);
+    let host_of = |id| holdings().position(|known| known == id);
+    let in_sync: Vec<_> = roster.in_sync.iter().map(|&id| host_of(id)).collect();
+    let (version, epoch, master) = (roster.version, roster.epoch, host_of(roster.master));
+    env.note(host, format_args!("version {version}, epoch {epoch}: {master:?} of {in_sync:?}"));
+    let event = match decision.cause {
+        Cause::NewGroup | Cause::Members => return,
+        Cause::InSync => "in-sync set changed",
+        Cause::MasterSilent => "election: master silent",
+        Cause::MasterUnfit => "election: master stopping",
+        Cause::MasterNotWhole => "election: master not whole",
+        Cause::MasterStalled => "election: master stalled",
+        Cause::MasterRestarted => "election: master restarted",
+        Cause::EpochBehind => "election: epoch behind",
+        Cause::HandOver => "election: handover",
+        Cause::Operator => "election: operator",
+    };
+    env.count(host, event);
+}
