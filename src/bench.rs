@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use ringmq_bench::{Goal, HeaderCodec, Options, Page, Report};
+use ringmq_bench::{Goal, HeaderCodec, Options, Page, Probe, Report};
 use ringmq_config::parse;
 
 /// Clap takes a bare `Vec` to mean a repeated option.
@@ -74,6 +74,22 @@ enum Tool {
         /// A paragraph to put at the top; may be repeated
         #[arg(long, value_name = "TEXT")]
         note: Vec<String>,
+    },
+    /// Send with a fresh route every 50 ms until a send is acknowledged; print by whom, and when
+    Probe {
+        /// Name servers, with ';' between
+        #[arg(short = 'n', long, value_name = "ADDRS", env = "NAMESRV_ADDR")]
+        #[arg(default_value = "127.0.0.1:9876", value_parser = parse::endpoints)]
+        namesrv: List<String>,
+        /// Probes Apache Kafka instead, through these brokers, with ',' between
+        #[arg(long, value_name = "ADDRS")]
+        kafka: Option<String>,
+        /// Goes on until so many replicas are in sync, the master included
+        #[arg(long, value_name = "N")]
+        in_sync: Option<usize>,
+        /// How long to try
+        #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse::duration)]
+        timeout: Duration,
     },
     /// Run a server that only reads sends, appends them and answers; load it with -n
     Floor {
@@ -167,7 +183,11 @@ struct Load {
     /// Reports this process's CPU time and memory, and messages per CPU-second
     #[arg(long, value_name = "PID")]
     broker_pid: Option<u32>,
-    /// The longest to wait for that process to be quiet, before the load and after it
+    /// Reports the CPU time of that broker's other replicas too, with ',' between
+    #[arg(long, value_name = "PIDS", value_delimiter = ',', requires = "broker_pid")]
+    #[arg(action = clap::ArgAction::Set)]
+    replica_pids: Vec<u32>,
+    /// The longest to wait for those processes to be quiet, before the load and after it
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse::duration)]
     settle: Duration,
     /// The length of an interval in the timeline and the histogram log
@@ -216,6 +236,7 @@ fn options(args: Load) -> Options {
             Codec::Binary => HeaderCodec::Binary,
         },
         broker_pid: args.broker_pid,
+        replica_pids: args.replica_pids,
         settle: args.settle,
         interval: args.interval,
         start_at: args.start_at,
@@ -245,6 +266,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 )?;
             }
             print(&page.markdown())
+        }
+        Some(Tool::Probe { namesrv, kafka, in_sync, timeout }) => {
+            let probe = Probe { name_servers: namesrv, kafka, in_sync, timeout };
+            print(&(serde_json::to_string(&ringmq_bench::probe(&probe)?)? + "\n"))
         }
         Some(Tool::HoldMemory { mib }) => {
             let _held =

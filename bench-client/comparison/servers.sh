@@ -7,34 +7,67 @@ declare -A ports=([ringmq]=$port [rocketmq]=$((port + 10)) [kafka]=$((port + 20)
 
 is_jvm() { among "$1" rocketmq kafka; }
 
+# The flags of RocketMQ's runbroker.sh, with 2 GiB of heap in place of 8.
+rocketmq_flags=(-server -Xms2g -Xmx2g -XX:+UseG1GC -XX:G1HeapRegionSize=16m
+    -XX:G1ReservePercent=25 -XX:InitiatingHeapOccupancyPercent=30 -XX:SoftRefLRUPolicyMSPerMB=0
+    -XX:-OmitStackTraceInFastThrow -XX:+AlwaysPreTouch -XX:MaxDirectMemorySize=15g
+    -XX:-UseLargePages)
+# The flags of kafka-server-start.sh and kafka-run-class.sh.
+kafka_flags=(-server -Xms1G -Xmx1G -XX:+UseG1GC -XX:MaxGCPauseMillis=20
+    -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15
+    -Djava.awt.headless=true)
+kafka_logging=(-Dorg.slf4j.simpleLogger.defaultLogLevel=warn
+    -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info)
+
 resolve_peers() {
-    local here=$root/bench-client/comparison java
+    local here=$root/bench-client/comparison
     among rocketmq "${brokers[@]}" || among kafka "${brokers[@]}" ||
         among cross-check "${scenarios[@]}" || return 0
     hash java mvn || die "the peers need a JDK and Maven"
-    java=$(java --version | sed -n 1p)
     rocketmq_classpath=$("$root/tests/interop/rocketmq-classpath")
+    # The first entry is the interop suite's own, and turns replication off.
+    ! $replicating || rocketmq_classpath=${rocketmq_classpath#*:}
+    if among kafka "${brokers[@]}"; then
+        [[ $here/target/classpath -nt $here/pom.xml ]] || mvn -B -q -f "$here/pom.xml" compile >&2
+        kafka_classpath=$(<"$here/target/classpath")
+    fi
+}
+
+describe_peers() {
+    local java layout='broker and controller in one'
+    among rocketmq "${brokers[@]}" || among kafka "${brokers[@]}" || return 0
+    java=$(java --version | sed -n 1p)
+    ! $replicating || layout='controllers apart'
     if among rocketmq "${brokers[@]}"; then
         [[ $rocketmq_classpath =~ rocketmq-broker-([0-9.]+)\.jar ]] || die "Maven found no RocketMQ"
         note 3-rocketmq "RocketMQ ${BASH_REMATCH[1]} on $java, with a 2 GiB heap, which" \
             "its start script has touched in advance."
     fi
     if among kafka "${brokers[@]}"; then
-        [[ $here/target/classpath -nt $here/pom.xml ]] || mvn -B -q -f "$here/pom.xml" compile >&2
-        kafka_classpath=$(<"$here/target/classpath")
         [[ $kafka_classpath =~ kafka_2\.13-([0-9.]+)\.jar ]] || die "Maven found no Kafka"
-        note 4-kafka "Kafka ${BASH_REMATCH[1]} (KRaft, broker and controller in one) on $java," \
-            "with a 1 GiB heap."
+        note 4-kafka "Kafka ${BASH_REMATCH[1]} (KRaft, $layout) on $java, with a 1 GiB heap."
     fi
 }
 
 # launch NAME CPUS PHRASE COMMAND...: returns once the server has printed the phrase.
 launch() {
-    local log=$results/logs/$1.log deadline=$((SECONDS + 600))
+    spawn "$1" "$2" "${@:4}"
+    await "$1" "$3"
+}
+
+# spawn NAME CPUS COMMAND...: the log of a previous start is kept apart.
+spawn() {
+    local log=$results/logs/$1.log
+    [[ ! -f $log ]] || cat "$log" >>"$log.earlier"
     : >"$log"
-    taskset -c "$2" "${@:4}" >>"$log" 2>&1 &
+    taskset -c "$2" "${@:3}" >>"$log" 2>&1 &
     pids[$1]=$!
-    until grep -q "$3" "$log"; do
+}
+
+# await NAME PHRASE
+await() {
+    local log=$results/logs/$1.log deadline=$((SECONDS + 600))
+    until grep -q "$2" "$log"; do
         if ! kill -0 "${pids[$1]}" 2>/dev/null || ((SECONDS > deadline)); then
             tail -n 20 "$log" >&2
             die "$1 did not start; see $log"
@@ -46,8 +79,8 @@ launch() {
 # Nothing is kept of a store, so its server needs no orderly shutdown.
 stop() {
     local name
-    for name in "$1" "$1-namesrv"; do
-        [[ -n ${pids[$name]-} ]] || continue
+    for name in "${!pids[@]}"; do
+        [[ $name == "$1" || $name == "$1"-* ]] || continue
         { kill -KILL "${pids[$name]}" && wait "${pids[$name]}"; } 2>/dev/null || true
         unset "pids[$name]"
     done
@@ -112,24 +145,15 @@ start_floor() {
 
 start_rocketmq() {
     local home=$scratch/rocketmq
-    # The flags of RocketMQ's runbroker.sh, with 2 GiB of heap in place of 8.
-    local flags=(-server -Xms2g -Xmx2g -XX:+UseG1GC -XX:G1HeapRegionSize=16m
-        -XX:G1ReservePercent=25 -XX:InitiatingHeapOccupancyPercent=30 -XX:SoftRefLRUPolicyMSPerMB=0
-        -XX:-OmitStackTraceInFastThrow -XX:+AlwaysPreTouch -XX:MaxDirectMemorySize=15g
-        -XX:-UseLargePages)
     prepare_remoting rocketmq "$@"
     launch rocketmq "$broker_cores" 'boot success' env "ROCKETMQ_HOME=$home" \
-        java "@$root/tests/interop/rocketmq/jvm.options" "-Duser.home=$home" "${flags[@]}" \
+        java "@$root/tests/interop/rocketmq/jvm.options" "-Duser.home=$home" "${rocketmq_flags[@]}" \
         -cp "$rocketmq_classpath" org.apache.rocketmq.broker.BrokerStartup \
         -c "$home/broker.conf" -n "127.0.0.1:${ports[rocketmq]}"
 }
 
 start_kafka() {
     local home=$scratch/kafka client=127.0.0.1:${ports[kafka]} control=127.0.0.1:$((ports[kafka] + 1))
-    # The flags of kafka-server-start.sh and kafka-run-class.sh.
-    local flags=(-server -Xms1G -Xmx1G -XX:+UseG1GC -XX:MaxGCPauseMillis=20
-        -XX:InitiatingHeapOccupancyPercent=35 -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15
-        -Djava.awt.headless=true)
     # One node, which may be frozen for long, and gives back the space of a deleted topic at once.
     cat >"$home/server.properties" <<EOF
 process.roles=broker,controller
@@ -148,9 +172,7 @@ EOF
     java -cp "$kafka_classpath" kafka.tools.StorageTool format -c "$home/server.properties" \
         -t cmluZ21xLWNvbXBhcmlzbw >"$results/logs/kafka-format.log" 2>&1 ||
         die "cannot format Kafka's store; see $results/logs/kafka-format.log"
-    launch kafka "$broker_cores" 'Kafka Server started' java "${flags[@]}" \
-        -Dorg.slf4j.simpleLogger.defaultLogLevel=warn \
-        -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info \
+    launch kafka "$broker_cores" 'Kafka Server started' java "${kafka_flags[@]}" "${kafka_logging[@]}" \
         -cp "$kafka_classpath" kafka.Kafka "$home/server.properties"
     [[ $1 == SYNC_FLUSH ]] || return 0
     # Synced, it takes too few messages ever to warm up.
@@ -173,14 +195,15 @@ bench() {
 # record SCENARIO BROKER RUN OPTION...: a measured run. One that fails does not stop the others.
 record() {
     local name=$1$suffix.$2.$3
-    printf '%5d s  %-36s' "$SECONDS" "$name" >&2
-    bench "$2" --scenario "$1$suffix" --broker-pid "${pids[$2]}" "${@:4}" "${extra[@]}" \
+    printf '%5d s  %-35s ' "$SECONDS" "$name" >&2
+    bench "$2" --scenario "$1$suffix" ${pids[$2]:+--broker-pid "${pids[$2]}"} "${@:4}" "${extra[@]}" \
         >"$results/$name.json" || echo "$name" >>"$scratch/failures"
     if [[ ! -s $results/$name.json ]]; then
         rm "$results/$name.json"
         return
     fi
-    jq -r '"\(.broker.messages_per_cpu_second // 0 | round) per CPU-second, \(
+    jq -r '"\(.broker.messages_per_cpu_second // 0 | round) per CPU-second\(
+        if .options.replica_pids[0] then " of the master" else "" end), \(
         (.sent // .consumed).messages_per_second | round) per second"' "$results/$name.json" >&2
 }
 

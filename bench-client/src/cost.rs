@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::Options;
 use crate::process::{self, KernelThreads};
 
 /// Longer than the usual interval between flushes.
@@ -26,6 +27,12 @@ pub struct BrokerCost {
     pub deferred_cpu_seconds: f64,
     /// The part that the kernel's threads took, up to a last sync.
     pub kernel_cpu_seconds: f64,
+    /// What the other replicas took over the same time. It is not part of `cpu_seconds`.
+    #[serde(default)]
+    pub replica_cpu_seconds: f64,
+    /// The part of both that went into a JVM's compilers.
+    #[serde(default)]
+    pub compiler_cpu_seconds: f64,
     /// Over the same time, all that ran on the broker's CPUs: kernel threads and interrupts too.
     pub busy_core_seconds: f64,
     /// Counts messages sent or, for a backlog, read. `None` if the CPU time was too short to see.
@@ -49,29 +56,40 @@ impl BrokerCost {
 
 pub(crate) struct Account {
     pid: u32,
+    /// The broker's, then its replicas'.
+    pids: Vec<u32>,
     patience: Duration,
     was_quiet: bool,
     cpu: Duration,
+    replica_cpu: Duration,
+    compiler_cpu: Duration,
     kernel: KernelThreads,
     cores: Duration,
 }
 
 impl Account {
-    pub fn open(pid: u32, patience: Duration) -> Result<Self> {
-        let was_quiet = wait_until_quiet(pid, patience)?;
+    pub fn open(pid: u32, options: &Options) -> Result<Self> {
+        let (pids, patience) = ([&[pid], &options.replica_pids[..]].concat(), options.settle);
+        let was_quiet = wait_until_quiet(&pids, patience)?;
         let (cpu, cores) = (process::cpu_time(pid)?, process::busy_time_of_its_cores(pid)?);
-        Ok(Self { pid, patience, was_quiet, cpu, kernel: KernelThreads::read(), cores })
+        let replica_cpu = process::cpu_time_of_all(&pids[1..])?;
+        let (compiler_cpu, kernel) = (process::compiler_time(&pids), KernelThreads::read());
+        Ok(Self { pid, pids, patience, was_quiet, cpu, replica_cpu, compiler_cpu, kernel, cores })
     }
 
     pub fn close(self, peak_anonymous_bytes: u64) -> Result<BrokerCost> {
         let after_load = process::cpu_time(self.pid)?;
-        let was_quiet = wait_until_quiet(self.pid, self.patience)? && self.was_quiet;
+        let was_quiet = wait_until_quiet(&self.pids, self.patience)? && self.was_quiet;
         let cpu = process::cpu_time(self.pid)?;
+        let replica_cpu = process::cpu_time_of_all(&self.pids[1..])?;
+        let compiler_cpu = process::compiler_time(&self.pids);
         let cores = process::busy_time_of_its_cores(self.pid)?;
         let kernel = KernelThreads::read().time_since(&self.kernel);
         Ok(BrokerCost {
             cpu_seconds: (cpu.saturating_sub(self.cpu) + kernel).as_secs_f64(),
             kernel_cpu_seconds: kernel.as_secs_f64(),
+            replica_cpu_seconds: replica_cpu.saturating_sub(self.replica_cpu).as_secs_f64(),
+            compiler_cpu_seconds: compiler_cpu.saturating_sub(self.compiler_cpu).as_secs_f64(),
             deferred_cpu_seconds: cpu.saturating_sub(after_load).as_secs_f64(),
             busy_core_seconds: cores.saturating_sub(self.cores).as_secs_f64(),
             peak_anonymous_bytes: process::anonymous_bytes(self.pid)?.max(peak_anonymous_bytes),
@@ -81,12 +99,13 @@ impl Account {
     }
 }
 
-fn wait_until_quiet(pid: u32, patience: Duration) -> Result<bool> {
+fn wait_until_quiet(pids: &[u32], patience: Duration) -> Result<bool> {
     let start = Instant::now();
     while start.elapsed() < patience {
-        let before = process::cpu_time(pid)?;
+        let before = process::cpu_time_of_all(pids)?;
         thread::sleep(QUIET_SPAN);
-        if process::cpu_time(pid)?.saturating_sub(before) <= QUIET_CPU {
+        let used = process::cpu_time_of_all(pids)?.saturating_sub(before);
+        if used <= QUIET_CPU * pids.len() as u32 {
             rustix::fs::sync();
             return Ok(true);
         }

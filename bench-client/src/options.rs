@@ -57,7 +57,10 @@ pub struct Options {
     pub codec: HeaderCodec,
     /// A process on this machine whose CPU time and memory to report.
     pub broker_pid: Option<u32>,
-    /// The longest to wait for that process to be quiet, before the load and after it.
+    /// The processes of that broker's other replicas, whose CPU time is reported apart.
+    #[serde(default)]
+    pub replica_pids: Vec<u32>,
+    /// The longest to wait for those processes to be quiet, before the load and after it.
     #[serde(rename = "settle_seconds", with = "seconds")]
     pub settle: Duration,
     /// The length of an interval in the timeline.
@@ -109,6 +112,7 @@ impl Default for Options {
             cores: None,
             codec: HeaderCodec::Json,
             broker_pid: None,
+            replica_pids: Vec::new(),
             settle: Duration::from_secs(30),
             interval: Duration::from_secs(1),
             start_at: None,

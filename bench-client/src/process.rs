@@ -14,7 +14,10 @@ use crate::clock::{Nanos, SECOND};
 
 fn read(pid: u32, file: &str) -> Result<String> {
     fs::read_to_string(format!("/proc/{pid}/{file}")).with_context(|| {
-        format!("cannot read /proc/{pid}/{file}; --broker-pid must name a process on this machine")
+        format!(
+            "cannot read /proc/{pid}/{file}; \
+             --broker-pid and --replica-pids must name processes on this machine"
+        )
     })
 }
 
@@ -22,6 +25,21 @@ fn read(pid: u32, file: &str) -> Result<String> {
 pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
     let ticks = cpu_ticks(&read(pid, "stat")?).context("/proc/PID/stat has an unknown format")?;
     Ok(from_ticks(ticks))
+}
+
+pub(crate) fn cpu_time_of_all(pids: &[u32]) -> Result<Duration> {
+    pids.iter().copied().map(cpu_time).sum()
+}
+
+/// The part of that time which JVMs have spent compiling.
+pub(crate) fn compiler_time(pids: &[u32]) -> Duration {
+    let threads = pids.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task"))).flatten();
+    let stats = threads.flatten().flat_map(|thread| fs::read_to_string(thread.path().join("stat")));
+    from_ticks(stats.filter(|stat| is_compiler(stat)).filter_map(|stat| cpu_ticks(&stat)).sum())
+}
+
+fn is_compiler(stat: &str) -> bool {
+    stat.contains(" (C1 CompilerThre") || stat.contains(" (C2 CompilerThre")
 }
 
 /// The time of each of the kernel's own threads, which write back, journal and reclaim for everybody.
@@ -105,6 +123,20 @@ mod tests {
         assert_eq!(cpu_ticks(stat), Some(154));
         assert!(!is_kernel_thread(stat));
         assert!(is_kernel_thread("2 (kthreadd) S 0 0 0 0 -1 2129984 0 0 0 0 0 1"));
+    }
+
+    #[test]
+    fn only_a_compiler_counts_as_compiling() {
+        let pids = [std::process::id()];
+        let spin = move || {
+            while rustix::time::clock_gettime(ClockId::ThreadCPUTime).tv_nsec < 100_000_000 {}
+            compiler_time(&pids)
+        };
+        let named = |name: &str| {
+            std::thread::Builder::new().name(name.into()).spawn(spin).unwrap().join().unwrap()
+        };
+        assert_eq!(named("SendMessageThread"), Duration::ZERO);
+        assert!(named("C2 CompilerThread0") > Duration::ZERO);
     }
 
     #[test]

@@ -241,6 +241,9 @@ impl fmt::Display for Report {
                 cost.deferred_cpu_seconds,
                 cost.busy_core_seconds,
             )?;
+            if !self.options.replica_pids.is_empty() {
+                writeln!(f, "replicas {:.2} s of CPU besides", cost.replica_cpu_seconds)?;
+            }
         }
         match (self.faults, &self.consumed) {
             (Some(faults), Some(consumed)) => writeln!(

@@ -19,6 +19,10 @@ use crate::tally::Tally;
 use crate::worker::{self, Job};
 use crate::{Options, Report, process, remoting};
 
+#[cfg(not(feature = "kafka"))]
+pub(crate) const NO_KAFKA: &str =
+    "this build cannot load Kafka; make one with `cargo build --release --features kafka`";
+
 /// What the connections have handed in.
 #[derive(Default)]
 pub(crate) struct Totals {
@@ -54,6 +58,7 @@ pub fn run(options: &Options, mut on_progress: impl FnMut(Progress)) -> Result<R
     options.check()?;
     let cores = worker::cores(options.cores.as_deref())?;
     options.broker_pid.map(process::cpu_time).transpose()?;
+    process::cpu_time_of_all(&options.replica_pids)?;
     match &options.kafka {
         None => load(options, &remoting::Cluster::prepare(options)?, &cores, &mut on_progress),
         #[cfg(feature = "kafka")]
@@ -66,9 +71,7 @@ pub fn run(options: &Options, mut on_progress: impl FnMut(Progress)) -> Result<R
             Ok(report)
         }
         #[cfg(not(feature = "kafka"))]
-        Some(_) => anyhow::bail!(
-            "this build cannot load Kafka; make one with `cargo build --release --features kafka`"
-        ),
+        Some(_) => anyhow::bail!(NO_KAFKA),
     }
 }
 
@@ -127,7 +130,7 @@ impl<D: Driver> Run<'_, D> {
         let mut account = None;
         if !window.is_empty() {
             let watched = self.options.broker_pid;
-            account = watched.map(|pid| Account::open(pid, self.options.settle)).transpose()?;
+            account = watched.map(|pid| Account::open(pid, self.options)).transpose()?;
             self.options.start_at.map(wait_for_start).transpose()?;
         }
         let phase = Phase::start(window);

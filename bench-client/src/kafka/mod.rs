@@ -5,6 +5,7 @@
 
 mod admin;
 mod fetch;
+mod probe;
 mod produce;
 mod statistics;
 
@@ -13,6 +14,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use rdkafka::ClientConfig;
 
+pub(crate) use self::probe::attempt;
 use crate::consumer::Consumer;
 use crate::driver::Driver;
 use crate::payload::Payloads;
@@ -27,6 +29,16 @@ pub(crate) struct Cluster<'a> {
     topics: Vec<String>,
     brokers: Vec<String>,
     start_offsets: Vec<u64>,
+}
+
+fn config(options: &Options, address: &str) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config
+        .set("bootstrap.servers", address)
+        .set("client.id", &options.prefix)
+        .set("socket.nagle.disable", "true")
+        .set("enable.metrics.push", "false");
+    config
 }
 
 impl<'a> Cluster<'a> {
@@ -44,13 +56,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn config(&self) -> ClientConfig {
-        let mut config = ClientConfig::new();
-        config
-            .set("bootstrap.servers", self.address)
-            .set("client.id", &self.options.prefix)
-            .set("socket.nagle.disable", "true")
-            .set("enable.metrics.push", "false");
-        config
+        config(self.options, self.address)
     }
 
     /// A queue's topic and partition.

@@ -30,21 +30,25 @@ pub(super) fn connect(address: &str, timeout: Duration) -> Result<TcpStream> {
     Ok(stream)
 }
 
-struct Peer {
+pub(super) struct Peer {
     stream: TcpStream,
     decoder: Decoder,
 }
 
 impl Peer {
-    fn connect(address: &str, timeout: Duration) -> Result<Self> {
+    pub fn connect(address: &str, timeout: Duration) -> Result<Self> {
         let stream = connect(address, timeout)?;
         stream.set_read_timeout(Some(timeout))?;
         stream.set_write_timeout(Some(timeout))?;
         Ok(Self { stream, decoder: Decoder::new() })
     }
 
-    fn exchange(&mut self, request: &Command) -> Result<Command> {
-        self.stream.write_all(&request.to_bytes()).context("cannot write")?;
+    pub fn exchange(&mut self, request: &Command) -> Result<Command> {
+        self.exchange_bytes(&request.to_bytes())
+    }
+
+    pub fn exchange_bytes(&mut self, request: &[u8]) -> Result<Command> {
+        self.stream.write_all(request).context("cannot write")?;
         let mut bytes = vec![0; 4];
         self.stream.read_exact(&mut bytes).context("no answer came")?;
         let length = frame::frame_len(&bytes).context("the peer does not speak Remoting")?;
@@ -53,12 +57,12 @@ impl Peer {
         Ok(Command::from(&self.decoder.decode(&bytes)?))
     }
 
-    fn call(&mut self, request: &Command) -> Result<Command> {
+    pub fn call(&mut self, request: &Command) -> Result<Command> {
         succeeded(self.exchange(request)?)
     }
 }
 
-fn succeeded(answer: Command) -> Result<Command> {
+pub(super) fn succeeded(answer: Command) -> Result<Command> {
     let (code, remark) = (answer.head.code, answer.remark.as_deref().unwrap_or(""));
     ensure!(code == response::SUCCESS, "refused with code {code}: {remark:?}");
     Ok(answer)
@@ -100,15 +104,19 @@ pub(super) fn masters(options: &Options) -> Result<Vec<Broker>> {
 }
 
 fn cluster_info(options: &Options) -> Result<ClusterInfo> {
-    let ask = |address: &str| -> Result<ClusterInfo> {
-        let request = Command::request(request::GET_BROKER_CLUSTER_INFO);
-        let answer = Peer::connect(address, options.timeout)?.call(&request)?;
-        Ok(body::decode(&answer.body)?)
-    };
+    let request = Command::request(request::GET_BROKER_CLUSTER_INFO);
+    ask_name_servers(options, |peer| Ok(body::decode(&peer.call(&request)?.body)?))
+}
+
+/// The first answer that is not an error.
+pub(super) fn ask_name_servers<T>(
+    options: &Options,
+    ask: impl Fn(&mut Peer) -> Result<T>,
+) -> Result<T> {
     let mut failures = Vec::new();
     for address in &options.name_servers {
-        match ask(address) {
-            Ok(info) => return Ok(info),
+        match Peer::connect(address, options.timeout).and_then(|mut peer| ask(&mut peer)) {
+            Ok(answer) => return Ok(answer),
             Err(error) => failures.push(format!("{address}: {error:#}")),
         }
     }

@@ -4,6 +4,7 @@
 
 mod admin;
 mod connection;
+mod probe;
 mod pull;
 mod send;
 
@@ -13,6 +14,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use ringmq_protocol::{Codec, Head, Language};
 
+pub(crate) use self::probe::attempt;
 use crate::consumer::Consumer;
 use crate::driver::Driver;
 use crate::payload::Payloads;

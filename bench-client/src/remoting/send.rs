@@ -86,7 +86,7 @@ impl<'a> Sends<'a> {
     }
 }
 
-fn fresh_properties(buffer: &mut Vec<u8>) -> &[u8] {
+pub(super) fn fresh_properties(buffer: &mut Vec<u8>) -> &[u8] {
     buffer.clear();
     properties::push(buffer, UNIQ_KEY, &properties::new_unique_key());
     properties::push(buffer, WAIT, b"true");

@@ -15,6 +15,7 @@ use ringmq_protocol::{Command, Decoder, frame, properties};
 
 /// The send that is mistreated.
 const VICTIM: u64 = 20;
+const GET_BROKER_HA_STATUS: i32 = 907;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -41,6 +42,8 @@ pub struct State {
     sends: u64,
     pub unique_keys: Vec<Vec<u8>>,
     pub first_send: Vec<u8>,
+    /// The master in a topic's route, if not this one.
+    pub routed_master: Option<SocketAddr>,
 }
 
 pub struct Fake {
@@ -75,6 +78,9 @@ impl Fake {
             let asked = Command::from(&decoder.decode(&bytes).unwrap());
             let answer = match asked.head.code {
                 request::GET_BROKER_CLUSTER_INFO => self.cluster(&asked),
+                request::GET_ROUTEINFO_BY_TOPIC => self.route(&asked),
+                request::GET_REPLICA_REPORT => asked.response(response::REQUEST_CODE_NOT_SUPPORTED),
+                GET_BROKER_HA_STATUS => asked.response(0).with_body(r#"{"inSyncSlaveNums":1}"#),
                 request::GET_MAX_OFFSET => {
                     let queue =
                         (asked.required("topic").unwrap(), asked.required("queueId").unwrap());
@@ -99,6 +105,13 @@ impl Fake {
         let body = r#"{"brokerAddrTable":{"b":{"brokerAddrs":{0:"HERE"},"brokerName":"b",
             "cluster":"c"}},"clusterAddrTable":{"c":["b"]}}"#;
         asked.response(0).with_body(body.replace("HERE", &self.address.to_string()))
+    }
+
+    fn route(&self, asked: &Command) -> Command {
+        let body = r#"{"brokerDatas":[{"brokerAddrs":{0:"HERE"},"brokerName":"b"}],
+            "filterServerTable":{},"queueDatas":[]}"#;
+        let master = self.state.lock().unwrap().routed_master.unwrap_or(self.address);
+        asked.response(0).with_body(body.replace("HERE", &master.to_string()))
     }
 
     fn send(&self, asked: &Command, bytes: &[u8]) -> Option<Command> {

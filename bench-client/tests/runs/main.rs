@@ -1,6 +1,7 @@
 //! Whole runs against a broker with known faults: each must be seen, and none invented.
 
 mod fake;
+mod probe;
 mod tools;
 
 use std::collections::HashSet;
@@ -157,6 +158,7 @@ fn bad_options_name_the_option() {
     assert!(with(|o| o.rate = Some(1)).contains("--rate"));
     assert!(with(|o| o.prefix = "a b".into()).contains("--prefix"));
     assert!(with(|o| o.cores = Some(vec![5000])).contains("--cores"));
+    assert!(with(|o| o.replica_pids = vec![u32::MAX]).contains("--replica-pids"));
     assert!(with(|o| o.broker_pid = Some(u32::MAX)).contains("--broker-pid"));
     assert!(with(|o| o.cluster = Some("x".into())).contains("there are [\"c\"]"));
     assert!(with(|o| o.start_at = Some(1)).contains("--start-at had passed"));

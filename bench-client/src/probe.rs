@@ -1,0 +1,86 @@
+//! Waiting until a group of replicas takes a send, as a client would that never keeps a route.
+//!
+//! Attempts overlap, each with connections of its own. One that hangs on a frozen master then
+//! delays no other, so the time that is found is the cluster's and not a timeout of ours.
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, ensure};
+use serde::Serialize;
+
+use crate::clock::unix_seconds;
+use crate::{Options, remoting};
+
+const PERIOD: Duration = Duration::from_millis(50);
+/// For each step of an attempt.
+const STEP_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_ATTEMPTS_AT_ONCE: usize = 200;
+
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub name_servers: Vec<String>,
+    /// Kafka's brokers to ask instead, with commas between.
+    pub kafka: Option<String>,
+    /// The replicas that must be in sync afterwards, the master included.
+    pub in_sync: Option<usize>,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Acknowledgement {
+    /// The address of the master, or of the partition's leader.
+    pub master: String,
+    /// In seconds since 1970.
+    pub at: f64,
+}
+
+/// Sends to the topic `ringmq-probe-0`, which is created if need be, until a send is acknowledged.
+pub fn probe(probe: &Probe) -> Result<Acknowledgement> {
+    let attempt = match probe.kafka {
+        None => remoting::attempt,
+        #[cfg(feature = "kafka")]
+        Some(_) => crate::kafka::attempt,
+        #[cfg(not(feature = "kafka"))]
+        Some(_) => anyhow::bail!(crate::run::NO_KAFKA),
+    };
+    let options = Arc::new(Options {
+        name_servers: probe.name_servers.clone(),
+        kafka: probe.kafka.clone(),
+        prefix: "ringmq-probe".into(),
+        queues: 1,
+        timeout: STEP_TIMEOUT,
+        ..Options::default()
+    });
+    let (outcomes, finished) = mpsc::channel();
+    let (began, mut running) = (Instant::now(), 0);
+    let mut failure = anyhow!("no answer came");
+    while began.elapsed() < probe.timeout {
+        if running < MAX_ATTEMPTS_AT_ONCE {
+            let (options, outcomes, in_sync) = (options.clone(), outcomes.clone(), probe.in_sync);
+            thread::Builder::new().spawn(move || outcomes.send(attempt(&options, in_sync)).ok())?;
+            running += 1;
+        }
+        thread::sleep(PERIOD);
+        for outcome in finished.try_iter() {
+            running -= 1;
+            match outcome {
+                Ok(acknowledgement) => return Ok(acknowledgement),
+                Err(error) => failure = error,
+            }
+        }
+    }
+    Err(failure.context(format!("the probe did not succeed in a --timeout of {:?}", probe.timeout)))
+}
+
+impl Acknowledgement {
+    pub(crate) fn now(master: String) -> Self {
+        Self { master, at: unix_seconds() }
+    }
+}
+
+pub(crate) fn check_in_sync(found: usize, wanted: usize) -> Result<()> {
+    ensure!(found >= wanted, "only {found} of {wanted} replicas are in sync");
+    Ok(())
+}
