@@ -80,7 +80,8 @@ impl Node {
         self.feel(Condition::Fit);
         // After a handover the routes keep this address until they have the new master's.
         if !self.clients.is_tunnelling() {
-            self.appear_as(self.slave_id());
+            let is_known_copy = self.pulses.is_some() || self.standing().master.is_some();
+            self.appear_as(self.slave_id().filter(|_| is_known_copy));
         }
         self.admit_clients();
         let (mut pause, mut lost_at) = (FIRST_RETRY, Instant::now());
@@ -138,6 +139,10 @@ impl Node {
     async fn find_master(&self, own: &Survey) -> Result<(String, Survey), String> {
         let ask = async |address: String| {
             let master = dial::survey(&address, self.identity(), Some(own)).await?;
+            if master.is_leading && own.check_source(&master).is_err() {
+                // Its offsets name other messages than the group's.
+                self.appear_as(None);
+            }
             own.check_master(&master).map(|()| (address, master))
         };
         if self.pulses.is_some() {

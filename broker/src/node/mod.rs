@@ -313,11 +313,11 @@ impl Node {
             epoch: standing.epoch,
             store_id,
         });
-        if let Some(view) = view {
+        if let Some(view) = view.filter(|_| role.is_some()) {
             self.ties.registrar.set_topics(view.shared.catalog.load().routes());
         }
         self.ties.registrar.set_role(role);
-        let mode = self.mode();
+        let (mode, broker_id) = (self.mode(), broker_id.or(self.slave_id()));
         self.report.send_modify(|report| {
             (report.broker_id, report.epoch, report.mode) = (broker_id, standing.epoch, mode);
         });

@@ -141,10 +141,11 @@ impl Node {
 
     /// A synchronous master never has a slave cut what this very master has written.
     fn check_follower(&self, own: &Survey, theirs: &Survey) -> Result<(), String> {
-        own.check_source(theirs)?;
-        if own.store_id == theirs.store_id {
-            self.highest_seen.set(self.highest_seen.get().max(theirs.epoch));
+        // It finds that out for itself.
+        if own.check_source(theirs).is_err() {
+            return Ok(());
         }
+        self.highest_seen.set(self.highest_seen.get().max(theirs.epoch));
         let answerable_from = self.ledger.borrow().get().answerable_from;
         let lost =
             own.lost_to(theirs, answerable_from).filter(|_| own.mode == ReplicationMode::Sync);

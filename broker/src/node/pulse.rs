@@ -127,7 +127,7 @@ impl Line {
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => format!("{address} does not answer"),
             };
-            if last_problem.replace(problem.clone()).is_none() {
+            if self.pulse.has_changed().is_ok() && last_problem.replace(problem.clone()).is_none() {
                 warn!("no answer from a controller, and will keep trying: {problem}");
             }
             self.heard.send_modify(|heard| heard.problem = Some(problem));
