@@ -145,6 +145,10 @@ def too_early(home: Path) -> Outcome:
             )
             master.kill()
             # The cut stays for now: the dead master's kernel would still deliver its backlog.
+            until(
+                "the slave to miss its master",
+                lambda: not (report(slave)["source"] or {}).get("is_linked"),
+            )
             ringmq("cluster", "promote", slave.address)
             until("the slave to lead", lambda: cluster.routed_master() == slave)
             history.failovers += 1

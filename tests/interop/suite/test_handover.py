@@ -40,6 +40,7 @@ def send_until(stop: threading.Event, producer: Producer, queue: Queue) -> list[
 @pytest.mark.feature("Handover")
 @pytest.mark.ringmq_only("RocketMQ has no handover")
 def test_a_rolling_handover(client: Client, cluster: Controlled, topic: str, group: str) -> None:
+    """Restarts each slave, and then moves the lead."""
     cluster.start()
     queues = cluster.create_topic(topic, 2)
     first = cluster.master
@@ -70,10 +71,13 @@ def test_a_rolling_handover(client: Client, cluster: Controlled, topic: str, gro
             for broker in others:
                 broker.stop()
                 cluster.start()
-                ringmq(*cluster.handover_arguments(broker))
-                await_stored_by(broker)
-            ringmq(*cluster.handover_arguments(first))
-            await_stored_by(first)
+                await_stored_by(first)
+            ringmq(*cluster.handover_arguments(others[0]))
+            await_stored_by(others[0])
+            # The clients still know only the former master, and outlive a slave under the new one.
+            others[1].stop()
+            cluster.start()
+            await_stored_by(others[0])
         finally:
             stop.set()
         answers = [sender.result() for sender in senders]
