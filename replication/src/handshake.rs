@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use bytes::{Buf, BufMut};
 use ringmq_protocol::body::replicas::{ReplicaId, ReplicationMode};
-use ringmq_store::{Adoption, Alignment, Lineage, LogId, LogModel};
+use ringmq_store::{Adoption, Alignment, Lineage, LogId, LogModel, Position};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -66,7 +66,7 @@ pub enum Wish {
     /// For the peer's survey. One who means to follow it gives its own.
     Survey(Option<Box<Survey>>),
     /// To be fed one log, if the peer is still in the `term` of its survey.
-    Copy { term: u64, log: LogId, from: ringmq_store::Position, session: u64 },
+    Copy { term: u64, log: LogId, from: Position, session: u64 },
     /// What follows is this client's connection.
     Tunnel { client: SocketAddr },
 }
@@ -211,12 +211,47 @@ impl Survey {
             && (!adoption.is_whole_store || self.logs.len() == adoption.logs.len())
     }
 
-    /// Whether the adoption has some log copied from its start.
+    /// Whether some log may be copied from its start. Ask even if it is ready for the adoption.
     pub fn would_restart(&self, adoption: &Adoption) -> bool {
         let restarts = |model: &LogModel| {
-            self.lineage(model.id)
-                .is_some_and(|own| own.alignment_with(&model.lineage).restart.is_some())
+            self.lineage(model.id).is_some_and(|own| {
+                let Alignment { cut, restart } = own.alignment_with(&model.lineage);
+                // A cut that takes the trim of deleted segments empties the log. Under a
+                // controller they stay until it is confirmed, so only an override can do that.
+                let may_lose_trim = cut.is_some() && self.mode != ReplicationMode::Controller;
+                restart.is_some()
+                    || own.start > Position(0) && (may_lose_trim || own.start == own.end)
+            })
         };
         self.store_id.is_none() || adoption.logs.iter().any(restarts)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringmq_store::Epoch;
+
+    use super::*;
+
+    fn survey(mode: ReplicationMode, start: u64, end: u64) -> Survey {
+        let epochs = vec![Epoch { number: 1, follows: Position(0), mark: 7 }];
+        let lineage = Lineage { start: Position(start), end: Position(end), epochs };
+        let logs = vec![LogModel { id: LogId::CATALOG, class: String::new(), lineage }];
+        Survey { store_id: Some(1), mode, logs, ..Survey::default() }
+    }
+
+    #[test]
+    fn a_copy_that_may_lose_its_trim_or_has_lost_it_counts_as_restarting() {
+        use ReplicationMode::{Controller, Sync};
+        for (own, restarts) in [
+            (survey(Sync, 200, 500), false),
+            (survey(Sync, 0, 900), false),
+            (survey(Sync, 200, 900), true),
+            (survey(Controller, 200, 900), false),
+            (survey(Controller, 100, 100), true),
+        ] {
+            let adoption = own.adoption_from(&survey(own.mode, 100, 600), true).unwrap();
+            assert_eq!(own.would_restart(&adoption), restarts, "{own:?}");
+        }
     }
 }

@@ -59,6 +59,11 @@ pub enum StoreError {
     #[error("a repair of the store at {0:?} was interrupted; run `ringmq store repair` again")]
     RepairUnfinished(PathBuf),
     #[error(
+        "log {0} was being cut back to its master's when the broker ended; start the broker, which \
+         finishes that, and stop it again"
+    )]
+    CutUnfinished(LogId),
+    #[error(
         "{0:?} is damaged; delete it, and the broker rejoins its group as a new replica, in the \
          role that its configuration gives it"
     )]

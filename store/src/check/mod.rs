@@ -11,6 +11,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::disk::names_in;
+use crate::markers::Marker;
 use crate::store::{Layout, REPAIR_MARKER, listed_logs, tool_options};
 use crate::{Damage, Disk, LogId, StoreError};
 use walk::Inspection;
@@ -102,7 +103,10 @@ pub(crate) fn inspect_all<D: Disk>(
     if let Some(&log) = listed.keys().find(|log| !layout.logs.contains_key(log)) {
         return Err(layout.missing(log));
     }
-    for log in layout.unlisted(|log| listed.contains_key(&log))? {
+    // A copy's log 0 may be behind its other logs.
+    let home = layout.home(LogId::CATALOG, tool_options(LogId::CATALOG))?;
+    let is_copy = Marker::all(&home)?.contains(&Marker::Copy);
+    for log in layout.unlisted(|log| is_copy || listed.contains_key(&log))? {
         catalog.report.findings.push(Finding::Damage(layout.not_listed(log)));
         catalog.ledger.relist(log);
         catalog.is_blind = true;

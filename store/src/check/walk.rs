@@ -69,13 +69,16 @@ pub(crate) fn inspect<D: Disk>(
     mid_repair: bool,
     progress: &mut impl FnMut(Progress),
 ) -> Result<Inspection, StoreError> {
+    let markers = Marker::all(home)?;
+    if markers.iter().any(|marker| matches!(marker, Marker::Cut { .. } | Marker::Restart(_))) {
+        return Err(StoreError::CutUnfinished(home.id));
+    }
     let segments = Segment::open_all(home)?;
     let holes = segment::holes(home, &segments)?;
     let mut findings: Vec<_> = holes.iter().cloned().map(Finding::Damage).collect();
     let first = segments.first().map(|first| first.start);
     let indexes = IndexAudit::open(home, first.unwrap_or_default(), &mut findings)?;
     // If every segment is missing, the log goes on where its index ends.
-    let markers = Marker::all(home)?;
     let began = Marker::start_among(&markers);
     let start = first.unwrap_or(indexes.synced.max(began));
     let found = Inspection {
