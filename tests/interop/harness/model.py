@@ -44,7 +44,7 @@ class Options:
     route_interval: int | None = None
     """Java's pollNameServerInterval, in milliseconds. Go has no such setting."""
     timeout: int | None = None
-    """Milliseconds that Java gives a send or a name server, and waits after a failed pull."""
+    """Milliseconds that Java gives a send, and waits after a failed pull."""
 
 
 @dataclass(frozen=True)

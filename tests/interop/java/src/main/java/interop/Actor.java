@@ -39,7 +39,6 @@ abstract class Actor {
             client.setPollNameServerInterval(options.routeInterval());
         }
         if (options.timeout() != null) {
-            client.setMqClientApiTimeout(options.timeout());
             client.setPullTimeDelayMillsWhenException(options.timeout());
         }
     }
