@@ -11,6 +11,7 @@ use ringmq_protocol::body::replicas::{Change, Condition, Proposal, ReplicaId};
 use ringmq_replication::{Duty, Standing};
 use ringmq_store::{Flush, Role, StoreError};
 
+use crate::driver::Driver;
 use crate::env::{Env, Flaw};
 use crate::process::{Order, Process, host_at};
 
@@ -78,19 +79,29 @@ impl Broker {
         self.sleep(self.with(|_, env| env.some_time(&[1, 1, 1, 30]))).await;
     }
 
-    /// Only the end of the process makes it fail, and then it never returns.
+    /// A failure ends the process, and only a fault of the disk excuses one.
     pub async fn on_disk<T>(
         &self,
         event: &'static str,
         act: impl FnOnce(&mut Process, &mut Env) -> Result<T, StoreError>,
     ) -> T {
         let result = self.with(act);
-        if self.with(|process, _| process.disk.machine().stopped) {
-            self.with(|process, env| env.count(process.host, event));
-            return pending().await;
-        }
-        let host = self.process.borrow().host;
-        result.unwrap_or_else(|error| panic!("host {host} refused a sound store: {error}"))
+        let has_ended = self.with(|process, env| {
+            let mut machine = process.disk.machine();
+            let is_excused = machine.stopped || machine.faults > process.earlier_faults;
+            match &result {
+                Ok(_) => {}
+                Err(StoreError::Io { .. } | StoreError::Refused { .. }) if is_excused => {
+                    machine.stopped = true
+                }
+                Err(error) => panic!("host {} refused a sound store: {error}", process.host),
+            }
+            if machine.stopped {
+                env.count(process.host, event);
+            }
+            machine.stopped
+        });
+        if has_ended { pending().await } else { result.unwrap() }
     }
 
     pub async fn record<T>(&self, change: impl FnOnce(&mut Standing) -> T) -> T {
@@ -103,10 +114,15 @@ impl Broker {
             process.drivers.iter().all(|driver| driver.is_idle() && driver.log.closed().is_some())
         })
         .await;
-        self.with(|process, env| {
+        self.on_disk("stopped in a close", |process, env| {
             process.declare_holding(env);
-            process.drivers.drain(..).for_each(|driver| driver.log.closed().unwrap().unwrap());
-        });
+            process.drivers.drain(..).try_for_each(|Driver { log, .. }| {
+                log.closed()
+                    .unwrap()
+                    .map_err(|refusal| StoreError::Refused { log: log.id(), refusal })
+            })
+        })
+        .await;
     }
 
     pub async fn reopen(&self, role: Role) {
@@ -140,6 +156,7 @@ impl Broker {
         self.unless(|process, env| part(process, env) != played, self.play(&played)).await;
         self.with(|process, env| {
             process.drop_sources();
+            process.order.take_if(|order| matches!(order, Order::HandOver(_)));
             (process.condition, process.proposal, process.followed) = (Condition::Fit, None, None);
             if process.drivers.iter().any(|driver| !driver.log.is_copy()) {
                 process.begin_closing(env);
@@ -178,6 +195,15 @@ impl Broker {
 
     pub async fn become_whole(&self) {
         self.record(|standing| (standing.is_whole, standing.is_seeding) = (true, false)).await;
+        self.with(|process, env| {
+            env.count(process.host, "caught up");
+            let id = process.ledger.get().id;
+            if env.controller.roster().is_some_and(|roster| roster.in_sync.contains(&id)) {
+                for Driver { log, .. } in &process.drivers {
+                    env.histories[log.id().index()].check_whole(&log.lineage());
+                }
+            }
+        });
     }
 
     async fn take_promotion(&self) {
@@ -185,9 +211,10 @@ impl Broker {
         if self.with(|process, env| process.is_promotable(env)) {
             let host = self.process.borrow().host;
             // The name server would not learn of a promotion that only the disk knows.
-            self.with(|process, _| process.disk.machine().fuse = None);
+            self.with(|process, _| process.disk.machine().gentle = true);
             self.record(|standing| standing.promote(host as u64)).await;
             self.with(|process, env| {
+                process.disk.machine().gentle = false;
                 let epoch = process.ledger.get().epoch;
                 (env.appointed, env.hosts[host].master) = ((host, epoch + 1), host);
                 process.declare_holding(env);

@@ -50,6 +50,8 @@ impl Driver {
     /// Reads the newest `count` messages of a queue.
     pub fn consume(&mut self, queue: QueueId, count: u64, host: usize, env: &mut Env) {
         let (Bounds { min, next }, lineage) = (self.log.bounds(queue), self.log.lineage());
+        let has_beginning = lineage.epochs.first().is_none_or(|epoch| epoch.mark != 0);
+        assert!(has_beginning || env.is_maimed, "host {host} is read before it has the trim");
         let limits = Limits { messages: 1 << 20, bytes: 1 << 30, scanned: 1 << 20 };
         let (from, mut extents) = (next.saturating_sub(count).max(min), Vec::new());
         let read = self.log.read(queue, from, limits, |_| true, env.clock_of(host), &mut extents);

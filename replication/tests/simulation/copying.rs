@@ -46,8 +46,7 @@ impl Broker {
         own.check_master(&peer)?;
         self.record(|standing| standing.epoch = peer.epoch).await;
         let adoption = own.adoption_from(&peer, true).expect("a master has a store");
-        if !own.is_ready_for(&adoption) {
-            self.adopt(&own, &adoption).await;
+        if !self.get_ready(&own, &adoption).await {
             return Ok(());
         }
         let copy = async {
@@ -82,8 +81,7 @@ impl Broker {
             else {
                 return Ok(());
             };
-            if !own.is_ready_for(&adoption) {
-                self.adopt(&own, &adoption).await;
+            if !self.get_ready(&own, &adoption).await {
                 continue;
             }
             self.link(host, &own, &peer, &adoption).await?;
@@ -106,10 +104,19 @@ impl Broker {
         }
     }
 
-    async fn adopt(&self, own: &Survey, adoption: &Adoption) {
+    /// False if that has taken an adoption, after which the peer must be surveyed again.
+    async fn get_ready(&self, own: &Survey, adoption: &Adoption) -> bool {
         if own.would_restart(adoption) {
             self.record(|standing| (standing.is_whole, standing.is_seeding) = (false, true)).await;
         }
+        let is_ready = own.is_ready_for(adoption);
+        if !is_ready {
+            self.adopt(own, adoption).await;
+        }
+        is_ready
+    }
+
+    async fn adopt(&self, own: &Survey, adoption: &Adoption) {
         self.close().await;
         self.on_disk("stopped in an adoption", |process, env| {
             let host = process.host;

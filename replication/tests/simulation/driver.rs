@@ -127,7 +127,7 @@ impl Driver {
     }
 
     fn settle(&mut self, env: &mut Env) {
-        let mut answers = Vec::new();
+        let (mut answers, mut refused) = (Vec::new(), None);
         self.log.settle_copies(|waiter, outcome, copies| match outcome {
             Ok(Stored::Messages { records, .. }) => {
                 answers.extend(split(records).into_iter().map(|it| (Answer::Message(it), copies)));
@@ -135,8 +135,9 @@ impl Driver {
             Ok(Stored::Held { record, .. }) => answers.push((Answer::Held(record.into()), copies)),
             Ok(Stored::Row) if waiter > 0 => answers.push((Answer::Row(waiter), copies)),
             Ok(Stored::Row) | Err(Refusal::Barred(_)) => {}
-            Err(refusal) => panic!("a sound log refused a request: {refusal}"),
+            Err(refusal) => refused = Some(refusal),
         });
+        assert_eq!(refused.filter(|_| !self.has_had_faults(env)), None, "a sound log refuses");
         for (answer, copies) in answers {
             self.answer(answer, copies, env);
         }
@@ -144,6 +145,8 @@ impl Driver {
 
     fn answer(&self, answer: Answer, copies: Copies, env: &mut Env) {
         let (lineage, at) = (self.log.lineage(), self.log.id().index());
+        // A row is known only to lie below what is confirmed, which a timeout raises too.
+        let is_exact = env.is_controlled() || !matches!(answer, Answer::Row(_));
         let history = &mut env.histories[at];
         let place = match &answer {
             Answer::Message(record) | Answer::Held(record) => Place::of(record, &lineage),
@@ -151,12 +154,11 @@ impl Driver {
         };
         match answer {
             Answer::Message(record) => history.message(&record, &lineage),
-            Answer::Held(ref record) => history.held(record, &lineage),
+            Answer::Held(record) => history.held(&record, &lineage),
             Answer::Row(id) => history.row(id, place, &lineage),
         }
-        // A flaw must be caught by the loss that it causes.
-        if copies == Copies::Enough && env.setup.flaw.is_none() && !self.is_past_a_timeout(at, env)
-        {
+        // That flaw must be caught by the loss that it causes.
+        if copies == Copies::Enough && is_exact && !env.has_flaw(Flaw::AcknowledgesEarly) {
             self.check_copies(place, env);
         }
         env.tally(match copies {
@@ -164,11 +166,6 @@ impl Driver {
             Copies::Late => "answered as late",
             Copies::TooFew => "answered as on too few",
         });
-    }
-
-    /// A row's place is known only to lie below what is confirmed, which a timeout raises too.
-    fn is_past_a_timeout(&self, log: usize, env: &Env) -> bool {
-        log == 0 && !env.is_controlled()
     }
 
     fn check_copies(&self, place: Place, env: &Env) {
@@ -180,6 +177,10 @@ impl Driver {
             let lacking = roster.in_sync.iter().find(|id| reached.get(id) < Some(&place));
             assert_eq!(lacking, None, "early: {place:?} is answered without a replica in sync");
         }
+    }
+
+    fn has_had_faults(&self, env: &Env) -> bool {
+        env.hosts[self.host].disk.machine().faults > 0
     }
 
     fn note_reach(&self, env: &mut Env) {
@@ -217,7 +218,8 @@ impl Driver {
             Stage::Synced(result) => self.log.synced(result, now),
             Stage::ChoreDone(done) => self.log.chore_done(done, now),
         }
-        assert_eq!(self.log.failure(), None, "a log has stopped on a sound disk");
+        let failure = self.log.failure().filter(|_| !self.has_had_faults(env));
+        assert_eq!(failure, None, "a log has stopped on a sound disk");
         self.poll(env);
         true
     }

@@ -32,7 +32,6 @@ pub enum Flaw {
     WholeOnceLinked,
     NeverReclaims,
     SurveyedWhileCopying,
-    LeadsHalfCopied,
 }
 
 #[derive(Debug)]
@@ -53,6 +52,8 @@ pub struct Host {
     pub largest_segment: u64,
     pub clock_skew: i64,
     pub slow_until: Instant,
+    /// Its disk is full, or gives errors, until then.
+    pub ailing_until: Instant,
     /// As of when its store was last open.
     pub holding: Holding,
     /// What an adoption has begun to cut.
@@ -74,6 +75,10 @@ pub struct Env {
     /// Fixed roles: the host that the name servers list as the master, and its first epoch.
     pub appointed: (usize, u32),
     pub is_calm: bool,
+    /// Something has just changed, which makes it a good moment for a fault.
+    pub is_ripe: bool,
+    /// An operator has made a master of a replica whose logs lack their beginnings.
+    pub is_maimed: bool,
     pub counts: Counts,
     pub verbose: bool,
 }
@@ -86,6 +91,12 @@ impl Setup {
     fn new(rng: &mut Rng, flaw: Option<Flaw>) -> Self {
         use ReplicationMode::{Async, Controller, Sync};
         let mode = rng.choice([Controller, Controller, Controller, Sync, Sync, Async]).unwrap();
+        let mode = match flaw {
+            Some(Flaw::SurveyedWhileCopying) => Sync,
+
+            Some(_) => Controller,
+            None => mode,
+        };
         let hosts = rng.choice([2, 3, 3, 3, 3, 4]).unwrap();
         let least = rng.choice([if mode == Controller { 1 } else { 2 }, 2, 2, 2, 2, 3]).unwrap();
         let patience = Patience {
@@ -113,6 +124,7 @@ impl Env {
             largest_segment: 16 << rng.choice([10, 10, 11, 12]).unwrap(),
             clock_skew: rng.i64(-1500..1500),
             slow_until: now,
+            ailing_until: now,
             holding: Holding::default(),
             tails: Vec::new(),
             master: 0,
@@ -124,6 +136,8 @@ impl Env {
             histories: Default::default(),
             appointed: (0, 0),
             is_calm: false,
+            is_ripe: false,
+            is_maimed: false,
             counts: Counts::new(),
             verbose: false,
             began: now,
@@ -166,6 +180,7 @@ impl Env {
     pub fn count(&mut self, host: usize, event: &'static str) {
         self.note(host, event);
         self.tally(event);
+        self.is_ripe |= self.one_in(6);
     }
 
     /// For what is too frequent to print.

@@ -1,6 +1,7 @@
 //! What goes wrong, and what operators do meanwhile.
 
 use ringmq_store::check::{Finding, check};
+use ringmq_store::{LogId, StoreError};
 
 use crate::env::Env;
 use crate::process::{LOG_FOLDER, Order, Process, ROOT, blank_disk};
@@ -21,6 +22,10 @@ pub enum Fault {
     Isolation,
     SlowNetwork,
     SlowDisk,
+    /// One host's network, and the disks of all.
+    Congestion,
+    FullDisk,
+    FailingDisk,
     BrokenLink,
     ControllerDown,
     /// A handover, or in fixed roles a promotion.
@@ -28,7 +33,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 17] = [
         Self::Kill,
         Self::PowerCut,
         Self::Fuse,
@@ -40,6 +45,9 @@ impl Fault {
         Self::Isolation,
         Self::SlowNetwork,
         Self::SlowDisk,
+        Self::Congestion,
+        Self::FullDisk,
+        Self::FailingDisk,
         Self::BrokenLink,
         Self::ControllerDown,
         Self::Succession,
@@ -56,7 +64,10 @@ impl World {
         let (other, is_mutual) = (env.rng.usize(..=hosts), env.rng.bool());
         let (from, to) = if env.rng.bool() { (host, other) } else { (other, host) };
         match fault {
-            Fault::Fuse => env.hosts[host].disk.machine().fuse = Some(env.rng.clone().u32(1..40)),
+            Fault::Fuse => {
+                let fuse = env.rng.u32(1..40);
+                env.hosts[host].disk.machine().fuse = Some(fuse);
+            }
             Fault::Partition => {
                 env.network.block(from, to, until);
                 if is_mutual {
@@ -70,6 +81,19 @@ impl World {
             }),
             Fault::SlowNetwork => env.network.slow_until[host] = until,
             Fault::SlowDisk => env.hosts[host].slow_until = until,
+            Fault::Congestion => {
+                env.network.slow_until[host] = until;
+                env.hosts.iter_mut().for_each(|host| host.slow_until = until);
+            }
+            Fault::FullDisk | Fault::FailingDisk => {
+                let (room, odds) = (env.rng.u64(..20_000), env.rng.u32(10..200));
+                env.hosts[host].ailing_until = until;
+                let mut machine = env.hosts[host].disk.machine();
+                match fault {
+                    Fault::FullDisk => machine.capacity = Some(machine.used() + room),
+                    _ => machine.error_odds = Some(odds),
+                }
+            }
             Fault::BrokenLink => env.network.break_one(),
             Fault::ControllerDown => env.controller.down_until = until,
             _ => {}
@@ -119,7 +143,7 @@ impl World {
         let mut machine = env.hosts[host].disk.machine();
         (machine.stopped, machine.fuse) = (false, None);
         drop(machine);
-        let until = env.now + env.some_time(&[50, 1000, 4000, 9000]);
+        let until = env.now + env.some_time(&[50, 50, 1000, 4000, 9000]);
         drop(env);
         self.seats[host].idle_until = until;
     }
@@ -138,6 +162,11 @@ impl World {
             (0..self.seats.len()).for_each(|peer| env.network.block(host, peer, until));
         } else {
             env.count(host, "kill");
+        }
+        if env.one_in(4) {
+            let damage = |found: &Finding| matches!(found, Finding::Damage(_));
+            let found = findings(host, &env).into_iter().find(damage);
+            assert_eq!(found, None, "a crash has left host {host} in need of a repair");
         }
     }
 
@@ -162,15 +191,35 @@ impl World {
         self.end_process(host);
         let mut env = self.env();
         env.count(host, "clean stop");
-        let holding = &env.hosts[host].holding;
-        if !holding.is_seeding && holding.logs[0].0.end.0 > 0 {
-            let found = findings(host, &env);
-            assert!(found.is_empty(), "host {host} does not pass a check: {found:?}");
-        }
+        let mut found = findings(host, &env);
+        // An index that a fault has kept from being written is made at the next start.
+        let has_ailed = env.hosts[host].disk.machine().faults > 0;
+        found.retain(|it| !(has_ailed && matches!(it, Finding::Index { .. })));
+        assert!(found.is_empty(), "host {host} does not pass a check: {found:?}");
     }
 }
 
 fn findings(host: usize, env: &Env) -> Vec<Finding> {
-    let report = check(&env.hosts[host].disk, ROOT.as_ref(), &[LOG_FOLDER.into()], drop);
-    report.unwrap().findings().cloned().collect()
+    let disk = &env.hosts[host].disk;
+    disk.machine().gentle = true;
+    let report = check(disk, ROOT.as_ref(), &[LOG_FOLDER.into()], drop);
+    disk.machine().gentle = false;
+    match report {
+        Ok(report) => report.findings().cloned().collect(),
+        // It has not begun to copy.
+        Err(StoreError::NoStore(_) | StoreError::MissingLog { log: LogId::CATALOG, .. }) => {
+            Vec::new()
+        }
+        Err(StoreError::CutUnfinished(_)) if !env.is_calm => Vec::new(),
+        Err(error) => panic!("host {host} cannot be checked: {error}"),
+    }
+}
+
+impl Env {
+    pub fn mend_disk(&mut self, host: usize) {
+        if self.hosts[host].ailing_until <= self.now {
+            let mut machine = self.hosts[host].disk.machine();
+            (machine.capacity, machine.error_odds) = (None, None);
+        }
+    }
 }

@@ -131,12 +131,18 @@ impl History {
         self.excuses.clear();
     }
 
-    /// Of a log that has just been opened to be written in the newest epoch.
-    pub fn check_master(&self, lineage: &Lineage) {
+    pub fn check_in_sync(&self, replica: ReplicaId) {
+        let promised = Place::within(&self.promised, self.promised.end);
+        let reached = self.reached.get(&replica).copied().unwrap_or_default();
+        assert!(reached >= promised, "early: a replica is in sync at {reached:?} of {promised:?}");
+    }
+
+    /// Of a replica that leads in the newest epoch, or could be elected to.
+    pub fn check_whole(&self, lineage: &Lineage) {
         let promised = &self.promised;
         assert!(
             shared(lineage, promised) >= promised.end,
-            "lost: the master has {lineage:?}, and clients know of {promised:?}"
+            "lost: a whole replica has {lineage:?}, and clients know of {promised:?}"
         );
     }
 }

@@ -98,6 +98,7 @@ impl Env {
 
     /// An operator has chosen this host to lead, in an epoch after `epoch`.
     pub fn overrule(&mut self, host: usize, epoch: u32) {
+        self.is_maimed |= self.hosts[host].holding.is_seeding;
         for (log, history) in self.histories.iter_mut().enumerate() {
             history.epoch = history.epoch.max(epoch);
             history.excuse(self.hosts[host].holding.share_of(log, &history.promised));

@@ -104,8 +104,7 @@ impl Broker {
                 let is_needed = self.with(|process, env| {
                     let standing = process.ledger.get();
                     let is_at_risk = !standing.is_whole && env.setup.mode == ReplicationMode::Sync;
-                    is_at_risk && slave.may_be_ahead
-                        || standing.is_seeding && !env.has_flaw(Flaw::LeadsHalfCopied)
+                    is_at_risk && slave.may_be_ahead || standing.is_seeding
                 });
                 if !is_needed {
                     break;

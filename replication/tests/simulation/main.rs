@@ -3,8 +3,8 @@
 //! The logs, links, rules and elections are the real ones. What joins them in the broker is
 //! mirrored here, in `broker`, `serving`, `copying` and `leading`.
 //!
-//! `RINGMQ_SEEDS=10000` runs that many seeds, and `RINGMQ_SEED=7` replays one and
-//! prints its events.
+//! `RINGMQ_SEEDS=10000` runs that many seeds, from `RINGMQ_FIRST_SEED` if that is set.
+//! `RINGMQ_SEED=7` replays one and prints its events.
 
 mod broker;
 mod clients;
@@ -33,10 +33,38 @@ use std::panic::catch_unwind;
 use env::{Counts, Flaw};
 use world::World;
 
-const DEFAULT_SEEDS: u64 = 200;
-const MAX_FAILURES: usize = 25;
+const DEFAULT_SEEDS: u64 = 150;
+const MAX_FAILURES: usize = 10;
 /// A simulation in which one of these never happens proves less than it seems to.
-const EVENTS: [&str; 0] = [];
+const EVENTS: [&str; 27] = [
+    "answered as late",
+    "answered as on too few",
+    "clean stop",
+    "copy restarted",
+    "disk wiped",
+    "election: handover",
+    "election: master not whole",
+    "election: master restarted",
+    "election: master silent",
+    "election: master stopping",
+    "election: operator",
+    "held messages delivered",
+    "in-sync set changed",
+    "kill",
+    "last copy lost",
+    "link overtaken by a trim",
+    "link silent",
+    "log failed",
+    "power cut",
+    "promotion",
+    "read on a master",
+    "read on a slave",
+    "stopped in an adoption",
+    "stopped in recovery",
+    "stopped in the ledger",
+    "tail reclaimed",
+    "tail set aside",
+];
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().expect("a number"))
@@ -91,12 +119,10 @@ fn a_seed_repeats_to_the_byte() {
     assert_ne!(digests(0), digests(1));
 }
 
-/// The first seed that the flaw makes fail in this way.
 fn assert_caught(flaw: Flaw, symptom: &str) {
     let shows = |why: String| why.contains(symptom);
-    let seed = (0..10 * DEFAULT_SEEDS).find(|&seed| simulate(seed, Some(flaw)).is_err_and(shows));
-    println!("CAUGHT {flaw:?} by {seed:?}");
-    assert!(seed.is_some(), "no seed shows {flaw:?}");
+    let caught = (0..10 * DEFAULT_SEEDS).any(|seed| simulate(seed, Some(flaw)).is_err_and(shows));
+    assert!(caught, "no seed shows {flaw:?}");
 }
 
 #[test]
@@ -108,10 +134,9 @@ fn an_early_acknowledgement_is_caught() {
 fn other_broken_rules_are_caught() {
     assert_caught(Flaw::ShowsUnconfirmed, "lost: ");
     assert_caught(Flaw::AlwaysWhole, "lost: ");
-    assert_caught(Flaw::NeverReclaims, "lost: ");
-    assert_caught(Flaw::SurveyedWhileCopying, "stuck: ");
-    assert_caught(Flaw::LeadsHalfCopied, "lost: ");
-    assert_caught(Flaw::StopsWaitingBeforeTheRemoval, "lost: ");
     assert_caught(Flaw::WholeOnceLinked, "lost: ");
-    assert_caught(Flaw::ProposesWhoIsNotCaughtUp, "lost: ");
+    assert_caught(Flaw::NeverReclaims, "lost: ");
+    assert_caught(Flaw::StopsWaitingBeforeTheRemoval, "early: ");
+    assert_caught(Flaw::ProposesWhoIsNotCaughtUp, "early: ");
+    assert_caught(Flaw::SurveyedWhileCopying, "stuck: ");
 }

@@ -9,6 +9,8 @@ use fastrand::Rng;
 
 use crate::env::millis;
 
+const LONGEST_PIECE: usize = 4096;
+
 #[derive(Default)]
 struct Pipe {
     /// Each with the time at which it arrives.
@@ -38,16 +40,19 @@ pub struct Network {
     blocked_until: Vec<Vec<Instant>>,
     /// By sender.
     pub slow_until: Vec<Instant>,
+    /// Of each connection. A narrow one makes catching up take time.
+    bytes_per_milli: Option<usize>,
     /// The connections that each host has not accepted yet.
     backlogs: Vec<Vec<Socket>>,
     pipes: Vec<Weak<RefCell<Pipe>>>,
 }
 
 impl Network {
-    pub fn new(hosts: usize, rng: Rng, now: Instant) -> Self {
+    pub fn new(hosts: usize, mut rng: Rng, now: Instant) -> Self {
         let (blocked_until, slow_until) = (vec![vec![now; hosts]; hosts], vec![now; hosts]);
         let backlogs = (0..hosts).map(|_| Vec::new()).collect();
-        Self { rng, now, blocked_until, slow_until, backlogs, pipes: Vec::new() }
+        let bytes_per_milli = rng.choice([None, None, Some(100), Some(20)]).unwrap();
+        Self { bytes_per_milli, rng, now, blocked_until, slow_until, backlogs, pipes: Vec::new() }
     }
 
     pub fn passes(&self, from: usize, to: usize) -> bool {
@@ -61,6 +66,10 @@ impl Network {
     pub fn heal(&mut self) {
         self.blocked_until.iter_mut().flatten().for_each(|until| *until = self.now);
         self.slow_until.fill(self.now);
+        self.bytes_per_milli = None;
+        for pipe in self.pipes.iter().filter_map(Weak::upgrade) {
+            pipe.borrow_mut().pieces.iter_mut().for_each(|(at, _)| *at = self.now);
+        }
     }
 
     pub fn arrival(&mut self, from: usize) -> Instant {
@@ -85,8 +94,12 @@ impl Network {
         let mut pipe = socket.outgoing.borrow_mut();
         while !bytes.is_empty() && !pipe.is_closed {
             let is_split = self.rng.u8(..4) == 0;
-            let len = if is_split { self.rng.usize(1..=bytes.len()) } else { bytes.len() };
-            pipe.pieces.push_back((self.arrival(socket.host), bytes[..len].to_vec()));
+            let most = bytes.len().min(LONGEST_PIECE);
+            let len = if is_split { self.rng.usize(1..=most) } else { most };
+            let after = pipe.pieces.back().map_or(self.now, |(at, _)| *at);
+            let passage = millis(self.bytes_per_milli.map_or(0, |rate| len / rate) as u64);
+            pipe.pieces
+                .push_back((self.arrival(socket.host).max(after + passage), bytes[..len].to_vec()));
             bytes = &bytes[len..];
         }
     }

@@ -31,6 +31,8 @@ pub enum Order {
 pub struct Process {
     pub host: usize,
     pub disk: SimDisk,
+    /// The disk's count of faults when the process began.
+    pub earlier_faults: u64,
     pub options: StoreOptions,
     pub incarnation: u64,
     pub ledger: Ledger<SimDisk>,
@@ -84,7 +86,9 @@ impl Process {
             index_keys: true,
             fresh_id: env.rng.u64(..),
         };
+        let earlier_faults = disk.machine().faults;
         Ok(Self {
+            earlier_faults,
             ledger: Ledger::open(&disk, &options.root, ReplicaId(env.rng.u64(1..)))?,
             host,
             disk,
@@ -139,7 +143,7 @@ impl Process {
             let history = &mut env.histories[log.id().index()];
             if !log.is_copy() && log.epoch() > history.epoch {
                 history.epoch = log.epoch();
-                history.check_master(&log.lineage());
+                history.check_whole(&log.lineage());
             }
             log.set_bar(Some(barred()));
             self.drivers.push(Driver::new(self.host, self.ledger.get().id, log, class, env));
@@ -151,6 +155,10 @@ impl Process {
         self.ledger.change(|standing| standing.epoch = standing.epoch.max(highest))?;
         (self.store_id, self.term, self.leading) = (store.id, Some(env.rng.u64(..)), leads);
         Ok(())
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.drivers.iter().any(|driver| driver.log.failure().is_some())
     }
 
     pub fn drop_sources(&mut self) {
@@ -198,7 +206,7 @@ impl Process {
             *heard_at = heard.map(|source| source.heard_at).fold(*heard_at, Instant::max);
         }
         let condition = match self.followed {
-            _ if self.order == Some(Order::Stop) => Condition::Unfit,
+            _ if self.order == Some(Order::Stop) || self.has_failed() => Condition::Unfit,
             Some((_, heard_at)) if env.now - heard_at >= millis(1500) => Condition::Orphaned,
             _ => self.condition,
         };

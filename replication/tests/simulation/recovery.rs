@@ -13,14 +13,17 @@ use crate::world::World;
 
 /// For each step of a recovery. What was sent before the calm may arrive for some seconds yet.
 const PATIENCE: Duration = Duration::from_secs(40);
+const FAILOVER: Duration = Duration::from_secs(4);
 const LATE_ARRIVALS: Duration = Duration::from_secs(5);
 
 impl World {
     pub fn recover(&mut self) {
         self.end_faults();
         self.pass(LATE_ARRIVALS);
+        self.restart_the_failed();
         self.seize_if_stranded();
         self.wait_for("every replica follows one master", Self::is_united);
+        self.check_failover();
         self.request_odds = None;
         self.wait_for("the replicas are level", Self::is_level);
         self.env().histories.iter_mut().for_each(|history| history.end_excuses());
@@ -47,10 +50,39 @@ impl World {
         (env.is_calm, env.controller.is_erratic, env.controller.down_until) = (true, false, now);
         env.network.heal();
         for host in &mut env.hosts {
-            (host.slow_until, host.disk.machine().fuse) = (now, None);
+            (host.slow_until, host.ailing_until, host.disk.machine().fuse) = (now, now, None);
         }
         drop(env);
         self.seats.iter_mut().for_each(|seat| seat.idle_until = now);
+    }
+
+    fn restart_the_failed(&mut self) {
+        for host in 0..self.seats.len() {
+            if self.broker(host).is_some_and(|broker| broker.process.borrow().has_failed()) {
+                self.env().count(host, "log failed");
+                self.crash(host, false);
+            }
+        }
+        self.wait_for("every broker runs", |world| world.brokers().count() == world.seats.len());
+        self.pass(LATE_ARRIVALS / 2);
+    }
+
+    /// With replicas to spare, another answers sends soon after the master has frozen.
+    fn check_failover(&mut self) {
+        let (old, env) = (self.master().unwrap(), self.env());
+        let (deadline, has_spare) = (env.now + FAILOVER, env.setup.hosts > env.setup.least);
+        let is_due = env.is_controlled() && has_spare;
+        drop(env);
+        if is_due {
+            self.seats[old].idle_until = deadline;
+            self.wait_for("another takes sends", |world| {
+                let master =
+                    world.master().filter(|&host| host != old).and_then(|it| world.broker(it));
+                master.is_some_and(|it| it.process.borrow().drivers[LOGS - 1].log.bar().is_none())
+            });
+            assert!(self.env().now < deadline, "a failover takes too long in virtual time");
+            self.wait_for("the old master follows", Self::is_united);
+        }
     }
 
     fn pass(&mut self, time: Duration) {
@@ -70,7 +102,6 @@ impl World {
 
     /// With a replica of the in-sync set gone for good and none whole, it takes an operator.
     fn seize_if_stranded(&mut self) {
-        self.wait_for("every broker runs", |world| world.brokers().count() == world.seats.len());
         let Some(roster) = self.env().controller.roster().cloned() else {
             return;
         };
@@ -135,7 +166,10 @@ impl World {
     }
 
     /// It takes sends, delivers what it holds, and learns of an offset committed to a slave.
+    /// None of that needs the controller.
     fn check_that_it_works(&mut self) {
+        let never = self.env().now + 100 * PATIENCE;
+        self.env().controller.down_until = never;
         let host = self.master().unwrap();
         let (master, slave) = (self.broker(host).unwrap(), (host + 1) % self.seats.len());
         for at in 1..LOGS {
@@ -173,7 +207,7 @@ fn check_promises(process: &mut Process, env: &mut Env) {
     for (at, driver) in process.drivers.iter_mut().enumerate() {
         QUEUES.into_iter().for_each(|queue| driver.consume(queue, u64::MAX, host, env));
         let (log, history) = (&driver.log, &env.histories[at]);
-        history.check_master(&log.lineage());
+        history.check_whole(&log.lineage());
         for (&(queue, offset), (id, place)) in &history.messages {
             let bounds = log.bounds(queue);
             let is_kept = offset >= bounds.min || place.end <= history.trimmed;

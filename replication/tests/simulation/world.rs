@@ -70,13 +70,18 @@ impl World {
         env.note(0, format_args!("{:?}", env.setup));
         // Seeds that leave some faults out find what the others would drown.
         let faults: Vec<Fault> = Fault::ALL.into_iter().filter(|_| !env.one_in(3)).collect();
-        let (count, pace) = (env.rng.u32(3..25), env.rng.choice([800, 2500, 5000]).unwrap());
+        let (count, pace) = (env.rng.u32(3..40), env.rng.choice([800, 2500, 5000]).unwrap());
         drop(env);
         for _ in 0..count {
             let time = self.env().some_time(&[100, pace, pace, pace]);
-            let end = self.env().now + time;
+            let mut end = self.env().now + time;
+            self.env().is_ripe = false;
             while self.env().now < end {
                 self.step();
+                let mut env = self.env();
+                if std::mem::take(&mut env.is_ripe) {
+                    end = end.min(env.now + env.some_time(&[20, 300]));
+                }
             }
             let fault = self.env().rng.choice(&faults).copied();
             fault.into_iter().for_each(|fault| self.inflict(fault));
@@ -97,6 +102,7 @@ impl World {
     }
 
     fn step_host(&mut self, host: usize) {
+        self.env().mend_disk(host);
         let is_idle = self.env().now < self.seats[host].idle_until;
         let request_odds = self.request_odds;
         let Some(running) = &mut self.seats[host].running else {
@@ -139,7 +145,10 @@ impl World {
         let mut env = self.env();
         env.note(host, "starts");
         env.hosts[host].disk.machine().fuse = None;
-        let process = Rc::new(RefCell::new(Process::start(host, &mut env).unwrap()));
+        let Ok(process) = Process::start(host, &mut env) else {
+            return assert!(env.hosts[host].ailing_until > env.now, "a sound standing is refused");
+        };
+        let process = Rc::new(RefCell::new(process));
         let fuse = (!env.is_calm && env.one_in(8)).then(|| env.rng.u32(1..120));
         env.hosts[host].disk.machine().fuse = fuse;
         drop(env);
@@ -158,7 +167,12 @@ fn note_decision(decision: &Decision, env: &mut Env) {
     env.note(host, format_args!("version {version}, epoch {epoch}: {master:?} of {in_sync:?}"));
     let event = match decision.cause {
         Cause::NewGroup | Cause::Members => return,
-        Cause::InSync => "in-sync set changed",
+        Cause::InSync => {
+            for history in &env.histories {
+                roster.in_sync.iter().for_each(|&id| history.check_in_sync(id));
+            }
+            "in-sync set changed"
+        }
         Cause::MasterSilent => "election: master silent",
         Cause::MasterUnfit => "election: master stopping",
         Cause::MasterNotWhole => "election: master not whole",

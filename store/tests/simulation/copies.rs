@@ -1,0 +1,138 @@
+//! A store as another's copy: what a crash can leave of a copied write, or of a cut.
+
+use std::time::Instant;
+
+use fastrand::Rng;
+use ringmq_store::check::check;
+use ringmq_store::{Adoption, Class, DiskFile, Flush, Log, LogId, LogModel, Now, Position};
+use ringmq_store::{QueueId, Role, Store, StoreError, StoreOptions, Work};
+
+use crate::common::encode;
+use crate::disk::SimDisk;
+
+type SimStore = Store<SimDisk, ()>;
+
+const QUEUE: QueueId = QueueId(0);
+
+fn now() -> Now {
+    Now { instant: Instant::now(), unix_millis: 1_800_000_000_000 }
+}
+
+fn options() -> StoreOptions {
+    StoreOptions {
+        root: "/store".into(),
+        log_folders: vec!["/store/commitlog".into()],
+        classes: vec![Class { name: "default".into(), flush: Flush::Sync, max_bytes: None }],
+        logs_per_class: None,
+        threads: 1,
+        largest_segment: 16 << 10,
+        largest_append: 1024,
+        index_keys: true,
+        fresh_id: 7,
+    }
+}
+
+fn send(log: &mut Log<SimDisk, ()>, count: usize) {
+    let record = encode(QUEUE, &[1; 900], &[]);
+    for _ in 0..count {
+        log.append(QUEUE, record.len(), (), |out| out.extend(&record));
+        log.run_blocking(now(), |(), outcome| assert!(outcome.is_ok()));
+    }
+}
+
+fn master(disk: &SimDisk, messages: usize) -> SimStore {
+    let mut store = Store::open(disk, &options(), now()).unwrap();
+    send(&mut store.logs[0].log, messages);
+    store
+}
+
+fn adoption(master: &SimStore) -> Adoption {
+    let model = |log: &Log<_, _>, class: &str| LogModel {
+        id: log.id(),
+        class: class.into(),
+        lineage: log.lineage(),
+    };
+    let logs = vec![model(&master.catalog, ""), model(&master.logs[0].log, "default")];
+    Adoption { store_id: 7, logs, is_whole_store: true, were_lent: true }
+}
+
+fn open_copy(disk: &SimDisk) -> SimStore {
+    let role = Role::Copy { logs: vec![(LogId(1), "default".into())] };
+    Store::open_as(disk, &options(), &role, now()).unwrap()
+}
+
+/// A copy that has received all of the master's messages, and written none.
+fn supplied_copy(disk: &SimDisk, master: &SimStore) -> SimStore {
+    adoption(master).carry_out(disk, &options(), now()).unwrap();
+    let mut copy = open_copy(disk);
+    let stretch = master.logs[0].log.stretch(Position(0), usize::MAX).unwrap().unwrap();
+    let mut bytes = vec![0; stretch.bytes.len];
+    stretch.bytes.file.read(&mut bytes, stretch.bytes.offset).unwrap();
+    copy.logs[0].log.receive(&stretch.segment, stretch.position, &bytes);
+    copy
+}
+
+fn needs_repair(disk: &SimDisk) -> Result<bool, StoreError> {
+    check(disk, &options().root, &options().log_folders, drop).map(|report| report.needs_repair())
+}
+
+fn disk() -> SimDisk {
+    SimDisk::new(Rng::with_seed(1))
+}
+
+#[test]
+fn a_write_of_several_frames_may_be_torn_at_its_start() {
+    let disk = disk();
+    let mut copy = supplied_copy(&disk, &master(&self::disk(), 3));
+    loop {
+        match copy.logs[0].log.poll(now()).unwrap() {
+            Work::Chore(chore) => copy.logs[0].log.chore_done(chore.run(drop), now()),
+            Work::Write { file, frame, .. } => break file.write(&frame[512..], 512).unwrap(),
+            Work::Sync(_) => panic!("nothing has been written"),
+        }
+    }
+    drop(copy);
+    assert!(!needs_repair(&disk).unwrap());
+    assert_eq!(open_copy(&disk).logs[0].log.end(), Position(0));
+}
+
+#[test]
+fn a_copy_whose_log_0_is_behind_needs_no_repair() {
+    let disk = disk();
+    let mut copy = supplied_copy(&disk, &master(&self::disk(), 3));
+    copy.logs[0].log.run_blocking(now(), |(), _| {});
+    assert_eq!((copy.catalog.end(), copy.logs[0].log.bounds(QUEUE).next), (Position(0), 3));
+    assert!(!needs_repair(&disk).unwrap());
+}
+
+#[test]
+fn a_cut_of_every_segment_may_be_interrupted_anywhere() {
+    let (adoption, mut unfinished) = (adoption(&master(&disk(), 0)), 0);
+    for fuse in 1.. {
+        let disk = disk();
+        let mut log = master(&disk, 40).logs.remove(0).log;
+        log.trim(log.summary()[0].end);
+        log.run_blocking(now(), |(), _| {});
+        assert!(log.lineage().start > Position(0));
+        log.close_blocking(now()).unwrap();
+
+        disk.machine().fuse = Some(fuse);
+        let is_done = adoption.carry_out(&disk, &options(), now()).is_ok();
+        let mut machine = disk.machine();
+        (machine.fuse, machine.stopped) = (None, false);
+        machine.cut_power();
+        drop(machine);
+        match needs_repair(&disk) {
+            Err(StoreError::CutUnfinished(_)) => unfinished += 1,
+            other => assert!(!other.unwrap(), "after {fuse} operations"),
+        }
+        drop(open_copy(&disk));
+        adoption.carry_out(&disk, &options(), now()).unwrap();
+        assert_eq!(open_copy(&disk).logs[0].log.end(), Position(0), "after {fuse} operations");
+        assert!(!disk.machine().paths("/store/commitlog/set-aside".as_ref(), "bin").is_empty());
+        if is_done {
+            break;
+        }
+    }
+    assert!(unfinished > 0);
+}
