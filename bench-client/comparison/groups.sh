@@ -70,7 +70,7 @@ probe() {
 # find_master BROKER: waits until all three are in sync, and sets `master` to the member that leads.
 find_master() {
     local found
-    found=$(probe "$1" --in-sync 3 --timeout 60s | jq -r .master) || {
+    found=$(probe "$1" --in-sync 3 --timeout 2m | jq -r .master) || {
         echo "compare: $1 has no three replicas in sync; see $results/logs" >&2
         echo "three-in-sync.$1" >>"$scratch/failures"
         return 1
