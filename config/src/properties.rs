@@ -2,7 +2,8 @@
 //!
 //! Beyond Java's rules: text is UTF-8 (or UTF-16 after a byte order mark),
 //! `#` after a space starts a comment, spaces and quotes around a value are
-//! dropped, and so is the log prefix on the lines that `mqbroker -p` prints.
+//! dropped, and so is the log prefix on the lines that `mqbroker -p` prints, and
+//! an XML comment that opens the file.
 //! Whatever [`escape`] writes is read back unchanged.
 
 use std::fmt::Write;
@@ -49,7 +50,8 @@ pub(crate) fn parse(bytes: &[u8], report: &mut Report) -> Vec<Entry> {
         return Vec::new();
     }
     let mut entries = Vec::new();
-    let mut lines = text.split(['\n', '\r']).zip(1..);
+    let (comment, text) = text.split_at(opening_xml_comment_len(&text));
+    let mut lines = text.split(['\n', '\r']).zip(1 + comment.matches(['\n', '\r']).count()..);
     while let Some((first, line)) = lines.next() {
         let first = strip_log_prefix(first.trim_start_matches(is_space));
         if first.is_empty() || first.starts_with(['#', '!']) {
@@ -61,6 +63,13 @@ pub(crate) fn parse(bytes: &[u8], report: &mut Report) -> Vec<Entry> {
         }
     }
     entries
+}
+
+/// Some of RocketMQ's sample files have their licence in one.
+fn opening_xml_comment_len(text: &str) -> usize {
+    const END: &str = "-->";
+    let opens = text.trim_start_matches(is_space).starts_with("<!--");
+    text.find(END).filter(|_| opens).map_or(0, |at| at + END.len())
 }
 
 /// Bytes that are not text become U+FFFD, which matters only in a value that is used.
@@ -219,6 +228,13 @@ mod tests {
         let entries = pairs("# a \\\r\n! b\ra=1\\\n2\r\n\nb=3");
         let lines: Vec<_> = entries.iter().map(|entry| entry.0).collect();
         assert_eq!(lines, [3, 6]);
+    }
+
+    #[test]
+    fn skips_an_xml_comment_only_if_it_opens_the_file_and_is_closed() {
+        assert_eq!(pairs("<!--\r\n a: b\n -->\nk=v-->"), [(4, "k".into(), "v-->".into())]);
+        assert_eq!(pairs("<!--\nk=v").len(), 2);
+        assert_eq!(pairs("k=v\n<!--\n-->").len(), 3);
     }
 
     #[test]
