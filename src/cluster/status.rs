@@ -113,8 +113,10 @@ fn state(replica: &Replica) -> String {
         State::Unreachable => "unreachable",
         State::Foreign => "not a ringmq broker with replication",
     });
-    if let Some(problem) = &replica.problem {
-        text += &format!(": {problem}");
+    match &replica.problem {
+        Some(problem) if problem.starts_with(&text) => text.clone_from(problem),
+        Some(problem) => text += &format!(": {problem}"),
+        None => {}
     }
     if !replica.is_in_routes && matches!(replica.state, State::TakingWrites | State::Following) {
         text += "; not in the routes";

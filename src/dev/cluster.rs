@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use super::layout::{BROKER_NAME, Layout};
+use super::layout::{BROKER_NAME, Layout, remember_port};
 use super::server::Server;
 use super::{Args, name_server_option, program};
 use crate::cluster::report_of;
@@ -39,6 +39,7 @@ async fn supervise(layout: &mut Layout, folder: &Path, args: &Args) -> Result<()
     let mut restart = signal(SignalKind::user_defined1()).context("cannot catch signals")?;
     let mut child_ended = signal(SignalKind::child()).context("cannot catch signals")?;
     boot_all(&mut layout.name_servers).await?;
+    remember_port(folder, args)?;
     boot_all(&mut layout.brokers).await?;
     let master = await_master(layout, folder).await?;
     announce(welcome(layout, master, folder, args));

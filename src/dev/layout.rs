@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ringmq_config::{BrokerConfig, ControllerPeer, HttpAddress, NamesrvConfig, Overrides};
 
 use super::Args;
@@ -17,6 +17,7 @@ const PORT_STEP: u16 = 10;
 /// From a name server's port to its controller's, and from a broker's to its health URL's.
 const SIDE_PORT: u16 = 2;
 const VIP_DISTANCE: u16 = 2;
+const PORT_FILE: &str = "namesrv-port";
 
 pub struct Layout {
     pub name_servers: Vec<Server>,
@@ -29,6 +30,7 @@ impl Layout {
     /// Writes a settings file for each server into `folder`.
     pub fn write(folder: &Path, args: &Args) -> Result<Self> {
         check_ports(args)?;
+        check_same_port(folder, args)?;
         let peer = |n: u16| ControllerPeer {
             id: format!("n{}", n + 1),
             address: loopback(args.namesrv_port + n * PORT_STEP + SIDE_PORT).to_string(),
@@ -84,6 +86,24 @@ fn loopback(port: u16) -> SocketAddr {
 fn changed(settings: &str, defaults: &str) -> String {
     let defaults: BTreeSet<&str> = defaults.lines().collect();
     settings.lines().filter(|line| !defaults.contains(line)).flat_map(|line| [line, "\n"]).collect()
+}
+
+/// Once controllers have met, they look for each other only at the addresses of that day.
+pub fn remember_port(folder: &Path, args: &Args) -> Result<()> {
+    let file = folder.join(PORT_FILE);
+    std::fs::write(&file, args.namesrv_port.to_string())
+        .with_context(|| format!("cannot write {file:?}"))
+}
+
+fn check_same_port(folder: &Path, args: &Args) -> Result<()> {
+    let remembered = std::fs::read_to_string(folder.join(PORT_FILE)).unwrap_or_default();
+    let port = remembered.trim().parse().unwrap_or(args.namesrv_port);
+    ensure!(
+        port == args.namesrv_port,
+        "the controllers in {folder:?} know each other by their ports; run it with \
+         --namesrv-port {port} as before, or choose another --dir"
+    );
+    Ok(())
 }
 
 fn check_ports(args: &Args) -> Result<()> {

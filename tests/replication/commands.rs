@@ -70,7 +70,7 @@ fn status_shows_fixed_roles_lag_and_who_does_not_answer() {
     eventually("status shows that the master is gone", || {
         let table = group.command("status").succeeds();
         assert_says(&table, &["no master takes writes"]);
-        row(&table, &first).contains("not copying: ")
+        row(&table, &first).contains("not copying from the master")
     });
 }
 

@@ -81,6 +81,11 @@ fn the_local_cluster_fails_over_heals_stops_and_starts_again() {
     dev.succeeds();
     assert!(pids(&dev, "").len() == 7 && !pids(&dev, "").iter().any(is_alive));
 
+    let elsewhere = Site { name_server: Port::claim_with(PORTS_ABOVE), ..site };
+    assert_says(&elsewhere.launch().fails(), &[&format!("-port {}", site.name_server.number())]);
+    // The brokers may move, though.
+    let site =
+        Site { name_server: site.name_server, broker: Port::claim_with(PORTS_ABOVE), ..elsewhere };
     let mut dev = site.start();
     assert_eq!(site.client("tail greetings --count 1").succeeds(), "before\n");
     assert_eq!(site.client("tail farewells --count 1").succeeds(), "after\n");

@@ -59,11 +59,8 @@ impl Fixed {
     /// Once the first slave has noticed that its master is gone.
     #[track_caller]
     pub fn promote_first_slave(&self) {
-        let slave = &self.slaves[0];
-        eventually("the slave misses its master", || {
-            !slave.report().source.is_some_and(|source| source.is_linked)
-        });
-        self.command(&format!("promote {}", slave.address())).succeeds();
+        await_orphaned(&self.slaves[0]);
+        self.command(&format!("promote {}", self.slaves[0].address())).succeeds();
     }
 }
 

@@ -118,7 +118,10 @@ fn the_lead_goes_round_but_no_connection_takes_a_second_hop() {
         handover.succeeds();
         sender.finish(master);
         assert_eq!(handover.stderr().contains("still passes clients on"), tunnelled.is_some());
-        assert!(tunnelled.is_none_or(|mut wire| wire.next().is_none()));
+        if let Some(mut wire) = tunnelled {
+            wire.post(&keyed("t", 3, "through two hops"));
+            assert!(wire.next().is_none());
+        }
         idle.ok(&keyed("t", 3, "through one hop"));
         tunnelled = Some(idle);
         group.await_whole();

@@ -105,6 +105,13 @@ fn await_unlinked(master: &Broker, slave: &Broker) {
     });
 }
 
+#[track_caller]
+fn await_orphaned(slave: &Broker) {
+    eventually("the slave misses its master", || {
+        !slave.report().source.is_some_and(|source| source.is_linked)
+    });
+}
+
 /// Waits until `copy` ends where `original` does. Both must then hold all that was promised.
 #[track_caller]
 fn verify_copy(ledger: &Ledger, original: &Broker, copy: &Broker) {

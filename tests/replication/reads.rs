@@ -1,5 +1,6 @@
 //! Consumers on slaves.
 
+use ringmq_harness::throughout;
 use ringmq_protocol::code::response::{PULL_NOT_FOUND, PULL_RETRY_IMMEDIATELY};
 use ringmq_protocol::pull::flag;
 
@@ -50,6 +51,7 @@ fn consumers_carry_on_without_the_master_which_gets_their_offsets_when_it_return
         (0..3).all(|queue| stored_offset(&mut at_slave, "t", queue) == Some(1))
     });
     group.master.kill();
+    await_orphaned(&group.slaves[0]);
     eventually("only the slave is in the routes", || {
         group.name_server.members("broker-a") == [(1, group.slaves[0].address())].into()
     });
@@ -72,15 +74,20 @@ fn consumers_carry_on_without_the_master_which_gets_their_offsets_when_it_return
     assert_eq!(offsets(&mut wire), [0, 2, 1].map(Some));
 }
 
+/// As when its machine loses power: no connection is closed.
 #[test]
-fn offsets_that_were_committed_to_a_slave_outlast_its_restart() {
+fn offsets_are_not_lost_in_the_link_to_a_master_that_has_fallen_silent() {
     let mut group = Fixed::start(SYNC, 1);
     all_ok(&mut connect(&group.master), ["a", "b"].map(|key| keyed("t", 0, key)));
     await_texts(&group.slaves[0], "t", &["a", "b"]);
-    group.master.stop();
-    connect(&group.slaves[0]).ok(&commit_offset("t", 0, 2));
-    group.slaves[0].restart();
-    assert_eq!(stored_offset(&mut connect(&group.slaves[0]), "t", 0), Some(2));
+    group.master.pause();
+    await_orphaned(&group.slaves[0]);
+    let mut at_slave = connect(&group.slaves[0]);
+    at_slave.ok(&commit_offset("t", 0, 2));
+    throughout(MOMENT, "the slave has the offset", || {
+        stored_offset(&mut at_slave, "t", 0) == Some(2)
+    });
+    group.master.kill();
     group.master.boot();
     let mut wire = connect(&group.master);
     eventually("the master has the offset", || stored_offset(&mut wire, "t", 0) == Some(2));
