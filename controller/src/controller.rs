@@ -1,6 +1,6 @@
 //! One running controller: it hears the brokers and, while it leads, puts decisions to Raft.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -14,6 +14,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
+use crate::caller::Process;
 use crate::machine::Machine;
 use crate::network::Network;
 use crate::raft::{self, LEASE_MILLIS, Raft};
@@ -34,6 +35,8 @@ pub struct Controller {
     pub(crate) machine: Machine,
     /// Held while the controllers themselves are being changed.
     pub(crate) seating: tokio::sync::Mutex<()>,
+    /// How many each broker has open.
+    pub(crate) connections: Mutex<BTreeMap<Process, usize>>,
     started: Instant,
     watch: Mutex<Watch>,
     /// The groups for which Raft has a decision in hand.
@@ -65,6 +68,7 @@ impl Controller {
             store,
             machine,
             seating: tokio::sync::Mutex::default(),
+            connections: Mutex::default(),
             started: Instant::now(),
             watch: Mutex::new(Watch::new(Duration::ZERO)),
             pending: Arc::default(),
@@ -140,6 +144,10 @@ impl Controller {
             timeout(DECISION_PATIENCE, applied).await.ok();
         }
         Ok(self.view(&name, self.role()))
+    }
+
+    pub(crate) fn miss(&self, Process { broker_name, id, incarnation }: &Process) {
+        lock(&self.watch).hang_up(broker_name, *id, *incarnation, self.started.elapsed());
     }
 
     /// Does nothing while the group's last decision is still with Raft.

@@ -1,8 +1,10 @@
 //! The failover controller, which keeps each broker group's master, epoch and in-sync set.
 //!
 //! [`rules`] decides, and Raft makes each decision stick. A name server runs the [`Controller`],
-//! and passes it the requests that come to its port. [`survey`] and [`instruct`] are for operators.
+//! and has a [`Caller`] answer each connection to its port. [`survey`] and [`instruct`] are for
+//! operators.
 
+mod caller;
 mod controller;
 mod forming;
 mod machine;
@@ -18,6 +20,7 @@ mod yielding;
 
 use std::sync::{Mutex, MutexGuard};
 
+pub use caller::Caller;
 pub use controller::Controller;
 pub use report::{Instruction, RaftRole};
 pub use store::StoreError;

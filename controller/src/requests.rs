@@ -8,13 +8,13 @@ use ringmq_protocol::{Command, Excerpt, FieldError, body};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Controller;
 use crate::network::{Call, Envelope};
 use crate::raft::Snapshot;
 use crate::report::{Instruction, RaftRole};
 use crate::rules::{self, Cause, Decision};
 use crate::seating::{self, Joiner, SeatingError};
 use crate::store::Image;
+use crate::{Caller, Controller};
 
 /// Of a pulse or an instruction.
 const MAX_SMALL_BODY_BYTES: usize = 16 << 10;
@@ -48,8 +48,8 @@ enum Refusal {
     Seating(#[from] SeatingError),
 }
 
-impl Controller {
-    pub async fn answer(&self, request: Command) -> Command {
+impl Caller<'_> {
+    pub async fn answer(&mut self, request: Command) -> Command {
         match self.serve(&request).await {
             Ok(body) => request.response(SUCCESS).with_body(body),
             Err(refusal @ Refusal::Unsupported(_)) => {
@@ -59,21 +59,28 @@ impl Controller {
         }
     }
 
-    async fn serve(&self, request: &Command) -> Result<Vec<u8>, Refusal> {
+    async fn serve(&mut self, request: &Command) -> Result<Vec<u8>, Refusal> {
+        let controller = self.controller;
         match request.head.code {
             PULSE | INSTRUCT_CONTROLLER if request.body.len() > MAX_SMALL_BODY_BYTES => {
                 Err(Refusal::TooLarge(request.body.len()))
             }
-            PULSE => Ok(body::encode(&self.hear(decode(request)?).await?)),
-            CONTROLLER_RAFT => self.take_call(decode(request)?).await,
-            GET_CONTROLLER_REPORT => {
-                Ok(body::encode(&self.report(request.optional("groups")?.unwrap_or(false))))
+            PULSE => {
+                let pulse = decode(request)?;
+                self.identify(&pulse);
+                Ok(body::encode(&controller.hear(pulse).await?))
             }
-            INSTRUCT_CONTROLLER => self.obey(decode(request)?).await.map(|()| Vec::new()),
+            CONTROLLER_RAFT => controller.take_call(decode(request)?).await,
+            GET_CONTROLLER_REPORT => {
+                Ok(body::encode(&controller.report(request.optional("groups")?.unwrap_or(false))))
+            }
+            INSTRUCT_CONTROLLER => controller.obey(decode(request)?).await.map(|()| Vec::new()),
             code => Err(Refusal::Unsupported(code)),
         }
     }
+}
 
+impl Controller {
     async fn take_call(&self, Envelope { to, call }: Envelope) -> Result<Vec<u8>, Refusal> {
         match call {
             _ if to != *self.raft.node_id() => Err(Refusal::Misdirected),

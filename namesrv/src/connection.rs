@@ -6,6 +6,7 @@
 use std::io;
 use std::time::Duration;
 
+use ringmq_controller::Caller;
 use ringmq_protocol::code::response::SYSTEM_BUSY;
 use ringmq_protocol::frame::frame_len;
 use ringmq_protocol::{Command, Decoder};
@@ -39,6 +40,10 @@ pub(crate) async fn serve(
         Duration::ZERO => Duration::MAX,
         limit => limit,
     };
+    let mut caller = match service {
+        Service::Routes => None,
+        Service::Controller(controller) => Some(Caller::of(controller)),
+    };
     while !timeout(max_idle, stream.fill_buf()).await??.is_empty() {
         let mut loan = Loan { budget: &state.budget, held: None };
         let request = timeout(TRANSFER_TIMEOUT, read(&mut stream, &mut loan)).await??;
@@ -46,9 +51,9 @@ pub(crate) async fn serve(
             continue;
         }
         let head = request.head;
-        let mut answer = match service {
-            Service::Routes => requests::answer(state, id, request).await.to_bytes(),
-            Service::Controller(controller) => controller.answer(request).await.to_bytes(),
+        let mut answer = match &mut caller {
+            None => requests::answer(state, id, request).await.to_bytes(),
+            Some(caller) => caller.answer(request).await.to_bytes(),
         };
         if head.is_oneway() {
             continue;

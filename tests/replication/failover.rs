@@ -60,6 +60,15 @@ fn a_master_that_is_stopped_is_replaced_without_a_timeout() {
 }
 
 #[test]
+fn a_master_that_is_killed_is_replaced_before_its_timeout() {
+    // Longer than a test waits for anything, and an eighth of it is not.
+    let mut group = Controlled::start("controllerHeartBeatTimeoutMills=80s");
+    let former = group.await_whole();
+    group.brokers[former].kill();
+    connect(&group.brokers[group.await_master(&others(former))]).ok(&keyed("t", 0, "after"));
+}
+
+#[test]
 fn nobody_sees_a_message_until_every_replica_in_sync_has_it() {
     const KEY: &str = "unconfirmed";
     let mut group = Controlled::start(PATIENT);

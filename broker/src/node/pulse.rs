@@ -120,23 +120,34 @@ impl Pulses {
 impl Line {
     /// Ends with the broker.
     async fn run(mut self, address: String) {
-        let mut last_problem = None;
+        // The controller takes the close of a broker's last connection for its death.
+        let (mut last_problem, mut last_answered) = (None, None);
         while self.pulse.has_changed().is_ok() {
             let problem = match timeout(ANSWER_WITHIN, Connection::connect(&address)).await {
-                Ok(Ok(connection)) => self.beat(&connection, &mut last_problem).await,
+                Ok(Ok(connection)) => {
+                    self.beat(&connection, &mut last_problem, &mut last_answered).await
+                }
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => format!("{address} does not answer"),
             };
-            if self.pulse.has_changed().is_ok() && last_problem.replace(problem.clone()).is_none() {
+            let is_first = last_problem.replace(problem.clone()).is_none();
+            if self.pulse.has_changed().is_ok() && is_first {
                 warn!("no answer from a controller, and will keep trying: {problem}");
             }
             self.heard.send_modify(|heard| heard.problem = Some(problem));
-            sleep(self.interval).await;
+            if !is_first {
+                sleep(self.interval).await;
+            }
         }
     }
 
     /// Returns what has gone wrong.
-    async fn beat(&mut self, connection: &Connection, last_problem: &mut Option<String>) -> String {
+    async fn beat(
+        &mut self,
+        connection: &Connection,
+        last_problem: &mut Option<String>,
+        last_answered: &mut Option<Connection>,
+    ) -> String {
         loop {
             let pulse = self.pulse.borrow_and_update().clone();
             let request = Command::request(request::PULSE).with_body(body::encode(&pulse));
@@ -148,6 +159,7 @@ impl Line {
                 Ok(view) => self.hear(view),
                 Err(problem) => return problem,
             }
+            *last_answered = Some(connection.clone());
             if last_problem.take().is_some() {
                 info!("the controller {} answers again", connection.address());
             }

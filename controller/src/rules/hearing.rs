@@ -13,6 +13,9 @@ use super::{MAX_MEMBERS, Refusal};
 
 /// For a replica that has not said its own.
 const DEFAULT_TIMEOUT: Duration = Duration::from_millis(1800);
+/// A replica whose connections have closed has this fraction of its timeout to come back. By
+/// default that is one interval, in which it notices a reset.
+const HANG_UP_FRACTION: u32 = 8;
 /// Of other processes with one replica's id.
 const REMEMBERED: usize = 8;
 
@@ -32,6 +35,8 @@ pub(super) struct Hearing {
 struct Heard {
     pulse: Pulse,
     at: Clock,
+    /// The awake time at which its last connection closed, if that was after the pulse.
+    hung_up_at: Option<Duration>,
     /// Incarnations that another has followed. They have no order but that of their arrival.
     retired: VecDeque<u64>,
     /// A retired one that has been pulsing since this time, and the present one has not.
@@ -56,12 +61,19 @@ impl Hearing {
         match self.replicas.get_mut(&pulse.id) {
             Some(heard) => heard.update(pulse, clock),
             None => {
-                let (retired, copies) = Default::default();
-                let heard = Heard { pulse, at: clock, retired, returning: None, copies };
+                let (hung_up_at, retired, returning, copies) = Default::default();
+                let heard = Heard { pulse, at: clock, hung_up_at, retired, returning, copies };
                 self.replicas.insert(heard.pulse.id, heard);
             }
         }
         Ok(())
+    }
+
+    pub fn hang_up(&mut self, id: ReplicaId, incarnation: u64, clock: Clock) {
+        let heard = self.replicas.get_mut(&id);
+        if let Some(heard) = heard.filter(|heard| heard.pulse.incarnation == incarnation) {
+            heard.hung_up_at.get_or_insert(clock.awake);
+        }
     }
 
     fn check_room(
@@ -119,7 +131,8 @@ impl Hearing {
 
     /// The last pulse, if it is recent enough to act on.
     pub fn fresh(&self, id: ReplicaId, clock: Clock) -> Option<&Pulse> {
-        let Heard { pulse, at, .. } = self.replicas.get(&id)?;
+        let Heard { pulse, at, .. } =
+            self.replicas.get(&id).filter(|it| it.hung_up_at.is_none())?;
         (at.now >= clock.trusted_from && clock.now - at.now <= timeout(pulse) / 2).then_some(pulse)
     }
 
@@ -137,6 +150,7 @@ impl Hearing {
 
     pub fn is_silent(&self, id: ReplicaId, clock: Clock) -> bool {
         let (since, limit) = match self.replicas.get(&id) {
+            Some(heard) if heard.has_gone(clock) => return true,
             Some(heard) => (heard.at.awake.max(self.unbroken_since), timeout(&heard.pulse)),
             None => (self.unbroken_since, DEFAULT_TIMEOUT.max(self.last.unwrap_or_default().1)),
         };
@@ -160,6 +174,10 @@ impl Hearing {
 }
 
 impl Heard {
+    fn has_gone(&self, clock: Clock) -> bool {
+        self.hung_up_at.is_some_and(|at| clock.awake - at > timeout(&self.pulse) / HANG_UP_FRACTION)
+    }
+
     fn update(&mut self, pulse: Pulse, clock: Clock) {
         let (present, incarnation) = (self.pulse.incarnation, pulse.incarnation);
         if self.retired.contains(&incarnation) {
@@ -175,7 +193,7 @@ impl Heard {
             remember(&mut self.retired, present);
             self.copies.retain(|(copy, _)| *copy != incarnation);
         }
-        (self.pulse, self.at, self.returning) = (pulse, clock, None);
+        (self.pulse, self.at, self.hung_up_at, self.returning) = (pulse, clock, None, None);
     }
 }
 

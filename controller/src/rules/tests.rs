@@ -122,6 +122,23 @@ fn a_silent_master_is_replaced_after_its_timeout_and_stays_in_sync() {
 }
 
 #[test]
+fn a_master_that_has_hung_up_is_replaced_early_unless_it_calls_again() {
+    let mut world = World::settled();
+    world.watch.hang_up("a", ReplicaId(1), 100, world.now);
+    assert_eq!(world.run(1000), []);
+    world.running.remove(&1);
+    // An earlier run's connection says nothing of this one.
+    world.watch.hang_up("a", ReplicaId(1), 99, world.now);
+    assert_eq!(world.run(400), []);
+    world.running.remove(&2);
+    world.watch.hang_up("a", ReplicaId(1), 100, world.now);
+    world.watch.hang_up("a", ReplicaId(2), 200, world.now);
+    assert_eq!(world.run(225), []);
+    assert_eq!((world.run(25), world.lead()), (vec![Cause::MasterSilent], (3, 2)));
+    assert_eq!(world.dead(), ids(&[1, 2]));
+}
+
+#[test]
 fn an_unfit_master_is_replaced_at_once_but_only_from_the_in_sync_set() {
     let mut world = World::settled();
     world.propose(1, Change::InSync(ids(&[1, 3])));

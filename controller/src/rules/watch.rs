@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ringmq_protocol::Excerpt;
-use ringmq_protocol::body::replicas::{Pulse, Roster, RosterView};
+use ringmq_protocol::body::replicas::{Pulse, ReplicaId, Roster, RosterView};
 
 use super::clock::Clock;
 use super::election::Election;
@@ -45,6 +45,14 @@ impl Watch {
             hearing.epoch = roster.map(|roster| (roster.epoch, self.clock.now));
         }
         hearing.hear(pulse, roster, self.clock)
+    }
+
+    /// The last connection of this run of a replica has closed.
+    pub fn hang_up(&mut self, broker_name: &str, id: ReplicaId, incarnation: u64, now: Duration) {
+        self.tick(now);
+        if let Some(hearing) = self.hearings.get_mut(broker_name) {
+            hearing.hang_up(id, incarnation, self.clock);
+        }
     }
 
     fn check_room(&mut self, groups: &Groups, broker_name: &str) -> Result<(), Refusal> {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use ringmq_controller::rules::{Decision, Groups, Watch};
-use ringmq_protocol::body::replicas::{Pulse, Roster, RosterView};
+use ringmq_protocol::body::replicas::{Pulse, ReplicaId, Roster, RosterView};
 
 use crate::env::millis;
 use crate::network::Network;
@@ -62,6 +62,11 @@ impl Controller {
         if let Some(at) = self.arrival(from, self.host, network) {
             self.pulses.push((at, from, pulse));
         }
+    }
+
+    /// The pulses that are under way may still arrive.
+    pub fn hang_up(&mut self, id: ReplicaId, incarnation: u64, now: Instant) {
+        self.watch.hang_up(BROKER_NAME, id, incarnation, now - self.began);
     }
 
     pub fn take_answers(&mut self, host: usize, now: Instant) -> Vec<RosterView> {

@@ -150,6 +150,11 @@ impl World {
 
     /// A power cut that would take the last copy of something is mostly made a kill.
     pub fn crash(&mut self, host: usize, cuts_power: bool) {
+        if let Some(broker) = self.broker(host).filter(|_| !cuts_power) {
+            broker.with(|process, env| {
+                env.controller.hang_up(process.ledger.get().id, process.incarnation, env.now);
+            });
+        }
         self.end_process(host);
         let mut env = self.env();
         let left = env.hosts[host].holding.without_power();
