@@ -1,5 +1,9 @@
 //! What several fuzz targets share.
 
+#[path = "../../store/tests/simulation/disk.rs"]
+pub mod disk;
+pub mod replicas;
+
 use ringmq_protocol::record::NewRecord;
 use ringmq_protocol::send::{SendContext, SendRequest, write_response};
 use ringmq_protocol::{Codec, Decoder, Head, record};

@@ -1,0 +1,48 @@
+//! What a peer says on `haListenPort`, and the adoption that a survey leads to.
+#![no_main]
+
+use ringmq_fuzz::disk::SimDisk;
+use ringmq_fuzz::replicas::{CLASS, blank_disk, master, now, options};
+use ringmq_replication::{Greeting, Hello, Survey, Wish, decode, encode, message_len};
+use ringmq_store::{Log, LogModel, Role, Store};
+
+fn survey_of(store: Store<SimDisk, ()>) -> Survey {
+    let model =
+        |log: &Log<_, _>| LogModel { id: log.id(), class: CLASS.into(), lineage: log.lineage() };
+    let logs = std::iter::once(&store.catalog).chain(store.logs.iter().map(|open| &open.log));
+    Survey { store_id: store.id, logs: logs.map(model).collect(), ..Survey::default() }
+}
+
+fn consider(peer: &Survey) {
+    let disk = blank_disk();
+    let own = survey_of(master(&disk));
+    if own.check_source(peer).is_err() {
+        return;
+    }
+    _ = (own.check_master(peer), own.lost_to(peer, 0));
+    let Some(adoption) = own.adoption_from(peer, peer.is_leading) else {
+        return;
+    };
+    _ = own.would_restart(&adoption);
+    if !own.is_ready_for(&adoption) {
+        _ = adoption.carry_out(&disk, &options(), now());
+        // No survey, however wrong, leaves a store that cannot be opened.
+        let role = Role::Copy { logs: Vec::new() };
+        Store::<_, ()>::open_as(&disk, &options(), &role, now()).unwrap();
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    _ = bytes.first_chunk().map(message_len);
+    if let Ok(hello) = decode::<Hello>(bytes) {
+        let encoded = encode(&hello);
+        let (prefix, body) = encoded.split_first_chunk().unwrap();
+        assert_eq!((message_len(prefix), decode(body)), (Ok(body.len()), Ok(hello.clone())));
+        if let Wish::Survey(Some(peer)) = hello.wish {
+            consider(&peer);
+        }
+    }
+    if let Ok(Greeting::Survey(peer)) = decode(bytes) {
+        consider(&peer);
+    }
+});
