@@ -9,6 +9,8 @@ use crate::wire::{LinkError, Message, Reader};
 
 /// Its answer to a ping is a sign of life. Pings come less often than this.
 const ANSWER_AFTER: Duration = Duration::from_millis(100);
+/// A master that is heard this long after it was sent an offset has stored that.
+const CURSOR_STORED_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Source {
     pub reader: Reader,
@@ -21,7 +23,9 @@ pub(crate) struct Source {
     /// The last acknowledgement, and the highest credit so far.
     told: Option<(Position, Position, Instant)>,
     is_pinged: bool,
+    /// The copy's own offsets that are on their way, how many have been sent, and when the last.
     cursors: Vec<(QueueId, GroupId, u64)>,
+    cursors_sent: (usize, Instant),
 }
 
 impl Source {
@@ -35,6 +39,7 @@ impl Source {
             told: None,
             is_pinged: false,
             cursors: Vec::new(),
+            cursors_sent: (0, now),
         }
     }
 
@@ -85,11 +90,8 @@ impl Source {
             return Err(LinkError::Mismatch(mismatch));
         }
         log.confirm(self.confirmed, Copies::Enough);
-        if self.cursors.is_empty() && passes_cursors {
-            self.cursors = log.take_own_cursors();
-        }
-        if let Some((queue, group, offset)) = self.cursors.pop() {
-            return Ok(Some(Message::Cursor { queue, group, offset }));
+        if passes_cursors && let Some(cursor) = self.next_cursor(log, now) {
+            return Ok(Some(cursor));
         }
         let (stored, credit) = (log.end(), log.credit());
         let is_pinged = std::mem::take(&mut self.is_pinged);
@@ -105,5 +107,22 @@ impl Source {
         let credit = self.told.map_or(credit, |(_, granted, _)| granted.max(credit));
         self.told = Some((stored, credit, now));
         Ok(Some(Message::Ack { stored, credit }))
+    }
+
+    /// The copy keeps each until it is stored, since the master may be gone with its link open.
+    fn next_cursor<D: Disk, W>(&mut self, log: &mut Log<D, W>, now: Instant) -> Option<Message> {
+        let (count, at) = &mut self.cursors_sent;
+        if *count == self.cursors.len() {
+            if *count > 0 && self.heard_at < *at + CURSOR_STORED_AFTER {
+                return None;
+            }
+            for &(queue, group, offset) in &self.cursors {
+                log.forget_own_cursor(queue, group, offset);
+            }
+            (self.cursors, *count) = (log.own_cursors(), 0);
+        }
+        let &(queue, group, offset) = self.cursors.get(*count)?;
+        (*count, *at) = (*count + 1, now);
+        Some(Message::Cursor { queue, group, offset })
     }
 }

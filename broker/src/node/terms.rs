@@ -68,10 +68,10 @@ impl View {
     }
 
     /// The offsets that were committed to a copy, and have not reached a master.
-    async fn take_own_cursors(&self) -> Vec<(LogId, Vec<(QueueId, GroupId, u64)>)> {
+    async fn own_cursors(&self) -> Vec<(LogId, Vec<(QueueId, GroupId, u64)>)> {
         let mut cursors = Vec::new();
         for &(id, _) in &self.logs {
-            let taken = self.shared.with_log(id, |log, _| log.take_own_cursors()).await;
+            let taken = self.shared.with_log(id, |log, _| log.own_cursors()).await;
             cursors.extend(taken.ok().filter(|taken| !taken.is_empty()).map(|taken| (id, taken)));
         }
         cursors
@@ -124,7 +124,7 @@ impl Node {
             }
             view.on_threads(|worker| worker.leave_group(Refusal::Barred(why.into()))).await;
             view.part_with_clients().await;
-            cursors = view.take_own_cursors().await;
+            cursors = view.own_cursors().await;
         }
         if let Some(term) = self.term.take() {
             term.end(true).await?;

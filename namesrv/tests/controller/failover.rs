@@ -1,3 +1,4 @@
+use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use ringmq_client::Connection;
@@ -49,7 +50,13 @@ async fn a_minority_answers_pulses_and_decides_nothing() {
 async fn a_leader_that_no_broker_reaches_yields() {
     let rig = Rig::formed(3).await;
     let reached = (rig.settled().await + 1) % 3;
-    let founded = async || send(&rig.addresses[reached], &pulse(1)).await.unwrap().roster;
+    let line = RefCell::new(None);
+    let founded = async || {
+        let mut kept = line.take();
+        let view = send_on(&mut kept, &rig.addresses[reached], &pulse(1)).await;
+        line.replace(kept);
+        view.unwrap().roster
+    };
     assert_eq!(eventually("the group is founded", founded).await.master, pulse(1).id);
 }
 

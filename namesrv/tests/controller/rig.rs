@@ -126,8 +126,21 @@ pub fn pulse(id: u64) -> Pulse {
 }
 
 pub async fn send(address: &str, pulse: &Pulse) -> Result<RosterView, Error> {
+    send_on(&mut None, address, pulse).await
+}
+
+/// Keeps the connection as a broker does, since its close would be taken for death.
+pub async fn send_on(
+    line: &mut Option<Connection>,
+    address: &str,
+    pulse: &Pulse,
+) -> Result<RosterView, Error> {
+    let connection = match line.take().filter(|connection| !connection.is_closed()) {
+        Some(connection) => connection,
+        None => Connection::connect(address).await?,
+    };
     let request = Command::request(request::PULSE).with_body(body::encode(pulse));
-    let answer = Connection::connect(address).await?.call(&request, PATIENCE).await?;
+    let answer = line.insert(connection).call(&request, PATIENCE).await?;
     Ok(body::decode(&answer.body)?)
 }
 
@@ -147,10 +160,11 @@ impl Replica {
             let (mut pulses, newest): (_, watch::Sender<Roster>) =
                 (pulse.subscribe(), newest.clone());
             _tasks.spawn(async move {
+                let mut line = None;
                 loop {
                     let pulse = pulses.borrow_and_update().clone();
                     if let Ok(RosterView { roster: Some(roster), .. }) =
-                        send(&address, &pulse).await
+                        send_on(&mut line, &address, &pulse).await
                         && roster.version > newest.borrow().version
                     {
                         newest.send_replace(roster);

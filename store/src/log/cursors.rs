@@ -62,12 +62,17 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    /// The offsets that have been committed to this copy, which it now forgets.
-    pub fn take_own_cursors(&mut self) -> Vec<(QueueId, GroupId, u64)> {
-        if !self.is_copy() || self.cursors.newest.is_empty() {
-            return Vec::new();
+    /// The offsets that have been committed to this copy.
+    pub fn own_cursors(&self) -> Vec<(QueueId, GroupId, u64)> {
+        let own = self.cursors.newest.iter().filter(|_| self.is_copy());
+        own.map(|(&(queue, group), &offset)| (queue, group, offset)).collect()
+    }
+
+    /// The master has had this one, so its word counts again. A later commit is kept.
+    pub fn forget_own_cursor(&mut self, queue: QueueId, group: GroupId, offset: u64) {
+        if self.is_copy() && self.cursors.newest.get(&(queue, group)) == Some(&offset) {
+            self.cursors.newest.remove(&(queue, group));
         }
-        self.cursors.newest.drain().map(|((queue, group), to)| (queue, group, to)).collect()
     }
 
     pub(super) fn stage_cursors(&mut self, now: Instant) {
