@@ -5,12 +5,9 @@ mod lead;
 mod status;
 mod survey;
 
-use std::io::{self, Write};
-
 use anyhow::Result;
 
 pub use self::survey::report_of;
-use crate::print::{Done, output_error};
 use crate::send::{NameServerArgs, with_remedy};
 
 const EXAMPLES: &str = "\
@@ -53,12 +50,7 @@ pub fn run(args: Args) -> Result<()> {
     runtime.shutdown_background();
     match outcome.map_err(anyhow::Error::downcast) {
         Err(Ok(error)) => Err(with_remedy(error)),
-        Err(Err(error)) if !error.is::<Done>() => Err(error),
-        _ => Ok(()),
+        Err(Err(error)) => Err(error),
+        Ok(()) => Ok(()),
     }
-}
-
-/// Prints a line that may quote a peer.
-fn say(line: &str) -> Result<()> {
-    writeln!(io::stdout(), "{}", crate::print::escape(line.as_bytes())).map_err(output_error)
 }

@@ -11,6 +11,7 @@ use ringmq_broker::Broker;
 use ringmq_config::{BrokerConfig, NamesrvConfig};
 use ringmq_namesrv::NameServer;
 
+pub use self::server::Server;
 use crate::server::{announce, serve, stop_signal};
 
 const DEFAULT_NAMESRV_PORT: u16 = 9876;
@@ -74,7 +75,7 @@ fn run_single(args: &Args) -> anyhow::Result<()> {
             "ringmq is ready. Ctrl-C stops it.
 
   name server  {address}  (the namesrvAddr for RocketMQ clients)
-  broker       {broker_address}  (threads on CPUs {:?})
+  broker       {broker_address}  ({})
   data         {}
 
 Try, in another terminal:
@@ -82,7 +83,7 @@ Try, in another terminal:
   {ringmq} send{n} greetings hello
   {ringmq} tail{n} greetings
   {ringmq} bench{n} --rate 10000 --consumers 1",
-            broker.cpus(),
+            broker.placement(),
             args.dir.display(),
         ));
         Ok(broker.run(stop).await?)

@@ -11,7 +11,6 @@ use anyhow::Result;
 use ringmq_protocol::name;
 
 use self::queues::DeadLetters;
-use crate::print::Done;
 use crate::send::{NameServerArgs, with_remedy};
 
 const EXAMPLES: &str = "\
@@ -50,8 +49,8 @@ pub fn run(args: Args) -> Result<()> {
     };
     match outcome.map_err(anyhow::Error::downcast) {
         Err(Ok(error)) => Err(with_remedy(error)),
-        Err(Err(error)) if !error.is::<Done>() => Err(error),
-        _ => Ok(()),
+        Err(Err(error)) => Err(error),
+        Ok(()) => Ok(()),
     }
 }
 

@@ -6,6 +6,7 @@ mod cluster;
 mod controller;
 mod dev;
 mod dlq;
+mod manual;
 mod namesrv;
 mod print;
 mod send;
@@ -13,10 +14,11 @@ mod server;
 mod status;
 mod store;
 mod tail;
+mod tune;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A message broker that replaces Apache RocketMQ under unmodified clients.
 #[derive(Parser)]
@@ -50,6 +52,10 @@ enum Command {
     Store(store::Args),
     /// Measure throughput and latency
     Bench(bench::Args),
+    /// Check and tune the host, and find the best flush and page-cache settings
+    Tune(tune::Args),
+    /// Make man pages and shell completions
+    Manual(manual::Args),
 }
 
 fn main() -> ExitCode {
@@ -65,9 +71,12 @@ fn main() -> ExitCode {
         Command::Controller(args) => controller::run(args),
         Command::Store(args) => store::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Tune(args) => tune::run(args),
+        Command::Manual(args) => manual::run(args, Cli::command()),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<print::Done>() => ExitCode::SUCCESS,
         Err(error) => {
             server::complain(format_args!("{error:#}"));
             ExitCode::FAILURE

@@ -3,7 +3,7 @@
 use ringmq_config::{NamesrvConfig, Overrides};
 use ringmq_namesrv::NameServer;
 
-use crate::server::{ConfigArgs, announce, serve, stop_signal};
+use crate::server::{ConfigArgs, announce, serve, stop_signal, tell_supervisor};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,6 +24,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             "The Name Server boot success. It listens on {}",
             name_server.local_addr()
         ));
+        tell_supervisor(sd_notify::NotifyState::Ready);
         name_server.run(stop).await;
         Ok(())
     })

@@ -1,4 +1,4 @@
-//! Writes messages to standard output: bodies as they are into a pipe, made harmless on a terminal.
+//! Standard output. Bodies go into a pipe as they are; all else is made harmless for a terminal.
 
 use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
@@ -54,6 +54,33 @@ impl Printer {
     pub fn flush(&mut self) -> Result<()> {
         self.out.flush().map_err(output_error)
     }
+}
+
+/// Prints a line that may quote a peer or a file.
+pub fn say(line: &str) -> Result<()> {
+    writeln!(io::stdout(), "{}", escape(line.as_bytes())).map_err(output_error)
+}
+
+pub fn say_json(value: &Value) -> Result<()> {
+    writeln!(io::stdout(), "{}", escape_json(&value.to_string())).map_err(output_error)
+}
+
+pub fn say_table<const N: usize>(
+    titles: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows = rows.map(|row| row.map(|cell| escape(cell.as_bytes())));
+    let lines: Vec<_> = std::iter::once(titles.map(String::from)).chain(rows).collect();
+    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
+    // The last column is free text, and needs no padding.
+    let widths: Vec<usize> = (0..N - 1).filter_map(width).chain([0]).collect();
+    for line in &lines {
+        let cells = line.iter().zip(&widths).map(|(cell, width)| {
+            format!("  {cell}{}", " ".repeat(width.saturating_sub(cell.chars().count())))
+        });
+        say(&cells.collect::<String>())?;
+    }
+    Ok(())
 }
 
 pub fn body_of(message: &StoredMessage) -> Cow<'_, [u8]> {

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use anyhow::Context;
 use ringmq_config::Loaded;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{Level, info};
+use tracing::{Level, info, warn};
 use tracing_appender::non_blocking::NonBlockingBuilder;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -44,6 +45,13 @@ impl ConfigArgs {
 /// Prints a line. A server carries on if nobody reads it.
 pub fn announce(line: impl Display) {
     let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// Tells systemd, if that has started the process.
+pub fn tell_supervisor(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        warn!("cannot reach systemd at NOTIFY_SOCKET: {error}");
+    }
 }
 
 /// Prints a line on standard error, if that can be written.
@@ -89,5 +97,6 @@ pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
         info!("stopping");
+        tell_supervisor(NotifyState::Stopping);
     })
 }

@@ -42,6 +42,7 @@ pub use memory::{HeldMemory, hold_memory};
 pub use merge::{merge, read_reports};
 pub use options::{HeaderCodec, Options};
 pub use page::Page;
+pub use page::trade_offs::{Curve, CurvePoint, plot_trade_offs};
 pub use phase::Progress;
 pub use probe::{Acknowledgement, Probe, probe};
 pub use report::{Flow, Report};

@@ -152,7 +152,7 @@ impl Options {
         self.interval.max(self.duration / MAX_INTERVALS)
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         ensure!(self.kafka.is_some() || !self.delete_topics, "--delete-topics needs --kafka");
         self.check_ranges()
     }

@@ -16,7 +16,7 @@ pub struct Goal {
 
 impl Goal {
     /// End to end if there were consumers, or else to the acknowledgement.
-    fn micros(&self, report: &Report) -> Option<f64> {
+    pub fn micros(&self, report: &Report) -> Option<f64> {
         let flow = report.consumed.as_ref().or(report.sent.as_ref())?;
         flow.histogram.unpack().micros_at(self.percentile / 100.0)
     }
@@ -33,7 +33,7 @@ impl Goal {
         format!("{asked:>12}: sent {sent}/s, p{} {latency}: {verdict}{limit}", self.percentile)
     }
 
-    fn is_met(&self, report: &Report) -> bool {
+    pub fn is_met(&self, report: &Report) -> bool {
         report.reached_its_rate
             && report.refused_sends.is_empty()
             && report.failures.is_empty()

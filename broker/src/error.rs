@@ -37,7 +37,11 @@ pub enum StartError {
     )]
     CpuNotAllowed { cpu: usize, allowed: Vec<usize> },
     #[error(transparent)]
-    Ring(#[from] SetupError),
+    Host(#[from] ringmq_tuning::HostError),
+    #[error("{0}. Or set ioBackend=auto, to run on epoll")]
+    Ring(SetupError),
+    #[error("cannot write directly in {path:?}: {cause}; set commitLogWriteMode=buffered")]
+    NoDirectWrites { path: PathBuf, cause: io::Error },
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(
@@ -53,6 +57,12 @@ pub enum StartError {
     BuiltInTopic(String),
     #[error("cannot {action}: {cause}; check this process's limits on threads and open files")]
     System { action: &'static str, cause: io::Error },
+}
+
+impl From<SetupError> for StartError {
+    fn from(error: SetupError) -> Self {
+        Self::Ring(error)
+    }
 }
 
 impl StartError {

@@ -5,8 +5,10 @@ use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use ringmq_config::{BrokerConfig, BrokerRole};
+use ringmq_config::{BrokerConfig, BrokerRole, Cores, WriteMode};
+use ringmq_reactor::DirectWriter;
 use ringmq_store::Space;
+use ringmq_tuning::{Host, Plan, Root, bytes};
 use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, Type};
 use tracing::{info, warn};
@@ -19,17 +21,51 @@ const PORT_PATIENCE: Duration = Duration::from_secs(1);
 const ACCEPT_BACKLOG: i32 = 65_535;
 /// The VIP port, which the RocketMQ dashboard dials, lies this far below the main one.
 const VIP_DISTANCE: u16 = 2;
+const MEMORY_BUDGET: std::ops::RangeInclusive<usize> = 32 << 20..=256 << 20;
 
-/// The CPU of each data thread.
-pub(crate) fn cpus(config: &BrokerConfig) -> Result<Vec<usize>, StartError> {
+/// The part of the machine that is the broker's.
+pub(crate) struct Share {
+    pub plan: Plan,
+    /// With the page cache.
+    pub memory: u64,
+    pub memory_budget: usize,
+}
+
+pub(crate) fn share(config: &BrokerConfig) -> Result<Share, StartError> {
     let allowed = ringmq_reactor::cpu::allowed().map_err(StartError::system("list the CPUs"))?;
-    let Some(chosen) = &config.broker_cores else {
-        return Ok(allowed);
-    };
-    match chosen.iter().find(|cpu| !allowed.contains(cpu)) {
-        Some(&cpu) => Err(StartError::CpuNotAllowed { cpu, allowed }),
-        None => Ok(chosen.clone()),
+    let host = Host::read(Root::this_machine(), config, None)?;
+    let plan = Plan::new(&host, &config.broker_cores);
+    if let Some(cpu) = plan.cpus().into_iter().find(|cpu| !allowed.contains(cpu)) {
+        return Err(StartError::CpuNotAllowed { cpu, allowed });
     }
+    if config.broker_cores == Cores::Auto || plan.floats {
+        info!("placement: {plan}");
+    } else if let Some(quota) = host.limits.cpus.filter(|&quota| quota < plan.seats.len() as f64) {
+        warn!(
+            "the cgroup allows {quota:.2} CPUs, so under load all threads will be stopped at times; name fewer in brokerCores"
+        );
+    }
+    let system = rustix::system::sysinfo();
+    let installed = u128::from(system.totalram) * u128::from(system.mem_unit);
+    let memory = installed.min(host.limits.memory.unwrap_or(u64::MAX).into()) as u64;
+    let (least, most) = MEMORY_BUDGET.into_inner();
+    let memory_budget = config.memory_budget.unwrap_or((memory as usize / 4).clamp(least, most));
+    if memory_budget as u64 > memory / 2 {
+        warn!(
+            "memoryBudget is over half of the {} that the broker may use; lower it",
+            bytes(memory)
+        );
+    }
+    Ok(Share { plan, memory, memory_budget })
+}
+
+pub(crate) fn check_write_mode(config: &BrokerConfig) -> Result<(), StartError> {
+    let mut direct =
+        config.store_path_commit_log.iter().filter(|_| config.write_mode == WriteMode::Direct);
+    direct.try_for_each(|path| {
+        DirectWriter::check(path)
+            .map_err(|cause| StartError::NoDirectWrites { path: path.clone(), cause })
+    })
 }
 
 /// The address that goes into records and offset ids. IPv4 if there is a choice,
@@ -112,11 +148,8 @@ pub(crate) fn connection_limit(config: &BrokerConfig) -> usize {
 }
 
 /// How much of one of `logs` logs is reckoned to be in the page cache.
-pub(crate) fn in_memory_bytes(config: &BrokerConfig, logs: usize) -> u64 {
-    let system = rustix::system::sysinfo();
-    let memory = u128::from(system.totalram) * u128::from(system.mem_unit);
-    (memory * u128::from(config.access_message_in_memory_max_ratio) / 100 / logs.max(1) as u128)
-        as u64
+pub(crate) fn in_memory_bytes(config: &BrokerConfig, memory: u64, logs: usize) -> u64 {
+    memory / 100 * u64::from(config.access_message_in_memory_max_ratio) / logs.max(1) as u64
 }
 
 /// The size of the smallest file system among those of `folders`.

@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` explains how the parts fit.
 
+mod backend;
 mod catalog;
 mod chores;
 mod control;
@@ -24,7 +25,7 @@ mod worker;
 use std::rc::Rc;
 
 pub use error::{StartError, StopError};
-use ringmq_config::BrokerConfig;
+use ringmq_config::{BrokerConfig, Tuning};
 use tokio::task::{JoinHandle, LocalSet};
 
 use crate::node::Node;
@@ -37,6 +38,16 @@ pub struct Broker {
     duties: JoinHandle<Result<(), StopError>>,
 }
 
+/// Changes the settings of a broker while it runs.
+pub struct Tuner(Rc<Node>);
+
+impl Tuner {
+    /// Each data thread takes them on in the next turn of its loop.
+    pub fn retune(&self, tuning: Tuning) {
+        self.0.retune(tuning);
+    }
+}
+
 impl Broker {
     /// Recovers the store, starts the data threads and, unless its role keeps it out of the
     /// routes for now, registers with the name servers. It blocks while the store recovers.
@@ -46,9 +57,16 @@ impl Broker {
         Ok(Self { tasks, node, duties })
     }
 
-    /// The CPU of each data thread.
-    pub fn cpus(&self) -> Vec<usize> {
-        self.node.cpus().to_vec()
+    /// Where the data threads run, in words.
+    pub fn placement(&self) -> String {
+        match self.node.plan() {
+            plan if plan.floats => format!("unpinned threads ({})", plan.seats.len()),
+            plan => format!("threads on CPUs {:?}", plan.cpus()),
+        }
+    }
+
+    pub fn tuner(&self) -> Tuner {
+        Tuner(Rc::clone(&self.node))
     }
 
     /// Serves until `shutdown` completes, or a change of role fails. Then it leaves the routes,

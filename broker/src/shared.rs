@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
-use ringmq_config::BrokerConfig;
+use ringmq_config::{BrokerConfig, Tuning};
 use ringmq_protocol::body::replicas::ReplicationMode;
 use ringmq_protocol::send::SendContext;
 use ringmq_store::{Hold, LogId, Now, OsDisk};
@@ -37,7 +37,11 @@ pub(crate) fn store(
 }
 
 pub(crate) struct Shared {
+    /// As it was at the start.
     pub config: BrokerConfig,
+    pub tuning: Arc<ArcSwap<Tuning>>,
+    pub pins_threads: bool,
+    pub memory_budget: usize,
     pub send_context: SendContext,
     pub catalog: Arc<ArcSwap<Catalog>>,
     pub threads: Box<[Thread]>,

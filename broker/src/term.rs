@@ -11,10 +11,12 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use ringmq_client::{NameServers, Registrar};
-use ringmq_config::{BrokerConfig, FlushDiskType, StorageClass};
+use ringmq_config::Cores;
+use ringmq_config::{BrokerConfig, FlushDiskType, StorageClass, Tuning};
 use ringmq_protocol::body::replicas::{ReplicaReport, ReplicationMode};
 use ringmq_protocol::send::SendContext;
 use ringmq_store::{Class, Flush, LogId, OsDisk, SEGMENTS_IN_LOG, StoreOptions, lock_folders};
+use ringmq_tuning::Plan;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 
@@ -24,15 +26,18 @@ use crate::mail::Waiter;
 use crate::node::Notice;
 use crate::shared::Shared;
 use crate::threads::{self, Threads};
-use crate::{StartError, StopError, control, host};
+use crate::{StartError, StopError, backend, control, host};
 
 pub(crate) type Store = ringmq_store::Store<OsDisk, Waiter>;
 
 /// What a broker holds for as long as it runs.
 pub(crate) struct Premises {
     pub config: BrokerConfig,
-    pub cpus: Vec<usize>,
+    pub tuning: Arc<ArcSwap<Tuning>>,
+    pub plan: Plan,
     pub options: StoreOptions,
+    memory: u64,
+    memory_budget: usize,
     max_connections: usize,
     send_context: SendContext,
     listeners: Vec<TcpListener>,
@@ -59,9 +64,9 @@ pub(crate) struct Term {
 impl Premises {
     /// What can be refused without touching the store comes first.
     pub(crate) fn take(config: BrokerConfig) -> Result<(Self, Option<TcpListener>), StartError> {
-        let cpus = host::cpus(&config)?;
+        let host::Share { plan, memory, memory_budget } = host::share(&config)?;
         let max_connections = host::connection_limit(&config);
-        threads::probe_io_uring()?;
+        backend::check(config.io_backend)?;
         let send_context = SendContext::new(
             &config.broker_cluster_name,
             &config.region_id,
@@ -74,8 +79,22 @@ impl Premises {
         let folders =
             [&config.store_path_root_dir].into_iter().chain(&config.store_path_commit_log);
         let locks = lock_folders(folders.map(AsRef::as_ref))?.into();
-        let options = store_options(&config, cpus.len(), &send_context)?;
-        let taken = Self { config, cpus, options, max_connections, send_context, listeners, locks };
+        host::check_write_mode(&config)?;
+        let logs = if config.broker_cores == Cores::Auto { plan.logs } else { plan.seats.len() };
+        let options = store_options(&config, logs, &send_context)?;
+        let tuning = Arc::new(ArcSwap::from_pointee(config.tuning));
+        let taken = Self {
+            config,
+            tuning,
+            plan,
+            options,
+            memory,
+            memory_budget,
+            max_connections,
+            send_context,
+            listeners,
+            locks,
+        };
         Ok((taken, for_replicas))
     }
 
@@ -107,14 +126,17 @@ impl Term {
         let shared = Arc::new(Shared {
             send_context: premises.send_context.clone(),
             catalog: Arc::new(ArcSwap::from_pointee(catalog)),
-            threads: threads::describe(&premises.cpus)?,
+            threads: threads::describe(&premises.plan.cpus())?,
             control: control_sender,
             node: ties.notices.clone(),
             max_connections: premises.max_connections,
             returning: Default::default(),
-            in_memory_bytes: host::in_memory_bytes(config, store.logs.len()),
+            in_memory_bytes: host::in_memory_bytes(config, premises.memory, store.logs.len()),
             message_logs: store.logs.len(),
             config: config.clone(),
+            tuning: Arc::clone(&premises.tuning),
+            pins_threads: !premises.plan.floats,
+            memory_budget: premises.memory_budget,
             is_copy,
             mode,
         });
@@ -167,7 +189,7 @@ fn store_options(
         name: class.name.clone(),
         flush: match class.flush_disk_type {
             FlushDiskType::Sync => Flush::Sync,
-            FlushDiskType::Async => Flush::Async(config.flush_interval_commit_log),
+            FlushDiskType::Async => Flush::Async(config.tuning.flush_interval),
         },
         max_bytes: Some(class.max_bytes.map_or(room, |max| max.min(room))),
     });

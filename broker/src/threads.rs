@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
-use ringmq_reactor::{Ring, Waker, cpu};
+use ringmq_reactor::{Ring, cpu};
 use ringmq_store::Refusal;
 use tokio::sync::oneshot;
 
@@ -14,13 +14,7 @@ use crate::mail::{Mailbox, Order};
 use crate::node::Notice;
 use crate::shared::{Log, Shared, Thread};
 use crate::worker::{Tag, Worker};
-use crate::{StartError, StopError};
-
-pub(crate) fn probe_io_uring() -> Result<(), StartError> {
-    let waker = Waker::new().map_err(StartError::system("create an eventfd"))?;
-    Ring::<()>::new(Arc::new(waker))?;
-    Ok(())
-}
+use crate::{StartError, StopError, backend};
 
 pub(crate) fn describe(cpus: &[usize]) -> Result<Box<[Thread]>, StartError> {
     let describe = |&cpu| {
@@ -37,11 +31,17 @@ pub(crate) struct Threads {
 }
 
 /// Pins the calling thread, and gives it a ring that keeps the store locked.
-fn prepare(thread: &Thread, locks: &[File]) -> Result<Ring<Tag>, StartError> {
-    cpu::pin(thread.cpu).map_err(StartError::system("pin a thread"))?;
-    let ring = Ring::new(Arc::clone(&thread.mailbox.waker))?;
+fn prepare(shared: &Shared, thread: &Thread, locks: &[File]) -> Result<Ring<Tag>, StartError> {
+    if shared.pins_threads {
+        cpu::pin(thread.cpu).map_err(StartError::system("pin a thread"))?;
+    }
+    let ring =
+        backend::open(shared.config.io_backend, &thread.mailbox.waker, shared.threads.len())?;
     ring.hold_open(locks)?;
-    ring.pin_workers(thread.cpu)?;
+    if shared.pins_threads {
+        ring.pin_workers(thread.cpu);
+    }
+    thread.counters.on_epoll.add(ring.features().is_none().into());
     Ok(ring)
 }
 
@@ -64,7 +64,7 @@ impl Threads {
             let (prepared, listeners) = (prepared.clone(), std::mem::take(&mut listeners));
             let (signal, go) = mpsc::channel();
             let run = move || {
-                let ring = prepare(&shared.threads[index], &locks);
+                let ring = prepare(&shared, &shared.threads[index], &locks);
                 match ring.map(|ring| Worker::new(index, shared, ring, logs, chores, listeners)) {
                     Ok(worker) if prepared.send(Ok(())).is_ok() && go.recv() == Ok(()) => {
                         worker.run()

@@ -17,8 +17,8 @@ mod tls;
 mod value;
 
 pub use broker::{
-    BrokerConfig, BrokerRole, DeleteWhen, FlushDiskType, HttpAddress, MAX_STORAGE_CLASSES,
-    Replication, StorageClass,
+    BrokerConfig, BrokerRole, Cores, DeleteWhen, Difference, FlushDiskType, HttpAddress, IoBackend,
+    MAX_STORAGE_CLASSES, Replication, StorageClass, Tuning, WriteMode,
 };
 pub use namesrv::{ControllerConfig, ControllerPeer, NamesrvConfig};
 pub use reference::reference;

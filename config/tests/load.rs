@@ -84,7 +84,7 @@ fn every_key_reaches_its_own_field_and_prints_back() {
     assert_eq!(config.file_reserved_time, 48 * HOUR);
     assert_eq!(config.server_channel_max_idle_time.as_secs(), 300);
     assert_eq!(config.channel_expired_timeout.as_secs(), 90);
-    assert_eq!(config.memory_budget, 512 << 20);
+    assert_eq!(config.memory_budget, Some(512 << 20));
     assert_eq!(config.timer_max_delay, 72 * HOUR);
     assert_eq!(config.transaction_timeout.as_millis(), 1500);
     assert!(config.pops_by_default);
@@ -406,7 +406,7 @@ fn lists_and_units() {
         "brokerCores=0-2, 8,8\nstorePathCommitLog=/a , /b#1 # two disks\n\
          fileReservedTime=30M\ndeleteWhen=04;16\nmaxStoreBytes=2 tib",
     );
-    assert_eq!(config.broker_cores.unwrap(), [0, 1, 2, 8, 8]);
+    assert_eq!(config.broker_cores, ringmq_config::Cores::Listed(vec![0, 1, 2, 8, 8]));
     assert_eq!(config.store_path_commit_log, ["/a", "/b#1"].map(PathBuf::from));
     assert_eq!(config.file_reserved_time, HOUR / 2);
     assert_eq!(config.max_store_bytes, Some(2 << 40));

@@ -1,6 +1,6 @@
-//! The buffers that the kernel picks from when a socket has data.
+//! The buffers that io_uring picks from when a socket has data.
 //!
-//! Each buffer belongs either to the kernel or to exactly one [`Received`].
+//! Each buffer belongs either to the kernel or to exactly one [`Provided`].
 
 use std::cell::Cell;
 use std::io;
@@ -12,11 +12,9 @@ use io_uring::IoUring;
 use io_uring::types::BufRingEntry;
 use memmap2::{MmapMut, MmapRaw};
 
-pub const RECEIVE_BUFFER_BYTES: usize = 32 << 10;
-/// A power of two, as the kernel requires.
-const BUFFER_COUNT: u16 = 128;
-/// The most receives that can have bytes for one turn of the loop.
-pub const RECEIVE_BUFFERS: usize = BUFFER_COUNT as usize;
+use crate::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS};
+
+const BUFFER_COUNT: u16 = RECEIVE_BUFFERS as u16;
 pub(crate) const GROUP: u16 = 0;
 
 pub(crate) struct BufferPool {
@@ -45,9 +43,9 @@ impl BufferPool {
 
     /// # Safety
     /// A completion must just have named buffer `id` as holding `len` bytes.
-    pub(crate) unsafe fn take(self: &Rc<Self>, id: u16, len: usize) -> Received {
+    pub(crate) unsafe fn take(self: &Rc<Self>, id: u16, len: usize) -> Provided {
         assert!(id < BUFFER_COUNT && len <= RECEIVE_BUFFER_BYTES);
-        Received { pool: Rc::clone(self), id, len }
+        Provided { pool: Rc::clone(self), id, len }
     }
 
     fn start_of(&self, id: u16) -> *const u8 {
@@ -71,14 +69,14 @@ impl BufferPool {
     }
 }
 
-/// Bytes from a socket. Dropping them returns the buffer to the kernel.
-pub struct Received {
+/// Dropping it returns the buffer to the kernel.
+pub(crate) struct Provided {
     pool: Rc<BufferPool>,
     id: u16,
     len: usize,
 }
 
-impl Deref for Received {
+impl Deref for Provided {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -88,7 +86,7 @@ impl Deref for Received {
     }
 }
 
-impl Drop for Received {
+impl Drop for Provided {
     fn drop(&mut self) {
         self.pool.give_back(self.id);
     }

@@ -4,11 +4,13 @@
 //! reads through it, so a failing disk is an error from `sendmsg`, not a SIGBUS.
 
 use std::io::{self, IoSliceMut};
-use std::os::fd::AsFd;
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::{Errno, ReadWriteFlags};
 
@@ -55,6 +57,32 @@ impl File {
             Err(Errno::OPNOTSUPP) => Err(io::ErrorKind::WouldBlock.into()),
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Has the kernel begin to write the range's dirty pages. It promises nothing, and leaves any
+    /// error for the next sync to report.
+    pub fn start_write_back(&self, range: Range<u64>) {
+        let (offset, len) = (range.start as _, (range.end - range.start) as _);
+        // SAFETY: the call takes only numbers.
+        unsafe {
+            libc::sync_file_range(self.file.as_raw_fd(), offset, len, libc::SYNC_FILE_RANGE_WRITE)
+        };
+    }
+
+    /// Drops the range's clean pages from the page cache.
+    pub fn evict(&self, range: Range<u64>) {
+        let Some(len) = NonZeroU64::new(range.end - range.start) else {
+            return;
+        };
+        // The kernel keeps the pages that are mapped, as those of gathered sends are.
+        if let Some(mapping) = self.mapping.as_ref().filter(|it| range.end <= it.len() as u64) {
+            let (offset, len) = (range.start as usize, len.get() as usize);
+            // SAFETY: the range lies in a shared, read-only mapping, which loses no bytes by this.
+            let _ =
+                unsafe { mapping.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, len) };
+        }
+        let _ =
+            rustix::fs::fadvise(&self.file, range.start, Some(len), rustix::fs::Advice::DontNeed);
     }
 
     /// Where the range is mapped, if all of it is.

@@ -1,23 +1,31 @@
-//! One io_uring per thread, behind a safe interface.
+//! One event loop per thread, on io_uring or on epoll, behind a safe interface.
 //!
 //! An operation takes ownership of every buffer and descriptor that the kernel
 //! will touch, and its [`Completion`] hands them back. All of ringmq's `unsafe`
-//! code is in the three modules marked below.
+//! code is in the four modules marked below.
 
 #[allow(unsafe_code)]
 mod buffers;
 pub mod cpu;
+mod direct;
+mod disk_threads;
+mod epoll;
 #[allow(unsafe_code)]
 mod file;
-mod outgoing;
 #[allow(unsafe_code)]
+mod message;
+mod outgoing;
+mod received;
 mod ring;
 mod setup;
+#[allow(unsafe_code)]
+mod uring;
 mod waker;
 
-pub use buffers::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS, Received};
+pub use direct::DirectWriter;
 pub use file::{File, FileRange};
 pub use outgoing::{Outgoing, Piece};
-pub use ring::{Completion, OpId, Ring, Socket};
-pub use setup::SetupError;
+pub use received::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS, Received};
+pub use ring::{Completion, OpId, Ring, Socket, Write};
+pub use setup::{Features, SetupError};
 pub use waker::Waker;

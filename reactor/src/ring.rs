@@ -1,36 +1,23 @@
-//! Submitting operations and reaping their completions.
-//!
-//! Invariant: whatever a submitted entry points at is owned by its slot in
-//! `in_flight`, lives on the heap, and is untouched until the entry's last
-//! completion has been reaped. `Drop` drains the ring before freeing any slot.
+//! The interface that both back ends have: start operations, wait, and take their completions.
 
-use std::collections::VecDeque;
 use std::io;
-use std::mem::ManuallyDrop;
 use std::net::{TcpListener, TcpStream};
-use std::os::fd::{AsRawFd, FromRawFd};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use io_uring::types::{CancelBuilder, Fd, FsyncFlags, SubmitArgs, Timespec};
-use io_uring::{IoUring, cqueue, opcode, squeue};
-use slab::Slab;
+use crate::epoll::Epoll;
+use crate::uring::Uring;
+use crate::{Features, File, Outgoing, RECEIVE_BUFFER_BYTES, Received, SetupError, Waker};
 
-use crate::buffers::{self, BufferPool};
-use crate::{File, Outgoing, Piece, Received, SetupError, Waker, setup};
-
-/// Buffered writes and syncs run on kernel workers: a write and a sync for each log.
-const MAX_KERNEL_WORKERS: u32 = 16;
-/// `user_data` of the entries that have no slot.
-const WAKE_UP: u64 = u64::MAX;
-const CANCELLATION: u64 = u64::MAX - 1;
+/// Buffered writes and syncs run on other threads: a write and a sync for each log.
+pub(crate) const MAX_DISK_WORKERS: u32 = 16;
 
 pub type Socket = Rc<TcpStream>;
 
 /// Names an operation, to cancel it. Harmless once the operation has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct OpId(u64);
+pub struct OpId(pub(crate) u64);
 
 pub enum Completion {
     /// The socket is non-blocking. Without `more`, the operation has ended.
@@ -59,172 +46,115 @@ pub enum Completion {
     Synced(io::Result<()>),
 }
 
-/// The arguments of a `sendmsg`. Boxed, since the kernel is given its address.
-struct Message {
-    header: libc::msghdr,
-    slices: Vec<libc::iovec>,
+/// A write of `buffer[skip..]`. If `durable`, what completes has been synced.
+pub struct Write {
+    pub file: Arc<File>,
+    pub offset: u64,
+    pub buffer: Vec<u8>,
+    pub skip: usize,
+    pub durable: bool,
 }
 
-enum Held {
-    Accept { _listener: Rc<TcpListener> },
-    Receive { _socket: Socket },
-    Send { _socket: Socket, outgoing: Outgoing, message: Box<Message> },
-    Writable { _socket: Socket },
-    Read { _file: Arc<File>, buffer: Vec<u8> },
-    Write { _file: Arc<File>, buffer: Vec<u8> },
-    Sync { _file: Arc<File> },
+/// Used by the thread that made it. `T` tags each operation.
+pub struct Ring<T>(Backend<T>);
+
+enum Backend<T> {
+    Uring(Uring<T>),
+    Epoll(Epoll<T>),
 }
 
-/// A ring, used by the thread that made it. `T` tags each operation.
-pub struct Ring<T> {
-    ring: IoUring,
-    in_flight: ManuallyDrop<Slab<(T, Held)>>,
-    buffers: ManuallyDrop<Rc<BufferPool>>,
-    /// Entries that found the submission queue full; at most one for each slot
-    /// and one for its cancellation.
-    overflow: VecDeque<squeue::Entry>,
-    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
-    spare_messages: Vec<Box<Message>>,
-    waker: Arc<Waker>,
-    /// Makes an `OpId` differ from those of the slot's earlier operations.
-    serial: u32,
+macro_rules! on_backend {
+    ($ring:ident.$($call:tt)+) => {
+        match &mut $ring.0 {
+            Backend::Uring(uring) => uring.$($call)+,
+            Backend::Epoll(epoll) => epoll.$($call)+,
+        }
+    };
 }
 
 impl<T: Copy> Ring<T> {
-    pub fn new(waker: Arc<Waker>) -> Result<Self, SetupError> {
-        let ring = setup::build()?;
-        // SAFETY: `Drop` frees the pool only once no receive is in flight.
-        let buffers = unsafe { BufferPool::register(&ring)? };
-        ring.submitter().register_iowq_max_workers(&mut [MAX_KERNEL_WORKERS; 2])?;
-        let mut ring = Self {
-            ring,
-            in_flight: ManuallyDrop::new(Slab::new()),
-            buffers: ManuallyDrop::new(buffers),
-            overflow: VecDeque::new(),
-            spare_messages: Vec::new(),
-            waker,
-            serial: 0,
-        };
-        ring.watch_waker();
-        Ok(ring)
+    /// One of `count` rings that share the limit on locked memory. It uses those of the `wanted`
+    /// features that the kernel has.
+    pub fn uring(waker: Arc<Waker>, count: usize, wanted: Features) -> Result<Self, SetupError> {
+        Ok(Self(Backend::Uring(Uring::new(waker, count, wanted)?)))
     }
 
-    /// Keeps these files open for as long as the ring exists. A ring and its
+    /// Its threads for the disk run wherever the calling thread may.
+    pub fn epoll(waker: Arc<Waker>) -> io::Result<Self> {
+        Ok(Self(Backend::Epoll(Epoll::new(waker)?)))
+    }
+
+    /// `None` on epoll.
+    pub fn features(&self) -> Option<Features> {
+        match &self.0 {
+            Backend::Uring(uring) => Some(uring.features),
+            Backend::Epoll(_) => None,
+        }
+    }
+
+    /// Keeps these files open for as long as a write can be under way. An io_uring and its
     /// writes outlive `kill -9`, so this is how locks cover them. Call it once.
     pub fn hold_open(&self, files: &[std::fs::File]) -> Result<(), SetupError> {
-        let fds: Vec<_> = files.iter().map(AsRawFd::as_raw_fd).collect();
-        Ok(self.ring.submitter().register_files(&fds)?)
+        match &self.0 {
+            Backend::Uring(uring) => uring.hold_open(files),
+            // A process closes its files only after its last thread has left the kernel.
+            Backend::Epoll(_) => Ok(()),
+        }
     }
 
-    /// Keeps the ring's kernel workers on `cpu`, which must be below 1024.
-    pub fn pin_workers(&self, cpu: usize) -> Result<(), SetupError> {
-        // SAFETY: a `cpu_set_t` is an array of integers, and all zeros is the empty set.
-        let mut set: libc::cpu_set_t = unsafe { std::mem::zeroed() };
-        // SAFETY: this only sets a bit in `set`, with a bounds check.
-        unsafe { libc::CPU_SET(cpu, &mut set) };
-        Ok(self.ring.submitter().register_iowq_aff(&set)?)
+    /// Keeps the kernel's workers on `cpu`, which must be below 1024, if the kernel allows.
+    pub fn pin_workers(&self, cpu: usize) {
+        if let Backend::Uring(uring) = &self.0 {
+            uring.pin_workers(cpu);
+        }
     }
 
     /// Accepts connections until cancelled.
     pub fn accept(&mut self, listener: &Rc<TcpListener>, tag: T) -> OpId {
-        let entry = opcode::AcceptMulti::new(Fd(listener.as_raw_fd()))
-            .flags(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
-            .build();
-        self.start(entry, tag, Held::Accept { _listener: Rc::clone(listener) })
+        on_backend!(self.accept(listener, tag))
     }
 
-    /// Receives until cancelled, or until the buffers run out (`ENOBUFS`).
+    /// Receives until cancelled, or until a completion lacks `more`: the buffers may run out
+    /// (`ENOBUFS`), or the kernel may not be able to go on. A socket has one receive at a time.
     pub fn receive(&mut self, socket: &Socket, tag: T) -> OpId {
-        let entry = opcode::RecvMulti::new(Fd(socket.as_raw_fd()), buffers::GROUP).build();
-        self.start(entry, tag, Held::Receive { _socket: Rc::clone(socket) })
+        on_backend!(self.receive(socket, None, tag))
     }
 
     /// Receives once: `len` bytes or one buffer at most.
     pub fn receive_once(&mut self, socket: &Socket, len: usize, tag: T) -> OpId {
-        let len = len.clamp(1, buffers::RECEIVE_BUFFER_BYTES) as u32;
-        let entry = opcode::Recv::new(Fd(socket.as_raw_fd()), std::ptr::null_mut(), len)
-            .buf_group(buffers::GROUP)
-            .build()
-            .flags(squeue::Flags::BUFFER_SELECT);
-        self.start(entry, tag, Held::Receive { _socket: Rc::clone(socket) })
+        on_backend!(self.receive(socket, Some(len.clamp(1, RECEIVE_BUFFER_BYTES)), tag))
     }
 
     /// Sends the first `pieces` (at most 1024) as one gathered message, taking
     /// file ranges from their mappings. It never waits for room: a full socket
     /// gives `WouldBlock`, so pages are read just after the caller has checked them.
     pub fn send(&mut self, socket: &Socket, outgoing: Outgoing, pieces: usize, more: bool, tag: T) {
-        let mut message = self.spare_messages.pop().unwrap_or_else(|| {
-            // SAFETY: a `msghdr` is integers and pointers, for which zero is valid.
-            let header = unsafe { std::mem::zeroed() };
-            Box::new(Message { header, slices: Vec::new() })
-        });
-        message.slices.clear();
-        let mut bytes = outgoing.unsent_bytes();
-        for piece in outgoing.pieces().iter().take(pieces) {
-            let start = match piece {
-                Piece::Bytes(len) => bytes.split_off(..*len).map(<[u8]>::as_ptr),
-                Piece::File { range, .. } => range.file.address(range.offset, range.len),
-            };
-            let start = start.expect("a piece lies inside its buffer or mapping");
-            let slice = libc::iovec { iov_base: start.cast_mut().cast(), iov_len: piece.size() };
-            message.slices.push(slice);
-        }
-        let fd = Fd(socket.as_raw_fd());
-        let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT | if more { libc::MSG_MORE } else { 0 };
-        let entry = if let [only] = message.slices[..] {
-            let len = u32::try_from(only.iov_len).unwrap_or(u32::MAX);
-            opcode::Send::new(fd, only.iov_base.cast(), len).flags(flags).build()
-        } else {
-            message.header.msg_iov = message.slices.as_mut_ptr();
-            message.header.msg_iovlen = message.slices.len() as _;
-            opcode::SendMsg::new(fd, &raw const message.header).flags(flags as u32).build()
-        };
-        self.start(entry, tag, Held::Send { _socket: Rc::clone(socket), outgoing, message });
+        on_backend!(self.send(socket, outgoing, pieces, more, tag));
     }
 
     /// Completes once the socket has room, has failed or has been shut down.
     pub fn await_writable(&mut self, socket: &Socket, tag: T) -> OpId {
-        let entry = opcode::PollAdd::new(Fd(socket.as_raw_fd()), libc::POLLOUT as u32).build();
-        self.start(entry, tag, Held::Writable { _socket: Rc::clone(socket) })
+        on_backend!(self.await_writable(socket, tag))
     }
 
     /// Reads up to `len` bytes into the start of `buffer`.
-    pub fn read(&mut self, file: &Arc<File>, offset: u64, mut buffer: Vec<u8>, len: usize, tag: T) {
-        let fd = Fd(file.as_std().as_raw_fd());
-        let len = u32::try_from(len.min(buffer.len())).unwrap_or(u32::MAX);
-        let entry = opcode::Read::new(fd, buffer.as_mut_ptr(), len).offset(offset).build();
-        self.start(entry, tag, Held::Read { _file: Arc::clone(file), buffer });
+    pub fn read(&mut self, file: &Arc<File>, offset: u64, buffer: Vec<u8>, len: usize, tag: T) {
+        let len = len.min(buffer.len());
+        on_backend!(self.read(file, offset, buffer, len, tag));
     }
 
-    /// Writes `buffer[skip..]`. If `durable`, what completes has been synced.
-    pub fn write(
-        &mut self,
-        file: &Arc<File>,
-        offset: u64,
-        buffer: Vec<u8>,
-        skip: usize,
-        durable: bool,
-        tag: T,
-    ) {
-        let bytes = &buffer[skip..];
-        let len = u32::try_from(bytes.len()).unwrap_or(u32::MAX);
-        let entry = opcode::Write::new(Fd(file.as_std().as_raw_fd()), bytes.as_ptr(), len)
-            .offset(offset)
-            .rw_flags(if durable { libc::RWF_DSYNC } else { 0 })
-            .build();
-        self.start(entry, tag, Held::Write { _file: Arc::clone(file), buffer });
+    pub fn write(&mut self, write: Write, tag: T) {
+        on_backend!(self.write(write, tag));
     }
 
     /// Syncs the file's data, as `fdatasync` does.
     pub fn sync(&mut self, file: &Arc<File>, tag: T) {
-        let fd = Fd(file.as_std().as_raw_fd());
-        let entry = opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build();
-        self.start(entry, tag, Held::Sync { _file: Arc::clone(file) });
+        on_backend!(self.sync(file, tag));
     }
 
     /// Asks an operation to end. It still completes, perhaps with `ECANCELED`.
     pub fn cancel(&mut self, op: OpId) {
-        self.push(opcode::AsyncCancel::new(op.0).build().user_data(CANCELLATION));
+        on_backend!(self.cancel(op));
     }
 
     /// Submits what was started. Then, unless `has_work` says so, sleeps until a
@@ -234,139 +164,33 @@ impl<T: Copy> Ring<T> {
         timeout: Option<Duration>,
         has_work: impl FnOnce() -> bool,
     ) -> io::Result<()> {
-        for entry in std::mem::take(&mut self.overflow) {
-            self.push(entry);
+        on_backend!(self.wait(timeout, has_work))
+    }
+
+    /// As [`Ring::wait`], but it keeps the CPU for the first `spin` of the time.
+    pub fn spin_and_wait(
+        &mut self,
+        spin: Duration,
+        timeout: Option<Duration>,
+        has_work: impl Fn() -> bool,
+    ) -> io::Result<()> {
+        if spin.is_zero() {
+            return self.wait(timeout, has_work);
         }
-        if timeout == Some(Duration::ZERO) || !self.overflow.is_empty() {
-            return self.enter(0, None);
+        let (began, spin) = (Instant::now(), timeout.map_or(spin, |timeout| timeout.min(spin)));
+        while began.elapsed() < spin {
+            self.wait(Some(Duration::ZERO), || true)?;
+            if on_backend!(self.has_completions()) || has_work() {
+                return Ok(());
+            }
+            // The workers that write for this thread share its CPU.
+            std::thread::yield_now();
         }
-        self.waker.fall_asleep();
-        let entered = self.enter(usize::from(!has_work()), timeout);
-        self.waker.get_up();
-        entered
+        self.wait(timeout.map(|timeout| timeout.saturating_sub(began.elapsed())), has_work)
     }
 
     /// The next completion that is ready, with its operation's tag.
     pub fn complete(&mut self) -> Option<(T, Completion)> {
-        loop {
-            let entry = self.ring.completion().next()?;
-            match entry.user_data() {
-                WAKE_UP if !cqueue::more(entry.flags()) => self.watch_waker(),
-                WAKE_UP | CANCELLATION => {}
-                id => return Some(self.reap(id as u32 as usize, &entry)),
-            }
-        }
-    }
-
-    fn reap(&mut self, slot: usize, entry: &cqueue::Entry) -> (T, Completion) {
-        let more = cqueue::more(entry.flags());
-        let result = usize::try_from(entry.result())
-            .map_err(|_| io::Error::from_raw_os_error(-entry.result()));
-        let tag = self.in_flight[slot].0;
-        let completion = match self.in_flight[slot].1 {
-            Held::Accept { .. } => {
-                // SAFETY: an accept's result is a new descriptor that nothing else owns.
-                let socket = result.map(|_| unsafe { TcpStream::from_raw_fd(entry.result()) });
-                Completion::Accepted { socket, more }
-            }
-            Held::Receive { .. } => {
-                let len = *result.as_ref().unwrap_or(&0);
-                let buffer = cqueue::buffer_select(entry.flags())
-                    // SAFETY: this completion names the buffer and its length.
-                    .map(|id| unsafe { self.buffers.take(id, len) });
-                Completion::Received { bytes: result.map(|_| buffer.filter(|_| len > 0)), more }
-            }
-            _ => return (tag, self.reap_single(slot, result)),
-        };
-        if !more {
-            self.in_flight.remove(slot);
-        }
-        (tag, completion)
-    }
-
-    fn reap_single(&mut self, slot: usize, result: io::Result<usize>) -> Completion {
-        match self.in_flight.remove(slot).1 {
-            Held::Send { outgoing, message, .. } => {
-                self.spare_messages.push(message);
-                Completion::Sent { outgoing, sent: result }
-            }
-            Held::Writable { .. } => Completion::Writable,
-            Held::Read { buffer, .. } => Completion::Read { buffer, read: result },
-            Held::Write { buffer, .. } => Completion::Written { buffer, written: result },
-            Held::Sync { .. } => Completion::Synced(result.map(drop)),
-            Held::Accept { .. } | Held::Receive { .. } => unreachable!("reaped as multishot"),
-        }
-    }
-
-    /// The poll is edge-triggered, so the eventfd never has to be read.
-    fn watch_waker(&mut self) {
-        let poll = opcode::PollAdd::new(Fd(self.waker.fd()), libc::POLLIN as u32).multi(true);
-        self.push(poll.build().user_data(WAKE_UP));
-    }
-
-    fn start(&mut self, entry: squeue::Entry, tag: T, held: Held) -> OpId {
-        self.serial = self.serial.wrapping_add(1);
-        let id = u64::from(self.serial) << 32 | self.in_flight.insert((tag, held)) as u64;
-        self.push(entry.user_data(id));
-        OpId(id)
-    }
-}
-
-impl<T> Ring<T> {
-    fn push(&mut self, entry: squeue::Entry) {
-        if self.ring.submission().is_full() {
-            // A failure leaves the queue full, and the next `wait` reports it.
-            let _ = self.enter(0, None);
-        }
-        // SAFETY: by the module's invariant, what the entry points at stays valid
-        // until its last completion.
-        if !self.overflow.is_empty() || unsafe { self.ring.submission().push(&entry) }.is_err() {
-            self.overflow.push_back(entry);
-        }
-    }
-
-    fn enter(&mut self, want: usize, timeout: Option<Duration>) -> io::Result<()> {
-        let entered = match timeout.map(Timespec::from) {
-            Some(time) => {
-                self.ring.submitter().submit_with_args(want, &SubmitArgs::new().timespec(&time))
-            }
-            None => self.ring.submitter().submit_and_wait(want),
-        };
-        match entered.as_ref().map_err(io::Error::raw_os_error) {
-            // The last two ask for completions to be reaped first, which comes next.
-            Err(Some(libc::ETIME | libc::EINTR | libc::EBUSY | libc::EAGAIN)) => Ok(()),
-            _ => entered.map(drop),
-        }
-    }
-
-    /// Ends every operation. On failure the kernel may still be using their memory.
-    fn drain(&mut self) -> io::Result<()> {
-        while !self.in_flight.is_empty() {
-            for entry in std::mem::take(&mut self.overflow) {
-                self.push(entry);
-            }
-            let cancel_all = opcode::AsyncCancel2::new(CancelBuilder::any()).build();
-            self.push(cancel_all.user_data(CANCELLATION));
-            // One completion is the cancellation's own.
-            self.enter(2, Some(Duration::from_millis(100)))?;
-            for entry in self.ring.completion() {
-                if entry.user_data() < CANCELLATION && !cqueue::more(entry.flags()) {
-                    self.in_flight.remove(entry.user_data() as u32 as usize);
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-impl<T> Drop for Ring<T> {
-    fn drop(&mut self) {
-        if self.drain().is_ok() {
-            // SAFETY: nothing is in flight, and neither field is used again.
-            unsafe {
-                ManuallyDrop::drop(&mut self.in_flight);
-                ManuallyDrop::drop(&mut self.buffers);
-            }
-        }
+        on_backend!(self.complete())
     }
 }

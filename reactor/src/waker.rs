@@ -1,7 +1,7 @@
 //! Waking a ring's thread from another thread.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 
 use rustix::event::{EventfdFlags, eventfd};
@@ -39,7 +39,7 @@ impl Waker {
         self.asleep.store(false, Ordering::Relaxed);
     }
 
-    pub(crate) fn fd(&self) -> RawFd {
-        self.event.as_raw_fd()
+    pub(crate) fn fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
     }
 }

@@ -9,9 +9,8 @@ use ringmq_protocol::body::replicas::{Copier, ReplicaReport};
 use ringmq_protocol::code::response::REQUEST_CODE_NOT_SUPPORTED;
 use tokio::task::JoinSet;
 
-use super::say;
 use super::survey::report_of;
-use crate::print::escape;
+use crate::print::{escape, say};
 use crate::server::complain;
 
 /// For each step that follows the broker's consent.

@@ -1,7 +1,5 @@
 //! `ringmq cluster status`.
 
-use std::io::{self, Write};
-
 use anyhow::Result;
 use ringmq_client::NameServers;
 use ringmq_config::parse;
@@ -11,9 +9,8 @@ use ringmq_protocol::body::replicas::ReplicationMode;
 use serde_json::json;
 
 use super::groups::{Group, Replica, Role, State, groups};
-use super::say;
 use super::survey::Survey;
-use crate::print::{escape, escape_json, output_error};
+use crate::print::{say, say_json, say_table};
 use crate::server::complain;
 
 const UNKNOWN: &str = "-";
@@ -50,8 +47,7 @@ pub async fn run(name_servers: &NameServers, args: Args) -> Result<()> {
     }
     let (groups, controllers) = (groups(&survey), &survey.control.controllers);
     if args.json {
-        let all = json!({ "groups": groups, "controllers": controllers }).to_string();
-        return writeln!(io::stdout(), "{}", escape_json(&all)).map_err(output_error);
+        return say_json(&json!({ "groups": groups, "controllers": controllers }));
     }
     if groups.is_empty() {
         say("No broker is in the routes. To ask one directly, use --brokers or --controllers.")?;
@@ -81,7 +77,7 @@ fn print_group(group: &Group) -> Result<()> {
     ];
     say(&facts.into_iter().flatten().collect::<Vec<_>>().join(", "))?;
     let titles = ["ADDRESS", "ROLE", "ID", "EPOCH", "IN SYNC", "LAG", "STATE"];
-    print_table(titles, group.replicas.iter().map(row))?;
+    say_table(titles, group.replicas.iter().map(row))?;
     for replica in &group.replicas {
         for file in &replica.set_aside {
             say(&format!("  {} has set a tail aside in {file}", replica.address))?;
@@ -141,7 +137,7 @@ fn print_controllers(controllers: &[ControllerStatus]) -> Result<()> {
         let id = or_unknown(controller.id.as_ref());
         [controller.address.clone(), id, or_unknown(controller.term), state]
     };
-    print_table(["ADDRESS", "ID", "TERM", "STATE"], controllers.iter().map(row))
+    say_table(["ADDRESS", "ID", "TERM", "STATE"], controllers.iter().map(row))
 }
 
 fn or_unknown(value: Option<impl ToString>) -> String {
@@ -154,22 +150,4 @@ fn size(bytes: u64) -> String {
         Some((unit, scale)) => format!("{:.1} {unit}", bytes as f64 / scale as f64),
         None => format!("{bytes} B"),
     }
-}
-
-fn print_table<const N: usize>(
-    titles: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> Result<()> {
-    let rows = rows.map(|row| row.map(|cell| escape(cell.as_bytes())));
-    let lines: Vec<_> = std::iter::once(titles.map(String::from)).chain(rows).collect();
-    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
-    // The last column is free text, and needs no padding.
-    let widths: Vec<usize> = (0..N - 1).filter_map(width).chain([0]).collect();
-    for line in &lines {
-        let cells = line.iter().zip(&widths).map(|(cell, width)| {
-            format!("  {cell}{}", " ".repeat(width.saturating_sub(cell.chars().count())))
-        });
-        say(&cells.collect::<String>())?;
-    }
-    Ok(())
 }

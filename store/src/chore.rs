@@ -1,6 +1,7 @@
 //! The blocking work that a log needs done, away from its own thread.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tracing::{error, info};
@@ -13,7 +14,7 @@ use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::state::State;
 use crate::window::{Gathered, Gathering};
-use crate::{Disk, DiskFile, Position, QueueId, StoreError, TimerId};
+use crate::{Advice, Disk, DiskFile, Position, QueueId, StoreError, TimerId};
 
 /// Chores of one lane must run in order. A slow lane must not hold up another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,11 +30,23 @@ pub enum Lane {
     Fetch,
     /// Looks for the timers that come next.
     Gather,
+    /// Advises the page cache.
+    Cache,
+    /// Writes zeros over the next segments.
+    Warm,
 }
 
 impl Lane {
-    pub const ALL: [Self; 6] =
-        [Self::Allocate, Self::Index, Self::Rebuild, Self::Delete, Self::Fetch, Self::Gather];
+    pub const ALL: [Self; 8] = [
+        Self::Allocate,
+        Self::Index,
+        Self::Rebuild,
+        Self::Delete,
+        Self::Fetch,
+        Self::Gather,
+        Self::Cache,
+        Self::Warm,
+    ];
 }
 
 pub struct Chore<D: Disk> {
@@ -46,6 +59,8 @@ pub(crate) enum Task<F> {
         start: Position,
         len: u64,
     },
+    Warm(Arc<F>, Range<u64>),
+    Advise(Vec<(Arc<F>, Advice, Range<u64>)>),
     WriteIndex(Arc<Checkpoint>),
     /// Finds each queue's first offset after the span.
     FindFloors(Source<F>),
@@ -77,6 +92,8 @@ pub struct ChoreDone<F>(pub(crate) Done<F>);
 
 pub(crate) enum Done<F> {
     Segment(Result<Segment<F>, StoreError>),
+    Warmed(std::io::Result<()>),
+    Advised,
     Index(Result<IndexFile<F>, StoreError>),
     Floors(Result<Vec<(QueueId, u64)>, StoreError>),
     Rebuilt(Option<Rebuilt<F>>),
@@ -97,6 +114,8 @@ impl<D: Disk> Chore<D> {
     pub fn lane(&self) -> Lane {
         match self.task {
             Task::CreateSegment { .. } => Lane::Allocate,
+            Task::Warm(..) => Lane::Warm,
+            Task::Advise(_) => Lane::Cache,
             Task::WriteIndex(_) => Lane::Index,
             Task::FindFloors(_) | Task::RebuildIndex(_) | Task::Weigh { .. } => Lane::Rebuild,
             Task::Delete { .. } => Lane::Delete,
@@ -111,6 +130,11 @@ impl<D: Disk> Chore<D> {
         let home = &*self.home;
         ChoreDone(match self.task {
             Task::CreateSegment { start, len } => Done::Segment(Segment::create(home, start, len)),
+            Task::Warm(file, range) => Done::Warmed(write_zeros(&*file, range)),
+            Task::Advise(pieces) => {
+                pieces.into_iter().for_each(|(file, advice, range)| file.advise(advice, range));
+                Done::Advised
+            }
             Task::WriteIndex(checkpoint) => Done::Index(checkpoint.write(home)),
             Task::FindFloors(source) => Done::Floors(source.floors(home)),
             Task::RebuildIndex(source) => Done::Rebuilt(
@@ -145,6 +169,15 @@ impl<D: Disk> Chore<D> {
             }
         })
     }
+}
+
+fn write_zeros(file: &impl DiskFile, range: Range<u64>) -> std::io::Result<()> {
+    // Larger writes would make larger pages, which cost every small commit more.
+    static ZEROS: [u8; 16 << 10] = [0; _];
+    for offset in range.clone().step_by(ZEROS.len()) {
+        file.write(&ZEROS[..ZEROS.len().min((range.end - offset) as usize)], offset)?;
+    }
+    file.sync()
 }
 
 impl<F: DiskFile> Source<F> {

@@ -17,6 +17,13 @@ pub enum FileUse {
     Other,
 }
 
+/// What the page cache should do with a range of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advice {
+    WriteBack,
+    Evict,
+}
+
 pub trait Disk: Clone + Send + Sync + 'static {
     type File: DiskFile;
 
@@ -42,6 +49,8 @@ pub trait DiskFile: Send + Sync + 'static {
     /// Writes all of `bytes`.
     fn write(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// It may do nothing, and makes nothing durable.
+    fn advise(&self, advice: Advice, range: Range<u64>);
     /// The ranges from `offset` on that may hold anything but zeros.
     fn written_ranges(&self, offset: u64) -> io::Result<Vec<Range<u64>>>;
 }

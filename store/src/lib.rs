@@ -36,7 +36,7 @@ mod window;
 
 pub use adopt::{Adoption, LogModel};
 pub use chore::{Chore, ChoreDone, Lane};
-pub use disk::{Disk, DiskFile, FileUse};
+pub use disk::{Advice, Disk, DiskFile, FileUse};
 pub use error::{Damage, StoreError};
 pub use extent::Extent;
 pub use format::held::Hold;
@@ -45,7 +45,7 @@ pub use ids::{GroupId, LogId, Now, Position, QueueId, Token};
 pub use lineage::{Alignment, Epoch, Lineage};
 pub use log::{
     Bounds, Candidate, ChangedRow, Copies, Doubt, Fetched, HeldCounts, Limits, Log, LostMessages,
-    Mismatch, Miss, Refusal, SegmentSummary, Stored, Stretch, TimeBound, Trimmed, Work,
+    Mismatch, Miss, Refusal, SegmentSummary, Stored, Stretch, TimeBound, Trimmed, Tuning, Work,
 };
 pub use os_disk::{OsDisk, Space, lock_folders};
 pub use pending::{NoteKey, TimerId};

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use crate::disk::{ensure_folder, parent_of};
 use crate::error::IoContext;
-use crate::{Disk, DiskFile, FileUse, StoreError};
+use crate::{Advice, Disk, DiskFile, FileUse, StoreError};
 
 /// A killed broker's rings, which hold its locks, take a moment to wind down.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -96,6 +96,13 @@ impl DiskFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.as_std().sync_data()
+    }
+
+    fn advise(&self, advice: Advice, range: Range<u64>) {
+        match advice {
+            Advice::WriteBack => self.start_write_back(range),
+            Advice::Evict => self.evict(range),
+        }
     }
 
     fn written_ranges(&self, mut offset: u64) -> io::Result<Vec<Range<u64>>> {

@@ -3,7 +3,6 @@
 use std::net::TcpListener;
 
 use ringmq_harness::{Broker, Ledger, Port, Process, assert_says, fingerprint, run, scratch};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 #[track_caller]
 fn assert_refuses(process: &mut Process, phrases: &[&str]) {
@@ -48,21 +47,6 @@ fn a_store_that_another_broker_has() {
     }
     ledger.fill(&first, 1);
     ledger.verify(&first);
-}
-
-#[test]
-fn io_uring_refused_as_in_a_container() {
-    let refuse_io_uring = || {
-        let rules = [(libc::SYS_io_uring_setup, Vec::new())].into();
-        let (refuse, arch) = (SeccompAction::Errno(libc::EPERM as u32), std::env::consts::ARCH);
-        let filter =
-            SeccompFilter::new(rules, SeccompAction::Allow, refuse, arch.try_into().unwrap());
-        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
-    };
-    let broker = Broker::new("");
-    let mut process = Process::spawn_after(refuse_io_uring, broker.command());
-    assert_refuses(&mut process, &["refuses io_uring", "io_uring_disabled", "seccomp"]);
-    assert!(!broker.store().exists());
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod series;
 mod svg;
 mod table;
 mod targets;
+pub(crate) mod trade_offs;
 
 use crate::Report;
 use crate::report::{grouped, time};

@@ -3,7 +3,10 @@
 const INK: &str = "#78818c";
 
 pub(super) fn colour(index: usize) -> &'static str {
-    const COLOURS: [&str; 6] = ["#2f81f7", "#e8702a", "#a371f7", "#8b949e", "#2da44e", "#db61a2"];
+    const COLOURS: [&str; 12] = [
+        "#2f81f7", "#e8702a", "#a371f7", "#8b949e", "#2da44e", "#db61a2", "#c9a400", "#1fb5c4",
+        "#d1242f", "#96633a", "#8cbf26", "#5a55c8",
+    ];
     COLOURS[index % COLOURS.len()]
 }
 
@@ -131,5 +134,9 @@ pub(super) fn chart(title: &str, lines: &[Line], x: &Axis, y: &Axis) -> String {
         canvas.bar((left, legend - 10.0), (11.0, 11.0), line.colour);
         canvas.text((left + 18.0, legend), "start", &line.name);
     }
-    canvas.finish((590.0, legend + 10.0), title)
+    canvas.finish(chart_size(lines.len()), title)
+}
+
+pub(super) fn chart_size(lines: usize) -> Point {
+    (590.0, 294.0 + 18.0 * lines as f64)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ringmq_config::BrokerConfig;
 use ringmq_protocol::Command;
 use ringmq_protocol::body::{self, KvTable};
 use ringmq_protocol::frame::VERSION;
@@ -18,6 +19,7 @@ impl Control {
             ("brokerVersion", VERSION as u64),
             ("bootTimestamp", self.started.unix_millis as u64),
             ("threads", shared.threads.len() as u64),
+            ("memoryBudget", shared.memory_budget as u64),
             ("connections", shared.connections() as u64),
             ("topics", catalog.topics().len() as u64),
             ("queues", catalog.topics().map(|topic| topic.places.len() as u64).sum()),
@@ -25,14 +27,19 @@ impl Control {
             ("consumers", self.consumers.borrow().members() as u64),
             ("transactionsGivenUp", self.transactions_given_up.get()),
         ]);
-        let ask = |log| shared.with_log(log, |log, _| (log.held_counts(), log.open_transactions()));
+        let ask = |log| {
+            shared.with_log(log, |log, _| {
+                (log.held_counts(), log.open_transactions(), log.end() - log.synced_to())
+            })
+        };
         for figures in self.janitor.message_logs().into_iter().map(ask).collect::<Vec<_>>() {
-            let (held, open) = figures.await.unwrap_or_default();
+            let (held, open, unsynced) = figures.await.unwrap_or_default();
             for (name, count) in [
                 ("heldDelivered", held.delivered),
                 ("heldMoved", held.moved),
                 ("heldDamaged", held.damaged),
                 ("transactionsOpen", open as u64),
+                ("unsyncedBytes", unsynced),
             ] {
                 *counts.entry(name).or_default() += count;
             }
@@ -40,8 +47,16 @@ impl Control {
         for (name, count) in shared.threads.iter().flat_map(|thread| thread.counters.values()) {
             *counts.entry(name).or_default() += count;
         }
+        let backend = match counts["threadsOnEpoll"] {
+            0 => "uring",
+            all if all == counts["threads"] => "epoll",
+            _ => "uring and epoll",
+        };
         let mut table: BTreeMap<_, _> =
             counts.into_iter().map(|(name, count)| (name.to_owned(), count.to_string())).collect();
+        table.insert("ioBackend".into(), backend.into());
+        let config = BrokerConfig { tuning: **shared.tuning.load(), ..shared.config.clone() };
+        table.extend(config.live_settings().map(|(key, value)| (format!("config.{key}"), value)));
         table.insert("ringmqVersion".into(), env!("CARGO_PKG_VERSION").into());
         for (group, conflict) in self.consumers.borrow().conflicts().take(MAX_CONFLICTS) {
             table.insert(format!("conflicts.{group}"), conflict.into());

@@ -18,10 +18,11 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringmq_client::Role as RouteRole;
-use ringmq_config::{BrokerConfig, BrokerRole, FlushDiskType};
+use ringmq_config::{BrokerConfig, BrokerRole, FlushDiskType, Tuning};
 use ringmq_protocol::body::replicas::{ReplicaId, ReplicaReport, ReplicationMode, Roster};
 use ringmq_replication::{Duty, Identity, Ledger, Standing};
 use ringmq_store::{OsDisk, Role, StoreError};
+use ringmq_tuning::Plan;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{JoinHandle, spawn_local};
 use tracing::warn;
@@ -31,7 +32,7 @@ pub(crate) use self::clients::MAX_ORDER_BYTES;
 use self::pulse::Pulses;
 use self::terms::View;
 use crate::term::{Premises, Term, Ties};
-use crate::worker::Client;
+use crate::worker::{Client, Worker};
 use crate::{StartError, StopError, control, http};
 
 /// How long a start waits for a master to take clients, before it says that it has started.
@@ -140,8 +141,13 @@ impl Node {
         Ok((node, duties))
     }
 
-    pub(crate) fn cpus(&self) -> &[usize] {
-        &self.premises.cpus
+    pub(crate) fn plan(&self) -> &Plan {
+        &self.premises.plan
+    }
+
+    pub(crate) fn retune(&self, tuning: Tuning) {
+        self.premises.tuning.store(tuning.into());
+        drop(self.view().map(|view| view.on_threads(Worker::retune)));
     }
 
     pub(crate) fn stop(&self) {

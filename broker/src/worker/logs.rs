@@ -1,11 +1,14 @@
 //! Running the logs that this thread owns: their work goes to the ring or to a
 //! chore thread, and what they have stored is acknowledged.
 
+use std::io;
 use std::time::{Duration, Instant};
 
+use ringmq_config::WriteMode;
 use ringmq_protocol::Record;
 use ringmq_protocol::body::replicas::ReplicationMode;
 use ringmq_protocol::send::write_response;
+use ringmq_reactor::{DirectWriter, Write};
 use ringmq_replication::{Links, Patience};
 use ringmq_store::{Copies, LogId, Now, Refusal, Stored, Work};
 
@@ -33,6 +36,8 @@ pub(super) struct Logs {
     owned: Vec<Log>,
     /// Of each of those.
     links: Vec<Links<ConnectionId>>,
+    /// Likewise, if it is written past the page cache.
+    writers: Vec<Option<DirectWriter>>,
     chores: Chores,
     has_reported_failure: bool,
     /// Scratch space: the queues that have just had messages.
@@ -43,7 +48,10 @@ impl Logs {
     pub(super) fn new(mut owned: Vec<Log>, chores: Chores, shared: &Shared) -> Self {
         owned.sort_by_key(Log::id);
         let links = owned.iter().map(|_| Links::new(patience(shared))).collect();
-        Self { owned, links, chores, has_reported_failure: false, arrivals: Vec::new() }
+        let is_direct =
+            |log: &Log| shared.config.write_mode == WriteMode::Direct && log.id() != LogId::CATALOG;
+        let writers = owned.iter().map(|log| is_direct(log).then(DirectWriter::default)).collect();
+        Self { owned, links, writers, chores, has_reported_failure: false, arrivals: Vec::new() }
     }
 
     pub(super) fn find(&mut self, id: LogId) -> Option<&mut Log> {
@@ -53,6 +61,21 @@ impl Logs {
 
     pub(super) fn get(&mut self, id: LogId) -> &mut Log {
         self.find(id).expect("the catalog places queues only in logs that are open")
+    }
+
+    pub(super) fn written(
+        &mut self,
+        id: LogId,
+        buffer: Vec<u8>,
+        written: io::Result<usize>,
+        now: Now,
+    ) {
+        let place = self.owned.binary_search_by_key(&id, Log::id).expect("it has asked for this");
+        let (frame, written) = match &mut self.writers[place] {
+            Some(writer) => writer.finish(buffer, written),
+            None => (buffer, written),
+        };
+        self.owned[place].written(frame, written, now);
     }
 
     pub(super) fn at(&mut self, place: usize) -> (&mut Log, &mut Links<ConnectionId>) {
@@ -98,10 +121,19 @@ impl Worker {
             while let Some(work) = log.poll(self.now) {
                 match work {
                     Work::Write { file, offset, frame, skip, durable } => {
-                        self.ring.write(&file, offset, frame, skip, durable, tag);
-                        self.shared.threads[self.index].counters.commits.add(1);
+                        let counters = &self.shared.threads[self.index].counters;
+                        let mut write = Write { file, offset, buffer: frame, skip, durable };
+                        if let Some(writer) = &mut self.logs.writers[place] {
+                            write = writer.prepare(write);
+                            counters.direct_commits.add(writer.is_direct().into());
+                        }
+                        self.ring.write(write, tag);
+                        counters.commits.add(1);
                     }
-                    Work::Sync(file) => self.ring.sync(&file, tag),
+                    Work::Sync(file) => {
+                        self.ring.sync(&file, tag);
+                        self.shared.threads[self.index].counters.syncs.add(1);
+                    }
                     Work::Chore(chore) => self.logs.chores.submit(log.id(), chore),
                 }
             }

@@ -26,6 +26,7 @@ mod query;
 mod receiving;
 mod sifting;
 mod spares;
+mod tuning;
 mod warming;
 
 use std::net::TcpListener;
@@ -42,6 +43,7 @@ pub(crate) use parting::Client;
 pub(crate) use pop::{Knock, Loan};
 pub(crate) use produce::{Decision, Special};
 pub(crate) use query::Query;
+use ringmq_config::Tuning;
 use ringmq_protocol::Decoder;
 use ringmq_reactor::{Completion, File, Ring};
 use ringmq_store::{Extent, LogId, Now, Refusal};
@@ -84,6 +86,7 @@ pub(crate) struct Worker {
     shared: Arc<Shared>,
     catalog: Cache<Arc<ArcSwap<Catalog>>, Arc<Catalog>>,
     ring: Ring<Tag>,
+    tuning: Tuning,
     /// Read once a turn.
     now: Now,
     stage: Stage,
@@ -128,7 +131,7 @@ impl Worker {
         listeners: Vec<TcpListener>,
     ) -> Self {
         let now = Now::read();
-        let shares = budget::Shares::of(shared.config.memory_budget / shared.threads.len());
+        let shares = budget::Shares::of(shared.memory_budget / shared.threads.len());
         let (mut resets, mut pops) = (offsets::Resets::default(), pop::Pops::default());
         let mut duplicates = duplicates::Duplicates::default();
         for log in logs.iter_mut().filter(|log| !log.is_copy()) {
@@ -141,7 +144,8 @@ impl Worker {
                 now,
             );
         }
-        Self {
+        let mut worker = Self {
+            tuning: Tuning::default(),
             resets,
             pops,
             duplicates,
@@ -170,7 +174,9 @@ impl Worker {
             shared,
             ring,
             now,
-        }
+        };
+        worker.retune();
+        worker
     }
 
     /// Runs until [`Order::Close`] has been carried out.
@@ -179,7 +185,9 @@ impl Worker {
             let timeout = self.timeout();
             let mailbox = &self.shared.threads[self.index].mailbox;
             // With nothing left to wait on, only a restart can settle what is in flight.
-            self.ring.wait(timeout, || mailbox.has_mail()).expect("io_uring_enter has failed");
+            let waited =
+                self.ring.spin_and_wait(self.tuning.busy_poll, timeout, || mailbox.has_mail());
+            waited.expect("the event loop has failed");
             self.turn();
             if let Some(outcome) = self.advance_stop() {
                 if let Stage::Closing { done, .. } = self.stage {
@@ -247,7 +255,7 @@ impl Worker {
             }
             (Tag::Connection(id), Completion::Writable) => self.resume_output(id, false),
             (Tag::Log(log), Completion::Written { buffer, written }) => {
-                self.logs.get(log).written(buffer, written, self.now);
+                self.logs.written(log, buffer, written, self.now);
             }
             (Tag::Log(log), Completion::Synced(result)) => {
                 self.logs.get(log).synced(result, self.now)

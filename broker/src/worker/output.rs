@@ -161,7 +161,7 @@ impl Worker {
             let Some(outgoing) = output.next_queue(memory) else {
                 return;
             };
-            let sendfile_min = self.shared.config.sendfile_min_bytes;
+            let sendfile_min = self.tuning.sendfile_min_bytes;
             match next_step(outgoing, sendfile_min, is_warmed, self.now.instant) {
                 // Through the ring, each of a row of long responses would wait a turn for its header.
                 // In the end one does, so that a fast reader cannot keep the thread.

@@ -13,9 +13,9 @@ use super::{ConnectionId, Tag, Worker};
 use crate::rejection::Rejection;
 
 const CONCURRENT_READS: usize = 8;
-const BUFFER_BYTES: usize = 256 << 10;
-/// What follows a wanted record is likely to be wanted next.
-const LEAST_READ_BYTES: usize = 64 << 10;
+const LEAST_BUFFER_BYTES: usize = 256 << 10;
+/// An index is read here and there, so `readAheadBytes` is not for it.
+const INDEX_READ_BYTES: usize = 64 << 10;
 
 pub(super) enum Beneficiary {
     Connection(ConnectionId),
@@ -46,8 +46,14 @@ impl Worker {
         while warming.reading.len() < CONCURRENT_READS
             && let Some((range, beneficiary)) = warming.waiting.pop_front()
         {
-            let buffer = warming.buffers.pop().unwrap_or_else(|| vec![0; BUFFER_BYTES]);
-            let (slot, len) = (warming.reading.vacant_key(), range.len.max(LEAST_READ_BYTES));
+            let size = self.tuning.read_ahead_bytes.max(LEAST_BUFFER_BYTES);
+            let spare = warming.buffers.pop().filter(|spare| spare.len() == size);
+            let buffer = spare.unwrap_or_else(|| vec![0; size]);
+            let least = match beneficiary {
+                Beneficiary::Query { index: Some(_), .. } => INDEX_READ_BYTES,
+                _ => self.tuning.read_ahead_bytes,
+            };
+            let (slot, len) = (warming.reading.vacant_key(), range.len.max(least));
             self.ring.read(&range.file, range.offset, buffer, len, Tag::Warming(slot));
             warming.reading.insert((range, beneficiary));
             self.shared.threads[self.index].counters.cold_reads.add(1);

@@ -153,11 +153,11 @@ pub(super) const IGNORED: &[Ignored] = &[
             useReentrantLockWhenPutMessage flushCommitLogTimed flushIntervalConsumeQueue
             deleteConsumeQueueFilesInterval destroyMapedFileIntervalForcibly
             redeleteHangedFileInterval deleteFileBatchMax putMsgIndexHightWater
-            checkCRCOnRecover checkCommitLogOffsetOnRecover flushCommitLogLeastPages
+            checkCRCOnRecover checkCommitLogOffsetOnRecover
             commitCommitLogLeastPages flushLeastPagesWhenWarmMapedFile
-            flushConsumeQueueLeastPages flushCommitLogThoroughInterval
+            flushConsumeQueueLeastPages
             commitCommitLogThoroughInterval flushConsumeQueueThoroughInterval maxHashSlotNum
-            maxIndexNum messageIndexSafe putMessageTimeout warmMapedFileEnable debugLockEnable
+            maxIndexNum messageIndexSafe putMessageTimeout debugLockEnable
             osPageCacheBusyTimeOutMills transientStorePoolEnable transientStorePoolSize
             fastFailIfNoBufferInStorePool writeWithoutMmap maxBatchDeleteFilesNum
             dispatchCqCacheNum enableAsyncReput recheckReputOffsetFromCq

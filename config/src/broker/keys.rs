@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::storage::{CLASS_PREFIX, DISK_BYTES};
-use super::{BrokerConfig as Config, Draft, delivery, ignored, replication, unsupported};
+use super::{BrokerConfig as Config, Draft, delivery, ignored, replication, tuning, unsupported};
 use crate::table::{Key, Section, Table, field};
 use crate::tls;
-use crate::value::{self, GIB, HOUR, KIB, MIB, MILLISECOND, Parsed, SECOND, TIB};
+use crate::value::{self, GIB, HOUR, MIB, MILLISECOND, Parsed, SECOND, TIB};
 
 pub(crate) static TABLE: Table<Config, Draft> = Table {
     sections: &[
@@ -19,6 +19,7 @@ pub(crate) static TABLE: Table<Config, Draft> = Table {
         Section { title: "Delays, timers and transactions", keys: delivery::TIMERS },
         Section { title: "POP and priority", keys: delivery::POP },
         Section { title: "Store", keys: STORE },
+        Section { title: "Flushing, the page cache and polling", keys: tuning::LIVE },
         Section { title: "Retention and disk space", keys: RETENTION },
         Section { title: "Threads, memory and limits", keys: RESOURCES },
     ],
@@ -170,8 +171,10 @@ const STORE: &[Key<Config, Draft>] = &[
         "`ASYNC_FLUSH` acknowledges once the kernel has the write, which survives `kill -9`. \
          `SYNC_FLUSH` acknowledges after the sync, which survives a power cut.")
     .important(),
-    field!("flushIntervalCommitLog", flush_interval_commit_log: duration(MILLISECOND, MILLISECOND),
-        "Milliseconds between syncs under `ASYNC_FLUSH`."),
+    field!("commitLogWriteMode", write_mode: str::parse,
+        "`buffered`, or `direct` to write past the page cache, on ext4 and XFS. That saves CPU \
+         time, and every consumer and slave then reads from the disk.")
+    .own(),
     field!("mappedFileSizeCommitLog", mapped_file_size_commit_log: size(MIB..=2 * GIB),
         "The largest segment size, from 1MiB to 2GiB. A log starts with 16MiB segments and \
          grows them fourfold up to this. Also read as `mapedFileSizeCommitLog`."),
@@ -179,7 +182,7 @@ const STORE: &[Key<Config, Draft>] = &[
         |count: &Option<u16>| value::show_optional(*count),
         "Logs for each storage class, from 1 to 256. One thread writes each log.")
     .own()
-    .default_note("the thread count when the class is created, or fewer if space is short"),
+    .default_note("the thread count when the class is created; fewer if space is short, or for spinning disks under `brokerCores=auto`"),
     field!("messageIndexEnable", message_index_enable: boolean,
         "Indexes messages for look-up by key and by unique id."),
 ];
@@ -206,31 +209,32 @@ const RETENTION: &[Key<Config, Draft>] = &[
         "Above this percentage, sends are refused. Kept within 35 to 90."),
     field!("cleanFileForciblyEnable", clean_file_forcibly_enable: boolean,
         "`false` never deletes a segment before it expires; sends are refused instead."),
-    field!("maxStoreBytes", max_store_bytes: disk_bytes, show_disk_bytes,
+    field!("maxStoreBytes", max_store_bytes: disk_bytes, show_optional_size,
         "Beyond this size the oldest segments are deleted, or sends are refused if \
          `cleanFileForciblyEnable=false`. At least three of the smallest segments for each log.")
     .own(),
-    field!("diskMinFreeBytes", disk_min_free_bytes: disk_bytes, show_disk_bytes,
+    field!("diskMinFreeBytes", disk_min_free_bytes: disk_bytes, show_optional_size,
         "Replaces the three percentages. Sends are refused below this much free space, the \
          oldest segments go below 1.5 times as much, and expired ones below 3 times.")
     .own(),
 ];
 
 const RESOURCES: &[Key<Config, Draft>] = &[
-    field!("brokerCores", broker_cores: |v| value::cpus(v).map(Some),
-        |cpus: &Option<Vec<usize>>| value::show_list(cpus.iter().flatten(), ","),
+    field!("brokerCores", broker_cores: str::parse,
         "The CPUs to run on, such as `0-3,8`: one thread for each entry. A CPU that is listed \
-         twice gets two.")
+         twice gets two. `auto` takes cores near the network card and the disks, and leaves some \
+         for the system, as `ringmq tune check` shows.")
     .own()
     .important()
-    .default_note("every allowed CPU"),
-    field!("memoryBudget", memory_budget: |v| value::size(v, 32 * MIB..=TIB), show_memory,
+    .default_note("every allowed CPU, or as many as the cgroup's quota pays for"),
+    field!("ioBackend", io_backend: str::parse,
+        "`uring`, `epoll`, or `auto` for io_uring where the kernel gives it and otherwise epoll.")
+    .own(),
+    field!("memoryBudget", memory_budget: |v| value::size(v, 32 * MIB..=TIB).map(Some),
+        |bytes: &Option<usize>| show_optional_size(&bytes.map(|bytes| bytes as u64)),
         "Memory for the requests and responses in progress. At least 32MiB.")
-    .own(),
-    field!("sendfileMinBytes", sendfile_min_bytes: |v| value::size(v, KIB..=GIB), show_memory,
-        "Stored runs of at least this size are sent with `sendfile`; shorter ones are gathered \
-         into one send. From 1KiB to 1GiB.")
-    .own(),
+    .own()
+    .default_note("`256MiB`, or a quarter of the cgroup's limit if that is less"),
     field!("maxConnections", max_connections: number(1..=10_000_000),
         "The most open connections.")
     .own(),
@@ -269,10 +273,6 @@ fn disk_bytes(text: &str) -> Parsed<Option<u64>> {
     value::size(text, DISK_BYTES).map(Some)
 }
 
-fn show_disk_bytes(bytes: &Option<u64>) -> String {
+fn show_optional_size(bytes: &Option<u64>) -> String {
     value::show_optional(bytes.map(value::show_size))
-}
-
-fn show_memory(bytes: &usize) -> String {
-    value::show_size(*bytes as u64)
 }

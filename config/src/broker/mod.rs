@@ -6,6 +6,7 @@ mod ignored;
 mod keys;
 mod replication;
 mod storage;
+mod tuning;
 mod unsupported;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -17,6 +18,7 @@ pub(crate) use keys::TABLE;
 pub use replication::{BrokerRole, Replication};
 pub(crate) use storage::CLASS_KEYS;
 pub use storage::{DeleteWhen, FlushDiskType, MAX_STORAGE_CLASSES, StorageClass};
+pub use tuning::{Cores, Difference, IoBackend, Tuning, WriteMode};
 
 use crate::load::{self, Applied};
 use crate::report::Report;
@@ -92,7 +94,8 @@ pub struct BrokerConfig {
     /// The largest segment size.
     pub mapped_file_size_commit_log: u64,
     pub flush_disk_type: FlushDiskType,
-    pub flush_interval_commit_log: Duration,
+    pub write_mode: WriteMode,
+    pub tuning: Tuning,
     pub max_message_size: usize,
     pub message_index_enable: bool,
     pub max_transfer_bytes_on_message_in_memory: usize,
@@ -108,12 +111,12 @@ pub struct BrokerConfig {
     pub disk_space_warning_level_ratio: u32,
     pub clean_file_forcibly_enable: bool,
 
-    /// One thread per entry; `None` means one on each allowed CPU.
-    pub broker_cores: Option<Vec<usize>>,
+    pub broker_cores: Cores,
+    pub io_backend: IoBackend,
     /// Logs per storage class; `None` means the thread count when the store is created.
     pub log_count: Option<u16>,
-    pub memory_budget: usize,
-    pub sendfile_min_bytes: usize,
+    /// `None` leaves it to the broker, which knows its limits.
+    pub memory_budget: Option<usize>,
     pub max_connections: usize,
     pub max_topics: usize,
     pub max_queues: usize,
@@ -276,7 +279,8 @@ impl BrokerConfig {
             store_path_root_dir: root,
             mapped_file_size_commit_log: GIB,
             flush_disk_type: FlushDiskType::Async,
-            flush_interval_commit_log: Duration::from_millis(500),
+            write_mode: WriteMode::Buffered,
+            tuning: Tuning::default(),
             max_message_size: 4 * MIB as usize,
             message_index_enable: true,
             max_transfer_bytes_on_message_in_memory: 256 * KIB as usize,
@@ -290,10 +294,10 @@ impl BrokerConfig {
             disk_space_clean_forcibly_ratio: 85,
             disk_space_warning_level_ratio: 90,
             clean_file_forcibly_enable: true,
-            broker_cores: None,
+            broker_cores: Cores::Allowed,
+            io_backend: IoBackend::Auto,
             log_count: None,
-            memory_budget: 256 * MIB as usize,
-            sendfile_min_bytes: 32 * KIB as usize,
+            memory_budget: None,
             max_connections: 50_000,
             max_topics: 100_000,
             max_queues: 1_000_000,

@@ -107,7 +107,10 @@ impl World {
         let request_odds = self.request_odds;
         let Some(running) = &mut self.seats[host].running else {
             self.env().network.accept(host);
-            return if is_idle { () } else { self.start(host) };
+            if !is_idle {
+                self.start(host);
+            }
+            return;
         };
         if is_idle {
             return;

@@ -111,7 +111,9 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     pub(super) fn poll_write(&mut self, now: Now) -> Option<Work<D>> {
+        let awaits_company = self.awaits_company(now.instant);
         match self.commit.phase {
+            Phase::Idle if awaits_company => {}
             Phase::Idle if self.is_copy() => {
                 let mut frames = std::mem::take(&mut self.commit.frame);
                 if !self.closing && self.take_received(&mut frames) {
@@ -162,6 +164,8 @@ impl<D: Disk, W> Log<D, W> {
             unix_millis: now.unix_millis,
         };
         header.seal(&mut frame, self.home.salt);
+        // Those that are left over have waited already.
+        self.staging.waits_until.take_if(|_| self.staging.appends.is_empty());
         self.commit.frame = frame;
         self.commit.phase = Phase::Sealed { done: 0 };
     }

@@ -11,10 +11,6 @@ use crate::format::frame::{MAX_FRAME_BYTES, RUN_HEADER_BYTES, Run, RunKind};
 use crate::format::held::{self, ENVELOPE_BYTES};
 use crate::{Disk, Token};
 
-/// A frame takes no more than this, unless one append is larger. Longer ones
-/// would fall out of the processor's cache and gain nothing.
-const FRAME_TARGET_BYTES: usize = 1 << 20;
-
 impl<D: Disk, W> Log<D, W> {
     pub(super) fn add_facts(&mut self, frame: &mut Vec<u8>) {
         let Some((first, claim)) = self.staging.next_fact() else {
@@ -22,7 +18,7 @@ impl<D: Disk, W> Log<D, W> {
         };
         let with_first = frame.len() + RUN_HEADER_BYTES + first.encoded_len();
         let beside_batch = self.room_beside_batch(frame.len()).unwrap_or(usize::MAX);
-        let target = FRAME_TARGET_BYTES.max(with_first).min(beside_batch);
+        let target = self.tuning.frame_bytes.max(with_first).min(beside_batch);
         if with_first > self.room(claim).min(target) {
             return;
         }
@@ -92,7 +88,7 @@ impl<D: Disk, W> Log<D, W> {
             return 0;
         };
         let with_first = len + RUN_HEADER_BYTES + first.bytes.len();
-        let target = with_first.clamp(FRAME_TARGET_BYTES, MAX_FRAME_BYTES);
+        let target = with_first.max(self.tuning.frame_bytes).min(MAX_FRAME_BYTES);
         let limit = self.room(Claim::Messages).min(target);
         let fits = |append: &&Append<W>| {
             len += RUN_HEADER_BYTES + append.bytes.len();

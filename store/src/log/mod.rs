@@ -12,6 +12,7 @@
 mod agenda;
 mod awaiting;
 mod blocking;
+mod cache;
 mod commit;
 mod copying;
 mod cursors;
@@ -24,6 +25,7 @@ mod recent;
 mod space;
 mod staging;
 mod trim;
+mod tuning;
 mod upkeep;
 mod weights;
 
@@ -37,6 +39,7 @@ pub use copying::{ChangedRow, Mismatch, Stretch, Trimmed};
 pub use holding::Doubt;
 pub use read::{Bounds, Candidate, Fetched, Limits, Miss, TimeBound};
 pub use trim::{LostMessages, SegmentSummary};
+pub use tuning::Tuning;
 
 use crate::chore::{Done, Task};
 use crate::home::Home;
@@ -109,6 +112,8 @@ pub struct Log<D: Disk, W> {
     trim: trim::Trim,
     upkeep: upkeep::Upkeep,
     weights: weights::Weights,
+    cache: cache::Cache,
+    tuning: Tuning,
     /// Scratch space for reads.
     pages: Pages,
     found: Vec<Located>,
@@ -139,6 +144,8 @@ impl<D: Disk, W> Log<D, W> {
             trim: trim::Trim::default(),
             upkeep: upkeep::Upkeep::after(&state.tip, unmarked),
             weights: weights::Weights::default(),
+            cache: cache::Cache::default(),
+            tuning: Tuning::default(),
             pages: Pages::new(Wait::Never),
             found: Vec::new(),
             gate: None,
@@ -187,6 +194,8 @@ impl<D: Disk, W> Log<D, W> {
             .or_else(|| self.poll_rebuild(now))
             .or_else(|| self.poll_trim(now))
             .or_else(|| self.poll_weighing())
+            .or_else(|| self.poll_warming())
+            .or_else(|| self.poll_cache(now))
     }
 
     /// When `poll` may have work again although nothing else has happened.
@@ -198,18 +207,23 @@ impl<D: Disk, W> Log<D, W> {
             self.cursors.due,
             self.space.retry.at,
             self.trim.retry.at,
+            self.staging.waits_until,
             self.upkeep.sync_due,
+            self.upkeep.sync_due_if_enough,
             self.upkeep.mark_due,
             self.upkeep.index_retry.at,
             self.upkeep.rebuild_after,
         ];
         // One that has passed is waiting for some work in flight, not for time.
-        deadlines.into_iter().flatten().filter(|&at| at > now.instant).min()
+        let deadlines = deadlines.into_iter().chain(self.cache.deadlines());
+        deadlines.flatten().filter(|&at| at > now.instant).min()
     }
 
     pub fn chore_done(&mut self, done: ChoreDone<D::File>, now: Now) {
         match done.0 {
             Done::Segment(created) => self.segment_created(created, now.instant),
+            Done::Warmed(warmed) => self.piece_warmed(warmed),
+            Done::Advised => self.cache.is_advising = false,
             Done::Index(written) => self.index_written(written, now.instant),
             Done::Floors(floors) => self.floors_found(floors),
             Done::Rebuilt(index) => self.index_rebuilt(index, now.instant),

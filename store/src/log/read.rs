@@ -116,6 +116,7 @@ impl<D: Disk, W> Log<D, W> {
         let end = if from < min { from } else { next.min(scan_end) };
         let mut fetched = Fetched { next: from, messages: 0, bytes: 0 };
         let mut found = std::mem::take(&mut self.found);
+        let cold_below = self.tuning.cold_after_bytes.map(|bytes| self.back_by(bytes));
         let mut full = false;
         while fetched.next < end && !full {
             // A filter that has passed over messages is likely to pass over more.
@@ -144,6 +145,9 @@ impl<D: Disk, W> Log<D, W> {
                         break;
                     }
                     self.add_extent(located, fetched.messages > 0, now, extents);
+                    if let Some(cold_below) = cold_below {
+                        self.cache.note_read(located.position, cold_below, now.instant);
+                    }
                     (fetched.messages, fetched.bytes) =
                         (fetched.messages + 1, fetched.bytes + size);
                 }
@@ -173,8 +177,9 @@ impl<D: Disk, W> Log<D, W> {
             return;
         }
         let age = now.unix_millis.abs_diff(at.unix_millis);
-        let hot =
-            self.state.tip.end - at.position <= HOT_BYTES && u128::from(age) <= HOT_FOR.as_millis();
+        let hot = !self.tuning.bypasses_cache
+            && self.state.tip.end - at.position <= HOT_BYTES
+            && u128::from(age) <= HOT_FOR.as_millis();
         to.push(Extent { file: Arc::clone(&segment.file), offset, len, hot });
     }
 

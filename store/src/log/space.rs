@@ -5,6 +5,7 @@
 //! offsets can still be committed, and a trim can still be written to free space.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Log, Refusal, Retry};
@@ -14,6 +15,8 @@ use crate::segment::Segment;
 use crate::{Disk, Position, StoreError};
 
 const GROWTH: u64 = 4;
+/// A frame that needs the spare waits for one such piece at most.
+const WARMING_PIECE_BYTES: u64 = 1 << 20;
 const LEAST_RESERVE_BYTES: u64 = 256 << 10;
 
 /// Who asks for room. Each may go further into the reserve than the one before.
@@ -29,6 +32,10 @@ pub(super) enum Claim {
 pub(super) struct Allocation<F> {
     spare: Option<Segment<F>>,
     creating: bool,
+    /// Zeros are being written into the spare, so no frame may be.
+    warming: bool,
+    /// How far they have got.
+    warmed: u64,
     /// A frame is waiting for the spare.
     pub needed: bool,
     /// The least that the spare must measure. A message may have been held since segments
@@ -47,6 +54,8 @@ impl<F> Default for Allocation<F> {
         Self {
             spare: None,
             creating: false,
+            warming: false,
+            warmed: 0,
             needed: false,
             least_len: 0,
             roll_wanted: false,
@@ -59,6 +68,10 @@ impl<F> Default for Allocation<F> {
 impl<F> Allocation<F> {
     pub(super) fn spare(&self) -> Option<&Segment<F>> {
         self.spare.as_ref()
+    }
+
+    pub(super) fn has_usable_spare(&self) -> bool {
+        self.spare.is_some() && !self.warming
     }
 
     /// Why a frame that is waiting for the spare cannot have one.
@@ -101,7 +114,9 @@ impl<D: Disk, W> Log<D, W> {
         let (lacks_room, least_len) = (self.room(claim) < bytes, (bytes as u64).div_ceil(3) * 4);
         let is_wanted = lacks_room || self.space.roll_wanted;
         if is_wanted && self.space.spare().is_some_and(|spare| spare.len() >= least_len) {
-            self.move_to_spare();
+            if self.space.has_usable_spare() {
+                self.move_to_spare();
+            }
         } else if lacks_room {
             // A spare that is too small is made again: a replay stops at an empty segment.
             self.space.spare = None;
@@ -130,7 +145,7 @@ impl<D: Disk, W> Log<D, W> {
         }
         self.space.spare.take_if(|spare| spare.end != segment.end);
         self.space.dictated = Some(segment.clone());
-        self.space.spare.is_some()
+        self.space.has_usable_spare()
     }
 
     pub(super) fn poll_allocation(&mut self, now: Instant) -> Option<Task<D::File>> {
@@ -148,8 +163,10 @@ impl<D: Disk, W> Log<D, W> {
             Some(last) => (last.end, head - last.start, last.len()),
             None => (head, 0, 0),
         };
-        let half_full = used > len / 2 && self.gate.is_none() && !self.closing;
-        if !(space.needed || space.roll_wanted || half_full) {
+        // Warming takes about as long as filling.
+        let lead = if self.tuning.warms_segments { len / 16 } else { len / 2 };
+        let is_time = used > lead && self.gate.is_none() && !self.closing;
+        if !(space.needed || space.roll_wanted || is_time) {
             return None;
         }
         let options = &self.home.options;
@@ -165,6 +182,27 @@ impl<D: Disk, W> Log<D, W> {
         Some(Task::CreateSegment { start, len })
     }
 
+    pub(super) fn poll_warming(&mut self) -> Option<Task<D::File>> {
+        let space = &mut self.space;
+        let is_wanted = self.tuning.warms_segments && !self.closing;
+        if !is_wanted || space.warming || space.needed || space.roll_wanted {
+            return None;
+        }
+        let spare = space.spare.as_ref().filter(|spare| space.warmed < spare.len())?;
+        let piece = space.warmed..spare.len().min(space.warmed + WARMING_PIECE_BYTES);
+        (space.warming, space.warmed) = (true, piece.end);
+        Some(Task::Warm(Arc::clone(&spare.file), piece))
+    }
+
+    /// The spare holds nothing yet, so after a failure it is as good as one that was not warmed.
+    pub(super) fn piece_warmed(&mut self, warmed: std::io::Result<()>) {
+        self.space.warming = false;
+        if let Err(cause) = warmed {
+            tracing::warn!("cannot warm the next segment of log {}: {cause}", self.home.id);
+            self.space.warmed = u64::MAX;
+        }
+    }
+
     pub(super) fn segment_created(
         &mut self,
         created: Result<Segment<D::File>, StoreError>,
@@ -174,7 +212,7 @@ impl<D: Disk, W> Log<D, W> {
         match created {
             Ok(spare) => {
                 self.space.spare = Some(spare);
-                self.space.needed = false;
+                (self.space.needed, self.space.warmed) = (false, 0);
                 self.space.retry.succeeded();
             }
             Err(cause) => self.space.retry.failed(cause, now),

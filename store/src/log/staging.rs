@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::time::Instant;
 
 use super::space::Claim;
 use super::{Log, Refusal};
@@ -62,6 +63,8 @@ pub(super) struct Staging<W> {
     /// How many bytes were staged before `bytes[0]`.
     dropped: usize,
     pub appends: VecDeque<Append<W>>,
+    /// When they have waited long enough for more.
+    pub waits_until: Option<Instant>,
     /// The state as it was when they were staged, so they precede all other facts.
     pub restated: VecDeque<Fact>,
     /// With the consumer offsets, so that none overtakes another.
@@ -78,6 +81,7 @@ impl<W> Default for Staging<W> {
             bytes: Vec::new(),
             dropped: 0,
             appends: VecDeque::new(),
+            waits_until: None,
             restated: VecDeque::new(),
             cursors: 0,
             notes: VecDeque::new(),
@@ -122,6 +126,11 @@ impl<W> Staging<W> {
     pub(super) fn take_note_waiters(&mut self) -> impl Iterator<Item = W> {
         self.cursors = 0;
         self.notes.drain(..).filter_map(|(_, waiter)| waiter)
+    }
+
+    pub(super) fn append_bytes(&self) -> usize {
+        let ends = self.appends.front().zip(self.appends.back());
+        ends.map_or(0, |(first, last)| last.bytes.end - first.bytes.start)
     }
 
     pub(super) fn records(&self, range: &Range<usize>) -> &[u8] {

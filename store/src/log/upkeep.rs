@@ -13,7 +13,7 @@ use crate::format::frame::{HEADER_BYTES, Header, RUN_HEADER_BYTES};
 use crate::index::IndexFile;
 use crate::recovery::filled;
 use crate::state::Tip;
-use crate::{Disk, Flush, Now, Position, StoreError};
+use crate::{Disk, Now, Position, StoreError};
 
 /// Each frame records what was synced before it. If none follows within this
 /// time, an empty one does, or damage to the last would pass for a torn tail.
@@ -28,6 +28,8 @@ pub(super) struct Upkeep {
     /// How far the sync in flight reaches.
     syncing: Option<Position>,
     pub sync_due: Option<Instant>,
+    /// From then on, once [`super::Tuning::least_flush_bytes`] are unsynced.
+    pub sync_due_if_enough: Option<Instant>,
     /// The frame being written holds consumer offsets.
     pub holds_cursors: bool,
     /// The end of the last frame that has runs.
@@ -69,22 +71,35 @@ impl<D: Disk, W> Log<D, W> {
         if has_runs {
             upkeep.content_end = end;
         }
-        match self.home.options.flush {
-            Flush::Sync => upkeep.reach(end, now),
-            Flush::Async(interval) if upkeep.holds_cursors => {
-                upkeep.sync_by(now + interval.min(cursors::SYNC_WITHIN));
-            }
-            Flush::Async(interval) => upkeep.sync_by(now + interval),
+        let holds_cursors = std::mem::take(&mut upkeep.holds_cursors);
+        upkeep.unmarked = false;
+        if !self.plan_sync(now) {
+            self.upkeep.reach(end, now);
+        } else if holds_cursors {
+            self.upkeep.sync_by(now + cursors::SYNC_WITHIN);
         }
-        (upkeep.holds_cursors, upkeep.unmarked) = (false, false);
         self.trim_written();
     }
 
     pub(super) fn copy_written(&mut self, now: Instant) {
-        match self.home.options.flush {
-            Flush::Sync => self.upkeep.synced = self.state.tip.end,
-            Flush::Async(interval) => self.upkeep.sync_by(now + interval),
+        if !self.plan_sync(now) {
+            self.upkeep.synced = self.state.tip.end;
         }
+    }
+
+    /// For what has just been written. False if that was synced with its write.
+    pub(super) fn plan_sync(&mut self, now: Instant) -> bool {
+        let Some(interval) = self.flush_interval() else {
+            return false;
+        };
+        if self.tuning.least_flush_bytes == 0 {
+            self.upkeep.sync_by(now + interval);
+        } else {
+            self.upkeep.sync_by(now + interval.max(self.tuning.thorough_interval));
+            let due = self.upkeep.sync_due_if_enough.get_or_insert(now + interval);
+            *due = (*due).min(now + interval);
+        }
+        true
     }
 
     pub(super) fn wants_empty_frame(&self, now: Instant) -> bool {
@@ -92,7 +107,7 @@ impl<D: Disk, W> Log<D, W> {
         if self.closing {
             return self.owes_last_mark() && upkeep.synced >= upkeep.content_end;
         }
-        let roll = self.space.roll_wanted && self.space.spare().is_some();
+        let roll = self.space.roll_wanted && self.space.has_usable_spare();
         roll || upkeep.unmarked || upkeep.mark_due.is_some_and(|due| due <= now)
     }
 
@@ -108,7 +123,9 @@ impl<D: Disk, W> Log<D, W> {
             return None;
         }
         let awaited = self.unwritten.back().map(|span| span.tip.end).max(self.trim.written_to);
-        let due = self.upkeep.sync_due.is_some_and(|due| due <= now);
+        let is_enough = written - synced >= self.tuning.least_flush_bytes;
+        let dues = [self.upkeep.sync_due, self.upkeep.sync_due_if_enough.filter(|_| is_enough)];
+        let due = dues.into_iter().flatten().any(|due| due <= now);
         if !(due || self.closing || awaited > Some(synced)) {
             return None;
         }
@@ -118,7 +135,7 @@ impl<D: Disk, W> Log<D, W> {
             .map(|segment| (segment, filled(segment, &self.indexes, &self.unwritten, &self.state)))
             .find(|&(_, filled)| filled > synced)?;
         if reach == written {
-            self.upkeep.sync_due = None;
+            (self.upkeep.sync_due, self.upkeep.sync_due_if_enough) = (None, None);
         }
         self.upkeep.syncing = Some(reach);
         Some(Work::Sync(Arc::clone(&segment.file)))

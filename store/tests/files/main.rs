@@ -9,3 +9,4 @@ mod recovery;
 mod repair;
 mod site;
 mod timers;
+mod tuning;

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
-use ringmq_store::{Disk, DiskFile, FileUse};
+use ringmq_store::{Advice, Disk, DiskFile, FileUse};
 
 const SECTOR: usize = 512;
 const PAGE: u64 = 4096;
@@ -416,6 +416,21 @@ impl DiskFile for SimFile {
             machine.inodes[self.inode].write_back(in_four, &mut machine.rng);
         }
         result
+    }
+
+    fn advise(&self, advice: Advice, range: Range<u64>) {
+        let inode = &mut self.disk.machine().inodes[self.inode];
+        assert!(range.start < range.end && range.end <= inode.len, "{advice:?} for {range:?}");
+        let within = sectors(range.start, (range.end - range.start) as usize);
+        match advice {
+            // Dirty they stay, since only a sync says whether that has worked.
+            Advice::WriteBack => {
+                Vec::from_iter(inode.dirty.range(within).copied())
+                    .into_iter()
+                    .for_each(|at| inode.store(at));
+            }
+            Advice::Evict => inode.cold_pages.extend(range.start / PAGE..range.end / PAGE),
+        }
     }
 
     fn written_ranges(&self, offset: u64) -> io::Result<Vec<Range<u64>>> {

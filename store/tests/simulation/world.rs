@@ -228,15 +228,33 @@ impl World {
 
     pub fn adopt(&mut self, store: Store<SimDisk, u64>) {
         let others = store.logs.into_iter().map(|l| (l.log, self.options.classes[l.class].flush));
+        let others: Vec<_> = others.collect();
         let mut models = std::mem::take(&mut self.models).into_iter();
         for (mut log, flush) in std::iter::once((store.catalog, Flush::Sync)).chain(others) {
             assert_eq!(log.id().index(), self.drivers.len());
             // No delivery may come before the model has caught up.
             log.set_gate(Some(Refusal::Failed("it is being verified".into())));
+            if self.rng.bool() {
+                log.set_tuning(self.tuning(), self.now.instant);
+            }
             let model = models.next().unwrap_or_default();
             self.drivers.push(Driver::new(log, model, flush, self.disk.clone()));
         }
         assert!(models.next().is_none(), "lost: a whole log");
+    }
+
+    /// All but what makes a write or a sync later, which the checks of time would have to follow.
+    fn tuning(&mut self) -> ringmq_store::Tuning {
+        let mut size = || self.rng.choice([None, Some(1), Some(5000)]).unwrap();
+        let (write_back_bytes, cached_bytes, cold_after_bytes) = (size(), size(), size());
+        ringmq_store::Tuning {
+            frame_bytes: self.rng.choice([100, 4096, 1 << 20]).unwrap(),
+            warms_segments: self.rng.bool(),
+            write_back_bytes,
+            cached_bytes,
+            cold_after_bytes,
+            ..Default::default()
+        }
     }
 
     /// Ends the process, and perhaps the machine.

@@ -21,6 +21,11 @@ pub fn cores(threads: usize) -> String {
     format!("brokerCores={}", cpus.join(","))
 }
 
+/// What the tests' brokers run on: `RINGMQ_IO_BACKEND`, or else `uring`.
+pub fn io_backend() -> String {
+    std::env::var("RINGMQ_IO_BACKEND").unwrap_or_else(|_| "uring".into())
+}
+
 /// A queue of whichever broker is asked.
 pub fn queue(topic: &str, queue_id: i32) -> MessageQueue {
     MessageQueue { topic: topic.into(), broker_name: String::new(), queue_id }
@@ -55,9 +60,11 @@ impl Broker {
              mappedFileSizeCommitLog=16MiB
              diskMinFreeBytes=64MiB
              httpListenAddress=off
+             ioBackend={}
              {}",
             port.number(),
             folder.path().join("store").display(),
+            io_backend(),
             cores(2),
         );
         let mut broker = Self { process: None, settings: BTreeMap::new(), port, folder };
@@ -93,8 +100,14 @@ impl Broker {
     /// Starts a process, without waiting for it to serve.
     #[track_caller]
     pub fn launch(&mut self) -> &mut Process {
+        self.launch_with(Process::spawn)
+    }
+
+    /// The same, with a command that `spawn` may change.
+    #[track_caller]
+    pub fn launch_with(&mut self, spawn: impl FnOnce(Command) -> Process) -> &mut Process {
         assert!(!self.process.as_mut().is_some_and(Process::is_running), "it is still running");
-        self.process.insert(Process::spawn(self.command()))
+        self.process.insert(spawn(self.command()))
     }
 
     /// Starts a process, and waits until it serves.

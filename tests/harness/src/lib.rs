@@ -28,7 +28,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-pub use broker::{Broker, cores, queue};
+pub use broker::{Broker, cores, io_backend, queue};
 pub use ledger::Ledger;
 pub use load::{Load, Tally};
 pub use loop_disk::{Frozen, LoopDisk};

@@ -1,0 +1,149 @@
+//! Without io_uring, reads, writes and syncs run on threads of ours. They start as needed.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread::JoinHandle;
+
+use rustix::io::{ReadWriteFlags, pread, pwritev2, retry_on_intr};
+
+use crate::ring::MAX_DISK_WORKERS;
+use crate::{Completion, File, Waker, Write};
+
+const STACK_BYTES: usize = 128 << 10;
+
+pub(crate) enum Operation {
+    Read { file: Arc<File>, offset: u64, buffer: Vec<u8>, len: usize },
+    Write(Write),
+    Sync(Arc<File>),
+}
+
+/// The ring's thread drops it, so a file is let go of at the same point as with io_uring.
+struct Job {
+    slot: usize,
+    operation: Operation,
+    result: io::Result<usize>,
+}
+
+/// The ring's users bound them: a log has one write and one sync at most.
+#[derive(Default)]
+struct Queues {
+    waiting: VecDeque<Job>,
+    finished: VecDeque<Job>,
+    is_closed: bool,
+}
+
+struct Desk {
+    queues: Mutex<Queues>,
+    has_job: Condvar,
+    waker: Arc<Waker>,
+}
+
+pub(crate) struct DiskThreads {
+    desk: Arc<Desk>,
+    threads: Vec<JoinHandle<()>>,
+    unsubmitted: Vec<Job>,
+    /// Submitted and not collected.
+    in_flight: usize,
+}
+
+impl Operation {
+    fn perform(&mut self) -> io::Result<usize> {
+        Ok(match self {
+            Self::Read { file, offset, buffer, len } => {
+                retry_on_intr(|| pread(file.as_std(), &mut buffer[..*len], *offset))?
+            }
+            Self::Write(Write { file, offset, buffer, skip, durable }) => {
+                let flags = if *durable { ReadWriteFlags::DSYNC } else { ReadWriteFlags::empty() };
+                let bytes = [IoSlice::new(&buffer[*skip..])];
+                retry_on_intr(|| pwritev2(file.as_std(), &bytes, *offset, flags))?
+            }
+            Self::Sync(file) => file.as_std().sync_data().map(|()| 0)?,
+        })
+    }
+}
+
+impl Desk {
+    fn queues(&self) -> MutexGuard<'_, Queues> {
+        self.queues.lock().expect("nothing panics while it is held")
+    }
+
+    fn work(&self) {
+        loop {
+            let is_idle = |queues: &mut Queues| queues.waiting.is_empty() && !queues.is_closed;
+            let queues = self.has_job.wait_while(self.queues(), is_idle);
+            let Some(mut job) = queues.ok().and_then(|mut queues| queues.waiting.pop_front())
+            else {
+                return;
+            };
+            job.result = job.operation.perform();
+            self.queues().finished.push_back(job);
+            self.waker.wake();
+        }
+    }
+}
+
+impl DiskThreads {
+    pub(crate) fn new(waker: Arc<Waker>) -> io::Result<Self> {
+        let desk = Arc::new(Desk { queues: Mutex::default(), has_job: Condvar::new(), waker });
+        let mut threads = Self { desk, threads: Vec::new(), unsubmitted: Vec::new(), in_flight: 0 };
+        threads.add_thread()?;
+        Ok(threads)
+    }
+
+    fn add_thread(&mut self) -> io::Result<()> {
+        let desk = Arc::clone(&self.desk);
+        let thread = std::thread::Builder::new().name("disk".into()).stack_size(STACK_BYTES);
+        self.threads.push(thread.spawn(move || desk.work())?);
+        Ok(())
+    }
+
+    /// It begins at the next [`DiskThreads::submit`], so that no thread cuts into a turn.
+    pub(crate) fn start(&mut self, slot: usize, operation: Operation) {
+        self.unsubmitted.push(Job { slot, operation, result: Ok(0) });
+    }
+
+    pub(crate) fn submit(&mut self) {
+        let count = self.unsubmitted.len();
+        if count == 0 {
+            return;
+        }
+        self.in_flight += count;
+        // If no more can be started, jobs wait for those that there are.
+        while self.threads.len() < self.in_flight.min(MAX_DISK_WORKERS as usize)
+            && self.add_thread().is_ok()
+        {}
+        self.desk.queues().waiting.extend(self.unsubmitted.drain(..));
+        (0..count).for_each(|_| self.desk.has_job.notify_one());
+    }
+
+    pub(crate) fn has_finished(&self) -> bool {
+        self.in_flight > 0 && !self.desk.queues().finished.is_empty()
+    }
+
+    /// The next operation that has ended, with its slot.
+    pub(crate) fn collect(&mut self) -> Option<(usize, Completion)> {
+        if self.in_flight == 0 {
+            return None;
+        }
+        let Job { slot, operation, result } = self.desk.queues().finished.pop_front()?;
+        self.in_flight -= 1;
+        let completion = match operation {
+            Operation::Read { buffer, .. } => Completion::Read { buffer, read: result },
+            Operation::Write(Write { buffer, .. }) => {
+                Completion::Written { buffer, written: result }
+            }
+            Operation::Sync(_) => Completion::Synced(result.map(drop)),
+        };
+        Some((slot, completion))
+    }
+}
+
+impl Drop for DiskThreads {
+    /// No write may land after the store has been opened again.
+    fn drop(&mut self) {
+        self.desk.queues().is_closed = true;
+        self.desk.has_job.notify_all();
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}

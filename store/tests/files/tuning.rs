@@ -1,0 +1,100 @@
+//! The settings that put off a write or a sync, on a clock that the test moves.
+
+use std::time::Duration;
+
+use ringmq_store::{Flush, Now, Tuning};
+
+use crate::common::encode;
+use crate::site::{QUEUES, Site, TestLog, assert_holds, close, fill};
+
+struct Timed {
+    log: TestLog,
+    start: Now,
+    _site: Site,
+}
+
+impl Timed {
+    fn new(tuning: Tuning) -> Self {
+        let mut site = Site::new();
+        site.options.classes[0].flush = Flush::Async(Duration::from_millis(500));
+        let (mut log, start) = (site.open().unwrap().logs.remove(0).log, Now::read());
+        log.set_tuning(tuning, start.instant);
+        Self { log, start, _site: site }
+    }
+
+    fn at(&self, millis: u64) -> Now {
+        Now { instant: self.start.instant + Duration::from_millis(millis), ..self.start }
+    }
+
+    /// Appends so many KiB, and returns how many appends have been answered by then.
+    fn run(&mut self, millis: u64, kibs: usize) -> usize {
+        let (bytes, mut answered) = (encode(QUEUES[0], &[1; 1024], &[]), 0);
+        for _ in 0..kibs {
+            self.log.append(QUEUES[0], bytes.len(), (), |out| out.extend(&bytes));
+        }
+        self.log
+            .run_blocking(self.at(millis), |(), outcome| answered += usize::from(outcome.is_ok()));
+        answered
+    }
+
+    fn is_synced(&mut self, millis: u64, kibs: usize) -> bool {
+        self.run(millis, kibs);
+        self.log.synced_to() == self.log.end()
+    }
+}
+
+#[test]
+fn a_sync_waits_for_enough_pages_but_not_for_ever() {
+    let thorough_interval = Duration::from_secs(10);
+    let tuning = Tuning { least_flush_bytes: 4096, thorough_interval, ..Tuning::default() };
+    let mut timed = Timed::new(tuning);
+    assert!(!timed.is_synced(0, 1) && !timed.is_synced(9999, 0));
+    assert_eq!(timed.log.deadline(timed.at(9999)), Some(timed.at(10_000).instant));
+    assert!(timed.is_synced(10_000, 0));
+
+    let mut timed = Timed::new(tuning);
+    assert!(!timed.is_synced(0, 4) && !timed.is_synced(499, 0) && timed.is_synced(500, 0));
+    assert!(!timed.is_synced(600, 1) && !timed.is_synced(2000, 0) && timed.is_synced(2001, 3));
+}
+
+#[test]
+fn a_shorter_interval_counts_for_what_is_already_written() {
+    let every = |millis| Tuning {
+        flush_interval: Some(Duration::from_millis(millis)),
+        ..Tuning::default()
+    };
+    let mut timed = Timed::new(every(60_000));
+    assert!(!timed.is_synced(0, 1) && !timed.is_synced(1000, 0));
+    timed.log.set_tuning(every(10), timed.at(1000).instant);
+    assert!(timed.is_synced(1010, 0));
+}
+
+#[test]
+fn appends_wait_for_company_until_their_time_is_up_or_a_frame_is_full() {
+    let commit_wait = Duration::from_millis(5);
+    let mut timed = Timed::new(Tuning { commit_wait, frame_bytes: 8192, ..Tuning::default() });
+    assert_eq!([timed.run(0, 1), timed.run(4, 2)], [0, 0]);
+    assert_eq!(timed.log.deadline(timed.at(4)), Some(timed.at(5).instant));
+    assert_eq!(timed.run(5, 0), 3);
+    // Seven fill a frame. The eighth goes on waiting, but not anew.
+    assert_eq!([timed.run(10, 1), timed.run(12, 7), timed.run(15, 0)], [0, 7, 1]);
+    assert_eq!(timed.run(20, 1), 0);
+    timed.log.close();
+    assert_eq!(timed.run(20, 0), 1);
+}
+
+#[test]
+fn warmed_segments_hold_what_others_do() {
+    let site = Site::new();
+    let mut store = site.open().unwrap();
+    let log = &mut store.logs[0].log;
+    log.set_tuning(Tuning { warms_segments: true, ..Tuning::default() }, Now::read().instant);
+    let records = fill(log, 100);
+    let spare = std::fs::File::open(site.segments(1).pop().unwrap()).unwrap();
+    let hole = rustix::fs::seek(&spare, rustix::fs::SeekFrom::Hole(0)).unwrap();
+    assert_eq!(hole, spare.metadata().unwrap().len(), "all of the spare has been written");
+    drop(store);
+    assert_holds(&site, &records);
+    close(site.open().unwrap());
+    assert_eq!(site.check().unwrap().findings().next(), None);
+}

@@ -1,0 +1,181 @@
+//! The settings for flushing and the page cache do what they say, and lose nothing.
+
+use std::time::{Duration, Instant};
+
+use ringmq_harness::{Broker, Ledger, LoopDisk, Signal, assert_says, cores, eventually, files_in};
+use ringmq_harness::{run, throughout};
+use ringmq_reactor::{File, FileRange};
+
+const NEVER_SYNCS: &str = "flushIntervalCommitLog=1h";
+
+fn reload(broker: &mut Broker, settings: &str, says: &str) {
+    broker.set(settings).config_file();
+    broker.signal(Signal::HUP);
+    broker.wait_for(says);
+}
+
+/// The MiB of the first log of messages that are in the page cache, to the nearest 64 KiB.
+fn cached_mib(broker: &Broker) -> usize {
+    let of_segment = |path| {
+        let file = std::fs::File::open(path).unwrap();
+        let (len, file) =
+            (file.metadata().unwrap().len(), std::sync::Arc::new(File::mapped(file).unwrap()));
+        let is_cached =
+            |&offset: &u64| FileRange { file: file.clone(), offset, len: 1 }.is_cached(1);
+        (0..len).step_by(64 << 10).filter(is_cached).count()
+    };
+    let segments = files_in(&broker.store().join("commitlog/log-0001")).into_iter();
+    segments
+        .filter(|path| path.extension().is_some_and(|it| it == "log"))
+        .map(of_segment)
+        .sum::<usize>()
+        / 16
+}
+
+#[test]
+fn sighup_takes_on_what_can_change_and_says_what_cannot() {
+    let mut broker = Broker::start(NEVER_SYNCS);
+    let ledger = Ledger::new(&broker, "orders", 2);
+    ledger.fill(&broker, 1);
+    throughout(Duration::from_secs(1), "it is unsynced", || {
+        broker.counter("unsyncedBytes") > 1 << 20
+    });
+
+    reload(
+        &mut broker,
+        "flushIntervalCommitLog=10\nreadAheadBytes=0",
+        "keeping the settings as they are",
+    );
+    assert_eq!(broker.status()["config.flushIntervalCommitLog"], "3600000");
+    reload(&mut broker, "readAheadBytes=1MiB\nflushDiskType=SYNC_FLUSH", "3 have changed");
+    let said = ["flushIntervalCommitLog is now 10", "the change of flushDiskType needs a restart"];
+    assert_says(&broker.log(), &said);
+    assert_eq!(broker.status()["config.readAheadBytes"], "1MiB");
+    eventually("it is synced", || broker.counter("unsyncedBytes") == 0);
+    ledger.verify(&broker);
+}
+
+#[test]
+fn only_the_newest_of_the_log_stays_cached_and_a_replay_leaves_nothing() {
+    let mut broker = Broker::start(&format!("{}\nmappedFileSizeCommitLog=", cores(1)));
+    let ledger = Ledger::new(&broker, "orders", 2);
+    ledger.fill(&broker, 160);
+    // Gathered sends map pages, which must not keep them cached.
+    reload(&mut broker, "sendfileMinBytes=1GiB", "sendfileMinBytes is now");
+    ledger.verify(&broker);
+    assert!(cached_mib(&broker) >= 160);
+
+    reload(&mut broker, "pageCacheBytes=64MiB", "pageCacheBytes is now");
+    eventually("the old pages have gone", || (64..80).contains(&cached_mib(&broker)));
+    let cold_reads = broker.counter("coldReads");
+    ledger.verify(&broker);
+    assert!(broker.counter("coldReads") > cold_reads);
+    throughout(Duration::from_secs(2), "a replay's pages stay", || cached_mib(&broker) >= 160);
+
+    reload(&mut broker, "dropColdPages=true", "dropColdPages is now");
+    ledger.verify(&broker);
+    eventually("a replay's pages have gone", || (64..96).contains(&cached_mib(&broker)));
+}
+
+#[test]
+fn steady_write_back_reaches_the_disk_before_any_sync() {
+    let Some(disk) = LoopDisk::new("ext4", 512) else { return };
+    let mut broker = Broker::start(&format!("{NEVER_SYNCS}\n{}\n{}", cores(1), disk.setting()));
+    let device = std::os::unix::fs::MetadataExt::dev(&disk.path().metadata().unwrap());
+    let stat =
+        format!("/sys/dev/block/{}:{}/stat", rustix::fs::major(device), rustix::fs::minor(device));
+    let written_mib = || {
+        let sectors = std::fs::read_to_string(&stat)
+            .unwrap()
+            .split_whitespace()
+            .nth(6)
+            .unwrap()
+            .parse::<u64>();
+        sectors.unwrap() >> 11
+    };
+    let ledger = Ledger::new(&broker, "orders", 1);
+    ledger.fill(&broker, 10);
+    let before = written_mib();
+    reload(&mut broker, "writeBackBytes=256KiB", "writeBackBytes is now");
+    // The kernel would do it by itself after 30 s.
+    ringmq_harness::within(Duration::from_secs(20), "it is written back", || {
+        written_mib() >= before + 9
+    });
+    assert!(broker.counter("unsyncedBytes") >= 10 << 20);
+}
+
+#[test]
+fn sends_share_a_write_when_they_wait_and_not_when_it_is_small() {
+    let sends_per_commit = |settings: &str| {
+        let broker = Broker::start(&format!("{}\n{settings}", cores(1)));
+        let (client, queue) = (broker.client(), ringmq_harness::queue("orders", 0));
+        broker.create_topic("orders", 1);
+        let send = |_| {
+            std::thread::sleep(Duration::from_millis(1));
+            let (client, queue) = (client.clone(), queue.clone());
+            ringmq_harness::spawn(async move {
+                client.send("shop", &queue, &[ringmq_client::Message::new(vec![1; 3000])]).await
+            })
+        };
+        let sends = Vec::from_iter((0..200).map(send));
+        sends.into_iter().for_each(|sent| drop(ringmq_harness::block_on(sent).unwrap().unwrap()));
+        200 / broker.counter("groupCommits")
+    };
+    assert!(sends_per_commit("groupCommitWaitMicros=100000") >= 4);
+    assert_eq!(sends_per_commit("groupCommitWaitMicros=100000\ngroupCommitBytes=4KiB"), 0);
+}
+
+/// Consumers read along, so that their cached pages meet the direct writes.
+fn power_cuts(kind: &str, mode: &str) {
+    let Some(disk) = LoopDisk::new(kind, 2048) else { return };
+    let mut broker = Broker::new(&format!(
+        "flushDiskType=SYNC_FLUSH
+         mappedFileSizeCommitLog=4000001
+         warmMapedFileEnable=true
+         commitLogWriteMode={mode}
+         groupCommitWaitMicros=100
+         busyPollMicros=20"
+    ));
+    broker.set(&disk.setting()).boot();
+    let ledger = Ledger::new(&broker, "orders", 4);
+    for _ in 0..2 {
+        let load = ledger.load(&broker);
+        ledger.fill(&broker, 12);
+        load.wait_for(500);
+        assert_eq!(broker.counter("groupCommitsDirect") > 0, mode == "direct");
+        let crash = Instant::now();
+        broker.pause();
+        disk.cut_power();
+        broker.kill();
+        load.finish();
+        disk.remount();
+        broker.boot();
+        ledger.verify(&broker);
+        ledger.verify_offsets(&broker, crash);
+    }
+    broker.stop();
+    run(["store", "check", broker.store().to_str().unwrap()]).succeeds();
+}
+
+#[test]
+fn direct_writes_survive_power_cuts_on_ext4() {
+    power_cuts("ext4", "direct");
+}
+
+#[test]
+fn direct_writes_survive_power_cuts_on_xfs() {
+    power_cuts("xfs", "direct");
+}
+
+#[test]
+fn warmed_segments_survive_power_cuts() {
+    power_cuts("ext4", "buffered");
+}
+
+#[test]
+fn direct_writes_are_refused_where_they_are_not_known_to_be_safe() {
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    let settings =
+        format!("commitLogWriteMode=direct\nstorePathRootDir={}", folder.path().display());
+    assert_says(&Broker::new(&settings).launch().fails(), &["neither ext4 nor XFS", "=buffered"]);
+}
