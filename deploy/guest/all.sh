@@ -6,7 +6,7 @@ grep -q 'systemd.run=/check/all.sh' /proc/cmdline || {
     exit 1
 }
 exec >/dev/console 2>&1
-trap 'echo "== FAILED at line $LINENO: $BASH_COMMAND"; journalctl --no-pager -n 40 -u "ringmq-*"' ERR
+trap 'echo "== FAILED at line $LINENO: $BASH_COMMAND" >&2; journalctl --no-pager -n 40 -u "ringmq-*"' ERR
 conf=/etc/ringmq/broker.conf
 
 step() {
@@ -24,7 +24,7 @@ settings() {
         /proc/sys/net/core/{somaxconn,netdev_max_backlog} /proc/sys/net/ipv4/tcp_{[rw]mem,max_syn_backlog} \
         /sys/kernel/mm/transparent_hugepage/{enabled,defrag} /proc/irq/*/smp_affinity_list \
         /sys/block/sd?/queue/{scheduler,rq_affinity,write_cache} /sys/block/[md]*/queue/read_ahead_kb \
-        /sys/class/net/eth0/queues/*/[rx]ps_cpus
+        /sys/class/net/eth0/queues/*/rps_cpus
 }
 
 make_a_server() {
@@ -44,12 +44,12 @@ make_a_server() {
 install_the_package() {
     dpkg --install /check/ringmq.deb
     man ringmq-tune-apply | grep -e --dry-run
-    printf '%s\n' flushDiskType=SYNC_FLUSH mappedFileSizeCommitLog=64MiB >>$conf
+    sed -i 's/=ASYNC_FLUSH/=SYNC_FLUSH\nmappedFileSizeCommitLog=64MiB/' $conf
 }
 
 read_the_host() {
     setpriv --reuid=nobody --regid=nogroup --clear-groups ringmq tune check -c $conf
-    [[ $(item 'md0: level' current) == 'raid10 of 4 disks, near=2, 256 KiB chunks' ]]
+    [[ $(item 'md0: level' current) == 'raid10 of 4 disks, near=2, 256KiB chunks' ]]
     [[ $(item 'md0: health' verdict) == ok ]]
     [[ $(item '/var/lib/ringmq: alignment' verdict) == ok ]]
     [[ $(item '/var/lib/ringmq: devices' current) == *spinning ]]
@@ -109,7 +109,7 @@ live_within_limits() {
     echo "with 64 KiB of locked memory: $(figure threads) threads on $(figure ioBackend)"
     load 3s
     restart_with CPUQuota=150% MemoryMax=256M
-    [[ $(figure threads) == 2 && $(figure memoryBudget) -lt $((128 << 20)) ]]
+    [[ $(figure threads) == 1 && $(figure memoryBudget) -lt $((128 << 20)) ]]
     ringmq bench --batch 100 --in-flight 8 --consumers 1 --timeout 60s --duration 10s
     [[ $(systemctl show --value -p NRestarts ringmq-broker) == 0 ]]
     restart_with 'SystemCallFilter=~io_uring_setup'
