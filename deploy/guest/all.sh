@@ -125,7 +125,7 @@ live_within_limits() {
 
 remove_the_package() {
     dpkg --purge ringmq
-    [[ -z $(pgrep ringmq) && -d /var/lib/ringmq/store ]]
+    [[ -z $(pgrep ringmq || true) && -d /var/lib/ringmq/store ]]
     [[ $(</proc/sys/vm/swappiness) == 60 ]]
 }
 
