@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::Context;
-use ringmq_broker::{Broker, Tuner};
-use ringmq_config::{BrokerConfig, Difference, Overrides};
+use ringmq_broker::{Broker, Settings};
+use ringmq_config::{BrokerConfig, Loaded, Overrides};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{error, info, warn};
+use tracing::{error, warn};
 
-use crate::server::{ConfigArgs, announce, serve, stop_signal, tell_supervisor};
+use crate::server::{ConfigArgs, announce_boot, serve, stop_signal, tell_supervisor};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -17,7 +17,7 @@ Examples:
   ringmq broker -n 10.0.0.1:9876
   ringmq broker -c broker.conf -p      check a file, and see what it comes to
 
-SIGHUP makes it read the file again, for the settings of flushing, the page cache and polling.")]
+SIGHUP makes it read the file again. `ringmq config` shows which keys need no restart.")]
 pub struct Args {
     #[command(flatten)]
     config: ConfigArgs,
@@ -30,12 +30,20 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let env_namesrv_addr = std::env::var("NAMESRV_ADDR").ok();
     let overrides = Overrides { namesrv_addr: args.namesrv, env_namesrv_addr };
     let loaded = BrokerConfig::load(args.config.file.as_deref(), &overrides)?;
-    let Some(config) = args.config.review(loaded, BrokerConfig::print) else {
+    let Loaded { config, warnings, origins } = loaded;
+    let mut warnings = Vec::from_iter(warnings.iter().map(ToString::to_string));
+    if args.config.only_prints() {
+        // Whoever checks a file may have no right to read the store.
+        let (config, overridden) = ringmq_broker::as_it_would_start(config.clone(), origins)
+            .unwrap_or_else(|why| (config, vec![format!("remote changes are left out: {why}")]));
+        warnings.extend(overridden);
+        args.config.print(&config, BrokerConfig::print, &warnings);
         return Ok(());
-    };
-    serve(async {
+    }
+    serve(args.config.log, async {
+        warnings.iter().for_each(|warning| warn!("{warning}"));
         let mut hang_ups = signal(SignalKind::hangup()).context("cannot catch signals")?;
-        let broker = Broker::start(config.clone()).await?;
+        let broker = Broker::start(config.clone(), origins).await?;
         // Until here a signal simply ends the process, which recovery survives.
         let stop = stop_signal()?;
         let name_servers = match &config.namesrv_address_server {
@@ -44,20 +52,23 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             _ => config.namesrv_addr.join(";"),
         };
         // Scripts written for RocketMQ wait for the words "boot success".
-        announce(format!(
-            "The broker[{}, {}] boot success. It listens on {}, with {}. \
+        announce_boot(
+            args.config.log,
+            format!(
+                "The broker[{}, {}] boot success. It listens on {}, with {}. \
              Store: {}. Name servers: {name_servers}",
-            config.broker_name,
-            config.advertised_addr(),
-            SocketAddr::new(config.bind_address, config.listen_port),
-            broker.placement(),
-            config.store_path_root_dir.display(),
-        ));
+                config.broker_name,
+                config.advertised_addr(),
+                SocketAddr::new(config.bind_address, config.listen_port),
+                broker.placement(),
+                config.store_path_root_dir.display(),
+            ),
+        );
         tell_supervisor(sd_notify::NotifyState::Ready);
-        let (tuner, mut running) = (broker.tuner(), config);
+        let settings = broker.settings();
         let reloads = async {
             while hang_ups.recv().await.is_some() {
-                reload(args.config.file.as_deref(), &overrides, &mut running, &tuner);
+                reload(args.config.file.as_deref(), &overrides, &settings).await;
             }
             std::future::pending().await
         };
@@ -69,20 +80,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 /// A file with any error in it changes nothing.
-fn reload(file: Option<&Path>, overrides: &Overrides, running: &mut BrokerConfig, tuner: &Tuner) {
-    let loaded = match BrokerConfig::load(file, overrides) {
-        Ok(loaded) => loaded,
-        Err(why) => return error!("keeping the settings as they are: {why}"),
-    };
-    loaded.warnings.iter().for_each(|warning| warn!("{warning}"));
-    let differences = running.differences(&loaded.config);
-    running.tuning = loaded.config.tuning;
-    tuner.retune(running.tuning);
-    for Difference { key, value, is_live } in &differences {
-        match is_live {
-            true => info!("{key} is now {value}"),
-            false => warn!("the change of {key} needs a restart"),
+async fn reload(file: Option<&Path>, overrides: &Overrides, settings: &Settings) {
+    match BrokerConfig::load(file, overrides) {
+        Ok(Loaded { config, warnings, origins }) => {
+            warnings.iter().for_each(|warning| warn!("{warning}"));
+            settings.reload(config, origins).await;
         }
+        Err(why) => error!("keeping the settings as they are: {why}"),
     }
-    info!("read the settings again; {} have changed", differences.len());
 }

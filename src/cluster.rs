@@ -1,20 +1,25 @@
-//! `ringmq cluster`: who leads each group of replicas, and moving the lead.
+//! `ringmq cluster`.
 
-mod groups;
-mod lead;
+mod drain;
 mod status;
-mod survey;
 
 use anyhow::Result;
+use ringmq_admin::Kinds;
+use ringmq_admin::replicas::Remark;
+use ringmq_config::parse;
 
-pub use self::survey::report_of;
-use crate::send::{NameServerArgs, with_remedy};
+use crate::operate::{Common, remark, warn};
+use crate::print::{say, say_json};
+use crate::{manifest, table, top};
 
 const EXAMPLES: &str = "\
 Examples:
-  ringmq cluster status -n 'ns1:9876;ns2:9876'
+  ringmq cluster list -n 'ns1:9876;ns2:9876'
+  ringmq cluster status
   ringmq cluster handover broker-a              before restarting a master, in controller mode
-  ringmq cluster promote 10.0.0.6:10911         after losing a master, with fixed roles";
+  ringmq cluster promote 10.0.0.6:10911         after losing a master, with fixed roles
+  ringmq cluster drain broker-b                 before retiring it
+  ringmq cluster export > cluster.json          its topics and groups";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -22,35 +27,66 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    name_servers: NameServerArgs,
+    common: Common,
 }
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    /// List the brokers, with their traffic and disks
+    List,
     /// Show each group's roles, epoch, in-sync set and lag
     Status(status::Args),
     /// Make a slave the master of its group, by hand
-    Promote(lead::PromoteArgs),
+    Promote {
+        /// The address at which clients reach that broker
+        #[arg(value_name = "HOST:PORT", value_parser = parse::endpoint)]
+        address: String,
+        /// Go ahead although the master still answers, or messages may be lost. On a master that
+        /// waits for its slaves after a crash, this ends the wait
+        #[arg(long)]
+        force: bool,
+    },
     /// Move a group's lead to another replica without failing a send, in controller mode
-    Handover(lead::HandoverArgs),
+    Handover {
+        /// The group's brokerName
+        broker_name: String,
+        /// The replica that is to lead [default: any that is in sync]
+        #[arg(long, value_name = "HOST:PORT", value_parser = parse::endpoint)]
+        to: Option<String>,
+    },
+    /// Take a broker out of the producers' routes, and wait until all that it holds is consumed
+    Drain(drain::Args),
+    #[command(flatten)]
+    Manifest(manifest::Command),
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let cluster = args.name_servers.cluster()?;
-    let name_servers = cluster.name_servers();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(async {
-        match args.command {
-            Command::Status(args) => status::run(name_servers, args).await,
-            Command::Promote(args) => lead::promote(name_servers, args).await,
-            Command::Handover(args) => lead::hand_over(name_servers, args).await,
+pub fn run(Args { command, common }: Args) -> Result<()> {
+    common.run(async |session| {
+        // The change goes on, whether or not anyone reads this.
+        let tell = |it: Remark| match (session.json, it.is_warning) {
+            (true, _) => drop(say_json(&it)),
+            (false, true) => warn(&[it.text]),
+            (false, false) => drop(say(&it.text)),
+        };
+        match command {
+            Command::List => {
+                let brokers = session.admin.brokers(1).await?;
+                brokers
+                    .is_empty()
+                    .then(|| remark("No broker is registered with these name servers."));
+                session.show(&brokers, |brokers| {
+                    table::print(top::TITLES, brokers.iter().map(top::row))
+                })
+            }
+            Command::Status(args) => status::run(session, args).await,
+            Command::Promote { address, force } => {
+                Ok(session.admin.promote(&address, force, tell).await?)
+            }
+            Command::Handover { broker_name, to } => {
+                Ok(session.admin.hand_over(&broker_name, to.as_deref(), tell).await?)
+            }
+            Command::Drain(args) => drain::run(session, args).await,
+            Command::Manifest(command) => manifest::run(session, command, Kinds::Both).await,
         }
-    });
-    // A look-up of a host name that has timed out must not hold up the exit.
-    runtime.shutdown_background();
-    match outcome.map_err(anyhow::Error::downcast) {
-        Err(Ok(error)) => Err(with_remedy(error)),
-        Err(Err(error)) => Err(error),
-        Ok(()) => Ok(()),
-    }
+    })
 }

@@ -31,6 +31,8 @@ pub struct Args {
     /// controllers, as child processes. The ports of each are 10 above those of the one before
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=9))]
     replicas: u16,
+    #[command(flatten)]
+    log: crate::logging::LogArgs,
     #[arg(long, hide = true)]
     child_of: Option<i32>,
     #[arg(last = true, hide = true, requires = "child_of")]
@@ -40,7 +42,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     match args.child_of {
         Some(parent) => server::become_child(parent, &args.child_args),
-        None if args.replicas > 1 => serve(cluster::run(&args)),
+        None if args.replicas > 1 => serve(args.log, cluster::run(&args)),
         None => run_single(&args),
     }
 }
@@ -59,7 +61,7 @@ fn name_server_option(port: u16) -> String {
 }
 
 fn run_single(args: &Args) -> anyhow::Result<()> {
-    serve(async {
+    serve(args.log, async {
         let name_server =
             NameServer::bind(&NamesrvConfig::dev(&args.dir, args.namesrv_port)).await?;
         let address = name_server.local_addr();
@@ -67,15 +69,19 @@ fn run_single(args: &Args) -> anyhow::Result<()> {
         tokio::spawn(name_server.run(std::future::pending()));
         let config = BrokerConfig::dev(&args.dir, args.port, address);
         let broker_address = config.advertised_addr();
-        let broker = Broker::start(config).await?;
+        let broker = Broker::start(config, Default::default()).await?;
         let stop = stop_signal()?;
 
         let (ringmq, n) = (program(), name_server_option(address.port()));
+        let console = broker
+            .console()
+            .map_or("none, as its port is taken".into(), |at| format!("http://{at}/"));
         announce(format!(
             "ringmq is ready. Ctrl-C stops it.
 
   name server  {address}  (the namesrvAddr for RocketMQ clients)
   broker       {broker_address}  ({})
+  console      {console}
   data         {}
 
 Try, in another terminal:

@@ -1,17 +1,17 @@
 //! `ringmq dlq`: the messages that a consumer group has given up on.
-//!
-//! A dead letter stays in `%DLQ%group` until it expires. How far they have been resent is the offset
-//! of a group of our own on that queue, so the broker keeps it and every operator sees the same.
-
-mod list;
-mod queues;
-mod resend;
 
 use anyhow::Result;
+use ringmq_admin::words::count;
+use ringmq_admin::{Letter, Resend, time};
 use ringmq_protocol::name;
 
-use self::queues::DeadLetters;
-use crate::send::{NameServerArgs, with_remedy};
+use crate::message::{body, keys};
+use crate::operate::{Common, Session, remark, warn};
+use crate::print::{say, say_json};
+use crate::table::{self, clip, or_none};
+
+/// Of keys or a body in the table.
+const CELL_CHARS: usize = 60;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,31 +27,35 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    name_servers: NameServerArgs,
+    common: Common,
 }
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// Show the groups that have dead letters, or one group's dead letters
+    /// Show the groups that have dead letters, or one group's dead letters. JSON is a line for each
     #[command(after_help = EXAMPLES)]
-    List(list::Args),
+    List {
+        /// The consumer group. Without it, each group's counts are shown
+        #[arg(value_parser = parse_group)]
+        group: Option<String>,
+        /// Show at most this many of the group's dead letters, those that are waiting first
+        #[arg(long, value_name = "N", default_value_t = 100, requires = "group", value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
+        limit: u64,
+    },
     /// Deliver a group's dead letters again, to that group only
     #[command(after_help = EXAMPLES)]
-    Resend(resend::Args),
-}
-
-pub fn run(args: Args) -> Result<()> {
-    let letters = DeadLetters::new(args.name_servers.cluster()?);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = match args.command {
-        Command::List(args) => runtime.block_on(list::run(&letters, args)),
-        Command::Resend(args) => runtime.block_on(resend::run(&letters, args)),
-    };
-    match outcome.map_err(anyhow::Error::downcast) {
-        Err(Ok(error)) => Err(with_remedy(error)),
-        Err(Err(error)) => Err(error),
-        Ok(()) => Ok(()),
-    }
+    Resend {
+        /// The consumer group
+        #[arg(value_parser = parse_group)]
+        group: String,
+        /// Resend just these, as `ringmq dlq list GROUP` shows them, even if they have been resent
+        /// before. Without any, all that are waiting are resent
+        #[arg(value_name = "ID")]
+        ids: Vec<String>,
+        /// Say what would be resent, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 /// Also takes the name of the group's dead-letter topic, which is what a dashboard shows.
@@ -60,6 +64,65 @@ fn parse_group(text: &str) -> Result<String, name::NameError> {
     name::check_group(group).map(|()| group.into())
 }
 
-fn count(letters: u64) -> String {
-    format!("{letters} dead letter{}", if letters == 1 { "" } else { "s" })
+pub fn run(Args { command, common }: Args) -> Result<()> {
+    common.run(async |session| match command {
+        Command::List { group: None, .. } => list_groups(session).await,
+        Command::List { group: Some(group), limit } => list_letters(session, &group, limit).await,
+        Command::Resend { group, ids, dry_run } => {
+            let resent = session.admin.resend(&group, &Resend { ids }, dry_run).await?;
+            warn(&resent.warnings);
+            session.show(&resent, |resent| say(&resent.summary))
+        }
+    })
+}
+
+async fn list_groups(session: &Session) -> Result<()> {
+    let list = session.admin.letter_counts().await?;
+    warn(&list.warnings);
+    list.rows.is_empty().then(|| remark("No group has dead letters."));
+    if session.json {
+        return list.rows.iter().try_for_each(say_json);
+    }
+    let rows =
+        list.rows.into_iter().map(|it| [it.group, it.waiting.to_string(), it.resent.to_string()]);
+    table::print(["GROUP", "WAITING", "RESENT"], rows)
+}
+
+async fn list_letters(session: &Session, group: &str, limit: u64) -> Result<()> {
+    let (mut rows, mut shown) = (Vec::new(), 0);
+    let max_body = (!session.json).then_some(4 * (CELL_CHARS + 1));
+    let total = loop {
+        let page = session.admin.letters(group, shown, (limit - shown) as usize, max_body).await?;
+        (shown == 0).then(|| warn(&page.warnings));
+        match session.json {
+            true => page.letters.iter().try_for_each(say_json)?,
+            false => rows.extend(page.letters.iter().map(row)),
+        }
+        shown += page.letters.len() as u64;
+        if page.letters.is_empty() || shown >= limit.min(page.waiting + page.resent) {
+            break page.waiting + page.resent;
+        }
+    };
+    table::print(["ID", "STATE", "TOPIC", "TIME", "TRIES", "KEYS", "BODY"], rows)?;
+    if shown == 0 {
+        remark(&format!("The group {group} has no dead letters."));
+    } else if shown < total {
+        remark(&format!(
+            "Showing {shown} of {}; raise --limit for more.",
+            count(total, "dead letter")
+        ));
+    }
+    Ok(())
+}
+
+fn row(Letter { message, original_topic, resent }: &Letter) -> [String; 7] {
+    [
+        message.id.clone(),
+        if *resent { "resent" } else { "waiting" }.into(),
+        or_none(original_topic.as_ref()),
+        time::show(message.store_timestamp),
+        message.tries.to_string(),
+        clip(&keys(message), CELL_CHARS),
+        clip(&body(message), CELL_CHARS),
+    ]
 }

@@ -3,17 +3,27 @@
 mod bench;
 mod broker;
 mod cluster;
+mod config;
 mod controller;
 mod dev;
 mod dlq;
+mod doctor;
+mod group;
+mod logging;
+mod manifest;
 mod manual;
+mod message;
 mod namesrv;
+mod operate;
 mod print;
 mod send;
 mod server;
 mod status;
 mod store;
+mod table;
 mod tail;
+mod top;
+mod topic;
 mod tune;
 
 use std::process::ExitCode;
@@ -40,10 +50,22 @@ enum Command {
     Send(send::Args),
     /// Print a topic's messages as they arrive
     Tail(tail::Args),
+    /// List, show, create, change, delete or balance topics
+    Topic(topic::Args),
+    /// List, show, create, change, delete or rewind consumer groups
+    Group(group::Args),
+    /// Find messages by id, key or time, and see what has become of one
+    Message(message::Args),
     /// List or resend the messages that consumer groups have given up on
     Dlq(dlq::Args),
-    /// Show the replicas of each broker, or move the lead among them
+    /// Show the brokers and their replicas, move a lead, or drain a broker
     Cluster(cluster::Args),
+    /// Show, compare or change the brokers' settings
+    Config(config::Args),
+    /// Watch rates, lag and the load on each core
+    Top(top::Args),
+    /// Look for the usual problems, and say what to do about them
+    Doctor(doctor::Args),
     /// Show a broker's counters
     Status(status::Args),
     /// Show or replace the failover controllers
@@ -65,6 +87,12 @@ fn main() -> ExitCode {
         Command::Broker(args) => broker::run(args),
         Command::Send(args) => send::run(args),
         Command::Tail(args) => tail::run(args),
+        Command::Topic(args) => topic::run(args),
+        Command::Group(args) => group::run(args),
+        Command::Message(args) => message::run(args),
+        Command::Config(args) => config::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Dlq(args) => dlq::run(args),
         Command::Cluster(args) => cluster::run(args),
         Command::Status(args) => status::run(args),

@@ -3,7 +3,7 @@
 use ringmq_config::{NamesrvConfig, Overrides};
 use ringmq_namesrv::NameServer;
 
-use crate::server::{ConfigArgs, announce, serve, stop_signal, tell_supervisor};
+use crate::server::{ConfigArgs, announce_boot, serve, stop_signal, tell_supervisor};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,17 +13,20 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let loaded = NamesrvConfig::load(args.config.file.as_deref(), &Overrides::default())?;
-    let Some(config) = args.config.review(loaded, NamesrvConfig::print) else {
+    let (config, warnings) = (loaded.config, loaded.warnings);
+    if args.config.only_prints() {
+        args.config.print(&config, NamesrvConfig::print, &warnings);
         return Ok(());
-    };
-    serve(async {
+    }
+    serve(args.config.log, async {
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let name_server = NameServer::bind(&config).await?;
         let stop = stop_signal()?;
         // Scripts written for RocketMQ wait for these words.
-        announce(format!(
-            "The Name Server boot success. It listens on {}",
-            name_server.local_addr()
-        ));
+        announce_boot(
+            args.config.log,
+            format!("The Name Server boot success. It listens on {}", name_server.local_addr()),
+        );
         tell_supervisor(sd_notify::NotifyState::Ready);
         name_server.run(stop).await;
         Ok(())

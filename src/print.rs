@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use anyhow::{Result, anyhow};
+use ringmq_admin::Message;
 use ringmq_client::StoredMessage;
 use ringmq_protocol::body::MessageQueue;
-use serde_json::{Value, json};
 
 /// Ends the command quietly: enough has been printed, or the reader has gone.
 #[derive(Debug)]
@@ -34,13 +34,15 @@ impl Printer {
     }
 
     pub fn print(&mut self, queue: &MessageQueue, message: &StoredMessage) -> Result<()> {
-        let body = body_of(message);
         let written = match (self.json, self.is_terminal) {
             (true, _) => {
-                writeln!(self.out, "{}", escape_json(&to_json(queue, message, &body).to_string()))
+                let line = serde_json::to_string(&Message::of(&queue.broker_name, message, None))?;
+                writeln!(self.out, "{}", escape_json(&line))
             }
-            (false, true) => writeln!(self.out, "{}", escape(&body)),
-            (false, false) => self.out.write_all(&body).and_then(|()| self.out.write_all(b"\n")),
+            (false, true) => writeln!(self.out, "{}", escape(&body_of(message))),
+            (false, false) => {
+                self.out.write_all(&body_of(message)).and_then(|()| self.out.write_all(b"\n"))
+            }
         };
         written.map_err(output_error)?;
         self.remaining -= 1;
@@ -61,29 +63,19 @@ pub fn say(line: &str) -> Result<()> {
     writeln!(io::stdout(), "{}", escape(line.as_bytes())).map_err(output_error)
 }
 
-pub fn say_json(value: &Value) -> Result<()> {
-    writeln!(io::stdout(), "{}", escape_json(&value.to_string())).map_err(output_error)
+pub fn say_json(value: &impl serde::Serialize) -> Result<()> {
+    writeln!(io::stdout(), "{}", escape_json(&serde_json::to_string(value)?)).map_err(output_error)
 }
 
+/// Indented, with its titles even if it has no rows.
 pub fn say_table<const N: usize>(
     titles: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> Result<()> {
-    let rows = rows.map(|row| row.map(|cell| escape(cell.as_bytes())));
-    let lines: Vec<_> = std::iter::once(titles.map(String::from)).chain(rows).collect();
-    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
-    // The last column is free text, and needs no padding.
-    let widths: Vec<usize> = (0..N - 1).filter_map(width).chain([0]).collect();
-    for line in &lines {
-        let cells = line.iter().zip(&widths).map(|(cell, width)| {
-            format!("  {cell}{}", " ".repeat(width.saturating_sub(cell.chars().count())))
-        });
-        say(&cells.collect::<String>())?;
-    }
-    Ok(())
+    crate::table::lines(titles, rows).iter().try_for_each(|line| say(&format!("  {line}")))
 }
 
-pub fn body_of(message: &StoredMessage) -> Cow<'_, [u8]> {
+fn body_of(message: &StoredMessage) -> Cow<'_, [u8]> {
     message.body().unwrap_or_else(|error| {
         eprintln!("The message {} is shown as it is stored: {error}", message.offset_id);
         message.stored_body.as_slice().into()
@@ -95,31 +87,6 @@ pub fn output_error(error: io::Error) -> anyhow::Error {
         io::ErrorKind::BrokenPipe => Done.into(),
         _ => anyhow!("cannot write to standard output: {error}"),
     }
-}
-
-/// A body that is not UTF-8 goes in `bodyHex`, in place of `body`.
-pub fn to_json(queue: &MessageQueue, message: &StoredMessage, body: &[u8]) -> Value {
-    let mut line = json!({
-        "id": message.id(),
-        "offsetId": message.offset_id.to_string(),
-        "topic": message.topic,
-        "broker": queue.broker_name,
-        "queueId": message.queue_id,
-        "queueOffset": message.queue_offset,
-        "bornTimestamp": message.born_timestamp,
-        "storeTimestamp": message.store_timestamp,
-        "tag": message.tag(),
-        "keys": message.keys().collect::<Vec<_>>(),
-        "properties": message.properties,
-    });
-    match str::from_utf8(body) {
-        Ok(text) => line["body"] = text.into(),
-        Err(_) => {
-            line["bodyHex"] =
-                body.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into()
-        }
-    }
-    line
 }
 
 /// JSON allows some of what a terminal would act on; as an escape it means the same.
@@ -167,7 +134,7 @@ mod tests {
 
     #[test]
     fn escaped_json_means_the_same() {
-        let value = json!({ "body": "é\u{7f}\u{9b}\u{1b}\\" });
+        let value = serde_json::json!({ "body": "é\u{7f}\u{9b}\u{1b}\\" });
         let line = escape_json(&value.to_string());
         assert_eq!(line, r#"{"body":"é\u007f\u009b\u001b\\"}"#);
         assert_eq!(serde_json::from_str::<serde_json::Value>(&line).unwrap(), value);

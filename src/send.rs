@@ -6,11 +6,13 @@ use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use ringmq_client::{Cluster, Error, Message, NameServers, Producer, SendReceipt, parse_addresses};
+use ringmq_client::{Message, Producer, SendReceipt};
 use ringmq_protocol::body::MessageQueue;
 use ringmq_protocol::code::response;
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_protocol::name;
+
+use crate::operate::{NameServerArgs, with_remedy};
 
 const GROUP: &str = "ringmq-send";
 /// Far below any broker's usual limit on a batch, and enough to make a round trip cheap.
@@ -45,46 +47,6 @@ pub struct Args {
     delay: Duration,
     #[command(flatten)]
     name_servers: NameServerArgs,
-}
-
-/// Shared with `ringmq tail` and `ringmq dlq`.
-#[derive(Debug, clap::Args)]
-pub struct NameServerArgs {
-    /// Name servers as host:port, with `;` between several
-    #[arg(
-        short = 'n',
-        long = "namesrv",
-        value_name = "ADDRS",
-        env = "NAMESRV_ADDR",
-        global = true,
-        default_value = "127.0.0.1:9876"
-    )]
-    addresses: String,
-}
-
-impl NameServerArgs {
-    pub fn cluster(&self) -> Result<Cluster> {
-        Ok(Cluster::new(NameServers::new(parse_addresses(&self.addresses)?)))
-    }
-}
-
-/// Adds the remedy to an error that does not name its own.
-pub fn with_remedy(error: Error) -> anyhow::Error {
-    let remedy = match &error {
-        Error::NoNameServer(_) => {
-            "start one with `ringmq dev`, or name yours with -n or NAMESRV_ADDR"
-        }
-        Error::NoTopic(_) => {
-            "start a broker that has autoCreateTopicEnable=true, or create the topic"
-        }
-        Error::NoWritableQueue(_) => "start its master, or give the topic write permission",
-        Error::Connect { .. } => {
-            "check that the broker is running, and that its brokerIP1 can be reached from here"
-        }
-        Error::Closed { .. } | Error::Timeout { .. } => "check the broker's log",
-        _ => return error.into(),
-    };
-    anyhow!("{error}; {remedy}")
 }
 
 pub fn run(mut args: Args) -> Result<()> {
@@ -209,7 +171,7 @@ mod tests {
     use super::*;
 
     fn batches(topic: &str, input: impl Read) -> Vec<Vec<Message>> {
-        let name_servers = NameServerArgs { addresses: String::new() };
+        let name_servers = NameServerArgs::default();
         let key = vec!["k1".into(), "k2".into()];
         let args = Args {
             topic: topic.into(),

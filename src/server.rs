@@ -1,21 +1,16 @@
 //! What the commands that run a server have in common.
 
 use std::fmt::Display;
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use ringmq_config::Loaded;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{Level, info, warn};
-use tracing_appender::non_blocking::NonBlockingBuilder;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
+use tracing::{error, info, warn};
 
-/// How many may wait to be written.
-const LOG_LINES: usize = 8192;
+use crate::logging::LogArgs;
 
 #[derive(clap::Args)]
 pub struct ConfigArgs {
@@ -28,23 +23,29 @@ pub struct ConfigArgs {
     /// Print the important settings, and exit
     #[arg(short = 'm', long = "print-important", alias = "printImportantConfig")]
     important: bool,
+    #[command(flatten)]
+    pub log: LogArgs,
 }
 
 impl ConfigArgs {
-    /// Shows the warnings. Returns the settings, unless they were only to be printed.
-    pub fn review<C>(&self, loaded: Loaded<C>, print: fn(&C, bool) -> String) -> Option<C> {
-        loaded.warnings.iter().for_each(|warning| complain(format_args!("warning: {warning}")));
-        if self.all || self.important {
-            announce(print(&loaded.config, !self.all).trim_end());
-            return None;
-        }
-        Some(loaded.config)
+    pub fn only_prints(&self) -> bool {
+        self.all || self.important
+    }
+
+    pub fn print<C>(&self, config: &C, print: fn(&C, bool) -> String, warnings: &[impl Display]) {
+        warnings.iter().for_each(|warning| complain(format_args!("warning: {warning}")));
+        announce(print(config, !self.all).trim_end());
     }
 }
 
 /// Prints a line. A server carries on if nobody reads it.
 pub fn announce(line: impl Display) {
     let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// Where standard output is collected with a log of JSON, it must not have a line of text.
+pub fn announce_boot(log: LogArgs, line: String) {
+    if log.is_json() { tracing::info!("{line}") } else { announce(line) }
 }
 
 /// Tells systemd, if that has started the process.
@@ -60,15 +61,8 @@ pub fn complain(line: impl Display) {
 }
 
 /// Runs a server with logging on standard error.
-pub fn serve(server: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let ansi = std::io::stderr().is_terminal();
-    // A stalled pipe or a full disk costs log lines, and holds up no thread.
-    let (log, _flush_on_exit) =
-        NonBlockingBuilder::default().buffered_lines_limit(LOG_LINES).finish(std::io::stderr());
-    let format = tracing_subscriber::fmt().with_ansi(ansi).with_target(false);
-    // Raft logs every missed heartbeat. The controller says what matters.
-    let quiet = Targets::new().with_default(Level::INFO).with_target("openraft", LevelFilter::OFF);
-    format.with_writer(log).log_internal_errors(false).finish().with(quiet).init();
+pub fn serve(log: LogArgs, server: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let (repeats, _flush_on_exit) = log.start();
     // The usual soft limit allows only a thousand clients.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
@@ -80,7 +74,12 @@ pub fn serve(server: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result
     }));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the runtime")?;
+    runtime.spawn(repeats.clone().keep_accounting());
     let outcome = runtime.block_on(server);
+    repeats.account();
+    if let (Err(why), true) = (&outcome, log.is_json()) {
+        error!("{why:#}");
+    }
     // A look-up that waits for a slow disk must not hold up the exit.
     runtime.shutdown_background();
     outcome

@@ -15,8 +15,8 @@ use ringmq_protocol::{TagFilter, name, sql};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
+use crate::operate::{NameServerArgs, with_remedy};
 use crate::print::{Done, Printer};
-use crate::send::{NameServerArgs, with_remedy};
 
 const LONG_POLL: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);

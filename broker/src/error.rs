@@ -53,6 +53,10 @@ pub enum StartError {
     Disk { path: PathBuf, cause: io::Error },
     #[error("the store's record of {key:?} is unusable ({cause}); run `ringmq store check`")]
     Catalog { key: String, cause: String },
+    #[error(
+        "the remote changes in {path:?} are unusable: {cause}; delete that file to do without them"
+    )]
+    RemoteChanges { path: PathBuf, cause: String },
     #[error("cannot create the broker's own topics: {0}")]
     BuiltInTopic(String),
     #[error("cannot {action}: {cause}; check this process's limits on threads and open files")]

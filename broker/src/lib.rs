@@ -11,11 +11,11 @@ mod deferral;
 mod error;
 mod filter;
 mod host;
-mod http;
 mod mail;
 mod node;
 mod notes;
 mod rejection;
+mod settings;
 mod shared;
 mod term;
 mod threads;
@@ -25,7 +25,8 @@ mod worker;
 use std::rc::Rc;
 
 pub use error::{StartError, StopError};
-use ringmq_config::{BrokerConfig, Tuning};
+use ringmq_config::{BrokerConfig, Origins};
+pub use settings::{Settings, as_it_would_start};
 use tokio::task::{JoinHandle, LocalSet};
 
 use crate::node::Node;
@@ -35,26 +36,17 @@ use crate::node::Node;
 pub struct Broker {
     tasks: LocalSet,
     node: Rc<Node>,
+    settings: Rc<Settings>,
     duties: JoinHandle<Result<(), StopError>>,
-}
-
-/// Changes the settings of a broker while it runs.
-pub struct Tuner(Rc<Node>);
-
-impl Tuner {
-    /// Each data thread takes them on in the next turn of its loop.
-    pub fn retune(&self, tuning: Tuning) {
-        self.0.retune(tuning);
-    }
 }
 
 impl Broker {
     /// Recovers the store, starts the data threads and, unless its role keeps it out of the
     /// routes for now, registers with the name servers. It blocks while the store recovers.
-    pub async fn start(config: BrokerConfig) -> Result<Self, StartError> {
-        let tasks = LocalSet::new();
-        let (node, duties) = tasks.run_until(Node::start(config)).await?;
-        Ok(Self { tasks, node, duties })
+    pub async fn start(config: BrokerConfig, origins: Origins) -> Result<Self, StartError> {
+        let (tasks, settings) = (LocalSet::new(), Rc::new(Settings::open(config, origins)?));
+        let (node, duties) = tasks.run_until(Node::start(Rc::clone(&settings))).await?;
+        Ok(Self { tasks, node, settings, duties })
     }
 
     /// Where the data threads run, in words.
@@ -65,8 +57,13 @@ impl Broker {
         }
     }
 
-    pub fn tuner(&self) -> Tuner {
-        Tuner(Rc::clone(&self.node))
+    pub fn settings(&self) -> Rc<Settings> {
+        Rc::clone(&self.settings)
+    }
+
+    /// Where it serves HTTP.
+    pub fn console(&self) -> Option<std::net::SocketAddr> {
+        self.node.console.get()
     }
 
     /// Serves until `shutdown` completes, or a change of role fails. Then it leaves the routes,

@@ -38,6 +38,8 @@ pub(crate) struct Caller {
     pub charge: Charge,
     /// A sender that has asked not to wait for slaves.
     pub is_hasty: bool,
+    /// Of a send: [`Shared::micros`](crate::shared::Shared::micros) when it was read.
+    pub read_at: u32,
 }
 
 /// Who waits for a log to store something.

@@ -12,12 +12,58 @@ use ringmq_store::Refusal;
 pub(crate) struct Rejection {
     pub code: i32,
     pub remark: String,
+    pub cause: Cause,
+}
+
+macro_rules! causes {
+    ($($variant:ident = $label:literal,)*) => {
+        /// What the metrics count a refusal under.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Cause {
+            $($variant,)*
+        }
+
+        impl Cause {
+            /// With their labels.
+            pub(crate) const ALL: &[(Self, &str)] = &[$((Self::$variant, $label),)*];
+        }
+    };
+}
+
+causes! {
+    NoSpace = "no_space",
+    DiskFailed = "disk_failed",
+    Unavailable = "unavailable",
+    Busy = "busy",
+    Forbidden = "forbidden",
+    NoTopic = "no_topic",
+    NoGroup = "no_group",
+    Subscription = "subscription",
+    IllegalMessage = "illegal_message",
+    Other = "other",
+}
+
+impl Cause {
+    fn of(code: i32) -> Self {
+        match code {
+            response::SERVICE_NOT_AVAILABLE => Self::Unavailable,
+            response::SYSTEM_BUSY => Self::Busy,
+            response::NO_PERMISSION => Self::Forbidden,
+            response::TOPIC_NOT_EXIST => Self::NoTopic,
+            response::SUBSCRIPTION_GROUP_NOT_EXIST => Self::NoGroup,
+            response::SUBSCRIPTION_PARSE_FAILED..=response::SUBSCRIPTION_NOT_LATEST => {
+                Self::Subscription
+            }
+            response::MESSAGE_ILLEGAL => Self::IllegalMessage,
+            _ => Self::Other,
+        }
+    }
 }
 
 impl Rejection {
     #[cold]
     pub(crate) fn new(code: i32, remark: impl Display) -> Self {
-        Self { code, remark: remark.to_string() }
+        Self { code, remark: remark.to_string(), cause: Cause::of(code) }
     }
 
     pub(crate) fn invalid(remark: impl Display) -> Self {
@@ -104,6 +150,11 @@ impl From<Refusal> for Rejection {
             }
             Refusal::Damaged(_) => response::SYSTEM_ERROR,
         };
-        Self::new(code, refusal)
+        let cause = match refusal {
+            Refusal::NoSpace(_) => Cause::NoSpace,
+            Refusal::Failed(_) => Cause::DiskFailed,
+            _ => Cause::of(code),
+        };
+        Self { cause, ..Self::new(code, refusal) }
     }
 }

@@ -1,11 +1,12 @@
 //! What every thread of one term can see.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
-use ringmq_config::{BrokerConfig, Tuning};
+use ringmq_config::BrokerConfig;
+use ringmq_protocol::body::figures;
 use ringmq_protocol::body::replicas::ReplicationMode;
 use ringmq_protocol::send::SendContext;
 use ringmq_store::{Hold, LogId, Now, OsDisk};
@@ -14,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::catalog::{Catalog, Place};
 use crate::chores::Returning;
 use crate::control::Event;
-use crate::counters::Counters;
+use crate::counters::{Counter, Counters, Histogram, Histograms};
 use crate::mail::{Mailbox, Order, Waiter};
 use crate::node::Notice;
 use crate::worker::Worker;
@@ -39,7 +40,9 @@ pub(crate) fn store(
 pub(crate) struct Shared {
     /// As it was at the start.
     pub config: BrokerConfig,
-    pub tuning: Arc<ArcSwap<Tuning>>,
+    /// The same, with the changes that need no restart.
+    pub live: Arc<ArcSwap<BrokerConfig>>,
+    pub started: Now,
     pub pins_threads: bool,
     pub memory_budget: usize,
     pub send_context: SendContext,
@@ -62,6 +65,8 @@ pub(crate) struct Shared {
 /// One data thread, as the others see it.
 pub(crate) struct Thread {
     pub cpu: usize,
+    /// The kernel's.
+    pub id: AtomicI32,
     pub mailbox: Mailbox,
     pub counters: CachePadded<Counters>,
     pub connections: AtomicUsize,
@@ -71,6 +76,20 @@ impl Shared {
     /// The thread that writes a log. Logs are not tied to a number of threads.
     pub(crate) fn owner(&self, log: LogId) -> usize {
         log.index() % self.threads.len()
+    }
+
+    /// A clock that all threads share. It wraps.
+    pub(crate) fn micros(&self, now: Now) -> u32 {
+        (now.instant - self.started.instant).as_micros() as u32
+    }
+
+    /// The sum of one counter over all threads.
+    pub(crate) fn count(&self, counter: impl Fn(&Counters) -> &Counter) -> u64 {
+        self.threads.iter().map(|thread| counter(&thread.counters).get()).sum()
+    }
+
+    pub(crate) fn histogram(&self, part: fn(&Histograms) -> &Histogram) -> figures::Histogram {
+        Histogram::total(self.threads.iter().map(|thread| part(&thread.counters.histograms)))
     }
 
     pub(crate) fn connections(&self) -> usize {

@@ -12,7 +12,7 @@ use std::time::Instant;
 use arc_swap::ArcSwap;
 use ringmq_client::{NameServers, Registrar};
 use ringmq_config::Cores;
-use ringmq_config::{BrokerConfig, FlushDiskType, StorageClass, Tuning};
+use ringmq_config::{BrokerConfig, FlushDiskType, StorageClass};
 use ringmq_protocol::body::replicas::{ReplicaReport, ReplicationMode};
 use ringmq_protocol::send::SendContext;
 use ringmq_store::{Class, Flush, LogId, OsDisk, SEGMENTS_IN_LOG, StoreOptions, lock_folders};
@@ -24,6 +24,7 @@ use crate::catalog::{Catalog, Editor, Place};
 use crate::control::{Control, Janitor, Locks, LogSite};
 use crate::mail::Waiter;
 use crate::node::Notice;
+use crate::settings::Settings;
 use crate::shared::Shared;
 use crate::threads::{self, Threads};
 use crate::{StartError, StopError, backend, control, host};
@@ -33,7 +34,6 @@ pub(crate) type Store = ringmq_store::Store<OsDisk, Waiter>;
 /// What a broker holds for as long as it runs.
 pub(crate) struct Premises {
     pub config: BrokerConfig,
-    pub tuning: Arc<ArcSwap<Tuning>>,
     pub plan: Plan,
     pub options: StoreOptions,
     memory: u64,
@@ -47,6 +47,7 @@ pub(crate) struct Premises {
 /// How a term reaches what outlasts it.
 #[derive(Clone)]
 pub(crate) struct Ties {
+    pub settings: Rc<Settings>,
     pub registrar: Registrar,
     pub name_servers: NameServers,
     pub notices: mpsc::UnboundedSender<Notice>,
@@ -82,10 +83,8 @@ impl Premises {
         host::check_write_mode(&config)?;
         let logs = if config.broker_cores == Cores::Auto { plan.logs } else { plan.seats.len() };
         let options = store_options(&config, logs, &send_context)?;
-        let tuning = Arc::new(ArcSwap::from_pointee(config.tuning));
         let taken = Self {
             config,
-            tuning,
             plan,
             options,
             memory,
@@ -134,7 +133,8 @@ impl Term {
             in_memory_bytes: host::in_memory_bytes(config, premises.memory, store.logs.len()),
             message_logs: store.logs.len(),
             config: config.clone(),
-            tuning: Arc::clone(&premises.tuning),
+            live: Arc::clone(&ties.settings.running),
+            started: ringmq_store::Now::read(),
             pins_threads: !premises.plan.floats,
             memory_budget: premises.memory_budget,
             is_copy,

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::net::TcpListener;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
@@ -19,7 +20,13 @@ use crate::{StartError, StopError, backend};
 pub(crate) fn describe(cpus: &[usize]) -> Result<Box<[Thread]>, StartError> {
     let describe = |&cpu| {
         let mailbox = Mailbox::new(cpus.len()).map_err(StartError::system("create an eventfd"))?;
-        Ok(Thread { cpu, mailbox, counters: Default::default(), connections: 0.into() })
+        Ok(Thread {
+            cpu,
+            id: 0.into(),
+            mailbox,
+            counters: Default::default(),
+            connections: 0.into(),
+        })
     };
     cpus.iter().map(describe).collect()
 }
@@ -32,6 +39,7 @@ pub(crate) struct Threads {
 
 /// Pins the calling thread, and gives it a ring that keeps the store locked.
 fn prepare(shared: &Shared, thread: &Thread, locks: &[File]) -> Result<Ring<Tag>, StartError> {
+    thread.id.store(rustix::thread::gettid().as_raw_nonzero().get(), Ordering::Relaxed);
     if shared.pins_threads {
         cpu::pin(thread.cpu).map_err(StartError::system("pin a thread"))?;
     }

@@ -80,13 +80,23 @@ impl Cluster {
         self.noting_failure(&queue.topic, self.connect(queue, address).await)
     }
 
+    /// The broker at an address, over a connection that is kept.
+    pub async fn broker_at(&self, address: &str) -> Result<Broker> {
+        self.pool.get(address).await.map(Broker::from)
+    }
+
+    /// Makes the next call to this address connect afresh.
+    pub fn forget_connection(&self, address: &str) {
+        self.pool.forget(address);
+    }
+
     pub(crate) async fn connect(
         &self,
         queue: &MessageQueue,
         address: Option<&str>,
     ) -> Result<Broker> {
         let address = address.ok_or_else(|| Error::NoBroker(Excerpt::of(&queue.broker_name)))?;
-        self.pool.get(address).await.map(Broker::from)
+        self.broker_at(address).await
     }
 
     /// Passes an outcome on. After a failure, the topic's route may be out of date.

@@ -50,6 +50,16 @@ impl NameServers {
         Self { addresses, preferred: Arc::default(), pool: Arc::default() }
     }
 
+    /// The same list, for a runtime that should not depend on this one's connections.
+    #[must_use]
+    pub fn with_own_connections(&self) -> Self {
+        Self::watching(self.addresses.clone())
+    }
+
+    pub fn addresses(&self) -> Vec<String> {
+        self.addresses.borrow().clone()
+    }
+
     /// `None` if no name server that answers knows the topic.
     pub async fn route(&self, topic: &str) -> Result<Option<TopicRouteData>> {
         let request = Command::request(request::GET_ROUTEINFO_BY_TOPIC).with("topic", topic);
@@ -73,7 +83,7 @@ impl NameServers {
     /// The first successful response. A refusal moves on to the next name server too, since one
     /// that has just restarted knows no broker yet.
     pub async fn call(&self, request: &Command) -> Result<Command> {
-        let addresses = self.addresses.borrow().clone();
+        let addresses = self.addresses();
         let first = self.preferred.load(Ordering::Relaxed);
         let mut refusal = None;
         let mut failures = Vec::new();

@@ -17,9 +17,11 @@ mod tls;
 mod value;
 
 pub use broker::{
-    BrokerConfig, BrokerRole, Cores, DeleteWhen, Difference, FlushDiskType, HttpAddress, IoBackend,
-    MAX_STORAGE_CLASSES, Replication, StorageClass, Tuning, WriteMode,
+    BrokerConfig, BrokerRole, Changes, Cores, DeleteWhen, FlushDiskType, HttpAddress, IoBackend,
+    MAX_STORAGE_CLASSES, Origins, Replication, StorageClass, Thresholds, Tuning, WebhookFormat,
+    WriteMode, parse_changes, print_changes,
 };
+pub use load::nearest;
 pub use namesrv::{ControllerConfig, ControllerPeer, NamesrvConfig};
 pub use reference::reference;
 pub use report::{ConfigError, Warning};
@@ -56,4 +58,5 @@ pub struct Overrides {
 pub struct Loaded<C> {
     pub config: C,
     pub warnings: Vec<Warning>,
+    pub origins: Origins,
 }

@@ -15,7 +15,7 @@ const MAX_FILE_BYTES: u64 = MIB;
 const MAX_ENTRIES: usize = 4096;
 
 /// What the caller needs for the rules that span several keys.
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Applied {
     lines: HashMap<&'static str, usize>,
     /// Entries under one of the table's open prefixes, in file order.
@@ -162,20 +162,19 @@ pub(crate) fn unknown(
         return report.error(line, text);
     }
     let key = excerpt(&entry.key);
-    let lower = key.to_lowercase();
+    let hint = nearest(&key, known).map(|name| format!("; did you mean {name}?"));
+    report.warn(line, format!("unknown key \"{key}\" is ignored{}", hint.unwrap_or_default()));
+}
+
+/// The known name that `name` is most likely a slip for.
+pub fn nearest(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
+    let lower = name.to_lowercase();
     let allowed = (lower.len() / 3).max(1);
-    let nearest = known
+    let distances = (known.into_iter())
         .filter(|name| name.as_ref().len().abs_diff(lower.len()) <= allowed)
-        .map(|name| {
-            let name = name.as_ref().to_owned();
-            (strsim::osa_distance(&lower, &name.to_lowercase()), name)
-        })
-        .min_by_key(|(distance, _)| *distance);
-    let hint = match nearest {
-        Some((distance, name)) if distance <= allowed => format!("; did you mean {name}?"),
-        _ => String::new(),
-    };
-    report.warn(line, format!("unknown key \"{key}\" is ignored{hint}"));
+        .map(|name| (strsim::osa_distance(&lower, &name.as_ref().to_lowercase()), name));
+    let (distance, name) = distances.min_by_key(|(distance, _)| *distance)?;
+    (distance <= allowed).then(|| name.as_ref().to_owned())
 }
 
 fn note_ignored(keys: &[String], report: &mut Report) {

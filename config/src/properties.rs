@@ -10,7 +10,7 @@ use std::fmt::Write;
 
 use crate::report::Report;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub line: usize,
     pub key: String,

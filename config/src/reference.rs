@@ -11,6 +11,8 @@ pub fn reference() -> String {
     let class_keys = key_table(&broker::CLASS_KEYS, &broker_defaults.storage_classes[0]);
     include_str!("reference.md")
         .replace("{broker keys}\n", &sections(&broker::TABLE, &broker_defaults, "###"))
+        .replace("{live keys}", &code_list(BrokerConfig::live_keys()))
+        .replace("{restart keys}", &code_list(BrokerConfig::restart_keys()))
         .replace("{class keys}\n", &class_keys)
         .replace("{name server keys}\n", &sections(&namesrv::TABLE, &namesrv_defaults, "##"))
         .replace("{broker others}\n", &others(&broker::TABLE))

@@ -100,7 +100,7 @@ impl Report {
         }
         self.warnings.sort_by_key(in_file_order);
         let warnings = self.warnings.into_iter().map(Warning).collect();
-        Ok(crate::Loaded { config, warnings })
+        Ok(crate::Loaded { config, warnings, origins: Default::default() })
     }
 }
 

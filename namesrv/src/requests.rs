@@ -34,6 +34,8 @@ enum Refusal {
         "No topic route info in name server for the topic: {0}; create it, or check that its broker is running"
     )]
     NoRoute(String),
+    #[error("no setting of a name server can be changed remotely; edit its file, and restart it")]
+    NoRemoteChanges,
     #[error("no such setting is stored")]
     NoSetting,
     #[error("the body does not match bodyCrc32")]
@@ -56,6 +58,7 @@ impl Refusal {
             Self::Unsupported(_) => REQUEST_CODE_NOT_SUPPORTED,
             Self::NoRoute(_) => TOPIC_NOT_EXIST,
             Self::NoSetting => QUERY_NOT_FOUND,
+            Self::NoRemoteChanges => NO_PERMISSION,
             _ => SYSTEM_ERROR,
         }
     }
@@ -194,6 +197,8 @@ fn other(state: &State, request: &Command) -> Answer {
             );
             ok.with(if writable { "addTopicCount" } else { "wipeTopicCount" }, topics)
         }
+        GET_NAMESRV_CONFIG => ok.with_body(state.config.print(false)),
+        UPDATE_NAMESRV_CONFIG => return Err(Refusal::NoRemoteChanges),
         GET_ALL_TOPIC_LIST_FROM_NAMESERVER => list(routes.topics_by_flag(|_| true)),
         GET_TOPICS_BY_CLUSTER => list(routes.topics_of_cluster(text("cluster")?)),
         GET_SYSTEM_TOPIC_LIST_FROM_NS => list(routes.system_topics()),

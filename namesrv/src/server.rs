@@ -37,6 +37,8 @@ pub enum StartError {
          (`ss -ltnp` names it), or change this peer's port in controllerDLegerPeers"
     )]
     ControllerListen { address: SocketAddr, cause: io::Error },
+    #[error("the name server cannot serve HTTP on {address}: {cause}; change httpListenAddress")]
+    Http { address: SocketAddr, cause: io::Error },
     #[error(transparent)]
     ControllerStore(#[from] StoreError),
 }
@@ -76,6 +78,7 @@ pub struct NameServer {
     listener: TcpListener,
     address: SocketAddr,
     controller: Option<(TcpListener, Arc<Controller>)>,
+    http: Option<std::net::TcpListener>,
     state: Arc<State>,
 }
 
@@ -88,6 +91,10 @@ impl NameServer {
         let address = SocketAddr::new(config.bind_address, config.listen_port);
         let (listener, address) =
             listen(address).map_err(|cause| StartError::Listen { address, cause })?;
+        let bind = |address| {
+            ringmq_http::bind(address).map_err(|cause| StartError::Http { address, cause })
+        };
+        let http = config.http_listen_address.map(bind).transpose()?;
         let mut controller = None;
         if let Some(address) = config.controller_address() {
             let (listener, _) =
@@ -102,7 +109,7 @@ impl NameServer {
             open: Mutex::default(),
             accepted: AtomicU64::new(0),
         };
-        Ok(Self { listener, address, controller, state: Arc::new(state) })
+        Ok(Self { listener, address, controller, http, state: Arc::new(state) })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
@@ -113,6 +120,8 @@ impl NameServer {
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) {
         let (mut tasks, mut controller_tasks) = (JoinSet::new(), JoinSet::new());
         let (listener, controller) = self.controller.take().unzip();
+        let router = crate::http::router(&self.state.config.namesrv_addr, self.address.port());
+        let http = self.http.take().map(|it| tokio::spawn(ringmq_http::serve(it, router)));
         let control = async {
             if let Some((listener, controller)) = listener.zip(controller.as_ref()) {
                 let service = Service::Controller(controller.clone());
@@ -131,6 +140,7 @@ impl NameServer {
             () = self.accept(&self.listener, Service::Routes, &mut tasks) => {}
             () = self.expire_silent_brokers() => {}
         }
+        http.into_iter().for_each(|task| task.abort());
         tasks.shutdown().await;
         controller_tasks.shutdown().await;
         if let Some(controller) = controller {

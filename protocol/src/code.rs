@@ -49,20 +49,38 @@ pub mod request {
     pub const REGISTER_TOPIC_IN_NAMESRV: i32 = 217;
     pub const GET_KVLIST_BY_NAMESPACE: i32 = 219;
     pub const RESET_CONSUMER_CLIENT_OFFSET: i32 = 220;
+    pub const GET_CONSUMER_STATUS_FROM_CLIENT: i32 = 221;
     pub const INVOKE_BROKER_TO_RESET_OFFSET: i32 = 222;
+    pub const INVOKE_BROKER_TO_GET_CONSUMER_STATUS: i32 = 223;
     pub const GET_TOPICS_BY_CLUSTER: i32 = 224;
+    pub const UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST: i32 = 225;
+    pub const QUERY_TOPIC_CONSUME_BY_WHO: i32 = 300;
+    pub const QUERY_CONSUME_TIME_SPAN: i32 = 303;
     pub const GET_SYSTEM_TOPIC_LIST_FROM_NS: i32 = 304;
     pub const GET_SYSTEM_TOPIC_LIST_FROM_BROKER: i32 = 305;
+    pub const CLEAN_EXPIRED_CONSUMEQUEUE: i32 = 306;
+    pub const GET_CONSUMER_RUNNING_INFO: i32 = 307;
+    pub const CONSUME_MESSAGE_DIRECTLY: i32 = 309;
     pub const SEND_MESSAGE_V2: i32 = 310;
     pub const GET_UNIT_TOPIC_LIST: i32 = 311;
     pub const GET_HAS_UNIT_SUB_TOPIC_LIST: i32 = 312;
     pub const GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST: i32 = 313;
+    pub const VIEW_BROKER_STATS_DATA: i32 = 315;
+    pub const CLEAN_UNUSED_TOPIC: i32 = 316;
+    pub const GET_BROKER_CONSUME_STATS: i32 = 317;
+    pub const UPDATE_NAMESRV_CONFIG: i32 = 318;
+    pub const GET_NAMESRV_CONFIG: i32 = 319;
     pub const SEND_BATCH_MESSAGE: i32 = 320;
+    pub const QUERY_CONSUME_QUEUE: i32 = 321;
     pub const QUERY_DATA_VERSION: i32 = 322;
     pub const SEND_REPLY_MESSAGE: i32 = 324;
     pub const SEND_REPLY_MESSAGE_V2: i32 = 325;
     pub const PUSH_REPLY_MESSAGE_TO_CLIENT: i32 = 326;
     pub const ADD_WRITE_PERM_OF_BROKER: i32 = 327;
+    pub const GET_ALL_PRODUCER_INFO: i32 = 328;
+    pub const DELETE_EXPIRED_COMMITLOG: i32 = 329;
+    pub const QUERY_TOPICS_BY_CONSUMER: i32 = 343;
+    pub const QUERY_SUBSCRIPTION_BY_CONSUMER: i32 = 345;
     pub const GET_TOPIC_CONFIG: i32 = 351;
     pub const GET_SUBSCRIPTIONGROUP_CONFIG: i32 = 352;
     pub const LITE_PULL_MESSAGE: i32 = 361;
@@ -71,6 +89,7 @@ pub mod request {
     pub const SET_MESSAGE_REQUEST_MODE: i32 = 401;
     pub const GET_BROKER_MEMBER_GROUP: i32 = 901;
     pub const BROKER_HEARTBEAT: i32 = 904;
+    pub const GET_BROKER_HA_STATUS: i32 = 907;
     /// ringmq's own. `group` gets the dead letter at the physical `offset` once more.
     pub const RESEND_DEAD_LETTER: i32 = 9001;
     /// ringmq's own. The answer's body is a `ReplicaReport`.
@@ -79,6 +98,15 @@ pub mod request {
     pub const PROMOTE: i32 = 9003;
     /// ringmq's own. The master passes the lead `to` the replica with this address, or to any.
     pub const HAND_OVER: i32 = 9004;
+    /// ringmq's own. The answer's body is `Vitals`, with so many seconds of `history`.
+    pub const GET_VITALS: i32 = 9005;
+    /// ringmq's own. A `Page` of `TopicFigures`: of one `topic`, or of those `after` a name.
+    pub const GET_TOPIC_FIGURES: i32 = 9006;
+    /// ringmq's own. A `Page` of `GroupFigures`: of one `group`, of those that read a `topic`, or
+    /// of those `after` a name.
+    pub const GET_GROUP_FIGURES: i32 = 9007;
+    /// ringmq's own. Every `Setting`, with where its value comes from.
+    pub const GET_SETTINGS: i32 = 9008;
     /// ringmq's own, to a controller: a `Pulse`, which is answered with a `RosterView`.
     pub const PULSE: i32 = 9100;
     /// ringmq's own, between controllers.
@@ -115,6 +143,7 @@ pub mod response {
     pub const SUBSCRIPTION_GROUP_NOT_EXIST: i32 = 26;
     pub const INVALID_PARAMETER: i32 = 29;
     pub const CONSUMER_NOT_ONLINE: i32 = 206;
+    pub const CONSUME_MSG_TIMEOUT: i32 = 207;
     pub const NO_MESSAGE: i32 = 208;
     pub const POLLING_TIMEOUT: i32 = 210;
     pub const FLOW_CONTROL: i32 = 215;

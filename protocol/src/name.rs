@@ -9,6 +9,12 @@ pub const AUTO_CREATE_TOPIC: &str = "TBW102";
 pub const UNANSWERED_TRANSACTIONS_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DLQ_PREFIX: &str = "%DLQ%";
+/// A broker creates a group with this prefix whatever its settings.
+const SYSTEM_GROUP_PREFIX: &str = "CID_RMQ_SYS_";
+pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
+/// Its offsets say how far dead letters have been resent.
+pub const RESEND_GROUP: &str = "CID_RMQ_SYS_DLQ_RESEND";
+const UNDO_GROUP_PREFIX: &str = "CID_RMQ_SYS_UNDO_";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
@@ -79,6 +85,25 @@ pub fn is_dlq_topic(topic: &str) -> bool {
     topic.starts_with(DLQ_PREFIX)
 }
 
+/// The groups that tools use, which exist whatever the settings.
+pub fn is_system_group(group: &str) -> bool {
+    group == TOOLS_GROUP || group.starts_with(SYSTEM_GROUP_PREFIX)
+}
+
+/// Its offsets are those that `group` had before its last rewind.
+pub fn undo_group(group: &str) -> String {
+    let mut name = format!("{UNDO_GROUP_PREFIX}{group}");
+    if name.len() > MAX_GROUP_BYTES {
+        let digest = format!("{:08x}", crate::record::body_crc(group.as_bytes()));
+        name = name.chars().take(MAX_GROUP_BYTES - digest.len()).chain(digest.chars()).collect();
+    }
+    name
+}
+
+pub fn is_undo_group(group: &str) -> bool {
+    group.starts_with(UNDO_GROUP_PREFIX)
+}
+
 /// Whether only the broker itself may write to this topic.
 #[inline]
 pub fn refuses_sends(topic: &str) -> bool {
@@ -123,6 +148,8 @@ mod tests {
         assert_eq!(check_group(&group), Ok(()));
         assert_eq!(check_topic(&retry_topic(&group)), Ok(()));
         assert_eq!(check_topic(&dlq_topic(&group)), Ok(()));
+        assert_eq!(check_group(&undo_group(&group)), Ok(()));
+        assert_ne!(undo_group(&group), undo_group(&group[1..]));
         assert!(check_topic(&(retry_topic(&group) + "g")).is_err());
     }
 

@@ -1,19 +1,15 @@
 //! `ringmq cluster status`.
 
 use anyhow::Result;
-use ringmq_client::NameServers;
+use ringmq_admin::replicas::{Group, Replica, Replicas, Role, State};
+use ringmq_admin::words::size;
 use ringmq_config::parse;
 use ringmq_controller::ControllerStatus;
-use ringmq_protocol::body::ClusterInfo;
 use ringmq_protocol::body::replicas::ReplicationMode;
-use serde_json::json;
 
-use super::groups::{Group, Replica, Role, State, groups};
-use super::survey::Survey;
-use crate::print::{say, say_json, say_table};
-use crate::server::complain;
-
-const UNKNOWN: &str = "-";
+use crate::operate::{Session, warn};
+use crate::print::{say, say_table};
+use crate::table::or_none;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -23,32 +19,15 @@ pub struct Args {
     /// Also ask these controllers, for when no broker answers that would name them
     #[arg(long, value_name = "ADDRS", value_delimiter = ';', value_parser = parse::endpoint)]
     controllers: Vec<String>,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
 }
 
-pub async fn run(name_servers: &NameServers, args: Args) -> Result<()> {
-    let routes = match name_servers.cluster_info().await {
-        Ok(routes) => routes,
-        Err(error) if args.brokers.is_empty() && args.controllers.is_empty() => {
-            return Err(error.into());
-        }
-        Err(error) => {
-            complain(format_args!("warning: {error}"));
-            ClusterInfo::default()
-        }
-    };
-    let survey = Survey::take(routes, &args.brokers, &args.controllers).await;
-    for address in &args.brokers {
-        if let Some(Err(error)) = survey.reports.get(address) {
-            complain(format_args!("warning: {error}"));
-        }
-    }
-    let (groups, controllers) = (groups(&survey), &survey.control.controllers);
-    if args.json {
-        return say_json(&json!({ "groups": groups, "controllers": controllers }));
-    }
+pub async fn run(session: &Session, args: Args) -> Result<()> {
+    let replicas = session.admin.replicas(&args.brokers, &args.controllers).await?;
+    warn(&replicas.warnings);
+    session.show(&replicas, show)
+}
+
+fn show(Replicas { groups, controllers, .. }: &Replicas) -> Result<()> {
     if groups.is_empty() {
         say("No broker is in the routes. To ask one directly, use --brokers or --controllers.")?;
     }
@@ -90,11 +69,11 @@ fn row(replica: &Replica) -> [String; 7] {
     let role = replica.role.map(|role| if role == Role::Master { "master" } else { "slave" });
     [
         replica.address.clone(),
-        or_unknown(role),
-        or_unknown(replica.broker_id),
-        or_unknown(replica.epoch),
-        or_unknown(replica.is_in_sync.map(|is| if is { "yes" } else { "no" })),
-        or_unknown(replica.lag_bytes.map(size)),
+        or_none(role),
+        or_none(replica.broker_id),
+        or_none(replica.epoch),
+        or_none(replica.is_in_sync.map(|is| if is { "yes" } else { "no" })),
+        or_none(replica.lag_bytes.map(size)),
         state(replica),
     ]
 }
@@ -132,22 +111,10 @@ fn print_controllers(controllers: &[ControllerStatus]) -> Result<()> {
     let row = |controller: &ControllerStatus| {
         let state = match (&controller.role, &controller.problem) {
             (Some(role), _) => role.to_string(),
-            (None, problem) => format!("unreachable: {}", or_unknown(problem.as_ref())),
+            (None, problem) => format!("unreachable: {}", or_none(problem.as_ref())),
         };
-        let id = or_unknown(controller.id.as_ref());
-        [controller.address.clone(), id, or_unknown(controller.term), state]
+        let id = or_none(controller.id.as_ref());
+        [controller.address.clone(), id, or_none(controller.term), state]
     };
     say_table(["ADDRESS", "ID", "TERM", "STATE"], controllers.iter().map(row))
-}
-
-fn or_unknown(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| UNKNOWN.into(), |value| value.to_string())
-}
-
-fn size(bytes: u64) -> String {
-    let units = [("TiB", 1_u64 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
-    match units.into_iter().find(|(_, scale)| bytes >= *scale) {
-        Some((unit, scale)) => format!("{:.1} {unit}", bytes as f64 / scale as f64),
-        None => format!("{bytes} B"),
-    }
 }

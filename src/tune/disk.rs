@@ -52,7 +52,7 @@ pub fn run(args: &Args) -> Result<()> {
     bar.finish_and_clear();
     if args.json {
         let entry = |(test, outcome): &(_, Result<_, _>)| json!({ "mode": test, "figures": outcome.as_ref().ok(), "problem": outcome.as_ref().err() });
-        return say_json(&outcomes.iter().map(entry).collect());
+        return say_json(&Vec::from_iter(outcomes.iter().map(entry)));
     }
     let row = |(test, outcome): &(WriteTest, Result<WriteFigures, String>)| match outcome {
         Ok(WriteFigures { p50_micros, p99_micros, megabytes_per_second, .. }) => {

@@ -126,7 +126,7 @@ pub fn run(args: &Args) -> Result<()> {
 fn settings(text: &str) -> Result<Vec<String>> {
     let others =
         ["flushDiskType", "commitLogWriteMode", "ioBackend", "logCount", "messageIndexEnable"];
-    let known = Vec::from_iter(BrokerConfig::live_keys().chain(others));
+    let known = Vec::from_iter(BrokerConfig::tuning_keys().chain(others));
     let check = |line: &str| {
         let is_plain = |value: &str| {
             !value.is_empty() && value.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')

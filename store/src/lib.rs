@@ -45,7 +45,8 @@ pub use ids::{GroupId, LogId, Now, Position, QueueId, Token};
 pub use lineage::{Alignment, Epoch, Lineage};
 pub use log::{
     Bounds, Candidate, ChangedRow, Copies, Doubt, Fetched, HeldCounts, Limits, Log, LostMessages,
-    Mismatch, Miss, Refusal, SegmentSummary, Stored, Stretch, TimeBound, Trimmed, Tuning, Work,
+    Mismatch, Miss, Refusal, SegmentSummary, Stored, Stretch, TimeBound, TimerCount, Trimmed,
+    Tuning, Work,
 };
 pub use os_disk::{OsDisk, Space, lock_folders};
 pub use pending::{NoteKey, TimerId};

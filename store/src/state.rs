@@ -179,6 +179,9 @@ impl State {
                     queue.min = queue.min.max(min);
                 }
                 Fact::Cursor { queue, .. } if self.pending.dropped.contains(&queue) => {}
+                Fact::Cursor { queue, group, offset: Fact::NO_OFFSET } => {
+                    self.cursors.remove(&(queue, group));
+                }
                 Fact::Cursor { queue, group, offset } => {
                     self.cursors.insert((queue, group), offset);
                 }

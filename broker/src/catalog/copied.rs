@@ -8,7 +8,7 @@ use ringmq_protocol::name;
 use ringmq_store::LogId;
 use tracing::warn;
 
-use super::editor::TOPIC_KEY;
+use super::editor::{GROUP_KEY, TOPIC_KEY};
 use super::{Catalog, Group, Row};
 use crate::term::Store;
 
@@ -24,7 +24,7 @@ impl Catalog {
             (Self::default(), store.logs.iter().map(|open| open.log.id()).collect());
         catalog.stand_in = config.auto_create_subscription_group.then(|| {
             let (config, modes) = (SubscriptionGroupConfig::new(""), Default::default());
-            Arc::new(Group { id: Group::STAND_IN, config, modes })
+            Arc::new(Group { id: Group::STAND_IN, config, modes, is_deleted: false })
         });
         for (key, value) in store.catalog.rows("") {
             catalog.copy_row(key, Some(value), &logs, config);
@@ -41,7 +41,9 @@ impl Catalog {
         config: &BrokerConfig,
     ) -> Option<RouteChange> {
         let Some(value) = value else {
-            let name = str::from_utf8(key).ok()?.strip_prefix(TOPIC_KEY)?;
+            let key = str::from_utf8(key).ok()?;
+            key.strip_prefix(GROUP_KEY).into_iter().for_each(|name| self.remove_group(name));
+            let name = key.strip_prefix(TOPIC_KEY)?;
             self.remove_topic(name);
             return Some(RouteChange::Remove(name.into()));
         };

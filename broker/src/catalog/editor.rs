@@ -18,9 +18,11 @@ use crate::mail::Waiter;
 use crate::rejection::Rejection;
 
 pub(super) const TOPIC_KEY: &str = "topic/";
-const GROUP_KEY: &str = "group/";
+pub(super) const GROUP_KEY: &str = "group/";
 /// The next queue id of each log, so that no deleted topic's ids are given out again.
 const NEXT_QUEUES_KEY: &str = "next-queues";
+/// The same for groups.
+const NEXT_GROUP_KEY: &str = "next-group";
 /// The topic attribute that chooses a storage class.
 const CLASS_ATTRIBUTE: &str = "storage.class";
 /// Keeps a topic's row well inside one of log 0's frames.
@@ -48,6 +50,8 @@ struct StoredGroup {
     config: SubscriptionGroupConfig,
     #[serde(default)]
     modes: BTreeMap<String, Mode>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    deleted: bool,
 }
 
 impl Row {
@@ -69,6 +73,7 @@ impl Row {
                     id: group.id.0,
                     config: group.config.clone(),
                     modes: group.modes.clone(),
+                    deleted: group.is_deleted,
                 };
                 (format!("{GROUP_KEY}{}", group.config.group_name), serde_json::to_vec(&stored))
             }
@@ -90,8 +95,8 @@ impl Row {
                 },
             ));
         }
-        let group = |StoredGroup { id, config, modes }| {
-            Self::Group(Arc::new(Group { id: GroupId(id), config, modes }))
+        let group = |StoredGroup { id, config, modes, deleted }| {
+            Self::Group(Arc::new(Group { id: GroupId(id), config, modes, is_deleted: deleted }))
         };
         key.starts_with(GROUP_KEY.as_bytes()).then(|| serde_json::from_slice(value).map(group))
     }
@@ -159,6 +164,9 @@ impl Editor {
             } else if key == NEXT_QUEUES_KEY.as_bytes() {
                 used_at_deletion =
                     serde_json::from_slice(value).map_err(|error| bad_row(error.to_string()))?;
+            } else if key == NEXT_GROUP_KEY.as_bytes() {
+                let next = serde_json::from_slice(value).map_err(|it| bad_row(it.to_string()))?;
+                editor.next_group = editor.next_group.max(next);
             }
         }
         for &(log, used) in &used_at_deletion {
@@ -212,6 +220,29 @@ impl Editor {
         let next: Vec<_> = self.next_queue.iter().map(|(log, next)| (log.0, *next)).collect();
         let next = serde_json::to_vec(&next).expect("they are numbers");
         ((NEXT_QUEUES_KEY, next), format!("{TOPIC_KEY}{topic}"))
+    }
+
+    /// The same for a group that goes with its offsets.
+    pub(crate) fn group_deletion(&self, group: &str) -> ((&'static str, Vec<u8>), String) {
+        ((NEXT_GROUP_KEY, self.next_group.to_string().into()), format!("{GROUP_KEY}{group}"))
+    }
+
+    /// The row that deletes a group and keeps its offsets. `None` if there is no such group.
+    pub(crate) fn retire_group(
+        catalog: &Catalog,
+        name: &str,
+        config: &BrokerConfig,
+    ) -> Result<Option<Row>, Rejection> {
+        if catalog.deleted_groups.size() >= config.max_groups {
+            return Err(Rejection::system(
+                "the broker keeps the offsets of maxGroups deleted groups already; delete this \
+                 one with its offsets",
+            ));
+        }
+        Ok(catalog.group(name).map(|group| {
+            let (config, modes) = (SubscriptionGroupConfig::new(name), BTreeMap::new());
+            Row::Group(Arc::new(Group { id: group.id, config, modes, is_deleted: true }))
+        }))
     }
 
     pub(crate) fn deleted(&mut self, topic: &Topic) {
@@ -283,12 +314,12 @@ impl Editor {
             None if catalog.groups().len() >= config.max_groups => {
                 return Err(over_limit("consumer groups", "maxGroups", config.max_groups));
             }
-            None => {
+            None => catalog.offsets_of(&group.group_name).unwrap_or_else(|| {
                 self.next_group += 1;
                 GroupId(self.next_group - 1)
-            }
+            }),
         };
-        Ok(Some(Row::Group(Arc::new(Group { id, config: group, modes }))))
+        Ok(Some(Row::Group(Arc::new(Group { id, config: group, modes, is_deleted: false }))))
     }
 }
 

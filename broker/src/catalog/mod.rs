@@ -34,6 +34,8 @@ pub(crate) struct Group {
     pub config: SubscriptionGroupConfig,
     /// By topic.
     pub modes: BTreeMap<String, Mode>,
+    /// Only its id is kept, so that a group of this name gets its offsets back.
+    pub is_deleted: bool,
 }
 
 /// How a group consumes a topic when the broker assigns its queues.
@@ -79,6 +81,7 @@ pub(crate) struct Subscription {
 pub(crate) struct Catalog {
     topics: Map<Topic>,
     groups: Map<Group>,
+    deleted_groups: Map<Group>,
     subscriptions: Map<Subscriptions>,
     /// The groups that consume in order, as their locks show.
     locking: rpds::HashTrieSet<GroupId, archery::ArcTK, RandomState>,
@@ -95,6 +98,17 @@ impl Catalog {
 
     pub(crate) fn group(&self, name: &str) -> Option<&Arc<Group>> {
         self.groups.get(name)
+    }
+
+    /// The id under which a group's offsets are stored, even if it is deleted.
+    pub(crate) fn offsets_of(&self, name: &str) -> Option<GroupId> {
+        self.group(name).or(self.deleted_groups.get(name)).map(|group| group.id)
+    }
+
+    pub(crate) fn remove_group(&mut self, name: &str) {
+        self.version += 1;
+        self.groups.remove_mut(name);
+        self.deleted_groups.remove_mut(name);
     }
 
     /// The group and the queue that an acknowledgement names.
@@ -130,8 +144,8 @@ impl Catalog {
         self.subscriptions.get(group).map(Arc::as_ref)
     }
 
-    pub(crate) fn topics(&self) -> impl ExactSizeIterator<Item = &Topic> {
-        self.topics.values().map(Arc::as_ref)
+    pub(crate) fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.topics.values()
     }
 
     /// What the name servers are told.
@@ -150,7 +164,11 @@ impl Catalog {
                 self.topics.insert_mut(topic.config.topic_name.as_str().into(), topic)
             }
             Row::Group(group) => {
-                self.groups.insert_mut(group.config.group_name.as_str().into(), group)
+                let name: Arc<str> = group.config.group_name.as_str().into();
+                self.remove_group(&name);
+                let groups =
+                    if group.is_deleted { &mut self.deleted_groups } else { &mut self.groups };
+                groups.insert_mut(name, group)
             }
         }
     }

@@ -24,10 +24,7 @@ impl Control {
         &self,
         plan: impl FnOnce(&mut Editor, &Catalog) -> Result<Option<Row>, Rejection>,
     ) -> Result<(), Rejection> {
-        if self.shared.is_copy {
-            let why = "this broker is a slave; topics and groups are made on its master";
-            return Err(Refusal::Barred(why.into()).into());
-        }
+        self.refuse_on_slave()?;
         let mut editor = self.editor.lock().await;
         let Some(row) = plan(&mut editor, &self.catalog())? else {
             return Ok(());
@@ -45,9 +42,18 @@ impl Control {
                     self.registrar.add_topics(vec![topic.config.clone()]).await;
                 }
             }
-            Row::Group(group) => info!("consumer group {} is set up", group.config.group_name),
+            Row::Group(group) => {
+                let state =
+                    if group.is_deleted { "deleted, but for its offsets" } else { "set up" };
+                info!("consumer group {} is {state}", group.config.group_name);
+            }
         }
         Ok(())
+    }
+
+    fn refuse_on_slave(&self) -> Result<(), Rejection> {
+        let why = "this broker is a slave; topics and groups are made on its master";
+        if self.shared.is_copy { Err(Refusal::Barred(why.into()).into()) } else { Ok(()) }
     }
 
     pub(super) fn copy_rows(&self, rows: &[ChangedRow]) {
@@ -88,7 +94,7 @@ impl Control {
         let catalog = self.catalog();
         let resent =
             catalog.topics().filter(|t| name::popped_beside(&t.config.topic_name) == Some(name));
-        for topic in resent.chain(catalog.topic(name).map(Arc::as_ref)) {
+        for topic in resent.chain(catalog.topic(name)) {
             let name = &topic.config.topic_name;
             let ((ids_key, ids), key) = editor.deletion(name);
             self.put_row(ids_key.into(), Some(ids)).await?;
@@ -100,6 +106,69 @@ impl Control {
             info!("topic {name} is deleted");
         }
         Ok(success(request))
+    }
+
+    /// As in RocketMQ, the caller deletes its retry and dead-letter topics, and unless
+    /// `cleanOffset` is set, a new group of this name goes on from its offsets.
+    pub(super) async fn delete_group(&self, request: &Command) -> Answer {
+        let name = request.required("groupName")?;
+        // The second is its name in 4.9.
+        if request.optional("cleanOffset")?.or(request.optional("removeOffset")?) != Some(true) {
+            self.change(|_, catalog| Editor::retire_group(catalog, name, &self.live())).await?;
+            return Ok(success(request));
+        }
+        self.refuse_on_slave()?;
+        let editor = self.editor.lock().await;
+        if let Some(id) = self.catalog().offsets_of(name) {
+            let ((ids_key, ids), key) = editor.group_deletion(name);
+            self.put_row(ids_key.into(), Some(ids)).await?;
+            self.put_row(key, None).await?;
+            self.publish(|catalog| catalog.remove_group(name));
+            self.on_threads(move |worker| worker.drop_group(id));
+            info!("consumer group {name} is deleted");
+        }
+        Ok(success(request))
+    }
+
+    /// Those before one that is refused are made.
+    pub(super) async fn update_topics(&self, request: &Command) -> Answer {
+        #[derive(serde::Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct List {
+            topic_config_list: Vec<TopicConfig>,
+        }
+        for mut topic in body::decode::<List>(&request.body)?.topic_config_list {
+            // Here the names of attributes carry their signs.
+            let change = |(name, value): (String, String)| match value.is_empty() {
+                true => name,
+                false if name.starts_with('+') => format!("{name}={value}"),
+                false => format!("+{name}={value}"),
+            };
+            let changes =
+                Vec::from_iter(std::mem::take(&mut topic.attributes).into_iter().map(change));
+            self.update_topic(&topic.request_with(&changes.join(","))).await?;
+        }
+        Ok(success(request))
+    }
+
+    pub(super) async fn update_groups(&self, request: &Command) -> Answer {
+        #[derive(serde::Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct List {
+            group_config_list: Vec<SubscriptionGroupConfig>,
+        }
+        for group in body::decode::<List>(&request.body)?.group_config_list {
+            self.update_group(&Command::new(request.head).with_body(body::encode(&group))).await?;
+        }
+        Ok(success(request))
+    }
+
+    pub(super) fn list_system_topics(&self, request: &Command) -> Answer {
+        let catalog = self.catalog();
+        let names = catalog.topics().map(|topic| topic.config.topic_name.clone());
+        let topic_list = names.filter(|it| Editor::is_built_in(it, &self.shared.config)).collect();
+        Ok(success(request)
+            .with_body(body::encode(&body::TopicList { topic_list, broker_addr: None })))
     }
 
     fn refuse_built_in(&self, topic: &str) -> Result<(), Rejection> {
@@ -143,17 +212,19 @@ impl Control {
         }
         self.change(|editor, catalog| match catalog.topic(&topic.topic_name) {
             Some(_) => Ok(None),
-            None => editor.topic(catalog, topic, &self.shared.config),
+            None => editor.topic(catalog, topic, &self.live()),
         })
         .await
     }
 
     pub(super) async fn ensure_group(&self, name: &str) -> Result<(), Rejection> {
-        let config = &self.shared.config;
+        let config = &self.live();
         if self.catalog().group(name).is_some() {
             return Ok(());
         }
-        if self.shared.is_copy || !config.auto_create_subscription_group && !is_system_group(name) {
+        if self.shared.is_copy
+            || !config.auto_create_subscription_group && !name::is_system_group(name)
+        {
             return Err(Rejection::no_group(name));
         }
         self.change(|editor, catalog| match catalog.group(name) {
@@ -164,7 +235,7 @@ impl Control {
     }
 
     pub(super) async fn update_topic(&self, request: &Command) -> Answer {
-        let (name, config) = (request.required("topic")?, &self.shared.config);
+        let (name, config) = (request.required("topic")?, &self.live());
         self.refuse_built_in(name)?;
         self.change(|editor, catalog| {
             let current = catalog.topic(name).map(|topic| &topic.config);
@@ -177,7 +248,7 @@ impl Control {
 
     pub(super) async fn update_group(&self, request: &Command) -> Answer {
         let group = SubscriptionGroupConfig::decode(&request.body)?;
-        self.change(|editor, catalog| editor.group(catalog, group, &self.shared.config)).await?;
+        self.change(|editor, catalog| editor.group(catalog, group, &self.live())).await?;
         Ok(success(request))
     }
 
@@ -215,7 +286,7 @@ impl Control {
         DataVersion {
             counter: catalog.version,
             state_version: 0,
-            timestamp: self.started.unix_millis,
+            timestamp: self.shared.started.unix_millis,
         }
     }
 }
@@ -235,9 +306,4 @@ fn inherit(catalog: &Catalog, name: &str, template: &str, queues: i32) -> Option
         topic_filter_type: template.topic_filter_type,
         ..TopicConfig::new(name, queues.min(template.write_queue_nums))
     })
-}
-
-/// The groups that RocketMQ's own tools use, which exist whatever the settings.
-fn is_system_group(name: &str) -> bool {
-    name == "TOOLS_CONSUMER" || name.starts_with("CID_RMQ_SYS_")
 }

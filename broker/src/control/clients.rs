@@ -9,7 +9,7 @@ use ringmq_protocol::body::{
 };
 use ringmq_protocol::code::{request, response};
 use ringmq_protocol::limits::MAX_GROUP_BYTES;
-use ringmq_protocol::{Command, Excerpt, name};
+use ringmq_protocol::{Command, Excerpt, TagFilter, name};
 use tracing::warn;
 
 use super::consumers::Change;
@@ -178,7 +178,14 @@ impl Control {
             let remark = format!("the consumer group {} is not online", Excerpt::of(group));
             Rejection::new(response::CONSUMER_NOT_ONLINE, remark)
         })?;
-        Ok(success(request).with_body(body::encode(&connections)))
+        // Tools tell from `tagsSet` whether a message was filtered out.
+        let mut answer = serde_json::json!(connections);
+        for (topic, sub) in connections.subscription_table.iter().filter(|it| it.1.filters_by_tag())
+        {
+            let tags = TagFilter::tags(&sub.sub_string).filter(|&tag| tag != "*");
+            answer["subscriptionTable"][topic]["tagsSet"] = tags.collect();
+        }
+        Ok(success(request).with_body(body::encode(&answer)))
     }
 
     pub(super) fn list_producer_connections(&self, request: &Command) -> Answer {
@@ -189,6 +196,30 @@ impl Control {
             return Err(Rejection::system(remark));
         }
         Ok(success(request).with_body(body::encode(&ProducerConnections { connection_set })))
+    }
+
+    pub(super) fn list_producers(&self, request: &Command) -> Answer {
+        let (producers, now) = (self.producers.borrow(), ringmq_store::Now::read());
+        let mut data = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for (group, connection, heard) in producers.all() {
+            data.entry(group).or_default().push(serde_json::json!({
+                "clientId": connection.client_id,
+                "remoteIP": format!("/{}", connection.client_addr),
+                "language": connection.language,
+                "version": connection.version,
+                "lastUpdateTimestamp": now.unix_millis - (now.instant - heard).as_millis() as i64,
+            }));
+        }
+        Ok(success(request).with_body(body::encode(&serde_json::json!({ "data": data }))))
+    }
+
+    pub(super) fn show_subscription(&self, request: &Command) -> Answer {
+        let (group, topic): (&str, &str) = (request.required("group")?, request.required("topic")?);
+        let shown = self.consumers.borrow().connections(group);
+        let data = shown.and_then(|mut shown| shown.subscription_table.remove(topic));
+        let answer =
+            serde_json::json!({ "group": group, "topic": topic, "subscriptionData": data });
+        Ok(success(request).with_body(body::encode(&answer)))
     }
 
     /// Lets a consumer fail at its start if the broker cannot serve its subscription.

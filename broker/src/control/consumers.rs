@@ -181,6 +181,13 @@ impl Consumers {
         members.map(|member| member.connection.client_id.clone()).collect()
     }
 
+    /// Of a client that has reconnected, the newer connection.
+    pub(super) fn with_id(&self, group: &str, client_id: &str) -> Option<Peer> {
+        let members = self.groups.get(group)?.members.iter();
+        let own = members.filter(|(_, member)| member.connection.client_id == client_id);
+        own.max_by_key(|(_, member)| member.last_heartbeat).map(|(&peer, _)| peer)
+    }
+
     pub(super) fn subscriptions(&self, group: &str) -> Option<&Subscriptions> {
         self.groups.get(group).map(|group| &group.subscriptions)
     }

@@ -1,6 +1,6 @@
 //! Watching the disks, and carrying out what the retention policy decides.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use ringmq_config::BrokerConfig;
+use ringmq_protocol::body::figures::{DiskUse, Vitals};
 use ringmq_store::retention::{LogView, Marks, Order, Policy, Rule, Volume};
 use ringmq_store::{LogId, LostMessages, Now, Refusal, SegmentSummary, Space};
 use tracing::{info, warn};
@@ -47,10 +48,11 @@ struct State {
 
 pub(crate) struct Janitor {
     shared: Arc<Shared>,
-    marks: Marks,
     /// Of each volume.
     devices: Vec<u64>,
     state: RefCell<State>,
+    /// An operator wants expired segments gone, whatever the hour.
+    is_asked: Cell<bool>,
 }
 
 impl Janitor {
@@ -76,19 +78,15 @@ impl Janitor {
             let view = LogView { id, class, volumes, segments };
             logs.push(Watched { view, over_limit: None, gate: None });
         }
-        let by_percentage = Marks::Used {
-            early: config.disk_max_used_space_ratio,
-            forced: config.disk_space_clean_forcibly_ratio,
-            full: config.disk_space_warning_level_ratio,
-        };
-        let marks = config.disk_min_free_bytes.map_or(by_percentage, Marks::Free);
         // A store that was over its limit must refuse sends from the first one on.
         let views: Vec<_> = logs.iter().map(|log| log.view.clone()).collect();
-        for (log, order) in logs.iter_mut().zip(policy(config, marks).plan(&views, &volumes)) {
+        for (log, order) in
+            logs.iter_mut().zip(policy(&shared.live.load(), false).plan(&views, &volumes))
+        {
             log.over_limit = order.over_limit;
         }
         let state = RefCell::new(State { volumes, logs, failure: None, lost: BTreeMap::new() });
-        let janitor = Self { shared, marks, devices, state };
+        let janitor = Self { shared, devices, state, is_asked: Cell::new(false) };
         janitor.set_gates();
         Ok(janitor)
     }
@@ -105,19 +103,29 @@ impl Janitor {
             || config.storage_classes.iter().any(|class| class.max_bytes.is_some());
         let mut next_cleaning = Instant::now();
         loop {
-            let is_pressed = self.measure().await;
+            let is_pressed = self.measure().await || self.is_asked.get();
+            let interval = self.shared.live.load().clean_resource_interval;
+            next_cleaning = next_cleaning.min(Instant::now() + interval);
             if is_pressed || has_limits || next_cleaning <= Instant::now() {
                 // A roll or a trim has a sequel, which should not wait for the interval.
-                let pause = if self.clean().await {
-                    Duration::ZERO
-                } else {
-                    config.clean_resource_interval
-                };
+                let was_asked = self.is_asked.take();
+                let is_busy = self.clean(was_asked).await;
+                self.is_asked.set(self.is_asked.get() || was_asked && is_busy);
+                let pause = if is_busy { Duration::ZERO } else { interval };
                 next_cleaning = Instant::now() + pause;
             }
             self.set_gates();
-            tokio::time::sleep(WATCH_EVERY.min(config.clean_resource_interval)).await;
+            tokio::time::sleep(WATCH_EVERY.min(interval)).await;
         }
+    }
+
+    /// They begin to go within a second.
+    pub(super) fn delete_expired(&self) {
+        self.is_asked.set(true);
+    }
+
+    fn marks(&self) -> Marks {
+        marks(&self.shared.live.load())
     }
 
     /// Whether any disk is past one of its marks.
@@ -131,11 +139,11 @@ impl Janitor {
             // A disk that cannot even say how full it is will fail its writes too.
             volume.space = space.unwrap_or(volume.space);
         }
-        volumes.iter().any(|volume| self.marks.is_under_pressure(volume.space))
+        volumes.iter().any(|volume| self.marks().is_under_pressure(volume.space))
     }
 
     /// Whether any log was given something to do.
-    async fn clean(&self) -> bool {
+    async fn clean(&self, is_asked: bool) -> bool {
         let mut views: Vec<_> =
             self.state.borrow().logs.iter().map(|log| log.view.clone()).collect();
         for view in &mut views {
@@ -155,7 +163,7 @@ impl Janitor {
             let bytes = returning.get(device).map_or(0, |&bytes| bytes.min(space.used));
             (space.used, space.available) = (space.used - bytes, space.available + bytes);
         }
-        let orders = policy(&self.shared.config, self.marks).plan(&views, &volumes);
+        let orders = policy(&self.shared.live.load(), is_asked).plan(&views, &volumes);
         let mut is_busy = false;
         for ((log, view), order) in state.logs.iter_mut().zip(views).zip(orders) {
             let Order { trim, forced, roll, over_limit } = order;
@@ -186,7 +194,9 @@ impl Janitor {
         }
         let catalog = self.shared.catalog.load();
         let groups: HashMap<_, _> =
-            catalog.groups().map(|group| (group.id, &*group.config.group_name)).collect();
+            (catalog.groups().map(|group| (group.id, &*group.config.group_name)))
+                .filter(|(_, name)| !ringmq_protocol::name::is_undo_group(name))
+                .collect();
         let topics: HashMap<_, _> = (catalog.topics())
             .flat_map(|topic| topic.places.iter().map(|&place| (place, &*topic.config.topic_name)))
             .collect();
@@ -211,7 +221,7 @@ impl Janitor {
     /// Tells each log why it must refuse messages, if that has changed.
     fn set_gates(&self) {
         let State { volumes, logs, failure, .. } = &mut *self.state.borrow_mut();
-        let full: Vec<_> = volumes.iter().map(|volume| self.marks.refusal(volume)).collect();
+        let full: Vec<_> = volumes.iter().map(|volume| self.marks().refusal(volume)).collect();
         for (volume, reason) in volumes.iter_mut().zip(&full) {
             match (std::mem::replace(&mut volume.was_full, reason.is_some()), reason) {
                 (false, Some(reason)) => warn!("refusing sends: {reason}"),
@@ -231,34 +241,54 @@ impl Janitor {
         }
     }
 
-    pub(super) fn report(&self, table: &mut BTreeMap<String, String>) {
-        let State { volumes, logs, lost, .. } = &*self.state.borrow();
-        let fullest = volumes.iter().map(|volume| volume.space.used_percent()).max().unwrap_or(0);
-        let bytes: u64 =
-            logs.iter().flat_map(|log| &log.view.segments).map(|segment| segment.bytes).sum();
-        let refusal = logs.iter().find_map(|log| log.gate.as_ref());
-        table.extend([
-            ("commitLogDiskRatio".into(), (f64::from(fullest) / 100.0).to_string()),
-            ("logs".into(), self.message_logs().len().to_string()),
-            ("storeBytes".into(), bytes.to_string()),
-            ("sends".into(), refusal.map_or("accepted".into(), |why| format!("refused: {why}"))),
-            ("deletedUnread".into(), lost.values().sum::<u64>().to_string()),
-        ]);
-        table.extend(
-            lost.iter().map(|(group, count)| (format!("deletedUnread.{group}"), count.to_string())),
-        );
+    /// Fills in what it knows of the disks.
+    pub(super) fn report(&self, vitals: &mut Vitals) {
+        let (State { volumes, logs, .. }, config) =
+            (&*self.state.borrow(), self.shared.live.load());
+        let percent = config.thresholds.disk_percent;
+        let disk = |Volume { path, space, was_full }: &Volume| DiskUse {
+            path: path.display().to_string(),
+            used_bytes: space.used,
+            free_bytes: space.available,
+            is_nearly_full: *was_full
+                || percent > 0
+                    && (config.disk_min_free_bytes)
+                        .map_or(space.used_percent() >= percent, |min| space.available / 2 < min),
+        };
+        let segments = || logs.iter().flat_map(|log| &log.view.segments);
+        vitals.disks = volumes.iter().map(disk).collect();
+        vitals.store_bytes = segments().map(|segment| segment.bytes).sum();
+        vitals.oldest_millis = segments().filter_map(|it| it.stored).map(|(first, _)| first).min();
+    }
+
+    pub(super) fn refusal(&self) -> Option<Refusal> {
+        self.state.borrow().logs.iter().find_map(|log| log.gate.clone())
+    }
+
+    /// By group.
+    pub(super) fn deleted_unread(&self) -> BTreeMap<String, u64> {
+        self.state.borrow().lost.clone()
     }
 }
 
-fn policy(config: &BrokerConfig, marks: Marks) -> Policy {
+fn marks(config: &BrokerConfig) -> Marks {
+    let by_percentage = Marks::Used {
+        early: config.disk_max_used_space_ratio,
+        forced: config.disk_space_clean_forcibly_ratio,
+        full: config.disk_space_warning_level_ratio,
+    };
+    config.disk_min_free_bytes.map_or(by_percentage, Marks::Free)
+}
+
+fn policy(config: &BrokerConfig, is_asked: bool) -> Policy {
     let (now, hour) = (Now::read().unix_millis, jiff::Zoned::now().hour() as u8);
     let rules = config.storage_classes.iter().map(|class| Rule {
         class: class.name.clone(),
         expired_before: now
             - i64::try_from(class.file_reserved_time.as_millis()).unwrap_or(i64::MAX),
-        is_deletion_hour: class.delete_when.contains(hour),
+        is_deletion_hour: is_asked || class.delete_when.contains(hour),
         max_bytes: class.max_bytes,
     });
     let (forcible, max_bytes) = (config.clean_file_forcibly_enable, config.max_store_bytes);
-    Policy { marks, forcible, max_bytes, rules: rules.collect() }
+    Policy { marks: marks(config), forcible, max_bytes, rules: rules.collect() }
 }

@@ -6,20 +6,31 @@
 
 mod admin;
 mod assignment;
+mod census;
 mod clients;
+mod configuring;
 mod conflicts;
 mod consumers;
 mod copies;
+mod figures;
 mod handles;
+mod history;
 mod janitor;
+mod legacy_status;
 mod locking;
 mod locks;
 mod lookup;
+mod meter;
+mod metering;
 mod producers;
+mod questions;
 mod registration;
+mod relay;
 mod replies;
+mod requests;
 mod retry;
 mod rewind;
+mod stats;
 mod status;
 mod transactions;
 
@@ -36,8 +47,9 @@ pub(crate) use janitor::{Janitor, LogSite};
 pub(crate) use locks::Locks;
 pub(crate) use registration::register;
 use ringmq_client::{Cluster, Registrar};
+use ringmq_config::BrokerConfig;
+use ringmq_protocol::body::BodyError;
 use ringmq_protocol::body::replicas::ReplicaReport;
-use ringmq_protocol::body::{self, BodyError};
 use ringmq_protocol::code::{request, response};
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_protocol::{Command, Head, Language};
@@ -48,6 +60,7 @@ use tokio::task::spawn_local;
 use crate::catalog::{Catalog, Editor, Place};
 use crate::mail::{Caller, Order, Peer, Waiter};
 use crate::rejection::Rejection;
+use crate::settings::Settings;
 use crate::shared::{Log, Shared};
 use crate::term::Ties;
 use crate::worker::Worker;
@@ -56,6 +69,7 @@ const EXPIRE_EVERY: Duration = Duration::from_secs(10);
 /// Look-ups that may wait for the disk at the same time.
 const CONCURRENT_LOOKUPS: usize = 4;
 const CONCURRENT_COPIES: usize = 16;
+const CONCURRENT_RELAYS: usize = 8;
 
 /// What the data threads tell the control plane.
 pub(crate) enum Event {
@@ -68,7 +82,7 @@ pub(crate) enum Event {
     /// To a request of the broker's.
     Response {
         peer: Peer,
-        head: Head,
+        response: Command,
     },
     /// The connection is stalled until it gets an [`Order::Resume`].
     Need {
@@ -80,6 +94,8 @@ pub(crate) enum Event {
     LogFailed(Refusal),
     /// On a slave: rows of log 0 that have changed.
     Rows(Vec<ChangedRow>),
+    /// From the HTTP server.
+    Question(ringmq_http::Question),
 }
 
 /// Something that a send or a pull would have created on first use.
@@ -105,6 +121,7 @@ impl From<BodyError> for Rejection {
 /// No `RefCell` in here stays borrowed across an `await`.
 pub(crate) struct Control {
     shared: Arc<Shared>,
+    settings: Rc<Settings>,
     registrar: Registrar,
     report: watch::Receiver<ReplicaReport>,
     /// Held from planning a change until it is published.
@@ -115,21 +132,29 @@ pub(crate) struct Control {
     producers: RefCell<producers::Producers>,
     locks: RefCell<Locks>,
     cluster: Cluster,
-    /// The broker's requests that wait for a response code, by `opaque`.
-    calls: RefCell<HashMap<(Peer, i32), oneshot::Sender<i32>>>,
+    /// The broker's requests that wait for a response, by `opaque`.
+    calls: RefCell<HashMap<(Peer, i32), oneshot::Sender<Command>>>,
     next_opaque: Cell<i32>,
     transactions_given_up: Cell<u64>,
     /// Each holds a whole message until its copy is stored.
     copies: Semaphore,
     lookups: Semaphore,
     janitor: Janitor,
-    started: Now,
+    /// Each holds a consumer's answer, and perhaps a message.
+    relays: Semaphore,
+    /// Held while the threads' counts are collected.
+    harvest: Mutex<Vec<u64>>,
+    meters: RefCell<metering::Meters>,
+    history: RefCell<history::History>,
+    topic_index: RefCell<census::TopicIndex>,
+    /// One at a time, however many scrape.
+    scans: Semaphore,
 }
 
 impl Control {
     pub(crate) fn new(
         shared: Arc<Shared>,
-        Ties { registrar, name_servers, report, .. }: Ties,
+        Ties { settings, registrar, name_servers, report, .. }: Ties,
         editor: Editor,
         janitor: Janitor,
         locks: Locks,
@@ -146,7 +171,13 @@ impl Control {
             copies: Semaphore::new(CONCURRENT_COPIES),
             cluster: Cluster::new(name_servers),
             lookups: Semaphore::new(CONCURRENT_LOOKUPS),
-            started: Now::read(),
+            relays: Semaphore::new(CONCURRENT_RELAYS),
+            harvest: Mutex::new(vec![0; shared.threads.len()]),
+            meters: RefCell::default(),
+            history: RefCell::new(history::History::new(&shared)),
+            topic_index: RefCell::default(),
+            scans: Semaphore::new(1),
+            settings,
             shared,
             registrar,
             report,
@@ -160,6 +191,10 @@ impl Control {
         spawn_local(async move { control.janitor.run().await });
         let control = Rc::clone(&self);
         spawn_local(async move { control.check_transactions().await });
+        let control = Rc::clone(&self);
+        spawn_local(async move { control.keep_metering().await });
+        let control = Rc::clone(&self);
+        spawn_local(async move { control.follow_settings().await });
         let mut expiry = tokio::time::interval(EXPIRE_EVERY);
         loop {
             tokio::select! {
@@ -171,9 +206,10 @@ impl Control {
 
     fn handle(self: Rc<Self>, event: Event) {
         match event {
-            Event::Response { peer, head } => {
-                if let Some(caller) = self.calls.borrow_mut().remove(&(peer, head.opaque)) {
-                    let _ = caller.send(head.code);
+            Event::Response { peer, response } => {
+                if let Some(caller) = self.calls.borrow_mut().remove(&(peer, response.head.opaque))
+                {
+                    let _ = caller.send(response);
                 }
             }
             Event::Request { caller, address, is_tunnelled, command } => {
@@ -200,48 +236,23 @@ impl Control {
                 self.consumers.borrow_mut().tunnelled.remove(&peer);
                 self.client_gone(peer);
             }
+            Event::Question(question) => {
+                drop(spawn_local(async move { self.answer(question).await }))
+            }
             Event::Rows(rows) => self.copy_rows(&rows),
             Event::LogFailed(failure) => self.janitor.stop_all_writes(failure),
         }
     }
 
-    async fn serve(&self, peer: Peer, address: SocketAddr, command: &Command) -> Answer {
-        match command.head.code {
-            request::HEART_BEAT => self.heartbeat(peer, address, command).await,
-            request::UNREGISTER_CLIENT => self.unregister_client(peer, command),
-            request::GET_CONSUMER_LIST_BY_GROUP => self.list_consumers(command),
-            request::CHECK_CLIENT_CONFIG => self.check_subscription(command),
-            request::GET_CONSUMER_CONNECTION_LIST => self.list_consumer_connections(command),
-            request::GET_PRODUCER_CONNECTION_LIST => self.list_producer_connections(command),
-            request::CONSUMER_SEND_MSG_BACK => self.send_back(command).await,
-            request::RESEND_DEAD_LETTER => self.resend_dead_letter(command).await,
-            request::RECALL_MESSAGE => self.recall(command).await,
-            request::BATCH_ACK_MESSAGE => self.acknowledge_batch(command).await,
-            request::QUERY_ASSIGNMENT => self.assign(command).await,
-            request::SET_MESSAGE_REQUEST_MODE => self.set_request_mode(command).await,
-            request::INVOKE_BROKER_TO_RESET_OFFSET => self.reset_offsets(command).await,
-            request::SEND_REPLY_MESSAGE | request::SEND_REPLY_MESSAGE_V2 => {
-                self.relay_reply(address, command).await
-            }
-            request::DELETE_TOPIC_IN_BROKER => self.delete_topic(command).await,
-            request::LOCK_BATCH_MQ => self.lock_queues(command).await,
-            request::UNLOCK_BATCH_MQ => self.unlock_queues(command),
-            request::UPDATE_AND_CREATE_TOPIC => self.update_topic(command).await,
-            request::GET_TOPIC_CONFIG => self.show_topic(command),
-            request::GET_ALL_TOPIC_CONFIG => self.list_topics(command),
-            request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => self.update_group(command).await,
-            request::GET_SUBSCRIPTIONGROUP_CONFIG => self.show_group(command).await,
-            request::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => self.list_groups(command),
-            request::GET_BROKER_RUNTIME_INFO => self.status(command).await,
-            request::GET_REPLICA_REPORT => {
-                Ok(success(command).with_body(body::encode(&*self.report.borrow())))
-            }
-            request::QUERY_MESSAGE => self.find_by_key(command).await,
-            request::VIEW_MESSAGE_BY_ID => self.find_by_token(command).await,
-            code => {
-                let remark = format!("request type {code} not supported");
-                Err(Rejection::new(response::REQUEST_CODE_NOT_SUPPORTED, remark))
-            }
+    /// The settings, with the changes that need no restart.
+    fn live(&self) -> Arc<BrokerConfig> {
+        self.shared.live.load_full()
+    }
+
+    /// Nobody waits for it.
+    fn on_threads(&self, action: impl FnOnce(&mut Worker) + Clone + Send + 'static) {
+        for thread in 0..self.shared.threads.len() {
+            drop(self.shared.on_thread(thread, action.clone()));
         }
     }
 

@@ -100,6 +100,17 @@ impl Producers {
         self.by_client_id.get(client_id).max_by_key(|peer| self.by_peer[peer].last_heartbeat)
     }
 
+    /// Each membership, with its last heartbeat.
+    pub(super) fn all(&self) -> impl Iterator<Item = (&str, &Connection, Instant)> {
+        self.by_peer.values().flat_map(|Producer { connection, groups, last_heartbeat }| {
+            groups.iter().map(move |group| (group.as_str(), connection, *last_heartbeat))
+        })
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.by_peer.len()
+    }
+
     pub(super) fn connections(&self, group: &str) -> Vec<Connection> {
         self.by_group.get(group).map(|peer| self.by_peer[&peer].connection.clone()).collect()
     }

@@ -8,10 +8,8 @@ use ringmq_protocol::properties::{self, PUSH_REPLY_TIME, REPLY_TO_CLIENT};
 use ringmq_protocol::send::{SendRequest, SendResponse};
 use ringmq_protocol::{Command, Decoder, Excerpt};
 use ringmq_store::Now;
-use tokio::sync::oneshot;
 
 use super::{Answer, Control, Need};
-use crate::mail::{Order, Peer};
 use crate::rejection::Rejection;
 
 /// The replier's own send gives up after this, by default.
@@ -81,23 +79,11 @@ impl Control {
             .with("storeHost", host_of(self.shared.send_context.store_host))
             .with("storeTimestamp", now)
             .with_body(send.body);
-        match self.call_client(peer, push).await {
+        match self.call_client(peer, push, PATIENCE).await.map(|answer| answer.head.code) {
             Some(response::SUCCESS) => Ok(()),
             Some(_) => Err(failure("could not take the reply; see its log")),
             None => Err(failure("has not confirmed the reply")),
         }
-    }
-
-    /// The code of the client's response, unless it takes too long.
-    async fn call_client(&self, peer: Peer, mut request: Command) -> Option<i32> {
-        request.head.opaque = self.next_opaque.replace(self.next_opaque.get().wrapping_add(1));
-        let (key, (sender, response)) = ((peer, request.head.opaque), oneshot::channel());
-        self.calls.borrow_mut().insert(key, sender);
-        self.order(peer, Order::Call { connection: peer.connection, frame: request.to_bytes() });
-        drop(request);
-        let response = tokio::time::timeout(PATIENCE, response).await;
-        self.calls.borrow_mut().remove(&key);
-        response.ok()?.ok()
     }
 }
 

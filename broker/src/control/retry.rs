@@ -34,7 +34,7 @@ fn with_origin(record: &Record<'_>) -> Vec<u8> {
 
 impl Control {
     fn takes_sends(&self) -> Result<(), Rejection> {
-        match perm::is_writable(self.shared.config.broker_permission) {
+        match perm::is_writable(self.live().broker_permission) {
             true => Ok(()),
             false => Err(Rejection::read_only()),
         }

@@ -3,10 +3,10 @@
 use ringmq_protocol::Command;
 use ringmq_protocol::body::{self, MessageQueue};
 use ringmq_protocol::code::request;
-use ringmq_store::{Bounds, DiskFile, Miss, TimeBound};
+use ringmq_store::{Bounds, TimeBound};
 use tracing::info;
 
-use super::lookup::{REBUILD_CHECK, REBUILD_PATIENCE};
+use super::lookup::REBUILD_PATIENCE;
 use super::{Answer, Control, stopping, success};
 use crate::catalog::Place;
 use crate::rejection::Rejection;
@@ -73,19 +73,7 @@ impl Control {
             });
             match find.await.map_err(|_| stopping())? {
                 Ok(found) => return found,
-                Err(Miss::Cold { file, offset, len, index }) => {
-                    let warm = move || file.read(&mut vec![0; len], offset).is_ok();
-                    if !tokio::task::spawn_blocking(warm).await.unwrap_or(false)
-                        && let Some(index) = index
-                    {
-                        drop(
-                            self.shared
-                                .with_log(place.log, move |log, _| log.index_is_damaged(index)),
-                        );
-                        tokio::time::sleep(REBUILD_CHECK).await;
-                    }
-                }
-                Err(Miss::Rebuilding) => tokio::time::sleep(REBUILD_CHECK).await,
+                Err(miss) => self.overcome(place.log, miss).await,
             }
         }
         Err(Rejection::system("the queue's index is being rebuilt; try again shortly"))

@@ -43,7 +43,7 @@ impl Control {
                     continue;
                 }
                 let is_hopeless =
-                    |doubt: &mut Doubt<File>| doubt.checks > config.transaction_check_max;
+                    |doubt: &mut Doubt<File>| doubt.checks > self.live().transaction_check_max;
                 let hopeless: Vec<_> = doubts.extract_if(.., is_hopeless).collect();
                 self.ask_producers(doubts).await;
                 for doubt in hopeless {

@@ -6,6 +6,7 @@
 mod clients;
 mod copying;
 mod dial;
+mod http;
 mod leading;
 mod operator;
 mod peers;
@@ -18,7 +19,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringmq_client::Role as RouteRole;
-use ringmq_config::{BrokerConfig, BrokerRole, FlushDiskType, Tuning};
+use ringmq_config::{BrokerConfig, BrokerRole, FlushDiskType};
 use ringmq_protocol::body::replicas::{ReplicaId, ReplicaReport, ReplicationMode, Roster};
 use ringmq_replication::{Duty, Identity, Ledger, Standing};
 use ringmq_store::{OsDisk, Role, StoreError};
@@ -31,9 +32,10 @@ use self::clients::Clients;
 pub(crate) use self::clients::MAX_ORDER_BYTES;
 use self::pulse::Pulses;
 use self::terms::View;
+use crate::settings::Settings;
 use crate::term::{Premises, Term, Ties};
-use crate::worker::{Client, Worker};
-use crate::{StartError, StopError, control, http};
+use crate::worker::Client;
+use crate::{StartError, StopError, control};
 
 /// How long a start waits for a master to take clients, before it says that it has started.
 const START_PATIENCE: Duration = Duration::from_secs(4);
@@ -73,6 +75,8 @@ pub(crate) struct Node {
     /// The handover has got to where nothing more is written.
     is_paused: Cell<bool>,
     is_stopping: Cell<bool>,
+    /// Where HTTP is served.
+    pub console: Cell<Option<std::net::SocketAddr>>,
 }
 
 fn random() -> u64 {
@@ -83,9 +87,10 @@ fn random() -> u64 {
 impl Node {
     /// It must run in a `LocalSet`. The task that it returns ends once the node has stopped.
     pub(crate) async fn start(
-        config: BrokerConfig,
+        settings: Rc<Settings>,
     ) -> Result<(Rc<Self>, JoinHandle<Result<(), StopError>>), StartError> {
-        let (premises, for_replicas) = Premises::take(config)?;
+        let (premises, for_replicas) =
+            Premises::take(BrokerConfig::clone(&settings.running.load()))?;
         let config = &premises.config;
         let root = &config.store_path_root_dir;
         let ledger = Ledger::open(&OsDisk::ReadWrite, root, ReplicaId(random()))?;
@@ -102,7 +107,7 @@ impl Node {
         let news = watch::Sender::new(());
         let pulses = Pulses::start(config, ledger.get().id, news.clone())?;
         let node = Rc::new(Self {
-            ties: Ties { registrar, name_servers, notices, report: report.subscribe() },
+            ties: Ties { settings, registrar, name_servers, notices, report: report.subscribe() },
             consulted: Cell::new(ledger.get().slaves.is_empty().then_some(0)),
             ledger: RefCell::new(ledger),
             term: RefCell::default(),
@@ -116,6 +121,7 @@ impl Node {
             is_handing_over: Cell::new(false),
             is_paused: Cell::new(false),
             is_stopping: Cell::new(false),
+            console: Cell::new(None),
             premises,
             pulses,
             report,
@@ -127,7 +133,7 @@ impl Node {
         if config.namesrv_addr.is_empty() && config.namesrv_address_server.is_none() {
             warn!("no name server is set, so no client can find this broker; give one with -n");
         }
-        http::start(config, node.report.subscribe())?;
+        node.open_http()?;
         spawn_local(Rc::clone(&node).take_notices(noticed));
         if let Some(listener) = for_replicas {
             let listener = tokio::net::TcpListener::from_std(listener);
@@ -143,11 +149,6 @@ impl Node {
 
     pub(crate) fn plan(&self) -> &Plan {
         &self.premises.plan
-    }
-
-    pub(crate) fn retune(&self, tuning: Tuning) {
-        self.premises.tuning.store(tuning.into());
-        drop(self.view().map(|view| view.on_threads(Worker::retune)));
     }
 
     pub(crate) fn stop(&self) {

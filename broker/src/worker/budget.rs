@@ -36,7 +36,7 @@ pub(super) enum PoolId {
     Control,
     /// Those whose answers may fill a frame. They go one at a time, while there is room for output.
     Bulky,
-    /// Replies, until their requesters confirm them, which must hold up nothing else.
+    /// Those that wait for a client to answer, which must hold up nothing else.
     Replies,
 }
 

@@ -30,7 +30,8 @@ impl Worker {
     pub(super) fn pull(&mut self, id: ConnectionId, frame: &Frame<'_>) -> Result<(), Setback> {
         let (config, catalog) = (&self.shared.config, self.catalog.load());
         let request = PullRequest::parse(frame)?;
-        let (group, topic) = readable(catalog, config, request.consumer_group, request.topic)?;
+        let (group, topic) =
+            readable(catalog, self.permission, request.consumer_group, request.topic)?;
         let place = topic.place(request.queue_id, topic.config.read_queue_nums as usize)?;
         let commit = u64::try_from(request.commit_offset)
             .ok()
@@ -59,7 +60,7 @@ impl Worker {
         let (topic, queue_id) = (fields.required("topic")?, fields.required("queueId")?);
         let ask = match frame.head.code {
             request::QUERY_CONSUMER_OFFSET => Ask::Cursor {
-                group: catalog.group(fields.required("consumerGroup")?).map(|group| group.id),
+                group: catalog.offsets_of(fields.required("consumerGroup")?),
                 zero_if_young: fields.optional("setZeroIfNotFound")?.unwrap_or(true),
             },
             request::UPDATE_CONSUMER_OFFSET => {
@@ -114,11 +115,11 @@ impl Worker {
 #[inline]
 pub(super) fn readable<'a>(
     catalog: &'a Catalog,
-    config: &BrokerConfig,
+    permission: u32,
     group_name: &str,
     topic_name: &str,
 ) -> Result<(&'a Group, &'a Arc<Topic>), Setback> {
-    if config.broker_permission & perm::READ == 0 {
+    if permission & perm::READ == 0 {
         return Err(
             Rejection::forbidden("brokerPermission forbids pulling from this broker").into()
         );

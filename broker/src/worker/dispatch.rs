@@ -37,8 +37,22 @@ fn pool_for(code: i32) -> PoolId {
         QUERY_MESSAGE
         | VIEW_MESSAGE_BY_ID
         | GET_ALL_TOPIC_CONFIG
-        | GET_ALL_SUBSCRIPTIONGROUP_CONFIG => PoolId::Bulky,
-        SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => PoolId::Replies,
+        | GET_ALL_SUBSCRIPTIONGROUP_CONFIG
+        | GET_ALL_CONSUMER_OFFSET
+        | GET_ALL_PRODUCER_INFO
+        | GET_TOPIC_STATS_INFO
+        | GET_CONSUME_STATS
+        | GET_BROKER_CONSUME_STATS
+        | QUERY_CONSUME_TIME_SPAN
+        | QUERY_CONSUME_QUEUE
+        | GET_VITALS
+        | GET_TOPIC_FIGURES
+        | GET_GROUP_FIGURES => PoolId::Bulky,
+        SEND_REPLY_MESSAGE
+        | SEND_REPLY_MESSAGE_V2
+        | GET_CONSUMER_RUNNING_INFO
+        | CONSUME_MESSAGE_DIRECTLY
+        | INVOKE_BROKER_TO_GET_CONSUMER_STATUS => PoolId::Replies,
         _ => PoolId::Control,
     }
 }
@@ -56,8 +70,8 @@ impl Worker {
         if frame.head.is_response() {
             let owed = &mut self.post.connections.get(id)?.responses_owed;
             *owed = owed.checked_sub(1)?;
-            self.shared
-                .tell_control(Event::Response { peer: self.post.peer(id), head: frame.head });
+            let (peer, response) = (self.post.peer(id), Command::from(frame));
+            self.shared.tell_control(Event::Response { peer, response });
             return None;
         }
         if self.post.connections.is_overdrawn(id) {

@@ -137,7 +137,7 @@ impl Duplicates {
         self.has_news = true;
         let (records, hold): (_, Option<Hold>) = match outcome {
             Ok(Stored::Messages { records, .. }) => (records, None),
-            Ok(Stored::Held { record, hold }) => (record, Some(hold)),
+            Ok(Stored::Held { record, hold, .. }) => (record, Some(hold)),
             other => {
                 self.refusal = other.err();
                 return claimed.keys.iter().for_each(|key| _ = window.firsts.remove(key));

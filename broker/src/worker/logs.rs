@@ -23,6 +23,9 @@ use crate::shared::{Log, Shared};
 /// Under a controller, a link that a partition has cut is replaced rather than left to TCP.
 const LEAST_SILENCE: Duration = Duration::from_secs(3);
 
+const WRITE: usize = 0;
+const SYNC: usize = 1;
+
 fn patience(shared: &Shared) -> Patience {
     let settings = &shared.config.replication;
     let lag = settings.controller_mode.then_some(settings.max_lag);
@@ -38,6 +41,8 @@ pub(super) struct Logs {
     links: Vec<Links<ConnectionId>>,
     /// Likewise, if it is written past the page cache.
     writers: Vec<Option<DirectWriter>>,
+    /// Likewise, when its synced write and its sync began, while they are under way.
+    syncing: Vec<[Option<Instant>; 2]>,
     chores: Chores,
     has_reported_failure: bool,
     /// Scratch space: the queues that have just had messages.
@@ -51,7 +56,16 @@ impl Logs {
         let is_direct =
             |log: &Log| shared.config.write_mode == WriteMode::Direct && log.id() != LogId::CATALOG;
         let writers = owned.iter().map(|log| is_direct(log).then(DirectWriter::default)).collect();
-        Self { owned, links, writers, chores, has_reported_failure: false, arrivals: Vec::new() }
+        let syncing = vec![[None; 2]; owned.len()];
+        Self {
+            owned,
+            links,
+            writers,
+            syncing,
+            chores,
+            has_reported_failure: false,
+            arrivals: Vec::new(),
+        }
     }
 
     pub(super) fn find(&mut self, id: LogId) -> Option<&mut Log> {
@@ -63,19 +77,8 @@ impl Logs {
         self.find(id).expect("the catalog places queues only in logs that are open")
     }
 
-    pub(super) fn written(
-        &mut self,
-        id: LogId,
-        buffer: Vec<u8>,
-        written: io::Result<usize>,
-        now: Now,
-    ) {
-        let place = self.owned.binary_search_by_key(&id, Log::id).expect("it has asked for this");
-        let (frame, written) = match &mut self.writers[place] {
-            Some(writer) => writer.finish(buffer, written),
-            None => (buffer, written),
-        };
-        self.owned[place].written(frame, written, now);
+    fn place_of(&self, id: LogId) -> usize {
+        self.owned.binary_search_by_key(&id, Log::id).expect("it has asked for this")
     }
 
     pub(super) fn at(&mut self, place: usize) -> (&mut Log, &mut Links<ConnectionId>) {
@@ -112,6 +115,29 @@ impl Logs {
 }
 
 impl Worker {
+    pub(super) fn written(&mut self, id: LogId, buffer: Vec<u8>, written: io::Result<usize>) {
+        let place = self.logs.place_of(id);
+        let (frame, written) = match &mut self.logs.writers[place] {
+            Some(writer) => writer.finish(buffer, written),
+            None => (buffer, written),
+        };
+        self.time_sync(place, WRITE);
+        self.logs.owned[place].written(frame, written, self.now);
+    }
+
+    pub(super) fn synced(&mut self, id: LogId, result: io::Result<()>) {
+        let place = self.logs.place_of(id);
+        self.time_sync(place, SYNC);
+        self.logs.owned[place].synced(result, self.now);
+    }
+
+    fn time_sync(&mut self, place: usize, kind: usize) {
+        if let Some(began) = self.logs.syncing[place][kind].take() {
+            let micros = (self.now.instant - began).as_micros() as u64;
+            self.counters().histograms.sync_micros.record(micros);
+        }
+    }
+
     pub(super) fn run_logs(&mut self) {
         for place in 0..self.logs.owned.len() {
             self.run_links(place);
@@ -122,6 +148,8 @@ impl Worker {
                 match work {
                     Work::Write { file, offset, frame, skip, durable } => {
                         let counters = &self.shared.threads[self.index].counters;
+                        counters.histograms.commit_bytes.record((frame.len() - skip) as u64);
+                        self.logs.syncing[place][WRITE] = durable.then_some(self.now.instant);
                         let mut write = Write { file, offset, buffer: frame, skip, durable };
                         if let Some(writer) = &mut self.logs.writers[place] {
                             write = writer.prepare(write);
@@ -132,6 +160,7 @@ impl Worker {
                     }
                     Work::Sync(file) => {
                         self.ring.sync(&file, tag);
+                        self.logs.syncing[place][SYNC] = Some(self.now.instant);
                         self.shared.threads[self.index].counters.syncs.add(1);
                     }
                     Work::Chore(chore) => self.logs.chores.submit(log.id(), chore),
@@ -170,14 +199,23 @@ impl Worker {
         let mut answer = |waiter: Waiter, outcome: Result<Stored<'_>, Refusal>, copies: Copies| {
             let is_send =
                 matches!(waiter, Waiter::Client(_) | Waiter::Holder(..) | Waiter::Unique(_));
-            let (messages, bytes) = match outcome {
+            let (queue, messages, bytes) = match outcome {
                 Ok(Stored::Messages { queue, count, records }) => {
                     arrive(queue);
-                    (count, records.len())
+                    (Some(queue), count, records.len())
                 }
-                Ok(Stored::Held { record, .. }) => (1, record.len()),
-                _ => (0, 0),
+                Ok(Stored::Held { queue, record, .. }) => (Some(queue), 1, record.len()),
+                _ => (None, 0, 0),
             };
+            // A transaction was counted when it was sent.
+            if let Some(queue) = queue.filter(|_| !matches!(waiter, Waiter::Done(_))) {
+                self.traffic.receive(Place { log, queue }, messages, bytes);
+            }
+            if let Waiter::Client(caller) | Waiter::Holder(caller, _) = &waiter {
+                let micros = self.micros.wrapping_sub(caller.read_at) as i32;
+                // Another thread's turn may have begun after this one.
+                counters.histograms.send_micros.record(micros.max(0) as u64);
+            }
             if is_send {
                 counters.messages_stored.add(messages);
                 counters.bytes_stored.add(bytes);
@@ -188,7 +226,7 @@ impl Worker {
                     let head = caller.head.response(code_for(copies));
                     self.post.reply(caller, |out| write_response(out, head, context, records));
                 }
-                (Waiter::Holder(caller, queue), Ok(Stored::Held { hold, record })) => {
+                (Waiter::Holder(caller, queue), Ok(Stored::Held { hold, record, .. })) => {
                     let record = Record::parse(record).expect("this broker has encoded it");
                     let (echo, placed) =
                         (Echo::of(&record), [Placed::of(&record, queue, Some(hold), copies)]);

@@ -21,11 +21,13 @@ mod parking;
 mod parting;
 mod pop;
 mod post;
+mod probe;
 mod produce;
 mod query;
 mod receiving;
 mod sifting;
 mod spares;
+mod traffic;
 mod tuning;
 mod warming;
 
@@ -41,6 +43,7 @@ pub(crate) use duplicates::Claimed;
 pub(crate) use links::{LinkEnd, NewLink};
 pub(crate) use parting::Client;
 pub(crate) use pop::{Knock, Loan};
+pub(crate) use probe::{Probe, Probed};
 pub(crate) use produce::{Decision, Special};
 pub(crate) use query::Query;
 use ringmq_config::Tuning;
@@ -87,8 +90,12 @@ pub(crate) struct Worker {
     catalog: Cache<Arc<ArcSwap<Catalog>>, Arc<Catalog>>,
     ring: Ring<Tag>,
     tuning: Tuning,
+    permission: u32,
     /// Read once a turn.
     now: Now,
+    /// The same, as [`Shared::micros`].
+    micros: u32,
+    traffic: traffic::Traffic,
     stage: Stage,
     /// New connections go to the node.
     diverts: bool,
@@ -146,6 +153,9 @@ impl Worker {
         }
         let mut worker = Self {
             tuning: Tuning::default(),
+            permission: 0,
+            micros: 0,
+            traffic: traffic::Traffic::default(),
             resets,
             pops,
             duplicates,
@@ -200,6 +210,7 @@ impl Worker {
 
     fn turn(&mut self) {
         (self.now, self.has_work) = (Now::read(), false);
+        self.micros = self.shared.micros(self.now);
         self.post.collect_empties();
         while let Some((tag, completion)) = self.ring.complete() {
             self.complete(tag, completion);
@@ -215,9 +226,12 @@ impl Worker {
         self.run_logs();
         self.admit_waiting();
         self.police_input();
+        // Whoever has an answer must find it counted.
+        self.announce_traffic();
         self.tend_connections();
         self.advance_parting();
         self.post.send_parcels();
+        self.announce_traffic();
     }
 
     fn timeout(&self) -> Option<Duration> {
@@ -255,11 +269,9 @@ impl Worker {
             }
             (Tag::Connection(id), Completion::Writable) => self.resume_output(id, false),
             (Tag::Log(log), Completion::Written { buffer, written }) => {
-                self.logs.written(log, buffer, written, self.now);
+                self.written(log, buffer, written)
             }
-            (Tag::Log(log), Completion::Synced(result)) => {
-                self.logs.get(log).synced(result, self.now)
-            }
+            (Tag::Log(log), Completion::Synced(result)) => self.synced(log, result),
             (Tag::Warming(slot), Completion::Read { buffer, read }) => {
                 self.warmed(slot, buffer, read)
             }

@@ -59,6 +59,9 @@ impl Worker {
         self.room_for_cursor(place, group)?;
         self.forget_pops(place, group, Some(offset).filter(|_| !is_pulling));
         let log = self.logs.get(place.log);
+        if log.cursor(place.queue, group) != Some(offset) {
+            self.traffic.progress((place, group), self.now);
+        }
         // After a failure it still counts until the restart, but is not promised.
         log.set_cursor(place.queue, group, offset, self.now);
         log.failure().map_or(Ok(()), |failure| Err(failure.clone().into()))
@@ -88,6 +91,7 @@ impl Worker {
         log.note_cursor(place.queue, group, offset, self.now);
         log.note(Note::Reset.key(place.queue, group, 0), &offset.to_le_bytes());
         self.resets.0.insert((place, group), offset);
+        self.traffic.restart((place, group), offset, self.now);
         self.restart_pops(place, group, offset);
         self.logs.get(place.log).after_notes(waiter);
         self.wake_parked(place);
@@ -98,7 +102,18 @@ impl Worker {
     pub(crate) fn drop_queues(&mut self, places: &[Place]) {
         places.iter().for_each(|place| self.logs.get(place.log).drop_queue(place.queue));
         let places: HashSet<_> = places.iter().collect();
-        self.resets.0.retain(|(place, _), _| !places.contains(place));
-        self.drop_pops(|place| places.contains(place));
+        self.forget_readers(|(place, _)| places.contains(place));
+    }
+
+    /// The same about a deleted group, in all of this thread's logs.
+    pub(crate) fn drop_group(&mut self, group: GroupId) {
+        self.forget_readers(|&(_, reader)| reader == group);
+        self.logs.each().for_each(|(log, _)| log.forget_group(group, self.now));
+    }
+
+    fn forget_readers(&mut self, is_gone: impl Fn(&(Place, GroupId)) -> bool) {
+        self.resets.0.retain(|key, _| !is_gone(key));
+        self.traffic.forget(&is_gone);
+        self.drop_pops(is_gone);
     }
 }

@@ -44,7 +44,7 @@ impl Post {
     /// Takes on a request of one of this thread's connections.
     pub(super) fn accept(&mut self, id: ConnectionId, head: Head, charge: Charge) -> Caller {
         self.connections.owe(id, charge);
-        Caller { peer: self.peer(id), head, charge, is_hasty: false }
+        Caller { peer: self.peer(id), head, charge, is_hasty: false, read_at: 0 }
     }
 
     pub(super) fn parcel_for(&mut self, thread: usize) -> &mut Parcel {
@@ -63,6 +63,7 @@ impl Post {
     }
 
     pub(super) fn reject(&mut self, caller: Caller, rejection: &Rejection) {
+        self.shared.threads[self.thread].counters.refusals[rejection.cause as usize].add(1);
         self.reply(caller, |out| rejection.write(out, caller.head));
     }
 

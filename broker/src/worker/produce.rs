@@ -118,7 +118,7 @@ impl Worker {
                 queues: send.default_queue_count,
             }));
         };
-        if topic.config.order && shared.config.broker_permission & perm::WRITE == 0 {
+        if topic.config.order && self.permission & perm::WRITE == 0 {
             return Err(Rejection::read_only().into());
         }
         let writable = (topic.config.write_queue_nums as usize).max(1);
@@ -134,7 +134,11 @@ impl Worker {
 
         let charge = Charge::new(PoolId::Appends, plan.bytes);
         let is_hasty = !plan.waits_for_replicas;
-        let caller = Caller { is_hasty, ..self.post.accept(sender.id, sender.head, charge) };
+        let caller = Caller {
+            is_hasty,
+            read_at: self.micros,
+            ..self.post.accept(sender.id, sender.head, charge)
+        };
         let encode = |out: &mut _| send.encode(plan, &shared.send_context, queue_id as u32, out);
         let owner = shared.owner(place.log);
         if hold.is_some() || topic.window.is_some() {

@@ -351,6 +351,8 @@ impl Worker {
             suggest_broker_id: suggest_broker_id.into(),
         };
         self.counters().messages_pulled.add(fetched.messages);
+        self.counters().pulls_empty.add((fetched.messages == 0).into());
+        self.traffic.deliver((place, pull.group), fetched, self.now);
         let head = caller.head.response(code);
         let write = |out: &mut _| header.write(out, head, Some(remark), fetched.bytes);
         self.post.reply_with_stored(caller, write, &mut self.extents);

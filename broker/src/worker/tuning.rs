@@ -31,7 +31,8 @@ fn for_logs(tuning: &Tuning, shared: &Shared) -> ringmq_store::Tuning {
 
 impl Worker {
     pub(crate) fn retune(&mut self) {
-        self.tuning = **self.shared.tuning.load();
+        let live = self.shared.live.load();
+        (self.tuning, self.permission) = (live.tuning, live.broker_permission);
         let tuning = for_logs(&self.tuning, &self.shared);
         for (log, _) in self.logs.each().filter(|(log, _)| log.id() != LogId::CATALOG) {
             log.set_tuning(tuning, self.now.instant);

@@ -1,11 +1,13 @@
 //! Calls to one broker, with no routes and no retries.
 
 mod admin;
+mod figures;
 mod replicas;
 
 use std::time::Duration;
 
 pub use admin::KeyQuery;
+pub use figures::Groups;
 use ringmq_protocol::body::MessageQueue;
 use ringmq_protocol::code::{request, response};
 use ringmq_protocol::pull::{PullRequest, PullResponse};

@@ -6,6 +6,7 @@ mod link;
 mod topics;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -28,7 +29,8 @@ pub struct BrokerIdentity {
     pub address: String,
     /// The `host:port` for slaves.
     pub ha_address: String,
-    /// Takes away from every topic the reading or writing that it lacks.
+    /// Takes away from every topic the reading or writing that it lacks. The first one; see
+    /// [`Registrar::set_permission`].
     pub permission: u32,
 }
 
@@ -49,6 +51,7 @@ pub struct Registrar(Arc<Inner>);
 #[derive(Debug)]
 struct Inner {
     source: Source,
+    permission: AtomicU32,
     /// By address. `None` once unregistered.
     links: Mutex<Option<HashMap<String, Link>>>,
     _stop_following: oneshot::Sender<()>,
@@ -74,11 +77,16 @@ impl Registrar {
         period: Duration,
         topics: Vec<TopicConfig>,
     ) -> Self {
+        let permission = identity.permission.into();
         let source =
             Source { identity: Arc::new(identity), period, topics: watch::Sender::default() };
         let (_stop_following, stopped) = oneshot::channel();
-        let inner =
-            Arc::new(Inner { source, links: Mutex::new(Some(HashMap::new())), _stop_following });
+        let inner = Arc::new(Inner {
+            source,
+            permission,
+            links: Mutex::new(Some(HashMap::new())),
+            _stop_following,
+        });
         inner.upsert(topics);
         inner.source.topics.send_if_modified(|topics| topics.set_role(role));
         inner.link_to(&name_servers.borrow_and_update());
@@ -97,6 +105,14 @@ impl Registrar {
     pub fn set_topics(&self, topics: Vec<TopicConfig>) {
         let routed = topics.into_iter().map(|topic| self.0.as_routed(topic)).collect();
         self.0.source.topics.send_modify(|topics| topics.replace(routed));
+    }
+
+    /// Registers all of the broker's `topics` under another permission, and waits as
+    /// [`add_topics`](Self::add_topics) does.
+    pub async fn set_permission(&self, permission: u32, topics: impl FnOnce() -> Vec<TopicConfig>) {
+        if self.0.permission.swap(permission, Ordering::Relaxed) != permission {
+            self.add_topics(topics()).await;
+        }
     }
 
     /// Adds or changes topics, and waits briefly for the name servers that are up to have them.
@@ -152,7 +168,7 @@ impl Inner {
     }
 
     fn as_routed(&self, topic: TopicConfig) -> TopicConfig {
-        let allowed = self.source.identity.permission | !perm::READ_WRITE;
+        let allowed = self.permission.load(Ordering::Relaxed) | !perm::READ_WRITE;
         // Attributes are no part of a route, and would make a request's size unbounded.
         TopicConfig { perm: topic.perm & allowed, attributes: Default::default(), ..topic }
     }

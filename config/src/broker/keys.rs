@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::storage::{CLASS_PREFIX, DISK_BYTES};
-use super::{BrokerConfig as Config, Draft, delivery, ignored, replication, tuning, unsupported};
+use super::{
+    BrokerConfig as Config, Draft, alerts, delivery, ignored, replication, tuning, unsupported,
+};
 use crate::table::{Key, Section, Table, field};
 use crate::tls;
 use crate::value::{self, GIB, HOUR, MIB, MILLISECOND, Parsed, SECOND, TIB};
@@ -22,6 +24,8 @@ pub(crate) static TABLE: Table<Config, Draft> = Table {
         Section { title: "Flushing, the page cache and polling", keys: tuning::LIVE },
         Section { title: "Retention and disk space", keys: RETENTION },
         Section { title: "Threads, memory and limits", keys: RESOURCES },
+        Section { title: "HTTP, metrics and alerts", keys: alerts::OUTLETS },
+        Section { title: "Thresholds of alerts", keys: alerts::THRESHOLDS },
     ],
     aliases: &[
         ("mapedFileSizeCommitLog", "mappedFileSizeCommitLog"),
@@ -61,11 +65,6 @@ const IDENTITY: &[Key<Config, Draft>] = &[
          bridges or tunnels: IPv4 before IPv6, public before private.")
     .important()
     .default_note("`bindAddress` if specific, else a local address"),
-    field!("httpListenAddress", http_listen_address: str::parse,
-        "The IP address and port for HTTP, or `off`. `/master` answers 200 on a master that takes \
-         writes, and 503 elsewhere. If the default port is taken, the broker only warns.")
-    .own()
-    .default_note("`127.0.0.1:5557`"),
     field!("brokerPermission", broker_permission: number(0..=7),
         "The sum of 4 (read), 2 (write) and 1 (inherit)."),
     field!("regionId", region_id: value::name,

@@ -1,9 +1,11 @@
 //! The broker's settings, their defaults, and the rules that span several keys.
 
+mod alerts;
 mod delivery;
 mod http;
 mod ignored;
 mod keys;
+mod remote;
 mod replication;
 mod storage;
 mod tuning;
@@ -13,12 +15,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use alerts::{Thresholds, WebhookFormat};
 pub use http::HttpAddress;
 pub(crate) use keys::TABLE;
+pub use remote::{Changes, Origins, parse_changes, print_changes};
 pub use replication::{BrokerRole, Replication};
 pub(crate) use storage::CLASS_KEYS;
 pub use storage::{DeleteWhen, FlushDiskType, MAX_STORAGE_CLASSES, StorageClass};
-pub use tuning::{Cores, Difference, IoBackend, Tuning, WriteMode};
+pub use tuning::{Cores, IoBackend, Tuning, WriteMode};
 
 use crate::load::{self, Applied};
 use crate::report::Report;
@@ -38,7 +42,6 @@ pub struct BrokerConfig {
     pub broker_ip1: String,
     /// The same for other replicas, if it differs.
     pub broker_ip2: Option<String>,
-    pub http_listen_address: HttpAddress,
     /// `host:port` items; may be empty.
     pub namesrv_addr: Vec<String>,
     /// An `http://` URL that lists name servers. Set only if `namesrv_addr` is empty.
@@ -128,6 +131,13 @@ pub struct BrokerConfig {
     pub disk_min_free_bytes: Option<u64>,
     /// Element 0 is the class `default`: a copy of the top-level keys, made on loading.
     pub storage_classes: Vec<StorageClass>,
+
+    pub http_listen_address: HttpAddress,
+    pub http_allowed_hosts: Vec<String>,
+    pub metrics_max_series: usize,
+    pub alert_webhook_url: Option<String>,
+    pub alert_webhook_format: WebhookFormat,
+    pub thresholds: Thresholds,
 }
 
 /// The settings while a file is being read, with the keys that only feed others.
@@ -144,15 +154,10 @@ impl BrokerConfig {
     /// Reads `file` over the defaults.
     pub fn load(file: Option<&Path>, overrides: &Overrides) -> Result<Loaded<Self>, ConfigError> {
         let mut report = Report::new(file);
-        let mut draft = Draft {
-            config: Self::defaults(host::home().join("store")),
-            broker_id: 0,
-            fetch_from_address_server: None,
-            address_server_domain: None,
-            address_server_subgroup: "nsaddr".into(),
-        };
+        let mut draft = Draft::of(Self::defaults(host::home().join("store")));
         let applied = load::apply(&TABLE, file, &mut draft, &mut report);
-        draft.choose_name_servers(overrides, &applied, &mut report);
+        let name_servers = draft.take_given_name_servers(overrides, &mut report);
+        draft.choose_address_server(&applied, &mut report);
 
         let mut config = draft.config;
         config.clamp(&applied, &mut report);
@@ -168,7 +173,8 @@ impl BrokerConfig {
             config.broker_ip1 = bound.unwrap_or_else(host::address).to_string();
         }
         config.storage_classes = storage::classes(&config, &applied.open, &mut report);
-        report.finish(config)
+        let origins = Origins { file: file.map(Path::to_owned), applied, name_servers };
+        report.finish(config).map(|loaded| Loaded { origins, ..loaded })
     }
 
     /// A broker for one machine: loopback only, with the disk judged by free bytes,
@@ -187,8 +193,8 @@ impl BrokerConfig {
     /// The effective values as `key=value` lines, which load again to the same values.
     pub fn print(&self, important_only: bool) -> String {
         let mut out = TABLE.print(self, important_only);
-        for class in self.storage_classes.iter().skip(1) {
-            class.print(&mut out);
+        for (key, value) in self.storage_classes.iter().skip(1).flat_map(StorageClass::values) {
+            crate::table::print_line(&mut out, &key, &value);
         }
         out
     }
@@ -306,6 +312,11 @@ impl BrokerConfig {
             max_store_bytes: None,
             disk_min_free_bytes: None,
             storage_classes: Vec::new(),
+            http_allowed_hosts: Vec::new(),
+            metrics_max_series: 1000,
+            alert_webhook_url: None,
+            alert_webhook_format: WebhookFormat::Json,
+            thresholds: Thresholds::default(),
         };
         config.storage_classes = vec![StorageClass::default_of(&config)];
         config
@@ -344,8 +355,22 @@ fn host_and_port(host: &str, port: u16) -> String {
 }
 
 impl Draft {
-    /// Takes the first of `-n`, the file, `NAMESRV_ADDR` and an address server.
-    fn choose_name_servers(&mut self, given: &Overrides, applied: &Applied, report: &mut Report) {
+    fn of(config: BrokerConfig) -> Self {
+        Self {
+            config,
+            broker_id: 0,
+            fetch_from_address_server: None,
+            address_server_domain: None,
+            address_server_subgroup: "nsaddr".into(),
+        }
+    }
+
+    /// Takes the first of `-n`, the file and `NAMESRV_ADDR`, and names it unless it is the file.
+    fn take_given_name_servers(
+        &mut self,
+        given: &Overrides,
+        report: &mut Report,
+    ) -> Option<&'static str> {
         let config = &mut self.config;
         let present = |text: &Option<String>| text.clone().filter(|t| !t.trim().is_empty());
         let outside = match (present(&given.namesrv_addr), present(&given.env_namesrv_addr)) {
@@ -353,13 +378,17 @@ impl Draft {
             (None, Some(text)) if config.namesrv_addr.is_empty() => Some(("NAMESRV_ADDR", text)),
             _ => None,
         };
-        if let Some((source, text)) = outside {
-            match value::endpoints(&text) {
-                Ok(addresses) => config.namesrv_addr = addresses,
-                Err(reason) => return report.error_outside_file(format!("{source}: {reason}")),
-            }
+        let (source, text) = outside?;
+        match value::endpoints(&text) {
+            Ok(addresses) => config.namesrv_addr = addresses,
+            Err(reason) => report.error_outside_file(format!("{source}: {reason}")),
         }
+        Some(source)
+    }
 
+    /// It counts only if no name server is given.
+    fn choose_address_server(&mut self, applied: &Applied, report: &mut Report) {
+        let config = &mut self.config;
         let fetch = self.fetch_from_address_server;
         let mut line = applied.line("namesrvAddressServer");
         if let (None, Some(domain)) = (line, &self.address_server_domain) {

@@ -9,7 +9,7 @@ use super::BrokerConfig;
 use crate::load;
 use crate::properties::Entry;
 use crate::report::{Report, excerpt};
-use crate::table::{Key, print_line};
+use crate::table::Key;
 use crate::value::{self, HOUR, MIB, Parsed, TIB};
 
 /// Including `default`.
@@ -155,11 +155,9 @@ impl StorageClass {
         self.topics.iter().any(|pattern| matches(pattern, topic))
     }
 
-    pub(super) fn print(&self, out: &mut String) {
-        for key in &CLASS_KEYS {
-            let name = format!("{CLASS_PREFIX}{}.{}", self.name, key.name);
-            print_line(out, &name, &(key.get)(self));
-        }
+    pub(super) fn values(&self) -> impl Iterator<Item = (String, String)> {
+        let name = |key: &str| format!("{CLASS_PREFIX}{}.{key}", self.name);
+        CLASS_KEYS.iter().map(move |key| (name(key.name), (key.get)(self)))
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{BrokerConfig as Config, Draft};
 use crate::table::{Key, field};
-use crate::value::{self, GIB, KIB, MIB, MILLISECOND, Parsed, SECOND, TIB};
+use crate::value::{self, GIB, KIB, MIB, MILLISECOND, Parsed, SECOND, TIB, words};
 
 /// The settings that a running broker can take on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,33 +45,6 @@ impl Default for Tuning {
             busy_poll: Duration::ZERO,
         }
     }
-}
-
-/// An enum that is read and shown by these words.
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum $name {
-            $($variant,)*
-        }
-
-        impl FromStr for $name {
-            type Err = String;
-
-            fn from_str(text: &str) -> Parsed<Self> {
-                value::one_of(text, &[$(($word, Self::$variant),)*])
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(match self {
-                    $(Self::$variant => $word,)*
-                })
-            }
-        }
-    };
 }
 
 words! {
@@ -181,41 +154,4 @@ fn show_or_off(bytes: &Option<u64>) -> String {
 
 fn show_bytes(bytes: &usize) -> String {
     value::show_size(*bytes as u64)
-}
-
-/// A key whose value differs between two configurations.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Difference {
-    pub key: String,
-    /// As it is printed. Empty if the key is not set.
-    pub value: String,
-    /// It is part of [`Tuning`].
-    pub is_live: bool,
-}
-
-impl Config {
-    /// The keys of [`Tuning`].
-    pub fn live_keys() -> impl Iterator<Item = &'static str> {
-        LIVE.iter().map(|key| key.name)
-    }
-
-    /// The same, with their values.
-    pub fn live_settings(&self) -> impl Iterator<Item = (&'static str, String)> {
-        LIVE.iter().map(|key| (key.name, (key.get)(self)))
-    }
-
-    /// What `newer` has otherwise.
-    pub fn differences(&self, newer: &Self) -> Vec<Difference> {
-        let (before, after) = (self.print(false), newer.print(false));
-        let [before, after]: [std::collections::BTreeMap<_, _>; 2] = [&before, &after]
-            .map(|text| text.lines().filter_map(|line| line.split_once('=')).collect());
-        let gone = before.keys().filter(|key| !after.contains_key(*key)).map(|key| (key, &""));
-        let changed = after.iter().filter(|(key, value)| before.get(*key) != Some(value));
-        let difference = |(key, value): (&&str, &&str)| Difference {
-            key: key.to_string(),
-            value: value.to_string(),
-            is_live: Self::live_keys().any(|live| live == *key),
-        };
-        changed.chain(gone).map(difference).collect()
-    }
 }

@@ -59,7 +59,7 @@ pub(super) const MISSING: &[Missing] = &[
     Missing { feature: "filter servers", keys: "filterServerNums=0" },
     Missing { feature: "light message queues", keys: "enableLmq=false, enableMultiDispatch=false" },
     Missing {
-        feature: "metrics exporters",
+        feature: "exporters other than /metrics on httpListenAddress",
         keys: "metricsExporterType=DISABLE, metricsGrpcExporterTarget=, metricsGrpcExporterHeader=,
             metricsPromExporterPort=5557, metricsPromExporterHost=, metricsLabel=,
             metricsInDelta=false",

@@ -47,6 +47,15 @@ const KEYS: &[Key<Config, Draft>] = &[
     .default_note("`namesrv/kvConfig.json` in the home folder"),
     field!("orderMessageEnable", order_message_enable: boolean,
         "Adds a topic's `ORDER_TOPIC_CONFIG` setting to its route."),
+    field!("httpListenAddress",
+        http_listen_address: |v: &str| v.parse().map(|it: crate::HttpAddress| it.address()),
+        |address: &Option<std::net::SocketAddr>| value::show_optional(*address),
+        "The IP address and port for `/rocketmq/nsaddr` and `/healthz`. Clients look on port 8080.")
+    .own(),
+    field!("namesrvAddr", namesrv_addr: value::endpoints, |list: &Vec<String>| list.join(";"),
+        "The name servers that `/rocketmq/nsaddr` lists, with `;` between.")
+    .own()
+    .default_note("this one, at the address that it was asked on"),
 ];
 
 const CONTROLLER_KEYS: &[Key<Config, Draft>] = &[

@@ -3,7 +3,7 @@
 mod controller;
 mod keys;
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -27,6 +27,9 @@ pub struct NamesrvConfig {
     pub max_connections: usize,
     pub kv_config_path: PathBuf,
     pub order_message_enable: bool,
+    pub http_listen_address: Option<SocketAddr>,
+    /// What `/rocketmq/nsaddr` lists.
+    pub namesrv_addr: Vec<String>,
     pub controller: ControllerConfig,
 }
 
@@ -65,6 +68,8 @@ impl NamesrvConfig {
             max_connections: 50_000,
             kv_config_path: dir.join("kvConfig.json"),
             order_message_enable: false,
+            http_listen_address: None,
+            namesrv_addr: Vec::new(),
             controller: ControllerConfig {
                 store_path: dir.join("controller"),
                 ..Default::default()

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::lenient::java_enum;
-use super::{ConsumeFromWhere, ConsumeType, MessageModel, MessageQueue, SubscriptionData, encode};
+use super::{ConsumeFromWhere, ConsumeType, MessageModel, MessageQueue, SubscriptionData};
+use super::{QueueTable, encode_with_queue_keys};
 
 java_enum! {
     RequestMode {
@@ -52,11 +53,10 @@ pub struct SetRequestMode {
     pub topic: String,
 }
 
-/// The answer to 222 and the body of 220, whose keys are objects, as fastjson writes them.
+/// The answer to 222, and the body of 220.
 pub fn encode_offset_table(offsets: &[(MessageQueue, u64)]) -> Vec<u8> {
-    let entry = |(queue, offset): &(_, u64)| [encode(queue), format!(":{offset}").into()].concat();
-    let entries: Vec<_> = offsets.iter().map(entry).collect();
-    [br#"{"offsetTable":{"#, &entries.join(&b',')[..], b"}}"].concat()
+    let table = QueueTable(offsets.iter().cloned().collect());
+    encode_with_queue_keys(&BTreeMap::from([("offsetTable", table)]))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

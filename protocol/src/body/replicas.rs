@@ -103,6 +103,7 @@ pub struct RosterView {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 pub enum ReplicationMode {
     #[default]
     Async,

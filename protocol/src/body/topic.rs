@@ -147,6 +147,11 @@ impl TopicConfig {
     pub fn to_request(&self) -> Command {
         let attributes: Vec<_> =
             self.attributes.iter().map(|(name, value)| format!("+{name}={value}")).collect();
+        self.request_with(&attributes.join(","))
+    }
+
+    /// The same, with these changes in place of its attributes, such as `+a=1,-b`.
+    pub fn request_with(&self, attributes: &str) -> Command {
         Command::request(request::UPDATE_AND_CREATE_TOPIC)
             .with("topic", &self.topic_name)
             .with("defaultTopic", AUTO_CREATE_TOPIC)
@@ -156,7 +161,7 @@ impl TopicConfig {
             .with("topicFilterType", self.topic_filter_type.name())
             .with("topicSysFlag", self.topic_sys_flag)
             .with("order", self.order)
-            .with("attributes", attributes.join(","))
+            .with("attributes", attributes)
     }
 }
 

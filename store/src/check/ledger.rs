@@ -96,6 +96,7 @@ impl Ledger {
                 queue.min = queue.min.max(min);
                 queue.skip_to(next);
             }
+            // An offset that is gone stays stated, which overrules what a replay has.
             Fact::Cursor { queue, group, offset } => {
                 _ = self.cursors.insert((queue, group), offset)
             }

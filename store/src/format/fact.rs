@@ -19,7 +19,7 @@ pub(crate) enum Fact {
         min: u64,
         next: u64,
     },
-    /// A consumer group's offset.
+    /// A consumer group's offset, or [`Fact::NO_OFFSET`].
     Cursor {
         queue: QueueId,
         group: GroupId,
@@ -68,6 +68,7 @@ pub(crate) enum Fact {
 }
 
 impl Fact {
+    pub(crate) const NO_OFFSET: u64 = u64::MAX;
     pub(crate) const BOUNDS_BYTES: usize = 21;
     pub(crate) const CURSOR_BYTES: usize = 17;
     /// Without its value.

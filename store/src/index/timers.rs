@@ -71,13 +71,7 @@ impl<F: DiskFile> IndexFile<F> {
         mut visit: impl FnMut(Timer) -> bool,
     ) -> Result<(), IndexError> {
         let (summary, pages) = (self.header.timers, &mut Pages::new(Wait::Allowed));
-        let (mut low, mut high) =
-            (0, if summary.first_due > after.due { 0 } else { summary.count });
-        while low < high {
-            let middle = low.midpoint(high);
-            let bytes = self.read(pages, self.header.timer_at(middle), TIMER_BYTES)?;
-            if self.decode_timer(bytes)?.id <= after { low = middle + 1 } else { high = middle }
-        }
+        let low = self.timers_through(after, pages)?;
         for first in (low..summary.count).step_by(TIMERS_PER_READ as usize) {
             let len = TIMERS_PER_READ.min(summary.count - first) as usize * TIMER_BYTES;
             for bytes in self.read(pages, self.header.timer_at(first), len)?.chunks(TIMER_BYTES) {
@@ -87,6 +81,35 @@ impl<F: DiskFile> IndexFile<F> {
             }
         }
         Ok(())
+    }
+
+    /// How many of its timers come no later than `id`.
+    fn timers_through(&self, id: TimerId, pages: &mut Pages) -> Result<u32, IndexError> {
+        let summary = self.header.timers;
+        let (mut low, mut high) = (0, if summary.first_due > id.due { 0 } else { summary.count });
+        while low < high {
+            let middle = low.midpoint(high);
+            let bytes = self.read(pages, self.header.timer_at(middle), TIMER_BYTES)?;
+            if self.decode_timer(bytes)?.id <= id { low = middle + 1 } else { high = middle }
+        }
+        Ok(low)
+    }
+
+    /// How many of its timers and recalls are not done. Blocks.
+    pub(crate) fn pending_timers(&self, marks: &Marks) -> Result<u64, IndexError> {
+        // Between these two, it depends on where in the span a timer lies.
+        let [all_done, some_done] =
+            [self.header.tip.end, self.header.start + 1].map(|end| marks.done_below(end));
+        let mut count = 0;
+        if all_done < some_done {
+            self.timers_after(all_done, |timer| {
+                count +=
+                    u64::from(timer.id <= some_done && !marks.is_done(timer.id, timer.position));
+                timer.id <= some_done
+            })?;
+        }
+        let passed = self.timers_through(some_done, &mut Pages::new(Wait::Allowed))?;
+        Ok(count + u64::from(self.header.timers.count - passed))
     }
 
     fn decode_timer(&self, mut bytes: &[u8]) -> Result<Timer, IndexError> {

@@ -330,7 +330,7 @@ pub(super) fn answer_append<W>(
         Kind::Messages | Kind::Released => Stored::Messages { queue, count, records },
         Kind::Held => {
             let Item { hold, record, .. } = Item::take(&mut records).expect("it is ours");
-            Stored::Held { hold, record }
+            Stored::Held { queue, hold, record }
         }
         Kind::Moved | Kind::Recall => Stored::Row,
     };

@@ -30,6 +30,23 @@ impl<D: Disk, W> Log<D, W> {
             .filter(is_kept)
             .or_else(|| self.state.cursors.get(&key))
             .copied()
+            .filter(|&offset| offset != Fact::NO_OFFSET)
+    }
+
+    /// Each queue and group that may have an offset, some of them twice.
+    pub fn cursor_keys(&self) -> impl Iterator<Item = (QueueId, GroupId)> {
+        self.state.cursors.keys().chain(self.cursors.newest.keys()).copied()
+    }
+
+    /// Removes a deleted group's offsets and notes.
+    pub fn forget_group(&mut self, group: GroupId, now: Now) {
+        for (queue, _) in Vec::from_iter(self.cursor_keys().filter(|key| key.1 == group)) {
+            self.set_cursor(queue, group, Fact::NO_OFFSET, now);
+        }
+        for key in Vec::from_iter(self.notes().map(|(key, _)| key).filter(|key| key.group == group))
+        {
+            self.note(key, &[]);
+        }
     }
 
     /// How many offsets the log holds, at most.
@@ -82,7 +99,7 @@ impl<D: Disk, W> Log<D, W> {
             return;
         }
         self.cursors.newest.retain(|key, offset| {
-            self.state.cursors.get(key) != Some(offset)
+            self.state.cursors.get(key).unwrap_or(&Fact::NO_OFFSET) != offset
                 && !self.state.pending.dropped.contains(&key.0)
         });
         for (&(queue, group), &offset) in &self.cursors.newest {

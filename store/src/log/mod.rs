@@ -24,6 +24,7 @@ mod read;
 mod recent;
 mod space;
 mod staging;
+mod timer_count;
 mod trim;
 mod tuning;
 mod upkeep;
@@ -38,6 +39,7 @@ pub use awaiting::Copies;
 pub use copying::{ChangedRow, Mismatch, Stretch, Trimmed};
 pub use holding::Doubt;
 pub use read::{Bounds, Candidate, Fetched, Limits, Miss, TimeBound};
+pub use timer_count::TimerCount;
 pub use trim::{LostMessages, SegmentSummary};
 pub use tuning::Tuning;
 
@@ -87,7 +89,7 @@ pub enum Stored<'a> {
     /// The records as consumers will read them, with their offsets filled in.
     Messages { queue: QueueId, count: usize, records: &'a [u8] },
     /// A record that will join its queue later. It has its token, and no offset.
-    Held { hold: Hold, record: &'a [u8] },
+    Held { queue: QueueId, hold: Hold, record: &'a [u8] },
     /// A row, or anything else that is no message.
     Row,
 }
@@ -248,6 +250,12 @@ impl<D: Disk, W> Log<D, W> {
 
     pub fn bar(&self) -> Option<&Refusal> {
         self.bar.as_ref()
+    }
+
+    /// Why it cannot store messages for now, although its gate may be open.
+    pub fn trouble(&self) -> Option<&Refusal> {
+        let no_index = self.upkeep.index_retry.cause.as_ref().filter(|_| self.index_lags());
+        self.commit.retry.cause.as_ref().or(self.space.obstacle()).or(no_index)
     }
 
     /// The bar, or the gate if a failed disk has closed it. Only those stop held messages too.

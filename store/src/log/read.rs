@@ -41,6 +41,10 @@ impl<F> Candidate<'_, F> {
         self.located.tag
     }
 
+    pub fn position(&self) -> Position {
+        self.located.position
+    }
+
     pub fn extent(&self) -> Extent<F> {
         let Located { position, size, .. } = *self.located;
         extent_in(self.segments, position, size as usize).expect("it is not trimmed")

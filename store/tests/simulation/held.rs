@@ -240,7 +240,10 @@ impl Held {
     pub fn answered(&mut self, request: Request, outcome: Result<Stored<'_>, Refusal>) {
         let item = |origin| &self.ledger.items[&origin];
         match (request, outcome) {
-            (Request::Hold { hold, record: mut sent }, Ok(Stored::Held { hold: told, record })) => {
+            (
+                Request::Hold { hold, record: mut sent },
+                Ok(Stored::Held { hold: told, record, .. }),
+            ) => {
                 let stored = parse(record);
                 record::stamp(&mut sent, 0, stored.physical_offset(), stored.store_timestamp());
                 let item = item(position_of(record));

@@ -152,13 +152,16 @@ impl Worker {
         }
     }
 
-    pub(super) fn drop_pops(&mut self, is_dropped: impl Fn(&Place) -> bool) {
-        let keys = self.pops.queues.keys().filter(|(place, _)| is_dropped(place));
-        for key in keys.copied().collect::<Vec<_>>() {
+    /// Of a queue that the group pops: how far it has, and how many it has not acknowledged.
+    pub(super) fn popped(&self, key: (Place, GroupId)) -> Option<(u64, u64)> {
+        self.pops.queues.get(&key).map(|leases| (leases.next(), leases.len() as u64))
+    }
+
+    pub(super) fn drop_pops(&mut self, is_dropped: impl Fn(&(Place, GroupId)) -> bool) {
+        for key in Vec::from_iter(self.pops.queues.keys().copied().filter(&is_dropped)) {
             self.pops.remove(key);
         }
-        let watched = self.pops.watches.keys().filter(|(place, _)| is_dropped(place));
-        for key in watched.copied().collect::<Vec<_>>() {
+        for key in Vec::from_iter(self.pops.watches.keys().copied().filter(&is_dropped)) {
             self.ring_watchers(key);
         }
     }

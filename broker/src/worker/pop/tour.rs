@@ -141,7 +141,8 @@ impl Worker {
     ) -> Result<(), Setback> {
         let (config, catalog) = (&self.shared.config, self.catalog.load());
         let request = PopRequest::parse(frame)?;
-        let (group, topic) = readable(catalog, config, request.consumer_group, request.topic)?;
+        let (group, topic) =
+            readable(catalog, self.permission, request.consumer_group, request.topic)?;
         let max_messages = usize::try_from(request.max_messages).unwrap_or(0);
         if !(1..=MAX_MESSAGES).contains(&max_messages) {
             let remark = format!("maxMsgNums must be from 1 to {MAX_MESSAGES}");

@@ -2,7 +2,7 @@
 
 use ringmq_protocol::code::response;
 use ringmq_reactor::File;
-use ringmq_store::{Extent, Miss, Refusal};
+use ringmq_store::{Extent, Fetched, Miss, Refusal};
 
 use super::haul::{Haul, Taken};
 use super::leases::Leases;
@@ -114,10 +114,16 @@ impl Worker {
             || self.pops.leases >= MANY_LEASES_IN_THREAD && leases.len() >= FEW_LEASES
             || self.pops.leases >= MAX_LEASES_IN_THREAD
             || self.pops.unsent_bytes >= MAX_UNSENT_BYTES;
+        let hauled = (haul.messages, haul.bytes);
         let taken = match self.pops.unsent_bytes < MAX_UNSENT_BYTES {
             true => self.take_some(stop.place, &mut leases, pop, haul, is_limited),
             false => Ok(Taken::new()),
         };
+        if haul.messages > hauled.0 {
+            let (messages, bytes) = (haul.messages - hauled.0, haul.bytes - hauled.1);
+            self.traffic.deliver(key, Fetched { next: leases.next(), messages, bytes }, self.now);
+            self.traffic.progress(key, self.now);
+        }
         let log = self.logs.get(stop.place.log);
         log.set_cursor(stop.place.queue, pop.group, leases.floor(), self.now);
         haul.rest += bounds.next.saturating_sub(leases.next());

@@ -2,13 +2,11 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, bail};
-use ringmq_client::{Broker, Cluster, Error, PullConsumer, StoredMessage};
+use ringmq_client::{Cluster, Error as ClientError, PullConsumer, StoredMessage};
 use ringmq_protocol::body::MessageQueue;
 use ringmq_protocol::name;
 
-/// A broker creates a group with this prefix whatever its settings.
-const PROGRESS_GROUP: &str = "CID_RMQ_SYS_DLQ_RESEND";
+use crate::{Error, Result};
 
 pub struct DeadLetters {
     cluster: Cluster,
@@ -35,7 +33,7 @@ pub fn id_of(letter: &StoredMessage) -> String {
 
 impl DeadLetters {
     pub fn new(cluster: Cluster) -> Self {
-        Self { consumer: PullConsumer::new(cluster.clone(), PROGRESS_GROUP), cluster }
+        Self { consumer: PullConsumer::new(cluster.clone(), name::RESEND_GROUP), cluster }
     }
 
     /// The groups with a dead-letter topic, in order.
@@ -48,17 +46,16 @@ impl DeadLetters {
     }
 
     /// Empty if the group has never had a dead letter.
-    pub async fn backlogs(&self, group: &str) -> Result<Vec<Backlog>> {
+    pub async fn backlogs(&self, group: &str, warnings: &mut Vec<String>) -> Result<Vec<Backlog>> {
         let topic = name::dlq_topic(group);
         let queues = match self.consumer.queues(&topic).await {
-            Err(Error::NoTopic(_)) => return Ok(Vec::new()),
+            Err(ClientError::NoTopic(_)) => return Ok(Vec::new()),
             queues => queues?,
         };
         let route = self.cluster.route(&topic).await?;
         for broker in route.queue_datas.iter().map(|data| &data.broker_name) {
             if !queues.iter().any(|queue| queue.broker_name == *broker) {
-                let broker = broker.escape_debug();
-                eprintln!("{topic} on {broker} is left out; give it read permission.");
+                warnings.push(format!("{topic} on {broker} is left out; give it read permission"));
             }
         }
         let mut backlogs = Vec::new();
@@ -71,28 +68,6 @@ impl DeadLetters {
         Ok(backlogs)
     }
 
-    /// As [`backlogs`](Self::backlogs), for a name that may be misspelt.
-    pub async fn backlogs_of_known(&self, group: &str) -> Result<Vec<Backlog>> {
-        let backlogs = self.backlogs(group).await?;
-        if backlogs.is_empty() && !self.is_known(group).await? {
-            bail!(
-                "no broker has a consumer group called {group}; \
-                 `ringmq dlq list` shows the groups that have dead letters"
-            );
-        }
-        Ok(backlogs)
-    }
-
-    async fn is_known(&self, group: &str) -> Result<bool> {
-        let brokers = self.cluster.name_servers().cluster_info().await?.broker_addr_table;
-        for address in brokers.values().filter_map(|broker| broker.any_address()) {
-            if Broker::connect(address).await?.groups().await?.contains_key(group) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
     /// Takes the next few letters out of `unread`. Empty once there are no more.
     pub async fn read(
         &self,
@@ -102,8 +77,10 @@ impl DeadLetters {
         while !unread.is_empty() {
             let mut page = self.consumer.pull(queue, unread.start).await?;
             if page.next_offset <= unread.start {
-                let (topic, broker) = (&queue.topic, queue.broker_name.escape_debug());
-                bail!("{topic} on {broker} gives nothing at offset {}; try again", unread.start);
+                let (topic, broker, offset) = (&queue.topic, &queue.broker_name, unread.start);
+                let why =
+                    format!("{topic} on {broker} gives nothing at offset {offset}; try again");
+                return Err(Error::Conflict(why));
             }
             unread.start = page.next_offset;
             page.messages.retain(|letter| letter.queue_offset < unread.end);

@@ -1,32 +1,35 @@
-//! `ringmq dlq resend`.
+//! Delivering dead letters again, to their group only.
 //!
 //! Progress is recorded after each letter's copy is stored. So a run that is cut short loses none,
 //! and the next one repeats at most one.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
 
-use anyhow::{Result, anyhow, bail};
-use ringmq_client::Error;
 use ringmq_protocol::Excerpt;
-use ringmq_protocol::code::response::REQUEST_CODE_NOT_SUPPORTED;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::queues::{Backlog, DeadLetters, id_of, totals};
-use super::{count, parse_group};
-use crate::send::with_remedy;
+use crate::sites::is_foreign;
+use crate::{Admin, Error, Result};
 
-#[derive(Debug, clap::Args)]
-pub struct Args {
-    /// The consumer group
-    #[arg(value_parser = parse_group)]
-    group: String,
-    /// Resend just these, as `ringmq dlq list GROUP` shows them, even if they have been resent
-    /// before. Without any, all that are waiting are resent
-    #[arg(value_name = "ID")]
-    ids: Vec<String>,
-    /// Say what would be resent, and change nothing
-    #[arg(long)]
-    dry_run: bool,
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Resend {
+    /// Just these, even if they have been resent before. Without any, all that are waiting.
+    pub ids: Vec<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Resent {
+    /// Or in a dry run, that would be.
+    pub resent: u64,
+    pub summary: String,
+    pub warnings: Vec<String>,
+}
+
+fn count(letters: u64) -> String {
+    crate::words::count(letters, "dead letter")
 }
 
 /// Where a letter that was asked for by its id lies.
@@ -41,40 +44,50 @@ struct Run<'a> {
     letters: &'a DeadLetters,
     group: &'a str,
     sent: u64,
+    warnings: Vec<String>,
 }
 
-pub async fn run(letters: &DeadLetters, args: Args) -> Result<()> {
-    let group = &args.group;
-    let mut backlogs = letters.backlogs_of_known(group).await?;
-    let (waiting, resent) = totals(&backlogs);
-    let chosen = find(letters, &backlogs, &args).await?;
-    let wanted = if chosen.is_empty() { waiting } else { chosen.len() as u64 };
-    let summary = match wanted {
-        0 if resent == 0 => format!("resent nothing: the group {group} has no dead letters"),
-        0 => format!("resent nothing: the group {group} has {}, already resent", count(resent)),
-        _ if args.dry_run => format!("would resend {} to {group}", count(wanted)),
-        _ => {
-            let mut run = Run { letters, group, sent: 0 };
-            let outcome = match chosen.is_empty() {
-                true => run.resend_waiting(&backlogs).await,
-                false => run.resend_chosen(&mut backlogs, &chosen).await,
-            };
-            outcome.map_err(|error| run.stopped(wanted, error))?;
-            format!("resent {} to {group}", count(run.sent))
-        }
-    };
-    // The copies are stored, whether or not anyone reads this.
-    writeln!(io::stdout(), "{summary}").ok();
-    Ok(())
+impl Admin {
+    pub async fn resend(&self, group: &str, resend: &Resend, is_dry_run: bool) -> Result<Resent> {
+        let letters = &self.dead_letters();
+        let mut run = Run { letters, group, sent: 0, warnings: Vec::new() };
+        let mut backlogs = self.backlogs(group, &mut run.warnings).await?;
+        let (waiting, resent) = totals(&backlogs);
+        let chosen = find(letters, &backlogs, group, &resend.ids).await?;
+        let wanted = if chosen.is_empty() { waiting } else { chosen.len() as u64 };
+        let summary = match wanted {
+            0 if resent == 0 => format!("resent nothing: the group {group} has no dead letters"),
+            0 => format!("resent nothing: the group {group} has {}, already resent", count(resent)),
+            _ if is_dry_run => format!("would resend {} to {group}", count(wanted)),
+            _ => {
+                let outcome = match chosen.is_empty() {
+                    true => run.resend_waiting(&backlogs).await,
+                    false => run.resend_chosen(&mut backlogs, &chosen).await,
+                };
+                outcome.map_err(|error| run.stopped(wanted, error))?;
+                format!("resent {} to {group}", count(run.sent))
+            }
+        };
+        Ok(Resent {
+            resent: if is_dry_run { wanted } else { run.sent },
+            summary,
+            warnings: run.warnings,
+        })
+    }
 }
 
 /// Fails unless every id is found. Of a message that has died twice, the later letter is taken.
-async fn find(letters: &DeadLetters, backlogs: &[Backlog], args: &Args) -> Result<Vec<Found>> {
-    if args.ids.is_empty() {
+async fn find(
+    letters: &DeadLetters,
+    backlogs: &[Backlog],
+    group: &str,
+    ids: &[String],
+) -> Result<Vec<Found>> {
+    if ids.is_empty() {
         return Ok(Vec::new());
     }
     let mut places: HashMap<String, Option<(i64, Found)>> =
-        args.ids.iter().map(|id| (id.to_ascii_uppercase(), None)).collect();
+        ids.iter().map(|id| (id.to_ascii_uppercase(), None)).collect();
     for (index, backlog) in backlogs.iter().enumerate() {
         let mut unread = backlog.resent.start..backlog.waiting.end;
         while !unread.is_empty() {
@@ -90,12 +103,12 @@ async fn find(letters: &DeadLetters, backlogs: &[Backlog], args: &Args) -> Resul
             }
         }
     }
-    if let Some(id) = args.ids.iter().find(|id| places[&id.to_ascii_uppercase()].is_none()) {
-        let (group, id) = (&args.group, Excerpt::of(id));
-        bail!(
+    if let Some(id) = ids.iter().find(|id| places[&id.to_ascii_uppercase()].is_none()) {
+        let id = Excerpt::of(id);
+        return Err(Error::NotFound(format!(
             "the group {group} has no dead letter with the id {id}, so nothing was resent; \
              `ringmq dlq list {group}` shows the ids"
-        );
+        )));
     }
     let mut chosen: Vec<Found> = places.into_values().flatten().map(|(_, found)| found).collect();
     chosen.sort();
@@ -135,23 +148,18 @@ impl Run<'_> {
             out_of_turn += u64::from(waiting.contains(&found.queue_offset));
         }
         if out_of_turn > 0 {
-            eprintln!(
+            self.warnings.push(format!(
                 "{} went ahead of older ones, and will still be listed as waiting and be part of \
-                 a resend without ids.",
+                 a resend without ids",
                 count(out_of_turn)
-            );
+            ));
         }
         Ok(())
     }
 
-    fn stopped(&self, wanted: u64, error: anyhow::Error) -> anyhow::Error {
-        let cause = match error.downcast::<Error>() {
-            Ok(error) if error.code() == Some(REQUEST_CODE_NOT_SUPPORTED) => {
-                anyhow!("{error}; only a ringmq broker can resend dead letters")
-            }
-            Ok(error) => with_remedy(error),
-            Err(error) => error,
-        };
-        anyhow!("stopped after {} of {}: {cause}", self.sent, count(wanted))
+    fn stopped(&self, wanted: u64, error: Error) -> Error {
+        let is_foreign = matches!(&error, Error::Client(error) if is_foreign(error));
+        let hint = if is_foreign { "; only a ringmq broker can resend dead letters" } else { "" };
+        Error::Stopped(format!("stopped after {} of {}: {error}{hint}", self.sent, count(wanted)))
     }
 }

@@ -6,10 +6,12 @@ use ringmq_client::Error;
 use ringmq_protocol::body::replicas::{Copier, ReplicaReport, ReplicationMode, Roster};
 use ringmq_protocol::code::response::REQUEST_CODE_NOT_SUPPORTED;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::survey::Survey;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = ReplicaGroup)]
 pub struct Group {
     pub broker_name: String,
     pub mode: Option<ReplicationMode>,
@@ -20,14 +22,14 @@ pub struct Group {
 }
 
 /// A roster, by client address.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Record {
     pub epoch: u32,
     pub master: Option<String>,
     pub in_sync: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Replica {
     pub address: String,
     pub role: Option<Role>,
@@ -42,15 +44,16 @@ pub struct Replica {
     pub tunnel_seconds: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     Master,
     Slave,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
+#[schema(as = ReplicaState)]
 pub enum State {
     TakingWrites,
     RefusingWrites,
@@ -62,7 +65,7 @@ pub enum State {
     Foreign,
 }
 
-pub fn groups(survey: &Survey) -> Vec<Group> {
+pub(super) fn groups(survey: &Survey) -> Vec<Group> {
     let mut addresses: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for (name, address) in survey.members() {
         addresses.entry(name).or_default().push(address);

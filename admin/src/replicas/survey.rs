@@ -40,8 +40,9 @@ impl Survey {
         let mut survey = Self { routes, ..Self::default() };
         survey.ask_brokers(brokers).await;
         let named = survey.answers().flat_map(|report| &report.controllers).chain(controllers);
-        let named = BTreeSet::from_iter(named.cloned()).into_iter().take(MAX_CONTROLLERS);
-        survey.control = ringmq_controller::survey(&named.collect::<Vec<_>>()).await;
+        let named =
+            Vec::from_iter(BTreeSet::from_iter(named.cloned()).into_iter().take(MAX_CONTROLLERS));
+        survey.control = ringmq_controller::survey(&named).await;
         survey.ask_brokers(&[]).await;
         survey
     }

@@ -1,0 +1,95 @@
+//! Groups that are stuck, offline, in conflict, or losing messages.
+
+use std::time::Duration;
+
+use super::{Diagnosis, Severity};
+use crate::census::Census;
+use crate::words::{count, span};
+
+pub(super) fn check_groups(diagnosis: &mut Diagnosis, census: &Census, stuck_after: Duration) {
+    let (mut rows, readers) = (census.group_rows(), census.users_readers());
+    rows.retain(|row| !row.is_internal);
+    diagnosis.checked.push(count(rows.len() as u64, "consumer group"));
+    for row in &rows {
+        let name = &row.name;
+        let mut add = |severity, check, topic: Option<&String>, problem, remedy: String| {
+            let finding = diagnosis.add(severity, check, problem, &remedy);
+            (finding.group, finding.topic) = (Some(name.clone()), topic.cloned());
+        };
+        if let Some(conflict) = &row.conflict {
+            add(
+                Severity::Error,
+                "conflict",
+                None,
+                format!("In {name}, {conflict}."),
+                format!("`ringmq group show {name}` lists its members."),
+            );
+        }
+        if row.deleted_unread > 0 {
+            let problem = format!(
+                "Retention has deleted {} before {name} read them.",
+                count(row.deleted_unread, "message")
+            );
+            add(
+                Severity::Error,
+                "deleted_unread",
+                None,
+                problem,
+                "Raise fileReservedTime, add disk space, or delete the group if it is retired."
+                    .into(),
+            );
+        }
+        if row.dead_letters > 0 {
+            let problem = format!("{name} has {}.", count(row.dead_letters, "waiting dead letter"));
+            add(
+                Severity::Warning,
+                "dead_letters",
+                None,
+                problem,
+                format!(
+                    "`ringmq dlq list {name}` shows them, and `ringmq dlq resend {name}` delivers them again."
+                ),
+            );
+        }
+        let first = readers.partition_point(|reader| reader.group < *name);
+        for reader in readers[first..].iter().take_while(|reader| reader.group == *name) {
+            let Some(lag) = reader
+                .lag
+                .filter(|it| it.messages > 0 && u128::from(it.millis) >= stuck_after.as_millis())
+            else {
+                continue;
+            };
+            let facts = format!(
+                "{} of {} unread, the oldest for {}",
+                count(lag.messages, "message"),
+                reader.topic,
+                span(lag.millis)
+            );
+            let is_stalled = u128::from(lag.stalled_millis) >= stuck_after.as_millis();
+            let (severity, check, cause, remedy) = match row.members {
+                _ if row.is_paused => (Severity::Warning, "paused", "is paused", format!("`ringmq group update {name} --paused false`")),
+                0 if is_stalled => (Severity::Warning, "offline", "has no member online", format!("Start a consumer, or `ringmq group delete {name}` if it is retired.")),
+                _ if is_stalled && lag.in_flight > 0 => (
+                    Severity::Error,
+                    "stuck",
+                    "is stuck on a message that it was given and has not finished",
+                    format!("`ringmq group show {name}` has the queue and offset, and `ringmq message find` the message. Look for a listener that hangs or fails on it."),
+                ),
+                _ if is_stalled => (
+                    Severity::Error,
+                    "stuck",
+                    "is stuck: it has members, but none reads some of its queues",
+                    "Check that they still subscribe to the topic, that each has its own client id, and that they reach every broker.".into(),
+                ),
+                _ => (Severity::Warning, "behind", "is behind", "Add members, up to one for each queue, or make them faster.".into()),
+            };
+            add(
+                severity,
+                check,
+                Some(&reader.topic),
+                format!("{name} {cause}, with {facts}."),
+                remedy,
+            );
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Taking a broker out of the producers' routes, and telling when it holds nothing unread.
+
+use ringmq_protocol::Command;
+use ringmq_protocol::body::perm;
+use ringmq_protocol::code::request::UPDATE_BROKER_CONFIG;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::census::Scope;
+use crate::plan::{Action, Phase};
+use crate::sites::{Site, named};
+use crate::words::{count, some};
+use crate::{Admin, Error, Plan, Reader, Result};
+
+const MAX_LAGGING: usize = 100;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct DrainState {
+    pub is_out_of_routes: bool,
+    /// How long nothing has been sent to it, up to ten minutes. Stock producers keep a route for 30 s.
+    pub quiet_seconds: u64,
+    pub unread: u64,
+    pub timers: u64,
+    pub open_transactions: u64,
+    /// The first 100 that have unread messages there.
+    pub lagging: Vec<Reader>,
+}
+
+impl DrainState {
+    pub fn is_drained(&self, quiet_seconds: u64) -> bool {
+        self.is_out_of_routes
+            && self.quiet_seconds >= quiet_seconds
+            && self.unread + self.timers + self.open_transactions == 0
+    }
+}
+
+impl Admin {
+    /// Its master comes first.
+    async fn replicas_of(&self, broker: &str) -> Result<Vec<Site>> {
+        let mut sites = self.sites().await?;
+        let names = std::collections::BTreeSet::from_iter(
+            named(&sites, &[broker.into()])?.into_iter().map(|it| it.name.clone()),
+        );
+        if names.len() > 1 {
+            return Err(Error::Invalid(format!(
+                "{broker} is a cluster; name one of its brokers: {}",
+                some(names)
+            )));
+        }
+        sites.retain(|site| names.contains(&site.name));
+        Ok(sites)
+    }
+
+    /// Its slaves are changed too, so that a failover does not end it.
+    pub async fn plan_drain(&self, broker: &str, undo: bool) -> Result<Plan> {
+        let (replicas, mut plan) = (self.replicas_of(broker).await?, Plan::default());
+        for site in &replicas {
+            let vitals = self.broker(site).await?.vitals(0).await.map_err(|error| {
+                match crate::sites::is_foreign(&error) {
+                    true => Error::Conflict(format!(
+                        "{site} is not a ringmq broker; use mqadmin wipeWritePerm"
+                    )),
+                    false => error.into(),
+                }
+            })?;
+            if perm::is_writable(vitals.permission) != undo {
+                let settings = self.broker(site).await?.settings().await?;
+                let is_remote =
+                    settings.iter().any(|it| it.key == "brokerPermission" && it.source == "remote");
+                let (value, verb) = match undo {
+                    true if is_remote => (String::new(), "put"),
+                    true => ((vitals.permission | perm::WRITE).to_string(), "put"),
+                    false => ((vitals.permission & !perm::WRITE).to_string(), "take"),
+                };
+                plan.steps.push(format!(
+                    "{verb} {site} {} the producers' routes",
+                    if undo { "back in" } else { "out of" }
+                ));
+                let request = Command::request(UPDATE_BROKER_CONFIG)
+                    .with_body(format!("brokerPermission={value}"));
+                plan.add(Phase::Open, &site.address, Action::Call(request));
+            }
+        }
+        if undo || plan.steps.is_empty() {
+            return Ok(plan);
+        }
+        let (census, name) = (self.census(Scope::All).await?.whole()?, &replicas[0].name);
+        let brokers = self.brokers(0).await?;
+        let takes_sends = |other: &Site| {
+            let vitals = brokers
+                .iter()
+                .find(|it| it.address == other.address)
+                .and_then(|it| it.vitals.as_ref());
+            other.name != *name
+                && other.is_master()
+                && vitals.is_none_or(|it| perm::is_writable(it.permission))
+        };
+        let (mut alone, mut ordered) = (Vec::new(), Vec::new());
+        for (topic, _) in census
+            .parts
+            .iter()
+            .filter(|it| it.site.name == *name)
+            .flat_map(|it| &it.topics)
+            .filter(|it| !it.1.is_internal)
+        {
+            let writers = Vec::from_iter(census.holders(topic).into_iter().filter(|(_, it)| {
+                perm::is_writable(it.config.perm) && it.config.write_queue_nums > 0
+            }));
+            if writers.iter().any(|(part, _)| part.site.name == *name) {
+                alone.extend(
+                    writers.iter().all(|(part, _)| !takes_sends(&part.site)).then_some(topic),
+                );
+                ordered.extend(census.is_ordered(topic).then_some(topic));
+            }
+        }
+        if !alone.is_empty() {
+            plan.caution(format!("sends will fail to the {} that no other broker takes ({}); `ringmq topic balance` spreads them", count(alone.len() as u64, "topic"), some(alone)));
+        }
+        if !ordered.is_empty() {
+            plan.caution(format!("the keys of ordered topics will move to other queues, and may overtake their earlier messages: {}", some(ordered)));
+        }
+        plan.asks_first = true;
+        plan.count("unread", self.drain_state(broker).await?.unread);
+        Ok(plan)
+    }
+
+    pub async fn drain_state(&self, broker: &str) -> Result<DrainState> {
+        let site = self.replicas_of(broker).await?.swap_remove(0);
+        site.master()?;
+        // A timer or a commit that is delivered in between is then counted at least once.
+        let vitals = self.broker(&site).await?.vitals(600).await?;
+        let mut lagging = self.census_of(vec![site], Scope::Groups).await?.users_readers();
+        lagging.retain(|reader| reader.lag.is_some_and(|lag| lag.messages > 0));
+        let unread = lagging.iter().filter_map(|reader| reader.lag).map(|lag| lag.messages).sum();
+        lagging.truncate(MAX_LAGGING);
+        let quiet =
+            vitals.history.iter().rev().take_while(|sample| sample.received.messages == 0.0);
+        Ok(DrainState {
+            is_out_of_routes: !perm::is_writable(vitals.permission),
+            quiet_seconds: quiet.count() as u64,
+            timers: vitals.timers,
+            open_transactions: vitals.open_transactions,
+            unread,
+            lagging,
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! What an operator can ask of a whole cluster. The command line and the REST API both call this.
+//!
+//! It is a client like any other, and finds the brokers through the name servers. A question
+//! gives what it could learn, with a warning for each broker that did not answer. A change is
+//! first a [`Plan`], which can be shown, and for which every broker must answer.
+
+mod balance;
+mod census;
+mod doctor;
+mod drain;
+mod error;
+mod groups;
+mod letters;
+mod listing;
+mod manifest;
+mod messages;
+mod overview;
+mod plan;
+pub mod replicas;
+mod reshape;
+mod rewind;
+mod search;
+mod settings;
+mod sites;
+pub mod time;
+mod timeline;
+mod topics;
+pub mod words;
+
+pub use balance::Balance;
+pub use doctor::{Diagnosis, Finding, Severity};
+pub use drain::DrainState;
+pub use error::{Error, Result};
+pub use groups::{GroupChange, GroupDetail, GroupRow, GroupSettings};
+pub use letters::{Letter, LetterCount, Letters, Resend, Resent};
+pub use listing::{List, Listing, Order};
+pub use manifest::{Kinds, Manifest};
+pub use messages::{Draft, Message, Sent};
+pub use overview::{BrokerOverview, Overview};
+pub use plan::Plan;
+pub use reshape::{Access, TopicChange};
+pub use rewind::Rewind;
+use ringmq_client::Cluster;
+pub use search::{Found, Search};
+pub use settings::{BrokerSettings, Outcome, SettingsChange, SettingsChanged, SettingsReport};
+pub use timeline::Timeline;
+pub use topics::{Reader, TopicDetail, TopicRow};
+
+/// Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Admin {
+    cluster: Cluster,
+}
+
+impl Admin {
+    pub fn new(cluster: Cluster) -> Self {
+        Self { cluster }
+    }
+}

@@ -1,0 +1,65 @@
+//! Searching, sorting and paging a list of topics or groups.
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default, deny_unknown_fields)]
+pub struct Listing {
+    /// Only the names that have this in them, in either case.
+    pub search: Option<String>,
+    /// With the internal ones.
+    pub all: bool,
+    #[param(inline)]
+    pub sort: Order,
+    pub skip: usize,
+    pub limit: Option<usize>,
+}
+
+/// By any but `name`, the largest come first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    #[default]
+    Name,
+    Rate,
+    Lag,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct List<T> {
+    pub rows: Vec<T>,
+    /// How many match, before `skip` and `limit`.
+    pub total: usize,
+    /// How many more would match with `all`.
+    pub hidden: usize,
+    /// The brokers that did not answer.
+    pub warnings: Vec<String>,
+}
+
+pub(crate) trait Row {
+    fn name(&self) -> &str;
+    fn is_internal(&self) -> bool;
+    fn rate(&self) -> f64;
+    fn lag(&self) -> u64;
+}
+
+impl Listing {
+    /// `rows` are in the order of their names.
+    pub(crate) fn of<T: Row>(&self, mut rows: Vec<T>, warnings: Vec<String>) -> List<T> {
+        if let Some(wanted) = self.search.as_ref().map(|it| it.to_lowercase()) {
+            rows.retain(|row| row.name().to_lowercase().contains(&wanted));
+        }
+        let matching = rows.len();
+        rows.retain(|row| self.all || !row.is_internal());
+        match self.sort {
+            Order::Name => {}
+            Order::Rate => rows.sort_by(|a, b| b.rate().total_cmp(&a.rate())),
+            Order::Lag => rows.sort_by_key(|row| std::cmp::Reverse(row.lag())),
+        }
+        let total = rows.len();
+        let rows = rows.into_iter().skip(self.skip).take(self.limit.unwrap_or(usize::MAX));
+        List { rows: rows.collect(), total, hidden: matching - total, warnings }
+    }
+}

@@ -1,0 +1,55 @@
+//! Starting the HTTP server, and passing its questions to the present term.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringmq_config::HttpAddress;
+use ringmq_http::Host;
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+use tracing::{info, warn};
+
+use super::Node;
+use crate::StartError;
+use crate::control::Event;
+
+const WAITING_QUESTIONS: usize = 16;
+
+impl Node {
+    pub(super) fn open_http(self: &Rc<Self>) -> Result<(), StartError> {
+        let setting = self.config().http_listen_address;
+        let listener = match setting.address().map(|at| (at, ringmq_http::bind(at))) {
+            None => None,
+            Some((address, Ok(listener))) => {
+                info!("the console, the API, metrics and health are at http://{address}/");
+                self.console.set(Some(address));
+                Some(listener)
+            }
+            Some((address, Err(cause))) if setting == HttpAddress::Default => {
+                warn!(
+                    "there is no console, and no URL for metrics or health, as {address} cannot be \
+                     used: {cause}; set httpListenAddress to another address, or to off"
+                );
+                None
+            }
+            Some((address, Err(cause))) => return Err(StartError::Http { address, cause }),
+        };
+        let (questions, mut asked) = mpsc::channel(WAITING_QUESTIONS);
+        let host = Host {
+            config: Arc::clone(&self.ties.settings.running),
+            report: self.report.subscribe(),
+            name_servers: self.ties.name_servers.with_own_connections(),
+            questions,
+        };
+        ringmq_http::start(host, listener).map_err(StartError::system("start a thread"))?;
+        let node = Rc::clone(self);
+        spawn_local(async move {
+            while let Some(question) = asked.recv().await {
+                if let Some(view) = node.view() {
+                    view.shared.tell_control(Event::Question(question));
+                }
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,41 @@
+// Calls to the REST API. Their types are made from its description.
+
+/** @typedef {import("./schema.js").components["schemas"]} Schemas */
+/** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
+
+/**
+ * A path with each value escaped, as in path`topics/${name}`.
+ * @param {TemplateStringsArray} parts
+ * @param {string[]} values
+ */
+export function path(parts, ...values) {
+  return String.raw(parts, ...values.map(encodeURIComponent));
+}
+
+/**
+ * With its `?`, and without what is empty.
+ * @param {Query} query
+ */
+export function queryString(query) {
+  const given = Object.entries(query).filter(([, value]) => value || value === 0);
+  return given.length ? `?${new URLSearchParams(given.map(([key, value]) => [key, String(value)]))}` : "";
+}
+
+/**
+ * @template T
+ * @param {string} method
+ * @param {string} resource
+ * @param {Query} query
+ * @param {string | object} [body]
+ * @returns {Promise<T>}
+ */
+export async function call(method, resource, query = {}, body) {
+  const request = { method, body: typeof body === "object" ? JSON.stringify(body) : body };
+  const response = await fetch(`api/v1/${resource}${queryString(query)}`, request).catch(() => {
+    throw new Error("the broker that serves this page does not answer; check that it is running");
+  });
+  const answer = await response.json().catch(() => null);
+  if (!response.ok || answer === null)
+    throw new Error(answer?.error ?? `the answer was ${response.status} ${response.statusText}`);
+  return answer;
+}

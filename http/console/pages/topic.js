@@ -1,0 +1,119 @@
+import { call, path, queryString } from "../api.js";
+import { h } from "../dom.js";
+import { count, rate, size, time, whole } from "../format.js";
+import {
+  button,
+  card,
+  empty,
+  field,
+  groupLink,
+  heading,
+  LAG_COLUMNS,
+  live,
+  pagedTable,
+  table,
+  tile,
+  warnings,
+} from "../parts.js";
+import { propose } from "../plan.js";
+
+/** @import { Schemas } from "../api.js" */
+/** @import { Column } from "../parts.js" */
+
+/** @type {Column<Schemas["Reader"]>[]} */
+const READERS = [
+  ["Group", (it) => groupLink(it.group)],
+  [">Members", (it) => whole(it.members)],
+  [">Out/s", (it) => rate(it.delivered.messages)],
+  ...LAG_COLUMNS,
+];
+
+/** @type {Column<Schemas["Placement"]>[]} */
+const PLACEMENTS = [
+  ["Broker", (it) => it.broker],
+  [">Queues", (it) => whole(it.read_queues)],
+  [">Written", (it) => whole(it.write_queues)],
+  ["Access", (it) => it.access],
+  ["Storage class", (it) => it.storage_class],
+  [
+    "Attributes",
+    (it) =>
+      h(
+        "code",
+        {},
+        Object.entries(it.attributes)
+          .map((pair) => pair.join("="))
+          .join(" "),
+      ),
+  ],
+];
+
+/** @param {string} topic */
+export function topicPage(topic) {
+  const [resource, queuePage, readerPage] = [path`topics/${topic}`, { skip: 0 }, { skip: 0 }];
+  /** @type {Column<Schemas["QueueRow"]>[]} */
+  const queues = [
+    ["Broker", (it) => it.broker],
+    [
+      ">Queue",
+      (it) =>
+        h(
+          "a",
+          { href: `#/messages${queryString({ topic, broker: it.broker, queue: it.queue_id })}` },
+          String(it.queue_id),
+        ),
+    ],
+    [">First offset", (it) => whole(it.min_offset)],
+    [">Next offset", (it) => whole(it.max_offset)],
+    [">Messages", (it) => whole(it.max_offset - it.min_offset)],
+    ["Last stored", (it) => time(it.last_stored)],
+  ];
+  const render = (/** @type {Schemas["TopicDetail"]} */ { topic: row, ...detail }) => [
+    warnings(detail.warnings),
+    h("div", "tiles", [
+      tile("Messages in", `${rate(row.received.messages)}/s`, `${size(row.received.bytes)}/s`),
+      tile("Messages held", whole(row.messages), `on ${count(row.brokers.length, "broker")}`),
+      tile(
+        "Queues",
+        whole(row.read_queues),
+        `${whole(row.write_queues)} written${detail.is_ordered ? ", in order" : ""}`,
+      ),
+      tile("Worst lag", whole(row.lag), `among ${count(row.groups, "group")}`),
+    ]),
+    card(
+      "Groups",
+      pagedTable(
+        READERS,
+        detail.readers,
+        readerPage,
+        empty("No group reads this topic", "Its messages wait until they expire."),
+      ),
+    ),
+    card("Brokers", table(PLACEMENTS, detail.placements)),
+    card("Queues", pagedTable(queues, detail.queues, queuePage)),
+  ];
+  const view = live(() => call("GET", resource), render, 3);
+
+  function resize() {
+    const number = h("input", { type: "number", min: "1", required: true });
+    const fields = [field("Queues on each broker", number)];
+    propose({
+      title: `Resize ${topic}`,
+      verb: "Resize",
+      fields,
+      request: () => ["PATCH", resource, { queues: number.valueAsNumber }],
+      done: view.refresh,
+    });
+  }
+  const remove = () =>
+    propose({
+      title: `Delete ${topic}`,
+      verb: "Delete",
+      request: () => ["DELETE", resource],
+      done: () => location.assign("#/topics"),
+    });
+  const links = ["Messages", "Send", "Doctor"].map((text) =>
+    h("a", { className: "button", href: `#/${text.toLowerCase()}${queryString({ topic })}` }, text),
+  );
+  return [heading(topic, ...links, button("Resize…", resize), button("Delete…", remove)), view.element];
+}

@@ -1,0 +1,77 @@
+//! Sending, finding and following messages.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use ringmq_admin::{Admin, Draft, Found, Search, Sent, Timeline};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::failure::{Answer, Params, Raw};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(find_messages, send_message))
+        .routes(routes!(trace_message))
+        .routes(routes!(trace_by_offset_id))
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default, deny_unknown_fields)]
+struct Excerpt {
+    /// The most bytes to show of the body.
+    max_body: Option<usize>,
+}
+
+/// Find messages by id, key, time or offset
+#[utoipa::path(get, path = "/api/v1/topics/{topic}/messages", tag = "messages",
+    params(("topic" = String, Path), Search),
+    responses((status = OK, description = "Done", body = Found)))]
+async fn find_messages(
+    State(admin): State<Admin>,
+    Path(topic): Path<String>,
+    Params(search): Params<Search>,
+) -> Answer<Found> {
+    Ok(Json(admin.search(&topic, &search).await?))
+}
+
+/// Send the request's body as one message
+#[utoipa::path(post, path = "/api/v1/topics/{topic}/messages", tag = "messages",
+    params(("topic" = String, Path), Draft),
+    request_body(content = String, content_type = "application/octet-stream"),
+    responses((status = OK, description = "Done", body = Sent)))]
+async fn send_message(
+    State(admin): State<Admin>,
+    Path(topic): Path<String>,
+    Params(draft): Params<Draft>,
+    Raw(body): Raw,
+) -> Answer<Sent> {
+    Ok(Json(admin.send(&topic, &draft, body.into()).await?))
+}
+
+/// Show a message, and what has become of it
+#[utoipa::path(get, path = "/api/v1/topics/{topic}/messages/{id}", tag = "messages",
+    params(("topic" = String, Path), ("id" = String, Path), Excerpt),
+    responses((status = OK, description = "Done", body = Timeline)))]
+async fn trace_message(
+    State(admin): State<Admin>,
+    Path((topic, id)): Path<(String, String)>,
+    Params(excerpt): Params<Excerpt>,
+) -> Answer<Timeline> {
+    Ok(Json(admin.timeline(&topic, &id, excerpt.max_body).await?))
+}
+
+/// The same, by an offset id alone
+#[utoipa::path(get, path = "/api/v1/messages/{id}", tag = "messages",
+    params(("id" = String, Path), Excerpt),
+    responses((status = OK, description = "Done", body = Timeline)))]
+async fn trace_by_offset_id(
+    State(admin): State<Admin>,
+    Path(id): Path<String>,
+    Params(excerpt): Params<Excerpt>,
+) -> Answer<Timeline> {
+    let topic = admin.topic_of(&id).await?;
+    Ok(Json(admin.timeline(&topic, &id, excerpt.max_body).await?))
+}

@@ -1,0 +1,123 @@
+//! The REST API. Its description is made from the same handlers and types.
+
+mod cluster;
+mod failure;
+mod groups;
+mod messages;
+mod topics;
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use failure::Answer;
+pub(crate) use failure::Failure;
+use ringmq_admin::{Admin, Plan};
+use ringmq_client::Cluster;
+use ringmq_protocol::limits::MAX_FRAME_BYTES;
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
+use utoipa::{IntoParams, OpenApi};
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::Host;
+
+/// Each may hold tens of megabytes.
+const AT_ONCE: usize = 4;
+
+type Routes = OpenApiRouter<Admin>;
+
+const ABOUT: &str = "The whole cluster, through any of its brokers. A change answers with its \
+    plan. With `dry_run` it is only shown, and one that `asks_first` gets 409 without `confirm`. \
+    Times are Unix milliseconds in answers, and may be `-15m`, a date, `earliest` or `latest` in \
+    requests.";
+
+#[derive(OpenApi)]
+#[openapi(info(title = "ringmq"), components(schemas(Failure)))]
+struct Api;
+
+#[derive(Clone, Copy, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default, deny_unknown_fields)]
+struct Consent {
+    /// Show what would be done, and do nothing.
+    dry_run: bool,
+    /// Go ahead with a change that asks first.
+    confirm: bool,
+}
+
+impl Consent {
+    fn check(self, asks_first: bool, about: &[String]) -> Result<(), Failure> {
+        let about = ringmq_admin::words::some(about);
+        let why = format!("this needs confirm=true, and dry_run=true shows all of it: {about}");
+        let is_given = self.confirm || self.dry_run || !asks_first;
+        if is_given { Ok(()) } else { Err(Failure::new(StatusCode::CONFLICT, why)) }
+    }
+
+    async fn carry_out(self, admin: Admin, mut plan: Plan) -> Answer<Plan> {
+        self.check(
+            plan.asks_first && !plan.steps.is_empty(),
+            &[&plan.cautions[..], &plan.steps].concat(),
+        )?;
+        if self.dry_run {
+            return Ok(Json(plan));
+        }
+        finish(async move { admin.apply(&mut plan).await.map(|()| plan) }).await
+    }
+}
+
+/// A change goes on to its end, even if its caller has gone.
+async fn finish<T: Send + 'static>(
+    change: impl Future<Output = ringmq_admin::Result<T>> + Send + 'static,
+) -> Answer<T> {
+    let stopping = |_| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the broker is stopping");
+    Ok(Json(tokio::spawn(change).await.map_err(stopping)??))
+}
+
+fn routes() -> Routes {
+    let all = [cluster::routes(), topics::routes(), groups::routes(), messages::routes()];
+    all.into_iter().fold(OpenApiRouter::with_openapi(Api::openapi()), Routes::merge)
+}
+
+/// In OpenAPI 3.1.
+pub fn description() -> String {
+    let mut api = routes().into_openapi();
+    let failure = ResponseBuilder::new()
+        .description("400: a bad request. 404: no such name. 409: not now, or not confirmed. 502: a broker or a name server has failed it.")
+        .content("application/json", ContentBuilder::new().schema(Some(Ref::from_schema_name("Failure"))).build())
+        .build();
+    for item in api.paths.paths.values_mut() {
+        for operation in
+            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete]
+                .into_iter()
+                .flatten()
+        {
+            operation.responses.responses.insert("default".into(), failure.clone().into());
+        }
+    }
+    api.info.description = Some(ABOUT.into());
+    api.to_pretty_json().expect("its maps have text keys") + "\n"
+}
+
+pub(crate) fn router(host: &Host) -> Router {
+    let routes =
+        Router::from(routes()).with_state(Admin::new(Cluster::new(host.name_servers.clone())));
+    let turns = Arc::new(Semaphore::new(AT_ONCE));
+    routes
+        .layer(DefaultBodyLimit::max(MAX_FRAME_BYTES))
+        .layer(axum::middleware::from_fn_with_state(turns, take_turn))
+        .route(
+            "/api/openapi.json",
+            get(async || ([(header::CONTENT_TYPE, "application/json")], description())),
+        )
+}
+
+async fn take_turn(State(turns): State<Arc<Semaphore>>, request: Request, next: Next) -> Response {
+    let _turn = turns.acquire().await;
+    next.run(request).await.into_response()
+}

@@ -1,0 +1,85 @@
+//! Accepting connections, for a broker or a name server.
+//!
+//! A connection carries one request. Those that have sent none make way for new ones, since a
+//! health check that is kept waiting would move an address away from a healthy master.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+
+const MAX_CONNECTIONS: usize = 64;
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const HEAD_PATIENCE: Duration = Duration::from_secs(5);
+/// It covers a handover, and a slow reader of a large answer.
+const CONNECTION_LIFETIME: Duration = Duration::from_secs(120);
+/// Accepting fails again at once while the process has no descriptor to spare.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Of the connection. Each request has it as an extension.
+#[derive(Clone, Copy, Debug)]
+pub struct Ends {
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
+}
+
+pub fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+    let listener = std::net::TcpListener::bind(address)?;
+    listener.set_nonblocking(true).map(|()| listener)
+}
+
+/// Serves until it is dropped.
+pub async fn serve(listener: std::net::TcpListener, router: Router) {
+    let listener = match TcpListener::from_std(listener) {
+        Ok(listener) => listener,
+        Err(error) => return tracing::error!("cannot serve HTTP: {error}"),
+    };
+    let mut open: VecDeque<(JoinHandle<()>, Arc<AtomicBool>)> = VecDeque::new();
+    loop {
+        let Ok((stream, peer)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        open.retain(|(task, _)| !task.is_finished());
+        if open.len() >= MAX_CONNECTIONS {
+            let idle = open.iter().position(|(_, has_asked)| !has_asked.load(Ordering::Relaxed));
+            open.remove(idle.unwrap_or(0)).into_iter().for_each(|(task, _)| task.abort());
+        }
+        let has_asked = Arc::default();
+        open.push_back((
+            tokio::spawn(answer(stream, peer, router.clone(), Arc::clone(&has_asked))),
+            has_asked,
+        ));
+        // A burst of connections must not push each other out before any has been read.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn answer(stream: TcpStream, peer: SocketAddr, router: Router, has_asked: Arc<AtomicBool>) {
+    let Ok(local) = stream.local_addr() else { return };
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        has_asked.store(true, Ordering::Relaxed);
+        request.extensions_mut().insert(Ends { local, peer });
+        router.call(request)
+    });
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_PATIENCE)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    // Whatever goes wrong is the client's doing, and ends only its own connection.
+    let _ = tokio::time::timeout(CONNECTION_LIFETIME, connection).await;
+}

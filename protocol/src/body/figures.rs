@@ -1,0 +1,216 @@
+//! ringmq's own bodies about a broker's load, topics and groups. They are standard JSON.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::stats::Backlog;
+use super::{SubscriptionGroupConfig, TopicConfig};
+
+/// Since the broker took its present role.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct Totals {
+    pub messages: u64,
+    pub bytes: u64,
+    pub requests: u64,
+}
+
+/// Each second.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct Rate {
+    pub messages: f64,
+    pub bytes: f64,
+}
+
+/// What has gone into a topic, or from one to a group.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct Flow {
+    pub totals: Totals,
+    /// Over the last five seconds.
+    pub now: Rate,
+    pub minute: Rate,
+}
+
+/// Rows in the order of their names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Page<T> {
+    pub rows: Vec<T>,
+    /// There are more, after this name.
+    pub more_after: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicFigures {
+    pub config: TopicConfig,
+    pub class: String,
+    pub is_internal: bool,
+    /// Those that it holds now. Unknown on another make of broker.
+    pub messages: Option<u64>,
+    pub flow: Option<Flow>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GroupFigures {
+    pub config: SubscriptionGroupConfig,
+    pub members: usize,
+    pub is_broadcast: bool,
+    /// It holds locks on queues.
+    pub is_orderly: bool,
+    pub conflict: Option<String>,
+    /// Those that have not been resent.
+    pub dead_letters: u64,
+    pub deleted_unread: u64,
+    pub topics: BTreeMap<String, Reading>,
+}
+
+/// One group's use of one topic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reading {
+    /// None if its members keep their offsets themselves.
+    pub backlog: Option<Backlog>,
+    pub flow: Option<Flow>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct Vitals {
+    pub version: String,
+    pub unix_millis: i64,
+    pub started_millis: i64,
+    pub permission: u32,
+    /// Why the store takes no sends.
+    pub refusal: Option<String>,
+    pub received: Flow,
+    pub delivered: Flow,
+    pub threads: Vec<ThreadLoad>,
+    pub disks: Vec<DiskUse>,
+    pub topics: usize,
+    pub groups: usize,
+    pub store_bytes: u64,
+    pub unsynced_bytes: u64,
+    /// When the oldest message was stored.
+    pub oldest_millis: Option<i64>,
+    /// Recalls, and the timers of deleted topics, count until their time.
+    pub timers: u64,
+    /// How long the earliest has been due.
+    pub timers_late_millis: u64,
+    pub open_transactions: u64,
+    /// Oldest first.
+    pub history: Vec<Sample>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct ThreadLoad {
+    pub cpu: usize,
+    pub connections: usize,
+    pub busy_seconds: f64,
+    /// The share of the last five seconds.
+    pub busy: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct DiskUse {
+    pub path: String,
+    pub used_bytes: u64,
+    pub free_bytes: u64,
+    /// It is past `alertDiskPercent`, or within twice `diskMinFreeBytes` if that is set.
+    pub is_nearly_full: bool,
+}
+
+/// One second of a broker's work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct Sample {
+    pub unix_millis: i64,
+    pub received: Rate,
+    pub delivered: Rate,
+    /// Of the busiest thread.
+    pub busy: f64,
+    /// None without sends.
+    pub send_p99_micros: Option<f64>,
+}
+
+impl DiskUse {
+    pub fn used_share(&self) -> f64 {
+        self.used_bytes as f64 / (self.used_bytes as f64 + self.free_bytes as f64).max(1.0)
+    }
+}
+
+impl std::ops::AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.bytes += other.bytes;
+        self.requests += other.requests;
+    }
+}
+
+impl std::ops::AddAssign for Rate {
+    fn add_assign(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.bytes += other.bytes;
+    }
+}
+
+impl Totals {
+    #[must_use]
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            messages: self.messages - earlier.messages,
+            bytes: self.bytes - earlier.bytes,
+            requests: self.requests - earlier.requests,
+        }
+    }
+
+    pub fn over(self, seconds: f64) -> Rate {
+        let each = |count: u64| if seconds > 0.0 { count as f64 / seconds } else { 0.0 };
+        Rate { messages: each(self.messages), bytes: each(self.bytes) }
+    }
+}
+
+/// Counts by upper bound, with one more for what is beyond them all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Histogram {
+    pub bounds: &'static [u64],
+    pub counts: Vec<u64>,
+    pub sum: u64,
+}
+
+impl Histogram {
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        let counts = self.counts.iter().zip(&earlier.counts).map(|(now, then)| now - then);
+        Self { bounds: self.bounds, counts: counts.collect(), sum: self.sum - earlier.sum }
+    }
+
+    /// As Prometheus reckons it: values lie evenly within a bucket. None if it is empty.
+    pub fn quantile(&self, share: f64) -> Option<f64> {
+        let (mut rank, mut low) = (self.counts.iter().sum::<u64>() as f64 * share, 0.0);
+        for (&count, &bound) in self.counts.iter().zip(self.bounds) {
+            if count > 0 && rank <= count as f64 {
+                return Some(low + (bound as f64 - low) * rank / count as f64);
+            }
+            (rank, low) = (rank - count as f64, bound as f64);
+        }
+        (rank > 0.0).then_some(low)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quantile_lies_within_its_bucket() {
+        let of = |counts: [u64; 3]| Histogram { bounds: &[10, 30], counts: counts.into(), sum: 0 };
+        assert_eq!(of([50, 50, 0]).quantile(0.75), Some(20.0));
+        assert_eq!(of([1, 0, 9]).quantile(0.99), Some(30.0));
+        assert_eq!(of([0, 0, 0]).quantile(0.5), None);
+    }
+}

@@ -1,0 +1,216 @@
+//! `ringmq group`.
+
+use anyhow::Result;
+use ringmq_admin::words::{count, grouped, some, span};
+use ringmq_admin::{GroupChange, GroupDetail, GroupRow, GroupSettings, Kinds, Rewind};
+use ringmq_protocol::name;
+
+use crate::manifest;
+use crate::operate::{Common, Consent, ListArgs, remark, remark_on, warn};
+use crate::print::say;
+use crate::table::{self, lag, or_none, per_second};
+
+const EXAMPLES: &str = "\
+Examples:
+  ringmq group list --sort lag
+  ringmq group show billing
+  ringmq group rewind billing -15m --dry-run
+  ringmq group rewind billing '2025-03-01 14:30' --topic Orders
+  ringmq group rewind billing latest           skip the backlog
+  ringmq group rewind billing --undo
+  ringmq group update billing --paused";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// List consumer groups, with their members and lag
+    #[command(after_help = EXAMPLES)]
+    List(ListArgs),
+    /// Show a group's members, and its progress in each queue
+    Show { group: String },
+    /// Create a group on every broker
+    Create(Change),
+    /// Pause a group, or change its retries
+    #[command(after_help = EXAMPLES)]
+    Update(Change),
+    /// Delete a group, with its offsets, retries and dead letters
+    Delete {
+        group: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Move a group's offsets to a time, whether it is online or not
+    #[command(after_help = EXAMPLES)]
+    Rewind {
+        group: String,
+        /// -15m, 14:30, 2025-03-01, '2025-03-01 14:30', 2025-03-01T14:30:00Z, earliest or latest
+        #[arg(value_name = "TIME", allow_hyphen_values = true, required_unless_present = "undo")]
+        to: Option<String>,
+        /// Only this topic; may be repeated [default: all that it reads]
+        #[arg(long = "topic", value_name = "NAME")]
+        topics: Vec<String>,
+        /// Go back to where it was before its last rewind
+        #[arg(long, conflicts_with_all = ["to", "topics"])]
+        undo: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    #[command(flatten)]
+    Manifest(manifest::Command),
+}
+
+#[derive(Debug, clap::Args)]
+struct Change {
+    group: String,
+    /// Its members are given nothing
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    paused: Option<bool>,
+    /// Before a message becomes a dead letter. A consumer's own limit goes first
+    #[arg(long, value_name = "N")]
+    max_retries: Option<u16>,
+    #[arg(long, value_name = "N")]
+    retry_queues: Option<u16>,
+    #[arg(long, value_name = "BOOL")]
+    allows_broadcast: Option<bool>,
+    /// It consumes in order, so `topic balance` leaves its topics alone
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    ordered: Option<bool>,
+    /// Only this broker, or the brokers of this cluster. May be repeated
+    #[arg(long = "broker", value_name = "NAME")]
+    brokers: Vec<String>,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Change {
+    fn wanted(&self) -> GroupChange {
+        let &Self { paused, max_retries, retry_queues, allows_broadcast, ordered, .. } = self;
+        let settings =
+            GroupSettings { paused, max_retries, retry_queues, allows_broadcast, ordered };
+        GroupChange { brokers: self.brokers.clone(), settings }
+    }
+}
+
+pub fn run(Args { command, common }: Args) -> Result<()> {
+    common.run(async |session| {
+        let (admin, mut afterword) = (&session.admin, None);
+        let (plan, consent) = match command {
+            Command::List(args) => {
+                let list = admin.groups(&args.listing()).await?;
+                remark_on(&list, "group");
+                return session.show(&list, |list| table::print(TITLES, list.rows.iter().map(row)));
+            }
+            Command::Show { group } => return session.show(&admin.group(&group).await?, show),
+            Command::Manifest(command) => {
+                return manifest::run(session, command, Kinds::Groups).await;
+            }
+            Command::Create(it) => {
+                (admin.plan_new_group(&it.group, &it.wanted()).await?, it.consent)
+            }
+            Command::Update(it) => {
+                (admin.plan_group_change(&it.group, &it.wanted()).await?, it.consent)
+            }
+            Command::Delete { group, consent } => {
+                (admin.plan_group_deletion(&group).await?, consent)
+            }
+            Command::Rewind { group, to, topics, undo, consent } => {
+                let plan = admin.plan_rewind(&group, &Rewind { to, topics, undo }).await?;
+                afterword = (!plan.counts.is_empty())
+                    .then(|| format!("`ringmq group rewind {group} --undo` takes it back."));
+                (plan, consent)
+            }
+        };
+        let is_applied = session.carry_out(plan, consent).await?;
+        afterword.filter(|_| is_applied && !session.json).inspect(|text| remark(text));
+        Ok(())
+    })
+}
+
+pub const TITLES: [&str; 8] =
+    ["GROUP", "STATE", ">MEMBERS", ">OUT/S", ">LAG", ">OLDEST", ">DEAD", "TOPICS"];
+
+fn state(group: &GroupRow) -> &'static str {
+    match group {
+        GroupRow { is_paused: true, .. } => "paused",
+        GroupRow { conflict: Some(_), .. } => "conflict",
+        GroupRow { members: 0, .. } => "offline",
+        GroupRow { is_broadcast: true, .. } => "broadcast",
+        _ => "online",
+    }
+}
+
+pub fn row(group: &GroupRow) -> [String; 8] {
+    let [messages, age] = lag(Some(group.lag).filter(|_| !group.is_broadcast));
+    let (members, rate) = (group.members.to_string(), per_second(group.delivered));
+    [
+        group.name.clone(),
+        state(group).into(),
+        members,
+        rate,
+        messages,
+        age,
+        grouped(group.dead_letters),
+        some(&group.topics),
+    ]
+}
+
+fn show(detail: &GroupDetail) -> Result<()> {
+    let group = &detail.group;
+    warn(&detail.warnings);
+    warn(group.conflict.as_slice());
+    let (unread, letters) =
+        (count(group.lag.messages, "unread message"), count(group.dead_letters, "dead letter"));
+    say(&format!("{}: {}, {unread}, {letters}", group.name, state(group)))?;
+    say(&Vec::from_iter(
+        detail.settings.facts().iter().map(|(key, value)| format!("{key}: {value}")),
+    )
+    .join(", "))?;
+    let members = detail
+        .members
+        .iter()
+        .map(|it| [it.client_id.clone(), it.address.clone(), it.language.clone()]);
+    table::section(["MEMBER", "ADDRESS", "LANGUAGE"], members)?;
+    let is_shown = |topic: &str, unread: u64| !name::is_retry_topic(topic) || unread > 0;
+    let readers = detail
+        .readers
+        .iter()
+        .filter(|it| is_shown(&it.topic, it.lag.unwrap_or_default().messages))
+        .map(|it| {
+            let [messages, age] = lag(it.lag);
+            [
+                it.topic.clone(),
+                per_second(it.delivered),
+                messages,
+                age,
+                or_none(detail.subscriptions.get(&it.topic)),
+            ]
+        });
+    table::section(["TOPIC", ">OUT/S", ">LAG", ">OLDEST", "FILTER"], readers)?;
+    let queues = detail.queues.iter().filter(|it| is_shown(&it.topic, it.lag.messages)).map(|it| {
+        let [offset, next, unread, in_flight] =
+            [it.offset, it.max_offset, it.lag.messages, it.lag.in_flight].map(grouped);
+        let stalled = or_none((it.lag.messages > 0).then(|| span(it.lag.stalled_millis)));
+        [
+            it.topic.clone(),
+            it.broker.clone(),
+            it.queue_id.to_string(),
+            offset,
+            next,
+            unread,
+            in_flight,
+            stalled,
+        ]
+    });
+    table::section(
+        ["TOPIC", "BROKER", ">QUEUE", ">OFFSET", ">NEXT", ">LAG", ">IN FLIGHT", ">STILL FOR"],
+        queues,
+    )
+}

@@ -1,0 +1,79 @@
+//! `export`, `diff` and `apply`, under `ringmq topic`, `group` and `cluster`.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use ringmq_admin::words::count;
+use ringmq_admin::{Kinds, Manifest};
+
+use crate::operate::{Consent, Session};
+use crate::print::{escape_json, output_error, say};
+
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Print their settings as JSON, for `diff` and `apply`
+    Export,
+    /// Compare an exported file with the cluster. The exit status is 1 if they differ
+    Diff {
+        /// Or - for standard input
+        file: PathBuf,
+    },
+    /// Create and change them to match an exported file. It deletes nothing
+    Apply {
+        /// Or - for standard input
+        file: PathBuf,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+fn read(path: &Path) -> Result<Manifest> {
+    let mut bytes = Vec::new();
+    let read = match path.to_str() {
+        Some("-") => std::io::stdin().take(MAX_FILE_BYTES).read_to_end(&mut bytes),
+        _ => std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)),
+    };
+    read.with_context(|| format!("cannot read {path:?}"))?;
+    // PowerShell's `>` writes UTF-16, and Notepad a byte order mark.
+    let text = match bytes.strip_prefix(b"\xff\xfe") {
+        Some(wide) => String::from_utf16_lossy(&Vec::from_iter(
+            wide.as_chunks().0.iter().map(|&it| u16::from_le_bytes(it)),
+        )),
+        None => String::from_utf8_lossy(&bytes).into_owned(),
+    };
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .with_context(|| format!("{path:?} is not as `export` writes it"))
+}
+
+pub async fn run(session: &Session, command: Command, kinds: Kinds) -> Result<()> {
+    use std::io::Write;
+    match command {
+        Command::Export => {
+            let text = serde_json::to_string_pretty(&session.admin.export(kinds).await?)?;
+            let lines = Vec::from_iter(text.lines().map(escape_json));
+            writeln!(std::io::stdout(), "{}", lines.join("\n")).map_err(output_error)
+        }
+        Command::Diff { file } => {
+            let plan = session.admin.plan_manifest(&read(&file)?, kinds).await?;
+            let differences =
+                plan.steps.len() as u64 + plan.counts.get("not_in_file").unwrap_or(&0);
+            let shown = session.show(&plan, |plan| {
+                plan.steps.iter().chain(&plan.cautions).try_for_each(|it| say(it))
+            });
+            ensure!(
+                differences == 0,
+                "the cluster and {file:?} have {}",
+                count(differences, "difference")
+            );
+            shown
+        }
+        Command::Apply { file, consent } => {
+            let plan = session.admin.plan_manifest(&read(&file)?, kinds).await?;
+            session.carry_out(plan, consent).await.map(drop)
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! `ringmq message`.
+
+use anyhow::{Result, ensure};
+use ringmq_admin::words::size;
+use ringmq_admin::{Message, Search, Timeline, time};
+
+use crate::operate::{Common, remark, warn};
+use crate::print::say;
+use crate::table::{self, or_none};
+
+const EXAMPLES: &str = "\
+Examples:
+  ringmq message find Orders                         the newest 20
+  ringmq message find Orders --key order-17
+  ringmq message find Orders --from -15m --to -10m --limit 500 --json
+  ringmq message find Orders --queue 3 --offset 120 --limit 1
+  ringmq message show 7F00000100002A9F00200000000004D2
+  ringmq message show AC1100020001251A69D7 --topic Orders
+
+`ringmq send` sends one, and `ringmq tail` follows a topic.";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Print a topic's messages by id, key, time or offset. It says so if there are more
+    #[command(after_help = EXAMPLES)]
+    Find(Find),
+    /// Print one message, and its timeline from its send to each group
+    #[command(after_help = EXAMPLES)]
+    Show {
+        /// The id that its producer gave it, or its offset id
+        id: String,
+        /// It is not needed for an offset id
+        #[arg(long)]
+        topic: Option<String>,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+struct Find {
+    topic: String,
+    #[arg(long, conflicts_with = "key")]
+    id: Option<String>,
+    #[arg(long)]
+    key: Option<String>,
+    /// Stored at this time or later: -15m, 14:30, 2025-03-01, '2025-03-01 14:30' or earliest
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    from: Option<String>,
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    to: Option<String>,
+    #[arg(long, value_name = "NAME")]
+    broker: Option<String>,
+    #[arg(long, value_name = "N")]
+    queue: Option<u32>,
+    /// From this offset on, in each queue
+    #[arg(long, value_name = "N", conflicts_with_all = ["id", "key"])]
+    offset: Option<u64>,
+    /// At most 10,000
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    limit: usize,
+}
+
+pub fn run(Args { command, common }: Args) -> Result<()> {
+    common.run(async |session| match command {
+        Command::Find(Find { topic, id, key, from, to, broker, queue, offset, limit }) => {
+            let search = Search { id, key, from, to, broker, queue, offset, limit: Some(limit), max_body: None };
+            let found = session.admin.search(&topic, &search).await?;
+            session.show(&found, |found| table::print(TITLES, found.messages.iter().map(row)))?;
+            found.more.iter().for_each(|more| remark(&format!("There are more: {more}.")));
+            ensure!(found.warnings.is_empty(), "the search is incomplete: {}", found.warnings.join("; "));
+            let is_sought = search.id.is_some() || search.key.is_some();
+            ensure!(!found.messages.is_empty() || !is_sought, "{topic} has no such message; one that waits for its time or its commit is found only by its offset id");
+            found.messages.is_empty().then(|| remark("No message matches."));
+            Ok(())
+        }
+        Command::Show { id, topic } => {
+            let topic = match topic {
+                Some(topic) => topic,
+                None => session.admin.topic_of(&id).await?,
+            };
+            session.show(&session.admin.timeline(&topic, &id, None).await?, show)
+        }
+    })
+}
+
+const TITLES: [&str; 6] = ["STORED", "ID", "PLACE", "TAG", "KEYS", "BODY"];
+
+pub fn body(message: &Message) -> String {
+    message
+        .body
+        .clone()
+        .unwrap_or_else(|| format!("hex:{}", message.body_hex.as_deref().unwrap_or_default()))
+}
+
+pub fn keys(message: &Message) -> String {
+    or_none(message.properties.get("KEYS"))
+}
+
+fn place(message: &Message) -> String {
+    format!("{}/{}@{}", message.broker, message.queue_id, message.queue_offset)
+}
+
+fn row(it: &Message) -> [String; 6] {
+    [
+        time::show(it.store_timestamp),
+        it.id.clone(),
+        place(it),
+        or_none(it.tag.as_ref()),
+        keys(it),
+        body(it),
+    ]
+}
+
+fn show(Timeline { message, events, fates, warnings }: &Timeline) -> Result<()> {
+    warn(warnings);
+    warn(message.body_note.as_slice());
+    say(&format!(
+        "{} in {}, {}; offset id {}",
+        message.id,
+        message.topic,
+        size(message.size as u64),
+        message.offset_id
+    ))?;
+    table::section(
+        ["PROPERTY", "VALUE"],
+        message.properties.iter().map(|(key, value)| [key.clone(), value.clone()]),
+    )?;
+    let events = events
+        .iter()
+        .map(|it| [time::show(it.unix_millis), or_none(it.group.as_ref()), it.text.clone()]);
+    table::section(["TIME", "GROUP", "EVENT"], events)?;
+    let word = |state| serde_json::json!(state).as_str().unwrap_or_default().replace('_', " ");
+    table::section(
+        ["GROUP", "STATE", "BECAUSE"],
+        fates.iter().map(|it| [it.group.clone(), word(it.state), it.text.clone()]),
+    )?;
+    say("")?;
+    body(message).lines().try_for_each(say)
+}

@@ -1,0 +1,182 @@
+//! What the commands that operate a cluster have in common: finding it, and asking before a change.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Result, bail};
+use ringmq_admin::{Admin, Plan};
+use ringmq_client::{Cluster, NameServers, parse_addresses};
+use serde::Serialize;
+
+use crate::print::{Done, escape, say, say_json};
+
+#[derive(Debug, Default, clap::Args)]
+pub struct NameServerArgs {
+    /// Name servers as host:port, with `;` between several
+    #[arg(
+        short = 'n',
+        long = "namesrv",
+        value_name = "ADDRS",
+        env = "NAMESRV_ADDR",
+        global = true,
+        default_value = "127.0.0.1:9876"
+    )]
+    addresses: String,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    name_servers: NameServerArgs,
+    /// Print JSON, as the REST API has it
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Consent {
+    /// Show what would be done, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Go ahead without asking
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+/// One run of a command.
+pub struct Session {
+    pub admin: Admin,
+    pub json: bool,
+}
+
+impl NameServerArgs {
+    pub fn cluster(&self) -> Result<Cluster> {
+        Ok(Cluster::new(NameServers::new(parse_addresses(&self.addresses)?)))
+    }
+}
+
+/// Adds the remedy to an error that does not name its own.
+pub fn with_remedy(error: ringmq_client::Error) -> anyhow::Error {
+    ringmq_admin::Error::from(error).into()
+}
+
+/// On standard error, which leaves the rows alone in a pipe.
+pub fn remark(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", escape(text.as_bytes()));
+}
+
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| remark(&format!("warning: {warning}")));
+}
+
+impl Common {
+    pub fn run(&self, command: impl AsyncFnOnce(&Session) -> Result<()>) -> Result<()> {
+        let session = Session { admin: Admin::new(self.name_servers.cluster()?), json: self.json };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(command(&session));
+        // A look-up of a host name that has timed out must not hold up the exit.
+        runtime.shutdown_background();
+        // A broker's words are not trusted with the terminal.
+        outcome.map_err(|error| match error.is::<Done>() {
+            true => error,
+            false => anyhow::anyhow!(escape(format!("{error:#}").as_bytes())),
+        })
+    }
+}
+
+impl Consent {
+    /// Returns only if the change is to go ahead.
+    pub fn obtain(self) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        }
+        if !io::stdin().is_terminal() {
+            bail!("nothing was changed, as there is no terminal to ask on; add --yes to go ahead");
+        }
+        let mut answer = String::new();
+        write!(io::stderr(), "Go ahead? [y/N] ")?;
+        io::stdin().read_line(&mut answer)?;
+        match answer.trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ => bail!("nothing was changed"),
+        }
+    }
+}
+
+/// A change must not end in silence because nobody reads of it.
+pub fn say_before_change(line: &str) -> Result<()> {
+    say(line)
+        .map_err(|_| anyhow::anyhow!("nothing was changed, as standard output cannot be written"))
+}
+
+impl Session {
+    /// Prints the value as JSON, or else as `text` does.
+    pub fn show<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> Result<()>) -> Result<()> {
+        if self.json { say_json(value) } else { text(value) }
+    }
+
+    /// Shows the plan, asks if it must, and applies it. Returns whether all is now as planned.
+    pub async fn carry_out(&self, mut plan: Plan, consent: Consent) -> Result<bool> {
+        let asks = plan.asks_first && !plan.steps.is_empty() && !consent.dry_run;
+        let lines = plan
+            .steps
+            .iter()
+            .cloned()
+            .chain(plan.cautions.iter().map(|it| format!("Caution: {it}.")));
+        for line in lines {
+            match self.json {
+                false => say_before_change(&line)?,
+                true if asks && !consent.yes => remark(&line),
+                true => {}
+            }
+        }
+        if asks {
+            consent.obtain()?;
+        }
+        if !consent.dry_run {
+            self.admin.apply(&mut plan).await?;
+        }
+        self.show(&plan, |plan| match (plan.steps.is_empty(), plan.is_applied) {
+            (true, _) => say("There is nothing to change."),
+            (false, true) => say("Done."),
+            (false, false) => say("This was a dry run, and nothing was changed."),
+        })?;
+        Ok(plan.is_applied)
+    }
+}
+
+/// For `KEY=VALUE`.
+pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.trim().into(), value.trim().into()))
+}
+
+/// How `topic list` and `group list` choose their rows.
+#[derive(Debug, clap::Args)]
+pub struct ListArgs {
+    /// Only the names that have this in them
+    text: Option<String>,
+    /// With the internal ones
+    #[arg(short, long)]
+    all: bool,
+    #[arg(long, default_value = "name", value_parser = ["name", "rate", "lag"])]
+    sort: String,
+}
+
+impl ListArgs {
+    pub fn listing(self) -> ringmq_admin::Listing {
+        let sort = serde_json::from_value(self.sort.into()).expect("clap has checked it");
+        ringmq_admin::Listing { search: self.text, all: self.all, sort, ..Default::default() }
+    }
+}
+
+/// What a list of `kind` leaves out.
+pub fn remark_on<T>(list: &ringmq_admin::List<T>, kind: &str) {
+    warn(&list.warnings);
+    match (list.rows.len(), list.hidden) {
+        (0, 0) => remark(&format!("No {kind} matches. `ringmq {kind} create NAME` makes one.")),
+        (0, hidden) => {
+            remark(&format!("No {kind} matches but {hidden} internal, which --all shows."))
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,194 @@
+//! `ringmq topic`.
+
+use anyhow::Result;
+use ringmq_admin::words::{count, grouped, some};
+use ringmq_admin::{Balance, Kinds, Reader, TopicChange, TopicDetail, TopicRow, time};
+
+use crate::manifest;
+use crate::operate::{Common, Consent, ListArgs, parse_pair, remark_on, warn};
+use crate::print::say;
+use crate::table::{self, bandwidth, lag, or_none, per_second};
+
+const EXAMPLES: &str = "\
+Examples:
+  ringmq topic list --sort lag
+  ringmq topic create Orders --queues 16
+  ringmq topic show Orders --json | jq .queues
+  ringmq topic update Orders --queues 4 --dry-run
+  ringmq topic balance Orders                  after adding a broker
+  ringmq topic export > topics.json";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// List topics, with their traffic and lag
+    #[command(after_help = EXAMPLES)]
+    List(ListArgs),
+    /// Show a topic's queues, and the groups that read it
+    #[command(after_help = EXAMPLES)]
+    Show { topic: String },
+    /// Create a topic, by default with 8 queues on each broker
+    #[command(after_help = EXAMPLES)]
+    Create(Change),
+    /// Change a topic's queues, access or attributes
+    #[command(after_help = EXAMPLES)]
+    Update(Change),
+    /// Delete a topic and its messages
+    Delete {
+        topic: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Spread write queues over the brokers by load. No queue stops being read
+    #[command(after_help = EXAMPLES)]
+    Balance {
+        /// [default: all but the internal ones]
+        topics: Vec<String>,
+        /// Also ordered topics, whose keys will move to other queues
+        #[arg(long)]
+        ordered: bool,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    #[command(flatten)]
+    Manifest(manifest::Command),
+}
+
+#[derive(Debug, clap::Args)]
+struct Change {
+    topic: String,
+    /// On each broker
+    #[arg(long, value_name = "N")]
+    queues: Option<u32>,
+    /// In place of --queues, for the producers alone
+    #[arg(long, value_name = "N")]
+    write_queues: Option<u32>,
+    #[arg(long, value_parser = ["read-write", "read-only", "write-only", "closed"])]
+    access: Option<String>,
+    /// Its keys rely on the number of its queues
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    ordered: Option<bool>,
+    /// Such as message.type=FIFO or storage.class=orders; an empty value removes one. May be repeated
+    #[arg(long = "attribute", value_name = "KEY=VALUE", value_parser = parse_pair)]
+    attributes: Vec<(String, String)>,
+    /// Only this broker, or the brokers of this cluster. May be repeated
+    #[arg(long = "broker", value_name = "NAME")]
+    brokers: Vec<String>,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Change {
+    fn wanted(&self) -> TopicChange {
+        TopicChange {
+            brokers: self.brokers.clone(),
+            queues: self.queues,
+            write_queues: self.write_queues,
+            access: serde_json::from_value(self.access.clone().into())
+                .expect("clap has checked it"),
+            ordered: self.ordered,
+            attributes: self.attributes.iter().cloned().collect(),
+        }
+    }
+}
+
+pub fn run(Args { command, common }: Args) -> Result<()> {
+    common.run(async |session| {
+        let admin = &session.admin;
+        let (plan, consent) = match command {
+            Command::List(args) => {
+                let list = admin.topics(&args.listing()).await?;
+                remark_on(&list, "topic");
+                return session.show(&list, |list| table::print(TITLES, list.rows.iter().map(row)));
+            }
+            Command::Show { topic } => return session.show(&admin.topic(&topic).await?, show),
+            Command::Manifest(command) => {
+                return manifest::run(session, command, Kinds::Topics).await;
+            }
+            Command::Create(it) => {
+                (admin.plan_new_topic(&it.topic, &it.wanted()).await?, it.consent)
+            }
+            Command::Update(it) => {
+                (admin.plan_topic_change(&it.topic, &it.wanted()).await?, it.consent)
+            }
+            Command::Delete { topic, consent } => {
+                (admin.plan_topic_deletion(&topic).await?, consent)
+            }
+            Command::Balance { topics, ordered, consent } => {
+                (admin.plan_balance(&Balance { topics, ordered }).await?, consent)
+            }
+        };
+        session.carry_out(plan, consent).await.map(drop)
+    })
+}
+
+pub const TITLES: [&str; 8] =
+    ["TOPIC", ">QUEUES", ">MESSAGES", ">IN/S", ">BYTES IN", ">GROUPS", ">LAG", "BROKERS"];
+
+pub fn row(topic: &TopicRow) -> [String; 8] {
+    let queues = match (topic.read_queues, topic.write_queues) {
+        (read, write) if read == write => read.to_string(),
+        (read, write) => format!("{read}r/{write}w"),
+    };
+    [
+        topic.name.clone(),
+        queues,
+        or_none(topic.messages.map(grouped)),
+        per_second(topic.received),
+        bandwidth(topic.received),
+        topic.groups.to_string(),
+        grouped(topic.lag),
+        some(&topic.brokers),
+    ]
+}
+
+fn show(detail: &TopicDetail) -> Result<()> {
+    warn(&detail.warnings);
+    let (topic, order) = (&detail.topic, if detail.is_ordered { ", ordered" } else { "" });
+    let held = topic.messages.map(|it| count(it, "message") + ", ").unwrap_or_default();
+    say(&format!("{}: {held}{} a second{order}", topic.name, per_second(topic.received)))?;
+    let placements = detail.placements.iter().map(|it| {
+        let attributes =
+            Vec::from_iter(it.attributes.iter().map(|(key, value)| format!("{key}={value}")));
+        let (read, write) = (it.read_queues.to_string(), it.write_queues.to_string());
+        [
+            it.broker.clone(),
+            read,
+            write,
+            it.access.name().into(),
+            it.storage_class.clone(),
+            attributes.join(" "),
+        ]
+    });
+    table::section(["BROKER", ">QUEUES", ">WRITTEN", "ACCESS", "CLASS", "ATTRIBUTES"], placements)?;
+    let queues = detail.queues.iter().map(|it| {
+        let [first, next, held] =
+            [it.min_offset, it.max_offset, it.max_offset.saturating_sub(it.min_offset)]
+                .map(grouped);
+        [
+            it.broker.clone(),
+            it.queue_id.to_string(),
+            first,
+            next,
+            held,
+            or_none(it.last_stored.map(time::show)),
+        ]
+    });
+    table::section(["BROKER", ">QUEUE", ">FIRST", ">NEXT", ">MESSAGES", "LAST STORED"], queues)?;
+    let reader = |it: &Reader| {
+        let [messages, age] = lag(it.lag);
+        [it.group.clone(), it.members.to_string(), per_second(it.delivered), messages, age]
+    };
+    table::section(
+        ["GROUP", ">MEMBERS", ">OUT/S", ">LAG", ">OLDEST"],
+        detail.readers.iter().map(reader),
+    )
+}
