@@ -15,7 +15,8 @@ from harness.client import Client
 from harness.cluster import Cluster
 from harness.driver import STOCK, Driver
 from harness.model import Queue
-from harness.server import RINGMQ, ROCKETMQ
+from harness.server import RINGMQ, ROCKETMQ, free_port
+from harness.tools import Tools
 
 _SCRATCH = pytest.StashKey[Path]()
 _serials = itertools.count()
@@ -157,3 +158,20 @@ def group(topic: str) -> str:
 def queue(cluster: Cluster, topic: str) -> Queue:
     """The only queue of a new topic, on the broker with several threads."""
     return cluster.create_topic(topic, 1, cluster.brokers[1:])[0]
+
+
+@pytest.fixture
+def tools(client_name: str, drivers: Callable[[str], Driver], cluster: Cluster) -> Tools:
+    """Of the same version as the client."""
+    return Tools(drivers(f"{client_name}-tools"), cluster)
+
+
+@pytest.fixture
+def watched(scratch: Path, product: str, topic: str) -> Iterator[Cluster]:
+    """A cluster of the test's own, whose brokers serve HTTP. It is not running yet."""
+    if product != RINGMQ:
+        pytest.skip("it tests ringmq's own HTTP server")
+    with closing(Cluster(scratch / topic, RINGMQ, [RINGMQ, RINGMQ])) as cluster:
+        for broker in cluster.brokers:
+            broker.config |= settings.QUICK | {"httpListenAddress": f"127.0.0.1:{free_port()}"}
+        yield cluster

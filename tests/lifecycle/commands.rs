@@ -105,7 +105,7 @@ fn a_delayed_send_arrives_no_sooner_than_asked() {
     assert_eq!(messages.iter().map(|message| &message["body"]).collect::<Vec<_>>(), ["a", "b"]);
     for message in &messages {
         let time = |name: &str| message[name].as_i64().unwrap();
-        assert!(time("storeTimestamp") - time("bornTimestamp") >= 700, "{message}");
+        assert!(time("store_timestamp") - time("born_timestamp") >= 700, "{message}");
     }
     assert_says(&dev.client("send calls x --delay 400d", "").fails(), &["timerMaxDelaySec"]);
     let mut misspelt = dev.client("send calls x --delay soon", "");

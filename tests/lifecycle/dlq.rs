@@ -132,12 +132,12 @@ fn a_list_shows_waiting_letters_first_and_says_when_it_is_cut() {
     assert_eq!((rows.len(), list.stderr()), (3, String::new()), "{table}");
     assert_says(
         rows[1],
-        &[&ids[0], "waiting", "orders", "Z  1 ", "k1 k2", r"订单\n\u{1b}[2J", "x..."],
+        &[&ids[0], "waiting", "orders", "  1 ", "k1 k2", r"订单\n\u{1b}[2J", "x..."],
     );
     assert_says(rows[2], &["resent", "old"]);
 
     let [letter] = &site.json("list billing --limit 1")[..] else { panic!("expected one line") };
-    let fields = ["id", "originalTopic", "tries", "keys", "body", "resent"].map(|f| &letter[f]);
+    let fields = ["id", "original_topic", "tries", "keys", "body", "resent"].map(|f| &letter[f]);
     assert_eq!(json!(fields), json!([ids[0], "orders", 1, ["k1", "k2"], body, false]));
 
     site.fail(0, "billing", &messages(&["m"; 110].join(" ")));
@@ -213,7 +213,7 @@ fn a_group_without_letters_is_told_from_a_misspelt_one() {
     assert_says(&site.dlq("resend billing").succeeds(), &["billing has no dead letters"]);
     for words in ["list biling", "resend biling"] {
         let refusal = site.dlq(words).fails();
-        assert_says(&refusal, &["no broker has a consumer group called biling", "dlq list"]);
+        assert_says(&refusal, &["no consumer group", "did you mean billing?"]);
         assert_eq!(refusal.lines().count(), 1);
     }
     assert!(!block_on(site.brokers[0].client().groups()).unwrap().contains_key("biling"));

@@ -61,7 +61,7 @@ fn with_broker(threads: usize, test: impl FnOnce(&str)) {
     let control = std::thread::spawn(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
-            let broker = ringmq_broker::Broker::start(config).await.unwrap();
+            let broker = ringmq_broker::Broker::start(config, Default::default()).await.unwrap();
             started.send(()).unwrap();
             broker.run(async { drop(stopped.await) }).await.unwrap();
         });

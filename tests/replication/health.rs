@@ -67,7 +67,7 @@ fn idle_clients_and_bad_requests_do_not_keep_a_health_check_out() {
     idle[0].set_read_timeout(Some(PATIENCE)).unwrap();
     assert_eq!((&idle[0]).read(&mut [0]).unwrap(), 0);
 
-    assert_eq!(ask(&port, "GET /").0, 404);
+    assert_eq!(ask(&port, "GET /absent").0, 404);
     assert_eq!(ask(&port, "POST /master").0, 405);
     assert_says(&exchange(&port, b"\0\x01 nonsense\r\n\r\n"), &[" 400 "]);
     let endless = format!("GET /master HTTP/1.1\r\nCookie: {}\r\n\r\n", "a".repeat(1 << 20));

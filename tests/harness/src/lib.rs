@@ -16,6 +16,7 @@
 //! listen on loopback only, die with the test, and print their output if it fails.
 
 mod broker;
+mod http;
 mod ledger;
 mod load;
 mod loop_disk;
@@ -29,6 +30,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 pub use broker::{Broker, cores, io_backend, queue};
+pub use http::http;
 pub use ledger::Ledger;
 pub use load::{Load, Tally};
 pub use loop_disk::{Frozen, LoopDisk};

@@ -30,6 +30,11 @@ def _command(name: str, home: Path, quick: bool) -> list[str]:
         return [str(ROOT / "target/go-driver")]
     if name == GRPC:
         return [*java(home, "grpc/sdk"), "interop.Driver"]
+    if name.endswith("-tools"):
+        (home / "conf").mkdir()
+        # mqadmin 4.9 does nothing without it.
+        (home / "conf/logback_tools.xml").write_text("<configuration/>")
+        return [*java(home, "tools", name.removesuffix("-tools")), "interop.Tools"]
     command = java(home, "java", name.removesuffix("-binary"))
     if name in BINARY_CODEC:
         command.append("-Drocketmq.serialize.type=ROCKETMQ")

@@ -2,11 +2,14 @@
 
 import functools
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
+
+import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 PATIENCE = 60.0
@@ -33,6 +36,16 @@ def spawn(command: list[str], home: Path, *, piped: bool = False) -> subprocess.
             stdout=subprocess.PIPE if piped else log,
             stderr=log,
         )
+
+
+def installed(program: str) -> str:
+    """The path of a Debian package's program. Without it the test is skipped, or fails in CI."""
+    if path := shutil.which(program):
+        return path
+    reason = f"{program} is not installed"
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
 
 
 @functools.cache

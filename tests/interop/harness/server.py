@@ -27,7 +27,7 @@ _MAIN_CLASSES = {
 _unused_ports = iter(random.sample(range(12000, 32000, 4), 5000))
 
 
-def _free_port() -> int:
+def free_port() -> int:
     """A port that is free together with its VIP port (-2) and its replication port (+1)."""
     for port in _unused_ports:
         with ExitStack() as sockets:
@@ -45,7 +45,7 @@ class Server:
         self.product = product
         self.home = home
         self.host = host
-        self.port = _free_port()
+        self.port = free_port()
         self.address = f"{host.ip}:{self.port}"
         self.config: dict[str, object] = {"listenPort": self.port, "bindAddress": host.ip}
         """Written out at each start."""
@@ -152,6 +152,10 @@ class Broker(Server):
                 "osPageCacheBusyTimeOutMills": 60_000,
                 "syncFlushTimeout": 60_000,
             }
+
+    @property
+    def url(self) -> str:
+        return f"http://{self.config['httpListenAddress']}"
 
     def launch(self) -> None:
         if self.product == RINGMQ:

@@ -1,0 +1,184 @@
+"""The console, in Chromium. With --keep, each test leaves screenshots beside its brokers."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+import pytest
+from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+
+from harness.client import Client
+from harness.cluster import Cluster
+from harness.driver import Driver
+from harness.model import Options, failing, numbered
+from harness.process import PATIENCE, installed, until
+from harness.remoting import Request
+from harness.replicas import ringmq
+
+HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>"
+
+
+class Console:
+    def __init__(self, page: Page, cluster: Cluster) -> None:
+        self.page = page
+        self.main = page.locator("main")
+        self._broker = cluster.brokers[0]
+
+    def open(self, route: str) -> None:
+        self.page.goto(f"{self._broker.url}/#/{route}")
+
+    def click(self, name: str) -> None:
+        """The last of that name, which is a dialog's if there is one."""
+        self.main.get_by_role("button", name=name, exact=True).last.click()
+
+    def shows(self, *texts: str) -> None:
+        for text in texts:
+            expect(self.main).to_contain_text(text)
+
+    def row(self, text: str) -> Locator:
+        return self.main.get_by_role("row").filter(has_text=text).first
+
+    def photograph(self, name: str) -> None:
+        assert self.page.locator("main img, main script").count() == 0
+        self.page.screenshot(path=self._broker.home.with_name(f"{name}.png"), full_page=True)
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Browser]:
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        # No name resolves, so neither the page nor the browser can reach another host.
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=installed("chromium"), args=[offline])
+
+
+@pytest.fixture
+def console(watched: Cluster, browser: Browser) -> Iterator[Console]:
+    """A script's error, a breach of the page's policy or a request elsewhere fails the test."""
+    watched.start()
+    faults: list[str] = []
+    requests: list[str] = []
+    with browser.new_page(viewport={"width": 1360, "height": 800}) as page:
+        page.on("pageerror", lambda error: faults.append(error.message))
+        page.on("dialog", lambda dialog: faults.append(dialog.message))
+        page.on("console", lambda line: faults.append(line.text))
+        page.on("request", lambda request: requests.append(request.url))
+        yield Console(page, watched)
+    assert [it for it in faults if not it.startswith("Failed to load resource")] == []
+    assert [it for it in requests if not it.startswith(watched.brokers[0].url)] == []
+
+
+@pytest.fixture
+def java(watched: Cluster, quick_drivers: Callable[[str], Driver]) -> Iterator[Client]:
+    with closing(Client(quick_drivers("java5"), watched)) as client:
+        yield client
+
+
+def test_from_an_empty_cluster_to_a_first_message(console: Console, watched: Cluster) -> None:
+    for route, text in [
+        ("", "No topics yet"),
+        ("groups", "No groups yet"),
+        ("dead-letters", "No dead letters"),
+        ("doctor", "Nothing is wrong"),
+        ("nowhere", "There is no such page"),
+        ("topics", "No topics yet"),
+    ]:
+        console.open(route)
+        console.shows(text)
+    console.click("New topic")
+    console.main.get_by_label("Name").fill("Orders")
+    console.click("Preview")
+    console.shows("Create Orders on broker-b")
+    assert watched.route("Orders") == {}
+    console.click("Create")
+    console.shows("No group reads this topic")
+
+    console.main.get_by_role("link", name="Send").click()
+    for label in ("Tag", "Keys", "Body"):
+        console.main.get_by_label(label).fill(HOSTILE)
+    console.click("Send")
+    console.main.get_by_role("link", name="Follow it").click()
+    expect(console.main.locator("pre")).to_have_text(HOSTILE)
+    console.photograph("message")
+
+    console.open("messages?topic=Orders")
+    for label, text in [("From", "-5m"), ("Key", "src=x")]:
+        console.main.get_by_label(label, exact=True).fill(text)
+        console.click("Find")
+        expect(console.row("broker-")).to_contain_text(HOSTILE)
+    console.photograph("search")
+    console.open("topics/Ordres")
+    console.shows("did you mean Orders?")
+    console.open("doctor?topic=Ordres")
+    console.shows("has no route")
+    console.photograph("doctor")
+
+    console.open("")
+    expect(console.row("Orders")).to_contain_text("1")
+    watched.brokers[0].stop()
+    console.shows("does not answer", "What is shown is", "Orders")
+    console.photograph("unreachable")
+
+
+def test_a_group_its_dead_letters_and_a_rewind(
+    console: Console, watched: Cluster, java: Client
+) -> None:
+    [queue] = watched.create_topic("Orders", 1, watched.brokers[1:])
+    java.producer().send(queue, [*numbered(3), failing(HOSTILE)])
+    options = Options(flaky=True, max_retries=1, instance=HOSTILE)
+    consumer = java.push_consumer("Orders", "billing", options)
+    console.open("groups")
+    expect(console.row("billing")).to_contain_text("online")
+    console.main.get_by_role("link", name="billing").click()
+    console.shows(HOSTILE)
+    console.main.get_by_role("link", name="Dead letters").click()
+    expect(console.row("waiting")).to_contain_text(HOSTILE)
+    console.photograph("letters")
+
+    console.row("waiting").get_by_role("link").first.click()
+    console.shows("Sent from", "retry 1 fell due", "given up after 2 attempts")
+    console.photograph("timeline")
+    until("its offset", lambda: watched.stored_offset("billing", queue) == 4)
+    consumer.close()
+    console.open("dead-letters/billing")
+    console.click("Resend all…")
+    console.click("Resend")
+    console.shows("0 waiting letters, 1 resent")
+
+    console.open("groups/billing")
+    console.click("Rewind…")
+    console.main.get_by_label("To", exact=True).fill("-15m")
+    console.click("Preview")
+    console.shows("4 messages again")
+    console.photograph("rewind")
+    assert watched.stored_offset("billing", queue) == 4
+    console.click("Rewind")
+    console.click("Undo rewind…")
+    assert watched.stored_offset("billing", queue) == 0
+    console.click("Undo")
+    until("the undo", lambda: watched.stored_offset("billing", queue) == 4)
+    console.photograph("group")
+
+
+def test_live_charts_and_ten_thousand_topics(console: Console, watched: Cluster) -> None:
+    topics = [
+        {"topicName": f"topic-{n:05}", "readQueueNums": 1, "writeQueueNums": 1, "perm": 6}
+        for n in range(10_000)
+    ]
+    watched.brokers[1].call(Request.CREATE_TOPICS, {"topicConfigList": topics}).ok()
+    console.open("topics")
+    console.shows("1\N{EN DASH}100 of 10,000")
+    expect(console.main.get_by_role("row")).to_have_count(101)
+    console.click("Next")
+    console.shows("topic-00199")
+    console.main.get_by_label("Search topics").fill("09999")
+    expect(console.main.get_by_role("row")).to_have_count(2)
+
+    console.open("")
+    console.shows("in 0")
+    ringmq("bench", "--rate=500", "--warm-up=0s", "--duration=3s", f"-n{watched.namesrv_addresses}")
+    # The axis grows from its least height.
+    expect(console.main.get_by_role("img", name="Messages a second")).to_contain_text(
+        re.compile("600|1K")
+    )
+    console.photograph("cluster")
