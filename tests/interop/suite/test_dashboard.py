@@ -78,8 +78,10 @@ def test_topics_groups_and_messages(
     for name, key in [("TOPIC_PUT_NUMS", topic), ("GROUP_GET_NUMS", f"{topic}@{group}")]:
         until(
             name,
-            lambda: tools.call("viewBrokerStatsData", address, name, key)["statsDay"]["sum"] == 3,
-        )  # noqa: B023
+            lambda name=name, key=key: (
+                tools.call("viewBrokerStatsData", address, name, key)["statsDay"]["sum"] == 3
+            ),
+        )
     with pytest.raises(ClientError, match="not exist"):
         tools.call("viewBrokerStatsData", address, "TOPIC_PUT_NUMS", "absent")
 
