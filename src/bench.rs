@@ -9,6 +9,8 @@ use anyhow::Context;
 use ringmq_bench::{Goal, HeaderCodec, Options, Page, Probe, Report};
 use ringmq_config::parse;
 
+use crate::credentials::CredentialArgs;
+
 /// Clap takes a bare `Vec` to mean a repeated option.
 type List<T> = Vec<T>;
 
@@ -90,6 +92,8 @@ enum Tool {
         /// How long to try
         #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse::duration)]
         timeout: Duration,
+        #[command(flatten)]
+        credentials: CredentialArgs,
     },
     /// Run a server that only reads sends, appends them and answers; load it with -n
     Floor {
@@ -202,6 +206,8 @@ struct Load {
     /// For `report`, which takes the median of runs with one label [default: the brokers' names]
     #[arg(long, value_name = "NAME")]
     label: Option<String>,
+    #[command(flatten)]
+    credentials: CredentialArgs,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug)]
@@ -210,8 +216,9 @@ enum Codec {
     Binary,
 }
 
-fn options(args: Load) -> Options {
-    Options {
+fn options(args: Load) -> anyhow::Result<Options> {
+    Ok(Options {
+        dialer: args.credentials.dialer()?,
         kafka: args.kafka,
         delete_topics: args.delete_topics,
         name_servers: args.namesrv,
@@ -242,14 +249,14 @@ fn options(args: Load) -> Options {
         start_at: args.start_at,
         scenario: args.scenario,
         label: args.label,
-    }
+    })
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     match args.tool {
-        None => present(&measure(&options(*args.load))?, &args.output),
+        None => present(&measure(&options(*args.load)?)?, &args.output),
         Some(Tool::Sweep { goal, percentile, steps, json, load }) => {
-            sweep(&options(*load), Goal { latency: goal, percentile }, steps, json)
+            sweep(&options(*load)?, Goal { latency: goal, percentile }, steps, json)
         }
         Some(Tool::Merge { runs, output }) => {
             present(&ringmq_bench::merge(&read(&runs)?)?, &output)
@@ -267,8 +274,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             }
             print(&page.markdown())
         }
-        Some(Tool::Probe { namesrv, kafka, in_sync, timeout }) => {
-            let probe = Probe { name_servers: namesrv, kafka, in_sync, timeout };
+        Some(Tool::Probe { namesrv, kafka, in_sync, timeout, credentials }) => {
+            let probe = Probe {
+                name_servers: namesrv,
+                kafka,
+                in_sync,
+                timeout,
+                dialer: credentials.dialer()?,
+            };
             print(&(serde_json::to_string(&ringmq_bench::probe(&probe)?)? + "\n"))
         }
         Some(Tool::HoldMemory { mib }) => {

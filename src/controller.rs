@@ -21,6 +21,8 @@ pub struct Args {
     addresses: String,
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    credentials: crate::credentials::CredentialArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -56,8 +58,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let addresses = parse::endpoints(&args.addresses)
         .map_err(|error| anyhow!("--addresses: {}", escape(error.as_bytes())))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let dialer = args.credentials.dialer()?;
     let instruction = match args.command {
-        Command::Status { json } => return status(&runtime.block_on(survey(&addresses)), json),
+        Command::Status { json } => {
+            return status(&runtime.block_on(survey(&dialer, &addresses)), json);
+        }
         Command::Replace { id, address } => {
             Instruction::Replace { name: id, address: Some(address) }
         }
@@ -65,7 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Remove { id } => Instruction::Remove { name: id },
         Command::Forget { broker_name } => Instruction::Forget { broker_name },
     };
-    runtime.block_on(instruct(&addresses, &instruction))?;
+    runtime.block_on(instruct(&dialer, &addresses, &instruction))?;
     print(&[match instruction {
         Instruction::Forget { .. } => "Forgotten.".into(),
         _ => "Done. Check that every broker's controllerAddr lists the present controllers.".into(),

@@ -1,10 +1,12 @@
 //! The `ringmq` command. Each subcommand has a file of its own.
 
+mod acl;
 mod bench;
 mod broker;
 mod cluster;
 mod config;
 mod controller;
+mod credentials;
 mod dev;
 mod dlq;
 mod doctor;
@@ -16,15 +18,18 @@ mod message;
 mod namesrv;
 mod operate;
 mod print;
+mod quota;
 mod send;
 mod server;
 mod status;
 mod store;
 mod table;
 mod tail;
+mod tenant;
 mod top;
 mod topic;
 mod tune;
+mod user;
 
 use std::process::ExitCode;
 
@@ -62,6 +67,14 @@ enum Command {
     Cluster(cluster::Args),
     /// Show, compare or change the brokers' settings
     Config(config::Args),
+    /// List, create, change or delete users
+    User(user::Args),
+    /// List, grant or revoke what users may do
+    Acl(acl::Args),
+    /// List, show, create or delete tenants
+    Tenant(tenant::Args),
+    /// Show or set the quotas of tenants, topics and groups
+    Quota(quota::Args),
     /// Watch rates, lag and the load on each core
     Top(top::Args),
     /// Look for the usual problems, and say what to do about them
@@ -91,6 +104,10 @@ fn main() -> ExitCode {
         Command::Group(args) => group::run(args),
         Command::Message(args) => message::run(args),
         Command::Config(args) => config::run(args),
+        Command::User(args) => user::run(args),
+        Command::Acl(args) => acl::run(args),
+        Command::Tenant(args) => tenant::run(args),
+        Command::Quota(args) => quota::run(args),
         Command::Top(args) => top::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Dlq(args) => dlq::run(args),

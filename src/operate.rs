@@ -7,6 +7,7 @@ use ringmq_admin::{Admin, Plan};
 use ringmq_client::{Cluster, NameServers, parse_addresses};
 use serde::Serialize;
 
+use crate::credentials::CredentialArgs;
 use crate::print::{Done, escape, say, say_json};
 
 #[derive(Debug, Default, clap::Args)]
@@ -21,6 +22,8 @@ pub struct NameServerArgs {
         default_value = "127.0.0.1:9876"
     )]
     addresses: String,
+    #[command(flatten)]
+    credentials: CredentialArgs,
 }
 
 #[derive(Debug, clap::Args)]
@@ -50,7 +53,8 @@ pub struct Session {
 
 impl NameServerArgs {
     pub fn cluster(&self) -> Result<Cluster> {
-        Ok(Cluster::new(NameServers::new(parse_addresses(&self.addresses)?)))
+        let name_servers = NameServers::new(parse_addresses(&self.addresses)?);
+        Ok(Cluster::new(name_servers.with_dialer(self.credentials.dialer()?)))
     }
 }
 

@@ -12,12 +12,16 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    credentials: crate::credentials::CredentialArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let figures =
-        runtime.block_on(async { Broker::connect(&args.broker).await?.runtime_info().await })?;
+    let dialer = args.credentials.dialer()?;
+    let figures = runtime.block_on(async {
+        Broker::from(dialer.connect(&args.broker).await?).runtime_info().await
+    })?;
     let width = figures.keys().map(String::len).max().unwrap_or(0);
     // A broker of any make can answer, so its text is not trusted with the terminal.
     let printable = |text: &str| text.replace(char::is_control, " ");

@@ -61,6 +61,10 @@ fn remedy(error: &ClientError) -> &'static str {
             "; start a broker that has autoCreateTopicEnable=true, or create the topic"
         }
         ClientError::NoWritableQueue(_) => "; start its master, or give the topic write permission",
+        ClientError::Refused { remark, .. } if remark.contains("is not signed") => {
+            " (here: --credentials, or --access-key)"
+        }
+        ClientError::Connect { cause, .. } if cause.to_string().contains("TLS") => "",
         ClientError::Connect { .. } => {
             "; check that the broker is running, and that its brokerIP1 can be reached from here"
         }

@@ -22,9 +22,11 @@ mod rewind;
 mod search;
 mod settings;
 mod sites;
+mod tenants;
 pub mod time;
 mod timeline;
 mod topics;
+mod users;
 pub mod words;
 
 pub use balance::Balance;
@@ -43,8 +45,10 @@ pub use rewind::Rewind;
 use ringmq_client::Cluster;
 pub use search::{Found, Search};
 pub use settings::{BrokerSettings, Outcome, SettingsChange, SettingsChanged, SettingsReport};
+pub use tenants::{Limits, QuotaRow, TenantRow};
 pub use timeline::Timeline;
 pub use topics::{Reader, TopicDetail, TopicRow};
+pub use users::{Grant, PolicyChange, UserChange, UserRow};
 
 /// Cheap to clone.
 #[derive(Clone, Debug)]
@@ -55,5 +59,9 @@ pub struct Admin {
 impl Admin {
     pub fn new(cluster: Cluster) -> Self {
         Self { cluster }
+    }
+
+    fn dialer(&self) -> &ringmq_client::Dialer {
+        self.cluster.name_servers().dialer()
     }
 }

@@ -122,6 +122,27 @@ impl Admin {
         answers
     }
 
+    /// What each leader says, and a warning for each that does not, unless none does.
+    pub(crate) async fn ask_leaders<T, F: Future<Output = ringmq_client::Result<T>>>(
+        &self,
+        question: impl Fn(Broker) -> F,
+    ) -> Result<(Vec<(Site, T)>, Vec<String>)> {
+        let (sites, mut parts, mut missing) = (self.leaders().await?, Vec::new(), Vec::new());
+        for (site, answer) in sites.iter().zip(self.ask_each(&sites, question).await) {
+            match answer {
+                Ok(answer) => parts.push((site.clone(), answer)),
+                Err(why) => missing.push((site, Error::from(why))),
+            }
+        }
+        if let Some((_, why)) = missing.pop_if(|_| parts.is_empty()) {
+            return Err(why);
+        }
+        Ok((
+            parts,
+            missing.iter().map(|(site, why)| format!("{} is left out: {why}", site.name)).collect(),
+        ))
+    }
+
     async fn ask<T, F: Future<Output = ringmq_client::Result<T>>>(
         &self,
         address: &str,

@@ -19,6 +19,12 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// Of a quota, with its unit.
+pub fn amount(measure: ringmq_protocol::body::quota::Measure, number: u64) -> String {
+    let text = if measure.is_bytes() { size(number) } else { grouped(number) };
+    if measure.is_rate() { text + "/s" } else { text }
+}
+
 /// In its two largest units, such as `3h 5m`.
 pub fn span(millis: u64) -> String {
     match millis / 1000 {

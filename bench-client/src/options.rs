@@ -19,6 +19,9 @@ pub enum HeaderCodec {
 pub struct Options {
     /// `host:port` items; the first that answers is used.
     pub name_servers: Vec<String>,
+    /// Credentials and TLS, which no report holds.
+    #[serde(skip)]
+    pub dialer: ringmq_client::Dialer,
     /// A Kafka broker to load instead.
     pub kafka: Option<String>,
     /// Deletes the topics from Kafka after the run.
@@ -92,6 +95,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             name_servers: vec!["127.0.0.1:9876".into()],
+            dialer: Default::default(),
             kafka: None,
             delete_topics: false,
             cluster: None,
@@ -154,6 +158,11 @@ impl Options {
 
     pub fn check(&self) -> Result<()> {
         ensure!(self.kafka.is_some() || !self.delete_topics, "--delete-topics needs --kafka");
+        let is_plain = self.dialer.credentials.is_none() && self.dialer.tls.is_none();
+        ensure!(
+            self.kafka.is_none() || is_plain,
+            "--kafka takes no credentials and no TLS; leave them out"
+        );
         self.check_ranges()
     }
 

@@ -26,6 +26,7 @@ pub struct Probe {
     /// The replicas that must be in sync afterwards, the master included.
     pub in_sync: Option<usize>,
     pub timeout: Duration,
+    pub dialer: ringmq_client::Dialer,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -48,6 +49,7 @@ pub fn probe(probe: &Probe) -> Result<Acknowledgement> {
     let options = Arc::new(Options {
         name_servers: probe.name_servers.clone(),
         kafka: probe.kafka.clone(),
+        dialer: probe.dialer.clone(),
         prefix: "ringmq-probe".into(),
         queues: 1,
         timeout: STEP_TIMEOUT,

@@ -43,6 +43,10 @@ pub enum StartError {
     #[error("cannot write directly in {path:?}: {cause}; set commitLogWriteMode=buffered")]
     NoDirectWrites { path: PathBuf, cause: io::Error },
     #[error(transparent)]
+    Rules(#[from] ringmq_access::FileError),
+    #[error(transparent)]
+    Tls(#[from] ringmq_tls::LoadError),
+    #[error(transparent)]
     Store(#[from] StoreError),
     #[error(
         "{key} is too small for {logs} logs, which need {mib}MiB; raise it, or lower \

@@ -14,12 +14,14 @@ mod host;
 mod mail;
 mod node;
 mod notes;
+mod quota;
 mod rejection;
 mod settings;
 mod shared;
 mod term;
 mod threads;
 mod throttle;
+mod warden;
 mod worker;
 
 use std::rc::Rc;

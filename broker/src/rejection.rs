@@ -36,6 +36,8 @@ causes! {
     Unavailable = "unavailable",
     Busy = "busy",
     Forbidden = "forbidden",
+    Denied = "denied",
+    Quota = "quota",
     NoTopic = "no_topic",
     NoGroup = "no_group",
     Subscription = "subscription",
@@ -49,6 +51,7 @@ impl Cause {
             response::SERVICE_NOT_AVAILABLE => Self::Unavailable,
             response::SYSTEM_BUSY => Self::Busy,
             response::NO_PERMISSION => Self::Forbidden,
+            response::FLOW_CONTROL => Self::Quota,
             response::TOPIC_NOT_EXIST => Self::NoTopic,
             response::SUBSCRIPTION_GROUP_NOT_EXIST => Self::NoGroup,
             response::SUBSCRIPTION_PARSE_FAILED..=response::SUBSCRIPTION_NOT_LATEST => {
@@ -125,6 +128,12 @@ impl Rejection {
 impl From<FieldError> for Rejection {
     fn from(error: FieldError) -> Self {
         Self::system(error)
+    }
+}
+
+impl From<ringmq_access::Denial> for Rejection {
+    fn from(denial: ringmq_access::Denial) -> Self {
+        Self { cause: Cause::Denied, ..Self::forbidden(denial) }
     }
 }
 

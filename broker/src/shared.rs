@@ -18,6 +18,8 @@ use crate::control::Event;
 use crate::counters::{Counter, Counters, Histogram, Histograms};
 use crate::mail::{Mailbox, Order, Waiter};
 use crate::node::Notice;
+use crate::quota::Quotas;
+use crate::warden::Warden;
 use crate::worker::Worker;
 
 pub(crate) type Log = ringmq_store::Log<OsDisk, Waiter>;
@@ -47,6 +49,8 @@ pub(crate) struct Shared {
     pub memory_budget: usize,
     pub send_context: SendContext,
     pub catalog: Arc<ArcSwap<Catalog>>,
+    pub warden: Arc<Warden>,
+    pub quotas: ArcSwap<Quotas>,
     pub threads: Box<[Thread]>,
     /// Bounded by the data threads, which charge each request to a budget.
     pub control: mpsc::UnboundedSender<Event>,
@@ -81,6 +85,11 @@ impl Shared {
     /// A clock that all threads share. It wraps.
     pub(crate) fn micros(&self, now: Now) -> u32 {
         (now.instant - self.started.instant).as_micros() as u32
+    }
+
+    /// The same, finer and without an end.
+    pub(crate) fn nanos(&self, now: Now) -> u64 {
+        (now.instant - self.started.instant).as_nanos() as u64
     }
 
     /// The sum of one counter over all threads.

@@ -24,9 +24,11 @@ use crate::catalog::{Catalog, Editor, Place};
 use crate::control::{Control, Janitor, Locks, LogSite};
 use crate::mail::Waiter;
 use crate::node::Notice;
+use crate::quota::Quotas;
 use crate::settings::Settings;
 use crate::shared::Shared;
 use crate::threads::{self, Threads};
+use crate::warden::Warden;
 use crate::{StartError, StopError, backend, control, host};
 
 pub(crate) type Store = ringmq_store::Store<OsDisk, Waiter>;
@@ -48,6 +50,7 @@ pub(crate) struct Premises {
 #[derive(Clone)]
 pub(crate) struct Ties {
     pub settings: Rc<Settings>,
+    pub warden: Arc<Warden>,
     pub registrar: Registrar,
     pub name_servers: NameServers,
     pub notices: mpsc::UnboundedSender<Notice>,
@@ -121,9 +124,12 @@ impl Term {
         let queue_locks = Locks::recover(locked, Instant::now());
         queue_locks.groups().for_each(|group| catalog.set_holds_locks(group, true));
 
+        ties.warden.renew_rules(config, &catalog);
         let (control_sender, events) = mpsc::unbounded_channel();
         let shared = Arc::new(Shared {
             send_context: premises.send_context.clone(),
+            warden: Arc::clone(&ties.warden),
+            quotas: ArcSwap::from_pointee(Quotas::default().renewed(&catalog)),
             catalog: Arc::new(ArcSwap::from_pointee(catalog)),
             threads: threads::describe(&premises.plan.cpus())?,
             control: control_sender,

@@ -29,8 +29,13 @@ struct KnownRoute {
 }
 
 impl Cluster {
+    /// It reaches the brokers as `name_servers` reaches those.
     pub fn new(name_servers: NameServers) -> Self {
-        Self { name_servers, routes: Arc::default(), pool: Arc::default() }
+        Self {
+            pool: Pool::new(name_servers.dialer().clone()),
+            name_servers,
+            routes: Arc::default(),
+        }
     }
 
     pub fn name_servers(&self) -> &NameServers {

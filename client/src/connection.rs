@@ -9,18 +9,17 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ringmq_access::{Credentials, Signer};
 use ringmq_protocol::code::response;
 use ringmq_protocol::frame::frame_len;
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_protocol::{Codec, Command, Decoder, Head};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use ringmq_tls::Stream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::task::AbortHandle;
-use tokio::time::timeout;
 
-use crate::{Error, Result, SHORT_TIMEOUT, lock};
+use crate::{Dialer, Error, Result, lock};
 
 const QUEUED_FRAMES: usize = 64;
 const QUEUED_NOTICES: usize = 64;
@@ -36,6 +35,7 @@ pub struct Connection {
 #[derive(Debug)]
 struct Handle {
     address: String,
+    credentials: Option<Arc<Credentials>>,
     next_opaque: AtomicI32,
     outgoing: mpsc::Sender<Outgoing>,
     shared: Arc<Shared>,
@@ -75,13 +75,16 @@ impl Drop for Waiting<'_> {
 }
 
 impl Connection {
-    /// Connects to `host:port`.
+    /// Connects to `host:port`, with no credentials and no TLS. For those, see [`Dialer`].
     pub async fn connect(address: &str) -> Result<Self> {
-        let stream = timeout(SHORT_TIMEOUT, TcpStream::connect(address))
-            .await
-            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-            .and_then(prepare)
-            .map_err(|cause| Error::Connect { address: address.into(), cause })?;
+        Dialer::default().connect(address).await
+    }
+
+    pub(crate) fn over(
+        stream: Stream,
+        address: &str,
+        credentials: Option<Arc<Credentials>>,
+    ) -> Self {
         let shared = Arc::new(Shared {
             waiting: Mutex::default(),
             notices: broadcast::Sender::new(QUEUED_NOTICES),
@@ -90,8 +93,9 @@ impl Connection {
         let (outgoing, queued) = mpsc::channel(QUEUED_FRAMES);
         let task = tokio::spawn(run(stream, queued, shared.clone())).abort_handle();
         let address = address.to_owned();
-        let handle = Handle { address, next_opaque: AtomicI32::new(0), outgoing, shared, task };
-        Ok(Self { handle: Arc::new(handle), codec: Codec::Json })
+        let handle =
+            Handle { address, credentials, next_opaque: AtomicI32::new(0), outgoing, shared, task };
+        Self { handle: Arc::new(handle), codec: Codec::Json }
     }
 
     /// The same connection, writing its headers in `codec` rather than in JSON.
@@ -167,10 +171,13 @@ impl Connection {
 
     async fn exchange<T>(
         &self,
-        outgoing: Outgoing,
+        mut outgoing: Outgoing,
         outcome: oneshot::Receiver<T>,
         limit: Duration,
     ) -> Result<T> {
+        if let Some(credentials) = &self.handle.credentials {
+            Signer::default().sign(credentials, &mut outgoing.frame, 0);
+        }
         let len = outgoing.frame.len();
         if len > MAX_FRAME_BYTES {
             return Err(Error::Unsendable(format!(
@@ -193,18 +200,8 @@ impl Connection {
     }
 }
 
-fn prepare(stream: TcpStream) -> io::Result<TcpStream> {
-    // Dialling a free local port often enough ends in a socket connected to itself, which would
-    // keep the server from ever binding that port again.
-    if stream.local_addr()? == stream.peer_addr()? {
-        return Err(io::ErrorKind::ConnectionRefused.into());
-    }
-    stream.set_nodelay(true)?;
-    Ok(stream)
-}
-
-async fn run(stream: TcpStream, queued: mpsc::Receiver<Outgoing>, shared: Arc<Shared>) {
-    let (reader, writer) = stream.into_split();
+async fn run(stream: Stream, queued: mpsc::Receiver<Outgoing>, shared: Arc<Shared>) {
+    let (reader, writer) = tokio::io::split(stream);
     let outcome = tokio::select! {
         biased;
         outcome = read_frames(reader, &shared) => outcome,
@@ -215,11 +212,12 @@ async fn run(stream: TcpStream, queued: mpsc::Receiver<Outgoing>, shared: Arc<Sh
 }
 
 async fn write_frames(
-    mut writer: OwnedWriteHalf,
+    mut writer: WriteHalf<Stream>,
     mut queued: mpsc::Receiver<Outgoing>,
 ) -> io::Result<()> {
     while let Some(Outgoing { frame, written }) = queued.recv().await {
         writer.write_all(&frame).await?;
+        writer.flush().await?;
         if let Some(written) = written {
             written.send(()).ok();
         }
@@ -227,14 +225,17 @@ async fn write_frames(
     Ok(())
 }
 
-async fn read_frames(mut reader: OwnedReadHalf, shared: &Shared) -> io::Result<()> {
+async fn read_frames(mut reader: ReadHalf<Stream>, shared: &Shared) -> io::Result<()> {
     let mut decoder = Decoder::new();
     let mut buffer = Vec::new();
     loop {
         buffer.reserve(READ_BYTES);
-        if reader.read_buf(&mut buffer).await? == 0 {
-            return Ok(());
-        }
+        match reader.read_buf(&mut buffer).await {
+            Ok(0) => return Ok(()),
+            // Frames have lengths, so TLS need not vouch for the end.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+            read => read?,
+        };
         let mut rest = &buffer[..];
         while let Some(len) = frame_len(rest).map_err(io::Error::other)?
             && let Some((frame, after)) = rest.split_at_checked(len)

@@ -16,13 +16,14 @@
 //! ```
 //!
 //! [`Broker`] makes admin calls, and [`Connection`] any request at all. [`Registrar`] is a broker's
-//! side of the name server protocol.
+//! side of the name server protocol. A [`Dialer`] has the credentials and the TLS settings.
 
 mod broker;
 mod cluster;
 mod compression;
 mod connection;
 mod consumer;
+mod dialer;
 mod discover;
 mod error;
 mod message;
@@ -38,12 +39,14 @@ pub use broker::{Broker, Groups, KeyQuery, PullStatus, Pulled, SendReceipt};
 pub use cluster::Cluster;
 pub use connection::Connection;
 pub use consumer::PullConsumer;
+pub use dialer::Dialer;
 pub use discover::discover;
 pub use error::{Error, Result};
 pub use message::{Message, StoredMessage};
 pub use name_servers::{NameServers, parse_addresses};
 pub use producer::Producer;
 pub use registrar::{BrokerIdentity, Registrar, Role};
+pub use ringmq_access::{Credentials, Secret};
 
 /// How long a connection may take to open, and a name server to answer.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(3);

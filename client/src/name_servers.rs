@@ -9,7 +9,7 @@ use ringmq_protocol::{Command, Excerpt};
 use tokio::sync::watch;
 
 use crate::pool::Pool;
-use crate::{Error, Result, SHORT_TIMEOUT};
+use crate::{Dialer, Error, Result, SHORT_TIMEOUT};
 
 const MAX_NAME_SERVERS: usize = 64;
 
@@ -47,13 +47,21 @@ impl NameServers {
 
     /// Follows a list that may change.
     pub fn watching(addresses: watch::Receiver<Vec<String>>) -> Self {
-        Self { addresses, preferred: Arc::default(), pool: Arc::default() }
+        Self { addresses, preferred: Arc::default(), pool: Pool::new(Dialer::default()) }
     }
 
-    /// The same list, for a runtime that should not depend on this one's connections.
+    /// The same list, over connections of its own.
     #[must_use]
-    pub fn with_own_connections(&self) -> Self {
-        Self::watching(self.addresses.clone())
+    pub fn with_dialer(&self, dialer: Dialer) -> Self {
+        Self { pool: Pool::new(dialer), ..self.clone() }
+    }
+
+    pub fn dialer(&self) -> &Dialer {
+        &self.pool.dialer
+    }
+
+    pub(crate) fn watch(&self) -> watch::Receiver<Vec<String>> {
+        self.addresses.clone()
     }
 
     pub fn addresses(&self) -> Vec<String> {

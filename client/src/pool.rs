@@ -3,25 +3,30 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use crate::{Connection, Result, lock};
+use crate::{Connection, Dialer, Result, lock};
 
 const MAX_ADDRESSES: usize = 1024;
 
 /// Locked while it connects, so that callers for other addresses do not wait.
 type Slot = Arc<tokio::sync::Mutex<Option<Connection>>>;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Pool {
+    pub dialer: Dialer,
     slots: Mutex<HashMap<String, Slot>>,
 }
 
 impl Pool {
+    pub fn new(dialer: Dialer) -> Arc<Self> {
+        Arc::new(Self { dialer, slots: Mutex::default() })
+    }
+
     pub async fn get(&self, address: &str) -> Result<Connection> {
         let slot = self.slot(address);
         let mut slot = slot.lock().await;
         match &*slot {
             Some(open) if !open.is_closed() => Ok(open.clone()),
-            _ => Ok(slot.insert(Connection::connect(address).await?).clone()),
+            _ => Ok(slot.insert(self.dialer.connect(address).await?).clone()),
         }
     }
 

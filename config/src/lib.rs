@@ -12,19 +12,22 @@ mod netty;
 mod properties;
 mod reference;
 mod report;
+mod security;
 mod table;
 mod tls;
 mod value;
 
 pub use broker::{
-    BrokerConfig, BrokerRole, Changes, Cores, DeleteWhen, FlushDiskType, HttpAddress, IoBackend,
-    MAX_STORAGE_CLASSES, Origins, Replication, StorageClass, Thresholds, Tuning, WebhookFormat,
-    WriteMode, parse_changes, print_changes,
+    Access, BrokerConfig, BrokerRole, Changes, Cores, DeleteWhen, FlushDiskType, HttpAddress,
+    IoBackend, MAX_STORAGE_CLASSES, Origins, Replication, StorageClass, Thresholds, Tuning,
+    WebhookFormat, WriteMode, parse_changes, print_changes,
 };
 pub use load::nearest;
 pub use namesrv::{ControllerConfig, ControllerPeer, NamesrvConfig};
 pub use reference::reference;
 pub use report::{ConfigError, Warning};
+pub use security::{Secret, Security};
+pub use tls::{ClientAuth, Tls, TlsMode};
 
 /// The file's notations, for command-line options. An error says what was expected.
 pub mod parse {

@@ -75,8 +75,16 @@ pub(crate) fn apply<C, D>(
                 Ok(())
             }
         };
-        if let Err(reason) = outcome {
-            bad_value(&entry, &reason, report);
+        match (outcome, classes.get(entry.key.as_str())) {
+            (Ok(()), _) => {}
+            (Err(reason), Some(Class::Used(key))) if key.secret => {
+                report.error(line, format!("{}: {reason}", key.name));
+            }
+            // Refused whatever it is, and it may be a password.
+            (Err(reason), Some(Class::Refused(key))) if key.when == "set" => {
+                report.error(line, format!("{}: {reason}", key.name));
+            }
+            (Err(reason), _) => bad_value(&entry, &reason, report),
         }
     }
     note_ignored(&ignored, report);

@@ -88,6 +88,12 @@ impl Report {
         self.errors.push(Remark { file, line, text });
     }
 
+    /// Takes in what was said of another file.
+    pub fn absorb(&mut self, other: Self) {
+        self.warnings.extend(other.warnings);
+        self.errors.extend(other.errors);
+    }
+
     pub fn has_errors(&self) -> bool {
         !self.errors.is_empty()
     }

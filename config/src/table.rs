@@ -8,6 +8,8 @@ use std::fmt::Write;
 use crate::properties;
 use crate::value::Parsed;
 
+pub(crate) const HIDDEN: &str = "(hidden)";
+
 /// `C` is the finished configuration; `D` the draft that values are parsed into.
 pub(crate) struct Table<C: 'static, D: 'static> {
     pub sections: &'static [Section<C, D>],
@@ -38,6 +40,8 @@ pub(crate) struct Key<C, D> {
     pub own: bool,
     /// The value may hold a `#`, so only one after a space starts a comment.
     pub free_text: bool,
+    /// No message and no listing shows the value.
+    pub secret: bool,
     /// Describes a default that depends on the machine or on other keys.
     pub default_note: Option<&'static str>,
 }
@@ -57,6 +61,7 @@ impl<C, D> Key<C, D> {
             important: false,
             own: false,
             free_text: false,
+            secret: false,
             default_note: None,
         }
     }
@@ -76,6 +81,19 @@ impl<C, D> Key<C, D> {
         self
     }
 
+    pub const fn secret(mut self) -> Self {
+        self.secret = true;
+        self.free_text()
+    }
+
+    /// The value for anyone to see.
+    pub fn shown(&self, config: &C) -> String {
+        match (self.get)(config) {
+            value if self.secret && !value.is_empty() => HIDDEN.into(),
+            value => value,
+        }
+    }
+
     pub const fn default_note(mut self, note: &'static str) -> Self {
         self.default_note = Some(note);
         self
@@ -86,6 +104,12 @@ impl<C, D> Key<C, D> {
 macro_rules! field {
     ($name:literal, $($field:ident).+: boolean, $doc:literal) => {
         $crate::table::field!($name, $($field).+: $crate::value::boolean, $doc)
+    };
+    ($name:literal, $($field:ident).+: file, $doc:literal) => {
+        $crate::table::field!(
+            $name, $($field).+: $crate::value::optional_path, $crate::value::show_path, $doc
+        )
+        .free_text()
     };
     ($name:literal, $($field:ident).+: number($range:expr), $doc:literal) => {
         $crate::table::field!($name, $($field).+: |v| $crate::value::number(v, $range), $doc)
@@ -183,7 +207,11 @@ impl<C, D> Table<C, D> {
     pub fn print(&self, config: &C, important_only: bool) -> String {
         let mut out = String::new();
         for key in self.keys().filter(|key| key.important || !important_only) {
-            print_line(&mut out, key.name, &(key.get)(config));
+            let value = key.shown(config);
+            if key.secret && !value.is_empty() {
+                out += "# ";
+            }
+            print_line(&mut out, key.name, &value);
         }
         out
     }

@@ -1,40 +1,191 @@
 //! RocketMQ's TLS keys, which the broker and the name server share.
 
-use crate::table::{Ignored, Missing, Refused};
-use crate::value::one_of;
+use std::path::PathBuf;
 
-const NO_TLS: &str = "ringmq has no TLS, so traffic would be in the clear; \
-                      remove this line only if the network is trusted";
+use crate::Security;
+use crate::load::{self, Applied};
+use crate::report::Report;
+use crate::table::{Ignored, Refused, Section, Table};
+use crate::value::words;
+
+words! {
+    TlsMode {
+        Disabled = "disabled",
+        Permissive = "permissive",
+        Enforcing = "enforcing",
+    }
+}
+
+words! {
+    /// Whether a server asks its clients for certificates.
+    ClientAuth {
+        None = "none",
+        Optional = "optional",
+        Require = "require",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tls {
+    pub file: Option<PathBuf>,
+    pub mode: TlsMode,
+    /// Without a certificate, a server makes one up.
+    pub allows_test_certificate: bool,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    pub client_auth: ClientAuth,
+    pub client_roots: Option<PathBuf>,
+    /// The rest is for the connections that this program opens.
+    pub dials: bool,
+    pub verifies_servers: bool,
+    pub server_roots: Option<PathBuf>,
+    pub client_certificate: Option<PathBuf>,
+    pub client_key: Option<PathBuf>,
+}
+
+impl Default for Tls {
+    fn default() -> Self {
+        Self {
+            file: None,
+            mode: TlsMode::Permissive,
+            allows_test_certificate: true,
+            certificate: None,
+            key: None,
+            client_auth: ClientAuth::None,
+            client_roots: None,
+            dials: false,
+            verifies_servers: false,
+            server_roots: None,
+            client_certificate: None,
+            client_key: None,
+        }
+    }
+}
+
+/// For the `Config` and the `Draft` of the module that uses it.
+macro_rules! keys {
+    () => {{
+        use $crate::table::field;
+        &[
+            field!("tls.server.mode", security.tls.mode: str::parse,
+                "`permissive` takes [TLS](security.md#tls) and plain connections on the same \
+                 ports, `enforcing` only TLS, and `disabled` only plain ones."),
+            field!("tls.server.certPath", security.tls.certificate: file,
+                "The certificate and its chain, in PEM. It is read again when it changes."),
+            field!("tls.server.keyPath", security.tls.key: file,
+                "Its private key, in PEM and not encrypted."),
+            field!("tls.test.mode.enable", security.tls.allows_test_certificate: boolean,
+                "Makes up a certificate if none is given. No client can verify that one."),
+            field!("tls.server.need.client.auth", security.tls.client_auth: str::parse,
+                "Whether clients show a certificate: `none`, `optional` or `require`."),
+            field!("tls.server.trustCertPath", security.tls.client_roots: file,
+                "The authorities that sign clients' certificates."),
+            field!("useTLS", security.tls.dials: boolean,
+                "Uses TLS towards name servers, controllers and brokers. `enforcing` implies it."),
+            field!("tls.client.trustCertPath", security.tls.server_roots: file,
+                "The authorities that sign their certificates. With it, those are verified."),
+            field!("tls.client.authServer", security.tls.verifies_servers: boolean,
+                "Verifies them even without that key, by the system's authorities."),
+            field!("tls.client.certPath", security.tls.client_certificate: file,
+                "The certificate to show them."),
+            field!("tls.client.keyPath", security.tls.client_key: file, "Its private key."),
+            field!("tls.config.file", security.tls.file: file,
+                "A file with more of these keys, such as RocketMQ's `tls.properties`. It wins."),
+        ]
+    }};
+}
+pub(crate) use keys;
+
+pub(crate) const ALIAS: (&str, &str) = ("tls.enable", "useTLS");
+
+const NO_PASSWORDS: &str = "ringmq reads no encrypted key; decrypt it with `openssl pkey`, keep \
+                            that file private, and remove this line";
 
 pub(crate) const REFUSED: &[Refused] = &[
-    Refused::when_true("useTLS", NO_TLS),
-    Refused::when_true("tls.enable", NO_TLS),
-    Refused::when_true("tls.server.authClient", NO_TLS),
-    Refused::when_true("tls.client.authServer", NO_TLS),
     Refused {
-        name: "tls.server.mode",
-        when: "`enforcing`",
-        asks: |text| {
-            let modes = [("disabled", false), ("permissive", false), ("enforcing", true)];
-            one_of(text, &modes)
-        },
-        reason: NO_TLS,
+        name: "tls.server.keyPassword",
+        when: "set",
+        asks: |_| Ok(true),
+        reason: NO_PASSWORDS,
     },
     Refused {
-        name: "tls.server.need.client.auth",
-        when: "`require`",
-        asks: |text| one_of(text, &[("none", false), ("optional", false), ("require", true)]),
-        reason: NO_TLS,
+        name: "tls.client.keyPassword",
+        when: "set",
+        asks: |_| Ok(true),
+        reason: NO_PASSWORDS,
     },
 ];
 
-pub(crate) const MISSING: &[Missing] = &[Missing {
-    feature: "TLS",
-    keys: "tls.config.file=/etc/rocketmq/tls.properties, tls.server.keyPath=,
-        tls.server.keyPassword=, tls.server.certPath=, tls.server.trustCertPath=,
-        tls.client.keyPath=, tls.client.keyPassword=, tls.client.certPath=,
-        tls.client.trustCertPath=",
+pub(crate) const IGNORED: &[Ignored] = &[Ignored {
+    part: "Clients' certificates, which are always verified",
+    keys: "tls.server.authClient",
 }];
 
-pub(crate) const IGNORED: &[Ignored] =
-    &[Ignored { part: "TLS test certificates", keys: "tls.test.mode.enable" }];
+/// What `tls.config.file` may set.
+struct Config {
+    security: Security,
+}
+
+struct Draft {
+    config: Config,
+}
+
+static TABLE: Table<Config, Draft> = Table {
+    sections: &[Section { title: "", keys: keys!() }],
+    aliases: &[ALIAS],
+    open_prefixes: &[],
+    refused: &[REFUSED],
+    missing: &[],
+    ignored: &[IGNORED],
+};
+
+impl Tls {
+    /// Reads `tls.config.file`, and applies the rules that span several keys.
+    pub(crate) fn complete(&mut self, applied: &Applied, report: &mut Report) {
+        if let Some(file) = self.file.clone() {
+            let security = Security { tls: self.clone(), ..Security::default() };
+            let (mut draft, mut own) =
+                (Draft { config: Config { security } }, Report::new(Some(&file)));
+            load::apply(&TABLE, Some(&file), &mut draft, &mut own);
+            report.absorb(own);
+            *self = draft.config.security.tls;
+        }
+        self.dials |= self.mode == TlsMode::Enforcing;
+        self.verifies_servers |= self.server_roots.is_some();
+        let is_enforcing = self.mode == TlsMode::Enforcing;
+        let mut demand = |holds: bool, key, text: &str| {
+            if !holds {
+                report.error(applied.line(key), text.into());
+            }
+        };
+        demand(
+            self.certificate.is_some() == self.key.is_some(),
+            "tls.server.certPath",
+            "tls.server.certPath and tls.server.keyPath go together; set both",
+        );
+        demand(
+            self.client_certificate.is_some() == self.client_key.is_some(),
+            "tls.client.certPath",
+            "tls.client.certPath and tls.client.keyPath go together; set both",
+        );
+        demand(
+            !is_enforcing || self.certificate.is_some() || self.allows_test_certificate,
+            "tls.server.mode",
+            "tls.server.mode=enforcing needs a certificate; set tls.server.certPath and keyPath",
+        );
+        demand(
+            self.client_auth == ClientAuth::None || self.client_roots.is_some(),
+            "tls.server.need.client.auth",
+            "clients' certificates cannot be verified; set tls.server.trustCertPath",
+        );
+        if self.client_auth == ClientAuth::Require && !is_enforcing {
+            let text = "a plain connection needs no certificate; set tls.server.mode=enforcing";
+            report.warn(applied.line("tls.server.need.client.auth"), text.into());
+        }
+        if self.dials && !self.verifies_servers {
+            let text = "other servers' certificates are not verified, so anyone on the path can \
+                        pose as one; set tls.client.trustCertPath";
+            report.warn(applied.line("useTLS").or(applied.line("tls.server.mode")), text.into());
+        }
+    }
+}

@@ -194,6 +194,14 @@ pub(crate) fn path(text: &str) -> Parsed<PathBuf> {
     Ok(text.into())
 }
 
+pub(crate) fn optional_path(text: &str) -> Parsed<Option<PathBuf>> {
+    path(text).map(Some)
+}
+
+pub(crate) fn show_path(path: &Option<PathBuf>) -> String {
+    show_optional(path.as_deref().map(std::path::Path::display))
+}
+
 /// The non-empty items of a list, of which there must be at least one.
 pub(crate) fn list<T>(
     text: &str,

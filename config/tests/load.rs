@@ -10,8 +10,8 @@ use ringmq_config::{
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// Sets every key that takes effect, but for the address server's and two for controller mode,
-/// to a value of its own.
+/// Sets every key that takes effect, but for the address server's, two for controller mode, the
+/// secrets and `tls.config.file`, to a value of its own.
 const EVERYTHING: &str = include_str!("everything.conf");
 
 type Loader<C> = fn(Option<&Path>, &Overrides) -> Result<Loaded<C>, ConfigError>;
@@ -222,9 +222,22 @@ fn bad_values_name_the_line_and_the_remedy() {
 #[test]
 fn messages_carry_no_control_characters_or_passwords() {
     assert!(!error("traceOn=\x1b[2J\\nok").contains(char::is_control));
-    let shown = warnings("\x1b[2J=1\ninitAuthenticationUser={\"password\":\"hunter2\"}");
-    assert_eq!(shown.len(), 2);
-    assert!(!shown.concat().contains('\x1b') && !shown.concat().contains("hunter2"));
+    assert!(!warnings("\x1b[2J=1").concat().contains('\x1b'));
+    for line in [
+        r#"initAuthenticationUser={"password":"hunter2"}"#,
+        "alertWebhookUrl=ftp://chat.test/hunter2",
+        "tls.client.keyPassword=hunter2",
+    ] {
+        assert!(!error(line).contains("hunter2"), "{line}");
+    }
+    let config = clean(
+        r#"initAuthenticationUser={"username":"root","password":"hunter2"}
+        alertWebhookUrl=https://chat.test/hunter2"#,
+    );
+    assert!(!warnings("innerClientAuthenticationCredentials=hunter2").concat().contains("hunter2"));
+    assert_eq!(config.access.first_user.as_ref().unwrap().1.expose(), "hunter2");
+    let shown = format!("{} {:?} {:?}", config.print(false), config.values(), config.access);
+    assert!(!shown.contains("hunter2") && shown.contains("# initAuthenticationUser=(hidden)"));
 }
 
 #[test]
@@ -248,15 +261,13 @@ fn keys_without_effect_are_reported_by_kind() {
 }
 
 #[test]
-fn durability_and_security_that_we_lack_are_fatal() {
+fn durability_and_security_that_would_not_hold_are_fatal() {
     for (key, harmless, fatal, cause) in [
         ("enableDLegerCommitLog", "false", "true", "enableControllerMode"),
         ("messageStorePlugIn", "", "a.Tiered", "tiered storage"),
-        ("aclEnable", "false", "TRUE", "no access control"),
-        ("authenticationEnabled", "false", "true", "no access control"),
-        ("authorizationEnabled", "false", "true", "no access control"),
-        ("useTLS", "false", "true", "no TLS"),
-        ("tls.server.mode", "disabled", "Enforcing", "no TLS"),
+        ("aclEnable", "false", "TRUE", "set aclFile"),
+        ("tls.server.keyPassword", "", "hunter2", "openssl pkey"),
+        ("tls.server.need.client.auth", "none", "Require", "tls.server.trustCertPath"),
     ] {
         clean(format!("{key}={harmless}"));
         let message = error(format!("{key}={fatal} # why"));
@@ -517,7 +528,7 @@ fn a_mangled_file_is_refused_or_prints_what_it_loaded() {
             text.insert(rng.usize(..text.len()), odd[rng.usize(..odd.len())]);
         }
         if let Ok((config, _)) = load(&text) {
-            assert_eq!(clean(config.print(false)), config);
+            assert_eq!(load(config.print(false).as_bytes()).unwrap().0, config);
             accepted += 1;
         }
     }

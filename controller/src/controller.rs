@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, ServerState};
+use ringmq_client::Dialer;
 use ringmq_config::ControllerConfig;
 use ringmq_protocol::body::replicas::{Pulse, RosterView};
 use tokio::task::JoinHandle;
@@ -30,6 +31,7 @@ const WRITE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Controller {
     pub(crate) config: ControllerConfig,
+    pub(crate) dialer: Dialer,
     pub(crate) raft: Raft,
     pub(crate) store: Store,
     pub(crate) machine: Machine,
@@ -51,19 +53,23 @@ impl fmt::Debug for Controller {
 
 impl Controller {
     /// Opens the store. It then needs [`run`](Self::run), and its requests.
-    pub async fn start(config: &ControllerConfig) -> Result<Self, StoreError> {
+    pub async fn start(config: &ControllerConfig, dialer: Dialer) -> Result<Self, StoreError> {
         let folder = config.store_path.join(&config.self_id);
         let (path, name) = (folder.clone(), config.self_id.clone());
         let opened = tokio::task::spawn_blocking(move || Store::open(&path, &name)).await;
         let store = opened.map_err(|error| StoreError::at(&folder)(error.into()))??;
         let machine = Machine::new(store.clone());
-        let (id, settings, network) =
-            (store.node_id(), Arc::new(raft::config()), Network::default());
+        let (id, settings, network) = (
+            store.node_id(),
+            Arc::new(raft::config()),
+            Network { dialer: dialer.clone(), ..Network::default() },
+        );
         let raft = Raft::new(id, settings, network.clone(), store.clone(), machine.clone()).await;
         let raft = raft.map_err(|error| StoreError::damaged(&folder, error))?;
         network.metrics.get_or_init(|| raft.metrics());
         Ok(Self {
             config: config.clone(),
+            dialer,
             raft,
             store,
             machine,

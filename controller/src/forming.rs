@@ -37,11 +37,11 @@ pub(crate) async fn take_a_seat(controller: &Controller) -> Infallible {
 async fn try_once(controller: &Controller) -> Result<(), String> {
     let (peers, own) = (&controller.config.peers, controller.report(false));
     let addresses: Vec<String> = peers.iter().map(|peer| peer.address.clone()).collect();
-    let reports = Report::ask_all(&addresses, false).await;
+    let reports = Report::ask_all(&controller.dialer, &addresses, false).await;
     let answered = || reports.iter().flatten();
     if let Some(leader) = answered().find(|report| report.role == RaftRole::Leader) {
         let peer = peers.iter().find(|peer| peer.id == own.name);
-        return rejoin(&own, peer.map_or("", |peer| &peer.address), leader).await;
+        return rejoin(controller, &own, peer.map_or("", |peer| &peer.address), leader).await;
     }
     if let Some(formed) = answered().find(|report| !report.is_blank) {
         return Err(format!(
@@ -71,14 +71,22 @@ async fn try_once(controller: &Controller) -> Result<(), String> {
 }
 
 /// One that has its predecessor's id and address needs no operator.
-async fn rejoin(own: &Report, address: &str, leader: &Report) -> Result<(), String> {
+async fn rejoin(
+    controller: &Controller,
+    own: &Report,
+    address: &str,
+    leader: &Report,
+) -> Result<(), String> {
     let name = own.name.clone();
     let seat = leader.voters.values().find(|node| node.name == name);
     match (seat, leader.voters.get(&leader.node_id)) {
         _ if leader.voters.contains_key(&own.node_id) => Ok(()),
         (Some(seat), Some(leader)) if seat.address == address => {
             let replace = Instruction::Replace { name, address: None };
-            replace.send(&leader.address).await.map_err(|error| error.to_string())
+            replace
+                .send(&controller.dialer, &leader.address)
+                .await
+                .map_err(|error| error.to_string())
         }
         (Some(seat), _) => Err(format!(
             "the controller {name} is at {:?}; to move it here, run \

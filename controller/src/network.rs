@@ -12,7 +12,7 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::WatchReceiverOf;
 use openraft::{RaftMetrics, RaftNetworkFactory, RaftNetworkV2};
-use ringmq_client::{Connection, Error};
+use ringmq_client::{Connection, Dialer, Error};
 use ringmq_protocol::code::request;
 use ringmq_protocol::{Command, body};
 use serde::de::DeserializeOwned;
@@ -45,6 +45,7 @@ pub(crate) enum Call {
 
 #[derive(Clone, Default)]
 pub(crate) struct Network {
+    pub dialer: Dialer,
     /// Raft keeps its links when a node's address changes, so they look it up here.
     pub metrics: Arc<OnceLock<WatchReceiverOf<Types, RaftMetrics<Types>>>>,
 }
@@ -99,8 +100,8 @@ impl Link {
         {
             self.address.clone_from(&node.address);
         }
-        let address = self.address.clone();
-        let start = || tokio::spawn(async move { Connection::connect(&address).await });
+        let (address, dialer) = (self.address.clone(), self.network.dialer.clone());
+        let start = || tokio::spawn(async move { dialer.connect(&address).await });
         let outcome = self.connecting.get_or_insert_with(start).await;
         self.connecting = None;
         let outcome = outcome.map_err(|error| Unreachable::new(&error))?;

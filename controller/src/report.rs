@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use ringmq_client::{Connection, Error};
+use ringmq_client::{Dialer, Error};
 use ringmq_protocol::body::replicas::RosterView;
 use ringmq_protocol::code::request;
 use ringmq_protocol::{Command, body};
@@ -66,30 +66,31 @@ pub enum Instruction {
 }
 
 impl Report {
-    pub async fn ask(address: &str, with_groups: bool) -> Result<Self, Error> {
+    pub async fn ask(dialer: &Dialer, address: &str, with_groups: bool) -> Result<Self, Error> {
         let request = Command::request(request::GET_CONTROLLER_REPORT).with("groups", with_groups);
-        let answer = Connection::connect(address).await?.call(&request, REPORT_TIMEOUT).await?;
+        let answer = dialer.connect(address).await?.call(&request, REPORT_TIMEOUT).await?;
         serde_json::from_slice(&answer.body).map_err(|_| {
             Error::BadAnswer(format!("{} is not a ringmq controller", address.escape_debug()))
         })
     }
 
     pub async fn ask_all(
+        dialer: &Dialer,
         addresses: impl IntoIterator<Item = &String>,
         with_groups: bool,
     ) -> Vec<Result<Self, Error>> {
         let mut asking = Vec::new();
         for address in addresses {
-            asking.push(Self::ask(address, with_groups));
+            asking.push(Self::ask(dialer, address, with_groups));
         }
         join_all(asking).await
     }
 }
 
 impl Instruction {
-    pub(crate) async fn send(&self, leader: &str) -> Result<(), Error> {
+    pub(crate) async fn send(&self, dialer: &Dialer, leader: &str) -> Result<(), Error> {
         let request = Command::request(request::INSTRUCT_CONTROLLER).with_body(body::encode(self));
-        Connection::connect(leader).await?.call(&request, INSTRUCTION_TIMEOUT).await.map(drop)
+        dialer.connect(leader).await?.call(&request, INSTRUCTION_TIMEOUT).await.map(drop)
     }
 }
 

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use openraft::ChangeMembers;
+use ringmq_client::Dialer;
 use ringmq_protocol::Excerpt;
 use tokio::time::{sleep, timeout};
 use tracing::info;
@@ -62,13 +63,17 @@ pub(crate) async fn change(
         return Err(SeatingError::Unknown(Excerpt::of(name)));
     }
     let joiner = match (joiner, left) {
-        (Some(Joiner::At(address)), _) => Some(meet(address, &membership).await?),
-        (Some(Joiner::InPlace), Some(left)) => match meet(&left.address, &membership).await? {
-            (_, node) if node != left => {
-                return Err(SeatingError::Stranger(Excerpt::of(&node.name)));
+        (Some(Joiner::At(address)), _) => {
+            Some(meet(&controller.dialer, address, &membership).await?)
+        }
+        (Some(Joiner::InPlace), Some(left)) => {
+            match meet(&controller.dialer, &left.address, &membership).await? {
+                (_, node) if node != left => {
+                    return Err(SeatingError::Stranger(Excerpt::of(&node.name)));
+                }
+                successor => Some(successor),
             }
-            successor => Some(successor),
-        },
+        }
         _ => None,
     };
     if let Some((id, node)) = &joiner {
@@ -77,7 +82,7 @@ pub(crate) async fn change(
         }
         voters.insert(*id, node.clone());
     }
-    check_majority(&voters).await?;
+    check_majority(&controller.dialer, &voters).await?;
     let seated = timeout(CHANGE_TIMEOUT, seat(controller, &voters, joiner)).await;
     seated.map_err(|_| SeatingError::Timeout)?.map_err(SeatingError::Raft)?;
     let seats: Vec<String> =
@@ -92,8 +97,12 @@ pub(crate) enum Joiner<'a> {
     InPlace,
 }
 
-async fn meet(address: &str, membership: &Membership) -> Result<(NodeId, Node), SeatingError> {
-    let report = Report::ask(address, false).await.map_err(SeatingError::Unreachable)?;
+async fn meet(
+    dialer: &Dialer,
+    address: &str,
+    membership: &Membership,
+) -> Result<(NodeId, Node), SeatingError> {
+    let report = Report::ask(dialer, address, false).await.map_err(SeatingError::Unreachable)?;
     // Any other log could be from another set of controllers, and would be taken for ours.
     if !report.is_blank && membership.get_node(&report.node_id).is_none() {
         return Err(SeatingError::NotBlank(Excerpt::of(&report.name)));
@@ -101,12 +110,15 @@ async fn meet(address: &str, membership: &Membership) -> Result<(NodeId, Node), 
     Ok((report.node_id, Node { name: report.name, address: address.into() }))
 }
 
-async fn check_majority(voters: &BTreeMap<NodeId, Node>) -> Result<(), SeatingError> {
+async fn check_majority(
+    dialer: &Dialer,
+    voters: &BTreeMap<NodeId, Node>,
+) -> Result<(), SeatingError> {
     if voters.len() > MAX_CONTROLLERS {
         return Err(SeatingError::TooMany);
     }
     let addresses: Vec<String> = voters.values().map(|node| node.address.clone()).collect();
-    let reports = Report::ask_all(&addresses, false).await;
+    let reports = Report::ask_all(dialer, &addresses, false).await;
     let running: BTreeSet<NodeId> = reports.iter().flatten().map(|it| it.node_id).collect();
     match 2 * voters.keys().filter(|id| running.contains(id)).count() > voters.len() {
         true => Ok(()),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ringmq_client::Error;
+use ringmq_client::{Dialer, Error};
 use ringmq_protocol::body::replicas::RosterView;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
@@ -53,9 +53,9 @@ impl Survey {
 }
 
 /// Takes a few seconds at most, whoever is down.
-pub async fn survey(addresses: &[String]) -> Survey {
+pub async fn survey(dialer: &Dialer, addresses: &[String]) -> Survey {
     let mut addresses = addresses.to_vec();
-    let mut reports = Report::ask_all(&addresses, true).await;
+    let mut reports = Report::ask_all(dialer, &addresses, true).await;
     let newest = reports.iter().flatten().max_by_key(|it| (it.term, it.role == RaftRole::Leader));
     let voters = newest.map(|report| report.voters.clone()).unwrap_or_default();
     let named = addresses.len();
@@ -65,7 +65,7 @@ pub async fn survey(addresses: &[String]) -> Survey {
             addresses.push(node.address.clone());
         }
     }
-    reports.extend(Report::ask_all(&addresses[named..], true).await);
+    reports.extend(Report::ask_all(dialer, &addresses[named..], true).await);
 
     let leader = reports.iter().flatten().find(|report| report.role == RaftRole::Leader);
     let groups = leader.map_or_else(|| newest_groups(&reports), |leader| leader.groups.clone());
@@ -94,11 +94,15 @@ fn newest_groups(reports: &[Result<Report, Error>]) -> BTreeMap<String, RosterVi
 }
 
 /// Returns once the instruction has been carried out.
-pub async fn instruct(addresses: &[String], what: &Instruction) -> Result<(), InstructError> {
+pub async fn instruct(
+    dialer: &Dialer,
+    addresses: &[String],
+    what: &Instruction,
+) -> Result<(), InstructError> {
     let deadline = Instant::now() + LEADER_PATIENCE;
     loop {
-        match survey(addresses).await.leader() {
-            Some(leader) => return Ok(what.send(&leader.address).await?),
+        match survey(dialer, addresses).await.leader() {
+            Some(leader) => return Ok(what.send(dialer, &leader.address).await?),
             None if Instant::now() < deadline => sleep(Duration::from_millis(100)).await,
             None => return Err(InstructError::NoLeader),
         }

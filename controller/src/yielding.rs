@@ -40,7 +40,7 @@ async fn better_placed(controller: &Controller) -> Option<(NodeId, Node)> {
     }
     let mut asking = Vec::new();
     for (_, node) in own.voters.iter().filter(|(id, _)| **id != own.node_id) {
-        asking.push(timeout(CHECK_INTERVAL, Report::ask(&node.address, false)));
+        asking.push(timeout(CHECK_INTERVAL, Report::ask(&controller.dialer, &node.address, false)));
     }
     let reports = join_all(asking).await.into_iter().flatten().flatten();
     let best = reports.max_by_key(|report| report.groups_heard)?;

@@ -1,16 +1,26 @@
 // Which page the address names.
 
+import { call, NotSignedIn, remember } from "./api.js";
 import { fill } from "./dom.js";
 import { doctorPage } from "./pages/doctor.js";
 import { groupPage } from "./pages/group.js";
 import { letterCountsPage, lettersPage } from "./pages/letters.js";
 import { groupsPage, topicsPage } from "./pages/lists.js";
+import { loginPage } from "./pages/login.js";
 import { messagesPage } from "./pages/messages.js";
 import { overviewPage } from "./pages/overview.js";
+import { quotasPage } from "./pages/quotas.js";
 import { sendPage } from "./pages/send.js";
 import { timelinePage } from "./pages/timeline.js";
 import { topicPage } from "./pages/topic.js";
 import { empty } from "./parts.js";
+
+const signOut = /** @type {HTMLButtonElement} */ (document.querySelector("nav button"));
+/**
+ * Null until the user has signed in.
+ * @type {import("./api.js").Schemas["Session"] | null}
+ */
+let session = null;
 
 /**
  * @param {string} route
@@ -18,9 +28,10 @@ import { empty } from "./parts.js";
  */
 function page(route, query) {
   const [section, name] = route.split("/").map(decodeURIComponent);
+  if (!session) return loginPage(begin);
   switch (section) {
     case "":
-      return overviewPage();
+      return session.sees_cluster ? overviewPage() : topicsPage();
     case "topics":
       return name ? topicPage(name) : topicsPage();
     case "groups":
@@ -31,6 +42,8 @@ function page(route, query) {
       return sendPage(query.get("topic") ?? "");
     case "dead-letters":
       return name ? lettersPage(name) : letterCountsPage();
+    case "quotas":
+      return quotasPage();
     case "doctor":
       return doctorPage(query.get("topic") ?? "");
     default:
@@ -53,5 +66,20 @@ function show() {
   document.title = `${main.querySelector("h1")?.textContent ?? "Not found"} · ringmq`;
 }
 
+async function begin() {
+  // After any other failure, each page says what is wrong.
+  session = await call("GET", "session").catch((error) =>
+    error instanceof NotSignedIn ? null : { sees_cluster: true },
+  );
+  signOut.hidden = !session?.user;
+  signOut.textContent = `Sign out ${session?.user}`;
+  show();
+}
+
+signOut.onclick = () => {
+  remember(null);
+  begin();
+};
+addEventListener("signedout", begin);
+await begin();
 addEventListener("hashchange", show);
-show();

@@ -30,7 +30,9 @@ pub(crate) fn router() -> Router {
         "pages/timeline.js",
         "pages/send.js",
         "pages/letters.js",
-        "pages/doctor.js"
+        "pages/doctor.js",
+        "pages/quotas.js",
+        "pages/login.js"
     ];
     files.into_iter().fold(Router::new(), |router, (path, text)| {
         let kind = match path.rsplit('.').next() {

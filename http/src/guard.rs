@@ -8,6 +8,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use ringmq_config::TlsMode;
 
 use crate::api::Failure;
 use crate::{Ends, Host};
@@ -22,12 +23,17 @@ pub(crate) async fn admit(
     next: Next,
 ) -> Response {
     let is_api = request.uri().path().starts_with("/api/");
-    match objection(
-        ends.peer.ip(),
-        request.headers(),
-        is_api,
-        &host.config.load().http_allowed_hosts,
-    ) {
+    let config = host.config.load_full();
+    let objection = if !config.access.is_on() && !ends.peer.ip().to_canonical().is_loopback() {
+        Some(
+            "without access control, the console and the API serve only this machine; use `ssh -L`, or set authorizationEnabled=true",
+        )
+    } else if config.security.tls.mode == TlsMode::Enforcing && !ends.is_secure {
+        Some("tls.server.mode is enforcing; use https")
+    } else {
+        cross_site_objection(request.headers(), is_api, &config.http_allowed_hosts)
+    };
+    match objection {
         Some(why) => Failure::new(StatusCode::FORBIDDEN, why).into_response(),
         None => next.run(request).await,
     }
@@ -35,8 +41,7 @@ pub(crate) async fn admit(
 
 /// A page of another site can have the browser send a request here, which then has that site's
 /// Origin. Or it can point its own name at this address, and the request then has that Host.
-fn objection(
-    peer: IpAddr,
+fn cross_site_objection(
     headers: &HeaderMap,
     is_api: bool,
     allowed: &[String],
@@ -56,11 +61,7 @@ fn objection(
     });
     let is_from_elsewhere =
         is_api && text("sec-fetch-site").is_some_and(|it| !matches!(it, "same-origin" | "none"));
-    if !peer.to_canonical().is_loopback() {
-        Some(
-            "the console and the API have no login, so they serve only this machine; use `ssh -L`, or a reverse proxy here that has one",
-        )
-    } else if !is_ours {
+    if !is_ours {
         Some(
             "this server does not go by that Host; use localhost, or add the name to httpAllowedHosts",
         )
@@ -87,18 +88,18 @@ pub(crate) async fn harden(mut response: Response) -> Response {
 mod tests {
     use super::*;
 
-    fn is_admitted(peer: &str, headers: &[(&'static str, &'static str)]) -> bool {
+    fn is_admitted(headers: &[(&'static str, &'static str)]) -> bool {
         let headers = headers
             .iter()
             .map(|&(name, value)| (name.parse().unwrap(), HeaderValue::from_static(value)));
-        objection(peer.parse().unwrap(), &headers.collect(), true, &["mq.test".into()]).is_none()
+        cross_site_objection(&headers.collect(), true, &["mq.test".into()]).is_none()
     }
 
     #[test]
-    fn only_this_machine_and_this_site_are_admitted() {
+    fn only_this_site_is_admitted() {
         let own = ("host", "127.0.0.1:5557");
         for host in ["127.0.0.1:5557", "[::1]:5557", "LocalHost:9000", "mq.test"] {
-            assert!(is_admitted("::ffff:127.0.0.1", &[("host", host)]), "{host}");
+            assert!(is_admitted(&[("host", host)]), "{host}");
         }
         for host in [
             "other.test",
@@ -107,18 +108,17 @@ mod tests {
             "localhost@other.test",
             "",
         ] {
-            assert!(!is_admitted("127.0.0.1", &[("host", host)]), "{host}");
+            assert!(!is_admitted(&[("host", host)]), "{host}");
         }
         for origin in ["http://127.0.0.1:5557", "https://mq.test"] {
-            assert!(is_admitted("127.0.0.1", &[own, ("origin", origin)]), "{origin}");
+            assert!(is_admitted(&[own, ("origin", origin)]), "{origin}");
         }
         for origin in
             ["null", "http://other.test", "http://127.0.0.1:8080", "http://mq.test.other.test"]
         {
-            assert!(!is_admitted("127.0.0.1", &[own, ("origin", origin)]), "{origin}");
+            assert!(!is_admitted(&[own, ("origin", origin)]), "{origin}");
         }
-        assert!(!is_admitted("127.0.0.1", &[own, ("sec-fetch-site", "same-site")]));
-        assert!(!is_admitted("127.0.0.1", &[]));
-        assert!(!is_admitted("10.0.0.9", &[own]));
+        assert!(!is_admitted(&[own, ("sec-fetch-site", "same-site")]));
+        assert!(!is_admitted(&[]));
     }
 }

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use ringmq_access::{Audit, Rules};
 use ringmq_client::NameServers;
 use ringmq_config::BrokerConfig;
 use ringmq_protocol::body::figures::{GroupFigures, Histogram, Totals, Vitals};
+use ringmq_protocol::body::quota::Usage;
 use ringmq_protocol::body::replicas::ReplicaReport;
+use ringmq_tls::Acceptor;
 use tokio::sync::{mpsc, oneshot, watch};
 
 /// Prometheus gives up after 10 s.
@@ -19,6 +22,9 @@ pub struct Host {
     pub config: Arc<ArcSwap<BrokerConfig>>,
     pub report: watch::Receiver<ReplicaReport>,
     pub name_servers: NameServers,
+    pub rules: Arc<ArcSwap<Rules>>,
+    pub audit: Audit,
+    pub acceptor: Acceptor,
     pub questions: mpsc::Sender<Question>,
 }
 
@@ -52,6 +58,7 @@ pub struct Scan {
     /// What the others have received, and delivered.
     pub unlabelled: [Totals; 2],
     pub dead_letters: u64,
+    pub usage: Vec<Usage>,
     /// By cause.
     pub refusals: Vec<(&'static str, u64)>,
     pub send_micros: Histogram,

@@ -33,7 +33,7 @@ pub fn start(host: Host, listener: Option<TcpListener>) -> io::Result<()> {
     let run = move || {
         runtime.block_on(async {
             if let Some(listener) = listener {
-                tokio::spawn(serve(listener, router(&host)));
+                tokio::spawn(serve(listener, router(&host), host.acceptor.clone()));
             }
             tokio::spawn(alerts::watch(host.clone()));
             host.questions.closed().await;

@@ -15,6 +15,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use ringmq_tls::Acceptor;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
@@ -31,6 +32,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub struct Ends {
     pub local: SocketAddr,
     pub peer: SocketAddr,
+    pub is_secure: bool,
 }
 
 pub fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
@@ -39,7 +41,7 @@ pub fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
 }
 
 /// Serves until it is dropped.
-pub async fn serve(listener: std::net::TcpListener, router: Router) {
+pub async fn serve(listener: std::net::TcpListener, router: Router, acceptor: Acceptor) {
     let listener = match TcpListener::from_std(listener) {
         Ok(listener) => listener,
         Err(error) => return tracing::error!("cannot serve HTTP: {error}"),
@@ -57,7 +59,12 @@ pub async fn serve(listener: std::net::TcpListener, router: Router) {
         }
         let has_asked = Arc::default();
         open.push_back((
-            tokio::spawn(answer(stream, peer, router.clone(), Arc::clone(&has_asked))),
+            tokio::spawn(answer(
+                stream,
+                peer,
+                (router.clone(), acceptor.clone()),
+                Arc::clone(&has_asked),
+            )),
             has_asked,
         ));
         // A burst of connections must not push each other out before any has been read.
@@ -65,12 +72,21 @@ pub async fn serve(listener: std::net::TcpListener, router: Router) {
     }
 }
 
-async fn answer(stream: TcpStream, peer: SocketAddr, router: Router, has_asked: Arc<AtomicBool>) {
+async fn answer(
+    stream: TcpStream,
+    peer: SocketAddr,
+    (router, acceptor): (Router, Acceptor),
+    has_asked: Arc<AtomicBool>,
+) {
     let Ok(local) = stream.local_addr() else { return };
+    let Ok(Ok(stream)) = tokio::time::timeout(HEAD_PATIENCE, acceptor.accept(stream)).await else {
+        return;
+    };
+    let ends = Ends { local, peer, is_secure: ringmq_tls::is_secure(&stream) };
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         has_asked.store(true, Ordering::Relaxed);
-        request.extensions_mut().insert(Ends { local, peer });
+        request.extensions_mut().insert(ends);
         router.call(request)
     });
     let connection = http1::Builder::new()

@@ -4,12 +4,14 @@
 //! budget that all share, and only as the bytes really arrive.
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use ringmq_controller::Caller;
 use ringmq_protocol::code::response::SYSTEM_BUSY;
 use ringmq_protocol::frame::frame_len;
 use ringmq_protocol::{Command, Decoder};
+use ringmq_tls::Stream;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -33,13 +35,20 @@ pub(crate) async fn serve(
     service: &Service,
     id: ConnectionId,
     stream: TcpStream,
+    peer: SocketAddr,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let mut stream = BufReader::with_capacity(READ_AHEAD_BYTES, stream);
     let max_idle = match state.config.server_channel_max_idle_time {
         Duration::ZERO => Duration::MAX,
         limit => limit,
     };
+    let stream =
+        timeout(max_idle, state.gate.acceptor.accept(stream)).await?.inspect_err(|error| {
+            if matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::InvalidData) {
+                warn!("the name server is closing the connection from {peer}: {error}");
+            }
+        })?;
+    let mut stream = BufReader::with_capacity(READ_AHEAD_BYTES, stream);
     let mut caller = match service {
         Service::Routes => None,
         Service::Controller(controller) => Some(Caller::of(controller)),
@@ -51,10 +60,14 @@ pub(crate) async fn serve(
             continue;
         }
         let head = request.head;
-        let mut answer = match &mut caller {
-            None => requests::answer(state, id, request).await.to_bytes(),
-            Some(caller) => caller.answer(request).await.to_bytes(),
+        let caller = caller.as_mut();
+        let serve = |request, tenant: Option<String>| async move {
+            match caller {
+                None => requests::answer(state, id, request, tenant.as_deref()).await,
+                Some(caller) => caller.answer(request).await,
+            }
         };
+        let mut answer = state.gate.guard(&state.routes, (request, peer), serve).await.to_bytes();
         if head.is_oneway() {
             continue;
         }
@@ -62,11 +75,12 @@ pub(crate) async fn serve(
             answer = Command::new(head.response(SYSTEM_BUSY)).with_remark(BUSY).to_bytes();
         }
         timeout(TRANSFER_TIMEOUT, stream.write_all(&answer)).await??;
+        timeout(TRANSFER_TIMEOUT, stream.flush()).await??;
     }
     Ok(())
 }
 
-async fn read(stream: &mut BufReader<TcpStream>, loan: &mut Loan<'_>) -> io::Result<Command> {
+async fn read(stream: &mut BufReader<Stream>, loan: &mut Loan<'_>) -> io::Result<Command> {
     let mut frame = vec![0; 4];
     stream.read_exact(&mut frame).await?;
     while let Some(len) = frame_len(&frame).map_err(io::Error::other)?

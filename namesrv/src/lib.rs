@@ -7,6 +7,7 @@
 //! A name server may also run a failover controller, on a second port.
 
 mod connection;
+mod gate;
 mod http;
 mod kv;
 mod requests;

@@ -6,7 +6,7 @@ use ringmq_protocol::body::{self, *};
 use ringmq_protocol::code::request::*;
 use ringmq_protocol::code::response::*;
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
-use ringmq_protocol::{Command, Excerpt, FieldError, record};
+use ringmq_protocol::{Command, Excerpt, FieldError, name, record};
 use tracing::info;
 
 use crate::kv::KvError;
@@ -66,14 +66,20 @@ impl Refusal {
 
 type Answer = Result<Command, Refusal>;
 
-pub(crate) async fn answer(state: &State, connection: ConnectionId, request: Command) -> Command {
+/// With a `tenant`, a list has only the topics of that namespace.
+pub(crate) async fn answer(
+    state: &State,
+    connection: ConnectionId,
+    request: Command,
+    tenant: Option<&str>,
+) -> Command {
     let answer = match request.head.code {
         GET_ROUTEINFO_BY_TOPIC => route(state, &request),
         REGISTER_BROKER => register(state, connection, &request),
         PUT_KV_CONFIG | DELETE_KV_CONFIG | GET_KV_CONFIG | GET_KVLIST_BY_NAMESPACE => {
             setting(state, &request).await
         }
-        _ => other(state, &request),
+        _ => other(state, &request, tenant),
     };
     answer
         .and_then(|answer| match answer.body.len() {
@@ -149,10 +155,13 @@ async fn setting(state: &State, request: &Command) -> Answer {
     }
 }
 
-fn other(state: &State, request: &Command) -> Answer {
+fn other(state: &State, request: &Command, tenant: Option<&str>) -> Answer {
     let ok = request.response(SUCCESS);
     let text = |name| request.required::<&str>(name);
-    let list = |topics: TopicList| request.response(SUCCESS).with_body(body::encode(&topics));
+    let list = |mut topics: TopicList| {
+        topics.topic_list.retain(|topic| tenant.is_none() || name::namespace(topic) == tenant);
+        request.response(SUCCESS).with_body(body::encode(&topics))
+    };
     let mut routes = lock(&state.routes);
     Ok(match request.head.code {
         UNREGISTER_BROKER => {

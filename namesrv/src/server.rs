@@ -15,6 +15,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
+use crate::gate::Gate;
 use crate::kv::KvStore;
 use crate::routes::{ConnectionId, Routes};
 use crate::{connection, lock};
@@ -40,6 +41,10 @@ pub enum StartError {
     #[error("the name server cannot serve HTTP on {address}: {cause}; change httpListenAddress")]
     Http { address: SocketAddr, cause: io::Error },
     #[error(transparent)]
+    Secret(#[from] ringmq_access::FileError),
+    #[error(transparent)]
+    Tls(#[from] ringmq_tls::LoadError),
+    #[error(transparent)]
     ControllerStore(#[from] StoreError),
 }
 
@@ -59,6 +64,7 @@ pub(crate) struct State {
     pub config: NamesrvConfig,
     pub routes: Mutex<Routes>,
     pub kv: KvStore,
+    pub gate: Gate,
     /// Bytes that connections may borrow for large frames.
     pub budget: Semaphore,
     /// The open connections, each with a way to close it.
@@ -85,7 +91,7 @@ pub struct NameServer {
 impl NameServer {
     /// Takes the ports. Connections wait until [`run`](Self::run).
     pub async fn bind(config: &NamesrvConfig) -> Result<Self, StartError> {
-        let path = &config.kv_config_path;
+        let (gate, path) = (Gate::open(config)?, &config.kv_config_path);
         let kv = KvStore::open(path)
             .map_err(|cause| StartError::KvConfig { path: path.clone(), cause })?;
         let address = SocketAddr::new(config.bind_address, config.listen_port);
@@ -99,12 +105,16 @@ impl NameServer {
         if let Some(address) = config.controller_address() {
             let (listener, _) =
                 listen(address).map_err(|cause| StartError::ControllerListen { address, cause })?;
-            controller = Some((listener, Arc::new(Controller::start(&config.controller).await?)));
+            controller = Some((
+                listener,
+                Arc::new(Controller::start(&config.controller, gate.dialer.clone()).await?),
+            ));
         }
         let state = State {
             config: config.clone(),
             routes: Mutex::default(),
             kv,
+            gate,
             budget: Semaphore::new(connection::BUDGET_BYTES),
             open: Mutex::default(),
             accepted: AtomicU64::new(0),
@@ -121,7 +131,10 @@ impl NameServer {
         let (mut tasks, mut controller_tasks) = (JoinSet::new(), JoinSet::new());
         let (listener, controller) = self.controller.take().unzip();
         let router = crate::http::router(&self.state.config.namesrv_addr, self.address.port());
-        let http = self.http.take().map(|it| tokio::spawn(ringmq_http::serve(it, router)));
+        // Stock clients ask for the addresses in plain HTTP only.
+        let acceptor = self.state.gate.acceptor.permissive();
+        let http =
+            self.http.take().map(|it| tokio::spawn(ringmq_http::serve(it, router, acceptor)));
         let control = async {
             if let Some((listener, controller)) = listener.zip(controller.as_ref()) {
                 let service = Service::Controller(controller.clone());
@@ -146,6 +159,7 @@ impl NameServer {
         if let Some(controller) = controller {
             controller.stop().await;
         }
+        self.state.gate.audit.flush();
     }
 
     async fn accept(&self, listener: &TcpListener, service: Service, tasks: &mut JoinSet<()>) {
@@ -203,7 +217,7 @@ async fn serve(
     let close = Arc::new(Notify::new());
     lock(&state.open).insert(id, close.clone());
     tokio::select! {
-        outcome = connection::serve(&state, &service, id, stream) => {
+        outcome = connection::serve(&state, &service, id, stream, peer) => {
             if let Err(error) = outcome {
                 debug!("closing the name server's connection from {peer}: {error}");
             }

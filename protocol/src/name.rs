@@ -104,6 +104,25 @@ pub fn is_undo_group(group: &str) -> bool {
     group.starts_with(UNDO_GROUP_PREFIX)
 }
 
+/// The group that [`undo_group`] made this name from, unless that had to shorten it.
+pub fn undone_group(group: &str) -> Option<&str> {
+    group.strip_prefix(UNDO_GROUP_PREFIX)
+}
+
+/// The group whose retry topic this is, for pulling or for popping.
+#[inline]
+pub fn retrying_group(topic: &str) -> Option<&str> {
+    let rest = topic.strip_prefix(RETRY_PREFIX)?;
+    Some(rest.split_once('+').map_or(rest, |(group, _)| group))
+}
+
+/// The client namespace of a topic or a group: `shop` for `shop%Orders` and `%DLQ%shop%billing`.
+pub fn namespace(name: &str) -> Option<&str> {
+    let own = retrying_group(name).or(name.strip_prefix(DLQ_PREFIX)).unwrap_or(name);
+    let own = undone_group(own).unwrap_or(own);
+    own.split_once('%').map(|(namespace, _)| namespace).filter(|it| !it.is_empty())
+}
+
 /// Whether only the broker itself may write to this topic.
 #[inline]
 pub fn refuses_sends(topic: &str) -> bool {

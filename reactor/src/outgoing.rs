@@ -102,6 +102,31 @@ impl Outgoing {
         from_files
     }
 
+    /// Moves up to `limit` bytes from the front to `out`, for those who must see them. It stops
+    /// at a range that is not in the page cache, and returns that.
+    pub fn take_front(&mut self, out: &mut Vec<u8>, limit: usize) -> io::Result<Option<FileRange>> {
+        while let Some(piece) = self.pieces.front().filter(|_| out.len() < limit) {
+            let (start, len) = (out.len(), piece.size().min(limit - out.len()));
+            match piece {
+                Piece::Bytes(_) => out.extend_from_slice(&self.unsent_bytes()[..len]),
+                Piece::File { range, .. } => {
+                    out.resize(start + len, 0);
+                    if let Err(error) = range.file.read_cached(&mut out[start..], range.offset) {
+                        out.truncate(start);
+                        let is_cold = error.kind() == io::ErrorKind::WouldBlock;
+                        return if is_cold {
+                            Ok(Some(FileRange { len, ..range.clone() }))
+                        } else {
+                            Err(error)
+                        };
+                    }
+                }
+            }
+            self.advance(len);
+        }
+        Ok(None)
+    }
+
     pub fn starts_with_bytes(&self) -> bool {
         matches!(self.pieces.front(), Some(Piece::Bytes(_)))
     }

@@ -105,7 +105,7 @@ async fn await_master(layout: &mut Layout, folder: &Path) -> Result<usize> {
 async fn ready_master(brokers: &[Server], name_servers: &NameServers) -> Option<usize> {
     let routes = name_servers.cluster_info().await.ok()?;
     let address = routes.broker_addr_table.get(BROKER_NAME)?.master()?;
-    let report = ringmq_admin::replicas::report_of(address).await.ok()?;
+    let report = ringmq_admin::replicas::report_of(&Default::default(), address).await.ok()?;
     let in_sync = report.replicas.iter().filter(|copier| copier.is_linked && copier.is_in_sync);
     let is_ready = report.refusal.is_none() && in_sync.count() + 1 >= brokers.len();
     brokers.iter().position(|broker| is_ready && broker.address == address)

@@ -2,7 +2,6 @@
 
 use ringmq_protocol::Command;
 use ringmq_protocol::code::response::*;
-use rustix::fs::{Advice, fadvise};
 
 use crate::asks::{WithProperty, all_ok, stored_offset};
 use crate::popping::{long_pop, pop, take, texts_of, waiter, woken};
@@ -30,13 +29,6 @@ fn scan(wire: &mut Wire, sql: &str) -> (Vec<Vec<u8>>, usize) {
         let next = answer.required("nextBeginOffset").unwrap();
         assert!((offset + 1..=offset + 800).contains(&next), "from {offset} to {next}");
         offset = next;
-    }
-}
-
-fn evict(broker: &Broker) {
-    for file in files_in(&broker.store()).iter().flat_map(std::fs::File::open) {
-        file.sync_all().unwrap();
-        fadvise(&file, 0, None, Advice::DontNeed).unwrap();
     }
 }
 
@@ -68,19 +60,19 @@ fn a_filter_reads_cold_and_large_messages() {
     all_ok(&mut wire, (0..240).map(|n| send("t", 1, body(n)).and("A", padding(n)).and("n", n)));
     let (sql, expected) = ("n = 119 OR n > 237", [119, 238, 239].map(body));
     restart(&mut broker, &mut wire);
-    evict(&broker);
+    ringmq_harness::evict(&broker.store());
     assert!(scan(&mut wire, sql).0 == expected);
     if broker.counter("coldReads") == 0 {
         return ringmq_harness::skip("this file system keeps its files in memory");
     }
 
     restart(&mut broker, &mut wire);
-    evict(&broker);
+    ringmq_harness::evict(&broker.store());
     let pop = popping(long_pop("t").with("maxMsgNums", 1), sql);
     let first = expected.each_ref().map(|_| take(&mut wire, &pop).remove(0));
     all_ok(&mut wire, first.iter().map(|popped| popped.hide_for(0)));
     restart(&mut broker, &mut wire);
-    evict(&broker);
+    ringmq_harness::evict(&broker.store());
     let again = expected.each_ref().map(|_| take(&mut wire, &pop).remove(0));
     assert!(
         [first, again].map(|all| all.map(|p| p.message.stored_body))

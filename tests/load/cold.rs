@@ -1,28 +1,15 @@
 //! Replaying a backlog that is not in the page cache.
 
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::time::Duration;
 
-use ringmq_harness::{Broker, LoopDisk, cores, eventually};
-use rustix::fs::{Advice, fadvise};
+use ringmq_harness::{Broker, LoopDisk, cores, eventually, evict};
 
 use crate::probe::{Threads, bystander};
 use crate::wire::{Wire, bodies, noise, pull, send};
 
 /// Each queue's messages and their size: scattered runs are gathered, long ones go by `sendfile`.
 const BACKLOGS: [(u64, usize); 2] = [(1500, 2000), (100, 200_000)];
-
-fn evict(path: &Path) {
-    match path.read_dir() {
-        Ok(entries) => entries.for_each(|entry| evict(&entry.unwrap().path())),
-        Err(_) => {
-            let file = std::fs::File::open(path).unwrap();
-            file.sync_all().unwrap();
-            fadvise(&file, 0, None, Advice::DontNeed).unwrap();
-        }
-    }
-}
 
 /// A broker whose backlog and index files are on the disk only.
 fn start_cold(settings: &str) -> Broker {

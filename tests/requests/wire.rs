@@ -5,6 +5,8 @@ use std::io::{BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
 
 use ringmq_harness::PATIENCE;
+#[allow(unused_imports, reason = "likewise")]
+pub use ringmq_harness::noise;
 use ringmq_protocol::code::{request, response};
 use ringmq_protocol::pull::flag;
 use ringmq_protocol::send::batch;
@@ -178,11 +180,4 @@ pub fn bodies(answer: &Command) -> Vec<&[u8]> {
     assert_eq!(answer.head.code, response::SUCCESS, "{answer:?}");
     let records = record::iter(&answer.body).map(|record| record.expect("a whole record"));
     records.inspect(|record| assert!(record.body_crc_matches())).map(|r| r.body()).collect()
-}
-
-/// Bytes that differ at every place, and for every seed.
-pub fn noise(seed: u64, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(seed).fill(&mut bytes);
-    bytes
 }

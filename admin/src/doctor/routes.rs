@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
-use ringmq_client::NameServers;
+use ringmq_client::{Dialer, NameServers};
 use ringmq_protocol::body::{ClusterInfo, TopicConfig, perm};
 use ringmq_protocol::name::AUTO_CREATE_TOPIC;
 
@@ -12,8 +12,11 @@ use crate::census::Census;
 use crate::words::{count, some};
 use crate::{Admin, BrokerOverview};
 
-async fn known_to(address: String) -> ringmq_client::Result<(ClusterInfo, Vec<String>)> {
-    let name_server = NameServers::new([address]);
+async fn known_to(
+    dialer: &Dialer,
+    address: String,
+) -> ringmq_client::Result<(ClusterInfo, Vec<String>)> {
+    let name_server = NameServers::new([address]).with_dialer(dialer.clone());
     Ok((name_server.cluster_info().await?, name_server.topics().await?))
 }
 
@@ -24,7 +27,8 @@ impl Admin {
         diagnosis: &mut Diagnosis,
     ) -> Option<BTreeSet<String>> {
         let addresses = self.cluster.name_servers().addresses();
-        let answers = join_all(addresses.clone().into_iter().map(known_to)).await;
+        let answers =
+            join_all(addresses.clone().into_iter().map(|it| known_to(self.dialer(), it))).await;
         diagnosis.checked.push(count(addresses.len() as u64, "name server"));
         let members = |info: &ClusterInfo| {
             BTreeSet::from_iter(

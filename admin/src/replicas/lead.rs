@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ringmq_client::{Broker, Error as ClientError};
+use ringmq_client::{Broker, Dialer, Error as ClientError};
 use ringmq_protocol::body::replicas::{Copier, ReplicaReport};
 use ringmq_protocol::code::response::REQUEST_CODE_NOT_SUPPORTED;
 use serde::Serialize;
@@ -35,8 +35,11 @@ impl Admin {
         force: bool,
         mut tell: impl FnMut(Remark),
     ) -> Result<()> {
-        Broker::connect(address).await?.promote(force).await.map_err(explain)?;
-        let master = await_writes(address).await?;
+        Broker::from(self.dialer().connect(address).await?)
+            .promote(force)
+            .await
+            .map_err(explain)?;
+        let master = await_writes(self.dialer(), address).await?;
         tell(announce(&master));
         // A promotion needs no name server, and may be made because so much is down.
         if let Err(error) = self.cluster.name_servers().cluster_info().await {
@@ -66,8 +69,8 @@ impl Admin {
             tell(news(format!("{former} is already the master of {broker_name}.")));
             return Ok(());
         }
-        tunnels(&former).await.into_iter().for_each(&mut tell);
-        Broker::connect(&former).await?.hand_over(to).await.map_err(explain)?;
+        tunnels(self.dialer(), &former).await.into_iter().for_each(&mut tell);
+        Broker::from(self.dialer().connect(&former).await?).hand_over(to).await.map_err(explain)?;
         let successor = || async {
             match self.master_in_routes(broker_name).await? {
                 master if master == former => {
@@ -78,17 +81,21 @@ impl Admin {
         };
         let successor =
             poll("the lead was given up, but no other master has appeared", successor).await?;
-        tell(announce(&await_writes(&successor).await?));
-        tell(news(match report_of(&former).await.map(|report| report.tunnel_seconds) {
-            Ok(0) => {
-                format!("{former} passes no clients on. They move once they ask for new routes.")
-            }
-            Ok(seconds) => format!(
-                "Keep {former} running for {seconds} s more: it passes on the clients that have an \
+        tell(announce(&await_writes(self.dialer(), &successor).await?));
+        tell(news(
+            match report_of(self.dialer(), &former).await.map(|report| report.tunnel_seconds) {
+                Ok(0) => {
+                    format!(
+                        "{former} passes no clients on. They move once they ask for new routes."
+                    )
+                }
+                Ok(seconds) => format!(
+                    "Keep {former} running for {seconds} s more: it passes on the clients that have an \
                  old route."
-            ),
-            Err(error) => format!("{former} should pass its clients on, but: {error}"),
-        }));
+                ),
+                Err(error) => format!("{former} should pass its clients on, but: {error}"),
+            },
+        ));
         Ok(())
     }
 
@@ -106,9 +113,13 @@ impl Admin {
 }
 
 /// A connection is passed on once, so those that already come through a tunnel will be closed.
-async fn tunnels(master: &str) -> Vec<Remark> {
-    let replicas = report_of(master).await.map(|report| report.replicas).unwrap_or_default();
-    let ask = |copier: Copier| async move { report_of(&copier.address).await };
+async fn tunnels(dialer: &Dialer, master: &str) -> Vec<Remark> {
+    let replicas =
+        report_of(dialer, master).await.map(|report| report.replicas).unwrap_or_default();
+    let ask = |copier: Copier| {
+        let dialer = dialer.clone();
+        async move { report_of(&dialer, &copier.address).await }
+    };
     let asking: JoinSet<_> = replicas.into_iter().filter(|it| it.is_linked).map(ask).collect();
     let warning = |ReplicaReport { address, tunnel_seconds, .. }| {
         let text = format!(
@@ -142,9 +153,9 @@ fn explain(error: ClientError) -> Error {
     }
 }
 
-async fn await_writes(address: &str) -> Result<ReplicaReport> {
+async fn await_writes(dialer: &Dialer, address: &str) -> Result<ReplicaReport> {
     let takes_writes = || async {
-        let report = report_of(address).await?;
+        let report = report_of(dialer, address).await?;
         match &report.refusal {
             None if report.is_leading => Ok(report),
             refusal => {

@@ -31,7 +31,7 @@ impl Admin {
             Err(error) if brokers.is_empty() && controllers.is_empty() => return Err(error.into()),
             Err(error) => (ClusterInfo::default(), vec![error.to_string()]),
         };
-        let survey = Survey::take(routes, brokers, controllers).await;
+        let survey = Survey::take(self.dialer(), routes, brokers, controllers).await;
         let failures = brokers.iter().filter_map(|it| survey.reports.get(it)?.as_ref().err());
         warnings.extend(failures.map(ToString::to_string));
         Ok(Replicas {

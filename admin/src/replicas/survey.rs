@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ringmq_client::{Broker, Error};
+use ringmq_client::{Broker, Dialer, Error};
 use ringmq_protocol::body::ClusterInfo;
 use ringmq_protocol::body::replicas::ReplicaReport;
 use tokio::task::JoinSet;
@@ -20,8 +20,8 @@ const MAX_CONTROLLERS: usize = 64;
 /// Well within the usual limit on open files.
 const MAX_AT_ONCE: usize = 256;
 
-pub async fn report_of(address: &str) -> Result<ReplicaReport, Error> {
-    let ask = async { Broker::connect(address).await?.replica_report().await };
+pub async fn report_of(dialer: &Dialer, address: &str) -> Result<ReplicaReport, Error> {
+    let ask = async { Broker::from(dialer.connect(address).await?).replica_report().await };
     let silence = |_| Error::Timeout { address: address.into(), after: TIMEOUT };
     tokio::time::timeout(TIMEOUT, ask).await.map_err(silence)?
 }
@@ -36,14 +36,19 @@ pub struct Survey {
 
 impl Survey {
     /// `brokers` and `controllers` are asked besides those that the routes lead to.
-    pub async fn take(routes: ClusterInfo, brokers: &[String], controllers: &[String]) -> Self {
+    pub async fn take(
+        dialer: &Dialer,
+        routes: ClusterInfo,
+        brokers: &[String],
+        controllers: &[String],
+    ) -> Self {
         let mut survey = Self { routes, ..Self::default() };
-        survey.ask_brokers(brokers).await;
+        survey.ask_brokers(dialer, brokers).await;
         let named = survey.answers().flat_map(|report| &report.controllers).chain(controllers);
         let named =
             Vec::from_iter(BTreeSet::from_iter(named.cloned()).into_iter().take(MAX_CONTROLLERS));
-        survey.control = ringmq_controller::survey(&named).await;
-        survey.ask_brokers(&[]).await;
+        survey.control = ringmq_controller::survey(dialer, &named).await;
+        survey.ask_brokers(dialer, &[]).await;
         survey
     }
 
@@ -69,7 +74,7 @@ impl Survey {
         members.into_iter().map(|(name, address)| (name.as_str(), address.as_str())).collect()
     }
 
-    async fn ask_brokers(&mut self, also: &[String]) {
+    async fn ask_brokers(&mut self, dialer: &Dialer, also: &[String]) {
         for _ in 0..MAX_ROUNDS {
             let known = self.members().into_iter().map(|(_, address)| address.to_owned());
             let mut unasked: BTreeSet<String> = known.chain(also.iter().cloned()).collect();
@@ -79,7 +84,8 @@ impl Survey {
                 if asking.len() >= MAX_AT_ONCE {
                     self.reports.extend(asking.join_next().await.and_then(Result::ok));
                 }
-                asking.spawn(async move { (address.clone(), report_of(&address).await) });
+                let dialer = dialer.clone();
+                asking.spawn(async move { (address.clone(), report_of(&dialer, &address).await) });
             }
             self.reports.extend(asking.join_all().await);
         }

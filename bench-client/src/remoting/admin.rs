@@ -11,13 +11,15 @@ use ringmq_protocol::name::AUTO_CREATE_TOPIC;
 use ringmq_protocol::{Command, Decoder, frame};
 
 use super::Broker;
+use super::line::Line;
 use crate::Options;
 
 /// A broker that was started a moment ago may not have registered yet.
 const REGISTRATION_WAIT: Duration = Duration::from_secs(5);
 const READ_AND_WRITE: u32 = 6;
 
-pub(super) fn connect(address: &str, timeout: Duration) -> Result<TcpStream> {
+pub(super) fn connect(address: &str, options: &Options) -> Result<(TcpStream, Line)> {
+    let timeout = options.timeout;
     let mut outcome = Err(anyhow!("the name has no address"));
     for candidate in address.to_socket_addrs().context("cannot resolve the address")? {
         outcome = TcpStream::connect_timeout(&candidate, timeout).context("cannot connect");
@@ -25,22 +27,24 @@ pub(super) fn connect(address: &str, timeout: Duration) -> Result<TcpStream> {
             break;
         }
     }
-    let stream = outcome?;
+    let mut stream = outcome?;
     stream.set_nodelay(true)?;
-    Ok(stream)
+    stream.set_read_timeout(Some(timeout))?;
+    stream.set_write_timeout(Some(timeout))?;
+    let line = Line::open(&options.dialer, address, &mut stream)?;
+    Ok((stream, line))
 }
 
 pub(super) struct Peer {
     stream: TcpStream,
+    line: Line,
     decoder: Decoder,
 }
 
 impl Peer {
-    pub fn connect(address: &str, timeout: Duration) -> Result<Self> {
-        let stream = connect(address, timeout)?;
-        stream.set_read_timeout(Some(timeout))?;
-        stream.set_write_timeout(Some(timeout))?;
-        Ok(Self { stream, decoder: Decoder::new() })
+    pub fn connect(address: &str, options: &Options) -> Result<Self> {
+        let (stream, line) = connect(address, options)?;
+        Ok(Self { stream, line, decoder: Decoder::new() })
     }
 
     pub fn exchange(&mut self, request: &Command) -> Result<Command> {
@@ -48,13 +52,22 @@ impl Peer {
     }
 
     pub fn exchange_bytes(&mut self, request: &[u8]) -> Result<Command> {
-        self.stream.write_all(request).context("cannot write")?;
-        let mut bytes = vec![0; 4];
-        self.stream.read_exact(&mut bytes).context("no answer came")?;
-        let length = frame::frame_len(&bytes).context("the peer does not speak Remoting")?;
-        bytes.resize(length.expect("four bytes give the length"), 0);
-        self.stream.read_exact(&mut bytes[4..]).context("the answer broke off")?;
-        Ok(Command::from(&self.decoder.decode(&bytes)?))
+        let mut bytes = request.to_vec();
+        self.line.prepare(&mut bytes)?;
+        self.stream.write_all(&bytes).context("cannot write")?;
+        bytes.clear();
+        loop {
+            let length = frame::frame_len(&bytes).context("the peer does not speak Remoting")?;
+            if let Some(answer) = length.and_then(|length| bytes.get(..length)) {
+                return Ok(Command::from(&self.decoder.decode(answer)?));
+            }
+            let (had, mut part) = (bytes.len(), [0; 16 << 10]);
+            let silence = if had == 0 { "no answer came" } else { "the answer broke off" };
+            let read = self.stream.read(&mut part).context(silence)?;
+            ensure!(read > 0, "{silence}: the connection was closed");
+            bytes.extend_from_slice(&part[..read]);
+            self.line.take_in(&mut bytes, had)?;
+        }
     }
 
     pub fn call(&mut self, request: &Command) -> Result<Command> {
@@ -115,7 +128,7 @@ pub(super) fn ask_name_servers<T>(
 ) -> Result<T> {
     let mut failures = Vec::new();
     for address in &options.name_servers {
-        match Peer::connect(address, options.timeout).and_then(|mut peer| ask(&mut peer)) {
+        match Peer::connect(address, options).and_then(|mut peer| ask(&mut peer)) {
             Ok(answer) => return Ok(answer),
             Err(error) => failures.push(format!("{address}: {error:#}")),
         }
@@ -129,7 +142,7 @@ pub(super) fn ask_name_servers<T>(
 /// Creates the topics and, if there are consumers, their group. Gives the offsets at which
 /// those are to start, so that earlier runs are not read again.
 pub(super) fn set_up(broker: &Broker, topics: &[String], options: &Options) -> Result<Vec<u64>> {
-    let mut peer = Peer::connect(&broker.address, options.timeout)?;
+    let mut peer = Peer::connect(&broker.address, options)?;
     for topic in topics {
         let create = Command::request(request::UPDATE_AND_CREATE_TOPIC)
             .with("topic", topic)

@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use tokio_uring::buf::BoundedBuf;
 use tokio_uring::net::TcpStream;
 
+use super::line::Line;
 use crate::clock::{Alarm, Nanos, TICK};
 use crate::phase::Phase;
 
@@ -31,6 +32,7 @@ pub(super) trait Session {
 
 struct Connection<'a, S> {
     stream: TcpStream,
+    line: RefCell<Line>,
     session: RefCell<S>,
     may_write: Notify,
     phase: &'a Phase,
@@ -38,11 +40,13 @@ struct Connection<'a, S> {
 
 pub(super) async fn drive(
     stream: std::net::TcpStream,
+    line: Line,
     session: impl Session,
     phase: &Phase,
 ) -> Result<()> {
     let connection = Connection {
         stream: TcpStream::from_std(stream),
+        line: RefCell::new(line),
         session: RefCell::new(session),
         may_write: Notify::new(),
         phase,
@@ -68,6 +72,7 @@ impl<S: Session> Connection<'_, S> {
             let (result, slice) = self.stream.read(buffer.slice(filled..)).await;
             buffer = slice.into_inner();
             ensure!(result.context("cannot read")? > 0, "the broker closed the connection");
+            self.line.borrow_mut().take_in(&mut buffer, filled)?;
 
             let now = self.phase.clock.now();
             let mut rest = &buffer[..];
@@ -94,6 +99,7 @@ impl<S: Session> Connection<'_, S> {
             buffer.clear();
             let more_at = self.session.borrow_mut().fill(&mut buffer, clock.now());
             if !buffer.is_empty() {
+                self.line.borrow_mut().prepare(&mut buffer)?;
                 let result;
                 (result, buffer) = self.stream.write_all(buffer).await;
                 result.context("cannot write")?;

@@ -4,6 +4,7 @@
 
 mod admin;
 mod connection;
+mod line;
 mod probe;
 mod pull;
 mod send;
@@ -56,8 +57,9 @@ impl<'a> Cluster<'a> {
 
     fn connect(&self, index: usize) -> Result<Link> {
         let broker = &self.brokers[index];
-        let stream = admin::connect(&broker.address, self.options.timeout);
-        Ok(Link { broker: index, stream: stream.with_context(|| broker.describe())? })
+        let opened = admin::connect(&broker.address, self.options);
+        let (stream, line) = opened.with_context(|| broker.describe())?;
+        Ok(Link { broker: index, stream, line })
     }
 
     /// A queue's topic and queue id.
@@ -79,6 +81,7 @@ impl<'a> Cluster<'a> {
 pub(crate) struct Link {
     broker: usize,
     stream: TcpStream,
+    line: line::Line,
 }
 
 impl Driver for Cluster<'_> {
@@ -115,13 +118,13 @@ impl Driver for Cluster<'_> {
     ) -> Result<()> {
         let broker = &self.brokers[link.broker];
         let sends = send::Sends::new(self, broker, producer, payloads, phase);
-        let result = connection::drive(link.stream, sends, phase).await;
+        let result = connection::drive(link.stream, link.line, sends, phase).await;
         result.with_context(|| format!("sending to {}", broker.describe()))
     }
 
     async fn consume(&self, link: Link, consumer: &mut Consumer<'_>, phase: &Phase) -> Result<()> {
         let pulls = pull::Pulls::new(self, consumer, phase);
-        let result = connection::drive(link.stream, pulls, phase).await;
+        let result = connection::drive(link.stream, link.line, pulls, phase).await;
         result.with_context(|| format!("pulling from {}", self.brokers[link.broker].describe()))
     }
 }

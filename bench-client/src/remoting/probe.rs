@@ -26,7 +26,7 @@ struct HaStatus {
 pub(crate) fn attempt(options: &Options, in_sync: Option<usize>) -> Result<Acknowledgement> {
     let topic = &options.topic_names()?[0];
     let address = master(options, topic)?;
-    let mut peer = Peer::connect(&address, options.timeout)?;
+    let mut peer = Peer::connect(&address, options)?;
 
     let (message, mut bytes) = (vec![0; options.size], Vec::new());
     let mut send = SendRequest::new(&options.prefix, topic, 0, &message);

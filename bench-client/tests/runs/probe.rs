@@ -9,7 +9,13 @@ use super::fake::{Fake, Fault};
 
 fn of(fake: &Fake, in_sync: Option<usize>, seconds: u64) -> Probe {
     let name_servers = vec![fake.address.to_string()];
-    Probe { name_servers, kafka: None, in_sync, timeout: Duration::from_secs(seconds) }
+    Probe {
+        name_servers,
+        dialer: Default::default(),
+        kafka: None,
+        in_sync,
+        timeout: Duration::from_secs(seconds),
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use ringmq_store::LogId;
 use tracing::warn;
 
 use super::editor::{GROUP_KEY, TOPIC_KEY};
-use super::{Catalog, Group, Row};
+use super::{Catalog, Entry, Group, Row};
 use crate::term::Store;
 
 /// What a row means for the routes.
@@ -40,6 +40,15 @@ impl Catalog {
         logs: &[LogId],
         config: &BrokerConfig,
     ) -> Option<RouteChange> {
+        if let Some(entry) = Entry::decode(key, value) {
+            // An older form of a user must not stay in force.
+            let removal = |why| {
+                warn!("the row {:?} is unusable: {why}", String::from_utf8_lossy(key));
+                Entry::decode(key, None)?.ok()
+            };
+            self.register(entry.map_or_else(removal, Some)?);
+            return None;
+        }
         let Some(value) = value else {
             let key = str::from_utf8(key).ok()?;
             key.strip_prefix(GROUP_KEY).into_iter().for_each(|name| self.remove_group(name));

@@ -12,7 +12,7 @@ use ringmq_store::{GroupId, LogId, Now, OpenLog, OsDisk, QueueId, Store};
 use serde::{Deserialize, Serialize};
 
 use super::topic::{WINDOW_ATTRIBUTE, check_attributes, has_priorities, window_of};
-use super::{Catalog, Group, Mode, Place, Topic};
+use super::{Catalog, Entry, Group, Mode, Place, Topic};
 use crate::StartError;
 use crate::mail::Waiter;
 use crate::rejection::Rejection;
@@ -161,6 +161,8 @@ impl Editor {
                 let row = row.map_err(|error| bad_row(error.to_string()))?;
                 editor.account_for(&row).map_err(bad_row)?;
                 catalog.insert(row);
+            } else if let Some(entry) = Entry::decode(key, Some(value)) {
+                catalog.register(entry.map_err(bad_row)?);
             } else if key == NEXT_QUEUES_KEY.as_bytes() {
                 used_at_deletion =
                     serde_json::from_slice(value).map_err(|error| bad_row(error.to_string()))?;
@@ -277,6 +279,7 @@ impl Editor {
         if added > 0 && placed + added > config.max_queues {
             return Err(over_limit("queues", "maxQueues", config.max_queues));
         }
+        catalog.room_for_topic(&topic, added)?;
         let is_spread = places.iter().any(|place| place.log != places[0].log);
         if window_of(&topic).is_some() && is_spread {
             return Err(Rejection::invalid(format!(
@@ -307,6 +310,9 @@ impl Editor {
     ) -> Result<Option<Row>, Rejection> {
         name::check_group(&group.group_name)?;
         let current = catalog.group(&group.group_name);
+        if current.is_none() {
+            catalog.room_for_group(&group.group_name)?;
+        }
         let modes = current.map(|current| current.modes.clone()).unwrap_or_default();
         let id = match current {
             Some(current) if current.config == group => return Ok(None),

@@ -5,6 +5,7 @@
 
 mod copied;
 mod editor;
+mod registry;
 mod topic;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ pub(crate) use copied::RouteChange;
 pub(crate) use editor::{Editor, Row};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
+pub(crate) use registry::Entry;
 use ringmq_protocol::body::{SubscriptionGroupConfig, TopicConfig};
 use ringmq_protocol::code::response;
 use ringmq_store::GroupId;
@@ -83,6 +85,7 @@ pub(crate) struct Catalog {
     groups: Map<Group>,
     deleted_groups: Map<Group>,
     subscriptions: Map<Subscriptions>,
+    registry: Arc<registry::Registry>,
     /// The groups that consume in order, as their locks show.
     locking: rpds::HashTrieSet<GroupId, archery::ArcTK, RandomState>,
     /// On a slave, which can create none: how a group is served that its master has not made yet.

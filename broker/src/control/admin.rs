@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use ringmq_access::{Actions, Identity, Kind};
 use ringmq_protocol::body::{
     self, DataVersion, SubscriptionGroupConfig, SubscriptionGroupTable, TopicConfig,
     TopicConfigTable, perm,
@@ -14,7 +15,7 @@ use ringmq_store::{ChangedRow, LogId, Refusal};
 use tracing::info;
 
 use super::{Answer, Control, Need, by_log, success};
-use crate::catalog::{Catalog, Editor, Group, Place, RouteChange, Row};
+use crate::catalog::{Catalog, Editor, Entry, Group, Place, RouteChange, Row};
 use crate::rejection::Rejection;
 use crate::shared::Shared;
 
@@ -67,6 +68,9 @@ impl Control {
                 }
             }
         });
+        if rows.iter().any(|(key, _)| Entry::decode(key, None).is_some()) {
+            self.registry_changed.notify_one();
+        }
         if !added.is_empty() {
             let registrar = self.registrar.clone();
             tokio::task::spawn_local(async move { registrar.add_topics(added).await });
@@ -74,7 +78,11 @@ impl Control {
     }
 
     /// Sets a row of log 0, or removes it.
-    async fn put_row(&self, key: String, value: Option<Vec<u8>>) -> Result<(), Rejection> {
+    pub(super) async fn put_row(
+        &self,
+        key: String,
+        value: Option<Vec<u8>>,
+    ) -> Result<(), Rejection> {
         self.write(LogId::CATALOG, move |log, _, waiter| {
             match value {
                 Some(value) => log.put(key.as_bytes(), &value, waiter),
@@ -163,9 +171,10 @@ impl Control {
         Ok(success(request))
     }
 
-    pub(super) fn list_system_topics(&self, request: &Command) -> Answer {
+    pub(super) fn list_system_topics(&self, who: &Identity<'_>, request: &Command) -> Answer {
         let catalog = self.catalog();
         let names = catalog.topics().map(|topic| topic.config.topic_name.clone());
+        let names = names.filter(|name| who.sees(Kind::Topic, name));
         let topic_list = names.filter(|it| Editor::is_built_in(it, &self.shared.config)).collect();
         Ok(success(request)
             .with_body(body::encode(&body::TopicList { topic_list, broker_addr: None })))
@@ -259,22 +268,29 @@ impl Control {
     }
 
     /// As in RocketMQ, asking about a group creates it if groups are created on first use.
-    pub(super) async fn show_group(&self, request: &Command) -> Answer {
-        let group = self.group(request.required("group")?).await?;
+    pub(super) async fn show_group(&self, who: &Identity<'_>, request: &Command) -> Answer {
+        let name = request.required("group")?;
+        let group = match who.may(Actions::SUB | Actions::CREATE, Kind::Group, name) {
+            true => self.group(name).await?,
+            false => {
+                self.catalog().group(name).cloned().ok_or_else(|| Rejection::no_group(name))?
+            }
+        };
         Ok(success(request).with_body(body::encode(&group.config)))
     }
 
-    pub(super) fn list_topics(&self, request: &Command) -> Answer {
+    pub(super) fn list_topics(&self, who: &Identity<'_>, request: &Command) -> Answer {
         let catalog = self.catalog();
-        let topics = catalog.topics().map(|topic| topic.config.clone());
+        let topics = catalog.topics().map(|topic| &topic.config);
+        let topics = topics.filter(|it| who.sees(Kind::Topic, &it.topic_name)).cloned();
         let table = TopicConfigTable::new(self.data_version(&catalog), topics);
         Ok(success(request).with_body(body::encode(&table)))
     }
 
-    pub(super) fn list_groups(&self, request: &Command) -> Answer {
+    pub(super) fn list_groups(&self, who: &Identity<'_>, request: &Command) -> Answer {
         let catalog = self.catalog();
-        let named =
-            catalog.groups().map(|group| (group.config.group_name.clone(), group.config.clone()));
+        let seen = catalog.groups().filter(|it| who.sees(Kind::Group, &it.config.group_name));
+        let named = seen.map(|group| (group.config.group_name.clone(), group.config.clone()));
         let table = SubscriptionGroupTable {
             data_version: self.data_version(&catalog),
             subscription_group_table: named.collect(),

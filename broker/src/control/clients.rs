@@ -13,6 +13,7 @@ use ringmq_protocol::{Command, Excerpt, TagFilter, name};
 use tracing::warn;
 
 use super::consumers::Change;
+use super::guarding::Asker;
 use super::{Answer, Control, success};
 use crate::filter::Filter;
 use crate::mail::{Order, Peer, Pushed};
@@ -30,12 +31,8 @@ pub(super) fn check_client_id(id: &str) -> Result<(), Rejection> {
 
 impl Control {
     /// It never claims to support the short form of heartbeats, so clients send whole ones.
-    pub(super) async fn heartbeat(
-        &self,
-        peer: Peer,
-        address: SocketAddr,
-        request: &Command,
-    ) -> Answer {
+    pub(super) async fn heartbeat(&self, asker: &Asker, request: &Command) -> Answer {
+        let Asker { peer, address, ref who } = *asker;
         let mut heartbeat: HeartbeatData = body::decode(&request.body)?;
         let connection = Connection {
             client_addr: SocketAddr::new(address.ip().to_canonical(), address.port()).to_string(),
@@ -49,7 +46,12 @@ impl Control {
             let groups = heartbeat.producer_data_set.into_iter().map(|data| data.group_name);
             let groups = groups.filter(|group| group.len() <= MAX_GROUP_BYTES).collect();
             let mut producers = self.producers.borrow_mut();
-            let joined = producers.heartbeat(peer, connection.clone(), groups, Instant::now());
+            let joined = producers.heartbeat(
+                peer,
+                (connection.clone(), who.clone()),
+                groups,
+                Instant::now(),
+            );
             outcome = joined.map_err(Rejection::system);
         }
         for consumer in &mut heartbeat.consumer_data_set {

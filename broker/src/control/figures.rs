@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use ringmq_access::{Identity, Kind};
 use ringmq_protocol::body::figures::{GroupFigures, Page, Reading, TopicFigures, Vitals};
 use ringmq_protocol::body::stats::Backlog;
 use ringmq_protocol::{Command, body, name};
@@ -101,14 +102,17 @@ impl Control {
         Ok(vitals)
     }
 
-    pub(super) async fn show_topic_figures(&self, request: &Command) -> Answer {
+    pub(super) async fn show_topic_figures(&self, who: &Identity<'_>, request: &Command) -> Answer {
         self.collect_traffic().await;
         let catalog = self.catalog();
+        let is_seen = |topic: &&Topic| who.sees(Kind::Topic, &topic.config.topic_name);
         let mut topics: Vec<&Topic> = match request.get("topic") {
-            Some(name) => catalog.topic(name).map(|topic| &**topic).into_iter().collect(),
-            None => {
-                following(request, catalog.topics().map(|it| &**it), |it| &it.config.topic_name)
+            Some(name) => {
+                catalog.topic(name).map(|topic| &**topic).into_iter().filter(is_seen).collect()
             }
+            None => following(request, catalog.topics().map(|it| &**it).filter(is_seen), |it| {
+                &it.config.topic_name
+            }),
         };
         let has_more = topics.drain(topics.len().min(PAGE_ROWS)..).count() > 0;
         let all = topics.iter().flat_map(|topic| &topic.places);
@@ -132,14 +136,20 @@ impl Control {
         Ok(page(request, &Vec::from_iter(topics.iter().map(row)), |it| &it.config.topic_name, last))
     }
 
-    pub(super) async fn show_group_figures(&self, request: &Command) -> Answer {
+    pub(super) async fn show_group_figures(&self, who: &Identity<'_>, request: &Command) -> Answer {
         let catalog = self.catalog();
+        let is_seen = |group: &&Group| who.sees(Kind::Group, &group.config.group_name);
         let mut groups: Vec<&Group> = match request.get("group") {
-            Some(name) => catalog.group(name).map(|group| &**group).into_iter().collect(),
-            None => following(request, catalog.groups(), |group| &group.config.group_name),
+            Some(name) => {
+                catalog.group(name).map(|group| &**group).into_iter().filter(is_seen).collect()
+            }
+            None => following(request, catalog.groups().filter(is_seen), |group| {
+                &group.config.group_name
+            }),
         };
         let has_more = groups.drain(groups.len().min(PAGE_ROWS)..).count() > 0;
-        let rows = self.group_figures(&catalog, &groups, request.get("topic")).await?;
+        let mut rows = self.group_figures(&catalog, &groups, request.get("topic")).await?;
+        rows.iter_mut().for_each(|row| row.topics.retain(|topic, _| who.sees(Kind::Topic, topic)));
         let last = groups.last().filter(|_| has_more).map(|group| &*group.config.group_name);
         Ok(page(request, &rows, |row| &row.config.group_name, last))
     }

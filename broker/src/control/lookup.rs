@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use ringmq_access::{Actions, Identity};
 use ringmq_protocol::code::response;
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_protocol::{Command, Record};
@@ -63,8 +64,10 @@ impl Control {
         }
     }
 
-    pub(super) async fn find_by_token(&self, request: &Command) -> Answer {
-        Ok(success(request).with_body(self.record_at(request.required("offset")?, true).await?))
+    pub(super) async fn find_by_token(&self, who: &Identity<'_>, request: &Command) -> Answer {
+        let record = self.record_at(request.required("offset")?, true).await?;
+        demand_reading(who, Actions::SUB | Actions::GET, &record)?;
+        Ok(success(request).with_body(record))
     }
 
     /// A message that consumers can have been given.
@@ -133,6 +136,15 @@ impl Control {
             }
         }
     }
+}
+
+pub(super) fn demand_reading(
+    who: &Identity<'_>,
+    actions: Actions,
+    record: &[u8],
+) -> Result<(), Rejection> {
+    let topic = Record::parse(record).map_or(&[][..], |record| record.topic());
+    Ok(who.demand_unnamed(actions, &String::from_utf8_lossy(topic))?)
 }
 
 /// Sorts newest first, and keeps what fits in one answer.

@@ -88,6 +88,7 @@ impl Control {
             ticks.tick().await;
             self.collect_traffic().await;
             self.history.borrow_mut().record(&self.shared, &self.meters.borrow());
+            self.sample_quotas().await;
         }
     }
 

@@ -13,6 +13,7 @@ mod conflicts;
 mod consumers;
 mod copies;
 mod figures;
+mod guarding;
 mod handles;
 mod history;
 mod janitor;
@@ -24,6 +25,7 @@ mod meter;
 mod metering;
 mod producers;
 mod questions;
+mod quotas;
 mod registration;
 mod relay;
 mod replies;
@@ -33,6 +35,7 @@ mod rewind;
 mod stats;
 mod status;
 mod transactions;
+mod users;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -46,6 +49,7 @@ use foldhash::{HashMap, HashSet};
 pub(crate) use janitor::{Janitor, LogSite};
 pub(crate) use locks::Locks;
 pub(crate) use registration::register;
+use ringmq_access::Identity;
 use ringmq_client::{Cluster, Registrar};
 use ringmq_config::BrokerConfig;
 use ringmq_protocol::body::BodyError;
@@ -54,7 +58,7 @@ use ringmq_protocol::code::{request, response};
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_protocol::{Command, Head, Language};
 use ringmq_store::{ChangedRow, LogId, Now, Refusal};
-use tokio::sync::{Mutex, Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{Mutex, Notify, Semaphore, mpsc, oneshot, watch};
 use tokio::task::spawn_local;
 
 use crate::catalog::{Catalog, Editor, Place};
@@ -77,6 +81,7 @@ pub(crate) enum Event {
         caller: Caller,
         address: SocketAddr,
         is_tunnelled: bool,
+        who: Identity<'static>,
         command: Command,
     },
     /// To a request of the broker's.
@@ -149,6 +154,10 @@ pub(crate) struct Control {
     topic_index: RefCell<census::TopicIndex>,
     /// One at a time, however many scrape.
     scans: Semaphore,
+    /// On a slave: users or quotas have come from its master.
+    registry_changed: Notify,
+    /// Held while they are measured for the quotas.
+    backlogs: Mutex<()>,
 }
 
 impl Control {
@@ -177,6 +186,8 @@ impl Control {
             history: RefCell::new(history::History::new(&shared)),
             topic_index: RefCell::default(),
             scans: Semaphore::new(1),
+            registry_changed: Notify::new(),
+            backlogs: Mutex::default(),
             settings,
             shared,
             registrar,
@@ -195,6 +206,8 @@ impl Control {
         spawn_local(async move { control.keep_metering().await });
         let control = Rc::clone(&self);
         spawn_local(async move { control.follow_settings().await });
+        let control = Rc::clone(&self);
+        spawn_local(async move { control.follow_rules().await });
         let mut expiry = tokio::time::interval(EXPIRE_EVERY);
         loop {
             tokio::select! {
@@ -212,13 +225,14 @@ impl Control {
                     let _ = caller.send(response);
                 }
             }
-            Event::Request { caller, address, is_tunnelled, command } => {
+            Event::Request { caller, address, is_tunnelled, who, command } => {
                 if is_tunnelled {
                     self.consumers.borrow_mut().tunnelled.insert(caller.peer);
                 }
                 self.peers.borrow_mut().insert(caller.peer);
                 spawn_local(async move {
-                    let frame = match self.serve(caller.peer, address, &command).await {
+                    let asker = guarding::Asker { peer: caller.peer, address, who };
+                    let frame = match self.serve_and_audit(&asker, &command).await {
                         Err(_) if would_mistake_a_refusal(command.head) => Vec::new(),
                         answer => encode(answer, caller),
                     };
@@ -309,7 +323,7 @@ impl Control {
 
 /// Go clients up to 2.1.2 take any answer to a send-back for success, and commit past the
 /// message. Left unanswered, they time out and keep it.
-fn would_mistake_a_refusal(request: Head) -> bool {
+pub(crate) fn would_mistake_a_refusal(request: Head) -> bool {
     request.code == request::CONSUMER_SEND_MSG_BACK && request.language == Language::GO
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use ringmq_access::{Actions, Identity, Kind};
 use ringmq_protocol::body::Connection;
 
 use crate::mail::Peer;
@@ -11,6 +12,7 @@ use crate::mail::Peer;
 const MAX_MEMBERSHIPS: usize = 500_000;
 
 struct Producer {
+    who: Identity<'static>,
     connection: Connection,
     groups: BTreeSet<String>,
     last_heartbeat: Instant,
@@ -52,7 +54,7 @@ impl Producers {
     pub(super) fn heartbeat(
         &mut self,
         peer: Peer,
-        connection: Connection,
+        (connection, who): (Connection, Identity<'static>),
         groups: BTreeSet<String>,
         now: Instant,
     ) -> Result<(), Full> {
@@ -63,7 +65,7 @@ impl Producers {
         self.memberships += groups.len();
         groups.iter().for_each(|group| self.by_group.insert(group, peer));
         self.by_client_id.insert(&connection.client_id, peer);
-        self.by_peer.insert(peer, Producer { connection, groups, last_heartbeat: now });
+        self.by_peer.insert(peer, Producer { who, connection, groups, last_heartbeat: now });
         Ok(())
     }
 
@@ -90,19 +92,26 @@ impl Producers {
     }
 
     /// Successive turns go to different members, so one that is stuck does not take them all.
-    pub(super) fn member_of(&self, group: &str, turn: usize) -> Option<Peer> {
-        let members = self.by_group.0.get(group)?;
-        members.iter().nth(turn % members.len()).copied()
+    /// Anyone may join a producer group, so only those count who may send to the topic.
+    pub(super) fn member_of(&self, group: &str, topic: &str, turn: usize) -> Option<Peer> {
+        let may_send = |peer: &Peer| self.by_peer[peer].who.may(Actions::PUB, Kind::Topic, topic);
+        let members = || self.by_group.get(group).filter(may_send);
+        members().nth(turn.checked_rem(members().count())?)
     }
 
-    /// Of a client that has reconnected, the newer connection.
-    pub(super) fn with_id(&self, client_id: &str) -> Option<Peer> {
-        self.by_client_id.get(client_id).max_by_key(|peer| self.by_peer[peer].last_heartbeat)
+    /// Of a client that has reconnected, the newer connection. None of another tenant's counts.
+    pub(super) fn with_id(&self, client_id: &str, tenant: Option<&str>) -> Option<Peer> {
+        let is_near =
+            |peer: &Peer| self.by_peer[peer].who.tenant().zip(tenant).is_none_or(|(a, b)| a == b);
+        self.by_client_id
+            .get(client_id)
+            .filter(is_near)
+            .max_by_key(|peer| self.by_peer[peer].last_heartbeat)
     }
 
     /// Each membership, with its last heartbeat.
     pub(super) fn all(&self) -> impl Iterator<Item = (&str, &Connection, Instant)> {
-        self.by_peer.values().flat_map(|Producer { connection, groups, last_heartbeat }| {
+        self.by_peer.values().flat_map(|Producer { connection, groups, last_heartbeat, .. }| {
             groups.iter().map(move |group| (group.as_str(), connection, *last_heartbeat))
         })
     }

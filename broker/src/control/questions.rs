@@ -71,6 +71,7 @@ impl Control {
             received: received.map(|(topic, meter)| (topic.clone(), meter.totals)).collect(),
             delivered,
             unlabelled: [meters.received.unlabelled, meters.delivered.unlabelled],
+            usage: self.usage(),
             dead_letters: meters.dead_letters,
             refusals: Cause::ALL.iter().map(refused).collect(),
             send_micros: shared.histogram(|all| &all.send_micros),

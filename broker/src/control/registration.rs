@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_client::{BrokerIdentity, NameServers, Registrar, discover};
+use ringmq_client::{BrokerIdentity, Dialer, NameServers, Registrar, discover};
 use ringmq_config::BrokerConfig;
 use tokio::sync::watch;
 use tracing::{info, warn};
@@ -12,7 +12,7 @@ const DISCOVER_EVERY: Duration = Duration::from_secs(120);
 const DISCOVER_RETRY: Duration = Duration::from_secs(5);
 
 /// The broker is in the routes only once the registrar has been given a role.
-pub(crate) async fn register(config: &BrokerConfig) -> (Registrar, NameServers) {
+pub(crate) async fn register(config: &BrokerConfig, dialer: &Dialer) -> (Registrar, NameServers) {
     let (sender, name_servers) = watch::channel(config.namesrv_addr.clone());
     match config.namesrv_address_server.clone() {
         _ if !config.namesrv_addr.is_empty() => {}
@@ -30,8 +30,8 @@ pub(crate) async fn register(config: &BrokerConfig) -> (Registrar, NameServers) 
         permission: config.broker_permission,
     };
     let period = config.register_name_server_period;
-    let registrar = Registrar::start(identity, None, name_servers.clone(), period, Vec::new());
-    (registrar, NameServers::watching(name_servers))
+    let name_servers = NameServers::watching(name_servers).with_dialer(dialer.clone());
+    (Registrar::start(identity, None, &name_servers, period, Vec::new()), name_servers)
 }
 
 async fn follow(url: String, name_servers: watch::Sender<Vec<String>>, mut is_failing: bool) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ringmq_access::{Actions, Identity};
 use ringmq_protocol::body::{self, QueueTable};
 use ringmq_protocol::code::{request, response};
 use ringmq_protocol::{Command, Excerpt, OffsetId};
@@ -10,6 +11,7 @@ use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::lookup::demand_reading;
 use super::{Answer, Control, success};
 use crate::mail::{Order, Peer};
 use crate::rejection::Rejection;
@@ -36,7 +38,7 @@ impl Control {
     }
 
     /// A consumer describes itself, or consumes one message out of turn.
-    pub(super) async fn relay(&self, asked: &Command) -> Answer {
+    pub(super) async fn relay(&self, who: &Identity<'_>, asked: &Command) -> Answer {
         let (group, id) = (asked.required("consumerGroup")?, asked.required("clientId")?);
         let consumer = format!("the consumer {} of {}", Excerpt::of(id), Excerpt::of(group));
         let peer = self.consumers.borrow().with_id(group, id);
@@ -49,9 +51,11 @@ impl Control {
         if asked.head.code == request::CONSUME_MESSAGE_DIRECTLY {
             let message = asked.required::<&str>("msgId")?;
             let at = message.parse::<OffsetId>().map_err(Rejection::invalid)?.physical_offset;
+            let record = self.queued_record(at as i64).await?;
+            demand_reading(who, Actions::SUB | Actions::GET, &record)?;
             question = (question.with("msgId", message))
                 .with("brokerName", &self.shared.config.broker_name)
-                .with_body(self.queued_record(at as i64).await?);
+                .with_body(record);
         }
         let mut answer = self.call_client(peer, question, PATIENCE).await.ok_or_else(|| {
             let remark = format!("{consumer} has not answered within {PATIENCE:?}");

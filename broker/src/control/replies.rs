@@ -9,6 +9,7 @@ use ringmq_protocol::send::{SendRequest, SendResponse};
 use ringmq_protocol::{Command, Decoder, Excerpt};
 use ringmq_store::Now;
 
+use super::guarding::Asker;
 use super::{Answer, Control, Need};
 use crate::rejection::Rejection;
 
@@ -16,10 +17,10 @@ use crate::rejection::Rejection;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 impl Control {
-    pub(super) async fn relay_reply(&self, from: SocketAddr, request: &Command) -> Answer {
+    pub(super) async fn relay_reply(&self, asker: &Asker, request: &Command) -> Answer {
         let (context, frame) = (&self.shared.send_context, request.as_frame());
         let send = SendRequest::parse(&frame)?;
-        let plan = send.plan(context, from)?;
+        let plan = send.plan(context, asker.address)?;
         if send.batch || plan.needs.is_some() {
             let remark = "a reply cannot be a batch, delayed or transactional";
             return Err(Rejection::new(response::MESSAGE_ILLEGAL, remark));
@@ -32,7 +33,7 @@ impl Control {
         let topic = catalog.topic(send.topic).ok_or_else(|| Rejection::no_topic(send.topic))?;
         let place = topic.place(queue_id, topic.queue_count())?;
 
-        let pushed = self.push_reply(from, &send).await;
+        let pushed = self.push_reply(asker, &send).await;
         if self.shared.config.store_reply_message_enable {
             let mut record = Vec::new();
             send.encode(&plan, context, queue_id as u32, &mut record);
@@ -51,14 +52,14 @@ impl Control {
         Decoder::new().decode(&frame).map(|frame| Command::from(&frame)).map_err(Rejection::system)
     }
 
-    async fn push_reply(&self, from: SocketAddr, send: &SendRequest<'_>) -> Result<(), Rejection> {
+    async fn push_reply(&self, asker: &Asker, send: &SendRequest<'_>) -> Result<(), Rejection> {
         let client = properties::get(send.properties.as_bytes(), REPLY_TO_CLIENT);
         let client = client.map(String::from_utf8_lossy).ok_or_else(|| {
             Rejection::system("the reply lacks REPLY_TO_CLIENT; build it from the request message")
         })?;
         let failure =
             |what| Rejection::system(format!("the requester {} {what}", Excerpt::of(&client)));
-        let peer = self.producers.borrow().with_id(&client);
+        let peer = self.producers.borrow().with_id(&client, asker.who.tenant());
         let peer = peer.ok_or_else(|| failure("is not connected to this broker"))?;
         let now = Now::read().unix_millis;
         let mut stamped = properties::without(send.properties.as_bytes(), &[]);
@@ -75,7 +76,7 @@ impl Control {
             .with("properties", String::from_utf8_lossy(&stamped))
             .with("reconsumeTimes", send.reconsume_times)
             .with("unitMode", send.unit_mode)
-            .with("bornHost", host_of(from))
+            .with("bornHost", host_of(asker.address))
             .with("storeHost", host_of(self.shared.send_context.store_host))
             .with("storeTimestamp", now)
             .with_body(send.body);

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ringmq_access::{Actions, Identity};
 use ringmq_protocol::body::{TopicConfig, perm};
 use ringmq_protocol::code::response;
 use ringmq_protocol::properties::{self, *};
@@ -11,6 +12,7 @@ use ringmq_protocol::{Command, Excerpt, Record, name};
 use ringmq_store::{GroupId, LogId};
 
 use super::copies::{Copy, parse};
+use super::lookup::demand_reading;
 use super::{Answer, Control, by_log, success};
 use crate::catalog::{Group, Place};
 use crate::deferral::delay_by_level;
@@ -40,7 +42,7 @@ impl Control {
         }
     }
 
-    pub(super) async fn send_back(&self, request: &Command) -> Answer {
+    pub(super) async fn send_back(&self, who: &Identity<'_>, request: &Command) -> Answer {
         let (name, config) = (request.required("group")?, &self.shared.config);
         let level = i64::from(request.required::<i32>("delayLevel")?);
         let group = self.group(name).await?;
@@ -51,7 +53,16 @@ impl Control {
         }
         let _permit = self.copies.acquire().await;
         let bytes = self.queued_record(request.required("offset")?).await?;
+        demand_reading(who, Actions::SUB, &bytes)?;
         let record = parse(&bytes)?;
+        if let Some(tenant) = self.shared.quotas.load().tenant_of(name) {
+            let now = self.shared.nanos(ringmq_store::Now::read());
+            tenant.charge(
+                crate::quota::IN,
+                [0, record.body().len() + record.properties().len()],
+                now,
+            );
+        }
         let times = record.reconsume_times();
         let most = request.optional("maxReconsumeTimes")?.unwrap_or(group.config.retry_max_times);
         let mut properties = with_origin(&record);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ringmq_access::{Identity, Kind};
 use ringmq_protocol::body::stats::{ConsumeOffsets, ConsumeStats, QueueStats, TopicStats};
 use ringmq_protocol::body::{self, MessageQueue, QueueTable, TopicList};
 use ringmq_protocol::{Command, Excerpt, name};
@@ -96,13 +97,14 @@ impl Control {
         Ok(stats)
     }
 
-    pub(super) async fn consume_stats(&self, request: &Command) -> Answer {
+    pub(super) async fn consume_stats(&self, who: &Identity<'_>, request: &Command) -> Answer {
         let group = request.required("consumerGroup")?;
         let given = |field| request.get(field).filter(|it| !it.trim().is_empty());
-        let topics = match given("topicList").or(given("topic")) {
+        let mut topics = match given("topicList").or(given("topic")) {
             Some(list) => list.split(';').map(String::from).collect(),
             None => self.topics_read_by(group).await?,
         };
+        topics.retain(|topic| who.sees(Kind::Topic, topic));
         answer(request, &self.progress(group, &topics).await?)
     }
 
@@ -163,19 +165,20 @@ impl Control {
         Ok(success(request).with_body(body::encode_with_bare_keys(&table)))
     }
 
-    pub(super) async fn groups_of_topic(&self, request: &Command) -> Answer {
+    pub(super) async fn groups_of_topic(&self, who: &Identity<'_>, request: &Command) -> Answer {
         let (topic, catalog) = (request.required::<&str>("topic")?, self.catalog());
         let mut readers = self.readers().await?;
         readers.retain(|group, topics| {
             topics.contains(topic)
                 || catalog.subscriptions(group).is_some_and(|it| it.topics.contains_key(topic))
         });
+        readers.retain(|group, _| who.sees(Kind::Group, group));
         answer(request, &json!({ "groupList": Vec::from_iter(readers.into_keys()) }))
     }
 
-    pub(super) async fn topics_of_group(&self, request: &Command) -> Answer {
-        let topic_list =
-            self.topics_read_by(request.required("group")?).await?.into_iter().collect();
+    pub(super) async fn topics_of_group(&self, who: &Identity<'_>, request: &Command) -> Answer {
+        let topics = self.topics_read_by(request.required("group")?).await?.into_iter();
+        let topic_list = topics.filter(|topic| who.sees(Kind::Topic, topic)).collect();
         answer(
             request,
             &TopicList { topic_list, broker_addr: Some(self.shared.config.advertised_addr()) },

@@ -4,27 +4,53 @@
 
 use std::time::Duration;
 
+use ringmq_access::{Actions, Identity};
 use ringmq_protocol::body::TopicConfig;
 use ringmq_protocol::code::request;
 use ringmq_protocol::properties::{self, *};
-use ringmq_protocol::{Codec, Excerpt, FrameWriter, Head, name, record};
+use ringmq_protocol::{Codec, Command, Excerpt, FrameWriter, Head, name, record};
 use ringmq_reactor::File;
 use ringmq_store::{DiskFile, Doubt, Extent, LogId};
 use tokio::task::spawn_blocking;
 use tracing::{error, warn};
 
 use super::copies::{Copy, parse};
-use super::{Control, stopping};
+use super::{Answer, Control, stopping, success};
+use crate::catalog::Place;
 use crate::deferral::name_destination;
 use crate::mail::{Order, Pushed};
 use crate::rejection::Rejection;
+use crate::worker::Verdict;
 
 /// A Java producer queues 2,000 checks and drops the rest. These allow 1,000 a second for each log.
 const CHECKS_AT_ONCE: usize = 100;
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
 const IDLE_PAUSE: Duration = Duration::from_secs(1);
 
+/// A check-back, for a member of `group` who may send to `topic`.
+struct Question {
+    group: String,
+    topic: String,
+    turn: usize,
+    pushed: Pushed,
+}
+
 impl Control {
+    /// For a user to whom some topics are closed. The request itself need not name one.
+    pub(super) async fn end_transaction(&self, who: &Identity<'_>, request: &Command) -> Answer {
+        if let Some(verdict) = Verdict::parse(&request.fields())? {
+            let ringmq_store::Token { log, position } = verdict.token;
+            let queue = self.shared.with_log(log, move |log, _| log.transaction_queue(position));
+            let place =
+                Place { log, queue: queue.await.ok().flatten().ok_or_else(Verdict::not_open)? };
+            let topic =
+                self.topics_by_place().get(&place).cloned().ok_or_else(Verdict::not_open)?;
+            who.demand_unnamed(Actions::PUB, &topic.config.topic_name)?;
+            self.write(log, move |log, _, waiter| verdict.carry_out(log, waiter)).await?;
+        }
+        Ok(success(request))
+    }
+
     pub(super) async fn check_transactions(&self) {
         let (config, logs) = (&self.shared.config, self.janitor.message_logs());
         let interval = config.transaction_check_interval;
@@ -61,8 +87,10 @@ impl Control {
         let prepare = move || -> Vec<_> {
             doubts.into_iter().filter_map(|doubt| question(doubt, &broker_name)).collect()
         };
-        for (group, turn, pushed) in spawn_blocking(prepare).await.unwrap_or_default() {
-            if let Some(peer) = self.producers.borrow().member_of(&group, turn) {
+        for Question { group, topic, turn, pushed } in
+            spawn_blocking(prepare).await.unwrap_or_default()
+        {
+            if let Some(peer) = self.producers.borrow().member_of(&group, &topic, turn) {
                 self.order(peer, Order::Push { connection: peer.connection, pushed });
             }
         }
@@ -119,15 +147,16 @@ impl Control {
     }
 }
 
-/// The producer group, whose turn it is among its members, and the request. Blocks.
-fn question(doubt: Doubt<File>, broker_name: &str) -> Option<(String, usize, Pushed)> {
+/// It blocks.
+fn question(doubt: Doubt<File>, broker_name: &str) -> Option<Question> {
     let (extent, mut outline, mut frame) = (doubt.record?, Vec::new(), Vec::new());
     let (record, body) = extent.outline(&mut outline).ok()??;
     let text = |name| String::from_utf8_lossy(get(record.properties(), name).unwrap_or_default());
     let (group, key) = (text(PGROUP).into_owned(), text(UNIQ_KEY));
+    let topic = String::from_utf8_lossy(record.topic()).into_owned();
     let head = Head::request(Codec::Json, request::CHECK_TRANSACTION_STATE, 0).oneway();
     let mut writer = FrameWriter::begin(&mut frame, head, None);
-    writer.text("topic", &String::from_utf8_lossy(record.topic())).text("bname", broker_name);
+    writer.text("topic", &topic).text("bname", broker_name);
     writer.number("tranStateTableOffset", 0).number("commitLogOffset", record.physical_offset());
     writer.text("msgId", &key).text("transactionId", &key);
     writer.text("offsetMsgId", &record.offset_id().to_string());
@@ -141,5 +170,10 @@ fn question(doubt: Doubt<File>, broker_name: &str) -> Option<(String, usize, Pus
     frame.extend(outline);
     let body = Extent { offset: extent.offset + body.start as u64, len: body.len(), ..extent };
     let turn = doubt.claim + u64::from(doubt.checks);
-    Some((group, turn as usize, Pushed { frame, stored: Some((body, rest)) }))
+    Some(Question {
+        group,
+        topic,
+        turn: turn as usize,
+        pushed: Pushed { frame, stored: Some((body, rest)) },
+    })
 }

@@ -10,20 +10,20 @@ use ringmq_protocol::code::request;
 use ringmq_protocol::frame::frame_len;
 use ringmq_protocol::{Command, Decoder};
 use ringmq_replication::Wish;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
+use ringmq_tls::Layer;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout, timeout_at};
 
-use super::{Node, dial};
+use super::Node;
+use super::passage::Passage;
 use crate::worker::{Client, least_loaded};
 
 /// Stock clients keep a route for 30 s, and then finish a long poll on it.
 const TUNNEL_LASTS: Duration = Duration::from_secs(60);
 /// A first request that is longer is none that this broker would answer itself.
 pub(crate) const MAX_ORDER_BYTES: usize = 4096;
-const TUNNEL_BUFFER_BYTES: usize = 16 << 10;
 const DIAL_PATIENCE: Duration = Duration::from_secs(3);
 const DIAL_PAUSE: Duration = Duration::from_millis(20);
 
@@ -133,7 +133,9 @@ impl Node {
     }
 
     async fn attend(self: &Rc<Self>, mut client: Client) -> io::Result<()> {
-        let mut stream = TcpStream::from_std(client.socket.try_clone()?)?;
+        let socket = TcpStream::from_std(client.socket.try_clone()?)?;
+        let layer = std::mem::replace(&mut client.layer, Layer::Undecided);
+        let passage = Passage::new((socket, layer), &self.warden().acceptor);
         let until = self.clients.tunnel_until.get().unwrap_or_else(Instant::now).into();
         // One that has sent a heartbeat is a stock client, and the master should know of it now.
         let is_unclear = |client: &Client| match frame_len(&client.backlog) {
@@ -141,21 +143,20 @@ impl Node {
             other => other.is_ok(),
         };
         while client.heartbeat.is_empty() && is_unclear(&client) {
-            client.backlog.reserve(MAX_ORDER_BYTES);
-            match timeout_at(until, stream.read_buf(&mut client.backlog)).await {
-                Ok(read) if *read.as_ref().unwrap_or(&0) == 0 => return read.map(drop),
+            match timeout_at(until, passage.read(&mut client.backlog)).await {
+                Ok(read) if !*read.as_ref().unwrap_or(&false) => return read.map(drop),
                 Ok(_) => {}
                 Err(_) => break,
             }
         }
         match first_request(&client.backlog) {
             Some((order, len)) if is_operators(order.head.code) => {
-                let answer = self.obey(&order).await;
+                let answer = self.obey(&order, client.address).await;
                 if !order.head.is_oneway() {
-                    timeout(DIAL_PATIENCE, stream.write_all(&answer.to_bytes())).await??;
+                    timeout(DIAL_PATIENCE, passage.write(&answer.to_bytes())).await??;
                 }
                 client.backlog.drain(..len);
-                self.place(client);
+                self.place(Client { layer: passage.into_layer(), ..client });
             }
             Some((Command { head, .. }, _))
                 if matches!(
@@ -163,34 +164,35 @@ impl Node {
                     request::GET_REPLICA_REPORT | request::GET_BROKER_RUNTIME_INFO
                 ) =>
             {
-                self.hand_to_thread(client);
+                self.hand_to_thread(Client { layer: passage.into_layer(), ..client });
             }
-            _ if !self.clients.is_tunnelling() => self.hand_to_thread(client),
+            _ if !self.clients.is_tunnelling() => {
+                self.hand_to_thread(Client { layer: passage.into_layer(), ..client })
+            }
             // One hop at most. The first broker gets the client's next connection.
             _ if client.is_tunnelled => {}
-            _ => timeout_at(until, self.tunnel(stream, client)).await??,
+            _ => timeout_at(until, self.tunnel(passage, client)).await??,
         }
         Ok(())
     }
 
-    async fn tunnel(&self, mut stream: TcpStream, client: Client) -> io::Result<()> {
+    async fn tunnel(&self, passage: Passage<'_>, client: Client) -> io::Result<()> {
         let Client { socket, address, heartbeat, backlog, .. } = client;
         drop(socket);
         let connect = async {
             loop {
                 if let Some(master) = self.elected_master()
                     && let Ok((tunnel, _)) =
-                        dial::call(&master, self.identity(), Wish::Tunnel { client: address }).await
+                        self.call(&master, Wish::Tunnel { client: address }).await
                 {
                     return tunnel;
                 }
                 sleep(DIAL_PAUSE).await;
             }
         };
-        let mut tunnel = timeout(DIAL_PATIENCE, connect).await?;
-        stream.set_nodelay(true)?;
-        tunnel.write_all(&[heartbeat, backlog].concat()).await?;
-        let size = TUNNEL_BUFFER_BYTES;
-        copy_bidirectional_with_sizes(&mut stream, &mut tunnel, size, size).await.map(drop)
+        let tunnel = ringmq_tls::dismantle(timeout(DIAL_PATIENCE, connect).await?);
+        let tunnel = Passage::new(tunnel, &self.warden().acceptor);
+        tunnel.write(&[heartbeat, backlog].concat()).await?;
+        tokio::try_join!(passage.pour_into(&tunnel), tunnel.pour_into(&passage)).map(drop)
     }
 }

@@ -138,7 +138,7 @@ impl Node {
 
     async fn find_master(&self, own: &Survey) -> Result<(String, Survey), String> {
         let ask = async |address: String| {
-            let master = dial::survey(&address, self.identity(), Some(own)).await?;
+            let master = self.ask_survey(&address, Some(own)).await?;
             if master.is_leading && own.check_source(&master).is_err() {
                 // Its offsets name other messages than the group's.
                 self.appear_as(None);
@@ -205,10 +205,11 @@ impl Node {
         for log in adoption.logs.iter().map(|log| log.id) {
             let (from, session) = (own.lineage(log).expect("it is ready").end, random());
             let wish = Wish::Copy { term: peer.term, log, from, session };
-            let (stream, _) = dial::call(address, self.identity(), wish).await?;
-            let socket = stream.into_std().map_err(|error| error.to_string())?;
+            let (stream, _) = self.call(address, wish).await?;
+            let (socket, layer) = ringmq_tls::dismantle(stream);
+            let socket = socket.into_std().map_err(|error| error.to_string())?;
             let end = LinkEnd::Copies { is_from_master: adoption.is_whole_store };
-            let link = NewLink { socket, log, session, from, end };
+            let link = NewLink { socket, layer, log, session, from, end };
             let _ = view.shared.with_worker(log, |worker| worker.add_link(link)).await;
         }
         Ok(())

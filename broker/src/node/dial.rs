@@ -2,17 +2,21 @@
 
 use std::time::Duration;
 
-use ringmq_client::{Connection, NameServers};
+use ringmq_client::NameServers;
 use ringmq_protocol::body::replicas::ReplicaReport;
 use ringmq_protocol::code::request;
 use ringmq_protocol::{Command, body};
 use ringmq_replication::{
-    Greeting, HELLO_PREFIX_BYTES, Hello, Identity, Survey, Wish, decode, encode, message_len,
+    Greeting, HELLO_PREFIX_BYTES, Hello, Survey, Wish, decode, encode, message_len,
 };
+use ringmq_tls::Stream;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+
+use super::{Node, trust};
 
 /// Short, because a lost packet should cost another try rather than a wait for TCP's.
 const CONNECT_WITHIN: Duration = Duration::from_millis(900);
@@ -20,57 +24,78 @@ const CONNECT_WITHIN: Duration = Duration::from_millis(900);
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 const MAX_REMARK_CHARS: usize = 500;
 
-pub(super) async fn read_message<T: DeserializeOwned>(stream: &mut TcpStream) -> Result<T, String> {
+pub(super) async fn read_message<T: DeserializeOwned>(
+    stream: &mut Stream,
+    max_bytes: usize,
+) -> Result<T, String> {
     let mut prefix = [0; HELLO_PREFIX_BYTES];
-    stream.read_exact(&mut prefix).await.map_err(|_| "the connection was closed")?;
-    let len = message_len(&prefix).map_err(|error| error.to_string())?;
+    stream.read_exact(&mut prefix).await.map_err(|error| match error.kind() {
+        std::io::ErrorKind::InvalidData => format!("TLS failed: {error}"),
+        _ => "the connection was closed".into(),
+    })?;
+    let len = message_len(&prefix).map_err(|error| error.to_string())?.min(max_bytes);
     // It grows only as bytes come.
     let mut body = Vec::new();
     stream.take(len as u64).read_to_end(&mut body).await.map_err(|error| error.to_string())?;
     decode(&body).map_err(|error| error.to_string())
 }
 
-/// The stream, once the peer has agreed, with its survey if one was wished for.
-pub(super) async fn call(
-    address: &str,
-    from: Identity,
-    wish: Wish,
-) -> Result<(TcpStream, Option<Box<Survey>>), String> {
-    let exchange = async {
-        let connected = timeout(CONNECT_WITHIN, TcpStream::connect(address)).await;
-        let mut stream =
-            connected.map_err(|_| "it does not answer")?.map_err(|error| error.to_string())?;
-        // Dialling a free local port often enough ends in a socket connected to itself.
-        if stream.local_addr().ok() == stream.peer_addr().ok() {
-            return Err("nothing listens there".to_owned());
-        }
-        stream.set_nodelay(true).map_err(|error| error.to_string())?;
-        stream
-            .write_all(&encode(&Hello { from, wish }))
-            .await
-            .map_err(|error| error.to_string())?;
-        match read_message(&mut stream).await? {
-            Greeting::Agreed => Ok((stream, None)),
-            Greeting::Survey(survey) => Ok((stream, Some(survey))),
-            Greeting::Refused(why) => {
-                Err(why.chars().filter(|c| !c.is_control()).take(MAX_REMARK_CHARS).collect())
-            }
-        }
-    };
-    let outcome = timeout(ANSWER_WITHIN, exchange).await;
-    outcome
-        .unwrap_or_else(|_| Err("it does not answer".into()))
-        .map_err(|why| format!("{address}: {why}"))
+pub(super) async fn write_message(
+    stream: &mut Stream,
+    message: &impl Serialize,
+) -> Result<(), String> {
+    stream.write_all(&encode(message)).await.map_err(|error| error.to_string())?;
+    stream.flush().await.map_err(|error| error.to_string())
 }
 
-/// `own` is for a master that this replica means to follow.
-pub(super) async fn survey(
-    address: &str,
-    from: Identity,
-    own: Option<&Survey>,
-) -> Result<Survey, String> {
-    let (_, survey) = call(address, from, Wish::Survey(own.cloned().map(Box::new))).await?;
-    survey.map(|survey| *survey).ok_or_else(|| format!("{address} gave no survey"))
+/// A peer's words, for the log.
+pub(super) fn harmless(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control()).take(MAX_REMARK_CHARS).collect()
+}
+
+impl Node {
+    /// The stream, once the peer has agreed, with its survey if one was wished for.
+    pub(super) async fn call(
+        &self,
+        address: &str,
+        wish: Wish,
+    ) -> Result<(Stream, Option<Box<Survey>>), String> {
+        let exchange = async {
+            let connected = timeout(CONNECT_WITHIN, TcpStream::connect(address)).await;
+            let socket =
+                connected.map_err(|_| "it does not answer")?.map_err(|error| error.to_string())?;
+            // Dialling a free local port often enough ends in a socket connected to itself.
+            if socket.local_addr().ok() == socket.peer_addr().ok() {
+                return Err("nothing listens there".to_owned());
+            }
+            socket.set_nodelay(true).map_err(|error| error.to_string())?;
+            let stream = self.warden().dialer.secure(address, socket).await;
+            let mut stream = stream.map_err(|error| error.to_string())?;
+            if let Some(secret) = self.warden().cluster_secret() {
+                trust::prove(&mut stream, secret).await?;
+            }
+            write_message(&mut stream, &Hello { from: self.identity(), wish }).await?;
+            match read_message(&mut stream, usize::MAX).await? {
+                Greeting::Agreed => Ok((stream, None)),
+                Greeting::Survey(survey) => Ok((stream, Some(survey))),
+                Greeting::Refused(why) => Err(harmless(&why)),
+            }
+        };
+        let outcome = timeout(ANSWER_WITHIN, exchange).await;
+        outcome
+            .unwrap_or_else(|_| Err("it does not answer".into()))
+            .map_err(|why| format!("{address}: {why}"))
+    }
+
+    /// `own` is for a master that this replica means to follow.
+    pub(super) async fn ask_survey(
+        &self,
+        address: &str,
+        own: Option<&Survey>,
+    ) -> Result<Survey, String> {
+        let (_, survey) = self.call(address, Wish::Survey(own.cloned().map(Box::new))).await?;
+        survey.map(|survey| *survey).ok_or_else(|| format!("{address} gave no survey"))
+    }
 }
 
 /// The `haListenPort` addresses of the brokers of this name that the routes list under a
@@ -88,7 +113,7 @@ pub(super) async fn ask_routes(
     for (_, address) in members.into_iter().flatten().filter(|(id, _)| wanted(*id)) {
         let ask = async {
             let (connection, ask) =
-                (Connection::connect(&address).await.ok()?, request::GET_REPLICA_REPORT);
+                (name_servers.dialer().connect(&address).await.ok()?, request::GET_REPLICA_REPORT);
             let answer = connection.call(&Command::request(ask), CONNECT_WITHIN).await.ok()?;
             body::decode::<ReplicaReport>(&answer.body).ok()
         };

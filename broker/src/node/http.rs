@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ringmq_config::HttpAddress;
+use ringmq_config::{HttpAddress, TlsMode};
 use ringmq_http::Host;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
@@ -23,6 +23,15 @@ impl Node {
             Some((address, Ok(listener))) => {
                 info!("the console, the API, metrics and health are at http://{address}/");
                 self.console.set(Some(address));
+                let (config, is_near) = (self.config(), address.ip().is_loopback());
+                if config.access.is_on()
+                    && !is_near
+                    && config.security.tls.mode != TlsMode::Enforcing
+                {
+                    warn!(
+                        "over plain HTTP, users' secrets cross the network unprotected; use https, and set tls.server.mode=enforcing"
+                    );
+                }
                 Some(listener)
             }
             Some((address, Err(cause))) if setting == HttpAddress::Default => {
@@ -35,10 +44,15 @@ impl Node {
             Some((address, Err(cause))) => return Err(StartError::Http { address, cause }),
         };
         let (questions, mut asked) = mpsc::channel(WAITING_QUESTIONS);
+        let warden = self.warden();
         let host = Host {
             config: Arc::clone(&self.ties.settings.running),
             report: self.report.subscribe(),
-            name_servers: self.ties.name_servers.with_own_connections(),
+            // It asks as its caller, never with the cluster secret.
+            name_servers: self.ties.name_servers.with_dialer(warden.dialer.signing_with(None)),
+            rules: Arc::clone(&warden.rules),
+            audit: warden.audit.clone(),
+            acceptor: warden.acceptor.permissive(),
             questions,
         };
         ringmq_http::start(host, listener).map_err(StartError::system("start a thread"))?;

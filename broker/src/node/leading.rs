@@ -10,9 +10,9 @@ use ringmq_store::{Position, StoreError};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use super::Node;
 use super::peers::HANDSHAKE_WITHIN;
 use super::terms::View;
-use super::{Node, dial};
 
 const LOOK_WHILE_CHANGING: Duration = Duration::from_millis(10);
 const LOOK_WHILE_STEADY: Duration = Duration::from_millis(100);
@@ -216,7 +216,7 @@ impl Node {
             for slave in self.standing().slaves {
                 let is_linked = |known: &Copier| known.address == slave.address && known.is_linked;
                 if !self.report.borrow().replicas.iter().any(is_linked)
-                    && let Ok(peer) = dial::survey(&slave.ha_address, self.identity(), None).await
+                    && let Ok(peer) = self.ask_survey(&slave.ha_address, None).await
                     && let Some(own) = self.survey(view).await
                 {
                     self.yield_to(&own, &peer)?;

@@ -9,13 +9,16 @@ mod dial;
 mod http;
 mod leading;
 mod operator;
+mod passage;
 mod peers;
 mod pulse;
 mod reclaim;
 mod terms;
+mod trust;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringmq_client::Role as RouteRole;
@@ -34,6 +37,7 @@ use self::pulse::Pulses;
 use self::terms::View;
 use crate::settings::Settings;
 use crate::term::{Premises, Term, Ties};
+use crate::warden::Warden;
 use crate::worker::Client;
 use crate::{StartError, StopError, control};
 
@@ -89,10 +93,12 @@ impl Node {
     pub(crate) async fn start(
         settings: Rc<Settings>,
     ) -> Result<(Rc<Self>, JoinHandle<Result<(), StopError>>), StartError> {
+        crate::warden::warn_if_exposed(&settings.running.load());
         let (premises, for_replicas) =
             Premises::take(BrokerConfig::clone(&settings.running.load()))?;
         let config = &premises.config;
         let root = &config.store_path_root_dir;
+        let warden = Arc::new(Warden::open(config)?);
         let ledger = Ledger::open(&OsDisk::ReadWrite, root, ReplicaId(random()))?;
         let report = watch::Sender::new(ReplicaReport {
             broker_name: config.broker_name.clone(),
@@ -102,12 +108,19 @@ impl Node {
             controllers: config.replication.controller_addr.clone(),
             ..ReplicaReport::default()
         });
-        let (registrar, name_servers) = control::register(config).await;
+        let (registrar, name_servers) = control::register(config, &warden.dialer).await;
         let (notices, noticed) = mpsc::unbounded_channel();
         let news = watch::Sender::new(());
-        let pulses = Pulses::start(config, ledger.get().id, news.clone())?;
+        let pulses = Pulses::start(config, ledger.get().id, news.clone(), &warden.dialer)?;
         let node = Rc::new(Self {
-            ties: Ties { settings, registrar, name_servers, notices, report: report.subscribe() },
+            ties: Ties {
+                settings,
+                warden,
+                registrar,
+                name_servers,
+                notices,
+                report: report.subscribe(),
+            },
             consulted: Cell::new(ledger.get().slaves.is_empty().then_some(0)),
             ledger: RefCell::new(ledger),
             term: RefCell::default(),
@@ -132,6 +145,11 @@ impl Node {
         let config = node.config();
         if config.namesrv_addr.is_empty() && config.namesrv_address_server.is_none() {
             warn!("no name server is set, so no client can find this broker; give one with -n");
+        }
+        if node.warden().rules.load().lock_all_out() {
+            warn!(
+                "access control is on and there is no user, so all is refused; set initAuthenticationUser"
+            );
         }
         node.open_http()?;
         spawn_local(Rc::clone(&node).take_notices(noticed));
@@ -166,6 +184,7 @@ impl Node {
         if let Some(pulses) = &self.pulses {
             pulses.take_leave().await;
         }
+        self.warden().audit.flush();
         outcome.and(stopped)
     }
 
@@ -246,6 +265,10 @@ impl Node {
 
     fn config(&self) -> &BrokerConfig {
         &self.premises.config
+    }
+
+    fn warden(&self) -> &Warden {
+        &self.ties.warden
     }
 
     fn view(&self) -> Option<Rc<View>> {

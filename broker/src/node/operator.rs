@@ -1,5 +1,6 @@
 //! An operator's orders about roles: promoting a replica, and handing the lead over.
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -23,12 +24,26 @@ const OFFSETS_PATIENCE: Duration = Duration::from_millis(500);
 const ROSTER_CHECK: Duration = Duration::from_millis(5);
 
 impl Node {
-    pub(super) async fn obey(self: &Rc<Self>, order: &Command) -> Command {
+    /// An order may come here without passing a data thread's gate.
+    pub(super) async fn obey(self: &Rc<Self>, order: &Command, from: SocketAddr) -> Command {
+        let (rules, frame) = (self.warden().rules.load_full(), order.as_frame());
+        let (audit, event) = (&self.warden().audit, || ringmq_access::Event::of(&frame, from));
+        let who = match rules
+            .identify(&frame, from.ip())
+            .and_then(|who| who.authorize(&rules, &frame).map(|()| who))
+        {
+            Ok(who) => who,
+            Err(denial) => {
+                audit.refusal(event, &denial);
+                return order.response(response::NO_PERMISSION).with_remark(denial);
+            }
+        };
         let outcome = match (order.head.code, order.optional::<bool>("force")) {
             (_, Err(error)) => Err(error.to_string()),
             (request::PROMOTE, Ok(force)) => self.promote(force.unwrap_or(false)).await,
             _ => self.hand_over(order.get("to")).await,
         };
+        audit.change(event(), Some(who.name()), outcome.as_ref().err().map(String::as_str));
         match outcome {
             Ok(()) => order.response(response::SUCCESS),
             Err(why) => order.response(response::ILLEGAL_OPERATION).with_remark(why),
@@ -80,7 +95,7 @@ impl Node {
         for address in
             dial::ask_routes(&self.ties.name_servers, &config.broker_name, is_wanted).await
         {
-            if let Ok(peer) = dial::survey(&address, identity.clone(), None).await
+            if let Ok(peer) = self.ask_survey(&address, None).await
                 && identity.check_peer(&peer.identity).is_ok()
             {
                 self.highest_seen.set(self.highest_seen.get().max(peer.epoch));

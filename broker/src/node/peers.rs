@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringmq_protocol::body::replicas::ReplicationMode;
-use ringmq_replication::{Greeting, Hello, Identity, KnownSlave, Survey, Wish, encode};
-use tokio::io::AsyncWriteExt;
+use ringmq_replication::{Greeting, Hello, Identity, KnownSlave, Survey, Wish};
+use ringmq_tls::Stream;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::terms::View;
-use super::{Node, dial};
+use super::{Node, dial, trust};
 use crate::throttle::Throttle;
 use crate::worker::{Client, LinkEnd, NewLink, Worker};
 
@@ -48,7 +48,7 @@ impl Node {
             };
             let (node, complaints) = (Rc::clone(&self), Rc::clone(&complaints));
             spawn_local(async move {
-                if let Ok(Err(why)) = timeout(HANDSHAKE_WITHIN, node.greet(stream)).await
+                if let Ok(Err(why)) = timeout(HANDSHAKE_WITHIN, node.greet(stream, address)).await
                     && complaints.borrow_mut().allows(Instant::now())
                 {
                     warn!("turning {address} away from haListenPort: {why}");
@@ -58,14 +58,48 @@ impl Node {
         }
     }
 
-    async fn greet(self: &Rc<Self>, mut stream: TcpStream) -> Result<(), String> {
-        let _ = stream.set_nodelay(true);
-        let hello = dial::read_message::<Hello>(&mut stream).await;
-        let hello = hello.and_then(|hello| self.identity().check_peer(&hello.from).map(|()| hello));
-        let Hello { from, wish } = match hello {
+    /// The caller's first words, if it may speak at all.
+    async fn hear_hello(&self, stream: &mut Stream, address: SocketAddr) -> Result<Hello, String> {
+        let warden = self.warden();
+        let trusted = match warden.cluster_secret() {
+            Some(secret) => trust::demand_proof(stream, secret).await,
+            None if warden.rules.load().is_on() => {
+                Err("a broker with access control takes replicas only by a cluster secret; set clusterSecretFile on both".into())
+            }
+            None => Ok(()),
+        };
+        trusted.inspect_err(|why| {
+            warden.audit.refusal_for(
+                || ringmq_access::Event::named("REPLICATE", Some(address)),
+                None,
+                why,
+            );
+        })?;
+        /// A `Hello`, or the first step of a caller that has a secret.
+        #[derive(serde::Deserialize)]
+        struct Opening {
+            from: Option<Identity>,
+            wish: Option<Wish>,
+            #[serde(rename = "Challenge")]
+            challenge: Option<serde::de::IgnoredAny>,
+        }
+        match dial::read_message(stream, usize::MAX).await? {
+            Opening { challenge: Some(_), .. } => Err(trust::LACKS_SECRET.into()),
+            Opening { from: Some(from), wish: Some(wish), .. } => {
+                self.identity().check_peer(&from).map(|()| Hello { from, wish })
+            }
+            _ => Err(ringmq_replication::HandshakeError::Malformed.to_string()),
+        }
+    }
+
+    async fn greet(self: &Rc<Self>, socket: TcpStream, address: SocketAddr) -> Result<(), String> {
+        let _ = socket.set_nodelay(true);
+        let mut stream =
+            self.warden().acceptor.accept(socket).await.map_err(|error| error.to_string())?;
+        let Hello { from, wish } = match self.hear_hello(&mut stream, address).await {
             Ok(hello) => hello,
             Err(why) => {
-                let _ = stream.write_all(&encode(&Greeting::Refused(why.clone()))).await;
+                let _ = dial::write_message(&mut stream, &Greeting::Refused(why.clone())).await;
                 return Err(why);
             }
         };
@@ -76,25 +110,25 @@ impl Node {
             None => Err("it is changing its role".into()),
         };
         let is_agreed = answer == Ok(Greeting::Agreed);
-        let greeting = encode(&answer.unwrap_or_else(Greeting::Refused));
-        if let (Ok(()), Some(view), true) = (stream.write_all(&greeting).await, view, is_agreed) {
-            let socket = stream.into_std().map_err(|error| error.to_string())?;
+        let written =
+            dial::write_message(&mut stream, &answer.unwrap_or_else(Greeting::Refused)).await;
+        if let (Ok(()), Some(view), true) = (written, view, is_agreed) {
+            let (socket, layer) = ringmq_tls::dismantle(stream);
+            let socket = socket.into_std().map_err(|error| error.to_string())?;
             match wish {
                 Wish::Copy { log, from: position, session, .. } => {
                     let end = LinkEnd::Feeds(from.id);
-                    let link = NewLink { socket, log, session, from: position, end };
+                    let link = NewLink { socket, layer, log, session, from: position, end };
                     drop(view.shared.with_worker(log, |worker| worker.add_link(link)));
                     self.linked.notify_one();
                 }
-                Wish::Tunnel { client } => self.take_tunnel(socket, client),
+                Wish::Tunnel { client } => {
+                    self.place(Client { layer, is_tunnelled: true, ..Client::new(socket, client) })
+                }
                 Wish::Survey(_) => {}
             }
         }
         Ok(())
-    }
-
-    fn take_tunnel(self: &Rc<Self>, socket: std::net::TcpStream, client: SocketAddr) {
-        self.place(Client { is_tunnelled: true, ..Client::new(socket, client) });
     }
 
     /// Under a controller, a caller may hear of this replica's election before it does.

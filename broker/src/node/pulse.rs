@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use ringmq_client::Connection;
+use ringmq_client::{Connection, Dialer};
 use ringmq_config::BrokerConfig;
 use ringmq_protocol::body::replicas::{Condition, Pulse, ReplicaId, Roster, RosterView};
 use ringmq_protocol::code::request;
@@ -52,6 +52,7 @@ struct Line {
     heard: watch::Sender<Heard>,
     news: watch::Sender<()>,
     interval: Duration,
+    dialer: Dialer,
 }
 
 impl Pulses {
@@ -60,6 +61,7 @@ impl Pulses {
         config: &BrokerConfig,
         id: ReplicaId,
         news: watch::Sender<()>,
+        dialer: &Dialer,
     ) -> Result<Option<Self>, StartError> {
         let settings = &config.replication;
         if !settings.controller_mode {
@@ -80,7 +82,8 @@ impl Pulses {
         });
         let (heard_sender, heard) = watch::channel(Heard::default());
         let interval = settings.heartbeat_interval;
-        let mut line = Line { pulse: pulses, heard: heard_sender, news, interval };
+        let mut line =
+            Line { pulse: pulses, heard: heard_sender, news, interval, dialer: dialer.clone() };
         let controllers = settings.controller_addr.clone();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(StartError::system("start a runtime"))?;
@@ -123,7 +126,7 @@ impl Line {
         // The controller takes the close of a broker's last connection for its death.
         let (mut last_problem, mut last_answered) = (None, None);
         while self.pulse.has_changed().is_ok() {
-            let problem = match timeout(ANSWER_WITHIN, Connection::connect(&address)).await {
+            let problem = match timeout(ANSWER_WITHIN, self.dialer.connect(&address)).await {
                 Ok(Ok(connection)) => {
                     self.beat(&connection, &mut last_problem, &mut last_answered).await
                 }

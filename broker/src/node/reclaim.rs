@@ -9,8 +9,8 @@ use ringmq_store::{Adoption, StoreError};
 use tokio::time::sleep;
 use tracing::info;
 
+use super::Node;
 use super::copying::Break;
-use super::{Node, dial};
 
 /// How long clients are kept waiting for it, before they are told of it.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(1);
@@ -93,7 +93,7 @@ impl Node {
     async fn reclaim_from(&self, id: ReplicaId, address: &str) -> Result<(), Break> {
         let view = self.copy_view();
         let own = self.survey(&view).await.ok_or("the broker is stopping".to_owned())?;
-        let peer = dial::survey(address, self.identity(), None).await?;
+        let peer = self.ask_survey(address, None).await?;
         if peer.identity.id != id && own.check_source(&peer).is_err() {
             // Another store has taken its place, so it will never answer.
             return Ok(());

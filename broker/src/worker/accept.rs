@@ -121,12 +121,13 @@ impl Worker {
             self.shared.tell_node(Notice::Client(client));
             return self.count_closed();
         }
-        let Client { socket, address, is_tunnelled, heartbeat, backlog } = client;
+        let Client { socket, layer, address, is_tunnelled, heartbeat, backlog } = client;
         let _ = socket.set_nodelay(true);
         let input = self.intake.admit(self.now.instant);
-        let id = self.post.connections.insert(Rc::new(socket), address, input);
+        let id = self.post.connections.insert(Rc::new(socket), layer, address, input);
         self.post.connections.get(id).expect("it was just added").is_tunnelled = is_tunnelled;
         [heartbeat, backlog].iter().for_each(|bytes| self.serve_bytes(id, bytes));
+        self.unseal(id, &[]);
     }
 
     /// The socket itself closes once the ring has let go of it.

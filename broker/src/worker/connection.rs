@@ -5,9 +5,11 @@ use std::time::Instant;
 
 use ringmq_reactor::{File, FileRange, Socket};
 use ringmq_store::{Extent, LogId};
+use ringmq_tls::Layer;
 use slab::Slab;
 
 use super::budget::{Charge, Pool, PoolId, Shares};
+use super::gate::Visitor;
 use super::intake::Input;
 use super::output::{HOT_FOR, Output, OutputMemory};
 use crate::mail::Pushed;
@@ -41,6 +43,8 @@ pub(super) struct Connection {
     pub address: SocketAddr,
     /// When a byte last went either way.
     pub last_active: Instant,
+    pub layer: Layer,
+    pub visitor: Option<Box<Visitor>>,
     pub input: Input,
     pub output: Output,
     unanswered: u32,
@@ -100,6 +104,7 @@ impl Connections {
     pub(super) fn insert(
         &mut self,
         socket: Socket,
+        layer: Layer,
         address: SocketAddr,
         input: Input,
     ) -> ConnectionId {
@@ -109,6 +114,8 @@ impl Connections {
             socket,
             address,
             last_active: input.grew_at,
+            layer,
+            visitor: None,
             input,
             output: Output::default(),
             unanswered: 0,

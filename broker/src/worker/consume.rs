@@ -14,6 +14,7 @@ use ringmq_store::{Limits, TimeBound};
 use super::budget::Charge;
 use super::dispatch::Setback;
 use super::query::{Ask, Hints, Pull, write_for_absent_queue};
+use super::rationing::Ration;
 use super::{ConnectionId, Query, Worker};
 use crate::catalog::{Catalog, Group, Place, Topic};
 use crate::control::Need;
@@ -36,13 +37,16 @@ impl Worker {
         let commit = u64::try_from(request.commit_offset)
             .ok()
             .filter(|_| request.commits_offset() && group.id != Group::STAND_IN);
+        let held_until = hold_for(&request, config).map(|hold| self.now.instant + hold);
+        let names = (request.topic, request.consumer_group);
         let pull = Pull {
             offset: request.queue_offset,
             filter: filter_for(&request, group, catalog, config, &mut self.filters)?,
             limits: limits_for(&request, config)?,
             group: group.id,
             commit,
-            held_until: hold_for(&request, config).map(|hold| self.now.instant + hold),
+            held_until,
+            ration: Ration::of(&self.gate.quotas, names, self.now.instant, held_until),
             has_waited: false,
             has_skipped: false,
             hints: config.replication.slave_read_enable.then(|| Hints::of(&group.config)),

@@ -7,7 +7,7 @@ use ringmq_store::Refusal;
 use super::budget::{Charge, PoolId};
 use super::intake::Stall;
 use super::{ConnectionId, Worker};
-use crate::control::{Event, Need};
+use crate::control::{Event, Need, would_mistake_a_refusal};
 use crate::node::MAX_ORDER_BYTES;
 use crate::rejection::Rejection;
 
@@ -26,7 +26,7 @@ impl<E: Into<Rejection>> From<E> for Setback {
     }
 }
 
-fn is_send(code: i32) -> bool {
+pub(super) fn is_send(code: i32) -> bool {
     matches!(code, request::SEND_MESSAGE | request::SEND_MESSAGE_V2 | request::SEND_BATCH_MESSAGE)
 }
 
@@ -45,6 +45,9 @@ fn pool_for(code: i32) -> PoolId {
         | GET_BROKER_CONSUME_STATS
         | QUERY_CONSUME_TIME_SPAN
         | QUERY_CONSUME_QUEUE
+        | AUTH_LIST_USER
+        | AUTH_LIST_ACL
+        | GET_USAGE
         | GET_VITALS
         | GET_TOPIC_FIGURES
         | GET_GROUP_FIGURES => PoolId::Bulky,
@@ -77,10 +80,22 @@ impl Worker {
         if self.post.connections.is_overdrawn(id) {
             return Some(Stall::Overdrawn);
         }
-        match self.serve(id, frame, len, has_waited) {
+        let served = self.serve(id, frame, len, has_waited);
+        if self.gate.is_active
+            && matches!(served, Ok(()) | Err(Setback::Rejected(_)))
+            && let Some(visitor) = self.post.connections.get(id).and_then(|it| it.visitor.as_mut())
+        {
+            visitor.pace.advance(len);
+        }
+        match served {
             Ok(()) => None,
             Err(Setback::Rejected(rejection)) => {
-                let caller = self.post.accept(id, frame.head, Charge::FREE);
+                let head = if would_mistake_a_refusal(frame.head) {
+                    frame.head.oneway()
+                } else {
+                    frame.head
+                };
+                let caller = self.post.accept(id, head, Charge::FREE);
                 self.post.reject(caller, &rejection);
                 None
             }
@@ -107,6 +122,10 @@ impl Worker {
         if let Some(refusal) = connection.input.refusal.take() {
             return Err(refusal.into());
         }
+        let who = match self.gate.is_active && self.is_serving() {
+            true => self.admit(id, address, frame)?,
+            false => None,
+        };
         match frame.head.code {
             code if is_send(code) && !self.is_serving() => {
                 let remark = "the broker is shutting down; send to another, or try again shortly";
@@ -134,7 +153,8 @@ impl Worker {
             request::ACK_MESSAGE | request::CHANGE_MESSAGE_INVISIBLETIME => {
                 self.take_receipt(id, frame)
             }
-            request::END_TRANSACTION => {
+            // For others, the control plane first finds the message's topic.
+            request::END_TRANSACTION if who.as_ref().is_none_or(|who| who.reaches_all()) => {
                 self.claim(PoolId::Appends, has_waited)?;
                 self.end_transaction(id, frame)
             }
@@ -145,6 +165,7 @@ impl Worker {
             | request::GET_MIN_OFFSET
             | request::GET_EARLIEST_MSG_STORETIME => self.ask_about_offsets(id, frame),
             code => {
+                let who = who.map_or_else(|| self.identify(address, frame), Ok)?;
                 let pool = pool_for(code);
                 self.claim(pool, has_waited)?;
                 let connection = self.post.connections.get(id).expect("it is being served");
@@ -159,6 +180,7 @@ impl Worker {
                     caller,
                     address,
                     is_tunnelled,
+                    who,
                     command: Command::from(frame),
                 });
                 Ok(())

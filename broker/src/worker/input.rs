@@ -9,6 +9,7 @@ use std::io;
 use ringmq_protocol::DecodeError;
 use ringmq_protocol::frame::frame_len;
 use ringmq_reactor::Received;
+use ringmq_tls::Layer;
 use rustix::io::Errno;
 use tracing::warn;
 
@@ -38,9 +39,10 @@ impl Worker {
         match bytes {
             Ok(Some(bytes)) => {
                 (connection.last_active, input.has_received) = (self.now.instant, true);
-                match connection.link {
-                    Some(log) => self.hear_link(id, log, &bytes),
-                    None => self.serve_bytes(id, &bytes),
+                match (&connection.layer, connection.link) {
+                    (Layer::Plain, None) => self.serve_bytes(id, &bytes),
+                    (Layer::Plain, Some(log)) => self.hear_link(id, log, &bytes),
+                    _ => self.unseal(id, &bytes),
                 }
             }
             Ok(None) => input.receiving = Receiving::Ended,
@@ -51,6 +53,14 @@ impl Worker {
             },
         }
         self.post.connections.touch(id);
+    }
+
+    pub(super) fn take_plain(&mut self, id: ConnectionId, bytes: &[u8]) {
+        match self.post.connections.get(id).and_then(|connection| connection.link) {
+            _ if bytes.is_empty() => {}
+            Some(log) => self.hear_link(id, log, bytes),
+            None => self.serve_bytes(id, bytes),
+        }
     }
 
     pub(super) fn serve_bytes(&mut self, id: ConnectionId, bytes: &[u8]) {
@@ -155,7 +165,7 @@ impl Worker {
         self.close(id);
     }
 
-    fn resume(&mut self, id: ConnectionId, has_waited: bool) {
+    pub(super) fn resume(&mut self, id: ConnectionId, has_waited: bool) {
         if let Err(error) = self.serve_backlog(id, has_waited) {
             self.drop_malformed(id, error);
         }

@@ -33,6 +33,8 @@ pub(super) enum Stall {
     Budget(PoolId),
     /// The control plane is creating a topic or a group for it.
     Catalog,
+    /// It waits for its turn under a quota.
+    Quota,
     /// The connection is leaving this thread.
     Parting,
 }

@@ -15,6 +15,7 @@ use crate::node::Notice;
 /// A connection whose handshake is done.
 pub(crate) struct NewLink {
     pub socket: TcpStream,
+    pub layer: ringmq_tls::Layer,
     pub log: LogId,
     pub session: u64,
     /// Where the copy ends.
@@ -28,7 +29,7 @@ pub(crate) enum LinkEnd {
 }
 
 impl Worker {
-    pub(crate) fn add_link(&mut self, NewLink { socket, log, session, from, end }: NewLink) {
+    pub(crate) fn add_link(&mut self, NewLink { socket, layer, log, session, from, end }: NewLink) {
         let (Ok(address), Some((store_log, links))) =
             (socket.peer_addr(), self.logs.with_links(log))
         else {
@@ -38,7 +39,7 @@ impl Worker {
             return;
         }
         let (now, input) = (self.now.instant, self.intake.admit(self.now.instant));
-        let id = self.post.connections.insert(Rc::new(socket), address, input);
+        let id = self.post.connections.insert(Rc::new(socket), layer, address, input);
         self.post.connections.get(id).expect("it was just added").link = Some(log);
         let added = match end {
             LinkEnd::Feeds(_) if from > store_log.end() => Err(LinkError::Stale),
@@ -50,8 +51,9 @@ impl Worker {
                 links.set_source(id, (session, is_from_master), from, store_log, now)
             }
         };
-        if let Err(why) = added {
-            self.break_link(id, why);
+        match added {
+            Ok(()) => self.unseal(id, &[]),
+            Err(why) => self.break_link(id, why),
         }
     }
 

@@ -11,12 +11,14 @@ mod connection;
 mod consume;
 mod dispatch;
 mod duplicates;
+mod gate;
 mod input;
 mod intake;
 mod links;
 mod logs;
 mod offsets;
 mod output;
+mod pacing;
 mod parking;
 mod parting;
 mod pop;
@@ -24,7 +26,9 @@ mod post;
 mod probe;
 mod produce;
 mod query;
+mod rationing;
 mod receiving;
+mod sealing;
 mod sifting;
 mod spares;
 mod traffic;
@@ -44,7 +48,7 @@ pub(crate) use links::{LinkEnd, NewLink};
 pub(crate) use parting::Client;
 pub(crate) use pop::{Knock, Loan};
 pub(crate) use probe::{Probe, Probed};
-pub(crate) use produce::{Decision, Special};
+pub(crate) use produce::{Decision, Special, Verdict};
 pub(crate) use query::Query;
 use ringmq_config::Tuning;
 use ringmq_protocol::Decoder;
@@ -105,6 +109,8 @@ pub(crate) struct Worker {
     bar: Option<Refusal>,
     parting: parting::Parting,
     acceptor: accept::Acceptor,
+    gate: gate::Gate,
+    sealing: sealing::Sealing,
     post: post::Post,
     intake: intake::Intake,
     logs: logs::Logs,
@@ -168,6 +174,8 @@ impl Worker {
             bar: None,
             parting: parting::Parting::default(),
             acceptor: accept::Acceptor::new(listeners),
+            gate: gate::Gate::new(&shared, pacing::Alarms::default()),
+            sealing: sealing::Sealing::default(),
             post: post::Post::new(index, Arc::clone(&shared), &shares),
             intake: intake::Intake::new(shares.input, now.instant),
             logs: logs::Logs::new(logs, chores, &shared),
@@ -220,6 +228,7 @@ impl Worker {
             self.obey(order);
         }
         self.keep_accepting();
+        self.resume_paced();
         self.expire_parked();
         self.sound_alarms();
         self.sift();
@@ -241,6 +250,7 @@ impl Worker {
         let deadlines = [
             self.post.has_unsent_parcels().then(|| self.now.instant + MAILBOX_RETRY),
             self.acceptor.deadline(),
+            self.gate.alarms.deadline(),
             self.parking.deadline(),
             self.pops.deadline(self.now),
             self.duplicates.sweep_at,

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_reactor::{FileRange, OpId, Outgoing, Piece};
 
+use ringmq_tls::Layer;
+
 use super::spares::Spares;
 use super::warming::Beneficiary;
 use super::{ConnectionId, Tag, Worker};
@@ -17,7 +19,7 @@ use super::{ConnectionId, Tag, Worker};
 /// How long the store's word that a range is cached holds.
 pub(super) const HOT_FOR: Duration = Duration::from_secs(1);
 /// More than a socket takes at once is not worth checking for one call.
-const BYTES_PER_CALL: usize = 1 << 20;
+pub(super) const BYTES_PER_CALL: usize = 1 << 20;
 const PIECES_PER_CALL: usize = 1024;
 /// Replies that were asked for before reading stopped can still pile up. Past this,
 /// the client has lost its claim to them.
@@ -27,7 +29,7 @@ const SPARE_QUEUE_BYTES: usize = 256 << 10;
 /// The memory in all of a thread's unsent responses. Queues are pooled, so an
 /// idle connection holds none.
 pub(super) struct OutputMemory {
-    used: usize,
+    pub used: usize,
     limit: usize,
     spare: Spares<Outgoing>,
 }
@@ -43,7 +45,7 @@ impl OutputMemory {
 }
 
 #[derive(Default)]
-enum Sending {
+pub(super) enum Sending {
     #[default]
     Idle,
     /// The ring holds the front queue.
@@ -59,7 +61,9 @@ enum Sending {
 
 #[derive(Default)]
 pub(super) struct Output {
-    sending: Sending,
+    pub sending: Sending,
+    /// Under TLS: taken from the queues and encrypted, and not sent yet.
+    pub sealed: Vec<u8>,
     /// Being sent. Nothing is added to it, so the ring can hold it.
     front: Option<Outgoing>,
     front_footprint: usize,
@@ -68,7 +72,7 @@ pub(super) struct Output {
 
 impl Output {
     pub(super) fn footprint(&self) -> usize {
-        self.front_footprint + self.back.as_ref().map_or(0, Outgoing::footprint)
+        self.sealed.len() + self.front_footprint + self.back.as_ref().map_or(0, Outgoing::footprint)
     }
 
     /// For how long the peer has left the socket full.
@@ -87,7 +91,7 @@ impl Output {
     }
 
     /// The queue to send from next, if there is anything to send.
-    fn next_queue(&mut self, memory: &mut OutputMemory) -> Option<&mut Outgoing> {
+    pub(super) fn next_queue(&mut self, memory: &mut OutputMemory) -> Option<&mut Outgoing> {
         while self.front.as_ref().is_none_or(Outgoing::is_empty) {
             memory.used -= std::mem::take(&mut self.front_footprint);
             if let Some(done) = self.front.take() {
@@ -158,6 +162,9 @@ impl Worker {
                 _ => return,
             };
             output.sending = Sending::Idle;
+            if matches!(connection.layer, Layer::Tls(_)) {
+                return self.flush_sealed(id);
+            }
             let Some(outgoing) = output.next_queue(memory) else {
                 return;
             };
@@ -210,15 +217,24 @@ impl Worker {
                 connection.last_active = self.now.instant;
                 return connection.output.front.as_mut().expect("it was sent from").advance(sent);
             }
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                let op = self.ring.await_writable(&connection.socket, Tag::Connection(id));
-                connection.output.sending = Sending::AwaitingRoom { op, since: self.now.instant };
-            }
-            Err(error) if is_peer_gone(&error) => self.close(id),
-            Err(error) => self.drop_connection(id, &format_args!("cannot send: {error}")),
+            Err(error) => self.fail_to_send(id, &error),
             Ok(_) => self.drop_connection(id, &"a segment is shorter than it was"),
         }
         0
+    }
+
+    pub(super) fn fail_to_send(&mut self, id: ConnectionId, error: &io::Error) {
+        match error.kind() {
+            io::ErrorKind::WouldBlock => self.await_room(id),
+            _ if is_peer_gone(error) => self.close(id),
+            _ => self.drop_connection(id, &format_args!("cannot send: {error}")),
+        }
+    }
+
+    pub(super) fn await_room(&mut self, id: ConnectionId) {
+        let connection = self.post.connections.get(id).expect("it has just sent");
+        let op = self.ring.await_writable(&connection.socket, Tag::Connection(id));
+        connection.output.sending = Sending::AwaitingRoom { op, since: self.now.instant };
     }
 
     /// The socket has room again, or the first piece `is_warmed`.

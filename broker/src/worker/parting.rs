@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use ringmq_protocol::{Command, Frame};
+use ringmq_tls::Layer;
 use tokio::sync::oneshot;
 
 use super::intake::{Receiving, Stall};
@@ -20,6 +21,7 @@ const MAX_HEARTBEAT_BYTES: usize = 8 << 20;
 /// A client's connection on its way from one owner to the next.
 pub(crate) struct Client {
     pub socket: TcpStream,
+    pub layer: Layer,
     /// The client's own, even behind a tunnel.
     pub address: SocketAddr,
     pub is_tunnelled: bool,
@@ -31,7 +33,14 @@ pub(crate) struct Client {
 
 impl Client {
     pub(crate) fn new(socket: TcpStream, address: SocketAddr) -> Self {
-        Self { socket, address, is_tunnelled: false, heartbeat: Vec::new(), backlog: Vec::new() }
+        Self {
+            socket,
+            layer: Layer::Undecided,
+            address,
+            is_tunnelled: false,
+            heartbeat: Vec::new(),
+            backlog: Vec::new(),
+        }
     }
 }
 
@@ -119,6 +128,7 @@ impl Worker {
         if let Ok(socket) = connection.socket.try_clone() {
             self.shared.tell_node(Notice::Client(Client {
                 socket,
+                layer: std::mem::replace(&mut connection.layer, Layer::Plain),
                 address: connection.address,
                 is_tunnelled: connection.is_tunnelled,
                 heartbeat: connection.heartbeat.to_vec(),

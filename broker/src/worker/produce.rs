@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use ringmq_protocol::body::perm;
 use ringmq_protocol::send::{SendPlan, SendRequest};
-use ringmq_protocol::{Frame, Head, name, properties};
+use ringmq_protocol::{Fields, Frame, Head, name, properties};
 use ringmq_store::{Hold, Token};
 
 use super::budget::{Charge, PoolId};
@@ -16,6 +16,7 @@ use crate::control::Need;
 use crate::deferral::{DELAYS, Deferral, claim};
 use crate::mail::{Caller, Item, Waiter};
 use crate::rejection::Rejection;
+use crate::shared::Log;
 
 /// Who sent a message.
 #[derive(Clone, Copy)]
@@ -36,11 +37,48 @@ pub(crate) struct Special {
 }
 
 /// A producer's commit or rollback.
-pub(crate) struct Decision {
-    caller: Caller,
-    token: Token,
+#[derive(Clone, Copy)]
+pub(crate) struct Verdict {
+    pub token: Token,
     claims: [u64; 2],
     commits: bool,
+}
+
+pub(crate) struct Decision {
+    caller: Caller,
+    verdict: Verdict,
+}
+
+impl Verdict {
+    /// `None` if the producer does not know yet. It will be asked again.
+    pub(crate) fn parse(fields: &Fields<'_>) -> Result<Option<Self>, Rejection> {
+        use ringmq_protocol::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
+        let group: &str = fields.required("producerGroup")?;
+        let token =
+            Token::unpack(fields.required("commitLogOffset")?).ok_or_else(Self::not_open)?;
+        let commits = match fields.required("commitOrRollback")? {
+            TRANSACTION_COMMIT => true,
+            TRANSACTION_ROLLBACK => false,
+            0 => return Ok(None),
+            _ => return Err(Rejection::invalid("commitOrRollback must be 8, 12 or 0")),
+        };
+        // Clients differ in which of the two holds the unique key.
+        let claims = ["msgId", "transactionId"]
+            .map(|key| claim(group.as_bytes(), fields.get(key).unwrap_or_default().as_bytes()));
+        Ok(Some(Self { token, claims, commits }))
+    }
+
+    pub(crate) fn carry_out(self, log: &mut Log, waiter: Waiter) -> Result<(), Rejection> {
+        log.decide(self.token.position, &self.claims, self.commits, waiter)
+            .map_err(|_| Self::not_open())
+    }
+
+    pub(crate) fn not_open() -> Rejection {
+        Rejection::system(
+            "no open transaction has this offset, producer group and message id; it may have been \
+             committed, rolled back or given up already",
+        )
+    }
 }
 
 impl Worker {
@@ -183,27 +221,14 @@ impl Worker {
         id: ConnectionId,
         frame: &Frame<'_>,
     ) -> Result<(), Setback> {
-        use ringmq_protocol::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
-        let fields = &frame.fields;
-        let group: &str = fields.required("producerGroup")?;
-        let token = Token::unpack(fields.required("commitLogOffset")?).ok_or_else(not_open)?;
-        let commits = match fields.required("commitOrRollback")? {
-            TRANSACTION_COMMIT => true,
-            TRANSACTION_ROLLBACK => false,
-            // The producer does not know yet, and will be asked again.
-            0 => {
-                let caller = self.post.accept(id, frame.head, Charge::FREE);
-                self.post.confirm(caller);
-                return Ok(());
-            }
-            _ => return Err(Rejection::invalid("commitOrRollback must be 8, 12 or 0").into()),
+        let Some(verdict) = Verdict::parse(&frame.fields)? else {
+            let caller = self.post.accept(id, frame.head, Charge::FREE);
+            self.post.confirm(caller);
+            return Ok(());
         };
-        // Clients differ in which of the two holds the unique key.
-        let claims = ["msgId", "transactionId"]
-            .map(|key| claim(group.as_bytes(), fields.get(key).unwrap_or_default().as_bytes()));
         let caller = self.post.accept(id, frame.head, Charge::new(PoolId::Appends, 0));
-        let decision = Decision { caller, token, claims, commits };
-        match self.shared.owner(token.log) {
+        let decision = Decision { caller, verdict };
+        match self.shared.owner(verdict.token.log) {
             owner if owner == self.index => self.decide(decision),
             owner => self.post.parcel_for(owner).items.push(Item::Decision(decision)),
         }
@@ -211,19 +236,10 @@ impl Worker {
     }
 
     /// On the thread of its log, if there is such a log.
-    pub(super) fn decide(&mut self, Decision { caller, token, claims, commits }: Decision) {
-        let decide = |log: &mut crate::shared::Log| {
-            log.decide(token.position, &claims, commits, Waiter::Done(caller)).ok()
-        };
-        if self.logs.find(token.log).and_then(decide).is_none() {
-            self.post.reject(caller, &not_open());
+    pub(super) fn decide(&mut self, Decision { caller, verdict }: Decision) {
+        let log = self.logs.find(verdict.token.log).ok_or_else(Verdict::not_open);
+        if let Err(rejection) = log.and_then(|log| verdict.carry_out(log, Waiter::Done(caller))) {
+            self.post.reject(caller, &rejection);
         }
     }
-}
-
-fn not_open() -> Rejection {
-    Rejection::system(
-        "no open transaction has this offset, producer group and message id; it may have been \
-         committed, rolled back or given up already",
-    )
 }

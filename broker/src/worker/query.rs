@@ -12,6 +12,7 @@ use ringmq_store::{Bounds, Candidate, Fetched, GroupId, Limits, Miss, TimeBound}
 use super::Worker;
 use super::parking::{Reason, Ticket};
 use super::pop::{Pop, Return};
+use super::rationing::Ration;
 use super::warming::Beneficiary;
 use crate::catalog::Place;
 use crate::filter::Filter;
@@ -66,6 +67,7 @@ pub(super) struct Pull {
     /// While it waited, `offset` has moved past messages that did not match.
     pub has_skipped: bool,
     pub hints: Option<Hints>,
+    pub ration: Option<Box<Ration>>,
 }
 
 /// The broker ids that a consumer is sent to for its next pull.
@@ -88,6 +90,8 @@ pub(super) enum Progress {
     /// A pop has found nothing in this log.
     Onward,
     AwaitsMessages(Instant),
+    /// For a quota.
+    Paused(Instant),
 }
 
 /// An answer that is one number in one field, or the lack of a stored offset.
@@ -168,6 +172,7 @@ impl Worker {
             Ok(Progress::AwaitsMessages(until)) => {
                 self.park(query, Reason::Messages(until), 0);
             }
+            Ok(Progress::Paused(until)) => _ = self.park(query, Reason::Pause(until), misses),
             Err(_) if misses >= MAX_MISSES => {
                 let remark = "the queue's index is damaged and is being rebuilt; if this lasts, \
                               see the broker's log";
@@ -286,6 +291,15 @@ impl Worker {
             let _ = self.commit(place, pull.group, offset, true);
         }
         let hold = pull.held_until.filter(|&until| self.now.instant < until && self.is_serving());
+        if let Some(ration) = &pull.ration
+            && reset.is_none()
+            && out_of_range(pull.offset, bounds).is_none()
+            && let Some(progress) = self.withhold(ration)
+        {
+            // By its next attempt it may be of a consumer that has left the queue.
+            pull.has_waited = true;
+            return Ok(progress);
+        }
         let log = self.logs.get(place.log);
         let reset = reset.map(|offset| (response::PULL_OFFSET_MOVED, "OFFSET_RESET", offset));
         let (code, remark, fetched) = match reset.or_else(|| out_of_range(pull.offset, bounds)) {
@@ -353,6 +367,9 @@ impl Worker {
         self.counters().messages_pulled.add(fetched.messages);
         self.counters().pulls_empty.add((fetched.messages == 0).into());
         self.traffic.deliver((place, pull.group), fetched, self.now);
+        if let Some(ration) = &pull.ration {
+            self.count_delivery(ration, fetched.messages, fetched.bytes);
+        }
         let head = caller.head.response(code);
         let write = |out: &mut _| header.write(out, head, Some(remark), fetched.bytes);
         self.post.reply_with_stored(caller, write, &mut self.extents);

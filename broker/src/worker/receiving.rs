@@ -78,7 +78,8 @@ impl Worker {
     }
 
     fn start_receive(&mut self, id: ConnectionId) {
-        let Some(Connection { input, socket, last_active, .. }) = self.post.connections.get(id)
+        let Some(Connection { input, socket, last_active, layer, visitor, .. }) =
+            self.post.connections.get(id)
         else {
             return;
         };
@@ -91,9 +92,12 @@ impl Worker {
             (*last_active, input.grew_at) = (self.now.instant, self.now.instant);
         }
         input.has_received = false;
-        input.receiving = match self.intake.cautious_until {
-            Some(_) => Receiving::Once(self.ring.receive_once(socket, ration, tag)),
-            None => Receiving::Multishot(self.ring.receive(socket, tag)),
+        // The last bytes of a frame come only with the whole of their record.
+        let ration = if layer.session().is_some() { ration.max(ALLOWANCE) } else { ration };
+        let is_slowed = visitor.as_ref().is_some_and(|it| it.pace.is_slowed(self.now.instant));
+        input.receiving = match self.intake.cautious_until.is_some() || is_slowed {
+            true => Receiving::Once(self.ring.receive_once(socket, ration, tag)),
+            false => Receiving::Multishot(self.ring.receive(socket, tag)),
         };
     }
 

@@ -1,5 +1,6 @@
 //! Calls to one broker, with no routes and no retries.
 
+mod access;
 mod admin;
 mod figures;
 mod replicas;

@@ -126,7 +126,7 @@ impl Session {
     }
 
     async fn stay_registered(&mut self) -> Result<Infallible> {
-        let connection = Connection::connect(&self.address).await?;
+        let connection = self.source.dialer.connect(&self.address).await?;
         let mut changes = self.source.topics.subscribe();
         let mut registered: Option<Revision> = None;
         let mut refresh_at = Instant::now() + self.source.period;

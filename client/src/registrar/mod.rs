@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::link::{Link, Progress};
 use self::topics::{Revision, Topics};
-use crate::lock;
+use crate::{Dialer, NameServers, lock};
 
 /// How long a start, a new topic or a shutdown waits for a name server. Producers give up after 3 s.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -61,6 +61,7 @@ struct Inner {
 #[derive(Clone, Debug)]
 struct Source {
     identity: Arc<BrokerIdentity>,
+    dialer: Dialer,
     period: Duration,
     topics: watch::Sender<Topics>,
 }
@@ -73,13 +74,18 @@ impl Registrar {
     pub fn start(
         identity: BrokerIdentity,
         role: Option<Role>,
-        mut name_servers: watch::Receiver<Vec<String>>,
+        name_servers: &NameServers,
         period: Duration,
         topics: Vec<TopicConfig>,
     ) -> Self {
+        let (dialer, mut name_servers) = (name_servers.dialer().clone(), name_servers.watch());
         let permission = identity.permission.into();
-        let source =
-            Source { identity: Arc::new(identity), period, topics: watch::Sender::default() };
+        let source = Source {
+            identity: Arc::new(identity),
+            dialer,
+            period,
+            topics: watch::Sender::default(),
+        };
         let (_stop_following, stopped) = oneshot::channel();
         let inner = Arc::new(Inner {
             source,

@@ -54,7 +54,7 @@ pub(super) const OUTLETS: &[Key<Config, Draft>] = &[
         |url: &Option<String>| value::show_optional(url.as_ref()),
         "An `http://` or `https://` URL to which alerts are posted. No log or answer shows it.")
     .own()
-    .free_text(),
+    .secret(),
     field!("alertWebhookFormat", alert_webhook_format: str::parse,
         "`json`, `slack`, `dingtalk`, `wecom` or `feishu`.")
     .own(),

@@ -107,7 +107,7 @@ pub(super) const IGNORED: &[Ignored] = &[
     Ignored {
         part: "The installation and broker containers",
         keys: "isBrokerContainer isInBrokerContainer inBrokerContainer brokerConfigPath
-            rocketmqHome configBlackList brokerContainerIP",
+            configBlackList brokerContainerIP",
     },
     Ignored {
         part: "Registration and client bookkeeping",
@@ -119,11 +119,11 @@ pub(super) const IGNORED: &[Ignored] = &[
             persistConsumerOffsetIncrementally updateNamesrvAddrInterval",
     },
     Ignored {
-        part: "Access control, which is off",
+        part: "The parts and caches of access control",
         keys: "configName clusterName authConfigPath authenticationProvider
-            authenticationMetadataProvider authenticationStrategy authenticationWhitelist
+            authenticationMetadataProvider authenticationStrategy innerClientAuthenticationCredentials
             authorizationProvider authorizationMetadataProvider authorizationStrategy
-            authorizationWhitelist userCacheMaxNum userCacheExpiredSecond userCacheRefreshSecond
+            userCacheMaxNum userCacheExpiredSecond userCacheRefreshSecond
             aclCacheMaxNum aclCacheExpiredSecond aclCacheRefreshSecond
             statefulAuthenticationCacheMaxNum statefulAuthenticationCacheExpiredSecond
             statefulAuthorizationCacheMaxNum statefulAuthorizationCacheExpiredSecond",

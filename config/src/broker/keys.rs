@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::storage::{CLASS_PREFIX, DISK_BYTES};
 use super::{
-    BrokerConfig as Config, Draft, alerts, delivery, ignored, replication, tuning, unsupported,
+    BrokerConfig as Config, Draft, access, alerts, delivery, ignored, replication, tuning,
+    unsupported,
 };
 use crate::table::{Key, Section, Table, field};
-use crate::tls;
 use crate::value::{self, GIB, HOUR, MIB, MILLISECOND, Parsed, SECOND, TIB};
+use crate::{security, tls};
 
 pub(crate) static TABLE: Table<Config, Draft> = Table {
     sections: &[
@@ -24,6 +25,9 @@ pub(crate) static TABLE: Table<Config, Draft> = Table {
         Section { title: "Flushing, the page cache and polling", keys: tuning::LIVE },
         Section { title: "Retention and disk space", keys: RETENTION },
         Section { title: "Threads, memory and limits", keys: RESOURCES },
+        Section { title: "Access control", keys: access::KEYS },
+        Section { title: "The cluster secret and the audit log", keys: security::keys!() },
+        Section { title: "TLS", keys: tls::keys!() },
         Section { title: "HTTP, metrics and alerts", keys: alerts::OUTLETS },
         Section { title: "Thresholds of alerts", keys: alerts::THRESHOLDS },
     ],
@@ -31,10 +35,11 @@ pub(crate) static TABLE: Table<Config, Draft> = Table {
         ("mapedFileSizeCommitLog", "mappedFileSizeCommitLog"),
         ("mapedFileSizeConsumeQueue", "mappedFileSizeConsumeQueue"),
         ("haSlaveFallbehindMax", "haMaxGapNotInSync"),
+        tls::ALIAS,
     ],
     open_prefixes: &[CLASS_PREFIX],
     refused: &[unsupported::REFUSED, tls::REFUSED],
-    missing: &[unsupported::MISSING, tls::MISSING],
+    missing: &[unsupported::MISSING],
     ignored: &[ignored::IGNORED, crate::netty::IGNORED, tls::IGNORED],
 };
 

@@ -1,5 +1,6 @@
 //! The broker's settings, their defaults, and the rules that span several keys.
 
+mod access;
 mod alerts;
 mod delivery;
 mod http;
@@ -15,6 +16,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use access::Access;
 pub use alerts::{Thresholds, WebhookFormat};
 pub use http::HttpAddress;
 pub(crate) use keys::TABLE;
@@ -27,7 +29,7 @@ pub use tuning::{Cores, IoBackend, Tuning, WriteMode};
 use crate::load::{self, Applied};
 use crate::report::Report;
 use crate::value::{self, DAY, GIB, HOUR, KIB, MIB, SECOND};
-use crate::{ConfigError, Loaded, Overrides, host};
+use crate::{ConfigError, Loaded, Overrides, Security, host};
 
 /// Bounds what one group has popped from one queue and not acknowledged.
 const MAX_POP_IN_FLIGHT: usize = 100_000;
@@ -132,6 +134,9 @@ pub struct BrokerConfig {
     /// Element 0 is the class `default`: a copy of the top-level keys, made on loading.
     pub storage_classes: Vec<StorageClass>,
 
+    pub access: Access,
+    pub security: Security,
+
     pub http_listen_address: HttpAddress,
     pub http_allowed_hosts: Vec<String>,
     pub metrics_max_series: usize,
@@ -162,6 +167,8 @@ impl BrokerConfig {
         let mut config = draft.config;
         config.clamp(&applied, &mut report);
         replication::check(&mut config, draft.broker_id, &applied, &mut report);
+        access::check(&mut config, &applied, &mut report);
+        config.security.tls.complete(&applied, &mut report);
         if applied.line("storePathCommitLog").is_none() {
             config.store_path_commit_log = vec![config.store_path_root_dir.join("commitlog")];
         }
@@ -312,6 +319,8 @@ impl BrokerConfig {
             max_store_bytes: None,
             disk_min_free_bytes: None,
             storage_classes: Vec::new(),
+            access: Access::default(),
+            security: Security::default(),
             http_allowed_hosts: Vec::new(),
             metrics_max_series: 1000,
             alert_webhook_url: None,

@@ -19,9 +19,6 @@ const AT_RESTART: &str = "flushDiskType maxMessageSize messageIndexEnable messag
     maxTransferCountOnMessageInMemory notifyConsumerIdsChangedEnable timerMaxDelaySec \
     recallMessageEnable rejectTransactionMessage transactionTimeOut transactionCheckInterval \
     enablePopMessageThreshold popInflightMessageThreshold maxDeduplicationKeys metricsMaxSeries";
-/// Keys whose values no answer and no log shows.
-const SECRET: [&str; 1] = ["alertWebhookUrl"];
-
 /// Values by key, as a file would have them.
 pub type Changes = BTreeMap<String, String>;
 
@@ -83,13 +80,9 @@ impl Config {
 
     /// Every effective value, with secrets hidden.
     pub fn values(&self) -> Changes {
-        let own = TABLE.keys().map(|key| (key.name.to_owned(), (key.get)(self)));
+        let own = TABLE.keys().map(|key| (key.name.to_owned(), key.shown(self)));
         let of_classes = self.storage_classes.iter().skip(1).flat_map(|class| class.values());
-        let hide = |(key, value): (String, String)| {
-            let is_secret = SECRET.contains(&&*key) && !value.is_empty();
-            (key, if is_secret { "(hidden)".into() } else { value })
-        };
-        own.chain(of_classes).map(hide).collect()
+        own.chain(of_classes).collect()
     }
 
     /// Says why the key cannot be changed remotely, unless it can.

@@ -4,8 +4,6 @@ use crate::table::{Missing, Refused};
 
 const NO_DLEDGER: &str = "ringmq does not run DLedger; for failover, replace this line with \
                           enableControllerMode=true and set controllerAddr";
-const NO_ACCESS_CONTROL: &str = "ringmq has no access control, so anyone could read and write; \
-                                 remove this line only if the network is trusted";
 const NO_PLUG_INS: &str = "ringmq loads no store plug-ins, so nothing would be kept in tiered \
                            storage; remove this line and set fileReservedTime to the whole \
                            retention time";
@@ -13,9 +11,6 @@ const NO_PLUG_INS: &str = "ringmq loads no store plug-ins, so nothing would be k
 pub(super) const REFUSED: &[Refused] = &[
     Refused::when_true("enableDLegerCommitLog", NO_DLEDGER),
     Refused { name: "messageStorePlugIn", when: "set", asks: |_| Ok(true), reason: NO_PLUG_INS },
-    Refused::when_true("aclEnable", NO_ACCESS_CONTROL),
-    Refused::when_true("authenticationEnabled", NO_ACCESS_CONTROL),
-    Refused::when_true("authorizationEnabled", NO_ACCESS_CONTROL),
 ];
 
 pub(super) const MISSING: &[Missing] = &[
@@ -36,9 +31,8 @@ pub(super) const MISSING: &[Missing] = &[
         keys: "fetchControllerAddrByDnsLookup=false",
     },
     Missing {
-        feature: "access control",
-        keys: "initAuthenticationUser=, innerClientAuthenticationCredentials=,
-            migrateAuthFromV1Enabled=false",
+        feature: "requests that are exempt from access control",
+        keys: "authenticationWhitelist=, authorizationWhitelist=",
     },
     Missing {
         feature: "a way to pause timers",

@@ -6,17 +6,19 @@ use std::time::Duration;
 use super::{ControllerPeer, Draft, NamesrvConfig as Config, controller};
 use crate::table::{Ignored, Key, Missing, Section, Table, field};
 use crate::value::{self, MILLISECOND, SECOND};
-use crate::{netty, tls};
+use crate::{netty, security, tls};
 
 pub(crate) static TABLE: Table<Config, Draft> = Table {
     sections: &[
         Section { title: "Name server keys", keys: KEYS },
         Section { title: "Controller keys", keys: CONTROLLER_KEYS },
+        Section { title: "A name server's secret and audit log", keys: security::keys!() },
+        Section { title: "A name server's TLS", keys: tls::keys!() },
     ],
-    aliases: &[],
+    aliases: &[tls::ALIAS],
     open_prefixes: &[],
     refused: &[tls::REFUSED],
-    missing: &[MISSING, tls::MISSING],
+    missing: &[MISSING],
     ignored: &[IGNORED, netty::IGNORED, tls::IGNORED],
 };
 

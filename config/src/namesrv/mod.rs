@@ -12,7 +12,7 @@ pub(crate) use keys::TABLE;
 
 use crate::report::Report;
 use crate::value::SECOND;
-use crate::{ConfigError, Loaded, Overrides, host, load};
+use crate::{ConfigError, Loaded, Overrides, Security, host, load};
 
 /// What a name server runs with. `docs/configuration.md` explains each key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +31,7 @@ pub struct NamesrvConfig {
     /// What `/rocketmq/nsaddr` lists.
     pub namesrv_addr: Vec<String>,
     pub controller: ControllerConfig,
+    pub security: Security,
 }
 
 pub(crate) struct Draft {
@@ -45,6 +46,7 @@ impl NamesrvConfig {
         let mut draft = Draft { config };
         let applied = load::apply(&TABLE, file, &mut draft, &mut report);
         controller::check(&draft.config, &applied, &mut report);
+        draft.config.security.tls.complete(&applied, &mut report);
         report.finish(draft.config)
     }
 
@@ -70,6 +72,7 @@ impl NamesrvConfig {
             order_message_enable: false,
             http_listen_address: None,
             namesrv_addr: Vec::new(),
+            security: Security::default(),
             controller: ControllerConfig {
                 store_path: dir.join("controller"),
                 ..Default::default()

@@ -1,7 +1,7 @@
 //! The cluster as a whole, its brokers and their settings.
 
-use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
+use axum::{Extension, Json};
 use ringmq_admin::{
     Admin, Diagnosis, DrainState, Error, Kinds, Manifest, Overview, Plan, SettingsChange,
     SettingsChanged, SettingsReport,
@@ -88,14 +88,17 @@ fn demand(consent: Consent, what: String) -> Result<(), super::Failure> {
 #[utoipa::path(get, path = "/api/v1/cluster", tag = "cluster",
     params(Depth),
     responses((status = OK, description = "Done", body = Overview)))]
-async fn overview(State(admin): State<Admin>, Params(depth): Params<Depth>) -> Answer<Overview> {
+async fn overview(
+    Extension(admin): Extension<Admin>,
+    Params(depth): Params<Depth>,
+) -> Answer<Overview> {
     Ok(Json(admin.overview(depth.history, depth.rows.unwrap_or(10)).await?))
 }
 
 /// Roles, epochs, in-sync sets and lag
 #[utoipa::path(get, path = "/api/v1/cluster/replicas", tag = "cluster",
     responses((status = OK, description = "Done", body = Replicas)))]
-async fn replicas(State(admin): State<Admin>) -> Answer<Replicas> {
+async fn replicas(Extension(admin): Extension<Admin>) -> Answer<Replicas> {
     Ok(Json(admin.replicas(&[], &[]).await?))
 }
 
@@ -104,7 +107,7 @@ async fn replicas(State(admin): State<Admin>) -> Answer<Replicas> {
     params(Complaint),
     responses((status = OK, description = "Done", body = Diagnosis)))]
 async fn doctor(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Params(complaint): Params<Complaint>,
 ) -> Answer<Diagnosis> {
     let stuck_after = Duration::from_secs(complaint.stuck_after.unwrap_or(60));
@@ -114,7 +117,7 @@ async fn doctor(
 /// Export the topics and groups
 #[utoipa::path(get, path = "/api/v1/cluster/manifest", tag = "cluster",
     responses((status = OK, description = "Done", body = Manifest)))]
-async fn export(State(admin): State<Admin>) -> Answer<Manifest> {
+async fn export(Extension(admin): Extension<Admin>) -> Answer<Manifest> {
     Ok(Json(admin.export(Kinds::Both).await?))
 }
 
@@ -124,7 +127,7 @@ async fn export(State(admin): State<Admin>) -> Answer<Manifest> {
     request_body = Manifest,
     responses((status = OK, description = "Done", body = Plan)))]
 async fn apply(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Params(consent): Params<Consent>,
     Body(change): Body<Manifest>,
 ) -> Answer<Plan> {
@@ -137,7 +140,7 @@ async fn apply(
     params(Only),
     responses((status = OK, description = "Done", body = SettingsReport)))]
 async fn show_settings(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Params(only): Params<Only>,
 ) -> Answer<SettingsReport> {
     Ok(Json(admin.settings(only.broker.as_slice()).await?))
@@ -149,7 +152,7 @@ async fn show_settings(
     request_body = SettingsChange,
     responses((status = OK, description = "Done", body = SettingsChanged)))]
 async fn change_settings(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Params(consent): Params<Consent>,
     Body(change): Body<SettingsChange>,
 ) -> Answer<SettingsChanged> {
@@ -166,7 +169,7 @@ async fn change_settings(
     params(("broker" = String, Path)),
     responses((status = OK, description = "Done", body = BTreeMap<String, String>)))]
 async fn counters(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(broker): Path<String>,
 ) -> Answer<BTreeMap<String, String>> {
     Ok(Json(admin.counters(&broker).await?))
@@ -176,7 +179,10 @@ async fn counters(
 #[utoipa::path(get, path = "/api/v1/brokers/{broker}/drain", tag = "brokers",
     params(("broker" = String, Path)),
     responses((status = OK, description = "Done", body = DrainState)))]
-async fn drain_state(State(admin): State<Admin>, Path(broker): Path<String>) -> Answer<DrainState> {
+async fn drain_state(
+    Extension(admin): Extension<Admin>,
+    Path(broker): Path<String>,
+) -> Answer<DrainState> {
     Ok(Json(admin.drain_state(&broker).await?))
 }
 
@@ -185,7 +191,7 @@ async fn drain_state(State(admin): State<Admin>, Path(broker): Path<String>) -> 
     params(("broker" = String, Path), Consent),
     responses((status = OK, description = "Done", body = Plan)))]
 async fn drain(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(broker): Path<String>,
     Params(consent): Params<Consent>,
 ) -> Answer<Plan> {
@@ -198,7 +204,7 @@ async fn drain(
     params(("broker" = String, Path), Consent),
     responses((status = OK, description = "Done", body = Plan)))]
 async fn undrain(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(broker): Path<String>,
     Params(consent): Params<Consent>,
 ) -> Answer<Plan> {
@@ -212,7 +218,7 @@ async fn undrain(
     request_body = Handover,
     responses((status = OK, description = "Done", body = Vec<Remark>)))]
 async fn hand_over(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(broker): Path<String>,
     Params(consent): Params<Consent>,
     Body(handover): Body<Handover>,
@@ -234,7 +240,7 @@ async fn hand_over(
     request_body = Promotion,
     responses((status = OK, description = "Done", body = Vec<Remark>)))]
 async fn promote(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(broker): Path<String>,
     Params(consent): Params<Consent>,
     Body(promotion): Body<Promotion>,

@@ -7,7 +7,9 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use ringmq_admin::Error;
-use ringmq_protocol::code::response::{INVALID_PARAMETER, MESSAGE_ILLEGAL, NO_PERMISSION};
+use ringmq_protocol::code::response::{
+    FLOW_CONTROL, INVALID_PARAMETER, MESSAGE_ILLEGAL, NO_PERMISSION,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use utoipa::ToSchema;
@@ -46,7 +48,8 @@ impl From<Error> for Failure {
             }
             Error::Client(error) => match error.code() {
                 Some(INVALID_PARAMETER | MESSAGE_ILLEGAL) => StatusCode::BAD_REQUEST,
-                Some(NO_PERMISSION) => StatusCode::CONFLICT,
+                Some(NO_PERMISSION) => StatusCode::FORBIDDEN,
+                Some(FLOW_CONTROL) => StatusCode::TOO_MANY_REQUESTS,
                 _ => StatusCode::BAD_GATEWAY,
             },
         };

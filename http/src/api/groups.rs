@@ -1,7 +1,7 @@
 //! Consumer groups, and their dead letters.
 
-use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
+use axum::{Extension, Json};
 use ringmq_admin::{
     Admin, GroupChange, GroupDetail, GroupRow, LetterCount, Letters, List, Listing, Plan, Resend,
     Resent, Rewind,
@@ -41,7 +41,7 @@ struct Stretch {
     params(Listing),
     responses((status = OK, description = "Done", body = List<GroupRow>)))]
 async fn list_groups(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Params(listing): Params<Listing>,
 ) -> Answer<List<GroupRow>> {
     Ok(Json(admin.groups(&listing).await?))
@@ -51,7 +51,10 @@ async fn list_groups(
 #[utoipa::path(get, path = "/api/v1/groups/{group}", tag = "groups",
     params(("group" = String, Path)),
     responses((status = OK, description = "Done", body = GroupDetail)))]
-async fn show_group(State(admin): State<Admin>, Path(group): Path<String>) -> Answer<GroupDetail> {
+async fn show_group(
+    Extension(admin): Extension<Admin>,
+    Path(group): Path<String>,
+) -> Answer<GroupDetail> {
     Ok(Json(admin.group(&group).await?))
 }
 
@@ -61,7 +64,7 @@ async fn show_group(State(admin): State<Admin>, Path(group): Path<String>) -> An
     request_body = GroupChange,
     responses((status = OK, description = "Done", body = Plan)))]
 async fn create_group(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(group): Path<String>,
     Params(consent): Params<Consent>,
     Body(change): Body<GroupChange>,
@@ -76,7 +79,7 @@ async fn create_group(
     request_body = GroupChange,
     responses((status = OK, description = "Done", body = Plan)))]
 async fn update_group(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(group): Path<String>,
     Params(consent): Params<Consent>,
     Body(change): Body<GroupChange>,
@@ -90,7 +93,7 @@ async fn update_group(
     params(("group" = String, Path), Consent),
     responses((status = OK, description = "Done", body = Plan)))]
 async fn delete_group(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(group): Path<String>,
     Params(consent): Params<Consent>,
 ) -> Answer<Plan> {
@@ -104,7 +107,7 @@ async fn delete_group(
     request_body = Rewind,
     responses((status = OK, description = "Done", body = Plan)))]
 async fn rewind(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(group): Path<String>,
     Params(consent): Params<Consent>,
     Body(change): Body<Rewind>,
@@ -116,7 +119,7 @@ async fn rewind(
 /// Count each group's dead letters
 #[utoipa::path(get, path = "/api/v1/dead-letters", tag = "dead-letters",
     responses((status = OK, description = "Done", body = List<LetterCount>)))]
-async fn count_dead_letters(State(admin): State<Admin>) -> Answer<List<LetterCount>> {
+async fn count_dead_letters(Extension(admin): Extension<Admin>) -> Answer<List<LetterCount>> {
     Ok(Json(admin.letter_counts().await?))
 }
 
@@ -125,7 +128,7 @@ async fn count_dead_letters(State(admin): State<Admin>) -> Answer<List<LetterCou
     params(("group" = String, Path), Stretch),
     responses((status = OK, description = "Done", body = Letters)))]
 async fn list_dead_letters(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(group): Path<String>,
     Params(stretch): Params<Stretch>,
 ) -> Answer<Letters> {
@@ -139,7 +142,7 @@ async fn list_dead_letters(
     request_body = Resend,
     responses((status = OK, description = "Done", body = Resent)))]
 async fn resend(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(group): Path<String>,
     Params(consent): Params<Consent>,
     Body(resend): Body<Resend>,

@@ -1,7 +1,7 @@
 //! Sending, finding and following messages.
 
-use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
+use axum::{Extension, Json};
 use ringmq_admin::{Admin, Draft, Found, Search, Sent, Timeline};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -30,7 +30,7 @@ struct Excerpt {
     params(("topic" = String, Path), Search),
     responses((status = OK, description = "Done", body = Found)))]
 async fn find_messages(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(topic): Path<String>,
     Params(search): Params<Search>,
 ) -> Answer<Found> {
@@ -43,7 +43,7 @@ async fn find_messages(
     request_body(content = String, content_type = "application/octet-stream"),
     responses((status = OK, description = "Done", body = Sent)))]
 async fn send_message(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(topic): Path<String>,
     Params(draft): Params<Draft>,
     Raw(body): Raw,
@@ -56,7 +56,7 @@ async fn send_message(
     params(("topic" = String, Path), ("id" = String, Path), Excerpt),
     responses((status = OK, description = "Done", body = Timeline)))]
 async fn trace_message(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path((topic, id)): Path<(String, String)>,
     Params(excerpt): Params<Excerpt>,
 ) -> Answer<Timeline> {
@@ -68,7 +68,7 @@ async fn trace_message(
     params(("id" = String, Path), Excerpt),
     responses((status = OK, description = "Done", body = Timeline)))]
 async fn trace_by_offset_id(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(id): Path<String>,
     Params(excerpt): Params<Excerpt>,
 ) -> Answer<Timeline> {

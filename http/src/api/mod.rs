@@ -1,8 +1,10 @@
 //! The REST API. Its description is made from the same handlers and types.
 
+mod access;
 mod cluster;
 mod failure;
 mod groups;
+mod login;
 mod messages;
 mod topics;
 
@@ -21,6 +23,7 @@ use ringmq_client::Cluster;
 use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi};
 use utoipa_axum::router::OpenApiRouter;
@@ -30,7 +33,7 @@ use crate::Host;
 /// Each may hold tens of megabytes.
 const AT_ONCE: usize = 4;
 
-type Routes = OpenApiRouter<Admin>;
+type Routes = OpenApiRouter;
 
 const ABOUT: &str = "The whole cluster, through any of its brokers. A change answers with its \
     plan. With `dry_run` it is only shown, and one that `asks_first` gets 409 without `confirm`. \
@@ -38,7 +41,10 @@ const ABOUT: &str = "The whole cluster, through any of its brokers. A change ans
     requests.";
 
 #[derive(OpenApi)]
-#[openapi(info(title = "ringmq"), components(schemas(Failure)))]
+#[openapi(
+    info(title = "ringmq"),
+    components(schemas(Failure, ringmq_protocol::body::quota::Measure))
+)]
 struct Api;
 
 #[derive(Clone, Copy, Default, Deserialize, IntoParams)]
@@ -80,7 +86,13 @@ async fn finish<T: Send + 'static>(
 }
 
 fn routes() -> Routes {
-    let all = [cluster::routes(), topics::routes(), groups::routes(), messages::routes()];
+    let all = [
+        cluster::routes(),
+        topics::routes(),
+        groups::routes(),
+        messages::routes(),
+        access::routes(),
+    ];
     all.into_iter().fold(OpenApiRouter::with_openapi(Api::openapi()), Routes::merge)
 }
 
@@ -88,7 +100,7 @@ fn routes() -> Routes {
 pub fn description() -> String {
     let mut api = routes().into_openapi();
     let failure = ResponseBuilder::new()
-        .description("400: a bad request. 404: no such name. 409: not now, or not confirmed. 502: a broker or a name server has failed it.")
+        .description("400: a bad request. 401: not signed in. 403: not allowed. 404: no such name. 409: not now, or not confirmed. 429: over a quota. 502: a broker or a name server has failed it.")
         .content("application/json", ContentBuilder::new().schema(Some(Ref::from_schema_name("Failure"))).build())
         .build();
     for item in api.paths.paths.values_mut() {
@@ -100,17 +112,23 @@ pub fn description() -> String {
             operation.responses.responses.insert("default".into(), failure.clone().into());
         }
     }
+    let basic = SecurityScheme::Http(Http::new(HttpAuthScheme::Basic));
+    api.components.get_or_insert_default().add_security_scheme("user", basic);
+    // The second is for a broker without access control.
+    api.security =
+        Some(vec![SecurityRequirement::new("user", [""; 0]), SecurityRequirement::default()]);
     api.info.description = Some(ABOUT.into());
     api.to_pretty_json().expect("its maps have text keys") + "\n"
 }
 
 pub(crate) fn router(host: &Host) -> Router {
-    let routes =
-        Router::from(routes()).with_state(Admin::new(Cluster::new(host.name_servers.clone())));
+    let (routes, anonymous) =
+        (Router::from(routes()), Admin::new(Cluster::new(host.name_servers.clone())));
     let turns = Arc::new(Semaphore::new(AT_ONCE));
     routes
         .layer(DefaultBodyLimit::max(MAX_FRAME_BYTES))
         .layer(axum::middleware::from_fn_with_state(turns, take_turn))
+        .layer(axum::middleware::from_fn_with_state((host.clone(), anonymous), login::identify))
         .route(
             "/api/openapi.json",
             get(async || ([(header::CONTENT_TYPE, "application/json")], description())),

@@ -1,7 +1,7 @@
 //! Topics.
 
-use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
+use axum::{Extension, Json};
 use ringmq_admin::{Admin, Balance, List, Listing, Plan, TopicChange, TopicDetail, TopicRow};
 use utoipa_axum::routes;
 
@@ -20,7 +20,7 @@ pub(super) fn routes() -> Routes {
     params(Listing),
     responses((status = OK, description = "Done", body = List<TopicRow>)))]
 async fn list_topics(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Params(listing): Params<Listing>,
 ) -> Answer<List<TopicRow>> {
     Ok(Json(admin.topics(&listing).await?))
@@ -30,7 +30,10 @@ async fn list_topics(
 #[utoipa::path(get, path = "/api/v1/topics/{topic}", tag = "topics",
     params(("topic" = String, Path)),
     responses((status = OK, description = "Done", body = TopicDetail)))]
-async fn show_topic(State(admin): State<Admin>, Path(topic): Path<String>) -> Answer<TopicDetail> {
+async fn show_topic(
+    Extension(admin): Extension<Admin>,
+    Path(topic): Path<String>,
+) -> Answer<TopicDetail> {
     Ok(Json(admin.topic(&topic).await?))
 }
 
@@ -40,7 +43,7 @@ async fn show_topic(State(admin): State<Admin>, Path(topic): Path<String>) -> An
     request_body = TopicChange,
     responses((status = OK, description = "Done", body = Plan)))]
 async fn create_topic(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(topic): Path<String>,
     Params(consent): Params<Consent>,
     Body(change): Body<TopicChange>,
@@ -55,7 +58,7 @@ async fn create_topic(
     request_body = TopicChange,
     responses((status = OK, description = "Done", body = Plan)))]
 async fn update_topic(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(topic): Path<String>,
     Params(consent): Params<Consent>,
     Body(change): Body<TopicChange>,
@@ -69,7 +72,7 @@ async fn update_topic(
     params(("topic" = String, Path), Consent),
     responses((status = OK, description = "Done", body = Plan)))]
 async fn delete_topic(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Path(topic): Path<String>,
     Params(consent): Params<Consent>,
 ) -> Answer<Plan> {
@@ -83,7 +86,7 @@ async fn delete_topic(
     request_body = Balance,
     responses((status = OK, description = "Done", body = Plan)))]
 async fn balance(
-    State(admin): State<Admin>,
+    Extension(admin): Extension<Admin>,
     Params(consent): Params<Consent>,
     Body(change): Body<Balance>,
 ) -> Answer<Plan> {

@@ -1,6 +1,7 @@
 //! `/metrics`. A name that begins with `rocketmq_` means what it does in RocketMQ 5.
 
 mod page;
+mod quotas;
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -102,6 +103,7 @@ fn render(config: &BrokerConfig, report: &ReplicaReport, scan: Option<&Scan>) ->
         page.histogram(("ringmq_commit_size_bytes", "Group commits"), &scan.commit_bytes, 1.0);
         vitals(&mut page, &scan.vitals);
         traffic(&mut page, scan);
+        quotas::add(&mut page, &scan.usage, config.metrics_max_series);
         groups(&mut page, scan, config.metrics_max_series, report.is_leading);
     }
     page.into_text()

@@ -124,5 +124,11 @@ async fn one_grows_to_three_and_none_is_removed_from_a_bare_majority() {
     assert!(rig.instruct(remove("n1")).await.unwrap_err().contains("no majority"));
     assert!(rig.instruct(remove("n7")).await.unwrap_err().contains("no controller has"));
     rig.instruct(remove("n0")).await.unwrap();
-    assert_eq!(ringmq_controller::survey(&rig.addresses[1..2]).await.controllers.len(), 2);
+    assert_eq!(
+        ringmq_controller::survey(&Default::default(), &rig.addresses[1..2])
+            .await
+            .controllers
+            .len(),
+        2
+    );
 }

@@ -70,7 +70,7 @@ impl Rig {
     }
 
     pub async fn survey(&self) -> Survey {
-        survey(&self.addresses).await
+        survey(&Default::default(), &self.addresses).await
     }
 
     pub async fn role(&self, n: usize) -> Option<RaftRole> {
@@ -91,7 +91,9 @@ impl Rig {
     /// As an operator would, it tries again when told to.
     pub async fn instruct(&self, instruction: Instruction) -> Result<(), String> {
         eventually("there is an answer", async || {
-            let outcome = instruct(&self.addresses, &instruction).await.map_err(|e| e.to_string());
+            let outcome = instruct(&Default::default(), &self.addresses, &instruction)
+                .await
+                .map_err(|e| e.to_string());
             let is_passing = |why: &String| why.contains("try again") || why.contains("none of");
             (!outcome.as_ref().is_err_and(is_passing)).then_some(outcome)
         })

@@ -24,7 +24,7 @@ fn role(broker_id: u64, epoch: u32) -> Option<Role> {
 
 fn replica(host: &str, role: Option<Role>, name_server: &String) -> Registrar {
     let identity = BrokerIdentity { address: host.into(), ..identity() };
-    Registrar::start(identity, role, list(&[name_server]), NEVER, topics(&["T"]))
+    Registrar::start(identity, role, &list(&[name_server]), NEVER, topics(&["T"]))
 }
 
 /// Each as `id=address`.
@@ -34,8 +34,8 @@ async fn members(server: &Running, topic: &str) -> Vec<String> {
     members.map(|(id, address)| format!("{id}={address}")).collect()
 }
 
-fn list(addresses: &[&String]) -> watch::Receiver<Vec<String>> {
-    watch::channel(addresses.iter().map(|&address| address.clone()).collect()).1
+fn list(addresses: &[&String]) -> NameServers {
+    NameServers::new(addresses)
 }
 
 #[tokio::test]
@@ -45,7 +45,7 @@ async fn every_name_server_has_a_topic_once_the_call_returns() {
     let registrar = Registrar::start(
         identity(),
         role(0, 1),
-        list(&[&servers[0].address, &servers[1].address]),
+        &list(&[&servers[0].address, &servers[1].address]),
         NEVER,
         vec![template],
     );
@@ -71,7 +71,7 @@ async fn a_restarted_name_server_gets_the_whole_table_again() {
     let registrar = Registrar::start(
         identity(),
         role(0, 1),
-        list(&[&server.address]),
+        &list(&[&server.address]),
         NEVER,
         topics(&["Old", "Deleted"]),
     );
@@ -99,7 +99,7 @@ async fn a_frozen_name_server_is_waited_for_only_once() {
     let frozen = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let server = Running::start(config()).await;
     let addresses = list(&[&frozen.local_addr().unwrap().to_string(), &server.address]);
-    let registrar = Registrar::start(identity(), role(0, 1), addresses, NEVER, Vec::new());
+    let registrar = Registrar::start(identity(), role(0, 1), &addresses, NEVER, Vec::new());
     // Waiting each time would take minutes.
     let add_all = async {
         for n in 0..200 {
@@ -115,9 +115,9 @@ async fn a_frozen_name_server_is_waited_for_only_once() {
 async fn the_list_of_name_servers_may_change() {
     let (old, new) = (Running::start(config()).await, Running::start(config()).await);
     let (addresses, watched) = watch::channel(vec![old.address.clone()]);
-    let client = NameServers::watching(watched.clone());
+    let client = NameServers::watching(watched);
     let read_only = BrokerIdentity { permission: perm::READ, ..identity() };
-    let registrar = Registrar::start(read_only, role(0, 1), watched, NEVER, topics(&["T"]));
+    let registrar = Registrar::start(read_only, role(0, 1), &client, NEVER, topics(&["T"]));
     registrar.registered().await;
     addresses.send_replace(vec![new.address.clone()]);
     eventually("it moved", async || {
@@ -135,7 +135,7 @@ async fn a_refresh_restores_topics_but_leaves_an_operators_wipe() {
     let registrar = Registrar::start(
         identity(),
         role(0, 1),
-        list(&[&server.address]),
+        &list(&[&server.address]),
         Duration::from_millis(20),
         topics(&["T", "U"]),
     );
@@ -150,10 +150,15 @@ async fn a_refresh_restores_topics_but_leaves_an_operators_wipe() {
 async fn more_topics_than_fit_in_a_frame_are_registered() {
     let server = Running::start(config()).await;
     let many = (0..100_000).map(|n| TopicConfig::new(format!("{n:040}"), 4)).collect();
-    let registrar = Registrar::start(identity(), role(0, 1), list(&[&server.address]), NEVER, many);
-    registrar.registered().await;
-    let answer = server.ask(Command::request(request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER)).await;
-    assert_eq!(body::decode::<body::TopicList>(&answer.body).unwrap().topic_list.len(), 100_000);
+    let registrar =
+        Registrar::start(identity(), role(0, 1), &list(&[&server.address]), NEVER, many);
+    let listing = || server.ask(Command::request(request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER));
+    eventually("all are listed", async || {
+        // This waits for a second at most.
+        registrar.registered().await;
+        body::decode::<body::TopicList>(&listing().await.body).unwrap().topic_list.len() == 100_000
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 //! [`decode`] reads that dialect into any serde type. [`encode`] writes standard JSON with no white
 //! space, which Go clients depend on.
 
+pub mod access;
 mod assignment;
 mod bare_keys;
 mod clients;
@@ -11,6 +12,7 @@ pub mod figures;
 mod group;
 mod lenient;
 mod queue_table;
+pub mod quota;
 mod register;
 pub mod replicas;
 mod route;

@@ -102,6 +102,12 @@ impl<'a> SendRequest<'a> {
         })
     }
 
+    /// The topic that [`parse`](Self::parse) would find.
+    #[inline]
+    pub fn topic_of(frame: &Frame<'a>) -> Option<&'a str> {
+        frame.fields.get(if spells_names_out(frame.head) { "topic" } else { "b" })
+    }
+
     /// The request code that a Java client would send this under.
     pub fn code(&self) -> i32 {
         if self.batch { request::SEND_BATCH_MESSAGE } else { request::SEND_MESSAGE_V2 }

@@ -67,6 +67,11 @@ impl<D: Disk, W> Log<D, W> {
         self.state.pending.halves.len()
     }
 
+    /// The queue that an open transaction's message is for.
+    pub fn transaction_queue(&self, origin: Position) -> Option<QueueId> {
+        self.state.pending.halves.get(&origin).map(|half| half.queue)
+    }
+
     /// Ends a transaction. `waiter` is handed back unless it is open, undecided, and has one of
     /// these claims: the first decision wins.
     pub fn decide(

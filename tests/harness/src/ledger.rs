@@ -48,8 +48,7 @@ fn message(id: u64, len: usize) -> Message {
 }
 
 fn body(id: u64, len: usize) -> Vec<u8> {
-    let mut body = vec![0; len];
-    fastrand::Rng::with_seed(id ^ (len as u64) << 32).fill(&mut body);
+    let mut body = crate::noise(id ^ (len as u64) << 32, len);
     body[..8].copy_from_slice(&id.to_be_bytes());
     body
 }

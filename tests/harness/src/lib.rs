@@ -71,6 +71,21 @@ pub fn files_in(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
+/// Bytes that differ at every place, and for every seed.
+pub fn noise(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+/// Drops the files below a folder from the page cache, but for the pages that are mapped.
+pub fn evict(folder: &Path) {
+    for file in files_in(folder).iter().flat_map(std::fs::File::open) {
+        file.sync_all().expect("sync a file");
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).expect("evict a file");
+    }
+}
+
 /// Each file below a folder with a hash of its bytes, to show that nothing was touched.
 pub fn fingerprint(folder: &Path) -> Vec<(PathBuf, u64)> {
     let hash = |path: &Path| {

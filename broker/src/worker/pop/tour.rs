@@ -17,6 +17,7 @@ use crate::worker::budget::Charge;
 use crate::worker::consume::{LONGEST_HOLD, readable};
 use crate::worker::dispatch::Setback;
 use crate::worker::query::Ask;
+use crate::worker::rationing::Ration;
 use crate::worker::{ConnectionId, Query, Worker};
 
 const LONGEST_LEASE_MILLIS: i64 = 366 * 86_400_000;
@@ -54,6 +55,7 @@ pub(in crate::worker) struct Pop {
     pub(super) attempt: u64,
     pub(super) starts_at_first: bool,
     pub(super) held_until: Instant,
+    pub(super) ration: Option<Box<Ration>>,
     pub(super) survey: Survey,
     /// Some queue has more than this tour could look through.
     pub(super) has_more: bool,
@@ -157,6 +159,8 @@ impl Worker {
         };
         let kind = request.expression.and(request.expression_type);
         let hold = Duration::from_millis(u64::try_from(request.poll_millis).unwrap_or(0));
+        let (held_until, names) =
+            (self.now.instant + hold.min(LONGEST_HOLD), (request.topic, request.consumer_group));
         let pop = Pop {
             room: RoomId { group: group.id, place, is_whole_topic: request.queue_id < 0 },
             group: group.id,
@@ -171,7 +175,8 @@ impl Worker {
             is_ordered: request.is_ordered,
             attempt: request.attempt_id.filter(|id| !id.is_empty()).map_or(0, hash_of),
             starts_at_first: request.starts_at_first || name::is_retry_topic(request.topic),
-            held_until: self.now.instant + hold.min(LONGEST_HOLD),
+            held_until,
+            ration: Ration::of(&self.gate.quotas, names, self.now.instant, Some(held_until)),
             survey: Survey::NotNeeded,
             has_more: false,
             rings: 0,

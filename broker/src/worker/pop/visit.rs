@@ -51,6 +51,9 @@ impl Worker {
         if let Err(refusal) = self.logs.get(place.log).takes_notes() {
             return Ok(Progress::Rejected(refusal.into()));
         }
+        if let Some(progress) = pop.ration.as_ref().and_then(|ration| self.withhold(ration)) {
+            return Ok(progress);
+        }
         let mut haul = Haul::default();
         while let Some(stop) =
             pop.stop().filter(|stop| stop.place.log == place.log && !haul.is_full)
@@ -73,6 +76,9 @@ impl Worker {
         haul.listing.write(&mut writer, pop.is_ordered);
         writer.number("restNum", haul.rest).finish_before_body(haul.bytes);
         frame.extend(haul.copies);
+        if let Some(ration) = &pop.ration {
+            self.count_delivery(ration, haul.messages, haul.bytes);
+        }
         self.counters().messages_pulled.add(haul.messages);
         self.lend(place, Loan { caller, frame, extents: haul.extents });
         Ok(Progress::Answered)

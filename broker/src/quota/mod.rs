@@ -1,0 +1,102 @@
+//! Quotas, as the data threads find and count them.
+
+mod account;
+mod bucket;
+
+use std::sync::Arc;
+
+pub(crate) use account::{Account, IN, OUT, Seat};
+use foldhash::HashMap;
+use ringmq_protocol::body::quota::{Holder, HolderKind, Measure};
+use ringmq_protocol::code::response;
+use ringmq_protocol::name;
+
+use crate::catalog::Catalog;
+use crate::rejection::Rejection;
+
+/// For each topic, the groups that read it and have a limit on their backlog.
+pub(crate) type Readers = HashMap<String, Vec<Arc<Account>>>;
+
+/// An account for each tenant, and for each topic and group that has a quota.
+#[derive(Clone, Default)]
+pub(crate) struct Quotas {
+    by_kind: [HashMap<String, Arc<Account>>; HolderKind::ALL.len()],
+    pub readers: Readers,
+}
+
+impl Quotas {
+    /// With the catalog's limits. An account that goes on keeps its counts.
+    pub(crate) fn renewed(&self, catalog: &Catalog) -> Self {
+        let mut next = Self::default();
+        for (holder, limits) in catalog.holders() {
+            let known = self.get(holder.kind, &holder.name).cloned();
+            let account = known.unwrap_or_else(|| Arc::new(Account::new(holder.clone())));
+            account.set_limits(limits);
+            next.by_kind[holder.kind as usize].insert(holder.name.clone(), account);
+        }
+        next.with_readers(self.readers.clone())
+    }
+
+    /// It leaves out those that have gone.
+    pub(crate) fn with_readers(mut self, mut readers: Readers) -> Self {
+        readers.values_mut().for_each(|groups| groups.retain(|account| self.has(account)));
+        self.readers = readers;
+        self
+    }
+
+    pub(crate) fn has_readers(&self, readers: &Readers) -> bool {
+        let is_known = |(topic, groups): (&String, &Vec<Arc<Account>>)| {
+            let own = self.readers.get(topic).into_iter().flatten();
+            own.map(Arc::as_ptr).eq(groups.iter().map(Arc::as_ptr))
+        };
+        readers.len() == self.readers.len() && readers.iter().all(is_known)
+    }
+
+    pub(crate) fn has(&self, account: &Arc<Account>) -> bool {
+        self.get(account.holder.kind, &account.holder.name)
+            .is_some_and(|own| Arc::ptr_eq(own, account))
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_kind.iter().all(HashMap::is_empty)
+    }
+
+    pub(crate) fn get(&self, kind: HolderKind, name: &str) -> Option<&Arc<Account>> {
+        self.by_kind[kind as usize].get(name)
+    }
+
+    /// Of the tenant that has this topic or group.
+    pub(crate) fn tenant_of(&self, name: &str) -> Option<&Arc<Account>> {
+        self.get(HolderKind::Tenant, name::namespace(name)?)
+    }
+
+    /// Those that a delivery counts for.
+    pub(crate) fn of_reading(&self, topic: &str, group: &str) -> [Option<&Arc<Account>>; 3] {
+        [
+            self.tenant_of(topic),
+            self.get(HolderKind::Topic, topic),
+            self.get(HolderKind::Group, group),
+        ]
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Account>> {
+        self.by_kind.iter().flat_map(HashMap::values)
+    }
+}
+
+#[cold]
+pub(crate) fn exceeded(holder: &Holder, measure: Measure, limit: u64) -> Rejection {
+    let (unit, remedy) = match measure {
+        _ if measure.is_rate() => (" a second", "slow down"),
+        Measure::Connections => ("", "close one"),
+        Measure::Backlog => (" messages", "let its consumers catch up"),
+        _ => ("", "delete some"),
+    };
+    let remark = format!(
+        "{holder} is at its quota {} of {limit}{unit} on this broker; {remedy}, or have it raised \
+         with `ringmq quota set`",
+        measure.name()
+    );
+    Rejection::new(response::FLOW_CONTROL, remark)
+}

@@ -1,0 +1,210 @@
+//! Who may make which request of a name server or its controller, once there is a cluster secret.
+//!
+//! A name server knows no users. It has a broker say whose a request is, and it can trust the
+//! brokers because only those with the secret can register.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ringmq_access::{Audit, CLUSTER_USER, Credentials, Event};
+use ringmq_client::{Cluster, Dialer, Error, NameServers};
+use ringmq_config::NamesrvConfig;
+use ringmq_protocol::Command;
+use ringmq_protocol::body::access::Voucher;
+use ringmq_protocol::code::request::*;
+use ringmq_protocol::code::response::{NO_PERMISSION, SUCCESS};
+use ringmq_tls::{Acceptor, Connector};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use crate::routes::Routes;
+use crate::{StartError, lock};
+
+/// Strangers must not be able to keep the brokers busy through here.
+const QUESTIONS_AT_ONCE: usize = 8;
+const MAX_VOUCHED_BYTES: usize = 64 << 10;
+const MAX_CLUSTERS: usize = 8;
+const BROKERS_IN_CLUSTER: usize = 3;
+/// Tools give a name server 3 s.
+const PATIENCE: Duration = Duration::from_secs(1);
+const NEEDS_SECRET: &str = "this takes the cluster secret; give every broker and name server the same \
+                            clusterSecretFile, and a command --cluster-secret-file";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Clearance {
+    /// Stock clients need it, and not all of them sign.
+    Anyone,
+    /// A tenant's user gets only its own.
+    ListTopics,
+    SeeCluster,
+    DeleteTopic,
+    UpdateCluster,
+    Secret,
+}
+
+impl Clearance {
+    fn of(code: i32) -> Self {
+        match code {
+            GET_ROUTEINFO_BY_TOPIC
+            | GET_BROKER_CLUSTER_INFO
+            | GET_BROKER_MEMBER_GROUP
+            | GET_SYSTEM_TOPIC_LIST_FROM_NS
+            | GET_CONTROLLER_REPORT => Self::Anyone,
+            GET_ALL_TOPIC_LIST_FROM_NAMESERVER
+            | GET_TOPICS_BY_CLUSTER
+            | GET_UNIT_TOPIC_LIST
+            | GET_HAS_UNIT_SUB_TOPIC_LIST
+            | GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST => Self::ListTopics,
+            GET_KV_CONFIG | GET_KVLIST_BY_NAMESPACE | GET_NAMESRV_CONFIG => Self::SeeCluster,
+            DELETE_TOPIC_IN_NAMESRV => Self::DeleteTopic,
+            PUT_KV_CONFIG
+            | DELETE_KV_CONFIG
+            | WIPE_WRITE_PERM_OF_BROKER
+            | ADD_WRITE_PERM_OF_BROKER
+            | UPDATE_NAMESRV_CONFIG
+            | INSTRUCT_CONTROLLER => Self::UpdateCluster,
+            // Registrations, pulses and Raft, and whatever is not declared.
+            _ => Self::Secret,
+        }
+    }
+
+    fn is_met_by(self, voucher: &Voucher) -> bool {
+        match self {
+            Self::Anyone | Self::ListTopics => true,
+            Self::SeeCluster => voucher.may_see_cluster || voucher.user.is_none(),
+            Self::DeleteTopic => voucher.may_delete_topic,
+            Self::UpdateCluster => voucher.may_update_cluster,
+            Self::Secret => false,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Gate {
+    pub acceptor: Acceptor,
+    /// It signs with the cluster secret, if there is one.
+    pub dialer: Dialer,
+    pub audit: Audit,
+    brokers: Cluster,
+    questions: Semaphore,
+}
+
+impl Gate {
+    pub(crate) fn open(config: &NamesrvConfig) -> Result<Self, StartError> {
+        let security = &config.security;
+        let secret =
+            security.cluster_secret_file.as_deref().map(Credentials::of_cluster).transpose()?;
+        let usual = secret.as_ref().map(|_| config.kv_config_path.with_file_name("audit.log"));
+        let audit =
+            security.audit_log_file.clone().or(usual).map(|it| Audit::open(&it)).transpose()?;
+        let dialer =
+            Dialer { credentials: secret.map(Arc::new), tls: Connector::new(&security.tls, true)? };
+        security.tls.key.iter().for_each(|it| ringmq_access::warn_unless_private(it));
+        Ok(Self {
+            acceptor: Acceptor::new(&security.tls)?,
+            audit: audit.unwrap_or_default(),
+            brokers: Cluster::new(NameServers::new([""; 0]).with_dialer(dialer.clone())),
+            questions: Semaphore::new(QUESTIONS_AT_ONCE),
+            dialer,
+        })
+    }
+
+    /// `serve` is given the tenant to whose topics its answer must keep.
+    pub(crate) async fn guard<F: Future<Output = Command>>(
+        &self,
+        routes: &Mutex<Routes>,
+        (request, from): (Command, SocketAddr),
+        serve: impl FnOnce(Command, Option<String>) -> F,
+    ) -> Command {
+        let clearance = Clearance::of(request.head.code);
+        let event = || Event::of(&request.as_frame(), from);
+        let voucher = match self.clear(routes, clearance, &request, from).await {
+            Ok(voucher) => voucher,
+            Err((user, why)) => {
+                self.audit.refusal_for(event, user.as_deref(), &why);
+                return request.response(NO_PERMISSION).with_remark(why);
+            }
+        };
+        let change =
+            matches!(clearance, Clearance::DeleteTopic | Clearance::UpdateCluster).then(event);
+        let answer = serve(request, voucher.tenant).await;
+        if let Some(event) = change {
+            let failure = answer.remark.as_deref().filter(|_| answer.head.code != SUCCESS);
+            self.audit.change(event, voucher.user.as_deref(), failure);
+        }
+        answer
+    }
+
+    /// A refusal comes with its user, if that is known.
+    async fn clear(
+        &self,
+        routes: &Mutex<Routes>,
+        clearance: Clearance,
+        request: &Command,
+        from: SocketAddr,
+    ) -> Result<Voucher, (Option<String>, String)> {
+        let Some(secret) =
+            self.dialer.credentials.as_ref().filter(|_| clearance != Clearance::Anyone)
+        else {
+            return Ok(Voucher::default());
+        };
+        if secret.has_signed(&request.as_frame()) {
+            return Ok(Voucher { user: Some(CLUSTER_USER.into()), ..Voucher::default() });
+        }
+        if clearance == Clearance::Secret || request.body.len() > MAX_VOUCHED_BYTES {
+            return Err((None, NEEDS_SECRET.into()));
+        }
+        match self.vouch(routes, request, from).await.map_err(|why| (None, why))? {
+            voucher if clearance.is_met_by(&voucher) => Ok(voucher),
+            Voucher { user: Some(user), .. } => {
+                let why = format!(
+                    "the user {user} has no permission for this; ask an admin of the cluster"
+                );
+                Err((Some(user), why))
+            }
+            _ => Err((None, NEEDS_SECRET.into())),
+        }
+    }
+
+    /// From the first cluster that knows the signer. Without a user only if none has access control.
+    async fn vouch(
+        &self,
+        routes: &Mutex<Routes>,
+        request: &Command,
+        from: SocketAddr,
+    ) -> Result<Voucher, String> {
+        let mut clusters = BTreeMap::<_, Vec<_>>::new();
+        for group in lock(routes).cluster_info().broker_addr_table.into_values() {
+            clusters
+                .entry(group.cluster)
+                .or_default()
+                .extend(group.broker_addrs.into_values().next());
+        }
+        let question =
+            Command::request(VOUCH).with("client", from.ip()).with_body(request.to_bytes());
+        let (_turn, mut verdict) = (self.questions.acquire().await, Ok(Voucher::default()));
+        for addresses in clusters.values().take(MAX_CLUSTERS) {
+            match self.ask_any(addresses, &question).await {
+                Ok(voucher) if voucher.user.is_some() => return Ok(voucher),
+                answer => verdict = verdict.and(answer),
+            }
+        }
+        verdict
+    }
+
+    async fn ask_any(&self, addresses: &[String], question: &Command) -> Result<Voucher, String> {
+        for address in addresses.iter().take(BROKERS_IN_CLUSTER) {
+            let ask = async { self.brokers.broker_at(address).await?.call(question.clone()).await };
+            match timeout(PATIENCE, ask).await {
+                Ok(Ok(answer)) => {
+                    return serde_json::from_slice(&answer.body).map_err(|it| it.to_string());
+                }
+                Ok(Err(Error::Refused { code: NO_PERMISSION, remark, .. })) => return Err(remark),
+                _ => self.brokers.forget_connection(address),
+            }
+        }
+        Err("no broker has answered to say whose request this is; try again".into())
+    }
+}

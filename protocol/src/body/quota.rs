@@ -1,0 +1,169 @@
+//! ringmq's own bodies about quotas. They are standard JSON.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub enum HolderKind {
+    Tenant,
+    Topic,
+    Group,
+}
+
+/// What has quotas.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct Holder {
+    pub kind: HolderKind,
+    pub name: String,
+}
+
+/// The first four are for each second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub enum Measure {
+    MessagesIn,
+    BytesIn,
+    MessagesOut,
+    BytesOut,
+    Connections,
+    Backlog,
+    Topics,
+    Queues,
+    Groups,
+}
+
+pub type Amounts = BTreeMap<Measure, u64>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QuotaChange {
+    pub holder: Holder,
+    /// `None` lifts one. Those that are left out stay.
+    pub limits: BTreeMap<Measure, Option<u64>>,
+}
+
+/// On one broker.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct Usage {
+    pub holder: Holder,
+    #[cfg_attr(feature = "schema", schema(value_type = BTreeMap<String, u64>))]
+    pub limits: Amounts,
+    /// Rates are over the last five seconds. A backlog is measured only under a limit.
+    #[cfg_attr(feature = "schema", schema(value_type = BTreeMap<String, u64>))]
+    pub used: Amounts,
+    /// Times that a request has had to wait, since the broker took its role.
+    pub slowed: u64,
+    pub refused: u64,
+}
+
+impl HolderKind {
+    pub const ALL: [Self; 3] = [Self::Tenant, Self::Topic, Self::Group];
+
+    pub fn name(self) -> &'static str {
+        ["tenant", "topic", "group"][self as usize]
+    }
+
+    pub fn has(self, measure: Measure) -> bool {
+        match measure {
+            Measure::MessagesIn | Measure::BytesIn => self != Self::Group,
+            Measure::Topics | Measure::Queues | Measure::Groups => self == Self::Tenant,
+            _ => true,
+        }
+    }
+}
+
+impl Holder {
+    pub fn tenant(name: &str) -> Self {
+        Self { kind: HolderKind::Tenant, name: name.into() }
+    }
+
+    /// Says why nothing can have this name, if so.
+    pub fn check(&self) -> Result<(), String> {
+        let is_namespace = || self.name.len() <= 64 && !self.name.contains('%');
+        match self.kind {
+            HolderKind::Topic => crate::name::check_topic(&self.name).map_err(|it| it.to_string()),
+            HolderKind::Group => crate::name::check_group(&self.name).map_err(|it| it.to_string()),
+            HolderKind::Tenant
+                if crate::name::check_group(&self.name).is_ok() && is_namespace() =>
+            {
+                Ok(())
+            }
+            HolderKind::Tenant => Err("a tenant's name has 1 to 64 of a-z A-Z 0-9 _ - |".into()),
+        }
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} {}", self.kind.name(), self.name)
+    }
+}
+
+impl Measure {
+    pub const ALL: [Self; 9] = [
+        Self::MessagesIn,
+        Self::BytesIn,
+        Self::MessagesOut,
+        Self::BytesOut,
+        Self::Connections,
+        Self::Backlog,
+        Self::Topics,
+        Self::Queues,
+        Self::Groups,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MessagesIn => "messages_in",
+            Self::BytesIn => "bytes_in",
+            Self::MessagesOut => "messages_out",
+            Self::BytesOut => "bytes_out",
+            Self::Connections => "connections",
+            Self::Backlog => "backlog",
+            Self::Topics => "topics",
+            Self::Queues => "queues",
+            Self::Groups => "groups",
+        }
+    }
+
+    pub fn is_rate(self) -> bool {
+        self <= Self::BytesOut
+    }
+
+    pub fn is_bytes(self) -> bool {
+        matches!(self, Self::BytesIn | Self::BytesOut)
+    }
+}
+
+impl QuotaChange {
+    /// Says why no broker would take it, if so.
+    pub fn check(&self) -> Result<(), String> {
+        self.holder.check()?;
+        for (measure, limit) in &self.limits {
+            let (kind, name) = (self.holder.kind.name(), measure.name());
+            if !self.holder.kind.has(*measure) {
+                return Err(format!("a {kind} has no quota {name}; set it on the tenant"));
+            }
+            if *limit == Some(0) {
+                return Err(format!("the quota {name} must be at least 1; to have none, lift it"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn over(&self, mut limits: Amounts) -> Amounts {
+        for (&measure, limit) in &self.limits {
+            match limit {
+                Some(limit) => limits.insert(measure, *limit),
+                None => limits.remove(&measure),
+            };
+        }
+        limits
+    }
+}

@@ -1,0 +1,99 @@
+//! `ringmq tenant`.
+
+use anyhow::{Result, ensure};
+use ringmq_admin::words::{amount, some};
+use ringmq_admin::{Limits, TenantRow};
+use ringmq_protocol::body::quota::{Holder, Measure};
+
+use crate::operate::{Common, Consent, remark, warn};
+use crate::quota::{self, Limit, parse_limit};
+use crate::table::{self, or_none};
+
+const EXAMPLES: &str = "\
+Examples:
+  ringmq tenant create shop messages_in=5000 topics=100
+  ringmq user create ann --tenant shop --admin
+  ringmq quota set tenant shop messages_in=8000
+  ringmq tenant show shop
+
+A tenant is a client namespace: it has the topics and groups whose names begin with `shop%`.";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    /// Only this broker, or the brokers of this cluster. May be repeated
+    #[arg(long = "broker", value_name = "NAME", global = true)]
+    brokers: Vec<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// List tenants, with their traffic
+    List,
+    /// Show a tenant's usage against its quotas, on each broker
+    Show { tenant: String },
+    /// Create a tenant, with any of the quotas of `ringmq quota`
+    #[command(after_help = EXAMPLES)]
+    Create {
+        tenant: String,
+        #[arg(value_name = "QUOTA=VALUE", value_parser = parse_limit)]
+        limits: Vec<Limit>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Delete a tenant that has no users. Its topics and groups stay
+    Delete {
+        tenant: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
+    common.run(async |session| {
+        let admin = &session.admin;
+        let (plan, consent) = match command {
+            Command::List => {
+                let list = admin.tenants().await?;
+                warn(&list.warnings);
+                list.rows
+                    .is_empty()
+                    .then(|| remark("There is no tenant. `ringmq tenant create NAME` makes one."));
+                let titles =
+                    ["TENANT", ">TOPICS", ">GROUPS", ">CONNECTIONS", ">IN", ">OUT", "BROKERS"];
+                return session.show(&list, |list| table::print(titles, list.rows.iter().map(row)));
+            }
+            Command::Show { tenant } => {
+                let mut list = admin.quotas().await?;
+                warn(&list.warnings);
+                list.rows.retain(|row| row.usage.holder == Holder::tenant(&tenant));
+                list.total = list.rows.len();
+                ensure!(
+                    list.total > 0,
+                    "there is no tenant {tenant:?}; `ringmq tenant list` shows them"
+                );
+                return session.show(&list, |list| quota::print(&list.rows, true));
+            }
+            Command::Create { tenant, limits, consent } => {
+                let limits = Limits { brokers, limits: limits.into_iter().collect() };
+                (admin.plan_quota(&Holder::tenant(&tenant), &limits, true).await?, consent)
+            }
+            Command::Delete { tenant, consent } => {
+                (admin.plan_tenant_deletion(&tenant, &brokers).await?, consent)
+            }
+        };
+        session.carry_out(plan, consent).await.map(drop)
+    })
+}
+
+fn row(tenant: &TenantRow) -> [String; 7] {
+    use Measure::*;
+    let [topics, groups, connections, received, delivered] =
+        [Topics, Groups, Connections, MessagesIn, MessagesOut]
+            .map(|measure| or_none(tenant.used.get(&measure).map(|&used| amount(measure, used))));
+    [tenant.name.clone(), topics, groups, connections, received, delivered, some(&tenant.brokers)]
+}

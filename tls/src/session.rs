@@ -1,0 +1,66 @@
+//! One connection's TLS, as functions from bytes to bytes.
+
+use std::io::{self, BufRead, Write};
+
+/// What lies between a socket and its frames.
+pub enum Layer {
+    /// Until the first byte has come.
+    Undecided,
+    Plain,
+    Tls(Box<Session>),
+}
+
+impl Layer {
+    pub fn session(&mut self) -> Option<&mut Session> {
+        match self {
+            Self::Tls(session) => Some(session),
+            _ => None,
+        }
+    }
+}
+
+/// Between calls it holds part of one record, or of one handshake message, at most.
+pub struct Session(rustls::Connection);
+
+impl Session {
+    pub(crate) fn new(mut connection: rustls::Connection) -> Box<Self> {
+        // Its callers take all that it has after each call.
+        connection.set_buffer_limit(None);
+        Box::new(Self(connection))
+    }
+
+    /// Appends what `sealed` completes. Afterwards, even on an error, [`seal`](Self::seal) may
+    /// have something for the peer.
+    pub fn open(&mut self, mut sealed: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
+        loop {
+            self.0
+                .process_new_packets()
+                .map_err(|error| io::Error::other(format!("TLS failed: {error}")))?;
+            let mut reader = self.0.reader();
+            while let Ok(chunk @ [_, ..]) = reader.fill_buf() {
+                let len = chunk.len();
+                plain.extend_from_slice(chunk);
+                reader.consume(len);
+            }
+            // Nothing is read after the peer has said that it is done.
+            if sealed.is_empty() || self.0.read_tls(&mut sealed)? == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    pub fn has_output(&self) -> bool {
+        self.0.wants_write()
+    }
+
+    /// Appends all that is to be sent, which ends with `plain`.
+    pub fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>) -> io::Result<()> {
+        if !plain.is_empty() {
+            self.0.writer().write_all(plain)?;
+        }
+        while self.0.wants_write() {
+            self.0.write_tls(sealed)?;
+        }
+        Ok(())
+    }
+}
