@@ -19,6 +19,7 @@ from harness.server import RINGMQ, ROCKETMQ, free_port
 from harness.tools import Tools
 
 _SCRATCH = pytest.StashKey[Path]()
+_SCRATCH_VARIABLE = "RINGMQ_INTEROP_SCRATCH"
 _serials = itertools.count()
 
 
@@ -34,8 +35,14 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(f"no ringmq at {binary!r}: run `cargo build` or set RINGMQ_BIN")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
-    session.config.stash[_SCRATCH] = Path(tempfile.mkdtemp(prefix="ringmq-interop-"))
+    """Workers inherit the variable, and each takes a folder within."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER", "")
+    if not worker:
+        os.environ[_SCRATCH_VARIABLE] = tempfile.mkdtemp(prefix="ringmq-interop-")
+    session.config.stash[_SCRATCH] = Path(os.environ[_SCRATCH_VARIABLE]) / worker
+    session.config.stash[_SCRATCH].mkdir(exist_ok=True)
 
 
 def pytest_report_header(config: pytest.Config) -> str:
@@ -43,6 +50,8 @@ def pytest_report_header(config: pytest.Config) -> str:
 
 
 def pytest_terminal_summary(exitstatus: int, config: pytest.Config) -> None:
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        return
     if exitstatus == pytest.ExitCode.OK and not config.getoption("keep"):
         shutil.rmtree(config.stash[_SCRATCH])
     else:

@@ -45,6 +45,7 @@ func consumerSettings(name string, o options) []consumer.Option {
 		consumer.WithInstance(o.instance(name)),
 		consumer.WithMaxReconsumeTimes(o.MaxRetries),
 		consumer.WithGroupName(o.Group),
+		consumer.WithNamespace(o.Namespace),
 		consumer.WithCredentials(o.credentials()),
 		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),
 		consumer.WithConsumerOrder(o.Orderly),

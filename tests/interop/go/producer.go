@@ -40,6 +40,7 @@ func producerSettings(name string, o options) []producer.Option {
 		producer.WithNsResolver(o.resolver()),
 		producer.WithInstanceName(o.instance(name)),
 		producer.WithGroupName(o.Group),
+		producer.WithNamespace(o.Namespace),
 		producer.WithCredentials(o.credentials()),
 		producer.WithSendMsgTimeout(sendTimeout),
 		producer.WithQueueSelector(selector{producer.NewRoundRobinQueueSelector()}),

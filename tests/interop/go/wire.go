@@ -51,6 +51,7 @@ type options struct {
 	Trace      bool
 	Quick      bool
 	Compress   bool
+	Namespace  string
 	AccessKey  string `json:"access_key"`
 	SecretKey  string `json:"secret_key"`
 }

@@ -48,13 +48,16 @@ class Cluster:
 
     def start(self) -> None:
         """Starts whatever is not running, and waits until every broker has registered."""
+        self.launch()
+        self.await_ready()
+
+    def launch(self) -> None:
         for tier in (self.namesrvs, self.brokers):
             stopped = [server for server in tier if not server.running]
             for server in stopped:
                 server.launch()
             for server in stopped:
                 server.await_boot()
-        self.await_ready()
 
     def await_ready(self) -> None:
         until("brokers to register", lambda: len(self.route(DEFAULT_TOPIC)) == len(self.brokers))

@@ -46,8 +46,15 @@ def _command(name: str, home: Path, quick: bool) -> list[str]:
 
 
 class Driver:
-    def __init__(self, name: str, home: Path, *, quick: bool = False) -> None:
-        """`quick` makes its actors poll routes and rebalance every second."""
+    def __init__(
+        self,
+        name: str,
+        home: Path,
+        *,
+        quick: bool = False,
+        properties: dict[str, str] | None = None,
+    ) -> None:
+        """`quick` actors poll routes and rebalance every second. `properties` are for a JVM."""
         self.name = name
         self.quick = quick
         self._home = home
@@ -55,7 +62,9 @@ class Driver:
         self._pending: dict[int, Future[Any]] = {}
         self._writing = threading.Lock()
         home.mkdir()
-        self._process = spawn(_command(name, home, quick), home, piped=True)
+        program, *arguments = _command(name, home, quick)
+        defined = [f"-D{key}={value}" for key, value in (properties or {}).items()]
+        self._process = spawn([program, *defined, *arguments], home, piped=True)
         threading.Thread(target=self._read_replies, daemon=True).start()
 
     @property

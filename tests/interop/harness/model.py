@@ -41,6 +41,9 @@ class Options:
     """Bodies from 4 KiB up, as the clients do by default."""
     access_key: str | None = None
     secret_key: str | None = None
+    namespace: str | None = None
+    tls: bool = False
+    """Only for Java."""
     route_interval: int | None = None
     """Java's pollNameServerInterval, in milliseconds. Go has no such setting."""
     timeout: int | None = None

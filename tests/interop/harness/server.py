@@ -23,8 +23,11 @@ _MAIN_CLASSES = {
     "namesrv": "org.apache.rocketmq.namesrv.NamesrvStartup",
     "broker": "org.apache.rocketmq.broker.BrokerStartup",
 }
-# Below the ephemeral ports, so that no connection takes a port while its server restarts.
-_unused_ports = iter(random.sample(range(12000, 32000, 4), 5000))
+# Below the ephemeral ports, so that no connection takes a port while its server restarts, and below
+# those of the Rust tests. Each of pytest's workers has a share of its own.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = range(11000, 22000, 4)[_WORKER :: int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))]
+_unused_ports = iter(random.sample(_PORTS, len(_PORTS)))
 
 
 def free_port() -> int:

@@ -14,6 +14,7 @@ from harness.model import Options, failing, numbered
 from harness.process import PATIENCE, installed, until
 from harness.remoting import Request
 from harness.replicas import ringmq
+from harness.security import ROOT_USER, require_users, secret_of, write_credentials
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 
@@ -182,3 +183,42 @@ def test_live_charts_and_ten_thousand_topics(console: Console, watched: Cluster)
         re.compile("600|1K")
     )
     console.photograph("cluster")
+
+
+def test_a_tenants_user_signs_in_and_sees_its_quotas(console: Console, watched: Cluster) -> None:
+    for broker in watched.brokers:
+        broker.stop()
+        require_users(broker)
+    watched.start()
+    file = write_credentials(watched.namesrv.home / "tools.yml", ROOT_USER)
+    secret = file.with_name("secret")
+    secret.write_text("pässwörd: 大")
+    for words in (
+        "tenant create shop topics=4 bytes_in=1MiB",
+        "tenant create other",
+        f"user create ann --tenant shop --admin --secret-file {secret}",
+        "topic create shop%Orders",
+        "topic create other%Payroll",
+    ):
+        ringmq(*words.split(), f"--credentials={file}", f"-n{watched.namesrv_addresses}")
+
+    def sign_in(user: str, secret: str) -> None:
+        console.main.get_by_label("Access key").fill(user)
+        console.main.get_by_label("Secret key").fill(secret)
+        console.click("Sign in")
+
+    console.open("")
+    sign_in("ann", "a guess")
+    console.shows("secret key is wrong")
+    console.photograph("login")
+    sign_in("ann", secret.read_text())
+    console.shows("shop%Orders")
+    expect(console.main).not_to_contain_text("Payroll")
+    console.open("quotas")
+    expect(console.row("Topics")).to_contain_text("25%")
+    expect(console.main).not_to_contain_text("other")
+    console.photograph("quotas")
+
+    console.page.get_by_role("button", name="Sign out ann").click()
+    sign_in(ROOT_USER, secret_of(ROOT_USER))
+    console.shows("other", "shop")

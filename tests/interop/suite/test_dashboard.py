@@ -75,13 +75,11 @@ def test_topics_groups_and_messages(
     running = tools.call("getConsumerRunningInfo", group, member["clientId"], False)
     assert topic in [it["topic"] for it in running["subscriptionSet"]]
 
-    for name, key in [("TOPIC_PUT_NUMS", topic), ("GROUP_GET_NUMS", f"{topic}@{group}")]:
-        until(
-            name,
-            lambda name=name, key=key: (
-                tools.call("viewBrokerStatsData", address, name, key)["statsDay"]["sum"] == 3
-            ),
-        )
+    def counted(name: str, key: str) -> bool:
+        return bool(tools.call("viewBrokerStatsData", address, name, key)["statsDay"]["sum"] == 3)
+
+    until("the sends are counted", lambda: counted("TOPIC_PUT_NUMS", topic))
+    until("the pulls are counted", lambda: counted("GROUP_GET_NUMS", f"{topic}@{group}"))
     with pytest.raises(ClientError, match="not exist"):
         tools.call("viewBrokerStatsData", address, "TOPIC_PUT_NUMS", "absent")
 

@@ -24,10 +24,15 @@ abstract class Actor {
                 new SessionCredentials(options.accessKey(), options.secretKey()));
     }
 
+    @SuppressWarnings("deprecation") // Of setNamespace, in version 5.
     static void configure(ClientConfig client, String name, Wire.Options options) {
         client.setNamesrvAddr(options.namesrv());
         client.setInstanceName(options.instance() == null ? name : options.instance());
         client.setVipChannelEnabled(options.vip());
+        client.setUseTLS(options.tls());
+        if (options.namespace() != null) {
+            client.setNamespace(options.namespace());
+        }
         // After a rebalance the client may skip the heartbeat with its new subscription version,
         // and then its pulls are refused until the next one.
         client.setHeartbeatBrokerInterval(QUICK_INTERVAL_MILLIS);

@@ -71,6 +71,8 @@ final class Wire {
             boolean compress,
             String accessKey,
             String secretKey,
+            String namespace,
+            boolean tls,
             Integer routeInterval,
             Integer timeout) {
         MessageSelector selector() {
@@ -178,7 +180,9 @@ final class Wire {
     record Failure(Integer code, String text) {
         static Failure of(Throwable error) {
             Integer code = null;
+            StringBuilder text = new StringBuilder();
             for (Throwable cause = error; cause != null; cause = cause.getCause()) {
+                text.append(cause == error ? "" : "; caused by ").append(cause);
                 if (cause instanceof MQBrokerException broker) {
                     code = broker.getResponseCode();
                 } else if (cause instanceof MQClientException client
@@ -186,7 +190,7 @@ final class Wire {
                     code = client.getResponseCode();
                 }
             }
-            return new Failure(code, error.toString());
+            return new Failure(code, text.toString());
         }
     }
 }
