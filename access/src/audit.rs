@@ -1,7 +1,7 @@
 //! The audit log: a line of JSON for each change and each refusal.
 //!
-//! A thread of its own writes it. Refusals are rationed, so that no flood of them pushes a change
-//! out of the queue, or soon out of the files.
+//! A thread of its own writes it. Refusals and the changes of ordinary users are rationed, so that
+//! no flood of them pushes an admin's change out of the queue, or soon out of the files.
 
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
@@ -18,11 +18,12 @@ use ringmq_protocol::code::request::{self, *};
 use serde::Serialize;
 use tracing::error;
 
-use crate::{Denial, FileError};
+use crate::{Denial, FileError, Identity};
 
 const WAITING_LINES: usize = 16_384;
 const REFUSALS_AT_ONCE: i64 = 500;
-const REFUSALS_IN_TICK: i64 = 10;
+const LINES_IN_TICK: i64 = 10;
+const USERS_CHANGES_AT_ONCE: i64 = 2000;
 const TICK: Duration = Duration::from_secs(1);
 const FILE_BYTES: u64 = 64 << 20;
 const OLDER_FILES: u32 = 4;
@@ -106,7 +107,25 @@ enum Message {
 #[derive(Debug)]
 struct Ration {
     refusals: AtomicI64,
+    users_changes: AtomicI64,
     left_out: AtomicU64,
+}
+
+impl Ration {
+    fn take(&self, lines: &AtomicI64) -> bool {
+        let taken = lines.fetch_update(Relaxed, Relaxed, |left| (left > 0).then(|| left - 1));
+        self.left_out.fetch_add(taken.is_err().into(), Relaxed);
+        taken.is_ok()
+    }
+
+    fn refill(&self) {
+        for (lines, most) in
+            [(&self.refusals, REFUSALS_AT_ONCE), (&self.users_changes, USERS_CHANGES_AT_ONCE)]
+        {
+            let _ =
+                lines.fetch_update(Relaxed, Relaxed, |left| Some(most.min(left + LINES_IN_TICK)));
+        }
+    }
 }
 
 impl Audit {
@@ -114,7 +133,11 @@ impl Audit {
         let unusable = |error| {
             FileError::new(path, format!("cannot keep the audit log: {error}; check auditLogFile"))
         };
-        let ration = Arc::new(Ration { refusals: REFUSALS_AT_ONCE.into(), left_out: 0.into() });
+        let ration = Arc::new(Ration {
+            refusals: REFUSALS_AT_ONCE.into(),
+            users_changes: USERS_CHANGES_AT_ONCE.into(),
+            left_out: 0.into(),
+        });
         path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(unusable)?;
         let writer = Writer {
             file: append_to(path).map_err(unusable)?,
@@ -127,8 +150,11 @@ impl Audit {
         Ok(Self(Some((sender, ration))))
     }
 
-    pub fn is_kept(&self) -> bool {
-        self.0.is_some()
+    /// Whether to record one more change of this user's. If not, it is counted as left out.
+    pub fn takes_change_by(&self, who: &Identity<'_>) -> bool {
+        self.0
+            .as_ref()
+            .is_some_and(|(_, ration)| who.is_admin() || ration.take(&ration.users_changes))
     }
 
     /// One that was allowed, with why it failed, if it did.
@@ -153,13 +179,9 @@ impl Audit {
         why: &dyn std::fmt::Display,
     ) {
         let Some((_, ration)) = &self.0 else { return };
-        match ration.refusals.fetch_update(Relaxed, Relaxed, |left| (left > 0).then(|| left - 1)) {
-            Ok(_) => {
-                let (user, remark) =
-                    (user.map(String::from), clip(&why.to_string(), MAX_BODY_CHARS));
-                self.record(Event { event: "refusal", user, remark, ..event() });
-            }
-            Err(_) => _ = ration.left_out.fetch_add(1, Relaxed),
+        if ration.take(&ration.refusals) {
+            let (user, remark) = (user.map(String::from), clip(&why.to_string(), MAX_BODY_CHARS));
+            self.record(Event { event: "refusal", user, remark, ..event() });
         }
     }
 
@@ -207,8 +229,7 @@ impl Writer {
                 continue;
             }
             ticked = std::time::Instant::now();
-            let refill = |left| Some(REFUSALS_AT_ONCE.min(left + REFUSALS_IN_TICK));
-            let _ = ration.refusals.fetch_update(Relaxed, Relaxed, refill);
+            ration.refill();
             let count = ration.left_out.swap(0, Relaxed);
             if count > 0 {
                 let (time, remark) =

@@ -87,7 +87,9 @@ impl Identity<'_> {
     }
 
     fn is_in_reach(&self, kind: Kind, name: &str) -> bool {
-        self.tenant().is_none_or(|own| kind != Kind::Cluster && name::namespace(name) == Some(own))
+        // The retry topic of a group such as %DLQ%shop%x would be in no namespace.
+        let can_be_owned = kind == Kind::Topic || kind == Kind::Group && !name.starts_with('%');
+        self.tenant().is_none_or(|own| can_be_owned && name::namespace(name) == Some(own))
     }
 
     /// Any of the actions will do.

@@ -193,8 +193,11 @@ impl Identity<'_> {
 
     /// Tools read as groups that all share, for which the right to the topic is enough.
     fn demand_reading(&self, actions: A, group: &str, topic: &str) -> Result<(), Denial> {
-        if ![name::TOOLS_GROUP, name::RESEND_GROUP].contains(&group) {
-            self.demand(actions, Group, group)?;
+        match (group, topic.strip_prefix(name::DLQ_PREFIX)) {
+            // Its offset there says which of that group's letters have been resent.
+            (name::RESEND_GROUP, Some(owner)) => self.demand(actions, Group, owner)?,
+            (name::TOOLS_GROUP | name::RESEND_GROUP, _) => {}
+            _ => self.demand(actions, Group, group)?,
         }
         self.demand(actions, Topic, topic)
     }

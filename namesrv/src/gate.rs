@@ -29,6 +29,7 @@ const MAX_CLUSTERS: usize = 8;
 const BROKERS_IN_CLUSTER: usize = 3;
 /// Tools give a name server 3 s.
 const PATIENCE: Duration = Duration::from_secs(1);
+const NO_VOUCHER: &str = "no broker has answered to say whose request this is; try again";
 const NEEDS_SECRET: &str = "this takes the cluster secret; give every broker and name server the same \
                             clusterSecretFile, and a command --cluster-secret-file";
 
@@ -182,6 +183,9 @@ impl Gate {
                 .or_default()
                 .extend(group.broker_addrs.into_values().next());
         }
+        if clusters.is_empty() {
+            return Err(NO_VOUCHER.into());
+        }
         let question =
             Command::request(VOUCH).with("client", from.ip()).with_body(request.to_bytes());
         let (_turn, mut verdict) = (self.questions.acquire().await, Ok(Voucher::default()));
@@ -205,6 +209,6 @@ impl Gate {
                 _ => self.brokers.forget_connection(address),
             }
         }
-        Err("no broker has answered to say whose request this is; try again".into())
+        Err(NO_VOUCHER.into())
     }
 }

@@ -93,3 +93,12 @@ fn users_and_quotas_reach_a_slave_and_hold_after_its_promotion() {
     wire.refused(response::FLOW_CONTROL, "quota topics", &by("ann", send("shop%second", 0, "m")));
     assert!(!knows(&slave, "bob"));
 }
+
+#[test]
+fn a_name_server_that_has_no_broker_to_ask_shows_a_stranger_nothing() {
+    let mut site = Site::start("");
+    site.broker.stop();
+    eventually("the broker is out", || site.name_server.members("broker-a").is_empty());
+    let mut wire = Wire::to(&site.name_server.address());
+    wire.refused(NO_PERMISSION, "no broker has answered", &Command::request(GET_NAMESRV_CONFIG));
+}

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use response::FLOW_CONTROL;
 
+use crate::asks::WithProperty;
 use crate::*;
 
 /// Without access control, which quotas do not need. `shop%a` has queues on both threads.
@@ -108,16 +109,22 @@ fn pulls_and_pops_share_one_rate_across_threads() {
 
 #[test]
 fn a_pull_that_cannot_wait_for_its_turn_is_refused_while_its_connection_goes_on() {
-    let site = start("topic shop%a bytes_out=1");
-    let mut wire = site.wire();
-    wire.ok(&send("shop%a", 0, "m"));
-    wire.ok(&pull("shop%a", 0, 0));
-    wire.refused(FLOW_CONTROL, "the topic shop%a is at its quota bytes_out", &pull("shop%a", 0, 0));
-    wire.expect(response::PULL_NOT_FOUND, &pull("shop%a", 0, 1));
-    wire.post(&long_poll("shop%a", 0, 0));
-    assert_eq!(wire.max_offset("shop%a", 0), 1);
-    site.ok("quota set topic shop%a bytes_out=1MiB");
-    assert_eq!(bodies(&wire.read()), [b"m"]);
+    for raised in ["1MiB", "none"] {
+        let site = start("topic shop%a bytes_out=1");
+        let mut wire = site.wire();
+        wire.ok(&send("shop%a", 0, "m"));
+        wire.ok(&pull("shop%a", 0, 0));
+        wire.refused(
+            FLOW_CONTROL,
+            "the topic shop%a is at its quota bytes_out",
+            &pull("shop%a", 0, 0),
+        );
+        wire.expect(response::PULL_NOT_FOUND, &pull("shop%a", 0, 1));
+        wire.post(&long_poll("shop%a", 0, 0));
+        assert_eq!(wire.max_offset("shop%a", 0), 1);
+        site.ok(&format!("quota set topic shop%a bytes_out={raised}"));
+        assert_eq!(bodies(&wire.read()), [b"m"]);
+    }
 }
 
 #[test]
@@ -160,6 +167,9 @@ fn sends_stop_at_the_backlog_and_go_on_once_it_is_consumed() {
         let site = start("tenant shop connections=100");
         let mut wire = site.wire();
         wire.ok(&heartbeat("c", "shop%g", "shop%a"));
+        for queue in 0..2 {
+            wire.ok(&asks::commit_offset("shop%a", queue, 0).with("consumerGroup", "shop%g"));
+        }
         site.ok(&format!("quota set {holder} backlog=1000"));
         let stored = on_four_connections(&site, |mut wire, queue| {
             let mut answers = (0..).map(|_| wire.call(&send("shop%a", queue, "m")));
@@ -174,6 +184,54 @@ fn sends_stop_at_the_backlog_and_go_on_once_it_is_consumed() {
         wire.ok(&asks::commit_offset("shop%a", 0, end).with("consumerGroup", "shop%g"));
         eventually("sends go on", || wire.call(&send("shop%a", 0, "m")).head.code == SUCCESS);
     }
+}
+
+#[test]
+fn a_new_group_or_a_broadcast_one_does_not_make_old_messages_a_backlog() {
+    for model in ["CLUSTERING", "BROADCASTING"] {
+        let site = start("tenant shop connections=100");
+        let mut wire = site.wire();
+        wire.ok(&send_batch("shop%a", 0, 100, b"old"));
+        let subscriptions = json!([{ "topic": "shop%a", "subString": "*", "subVersion": 1 }]);
+        let group = json!({ "groupName": "shop%new", "messageModel": model, "subscriptionDataSet": subscriptions });
+        let body = json!({ "clientID": "c", "consumerDataSet": [group] });
+        wire.ok(&Command::request(HEART_BEAT).with_body(body.to_string()));
+        site.ok("quota set topic shop%a backlog=10");
+        wire.ok(&send("shop%a", 0, "new"));
+    }
+}
+
+#[test]
+fn a_batchs_properties_count_for_each_of_its_messages() {
+    let site = start("topic shop%a bytes_in=50000");
+    let mut wire = site.wire();
+    wire.ok(&send_batch("shop%a", 0, 500, b"m").and("A", "a".repeat(8000)));
+    // After its bodies alone, this would only be slowed.
+    wire.refused(FLOW_CONTROL, "quota bytes_in", &send("shop%a", 0, "m"));
+}
+
+#[test]
+fn a_withheld_pop_skips_nothing_and_takes_nothing_for_a_consumer_that_has_gone() {
+    let site = start("topic shop%a bytes_out=1");
+    let (mut wire, mut leaver) = (site.wire(), site.wire());
+    wire.ok(&send("shop%a", 0, "old"));
+    wire.ok(&pull("shop%a", 0, 0));
+    let pop = about(POP_MESSAGE, "shop%a", -1).with("consumerGroup", "shop%g").with("initMode", 1);
+    let pop = pop.with("maxMsgNums", 32).with("invisibleTime", 600_000).with("pollTime", 120_000);
+    leaver.post(&pop);
+    for queue in 0..2 {
+        let offset = about(QUERY_CONSUMER_OFFSET, "shop%a", queue).with("consumerGroup", "shop%g");
+        let offset = offset.with("setZeroIfNotFound", false);
+        eventually("the group has its start", || wire.call(&offset).head.code == SUCCESS);
+    }
+    let connections =
+        || site.json_as(ROOT, "tenant list")["rows"][0]["used"]["connections"].clone();
+    assert_eq!(connections(), 2);
+    drop(leaver);
+    eventually("it has gone", || connections() == 1);
+    site.ok("quota set topic shop%a bytes_out=none");
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    assert_eq!(bodies(&wire.ok(&pop.with("pollTime", 1000))), [b"old"]);
 }
 
 #[test]

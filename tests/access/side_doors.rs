@@ -83,6 +83,52 @@ fn another_groups_retries_offsets_and_receipts_are_closed() {
 }
 
 #[test]
+fn dead_letters_are_resent_only_with_the_rights_to_their_topic_and_their_group() {
+    let (site, mut wire) = start("");
+    let sent = token(&wire.ok(&by("ann", send("a", 0, "m"))));
+    wire.ok(&by("ann", send_back("ga", sent, -1)));
+    let letter = token(&wire.ok(&by(ROOT, send("%DLQ%ga", 0, "another"))));
+    wire.refused(NO_PERMISSION, "that message's topic", &by("ann", resend("ga", letter)));
+    let progress = commit_offset("%DLQ%ga", 0, 2).with("consumerGroup", "CID_RMQ_SYS_DLQ_RESEND");
+    for user in ["ann", "bob"] {
+        site.ok(&format!("acl grant {user} Topic:%DLQ%ga --actions sub"));
+    }
+    for request in [resend("ga", letter), progress] {
+        wire.refused(NO_PERMISSION, "Group:ga", &by("bob", request.clone()));
+        wire.ok(&by("ann", request));
+    }
+}
+
+#[test]
+fn a_reply_does_not_go_to_another_user_who_claims_the_requesters_id() {
+    let (site, mut wire) = start("");
+    site.ok("tenant create shop");
+    site.add_user("tenant --tenant shop --admin", &[]);
+    let body = json!({ "clientID": "hers", "producerDataSet": [{ "groupName": "p" }] });
+    let [mut hers, mut his] = ["ann", "bob"].map(|user| {
+        let mut wire = site.wire();
+        wire.ok(&by(user, Command::request(HEART_BEAT).with_body(body.to_string())));
+        wire
+    });
+    let mut reply = send("DefaultCluster_REPLY_TOPIC", 0, "private").and("REPLY_TO_CLIENT", "hers");
+    reply.head.code = SEND_REPLY_MESSAGE;
+    wire.refused(response::SYSTEM_ERROR, "is not connected", &by("tenant", reply.clone()));
+    wire.post(&by("ann", reply));
+    assert_eq!(text_of(&hers.read()), "private");
+    his.ok(&by("bob", send("b", 0, "the first that he hears is the answer to this")));
+}
+
+#[test]
+fn a_tenant_has_no_group_whose_retry_topic_would_be_outside_it() {
+    let (site, mut wire) = start("");
+    site.ok("tenant create shop");
+    site.add_user("tenant --tenant shop --admin", &[]);
+    for group in ["%DLQ%shop%x", "%RETRY%shop%x"] {
+        wire.refused(NO_PERMISSION, "outside it", &by("tenant", heartbeat("c", group, "shop%a")));
+    }
+}
+
+#[test]
 fn a_refused_request_creates_nothing() {
     let (site, mut wire) = start("");
     site.ok("acl grant bob Group:* --actions list");

@@ -36,7 +36,7 @@ impl Control {
             Err(Rejection { cause: Cause::Denied, remark, .. }) => {
                 warden.audit.refusal_for(event, user, remark)
             }
-            _ if warden.audit.is_kept() && ringmq_access::is_change(code) => {
+            _ if ringmq_access::is_change(code) && warden.audit.takes_change_by(&asker.who) => {
                 warden.audit.change(event(), user, answer.as_ref().err().map(|it| &*it.remark));
             }
             _ => {}

@@ -15,6 +15,8 @@ struct Producer {
     who: Identity<'static>,
     connection: Connection,
     groups: BTreeSet<String>,
+    /// Since when it has had its client id.
+    since: Instant,
     last_heartbeat: Instant,
 }
 
@@ -58,6 +60,9 @@ impl Producers {
         groups: BTreeSet<String>,
         now: Instant,
     ) -> Result<(), Full> {
+        let known = self.by_peer.get(&peer);
+        let known = known.filter(|it| it.connection.client_id == connection.client_id);
+        let since = known.map_or(now, |it| it.since);
         self.remove(peer);
         if self.memberships + groups.len() > MAX_MEMBERSHIPS {
             return Err(Full);
@@ -65,7 +70,7 @@ impl Producers {
         self.memberships += groups.len();
         groups.iter().for_each(|group| self.by_group.insert(group, peer));
         self.by_client_id.insert(&connection.client_id, peer);
-        self.by_peer.insert(peer, Producer { who, connection, groups, last_heartbeat: now });
+        self.by_peer.insert(peer, Producer { who, connection, groups, since, last_heartbeat: now });
         Ok(())
     }
 
@@ -99,14 +104,16 @@ impl Producers {
         members().nth(turn.checked_rem(members().count())?)
     }
 
-    /// Of a client that has reconnected, the newer connection. None of another tenant's counts.
+    /// Of a client that has reconnected, the newer connection. Anyone may claim an id, so it is
+    /// that of the user who has had it longest. A tenant reaches only its own clients.
     pub(super) fn with_id(&self, client_id: &str, tenant: Option<&str>) -> Option<Peer> {
-        let is_near =
-            |peer: &Peer| self.by_peer[peer].who.tenant().zip(tenant).is_none_or(|(a, b)| a == b);
-        self.by_client_id
-            .get(client_id)
-            .filter(is_near)
-            .max_by_key(|peer| self.by_peer[peer].last_heartbeat)
+        let claims = || {
+            let all = self.by_client_id.get(client_id).map(|peer| (peer, &self.by_peer[&peer]));
+            all.filter(|(_, it)| tenant.is_none() || it.who.tenant() == tenant)
+        };
+        let (_, first) = claims().min_by_key(|(_, it)| it.since)?;
+        let own = claims().filter(|(_, it)| it.who.name() == first.who.name());
+        own.max_by_key(|(_, it)| it.last_heartbeat).map(|(peer, _)| peer)
     }
 
     /// Each membership, with its last heartbeat.

@@ -1,6 +1,6 @@
 //! Requests about tenants and quotas, and measuring the backlogs that have a limit.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,7 +14,7 @@ use super::{Answer, Control, success};
 use crate::catalog::{Catalog, Entry, Topic};
 use crate::quota::{Account, Quotas, Readers};
 use crate::rejection::Rejection;
-use crate::worker::Probe;
+use crate::worker::{Probe, Probed};
 
 pub(super) fn no_tenant(name: &str) -> Rejection {
     let name = Excerpt::of(name);
@@ -117,7 +117,13 @@ impl Control {
             let own = limiting(quotas.get(HolderKind::Group, name));
             let mut topics = with_offsets.remove(&group.id).unwrap_or_default();
             match catalog.subscriptions(name) {
-                Some(online) if online.is_broadcast => topics = BTreeSet::new(),
+                Some(online) if online.is_broadcast => {
+                    // Its members keep their offsets themselves.
+                    for topic in online.topics.keys().filter_map(|name| catalog.topic(name)) {
+                        by_topic.entry(&topic.config.topic_name).or_default();
+                    }
+                    continue;
+                }
                 online => {
                     topics.extend(online.into_iter().flat_map(|it| it.topics.keys().cloned()))
                 }
@@ -167,17 +173,13 @@ impl Control {
         let probed = self
             .probe(&Vec::from_iter(places.map(|&place| Probe { place, group, with_times: false })))
             .await?;
-        Ok(probed
-            .iter()
-            .map(
-                |it| {
-                    if group.is_some() {
-                        it.backlog.messages
-                    } else {
-                        it.bounds.next - it.bounds.min
-                    }
-                },
-            )
-            .sum())
+        let unread = |it: &Probed| match (group, it.offset) {
+            (None, _) => it.bounds.next - it.bounds.min,
+            (_, Some(_)) => it.backlog.messages,
+            // A new group may start at the end, and says so only much later.
+            _ if it.pulled_to == it.bounds.min => 0,
+            _ => it.bounds.next - it.pulled_to,
+        };
+        Ok(probed.iter().map(unread).sum())
     }
 }

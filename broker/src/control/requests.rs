@@ -19,7 +19,7 @@ impl Control {
             GET_CONSUMER_CONNECTION_LIST => self.list_consumer_connections(command),
             GET_PRODUCER_CONNECTION_LIST => self.list_producer_connections(command),
             CONSUMER_SEND_MSG_BACK => self.send_back(who, command).await,
-            RESEND_DEAD_LETTER => self.resend_dead_letter(command).await,
+            RESEND_DEAD_LETTER => self.resend_dead_letter(who, command).await,
             END_TRANSACTION => self.end_transaction(who, command).await,
             RECALL_MESSAGE => self.recall(command).await,
             BATCH_ACK_MESSAGE => self.acknowledge_batch(command).await,

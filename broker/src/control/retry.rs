@@ -78,12 +78,13 @@ impl Control {
         Ok(success(request))
     }
 
-    pub(super) async fn resend_dead_letter(&self, request: &Command) -> Answer {
+    pub(super) async fn resend_dead_letter(&self, who: &Identity<'_>, request: &Command) -> Answer {
         let (name, catalog) = (request.required("group")?, self.catalog());
         let group = catalog.group(name).ok_or_else(|| Rejection::no_group(name))?;
         self.takes_sends()?;
         let _permit = self.copies.acquire().await;
         let bytes = self.queued_record(request.required("offset")?).await?;
+        demand_reading(who, Actions::SUB | Actions::GET, &bytes)?;
         let record = parse(&bytes)?;
         if record.topic() != name::dlq_topic(name).as_bytes() {
             let remark =

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 pub(crate) use account::{Account, IN, OUT, Seat};
 use foldhash::HashMap;
-use ringmq_protocol::body::quota::{Holder, HolderKind, Measure};
+use ringmq_protocol::body::quota::{Amounts, Holder, HolderKind, Measure};
 use ringmq_protocol::code::response;
 use ringmq_protocol::name;
 
@@ -34,6 +34,8 @@ impl Quotas {
             account.set_limits(limits);
             next.by_kind[holder.kind as usize].insert(holder.name.clone(), account);
         }
+        // Requests that wait still have these.
+        self.all().filter(|it| !next.has(it)).for_each(|it| it.set_limits(&Amounts::new()));
         next.with_readers(self.readers.clone())
     }
 

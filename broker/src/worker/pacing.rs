@@ -193,7 +193,8 @@ impl Visitor {
 fn size_of_send(frame: &Frame<'_>) -> [usize; 2] {
     SendRequest::parse(frame).map_or([1, 0], |send| {
         let messages = if send.batch { batch::entries(send.body).count() } else { 1 };
-        [messages, send.body.len() + send.properties.len()]
+        // A batch's own properties are stored with each of its messages.
+        [messages, send.body.len() + messages * send.properties.len()]
     })
 }
 

@@ -9,6 +9,7 @@ use ringmq_tls::Layer;
 use rustix::net::SendFlags;
 
 use super::connection::Connection;
+use super::intake::ALLOWANCE;
 use super::output::{BYTES_PER_CALL, Sending};
 use super::warming::Beneficiary;
 use super::{ConnectionId, Worker};
@@ -72,7 +73,8 @@ impl Worker {
                     return self.await_room(id);
                 }
                 plain.clear();
-                match outgoing.take_front(plain, BYTES_AT_ONCE) {
+                let most = if memory.is_exhausted() { ALLOWANCE } else { BYTES_AT_ONCE };
+                match outgoing.take_front(plain, most) {
                     Ok(Some(cold)) if plain.is_empty() => {
                         output.sending = Sending::Warming;
                         return self.warm(cold, Beneficiary::Connection(id));
@@ -92,7 +94,11 @@ impl Worker {
             }
             let sent = match send(socket, &output.sealed) {
                 Ok(sent) => sent,
-                Err(error) => return self.fail_to_send(id, &error),
+                Err(error) => {
+                    // Only its length counts against the budget.
+                    output.sealed.shrink_to_fit();
+                    return self.fail_to_send(id, &error);
+                }
             };
             output.sealed.drain(..sent);
             (*last_active, memory.used, total) =

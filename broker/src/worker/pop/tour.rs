@@ -56,6 +56,7 @@ pub(in crate::worker) struct Pop {
     pub(super) starts_at_first: bool,
     pub(super) held_until: Instant,
     pub(super) ration: Option<Box<Ration>>,
+    pub(super) was_withheld: bool,
     pub(super) survey: Survey,
     /// Some queue has more than this tour could look through.
     pub(super) has_more: bool,
@@ -177,6 +178,7 @@ impl Worker {
             starts_at_first: request.starts_at_first || name::is_retry_topic(request.topic),
             held_until,
             ration: Ration::of(&self.gate.quotas, names, self.now.instant, Some(held_until)),
+            was_withheld: false,
             survey: Survey::NotNeeded,
             has_more: false,
             rings: 0,

@@ -51,7 +51,7 @@ impl Worker {
         if let Err(refusal) = self.logs.get(place.log).takes_notes() {
             return Ok(Progress::Rejected(refusal.into()));
         }
-        if let Some(progress) = pop.ration.as_ref().and_then(|ration| self.withhold(ration)) {
+        if let Some(progress) = self.withhold_pop(place, pop) {
             return Ok(progress);
         }
         let mut haul = Haul::default();
@@ -82,6 +82,21 @@ impl Worker {
         self.counters().messages_pulled.add(haul.messages);
         self.lend(place, Loan { caller, frame, extents: haul.extents });
         Ok(Progress::Answered)
+    }
+
+    fn withhold_pop(&self, place: Place, pop: &mut Pop) -> Option<Progress> {
+        let ration = pop.ration.as_ref()?;
+        // A new group's start must not wait, or it would skip what is sent meanwhile.
+        if pop.survey == Survey::UnderWay || !self.pops.queues.contains_key(&(place, pop.group)) {
+            return None;
+        }
+        let progress = self.withhold(ration);
+        if std::mem::replace(&mut pop.was_withheld, progress.is_some()) && progress.is_none() {
+            // Its consumer may have gone, which only the lobby knows.
+            (pop.step, pop.has_more) = (usize::MAX, true);
+            return Some(Progress::Onward);
+        }
+        progress
     }
 
     pub(super) fn lend(&mut self, place: Place, loan: Loan) {
