@@ -130,8 +130,13 @@ impl Node {
         self.record(|standing| (standing.is_whole, standing.is_seeding) = (true, false))?;
         info!("in step with the master {}, in epoch {}", master.identity.address, master.epoch);
         self.report.send_modify(|report| report.problem = None);
-        self.appear_as(self.slave_id());
+        let mut shown = None;
         loop {
+            // A new replica can be in step before the controller has given it an id.
+            let id = self.slave_id();
+            if shown.replace(id) != Some(id) {
+                self.appear_as(id);
+            }
             self.watch(&view, &master, &adoption, false).await?;
         }
     }
