@@ -213,7 +213,7 @@ fn a_batchs_properties_count_for_each_of_its_messages() {
 #[test]
 fn a_withheld_pop_skips_nothing_and_takes_nothing_for_a_consumer_that_has_gone() {
     let site = start("topic shop%a bytes_out=1");
-    let (mut wire, mut leaver) = (site.wire(), site.wire());
+    let (mut wire, leaver) = (site.wire(), site.wire());
     wire.ok(&send("shop%a", 0, "old"));
     wire.ok(&pull("shop%a", 0, 0));
     let pop = about(POP_MESSAGE, "shop%a", -1).with("consumerGroup", "shop%g").with("initMode", 1);

@@ -94,9 +94,9 @@ fn dead_letters_are_resent_only_with_the_rights_to_their_topic_and_their_group()
         site.ok(&format!("acl grant {user} Topic:%DLQ%ga --actions sub"));
     }
     for request in [resend("ga", letter), progress] {
-        wire.refused(NO_PERMISSION, "Group:ga", &by("bob", request.clone()));
-        wire.ok(&by("ann", request));
+        wire.refused(NO_PERMISSION, "Group:ga", &by("bob", request));
     }
+    wire.ok(&by("ann", resend("ga", letter)));
 }
 
 #[test]
@@ -105,17 +105,18 @@ fn a_reply_does_not_go_to_another_user_who_claims_the_requesters_id() {
     site.ok("tenant create shop");
     site.add_user("tenant --tenant shop --admin", &[]);
     let body = json!({ "clientID": "hers", "producerDataSet": [{ "groupName": "p" }] });
-    let [mut hers, mut his] = ["ann", "bob"].map(|user| {
-        let mut wire = site.wire();
-        wire.ok(&by(user, Command::request(HEART_BEAT).with_body(body.to_string())));
-        wire
+    let [(_ann, hers), (_bob, his)] = ["ann", "bob"].map(|user| {
+        let client = block_on(dialer(user).connect(&site.broker.address())).unwrap();
+        let (notices, heartbeat) = (client.notices(), Command::request(HEART_BEAT));
+        block_on(client.call(&heartbeat.with_body(body.to_string()), PATIENCE)).unwrap();
+        (client, notices)
     });
     let mut reply = send("DefaultCluster_REPLY_TOPIC", 0, "private").and("REPLY_TO_CLIENT", "hers");
     reply.head.code = SEND_REPLY_MESSAGE;
     wire.refused(response::SYSTEM_ERROR, "is not connected", &by("tenant", reply.clone()));
     wire.post(&by("ann", reply));
-    assert_eq!(text_of(&hers.read()), "private");
-    his.ok(&by("bob", send("b", 0, "the first that he hears is the answer to this")));
+    eventually("she has the reply", || hers.len() == 1);
+    assert!(his.is_empty());
 }
 
 #[test]

@@ -95,7 +95,9 @@ def test_an_orderly_consumer_retries_in_place_and_then_moves_on(
 
     tries = 4 if client.name == "go" else 3  # Go allows one more than it is told to.
     assert bodies(client.deliveries_until("last")) == [*["saved"] * 2, *["doomed"] * tries, "last"]
-    [dead] = client.read(cluster.await_queue(f"%DLQ%{group}", queue.broker), 1)
+    # Java sends it to any broker that has the retry topic.
+    [holder] = until("a dead-letter topic", lambda: cluster.route(f"%DLQ%{group}"))
+    [dead] = client.read(Queue(f"%DLQ%{group}", holder, 0), 1)
     assert (dead.body, dead.properties["RETRY_TOPIC"]) == ("doomed", queue.topic)
     assert dead.unique_id == sent.unique_id
     # Java sends a copy with its own count. Go sends back the stored record, which has none.
