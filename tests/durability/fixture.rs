@@ -17,6 +17,8 @@ use crate::wire::{self, Wire, about, bodies, long_poll, property};
 
 const FORMATS: [u8; 1] = [1];
 const CLASS: &str = "storageClass.safe.flushDiskType=SYNC_FLUSH\nstorageClass.safe.topics=orders";
+/// A fixture's messages are as old as the fixture.
+const NEVER_EXPIRES: &str = "fileReservedTime=876000\nstorageClass.safe.fileReservedTime=876000";
 const TOPICS: [&str; 2] = ["orders", "logs"];
 /// For each of two queues of a topic. They fill more than one segment.
 const MESSAGES: u64 = 40;
@@ -109,6 +111,7 @@ fn verify_pending_work(broker: &Broker) {
 fn every_format_opens_whole_and_takes_more() {
     for (format, keeps_indexes) in FORMATS.into_iter().flat_map(|f| [(f, true), (f, false)]) {
         let mut broker = Broker::new(&format!("{CLASS}\ntransactionCheckMax=0"));
+        broker.set(NEVER_EXPIRES);
         std::fs::create_dir(broker.store()).unwrap();
         tar("--extract", format, &broker.store());
         run(["store", "check", broker.store().to_str().unwrap()]).succeeds();
