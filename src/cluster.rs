@@ -2,6 +2,7 @@
 
 mod drain;
 mod status;
+mod takeover;
 
 use anyhow::Result;
 use ringmq_admin::Kinds;
@@ -19,6 +20,7 @@ Examples:
   ringmq cluster handover broker-a              before restarting a master, in controller mode
   ringmq cluster promote 10.0.0.6:10911         after losing a master, with fixed roles
   ringmq cluster drain broker-b                 before retiring it
+  ringmq cluster takeover old --to new          its topics and groups, from or to RocketMQ too
   ringmq cluster export > cluster.json          its topics and groups";
 
 #[derive(Debug, clap::Args)]
@@ -56,6 +58,8 @@ enum Command {
     },
     /// Take a broker out of the producers' routes, and wait until all that it holds is consumed
     Drain(drain::Args),
+    /// Give one broker's topics and groups to another, and drain it. Either may be RocketMQ
+    Takeover(takeover::Args),
     #[command(flatten)]
     Manifest(manifest::Command),
 }
@@ -86,6 +90,7 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
                 Ok(session.admin.hand_over(&broker_name, to.as_deref(), tell).await?)
             }
             Command::Drain(args) => drain::run(session, args).await,
+            Command::Takeover(args) => takeover::run(session, args).await,
             Command::Manifest(command) => manifest::run(session, command, Kinds::Both).await,
         }
     })

@@ -18,29 +18,29 @@ const HEADING: &str = "Credentials and TLS";
 pub struct CredentialArgs {
     /// Sign as this user, whose secret is in RINGMQ_SECRET_KEY
     #[arg(long, value_name = "USER", env = "RINGMQ_ACCESS_KEY", global = true, help_heading = HEADING)]
-    access_key: Option<String>,
+    pub access_key: Option<String>,
     /// Or by a file with the lines `accessKey: USER` and `secretKey: SECRET`, such as tools.yml
     #[arg(long, value_name = "FILE", env = "RINGMQ_CREDENTIALS", global = true, help_heading = HEADING)]
-    credentials: Option<PathBuf>,
+    pub credentials: Option<PathBuf>,
     /// Or with the cluster secret, which may do anything
     #[arg(long, value_name = "FILE", global = true, help_heading = HEADING)]
-    cluster_secret_file: Option<PathBuf>,
+    pub cluster_secret_file: Option<PathBuf>,
     /// Use TLS, and trust the system's authorities
     #[arg(long, env = "RINGMQ_TLS", global = true, help_heading = HEADING,
         value_parser = clap::builder::FalseyValueParser::new())]
-    tls: bool,
+    pub tls: bool,
     /// Use TLS, and trust these authorities
     #[arg(long, value_name = "FILE", env = "RINGMQ_TLS_CA", global = true, help_heading = HEADING)]
-    tls_ca: Option<PathBuf>,
+    pub tls_ca: Option<PathBuf>,
     /// Use TLS, and trust any server
     #[arg(long, global = true, help_heading = HEADING)]
-    tls_insecure: bool,
+    pub tls_insecure: bool,
     /// The certificate to show a server that wants one
     #[arg(long, value_name = "FILE", env = "RINGMQ_TLS_CERT", global = true, help_heading = HEADING, requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
+    pub tls_cert: Option<PathBuf>,
     /// Its private key
     #[arg(long, value_name = "FILE", env = "RINGMQ_TLS_KEY", global = true, help_heading = HEADING, requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
 }
 
 impl CredentialArgs {

@@ -15,6 +15,7 @@ mod logging;
 mod manifest;
 mod manual;
 mod message;
+mod mirror;
 mod namesrv;
 mod operate;
 mod print;
@@ -63,7 +64,7 @@ enum Command {
     Message(message::Args),
     /// List or resend the messages that consumer groups have given up on
     Dlq(dlq::Args),
-    /// Show the brokers and their replicas, move a lead, or drain a broker
+    /// Show the brokers and their replicas, move a lead, or drain or replace a broker
     Cluster(cluster::Args),
     /// Show, compare or change the brokers' settings
     Config(config::Args),
@@ -83,8 +84,10 @@ enum Command {
     Status(status::Args),
     /// Show or replace the failover controllers
     Controller(controller::Args),
-    /// Check or repair the store of a stopped broker
+    /// Check, repair or back up a store, or import one from RocketMQ
     Store(store::Args),
+    /// Copy topics and offsets continuously from one cluster to another
+    Mirror(mirror::Args),
     /// Measure throughput and latency
     Bench(bench::Args),
     /// Check and tune the host, and find the best flush and page-cache settings
@@ -115,6 +118,7 @@ fn main() -> ExitCode {
         Command::Status(args) => status::run(args),
         Command::Controller(args) => controller::run(args),
         Command::Store(args) => store::run(args),
+        Command::Mirror(args) => mirror::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Tune(args) => tune::run(args),
         Command::Manual(args) => manual::run(args, Cli::command()),

@@ -119,7 +119,17 @@ impl Session {
     }
 
     /// Shows the plan, asks if it must, and applies it. Returns whether all is now as planned.
-    pub async fn carry_out(&self, mut plan: Plan, consent: Consent) -> Result<bool> {
+    pub async fn carry_out(&self, plan: Plan, consent: Consent) -> Result<bool> {
+        self.carry_out_and(plan, consent, async || Ok(())).await
+    }
+
+    /// The same for a plan whose last steps are `rest`.
+    pub async fn carry_out_and(
+        &self,
+        mut plan: Plan,
+        consent: Consent,
+        rest: impl AsyncFnOnce() -> Result<()>,
+    ) -> Result<bool> {
         let asks = plan.asks_first && !plan.steps.is_empty() && !consent.dry_run;
         let lines = plan
             .steps
@@ -138,6 +148,7 @@ impl Session {
         }
         if !consent.dry_run {
             self.admin.apply(&mut plan).await?;
+            rest().await?;
         }
         self.show(&plan, |plan| match (plan.steps.is_empty(), plan.is_applied) {
             (true, _) => say("There is nothing to change."),

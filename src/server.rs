@@ -60,12 +60,16 @@ pub fn complain(line: impl Display) {
     let _ = writeln!(std::io::stderr(), "ringmq: {line}");
 }
 
+/// The usual soft limit allows only a thousand clients or segments.
+pub fn raise_file_limit() {
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+}
+
 /// Runs a server with logging on standard error.
 pub fn serve(log: LogArgs, server: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let (repeats, _flush_on_exit) = log.start();
-    // The usual soft limit allows only a thousand clients.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    raise_file_limit();
     // A bug on one thread must not leave the others answering around it.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

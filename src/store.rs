@@ -1,4 +1,7 @@
-//! `ringmq store`: checks or repairs the store of a broker that is not running.
+//! `ringmq store`, and its checking and repairing of a stopped broker's store.
+
+mod backup;
+mod import;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -26,6 +29,10 @@ enum Action {
     Check(Folders),
     /// Set damage aside, rebuild the indexes, and say which messages are lost
     Repair(Folders),
+    /// Copy the store of a broker, which may be running, or bring such a copy up to date
+    Backup(backup::Args),
+    /// Make a store out of that of a stopped RocketMQ broker, which is not changed
+    Import(import::Args),
 }
 
 #[derive(clap::Args)]
@@ -57,6 +64,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     match args.action {
         Action::Check(folders) => check(&folders),
         Action::Repair(folders) => repair(&folders),
+        Action::Backup(args) => backup::run(&args),
+        Action::Import(args) => import::run(args),
     }
 }
 

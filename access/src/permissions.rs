@@ -143,6 +143,7 @@ impl Identity<'_> {
             GET_BROKER_CONFIG
             | GET_BROKER_RUNTIME_INFO
             | GET_ALL_CONSUMER_OFFSET
+            | GET_ALL_MESSAGE_REQUEST_MODE
             | GET_PRODUCER_CONNECTION_LIST
             | GET_ALL_PRODUCER_INFO
             | VIEW_BROKER_STATS_DATA

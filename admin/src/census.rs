@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_client::{Broker, Groups};
 use ringmq_protocol::body::figures::{GroupFigures, TopicFigures};
+use ringmq_protocol::body::stats::Backlog;
 use ringmq_protocol::body::{MessageModel, TopicConfig};
-use ringmq_protocol::name;
+use ringmq_protocol::name::{self, is_internal_group};
 
 use crate::sites::{Site, is_foreign};
 use crate::{Admin, Error, Result};
@@ -29,13 +30,6 @@ pub(crate) struct Part {
 pub(crate) struct Census {
     pub parts: Vec<Part>,
     missing: Vec<(Site, Error)>,
-}
-
-/// Those of tools, and those that RocketMQ makes for itself.
-pub(crate) fn is_internal_group(group: &str) -> bool {
-    name::is_system_group(group)
-        || group.starts_with("CID_ONS")
-        || matches!(group, "FILTERSRV_CONSUMER" | "SELF_TEST_C_GROUP" | "SCHEDULE_CONSUMER")
 }
 
 impl Census {
@@ -179,7 +173,7 @@ pub(crate) async fn groups_of(
         Err(error) if is_foreign(&error) => {}
         answer => return answer,
     }
-    let mut rows = Vec::new();
+    let (mut rows, mut backlogs) = (Vec::new(), crate::rocketmq::backlogs(broker, which).await?);
     for (group, config) in broker.groups().await? {
         if matches!(which, Groups::Named(wanted) if wanted != group) {
             continue;
@@ -189,9 +183,9 @@ pub(crate) async fn groups_of(
             config,
             ..Default::default()
         };
-        for (queue, offsets) in broker.consume_stats(&group, None).await?.offset_table.0 {
-            *row.topics.entry(queue.topic).or_default().backlog.get_or_insert_default() +=
-                offsets.backlog();
+        for (topic, messages) in backlogs.remove(&group).unwrap_or_default() {
+            row.topics.entry(topic).or_default().backlog =
+                Some(Backlog { messages, ..Backlog::default() });
         }
         if let Groups::Reading(topic) = which {
             row.topics.retain(|name, _| name == topic);

@@ -1,24 +1,30 @@
 //! Taking a broker out of the producers' routes, and telling when it holds nothing unread.
 
 use ringmq_protocol::Command;
+use ringmq_protocol::body::figures::Vitals;
 use ringmq_protocol::body::perm;
+use ringmq_protocol::body::settings::Setting;
 use ringmq_protocol::code::request::UPDATE_BROKER_CONFIG;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::census::Scope;
 use crate::plan::{Action, Phase};
-use crate::sites::{Site, named};
+use crate::rocketmq;
+use crate::sites::{Site, is_foreign, named};
 use crate::words::{count, some};
 use crate::{Admin, Error, Plan, Reader, Result};
 
 const MAX_LAGGING: usize = 100;
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Default, Serialize, ToSchema)]
 pub struct DrainState {
     pub is_out_of_routes: bool,
     /// How long nothing has been sent to it, up to ten minutes. Stock producers keep a route for 30 s.
     pub quiet_seconds: u64,
+    /// RocketMQ does not say that. It is quiet for as long as this stays the same.
+    #[serde(skip)]
+    pub log_end: Option<u64>,
     pub unread: u64,
     pub timers: u64,
     pub open_transactions: u64,
@@ -27,6 +33,18 @@ pub struct DrainState {
 }
 
 impl DrainState {
+    fn of(vitals: &Vitals) -> Self {
+        let quiet =
+            vitals.history.iter().rev().take_while(|sample| sample.received.messages == 0.0);
+        Self {
+            is_out_of_routes: !perm::is_writable(vitals.permission),
+            quiet_seconds: quiet.count() as u64,
+            timers: vitals.timers,
+            open_transactions: vitals.open_transactions,
+            ..Self::default()
+        }
+    }
+
     pub fn is_drained(&self, quiet_seconds: u64) -> bool {
         self.is_out_of_routes
             && self.quiet_seconds >= quiet_seconds
@@ -36,7 +54,7 @@ impl DrainState {
 
 impl Admin {
     /// Its master comes first.
-    async fn replicas_of(&self, broker: &str) -> Result<Vec<Site>> {
+    pub(crate) async fn replicas_of(&self, broker: &str) -> Result<Vec<Site>> {
         let mut sites = self.sites().await?;
         let names = std::collections::BTreeSet::from_iter(
             named(&sites, &[broker.into()])?.into_iter().map(|it| it.name.clone()),
@@ -52,35 +70,41 @@ impl Admin {
     }
 
     /// Its slaves are changed too, so that a failover does not end it.
+    pub(crate) async fn set_writable(
+        &self,
+        plan: &mut Plan,
+        replicas: &[Site],
+        is_wanted: bool,
+    ) -> Result<()> {
+        for site in replicas {
+            let broker = self.broker(site).await?;
+            let (permission, is_remote) = match broker.vitals(0).await {
+                Err(error) if is_foreign(&error) => (rocketmq::permission(&broker).await?, false),
+                vitals => {
+                    let is_set =
+                        |it: &Setting| it.key == "brokerPermission" && it.source == "remote";
+                    (vitals?.permission, broker.settings().await?.iter().any(is_set))
+                }
+            };
+            if perm::is_writable(permission) == is_wanted {
+                continue;
+            }
+            let (value, step) = match is_wanted {
+                true if is_remote => (String::new(), format!("put {site} back in")),
+                true => ((permission | perm::WRITE).to_string(), format!("put {site} back in")),
+                false => ((permission & !perm::WRITE).to_string(), format!("take {site} out of")),
+            };
+            plan.steps.push(format!("{step} the producers' routes"));
+            let request = Command::request(UPDATE_BROKER_CONFIG)
+                .with_body(format!("brokerPermission={value}"));
+            plan.add(Phase::Open, &site.address, Action::Call(request));
+        }
+        Ok(())
+    }
+
     pub async fn plan_drain(&self, broker: &str, undo: bool) -> Result<Plan> {
         let (replicas, mut plan) = (self.replicas_of(broker).await?, Plan::default());
-        for site in &replicas {
-            let vitals = self.broker(site).await?.vitals(0).await.map_err(|error| {
-                match crate::sites::is_foreign(&error) {
-                    true => Error::Conflict(format!(
-                        "{site} is not a ringmq broker; use mqadmin wipeWritePerm"
-                    )),
-                    false => error.into(),
-                }
-            })?;
-            if perm::is_writable(vitals.permission) != undo {
-                let settings = self.broker(site).await?.settings().await?;
-                let is_remote =
-                    settings.iter().any(|it| it.key == "brokerPermission" && it.source == "remote");
-                let (value, verb) = match undo {
-                    true if is_remote => (String::new(), "put"),
-                    true => ((vitals.permission | perm::WRITE).to_string(), "put"),
-                    false => ((vitals.permission & !perm::WRITE).to_string(), "take"),
-                };
-                plan.steps.push(format!(
-                    "{verb} {site} {} the producers' routes",
-                    if undo { "back in" } else { "out of" }
-                ));
-                let request = Command::request(UPDATE_BROKER_CONFIG)
-                    .with_body(format!("brokerPermission={value}"));
-                plan.add(Phase::Open, &site.address, Action::Call(request));
-            }
-        }
+        self.set_writable(&mut plan, &replicas, undo).await?;
         if undo || plan.steps.is_empty() {
             return Ok(plan);
         }
@@ -128,20 +152,15 @@ impl Admin {
         let site = self.replicas_of(broker).await?.swap_remove(0);
         site.master()?;
         // A timer or a commit that is delivered in between is then counted at least once.
-        let vitals = self.broker(&site).await?.vitals(600).await?;
+        let peer = self.broker(&site).await?;
+        let mut state = match peer.vitals(600).await {
+            Err(error) if is_foreign(&error) => rocketmq::drain_state(&peer).await?,
+            vitals => DrainState::of(&vitals?),
+        };
         let mut lagging = self.census_of(vec![site], Scope::Groups).await?.users_readers();
         lagging.retain(|reader| reader.lag.is_some_and(|lag| lag.messages > 0));
-        let unread = lagging.iter().filter_map(|reader| reader.lag).map(|lag| lag.messages).sum();
+        state.unread = lagging.iter().filter_map(|it| it.lag).map(|lag| lag.messages).sum();
         lagging.truncate(MAX_LAGGING);
-        let quiet =
-            vitals.history.iter().rev().take_while(|sample| sample.received.messages == 0.0);
-        Ok(DrainState {
-            is_out_of_routes: !perm::is_writable(vitals.permission),
-            quiet_seconds: quiet.count() as u64,
-            timers: vitals.timers,
-            open_transactions: vitals.open_transactions,
-            unread,
-            lagging,
-        })
+        Ok(DrainState { lagging, ..state })
     }
 }

@@ -6,11 +6,12 @@ use ringmq_protocol::body::SubscriptionGroupConfig;
 use ringmq_protocol::body::figures::{GroupFigures, Rate};
 use ringmq_protocol::body::stats::Backlog;
 use ringmq_protocol::code::request::DELETE_SUBSCRIPTIONGROUP;
+use ringmq_protocol::name::is_internal_group;
 use ringmq_protocol::{Command, name};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::census::{Census, Part, Scope, is_internal_group};
+use crate::census::{Census, Part, Scope};
 use crate::listing::Row;
 use crate::plan::{Action, Phase, group_request};
 use crate::reshape::describe;

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use ringmq_protocol::body::{SubscriptionGroupConfig, TopicConfig};
+use ringmq_protocol::name::is_internal_group;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::census::{Census, Part, Scope, is_internal_group};
+use crate::census::{Census, Part, Scope};
 use crate::groups::set_group;
 use crate::sites::{chosen, named};
 use crate::words::some;

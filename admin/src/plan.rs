@@ -114,7 +114,8 @@ impl Admin {
                 }
             }
             Action::StartReading(group, queue) => {
-                if peer.consumer_offset(group, queue).await?.is_none() {
+                // RocketMQ 4 says 0 for none.
+                if matches!(peer.consumer_offset(group, queue).await?, None | Some(0)) {
                     peer.commit_offset(group, queue, peer.min_offset(queue).await?).await?;
                 }
             }

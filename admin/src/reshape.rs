@@ -132,7 +132,7 @@ pub(crate) fn describe(
 }
 
 /// The request that takes the topic from `before` to `after`.
-fn request(before: Option<&TopicConfig>, after: &TopicConfig) -> Action {
+pub(crate) fn request(before: Option<&TopicConfig>, after: &TopicConfig) -> Action {
     let had = |key: &String| before.and_then(|before| before.attributes.get(key));
     let set = after.attributes.iter().filter(|(key, value)| had(key) != Some(value));
     let removed = before.into_iter().flat_map(|it| it.attributes.keys());

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use ringmq_protocol::body::figures::{GroupFigures, Rate, TopicFigures};
 use ringmq_protocol::body::perm;
 use ringmq_protocol::body::stats::Backlog;
+use ringmq_protocol::name::is_internal_group;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::census::{Census, Scope, is_internal_group};
+use crate::census::{Census, Scope};
 use crate::listing::Row;
 use crate::{Access, Admin, List, Listing, Result};
 

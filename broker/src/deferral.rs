@@ -23,7 +23,7 @@ pub(crate) struct Deferral {
 }
 
 /// What it takes to end a transaction, beside its token.
-pub(crate) fn claim(producer_group: &[u8], unique_key: &[u8]) -> u64 {
+pub fn claim(producer_group: &[u8], unique_key: &[u8]) -> u64 {
     let checksum = |bytes| u64::from(ringmq_protocol::record::body_crc(bytes));
     checksum(producer_group) << 32 | checksum(unique_key)
 }

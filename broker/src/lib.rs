@@ -26,6 +26,7 @@ mod worker;
 
 use std::rc::Rc;
 
+pub use catalog::founding;
 pub use error::{StartError, StopError};
 use ringmq_config::{BrokerConfig, Origins};
 pub use settings::{Settings, as_it_would_start};

@@ -14,7 +14,7 @@ use ringmq_client::{NameServers, Registrar};
 use ringmq_config::Cores;
 use ringmq_config::{BrokerConfig, FlushDiskType, StorageClass};
 use ringmq_protocol::body::replicas::{ReplicaReport, ReplicationMode};
-use ringmq_protocol::send::SendContext;
+use ringmq_protocol::send::{SendContext, max_encoded_bytes};
 use ringmq_store::{Class, Flush, LogId, OsDisk, SEGMENTS_IN_LOG, StoreOptions, lock_folders};
 use ringmq_tuning::Plan;
 use tokio::sync::{mpsc, watch};
@@ -84,8 +84,7 @@ impl Premises {
             [&config.store_path_root_dir].into_iter().chain(&config.store_path_commit_log);
         let locks = lock_folders(folders.map(AsRef::as_ref))?.into();
         host::check_write_mode(&config)?;
-        let logs = if config.broker_cores == Cores::Auto { plan.logs } else { plan.seats.len() };
-        let options = store_options(&config, logs, &send_context)?;
+        let options = store_options(&config, &plan)?;
         let taken = Self {
             config,
             plan,
@@ -182,10 +181,9 @@ impl Term {
     }
 }
 
-fn store_options(
+pub(crate) fn store_options(
     config: &BrokerConfig,
-    threads: usize,
-    send_context: &SendContext,
+    plan: &Plan,
 ) -> Result<StoreOptions, StartError> {
     // Spares must be small beside the disk too, or a round of them would leap its marks.
     let disk_share = host::smallest_disk(&config.store_path_commit_log)? / 4;
@@ -205,9 +203,9 @@ fn store_options(
         log_folders: config.store_path_commit_log.clone(),
         classes: classes.collect(),
         logs_per_class: config.log_count,
-        threads,
+        threads: if config.broker_cores == Cores::Auto { plan.logs } else { plan.seats.len() },
         largest_segment: config.mapped_file_size_commit_log,
-        largest_append: send_context.max_encoded_bytes(),
+        largest_append: max_encoded_bytes(config.max_message_size),
         index_keys: config.message_index_enable,
         fresh_id: random.map_err(StartError::system("draw a random number"))?,
     })

@@ -154,6 +154,10 @@ impl Connection {
         self.handle.shared.notices.subscribe()
     }
 
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.handle, &other.handle)
+    }
+
     pub fn is_closed(&self) -> bool {
         self.handle.shared.closed.borrow().is_some()
     }

@@ -17,6 +17,7 @@ mod table;
 mod tls;
 mod value;
 
+pub use broker::storage::matches_pattern;
 pub use broker::{
     Access, BrokerConfig, BrokerRole, Changes, Cores, DeleteWhen, FlushDiskType, HttpAddress,
     IoBackend, MAX_STORAGE_CLASSES, Origins, Replication, StorageClass, Thresholds, Tuning,
@@ -33,6 +34,7 @@ pub use tls::{ClientAuth, Tls, TlsMode};
 pub mod parse {
     use std::time::Duration;
 
+    pub use crate::broker::storage::name_pattern;
     use crate::value;
     pub use crate::value::{cpus, endpoint, endpoints};
 

@@ -102,6 +102,7 @@ pub mod request {
         pub const RECALL_MESSAGE: i32 = 370;
         pub const QUERY_ASSIGNMENT: i32 = 400;
         pub const SET_MESSAGE_REQUEST_MODE: i32 = 401;
+        pub const GET_ALL_MESSAGE_REQUEST_MODE: i32 = 402;
         pub const GET_BROKER_MEMBER_GROUP: i32 = 901;
         pub const BROKER_HEARTBEAT: i32 = 904;
         pub const GET_BROKER_HA_STATUS: i32 = 907;

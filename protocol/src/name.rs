@@ -7,6 +7,13 @@ use crate::limits::{MAX_GROUP_BYTES, MAX_TOPIC_BYTES};
 pub const AUTO_CREATE_TOPIC: &str = "TBW102";
 /// Where half messages go that have run out of checks.
 pub const UNANSWERED_TRANSACTIONS_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
+/// Where RocketMQ keeps half messages, and the group whose offset says how far it has checked them.
+pub const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
+pub const HALF_GROUP: &str = "CID_RMQ_SYS_TRANS";
+/// Where it keeps delayed messages, in a queue for each level.
+pub const DELAY_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
+/// The group as which RocketMQ reads what it has noted about pops.
+pub const REVIVE_GROUP: &str = "CID_RMQ_SYS_REVIVE_GROUP";
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DLQ_PREFIX: &str = "%DLQ%";
 /// A broker creates a group with this prefix whatever its settings.
@@ -90,6 +97,17 @@ pub fn is_system_group(group: &str) -> bool {
     group == TOOLS_GROUP || group.starts_with(SYSTEM_GROUP_PREFIX)
 }
 
+/// Those, and the ones that RocketMQ makes for itself.
+pub fn is_internal_group(group: &str) -> bool {
+    is_system_group(group)
+        || matches!(group, "CID_ONSAPI_PERMISSION" | "CID_ONSAPI_OWNER" | "CID_ONSAPI_PULL")
+        || group == "CID_ONS-HTTP-PROXY"
+        || matches!(group, "FILTERSRV_CONSUMER" | "SELF_TEST_C_GROUP" | "SCHEDULE_CONSUMER")
+}
+
+/// A mirror's own groups have this in their names.
+pub const MIRROR_MARK: &str = "ringmq-mirror-";
+
 /// Its offsets are those that `group` had before its last rewind.
 pub fn undo_group(group: &str) -> String {
     let mut name = format!("{UNDO_GROUP_PREFIX}{group}");
@@ -128,8 +146,8 @@ pub fn namespace(name: &str) -> Option<&str> {
 pub fn refuses_sends(topic: &str) -> bool {
     matches!(
         topic,
-        "SCHEDULE_TOPIC_XXXX"
-            | "RMQ_SYS_TRANS_HALF_TOPIC"
+        DELAY_TOPIC
+            | HALF_TOPIC
             | "RMQ_SYS_TRANS_OP_HALF_TOPIC"
             | UNANSWERED_TRANSACTIONS_TOPIC
             | "SELF_TEST_TOPIC"

@@ -26,14 +26,26 @@ pub struct Args {
     /// Do not wait for its consumers
     #[arg(long, conflicts_with = "undo")]
     no_wait: bool,
+    #[command(flatten)]
+    patience: Patience,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Patience {
     /// For so long nothing must have been sent to it. Stock producers keep a route for 30 s
-    #[arg(long, value_name = "TIME", default_value = "35s", value_parser = parse::duration)]
+    #[arg(long, value_name = "TIME", default_value = "35s", value_parser = quiet_time)]
     quiet_for: Duration,
     /// Give up waiting after this long
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     timeout: Option<Duration>,
-    #[command(flatten)]
-    consent: Consent,
+}
+
+fn quiet_time(text: &str) -> Result<Duration, String> {
+    Some(parse::duration(text)?)
+        .filter(|it| it.as_secs() <= 600)
+        .ok_or("it can be 10m at most".into())
 }
 
 fn obstacles(state: &DrainState, quiet_for: u64) -> String {
@@ -49,30 +61,43 @@ fn obstacles(state: &DrainState, quiet_for: u64) -> String {
 }
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
-    ensure!(args.quiet_for.as_secs() <= 600, "--quiet-for can be 10m at most");
     let plan = session.admin.plan_drain(&args.broker, args.undo).await?;
-    // A producer that has sent nothing lately may still have its old route.
-    let not_before = if plan.steps.is_empty() { Duration::ZERO } else { args.quiet_for };
+    let has_just_left = !plan.steps.is_empty();
     if !session.carry_out(plan, args.consent).await? || args.undo || args.no_wait {
         return Ok(());
     }
-    let (began, quiet_for, mut told_at) =
-        (Instant::now(), args.quiet_for.as_secs(), None::<Instant>);
+    wait(session, &args.broker, args.patience, has_just_left).await
+}
+
+/// Until the broker, which is out of the routes, holds nothing unread.
+pub async fn wait(
+    session: &Session,
+    broker: &str,
+    patience: Patience,
+    has_just_left: bool,
+) -> Result<()> {
+    let (began, quiet_for) = (Instant::now(), patience.quiet_for.as_secs());
+    let (mut told_at, mut last_write) = (None::<Instant>, (None, began));
     loop {
-        let mut state = session.admin.drain_state(&args.broker).await?;
-        ensure!(state.is_out_of_routes, "{} has been put back in the routes", args.broker);
-        if began.elapsed() < not_before {
+        let mut state = session.admin.drain_state(broker).await?;
+        ensure!(state.is_out_of_routes, "{broker} has been put back in the routes");
+        if state.log_end != last_write.0 {
+            last_write = (state.log_end, Instant::now());
+        }
+        if state.log_end.is_some() {
+            state.quiet_seconds = last_write.1.elapsed().as_secs();
+        }
+        // A producer that has sent nothing lately may still have its old route.
+        if has_just_left {
             state.quiet_seconds = state.quiet_seconds.min(began.elapsed().as_secs());
         }
         if state.is_drained(quiet_for) {
-            return session.show(&state, |_| {
-                say(&format!("{} is drained, and can be stopped.", args.broker))
-            });
+            return session
+                .show(&state, |_| say(&format!("{broker} is drained, and can be stopped.")));
         }
-        if args.timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
+        if patience.timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
             bail!(
-                "{} is out of the routes, but still waits for {}",
-                args.broker,
+                "{broker} is out of the routes, but still waits for {}",
                 obstacles(&state, quiet_for)
             );
         }

@@ -29,7 +29,7 @@ fn path_for<D>(home: &Home<D>, range: Range<Position>, unix_millis: u64) -> Path
     folder(home).join(format!("{log}-{unix_millis}-{start:020}-{end:020}.bin"))
 }
 
-fn copy<F: DiskFile>(from: &F, range: Range<u64>, to: &F) -> std::io::Result<()> {
+pub(crate) fn copy<F: DiskFile>(from: &F, range: Range<u64>, to: &F) -> std::io::Result<()> {
     let mut buffer = vec![0; COPY_BYTES];
     range.clone().step_by(COPY_BYTES).try_for_each(|at| {
         let part = &mut buffer[..COPY_BYTES.min((range.end - at) as usize)];

@@ -36,6 +36,22 @@ pub enum StoreError {
     )]
     Foreign { path: PathBuf, what: &'static str },
     #[error(
+        "{0:?} holds a store of Apache RocketMQ, and was left untouched; point storePathRootDir \
+         at an empty folder, or at one that `ringmq store import` has made from this"
+    )]
+    RocketMq(PathBuf),
+    #[error("{path:?} holds {what}, and was left untouched; name an empty folder")]
+    Taken { path: PathBuf, what: &'static str },
+    #[error(
+        "an import or a backup into {0:?} is under way or was interrupted; let it finish, \
+         or run it again"
+    )]
+    Unfinished(PathBuf),
+    #[error("the backup in {path:?} {what}, and was left untouched; back up into a new folder")]
+    Diverged { path: PathBuf, what: &'static str },
+    #[error("{0} meanwhile; run the backup again")]
+    Overtaken(&'static str),
+    #[error(
         "the store at {path:?} has format {found}, and this ringmq reads up to {supported}; it \
          was left untouched, so run the newer ringmq that wrote it"
     )]
@@ -59,8 +75,8 @@ pub enum StoreError {
     #[error("a repair of the store at {0:?} was interrupted; run `ringmq store repair` again")]
     RepairUnfinished(PathBuf),
     #[error(
-        "log {0} was being cut back to its master's when the broker ended; start the broker, which \
-         finishes that, and stop it again"
+        "log {0} was being cut back to its master's, or extended by a backup, when that was \
+         interrupted; start a broker on the store, which sets it right, and stop it again"
     )]
     CutUnfinished(LogId),
     #[error(

@@ -6,6 +6,7 @@
 //! `docs/store-format.md` describes the files.
 
 mod adopt;
+pub mod backup;
 pub mod check;
 mod chore;
 mod cut;
@@ -13,6 +14,7 @@ mod disk;
 mod error;
 mod extent;
 mod fetch;
+pub mod filling;
 mod format;
 mod home;
 mod ids;

@@ -10,7 +10,7 @@ use crate::error::IoContext;
 use crate::format::{Salt, VERSION};
 use crate::{Disk, DiskFile, FileUse, StoreError};
 
-const NAME: &str = "ringmq-store";
+pub(crate) const NAME: &str = "ringmq-store";
 const MAX_BYTES: u64 = 4096;
 /// What Apache RocketMQ keeps in the root of its store.
 const ROCKETMQ_NAMES: [&str; 5] = ["abort", "checkpoint", "consumequeue", "timerwheel", "dledger"];
@@ -31,7 +31,7 @@ impl Manifest {
     }
 
     /// `None` if the folder has no copy, or a damaged one.
-    fn read(disk: &impl Disk, folder: &Path) -> Result<Option<Self>, StoreError> {
+    pub(crate) fn read(disk: &impl Disk, folder: &Path) -> Result<Option<Self>, StoreError> {
         if !names_in(disk, folder)?.iter().any(|name| name == NAME) {
             return Ok(None);
         }
@@ -58,10 +58,13 @@ impl Manifest {
         log_folders: &[PathBuf],
     ) -> Result<Option<Self>, StoreError> {
         let foreign = |path: &Path, what| StoreError::Foreign { path: path.to_owned(), what };
+        if names_in(disk, root)?.iter().any(|name| name == crate::store::UNFINISHED_FOLDER) {
+            return Err(StoreError::Unfinished(root.to_owned()));
+        }
         let mut found = Self::read(disk, root)?;
         let is_rocketmq = |name: &String| ROCKETMQ_NAMES.contains(&name.as_str());
         if found.is_none() && names_in(disk, root)?.iter().any(is_rocketmq) {
-            return Err(foreign(root, "a store of Apache RocketMQ"));
+            return Err(StoreError::RocketMq(root.to_owned()));
         }
         let mut unlabelled = Vec::new();
         for folder in log_folders {

@@ -17,6 +17,8 @@ use crate::{Damage, Disk, Flush, Log, LogId, Now, Position, StoreError};
 pub(crate) const INDEX_FOLDER: &str = "index";
 /// Present in the root while a repair is under way.
 pub(crate) const REPAIR_MARKER: &str = "repairing";
+/// Present in the root until an import or a backup is whole.
+pub(crate) const UNFINISHED_FOLDER: &str = "unfinished";
 /// Starts the key of a row that gives a log's storage class.
 pub(crate) const LOG_ROW: &str = "log/";
 const SMALLEST_SEGMENT: u64 = 16 << 20;
@@ -166,6 +168,14 @@ impl<'a, D: Disk> Layout<'a, D> {
         let what = "log 0 has lost the row that lists this log";
         Damage { path: self.segment_folder(log), offset: 0, log, position: Position(0), what }
     }
+}
+
+/// Whether a tool may make a store in this folder, which need not exist.
+pub(crate) fn is_vacant(folder: &Path) -> Result<bool, StoreError> {
+    let is_litter = |name: &String| {
+        ["lost+found", UNFINISHED_FOLDER, "ringmq-store.tmp"].contains(&name.as_str())
+    };
+    Ok(names_in(&crate::OsDisk::ReadOnly, folder)?.iter().all(is_litter))
 }
 
 fn catalog_options() -> LogOptions {

@@ -301,3 +301,40 @@ fn a_controlled_group_with_all_of_it_on_hands_over_under_load_and_fails_over() {
             .success()
     });
 }
+
+#[test]
+fn a_mirror_has_credentials_and_tls_for_each_side() {
+    let sides = [("from", "reader"), ("to", "writer")].map(|(side, user)| {
+        let authority = Authority::new();
+        let tls = format!("{}\ntls.enable=true", authority.settings("enforcing", "require"));
+        let name_server = NameServer::start(&tls);
+        let first = FIRST_USER.replace(ROOT, user);
+        let settings =
+            format!("{tls}\n{}\nauthorizationEnabled=true\n{first}", name_server.setting());
+        let broker = Broker::start(&settings);
+        let keys = format!("accessKey: {user}\nsecretKey: {}\n", secret_of(user));
+        let keys = write_private(&authority.file("keys"), keys);
+        let tls = authority.options().replace("--tls", &format!("--{side}-tls"));
+        let options = format!("--{side} {} {tls}", name_server.address());
+        let signed = format!("{options} --{side}-credentials {}", keys.display());
+        let dialer = authority.dialer(Some(&authority)).signing_with(dialer(user).credentials);
+        let name_servers = name_server.client().with_dialer(dialer.clone());
+        eventually("it registers", || {
+            !block_on(name_servers.cluster_info()).unwrap().broker_addr_table.is_empty()
+        });
+        (connect(&dialer, &broker).unwrap(), options, signed, (authority, name_server, broker))
+    });
+    let [(source, _, from, _), (target, unsigned, to, _)] = &sides;
+    let orders = queue("Orders", 0);
+    block_on(source.send("p", &orders, &[Message::new("sealed")])).unwrap();
+
+    let mirror = |to| Process::spawn(ringmq(format!("mirror --topics * {from} {to}").split(' ')));
+    assert_says(&mirror(unsigned).fails(), &["not signed"]);
+    let mut running = mirror(to);
+    let copy = eventually_some("it is copied", || {
+        block_on(Broker::pull(target, &orders, 0)).ok()?.messages.pop()
+    });
+    assert_eq!(copy.stored_body, b"sealed");
+    running.stop();
+    assert!(!running.log().contains("secret-of"));
+}

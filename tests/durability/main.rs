@@ -1,5 +1,6 @@
 //! The promises of `docs/durability.md`, tested on the real binary.
 
+mod backup;
 mod classes;
 mod damage;
 mod fixture;

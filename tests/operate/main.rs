@@ -5,10 +5,13 @@ mod api;
 mod config;
 mod doctor;
 mod groups;
+mod import;
 mod logs;
 mod messages;
 mod metrics;
+mod mirror;
 mod moving;
+mod old_store;
 mod site;
 mod topics;
 

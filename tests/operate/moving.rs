@@ -76,3 +76,37 @@ fn a_balance_uses_a_new_broker_and_strands_nothing() {
     site.ok("topic balance Ledger --ordered -y");
     assert_eq!(queues(&site, "Ledger"), json!([[8, 4], [4, 4]]));
 }
+
+#[test]
+fn a_takeover_carries_settings_and_modes_and_can_be_reversed() {
+    let site = Site::start(2, "");
+    site.ok("topic create Orders --broker b0 --queues 2 --attribute dedup.window=60");
+    site.fill(0, "Orders", 1, 5);
+    site.commit(0, "billing", "Orders", 1, 2);
+    let mode = json!({ "consumerGroup": "billing", "topic": "Orders", "mode": "POP", "popShareQueueNum": 3 });
+    let ask =
+        |broker: usize, request| block_on(site.brokers[broker].client().call(request)).unwrap();
+    ask(0, Command::request(SET_MESSAGE_REQUEST_MODE).with_body(mode.to_string()));
+
+    site.refuses("cluster takeover b0 --to b0", &["itself"]);
+    site.refuses("cluster takeover b0 --to b2", &["there is no broker"]);
+    let plan = site.ok("cluster takeover b0 --to b1 --dry-run");
+    assert_says(&plan, &["1 group on b1: billing", "1 topic on b1: Orders", "take b0"]);
+    assert_eq!(site.name_server.brokers_of("Orders"), ["b0"]);
+
+    let impatient = "cluster takeover b0 --to b1 -y --quiet-for 0s --timeout 0s";
+    site.refuses(impatient, &["3 unread messages (of billing)"]);
+    assert_eq!(writable_on(&site, "Orders"), ["b1"]);
+    let topics = |broker: usize| block_on(site.brokers[broker].client().topics()).unwrap();
+    assert_eq!(topics(1)["Orders"], topics(0)["Orders"]);
+    assert_eq!([0, 1].map(|id| site.offset(1, "billing", "Orders", id)), [Some(0); 2]);
+    let modes = ask(1, Command::request(GET_ALL_MESSAGE_REQUEST_MODE)).body;
+    let modes: Value = serde_json::from_slice(&modes).unwrap();
+    assert_eq!(modes["messageRequestModeMap"]["Orders"]["billing"], mode);
+    site.commit(0, "billing", "Orders", 1, 5);
+    assert_says(&site.ok(impatient), &["b0 is drained"]);
+
+    site.ok("cluster takeover b1 --to b0 -y --no-wait");
+    assert_eq!(writable_on(&site, "Orders"), ["b0"]);
+    assert_eq!(site.offset(0, "billing", "Orders", 1), Some(5));
+}

@@ -137,15 +137,10 @@ fn built_in_topics(config: &BrokerConfig) -> impl Iterator<Item = TopicConfig> {
 }
 
 impl Editor {
-    /// Reads the catalog from a store that has just been opened, and brings its
-    /// built-in topics in line with `config`. Also returns the queues of deleted topics
-    /// that their logs have not yet dropped.
-    pub(crate) fn load(
-        store: &mut Store<OsDisk, Waiter>,
-        config: &BrokerConfig,
-    ) -> Result<(Self, Catalog, Vec<Place>), StartError> {
+    /// It knows no row yet.
+    pub(crate) fn for_logs<W>(logs: &[OpenLog<OsDisk, W>], config: &BrokerConfig) -> Self {
         let mut editor = Self::default();
-        for open in &store.logs {
+        for open in logs {
             let class = editor.classes.entry(config.storage_classes[open.class].name.clone());
             class.or_default().logs.push(open.log.id());
             // A repair may have lost a row whose queue or group the log still knows.
@@ -153,6 +148,23 @@ impl Editor {
             editor.next_queue.insert(open.log.id(), queue.0);
             editor.next_group = editor.next_group.max(group.0);
         }
+        editor
+    }
+
+    pub(super) fn for_trial(config: &BrokerConfig) -> Self {
+        let logs = || ClassLogs { logs: vec![LogId::CATALOG], ..ClassLogs::default() };
+        let classes = config.storage_classes.iter().map(|class| (class.name.clone(), logs()));
+        Self { classes: classes.collect(), ..Self::default() }
+    }
+
+    /// Reads the catalog from a store that has just been opened, and brings its
+    /// built-in topics in line with `config`. Also returns the queues of deleted topics
+    /// that their logs have not yet dropped.
+    pub(crate) fn load(
+        store: &mut Store<OsDisk, Waiter>,
+        config: &BrokerConfig,
+    ) -> Result<(Self, Catalog, Vec<Place>), StartError> {
+        let mut editor = Self::for_logs(&store.logs, config);
         let (mut catalog, mut used_at_deletion) = (Catalog::default(), Vec::new());
         for (key, value) in store.catalog.rows("") {
             let bad_row =

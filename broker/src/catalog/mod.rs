@@ -5,6 +5,7 @@
 
 mod copied;
 mod editor;
+pub mod founding;
 mod registry;
 mod topic;
 

@@ -14,7 +14,7 @@ const LONGEST_WINDOW_SECONDS: u32 = 86_400;
 
 /// Where a queue's messages are, for life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Place {
+pub struct Place {
     pub log: LogId,
     pub queue: QueueId,
 }

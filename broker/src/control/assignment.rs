@@ -2,7 +2,7 @@
 
 use ringmq_protocol::body::{
     self, Assignment, AssignmentRequest, Assignments, MessageModel, MessageQueue, RequestMode,
-    SetRequestMode,
+    RequestModes, SetRequestMode,
 };
 use ringmq_protocol::{Command, Excerpt, name};
 
@@ -41,6 +41,23 @@ impl Control {
         })
         .await?;
         Ok(success(request))
+    }
+
+    pub(super) fn list_request_modes(&self, request: &Command) -> Answer {
+        let (catalog, mut all) = (self.catalog(), RequestModes::default());
+        for group in catalog.groups() {
+            for (topic, mode) in group.modes.iter().filter(|it| catalog.topic(it.0).is_some()) {
+                let name = &group.config.group_name;
+                let set = SetRequestMode {
+                    consumer_group: name.clone(),
+                    mode: if mode.pops { RequestMode::Pop } else { RequestMode::Pull },
+                    pop_share_queue_num: mode.share,
+                    topic: topic.clone(),
+                };
+                all.by_topic.entry(topic.clone()).or_default().insert(name.clone(), set);
+            }
+        }
+        Ok(success(request).with_body(body::encode(&all)))
     }
 
     pub(super) async fn assign(&self, request: &Command) -> Answer {

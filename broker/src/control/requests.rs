@@ -25,6 +25,7 @@ impl Control {
             BATCH_ACK_MESSAGE => self.acknowledge_batch(command).await,
             QUERY_ASSIGNMENT => self.assign(command).await,
             SET_MESSAGE_REQUEST_MODE => self.set_request_mode(command).await,
+            GET_ALL_MESSAGE_REQUEST_MODE => self.list_request_modes(command),
             INVOKE_BROKER_TO_RESET_OFFSET => self.reset_offsets(command).await,
             SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2 => self.relay_reply(asker, command).await,
             DELETE_TOPIC_IN_BROKER => self.delete_topic(command).await,

@@ -95,6 +95,15 @@ impl Broker {
                 (request.batch, request.body) = (true, &entries);
             }
         }
+        self.submit(&request, queue).await
+    }
+
+    /// Makes a send to that queue as it stands.
+    pub async fn submit(
+        &self,
+        request: &SendRequest<'_>,
+        queue: &MessageQueue,
+    ) -> Result<SendReceipt> {
         let write = |out: &mut Vec<u8>, head| request.write(out, head);
         let answer = self.connection.request_with(request.code(), TIMEOUT, write).await?;
         if !SendResponse::is_stored(answer.head.code) {

@@ -8,7 +8,7 @@ mod ignored;
 mod keys;
 mod remote;
 mod replication;
-mod storage;
+pub(crate) mod storage;
 mod tuning;
 mod unsupported;
 

@@ -132,7 +132,7 @@ pub(crate) static CLASS_KEYS: [Key<StorageClass, StorageClass>; 5] = [
         "topics",
         "Topic names with commas between; `*` stands for any run of characters.",
         |class: &mut StorageClass, text| {
-            value::list(text, &[',', ';'], topic_pattern).map(|list| class.topics = list)
+            value::list(text, &[',', ';'], name_pattern).map(|list| class.topics = list)
         },
         |class: &StorageClass| class.topics.join(","),
     )
@@ -152,7 +152,7 @@ impl StorageClass {
     }
 
     pub(super) fn claims(&self, topic: &str) -> bool {
-        self.topics.iter().any(|pattern| matches(pattern, topic))
+        self.topics.iter().any(|pattern| matches_pattern(pattern, topic))
     }
 
     pub(super) fn values(&self) -> impl Iterator<Item = (String, String)> {
@@ -161,18 +161,19 @@ impl StorageClass {
     }
 }
 
-fn topic_pattern(text: &str) -> Parsed<String> {
+pub fn name_pattern(text: &str) -> Parsed<String> {
     let allowed = |b: u8| b.is_ascii_alphanumeric() || b"%|_-*".contains(&b);
     if text.len() > 255 || !text.bytes().all(allowed) {
         let text = excerpt(text);
         return Err(format!(
-            "no topic can match \"{text}\"; use letters, digits, % | _ - and * for any run of them"
+            "no name can match \"{text}\"; use letters, digits, % | _ - and * for any run of them"
         ));
     }
     Ok(text.to_owned())
 }
 
-fn matches(pattern: &str, topic: &str) -> bool {
+/// `*` stands for any run of characters.
+pub fn matches_pattern(pattern: &str, topic: &str) -> bool {
     let Some((head, starred)) = pattern.split_once('*') else {
         return pattern == topic;
     };
@@ -239,7 +240,7 @@ fn apply(classes: &mut Vec<StorageClass>, entry: &Entry) -> Parsed<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::matches;
+    use super::matches_pattern;
 
     #[test]
     fn patterns() {
@@ -255,7 +256,7 @@ mod tests {
             ("a*b*c*d", "a-c-b-d", false),
             ("**x**", "axb", true),
         ] {
-            assert_eq!(matches(pattern, topic), expected, "{pattern} on {topic}");
+            assert_eq!(matches_pattern(pattern, topic), expected, "{pattern} on {topic}");
         }
     }
 }

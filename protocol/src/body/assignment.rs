@@ -53,6 +53,14 @@ pub struct SetRequestMode {
     pub topic: String,
 }
 
+/// The answer to 402.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RequestModes {
+    /// By topic, and then by group.
+    #[serde(default, rename = "messageRequestModeMap")]
+    pub by_topic: BTreeMap<String, BTreeMap<String, SetRequestMode>>,
+}
+
 /// The answer to 222, and the body of 220.
 pub fn encode_offset_table(offsets: &[(MessageQueue, u64)]) -> Vec<u8> {
     let table = QueueTable(offsets.iter().cloned().collect());

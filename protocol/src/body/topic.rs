@@ -143,6 +143,13 @@ impl TopicConfig {
         if len > MAX_SETTINGS_BYTES { Err(TopicConfigError::AttributesTooLarge) } else { Ok(()) }
     }
 
+    /// With only the attribute that both ringmq and RocketMQ know. RocketMQ refuses others.
+    pub fn portable(&self) -> Self {
+        let mut portable = self.clone();
+        portable.attributes.retain(|name, _| name == "message.type");
+        portable
+    }
+
     /// The request (17) that creates or updates this topic.
     pub fn to_request(&self) -> Command {
         let attributes: Vec<_> =

@@ -88,7 +88,7 @@ impl NewRecord<'_> {
     }
 }
 
-/// Gives the record at the start of `record` its place, and returns its size.
+/// Gives the record at the start of `record` its place and any time, and returns its size.
 ///
 /// # Panics
 /// May panic unless [`NewRecord`] encoded the record.
@@ -97,12 +97,14 @@ pub fn stamp(
     record: &mut [u8],
     queue_offset: u64,
     physical_offset: u64,
-    store_timestamp: i64,
+    store_timestamp: impl Into<Option<i64>>,
 ) -> usize {
     let flags = i32::from_be_bytes(array_at(record, SYS_FLAG_AT));
     put(record, QUEUE_OFFSET_AT, queue_offset.to_be_bytes());
     put(record, PHYSICAL_OFFSET_AT, physical_offset.to_be_bytes());
-    put(record, store_timestamp_at(flags), store_timestamp.to_be_bytes());
+    if let Some(store_timestamp) = store_timestamp.into() {
+        put(record, store_timestamp_at(flags), store_timestamp.to_be_bytes());
+    }
     u32::from_be_bytes(array_at(record, 0)) as usize
 }
 

@@ -69,12 +69,12 @@ impl SendContext {
         properties::push(&mut suffix, properties::CLUSTER, cluster.as_bytes());
         Self { store_host, max_message_size, region: region.to_owned(), trace_on, suffix }
     }
+}
 
-    /// The most that [`SendPlan::bytes`] can be.
-    ///
-    /// Each record of a batch repeats the topic and the header's properties, so without a bound
-    /// of its own a legal batch could grow to gigabytes.
-    pub fn max_encoded_bytes(&self) -> usize {
-        self.max_message_size.saturating_mul(2).saturating_add(64 << 10)
-    }
+/// The most that [`SendPlan::bytes`] can be.
+///
+/// Each record of a batch repeats the topic and the header's properties, so without a bound
+/// of its own a legal batch could grow to gigabytes.
+pub fn max_encoded_bytes(max_message_size: usize) -> usize {
+    max_message_size.saturating_mul(2).saturating_add(64 << 10)
 }

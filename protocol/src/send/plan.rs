@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use super::survey::{Owner, Survey, push_kept};
-use super::{Feature, SendContext, SendRefusal, SendRequest, batch};
+use super::{Feature, SendContext, SendRefusal, SendRequest, batch, max_encoded_bytes};
 use crate::limits::{MAX_BATCH_ENTRIES, MAX_PROPERTIES_BYTES};
 use crate::properties::{self, UNIQ_KEY, UNIQUE_KEY_BYTES};
 use crate::record::{NewRecord, sys_flag};
@@ -104,8 +104,10 @@ impl SendRequest<'_> {
             if plan.count > MAX_BATCH_ENTRIES {
                 return Err(SendRefusal::TooManyEntries);
             }
-            if plan.bytes > ctx.max_encoded_bytes() {
-                return Err(SendRefusal::BatchTooLarge { max: ctx.max_encoded_bytes() });
+            if plan.bytes > max_encoded_bytes(ctx.max_message_size) {
+                return Err(SendRefusal::BatchTooLarge {
+                    max: max_encoded_bytes(ctx.max_message_size),
+                });
             }
         }
         Ok(())

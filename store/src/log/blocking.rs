@@ -1,7 +1,8 @@
 //! Running a log on the calling thread, for start-up, tools and tests.
 
 use super::{Log, Refusal, Stored, Work};
-use crate::{Disk, DiskFile, Now, StoreError};
+use crate::format::fact::Fact;
+use crate::{Disk, DiskFile, Now, QueueId, StoreError};
 
 impl<D: Disk, W> Log<D, W> {
     /// Does all the work that is due at `now`, blocking as it goes.
@@ -24,6 +25,17 @@ impl<D: Disk, W> Log<D, W> {
                 None => return self.settle(answer),
             }
         }
+    }
+
+    /// From now on its records keep the store times that they come with, and none that is held
+    /// is delivered.
+    pub fn begin_filling(&mut self) {
+        self.is_filling = true;
+    }
+
+    /// Gives a new queue its first offset. That must be stored before anything is appended.
+    pub fn start_queue(&mut self, queue: QueueId, offset: u64) {
+        self.stage_note(Fact::Bounds { queue, min: offset, next: offset });
     }
 
     /// Sets rows, and returns once they meet the log's flush mode.

@@ -45,6 +45,7 @@ impl<D: Disk, W> Log<D, W> {
         let mut batch = self.staging.batch.take_if(|_| has_room);
         let count = self.appends_that_fit(frame.len() + batch.as_ref().map_or(0, |b| b.demand().0));
         let (first, salt) = (Token { log: self.home.id, position: self.head() }, self.home.salt);
+        let time = (!self.is_filling).then_some(unix_millis);
         let appends = &mut self.commit.appends;
         appends.extend(self.staging.appends.drain(..count));
         appends.extend(batch.iter_mut().flat_map(|batch| batch.appends.drain(..)));
@@ -64,11 +65,11 @@ impl<D: Disk, W> Log<D, W> {
                     });
                     append.bytes = start..frame.len();
                     if !is_held(append) {
-                        append.count = stamp(frame, &append.bytes, first, offset, unix_millis);
+                        append.count = stamp(frame, &append.bytes, first, offset, time);
                         offset += append.count as u64;
                     } else if append.kind != Kind::Moved {
                         let record = start + ENVELOPE_BYTES..frame.len();
-                        stamp(frame, &record, first, 0, unix_millis);
+                        stamp(frame, &record, first, 0, time);
                         held::seal(&mut frame[start..], first.position + start as u64, salt);
                     }
                 }
@@ -98,13 +99,19 @@ impl<D: Disk, W> Log<D, W> {
     }
 }
 
-/// Gives each record in `range` its offset, token and time. `first` is the frame's own place.
+/// Gives each record in `range` its offset, token and any time. `first` is the frame's own place.
 /// Returns how many there are.
-fn stamp(frame: &mut [u8], range: &Range<usize>, first: Token, offset: u64, millis: i64) -> usize {
+fn stamp(
+    frame: &mut [u8],
+    range: &Range<usize>,
+    first: Token,
+    offset: u64,
+    time: Option<i64>,
+) -> usize {
     let (mut at, mut count) = (range.start, 0);
     while at < range.end {
         let token = Token { position: first.position + at as u64, ..first };
-        at += record::stamp(&mut frame[at..range.end], offset + count as u64, token.pack(), millis);
+        at += record::stamp(&mut frame[at..range.end], offset + count as u64, token.pack(), time);
         count += 1;
     }
     count

@@ -125,6 +125,8 @@ pub struct Log<D: Disk, W> {
     bar: Option<Refusal>,
     failure: Option<Refusal>,
     closing: bool,
+    /// See [`Log::begin_filling`].
+    is_filling: bool,
 }
 
 impl<D: Disk, W> Log<D, W> {
@@ -153,6 +155,7 @@ impl<D: Disk, W> Log<D, W> {
             gate: None,
             failure: None,
             closing: false,
+            is_filling: false,
             home,
             state,
             segments,
@@ -169,7 +172,7 @@ impl<D: Disk, W> Log<D, W> {
     pub fn poll(&mut self, now: Now) -> Option<Work<D>> {
         let task = match self.failure {
             Some(_) => self.poll_rebuild(now.instant),
-            None if self.is_copy() => {
+            None if self.is_copy() || self.is_filling => {
                 if let Some(work) = self.poll_write(now).or_else(|| self.poll_sync(now.instant)) {
                     return Some(work);
                 }

@@ -1,0 +1,199 @@
+//! Giving one broker's topics and groups to another, so that the first can be drained.
+//!
+//! No message moves. Producers turn to the new broker, and consumers finish the old one's queues.
+
+use std::time::Duration;
+
+use ringmq_protocol::body::{self, MessageQueue, RequestModes, TopicConfig, perm};
+use ringmq_protocol::code::request::{GET_ALL_MESSAGE_REQUEST_MODE, SET_MESSAGE_REQUEST_MODE};
+use ringmq_protocol::{Command, name};
+
+use crate::census::{Census, Part, Scope};
+use crate::plan::{Action, Phase, group_request};
+use crate::reshape::request;
+use crate::sites::{Site, is_foreign};
+use crate::words::{count, some};
+use crate::{Admin, Error, Plan, Result};
+
+const ROUTE_PATIENCE: Duration = Duration::from_secs(60);
+const ROUTE_PAUSE: Duration = Duration::from_millis(200);
+
+/// Once `plan` is applied, [`Admin::hand_on`] takes the old broker out of the routes.
+pub struct Takeover {
+    pub plan: Plan,
+    pub heir: Heir,
+}
+
+pub struct Heir {
+    name: String,
+    /// The topics that it must be seen to take sends for, before the old broker stops to.
+    topics: Vec<String>,
+    closing: Plan,
+}
+
+/// A mirror makes its own group on the new broker.
+fn moves(group: &str) -> bool {
+    !name::is_internal_group(group) && !group.contains(name::MIRROR_MARK)
+}
+
+/// Consumers send a retry to another broker themselves, once the old one refuses it.
+fn is_carried(from: &Part, topic: &str) -> bool {
+    let is_retries = |group: &str| from.groups.contains_key(group) && moves(group);
+    !from.topics[topic].is_internal
+        || topic.strip_prefix(name::RETRY_PREFIX).is_some_and(is_retries)
+}
+
+impl Admin {
+    pub async fn plan_takeover(&self, old: &str, new: &str) -> Result<Takeover> {
+        let (old, new) = (self.replicas_of(old).await?, self.replicas_of(new).await?);
+        if old[0].name == new[0].name {
+            return Err(Error::Invalid(
+                "a broker cannot take over from itself; name another".into(),
+            ));
+        }
+        old[0].master().and(new[0].master())?;
+        let census = self.census(Scope::All).await?.whole()?;
+        let part = |site: &Site| {
+            let found = census.parts.iter().find(|part| part.site == *site);
+            found.ok_or_else(|| Error::Conflict(format!("{site} has just left; try again")))
+        };
+        let (from, to, mut plan) = (part(&old[0])?, part(&new[0])?, Plan::that_asks());
+        self.carry_groups(&mut plan, from, to).await?;
+        let is_foreign =
+            self.broker(&to.site).await?.vitals(0).await.is_err_and(|it| is_foreign(&it));
+        let topics = carry_topics(&mut plan, &census, from, to, is_foreign);
+        self.set_writable(&mut plan, &new, true).await?;
+        let mut closing = Plan::default();
+        self.set_writable(&mut closing, &old, false).await?;
+        plan.steps.extend(closing.steps.iter().cloned());
+
+        let ordered = some(topics.iter().filter(|topic| census.is_ordered(topic)));
+        if !ordered.is_empty() && !closing.steps.is_empty() {
+            plan.caution(format!("the keys of ordered topics will move to other queues, and may overtake their earlier messages: {ordered}"));
+        }
+        let dead_letters = some(from.topics.keys().filter(|topic| name::is_dlq_topic(topic)));
+        if !dead_letters.is_empty() {
+            plan.caution(format!("dead letters stay on {}: {dead_letters}", from.site.name));
+        }
+        let is_unread =
+            |topic: &&String| !from.topics[*topic].is_internal && census.readers(topic).is_empty();
+        let unread = some(topics.iter().filter(is_unread));
+        if !unread.is_empty() {
+            plan.caution(format!(
+                "no group has offsets in {unread}, so nothing waits for the messages there"
+            ));
+        }
+        Ok(Takeover { plan, heir: Heir { name: to.site.name.clone(), topics, closing } })
+    }
+
+    async fn carry_groups(&self, plan: &mut Plan, from: &Part, to: &Part) -> Result<()> {
+        let is_new = |group: &String| moves(group) && !to.groups.contains_key(group);
+        let groups = Vec::from_iter(from.groups.keys().filter(|group| is_new(group)));
+        if !groups.is_empty() {
+            let (how_many, broker) = (count(groups.len() as u64, "group"), &to.site.name);
+            plan.steps.push(format!("create {how_many} on {broker}: {}", some(&groups)));
+        }
+        for group in groups {
+            plan.add(Phase::Groups, &to.site.address, group_request(&from.groups[group].config));
+        }
+        let asked = self
+            .broker(&from.site)
+            .await?
+            .call(Command::request(GET_ALL_MESSAGE_REQUEST_MODE))
+            .await;
+        let modes: RequestModes = match asked {
+            // RocketMQ 4 has no POP.
+            Err(error) if is_foreign(&error) => return Ok(()),
+            answer => body::decode(&answer?.body).map_err(ringmq_client::Error::from)?,
+        };
+        for mode in modes.by_topic.values().flat_map(|by_group| by_group.values()) {
+            if from.groups.contains_key(&mode.consumer_group)
+                && from.topics.contains_key(&mode.topic)
+            {
+                let request =
+                    Command::request(SET_MESSAGE_REQUEST_MODE).with_body(body::encode(mode));
+                plan.add(Phase::Offsets, &to.site.address, Action::Call(request));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the old broker was still in the routes.
+    pub async fn hand_on(&self, Heir { name, topics, mut closing }: Heir) -> Result<bool> {
+        let deadline = tokio::time::Instant::now() + ROUTE_PATIENCE;
+        for topic in &topics {
+            while !self.cluster.name_servers().route(topic).await?.is_some_and(|route| {
+                let mut own = route.queue_datas.iter().filter(|it| it.broker_name == name);
+                own.any(|it| perm::is_writable(it.perm) && it.write_queue_nums > 0)
+            }) {
+                if tokio::time::Instant::now() > deadline {
+                    return Err(Error::Stopped(format!(
+                        "{name} is not in the routes of {topic}, so nothing was drained; check its \
+                         log, and run this again"
+                    )));
+                }
+                tokio::time::sleep(ROUTE_PAUSE).await;
+            }
+        }
+        self.apply(&mut closing).await?;
+        Ok(!closing.steps.is_empty())
+    }
+}
+
+/// A queue is opened to producers only once every reader has an offset in it. Returns the topics
+/// that take sends.
+fn carry_topics(
+    plan: &mut Plan,
+    census: &Census,
+    from: &Part,
+    to: &Part,
+    is_foreign: bool,
+) -> Vec<String> {
+    let (address, mut changed, mut writable) = (&to.site.address, Vec::new(), Vec::new());
+    for (topic, figures) in from.topics.iter().filter(|(topic, _)| is_carried(from, topic)) {
+        let (model, present) = (&figures.config, to.topics.get(topic).map(|it| &it.config));
+        let wanted = match present {
+            Some(present) => TopicConfig {
+                read_queue_nums: present.read_queue_nums.max(model.read_queue_nums),
+                write_queue_nums: present.write_queue_nums.max(model.write_queue_nums),
+                perm: present.perm | model.perm,
+                ..present.clone()
+            },
+            None if is_foreign => model.portable(),
+            None => model.clone(),
+        };
+        if present != Some(&wanted) {
+            let write_queue_nums = present.map_or(0, |present| present.write_queue_nums);
+            let readable = TopicConfig { write_queue_nums, ..wanted.clone() };
+            plan.add(Phase::Prepare, address, request(present, &readable));
+            plan.add(Phase::Open, address, request(Some(&readable), &wanted));
+            changed.push(topic);
+        }
+        for group in census
+            .readers(topic)
+            .into_keys()
+            .filter(|it| moves(it) && from.groups.contains_key(*it))
+        {
+            for queue_id in 0..wanted.read_queue_nums as i32 {
+                let queue = MessageQueue {
+                    broker_name: to.site.name.clone(),
+                    queue_id,
+                    topic: topic.clone(),
+                };
+                plan.add(Phase::Offsets, address, Action::StartReading(group.into(), queue));
+            }
+        }
+        if perm::is_writable(wanted.perm) && wanted.write_queue_nums > 0 {
+            writable.push(topic.clone());
+        }
+    }
+    if !changed.is_empty() {
+        let how_many = count(changed.len() as u64, "topic");
+        plan.steps.push(format!(
+            "create or widen {how_many} on {}: {}",
+            to.site.name,
+            some(changed)
+        ));
+    }
+    writable
+}

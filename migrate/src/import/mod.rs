@@ -1,0 +1,107 @@
+//! Making a ringmq store out of a stopped store of RocketMQ 4.9 or 5, which is only read.
+//!
+//! [`Import::survey`] reads the CommitLog once, to learn what is live. [`Import::carry_out`] reads
+//! it again to copy that, and then compares the new store's files with the survey. All of it blocks.
+
+mod cautions;
+mod commit_log;
+mod consume_queue;
+mod error;
+mod held;
+mod pops;
+mod settings;
+mod source;
+mod survey;
+mod timers;
+mod transactions;
+mod verify;
+mod write;
+
+use std::path::{Path, PathBuf};
+
+pub use error::ImportError;
+use ringmq_broker::founding::{self, NewCatalog};
+use ringmq_config::BrokerConfig;
+use ringmq_store::filling::Draft;
+use source::Source;
+use survey::Survey;
+
+type Result<T, E = ImportError> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Reading,
+    Copying,
+    Verifying,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub stage: Stage,
+    pub done: u64,
+    pub total: u64,
+}
+
+/// It is told of the progress often, and returns whether to go on.
+pub type Watcher<'a> = &'a mut dyn FnMut(Progress) -> bool;
+
+/// What the new store will hold.
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    pub topics: u64,
+    pub groups: u64,
+    pub offsets: u64,
+    pub messages: u64,
+    /// Of the messages, held ones included.
+    pub bytes: u64,
+    /// With the delayed messages and the retries.
+    pub timers: u64,
+    pub transactions: u64,
+    /// What stays behind or will differ, in words.
+    pub cautions: Vec<String>,
+}
+
+pub struct Import<'a> {
+    source: Source,
+    survey: Survey,
+    config: &'a BrokerConfig,
+}
+
+impl<'a> Import<'a> {
+    /// `config` is the new broker's. RocketMQ cannot start on the store while the result is kept.
+    pub fn survey(
+        root: &Path,
+        log_folders: &[PathBuf],
+        config: &'a BrokerConfig,
+        watcher: Watcher<'_>,
+    ) -> Result<Self> {
+        let source = Source::open(root, log_folders)?;
+        let own = config.store_path_commit_log.iter().chain([&config.store_path_root_dir]);
+        own.into_iter().try_for_each(|folder| source.check_apart(folder))?;
+        Draft::check(&config.store_path_root_dir, &config.store_path_commit_log)?;
+        let survey = Survey::of(&source, config, watcher)?;
+        write::place(&mut NewCatalog::trial(config), &source, &survey)?;
+        Ok(Self { source, survey, config })
+    }
+
+    pub fn summary(&self) -> &Summary {
+        &self.survey.summary
+    }
+
+    /// Unless it `keeps_store_hosts`, offset ids get the new broker's address. After an error
+    /// there is no new store.
+    pub fn carry_out(&self, keeps_store_hosts: bool, watcher: Watcher<'_>) -> Result<()> {
+        let Self { source, survey, config } = self;
+        let store_host = (!keeps_store_hosts).then(|| founding::store_host(config));
+        let store_host = store_host.transpose()?;
+        let draft = Draft::begin(&config.store_path_root_dir, &config.store_path_commit_log)?;
+        let placed = write::fill(&draft, source, survey, (config, store_host), watcher)?;
+        verify::compare(&draft, survey, &placed, watcher)?;
+        Ok(draft.publish()?)
+    }
+}
+
+fn report(watcher: Watcher<'_>, stage: Stage, done: u64, total: u64) -> Result<()> {
+    watcher(Progress { stage, done, total }).then_some(()).ok_or(ImportError::Interrupted)
+}

@@ -1,0 +1,40 @@
+//! `ringmq cluster takeover`.
+
+use anyhow::Result;
+use ringmq_admin::Takeover;
+
+use super::drain::{self, Patience};
+use crate::operate::{Consent, Session};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Both must be registered with these name servers. No message is moved and no send fails: producers \
+turn to the new broker, and consumers finish what the old one holds. If this command is \
+interrupted, run it again. Swap the two names to go back.")]
+pub struct Args {
+    /// The brokerName of the one that is to go
+    broker: String,
+    /// That of the one which takes its place
+    #[arg(long, value_name = "BROKER")]
+    to: String,
+    /// Do not wait for the old broker's consumers
+    #[arg(long)]
+    no_wait: bool,
+    #[command(flatten)]
+    patience: Patience,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+pub async fn run(session: &Session, args: Args) -> Result<()> {
+    let Takeover { plan, heir } = session.admin.plan_takeover(&args.broker, &args.to).await?;
+    let mut has_just_left = false;
+    let hand_on = async || {
+        has_just_left = session.admin.hand_on(heir).await?;
+        Ok(())
+    };
+    if !session.carry_out_and(plan, args.consent, hand_on).await? || args.no_wait {
+        return Ok(());
+    }
+    drain::wait(session, &args.broker, args.patience, has_just_left).await
+}

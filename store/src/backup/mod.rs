@@ -1,0 +1,132 @@
+//! Copying the store of a running broker, which is never asked or disturbed. It blocks.
+//!
+//! Frames are immutable and chained, so a backup is extended by the frames that follow its last.
+//! All logs end at one moment. Otherwise a group's offset could be past a message whose retry,
+//! in another log, had not been copied.
+
+mod log;
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::disk::{ensure_folder, names_in, publish};
+use crate::error::IoContext;
+use crate::manifest::Manifest;
+use crate::store::{Layout, REPAIR_MARKER, UNFINISHED_FOLDER, is_vacant, tool_options};
+use crate::{Disk, DiskFile, FileUse, LogId, Now, OsDisk, StoreError, lock_folders};
+use log::LogBackup;
+
+const LOG_FOLDER: &str = "commitlog";
+/// It stays behind, since a restored copy is not that replica.
+const REPLICA_FILE: &str = "replica";
+/// The broker's remote changes.
+const SETTINGS_FILE: &str = "settings";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Backup {
+    /// It has all that was written up to then.
+    pub unix_millis: i64,
+    /// Of frames, in this run.
+    pub copied_bytes: u64,
+}
+
+/// Makes a backup in `into`, or brings the one there up to date. `progress` is given the bytes
+/// copied so far.
+pub fn back_up(
+    root: &Path,
+    log_folders: &[PathBuf],
+    into: &Path,
+    mut progress: impl FnMut(u64),
+) -> Result<Backup, StoreError> {
+    let (reader, writer) = (OsDisk::ReadOnly, OsDisk::ReadWrite);
+    let source = Layout::existing(&reader, root, log_folders)?;
+    if names_in(&reader, root)?.iter().any(|name| name == REPAIR_MARKER) {
+        return Err(StoreError::RepairUnfinished(root.to_owned()));
+    }
+    if !source.logs.contains_key(&LogId::CATALOG) {
+        return Err(source.missing(LogId::CATALOG));
+    }
+    let _lock = claim(root, into, source.manifest)?;
+    let own_folders = [into.join(LOG_FOLDER)];
+    let mut target = Layout::survey(&writer, into, &own_folders, source.manifest)?;
+    if let Some(&log) = target.logs.keys().find(|log| !source.logs.contains_key(log)) {
+        return Err(source.missing(log));
+    }
+    source.logs.keys().try_for_each(|&log| target.place(log))?;
+    let open = |log| {
+        LogBackup::open(source.home(log, tool_options(log))?, target.home(log, tool_options(log))?)
+    };
+    let mut listed = open(LogId::CATALOG)?.listed_logs()?.into_iter();
+    if let Some(log) = listed.find(|log| !source.logs.contains_key(log)) {
+        return Err(source.missing(log));
+    }
+    // A refusal comes before any change.
+    source.logs.keys().try_for_each(|&log| open(log).map(drop))?;
+
+    let mut copied_bytes = 0;
+    let mut count = |bytes| {
+        copied_bytes += bytes;
+        progress(copied_bytes);
+    };
+    let mut logs = Vec::new();
+    for &log in source.logs.keys() {
+        let mut log = open(log)?;
+        log.begin()?;
+        log.catch_up(&mut count)?;
+        logs.push(log);
+    }
+    // A clock that has stepped back must not leave frames out.
+    let unix_millis = logs.iter().map(|log| log.latest).fold(Now::read().unix_millis, i64::max);
+    std::thread::sleep(Duration::from_millis(2));
+    logs.iter_mut().try_for_each(|log| log.extend_to(unix_millis, &mut count))?;
+    if Layout::existing(&reader, root, log_folders)?.logs != source.logs {
+        return Err(StoreError::Overtaken("the broker has added a log"));
+    }
+    // For this moment some logs are new and some are old.
+    let unfinished = into.join(UNFINISHED_FOLDER);
+    ensure_folder(&writer, &unfinished)?;
+    logs.iter().try_for_each(LogBackup::commit)?;
+    copy_settings(root, into)?;
+    std::fs::remove_dir(&unfinished).doing("remove", &unfinished)?;
+    writer.sync_folder(into).doing("sync", into)?;
+    logs.iter().try_for_each(|log| log.expire().and_then(|()| log.copy_indexes()))?;
+    Ok(Backup { unix_millis, copied_bytes })
+}
+
+/// Locks a folder that is free or has a backup of this store. A free one is marked as unfinished.
+fn claim(root: &Path, into: &Path, store: Manifest) -> Result<Vec<std::fs::File>, StoreError> {
+    let disk = OsDisk::ReadWrite;
+    let taken = |what| StoreError::Taken { path: into.to_owned(), what };
+    if into.canonicalize().is_ok_and(|into| root.canonicalize().is_ok_and(|root| root == into)) {
+        return Err(taken("the store itself"));
+    }
+    let lock = lock_folders([into]).map_err(|error| match error {
+        StoreError::Locked(_) => taken("a store that a broker or another backup is using"),
+        other => other,
+    })?;
+    match Manifest::read(&disk, into)? {
+        Some(_) if into.join(REPLICA_FILE).exists() => {
+            return Err(taken("a store that a broker has run on"));
+        }
+        Some(found) if found == store => return Ok(lock),
+        Some(_) => return Err(taken("another store")),
+        None if is_vacant(into)? => {}
+        None => return Err(taken("other files")),
+    }
+    // Log 0 has the users' secrets. Some network file systems have no modes to set.
+    let _ = std::fs::set_permissions(into, PermissionsExt::from_mode(0o700));
+    ensure_folder(&disk, &into.join(UNFINISHED_FOLDER))?;
+    store.label(&disk, into).map(|()| lock)
+}
+
+/// Of its two slots, at most one is being written.
+fn copy_settings(root: &Path, into: &Path) -> Result<(), StoreError> {
+    let path = root.join(SETTINGS_FILE);
+    let bytes = match std::fs::read(&path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
+        read => read.doing("read", &path)?,
+    };
+    let (path, len) = (into.join(SETTINGS_FILE), bytes.len() as u64);
+    publish(&OsDisk::ReadWrite, &path, len, FileUse::Other, |file| file.write(&bytes, 0)).map(drop)
+}
