@@ -38,6 +38,19 @@ def spawn(command: list[str], home: Path, *, piped: bool = False) -> subprocess.
         )
 
 
+def attempt(*arguments: object) -> subprocess.CompletedProcess[str]:
+    """Runs the command line as an operator would."""
+    command = [os.environ["RINGMQ_BIN"], *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE)
+
+
+def ringmq(*arguments: object) -> str:
+    """The same, and requires success."""
+    done = attempt(*arguments)
+    assert done.returncode == 0, done
+    return done.stdout
+
+
 def installed(program: str) -> str:
     """The path of a Debian package's program. Without it the test is skipped, or fails in CI."""
     if path := shutil.which(program):

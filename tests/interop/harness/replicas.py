@@ -1,7 +1,5 @@
 """Clusters whose brokers are all replicas of one: with fixed roles, or under a controller."""
 
-import os
-import subprocess
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -10,21 +8,13 @@ from typing import Any
 from harness.cluster import DEFAULT_TOPIC, Cluster
 from harness.model import Queue
 from harness.network import Host
-from harness.process import PATIENCE, TimedOut, until
+from harness.process import TimedOut, until
 from harness.remoting import Request, Response
 from harness.server import RINGMQ, Broker, NameServer
 
 BROKER_NAME = "replicated"
 MASTER_ID = 0
 ROUTE_TIMEOUT = 1.0
-
-
-def ringmq(*arguments: str) -> str:
-    """Runs the command line as an operator would, and requires success."""
-    command = [os.environ["RINGMQ_BIN"], *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-    assert done.returncode == 0, f"ringmq {' '.join(arguments)}: {done.stdout}{done.stderr}"
-    return done.stdout
 
 
 def report(broker: Broker) -> dict[str, Any]:

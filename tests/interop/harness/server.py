@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
@@ -16,6 +17,8 @@ from harness.remoting import Connection, Frame
 
 RINGMQ = "ringmq"
 ROCKETMQ = "rocketmq"
+ROCKETMQ_4 = "rocketmq4"
+"""Only as a broker."""
 CLUSTER_NAME = "interop"
 LOOPBACK = Host()
 
@@ -61,9 +64,13 @@ class Server:
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
-    def launch(self) -> None:
+    def write_config(self) -> Path:
         file = self.home / f"{self._role}.conf"
         file.write_text("".join(f"{key}={value}\n" for key, value in self.config.items()))
+        return file
+
+    def launch(self) -> None:
+        file = self.write_config()
         if self.product == RINGMQ:
             program = [os.environ["RINGMQ_BIN"], self._role]
         else:
@@ -118,7 +125,7 @@ class Server:
         return (self.home / "output.log").read_text(errors="replace")
 
     def _jvm(self) -> list[str]:
-        return java(self.home, "rocketmq")
+        return java(self.home, self.product)
 
 
 class NameServer(Server):
@@ -165,11 +172,14 @@ class Broker(Server):
             cpus = sorted(os.sched_getaffinity(0))
             cores = (str(cpus[n % len(cpus)]) for n in range(self.threads))
             self.config["brokerCores"] = ",".join(cores)
+        if self.product == ROCKETMQ_4:
+            logging = ROOT / "rocketmq4/src/main/resources"
+            shutil.copytree(logging, self.home / "conf", dirs_exist_ok=True)
         super().launch()
 
     def _jvm(self) -> list[str]:
-        if "haListenPort" not in self.config:
+        if "haListenPort" not in self.config and self.product != ROCKETMQ_4:
             return super()._jvm()
-        # RocketMQ opens that port on every address, whatever bindAddress says.
+        # RocketMQ opens that port on every address whatever bindAddress says, and 4.9 all ports.
         confined = ["env", f"LD_PRELOAD={ROOT}/target/loopback.so", *super()._jvm()]
         return [*confined, "-Djava.net.preferIPv4Stack=true", "-Dinterop.replicate=true"]

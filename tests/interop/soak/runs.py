@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.network import Host, Network
-from harness.process import until
-from harness.replicas import Controlled, Pair, Replicas, report, ringmq
+from harness.process import ringmq, until
+from harness.replicas import Controlled, Pair, Replicas, report
 from harness.server import RINGMQ
 from soak.history import History
 from soak.nemesis import Injury, Nemesis

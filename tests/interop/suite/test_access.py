@@ -11,9 +11,8 @@ from harness.client import Client
 from harness.cluster import Cluster
 from harness.driver import Driver
 from harness.model import Message, Options, Queue, failing, numbered, transactional
-from harness.process import until
+from harness.process import ringmq, until
 from harness.remoting import Response
-from harness.replicas import ringmq
 from harness.security import ROOT_USER, require_users, secret_of, signing, write_credentials
 from harness.server import CLUSTER_NAME, RINGMQ
 from harness.tools import Tools

@@ -1,15 +1,12 @@
 """Who is connected, and the mistakes among a group's members that a broker points out."""
 
-import os
-import subprocess
-
 import pytest
 
 from harness.client import Client
 from harness.cluster import Cluster
 from harness.driver import JAVA
 from harness.model import Options, Queue
-from harness.process import until
+from harness.process import ringmq, until
 from harness.remoting import Request
 from harness.server import Broker
 
@@ -34,10 +31,7 @@ def await_report(cluster: Cluster, queue: Queue, group: str) -> None:
         return len(addresses) == 2 and shown and logged
 
     until("the conflict to be reported", reported, FIRST_HEARTBEAT)
-    status = subprocess.check_output(
-        [os.environ["RINGMQ_BIN"], "status", broker.address], text=True
-    )
-    assert f"conflicts.{group}" in status
+    assert f"conflicts.{group}" in ringmq("status", broker.address)
 
 
 @pytest.mark.feature("Connection lists")

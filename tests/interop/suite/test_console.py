@@ -11,9 +11,8 @@ from harness.client import Client
 from harness.cluster import Cluster
 from harness.driver import Driver
 from harness.model import Options, failing, numbered
-from harness.process import PATIENCE, installed, until
+from harness.process import PATIENCE, installed, ringmq, until
 from harness.remoting import Request
-from harness.replicas import ringmq
 from harness.security import ROOT_USER, require_users, secret_of, write_credentials
 
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>"

@@ -10,8 +10,8 @@ import pytest
 
 from harness.client import Client, Producer
 from harness.model import Message, Options, Queue, Sent
-from harness.process import until
-from harness.replicas import Controlled, ringmq
+from harness.process import ringmq, until
+from harness.replicas import Controlled
 from harness.server import RINGMQ, Broker
 
 KEEP_ROUTE = 3_600_000

@@ -11,9 +11,8 @@ from typing import Any
 import pytest
 
 from harness.cluster import Cluster
-from harness.process import ROOT, installed, spawn, until
+from harness.process import ROOT, installed, ringmq, spawn, until
 from harness.remoting import Request
-from harness.replicas import ringmq
 from harness.server import free_port
 
 SHIPPED = ROOT.parent.parent / "deploy/monitoring"
