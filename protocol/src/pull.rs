@@ -8,8 +8,6 @@ pub mod flag {
     pub const COMMIT_OFFSET: i32 = 1;
     pub const SUSPEND: i32 = 1 << 1;
     pub const SUBSCRIPTION: i32 = 1 << 2;
-    pub const CLASS_FILTER: i32 = 1 << 3;
-    pub const LITE_PULL: i32 = 1 << 4;
 }
 
 /// Numbers are as sent, so any of them may be negative.

@@ -102,12 +102,6 @@ impl Broker {
         self.call(request.with("consumerGroup", group)).await.map(drop)
     }
 
-    /// The client ids of a group's members. A broker refuses this if there are none.
-    pub async fn consumer_list(&self, group: &str) -> Result<Vec<String>> {
-        let request = Command::request(GET_CONSUMER_LIST_BY_GROUP).with("consumerGroup", group);
-        Ok(body::decode::<ConsumerIdList>(&self.call(request).await?.body)?.consumer_id_list)
-    }
-
     /// Returns those of the queues that the client now holds.
     pub async fn lock(
         &self,
