@@ -69,7 +69,8 @@ impl Worker {
         loop {
             let (log, links) = self.logs.at(place);
             if let Some(refusal) = &self.has_left_group {
-                log.abandon_unconfirmed(refusal);
+                let remark = format!("{refusal}; this write may or may not be kept");
+                log.abandon_unconfirmed(&Refusal::Barred(remark.into()));
             }
             if log.id() == LogId::CATALOG && log.is_copy() {
                 let rows = log.take_changed_rows();

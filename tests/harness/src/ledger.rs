@@ -112,6 +112,7 @@ impl Ledger {
             }
             // A write that has failed may yet have reached the disk.
             Err(Error::Refused { remark, .. }) if remark.contains("stopped taking writes") => {}
+            Err(Error::Refused { remark, .. }) if remark.contains("may or may not be kept") => {}
             Err(Error::Refused { .. }) => book.refused.extend(ids),
             Err(_) => book.unanswered.extend(ids),
         }
