@@ -83,6 +83,8 @@ fn only_what_was_still_waiting_is_held_and_each_once() {
     let [_, committed, ..] =
         ["given up", "committed", "rolled back", "open", "rolled back", "open"].map(&mut half);
     old.put("RMQ_SYS_TRANS_OP_HALF_TOPIC", 0, "2,", &[]);
+    let checked_late = [("PGROUP", "shop"), ("TRANSACTION_CHECK_TIMES", "2")];
+    old.put(HALVES, 0, "rolled back", &[&to[..], &checked_late].concat());
     old.put_with("Orders", 0, "committed", &[], |it| {
         (it.sys_flag, it.prepared_transaction_offset) = (TRANSACTION_COMMIT, committed);
     });

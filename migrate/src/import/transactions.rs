@@ -2,15 +2,19 @@
 //!
 //! Each check stores the half message again, and a decision may name any of the copies.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ringmq_protocol::Record;
+use ringmq_protocol::properties::TRANSACTION_CHECK_TIMES;
 use ringmq_protocol::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_MASK};
 
 use super::commit_log::Spot;
-use super::held::Identity;
+use super::held::{Identity, text};
 
 /// Its bodies list the offsets of half messages that have been decided.
 pub(super) const DECISIONS_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
+
+/// A check that races a decision stores its copy within moments of that.
+const RECENT_DECISIONS: usize = 100_000;
 
 #[derive(Default)]
 pub(super) struct Transactions {
@@ -18,12 +22,18 @@ pub(super) struct Transactions {
     open: HashMap<Identity, Vec<(u64, Spot)>>,
     by_offset: HashMap<u64, Identity>,
     by_position: HashMap<u64, Identity>,
+    /// The newer generation comes first.
+    decided: [HashSet<Identity>; 2],
 }
 
 impl Transactions {
     pub(super) fn note_half(&mut self, record: &Record<'_>) {
         let (identity, offset, spot) =
             (Identity::of(record), record.queue_offset(), Spot::of(record));
+        let is_copy = text(record, TRANSACTION_CHECK_TIMES).is_some();
+        if is_copy && self.decided.iter().any(|decided| decided.contains(&identity)) {
+            return self.end(Some(identity));
+        }
         self.by_offset.insert(offset, identity.clone());
         self.by_position.insert(spot.position, identity.clone());
         self.open.entry(identity).or_default().push((offset, spot));
@@ -46,7 +56,13 @@ impl Transactions {
     }
 
     fn end(&mut self, identity: Option<Identity>) {
-        for (offset, spot) in identity.and_then(|it| self.open.remove(&it)).unwrap_or_default() {
+        let Some(identity) = identity else { return };
+        let copies = self.open.remove(&identity).unwrap_or_default();
+        if self.decided[0].len() >= RECENT_DECISIONS {
+            self.decided[1] = std::mem::take(&mut self.decided[0]);
+        }
+        self.decided[0].insert(identity);
+        for (offset, spot) in copies {
             self.by_offset.remove(&offset);
             self.by_position.remove(&spot.position);
         }
