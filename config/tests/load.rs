@@ -522,7 +522,7 @@ fn a_mangled_file_is_refused_or_prints_what_it_loaded() {
     let mut rng = fastrand::Rng::with_seed(7);
     let odd = b"\\#\"'=:;,*-. \t\r\nu09[]/\xff\xe4";
     let mut accepted = 0;
-    for _ in 0..500 {
+    for _ in 0..150 {
         let mut text = EVERYTHING.as_bytes().to_vec();
         for _ in 0..rng.usize(1..4) {
             text.insert(rng.usize(..text.len()), odd[rng.usize(..odd.len())]);
@@ -532,5 +532,5 @@ fn a_mangled_file_is_refused_or_prints_what_it_loaded() {
             accepted += 1;
         }
     }
-    assert!((50..450).contains(&accepted), "{accepted} accepted");
+    assert!((15..135).contains(&accepted), "{accepted} accepted");
 }

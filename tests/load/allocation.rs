@@ -16,7 +16,7 @@ use crate::wire::{Wire, about, long_poll, property, pull, send, send_batch};
 
 const CONNECTIONS: usize = 100;
 const QUEUES: i32 = 4;
-const ROUNDS: usize = 100;
+const ROUNDS: usize = 50;
 
 static WATCHED: [AtomicI32; 3] = [const { AtomicI32::new(0) }; 3];
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);

@@ -74,6 +74,8 @@ def java(home: Path, *module: str) -> list[str]:
         "-XX:+UseSerialGC",
         "-XX:TieredStopAtLevel=1",
         "-XX:-UsePerfData",
+        "-XX:-BytecodeVerificationRemote",
+        "-XX:-PrintWarnings",
         f"-Duser.home={home}",
         f"-Djava.io.tmpdir={home}",
         "-cp",

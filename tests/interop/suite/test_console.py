@@ -15,6 +15,8 @@ from harness.process import PATIENCE, installed, ringmq, until
 from harness.remoting import Request
 from harness.security import ROOT_USER, require_users, secret_of, write_credentials
 
+pytestmark = pytest.mark.xdist_group("console")
+
 HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 
 

@@ -16,6 +16,8 @@ from harness.model import Options, Received, bodies, numbered, timed, transactio
 from harness.process import now, until
 from harness.server import RINGMQ
 
+pytestmark = pytest.mark.xdist_group("crash")
+
 
 @pytest.fixture(scope="module")
 def cluster(scratch: Path, product: str) -> Iterator[Cluster]:

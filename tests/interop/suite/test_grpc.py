@@ -16,6 +16,8 @@ from harness.proxy import Delivery, Message, Proxy, Sdk
 from harness.remoting import Request
 from harness.server import ROCKETMQ
 
+pytestmark = pytest.mark.xdist_group("grpc")
+
 PHYSICAL_OFFSET_AT = 28
 
 

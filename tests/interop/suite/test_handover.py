@@ -14,6 +14,8 @@ from harness.process import ringmq, until
 from harness.replicas import Controlled
 from harness.server import RINGMQ, Broker
 
+pytestmark = pytest.mark.xdist_group("handover")
+
 KEEP_ROUTE = 3_600_000
 """Go cannot be told, but keeps its route for 30 s."""
 STEP = 20

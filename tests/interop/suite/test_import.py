@@ -23,7 +23,7 @@ from harness.model import (
 from harness.process import attempt, now, ringmq, until
 from harness.server import RINGMQ, ROCKETMQ, ROCKETMQ_4, Broker
 
-SLOW_SECONDS = 20
+SLOW_SECONDS = 25
 """The second delay level, which outlasts the old broker."""
 
 
@@ -35,7 +35,7 @@ def cluster(scratch: Path, product: str, client_name: str) -> Iterator[Cluster]:
     old = ROCKETMQ if client_name == "java5" else ROCKETMQ_4
     with closing(Cluster(scratch / f"import-{old}", RINGMQ, [old])) as cluster:
         cluster.brokers[0].config |= settings.OFF_IN_ROCKETMQ | {
-            "messageDelayLevel": f"1s {SLOW_SECONDS}s",
+            "messageDelayLevel": f"1s {SLOW_SECONDS}s 1h",
             "mappedFileSizeCommitLog": 50_000,
             "mappedFileSizeConsumeQueue": 1000,
             "flushConsumerOffsetInterval": 200,
@@ -117,7 +117,7 @@ def test_a_consumer_goes_on_where_it_had_stopped(
 
     producer.send(queue, numbered(20, "unread"))
     due = now() + SLOW_SECONDS * 1000
-    producer.send(queue, [timed("delayed", DELAY=2)])
+    producer.send(queue, [timed("delayed", DELAY=2), timed("distant", DELAY=3)])
     expected = [*bodies(numbered(20, "unread")), "retried", "delayed", "open"]
     if is_5:
         timers = [timed(body, TIMER_DELIVER_MS=due) for body in ("timer", "recalled")]
@@ -129,7 +129,7 @@ def test_a_consumer_goes_on_where_it_had_stopped(
     originals = quick.read(queue, 324)
     drain = f"cluster drain {old.name} -y --quiet-for 0s --timeout 0s -n {cluster.namesrv.address}"
     waiting = attempt(*drain.split()).stderr
-    assert all(it in waiting for it in ("unread messages", "pending timers", "open trans")), waiting
+    assert all(it in waiting for it in ("unread message", "pending timer", "open trans")), waiting
     if is_5:
         until("the offsets to be saved", lambda: is_saved(old, "consumerOffset.json", "0:304"))
         old.kill()
@@ -137,7 +137,7 @@ def test_a_consumer_goes_on_where_it_had_stopped(
         old.stop()
 
     said = import_store(cluster)
-    assert f"{3 if is_5 else 2} pending timers and 1 open transaction" in said, said
+    assert f"{4 if is_5 else 3} pending timers and 1 open transaction" in said, said
     assert ("first of 2 unacknowledged messages" in said) == is_5, said
     transactor.close()
     quick.transactor(f"{group}-shop").send(topic, [transactional("hello", "rollback", "rollback")])

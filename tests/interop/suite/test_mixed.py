@@ -12,6 +12,8 @@ from harness.model import bodies, numbered
 from harness.process import until
 from harness.server import ROCKETMQ
 
+pytestmark = pytest.mark.xdist_group("mixed")
+
 
 @pytest.fixture(scope="module", params=["java-namesrv", "java-broker"])
 def cluster(request: pytest.FixtureRequest, scratch: Path, product: str) -> Iterator[Cluster]:

@@ -14,6 +14,8 @@ from harness.remoting import Request, Response
 from harness.replicas import Pair
 from harness.server import ROCKETMQ, Broker
 
+pytestmark = pytest.mark.xdist_group("slaves")
+
 SLAVE_TIMEOUT = 1000
 
 
