@@ -77,7 +77,7 @@ struct Change {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     ordered: Option<bool>,
     /// Such as message.type=FIFO or storage.class=orders; an empty value removes one. May be repeated
-    #[arg(long = "attribute", value_name = "KEY=VALUE", value_parser = parse_pair)]
+    #[arg(long = "attribute", value_name = "KEY=VALUE", value_parser = parse_attribute)]
     attributes: Vec<(String, String)>,
     /// Only this broker, or the brokers of this cluster. May be repeated
     #[arg(long = "broker", value_name = "NAME")]
@@ -98,6 +98,11 @@ impl Change {
             attributes: self.attributes.iter().cloned().collect(),
         }
     }
+}
+
+/// `mqadmin` wants a `+` before each, which is no part of its name.
+fn parse_attribute(text: &str) -> Result<(String, String), &'static str> {
+    parse_pair(text.strip_prefix('+').unwrap_or(text))
 }
 
 pub fn run(Args { command, common }: Args) -> Result<()> {

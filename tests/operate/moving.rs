@@ -80,7 +80,7 @@ fn a_balance_uses_a_new_broker_and_strands_nothing() {
 #[test]
 fn a_takeover_carries_settings_and_modes_and_can_be_reversed() {
     let site = Site::start(2, "");
-    site.ok("topic create Orders --broker b0 --queues 2 --attribute dedup.window=60");
+    site.ok("topic create Orders --broker b0 --queues 2 --attribute +dedup.window=60");
     site.fill(0, "Orders", 1, 5);
     site.commit(0, "billing", "Orders", 1, 2);
     let mode = json!({ "consumerGroup": "billing", "topic": "Orders", "mode": "POP", "popShareQueueNum": 3 });
@@ -99,6 +99,7 @@ fn a_takeover_carries_settings_and_modes_and_can_be_reversed() {
     assert_eq!(writable_on(&site, "Orders"), ["b1"]);
     let topics = |broker: usize| block_on(site.brokers[broker].client().topics()).unwrap();
     assert_eq!(topics(1)["Orders"], topics(0)["Orders"]);
+    assert_eq!(topics(1)["Orders"].attributes["dedup.window"], "60");
     assert_eq!([0, 1].map(|id| site.offset(1, "billing", "Orders", id)), [Some(0); 2]);
     let modes = ask(1, Command::request(GET_ALL_MESSAGE_REQUEST_MODE)).body;
     let modes: Value = serde_json::from_slice(&modes).unwrap();
