@@ -74,6 +74,7 @@ def java(home: Path, *module: str) -> list[str]:
         "-XX:+UseSerialGC",
         "-XX:TieredStopAtLevel=1",
         "-XX:-UsePerfData",
+        "-XX:+UnlockDiagnosticVMOptions",
         "-XX:-BytecodeVerificationRemote",
         "-XX:-PrintWarnings",
         f"-Duser.home={home}",
