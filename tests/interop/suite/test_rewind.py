@@ -9,7 +9,7 @@ import pytest
 from harness.client import Client
 from harness.cluster import Cluster
 from harness.driver import Driver
-from harness.model import Message, Queue, bodies, numbered
+from harness.model import Message, Options, Queue, bodies, numbered
 from harness.process import now, until
 
 pytestmark = pytest.mark.feature("Rewind")
@@ -96,3 +96,17 @@ def test_rewind_while_online(
     assert sorted(m.offset for m in again if m.consumer == by_offset.name) == [2, 3, 4]
     quick.producer().send(queue, [Message("next")])
     assert bodies(quick.deliveries(17)[15:]) == ["next", "next"]
+
+
+@pytest.mark.ringmq_only("RocketMQ moves only the first member that pulls")
+def test_a_rewind_moves_every_member_of_a_broadcast_group(
+    client: Client, cluster: Cluster, rewind: Rewinder, queue: Queue, group: str
+) -> None:
+    members = [client.push_consumer(queue.topic, group, Options(broadcast=True)) for _ in range(2)]
+    between = send_old_and_new(client, cluster, [queue])
+    client.deliveries(10)
+    assert rewind.to_time(group, queue.topic, between) == {queue: 3}
+
+    again = client.deliveries(14)[10:]
+    for member in members:
+        assert sorted(m.offset for m in again if m.consumer == member.name) == [3, 4]
