@@ -57,7 +57,7 @@ measure_replay() {
     level_the_field
     {
         # It shares the load's cores, and must not be what delays the sends.
-        renice -n 19 -p "$BASHPID" >/dev/null
+        chrt --idle --pid 0 "$BASHPID"
         bench ringmq --prefix cold --backlog $((1000000 * duration)) --batch 32 --in-flight 8 \
             --start-at "$start_at" >"$scratch/reader.json"
     } &
