@@ -99,6 +99,9 @@ fn show(session: &Session, mut report: SettingsReport, command: &Command) -> Res
                 hint.as_deref().unwrap_or("--all shows them")
             ));
         }
+        Command::Show { .. } if keys.is_empty() => {
+            remark("Every key has its default; --all shows them.")
+        }
         Command::Diff if keys.is_empty() => {
             remark("The brokers agree, but for their names, addresses and paths.")
         }
