@@ -17,6 +17,7 @@ use crate::wire::{Wire, about, long_poll, property, pull, send, send_batch};
 const CONNECTIONS: usize = 100;
 const QUEUES: i32 = 4;
 const ROUNDS: usize = 50;
+const NEXT_TO_NOTHING: f64 = 0.01;
 
 static WATCHED: [AtomicI32; 3] = [const { AtomicI32::new(0) }; 3];
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
@@ -79,11 +80,20 @@ fn with_broker(threads: usize, test: impl FnOnce(&str)) {
 /// retention looks in now and then, so the steady state is not quite zero.
 fn per_request(name: &str, requests_in_round: usize, mut round: impl FnMut()) -> f64 {
     (0..ROUNDS / 2).for_each(|_| round());
-    let before = ALLOCATIONS.load(Relaxed);
-    (0..ROUNDS).for_each(|_| round());
-    let (count, requests) = (ALLOCATIONS.load(Relaxed) - before, ROUNDS * requests_in_round);
-    println!("  {name}: {count} allocations in {requests} requests");
-    count as f64 / requests as f64
+    let mut cost = f64::MAX;
+    // Pools grow to the largest burst, which the scheduler may bring late. That ends, whereas a
+    // cost for each message shows every time.
+    for _ in 0..8 {
+        let before = ALLOCATIONS.load(Relaxed);
+        (0..ROUNDS).for_each(|_| round());
+        let (count, requests) = (ALLOCATIONS.load(Relaxed) - before, ROUNDS * requests_in_round);
+        println!("  {name}: {count} allocations in {requests} requests");
+        cost = count as f64 / requests as f64;
+        if cost < NEXT_TO_NOTHING {
+            break;
+        }
+    }
+    cost
 }
 
 /// Every connection makes the request for every queue, all at once.
@@ -97,7 +107,6 @@ fn exchange(wires: &mut [Wire], request: impl Fn(i32) -> Command) -> impl FnMut(
 
 #[test]
 fn the_steady_state_allocates_nothing_per_message() {
-    const NEXT_TO_NOTHING: f64 = 0.01;
     let properties = property("TAGS", "a") + &property("KEYS", "k1 k2");
     let single = |queue| send("t", queue, [7; 200]).with("properties", &properties);
     let workloads: [Workload<'_>; 6] = [
