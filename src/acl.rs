@@ -97,7 +97,7 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
                 (user, PolicyChange { brokers, grant: Vec::new(), revoke: resources }, consent)
             }
         };
-        let plan = async |_: Option<&_>| session.admin.plan_policy_change(&user, &change).await;
+        let plan = async || session.admin.plan_policy_change(&user, &change).await;
         session.carry_out(plan, consent).await.map(drop)
     })
 }

@@ -100,7 +100,7 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
             Command::Drain(args) => drain::run(session, args).await,
             Command::Takeover(args) => takeover::run(session, args).await,
             Command::GiveUpDamage { broker, consent } => {
-                let plan = async |_: Option<&_>| session.admin.plan_give_up_damage(&broker).await;
+                let plan = async || session.admin.plan_give_up_damage(&broker).await;
                 session.carry_out(plan, consent).await.map(drop)
             }
             Command::Manifest(command) => manifest::run(session, command, Kinds::Both).await,

@@ -113,23 +113,22 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
                 return manifest::run(session, command, Kinds::Groups).await;
             }
             Command::Create(it) => {
-                let plan =
-                    async |_: Option<&_>| admin.plan_new_group(&it.group, &it.wanted()).await;
+                let plan = async || admin.plan_new_group(&it.group, &it.wanted()).await;
                 session.carry_out(plan, it.consent).await
             }
             Command::Update(it) => {
-                let plan =
-                    async |_: Option<&_>| admin.plan_group_change(&it.group, &it.wanted()).await;
+                let plan = async || admin.plan_group_change(&it.group, &it.wanted()).await;
                 session.carry_out(plan, it.consent).await
             }
             Command::Delete { group, consent } => {
-                session.carry_out(async |_| admin.plan_group_deletion(&group).await, consent).await
+                session.carry_out(async || admin.plan_group_deletion(&group).await, consent).await
             }
             Command::Rewind { group, to, topics, undo, consent } => {
                 let rewind = Rewind { to, zone: None, topics, undo };
                 let plan =
                     async |shown: Option<&Terms>| admin.plan_rewind(&group, &rewind, shown).await;
-                session.carry_out(plan, consent).await.inspect(|plan| {
+                let plan = session.agree(plan, |plan| plan, consent).await?;
+                session.apply(plan, consent, async || Ok(())).await.inspect(|plan| {
                     if plan.is_applied && !session.json && plan.counts.values().any(|&n| n > 0) {
                         remark(&format!("`ringmq group rewind {group} --undo` takes it back."));
                     }

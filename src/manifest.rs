@@ -73,7 +73,7 @@ pub async fn run(session: &Session, command: Command, kinds: Kinds) -> Result<()
         }
         Command::Apply { file, consent } => {
             let manifest = read(&file)?;
-            let plan = async |_: Option<&_>| session.admin.plan_manifest(&manifest, kinds).await;
+            let plan = async || session.admin.plan_manifest(&manifest, kinds).await;
             session.carry_out(plan, consent).await.map(drop)
         }
     }

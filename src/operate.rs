@@ -118,24 +118,35 @@ impl Session {
         if self.json { say_json(value) } else { text(value) }
     }
 
-    /// Shows the plan, asks if it must, and applies it. An answer can take any time, so after one
-    /// `make_plan` is called again, with the terms that were agreed to.
+    /// Shows the plan, asks if it must, and applies it.
     pub async fn carry_out(
         &self,
-        make_plan: impl AsyncFn(Option<&Terms>) -> ringmq_admin::Result<Plan>,
+        make_plan: impl AsyncFn() -> ringmq_admin::Result<Plan>,
         consent: Consent,
     ) -> Result<Plan> {
-        let mut plan = make_plan(None).await?;
-        if self.present(&plan, consent)? {
-            let shown = plan.terms();
-            plan = make_plan(Some(&shown)).await?;
-            shown.check(&plan.terms())?;
-        }
+        let plan = self.agree(async |_| make_plan().await, |plan| plan, consent).await?;
         self.apply(plan, consent, async || Ok(())).await
     }
 
+    /// Shows the plan of a change, and asks if it must. An answer can take any time, so after one
+    /// `prepare` is called again, with the terms that were agreed to.
+    pub async fn agree<T>(
+        &self,
+        prepare: impl AsyncFn(Option<&Terms>) -> ringmq_admin::Result<T>,
+        plan_of: fn(&T) -> &Plan,
+        consent: Consent,
+    ) -> Result<T> {
+        let mut change = prepare(None).await?;
+        if self.present(plan_of(&change), consent)? {
+            let shown = plan_of(&change).terms();
+            change = prepare(Some(&shown)).await?;
+            shown.check(&plan_of(&change).terms())?;
+        }
+        Ok(change)
+    }
+
     /// Shows the plan, and asks if it must. Returns whether someone has had to answer.
-    pub fn present(&self, plan: &Plan, consent: Consent) -> Result<bool> {
+    fn present(&self, plan: &Plan, consent: Consent) -> Result<bool> {
         let asks = plan.asks_first && !plan.steps.is_empty() && !consent.dry_run;
         let lines = plan
             .steps
@@ -155,7 +166,7 @@ impl Session {
         Ok(asks && !consent.yes)
     }
 
-    /// Applies a plan that has been presented, unless this is a dry run. Its last steps are `rest`.
+    /// Applies a plan that has been agreed to, unless this is a dry run. Its last steps are `rest`.
     pub async fn apply(
         &self,
         mut plan: Plan,

@@ -85,8 +85,7 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
                 .expect("clap has checked it");
             let limits = Limits { brokers, limits: limits.into_iter().collect() };
             let holder = Holder { kind, name };
-            let plan =
-                async |_: Option<&_>| session.admin.plan_quota(&holder, &limits, false).await;
+            let plan = async || session.admin.plan_quota(&holder, &limits, false).await;
             session.carry_out(plan, consent).await.map(drop)
         }
     })

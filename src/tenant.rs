@@ -84,12 +84,11 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
                 let limits = Limits { brokers, limits: limits.into_iter().collect() };
                 let tenant = Holder::tenant(&tenant);
                 session
-                    .carry_out(async |_| admin.plan_quota(&tenant, &limits, true).await, consent)
+                    .carry_out(async || admin.plan_quota(&tenant, &limits, true).await, consent)
                     .await
             }
             Command::Delete { tenant, consent } => {
-                let plan =
-                    async |_: Option<&_>| admin.plan_tenant_deletion(&tenant, &brokers).await;
+                let plan = async || admin.plan_tenant_deletion(&tenant, &brokers).await;
                 session.carry_out(plan, consent).await
             }
         };

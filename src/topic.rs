@@ -119,21 +119,19 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
                 return manifest::run(session, command, Kinds::Topics).await;
             }
             Command::Create(it) => {
-                let plan =
-                    async |_: Option<&_>| admin.plan_new_topic(&it.topic, &it.wanted()).await;
+                let plan = async || admin.plan_new_topic(&it.topic, &it.wanted()).await;
                 session.carry_out(plan, it.consent).await
             }
             Command::Update(it) => {
-                let plan =
-                    async |_: Option<&_>| admin.plan_topic_change(&it.topic, &it.wanted()).await;
+                let plan = async || admin.plan_topic_change(&it.topic, &it.wanted()).await;
                 session.carry_out(plan, it.consent).await
             }
             Command::Delete { topic, consent } => {
-                session.carry_out(async |_| admin.plan_topic_deletion(&topic).await, consent).await
+                session.carry_out(async || admin.plan_topic_deletion(&topic).await, consent).await
             }
             Command::Balance { topics, ordered, consent } => {
                 let balance = Balance { topics, ordered };
-                session.carry_out(async |_| admin.plan_balance(&balance).await, consent).await
+                session.carry_out(async || admin.plan_balance(&balance).await, consent).await
             }
         };
         done.map(drop)

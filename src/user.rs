@@ -143,7 +143,7 @@ async fn carry_out(
         plan().await?;
         say_before_change(&format!("secretKey: {secret}"))?;
     }
-    session.carry_out(async |_| plan().await, consent).await.map(drop)
+    session.carry_out(plan, consent).await.map(drop)
 }
 
 fn row(user: &UserRow) -> [String; 7] {

@@ -1,41 +1,31 @@
 //! Damaged parts of a store: asking about them, and giving up their messages.
 
-use futures_util::future::join_all;
 use ringmq_protocol::body::damage::DamageReport;
 use ringmq_protocol::code::request::GIVE_UP_DAMAGE;
 use ringmq_protocol::{Command, body};
 
 use crate::plan::{Action, Phase};
 use crate::replicas::{Group, Replica, State};
-use crate::sites::{AT_ONCE, is_foreign};
+use crate::sites::is_foreign;
 use crate::{Admin, Plan, Result};
 
 impl Admin {
     /// Fills in each replica's damage. Returns a warning for each that should tell and does not.
     pub(crate) async fn add_damage(&self, groups: &mut [Group]) -> Vec<String> {
-        let answers = |it: &&mut Replica| {
+        let should_tell = |it: &&mut Replica| {
             !matches!(it.state, State::Unreachable | State::Foreign) && !it.has_hung_disk
         };
-        let mut replicas =
-            Vec::from_iter(groups.iter_mut().flat_map(|it| &mut it.replicas).filter(answers));
+        let replicas =
+            Vec::from_iter(groups.iter_mut().flat_map(|it| &mut it.replicas).filter(should_tell));
+        let addresses = Vec::from_iter(replicas.iter().map(|it| &*it.address));
+        let answers = self.ask_at(&addresses, |broker| async move { broker.damage().await }).await;
         let mut warnings = Vec::new();
-        for some in replicas.chunks_mut(AT_ONCE) {
-            let mut asked = Vec::new();
-            for replica in some.iter() {
-                asked.push(
-                    self.ask(&replica.address, |broker| async move { broker.damage().await }),
-                );
-            }
-            let answers = join_all(asked).await;
-            for (replica, answer) in some.iter_mut().zip(answers) {
-                match answer {
-                    Ok(damage) => replica.damage = damage,
-                    Err(error) if is_foreign(&error) => {}
-                    Err(error) => warnings.push(format!(
-                        "{} does not say if it has damage: {error}",
-                        replica.address
-                    )),
-                }
+        for (replica, answer) in replicas.into_iter().zip(answers) {
+            match answer {
+                Ok(damage) => replica.damage = damage,
+                Err(error) if is_foreign(&error) => {}
+                Err(error) => warnings
+                    .push(format!("{} does not say if it has damage: {error}", replica.address)),
             }
         }
         warnings

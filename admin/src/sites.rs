@@ -15,7 +15,7 @@ use crate::{Admin, Error, Result};
 /// A broker that takes longer over a question is left out, with a warning.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Well within the usual limit on open files.
-pub(crate) const AT_ONCE: usize = 128;
+const AT_ONCE: usize = 128;
 
 /// One broker process.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,11 +111,20 @@ impl Admin {
         sites: &[Site],
         question: impl Fn(Broker) -> F,
     ) -> Vec<ringmq_client::Result<T>> {
+        self.ask_at(&Vec::from_iter(sites.iter().map(|site| &*site.address)), question).await
+    }
+
+    /// The same for brokers that need not be in the routes.
+    pub(crate) async fn ask_at<T, F: Future<Output = ringmq_client::Result<T>>>(
+        &self,
+        addresses: &[&str],
+        question: impl Fn(Broker) -> F,
+    ) -> Vec<ringmq_client::Result<T>> {
         let mut answers = Vec::new();
-        for some in sites.chunks(AT_ONCE) {
+        for some in addresses.chunks(AT_ONCE) {
             let mut asked = Vec::new();
-            for site in some {
-                asked.push(self.ask(&site.address, &question));
+            for address in some {
+                asked.push(self.ask(address, &question));
             }
             answers.extend(join_all(asked).await);
         }
@@ -143,7 +152,7 @@ impl Admin {
         ))
     }
 
-    pub(crate) async fn ask<T, F: Future<Output = ringmq_client::Result<T>>>(
+    async fn ask<T, F: Future<Output = ringmq_client::Result<T>>>(
         &self,
         address: &str,
         question: impl Fn(Broker) -> F,

@@ -61,7 +61,7 @@ fn obstacles(state: &DrainState, quiet_for: u64) -> String {
 }
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
-    let plan = async |_: Option<&_>| session.admin.plan_drain(&args.broker, args.undo).await;
+    let plan = async || session.admin.plan_drain(&args.broker, args.undo).await;
     let plan = session.carry_out(plan, args.consent).await?;
     let has_just_left = !plan.steps.is_empty();
     if !plan.is_applied || args.undo || args.no_wait {

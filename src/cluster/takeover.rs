@@ -36,14 +36,9 @@ pub struct Args {
 pub async fn run(session: &Session, args: Args) -> Result<()> {
     let Patience { quiet_for, timeout } = args.patience;
     let options = TakeoverOptions { quiet_for, allows_reordering: args.allow_reordering };
-    let make_plan = async || session.admin.plan_takeover(&args.broker, &args.to, options).await;
-    let mut takeover = make_plan().await?;
-    if session.present(&takeover.plan, args.consent)? {
-        let shown = takeover.plan.terms();
-        takeover = make_plan().await?;
-        shown.check(&takeover.plan.terms())?;
-    }
-    let Takeover { plan, heir, held } = takeover;
+    let prepare =
+        async |_: Option<&_>| session.admin.plan_takeover(&args.broker, &args.to, options).await;
+    let Takeover { plan, heir, held } = session.agree(prepare, |it| &it.plan, args.consent).await?;
     let mut has_just_left = false;
     let hand_on = async || {
         has_just_left = session.admin.hand_on(heir).await?;

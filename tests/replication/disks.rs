@@ -186,10 +186,7 @@ fn a_former_master_with_no_space_to_set_its_tail_aside_waits_for_some() {
     let mut group = Fixed::start(&format!("{ASYNC}\n{}", disk.setting()), 1);
     group.slaves[0].stop();
     connect(&group.master).ok(&wire::send("t", 0, TAIL.repeat(100_000)));
-    group.master.stop();
-    group.slaves[0].boot();
-    group.promote_first_slave();
-    connect(&group.slaves[0]).ok(&keyed("t", 0, "in its place"));
+    group.replace_master_with_stopped_slave("in its place");
 
     group.slaves[0].pause();
     group.master.boot();

@@ -2,6 +2,7 @@
 
 use ringmq_harness::{Broker, NameServer, Process, eventually};
 
+use crate::asks::keyed;
 use crate::*;
 
 pub const ASYNC: &str = "brokerRole=ASYNC_MASTER";
@@ -54,6 +55,15 @@ impl Fixed {
     #[track_caller]
     pub fn command(&self, words: &str) -> Process {
         cluster_command(&self.name_server.address(), words)
+    }
+
+    /// Stops the master, promotes the first slave, which is stopped, and sends it `text`.
+    #[track_caller]
+    pub fn replace_master_with_stopped_slave(&mut self, text: &str) {
+        self.master.stop();
+        self.slaves[0].boot();
+        self.promote_first_slave();
+        connect(&self.slaves[0]).ok(&keyed("t", 0, text));
     }
 
     /// Once the first slave has noticed that its master is gone.

@@ -123,10 +123,7 @@ fn what_only_the_old_master_had_is_set_aside() {
     await_texts(&group.slaves[0], "t", &["shared"]);
     group.slaves[0].stop();
     wire.ok(&keyed("t", 0, "never copied"));
-    group.master.stop();
-    group.slaves[0].boot();
-    group.promote_first_slave();
-    connect(&group.slaves[0]).ok(&keyed("t", 0, "in its place"));
+    group.replace_master_with_stopped_slave("in its place");
 
     group.master.boot();
     await_in_sync(&group.slaves[0], &group.master);

@@ -58,10 +58,7 @@ fn assert_serves_nothing(broker: &Broker, token: i64) {
 #[test]
 fn a_former_master_serves_nothing_until_it_has_compared_its_logs_with_its_successors() {
     let (mut group, token) = with_tail();
-    group.master.stop();
-    group.slaves[0].boot();
-    group.promote_first_slave();
-    connect(&group.slaves[0]).ok(&keyed("t", 0, "in its place"));
+    group.replace_master_with_stopped_slave("in its place");
 
     // The name servers tell it of a successor that does not answer.
     group.slaves[0].pause();

@@ -9,7 +9,7 @@ use ringmq_store::Now;
 use super::metering::Meters;
 use crate::shared::{Shared, Thread};
 
-const SECONDS: usize = 600;
+const SECONDS: usize = ringmq_protocol::body::figures::HISTORY_SECONDS as usize;
 const RECENT_SECONDS: usize = 5;
 
 pub(super) struct Moment {

@@ -145,7 +145,9 @@ impl Node {
         let roster = || self.roster().unwrap_or_default();
         let before = roster();
         let elect = async {
-            while let Some(roster) = Some(roster()).filter(|roster| roster.epoch == before.epoch) {
+            while let roster = roster()
+                && roster.epoch == before.epoch
+            {
                 let proposal = Proposal { version: roster.version, change: change.clone() };
                 pulses.tell(|pulse| pulse.proposal = Some(proposal));
                 sleep(ROSTER_CHECK).await;

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ringmq_admin::replicas::{Remark, Replicas};
+use ringmq_protocol::body::figures::HISTORY_SECONDS;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -30,8 +31,6 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(hand_over))
         .routes(routes!(promote))
 }
-
-const MAX_HISTORY_SECONDS: u32 = 600;
 
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -95,8 +94,8 @@ async fn overview(
     Extension(admin): Extension<Admin>,
     Params(depth): Params<Depth>,
 ) -> Answer<Overview> {
-    if depth.history > MAX_HISTORY_SECONDS {
-        let why = format!("a broker keeps {MAX_HISTORY_SECONDS} seconds of history; ask for less");
+    if depth.history > HISTORY_SECONDS {
+        let why = format!("a broker keeps {HISTORY_SECONDS} seconds of history; ask for less");
         return Err(Error::Invalid(why).into());
     }
     Ok(Json(admin.overview(depth.history, depth.rows.unwrap_or(10)).await?))

@@ -8,6 +8,9 @@ use super::damage::DamageReport;
 use super::stats::Backlog;
 use super::{SubscriptionGroupConfig, TopicConfig};
 
+/// How far back a broker keeps its rates.
+pub const HISTORY_SECONDS: u32 = 600;
+
 /// Since the broker took its present role.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]

@@ -52,7 +52,8 @@ impl Marks {
         }
     }
 
-    pub fn is_under_pressure(self, space: Space) -> bool {
+    pub fn is_under_pressure(self, volume: &Volume) -> bool {
+        let space = volume.space.after_writing(volume.bytes_to_deliver);
         let is_past_early = match self {
             Self::Used { early, .. } => over_percent(space, early) > 0,
             Self::Free(least) => space.available < least.saturating_mul(3),
@@ -148,7 +149,7 @@ mod tests {
     #[test]
     fn free_bytes_ignore_the_percentage() {
         assert_eq!(Marks::Free(1).refusal(&volume(95, 1)), None);
-        assert!(!Marks::Free(1).is_under_pressure(volume(95, 1).space));
+        assert!(!Marks::Free(1).is_under_pressure(&volume(95, 1)));
         assert!(Marks::Free(6).refusal(&volume(95, 1)).unwrap().contains("diskMinFreeBytes"));
     }
 }

@@ -181,10 +181,7 @@ impl Policy {
             })
             .collect();
         for choice in &mut choices {
-            let pressed = |&volume: &usize| {
-                let Volume { space, bytes_to_deliver, .. } = volumes[volume];
-                self.marks.is_under_pressure(space.after_writing(bytes_to_deliver))
-            };
+            let pressed = |&volume: &usize| self.marks.is_under_pressure(&volumes[volume]);
             let is_pressed = choice.log.volumes.iter().any(pressed);
             let due = self.rule_of(choice.log).filter(|rule| rule.is_deletion_hour || is_pressed);
             choice.expire(due, is_pressed);

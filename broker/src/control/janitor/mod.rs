@@ -187,9 +187,9 @@ impl Janitor {
             // A disk that cannot even say how full it is will fail its writes too.
             volume.space = space.unwrap_or(volume.space);
         }
-        let is_pressing = |(Volume { space, bytes_to_deliver, .. }, &before): (&Volume, &u64)| {
-            let has_grown = space.used.saturating_sub(before) > space.available / 100;
-            has_grown || self.marks().is_under_pressure(space.after_writing(*bytes_to_deliver))
+        let is_pressing = |(volume, &before): (&Volume, &u64)| {
+            let has_grown = volume.space.used.saturating_sub(before) > volume.space.available / 100;
+            has_grown || self.marks().is_under_pressure(volume)
         };
         volumes.iter().zip(&*cleaned_at_bytes).any(is_pressing)
     }
