@@ -3,7 +3,7 @@
 use anyhow::Result;
 use ringmq_admin::words::{count, grouped, some, span};
 use ringmq_admin::{GroupChange, GroupDetail, GroupRow, GroupSettings, Kinds, Rewind, Terms};
-use ringmq_protocol::name;
+use ringmq_remoting::name;
 
 use crate::manifest;
 use crate::operate::{Common, Consent, ListArgs, remark, remark_on, warn};

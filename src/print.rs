@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use anyhow::{Result, anyhow};
 use ringmq_admin::Message;
 use ringmq_client::StoredMessage;
-use ringmq_protocol::body::MessageQueue;
+use ringmq_remoting::body::MessageQueue;
 
 /// Ends the command quietly: enough has been printed, or the reader has gone.
 #[derive(Debug)]

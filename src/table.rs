@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use ringmq_admin::words::{grouped, size, span};
-use ringmq_protocol::body::figures::Rate;
-use ringmq_protocol::body::stats::Backlog;
+use ringmq_remoting::body::figures::Rate;
+use ringmq_remoting::body::stats::Backlog;
 use unicode_width::UnicodeWidthStr;
 
 use crate::print::{escape, say};

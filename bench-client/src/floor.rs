@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use ringmq_protocol::code::{request, response};
-use ringmq_protocol::{Codec, Command, Decoder, FrameWriter, Head, frame};
+use ringmq_remoting::code::{request, response};
+use ringmq_remoting::{Codec, Command, Decoder, FrameWriter, Head, frame};
 use rustix::fs::{FallocateFlags, fallocate};
 
 const READ_BYTES: usize = 512 << 10;

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ringmq_protocol::body::figures;
+use ringmq_remoting::body::figures;
 
 use crate::rejection::Cause;
 

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use ringmq_config::BrokerConfig;
-use ringmq_protocol::body::replicas::ReplicaReport;
+use ringmq_remoting::body::replicas::ReplicaReport;
 use tokio::sync::watch;
 use tracing::{error, info};
 

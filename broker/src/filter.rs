@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ringmq_config::BrokerConfig;
-use ringmq_protocol::TagFilter;
-use ringmq_protocol::code::response;
-use ringmq_protocol::sql::Expression;
 use ringmq_reactor::File;
+use ringmq_remoting::TagFilter;
+use ringmq_remoting::code::response;
+use ringmq_remoting::sql::Expression;
 use ringmq_store::{Candidate, Miss};
 
 use crate::rejection::Rejection;

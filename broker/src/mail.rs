@@ -8,8 +8,8 @@ use std::io;
 use std::sync::Arc;
 
 use crossbeam_queue::{ArrayQueue, SegQueue};
-use ringmq_protocol::Head;
 use ringmq_reactor::{File, Waker};
+use ringmq_remoting::Head;
 use ringmq_store::{ChoreDone, Extent, LogId, QueueId, Refusal};
 use tokio::sync::oneshot;
 

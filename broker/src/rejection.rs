@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use ringmq_protocol::code::response;
-use ringmq_protocol::name::NameError;
-use ringmq_protocol::send::SendRefusal;
-use ringmq_protocol::{Excerpt, FieldError, FrameWriter, Head};
+use ringmq_remoting::code::response;
+use ringmq_remoting::name::NameError;
+use ringmq_remoting::send::SendRefusal;
+use ringmq_remoting::{Excerpt, FieldError, FrameWriter, Head};
 use ringmq_store::{DamagedFrames, Refusal};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
 use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
 use ringmq_config::BrokerConfig;
-use ringmq_protocol::body::figures;
-use ringmq_protocol::body::replicas::{ReplicaReport, ReplicationMode};
-use ringmq_protocol::send::SendContext;
+use ringmq_remoting::body::figures;
+use ringmq_remoting::body::replicas::{ReplicaReport, ReplicationMode};
+use ringmq_remoting::send::SendContext;
 use ringmq_store::{Hold, LogId, Now, OsDisk, Refusal};
 use tokio::sync::{mpsc, oneshot, watch};
 

@@ -1,12 +1,12 @@
 //! What several fuzz targets share.
 
-#[path = "../../store/tests/simulation/disk.rs"]
+#[path = "../../broker/store/tests/simulation/disk.rs"]
 pub mod disk;
 pub mod replicas;
 
-use ringmq_protocol::record::NewRecord;
-use ringmq_protocol::send::{SendContext, SendRequest, write_response};
-use ringmq_protocol::{Codec, Decoder, Head, record};
+use ringmq_remoting::record::NewRecord;
+use ringmq_remoting::send::{SendContext, SendRequest, write_response};
+use ringmq_remoting::{Codec, Decoder, Head, record};
 
 /// A send that is accepted must give the records that were planned, and a readable answer.
 pub fn store_send(request: &SendRequest<'_>) {

@@ -1,7 +1,7 @@
 //! The body of a batch, and a message's properties.
 #![no_main]
 
-use ringmq_protocol::send::SendRequest;
+use ringmq_remoting::send::SendRequest;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let properties = String::from_utf8_lossy(bytes);

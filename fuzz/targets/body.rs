@@ -1,7 +1,7 @@
 //! The JSON bodies, and a broker's compressed registration.
 #![no_main]
 
-use ringmq_protocol::body::*;
+use ringmq_remoting::body::*;
 
 /// Whatever is read must be read again once we have written it.
 macro_rules! round_trips {
@@ -23,10 +23,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut history = ringmq_store::retention::ClockHistory::decode(bytes);
     history.observe(0, 1000);
     assert!(history.earliest_reading(std::time::Duration::from_secs(3600)) <= 0);
-    let acks = decode::<ringmq_protocol::pop::BatchAcks>(bytes).unwrap_or_default().acks;
+    let acks = decode::<ringmq_remoting::pop::BatchAcks>(bytes).unwrap_or_default().acks;
     acks.iter().for_each(|ack| assert!(ack.offsets(8).is_none_or(|offsets| offsets.len() <= 8)));
     let change =
-        ringmq_protocol::Command::request(0).with("settingsBefore", String::from_utf8_lossy(bytes));
+        ringmq_remoting::Command::request(0).with("settingsBefore", String::from_utf8_lossy(bytes));
     let (topic, group) = (TopicConfig::new("t", 1), SubscriptionGroupConfig::new("g"));
     _ = (topic.clone().merged(&change, Some(&topic)), group.clone().merged(&change, Some(&group)));
     _ = (SubscriptionGroupConfig::decode(bytes), RegisterBrokerBody::decode(bytes));

@@ -1,10 +1,10 @@
 //! A frame in either codec, and each header that is read from one.
 #![no_main]
 
-use ringmq_protocol::body::TopicConfig;
-use ringmq_protocol::pull::{PullRequest, PullResponse};
-use ringmq_protocol::send::{SendRequest, SendResponse};
-use ringmq_protocol::{Command, Decoder, TagFilter, frame};
+use ringmq_remoting::body::TopicConfig;
+use ringmq_remoting::pull::{PullRequest, PullResponse};
+use ringmq_remoting::send::{SendRequest, SendResponse};
+use ringmq_remoting::{Command, Decoder, TagFilter, frame};
 
 fn serve(bytes: &[u8]) {
     let mut decoder = Decoder::new();

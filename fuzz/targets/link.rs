@@ -9,7 +9,7 @@ use std::time::Duration;
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
 use ringmq_fuzz::disk::SimDisk;
 use ringmq_fuzz::replicas::{CLASS, QUEUE, STORE_ID, blank_disk, master, now, options};
-use ringmq_protocol::body::replicas::ReplicaId;
+use ringmq_remoting::body::replicas::ReplicaId;
 use ringmq_replication::wire::Message;
 use ringmq_replication::{Links, Output, Patience, Rule};
 use ringmq_store::{Adoption, DiskFile, GroupId, Lineage, Log, LogId, LogModel, Position};

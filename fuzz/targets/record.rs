@@ -2,10 +2,10 @@
 #![no_main]
 
 use ringmq_client::StoredMessage;
-use ringmq_protocol::properties::IndexTerms;
-use ringmq_protocol::record::NewRecord;
-use ringmq_protocol::record::sys_flag::*;
-use ringmq_protocol::{OffsetId, record};
+use ringmq_remoting::properties::IndexTerms;
+use ringmq_remoting::record::NewRecord;
+use ringmq_remoting::record::sys_flag::*;
+use ringmq_remoting::{OffsetId, record};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for record in record::iter(bytes).flatten() {

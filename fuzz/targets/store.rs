@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crc_fast::crc32_iscsi;
-use ringmq_protocol::record::{NewRecord, Record};
+use ringmq_remoting::record::{NewRecord, Record};
 use ringmq_store::{
     Class, Flush, GroupId, Hold, Limits, Log, NoteKey, Now, OsDisk, Position, QueueId, Store,
     StoreError, StoreOptions, Stored, TimeBound, TimerId, Token,

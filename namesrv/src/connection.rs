@@ -8,9 +8,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use ringmq_controller::Caller;
-use ringmq_protocol::code::response::SYSTEM_BUSY;
-use ringmq_protocol::frame::frame_len;
-use ringmq_protocol::{Command, Decoder};
+use ringmq_remoting::code::response::SYSTEM_BUSY;
+use ringmq_remoting::frame::frame_len;
+use ringmq_remoting::{Command, Decoder};
 use ringmq_tls::Stream;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;

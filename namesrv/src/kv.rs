@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use ringmq_protocol::body::{self, KvTable};
+use ringmq_remoting::body::{self, KvTable};
 use serde::{Deserialize, Serialize};
 
 use crate::lock;

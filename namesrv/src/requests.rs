@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use ringmq_protocol::body::{self, *};
-use ringmq_protocol::code::request::*;
-use ringmq_protocol::code::response::*;
-use ringmq_protocol::limits::MAX_FRAME_BYTES;
-use ringmq_protocol::{Command, Excerpt, FieldError, name, record};
+use ringmq_remoting::body::{self, *};
+use ringmq_remoting::code::request::*;
+use ringmq_remoting::code::response::*;
+use ringmq_remoting::limits::MAX_FRAME_BYTES;
+use ringmq_remoting::{Command, Excerpt, FieldError, name, record};
 use tracing::info;
 
 use crate::kv::KvError;

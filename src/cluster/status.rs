@@ -5,7 +5,7 @@ use ringmq_admin::replicas::{Group, Replica, Replicas, Role, State};
 use ringmq_admin::words::size;
 use ringmq_config::parse;
 use ringmq_controller::ControllerStatus;
-use ringmq_protocol::body::replicas::ReplicationMode;
+use ringmq_remoting::body::replicas::ReplicationMode;
 
 use crate::operate::{Session, warn};
 use crate::print::{say, say_table};

@@ -21,9 +21,9 @@ mod walk;
 mod wire;
 
 use ringmq_harness::*;
-use ringmq_protocol::Command;
-use ringmq_protocol::code::request::{self, *};
-use ringmq_protocol::code::response::{self, NO_PERMISSION, SUCCESS};
+use ringmq_remoting::Command;
+use ringmq_remoting::code::request::{self, *};
+use ringmq_remoting::code::response::{self, NO_PERMISSION, SUCCESS};
 use serde_json::{Value, json};
 use site::*;
 use wire::*;

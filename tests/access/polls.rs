@@ -1,6 +1,6 @@
 //! Sharing the table of long polls.
 
-use ringmq_protocol::code::response::SYSTEM_BUSY;
+use ringmq_remoting::code::response::SYSTEM_BUSY;
 
 use crate::*;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ringmq_access::{Credentials, Secret, Signer};
 use ringmq_client::Dialer;
-use ringmq_protocol::Decoder;
+use ringmq_remoting::Decoder;
 use tempfile::TempDir;
 
 use crate::*;

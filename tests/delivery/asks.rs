@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use ringmq_protocol::body::TopicConfig;
-use ringmq_protocol::code::request;
-use ringmq_protocol::record::sys_flag;
-use ringmq_protocol::{Command, OffsetId};
+use ringmq_remoting::body::TopicConfig;
+use ringmq_remoting::code::request;
+use ringmq_remoting::record::sys_flag;
+use ringmq_remoting::{Command, OffsetId};
 
 use crate::wire::{Wire, about, property, send};
 

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use ringmq_protocol::Command;
-use ringmq_protocol::code::response::*;
+use ringmq_remoting::Command;
+use ringmq_remoting::code::response::*;
 
 use crate::asks::*;
 use crate::history::{Fate, History};

@@ -1,9 +1,9 @@
 //! A topic that is deleted and created again inherits nothing.
 
-use ringmq_protocol::Command;
-use ringmq_protocol::code::request::{HEART_BEAT, QUERY_MESSAGE};
-use ringmq_protocol::code::response::*;
-use ringmq_protocol::pull::flag;
+use ringmq_remoting::Command;
+use ringmq_remoting::code::request::{HEART_BEAT, QUERY_MESSAGE};
+use ringmq_remoting::code::response::*;
+use ringmq_remoting::pull::flag;
 
 use crate::asks::*;
 use crate::clock::Clock;

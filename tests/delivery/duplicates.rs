@@ -1,8 +1,8 @@
 //! Topics that store a unique key once within their window.
 
-use ringmq_protocol::Command;
-use ringmq_protocol::code::response::*;
-use ringmq_protocol::send::batch;
+use ringmq_remoting::Command;
+use ringmq_remoting::code::response::*;
+use ringmq_remoting::send::batch;
 
 use crate::asks::*;
 use crate::wire::{Wire, noise, property, send};

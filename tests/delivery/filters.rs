@@ -1,7 +1,7 @@
 //! SQL92 on the broker, for pulls and for pops.
 
-use ringmq_protocol::Command;
-use ringmq_protocol::code::response::*;
+use ringmq_remoting::Command;
+use ringmq_remoting::code::response::*;
 
 use crate::asks::{WithProperty, all_ok, stored_offset};
 use crate::popping::{long_pop, pop, take, texts_of, waiter, woken};

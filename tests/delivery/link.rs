@@ -5,8 +5,8 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
 use ringmq_harness::{Broker, PATIENCE};
-use ringmq_protocol::code::request;
-use ringmq_protocol::{Command, Decoder};
+use ringmq_remoting::code::request;
+use ringmq_remoting::{Command, Decoder};
 
 pub struct Link {
     socket: TcpStream,

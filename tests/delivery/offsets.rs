@@ -1,9 +1,9 @@
 //! Where a consumer starts in a queue that it takes over.
 
-use ringmq_protocol::Command;
-use ringmq_protocol::code::request::{QUERY_CONSUMER_OFFSET, UPDATE_CONSUMER_OFFSET};
-use ringmq_protocol::code::response::*;
-use ringmq_protocol::pull::flag;
+use ringmq_remoting::Command;
+use ringmq_remoting::code::request::{QUERY_CONSUMER_OFFSET, UPDATE_CONSUMER_OFFSET};
+use ringmq_remoting::code::response::*;
+use ringmq_remoting::pull::flag;
 
 use crate::asks::*;
 use crate::wire::{about, bodies, pull, send};

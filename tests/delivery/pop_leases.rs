@@ -1,9 +1,9 @@
 //! Receipts, limits, and the offset of a group that pops.
 
-use ringmq_protocol::Command;
-use ringmq_protocol::code::request::BATCH_ACK_MESSAGE;
-use ringmq_protocol::code::response::*;
-use ringmq_protocol::pull::flag;
+use ringmq_remoting::Command;
+use ringmq_remoting::code::request::BATCH_ACK_MESSAGE;
+use ringmq_remoting::code::response::*;
+use ringmq_remoting::pull::flag;
 
 use crate::asks::*;
 use crate::popping::*;

@@ -1,7 +1,7 @@
 //! Ordered pops, and priorities.
 
-use ringmq_protocol::Command;
-use ringmq_protocol::code::response::*;
+use ringmq_remoting::Command;
+use ringmq_remoting::code::response::*;
 
 use crate::asks::*;
 use crate::popping::*;

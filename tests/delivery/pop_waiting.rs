@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use ringmq_protocol::code::response::*;
+use ringmq_remoting::code::response::*;
 
 use crate::asks::*;
 use crate::popping::*;
@@ -18,7 +18,7 @@ fn every_kind_of_arrival_wakes_a_pop_on_every_queue_and_thread() {
         for (round, id) in (0..6).flat_map(|round| (0..4).map(move |id| (round, id))) {
             others.push(connect(broker));
             let pop = long_pop("t").with("queueId", if round < 3 { -1 } else { id });
-            let mut wakes = |request: &ringmq_protocol::Command| {
+            let mut wakes = |request: &ringmq_remoting::Command| {
                 let waiter = waiter(broker, &pop);
                 wire.ok(request);
                 let [popped] = &woken(waiter)[..] else { panic!() };

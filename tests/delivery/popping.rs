@@ -1,8 +1,8 @@
 //! POP requests of the group `g`, and the receipts that a client builds from their answers.
 
 use ringmq_client::StoredMessage;
-use ringmq_protocol::Command;
-use ringmq_protocol::code::{request, response};
+use ringmq_remoting::Command;
+use ringmq_remoting::code::{request, response};
 
 use crate::wire::{Wire, about};
 use crate::{HOUR, text};

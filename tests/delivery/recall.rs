@@ -1,8 +1,8 @@
 //! Taking a timer back.
 
-use ringmq_protocol::Command;
-use ringmq_protocol::code::response::*;
-use ringmq_protocol::recall::RecallHandle;
+use ringmq_remoting::Command;
+use ringmq_remoting::code::response::*;
+use ringmq_remoting::recall::RecallHandle;
 
 use crate::asks::{WithProperty, all_ok, keyed, recall, timer};
 use crate::clock::Clock;

@@ -1,8 +1,8 @@
 //! Replies, which go straight to the producer that waits for them.
 
-use ringmq_protocol::Command;
-use ringmq_protocol::code::request::{PUSH_REPLY_MESSAGE_TO_CLIENT, SEND_REPLY_MESSAGE};
-use ringmq_protocol::code::response::*;
+use ringmq_remoting::Command;
+use ringmq_remoting::code::request::{PUSH_REPLY_MESSAGE_TO_CLIENT, SEND_REPLY_MESSAGE};
+use ringmq_remoting::code::response::*;
 
 use crate::asks::WithProperty;
 use crate::link::Link;

@@ -1,8 +1,8 @@
 //! Send-backs, dead letters, and the locks that orderly consumers take.
 
-use ringmq_protocol::code::request::UNLOCK_BATCH_MQ;
-use ringmq_protocol::code::response::*;
-use ringmq_protocol::pull::flag;
+use ringmq_remoting::code::request::UNLOCK_BATCH_MQ;
+use ringmq_remoting::code::response::*;
+use ringmq_remoting::pull::flag;
 
 use crate::asks::*;
 use crate::popping::{long_pop, pop, take, take_one, texts_of, waiter, woken};

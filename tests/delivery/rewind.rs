@@ -1,7 +1,7 @@
 //! Resetting a group's offsets.
 
-use ringmq_protocol::code::response::*;
-use ringmq_protocol::pull::flag;
+use ringmq_remoting::code::response::*;
+use ringmq_remoting::pull::flag;
 
 use crate::asks::*;
 use crate::popping::*;

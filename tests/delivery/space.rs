@@ -1,8 +1,8 @@
 //! Timers on a small disk. Delivering one copies it, so it takes its space twice for a while.
 
 use ringmq_harness::{Broker, LoopDisk, assert_says, eventually};
-use ringmq_protocol::Command;
-use ringmq_protocol::code::response::{SERVICE_NOT_AVAILABLE, SUCCESS};
+use ringmq_remoting::Command;
+use ringmq_remoting::code::response::{SERVICE_NOT_AVAILABLE, SUCCESS};
 
 use crate::asks::{WithProperty, all_ok};
 use crate::clock::Clock;

@@ -2,7 +2,7 @@
 
 use ringmq_client::StoredMessage;
 use ringmq_harness::{Broker, eventually, queue};
-use ringmq_protocol::code::response::*;
+use ringmq_remoting::code::response::*;
 
 use crate::asks::{WithProperty, all_ok, keyed, recall, timer};
 use crate::clock::Clock;

@@ -4,9 +4,9 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use ringmq_harness::{Broker, LoopDisk, eventually, evict};
-use ringmq_protocol::code::{request, response};
-use ringmq_protocol::{Command, OffsetId};
 use ringmq_reactor::{File, FileRange};
+use ringmq_remoting::code::{request, response};
+use ringmq_remoting::{Command, OffsetId};
 
 use crate::wire::{Wire, about, bodies, noise, property, pull, send};
 use crate::{SMALL_SEGMENTS, segments};

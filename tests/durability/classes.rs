@@ -1,7 +1,7 @@
 //! Storage classes. `power.rs` tests their flush modes.
 
 use ringmq_harness::{Broker, Ledger, assert_says, block_on, eventually};
-use ringmq_protocol::body::TopicConfig;
+use ringmq_remoting::body::TopicConfig;
 
 use crate::retention::{await_empty, held_open};
 use crate::{MIB, SMALL_SEGMENTS, assert_unavailable, bytes_in, let_retention_run};

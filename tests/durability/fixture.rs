@@ -8,9 +8,9 @@ use std::process::Command;
 
 use ringmq_client::{KeyQuery, Message};
 use ringmq_harness::{Broker, block_on, eventually, queue, run};
-use ringmq_protocol::Command as Request;
-use ringmq_protocol::body::SubscriptionGroupConfig;
-use ringmq_protocol::code::request::{ACK_MESSAGE, DELETE_TOPIC_IN_BROKER, POP_MESSAGE};
+use ringmq_remoting::Command as Request;
+use ringmq_remoting::body::SubscriptionGroupConfig;
+use ringmq_remoting::code::request::{ACK_MESSAGE, DELETE_TOPIC_IN_BROKER, POP_MESSAGE};
 
 use crate::SMALL_SEGMENTS;
 use crate::wire::{self, Wire, about, bodies, long_poll, property};

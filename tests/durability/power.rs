@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use ringmq_harness::{Broker, Ledger, LoopDisk, Signal, assert_says, block_on, cores, eventually};
-use ringmq_protocol::body::TopicConfig;
+use ringmq_remoting::body::TopicConfig;
 
 use crate::{assert_unavailable, round_time};
 

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use ringmq_client::PullStatus;
 use ringmq_harness::{Broker, Ledger, assert_says, block_on, eventually, scratch};
-use ringmq_protocol::body::SubscriptionGroupConfig;
+use ringmq_remoting::body::SubscriptionGroupConfig;
 
 use crate::{
     MIB, SMALL_SEGMENTS, assert_unavailable, bytes_in, files_ending, index_files, let_retention_run,

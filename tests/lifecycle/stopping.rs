@@ -1,7 +1,7 @@
 //! SIGTERM.
 
 use ringmq_harness::{Broker, Ledger, NameServer, block_on, cores, eventually, queue, spawn};
-use ringmq_protocol::pull::{PullRequest, flag};
+use ringmq_remoting::pull::{PullRequest, flag};
 
 fn stop_under_load(settings: &str) {
     let name_server = NameServer::start("");

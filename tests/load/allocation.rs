@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
 use ringmq_config::{BrokerConfig, Overrides};
 use ringmq_harness::cores;
-use ringmq_protocol::Command;
-use ringmq_protocol::code::request::UPDATE_CONSUMER_OFFSET;
-use ringmq_protocol::code::response::SUCCESS;
+use ringmq_remoting::Command;
+use ringmq_remoting::code::request::UPDATE_CONSUMER_OFFSET;
+use ringmq_remoting::code::response::SUCCESS;
 use tokio::sync::oneshot;
 
 use crate::probe::Threads;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ringmq_harness::{Broker, LoopDisk, cores};
-use ringmq_protocol::code::response::{SERVICE_NOT_AVAILABLE, SUCCESS};
+use ringmq_remoting::code::response::{SERVICE_NOT_AVAILABLE, SUCCESS};
 
 use crate::flood::{Flood, Shape};
 use crate::probe::{MIB, can_open, peak_anonymous_bytes};

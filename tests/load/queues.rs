@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use ringmq_harness::{Broker, Process};
-use ringmq_protocol::body::TopicConfig;
-use ringmq_protocol::code::request::QUERY_CONSUMER_OFFSET;
-use ringmq_protocol::code::response::SUCCESS;
-use ringmq_protocol::pull::flag;
+use ringmq_remoting::body::TopicConfig;
+use ringmq_remoting::code::request::QUERY_CONSUMER_OFFSET;
+use ringmq_remoting::code::response::SUCCESS;
+use ringmq_remoting::pull::flag;
 
 use crate::probe::{MIB, peak_anonymous_bytes};
 use crate::wire::{Wire, about, bodies, pull, send};

@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use ringmq_harness::{Broker, eventually};
-use ringmq_protocol::Command;
-use ringmq_protocol::code::response::SUCCESS;
+use ringmq_remoting::Command;
+use ringmq_remoting::code::response::SUCCESS;
 
 use crate::probe::{MIB, bystander, peak_anonymous_bytes};
 use crate::wire::{Wire, bodies, long_poll, property, send};

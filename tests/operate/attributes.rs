@@ -1,6 +1,6 @@
 //! Attributes that ringmq does not obey: refused when they are typed, and left out when copied.
 
-use ringmq_protocol::body::TopicConfig;
+use ringmq_remoting::body::TopicConfig;
 
 use crate::old_store::OldStore;
 use crate::*;

@@ -1,6 +1,6 @@
 //! The servers' logs.
 
-use ringmq_protocol::body::SubscriptionGroupConfig;
+use ringmq_remoting::body::SubscriptionGroupConfig;
 
 use crate::*;
 

@@ -27,7 +27,7 @@ mod wire;
 
 use ringmq_client::Message;
 use ringmq_harness::*;
-use ringmq_protocol::Command;
-use ringmq_protocol::code::request::*;
+use ringmq_remoting::Command;
+use ringmq_remoting::code::request::*;
 use serde_json::{Value, json};
 use site::*;

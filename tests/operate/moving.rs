@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_protocol::body::perm;
+use ringmq_remoting::body::perm;
 
 use crate::*;
 

@@ -1,7 +1,7 @@
 //! A name server with some masters, and what the tests do to them.
 
 use ringmq_client::SendReceipt;
-use ringmq_protocol::pull::{PullRequest, flag};
+use ringmq_remoting::pull::{PullRequest, flag};
 
 use crate::*;
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ringmq_protocol::body::perm;
-use ringmq_protocol::code::response::NO_PERMISSION;
-use ringmq_protocol::pull::{PullRequest, flag};
+use ringmq_remoting::body::perm;
+use ringmq_remoting::code::response::NO_PERMISSION;
+use ringmq_remoting::pull::{PullRequest, flag};
 
 use crate::*;
 

@@ -1,6 +1,6 @@
 //! Messages that are held back, retried or skipped, in timelines and in plans to delete.
 
-use ringmq_protocol::code::request;
+use ringmq_remoting::code::request;
 
 use crate::asks::{self, WithProperty, half, keyed, recall, send_back, timer, token};
 use crate::wire::{Wire, about, send};

@@ -1,7 +1,7 @@
 //! What a master with a fixed role waits for before it answers a send.
 
 use ringmq_harness::throughout;
-use ringmq_protocol::code::response::{FLUSH_SLAVE_TIMEOUT, SLAVE_NOT_AVAILABLE, SUCCESS};
+use ringmq_remoting::code::response::{FLUSH_SLAVE_TIMEOUT, SLAVE_NOT_AVAILABLE, SUCCESS};
 
 use crate::asks::{WithProperty, keyed};
 use crate::fixed::{ASYNC, Fixed, SYNC};

@@ -1,6 +1,6 @@
 //! Topics and offsets on a master that lacks its replicas.
 
-use ringmq_protocol::code::response::SERVICE_NOT_AVAILABLE;
+use ringmq_remoting::code::response::SERVICE_NOT_AVAILABLE;
 
 use crate::asks::{all_ok, commit_offset, keyed, stored_offset};
 use crate::controlled::{Controlled, others};

@@ -1,7 +1,7 @@
 //! Slaves that start from nothing, or from what the master has long deleted.
 
 use ringmq_harness::{block_on, throughout};
-use ringmq_protocol::code::response::{SLAVE_NOT_AVAILABLE, SUCCESS};
+use ringmq_remoting::code::response::{SLAVE_NOT_AVAILABLE, SUCCESS};
 
 use crate::asks::*;
 use crate::fixed::{ASYNC, Fixed, SYNC};

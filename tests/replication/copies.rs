@@ -1,7 +1,7 @@
 //! How many copies a group has under a controller, and what operators are told of that.
 
 use ringmq_harness::{assert_says, throughout};
-use ringmq_protocol::code::response::SERVICE_NOT_AVAILABLE;
+use ringmq_remoting::code::response::SERVICE_NOT_AVAILABLE;
 
 use crate::asks::keyed;
 use crate::controlled::{ALL, Controlled, others};

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use ringmq_harness::{LoopDisk, assert_says, throughout, within};
-use ringmq_protocol::code::response::{SERVICE_NOT_AVAILABLE, SUCCESS};
+use ringmq_remoting::code::response::{SERVICE_NOT_AVAILABLE, SUCCESS};
 
 use crate::asks::{commit_offset, keyed};
 use crate::controlled::Controlled;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringmq_harness::throughout;
-use ringmq_protocol::code::response::{SERVICE_NOT_AVAILABLE, SUCCESS};
+use ringmq_remoting::code::response::{SERVICE_NOT_AVAILABLE, SUCCESS};
 
 use crate::acknowledgements::has_answer;
 use crate::asks::{WithProperty, keyed};

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::JoinHandle;
 
 use ringmq_harness::assert_says;
-use ringmq_protocol::code::response::SUCCESS;
+use ringmq_remoting::code::response::SUCCESS;
 
 use crate::asks::keyed;
 use crate::controlled::{Controlled, others};

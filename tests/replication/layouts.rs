@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ringmq_client::{Cluster, Message, Producer};
 use ringmq_harness::{NameServer, Port, block_on, cores};
-use ringmq_protocol::code::response::SERVICE_NOT_AVAILABLE;
+use ringmq_remoting::code::response::SERVICE_NOT_AVAILABLE;
 
 use crate::fixed::{ASYNC, Fixed, SYNC, slave};
 use crate::wire::send;

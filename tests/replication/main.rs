@@ -32,8 +32,8 @@ use std::time::{Duration, SystemTime};
 
 use ringmq_client::StoredMessage;
 use ringmq_harness::{Broker, Ledger, Port, Process, eventually, files_in, queue, run};
-use ringmq_protocol::body::replicas::Copier;
-use ringmq_protocol::code::request::GET_MAX_OFFSET;
+use ringmq_remoting::body::replicas::Copier;
+use ringmq_remoting::code::request::GET_MAX_OFFSET;
 use wire::{Wire, about};
 
 /// In milliseconds. Longer than any test.

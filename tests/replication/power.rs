@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringmq_harness::{LoopDisk, assert_says, throughout};
-use ringmq_protocol::code::response::SERVICE_NOT_AVAILABLE;
+use ringmq_remoting::code::response::SERVICE_NOT_AVAILABLE;
 
 use crate::asks::{WithProperty, keyed};
 use crate::controlled::Controlled;

@@ -1,8 +1,8 @@
 //! `ringmq cluster promote`, what the new master knows, and the old one's return.
 
 use ringmq_harness::{assert_says, block_on};
-use ringmq_protocol::body::SubscriptionGroupConfig;
-use ringmq_protocol::code::response::SERVICE_NOT_AVAILABLE;
+use ringmq_remoting::body::SubscriptionGroupConfig;
+use ringmq_remoting::code::response::SERVICE_NOT_AVAILABLE;
 
 use crate::asks::*;
 use crate::fixed::{ASYNC, Fixed, SYNC};

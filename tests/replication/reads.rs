@@ -1,8 +1,8 @@
 //! Consumers on slaves.
 
 use ringmq_harness::throughout;
-use ringmq_protocol::code::response::{PULL_NOT_FOUND, PULL_RETRY_IMMEDIATELY};
-use ringmq_protocol::pull::flag;
+use ringmq_remoting::code::response::{PULL_NOT_FOUND, PULL_RETRY_IMMEDIATELY};
+use ringmq_remoting::pull::flag;
 
 use crate::asks::{all_ok, commit_offset, keyed, stored_offset};
 use crate::fixed::{ASYNC, Fixed, SYNC};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ringmq_harness::{PATIENCE, Port, assert_says, eventually_some, fingerprint};
-use ringmq_protocol::code::response::{SLAVE_NOT_AVAILABLE, SUCCESS};
+use ringmq_remoting::code::response::{SLAVE_NOT_AVAILABLE, SUCCESS};
 
 use crate::asks::keyed;
 use crate::fixed::{Fixed, SYNC, slave};

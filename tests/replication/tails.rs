@@ -1,9 +1,9 @@
 //! No replica serves messages that it may yet have to set aside.
 
 use ringmq_harness::{assert_says, throughout};
-use ringmq_protocol::Command;
-use ringmq_protocol::code::request::{GET_TOPIC_STATS_INFO, QUERY_MESSAGE, VIEW_MESSAGE_BY_ID};
-use ringmq_protocol::code::response::{QUERY_NOT_FOUND, SERVICE_NOT_AVAILABLE, SUCCESS};
+use ringmq_remoting::Command;
+use ringmq_remoting::code::request::{GET_TOPIC_STATS_INFO, QUERY_MESSAGE, VIEW_MESSAGE_BY_ID};
+use ringmq_remoting::code::response::{QUERY_NOT_FOUND, SERVICE_NOT_AVAILABLE, SUCCESS};
 
 use crate::acknowledgements::has_answer;
 use crate::asks::{WithProperty, keyed, token};

@@ -1,10 +1,10 @@
 //! What may create or change a topic or a group.
 
 use ringmq_harness::{Broker, block_on};
-use ringmq_protocol::Command;
-use ringmq_protocol::body::{SubscriptionGroupConfig, TopicConfig, perm};
-use ringmq_protocol::code::request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP;
-use ringmq_protocol::code::response::*;
+use ringmq_remoting::Command;
+use ringmq_remoting::body::{SubscriptionGroupConfig, TopicConfig, perm};
+use ringmq_remoting::code::request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP;
+use ringmq_remoting::code::response::*;
 use serde_json::json;
 
 use crate::wire::{Wire, send};

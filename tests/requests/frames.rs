@@ -4,9 +4,9 @@ use std::net::Shutdown;
 use std::time::Duration;
 
 use ringmq_harness::{eventually, queue};
-use ringmq_protocol::code::response::*;
-use ringmq_protocol::limits::{MAX_FIELDS, MAX_FRAME_BYTES, MAX_HEADER_BYTES, MAX_NESTING};
-use ringmq_protocol::{Codec, Command};
+use ringmq_remoting::code::response::*;
+use ringmq_remoting::limits::{MAX_FIELDS, MAX_FRAME_BYTES, MAX_HEADER_BYTES, MAX_NESTING};
+use ringmq_remoting::{Codec, Command};
 
 use crate::wire::{Wire, noise, numbered, send};
 use crate::with_each_thread_count;

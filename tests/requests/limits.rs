@@ -4,11 +4,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use ringmq_harness::{eventually, queue};
-use ringmq_protocol::Command;
-use ringmq_protocol::body::{self, SubscriptionGroupConfig, TopicConfig};
-use ringmq_protocol::code::request::*;
-use ringmq_protocol::code::response::*;
-use ringmq_protocol::limits::*;
+use ringmq_remoting::Command;
+use ringmq_remoting::body::{self, SubscriptionGroupConfig, TopicConfig};
+use ringmq_remoting::code::request::*;
+use ringmq_remoting::code::response::*;
+use ringmq_remoting::limits::*;
 
 use crate::wire::{Wire, about, bodies, noise, property, pull, send, send_batch};
 use crate::with_each_thread_count;
@@ -57,7 +57,7 @@ fn properties() {
             |len| send("t", 0, "x").with("properties", property("p", &"v".repeat(len)));
         wire.ok(&with_value(1));
         let answer = wire.call(&pull("t", 0, 0));
-        let others = ringmq_protocol::Record::parse(&answer.body).unwrap().properties().len() - 1;
+        let others = ringmq_remoting::Record::parse(&answer.body).unwrap().properties().len() - 1;
         wire.refused(MESSAGE_ILLEGAL, "properties", &with_value(MAX_PROPERTIES_BYTES - others + 1));
         wire.refused(MESSAGE_ILLEGAL, "properties", &with_value(1 << 20));
         wire.ok(&with_value(MAX_PROPERTIES_BYTES - others));

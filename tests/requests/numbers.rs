@@ -1,9 +1,9 @@
 //! Negative, extreme and unreadable numbers, and queues that do not exist.
 
 use ringmq_harness::queue;
-use ringmq_protocol::body::TopicConfig;
-use ringmq_protocol::code::request::*;
-use ringmq_protocol::code::response::*;
+use ringmq_remoting::body::TopicConfig;
+use ringmq_remoting::code::request::*;
+use ringmq_remoting::code::response::*;
 
 use crate::storm::valid_requests;
 use crate::wire::{Wire, about, bodies, pull, send};

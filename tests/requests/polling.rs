@@ -3,15 +3,15 @@
 use std::time::{Duration, Instant};
 
 use ringmq_harness::eventually;
-use ringmq_protocol::code::request::{POP_MESSAGE, QUERY_CONSUMER_OFFSET, UPDATE_CONSUMER_OFFSET};
-use ringmq_protocol::code::response::*;
-use ringmq_protocol::pull::flag;
+use ringmq_remoting::code::request::{POP_MESSAGE, QUERY_CONSUMER_OFFSET, UPDATE_CONSUMER_OFFSET};
+use ringmq_remoting::code::response::*;
+use ringmq_remoting::pull::flag;
 
 use crate::wire::{Wire, about, bodies, long_poll, numbered, property, send};
 use crate::with_each_thread_count;
 
 /// Returns once the poll is parked, which a later request that overtakes it shows.
-fn park(wire: &mut Wire, queue: i32, poll: &ringmq_protocol::Command) {
+fn park(wire: &mut Wire, queue: i32, poll: &ringmq_remoting::Command) {
     wire.post(poll);
     wire.max_offset("t", queue);
 }

@@ -1,7 +1,7 @@
 //! Which sends are refused, and the order of those that are not.
 
 use ringmq_harness::queue;
-use ringmq_protocol::code::response::*;
+use ringmq_remoting::code::response::*;
 
 use crate::wire::{Wire, property, send, send_batch};
 use crate::with_each_thread_count;
@@ -17,7 +17,7 @@ fn batches_that_ask_to_wait_and_sends_to_system_topics_are_refused() {
             ("TIMER_DELIVER_MS", "99999999999999", 0, "timed"),
             ("TRAN_MSG", "true", 4, "transactional"),
         ] {
-            let asking = |request: ringmq_protocol::Command| {
+            let asking = |request: ringmq_remoting::Command| {
                 request.with("properties", property(name, value)).with("sysFlag", sys_flag)
             };
             wire.refused(MESSAGE_ILLEGAL, words, &asking(send_batch("new", 0, 2, b"x")));
@@ -77,8 +77,8 @@ fn a_refused_creation_answers_only_its_own_send() {
 
 #[test]
 fn a_bad_send_back_is_refused_unless_its_client_would_take_that_for_success() {
-    use ringmq_protocol::code::request::CONSUMER_SEND_MSG_BACK;
-    use ringmq_protocol::{Command, Language};
+    use ringmq_remoting::code::request::CONSUMER_SEND_MSG_BACK;
+    use ringmq_remoting::{Command, Language};
     with_each_thread_count("", |broker| {
         let (mut wire, mut go) =
             (Wire::to(&broker.address()), Command::request(CONSUMER_SEND_MSG_BACK));

@@ -4,12 +4,12 @@ use std::io::Write;
 
 use fastrand::Rng;
 use ringmq_harness::{Broker, queue, run};
-use ringmq_protocol::body::{self, *};
-use ringmq_protocol::code::request::*;
-use ringmq_protocol::frame::frame_len;
-use ringmq_protocol::recall::RecallHandle;
-use ringmq_protocol::send::SendRequest;
-use ringmq_protocol::{Codec, Command, Decoder, Head};
+use ringmq_remoting::body::{self, *};
+use ringmq_remoting::code::request::*;
+use ringmq_remoting::frame::frame_len;
+use ringmq_remoting::recall::RecallHandle;
+use ringmq_remoting::send::SendRequest;
+use ringmq_remoting::{Codec, Command, Decoder, Head};
 
 use crate::numbers::EXTREMES;
 use crate::wire::{Wire, about, noise, property, pull, send, send_batch};

@@ -7,10 +7,10 @@ use std::net::TcpStream;
 use ringmq_harness::PATIENCE;
 #[allow(unused_imports, reason = "likewise")]
 pub use ringmq_harness::noise;
-use ringmq_protocol::code::{request, response};
-use ringmq_protocol::pull::flag;
-use ringmq_protocol::send::batch;
-use ringmq_protocol::{Command, Decoder, record};
+use ringmq_remoting::code::{request, response};
+use ringmq_remoting::pull::flag;
+use ringmq_remoting::send::batch;
+use ringmq_remoting::{Command, Decoder, record};
 
 pub struct Wire(BufReader<TcpStream>);
 

@@ -5,10 +5,10 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ringmq_protocol::body::{self, ClusterInfo};
-use ringmq_protocol::code::{request, response};
-use ringmq_protocol::name::AUTO_CREATE_TOPIC;
-use ringmq_protocol::{Command, Decoder, frame};
+use ringmq_remoting::body::{self, ClusterInfo};
+use ringmq_remoting::code::{request, response};
+use ringmq_remoting::name::AUTO_CREATE_TOPIC;
+use ringmq_remoting::{Command, Decoder, frame};
 
 use super::Broker;
 use super::line::Line;

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::net::Shutdown;
 
 use anyhow::{Context, Result, ensure};
-use ringmq_protocol::{Decoder, Frame, frame};
+use ringmq_remoting::{Decoder, Frame, frame};
 use tokio::sync::Notify;
 use tokio_uring::buf::BoundedBuf;
 use tokio_uring::net::TcpStream;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use ringmq_access::{Credentials, Signer};
 use ringmq_client::Dialer;
-use ringmq_protocol::frame::frame_len;
+use ringmq_remoting::frame::frame_len;
 use ringmq_tls::Session;
 
 pub(super) struct Line {

@@ -13,7 +13,7 @@ use std::net::TcpStream;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use ringmq_protocol::{Codec, Head, Language};
+use ringmq_remoting::{Codec, Head, Language};
 
 pub(crate) use self::probe::attempt;
 use crate::consumer::Consumer;

@@ -1,11 +1,11 @@
 //! One attempt of the probe: a fresh route, and a send to its master.
 
 use anyhow::{Context, Result, bail};
-use ringmq_protocol::body::replicas::ReplicaReport;
-use ringmq_protocol::body::{self, TopicRouteData};
-use ringmq_protocol::code::{request, response};
-use ringmq_protocol::send::SendRequest;
-use ringmq_protocol::{Codec, Command, Head};
+use ringmq_remoting::body::replicas::ReplicaReport;
+use ringmq_remoting::body::{self, TopicRouteData};
+use ringmq_remoting::code::{request, response};
+use ringmq_remoting::send::SendRequest;
+use ringmq_remoting::{Codec, Command, Head};
 use serde::Deserialize;
 
 use super::Cluster;

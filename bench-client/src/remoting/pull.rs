@@ -1,9 +1,9 @@
 //! Long-polling pulls, one outstanding for each queue.
 
 use anyhow::{Context, Result};
-use ringmq_protocol::code::{request, response};
-use ringmq_protocol::pull::{PullRequest, PullResponse, flag};
-use ringmq_protocol::{Frame, record};
+use ringmq_remoting::code::{request, response};
+use ringmq_remoting::pull::{PullRequest, PullResponse, flag};
+use ringmq_remoting::{Frame, record};
 
 use super::Cluster;
 use super::connection::{Session, WRITE_BYTES};

@@ -4,11 +4,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
-use ringmq_protocol::code::response;
-use ringmq_protocol::properties::{self, UNIQ_KEY, WAIT};
-use ringmq_protocol::send::batch::Entry;
-use ringmq_protocol::send::{SendRequest, SendResponse};
-use ringmq_protocol::{Codec, Frame};
+use ringmq_remoting::code::response;
+use ringmq_remoting::properties::{self, UNIQ_KEY, WAIT};
+use ringmq_remoting::send::batch::Entry;
+use ringmq_remoting::send::{SendRequest, SendResponse};
+use ringmq_remoting::{Codec, Frame};
 
 use super::connection::{Session, WRITE_BYTES};
 use super::{Broker, Cluster};

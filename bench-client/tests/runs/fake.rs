@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use ringmq_protocol::code::{request, response};
-use ringmq_protocol::pull::PullRequest;
-use ringmq_protocol::record::NewRecord;
-use ringmq_protocol::send::{SendRequest, batch};
-use ringmq_protocol::{Command, Decoder, frame, properties};
+use ringmq_remoting::code::{request, response};
+use ringmq_remoting::pull::PullRequest;
+use ringmq_remoting::record::NewRecord;
+use ringmq_remoting::send::{SendRequest, batch};
+use ringmq_remoting::{Command, Decoder, frame, properties};
 
 /// The send that is mistreated.
 const VICTIM: u64 = 20;

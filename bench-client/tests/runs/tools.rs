@@ -48,7 +48,7 @@ fn the_floor_stores_every_byte_that_it_acknowledges() {
         let file = std::fs::read_dir(dir.path()).unwrap().next().unwrap().unwrap();
         let stored = std::fs::read(file.path()).unwrap();
         let (mut at, mut frames) = (0, 0);
-        while let Ok(Some(length)) = ringmq_protocol::frame::frame_len(&stored[at..]) {
+        while let Ok(Some(length)) = ringmq_remoting::frame::frame_len(&stored[at..]) {
             (at, frames) = (at + length, frames + 1);
         }
         assert_eq!((at as u64, frames), (sent.traffic.bytes, sent.traffic.requests));

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use ringmq_config::BrokerConfig;
-use ringmq_protocol::body::attributes::{DEDUP_WINDOW, STORAGE_CLASS};
-use ringmq_protocol::body::{SubscriptionGroupConfig, TopicConfig, perm};
-use ringmq_protocol::{Excerpt, name};
+use ringmq_remoting::body::attributes::{DEDUP_WINDOW, STORAGE_CLASS};
+use ringmq_remoting::body::{SubscriptionGroupConfig, TopicConfig, perm};
+use ringmq_remoting::{Excerpt, name};
 use ringmq_store::{GroupId, LogId, Now, OpenLog, OsDisk, QueueId, Store};
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ringmq_config::BrokerConfig;
-use ringmq_protocol::body::{RequestMode, SetRequestMode, SubscriptionGroupConfig, TopicConfig};
+use ringmq_remoting::body::{RequestMode, SetRequestMode, SubscriptionGroupConfig, TopicConfig};
 use ringmq_store::{GroupId, OpenLog, OsDisk, StoreOptions};
 
 pub use super::topic::Place;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ringmq_access::User;
-use ringmq_protocol::body::TopicConfig;
-use ringmq_protocol::body::quota::{Amounts, Holder, HolderKind, Measure};
-use ringmq_protocol::name;
+use ringmq_remoting::body::TopicConfig;
+use ringmq_remoting::body::quota::{Amounts, Holder, HolderKind, Measure};
+use ringmq_remoting::name;
 
 use super::Catalog;
 use crate::quota::exceeded;
@@ -39,7 +39,7 @@ impl Entry {
             }
             Self::Limits(Holder { kind, name }, limits) => (
                 format!("{QUOTA_KEY}{}/{name}", kind.name()),
-                limits.as_ref().map(ringmq_protocol::body::encode),
+                limits.as_ref().map(ringmq_remoting::body::encode),
             ),
         }
     }

@@ -1,7 +1,7 @@
 //! A topic, with where its queues are and what its attributes ask for.
 
-use ringmq_protocol::body::{TopicConfig, attributes};
-use ringmq_protocol::name;
+use ringmq_remoting::body::{TopicConfig, attributes};
+use ringmq_remoting::name;
 use ringmq_store::{LogId, QueueId};
 
 use crate::rejection::Rejection;

@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use ringmq_access::{Actions, Identity, Kind};
-use ringmq_protocol::body::{
+use ringmq_remoting::body::{
     self, DataVersion, SubscriptionGroupConfig, SubscriptionGroupTable, TopicConfig,
     TopicConfigTable, perm,
 };
-use ringmq_protocol::{Command, Excerpt, name};
+use ringmq_remoting::{Command, Excerpt, name};
 use ringmq_store::{ChangedRow, LogId, Refusal};
 use tracing::info;
 

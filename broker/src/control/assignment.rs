@@ -1,10 +1,10 @@
 //! Sharing a topic's queues among a group, for clients that leave that to the broker.
 
-use ringmq_protocol::body::{
+use ringmq_remoting::body::{
     self, Assignment, AssignmentRequest, Assignments, MessageModel, MessageQueue, RequestMode,
     RequestModes, SetRequestMode,
 };
-use ringmq_protocol::{Command, Excerpt, name};
+use ringmq_remoting::{Command, Excerpt, name};
 
 use super::{Answer, Control, success};
 use crate::catalog::Mode;

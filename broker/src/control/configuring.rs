@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use ringmq_config::{parse_changes, print_changes};
-use ringmq_protocol::Command;
-use ringmq_protocol::body::{self, DataVersion};
+use ringmq_remoting::Command;
+use ringmq_remoting::body::{self, DataVersion};
 use tracing::info;
 
 use super::{Answer, Control, success};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use ringmq_config::BrokerConfig;
-use ringmq_protocol::body::{
+use ringmq_remoting::body::{
     Connection, ConsumerConnections, ConsumerData, MessageModel, SubscriptionData,
 };
 
@@ -269,7 +269,7 @@ fn merge(current: &Subscriptions, data: &ConsumerData, config: &BrokerConfig) ->
 
 #[cfg(test)]
 mod tests {
-    use ringmq_protocol::TagFilter;
+    use ringmq_remoting::TagFilter;
 
     use super::*;
     use crate::worker::ConnectionId;

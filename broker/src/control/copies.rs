@@ -1,10 +1,10 @@
 //! Storing a message on the control plane's behalf.
 
-use ringmq_protocol::body::{TopicConfig, perm};
-use ringmq_protocol::code::response;
-use ringmq_protocol::limits::MAX_PROPERTIES_BYTES;
-use ringmq_protocol::record::NewRecord;
-use ringmq_protocol::{Excerpt, Record};
+use ringmq_remoting::body::{TopicConfig, perm};
+use ringmq_remoting::code::response;
+use ringmq_remoting::limits::MAX_PROPERTIES_BYTES;
+use ringmq_remoting::record::NewRecord;
+use ringmq_remoting::{Excerpt, Record};
 use ringmq_store::Hold;
 
 use super::Control;

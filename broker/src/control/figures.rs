@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use ringmq_access::{Identity, Kind};
-use ringmq_protocol::body::figures::{GroupFigures, Page, Reading, TopicFigures, Vitals};
-use ringmq_protocol::body::stats::Backlog;
-use ringmq_protocol::{Command, body, name};
+use ringmq_remoting::body::figures::{GroupFigures, Page, Reading, TopicFigures, Vitals};
+use ringmq_remoting::body::stats::Backlog;
+use ringmq_remoting::{Command, body, name};
 use ringmq_store::Now;
 use serde::Serialize;
 

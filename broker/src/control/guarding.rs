@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ringmq_access::{Event, Identity};
-use ringmq_protocol::{Command, Decoder, body};
+use ringmq_remoting::{Command, Decoder, body};
 
 use super::{Answer, Control, success};
 use crate::catalog::{Catalog, Entry};

@@ -1,9 +1,9 @@
 //! Requests that present a handle to a message: recalls, and acknowledgements in a batch.
 
-use ringmq_protocol::code::response;
-use ringmq_protocol::pop::BatchAcks;
-use ringmq_protocol::recall::RecallHandle;
-use ringmq_protocol::{Command, body};
+use ringmq_remoting::code::response;
+use ringmq_remoting::pop::BatchAcks;
+use ringmq_remoting::recall::RecallHandle;
+use ringmq_remoting::{Command, body};
 use ringmq_store::{QueueId, TimerId, Token};
 
 use super::{Answer, Control, success};

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringmq_protocol::body::progress::HeldCount;
-use ringmq_protocol::code::response;
-use ringmq_protocol::properties::{self, ORIGIN_MESSAGE_ID, UNIQ_KEY};
-use ringmq_protocol::{Command, Record, body};
 use ringmq_reactor::File;
+use ringmq_remoting::body::progress::HeldCount;
+use ringmq_remoting::code::response;
+use ringmq_remoting::properties::{self, ORIGIN_MESSAGE_ID, UNIQ_KEY};
+use ringmq_remoting::{Command, Record, body};
 use ringmq_store::{HeldMessage, HeldScan, LogId, SearchError, Token};
 
 use super::{Answer, Control, by_log, success};

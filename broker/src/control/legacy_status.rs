@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_protocol::body::figures::{DiskUse, Histogram, Vitals};
-use ringmq_protocol::{Command, body};
+use ringmq_remoting::body::figures::{DiskUse, Histogram, Vitals};
+use ringmq_remoting::{Command, body};
 use serde_json::json;
 
 use super::history::Moment;

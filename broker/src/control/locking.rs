@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use ringmq_protocol::Command;
-use ringmq_protocol::body::{self, LockRequest, LockResponse, MessageQueue};
+use ringmq_remoting::Command;
+use ringmq_remoting::body::{self, LockRequest, LockResponse, MessageQueue};
 use ringmq_store::GroupId;
 
 use super::clients::check_client_id;

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use ringmq_access::{Actions, Identity};
-use ringmq_protocol::code::{request, response};
-use ringmq_protocol::limits::MAX_FRAME_BYTES;
-use ringmq_protocol::{Command, Record};
+use ringmq_remoting::code::{request, response};
+use ringmq_remoting::limits::MAX_FRAME_BYTES;
+use ringmq_remoting::{Command, Record};
 use ringmq_store::{KeySearch, LogId, Now, PositionSearch, QueueId, SearchError, Token};
 
 use super::{Answer, Control, stopping, success};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use ringmq_protocol::body::figures::{Flow, Totals};
-use ringmq_protocol::name;
+use ringmq_remoting::body::figures::{Flow, Totals};
+use ringmq_remoting::name;
 use ringmq_store::{GroupId, Now};
 use tokio::time::{MissedTickBehavior, interval_at};
 

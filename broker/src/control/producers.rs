@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use ringmq_access::{Actions, Identity, Kind};
-use ringmq_protocol::body::Connection;
+use ringmq_remoting::body::Connection;
 
 use crate::mail::Peer;
 

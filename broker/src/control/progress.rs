@@ -1,8 +1,8 @@
 //! Telling where one message stands with a group.
 
-use ringmq_protocol::body::progress::{MessageProgress, Standing};
-use ringmq_protocol::body::{self, SubscriptionData};
-use ringmq_protocol::{Command, name};
+use ringmq_remoting::body::progress::{MessageProgress, Standing};
+use ringmq_remoting::body::{self, SubscriptionData};
+use ringmq_remoting::{Command, name};
 use ringmq_store::{GroupId, QueueId};
 
 use super::consumers::SHOWN_CHARS;

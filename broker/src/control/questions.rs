@@ -1,7 +1,7 @@
 //! Answering the HTTP server, for its metrics, health checks and alerts.
 
 use ringmq_http::{Health, Question, Scan};
-use ringmq_protocol::name;
+use ringmq_remoting::name;
 use ringmq_store::Refusal;
 
 use super::Control;

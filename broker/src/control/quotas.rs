@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ringmq_access::{Actions, Identity, Kind};
-use ringmq_protocol::body::quota::{Holder, HolderKind, Measure, QuotaChange, Usage};
-use ringmq_protocol::{Command, Excerpt, body, name};
+use ringmq_remoting::body::quota::{Holder, HolderKind, Measure, QuotaChange, Usage};
+use ringmq_remoting::{Command, Excerpt, body, name};
 
 use super::census::places;
 use super::guarding::Asker;

@@ -1,8 +1,8 @@
 //! Moving consumers to the start of a topic that is deleted and created again while they are online.
 
 use foldhash::HashSet;
-use ringmq_protocol::code::request;
-use ringmq_protocol::{Command, body, name};
+use ringmq_remoting::code::request;
+use ringmq_remoting::{Command, body, name};
 use ringmq_store::GroupId;
 use tracing::warn;
 

@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ringmq_protocol::code::{request, response};
-use ringmq_protocol::properties::{self, PUSH_REPLY_TIME, REPLY_TO_CLIENT};
-use ringmq_protocol::send::{SendRequest, SendResponse};
-use ringmq_protocol::{Command, Decoder, Excerpt};
+use ringmq_remoting::code::{request, response};
+use ringmq_remoting::properties::{self, PUSH_REPLY_TIME, REPLY_TO_CLIENT};
+use ringmq_remoting::send::{SendRequest, SendResponse};
+use ringmq_remoting::{Command, Decoder, Excerpt};
 use ringmq_store::Now;
 
 use super::guarding::Asker;

@@ -1,8 +1,8 @@
 //! Which part of the control plane serves each request.
 
-use ringmq_protocol::code::request::*;
-use ringmq_protocol::code::response;
-use ringmq_protocol::{Command, body};
+use ringmq_remoting::code::request::*;
+use ringmq_remoting::code::response;
+use ringmq_remoting::{Command, body};
 
 use super::guarding::Asker;
 use super::{Answer, Control, success};

@@ -5,9 +5,9 @@
 
 use std::time::Duration;
 
-use ringmq_protocol::Record;
-use ringmq_protocol::properties::{self, DELAY};
 use ringmq_reactor::File;
+use ringmq_remoting::Record;
+use ringmq_remoting::properties::{self, DELAY};
 use ringmq_store::{HeldMessage, HeldScan, Hold, LogId, Now, SearchError, TimerId};
 use tracing::warn;
 

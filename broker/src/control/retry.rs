@@ -5,10 +5,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_access::{Actions, Identity};
-use ringmq_protocol::body::{TopicConfig, perm};
-use ringmq_protocol::code::response;
-use ringmq_protocol::properties::{self, *};
-use ringmq_protocol::{Command, Excerpt, Record, body, name};
+use ringmq_remoting::body::{TopicConfig, perm};
+use ringmq_remoting::code::response;
+use ringmq_remoting::properties::{self, *};
+use ringmq_remoting::{Command, Excerpt, Record, body, name};
 use ringmq_store::{GroupId, LogId};
 
 use super::copies::{Copy, parse};

@@ -1,8 +1,8 @@
 //! Resetting a group's offsets, whether it is online or not.
 
-use ringmq_protocol::Command;
-use ringmq_protocol::body::{self, MessageQueue};
-use ringmq_protocol::code::request;
+use ringmq_remoting::Command;
+use ringmq_remoting::body::{self, MessageQueue};
+use ringmq_remoting::code::request;
 use ringmq_store::{Bounds, TimeBound};
 use tracing::info;
 

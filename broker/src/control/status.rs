@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use ringmq_config::BrokerConfig;
-use ringmq_protocol::Command;
-use ringmq_protocol::body::figures::DiskUse;
-use ringmq_protocol::body::{self, KvTable};
-use ringmq_protocol::frame::VERSION;
+use ringmq_remoting::Command;
+use ringmq_remoting::body::figures::DiskUse;
+use ringmq_remoting::body::{self, KvTable};
+use ringmq_remoting::frame::VERSION;
 
 use super::{Answer, Control, success};
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use ringmq_access::{Entry as Rule, Profile, Resource, Rules, Secret, User};
-use ringmq_protocol::body::access::{AclInfo, USER_PREFIX, UserInfo};
-use ringmq_protocol::body::quota::Holder;
-use ringmq_protocol::code::request::*;
-use ringmq_protocol::{Command, Excerpt, body};
+use ringmq_remoting::body::access::{AclInfo, USER_PREFIX, UserInfo};
+use ringmq_remoting::body::quota::Holder;
+use ringmq_remoting::code::request::*;
+use ringmq_remoting::{Command, Excerpt, body};
 
 use super::guarding::Asker;
 use super::{Answer, Control, success};

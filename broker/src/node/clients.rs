@@ -6,9 +6,9 @@ use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringmq_protocol::code::request;
-use ringmq_protocol::frame::frame_len;
-use ringmq_protocol::{Command, Decoder};
+use ringmq_remoting::code::request;
+use ringmq_remoting::frame::frame_len;
+use ringmq_remoting::{Command, Decoder};
 use ringmq_replication::Wish;
 use ringmq_tls::Layer;
 use tokio::net::TcpStream;

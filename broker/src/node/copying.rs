@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringmq_protocol::body::replicas::{Change, Condition, Copier, ReplicationMode};
+use ringmq_remoting::body::replicas::{Change, Condition, Copier, ReplicationMode};
 use ringmq_replication::{LogProgress, Survey, Wish};
 use ringmq_store::{Adoption, StoreError};
 use tokio::time::sleep;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ringmq_client::NameServers;
-use ringmq_protocol::body::replicas::ReplicaReport;
-use ringmq_protocol::code::request;
-use ringmq_protocol::{Command, body};
+use ringmq_remoting::body::replicas::ReplicaReport;
+use ringmq_remoting::code::request;
+use ringmq_remoting::{Command, body};
 use ringmq_replication::{
     Greeting, HELLO_PREFIX_BYTES, Hello, Survey, Wish, decode, encode, message_len,
 };

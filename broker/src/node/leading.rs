@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringmq_protocol::body::replicas::{Condition, Copier, ReplicaId, ReplicationMode};
+use ringmq_remoting::body::replicas::{Condition, Copier, ReplicaId, ReplicationMode};
 use ringmq_replication::{InSync, LogProgress, Rule};
 use ringmq_store::{Position, Refusal, StoreError};
 use tokio::time::timeout;

@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 
 use ringmq_client::Role as RouteRole;
 use ringmq_config::{BrokerConfig, BrokerRole, FlushDiskType};
-use ringmq_protocol::body::replicas::{ReplicaId, ReplicaReport, ReplicationMode, Roster};
+use ringmq_remoting::body::replicas::{ReplicaId, ReplicaReport, ReplicationMode, Roster};
 use ringmq_replication::{Duty, Identity, Ledger, Standing};
 use ringmq_store::{OsDisk, Role, StoreError};
 use ringmq_tuning::Plan;

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringmq_protocol::body::replicas::{Change, Copier, Proposal, ReplicaId, ReplicaReport};
-use ringmq_protocol::code::{request, response};
-use ringmq_protocol::{Command, Excerpt};
+use ringmq_remoting::body::replicas::{Change, Copier, Proposal, ReplicaId, ReplicaReport};
+use ringmq_remoting::code::{request, response};
+use ringmq_remoting::{Command, Excerpt};
 use ringmq_replication::KnownSlave;
 use ringmq_store::Refusal;
 use tokio::sync::oneshot;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringmq_protocol::body::replicas::ReplicationMode;
+use ringmq_remoting::body::replicas::ReplicationMode;
 use ringmq_replication::{Greeting, Hello, Identity, KnownSlave, Survey, Wish};
 use ringmq_tls::Stream;
 use tokio::net::{TcpListener, TcpStream};

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use ringmq_client::{Connection, Dialer};
 use ringmq_config::BrokerConfig;
-use ringmq_protocol::body::replicas::{
+use ringmq_remoting::body::replicas::{
     Condition, Pulse, ReplicaId, ReplicaReport, Room, Roster, RosterView,
 };
-use ringmq_protocol::code::request;
-use ringmq_protocol::{Command, body};
+use ringmq_remoting::code::request;
+use ringmq_remoting::{Command, body};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};

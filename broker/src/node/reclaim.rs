@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringmq_protocol::body::replicas::{Condition, Member, ReplicaId, ReplicationMode};
+use ringmq_remoting::body::replicas::{Condition, Member, ReplicaId, ReplicationMode};
 use ringmq_replication::{Standing, Survey};
 use ringmq_store::{Adoption, StoreError};
 use tokio::time::sleep;

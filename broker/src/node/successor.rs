@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_protocol::body::replicas::Copier;
+use ringmq_remoting::body::replicas::Copier;
 use ringmq_store::StoreError;
 use tokio::time::{sleep, timeout};
 

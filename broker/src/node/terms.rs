@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringmq_protocol::body::replicas::Condition;
+use ringmq_remoting::body::replicas::Condition;
 use ringmq_replication::{LogProgress, Survey};
 use ringmq_store::{
     Adoption, GroupId, LogId, LogModel, Now, OsDisk, QueueId, Refusal, Role, StoreError,

@@ -1,11 +1,11 @@
 //! The answer to a send that is not written straight from its records.
 
 use ringmq_config::BrokerConfig;
-use ringmq_protocol::code::response;
-use ringmq_protocol::properties::{self, TIMER_OUT_MS, UNIQ_KEY};
-use ringmq_protocol::recall::RecallHandle;
-use ringmq_protocol::send::{SendContext, SendResponse};
-use ringmq_protocol::{Head, OffsetId, Record, name};
+use ringmq_remoting::code::response;
+use ringmq_remoting::properties::{self, TIMER_OUT_MS, UNIQ_KEY};
+use ringmq_remoting::recall::RecallHandle;
+use ringmq_remoting::send::{SendContext, SendResponse};
+use ringmq_remoting::{Head, OffsetId, Record, name};
 use ringmq_store::{Copies, Hold, QueueId};
 
 /// The code for a send that is stored.

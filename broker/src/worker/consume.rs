@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringmq_config::BrokerConfig;
-use ringmq_protocol::body::perm;
-use ringmq_protocol::code::{request, response};
-use ringmq_protocol::pull::PullRequest;
-use ringmq_protocol::{Excerpt, Frame, Head};
+use ringmq_remoting::body::perm;
+use ringmq_remoting::code::{request, response};
+use ringmq_remoting::pull::PullRequest;
+use ringmq_remoting::{Excerpt, Frame, Head};
 use ringmq_store::{Limits, TimeBound};
 
 use super::budget::Charge;

@@ -1,7 +1,7 @@
 //! Deciding where a request is served: on the data threads, or by the control plane.
 
-use ringmq_protocol::code::{request, response};
-use ringmq_protocol::{Command, Frame, FrameWriter, body};
+use ringmq_remoting::code::{request, response};
+use ringmq_remoting::{Command, Frame, FrameWriter, body};
 use ringmq_store::Refusal;
 
 use super::budget::{Charge, PoolId};

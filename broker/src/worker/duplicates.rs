@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
-use ringmq_protocol::properties::{self, UNIQ_KEY};
-use ringmq_protocol::{Record, record};
+use ringmq_remoting::properties::{self, UNIQ_KEY};
+use ringmq_remoting::{Record, record};
 use ringmq_store::{Copies, Hold, Now, Refusal, Stored};
 
 use super::Worker;

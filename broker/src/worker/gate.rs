@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ringmq_access::{Denial, Event, Identity, Rules, User};
-use ringmq_protocol::Frame;
-use ringmq_protocol::code::request;
+use ringmq_remoting::Frame;
+use ringmq_remoting::code::request;
 
 use super::dispatch::{Setback, is_send};
 use super::pacing::{Alarms, Pace};

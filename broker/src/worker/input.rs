@@ -6,9 +6,9 @@
 
 use std::io;
 
-use ringmq_protocol::DecodeError;
-use ringmq_protocol::frame::frame_len;
 use ringmq_reactor::Received;
+use ringmq_remoting::DecodeError;
+use ringmq_remoting::frame::frame_len;
 use ringmq_tls::Layer;
 use rustix::io::Errno;
 use tracing::warn;

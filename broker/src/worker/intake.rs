@@ -9,9 +9,9 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use ringmq_protocol::frame::frame_len;
-use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_reactor::{OpId, RECEIVE_BUFFER_BYTES};
+use ringmq_remoting::frame::frame_len;
+use ringmq_remoting::limits::MAX_FRAME_BYTES;
 
 use super::ConnectionId;
 use super::budget::PoolId;

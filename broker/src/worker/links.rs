@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringmq_protocol::body::replicas::{ReplicaId, ReplicationMode};
+use ringmq_remoting::body::replicas::{ReplicaId, ReplicationMode};
 use ringmq_replication::{LinkError, LogProgress, Output, Rule};
 use ringmq_store::{LogId, Position, Refusal};
 

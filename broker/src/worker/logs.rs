@@ -5,10 +5,10 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use ringmq_config::WriteMode;
-use ringmq_protocol::Record;
-use ringmq_protocol::body::replicas::ReplicationMode;
-use ringmq_protocol::send::write_response;
 use ringmq_reactor::{DirectWriter, Write};
+use ringmq_remoting::Record;
+use ringmq_remoting::body::replicas::ReplicationMode;
+use ringmq_remoting::send::write_response;
 use ringmq_replication::{Links, Patience};
 use ringmq_store::{Copies, LogId, Now, Refusal, Stored, Work};
 

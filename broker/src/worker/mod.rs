@@ -56,8 +56,8 @@ pub(crate) use probe::{Probe, Probed};
 pub(crate) use produce::{Decision, Special, Verdict};
 pub(crate) use query::Query;
 use ringmq_config::Tuning;
-use ringmq_protocol::Decoder;
 use ringmq_reactor::{Completion, File, Ring};
+use ringmq_remoting::Decoder;
 use ringmq_store::{Extent, LogId, Now, Refusal};
 use tokio::sync::oneshot;
 

@@ -7,8 +7,8 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use ringmq_protocol::limits::MAX_FRAME_BYTES;
 use ringmq_reactor::{FileRange, OpId, Outgoing, Piece};
+use ringmq_remoting::limits::MAX_FRAME_BYTES;
 
 use ringmq_tls::Layer;
 

@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Instant;
 
-use ringmq_protocol::code::response;
+use ringmq_remoting::code::response;
 use slab::Slab;
 
 use super::lists::Lists;

@@ -5,7 +5,7 @@
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use ringmq_protocol::{Command, Frame};
+use ringmq_remoting::{Command, Frame};
 use ringmq_tls::Layer;
 use tokio::sync::oneshot;
 

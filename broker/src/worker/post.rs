@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use ringmq_protocol::code::response;
-use ringmq_protocol::{FrameWriter, Head};
 use ringmq_reactor::File;
+use ringmq_remoting::code::response;
+use ringmq_remoting::{FrameWriter, Head};
 use ringmq_store::Extent;
 
 use super::budget::{Charge, Shares};

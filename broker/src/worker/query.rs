@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use ringmq_protocol::body::SubscriptionGroupConfig;
-use ringmq_protocol::code::response;
-use ringmq_protocol::pull::PullResponse;
-use ringmq_protocol::{FrameWriter, Head};
 use ringmq_reactor::{File, FileRange};
+use ringmq_remoting::body::SubscriptionGroupConfig;
+use ringmq_remoting::code::response;
+use ringmq_remoting::pull::PullResponse;
+use ringmq_remoting::{FrameWriter, Head};
 use ringmq_store::{Bounds, Candidate, Fetched, GroupId, Limits, Miss, TimeBound};
 
 use super::Worker;

@@ -11,8 +11,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringmq_protocol::Excerpt;
-use ringmq_protocol::body::{
+use ringmq_remoting::Excerpt;
+use ringmq_remoting::body::{
     BrokerData, ClusterInfo, DataVersion, MASTER_ID, QueueData, TopicConfigTable, TopicList,
     TopicRouteData, perm,
 };

@@ -1,4 +1,4 @@
-use ringmq_protocol::body::TopicConfig;
+use ringmq_remoting::body::TopicConfig;
 
 use super::*;
 

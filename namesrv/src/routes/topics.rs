@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ringmq_protocol::body::{QueueData, TopicConfig, TopicList};
+use ringmq_remoting::body::{QueueData, TopicConfig, TopicList};
 
 use super::RouteError;
 

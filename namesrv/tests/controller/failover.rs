@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 use ringmq_client::Connection;
 use ringmq_controller::{Instruction, RaftRole};
 use ringmq_namesrv::NameServer;
-use ringmq_protocol::Command;
-use ringmq_protocol::body::replicas::{Change, Pulse};
-use ringmq_protocol::code::{request, response};
+use ringmq_remoting::Command;
+use ringmq_remoting::body::replicas::{Change, Pulse};
+use ringmq_remoting::code::{request, response};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::rig::*;

@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use ringmq_config::ControllerPeer;
 use ringmq_controller::{Instruction, RaftRole};
-use ringmq_protocol::body::replicas::Change;
+use ringmq_remoting::body::replicas::Change;
 
 use crate::rig::*;
 

@@ -9,9 +9,9 @@ use std::time::Duration;
 use ringmq_client::{Connection, NameServers};
 use ringmq_config::NamesrvConfig;
 use ringmq_namesrv::NameServer;
-use ringmq_protocol::Command;
-use ringmq_protocol::body::{self, DataVersion, RegisterBrokerBody, TopicConfig, TopicConfigTable};
-use ringmq_protocol::code::request;
+use ringmq_remoting::Command;
+use ringmq_remoting::body::{self, DataVersion, RegisterBrokerBody, TopicConfig, TopicConfigTable};
+use ringmq_remoting::code::request;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 

@@ -1,5 +1,5 @@
 use ringmq_client::{BrokerIdentity, Registrar, Role};
-use ringmq_protocol::body::perm;
+use ringmq_remoting::body::perm;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 

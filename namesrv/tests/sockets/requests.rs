@@ -1,6 +1,6 @@
-use ringmq_protocol::Codec;
-use ringmq_protocol::body::{KvTable, TopicList};
-use ringmq_protocol::code::request::*;
+use ringmq_remoting::Codec;
+use ringmq_remoting::body::{KvTable, TopicList};
+use ringmq_remoting::code::request::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;

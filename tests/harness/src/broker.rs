@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use ringmq_client::{PullStatus, Pulled, StoredMessage};
-use ringmq_protocol::body::replicas::ReplicaReport;
-use ringmq_protocol::body::{MessageQueue, SubscriptionGroupConfig, TopicConfig};
-use ringmq_protocol::pull::{PullRequest, flag};
+use ringmq_remoting::body::replicas::ReplicaReport;
+use ringmq_remoting::body::{MessageQueue, SubscriptionGroupConfig, TopicConfig};
+use ringmq_remoting::pull::{PullRequest, flag};
 use tempfile::TempDir;
 
 use crate::{Port, Process, block_on, ringmq, scratch};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use ringmq_client::{Error, KeyQuery, Message, StoredMessage};
-use ringmq_protocol::body::MessageQueue;
+use ringmq_remoting::body::MessageQueue;
 
 use crate::{Broker, block_on, queue};
 

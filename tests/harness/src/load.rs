@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use ringmq_client::{Broker as Client, Error};
-use ringmq_protocol::body::{MessageQueue, SubscriptionGroupConfig, TopicConfig};
+use ringmq_remoting::body::{MessageQueue, SubscriptionGroupConfig, TopicConfig};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{Buf, BufMut};
-use ringmq_protocol::pop::Receipt;
+use ringmq_remoting::pop::Receipt;
 use ringmq_store::{GroupId, QueueId};
 
 use crate::notes::Note;

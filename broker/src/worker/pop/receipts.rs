@@ -1,8 +1,8 @@
 //! What a consumer says of a message that it has popped. It is answered once that is stored.
 
-use ringmq_protocol::Frame;
-use ringmq_protocol::code::{request, response};
-use ringmq_protocol::pop::Receipt;
+use ringmq_remoting::Frame;
+use ringmq_remoting::code::{request, response};
+use ringmq_remoting::pop::Receipt;
 use ringmq_store::GroupId;
 
 use super::leases::Lease;

@@ -1,7 +1,7 @@
 //! A pop's visit to one log: which of its queues may give messages, and the answer.
 
-use ringmq_protocol::code::response;
 use ringmq_reactor::File;
+use ringmq_remoting::code::response;
 use ringmq_store::{Extent, Fetched, Miss, Refusal};
 
 use super::haul::{Haul, Taken};

@@ -1,0 +1,203 @@
+//! Filling the new store with what the survey has found live.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use ringmq_broker::founding::{self, NewCatalog, Place};
+use ringmq_config::BrokerConfig;
+use ringmq_remoting::Record;
+use ringmq_remoting::body::SubscriptionGroupConfig;
+use ringmq_remoting::record::{self, NewRecord};
+use ringmq_store::filling::Draft;
+use ringmq_store::{Flush, GroupId, Hold, Log, LogId, Now, OsDisk, Store, StoreError};
+
+use super::held::{Held, as_delivered, destination};
+use super::source::Source;
+use super::survey::{Survey, is_queued};
+use super::{ImportError, Result, Stage, Watcher, report};
+
+/// So much is staged among all logs before it is written. Long frames give pulls long runs.
+const STAGED_BYTES: usize = 8 << 20;
+const SYNC_EVERY: Duration = Duration::from_secs(2);
+/// Wider hosts, a longer topic and a held message's envelope fit in this.
+const GROWTH_BYTES: usize = 1024;
+
+/// Where the survey's topics and groups are in the new store.
+#[derive(Default)]
+pub(super) struct Placed {
+    /// By the topics' old names, and then by queue.
+    pub queues: BTreeMap<String, Vec<Place>>,
+    pub groups: BTreeMap<String, GroupId>,
+}
+
+struct Writer {
+    logs: BTreeMap<LogId, Log<OsDisk, ()>>,
+    store_host: Option<SocketAddr>,
+    /// Frames bear the time of their messages, by which retention goes.
+    unix_millis: i64,
+    staged: usize,
+    unanswered: usize,
+    record: Vec<u8>,
+}
+
+pub(super) fn fill(
+    draft: &Draft,
+    source: &Source,
+    survey: &Survey,
+    (config, store_host): (&BrokerConfig, Option<SocketAddr>),
+    watcher: Watcher<'_>,
+) -> Result<Placed> {
+    let mut options = founding::store_options(config)?;
+    (options.root, options.log_folders) = (draft.root(), draft.log_folders());
+    options.largest_append = options.largest_append.max(survey.largest_record + GROWTH_BYTES);
+    options.classes.iter_mut().for_each(|class| class.flush = Flush::Async(SYNC_EVERY));
+    let Store { mut catalog, logs, .. } = Store::open(&OsDisk::ReadWrite, &options, Now::read())?;
+    let mut rows = NewCatalog::new(&logs, config);
+    let placed = place(&mut rows, source, survey)?;
+    catalog.put_blocking(rows.rows(), Now::read())?;
+    catalog.close_blocking(Now::read())?;
+
+    let logs = logs.into_iter().map(|open| (open.log.id(), open.log)).collect();
+    let mut writer =
+        Writer { logs, store_host, unix_millis: 0, staged: 0, unanswered: 0, record: Vec::new() };
+    writer.start_queues(survey, &placed)?;
+    let mut done = 0;
+    let mut count = |record: &Record<'_>| {
+        done += record.size() as u64;
+        report(watcher, Stage::Copying, done, survey.summary.bytes)
+    };
+    source.log.scan(|record| {
+        let (name, id) = (&*String::from_utf8_lossy(record.topic()), record.queue_id());
+        let Some(topic) = survey.topics.get(name).filter(|_| is_queued(&record)) else {
+            return Ok(());
+        };
+        if topic.queues.get(&id).is_some_and(|it| record.physical_offset() >= it.first_position) {
+            let to = (&*topic.config.topic_name, id, placed.queues[name][id as usize]);
+            writer.add(&record, to, None)?;
+            count(&record)?;
+        }
+        Ok(())
+    })?;
+    writer.write()?;
+    writer.unix_millis = Now::read().unix_millis;
+    let mut buffer = Vec::new();
+    for &Held { spot, hold } in &survey.held {
+        let record = source.log.read(spot, &mut buffer)?;
+        let found = destination(&record).and_then(|(name, id)| {
+            let place = *placed.queues.get(name)?.get(id as usize)?;
+            Some((&*survey.topics[name].config.topic_name, id, place))
+        });
+        let to =
+            found.ok_or_else(|| source.log.damage(spot.position, "it has changed meanwhile"))?;
+        writer.add(&record, to, Some(hold))?;
+        count(&record)?;
+    }
+    writer.write()?;
+    writer.logs.into_values().try_for_each(|log| log.close_blocking(Now::read()))?;
+    Ok(placed)
+}
+
+pub(super) fn place(
+    catalog: &mut NewCatalog<'_>,
+    source: &Source,
+    survey: &Survey,
+) -> Result<Placed> {
+    let (settings, mut placed) = (&source.settings, Placed::default());
+    let refused = |kind, name: &String| {
+        let name = name.clone();
+        move |remark| ImportError::Refused { kind, name, remark }
+    };
+    for (name, topic) in &survey.topics {
+        let queues = topic.queues.keys().last().map_or(0, |last| last.saturating_add(1));
+        let places = catalog.add_topic(&topic.config, queues).map_err(refused("topic", name))?;
+        placed.queues.insert(name.clone(), places);
+    }
+    for name in &survey.groups {
+        let modes = Vec::from_iter(settings.modes.values().filter_map(|it| it.get(name)).cloned());
+        let known = settings.groups.get(name);
+        let config = known.map_or_else(|| SubscriptionGroupConfig::new(name), |it| it.portable());
+        let id = catalog.add_group(&config, &modes, known.is_none());
+        placed.groups.insert(name.clone(), id.map_err(refused("group", name))?);
+    }
+    Ok(placed)
+}
+
+impl Writer {
+    fn log(&mut self, place: Place) -> &mut Log<OsDisk, ()> {
+        self.logs.get_mut(&place.log).expect("the catalog places queues in these logs")
+    }
+
+    fn start_queues(&mut self, survey: &Survey, placed: &Placed) -> Result<()> {
+        let now = Now::read();
+        self.logs.values_mut().for_each(Log::begin_filling);
+        for (name, topic) in &survey.topics {
+            for (&id, queue) in &topic.queues {
+                let place = placed.queues[name][id as usize];
+                let log = self.log(place);
+                log.start_queue(place.queue, queue.offsets.start);
+                for (group, &offset) in &queue.committed {
+                    log.note_cursor(place.queue, placed.groups[group], offset, now);
+                }
+            }
+        }
+        self.logs.values_mut().for_each(|log| log.after_notes(()));
+        self.unanswered += self.logs.len();
+        self.write()
+    }
+
+    fn add(
+        &mut self,
+        old: &Record<'_>,
+        (topic, queue_id, place): (&str, u32, Place),
+        hold: Option<Hold>,
+    ) -> Result<()> {
+        let edited = hold.map(|hold| as_delivered(old, hold));
+        let (sys_flag, properties) =
+            edited.as_ref().map_or((old.sys_flag(), old.properties()), |(flags, it)| (*flags, it));
+        let mut new = std::mem::take(&mut self.record);
+        new.clear();
+        NewRecord {
+            topic,
+            queue_id,
+            flag: old.flag(),
+            sys_flag,
+            born_timestamp: old.born_timestamp(),
+            born_host: old.born_host(),
+            store_host: self.store_host.unwrap_or(old.store_host()),
+            reconsume_times: old.reconsume_times(),
+            prepared_transaction_offset: 0,
+            body: old.body(),
+        }
+        .encode(properties, &mut new);
+        record::stamp(&mut new, 0, 0, old.store_timestamp());
+        let (log, copy) = (self.log(place), |out: &mut Vec<u8>| out.extend_from_slice(&new));
+        match hold {
+            Some(hold) => log.hold(place.queue, hold, new.len(), (), copy),
+            None => log.append(place.queue, new.len(), (), copy),
+        }
+        self.unix_millis = self.unix_millis.max(old.store_timestamp());
+        (self.staged, self.unanswered) = (self.staged + new.len(), self.unanswered + 1);
+        self.record = new;
+        if self.staged >= STAGED_BYTES { self.write() } else { Ok(()) }
+    }
+
+    fn write(&mut self) -> Result<()> {
+        let now = Now { unix_millis: self.unix_millis, ..Now::read() };
+        for (&id, log) in &mut self.logs {
+            let mut refusal = None;
+            log.run_blocking(now, |(), outcome| {
+                self.unanswered -= 1;
+                refusal = refusal.take().or(outcome.err());
+            });
+            if let Some(refusal) = refusal.or(log.failure().or(log.trouble()).cloned()) {
+                return Err(StoreError::Refused { log: id, refusal }.into());
+            }
+        }
+        self.staged = 0;
+        match self.unanswered {
+            0 => Ok(()),
+            _ => Err(ImportError::Mismatch("messages that could not be written".into())),
+        }
+    }
+}

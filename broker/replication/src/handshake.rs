@@ -1,0 +1,257 @@
+//! How a connection to a replica's `haListenPort` begins: one [`Hello`], and one [`Greeting`].
+//!
+//! Each is a magic, a version, a length and that much JSON.
+
+use std::net::SocketAddr;
+
+use bytes::{Buf, BufMut};
+use ringmq_remoting::body::replicas::{ReplicaId, ReplicationMode};
+use ringmq_store::{Adoption, Alignment, Lineage, LogId, LogModel, Position};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+const MAGIC: [u8; 8] = *b"ringmqHA";
+const VERSION: u32 = 1;
+pub const HELLO_PREFIX_BYTES: usize = 16;
+/// A survey of as many logs as there can be, each with all of its epochs.
+const MAX_BYTES: usize = 32 << 20;
+/// So that a full list of slaves fits in a standing.
+const MAX_ADDRESS_BYTES: usize = 180;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HandshakeError {
+    #[error("the peer is no ringmq replica; replicas of one group must all run ringmq")]
+    Foreign,
+    #[error(
+        "the peer speaks version {0} of replication, and this ringmq {VERSION}; upgrade the older"
+    )]
+    Version(u32),
+    #[error("the peer's handshake is malformed")]
+    Malformed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub cluster: String,
+    pub broker_name: String,
+    pub id: ReplicaId,
+    /// The one that it has as a slave, which the master that it replaces may take over.
+    pub broker_id: u64,
+    pub address: String,
+    pub ha_address: String,
+}
+
+/// A replica's logs, and its role.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Survey {
+    pub identity: Identity,
+    /// Changes whenever its store is opened, which is when a log may have been cut.
+    pub term: u64,
+    pub store_id: Option<u64>,
+    /// The highest that it has led or followed.
+    pub epoch: u32,
+    pub is_leading: bool,
+    pub mode: ReplicationMode,
+    pub logs: Vec<LogModel>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    pub from: Identity,
+    pub wish: Wish,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wish {
+    /// For the peer's survey. One who means to follow it gives its own.
+    Survey(Option<Box<Survey>>),
+    /// To be fed one log, if the peer is still in the `term` of its survey.
+    Copy { term: u64, log: LogId, from: Position, session: u64 },
+    /// What follows is this client's connection.
+    Tunnel { client: SocketAddr },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Greeting {
+    Survey(Box<Survey>),
+    Agreed,
+    Refused(String),
+}
+
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    let body = serde_json::to_vec(message).expect("it has no maps");
+    let mut out = MAGIC.to_vec();
+    out.put_u32_le(VERSION);
+    out.put_u32_le(body.len() as u32);
+    out.extend(body);
+    out
+}
+
+/// How many bytes follow the prefix.
+pub fn message_len(prefix: &[u8; HELLO_PREFIX_BYTES]) -> Result<usize, HandshakeError> {
+    let mut rest = prefix.strip_prefix(&MAGIC).ok_or(HandshakeError::Foreign)?;
+    match (rest.get_u32_le(), rest.get_u32_le() as usize) {
+        (VERSION, len @ ..=MAX_BYTES) => Ok(len),
+        (VERSION, _) => Err(HandshakeError::Malformed),
+        (version, _) => Err(HandshakeError::Version(version)),
+    }
+}
+
+pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, HandshakeError> {
+    serde_json::from_slice(body).map_err(|_| HandshakeError::Malformed)
+}
+
+impl Identity {
+    /// Why the two cannot be replicas of each other, if so.
+    pub fn check_peer(&self, peer: &Self) -> Result<(), String> {
+        let is_address = |text: &String| {
+            text.len() <= MAX_ADDRESS_BYTES
+                && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte))
+        };
+        if !(is_address(&peer.address) && is_address(&peer.ha_address)) {
+            return Err("the peer's address is malformed, or too long".into());
+        }
+        if (&self.cluster, &self.broker_name) != (&peer.cluster, &peer.broker_name) {
+            return Err(format!(
+                "{} is {:?} of the cluster {:?}; replicas must share brokerName and \
+                 brokerClusterName",
+                self.address, self.broker_name, self.cluster
+            ));
+        }
+        if self.id == peer.id {
+            return Err(format!(
+                "{} and {} are the same replica; if one store is a copy of the other, delete its \
+                 file `replica`",
+                self.address, peer.address
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Survey {
+    pub fn lineage(&self, log: LogId) -> Option<&Lineage> {
+        self.logs.iter().find(|model| model.id == log).map(|model| &model.lineage)
+    }
+
+    /// Why this replica cannot copy from `peer`, if so.
+    pub fn check_source(&self, peer: &Self) -> Result<(), String> {
+        self.identity.check_peer(&peer.identity)?;
+        let address = &peer.identity.address;
+        let is_sound = |log: &LogModel| log.id.index() < LogId::COUNT && log.lineage.is_plausible();
+        if !(peer.logs.iter().all(is_sound) && peer.logs.is_sorted_by(|a, b| a.id < b.id)) {
+            return Err(format!("the survey from {address} is malformed"));
+        }
+        if self.store_id.zip(peer.store_id).is_some_and(|(own, theirs)| own != theirs) {
+            return Err(format!(
+                "the stores of {} and {address} are not copies of each other, and were left \
+                 untouched; empty the one that is not wanted, and promote the other if it is a \
+                 slave's",
+                self.identity.address
+            ));
+        }
+        Ok(())
+    }
+
+    /// Why this replica cannot follow `peer` as its master, if so.
+    pub fn check_master(&self, peer: &Self) -> Result<(), String> {
+        self.check_source(peer)?;
+        let address = &peer.identity.address;
+        let is_controlled = |survey: &Self| survey.mode == ReplicationMode::Controller;
+        if is_controlled(self) != is_controlled(peer) {
+            return Err(format!("{address} differs in enableControllerMode; set it alike on both"));
+        }
+        if !peer.is_leading {
+            return Err(format!("{address} is not leading"));
+        }
+        if peer.epoch < self.epoch {
+            return Err(format!(
+                "{address} leads in epoch {}, but this replica has seen {}; promote the one whose \
+                 messages should stay",
+                peer.epoch, self.epoch
+            ));
+        }
+        Ok(())
+    }
+
+    /// The log in which `slave` has frames of `epoch` or later that this master lacks.
+    pub fn lost_to(&self, slave: &Self, epoch: u32) -> Option<LogId> {
+        let is_lost = |theirs: &&LogModel| {
+            let (theirs, own) = (&theirs.lineage, self.lineage(theirs.id));
+            let is_cut = theirs.alignment_with(own.unwrap_or(&Lineage::default())).cut.is_some();
+            is_cut && theirs.last_epoch() >= epoch
+        };
+        let is_copy = slave.store_id == self.store_id;
+        slave.logs.iter().filter(|_| is_copy).find(is_lost).map(|log| log.id)
+    }
+
+    /// All of a master's logs, or those in which another replica is ahead. `None` if the peer
+    /// has no store yet.
+    pub fn adoption_from(&self, peer: &Self, is_master: bool) -> Option<Adoption> {
+        let is_wanted = |log: &&LogModel| {
+            is_master
+                || log.lineage.is_ahead_of(self.lineage(log.id).unwrap_or(&Lineage::default()))
+        };
+        Some(Adoption {
+            store_id: peer.store_id?,
+            logs: peer.logs.iter().filter(is_wanted).cloned().collect(),
+            is_whole_store: is_master,
+            were_lent: self.mode != ReplicationMode::Controller,
+        })
+    }
+
+    /// Whether links can be opened without the adoption being carried out.
+    pub fn is_ready_for(&self, adoption: &Adoption) -> bool {
+        let is_prefix = |model: &LogModel| {
+            let alignment = self.lineage(model.id).map(|own| own.alignment_with(&model.lineage));
+            alignment == Some(Alignment::default())
+        };
+        self.store_id == Some(adoption.store_id)
+            && adoption.logs.iter().all(is_prefix)
+            && (!adoption.is_whole_store || self.logs.len() == adoption.logs.len())
+    }
+
+    /// Whether some log may be copied from its start. Ask even if it is ready for the adoption.
+    pub fn would_restart(&self, adoption: &Adoption) -> bool {
+        let restarts = |model: &LogModel| {
+            self.lineage(model.id).is_some_and(|own| {
+                let Alignment { cut, restart } = own.alignment_with(&model.lineage);
+                // A cut that takes the trim of deleted segments empties the log. Under a
+                // controller they stay until it is confirmed, so only an override can do that.
+                let may_lose_trim = cut.is_some() && self.mode != ReplicationMode::Controller;
+                restart.is_some()
+                    || own.start > Position(0) && (may_lose_trim || own.start == own.end)
+            })
+        };
+        self.store_id.is_none() || adoption.logs.iter().any(restarts)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringmq_store::Epoch;
+
+    use super::*;
+
+    fn survey(mode: ReplicationMode, start: u64, end: u64) -> Survey {
+        let epochs = vec![Epoch { number: 1, follows: Position(0), mark: 7 }];
+        let lineage = Lineage { start: Position(start), end: Position(end), epochs };
+        let logs = vec![LogModel { id: LogId::CATALOG, class: String::new(), lineage }];
+        Survey { store_id: Some(1), mode, logs, ..Survey::default() }
+    }
+
+    #[test]
+    fn a_copy_that_may_lose_its_trim_or_has_lost_it_counts_as_restarting() {
+        use ReplicationMode::{Controller, Sync};
+        for (own, restarts) in [
+            (survey(Sync, 200, 500), false),
+            (survey(Sync, 0, 900), false),
+            (survey(Sync, 200, 900), true),
+            (survey(Controller, 200, 900), false),
+            (survey(Controller, 100, 100), true),
+        ] {
+            let adoption = own.adoption_from(&survey(own.mode, 100, 600), true).unwrap();
+            assert_eq!(own.would_restart(&adoption), restarts, "{own:?}");
+        }
+    }
+}

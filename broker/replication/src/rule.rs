@@ -1,0 +1,72 @@
+//! When a master's frame counts as replicated.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use ringmq_remoting::body::replicas::ReplicaId;
+use ringmq_store::{Copies, Disk, Log, Position};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Rule {
+    /// Nothing is confirmed here: the log waits for no one, or for its source, or for a rule.
+    #[default]
+    None,
+    /// Fixed roles: once `count` of the slaves that are in sync have it, and all that are linked
+    /// if `all`. Failing that, it is answered as stored on too few.
+    Some { in_sync: BTreeSet<ReplicaId>, count: usize, all: bool, timeout: Duration },
+    /// Under a controller: once each of these has it, however long that takes. While the group
+    /// `is_short` of replicas, only what the log had when this master began, so that it can be read.
+    Every { of: BTreeSet<ReplicaId>, is_short: bool },
+}
+
+impl Rule {
+    pub(crate) fn awaits(&self, replica: ReplicaId) -> bool {
+        match self {
+            Self::None => false,
+            Self::Some { in_sync: of, .. } | Self::Every { of, .. } => of.contains(&replica),
+        }
+    }
+
+    /// `acked` is how far a replica that is linked has got.
+    pub(crate) fn apply<D: Disk, W>(
+        &self,
+        log: &mut Log<D, W>,
+        acked: impl Fn(ReplicaId) -> Option<Position>,
+        now: Instant,
+    ) {
+        match self {
+            Self::None => {}
+            Self::Every { of, is_short } => {
+                let least = of.iter().map(|&replica| acked(replica).unwrap_or_default()).min();
+                let most = if *is_short { log.promised() } else { log.end() };
+                log.confirm(least.map_or(most, |least| least.min(most)), Copies::Enough);
+            }
+            Self::Some { in_sync, count, all, timeout } => {
+                let linked = in_sync.iter().filter_map(|&replica| acked(replica));
+                let present = linked.clone().count();
+                if present < *count {
+                    return log.confirm(log.end(), Copies::TooFew);
+                }
+                let needed = if *all { present } else { *count };
+                let is_met =
+                    |&at: &Position| linked.clone().filter(|&to| to >= at).count() >= needed;
+                log.confirm(
+                    linked.clone().filter(is_met).max().unwrap_or_default(),
+                    Copies::Enough,
+                );
+                while let Some((end, _)) =
+                    log.oldest_unconfirmed().filter(|&(_, at)| at + *timeout <= now)
+                {
+                    log.confirm(end, Copies::Late);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn deadline<D: Disk, W>(&self, log: &Log<D, W>) -> Option<Instant> {
+        let Self::Some { timeout, .. } = self else {
+            return None;
+        };
+        log.oldest_unconfirmed().map(|(_, at)| at + *timeout)
+    }
+}

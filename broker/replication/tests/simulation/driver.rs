@@ -1,0 +1,248 @@
+//! One log's thread. Only input or a deadline wakes it, and its disk takes any time.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Instant;
+
+use ringmq_remoting::body::replicas::ReplicaId;
+use ringmq_replication::{LinkError, Links, Output};
+use ringmq_store::{ChoreDone, Copies, DiskFile, Lane, Log, Refusal, Stored, Work};
+
+use crate::common::split;
+use crate::disk::{SimDisk, SimFile};
+use crate::env::{Env, Flaw};
+use crate::history::Place;
+use crate::network::{Closed, Socket};
+
+/// The id of a row, and 0 for anything else.
+pub type Waiter = u64;
+pub type SimLog = Log<SimDisk, Waiter>;
+
+enum Stage {
+    Asked(Work<SimDisk>),
+    Written(Vec<u8>, io::Result<usize>),
+    Synced(io::Result<()>),
+    ChoreDone(ChoreDone<SimFile>),
+}
+
+struct Job {
+    due: Instant,
+    lane: Option<Lane>,
+    stage: Stage,
+}
+
+pub struct Driver {
+    host: usize,
+    replica: ReplicaId,
+    pub log: SimLog,
+    pub class: String,
+    pub links: Links<u64>,
+    /// By session.
+    pub sockets: BTreeMap<u64, Socket>,
+    jobs: Vec<Job>,
+    deadline: Option<Instant>,
+}
+
+impl Driver {
+    pub fn new(host: usize, replica: ReplicaId, log: SimLog, class: &str, env: &mut Env) -> Self {
+        let (links, sockets, jobs) = (Links::new(env.setup.patience), BTreeMap::new(), Vec::new());
+        let (class, deadline) = (class.into(), Some(env.now));
+        let driver = Self { host, replica, log, class, links, sockets, jobs, deadline };
+        driver.note_reach(env);
+        driver
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.jobs.is_empty()
+    }
+
+    pub fn unlink(&mut self, link: u64) {
+        self.sockets.remove(&link);
+        self.links.remove(link, &mut self.log);
+    }
+
+    pub fn step(&mut self, env: &mut Env) {
+        let mut is_woken = self.deadline.is_some_and(|deadline| deadline <= env.now);
+        let reads = self.sockets.iter().map(|(&link, it)| (link, env.network.read(it, usize::MAX)));
+        let arrived: Vec<_> =
+            reads.filter(|(_, it)| !it.as_ref().is_ok_and(Vec::is_empty)).collect();
+        for (link, read) in arrived {
+            is_woken = true;
+            let now = env.clock_of(self.host);
+            match read.map(|bytes| self.links.receive(link, &bytes, &mut self.log, now)) {
+                Ok(Ok(())) => {}
+                Ok(Err(why)) => self.link_failed(link, why, env),
+                Err(Closed) => self.unlink(link),
+            }
+        }
+        if is_woken {
+            self.poll(env);
+        }
+        while !self.is_idle() && !env.hosts[self.host].disk.machine().stopped && self.work(env) {}
+    }
+
+    fn link_failed(&mut self, link: u64, why: LinkError, env: &mut Env) {
+        let event = match why {
+            LinkError::Silent => "link silent",
+            LinkError::Trimmed => "link overtaken by a trim",
+            LinkError::Replaced => "link replaced",
+            _ => panic!("host {} closed a sound link of log {}: {why}", self.host, self.log.id()),
+        };
+        env.count(self.host, event);
+        self.unlink(link);
+    }
+
+    pub fn poll(&mut self, env: &mut Env) {
+        let now = env.clock_of(self.host);
+        self.poll_links(env);
+        while let Some(work) = self.log.poll(now) {
+            let lane = if let Work::Chore(chore) = &work { Some(chore.lane()) } else { None };
+            self.jobs.push(Job { due: self.after_latency(env), lane, stage: Stage::Asked(work) });
+        }
+        self.poll_links(env);
+        self.log.take_released().for_each(drop);
+        self.log.take_changed_rows();
+        self.deadline =
+            self.log.deadline(now).into_iter().chain(self.links.deadline(&self.log)).min();
+    }
+
+    fn poll_links(&mut self, env: &mut Env) {
+        if env.has_flaw(Flaw::AcknowledgesEarly) && !self.log.is_copy() {
+            self.log.confirm(self.log.end(), Copies::Enough);
+        }
+        while let Some(output) = self.links.poll(&mut self.log, env.now) {
+            match output {
+                Output::Send { link, message, bytes } => {
+                    let mut packet = message.to_vec();
+                    if let Some(extent) = bytes {
+                        packet.resize(message.len() + extent.len, 0);
+                        extent.file.read(&mut packet[message.len()..], extent.offset).unwrap();
+                    }
+                    env.network.write(&self.sockets[&link], &packet);
+                }
+                Output::Close { link, why } => self.link_failed(link, why, env),
+            }
+        }
+        self.settle(env);
+    }
+
+    fn settle(&mut self, env: &mut Env) {
+        let (mut answers, mut refused) = (Vec::new(), None);
+        self.log.settle_copies(|waiter, outcome, copies| match outcome {
+            Ok(Stored::Messages { records, .. }) => {
+                answers.extend(split(records).into_iter().map(|it| (Answer::Message(it), copies)));
+            }
+            Ok(Stored::Held { record, .. }) => answers.push((Answer::Held(record.into()), copies)),
+            Ok(Stored::Row) if waiter > 0 => answers.push((Answer::Row(waiter), copies)),
+            Ok(Stored::Row) | Err(Refusal::Barred(_)) => {}
+            Err(refusal) => refused = Some(refusal),
+        });
+        assert_eq!(refused.filter(|_| !self.has_had_faults(env)), None, "a sound log refuses");
+        for (answer, copies) in answers {
+            self.answer(answer, copies, env);
+        }
+    }
+
+    fn answer(&self, answer: Answer, copies: Copies, env: &mut Env) {
+        let (lineage, at) = (self.log.lineage(), self.log.id().index());
+        // A row is known only to lie below what is confirmed, which a timeout raises too.
+        let is_exact = env.is_controlled() || !matches!(answer, Answer::Row(_));
+        let history = &mut env.histories[at];
+        let place = match &answer {
+            Answer::Message(record) | Answer::Held(record) => Place::of(record, &lineage),
+            Answer::Row(_) => Place::within(&lineage, self.log.confirmed()),
+        };
+        match answer {
+            Answer::Message(record) => history.message(&record, &lineage),
+            Answer::Held(record) => history.held(&record, &lineage),
+            Answer::Row(id) => history.row(id, place, &lineage),
+        }
+        // That flaw must be caught by the loss that it causes.
+        if copies == Copies::Enough && is_exact && !env.has_flaw(Flaw::AcknowledgesEarly) {
+            self.check_copies(place, env);
+        }
+        env.tally(match copies {
+            Copies::Enough => "answered",
+            Copies::Late => "answered as late",
+            Copies::TooFew => "answered as on too few",
+        });
+    }
+
+    fn check_copies(&self, place: Place, env: &Env) {
+        let reached = &env.histories[self.log.id().index()].reached;
+        let copies = reached.values().filter(|&&reach| reach >= place).count();
+        assert!(
+            copies >= env.promised_copies(),
+            "early: {place:?} is answered with {copies} copies"
+        );
+        if let Some(roster) = env.controller.roster().filter(|it| it.epoch == self.log.epoch()) {
+            let lacking = roster.in_sync.iter().find(|id| reached.get(id) < Some(&place));
+            assert_eq!(lacking, None, "early: {place:?} is answered without a replica in sync");
+        }
+    }
+
+    fn has_had_faults(&self, env: &Env) -> bool {
+        env.hosts[self.host].disk.machine().faults > 0
+    }
+
+    fn note_reach(&self, env: &mut Env) {
+        let place = Place::within(&self.log.lineage(), self.log.end());
+        let reach = env.histories[self.log.id().index()].reached.entry(self.replica).or_default();
+        *reach = place.max(*reach);
+    }
+
+    fn after_latency(&self, env: &mut Env) -> Instant {
+        let is_slow = env.hosts[self.host].slow_until > env.now;
+        env.now + env.some_time(if is_slow { &[10, 200, 2000] } else { &[1, 1, 1, 12] })
+    }
+
+    /// Moves one job a stage on, if any is due.
+    fn work(&mut self, env: &mut Env) -> bool {
+        let is_ready = |&at: &usize| {
+            let Job { due, lane, .. } = self.jobs[at];
+            due <= env.now && (lane.is_none() || self.jobs[..at].iter().all(|job| job.lane != lane))
+        };
+        let ready: Vec<usize> = (0..self.jobs.len()).filter(is_ready).collect();
+        let Some(at) = env.rng.choice(ready) else {
+            return false;
+        };
+        let (Job { lane, stage, .. }, now) = (self.jobs.remove(at), env.clock_of(self.host));
+        match stage {
+            Stage::Asked(work) => {
+                let stage = perform(work, env);
+                self.jobs.insert(at, Job { due: self.after_latency(env), lane, stage });
+                return true;
+            }
+            Stage::Written(frame, result) => {
+                self.log.written(frame, result, now);
+                self.note_reach(env);
+            }
+            Stage::Synced(result) => self.log.synced(result, now),
+            Stage::ChoreDone(done) => self.log.chore_done(done, now),
+        }
+        let failure = self.log.failure().filter(|_| !self.has_had_faults(env));
+        assert_eq!(failure, None, "a log has stopped on a sound disk");
+        self.poll(env);
+        true
+    }
+}
+
+enum Answer {
+    Message(Vec<u8>),
+    Held(Vec<u8>),
+    Row(u64),
+}
+
+fn perform(work: Work<SimDisk>, env: &mut Env) -> Stage {
+    match work {
+        Work::Write { file, offset, frame, skip, durable } => {
+            let rest = frame.len() - skip;
+            let len = if env.one_in(8) { env.rng.usize(1..=rest) } else { rest };
+            let written = file.write(&frame[skip..][..len], offset);
+            let result = written.and_then(|()| if durable { file.sync() } else { Ok(()) });
+            Stage::Written(frame, result.map(|()| len))
+        }
+        Work::Sync(file) => Stage::Synced(file.sync()),
+        Work::Chore(chore) => Stage::ChoreDone(chore.run(drop)),
+    }
+}

@@ -1,0 +1,204 @@
+//! What surrounds the brokers in one seed: time, chance, the network, and the clients' memory.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use ringmq_remoting::body::replicas::ReplicationMode;
+use ringmq_replication::Patience;
+use ringmq_store::{Flush, Now};
+
+use crate::controller::Controller;
+use crate::disk::SimDisk;
+use crate::history::History;
+use crate::holding::Holding;
+use crate::network::Network;
+use crate::tails::Tail;
+
+pub const LOGS: usize = 3;
+
+/// How often each kind of event has happened.
+pub type Counts = BTreeMap<&'static str, u64>;
+
+/// A rule that the brokers break, to show that the simulation notices.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    AcknowledgesEarly,
+    StopsWaitingBeforeTheRemoval,
+    ProposesWhoIsNotCaughtUp,
+    ShowsUnconfirmed,
+    AlwaysWhole,
+    WholeOnceLinked,
+    NeverReclaims,
+    SurveyedWhileCopying,
+    ForgetsItsReplicas,
+}
+
+#[derive(Debug)]
+pub struct Setup {
+    pub mode: ReplicationMode,
+    pub hosts: usize,
+    /// With the master: `minInSyncReplicas` under a controller, and otherwise `inSyncReplicas`.
+    pub least: usize,
+    /// `minInSyncReplicas` is not written, so `least` holds once two replicas have been in sync.
+    pub is_least_default: bool,
+    pub all_acknowledge: bool,
+    pub patience: Patience,
+    pub flaw: Option<Flaw>,
+}
+
+/// What outlives a broker's process.
+pub struct Host {
+    pub disk: SimDisk,
+    pub flush: Flush,
+    pub largest_segment: u64,
+    pub clock_skew: i64,
+    pub slow_until: Instant,
+    /// Its disk is full, or gives errors, until then.
+    pub ailing_until: Instant,
+    /// As of when its store was last open.
+    pub holding: Holding,
+    /// What an adoption has begun to cut.
+    pub tails: Vec<Tail>,
+    /// Fixed roles: the host that it takes for the master.
+    pub master: usize,
+}
+
+pub struct Env {
+    pub rng: Rng,
+    pub began: Instant,
+    pub now: Instant,
+    pub setup: Setup,
+    pub hosts: Vec<Host>,
+    pub network: Network,
+    pub controller: Controller,
+    /// By log id.
+    pub histories: [History; LOGS],
+    /// Fixed roles: the host that the name servers list as the master, and its first epoch.
+    pub appointed: (usize, u32),
+    /// The controller has committed an in-sync set of two or more.
+    pub was_replicated: bool,
+    pub is_calm: bool,
+    /// Something has just changed, which makes it a good moment for a fault.
+    pub is_ripe: bool,
+    /// An operator has made a master of a replica whose logs lack their beginnings.
+    pub is_maimed: bool,
+    pub counts: Counts,
+    pub verbose: bool,
+}
+
+pub const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+impl Setup {
+    fn new(rng: &mut Rng, flaw: Option<Flaw>) -> Self {
+        use ReplicationMode::{Async, Controller, Sync};
+        let mode = rng.choice([Controller, Controller, Controller, Sync, Sync, Async]).unwrap();
+        let mode = match flaw {
+            Some(Flaw::SurveyedWhileCopying) => Sync,
+
+            Some(_) => Controller,
+            None => mode,
+        };
+        let hosts = rng.choice([2, 3, 3, 3, 3, 4]).unwrap();
+        let least = rng.choice([if mode == Controller { 1 } else { 2 }, 2, 2, 2, 2, 3]).unwrap();
+        let patience = Patience {
+            lag: (mode == Controller || rng.bool()).then_some(millis(1500)),
+            gap: rng.choice([20_000, 256 << 20]).unwrap(),
+            silence: millis(rng.choice([2000, 5000]).unwrap()),
+            catch_up_rate: rng.choice([50_000, 50 << 20]).unwrap(),
+        };
+        let (least, variant) = (least.min(hosts), rng.u8(..4));
+        let (all_acknowledge, is_least_default) =
+            (variant == 0, mode == Controller && least == 2 && variant > 0);
+        Self { mode, hosts, least, is_least_default, all_acknowledge, patience, flaw }
+    }
+}
+
+impl Env {
+    pub fn new(seed: u64, flaw: Option<Flaw>) -> Self {
+        let (mut rng, now) = (Rng::with_seed(seed), Instant::now());
+        let setup = Setup::new(&mut rng, flaw);
+        let synced_in_four = rng.choice([0, 0, 0, 2, 4]).unwrap();
+        let host = |_| Host {
+            disk: crate::process::blank_disk(&mut rng),
+            flush: match rng.u8(..4) < synced_in_four {
+                true => Flush::Sync,
+                false => Flush::Async(millis(rng.choice([50, 500, 3000, 3000]).unwrap())),
+            },
+            largest_segment: 16 << rng.choice([10, 10, 11, 12]).unwrap(),
+            clock_skew: rng.i64(-1500..1500),
+            slow_until: now,
+            ailing_until: now,
+            holding: Holding::default(),
+            tails: Vec::new(),
+            master: 0,
+        };
+        Self {
+            hosts: (0..setup.hosts).map(host).collect(),
+            network: Network::new(setup.hosts + 1, rng.fork(), now),
+            controller: Controller::new(setup.hosts, rng.fork(), now),
+            histories: Default::default(),
+            appointed: (0, 0),
+            was_replicated: false,
+            is_calm: false,
+            is_ripe: false,
+            is_maimed: false,
+            counts: Counts::new(),
+            verbose: false,
+            began: now,
+            now,
+            setup,
+            rng,
+        }
+    }
+
+    pub fn is_controlled(&self) -> bool {
+        self.setup.mode == ReplicationMode::Controller
+    }
+
+    /// How many replicas must have what is acknowledged now.
+    pub fn promised_copies(&self) -> usize {
+        let is_alone = self.setup.is_least_default && !self.was_replicated;
+        if is_alone || self.setup.mode == ReplicationMode::Async { 1 } else { self.setup.least }
+    }
+
+    pub fn has_flaw(&self, flaw: Flaw) -> bool {
+        self.setup.flaw == Some(flaw)
+    }
+
+    pub fn clock_of(&self, host: usize) -> Now {
+        let passed = (self.now - self.began).as_millis() as i64;
+        let unix_millis = 1_800_000_000_000 + passed + self.hosts[host].clock_skew;
+        Now { instant: self.now, unix_millis }
+    }
+
+    pub fn one_in(&mut self, odds: u32) -> bool {
+        self.rng.u32(..odds) == 0
+    }
+
+    /// A time below one of these, in milliseconds.
+    pub fn some_time(&mut self, bounds: &[u64]) -> Duration {
+        let bound = *self.rng.choice(bounds).unwrap();
+        millis(self.rng.u64(..bound))
+    }
+
+    pub fn note(&self, host: usize, event: impl Display) {
+        if self.verbose {
+            println!("{:>6} host {host}: {event}", (self.now - self.began).as_millis());
+        }
+    }
+
+    pub fn count(&mut self, host: usize, event: &'static str) {
+        self.note(host, event);
+        self.tally(event);
+        self.is_ripe |= self.one_in(6);
+    }
+
+    /// For what is too frequent to print.
+    pub fn tally(&mut self, event: &'static str) {
+        *self.counts.entry(event).or_default() += 1;
+    }
+}

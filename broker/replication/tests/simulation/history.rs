@@ -1,0 +1,148 @@
+//! All that clients have been told of one log, by any replica, and what must follow from it.
+
+use std::collections::BTreeMap;
+
+use ringmq_remoting::body::replicas::ReplicaId;
+use ringmq_store::{Lineage, Position, QueueId};
+
+use crate::common::{parse, position_of, queue_of};
+
+/// Where something ends in a log, and who wrote it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub epoch: u32,
+    pub end: Position,
+}
+
+#[derive(Default)]
+pub struct History {
+    /// The highest in which a master has opened the log.
+    pub epoch: u32,
+    /// The log as far as anyone has been told of it.
+    pub promised: Lineage,
+    /// Each excuses the frames past its end, in its epoch and earlier ones.
+    excuses: Vec<Place>,
+    pub messages: BTreeMap<(QueueId, u64), (u64, Place)>,
+    pub offsets: BTreeMap<u64, (QueueId, u64)>,
+    /// The timers and half messages that are to be delivered, by their ids.
+    pub owed: BTreeMap<u64, Place>,
+    pub rows: BTreeMap<u64, Place>,
+    /// The furthest that retention has been asked to go.
+    pub trimmed: Position,
+    /// The furthest that each replica has ever written.
+    pub reached: BTreeMap<ReplicaId, Place>,
+}
+
+impl Place {
+    pub fn within(lineage: &Lineage, end: Position) -> Self {
+        let epoch = lineage.epochs.iter().rfind(|epoch| epoch.follows < end);
+        Self { epoch: epoch.map_or(0, |epoch| epoch.number), end }
+    }
+
+    pub fn of(record: &[u8], lineage: &Lineage) -> Self {
+        Self::within(lineage, position_of(record) + record.len() as u64)
+    }
+}
+
+/// How far two logs are the same.
+pub fn shared(one: &Lineage, other: &Lineage) -> Position {
+    let end_of = |log: &Lineage, number: u32| {
+        let place = log.epochs.iter().position(|epoch| epoch.number == number)?;
+        Some(log.epochs.get(place + 1).map_or(log.end, |next| next.follows))
+    };
+    let common = |number| Some(end_of(one, number)?.min(end_of(other, number)?));
+    one.epochs.iter().rev().find_map(|epoch| common(epoch.number)).unwrap_or_default()
+}
+
+pub fn id_of(record: &[u8]) -> u64 {
+    u64::from_le_bytes(*parse(record).body().first_chunk().unwrap())
+}
+
+/// Its producer rolls it back.
+pub fn is_doomed(id: u64) -> bool {
+    id % 2 == 1
+}
+
+impl History {
+    fn is_excused(&self, place: Place) -> bool {
+        self.excuses.iter().any(|excuse| place.epoch <= excuse.epoch && place.end > excuse.end)
+    }
+
+    /// False if it may yet be lost, through no fault of the brokers.
+    fn promise(&mut self, place: Place, lineage: &Lineage) -> bool {
+        if self.is_excused(place) {
+            return false;
+        }
+        let promised = &self.promised;
+        assert!(
+            shared(lineage, promised) >= place.end.min(promised.end),
+            "lost: clients know of both {place:?} in {lineage:?}, and {promised:?}"
+        );
+        if place.end > promised.end {
+            self.promised.clone_from(lineage);
+            self.shorten(place.end);
+        }
+        true
+    }
+
+    fn shorten(&mut self, end: Position) {
+        self.promised.end = self.promised.end.min(end);
+        self.promised.epochs.retain(|epoch| epoch.follows < end);
+    }
+
+    /// A sender or a consumer has seen this record in its queue.
+    pub fn message(&mut self, record: &[u8], lineage: &Lineage) {
+        let (id, place, parsed) = (id_of(record), Place::of(record, lineage), parse(record));
+        assert!(parsed.body_crc_matches(), "message {id} is garbled");
+        assert!(!is_doomed(id), "message {id} was delivered without a commit");
+        if self.promise(place, lineage) {
+            let at = (queue_of(&parsed).unwrap(), parsed.queue_offset());
+            let known = *self.messages.entry(at).or_insert((id, place));
+            assert_eq!(known, (id, place), "lost: {at:?} names two messages");
+            assert_eq!(*self.offsets.entry(id).or_insert(at), at, "{id} is delivered twice");
+        }
+    }
+
+    pub fn held(&mut self, record: &[u8], lineage: &Lineage) {
+        let (id, place) = (id_of(record), Place::of(record, lineage));
+        if self.promise(place, lineage) && !is_doomed(id) {
+            self.owed.insert(id, place);
+        }
+    }
+
+    pub fn row(&mut self, id: u64, place: Place, lineage: &Lineage) {
+        if self.promise(place, lineage) {
+            self.rows.insert(id, place);
+        }
+    }
+
+    /// What the masters so far have written past `end` may be gone.
+    pub fn excuse(&mut self, end: Position) {
+        self.excuses.push(Place { epoch: self.epoch, end });
+        self.shorten(end);
+        self.messages.retain(|_, (_, place)| place.end <= end);
+        self.offsets.retain(|_, at| self.messages.contains_key(at));
+        self.owed.retain(|_, place| place.end <= end);
+        self.rows.retain(|_, place| place.end <= end);
+    }
+
+    /// The replicas agree again, so whatever is still there stays.
+    pub fn end_excuses(&mut self) {
+        self.excuses.clear();
+    }
+
+    pub fn check_in_sync(&self, replica: ReplicaId) {
+        let promised = Place::within(&self.promised, self.promised.end);
+        let reached = self.reached.get(&replica).copied().unwrap_or_default();
+        assert!(reached >= promised, "early: a replica is in sync at {reached:?} of {promised:?}");
+    }
+
+    /// Of a replica that leads in the newest epoch, or could be elected to.
+    pub fn check_whole(&self, lineage: &Lineage) {
+        let promised = &self.promised;
+        assert!(
+            shared(lineage, promised) >= promised.end,
+            "lost: a whole replica has {lineage:?}, and clients know of {promised:?}"
+        );
+    }
+}

@@ -1,0 +1,177 @@
+//! All that can still be known of a log's state, and the offsets that have no message.
+//!
+//! It is fed the intact frames in order, and the newest checkpoint at its place
+//! among them, which makes up for whatever was lost before that place.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ringmq_remoting::record;
+
+use crate::format::fact::Fact;
+use crate::format::frame::{Frame, RunKind};
+use crate::pending::Pending;
+use crate::state::State;
+use crate::store::LOG_ROW;
+use crate::{GroupId, LogId, Position, QueueId};
+
+/// The messages that one queue has lost.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LostOffsets {
+    pub queue: QueueId,
+    /// Its topic and queue number, if one of its messages survives to tell.
+    pub name: Option<(String, u32)>,
+    pub offsets: Vec<Range<u64>>,
+}
+
+#[derive(Default)]
+struct Queue {
+    min: u64,
+    next: u64,
+    skipped: Vec<Range<u64>>,
+    name: Option<(String, u32)>,
+}
+
+impl Queue {
+    fn skip_to(&mut self, next: u64) {
+        if next > self.next {
+            match self.skipped.last_mut().filter(|last| last.end == self.next) {
+                Some(last) => last.end = next,
+                None => self.skipped.push(self.next..next),
+            }
+            self.next = next;
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    queues: BTreeMap<QueueId, Queue>,
+    cursors: BTreeMap<(QueueId, GroupId), u64>,
+    pub rows: BTreeMap<Arc<[u8]>, Arc<[u8]>>,
+    pending: Pending,
+    /// Undo what the intact frames state, and a lost one had taken back.
+    removals: Vec<Fact>,
+    pub trimmed: Position,
+    pub messages: u64,
+}
+
+impl Ledger {
+    /// Takes a frame that a `State` has accepted, so that all of it is well formed.
+    pub(crate) fn add_frame(&mut self, frame: &Frame<'_>) {
+        for mut run in frame.runs().flatten() {
+            let id = match run.kind {
+                RunKind::Messages(id) => id,
+                RunKind::Facts => {
+                    while let Ok(fact) = Fact::decode(&mut run.bytes) {
+                        self.add_fact(fact);
+                    }
+                    continue;
+                }
+                RunKind::Held(_) => {
+                    for (position, item) in run.items().flatten() {
+                        let half = item.half(position);
+                        half.into_iter().for_each(|half| self.pending.hold(item.origin, half));
+                    }
+                    continue;
+                }
+            };
+            let queue = self.queues.entry(id).or_default();
+            for record in record::iter(run.bytes).flatten() {
+                queue.name.get_or_insert_with(|| {
+                    (String::from_utf8_lossy(record.topic()).into(), record.queue_id())
+                });
+                queue.skip_to(record.queue_offset());
+                queue.next = queue.next.max(record.queue_offset() + 1);
+                self.messages += 1;
+            }
+        }
+    }
+
+    pub(crate) fn add_fact(&mut self, fact: Fact) {
+        match fact {
+            Fact::Bounds { queue, min, next } => {
+                let queue = self.queues.entry(queue).or_default();
+                queue.min = queue.min.max(min);
+                queue.skip_to(next);
+            }
+            // An offset that is gone stays stated, which overrules what a replay has.
+            Fact::Cursor { queue, group, offset } => {
+                _ = self.cursors.insert((queue, group), offset)
+            }
+            Fact::Row { key, value } => _ = self.rows.insert(key, value),
+            Fact::Trim { before } => self.trimmed = self.trimmed.max(before),
+            Fact::NoRow { key } => _ = self.rows.remove(&key),
+            other => self.pending.apply(other),
+        }
+    }
+
+    /// A checkpoint comes next, and what it does not state had been removed.
+    pub(crate) fn expect_checkpoint(&mut self) {
+        (self.rows, self.pending) = Default::default();
+    }
+
+    /// Takes note of what a replay of the intact frames has, and should not.
+    pub(crate) fn correct(&mut self, replayed: &State) {
+        self.pending.purge();
+        let removal = |fact| match fact {
+            Fact::Row { key, .. } if !self.rows.contains_key(&key) => Some(Fact::NoRow { key }),
+            Fact::Note { key, .. } if !self.pending.notes.contains_key(&key) => {
+                Some(Fact::Note { key, value: Arc::default() })
+            }
+            Fact::Half { origin, .. } if !self.pending.halves.contains_key(&origin) => {
+                Some(Fact::Ended { origin })
+            }
+            _ => None,
+        };
+        self.removals = replayed.facts().filter_map(removal).collect();
+    }
+
+    /// Lists a log whose row was lost, and its storage class with it.
+    pub(crate) fn relist(&mut self, log: LogId) {
+        self.rows.insert(format!("{LOG_ROW}{log}").as_bytes().into(), Arc::default());
+    }
+
+    /// A group that has read past a queue's known end shows that those offsets were
+    /// used. A client can commit any offset, though, so only one that `lost_bytes`
+    /// of messages could account for is believed.
+    pub(crate) fn believe_cursors(&mut self, lost_bytes: u64) {
+        let most = lost_bytes / record::MIN_BYTES as u64;
+        for (&(id, _), &offset) in &self.cursors {
+            let next = self.queues.get(&id).map_or(0, |queue| queue.next);
+            if offset > next && offset - next <= most {
+                self.queues.entry(id).or_default().skip_to(offset);
+            }
+        }
+    }
+
+    /// Everything live, with the trim last.
+    pub(crate) fn facts(&self) -> impl Iterator<Item = Fact> {
+        let bounds = (self.queues.iter()).map(|(&queue, &Queue { min, next, .. })| Fact::Bounds {
+            queue,
+            min,
+            next,
+        });
+        let cursors = (self.cursors.iter()).map(|(&(queue, group), &offset)| Fact::Cursor {
+            queue,
+            group,
+            offset,
+        });
+        let rows = (self.rows.iter())
+            .map(|(key, value)| Fact::Row { key: Arc::clone(key), value: Arc::clone(value) });
+        let others = self.removals.iter().cloned().chain(self.pending.facts());
+        bounds.chain(cursors).chain(rows).chain(others).chain([Fact::Trim { before: self.trimmed }])
+    }
+
+    /// The offsets that were used, have not expired, and have no message.
+    pub(crate) fn lost(&self) -> Vec<LostOffsets> {
+        let of_queue = |(&id, queue): (&QueueId, &Queue)| {
+            let unexpired = queue.skipped.iter().map(|range| range.start.max(queue.min)..range.end);
+            let offsets: Vec<_> = unexpired.filter(|range| !range.is_empty()).collect();
+            let name = queue.name.clone();
+            (!offsets.is_empty()).then_some(LostOffsets { queue: id, name, offsets })
+        };
+        self.queues.iter().filter_map(of_queue).collect()
+    }
+}

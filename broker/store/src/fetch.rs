@@ -1,0 +1,130 @@
+//! Reading held messages back, to deliver them or to move them. It blocks.
+
+use std::io;
+use std::ops::Range;
+
+use ringmq_remoting::{Record, record};
+
+use crate::format::Salt;
+use crate::format::held::{self, ENVELOPE_BYTES, Item};
+use crate::home::Home;
+use crate::segment::Segment;
+use crate::{DiskFile, Hold, Position, QueueId, TimerId, Token};
+
+pub(crate) struct Wanted<F> {
+    /// `None` if a repair found it missing.
+    pub segment: Option<Segment<F>>,
+    pub position: Position,
+    pub size: usize,
+    /// The index knows all of a recall, so damage to one need not undo it.
+    pub recall: Option<(QueueId, TimerId)>,
+}
+
+/// Why there is no copy of an item. Each has a sentence for the log and the client.
+pub(crate) enum Failure {
+    /// It was read, and fails its checksum.
+    Damaged(String),
+    /// The read has failed, which says nothing about the item.
+    Unreadable(String),
+}
+
+#[derive(Default)]
+pub(crate) struct Copies {
+    pub bytes: Vec<u8>,
+    /// For each that was wanted, its place in `bytes`.
+    pub places: Vec<Result<Range<usize>, Failure>>,
+}
+
+/// Whole items if they are to be moved, and otherwise their records, which name their origins.
+pub(crate) fn fetch<D, F: DiskFile>(home: &Home<D>, wanted: &[Wanted<F>], moved: bool) -> Copies {
+    let mut bytes = vec![0; wanted.iter().map(|wanted| wanted.size).sum()];
+    let (mut places, mut start) = (Vec::with_capacity(wanted.len()), 0);
+    let is_adjacent = |a: &Wanted<F>, b: &Wanted<F>| {
+        a.position + a.size as u64 == b.position
+            && a.segment.as_ref().is_some_and(|segment| b.position < segment.end)
+    };
+    for run in wanted.chunk_by(is_adjacent) {
+        let len: usize = run.iter().map(|wanted| wanted.size).sum();
+        // After a failure, each item fails its checksum and is read again by itself.
+        let _ = run[0].read(&mut bytes[start..start + len]);
+        for wanted in run {
+            let item = &mut bytes[start..start + wanted.size];
+            if let Some((queue, TimerId { due, origin })) = wanted.recall {
+                let mut recall = Vec::new();
+                Item::begin(&mut recall, queue, Hold::Timer { due }, origin, 0);
+                held::seal(&mut recall, wanted.position, home.salt);
+                item.copy_from_slice(&recall);
+            }
+            places.push(match wanted.verify(item, home.salt, !moved) {
+                Ok(Some(_)) if moved => Ok(start..start + wanted.size),
+                Ok(Some(position)) => {
+                    let token = Token { log: home.id, position }.pack();
+                    record::set_prepared_offset(&mut item[ENVELOPE_BYTES..], token);
+                    Ok(start + ENVELOPE_BYTES..start + wanted.size)
+                }
+                Ok(None) => Err(Failure::Damaged(wanted.loss(home))),
+                Err(cause) => Err(Failure::Unreadable(format!(
+                    "cannot read a delayed or transactional message at position {} of log {}: \
+                     {cause}; check the disk and the kernel's log",
+                    wanted.position, home.id
+                ))),
+            });
+            start += wanted.size;
+        }
+    }
+    Copies { bytes, places }
+}
+
+impl<F: DiskFile> Wanted<F> {
+    fn read(&self, buffer: &mut [u8]) -> io::Result<()> {
+        let segment = self.segment.as_ref();
+        segment.map_or(Ok(()), |segment| segment.file.read(buffer, self.position - segment.start))
+    }
+
+    /// The origin of `item`, which is read again from the disk itself if it is not intact.
+    fn verify(
+        &self,
+        item: &mut [u8],
+        salt: Salt,
+        has_record: bool,
+    ) -> io::Result<Option<Position>> {
+        let origin = |bytes: &[u8]| {
+            let item = Item::verified(bytes, salt)?;
+            let is_whole = |record: Record<'_>| record.size() == item.record.len();
+            (!has_record || Record::parse(item.record).is_ok_and(is_whole)).then_some(item.origin)
+        };
+        if let found @ Some(_) = origin(item) {
+            return Ok(found);
+        }
+        if let Some(segment) = &self.segment {
+            segment.evict(self.position..self.position + self.size as u64);
+        }
+        self.read(item).map(|()| origin(item))
+    }
+
+    fn loss<D>(&self, home: &Home<D>) -> String {
+        let what = "a delayed or transactional message is unreadable, and is not delivered";
+        match &self.segment {
+            Some(segment) => {
+                format!("{}; run `ringmq store check`", segment.damage(home, self.position, what))
+            }
+            None => format!("log {} lacks position {}: {what}", home.id, self.position),
+        }
+    }
+}
+
+/// The message of an open transaction.
+pub struct HalfMessage<F> {
+    pub(crate) item: Wanted<F>,
+    pub(crate) salt: Salt,
+}
+
+impl<F: DiskFile> HalfMessage<F> {
+    /// Its record, or `None` if that fails its checksum. Blocks.
+    pub fn read(&self) -> io::Result<Option<Vec<u8>>> {
+        let mut bytes = vec![0; self.item.size];
+        self.item.read(&mut bytes)?;
+        let origin = self.item.verify(&mut bytes, self.salt, true)?;
+        Ok(origin.map(|_| bytes.split_off(ENVELOPE_BYTES)))
+    }
+}

@@ -1,0 +1,64 @@
+//! The ConsumeQueues, the key index and the timers in their order, all derived from the log.
+//!
+//! The newest frames are indexed in memory, in a [`Span`]. A full span, with the
+//! log's state at its end, is a [`Checkpoint`], and is written as one immutable
+//! [`IndexFile`]. So a log has a few large index files whatever its number of
+//! queues, and the newest of them is where recovery starts.
+
+mod file;
+mod header;
+mod pages;
+mod span;
+mod timers;
+mod write;
+
+pub(crate) use file::{Extract, IndexFile};
+pub(crate) use pages::{IndexError, Pages, Wait};
+pub(crate) use span::{Span, TimeRange};
+pub(crate) use timers::{Timer, TimerSummary};
+
+use ringmq_remoting::properties::IndexTerms;
+
+use crate::format::fact::Fact;
+use crate::state::Tip;
+use crate::{Position, QueueId};
+
+/// A span that has ended, with the state of the log at its end.
+pub(crate) struct Checkpoint {
+    pub span: Span,
+    pub tip: Tip,
+    pub facts: Vec<Fact>,
+}
+
+impl Checkpoint {
+    pub(crate) fn next_offsets(&self) -> impl Iterator<Item = (QueueId, u64)> {
+        self.facts.iter().filter_map(|fact| match *fact {
+            Fact::Bounds { queue, next, .. } => Some((queue, next)),
+            _ => None,
+        })
+    }
+}
+
+/// What the index knows of one offset of a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Located {
+    pub position: Position,
+    /// Zero for a message that was lost to damage.
+    pub size: u32,
+    pub tag: i32,
+    pub unix_millis: i64,
+}
+
+/// What a message can be looked up by: its unique id, and its keys.
+pub(crate) fn keys_of<'a>(terms: &IndexTerms<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    terms.unique_key.into_iter().chain(terms.each_key())
+}
+
+pub(crate) fn topic_hash(topic: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(topic).rotate_left(16)
+}
+
+pub(crate) fn key_hash(topic_hash: u32, key: &[u8]) -> u32 {
+    // A CRC is linear, so similar keys would crowd a few buckets without the multiply.
+    (crc_fast::crc32_iscsi(key) ^ topic_hash).wrapping_mul(0x9E37_79B1)
+}

@@ -1,0 +1,194 @@
+//! The in-memory index of a stretch of one segment.
+
+use std::ops::Range;
+
+use ringmq_remoting::properties::IndexTerms;
+use ringmq_remoting::record::Record;
+
+use super::{Located, Timer, key_hash, keys_of};
+use crate::format::frame::Header;
+use crate::{Position, QueueId};
+
+// These bound a span's memory, and the replay after a crash.
+const FULL_AT_BYTES: u64 = 256 << 20;
+const FULL_AT_ENTRIES: usize = 250_000;
+const FULL_AT_KEYS: usize = 1_000_000;
+const FULL_AT_TIMERS: usize = 64_000;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    pub queue: QueueId,
+    /// Bytes from the start of the span.
+    pub at: u32,
+    pub size: u32,
+    pub tag: i32,
+    pub unix_millis: i64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Key {
+    pub hash: u32,
+    pub entry: u32,
+}
+
+/// The earliest and latest store times of some messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TimeRange {
+    pub first: i64,
+    pub last: i64,
+}
+
+impl Default for TimeRange {
+    fn default() -> Self {
+        Self { first: i64::MAX, last: i64::MIN }
+    }
+}
+
+impl TimeRange {
+    pub(crate) fn at(unix_millis: i64) -> Self {
+        Self { first: unix_millis, last: unix_millis }
+    }
+
+    pub(crate) fn union(self, other: Self) -> Self {
+        Self { first: self.first.min(other.first), last: self.last.max(other.last) }
+    }
+
+    pub(crate) fn overlaps(self, other: Self) -> bool {
+        self.first.max(other.first) <= self.last.min(other.last)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Span {
+    /// The end of the frame before the span.
+    pub follows: Position,
+    /// The start of the span's first frame.
+    pub start: Position,
+    pub times: TimeRange,
+    /// In the order of the log. Serial numbers count entries across spans, and wrap.
+    pub entries: Vec<Entry>,
+    pub keys: Vec<Key>,
+    pub timers: Vec<Timer>,
+    first_serial: u32,
+    last_frame: Option<Header>,
+}
+
+impl Span {
+    /// Empties this span, to be the one after `previous`.
+    pub(crate) fn following(mut self, previous: &Self) -> Self {
+        self.entries.clear();
+        self.keys.clear();
+        let first_serial = previous.next_serial();
+        Self { entries: self.entries, keys: self.keys, first_serial, ..Self::default() }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.last_frame.is_none()
+    }
+
+    /// The start of the newest frame.
+    pub(crate) fn position(&self) -> Position {
+        self.last_frame.map_or(self.start, |frame| frame.position)
+    }
+
+    pub(crate) fn is_full(&self, end: Position) -> bool {
+        !self.is_empty()
+            && (end - self.start >= FULL_AT_BYTES
+                || self.entries.len() >= FULL_AT_ENTRIES
+                || self.keys.len() >= FULL_AT_KEYS
+                || self.timers.len() >= FULL_AT_TIMERS)
+    }
+
+    pub(crate) fn add_frame(&mut self, header: &Header, follows: Position) {
+        if self.is_empty() {
+            (self.start, self.follows) = (header.position, follows);
+        }
+        self.last_frame = Some(*header);
+    }
+
+    /// Indexes a message, and its keys if `topic_hash` is given. Returns its serial number.
+    #[inline(always)]
+    pub(crate) fn add_message(
+        &mut self,
+        queue: QueueId,
+        position: Position,
+        record: &Record<'_>,
+        topic_hash: Option<u32>,
+    ) -> u32 {
+        let terms = IndexTerms::of(record.properties());
+        if let Some(topic) = topic_hash {
+            let entry = self.entries.len() as u32;
+            keys_of(&terms)
+                .for_each(|key| self.keys.push(Key { hash: key_hash(topic, key), entry }));
+        }
+        let unix_millis = record.store_timestamp();
+        self.times = self.times.union(TimeRange::at(unix_millis));
+        self.push(Entry {
+            queue,
+            at: (position - self.start) as u32,
+            size: record.size() as u32,
+            tag: terms.tag_hash(),
+            unix_millis,
+        })
+    }
+
+    /// A held message counts as stored with its frame, so one that has moved stays a while.
+    pub(crate) fn add_held(&mut self) {
+        let unix_millis = self.last_frame.map_or(0, |frame| frame.unix_millis);
+        self.times = self.times.union(TimeRange::at(unix_millis));
+    }
+
+    /// Holds the place of a message that was lost to damage.
+    pub(crate) fn add_lost(&mut self, queue: QueueId) -> u32 {
+        let at = self.entries.last().map_or(0, |entry| entry.at + entry.size);
+        let unix_millis = self.last_frame.map_or(0, |frame| frame.unix_millis);
+        self.push(Entry { queue, at, size: 0, tag: 0, unix_millis })
+    }
+
+    fn push(&mut self, entry: Entry) -> u32 {
+        let serial = self.next_serial();
+        self.entries.push(entry);
+        serial
+    }
+
+    fn next_serial(&self) -> u32 {
+        self.first_serial.wrapping_add(self.entries.len() as u32)
+    }
+
+    pub(crate) fn holds(&self, serial: u32) -> bool {
+        self.by_serial(serial).is_some()
+    }
+
+    pub(crate) fn by_serial(&self, serial: u32) -> Option<Located> {
+        let entry = self.entries.get(serial.wrapping_sub(self.first_serial) as usize)?;
+        Some(self.locate(entry))
+    }
+
+    /// The message that starts exactly at `position`.
+    pub(crate) fn by_position(&self, position: Position) -> Option<(QueueId, Located)> {
+        let at = u32::try_from(position.0.checked_sub(self.start.0)?).ok()?;
+        // Lost messages share the place of the real one after them.
+        let after = self.entries.partition_point(|entry| entry.at <= at);
+        let entry = self.entries[..after].last()?;
+        (entry.at == at && entry.size > 0).then(|| (entry.queue, self.locate(entry)))
+    }
+
+    /// The queue of each message that starts in `range`.
+    pub(crate) fn queues_in(&self, range: &Range<Position>) -> impl Iterator<Item = QueueId> {
+        let below = |at| self.entries.partition_point(|entry| self.locate(entry).position < at);
+        let entries = &self.entries[below(range.start)..below(range.end)];
+        entries.iter().filter(|entry| entry.size > 0).map(|entry| entry.queue)
+    }
+
+    /// The messages that have a key with this hash, newest first.
+    pub(crate) fn by_key(&self, hash: u32) -> impl Iterator<Item = (QueueId, Located)> {
+        let matching = self.keys.iter().rev().filter(move |key| key.hash == hash);
+        let entries = matching.map(|key| &self.entries[key.entry as usize]);
+        entries.map(|entry| (entry.queue, self.locate(entry)))
+    }
+
+    pub(crate) fn locate(&self, entry: &Entry) -> Located {
+        let Entry { size, tag, unix_millis, .. } = *entry;
+        Located { position: self.start + u64::from(entry.at), size, tag, unix_millis }
+    }
+}

@@ -1,0 +1,275 @@
+//! What a log's frames add up to.
+//!
+//! [`State::apply`] is the only way in, for a live commit and for a replay alike,
+//! so a restarted log is the same as one that kept running.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use ringmq_remoting::record;
+
+use crate::format::Malformed;
+use crate::format::fact::Fact;
+use crate::format::frame::{Frame, Run, RunKind};
+use crate::ids::IdMap;
+use crate::index::{Checkpoint, Extract, Span, Timer};
+use crate::lineage::Epochs;
+use crate::pending::{Mark, Pending};
+use crate::segment::Segment;
+use crate::{Epoch, GroupId, Hold, Lineage, Position, QueueId, TimerId};
+
+/// More offsets than this are not skipped by any damage that a repair has covered.
+const MAX_LOST_OFFSETS: u64 = 1 << 28;
+/// A queue that is first met beyond this could run out of offsets.
+const MAX_FIRST_OFFSET: u64 = 1 << 62;
+
+/// The last frame applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Tip {
+    pub start: Position,
+    pub end: Position,
+    /// What the next frame must name as its predecessor, if that is known.
+    pub checksum: Option<u32>,
+    pub epoch: u32,
+}
+
+pub(crate) struct Queue {
+    pub min: u64,
+    pub next: u64,
+    /// The serial numbers of its newest entries: those not yet in an index file.
+    pub recent: VecDeque<u32>,
+    /// Where the last look-up in the index files ended. Readers go in order.
+    pub hint: Option<Extract>,
+}
+
+impl Queue {
+    fn starting_at(offset: u64) -> Self {
+        Self { min: offset, next: offset, recent: VecDeque::new(), hint: None }
+    }
+
+    pub(crate) fn first_recent(&self) -> u64 {
+        self.next - self.recent.len() as u64
+    }
+
+    /// Marks the offsets below `next` that were never seen as lost to a repair.
+    fn skip_to(&mut self, id: QueueId, next: u64, span: &mut Span) -> Result<(), Malformed> {
+        // No more can have been lost than the log has had room for.
+        let room = span.position().0 / record::MIN_BYTES as u64;
+        if next.saturating_sub(self.next) > room.min(MAX_LOST_OFFSETS) {
+            return Err(Malformed("a queue's offsets leap ahead"));
+        }
+        while self.next < next {
+            self.recent.push_back(span.add_lost(id));
+            self.next += 1;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub queues: IdMap<QueueId, Queue>,
+    pub cursors: IdMap<(QueueId, GroupId), u64>,
+    pub rows: BTreeMap<Arc<[u8]>, Arc<[u8]>>,
+    row_bytes: usize,
+    pub pending: Pending,
+    pub trimmed: Position,
+    epochs: Epochs,
+    pub tip: Tip,
+    /// The index of the frames since the last checkpoint.
+    pub span: Span,
+    /// A span that has been written out, kept for its memory.
+    used_span: Option<Span>,
+    index_keys: bool,
+}
+
+impl State {
+    /// A state with nothing in it, which expects its first frame at `start`.
+    pub(crate) fn new(start: Position, index_keys: bool) -> Self {
+        let tip = Tip { start, end: start, ..Tip::default() };
+        Self { tip, index_keys, ..Self::default() }
+    }
+
+    /// The state that a checkpoint recorded.
+    pub(crate) fn restore(tip: Tip, facts: &[u8], index_keys: bool) -> Result<Self, Malformed> {
+        let mut state = Self { tip, index_keys, ..Self::default() };
+        state.apply_facts(facts)?;
+        Ok(state)
+    }
+
+    pub(crate) fn apply(&mut self, frame: &Frame<'_>) -> Result<(), Malformed> {
+        self.span.add_frame(&frame.header, self.tip.end);
+        if frame.header.epoch > self.tip.epoch {
+            let is_first = self.tip.checksum.is_some() || frame.header.position == Position(0);
+            let mark = if is_first { frame.checksum.max(1) } else { 0 };
+            self.epochs.note(Epoch { number: frame.header.epoch, follows: self.tip.end, mark });
+        }
+        for run in frame.runs() {
+            let run = run?;
+            match run.kind {
+                RunKind::Messages(queue) => self.apply_messages(queue, &run)?,
+                RunKind::Facts => self.apply_facts(run.bytes)?,
+                RunKind::Held(queue) => self.apply_held(queue, &run)?,
+            }
+        }
+        self.tip = Tip {
+            start: frame.header.position,
+            end: frame.end(),
+            checksum: (!frame.header.gap).then_some(frame.checksum),
+            epoch: frame.header.epoch.max(self.tip.epoch),
+        };
+        Ok(())
+    }
+
+    fn apply_messages(&mut self, id: QueueId, run: &Run<'_>) -> Result<(), Malformed> {
+        let mut records = record::iter(run.bytes)
+            .map(|record| record.map_err(|_| Malformed("a record cannot be read")))
+            .peekable();
+        let first = (*records.peek().ok_or(Malformed("a run is empty"))?)?;
+        let offset = first.queue_offset();
+        if offset > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
+            return Err(Malformed("a queue offset is too high"));
+        }
+        // After a trim, a queue's first message need not have offset 0.
+        let queue = self.queues.entry(id).or_insert_with(|| Queue::starting_at(offset));
+        queue.skip_to(id, offset, &mut self.span)?;
+        let topic = self.index_keys.then(|| crate::index::topic_hash(first.topic()));
+        let mut position = run.position;
+        for record in records {
+            let record = record?;
+            if record.queue_offset() != queue.next {
+                return Err(Malformed("a queue's offsets are out of order"));
+            }
+            queue.recent.push_back(self.span.add_message(id, position, &record, topic));
+            queue.next += 1;
+            position = position + record.size() as u64;
+        }
+        Ok(())
+    }
+
+    fn apply_held(&mut self, queue: QueueId, run: &Run<'_>) -> Result<(), Malformed> {
+        for item in run.items() {
+            let (position, item) = item?;
+            self.span.add_held();
+            if let Hold::Timer { due } = item.hold {
+                let (id, size) = (TimerId { due, origin: item.origin }, item.bytes.len() as u32);
+                self.span.timers.push(Timer { id, queue, size, position });
+            }
+            item.half(position).into_iter().for_each(|h| self.pending.hold(item.origin, h));
+        }
+        Ok(())
+    }
+
+    fn apply_facts(&mut self, mut bytes: &[u8]) -> Result<(), Malformed> {
+        let dropped = self.pending.dropped.len();
+        while !bytes.is_empty() {
+            let fact = Fact::decode(&mut bytes)?;
+            let len = fact.encoded_len();
+            match fact {
+                Fact::Bounds { queue: id, min, next } => {
+                    if min > next || next > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
+                        return Err(Malformed("a queue's bounds are impossible"));
+                    }
+                    // Without a frame this is a checkpoint, whose messages are in
+                    // index files. In a replay, an unknown queue has none.
+                    let known_from = if self.span.is_empty() { min } else { next };
+                    let fresh = || Queue { min: known_from, ..Queue::starting_at(next) };
+                    let queue = self.queues.entry(id).or_insert_with(fresh);
+                    queue.skip_to(id, next, &mut self.span)?;
+                    queue.min = queue.min.max(min);
+                }
+                Fact::Cursor { queue, .. } if self.pending.dropped.contains(&queue) => {}
+                Fact::Cursor { queue, group, offset: Fact::NO_OFFSET } => {
+                    self.cursors.remove(&(queue, group));
+                }
+                Fact::Cursor { queue, group, offset } => {
+                    self.cursors.insert((queue, group), offset);
+                }
+                Fact::Row { key, value } => {
+                    let overhead = len - value.len();
+                    let replaced = self.rows.insert(key, value);
+                    self.row_bytes += len;
+                    self.row_bytes -= replaced.map_or(0, |old| overhead + old.len());
+                }
+                Fact::NoRow { key } => {
+                    let removed = self.rows.remove(&key).map(|value| Fact::Row { key, value });
+                    self.row_bytes -= removed.map_or(0, |row| row.encoded_len());
+                }
+                Fact::Trim { before } if before > self.trimmed => {
+                    self.trimmed = before;
+                    // Whatever was pending there has been moved.
+                    let mark = Mark { below: before, through: TimerId::MAX, moved: true };
+                    self.pending.apply(Fact::Mark(mark));
+                }
+                Fact::Epoch(epoch) => self.epochs.note(epoch),
+                other => self.pending.apply(other),
+            }
+        }
+        if self.pending.dropped.len() > dropped {
+            self.pending.purge();
+            self.cursors.retain(|(queue, _), _| !self.pending.dropped.contains(queue));
+        }
+        Ok(())
+    }
+
+    /// All that is live, in no particular order but with the trim last.
+    pub(crate) fn facts(&self) -> impl Iterator<Item = Fact> {
+        let bounds = self.queues.iter().map(|(&id, queue)| Fact::Bounds {
+            queue: id,
+            min: queue.min,
+            next: queue.next,
+        });
+        let cursors = (self.cursors.iter()).map(|(&(queue, group), &offset)| Fact::Cursor {
+            queue,
+            group,
+            offset,
+        });
+        let rows = (self.rows.iter())
+            .map(|(key, value)| Fact::Row { key: Arc::clone(key), value: Arc::clone(value) });
+        bounds
+            .chain(cursors)
+            .chain(rows)
+            .chain(self.pending.facts())
+            .chain(self.epochs.iter().map(Fact::Epoch))
+            .chain([Fact::Trim { before: self.trimmed }])
+    }
+
+    /// Roughly how long `facts` are when encoded.
+    pub(crate) fn fact_bytes(&self) -> usize {
+        self.queues.len() * Fact::BOUNDS_BYTES
+            + self.cursors.len() * Fact::CURSOR_BYTES
+            + self.row_bytes
+            + self.pending.fact_bytes()
+            + self.epochs.fact_bytes()
+    }
+
+    pub(crate) fn lineage<F>(&self, segments: &[Segment<F>]) -> Lineage {
+        let end = self.tip.end;
+        let start = segments.first().map_or(end, |first| first.start);
+        Lineage { start, end, epochs: self.epochs.iter().collect() }
+    }
+
+    /// Ends the open span, unless it has no frames.
+    pub(crate) fn checkpoint(&mut self) -> Option<Checkpoint> {
+        if self.span.is_empty() {
+            return None;
+        }
+        let next = self.used_span.take().unwrap_or_default().following(&self.span);
+        let span = std::mem::replace(&mut self.span, next);
+        Some(Checkpoint { span, tip: self.tip, facts: self.facts().collect() })
+    }
+
+    /// Forgets the entries of the oldest checkpoint, which is now an index file.
+    pub(crate) fn release(&mut self, checkpoint: Arc<Checkpoint>) {
+        for queue in self.queues.values_mut() {
+            let before = queue.recent.len();
+            let indexed = queue.recent.partition_point(|&serial| checkpoint.span.holds(serial));
+            queue.recent.drain(..indexed);
+            // A steady queue keeps its memory; one that has gone quiet gives it up.
+            if queue.recent.capacity() > 4 * before {
+                queue.recent.shrink_to(2 * before);
+            }
+        }
+        self.used_span = Arc::into_inner(checkpoint).map(|checkpoint| checkpoint.span);
+    }
+}

@@ -1,0 +1,191 @@
+//! Spreading a topic's write queues over the brokers, by their load.
+//!
+//! No queue stops being read, so nothing unread is stranded.
+
+use std::collections::BTreeSet;
+
+use ringmq_remoting::body::{TopicConfig, perm};
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use crate::census::{Census, Scope};
+use crate::words::size;
+use crate::{Admin, BrokerOverview, Error, Plan, Result};
+
+/// A topic counts as taking at least so many bytes a second, so that a trickle moves no queue.
+const LEAST_LOAD: f64 = 1e6;
+
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Balance {
+    /// By default, all but the internal ones.
+    pub topics: Vec<String>,
+    /// Also those that are ordered, whose keys will move to other queues.
+    pub ordered: bool,
+}
+
+/// Gives each queue in turn to the broker with the least load. Each gets one if there are enough,
+/// and none gets over half as much again as an even share, since loads change.
+fn spread(queues: u32, queue_load: f64, loads: &[f64], current: &[u32]) -> Vec<u32> {
+    let brokers = loads.len() as u32;
+    let (least, most) = (u32::from(queues >= brokers), (3 * queues).div_ceil(2 * brokers));
+    let mut shares = vec![least; loads.len()];
+    for _ in least * brokers..queues {
+        // A queue stays where it is unless moving it gains half of its own load.
+        let cost = |&at: &usize| {
+            let queues = f64::from(shares[at]) - if shares[at] < current[at] { 0.5 } else { 0.0 };
+            loads[at] + queues * queue_load
+        };
+        let open = (0..loads.len()).filter(|&at| shares[at] < most);
+        let cheapest = open.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there is room");
+        shares[cheapest] += 1;
+    }
+    shares
+}
+
+impl Admin {
+    pub async fn plan_balance(&self, balance: &Balance) -> Result<Plan> {
+        let (census, brokers) = (self.census(Scope::All).await?.whole()?, self.brokers(0).await?);
+        let load = |name: &str| {
+            let own = brokers.iter().find(|it| it.name == name).and_then(|it| it.vitals.as_ref());
+            own.map_or(0.0, |vitals| vitals.received.minute.bytes)
+        };
+        let mut loads = Vec::from_iter(census.parts.iter().map(|part| load(&part.site.name)));
+        let mut rows = census.topic_rows();
+        if let Some(topic) =
+            balance.topics.iter().find(|it| rows.iter().all(|row| row.name != **it))
+        {
+            return Err(self.no_topic(topic).await);
+        }
+        rows.retain(|row| {
+            if balance.topics.is_empty() {
+                !row.is_internal
+            } else {
+                balance.topics.contains(&row.name)
+            }
+        });
+        rows.sort_by(|a, b| b.received.bytes.total_cmp(&a.received.bytes));
+        let mut plan = Plan::that_asks();
+        for row in rows {
+            let why_not = match row.name.as_str() {
+                _ if row.is_internal => "it is internal",
+                name if census.is_ordered(name) && !balance.ordered => "it is ordered",
+                name if has_attribute(&census, name, "dedup.window", |_| true) => {
+                    "it suppresses duplicates on each broker apart"
+                }
+                name if has_attribute(&census, name, "message.type", |it| it == "PRIORITY") => {
+                    "its queues are its priorities"
+                }
+                _ if row.write_queues == 0 => "it takes no writes",
+                name => {
+                    self.balance(&mut plan, &census, name, &brokers, &mut loads).await?;
+                    continue;
+                }
+            };
+            let why = format!("{} is left as it is, because {why_not}", row.name);
+            if balance.topics.len() == 1 {
+                return Err(Error::Conflict(
+                    why + if why_not == "it is ordered" {
+                        "; add --ordered to move its keys"
+                    } else {
+                        ""
+                    },
+                ));
+            }
+            plan.cautions.push(why);
+        }
+        Ok(plan)
+    }
+
+    /// `loads` are of the census's parts, and are brought up to date.
+    async fn balance(
+        &self,
+        plan: &mut Plan,
+        census: &Census,
+        name: &str,
+        brokers: &[BrokerOverview],
+        loads: &mut [f64],
+    ) -> Result<()> {
+        let holders = census.holders(name);
+        let clusters = BTreeSet::from_iter(holders.iter().map(|(part, _)| &part.site.cluster));
+        let writable =
+            Vec::from_iter(holders.iter().filter(|(_, it)| perm::is_writable(it.config.perm)));
+        let queues: u32 = writable.iter().map(|(_, it)| it.config.write_queue_nums).sum();
+        let load: f64 =
+            writable.iter().map(|(_, it)| it.flow.unwrap_or_default().minute.bytes).sum();
+        let mut open = Vec::new();
+        for (at, part) in census.parts.iter().enumerate() {
+            let vitals = brokers
+                .iter()
+                .find(|it| it.address == part.site.address)
+                .and_then(|it| it.vitals.as_ref());
+            let takes_sends =
+                vitals.is_none_or(|it| perm::is_writable(it.permission) && it.refusal.is_none());
+            let own = part.topics.get(name);
+            if takes_sends
+                && part.site.is_master()
+                && clusters.contains(&part.site.cluster)
+                && own.is_none_or(|it| perm::is_writable(it.config.perm))
+            {
+                loads[at] = (loads[at]
+                    - own.and_then(|it| it.flow).unwrap_or_default().minute.bytes)
+                    .max(0.0);
+                open.push((at, own.map_or(0, |it| it.config.write_queue_nums)));
+            }
+        }
+        if open.is_empty() {
+            return Err(Error::Conflict(format!(
+                "no broker in the cluster of {name} takes sends; see `ringmq doctor`"
+            )));
+        }
+        let (others, current): (Vec<f64>, Vec<u32>) =
+            open.iter().map(|&(at, queues)| (loads[at], queues)).unzip();
+        let shares = spread(queues, load.max(LEAST_LOAD) / f64::from(queues), &others, &current);
+        for (at, part) in census.parts.iter().enumerate() {
+            let share = open.iter().position(|it| it.0 == at).map(|place| shares[place]);
+            let own = part.topics.get(name).map(|it| &it.config);
+            // One that takes no sends gives its queues up, or they would count again next time.
+            let gives_up =
+                own.is_some_and(|it| perm::is_writable(it.perm)) && part.site.is_master();
+            let Some(share) = share.filter(|&share| share > 0).or(gives_up.then_some(0)) else {
+                continue;
+            };
+            let model = own
+                .cloned()
+                .unwrap_or(TopicConfig { read_queue_nums: 0, ..writable[0].1.config.clone() });
+            let wanted = TopicConfig {
+                read_queue_nums: model.read_queue_nums.max(share),
+                write_queue_nums: share,
+                ..model
+            };
+            let steps = plan.steps.len();
+            self.reshape(plan, census, part, &wanted).await?;
+            if let Some(step) = plan.steps.get_mut(steps) {
+                *step += &format!(" (its other topics take {}/s)", size(loads[at] as u64));
+            }
+            loads[at] += load * f64::from(share) / f64::from(queues);
+        }
+        Ok(())
+    }
+}
+
+fn has_attribute(census: &Census, topic: &str, key: &str, is_it: fn(&str) -> bool) -> bool {
+    census
+        .holders(topic)
+        .iter()
+        .any(|(_, it)| it.config.attributes.get(key).is_some_and(|it| is_it(it)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::spread;
+
+    #[test]
+    fn queues_go_where_the_load_is_least_and_otherwise_stay() {
+        assert_eq!(spread(8, 10.0, &[0.0, 0.0], &[8, 0]), [4, 4]);
+        assert_eq!(spread(8, 10.0, &[40.0, 0.0], &[4, 4]), [2, 6]);
+        assert_eq!(spread(12, 10.0, &[9000.0, 9000.0, 0.0], &[6, 6, 0]), [3, 3, 6]);
+        assert_eq!(spread(8, 10.0, &[3.0, 0.0, 1.0], &[3, 2, 3]), [3, 2, 3]);
+        assert_eq!(spread(1, 10.0, &[1.0, 0.0], &[1, 0]), [1, 0]);
+    }
+}

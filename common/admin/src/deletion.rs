@@ -1,0 +1,163 @@
+//! Deleting topics and groups, and counting what goes with them.
+
+use ringmq_client::Broker;
+use ringmq_remoting::body::progress::HeldCount;
+use ringmq_remoting::code::request::{DELETE_TOPIC_IN_BROKER, DELETE_TOPIC_IN_NAMESRV};
+use ringmq_remoting::code::response::TOPIC_NOT_EXIST;
+use ringmq_remoting::{Command, name};
+
+use crate::census::{Census, Scope};
+use crate::groups::deletion;
+use crate::plan::{Action, Phase};
+use crate::sites::is_foreign;
+use crate::words::{count, some};
+use crate::{Admin, Error, Plan, Result};
+
+/// The messages in a topic's queues on one broker, which need not have it.
+async fn queued(broker: &Broker, topic: &str) -> Result<u64> {
+    let queues = match broker.topic_stats(topic).await {
+        Err(error) if error.code() == Some(TOPIC_NOT_EXIST) => return Ok(0),
+        stats => stats?.offset_table.0,
+    };
+    Ok(queues.values().map(|it| it.max_offset.saturating_sub(it.min_offset)).sum())
+}
+
+/// The timers and half messages that are to join those of the topic's queues from `first_queue`
+/// on. `None` if the broker cannot count them.
+pub(crate) async fn held(
+    broker: &Broker,
+    topic: &str,
+    first_queue: u32,
+) -> Result<Option<HeldCount>> {
+    let counts = match broker.held_counts(topic).await {
+        Err(error) if is_foreign(&error) => return Ok(None),
+        counts => counts?,
+    };
+    Ok(Some(counts.into_iter().skip(first_queue as usize).sum()))
+}
+
+impl Admin {
+    pub async fn plan_topic_deletion(&self, name: &str) -> Result<Plan> {
+        let census = self.topic_census(name).await?.whole()?;
+        let mut plan = Plan::that_asks();
+        self.delete_topic(&mut plan, &census, name).await?;
+        let mut readers = census.users_readers();
+        readers.retain(|reader| reader.lag.is_some_and(|lag| lag.messages > 0));
+        let unread = |it: &crate::Reader| it.lag.unwrap_or_default().messages;
+        plan.count("unread", readers.iter().map(unread).max().unwrap_or(0));
+        if !readers.is_empty() {
+            let each = readers
+                .iter()
+                .map(|it| format!("{} has {}", it.group, count(unread(it), "unread message")));
+            plan.caution(some(each));
+        }
+        if census
+            .holders(name)
+            .iter()
+            .any(|(_, it)| it.flow.is_some_and(|it| it.now.messages > 0.0))
+        {
+            plan.caution(format!(
+                "{name} is being sent to, and under autoCreateTopicEnable will come back empty"
+            ));
+        }
+        Ok(plan)
+    }
+
+    pub(crate) async fn delete_topic(
+        &self,
+        plan: &mut Plan,
+        census: &Census,
+        name: &str,
+    ) -> Result<()> {
+        for (part, topic) in census.holders(name) {
+            if topic.is_internal && !name::is_retry_topic(name) && !name::is_dlq_topic(name) {
+                return Err(Error::Conflict(format!(
+                    "{name} is one of the brokers' own topics, and stays"
+                )));
+            }
+            let (broker, site) = (self.broker(&part.site).await?, &part.site.name);
+            // Before the queues, so that one which is delivered in between is not missed.
+            let held = held(&broker, name, 0).await?;
+            if held.is_none() {
+                plan.caution(format!(
+                    "{site} cannot count its timers and open transactions; those of {name} are lost too"
+                ));
+            }
+            let HeldCount { timers, transactions } = held.unwrap_or_default();
+            let own = self.census_of(vec![part.site.clone()], Scope::Topic(name)).await?;
+            let mut messages = match own.holders(name).first().and_then(|(_, it)| it.messages) {
+                Some(messages) => messages,
+                None => queued(&broker, name).await?,
+            };
+            // The broker deletes the topics that dead letters are resent through along with it.
+            let mut resent = 0;
+            for group in part.groups.keys() {
+                resent += queued(&broker, &name::pop_retry_topic(group, name)).await?;
+            }
+            messages += timers + transactions + resent;
+            plan.count("deleted", messages);
+            plan.count("timers", timers);
+            plan.count("transactions", transactions);
+            let kinds = [
+                (timers, if name::is_retry_topic(name) { "retry timer" } else { "pending timer" }),
+                (transactions, "open transaction"),
+                (resent, "resent dead letter"),
+            ];
+            let kinds = kinds.into_iter().filter(|it| it.0 > 0).map(|(it, noun)| count(it, noun));
+            let among = match some(kinds) {
+                none if none.is_empty() => none,
+                kinds => format!(", among them {kinds}"),
+            };
+            plan.steps.push(format!(
+                "delete {name} on {site}, with {}{among}",
+                count(messages, "message")
+            ));
+            let request = Command::request(DELETE_TOPIC_IN_BROKER).with("topic", name);
+            plan.add(Phase::DeleteTopics, part.site.master()?, Action::Call(request));
+        }
+        for address in self.cluster.name_servers().addresses() {
+            let request = Command::request(DELETE_TOPIC_IN_NAMESRV).with("topic", name);
+            plan.add(Phase::DeleteRoutes, &address, Action::Call(request));
+        }
+        Ok(())
+    }
+
+    /// With its offsets, its retries and its dead letters.
+    pub async fn plan_group_deletion(&self, name: &str) -> Result<Plan> {
+        let census = self.group_census(name).await?.whole()?;
+        let row = census.group_rows().pop().expect("it exists");
+        if row.members > 0 {
+            let members = count(row.members as u64, "member");
+            return Err(Error::Conflict(format!("{name} has {members} online; stop them first")));
+        }
+        let mut plan = Plan::that_asks();
+        plan.count("unread", row.lag.messages);
+        for (part, group) in census.hosts(name) {
+            let (broker, address) = (&part.site.name, part.site.master()?);
+            let topics = count(group.topics.len() as u64, "topic");
+            plan.steps
+                .push(format!("delete the group {name} on {broker}, with its offsets in {topics}"));
+            plan.add(Phase::ClearUndo, address, deletion(&name::undo_group(name)));
+            plan.add(Phase::DeleteGroups, address, deletion(name));
+        }
+        let popped = row.topics.iter().map(|topic| name::pop_retry_topic(name, topic));
+        for topic in Vec::from_iter(
+            [name::retry_topic(name), name::dlq_topic(name)].into_iter().chain(popped),
+        ) {
+            let own = self.census(Scope::Topic(&topic)).await?.whole()?;
+            if !own.holders(&topic).is_empty() {
+                self.delete_topic(&mut plan, &own, &topic).await?;
+            }
+        }
+        if let Some(&retries @ 1..) = plan.counts.get("timers") {
+            plan.caution(format!("{name} has {} waiting for a retry", count(retries, "message")));
+        }
+        for (number, noun) in
+            [(row.lag.messages, "unread message"), (row.dead_letters, "waiting dead letter")]
+        {
+            plan.cautions
+                .extend((number > 0).then(|| format!("{name} has {}", count(number, noun))));
+        }
+        Ok(plan)
+    }
+}

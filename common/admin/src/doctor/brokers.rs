@@ -1,0 +1,125 @@
+//! Addresses, disks, clocks and settings.
+
+use std::net::SocketAddr;
+
+use ringmq_remoting::body::figures::Vitals;
+use ringmq_remoting::body::perm;
+
+use super::{Diagnosis, Severity};
+use crate::words::{count, size, some, span};
+use crate::{Admin, BrokerOverview, Result, time};
+
+/// Beyond what a slow answer explains.
+const CLOCK_MILLIS: u64 = 15_000;
+const LATE_TIMER_MILLIS: u64 = 10_000;
+
+pub(super) fn is_loopback(address: &str) -> bool {
+    address.starts_with("localhost:")
+        || address.parse::<SocketAddr>().is_ok_and(|it| it.ip().is_loopback())
+}
+
+impl Admin {
+    pub(super) async fn check_brokers(
+        &self,
+        diagnosis: &mut Diagnosis,
+    ) -> Result<Vec<BrokerOverview>> {
+        let brokers = self.brokers(0).await?;
+        diagnosis.checked.push(count(brokers.len() as u64, "broker"));
+        let is_local = self.cluster.name_servers().addresses().iter().all(|it| is_loopback(it));
+        for BrokerOverview { name, address, vitals, problem, .. } in &brokers {
+            let broker = format!("{name} at {address}");
+            let remedy = "Set brokerIP1 to an address that clients can reach, and open its port. Behind NAT or in a container, that is the outside address.";
+            match (vitals, problem) {
+                (Some(vitals), _) => check_vitals(diagnosis, &broker, name, vitals),
+                (None, Some(why))
+                    if self.cluster.broker_at(address).await.is_err()
+                        || why.contains("did not answer") =>
+                {
+                    let why = why.split("; ").next().unwrap_or(why);
+                    let problem = format!(
+                        "{name} is registered, but the address that it gives to clients cannot be reached from here: {why}."
+                    );
+                    diagnosis.add(Severity::Error, "unreachable", problem, remedy);
+                    continue;
+                }
+                _ => {}
+            }
+            if is_loopback(address) && !is_local {
+                let problem = format!(
+                    "{name} gives clients the address {address}, which only its own host can reach."
+                );
+                diagnosis.add(Severity::Warning, "unreachable", problem, remedy);
+            }
+        }
+        Ok(brokers)
+    }
+
+    pub(super) async fn check_settings(&self, diagnosis: &mut Diagnosis) -> Result<()> {
+        let report = self.settings(&[]).await?;
+        for broker in &report.brokers {
+            let waiting = some(
+                broker.settings.iter().filter(|it| it.after_restart.is_some()).map(|it| &it.key),
+            );
+            if !waiting.is_empty() {
+                let problem = format!(
+                    "{} at {} has changes that wait for a restart: {waiting}.",
+                    broker.broker, broker.address
+                );
+                diagnosis.add(Severity::Note, "settings", problem, "`ringmq config` shows them.");
+            }
+        }
+        if !report.differing.is_empty() {
+            let problem = format!("The brokers' settings differ: {}.", some(&report.differing));
+            diagnosis.add(Severity::Note, "settings", problem, "`ringmq config diff` shows how.");
+        }
+        Ok(())
+    }
+}
+
+fn check_vitals(diagnosis: &mut Diagnosis, broker: &str, name: &str, vitals: &Vitals) {
+    let for_space = "Free some space, lower fileReservedTime, or add a broker.";
+    if let Some(why) = &vitals.refusal {
+        diagnosis.add(
+            Severity::Error,
+            "refusing",
+            format!("{broker} refuses sends: {why}."),
+            "They resume by themselves once there is space. After a failed write, restart it.",
+        );
+    }
+    for disk in vitals.disks.iter().filter(|disk| disk.is_nearly_full) {
+        let (path, percent, free) = (&disk.path, disk.used_share() * 100.0, size(disk.free_bytes));
+        let problem = format!(
+            "The disk of {path} on {broker} is nearly full: {percent:.0}% used, {free} free. Sends may soon be refused."
+        );
+        diagnosis.add(Severity::Warning, "disk", problem, for_space);
+    }
+    if !perm::is_writable(vitals.permission) {
+        let remedy = format!("`ringmq cluster drain {name} --undo` puts it back.");
+        diagnosis.add(
+            Severity::Note,
+            "drained",
+            format!("{broker} is out of the producers' routes."),
+            &remedy,
+        );
+    }
+    let skew = vitals.unix_millis.abs_diff(time::now());
+    if skew > CLOCK_MILLIS {
+        let problem = format!(
+            "The clock of {broker} is {} from this machine's, which shifts timers and rewinds.",
+            span(skew)
+        );
+        diagnosis.add(Severity::Warning, "clock", problem, "Run NTP on both.");
+    }
+    if vitals.timers_late_millis > LATE_TIMER_MILLIS
+        && vitals.received.totals.requests + vitals.delivered.totals.requests > 0
+    {
+        let problem =
+            format!("The timers on {broker} are {} late.", span(vitals.timers_late_millis));
+        diagnosis.add(
+            Severity::Warning,
+            "timers",
+            problem,
+            "Check its disk, its free space, its replicas and its load.",
+        );
+    }
+}

@@ -1,0 +1,207 @@
+//! The name servers, and why a topic has no route or cannot be used.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
+use ringmq_client::{Dialer, NameServers};
+use ringmq_remoting::body::{ClusterInfo, TopicConfig, perm};
+use ringmq_remoting::code::response::NO_PERMISSION;
+use ringmq_remoting::name::AUTO_CREATE_TOPIC;
+
+use super::{Diagnosis, Severity};
+use crate::census::Census;
+use crate::words::{count, some};
+use crate::{Admin, BrokerOverview, Result};
+
+async fn known_to(
+    dialer: &Dialer,
+    address: String,
+) -> ringmq_client::Result<(ClusterInfo, Vec<String>)> {
+    let name_server = NameServers::new([address]).with_dialer(dialer.clone());
+    Ok((name_server.cluster_info().await?, name_server.topics().await?))
+}
+
+impl Admin {
+    /// The topics that have a route, unless there is nothing more to look at.
+    pub(super) async fn check_name_servers(
+        &self,
+        diagnosis: &mut Diagnosis,
+    ) -> Option<BTreeSet<String>> {
+        let addresses = self.cluster.name_servers().addresses();
+        let answers =
+            join_all(addresses.clone().into_iter().map(|it| known_to(self.dialer(), it))).await;
+        diagnosis.checked.push(count(addresses.len() as u64, "name server"));
+        let members = |info: &ClusterInfo| {
+            BTreeSet::from_iter(
+                info.broker_addr_table.values().flat_map(|it| it.broker_addrs.values().cloned()),
+            )
+        };
+        let all = BTreeSet::from_iter(answers.iter().flatten().flat_map(|(info, _)| members(info)));
+        let any_answers = answers.iter().any(Result::is_ok);
+        for (address, answer) in addresses.iter().zip(&answers) {
+            match answer.as_ref().map(|(info, _)| &all - &members(info)) {
+                Err(why) => {
+                    let severity = if any_answers { Severity::Warning } else { Severity::Error };
+                    let remedy =
+                        "Start it, or correct the address in -n, NAMESRV_ADDR or namesrvAddr.";
+                    diagnosis.add(
+                        severity,
+                        "name_server",
+                        format!("The name server {address} does not answer: {why}."),
+                        remedy,
+                    );
+                }
+                Ok(lacking) if !lacking.is_empty() => {
+                    let problem = format!(
+                        "The name server {address} does not know {}, so routes depend on which one a client asks.",
+                        some(lacking)
+                    );
+                    diagnosis.add(
+                        Severity::Error,
+                        "name_server",
+                        problem,
+                        "List every name server in each broker's namesrvAddr.",
+                    );
+                }
+                Ok(_) => {}
+            }
+        }
+        if all.is_empty() && (any_answers || addresses.is_empty()) {
+            let remedy = "Start a broker with these name servers in its namesrvAddr. Its log says if it cannot register.";
+            diagnosis.add(
+                Severity::Error,
+                "no_broker",
+                "No broker is registered, so no topic has a route.".into(),
+                remedy,
+            );
+        }
+        (!all.is_empty())
+            .then(|| answers.into_iter().flatten().flat_map(|(_, topics)| topics).collect())
+    }
+
+    /// Before the absence of `topic` is explained: fails if it is only hidden from the user, and
+    /// takes the other hidden topics out of `routed`, so that no hint names one.
+    pub(super) async fn keep_visible(
+        &self,
+        routed: &mut BTreeSet<String>,
+        topic: &str,
+    ) -> Result<()> {
+        let sites = self.leaders().await?;
+        let answers = self.ask_each(&sites, |it| async move { it.topic_stats(topic).await }).await;
+        let mut refusals = answers.into_iter().filter_map(Result::err);
+        if let Some(refusal) = refusals.find(|why| why.code() == Some(NO_PERMISSION)) {
+            return Err(refusal.into());
+        }
+        let (visible, _) = self.visible_topics().await.unwrap_or_default();
+        routed.retain(|it| it == topic || it == AUTO_CREATE_TOPIC || visible.contains(it));
+        Ok(())
+    }
+}
+
+pub(super) fn check_topics(
+    diagnosis: &mut Diagnosis,
+    census: &Census,
+    brokers: &[BrokerOverview],
+    routed: &BTreeSet<String>,
+    only: Option<&str>,
+) {
+    let mut rows = census.topic_rows();
+    rows.retain(|row| only.is_some() || !row.is_internal);
+    diagnosis.checked.push(count(rows.len() as u64, "topic"));
+    if let Some(topic) = only.filter(|it| {
+        rows.is_empty()
+            && (census.warnings().is_empty() && !census.parts.is_empty() || !routed.contains(*it))
+    }) {
+        return explain_absence(diagnosis, topic, routed);
+    }
+    let takes_sends = |address: &str| {
+        let vitals =
+            brokers.iter().find(|it| it.address == address).and_then(|it| it.vitals.as_ref());
+        vitals.is_none_or(|it| perm::is_writable(it.permission) && it.refusal.is_none())
+    };
+    for name in rows.iter().map(|row| &row.name) {
+        let holders = census.holders(name);
+        let mut add = |severity, check, problem, remedy: &str| {
+            diagnosis.add(severity, check, problem, remedy).topic = Some(name.clone());
+        };
+        if !routed.contains(name) {
+            let problem = format!(
+                "{name} is on {}, but has no route.",
+                some(holders.iter().map(|it| &it.0.site.name))
+            );
+            add(
+                Severity::Error,
+                "no_route",
+                problem,
+                "It was deleted at the name servers alone, and returns within registerNameServerPeriod.",
+            );
+        }
+        let is_open = |it: &TopicConfig| perm::is_writable(it.perm) && it.write_queue_nums > 0;
+        if !holders.iter().any(|(_, it)| is_open(&it.config)) {
+            let remedy = format!(
+                "If that is not meant: `ringmq topic update {name} --access read-write`, with --write-queues if it has none."
+            );
+            add(
+                Severity::Warning,
+                "not_writable",
+                format!("{name} has no queue that may be written."),
+                &remedy,
+            );
+        } else if !holders.iter().any(|(part, it)| {
+            is_open(&it.config) && part.site.is_master() && takes_sends(&part.site.address)
+        }) {
+            let problem = format!(
+                "Sends to {name} fail: each of its brokers is drained, refuses sends or has no master."
+            );
+            add(
+                Severity::Error,
+                "not_writable",
+                problem,
+                &format!("Mend those, or move it with `ringmq topic balance {name}`."),
+            );
+        }
+        for (part, topic) in &holders {
+            let (TopicConfig { read_queue_nums: read, write_queue_nums: write, .. }, broker) =
+                (&topic.config, &part.site.name);
+            if !perm::is_readable(topic.config.perm) {
+                let remedy = format!(
+                    "If that is not meant: `ringmq topic update {name} --access read-write`."
+                );
+                add(
+                    Severity::Warning,
+                    "not_readable",
+                    format!("{name} on {broker} may not be read."),
+                    &remedy,
+                );
+            } else if write > read {
+                let problem = format!(
+                    "{name} on {broker} has {write} queues written and only {read} read, so some messages are never consumed."
+                );
+                add(
+                    Severity::Error,
+                    "unread_queues",
+                    problem,
+                    &format!("`ringmq topic update {name} --broker {broker} --queues {write}`"),
+                );
+            }
+        }
+    }
+}
+
+fn explain_absence(diagnosis: &mut Diagnosis, topic: &str, routed: &BTreeSet<String>) {
+    let problem = match (routed.contains(topic), routed.contains(AUTO_CREATE_TOPIC)) {
+        (true, _) => format!("{topic} has a route, but was deleted from its brokers."),
+        (_, true) => format!(
+            "{topic} has no route, because no running broker has it. The first send would create it; until then consumers find nothing."
+        ),
+        (_, false) => format!(
+            "{topic} has no route, because no running broker has it, and autoCreateTopicEnable is off on all."
+        ),
+    };
+    let near = ringmq_config::nearest(topic, routed.iter().filter(|it| *it != topic));
+    let hint = near.map(|name| format!("Did you mean {name}? ")).unwrap_or_default();
+    let remedy = format!(
+        "{hint}Create it with `ringmq topic create {topic}`, or start the broker that had it."
+    );
+    diagnosis.add(Severity::Error, "no_route", problem, &remedy).topic = Some(topic.into());
+}

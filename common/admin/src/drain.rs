@@ -1,0 +1,174 @@
+//! Taking a broker out of the producers' routes, and telling when it holds nothing unread.
+
+use ringmq_remoting::Command;
+use ringmq_remoting::body::figures::Vitals;
+use ringmq_remoting::body::perm;
+use ringmq_remoting::body::settings::Setting;
+use ringmq_remoting::code::request::UPDATE_BROKER_CONFIG;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::census::Scope;
+use crate::plan::{Action, Phase};
+use crate::rocketmq;
+use crate::sites::{Site, is_foreign, named};
+use crate::words::{count, some};
+use crate::{Admin, Error, Plan, Reader, Result};
+
+const MAX_LAGGING: usize = 100;
+/// A drain asks every second, and an exact count reads each timer.
+const MAX_TIMERS_TO_RECOUNT: u64 = 1_000_000;
+
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct DrainState {
+    pub is_out_of_routes: bool,
+    /// How long nothing has been sent to it, up to ten minutes. Stock producers keep a route for 30 s.
+    pub quiet_seconds: u64,
+    /// RocketMQ does not say that. It is quiet for as long as this stays the same.
+    #[serde(skip)]
+    pub log_end: Option<u64>,
+    pub unread: u64,
+    pub timers: u64,
+    pub open_transactions: u64,
+    /// The first 100 that have unread messages there.
+    pub lagging: Vec<Reader>,
+}
+
+impl DrainState {
+    fn of(vitals: &Vitals) -> Self {
+        let quiet =
+            vitals.history.iter().rev().take_while(|sample| sample.received.messages == 0.0);
+        Self {
+            is_out_of_routes: !perm::is_writable(vitals.permission),
+            quiet_seconds: quiet.count() as u64,
+            timers: vitals.timers,
+            open_transactions: vitals.open_transactions,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_drained(&self, quiet_seconds: u64) -> bool {
+        self.is_out_of_routes
+            && self.quiet_seconds >= quiet_seconds
+            && self.unread + self.timers + self.open_transactions == 0
+    }
+}
+
+impl Admin {
+    /// Its master comes first.
+    pub(crate) async fn replicas_of(&self, broker: &str) -> Result<Vec<Site>> {
+        let mut sites = self.sites().await?;
+        let names = std::collections::BTreeSet::from_iter(
+            named(&sites, &[broker.into()])?.into_iter().map(|it| it.name.clone()),
+        );
+        if names.len() > 1 {
+            return Err(Error::Invalid(format!(
+                "{broker} is a cluster; name one of its brokers: {}",
+                some(names)
+            )));
+        }
+        sites.retain(|site| names.contains(&site.name));
+        Ok(sites)
+    }
+
+    /// Its slaves are changed too, so that a failover does not end it.
+    pub(crate) async fn set_writable(
+        &self,
+        plan: &mut Plan,
+        replicas: &[Site],
+        is_wanted: bool,
+    ) -> Result<()> {
+        for site in replicas {
+            let broker = self.broker(site).await?;
+            let (permission, is_remote) = match broker.vitals(0).await {
+                Err(error) if is_foreign(&error) => (rocketmq::permission(&broker).await?, false),
+                vitals => {
+                    let is_set =
+                        |it: &Setting| it.key == "brokerPermission" && it.source == "remote";
+                    (vitals?.permission, broker.settings().await?.iter().any(is_set))
+                }
+            };
+            if perm::is_writable(permission) == is_wanted {
+                continue;
+            }
+            let (value, step) = match is_wanted {
+                true if is_remote => (String::new(), format!("put {site} back in")),
+                true => ((permission | perm::WRITE).to_string(), format!("put {site} back in")),
+                false => ((permission & !perm::WRITE).to_string(), format!("take {site} out of")),
+            };
+            plan.steps.push(format!("{step} the producers' routes"));
+            let request = Command::request(UPDATE_BROKER_CONFIG)
+                .with_body(format!("brokerPermission={value}"));
+            plan.add(Phase::Open, &site.address, Action::Call(request));
+        }
+        Ok(())
+    }
+
+    pub async fn plan_drain(&self, broker: &str, undo: bool) -> Result<Plan> {
+        let (replicas, mut plan) = (self.replicas_of(broker).await?, Plan::default());
+        self.set_writable(&mut plan, &replicas, undo).await?;
+        if undo || plan.steps.is_empty() {
+            return Ok(plan);
+        }
+        let (census, name) = (self.census(Scope::All).await?.whole()?, &replicas[0].name);
+        let brokers = self.brokers(0).await?;
+        let takes_sends = |other: &Site| {
+            let vitals = brokers
+                .iter()
+                .find(|it| it.address == other.address)
+                .and_then(|it| it.vitals.as_ref());
+            other.name != *name
+                && other.is_master()
+                && vitals.is_none_or(|it| perm::is_writable(it.permission))
+        };
+        let (mut alone, mut ordered) = (Vec::new(), Vec::new());
+        for (topic, _) in census
+            .parts
+            .iter()
+            .filter(|it| it.site.name == *name)
+            .flat_map(|it| &it.topics)
+            .filter(|it| !it.1.is_internal)
+        {
+            let writers = Vec::from_iter(census.holders(topic).into_iter().filter(|(_, it)| {
+                perm::is_writable(it.config.perm) && it.config.write_queue_nums > 0
+            }));
+            if writers.iter().any(|(part, _)| part.site.name == *name) {
+                alone.extend(
+                    writers.iter().all(|(part, _)| !takes_sends(&part.site)).then_some(topic),
+                );
+                ordered.extend(census.is_ordered(topic).then_some(topic));
+            }
+        }
+        if !alone.is_empty() {
+            plan.caution(format!("sends will fail to the {} that no other broker takes ({}); `ringmq topic balance` spreads them", count(alone.len() as u64, "topic"), some(alone)));
+        }
+        if !ordered.is_empty() {
+            plan.caution(format!("the keys of ordered topics will move to other queues, and may overtake their earlier messages: {}", some(ordered)));
+        }
+        plan.asks_first = true;
+        plan.count("unread", self.drain_state(broker).await?.unread);
+        Ok(plan)
+    }
+
+    pub async fn drain_state(&self, broker: &str) -> Result<DrainState> {
+        let site = self.replicas_of(broker).await?.swap_remove(0);
+        site.master()?;
+        // A timer or a commit that is delivered in between is then counted at least once.
+        let peer = self.broker(&site).await?;
+        let mut state = match peer.vitals(600).await {
+            Err(error) if is_foreign(&error) => rocketmq::drain_state(&peer).await?,
+            vitals => DrainState::of(&vitals?),
+        };
+        if (1..=MAX_TIMERS_TO_RECOUNT).contains(&state.timers) {
+            match peer.held_total().await {
+                Err(error) if is_foreign(&error) => {}
+                held => state.timers = held?.timers,
+            }
+        }
+        let mut lagging = self.census_of(vec![site], Scope::Groups).await?.users_readers();
+        lagging.retain(|reader| reader.lag.is_some_and(|lag| lag.messages > 0));
+        state.unread = lagging.iter().filter_map(|it| it.lag).map(|lag| lag.messages).sum();
+        lagging.truncate(MAX_LAGGING);
+        Ok(DrainState { lagging, ..state })
+    }
+}

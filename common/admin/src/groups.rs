@@ -1,0 +1,293 @@
+//! Listing, showing, creating and changing consumer groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ringmq_remoting::body::SubscriptionGroupConfig;
+use ringmq_remoting::body::figures::{GroupFigures, Rate};
+use ringmq_remoting::body::stats::Backlog;
+use ringmq_remoting::code::request::DELETE_SUBSCRIPTIONGROUP;
+use ringmq_remoting::name::is_internal_group;
+use ringmq_remoting::{Command, name};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::census::{Census, Part, Scope};
+use crate::listing::Row;
+use crate::plan::{Action, Phase};
+use crate::reshape::{caution_left_out, describe};
+use crate::sites::{chosen, named};
+use crate::topics::readers;
+use crate::{Admin, Error, List, Listing, Plan, Reader, Result};
+
+/// Over all brokers.
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct GroupRow {
+    pub name: String,
+    pub is_internal: bool,
+    pub members: usize,
+    pub is_broadcast: bool,
+    pub is_paused: bool,
+    /// Without its retry topics.
+    pub topics: BTreeSet<String>,
+    pub lag: Backlog,
+    pub delivered: Rate,
+    /// Those that have not been resent.
+    pub dead_letters: u64,
+    /// Messages that retention took before it had read them, since the brokers started.
+    pub deleted_unread: u64,
+    pub conflict: Option<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct GroupDetail {
+    pub group: GroupRow,
+    pub settings: GroupSettings,
+    pub members: Vec<Member>,
+    /// The filter for each topic, while it has members.
+    pub subscriptions: BTreeMap<String, String>,
+    pub readers: Vec<Reader>,
+    pub queues: Vec<Progress>,
+    pub can_undo_rewind: bool,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Member {
+    pub client_id: String,
+    pub address: String,
+    pub language: String,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Progress {
+    pub topic: String,
+    pub broker: String,
+    pub queue_id: i32,
+    pub offset: u64,
+    pub max_offset: u64,
+    pub lag: Backlog,
+}
+
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct GroupSettings {
+    /// Its members are given nothing.
+    pub paused: Option<bool>,
+    /// Before a message becomes a dead letter. A consumer's own limit goes first.
+    pub max_retries: Option<u16>,
+    pub retry_queues: Option<u16>,
+    pub allows_broadcast: Option<bool>,
+    pub ordered: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct GroupChange {
+    /// Names of brokers or clusters. By default all for a new group, and else those that have it.
+    pub brokers: Vec<String>,
+    pub settings: GroupSettings,
+}
+
+impl GroupSettings {
+    pub(crate) fn of(config: &SubscriptionGroupConfig) -> Self {
+        Self {
+            paused: Some(!config.consume_enable),
+            max_retries: config.retry_max_times.try_into().ok(),
+            retry_queues: config.retry_queue_nums.try_into().ok(),
+            allows_broadcast: Some(config.consume_broadcast_enable),
+            ordered: Some(config.consume_message_orderly),
+        }
+    }
+
+    pub(crate) fn over(&self, config: SubscriptionGroupConfig) -> SubscriptionGroupConfig {
+        SubscriptionGroupConfig {
+            consume_enable: self.paused.map_or(config.consume_enable, |paused| !paused),
+            retry_max_times: self.max_retries.map_or(config.retry_max_times, Into::into),
+            retry_queue_nums: self.retry_queues.map_or(config.retry_queue_nums, Into::into),
+            consume_broadcast_enable: self
+                .allows_broadcast
+                .unwrap_or(config.consume_broadcast_enable),
+            consume_message_orderly: self.ordered.unwrap_or(config.consume_message_orderly),
+            ..config
+        }
+    }
+
+    pub fn facts(&self) -> BTreeMap<String, String> {
+        let fields = serde_json::json!(self).as_object().cloned().unwrap_or_default();
+        fields.into_iter().map(|(key, value)| (key.replace('_', " "), value.to_string())).collect()
+    }
+}
+
+impl GroupRow {
+    fn add(&mut self, group: &GroupFigures) {
+        self.name.clone_from(&group.config.group_name);
+        self.is_internal = is_internal_group(&self.name);
+        self.members = self.members.max(group.members);
+        self.is_broadcast |= group.is_broadcast;
+        self.is_paused |= !group.config.consume_enable;
+        self.dead_letters += group.dead_letters;
+        self.deleted_unread += group.deleted_unread;
+        self.conflict = self.conflict.take().or(group.conflict.clone());
+        for (topic, reading) in &group.topics {
+            self.topics.extend(Some(topic).filter(|it| !name::is_retry_topic(it)).cloned());
+            self.lag += reading.backlog.unwrap_or_default();
+            self.delivered += reading.flow.unwrap_or_default().now;
+        }
+    }
+}
+
+impl Row for GroupRow {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn is_internal(&self) -> bool {
+        self.is_internal
+    }
+
+    fn rate(&self) -> f64 {
+        self.delivered.messages
+    }
+
+    fn lag(&self) -> u64 {
+        self.lag.messages
+    }
+}
+
+impl Census {
+    pub(crate) fn group_rows(&self) -> Vec<GroupRow> {
+        let mut rows = BTreeMap::<&str, GroupRow>::new();
+        for (name, group) in self.parts.iter().flat_map(|part| &part.groups) {
+            rows.entry(name).or_default().add(group);
+        }
+        rows.into_values().collect()
+    }
+}
+
+/// Adds what makes the group `wanted` on one broker.
+pub(crate) fn set_group(
+    plan: &mut Plan,
+    part: &Part,
+    wanted: &SubscriptionGroupConfig,
+) -> Result<()> {
+    let (name, broker) = (&wanted.group_name, &part.site.name);
+    name::check_group(name)?;
+    let current = part.groups.get(name).map(|group| &group.config);
+    plan.steps.push(match current {
+        Some(current) if current == wanted => return Ok(()),
+        Some(current) => {
+            let [before, after] = [current, wanted].map(|it| GroupSettings::of(it).facts());
+            format!("change the group {name} on {broker}: {}", describe(&before, &after))
+        }
+        None => format!("create the group {name} on {broker}"),
+    });
+    plan.add(Phase::Groups, part.site.master()?, Action::Call(wanted.change_from(current)));
+    if current.is_none() {
+        caution_left_out(plan, broker, &wanted.ignored_attributes());
+    }
+    if wanted.retry_queue_nums == 0 {
+        plan.caution(format!("without retry queues, a message that {name} fails on is dropped"));
+    }
+    Ok(())
+}
+
+pub(crate) fn deletion(group: &str) -> Action {
+    let request = Command::request(DELETE_SUBSCRIPTIONGROUP);
+    Action::Call(request.with("groupName", group).with("cleanOffset", true))
+}
+
+impl Admin {
+    pub async fn groups(&self, listing: &Listing) -> Result<List<GroupRow>> {
+        let census = self.census(Scope::Groups).await?;
+        Ok(listing.of(census.group_rows(), census.warnings()))
+    }
+
+    pub async fn group(&self, name: &str) -> Result<GroupDetail> {
+        let census = self.group_census(name).await?;
+        let hosts = census.hosts(name);
+        let (mut members, mut subscriptions, mut queues) =
+            (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        let mut can_undo_rewind = false;
+        for (part, group) in &hosts {
+            let broker = self.broker(&part.site).await?;
+            let online = broker.members(name).await?.unwrap_or_default();
+            for it in online.connection_set {
+                let member = Member {
+                    client_id: it.client_id.clone(),
+                    address: it.client_addr,
+                    language: it.language,
+                };
+                members.entry(it.client_id).or_insert(member);
+            }
+            subscriptions.extend(
+                online.subscription_table.into_iter().map(|(topic, it)| (topic, it.sub_string)),
+            );
+            for topic in Vec::from_iter(
+                group.topics.iter().filter_map(|(name, it)| it.backlog.and(Some(name))),
+            ) {
+                let stats = broker.consume_stats(name, Some(topic)).await?;
+                queues.extend(stats.offset_table.0.into_iter().map(|(queue, offsets)| Progress {
+                    topic: queue.topic,
+                    broker: queue.broker_name,
+                    queue_id: queue.queue_id,
+                    offset: offsets.consumer_offset,
+                    max_offset: offsets.broker_offset,
+                    lag: offsets.backlog(),
+                }));
+            }
+            let undo = broker.consume_stats(&name::undo_group(name), None).await?;
+            can_undo_rewind |= !undo.offset_table.0.is_empty();
+        }
+        queues.sort_by(|a, b| a.topic.cmp(&b.topic));
+        Ok(GroupDetail {
+            group: census.group_rows().pop().expect("it exists"),
+            settings: GroupSettings::of(&hosts[0].1.config),
+            members: members.into_values().collect(),
+            readers: readers(hosts.iter().map(|(_, group)| *group)),
+            warnings: census.warnings(),
+            subscriptions,
+            queues,
+            can_undo_rewind,
+        })
+    }
+
+    pub async fn plan_new_group(&self, name: &str, change: &GroupChange) -> Result<Plan> {
+        let census = self.census(Scope::Group(name)).await?.whole()?;
+        let (sites, mut plan) = (census.sites(), Plan::default());
+        let model = census.hosts(name).first().map(|(_, group)| group.config.clone());
+        let wanted =
+            change.settings.over(model.unwrap_or_else(|| SubscriptionGroupConfig::new(name)));
+        let chosen = chosen(&sites, &change.brokers)?;
+        for part in census.parts.iter().filter(|part| chosen.contains(&&part.site)) {
+            match part.groups.get(name).map(|group| &group.config) {
+                Some(current) if change.settings.over(current.clone()) != *current => {
+                    return Err(Error::Conflict(format!(
+                        "{name} is on {} already, with other settings; use `ringmq group update`",
+                        part.site.name
+                    )));
+                }
+                Some(_) => {}
+                None => set_group(&mut plan, part, &wanted)?,
+            }
+        }
+        Ok(plan)
+    }
+
+    pub async fn plan_group_change(&self, name: &str, change: &GroupChange) -> Result<Plan> {
+        let census = self.group_census(name).await?.whole()?;
+        let (sites, mut plan) = (census.sites(), Plan::default());
+        let named = named(&sites, &change.brokers)?;
+        let mut hosts = census.hosts(name);
+        hosts.retain(|(part, _)| named.is_empty() || named.contains(&&part.site));
+        if hosts.is_empty() {
+            return Err(Error::Conflict(format!(
+                "{name} is not on that broker; use `ringmq group create`"
+            )));
+        }
+        for (part, group) in hosts {
+            set_group(&mut plan, part, &change.settings.over(group.config.clone()))?;
+        }
+        Ok(plan)
+    }
+}

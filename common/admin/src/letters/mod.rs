@@ -1,0 +1,118 @@
+//! The messages that a consumer group has given up on.
+//!
+//! A dead letter stays in `%DLQ%group` until it expires. Its broker keeps track of whether it has
+//! been resent, so every operator sees the same.
+
+mod queues;
+mod resend;
+
+use queues::{Backlog, DeadLetters, totals};
+pub use resend::{Resend, ResendPlan, Resent};
+use ringmq_remoting::code::response::NO_PERMISSION;
+use ringmq_remoting::name;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::{Admin, Error, List, Message, Result};
+
+const MAX_BYTES: usize = 64 << 20;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct LetterCount {
+    pub group: String,
+    pub waiting: u64,
+    pub resent: u64,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Letters {
+    /// Those that are waiting come first.
+    pub letters: Vec<Letter>,
+    /// Of all that the group has, whatever the limit.
+    pub waiting: u64,
+    pub resent: u64,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Letter {
+    #[serde(flatten)]
+    pub message: Message,
+    pub original_topic: Option<String>,
+    pub resent: bool,
+}
+
+impl Admin {
+    fn dead_letters(&self) -> DeadLetters {
+        DeadLetters::new(self.cluster.clone())
+    }
+
+    /// Of the groups that have any, and whose dead letters the user may read.
+    pub async fn letter_counts(&self) -> Result<List<LetterCount>> {
+        let (letters, mut rows) = (self.dead_letters(), Vec::new());
+        let (topics, mut warnings) = self.visible_topics().await?;
+        for group in topics.iter().filter_map(|topic| topic.strip_prefix(name::DLQ_PREFIX)) {
+            let mut remarks = Vec::new();
+            let (waiting, resent) = match letters.backlogs(group, &mut remarks).await {
+                Err(Error::Client(why)) if why.code() == Some(NO_PERMISSION) => continue,
+                backlogs => totals(&backlogs?),
+            };
+            warnings.append(&mut remarks);
+            let group = group.to_owned();
+            rows.extend((waiting + resent > 0).then_some(LetterCount { group, waiting, resent }));
+        }
+        Ok(List { total: rows.len(), hidden: 0, rows, warnings })
+    }
+
+    /// Of a group whose name may be misspelt.
+    async fn backlogs(&self, group: &str, warnings: &mut Vec<String>) -> Result<Vec<Backlog>> {
+        let backlogs = self.dead_letters().backlogs(group, warnings).await?;
+        if backlogs.is_empty() {
+            self.group_census(group).await?;
+        }
+        Ok(backlogs)
+    }
+
+    /// So many after `skip`, or fewer if they are large.
+    pub async fn letters(
+        &self,
+        group: &str,
+        mut skip: u64,
+        limit: usize,
+        max_body: Option<usize>,
+    ) -> Result<Letters> {
+        let (mut warnings, mut letters, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let backlogs = self.backlogs(group, &mut warnings).await?;
+        let mut ranges = Vec::new();
+        for is_resent in [false, true] {
+            for Backlog { queue, resent, waiting, .. } in &backlogs {
+                let own = if is_resent { resent } else { waiting };
+                ranges.extend(own.iter().map(|range| (queue, range.clone(), is_resent)));
+            }
+        }
+        for (queue, mut unread, resent) in ranges {
+            let skipped = skip.min(unread.end - unread.start);
+            (unread.start, skip) = (unread.start + skipped, skip - skipped);
+            while letters.len() < limit && bytes < MAX_BYTES && !unread.is_empty() {
+                for stored in self
+                    .dead_letters()
+                    .read(queue, &mut unread)
+                    .await?
+                    .iter()
+                    .take(limit - letters.len())
+                {
+                    let message = Message::of(&queue.broker_name, stored, max_body);
+                    bytes += message.size.min(max_body.unwrap_or(usize::MAX))
+                        + stored.properties.values().map(String::len).sum::<usize>();
+                    letters.push(Letter {
+                        message,
+                        original_topic: stored.property("RETRY_TOPIC").map(String::from),
+                        resent,
+                    });
+                }
+            }
+        }
+        let (waiting, resent) = totals(&backlogs);
+        Ok(Letters { letters, waiting, resent, warnings })
+    }
+}

@@ -1,0 +1,207 @@
+//! Delivering dead letters again, to their group only.
+//!
+//! The broker marks each letter as resent once its copy is stored. So a run that is cut short loses none,
+//! and the next one repeats at most one.
+
+use std::collections::HashMap;
+
+use ringmq_remoting::Excerpt;
+use ringmq_remoting::body::MessageQueue;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::queues::{Backlog, DeadLetters, id_of, totals};
+use crate::{Admin, Error, Result, Terms};
+
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Resend {
+    /// Just these, even if they have been resent before. Without any, all that are waiting.
+    pub ids: Vec<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Resent {
+    /// Or in a dry run, that would be.
+    pub resent: u64,
+    pub summary: String,
+    pub warnings: Vec<String>,
+    /// Of a dry run through the API. Repeat the request with it to resend just those letters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_id: Option<String>,
+}
+
+/// The letters that a resend is about.
+pub struct ResendPlan {
+    group: String,
+    backlogs: Vec<Backlog>,
+    /// Without any, all that wait in the backlogs.
+    chosen: Vec<Found>,
+    warnings: Vec<String>,
+}
+
+fn count(letters: u64) -> String {
+    crate::words::count(letters, "dead letter")
+}
+
+/// Where a letter that was asked for by its id lies.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Found {
+    backlog: usize,
+    queue_offset: u64,
+    physical_offset: u64,
+}
+
+struct Run<'a> {
+    letters: &'a DeadLetters,
+    group: &'a str,
+    sent: u64,
+}
+
+impl ResendPlan {
+    fn wanted(&self) -> u64 {
+        if self.chosen.is_empty() { totals(&self.backlogs).0 } else { self.chosen.len() as u64 }
+    }
+
+    /// The answer to a dry run.
+    pub fn preview(&self) -> Resent {
+        self.outcome("would resend", self.wanted())
+    }
+
+    fn outcome(&self, verb: &str, letters: u64) -> Resent {
+        let (group, (_, resent)) = (&self.group, totals(&self.backlogs));
+        let summary = match self.wanted() {
+            0 if resent == 0 => format!("resent nothing: the group {group} has no dead letters"),
+            0 => format!("resent nothing: the group {group} has {}, already resent", count(resent)),
+            _ => format!("{verb} {} to {group}", count(letters)),
+        };
+        Resent { resent: letters, summary, warnings: self.warnings.clone(), plan_id: None }
+    }
+
+    pub fn terms(&self) -> Terms {
+        let letter = |it: &Found| {
+            let backlog = &self.backlogs[it.backlog];
+            (&backlog.queue, it.physical_offset, backlog.is_waiting(it.queue_offset))
+        };
+        let mut terms = Terms::of((&self.group, Vec::from_iter(self.chosen.iter().map(letter))));
+        terms.offsets.extend(self.backlogs.iter().map(|it| (it.queue.clone(), it.all().end)));
+        terms
+    }
+}
+
+impl Admin {
+    /// To confirm one that was `shown`, it leaves out the letters that have come since.
+    pub async fn plan_resend(
+        &self,
+        group: &str,
+        resend: &Resend,
+        shown: Option<&Terms>,
+    ) -> Result<ResendPlan> {
+        let mut warnings = Vec::new();
+        let mut backlogs = self.backlogs(group, &mut warnings).await?;
+        if let Some(shown) = shown {
+            for backlog in &mut backlogs {
+                backlog.end_at(shown.offsets.get(&backlog.queue).copied().unwrap_or(0));
+            }
+        }
+        let chosen = find(&self.dead_letters(), &backlogs, group, &resend.ids).await?;
+        let is_involved = |&(index, backlog): &(usize, &Backlog)| match chosen.is_empty() {
+            true => !backlog.waiting.is_empty(),
+            false => chosen.iter().any(|found| found.backlog == index),
+        };
+        let mut involved = backlogs.iter().enumerate().filter(is_involved);
+        if let Some((_, backlog)) = involved.find(|(_, backlog)| !backlog.can_resend) {
+            return Err(Error::Conflict(format!(
+                "{} cannot resend dead letters; that takes a ringmq broker as new as this tool",
+                backlog.queue.broker_name
+            )));
+        }
+        let again = chosen.iter().filter(|it| !backlogs[it.backlog].is_waiting(it.queue_offset));
+        if let again @ 1.. = again.count() as u64 {
+            warnings.push(format!("this repeats an earlier resend of {}", count(again)));
+        }
+        Ok(ResendPlan { group: group.into(), backlogs, chosen, warnings })
+    }
+
+    pub async fn resend(&self, plan: ResendPlan) -> Result<Resent> {
+        let mut run = Run { letters: &self.dead_letters(), group: &plan.group, sent: 0 };
+        let outcome = match plan.chosen.is_empty() {
+            true => run.resend_waiting(&plan.backlogs).await,
+            false => run.resend_chosen(&plan.backlogs, &plan.chosen).await,
+        };
+        outcome.map_err(|why| {
+            Error::Stopped(format!("stopped after {} of {}: {why}", run.sent, count(plan.wanted())))
+        })?;
+        Ok(plan.outcome("resent", run.sent))
+    }
+}
+
+/// Fails unless every id is found. Of a message that has died twice, the later letter is taken.
+async fn find(
+    letters: &DeadLetters,
+    backlogs: &[Backlog],
+    group: &str,
+    ids: &[String],
+) -> Result<Vec<Found>> {
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut places: HashMap<String, Option<(i64, Found)>> =
+        ids.iter().map(|id| (id.to_ascii_uppercase(), None)).collect();
+    for (index, backlog) in backlogs.iter().enumerate() {
+        let mut unread = backlog.all();
+        while !unread.is_empty() {
+            for letter in letters.read(&backlog.queue, &mut unread).await? {
+                let (queue_offset, physical_offset) =
+                    (letter.queue_offset, letter.offset_id.physical_offset);
+                let found = Found { backlog: index, queue_offset, physical_offset };
+                for id in [id_of(&letter).to_ascii_uppercase(), letter.offset_id.to_string()] {
+                    if let Some(place) = places.get_mut(&id) {
+                        *place = (*place).max(Some((letter.store_timestamp, found)));
+                    }
+                }
+            }
+        }
+    }
+    if let Some(id) = ids.iter().find(|id| places[&id.to_ascii_uppercase()].is_none()) {
+        let id = Excerpt::of(id);
+        return Err(Error::NotFound(format!(
+            "the group {group} has no dead letter with the id {id}, so nothing was resent; \
+             `ringmq dlq list {group}` shows the ids"
+        )));
+    }
+    let mut chosen: Vec<Found> = places.into_values().flatten().map(|(_, found)| found).collect();
+    chosen.sort();
+    chosen.dedup();
+    Ok(chosen)
+}
+
+impl Run<'_> {
+    /// Only up to the end as it stood, or a letter that dies again would go round for ever.
+    async fn resend_waiting(&mut self, backlogs: &[Backlog]) -> Result<()> {
+        for Backlog { queue, waiting, .. } in backlogs {
+            for mut unread in waiting.clone() {
+                while !unread.is_empty() {
+                    for letter in self.letters.read(queue, &mut unread).await? {
+                        self.resend(queue, letter.offset_id.physical_offset, true).await?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn resend_chosen(&mut self, backlogs: &[Backlog], chosen: &[Found]) -> Result<()> {
+        for &Found { backlog, queue_offset, physical_offset } in chosen {
+            let backlog = &backlogs[backlog];
+            self.resend(&backlog.queue, physical_offset, backlog.is_waiting(queue_offset)).await?;
+        }
+        Ok(())
+    }
+
+    /// One that `was_waiting` is left out if someone else has resent it since.
+    async fn resend(&mut self, queue: &MessageQueue, offset: u64, was_waiting: bool) -> Result<()> {
+        self.sent += u64::from(self.letters.resend(self.group, queue, offset, was_waiting).await?);
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! Topics and groups as a file, to keep, to compare with a cluster, and to apply to one.
+
+use std::collections::BTreeMap;
+
+use ringmq_remoting::body::{SubscriptionGroupConfig, TopicConfig};
+use ringmq_remoting::name::is_internal_group;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::census::{Census, Part, Scope};
+use crate::groups::set_group;
+use crate::sites::{chosen, named};
+use crate::words::some;
+use crate::{Access, Admin, GroupSettings, Plan, Result};
+
+/// Stands for every broker that is not named.
+const EVERY_BROKER: &str = "*";
+
+/// Each topic and group by name, and then by broker. `*` is every broker that is not named.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Manifest {
+    pub topics: BTreeMap<String, BTreeMap<String, TopicEntry>>,
+    pub groups: BTreeMap<String, BTreeMap<String, GroupSettings>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TopicEntry {
+    pub queues: u32,
+    /// If they are fewer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub write_queues: Option<u32>,
+    #[serde(default)]
+    pub access: Access,
+    #[serde(default)]
+    pub ordered: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub attributes: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Kinds {
+    #[default]
+    Both,
+    Topics,
+    Groups,
+}
+
+impl TopicEntry {
+    fn of(topic: &TopicConfig) -> Self {
+        Self {
+            queues: topic.read_queue_nums,
+            write_queues: Some(topic.write_queue_nums).filter(|&it| it != topic.read_queue_nums),
+            access: Access::of(topic.perm),
+            ordered: topic.order,
+            attributes: topic.attributes.clone(),
+        }
+    }
+
+    fn over(&self, topic: TopicConfig) -> TopicConfig {
+        TopicConfig {
+            read_queue_nums: self.queues,
+            write_queue_nums: self.write_queues.unwrap_or(self.queues),
+            perm: self.access.over(topic.perm),
+            order: self.ordered,
+            attributes: self.attributes.clone(),
+            ..topic
+        }
+    }
+}
+
+impl Manifest {
+    fn of(census: &Census, kinds: Kinds) -> Self {
+        let mut manifest = Self::default();
+        for Part { site, topics, groups } in &census.parts {
+            for (name, topic) in
+                topics.iter().filter(|(_, it)| !it.is_internal && kinds != Kinds::Groups)
+            {
+                manifest
+                    .topics
+                    .entry(name.clone())
+                    .or_default()
+                    .insert(site.name.clone(), TopicEntry::of(&topic.config));
+            }
+            for (name, group) in
+                groups.iter().filter(|(it, _)| !is_internal_group(it) && kinds != Kinds::Topics)
+            {
+                manifest
+                    .groups
+                    .entry(name.clone())
+                    .or_default()
+                    .insert(site.name.clone(), GroupSettings::of(&group.config));
+            }
+        }
+        manifest
+    }
+}
+
+/// The entry for each broker that has one.
+fn placed<'a, T>(
+    census: &'a Census,
+    entries: &'a BTreeMap<String, T>,
+) -> Result<Vec<(&'a Part, &'a T)>> {
+    let sites = census.sites();
+    named(&sites, &Vec::from_iter(entries.keys().filter(|it| *it != EVERY_BROKER).cloned()))?;
+    if entries.contains_key(EVERY_BROKER) {
+        chosen(&sites, &[])?;
+    }
+    let entry = |part: &'a Part| {
+        let names = [&*part.site.name, &part.site.address, &part.site.cluster, EVERY_BROKER];
+        Some((part, names.into_iter().find_map(|name| entries.get(name))?))
+    };
+    Ok(census.parts.iter().filter_map(entry).collect())
+}
+
+impl Admin {
+    pub async fn export(&self, kinds: Kinds) -> Result<Manifest> {
+        Ok(Manifest::of(&self.census(Scope::All).await?.whole()?, kinds))
+    }
+
+    /// It creates and changes, and never deletes. What only the cluster has is among the cautions.
+    pub async fn plan_manifest(&self, manifest: &Manifest, kinds: Kinds) -> Result<Plan> {
+        let (census, mut plan) = (self.census(Scope::All).await?.whole()?, Plan::default());
+        let mut extra = Manifest::of(&census, kinds);
+        for (name, entries) in
+            Vec::from_iter(manifest.topics.iter().filter(|_| kinds != Kinds::Groups))
+        {
+            for (part, entry) in placed(&census, entries)? {
+                let current = part.topics.get(name).map(|topic| topic.config.clone());
+                let wanted = entry.over(current.unwrap_or_else(|| TopicConfig::new(name, 0)));
+                self.reshape(&mut plan, &census, part, &wanted).await?;
+                extra.topics.get_mut(name).map(|brokers| brokers.remove(&part.site.name));
+            }
+        }
+        for (name, entries) in manifest.groups.iter().filter(|_| kinds != Kinds::Topics) {
+            for (part, entry) in placed(&census, entries)? {
+                let current = part.groups.get(name).map(|group| group.config.clone());
+                set_group(
+                    &mut plan,
+                    part,
+                    &entry.over(current.unwrap_or_else(|| SubscriptionGroupConfig::new(name))),
+                )?;
+                extra.groups.get_mut(name).map(|brokers| brokers.remove(&part.site.name));
+            }
+        }
+        let topics = extra
+            .topics
+            .iter()
+            .flat_map(|(name, on)| on.keys().map(move |it| format!("the topic {name} on {it}")));
+        let groups = extra
+            .groups
+            .iter()
+            .flat_map(|(name, on)| on.keys().map(move |it| format!("the group {name} on {it}")));
+        let extra = Vec::from_iter(topics.chain(groups));
+        if !extra.is_empty() {
+            plan.count("not_in_file", extra.len() as u64);
+            plan.caution(format!("not in the file, and left as they are: {}", some(extra)));
+        }
+        Ok(plan)
+    }
+}

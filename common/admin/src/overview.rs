@@ -1,0 +1,123 @@
+//! The cluster at a glance: each broker's load, and the busiest topics and groups.
+
+use ringmq_remoting::body::figures::{Rate, Vitals};
+use ringmq_remoting::body::replicas::ReplicaReport;
+use ringmq_remoting::body::stats::Backlog;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::census::Scope;
+use crate::sites::is_foreign;
+use crate::{Admin, Error, GroupRow, Listing, Order, Result, TopicRow};
+
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct Overview {
+    pub brokers: Vec<BrokerOverview>,
+    pub received: Rate,
+    pub delivered: Rate,
+    pub lag: Backlog,
+    pub dead_letters: u64,
+    pub topics: usize,
+    pub groups: usize,
+    pub busiest_topics: Vec<TopicRow>,
+    pub slowest_groups: Vec<GroupRow>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct BrokerOverview {
+    pub cluster: String,
+    pub name: String,
+    pub address: String,
+    pub is_master: bool,
+    pub vitals: Option<Vitals>,
+    /// Why there are none.
+    pub problem: Option<String>,
+    /// Why a master refuses sends, whether for its store or for its group.
+    pub refusal: Option<String>,
+}
+
+impl Admin {
+    /// Every broker in the routes, with so many seconds of its history.
+    pub async fn brokers(&self, history_seconds: u32) -> Result<Vec<BrokerOverview>> {
+        let sites = self.sites().await?;
+        let answers = self
+            .ask_each(&sites, |broker| async move {
+                Ok((broker.vitals(history_seconds).await?, broker.replica_report().await?))
+            })
+            .await;
+        let row = |(site, answer): (
+            crate::sites::Site,
+            ringmq_client::Result<(Vitals, ReplicaReport)>,
+        )| {
+            let refusal = answer.as_ref().ok().and_then(|(vitals, report)| {
+                let of_role = report.write_refusal().filter(|_| site.is_master());
+                of_role.or(vitals.refusal.as_ref()).cloned()
+            });
+            let (vitals, problem) = match answer {
+                Ok((vitals, _)) => (Some(vitals), None),
+                Err(error) if is_foreign(&error) => {
+                    (None, Some("it is not a ringmq broker".into()))
+                }
+                Err(error) => (None, Some(Error::from(error).to_string())),
+            };
+            BrokerOverview {
+                is_master: site.is_master(),
+                cluster: site.cluster,
+                name: site.name,
+                address: site.address,
+                vitals,
+                problem,
+                refusal,
+            }
+        };
+        Ok(sites.into_iter().zip(answers).map(row).collect())
+    }
+
+    /// With so many of the busiest topics, and of the groups that lag most.
+    pub async fn overview(&self, history_seconds: u32, rows: usize) -> Result<Overview> {
+        let mut overview =
+            Overview { brokers: self.brokers(history_seconds).await?, ..Overview::default() };
+        for vitals in overview.brokers.iter().flat_map(|broker| &broker.vitals) {
+            overview.received += vitals.received.now;
+            overview.delivered += vitals.delivered.now;
+        }
+        let census = match self.census(Scope::All).await {
+            Ok(census) => census,
+            Err(why) => return Ok(Overview { warnings: vec![why.to_string()], ..overview }),
+        };
+        let mut groups = census.group_rows();
+        for group in groups.iter().filter(|group| !group.is_internal) {
+            overview.lag += group.lag;
+            overview.dead_letters += group.dead_letters;
+        }
+        groups.sort_by(|a, b| b.delivered.messages.total_cmp(&a.delivered.messages));
+        let top = |sort| Listing { sort, limit: Some(rows), ..Listing::default() };
+        let (topics, groups) = (
+            top(Order::Rate).of(census.topic_rows(), Vec::new()),
+            top(Order::Lag).of(groups, Vec::new()),
+        );
+        Ok(Overview {
+            topics: topics.total,
+            groups: groups.total,
+            busiest_topics: topics.rows,
+            slowest_groups: groups.rows,
+            warnings: census.warnings(),
+            ..overview
+        })
+    }
+
+    /// The counters of the broker with this name or address.
+    pub async fn counters(
+        &self,
+        broker: &str,
+    ) -> Result<std::collections::BTreeMap<String, String>> {
+        let sites = self.sites().await?;
+        let named = crate::sites::named(&sites, &[broker.into()])?;
+        let site = named[0];
+        if named.iter().any(|other| other.name != site.name) {
+            return Err(Error::Invalid(format!("{broker} is a cluster; name one of its brokers")));
+        }
+        Ok(self.broker(site).await?.runtime_info().await?)
+    }
+}

@@ -1,0 +1,155 @@
+//! A change, worked out and not yet made.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::join_all;
+use ringmq_client::Groups;
+use ringmq_remoting::body::{MessageQueue, SubscriptionGroupConfig};
+use ringmq_remoting::{Command, body};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::census::groups_of;
+use crate::{Admin, Error, Result, Terms};
+
+/// Enough for a broker to store many in one sync.
+const AT_ONCE: usize = 64;
+/// The counts that may not grow between a preview and its confirmation.
+const LOSSES: [&str; 3] = ["deleted", "stranded", "skipped"];
+
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct Plan {
+    /// What it does, in words. None if all is as it should be.
+    pub steps: Vec<String>,
+    pub cautions: Vec<String>,
+    /// Messages by what becomes of them: `deleted`, `unread`, `stranded`, `replayed` or `skipped`.
+    /// Among the deleted, `timers` and `transactions` were still to be delivered.
+    /// For a manifest also `not_in_file`, which counts topics and groups.
+    pub counts: BTreeMap<String, u64>,
+    /// It is made only when it is confirmed.
+    pub asks_first: bool,
+    pub is_applied: bool,
+    /// Of a dry run through the API. Repeat the request with it to apply just this plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_id: Option<String>,
+    /// For a plan with actions that rightly differ from one moment to the next.
+    #[serde(skip)]
+    terms: Option<Terms>,
+    #[serde(skip)]
+    actions: BTreeMap<Phase, Vec<(String, Action)>>,
+}
+
+/// Each ends on every broker before the next begins. So whatever a failure leaves is safe, and
+/// planning again finds the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    ClearUndo,
+    Groups,
+    /// New queues can be read, and not yet written.
+    Prepare,
+    Offsets,
+    Open,
+    Narrow,
+    Rewind,
+    /// An undo replaces the offsets that it goes back to only once it is there.
+    ReplaceUndo,
+    DeleteTopics,
+    DeleteRoutes,
+    DeleteGroups,
+}
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    Call(Command),
+    /// Unless one of this name exists.
+    CreateGroup(SubscriptionGroupConfig),
+    /// Unless the group has an offset there, it starts at the first message. Left to itself, a
+    /// consumer may start at the last.
+    StartReading(String, MessageQueue),
+}
+
+pub(crate) fn group_request(config: &SubscriptionGroupConfig) -> Action {
+    let code = ringmq_remoting::code::request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP;
+    Action::Call(Command::request(code).with_body(body::encode(config)))
+}
+
+impl Plan {
+    pub(crate) fn that_asks() -> Self {
+        Self { asks_first: true, ..Self::default() }
+    }
+
+    pub(crate) fn set_terms(&mut self, terms: Terms) {
+        self.terms = Some(terms);
+    }
+
+    pub fn terms(&self) -> Terms {
+        let effect = |action: &Action| match action {
+            Action::Call(request) => request.to_bytes(),
+            other => format!("{other:?}").into_bytes(),
+        };
+        let mut terms = self.terms.clone().unwrap_or_else(|| {
+            let actions = self.actions.iter().flat_map(|(&phase, actions)| {
+                actions.iter().map(move |(address, action)| (phase as u8, address, effect(action)))
+            });
+            Terms::of((self.asks_first, Vec::from_iter(actions)))
+        });
+        terms.losses.extend(LOSSES.iter().filter_map(|&it| Some((it, *self.counts.get(it)?))));
+        terms
+    }
+
+    pub(crate) fn add(&mut self, phase: Phase, address: &str, action: Action) {
+        self.actions.entry(phase).or_default().push((address.into(), action));
+    }
+
+    pub(crate) fn count(&mut self, fate: &str, messages: u64) {
+        *self.counts.entry(fate.into()).or_default() += messages;
+    }
+
+    pub(crate) fn caution(&mut self, caution: String) {
+        if !self.cautions.contains(&caution) {
+            self.cautions.push(caution);
+        }
+    }
+}
+
+impl Admin {
+    pub async fn apply(&self, plan: &mut Plan) -> Result<()> {
+        let mut done = 0;
+        for some in
+            plan.actions.values().flat_map(|phase| phase.chunks(AT_ONCE)).collect::<Vec<_>>()
+        {
+            let mut begun = Vec::new();
+            for (address, action) in some {
+                begun.push(self.act(address, action));
+            }
+            let outcomes = join_all(begun).await;
+            done += outcomes.iter().flatten().count();
+            match outcomes.into_iter().find_map(Result::err) {
+                None => {}
+                Some(why) if done == 0 => return Err(why),
+                Some(why) => return Err(Error::Stopped(format!("it is only partly done: {why}"))),
+            }
+        }
+        plan.is_applied = true;
+        Ok(())
+    }
+
+    async fn act(&self, address: &str, action: &Action) -> Result<()> {
+        let peer = self.cluster.broker_at(address).await?;
+        match action {
+            Action::Call(request) => drop(peer.call(request.clone()).await?),
+            Action::CreateGroup(config) => {
+                if groups_of(&peer, Groups::Named(&config.group_name)).await?.is_empty() {
+                    peer.create_group(config).await?;
+                }
+            }
+            Action::StartReading(group, queue) => {
+                // RocketMQ 4 says 0 for none.
+                if matches!(peer.consumer_offset(group, queue).await?, None | Some(0)) {
+                    peer.commit_offset(group, queue, peer.min_offset(queue).await?).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,228 @@
+//! Makes one picture of each group from what its replicas, the controllers and the routes say.
+
+use std::collections::BTreeMap;
+
+use ringmq_client::Error;
+use ringmq_remoting::body::damage::DamageReport;
+use ringmq_remoting::body::replicas::{Copier, ReplicaReport, ReplicationMode, Roster};
+use ringmq_remoting::code::response::REQUEST_CODE_NOT_SUPPORTED;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::survey::Survey;
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = ReplicaGroup)]
+pub struct Group {
+    pub broker_name: String,
+    pub mode: Option<ReplicationMode>,
+    pub epoch: Option<u32>,
+    /// The controllers' record.
+    pub roster: Option<Record>,
+    pub replicas: Vec<Replica>,
+}
+
+/// A roster, by client address.
+#[derive(Serialize, ToSchema)]
+pub struct Record {
+    pub epoch: u32,
+    pub master: Option<String>,
+    pub in_sync: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Replica {
+    pub address: String,
+    pub role: Option<Role>,
+    pub broker_id: Option<u64>,
+    pub epoch: Option<u32>,
+    pub is_in_routes: bool,
+    pub is_in_sync: Option<bool>,
+    pub lag_bytes: Option<u64>,
+    pub state: State,
+    pub problem: Option<String>,
+    /// A disk of its store completes no writes. `problem` names it.
+    pub has_hung_disk: bool,
+    /// Whether it hears a controller that has a majority. Null with fixed roles.
+    pub has_controller: Option<bool>,
+    pub set_aside: Vec<String>,
+    /// The parts of its store at which readers stop.
+    pub damage: Vec<DamageReport>,
+    pub tunnel_seconds: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Master,
+    Slave,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = ReplicaState)]
+pub enum State {
+    TakingWrites,
+    RefusingWrites,
+    Following,
+    CatchingUp,
+    NotCopying,
+    Unreachable,
+    /// It does not know ringmq's request.
+    Foreign,
+}
+
+pub(super) fn groups(survey: &Survey) -> Vec<Group> {
+    let mut addresses: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for (name, address) in survey.members() {
+        addresses.entry(name).or_default().push(address);
+    }
+    addresses.into_iter().map(|(name, addresses)| group(survey, name, &addresses)).collect()
+}
+
+fn group(survey: &Survey, name: &str, addresses: &[&str]) -> Group {
+    let reports = || survey.answers().filter(|report| report.broker_name == name);
+    let newest = reports().max_by_key(|report| (report.epoch, report.is_leading));
+    let roster = survey.control.groups.get(name).and_then(|view| view.roster.as_ref());
+    let witnesses = Witnesses {
+        master: newest.filter(|report| report.is_leading),
+        source: newest.and_then(|report| report.source.as_ref()),
+        routes: survey.routes.broker_addr_table.get(name).map(|group| &group.broker_addrs),
+        record: roster.map(record),
+        roster,
+    };
+    let replica = |address: &&str| {
+        let replica = witnesses.about(address);
+        match survey.reports.get(*address) {
+            Some(Ok(report)) if report.broker_name == name => {
+                // A store that was emptied is a new replica at the address of the old one.
+                let is_newcomer =
+                    roster.zip(report.id).is_some_and(|(it, id)| !it.in_sync.contains(&id));
+                replica.by_its_own_word(report, is_newcomer || report.hung_disk.is_some())
+            }
+            Some(Ok(report)) => replica.with_problem(format!("{} is there", report.broker_name)),
+            Some(Err(error)) => replica.with_error(error),
+            None => replica.with_problem("it was not asked".into()),
+        }
+    };
+    let mut replicas: Vec<Replica> = addresses.iter().map(replica).collect();
+    replicas.sort_by_key(|it| (it.role != Some(Role::Master), it.broker_id.unwrap_or(u64::MAX)));
+    // A slave with a fixed role does not say what its master waits for.
+    let mode = witnesses.master.map(|report| report.mode);
+    Group {
+        broker_name: name.into(),
+        mode: roster.map(|_| ReplicationMode::Controller).or(mode),
+        epoch: newest.map(|report| report.epoch).max(roster.map(|roster| roster.epoch)),
+        roster: witnesses.record,
+        replicas,
+    }
+}
+
+fn record(roster: &Roster) -> Record {
+    let address = |id| roster.members.get(id).map(|member| member.address.clone());
+    let mut in_sync: Vec<String> = roster.in_sync.iter().filter_map(address).collect();
+    in_sync.sort();
+    Record { epoch: roster.epoch, master: address(&roster.master), in_sync }
+}
+
+/// Those who know of a replica, even if it does not answer.
+struct Witnesses<'a> {
+    master: Option<&'a ReplicaReport>,
+    /// The master as a slave knows it.
+    source: Option<&'a Copier>,
+    routes: Option<&'a BTreeMap<u64, String>>,
+    roster: Option<&'a Roster>,
+    record: Option<Record>,
+}
+
+impl Witnesses<'_> {
+    fn about(&self, address: &str) -> Replica {
+        let copier = self.master.and_then(|it| it.replicas.iter().find(|c| c.address == address));
+        let routed = self.routes.into_iter().flatten().find(|(_, listed)| *listed == address);
+        let is_master = match (&self.record, self.master) {
+            (Some(record), _) => record.master.as_deref() == Some(address),
+            (None, Some(master)) => master.address == address,
+            (None, None) => self.source.is_some_and(|source| source.address == address),
+        };
+        let mut members = self.roster.into_iter().flat_map(|roster| roster.members.values());
+        let broker_id = (is_master.then_some(0))
+            .or(members.find(|member| member.address == address).map(|member| member.broker_id))
+            .or(copier.map(|copier| copier.broker_id))
+            .or(routed.map(|(id, _)| *id));
+        let is_in_sync = match (&self.record, self.master) {
+            (Some(record), _) => {
+                let is_listed = record.in_sync.iter().any(|member| member == address);
+                Some(is_listed && copier.is_none_or(|copier| copier.is_in_sync))
+            }
+            (None, Some(_)) => Some(is_master || copier.is_some_and(|copier| copier.is_in_sync)),
+            (None, None) => None,
+        };
+        Replica {
+            address: address.into(),
+            role: broker_id.map(|id| if id == 0 { Role::Master } else { Role::Slave }),
+            broker_id,
+            epoch: None,
+            is_in_routes: routed.is_some(),
+            is_in_sync,
+            lag_bytes: copier.and_then(|copier| copier.lag_bytes),
+            state: State::Unreachable,
+            problem: None,
+            has_hung_disk: false,
+            has_controller: None,
+            set_aside: Vec::new(),
+            damage: Vec::new(),
+            tunnel_seconds: 0,
+        }
+    }
+}
+
+impl Replica {
+    fn by_its_own_word(self, report: &ReplicaReport, is_out_of_sync: bool) -> Self {
+        let source = report.source.as_ref().filter(|source| source.is_linked);
+        let is_in_sync = is_out_of_sync
+            .then_some(false)
+            .or(self.is_in_sync)
+            .or(source.map(|source| source.is_in_sync));
+        let (state, problem) = match source {
+            _ if report.is_leading || report.broker_id == Some(0) => {
+                match report.write_refusal().or(report.store_refusal.as_ref()) {
+                    None => (State::TakingWrites, None),
+                    Some(refusal) => (State::RefusingWrites, Some(refusal)),
+                }
+            }
+            _ if report.hung_disk.is_some() => (State::NotCopying, report.hung_disk.as_ref()),
+            None => (State::NotCopying, report.problem.as_ref()),
+            Some(_) if is_in_sync == Some(true) => (State::Following, report.problem.as_ref()),
+            Some(_) => {
+                (State::CatchingUp, report.problem.as_ref().or(report.store_refusal.as_ref()))
+            }
+        };
+        let is_master = matches!(state, State::TakingWrites | State::RefusingWrites);
+        Self {
+            role: Some(if is_master { Role::Master } else { Role::Slave }),
+            broker_id: report.broker_id,
+            epoch: Some(report.epoch),
+            is_in_sync,
+            lag_bytes: self.lag_bytes.or(source.and_then(|source| source.lag_bytes)),
+            state,
+            problem: problem.cloned(),
+            has_hung_disk: report.hung_disk.is_some(),
+            has_controller: report.has_controller,
+            set_aside: report.set_aside.clone(),
+            tunnel_seconds: report.tunnel_seconds,
+            ..self
+        }
+    }
+
+    fn with_error(self, error: &Error) -> Self {
+        match error.code() {
+            Some(REQUEST_CODE_NOT_SUPPORTED) => Self { state: State::Foreign, ..self },
+            _ => self.with_problem(error.to_string()),
+        }
+    }
+
+    fn with_problem(self, problem: String) -> Self {
+        // Others still count a replica that has just died, or one that they cannot do without.
+        Self { problem: Some(problem), is_in_sync: Some(false), ..self }
+    }
+}

@@ -1,0 +1,41 @@
+//! Who leads each group of replicas, and moving the lead.
+
+mod groups;
+mod lead;
+mod survey;
+
+pub use groups::{Group, Replica, Role, State};
+pub use lead::Remark;
+use ringmq_controller::ControllerStatus;
+use ringmq_remoting::body::ClusterInfo;
+use serde::Serialize;
+use survey::Survey;
+pub use survey::report_of;
+use utoipa::ToSchema;
+
+use crate::{Admin, Result};
+
+#[derive(Serialize, ToSchema)]
+pub struct Replicas {
+    pub groups: Vec<Group>,
+    #[schema(value_type = Vec<Object>)]
+    pub controllers: Vec<ControllerStatus>,
+    pub warnings: Vec<String>,
+}
+
+impl Admin {
+    /// `brokers` and `controllers` are asked besides those that the routes lead to.
+    pub async fn replicas(&self, brokers: &[String], controllers: &[String]) -> Result<Replicas> {
+        let (routes, mut warnings) = match self.cluster.name_servers().cluster_info().await {
+            Ok(routes) => (routes, Vec::new()),
+            Err(error) if brokers.is_empty() && controllers.is_empty() => return Err(error.into()),
+            Err(error) => (ClusterInfo::default(), vec![error.to_string()]),
+        };
+        let survey = Survey::take(self.dialer(), routes, brokers, controllers).await;
+        let failures = brokers.iter().filter_map(|it| survey.reports.get(it)?.as_ref().err());
+        warnings.extend(failures.map(ToString::to_string));
+        let mut groups = groups::groups(&survey);
+        warnings.extend(self.add_damage(&mut groups).await);
+        Ok(Replicas { groups, controllers: survey.control.controllers, warnings })
+    }
+}

@@ -1,0 +1,337 @@
+//! Creating and changing topics.
+
+use std::collections::BTreeMap;
+
+use ringmq_remoting::body::{MessageQueue, TopicConfig, attributes, perm};
+use ringmq_remoting::{Excerpt, name};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::census::{Census, Part, Scope};
+use crate::plan::{Action, Phase};
+use crate::sites::{Site, chosen, is_foreign, named};
+use crate::words::{count, some};
+use crate::{Admin, Error, Plan, Result};
+
+const DEFAULT_QUEUES: u32 = 8;
+const MAX_QUEUES: u32 = 65_536;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    #[default]
+    ReadWrite,
+    ReadOnly,
+    WriteOnly,
+    Closed,
+}
+
+impl Access {
+    const ALL: [(Self, u32, &str); 4] = [
+        (Self::ReadWrite, perm::READ_WRITE, "read-write"),
+        (Self::ReadOnly, perm::READ, "read-only"),
+        (Self::WriteOnly, perm::WRITE, "write-only"),
+        (Self::Closed, 0, "closed"),
+    ];
+
+    pub(crate) fn of(bits: u32) -> Self {
+        let found = Self::ALL.into_iter().find(|it| it.1 == bits & perm::READ_WRITE);
+        found.expect("there are four").0
+    }
+
+    /// `bits`, with this access.
+    pub(crate) fn over(self, bits: u32) -> u32 {
+        bits & !perm::READ_WRITE | Self::ALL[self as usize].1
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].2
+    }
+}
+
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TopicChange {
+    /// Names of brokers or clusters. By default all for a new topic, and else those that have it.
+    pub brokers: Vec<String>,
+    /// On each broker. A new topic has 8.
+    pub queues: Option<u32>,
+    /// In place of `queues`, for the producers alone.
+    pub write_queues: Option<u32>,
+    pub access: Option<Access>,
+    pub ordered: Option<bool>,
+    /// An empty value removes one.
+    pub attributes: BTreeMap<String, String>,
+}
+
+impl TopicChange {
+    fn over(&self, mut topic: TopicConfig) -> TopicConfig {
+        let widened = topic.read_queue_nums.max(self.write_queues.unwrap_or(0));
+        topic.read_queue_nums = self.queues.unwrap_or(widened);
+        topic.write_queue_nums =
+            self.write_queues.or(self.queues).unwrap_or(topic.write_queue_nums);
+        topic.perm = self.access.map_or(topic.perm, |access| access.over(topic.perm));
+        topic.order = self.ordered.unwrap_or(topic.order);
+        topic.attributes.extend(self.attributes.clone());
+        topic.attributes.retain(|_, value| !value.is_empty());
+        topic
+    }
+}
+
+fn check(topic: &TopicConfig) -> Result<()> {
+    let TopicConfig { topic_name: name, read_queue_nums: read, write_queue_nums: write, .. } =
+        topic;
+    topic.check().map_err(|why| Error::Invalid(why.to_string()))?;
+    let is_odd = |(key, value): &(&String, &String)| {
+        key.is_empty() || key.contains([',', '=']) || value.is_empty() || value.contains(',')
+    };
+    Err(Error::Invalid(match topic.attributes.iter().find(is_odd) {
+        Some((key, _)) => {
+            format!("the attribute {} needs a name and a value, with no comma", Excerpt::of(key))
+        }
+        None if !(1..=MAX_QUEUES).contains(read) => {
+            format!("{name} needs 1 to {MAX_QUEUES} queues on a broker")
+        }
+        None if write > read => format!(
+            "{name} would have {write} queues written and only {read} read; raise its queues"
+        ),
+        None => return Ok(()),
+    }))
+}
+
+fn differences(before: &TopicConfig, after: &TopicConfig) -> String {
+    let facts = |it: &TopicConfig| {
+        let own = [
+            ("queues", it.read_queue_nums.to_string()),
+            ("write queues", it.write_queue_nums.to_string()),
+            ("access", Access::of(it.perm).name().into()),
+            ("ordered", it.order.to_string()),
+        ];
+        BTreeMap::from_iter(
+            own.map(|(key, value)| (key.to_owned(), value))
+                .into_iter()
+                .chain(it.attributes.clone()),
+        )
+    };
+    describe(&facts(before), &facts(after))
+}
+
+/// Such as `queues 8 → 16, ordered false → true`.
+pub(crate) fn describe(
+    before: &BTreeMap<String, String>,
+    after: &BTreeMap<String, String>,
+) -> String {
+    let keys = std::collections::BTreeSet::from_iter(before.keys().chain(after.keys()));
+    let change = |key: &String| {
+        let [old, new] = [before, after].map(|it| it.get(key).map_or("none", String::as_str));
+        (old != new).then(|| format!("{key} {old} → {new}"))
+    };
+    Vec::from_iter(keys.into_iter().filter_map(change)).join(", ")
+}
+
+/// The request that takes the topic from `before` to `after`.
+pub(crate) fn request(before: Option<&TopicConfig>, after: &TopicConfig) -> Action {
+    Action::Call(match before {
+        // A consumer's heartbeat may create it first.
+        None if name::is_retry_topic(&after.topic_name) => after.to_request(),
+        _ => after.change_from(before),
+    })
+}
+
+pub(crate) fn caution_left_out(plan: &mut Plan, broker: &str, attributes: &[String]) {
+    if !attributes.is_empty() {
+        let attributes = some(attributes);
+        plan.caution(format!("attributes that {broker} would not obey are left out: {attributes}"));
+    }
+}
+
+impl Admin {
+    pub async fn plan_new_topic(&self, name: &str, change: &TopicChange) -> Result<Plan> {
+        name::check_topic(name)?;
+        let census = self.census(Scope::Topic(name)).await?.whole()?;
+        let (sites, mut plan) = (census.sites(), Plan::default());
+        let model = census.holders(name).first().map(|(_, topic)| topic.config.clone());
+        let wanted = change.over(model.unwrap_or_else(|| TopicConfig::new(name, DEFAULT_QUEUES)));
+        let chosen = chosen(&sites, &change.brokers)?;
+        for part in census.parts.iter().filter(|part| chosen.contains(&&part.site)) {
+            self.refuse_ignored_attributes(&part.site, change).await?;
+            match part.topics.get(name).map(|topic| &topic.config) {
+                Some(current) if change.over(current.clone()) != *current => {
+                    return Err(Error::Conflict(format!(
+                        "{name} is on {} already, with other settings; use `ringmq topic update`",
+                        part.site.name
+                    )));
+                }
+                Some(_) => {}
+                None => self.reshape(&mut plan, &census, part, &wanted).await?,
+            }
+        }
+        Ok(plan)
+    }
+
+    pub async fn plan_topic_change(&self, name: &str, change: &TopicChange) -> Result<Plan> {
+        let census = self.topic_census(name).await?.whole()?;
+        let (sites, mut plan) = (census.sites(), Plan::default());
+        let named = named(&sites, &change.brokers)?;
+        let mut holders = census.holders(name);
+        holders.retain(|(part, _)| named.is_empty() || named.contains(&&part.site));
+        if holders.is_empty() {
+            return Err(Error::Conflict(format!(
+                "{name} is not on that broker; use `ringmq topic create`"
+            )));
+        }
+        for (part, topic) in holders {
+            self.refuse_ignored_attributes(&part.site, change).await?;
+            self.reshape(&mut plan, &census, part, &change.over(topic.config.clone())).await?;
+        }
+        Ok(plan)
+    }
+
+    pub(crate) async fn is_rocketmq(&self, site: &Site) -> Result<bool> {
+        Ok(self.broker(site).await?.vitals(0).await.is_err_and(|it| is_foreign(&it)))
+    }
+
+    /// RocketMQ judges its attributes itself.
+    async fn refuse_ignored_attributes(&self, site: &Site, change: &TopicChange) -> Result<()> {
+        let mut set = change.attributes.iter().filter(|(_, value)| !value.is_empty());
+        match set.try_for_each(|(name, value)| attributes::check_for_topic(name, value)) {
+            Err(why) if !self.is_rocketmq(site).await? => Err(Error::Invalid(why.to_string())),
+            _ => Ok(()),
+        }
+    }
+
+    /// `wanted`, without the attributes that ringmq would not obey, if those come from RocketMQ or
+    /// from the same topic on another broker. Any other is a mistake, and is refused.
+    async fn obeyable(
+        &self,
+        plan: &mut Plan,
+        census: &Census,
+        part: &Part,
+        wanted: &TopicConfig,
+    ) -> Result<TopicConfig> {
+        let (topic, mut kept) = (&wanted.topic_name, wanted.clone());
+        for (name, value) in &wanted.attributes {
+            let has_it = |part: &Part| {
+                part.topics.get(topic).and_then(|it| it.config.attributes.get(name)) == Some(value)
+            };
+            let Err(why) = attributes::check_for_topic(name, value) else { continue };
+            if has_it(part) || self.is_rocketmq(&part.site).await? {
+                continue;
+            }
+            let is_copied = matches!(why, attributes::AttributeError::Foreign(_))
+                || why.is_droppable() && census.parts.iter().any(has_it);
+            if !is_copied {
+                return Err(Error::Invalid(format!("{topic}: {why}")));
+            }
+            kept.attributes.remove(name);
+        }
+        caution_left_out(plan, &part.site.name, &wanted.attributes_missing_from(&kept));
+        Ok(kept)
+    }
+
+    /// Adds what makes the topic `wanted` on one broker, with no message skipped.
+    pub(crate) async fn reshape(
+        &self,
+        plan: &mut Plan,
+        census: &Census,
+        part: &Part,
+        wanted: &TopicConfig,
+    ) -> Result<()> {
+        let wanted = &self.obeyable(plan, census, part, wanted).await?;
+        let (name, broker) = (&wanted.topic_name, &part.site.name);
+        let current = part.topics.get(name).map(|topic| &topic.config);
+        if current == Some(wanted) {
+            return Ok(());
+        }
+        check(wanted)?;
+        let address = part.site.master()?;
+        plan.steps.push(match current {
+            Some(current) => format!("change {name} on {broker}: {}", differences(current, wanted)),
+            None => format!(
+                "create {name} on {broker}, with {}",
+                count(wanted.read_queue_nums.into(), "queue")
+            ),
+        });
+        let (read, write) = current.map_or((0, 0), |it| (it.read_queue_nums, it.write_queue_nums));
+        if write != wanted.write_queue_nums && census.is_ordered(name) {
+            plan.asks_first = true;
+            plan.caution(format!("{name} is ordered: its keys will move to other queues, and may overtake their earlier messages"));
+        }
+        if wanted.read_queue_nums < read {
+            self.count_stranded(plan, census, part, wanted).await?;
+        }
+        let phase = if wanted.write_queue_nums < write { Phase::Narrow } else { Phase::Open };
+        let readers = census.readers(name);
+        if wanted.read_queue_nums <= read || readers.is_empty() {
+            plan.add(phase, address, request(current, wanted));
+            return Ok(());
+        }
+        let readable =
+            TopicConfig { write_queue_nums: write.min(wanted.read_queue_nums), ..wanted.clone() };
+        plan.add(Phase::Prepare, address, request(current, &readable));
+        plan.add(phase, address, request(Some(&readable), wanted));
+        for (group, figures) in readers {
+            plan.add(Phase::Groups, address, Action::CreateGroup(figures.config.clone()));
+            for queue_id in read as i32..wanted.read_queue_nums as i32 {
+                let queue =
+                    MessageQueue { broker_name: broker.clone(), queue_id, topic: name.clone() };
+                plan.add(Phase::Offsets, address, Action::StartReading(group.into(), queue));
+            }
+        }
+        Ok(())
+    }
+
+    /// What lies unread in the queues that consumers will no longer see.
+    async fn count_stranded(
+        &self,
+        plan: &mut Plan,
+        census: &Census,
+        part: &Part,
+        wanted: &TopicConfig,
+    ) -> Result<()> {
+        let (name, site, broker) =
+            (&wanted.topic_name, &part.site.name, self.broker(&part.site).await?);
+        let is_dropped = |queue: &MessageQueue| queue.queue_id >= wanted.read_queue_nums as i32;
+        let held = crate::deletion::held(&broker, name, wanted.read_queue_nums).await?;
+        let held = held.map_or(0, |held| held.timers + held.transactions);
+        let mut unread = Vec::new();
+        for group in census.readers(name).into_keys() {
+            let queues = broker.consume_stats(group, Some(name)).await?.offset_table.0;
+            let dropped = queues.iter().filter(|(queue, _)| is_dropped(queue));
+            unread.push((group, dropped.map(|(_, it)| it.backlog().messages).sum::<u64>()));
+        }
+        if unread.is_empty() {
+            let queues = broker.topic_stats(name).await?.offset_table.0;
+            let dropped = queues.iter().filter(|(queue, _)| is_dropped(queue));
+            unread.push((
+                "any group",
+                dropped.map(|(_, it)| it.max_offset.saturating_sub(it.min_offset)).sum(),
+            ));
+        }
+        plan.count("stranded", unread.iter().map(|(_, messages)| *messages).max().unwrap_or(0));
+        if held > 0 {
+            plan.count("stranded", held);
+            plan.asks_first = true;
+            plan.caution(format!(
+                "{} of {name} on {site}, held for a time or a commit, will arrive in queues that no consumer reads",
+                count(held, "message")
+            ));
+        }
+        for (group, messages) in unread.into_iter().filter(|(_, messages)| *messages > 0) {
+            plan.asks_first = true;
+            plan.caution(format!(
+                "{} of {name} on {site}, unread by {group}, will be out of reach until the queues are raised again; to avoid that, lower only the write queues first",
+                count(messages, "message")
+            ));
+        }
+        let topic = &part.topics[name];
+        if topic.config.write_queue_nums > wanted.read_queue_nums
+            && topic.flow.is_none_or(|it| it.minute.messages > 0.0)
+        {
+            plan.asks_first = true;
+            plan.caution(format!("{name} may be in use, and producers' sends to the dropped queues fail for up to 30 s"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! The brokers' settings: where each value comes from, where they differ, and changing them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ringmq_config::{BrokerConfig, print_changes};
+use ringmq_remoting::Command;
+use ringmq_remoting::body::settings::Setting;
+use ringmq_remoting::code::request::UPDATE_BROKER_CONFIG;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::sites::{Site, chosen, is_foreign, named};
+use crate::{Admin, Error, Result, Terms};
+
+/// These tell one broker from another, so it is no news that they differ.
+const OWN_KEYS: &str = "brokerName brokerId brokerRole brokerIP1 brokerIP2 bindAddress listenPort \
+    haListenPort haMasterAddress httpListenAddress storePathRootDir storePathCommitLog";
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct SettingsReport {
+    pub brokers: Vec<BrokerSettings>,
+    /// The keys whose values are not the same on all, but for names, addresses and paths.
+    pub differing: BTreeSet<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct BrokerSettings {
+    pub broker: String,
+    pub address: String,
+    pub settings: Vec<Setting>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SettingsChange {
+    /// Names of brokers or clusters, or addresses. By default all. A name includes the slaves.
+    pub brokers: Vec<String>,
+    /// An empty value drops the key's earlier change.
+    pub values: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct SettingsChanged {
+    pub outcomes: Vec<Outcome>,
+    /// What it may do besides. If there are any, it is made only when it is confirmed.
+    pub cautions: Vec<String>,
+    pub is_applied: bool,
+    /// Of a dry run through the API. Repeat the request with it to make just these changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_id: Option<String>,
+}
+
+impl SettingsChanged {
+    pub fn terms(&self) -> Terms {
+        Terms::of(&self.outcomes)
+    }
+}
+
+#[derive(Debug, Hash, Serialize, ToSchema)]
+pub struct Outcome {
+    pub broker: String,
+    pub address: String,
+    pub key: String,
+    pub before: String,
+    /// Unknown for a key that is only planned to be unset.
+    pub after: Option<String>,
+    pub needs_restart: bool,
+}
+
+/// A change to any of these can delete messages that would have been kept.
+const RETENTION_KEYS: [&str; 3] =
+    ["fileReservedTime", "diskSpaceCleanForciblyRatio", "cleanFileForciblyEnable"];
+
+impl Admin {
+    pub async fn settings(&self, brokers: &[String]) -> Result<SettingsReport> {
+        let all = self.sites().await?;
+        let sites = if brokers.is_empty() {
+            all
+        } else {
+            named(&all, brokers)?.into_iter().cloned().collect()
+        };
+        let (mut brokers, mut warnings) = (Vec::new(), Vec::new());
+        for (Site { name, address, .. }, answer) in sites.iter().zip(self.settings_of(&sites).await)
+        {
+            match answer {
+                Ok(settings) => brokers.push(BrokerSettings {
+                    broker: name.clone(),
+                    address: address.clone(),
+                    settings,
+                }),
+                Err(why) => warnings.push(format!("{name} is left out: {why}")),
+            }
+        }
+        let mut values = BTreeMap::<_, Vec<_>>::new();
+        brokers
+            .iter()
+            .flat_map(|it| &it.settings)
+            .for_each(|it| values.entry(&it.key).or_default().push(&it.value));
+        values.retain(|key, all| {
+            (all.len() < brokers.len() || all.iter().any(|it| *it != all[0]))
+                && OWN_KEYS.split(' ').all(|own| own != *key)
+        });
+        Ok(SettingsReport { differing: values.into_keys().cloned().collect(), brokers, warnings })
+    }
+
+    async fn settings_of(&self, sites: &[Site]) -> Vec<Result<Vec<Setting>>> {
+        let answers = self.ask_each(sites, |broker| async move { broker.settings().await }).await;
+        let explain = |(site, answer): (&Site, ringmq_client::Result<_>)| match answer {
+            Err(error) if is_foreign(&error) => {
+                Err(Error::Conflict(format!("{site} is not a ringmq broker; use mqadmin for it")))
+            }
+            answer => Ok(answer?),
+        };
+        sites.iter().zip(answers).map(explain).collect()
+    }
+
+    /// Every broker must answer before any is changed. Unless `applies`, none is.
+    pub async fn change_settings(
+        &self,
+        change: &SettingsChange,
+        applies: bool,
+    ) -> Result<SettingsChanged> {
+        let asked = BrokerConfig::check_changes(&change.values).map_err(Error::Invalid)?;
+        let all = self.sites().await?;
+        let sites = Vec::from_iter(chosen(&all, &change.brokers)?.into_iter().cloned());
+        let before = self.settings_of(&sites).await.into_iter().collect::<Result<Vec<_>>>()?;
+        let mut changed = SettingsChanged {
+            outcomes: Vec::new(),
+            cautions: Vec::new(),
+            is_applied: applies,
+            plan_id: None,
+        };
+        let request =
+            Command::request(UPDATE_BROKER_CONFIG).with_body(print_changes(&change.values));
+        for (done, (site, before)) in sites.iter().zip(before).enumerate() {
+            let mut after = Vec::<Setting>::new();
+            if applies {
+                let answer = async { Ok(self.broker(site).await?.call(request.clone()).await?) };
+                let stopped = |why: Error| match done {
+                    0 => why,
+                    _ => Error::Stopped(format!(
+                        "only {done} of {} brokers have the change: {why}",
+                        sites.len()
+                    )),
+                };
+                after = serde_json::from_slice(&answer.await.map_err(stopped)?.body)
+                    .unwrap_or_default();
+            }
+            for before in before.into_iter().filter(|it| change.values.contains_key(&it.key)) {
+                let (now, planned) =
+                    (after.iter().find(|it| it.key == before.key), asked.get(&before.key));
+                let is_live = BrokerConfig::live_keys().any(|key| key == before.key);
+                changed.outcomes.push(Outcome {
+                    broker: site.name.clone(),
+                    address: site.address.clone(),
+                    after: now
+                        .map(|it| it.after_restart.clone().unwrap_or(it.value.clone()))
+                        .or(planned.cloned()),
+                    needs_restart: now.map_or(!is_live && planned != Some(&before.value), |it| {
+                        it.after_restart.is_some()
+                    }),
+                    key: before.key,
+                    before: before.value,
+                });
+            }
+        }
+        let may_delete = |it: &&Outcome| {
+            RETENTION_KEYS.contains(&&*it.key) && it.after.as_ref() != Some(&it.before)
+        };
+        let keys =
+            BTreeSet::from_iter(changed.outcomes.iter().filter(may_delete).map(|it| &it.key));
+        changed.cautions.extend(
+            keys.iter().map(|key| format!("{key} decides when messages are deleted, read or not")),
+        );
+        Ok(changed)
+    }
+}

@@ -1,0 +1,266 @@
+//! Giving one broker's topics and groups to another, so that the first can be drained.
+//!
+//! No message moves. Producers turn to the new broker, and consumers finish the old one's queues.
+
+mod access;
+mod order;
+
+use std::time::Duration;
+
+pub use order::HeldTopics;
+use ringmq_remoting::body::{
+    self, MessageQueue, RequestModes, SubscriptionGroupConfig, TopicConfig, perm,
+};
+use ringmq_remoting::code::request::{GET_ALL_MESSAGE_REQUEST_MODE, SET_MESSAGE_REQUEST_MODE};
+use ringmq_remoting::{Command, name};
+
+use crate::census::{Census, Part, Scope};
+use crate::plan::{Action, Phase};
+use crate::reshape::{caution_left_out, request};
+use crate::sites::{Site, is_foreign};
+use crate::words::{count, some};
+use crate::{Admin, Error, GroupSettings, Plan, Result};
+
+const ROUTE_PATIENCE: Duration = Duration::from_secs(60);
+const ROUTE_PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug)]
+pub struct TakeoverOptions {
+    /// Producers count as gone from a topic once they have sent it nothing for so long.
+    pub quiet_for: Duration,
+    /// The keys of ordered topics may overtake their earlier messages.
+    pub allows_reordering: bool,
+}
+
+/// Once `plan` is applied, [`Admin::hand_on`] takes the old broker out of the routes, and then
+/// [`Admin::open_held_topics`] lets consumers read the ordered topics on the new one.
+pub struct Takeover {
+    pub plan: Plan,
+    pub heir: Heir,
+    pub held: HeldTopics,
+}
+
+pub struct Heir {
+    name: String,
+    /// The topics that it must be seen to take sends for, before the old broker stops to.
+    topics: Vec<String>,
+    closing: Plan,
+}
+
+/// A mirror makes its own group on the new broker.
+fn moves(group: &str) -> bool {
+    !name::is_internal_group(group) && !group.contains(name::MIRROR_MARK)
+}
+
+/// Consumers send a retry to another broker themselves, once the old one refuses it.
+fn is_carried(from: &Part, topic: &str) -> bool {
+    let is_retries = |group: &str| from.groups.contains_key(group) && moves(group);
+    !from.topics[topic].is_internal
+        || topic.strip_prefix(name::RETRY_PREFIX).is_some_and(is_retries)
+}
+
+impl Admin {
+    pub async fn plan_takeover(
+        &self,
+        old: &str,
+        new: &str,
+        options: TakeoverOptions,
+    ) -> Result<Takeover> {
+        let (old, new) = (self.replicas_of(old).await?, self.replicas_of(new).await?);
+        if old[0].name == new[0].name {
+            return Err(Error::Invalid(
+                "a broker cannot take over from itself; name another".into(),
+            ));
+        }
+        old[0].master().and(new[0].master())?;
+        let census = self.census(Scope::All).await?.whole()?;
+        let part = |site: &Site| {
+            let found = census.parts.iter().find(|part| part.site == *site);
+            found.ok_or_else(|| Error::Conflict(format!("{site} has just left; try again")))
+        };
+        let (from, to, mut plan) = (part(&old[0])?, part(&new[0])?, Plan::that_asks());
+        self.carry_groups(&mut plan, from, to).await?;
+        let is_foreign = self.is_rocketmq(&to.site).await?;
+        let mut closing = Plan::default();
+        let held = self.plan_order([&mut plan, &mut closing], &census, [from, to], options).await?;
+        let topics = carry_topics(&mut plan, &census, [from, to], is_foreign, &held);
+        self.carry_quotas(&mut plan, &from.site, &to.site).await?;
+        self.name_missing_users(&mut plan, &from.site, &to.site).await?;
+        self.set_writable(&mut plan, &new, true).await?;
+        self.set_writable(&mut closing, &old, false).await?;
+        plan.steps.extend(closing.steps.iter().cloned());
+
+        let marked = some(topics.iter().filter(|topic| from.topics[*topic].config.order));
+        if !marked.is_empty() && !closing.steps.is_empty() {
+            plan.caution(format!("{} will refuse sends from producers with an old route, for up to 30 s, to the topics that are marked as ordered: {marked}", from.site.name));
+        }
+        let dead_letters = some(from.topics.keys().filter(|topic| name::is_dlq_topic(topic)));
+        if !dead_letters.is_empty() {
+            plan.caution(format!("dead letters stay on {}: {dead_letters}", from.site.name));
+        }
+        let is_unread =
+            |topic: &&String| !from.topics[*topic].is_internal && census.readers(topic).is_empty();
+        let unread = some(topics.iter().filter(is_unread));
+        if !unread.is_empty() {
+            plan.caution(format!(
+                "no group has offsets in {unread}, so nothing waits for the messages there"
+            ));
+        }
+        Ok(Takeover { plan, heir: Heir { name: to.site.name.clone(), topics, closing }, held })
+    }
+
+    async fn carry_groups(&self, plan: &mut Plan, from: &Part, to: &Part) -> Result<()> {
+        let is_new = |group: &String| moves(group) && !to.groups.contains_key(group);
+        let groups = Vec::from_iter(from.groups.keys().filter(|group| is_new(group)));
+        if !groups.is_empty() {
+            let (how_many, broker) = (count(groups.len() as u64, "group"), &to.site.name);
+            plan.steps.push(format!("create {how_many} on {broker}: {}", some(&groups)));
+        }
+        let mut left_out = Vec::new();
+        for config in groups.into_iter().map(|group| &from.groups[group].config) {
+            plan.add(Phase::Groups, &to.site.address, Action::Call(config.change_from(None)));
+            left_out.extend(config.ignored_attributes());
+        }
+        caution_left_out(plan, &to.site.name, &left_out);
+        update_groups(plan, from, to);
+        let asked = self
+            .broker(&from.site)
+            .await?
+            .call(Command::request(GET_ALL_MESSAGE_REQUEST_MODE))
+            .await;
+        let modes: RequestModes = match asked {
+            // RocketMQ 4 has no POP.
+            Err(error) if is_foreign(&error) => return Ok(()),
+            answer => body::decode(&answer?.body).map_err(ringmq_client::Error::from)?,
+        };
+        for mode in modes.by_topic.values().flat_map(|by_group| by_group.values()) {
+            if from.groups.contains_key(&mode.consumer_group)
+                && from.topics.contains_key(&mode.topic)
+            {
+                let request =
+                    Command::request(SET_MESSAGE_REQUEST_MODE).with_body(body::encode(mode));
+                plan.add(Phase::Offsets, &to.site.address, Action::Call(request));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the old broker was still in the routes.
+    pub async fn hand_on(&self, Heir { name, topics, mut closing }: Heir) -> Result<bool> {
+        let deadline = tokio::time::Instant::now() + ROUTE_PATIENCE;
+        for topic in &topics {
+            while !self.cluster.name_servers().route(topic).await?.is_some_and(|route| {
+                let mut own = route.queue_datas.iter().filter(|it| it.broker_name == name);
+                own.any(|it| perm::is_writable(it.perm) && it.write_queue_nums > 0)
+            }) {
+                if tokio::time::Instant::now() > deadline {
+                    return Err(Error::Stopped(format!(
+                        "{name} is not in the routes of {topic}, so nothing was drained; check its \
+                         log, and run this again"
+                    )));
+                }
+                tokio::time::sleep(ROUTE_PAUSE).await;
+            }
+        }
+        self.apply(&mut closing).await?;
+        Ok(!closing.steps.is_empty())
+    }
+}
+
+/// A group that a heartbeat has created on the new broker has the defaults, which nobody chose.
+fn update_groups(plan: &mut Plan, from: &Part, to: &Part) {
+    let (mut changed, mut differing) = (Vec::new(), Vec::new());
+    for (name, group) in from.groups.iter().filter(|(name, _)| moves(name)) {
+        let Some(present) = to.groups.get(name).map(|it| &it.config) else { continue };
+        let [wanted, has, default] =
+            [&group.config, present, &SubscriptionGroupConfig::new(name)].map(GroupSettings::of);
+        if has == default && has != wanted {
+            let request = group.config.change_from(Some(present));
+            plan.add(Phase::Groups, &to.site.address, Action::Call(request));
+            changed.push(name);
+        } else if has != wanted {
+            differing.push(name);
+        }
+    }
+    let (old, new) = (&from.site.name, &to.site.name);
+    if !changed.is_empty() {
+        plan.steps.push(format!("give groups on {new} their settings of {old}: {}", some(changed)));
+    }
+    if !differing.is_empty() {
+        plan.caution(format!("{new} keeps its own, different settings for {}", some(differing)));
+    }
+}
+
+/// A queue is opened to producers only once every reader has an offset in it. Returns the topics
+/// that take sends.
+fn carry_topics(
+    plan: &mut Plan,
+    census: &Census,
+    [from, to]: [&Part; 2],
+    is_foreign: bool,
+    held: &HeldTopics,
+) -> Vec<String> {
+    let (address, mut changed, mut writable) = (&to.site.address, Vec::new(), Vec::new());
+    let (mut left_out, mut not_set) = (Vec::new(), Vec::new());
+    for (topic, figures) in from.topics.iter().filter(|(topic, _)| is_carried(from, topic)) {
+        let (model, present) = (&figures.config, to.topics.get(topic).map(|it| &it.config));
+        let mut wanted = match present {
+            Some(present) => TopicConfig {
+                read_queue_nums: present.read_queue_nums.max(model.read_queue_nums),
+                write_queue_nums: present.write_queue_nums.max(model.write_queue_nums),
+                perm: present.perm | model.perm,
+                order: present.order || model.order,
+                ..present.clone()
+            },
+            None if is_foreign => model.portable(),
+            None => model.without_ignored_attributes(),
+        };
+        match present {
+            Some(_) => not_set.extend(model.attributes_missing_from(&wanted)),
+            None => left_out.extend(model.attributes_missing_from(&wanted)),
+        }
+        if held.contains(topic) {
+            // While both brokers are in the route, equal counts keep a key that stays in its queue.
+            wanted.write_queue_nums = model.write_queue_nums;
+            wanted.perm &= !perm::READ;
+        }
+        if present != Some(&wanted) {
+            let write_queue_nums = present.map_or(0, |present| present.write_queue_nums);
+            let readable = TopicConfig { write_queue_nums, ..wanted.clone() };
+            plan.add(Phase::Prepare, address, request(present, &readable));
+            plan.add(Phase::Open, address, request(Some(&readable), &wanted));
+            changed.push(topic);
+        }
+        for group in census
+            .readers(topic)
+            .into_keys()
+            .filter(|it| moves(it) && from.groups.contains_key(*it))
+        {
+            for queue_id in 0..wanted.read_queue_nums as i32 {
+                let queue = MessageQueue {
+                    broker_name: to.site.name.clone(),
+                    queue_id,
+                    topic: topic.clone(),
+                };
+                plan.add(Phase::Offsets, address, Action::StartReading(group.into(), queue));
+            }
+        }
+        if perm::is_writable(wanted.perm) && wanted.write_queue_nums > 0 {
+            writable.push(topic.clone());
+        }
+    }
+    caution_left_out(plan, &to.site.name, &left_out);
+    if !not_set.is_empty() {
+        let (broker, attributes) = (&to.site.name, some(not_set));
+        plan.caution(format!("topics that {broker} has already do not get {attributes}"));
+    }
+    if !changed.is_empty() {
+        let how_many = count(changed.len() as u64, "topic");
+        plan.steps.push(format!(
+            "create or widen {how_many} on {}: {}",
+            to.site.name,
+            some(changed)
+        ));
+    }
+    writable
+}

@@ -1,0 +1,171 @@
+//! Tenants and quotas. Each broker keeps to them on its own.
+
+use std::collections::BTreeMap;
+
+use ringmq_remoting::body::quota::{Amounts, Holder, HolderKind, Measure, QuotaChange, Usage};
+use ringmq_remoting::code::request::{DELETE_TENANT, SET_QUOTA};
+use ringmq_remoting::{Command, body};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::plan::{Action, Phase};
+use crate::sites::{Site, chosen};
+use crate::words::{amount, count};
+use crate::{Admin, Error, List, Plan, Result};
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct QuotaRow {
+    pub broker: String,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct TenantRow {
+    pub name: String,
+    /// Traffic and queues are sums over the brokers. The others are the most on any one.
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub used: Amounts,
+    pub brokers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// Names of brokers or clusters. By default, all.
+    pub brokers: Vec<String>,
+    /// For each broker, by the names of `Measure`. Null lifts one, and those that are left out stay.
+    #[schema(value_type = BTreeMap<String, Option<u64>>)]
+    pub limits: BTreeMap<Measure, Option<u64>>,
+}
+
+impl Admin {
+    /// Every tenant, and each topic and group that has a quota, on each broker.
+    pub async fn quotas(&self) -> Result<List<QuotaRow>> {
+        let (parts, warnings) =
+            self.ask_leaders(|broker| async move { broker.usage().await }).await?;
+        let mut rows = Vec::new();
+        for (site, usages) in parts {
+            rows.extend(
+                usages.into_iter().map(|usage| QuotaRow { broker: site.name.clone(), usage }),
+            );
+        }
+        rows.sort_by(|a, b| a.usage.holder.cmp(&b.usage.holder));
+        Ok(List { total: rows.len(), hidden: 0, rows, warnings })
+    }
+
+    pub async fn tenants(&self) -> Result<List<TenantRow>> {
+        let (List { rows, warnings, .. }, mut tenants) = (self.quotas().await?, BTreeMap::new());
+        for QuotaRow { broker, usage } in
+            rows.into_iter().filter(|it| it.usage.holder.kind == HolderKind::Tenant)
+        {
+            let row: &mut TenantRow = tenants.entry(usage.holder.name.clone()).or_default();
+            row.name = usage.holder.name;
+            row.brokers.push(broker);
+            for (measure, used) in usage.used {
+                let all = row.used.entry(measure).or_default();
+                let adds_up =
+                    measure.is_rate() || matches!(measure, Measure::Queues | Measure::Backlog);
+                *all = if adds_up { all.saturating_add(used) } else { used.max(*all) };
+            }
+        }
+        Ok(List {
+            total: tenants.len(),
+            hidden: 0,
+            rows: tenants.into_values().collect(),
+            warnings,
+        })
+    }
+
+    /// On each chosen broker, if it is there. It `must_exist` on one at least.
+    async fn find_holder(
+        &self,
+        holder: &Holder,
+        brokers: &[String],
+        must_exist: bool,
+    ) -> Result<Vec<(Site, Option<Usage>)>> {
+        let sites = Vec::from_iter(chosen(&self.leaders().await?, brokers)?.into_iter().cloned());
+        let answers = self.ask_each(&sites, |broker| async move { broker.usage().await }).await;
+        let answers: Vec<_> = answers.into_iter().collect::<Result<_, _>>()?;
+        let known =
+            || answers.iter().flatten().map(|it| &it.holder).filter(|it| it.kind == holder.kind);
+        if must_exist && known().all(|it| it != holder) {
+            let (known, advice) = (known().map(|it| &it.name), "`ringmq tenant create` makes one");
+            return Err(Error::unknown("tenant", &holder.name, known, advice));
+        }
+        let own =
+            answers.into_iter().map(|rows| rows.into_iter().find(|row| row.holder == *holder));
+        Ok(sites.into_iter().zip(own).collect())
+    }
+
+    /// If it `creates`, a tenant is made on the brokers that lack it.
+    pub async fn plan_quota(
+        &self,
+        holder: &Holder,
+        limits: &Limits,
+        creates: bool,
+    ) -> Result<Plan> {
+        let change = QuotaChange { holder: holder.clone(), limits: limits.limits.clone() };
+        change.check().map_err(Error::Invalid)?;
+        let request =
+            Command::request(SET_QUOTA).with("create", creates).with_body(body::encode(&change));
+        let (is_tenant, mut plan) = (holder.kind == HolderKind::Tenant, Plan::default());
+        for (site, usage) in
+            self.find_holder(holder, &limits.brokers, is_tenant && !creates).await?
+        {
+            let (broker, steps) = (&site.name, plan.steps.len());
+            match (&usage, is_tenant, creates) {
+                (None, true, true) => plan.steps.push(format!("create {holder} on {broker}")),
+                (None, true, false) => {
+                    plan.caution(format!("{broker} lacks {holder}; run `ringmq tenant create`"));
+                    continue;
+                }
+                _ => {}
+            }
+            let (before, used) = usage.map(|it| (it.limits, it.used)).unwrap_or_default();
+            for (&measure, &limit) in
+                change.limits.iter().filter(|(it, limit)| before.get(it) != limit.as_ref())
+            {
+                let [old, new] = [before.get(&measure).copied(), limit]
+                    .map(|it| it.map_or("none".into(), |it| amount(measure, it)));
+                plan.steps.push(format!(
+                    "change {} of {holder} on {broker} from {old} to {new}",
+                    measure.name()
+                ));
+                if let Some(&used) =
+                    used.get(&measure).filter(|&&used| limit.is_some_and(|it| used > it))
+                {
+                    plan.caution(format!(
+                        "{holder} has {} of {} on {broker} now",
+                        measure.name(),
+                        amount(measure, used)
+                    ));
+                }
+            }
+            if plan.steps.len() > steps {
+                plan.add(Phase::Open, site.master()?, Action::Call(request.clone()));
+            }
+        }
+        Ok(plan)
+    }
+
+    /// With its quotas. Its topics and groups stay.
+    pub async fn plan_tenant_deletion(&self, name: &str, brokers: &[String]) -> Result<Plan> {
+        let (tenant, mut plan) = (Holder::tenant(name), Plan::that_asks());
+        for (site, usage) in self.find_holder(&tenant, brokers, true).await? {
+            let Some(Usage { used, .. }) = usage else { continue };
+            plan.steps.push(format!("delete {tenant} on {}, with its quotas", site.name));
+            plan.add(
+                Phase::Open,
+                site.master()?,
+                Action::Call(Command::request(DELETE_TENANT).with("tenant", name)),
+            );
+            for (measure, noun) in [(Measure::Topics, "topic"), (Measure::Groups, "group")] {
+                if let Some(&held) = used.get(&measure).filter(|&&held| held > 0) {
+                    plan.caution(format!("{} of it will stay on {}", count(held, noun), site.name));
+                }
+            }
+        }
+        Ok(plan)
+    }
+}

@@ -1,0 +1,182 @@
+//! What has become of one message, from its send to each group that reads its topic.
+
+mod fates;
+
+use fates::Fate;
+use ringmq_client::HeldId;
+use ringmq_remoting::{Excerpt, OffsetId};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::sites::is_foreign;
+use crate::{Admin, Error, Message, Result, Search, time};
+
+const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
+/// Of each kind.
+const MAX_COPIES: usize = 200;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Timeline {
+    pub message: Message,
+    /// In the order of their times.
+    pub events: Vec<Event>,
+    pub fates: Vec<Fate>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, ToSchema)]
+pub struct Event {
+    pub unix_millis: i64,
+    pub kind: EventKind,
+    pub group: Option<String>,
+    pub text: String,
+}
+
+/// `consumed` and `failed` are known only from a consumer that has tracing on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum EventKind {
+    Sent,
+    Stored,
+    Consumed,
+    Failed,
+    Retried,
+    DeadLetter,
+}
+
+/// What a message that was stored for later still waits for.
+enum Hold {
+    Timer(i64),
+    Transaction,
+    Over,
+    Unknown,
+}
+
+/// A trace has records that end in U+0002, with U+0001 between their fields.
+fn traced(trace: &Message, id: &str) -> Vec<Event> {
+    let event = |record: &str| {
+        let fields = Vec::from_iter(record.split('\u{1}'));
+        let ["SubAfter", _, message, millis, succeeded, _, _, rest @ ..] = &fields[..] else {
+            return None;
+        };
+        let (kind, verb) = if *succeeded == "true" {
+            (EventKind::Consumed, "consumed")
+        } else {
+            (EventKind::Failed, "failed")
+        };
+        (*message == id).then(|| Event {
+            unix_millis: rest
+                .first()
+                .and_then(|at| at.parse().ok())
+                .unwrap_or(trace.born_timestamp),
+            kind,
+            group: rest.get(1).map(|group| group.to_string()),
+            text: format!("{verb} in {millis} ms, at {}", trace.born_host),
+        })
+    };
+    trace.body.iter().flat_map(|body| body.split('\u{2}')).filter_map(event).collect()
+}
+
+impl Admin {
+    pub async fn timeline(
+        &self,
+        topic: &str,
+        id: &str,
+        max_body: Option<usize>,
+    ) -> Result<Timeline> {
+        let by_id = Search { id: Some(id.into()), max_body, ..Search::default() };
+        let found = self.search(topic, &by_id).await?;
+        let Some(mut message) = found.messages.into_iter().next() else {
+            return Err(Error::NotFound(format!(
+                "{topic} has no message with the id {}{}; it may have expired",
+                Excerpt::of(id),
+                found.warnings.first().map(|it| format!(" ({it})")).unwrap_or_default(),
+            )));
+        };
+        let (census, mut warnings) = (self.topic_census(topic).await?, found.warnings);
+        let waits = ["TIMER_OUT_MS", "TRAN_MSG", "DELAY"]
+            .iter()
+            .any(|it| message.properties.contains_key(*it));
+        // Before the queues, so that one which is delivered in between is not missed.
+        let hold = if waits { self.hold_of(&message, &mut warnings).await } else { Hold::Over };
+        message.is_held = matches!(hold, Hold::Timer(_) | Hold::Transaction);
+        let mut queued = Vec::new();
+        if !message.is_held {
+            let by_id = Search { id: Some(message.id.clone()), limit: Some(MAX_COPIES), ..by_id };
+            if let Some(found) = self.search_queues(topic, &by_id).await? {
+                warnings.extend(found.more.map(|more| format!("{topic}: {more}")));
+                queued = found.messages;
+            }
+        }
+        let was_held = waits && queued.iter().all(|it| it.offset_id != message.offset_id);
+        let text = format!("sent from {}", message.born_host);
+        let mut events = vec![Event {
+            unix_millis: message.born_timestamp,
+            kind: EventKind::Sent,
+            group: None,
+            text,
+        }];
+        let mut stored = |it: &Message, text| {
+            events.push(Event {
+                unix_millis: it.store_timestamp,
+                kind: EventKind::Stored,
+                group: None,
+                text,
+            })
+        };
+        if was_held {
+            let until = match hold {
+                Hold::Timer(due) => format!("for {}", time::Zone::new(None)?.show(due)),
+                Hold::Transaction => "for its commit".into(),
+                Hold::Over if queued.is_empty() && warnings.is_empty() => {
+                    "and since recalled, rolled back or given up".into()
+                }
+                _ => "for its time or its commit".into(),
+            };
+            stored(&message, format!("held on {} {until}", message.broker));
+        }
+        for copy in
+            if queued.is_empty() && !was_held { std::slice::from_ref(&message) } else { &queued }
+        {
+            stored(
+                copy,
+                format!(
+                    "stored on {}, in queue {} at offset {}",
+                    copy.broker, copy.queue_id, copy.queue_offset
+                ),
+            );
+        }
+        let mut fates = Vec::new();
+        if !was_held || !queued.is_empty() {
+            message = if was_held { queued[0].clone() } else { message };
+            fates = self.fates(&census, &message, &mut events, &mut warnings).await?;
+        }
+        let by_key =
+            Search { key: Some(message.id.clone()), limit: Some(MAX_COPIES), ..Search::default() };
+        if let Ok(Some(traces)) = self.search_queues(TRACE_TOPIC, &by_key).await {
+            events.extend(traces.messages.iter().flat_map(|trace| traced(trace, &message.id)));
+        }
+        // The producer's clock may be ahead.
+        events[1..].sort_by_key(|event| event.unix_millis);
+        warnings.dedup();
+        Ok(Timeline { message, events, fates, warnings })
+    }
+
+    async fn hold_of(&self, message: &Message, warnings: &mut Vec<String>) -> Hold {
+        let ask = async {
+            let id = message.offset_id.parse::<OffsetId>().ok();
+            let id = HeldId::PhysicalOffset(id.map_or(0, |id| id.physical_offset));
+            let broker = self.cluster.broker_of(&message.queue()).await?;
+            broker.find_held(&message.topic, id).await
+        };
+        match ask.await {
+            Ok(Some(held)) => held.due.map_or(Hold::Transaction, Hold::Timer),
+            Ok(None) => Hold::Over,
+            Err(why) => {
+                let warning = format!("whether it is still held is unknown: {why}");
+                warnings.extend((!is_foreign(&why)).then_some(warning));
+                Hold::Unknown
+            }
+        }
+    }
+}

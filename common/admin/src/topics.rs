@@ -1,0 +1,184 @@
+//! Listing and showing topics.
+
+use std::collections::BTreeMap;
+
+use ringmq_remoting::body::figures::{GroupFigures, Rate, TopicFigures};
+use ringmq_remoting::body::perm;
+use ringmq_remoting::body::stats::Backlog;
+use ringmq_remoting::name::is_internal_group;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::census::{Census, Scope};
+use crate::listing::Row;
+use crate::{Access, Admin, List, Listing, Result};
+
+/// Over all brokers.
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct TopicRow {
+    pub name: String,
+    pub is_internal: bool,
+    pub brokers: Vec<String>,
+    /// Those that their topic's permission leaves open.
+    pub read_queues: u64,
+    pub write_queues: u64,
+    /// Those that it holds now. Unknown on RocketMQ's brokers.
+    pub messages: Option<u64>,
+    pub received: Rate,
+    pub groups: usize,
+    /// Of the group that is furthest behind.
+    pub lag: u64,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct TopicDetail {
+    pub topic: TopicRow,
+    pub is_ordered: bool,
+    pub placements: Vec<Placement>,
+    pub queues: Vec<QueueRow>,
+    pub readers: Vec<Reader>,
+    pub warnings: Vec<String>,
+}
+
+/// A topic on one broker.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Placement {
+    pub broker: String,
+    pub read_queues: u32,
+    pub write_queues: u32,
+    pub access: Access,
+    pub storage_class: String,
+    pub attributes: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct QueueRow {
+    pub broker: String,
+    pub queue_id: i32,
+    pub min_offset: u64,
+    /// The one that its next message gets.
+    pub max_offset: u64,
+    pub last_stored: Option<i64>,
+}
+
+/// One group's use of one topic, over all brokers.
+#[derive(Clone, Debug, Default, Serialize, ToSchema)]
+pub struct Reader {
+    pub group: String,
+    pub topic: String,
+    pub members: usize,
+    /// None if its members keep their offsets themselves.
+    pub lag: Option<Backlog>,
+    pub delivered: Rate,
+}
+
+impl TopicRow {
+    fn add(&mut self, broker: &str, topic: &TopicFigures) {
+        let config = &topic.config;
+        self.name.clone_from(&config.topic_name);
+        self.is_internal |= topic.is_internal;
+        self.brokers.push(broker.into());
+        self.read_queues +=
+            u64::from(perm::is_readable(config.perm)) * u64::from(config.read_queue_nums);
+        self.write_queues +=
+            u64::from(perm::is_writable(config.perm)) * u64::from(config.write_queue_nums);
+        self.messages =
+            topic.messages.map(|own| own + self.messages.unwrap_or(0)).or(self.messages);
+        self.received += topic.flow.unwrap_or_default().now;
+    }
+}
+
+impl Row for TopicRow {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn is_internal(&self) -> bool {
+        self.is_internal
+    }
+
+    fn rate(&self) -> f64 {
+        self.received.messages
+    }
+
+    fn lag(&self) -> u64 {
+        self.lag
+    }
+}
+
+/// In the order of their groups, and then of their topics.
+pub(crate) fn readers<'a>(groups: impl Iterator<Item = &'a GroupFigures>) -> Vec<Reader> {
+    let mut readers = BTreeMap::<_, Reader>::new();
+    for group in groups {
+        for (topic, reading) in &group.topics {
+            let name = &group.config.group_name;
+            let new = || Reader { group: name.clone(), topic: topic.clone(), ..Reader::default() };
+            let reader = readers.entry((name, topic)).or_insert_with(new);
+            reader.members = reader.members.max(group.members);
+            reader.delivered += reading.flow.unwrap_or_default().now;
+            reading.backlog.into_iter().for_each(|own| *reader.lag.get_or_insert_default() += own);
+        }
+    }
+    readers.into_values().collect()
+}
+
+impl Census {
+    pub(crate) fn users_readers(&self) -> Vec<Reader> {
+        let groups = self.parts.iter().flat_map(|part| part.groups.values());
+        readers(groups.filter(|group| !is_internal_group(&group.config.group_name)))
+    }
+
+    pub(crate) fn topic_rows(&self) -> Vec<TopicRow> {
+        let mut rows = BTreeMap::<&str, TopicRow>::new();
+        for part in &self.parts {
+            for (name, topic) in &part.topics {
+                rows.entry(name).or_default().add(&part.site.name, topic);
+            }
+        }
+        for reader in self.users_readers() {
+            if let Some(row) = rows.get_mut(&*reader.topic) {
+                (row.groups, row.lag) =
+                    (row.groups + 1, row.lag.max(reader.lag.unwrap_or_default().messages));
+            }
+        }
+        rows.into_values().collect()
+    }
+}
+
+impl Admin {
+    pub async fn topics(&self, listing: &Listing) -> Result<List<TopicRow>> {
+        let census = self.census(Scope::All).await?;
+        Ok(listing.of(census.topic_rows(), census.warnings()))
+    }
+
+    pub async fn topic(&self, name: &str) -> Result<TopicDetail> {
+        let census = self.topic_census(name).await?;
+        let (mut placements, mut queues) = (Vec::new(), Vec::new());
+        for (part, TopicFigures { config, class, .. }) in census.holders(name) {
+            placements.push(Placement {
+                broker: part.site.name.clone(),
+                read_queues: config.read_queue_nums,
+                write_queues: config.write_queue_nums,
+                access: Access::of(config.perm),
+                storage_class: class.clone(),
+                attributes: config.attributes.clone(),
+            });
+            let stats = self.broker(&part.site).await?.topic_stats(name).await?;
+            queues.extend(stats.offset_table.0.into_iter().map(|(queue, stats)| QueueRow {
+                broker: queue.broker_name,
+                queue_id: queue.queue_id,
+                min_offset: stats.min_offset,
+                max_offset: stats.max_offset,
+                last_stored: Some(stats.last_update_timestamp).filter(|&at| at > 0),
+            }));
+        }
+        Ok(TopicDetail {
+            topic: census.topic_rows().pop().expect("it exists"),
+            is_ordered: census.is_ordered(name),
+            readers: census.users_readers(),
+            warnings: census.warnings(),
+            placements,
+            queues,
+        })
+    }
+}

@@ -1,0 +1,336 @@
+//! Users and their policies. Each broker has its own, so a change goes to every master.
+
+use std::collections::BTreeMap;
+
+use ringmq_access::{Entry, Profile, Secret};
+use ringmq_remoting::body::access::{self, AclInfo, EntryInfo, USER_PREFIX, UserInfo};
+use ringmq_remoting::code::request::*;
+use ringmq_remoting::{Command, body};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::plan::{Action, Phase};
+use crate::sites::{Site, chosen};
+use crate::words::some;
+use crate::{Admin, Error, List, Plan, Result};
+
+/// Brokers that disagree about a user give it several rows.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct UserRow {
+    pub name: String,
+    /// Of its tenant, or without one of the cluster.
+    pub is_admin: bool,
+    pub is_enabled: bool,
+    pub tenant: Option<String>,
+    /// The file or the key that defines it, unless it is stored.
+    pub source: Option<String>,
+    pub policy: Vec<Grant>,
+    pub brokers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Grant {
+    /// `Topic:NAME`, `Group:NAME` or `Cluster:NAME`, where NAME may end in `*`. Or just `*`.
+    pub resource: String,
+    /// Among `Pub`, `Sub`, `Create`, `Update`, `Delete`, `Get`, `List` and `All`.
+    pub actions: Vec<String>,
+    /// Addresses or networks. By default, any.
+    pub source_ips: Vec<String>,
+    pub deny: bool,
+    /// It counts only where no other matches.
+    pub is_default: bool,
+}
+
+/// What is left out stays as it is.
+#[derive(Clone, Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UserChange {
+    /// Names of brokers or clusters. By default, all.
+    pub brokers: Vec<String>,
+    /// A new user needs one.
+    pub secret: Option<String>,
+    pub admin: Option<bool>,
+    pub enabled: Option<bool>,
+    /// Empty for none.
+    pub tenant: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PolicyChange {
+    pub brokers: Vec<String>,
+    /// Each replaces the entry for its resource.
+    pub grant: Vec<Grant>,
+    /// Resources whose entries go.
+    pub revoke: Vec<String>,
+}
+
+impl Grant {
+    fn of(entry: EntryInfo, is_default: bool) -> Self {
+        let EntryInfo { resource, actions, source_ips, decision } = entry;
+        Self { resource, actions, source_ips, deny: decision != "Allow", is_default }
+    }
+
+    fn entry(&self) -> Result<Entry> {
+        let Self { resource, actions, source_ips, deny, is_default } = self.clone();
+        let decision = if deny { "Deny" } else { "Allow" }.into();
+        Entry::read(&EntryInfo { resource, actions, source_ips, decision }, is_default)
+            .map_err(Error::Invalid)
+    }
+
+    fn words(&self) -> String {
+        let from =
+            (!self.source_ips.is_empty()).then(|| format!(" from {}", some(&self.source_ips)));
+        let verb = if self.deny { "deny" } else { "allow" };
+        format!(
+            "{verb} {} on {}{}",
+            self.actions.join(","),
+            self.resource,
+            from.unwrap_or_default()
+        )
+    }
+}
+
+impl UserChange {
+    fn info(&self, name: &str) -> Result<UserInfo> {
+        let word = |is: bool, yes: &str, no: &str| String::from(if is { yes } else { no });
+        let info = UserInfo {
+            username: name.into(),
+            password: self.secret.clone(),
+            user_type: self.admin.map(|is| word(is, access::SUPER, access::NORMAL)),
+            user_status: self.enabled.map(|is| word(is, access::ENABLE, access::DISABLE)),
+            tenant: self.tenant.clone(),
+            source: None,
+        };
+        let secret = self.secret.clone().map_or_else(ringmq_access::random_secret, Secret::new);
+        let mut profile = Profile::new(name, secret);
+        profile.update(&info).and_then(|()| profile.check()).map_err(Error::Invalid)?;
+        Ok(info)
+    }
+}
+
+async fn users_of(broker: ringmq_client::Broker) -> ringmq_client::Result<Vec<UserRow>> {
+    let mut policies = BTreeMap::from_iter(
+        broker.policies().await?.into_iter().map(|it| (it.subject, it.policies)),
+    );
+    let row = |user: UserInfo| {
+        let own = policies.remove(&format!("{USER_PREFIX}{}", user.username)).into_iter().flatten();
+        let grants = own.flat_map(|policy| {
+            let is_default = Entry::names_default(&policy.policy_type) == Ok(true);
+            policy.entries.into_iter().map(move |entry| Grant::of(entry, is_default))
+        });
+        UserRow {
+            is_admin: user.user_type.as_deref() == Some(access::SUPER),
+            is_enabled: user.user_status.as_deref() != Some(access::DISABLE),
+            name: user.username,
+            tenant: user.tenant,
+            source: user.source,
+            policy: grants.collect(),
+            brokers: Vec::new(),
+        }
+    };
+    Ok(broker.users().await?.into_iter().map(row).collect())
+}
+
+fn about_user(code: i32, name: &str) -> Command {
+    Command::request(code).with("username", name)
+}
+
+impl Admin {
+    pub async fn users(&self) -> Result<List<UserRow>> {
+        let (parts, warnings) = self.ask_leaders(users_of).await?;
+        let mut by_name = BTreeMap::<String, Vec<UserRow>>::new();
+        for (site, row) in
+            parts.iter().flat_map(|(site, rows)| rows.iter().map(move |row| (site, row)))
+        {
+            let known = by_name.entry(row.name.clone()).or_default();
+            let same =
+                known.iter().position(|it| UserRow { brokers: Vec::new(), ..it.clone() } == *row);
+            let at = same.unwrap_or_else(|| {
+                known.push(row.clone());
+                known.len() - 1
+            });
+            known[at].brokers.push(site.name.clone());
+        }
+        let rows = Vec::from_iter(by_name.into_values().flatten());
+        Ok(List { total: rows.len(), hidden: 0, rows, warnings })
+    }
+
+    /// On each chosen broker, if it is there. It `must_exist` on one at least.
+    async fn find_user(
+        &self,
+        name: &str,
+        brokers: &[String],
+        must_exist: bool,
+    ) -> Result<Vec<(Site, Option<UserRow>)>> {
+        let sites = Vec::from_iter(chosen(&self.leaders().await?, brokers)?.into_iter().cloned());
+        let answers: Vec<_> =
+            self.ask_each(&sites, users_of).await.into_iter().collect::<Result<_, _>>()?;
+        let all = || answers.iter().flatten();
+        if must_exist && all().all(|row| row.name != name) {
+            return Err(Error::unknown(
+                "user",
+                name,
+                all().map(|it| &it.name),
+                "`ringmq user list` shows them",
+            ));
+        }
+        let own = answers.into_iter().map(|rows| rows.into_iter().find(|row| row.name == name));
+        Ok(sites.into_iter().zip(own).collect())
+    }
+
+    /// The brokers that have it, with a caution for the others.
+    async fn hosts_of_user(
+        &self,
+        name: &str,
+        brokers: &[String],
+        plan: &mut Plan,
+    ) -> Result<Vec<(Site, UserRow)>> {
+        let mut hosts = Vec::new();
+        for (site, row) in self.find_user(name, brokers, true).await? {
+            match row {
+                Some(row) => hosts.push((site, row)),
+                None => plan.caution(format!("{} has no user {name}", site.name)),
+            }
+        }
+        Ok(hosts)
+    }
+
+    /// A broker that has it already takes it only if all is the same, the secret too.
+    pub async fn plan_new_user(&self, name: &str, change: &UserChange) -> Result<Plan> {
+        if change.secret.is_none() {
+            return Err(Error::Invalid("a new user needs a secret".into()));
+        }
+        let request =
+            about_user(AUTH_CREATE_USER, name).with_body(body::encode(&change.info(name)?));
+        let (found, mut plan) =
+            (self.find_user(name, &change.brokers, false).await?, Plan::default());
+        if found.iter().all(|(_, row)| row.is_some()) {
+            return Err(Error::Conflict(format!(
+                "the user {name} exists already; use `ringmq user update`"
+            )));
+        }
+        for (site, row) in found {
+            let phase = if row.is_some() { Phase::Prepare } else { Phase::Open };
+            plan.add(phase, site.master()?, Action::Call(request.clone()));
+            plan.steps
+                .extend(row.is_none().then(|| format!("create the user {name} on {}", site.name)));
+        }
+        Ok(plan)
+    }
+
+    pub async fn plan_user_change(&self, name: &str, change: &UserChange) -> Result<Plan> {
+        let request =
+            about_user(AUTH_UPDATE_USER, name).with_body(body::encode(&change.info(name)?));
+        let mut plan = Plan::default();
+        for (site, row) in self.hosts_of_user(name, &change.brokers, &mut plan).await? {
+            let tenant = change
+                .tenant
+                .as_deref()
+                .filter(|it| *it != row.tenant.as_deref().unwrap_or_default());
+            let changes = [
+                change.secret.as_ref().map(|_| "a new secret".into()),
+                change.admin.filter(|is| *is != row.is_admin).map(|is| format!("admin {is}")),
+                change.enabled.filter(|is| *is != row.is_enabled).map(|is| format!("enabled {is}")),
+                tenant.map(|it| format!("tenant {}", if it.is_empty() { "none" } else { it })),
+            ];
+            let changes = Vec::from_iter(changes.into_iter().flatten()).join(", ");
+            if !changes.is_empty() {
+                plan.steps.push(format!("change the user {name} on {}: {changes}", site.name));
+                plan.add(Phase::Open, site.master()?, Action::Call(request.clone()));
+            }
+        }
+        if !plan.steps.is_empty() && (change.secret.is_some() || change.enabled == Some(false)) {
+            plan.asks_first = true;
+            plan.caution(format!("the clients of {name} are cut off at once"));
+        }
+        Ok(plan)
+    }
+
+    pub async fn plan_user_deletion(&self, name: &str, brokers: &[String]) -> Result<Plan> {
+        let mut plan = Plan::that_asks();
+        for (site, _) in self.hosts_of_user(name, brokers, &mut plan).await? {
+            plan.steps.push(format!("delete the user {name} on {}, with its policy", site.name));
+            plan.add(Phase::Open, site.master()?, Action::Call(about_user(AUTH_DELETE_USER, name)));
+        }
+        plan.caution(format!("the clients of {name} are cut off at once"));
+        Ok(plan)
+    }
+
+    pub async fn plan_policy_change(&self, name: &str, change: &PolicyChange) -> Result<Plan> {
+        let entries: Vec<_> = change.grant.iter().map(Grant::entry).collect::<Result<_>>()?;
+        let revoked = change
+            .revoke
+            .iter()
+            .map(|it| it.parse::<ringmq_access::Resource>().map(|it| it.to_string()));
+        let revoked: Vec<_> = revoked.collect::<Result<_, _>>().map_err(Error::Invalid)?;
+        let (subject, mut plan) = (format!("{USER_PREFIX}{name}"), Plan::default());
+        let hosts = self.hosts_of_user(name, &change.brokers, &mut plan).await?;
+        let known =
+            Vec::from_iter(hosts.iter().flat_map(|(_, row)| &row.policy).map(|it| &it.resource));
+        if let Some(resource) = revoked.iter().find(|it| !known.contains(it)) {
+            return Err(Error::unknown(
+                "entry for",
+                resource,
+                known,
+                "`ringmq acl list` shows them",
+            ));
+        }
+        for (site, row) in &hosts {
+            let (mut news, broker) = (Vec::new(), &site.name);
+            for entry in &entries {
+                let grant = Grant::of(entry.info(), entry.is_default);
+                let is_for_it = |it: &&Grant| {
+                    (&it.resource, it.is_default) == (&grant.resource, grant.is_default)
+                };
+                let old =
+                    row.policy.iter().find(is_for_it).filter(|it| !revoked.contains(&it.resource));
+                if old != Some(&grant) {
+                    let instead =
+                        old.map(|it| format!(", in place of: {}", it.words())).unwrap_or_default();
+                    plan.steps.push(format!("for {name} on {broker}, {}{instead}", grant.words()));
+                    news.push(entry.clone());
+                }
+            }
+            if !news.is_empty() {
+                let acl = AclInfo { subject: subject.clone(), policies: Entry::write_all(&news) };
+                let request = Command::request(AUTH_CREATE_ACL).with("subject", &subject);
+                plan.add(
+                    Phase::Open,
+                    site.master()?,
+                    Action::Call(request.with_body(body::encode(&acl))),
+                );
+            }
+            for grant in row.policy.iter().filter(|it| revoked.contains(&it.resource)) {
+                plan.steps.push(format!("for {name} on {broker}, no longer {}", grant.words()));
+                let request = Command::request(AUTH_DELETE_ACL).with("subject", &subject);
+                let request =
+                    request.with("policyType", if grant.is_default { "Default" } else { "Custom" });
+                plan.add(
+                    Phase::Prepare,
+                    site.master()?,
+                    Action::Call(request.with("resource", &grant.resource)),
+                );
+            }
+            if row.is_admin && !entries.is_empty() {
+                plan.caution(format!("{name} is an admin, for whom no entry counts"));
+            }
+            let is_outside = |it: &&Grant| {
+                let name =
+                    it.resource.split_once(':').map_or("", |(_, name)| name.trim_end_matches('*'));
+                let is_inside = |own: &str| ringmq_remoting::name::namespace(name) == Some(own);
+                !name.is_empty() && row.tenant.as_deref().is_some_and(|own| !is_inside(own))
+            };
+            if let Some((grant, tenant)) =
+                change.grant.iter().find(is_outside).zip(row.tenant.as_ref())
+            {
+                plan.caution(format!(
+                    "{name} reaches only names that begin with {tenant}%, unlike {}",
+                    grant.resource
+                ));
+            }
+        }
+        Ok(plan)
+    }
+}

@@ -1,0 +1,91 @@
+//! A broker's figures and settings. Only ringmq knows the requests with codes from 9000.
+
+use ringmq_remoting::Command;
+use ringmq_remoting::body::figures::{GroupFigures, Page, TopicFigures, Vitals};
+use ringmq_remoting::body::settings::Setting;
+use ringmq_remoting::body::stats::{ConsumeStats, TopicStats};
+use ringmq_remoting::body::{self, ConsumerConnections};
+use ringmq_remoting::code::request::*;
+use ringmq_remoting::code::response::CONSUMER_NOT_ONLINE;
+use serde::de::DeserializeOwned;
+
+use super::Broker;
+use crate::{Error, Result};
+
+/// Several times what the largest catalog takes.
+const MAX_PAGES: usize = 20_000;
+
+/// Which groups to ask about.
+#[derive(Clone, Copy, Debug)]
+pub enum Groups<'a> {
+    All,
+    Named(&'a str),
+    Reading(&'a str),
+}
+
+impl Broker {
+    pub async fn vitals(&self, history_seconds: u32) -> Result<Vitals> {
+        self.own(Command::request(GET_VITALS).with("history", history_seconds)).await
+    }
+
+    /// Of one topic, if it exists, or of all.
+    pub async fn topic_figures(&self, topic: Option<&str>) -> Result<Vec<TopicFigures>> {
+        let request = Command::request(GET_TOPIC_FIGURES);
+        self.pages(topic.into_iter().fold(request, |it, topic| it.with("topic", topic))).await
+    }
+
+    pub async fn group_figures(&self, groups: Groups<'_>) -> Result<Vec<GroupFigures>> {
+        let request = Command::request(GET_GROUP_FIGURES);
+        self.pages(match groups {
+            Groups::All => request,
+            Groups::Named(group) => request.with("group", group),
+            Groups::Reading(topic) => request.with("topic", topic),
+        })
+        .await
+    }
+
+    pub async fn settings(&self) -> Result<Vec<Setting>> {
+        self.own(Command::request(GET_SETTINGS)).await
+    }
+
+    pub async fn topic_stats(&self, topic: &str) -> Result<TopicStats> {
+        let request = Command::request(GET_TOPIC_STATS_INFO).with("topic", topic);
+        Ok(body::decode(&self.call(request).await?.body)?)
+    }
+
+    /// In one topic, or in all in which the group has offsets.
+    pub async fn consume_stats(&self, group: &str, topic: Option<&str>) -> Result<ConsumeStats> {
+        let request = Command::request(GET_CONSUME_STATS).with("consumerGroup", group);
+        let request = topic.into_iter().fold(request, |it, topic| it.with("topic", topic));
+        Ok(body::decode(&self.call(request).await?.body)?)
+    }
+
+    /// `None` if the group has no member.
+    pub async fn members(&self, group: &str) -> Result<Option<ConsumerConnections>> {
+        let request = Command::request(GET_CONSUMER_CONNECTION_LIST).with("consumerGroup", group);
+        match self.call(request).await {
+            Err(error) if error.code() == Some(CONSUMER_NOT_ONLINE) => Ok(None),
+            answer => Ok(Some(body::decode(&answer?.body)?)),
+        }
+    }
+
+    pub(super) async fn own<T: DeserializeOwned>(&self, request: Command) -> Result<T> {
+        let answer = self.call(request).await?;
+        let unusable = |error: serde_json::Error| error.to_string().escape_debug().collect();
+        serde_json::from_slice(&answer.body).map_err(|error| Error::BadAnswer(unusable(error)))
+    }
+
+    async fn pages<T: DeserializeOwned>(&self, request: Command) -> Result<Vec<T>> {
+        let (mut rows, mut after) = (Vec::new(), String::new());
+        for _ in 0..MAX_PAGES {
+            let page: Page<T> = self.own(request.clone().with("after", &after)).await?;
+            rows.extend(page.rows);
+            match page.more_after {
+                Some(name) if name > after => after = name,
+                Some(_) => break,
+                None => return Ok(rows),
+            }
+        }
+        Err(Error::BadAnswer("its list has no end".into()))
+    }
+}

@@ -1,0 +1,148 @@
+//! Which alerts hold at one moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ringmq_admin::words::{count, size, span};
+use ringmq_config::Thresholds;
+use ringmq_remoting::body::replicas::{Copier, ReplicaReport};
+use serde::{Deserialize, Serialize};
+
+use crate::Scan;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kind {
+    Failover,
+    DiskHung,
+    Damage,
+    NoController,
+    SendsRefused,
+    Disk,
+    ReplicaLag,
+    DeadLetters,
+    Lag,
+}
+
+/// An alert is its kind and its subject.
+pub(super) type Key = (Kind, String);
+
+#[derive(Default)]
+pub(super) struct Conditions {
+    /// The last master that it has copied from, until it has led with every replica in sync.
+    former_master: Option<String>,
+    has_told_of_failover: bool,
+}
+
+/// One that has started holds until its figure is down by a fifth, so that it does not flap.
+fn is_over(figure: u64, threshold: u64, is_active: bool) -> bool {
+    threshold > 0
+        && figure >= if is_active { (threshold - threshold / 5).max(1) } else { threshold }
+}
+
+/// What holds when a hung disk keeps the broker from answering: that, and all that has started.
+pub(super) fn without_scan(
+    report: &ReplicaReport,
+    active: BTreeSet<Key>,
+) -> Option<BTreeMap<Key, String>> {
+    let started = active.into_iter().map(|key| (key, String::new()));
+    Some(started.chain([hung_disk(report)?]).collect())
+}
+
+fn hung_disk(report: &ReplicaReport) -> Option<(Key, String)> {
+    Some(((Kind::DiskHung, "store".into()), report.hung_disk.clone()?))
+}
+
+impl Conditions {
+    /// Each with what it says. `is_active` tells those that have started.
+    pub(super) fn evaluate(
+        &mut self,
+        scan: &Scan,
+        report: &ReplicaReport,
+        limits: &Thresholds,
+        is_active: impl Fn(&Key) -> bool,
+    ) -> BTreeMap<Key, String> {
+        let mut alerts = BTreeMap::from_iter(hung_disk(report));
+        if report.has_controller == Some(false) {
+            let text = "it hears no controller that has a majority, so there is no failover";
+            alerts.insert((Kind::NoController, "controllers".into()), text.into());
+        }
+        let refusal =
+            report.refusal.as_ref().filter(|_| report.is_leading).or(scan.vitals.refusal.as_ref());
+        alerts.extend(refusal.map(|why| {
+            ((Kind::SendsRefused, "sends".into()), format!("sends are refused: {why}"))
+        }));
+        for damage in &scan.vitals.damage {
+            // One for each file, since a failing disk damages many frames.
+            let text = || format!("consumers stop at {damage}");
+            alerts.entry((Kind::Damage, damage.path.clone())).or_insert_with(text);
+        }
+        for disk in scan.vitals.disks.iter().filter(|disk| disk.is_nearly_full) {
+            let (percent, free) = (disk.used_share() * 100.0, size(disk.free_bytes));
+            let text = format!("the disk of {} is {percent:.0}% full, with {free} free", disk.path);
+            alerts.insert((Kind::Disk, disk.path.clone()), text);
+        }
+        for Copier { address, is_linked, is_in_sync, lag_bytes, .. } in &report.replicas {
+            let (key, lag) = ((Kind::ReplicaLag, address.clone()), lag_bytes.unwrap_or(0));
+            if !is_linked {
+                alerts.insert(key, format!("the slave {address} is not linked"));
+            } else if !is_in_sync || is_over(lag, limits.replica_lag_bytes, is_active(&key)) {
+                alerts.insert(key, format!("the slave {address} is {} behind", size(lag)));
+            }
+        }
+        alerts.extend(self.failover(report));
+        for group in scan.groups.iter().filter(|_| report.is_leading) {
+            let (name, letters) = (&group.config.group_name, group.dead_letters);
+            let key = (Kind::DeadLetters, name.clone());
+            if is_over(letters, limits.dead_letters, is_active(&key)) {
+                alerts.insert(
+                    key,
+                    format!("the group {name} has {}", count(letters, "waiting dead letter")),
+                );
+            }
+            for (topic, lag) in
+                group.topics.iter().filter_map(|(topic, it)| Some((topic, it.backlog?)))
+            {
+                let key = (Kind::Lag, format!("{name}/{topic}"));
+                let is_active = is_active(&key);
+                if is_over(lag.millis, limits.lag.as_millis() as u64, is_active)
+                    || is_over(lag.messages, limits.lag_messages, is_active)
+                {
+                    let (messages, age) = (count(lag.messages, "message"), span(lag.millis));
+                    alerts.insert(
+                        key,
+                        format!("the group {name} is {messages} and {age} behind in {topic}"),
+                    );
+                }
+            }
+        }
+        alerts
+    }
+
+    /// It is called on every change of the report, since a role can pass between two looks.
+    pub(super) fn notice(&mut self, report: &ReplicaReport) {
+        if let Some(source) = report
+            .source
+            .as_ref()
+            .filter(|it| it.is_linked && !report.is_leading && report.broker_id != Some(0))
+        {
+            (self.former_master, self.has_told_of_failover) = (Some(source.address.clone()), false);
+        }
+    }
+
+    fn failover(&mut self, report: &ReplicaReport) -> Option<(Key, String)> {
+        if !report.is_leading {
+            let is_linked = report.source.as_ref().is_some_and(|source| source.is_linked);
+            let text = "this replica has no master to copy from".into();
+            return (!is_linked).then(|| ((Kind::ReplicaLag, report.address.clone()), text));
+        }
+        let former = self.former_master.clone()?;
+        let is_whole = !report.replicas.is_empty()
+            && report.replicas.iter().all(|it| it.is_linked && it.is_in_sync);
+        if std::mem::replace(&mut self.has_told_of_failover, true) && is_whole {
+            self.former_master = None;
+            return None;
+        }
+        let text = format!("it has taken over from {former}, in epoch {}", report.epoch);
+        Some(((Kind::Failover, former), text))
+    }
+}

@@ -1,0 +1,151 @@
+//! Users, policies, tenants and quotas.
+
+use axum::extract::Path;
+use axum::{Extension, Json};
+use ringmq_admin::{
+    Admin, Error, Limits, List, Plan, PolicyChange, QuotaRow, TenantRow, UserChange, UserRow,
+};
+use ringmq_remoting::body::quota::{Holder, HolderKind};
+use utoipa_axum::routes;
+
+use super::failure::{Answer, Body};
+use super::login::Session;
+use super::{Consent, ConsentParams, Routes};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(show_session))
+        .routes(routes!(list_users))
+        .routes(routes!(create_user, update_user, delete_user))
+        .routes(routes!(change_policy))
+        .routes(routes!(list_tenants))
+        .routes(routes!(create_tenant, delete_tenant))
+        .routes(routes!(list_quotas))
+        .routes(routes!(change_quota))
+}
+
+/// Who is asking
+#[utoipa::path(get, path = "/api/v1/session", tag = "users",
+    responses((status = OK, description = "Done", body = Session)))]
+async fn show_session(Extension(session): Extension<Session>) -> Json<Session> {
+    Json(session)
+}
+
+/// List users, with their policies
+#[utoipa::path(get, path = "/api/v1/users", tag = "users",
+    responses((status = OK, description = "Done", body = List<UserRow>)))]
+async fn list_users(Extension(admin): Extension<Admin>) -> Answer<List<UserRow>> {
+    Ok(Json(admin.users().await?))
+}
+
+/// Create a user
+#[utoipa::path(put, path = "/api/v1/users/{user}", tag = "users",
+    params(("user" = String, Path), ConsentParams), request_body = UserChange,
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn create_user(
+    Extension(admin): Extension<Admin>,
+    Path(user): Path<String>,
+    consent: Consent,
+    Body(change): Body<UserChange>,
+) -> Answer<Plan> {
+    let plan = admin.plan_new_user(&user, &change).await?;
+    consent.carry_out(admin, plan).await
+}
+
+/// Change a user, or its secret
+#[utoipa::path(patch, path = "/api/v1/users/{user}", tag = "users",
+    params(("user" = String, Path), ConsentParams), request_body = UserChange,
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn update_user(
+    Extension(admin): Extension<Admin>,
+    Path(user): Path<String>,
+    consent: Consent,
+    Body(change): Body<UserChange>,
+) -> Answer<Plan> {
+    let plan = admin.plan_user_change(&user, &change).await?;
+    consent.carry_out(admin, plan).await
+}
+
+/// Delete a user
+#[utoipa::path(delete, path = "/api/v1/users/{user}", tag = "users",
+    params(("user" = String, Path), ConsentParams),
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn delete_user(
+    Extension(admin): Extension<Admin>,
+    Path(user): Path<String>,
+    consent: Consent,
+) -> Answer<Plan> {
+    let plan = admin.plan_user_deletion(&user, &[]).await?;
+    consent.carry_out(admin, plan).await
+}
+
+/// Grant and revoke
+#[utoipa::path(patch, path = "/api/v1/users/{user}/policy", tag = "users",
+    params(("user" = String, Path), ConsentParams), request_body = PolicyChange,
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn change_policy(
+    Extension(admin): Extension<Admin>,
+    Path(user): Path<String>,
+    consent: Consent,
+    Body(change): Body<PolicyChange>,
+) -> Answer<Plan> {
+    let plan = admin.plan_policy_change(&user, &change).await?;
+    consent.carry_out(admin, plan).await
+}
+
+/// List tenants
+#[utoipa::path(get, path = "/api/v1/tenants", tag = "tenants",
+    responses((status = OK, description = "Done", body = List<TenantRow>)))]
+async fn list_tenants(Extension(admin): Extension<Admin>) -> Answer<List<TenantRow>> {
+    Ok(Json(admin.tenants().await?))
+}
+
+/// Create a tenant, with any quotas
+#[utoipa::path(put, path = "/api/v1/tenants/{tenant}", tag = "tenants",
+    params(("tenant" = String, Path), ConsentParams), request_body = Limits,
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn create_tenant(
+    Extension(admin): Extension<Admin>,
+    Path(tenant): Path<String>,
+    consent: Consent,
+    Body(limits): Body<Limits>,
+) -> Answer<Plan> {
+    let plan = admin.plan_quota(&Holder::tenant(&tenant), &limits, true).await?;
+    consent.carry_out(admin, plan).await
+}
+
+/// Delete a tenant that has no users. Its topics and groups stay
+#[utoipa::path(delete, path = "/api/v1/tenants/{tenant}", tag = "tenants",
+    params(("tenant" = String, Path), ConsentParams),
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn delete_tenant(
+    Extension(admin): Extension<Admin>,
+    Path(tenant): Path<String>,
+    consent: Consent,
+) -> Answer<Plan> {
+    let plan = admin.plan_tenant_deletion(&tenant, &[]).await?;
+    consent.carry_out(admin, plan).await
+}
+
+/// Usage against quotas, on each broker
+#[utoipa::path(get, path = "/api/v1/quotas", tag = "tenants",
+    responses((status = OK, description = "Done", body = List<QuotaRow>)))]
+async fn list_quotas(Extension(admin): Extension<Admin>) -> Answer<List<QuotaRow>> {
+    Ok(Json(admin.quotas().await?))
+}
+
+/// Set or lift quotas of a tenant, a topic or a group
+#[utoipa::path(patch, path = "/api/v1/quotas/{kind}/{name}", tag = "tenants",
+    params(("kind" = HolderKind, Path), ("name" = String, Path), ConsentParams), request_body = Limits,
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn change_quota(
+    Extension(admin): Extension<Admin>,
+    Path((kind, name)): Path<(String, String)>,
+    consent: Consent,
+    Body(limits): Body<Limits>,
+) -> Answer<Plan> {
+    let kind = HolderKind::ALL.into_iter().find(|it| it.name() == kind);
+    let kind = kind.ok_or_else(|| Error::Invalid("the kind is tenant, topic or group".into()))?;
+    let plan = admin.plan_quota(&Holder { kind, name }, &limits, false).await?;
+    consent.carry_out(admin, plan).await
+}

@@ -1,0 +1,288 @@
+//! The cluster as a whole, its brokers and their settings.
+
+use axum::extract::Path;
+use axum::{Extension, Json};
+use ringmq_admin::{
+    Admin, Diagnosis, DrainState, Error, Kinds, Manifest, Overview, Plan, SettingsChange,
+    SettingsChanged, SettingsReport,
+};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ringmq_admin::replicas::{Remark, Replicas};
+use ringmq_remoting::body::figures::HISTORY_SECONDS;
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::failure::{Answer, Body, Params};
+use super::{Consent, ConsentParams, Routes, finish};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(overview))
+        .routes(routes!(replicas))
+        .routes(routes!(doctor))
+        .routes(routes!(export, apply))
+        .routes(routes!(show_settings, change_settings))
+        .routes(routes!(counters))
+        .routes(routes!(drain_state, drain, undrain))
+        .routes(routes!(give_up_damage))
+        .routes(routes!(hand_over))
+        .routes(routes!(promote))
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default, deny_unknown_fields)]
+struct Depth {
+    /// Seconds of each broker's history, up to 600.
+    history: u32,
+    /// How many topics and groups to list; 10 by default.
+    rows: Option<usize>,
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default, deny_unknown_fields)]
+struct Complaint {
+    topic: Option<String>,
+    /// Seconds without progress after which a group is stuck; 60 by default.
+    stuck_after: Option<u64>,
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default, deny_unknown_fields)]
+struct Only {
+    /// The name of a broker or a cluster, or an address.
+    broker: Option<String>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Handover {
+    /// The address of the replica that is to lead. By default, any that is in sync.
+    to: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Promotion {
+    /// Of one of its replicas.
+    address: String,
+    /// Although the master still answers, or messages may be lost.
+    #[serde(default)]
+    force: bool,
+}
+
+/// Neither can be rehearsed.
+fn demand(consent: Consent, what: String) -> Result<(), super::Failure> {
+    match consent.dry_run || consent.shown.is_some() {
+        true => {
+            Err(Error::Invalid("this has no dry run; see /api/v1/cluster/replicas".into()).into())
+        }
+        false => consent.require(true, &[what]),
+    }
+}
+
+/// Each broker's load, and the busiest topics and groups
+#[utoipa::path(get, path = "/api/v1/cluster", tag = "cluster",
+    params(Depth),
+    responses((status = OK, description = "Done", body = Overview)))]
+async fn overview(
+    Extension(admin): Extension<Admin>,
+    Params(depth): Params<Depth>,
+) -> Answer<Overview> {
+    if depth.history > HISTORY_SECONDS {
+        let why = format!("a broker keeps {HISTORY_SECONDS} seconds of history; ask for less");
+        return Err(Error::Invalid(why).into());
+    }
+    Ok(Json(admin.overview(depth.history, depth.rows.unwrap_or(10)).await?))
+}
+
+/// Roles, epochs, in-sync sets and lag
+#[utoipa::path(get, path = "/api/v1/cluster/replicas", tag = "cluster",
+    responses((status = OK, description = "Done", body = Replicas)))]
+async fn replicas(Extension(admin): Extension<Admin>) -> Answer<Replicas> {
+    Ok(Json(admin.replicas(&[], &[]).await?))
+}
+
+/// Look for the usual problems
+#[utoipa::path(get, path = "/api/v1/cluster/doctor", tag = "cluster",
+    params(Complaint),
+    responses((status = OK, description = "Done", body = Diagnosis)))]
+async fn doctor(
+    Extension(admin): Extension<Admin>,
+    Params(complaint): Params<Complaint>,
+) -> Answer<Diagnosis> {
+    let stuck_after = Duration::from_secs(complaint.stuck_after.unwrap_or(60));
+    Ok(Json(admin.doctor(complaint.topic.as_deref(), stuck_after).await?))
+}
+
+/// Export the topics and groups
+#[utoipa::path(get, path = "/api/v1/cluster/manifest", tag = "cluster",
+    responses((status = OK, description = "Done", body = Manifest)))]
+async fn export(Extension(admin): Extension<Admin>) -> Answer<Manifest> {
+    Ok(Json(admin.export(Kinds::Both).await?))
+}
+
+/// Create and change topics and groups to match an export
+#[utoipa::path(put, path = "/api/v1/cluster/manifest", tag = "cluster",
+    params(ConsentParams),
+    request_body = Manifest,
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn apply(
+    Extension(admin): Extension<Admin>,
+    consent: Consent,
+    Body(change): Body<Manifest>,
+) -> Answer<Plan> {
+    let plan = admin.plan_manifest(&change, Kinds::Both).await?;
+    consent.carry_out(admin, plan).await
+}
+
+/// Each broker's settings, where they come from, and where they differ
+#[utoipa::path(get, path = "/api/v1/settings", tag = "settings",
+    params(Only),
+    responses((status = OK, description = "Done", body = SettingsReport)))]
+async fn show_settings(
+    Extension(admin): Extension<Admin>,
+    Params(only): Params<Only>,
+) -> Answer<SettingsReport> {
+    Ok(Json(admin.settings(only.broker.as_slice()).await?))
+}
+
+/// Change settings
+#[utoipa::path(patch, path = "/api/v1/settings", tag = "settings",
+    params(ConsentParams),
+    request_body = SettingsChange,
+    responses((status = OK, description = "Done", body = SettingsChanged)))]
+async fn change_settings(
+    Extension(admin): Extension<Admin>,
+    consent: Consent,
+    Body(change): Body<SettingsChange>,
+) -> Answer<SettingsChanged> {
+    let mut planned = admin.change_settings(&change, false).await?;
+    consent.require(!planned.cautions.is_empty(), &planned.cautions)?;
+    planned.plan_id = consent.review(planned.terms())?;
+    if consent.dry_run {
+        return Ok(Json(planned));
+    }
+    finish(async move { admin.change_settings(&change, true).await }).await
+}
+
+/// A broker's counters
+#[utoipa::path(get, path = "/api/v1/brokers/{broker}", tag = "brokers",
+    params(("broker" = String, Path)),
+    responses((status = OK, description = "Done", body = BTreeMap<String, String>)))]
+async fn counters(
+    Extension(admin): Extension<Admin>,
+    Path(broker): Path<String>,
+) -> Answer<BTreeMap<String, String>> {
+    Ok(Json(admin.counters(&broker).await?))
+}
+
+/// What a broker still holds unread
+#[utoipa::path(get, path = "/api/v1/brokers/{broker}/drain", tag = "brokers",
+    params(("broker" = String, Path)),
+    responses((status = OK, description = "Done", body = DrainState)))]
+async fn drain_state(
+    Extension(admin): Extension<Admin>,
+    Path(broker): Path<String>,
+) -> Answer<DrainState> {
+    Ok(Json(admin.drain_state(&broker).await?))
+}
+
+/// Take a broker out of the producers' routes
+#[utoipa::path(put, path = "/api/v1/brokers/{broker}/drain", tag = "brokers",
+    params(("broker" = String, Path), ConsentParams),
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn drain(
+    Extension(admin): Extension<Admin>,
+    Path(broker): Path<String>,
+    consent: Consent,
+) -> Answer<Plan> {
+    let plan = admin.plan_drain(&broker, false).await?;
+    consent.carry_out(admin, plan).await
+}
+
+/// Put it back
+#[utoipa::path(delete, path = "/api/v1/brokers/{broker}/drain", tag = "brokers",
+    params(("broker" = String, Path), ConsentParams),
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn undrain(
+    Extension(admin): Extension<Admin>,
+    Path(broker): Path<String>,
+    consent: Consent,
+) -> Answer<Plan> {
+    let plan = admin.plan_drain(&broker, true).await?;
+    consent.carry_out(admin, plan).await
+}
+
+/// Let consumers pass over the messages in damaged parts of a master's store
+#[utoipa::path(delete, path = "/api/v1/brokers/{broker}/damage", tag = "brokers",
+    params(("broker" = String, Path), ConsentParams),
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn give_up_damage(
+    Extension(admin): Extension<Admin>,
+    Path(broker): Path<String>,
+    consent: Consent,
+) -> Answer<Plan> {
+    let plan = admin.plan_give_up_damage(&broker).await?;
+    consent.carry_out(admin, plan).await
+}
+
+/// Move the lead to another replica, in controller mode
+#[utoipa::path(post, path = "/api/v1/brokers/{broker}/handover", tag = "brokers",
+    params(("broker" = String, Path), ConsentParams),
+    request_body = Handover,
+    responses((status = OK, description = "Done", body = Vec<Remark>)))]
+async fn hand_over(
+    Extension(admin): Extension<Admin>,
+    Path(broker): Path<String>,
+    consent: Consent,
+    Body(handover): Body<Handover>,
+) -> Answer<Vec<Remark>> {
+    demand(consent, format!("move the lead of {broker}"))?;
+    finish(async move {
+        let mut remarks = Vec::new();
+        admin
+            .hand_over(&broker, handover.to.as_deref(), |it| remarks.push(it))
+            .await
+            .map(|()| remarks)
+    })
+    .await
+}
+
+/// Make a slave the master, by hand
+#[utoipa::path(post, path = "/api/v1/brokers/{broker}/promote", tag = "brokers",
+    params(("broker" = String, Path), ConsentParams),
+    request_body = Promotion,
+    responses((status = OK, description = "Done", body = Vec<Remark>)))]
+async fn promote(
+    Extension(admin): Extension<Admin>,
+    Path(broker): Path<String>,
+    consent: Consent,
+    Body(promotion): Body<Promotion>,
+) -> Answer<Vec<Remark>> {
+    let Promotion { address, force } = promotion;
+    let groups = admin.replicas(&[], &[]).await?.groups;
+    // A caller must not have the broker connect wherever it likes.
+    if !groups
+        .iter()
+        .filter(|it| it.broker_name == broker)
+        .flat_map(|it| &it.replicas)
+        .any(|it| it.address == address)
+    {
+        return Err(Error::NotFound(format!(
+            "{broker} has no replica at that address; see /api/v1/cluster/replicas"
+        ))
+        .into());
+    }
+    demand(consent, format!("make {address} the master of {broker}"))?;
+    finish(async move {
+        let mut remarks = Vec::new();
+        admin.promote(&address, force, |it| remarks.push(it)).await.map(|()| remarks)
+    })
+    .await
+}

@@ -1,0 +1,96 @@
+//! The broker that this server is part of.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use ringmq_access::{Audit, Rules};
+use ringmq_client::NameServers;
+use ringmq_config::BrokerConfig;
+use ringmq_remoting::body::figures::{GroupFigures, Histogram, Totals, Vitals};
+use ringmq_remoting::body::quota::Usage;
+use ringmq_remoting::body::replicas::ReplicaReport;
+use ringmq_tls::Acceptor;
+use tokio::sync::{mpsc, oneshot, watch};
+
+/// Prometheus gives up after 10 s.
+const PATIENCE: Duration = Duration::from_secs(8);
+/// The thread that answers may be blocked on a hung disk, which is then the news.
+const PATIENCE_WITH_HUNG_DISK: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct Host {
+    pub config: Arc<ArcSwap<BrokerConfig>>,
+    pub report: watch::Receiver<ReplicaReport>,
+    pub name_servers: NameServers,
+    pub rules: Arc<ArcSwap<Rules>>,
+    pub audit: Audit,
+    pub acceptor: Acceptor,
+    pub questions: mpsc::Sender<Question>,
+}
+
+/// The broker drops one that comes while it changes its role.
+pub enum Question {
+    Health(oneshot::Sender<Health>),
+    Scan(oneshot::Sender<Scan>),
+}
+
+/// Of a broker whose threads all turn.
+pub enum Health {
+    Fit,
+    /// For lack of space.
+    Refusing(String),
+    /// Until it is restarted.
+    Failed(String),
+}
+
+/// All that the metrics and the alerts are made from.
+#[derive(Default)]
+pub struct Scan {
+    pub vitals: Vitals,
+    /// The users'.
+    pub groups: Vec<GroupFigures>,
+    /// As `ringmq status` names them.
+    pub counters: BTreeMap<&'static str, u64>,
+    /// By topic, for those that have a label.
+    pub received: Vec<(String, Totals)>,
+    /// Likewise by group and topic.
+    pub delivered: Vec<(String, String, Totals)>,
+    /// What the others have received, and delivered.
+    pub unlabelled: [Totals; 2],
+    pub dead_letters: u64,
+    pub usage: Vec<Usage>,
+    /// By cause.
+    pub refusals: Vec<(&'static str, u64)>,
+    pub send_micros: Histogram,
+    pub sync_micros: Histogram,
+    pub commit_bytes: Histogram,
+}
+
+pub(crate) enum Silence {
+    BetweenRoles,
+    TooSlow,
+    DiskHung,
+}
+
+impl Host {
+    pub(crate) async fn ask<T>(
+        &self,
+        question: fn(oneshot::Sender<T>) -> Question,
+    ) -> Result<T, Silence> {
+        let (asker, answer) = oneshot::channel();
+        let ask = async {
+            let _ = self.questions.send(question(asker)).await;
+            answer.await.map_err(|_| Silence::BetweenRoles)
+        };
+        let disk_hung = async {
+            let _ = self.report.clone().wait_for(|report| report.hung_disk.is_some()).await;
+            tokio::time::sleep(PATIENCE_WITH_HUNG_DISK).await;
+        };
+        tokio::select! {
+            answer = tokio::time::timeout(PATIENCE, ask) => answer.unwrap_or(Err(Silence::TooSlow)),
+            () = disk_hung => Err(Silence::DiskHung),
+        }
+    }
+}

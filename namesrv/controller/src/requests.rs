@@ -1,0 +1,134 @@
+//! Answers the requests that come to a controller's port.
+
+use std::fmt::Display;
+
+use ringmq_remoting::code::request::*;
+use ringmq_remoting::code::response::*;
+use ringmq_remoting::{Command, Excerpt, FieldError, body};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::network::{Call, Envelope};
+use crate::raft::Snapshot;
+use crate::report::{Instruction, RaftRole};
+use crate::rules::{self, Cause, Decision};
+use crate::seating::{self, Joiner, SeatingError};
+use crate::store::Image;
+use crate::{Caller, Controller};
+
+/// Of a pulse or an instruction.
+const MAX_SMALL_BODY_BYTES: usize = 16 << 10;
+
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error(
+        "this is a ringmq controller's port, which does not support the request code {0}; \
+         it serves only ringmq's brokers, and the name server has another port"
+    )]
+    Unsupported(i32),
+    #[error("the body does not fit its request code: {0}")]
+    Body(Excerpt),
+    #[error("the body has {0} bytes, and may have {MAX_SMALL_BODY_BYTES}")]
+    TooLarge(usize),
+    #[error("the controller that this is meant for is no longer at this address")]
+    Misdirected,
+    #[error("this controller does not lead; try again")]
+    NotLeader,
+    #[error("the controllers have no broker named {0}")]
+    UnknownGroup(Excerpt),
+    #[error("a replica of {0} is still running; stop all of them first")]
+    GroupRuns(Excerpt),
+    #[error("Raft failed: {0}")]
+    Raft(String),
+    #[error(transparent)]
+    Field(#[from] FieldError),
+    #[error(transparent)]
+    Pulse(#[from] rules::Refusal),
+    #[error(transparent)]
+    Seating(#[from] SeatingError),
+}
+
+impl Caller<'_> {
+    pub async fn answer(&mut self, request: Command) -> Command {
+        match self.serve(&request).await {
+            Ok(body) => request.response(SUCCESS).with_body(body),
+            Err(refusal @ Refusal::Unsupported(_)) => {
+                request.response(REQUEST_CODE_NOT_SUPPORTED).with_remark(refusal)
+            }
+            Err(refusal) => request.response(SYSTEM_ERROR).with_remark(refusal),
+        }
+    }
+
+    async fn serve(&mut self, request: &Command) -> Result<Vec<u8>, Refusal> {
+        let controller = self.controller;
+        match request.head.code {
+            PULSE | INSTRUCT_CONTROLLER if request.body.len() > MAX_SMALL_BODY_BYTES => {
+                Err(Refusal::TooLarge(request.body.len()))
+            }
+            PULSE => {
+                let pulse = decode(request)?;
+                self.identify(&pulse);
+                Ok(body::encode(&controller.hear(pulse).await?))
+            }
+            CONTROLLER_RAFT => controller.take_call(decode(request)?).await,
+            GET_CONTROLLER_REPORT => {
+                Ok(body::encode(&controller.report(request.optional("groups")?.unwrap_or(false))))
+            }
+            INSTRUCT_CONTROLLER => controller.obey(decode(request)?).await.map(|()| Vec::new()),
+            code => Err(Refusal::Unsupported(code)),
+        }
+    }
+}
+
+impl Controller {
+    async fn take_call(&self, Envelope { to, call }: Envelope) -> Result<Vec<u8>, Refusal> {
+        match call {
+            _ if to != *self.raft.node_id() => Err(Refusal::Misdirected),
+            Call::Append(request) => encode(self.raft.append_entries(request).await),
+            Call::PreVote(request) => encode(self.raft.pre_vote(request).await),
+            Call::Vote(request) => encode(self.raft.vote(request).await),
+            Call::Transfer(request) => encode(self.raft.handle_transfer_leader(request).await),
+            Call::Snapshot(vote, Image { meta, groups }) => {
+                let snapshot = Snapshot { meta, snapshot: groups };
+                encode(self.raft.install_full_snapshot(vote, snapshot).await)
+            }
+        }
+    }
+
+    async fn obey(&self, instruction: Instruction) -> Result<(), Refusal> {
+        let (leaver, joiner) = match &instruction {
+            _ if self.role() != RaftRole::Leader => return Err(Refusal::NotLeader),
+            Instruction::Forget { broker_name } => return self.forget(broker_name).await,
+            Instruction::Add { address } => (None, Some(Joiner::At(address))),
+            Instruction::Remove { name } => (Some(name.as_str()), None),
+            Instruction::Replace { name, address } => {
+                (Some(name.as_str()), Some(address.as_deref().map_or(Joiner::InPlace, Joiner::At)))
+            }
+        };
+        Ok(seating::change(self, leaver, joiner).await?)
+    }
+
+    async fn forget(&self, broker_name: &str) -> Result<(), Refusal> {
+        let (view, name) = (self.view(broker_name, RaftRole::Leader), Excerpt::of(broker_name));
+        let Some(roster) = view.roster else { return Err(Refusal::UnknownGroup(name)) };
+        if view.dead.len() < roster.members.len() {
+            return Err(Refusal::GroupRuns(name));
+        }
+        let (broker_name, version) = (broker_name.into(), roster.version);
+        let decision = Decision { broker_name, version, roster: None, cause: Cause::Operator };
+        match self.raft.client_write(decision).await {
+            Ok(written) if written.data => Ok(()),
+            Ok(_) => Err(Refusal::GroupRuns(name)),
+            Err(error) => Err(Refusal::Raft(error.to_string())),
+        }
+    }
+}
+
+fn decode<T: DeserializeOwned>(request: &Command) -> Result<T, Refusal> {
+    serde_json::from_slice(&request.body)
+        .map_err(|error| Refusal::Body(Excerpt::of(&error.to_string())))
+}
+
+fn encode(outcome: Result<impl Serialize, impl Display>) -> Result<Vec<u8>, Refusal> {
+    outcome.map(|answer| body::encode(&answer)).map_err(|error| Refusal::Raft(error.to_string()))
+}

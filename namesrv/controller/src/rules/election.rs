@@ -1,0 +1,163 @@
+//! The next roster of one group.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use ringmq_remoting::body::replicas::{Change, Condition, Member, Pulse, ReplicaId, Room, Roster};
+
+use super::clock::Clock;
+use super::hearing::Hearing;
+use super::{Cause, MAX_MEMBERS};
+
+/// After any election, the links get this long to form before a stalled master is replaced.
+const SETTLING: Duration = Duration::from_secs(5);
+
+pub(super) struct Election<'a> {
+    pub hearing: &'a Hearing,
+    pub clock: Clock,
+    /// At version 0 for a group that is not known yet.
+    pub roster: &'a Roster,
+}
+
+impl<'a> Election<'a> {
+    pub fn outcome(&self) -> Option<(Roster, Cause)> {
+        let mut next = self.roster.clone();
+        let mut cause = Cause::Members;
+        let winner = self.winner();
+        if let Some((winner, why)) = winner {
+            (next.master, next.incarnation, cause) = (winner.id, winner.incarnation, why);
+            if matches!(cause, Cause::NewGroup | Cause::Operator) {
+                next.cluster.clone_from(&winner.cluster);
+                next.in_sync = BTreeSet::from([winner.id]);
+            }
+            self.enrol(&mut next, winner);
+        } else if self.roster.version == 0 {
+            return None;
+        } else if let Some(Change::InSync(ids)) = self.masters_proposal()
+            && ids.contains(&next.master)
+            && ids.iter().all(|id| next.members.contains_key(id))
+        {
+            (next.in_sync, cause) = (ids.clone(), Cause::InSync);
+        }
+        for pulse in self.hearing.all_alive(self.clock) {
+            self.enrol(&mut next, pulse);
+        }
+        if winner.is_some() {
+            let pulses = next.members.keys().filter_map(|&id| self.hearing.last_pulse(id));
+            let highest = pulses.map(|pulse| pulse.highest_epoch).fold(next.epoch, u32::max);
+            next.epoch = highest.checked_add(1)?;
+        }
+        if cause == Cause::Members && next == *self.roster {
+            return None;
+        }
+        next.was_replicated = Some(self.roster.has_had_replicas() || next.in_sync.len() > 1);
+        next.version += 1;
+        Some((next, cause))
+    }
+
+    fn winner(&self) -> Option<(&'a Pulse, Cause)> {
+        let Self { hearing, clock, roster } = *self;
+        if roster.version == 0 {
+            return self.founder();
+        }
+        if let Some(seizer) = self.alive().find(|p| self.proposal(p) == Some(&Change::Seize)) {
+            return Some((seizer, Cause::Operator));
+        }
+        if let Some(Change::HandOver(to)) = self.masters_proposal()
+            && let Some(heir) = self.candidate(|pulse| pulse.id == *to)
+        {
+            return Some((heir, Cause::HandOver));
+        }
+        let succeed = |cause: Cause| self.candidate(|_| true).map(|heir| (heir, cause));
+        if hearing.is_silent(roster.master, clock) {
+            return succeed(Cause::MasterSilent);
+        }
+        let master = hearing.fresh(roster.master, clock)?;
+        if master.condition == Condition::Unfit {
+            return succeed(Cause::MasterUnfit);
+        }
+        if !master.is_whole {
+            let heir = succeed(Cause::MasterNotWhole);
+            // With no whole replica, only all of them together have what was acknowledged.
+            let are_all_back = roster.in_sync.iter().all(|&id| hearing.alive(id, clock).is_some());
+            if heir.is_some() || !are_all_back {
+                return heir;
+            }
+        }
+        if master.incarnation != roster.incarnation {
+            Some((master, Cause::MasterRestarted))
+        } else if master.highest_epoch > roster.epoch {
+            Some((master, Cause::EpochBehind))
+        } else {
+            self.heir_of_stalled(master).map(|heir| (heir, Cause::MasterStalled))
+        }
+    }
+
+    /// The first master of a group that has no roster, perhaps because the controllers have lost it.
+    /// Nothing then says which slaves were in sync, so only an operator can choose one of them.
+    fn founder(&self) -> Option<(&'a Pulse, Cause)> {
+        let alive = self.hearing.all_alive(self.clock);
+        // A slave that kept running names the version of the roster that was lost.
+        let seizes = |p: &&&Pulse| p.proposal.as_ref().is_some_and(|it| it.change == Change::Seize);
+        if let Some(seizer) = alive.iter().find(seizes) {
+            return Some((seizer, Cause::Operator));
+        }
+        let newest = alive.into_iter().min_by_key(|p| (Reverse(p.highest_epoch), p.was_slave))?;
+        (!newest.was_slave).then_some((newest, Cause::NewGroup))
+    }
+
+    /// Only if the slaves that lost the master are enough to acknowledge sends without it.
+    fn heir_of_stalled(&self, master: &Pulse) -> Option<&'a Pulse> {
+        let is_orphan = |p: &Pulse| p.id != master.id && p.condition == Condition::Orphaned;
+        let (epoch, since) = self.hearing.epoch?;
+        let is_due = master.condition == Condition::Stalled
+            && epoch == self.roster.epoch
+            && self.clock.now - since >= SETTLING
+            && self.alive().filter(|pulse| is_orphan(pulse)).count() >= master.min_in_sync.max(1);
+        if is_due { self.candidate(is_orphan) } else { None }
+    }
+
+    /// Never the master.
+    fn candidate(&self, is_wanted: impl Fn(&Pulse) -> bool) -> Option<&'a Pulse> {
+        let Roster { master, in_sync, members, .. } = self.roster;
+        self.alive()
+            .filter(|p| p.id != *master && in_sync.contains(&p.id) && p.is_whole && is_wanted(p))
+            .min_by_key(|p| {
+                (p.room.max(Room::Low), Reverse(p.highest_epoch), members[&p.id].broker_id)
+            })
+    }
+
+    fn alive(&self) -> impl Iterator<Item = &'a Pulse> {
+        self.roster.members.keys().filter_map(|&id| self.hearing.alive(id, self.clock))
+    }
+
+    fn proposal(&self, pulse: &'a Pulse) -> Option<&'a Change> {
+        let proposal = pulse.proposal.as_ref()?;
+        (proposal.version == self.roster.version).then_some(&proposal.change)
+    }
+
+    fn masters_proposal(&self) -> Option<&'a Change> {
+        let master = self.hearing.fresh(self.roster.master, self.clock)?;
+        self.proposal(master).filter(|_| master.incarnation == self.roster.incarnation)
+    }
+
+    /// Adds the sender, or updates its addresses.
+    fn enrol(&self, next: &mut Roster, pulse: &Pulse) {
+        if pulse.cluster != next.cluster {
+            return;
+        }
+        let spare: Vec<ReplicaId> = self.hearing.spare(next, self.clock).collect();
+        next.members.retain(|id, member| !spare.contains(id) || member.address != pulse.address);
+        if !next.members.contains_key(&pulse.id) && next.members.len() >= MAX_MEMBERS {
+            let Some(evicted) = spare.first() else { return };
+            next.members.remove(evicted);
+        }
+        let is_free = |id: &u64| next.members.values().all(|member| member.broker_id != *id);
+        let known = next.members.get(&pulse.id).map(|member| member.broker_id);
+        if let Some(broker_id) = known.or_else(|| (1..).find(is_free)) {
+            let (address, ha_address) = (pulse.address.clone(), pulse.ha_address.clone());
+            next.members.insert(pulse.id, Member { broker_id, address, ha_address });
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! What one controller has heard from one group, and so whom it takes for alive or dead.
+//!
+//! A replica may be neither: too quiet to be elected, and not yet silent enough to be replaced.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use ringmq_remoting::Excerpt;
+use ringmq_remoting::body::replicas::{Condition, Pulse, ReplicaId, Roster};
+
+use super::clock::Clock;
+use super::{MAX_MEMBERS, Refusal};
+
+/// For a replica that has not said its own.
+const DEFAULT_TIMEOUT: Duration = Duration::from_millis(1800);
+/// A replica whose connections have closed has this fraction of its timeout to come back. By
+/// default that is one interval, in which it notices a reset.
+const HANG_UP_FRACTION: u32 = 8;
+/// Of other processes with one replica's id.
+const REMEMBERED: usize = 8;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Hearing {
+    replicas: BTreeMap<ReplicaId, Heard>,
+    /// When the last pulse came, and its sender's timeout.
+    last: Option<(Duration, Duration)>,
+    /// The awake time since which pulses have kept coming. When a whole group goes quiet, the
+    /// fault may be this controller's, so nobody's silence counts from before that.
+    unbroken_since: Duration,
+    /// The roster's epoch, and when that was first seen.
+    pub epoch: Option<(u32, Duration)>,
+}
+
+#[derive(Clone, Debug)]
+struct Heard {
+    pulse: Pulse,
+    at: Clock,
+    /// The awake time at which its last connection closed, if that was after the pulse.
+    hung_up_at: Option<Duration>,
+    /// Incarnations that another has followed. They have no order but that of their arrival.
+    retired: VecDeque<u64>,
+    /// A retired one that has been pulsing since this time, and the present one has not.
+    returning: Option<(u64, Duration)>,
+    /// Incarnations at other addresses, and when each was first refused.
+    copies: VecDeque<(u64, Duration)>,
+}
+
+impl Hearing {
+    pub fn hear(
+        &mut self,
+        pulse: Pulse,
+        roster: Option<&Roster>,
+        clock: Clock,
+    ) -> Result<(), Refusal> {
+        if self.last.is_none_or(|(at, timeout)| clock.now - at > timeout / 2) {
+            self.unbroken_since = clock.awake;
+        }
+        self.last = Some((clock.now, timeout(&pulse)));
+        self.check_room(pulse.id, roster, clock)?;
+        self.check_not_a_copy(&pulse, roster, clock)?;
+        match self.replicas.get_mut(&pulse.id) {
+            Some(heard) => heard.update(pulse, clock),
+            None => {
+                let (hung_up_at, retired, returning, copies) = Default::default();
+                let heard = Heard { pulse, at: clock, hung_up_at, retired, returning, copies };
+                self.replicas.insert(heard.pulse.id, heard);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn hang_up(&mut self, id: ReplicaId, incarnation: u64, clock: Clock) {
+        let heard = self.replicas.get_mut(&id);
+        if let Some(heard) = heard.filter(|heard| heard.pulse.incarnation == incarnation) {
+            heard.hung_up_at.get_or_insert(clock.awake);
+        }
+    }
+
+    fn check_room(
+        &mut self,
+        id: ReplicaId,
+        roster: Option<&Roster>,
+        clock: Clock,
+    ) -> Result<(), Refusal> {
+        let is_member = |id: &ReplicaId| roster.is_some_and(|r| r.members.contains_key(id));
+        self.replicas
+            .retain(|id, heard| is_member(id) || clock.now - heard.at.now <= timeout(&heard.pulse));
+        let others = self.replicas.keys().filter(|other| **other != id && !is_member(other));
+        let is_full = others.count() >= MAX_MEMBERS
+            || roster.is_some_and(|roster| {
+                roster.members.len() >= MAX_MEMBERS && self.spare(roster, clock).next().is_none()
+            });
+        if is_full && !is_member(&id) { Err(Refusal::TooManyMembers) } else { Ok(()) }
+    }
+
+    fn check_not_a_copy(
+        &mut self,
+        pulse: &Pulse,
+        roster: Option<&Roster>,
+        clock: Clock,
+    ) -> Result<(), Refusal> {
+        let refuse = |at: &str| Err(Refusal::Copy { id: pulse.id, address: Excerpt::of(at) });
+        let listed = roster.and_then(|r| r.members.get(&pulse.id)).map(|member| &member.address);
+        let is_dead = self.is_dead(pulse.id, clock);
+        let Some(heard) = self.replicas.get_mut(&pulse.id) else {
+            let elsewhere = listed.filter(|address| **address != pulse.address && !is_dead);
+            return elsewhere.map_or(Ok(()), |address| refuse(address));
+        };
+        if heard.pulse.address == pulse.address
+            || heard.pulse.incarnation == pulse.incarnation
+            || listed == Some(&pulse.address)
+        {
+            return Ok(());
+        }
+        let refused = heard.copies.iter().find(|(copy, _)| *copy == pulse.incarnation);
+        // One that has run beside the original lacks its messages, even once that has died.
+        let ran_beside = |&(_, since): &(u64, Duration)| heard.at.now > since + timeout(pulse);
+        if is_dead && !refused.is_some_and(ran_beside) {
+            return Ok(());
+        }
+        if refused.is_none() {
+            remember(&mut heard.copies, (pulse.incarnation, clock.now));
+        }
+        refuse(&heard.pulse.address)
+    }
+
+    /// However old.
+    pub fn last_pulse(&self, id: ReplicaId) -> Option<&Pulse> {
+        self.replicas.get(&id).map(|heard| &heard.pulse)
+    }
+
+    /// The last pulse, if it is recent enough to act on.
+    pub fn fresh(&self, id: ReplicaId, clock: Clock) -> Option<&Pulse> {
+        let Heard { pulse, at, .. } =
+            self.replicas.get(&id).filter(|it| it.hung_up_at.is_none())?;
+        (at.now >= clock.trusted_from && clock.now - at.now <= timeout(pulse) / 2).then_some(pulse)
+    }
+
+    pub fn alive(&self, id: ReplicaId, clock: Clock) -> Option<&Pulse> {
+        self.fresh(id, clock).filter(|pulse| pulse.condition != Condition::Unfit)
+    }
+
+    /// Members or not, the one heard longest ago first.
+    pub fn all_alive(&self, clock: Clock) -> Vec<&Pulse> {
+        let mut alive: Vec<&Pulse> =
+            self.replicas.keys().filter_map(|&id| self.alive(id, clock)).collect();
+        alive.sort_by_key(|pulse| self.replicas[&pulse.id].at.now);
+        alive
+    }
+
+    pub fn is_silent(&self, id: ReplicaId, clock: Clock) -> bool {
+        let (since, limit) = match self.replicas.get(&id) {
+            Some(heard) if heard.has_gone(clock) => return true,
+            Some(heard) => (heard.at.awake.max(self.unbroken_since), timeout(&heard.pulse)),
+            None => (self.unbroken_since, DEFAULT_TIMEOUT.max(self.last.unwrap_or_default().1)),
+        };
+        clock.awake - since > limit
+    }
+
+    pub fn is_dead(&self, id: ReplicaId, clock: Clock) -> bool {
+        self.is_silent(id, clock)
+            || self.last_pulse(id).is_some_and(|pulse| pulse.condition == Condition::Unfit)
+    }
+
+    /// The members that nothing depends on.
+    pub fn spare(&self, roster: &Roster, clock: Clock) -> impl Iterator<Item = ReplicaId> {
+        let ids = roster.members.keys().copied();
+        ids.filter(move |&id| !roster.in_sync.contains(&id) && self.is_dead(id, clock))
+    }
+
+    pub fn is_deserted(&self, clock: Clock) -> bool {
+        self.last.is_none_or(|(at, timeout)| clock.now - at > timeout)
+    }
+}
+
+impl Heard {
+    fn has_gone(&self, clock: Clock) -> bool {
+        self.hung_up_at.is_some_and(|at| clock.awake - at > timeout(&self.pulse) / HANG_UP_FRACTION)
+    }
+
+    fn update(&mut self, pulse: Pulse, clock: Clock) {
+        let (present, incarnation) = (self.pulse.incarnation, pulse.incarnation);
+        if self.retired.contains(&incarnation) {
+            // Either this pulse is late, or the one that retired it was.
+            let returning = self.returning.filter(|(returning, _)| *returning == incarnation);
+            let (_, since) = *self.returning.insert(returning.unwrap_or((incarnation, clock.now)));
+            if clock.now - since < timeout(&pulse) / 2 {
+                return;
+            }
+            self.retired.retain(|retired| *retired != incarnation);
+        }
+        if incarnation != present {
+            remember(&mut self.retired, present);
+            self.copies.retain(|(copy, _)| *copy != incarnation);
+        }
+        (self.pulse, self.at, self.hung_up_at, self.returning) = (pulse, clock, None, None);
+    }
+}
+
+fn timeout(pulse: &Pulse) -> Duration {
+    Duration::from_millis(pulse.timeout_millis.clamp(100, 600_000))
+}
+
+fn remember<T>(latest: &mut VecDeque<T>, item: T) {
+    latest.truncate(REMEMBERED - 1);
+    latest.push_front(item);
+}
