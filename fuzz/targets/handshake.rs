@@ -3,17 +3,19 @@
 
 use ringmq_fuzz::disk::SimDisk;
 use ringmq_fuzz::replicas::{CLASS, blank_disk, master, now, options};
-use ringmq_replication::{Greeting, Hello, Survey, Wish, decode, encode, message_len};
+use ringmq_replication::{
+    Hello, PeerRequest, PeerResponse, ReplicaState, decode, encode, message_len,
+};
 use ringmq_store::{Log, LogModel, Role, Store};
 
-fn survey_of(store: Store<SimDisk, ()>) -> Survey {
+fn survey_of(store: Store<SimDisk, ()>) -> ReplicaState {
     let model =
         |log: &Log<_, _>| LogModel { id: log.id(), class: CLASS.into(), lineage: log.lineage() };
     let logs = std::iter::once(&store.catalog).chain(store.logs.iter().map(|open| &open.log));
-    Survey { store_id: store.id, logs: logs.map(model).collect(), ..Survey::default() }
+    ReplicaState { store_id: store.id, logs: logs.map(model).collect(), ..ReplicaState::default() }
 }
 
-fn consider(peer: &Survey) {
+fn consider(peer: &ReplicaState) {
     let disk = blank_disk();
     let own = survey_of(master(&disk));
     if own.check_source(peer).is_err() {
@@ -38,11 +40,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let encoded = encode(&hello);
         let (prefix, body) = encoded.split_first_chunk().unwrap();
         assert_eq!((message_len(prefix), decode(body)), (Ok(body.len()), Ok(hello.clone())));
-        if let Wish::Survey(Some(peer)) = hello.wish {
+        if let PeerRequest::State(Some(peer)) = hello.request {
             consider(&peer);
         }
     }
-    if let Ok(Greeting::Survey(peer)) = decode(bytes) {
+    if let Ok(PeerResponse::State(peer)) = decode(bytes) {
         consider(&peer);
     }
 });

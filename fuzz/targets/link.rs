@@ -11,7 +11,7 @@ use ringmq_fuzz::disk::SimDisk;
 use ringmq_fuzz::replicas::{CLASS, QUEUE, STORE_ID, blank_disk, master, now, options};
 use ringmq_remoting::body::replicas::ReplicaId;
 use ringmq_replication::wire::Message;
-use ringmq_replication::{Links, Output, Patience, Rule};
+use ringmq_replication::{AckPolicy, LinkOutput, LinkTimeouts, Links};
 use ringmq_store::{Adoption, DiskFile, GroupId, Lineage, Log, LogId, LogModel, Position};
 use ringmq_store::{Role, Store};
 
@@ -103,7 +103,7 @@ fn converse(log: &mut Log<SimDisk, ()>, mut links: Links<()>, steps: Vec<Step>) 
         }
         log.run_blocking(now, |(), _| {});
         while let Some(output) = links.poll(log, now.instant) {
-            if matches!(output, Output::Close { .. }) {
+            if matches!(output, LinkOutput::Close { .. }) {
                 return;
             }
         }
@@ -114,11 +114,11 @@ fn converse(log: &mut Log<SimDisk, ()>, mut links: Links<()>, steps: Vec<Step>) 
 libfuzzer_sys::fuzz_target!(|input: (bool, Vec<Step>)| {
     let ((is_master, steps), disk) = (input, blank_disk());
     let (lag, silence) = (Some(Duration::from_secs(1)), Duration::from_secs(60));
-    let mut links = Links::new(Patience { lag, gap: 100, silence, catch_up_rate: 100 });
+    let mut links = Links::new(LinkTimeouts { lag, gap: 100, silence, catch_up_rate: 100 });
     if is_master {
         let mut log = master(&disk).logs.remove(0).log;
         log.await_confirmations(true);
-        links.set_rule(Rule::Every { of: [PEER].into(), is_short: false });
+        links.set_ack_policy(AckPolicy::All { of: [PEER].into(), is_short: false });
         links.add_feed((), (PEER, SESSION), Position(0), &log, now().instant);
         return converse(&mut log, links, steps);
     }

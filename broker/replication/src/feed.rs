@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ringmq_remoting::body::replicas::ReplicaId;
 use ringmq_store::{Disk, Extent, Log, Now, Position, Stretch, Trimmed};
 
-use crate::Patience;
+use crate::LinkTimeouts;
 use crate::wire::{LinkError, Message, Reader};
 
 const PING_EVERY: Duration = Duration::from_millis(250);
@@ -94,7 +94,7 @@ impl Feed {
     pub(crate) fn watch(
         &mut self,
         end: Position,
-        patience: &Patience,
+        patience: &LinkTimeouts,
         now: Instant,
     ) -> Result<(), LinkError> {
         if self.acked < end {

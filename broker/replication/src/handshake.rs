@@ -1,4 +1,4 @@
-//! How a connection to a replica's `haListenPort` begins: one [`Hello`], and one [`Greeting`].
+//! How a connection to a replica's `haListenPort` begins: one [`Hello`], and one [`PeerResponse`].
 //!
 //! Each is a magic, a version, a length and that much JSON.
 
@@ -43,7 +43,7 @@ pub struct Identity {
 
 /// A replica's logs, and its role.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Survey {
+pub struct ReplicaState {
     pub identity: Identity,
     /// Changes whenever its store is opened, which is when a log may have been cut.
     pub term: u64,
@@ -58,13 +58,15 @@ pub struct Survey {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hello {
     pub from: Identity,
-    pub wish: Wish,
+    #[serde(rename = "wish")]
+    pub request: PeerRequest,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Wish {
+pub enum PeerRequest {
     /// For the peer's survey. One who means to follow it gives its own.
-    Survey(Option<Box<Survey>>),
+    #[serde(rename = "Survey")]
+    State(Option<Box<ReplicaState>>),
     /// To be fed one log, if the peer is still in the `term` of its survey.
     Copy { term: u64, log: LogId, from: Position, session: u64 },
     /// What follows is this client's connection.
@@ -72,8 +74,9 @@ pub enum Wish {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Greeting {
-    Survey(Box<Survey>),
+pub enum PeerResponse {
+    #[serde(rename = "Survey")]
+    State(Box<ReplicaState>),
     Agreed,
     Refused(String),
 }
@@ -129,7 +132,7 @@ impl Identity {
     }
 }
 
-impl Survey {
+impl ReplicaState {
     pub fn lineage(&self, log: LogId) -> Option<&Lineage> {
         self.logs.iter().find(|model| model.id == log).map(|model| &model.lineage)
     }
@@ -233,11 +236,11 @@ mod tests {
 
     use super::*;
 
-    fn survey(mode: ReplicationMode, start: u64, end: u64) -> Survey {
+    fn survey(mode: ReplicationMode, start: u64, end: u64) -> ReplicaState {
         let epochs = vec![Epoch { number: 1, follows: Position(0), mark: 7 }];
         let lineage = Lineage { start: Position(start), end: Position(end), epochs };
         let logs = vec![LogModel { id: LogId::CATALOG, class: String::new(), lineage }];
-        Survey { store_id: Some(1), mode, logs, ..Survey::default() }
+        ReplicaState { store_id: Some(1), mode, logs, ..ReplicaState::default() }
     }
 
     #[test]

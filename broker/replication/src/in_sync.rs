@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::{Change, Proposal, ReplicaId, Roster};
 
-use crate::{LogProgress, Rule, Standing};
+use crate::{AckPolicy, LogProgress, ReplicaMetadata};
 
 /// After an election, how long the live members of the set have to link and catch up.
 const GRACE: Duration = Duration::from_millis(1000);
@@ -37,7 +37,7 @@ impl InSync {
     /// `configured` is `minInSyncReplicas`, if that is written.
     pub fn new(
         roster: &Roster,
-        standing: &Standing,
+        standing: &ReplicaMetadata,
         configured: Option<usize>,
         now: Instant,
     ) -> Self {
@@ -109,8 +109,8 @@ impl InSync {
         all.filter(|&&id| id != self.me).copied().collect()
     }
 
-    pub fn rule(&self) -> Rule {
-        Rule::Every { of: self.awaited(), is_short: self.is_short() }
+    pub fn rule(&self) -> AckPolicy {
+        AckPolicy::All { of: self.awaited(), is_short: self.is_short() }
     }
 
     pub fn proposal(&self) -> Option<Proposal> {

@@ -1,24 +1,24 @@
 //! Replication, with no sockets, threads or clock in it. `docs/replication.md` has the promises.
 //!
-//! A slave asks its master for a [`Survey`], makes its logs prefixes of the master's, and opens a
+//! A slave asks its master for a [`ReplicaState`], makes its logs prefixes of the master's, and opens a
 //! link for each. [`Links`] runs both ends for one log, on that log's thread, and confirms the
-//! frames that meet its [`Rule`]. [`InSync`] and [`Standing`] look at the whole replica.
+//! frames that meet its [`AckPolicy`]. [`InSync`] and [`ReplicaMetadata`] look at the whole replica.
 
-mod duty;
+mod ack_policy;
+mod assignment;
 mod feed;
 mod handshake;
 mod in_sync;
 mod links;
-mod rule;
+mod metadata;
 mod source;
-mod standing;
 pub mod wire;
 
-pub use duty::Duty;
-pub use handshake::{Greeting, HELLO_PREFIX_BYTES, Hello, Identity, Survey, Wish};
+pub use ack_policy::AckPolicy;
+pub use assignment::Assignment;
+pub use handshake::{HELLO_PREFIX_BYTES, Hello, Identity, PeerRequest, PeerResponse, ReplicaState};
 pub use handshake::{HandshakeError, decode, encode, message_len};
 pub use in_sync::InSync;
-pub use links::{FeedProgress, Links, LogProgress, Output, Patience, SourceProgress};
-pub use rule::Rule;
-pub use standing::{KnownSlave, Ledger, Standing};
+pub use links::{FeedProgress, LinkOutput, LinkTimeouts, Links, LogProgress, SourceProgress};
+pub use metadata::{KnownSlave, MetadataFile, ReplicaMetadata};
 pub use wire::LinkError;

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use ringmq_remoting::body::replicas::ReplicaId;
 use ringmq_store::{Copies, Disk, Extent, Log, LogId, Now, Position};
 
-use crate::Rule;
+use crate::AckPolicy;
 use crate::feed::Feed;
 use crate::source::Source;
 use crate::wire::{LinkError, MESSAGE_BYTES};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct LinkTimeouts {
     /// A copy that is behind by this time, or by `gap` bytes, is no longer current.
     pub lag: Option<Duration>,
     pub gap: u64,
@@ -26,7 +26,7 @@ pub struct Patience {
 }
 
 /// `K` is the owner's name for a connection.
-pub enum Output<K, F> {
+pub enum LinkOutput<K, F> {
     Send {
         link: K,
         message: [u8; MESSAGE_BYTES],
@@ -67,8 +67,8 @@ pub struct SourceProgress {
 }
 
 pub struct Links<K> {
-    patience: Patience,
-    rule: Rule,
+    patience: LinkTimeouts,
+    rule: AckPolicy,
     /// One for each replica, or two until the next poll.
     feeds: Vec<(K, Feed)>,
     /// With whether it is the master.
@@ -77,16 +77,22 @@ pub struct Links<K> {
 }
 
 impl<K: Copy + PartialEq> Links<K> {
-    pub fn new(patience: Patience) -> Self {
-        Self { patience, rule: Rule::None, feeds: Vec::new(), source: None, replaced: Vec::new() }
+    pub fn new(patience: LinkTimeouts) -> Self {
+        Self {
+            patience,
+            rule: AckPolicy::None,
+            feeds: Vec::new(),
+            source: None,
+            replaced: Vec::new(),
+        }
     }
 
     /// Nothing needs polling.
     pub fn is_idle(&self) -> bool {
-        self.feeds.is_empty() && self.source.is_none() && self.rule == Rule::None
+        self.feeds.is_empty() && self.source.is_none() && self.rule == AckPolicy::None
     }
 
-    pub fn set_rule(&mut self, rule: Rule) {
+    pub fn set_ack_policy(&mut self, rule: AckPolicy) {
         self.rule = rule;
     }
 
@@ -135,7 +141,7 @@ impl<K: Copy + PartialEq> Links<K> {
 
     /// With fixed roles, how a repeat of a message that has been answered is to be answered now.
     pub fn copies_of_confirmed<D: Disk, W>(&self, log: &Log<D, W>) -> Option<Copies> {
-        let Rule::Some { in_sync, count, .. } = &self.rule else {
+        let AckPolicy::Quorum { in_sync, count, .. } = &self.rule else {
             return None;
         };
         let linked = self.feeds.iter().filter(|(_, feed)| in_sync.contains(&feed.replica));
@@ -173,18 +179,18 @@ impl<K: Copy + PartialEq> Links<K> {
         &mut self,
         log: &mut Log<D, W>,
         now: Instant,
-    ) -> Option<Output<K, D::File>> {
+    ) -> Option<LinkOutput<K, D::File>> {
         if let Some(link) = self.replaced.pop() {
-            return Some(Output::Close { link, why: LinkError::Replaced });
+            return Some(LinkOutput::Close { link, why: LinkError::Replaced });
         }
         let feed_of = |replica| self.feeds.iter().find(|(_, feed)| feed.replica == replica);
         self.rule.apply(log, |replica| feed_of(replica).map(|(_, feed)| feed.acked), now);
         let (link, outcome) = self.poll_source(log, now).or_else(|| self.poll_feeds(log, now))?;
         Some(match outcome {
-            Ok((message, bytes)) => Output::Send { link, message, bytes },
+            Ok((message, bytes)) => LinkOutput::Send { link, message, bytes },
             Err(why) => {
                 self.remove(link, log);
-                Output::Close { link, why }
+                LinkOutput::Close { link, why }
             }
         })
     }
@@ -207,7 +213,7 @@ impl<K: Copy + PartialEq> Links<K> {
         log: &Log<D, W>,
         now: Instant,
     ) -> Option<(K, Outcome<D::File>)> {
-        let hides = matches!(self.rule, Rule::Every { .. });
+        let hides = matches!(self.rule, AckPolicy::All { .. });
         self.feeds.iter_mut().find_map(|(link, feed)| {
             let watched = feed.watch(log.end(), &self.patience, now);
             // A copy feeds only a master that lacks its tail, and takes no writes until it has it.
@@ -220,7 +226,7 @@ impl<K: Copy + PartialEq> Links<K> {
 
     /// When `poll` may have work although nothing else has happened.
     pub fn deadline<D: Disk, W>(&self, log: &Log<D, W>) -> Option<Instant> {
-        let hides = matches!(self.rule, Rule::Every { .. });
+        let hides = matches!(self.rule, AckPolicy::All { .. });
         let feeds = self.feeds.iter().filter_map(|(_, feed)| feed.deadline(log.confirmed(), hides));
         let silence =
             self.source.iter().map(|(_, source, _)| source.heard_at + self.patience.silence);

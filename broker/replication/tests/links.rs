@@ -12,7 +12,7 @@ use disk::SimDisk;
 use fastrand::Rng;
 use ringmq_remoting::body::replicas::ReplicaId;
 use ringmq_replication::wire::Message;
-use ringmq_replication::{LinkError, Links, Output, Patience, Rule};
+use ringmq_replication::{AckPolicy, LinkError, LinkOutput, LinkTimeouts, Links};
 use ringmq_store::{Adoption, Class, DiskFile, Flush, Log, LogId, LogModel, Now, Position};
 use ringmq_store::{QueueId, Role, Store, StoreOptions};
 
@@ -56,7 +56,7 @@ impl End {
         let mut log = Store::open_as(&disk, &options, &role, now).unwrap().logs.remove(0).log;
         log.await_confirmations(true);
         let silence = Duration::from_secs(60);
-        let patience = Patience { lag: None, gap: u64::MAX, silence, catch_up_rate: 1 << 20 };
+        let patience = LinkTimeouts { lag: None, gap: u64::MAX, silence, catch_up_rate: 1 << 20 };
         Self { log, links: Links::new(patience), answered: 0 }
     }
 
@@ -67,7 +67,7 @@ impl End {
         self.log.run_blocking(now, |(), outcome| self.answered += usize::from(outcome.is_ok()));
         while let Some(output) = self.links.poll(&mut self.log, now.instant) {
             match output {
-                Output::Send { message, bytes, .. } => {
+                LinkOutput::Send { message, bytes, .. } => {
                     sent.extend(message);
                     for extent in bytes.iter() {
                         let start = sent.len();
@@ -75,7 +75,7 @@ impl End {
                         extent.file.read(&mut sent[start..], extent.offset).unwrap();
                     }
                 }
-                Output::Close { why, .. } => return Err(why),
+                LinkOutput::Close { why, .. } => return Err(why),
             }
         }
         Ok(sent)
@@ -89,7 +89,7 @@ impl Pair {
         let mut master = End::open(Role::Lead { epoch: 1 }, now);
         let mut slave = End::open(Role::Copy { logs: vec![(LogId(1), "default".into())] }, now);
         let of = is_awaited.then_some(SLAVE).into_iter().collect();
-        master.links.set_rule(Rule::Every { of, is_short: false });
+        master.links.set_ack_policy(AckPolicy::All { of, is_short: false });
         master.links.add_feed((), (SLAVE, SESSION), Position(0), &master.log, now.instant);
         let source = (SESSION, true);
         slave.links.set_source((), source, Position(0), &mut slave.log, now.instant).unwrap();

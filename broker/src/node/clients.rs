@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use ringmq_remoting::code::request;
 use ringmq_remoting::frame::frame_len;
 use ringmq_remoting::{Command, Decoder};
-use ringmq_replication::Wish;
+use ringmq_replication::PeerRequest;
 use ringmq_tls::Layer;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -183,7 +183,7 @@ impl Node {
             loop {
                 if let Some(master) = self.elected_master()
                     && let Ok((tunnel, _)) =
-                        self.call(&master, Wish::Tunnel { client: address }).await
+                        self.call(&master, PeerRequest::Tunnel { client: address }).await
                 {
                     return tunnel;
                 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::{Change, Condition, Copier, ReplicationMode};
-use ringmq_replication::{LogProgress, Survey, Wish};
+use ringmq_replication::{LogProgress, PeerRequest, ReplicaState};
 use ringmq_store::{Adoption, StoreError};
 use tokio::time::sleep;
 use tracing::info;
@@ -160,7 +160,7 @@ impl Node {
         }
     }
 
-    async fn find_master(&self, own: &Survey) -> Result<(String, Survey), String> {
+    async fn find_master(&self, own: &ReplicaState) -> Result<(String, ReplicaState), String> {
         let ask = async |address: String| {
             let master = self.ask_survey(&address, Some(own)).await?;
             if master.is_leading && own.check_source(&master).is_err() {
@@ -213,8 +213,8 @@ impl Node {
     pub(super) async fn link(
         &self,
         view: &View,
-        own: &Survey,
-        peer: &Survey,
+        own: &ReplicaState,
+        peer: &ReplicaState,
         address: &str,
         adoption: Adoption,
     ) -> Result<(), Break> {
@@ -228,8 +228,8 @@ impl Node {
         self.source.set(Some(peer.identity.id));
         for log in adoption.logs.iter().map(|log| log.id) {
             let (from, session) = (own.lineage(log).expect("it is ready").end, random());
-            let wish = Wish::Copy { term: peer.term, log, from, session };
-            let (stream, _) = self.call(address, wish).await?;
+            let request = PeerRequest::Copy { term: peer.term, log, from, session };
+            let (stream, _) = self.call(address, request).await?;
             let (socket, layer) = ringmq_tls::dismantle(stream);
             let socket = socket.into_std().map_err(|error| error.to_string())?;
             let end = LinkEnd::Copies { is_from_master: adoption.is_whole_store };
@@ -244,7 +244,7 @@ impl Node {
     pub(super) async fn watch(
         &self,
         view: &View,
-        peer: &Survey,
+        peer: &ReplicaState,
         adoption: &Adoption,
         is_catching_up: bool,
     ) -> Result<(), String> {

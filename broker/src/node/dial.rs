@@ -8,7 +8,7 @@ use ringmq_remoting::body::replicas::ReplicaReport;
 use ringmq_remoting::code::request;
 use ringmq_remoting::{Command, body};
 use ringmq_replication::{
-    Greeting, HELLO_PREFIX_BYTES, Hello, Survey, Wish, decode, encode, message_len,
+    HELLO_PREFIX_BYTES, Hello, PeerRequest, PeerResponse, ReplicaState, decode, encode, message_len,
 };
 use ringmq_tls::Stream;
 use serde::Serialize;
@@ -59,8 +59,8 @@ impl Node {
     pub(super) async fn call(
         &self,
         address: &str,
-        wish: Wish,
-    ) -> Result<(Stream, Option<Box<Survey>>), String> {
+        request: PeerRequest,
+    ) -> Result<(Stream, Option<Box<ReplicaState>>), String> {
         let exchange = async {
             let connected = timeout(CONNECT_WITHIN, TcpStream::connect(address)).await;
             let socket =
@@ -75,11 +75,11 @@ impl Node {
             if let Some(secret) = self.warden().cluster_secret() {
                 trust::prove(&mut stream, secret).await?;
             }
-            write_message(&mut stream, &Hello { from: self.identity(), wish }).await?;
+            write_message(&mut stream, &Hello { from: self.identity(), request }).await?;
             match read_message(&mut stream, usize::MAX).await? {
-                Greeting::Agreed => Ok((stream, None)),
-                Greeting::Survey(survey) => Ok((stream, Some(survey))),
-                Greeting::Refused(why) => Err(harmless(&why)),
+                PeerResponse::Agreed => Ok((stream, None)),
+                PeerResponse::State(survey) => Ok((stream, Some(survey))),
+                PeerResponse::Refused(why) => Err(harmless(&why)),
             }
         };
         let outcome = timeout(ANSWER_WITHIN, exchange).await;
@@ -92,9 +92,10 @@ impl Node {
     pub(super) async fn ask_survey(
         &self,
         address: &str,
-        own: Option<&Survey>,
-    ) -> Result<Survey, String> {
-        let (_, survey) = self.call(address, Wish::Survey(own.cloned().map(Box::new))).await?;
+        own: Option<&ReplicaState>,
+    ) -> Result<ReplicaState, String> {
+        let (_, survey) =
+            self.call(address, PeerRequest::State(own.cloned().map(Box::new))).await?;
         survey.map(|survey| *survey).ok_or_else(|| format!("{address} gave no survey"))
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::{Condition, Copier, ReplicaId, ReplicationMode};
-use ringmq_replication::{InSync, LogProgress, Rule};
+use ringmq_replication::{AckPolicy, InSync, LogProgress};
 use ringmq_store::{Position, Refusal, StoreError};
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -26,7 +26,7 @@ type Set = BTreeSet<ReplicaId>;
 
 /// What one look at the logs comes to.
 struct Verdict {
-    rule: Rule,
+    rule: AckPolicy,
     refusal: Option<String>,
     /// Why messages are refused, while other writes go on.
     no_space: Option<Refusal>,
@@ -83,7 +83,7 @@ impl Node {
         });
         self.clients.stop_tunnelling();
         self.appear_as(Some(0));
-        let (mut rule, mut bar, mut absences) = (Rule::None, None, BTreeMap::new());
+        let (mut rule, mut bar, mut absences) = (AckPolicy::None, None, BTreeMap::new());
         let (mut changed_at, mut no_space) = (began, None);
         loop {
             let logs = view.progress().await;
@@ -93,7 +93,7 @@ impl Node {
             };
             if verdict.rule != rule {
                 rule = verdict.rule.clone();
-                view.on_threads(move |worker| worker.set_rule(&verdict.rule)).await;
+                view.on_threads(move |worker| worker.set_ack_policy(&verdict.rule)).await;
             }
             if verdict.no_space != no_space {
                 no_space = verdict.no_space;
@@ -239,7 +239,11 @@ impl Node {
         let count = settings.in_sync_replicas.max(2) - 1;
         let is_ready = !is_sync || in_sync.len() >= self.consulted.get().unwrap_or(0).min(count);
         let (all, timeout) = (settings.all_ack, settings.slave_timeout);
-        let rule = if is_sync { Rule::Some { in_sync, count, all, timeout } } else { Rule::None };
+        let rule = if is_sync {
+            AckPolicy::Quorum { in_sync, count, all, timeout }
+        } else {
+            AckPolicy::None
+        };
         Ok(Verdict {
             rule,
             refusal: self.conflict.borrow().clone(),

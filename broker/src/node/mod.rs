@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 use ringmq_client::Role as RouteRole;
 use ringmq_config::{BrokerConfig, BrokerRole, FlushDiskType};
 use ringmq_remoting::body::replicas::{ReplicaId, ReplicaReport, ReplicationMode, Roster};
-use ringmq_replication::{Duty, Identity, Ledger, Standing};
+use ringmq_replication::{Assignment, Identity, MetadataFile, ReplicaMetadata};
 use ringmq_store::{OsDisk, Role, StoreError};
 use ringmq_tuning::Plan;
 use tokio::sync::{Notify, mpsc, watch};
@@ -62,7 +62,7 @@ pub(crate) enum Notice {
 pub(crate) struct Node {
     premises: Premises,
     ties: Ties,
-    ledger: RefCell<Ledger<OsDisk>>,
+    ledger: RefCell<MetadataFile<OsDisk>>,
     term: RefCell<Option<Term>>,
     /// Present while the term is, and not ending.
     view: RefCell<Option<Rc<View>>>,
@@ -113,7 +113,7 @@ impl Node {
         let config = &premises.config;
         let root = &config.store_path_root_dir;
         let warden = Arc::new(Warden::open(config)?);
-        let ledger = Ledger::open(&OsDisk::ReadWrite, root, ReplicaId(random()))?;
+        let ledger = MetadataFile::open(&OsDisk::ReadWrite, root, ReplicaId(random()))?;
         let report = watch::Sender::new(ReplicaReport {
             broker_name: config.broker_name.clone(),
             address: config.advertised_addr(),
@@ -233,10 +233,10 @@ impl Node {
         };
         let perform = async {
             match &duty {
-                Duty::Lead { .. } => self.lead().await.map(|()| None),
-                Duty::Reclaim { from, .. } => self.reclaim(from).await,
-                Duty::Follow { .. } => self.follow().await.map(Some),
-                Duty::Wait => self.stand_by().await,
+                Assignment::Lead { .. } => self.lead().await.map(|()| None),
+                Assignment::Reclaim { from, .. } => self.reclaim(from).await,
+                Assignment::Follow { .. } => self.follow().await.map(Some),
+                Assignment::Wait => self.stand_by().await,
             }
         };
         let adoption = tokio::select! {
@@ -257,21 +257,22 @@ impl Node {
         }
     }
 
-    fn duty(&self) -> Duty {
+    fn duty(&self) -> Assignment {
         let (standing, leading) = (self.standing(), self.view().and_then(|view| view.leads));
         if let Some(pulses) = &self.pulses {
-            let of = |roster| Duty::of(&roster, &standing, pulses.incarnation, leading);
-            return self.roster().map_or(Duty::Wait, of);
+            let of = |roster| Assignment::of(&roster, &standing, pulses.incarnation, leading);
+            return self.roster().map_or(Assignment::Wait, of);
         }
         if standing.broker_id(self.config().broker_id) != 0 {
-            return Duty::Follow { epoch: 0, master: ReplicaId::default() };
+            return Assignment::Follow { epoch: 0, master: ReplicaId::default() };
         }
         match (self.consulted.get(), leading) {
-            (None, _) => {
-                Duty::Reclaim { epoch: 0, from: standing.slaves.iter().map(|s| s.id).collect() }
-            }
-            (_, Some(epoch)) if epoch > standing.answerable_from => Duty::Lead { epoch },
-            _ => Duty::Lead { epoch: standing.epoch.saturating_add(1) },
+            (None, _) => Assignment::Reclaim {
+                epoch: 0,
+                from: standing.slaves.iter().map(|s| s.id).collect(),
+            },
+            (_, Some(epoch)) if epoch > standing.answerable_from => Assignment::Lead { epoch },
+            _ => Assignment::Lead { epoch: standing.epoch.saturating_add(1) },
         }
     }
 
@@ -320,14 +321,14 @@ impl Node {
         self.pulses.as_ref()?.heard().roster
     }
 
-    fn standing(&self) -> Standing {
+    fn standing(&self) -> ReplicaMetadata {
         self.ledger.borrow().get().clone()
     }
 
     /// Returns once the change is durable, and on its way to the controllers.
-    fn record<T>(&self, change: impl FnOnce(&mut Standing) -> T) -> Result<T, StoreError> {
+    fn record<T>(&self, change: impl FnOnce(&mut ReplicaMetadata) -> T) -> Result<T, StoreError> {
         let outcome = self.ledger.borrow_mut().change(change)?;
-        let Standing { epoch, is_whole, was_slave, .. } = self.standing();
+        let ReplicaMetadata { epoch, is_whole, was_slave, .. } = self.standing();
         self.pulses.iter().for_each(|pulses| {
             pulses.tell(|pulse| {
                 (pulse.highest_epoch, pulse.is_whole) = (pulse.highest_epoch.max(epoch), is_whole);
@@ -396,9 +397,9 @@ impl Node {
     }
 }
 
-fn role_for(duty: &Duty) -> Role {
+fn role_for(duty: &Assignment) -> Role {
     match *duty {
-        Duty::Lead { epoch } => Role::Lead { epoch },
+        Assignment::Lead { epoch } => Role::Lead { epoch },
         _ => Role::Copy { logs: Vec::new() },
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::ReplicationMode;
-use ringmq_replication::{Greeting, Hello, Identity, KnownSlave, Survey, Wish};
+use ringmq_replication::{Hello, Identity, KnownSlave, PeerRequest, PeerResponse, ReplicaState};
 use ringmq_tls::Stream;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -39,7 +39,7 @@ async fn come_to_rest(view: &View) {
 
 /// It reads on, since a close with the caller's words unread would reset the connection.
 async fn refuse(mut stream: Stream, why: String) {
-    if dial::write_message(&mut stream, &Greeting::Refused(why)).await.is_ok() {
+    if dial::write_message(&mut stream, &PeerResponse::Refused(why)).await.is_ok() {
         let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
     }
 }
@@ -92,14 +92,15 @@ impl Node {
         #[derive(serde::Deserialize)]
         struct Opening {
             from: Option<Identity>,
-            wish: Option<Wish>,
+            #[serde(rename = "wish")]
+            request: Option<PeerRequest>,
             #[serde(rename = "Challenge")]
             challenge: Option<serde::de::IgnoredAny>,
         }
         match dial::read_message(stream, usize::MAX).await? {
             Opening { challenge: Some(_), .. } => Err(trust::LACKS_SECRET.into()),
-            Opening { from: Some(from), wish: Some(wish), .. } => {
-                self.identity().check_peer(&from).map(|()| Hello { from, wish })
+            Opening { from: Some(from), request: Some(request), .. } => {
+                self.identity().check_peer(&from).map(|()| Hello { from, request })
             }
             _ => Err(ringmq_replication::HandshakeError::Malformed.to_string()),
         }
@@ -109,36 +110,37 @@ impl Node {
         let _ = socket.set_nodelay(true);
         let mut stream =
             self.warden().acceptor.accept(socket).await.map_err(|error| error.to_string())?;
-        let Hello { from, wish } = match self.hear_hello(&mut stream, address).await {
+        let Hello { from, request } = match self.hear_hello(&mut stream, address).await {
             Ok(hello) => hello,
             Err(why) => {
-                let _ = dial::write_message(&mut stream, &Greeting::Refused(why.clone())).await;
+                let _ = dial::write_message(&mut stream, &PeerResponse::Refused(why.clone())).await;
                 return Err(why);
             }
         };
-        let wants_master = matches!(wish, Wish::Survey(Some(_)) | Wish::Tunnel { .. });
+        let wants_master =
+            matches!(request, PeerRequest::State(Some(_)) | PeerRequest::Tunnel { .. });
         let view = self.settled_view(wants_master).await;
         let answer = match &view {
-            Some(view) => self.consider(view, &from, &wish).await,
+            Some(view) => self.consider(view, &from, &request).await,
             None => Err("it is changing its role".into()),
         };
-        let is_agreed = answer == Ok(Greeting::Agreed);
+        let is_agreed = answer == Ok(PeerResponse::Agreed);
         let written =
-            dial::write_message(&mut stream, &answer.unwrap_or_else(Greeting::Refused)).await;
+            dial::write_message(&mut stream, &answer.unwrap_or_else(PeerResponse::Refused)).await;
         if let (Ok(()), Some(view), true) = (written, view, is_agreed) {
             let (socket, layer) = ringmq_tls::dismantle(stream);
             let socket = socket.into_std().map_err(|error| error.to_string())?;
-            match wish {
-                Wish::Copy { log, from: position, session, .. } => {
+            match request {
+                PeerRequest::Copy { log, from: position, session, .. } => {
                     let end = LinkEnd::Feeds(from.id);
                     let link = NewLink { socket, layer, log, session, from: position, end };
                     drop(view.shared.with_worker(log, |worker| worker.add_link(link)));
                     self.linked.notify_one();
                 }
-                Wish::Tunnel { client } => {
+                PeerRequest::Tunnel { client } => {
                     self.place(Client { layer, is_tunnelled: true, ..Client::new(socket, client) })
                 }
-                Wish::Survey(_) => {}
+                PeerRequest::State(_) => {}
             }
         }
         Ok(())
@@ -159,10 +161,10 @@ impl Node {
         &self,
         view: &View,
         peer: &Identity,
-        wish: &Wish,
-    ) -> Result<Greeting, String> {
-        match wish {
-            Wish::Survey(theirs) => {
+        request: &PeerRequest,
+    ) -> Result<PeerResponse, String> {
+        match request {
+            PeerRequest::State(theirs) => {
                 if theirs.is_none() && view.leads.is_none() && self.source.get() == Some(peer.id) {
                     come_to_rest(view).await;
                 }
@@ -170,26 +172,26 @@ impl Node {
                 if let Some(theirs) = theirs.as_ref().filter(|_| own.is_leading) {
                     self.check_follower(&own, theirs)?;
                 }
-                Ok(Greeting::Survey(Box::new(own)))
+                Ok(PeerResponse::State(Box::new(own)))
             }
-            Wish::Copy { term, log, .. } => {
+            PeerRequest::Copy { term, log, .. } => {
                 if *term != view.serial || !view.logs.iter().any(|(id, _)| id == log) {
                     return Err("it has reopened its store".into());
                 }
                 if view.leads.is_some() && self.pulses.is_none() {
                     self.meet(peer)?;
                 }
-                Ok(Greeting::Agreed)
+                Ok(PeerResponse::Agreed)
             }
-            Wish::Tunnel { client } if view.leads.is_some() => {
-                self.warden().clients.check(client.ip()).map(|()| Greeting::Agreed)
+            PeerRequest::Tunnel { client } if view.leads.is_some() => {
+                self.warden().clients.check(client.ip()).map(|()| PeerResponse::Agreed)
             }
-            Wish::Tunnel { .. } => Err("it is not the master".into()),
+            PeerRequest::Tunnel { .. } => Err("it is not the master".into()),
         }
     }
 
     /// A synchronous master never has a slave cut what this very master has written.
-    fn check_follower(&self, own: &Survey, theirs: &Survey) -> Result<(), String> {
+    fn check_follower(&self, own: &ReplicaState, theirs: &ReplicaState) -> Result<(), String> {
         // It finds that out for itself.
         if own.check_source(theirs).is_err() {
             return Ok(());

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringmq_remoting::body::replicas::{Condition, Member, ReplicaId, ReplicationMode};
-use ringmq_replication::{Standing, Survey};
+use ringmq_replication::{ReplicaMetadata, ReplicaState};
 use ringmq_store::{Adoption, StoreError};
 use tokio::time::sleep;
 use tracing::info;
@@ -79,7 +79,7 @@ impl Node {
         if self.pulses.is_some() {
             return Some((self.roster()?.members.remove(&id)?, true));
         }
-        let Standing { slaves, is_whole, is_seeding, .. } = self.standing();
+        let ReplicaMetadata { slaves, is_whole, is_seeding, .. } = self.standing();
         let slave = slaves.into_iter().find(|slave| slave.id == id)?;
         let is_at_risk = !is_whole && self.mode() == ReplicationMode::Sync;
         // While it is seeding, it has given up a log of its own for a peer's.
@@ -121,7 +121,11 @@ impl Node {
     }
 
     /// Fixed roles: becomes the slave of a peer that has been promoted.
-    pub(super) fn yield_to(&self, own: &Survey, peer: &Survey) -> Result<(), StoreError> {
+    pub(super) fn yield_to(
+        &self,
+        own: &ReplicaState,
+        peer: &ReplicaState,
+    ) -> Result<(), StoreError> {
         if own.check_source(peer).is_err() {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringmq_remoting::body::replicas::Condition;
-use ringmq_replication::{LogProgress, Survey};
+use ringmq_replication::{LogProgress, ReplicaState};
 use ringmq_store::{
     Adoption, GroupId, LogId, LogModel, Now, OsDisk, QueueId, Refusal, Role, StoreError,
 };
@@ -237,14 +237,14 @@ impl Node {
     }
 
     /// `None` if the term has ended meanwhile.
-    pub(super) async fn survey(&self, view: &View) -> Option<Survey> {
+    pub(super) async fn survey(&self, view: &View) -> Option<ReplicaState> {
         let ask = |(id, _): &(LogId, _)| view.shared.with_log(*id, |log, _| log.lineage());
         let asked: Vec<_> = view.logs.iter().map(ask).collect();
         let mut logs = Vec::new();
         for ((id, class), lineage) in view.logs.iter().cloned().zip(asked) {
             logs.push(LogModel { id, class, lineage: lineage.await.ok()? });
         }
-        Some(Survey {
+        Some(ReplicaState {
             identity: self.identity(),
             term: view.serial,
             store_id: view.store_id,

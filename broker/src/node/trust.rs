@@ -19,7 +19,7 @@ const OTHER_SECRET: &str =
 pub(super) enum Step {
     Challenge(String),
     Proof(String),
-    /// As a `Greeting` has it.
+    /// As a `PeerResponse` has it.
     Refused(String),
 }
 

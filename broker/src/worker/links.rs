@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::{ReplicaId, ReplicationMode};
-use ringmq_replication::{LinkError, LogProgress, Output, Rule};
+use ringmq_replication::{AckPolicy, LinkError, LinkOutput, LogProgress};
 use ringmq_store::{LogId, Position, Refusal};
 
 use super::{ConnectionId, Worker};
@@ -84,10 +84,10 @@ impl Worker {
                 }
             }
             match if links.is_idle() { None } else { links.poll(log, self.now.instant) } {
-                Some(Output::Send { link, message, bytes }) => {
+                Some(LinkOutput::Send { link, message, bytes }) => {
                     self.post.connections.push_to_link(link, &message, bytes);
                 }
-                Some(Output::Close { link, why }) => self.break_link(link, why),
+                Some(LinkOutput::Close { link, why }) => self.break_link(link, why),
                 None => return,
             }
         }
@@ -104,8 +104,8 @@ impl Worker {
         self.close(id);
     }
 
-    pub(crate) fn set_rule(&mut self, rule: &Rule) {
-        self.logs.each().for_each(|(_, links)| links.set_rule(rule.clone()));
+    pub(crate) fn set_ack_policy(&mut self, rule: &AckPolicy) {
+        self.logs.each().for_each(|(_, links)| links.set_ack_policy(rule.clone()));
     }
 
     pub(crate) fn set_bar(&mut self, bar: Option<&Refusal>) {
@@ -144,7 +144,7 @@ impl Worker {
     pub(crate) fn leave_group(&mut self, refusal: Refusal) {
         self.has_left_group = Some(refusal);
         self.set_bar(None);
-        self.set_rule(&Rule::None);
+        self.set_ack_policy(&AckPolicy::None);
         self.stop_copying();
         let feeds: Vec<_> = self.logs.each().flat_map(|(_, links)| links.feeds()).collect();
         feeds.into_iter().for_each(|id| self.close(id));

@@ -9,7 +9,7 @@ use ringmq_reactor::{DirectWriter, Write};
 use ringmq_remoting::Record;
 use ringmq_remoting::body::replicas::ReplicationMode;
 use ringmq_remoting::send::write_response;
-use ringmq_replication::{Links, Patience};
+use ringmq_replication::{LinkTimeouts, Links};
 use ringmq_store::{Copies, LogId, Now, Refusal, Stored, Work};
 
 use super::answer::{Echo, Placed, code_for};
@@ -27,12 +27,12 @@ const LEAST_SILENCE: Duration = Duration::from_secs(3);
 const WRITE: usize = 0;
 const SYNC: usize = 1;
 
-fn patience(shared: &Shared) -> Patience {
+fn patience(shared: &Shared) -> LinkTimeouts {
     let settings = &shared.config.replication;
     let lag = settings.controller_mode.then_some(settings.max_lag);
     let silence = lag.map_or(settings.housekeeping, |lag| LEAST_SILENCE.max(2 * lag));
     let catch_up_rate = settings.catch_up_bytes_per_second / shared.message_logs.max(1) as u64;
-    Patience { lag, gap: settings.max_gap, silence, catch_up_rate }
+    LinkTimeouts { lag, gap: settings.max_gap, silence, catch_up_rate }
 }
 
 pub(super) struct Logs {

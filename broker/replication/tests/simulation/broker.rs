@@ -8,7 +8,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use ringmq_remoting::body::replicas::{Change, Condition, Proposal, ReplicaId};
-use ringmq_replication::{Duty, Standing};
+use ringmq_replication::{Assignment, ReplicaMetadata};
 use ringmq_store::{Flush, Role, StoreError};
 
 use crate::driver::Driver;
@@ -23,7 +23,7 @@ pub struct Broker {
 
 #[derive(Debug, PartialEq)]
 enum Part {
-    Controlled(Duty),
+    Controlled(Assignment),
     Master,
     SlaveOf(usize),
     Promoted,
@@ -33,9 +33,9 @@ fn part(process: &Process, env: &Env) -> Part {
     match (&process.roster, env.hosts[process.host].master) {
         (Some(roster), _) => {
             let standing = process.ledger.get();
-            Part::Controlled(Duty::of(roster, standing, process.incarnation, process.leading))
+            Part::Controlled(Assignment::of(roster, standing, process.incarnation, process.leading))
         }
-        _ if env.is_controlled() => Part::Controlled(Duty::Wait),
+        _ if env.is_controlled() => Part::Controlled(Assignment::Wait),
         _ if process.order == Some(Order::Promote) => Part::Promoted,
         (_, master) if master == process.host => Part::Master,
         (_, master) => Part::SlaveOf(master),
@@ -104,7 +104,7 @@ impl Broker {
         if has_ended { pending().await } else { result.unwrap() }
     }
 
-    pub async fn record<T>(&self, change: impl FnOnce(&mut Standing) -> T) -> T {
+    pub async fn record<T>(&self, change: impl FnOnce(&mut ReplicaMetadata) -> T) -> T {
         self.on_disk("stopped in the ledger", |process, _| process.ledger.change(change)).await
     }
 
@@ -172,10 +172,12 @@ impl Broker {
             host_at(&self.process.borrow().roster.as_ref().unwrap().members[&id].ha_address)
         };
         match *part {
-            Part::Controlled(Duty::Wait) => pending().await,
-            Part::Controlled(Duty::Lead { epoch }) => self.lead_under_controller(epoch).await,
-            Part::Controlled(Duty::Follow { master, .. }) => self.follow(host_of(master)).await,
-            Part::Controlled(Duty::Reclaim { ref from, .. }) => {
+            Part::Controlled(Assignment::Wait) => pending().await,
+            Part::Controlled(Assignment::Lead { epoch }) => self.lead_under_controller(epoch).await,
+            Part::Controlled(Assignment::Follow { master, .. }) => {
+                self.follow(host_of(master)).await
+            }
+            Part::Controlled(Assignment::Reclaim { ref from, .. }) => {
                 for &peer in from {
                     while self.reclaim(host_of(peer)).await.is_err() {
                         self.pause().await;

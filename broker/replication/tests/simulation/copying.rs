@@ -2,7 +2,7 @@
 
 use std::future::pending;
 
-use ringmq_replication::{Greeting, Survey, Wish};
+use ringmq_replication::{PeerRequest, PeerResponse, ReplicaState};
 use ringmq_store::{Adoption, LogModel, Role};
 
 use crate::broker::Broker;
@@ -95,17 +95,21 @@ impl Broker {
     }
 
     /// This replica's survey, and that of the one at `host`.
-    async fn compare(&self, host: usize, is_master: bool) -> Result<(Survey, Survey), String> {
+    async fn compare(
+        &self,
+        host: usize,
+        is_master: bool,
+    ) -> Result<(ReplicaState, ReplicaState), String> {
         self.with(|process, _| process.drop_sources());
         let own = self.survey().await?;
-        match self.ask(host, Wish::Survey(is_master.then(|| own.clone().into()))).await? {
-            (Greeting::Survey(peer), _) => Ok((own, *peer)),
+        match self.ask(host, PeerRequest::State(is_master.then(|| own.clone().into()))).await? {
+            (PeerResponse::State(peer), _) => Ok((own, *peer)),
             (other, _) => panic!("{other:?} is no survey"),
         }
     }
 
     /// False if that has taken an adoption, after which the peer must be surveyed again.
-    async fn get_ready(&self, own: &Survey, adoption: &Adoption) -> bool {
+    async fn get_ready(&self, own: &ReplicaState, adoption: &Adoption) -> bool {
         if own.would_restart(adoption) {
             self.record(|standing| (standing.is_whole, standing.is_seeding) = (false, true)).await;
         }
@@ -116,7 +120,7 @@ impl Broker {
         is_ready
     }
 
-    async fn adopt(&self, own: &Survey, adoption: &Adoption) {
+    async fn adopt(&self, own: &ReplicaState, adoption: &Adoption) {
         self.close().await;
         self.on_disk("stopped in an adoption", |process, env| {
             let host = process.host;
@@ -144,15 +148,15 @@ impl Broker {
     async fn link(
         &self,
         host: usize,
-        own: &Survey,
-        peer: &Survey,
+        own: &ReplicaState,
+        peer: &ReplicaState,
         adoption: &Adoption,
     ) -> Result<(), String> {
         for &LogModel { id: log, .. } in &adoption.logs {
             let session = self.with(|_, env| env.rng.u64(..));
             let from = own.lineage(log).expect("it is ready").end;
             let (_, socket) =
-                self.ask(host, Wish::Copy { term: peer.term, log, from, session }).await?;
+                self.ask(host, PeerRequest::Copy { term: peer.term, log, from, session }).await?;
             self.hop().await;
             self.with(|process, env| {
                 let driver = process.driver(own.term, log).unwrap();

@@ -5,7 +5,7 @@ use std::io;
 use std::time::Instant;
 
 use ringmq_remoting::body::replicas::ReplicaId;
-use ringmq_replication::{LinkError, Links, Output};
+use ringmq_replication::{LinkError, LinkOutput, Links};
 use ringmq_store::{ChoreDone, Copies, DiskFile, Lane, Log, Refusal, Stored, Work};
 
 use crate::common::split;
@@ -112,7 +112,7 @@ impl Driver {
         }
         while let Some(output) = self.links.poll(&mut self.log, env.now) {
             match output {
-                Output::Send { link, message, bytes } => {
+                LinkOutput::Send { link, message, bytes } => {
                     let mut packet = message.to_vec();
                     if let Some(extent) = bytes {
                         packet.resize(message.len() + extent.len, 0);
@@ -120,7 +120,7 @@ impl Driver {
                     }
                     env.network.write(&self.sockets[&link], &packet);
                 }
-                Output::Close { link, why } => self.link_failed(link, why, env),
+                LinkOutput::Close { link, why } => self.link_failed(link, why, env),
             }
         }
         self.settle(env);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use ringmq_remoting::body::replicas::ReplicationMode;
-use ringmq_replication::Patience;
+use ringmq_replication::LinkTimeouts;
 use ringmq_store::{Flush, Now};
 
 use crate::controller::Controller;
@@ -44,7 +44,7 @@ pub struct Setup {
     /// `minInSyncReplicas` is not written, so `least` holds once two replicas have been in sync.
     pub is_least_default: bool,
     pub all_acknowledge: bool,
-    pub patience: Patience,
+    pub patience: LinkTimeouts,
     pub flaw: Option<Flaw>,
 }
 
@@ -104,7 +104,7 @@ impl Setup {
         };
         let hosts = rng.choice([2, 3, 3, 3, 3, 4]).unwrap();
         let least = rng.choice([if mode == Controller { 1 } else { 2 }, 2, 2, 2, 2, 3]).unwrap();
-        let patience = Patience {
+        let patience = LinkTimeouts {
             lag: (mode == Controller || rng.bool()).then_some(millis(1500)),
             gap: rng.choice([20_000, 256 << 20]).unwrap(),
             silence: millis(rng.choice([2000, 5000]).unwrap()),

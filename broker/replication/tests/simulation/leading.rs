@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_remoting::body::replicas::{Change, Condition, Proposal, ReplicaId, ReplicationMode};
-use ringmq_replication::{InSync, LogProgress, Rule};
+use ringmq_replication::{AckPolicy, InSync, LogProgress};
 use ringmq_store::{Position, Role};
 
 use crate::broker::Broker;
@@ -31,9 +31,9 @@ impl Broker {
         self.on_logs(|driver| driver.links.progress(&driver.log)).await
     }
 
-    async fn impose(&self, rule: Rule, is_barred: bool) {
+    async fn impose(&self, rule: AckPolicy, is_barred: bool) {
         self.on_logs(|driver| {
-            driver.links.set_rule(rule.clone());
+            driver.links.set_ack_policy(rule.clone());
             driver.log.set_bar(is_barred.then(barred));
         })
         .await;
@@ -129,9 +129,9 @@ impl Process {
     }
 }
 
-fn rule_of(in_sync: &InSync, env: &Env) -> Rule {
+fn rule_of(in_sync: &InSync, env: &Env) -> AckPolicy {
     let mut rule = in_sync.rule();
-    if let (Rule::Every { of, .. }, Some(Proposal { change: Change::InSync(wanted), .. })) =
+    if let (AckPolicy::All { of, .. }, Some(Proposal { change: Change::InSync(wanted), .. })) =
         (&mut rule, in_sync.proposal())
         && env.has_flaw(Flaw::StopsWaitingBeforeTheRemoval)
     {
@@ -140,12 +140,12 @@ fn rule_of(in_sync: &InSync, env: &Env) -> Rule {
     rule
 }
 
-fn fixed_rule(logs: &[LogProgress], env: &Env) -> Rule {
+fn fixed_rule(logs: &[LogProgress], env: &Env) -> AckPolicy {
     if env.setup.mode != ReplicationMode::Sync {
-        return Rule::None;
+        return AckPolicy::None;
     }
     let is_current = |id: &ReplicaId| LogProgress::on_all(logs, *id, |feed| feed.is_current);
     let in_sync: BTreeSet<_> = logs[0].feeds.keys().copied().filter(is_current).collect();
     let (count, all) = (env.setup.least - 1, env.setup.all_acknowledge);
-    Rule::Some { in_sync, count, all, timeout: millis(1000) }
+    AckPolicy::Quorum { in_sync, count, all, timeout: millis(1000) }
 }

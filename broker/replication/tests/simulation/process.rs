@@ -7,7 +7,7 @@ use std::time::Instant;
 use fastrand::Rng;
 use ringmq_remoting::body::replicas::{Change, Condition, Proposal, Pulse, ReplicaId};
 use ringmq_remoting::body::replicas::{ReplicationMode, Roster};
-use ringmq_replication::{Identity, Ledger};
+use ringmq_replication::{Identity, MetadataFile};
 use ringmq_store::{Class, Disk, Refusal, Role, Store, StoreError, StoreOptions};
 
 use crate::controller::BROKER_NAME;
@@ -35,7 +35,7 @@ pub struct Process {
     pub earlier_faults: u64,
     pub options: StoreOptions,
     pub incarnation: u64,
-    pub ledger: Ledger<SimDisk>,
+    pub ledger: MetadataFile<SimDisk>,
     /// In the order of their ids. Empty while the store is closed.
     pub drivers: Vec<Driver>,
     pub store_id: Option<u64>,
@@ -89,7 +89,7 @@ impl Process {
         let earlier_faults = disk.machine().faults;
         Ok(Self {
             earlier_faults,
-            ledger: Ledger::open(&disk, &options.root, ReplicaId(env.rng.u64(1..)))?,
+            ledger: MetadataFile::open(&disk, &options.root, ReplicaId(env.rng.u64(1..)))?,
             host,
             disk,
             options,

@@ -1,7 +1,9 @@
 //! Both ends of a handshake.
 
 use ringmq_remoting::body::replicas::ReplicationMode;
-use ringmq_replication::{Greeting, HELLO_PREFIX_BYTES, Hello, Identity, KnownSlave, Survey, Wish};
+use ringmq_replication::{
+    HELLO_PREFIX_BYTES, Hello, Identity, KnownSlave, PeerRequest, PeerResponse, ReplicaState,
+};
 use ringmq_replication::{decode, encode, message_len};
 use ringmq_store::{LogId, LogModel, Position};
 use serde::de::DeserializeOwned;
@@ -41,14 +43,18 @@ impl Broker {
         self.within(millis(PATIENCE_MILLIS), whole).await?
     }
 
-    pub async fn ask(&self, peer: usize, wish: Wish) -> Result<(Greeting, Socket), String> {
+    pub async fn ask(
+        &self,
+        peer: usize,
+        request: PeerRequest,
+    ) -> Result<(PeerResponse, Socket), String> {
         let socket = self.with(|process, env| {
             let socket = env.network.connect(process.host, peer);
-            env.network.write(&socket, &encode(&Hello { from: process.identity(), wish }));
+            env.network.write(&socket, &encode(&Hello { from: process.identity(), request }));
             socket
         });
         match self.receive(&socket).await.ok_or("no answer")? {
-            Greeting::Refused(why) => Err(why),
+            PeerResponse::Refused(why) => Err(why),
             greeting => Ok((greeting, socket)),
         }
     }
@@ -59,9 +65,9 @@ impl Broker {
         self.until(|process, _| process.drivers.iter().all(|it| !it.log.is_writing())).await;
     }
 
-    pub async fn survey(&self) -> Result<Survey, String> {
+    pub async fn survey(&self) -> Result<ReplicaState, String> {
         let (mut survey, ids) = self.with(|process, env| {
-            let survey = Survey {
+            let survey = ReplicaState {
                 identity: process.identity(),
                 term: process.term.ok_or("the store is closed")?,
                 store_id: process.store_id,
@@ -82,14 +88,14 @@ impl Broker {
     }
 
     pub async fn serve(self, socket: Socket) {
-        let Some(Hello { from, wish }) = self.receive(&socket).await else {
+        let Some(Hello { from, request }) = self.receive(&socket).await else {
             return;
         };
         let kinship = self.with(|process, _| process.identity().check_peer(&from));
-        let greeting = match wish {
+        let greeting = match request {
             _ if kinship.is_err() => Err(kinship.unwrap_err()),
-            Wish::Survey(follower) => self.answer_survey(&from, follower).await,
-            Wish::Copy { term, log, from: start, session } => {
+            PeerRequest::State(follower) => self.answer_survey(&from, follower).await,
+            PeerRequest::Copy { term, log, from: start, session } => {
                 self.with(|process, _| process.handshakes.0 += 1);
                 let admitted = self.admit(&from, term, log, start).await;
                 let mut process = self.process.borrow_mut();
@@ -97,7 +103,7 @@ impl Broker {
                 match admitted.and_then(|()| process.driver(term, log)) {
                     Ok(driver) => {
                         let env = &mut *self.env.borrow_mut();
-                        env.network.write(&socket, &encode(&Greeting::Agreed));
+                        env.network.write(&socket, &encode(&PeerResponse::Agreed));
                         driver.sockets.insert(session, socket);
                         driver.links.add_feed(
                             session,
@@ -111,17 +117,17 @@ impl Broker {
                     Err(why) => Err(why),
                 }
             }
-            Wish::Tunnel { .. } => unreachable!("clients are not simulated that far"),
+            PeerRequest::Tunnel { .. } => unreachable!("clients are not simulated that far"),
         };
-        let greeting = greeting.unwrap_or_else(Greeting::Refused);
+        let greeting = greeting.unwrap_or_else(PeerResponse::Refused);
         self.with(|_, env| env.network.write(&socket, &encode(&greeting)));
     }
 
     async fn answer_survey(
         &self,
         asker: &Identity,
-        follower: Option<Box<Survey>>,
-    ) -> Result<Greeting, String> {
+        follower: Option<Box<ReplicaState>>,
+    ) -> Result<PeerResponse, String> {
         // A master that asks has restarted, and what its old links still bring must not follow.
         let is_master = self.with(|process, env| {
             process.followed.is_some_and(|(master, _)| master == host_at(&asker.address))
@@ -138,7 +144,7 @@ impl Broker {
         });
         match follower.zip(answerable_from).and_then(|(slave, from)| own.lost_to(&slave, from)) {
             Some(log) => Err(format!("the master has lost the tail of log {log}")),
-            None => Ok(Greeting::Survey(Box::new(own))),
+            None => Ok(PeerResponse::State(Box::new(own))),
         }
     }
 

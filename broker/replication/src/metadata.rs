@@ -14,7 +14,7 @@ const PROMOTION_LEAP: u32 = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Standing {
+pub struct ReplicaMetadata {
     pub id: ReplicaId,
     /// The highest that it has led or followed. It takes no frames from an older master.
     pub epoch: u32,
@@ -53,7 +53,7 @@ pub struct KnownSlave {
     pub may_be_ahead: bool,
 }
 
-impl Standing {
+impl ReplicaMetadata {
     pub fn broker_id(&self, configured: u64) -> u64 {
         self.reassigned.filter(|&(was, _)| was == configured).map_or(configured, |(_, now)| now)
     }
@@ -105,18 +105,18 @@ impl Standing {
 }
 
 /// A standing, and the file that keeps it.
-pub struct Ledger<D: Disk> {
+pub struct MetadataFile<D: Disk> {
     file: SlotFile<D>,
-    standing: Standing,
+    standing: ReplicaMetadata,
     is_stored: bool,
 }
 
-impl<D: Disk> Ledger<D> {
+impl<D: Disk> MetadataFile<D> {
     /// Reads it, and changes nothing. A replica that has none is a newcomer called `fresh_id`.
     pub fn open(disk: &D, root: &Path, fresh_id: ReplicaId) -> Result<Self, StoreError> {
         let (file, value) = SlotFile::open(disk, root, FILE_NAME)?;
         let mut standing = match value {
-            None => Standing { id: fresh_id, ..Standing::default() },
+            None => ReplicaMetadata { id: fresh_id, ..ReplicaMetadata::default() },
             Some(value) => serde_json::from_slice(&value)
                 .map_err(|_| StoreError::DamagedStanding(file.path().to_owned()))?,
         };
@@ -125,12 +125,15 @@ impl<D: Disk> Ledger<D> {
         Ok(Self { file, standing, is_stored: false })
     }
 
-    pub fn get(&self) -> &Standing {
+    pub fn get(&self) -> &ReplicaMetadata {
         &self.standing
     }
 
     /// Returns once the change is durable. After an error it has not been made.
-    pub fn change<T>(&mut self, change: impl FnOnce(&mut Standing) -> T) -> Result<T, StoreError> {
+    pub fn change<T>(
+        &mut self,
+        change: impl FnOnce(&mut ReplicaMetadata) -> T,
+    ) -> Result<T, StoreError> {
         let mut next = self.standing.clone();
         let outcome = change(&mut next);
         if next != self.standing || !self.is_stored {
@@ -148,7 +151,7 @@ mod tests {
     #[test]
     fn an_older_file_still_tells_a_slave_from_a_master() {
         let role = |json: &str| {
-            let mut standing: Standing = serde_json::from_str(json).unwrap();
+            let mut standing: ReplicaMetadata = serde_json::from_str(json).unwrap();
             standing.infer_last_role();
             (standing.was_slave, standing.has_own_tail)
         };

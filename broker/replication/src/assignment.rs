@@ -2,10 +2,10 @@
 
 use ringmq_remoting::body::replicas::{ReplicaId, Roster};
 
-use crate::Standing;
+use crate::ReplicaMetadata;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Duty {
+pub enum Assignment {
     Wait,
     Lead {
         epoch: u32,
@@ -21,11 +21,11 @@ pub enum Duty {
     },
 }
 
-impl Duty {
+impl Assignment {
     /// `leading` is the epoch that it leads in now, if any. No epoch is begun twice.
     pub fn of(
         roster: &Roster,
-        standing: &Standing,
+        standing: &ReplicaMetadata,
         incarnation: u64,
         leading: Option<u32>,
     ) -> Self {

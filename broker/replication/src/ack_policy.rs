@@ -7,23 +7,23 @@ use ringmq_remoting::body::replicas::ReplicaId;
 use ringmq_store::{Copies, Disk, Log, Position};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Rule {
+pub enum AckPolicy {
     /// Nothing is confirmed here: the log waits for no one, or for its source, or for a rule.
     #[default]
     None,
     /// Fixed roles: once `count` of the slaves that are in sync have it, and all that are linked
     /// if `all`. Failing that, it is answered as stored on too few.
-    Some { in_sync: BTreeSet<ReplicaId>, count: usize, all: bool, timeout: Duration },
+    Quorum { in_sync: BTreeSet<ReplicaId>, count: usize, all: bool, timeout: Duration },
     /// Under a controller: once each of these has it, however long that takes. While the group
     /// `is_short` of replicas, only what the log had when this master began, so that it can be read.
-    Every { of: BTreeSet<ReplicaId>, is_short: bool },
+    All { of: BTreeSet<ReplicaId>, is_short: bool },
 }
 
-impl Rule {
+impl AckPolicy {
     pub(crate) fn awaits(&self, replica: ReplicaId) -> bool {
         match self {
             Self::None => false,
-            Self::Some { in_sync: of, .. } | Self::Every { of, .. } => of.contains(&replica),
+            Self::Quorum { in_sync: of, .. } | Self::All { of, .. } => of.contains(&replica),
         }
     }
 
@@ -36,12 +36,12 @@ impl Rule {
     ) {
         match self {
             Self::None => {}
-            Self::Every { of, is_short } => {
+            Self::All { of, is_short } => {
                 let least = of.iter().map(|&replica| acked(replica).unwrap_or_default()).min();
                 let most = if *is_short { log.promised() } else { log.end() };
                 log.confirm(least.map_or(most, |least| least.min(most)), Copies::Enough);
             }
-            Self::Some { in_sync, count, all, timeout } => {
+            Self::Quorum { in_sync, count, all, timeout } => {
                 let linked = in_sync.iter().filter_map(|&replica| acked(replica));
                 let present = linked.clone().count();
                 if present < *count {
@@ -64,7 +64,7 @@ impl Rule {
     }
 
     pub(crate) fn deadline<D: Disk, W>(&self, log: &Log<D, W>) -> Option<Instant> {
-        let Self::Some { timeout, .. } = self else {
+        let Self::Quorum { timeout, .. } = self else {
             return None;
         };
         log.oldest_unconfirmed().map(|(_, at)| at + *timeout)
