@@ -6,6 +6,7 @@
 
 mod ack_policy;
 mod assignment;
+mod data_plane;
 mod feed;
 mod handshake;
 mod in_sync;
@@ -16,6 +17,7 @@ pub mod wire;
 
 pub use ack_policy::AckPolicy;
 pub use assignment::Assignment;
+pub use data_plane::{DataPlane, Link, LinkEnd, Offsets};
 pub use handshake::{HELLO_PREFIX_BYTES, Hello, Identity, PeerRequest, PeerResponse, ReplicaState};
 pub use handshake::{HandshakeError, decode, encode, message_len};
 pub use in_sync::InSync;

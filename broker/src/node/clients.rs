@@ -6,9 +6,6 @@ use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::code::request;
-use ringmq_remoting::frame::frame_len;
-use ringmq_remoting::{Command, Decoder};
 use ringmq_replication::PeerRequest;
 use ringmq_tls::Layer;
 use tokio::net::TcpStream;
@@ -17,13 +14,12 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::Node;
+use super::data_plane::Client;
 use super::passage::Passage;
-use crate::worker::{Client, least_loaded};
+use super::remoting::{FirstRequest, RoleChange, first_request};
 
 /// Stock clients keep a route for 30 s, and then finish a long poll on it.
 const TUNNEL_LASTS: Duration = Duration::from_secs(60);
-/// A first request that is longer is none that this broker would answer itself.
-pub(crate) const MAX_ORDER_BYTES: usize = 4096;
 const DIAL_PATIENCE: Duration = Duration::from_secs(3);
 const DIAL_PAUSE: Duration = Duration::from_millis(20);
 
@@ -64,23 +60,13 @@ impl Clients {
     }
 }
 
-/// The first request, if it is whole and short.
-fn first_request(backlog: &[u8]) -> Option<(Command, usize)> {
-    let len = frame_len(backlog).ok()?.filter(|&len| len <= MAX_ORDER_BYTES)?;
-    Some((Command::from(&Decoder::new().decode(backlog.get(..len)?).ok()?), len))
-}
-
-fn is_operators(code: i32) -> bool {
-    matches!(code, request::PROMOTE | request::HAND_OVER)
-}
-
 impl Node {
     pub(super) fn admit_clients(self: &Rc<Self>) {
         let Some(view) = self.view() else {
             return;
         };
         let diverts = self.clients.is_tunnelling();
-        drop(view.on_threads(move |worker| worker.open_door(diverts)));
+        view.data.serve_clients(diverts);
         self.clients.is_admitting.send_replace(true);
         self.clients.held.take().into_iter().for_each(|client| self.place(client));
         if diverts && !self.clients.is_counting_down.replace(true) {
@@ -110,8 +96,7 @@ impl Node {
         if held.borrow().len() + attended.get() >= self.premises.max_connections() {
             return;
         }
-        let has_order =
-            first_request(&client.backlog).is_some_and(|(c, _)| is_operators(c.head.code));
+        let has_order = matches!(first_request(&client.backlog), FirstRequest::Operator(_));
         let is_tunnelled = self.clients.is_admitting() && self.clients.is_tunnelling();
         if !(has_order || is_tunnelled) {
             return self.hand_to_thread(client);
@@ -127,7 +112,7 @@ impl Node {
 
     fn hand_to_thread(&self, client: Client) {
         match self.view().filter(|_| self.clients.is_admitting()) {
-            Some(view) => least_loaded(&view.shared, client),
+            Some(view) => view.data.add_client(client),
             None => self.clients.held.borrow_mut().push(client),
         }
     }
@@ -138,10 +123,8 @@ impl Node {
         let passage = Passage::new((socket, layer), &self.warden().acceptor);
         let until = self.clients.tunnel_until.get().unwrap_or_else(Instant::now).into();
         // One that has sent a heartbeat is a stock client, and the master should know of it now.
-        let is_unclear = |client: &Client| match frame_len(&client.backlog) {
-            Ok(Some(len)) => len <= MAX_ORDER_BYTES && client.backlog.len() < len,
-            other => other.is_ok(),
-        };
+        let is_unclear =
+            |client: &Client| matches!(first_request(&client.backlog), FirstRequest::Incomplete);
         while client.heartbeat.is_empty() && is_unclear(&client) {
             match timeout_at(until, passage.read(&mut client.backlog)).await {
                 Ok(read) if !*read.as_ref().unwrap_or(&false) => return read.map(drop),
@@ -150,20 +133,19 @@ impl Node {
             }
         }
         match first_request(&client.backlog) {
-            Some((order, len)) if is_operators(order.head.code) => {
-                let answer = self.obey(&order, client.address).await;
-                if !order.head.is_oneway() {
-                    timeout(DIAL_PATIENCE, passage.write(&answer.to_bytes())).await??;
+            FirstRequest::Operator(request) => {
+                let perform = async |change: RoleChange<'_>| match change {
+                    RoleChange::Promote { force } => self.promote(force).await,
+                    RoleChange::HandOver { to } => self.hand_over(to).await,
+                };
+                if let Some(response) = request.answer(client.address, self.warden(), perform).await
+                {
+                    timeout(DIAL_PATIENCE, passage.write(&response)).await??;
                 }
-                client.backlog.drain(..len);
+                client.backlog.drain(..request.len);
                 self.place(Client { layer: passage.into_layer(), ..client });
             }
-            Some((Command { head, .. }, _))
-                if matches!(
-                    head.code,
-                    request::GET_REPLICA_REPORT | request::GET_BROKER_RUNTIME_INFO
-                ) =>
-            {
+            FirstRequest::Status => {
                 self.hand_to_thread(Client { layer: passage.into_layer(), ..client });
             }
             _ if !self.clients.is_tunnelling() => {

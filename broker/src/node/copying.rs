@@ -4,14 +4,13 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::{Change, Condition, Copier, ReplicationMode};
-use ringmq_replication::{LogProgress, PeerRequest, ReplicaState};
+use ringmq_replication::{DataPlane, Link, LinkEnd, LogProgress, PeerRequest, ReplicaState};
 use ringmq_store::{Adoption, StoreError};
 use tokio::time::sleep;
 use tracing::info;
 
 use super::terms::View;
 use super::{Node, dial, random};
-use crate::worker::{LinkEnd, NewLink};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const SLOWEST_RETRY: Duration = Duration::from_millis(500);
@@ -47,7 +46,7 @@ impl Node {
     }
 
     pub(super) fn refuse_writes(&self, why: String) {
-        drop(self.copy_view().set_bar(Some(&why)));
+        drop(self.copy_view().data.set_fence(Some(why.clone())));
         self.report.send_modify(|report| report.refusal = Some(why));
     }
 
@@ -110,12 +109,13 @@ impl Node {
                     // Consumers fall back on a slave that has no master. A former master's last
                     // messages may be on no other replica, though.
                     if !self.standing().has_own_tail {
-                        self.copy_view().withhold_reads(false).await;
+                        self.copy_view().data.withhold_reads(false).await;
                     }
                 }
                 Break::Problem(_) => {}
             }
-            let has_failed = self.copy_view().progress().await.iter().any(|log| log.has_failed);
+            let has_failed =
+                self.copy_view().data.progress().await.iter().any(|log| log.has_failed);
             match (has_failed, is_lasting) {
                 (true, _) => self.feel(Condition::Unfit),
                 (_, true) => self.feel(Condition::Orphaned),
@@ -135,7 +135,7 @@ impl Node {
         let adoption = own.adoption_from(&master, true).ok_or("it has no store".to_owned())?;
         self.check_classes(&adoption)?;
         if !own.is_ready_for(&adoption) {
-            view.withhold_reads(true).await;
+            view.data.withhold_reads(true).await;
         }
         self.record(|standing| {
             standing.epoch = standing.epoch.max(master.epoch);
@@ -144,7 +144,7 @@ impl Node {
         })?;
         self.link(&view, &own, &master, &address, adoption.clone()).await?;
         self.record(|standing| standing.has_own_tail = false)?;
-        view.withhold_reads(false).await;
+        view.data.withhold_reads(false).await;
         self.watch(&view, &master, &adoption, true).await?;
         self.record(|standing| (standing.is_whole, standing.is_seeding) = (true, false))?;
         info!("in step with the master {}, in epoch {}", master.identity.address, master.epoch);
@@ -230,11 +230,8 @@ impl Node {
             let (from, session) = (own.lineage(log).expect("it is ready").end, random());
             let request = PeerRequest::Copy { term: peer.term, log, from, session };
             let (stream, _) = self.call(address, request).await?;
-            let (socket, layer) = ringmq_tls::dismantle(stream);
-            let socket = socket.into_std().map_err(|error| error.to_string())?;
             let end = LinkEnd::Copies { is_from_master: adoption.is_whole_store };
-            let link = NewLink { socket, layer, log, session, from, end };
-            let _ = view.shared.with_worker(log, |worker| worker.add_link(link)).await;
+            view.data.add_link(Link { log, session, from, end }, stream).await;
         }
         Ok(())
     }
@@ -254,7 +251,7 @@ impl Node {
             let goal = |log: &LogProgress| {
                 adoption.logs.iter().find(|model| model.id == log.id).map(|model| model.lineage.end)
             };
-            let mut logs = view.progress().await;
+            let mut logs = view.data.progress().await;
             self.tell_room(&logs);
             logs.retain(|log| goal(log).is_some());
             let sources: Option<Vec<_>> = logs.iter().map(|log| log.source).collect();

@@ -11,7 +11,6 @@ use tracing::{info, warn};
 
 use super::Node;
 use crate::StartError;
-use crate::control::Event;
 
 const WAITING_QUESTIONS: usize = 16;
 
@@ -60,7 +59,7 @@ impl Node {
         spawn_local(async move {
             while let Some(question) = asked.recv().await {
                 if let Some(view) = node.view() {
-                    view.shared.tell_control(Event::Question(question));
+                    view.data.ask(question);
                 }
             }
         });

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::{Condition, Copier, ReplicaId, ReplicationMode};
-use ringmq_replication::{AckPolicy, InSync, LogProgress};
+use ringmq_replication::{AckPolicy, DataPlane, InSync, LogProgress};
 use ringmq_store::{Position, Refusal, StoreError};
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -29,7 +29,7 @@ struct Verdict {
     rule: AckPolicy,
     refusal: Option<String>,
     /// Why messages are refused, while other writes go on.
-    no_space: Option<Refusal>,
+    no_space: Option<String>,
     /// Clients that have been kept waiting would now be served as they should be.
     is_ready: bool,
     replicas: Vec<Copier>,
@@ -86,26 +86,26 @@ impl Node {
         let (mut rule, mut bar, mut absences) = (AckPolicy::None, None, BTreeMap::new());
         let (mut changed_at, mut no_space) = (began, None);
         loop {
-            let logs = view.progress().await;
+            let logs = view.data.progress().await;
             let verdict = match &mut in_sync {
                 Some(in_sync) => self.judge_under_controller(view, in_sync, &logs)?,
                 None => self.judge_fixed_roles(&logs, &mut absences)?,
             };
             if verdict.rule != rule {
                 rule = verdict.rule.clone();
-                view.on_threads(move |worker| worker.set_ack_policy(&verdict.rule)).await;
+                view.data.set_ack_policy(verdict.rule).await;
             }
             if verdict.no_space != no_space {
                 no_space = verdict.no_space;
                 no_space.iter().for_each(|why| warn!("refusing sends: {why}"));
-                view.shared.replica_full.send_replace(no_space.clone());
+                view.data.set_replica_full(no_space.clone());
             }
             let hung_disk = self.report.borrow().hung_disk.clone();
             let handover = self.is_paused.get().then(|| "the master is handing over".into());
             let refusal: Option<String> = handover.or(hung_disk).or(verdict.refusal);
             let is_open = self.clients.is_admitting();
             if bar.as_ref() != Some(&refusal) {
-                view.set_bar(refusal.as_deref()).await;
+                view.data.set_fence(refusal.clone()).await;
                 match (&refusal, bar.replace(refusal.clone())) {
                     (Some(why), _) if is_open => warn!("refusing sends: {why}"),
                     (None, Some(Some(_))) if is_open => info!("taking sends again"),

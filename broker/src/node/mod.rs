@@ -5,7 +5,9 @@
 
 mod clients;
 mod copying;
+mod data_plane;
 mod dial;
+mod events;
 mod http;
 mod leading;
 mod operator;
@@ -13,6 +15,7 @@ mod passage;
 mod peers;
 mod pulse;
 mod reclaim;
+mod remoting;
 mod room;
 mod successor;
 mod terms;
@@ -34,30 +37,18 @@ use tokio::task::{JoinHandle, spawn_local};
 use tracing::warn;
 
 use self::clients::Clients;
-pub(crate) use self::clients::MAX_ORDER_BYTES;
+pub(crate) use self::events::{Notice, Storage};
 use self::pulse::Pulses;
-pub(crate) use self::room::Storage;
+pub(crate) use self::remoting::MAX_ORDER_BYTES;
 use self::terms::View;
 use crate::disk_watch::DiskWatch;
 use crate::settings::Settings;
 use crate::term::{Premises, Term, Ties};
 use crate::warden::Warden;
-use crate::worker::Client;
 use crate::{StartError, StopError, control};
 
 /// How long a start waits for a master to take clients, before it says that it has started.
 const START_PATIENCE: Duration = Duration::from_secs(4);
-
-/// What the data threads tell the node. Each is of one connection, which bounds them.
-pub(crate) enum Notice {
-    Client(Client),
-    LinkBroken(String),
-    /// From the janitor, at each look.
-    Storage(Storage),
-    /// Fixed roles: a master's thread has not run for so long that a slave may have been promoted.
-    /// It withholds reads until it is told otherwise.
-    Resumed,
-}
 
 pub(crate) struct Node {
     premises: Premises,
@@ -387,7 +378,7 @@ impl Node {
             store_id,
         });
         if let Some(view) = view.filter(|_| role.is_some()) {
-            self.ties.registrar.set_topics(view.shared.catalog.load().routes());
+            view.data.publish_topics(&self.ties.registrar);
         }
         self.ties.registrar.set_role(role);
         let (mode, broker_id) = (self.mode(), broker_id.or(self.slave_id()));

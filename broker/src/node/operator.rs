@@ -1,22 +1,17 @@
 //! An operator's orders about roles: promoting a replica, and handing the lead over.
 
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
+use ringmq_remoting::Excerpt;
 use ringmq_remoting::body::replicas::{Change, Copier, Proposal, ReplicaId, ReplicaReport};
-use ringmq_remoting::code::{request, response};
-use ringmq_remoting::{Command, Excerpt};
-use ringmq_replication::KnownSlave;
-use ringmq_store::Refusal;
-use tokio::sync::oneshot;
+use ringmq_replication::{DataPlane, KnownSlave};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::pulse::Pulses;
 use super::terms::View;
 use super::{Node, dial};
-use crate::mail::Waiter;
 
 const PROMOTION_PATIENCE: Duration = Duration::from_secs(20);
 /// Clients are kept waiting meanwhile, and give up after 3 s.
@@ -27,33 +22,7 @@ const ROSTER_CHECK: Duration = Duration::from_millis(5);
 const NO_LEADER: &str = "no controller leads; see `ringmq cluster status`";
 
 impl Node {
-    /// An order may come here without passing a data thread's gate.
-    pub(super) async fn obey(self: &Rc<Self>, order: &Command, from: SocketAddr) -> Command {
-        let (rules, frame) = (self.warden().rules.load_full(), order.as_frame());
-        let (audit, event) = (&self.warden().audit, || ringmq_access::Event::of(&frame, from));
-        let who = match rules
-            .identify(&frame, from.ip())
-            .and_then(|who| who.authorize(&rules, &frame).map(|()| who))
-        {
-            Ok(who) => who,
-            Err(denial) => {
-                audit.refusal(event, &denial);
-                return order.response(response::NO_PERMISSION).with_remark(denial);
-            }
-        };
-        let outcome = match (order.head.code, order.optional::<bool>("force")) {
-            (_, Err(error)) => Err(error.to_string()),
-            (request::PROMOTE, Ok(force)) => self.promote(force.unwrap_or(false)).await,
-            _ => self.hand_over(order.get("to")).await,
-        };
-        audit.change(event(), Some(who.name()), outcome.as_ref().err().map(String::as_str));
-        match outcome {
-            Ok(()) => order.response(response::SUCCESS),
-            Err(why) => order.response(response::ILLEGAL_OPERATION).with_remark(why),
-        }
-    }
-
-    async fn promote(&self, force: bool) -> Result<(), String> {
+    pub(super) async fn promote(&self, force: bool) -> Result<(), String> {
         let (report, standing) = (self.report.borrow().clone(), self.standing());
         if report.is_leading && report.refusal.is_none() {
             return Ok(());
@@ -175,7 +144,7 @@ impl Node {
         info!("handing the lead over to {address}");
         self.clients.hold();
         self.clients.start_tunnelling();
-        let _ = timeout(ELECTION_PATIENCE, view.part_with_clients()).await;
+        let _ = timeout(ELECTION_PATIENCE, view.data.hand_off_clients()).await;
         // Only now, or a send that was on its way to another thread's log would be refused.
         self.is_paused.set(true);
         self.linked.notify_one();
@@ -210,18 +179,8 @@ impl Node {
 
 /// Offsets are answered before they are written, and a handover should repeat no message.
 async fn replicate_offsets(view: &View) {
-    let flush = |&(id, _): &(_, _)| {
-        view.shared.with_log(id, |log, now| {
-            let (sender, stored) = oneshot::channel::<Result<(), Refusal>>();
-            if log.hasten_cursors(now) {
-                log.after_notes(Waiter::Control(sender));
-            }
-            stored
-        })
-    };
-    for started in view.logs.iter().map(flush).collect::<Vec<_>>() {
-        if let Ok(stored) = started.await {
-            let _ = stored.await;
-        }
+    let flushes = view.logs.iter().map(|&(id, _)| view.data.flush_offsets(id));
+    for flushed in flushes.collect::<Vec<_>>() {
+        flushed.await;
     }
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::ReplicationMode;
-use ringmq_replication::{Hello, Identity, KnownSlave, PeerRequest, PeerResponse, ReplicaState};
+use ringmq_replication::{
+    DataPlane, Hello, Identity, KnownSlave, Link, LinkEnd, PeerRequest, PeerResponse, ReplicaState,
+};
 use ringmq_tls::Stream;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -14,10 +16,10 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::data_plane::Client;
 use super::terms::View;
 use super::{Node, dial, trust};
 use crate::throttle::Throttle;
-use crate::worker::{Client, LinkEnd, NewLink, Worker};
 
 /// Past this, callers wait in the listener's backlog.
 const MAX_HANDSHAKES: usize = 256;
@@ -29,9 +31,9 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// A master that has restarted must hear of all that its last run has sent.
 async fn come_to_rest(view: &View) {
-    view.on_threads(Worker::stop_copying).await;
+    view.data.stop_copying().await;
     for &(id, _) in &view.logs {
-        while view.shared.with_log(id, |log, _| log.is_writing()).await == Ok(true) {
+        while view.data.is_writing(id).await {
             sleep(ROLE_CHECK).await;
         }
     }
@@ -128,16 +130,15 @@ impl Node {
         let written =
             dial::write_message(&mut stream, &answer.unwrap_or_else(PeerResponse::Refused)).await;
         if let (Ok(()), Some(view), true) = (written, view, is_agreed) {
-            let (socket, layer) = ringmq_tls::dismantle(stream);
-            let socket = socket.into_std().map_err(|error| error.to_string())?;
             match request {
                 PeerRequest::Copy { log, from: position, session, .. } => {
                     let end = LinkEnd::Feeds(from.id);
-                    let link = NewLink { socket, layer, log, session, from: position, end };
-                    drop(view.shared.with_worker(log, |worker| worker.add_link(link)));
+                    drop(view.data.add_link(Link { log, session, from: position, end }, stream));
                     self.linked.notify_one();
                 }
                 PeerRequest::Tunnel { client } => {
+                    let (socket, layer) = ringmq_tls::dismantle(stream);
+                    let socket = socket.into_std().map_err(|error| error.to_string())?;
                     self.place(Client { layer, is_tunnelled: true, ..Client::new(socket, client) })
                 }
                 PeerRequest::State(_) => {}

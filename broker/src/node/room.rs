@@ -7,51 +7,16 @@ use std::time::Duration;
 
 use ringmq_remoting::body::replicas::{ReplicaId, Room};
 use ringmq_replication::LogProgress;
-use ringmq_store::retention::{Marks, Volume};
-use ringmq_store::{Refusal, Space};
+use ringmq_store::Refusal;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::Node;
 use super::pulse::Heard;
+use super::{Node, Storage};
 
 /// A handover that has failed has kept clients waiting, so the next does not come at once.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
-
-/// What the janitor has last found of this broker's own store.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Storage {
-    /// Of the disks. A limit such as `maxStoreBytes` is the same on every replica, and left out.
-    pub room: Room,
-    pub refusal: Option<Refusal>,
-}
-
-impl Storage {
-    pub(crate) fn of(marks: Marks, volumes: &[Volume], refusal: Option<Refusal>) -> Self {
-        let room = volumes.iter().map(|volume| room_on(marks, volume)).max().unwrap_or_default();
-        Self { room, refusal }
-    }
-}
-
-/// A disk is exhausted once three quarters of what was free at its full mark have gone. It has ample
-/// room if a master that had stopped would resume, and would go on with a fifth less free.
-fn room_on(marks: Marks, volume: &Volume) -> Room {
-    let Space { used, available } = volume.space;
-    let would_refuse = |free: u64, was_full| {
-        let total = used.saturating_add(available);
-        let space = Space { used: total.saturating_sub(free), available: free };
-        marks.refusal(&Volume { space, was_full, ..volume.clone() }).is_some()
-    };
-    match volume.was_full {
-        true if would_refuse(available.saturating_mul(4), false) => Room::Exhausted,
-        true => Room::Full,
-        false if would_refuse(available, true) || would_refuse(available / 5 * 4, false) => {
-            Room::Low
-        }
-        false => Room::Ample,
-    }
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Advice {
@@ -98,7 +63,7 @@ impl Node {
     }
 
     /// Starts the handover that is advised, or returns the refusal of sends that is.
-    pub(super) fn follow_advice(self: &Rc<Self>, advice: Advice, heard: &Heard) -> Option<Refusal> {
+    pub(super) fn follow_advice(self: &Rc<Self>, advice: Advice, heard: &Heard) -> Option<String> {
         let address = |id| Some(heard.roster.as_ref()?.members.get(&id)?.address.clone());
         match advice {
             Advice::CarryOn => None,
@@ -108,7 +73,7 @@ impl Node {
                      made; free some space there, or start another replica",
                     address(id)?
                 );
-                Some(Refusal::NoSpace(why.into()))
+                Some(why)
             }
             Advice::HandOver(id) => {
                 let (node, to) = (Rc::clone(self), address(id)?);

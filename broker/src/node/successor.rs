@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ringmq_remoting::body::replicas::Copier;
+use ringmq_replication::DataPlane;
 use ringmq_store::StoreError;
 use tokio::time::{sleep, timeout};
 
@@ -51,7 +52,7 @@ impl Node {
                 }
             }
             if was_suspended || is_replaced != was_replaced {
-                view.withhold_reads(is_replaced).await;
+                view.data.withhold_reads(is_replaced).await;
             }
         }
     }

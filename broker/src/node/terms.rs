@@ -6,17 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringmq_remoting::body::replicas::Condition;
-use ringmq_replication::{LogProgress, ReplicaState};
-use ringmq_store::{
-    Adoption, GroupId, LogId, LogModel, Now, OsDisk, QueueId, Refusal, Role, StoreError,
-};
+use ringmq_replication::{DataPlane, ReplicaState};
+use ringmq_store::{Adoption, LogId, LogModel, Now, OsDisk, Refusal, Role, StoreError};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use super::data_plane::DataThreads;
 use super::{Node, random};
-use crate::shared::Shared;
 use crate::term::{Store, Term};
-use crate::worker::Worker;
 use crate::{StartError, StopError};
 
 /// The report names no more. The log has them all.
@@ -28,73 +25,13 @@ const CHANGING_ROLE: &str =
 
 /// What other tasks may know of a term.
 pub(super) struct View {
-    pub shared: Arc<Shared>,
+    pub data: DataThreads,
     pub serial: u64,
     pub store_id: Option<u64>,
     /// In the order of their ids, with their classes.
     pub logs: Vec<(LogId, String)>,
     /// The epoch, unless the logs are copies.
     pub leads: Option<u32>,
-}
-
-impl View {
-    /// Runs `action` on every data thread, at once. The future gives what those that still run say.
-    pub(super) fn on_threads<T, F>(&self, action: F) -> impl Future<Output = Vec<T>> + use<T, F>
-    where
-        T: Send + 'static,
-        F: FnOnce(&mut Worker) -> T + Clone + Send + 'static,
-    {
-        let threads = 0..self.shared.threads.len();
-        let asked: Vec<_> =
-            threads.map(|thread| self.shared.on_thread(thread, action.clone())).collect();
-        async {
-            let mut answers = Vec::new();
-            for answer in asked {
-                answers.extend(answer.await);
-            }
-            answers
-        }
-    }
-
-    pub(super) async fn progress(&self) -> Vec<LogProgress> {
-        self.on_threads(Worker::progress).await.into_iter().flatten().collect()
-    }
-
-    /// Returns once every client's connection has gone to the node.
-    pub(super) async fn part_with_clients(&self) {
-        let part = |worker: &mut Worker| {
-            let (done, parted) = tokio::sync::oneshot::channel();
-            worker.part_with_all(done);
-            parted
-        };
-        for parted in self.on_threads(part).await {
-            let _ = parted.await;
-        }
-    }
-
-    pub(super) fn set_bar(&self, reason: Option<&str>) -> impl Future + use<> {
-        let bar = reason.map(|reason| Refusal::Barred(reason.into()));
-        self.on_threads(move |worker| worker.set_bar(bar.as_ref()))
-    }
-
-    /// Keeps readers waiting while the logs may have a tail that is to be cut.
-    pub(super) fn withhold_reads(&self, withholds: bool) -> impl Future + use<> {
-        self.on_threads(move |worker| worker.withhold_reads(withholds))
-    }
-
-    fn leave_group(&self) -> impl Future + use<> {
-        self.on_threads(|worker| worker.leave_group(Refusal::Barred(CHANGING_ROLE.into())))
-    }
-
-    /// The offsets that were committed to a copy, and have not reached a master.
-    async fn own_cursors(&self) -> Vec<(LogId, Vec<(QueueId, GroupId, u64)>)> {
-        let mut cursors = Vec::new();
-        for &(id, _) in &self.logs {
-            let taken = self.shared.with_log(id, |log, _| log.own_cursors()).await;
-            cursors.extend(taken.ok().filter(|taken| !taken.is_empty()).map(|taken| (id, taken)));
-        }
-        cursors
-    }
 }
 
 fn is_out_of_space(error: &StartError) -> bool {
@@ -131,8 +68,8 @@ impl Node {
         let logs = [(LogId::CATALOG, String::new())].into_iter().chain(logs).collect();
         let store_id = store.id;
         let term = Term::begin(&self.premises, self.ties.clone(), store, self.mode())?;
-        let shared = Arc::clone(&term.shared);
-        self.view.replace(Some(Rc::new(View { shared, serial: random(), store_id, logs, leads })));
+        let data = DataThreads(Arc::clone(&term.shared));
+        self.view.replace(Some(Rc::new(View { data, serial: random(), store_id, logs, leads })));
         self.term.replace(Some(term));
         Ok(())
     }
@@ -145,11 +82,11 @@ impl Node {
         };
         self.report_change_of_role();
         self.report.send_modify(|report| report.broker_id = self.slave_id());
-        view.leave_group().await;
+        view.data.leave_group(CHANGING_ROLE.into()).await;
         if view.leads.is_some() && self.pulses.is_some() {
             self.clients.hold();
             self.clients.start_tunnelling();
-            view.part_with_clients().await;
+            view.data.hand_off_clients().await;
             self.admit_clients();
         }
         let is_back = || timeout(DISK_CHECK, self.ties.disks.until_responsive());
@@ -176,9 +113,11 @@ impl Node {
             if let Some(epoch) = view.leads {
                 info!("no longer the master of epoch {epoch}");
             }
-            view.leave_group().await;
-            view.part_with_clients().await;
-            cursors = view.own_cursors().await;
+            view.data.leave_group(CHANGING_ROLE.into()).await;
+            view.data.hand_off_clients().await;
+            for &(id, _) in &view.logs {
+                cursors.push((id, view.data.local_offsets(id).await));
+            }
         }
         if let Some(term) = self.term.take() {
             match term.end(true).await {
@@ -199,9 +138,7 @@ impl Node {
         }
         let view = self.view().expect("it has just begun");
         for (id, cursors) in cursors {
-            drop(view.shared.with_log(id, move |log, now| {
-                cursors.into_iter().for_each(|(q, group, to)| log.raise_cursor(q, group, to, now));
-            }));
+            view.data.raise_offsets(id, cursors);
         }
         Ok(())
     }
@@ -231,18 +168,18 @@ impl Node {
 
     pub(super) async fn stop_copying(&self) {
         if let Some(view) = self.view().filter(|view| view.leads.is_none()) {
-            view.on_threads(Worker::stop_copying).await;
+            view.data.stop_copying().await;
             self.report.send_modify(|report| report.source = None);
         }
     }
 
     /// `None` if the term has ended meanwhile.
     pub(super) async fn survey(&self, view: &View) -> Option<ReplicaState> {
-        let ask = |(id, _): &(LogId, _)| view.shared.with_log(*id, |log, _| log.lineage());
+        let ask = |(id, _): &(LogId, _)| view.data.epoch_history(*id);
         let asked: Vec<_> = view.logs.iter().map(ask).collect();
         let mut logs = Vec::new();
         for ((id, class), lineage) in view.logs.iter().cloned().zip(asked) {
-            logs.push(LogModel { id, class, lineage: lineage.await.ok()? });
+            logs.push(LogModel { id, class, lineage: lineage.await? });
         }
         Some(ReplicaState {
             identity: self.identity(),
