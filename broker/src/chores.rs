@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use ringmq_reactor::File;
-use ringmq_store::{Chore, Lane, LogId, OsDisk};
+use ringmq_store::{LogId, OsDisk, Task, TaskPool};
 
 use crate::mail::Order;
 use crate::shared::Shared;
@@ -21,7 +21,7 @@ const READER_CHECK: Duration = Duration::from_millis(100);
 /// `deleteCommitLogFilesInterval` is the pause after this much, RocketMQ's segment size.
 const PACE_BYTES: f64 = (1u64 << 30) as f64;
 
-type Job = (LogId, Chore<OsDisk>);
+type Job = (LogId, Task<OsDisk>);
 
 /// By device, the bytes of files that are deleted but not yet closed. The disk still counts
 /// them, and retention must not delete more messages for their sake.
@@ -43,23 +43,24 @@ struct Deleted {
 /// The threads end once every clone of this is dropped.
 #[derive(Clone)]
 pub(crate) struct Chores {
-    lanes: Vec<(Lane, SyncSender<Job>)>,
+    lanes: Vec<(TaskPool, SyncSender<Job>)>,
 }
 
 impl Chores {
     pub(crate) fn start(shared: &Arc<Shared>) -> io::Result<(Self, Vec<JoinHandle<()>>)> {
-        let start_lane = |lane: Lane| {
+        let start_lane = |lane: TaskPool| {
             let (sender, jobs) = mpsc::sync_channel(QUEUE_LENGTH);
             let shared = Arc::clone(shared);
-            let thread = std::thread::Builder::new().name(format!("{lane:?}").to_lowercase());
+            let thread = std::thread::Builder::new().name(lane.thread_name().into());
             thread.spawn(move || run(&jobs, &shared)).map(|handle| ((lane, sender), handle))
         };
-        let (lanes, handles) = Lane::ALL.into_iter().map(start_lane).collect::<io::Result<_>>()?;
+        let (lanes, handles) =
+            TaskPool::ALL.into_iter().map(start_lane).collect::<io::Result<_>>()?;
         Ok((Self { lanes }, handles))
     }
 
-    pub(crate) fn submit(&self, log: LogId, chore: Chore<OsDisk>) {
-        let lane = self.lanes.iter().find(|(lane, _)| *lane == chore.lane());
+    pub(crate) fn submit(&self, log: LogId, chore: Task<OsDisk>) {
+        let lane = self.lanes.iter().find(|(lane, _)| *lane == chore.pool());
         let sent = lane.is_some_and(|(_, jobs)| jobs.try_send((log, chore)).is_ok());
         assert!(sent, "every lane has a thread, and room for each log's chores");
     }
@@ -81,7 +82,7 @@ fn run(jobs: &Receiver<Job>, shared: &Shared) {
                     *shared.returning.bytes().entry(device).or_default() += bytes;
                     deleted.push(Deleted { file, device, bytes });
                 });
-                shared.threads[shared.owner(log)].mailbox.order(Order::ChoreDone { log, done });
+                shared.threads[shared.owner(log)].mailbox.order(Order::TaskDone { log, done });
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,

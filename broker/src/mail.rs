@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crossbeam_queue::{ArrayQueue, SegQueue};
 use ringmq_reactor::{File, Waker};
 use ringmq_remoting::Head;
-use ringmq_store::{ChoreDone, Extent, LogId, QueueId, Refusal};
+use ringmq_store::{AppendError, Extent, LogId, QueueId, TaskDone};
 use tokio::sync::oneshot;
 
 use crate::catalog::Place;
@@ -57,7 +57,7 @@ pub(crate) enum Waiter {
     /// Someone who needs only to hear of success.
     Done(Caller),
     Loan(Box<Loan>),
-    Control(oneshot::Sender<Result<(), Refusal>>),
+    Control(oneshot::Sender<Result<(), AppendError>>),
 }
 
 /// Each takes its share of the parcel's bytes and extents, in order.
@@ -116,15 +116,15 @@ pub(crate) enum Order {
         connection: ConnectionId,
         refusal: Option<Rejection>,
     },
-    ChoreDone {
+    TaskDone {
         log: LogId,
-        done: ChoreDone<File>,
+        done: TaskDone<File>,
     },
     Run(Box<dyn FnOnce(&mut Worker) + Send>),
     /// Take no new request, and answer once those in flight are answered.
     Drain(oneshot::Sender<()>),
     /// Sync every log, answer, and end the thread.
-    Close(oneshot::Sender<Result<(), Refusal>>),
+    Close(oneshot::Sender<Result<(), AppendError>>),
 }
 
 pub(crate) struct Mailbox {

@@ -6,7 +6,7 @@ use ringmq_remoting::code::response;
 use ringmq_remoting::name::NameError;
 use ringmq_remoting::send::SendRefusal;
 use ringmq_remoting::{Excerpt, FieldError, FrameWriter, Head};
-use ringmq_store::{DamagedFrames, Refusal};
+use ringmq_store::{AppendError, DamagedFrames};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Rejection {
@@ -155,19 +155,19 @@ impl From<&DamagedFrames> for Rejection {
     }
 }
 
-impl From<Refusal> for Rejection {
-    fn from(refusal: Refusal) -> Self {
+impl From<AppendError> for Rejection {
+    fn from(refusal: AppendError) -> Self {
         let code = match refusal {
-            Refusal::TooLarge { .. } => response::MESSAGE_ILLEGAL,
+            AppendError::TooLarge { .. } => response::MESSAGE_ILLEGAL,
             // Every client tries another broker on this code.
-            Refusal::NoSpace(_) | Refusal::Failed(_) | Refusal::Barred(_) => {
+            AppendError::NoSpace(_) | AppendError::Failed(_) | AppendError::Fenced(_) => {
                 response::SERVICE_NOT_AVAILABLE
             }
-            Refusal::Damaged(_) => response::SYSTEM_ERROR,
+            AppendError::Damaged(_) => response::SYSTEM_ERROR,
         };
         let cause = match refusal {
-            Refusal::NoSpace(_) => Cause::NoSpace,
-            Refusal::Failed(_) => Cause::DiskFailed,
+            AppendError::NoSpace(_) => Cause::NoSpace,
+            AppendError::Failed(_) => Cause::DiskFailed,
             _ => Cause::of(code),
         };
         Self { cause, ..Self::new(code, refusal) }

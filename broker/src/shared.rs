@@ -10,7 +10,7 @@ use ringmq_config::BrokerConfig;
 use ringmq_remoting::body::figures;
 use ringmq_remoting::body::replicas::{ReplicaReport, ReplicationMode};
 use ringmq_remoting::send::SendContext;
-use ringmq_store::{Hold, LogId, Now, OsDisk, Refusal};
+use ringmq_store::{AppendError, Hold, LogId, Now, OsDisk};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::catalog::{Catalog, Place};
@@ -68,7 +68,7 @@ pub(crate) struct Shared {
     pub mode: ReplicationMode,
     pub report: watch::Receiver<ReplicaReport>,
     /// Why a master refuses messages for the sake of another replica's disk.
-    pub replica_full: watch::Sender<Option<Refusal>>,
+    pub replica_full: watch::Sender<Option<AppendError>>,
     /// Of each log, for the thread that notices a hung disk.
     pub writes: BTreeMap<LogId, Writes>,
 }

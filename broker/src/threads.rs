@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use ringmq_reactor::{Ring, cpu};
-use ringmq_store::Refusal;
+use ringmq_store::AppendError;
 use tokio::sync::oneshot;
 
 use crate::chores::Chores;
@@ -96,7 +96,7 @@ impl Threads {
         }
         let mut outcome = Ok(());
         for closed in self.order_all(Order::Close) {
-            let died = || Err(Refusal::Failed("a data thread has died".into()));
+            let died = || Err(AppendError::Failed("a data thread has died".into()));
             outcome = outcome.and(closed.await.unwrap_or_else(|_| died()));
         }
         self.handles.into_iter().for_each(|handle| drop(handle.join()));

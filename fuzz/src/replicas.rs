@@ -39,7 +39,7 @@ fn write(log: &mut Log<SimDisk, ()>) {
     crate::record(b"body").encode(b"", &mut bytes);
     log.append(QUEUE, bytes.len(), (), |out| out.extend(&bytes));
     log.hold(QUEUE, Hold::Timer { due: i64::MAX }, bytes.len(), (), |out| out.extend(&bytes));
-    log.note_cursor(QUEUE, GroupId(0), 1, now());
+    log.commit_offset_at_once(QUEUE, GroupId(0), 1, now());
     log.run_blocking(now(), |(), outcome| assert!(outcome.is_ok()));
 }
 

@@ -6,11 +6,14 @@ use ringmq_fuzz::replicas::{CLASS, blank_disk, master, now, options};
 use ringmq_replication::{
     Hello, PeerRequest, PeerResponse, ReplicaState, decode, encode, message_len,
 };
-use ringmq_store::{Log, LogModel, Role, Store};
+use ringmq_store::{Log, LogDescriptor, OpenMode, Store};
 
 fn survey_of(store: Store<SimDisk, ()>) -> ReplicaState {
-    let model =
-        |log: &Log<_, _>| LogModel { id: log.id(), class: CLASS.into(), lineage: log.lineage() };
+    let model = |log: &Log<_, _>| LogDescriptor {
+        id: log.id(),
+        class: CLASS.into(),
+        epoch_history: log.epoch_history(),
+    };
     let logs = std::iter::once(&store.catalog).chain(store.logs.iter().map(|open| &open.log));
     ReplicaState { store_id: store.id, logs: logs.map(model).collect(), ..ReplicaState::default() }
 }
@@ -27,9 +30,9 @@ fn consider(peer: &ReplicaState) {
     };
     _ = own.would_restart(&adoption);
     if !own.is_ready_for(&adoption) {
-        _ = adoption.carry_out(&disk, &options(), now());
+        _ = adoption.prepare_store(&disk, &options(), now());
         // No survey, however wrong, leaves a store that cannot be opened.
-        let role = Role::Copy { logs: Vec::new() };
+        let role = OpenMode::Copy { logs: Vec::new() };
         Store::<_, ()>::open_as(&disk, &options(), &role, now()).unwrap();
     }
 }

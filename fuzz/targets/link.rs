@@ -12,8 +12,10 @@ use ringmq_fuzz::replicas::{CLASS, QUEUE, STORE_ID, blank_disk, master, now, opt
 use ringmq_remoting::body::replicas::ReplicaId;
 use ringmq_replication::wire::Message;
 use ringmq_replication::{AckPolicy, LinkOutput, LinkTimeouts, Links};
-use ringmq_store::{Adoption, DiskFile, GroupId, Lineage, Log, LogId, LogModel, Position};
-use ringmq_store::{Role, Store};
+use ringmq_store::{
+    CopyPlan, DiskFile, EpochHistory, GroupId, Log, LogDescriptor, LogId, Position,
+};
+use ringmq_store::{OpenMode, Store};
 
 const SESSION: u64 = 5;
 const PEER: ReplicaId = ReplicaId(1);
@@ -39,7 +41,7 @@ enum Step {
 static SOUND: LazyLock<[(Range<Position>, Vec<u8>); 2]> = LazyLock::new(|| {
     let (store, mut from) = (master(&blank_disk()), Position(0));
     [(); 2].map(|()| {
-        let stretch = store.logs[0].log.stretch(from, usize::MAX).unwrap().unwrap();
+        let stretch = store.logs[0].log.slice_from(from, usize::MAX).unwrap().unwrap();
         let mut bytes = vec![0; stretch.bytes.len];
         stretch.bytes.file.read(&mut bytes, 0).unwrap();
         from = stretch.segment.end;
@@ -87,7 +89,7 @@ fn bytes_of(step: Step) -> Vec<u8> {
 }
 
 fn open_copy(disk: &SimDisk) -> Log<SimDisk, ()> {
-    let role = Role::Copy { logs: vec![(LogId(1), CLASS.into())] };
+    let role = OpenMode::Copy { logs: vec![(LogId(1), CLASS.into())] };
     Store::open_as(disk, &options(), &role, now()).unwrap().logs.remove(0).log
 }
 
@@ -122,9 +124,14 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<Step>)| {
         links.add_feed((), (PEER, SESSION), Position(0), &log, now().instant);
         return converse(&mut log, links, steps);
     }
-    let logs = vec![LogModel { id: LogId(1), class: CLASS.into(), lineage: Lineage::default() }];
-    let adoption = Adoption { store_id: STORE_ID, logs, is_whole_store: true, were_lent: false };
-    adoption.carry_out(&disk, &options(), now()).unwrap();
+    let logs = vec![LogDescriptor {
+        id: LogId(1),
+        class: CLASS.into(),
+        epoch_history: EpochHistory::default(),
+    }];
+    let adoption =
+        CopyPlan { store_id: STORE_ID, logs, is_whole_store: true, tail_was_served: false };
+    adoption.prepare_store(&disk, &options(), now()).unwrap();
     let mut log = open_copy(&disk);
     log.await_confirmations(true);
     links.set_source((), (SESSION, true), Position(0), &mut log, now().instant).unwrap();

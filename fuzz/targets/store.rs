@@ -9,8 +9,8 @@ use std::sync::LazyLock;
 use crc_fast::crc32_iscsi;
 use ringmq_remoting::record::{NewRecord, Record};
 use ringmq_store::{
-    Class, Flush, GroupId, Hold, Limits, Log, NoteKey, Now, OsDisk, Position, QueueId, Store,
-    StoreError, StoreOptions, Stored, TimeBound, TimerId, Token,
+    Class, Flush, GroupId, GroupStateKey, Hold, Limits, Log, Now, OsDisk, PhysicalOffset, Position,
+    QueueId, Store, StoreError, StoreOptions, Stored, TimeBound, TimerId,
 };
 
 const SALT: u32 = 7;
@@ -35,7 +35,8 @@ fn hold(log: &mut Log<OsDisk, ()>, hold: Hold) -> Position {
     log.hold(QUEUES[0], hold, bytes.len(), (), |out| out.extend(&bytes));
     log.run_blocking(at(0), |(), outcome| {
         if let Stored::Held { record, .. } = outcome.unwrap() {
-            origin = Token::unpack(Record::parse(record).unwrap().physical_offset() as i64);
+            origin =
+                PhysicalOffset::unpack(Record::parse(record).unwrap().physical_offset() as i64);
         }
     });
     origin.unwrap().position
@@ -46,10 +47,13 @@ fn add_pending(log: &mut Log<OsDisk, ()>) {
     let [_, _, recalled] = [0, 1, 2].map(|delay| hold(log, Hold::Timer { due: MADE_AT + delay }));
     let [ended, _] = [(); 2].map(|()| hold(log, Hold::Half { claim: CLAIM, check_at: MADE_AT }));
     log.recall(QUEUES[0], TimerId { due: MADE_AT + 2, origin: recalled }, (), at(0)).unwrap();
-    log.decide(ended, &[CLAIM], false, ()).unwrap();
-    assert_eq!(log.doubts(at(0), 1, 1).len(), 1);
+    log.end_transaction(ended, &[CLAIM], false, ()).unwrap();
+    assert_eq!(log.due_check_backs(at(0), 1, 1).len(), 1);
     for (queue, value) in [(QUEUES[0], "note"), (QUEUES[1], ""), (DROPPED, "note")] {
-        log.note(NoteKey { queue, group: GroupId(0), kind: 1, number: 0 }, value.as_bytes());
+        log.set_group_state(
+            GroupStateKey { queue, group: GroupId(0), kind: 1, number: 0 },
+            value.as_bytes(),
+        );
     }
     log.drop_queue(DROPPED);
     log.remove(b"other", ());
@@ -80,7 +84,7 @@ static SOUND: LazyLock<(PathBuf, Vec<u8>, Vec<u8>)> = LazyLock::new(|| {
         let record = NewRecord { queue_id: queue.0, ..ringmq_fuzz::record(b"body") };
         record.encode(b"KEYS\x01key\x02", &mut bytes);
         log.append(queue, bytes.len(), (), |out| out.extend(&bytes));
-        log.set_cursor(queue, GroupId(0), 1, Now::read());
+        log.commit_offset(queue, GroupId(0), 1, Now::read());
         log.put(b"row", b"value", ());
         log.run_blocking(at(0), |(), outcome| assert!(outcome.is_ok()));
     }
@@ -156,9 +160,9 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u16, u8)>)| {
     _ = log.key_search("t", "key", i64::MIN, i64::MAX).run(64, 1 << 20, |_| Some(QUEUES[0]));
     _ = log.summary();
     log.visit_recent(&QUEUES.into(), 0, 32, at(0), |record, _| _ = record.outline(&mut Vec::new()));
-    for doubt in log.doubts(at(9), 1, 32) {
+    for doubt in log.due_check_backs(at(9), 1, 32) {
         _ = log.position_search(doubt.origin).map(|search| search.held());
-        _ = log.decide(doubt.origin, &[doubt.claim], true, ());
+        _ = log.end_transaction(doubt.origin, &[doubt.claim], true, ());
     }
     log.run_blocking(at(9), |(), _| {});
     let damage = Vec::from_iter(log.damage().map(|it| it.damage.position..it.end));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::ReplicaId;
-use ringmq_store::{Copies, Disk, Log, Position};
+use ringmq_store::{AckStatus, Disk, Log, Position};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum AckPolicy {
@@ -39,25 +39,25 @@ impl AckPolicy {
             Self::All { of, is_short } => {
                 let least = of.iter().map(|&replica| acked(replica).unwrap_or_default()).min();
                 let most = if *is_short { log.promised() } else { log.end() };
-                log.confirm(least.map_or(most, |least| least.min(most)), Copies::Enough);
+                log.confirm(least.map_or(most, |least| least.min(most)), AckStatus::Replicated);
             }
             Self::Quorum { in_sync, count, all, timeout } => {
                 let linked = in_sync.iter().filter_map(|&replica| acked(replica));
                 let present = linked.clone().count();
                 if present < *count {
-                    return log.confirm(log.end(), Copies::TooFew);
+                    return log.confirm(log.end(), AckStatus::TooFewReplicas);
                 }
                 let needed = if *all { present } else { *count };
                 let is_met =
                     |&at: &Position| linked.clone().filter(|&to| to >= at).count() >= needed;
                 log.confirm(
                     linked.clone().filter(is_met).max().unwrap_or_default(),
-                    Copies::Enough,
+                    AckStatus::Replicated,
                 );
                 while let Some((end, _)) =
                     log.oldest_unconfirmed().filter(|&(_, at)| at + *timeout <= now)
                 {
-                    log.confirm(end, Copies::Late);
+                    log.confirm(end, AckStatus::TimedOut);
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! What the role logic may ask of the threads that own the logs.
 
 use ringmq_remoting::body::replicas::ReplicaId;
-use ringmq_store::{GroupId, Lineage, LogId, Position, QueueId};
+use ringmq_store::{EpochHistory, GroupId, LogId, Position, QueueId};
 
 use crate::{AckPolicy, LogProgress};
 
@@ -37,7 +37,7 @@ pub trait DataPlane {
     fn progress(&self) -> impl Future<Output = Vec<LogProgress>>;
 
     /// `None` if the log's thread has stopped.
-    fn epoch_history(&self, log: LogId) -> impl Future<Output = Option<Lineage>>;
+    fn epoch_history(&self, log: LogId) -> impl Future<Output = Option<EpochHistory>>;
 
     fn is_writing(&self, log: LogId) -> impl Future<Output = bool>;
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::ReplicaId;
-use ringmq_store::{Disk, Extent, Log, Now, Position, Stretch, Trimmed};
+use ringmq_store::{Disk, Extent, Log, LogSlice, Now, Position, Trimmed};
 
 use crate::LinkTimeouts;
 use crate::wire::{LinkError, Message, Reader};
@@ -82,7 +82,7 @@ impl Feed {
                     return Err(LinkError::Breach("it acknowledged what it was not sent"));
                 }
                 Message::Cursor { queue, group, offset } => {
-                    log.raise_cursor(queue, group, offset, now);
+                    log.raise_offset(queue, group, offset, now);
                 }
                 _ => return Err(LinkError::Breach("a copy sent what only its source may")),
             }
@@ -136,8 +136,8 @@ impl Feed {
         }
         let allowance = rate.map_or(u64::MAX, |rate| self.reckon(rate, end, now));
         let limit = (self.credit - self.sent).min(STRETCH_BYTES).min(allowance);
-        let stretch = log.stretch(self.sent, limit.max(1) as usize);
-        let Some(Stretch { segment, position, bytes }) =
+        let stretch = log.slice_from(self.sent, limit.max(1) as usize);
+        let Some(LogSlice { segment, position, bytes }) =
             stretch.map_err(|Trimmed| LinkError::Trimmed)?
         else {
             return Ok(None);

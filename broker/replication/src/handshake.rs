@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use bytes::{Buf, BufMut};
 use ringmq_remoting::body::replicas::{ReplicaId, ReplicationMode};
-use ringmq_store::{Adoption, Alignment, Lineage, LogId, LogModel, Position};
+use ringmq_store::{Alignment, CopyPlan, EpochHistory, LogDescriptor, LogId, Position};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +52,7 @@ pub struct ReplicaState {
     pub epoch: u32,
     pub is_leading: bool,
     pub mode: ReplicationMode,
-    pub logs: Vec<LogModel>,
+    pub logs: Vec<LogDescriptor>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -133,15 +133,16 @@ impl Identity {
 }
 
 impl ReplicaState {
-    pub fn lineage(&self, log: LogId) -> Option<&Lineage> {
-        self.logs.iter().find(|model| model.id == log).map(|model| &model.lineage)
+    pub fn epoch_history(&self, log: LogId) -> Option<&EpochHistory> {
+        self.logs.iter().find(|model| model.id == log).map(|model| &model.epoch_history)
     }
 
     /// Why this replica cannot copy from `peer`, if so.
     pub fn check_source(&self, peer: &Self) -> Result<(), String> {
         self.identity.check_peer(&peer.identity)?;
         let address = &peer.identity.address;
-        let is_sound = |log: &LogModel| log.id.index() < LogId::COUNT && log.lineage.is_plausible();
+        let is_sound =
+            |log: &LogDescriptor| log.id.index() < LogId::COUNT && log.epoch_history.is_plausible();
         if !(peer.logs.iter().all(is_sound) && peer.logs.is_sorted_by(|a, b| a.id < b.id)) {
             return Err(format!("the survey from {address} is malformed"));
         }
@@ -179,9 +180,10 @@ impl ReplicaState {
 
     /// The log in which `slave` has frames of `epoch` or later that this master lacks.
     pub fn lost_to(&self, slave: &Self, epoch: u32) -> Option<LogId> {
-        let is_lost = |theirs: &&LogModel| {
-            let (theirs, own) = (&theirs.lineage, self.lineage(theirs.id));
-            let is_cut = theirs.alignment_with(own.unwrap_or(&Lineage::default())).cut.is_some();
+        let is_lost = |theirs: &&LogDescriptor| {
+            let (theirs, own) = (&theirs.epoch_history, self.epoch_history(theirs.id));
+            let is_cut =
+                theirs.alignment_with(own.unwrap_or(&EpochHistory::default())).cut.is_some();
             is_cut && theirs.last_epoch() >= epoch
         };
         let is_copy = slave.store_id == self.store_id;
@@ -190,23 +192,26 @@ impl ReplicaState {
 
     /// All of a master's logs, or those in which another replica is ahead. `None` if the peer
     /// has no store yet.
-    pub fn adoption_from(&self, peer: &Self, is_master: bool) -> Option<Adoption> {
-        let is_wanted = |log: &&LogModel| {
+    pub fn adoption_from(&self, peer: &Self, is_master: bool) -> Option<CopyPlan> {
+        let is_wanted = |log: &&LogDescriptor| {
             is_master
-                || log.lineage.is_ahead_of(self.lineage(log.id).unwrap_or(&Lineage::default()))
+                || log
+                    .epoch_history
+                    .is_ahead_of(self.epoch_history(log.id).unwrap_or(&EpochHistory::default()))
         };
-        Some(Adoption {
+        Some(CopyPlan {
             store_id: peer.store_id?,
             logs: peer.logs.iter().filter(is_wanted).cloned().collect(),
             is_whole_store: is_master,
-            were_lent: self.mode != ReplicationMode::Controller,
+            tail_was_served: self.mode != ReplicationMode::Controller,
         })
     }
 
     /// Whether links can be opened without the adoption being carried out.
-    pub fn is_ready_for(&self, adoption: &Adoption) -> bool {
-        let is_prefix = |model: &LogModel| {
-            let alignment = self.lineage(model.id).map(|own| own.alignment_with(&model.lineage));
+    pub fn is_ready_for(&self, adoption: &CopyPlan) -> bool {
+        let is_prefix = |model: &LogDescriptor| {
+            let alignment =
+                self.epoch_history(model.id).map(|own| own.alignment_with(&model.epoch_history));
             alignment == Some(Alignment::default())
         };
         self.store_id == Some(adoption.store_id)
@@ -215,10 +220,10 @@ impl ReplicaState {
     }
 
     /// Whether some log may be copied from its start. Ask even if it is ready for the adoption.
-    pub fn would_restart(&self, adoption: &Adoption) -> bool {
-        let restarts = |model: &LogModel| {
-            self.lineage(model.id).is_some_and(|own| {
-                let Alignment { cut, restart } = own.alignment_with(&model.lineage);
+    pub fn would_restart(&self, adoption: &CopyPlan) -> bool {
+        let restarts = |model: &LogDescriptor| {
+            self.epoch_history(model.id).is_some_and(|own| {
+                let Alignment { cut, restart } = own.alignment_with(&model.epoch_history);
                 // A cut that takes the trim of deleted segments empties the log. Under a
                 // controller they stay until it is confirmed, so only an override can do that.
                 let may_lose_trim = cut.is_some() && self.mode != ReplicationMode::Controller;
@@ -237,9 +242,9 @@ mod tests {
     use super::*;
 
     fn survey(mode: ReplicationMode, start: u64, end: u64) -> ReplicaState {
-        let epochs = vec![Epoch { number: 1, follows: Position(0), mark: 7 }];
-        let lineage = Lineage { start: Position(start), end: Position(end), epochs };
-        let logs = vec![LogModel { id: LogId::CATALOG, class: String::new(), lineage }];
+        let epochs = vec![Epoch { number: 1, follows: Position(0), fingerprint: 7 }];
+        let epoch_history = EpochHistory { start: Position(start), end: Position(end), epochs };
+        let logs = vec![LogDescriptor { id: LogId::CATALOG, class: String::new(), epoch_history }];
         ReplicaState { store_id: Some(1), mode, logs, ..ReplicaState::default() }
     }
 

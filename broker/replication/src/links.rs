@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::ReplicaId;
-use ringmq_store::{Copies, Disk, Extent, Log, LogId, Now, Position};
+use ringmq_store::{AckStatus, Disk, Extent, Log, LogId, Now, Position};
 
 use crate::AckPolicy;
 use crate::feed::Feed;
@@ -140,15 +140,15 @@ impl<K: Copy + PartialEq> Links<K> {
     }
 
     /// With fixed roles, how a repeat of a message that has been answered is to be answered now.
-    pub fn copies_of_confirmed<D: Disk, W>(&self, log: &Log<D, W>) -> Option<Copies> {
+    pub fn copies_of_confirmed<D: Disk, W>(&self, log: &Log<D, W>) -> Option<AckStatus> {
         let AckPolicy::Quorum { in_sync, count, .. } = &self.rule else {
             return None;
         };
         let linked = self.feeds.iter().filter(|(_, feed)| in_sync.contains(&feed.replica));
         Some(match linked.clone().filter(|(_, feed)| feed.acked >= log.confirmed()).count() {
-            enough if enough >= *count => Copies::Enough,
-            _ if linked.count() >= *count => Copies::Late,
-            _ => Copies::TooFew,
+            enough if enough >= *count => AckStatus::Replicated,
+            _ if linked.count() >= *count => AckStatus::TimedOut,
+            _ => AckStatus::TooFewReplicas,
         })
     }
 

@@ -118,7 +118,7 @@ impl<D: Disk> MetadataFile<D> {
         let mut standing = match value {
             None => ReplicaMetadata { id: fresh_id, ..ReplicaMetadata::default() },
             Some(value) => serde_json::from_slice(&value)
-                .map_err(|_| StoreError::DamagedStanding(file.path().to_owned()))?,
+                .map_err(|_| StoreError::DamagedReplicaMetadata(file.path().to_owned()))?,
         };
         standing.is_whole &= !standing.is_exposed;
         standing.infer_last_role();

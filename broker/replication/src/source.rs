@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use ringmq_store::{Copies, Disk, GroupId, Log, Position, QueueId};
+use ringmq_store::{AckStatus, Disk, GroupId, Log, Position, QueueId};
 
 use crate::wire::{LinkError, Message, Reader};
 
@@ -89,7 +89,7 @@ impl Source {
         if let Some(mismatch) = log.mismatch() {
             return Err(LinkError::Mismatch(mismatch));
         }
-        log.confirm(self.confirmed, Copies::Enough);
+        log.confirm(self.confirmed, AckStatus::Replicated);
         if passes_cursors && let Some(cursor) = self.next_cursor(log, now) {
             return Ok(Some(cursor));
         }
@@ -117,9 +117,9 @@ impl Source {
                 return None;
             }
             for &(queue, group, offset) in &self.cursors {
-                log.forget_own_cursor(queue, group, offset);
+                log.forget_unreplicated_offset(queue, group, offset);
             }
-            (self.cursors, *count) = (log.own_cursors(), 0);
+            (self.cursors, *count) = (log.unreplicated_offsets(), 0);
         }
         let &(queue, group, offset) = self.cursors.get(*count)?;
         (*count, *at) = (*count + 1, now);

@@ -13,8 +13,8 @@ use fastrand::Rng;
 use ringmq_remoting::body::replicas::ReplicaId;
 use ringmq_replication::wire::Message;
 use ringmq_replication::{AckPolicy, LinkError, LinkOutput, LinkTimeouts, Links};
-use ringmq_store::{Adoption, Class, DiskFile, Flush, Log, LogId, LogModel, Now, Position};
-use ringmq_store::{QueueId, Role, Store, StoreOptions};
+use ringmq_store::{Class, CopyPlan, DiskFile, Flush, Log, LogDescriptor, LogId, Now, Position};
+use ringmq_store::{OpenMode, QueueId, Store, StoreOptions};
 
 const QUEUE: QueueId = QueueId(0);
 const SESSION: u64 = 99;
@@ -34,7 +34,7 @@ struct Pair {
 }
 
 impl End {
-    fn open(role: Role, now: Now) -> Self {
+    fn open(role: OpenMode, now: Now) -> Self {
         let options = StoreOptions {
             root: "/store".into(),
             log_folders: vec!["/store/commitlog".into()],
@@ -47,11 +47,12 @@ impl End {
             fresh_id: 7,
         };
         let disk = SimDisk::new(Rng::with_seed(1));
-        if let Role::Copy { logs } = &role {
+        if let OpenMode::Copy { logs } = &role {
             let (id, class) = logs[0].clone();
-            let logs = vec![LogModel { id, class, lineage: Default::default() }];
-            let adoption = Adoption { store_id: 7, logs, is_whole_store: true, were_lent: false };
-            adoption.carry_out(&disk, &options, now).unwrap();
+            let logs = vec![LogDescriptor { id, class, epoch_history: Default::default() }];
+            let adoption =
+                CopyPlan { store_id: 7, logs, is_whole_store: true, tail_was_served: false };
+            adoption.prepare_store(&disk, &options, now).unwrap();
         }
         let mut log = Store::open_as(&disk, &options, &role, now).unwrap().logs.remove(0).log;
         log.await_confirmations(true);
@@ -86,8 +87,8 @@ impl Pair {
     /// The master waits for the slave if that `is_awaited`, and otherwise for nobody.
     fn new(is_awaited: bool) -> Self {
         let now = Now { instant: Instant::now(), unix_millis: 1_800_000_000_000 };
-        let mut master = End::open(Role::Lead { epoch: 1 }, now);
-        let mut slave = End::open(Role::Copy { logs: vec![(LogId(1), "default".into())] }, now);
+        let mut master = End::open(OpenMode::Lead { epoch: 1 }, now);
+        let mut slave = End::open(OpenMode::Copy { logs: vec![(LogId(1), "default".into())] }, now);
         let of = is_awaited.then_some(SLAVE).into_iter().collect();
         master.links.set_ack_policy(AckPolicy::All { of, is_short: false });
         master.links.add_feed((), (SLAVE, SESSION), Position(0), &master.log, now.instant);
@@ -144,7 +145,7 @@ fn a_copy_takes_more_frames_at_once_than_it_can_hide_one_by_one() {
         pair.master.log.confirm(pair.master.log.end(), Default::default());
     }
     pair.deliver(6000);
-    assert_eq!(pair.slave.log.lineage(), pair.master.log.lineage());
+    assert_eq!(pair.slave.log.epoch_history(), pair.master.log.epoch_history());
 }
 
 #[test]

@@ -11,7 +11,7 @@ use ringmq_remoting::body::{
     TopicConfigTable, perm,
 };
 use ringmq_remoting::{Command, Excerpt, name};
-use ringmq_store::{ChangedRow, LogId, Refusal};
+use ringmq_store::{AppendError, ChangedRow, LogId};
 use tracing::info;
 
 use super::{Answer, Control, Need, by_log, stopping, success};
@@ -32,7 +32,7 @@ impl Control {
             return Ok(());
         };
         // Clients retry a refused creation without end, so a certain refusal must reserve no ids.
-        let takes_writes = self.shared.with_log(LogId::CATALOG, |log, _| log.takes_notes());
+        let takes_writes = self.shared.with_log(LogId::CATALOG, |log, _| log.check_writable());
         takes_writes.await.map_err(|_| stopping())??;
         editor.reserve(&row);
         let (key, value) = row.encode();
@@ -65,7 +65,7 @@ impl Control {
 
     fn refuse_on_slave(&self) -> Result<(), Rejection> {
         let why = "this broker is a slave; topics and groups are made on its master";
-        if self.shared.is_copy { Err(Refusal::Barred(why.into()).into()) } else { Ok(()) }
+        if self.shared.is_copy { Err(AppendError::Fenced(why.into()).into()) } else { Ok(()) }
     }
 
     pub(super) fn copy_rows(&self, rows: &[ChangedRow]) {

@@ -48,7 +48,8 @@ impl Control {
         let (topics, mut found) = (self.topics_by_place(), BTreeMap::<_, BTreeSet<String>>::new());
         for log in self.janitor.message_logs() {
             let keys = self.shared.with_log(log, move |log, _| {
-                let wanted = log.cursor_keys().filter(|key| only.is_none_or(|only| only == key.1));
+                let wanted =
+                    log.committed_offset_keys().filter(|key| only.is_none_or(|only| only == key.1));
                 Vec::from_iter(wanted)
             });
             for (queue, group) in keys.await.map_err(|_| stopping())? {

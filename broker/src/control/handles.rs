@@ -4,7 +4,7 @@ use ringmq_remoting::code::response;
 use ringmq_remoting::pop::BatchAcks;
 use ringmq_remoting::recall::RecallHandle;
 use ringmq_remoting::{Command, body};
-use ringmq_store::{QueueId, TimerId, Token};
+use ringmq_store::{PhysicalOffset, QueueId, TimerId};
 
 use super::{Answer, Control, success};
 use crate::catalog::Place;
@@ -25,8 +25,8 @@ impl Control {
         let name: &str = request.required("topic")?;
         let topic = catalog.topic(name).ok_or_else(|| Rejection::no_topic(name))?;
         let handle: RecallHandle = request.required("recallHandle").map_err(cannot_recall)?;
-        let place = |token: Token| Place { log: token.log, queue: QueueId(handle.queue) };
-        let token = Token::unpack(handle.token as i64).filter(|&token| {
+        let place = |token: PhysicalOffset| Place { log: token.log, queue: QueueId(handle.queue) };
+        let token = PhysicalOffset::unpack(handle.token as i64).filter(|&token| {
             handle.broker_name == config.broker_name && topic.places.contains(&place(token))
         });
         let token =

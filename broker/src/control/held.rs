@@ -7,7 +7,7 @@ use ringmq_remoting::body::progress::HeldCount;
 use ringmq_remoting::code::response;
 use ringmq_remoting::properties::{self, ORIGIN_MESSAGE_ID, UNIQ_KEY};
 use ringmq_remoting::{Command, Record, body};
-use ringmq_store::{HeldMessage, HeldScan, LogId, SearchError, Token};
+use ringmq_store::{HeldMessage, HeldScan, LogId, PhysicalOffset, SearchError};
 
 use super::{Answer, Control, by_log, success};
 use crate::catalog::Place;
@@ -19,7 +19,7 @@ const MAX_READS: usize = 100_000;
 
 #[derive(Clone)]
 enum Wanted {
-    Origin(Option<Token>),
+    Origin(Option<PhysicalOffset>),
     /// A unique key, or the offset id of the message that a retry is of.
     Id(String),
 }
@@ -41,7 +41,7 @@ fn find(scan: &HeldScan<File>, log: LogId, wanted: &Wanted) -> Result<Outcome, S
     let mut candidates = Vec::<HeldMessage>::new();
     scan.run(|held| {
         let may_match = match wanted {
-            Wanted::Origin(token) => *token == Some(Token { log, position: held.origin }),
+            Wanted::Origin(token) => *token == Some(PhysicalOffset { log, position: held.origin }),
             Wanted::Id(_) => candidates.len() <= MAX_READS,
         };
         candidates.extend(may_match.then_some(held));
@@ -116,7 +116,7 @@ impl Control {
         let topic = self.named_topic(request)?;
         let wanted = match request.get("id") {
             Some(id) => Wanted::Id(id.into()),
-            None => Wanted::Origin(Token::unpack(request.required("offset")?)),
+            None => Wanted::Origin(PhysicalOffset::unpack(request.required("offset")?)),
         };
         let mut failure = Rejection::new(response::QUERY_NOT_FOUND, "no such message is held");
         for (log, places) in by_log(&topic.places) {

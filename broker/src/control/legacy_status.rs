@@ -51,8 +51,9 @@ impl Control {
     async fn log_bounds(&self) -> (u64, u64) {
         let (mut starts, mut ends) = (0, 0);
         for log in self.janitor.message_logs() {
-            if let Ok(lineage) = self.shared.with_log(log, |log, _| log.lineage()).await {
-                (starts, ends) = (starts + lineage.start.0, ends + lineage.end.0);
+            if let Ok(epoch_history) = self.shared.with_log(log, |log, _| log.epoch_history()).await
+            {
+                (starts, ends) = (starts + epoch_history.start.0, ends + epoch_history.end.0);
             }
         }
         (starts, ends)

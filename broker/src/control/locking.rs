@@ -33,11 +33,11 @@ impl Control {
         let store = |(log, places): (_, Vec<Place>)| {
             let (holder, noted) = (client_id.clone(), places.clone());
             let stored = self.write(log, move |log, _, waiter| {
-                log.takes_notes()?;
+                log.check_writable()?;
                 for place in noted {
-                    log.note(Note::Lock.key(place.queue, group, 0), holder.as_bytes());
+                    log.set_group_state(Note::Lock.key(place.queue, group, 0), holder.as_bytes());
                 }
-                log.after_notes(waiter);
+                log.after_metadata(waiter);
                 Ok(())
             });
             (places, stored)
@@ -76,7 +76,7 @@ impl Control {
     /// Nobody waits for it: a lock that a crash brings back only expires again.
     fn erase_lock(&self, group: GroupId, place: Place) {
         let key = Note::Lock.key(place.queue, group, 0);
-        drop(self.shared.with_log(place.log, move |log, _| log.note(key, &[])));
+        drop(self.shared.with_log(place.log, move |log, _| log.set_group_state(key, &[])));
         self.publish_locking(group);
     }
 

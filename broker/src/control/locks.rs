@@ -41,7 +41,7 @@ impl Locks {
     pub(crate) fn recover<'a>(logs: impl Iterator<Item = &'a Log>, now: Instant) -> Self {
         let mut locks = Self::default();
         for log in logs {
-            for (key, holder) in log.notes().filter(|(key, _)| Note::Lock.is(key)) {
+            for (key, holder) in log.group_states().filter(|(key, _)| Note::Lock.is(key)) {
                 let place = Place { log: log.id(), queue: key.queue };
                 let holder = String::from_utf8_lossy(holder);
                 locks.lock(key.group, place, &holder, now);

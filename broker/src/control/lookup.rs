@@ -7,7 +7,7 @@ use ringmq_access::{Actions, Identity};
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::limits::MAX_FRAME_BYTES;
 use ringmq_remoting::{Command, Record};
-use ringmq_store::{KeySearch, LogId, Now, PositionSearch, QueueId, SearchError, Token};
+use ringmq_store::{KeySearch, LogId, Now, PhysicalOffset, PositionSearch, QueueId, SearchError};
 
 use super::{Answer, Control, stopping, success};
 use crate::rejection::Rejection;
@@ -128,7 +128,8 @@ impl Control {
     async fn record_at(&self, offset: i64, may_be_held: bool) -> Result<Vec<u8>, Rejection> {
         let not_found =
             || Rejection::system(format!("can not find message by the offset, {offset}"));
-        let Token { log, position } = Token::unpack(offset).ok_or_else(not_found)?;
+        let PhysicalOffset { log, position } =
+            PhysicalOffset::unpack(offset).ok_or_else(not_found)?;
         // A forged token may name a log that does not exist.
         self.shared.with_log(log, |_, _| ()).await.map_err(|_| not_found())?;
         let _permit = self.lookups.acquire().await;

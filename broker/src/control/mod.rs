@@ -63,7 +63,7 @@ use ringmq_remoting::body::replicas::ReplicaReport;
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::limits::MAX_FRAME_BYTES;
 use ringmq_remoting::{Command, Head, Language};
-use ringmq_store::{ChangedRow, LogId, Now, Refusal};
+use ringmq_store::{AppendError, ChangedRow, LogId, Now};
 use tokio::sync::{Mutex, Notify, Semaphore, mpsc, oneshot, watch};
 use tokio::task::spawn_local;
 
@@ -102,7 +102,7 @@ pub(crate) enum Event {
     },
     /// A connection that has made requests here has closed.
     Closed(Peer),
-    LogFailed(Refusal),
+    LogFailed(AppendError),
     /// The connection sends nothing until these bytes have been read from the disk and verified.
     Evicted {
         thread: usize,
@@ -333,7 +333,7 @@ impl Control {
 
     async fn await_notes(&self, log: LogId) -> Result<(), Rejection> {
         self.write(log, |log, _, waiter| {
-            log.after_notes(waiter);
+            log.after_metadata(waiter);
             Ok(())
         })
         .await

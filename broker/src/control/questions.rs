@@ -2,7 +2,7 @@
 
 use ringmq_http::{Health, Question, Scan};
 use ringmq_remoting::name;
-use ringmq_store::Refusal;
+use ringmq_store::AppendError;
 
 use super::Control;
 use crate::rejection::{Cause, Rejection};
@@ -29,16 +29,16 @@ impl Control {
         }
         match self.refusal().await {
             None => Health::Fit,
-            Some(Refusal::Failed(why)) => Health::Failed(why.to_string()),
+            Some(AppendError::Failed(why)) => Health::Failed(why.to_string()),
             Some(why) => Health::Refusing(why.to_string()),
         }
     }
 
     /// Why sends are refused, to any log.
-    pub(super) async fn refusal(&self) -> Option<Refusal> {
+    pub(super) async fn refusal(&self) -> Option<AppendError> {
         let mut refusal = self.janitor.refusal();
         for log in self.janitor.message_logs() {
-            let trouble = self.shared.with_log(log, |log, _| log.trouble().cloned());
+            let trouble = self.shared.with_log(log, |log, _| log.write_error().cloned());
             refusal = refusal.or(trouble.await.ok().flatten());
         }
         refusal

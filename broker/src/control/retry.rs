@@ -123,9 +123,9 @@ impl Control {
         }
         // After the copy, so that a crash in between repeats the letter and does not lose it.
         let mark = self.write(letters.log, move |log, now, waiter| {
-            log.takes_notes()?;
+            log.check_writable()?;
             resent.add(offset, log, now);
-            log.after_notes(waiter);
+            log.after_metadata(waiter);
             Ok(())
         });
         mark.await.map(|()| success(request).with("isSent", true))

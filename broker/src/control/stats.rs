@@ -6,7 +6,7 @@ use ringmq_access::{Identity, Kind};
 use ringmq_remoting::body::stats::{ConsumeOffsets, ConsumeStats, QueueStats, TopicStats};
 use ringmq_remoting::body::{self, MessageQueue, QueueTable, TopicList};
 use ringmq_remoting::{Command, Excerpt, name};
-use ringmq_store::{Candidate, Limits, Token};
+use ringmq_store::{Candidate, Limits, PhysicalOffset};
 use serde::Serialize;
 use serde_json::json;
 
@@ -223,7 +223,7 @@ impl Control {
             let read = self.shared.with_log(place.log, move |log, now| {
                 let (limits, mut found) = (Limits { messages: 1, bytes: 0, scanned }, Vec::new());
                 let note = |it: Candidate<'_, _>| {
-                    let token = Token { log: place.log, position: it.position() };
+                    let token = PhysicalOffset { log: place.log, position: it.position() };
                     found.push((token.pack(), it.extent().len, it.tag_hash()));
                     Ok(Some(false))
                 };

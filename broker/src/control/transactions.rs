@@ -10,7 +10,7 @@ use ringmq_remoting::body::TopicConfig;
 use ringmq_remoting::code::request;
 use ringmq_remoting::properties::{self, *};
 use ringmq_remoting::{Codec, Command, Excerpt, FrameWriter, Head, name, record};
-use ringmq_store::{Doubt, Extent, LogId};
+use ringmq_store::{CheckBack, Extent, LogId};
 use tokio::task::spawn_blocking;
 use tracing::{error, warn};
 
@@ -39,7 +39,7 @@ impl Control {
     /// For a user to whom some topics are closed. The request itself need not name one.
     pub(super) async fn end_transaction(&self, who: &Identity<'_>, request: &Command) -> Answer {
         if let Some(verdict) = Verdict::parse(&request.fields())? {
-            let ringmq_store::Token { log, position } = verdict.token;
+            let ringmq_store::PhysicalOffset { log, position } = verdict.token;
             let queue = self.shared.with_log(log, move |log, _| log.transaction_queue(position));
             let place =
                 Place { log, queue: queue.await.ok().flatten().ok_or_else(Verdict::not_open)? };
@@ -57,10 +57,13 @@ impl Control {
         loop {
             let mut pause = IDLE_PAUSE.min(interval);
             for &log in &logs {
-                let doubts = self.shared.with_log(log, move |log, now| match log.takes_notes() {
-                    Ok(()) => log.doubts(now, interval.as_millis() as i64, CHECKS_AT_ONCE),
-                    Err(_) => Vec::new(),
-                });
+                let doubts =
+                    self.shared.with_log(log, move |log, now| match log.check_writable() {
+                        Ok(()) => {
+                            log.due_check_backs(now, interval.as_millis() as i64, CHECKS_AT_ONCE)
+                        }
+                        Err(_) => Vec::new(),
+                    });
                 let mut doubts = doubts.await.unwrap_or_default();
                 if doubts.len() == CHECKS_AT_ONCE {
                     pause = pause.min(BUSY_PAUSE);
@@ -69,7 +72,7 @@ impl Control {
                     continue;
                 }
                 let is_hopeless =
-                    |doubt: &mut Doubt<File>| doubt.checks > self.live().transaction_check_max;
+                    |doubt: &mut CheckBack<File>| doubt.checks > self.live().transaction_check_max;
                 let hopeless: Vec<_> = doubts.extract_if(.., is_hopeless).collect();
                 self.ask_producers(log, doubts).await;
                 for doubt in hopeless {
@@ -82,7 +85,7 @@ impl Control {
         }
     }
 
-    async fn ask_producers(&self, log: LogId, doubts: Vec<Doubt<File>>) {
+    async fn ask_producers(&self, log: LogId, doubts: Vec<CheckBack<File>>) {
         let broker_name = self.shared.config.broker_name.clone();
         let prepare = move || {
             let (mut questions, mut unreadable) = (Vec::new(), Vec::new());
@@ -108,8 +111,8 @@ impl Control {
     }
 
     /// The message is first copied to where an operator can see it, and only then rolled back.
-    async fn give_up(&self, log: LogId, doubt: Doubt<File>) -> Result<(), Rejection> {
-        let Doubt { origin, claim, checks, message, .. } = doubt;
+    async fn give_up(&self, log: LogId, doubt: CheckBack<File>) -> Result<(), Rejection> {
+        let CheckBack { origin, claim, checks, message, .. } = doubt;
         // A read that fails leaves it open, to be tried again at its next check.
         let read = spawn_blocking(move || message.read()).await.map_err(|_| stopping())?;
         let mut bytes = read.map_err(Rejection::system)?.unwrap_or_default();
@@ -145,8 +148,8 @@ impl Control {
         self.transactions_given_up.set(self.transactions_given_up.get() + 1);
         // If a decision has come meanwhile, it stands.
         let roll_back = move |log: &mut crate::shared::Log, _, waiter| {
-            log.decide(origin, &[claim], false, waiter).or_else(|waiter| {
-                log.after_notes(waiter);
+            log.end_transaction(origin, &[claim], false, waiter).or_else(|waiter| {
+                log.after_metadata(waiter);
                 Ok(())
             })
         };
@@ -155,7 +158,7 @@ impl Control {
 }
 
 /// `outline` comes as the whole record, whose body is then sent from where it lies.
-fn question(doubt: Doubt<File>, mut outline: Vec<u8>, broker_name: &str) -> Option<Question> {
+fn question(doubt: CheckBack<File>, mut outline: Vec<u8>, broker_name: &str) -> Option<Question> {
     let (extent, mut frame) = (doubt.record?, Vec::new());
     let body = record::body_range(&outline)?;
     outline.drain(body.clone());

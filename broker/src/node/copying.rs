@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::{Change, Condition, Copier, ReplicationMode};
 use ringmq_replication::{DataPlane, Link, LinkEnd, LogProgress, PeerRequest, ReplicaState};
-use ringmq_store::{Adoption, StoreError};
+use ringmq_store::{CopyPlan, StoreError};
 use tokio::time::sleep;
 use tracing::info;
 
@@ -23,7 +23,7 @@ const ORPHANED_AFTER: Duration = Duration::from_millis(1500);
 /// Why an attempt to copy has ended.
 pub(super) enum Break {
     /// The store must first be closed for this.
-    Adopt(Adoption),
+    Adopt(CopyPlan),
     Problem(String),
     Store(StoreError),
 }
@@ -81,7 +81,7 @@ impl Node {
     }
 
     /// Copies from the master for good, unless the store must first be closed.
-    pub(super) async fn follow(self: &Rc<Self>) -> Result<Adoption, StoreError> {
+    pub(super) async fn follow(self: &Rc<Self>) -> Result<CopyPlan, StoreError> {
         self.refuse_writes("this broker is a slave; send to its master".into());
         self.feel(Condition::Fit);
         // After a handover the routes keep this address until they have the new master's.
@@ -199,7 +199,7 @@ impl Node {
         Some(roster.members.remove(&roster.master)?.ha_address)
     }
 
-    pub(super) fn check_classes(&self, adoption: &Adoption) -> Result<(), String> {
+    pub(super) fn check_classes(&self, adoption: &CopyPlan) -> Result<(), String> {
         let mut classes = adoption.logs.iter().map(|log| &log.class).filter(|c| !c.is_empty());
         match classes.find(|class| self.config().class_named(class).is_none()) {
             Some(class) => Err(format!(
@@ -216,7 +216,7 @@ impl Node {
         own: &ReplicaState,
         peer: &ReplicaState,
         address: &str,
-        adoption: Adoption,
+        adoption: CopyPlan,
     ) -> Result<(), Break> {
         if !own.is_ready_for(&adoption) {
             if own.would_restart(&adoption) {
@@ -227,7 +227,7 @@ impl Node {
         }
         self.source.set(Some(peer.identity.id));
         for log in adoption.logs.iter().map(|log| log.id) {
-            let (from, session) = (own.lineage(log).expect("it is ready").end, random());
+            let (from, session) = (own.epoch_history(log).expect("it is ready").end, random());
             let request = PeerRequest::Copy { term: peer.term, log, from, session };
             let (stream, _) = self.call(address, request).await?;
             let end = LinkEnd::Copies { is_from_master: adoption.is_whole_store };
@@ -242,14 +242,18 @@ impl Node {
         &self,
         view: &View,
         peer: &ReplicaState,
-        adoption: &Adoption,
+        adoption: &CopyPlan,
         is_catching_up: bool,
     ) -> Result<(), String> {
         let (address, mut reported_at) = (&peer.identity.address, Instant::now());
         loop {
             sleep(if is_catching_up { WATCH_BEHIND } else { WATCH_LEVEL }).await;
             let goal = |log: &LogProgress| {
-                adoption.logs.iter().find(|model| model.id == log.id).map(|model| model.lineage.end)
+                adoption
+                    .logs
+                    .iter()
+                    .find(|model| model.id == log.id)
+                    .map(|model| model.epoch_history.end)
             };
             let mut logs = view.data.progress().await;
             self.tell_room(&logs);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ringmq_client::Registrar;
 use ringmq_replication::{AckPolicy, DataPlane, Link, LinkEnd, LogProgress, Offsets};
-use ringmq_store::{Lineage, LogId, Refusal};
+use ringmq_store::{AppendError, EpochHistory, LogId};
 use ringmq_tls::Stream;
 use tokio::sync::oneshot;
 
@@ -65,8 +65,8 @@ impl DataPlane for DataThreads {
         async { asked.await.into_iter().flatten().collect() }
     }
 
-    fn epoch_history(&self, log: LogId) -> impl Future<Output = Option<Lineage>> {
-        let asked = self.0.with_log(log, |log, _| log.lineage());
+    fn epoch_history(&self, log: LogId) -> impl Future<Output = Option<EpochHistory>> {
+        let asked = self.0.with_log(log, |log, _| log.epoch_history());
         async { asked.await.ok() }
     }
 
@@ -80,12 +80,12 @@ impl DataPlane for DataThreads {
     }
 
     fn set_fence(&self, reason: Option<String>) -> impl Future {
-        let fence = reason.map(|reason| Refusal::Barred(reason.into()));
-        self.on_threads(move |worker| worker.set_bar(fence.as_ref()))
+        let fence = reason.map(|reason| AppendError::Fenced(reason.into()));
+        self.on_threads(move |worker| worker.set_fence(fence.as_ref()))
     }
 
     fn set_replica_full(&self, reason: Option<String>) {
-        self.0.replica_full.send_replace(reason.map(|reason| Refusal::NoSpace(reason.into())));
+        self.0.replica_full.send_replace(reason.map(|reason| AppendError::NoSpace(reason.into())));
     }
 
     fn withhold_reads(&self, withholds: bool) -> impl Future {
@@ -109,7 +109,7 @@ impl DataPlane for DataThreads {
     }
 
     fn leave_group(&self, reason: String) -> impl Future {
-        self.on_threads(|worker| worker.leave_group(Refusal::Barred(reason.into())))
+        self.on_threads(|worker| worker.leave_group(AppendError::Fenced(reason.into())))
     }
 
     fn hand_off_clients(&self) -> impl Future {
@@ -127,9 +127,9 @@ impl DataPlane for DataThreads {
 
     fn flush_offsets(&self, log: LogId) -> impl Future {
         let started = self.0.with_log(log, |log, now| {
-            let (sender, stored) = oneshot::channel::<Result<(), Refusal>>();
-            if log.hasten_cursors(now) {
-                log.after_notes(Waiter::Control(sender));
+            let (sender, stored) = oneshot::channel::<Result<(), AppendError>>();
+            if log.flush_offsets(now) {
+                log.after_metadata(Waiter::Control(sender));
             }
             stored
         });
@@ -137,13 +137,13 @@ impl DataPlane for DataThreads {
     }
 
     fn local_offsets(&self, log: LogId) -> impl Future<Output = Offsets> {
-        let asked = self.0.with_log(log, |log, _| log.own_cursors());
+        let asked = self.0.with_log(log, |log, _| log.unreplicated_offsets());
         async { asked.await.unwrap_or_default() }
     }
 
     fn raise_offsets(&self, log: LogId, offsets: Offsets) {
         drop(self.0.with_log(log, move |log, now| {
-            offsets.into_iter().for_each(|(q, group, to)| log.raise_cursor(q, group, to, now));
+            offsets.into_iter().for_each(|(q, group, to)| log.raise_offset(q, group, to, now));
         }));
     }
 }

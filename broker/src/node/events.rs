@@ -1,8 +1,8 @@
 //! What the data threads and retention tell the node.
 
 use ringmq_remoting::body::replicas::Room;
-use ringmq_store::retention::{Marks, Volume};
-use ringmq_store::{Refusal, Space};
+use ringmq_store::retention::{DiskThresholds, Volume};
+use ringmq_store::{AppendError, Space};
 
 use super::data_plane::Client;
 
@@ -22,11 +22,15 @@ pub(crate) enum Notice {
 pub(crate) struct Storage {
     /// Of the disks. A limit such as `maxStoreBytes` is the same on every replica, and left out.
     pub room: Room,
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<AppendError>,
 }
 
 impl Storage {
-    pub(crate) fn of(marks: Marks, volumes: &[Volume], refusal: Option<Refusal>) -> Self {
+    pub(crate) fn of(
+        marks: DiskThresholds,
+        volumes: &[Volume],
+        refusal: Option<AppendError>,
+    ) -> Self {
         let room = volumes.iter().map(|volume| room_on(marks, volume)).max().unwrap_or_default();
         Self { room, refusal }
     }
@@ -34,12 +38,12 @@ impl Storage {
 
 /// A disk is exhausted once three quarters of what was free at its full mark have gone. It has ample
 /// room if a master that had stopped would resume, and would go on with a fifth less free.
-fn room_on(marks: Marks, volume: &Volume) -> Room {
+fn room_on(marks: DiskThresholds, volume: &Volume) -> Room {
     let Space { used, available } = volume.space;
     let would_refuse = |free: u64, was_full| {
         let total = used.saturating_add(available);
         let space = Space { used: total.saturating_sub(free), available: free };
-        marks.refusal(&Volume { space, was_full, ..volume.clone() }).is_some()
+        marks.full_reason(&Volume { space, was_full, ..volume.clone() }).is_some()
     };
     match volume.was_full {
         true if would_refuse(available.saturating_mul(4), false) => Room::Exhausted,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::{Condition, Copier, ReplicaId, ReplicationMode};
 use ringmq_replication::{AckPolicy, DataPlane, InSync, LogProgress};
-use ringmq_store::{Position, Refusal, StoreError};
+use ringmq_store::{AppendError, Position, StoreError};
 use tokio::time::timeout;
 use tracing::{info, warn};
 
@@ -123,7 +123,7 @@ impl Node {
             self.log_changes(&verdict.replicas);
             let is_alone = verdict.replicas.is_empty() && in_sync.is_none() && is_due;
             let failure = self.storage.borrow().refusal.clone();
-            let failure = failure.filter(|it| matches!(it, Refusal::Failed(_)));
+            let failure = failure.filter(|it| matches!(it, AppendError::Failed(_)));
             let refusal = refusal.or(failure.map(|failure| failure.to_string()));
             self.report.send_modify(|report| {
                 (report.refusal, report.replicas) = (refusal, verdict.replicas);

@@ -30,7 +30,7 @@ use ringmq_client::Role as RouteRole;
 use ringmq_config::{BrokerConfig, BrokerRole, FlushDiskType};
 use ringmq_remoting::body::replicas::{ReplicaId, ReplicaReport, ReplicationMode, Roster};
 use ringmq_replication::{Assignment, Identity, MetadataFile, ReplicaMetadata};
-use ringmq_store::{OsDisk, Role, StoreError};
+use ringmq_store::{OpenMode, OsDisk, StoreError};
 use ringmq_tuning::Plan;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{JoinHandle, spawn_local};
@@ -212,7 +212,7 @@ impl Node {
     async fn do_duty(self: &Rc<Self>) -> Result<(), StopError> {
         let (mut news, duty) = (self.news.subscribe(), self.duty());
         let role = role_for(&duty);
-        let leads = if let Role::Lead { epoch } = role { Some(epoch) } else { None };
+        let leads = if let OpenMode::Lead { epoch } = role { Some(epoch) } else { None };
         if self.view().is_none_or(|view| view.leads != leads) {
             self.await_disk().await;
             return self.change_term(&role_for(&self.duty()), None).await;
@@ -239,7 +239,7 @@ impl Node {
         match adoption {
             Some(adoption) => {
                 let logs = adoption.logs.iter().map(|log| (log.id, log.class.clone())).collect();
-                self.change_term(&Role::Copy { logs }, Some(&adoption)).await
+                self.change_term(&OpenMode::Copy { logs }, Some(&adoption)).await
             }
             None => {
                 self.stop_copying().await;
@@ -388,9 +388,9 @@ impl Node {
     }
 }
 
-fn role_for(duty: &Assignment) -> Role {
+fn role_for(duty: &Assignment) -> OpenMode {
     match *duty {
-        Assignment::Lead { epoch } => Role::Lead { epoch },
-        _ => Role::Copy { logs: Vec::new() },
+        Assignment::Lead { epoch } => OpenMode::Lead { epoch },
+        _ => OpenMode::Copy { logs: Vec::new() },
     }
 }

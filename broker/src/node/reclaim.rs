@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ringmq_remoting::body::replicas::{Condition, Member, ReplicaId, ReplicationMode};
 use ringmq_replication::{ReplicaMetadata, ReplicaState};
-use ringmq_store::{Adoption, StoreError};
+use ringmq_store::{CopyPlan, StoreError};
 use tokio::time::sleep;
 use tracing::info;
 
@@ -21,7 +21,7 @@ impl Node {
     pub(super) async fn reclaim(
         self: &Rc<Self>,
         from: &[ReplicaId],
-    ) -> Result<Option<Adoption>, StoreError> {
+    ) -> Result<Option<CopyPlan>, StoreError> {
         self.feel(Condition::Fit);
         self.refuse_until_fetched("the other replicas");
         let explain = async {
@@ -45,7 +45,7 @@ impl Node {
         ));
     }
 
-    async fn ask_each(&self, peers: &[ReplicaId]) -> Result<Option<Adoption>, StoreError> {
+    async fn ask_each(&self, peers: &[ReplicaId]) -> Result<Option<CopyPlan>, StoreError> {
         let mut answered = 0;
         for &id in peers {
             while let Some((peer, is_needed)) = self.peer_to_ask(id) {

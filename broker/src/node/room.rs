@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ringmq_remoting::body::replicas::{ReplicaId, Room};
 use ringmq_replication::LogProgress;
-use ringmq_store::Refusal;
+use ringmq_store::AppendError;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 use tracing::warn;
@@ -50,7 +50,7 @@ impl Node {
         if *self.storage.borrow() == storage {
             return;
         }
-        let refusal = storage.refusal.as_ref().map(Refusal::to_string);
+        let refusal = storage.refusal.as_ref().map(AppendError::to_string);
         self.report.send_modify(|report| report.store_refusal = refusal);
         self.storage.replace(storage);
         self.linked.notify_one();

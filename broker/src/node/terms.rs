@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use ringmq_remoting::body::replicas::Condition;
 use ringmq_replication::{DataPlane, ReplicaState};
-use ringmq_store::{Adoption, LogId, LogModel, Now, OsDisk, Refusal, Role, StoreError};
+use ringmq_store::{
+    AppendError, CopyPlan, LogDescriptor, LogId, Now, OpenMode, OsDisk, StoreError,
+};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
@@ -39,8 +41,8 @@ fn is_out_of_space(error: &StartError) -> bool {
         StartError::Store(StoreError::Io { cause, .. }) => {
             matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
         }
-        StartError::Store(StoreError::Refused { refusal, .. }) => {
-            matches!(refusal, Refusal::NoSpace(_))
+        StartError::Store(StoreError::Append { cause: refusal, .. }) => {
+            matches!(refusal, AppendError::NoSpace(_))
         }
         _ => false,
     }
@@ -48,12 +50,12 @@ fn is_out_of_space(error: &StartError) -> bool {
 
 impl Node {
     /// It blocks while the store recovers. Clients are held until they are admitted.
-    pub(super) fn begin_term(&self, role: &Role) -> Result<(), StartError> {
+    pub(super) fn begin_term(&self, role: &OpenMode) -> Result<(), StartError> {
         let config = self.config();
         let store = Store::open_as(&OsDisk::ReadWrite, &self.premises.options, role, Now::read())?;
         let all = || store.logs.iter().map(|open| &open.log).chain([&store.catalog]);
         let leads = all().filter(|log| !log.is_copy()).map(|log| log.epoch()).max();
-        let stored_epoch = all().map(|log| log.lineage().last_epoch()).max().unwrap_or(0);
+        let stored_epoch = all().map(|log| log.epoch_history().last_epoch()).max().unwrap_or(0);
         let is_exposed = !self.syncs_every_write();
         self.record(|standing| {
             standing.epoch = standing.epoch.max(stored_epoch).max(leads.unwrap_or(0));
@@ -102,8 +104,8 @@ impl Node {
 
     pub(super) async fn change_term(
         self: &Rc<Self>,
-        role: &Role,
-        adoption: Option<&Adoption>,
+        role: &OpenMode,
+        adoption: Option<&CopyPlan>,
     ) -> Result<(), StopError> {
         self.report_change_of_role();
         self.clients.hold();
@@ -122,7 +124,7 @@ impl Node {
         if let Some(term) = self.term.take() {
             match term.end(true).await {
                 // All that was acknowledged is synced by then.
-                Err(StopError::Unsynced(Refusal::NoSpace(why))) => {
+                Err(StopError::Unsynced(AppendError::NoSpace(why))) => {
                     warn!("closed the store without its last offsets: {why}")
                 }
                 ended => ended?,
@@ -144,10 +146,10 @@ impl Node {
     }
 
     /// It blocks, and can be repeated after an error.
-    fn reopen(&self, role: &Role, adoption: Option<&Adoption>) -> Result<(), StartError> {
+    fn reopen(&self, role: &OpenMode, adoption: Option<&CopyPlan>) -> Result<(), StartError> {
         if let Some(adoption) = adoption {
             let files =
-                adoption.carry_out(&OsDisk::ReadWrite, &self.premises.options, Now::read())?;
+                adoption.prepare_store(&OsDisk::ReadWrite, &self.premises.options, Now::read())?;
             self.report.send_modify(|report| {
                 report.set_aside.extend(files.iter().map(|path| path.display().to_string()));
                 report.set_aside.drain(..report.set_aside.len().saturating_sub(LISTED_SET_ASIDE));
@@ -178,8 +180,8 @@ impl Node {
         let ask = |(id, _): &(LogId, _)| view.data.epoch_history(*id);
         let asked: Vec<_> = view.logs.iter().map(ask).collect();
         let mut logs = Vec::new();
-        for ((id, class), lineage) in view.logs.iter().cloned().zip(asked) {
-            logs.push(LogModel { id, class, lineage: lineage.await? });
+        for ((id, class), epoch_history) in view.logs.iter().cloned().zip(asked) {
+            logs.push(LogDescriptor { id, class, epoch_history: epoch_history.await? });
         }
         Some(ReplicaState {
             identity: self.identity(),

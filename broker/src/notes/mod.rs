@@ -3,7 +3,7 @@
 pub(crate) mod resent;
 pub(crate) mod skips;
 
-use ringmq_store::{GroupId, NoteKey, QueueId};
+use ringmq_store::{GroupId, GroupStateKey, QueueId};
 
 use crate::shared::Log;
 
@@ -28,8 +28,8 @@ pub(crate) enum Note {
 }
 
 impl Note {
-    pub(crate) fn key(self, queue: QueueId, group: GroupId, number: u64) -> NoteKey {
-        NoteKey { queue, group, kind: self as u8, number }
+    pub(crate) fn key(self, queue: QueueId, group: GroupId, number: u64) -> GroupStateKey {
+        GroupStateKey { queue, group, kind: self as u8, number }
     }
 
     /// As it is stored, which is a moment after it was given.
@@ -41,10 +41,10 @@ impl Note {
         number: u64,
     ) -> Option<&[u8]> {
         let key = self.key(queue, group, number);
-        log.notes_in(key..=key).next().map(|(_, value)| value)
+        log.group_states_in(key..=key).next().map(|(_, value)| value)
     }
 
-    pub(crate) fn is(self, key: &NoteKey) -> bool {
+    pub(crate) fn is(self, key: &GroupStateKey) -> bool {
         key.kind == self as u8
     }
 }

@@ -29,9 +29,10 @@ fn locate(offset: u64) -> (u64, u64) {
 impl Resent {
     pub(crate) fn read(log: &Log, queue: QueueId, group: GroupId) -> Self {
         let key = |number| Note::Resent.key(queue, group, number);
-        let notes = log.notes_in(key(0)..=key(u64::MAX));
+        let notes = log.group_states_in(key(0)..=key(u64::MAX));
         let words = notes.filter_map(|(key, value)| Some((key.number, read_offset(value)?)));
-        let first_waiting = log.cursor(queue, group).unwrap_or(0).max(log.bounds(queue).min);
+        let first_waiting =
+            log.committed_offset(queue, group).unwrap_or(0).max(log.bounds(queue).min);
         Self { queue, group, first_waiting, words: words.collect() }
     }
 
@@ -78,12 +79,12 @@ impl Resent {
             self.first_waiting += 1;
         }
         if offset > self.first_waiting {
-            log.note(Note::Resent.key(queue, group, start), &word.to_le_bytes());
+            log.set_group_state(Note::Resent.key(queue, group, start), &word.to_le_bytes());
         }
         // The offset goes before the notes that it replaces, so that a crash forgets no letter.
-        log.note_cursor(queue, group, self.first_waiting, now);
+        log.commit_offset_at_once(queue, group, self.first_waiting, now);
         for &start in self.words.keys().filter(|&&it| it + BITS <= self.first_waiting) {
-            log.note(Note::Resent.key(queue, group, start), &[]);
+            log.set_group_state(Note::Resent.key(queue, group, start), &[]);
         }
     }
 }

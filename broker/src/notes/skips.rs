@@ -73,9 +73,9 @@ impl Coverage {
 /// Call it before a group's offset is set to one that the group has not read its way to.
 pub(crate) fn note_move(log: &mut Log, queue: QueueId, group: GroupId, to: u64) {
     let before = Coverage::read(log, queue, group);
-    let after = before.moved(log.cursor(queue, group), to, log.bounds(queue).min);
-    if after != before && log.takes_notes().is_ok() {
-        log.note(Note::Coverage.key(queue, group, 0), &after.encode());
+    let after = before.moved(log.committed_offset(queue, group), to, log.bounds(queue).min);
+    if after != before && log.check_writable().is_ok() {
+        log.set_group_state(Note::Coverage.key(queue, group, 0), &after.encode());
     }
 }
 
@@ -90,7 +90,7 @@ pub(crate) fn note_start(
     commit: u64,
 ) {
     let start = pulled_from.unwrap_or(commit).min(commit);
-    let is_news = match log.cursor(queue, group) {
+    let is_news = match log.committed_offset(queue, group) {
         // A tool that carries offsets over from another broker pulls nothing.
         None => pulled_from.is_some(),
         Some(_) => start < Coverage::read(log, queue, group).start,

@@ -6,14 +6,14 @@ use ringmq_remoting::properties::{self, TIMER_OUT_MS, UNIQ_KEY};
 use ringmq_remoting::recall::RecallHandle;
 use ringmq_remoting::send::{SendContext, SendResponse};
 use ringmq_remoting::{Head, OffsetId, Record, name};
-use ringmq_store::{Copies, Hold, QueueId};
+use ringmq_store::{AckStatus, Hold, QueueId};
 
 /// The code for a send that is stored.
-pub(super) fn code_for(copies: Copies) -> i32 {
+pub(super) fn code_for(copies: AckStatus) -> i32 {
     match copies {
-        Copies::Enough => response::SUCCESS,
-        Copies::Late => response::FLUSH_SLAVE_TIMEOUT,
-        Copies::TooFew => response::SLAVE_NOT_AVAILABLE,
+        AckStatus::Replicated => response::SUCCESS,
+        AckStatus::TimedOut => response::FLUSH_SLAVE_TIMEOUT,
+        AckStatus::TooFewReplicas => response::SLAVE_NOT_AVAILABLE,
     }
 }
 
@@ -27,7 +27,7 @@ pub(super) struct Placed {
     offset: u64,
     /// Its time, if it can be recalled.
     due: Option<std::num::NonZeroI64>,
-    pub copies: Copies,
+    pub copies: AckStatus,
 }
 
 impl Placed {
@@ -35,7 +35,7 @@ impl Placed {
         record: &Record<'_>,
         queue: QueueId,
         hold: Option<Hold>,
-        copies: Copies,
+        copies: AckStatus,
     ) -> Self {
         let is_recallable = || {
             properties::get(record.properties(), TIMER_OUT_MS).is_some()

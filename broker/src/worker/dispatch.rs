@@ -2,7 +2,7 @@
 
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::{Command, Frame, FrameWriter, body};
-use ringmq_store::Refusal;
+use ringmq_store::AppendError;
 
 use super::budget::{Charge, PoolId};
 use super::intake::Stall;
@@ -140,7 +140,7 @@ impl Worker {
             code if is_send(code) && self.shared.is_copy => Err(self
                 .bar
                 .clone()
-                .unwrap_or(Refusal::Barred("this broker is a slave".into()))
+                .unwrap_or(AppendError::Fenced("this broker is a slave".into()))
                 .into()),
             // They outlast this thread, so the node serves them.
             request::PROMOTE | request::HAND_OVER if len <= MAX_ORDER_BYTES => {

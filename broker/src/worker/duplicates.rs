@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use ringmq_remoting::properties::{self, UNIQ_KEY};
 use ringmq_remoting::{Record, record};
-use ringmq_store::{Copies, Hold, Now, Refusal, Stored};
+use ringmq_store::{AckStatus, AppendError, Hold, Now, Stored};
 
 use super::Worker;
 use super::answer::{Echo, Placed};
@@ -69,7 +69,7 @@ pub(super) struct Duplicates {
     waiting: Vec<Waiting>,
     /// Something has happened that may answer one of those.
     has_news: bool,
-    refusal: Option<Refusal>,
+    refusal: Option<AppendError>,
     pub sweep_at: Option<Instant>,
 }
 
@@ -110,7 +110,7 @@ impl Duplicates {
                 && record.sys_flag() & record::sys_flag::TRANSACTION_MASK == 0;
             let place = topic.places.get(record.queue_id() as usize);
             if let Some(place) = place.filter(|_| record.store_timestamp() >= since && !has_fired) {
-                let placed = Placed::of(&record, place.queue, hold, Copies::Enough);
+                let placed = Placed::of(&record, place.queue, hold, AckStatus::Replicated);
                 found.insert((record.store_timestamp(), self.key(&record)), placed);
             }
             if found.len() > limit {
@@ -136,8 +136,8 @@ impl Duplicates {
     pub(super) fn settle(
         &mut self,
         claimed: &Claimed,
-        outcome: Result<Stored<'_>, Refusal>,
-        copies: Copies,
+        outcome: Result<Stored<'_>, AppendError>,
+        copies: AckStatus,
     ) {
         let window = self.windows.get_mut(&claimed.window).expect("pending keys keep it");
         self.has_news = true;

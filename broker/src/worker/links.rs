@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use ringmq_remoting::body::replicas::{ReplicaId, ReplicationMode};
 use ringmq_replication::{AckPolicy, LinkError, LinkOutput, LogProgress};
-use ringmq_store::{LogId, Position, Refusal};
+use ringmq_store::{AppendError, LogId, Position};
 
 use super::{ConnectionId, Worker};
 use crate::control::Event;
@@ -75,7 +75,7 @@ impl Worker {
             let (log, links) = self.logs.at(place);
             if let Some(refusal) = &self.has_left_group {
                 let remark = format!("{refusal}; this write may or may not be kept");
-                log.abandon_unconfirmed(&Refusal::Barred(remark.into()));
+                log.abandon_unconfirmed(&AppendError::Fenced(remark.into()));
             }
             if log.id() == LogId::CATALOG && log.is_copy() {
                 let rows = log.take_changed_rows();
@@ -108,9 +108,9 @@ impl Worker {
         self.logs.each().for_each(|(_, links)| links.set_ack_policy(rule.clone()));
     }
 
-    pub(crate) fn set_bar(&mut self, bar: Option<&Refusal>) {
+    pub(crate) fn set_fence(&mut self, bar: Option<&AppendError>) {
         self.bar = self.has_left_group.as_ref().or(bar).cloned();
-        self.logs.each().for_each(|(log, _)| log.set_bar(self.bar.clone()));
+        self.logs.each().for_each(|(log, _)| log.set_fence(self.bar.clone()));
     }
 
     pub(crate) fn withhold_reads(&mut self, withholds: bool) {
@@ -141,9 +141,9 @@ impl Worker {
     }
 
     /// The role is over: nothing more is copied, or acknowledged.
-    pub(crate) fn leave_group(&mut self, refusal: Refusal) {
+    pub(crate) fn leave_group(&mut self, refusal: AppendError) {
         self.has_left_group = Some(refusal);
-        self.set_bar(None);
+        self.set_fence(None);
         self.set_ack_policy(&AckPolicy::None);
         self.stop_copying();
         let feeds: Vec<_> = self.logs.each().flat_map(|(_, links)| links.feeds()).collect();

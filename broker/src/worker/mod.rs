@@ -58,7 +58,7 @@ pub(crate) use query::Query;
 use ringmq_config::Tuning;
 use ringmq_reactor::{Completion, File, Ring};
 use ringmq_remoting::Decoder;
-use ringmq_store::{Extent, LogId, Now, Refusal};
+use ringmq_store::{AppendError, Extent, LogId, Now};
 use tokio::sync::oneshot;
 
 use crate::catalog::Catalog;
@@ -90,7 +90,7 @@ enum Stage {
     Parted,
     Draining { until: Instant, done: oneshot::Sender<()> },
     Drained,
-    Closing { until: Instant, done: oneshot::Sender<Result<(), Refusal>> },
+    Closing { until: Instant, done: oneshot::Sender<Result<(), AppendError>> },
 }
 
 pub(crate) struct Worker {
@@ -109,9 +109,9 @@ pub(crate) struct Worker {
     /// New connections go to the node.
     diverts: bool,
     /// Why those who wait for replicas are refused, once the role is over.
-    has_left_group: Option<Refusal>,
+    has_left_group: Option<AppendError>,
     /// What the logs were last barred with.
-    bar: Option<Refusal>,
+    bar: Option<AppendError>,
     parting: parting::Parting,
     acceptor: accept::Acceptor,
     gate: gate::Gate,
@@ -316,7 +316,7 @@ impl Worker {
                 self.post.connections.push(connection, Pushed { frame, stored: None });
             }
             Order::Resume { connection, refusal } => self.resume_after_catalog(connection, refusal),
-            Order::ChoreDone { log, done } => self.logs.get(log).chore_done(done, self.now),
+            Order::TaskDone { log, done } => self.logs.get(log).task_done(done, self.now),
             Order::Run(action) => action(self),
             Order::Drain(done) => {
                 self.stage = Stage::Draining { until: self.now.instant + DRAIN_PATIENCE, done };
@@ -333,7 +333,7 @@ impl Worker {
     }
 
     /// Moves a stop along. Returns its outcome once the thread may end.
-    fn advance_stop(&mut self) -> Option<Result<(), Refusal>> {
+    fn advance_stop(&mut self) -> Option<Result<(), AppendError>> {
         match &self.stage {
             Stage::Draining { until, .. }
                 if *until <= self.now.instant || self.post.connections.are_settled() =>

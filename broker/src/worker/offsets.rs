@@ -24,7 +24,7 @@ impl Resets {
     }
 
     pub(super) fn recover(&mut self, log: &Log) {
-        for (key, value) in log.notes().filter(|(key, _)| Note::Reset.is(key)) {
+        for (key, value) in log.group_states().filter(|(key, _)| Note::Reset.is(key)) {
             let place = Place { log: log.id(), queue: key.queue };
             self.0.extend(read_offset(value).map(|offset| ((place, key.group), offset)));
         }
@@ -38,7 +38,9 @@ impl Worker {
         group: GroupId,
     ) -> Result<(), Rejection> {
         let log = self.logs.get(place.log);
-        if log.cursor_count() >= MAX_CURSORS && log.cursor(place.queue, group).is_none() {
+        if log.committed_offset_count() >= MAX_CURSORS
+            && log.committed_offset(place.queue, group).is_none()
+        {
             let remark =
                 format!("a log keeps at most {MAX_CURSORS} offsets; use fewer groups or queues");
             return Err(Rejection::system(remark));
@@ -59,7 +61,7 @@ impl Worker {
         self.room_for_cursor(place, group)?;
         self.forget_pops(place, group, Some(offset).filter(|_| !is_pulling));
         let log = self.logs.get(place.log);
-        let before = log.cursor(place.queue, group);
+        let before = log.committed_offset(place.queue, group);
         if before.is_none_or(|before| before > offset) {
             let start = self.traffic.reader((place, group)).and_then(|it| it.started_at);
             skips::note_start(log, place.queue, group, start, offset);
@@ -68,7 +70,7 @@ impl Worker {
             self.traffic.progress((place, group), self.now);
         }
         // After a failure it still counts until the restart, but is not promised.
-        log.set_cursor(place.queue, group, offset, self.now);
+        log.commit_offset(place.queue, group, offset, self.now);
         log.failure().map_or(Ok(()), |failure| Err(failure.clone().into()))
     }
 
@@ -76,7 +78,7 @@ impl Worker {
     /// says only how far it has got.
     pub(super) fn watch_start(&mut self, place: Place, group: GroupId, offset: i64) {
         let (offset, stored) =
-            (offset.max(0) as u64, self.logs.get(place.log).cursor(place.queue, group));
+            (offset.max(0) as u64, self.logs.get(place.log).committed_offset(place.queue, group));
         if stored.is_none_or(|stored| stored > offset) && self.resets.get(place, group).is_none() {
             self.traffic.start((place, group), offset, self.now);
         }
@@ -89,7 +91,7 @@ impl Worker {
             return None;
         }
         let offset = self.resets.0.remove(&(place, group))?;
-        self.logs.get(place.log).note(Note::Reset.key(place.queue, group, 0), &[]);
+        self.logs.get(place.log).set_group_state(Note::Reset.key(place.queue, group, 0), &[]);
         Some(offset)
     }
 
@@ -102,14 +104,14 @@ impl Worker {
     ) -> Result<(), Rejection> {
         self.room_for_cursor(place, group)?;
         let log = self.logs.get(place.log);
-        log.takes_notes()?;
+        log.check_writable()?;
         skips::note_move(log, place.queue, group, offset);
-        log.note_cursor(place.queue, group, offset, self.now);
-        log.note(Note::Reset.key(place.queue, group, 0), &offset.to_le_bytes());
+        log.commit_offset_at_once(place.queue, group, offset, self.now);
+        log.set_group_state(Note::Reset.key(place.queue, group, 0), &offset.to_le_bytes());
         self.resets.0.insert((place, group), offset);
         self.traffic.restart((place, group), offset, self.now);
         self.restart_pops(place, group, offset);
-        self.logs.get(place.log).after_notes(waiter);
+        self.logs.get(place.log).after_metadata(waiter);
         self.wake_parked(place);
         Ok(())
     }

@@ -52,7 +52,7 @@ impl Worker {
         let reader = group.and_then(|group| self.traffic.reader((place, group)));
         let log = self.logs.get(place.log);
         let bounds = log.bounds(place.queue);
-        let offset = group.and_then(|group| log.cursor(place.queue, group));
+        let offset = group.and_then(|group| log.committed_offset(place.queue, group));
         let within = |offset: u64| offset.clamp(bounds.min, bounds.next);
         let resent = group.map_or(0, |it| Resent::read(log, place.queue, it).count_out_of_turn());
         let mut stored = |offset: Option<u64>| match offset.filter(|_| !without_index) {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use ringmq_remoting::body::perm;
 use ringmq_remoting::send::{SendPlan, SendRequest};
 use ringmq_remoting::{Fields, Frame, Head, name, properties};
-use ringmq_store::{Hold, Token};
+use ringmq_store::{Hold, PhysicalOffset};
 
 use super::budget::{Charge, PoolId};
 use super::dispatch::Setback;
@@ -41,7 +41,7 @@ pub(crate) struct Special {
 /// A producer's commit or rollback.
 #[derive(Clone, Copy)]
 pub(crate) struct Verdict {
-    pub token: Token,
+    pub token: PhysicalOffset,
     claims: [u64; 2],
     commits: bool,
 }
@@ -56,8 +56,8 @@ impl Verdict {
     pub(crate) fn parse(fields: &Fields<'_>) -> Result<Option<Self>, Rejection> {
         use ringmq_remoting::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
         let group: &str = fields.required("producerGroup")?;
-        let token =
-            Token::unpack(fields.required("commitLogOffset")?).ok_or_else(Self::not_open)?;
+        let token = PhysicalOffset::unpack(fields.required("commitLogOffset")?)
+            .ok_or_else(Self::not_open)?;
         let commits = match fields.required("commitOrRollback")? {
             TRANSACTION_COMMIT => true,
             TRANSACTION_ROLLBACK => false,
@@ -71,7 +71,7 @@ impl Verdict {
     }
 
     pub(crate) fn carry_out(self, log: &mut Log, waiter: Waiter) -> Result<(), Rejection> {
-        log.decide(self.token.position, &self.claims, self.commits, waiter)
+        log.end_transaction(self.token.position, &self.claims, self.commits, waiter)
             .map_err(|_| Self::not_open())
     }
 
@@ -206,7 +206,7 @@ impl Worker {
     /// On the thread of its log.
     pub(super) fn store_special(&mut self, mut special: Special) {
         // Even a repeat is refused, since its first may be on no other replica.
-        if let Some(bar) = self.logs.get(special.place.log).bar().cloned() {
+        if let Some(bar) = self.logs.get(special.place.log).fence().cloned() {
             return self.post.reject(special.caller, &bar.into());
         }
         if let Some(Hold::Timer { due }) = special.hold

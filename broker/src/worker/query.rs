@@ -230,7 +230,7 @@ impl Worker {
         match *ask {
             Ask::Commit { .. } => false,
             Ask::Cursor { group: Some(group), .. } if !self.shared.is_copy => {
-                self.logs.get(place.log).cursor(place.queue, group).is_none()
+                self.logs.get(place.log).committed_offset(place.queue, group).is_none()
             }
             _ => true,
         }
@@ -278,7 +278,7 @@ impl Worker {
         let bounds = log.bounds(queue);
         Ok(match ask {
             Ask::Cursor { group, has_default } => {
-                let offset = match group.and_then(|group| log.cursor(queue, group)) {
+                let offset = match group.and_then(|group| log.committed_offset(queue, group)) {
                     None if *has_default => self.default_start(place)?,
                     stored => stored,
                 };

@@ -67,7 +67,7 @@ impl Worker {
             return Ok(None);
         };
         let log = self.logs.get(place.log);
-        let (stored, bounds) = (log.cursor(place.queue, group), log.bounds(place.queue));
+        let (stored, bounds) = (log.committed_offset(place.queue, group), log.bounds(place.queue));
         let start = if stored.is_some() { stored } else { self.default_start(place)? };
         if let Some(start) = start.map(|start| start.max(bounds.min)).filter(|&it| it < offset) {
             return Ok(Some(start));

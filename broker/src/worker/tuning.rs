@@ -22,7 +22,7 @@ fn for_logs(tuning: &Tuning, shared: &Shared) -> ringmq_store::Tuning {
         frame_bytes: tuning.group_commit_bytes,
         commit_wait: tuning.group_commit_wait,
         write_back_bytes: tuning.write_back_bytes,
-        warms_segments: tuning.warms_segments,
+        pre_zeroes_segments: tuning.warms_segments,
         cached_bytes,
         cold_after_bytes: tuning.drops_cold_pages.then_some(recent_bytes),
         bypasses_cache: shared.config.write_mode == WriteMode::Direct,

@@ -9,30 +9,33 @@ use tracing::warn;
 use crate::manifest::Manifest;
 use crate::recovery::recover;
 use crate::store::{Layout, tool_options};
-use crate::{Alignment, Disk, Lineage, Log, LogId, Now, Role, StoreError, StoreOptions, cut};
+use crate::{
+    Alignment, Disk, EpochHistory, Log, LogId, Now, OpenMode, StoreError, StoreOptions, cut,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct LogModel {
+pub struct LogDescriptor {
     pub id: LogId,
     /// Empty for log 0.
     pub class: String,
-    pub lineage: Lineage,
+    #[serde(rename = "lineage")]
+    pub epoch_history: EpochHistory,
 }
 
 /// What a store is to become a copy of.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Adoption {
+pub struct CopyPlan {
     pub store_id: u64,
-    pub logs: Vec<LogModel>,
+    pub logs: Vec<LogDescriptor>,
     /// Other logs are set aside, rather than left as they are.
     pub is_whole_store: bool,
     /// Consumers may have been sent what is cut.
-    pub were_lent: bool,
+    pub tail_was_served: bool,
 }
 
-impl Adoption {
+impl CopyPlan {
     /// Returns the files that tails have been set aside in. It blocks, and can be repeated.
-    pub fn carry_out<D: Disk>(
+    pub fn prepare_store<D: Disk>(
         &self,
         disk: &D,
         options: &StoreOptions,
@@ -47,10 +50,11 @@ impl Adoption {
         manifest.label(disk, root)?;
         layout.place(LogId::CATALOG)?;
         self.logs.iter().try_for_each(|model| layout.place(model.id))?;
-        let (nothing, mut set_aside) = (Lineage::default(), Vec::new());
+        let (nothing, mut set_aside) = (EpochHistory::default(), Vec::new());
         // Log 0 goes last, since it lists the others.
         for &id in layout.logs.keys().rev() {
-            let model = self.logs.iter().find(|model| model.id == id).map(|model| &model.lineage);
+            let model =
+                self.logs.iter().find(|model| model.id == id).map(|model| &model.epoch_history);
             let Some(model) = model.or(self.is_whole_store.then_some(&nothing)) else {
                 continue;
             };
@@ -58,11 +62,11 @@ impl Adoption {
             log_options.index_keys &= options.index_keys;
             let home = layout.home(id, log_options)?;
             let mut log = recover(&home)?;
-            let own = log.state.lineage(&log.segments);
+            let own = log.state.epoch_history(&log.segments);
             let cut = own.alignment_with(model).cut;
             if let Some(at) = cut {
                 let millis = now.unix_millis.unsigned_abs();
-                let files = cut::begin(&home, log, at, self.were_lent, millis)?;
+                let files = cut::begin(&home, log, at, self.tail_was_served, millis)?;
                 log = recover(&home)?;
                 if !files.is_empty() {
                     let bytes = own.end - at;
@@ -72,11 +76,11 @@ impl Adoption {
                 }
                 set_aside.extend(files);
             }
-            let left = log.state.lineage(&log.segments);
+            let left = log.state.epoch_history(&log.segments);
             if cut.is_some() {
                 // Its checkpoint went with the tail.
-                let role = Role::Copy { logs: Vec::new() };
-                Log::<D, ()>::new(Arc::clone(&home), log, &role).close_blocking(now)?;
+                let mode = OpenMode::Copy { logs: Vec::new() };
+                Log::<D, ()>::new(Arc::clone(&home), log, &mode).close_blocking(now)?;
             }
             if let Alignment { restart: Some(start), .. } = left.alignment_with(model) {
                 if left.start < left.end {

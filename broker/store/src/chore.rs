@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tracing::{error, info};
 
 use crate::disk::discard;
-use crate::fetch::{Copies, Wanted, fetch};
+use crate::fetch::{HeldCopies, Wanted, fetch};
 use crate::home::Home;
 use crate::index::{Checkpoint, IndexFile, Timer};
 use crate::log::{Examination, Examined};
@@ -19,7 +19,7 @@ use crate::{Advice, Disk, DiskFile, Position, QueueId, StoreError, TimerId};
 
 /// Chores of one lane must run in order. A slow lane must not hold up another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum TaskPool {
     /// Appends may be waiting for it.
     Allocate,
     Index,
@@ -34,10 +34,10 @@ pub enum Lane {
     /// Advises the page cache.
     Cache,
     /// Writes zeros over the next segments.
-    Warm,
+    PreZero,
 }
 
-impl Lane {
+impl TaskPool {
     pub const ALL: [Self; 8] = [
         Self::Allocate,
         Self::Index,
@@ -46,16 +46,29 @@ impl Lane {
         Self::Fetch,
         Self::Gather,
         Self::Cache,
-        Self::Warm,
+        Self::PreZero,
     ];
+
+    pub fn thread_name(self) -> &'static str {
+        match self {
+            Self::Allocate => "allocate",
+            Self::Index => "index",
+            Self::Rebuild => "rebuild",
+            Self::Delete => "delete",
+            Self::Fetch => "fetch",
+            Self::Gather => "gather",
+            Self::Cache => "cache",
+            Self::PreZero => "warm",
+        }
+    }
 }
 
-pub struct Chore<D: Disk> {
+pub struct Task<D: Disk> {
     pub(crate) home: Arc<Home<D>>,
-    pub(crate) task: Task<D::File>,
+    pub(crate) task: TaskKind<D::File>,
 }
 
-pub(crate) enum Task<F> {
+pub(crate) enum TaskKind<F> {
     CreateSegment {
         start: Position,
         len: u64,
@@ -90,7 +103,7 @@ pub(crate) struct Source<F> {
 }
 
 /// To be given back to the log that asked for the chore.
-pub struct ChoreDone<F>(pub(crate) Done<F>);
+pub struct TaskDone<F>(pub(crate) Done<F>);
 
 pub(crate) enum Done<F> {
     Segment(Result<Segment<F>, StoreError>),
@@ -100,7 +113,7 @@ pub(crate) enum Done<F> {
     Floors(Result<Vec<(QueueId, u64)>, StoreError>),
     Rebuilt(Option<Rebuilt<F>>),
     Deleted(Result<(), StoreError>),
-    Fetched(Copies),
+    Fetched(HeldCopies),
     Gathered(Gathered),
     Examined(Examined),
     Weighed { index: Position, bytes: Option<u32> },
@@ -113,43 +126,46 @@ pub(crate) struct Rebuilt<F> {
     pub floors: Vec<(QueueId, u64)>,
 }
 
-impl<D: Disk> Chore<D> {
-    pub fn lane(&self) -> Lane {
+impl<D: Disk> Task<D> {
+    pub fn pool(&self) -> TaskPool {
         match self.task {
-            Task::CreateSegment { .. } => Lane::Allocate,
-            Task::Warm(..) => Lane::Warm,
-            Task::Advise(_) => Lane::Cache,
-            Task::WriteIndex(_) => Lane::Index,
-            Task::FindFloors(_) | Task::RebuildIndex(_) | Task::Weigh { .. } | Task::Examine(_) => {
-                Lane::Rebuild
-            }
-            Task::Delete { .. } => Lane::Delete,
-            Task::Fetch { .. } => Lane::Fetch,
-            Task::Gather(..) => Lane::Gather,
+            TaskKind::CreateSegment { .. } => TaskPool::Allocate,
+            TaskKind::Warm(..) => TaskPool::PreZero,
+            TaskKind::Advise(_) => TaskPool::Cache,
+            TaskKind::WriteIndex(_) => TaskPool::Index,
+            TaskKind::FindFloors(_)
+            | TaskKind::RebuildIndex(_)
+            | TaskKind::Weigh { .. }
+            | TaskKind::Examine(_) => TaskPool::Rebuild,
+            TaskKind::Delete { .. } => TaskPool::Delete,
+            TaskKind::Fetch { .. } => TaskPool::Fetch,
+            TaskKind::Gather(..) => TaskPool::Gather,
         }
     }
 
     /// Does the work. Deleted files go to `bury`: closing one frees its blocks,
     /// which is slow, so the caller should outlast every reader that holds it.
-    pub fn run(self, mut bury: impl FnMut(Arc<D::File>)) -> ChoreDone<D::File> {
+    pub fn run(self, mut bury: impl FnMut(Arc<D::File>)) -> TaskDone<D::File> {
         let home = &*self.home;
-        ChoreDone(match self.task {
-            Task::CreateSegment { start, len } => Done::Segment(Segment::create(home, start, len)),
-            Task::Warm(file, range) => Done::Warmed(write_zeros(&*file, range)),
-            Task::Advise(pieces) => {
+        TaskDone(match self.task {
+            TaskKind::CreateSegment { start, len } => {
+                Done::Segment(Segment::create(home, start, len))
+            }
+            TaskKind::Warm(file, range) => Done::Warmed(write_zeros(&*file, range)),
+            TaskKind::Advise(pieces) => {
                 pieces.into_iter().for_each(|(file, advice, range)| file.advise(advice, range));
                 Done::Advised
             }
-            Task::WriteIndex(checkpoint) => Done::Index(checkpoint.write(home)),
-            Task::FindFloors(source) => Done::Floors(source.floors(home)),
-            Task::RebuildIndex(source) => Done::Rebuilt(
+            TaskKind::WriteIndex(checkpoint) => Done::Index(checkpoint.write(home)),
+            TaskKind::FindFloors(source) => Done::Floors(source.floors(home)),
+            TaskKind::RebuildIndex(source) => Done::Rebuilt(
                 source
                     .rebuild(home)
                     .inspect(|new| info!("rebuilt {:?}", home.index_path(new.index.header.start)))
                     .inspect_err(|cause| error!("cannot rebuild an index: {cause}"))
                     .ok(),
             ),
-            Task::Delete { segment, indexes } => {
+            TaskKind::Delete { segment, indexes } => {
                 // The segment first: one without an index would cost a full replay.
                 let index_paths = indexes.iter().map(|index| home.index_path(index.header.start));
                 let mut paths = std::iter::once(segment.path(home)).chain(index_paths);
@@ -158,9 +174,9 @@ impl<D: Disk> Chore<D> {
                 indexes.into_iter().for_each(|index| bury(index.file));
                 Done::Deleted(deleted)
             }
-            Task::Fetch { wanted, moves } => Done::Fetched(fetch(home, &wanted, moves)),
-            Task::Examine(examination) => Done::Examined(examination.run()),
-            Task::Weigh { index, dropped } => {
+            TaskKind::Fetch { wanted, moves } => Done::Fetched(fetch(home, &wanted, moves)),
+            TaskKind::Examine(examination) => Done::Examined(examination.run()),
+            TaskKind::Weigh { index, dropped } => {
                 let mut bytes = 0_u32;
                 let read = index.timers_after(TimerId::MIN, |timer| {
                     if !dropped.contains(&timer.queue) {
@@ -170,7 +186,7 @@ impl<D: Disk> Chore<D> {
                 });
                 Done::Weighed { index: index.header.start, bytes: read.ok().map(|()| bytes) }
             }
-            Task::Gather(gathering, source) => {
+            TaskKind::Gather(gathering, source) => {
                 Done::Gathered(gathering.run(|start| source.timers(home, start)))
             }
         })

@@ -38,12 +38,12 @@ pub(crate) fn copy<F: DiskFile>(from: &F, range: Range<u64>, to: &F) -> std::io:
 }
 
 /// Announces a cut, which the next recovery carries out. Returns the files that will hold the
-/// tail. If its pages `were_lent` to consumers' sockets, they are not overwritten.
+/// tail. If its pages `tail_was_served` to consumers' sockets, they are not overwritten.
 pub(crate) fn begin<D: Disk>(
     home: &Home<D>,
     log: Recovered<D::File>,
     at: Position,
-    were_lent: bool,
+    tail_was_served: bool,
     unix_millis: u64,
 ) -> Result<Vec<PathBuf>, StoreError> {
     let mut paths = Vec::new();
@@ -58,7 +58,7 @@ pub(crate) fn begin<D: Disk>(
             paths.push(path);
         }
     }
-    let is_replaced = were_lent && !paths.is_empty();
+    let is_replaced = tail_was_served && !paths.is_empty();
     let whole = log.segments.iter().filter(|segment| segment.start >= at);
     paths.extend(whole.map(|segment| path_for(home, segment.start..segment.end, unix_millis)));
     Marker::Cut { at, unix_millis }.set(home)?;

@@ -83,9 +83,9 @@ pub enum StoreError {
         "{0:?} is damaged; delete it, and the broker rejoins its group as a new replica, in the \
          role that its configuration gives it"
     )]
-    DamagedStanding(PathBuf),
-    #[error("log {log} cannot be written: {refusal}")]
-    Refused { log: LogId, refusal: crate::Refusal },
+    DamagedReplicaMetadata(PathBuf),
+    #[error("log {log} cannot be written: {cause}")]
+    Append { log: LogId, cause: crate::AppendError },
 }
 
 fn remedy(cause: &io::Error) -> &'static str {

@@ -9,7 +9,7 @@ use crate::format::Salt;
 use crate::format::held::{self, ENVELOPE_BYTES, Item};
 use crate::home::Home;
 use crate::segment::Segment;
-use crate::{DiskFile, Hold, Position, QueueId, TimerId, Token};
+use crate::{DiskFile, Hold, PhysicalOffset, Position, QueueId, TimerId};
 
 pub(crate) struct Wanted<F> {
     /// `None` if a repair found it missing.
@@ -29,14 +29,18 @@ pub(crate) enum Failure {
 }
 
 #[derive(Default)]
-pub(crate) struct Copies {
+pub(crate) struct HeldCopies {
     pub bytes: Vec<u8>,
     /// For each that was wanted, its place in `bytes`.
     pub places: Vec<Result<Range<usize>, Failure>>,
 }
 
 /// Whole items if they are to be moved, and otherwise their records, which name their origins.
-pub(crate) fn fetch<D, F: DiskFile>(home: &Home<D>, wanted: &[Wanted<F>], moved: bool) -> Copies {
+pub(crate) fn fetch<D, F: DiskFile>(
+    home: &Home<D>,
+    wanted: &[Wanted<F>],
+    moved: bool,
+) -> HeldCopies {
     let mut bytes = vec![0; wanted.iter().map(|wanted| wanted.size).sum()];
     let (mut places, mut start) = (Vec::with_capacity(wanted.len()), 0);
     let is_adjacent = |a: &Wanted<F>, b: &Wanted<F>| {
@@ -58,7 +62,7 @@ pub(crate) fn fetch<D, F: DiskFile>(home: &Home<D>, wanted: &[Wanted<F>], moved:
             places.push(match wanted.verify(item, home.salt, !moved) {
                 Ok(Some(_)) if moved => Ok(start..start + wanted.size),
                 Ok(Some(position)) => {
-                    let token = Token { log: home.id, position }.pack();
+                    let token = PhysicalOffset { log: home.id, position }.pack();
                     record::set_prepared_offset(&mut item[ENVELOPE_BYTES..], token);
                     Ok(start + ENVELOPE_BYTES..start + wanted.size)
                 }
@@ -72,7 +76,7 @@ pub(crate) fn fetch<D, F: DiskFile>(home: &Home<D>, wanted: &[Wanted<F>], moved:
             start += wanted.size;
         }
     }
-    Copies { bytes, places }
+    HeldCopies { bytes, places }
 }
 
 impl<F: DiskFile> Wanted<F> {

@@ -78,12 +78,12 @@ impl fmt::Display for Position {
 
 /// The "physical offset" that clients see: where a record is, in the whole store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Token {
+pub struct PhysicalOffset {
     pub log: LogId,
     pub position: Position,
 }
 
-impl Token {
+impl PhysicalOffset {
     pub fn pack(self) -> u64 {
         u64::from(self.log.0) << POSITION_BITS | self.position.0
     }
@@ -124,9 +124,9 @@ mod tests {
     #[test]
     fn the_largest_token_keeps_its_sign_bit_clear() {
         let log = LogId(LogId::COUNT as u16 - 1);
-        let token = Token { log, position: Position(Position::LIMIT.0 - 1) };
+        let token = PhysicalOffset { log, position: Position(Position::LIMIT.0 - 1) };
         assert_eq!(token.pack(), i64::MAX as u64);
-        assert_eq!(Token::unpack(i64::MAX), Some(token));
-        assert_eq!(Token::unpack(-1), None);
+        assert_eq!(PhysicalOffset::unpack(i64::MAX), Some(token));
+        assert_eq!(PhysicalOffset::unpack(-1), None);
     }
 }

@@ -11,15 +11,15 @@ pub mod check;
 mod chore;
 mod cut;
 mod disk;
+mod epoch_history;
 mod error;
 mod extent;
 mod fetch;
-pub mod filling;
 mod format;
 mod home;
 mod ids;
+pub mod import;
 mod index;
-mod lineage;
 mod log;
 mod manifest;
 mod markers;
@@ -38,23 +38,23 @@ mod store;
 mod verify;
 mod window;
 
-pub use adopt::{Adoption, LogModel};
-pub use chore::{Chore, ChoreDone, Lane};
+pub use adopt::{CopyPlan, LogDescriptor};
+pub use chore::{Task, TaskDone, TaskPool};
 pub use disk::{Advice, Disk, DiskFile, FileUse};
+pub use epoch_history::{Alignment, Epoch, EpochHistory};
 pub use error::{Damage, StoreError};
 pub use extent::Extent;
 pub use fetch::HalfMessage;
 pub use format::held::Hold;
 pub use home::Flush;
-pub use ids::{GroupId, LogId, Now, Position, QueueId, Token};
-pub use lineage::{Alignment, Epoch, Lineage};
+pub use ids::{GroupId, LogId, Now, PhysicalOffset, Position, QueueId};
 pub use log::{
-    Bounds, Candidate, ChangedRow, Copies, DamagedFrames, Doubt, Fetched, HeldCounts, HeldMessage,
-    HeldScan, Limits, Log, LostMessages, Mismatch, Miss, Refusal, SegmentSummary, Stored, Stretch,
-    TimeBound, TimerCount, Trimmed, Tuning, Work,
+    AckStatus, AppendError, Bounds, Candidate, ChangedRow, CheckBack, DamagedFrames, Fetched,
+    HeldCounts, HeldMessage, HeldScan, Limits, Log, LogSlice, LostMessages, Mismatch, Miss,
+    SegmentSummary, Stored, TimeBound, TimerCount, Trimmed, Tuning, Work,
 };
 pub use os_disk::{OsDisk, Space, lock_folders};
-pub use pending::{NoteKey, TimerId};
+pub use pending::{GroupStateKey, TimerId};
 pub use search::{FrameCheck, KeySearch, PositionSearch, SearchError};
 pub use slot_file::SlotFile;
-pub use store::{Class, OpenLog, Role, SEGMENTS_IN_LOG, Store, StoreOptions};
+pub use store::{Class, OpenLog, OpenMode, SEGMENTS_IN_LOG, Store, StoreOptions};

@@ -91,7 +91,7 @@ pub(crate) struct Half {
 
 /// Names something that the owner keeps about a group's use of a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct NoteKey {
+pub struct GroupStateKey {
     pub queue: QueueId,
     pub group: GroupId,
     pub kind: u8,
@@ -103,7 +103,7 @@ pub(crate) struct Pending {
     pub marks: Marks,
     /// By origin.
     pub halves: BTreeMap<Position, Half>,
-    pub notes: BTreeMap<NoteKey, Arc<[u8]>>,
+    pub notes: BTreeMap<GroupStateKey, Arc<[u8]>>,
     note_bytes: usize,
     /// Queues whose topics have been deleted.
     pub dropped: BTreeSet<QueueId>,

@@ -135,7 +135,7 @@ fn rebuild_index<D: Disk>(home: &Arc<Home<D>>, now: Now) -> Result<(), StoreErro
     for start in names.iter().filter_map(|name| parse_index_name(name)) {
         discard(&home.disk, &home.index_path(start))?;
     }
-    Log::<D, ()>::new(Arc::clone(home), recover(home)?, &crate::Role::Lead { epoch: 0 })
+    Log::<D, ()>::new(Arc::clone(home), recover(home)?, &crate::OpenMode::Lead { epoch: 0 })
         .close_blocking(now)
 }
 

@@ -8,15 +8,15 @@ use std::sync::Arc;
 
 use ringmq_remoting::record;
 
+use crate::epoch_history::Epochs;
 use crate::format::Malformed;
 use crate::format::fact::Fact;
 use crate::format::frame::{Frame, Run, RunKind};
 use crate::ids::IdMap;
 use crate::index::{Checkpoint, Extract, Span, Timer};
-use crate::lineage::Epochs;
 use crate::pending::{Mark, Pending};
 use crate::segment::Segment;
-use crate::{Epoch, GroupId, Hold, Lineage, Position, QueueId, TimerId};
+use crate::{Epoch, EpochHistory, GroupId, Hold, Position, QueueId, TimerId};
 
 /// More offsets than this are not skipped by any damage that a repair has covered.
 const MAX_LOST_OFFSETS: u64 = 1 << 28;
@@ -101,8 +101,12 @@ impl State {
         self.span.add_frame(&frame.header, self.tip.end);
         if frame.header.epoch > self.tip.epoch {
             let is_first = self.tip.checksum.is_some() || frame.header.position == Position(0);
-            let mark = if is_first { frame.checksum.max(1) } else { 0 };
-            self.epochs.note(Epoch { number: frame.header.epoch, follows: self.tip.end, mark });
+            let fingerprint = if is_first { frame.checksum.max(1) } else { 0 };
+            self.epochs.note(Epoch {
+                number: frame.header.epoch,
+                follows: self.tip.end,
+                fingerprint,
+            });
         }
         for run in frame.runs() {
             let run = run?;
@@ -243,10 +247,10 @@ impl State {
             + self.epochs.fact_bytes()
     }
 
-    pub(crate) fn lineage<F>(&self, segments: &[Segment<F>]) -> Lineage {
+    pub(crate) fn epoch_history<F>(&self, segments: &[Segment<F>]) -> EpochHistory {
         let end = self.tip.end;
         let start = segments.first().map_or(end, |first| first.start);
-        Lineage { start, end, epochs: self.epochs.iter().collect() }
+        EpochHistory { start, end, epochs: self.epochs.iter().collect() }
     }
 
     /// Ends the open span, unless it has no frames.

@@ -55,7 +55,7 @@ pub struct StoreOptions {
 
 /// What a store is opened for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum OpenMode {
     /// To be written, in this epoch unless a log has had it.
     Lead { epoch: u32 },
     /// To take another replica's frames. `logs` are opened, with these classes, even if log 0
@@ -226,13 +226,13 @@ impl StoreOptions {
 impl<D: Disk, W: Default + Send> Store<D, W> {
     /// Opens the store, or creates it. The caller must hold its folders' locks.
     pub fn open(disk: &D, options: &StoreOptions, now: Now) -> Result<Self, StoreError> {
-        Self::open_as(disk, options, &Role::Lead { epoch: 0 }, now)
+        Self::open_as(disk, options, &OpenMode::Lead { epoch: 0 }, now)
     }
 
     pub fn open_as(
         disk: &D,
         options: &StoreOptions,
-        role: &Role,
+        mode: &OpenMode,
         now: Now,
     ) -> Result<Self, StoreError> {
         let StoreOptions { root, log_folders, .. } = options;
@@ -247,19 +247,19 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
         if !layout.logs.contains_key(&LogId::CATALOG) && (has_indexes || !layout.logs.is_empty()) {
             return Err(layout.missing(LogId::CATALOG));
         }
-        if found.is_none() && matches!(role, Role::Copy { .. }) {
+        if found.is_none() && matches!(mode, OpenMode::Copy { .. }) {
             // Nothing is written before the master has given the store its id.
             layout.logs.insert(LogId::CATALOG, 0);
             let home = layout.home(LogId::CATALOG, catalog_options())?;
-            let catalog = Log::new(home, Recovered::nothing(), role);
+            let catalog = Log::new(home, Recovered::nothing(), mode);
             return Ok(Self { id: None, catalog, catalog_folder: 0, logs: Vec::new() });
         }
         manifest.label(disk, root)?;
         layout.place(LogId::CATALOG)?;
         let home = layout.home(LogId::CATALOG, catalog_options())?;
-        let mut catalog = open_log(home, role)?;
+        let mut catalog = open_log(home, mode)?;
 
-        let classes = classify_logs(&mut layout, &mut catalog, options, role, now)?;
+        let classes = classify_logs(&mut layout, &mut catalog, options, mode, now)?;
         // Not before: an empty folder might have been the mount point of a missing disk.
         log_folders.iter().try_for_each(|folder| manifest.label(disk, folder))?;
         let home_of = |(&id, &class): (&LogId, &usize)| {
@@ -269,7 +269,7 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
         let homes = classes.iter().map(home_of).collect::<Result<Vec<_>, StoreError>>()?;
         let open = |(home, class): (Arc<Home<D>>, usize)| {
             let folder = layout.logs[&home.id];
-            Ok(OpenLog { log: open_log(home, role)?, class, folder })
+            Ok(OpenLog { log: open_log(home, mode)?, class, folder })
         };
         let mut logs = in_parallel(homes, options.threads, open)?;
         logs.sort_by_key(|open| open.log.id());
@@ -278,16 +278,16 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
     }
 }
 
-fn open_log<D: Disk, W>(home: Arc<Home<D>>, role: &Role) -> Result<Log<D, W>, StoreError> {
+fn open_log<D: Disk, W>(home: Arc<Home<D>>, mode: &OpenMode) -> Result<Log<D, W>, StoreError> {
     let recovered = recover(&home)?;
     // All is synced now. Even a copy that syncs each write needs the marker: a write may hold
     // several frames, of which the later say that the earlier are synced.
-    match role {
-        Role::Copy { .. } => Marker::Copy.set(&home)?,
+    match mode {
+        OpenMode::Copy { .. } => Marker::Copy.set(&home)?,
         _ if Marker::all(&home)?.contains(&Marker::Copy) => Marker::Copy.clear(&home)?,
         _ => {}
     }
-    Ok(Log::new(home, recovered, role))
+    Ok(Log::new(home, recovered, mode))
 }
 
 /// Each log's class, after adding the logs that a class lacks.
@@ -295,11 +295,11 @@ fn classify_logs<D: Disk, W: Default>(
     layout: &mut Layout<'_, D>,
     catalog: &mut Log<D, W>,
     options: &StoreOptions,
-    role: &Role,
+    mode: &OpenMode,
     now: Now,
 ) -> Result<BTreeMap<LogId, usize>, StoreError> {
     let (mut classes, mut listed) = (BTreeMap::new(), listed_logs(catalog.rows("")));
-    if let Role::Copy { logs } = role {
+    if let OpenMode::Copy { logs } = mode {
         listed.extend(logs.iter().filter(|(log, _)| *log != LogId::CATALOG).cloned());
     }
     for (log, class) in listed {

@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 pub use error::ImportError;
 use ringmq_broker::founding::{self, NewCatalog};
 use ringmq_config::BrokerConfig;
-use ringmq_store::filling::Draft;
+use ringmq_store::import::Draft;
 use source::Source;
 use survey::Survey;
 

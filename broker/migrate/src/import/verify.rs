@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use ringmq_broker::founding::Place;
 use ringmq_remoting::Record;
 use ringmq_remoting::record::{body_crc, sys_flag};
-use ringmq_store::filling::{Content, Draft};
+use ringmq_store::import::{Content, Draft};
 
 use super::survey::Survey;
 use super::write::Placed;

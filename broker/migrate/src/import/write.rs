@@ -9,7 +9,7 @@ use ringmq_config::BrokerConfig;
 use ringmq_remoting::Record;
 use ringmq_remoting::body::SubscriptionGroupConfig;
 use ringmq_remoting::record::{self, NewRecord};
-use ringmq_store::filling::Draft;
+use ringmq_store::import::Draft;
 use ringmq_store::{Flush, GroupId, Hold, Log, LogId, Now, OsDisk, Store, StoreError};
 
 use super::held::{Held, as_delivered, destination};
@@ -130,18 +130,18 @@ impl Writer {
 
     fn start_queues(&mut self, survey: &Survey, placed: &Placed) -> Result<()> {
         let now = Now::read();
-        self.logs.values_mut().for_each(Log::begin_filling);
+        self.logs.values_mut().for_each(Log::begin_import);
         for (name, topic) in &survey.topics {
             for (&id, queue) in &topic.queues {
                 let place = placed.queues[name][id as usize];
                 let log = self.log(place);
                 log.start_queue(place.queue, queue.offsets.start);
                 for (group, &offset) in &queue.committed {
-                    log.note_cursor(place.queue, placed.groups[group], offset, now);
+                    log.commit_offset_at_once(place.queue, placed.groups[group], offset, now);
                 }
             }
         }
-        self.logs.values_mut().for_each(|log| log.after_notes(()));
+        self.logs.values_mut().for_each(|log| log.after_metadata(()));
         self.unanswered += self.logs.len();
         self.write()
     }
@@ -190,8 +190,8 @@ impl Writer {
                 self.unanswered -= 1;
                 refusal = refusal.take().or(outcome.err());
             });
-            if let Some(refusal) = refusal.or(log.failure().or(log.trouble()).cloned()) {
-                return Err(StoreError::Refused { log: id, refusal }.into());
+            if let Some(refusal) = refusal.or(log.failure().or(log.write_error()).cloned()) {
+                return Err(StoreError::Append { log: id, cause: refusal }.into());
             }
         }
         self.staged = 0;

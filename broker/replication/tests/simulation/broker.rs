@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ringmq_remoting::body::replicas::{Change, Condition, Proposal, ReplicaId};
 use ringmq_replication::{Assignment, ReplicaMetadata};
-use ringmq_store::{Flush, Role, StoreError};
+use ringmq_store::{Flush, OpenMode, StoreError};
 
 use crate::driver::Driver;
 use crate::env::{Env, Flaw};
@@ -91,7 +91,7 @@ impl Broker {
             let is_excused = machine.stopped || machine.faults > process.earlier_faults;
             match &result {
                 Ok(_) => {}
-                Err(StoreError::Io { .. } | StoreError::Refused { .. }) if is_excused => {
+                Err(StoreError::Io { .. } | StoreError::Append { .. }) if is_excused => {
                     machine.stopped = true
                 }
                 Err(error) => panic!("host {} refused a sound store: {error}", process.host),
@@ -119,13 +119,13 @@ impl Broker {
             process.drivers.drain(..).try_for_each(|Driver { log, .. }| {
                 log.closed()
                     .unwrap()
-                    .map_err(|refusal| StoreError::Refused { log: log.id(), refusal })
+                    .map_err(|refusal| StoreError::Append { log: log.id(), cause: refusal })
             })
         })
         .await;
     }
 
-    pub async fn reopen(&self, role: Role) {
+    pub async fn reopen(&self, role: OpenMode) {
         self.close().await;
         self.on_disk("stopped in recovery", |process, env| process.open(&role, env)).await;
     }
@@ -136,7 +136,7 @@ impl Broker {
             (env.hosts[process.host].flush != Flush::Sync, env.has_flaw(Flaw::AlwaysWhole))
         });
         self.record(|standing| standing.is_exposed = is_exposed && !is_vain).await;
-        self.reopen(Role::Copy { logs: Vec::new() }).await;
+        self.reopen(OpenMode::Copy { logs: Vec::new() }).await;
         let play_every_part = async {
             loop {
                 self.play_a_part().await;
@@ -166,7 +166,7 @@ impl Broker {
 
     async fn play(&self, part: &Part) {
         if self.with(|process, _| process.term.is_none()) {
-            self.reopen(Role::Copy { logs: Vec::new() }).await;
+            self.reopen(OpenMode::Copy { logs: Vec::new() }).await;
         }
         let host_of = |id: ReplicaId| {
             host_at(&self.process.borrow().roster.as_ref().unwrap().members[&id].ha_address)
@@ -202,14 +202,14 @@ impl Broker {
             let id = process.ledger.get().id;
             if env.controller.roster().is_some_and(|roster| roster.in_sync.contains(&id)) {
                 for Driver { log, .. } in &process.drivers {
-                    env.histories[log.id().index()].check_whole(&log.lineage());
+                    env.histories[log.id().index()].check_whole(&log.epoch_history());
                 }
             }
         });
     }
 
     async fn take_promotion(&self) {
-        self.reopen(Role::Copy { logs: Vec::new() }).await;
+        self.reopen(OpenMode::Copy { logs: Vec::new() }).await;
         if self.with(|process, env| process.is_promotable(env)) {
             let host = self.process.borrow().host;
             // The name server would not learn of a promotion that only the disk knows.

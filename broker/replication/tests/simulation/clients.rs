@@ -40,17 +40,20 @@ impl Driver {
 
     /// Checks back on the open transactions. A half message's claim is its id.
     pub fn decide(&mut self, host: usize, env: &mut Env) {
-        if self.log.takes_notes().is_ok() {
-            for doubt in self.log.doubts(env.clock_of(host), 500, usize::MAX) {
-                self.log.decide(doubt.origin, &[doubt.claim], !is_doomed(doubt.claim), 0).unwrap();
+        if self.log.check_writable().is_ok() {
+            for doubt in self.log.due_check_backs(env.clock_of(host), 500, usize::MAX) {
+                self.log
+                    .end_transaction(doubt.origin, &[doubt.claim], !is_doomed(doubt.claim), 0)
+                    .unwrap();
             }
         }
     }
 
     /// Reads the newest `count` messages of a queue.
     pub fn consume(&mut self, queue: QueueId, count: u64, host: usize, env: &mut Env) {
-        let (Bounds { min, next }, lineage) = (self.log.bounds(queue), self.log.lineage());
-        let has_beginning = lineage.epochs.first().is_none_or(|epoch| epoch.mark != 0);
+        let (Bounds { min, next }, epoch_history) =
+            (self.log.bounds(queue), self.log.epoch_history());
+        let has_beginning = epoch_history.epochs.first().is_none_or(|epoch| epoch.fingerprint != 0);
         assert!(has_beginning || env.is_maimed, "host {host} is read before it has the trim");
         let limits = Limits { messages: 1 << 20, bytes: 1 << 30, scanned: 1 << 20 };
         let (from, mut extents) = (next.saturating_sub(count).max(min), Vec::new());
@@ -58,7 +61,7 @@ impl Driver {
         let records = fetch(&extents);
         assert!(read.is_ok() && records.len() as u64 == next - from, "host {host} cannot read");
         for record in &records {
-            env.histories[self.log.id().index()].message(record, &lineage);
+            env.histories[self.log.id().index()].message(record, &epoch_history);
         }
         if !records.is_empty() {
             env.tally(if self.log.is_copy() { "read on a slave" } else { "read on a master" });
@@ -78,7 +81,7 @@ impl Process {
         match env.rng.u8(..100) {
             0..15 if is_readable => driver.consume(queue, 4, host, env),
             15..18 if is_readable => {
-                driver.log.set_cursor(queue, GroupId(0), driver.log.bounds(queue).next, now);
+                driver.log.commit_offset(queue, GroupId(0), driver.log.bounds(queue).next, now);
             }
             _ if self.leading.is_none() => return,
             18..20 => {

@@ -3,7 +3,7 @@
 use std::future::pending;
 
 use ringmq_replication::{PeerRequest, PeerResponse, ReplicaState};
-use ringmq_store::{Adoption, LogModel, Role};
+use ringmq_store::{CopyPlan, LogDescriptor, OpenMode};
 
 use crate::broker::Broker;
 use crate::env::Flaw;
@@ -11,16 +11,16 @@ use crate::process::Process;
 use crate::tails::Tail;
 
 impl Process {
-    fn lacks_a_source(&self, logs: &[LogModel]) -> bool {
+    fn lacks_a_source(&self, logs: &[LogDescriptor]) -> bool {
         let mut drivers = self.drivers.iter().filter(|it| logs.iter().any(|m| m.id == it.log.id()));
         drivers.any(|driver| driver.links.source().is_none())
     }
 
-    fn has_reached(&self, logs: &[LogModel]) -> bool {
-        let has = |model: &LogModel| {
+    fn has_reached(&self, logs: &[LogDescriptor]) -> bool {
+        let has = |model: &LogDescriptor| {
             self.drivers
                 .iter()
-                .any(|it| it.log.id() == model.id && it.log.end() >= model.lineage.end)
+                .any(|it| it.log.id() == model.id && it.log.end() >= model.epoch_history.end)
         };
         logs.iter().all(has)
     }
@@ -109,7 +109,7 @@ impl Broker {
     }
 
     /// False if that has taken an adoption, after which the peer must be surveyed again.
-    async fn get_ready(&self, own: &ReplicaState, adoption: &Adoption) -> bool {
+    async fn get_ready(&self, own: &ReplicaState, adoption: &CopyPlan) -> bool {
         if own.would_restart(adoption) {
             self.record(|standing| (standing.is_whole, standing.is_seeding) = (false, true)).await;
         }
@@ -120,29 +120,29 @@ impl Broker {
         is_ready
     }
 
-    async fn adopt(&self, own: &ReplicaState, adoption: &Adoption) {
+    async fn adopt(&self, own: &ReplicaState, adoption: &CopyPlan) {
         self.close().await;
         self.on_disk("stopped in an adoption", |process, env| {
             let host = process.host;
-            for LogModel { id, lineage: model, .. } in &adoption.logs {
-                let Some(lineage) = own.lineage(*id) else { continue };
-                let alignment = lineage.alignment_with(model);
+            for LogDescriptor { id, epoch_history: model, .. } in &adoption.logs {
+                let Some(epoch_history) = own.epoch_history(*id) else { continue };
+                let alignment = epoch_history.alignment_with(model);
                 env.note(host, format_args!("log {id} takes {alignment:?} for {model:?}"));
                 env.hosts[host]
                     .tails
                     .extend(alignment.cut.map(|at| Tail::read(&process.disk, *id, at)));
-                if alignment.restart.is_some() && lineage.start < lineage.end {
+                if alignment.restart.is_some() && epoch_history.start < epoch_history.end {
                     env.count(host, "copy restarted");
                 }
             }
             if !env.is_calm && env.one_in(4) {
                 process.disk.machine().fuse = Some(env.rng.u32(1..250));
             }
-            adoption.carry_out(&process.disk, &process.options, env.clock_of(host))
+            adoption.prepare_store(&process.disk, &process.options, env.clock_of(host))
         })
         .await;
         let logs = adoption.logs.iter().map(|model| (model.id, model.class.clone())).collect();
-        self.reopen(Role::Copy { logs }).await;
+        self.reopen(OpenMode::Copy { logs }).await;
     }
 
     async fn link(
@@ -150,11 +150,11 @@ impl Broker {
         host: usize,
         own: &ReplicaState,
         peer: &ReplicaState,
-        adoption: &Adoption,
+        adoption: &CopyPlan,
     ) -> Result<(), String> {
-        for &LogModel { id: log, .. } in &adoption.logs {
+        for &LogDescriptor { id: log, .. } in &adoption.logs {
             let session = self.with(|_, env| env.rng.u64(..));
-            let from = own.lineage(log).expect("it is ready").end;
+            let from = own.epoch_history(log).expect("it is ready").end;
             let (_, socket) =
                 self.ask(host, PeerRequest::Copy { term: peer.term, log, from, session }).await?;
             self.hop().await;
@@ -173,7 +173,7 @@ impl Broker {
         Ok(())
     }
 
-    async fn catch_up(&self, logs: &[LogModel]) -> Result<(), String> {
+    async fn catch_up(&self, logs: &[LogDescriptor]) -> Result<(), String> {
         let reached = self.until(|process, _| process.has_reached(logs));
         let outcome = self.unless(|process, _| process.lacks_a_source(logs), reached).await;
         outcome.ok_or_else(|| "a link has dropped".into())

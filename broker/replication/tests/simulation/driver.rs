@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use ringmq_remoting::body::replicas::ReplicaId;
 use ringmq_replication::{LinkError, LinkOutput, Links};
-use ringmq_store::{ChoreDone, Copies, DiskFile, Lane, Log, Refusal, Stored, Work};
+use ringmq_store::{AckStatus, AppendError, DiskFile, Log, Stored, TaskDone, TaskPool, Work};
 
 use crate::common::split;
 use crate::disk::{SimDisk, SimFile};
@@ -22,12 +22,12 @@ enum Stage {
     Asked(Work<SimDisk>),
     Written(Vec<u8>, io::Result<usize>),
     Synced(io::Result<()>),
-    ChoreDone(ChoreDone<SimFile>),
+    TaskDone(TaskDone<SimFile>),
 }
 
 struct Job {
     due: Instant,
-    lane: Option<Lane>,
+    lane: Option<TaskPool>,
     stage: Stage,
 }
 
@@ -96,7 +96,7 @@ impl Driver {
         let now = env.clock_of(self.host);
         self.poll_links(env);
         while let Some(work) = self.log.poll(now) {
-            let lane = if let Work::Chore(chore) = &work { Some(chore.lane()) } else { None };
+            let lane = if let Work::Task(chore) = &work { Some(chore.pool()) } else { None };
             self.jobs.push(Job { due: self.after_latency(env), lane, stage: Stage::Asked(work) });
         }
         self.poll_links(env);
@@ -108,7 +108,7 @@ impl Driver {
 
     fn poll_links(&mut self, env: &mut Env) {
         if env.has_flaw(Flaw::AcknowledgesEarly) && !self.log.is_copy() {
-            self.log.confirm(self.log.end(), Copies::Enough);
+            self.log.confirm(self.log.end(), AckStatus::Replicated);
         }
         while let Some(output) = self.links.poll(&mut self.log, env.now) {
             match output {
@@ -128,13 +128,13 @@ impl Driver {
 
     fn settle(&mut self, env: &mut Env) {
         let (mut answers, mut refused) = (Vec::new(), None);
-        self.log.settle_copies(|waiter, outcome, copies| match outcome {
+        self.log.complete_appends(|waiter, outcome, copies| match outcome {
             Ok(Stored::Messages { records, .. }) => {
                 answers.extend(split(records).into_iter().map(|it| (Answer::Message(it), copies)));
             }
             Ok(Stored::Held { record, .. }) => answers.push((Answer::Held(record.into()), copies)),
             Ok(Stored::Row) if waiter > 0 => answers.push((Answer::Row(waiter), copies)),
-            Ok(Stored::Row) | Err(Refusal::Barred(_)) => {}
+            Ok(Stored::Row) | Err(AppendError::Fenced(_)) => {}
             Err(refusal) => refused = Some(refusal),
         });
         assert_eq!(refused.filter(|_| !self.has_had_faults(env)), None, "a sound log refuses");
@@ -143,28 +143,28 @@ impl Driver {
         }
     }
 
-    fn answer(&self, answer: Answer, copies: Copies, env: &mut Env) {
-        let (lineage, at) = (self.log.lineage(), self.log.id().index());
+    fn answer(&self, answer: Answer, copies: AckStatus, env: &mut Env) {
+        let (epoch_history, at) = (self.log.epoch_history(), self.log.id().index());
         // A row is known only to lie below what is confirmed, which a timeout raises too.
         let is_exact = env.is_controlled() || !matches!(answer, Answer::Row(_));
         let history = &mut env.histories[at];
         let place = match &answer {
-            Answer::Message(record) | Answer::Held(record) => Place::of(record, &lineage),
-            Answer::Row(_) => Place::within(&lineage, self.log.confirmed()),
+            Answer::Message(record) | Answer::Held(record) => Place::of(record, &epoch_history),
+            Answer::Row(_) => Place::within(&epoch_history, self.log.confirmed()),
         };
         match answer {
-            Answer::Message(record) => history.message(&record, &lineage),
-            Answer::Held(record) => history.held(&record, &lineage),
-            Answer::Row(id) => history.row(id, place, &lineage),
+            Answer::Message(record) => history.message(&record, &epoch_history),
+            Answer::Held(record) => history.held(&record, &epoch_history),
+            Answer::Row(id) => history.row(id, place, &epoch_history),
         }
         // That flaw must be caught by the loss that it causes.
-        if copies == Copies::Enough && is_exact && !env.has_flaw(Flaw::AcknowledgesEarly) {
+        if copies == AckStatus::Replicated && is_exact && !env.has_flaw(Flaw::AcknowledgesEarly) {
             self.check_copies(place, env);
         }
         env.tally(match copies {
-            Copies::Enough => "answered",
-            Copies::Late => "answered as late",
-            Copies::TooFew => "answered as on too few",
+            AckStatus::Replicated => "answered",
+            AckStatus::TimedOut => "answered as late",
+            AckStatus::TooFewReplicas => "answered as on too few",
         });
     }
 
@@ -186,7 +186,7 @@ impl Driver {
     }
 
     fn note_reach(&self, env: &mut Env) {
-        let place = Place::within(&self.log.lineage(), self.log.end());
+        let place = Place::within(&self.log.epoch_history(), self.log.end());
         let reach = env.histories[self.log.id().index()].reached.entry(self.replica).or_default();
         *reach = place.max(*reach);
     }
@@ -218,7 +218,7 @@ impl Driver {
                 self.note_reach(env);
             }
             Stage::Synced(result) => self.log.synced(result, now),
-            Stage::ChoreDone(done) => self.log.chore_done(done, now),
+            Stage::TaskDone(done) => self.log.task_done(done, now),
         }
         let failure = self.log.failure().filter(|_| !self.has_had_faults(env));
         assert_eq!(failure, None, "a log has stopped on a sound disk");
@@ -243,6 +243,6 @@ fn perform(work: Work<SimDisk>, env: &mut Env) -> Stage {
             Stage::Written(frame, result.map(|()| len))
         }
         Work::Sync(file) => Stage::Synced(file.sync()),
-        Work::Chore(chore) => Stage::ChoreDone(chore.run(drop)),
+        Work::Task(chore) => Stage::TaskDone(chore.run(drop)),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ringmq_remoting::body::replicas::ReplicaId;
-use ringmq_store::{Lineage, Position, QueueId};
+use ringmq_store::{EpochHistory, Position, QueueId};
 
 use crate::common::{parse, position_of, queue_of};
 
@@ -19,7 +19,7 @@ pub struct History {
     /// The highest in which a master has opened the log.
     pub epoch: u32,
     /// The log as far as anyone has been told of it.
-    pub promised: Lineage,
+    pub promised: EpochHistory,
     /// Each excuses the frames past its end, in its epoch and earlier ones.
     excuses: Vec<Place>,
     pub messages: BTreeMap<(QueueId, u64), (u64, Place)>,
@@ -34,19 +34,19 @@ pub struct History {
 }
 
 impl Place {
-    pub fn within(lineage: &Lineage, end: Position) -> Self {
-        let epoch = lineage.epochs.iter().rfind(|epoch| epoch.follows < end);
+    pub fn within(epoch_history: &EpochHistory, end: Position) -> Self {
+        let epoch = epoch_history.epochs.iter().rfind(|epoch| epoch.follows < end);
         Self { epoch: epoch.map_or(0, |epoch| epoch.number), end }
     }
 
-    pub fn of(record: &[u8], lineage: &Lineage) -> Self {
-        Self::within(lineage, position_of(record) + record.len() as u64)
+    pub fn of(record: &[u8], epoch_history: &EpochHistory) -> Self {
+        Self::within(epoch_history, position_of(record) + record.len() as u64)
     }
 }
 
 /// How far two logs are the same.
-pub fn shared(one: &Lineage, other: &Lineage) -> Position {
-    let end_of = |log: &Lineage, number: u32| {
+pub fn shared(one: &EpochHistory, other: &EpochHistory) -> Position {
+    let end_of = |log: &EpochHistory, number: u32| {
         let place = log.epochs.iter().position(|epoch| epoch.number == number)?;
         Some(log.epochs.get(place + 1).map_or(log.end, |next| next.follows))
     };
@@ -69,17 +69,17 @@ impl History {
     }
 
     /// False if it may yet be lost, through no fault of the brokers.
-    fn promise(&mut self, place: Place, lineage: &Lineage) -> bool {
+    fn promise(&mut self, place: Place, epoch_history: &EpochHistory) -> bool {
         if self.is_excused(place) {
             return false;
         }
         let promised = &self.promised;
         assert!(
-            shared(lineage, promised) >= place.end.min(promised.end),
-            "lost: clients know of both {place:?} in {lineage:?}, and {promised:?}"
+            shared(epoch_history, promised) >= place.end.min(promised.end),
+            "lost: clients know of both {place:?} in {epoch_history:?}, and {promised:?}"
         );
         if place.end > promised.end {
-            self.promised.clone_from(lineage);
+            self.promised.clone_from(epoch_history);
             self.shorten(place.end);
         }
         true
@@ -91,11 +91,11 @@ impl History {
     }
 
     /// A sender or a consumer has seen this record in its queue.
-    pub fn message(&mut self, record: &[u8], lineage: &Lineage) {
-        let (id, place, parsed) = (id_of(record), Place::of(record, lineage), parse(record));
+    pub fn message(&mut self, record: &[u8], epoch_history: &EpochHistory) {
+        let (id, place, parsed) = (id_of(record), Place::of(record, epoch_history), parse(record));
         assert!(parsed.body_crc_matches(), "message {id} is garbled");
         assert!(!is_doomed(id), "message {id} was delivered without a commit");
-        if self.promise(place, lineage) {
+        if self.promise(place, epoch_history) {
             let at = (queue_of(&parsed).unwrap(), parsed.queue_offset());
             let known = *self.messages.entry(at).or_insert((id, place));
             assert_eq!(known, (id, place), "lost: {at:?} names two messages");
@@ -103,15 +103,15 @@ impl History {
         }
     }
 
-    pub fn held(&mut self, record: &[u8], lineage: &Lineage) {
-        let (id, place) = (id_of(record), Place::of(record, lineage));
-        if self.promise(place, lineage) && !is_doomed(id) {
+    pub fn held(&mut self, record: &[u8], epoch_history: &EpochHistory) {
+        let (id, place) = (id_of(record), Place::of(record, epoch_history));
+        if self.promise(place, epoch_history) && !is_doomed(id) {
             self.owed.insert(id, place);
         }
     }
 
-    pub fn row(&mut self, id: u64, place: Place, lineage: &Lineage) {
-        if self.promise(place, lineage) {
+    pub fn row(&mut self, id: u64, place: Place, epoch_history: &EpochHistory) {
+        if self.promise(place, epoch_history) {
             self.rows.insert(id, place);
         }
     }
@@ -138,11 +138,11 @@ impl History {
     }
 
     /// Of a replica that leads in the newest epoch, or could be elected to.
-    pub fn check_whole(&self, lineage: &Lineage) {
+    pub fn check_whole(&self, epoch_history: &EpochHistory) {
         let promised = &self.promised;
         assert!(
-            shared(lineage, promised) >= promised.end,
-            "lost: a whole replica has {lineage:?}, and clients know of {promised:?}"
+            shared(epoch_history, promised) >= promised.end,
+            "lost: a whole replica has {epoch_history:?}, and clients know of {promised:?}"
         );
     }
 }

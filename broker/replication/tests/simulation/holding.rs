@@ -13,7 +13,7 @@
 use std::collections::BTreeSet;
 
 use ringmq_remoting::body::replicas::{ReplicaId, ReplicationMode};
-use ringmq_store::{Lineage, Position};
+use ringmq_store::{EpochHistory, Position};
 
 use crate::env::{Env, LOGS};
 use crate::history::shared;
@@ -22,7 +22,7 @@ use crate::history::shared;
 #[derive(Clone, Default)]
 pub struct Holding {
     pub id: ReplicaId,
-    pub logs: [(Lineage, Position); LOGS],
+    pub logs: [(EpochHistory, Position); LOGS],
     /// Its logs lack their beginnings, and so count for nothing.
     pub is_seeding: bool,
     /// The in-sync sets that it has proposed, each with the version that it would replace.
@@ -32,9 +32,9 @@ pub struct Holding {
 impl Holding {
     pub fn without_power(&self) -> Self {
         let mut left = self.clone();
-        for (lineage, synced) in &mut left.logs {
-            lineage.end = *synced;
-            lineage.epochs.retain(|epoch| epoch.follows < *synced);
+        for (epoch_history, synced) in &mut left.logs {
+            epoch_history.end = *synced;
+            epoch_history.epochs.retain(|epoch| epoch.follows < *synced);
         }
         left
     }
@@ -43,7 +43,7 @@ impl Holding {
         Self { proposals: self.proposals.clone(), ..Self::default() }
     }
 
-    fn share_of(&self, log: usize, promised: &Lineage) -> Position {
+    fn share_of(&self, log: usize, promised: &EpochHistory) -> Position {
         if self.is_seeding { Position(0) } else { shared(&self.logs[log].0, promised) }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_remoting::body::replicas::{Change, Condition, Proposal, ReplicaId, ReplicationMode};
 use ringmq_replication::{AckPolicy, InSync, LogProgress};
-use ringmq_store::{Position, Role};
+use ringmq_store::{OpenMode, Position};
 
 use crate::broker::Broker;
 use crate::driver::Driver;
@@ -34,13 +34,13 @@ impl Broker {
     async fn impose(&self, rule: AckPolicy, is_barred: bool) {
         self.on_logs(|driver| {
             driver.links.set_ack_policy(rule.clone());
-            driver.log.set_bar(is_barred.then(barred));
+            driver.log.set_fence(is_barred.then(barred));
         })
         .await;
     }
 
     pub async fn lead_under_controller(&self, epoch: u32) {
-        self.reopen(Role::Lead { epoch }).await;
+        self.reopen(OpenMode::Lead { epoch }).await;
         let mut in_sync = self.with(|process, env| {
             let configured = match env.setup.is_least_default {
                 true => env.has_flaw(Flaw::ForgetsItsReplicas).then_some(1),
@@ -75,7 +75,7 @@ impl Broker {
         self.reclaim_from_slaves().await;
         self.become_whole().await;
         let epoch = self.process.borrow().ledger.get().epoch + 1;
-        self.reopen(Role::Lead { epoch }).await;
+        self.reopen(OpenMode::Lead { epoch }).await;
         // The count of handshakes and the ends of the logs, when each slave was seen unlinked.
         let mut gone: BTreeMap<ReplicaId, (u64, Vec<Position>)> = BTreeMap::new();
         loop {

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use ringmq_remoting::body::replicas::{Change, Condition, Proposal, Pulse, ReplicaId};
 use ringmq_remoting::body::replicas::{ReplicationMode, Roster};
 use ringmq_replication::{Identity, MetadataFile};
-use ringmq_store::{Class, Disk, Refusal, Role, Store, StoreError, StoreOptions};
+use ringmq_store::{AppendError, Class, Disk, OpenMode, Store, StoreError, StoreOptions};
 
 use crate::controller::BROKER_NAME;
 use crate::disk::SimDisk;
@@ -68,8 +68,8 @@ pub fn host_at(address: &str) -> usize {
     address.strip_prefix("host-").unwrap().parse().unwrap()
 }
 
-pub fn barred() -> Refusal {
-    Refusal::Barred("it takes no writes now".into())
+pub fn barred() -> AppendError {
+    AppendError::Fenced("it takes no writes now".into())
 }
 
 impl Process {
@@ -123,7 +123,7 @@ impl Process {
         }
     }
 
-    pub fn open(&mut self, role: &Role, env: &mut Env) -> Result<(), StoreError> {
+    pub fn open(&mut self, role: &OpenMode, env: &mut Env) -> Result<(), StoreError> {
         let now = env.clock_of(self.host);
         let store = Store::<_, Waiter>::open_as(&self.disk, &self.options, role, now)?;
         for tail in std::mem::take(&mut env.hosts[self.host].tails) {
@@ -139,18 +139,21 @@ impl Process {
                 ReplicationMode::Sync if !log.is_copy() => log.await_confirmations(false),
                 _ => {}
             }
-            env.note(self.host, format_args!("{role:?} of log {}: {:?}", log.id(), log.lineage()));
+            env.note(
+                self.host,
+                format_args!("{role:?} of log {}: {:?}", log.id(), log.epoch_history()),
+            );
             let history = &mut env.histories[log.id().index()];
             if !log.is_copy() && log.epoch() > history.epoch {
                 history.epoch = log.epoch();
-                history.check_whole(&log.lineage());
+                history.check_whole(&log.epoch_history());
             }
-            log.set_bar(Some(barred()));
+            log.set_fence(Some(barred()));
             self.drivers.push(Driver::new(self.host, self.ledger.get().id, log, class, env));
         }
         let leads =
             self.drivers.iter().filter(|it| !it.log.is_copy()).map(|it| it.log.epoch()).max();
-        let stored = self.drivers.iter().map(|driver| driver.log.lineage().last_epoch());
+        let stored = self.drivers.iter().map(|driver| driver.log.epoch_history().last_epoch());
         let highest = stored.chain(leads).max().unwrap();
         self.ledger.change(|standing| standing.epoch = standing.epoch.max(highest))?;
         (self.store_id, self.term, self.leading) = (store.id, Some(env.rng.u64(..)), leads);
@@ -174,7 +177,7 @@ impl Process {
                 driver.unlink(link);
             }
             driver.links = ringmq_replication::Links::new(env.setup.patience);
-            driver.log.set_bar(Some(barred()));
+            driver.log.set_fence(Some(barred()));
             driver.log.abandon_unconfirmed(&barred());
             driver.log.close();
             driver.poll(env);
@@ -186,7 +189,7 @@ impl Process {
         let (holding, standing) = (&mut env.hosts[self.host].holding, self.ledger.get());
         (holding.id, holding.is_seeding) = (standing.id, standing.is_seeding);
         for Driver { log, .. } in &self.drivers {
-            holding.logs[log.id().index()] = (log.lineage(), log.synced_to());
+            holding.logs[log.id().index()] = (log.epoch_history(), log.synced_to());
         }
     }
 

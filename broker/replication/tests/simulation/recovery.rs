@@ -78,7 +78,7 @@ impl World {
             self.wait_for("another takes sends", |world| {
                 let master =
                     world.master().filter(|&host| host != old).and_then(|it| world.broker(it));
-                master.is_some_and(|it| it.process.borrow().drivers[LOGS - 1].log.bar().is_none())
+                master.is_some_and(|it| it.process.borrow().drivers[LOGS - 1].log.fence().is_none())
             });
             assert!(self.env().now < deadline, "a failover takes too long in virtual time");
             self.wait_for("the old master follows", Self::is_united);
@@ -136,7 +136,7 @@ impl World {
             let is_ready = |Driver { log, links, .. }: &Driver| {
                 let feeds = links.progress(log).feeds;
                 let current = feeds.values().filter(|feed| feed.is_current).count();
-                log.bar().is_none() && current == env.hosts.len() - 1
+                log.fence().is_none() && current == env.hosts.len() - 1
             };
             let is_agreed = env.controller.roster().is_none_or(|roster| {
                 roster.in_sync.len() == env.hosts.len() && Some(roster.epoch) == process.leading
@@ -149,7 +149,7 @@ impl World {
         let ends = self.brokers().map(|broker| {
             let end = |it: &Driver| {
                 let is_at_rest = it.is_idle() && it.log.confirmed() == it.log.end();
-                is_at_rest.then(|| it.log.lineage())
+                is_at_rest.then(|| it.log.epoch_history())
             };
             broker.process.borrow().drivers.iter().map(end).collect::<Option<Vec<_>>>()
         });
@@ -183,7 +183,7 @@ impl World {
             });
         }
         self.broker(slave).unwrap().with(|process, env| {
-            process.drivers[1].log.set_cursor(QUEUES[0], GroupId(1), 1, env.clock_of(slave));
+            process.drivers[1].log.commit_offset(QUEUES[0], GroupId(1), 1, env.clock_of(slave));
             process.drivers[1].poll(env);
         });
         self.wait_for("every transaction ends, and the slave's offset arrives", |_| {
@@ -193,7 +193,7 @@ impl World {
                     driver.poll(env);
                 }
                 process.drivers.iter().all(|driver| driver.log.open_transactions() == 0)
-                    && process.drivers[1].log.cursor(QUEUES[0], GroupId(1)) == Some(1)
+                    && process.drivers[1].log.committed_offset(QUEUES[0], GroupId(1)) == Some(1)
             })
         });
         self.env().hosts.iter_mut().for_each(|host| host.clock_skew += 2 * LONGEST_DELAY_MILLIS);
@@ -207,7 +207,7 @@ fn check_promises(process: &mut Process, env: &mut Env) {
     for (at, driver) in process.drivers.iter_mut().enumerate() {
         QUEUES.into_iter().for_each(|queue| driver.consume(queue, u64::MAX, host, env));
         let (log, history) = (&driver.log, &env.histories[at]);
-        history.check_whole(&log.lineage());
+        history.check_whole(&log.epoch_history());
         for (&(queue, offset), (id, place)) in &history.messages {
             let bounds = log.bounds(queue);
             let is_kept = offset >= bounds.min || place.end <= history.trimmed;

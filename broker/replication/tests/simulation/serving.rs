@@ -5,7 +5,7 @@ use ringmq_replication::{
     HELLO_PREFIX_BYTES, Hello, Identity, KnownSlave, PeerRequest, PeerResponse, ReplicaState,
 };
 use ringmq_replication::{decode, encode, message_len};
-use ringmq_store::{LogId, LogModel, Position};
+use ringmq_store::{LogDescriptor, LogId, Position};
 use serde::de::DeserializeOwned;
 
 use crate::broker::Broker;
@@ -82,7 +82,11 @@ impl Broker {
             self.hop().await;
             let mut process = self.process.borrow_mut();
             let Driver { log, class, .. } = process.driver(survey.term, id)?;
-            survey.logs.push(LogModel { id, class: class.clone(), lineage: log.lineage() });
+            survey.logs.push(LogDescriptor {
+                id,
+                class: class.clone(),
+                epoch_history: log.epoch_history(),
+            });
         }
         Ok(survey)
     }

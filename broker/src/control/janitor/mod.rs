@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use ringmq_config::BrokerConfig;
 use ringmq_remoting::body::figures::{DiskUse, Vitals};
-use ringmq_store::retention::{LogView, Marks, Order, Policy, Rule, Volume};
-use ringmq_store::{LogId, LostMessages, Now, Position, Refusal, SegmentSummary, Space};
+use ringmq_store::retention::{Action, ClassPolicy, DiskThresholds, LogView, Policy, Volume};
+use ringmq_store::{AppendError, LogId, LostMessages, Now, Position, SegmentSummary, Space};
 use tracing::{info, warn};
 
 use self::clock::RetentionClock;
@@ -41,7 +41,7 @@ struct Watched {
     view: LogView,
     over_limit: Option<String>,
     /// What the log was last told.
-    gate: Option<Refusal>,
+    gate: Option<AppendError>,
     /// The ends of the segments that are no longer written, and when each was first seen so.
     closed: VecDeque<(Position, Instant)>,
 }
@@ -62,7 +62,7 @@ impl Watched {
 struct State {
     volumes: Vec<Volume>,
     logs: Vec<Watched>,
-    failure: Option<Refusal>,
+    failure: Option<AppendError>,
     /// Messages deleted unread since the start, by group.
     lost: BTreeMap<String, u64>,
     clock: RetentionClock,
@@ -72,7 +72,7 @@ struct State {
 
 impl State {
     /// An order for each log. `volumes` may count space that is about to return.
-    fn plan(&self, config: &BrokerConfig, volumes: &[Volume], is_asked: bool) -> Vec<Order> {
+    fn plan(&self, config: &BrokerConfig, volumes: &[Volume], is_asked: bool) -> Vec<Action> {
         let views: Vec<_> = self.logs.iter().map(|log| log.view.clone()).collect();
         policy(config, &self.clock, is_asked).plan(&views, volumes)
     }
@@ -172,7 +172,7 @@ impl Janitor {
         self.is_asked.set(true);
     }
 
-    fn marks(&self) -> Marks {
+    fn marks(&self) -> DiskThresholds {
         marks(&self.shared.live.load())
     }
 
@@ -222,7 +222,7 @@ impl Janitor {
         let orders = state.plan(&config, &volumes, is_asked);
         let mut is_busy = false;
         for (log, order) in state.logs.iter_mut().zip(orders) {
-            let Order { trim, forced, roll, over_limit } = order;
+            let Action { trim, forced, roll, over_limit } = order;
             log.over_limit = over_limit;
             let id = log.view.id;
             match trim {
@@ -269,7 +269,7 @@ impl Janitor {
     }
 
     /// One log's disk has failed. The broker takes no more messages on any.
-    pub(super) fn stop_all_writes(&self, failure: Refusal) {
+    pub(super) fn stop_all_writes(&self, failure: AppendError) {
         self.state.borrow_mut().failure.get_or_insert(failure);
         self.set_gates();
     }
@@ -277,7 +277,7 @@ impl Janitor {
     /// Tells each log why it must refuse messages, if that has changed.
     fn set_gates(&self) {
         let State { volumes, logs, failure, .. } = &mut *self.state.borrow_mut();
-        let full: Vec<_> = volumes.iter().map(|volume| self.marks().refusal(volume)).collect();
+        let full: Vec<_> = volumes.iter().map(|volume| self.marks().full_reason(volume)).collect();
         for (volume, reason) in volumes.iter_mut().zip(&full) {
             match (std::mem::replace(&mut volume.was_full, reason.is_some()), reason) {
                 (false, Some(reason)) => warn!("refusing sends: {reason}"),
@@ -289,11 +289,11 @@ impl Janitor {
         for log in logs.iter_mut() {
             let full_disk = log.view.volumes.iter().find_map(|&volume| full[volume].as_deref());
             let no_space =
-                full_disk.or(log.over_limit.as_deref()).map(|why| Refusal::NoSpace(why.into()));
+                full_disk.or(log.over_limit.as_deref()).map(|why| AppendError::NoSpace(why.into()));
             let gate = failure.clone().or(no_space).or(replica_full.clone());
             if gate != log.gate {
                 log.gate.clone_from(&gate);
-                drop(self.shared.with_log(log.view.id, |log, _| log.set_gate(gate)));
+                drop(self.shared.with_log(log.view.id, |log, _| log.set_write_block(gate)));
             }
         }
         let refusal = logs.iter().find_map(|log| log.gate.clone());
@@ -334,7 +334,7 @@ impl Janitor {
         vitals.oldest_millis = segments().filter_map(|it| it.stored).map(|(first, _)| first).min();
     }
 
-    pub(super) fn refusal(&self) -> Option<Refusal> {
+    pub(super) fn refusal(&self) -> Option<AppendError> {
         self.state.borrow().logs.iter().find_map(|log| log.gate.clone())
     }
 
@@ -356,25 +356,25 @@ pub(super) fn latest_plausible() -> i64 {
     Now::read().unix_millis + CLOCK_SKEW_MILLIS
 }
 
-fn marks(config: &BrokerConfig) -> Marks {
-    let by_percentage = Marks::Used {
+fn marks(config: &BrokerConfig) -> DiskThresholds {
+    let by_percentage = DiskThresholds::Used {
         early: config.disk_max_used_space_ratio,
         forced: config.disk_space_clean_forcibly_ratio,
         full: config.disk_space_warning_level_ratio,
     };
-    config.disk_min_free_bytes.map_or(by_percentage, Marks::Free)
+    config.disk_min_free_bytes.map_or(by_percentage, DiskThresholds::Free)
 }
 
 fn policy(config: &BrokerConfig, clock: &RetentionClock, is_asked: bool) -> Policy {
     let hour = jiff::Zoned::now().hour() as u8;
-    let rules = config.storage_classes.iter().map(|class| Rule {
+    let rules = config.storage_classes.iter().map(|class| ClassPolicy {
         class: class.name.clone(),
         expired_before: clock.expired_before(class.file_reserved_time),
         is_deletion_hour: is_asked || class.delete_when.contains(hour),
         max_bytes: class.max_bytes,
     });
     Policy {
-        marks: marks(config),
+        thresholds: marks(config),
         deletes_for_disk: config.clean_file_forcibly_enable.unwrap_or(false),
         deletes_for_limit: config.clean_file_forcibly_enable.unwrap_or(true),
         latest_plausible: latest_plausible(),

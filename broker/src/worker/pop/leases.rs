@@ -137,13 +137,13 @@ impl Leases {
 
     pub(super) fn lend(&mut self, offset: u64, lease: Lease, log: &mut Log) {
         self.restore(offset, lease);
-        log.note(Note::Lease.key(self.queue, self.group, offset), &lease.encode());
+        log.set_group_state(Note::Lease.key(self.queue, self.group, offset), &lease.encode());
     }
 
     pub(super) fn end(&mut self, offset: u64, log: &mut Log) {
         if let Some(lease) = self.by_offset.remove(&offset) {
             self.by_time.remove(&(lease.visible_at, offset));
-            log.note(Note::Lease.key(self.queue, self.group, offset), &[]);
+            log.set_group_state(Note::Lease.key(self.queue, self.group, offset), &[]);
         }
     }
 
@@ -156,15 +156,15 @@ impl Leases {
 
     pub(super) fn advance(&mut self, next: u64, log: &mut Log) {
         self.next = next;
-        log.note(Note::NextToPop.key(self.queue, self.group, 0), &next.to_le_bytes());
+        log.set_group_state(Note::NextToPop.key(self.queue, self.group, 0), &next.to_le_bytes());
     }
 
     /// Removes it from the log. The offset goes first and the leases from the top down, so that
     /// whatever a crash leaves skips nothing.
     pub(super) fn erase(self, log: &mut Log) {
-        log.note(Note::NextToPop.key(self.queue, self.group, 0), &[]);
+        log.set_group_state(Note::NextToPop.key(self.queue, self.group, 0), &[]);
         for &offset in self.by_offset.keys().rev() {
-            log.note(Note::Lease.key(self.queue, self.group, offset), &[]);
+            log.set_group_state(Note::Lease.key(self.queue, self.group, offset), &[]);
         }
     }
 }

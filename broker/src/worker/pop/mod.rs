@@ -44,7 +44,7 @@ pub(super) struct Pops {
 impl Pops {
     pub(super) fn recover(&mut self, log: &mut Log) {
         let now = Now::read();
-        for (key, value) in log.notes() {
+        for (key, value) in log.group_states() {
             let place = Place { log: log.id(), queue: key.queue };
             let start = |next| move || Leases::new(key.queue, key.group, next);
             if let Some(next) = read_offset(value).filter(|_| Note::NextToPop.is(&key)) {
@@ -59,7 +59,7 @@ impl Pops {
         let id = log.id();
         for ((place, group), leases) in self.queues.iter().filter(|((place, _), _)| place.log == id)
         {
-            log.set_cursor(place.queue, *group, leases.floor(), now);
+            log.commit_offset(place.queue, *group, leases.floor(), now);
         }
     }
 
@@ -128,7 +128,7 @@ impl Worker {
 
     /// Whether the group pops the queue. `None` if it has never read it at all.
     pub(crate) fn pops_from(&mut self, place: Place, group: GroupId) -> Option<bool> {
-        let has_read = self.logs.get(place.log).cursor(place.queue, group).is_some();
+        let has_read = self.logs.get(place.log).committed_offset(place.queue, group).is_some();
         has_read.then(|| self.is_popped(place, group))
     }
 

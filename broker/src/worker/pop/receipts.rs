@@ -71,7 +71,7 @@ impl Worker {
         let Some((millis, is_excused)) = postponed else {
             return self.acknowledge_leases(place, group, receipt, &[offset], Waiter::Done(caller));
         };
-        log.takes_notes()?;
+        log.check_writable()?;
         let leases = self.pops.queues.get_mut(&(place, group));
         let found = leases.and_then(|leases| Some((leases.get(offset)?, leases)));
         let Some((old, leases)) = found.filter(|(lease, _)| lease.honours(receipt)) else {
@@ -102,7 +102,7 @@ impl Worker {
         waiter: Waiter,
     ) -> Result<(), Rejection> {
         let log = self.logs.get(place.log);
-        log.takes_notes()?;
+        log.check_writable()?;
         if let Some(leases) = self.pops.queues.get_mut(&(place, group)) {
             for &offset in offsets {
                 if leases.get(offset).is_some_and(|lease| lease.honours(receipt)) {
@@ -110,9 +110,9 @@ impl Worker {
                     self.pops.leases -= 1;
                 }
             }
-            log.set_cursor(place.queue, group, leases.floor(), self.now);
+            log.commit_offset(place.queue, group, leases.floor(), self.now);
         }
-        log.after_notes(waiter);
+        log.after_metadata(waiter);
         if receipt.is_ordered {
             self.ring_watchers((place, group));
         }

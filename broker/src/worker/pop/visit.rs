@@ -2,7 +2,7 @@
 
 use ringmq_reactor::File;
 use ringmq_remoting::code::response;
-use ringmq_store::{Extent, Fetched, Miss, Refusal};
+use ringmq_store::{AppendError, Extent, Fetched, Miss};
 
 use super::haul::{Haul, Taken};
 use super::leases::Leases;
@@ -49,7 +49,7 @@ impl Worker {
             self.tidy(pop.room);
             return Ok(Progress::Answered);
         }
-        if let Err(refusal) = self.logs.get(place.log).takes_notes() {
+        if let Err(refusal) = self.logs.get(place.log).check_writable() {
             return Ok(Progress::Rejected(refusal.into()));
         }
         if let Some(progress) = self.withhold_pop(place, pop) {
@@ -104,7 +104,7 @@ impl Worker {
 
     pub(super) fn lend(&mut self, place: Place, loan: Loan) {
         self.pops.unsent_bytes += loan.frame.len();
-        self.logs.get(place.log).after_notes(Waiter::Loan(Box::new(loan)));
+        self.logs.get(place.log).after_metadata(Waiter::Loan(Box::new(loan)));
     }
 
     fn take_from(
@@ -149,7 +149,7 @@ impl Worker {
             self.traffic.progress(key, self.now);
         }
         let log = self.logs.get(stop.place.log);
-        log.set_cursor(stop.place.queue, pop.group, leases.floor(), self.now);
+        log.commit_offset(stop.place.queue, pop.group, leases.floor(), self.now);
         haul.rest += bounds.next.saturating_sub(leases.next());
         let has_left_some = bounds.next > leases.next() || leases.expired(now).next().is_some();
         let alarm =
@@ -182,19 +182,19 @@ impl Worker {
             self.shared.config.init_pop_offset_by_check_msg_in_mem
                 && behind <= self.shared.in_memory_bytes
         };
-        let start = match log.cursor(place.queue, pop.group) {
+        let start = match log.committed_offset(place.queue, pop.group) {
             Some(offset) => offset,
             None if pop.starts_at_first || is_resent => bounds.min,
             None if log.age(place.queue, 0)?.is_some_and(is_young) => 0,
             None => bounds.next.saturating_sub(1),
         };
         let start = start.clamp(bounds.min, bounds.next);
-        if log.cursor(place.queue, pop.group).is_none() {
+        if log.committed_offset(place.queue, pop.group).is_none() {
             skips::note_move(log, place.queue, pop.group, start);
         }
         let mut leases = Leases::new(place.queue, pop.group, start);
         leases.advance(start, log);
-        log.set_cursor(place.queue, pop.group, start, self.now);
+        log.commit_offset(place.queue, pop.group, start, self.now);
         self.pops.queues.insert((place, pop.group), leases);
         Ok(())
     }
@@ -204,7 +204,7 @@ impl Loan {
     /// The leases are stored, or never will be.
     pub(in crate::worker) fn settle(
         self,
-        outcome: Result<(), Refusal>,
+        outcome: Result<(), AppendError>,
         pops: &mut Pops,
         post: &mut Post,
     ) {

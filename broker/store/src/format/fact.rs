@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut};
 use super::frame::MAX_FRAME_BYTES;
 use super::{Malformed, take};
 use crate::pending::{Half, Mark};
-use crate::{Epoch, GroupId, NoteKey, Position, QueueId, TimerId};
+use crate::{Epoch, GroupId, GroupStateKey, Position, QueueId, TimerId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Fact {
@@ -40,7 +40,7 @@ pub(crate) enum Fact {
     },
     /// The owner's note about a group and a queue. An empty one is none.
     Note {
-        key: NoteKey,
+        key: GroupStateKey,
         value: Arc<[u8]>,
     },
     Mark(Mark),
@@ -164,11 +164,11 @@ impl Fact {
                 out.put_u8(11);
                 out.put_u32_le(queue.0);
             }
-            Self::Epoch(Epoch { number, follows, mark }) => {
+            Self::Epoch(Epoch { number, follows, fingerprint }) => {
                 out.put_u8(12);
                 out.put_u32_le(*number);
                 out.put_u64_le(follows.0);
-                out.put_u32_le(*mark);
+                out.put_u32_le(*fingerprint);
             }
         }
     }
@@ -198,7 +198,7 @@ impl Fact {
             4 => Self::Trim { before: position(bytes)? },
             5 => Self::NoRow { key: blob(bytes)? },
             6 => Self::Note {
-                key: NoteKey {
+                key: GroupStateKey {
                     queue: QueueId(bytes.try_get_u32_le()?),
                     group: GroupId(bytes.try_get_u32_le()?),
                     kind: bytes.try_get_u8()?,
@@ -232,7 +232,7 @@ impl Fact {
             12 => Self::Epoch(Epoch {
                 number: bytes.try_get_u32_le()?,
                 follows: position(bytes)?,
-                mark: bytes.try_get_u32_le()?,
+                fingerprint: bytes.try_get_u32_le()?,
             }),
             _ => return Err(Malformed("a fact is of an unknown kind")),
         })
@@ -247,7 +247,7 @@ mod tests {
     fn facts_read_back_and_short_ones_are_refused() {
         let (origin, queue) = (Position(8), QueueId(9));
         let half = Half { queue, position: Position(1), size: 2, claim: 3, check_at: 4, checks: 5 };
-        let key = NoteKey { queue, group: GroupId(1), kind: 2, number: 3 };
+        let key = GroupStateKey { queue, group: GroupId(1), kind: 2, number: 3 };
         for fact in [
             Fact::NoRow { key: b"key"[..].into() },
             Fact::Note { key, value: b"value"[..].into() },
@@ -264,7 +264,7 @@ mod tests {
             Fact::Cursor { queue: QueueId(4), group: GroupId(5), offset: 6 },
             Fact::Row { key: b"key"[..].into(), value: b"value"[..].into() },
             Fact::Trim { before: Position(7) },
-            Fact::Epoch(Epoch { number: 1, follows: Position(2), mark: 3 }),
+            Fact::Epoch(Epoch { number: 1, follows: Position(2), fingerprint: 3 }),
         ] {
             let mut bytes = Vec::new();
             fact.encode(&mut bytes);

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use super::plan::{Chosen, Plan, What};
 use super::staging::{Append, Batch, Kind};
-use super::{Log, Refusal, Retry};
-use crate::chore::Task;
-use crate::fetch::{Copies, Failure, Wanted};
+use super::{AppendError, Log, Retry};
+use crate::chore::TaskKind;
+use crate::fetch::{Failure, HeldCopies, Wanted};
 use crate::format::fact::Fact;
 use crate::index::Timer;
 use crate::pending::{Mark, Marks};
@@ -134,7 +134,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Tops a window up. Without index files to read, that is done at once.
-    pub(super) fn poll_gathering(&mut self, now: Instant) -> Option<Task<D::File>> {
+    pub(super) fn poll_gathering(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
         let agenda = &mut self.agenda;
         if agenda.is_gathering || self.closing || agenda.gather_after.is_some_and(|at| now < at) {
             return None;
@@ -154,7 +154,7 @@ impl<D: Disk, W> Log<D, W> {
             if !indexes.is_empty() {
                 agenda.is_gathering = true;
                 let gathering = Gathering { below, after, marks: marks.clone(), indexes };
-                return Some(Task::Gather(gathering, self.source(self.indexes.len() - 1)));
+                return Some(TaskKind::Gather(gathering, self.source(self.indexes.len() - 1)));
             }
             window.close(Some(Window::exhausted(below)));
         }
@@ -173,7 +173,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Starts the next batch, after withdrawing one that is in the way.
-    pub(super) fn poll_batch(&mut self, now: Now) -> Option<Task<D::File>> {
+    pub(super) fn poll_batch(&mut self, now: Now) -> Option<TaskKind<D::File>> {
         let no_space = self.space.retry.cause.as_ref().or(self.upkeep.index_retry.cause.as_ref());
         // What is held stays so, and must not keep a full disk from closing.
         if let Some(refusal) = self.stop_order().or(no_space.filter(|_| self.closing)).cloned() {
@@ -211,7 +211,7 @@ impl<D: Disk, W> Log<D, W> {
             size: size as usize,
             recall: if let What::Recall(id) = what { Some((queue, id)) } else { None },
         });
-        let task = Task::Fetch { wanted: wanted.collect(), moves: plan.moves };
+        let task = TaskKind::Fetch { wanted: wanted.collect(), moves: plan.moves };
         self.agenda.under_way = Some(plan.facts.clone());
         self.agenda.fetching = Some((turn, plan));
         Some(task)
@@ -245,7 +245,7 @@ impl<D: Disk, W> Log<D, W> {
                 Some(half) => plan.add_half(origin, half, Some(waiter)),
                 None if commits => {
                     let loss = "the half message is gone: it was damaged, or its topic deleted";
-                    self.commit.refuse(waiter, Refusal::Damaged(loss.into()));
+                    self.commit.refuse(waiter, AppendError::Damaged(loss.into()));
                 }
                 None => plan.rollbacks.push(waiter),
             }
@@ -269,7 +269,7 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    pub(super) fn fetched(&mut self, Copies { bytes, places }: Copies, now: Instant) {
+    pub(super) fn fetched(&mut self, HeldCopies { bytes, places }: HeldCopies, now: Instant) {
         let (turn, Plan { moves, items, mut facts, rollbacks, .. }) =
             self.agenda.fetching.take().expect("a fetch was asked for");
         // Ending a damaged item here would end a replica's intact copy too.
@@ -325,7 +325,7 @@ impl<D: Disk, W> Log<D, W> {
             tracing::error!("{cause}");
             self.suspect(position);
             if let Some(waiter) = waiter {
-                self.commit.refuse(waiter, Refusal::Damaged(cause.into()));
+                self.commit.refuse(waiter, AppendError::Damaged(cause.into()));
             }
         }
         self.staging.batch = Some(Batch { moves, bytes, appends, facts, waiters: rollbacks });
@@ -335,7 +335,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Gives up the batch that waits for a frame. Its transactions are undecided again.
-    fn withdraw_batch(&mut self, refusal: &Refusal) {
+    fn withdraw_batch(&mut self, refusal: &AppendError) {
         if let Some(Batch { appends, waiters, .. }) = self.staging.batch.take() {
             for waiter in appends.into_iter().filter_map(|append| append.waiter).chain(waiters) {
                 self.commit.refuse(waiter, refusal.clone());
@@ -345,7 +345,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Refuses every decision, but those of a batch that is being fetched or written.
-    pub(super) fn refuse_agenda(&mut self, refusal: &Refusal) {
+    pub(super) fn refuse_agenda(&mut self, refusal: &AppendError) {
         self.withdraw_batch(refusal);
         for (origin, _, waiter) in self.agenda.decisions.drain(..) {
             self.agenda.decided.remove(&origin);

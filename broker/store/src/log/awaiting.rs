@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::commit::answer_append;
 use super::staging::{Append, KEPT_BYTES};
-use super::{Log, Refusal, Stored};
+use super::{AppendError, Log, Stored};
 use crate::format::frame::{Frame, RunKind};
 use crate::ids::IdMap;
 use crate::state::State;
@@ -18,13 +18,13 @@ const SPARE_FRAMES: usize = 4;
 
 /// How the wait for replicas has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Copies {
+pub enum AckStatus {
     #[default]
-    Enough,
+    Replicated,
     /// They did not answer in time.
-    Late,
+    TimedOut,
     /// Too few were there to wait for.
-    TooFew,
+    TooFewReplicas,
 }
 
 struct Written<W> {
@@ -36,7 +36,7 @@ struct Written<W> {
     rows: Vec<W>,
     /// Each queue that it adds to, with the offset after its last message there.
     queues: Vec<(QueueId, u64)>,
-    copies: Copies,
+    copies: AckStatus,
 }
 
 impl<W> Written<W> {
@@ -122,7 +122,7 @@ impl<W> Awaiting<W> {
             appends: Vec::new(),
             rows: Vec::new(),
             queues: Vec::new(),
-            copies: Copies::Enough,
+            copies: AckStatus::Replicated,
         });
         (written.end, written.at) = (frame.end(), now);
         let next = |state: &State, queue| state.queues.get(&queue).map_or(0, |queue| queue.next);
@@ -163,7 +163,7 @@ impl<W> Awaiting<W> {
 
     pub(super) fn settle(
         &mut self,
-        answer: &mut impl FnMut(W, Result<Stored<'_>, Refusal>, Copies),
+        answer: &mut impl FnMut(W, Result<Stored<'_>, AppendError>, AckStatus),
     ) {
         for mut written in self.frames.drain(..std::mem::take(&mut self.decided)) {
             let mut answer =
@@ -223,8 +223,8 @@ impl<D: Disk, W> Log<D, W> {
         self.awaiting.frames.get(self.awaiting.decided).map(|written| (written.end, written.at))
     }
 
-    /// Ends the wait of the frames up to `position`. Call [`Log::settle_copies`] next.
-    pub fn confirm(&mut self, position: Position, copies: Copies) {
+    /// Ends the wait of the frames up to `position`. Call [`Log::complete_appends`] next.
+    pub fn confirm(&mut self, position: Position, copies: AckStatus) {
         let awaiting = &mut self.awaiting;
         awaiting.confirmed = awaiting.confirmed.max(position.min(self.state.tip.end));
         let is_confirmed = |written: &&mut Written<W>| written.end <= position;
@@ -241,7 +241,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Answers at once the waiters of new frames that do not want to wait for replicas.
-    pub fn settle_hasty(
+    pub fn complete_leader_acks(
         &mut self,
         is_hasty: impl Fn(&W) -> bool,
         mut answer: impl FnMut(W, Stored<'_>),
@@ -262,7 +262,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Refuses those who wait for replicas. Their messages stay hidden, and may survive.
-    pub fn abandon_unconfirmed(&mut self, refusal: &Refusal) {
+    pub fn abandon_unconfirmed(&mut self, refusal: &AppendError) {
         for written in self.awaiting.frames.range_mut(self.awaiting.decided..) {
             let senders = written.appends.drain(..).filter_map(|append| append.waiter);
             for waiter in senders.chain(written.rows.drain(..)) {

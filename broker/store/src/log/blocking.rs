@@ -1,6 +1,6 @@
 //! Running a log on the calling thread, for start-up, tools and tests.
 
-use super::{Log, Refusal, Stored, Work};
+use super::{AppendError, Log, Stored, Work};
 use crate::format::fact::Fact;
 use crate::{Disk, DiskFile, Now, QueueId, StoreError};
 
@@ -9,10 +9,10 @@ impl<D: Disk, W> Log<D, W> {
     pub fn run_blocking(
         &mut self,
         now: Now,
-        mut answer: impl FnMut(W, Result<Stored<'_>, Refusal>),
+        mut answer: impl FnMut(W, Result<Stored<'_>, AppendError>),
     ) {
         loop {
-            self.settle(&mut answer);
+            self.complete(&mut answer);
             match self.poll(now) {
                 Some(Work::Write { file, offset, frame, skip, durable }) => {
                     let written = file.write(&frame[skip..], offset);
@@ -21,15 +21,15 @@ impl<D: Disk, W> Log<D, W> {
                     self.written(frame, result.map(|()| len), now);
                 }
                 Some(Work::Sync(file)) => self.synced(file.sync(), now),
-                Some(Work::Chore(chore)) => self.chore_done(chore.run(drop), now),
-                None => return self.settle(answer),
+                Some(Work::Task(chore)) => self.task_done(chore.run(drop), now),
+                None => return self.complete(answer),
             }
         }
     }
 
     /// From now on its records keep the store times that they come with, and none that is held
     /// is delivered.
-    pub fn begin_filling(&mut self) {
+    pub fn begin_import(&mut self) {
         self.is_filling = true;
     }
 
@@ -59,7 +59,7 @@ impl<D: Disk, W> Log<D, W> {
         });
         let stuck = self.commit.retry.cause.clone().filter(|_| waiting > 0);
         match refusal.or(stuck).or(self.failure.clone()) {
-            Some(refusal) => Err(StoreError::Refused { log: self.id(), refusal }),
+            Some(refusal) => Err(StoreError::Append { log: self.id(), cause: refusal }),
             None => Ok(()),
         }
     }
@@ -69,6 +69,6 @@ impl<D: Disk, W> Log<D, W> {
         self.close();
         self.run_blocking(now, |_, _| {});
         let closed = self.closed().expect("all its work has been done");
-        closed.map_err(|refusal| StoreError::Refused { log: self.id(), refusal })
+        closed.map_err(|refusal| StoreError::Append { log: self.id(), cause: refusal })
     }
 }

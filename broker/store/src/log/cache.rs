@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Log;
-use crate::chore::Task;
+use crate::chore::TaskKind;
 use crate::segment::FOLIO_BYTES;
 use crate::{Advice, Disk, Position};
 
@@ -72,7 +72,7 @@ impl<D: Disk, W> Log<D, W> {
         Position(self.state.tip.end.0.saturating_sub(bytes))
     }
 
-    pub(super) fn poll_cache(&mut self, now: Instant) -> Option<Task<D::File>> {
+    pub(super) fn poll_cache(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
         if self.cache.is_advising || self.closing {
             return None;
         }
@@ -90,7 +90,7 @@ impl<D: Disk, W> Log<D, W> {
             }
         }
         self.cache.is_advising = !pieces.is_empty();
-        self.cache.is_advising.then_some(Task::Advise(pieces))
+        self.cache.is_advising.then_some(TaskKind::Advise(pieces))
     }
 
     fn due_write_back(&mut self) -> Option<Range<Position>> {

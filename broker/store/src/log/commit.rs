@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::space::Claim;
 use super::staging::{Append, Batch, KEPT_BYTES, Kind};
-use super::{Copies, Log, Refusal, Retry, Stored, Work};
+use super::{AckStatus, AppendError, Log, Retry, Stored, Work};
 use crate::format::frame::{Frame, HEADER_BYTES, Header, RUN_HEADER_BYTES};
 use crate::format::held::Item;
 use crate::state::Tip;
@@ -39,7 +39,7 @@ pub(super) struct Commit<W> {
     pub has_batch: bool,
     /// The queues that held messages have joined in the last frame that had any.
     released: Vec<QueueId>,
-    refused: Vec<(W, Refusal)>,
+    refused: Vec<(W, AppendError)>,
     /// A write that found the disk full.
     pub retry: Retry,
 }
@@ -64,7 +64,7 @@ impl<W> Commit<W> {
         matches!(self.phase, Phase::Sealed { .. } | Phase::Writing { .. })
     }
 
-    pub(super) fn refuse(&mut self, waiter: W, refusal: Refusal) {
+    pub(super) fn refuse(&mut self, waiter: W, refusal: AppendError) {
         self.refused.push((waiter, refusal));
     }
 }
@@ -72,20 +72,20 @@ impl<W> Commit<W> {
 impl<D: Disk, W> Log<D, W> {
     /// Hands back the waiters whose outcome is known. Call it after `poll`,
     /// `append`, `put` and any result: the next frame waits for it.
-    pub fn settle(&mut self, mut answer: impl FnMut(W, Result<Stored<'_>, Refusal>)) {
-        self.settle_copies(|waiter, outcome, _| answer(waiter, outcome));
+    pub fn complete(&mut self, mut answer: impl FnMut(W, Result<Stored<'_>, AppendError>)) {
+        self.complete_appends(|waiter, outcome, _| answer(waiter, outcome));
     }
 
-    /// As [`Log::settle`], with how each one's wait for replicas has ended.
-    pub fn settle_copies(
+    /// As [`Log::complete`], with how each one's wait for replicas has ended.
+    pub fn complete_appends(
         &mut self,
-        mut answer: impl FnMut(W, Result<Stored<'_>, Refusal>, Copies),
+        mut answer: impl FnMut(W, Result<Stored<'_>, AppendError>, AckStatus),
     ) {
         self.awaiting.settle(&mut answer);
         let commit = &mut self.commit;
         if matches!(commit.phase, Phase::Stored) {
             let mut answer =
-                |waiter, stored: Stored<'_>| answer(waiter, Ok(stored), Copies::Enough);
+                |waiter, stored: Stored<'_>| answer(waiter, Ok(stored), AckStatus::Replicated);
             for mut append in commit.appends.drain(..) {
                 answer_append(&commit.frame, &mut append, &mut answer);
             }
@@ -95,7 +95,7 @@ impl<D: Disk, W> Log<D, W> {
             commit.phase = Phase::Idle;
         }
         for (waiter, refusal) in commit.refused.drain(..) {
-            answer(waiter, Err(refusal), Copies::Enough);
+            answer(waiter, Err(refusal), AckStatus::Replicated);
         }
     }
 
@@ -298,7 +298,7 @@ impl<D: Disk, W> Log<D, W> {
             segment.path(&self.home)
         );
         tracing::error!("{message}");
-        let failure = self.failure.get_or_insert(Refusal::Failed(message.into())).clone();
+        let failure = self.failure.get_or_insert(AppendError::Failed(message.into())).clone();
         if matches!(self.commit.phase, Phase::Sealed { .. }) {
             self.abandon_frame(&failure);
         }
@@ -309,7 +309,7 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    fn abandon_frame(&mut self, failure: &Refusal) {
+    fn abandon_frame(&mut self, failure: &AppendError) {
         let Commit { appends, rows, refused, phase, .. } = &mut self.commit;
         let waiters = appends.drain(..).filter_map(|append| append.waiter).chain(rows.drain(..));
         refused.extend(waiters.map(|waiter| (waiter, failure.clone())));

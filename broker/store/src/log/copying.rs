@@ -8,12 +8,12 @@ use std::time::Instant;
 
 use super::awaiting::queues_in;
 use super::staging::KEPT_BYTES;
-use super::{Log, Refusal};
+use super::{AppendError, Log};
 use crate::format::Malformed;
 use crate::format::fact::Fact;
 use crate::format::frame::{Frame, HEADER_BYTES, Header, RunKind};
 use crate::recovery::filled;
-use crate::{Disk, Extent, Lineage, LogId, Position};
+use crate::{Disk, EpochHistory, Extent, LogId, Position};
 
 /// What a source may send beyond what is stored, unless one frame is longer.
 const WINDOW_BYTES: u64 = 4 << 20;
@@ -33,7 +33,7 @@ pub struct Mismatch {
 pub struct Trimmed;
 
 /// Bytes of a log that lie in one segment.
-pub struct Stretch<F> {
+pub struct LogSlice<F> {
     pub segment: Range<Position>,
     pub position: Position,
     pub bytes: Extent<F>,
@@ -74,23 +74,23 @@ impl<D: Disk, W> Log<D, W> {
     /// Whether it cannot store messages for lack of space. A copy says so as soon as it cannot
     /// make its next segment, which its source may still hold back from using.
     pub fn lacks_space(&self) -> bool {
-        self.trouble().is_some() || self.is_copy() && self.space.retry.cause.is_some()
+        self.write_error().is_some() || self.is_copy() && self.space.retry.cause.is_some()
     }
 
     pub fn synced_to(&self) -> Position {
         self.upkeep.synced
     }
 
-    pub fn lineage(&self) -> Lineage {
-        self.state.lineage(&self.segments)
+    pub fn epoch_history(&self) -> EpochHistory {
+        self.state.epoch_history(&self.segments)
     }
 
     /// Up to `limit` of the next bytes from `from`, which need not end with a frame.
-    pub fn stretch(
+    pub fn slice_from(
         &self,
         from: Position,
         limit: usize,
-    ) -> Result<Option<Stretch<D::File>>, Trimmed> {
+    ) -> Result<Option<LogSlice<D::File>>, Trimmed> {
         if self.segments.first().is_some_and(|first| from < first.start) {
             return Err(Trimmed);
         }
@@ -100,7 +100,7 @@ impl<D: Disk, W> Log<D, W> {
             let end = filled(segment, &self.indexes, &self.unwritten, &self.state);
             let len = end.0.checked_sub(position.0).filter(|&len| len > 0)?.min(limit as u64);
             let bytes = self.extent(position, len as usize)?;
-            Some(Stretch { segment: segment.start..segment.end, position, bytes })
+            Some(LogSlice { segment: segment.start..segment.end, position, bytes })
         }))
     }
 
@@ -128,7 +128,7 @@ impl<D: Disk, W> Log<D, W> {
         credit.min(Position::LIMIT)
     }
 
-    /// Takes bytes of a [`Stretch`]. The caller keeps the source within its [`Log::credit`].
+    /// Takes bytes of a [`LogSlice`]. The caller keeps the source within its [`Log::credit`].
     pub fn receive(&mut self, segment: &Range<Position>, position: Position, bytes: &[u8]) {
         let Some(copying) = &mut self.copying else {
             return;
@@ -246,7 +246,7 @@ impl<D: Disk, W> Log<D, W> {
                      store, then empty this one"
                 );
                 tracing::error!("{message}");
-                self.failure = Some(Refusal::Failed(message.into()));
+                self.failure = Some(AppendError::Failed(message.into()));
                 return frames.clear();
             }
             if self.state.span.is_full(self.state.tip.end) {

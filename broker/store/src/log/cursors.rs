@@ -21,7 +21,7 @@ pub(super) struct Cursors {
 }
 
 impl<D: Disk, W> Log<D, W> {
-    pub fn cursor(&self, queue: QueueId, group: GroupId) -> Option<u64> {
+    pub fn committed_offset(&self, queue: QueueId, group: GroupId) -> Option<u64> {
         let key = (queue, group);
         let is_kept = |_: &&u64| !self.state.pending.dropped.contains(&queue);
         self.cursors
@@ -34,28 +34,30 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Each queue and group that may have an offset, some of them twice.
-    pub fn cursor_keys(&self) -> impl Iterator<Item = (QueueId, GroupId)> {
+    pub fn committed_offset_keys(&self) -> impl Iterator<Item = (QueueId, GroupId)> {
         self.state.cursors.keys().chain(self.cursors.newest.keys()).copied()
     }
 
     /// Removes a deleted group's offsets and notes.
     pub fn forget_group(&mut self, group: GroupId, now: Now) {
-        for (queue, _) in Vec::from_iter(self.cursor_keys().filter(|key| key.1 == group)) {
-            self.set_cursor(queue, group, Fact::NO_OFFSET, now);
-        }
-        for key in Vec::from_iter(self.notes().map(|(key, _)| key).filter(|key| key.group == group))
+        for (queue, _) in Vec::from_iter(self.committed_offset_keys().filter(|key| key.1 == group))
         {
-            self.note(key, &[]);
+            self.commit_offset(queue, group, Fact::NO_OFFSET, now);
+        }
+        for key in
+            Vec::from_iter(self.group_states().map(|(key, _)| key).filter(|key| key.group == group))
+        {
+            self.set_group_state(key, &[]);
         }
     }
 
     /// How many offsets the log holds, at most.
-    pub fn cursor_count(&self) -> usize {
+    pub fn committed_offset_count(&self) -> usize {
         self.state.cursors.len() + self.cursors.newest.len()
     }
 
-    pub fn set_cursor(&mut self, queue: QueueId, group: GroupId, offset: u64, now: Now) {
-        if self.cursor(queue, group) != Some(offset) {
+    pub fn commit_offset(&mut self, queue: QueueId, group: GroupId, offset: u64, now: Now) {
+        if self.committed_offset(queue, group) != Some(offset) {
             self.cursors.newest.insert((queue, group), offset);
             if !self.is_copy() {
                 self.cursors.due.get_or_insert(now.instant + WRITE_WITHIN);
@@ -64,29 +66,31 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Has the next frame take the offsets that wait. False if none is unconfirmed.
-    pub fn hasten_cursors(&mut self, now: Now) -> bool {
+    pub fn flush_offsets(&mut self, now: Now) -> bool {
         self.cursors.due = self.cursors.due.map(|_| now.instant);
         self.stage_cursors(now.instant);
         self.staging.cursors > 0 || self.commit.is_writing() || self.oldest_unconfirmed().is_some()
     }
 
     /// Takes an offset that was committed to a copy, unless the group is further on here.
-    pub fn raise_cursor(&mut self, queue: QueueId, group: GroupId, offset: u64, now: Now) {
+    pub fn raise_offset(&mut self, queue: QueueId, group: GroupId, offset: u64, now: Now) {
         let is_known = self.state.queues.contains_key(&queue);
-        if is_known && offset <= self.bounds(queue).next && self.cursor(queue, group) < Some(offset)
+        if is_known
+            && offset <= self.bounds(queue).next
+            && self.committed_offset(queue, group) < Some(offset)
         {
-            self.set_cursor(queue, group, offset, now);
+            self.commit_offset(queue, group, offset, now);
         }
     }
 
     /// The offsets that have been committed to this copy.
-    pub fn own_cursors(&self) -> Vec<(QueueId, GroupId, u64)> {
+    pub fn unreplicated_offsets(&self) -> Vec<(QueueId, GroupId, u64)> {
         let own = self.cursors.newest.iter().filter(|_| self.is_copy());
         own.map(|(&(queue, group), &offset)| (queue, group, offset)).collect()
     }
 
     /// The master has had this one, so its word counts again. A later commit is kept.
-    pub fn forget_own_cursor(&mut self, queue: QueueId, group: GroupId, offset: u64) {
+    pub fn forget_unreplicated_offset(&mut self, queue: QueueId, group: GroupId, offset: u64) {
         if self.is_copy() && self.cursors.newest.get(&(queue, group)) == Some(&offset) {
             self.cursors.newest.remove(&(queue, group));
         }

@@ -13,7 +13,7 @@ use bytes::{Buf, BufMut};
 use tracing::{error, info};
 
 use super::Log;
-use crate::chore::Task;
+use crate::chore::TaskKind;
 use crate::index::IndexFile;
 use crate::search::FrameCheck;
 use crate::verify::{Frames, Verdict};
@@ -171,7 +171,7 @@ impl<D: Disk, W> Log<D, W> {
         Ok(())
     }
 
-    pub(super) fn poll_examination(&mut self, now: Instant) -> Option<Task<D::File>> {
+    pub(super) fn poll_examination(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
         if self.damages.is_examining || self.closing {
             return None;
         }
@@ -185,7 +185,7 @@ impl<D: Disk, W> Log<D, W> {
         }
         self.damages.is_examining = true;
         let index = self.index_at(position).cloned();
-        Some(Task::Examine(Examination { frames, position, index }))
+        Some(TaskKind::Examine(Examination { frames, position, index }))
     }
 
     /// One range at a time, in turn, since each may take a failing disk many seconds.

@@ -3,7 +3,7 @@
 use std::collections::btree_map::Entry;
 
 use super::staging::{Kind, Staged};
-use super::{Extent, Log, Refusal};
+use super::{AppendError, Extent, Log};
 use crate::fetch::{HalfMessage, Wanted};
 use crate::format::fact::Fact;
 use crate::format::held::{ENVELOPE_BYTES, Hold, Item};
@@ -16,7 +16,7 @@ const MAX_HALVES: usize = 200_000;
 const CLOCK_ERROR_MILLIS: i64 = 3_600_000;
 
 /// An open transaction that its producer should be asked about.
-pub struct Doubt<F> {
+pub struct CheckBack<F> {
     pub origin: Position,
     pub queue: QueueId,
     /// With this one.
@@ -42,7 +42,7 @@ impl<D: Disk, W> Log<D, W> {
                 "a log keeps at most {MAX_HALVES} open transactions; commit or roll back, or \
                  lower transactionCheckMax"
             );
-            return self.commit.refuse(waiter, Refusal::NoSpace(reason.into()));
+            return self.commit.refuse(waiter, AppendError::NoSpace(reason.into()));
         }
         let staged = Staged { queue, kind: Kind::Held, bytes: ENVELOPE_BYTES + bytes };
         let is_staged = self.stage(staged, waiter, |out| {
@@ -91,7 +91,7 @@ impl<D: Disk, W> Log<D, W> {
 
     /// Ends a transaction. `waiter` is handed back unless it is open, undecided, and has one of
     /// these claims: the first decision wins.
-    pub fn decide(
+    pub fn end_transaction(
         &mut self,
         origin: Position,
         claims: &[u64],
@@ -112,12 +112,17 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Up to `limit` transactions whose check is due. Each is counted as checked, and is due
-    /// again in `interval` milliseconds. Await [`Log::after_notes`] before asking again.
-    pub fn doubts(&mut self, now: Now, interval: i64, limit: usize) -> Vec<Doubt<D::File>> {
+    /// again in `interval` milliseconds. Await [`Log::after_metadata`] before asking again.
+    pub fn due_check_backs(
+        &mut self,
+        now: Now,
+        interval: i64,
+        limit: usize,
+    ) -> Vec<CheckBack<D::File>> {
         let halves = self.state.pending.halves.iter().filter(|(origin, half)| {
             self.is_due(half, now, interval) && !self.agenda.decided.contains(origin)
         });
-        let doubts = halves.take(limit).map(|(&origin, half)| Doubt {
+        let due_check_backs = halves.take(limit).map(|(&origin, half)| CheckBack {
             origin,
             queue: half.queue,
             checks: half.checks.saturating_add(1),
@@ -133,12 +138,12 @@ impl<D: Disk, W> Log<D, W> {
             },
             record: self.held_record(half.position, half.size),
         });
-        let doubts: Vec<_> = doubts.collect();
+        let due_check_backs: Vec<_> = due_check_backs.collect();
         let check_at = now.unix_millis.saturating_add(interval);
-        for &Doubt { origin, checks, .. } in &doubts {
+        for &CheckBack { origin, checks, .. } in &due_check_backs {
             self.stage_note(Fact::Checked { origin, checks, check_at });
         }
-        doubts
+        due_check_backs
     }
 
     /// Takes back the last check of a transaction, whose message could not be read to ask about it.

@@ -9,7 +9,7 @@ use super::space::Claim;
 use super::staging::{Append, Batch, Kind};
 use crate::format::frame::{MAX_FRAME_BYTES, RUN_HEADER_BYTES, Run, RunKind};
 use crate::format::held::{self, ENVELOPE_BYTES};
-use crate::{Disk, Token};
+use crate::{Disk, PhysicalOffset};
 
 impl<D: Disk, W> Log<D, W> {
     pub(super) fn add_facts(&mut self, frame: &mut Vec<u8>) {
@@ -44,7 +44,8 @@ impl<D: Disk, W> Log<D, W> {
         let has_room = self.room_beside_batch(frame.len()).is_some();
         let mut batch = self.staging.batch.take_if(|_| has_room);
         let count = self.appends_that_fit(frame.len() + batch.as_ref().map_or(0, |b| b.demand().0));
-        let (first, salt) = (Token { log: self.home.id, position: self.head() }, self.home.salt);
+        let (first, salt) =
+            (PhysicalOffset { log: self.home.id, position: self.head() }, self.home.salt);
         let time = (!self.is_filling).then_some(unix_millis);
         let appends = &mut self.commit.appends;
         appends.extend(self.staging.appends.drain(..count));
@@ -104,13 +105,13 @@ impl<D: Disk, W> Log<D, W> {
 fn stamp(
     frame: &mut [u8],
     range: &Range<usize>,
-    first: Token,
+    first: PhysicalOffset,
     offset: u64,
     time: Option<i64>,
 ) -> usize {
     let (mut at, mut count) = (range.start, 0);
     while at < range.end {
-        let token = Token { position: first.position + at as u64, ..first };
+        let token = PhysicalOffset { position: first.position + at as u64, ..first };
         at += record::stamp(&mut frame[at..range.end], offset + count as u64, token.pack(), time);
         count += 1;
     }

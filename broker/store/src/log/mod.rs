@@ -1,7 +1,7 @@
 //! One running log: group commit, reads, and the upkeep of its files.
 //!
 //! The owner calls [`Log::poll`] until it returns nothing, does the [`Work`],
-//! reports each result, and collects answers with [`Log::settle`]. Nothing in
+//! reports each result, and collects answers with [`Log::complete`]. Nothing in
 //! here blocks or reads a clock.
 //!
 //! One write is in flight at a time. Appends that arrive meanwhile share the
@@ -38,24 +38,24 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use agenda::HeldCounts;
-pub use awaiting::Copies;
-pub use copying::{ChangedRow, Mismatch, Stretch, Trimmed};
+pub use awaiting::AckStatus;
+pub use copying::{ChangedRow, LogSlice, Mismatch, Trimmed};
 pub use damage::DamagedFrames;
 pub(crate) use damage::{Examination, Examined};
 pub use held_scan::{HeldMessage, HeldScan};
-pub use holding::Doubt;
+pub use holding::CheckBack;
 pub use read::{Bounds, Candidate, Fetched, Limits, Miss, TimeBound};
 pub use timer_count::TimerCount;
 pub use trim::{LostMessages, SegmentSummary};
 pub use tuning::Tuning;
 
-use crate::chore::{Done, Task};
+use crate::chore::{Done, TaskKind};
 use crate::home::Home;
 use crate::index::{Checkpoint, IndexFile, Located, Pages, Span, Wait};
 use crate::recovery::Recovered;
 use crate::segment::Segment;
 use crate::state::State;
-use crate::{Chore, ChoreDone, Disk, Extent, GroupId, Hold, LogId, Now, Position, QueueId, Role};
+use crate::{Disk, Extent, GroupId, Hold, LogId, Now, OpenMode, Position, QueueId, Task, TaskDone};
 
 /// What the log needs its owner to do.
 pub enum Work<D: Disk> {
@@ -63,13 +63,13 @@ pub enum Work<D: Disk> {
     Write { file: Arc<D::File>, offset: u64, frame: Vec<u8>, skip: usize, durable: bool },
     /// Sync the file's data, then call [`Log::synced`].
     Sync(Arc<D::File>),
-    /// Run it where blocking is allowed, then call [`Log::chore_done`].
-    Chore(Chore<D>),
+    /// Run it where blocking is allowed, then call [`Log::task_done`].
+    Task(Task<D>),
 }
 
 /// Why something was not stored.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum AppendError {
     #[error(
         "{bytes} bytes do not fit in a segment, which takes {limit} at once; send less at a \
          time, or raise mappedFileSizeCommitLog"
@@ -86,7 +86,7 @@ pub enum Refusal {
     Damaged(Arc<str>),
     /// This replica is not the master, or lacks the replicas that it must wait for.
     #[error("{0}")]
-    Barred(Arc<str>),
+    Fenced(Arc<str>),
 }
 
 /// Something that now meets the log's flush mode.
@@ -128,24 +128,24 @@ pub struct Log<D: Disk, W> {
     pages: Pages,
     found: Vec<Located>,
     /// Set by the owner: why messages are refused for now.
-    gate: Option<Refusal>,
+    write_block: Option<AppendError>,
     /// The same for everything else that would be written, and for deliveries.
-    bar: Option<Refusal>,
-    failure: Option<Refusal>,
+    fence: Option<AppendError>,
+    failure: Option<AppendError>,
     closing: bool,
-    /// See [`Log::begin_filling`].
+    /// See [`Log::begin_import`].
     is_filling: bool,
 }
 
 impl<D: Disk, W> Log<D, W> {
-    pub(crate) fn new(home: Arc<Home<D>>, recovered: Recovered<D::File>, role: &Role) -> Self {
+    pub(crate) fn new(home: Arc<Home<D>>, recovered: Recovered<D::File>, mode: &OpenMode) -> Self {
         let Recovered { state, segments, indexes, unwritten, unmarked } = recovered;
-        let (epoch, copying) = match *role {
-            Role::Lead { epoch } => (epoch, None),
-            Role::Copy { .. } => (0, Some(copying::Copying::default())),
+        let (epoch, copying) = match *mode {
+            OpenMode::Lead { epoch } => (epoch, None),
+            OpenMode::Copy { .. } => (0, Some(copying::Copying::default())),
         };
         Self {
-            bar: copying.as_ref().map(|_| Refusal::Barred("this broker is a slave".into())),
+            fence: copying.as_ref().map(|_| AppendError::Fenced("this broker is a slave".into())),
             copying,
             awaiting: awaiting::Awaiting::default(),
             staging: staging::Staging::default(),
@@ -162,7 +162,7 @@ impl<D: Disk, W> Log<D, W> {
             tuning: Tuning::default(),
             pages: Pages::new(Wait::Never),
             found: Vec::new(),
-            gate: None,
+            write_block: None,
             failure: None,
             closing: false,
             is_filling: false,
@@ -202,10 +202,10 @@ impl<D: Disk, W> Log<D, W> {
                 held.or_else(|| self.poll_chores(now.instant))
             }
         }?;
-        Some(Work::Chore(Chore { home: Arc::clone(&self.home), task }))
+        Some(Work::Task(Task { home: Arc::clone(&self.home), task }))
     }
 
-    fn poll_chores(&mut self, now: Instant) -> Option<Task<D::File>> {
+    fn poll_chores(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
         (self.poll_allocation(now))
             .or_else(|| self.poll_index(now))
             .or_else(|| self.poll_rebuild(now))
@@ -238,7 +238,7 @@ impl<D: Disk, W> Log<D, W> {
         deadlines.flatten().filter(|&at| at > now.instant).min()
     }
 
-    pub fn chore_done(&mut self, done: ChoreDone<D::File>, now: Now) {
+    pub fn task_done(&mut self, done: TaskDone<D::File>, now: Now) {
         match done.0 {
             Done::Segment(created) => self.segment_created(created, now.instant),
             Done::Warmed(warmed) => self.piece_warmed(warmed),
@@ -255,34 +255,37 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Refuses new messages for this reason, or takes them again.
-    pub fn set_gate(&mut self, gate: Option<Refusal>) {
-        self.gate = gate;
+    pub fn set_write_block(&mut self, write_block: Option<AppendError>) {
+        self.write_block = write_block;
     }
 
     /// Refuses every request to write for this reason, or takes them again. A copy never does.
-    pub fn set_bar(&mut self, bar: Option<Refusal>) {
-        if bar.is_some() || !self.is_copy() {
-            self.bar = bar;
+    pub fn set_fence(&mut self, fence: Option<AppendError>) {
+        if fence.is_some() || !self.is_copy() {
+            self.fence = fence;
         }
     }
 
-    pub fn bar(&self) -> Option<&Refusal> {
-        self.bar.as_ref()
+    pub fn fence(&self) -> Option<&AppendError> {
+        self.fence.as_ref()
     }
 
     /// Why it cannot store messages for now, although its gate may be open.
-    pub fn trouble(&self) -> Option<&Refusal> {
+    pub fn write_error(&self) -> Option<&AppendError> {
         let no_index = self.upkeep.index_retry.cause.as_ref().filter(|_| self.index_lags());
         self.commit.retry.cause.as_ref().or(self.space.obstacle()).or(no_index)
     }
 
     /// The bar, or the gate if a failed disk has closed it. Only those stop held messages too.
-    fn stop_order(&self) -> Option<&Refusal> {
-        self.bar.as_ref().or(self.gate.as_ref().filter(|gate| matches!(gate, Refusal::Failed(_))))
+    fn stop_order(&self) -> Option<&AppendError> {
+        self.fence.as_ref().or(self
+            .write_block
+            .as_ref()
+            .filter(|write_block| matches!(write_block, AppendError::Failed(_))))
     }
 
     /// Why the log has stopped writing for good.
-    pub fn failure(&self) -> Option<&Refusal> {
+    pub fn failure(&self) -> Option<&AppendError> {
         self.failure.as_ref()
     }
 
@@ -292,7 +295,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// After `close`: `None` while work remains, then whether all of it is durable.
-    pub fn closed(&self) -> Option<Result<(), Refusal>> {
+    pub fn closed(&self) -> Option<Result<(), AppendError>> {
         if let Some(failure) = &self.failure {
             return Some(Err(failure.clone()));
         }
@@ -358,7 +361,7 @@ impl<D: Disk, W> Log<D, W> {
 #[derive(Default)]
 struct Retry {
     /// Why it last failed, until it succeeds.
-    cause: Option<Refusal>,
+    cause: Option<AppendError>,
     at: Option<Instant>,
 }
 
@@ -373,7 +376,7 @@ impl Retry {
         if self.cause.is_none() {
             tracing::error!("{cause}; trying again every second");
         }
-        self.cause = Some(Refusal::NoSpace(cause.to_string().into()));
+        self.cause = Some(AppendError::NoSpace(cause.to_string().into()));
         self.at = Some(now + Self::PAUSE);
     }
 

@@ -6,46 +6,48 @@
 use std::ops::RangeInclusive;
 
 use super::space::Claim;
-use super::{Log, Refusal};
+use super::{AppendError, Log};
 use crate::format::fact::Fact;
-use crate::{Disk, GroupId, NoteKey, Now, Position, QueueId};
+use crate::{Disk, GroupId, GroupStateKey, Now, Position, QueueId};
 
 const MAX_STAGED_NOTES: usize = 250_000;
 const LEAST_ROOM: usize = 4096;
 
 impl<D: Disk, W> Log<D, W> {
     /// The notes that are stored, in the order of their keys.
-    pub fn notes(&self) -> impl Iterator<Item = (NoteKey, &[u8])> {
+    pub fn group_states(&self) -> impl Iterator<Item = (GroupStateKey, &[u8])> {
         self.state.pending.notes.iter().map(|(&key, value)| (key, &**value))
     }
 
-    pub fn notes_in(
+    pub fn group_states_in(
         &self,
-        keys: RangeInclusive<NoteKey>,
-    ) -> impl Iterator<Item = (NoteKey, &[u8])> {
+        keys: RangeInclusive<GroupStateKey>,
+    ) -> impl Iterator<Item = (GroupStateKey, &[u8])> {
         self.state.pending.notes.range(keys).map(|(&key, value)| (key, &**value))
     }
 
     /// Ask before giving notes: it is what bounds them.
-    pub fn takes_notes(&self) -> Result<(), Refusal> {
-        let is_cramped = |_: &&Refusal| self.room(Claim::Cursors) < LEAST_ROOM;
+    pub fn check_writable(&self) -> Result<(), AppendError> {
+        let is_cramped = |_: &&AppendError| self.room(Claim::Cursors) < LEAST_ROOM;
         let no_segment = self.space.retry.cause.as_ref().filter(is_cramped);
-        let stop = self.failure.as_ref().or(self.bar.as_ref());
+        let stop = self.failure.as_ref().or(self.fence.as_ref());
         match stop.or(self.commit.retry.cause.as_ref()).or(no_segment) {
             Some(refusal) => Err(refusal.clone()),
             None if self.staging.notes.len() < MAX_STAGED_NOTES => Ok(()),
-            None => Err(Refusal::NoSpace("the disk is not keeping up; try again shortly".into())),
+            None => {
+                Err(AppendError::NoSpace("the disk is not keeping up; try again shortly".into()))
+            }
         }
     }
 
     /// Sets a note, or with an empty value removes it.
-    pub fn note(&mut self, key: NoteKey, value: &[u8]) {
+    pub fn set_group_state(&mut self, key: GroupStateKey, value: &[u8]) {
         self.stage_note(Fact::Note { key, value: value.into() });
     }
 
-    /// As [`Log::set_cursor`], but written with the notes.
-    pub fn note_cursor(&mut self, queue: QueueId, group: GroupId, offset: u64, now: Now) {
-        self.set_cursor(queue, group, offset, now);
+    /// As [`Log::commit_offset`], but written with the notes.
+    pub fn commit_offset_at_once(&mut self, queue: QueueId, group: GroupId, offset: u64, now: Now) {
+        self.commit_offset(queue, group, offset, now);
         self.stage_note(Fact::Cursor { queue, group, offset });
     }
 
@@ -58,9 +60,10 @@ impl<D: Disk, W> Log<D, W> {
         self.state.pending.dropped.contains(&queue)
     }
 
-    /// `waiter` comes back from [`Log::settle`] once all notes given so far are stored.
-    pub fn after_notes(&mut self, waiter: W) {
-        if let Some(stop) = self.failure.as_ref().or(self.bar.as_ref().filter(|_| self.is_copy())) {
+    /// `waiter` comes back from [`Log::complete`] once all notes given so far are stored.
+    pub fn after_metadata(&mut self, waiter: W) {
+        if let Some(stop) = self.failure.as_ref().or(self.fence.as_ref().filter(|_| self.is_copy()))
+        {
             return self.commit.refuse(waiter, stop.clone());
         }
         match self.staging.notes.back_mut() {
@@ -72,10 +75,10 @@ impl<D: Disk, W> Log<D, W> {
 
     /// As [`Log::put`], but written with the notes, for which a full disk still has room.
     pub(super) fn put_even_if_full(&mut self, key: &[u8], value: &[u8], waiter: W) {
-        match self.takes_notes() {
+        match self.check_writable() {
             Ok(()) => {
                 self.stage_note(Fact::Row { key: key.into(), value: value.into() });
-                self.after_notes(waiter);
+                self.after_metadata(waiter);
             }
             Err(refusal) => self.commit.refuse(waiter, refusal),
         }

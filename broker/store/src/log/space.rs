@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Log, Refusal, Retry};
-use crate::chore::Task;
+use super::{AppendError, Log, Retry};
+use crate::chore::TaskKind;
 use crate::format::frame::{HEADER_BYTES, MAX_FRAME_BYTES, RUN_HEADER_BYTES};
 use crate::segment::Segment;
 use crate::{Disk, Position, StoreError};
@@ -78,7 +78,7 @@ impl<F> Allocation<F> {
     }
 
     /// Why a frame that is waiting for the spare cannot have one.
-    pub(super) fn obstacle(&self) -> Option<&Refusal> {
+    pub(super) fn obstacle(&self) -> Option<&AppendError> {
         self.retry.cause.as_ref().filter(|_| self.needed)
     }
 }
@@ -168,7 +168,7 @@ impl<D: Disk, W> Log<D, W> {
         self.space.has_usable_spare()
     }
 
-    pub(super) fn poll_allocation(&mut self, now: Instant) -> Option<Task<D::File>> {
+    pub(super) fn poll_allocation(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
         let space = &self.space;
         if space.spare.is_some() || space.creating || !space.retry.is_due(now) {
             return None;
@@ -176,7 +176,7 @@ impl<D: Disk, W> Log<D, W> {
         if self.is_copy() {
             let Range { start, end } = space.dictated.clone().filter(|_| !self.closing)?;
             self.space.creating = true;
-            return Some(Task::CreateSegment { start, len: end - start });
+            return Some(TaskKind::CreateSegment { start, len: end - start });
         }
         let head = self.head();
         let (start, used, len) = match self.segments.last() {
@@ -184,8 +184,8 @@ impl<D: Disk, W> Log<D, W> {
             None => (head, 0, 0),
         };
         // Warming takes about as long as filling.
-        let lead = if self.tuning.warms_segments { len / 16 } else { len / 2 };
-        let is_time = used > lead && self.gate.is_none() && self.may_grow() && !self.closing;
+        let lead = if self.tuning.pre_zeroes_segments { len / 16 } else { len / 2 };
+        let is_time = used > lead && self.write_block.is_none() && self.may_grow() && !self.closing;
         if !(space.needed || space.roll_wanted || is_time) {
             return None;
         }
@@ -202,19 +202,19 @@ impl<D: Disk, W> Log<D, W> {
         let len = wanted.min(affordable).clamp(options.smallest_segment, options.largest_segment);
         let len = len.max(std::mem::take(&mut self.space.least_len));
         self.space.room_to_grow = self.space.room_to_grow.saturating_sub(len);
-        Some(Task::CreateSegment { start, len })
+        Some(TaskKind::CreateSegment { start, len })
     }
 
-    pub(super) fn poll_warming(&mut self) -> Option<Task<D::File>> {
+    pub(super) fn poll_warming(&mut self) -> Option<TaskKind<D::File>> {
         let space = &mut self.space;
-        let is_wanted = self.tuning.warms_segments && !self.closing;
+        let is_wanted = self.tuning.pre_zeroes_segments && !self.closing;
         if !is_wanted || space.warming || space.needed || space.roll_wanted {
             return None;
         }
         let spare = space.spare.as_ref().filter(|spare| space.warmed < spare.len())?;
         let piece = space.warmed..spare.len().min(space.warmed + WARMING_PIECE_BYTES);
         (space.warming, space.warmed) = (true, piece.end);
-        Some(Task::Warm(Arc::clone(&spare.file), piece))
+        Some(TaskKind::Warm(Arc::clone(&spare.file), piece))
     }
 
     /// The spare holds nothing yet, so after a failure it is as good as one that was not warmed.

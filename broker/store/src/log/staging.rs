@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::space::Claim;
-use super::{Log, Refusal};
+use super::{AppendError, Log};
 use crate::format::fact::Fact;
 use crate::format::frame::RUN_HEADER_BYTES;
 use crate::{Disk, QueueId};
@@ -153,7 +153,7 @@ impl<W> Staging<W> {
 impl<D: Disk, W> Log<D, W> {
     /// Accepts messages for one queue, to be stored together and in order.
     /// `encode` must append exactly `bytes` of well-formed records.
-    /// `waiter` comes back from [`Log::settle`], whatever the outcome.
+    /// `waiter` comes back from [`Log::complete`], whatever the outcome.
     pub fn append(
         &mut self,
         queue: QueueId,
@@ -172,7 +172,7 @@ impl<D: Disk, W> Log<D, W> {
         waiter: W,
         encode: impl FnOnce(&mut Vec<u8>),
     ) -> bool {
-        if let Some(refusal) = self.obstacle(bytes).or_else(|| self.gate.clone()) {
+        if let Some(refusal) = self.obstacle(bytes).or_else(|| self.write_block.clone()) {
             self.commit.refuse(waiter, refusal);
             return false;
         }
@@ -185,7 +185,7 @@ impl<D: Disk, W> Log<D, W> {
         true
     }
 
-    /// Sets a row of the log's table. `waiter` comes back from [`Log::settle`].
+    /// Sets a row of the log's table. `waiter` comes back from [`Log::complete`].
     pub fn put(&mut self, key: &[u8], value: &[u8], waiter: W) {
         self.stage_row(Fact::Row { key: key.into(), value: value.into() }, waiter);
     }
@@ -202,16 +202,16 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    fn obstacle(&self, bytes: usize) -> Option<Refusal> {
+    fn obstacle(&self, bytes: usize) -> Option<AppendError> {
         let limit = self.largest_append();
         if bytes > limit {
-            return Some(Refusal::TooLarge { bytes, limit });
+            return Some(AppendError::TooLarge { bytes, limit });
         }
-        self.failure.as_ref().or(self.bar.as_ref()).or(self.commit.retry.cause.as_ref()).cloned()
+        self.failure.as_ref().or(self.fence.as_ref()).or(self.commit.retry.cause.as_ref()).cloned()
     }
 
     /// Refuses the appends and rows that are staged. None of them was written.
-    pub(super) fn refuse_staged(&mut self, refusal: &Refusal) {
+    pub(super) fn refuse_staged(&mut self, refusal: &AppendError) {
         while let Some(append) = self.staging.appends.pop_front() {
             if append.kind == Kind::Recall {
                 self.agenda.recall_ended(self.staging.records(&append.bytes));

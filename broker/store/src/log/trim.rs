@@ -8,7 +8,7 @@
 use std::time::Instant;
 
 use super::{Log, Retry};
-use crate::chore::Task;
+use crate::chore::TaskKind;
 use crate::format::fact::Fact;
 use crate::ids::IdMap;
 use crate::index::TimeRange;
@@ -37,7 +37,7 @@ pub struct SegmentSummary {
     /// Roughly what it holds in timers and open transactions, which a trim would have to move.
     pub held: u64,
     /// Its deletion is already under way.
-    pub doomed: bool,
+    pub is_being_deleted: bool,
 }
 
 /// Of a span, or of all spans in a segment.
@@ -135,7 +135,7 @@ impl<D: Disk, W> Log<D, W> {
                 has_messages: total.has_messages,
                 due: ends(total.due),
                 held: total.held,
-                doomed: segment.end <= doomed_below,
+                is_being_deleted: segment.end <= doomed_below,
             })
             .collect();
         if let (Some(last), Some(spare)) = (summary.last_mut(), self.space.spare()) {
@@ -176,21 +176,21 @@ impl<D: Disk, W> Log<D, W> {
         std::mem::take(&mut self.trim.lost)
     }
 
-    pub(super) fn poll_trim(&mut self, now: Instant) -> Option<Task<D::File>> {
+    pub(super) fn poll_trim(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
         if self.closing {
             return None;
         }
         self.poll_floors().or_else(|| self.poll_deletion(now))
     }
 
-    fn poll_floors(&mut self) -> Option<Task<D::File>> {
+    fn poll_floors(&mut self) -> Option<TaskKind<D::File>> {
         if !matches!(self.trim.step, Step::Wanted) {
             return None;
         }
         let before = self.trim.before;
         let last = self.indexes.iter().rposition(|index| index.header.tip.end <= before)?;
         self.trim.step = Step::FindingFloors;
-        Some(Task::FindFloors(self.source(last)))
+        Some(TaskKind::FindFloors(self.source(last)))
     }
 
     pub(super) fn floors_found(&mut self, floors: Result<Vec<(QueueId, u64)>, StoreError>) {
@@ -230,7 +230,7 @@ impl<D: Disk, W> Log<D, W> {
         let floor_of = |queue| floors.get(&queue).copied().unwrap_or(0);
         for (&(queue, group), &stored) in &self.state.cursors {
             let min = self.state.queues.get(&queue).map_or(0, |queue| queue.min);
-            let read_to = self.cursor(queue, group).unwrap_or(stored).max(min);
+            let read_to = self.committed_offset(queue, group).unwrap_or(stored).max(min);
             if floor_of(queue) > read_to {
                 self.trim.lost.push(LostMessages {
                     queue,
@@ -257,7 +257,7 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    fn poll_deletion(&mut self, now: Instant) -> Option<Task<D::File>> {
+    fn poll_deletion(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
         let oldest = self.segments.first().filter(|oldest| oldest.end <= self.state.trimmed)?;
         let durable = self.trim.written_to <= Some(self.upkeep.synced);
         let is_final = self.awaiting.has_confirmed(self.trim.written_to.unwrap_or_default());
@@ -273,7 +273,7 @@ impl<D: Disk, W> Log<D, W> {
         }
         let count = self.indexes.partition_point(|index| index.header.start < oldest.end);
         self.trim.deleting = true;
-        Some(Task::Delete { segment: oldest.clone(), indexes: self.indexes[..count].to_vec() })
+        Some(TaskKind::Delete { segment: oldest.clone(), indexes: self.indexes[..count].to_vec() })
     }
 
     /// One at a time and oldest first, so that the files never have a hole.

@@ -19,7 +19,7 @@ pub struct Tuning {
     /// Write-back is started each time that so much has been written.
     pub write_back_bytes: Option<u64>,
     /// The next segment is written with zeros, so that no sync has to record its blocks as used.
-    pub warms_segments: bool,
+    pub pre_zeroes_segments: bool,
     /// What lies further back is dropped from the page cache.
     pub cached_bytes: Option<u64>,
     /// What is read from further back is dropped again soon after.
@@ -38,7 +38,7 @@ impl Default for Tuning {
             frame_bytes: 1 << 20,
             commit_wait: Duration::ZERO,
             write_back_bytes: None,
-            warms_segments: false,
+            pre_zeroes_segments: false,
             cached_bytes: None,
             cold_after_bytes: None,
             bypasses_cache: false,

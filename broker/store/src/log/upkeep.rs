@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::space::Claim;
 use super::{Log, Retry, Work, cursors};
-use crate::chore::{Rebuilt, Source, Task};
+use crate::chore::{Rebuilt, Source, TaskKind};
 use crate::format::frame::{HEADER_BYTES, Header, RUN_HEADER_BYTES};
 use crate::index::IndexFile;
 use crate::recovery::filled;
@@ -150,7 +150,7 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    pub(super) fn poll_index(&mut self, now: Instant) -> Option<Task<D::File>> {
+    pub(super) fn poll_index(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
         if self.closing && !self.commit.is_writing() && !self.has_something_to_write() {
             self.end_span();
         }
@@ -159,7 +159,7 @@ impl<D: Disk, W> Log<D, W> {
             return None;
         }
         self.upkeep.indexing = true;
-        Some(Task::WriteIndex(Arc::clone(oldest)))
+        Some(TaskKind::WriteIndex(Arc::clone(oldest)))
     }
 
     pub(super) fn index_written(
@@ -187,7 +187,7 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    pub(super) fn poll_rebuild(&mut self, now: Instant) -> Option<Task<D::File>> {
+    pub(super) fn poll_rebuild(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
         let upkeep = &mut self.upkeep;
         let damaged = upkeep.damaged?;
         if upkeep.rebuilding || upkeep.rebuild_after.is_some_and(|after| now < after) {
@@ -198,7 +198,7 @@ impl<D: Disk, W> Log<D, W> {
             return None;
         };
         upkeep.rebuilding = true;
-        Some(Task::RebuildIndex(self.source(at)))
+        Some(TaskKind::RebuildIndex(self.source(at)))
     }
 
     pub(super) fn source(&self, index: usize) -> Source<D::File> {

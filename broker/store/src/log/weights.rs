@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::Log;
-use crate::chore::Task;
+use crate::chore::TaskKind;
 use crate::index::IndexFile;
 use crate::{Disk, Position, TimerId};
 
@@ -32,7 +32,7 @@ impl<D: Disk, W> Log<D, W> {
         self.weights.bytes.get(&start).copied().unwrap_or(timers.bytes)
     }
 
-    pub(super) fn poll_weighing(&mut self) -> Option<Task<D::File>> {
+    pub(super) fn poll_weighing(&mut self) -> Option<TaskKind<D::File>> {
         let (weights, pending) = (&mut self.weights, &self.state.pending);
         if pending.dropped.is_empty() || weights.is_weighing || self.closing {
             return None;
@@ -46,7 +46,7 @@ impl<D: Disk, W> Log<D, W> {
             index.may_have_after(TimerId::MIN, &pending.marks)
         })?;
         weights.is_weighing = true;
-        Some(Task::Weigh { index: index.clone(), dropped: pending.dropped.clone() })
+        Some(TaskKind::Weigh { index: index.clone(), dropped: pending.dropped.clone() })
     }
 
     /// `bytes` is `None` if the file is damaged. Its header's count then stands.

@@ -8,10 +8,10 @@
 //! | `full`       | at once             | only if the user has asked | refused |
 
 mod clock;
-mod marks;
+mod thresholds;
 
 pub use clock::ClockHistory;
-pub use marks::{Marks, Volume};
+pub use thresholds::{DiskThresholds, Volume};
 
 use crate::{LogId, Position, SegmentSummary};
 
@@ -19,7 +19,7 @@ const MIB: u64 = 1 << 20;
 
 /// What a storage class asks for at this moment.
 #[derive(Clone, Debug)]
-pub struct Rule {
+pub struct ClassPolicy {
     pub class: String,
     /// Messages stored before this time have expired. See [`ClockHistory::earliest_reading`].
     pub expired_before: i64,
@@ -48,7 +48,7 @@ impl LogView {
         let (mut largest_pair, mut held_by_neighbour) = (0, 0);
         // Timers that are sent in order of time still overlap those of the segment before.
         let (mut last_due_before, mut last_due_of_neighbour) = (None, None);
-        for segment in self.segments.iter().filter(|segment| !segment.doomed) {
+        for segment in self.segments.iter().filter(|segment| !segment.is_being_deleted) {
             is_behind_messages |= segment.has_messages;
             let is_behind_timers =
                 segment.due.is_some_and(|(first, _)| Some(first) < last_due_before);
@@ -68,7 +68,7 @@ impl LogView {
 
 /// What to tell one log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Order {
+pub struct Action {
     /// For [`Log::trim`](crate::Log::trim).
     pub trim: Option<Position>,
     /// The trim takes messages that have not expired.
@@ -81,7 +81,7 @@ pub struct Order {
 
 #[derive(Clone, Debug)]
 pub struct Policy {
-    pub marks: Marks,
+    pub thresholds: DiskThresholds,
     /// Whether unexpired messages are deleted to keep a disk below its `forced` mark.
     pub deletes_for_disk: bool,
     /// Whether they are deleted to keep to a limit in bytes.
@@ -89,7 +89,7 @@ pub struct Policy {
     /// A later store time than this is from a clock that was ahead.
     pub latest_plausible: i64,
     pub max_bytes: Option<u64>,
-    pub rules: Vec<Rule>,
+    pub rules: Vec<ClassPolicy>,
 }
 
 impl SegmentSummary {
@@ -104,7 +104,7 @@ struct Choice<'a> {
     /// How many of its segments go, counting those already doomed.
     going: usize,
     latest_plausible: i64,
-    order: Order,
+    order: Action,
 }
 
 impl Choice<'_> {
@@ -140,7 +140,7 @@ impl Choice<'_> {
 
     /// Takes the segments that hold nothing, and those that have expired by a `rule` that is due.
     /// If space `is_short`, the originals of timers and transactions are not kept for look-ups.
-    fn expire(&mut self, rule: Option<&Rule>, is_short: bool) {
+    fn expire(&mut self, rule: Option<&ClassPolicy>, is_short: bool) {
         while let Some(oldest) = self.candidate()
             && (oldest.stored.is_none()
                 || is_short && !oldest.has_messages && oldest.due.is_none()
@@ -158,7 +158,7 @@ impl Choice<'_> {
     }
 
     /// One with a time in the future is as old as the next that has none, or older.
-    fn has_expired(&self, oldest: &SegmentSummary, rule: &Rule) -> bool {
+    fn has_expired(&self, oldest: &SegmentSummary, rule: &ClassPolicy) -> bool {
         let mut times = self.older().iter().filter_map(|it| it.stored).map(|(_, last)| last);
         let plausible = times.find(|&last| last <= self.latest_plausible);
         oldest.end <= self.log.expired_below
@@ -168,20 +168,21 @@ impl Choice<'_> {
 
 impl Policy {
     /// An order for each of `logs`, in the same sequence.
-    pub fn plan(&self, logs: &[LogView], volumes: &[Volume]) -> Vec<Order> {
+    pub fn plan(&self, logs: &[LogView], volumes: &[Volume]) -> Vec<Action> {
         let mut choices: Vec<_> = (logs.iter())
             .map(|log| {
-                let going = log.segments.iter().take_while(|segment| segment.doomed).count();
+                let going =
+                    log.segments.iter().take_while(|segment| segment.is_being_deleted).count();
                 Choice {
                     log,
                     going,
                     latest_plausible: self.latest_plausible,
-                    order: Order::default(),
+                    order: Action::default(),
                 }
             })
             .collect();
         for choice in &mut choices {
-            let pressed = |&volume: &usize| self.marks.is_under_pressure(&volumes[volume]);
+            let pressed = |&volume: &usize| self.thresholds.is_under_pressure(&volumes[volume]);
             let is_pressed = choice.log.volumes.iter().any(pressed);
             let due = self.rule_of(choice.log).filter(|rule| rule.is_deletion_hour || is_pressed);
             choice.expire(due, is_pressed);
@@ -195,12 +196,12 @@ impl Policy {
             let on_volume = |choice: &&mut Choice<'_>| choice.log.volumes.contains(&place);
             let mut group: Vec<_> = choices.iter_mut().filter(on_volume).collect();
             let going: u64 = group.iter().map(|choice| choice.bytes_going()).sum();
-            self.force(&mut group, self.marks.over_forced(volume.space).saturating_sub(going));
+            self.force(&mut group, self.thresholds.over_forced(volume.space).saturating_sub(going));
         }
         choices.into_iter().map(|choice| choice.order).collect()
     }
 
-    fn rule_of(&self, log: &LogView) -> Option<&Rule> {
+    fn rule_of(&self, log: &LogView) -> Option<&ClassPolicy> {
         log.class.map(|class| &self.rules[class])
     }
 
@@ -266,7 +267,7 @@ mod tests {
 
     use crate::Space;
 
-    const ROCKETMQ: Marks = Marks::Used { early: 75, forced: 85, full: Some(90) };
+    const ROCKETMQ: DiskThresholds = DiskThresholds::Used { early: 75, forced: 85, full: Some(90) };
 
     /// Segments of 10 bytes, each with messages from one moment.
     fn log(id: u16, times: &[i64]) -> LogView {
@@ -277,7 +278,7 @@ mod tests {
             has_messages: true,
             due: None,
             held: 0,
-            doomed: false,
+            is_being_deleted: false,
         });
         let (segments, expired_below) = (segments.collect(), Position(0));
         LogView { id: LogId(id), class: Some(0), volumes: [0, 0], segments, expired_below }
@@ -288,10 +289,14 @@ mod tests {
     }
 
     fn policy(is_deletion_hour: bool) -> Policy {
-        let rule =
-            Rule { class: "default".into(), expired_before: 50, is_deletion_hour, max_bytes: None };
+        let rule = ClassPolicy {
+            class: "default".into(),
+            expired_before: 50,
+            is_deletion_hour,
+            max_bytes: None,
+        };
         Policy {
-            marks: ROCKETMQ,
+            thresholds: ROCKETMQ,
             deletes_for_disk: true,
             deletes_for_limit: true,
             latest_plausible: 100,
@@ -328,7 +333,7 @@ mod tests {
             trims(&Policy { deletes_for_disk: false, ..policy(false) }, &logs, 96),
             [None, None]
         );
-        logs[1].segments[0].doomed = true;
+        logs[1].segments[0].is_being_deleted = true;
         assert_eq!(trims(&policy(false), &logs, 86), [None, None]);
     }
 

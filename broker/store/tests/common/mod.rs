@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use ringmq_remoting::properties;
 use ringmq_remoting::record::{self, NewRecord};
-use ringmq_store::{DiskFile, Extent, Position, QueueId, Token};
+use ringmq_store::{DiskFile, Extent, PhysicalOffset, Position, QueueId};
 
 pub fn topic(queue: QueueId) -> String {
     format!("topic-{}", queue.0 / 2)
@@ -47,7 +47,7 @@ pub fn parse(bytes: &[u8]) -> record::Record<'_> {
 }
 
 pub fn position_of(bytes: &[u8]) -> Position {
-    Token::unpack(parse(bytes).physical_offset() as i64).expect("a token").position
+    PhysicalOffset::unpack(parse(bytes).physical_offset() as i64).expect("a token").position
 }
 
 pub fn split(records: &[u8]) -> Vec<Vec<u8>> {

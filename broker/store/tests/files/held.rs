@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use ringmq_store::{GroupId, HeldCounts, Now, Refusal};
+use ringmq_store::{AppendError, GroupId, HeldCounts, Now};
 
 use crate::common::{fetch, position_of};
 use crate::site::{QUEUES, Site, TestLog, close, fill, flip, send};
@@ -130,7 +130,7 @@ fn a_damaged_item_is_counted_and_holds_no_other_back() {
             trim_all(log);
             assert_eq!(decide(log, &halves[0], true), None);
         } else {
-            let Some(Err(Refusal::Damaged(why))) = decide(log, &halves[0], true) else {
+            let Some(Err(AppendError::Damaged(why))) = decide(log, &halves[0], true) else {
                 panic!("the commit is not refused");
             };
             assert!(why.contains(site.segments(1)[0].to_str().unwrap()), "{why}");
@@ -215,13 +215,13 @@ fn closing_stores_a_decision_and_the_latest_of_a_groups_offsets() {
     let mut store = site.open().unwrap();
     let log = &mut store.logs[0].log;
     let half = hold(log, HALF, "half");
-    log.decide(position_of(&half), &[CLAIM], true, ()).unwrap();
-    log.note_cursor(QUEUES[0], GroupId(0), 5, Now::read());
-    log.set_cursor(QUEUES[0], GroupId(0), 7, Now::read());
+    log.end_transaction(position_of(&half), &[CLAIM], true, ()).unwrap();
+    log.commit_offset_at_once(QUEUES[0], GroupId(0), 5, Now::read());
+    log.commit_offset(QUEUES[0], GroupId(0), 7, Now::read());
     close(store);
     let log = &mut site.open().unwrap().logs[0].log;
     assert_eq!(delivered(log), ["half"]);
-    assert_eq!(log.cursor(QUEUES[0], GroupId(0)), Some(7));
+    assert_eq!(log.committed_offset(QUEUES[0], GroupId(0)), Some(7));
 }
 
 #[test]

@@ -1,19 +1,19 @@
 //! What a repair makes of timers, halves, notes and removed rows, in the damage and after it.
 
-use ringmq_store::{GroupId, NoteKey, Now, QueueId, Refusal};
+use ringmq_store::{AppendError, GroupId, GroupStateKey, Now, QueueId};
 
 use crate::site::{QUEUES, Site, TestLog, close, flip, read_all, send};
 use crate::timers::{HALF, decide, delivered, hold, run_at, settle, stage, store_staged, timer};
 
 const DROPPED: QueueId = QUEUES[1];
 
-fn key(queue: QueueId, number: u64) -> NoteKey {
-    NoteKey { queue, group: GroupId(0), kind: 1, number }
+fn key(queue: QueueId, number: u64) -> GroupStateKey {
+    GroupStateKey { queue, group: GroupId(0), kind: 1, number }
 }
 
-fn rows_and_notes(log: &TestLog) -> (Vec<String>, Vec<NoteKey>) {
+fn rows_and_notes(log: &TestLog) -> (Vec<String>, Vec<GroupStateKey>) {
     let rows = log.rows("").map(|(key, _)| String::from_utf8_lossy(key).into());
-    (rows.collect(), log.notes().map(|(key, _)| key).collect())
+    (rows.collect(), log.group_states().map(|(key, _)| key).collect())
 }
 
 /// A closed store with two damaged frames, and its halves: before, rolled back, in and after.
@@ -25,9 +25,9 @@ fn damaged() -> (Site, [Vec<u8>; 4]) {
     hold(log, timer(1), "timer before");
     stage(log, DROPPED, timer(1), b"dropped");
     stage(log, DROPPED, HALF, b"dropped");
-    log.note_cursor(DROPPED, GroupId(0), 0, Now::read());
+    log.commit_offset_at_once(DROPPED, GroupId(0), 0, Now::read());
     for key in [key(QUEUES[0], 0), key(QUEUES[0], 1), key(DROPPED, 0)] {
-        log.note(key, b"note");
+        log.set_group_state(key, b"note");
     }
     log.put(b"removed in", b"row", ());
     log.put(b"removed after", b"row", ());
@@ -35,8 +35,8 @@ fn damaged() -> (Site, [Vec<u8>; 4]) {
 
     log.remove(b"removed in", ());
     log.put(b"put in", b"row", ());
-    log.note(key(QUEUES[0], 0), b"");
-    log.note(key(QUEUES[0], 2), b"note");
+    log.set_group_state(key(QUEUES[0], 0), b"");
+    log.set_group_state(key(QUEUES[0], 2), b"note");
     log.drop_queue(DROPPED);
     stage(log, QUEUES[0], HALF, b"in");
     stage(log, QUEUES[0], timer(1), b"timer in");
@@ -45,8 +45,8 @@ fn damaged() -> (Site, [Vec<u8>; 4]) {
     let (path, after_rollback) = site.place(&send(log, QUEUES[0], b"after"));
 
     log.remove(b"removed after", ());
-    log.note(key(QUEUES[0], 1), b"");
-    log.note(key(QUEUES[0], 3), b"note");
+    log.set_group_state(key(QUEUES[0], 1), b"");
+    log.set_group_state(key(QUEUES[0], 3), b"note");
     hold(log, timer(1), "timer after");
     let after = hold(log, HALF, "after");
     close(store);
@@ -66,9 +66,9 @@ fn the_checkpoint_makes_up_for_all_but_the_held_messages_in_the_damage() {
         rows_and_notes(log),
         (vec!["put in".into()], [2, 3].map(|n| key(QUEUES[0], n)).into())
     );
-    assert_eq!((log.cursor(DROPPED, GroupId(0)), log.open_transactions()), (None, 3));
+    assert_eq!((log.committed_offset(DROPPED, GroupId(0)), log.open_transactions()), (None, 3));
     assert_eq!(decide(log, &rolled_back, true), None);
-    assert!(matches!(decide(log, &inside, true), Some(Err(Refusal::Damaged(_)))));
+    assert!(matches!(decide(log, &inside, true), Some(Err(AppendError::Damaged(_)))));
     [before, after].iter().for_each(|half| decide(log, half, true).unwrap().unwrap());
     run_at(log, 1);
     assert_eq!(delivered(log), ["before", "after", "timer before", "timer after"]);

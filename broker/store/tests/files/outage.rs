@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use ringmq_store::{Copies, Now, Refusal};
+use ringmq_store::{AckStatus, AppendError, Now};
 
 use crate::site::{Site, TestLog, fill, writable};
 use crate::timers::{FUTURE, HALF, decide, delivered, hold, settle, timer};
@@ -43,14 +43,17 @@ fn timers_and_transactions_outlast_it() {
     (0..5).for_each(|n| run_after(log, 2 * n));
     let due = Now { unix_millis: FUTURE, ..Now::read() };
     for _ in 0..3 {
-        let doubt = log.doubts(due, 0, 1).remove(0);
+        let doubt = log.due_check_backs(due, 0, 1).remove(0);
         assert!(doubt.checks == 1 && doubt.message.read().is_err());
         settle(log).unwrap();
         log.check_failed(doubt.origin);
         settle(log).unwrap();
     }
     let refusal = decide(log, &half, true).unwrap().unwrap_err();
-    assert!(matches!(&refusal, Refusal::Damaged(why) if why.contains("stays open")), "{refusal}");
+    assert!(
+        matches!(&refusal, AppendError::Damaged(why) if why.contains("stays open")),
+        "{refusal}"
+    );
     assert_eq!(decide(log, &readable, true), Some(Ok(())));
     assert_eq!((log.damage().count(), log.held_counts().damaged), (1, 0));
 
@@ -112,6 +115,6 @@ fn a_log_with_replicas_ends_no_damaged_timer_by_itself() {
 
     site.damage(&record);
     run_after(log, 2);
-    log.confirm(log.end(), Copies::Enough);
+    log.confirm(log.end(), AckStatus::Replicated);
     assert_eq!(delivered(log), ["damaged here, and intact on the slaves"]);
 }

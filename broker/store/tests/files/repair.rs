@@ -71,8 +71,8 @@ fn past_the_checkpoint_a_groups_offset_shows_what_was_used() {
     let mut store = site.open().unwrap();
     let log = &mut store.logs[0].log;
     let records = fill(log, 6);
-    log.set_cursor(QUEUES[0], GroupId(0), 3, Now::read());
-    log.set_cursor(QUEUES[1], GroupId(0), 1 << 40, Now::read());
+    log.commit_offset(QUEUES[0], GroupId(0), 3, Now::read());
+    log.commit_offset(QUEUES[1], GroupId(0), 1 << 40, Now::read());
     close(store);
     site.delete_indexes();
     site.damage(&records[4]);

@@ -1,6 +1,6 @@
 //! Ways to hold messages in a real log, and to see what becomes of them.
 
-use ringmq_store::{Hold, Now, Position, QueueId, Refusal, Stored, TimerId};
+use ringmq_store::{AppendError, Hold, Now, Position, QueueId, Stored, TimerId};
 
 use crate::common::{encode, parse, position_of};
 use crate::site::{QUEUES, TestLog, read_all};
@@ -21,7 +21,7 @@ pub fn run_at(log: &mut TestLog, delay: i64) {
 }
 
 /// Does the log's work in the present, and returns the outcome of the last request.
-pub fn settle(log: &mut TestLog) -> Result<(), Refusal> {
+pub fn settle(log: &mut TestLog) -> Result<(), AppendError> {
     let mut last = Ok(());
     log.run_blocking(Now::read(), |(), outcome| last = outcome.map(drop));
     last
@@ -55,8 +55,8 @@ pub fn recall(log: &mut TestLog, record: &[u8], delay: i64) {
 }
 
 /// `None` if the transaction is not open.
-pub fn decide(log: &mut TestLog, record: &[u8], commits: bool) -> Option<Result<(), Refusal>> {
-    log.decide(position_of(record), &[CLAIM], commits, ()).ok().map(|()| settle(log))
+pub fn decide(log: &mut TestLog, record: &[u8], commits: bool) -> Option<Result<(), AppendError>> {
+    log.end_transaction(position_of(record), &[CLAIM], commits, ()).ok().map(|()| settle(log))
 }
 
 /// Deletes all that the log has written so far. Returns where it now starts.

@@ -88,7 +88,7 @@ fn warmed_segments_hold_what_others_do() {
     let site = Site::new();
     let mut store = site.open().unwrap();
     let log = &mut store.logs[0].log;
-    log.set_tuning(Tuning { warms_segments: true, ..Tuning::default() }, Now::read().instant);
+    log.set_tuning(Tuning { pre_zeroes_segments: true, ..Tuning::default() }, Now::read().instant);
     let records = fill(log, 100);
     let spare = std::fs::File::open(site.segments(1).pop().unwrap()).unwrap();
     let hole = rustix::fs::seek(&spare, rustix::fs::SeekFrom::Hole(0)).unwrap();

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use ringmq_store::check::check;
-use ringmq_store::{Adoption, Class, DiskFile, Flush, Log, LogId, LogModel, Now, Position};
-use ringmq_store::{QueueId, Role, Store, StoreError, StoreOptions, Work};
+use ringmq_store::{Class, CopyPlan, DiskFile, Flush, Log, LogDescriptor, LogId, Now, Position};
+use ringmq_store::{OpenMode, QueueId, Store, StoreError, StoreOptions, Work};
 
 use crate::common::encode;
 use crate::disk::SimDisk;
@@ -46,26 +46,26 @@ fn master(disk: &SimDisk, messages: usize) -> SimStore {
     store
 }
 
-fn adoption(master: &SimStore) -> Adoption {
-    let model = |log: &Log<_, _>, class: &str| LogModel {
+fn adoption(master: &SimStore) -> CopyPlan {
+    let model = |log: &Log<_, _>, class: &str| LogDescriptor {
         id: log.id(),
         class: class.into(),
-        lineage: log.lineage(),
+        epoch_history: log.epoch_history(),
     };
     let logs = vec![model(&master.catalog, ""), model(&master.logs[0].log, "default")];
-    Adoption { store_id: 7, logs, is_whole_store: true, were_lent: true }
+    CopyPlan { store_id: 7, logs, is_whole_store: true, tail_was_served: true }
 }
 
 fn open_copy(disk: &SimDisk) -> SimStore {
-    let role = Role::Copy { logs: vec![(LogId(1), "default".into())] };
+    let role = OpenMode::Copy { logs: vec![(LogId(1), "default".into())] };
     Store::open_as(disk, &options(), &role, now()).unwrap()
 }
 
 /// A copy that has received all of the master's messages, and written none.
 fn supplied_copy(disk: &SimDisk, master: &SimStore) -> SimStore {
-    adoption(master).carry_out(disk, &options(), now()).unwrap();
+    adoption(master).prepare_store(disk, &options(), now()).unwrap();
     let mut copy = open_copy(disk);
-    let stretch = master.logs[0].log.stretch(Position(0), usize::MAX).unwrap().unwrap();
+    let stretch = master.logs[0].log.slice_from(Position(0), usize::MAX).unwrap().unwrap();
     let mut bytes = vec![0; stretch.bytes.len];
     stretch.bytes.file.read(&mut bytes, stretch.bytes.offset).unwrap();
     copy.logs[0].log.receive(&stretch.segment, stretch.position, &bytes);
@@ -86,7 +86,7 @@ fn a_write_of_several_frames_may_be_torn_at_its_start() {
     let mut copy = supplied_copy(&disk, &master(&self::disk(), 3));
     loop {
         match copy.logs[0].log.poll(now()).unwrap() {
-            Work::Chore(chore) => copy.logs[0].log.chore_done(chore.run(drop), now()),
+            Work::Task(chore) => copy.logs[0].log.task_done(chore.run(drop), now()),
             Work::Write { file, frame, .. } => break file.write(&frame[512..], 512).unwrap(),
             Work::Sync(_) => panic!("nothing has been written"),
         }
@@ -113,11 +113,11 @@ fn a_cut_of_every_segment_may_be_interrupted_anywhere() {
         let mut log = master(&disk, 40).logs.remove(0).log;
         log.trim(log.summary()[0].end);
         log.run_blocking(now(), |(), _| {});
-        assert!(log.lineage().start > Position(0));
+        assert!(log.epoch_history().start > Position(0));
         log.close_blocking(now()).unwrap();
 
         disk.machine().fuse = Some(fuse);
-        let is_done = adoption.carry_out(&disk, &options(), now()).is_ok();
+        let is_done = adoption.prepare_store(&disk, &options(), now()).is_ok();
         let mut machine = disk.machine();
         (machine.fuse, machine.stopped) = (None, false);
         machine.cut_power();
@@ -127,7 +127,7 @@ fn a_cut_of_every_segment_may_be_interrupted_anywhere() {
             other => assert!(!other.unwrap(), "after {fuse} operations"),
         }
         drop(open_copy(&disk));
-        adoption.carry_out(&disk, &options(), now()).unwrap();
+        adoption.prepare_store(&disk, &options(), now()).unwrap();
         assert_eq!(open_copy(&disk).logs[0].log.end(), Position(0), "after {fuse} operations");
         assert!(!disk.machine().paths("/store/commitlog/set-aside".as_ref(), "bin").is_empty());
         if is_done {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ringmq_store::check::{Finding, Report, check};
 use ringmq_store::repair::{RepairedLog, repair};
-use ringmq_store::{LogId, Position, Refusal, StoreError};
+use ringmq_store::{AppendError, LogId, Position, StoreError};
 
 use crate::common::position_of;
 use crate::holding::notes_of;
@@ -88,7 +88,7 @@ impl World {
     fn flip_a_bit(&mut self, at: usize) -> Option<Vec<Range<Position>>> {
         // A delivery at the last moment would not be known to be synced.
         self.come_to_rest();
-        self.drivers[at].log.set_gate(Some(Refusal::Failed("it is resting".into())));
+        self.drivers[at].log.set_write_block(Some(AppendError::Failed("it is resting".into())));
         self.run_promptly(3 * LONGEST_FLUSH);
         let model = &self.drivers[at].model;
         let kept = model.queues.values().flat_map(|q| q.records().filter(|&(o, _)| o >= q.min));
@@ -212,7 +212,9 @@ impl World {
         driver.model.held.take_losses(harmed, is_blind);
         if is_blind {
             driver.model.notes.reopen(notes_of(&driver.log));
-            driver.model.accept_facts(rows_of(&driver.log), |q, g| driver.log.cursor(q, g));
+            driver
+                .model
+                .accept_facts(rows_of(&driver.log), |q, g| driver.log.committed_offset(q, g));
         }
         self.count_if(lost_messages > 0, "message lost to damage");
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Instant;
 
 use fastrand::Rng;
-use ringmq_store::{ChoreDone, DiskFile, Flush, Lane, Log, Now, Work};
+use ringmq_store::{DiskFile, Flush, Log, Now, TaskDone, TaskPool, Work};
 
 use crate::disk::{SimDisk, SimFile};
 use crate::model::Model;
@@ -21,7 +21,7 @@ enum Outcome {
         result: io::Result<()>,
         serial: u64,
     },
-    Chore(ChoreDone<SimFile>),
+    Task(TaskDone<SimFile>),
 }
 
 enum Stage {
@@ -30,7 +30,7 @@ enum Stage {
 }
 
 struct Job {
-    lane: Option<Lane>,
+    lane: Option<TaskPool>,
     stage: Stage,
 }
 
@@ -59,7 +59,7 @@ impl Driver {
     }
 
     fn settle(&mut self) {
-        self.log.settle(|waiter, outcome| {
+        self.log.complete(|waiter, outcome| {
             assert!(!(self.broken && outcome.is_ok()), "acknowledged after a failed write or sync");
             self.model.answered(waiter, outcome);
         });
@@ -71,10 +71,10 @@ impl Driver {
     pub fn poll(&mut self, now: Now) {
         self.settle();
         while let Some(work) = self.log.poll(now) {
-            let lane = if let Work::Chore(chore) = &work { Some(chore.lane()) } else { None };
+            let lane = if let Work::Task(chore) = &work { Some(chore.pool()) } else { None };
             match &work {
                 Work::Write { frame, .. } => self.model.frame_sealed(frame),
-                _ if lane == Some(Lane::Fetch) => self.model.held.batch_chosen(now.unix_millis),
+                _ if lane == Some(TaskPool::Fetch) => self.model.held.batch_chosen(now.unix_millis),
                 _ => {}
             }
             self.jobs.push(Job { lane, stage: Stage::Asked(work) });
@@ -84,7 +84,7 @@ impl Driver {
     }
 
     /// Moves one job a stage on, unless it is in the `stalled` lane.
-    pub fn step(&mut self, rng: &mut Rng, now: Now, stalled: Option<Lane>) {
+    pub fn step(&mut self, rng: &mut Rng, now: Now, stalled: Option<TaskPool>) {
         let is_ready = |&at: &usize| {
             let lane = self.jobs[at].lane;
             lane.is_none() || lane != stalled && self.jobs[..at].iter().all(|job| job.lane != lane)
@@ -125,7 +125,7 @@ impl Driver {
                 let last = self.acknowledged.iter().find(|(inode, _)| *inode == file.inode);
                 Outcome::Synced { result: file.sync(), serial: last.map_or(0, |last| last.1) }
             }
-            Work::Chore(chore) => Outcome::Chore(chore.run(drop)),
+            Work::Task(chore) => Outcome::Task(chore.run(drop)),
         }
     }
 
@@ -150,7 +150,7 @@ impl Driver {
                 }
                 self.log.synced(result, now);
             }
-            Outcome::Chore(done) => self.log.chore_done(done, now),
+            Outcome::Task(done) => self.log.task_done(done, now),
         }
         assert_eq!(self.log.failure().is_some(), self.broken, "whether the log has stopped");
     }

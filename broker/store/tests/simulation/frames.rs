@@ -3,7 +3,7 @@
 //! Marks, trims and restated halves are passed over: they are the bookkeeping under test.
 
 use bytes::Buf;
-use ringmq_store::{Hold, Position, QueueId, Token};
+use ringmq_store::{Hold, PhysicalOffset, Position, QueueId};
 
 use crate::common::{parse, split};
 
@@ -66,7 +66,7 @@ fn blob<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
 
 fn delivery(queue: QueueId, record: Vec<u8>) -> Option<Event> {
     let token = Some(parse(&record).prepared_transaction_offset()).filter(|&token| token != 0)?;
-    Some(Event::Delivered { origin: Token::unpack(token as i64)?.position, queue, record })
+    Some(Event::Delivered { origin: PhysicalOffset::unpack(token as i64)?.position, queue, record })
 }
 
 fn item(bytes: &mut &[u8]) -> Event {

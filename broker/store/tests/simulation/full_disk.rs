@@ -47,7 +47,7 @@ impl World {
         self.disk.machine().capacity = Some(used);
         for offset in 0..rounds {
             self.appends();
-            self.set_cursor(1, QUEUE, GroupId(0), offset);
+            self.commit_offset(1, QUEUE, GroupId(0), offset);
             self.poll_all();
             self.run_promptly(Duration::from_millis(300));
         }

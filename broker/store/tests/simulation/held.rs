@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use ringmq_remoting::record;
-use ringmq_store::{Hold, Position, QueueId, Refusal, Stored, TimerId};
+use ringmq_store::{AppendError, Hold, Position, QueueId, Stored, TimerId};
 
 use crate::common::{parse, position_of};
 use crate::frames::{Event, events_in, position_of_frame};
@@ -237,7 +237,7 @@ impl Held {
         });
     }
 
-    pub fn answered(&mut self, request: Request, outcome: Result<Stored<'_>, Refusal>) {
+    pub fn answered(&mut self, request: Request, outcome: Result<Stored<'_>, AppendError>) {
         let item = |origin| &self.ledger.items[&origin];
         match (request, outcome) {
             (
@@ -262,7 +262,7 @@ impl Held {
                     Ok(_) => {
                         assert!(item.fate == fate || item.is_doubtful, "{origin} is undecided")
                     }
-                    Err(Refusal::Damaged(why)) => assert!(is_gone, "lost: {why}"),
+                    Err(AppendError::Damaged(why)) => assert!(is_gone, "lost: {why}"),
                     Err(_) => self.happened.push("decision refused"),
                 }
             }

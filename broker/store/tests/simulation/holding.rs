@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_store::{GroupId, Hold, NoteKey, Position, QueueId, TimerId};
+use ringmq_store::{GroupId, GroupStateKey, Hold, Position, QueueId, TimerId};
 
 use crate::held::{Fate, Item, Request};
 use crate::notes::Table;
@@ -14,7 +14,7 @@ const FIRST_DOOMED: u32 = 100;
 const LONGEST_DELAY: i64 = 600_000;
 
 pub fn notes_of(log: &SimLog) -> Table {
-    log.notes().map(|(key, value)| (key, value.to_vec())).collect()
+    log.group_states().map(|(key, value)| (key, value.to_vec())).collect()
 }
 
 impl World {
@@ -45,8 +45,8 @@ impl World {
             _ => {
                 self.note(format_args!("log {at}: drop {doomed:?}"));
                 let log = &mut self.drivers[at].log;
-                log.set_cursor(doomed, GroupId(0), 1, self.now);
-                log.note_cursor(doomed, GroupId(1), 1, self.now);
+                log.commit_offset(doomed, GroupId(0), 1, self.now);
+                log.commit_offset_at_once(doomed, GroupId(1), 1, self.now);
                 log.drop_queue(doomed);
                 self.drops += 1;
             }
@@ -108,7 +108,7 @@ impl World {
             return;
         }
         let claims = [claim ^ u64::from(!has_claim)];
-        let is_taken = driver.log.decide(origin, &claims, commits, waiter).is_ok();
+        let is_taken = driver.log.end_transaction(origin, &claims, commits, waiter).is_ok();
         assert!(is_doubtful || is_taken == (is_first && is_open), "lost: decision on {origin}");
         if is_taken {
             held.decided.insert(origin, commits);
@@ -118,11 +118,11 @@ impl World {
 
     fn check_doubts(&mut self, at: usize, interval: i64) {
         let (driver, now) = (&mut self.drivers[at], self.now);
-        if driver.log.takes_notes().is_err() {
+        if driver.log.check_writable().is_err() {
             return;
         }
         let held = &driver.model.held;
-        let doubts = driver.log.doubts(now, interval, usize::MAX);
+        let doubts = driver.log.due_check_backs(now, interval, usize::MAX);
         let found = doubts.iter().filter(|doubt| !held.ledger.items[&doubt.origin].is_doubtful);
         let found: Vec<_> = found.map(|d| (d.origin, d.queue, d.claim, d.checks)).collect();
         let expected = held.ledger.owed().filter_map(|(origin, item)| match item.hold {
@@ -137,25 +137,25 @@ impl World {
     }
 
     fn give_notes(&mut self, at: usize, queue: QueueId) {
-        if self.drivers[at].log.takes_notes().is_err() {
+        if self.drivers[at].log.check_writable().is_err() {
             return;
         }
         for _ in 0..self.rng.u8(1..5) {
             let (group, number) = (GroupId(self.rng.u32(..2)), self.rng.u64(..2));
-            let key = NoteKey { queue, group, kind: 1, number };
+            let key = GroupStateKey { queue, group, kind: 1, number };
             let value = self.waiter().to_le_bytes().repeat(self.rng.usize(..3));
             self.note(format_args!("log {at}: note {key:?}, {value:?}"));
-            self.drivers[at].log.note(key, &value);
+            self.drivers[at].log.set_group_state(key, &value);
             self.drivers[at].model.notes.given.push((key, value));
         }
         let (waiter, driver) = (self.waiter(), &mut self.drivers[at]);
         if queue.0 < FIRST_DOOMED && self.rng.bool() {
             let (group, offset) = (GroupId(self.rng.u32(..3)), self.rng.u64(..4));
-            driver.log.note_cursor(queue, group, offset, self.now);
-            driver.model.set_cursor(queue, group, offset);
+            driver.log.commit_offset_at_once(queue, group, offset, self.now);
+            driver.model.commit_offset(queue, group, offset);
         }
         if self.rng.bool() {
-            driver.log.after_notes(waiter);
+            driver.log.after_metadata(waiter);
             driver.model.notes.waiting.insert(waiter, driver.model.notes.given.len());
         }
     }
@@ -166,7 +166,7 @@ impl World {
         let dropped = &model.held.ledger.dropped;
         model.notes.check(&notes_of(log), dropped, required);
         for &queue in dropped {
-            assert_eq!([0, 1].map(|group| log.cursor(queue, GroupId(group))), [None; 2]);
+            assert_eq!([0, 1].map(|group| log.committed_offset(queue, GroupId(group))), [None; 2]);
         }
     }
 

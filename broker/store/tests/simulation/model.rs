@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use ringmq_remoting::record;
-use ringmq_store::{Bounds, GroupId, Position, QueueId, Refusal, Stored};
+use ringmq_store::{AppendError, Bounds, GroupId, Position, QueueId, Stored};
 
 use crate::common::{parse, position_of, split};
 use crate::held::Held;
@@ -122,7 +122,7 @@ impl Model {
         self.waiting.insert(waiter, Request::Put { key, value });
     }
 
-    pub fn set_cursor(&mut self, queue: QueueId, group: GroupId, offset: u64) {
+    pub fn commit_offset(&mut self, queue: QueueId, group: GroupId, offset: u64) {
         self.queues.entry(queue).or_default();
         self.cursors.entry((queue, group)).or_insert(History(vec![])).0.push((offset, None));
     }
@@ -156,18 +156,18 @@ impl Model {
         }
     }
 
-    pub fn answered(&mut self, waiter: u64, outcome: Result<Stored<'_>, Refusal>) {
+    pub fn answered(&mut self, waiter: u64, outcome: Result<Stored<'_>, AppendError>) {
         self.serial += u64::from(outcome.is_ok());
         if let Some(request) = self.held.waiting.remove(&waiter) {
             return self.held.answered(request, outcome);
         }
         if let Some(count) = self.notes.waiting.remove(&waiter) {
-            assert!(matches!(outcome, Ok(_) | Err(Refusal::Failed(_))), "notes are refused");
+            assert!(matches!(outcome, Ok(_) | Err(AppendError::Failed(_))), "notes are refused");
             return self.notes.acknowledged.extend(outcome.ok().map(|_| (self.serial, count)));
         }
         let request = self.waiting.remove(&waiter).expect("each waiter is answered once");
         match (request, outcome) {
-            (request, Err(Refusal::Failed(_))) => _ = self.failed.insert(waiter, request),
+            (request, Err(AppendError::Failed(_))) => _ = self.failed.insert(waiter, request),
             (Request::Append { .. }, Err(_)) => {}
             (Request::Put { key, value }, Err(_)) => {
                 self.rows.get_mut(&key).unwrap().0.retain(|(other, _)| *other != value);

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringmq_store::{NoteKey, QueueId};
+use ringmq_store::{GroupStateKey, QueueId};
 
-pub type Table = BTreeMap<NoteKey, Vec<u8>>;
+pub type Table = BTreeMap<GroupStateKey, Vec<u8>>;
 
 #[derive(Default)]
 pub struct Notes {
     opened: Table,
-    pub given: Vec<(NoteKey, Vec<u8>)>,
+    pub given: Vec<(GroupStateKey, Vec<u8>)>,
     /// How many had been given when each waiter came.
     pub waiting: BTreeMap<u64, usize>,
     /// The serial numbers of acknowledgements, each with how many notes it covers.

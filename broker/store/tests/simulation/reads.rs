@@ -105,7 +105,11 @@ impl World {
         }
         let driver = &mut self.drivers[at];
         let rows = rows_of(&driver.log);
-        driver.model.recover_facts(rows, |queue, group| driver.log.cursor(queue, group), upto);
+        driver.model.recover_facts(
+            rows,
+            |queue, group| driver.log.committed_offset(queue, group),
+            upto,
+        );
     }
 
     pub fn check_every_message(&mut self, at: usize) {
@@ -129,7 +133,10 @@ impl World {
         assert!(rows_of(&driver.log).into_iter().eq(promised), "the rows differ");
         self.check_notes(at, u64::MAX);
         for (&(queue, group), history) in &driver.model.cursors {
-            assert_eq!(driver.log.cursor(queue, group), history.0.last().map(|last| last.0));
+            assert_eq!(
+                driver.log.committed_offset(queue, group),
+                history.0.last().map(|last| last.0)
+            );
         }
         let Some(&queue) = self.rng.choice(driver.model.queues.keys()) else {
             return;

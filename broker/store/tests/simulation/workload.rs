@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringmq_remoting::properties;
-use ringmq_store::{GroupId, Lane, Position, QueueId, Refusal};
+use ringmq_store::{AppendError, GroupId, Position, QueueId, TaskPool};
 
 use crate::common::encode;
 use crate::model::REMOVED;
@@ -23,7 +23,7 @@ impl World {
         for _ in 0..self.rng.u32(1..400) {
             let at = if self.one_in(12) { 0 } else { self.rng.usize(1..self.drivers.len()) };
             if self.one_in(60) {
-                stalled = self.rng.choice(Lane::ALL).filter(|_| self.rng.bool());
+                stalled = self.rng.choice(TaskPool::ALL).filter(|_| self.rng.bool());
             }
             self.act(at, queues, held_in_eight);
             // Requests that arrive in one turn of the loop share a poll.
@@ -51,7 +51,7 @@ impl World {
             0..112 => self.put(at),
             112..135 if at > 0 => {
                 let (group, offset) = (GroupId(self.rng.u32(..3)), self.rng.u64(..4));
-                self.set_cursor(at, queue, group, offset);
+                self.commit_offset(at, queue, group, offset);
             }
             112..160 => {
                 let most = self.rng.choice([5, 100, 100, 1500]).unwrap();
@@ -90,8 +90,10 @@ impl World {
             3 | 4 => self.disk.machine().chill(),
             5 | 8 => self.step_the_clock(),
             6 => self.harm_indexes(),
-            7 => self.drivers[at].log.set_gate(Some(Refusal::NoSpace("the gate is shut".into()))),
-            _ => self.drivers[at].log.set_gate(None),
+            7 => self.drivers[at]
+                .log
+                .set_write_block(Some(AppendError::NoSpace("the gate is shut".into()))),
+            _ => self.drivers[at].log.set_write_block(None),
         }
     }
 
@@ -150,10 +152,10 @@ impl World {
         driver.model.put(waiter, key, value);
     }
 
-    pub fn set_cursor(&mut self, at: usize, queue: QueueId, group: GroupId, offset: u64) {
+    pub fn commit_offset(&mut self, at: usize, queue: QueueId, group: GroupId, offset: u64) {
         self.note(format_args!("log {at}: cursor of {queue:?} and {group:?} to {offset}"));
-        self.drivers[at].log.set_cursor(queue, group, offset, self.now);
-        self.drivers[at].model.set_cursor(queue, group, offset);
+        self.drivers[at].log.commit_offset(queue, group, offset, self.now);
+        self.drivers[at].model.commit_offset(queue, group, offset);
     }
 
     pub fn trim(&mut self, at: usize, before: Position) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ringmq_store::{Class, Flush, LogId, Now, Refusal, Store, StoreError, StoreOptions};
+use ringmq_store::{AppendError, Class, Flush, LogId, Now, Store, StoreError, StoreOptions};
 
 use crate::disk::{SimDisk, Skipped};
 use crate::driver::Driver;
@@ -173,7 +173,7 @@ impl World {
             self.check_every_message(at);
         }
         self.lossy = false;
-        self.drivers.iter_mut().for_each(|driver| driver.log.set_gate(None));
+        self.drivers.iter_mut().for_each(|driver| driver.log.set_write_block(None));
         self.poll_all();
     }
 
@@ -218,7 +218,7 @@ impl World {
             match result {
                 Ok(done) if !stopped => return done,
                 Ok(_) => {}
-                Err(StoreError::Io { .. } | StoreError::Refused { .. }) if stopped || faulted => {}
+                Err(StoreError::Io { .. } | StoreError::Append { .. }) if stopped || faulted => {}
                 Err(error) => panic!("a sound store was refused: {error}"),
             }
             self.count(event);
@@ -233,7 +233,7 @@ impl World {
         for (mut log, flush) in std::iter::once((store.catalog, Flush::Sync)).chain(others) {
             assert_eq!(log.id().index(), self.drivers.len());
             // No delivery may come before the model has caught up.
-            log.set_gate(Some(Refusal::Failed("it is being verified".into())));
+            log.set_write_block(Some(AppendError::Failed("it is being verified".into())));
             if self.rng.bool() {
                 log.set_tuning(self.tuning(), self.now.instant);
             }
@@ -249,7 +249,7 @@ impl World {
         let (write_back_bytes, cached_bytes, cold_after_bytes) = (size(), size(), size());
         ringmq_store::Tuning {
             frame_bytes: self.rng.choice([100, 4096, 1 << 20]).unwrap(),
-            warms_segments: self.rng.bool(),
+            pre_zeroes_segments: self.rng.bool(),
             write_back_bytes,
             cached_bytes,
             cold_after_bytes,
@@ -323,7 +323,7 @@ impl World {
         (machine.gentle, machine.capacity) = (true, None);
         let faults = machine.faults;
         drop(machine);
-        self.drivers.iter_mut().for_each(|driver| driver.log.set_gate(None));
+        self.drivers.iter_mut().for_each(|driver| driver.log.set_write_block(None));
         self.poll_all();
         self.drain();
         if std::mem::replace(&mut self.faults_passed, faults) != faults {

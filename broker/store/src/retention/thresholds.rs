@@ -13,7 +13,7 @@ const AMPLE_BYTES: u64 = 64 << 30;
 const RESERVED_SHARE: u64 = 32;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Marks {
+pub enum DiskThresholds {
     /// Percentages of the disk in use. Without `full`, that is 90% or 64 GiB free, whichever
     /// comes later.
     Used { early: u32, forced: u32, full: Option<u32> },
@@ -43,7 +43,7 @@ fn over_percent(space: Space, percent: u32) -> u64 {
     space.used.saturating_sub((total * u128::from(percent) / 100) as u64)
 }
 
-impl Marks {
+impl DiskThresholds {
     /// The bytes to free to get below the forced mark.
     pub(super) fn over_forced(self, space: Space) -> u64 {
         match self {
@@ -85,7 +85,7 @@ impl Marks {
     }
 
     /// Why the volume takes no more messages, if it does not.
-    pub fn refusal(self, volume: &Volume) -> Option<String> {
+    pub fn full_reason(self, volume: &Volume) -> Option<String> {
         let Volume { path, space, bytes_to_deliver, was_full } = volume;
         if !self.is_full(space.after_writing(*bytes_to_deliver), *was_full) {
             return None;
@@ -115,7 +115,7 @@ impl Marks {
 mod tests {
     use super::*;
 
-    const DEFAULT: Marks = Marks::Used { early: 75, forced: 85, full: None };
+    const DEFAULT: DiskThresholds = DiskThresholds::Used { early: 75, forced: 85, full: None };
 
     fn volume(used: u64, unit: u64) -> Volume {
         Volume::new("disk".into(), Space { used: used * unit, available: (100 - used) * unit })
@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn a_full_disk_reopens_at_the_forced_mark() {
         let refuses =
-            |used, was_full| DEFAULT.refusal(&Volume { was_full, ..volume(used, 1) }).is_some();
+            |used, was_full| DEFAULT.full_reason(&Volume { was_full, ..volume(used, 1) }).is_some();
         assert!(!refuses(90, false) && refuses(91, false));
         assert!(refuses(86, true) && !refuses(85, true));
     }
@@ -132,24 +132,29 @@ mod tests {
     #[test]
     fn a_large_disk_takes_sends_until_64_gib_are_free_unless_a_percentage_is_given() {
         let of_4000_gib = |used, was_full| Volume { was_full, ..volume(used, 40 << 30) };
-        let refuses = |used, was_full| DEFAULT.refusal(&of_4000_gib(used, was_full)).is_some();
+        let refuses = |used, was_full| DEFAULT.full_reason(&of_4000_gib(used, was_full)).is_some();
         assert!(!refuses(91, false) && !refuses(98, false) && refuses(99, false));
         assert!(refuses(98, true) && !refuses(97, true));
-        let given = Marks::Used { early: 75, forced: 85, full: Some(90) };
-        assert!(given.refusal(&of_4000_gib(91, false)).is_some());
+        let given = DiskThresholds::Used { early: 75, forced: 85, full: Some(90) };
+        assert!(given.full_reason(&of_4000_gib(91, false)).is_some());
     }
 
     #[test]
     fn sends_leave_room_for_the_delivery_of_timers() {
         let with = |mib| Volume { bytes_to_deliver: mib * MIB, ..volume(50, MIB) };
-        assert_eq!(DEFAULT.refusal(&with(40)), None);
-        assert!(DEFAULT.refusal(&with(41)).unwrap().contains("takes 41 MiB more"));
+        assert_eq!(DEFAULT.full_reason(&with(40)), None);
+        assert!(DEFAULT.full_reason(&with(41)).unwrap().contains("takes 41 MiB more"));
     }
 
     #[test]
     fn free_bytes_ignore_the_percentage() {
-        assert_eq!(Marks::Free(1).refusal(&volume(95, 1)), None);
-        assert!(!Marks::Free(1).is_under_pressure(&volume(95, 1)));
-        assert!(Marks::Free(6).refusal(&volume(95, 1)).unwrap().contains("diskMinFreeBytes"));
+        assert_eq!(DiskThresholds::Free(1).full_reason(&volume(95, 1)), None);
+        assert!(!DiskThresholds::Free(1).is_under_pressure(&volume(95, 1)));
+        assert!(
+            DiskThresholds::Free(6)
+                .full_reason(&volume(95, 1))
+                .unwrap()
+                .contains("diskMinFreeBytes")
+        );
     }
 }

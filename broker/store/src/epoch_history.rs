@@ -20,7 +20,8 @@ pub struct Epoch {
     pub follows: Position,
     /// From its first frame's checksum, to tell apart two masters that took the same number.
     /// 0 if that frame was trimmed before this copy began.
-    pub mark: u32,
+    #[serde(rename = "mark")]
+    pub fingerprint: u32,
 }
 
 #[derive(Default)]
@@ -29,7 +30,7 @@ pub(crate) struct Epochs(BTreeMap<u32, Epoch>);
 impl Epochs {
     pub(crate) fn note(&mut self, epoch: Epoch) {
         let known = self.0.entry(epoch.number).or_insert(epoch);
-        if known.mark == 0 {
+        if known.fingerprint == 0 {
             *known = epoch;
         }
         if self.0.len() > KEPT_EPOCHS {
@@ -48,7 +49,7 @@ impl Epochs {
 
 /// What one replica has of one log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lineage {
+pub struct EpochHistory {
     /// Of its oldest segment.
     pub start: Position,
     pub end: Position,
@@ -66,7 +67,7 @@ pub struct Alignment {
     pub restart: Option<Position>,
 }
 
-impl Lineage {
+impl EpochHistory {
     pub fn last_epoch(&self) -> u32 {
         self.epochs.last().map_or(0, |epoch| epoch.number)
     }
@@ -98,7 +99,9 @@ impl Lineage {
         self.epochs.iter().enumerate().rev().find_map(|(place, own)| {
             let is_same = |theirs: &Epoch| {
                 theirs.number == own.number
-                    && (theirs.mark == own.mark || theirs.mark == 0 || own.mark == 0)
+                    && (theirs.fingerprint == own.fingerprint
+                        || theirs.fingerprint == 0
+                        || own.fingerprint == 0)
             };
             let theirs = other.epochs.iter().position(is_same)?;
             Some(self.end_of(place).min(other.end_of(theirs)))
@@ -115,16 +118,17 @@ mod tests {
     use super::*;
 
     /// Epochs are their number, where they follow, and their mark.
-    fn log(start: u64, end: u64, epochs: &[(u32, u64, u32)]) -> Lineage {
-        let epoch = |&(number, at, mark)| Epoch { number, follows: Position(at), mark };
+    fn log(start: u64, end: u64, epochs: &[(u32, u64, u32)]) -> EpochHistory {
+        let epoch =
+            |&(number, at, fingerprint)| Epoch { number, follows: Position(at), fingerprint };
         let (start, end) = (Position(start), Position(end));
-        Lineage { start, end, epochs: epochs.iter().map(epoch).collect() }
+        EpochHistory { start, end, epochs: epochs.iter().map(epoch).collect() }
     }
 
     #[test]
     fn a_copy_gives_up_exactly_what_its_model_lacks() {
         let model = log(0, 900, &[(1, 0, 7), (3, 500, 9)]);
-        let trimmed = Lineage { start: Position(600), ..model.clone() };
+        let trimmed = EpochHistory { start: Position(600), ..model.clone() };
         for (own, model, cut, restart) in [
             (log(0, 0, &[]), &model, None, None),
             (log(0, 400, &[(1, 0, 7)]), &model, None, None),
