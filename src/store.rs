@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use ringmq_store::check::{Finding, Progress};
 use ringmq_store::repair::{LostOffsets, Repair, RepairedLog};
-use ringmq_store::{LogId, Now, OsDisk, QueueId, lock_folders};
+use ringmq_store::{LogId, Now, OsDisk, QueueId, QueueOffset, lock_folders};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 const TOPIC_ROW: &[u8] = b"topic/";
@@ -161,9 +161,9 @@ fn describe(log: &RepairedLog, names: &QueueNames) {
     }
 }
 
-fn inclusive(range: &Range<u64>) -> String {
+fn inclusive(range: &Range<QueueOffset>) -> String {
     match range.end - range.start {
         1 => range.start.to_string(),
-        _ => format!("{} to {}", range.start, range.end - 1),
+        _ => format!("{} to {}", range.start, range.end.0 - 1),
     }
 }

@@ -3,7 +3,9 @@
 use std::sync::LazyLock;
 use std::time::Instant;
 
-use ringmq_store::{Class, Flush, GroupId, Hold, Log, Now, QueueId, Store, StoreOptions};
+use ringmq_store::{
+    Class, Flush, GroupId, Hold, Log, Now, QueueId, QueueOffset, Store, StoreOptions,
+};
 
 use crate::disk::SimDisk;
 
@@ -39,7 +41,7 @@ fn write(log: &mut Log<SimDisk, ()>) {
     crate::record(b"body").encode(b"", &mut bytes);
     log.append(QUEUE, bytes.len(), (), |out| out.extend(&bytes));
     log.hold(QUEUE, Hold::Timer { due: i64::MAX }, bytes.len(), (), |out| out.extend(&bytes));
-    log.commit_offset_at_once(QUEUE, GroupId(0), 1, now());
+    log.commit_offset_at_once(QUEUE, GroupId(0), QueueOffset(1), now());
     log.run_blocking(now(), |(), outcome| assert!(outcome.is_ok()));
 }
 

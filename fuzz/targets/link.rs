@@ -13,7 +13,7 @@ use ringmq_remoting::body::replicas::ReplicaId;
 use ringmq_replication::wire::Message;
 use ringmq_replication::{AckPolicy, LinkOutput, LinkTimeouts, Links};
 use ringmq_store::{
-    CopyPlan, DiskFile, EpochHistory, GroupId, Log, LogDescriptor, LogId, Position,
+    CopyPlan, DiskFile, EpochHistory, GroupId, Log, LogDescriptor, LogId, Position, QueueOffset,
 };
 use ringmq_store::{OpenMode, Store};
 
@@ -72,7 +72,11 @@ fn bytes_of(step: Step) -> Vec<u8> {
                 0 => Message::Bytes { segment: a..b, position: c, len: d.0 as u32 },
                 1 => Message::Status { end: a, confirmed: b, next_segment: c..d },
                 2 => Message::Ack { stored: a, credit: b },
-                _ => Message::Cursor { queue: QUEUE, group: GroupId(a.0 as u32), offset: b.0 },
+                _ => Message::Cursor {
+                    queue: QUEUE,
+                    group: GroupId(a.0 as u32),
+                    offset: QueueOffset(b.0),
+                },
             };
             message.encode(SESSION).into()
         }

@@ -10,7 +10,7 @@ use crc_fast::crc32_iscsi;
 use ringmq_remoting::record::{NewRecord, Record};
 use ringmq_store::{
     Class, Flush, GroupId, GroupStateKey, Hold, Limits, Log, Now, OsDisk, PhysicalOffset, Position,
-    QueueId, Store, StoreError, StoreOptions, Stored, TimeBound, TimerId,
+    QueueId, QueueOffset, Store, StoreError, StoreOptions, Stored, TimeBound, TimerId,
 };
 
 const SALT: u32 = 7;
@@ -84,7 +84,7 @@ static SOUND: LazyLock<(PathBuf, Vec<u8>, Vec<u8>)> = LazyLock::new(|| {
         let record = NewRecord { queue_id: queue.0, ..ringmq_fuzz::record(b"body") };
         record.encode(b"KEYS\x01key\x02", &mut bytes);
         log.append(queue, bytes.len(), (), |out| out.extend(&bytes));
-        log.commit_offset(queue, GroupId(0), 1, Now::read());
+        log.commit_offset(queue, GroupId(0), QueueOffset(1), Now::read());
         log.put(b"row", b"value", ());
         log.run_blocking(at(0), |(), outcome| assert!(outcome.is_ok()));
     }

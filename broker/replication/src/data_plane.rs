@@ -1,12 +1,12 @@
 //! What the role logic may ask of the threads that own the logs.
 
 use ringmq_remoting::body::replicas::ReplicaId;
-use ringmq_store::{EpochHistory, GroupId, LogId, Position, QueueId};
+use ringmq_store::{EpochHistory, GroupId, LogId, Position, QueueId, QueueOffset};
 
 use crate::{AckPolicy, LogProgress};
 
 /// Committed offsets of one log.
-pub type Offsets = Vec<(QueueId, GroupId, u64)>;
+pub type Offsets = Vec<(QueueId, GroupId, QueueOffset)>;
 
 /// A link whose handshake is done.
 #[derive(Clone, Copy, Debug)]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use ringmq_store::{AckStatus, Disk, GroupId, Log, Position, QueueId};
+use ringmq_store::{AckStatus, Disk, GroupId, Log, Position, QueueId, QueueOffset};
 
 use crate::wire::{LinkError, Message, Reader};
 
@@ -24,7 +24,7 @@ pub(crate) struct Source {
     told: Option<(Position, Position, Instant)>,
     is_pinged: bool,
     /// The copy's own offsets that are on their way, how many have been sent, and when the last.
-    cursors: Vec<(QueueId, GroupId, u64)>,
+    cursors: Vec<(QueueId, GroupId, QueueOffset)>,
     cursors_sent: (usize, Instant),
 }
 

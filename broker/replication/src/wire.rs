@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use bytes::{Buf, BufMut};
-use ringmq_store::{GroupId, Mismatch, Position, QueueId};
+use ringmq_store::{GroupId, Mismatch, Position, QueueId, QueueOffset};
 
 pub const MESSAGE_BYTES: usize = 40;
 
@@ -38,7 +38,7 @@ pub enum Message {
     /// The copy has all below `stored`, under its own flush mode, and takes bytes up to `credit`.
     Ack { stored: Position, credit: Position },
     /// An offset that was committed to the copy.
-    Cursor { queue: QueueId, group: GroupId, offset: u64 },
+    Cursor { queue: QueueId, group: GroupId, offset: QueueOffset },
 }
 
 fn checksum(bytes: &[u8], session: u64) -> u32 {
@@ -59,7 +59,7 @@ impl Message {
             }
             Self::Ack { stored, credit } => (3, [stored.0, credit.0, 0, 0]),
             Self::Cursor { queue, group, offset } => {
-                (4, [queue.0.into(), group.0.into(), *offset, 0])
+                (4, [queue.0.into(), group.0.into(), offset.0, 0])
             }
         };
         let mut bytes = [0; MESSAGE_BYTES];
@@ -87,7 +87,11 @@ impl Message {
             1 => Self::Bytes { segment: a..b, position: c, len: small(d)? },
             2 => Self::Status { end: a, confirmed: b, next_segment: c..d },
             3 => Self::Ack { stored: a, credit: b },
-            4 => Self::Cursor { queue: QueueId(small(a)?), group: GroupId(small(b)?), offset: c.0 },
+            4 => Self::Cursor {
+                queue: QueueId(small(a)?),
+                group: GroupId(small(b)?),
+                offset: QueueOffset(c.0),
+            },
             _ => return Err(LinkError::Garbled),
         })
     }

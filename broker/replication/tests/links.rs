@@ -107,7 +107,7 @@ impl Pair {
     /// Returns how much virtual time it took for the slave to show so many messages.
     fn deliver(&mut self, count: u64) -> Duration {
         let (began, mut to_master) = (self.now.instant, Vec::new());
-        while !(self.slave.log.is_established() && self.slave.log.bounds(QUEUE).next == count) {
+        while !(self.slave.log.is_established() && self.slave.log.bounds(QUEUE).next.0 == count) {
             assert!(self.now.instant - began < Duration::from_secs(50), "the link is stuck");
             self.now.instant += Duration::from_millis(10);
             let to_slave = self.master.run(&to_master, self.now).unwrap();
@@ -132,7 +132,7 @@ fn frames_longer_than_the_window_get_through_also_in_a_new_segment() {
 fn more_frames_than_may_wait_are_all_answered_and_shown() {
     let mut pair = Pair::new(true);
     (0..6000).for_each(|_| pair.send(10));
-    assert_eq!((pair.master.answered, pair.master.log.bounds(QUEUE).next), (0, 0));
+    assert_eq!((pair.master.answered, pair.master.log.bounds(QUEUE).next.0), (0, 0));
     pair.deliver(6000);
     assert_eq!(pair.master.answered, 6000);
 }

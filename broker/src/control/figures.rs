@@ -129,7 +129,7 @@ impl Control {
                 is_internal: Editor::is_built_in(name, &self.shared.config)
                     || name::is_retry_topic(name)
                     || name::is_dlq_topic(name),
-                messages: Some(own.map(|it| it.bounds.next - it.bounds.min).sum()),
+                messages: Some(own.map(|it| it.bounds.next.0 - it.bounds.min.0).sum()),
                 flow: Some(meters.flow(None, name)),
             }
         };

@@ -22,7 +22,7 @@ fn is_whole(subscription: &SubscriptionData) -> bool {
 fn standing(log: &Log, queue: QueueId, group: GroupId, offset: u64, pulled_to: u64) -> Standing {
     let popped_to = Note::NextToPop.read(log, queue, group, 0).and_then(read_offset);
     // Pops are acknowledged in any order, so the group's offset can lie before some that are done.
-    let done_to = popped_to.or(log.committed_offset(queue, group)).unwrap_or(0);
+    let done_to = popped_to.or(log.committed_offset(queue, group).map(|it| it.0)).unwrap_or(0);
     match offset {
         _ if Note::Lease.read(log, queue, group, offset).is_some() => Standing::InFlight,
         _ if offset < done_to => Coverage::read(log, queue, group).standing(offset),
@@ -80,7 +80,7 @@ impl Control {
             drop(self.shared.with_log(first.log, move |log, _| {
                 let noted = Note::Filter.read(log, first.queue, group, 0).unwrap_or_default();
                 // Only a group with an offset is asked about, and offsets are bounded.
-                let is_reader = log.committed_offset(first.queue, group).is_some();
+                let is_reader = log.committed_offset(first.queue, group).map(|it| it.0).is_some();
                 if noted != value && is_reader && log.check_writable().is_ok() {
                     log.set_group_state(Note::Filter.key(first.queue, group, 0), &value);
                 }

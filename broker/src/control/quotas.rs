@@ -174,11 +174,11 @@ impl Control {
             .probe(&Vec::from_iter(places.map(|&place| Probe { place, group, with_times: false })))
             .await?;
         let unread = |it: &Probed| match (group, it.offset) {
-            (None, _) => it.bounds.next - it.bounds.min,
+            (None, _) => it.bounds.next.0 - it.bounds.min.0,
             (_, Some(_)) => it.backlog.messages,
             // A new group may start at the end, and says so only much later.
-            _ if it.pulled_to == it.bounds.min => 0,
-            _ => it.bounds.next - it.pulled_to,
+            _ if it.pulled_to == it.bounds.min.0 => 0,
+            _ => it.bounds.next.0 - it.pulled_to,
         };
         Ok(probed.iter().map(unread).sum())
     }

@@ -3,7 +3,7 @@
 use ringmq_remoting::Command;
 use ringmq_remoting::body::{self, MessageQueue};
 use ringmq_remoting::code::request;
-use ringmq_store::{Bounds, TimeBound};
+use ringmq_store::TimeBound;
 use tracing::info;
 
 use super::lookup::REBUILD_PATIENCE;
@@ -61,14 +61,15 @@ impl Control {
         let deadline = std::time::Instant::now() + REBUILD_PATIENCE;
         while std::time::Instant::now() < deadline {
             let find = self.shared.with_log(place.log, move |log, _| {
-                let Bounds { min, next } = log.bounds(place.queue);
+                let bounds = log.bounds(place.queue);
+                let (min, next) = (bounds.min.0, bounds.next.0);
                 Ok(match offset.map(u64::try_from) {
                     Some(Ok(offset)) if (min..=next).contains(&offset) => Ok(offset),
                     Some(_) => Err(Rejection::system(format!(
                         "the offset is out of range; this queue can be reset to {min} up to {next}"
                     ))),
                     None if time < 0 => Ok(next),
-                    None => Ok(log.offset_by_time(place.queue, time, TimeBound::Lower)?),
+                    None => Ok(log.offset_by_time(place.queue, time, TimeBound::Lower)?.0),
                 })
             });
             match find.await.map_err(|_| stopping())? {

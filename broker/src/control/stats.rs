@@ -54,7 +54,7 @@ impl Control {
     pub(super) async fn topic_stats(&self, request: &Command) -> Answer {
         let topic = self.named_topic(request)?;
         let stats = |(queue, Probed { bounds, last_stored, .. })| {
-            let (min_offset, max_offset) = (bounds.min, bounds.next);
+            let (min_offset, max_offset) = (bounds.min.0, bounds.next.0);
             (queue, QueueStats { min_offset, max_offset, last_update_timestamp: last_stored })
         };
         let queues = self.queues(&topic, topic.config.queue_count(), None).await?;
@@ -84,7 +84,7 @@ impl Control {
             {
                 let consumer_offset = probed.offset.unwrap_or(0);
                 let offsets = ConsumeOffsets {
-                    broker_offset: probed.bounds.next,
+                    broker_offset: probed.bounds.next.0,
                     consumer_offset,
                     pull_offset: consumer_offset.max(probed.pulled_to),
                     last_timestamp: probed.last_consumed_stored,
@@ -227,7 +227,14 @@ impl Control {
                     found.push((token.pack(), it.extent().len, it.tag_hash()));
                     Ok(Some(false))
                 };
-                let read = log.read_chosen(place.queue, from, limits, note, now, &mut Vec::new());
+                let read = log.read_chosen(
+                    place.queue,
+                    ringmq_store::QueueOffset(from),
+                    limits,
+                    note,
+                    now,
+                    &mut Vec::new(),
+                );
                 read.map(|_| (found, log.bounds(place.queue)))
             });
             match read.await.map_err(|_| stopping())? {
@@ -238,7 +245,7 @@ impl Control {
                 Ok((_, bounds)) => {
                     let entry = |&(at, size, tag)| json!({ "physicOffset": at, "physicSize": size, "tagsCode": tag });
                     let data = Vec::from_iter(entries.iter().map(entry));
-                    let body = json!({ "minQueueIndex": bounds.min, "maxQueueIndex": bounds.next, "queueData": data });
+                    let body = json!({ "minQueueIndex": bounds.min.0, "maxQueueIndex": bounds.next.0, "queueData": data });
                     return answer(request, &body);
                 }
             }

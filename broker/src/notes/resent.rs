@@ -31,8 +31,11 @@ impl Resent {
         let key = |number| Note::Resent.key(queue, group, number);
         let notes = log.group_states_in(key(0)..=key(u64::MAX));
         let words = notes.filter_map(|(key, value)| Some((key.number, read_offset(value)?)));
-        let first_waiting =
-            log.committed_offset(queue, group).unwrap_or(0).max(log.bounds(queue).min);
+        let first_waiting = log
+            .committed_offset(queue, group)
+            .map(|it| it.0)
+            .unwrap_or(0)
+            .max(log.bounds(queue).min.0);
         Self { queue, group, first_waiting, words: words.collect() }
     }
 
@@ -82,7 +85,7 @@ impl Resent {
             log.set_group_state(Note::Resent.key(queue, group, start), &word.to_le_bytes());
         }
         // The offset goes before the notes that it replaces, so that a crash forgets no letter.
-        log.commit_offset_at_once(queue, group, self.first_waiting, now);
+        log.commit_offset_at_once(queue, group, ringmq_store::QueueOffset(self.first_waiting), now);
         for &start in self.words.keys().filter(|&&it| it + BITS <= self.first_waiting) {
             log.set_group_state(Note::Resent.key(queue, group, start), &[]);
         }

@@ -73,7 +73,11 @@ impl Coverage {
 /// Call it before a group's offset is set to one that the group has not read its way to.
 pub(crate) fn note_move(log: &mut Log, queue: QueueId, group: GroupId, to: u64) {
     let before = Coverage::read(log, queue, group);
-    let after = before.moved(log.committed_offset(queue, group), to, log.bounds(queue).min);
+    let after = before.moved(
+        log.committed_offset(queue, group).map(|it| it.0),
+        to,
+        log.bounds(queue).min.0,
+    );
     if after != before && log.check_writable().is_ok() {
         log.set_group_state(Note::Coverage.key(queue, group, 0), &after.encode());
     }
@@ -90,7 +94,7 @@ pub(crate) fn note_start(
     commit: u64,
 ) {
     let start = pulled_from.unwrap_or(commit).min(commit);
-    let is_news = match log.committed_offset(queue, group) {
+    let is_news = match log.committed_offset(queue, group).map(|it| it.0) {
         // A tool that carries offsets over from another broker pulls nothing.
         None => pulled_from.is_some(),
         Some(_) => start < Coverage::read(log, queue, group).start,

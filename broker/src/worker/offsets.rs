@@ -39,7 +39,7 @@ impl Worker {
     ) -> Result<(), Rejection> {
         let log = self.logs.get(place.log);
         if log.committed_offset_count() >= MAX_CURSORS
-            && log.committed_offset(place.queue, group).is_none()
+            && log.committed_offset(place.queue, group).map(|it| it.0).is_none()
         {
             let remark =
                 format!("a log keeps at most {MAX_CURSORS} offsets; use fewer groups or queues");
@@ -61,7 +61,7 @@ impl Worker {
         self.room_for_cursor(place, group)?;
         self.forget_pops(place, group, Some(offset).filter(|_| !is_pulling));
         let log = self.logs.get(place.log);
-        let before = log.committed_offset(place.queue, group);
+        let before = log.committed_offset(place.queue, group).map(|it| it.0);
         if before.is_none_or(|before| before > offset) {
             let start = self.traffic.reader((place, group)).and_then(|it| it.started_at);
             skips::note_start(log, place.queue, group, start, offset);
@@ -70,15 +70,17 @@ impl Worker {
             self.traffic.progress((place, group), self.now);
         }
         // After a failure it still counts until the restart, but is not promised.
-        log.commit_offset(place.queue, group, offset, self.now);
+        log.commit_offset(place.queue, group, ringmq_store::QueueOffset(offset), self.now);
         log.failure().map_or(Ok(()), |failure| Err(failure.clone().into()))
     }
 
     /// Remembers where a new group, or a consumer that seeks back, begins to pull. Its next commit
     /// says only how far it has got.
     pub(super) fn watch_start(&mut self, place: Place, group: GroupId, offset: i64) {
-        let (offset, stored) =
-            (offset.max(0) as u64, self.logs.get(place.log).committed_offset(place.queue, group));
+        let (offset, stored) = (
+            offset.max(0) as u64,
+            self.logs.get(place.log).committed_offset(place.queue, group).map(|it| it.0),
+        );
         if stored.is_none_or(|stored| stored > offset) && self.resets.get(place, group).is_none() {
             self.traffic.start((place, group), offset, self.now);
         }
@@ -106,7 +108,7 @@ impl Worker {
         let log = self.logs.get(place.log);
         log.check_writable()?;
         skips::note_move(log, place.queue, group, offset);
-        log.commit_offset_at_once(place.queue, group, offset, self.now);
+        log.commit_offset_at_once(place.queue, group, ringmq_store::QueueOffset(offset), self.now);
         log.set_group_state(Note::Reset.key(place.queue, group, 0), &offset.to_le_bytes());
         self.resets.0.insert((place, group), offset);
         self.traffic.restart((place, group), offset, self.now);

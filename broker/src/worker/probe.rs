@@ -52,11 +52,14 @@ impl Worker {
         let reader = group.and_then(|group| self.traffic.reader((place, group)));
         let log = self.logs.get(place.log);
         let bounds = log.bounds(place.queue);
-        let offset = group.and_then(|group| log.committed_offset(place.queue, group));
-        let within = |offset: u64| offset.clamp(bounds.min, bounds.next);
+        let offset =
+            group.and_then(|group| log.committed_offset(place.queue, group).map(|it| it.0));
+        let within = |offset: u64| offset.clamp(bounds.min.0, bounds.next.0);
         let resent = group.map_or(0, |it| Resent::read(log, place.queue, it).count_out_of_turn());
         let mut stored = |offset: Option<u64>| match offset.filter(|_| !without_index) {
-            Some(offset) => Ok(log.age(place.queue, offset)?.map_or(0, |(stored, _)| stored)),
+            Some(offset) => Ok(log
+                .age(place.queue, ringmq_store::QueueOffset(offset))?
+                .map_or(0, |(stored, _)| stored)),
             None => Ok(0),
         };
         let from = within(offset.unwrap_or(0));
@@ -69,15 +72,15 @@ impl Worker {
             let since = |then: i64| (self.now.unix_millis - then).max(0) as u64;
             let moved_at = reader.map_or(self.shared.started.unix_millis, |it| it.moved_at);
             probed.backlog = Backlog {
-                messages: (bounds.next - pulled_to + in_flight).saturating_sub(resent),
+                messages: (bounds.next.0 - pulled_to + in_flight).saturating_sub(resent),
                 in_flight,
                 millis: oldest.map_or(0, since),
                 stalled_millis: oldest.map_or(0, |stored| since(stored.max(moved_at))),
             };
         }
         if with_times {
-            probed.first_stored = stored(Some(bounds.min))?;
-            probed.last_stored = stored(bounds.next.checked_sub(1))?;
+            probed.first_stored = stored(Some(bounds.min.0))?;
+            probed.last_stored = stored(bounds.next.0.checked_sub(1))?;
             probed.last_consumed_stored = stored(offset.and_then(|it| it.checked_sub(1)))?;
         }
         Ok(probed)

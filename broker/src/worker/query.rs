@@ -122,7 +122,8 @@ pub(super) fn write_for_absent_queue(out: &mut Vec<u8>, request: Head, ask: &Ask
 }
 
 /// RocketMQ's answer to a pull outside `min..next`: the code, the remark and where to go on.
-fn out_of_range(offset: i64, Bounds { min, next }: Bounds) -> Option<(i32, &'static str, u64)> {
+fn out_of_range(offset: i64, bounds: Bounds) -> Option<(i32, &'static str, u64)> {
+    let (min, next) = (bounds.min.0, bounds.next.0);
     let (none_yet, moved) = (response::PULL_NOT_FOUND, response::PULL_OFFSET_MOVED);
     Some(match u64::try_from(offset).ok() {
         _ if next == 0 => (if offset == 0 { none_yet } else { moved }, "NO_MESSAGE_IN_QUEUE", 0),
@@ -158,7 +159,7 @@ impl Worker {
             return;
         };
         // An offset past the end is from before a power cut, or from a topic since deleted.
-        if offset <= self.logs.get(place.log).bounds(place.queue).next || self.shared.is_copy {
+        if offset <= self.logs.get(place.log).bounds(place.queue).next.0 || self.shared.is_copy {
             // A pull's answer promises nothing about the offset that came with it.
             let _ = self.commit(place, pull.group, offset, true);
         }
@@ -229,9 +230,12 @@ impl Worker {
     fn depends_on_replicas(&mut self, Query { place, ask, .. }: &Query) -> bool {
         match *ask {
             Ask::Commit { .. } => false,
-            Ask::Cursor { group: Some(group), .. } if !self.shared.is_copy => {
-                self.logs.get(place.log).committed_offset(place.queue, group).is_none()
-            }
+            Ask::Cursor { group: Some(group), .. } if !self.shared.is_copy => self
+                .logs
+                .get(place.log)
+                .committed_offset(place.queue, group)
+                .map(|it| it.0)
+                .is_none(),
             _ => true,
         }
     }
@@ -278,18 +282,23 @@ impl Worker {
         let bounds = log.bounds(queue);
         Ok(match ask {
             Ask::Cursor { group, has_default } => {
-                let offset = match group.and_then(|group| log.committed_offset(queue, group)) {
+                let offset = match group
+                    .and_then(|group| log.committed_offset(queue, group).map(|it| it.0))
+                {
                     None if *has_default => self.default_start(place)?,
                     stored => stored,
                 };
                 offset.map(|offset| offset as i64)
             }
             Ask::OffsetAt { unix_millis, bound } => {
-                Some(log.offset_by_time(queue, *unix_millis, *bound)? as i64)
+                Some(log.offset_by_time(queue, *unix_millis, *bound)?.0 as i64)
             }
-            Ask::MinOffset => Some(bounds.min as i64),
-            Ask::MaxOffset => Some(bounds.next as i64),
-            Ask::EarliestTime => Some(log.age(queue, bounds.min)?.map_or(-1, |(stored, _)| stored)),
+            Ask::MinOffset => Some(bounds.min.0 as i64),
+            Ask::MaxOffset => Some(bounds.next.0 as i64),
+            Ask::EarliestTime => Some(
+                log.age(queue, ringmq_store::QueueOffset(bounds.min.0))?
+                    .map_or(-1, |(stored, _)| stored),
+            ),
             Ask::Pull(_) | Ask::Pop(_) | Ask::Return(_) | Ask::Commit { .. } => None,
         })
     }
@@ -331,7 +340,11 @@ impl Worker {
         }
         let log = self.logs.get(place.log);
         let (code, remark, fetched) = match moved.or_else(|| out_of_range(pull.offset, bounds)) {
-            Some((code, remark, next)) => (code, remark, Fetched { next, messages: 0, bytes: 0 }),
+            Some((code, remark, next)) => (
+                code,
+                remark,
+                Fetched { next: ringmq_store::QueueOffset(next), messages: 0, bytes: 0 },
+            ),
             None => {
                 let (from, mut spent) = (pull.offset as u64, 0);
                 let choose = |message: Candidate<'_, File>| {
@@ -339,7 +352,7 @@ impl Worker {
                 };
                 let fetched = log.read_chosen(
                     place.queue,
-                    from,
+                    ringmq_store::QueueOffset(from),
                     pull.limits,
                     choose,
                     self.now,
@@ -360,16 +373,17 @@ impl Worker {
         let (code, fetched) = match is_behind {
             true => (
                 response::PULL_RETRY_IMMEDIATELY,
-                Fetched { next: pull.offset.max(0) as u64, ..fetched },
+                Fetched { next: ringmq_store::QueueOffset(pull.offset.max(0) as u64), ..fetched },
             ),
             false => (code, fetched),
         };
         // A pull that is already waiting is not woken by messages with other tags.
-        let passed_over = code == response::PULL_RETRY_IMMEDIATELY && fetched.next == bounds.next;
+        let passed_over =
+            code == response::PULL_RETRY_IMMEDIATELY && fetched.next.0 == bounds.next.0;
         if let Some(until) = hold
             && (code == response::PULL_NOT_FOUND || passed_over && pull.has_waited)
         {
-            (pull.offset, pull.has_waited) = (fetched.next as i64, true);
+            (pull.offset, pull.has_waited) = (fetched.next.0 as i64, true);
             pull.has_skipped |= passed_over;
             return Ok(Progress::AwaitsMessages(until));
         }
@@ -380,16 +394,17 @@ impl Worker {
             _ => (code, remark),
         };
         let suggest_broker_id = pull.hints.map_or(0, |hints| {
-            let last = (fetched.messages > 0).then(|| log.age(place.queue, fetched.next - 1).ok());
+            let last = (fetched.messages > 0)
+                .then(|| log.age(place.queue, ringmq_store::QueueOffset(fetched.next.0 - 1)).ok());
             match last.flatten().flatten() {
                 Some((_, behind)) if behind > self.shared.in_memory_bytes => hints.when_behind,
                 _ => hints.usual,
             }
         });
         let header = PullResponse {
-            next_begin_offset: fetched.next,
-            min_offset: bounds.min,
-            max_offset: bounds.next,
+            next_begin_offset: fetched.next.0,
+            min_offset: bounds.min.0,
+            max_offset: bounds.next.0,
             suggest_broker_id: suggest_broker_id.into(),
         };
         self.counters().messages_pulled.add(fetched.messages);

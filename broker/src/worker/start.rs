@@ -45,12 +45,12 @@ impl Worker {
         let log = self.logs.get(place.log);
         let bounds = log.bounds(place.queue);
         // Every choice comes to this offset, but the end may have moved by the time it is asked for.
-        if bounds.min == bounds.next {
-            return Ok(Some(bounds.next));
+        if bounds.min.0 == bounds.next.0 {
+            return Ok(Some(bounds.next.0));
         }
         // As in RocketMQ, a new group reads a young queue from its start.
         let is_young = |&(_, behind): &(i64, u64)| behind <= self.shared.in_memory_bytes;
-        Ok(log.age(place.queue, 0)?.filter(is_young).map(|_| 0))
+        Ok(log.age(place.queue, ringmq_store::QueueOffset(0))?.filter(is_young).map(|_| 0))
     }
 
     /// Checks the pull of a consumer that has got no offset from the broker. Returns the offset
@@ -67,15 +67,17 @@ impl Worker {
             return Ok(None);
         };
         let log = self.logs.get(place.log);
-        let (stored, bounds) = (log.committed_offset(place.queue, group), log.bounds(place.queue));
+        let (stored, bounds) =
+            (log.committed_offset(place.queue, group).map(|it| it.0), log.bounds(place.queue));
         let start = if stored.is_some() { stored } else { self.default_start(place)? };
-        if let Some(start) = start.map(|start| start.max(bounds.min)).filter(|&it| it < offset) {
+        if let Some(start) = start.map(|start| start.max(bounds.min.0)).filter(|&it| it < offset) {
             return Ok(Some(start));
         }
         // If this consumer left before its first commit, the next would start at a later end.
-        let is_storable = !self.shared.is_copy && group != Group::STAND_IN && offset <= bounds.next;
+        let is_storable =
+            !self.shared.is_copy && group != Group::STAND_IN && offset <= bounds.next.0;
         if stored.is_none() && is_storable {
-            let _ = self.commit(place, group, offset.max(bounds.min), true);
+            let _ = self.commit(place, group, offset.max(bounds.min.0), true);
         }
         self.checked_starts.insert((place, group), peer);
         Ok(None)

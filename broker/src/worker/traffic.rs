@@ -45,7 +45,7 @@ impl Traffic {
         if fetched.messages > 0 {
             *self.delivered.entry(key).or_default() += one_request(fetched.messages, fetched.bytes);
         }
-        self.change(key, now, |reader| reader.pulled_to = fetched.next);
+        self.change(key, now, |reader| reader.pulled_to = fetched.next.0);
     }
 
     pub(super) fn progress(&mut self, key: Key, now: Now) {

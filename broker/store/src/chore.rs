@@ -15,7 +15,7 @@ use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::state::State;
 use crate::window::{Gathered, Gathering};
-use crate::{Advice, Disk, DiskFile, Position, QueueId, StoreError, TimerId};
+use crate::{Advice, Disk, DiskFile, Position, QueueId, QueueOffset, StoreError, TimerId};
 
 /// Chores of one lane must run in order. A slow lane must not hold up another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,7 +110,7 @@ pub(crate) enum Done<F> {
     Warmed(std::io::Result<()>),
     Advised,
     Index(Result<IndexFile<F>, StoreError>),
-    Floors(Result<Vec<(QueueId, u64)>, StoreError>),
+    Floors(Result<Vec<(QueueId, QueueOffset)>, StoreError>),
     Rebuilt(Option<Rebuilt<F>>),
     Deleted(Result<(), StoreError>),
     Fetched(HeldCopies),
@@ -123,7 +123,7 @@ pub(crate) struct Rebuilt<F> {
     pub index: IndexFile<F>,
     /// Each queue's first offset. A replay from the start of a trimmed log has no
     /// entries for lost offsets that precede the queue's first message.
-    pub floors: Vec<(QueueId, u64)>,
+    pub floors: Vec<(QueueId, QueueOffset)>,
 }
 
 impl<D: Disk> Task<D> {
@@ -204,7 +204,10 @@ fn write_zeros(file: &impl DiskFile, range: Range<u64>) -> std::io::Result<()> {
 
 impl<F: DiskFile> Source<F> {
     /// A damaged index is not rebuilt for this: on a full disk, it could not be written.
-    fn floors<D: Disk<File = F>>(&self, home: &Home<D>) -> Result<Vec<(QueueId, u64)>, StoreError> {
+    fn floors<D: Disk<File = F>>(
+        &self,
+        home: &Home<D>,
+    ) -> Result<Vec<(QueueId, QueueOffset)>, StoreError> {
         match self.indexes.last().map(IndexFile::extracts) {
             Some(Ok(extracts)) => Ok(extracts.iter().map(|e| (e.queue, e.end())).collect()),
             _ => Ok(self.replay(home)?.0.next_offsets().collect()),

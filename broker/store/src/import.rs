@@ -17,7 +17,7 @@ use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::state::State;
 use crate::store::{INDEX_FOLDER, Layout, UNFINISHED_FOLDER, is_vacant, tool_options};
-use crate::{Disk, GroupId, LogId, OsDisk, QueueId, StoreError, lock_folders};
+use crate::{Disk, GroupId, LogId, OsDisk, QueueId, QueueOffset, StoreError, lock_folders};
 
 /// In the root's `unfinished` folder. A backup's has nothing, and is not to be cleared.
 const OWN_MARKER: &str = "import";
@@ -38,12 +38,12 @@ pub enum Content<'a> {
     /// The offset that its next message will get.
     Queue {
         queue: QueueId,
-        next: u64,
+        next: QueueOffset,
     },
     Offset {
         queue: QueueId,
         group: GroupId,
-        offset: u64,
+        offset: QueueOffset,
     },
 }
 

@@ -47,7 +47,7 @@ pub use extent::Extent;
 pub use fetch::HalfMessage;
 pub use format::held::Hold;
 pub use home::Flush;
-pub use ids::{GroupId, LogId, Now, PhysicalOffset, Position, QueueId};
+pub use ids::{GroupId, LogId, Now, PhysicalOffset, Position, QueueId, QueueOffset};
 pub use log::{
     AckStatus, AppendError, Bounds, Candidate, ChangedRow, CheckBack, DamagedFrames, Fetched,
     HeldCounts, HeldMessage, HeldScan, Limits, Log, LogSlice, LostMessages, Mismatch, Miss,

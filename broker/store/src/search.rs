@@ -11,7 +11,7 @@ use crate::format::held::{ENVELOPE_BYTES, Item};
 use crate::index::{IndexFile, Located, Span, TimeRange, key_hash, keys_of, topic_hash};
 use crate::segment::Segment;
 use crate::verify::Frames;
-use crate::{DiskFile, Position, QueueId};
+use crate::{DiskFile, Position, QueueId, QueueOffset};
 
 /// How many candidates are taken from the spans in memory: far more than any
 /// search returns, to allow for other keys with the same hash.
@@ -71,7 +71,7 @@ impl<F: DiskFile> Witness<F> {
             (_, None) => Ok(false),
             (Self::Span(known), Some(queue)) => Ok(*known == queue),
             (Self::File(index), Some(queue)) => {
-                (index.vouches(queue, record.queue_offset(), position))
+                (index.vouches(queue, QueueOffset(record.queue_offset()), position))
                     .map_err(|_| SearchError::DamagedIndex(index.header.start))
             }
         }

@@ -16,12 +16,12 @@ use crate::ids::IdMap;
 use crate::index::{Checkpoint, Extract, Span, Timer};
 use crate::pending::{Mark, Pending};
 use crate::segment::Segment;
-use crate::{Epoch, EpochHistory, GroupId, Hold, Position, QueueId, TimerId};
+use crate::{Epoch, EpochHistory, GroupId, Hold, Position, QueueId, QueueOffset, TimerId};
 
 /// More offsets than this are not skipped by any damage that a repair has covered.
 const MAX_LOST_OFFSETS: u64 = 1 << 28;
 /// A queue that is first met beyond this could run out of offsets.
-const MAX_FIRST_OFFSET: u64 = 1 << 62;
+const MAX_FIRST_OFFSET: QueueOffset = QueueOffset(1 << 62);
 
 /// The last frame applied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,8 +34,8 @@ pub(crate) struct Tip {
 }
 
 pub(crate) struct Queue {
-    pub min: u64,
-    pub next: u64,
+    pub min: QueueOffset,
+    pub next: QueueOffset,
     /// The serial numbers of its newest entries: those not yet in an index file.
     pub recent: VecDeque<u32>,
     /// Where the last look-up in the index files ended. Readers go in order.
@@ -43,19 +43,24 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    fn starting_at(offset: u64) -> Self {
+    fn starting_at(offset: QueueOffset) -> Self {
         Self { min: offset, next: offset, recent: VecDeque::new(), hint: None }
     }
 
-    pub(crate) fn first_recent(&self) -> u64 {
-        self.next - self.recent.len() as u64
+    pub(crate) fn first_recent(&self) -> QueueOffset {
+        QueueOffset(self.next.0 - self.recent.len() as u64)
     }
 
     /// Marks the offsets below `next` that were never seen as lost to a repair.
-    fn skip_to(&mut self, id: QueueId, next: u64, span: &mut Span) -> Result<(), Malformed> {
+    fn skip_to(
+        &mut self,
+        id: QueueId,
+        next: QueueOffset,
+        span: &mut Span,
+    ) -> Result<(), Malformed> {
         // No more can have been lost than the log has had room for.
         let room = span.position().0 / record::MIN_BYTES as u64;
-        if next.saturating_sub(self.next) > room.min(MAX_LOST_OFFSETS) {
+        if next.saturating_distance_from(self.next) > room.min(MAX_LOST_OFFSETS) {
             return Err(Malformed("a queue's offsets leap ahead"));
         }
         while self.next < next {
@@ -69,7 +74,7 @@ impl Queue {
 #[derive(Default)]
 pub(crate) struct State {
     pub queues: IdMap<QueueId, Queue>,
-    pub cursors: IdMap<(QueueId, GroupId), u64>,
+    pub cursors: IdMap<(QueueId, GroupId), QueueOffset>,
     pub rows: BTreeMap<Arc<[u8]>, Arc<[u8]>>,
     row_bytes: usize,
     pub pending: Pending,
@@ -95,6 +100,11 @@ impl State {
         let mut state = Self { tip, index_keys, ..Self::default() };
         state.apply_facts(facts)?;
         Ok(state)
+    }
+
+    /// The offset that the queue's next message gets.
+    pub(crate) fn next_offset(&self, queue: QueueId) -> QueueOffset {
+        self.queues.get(&queue).map_or(QueueOffset::ZERO, |queue| queue.next)
     }
 
     pub(crate) fn apply(&mut self, frame: &Frame<'_>) -> Result<(), Malformed> {
@@ -130,7 +140,7 @@ impl State {
             .map(|record| record.map_err(|_| Malformed("a record cannot be read")))
             .peekable();
         let first = (*records.peek().ok_or(Malformed("a run is empty"))?)?;
-        let offset = first.queue_offset();
+        let offset = QueueOffset(first.queue_offset());
         if offset > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
             return Err(Malformed("a queue offset is too high"));
         }
@@ -141,7 +151,7 @@ impl State {
         let mut position = run.position;
         for record in records {
             let record = record?;
-            if record.queue_offset() != queue.next {
+            if record.queue_offset() != queue.next.0 {
                 return Err(Malformed("a queue's offsets are out of order"));
             }
             queue.recent.push_back(self.span.add_message(id, position, &record, topic));

@@ -51,11 +51,11 @@ pub(super) fn compare(
             Content::Message(record) => (record, 0),
             Content::Held(record) => (record, 1),
             Content::Queue { queue, next } => {
-                ends.insert(Place { log, queue }, next);
+                ends.insert(Place { log, queue }, next.0);
                 return Ok(());
             }
             Content::Offset { queue, group, offset } => {
-                offsets.insert((Place { log, queue }, group), offset);
+                offsets.insert((Place { log, queue }, group), offset.0);
                 return Ok(());
             }
         };

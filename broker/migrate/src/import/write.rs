@@ -10,7 +10,7 @@ use ringmq_remoting::Record;
 use ringmq_remoting::body::SubscriptionGroupConfig;
 use ringmq_remoting::record::{self, NewRecord};
 use ringmq_store::import::Draft;
-use ringmq_store::{Flush, GroupId, Hold, Log, LogId, Now, OsDisk, Store, StoreError};
+use ringmq_store::{Flush, GroupId, Hold, Log, LogId, Now, OsDisk, QueueOffset, Store, StoreError};
 
 use super::held::{Held, as_delivered, destination};
 use super::source::Source;
@@ -135,9 +135,14 @@ impl Writer {
             for (&id, queue) in &topic.queues {
                 let place = placed.queues[name][id as usize];
                 let log = self.log(place);
-                log.start_queue(place.queue, queue.offsets.start);
+                log.start_queue(place.queue, QueueOffset(queue.offsets.start));
                 for (group, &offset) in &queue.committed {
-                    log.commit_offset_at_once(place.queue, placed.groups[group], offset, now);
+                    log.commit_offset_at_once(
+                        place.queue,
+                        placed.groups[group],
+                        QueueOffset(offset),
+                        now,
+                    );
                 }
             }
         }

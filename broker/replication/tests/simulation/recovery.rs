@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_store::{GroupId, LogId};
+use ringmq_store::{GroupId, LogId, QueueOffset};
 
 use crate::clients::{LONGEST_DELAY_MILLIS, QUEUES, ROW_PREFIX};
 use crate::driver::Driver;
@@ -183,7 +183,12 @@ impl World {
             });
         }
         self.broker(slave).unwrap().with(|process, env| {
-            process.drivers[1].log.commit_offset(QUEUES[0], GroupId(1), 1, env.clock_of(slave));
+            process.drivers[1].log.commit_offset(
+                QUEUES[0],
+                GroupId(1),
+                QueueOffset(1),
+                env.clock_of(slave),
+            );
             process.drivers[1].poll(env);
         });
         self.wait_for("every transaction ends, and the slave's offset arrives", |_| {
@@ -193,7 +198,8 @@ impl World {
                     driver.poll(env);
                 }
                 process.drivers.iter().all(|driver| driver.log.open_transactions() == 0)
-                    && process.drivers[1].log.committed_offset(QUEUES[0], GroupId(1)) == Some(1)
+                    && process.drivers[1].log.committed_offset(QUEUES[0], GroupId(1))
+                        == Some(QueueOffset(1))
             })
         });
         self.env().hosts.iter_mut().for_each(|host| host.clock_skew += 2 * LONGEST_DELAY_MILLIS);
@@ -210,15 +216,15 @@ fn check_promises(process: &mut Process, env: &mut Env) {
         history.check_whole(&log.epoch_history());
         for (&(queue, offset), (id, place)) in &history.messages {
             let bounds = log.bounds(queue);
-            let is_kept = offset >= bounds.min || place.end <= history.trimmed;
-            assert!(is_kept && offset < bounds.next, "lost: message {id} on host {host}");
+            let is_kept = offset >= bounds.min.0 || place.end <= history.trimmed;
+            assert!(is_kept && offset < bounds.next.0, "lost: message {id} on host {host}");
         }
         for id in history.rows.keys() {
             let key = format!("{ROW_PREFIX}{id}");
             assert!(log.rows(&key).next().is_some(), "lost: row {id} on host {host}");
         }
         // Retention may have taken a message before anyone read it.
-        let total: u64 = QUEUES.iter().map(|&queue| log.bounds(queue).next).sum();
+        let total: u64 = QUEUES.iter().map(|&queue| log.bounds(queue).next.0).sum();
         let unread = total - history.messages.len() as u64;
         let missing = history.owed.keys().filter(|id| !history.offsets.contains_key(id)).count();
         assert!(missing as u64 <= unread, "lost: {missing} timers or commits in log {at}");

@@ -89,7 +89,14 @@ impl Worker {
         for offset in offsets {
             let one = Limits { messages: 1, bytes: 0, scanned: 1 };
             let (mut found, start) = (Vec::new(), haul.copies.len());
-            let read = log.read(place.queue, offset, one, |_| true, self.now, &mut found);
+            let read = log.read(
+                place.queue,
+                ringmq_store::QueueOffset(offset),
+                one,
+                |_| true,
+                self.now,
+                &mut found,
+            );
             let extent = match read.map(|_| found.pop()) {
                 Ok(Some(extent)) => extent,
                 // Retention or damage has taken it.
@@ -139,18 +146,24 @@ impl Worker {
         let log = self.logs.get(place.log);
         let (bounds, mut taken, extents) =
             (log.bounds(place.queue), Taken::new(), haul.extents.len());
-        let from = leases.next().max(bounds.min);
+        let from = leases.next().max(bounds.min.0);
         let limit = self.shared.config.max_transfer_bytes_on_message_in_memory;
         let limits =
             Limits { messages, bytes: limit.saturating_sub(haul.bytes), scanned: SCANNED_OFFSETS };
         let choose = |message: Candidate<'_, File>| {
             haul.work += 1;
             let is_wanted = pop.filter.wants(&message, &mut haul.filter_work, &mut self.scratch)?;
-            taken.extend((is_wanted == Some(true)).then_some((message.offset, 0)));
+            taken.extend((is_wanted == Some(true)).then_some((message.offset.0, 0)));
             Ok(is_wanted)
         };
-        let fetched =
-            log.read_chosen(place.queue, from, limits, choose, self.now, &mut haul.extents)?;
+        let fetched = log.read_chosen(
+            place.queue,
+            ringmq_store::QueueOffset(from),
+            limits,
+            choose,
+            self.now,
+            &mut haul.extents,
+        )?;
         // A read takes one message whatever its size, which only the first of a response may do.
         if haul.messages > 0 && fetched.bytes > limits.bytes {
             haul.extents.truncate(extents);
@@ -159,14 +172,14 @@ impl Worker {
         }
         taken.truncate(fetched.messages);
         let lease = lease_for(pop, self.now.unix_millis);
-        let has_moved = fetched.next > leases.next();
+        let has_moved = fetched.next.0 > leases.next();
         taken.iter().for_each(|&(offset, _)| leases.lend(offset, lease, log));
         if has_moved {
-            leases.advance(fetched.next, log);
+            leases.advance(fetched.next.0, log);
         }
         (haul.messages, haul.bytes) =
             (haul.messages + fetched.messages, haul.bytes + fetched.bytes);
-        if fetched.next < bounds.next {
+        if fetched.next.0 < bounds.next.0 {
             // Lower priorities must not get ahead of what is left here.
             (pop.has_more, haul.is_full) = (true, haul.messages > 0);
         }

@@ -59,7 +59,7 @@ impl Pops {
         let id = log.id();
         for ((place, group), leases) in self.queues.iter().filter(|((place, _), _)| place.log == id)
         {
-            log.commit_offset(place.queue, *group, leases.floor(), now);
+            log.commit_offset(place.queue, *group, ringmq_store::QueueOffset(leases.floor()), now);
         }
     }
 
@@ -128,7 +128,8 @@ impl Worker {
 
     /// Whether the group pops the queue. `None` if it has never read it at all.
     pub(crate) fn pops_from(&mut self, place: Place, group: GroupId) -> Option<bool> {
-        let has_read = self.logs.get(place.log).committed_offset(place.queue, group).is_some();
+        let has_read =
+            self.logs.get(place.log).committed_offset(place.queue, group).map(|it| it.0).is_some();
         has_read.then(|| self.is_popped(place, group))
     }
 

@@ -62,8 +62,8 @@ impl Worker {
     ) -> Result<(), Rejection> {
         let (log, now) = (self.logs.get(place.log), self.now.unix_millis);
         let bounds = log.bounds(place.queue);
-        if !(bounds.min..bounds.next).contains(&offset) {
-            let (min, next) = (bounds.min, bounds.next);
+        if !(bounds.min.0..bounds.next.0).contains(&offset) {
+            let (min, next) = (bounds.min.0, bounds.next.0);
             return Err(no_message(format!(
                 "the queue holds the offsets from {min} to below {next}"
             )));
@@ -110,7 +110,12 @@ impl Worker {
                     self.pops.leases -= 1;
                 }
             }
-            log.commit_offset(place.queue, group, leases.floor(), self.now);
+            log.commit_offset(
+                place.queue,
+                group,
+                ringmq_store::QueueOffset(leases.floor()),
+                self.now,
+            );
         }
         log.after_metadata(waiter);
         if receipt.is_ordered {

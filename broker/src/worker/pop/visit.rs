@@ -133,7 +133,7 @@ impl Worker {
         let mut leases = self.pops.queues.remove(&key).expect("it was just started");
         let (had, log) = (leases.len(), self.logs.get(stop.place.log));
         let bounds = log.bounds(stop.place.queue);
-        leases.end_below(bounds.min, log);
+        leases.end_below(bounds.min.0, log);
         let is_limited = leases.len() >= self.shared.config.pop_in_flight_limit()
             || self.pops.leases >= MANY_LEASES_IN_THREAD && leases.len() >= FEW_LEASES
             || self.pops.leases >= MAX_LEASES_IN_THREAD
@@ -145,13 +145,22 @@ impl Worker {
         };
         if haul.messages > hauled.0 {
             let (messages, bytes) = (haul.messages - hauled.0, haul.bytes - hauled.1);
-            self.traffic.deliver(key, Fetched { next: leases.next(), messages, bytes }, self.now);
+            self.traffic.deliver(
+                key,
+                Fetched { next: ringmq_store::QueueOffset(leases.next()), messages, bytes },
+                self.now,
+            );
             self.traffic.progress(key, self.now);
         }
         let log = self.logs.get(stop.place.log);
-        log.commit_offset(stop.place.queue, pop.group, leases.floor(), self.now);
-        haul.rest += bounds.next.saturating_sub(leases.next());
-        let has_left_some = bounds.next > leases.next() || leases.expired(now).next().is_some();
+        log.commit_offset(
+            stop.place.queue,
+            pop.group,
+            ringmq_store::QueueOffset(leases.floor()),
+            self.now,
+        );
+        haul.rest += bounds.next.0.saturating_sub(leases.next());
+        let has_left_some = bounds.next.0 > leases.next() || leases.expired(now).next().is_some();
         let alarm =
             if is_limited { Some(now + LIMIT_CHECK_MILLIS) } else { leases.next_expiry(now) };
         self.pops.leases = self.pops.leases + leases.len() - had;
@@ -182,19 +191,19 @@ impl Worker {
             self.shared.config.init_pop_offset_by_check_msg_in_mem
                 && behind <= self.shared.in_memory_bytes
         };
-        let start = match log.committed_offset(place.queue, pop.group) {
+        let start = match log.committed_offset(place.queue, pop.group).map(|it| it.0) {
             Some(offset) => offset,
-            None if pop.starts_at_first || is_resent => bounds.min,
-            None if log.age(place.queue, 0)?.is_some_and(is_young) => 0,
-            None => bounds.next.saturating_sub(1),
+            None if pop.starts_at_first || is_resent => bounds.min.0,
+            None if log.age(place.queue, ringmq_store::QueueOffset(0))?.is_some_and(is_young) => 0,
+            None => bounds.next.0.saturating_sub(1),
         };
-        let start = start.clamp(bounds.min, bounds.next);
-        if log.committed_offset(place.queue, pop.group).is_none() {
+        let start = start.clamp(bounds.min.0, bounds.next.0);
+        if log.committed_offset(place.queue, pop.group).map(|it| it.0).is_none() {
             skips::note_move(log, place.queue, pop.group, start);
         }
         let mut leases = Leases::new(place.queue, pop.group, start);
         leases.advance(start, log);
-        log.commit_offset(place.queue, pop.group, start, self.now);
+        log.commit_offset(place.queue, pop.group, ringmq_store::QueueOffset(start), self.now);
         self.pops.queues.insert((place, pop.group), leases);
         Ok(())
     }

@@ -146,14 +146,16 @@ fn same_entries<F: DiskFile>(
     let mut indexed = Vec::new();
     for extract in index.extracts()?.iter().filter(|extract| extract.contains(extract.first)) {
         let entries = index.entries(extract, extract.first, usize::MAX, pages)?;
-        let numbered = entries.zip(extract.first..).filter(|(located, _)| is_message(located));
+        let numbered = entries
+            .zip(extract.first.until(extract.end()))
+            .filter(|(located, _)| is_message(located));
         indexed.extend(numbered.map(|(located, offset)| (extract.queue, offset, located)));
     }
     let mut next: IdMap<_, _> = replayed.next_offsets().collect();
     let mut expected = Vec::new();
     for entry in replayed.span.entries.iter().rev() {
         let offset = next.get_mut(&entry.queue).expect("a span's queues have bounds");
-        *offset -= 1;
+        offset.0 -= 1;
         expected.push((entry.queue, *offset, replayed.span.locate(entry)));
     }
     expected.retain(|(.., located)| is_message(located));

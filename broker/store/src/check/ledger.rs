@@ -14,7 +14,7 @@ use crate::format::frame::{Frame, RunKind};
 use crate::pending::Pending;
 use crate::state::State;
 use crate::store::LOG_ROW;
-use crate::{GroupId, LogId, Position, QueueId};
+use crate::{GroupId, LogId, Position, QueueId, QueueOffset};
 
 /// The messages that one queue has lost.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,19 +22,19 @@ pub struct LostOffsets {
     pub queue: QueueId,
     /// Its topic and queue number, if one of its messages survives to tell.
     pub name: Option<(String, u32)>,
-    pub offsets: Vec<Range<u64>>,
+    pub offsets: Vec<Range<QueueOffset>>,
 }
 
 #[derive(Default)]
 struct Queue {
-    min: u64,
-    next: u64,
-    skipped: Vec<Range<u64>>,
+    min: QueueOffset,
+    next: QueueOffset,
+    skipped: Vec<Range<QueueOffset>>,
     name: Option<(String, u32)>,
 }
 
 impl Queue {
-    fn skip_to(&mut self, next: u64) {
+    fn skip_to(&mut self, next: QueueOffset) {
         if next > self.next {
             match self.skipped.last_mut().filter(|last| last.end == self.next) {
                 Some(last) => last.end = next,
@@ -48,7 +48,7 @@ impl Queue {
 #[derive(Default)]
 pub(crate) struct Ledger {
     queues: BTreeMap<QueueId, Queue>,
-    cursors: BTreeMap<(QueueId, GroupId), u64>,
+    cursors: BTreeMap<(QueueId, GroupId), QueueOffset>,
     pub rows: BTreeMap<Arc<[u8]>, Arc<[u8]>>,
     pending: Pending,
     /// Undo what the intact frames state, and a lost one had taken back.
@@ -82,8 +82,9 @@ impl Ledger {
                 queue.name.get_or_insert_with(|| {
                     (String::from_utf8_lossy(record.topic()).into(), record.queue_id())
                 });
-                queue.skip_to(record.queue_offset());
-                queue.next = queue.next.max(record.queue_offset() + 1);
+                let offset = QueueOffset(record.queue_offset());
+                queue.skip_to(offset);
+                queue.next = queue.next.max(offset + 1);
                 self.messages += 1;
             }
         }
@@ -139,7 +140,7 @@ impl Ledger {
     pub(crate) fn believe_cursors(&mut self, lost_bytes: u64) {
         let most = lost_bytes / record::MIN_BYTES as u64;
         for (&(id, _), &offset) in &self.cursors {
-            let next = self.queues.get(&id).map_or(0, |queue| queue.next);
+            let next = self.queues.get(&id).map_or(QueueOffset::ZERO, |queue| queue.next);
             if offset > next && offset - next <= most {
                 self.queues.entry(id).or_default().skip_to(offset);
             }

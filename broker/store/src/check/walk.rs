@@ -13,7 +13,7 @@ use crate::markers::Marker;
 use crate::scan::Scanner;
 use crate::segment::{self, Segment};
 use crate::state::{State, Tip};
-use crate::{Damage, Disk, Position, StoreError};
+use crate::{Damage, Disk, Position, QueueOffset, StoreError};
 
 const PROGRESS_BYTES: u64 = 16 << 20;
 
@@ -221,7 +221,7 @@ impl<D: Disk> Walk<'_, D> {
             for mut fact in newest.facts() {
                 // In an index that the repair has rebuilt, queues start after their losses.
                 if let (Fact::Bounds { min, .. }, true) = (&mut fact, self.mid_repair) {
-                    *min = 0;
+                    *min = QueueOffset::ZERO;
                 }
                 self.found.ledger.add_fact(fact);
             }

@@ -9,21 +9,21 @@ use bytes::{Buf, BufMut};
 use super::frame::MAX_FRAME_BYTES;
 use super::{Malformed, take};
 use crate::pending::{Half, Mark};
-use crate::{Epoch, GroupId, GroupStateKey, Position, QueueId, TimerId};
+use crate::{Epoch, GroupId, GroupStateKey, Position, QueueId, QueueOffset, TimerId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Fact {
     /// The queue holds nothing below `min`, and has used every offset below `next`.
     Bounds {
         queue: QueueId,
-        min: u64,
-        next: u64,
+        min: QueueOffset,
+        next: QueueOffset,
     },
     /// A consumer group's offset, or [`Fact::NO_OFFSET`].
     Cursor {
         queue: QueueId,
         group: GroupId,
-        offset: u64,
+        offset: QueueOffset,
     },
     /// A row of the log's table, whose meaning is the owner's business.
     Row {
@@ -68,7 +68,7 @@ pub(crate) enum Fact {
 }
 
 impl Fact {
-    pub(crate) const NO_OFFSET: u64 = u64::MAX;
+    pub(crate) const NO_OFFSET: QueueOffset = QueueOffset(u64::MAX);
     pub(crate) const BOUNDS_BYTES: usize = 21;
     pub(crate) const CURSOR_BYTES: usize = 17;
     /// Without its value.
@@ -103,14 +103,14 @@ impl Fact {
             Self::Bounds { queue, min, next } => {
                 out.put_u8(1);
                 out.put_u32_le(queue.0);
-                out.put_u64_le(*min);
-                out.put_u64_le(*next);
+                out.put_u64_le(min.0);
+                out.put_u64_le(next.0);
             }
             Self::Cursor { queue, group, offset } => {
                 out.put_u8(2);
                 out.put_u32_le(queue.0);
                 out.put_u32_le(group.0);
-                out.put_u64_le(*offset);
+                out.put_u64_le(offset.0);
             }
             Self::Row { key, value } => {
                 out.put_u8(3);
@@ -186,13 +186,13 @@ impl Fact {
         Ok(match bytes.try_get_u8()? {
             1 => Self::Bounds {
                 queue: QueueId(bytes.try_get_u32_le()?),
-                min: bytes.try_get_u64_le()?,
-                next: bytes.try_get_u64_le()?,
+                min: QueueOffset(bytes.try_get_u64_le()?),
+                next: QueueOffset(bytes.try_get_u64_le()?),
             },
             2 => Self::Cursor {
                 queue: QueueId(bytes.try_get_u32_le()?),
                 group: GroupId(bytes.try_get_u32_le()?),
-                offset: bytes.try_get_u64_le()?,
+                offset: QueueOffset(bytes.try_get_u64_le()?),
             },
             3 => Self::Row { key: blob(bytes)?, value: blob(bytes)? },
             4 => Self::Trim { before: position(bytes)? },
@@ -260,8 +260,8 @@ mod tests {
             Fact::Checked { origin, checks: 1, check_at: 2 },
             Fact::Ended { origin },
             Fact::Dropped { queue },
-            Fact::Bounds { queue: QueueId(1), min: 2, next: 3 },
-            Fact::Cursor { queue: QueueId(4), group: GroupId(5), offset: 6 },
+            Fact::Bounds { queue: QueueId(1), min: QueueOffset(2), next: QueueOffset(3) },
+            Fact::Cursor { queue: QueueId(4), group: GroupId(5), offset: QueueOffset(6) },
             Fact::Row { key: b"key"[..].into(), value: b"value"[..].into() },
             Fact::Trim { before: Position(7) },
             Fact::Epoch(Epoch { number: 1, follows: Position(2), fingerprint: 3 }),

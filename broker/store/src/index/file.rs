@@ -13,7 +13,7 @@ use super::{IndexError, Located, Pages, Wait};
 use crate::error::IoContext;
 use crate::home::Home;
 use crate::state::State;
-use crate::{Disk, DiskFile, FileUse, Position, QueueId, StoreError};
+use crate::{Disk, DiskFile, FileUse, Position, QueueId, QueueOffset, StoreError};
 
 pub(crate) struct IndexFile<F> {
     pub header: Header,
@@ -34,17 +34,17 @@ pub(crate) struct Extract {
     pub queue: QueueId,
     /// The start of the file's span.
     pub file: Position,
-    pub first: u64,
+    pub first: QueueOffset,
     count: u32,
     first_entry: u32,
 }
 
 impl Extract {
-    pub(crate) fn end(&self) -> u64 {
+    pub(crate) fn end(&self) -> QueueOffset {
         self.first.saturating_add(self.count.into())
     }
 
-    pub(crate) fn contains(&self, offset: u64) -> bool {
+    pub(crate) fn contains(&self, offset: QueueOffset) -> bool {
         (self.first..self.end()).contains(&offset)
     }
 }
@@ -163,7 +163,7 @@ impl<F: DiskFile> IndexFile<F> {
     pub(crate) fn vouches(
         &self,
         queue: QueueId,
-        offset: u64,
+        offset: QueueOffset,
         position: Position,
     ) -> Result<bool, IndexError> {
         let pages = &mut Pages::new(Wait::Allowed);
@@ -178,7 +178,7 @@ impl<F: DiskFile> IndexFile<F> {
         Extract {
             file: self.header.start,
             queue: QueueId(row.get_u32_le()),
-            first: row.get_u64_le(),
+            first: QueueOffset(row.get_u64_le()),
             count: row.get_u32_le(),
             first_entry: row.get_u32_le(),
         }
@@ -188,7 +188,7 @@ impl<F: DiskFile> IndexFile<F> {
     pub(crate) fn entries<'a>(
         &self,
         extract: &Extract,
-        from: u64,
+        from: QueueOffset,
         max: usize,
         pages: &'a mut Pages,
     ) -> Result<impl Iterator<Item = Located> + use<'a, F>, IndexError> {

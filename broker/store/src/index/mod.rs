@@ -21,7 +21,7 @@ use ringmq_remoting::properties::IndexTerms;
 
 use crate::format::fact::Fact;
 use crate::state::Tip;
-use crate::{Position, QueueId};
+use crate::{Position, QueueId, QueueOffset};
 
 /// A span that has ended, with the state of the log at its end.
 pub(crate) struct Checkpoint {
@@ -31,7 +31,7 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(crate) fn next_offsets(&self) -> impl Iterator<Item = (QueueId, u64)> {
+    pub(crate) fn next_offsets(&self) -> impl Iterator<Item = (QueueId, QueueOffset)> {
         self.facts.iter().filter_map(|fact| match *fact {
             Fact::Bounds { queue, next, .. } => Some((queue, next)),
             _ => None,

@@ -12,7 +12,7 @@ use super::{Checkpoint, IndexFile, TimerSummary};
 use crate::disk::{ensure_folder, publish};
 use crate::home::Home;
 use crate::ids::IdMap;
-use crate::{Disk, DiskFile, FileUse, QueueId, StoreError};
+use crate::{Disk, DiskFile, FileUse, QueueId, QueueOffset, StoreError};
 
 /// A stable counting sort of items by their group.
 struct Grouping<T> {
@@ -81,7 +81,7 @@ impl Checkpoint {
     /// Writes the directory and the entries. Returns where each entry of the span went.
     fn write_queues(
         &self,
-        queues: &[(QueueId, u64)],
+        queues: &[(QueueId, QueueOffset)],
         writer: &mut PageWriter<'_, impl DiskFile>,
     ) -> io::Result<Vec<u32>> {
         let entries = &self.span.entries;
@@ -96,7 +96,7 @@ impl Checkpoint {
             let count = ends[1] - ends[0];
             writer.add(|out| {
                 out.put_u32_le(queue.0);
-                out.put_u64_le(next - u64::from(count));
+                out.put_u64_le(next.0 - u64::from(count));
                 out.put_u32_le(count);
                 out.put_u32_le(ends[0]);
             })?;

@@ -10,7 +10,7 @@ use super::{AppendError, Log, Stored};
 use crate::format::frame::{Frame, RunKind};
 use crate::ids::IdMap;
 use crate::state::State;
-use crate::{Disk, Position, QueueId};
+use crate::{Disk, Position, QueueId, QueueOffset};
 
 /// With so many waiting, no more are made.
 const MAX_FRAMES: usize = 4096;
@@ -35,7 +35,7 @@ struct Written<W> {
     appends: Vec<Append<W>>,
     rows: Vec<W>,
     /// Each queue that it adds to, with the offset after its last message there.
-    queues: Vec<(QueueId, u64)>,
+    queues: Vec<(QueueId, QueueOffset)>,
     copies: AckStatus,
 }
 
@@ -72,7 +72,7 @@ pub(super) struct Awaiting<W> {
     fresh: usize,
     spare: Vec<Written<W>>,
     /// The first hidden offset of each queue that has any.
-    hidden_from: IdMap<QueueId, u64>,
+    hidden_from: IdMap<QueueId, QueueOffset>,
     /// The queues that have had messages shown, until the owner asks.
     pub shown: Vec<QueueId>,
 }
@@ -104,7 +104,7 @@ impl<W> Awaiting<W> {
     }
 
     #[inline]
-    pub(super) fn first_hidden(&self, queue: QueueId) -> Option<u64> {
+    pub(super) fn first_hidden(&self, queue: QueueId) -> Option<QueueOffset> {
         if self.hidden_from.is_empty() { None } else { self.hidden_from.get(&queue).copied() }
     }
 
@@ -125,13 +125,13 @@ impl<W> Awaiting<W> {
             copies: AckStatus::Replicated,
         });
         (written.end, written.at) = (frame.end(), now);
-        let next = |state: &State, queue| state.queues.get(&queue).map_or(0, |queue| queue.next);
+
         for queue in queues_in(frame) {
-            self.hidden_from.entry(queue).or_insert_with(|| next(state, queue));
-            written.queues.push((queue, 0));
+            self.hidden_from.entry(queue).or_insert_with(|| state.next_offset(queue));
+            written.queues.push((queue, QueueOffset::ZERO));
         }
         state.apply(frame)?;
-        written.queues.iter_mut().for_each(|(queue, end)| *end = next(state, *queue));
+        written.queues.iter_mut().for_each(|(queue, end)| *end = state.next_offset(*queue));
         self.frames.push_back(written);
         self.fresh += 1;
         Ok(())
@@ -231,7 +231,7 @@ impl<D: Disk, W> Log<D, W> {
         while let Some(written) = awaiting.frames.get_mut(awaiting.decided).filter(is_confirmed) {
             (written.copies, awaiting.decided) = (copies, awaiting.decided + 1);
             for (queue, end) in written.queues.drain(..) {
-                match self.state.queues.get(&queue).is_some_and(|queue| queue.next > end) {
+                match self.state.next_offset(queue) > end {
                     true => awaiting.hidden_from.insert(queue, end),
                     false => awaiting.hidden_from.remove(&queue),
                 };

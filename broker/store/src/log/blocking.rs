@@ -2,7 +2,7 @@
 
 use super::{AppendError, Log, Stored, Work};
 use crate::format::fact::Fact;
-use crate::{Disk, DiskFile, Now, QueueId, StoreError};
+use crate::{Disk, DiskFile, Now, QueueId, QueueOffset, StoreError};
 
 impl<D: Disk, W> Log<D, W> {
     /// Does all the work that is due at `now`, blocking as it goes.
@@ -34,7 +34,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Gives a new queue its first offset. That must be stored before anything is appended.
-    pub fn start_queue(&mut self, queue: QueueId, offset: u64) {
+    pub fn start_queue(&mut self, queue: QueueId, offset: QueueOffset) {
         self.stage_note(Fact::Bounds { queue, min: offset, next: offset });
     }
 

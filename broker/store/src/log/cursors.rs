@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Log;
 use crate::format::fact::Fact;
 use crate::ids::IdMap;
-use crate::{Disk, GroupId, Now, QueueId};
+use crate::{Disk, GroupId, Now, QueueId, QueueOffset};
 
 /// How long a committed offset may wait to be written.
 const WRITE_WITHIN: Duration = Duration::from_millis(250);
@@ -16,14 +16,14 @@ pub(super) const SYNC_WITHIN: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub(super) struct Cursors {
     /// Offsets that may be ahead of the log's state.
-    newest: IdMap<(QueueId, GroupId), u64>,
+    newest: IdMap<(QueueId, GroupId), QueueOffset>,
     pub due: Option<Instant>,
 }
 
 impl<D: Disk, W> Log<D, W> {
-    pub fn committed_offset(&self, queue: QueueId, group: GroupId) -> Option<u64> {
+    pub fn committed_offset(&self, queue: QueueId, group: GroupId) -> Option<QueueOffset> {
         let key = (queue, group);
-        let is_kept = |_: &&u64| !self.state.pending.dropped.contains(&queue);
+        let is_kept = |_: &&QueueOffset| !self.state.pending.dropped.contains(&queue);
         self.cursors
             .newest
             .get(&key)
@@ -56,7 +56,7 @@ impl<D: Disk, W> Log<D, W> {
         self.state.cursors.len() + self.cursors.newest.len()
     }
 
-    pub fn commit_offset(&mut self, queue: QueueId, group: GroupId, offset: u64, now: Now) {
+    pub fn commit_offset(&mut self, queue: QueueId, group: GroupId, offset: QueueOffset, now: Now) {
         if self.committed_offset(queue, group) != Some(offset) {
             self.cursors.newest.insert((queue, group), offset);
             if !self.is_copy() {
@@ -73,7 +73,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Takes an offset that was committed to a copy, unless the group is further on here.
-    pub fn raise_offset(&mut self, queue: QueueId, group: GroupId, offset: u64, now: Now) {
+    pub fn raise_offset(&mut self, queue: QueueId, group: GroupId, offset: QueueOffset, now: Now) {
         let is_known = self.state.queues.contains_key(&queue);
         if is_known
             && offset <= self.bounds(queue).next
@@ -84,13 +84,18 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// The offsets that have been committed to this copy.
-    pub fn unreplicated_offsets(&self) -> Vec<(QueueId, GroupId, u64)> {
+    pub fn unreplicated_offsets(&self) -> Vec<(QueueId, GroupId, QueueOffset)> {
         let own = self.cursors.newest.iter().filter(|_| self.is_copy());
         own.map(|(&(queue, group), &offset)| (queue, group, offset)).collect()
     }
 
     /// The master has had this one, so its word counts again. A later commit is kept.
-    pub fn forget_unreplicated_offset(&mut self, queue: QueueId, group: GroupId, offset: u64) {
+    pub fn forget_unreplicated_offset(
+        &mut self,
+        queue: QueueId,
+        group: GroupId,
+        offset: QueueOffset,
+    ) {
         if self.is_copy() && self.cursors.newest.get(&(queue, group)) == Some(&offset) {
             self.cursors.newest.remove(&(queue, group));
         }

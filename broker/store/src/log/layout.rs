@@ -9,7 +9,7 @@ use super::space::Claim;
 use super::staging::{Append, Batch, Kind};
 use crate::format::frame::{MAX_FRAME_BYTES, RUN_HEADER_BYTES, Run, RunKind};
 use crate::format::held::{self, ENVELOPE_BYTES};
-use crate::{Disk, PhysicalOffset};
+use crate::{Disk, PhysicalOffset, QueueOffset};
 
 impl<D: Disk, W> Log<D, W> {
     pub(super) fn add_facts(&mut self, frame: &mut Vec<u8>) {
@@ -55,7 +55,7 @@ impl<D: Disk, W> Log<D, W> {
         let is_held = |append: &Append<W>| append.kind > Kind::Messages;
         for run in appends.chunk_by_mut(|a, b| a.queue == b.queue && is_held(a) == is_held(b)) {
             let queue = run[0].queue;
-            let mut offset = self.state.queues.get(&queue).map_or(0, |queue| queue.next);
+            let mut offset = self.state.next_offset(queue);
             let kind = if is_held(&run[0]) { RunKind::Held } else { RunKind::Messages };
             Run::write(frame, kind(queue), |frame| {
                 for append in run {
@@ -70,7 +70,7 @@ impl<D: Disk, W> Log<D, W> {
                         offset += append.count as u64;
                     } else if append.kind != Kind::Moved {
                         let record = start + ENVELOPE_BYTES..frame.len();
-                        stamp(frame, &record, first, 0, time);
+                        stamp(frame, &record, first, QueueOffset::ZERO, time);
                         held::seal(&mut frame[start..], first.position + start as u64, salt);
                     }
                 }
@@ -106,13 +106,13 @@ fn stamp(
     frame: &mut [u8],
     range: &Range<usize>,
     first: PhysicalOffset,
-    offset: u64,
+    offset: QueueOffset,
     time: Option<i64>,
 ) -> usize {
     let (mut at, mut count) = (range.start, 0);
     while at < range.end {
         let token = PhysicalOffset { position: first.position + at as u64, ..first };
-        at += record::stamp(&mut frame[at..range.end], offset + count as u64, token.pack(), time);
+        at += record::stamp(&mut frame[at..range.end], offset.0 + count as u64, token.pack(), time);
         count += 1;
     }
     count

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use super::space::Claim;
 use super::{AppendError, Log};
 use crate::format::fact::Fact;
-use crate::{Disk, GroupId, GroupStateKey, Now, Position, QueueId};
+use crate::{Disk, GroupId, GroupStateKey, Now, Position, QueueId, QueueOffset};
 
 const MAX_STAGED_NOTES: usize = 250_000;
 const LEAST_ROOM: usize = 4096;
@@ -46,7 +46,13 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// As [`Log::commit_offset`], but written with the notes.
-    pub fn commit_offset_at_once(&mut self, queue: QueueId, group: GroupId, offset: u64, now: Now) {
+    pub fn commit_offset_at_once(
+        &mut self,
+        queue: QueueId,
+        group: GroupId,
+        offset: QueueOffset,
+        now: Now,
+    ) {
         self.commit_offset(queue, group, offset, now);
         self.stage_note(Fact::Cursor { queue, group, offset });
     }

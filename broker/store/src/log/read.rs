@@ -7,7 +7,7 @@ use super::{DamagedFrames, Log};
 use crate::index::{Extract, IndexError, IndexFile, Located, TimeRange};
 use crate::search::{KeySearch, PositionSearch, Witness};
 use crate::segment::Segment;
-use crate::{Disk, Extent, Now, Position, QueueId, segment};
+use crate::{Disk, Extent, Now, Position, QueueId, QueueOffset, segment};
 
 /// Fresh bytes this near the head are taken to be cached.
 const HOT_BYTES: u64 = 16 << 20;
@@ -17,8 +17,8 @@ const VERIFIED_IN_READ: u64 = 1 << 20;
 /// A queue holds the offsets `min..next`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
-    pub min: u64,
-    pub next: u64,
+    pub min: QueueOffset,
+    pub next: QueueOffset,
 }
 
 /// The most that one read takes. It takes one message whatever its size.
@@ -32,7 +32,7 @@ pub struct Limits {
 
 /// A message that a read may take.
 pub struct Candidate<'a, F> {
-    pub offset: u64,
+    pub offset: QueueOffset,
     located: &'a Located,
     segments: &'a [Segment<F>],
     is_read: &'a Cell<bool>,
@@ -68,7 +68,7 @@ fn extent_in<F>(segments: &[Segment<F>], position: Position, len: usize) -> Opti
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fetched {
     /// The first offset that was not examined.
-    pub next: u64,
+    pub next: QueueOffset,
     pub messages: usize,
     pub bytes: usize,
 }
@@ -104,7 +104,7 @@ impl<D: Disk, W> Log<D, W> {
     pub fn read(
         &mut self,
         queue: QueueId,
-        from: u64,
+        from: QueueOffset,
         limits: Limits,
         matches: impl Fn(i32) -> bool,
         now: Now,
@@ -119,7 +119,7 @@ impl<D: Disk, W> Log<D, W> {
     pub fn read_chosen(
         &mut self,
         queue: QueueId,
-        from: u64,
+        from: QueueOffset,
         limits: Limits,
         mut choose: impl FnMut(Candidate<'_, D::File>) -> Result<Option<bool>, Miss<D::File>>,
         now: Now,
@@ -219,7 +219,7 @@ impl<D: Disk, W> Log<D, W> {
     pub fn age(
         &mut self,
         queue: QueueId,
-        offset: u64,
+        offset: QueueOffset,
     ) -> Result<Option<(i64, u64)>, Miss<D::File>> {
         let Bounds { min, next } = self.bounds(queue);
         if !(min..next).contains(&offset) {
@@ -236,11 +236,11 @@ impl<D: Disk, W> Log<D, W> {
         queue: QueueId,
         unix_millis: i64,
         bound: TimeBound,
-    ) -> Result<u64, Miss<D::File>> {
+    ) -> Result<QueueOffset, Miss<D::File>> {
         let Bounds { min, next } = self.bounds(queue);
         let (mut low, mut high) = (min, next);
         while low < high {
-            let middle = low.midpoint(high);
+            let middle = low + (high - low) / 2;
             let (stored, _) = self.age(queue, middle)?.expect("it is within bounds");
             if stored < unix_millis || bound == TimeBound::Upper && stored == unix_millis {
                 low = middle + 1;
@@ -250,8 +250,7 @@ impl<D: Disk, W> Log<D, W> {
         }
         Ok(match bound {
             TimeBound::Lower => low,
-            TimeBound::Upper if low == min => 0,
-            TimeBound::Upper => low - 1,
+            TimeBound::Upper => low.previous().filter(|_| low > min).unwrap_or_default(),
         })
     }
 
@@ -259,13 +258,13 @@ impl<D: Disk, W> Log<D, W> {
     fn locate(
         &mut self,
         id: QueueId,
-        from: u64,
+        from: QueueOffset,
         max: usize,
         found: &mut Vec<Located>,
     ) -> Result<(), Miss<D::File>> {
         found.clear();
         let queue = &self.state.queues[&id];
-        if let Some(skip) = from.checked_sub(queue.first_recent()) {
+        if let Some(skip) = from.0.checked_sub(queue.first_recent().0) {
             let serials = queue.recent.range(skip as usize..).take(max);
             let entry = |&serial| self.spans().find_map(|span| span.by_serial(serial));
             found.extend(serials.map(|serial| entry(serial).expect("its span is in memory")));
@@ -280,7 +279,7 @@ impl<D: Disk, W> Log<D, W> {
     fn find_extract(
         &mut self,
         id: QueueId,
-        offset: u64,
+        offset: QueueOffset,
     ) -> Result<(usize, Extract), Miss<D::File>> {
         let place = |hint: &Extract| {
             self.indexes.binary_search_by_key(&hint.file, |index| index.header.start).ok()

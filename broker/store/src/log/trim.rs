@@ -12,7 +12,7 @@ use crate::chore::TaskKind;
 use crate::format::fact::Fact;
 use crate::ids::IdMap;
 use crate::index::TimeRange;
-use crate::{Disk, GroupId, Position, QueueId, StoreError, TimerId, segment};
+use crate::{Disk, GroupId, Position, QueueId, QueueOffset, StoreError, TimerId, segment};
 
 /// Messages that were deleted before a group had read them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,9 +65,9 @@ enum Step {
     Idle,
     Wanted,
     FindingFloors,
-    Found(IdMap<QueueId, u64>),
+    Found(IdMap<QueueId, QueueOffset>),
     /// And nothing is held there any more.
-    Vacated(IdMap<QueueId, u64>),
+    Vacated(IdMap<QueueId, QueueOffset>),
     Restating,
 }
 
@@ -193,7 +193,7 @@ impl<D: Disk, W> Log<D, W> {
         Some(TaskKind::FindFloors(self.source(last)))
     }
 
-    pub(super) fn floors_found(&mut self, floors: Result<Vec<(QueueId, u64)>, StoreError>) {
+    pub(super) fn floors_found(&mut self, floors: Result<Vec<(QueueId, QueueOffset)>, StoreError>) {
         match floors {
             Ok(floors) => self.trim.step = Step::Found(floors.into_iter().collect()),
             Err(cause) => {
@@ -227,9 +227,9 @@ impl<D: Disk, W> Log<D, W> {
         let Step::Vacated(floors) = &self.trim.step else {
             return;
         };
-        let floor_of = |queue| floors.get(&queue).copied().unwrap_or(0);
+        let floor_of = |queue| floors.get(&queue).copied().unwrap_or_default();
         for (&(queue, group), &stored) in &self.state.cursors {
-            let min = self.state.queues.get(&queue).map_or(0, |queue| queue.min);
+            let min = self.state.queues.get(&queue).map_or(QueueOffset::ZERO, |queue| queue.min);
             let read_to = self.committed_offset(queue, group).unwrap_or(stored).max(min);
             if floor_of(queue) > read_to {
                 self.trim.lost.push(LostMessages {

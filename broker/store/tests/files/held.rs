@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use ringmq_store::{AppendError, GroupId, HeldCounts, Now};
+use ringmq_store::{AppendError, GroupId, HeldCounts, Now, QueueOffset};
 
 use crate::common::{fetch, position_of};
 use crate::site::{QUEUES, Site, TestLog, close, fill, flip, send};
@@ -216,12 +216,12 @@ fn closing_stores_a_decision_and_the_latest_of_a_groups_offsets() {
     let log = &mut store.logs[0].log;
     let half = hold(log, HALF, "half");
     log.end_transaction(position_of(&half), &[CLAIM], true, ()).unwrap();
-    log.commit_offset_at_once(QUEUES[0], GroupId(0), 5, Now::read());
-    log.commit_offset(QUEUES[0], GroupId(0), 7, Now::read());
+    log.commit_offset_at_once(QUEUES[0], GroupId(0), QueueOffset(5), Now::read());
+    log.commit_offset(QUEUES[0], GroupId(0), QueueOffset(7), Now::read());
     close(store);
     let log = &mut site.open().unwrap().logs[0].log;
     assert_eq!(delivered(log), ["half"]);
-    assert_eq!(log.committed_offset(QUEUES[0], GroupId(0)), Some(7));
+    assert_eq!(log.committed_offset(QUEUES[0], GroupId(0)), Some(QueueOffset(7)));
 }
 
 #[test]

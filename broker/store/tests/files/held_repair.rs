@@ -1,6 +1,6 @@
 //! What a repair makes of timers, halves, notes and removed rows, in the damage and after it.
 
-use ringmq_store::{AppendError, GroupId, GroupStateKey, Now, QueueId};
+use ringmq_store::{AppendError, GroupId, GroupStateKey, Now, QueueId, QueueOffset};
 
 use crate::site::{QUEUES, Site, TestLog, close, flip, read_all, send};
 use crate::timers::{HALF, decide, delivered, hold, run_at, settle, stage, store_staged, timer};
@@ -25,7 +25,7 @@ fn damaged() -> (Site, [Vec<u8>; 4]) {
     hold(log, timer(1), "timer before");
     stage(log, DROPPED, timer(1), b"dropped");
     stage(log, DROPPED, HALF, b"dropped");
-    log.commit_offset_at_once(DROPPED, GroupId(0), 0, Now::read());
+    log.commit_offset_at_once(DROPPED, GroupId(0), QueueOffset(0), Now::read());
     for key in [key(QUEUES[0], 0), key(QUEUES[0], 1), key(DROPPED, 0)] {
         log.set_group_state(key, b"note");
     }
@@ -101,7 +101,10 @@ fn a_delivery_in_the_damage_is_listed_as_lost_and_not_made_again() {
     site.damage(&delivery);
 
     let lost = site.repair().remove(0).lost.remove(0);
-    assert_eq!(lost.offsets.into_iter().flatten().collect::<Vec<_>>(), [0]);
+    assert_eq!(
+        lost.offsets.into_iter().flat_map(|it| it.start.0..it.end.0).collect::<Vec<_>>(),
+        [0]
+    );
     site.delete_indexes();
     let log = &mut site.open().unwrap().logs[0].log;
     run_at(log, 2);

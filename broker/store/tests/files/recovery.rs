@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ringmq_remoting::record;
 use ringmq_store::check::Finding;
-use ringmq_store::{Bounds, Flush, GroupId, Now, PhysicalOffset, StoreError};
+use ringmq_store::{Bounds, Flush, GroupId, Now, PhysicalOffset, QueueOffset, StoreError};
 
 use crate::common::{encode, parse, position_of, queue_of};
 use crate::site::{QUEUES, Site, assert_holds, close, fill, flip, read_all, send, writable};
@@ -184,7 +184,7 @@ fn state_outlives_every_message_and_every_index() {
     let (site, _) = Site::filled();
     let mut store = site.open().unwrap();
     store.catalog.put_blocking([("topic/orders", "{}")], Now::read()).unwrap();
-    store.logs[0].log.commit_offset(QUEUES[1], GroupId(7), 20, Now::read());
+    store.logs[0].log.commit_offset(QUEUES[1], GroupId(7), QueueOffset(20), Now::read());
     for log in [&mut store.logs[0].log, &mut store.catalog] {
         let end = log.summary().last().unwrap().end;
         log.roll(end);
@@ -201,8 +201,11 @@ fn state_outlives_every_message_and_every_index() {
     let mut store = site.open().unwrap();
     assert!(store.catalog.rows("topic/").eq([(&b"orders"[..], &b"{}"[..])]));
     let log = &mut store.logs[0].log;
-    assert_eq!(log.committed_offset(QUEUES[1], GroupId(7)), Some(20));
-    assert_eq!(QUEUES.map(|queue| log.bounds(queue)), [Bounds { min: 50, next: 50 }; 2]);
+    assert_eq!(log.committed_offset(QUEUES[1], GroupId(7)), Some(QueueOffset(20)));
+    assert_eq!(
+        QUEUES.map(|queue| log.bounds(queue)),
+        [Bounds { min: QueueOffset(50), next: QueueOffset(50) }; 2]
+    );
     assert_eq!(parse(&send(log, QUEUES[0], b"next")).queue_offset(), 50);
 }
 

@@ -4,13 +4,14 @@ use std::fs;
 
 use ringmq_store::check::Finding;
 use ringmq_store::repair::{LostOffsets, repair};
-use ringmq_store::{GroupId, LogId, Now, OsDisk, StoreError};
+use ringmq_store::{GroupId, LogId, Now, OsDisk, QueueOffset, StoreError};
 
 use crate::common::parse;
 use crate::site::{QUEUES, Site, assert_holds, close, fill, flip, send, writable};
 
 fn lost(queue: usize, offset: u64) -> LostOffsets {
-    let (name, range) = (Some(("topic-0".into(), queue as u32)), offset..offset + 1);
+    let (name, range) =
+        (Some(("topic-0".into(), queue as u32)), QueueOffset(offset)..QueueOffset(offset + 1));
     LostOffsets { queue: QUEUES[queue], name, offsets: vec![range] }
 }
 
@@ -59,9 +60,13 @@ fn missing_and_short_segments_lose_only_what_they_held() {
             !paths.contains(&path) || offset + record.len() as u64 <= keeps
         });
         let told = site.repair().remove(0).lost.into_iter().flat_map(|lost| lost.offsets);
-        assert_eq!(told.flatten().count(), 100 - records.len(), "{paths:?}");
+        assert_eq!(
+            told.flat_map(|it| it.start.until(it.end)).count(),
+            100 - records.len(),
+            "{paths:?}"
+        );
         assert_holds(&site, &records);
-        assert_eq!(site.open().unwrap().logs[0].log.bounds(QUEUES[0]).next, 50);
+        assert_eq!(site.open().unwrap().logs[0].log.bounds(QUEUES[0]).next.0, 50);
     }
 }
 
@@ -71,8 +76,8 @@ fn past_the_checkpoint_a_groups_offset_shows_what_was_used() {
     let mut store = site.open().unwrap();
     let log = &mut store.logs[0].log;
     let records = fill(log, 6);
-    log.commit_offset(QUEUES[0], GroupId(0), 3, Now::read());
-    log.commit_offset(QUEUES[1], GroupId(0), 1 << 40, Now::read());
+    log.commit_offset(QUEUES[0], GroupId(0), QueueOffset(3), Now::read());
+    log.commit_offset(QUEUES[1], GroupId(0), QueueOffset(1 << 40), Now::read());
     close(store);
     site.delete_indexes();
     site.damage(&records[4]);
@@ -81,7 +86,7 @@ fn past_the_checkpoint_a_groups_offset_shows_what_was_used() {
     assert!(repaired.may_have_lost_more);
     assert_eq!(repaired.lost, [lost(0, 2)]);
     let log = &site.open().unwrap().logs[0].log;
-    assert_eq!(QUEUES.map(|queue| log.bounds(queue).next), [3, 3]);
+    assert_eq!(QUEUES.map(|queue| log.bounds(queue).next.0), [3, 3]);
 }
 
 #[test]

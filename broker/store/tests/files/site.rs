@@ -9,8 +9,8 @@ use ringmq_remoting::properties;
 use ringmq_store::check::{Report, check};
 use ringmq_store::repair::{RepairedLog, repair};
 use ringmq_store::{
-    Class, DiskFile, Flush, Limits, Log, Miss, Now, OsDisk, QueueId, Store, StoreError,
-    StoreOptions,
+    Class, DiskFile, Flush, Limits, Log, Miss, Now, OsDisk, QueueId, QueueOffset, Store,
+    StoreError, StoreOptions,
 };
 use tempfile::TempDir;
 
@@ -165,7 +165,7 @@ pub fn read_all(log: &mut TestLog) -> Vec<Vec<u8>> {
     let limits = Limits { messages: 32, bytes: 1 << 20, scanned: 1000 };
     let (mut extents, mut misses) = (Vec::new(), 0);
     for queue in QUEUES {
-        let mut from = 0;
+        let mut from = QueueOffset::ZERO;
         while from.max(log.bounds(queue).min) < log.bounds(queue).next {
             from = from.max(log.bounds(queue).min);
             match log.read(queue, from, limits, |_| true, Now::read(), &mut extents) {

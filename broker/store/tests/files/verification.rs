@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_store::{Limits, Miss, Now, SearchError};
+use ringmq_store::{Limits, Miss, Now, QueueOffset, SearchError};
 
 use crate::common::{fetch, position_of, queue_of, topic};
 use crate::site::{QUEUES, Site, TestLog, close, fill, flip, read_all, send};
@@ -11,7 +11,7 @@ use crate::timers::settle;
 /// The records of the first queue from its start, up to any damage.
 fn read_until_damage(log: &mut TestLog, now: Now) -> Vec<Vec<u8>> {
     let limits = Limits { messages: 7, bytes: 1 << 20, scanned: 1000 };
-    let (mut from, mut extents) = (0, Vec::new());
+    let (mut from, mut extents) = (QueueOffset::ZERO, Vec::new());
     while from < log.bounds(QUEUES[0]).next {
         match log.read(QUEUES[0], from, limits, |_| true, now, &mut extents) {
             Ok(fetched) => from = fetched.next,
@@ -120,10 +120,11 @@ fn a_body_that_imitates_frames_is_no_damage_and_hides_none() {
     let second = |site: &Site| {
         let log = &mut site.open().unwrap().logs[0].log;
         let (one, mut extents) = (Limits { messages: 1, bytes: 0, scanned: 1 }, Vec::new());
-        let first_try = log.read(QUEUES[0], 1, one, |_| true, Now::read(), &mut extents);
+        let first_try =
+            log.read(QUEUES[0], QueueOffset(1), one, |_| true, Now::read(), &mut extents);
         assert!(matches!(first_try, Err(Miss::Rebuilding)), "the imitation is taken for a header");
         settle(log).unwrap();
-        log.read(QUEUES[0], 1, one, |_| true, Now::read(), &mut extents)
+        log.read(QUEUES[0], QueueOffset(1), one, |_| true, Now::read(), &mut extents)
             .map(|_| fetch(&extents))
             .ok()
     };

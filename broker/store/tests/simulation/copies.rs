@@ -101,7 +101,7 @@ fn a_copy_whose_log_0_is_behind_needs_no_repair() {
     let disk = disk();
     let mut copy = supplied_copy(&disk, &master(&self::disk(), 3));
     copy.logs[0].log.run_blocking(now(), |(), _| {});
-    assert_eq!((copy.catalog.end(), copy.logs[0].log.bounds(QUEUE).next), (Position(0), 3));
+    assert_eq!((copy.catalog.end(), copy.logs[0].log.bounds(QUEUE).next.0), (Position(0), 3));
     assert!(!needs_repair(&disk).unwrap());
 }
 

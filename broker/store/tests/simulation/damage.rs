@@ -189,9 +189,10 @@ impl World {
         let driver = &mut self.drivers[repaired.id.index()];
         let mut lost_messages = 0;
         for (&id, queue) in &mut driver.model.queues {
-            let next = driver.log.bounds(id).next;
+            let next = driver.log.bounds(id).next.0;
             let told = repaired.lost.iter().filter(|lost| lost.queue == id);
-            let mut gone: Vec<u64> = told.flat_map(|lost| lost.offsets.clone()).flatten().collect();
+            let mut gone: Vec<u64> =
+                told.flat_map(|lost| &lost.offsets).flat_map(|it| it.start.0..it.end.0).collect();
             if is_blind {
                 gone.extend(next..queue.messages.len() as u64);
             }
@@ -212,9 +213,9 @@ impl World {
         driver.model.held.take_losses(harmed, is_blind);
         if is_blind {
             driver.model.notes.reopen(notes_of(&driver.log));
-            driver
-                .model
-                .accept_facts(rows_of(&driver.log), |q, g| driver.log.committed_offset(q, g));
+            driver.model.accept_facts(rows_of(&driver.log), |q, g| {
+                driver.log.committed_offset(q, g).map(|it| it.0)
+            });
         }
         self.count_if(lost_messages > 0, "message lost to damage");
     }

@@ -19,7 +19,7 @@ impl World {
     }
 
     fn appends(&mut self) -> bool {
-        let stored = |world: &Self| world.drivers[1].log.bounds(QUEUE).next;
+        let stored = |world: &Self| world.drivers[1].log.bounds(QUEUE).next.0;
         let before = stored(self);
         self.append(1, QUEUE);
         self.poll_all();

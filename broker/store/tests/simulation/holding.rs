@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_store::{GroupId, GroupStateKey, Hold, Position, QueueId, TimerId};
+use ringmq_store::{GroupId, GroupStateKey, Hold, Position, QueueId, QueueOffset, TimerId};
 
 use crate::held::{Fate, Item, Request};
 use crate::notes::Table;
@@ -45,8 +45,8 @@ impl World {
             _ => {
                 self.note(format_args!("log {at}: drop {doomed:?}"));
                 let log = &mut self.drivers[at].log;
-                log.commit_offset(doomed, GroupId(0), 1, self.now);
-                log.commit_offset_at_once(doomed, GroupId(1), 1, self.now);
+                log.commit_offset(doomed, GroupId(0), QueueOffset(1), self.now);
+                log.commit_offset_at_once(doomed, GroupId(1), QueueOffset(1), self.now);
                 log.drop_queue(doomed);
                 self.drops += 1;
             }
@@ -151,7 +151,7 @@ impl World {
         let (waiter, driver) = (self.waiter(), &mut self.drivers[at]);
         if queue.0 < FIRST_DOOMED && self.rng.bool() {
             let (group, offset) = (GroupId(self.rng.u32(..3)), self.rng.u64(..4));
-            driver.log.commit_offset_at_once(queue, group, offset, self.now);
+            driver.log.commit_offset_at_once(queue, group, QueueOffset(offset), self.now);
             driver.model.commit_offset(queue, group, offset);
         }
         if self.rng.bool() {

@@ -199,16 +199,16 @@ impl Model {
     /// Checks a running log's bounds: readers see exactly what was acknowledged.
     pub fn check_bounds(&self, id: QueueId, bounds: Bounds) {
         let queue = &self.queues[&id];
-        assert_eq!(bounds.next, queue.messages.len() as u64, "the end of {id:?}");
-        assert!(bounds.min <= queue.highest_floor(self.trim), "lost: the start of {id:?}");
+        assert_eq!(bounds.next.0, queue.messages.len() as u64, "the end of {id:?}");
+        assert!(bounds.min.0 <= queue.highest_floor(self.trim), "lost: the start of {id:?}");
     }
 
     /// Takes in a queue of a reopened log. `beyond` is what it holds past the model's end.
     pub fn recover_queue(&mut self, id: QueueId, found: Bounds, beyond: Vec<Vec<u8>>, upto: u64) {
         let queue = self.queues.get_mut(&id).unwrap();
         let promised = queue.messages.iter().take_while(|m| m.serial <= upto).count() as u64;
-        assert!(found.next >= promised, "lost: {id:?} ends at {}, not {promised}", found.next);
-        queue.messages.truncate(found.next as usize);
+        assert!(found.next.0 >= promised, "lost: {id:?} ends at {}, not {promised}", found.next);
+        queue.messages.truncate(found.next.0 as usize);
         let mut beyond = beyond.into_iter().peekable();
         while let Some(first) = beyond.peek() {
             let waiter = waiter_of(first);
@@ -221,7 +221,7 @@ impl Model {
         }
         self.check_bounds(id, found);
         let queue = self.queues.get_mut(&id).unwrap();
-        queue.min = found.min;
+        queue.min = found.min.0;
         queue.messages.iter_mut().for_each(|message| message.serial = 0);
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ringmq_remoting::properties::{IndexTerms, tag_hash};
 use ringmq_store::{
-    Bounds, DiskFile, Fetched, Limits, Log, Miss, Now, QueueId, SearchError, TimeBound,
+    Bounds, DiskFile, Fetched, Limits, Log, Miss, Now, QueueId, QueueOffset, SearchError, TimeBound,
 };
 
 use crate::common::{fetch, parse, position_of, queue_of, topic};
@@ -47,7 +47,8 @@ fn read(
 ) -> Option<(Fetched, Vec<Vec<u8>>)> {
     let mut extents = Vec::new();
     let matches = |hash| tag.is_none_or(|tag| tag == hash);
-    let fetched = warmed(log, |log| log.read(queue, from, limits, matches, now, &mut extents))?;
+    let fetched =
+        warmed(log, |log| log.read(queue, QueueOffset(from), limits, matches, now, &mut extents))?;
     Some((fetched, fetch(&extents)))
 }
 
@@ -66,16 +67,16 @@ impl World {
         let (mut records, mut rebuilds) = (Vec::new(), 0);
         loop {
             let log = &mut self.drivers[at].log;
-            let Bounds { min, next } = log.bounds(queue);
+            let Bounds { min: QueueOffset(min), next: QueueOffset(next) } = log.bounds(queue);
             from = from.max(min);
             if from >= next {
                 return records;
             }
             match read(log, (queue, from), EVERYTHING, None, self.now) {
                 Some((fetched, more)) => {
-                    assert!(fetched.next > from, "a read makes no progress");
+                    assert!(fetched.next.0 > from, "a read makes no progress");
                     records.extend(more);
-                    from = fetched.next;
+                    from = fetched.next.0;
                 }
                 None => {
                     rebuilds += 1;
@@ -100,14 +101,14 @@ impl World {
             let beyond = self.read_all(at, queue, end as u64);
             let bounds = self.drivers[at].log.bounds(queue);
             self.count_if(!beyond.is_empty(), "unanswered append survived");
-            self.count_if(bounds.next < end as u64, "unsynced append lost");
+            self.count_if(bounds.next.0 < end as u64, "unsynced append lost");
             self.drivers[at].model.recover_queue(queue, bounds, beyond, upto);
         }
         let driver = &mut self.drivers[at];
         let rows = rows_of(&driver.log);
         driver.model.recover_facts(
             rows,
-            |queue, group| driver.log.committed_offset(queue, group),
+            |queue, group| driver.log.committed_offset(queue, group).map(|it| it.0),
             upto,
         );
     }
@@ -118,7 +119,7 @@ impl World {
             let driver = &self.drivers[at];
             let bounds = driver.log.bounds(queue);
             driver.model.check_bounds(queue, bounds);
-            let kept = driver.model.queues[&queue].records().filter(|&(o, _)| o >= bounds.min);
+            let kept = driver.model.queues[&queue].records().filter(|&(o, _)| o >= bounds.min.0);
             assert!(found.iter().eq(kept.map(|(_, bytes)| bytes)), "lost: {queue:?} differs");
         }
     }
@@ -134,7 +135,7 @@ impl World {
         self.check_notes(at, u64::MAX);
         for (&(queue, group), history) in &driver.model.cursors {
             assert_eq!(
-                driver.log.committed_offset(queue, group),
+                driver.log.committed_offset(queue, group).map(|it| it.0),
                 history.0.last().map(|last| last.0)
             );
         }
@@ -156,7 +157,7 @@ impl World {
 
     fn check_pull(&mut self, at: usize, queue: QueueId, bounds: Bounds) -> Option<()> {
         let (rng, driver) = (&mut self.rng, &mut self.drivers[at]);
-        let from = rng.u64(bounds.min.saturating_sub(1)..bounds.next + 2);
+        let from = rng.u64(bounds.min.0.saturating_sub(1)..bounds.next.0 + 2);
         let limits = Limits {
             messages: rng.usize(1..40),
             bytes: rng.usize(..9000),
@@ -168,33 +169,33 @@ impl World {
             tag.is_none_or(|tag| tag == IndexTerms::of(parse(bytes).properties()).tag_hash())
         };
         let examined = driver.model.queues[&queue].records();
-        let examined = examined.filter(|(offset, _)| (from..fetched.next).contains(offset));
+        let examined = examined.filter(|(offset, _)| (from..fetched.next.0).contains(offset));
         assert!(
             found.iter().eq(examined.map(|(_, bytes)| bytes).filter(matches)),
             "a pull differs"
         );
-        assert_eq!(fetched.next > from, (bounds.min..bounds.next).contains(&from));
+        assert_eq!(fetched.next.0 > from, (bounds.min.0..bounds.next.0).contains(&from));
         assert_eq!((fetched.messages, fetched.bytes), (found.len(), found.concat().len()));
-        assert!(found.len() <= limits.messages && fetched.next - from <= limits.scanned as u64);
+        assert!(found.len() <= limits.messages && fetched.next.0 - from <= limits.scanned as u64);
         assert!(found.len() <= 1 || fetched.bytes <= limits.bytes);
         Some(())
     }
 
     fn check_time(&mut self, at: usize, queue: QueueId, bounds: Bounds) -> Option<()> {
         let (rng, driver) = (&mut self.rng, &mut self.drivers[at]);
-        let kept = driver.model.queues[&queue].records().filter(|&(o, _)| o >= bounds.min);
+        let kept = driver.model.queues[&queue].records().filter(|&(o, _)| o >= bounds.min.0);
         let times: Vec<i64> = kept.map(|(_, bytes)| parse(bytes).store_timestamp()).collect();
         let time = rng.choice(&times).unwrap_or(&0) + rng.i64(-1..=1);
         let lower =
-            warmed(&mut driver.log, |log| log.offset_by_time(queue, time, TimeBound::Lower))?;
+            warmed(&mut driver.log, |log| log.offset_by_time(queue, time, TimeBound::Lower))?.0;
         let upper =
-            warmed(&mut driver.log, |log| log.offset_by_time(queue, time, TimeBound::Upper))?;
-        assert!((bounds.min..=bounds.next).contains(&lower));
+            warmed(&mut driver.log, |log| log.offset_by_time(queue, time, TimeBound::Upper))?.0;
+        assert!((bounds.min.0..=bounds.next.0).contains(&lower));
         // There is one right answer unless the clock has stepped back or offsets are lost.
-        if times.is_sorted() && times.len() as u64 == bounds.next - bounds.min {
-            assert_eq!(lower, bounds.min + times.partition_point(|&t| t < time) as u64);
+        if times.is_sorted() && times.len() as u64 == bounds.next.0 - bounds.min.0 {
+            assert_eq!(lower, bounds.min.0 + times.partition_point(|&t| t < time) as u64);
             let last = times.iter().rposition(|&t| t <= time);
-            assert_eq!(upper, last.map_or(0, |last| bounds.min + last as u64));
+            assert_eq!(upper, last.map_or(0, |last| bounds.min.0 + last as u64));
         }
         Some(())
     }
@@ -214,7 +215,7 @@ impl World {
                 let mut keys = terms.each_key().chain(terms.unique_key);
                 if keys.any(|k| k == key.as_bytes()) && parse(bytes).store_timestamp() >= first {
                     // A trim raises the bounds a moment before it takes effect.
-                    if offset >= driver.log.bounds(id).min || found.contains(bytes) {
+                    if offset >= driver.log.bounds(id).min.0 || found.contains(bytes) {
                         candidates.push(bytes);
                     }
                 }
@@ -236,7 +237,7 @@ impl World {
             None => Some(None),
         };
         let found = look_up(position_of(bytes))?;
-        assert!(found.as_ref() == Some(bytes) || found.is_none() && offset < bounds.min);
+        assert!(found.as_ref() == Some(bytes) || found.is_none() && offset < bounds.min.0);
         assert_eq!(look_up(position_of(bytes) + rng.u64(1..bytes.len() as u64))?, None);
         Some(())
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringmq_remoting::properties;
-use ringmq_store::{AppendError, GroupId, Position, QueueId, TaskPool};
+use ringmq_store::{AppendError, GroupId, Position, QueueId, QueueOffset, TaskPool};
 
 use crate::common::encode;
 use crate::model::REMOVED;
@@ -154,7 +154,7 @@ impl World {
 
     pub fn commit_offset(&mut self, at: usize, queue: QueueId, group: GroupId, offset: u64) {
         self.note(format_args!("log {at}: cursor of {queue:?} and {group:?} to {offset}"));
-        self.drivers[at].log.commit_offset(queue, group, offset, self.now);
+        self.drivers[at].log.commit_offset(queue, group, QueueOffset(offset), self.now);
         self.drivers[at].model.commit_offset(queue, group, offset);
     }
 

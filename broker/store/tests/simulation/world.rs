@@ -408,7 +408,7 @@ impl World {
             assert!(summary[0].end > before, "a trimmed segment stays");
             assert!(self.segment_paths(driver.log.id()).len() <= summary.len() + 1);
             for (&id, queue) in &driver.model.queues {
-                assert!(driver.log.bounds(id).min >= queue.floor(before));
+                assert!(driver.log.bounds(id).min.0 >= queue.floor(before));
             }
             self.count("trimmed to the last segment");
             self.check_every_message(at);
