@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, anyhow, ensure};
 use ringmq_admin::words::some;
 use ringmq_admin::{BrokerSettings, Outcome, SettingsChange, SettingsChanged, SettingsReport};
-use ringmq_remoting::body::settings::{Changeable, Setting};
+use ringmq_cluster::settings::{Changeable, Setting};
 
 use crate::operate::{Common, Consent, Session, parse_pair, remark, warn};
 use crate::print::say;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use ringmq_admin::words::count;
 use ringmq_admin::{Letter, Resend, time};
-use ringmq_remoting::name;
+use ringmq_records::name;
 
 use crate::message::{body, keys};
 use crate::operate::{Common, Session, remark, warn};

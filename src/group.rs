@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use ringmq_admin::words::{count, grouped, some, span};
-use ringmq_admin::{GroupChange, GroupDetail, GroupRow, GroupSettings, Kinds, Rewind, Terms};
-use ringmq_remoting::name;
+use ringmq_admin::{GroupChange, GroupDetail, GroupOptions, GroupRow, Kinds, Rewind, Terms};
+use ringmq_records::name;
 
 use crate::manifest;
 use crate::operate::{Common, Consent, ListArgs, remark, remark_on, warn};
@@ -94,7 +94,7 @@ impl Change {
     fn wanted(&self) -> GroupChange {
         let &Self { paused, max_retries, retry_queues, allows_broadcast, ordered, .. } = self;
         let settings =
-            GroupSettings { paused, max_retries, retry_queues, allows_broadcast, ordered };
+            GroupOptions { paused, max_retries, retry_queues, allows_broadcast, ordered };
         GroupChange { brokers: self.brokers.clone(), settings }
     }
 }

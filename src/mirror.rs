@@ -9,7 +9,7 @@ use ringmq_admission::Admission;
 use ringmq_client::{Cluster, NameServers, parse_addresses};
 use ringmq_config::{Networks, Tls, parse};
 use ringmq_migrate::mirror::{Figures, Mirror, Patterns, Settings};
-use ringmq_remoting::record::body_crc;
+use ringmq_records::record::body_crc;
 
 use crate::credentials::CredentialArgs;
 use crate::logging::LogArgs;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use ringmq_admin::words::amount;
 use ringmq_admin::{Limits, QuotaRow};
-use ringmq_remoting::body::quota::{Holder, HolderKind, Measure};
+use ringmq_cluster::quota::{Holder, HolderKind, Measure};
 
 use crate::operate::{Common, Consent, remark, warn};
 use crate::table::{self, or_none};

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use ringmq_client::{Message, Producer, SendReceipt};
+use ringmq_records::name;
 use ringmq_remoting::body::MessageQueue;
 use ringmq_remoting::code::response;
 use ringmq_remoting::limits::MAX_FRAME_BYTES;
-use ringmq_remoting::name;
 
 use crate::operate::{NameServerArgs, with_remedy};
 

@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use ringmq_admin::words::{grouped, size, span};
-use ringmq_remoting::body::figures::Rate;
-use ringmq_remoting::body::stats::Backlog;
+use ringmq_cluster::stats::{Backlog, Rate};
 use unicode_width::UnicodeWidthStr;
 
 use crate::print::{escape, say};

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ringmq_client::{Error, PullConsumer, PullStatus, StoredMessage};
+use ringmq_records::{TagFilter, name, sql};
 use ringmq_remoting::body::MessageQueue;
 use ringmq_remoting::code::response::*;
-use ringmq_remoting::{TagFilter, name, sql};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 

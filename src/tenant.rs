@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use ringmq_admin::words::{amount, some};
 use ringmq_admin::{Limits, TenantRow};
-use ringmq_remoting::body::quota::{Holder, Measure};
+use ringmq_cluster::quota::{Holder, Measure};
 
 use crate::operate::{Common, Consent, refuse_brokers, remark, warn};
 use crate::quota::{self, Limit, parse_limit};

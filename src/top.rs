@@ -8,7 +8,7 @@ use crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use crossterm::{cursor, execute, queue, terminal};
 use ringmq_admin::words::{count, grouped, span};
 use ringmq_admin::{BrokerOverview, Overview};
-use ringmq_remoting::body::perm;
+use ringmq_cluster::perm;
 use unicode_width::UnicodeWidthChar;
 
 use crate::operate::{Common, Session};
@@ -154,7 +154,7 @@ fn state(broker: &BrokerOverview) -> String {
 }
 
 pub fn row(broker: &BrokerOverview) -> [String; 10] {
-    let of = |cell: fn(&ringmq_remoting::body::figures::Vitals) -> String| {
+    let of = |cell: fn(&ringmq_cluster::stats::Vitals) -> String| {
         or_none(broker.vitals.as_ref().map(cell))
     };
     [
@@ -197,7 +197,7 @@ fn picture(overview: &Overview) -> Vec<String> {
     for (broker, vitals) in overview.brokers.iter().filter_map(|it| Some((it, it.vitals.as_ref()?)))
     {
         for some in vitals.threads.chunks(CORES_IN_LINE) {
-            let bar = |it: &ringmq_remoting::body::figures::ThreadLoad| {
+            let bar = |it: &ringmq_cluster::stats::ThreadLoad| {
                 let filled = "|".repeat(((it.busy * BAR as f64).round() as usize).min(BAR));
                 format!("{:>3} [{filled:BAR$}] {:>3.0}% ", it.cpu, it.busy * 100.0)
             };

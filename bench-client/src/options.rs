@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ringmq_remoting::name;
+use ringmq_records::name;
 use serde::{Deserialize, Serialize};
 
 use crate::payload::STAMP_BYTES;

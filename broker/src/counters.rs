@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ringmq_remoting::body::figures;
+use ringmq_cluster::stats;
 
 use crate::rejection::Cause;
 
@@ -50,8 +50,8 @@ impl Histogram {
     }
 
     /// Of several with the same bounds.
-    pub(crate) fn total<'a>(parts: impl Iterator<Item = &'a Self>) -> figures::Histogram {
-        let mut total = figures::Histogram::default();
+    pub(crate) fn total<'a>(parts: impl Iterator<Item = &'a Self>) -> stats::Histogram {
+        let mut total = stats::Histogram::default();
         for part in parts {
             (total.bounds, total.sum) = (part.bounds, total.sum + part.sum.get());
             total.counts.resize(part.bounds.len() + 1, 0);

@@ -3,9 +3,9 @@
 //! Each is stored as consumers will get it, so that delivering it is a plain copy.
 
 use ringmq_config::BrokerConfig;
+use ringmq_records::properties::{self, *};
+use ringmq_records::record::sys_flag;
 use ringmq_remoting::code::response;
-use ringmq_remoting::properties::{self, *};
-use ringmq_remoting::record::sys_flag;
 use ringmq_remoting::send::{Feature, SendRequest};
 use ringmq_store::Hold;
 
@@ -24,7 +24,7 @@ pub(crate) struct Deferral {
 
 /// What it takes to end a transaction, beside its token.
 pub fn claim(producer_group: &[u8], unique_key: &[u8]) -> u64 {
-    let checksum = |bytes| u64::from(ringmq_remoting::record::body_crc(bytes));
+    let checksum = |bytes| u64::from(ringmq_records::record::body_crc(bytes));
     checksum(producer_group) << 32 | checksum(unique_key)
 }
 

@@ -14,8 +14,8 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
+use ringmq_cluster::replicas::ReplicaReport;
 use ringmq_config::BrokerConfig;
-use ringmq_remoting::body::replicas::ReplicaReport;
 use tokio::sync::watch;
 use tracing::{error, info};
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use ringmq_config::BrokerConfig;
 use ringmq_reactor::File;
-use ringmq_remoting::TagFilter;
+use ringmq_records::TagFilter;
+use ringmq_records::sql::Expression;
 use ringmq_remoting::code::response;
-use ringmq_remoting::sql::Expression;
 use ringmq_store::{Candidate, Miss};
 
 use crate::rejection::Rejection;

@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 
+use ringmq_records::Excerpt;
+use ringmq_records::name::NameError;
 use ringmq_remoting::code::response;
-use ringmq_remoting::name::NameError;
 use ringmq_remoting::send::SendRefusal;
-use ringmq_remoting::{Excerpt, FieldError, FrameWriter, Head};
+use ringmq_remoting::{FieldError, FrameWriter, Head};
 use ringmq_store::{AppendError, DamagedFrames};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arc_swap::ArcSwap;
+use ringmq_cluster::settings::{Changeable, Setting};
 use ringmq_config::{BrokerConfig, Changes, Origins};
-use ringmq_remoting::body::settings::{Changeable, Setting};
 use ringmq_store::{OsDisk, SlotFile};
 use tokio::sync::watch;
 use tracing::{error, info, warn};

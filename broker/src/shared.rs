@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
 
 use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
+use ringmq_cluster::replicas::{ReplicaReport, ReplicationMode};
+use ringmq_cluster::stats;
 use ringmq_config::BrokerConfig;
-use ringmq_remoting::body::figures;
-use ringmq_remoting::body::replicas::{ReplicaReport, ReplicationMode};
 use ringmq_remoting::send::SendContext;
 use ringmq_store::{AppendError, Hold, LogId, Now, OsDisk};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -104,7 +104,7 @@ impl Shared {
         self.threads.iter().map(|thread| counter(&thread.counters).get()).sum()
     }
 
-    pub(crate) fn histogram(&self, part: fn(&Histograms) -> &Histogram) -> figures::Histogram {
+    pub(crate) fn histogram(&self, part: fn(&Histograms) -> &Histogram) -> stats::Histogram {
         Histogram::total(self.threads.iter().map(|thread| part(&thread.counters.histograms)))
     }
 

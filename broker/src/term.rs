@@ -11,9 +11,9 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use ringmq_client::{NameServers, Registrar};
+use ringmq_cluster::replicas::{ReplicaReport, ReplicationMode};
 use ringmq_config::Cores;
 use ringmq_config::{BrokerConfig, FlushDiskType, StorageClass};
-use ringmq_remoting::body::replicas::{ReplicaReport, ReplicationMode};
 use ringmq_remoting::send::{SendContext, max_encoded_bytes};
 use ringmq_store::{Class, Flush, LogId, OsDisk, SEGMENTS_IN_LOG, StoreOptions, lock_folders};
 use ringmq_tuning::Plan;

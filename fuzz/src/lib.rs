@@ -4,9 +4,9 @@
 pub mod disk;
 pub mod replicas;
 
-use ringmq_remoting::record::NewRecord;
 use ringmq_remoting::send::{SendContext, SendRequest, write_response};
-use ringmq_remoting::{Codec, Decoder, Head, record};
+use ringmq_remoting::{Codec, Decoder, Head};
+use ringmq_records::record::{NewRecord, self};
 
 /// A send that is accepted must give the records that were planned, and a readable answer.
 pub fn store_send(request: &SendRequest<'_>) {

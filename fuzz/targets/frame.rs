@@ -4,7 +4,8 @@
 use ringmq_remoting::body::TopicConfig;
 use ringmq_remoting::pull::{PullRequest, PullResponse};
 use ringmq_remoting::send::{SendRequest, SendResponse};
-use ringmq_remoting::{Command, Decoder, TagFilter, frame};
+use ringmq_remoting::{Command, Decoder, frame};
+use ringmq_records::TagFilter;
 
 fn serve(bytes: &[u8]) {
     let mut decoder = Decoder::new();

@@ -9,13 +9,13 @@ use std::time::Duration;
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
 use ringmq_fuzz::disk::SimDisk;
 use ringmq_fuzz::replicas::{CLASS, QUEUE, STORE_ID, blank_disk, master, now, options};
-use ringmq_remoting::body::replicas::ReplicaId;
 use ringmq_replication::wire::Message;
 use ringmq_replication::{AckPolicy, LinkOutput, LinkTimeouts, Links};
 use ringmq_store::{
     CopyPlan, DiskFile, EpochHistory, GroupId, Log, LogDescriptor, LogId, Position, QueueOffset,
 };
 use ringmq_store::{OpenMode, Store};
+use ringmq_cluster::replicas::ReplicaId;
 
 const SESSION: u64 = 5;
 const PEER: ReplicaId = ReplicaId(1);

@@ -2,10 +2,10 @@
 #![no_main]
 
 use ringmq_client::StoredMessage;
-use ringmq_remoting::properties::IndexTerms;
-use ringmq_remoting::record::NewRecord;
-use ringmq_remoting::record::sys_flag::*;
-use ringmq_remoting::{OffsetId, record};
+use ringmq_records::properties::IndexTerms;
+use ringmq_records::record::{NewRecord, self};
+use ringmq_records::record::sys_flag::*;
+use ringmq_records::OffsetId;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for record in record::iter(bytes).flatten() {

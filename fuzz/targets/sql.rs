@@ -1,7 +1,7 @@
 //! A SQL92 expression, then a zero byte and the properties to run it on.
 #![no_main]
 
-use ringmq_remoting::sql::Expression;
+use ringmq_records::sql::Expression;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (text, properties) = bytes.split_at(bytes.iter().take_while(|byte| **byte != 0).count());

@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ringmq_access::{Audit, CLUSTER_USER, Credentials, Event, Signer};
+use ringmq_access::{Audit, CLUSTER_USER, Credentials};
 use ringmq_admission::Admission;
 use ringmq_client::{Cluster, Dialer, Error, NameServers};
 use ringmq_config::{NETWORKS_KEY, NamesrvConfig};
 use ringmq_remoting::Command;
-use ringmq_remoting::body::access::Voucher;
+use ringmq_remoting::access::{self, Signer, Voucher};
 use ringmq_remoting::code::request::*;
 use ringmq_remoting::code::response::{NO_PERMISSION, SUCCESS};
 use ringmq_tls::{Acceptor, Connector};
@@ -144,7 +144,7 @@ impl Gate {
         serve: impl FnOnce(Command, Option<String>) -> F,
     ) -> Command {
         let clearance = Clearance::of(request.head.code);
-        let event = || Event::of(&request.as_frame(), from);
+        let event = || access::audit_event(&request.as_frame(), from);
         let voucher = match self.clear(routes, clearance, &request, from).await {
             Ok(voucher) => voucher,
             Err((user, why)) => {
@@ -173,7 +173,7 @@ impl Gate {
         let Some(secret) = &self.dialer.credentials else {
             return Ok(Voucher::default());
         };
-        if secret.has_signed(&request.as_frame()) {
+        if access::has_signed(secret, &request.as_frame()) {
             return Ok(Voucher { user: Some(CLUSTER_USER.into()), ..Voucher::default() });
         }
         self.admit_without_secret(routes, from.ip()).await.map_err(|why| (None, why))?;

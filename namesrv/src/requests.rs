@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use ringmq_records::{Excerpt, name, record};
 use ringmq_remoting::body::{self, *};
 use ringmq_remoting::code::request::*;
 use ringmq_remoting::code::response::*;
 use ringmq_remoting::limits::MAX_FRAME_BYTES;
-use ringmq_remoting::{Command, Excerpt, FieldError, name, record};
+use ringmq_remoting::{Command, FieldError};
 use tracing::info;
 
 use crate::kv::KvError;

@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ringmq_admission::{Refusals, refuse_requests};
+use ringmq_admission::Refusals;
 use ringmq_config::NamesrvConfig;
 use ringmq_controller::{Controller, StoreError};
+use ringmq_remoting::refuse_requests;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;

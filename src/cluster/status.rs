@@ -3,9 +3,9 @@
 use anyhow::Result;
 use ringmq_admin::replicas::{Group, Replica, Replicas, Role, State};
 use ringmq_admin::words::size;
+use ringmq_cluster::replicas::ReplicationMode;
 use ringmq_config::parse;
 use ringmq_controller::ControllerStatus;
-use ringmq_remoting::body::replicas::ReplicationMode;
 
 use crate::operate::{Session, warn};
 use crate::print::{say, say_table};

@@ -22,7 +22,7 @@ fn a_message_is_reached_by_its_offset_or_key_only_with_the_right_to_its_topic() 
     wire.ok(&by("bob", view(his)));
     wire.ok(&by("bob", send_back("gb", his, -1)));
     wire.ok(&by("bob", heartbeat("c", "gb", "b")));
-    let id = ringmq_remoting::OffsetId {
+    let id = ringmq_records::OffsetId {
         store_host: site.broker.address().parse().unwrap(),
         physical_offset: hers,
     };

@@ -4,9 +4,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ringmq_access::{Credentials, Secret, Signer};
+use ringmq_access::{Credentials, Secret};
 use ringmq_client::Dialer;
 use ringmq_remoting::Decoder;
+use ringmq_remoting::access::Signer;
 use tempfile::TempDir;
 
 use crate::*;

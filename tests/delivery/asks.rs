@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 
+use ringmq_records::OffsetId;
+use ringmq_records::record::sys_flag;
+use ringmq_remoting::Command;
 use ringmq_remoting::body::TopicConfig;
 use ringmq_remoting::code::request;
-use ringmq_remoting::record::sys_flag;
-use ringmq_remoting::{Command, OffsetId};
 
 use crate::wire::{Wire, about, property, send};
 

@@ -1,10 +1,10 @@
 //! Half messages, their ends, and check-backs.
 
 use ringmq_client::StoredMessage;
+use ringmq_records::name::UNANSWERED_TRANSACTIONS_TOPIC;
 use ringmq_remoting::Command;
 use ringmq_remoting::code::request::CHECK_TRANSACTION_STATE;
 use ringmq_remoting::code::response::*;
-use ringmq_remoting::name::UNANSWERED_TRANSACTIONS_TOPIC;
 
 use crate::asks::*;
 use crate::link::Link;

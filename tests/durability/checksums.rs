@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use ringmq_harness::{Broker, LoopDisk, eventually, evict};
 use ringmq_reactor::{File, FileRange};
+use ringmq_records::OffsetId;
+use ringmq_remoting::Command;
 use ringmq_remoting::code::{request, response};
-use ringmq_remoting::{Command, OffsetId};
 
 use crate::wire::{Wire, about, bodies, noise, property, pull, send};
 use crate::{SMALL_SEGMENTS, segments};

@@ -6,8 +6,9 @@ use ringmq_client::{Groups, Message, StoredMessage};
 use ringmq_harness::{
     Broker, NameServer, Port, Process, assert_says, block_on, eventually, queue, ringmq, run,
 };
+use ringmq_records::name;
+use ringmq_remoting::Command;
 use ringmq_remoting::code::request::CONSUMER_SEND_MSG_BACK;
-use ringmq_remoting::{Command, name};
 use serde_json::{Value, json};
 
 struct Site {

@@ -4,9 +4,10 @@ use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
 use ringmq_harness::{Broker, cores, eventually};
+use ringmq_records::OffsetId;
+use ringmq_remoting::Command;
 use ringmq_remoting::code::request::VIEW_MESSAGE_BY_ID;
 use ringmq_remoting::code::response::PULL_RETRY_IMMEDIATELY;
-use ringmq_remoting::{Command, OffsetId};
 
 use crate::probe::{MIB, anonymous_bytes, bystander, can_open, peak_anonymous_bytes};
 use crate::wire::{Wire, bodies, long_poll, noise, pull, send, send_batch};

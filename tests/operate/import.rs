@@ -1,7 +1,7 @@
 //! `ringmq store import`.
 
 use ringmq_client::KeyQuery;
-use ringmq_remoting::record::sys_flag::TRANSACTION_COMMIT;
+use ringmq_records::record::sys_flag::TRANSACTION_COMMIT;
 
 use crate::old_store::OldStore;
 use crate::*;

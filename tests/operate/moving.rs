@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_remoting::body::perm;
+use ringmq_cluster::perm;
 
 use crate::*;
 

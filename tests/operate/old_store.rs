@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use ringmq_records::record::{self, NewRecord};
 use ringmq_remoting::body::{SubscriptionGroupConfig, TopicConfig};
-use ringmq_remoting::record::{self, NewRecord};
 use tempfile::TempDir;
 
 use crate::*;

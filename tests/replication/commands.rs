@@ -3,8 +3,8 @@
 use std::io::{Read, Write};
 use std::net::TcpListener;
 
+use ringmq_cluster::replicas::ReplicaReport;
 use ringmq_harness::{NameServer, assert_says};
-use ringmq_remoting::body::replicas::ReplicaReport;
 use ringmq_remoting::code::response::{REQUEST_CODE_NOT_SUPPORTED, SUCCESS};
 use ringmq_remoting::{Command, Decoder, body};
 use serde_json::{Value, json};

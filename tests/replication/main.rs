@@ -31,8 +31,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use ringmq_client::StoredMessage;
+use ringmq_cluster::replicas::Copier;
 use ringmq_harness::{Broker, Ledger, Port, Process, eventually, files_in, queue, run};
-use ringmq_remoting::body::replicas::Copier;
 use ringmq_remoting::code::request::GET_MAX_OFFSET;
 use wire::{Wire, about};
 

@@ -1,8 +1,9 @@
 //! What may create or change a topic or a group.
 
+use ringmq_cluster::perm;
 use ringmq_harness::{Broker, block_on};
 use ringmq_remoting::Command;
-use ringmq_remoting::body::{SubscriptionGroupConfig, TopicConfig, perm};
+use ringmq_remoting::body::{SubscriptionGroupConfig, TopicConfig};
 use ringmq_remoting::code::request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP;
 use ringmq_remoting::code::response::*;
 use serde_json::json;
@@ -57,11 +58,15 @@ fn changes_planned_from_one_state_are_merged_unless_they_clash() {
     let changed = |change: fn(&mut TopicConfig)| {
         let mut topic = before.clone();
         change(&mut topic);
-        topic.change_from(Some(&before))
+        TopicConfig::change(Some(&before.settings()), &topic.settings())
     };
     wire.refused(INVALID_PARAMETER, "deleted", &changed(|it| it.order = true));
-    wire.ok(&before.change_from(None));
-    wire.refused(INVALID_PARAMETER, "created", &TopicConfig::new("t", 2).change_from(None));
+    wire.ok(&TopicConfig::change(None, &before.settings()));
+    wire.refused(
+        INVALID_PARAMETER,
+        "created",
+        &TopicConfig::change(None, &TopicConfig::new("t", 2).settings()),
+    );
     wire.ok(&changed(|it| it.order = true));
     wire.ok(&changed(|it| _ = it.attributes.insert("message.type".into(), "FIFO".into())));
     wire.ok(&changed(|it| it.perm = perm::READ));
@@ -77,10 +82,14 @@ fn changes_planned_from_one_state_are_merged_unless_they_clash() {
     let before = SubscriptionGroupConfig::new("g");
     let retrying = |retry_max_times| SubscriptionGroupConfig { retry_max_times, ..before.clone() };
     broker.create_group("g");
-    wire.ok(&retrying(3).change_from(None));
+    wire.ok(&SubscriptionGroupConfig::change(None, &retrying(3).settings()));
     let paused = SubscriptionGroupConfig { consume_enable: false, ..before.clone() };
-    wire.ok(&paused.change_from(Some(&before)));
-    wire.refused(INVALID_PARAMETER, "changed", &retrying(5).change_from(Some(&before)));
+    wire.ok(&SubscriptionGroupConfig::change(Some(&before.settings()), &paused.settings()));
+    wire.refused(
+        INVALID_PARAMETER,
+        "changed",
+        &SubscriptionGroupConfig::change(Some(&before.settings()), &retrying(5).settings()),
+    );
     let expected = SubscriptionGroupConfig { consume_enable: false, ..retrying(3) };
     assert_eq!(block_on(broker.client().groups()).unwrap()["g"], expected);
 }

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use ringmq_harness::{eventually, queue};
+use ringmq_records::limits::*;
 use ringmq_remoting::Command;
 use ringmq_remoting::body::{self, SubscriptionGroupConfig, TopicConfig};
 use ringmq_remoting::code::request::*;
@@ -57,7 +58,7 @@ fn properties() {
             |len| send("t", 0, "x").with("properties", property("p", &"v".repeat(len)));
         wire.ok(&with_value(1));
         let answer = wire.call(&pull("t", 0, 0));
-        let others = ringmq_remoting::Record::parse(&answer.body).unwrap().properties().len() - 1;
+        let others = ringmq_records::Record::parse(&answer.body).unwrap().properties().len() - 1;
         wire.refused(MESSAGE_ILLEGAL, "properties", &with_value(MAX_PROPERTIES_BYTES - others + 1));
         wire.refused(MESSAGE_ILLEGAL, "properties", &with_value(1 << 20));
         wire.ok(&with_value(MAX_PROPERTIES_BYTES - others));

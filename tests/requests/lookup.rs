@@ -2,9 +2,10 @@
 
 use ringmq_client::{KeyQuery, Message, SendReceipt};
 use ringmq_harness::{Broker, block_on, queue};
+use ringmq_records::{Record, record};
+use ringmq_remoting::Command;
 use ringmq_remoting::code::request::{QUERY_MESSAGE, VIEW_MESSAGE_BY_ID};
 use ringmq_remoting::code::response::{QUERY_NOT_FOUND, SYSTEM_ERROR};
-use ringmq_remoting::{Command, Record, record};
 
 use crate::wire::{Wire, bodies, noise, pull, send};
 use crate::with_each_thread_count;

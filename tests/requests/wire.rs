@@ -7,10 +7,11 @@ use std::net::TcpStream;
 use ringmq_harness::PATIENCE;
 #[allow(unused_imports, reason = "likewise")]
 pub use ringmq_harness::noise;
+use ringmq_records::record;
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::pull::flag;
 use ringmq_remoting::send::batch;
-use ringmq_remoting::{Command, Decoder, record};
+use ringmq_remoting::{Command, Decoder};
 
 pub struct Wire(BufReader<TcpStream>);
 

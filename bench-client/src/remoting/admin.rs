@@ -5,9 +5,9 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use ringmq_records::name::AUTO_CREATE_TOPIC;
 use ringmq_remoting::body::{self, ClusterInfo};
 use ringmq_remoting::code::{request, response};
-use ringmq_remoting::name::AUTO_CREATE_TOPIC;
 use ringmq_remoting::{Command, Decoder, frame};
 
 use super::Broker;

@@ -4,8 +4,9 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use ringmq_access::{Credentials, Signer};
+use ringmq_access::Credentials;
 use ringmq_client::Dialer;
+use ringmq_remoting::access::Signer;
 use ringmq_remoting::frame::frame_len;
 use ringmq_tls::Session;
 

@@ -1,7 +1,7 @@
 //! One attempt of the probe: a fresh route, and a send to its master.
 
 use anyhow::{Context, Result, bail};
-use ringmq_remoting::body::replicas::ReplicaReport;
+use ringmq_cluster::replicas::ReplicaReport;
 use ringmq_remoting::body::{self, TopicRouteData};
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::send::SendRequest;

@@ -1,9 +1,10 @@
 //! Long-polling pulls, one outstanding for each queue.
 
 use anyhow::{Context, Result};
+use ringmq_records::record;
+use ringmq_remoting::Frame;
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::pull::{PullRequest, PullResponse, flag};
-use ringmq_remoting::{Frame, record};
 
 use super::Cluster;
 use super::connection::{Session, WRITE_BYTES};

@@ -4,8 +4,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
+use ringmq_records::properties::{self, UNIQ_KEY, WAIT};
 use ringmq_remoting::code::response;
-use ringmq_remoting::properties::{self, UNIQ_KEY, WAIT};
 use ringmq_remoting::send::batch::Entry;
 use ringmq_remoting::send::{SendRequest, SendResponse};
 use ringmq_remoting::{Codec, Frame};

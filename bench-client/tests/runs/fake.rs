@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use ringmq_records::properties;
+use ringmq_records::record::NewRecord;
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::pull::PullRequest;
-use ringmq_remoting::record::NewRecord;
 use ringmq_remoting::send::{SendRequest, batch};
-use ringmq_remoting::{Command, Decoder, frame, properties};
+use ringmq_remoting::{Command, Decoder, frame};
 
 /// The send that is mistreated.
 const VICTIM: u64 = 20;

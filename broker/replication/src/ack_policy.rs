@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::body::replicas::ReplicaId;
+use ringmq_cluster::replicas::ReplicaId;
 use ringmq_store::{AckStatus, Disk, Log, Position};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

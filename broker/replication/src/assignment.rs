@@ -1,6 +1,6 @@
 //! What a replica under a controller must do, given the newest roster that it has seen.
 
-use ringmq_remoting::body::replicas::{ReplicaId, Roster};
+use ringmq_cluster::replicas::{ReplicaId, Roster};
 
 use crate::ReplicaMetadata;
 

@@ -1,6 +1,6 @@
 //! What the role logic may ask of the threads that own the logs.
 
-use ringmq_remoting::body::replicas::ReplicaId;
+use ringmq_cluster::replicas::ReplicaId;
 use ringmq_store::{EpochHistory, GroupId, LogId, Position, QueueId, QueueOffset};
 
 use crate::{AckPolicy, LogProgress};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::body::replicas::ReplicaId;
+use ringmq_cluster::replicas::ReplicaId;
 use ringmq_store::{Disk, Extent, Log, LogSlice, Now, Position, Trimmed};
 
 use crate::LinkTimeouts;

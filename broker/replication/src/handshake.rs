@@ -5,7 +5,7 @@
 use std::net::SocketAddr;
 
 use bytes::{Buf, BufMut};
-use ringmq_remoting::body::replicas::{ReplicaId, ReplicationMode};
+use ringmq_cluster::replicas::{ReplicaId, ReplicationMode};
 use ringmq_store::{Alignment, CopyPlan, EpochHistory, LogDescriptor, LogId, Position};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

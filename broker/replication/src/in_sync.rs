@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::body::replicas::{Change, Proposal, ReplicaId, Roster};
+use ringmq_cluster::replicas::{Change, Proposal, ReplicaId, Roster};
 
 use crate::{AckPolicy, LogProgress, ReplicaMetadata};
 

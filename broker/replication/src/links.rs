@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::body::replicas::ReplicaId;
+use ringmq_cluster::replicas::ReplicaId;
 use ringmq_store::{AckStatus, Disk, Extent, Log, LogId, Now, Position};
 
 use crate::AckPolicy;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ringmq_remoting::body::replicas::ReplicaId;
+use ringmq_cluster::replicas::ReplicaId;
 use ringmq_store::{Disk, SlotFile, StoreError};
 use serde::{Deserialize, Serialize};
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use disk::SimDisk;
 use fastrand::Rng;
-use ringmq_remoting::body::replicas::ReplicaId;
+use ringmq_cluster::replicas::ReplicaId;
 use ringmq_replication::wire::Message;
 use ringmq_replication::{AckPolicy, LinkError, LinkOutput, LinkTimeouts, Links};
 use ringmq_store::{Class, CopyPlan, DiskFile, Flush, Log, LogDescriptor, LogId, Now, Position};

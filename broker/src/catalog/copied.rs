@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ringmq_config::BrokerConfig;
+use ringmq_records::name;
 use ringmq_remoting::body::{SubscriptionGroupConfig, TopicConfig};
-use ringmq_remoting::name;
 use ringmq_store::LogId;
 use tracing::warn;
 

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use ringmq_cluster::attributes::{DEDUP_WINDOW, STORAGE_CLASS};
+use ringmq_cluster::perm;
 use ringmq_config::BrokerConfig;
-use ringmq_remoting::body::attributes::{DEDUP_WINDOW, STORAGE_CLASS};
-use ringmq_remoting::body::{SubscriptionGroupConfig, TopicConfig, perm};
-use ringmq_remoting::{Excerpt, name};
+use ringmq_records::{Excerpt, name};
+use ringmq_remoting::body::{SubscriptionGroupConfig, TopicConfig};
 use ringmq_store::{GroupId, LogId, Now, OpenLog, OsDisk, QueueId, Store};
 use serde::{Deserialize, Serialize};
 
@@ -355,7 +356,10 @@ impl Editor {
     ) -> Result<Option<Row>, Rejection> {
         name::check_group(&group.group_name)?;
         let current = catalog.group(&group.group_name);
-        group.check_attributes(current.map(|it| &it.config)).map_err(Rejection::invalid)?;
+        group
+            .settings()
+            .check_attributes(current.map(|it| it.config.settings()).as_ref())
+            .map_err(Rejection::invalid)?;
         if current.is_none() {
             catalog.room_for_group(&group.group_name)?;
         }
@@ -377,8 +381,10 @@ fn warn_of_ignored_attributes(catalog: &Catalog) {
     let of_topics = catalog
         .topics()
         .map(|topic| &topic.config)
+        .map(|topic| topic.settings())
         .flat_map(|topic| topic.attributes_missing_from(&topic.without_ignored_attributes()));
-    let mut all = of_topics.chain(catalog.groups().flat_map(|it| it.config.ignored_attributes()));
+    let mut all =
+        of_topics.chain(catalog.groups().flat_map(|it| it.config.settings().ignored_attributes()));
     if let Some(first) = all.next() {
         let (count, first) = (1 + all.count(), first.escape_debug());
         tracing::warn!("{count} stored attributes have no effect, such as {first}; remove them");

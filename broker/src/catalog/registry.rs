@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ringmq_access::User;
+use ringmq_cluster::quota::{Amounts, Holder, HolderKind, Measure};
+use ringmq_records::name;
 use ringmq_remoting::body::TopicConfig;
-use ringmq_remoting::body::quota::{Amounts, Holder, HolderKind, Measure};
-use ringmq_remoting::name;
 
 use super::Catalog;
 use crate::quota::exceeded;

@@ -1,7 +1,8 @@
 //! A topic, with where its queues are and what its attributes ask for.
 
-use ringmq_remoting::body::{TopicConfig, attributes};
-use ringmq_remoting::name;
+use ringmq_cluster::attributes;
+use ringmq_records::name;
+use ringmq_remoting::body::TopicConfig;
 use ringmq_store::{LogId, QueueId};
 
 use crate::rejection::Rejection;

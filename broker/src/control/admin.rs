@@ -6,11 +6,13 @@
 use std::sync::Arc;
 
 use ringmq_access::{Actions, Identity, Kind};
+use ringmq_cluster::perm;
+use ringmq_records::{Excerpt, name};
+use ringmq_remoting::Command;
 use ringmq_remoting::body::{
     self, DataVersion, SubscriptionGroupConfig, SubscriptionGroupTable, TopicConfig,
-    TopicConfigTable, perm,
+    TopicConfigTable,
 };
-use ringmq_remoting::{Command, Excerpt, name};
 use ringmq_store::{AppendError, ChangedRow, LogId};
 use tracing::info;
 

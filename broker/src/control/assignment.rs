@@ -1,10 +1,11 @@
 //! Sharing a topic's queues among a group, for clients that leave that to the broker.
 
+use ringmq_records::{Excerpt, name};
+use ringmq_remoting::Command;
 use ringmq_remoting::body::{
     self, Assignment, AssignmentRequest, Assignments, MessageModel, MessageQueue, RequestMode,
     RequestModes, SetRequestMode,
 };
-use ringmq_remoting::{Command, Excerpt, name};
 
 use super::{Answer, Control, success};
 use crate::catalog::Mode;

@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use ringmq_access::{Identity, Kind};
+use ringmq_records::limits::MAX_GROUP_BYTES;
+use ringmq_records::{Excerpt, TagFilter, name};
+use ringmq_remoting::Command;
 use ringmq_remoting::body::{
     self, CheckClientRequest, Connection, ConsumerData, ConsumerIdList, HeartbeatData,
     ProducerConnections, TopicConfig,
 };
 use ringmq_remoting::code::{request, response};
-use ringmq_remoting::limits::MAX_GROUP_BYTES;
-use ringmq_remoting::{Command, Excerpt, TagFilter, name};
 use tracing::warn;
 
 use super::consumers::Change;

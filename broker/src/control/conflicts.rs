@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
+use ringmq_records::{Excerpt, TagFilter, name};
 use ringmq_remoting::body::{Connection, ConsumerData, MessageModel};
-use ringmq_remoting::{Excerpt, TagFilter, name};
 
 /// The most of any one thing that a report lists.
 const LISTED: usize = 5;

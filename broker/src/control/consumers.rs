@@ -269,7 +269,7 @@ fn merge(current: &Subscriptions, data: &ConsumerData, config: &BrokerConfig) ->
 
 #[cfg(test)]
 mod tests {
-    use ringmq_remoting::TagFilter;
+    use ringmq_records::TagFilter;
 
     use super::*;
     use crate::worker::ConnectionId;

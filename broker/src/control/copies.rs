@@ -1,10 +1,11 @@
 //! Storing a message on the control plane's behalf.
 
-use ringmq_remoting::body::{TopicConfig, perm};
+use ringmq_cluster::perm;
+use ringmq_records::limits::MAX_PROPERTIES_BYTES;
+use ringmq_records::record::NewRecord;
+use ringmq_records::{Excerpt, Record};
+use ringmq_remoting::body::TopicConfig;
 use ringmq_remoting::code::response;
-use ringmq_remoting::limits::MAX_PROPERTIES_BYTES;
-use ringmq_remoting::record::NewRecord;
-use ringmq_remoting::{Excerpt, Record};
 use ringmq_store::Hold;
 
 use super::Control;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ringmq_cluster::damage::{DamageReport, DamagedRange};
 use ringmq_reactor::FileRange;
-use ringmq_remoting::body::damage::{DamageReport, DamagedRange};
 use ringmq_remoting::{Command, body};
 use ringmq_store::{DamagedFrames, LogId, Position, SearchError};
 use tokio::task::spawn_blocking;

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use ringmq_access::{Identity, Kind};
-use ringmq_remoting::body::figures::{GroupFigures, Page, Reading, TopicFigures, Vitals};
-use ringmq_remoting::body::stats::Backlog;
-use ringmq_remoting::{Command, body, name};
+use ringmq_cluster::stats::{Backlog, GroupFigures, Page, Reading, TopicFigures, Vitals};
+use ringmq_records::name;
+use ringmq_remoting::{Command, body};
 use ringmq_store::Now;
 use serde::Serialize;
 
@@ -124,7 +124,7 @@ impl Control {
         let row = |topic: &&Topic| {
             let (name, own) = (&topic.config.topic_name, probed.by_ref().take(topic.places.len()));
             TopicFigures {
-                config: topic.config.clone(),
+                config: topic.config.settings(),
                 class: topic.class.clone(),
                 is_internal: Editor::is_built_in(name, &self.shared.config)
                     || name::is_retry_topic(name)
@@ -134,7 +134,7 @@ impl Control {
             }
         };
         let last = topics.last().filter(|_| has_more).map(|topic| &*topic.config.topic_name);
-        Ok(page(request, &Vec::from_iter(topics.iter().map(row)), |it| &it.config.topic_name, last))
+        Ok(page(request, &Vec::from_iter(topics.iter().map(row)), |it| &it.config.name, last))
     }
 
     pub(super) async fn show_group_figures(&self, who: &Identity<'_>, request: &Command) -> Answer {
@@ -153,15 +153,12 @@ impl Control {
         let consumers = self.consumers.borrow();
         for row in &mut rows {
             row.topics.retain(|topic, _| who.sees(Kind::Topic, topic));
-            if consumers
-                .topics_in_conflict(&row.config.group_name)
-                .any(|it| !who.sees(Kind::Topic, it))
-            {
+            if consumers.topics_in_conflict(&row.config.name).any(|it| !who.sees(Kind::Topic, it)) {
                 row.conflict = Some(super::conflicts::WITHOUT_DETAILS.into());
             }
         }
         let last = groups.last().filter(|_| has_more).map(|group| &*group.config.group_name);
-        Ok(page(request, &rows, |row| &row.config.group_name, last))
+        Ok(page(request, &rows, |row| &row.config.name, last))
     }
 
     /// With `only`, of those that read this topic, and of it alone.
@@ -240,7 +237,7 @@ impl Control {
             )
         };
         GroupFigures {
-            config: group.config.clone(),
+            config: group.config.settings(),
             members: consumers.peers(name).count(),
             is_broadcast,
             is_orderly: catalog.holds_locks(group.id) || group.config.consume_message_orderly,

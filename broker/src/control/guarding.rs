@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use ringmq_access::{Event, Identity};
-use ringmq_remoting::{Command, Decoder, body};
+use ringmq_access::Identity;
+use ringmq_remoting::{Command, Decoder, access, body};
 
 use super::{Answer, Control, success};
 use crate::catalog::{Catalog, Entry};
@@ -22,8 +22,8 @@ impl Control {
     /// Serves a request that has passed the gate.
     pub(super) async fn serve_and_audit(&self, asker: &Asker, request: &Command) -> Answer {
         let (warden, code) = (&self.shared.warden, request.head.code);
-        let allowed = match ringmq_access::is_decided_by_body(code) {
-            true => asker.who.authorize(&warden.rules.load(), &request.as_frame()),
+        let allowed = match access::is_decided_by_body(code) {
+            true => access::authorize(&asker.who, &warden.rules.load(), &request.as_frame()),
             false => Ok(()),
         };
         let answer = match allowed {
@@ -34,12 +34,12 @@ impl Control {
             Err(denial) => Err(denial.into()),
         };
         let (event, user) =
-            (|| Event::of(&request.as_frame(), asker.address), Some(asker.who.name()));
+            (|| access::audit_event(&request.as_frame(), asker.address), Some(asker.who.name()));
         match &answer {
             Err(Rejection { cause: Cause::Denied, remark, .. }) => {
                 warden.audit.refusal_for(event, user, remark)
             }
-            _ if ringmq_access::is_change(code) && warden.audit.takes_change_by(&asker.who) => {
+            _ if access::is_change(code) && warden.audit.takes_change_by(&asker.who) => {
                 warden.audit.change(event(), user, answer.as_ref().err().map(|it| &*it.remark));
             }
             _ => {}
@@ -53,8 +53,8 @@ impl Control {
         let (rules, mut decoder) = (self.shared.warden.rules.load(), Decoder::new());
         let frame = decoder.decode(&request.body).map_err(Rejection::invalid)?;
         // The refusal is the name server's to record.
-        let who = rules.identify(&frame, client).map_err(Rejection::forbidden)?;
-        Ok(success(request).with_body(body::encode(&who.voucher(&rules, &frame))))
+        let who = access::identify(&rules, &frame, client).map_err(Rejection::forbidden)?;
+        Ok(success(request).with_body(body::encode(&access::voucher(&who, &rules, &frame))))
     }
 
     /// Stores the entry that `plan` makes, if any. It is in force on every thread by the answer.

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ringmq_cluster::progress::HeldCount;
 use ringmq_reactor::File;
-use ringmq_remoting::body::progress::HeldCount;
+use ringmq_records::Record;
+use ringmq_records::properties::{self, ORIGIN_MESSAGE_ID, UNIQ_KEY};
 use ringmq_remoting::code::response;
-use ringmq_remoting::properties::{self, ORIGIN_MESSAGE_ID, UNIQ_KEY};
-use ringmq_remoting::{Command, Record, body};
+use ringmq_remoting::{Command, body};
 use ringmq_store::{HeldMessage, HeldScan, LogId, PhysicalOffset, SearchError};
 
 use super::{Answer, Control, by_log, success};

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 
-use ringmq_remoting::body::figures::{Histogram, Sample, ThreadLoad, Totals};
+use ringmq_cluster::stats::{Histogram, Sample, ThreadLoad, Totals};
 use ringmq_store::Now;
 
 use super::metering::Meters;
 use crate::shared::{Shared, Thread};
 
-const SECONDS: usize = ringmq_remoting::body::figures::HISTORY_SECONDS as usize;
+const SECONDS: usize = ringmq_cluster::stats::HISTORY_SECONDS as usize;
 const RECENT_SECONDS: usize = 5;
 
 pub(super) struct Moment {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_remoting::body::figures::{DiskUse, Histogram, Vitals};
+use ringmq_cluster::stats::{DiskUse, Histogram, Vitals};
 use ringmq_remoting::{Command, body};
 use serde_json::json;
 

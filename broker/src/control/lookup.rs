@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use ringmq_access::{Actions, Identity};
+use ringmq_records::Record;
+use ringmq_remoting::Command;
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::limits::MAX_FRAME_BYTES;
-use ringmq_remoting::{Command, Record};
 use ringmq_store::{KeySearch, LogId, Now, PhysicalOffset, PositionSearch, QueueId, SearchError};
 
 use super::{Answer, Control, stopping, success};

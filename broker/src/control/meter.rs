@@ -2,7 +2,7 @@
 //!
 //! It keeps the totals as they stood at some moments, and fewer of those the older they are.
 
-use ringmq_remoting::body::figures::{Flow, Totals};
+use ringmq_cluster::stats::{Flow, Totals};
 
 /// So many seconds, from a moment that is a multiple of `grain`.
 #[derive(Clone, Copy)]

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use ringmq_remoting::body::figures::{Flow, Totals};
-use ringmq_remoting::name;
+use ringmq_cluster::stats::{Flow, Totals};
+use ringmq_records::name;
 use ringmq_store::{GroupId, Now};
 use tokio::time::{MissedTickBehavior, interval_at};
 

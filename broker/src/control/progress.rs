@@ -1,8 +1,10 @@
 //! Telling where one message stands with a group.
 
-use ringmq_remoting::body::progress::{MessageProgress, Standing};
+use ringmq_cluster::progress::Standing;
+use ringmq_records::name;
+use ringmq_remoting::Command;
+use ringmq_remoting::body::MessageProgress;
 use ringmq_remoting::body::{self, SubscriptionData};
-use ringmq_remoting::{Command, name};
 use ringmq_store::{GroupId, QueueId};
 
 use super::consumers::SHOWN_CHARS;

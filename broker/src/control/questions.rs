@@ -1,7 +1,7 @@
 //! Answering the HTTP server, for its metrics, health checks and alerts.
 
 use ringmq_http::{Health, Question, Scan};
-use ringmq_remoting::name;
+use ringmq_records::name;
 use ringmq_store::AppendError;
 
 use super::Control;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ringmq_access::{Actions, Identity, Kind};
-use ringmq_remoting::body::quota::{Holder, HolderKind, Measure, QuotaChange, Usage};
-use ringmq_remoting::{Command, Excerpt, body, name};
+use ringmq_cluster::quota::{Holder, HolderKind, Measure, QuotaChange, Usage};
+use ringmq_records::{Excerpt, name};
+use ringmq_remoting::{Command, body};
 
 use super::census::places;
 use super::guarding::Asker;

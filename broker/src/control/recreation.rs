@@ -1,8 +1,9 @@
 //! Moving consumers to the start of a topic that is deleted and created again while they are online.
 
 use foldhash::HashSet;
+use ringmq_records::name;
 use ringmq_remoting::code::request;
-use ringmq_remoting::{Command, body, name};
+use ringmq_remoting::{Command, body};
 use ringmq_store::GroupId;
 use tracing::warn;
 

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ringmq_access::{Actions, Identity};
+use ringmq_records::{Excerpt, OffsetId};
+use ringmq_remoting::Command;
 use ringmq_remoting::body::{self, QueueTable};
 use ringmq_remoting::code::{request, response};
-use ringmq_remoting::{Command, Excerpt, OffsetId};
 use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio::time::Instant;

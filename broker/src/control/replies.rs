@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use ringmq_records::Excerpt;
+use ringmq_records::properties::{self, PUSH_REPLY_TIME, REPLY_TO_CLIENT};
 use ringmq_remoting::code::{request, response};
-use ringmq_remoting::properties::{self, PUSH_REPLY_TIME, REPLY_TO_CLIENT};
 use ringmq_remoting::send::{SendRequest, SendResponse};
-use ringmq_remoting::{Command, Decoder, Excerpt};
+use ringmq_remoting::{Command, Decoder};
 use ringmq_store::Now;
 
 use super::guarding::Asker;

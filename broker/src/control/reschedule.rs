@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use ringmq_reactor::File;
-use ringmq_remoting::Record;
-use ringmq_remoting::properties::{self, DELAY};
+use ringmq_records::Record;
+use ringmq_records::properties::{self, DELAY};
 use ringmq_store::{HeldMessage, HeldScan, Hold, LogId, Now, SearchError, TimerId};
 use tracing::warn;
 

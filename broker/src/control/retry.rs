@@ -5,10 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_access::{Actions, Identity};
-use ringmq_remoting::body::{TopicConfig, perm};
+use ringmq_cluster::perm;
+use ringmq_records::properties::{self, *};
+use ringmq_records::{Excerpt, Record, name};
+use ringmq_remoting::body::TopicConfig;
 use ringmq_remoting::code::response;
-use ringmq_remoting::properties::{self, *};
-use ringmq_remoting::{Command, Excerpt, Record, body, name};
+use ringmq_remoting::{Command, body};
 use ringmq_store::{GroupId, LogId};
 
 use super::copies::{Copy, parse};

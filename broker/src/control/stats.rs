@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_access::{Identity, Kind};
+use ringmq_records::{Excerpt, name};
+use ringmq_remoting::Command;
 use ringmq_remoting::body::stats::{ConsumeOffsets, ConsumeStats, QueueStats, TopicStats};
 use ringmq_remoting::body::{self, MessageQueue, QueueTable, TopicList};
-use ringmq_remoting::{Command, Excerpt, name};
 use ringmq_store::{Candidate, Limits, PhysicalOffset};
 use serde::Serialize;
 use serde_json::json;

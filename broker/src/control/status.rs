@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use ringmq_cluster::stats::DiskUse;
 use ringmq_config::BrokerConfig;
 use ringmq_remoting::Command;
-use ringmq_remoting::body::figures::DiskUse;
 use ringmq_remoting::body::{self, KvTable};
 use ringmq_remoting::frame::VERSION;
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use ringmq_access::{Actions, Identity};
 use ringmq_reactor::File;
+use ringmq_records::properties::{self, *};
+use ringmq_records::{Excerpt, name, record};
 use ringmq_remoting::body::TopicConfig;
 use ringmq_remoting::code::request;
-use ringmq_remoting::properties::{self, *};
-use ringmq_remoting::{Codec, Command, Excerpt, FrameWriter, Head, name, record};
+use ringmq_remoting::{Codec, Command, FrameWriter, Head};
 use ringmq_store::{CheckBack, Extent, LogId};
 use tokio::task::spawn_blocking;
 use tracing::{error, warn};
@@ -123,7 +124,7 @@ impl Control {
             let mut properties = properties::without(record.properties(), &[]);
             name_destination(&mut properties, record.topic(), Some(record.queue_id()));
             push(&mut properties, TRANSACTION_CHECK_TIMES, (checks - 1).to_string().as_bytes());
-            if properties.len() > ringmq_remoting::limits::MAX_PROPERTIES_BYTES {
+            if properties.len() > ringmq_records::limits::MAX_PROPERTIES_BYTES {
                 properties = record.properties().to_vec();
             }
             let topic = TopicConfig::new(name::UNANSWERED_TRANSACTIONS_TOPIC, 1);

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use ringmq_access::info::{AclInfo, USER_PREFIX, UserInfo};
 use ringmq_access::{Entry as Rule, Profile, Resource, Rules, Secret, User};
-use ringmq_remoting::body::access::{AclInfo, USER_PREFIX, UserInfo};
-use ringmq_remoting::body::quota::Holder;
+use ringmq_cluster::quota::Holder;
+use ringmq_records::Excerpt;
 use ringmq_remoting::code::request::*;
-use ringmq_remoting::{Command, Excerpt, body};
+use ringmq_remoting::{Command, body};
 
 use super::guarding::Asker;
 use super::{Answer, Control, success};

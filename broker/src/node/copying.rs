@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::body::replicas::{Change, Condition, Copier, ReplicationMode};
+use ringmq_cluster::replicas::{Change, Condition, Copier, ReplicationMode};
 use ringmq_replication::{DataPlane, Link, LinkEnd, LogProgress, PeerRequest, ReplicaState};
 use ringmq_store::{CopyPlan, StoreError};
 use tokio::time::sleep;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ringmq_client::NameServers;
-use ringmq_remoting::body::replicas::ReplicaReport;
+use ringmq_cluster::replicas::ReplicaReport;
 use ringmq_remoting::code::request;
 use ringmq_remoting::{Command, body};
 use ringmq_replication::{

@@ -1,6 +1,6 @@
 //! What the data threads and retention tell the node.
 
-use ringmq_remoting::body::replicas::Room;
+use ringmq_cluster::replicas::Room;
 use ringmq_store::retention::{DiskThresholds, Volume};
 use ringmq_store::{AppendError, Space};
 

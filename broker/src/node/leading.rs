@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::body::replicas::{Condition, Copier, ReplicaId, ReplicationMode};
+use ringmq_cluster::replicas::{Condition, Copier, ReplicaId, ReplicationMode};
 use ringmq_replication::{AckPolicy, DataPlane, InSync, LogProgress};
 use ringmq_store::{AppendError, Position, StoreError};
 use tokio::time::timeout;

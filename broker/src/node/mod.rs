@@ -27,8 +27,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringmq_client::Role as RouteRole;
+use ringmq_cluster::replicas::{ReplicaId, ReplicaReport, ReplicationMode, Roster};
 use ringmq_config::{BrokerConfig, BrokerRole, FlushDiskType};
-use ringmq_remoting::body::replicas::{ReplicaId, ReplicaReport, ReplicationMode, Roster};
 use ringmq_replication::{Assignment, Identity, MetadataFile, ReplicaMetadata};
 use ringmq_store::{OpenMode, OsDisk, StoreError};
 use ringmq_tuning::Plan;

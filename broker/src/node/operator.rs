@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringmq_remoting::Excerpt;
-use ringmq_remoting::body::replicas::{Change, Copier, Proposal, ReplicaId, ReplicaReport};
+use ringmq_cluster::replicas::{Change, Copier, Proposal, ReplicaId, ReplicaReport};
+use ringmq_records::Excerpt;
 use ringmq_replication::{DataPlane, KnownSlave};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};

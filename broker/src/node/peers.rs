@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::body::replicas::ReplicationMode;
+use ringmq_cluster::replicas::ReplicationMode;
 use ringmq_replication::{
     DataPlane, Hello, Identity, KnownSlave, Link, LinkEnd, PeerRequest, PeerResponse, ReplicaState,
 };

@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use ringmq_client::{Connection, Dialer};
-use ringmq_config::BrokerConfig;
-use ringmq_remoting::body::replicas::{
+use ringmq_cluster::replicas::{
     Condition, Pulse, ReplicaId, ReplicaReport, Room, Roster, RosterView,
 };
+use ringmq_config::BrokerConfig;
 use ringmq_remoting::code::request;
 use ringmq_remoting::{Command, body};
 use tokio::sync::watch;

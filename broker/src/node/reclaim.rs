@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringmq_remoting::body::replicas::{Condition, Member, ReplicaId, ReplicationMode};
+use ringmq_cluster::replicas::{Condition, Member, ReplicaId, ReplicationMode};
 use ringmq_replication::{ReplicaMetadata, ReplicaState};
 use ringmq_store::{CopyPlan, StoreError};
 use tokio::time::sleep;

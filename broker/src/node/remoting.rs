@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::frame::frame_len;
-use ringmq_remoting::{Command, Decoder};
+use ringmq_remoting::{Command, Decoder, access};
 
 use crate::warden::Warden;
 
@@ -63,23 +63,24 @@ impl OperatorRequest {
     ) -> Option<Vec<u8>> {
         let command = &self.command;
         let (rules, frame) = (warden.rules.load_full(), command.as_frame());
-        let event = || ringmq_access::Event::of(&frame, from);
-        let who = rules.identify(&frame, from.ip());
-        let response = match who.and_then(|who| who.authorize(&rules, &frame).map(|()| who)) {
-            Ok(who) => {
-                let outcome = async { perform(self.change()?).await }.await;
-                let failure = outcome.as_ref().err().map(String::as_str);
-                warden.audit.change(event(), Some(who.name()), failure);
-                match outcome {
-                    Ok(()) => command.response(response::SUCCESS),
-                    Err(why) => command.response(response::ILLEGAL_OPERATION).with_remark(why),
+        let event = || access::audit_event(&frame, from);
+        let who = access::identify(&rules, &frame, from.ip());
+        let response =
+            match who.and_then(|who| access::authorize(&who, &rules, &frame).map(|()| who)) {
+                Ok(who) => {
+                    let outcome = async { perform(self.change()?).await }.await;
+                    let failure = outcome.as_ref().err().map(String::as_str);
+                    warden.audit.change(event(), Some(who.name()), failure);
+                    match outcome {
+                        Ok(()) => command.response(response::SUCCESS),
+                        Err(why) => command.response(response::ILLEGAL_OPERATION).with_remark(why),
+                    }
                 }
-            }
-            Err(error) => {
-                warden.audit.refusal(event, &error);
-                command.response(response::NO_PERMISSION).with_remark(error)
-            }
-        };
+                Err(error) => {
+                    warden.audit.refusal(event, &error);
+                    command.response(response::NO_PERMISSION).with_remark(error)
+                }
+            };
         (!command.head.is_oneway()).then(|| response.to_bytes())
     }
 

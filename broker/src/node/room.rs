@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringmq_remoting::body::replicas::{ReplicaId, Room};
+use ringmq_cluster::replicas::{ReplicaId, Room};
 use ringmq_replication::LogProgress;
 use ringmq_store::AppendError;
 use tokio::task::spawn_local;

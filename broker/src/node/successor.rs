@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_remoting::body::replicas::Copier;
+use ringmq_cluster::replicas::Copier;
 use ringmq_replication::DataPlane;
 use ringmq_store::StoreError;
 use tokio::time::{sleep, timeout};

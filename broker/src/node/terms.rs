@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringmq_remoting::body::replicas::Condition;
+use ringmq_cluster::replicas::Condition;
 use ringmq_replication::{DataPlane, ReplicaState};
 use ringmq_store::{
     AppendError, CopyPlan, LogDescriptor, LogId, Now, OpenMode, OsDisk, StoreError,

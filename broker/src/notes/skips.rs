@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use ringmq_remoting::body::progress::Standing;
+use ringmq_cluster::progress::Standing;
 use ringmq_store::{GroupId, QueueId};
 
 use super::Note;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::body::quota::{Amounts, Holder, Measure, Usage};
+use ringmq_cluster::quota::{Amounts, Holder, Measure, Usage};
 
 use super::bucket::Bucket;
 use super::exceeded;

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 pub(crate) use account::{Account, IN, OUT, Seat};
 use foldhash::HashMap;
-use ringmq_remoting::body::quota::{Amounts, Holder, HolderKind, Measure};
+use ringmq_cluster::quota::{Amounts, Holder, HolderKind, Measure};
+use ringmq_records::name;
 use ringmq_remoting::code::response;
-use ringmq_remoting::name;
 
 use crate::catalog::Catalog;
 use crate::rejection::Rejection;

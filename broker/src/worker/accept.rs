@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use ringmq_admission::refuse_requests;
 use ringmq_reactor::OpId;
+use ringmq_remoting::refuse_requests;
 use socket2::SockRef;
 use tracing::warn;
 

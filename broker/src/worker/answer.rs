@@ -1,11 +1,12 @@
 //! The answer to a send that is not written straight from its records.
 
 use ringmq_config::BrokerConfig;
+use ringmq_records::properties::{self, TIMER_OUT_MS, UNIQ_KEY};
+use ringmq_records::{OffsetId, Record, name};
+use ringmq_remoting::Head;
 use ringmq_remoting::code::response;
-use ringmq_remoting::properties::{self, TIMER_OUT_MS, UNIQ_KEY};
 use ringmq_remoting::recall::RecallHandle;
 use ringmq_remoting::send::{SendContext, SendResponse};
-use ringmq_remoting::{Head, OffsetId, Record, name};
 use ringmq_store::{AckStatus, Hold, QueueId};
 
 /// The code for a send that is stored.

@@ -4,11 +4,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ringmq_cluster::perm;
 use ringmq_config::BrokerConfig;
-use ringmq_remoting::body::perm;
+use ringmq_records::Excerpt;
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::pull::PullRequest;
-use ringmq_remoting::{Excerpt, Frame, Head};
+use ringmq_remoting::{Frame, Head};
 use ringmq_store::{Limits, TimeBound};
 
 use super::budget::Charge;

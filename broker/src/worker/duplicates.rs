@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::properties::{self, UNIQ_KEY};
-use ringmq_remoting::{Record, record};
+use ringmq_records::properties::{self, UNIQ_KEY};
+use ringmq_records::{Record, record};
 use ringmq_store::{AckStatus, AppendError, Hold, Now, Stored};
 
 use super::Worker;

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use ringmq_access::{Denial, Event, Identity, Rules, User};
-use ringmq_remoting::Frame;
+use ringmq_access::{Denial, Identity, Rules, User};
 use ringmq_remoting::code::request;
+use ringmq_remoting::{Frame, access};
 
 use super::dispatch::{Setback, is_send};
 use super::pacing::{Alarms, Pace};
@@ -44,7 +44,7 @@ impl Gate {
 }
 
 fn deny(shared: &Shared, frame: &Frame<'_>, address: SocketAddr, denial: Denial) -> Rejection {
-    shared.warden.audit.refusal(|| Event::of(frame, address), &denial);
+    shared.warden.audit.refusal(|| access::audit_event(frame, address), &denial);
     denial.into()
 }
 
@@ -59,10 +59,10 @@ impl Worker {
     ) -> Result<Option<Identity<'static>>, Setback> {
         let (Gate { rules, quotas, alarms, .. }, code) = (&mut self.gate, frame.head.code);
         let deny = |denial| deny(&self.shared, frame, address, denial);
-        let who = rules.identify(frame, address.ip()).map_err(deny)?;
+        let who = access::identify(rules, frame, address.ip()).map_err(deny)?;
         // A data thread has no time for a body. The control plane reads it.
-        if !ringmq_access::is_decided_by_body(code) {
-            who.authorize(rules, frame).map_err(deny)?;
+        if !access::is_decided_by_body(code) {
+            access::authorize(&who, rules, frame).map_err(deny)?;
         }
         let connection = self.post.connections.get(id).expect("it is being served");
         let visitor = connection.visitor.get_or_insert_default();
@@ -93,7 +93,7 @@ impl Worker {
         address: SocketAddr,
         frame: &Frame<'_>,
     ) -> Result<Identity<'static>, Rejection> {
-        Ok(self.gate.rules.identify(frame, address.ip())?.into_owned())
+        Ok(access::identify(&self.gate.rules, frame, address.ip())?.into_owned())
     }
 
     /// Takes on the newest rules and quotas. Long polls, memberships and check-backs outlast the

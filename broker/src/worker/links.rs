@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::body::replicas::{ReplicaId, ReplicationMode};
+use ringmq_cluster::replicas::{ReplicaId, ReplicationMode};
 use ringmq_replication::{AckPolicy, LinkError, LinkOutput, LogProgress};
 use ringmq_store::{AppendError, LogId, Position};
 

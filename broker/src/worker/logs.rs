@@ -4,10 +4,10 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use ringmq_cluster::replicas::ReplicationMode;
 use ringmq_config::WriteMode;
 use ringmq_reactor::{DirectWriter, Write};
-use ringmq_remoting::Record;
-use ringmq_remoting::body::replicas::ReplicationMode;
+use ringmq_records::Record;
 use ringmq_remoting::send::write_response;
 use ringmq_replication::{LinkTimeouts, Links};
 use ringmq_store::{AckStatus, AppendError, LogId, Now, Stored, Work};

@@ -10,10 +10,11 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::body::quota::{HolderKind, Measure};
+use ringmq_cluster::quota::{HolderKind, Measure};
+use ringmq_records::name;
+use ringmq_remoting::Frame;
 use ringmq_remoting::code::request::*;
 use ringmq_remoting::send::{SendRequest, batch};
-use ringmq_remoting::{Frame, name};
 
 use super::dispatch::Setback;
 use super::gate::Visitor;

@@ -1,7 +1,7 @@
 //! Measuring a queue, and a group's backlog in it, on the thread of its log.
 
+use ringmq_cluster::stats::Backlog;
 use ringmq_reactor::File;
-use ringmq_remoting::body::stats::Backlog;
 use ringmq_store::{Bounds, GroupId, Miss};
 
 use super::Worker;

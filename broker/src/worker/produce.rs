@@ -2,9 +2,10 @@
 
 use std::net::SocketAddr;
 
-use ringmq_remoting::body::perm;
+use ringmq_cluster::perm;
+use ringmq_records::{name, properties};
 use ringmq_remoting::send::{SendPlan, SendRequest};
-use ringmq_remoting::{Fields, Frame, Head, name, properties};
+use ringmq_remoting::{Fields, Frame, Head};
 use ringmq_store::{Hold, PhysicalOffset};
 
 use super::budget::{Charge, PoolId};
@@ -54,7 +55,7 @@ pub(crate) struct Decision {
 impl Verdict {
     /// `None` if the producer does not know yet. It will be asked again.
     pub(crate) fn parse(fields: &Fields<'_>) -> Result<Option<Self>, Rejection> {
-        use ringmq_remoting::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
+        use ringmq_records::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_ROLLBACK};
         let group: &str = fields.required("producerGroup")?;
         let token = PhysicalOffset::unpack(fields.required("commitLogOffset")?)
             .ok_or_else(Self::not_open)?;

@@ -3,7 +3,7 @@
 //! The control plane takes the counts once a second, so only queues in use have any here.
 
 use foldhash::HashMap;
-use ringmq_remoting::body::figures::Totals;
+use ringmq_cluster::stats::Totals;
 use ringmq_store::{Fetched, GroupId, Now};
 
 use super::Worker;

@@ -4,8 +4,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ringmq_remoting::limits::MAX_PROPERTIES_BYTES;
-use ringmq_remoting::{Record, record};
+use ringmq_records::limits::MAX_PROPERTIES_BYTES;
+use ringmq_records::{Record, record};
 
 use crate::{DiskFile, Miss};
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use ringmq_remoting::{Record, record};
+use ringmq_records::{Record, record};
 
 use crate::format::Salt;
 use crate::format::held::{self, ENVELOPE_BYTES, Item};

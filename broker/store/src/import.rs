@@ -6,7 +6,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ringmq_remoting::{Record, record};
+use ringmq_records::{Record, record};
 
 use crate::disk::{ensure_folder, names_in};
 use crate::error::IoContext;

@@ -4,8 +4,8 @@
 use std::io;
 use std::ops::Range;
 
-use ringmq_remoting::properties::IndexTerms;
-use ringmq_remoting::record::Record;
+use ringmq_records::properties::IndexTerms;
+use ringmq_records::record::Record;
 
 use crate::format::held::{ENVELOPE_BYTES, Item};
 use crate::index::{IndexFile, Located, Span, TimeRange, key_hash, keys_of, topic_hash};

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use ringmq_remoting::record;
+use ringmq_records::record;
 
 use crate::epoch_history::Epochs;
 use crate::format::Malformed;

@@ -13,8 +13,6 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use ringmq_remoting::Frame;
-use ringmq_remoting::code::request::{self, *};
 use serde::Serialize;
 use tracing::error;
 
@@ -28,11 +26,6 @@ const TICK: Duration = Duration::from_secs(1);
 const FILE_BYTES: u64 = 64 << 20;
 const OLDER_FILES: u32 = 4;
 const MAX_VALUE_CHARS: usize = 300;
-const MAX_BODY_CHARS: usize = 2000;
-/// No other field is recorded, since it might hold a message's properties or a secret.
-const FIELDS: &str = "topic b consumerGroup group groupName queueId offset timestamp readQueueNums \
-    writeQueueNums perm attributes cleanOffset username subject resource policyType tenant create \
-    force to brokerName brokerAddr clusterName namespace key";
 
 #[derive(Default, Serialize)]
 pub struct Event {
@@ -55,43 +48,21 @@ fn clip(text: &str, chars: usize) -> String {
 }
 
 impl Event {
-    /// Something other than a Remoting request.
+    pub const MAX_DETAIL_CHARS: usize = 2000;
+
     pub fn named(request: &str, address: Option<SocketAddr>) -> Self {
         Self { request: clip(request, MAX_VALUE_CHARS), address, ..Self::default() }
     }
 
-    pub fn of(frame: &Frame<'_>, address: SocketAddr) -> Self {
-        let code = frame.head.code;
-        let field = |name| {
-            let value = clip(frame.fields.get(name)?, MAX_VALUE_CHARS);
-            Some((if name == "b" { "topic" } else { name }, value))
-        };
-        let body = String::from_utf8_lossy(&frame.body[..frame.body.len().min(4 * MAX_BODY_CHARS)]);
-        let detail = match code {
-            AUTH_CREATE_USER | AUTH_UPDATE_USER => {
-                let user = ringmq_remoting::body::decode::<ringmq_remoting::body::access::UserInfo>(
-                    body.as_bytes(),
-                );
-                let mut user = user.unwrap_or_default();
-                user.password = user.password.map(|_| "(hidden)".into());
-                serde_json::to_string(&user).unwrap_or_default()
-            }
-            UPDATE_BROKER_CONFIG => {
-                let mut changes = ringmq_config::parse_changes(frame.body).unwrap_or_default();
-                changes.retain(|key, _| ringmq_config::BrokerConfig::check_remote_key(key).is_ok());
-                ringmq_config::print_changes(&changes)
-            }
-            code if crate::is_change(code) || code == INSTRUCT_CONTROLLER => body.into(),
-            _ => String::new(),
-        };
-        Self {
-            fields: FIELDS.split(' ').filter_map(field).collect(),
-            detail: clip(detail.trim_end(), MAX_BODY_CHARS),
-            ..Self::named(
-                &request::name(code).map_or_else(|| code.to_string(), String::from),
-                Some(address),
-            )
-        }
+    /// Adds the request's fields and its body. Neither may hold a secret.
+    #[must_use]
+    pub fn with<'a>(
+        self,
+        fields: impl Iterator<Item = (&'static str, &'a str)>,
+        detail: &str,
+    ) -> Self {
+        let fields = fields.map(|(name, value)| (name, clip(value, MAX_VALUE_CHARS))).collect();
+        Self { fields, detail: clip(detail.trim_end(), Self::MAX_DETAIL_CHARS), ..self }
     }
 }
 
@@ -162,7 +133,7 @@ impl Audit {
         self.record(Event {
             event: if failure.is_some() { "failed" } else { "change" },
             user: user.map(String::from),
-            remark: clip(failure.unwrap_or_default(), MAX_BODY_CHARS),
+            remark: clip(failure.unwrap_or_default(), Event::MAX_DETAIL_CHARS),
             ..event
         });
     }
@@ -180,7 +151,8 @@ impl Audit {
     ) {
         let Some((_, ration)) = &self.0 else { return };
         if ration.take(&ration.refusals) {
-            let (user, remark) = (user.map(String::from), clip(&why.to_string(), MAX_BODY_CHARS));
+            let (user, remark) =
+                (user.map(String::from), clip(&why.to_string(), Event::MAX_DETAIL_CHARS));
             self.record(Event { event: "refusal", user, remark, ..event() });
         }
     }

@@ -1,8 +1,4 @@
-//! Signing requests, and checking their signatures.
-//!
-//! A user's signature is RocketMQ's: HMAC-SHA1 over the values of the header's fields, in the order
-//! of their names, and then the body. The cluster secret's also covers the code and the names, so
-//! that one request of a server's cannot be turned into another.
+//! A name with its secret, and the MACs that the secret makes.
 
 use std::fmt;
 use std::path::Path;
@@ -11,20 +7,12 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use ringmq_remoting::{Decoder, Frame, FrameWriter};
 use serde::Deserialize;
-use smallvec::SmallVec;
 
 use crate::{FileError, Secret, files, yaml};
 
 /// The access key that goes with the cluster secret.
 pub const CLUSTER_USER: &str = "ringmq-cluster";
-pub(crate) const ACCESS_KEY: &str = "AccessKey";
-/// Says that the request's address is not its user's. So it can only take rights away.
-pub(crate) const RELAYED: &str = "Relayed";
-const SIGNATURE: &str = "Signature";
-/// Some clients add these after they have signed.
-const MAY_BE_UNSIGNED: [&str; 2] = ["_UNIQUE_KEY_QUERY", "SecurityToken"];
 const LEAST_CLUSTER_SECRET_BYTES: usize = 16;
 
 #[derive(Clone)]
@@ -92,6 +80,14 @@ impl Credentials {
         &self.name
     }
 
+    pub fn is_cluster(&self) -> bool {
+        self.is_cluster
+    }
+
+    pub fn is_relayed(&self) -> bool {
+        self.is_relayed
+    }
+
     pub fn secret(&self) -> &Secret {
         &self.secret
     }
@@ -112,42 +108,17 @@ impl Credentials {
         verify_slices_are_equal(proof.as_bytes(), self.proof(words).as_bytes()).is_ok()
     }
 
-    pub fn has_signed(&self, frame: &Frame<'_>) -> bool {
-        let mut claimed = [0; 64];
-        let signature = frame.fields.get(SIGNATURE).unwrap_or_default();
-        let Ok(len) = STANDARD.decode_slice(signature, &mut claimed) else {
-            return false;
-        };
-        let matches = |skipped: &[&str]| {
-            let is_covered = |&(name, _): &(&str, _)| name != SIGNATURE && !skipped.contains(&name);
-            let tag = self.tag(frame, frame.fields.iter().filter(is_covered));
-            verify_slices_are_equal(tag.as_ref(), &claimed[..len]).is_ok()
-        };
-        let has = |name: &&str| frame.fields.get(name).is_some();
-        matches(&[])
-            || !self.is_cluster && MAY_BE_UNSIGNED.iter().any(has) && matches(&MAY_BE_UNSIGNED)
+    /// The HMAC of `header` followed by `body`: SHA-256 for the cluster, and SHA-1 for a user.
+    pub fn mac(&self, header: &[u8], body: &[u8]) -> impl AsRef<[u8]> + use<> {
+        let mut context = hmac::Context::with_key(&self.key);
+        context.update(header);
+        context.update(body);
+        context.sign()
     }
 
-    fn tag<'a>(
-        &self,
-        frame: &Frame<'_>,
-        fields: impl Iterator<Item = (&'a str, &'a str)>,
-    ) -> hmac::Tag {
-        // A binary header drops empty values.
-        let mut fields: SmallVec<[_; 24]> = fields.filter(|(_, value)| !value.is_empty()).collect();
-        fields.sort_by_key(|&(name, _)| name);
-        // In a binary header, Java 5 writes the fields of a signed send or pull twice.
-        fields.dedup();
-        let mut text = SmallVec::<[u8; 1024]>::new();
-        if self.is_cluster {
-            text.extend_from_slice(format!("request {} {fields:?}", frame.head.code).as_bytes());
-        } else {
-            fields.iter().for_each(|(_, value)| text.extend_from_slice(value.as_bytes()));
-        }
-        let mut context = hmac::Context::with_key(&self.key);
-        context.update(&text);
-        context.update(frame.body);
-        context.sign()
+    /// Compares in constant time.
+    pub fn is_mac(&self, claimed: &[u8], header: &[u8], body: &[u8]) -> bool {
+        verify_slices_are_equal(self.mac(header, body).as_ref(), claimed).is_ok()
     }
 }
 
@@ -160,81 +131,5 @@ impl PartialEq for Credentials {
 impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Credentials").field("name", &self.name).finish_non_exhaustive()
-    }
-}
-
-/// Scratch space for signing.
-#[derive(Default)]
-pub struct Signer {
-    decoder: Decoder,
-    unsigned: Vec<u8>,
-}
-
-impl Signer {
-    /// Replaces the frame that begins at `start`, and ends `out`, with its signed form. One that
-    /// cannot be read stays as it is.
-    pub fn sign(&mut self, credentials: &Credentials, out: &mut Vec<u8>, start: usize) {
-        self.unsigned.clear();
-        self.unsigned.extend_from_slice(&out[start..]);
-        let Ok(frame) = self.decoder.decode(&self.unsigned) else {
-            return;
-        };
-        let fields = || {
-            let own =
-                frame.fields.iter().filter(|it| ![ACCESS_KEY, SIGNATURE, RELAYED].contains(&it.0));
-            own.chain([(ACCESS_KEY, &*credentials.name)])
-                .chain(credentials.is_relayed.then_some((RELAYED, "true")))
-        };
-        let signature = STANDARD.encode(credentials.tag(&frame, fields()));
-        out.truncate(start);
-        let mut writer = FrameWriter::begin(out, frame.head, frame.remark);
-        fields().for_each(|(name, value)| _ = writer.text(name, value));
-        writer.text(SIGNATURE, &signature).finish(frame.body);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use ringmq_remoting::Command;
-
-    use super::*;
-
-    fn signed(credentials: &Credentials, request: &Command) -> Command {
-        let mut bytes = request.to_bytes();
-        Signer::default().sign(credentials, &mut bytes, 0);
-        Command::from(&Decoder::new().decode(&bytes).unwrap())
-    }
-
-    #[test]
-    fn a_users_signature_is_hmac_sha1_of_the_sorted_values_and_the_body() {
-        // RFC 2202, case 2: the text is "what do ya want for nothing?".
-        let user = Credentials::new("what", Secret::new("Jefe"));
-        let request = Command::request(10).with("b", " want").with("a", " do ya");
-        let request = signed(&user, &request.with_body(" for nothing?"));
-        assert_eq!(request.get(SIGNATURE), Some("7/zfauXrL6LSdBbV8YTfnCWafHk="));
-        assert!(user.has_signed(&request.as_frame()));
-        assert!(user.has_signed(&request.clone().with("SecurityToken", "t").as_frame()));
-        assert!(!user.has_signed(&request.clone().with("c", "more").as_frame()));
-        assert!(!user.has_signed(&request.clone().with_body("other").as_frame()));
-        for (again, is_signed) in [(" want", true), (" other", false)] {
-            let (frame, mut bytes) = (request.as_frame(), Vec::new());
-            let mut writer = FrameWriter::begin(&mut bytes, frame.head, None);
-            frame.fields.iter().for_each(|(name, value)| _ = writer.text(name, value));
-            writer.text("b", again).finish(frame.body);
-            assert_eq!(user.has_signed(&Decoder::new().decode(&bytes).unwrap()), is_signed);
-        }
-        assert!(!user.has_signed(&request.with(SIGNATURE, "").as_frame()));
-    }
-
-    #[test]
-    fn the_clusters_signature_covers_the_code_and_the_names() {
-        let cluster = Credentials::new(CLUSTER_USER, random_secret());
-        let mut request = signed(&cluster, &Command::request(105).with("topic", "t"));
-        assert!(cluster.has_signed(&request.as_frame()));
-        let renamed = Command::request(105).with("topik", "t").with(ACCESS_KEY, CLUSTER_USER);
-        let renamed = renamed.with(SIGNATURE, request.get(SIGNATURE).unwrap());
-        assert!(!cluster.has_signed(&renamed.as_frame()));
-        request.head.code = 216;
-        assert!(!cluster.has_signed(&request.as_frame()));
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ringmq_remoting::{Excerpt, name};
+use ringmq_records::{Excerpt, name};
 
 use crate::{Actions, Credentials, Kind, User};
 
@@ -121,7 +121,7 @@ impl Identity<'_> {
         if self.may(actions, Kind::Topic, topic) { Ok(()) } else { Err(self.forbidden(why())) }
     }
 
-    pub(crate) fn demand_sight(&self, kind: Kind, name: &str) -> Result<(), Denial> {
+    pub fn demand_sight(&self, kind: Kind, name: &str) -> Result<(), Denial> {
         if self.sees(kind, name) { Ok(()) } else { Err(self.lacks(Actions::GET, kind, name)) }
     }
 

@@ -1,14 +1,14 @@
 //! Who may do what. `docs/security.md` has the model.
 //!
-//! [`Rules`] tell from a request's signature whose it is. The [`Identity`] that they give decides
-//! whether it is allowed. Accounts from ACL files and stored users are the same kind of [`User`].
+//! [`Rules`] authenticate a caller, whatever its protocol. The [`Identity`] that they give decides
+//! what it is allowed. Accounts from ACL files and stored users are the same kind of [`User`].
 
 mod addresses;
 mod audit;
 mod credentials;
 mod files;
 mod identity;
-mod permissions;
+pub mod info;
 mod plain;
 mod policy;
 mod rules;
@@ -16,10 +16,9 @@ mod user;
 mod yaml;
 
 pub use audit::{Audit, Event};
-pub use credentials::{CLUSTER_USER, Credentials, Signer, random_secret};
+pub use credentials::{CLUSTER_USER, Credentials, random_secret};
 pub use files::{AclFiles, FileError, warn_unless_private};
 pub use identity::{Denial, Identity};
-pub use permissions::{is_change, is_decided_by_body};
 pub use plain::Accounts;
 pub use policy::{Actions, Entry, Kind, Resource};
 pub use ringmq_config::Secret;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use ringmq_remoting::Excerpt;
+use ringmq_records::Excerpt;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 

@@ -7,10 +7,10 @@ use std::str::FromStr;
 
 use foldhash::HashMap;
 use ipnet::IpNet;
-use ringmq_remoting::body::access::{EntryInfo, PolicyInfo};
-use ringmq_remoting::{Excerpt, name};
+use ringmq_records::{Excerpt, name};
 
 use crate::addresses;
+use crate::info::{EntryInfo, PolicyInfo};
 
 const CUSTOM: &str = "Custom";
 const DEFAULT: &str = "Default";

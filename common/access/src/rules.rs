@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ringmq_config::BrokerConfig;
-use ringmq_remoting::{Frame, name};
+use ringmq_records::name;
 
-use crate::credentials::{ACCESS_KEY, RELAYED};
 use crate::{Accounts, CLUSTER_USER, Credentials, Denial, Identity, User};
 
 /// No user's name has brackets.
@@ -23,9 +22,8 @@ pub struct Rules {
     users: HashMap<String, Arc<User>>,
     /// Stands for whoever is not asked for a secret: everyone, or those at a trusted address.
     nameless: Arc<User>,
-    pub(crate) cluster: String,
-    /// Any user may send traces and replies.
-    pub(crate) common_topics: [String; 2],
+    cluster: String,
+    common_topics: [String; 2],
 }
 
 impl Rules {
@@ -66,6 +64,17 @@ impl Rules {
         self.is_on
     }
 
+    /// The name that a policy's `Cluster` resource must match.
+    pub fn cluster(&self) -> &str {
+        &self.cluster
+    }
+
+    /// Whether any user may send to it, as to the topics of traces and replies.
+    #[inline]
+    pub fn is_common_topic(&self, topic: &str) -> bool {
+        self.common_topics.iter().any(|it| it == topic)
+    }
+
     /// Whether nobody at all could be let in.
     pub fn lock_all_out(&self) -> bool {
         self.is_on && self.users.is_empty() && self.nameless.trusted.is_empty()
@@ -84,20 +93,26 @@ impl Rules {
         user.source().is_none_or(|source| source == FIRST_USER_KEY)
     }
 
-    pub fn identify(&self, frame: &Frame<'_>, from: IpAddr) -> Result<Identity<'_>, Denial> {
-        let address = Some(from.to_canonical());
+    /// Finds the user with the access key `key`, if `has_signed` accepts its credentials. A caller
+    /// at a trusted address needs neither.
+    pub fn authenticate(
+        &self,
+        key: Option<&str>,
+        from: Option<IpAddr>,
+        has_signed: impl FnOnce(&Credentials) -> bool,
+    ) -> Result<Identity<'_>, Denial> {
+        let address = from.map(|from| from.to_canonical());
         if !self.is_on {
             return Ok(self.identity(&self.nameless, address, true));
         }
-        let address = address.filter(|_| frame.fields.get(RELAYED).is_none());
         let trusts =
             |user: &User| address.is_some_and(|at| user.trusted.iter().any(|it| it.contains(at)));
-        let key = frame.fields.get(ACCESS_KEY).filter(|key| !key.is_empty());
+        let key = key.filter(|key| !key.is_empty());
         let user = key.and_then(|key| self.users.get(key));
         match user {
             _ if trusts(&self.nameless) => Ok(self.identity(&self.nameless, address, true)),
             Some(user) if trusts(user) => Ok(self.identity(user, address, true)),
-            Some(user) if user.profile().is_enabled && user.credentials.has_signed(frame) => {
+            Some(user) if user.profile().is_enabled && has_signed(&user.credentials) => {
                 Ok(self.identity(user, address, false))
             }
             _ if key.is_none() => Err(Denial::Unsigned),

@@ -1,10 +1,10 @@
 //! A user, wherever it is defined, and the form in which a broker stores one.
 
-use ringmq_remoting::body::access::{self, AclInfo, PolicyInfo, UserInfo};
-use ringmq_remoting::body::quota::Holder;
+use ringmq_cluster::quota::Holder;
 use serde::{Deserialize, Serialize};
 
 use crate::addresses::Pattern;
+use crate::info::{self, AclInfo, PolicyInfo, UserInfo};
 use crate::policy::Policy;
 use crate::{CLUSTER_USER, Credentials, Entry, Secret};
 
@@ -96,9 +96,9 @@ impl Profile {
             Some(_) => Err(format!("expected {yes} or {no}")),
         };
         self.is_admin =
-            choice(&info.user_type, access::SUPER, access::NORMAL)?.unwrap_or(self.is_admin);
+            choice(&info.user_type, info::SUPER, info::NORMAL)?.unwrap_or(self.is_admin);
         self.is_enabled =
-            choice(&info.user_status, access::ENABLE, access::DISABLE)?.unwrap_or(self.is_enabled);
+            choice(&info.user_status, info::ENABLE, info::DISABLE)?.unwrap_or(self.is_enabled);
         if let Some(secret) = info.password.as_ref().filter(|it| !it.is_empty()) {
             self.secret = Secret::new(secret);
         }
@@ -159,22 +159,23 @@ impl User {
         UserInfo {
             username: name.clone(),
             password: None,
-            user_type: Some(if *is_admin { access::SUPER } else { access::NORMAL }.into()),
-            user_status: Some(if *is_enabled { access::ENABLE } else { access::DISABLE }.into()),
+            user_type: Some(if *is_admin { info::SUPER } else { info::NORMAL }.into()),
+            user_status: Some(if *is_enabled { info::ENABLE } else { info::DISABLE }.into()),
             tenant: tenant.clone(),
             source: self.source.clone(),
         }
     }
 
     pub fn acl(&self) -> AclInfo {
-        let subject = format!("{}{}", access::USER_PREFIX, self.profile.name);
+        let subject = format!("{}{}", info::USER_PREFIX, self.profile.name);
         AclInfo { subject, policies: Entry::write_all(&self.profile.entries) }
     }
 
     /// With the secret, which checking a signature takes.
     pub fn encode(&self) -> Vec<u8> {
         let user = UserInfo { password: Some(self.profile.secret.expose().into()), ..self.info() };
-        ringmq_remoting::body::encode(&Stored { user, policies: self.acl().policies })
+        let stored = Stored { user, policies: self.acl().policies };
+        serde_json::to_vec(&stored).expect("it has no map")
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, String> {

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use ringmq_remoting::body::{TopicConfig, perm};
+use ringmq_cluster::{TopicSettings, perm};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -110,7 +110,7 @@ impl Admin {
         let clusters = BTreeSet::from_iter(holders.iter().map(|(part, _)| &part.site.cluster));
         let writable =
             Vec::from_iter(holders.iter().filter(|(_, it)| perm::is_writable(it.config.perm)));
-        let queues: u32 = writable.iter().map(|(_, it)| it.config.write_queue_nums).sum();
+        let queues: u32 = writable.iter().map(|(_, it)| it.config.write_queues).sum();
         let load: f64 =
             writable.iter().map(|(_, it)| it.flow.unwrap_or_default().minute.bytes).sum();
         let mut open = Vec::new();
@@ -130,7 +130,7 @@ impl Admin {
                 loads[at] = (loads[at]
                     - own.and_then(|it| it.flow).unwrap_or_default().minute.bytes)
                     .max(0.0);
-                open.push((at, own.map_or(0, |it| it.config.write_queue_nums)));
+                open.push((at, own.map_or(0, |it| it.config.write_queues)));
             }
         }
         if open.is_empty() {
@@ -152,10 +152,10 @@ impl Admin {
             };
             let model = own
                 .cloned()
-                .unwrap_or(TopicConfig { read_queue_nums: 0, ..writable[0].1.config.clone() });
-            let wanted = TopicConfig {
-                read_queue_nums: model.read_queue_nums.max(share),
-                write_queue_nums: share,
+                .unwrap_or(TopicSettings { read_queues: 0, ..writable[0].1.config.clone() });
+            let wanted = TopicSettings {
+                read_queues: model.read_queues.max(share),
+                write_queues: share,
                 ..model
             };
             let steps = plan.steps.len();

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_client::{Broker, Groups};
-use ringmq_remoting::body::figures::{GroupFigures, TopicFigures};
-use ringmq_remoting::body::stats::Backlog;
+use ringmq_cluster::TopicSettings;
+use ringmq_cluster::stats::{Backlog, GroupFigures, TopicFigures};
+use ringmq_records::name::{self, is_internal_group};
 use ringmq_remoting::body::{MessageModel, TopicConfig};
-use ringmq_remoting::name::{self, is_internal_group};
 
 use crate::sites::{Site, is_foreign};
 use crate::{Admin, Error, Result};
@@ -67,9 +67,9 @@ impl Census {
     /// Its keys rely on the number of its queues.
     pub(crate) fn is_ordered(&self, topic: &str) -> bool {
         let is_fifo =
-            |it: &TopicConfig| it.attributes.get("message.type").is_some_and(|it| it == "FIFO");
+            |it: &TopicSettings| it.attributes.get("message.type").is_some_and(|it| it == "FIFO");
         let mut groups = self.parts.iter().flat_map(|part| part.groups.values());
-        self.holders(topic).iter().any(|(_, it)| it.config.order || is_fifo(&it.config))
+        self.holders(topic).iter().any(|(_, it)| it.config.is_ordered || is_fifo(&it.config))
             || groups.any(|group| group.is_orderly && group.topics.contains_key(topic))
     }
 }
@@ -91,11 +91,11 @@ impl Admin {
                 }
             };
             let by_name = |mut topic: TopicFigures| {
-                topic.is_internal |= site.goes_by(&topic.config.topic_name);
-                (topic.config.topic_name.clone(), topic)
+                topic.is_internal |= site.goes_by(&topic.config.name);
+                (topic.config.name.clone(), topic)
             };
             let topics = topics.into_iter().map(by_name).collect();
-            let groups = groups.into_iter().map(|it| (it.config.group_name.clone(), it)).collect();
+            let groups = groups.into_iter().map(|it| (it.config.name.clone(), it)).collect();
             census.parts.push(Part { site, topics, groups });
         }
         if census.parts.is_empty() { census.whole() } else { Ok(census) }
@@ -117,7 +117,7 @@ impl Admin {
         let (parts, warnings) =
             self.ask_leaders(|broker| async move { topics_of(&broker, None).await }).await?;
         let topics = parts.into_iter().flat_map(|(_, topics)| topics);
-        Ok((topics.map(|topic| topic.config.topic_name).collect(), warnings))
+        Ok((topics.map(|topic| topic.config.name).collect(), warnings))
     }
 
     pub(crate) async fn no_topic(&self, topic: &str) -> Error {
@@ -168,7 +168,7 @@ pub(crate) async fn topics_of(
         class: String::new(),
         messages: None,
         flow: None,
-        config,
+        config: config.into(),
     };
     let topics = broker.topics().await?.into_iter();
     Ok(topics.filter(|(name, _)| only.is_none_or(|only| only == name)).map(figures).collect())
@@ -189,7 +189,7 @@ pub(crate) async fn groups_of(
         }
         let mut row = GroupFigures {
             is_orderly: config.consume_message_orderly,
-            config,
+            config: config.into(),
             ..Default::default()
         };
         for (topic, messages) in backlogs.remove(&group).unwrap_or_default() {

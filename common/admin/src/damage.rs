@@ -1,6 +1,6 @@
 //! Damaged parts of a store: asking about them, and giving up their messages.
 
-use ringmq_remoting::body::damage::DamageReport;
+use ringmq_cluster::damage::DamageReport;
 use ringmq_remoting::code::request::GIVE_UP_DAMAGE;
 use ringmq_remoting::{Command, body};
 

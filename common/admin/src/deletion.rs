@@ -1,10 +1,11 @@
 //! Deleting topics and groups, and counting what goes with them.
 
 use ringmq_client::Broker;
-use ringmq_remoting::body::progress::HeldCount;
+use ringmq_cluster::progress::HeldCount;
+use ringmq_records::name;
+use ringmq_remoting::Command;
 use ringmq_remoting::code::request::{DELETE_TOPIC_IN_BROKER, DELETE_TOPIC_IN_NAMESRV};
 use ringmq_remoting::code::response::TOPIC_NOT_EXIST;
-use ringmq_remoting::{Command, name};
 
 use crate::census::{Census, Scope};
 use crate::groups::deletion;

@@ -1,9 +1,9 @@
 //! Taking a broker out of the producers' routes, and telling when it holds nothing unread.
 
+use ringmq_cluster::perm;
+use ringmq_cluster::settings::Setting;
+use ringmq_cluster::stats::Vitals;
 use ringmq_remoting::Command;
-use ringmq_remoting::body::figures::Vitals;
-use ringmq_remoting::body::perm;
-use ringmq_remoting::body::settings::Setting;
 use ringmq_remoting::code::request::UPDATE_BROKER_CONFIG;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -129,9 +129,10 @@ impl Admin {
             .flat_map(|it| &it.topics)
             .filter(|it| !it.1.is_internal)
         {
-            let writers = Vec::from_iter(census.holders(topic).into_iter().filter(|(_, it)| {
-                perm::is_writable(it.config.perm) && it.config.write_queue_nums > 0
-            }));
+            let writers =
+                Vec::from_iter(census.holders(topic).into_iter().filter(|(_, it)| {
+                    perm::is_writable(it.config.perm) && it.config.write_queues > 0
+                }));
             if writers.iter().any(|(part, _)| part.site.name == *name) {
                 alone.extend(
                     writers.iter().all(|(part, _)| !takes_sends(&part.site)).then_some(topic),

@@ -1,8 +1,8 @@
 //! Why something could not be done. Each message is one line, and names a remedy.
 
 use ringmq_client::Error as ClientError;
-use ringmq_remoting::Excerpt;
-use ringmq_remoting::name::NameError;
+use ringmq_records::Excerpt;
+use ringmq_records::name::NameError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ringmq_cluster::GroupSettings;
+use ringmq_cluster::stats::{Backlog, GroupFigures, Rate};
+use ringmq_records::name::{self, is_internal_group};
+use ringmq_remoting::Command;
 use ringmq_remoting::body::SubscriptionGroupConfig;
-use ringmq_remoting::body::figures::{GroupFigures, Rate};
-use ringmq_remoting::body::stats::Backlog;
 use ringmq_remoting::code::request::DELETE_SUBSCRIPTIONGROUP;
-use ringmq_remoting::name::is_internal_group;
-use ringmq_remoting::{Command, name};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -41,7 +41,7 @@ pub struct GroupRow {
 #[derive(Debug, Serialize, ToSchema)]
 pub struct GroupDetail {
     pub group: GroupRow,
-    pub settings: GroupSettings,
+    pub settings: GroupOptions,
     pub members: Vec<Member>,
     /// The filter for each topic, while it has members.
     pub subscriptions: BTreeMap<String, String>,
@@ -70,8 +70,9 @@ pub struct Progress {
 
 /// What is left out stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct GroupSettings {
+#[serde(default, deny_unknown_fields, expecting = "struct GroupSettings")]
+#[schema(as = GroupSettings)]
+pub struct GroupOptions {
     /// Its members are given nothing.
     pub paused: Option<bool>,
     /// Before a message becomes a dead letter. A consumer's own limit goes first.
@@ -86,29 +87,27 @@ pub struct GroupSettings {
 pub struct GroupChange {
     /// Names of brokers or clusters. By default all for a new group, and else those that have it.
     pub brokers: Vec<String>,
-    pub settings: GroupSettings,
+    pub settings: GroupOptions,
 }
 
-impl GroupSettings {
-    pub(crate) fn of(config: &SubscriptionGroupConfig) -> Self {
+impl GroupOptions {
+    pub(crate) fn of(config: &GroupSettings) -> Self {
         Self {
-            paused: Some(!config.consume_enable),
-            max_retries: config.retry_max_times.try_into().ok(),
-            retry_queues: config.retry_queue_nums.try_into().ok(),
-            allows_broadcast: Some(config.consume_broadcast_enable),
-            ordered: Some(config.consume_message_orderly),
+            paused: Some(!config.allows_consuming),
+            max_retries: config.max_retries.try_into().ok(),
+            retry_queues: config.retry_queues.try_into().ok(),
+            allows_broadcast: Some(config.allows_broadcast),
+            ordered: Some(config.is_ordered),
         }
     }
 
-    pub(crate) fn over(&self, config: SubscriptionGroupConfig) -> SubscriptionGroupConfig {
-        SubscriptionGroupConfig {
-            consume_enable: self.paused.map_or(config.consume_enable, |paused| !paused),
-            retry_max_times: self.max_retries.map_or(config.retry_max_times, Into::into),
-            retry_queue_nums: self.retry_queues.map_or(config.retry_queue_nums, Into::into),
-            consume_broadcast_enable: self
-                .allows_broadcast
-                .unwrap_or(config.consume_broadcast_enable),
-            consume_message_orderly: self.ordered.unwrap_or(config.consume_message_orderly),
+    pub(crate) fn over(&self, config: GroupSettings) -> GroupSettings {
+        GroupSettings {
+            allows_consuming: self.paused.map_or(config.allows_consuming, |paused| !paused),
+            max_retries: self.max_retries.map_or(config.max_retries, Into::into),
+            retry_queues: self.retry_queues.map_or(config.retry_queues, Into::into),
+            allows_broadcast: self.allows_broadcast.unwrap_or(config.allows_broadcast),
+            is_ordered: self.ordered.unwrap_or(config.is_ordered),
             ..config
         }
     }
@@ -121,11 +120,11 @@ impl GroupSettings {
 
 impl GroupRow {
     fn add(&mut self, group: &GroupFigures) {
-        self.name.clone_from(&group.config.group_name);
+        self.name.clone_from(&group.config.name);
         self.is_internal = is_internal_group(&self.name);
         self.members = self.members.max(group.members);
         self.is_broadcast |= group.is_broadcast;
-        self.is_paused |= !group.config.consume_enable;
+        self.is_paused |= !group.config.allows_consuming;
         self.dead_letters += group.dead_letters;
         self.deleted_unread += group.deleted_unread;
         self.conflict = self.conflict.take().or(group.conflict.clone());
@@ -166,27 +165,27 @@ impl Census {
 }
 
 /// Adds what makes the group `wanted` on one broker.
-pub(crate) fn set_group(
-    plan: &mut Plan,
-    part: &Part,
-    wanted: &SubscriptionGroupConfig,
-) -> Result<()> {
-    let (name, broker) = (&wanted.group_name, &part.site.name);
+pub(crate) fn set_group(plan: &mut Plan, part: &Part, wanted: &GroupSettings) -> Result<()> {
+    let (name, broker) = (&wanted.name, &part.site.name);
     name::check_group(name)?;
     let current = part.groups.get(name).map(|group| &group.config);
     plan.steps.push(match current {
         Some(current) if current == wanted => return Ok(()),
         Some(current) => {
-            let [before, after] = [current, wanted].map(|it| GroupSettings::of(it).facts());
+            let [before, after] = [current, wanted].map(|it| GroupOptions::of(it).facts());
             format!("change the group {name} on {broker}: {}", describe(&before, &after))
         }
         None => format!("create the group {name} on {broker}"),
     });
-    plan.add(Phase::Groups, part.site.master()?, Action::Call(wanted.change_from(current)));
+    plan.add(
+        Phase::Groups,
+        part.site.master()?,
+        Action::Call(SubscriptionGroupConfig::change(current, wanted)),
+    );
     if current.is_none() {
         caution_left_out(plan, broker, &wanted.ignored_attributes());
     }
-    if wanted.retry_queue_nums == 0 {
+    if wanted.retry_queues == 0 {
         plan.caution(format!("without retry queues, a message that {name} fails on is dropped"));
     }
     Ok(())
@@ -242,7 +241,7 @@ impl Admin {
         queues.sort_by(|a, b| a.topic.cmp(&b.topic));
         Ok(GroupDetail {
             group: census.group_rows().pop().expect("it exists"),
-            settings: GroupSettings::of(&hosts[0].1.config),
+            settings: GroupOptions::of(&hosts[0].1.config),
             members: members.into_values().collect(),
             readers: readers(hosts.iter().map(|(_, group)| *group)),
             warnings: census.warnings(),
@@ -256,8 +255,7 @@ impl Admin {
         let census = self.census(Scope::Group(name)).await?.whole()?;
         let (sites, mut plan) = (census.sites(), Plan::default());
         let model = census.hosts(name).first().map(|(_, group)| group.config.clone());
-        let wanted =
-            change.settings.over(model.unwrap_or_else(|| SubscriptionGroupConfig::new(name)));
+        let wanted = change.settings.over(model.unwrap_or_else(|| GroupSettings::new(name)));
         let chosen = chosen(&sites, &change.brokers)?;
         for part in census.parts.iter().filter(|part| chosen.contains(&&part.site)) {
             match part.groups.get(name).map(|group| &group.config) {

@@ -38,7 +38,7 @@ pub use balance::Balance;
 pub use doctor::{Diagnosis, Finding, Severity};
 pub use drain::DrainState;
 pub use error::{Error, Result};
-pub use groups::{GroupChange, GroupDetail, GroupRow, GroupSettings};
+pub use groups::{GroupChange, GroupDetail, GroupOptions, GroupRow};
 pub use letters::{Letter, LetterCount, Letters, Resend, ResendPlan, Resent};
 pub use listing::{List, Listing, Order};
 pub use manifest::{Kinds, Manifest};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_remoting::body::{SubscriptionGroupConfig, TopicConfig};
-use ringmq_remoting::name::is_internal_group;
+use ringmq_cluster::{GroupSettings, TopicSettings};
+use ringmq_records::name::is_internal_group;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -11,7 +11,7 @@ use crate::census::{Census, Part, Scope};
 use crate::groups::set_group;
 use crate::sites::{chosen, named};
 use crate::words::some;
-use crate::{Access, Admin, GroupSettings, Plan, Result};
+use crate::{Access, Admin, GroupOptions, Plan, Result};
 
 /// Stands for every broker that is not named.
 const EVERY_BROKER: &str = "*";
@@ -21,7 +21,7 @@ const EVERY_BROKER: &str = "*";
 #[serde(default, deny_unknown_fields)]
 pub struct Manifest {
     pub topics: BTreeMap<String, BTreeMap<String, TopicEntry>>,
-    pub groups: BTreeMap<String, BTreeMap<String, GroupSettings>>,
+    pub groups: BTreeMap<String, BTreeMap<String, GroupOptions>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -49,22 +49,22 @@ pub enum Kinds {
 }
 
 impl TopicEntry {
-    fn of(topic: &TopicConfig) -> Self {
+    fn of(topic: &TopicSettings) -> Self {
         Self {
-            queues: topic.read_queue_nums,
-            write_queues: Some(topic.write_queue_nums).filter(|&it| it != topic.read_queue_nums),
+            queues: topic.read_queues,
+            write_queues: Some(topic.write_queues).filter(|&it| it != topic.read_queues),
             access: Access::of(topic.perm),
-            ordered: topic.order,
+            ordered: topic.is_ordered,
             attributes: topic.attributes.clone(),
         }
     }
 
-    fn over(&self, topic: TopicConfig) -> TopicConfig {
-        TopicConfig {
-            read_queue_nums: self.queues,
-            write_queue_nums: self.write_queues.unwrap_or(self.queues),
+    fn over(&self, topic: TopicSettings) -> TopicSettings {
+        TopicSettings {
+            read_queues: self.queues,
+            write_queues: self.write_queues.unwrap_or(self.queues),
             perm: self.access.over(topic.perm),
-            order: self.ordered,
+            is_ordered: self.ordered,
             attributes: self.attributes.clone(),
             ..topic
         }
@@ -91,7 +91,7 @@ impl Manifest {
                     .groups
                     .entry(name.clone())
                     .or_default()
-                    .insert(site.name.clone(), GroupSettings::of(&group.config));
+                    .insert(site.name.clone(), GroupOptions::of(&group.config));
             }
         }
         manifest
@@ -129,7 +129,7 @@ impl Admin {
         {
             for (part, entry) in placed(&census, entries)? {
                 let current = part.topics.get(name).map(|topic| topic.config.clone());
-                let wanted = entry.over(current.unwrap_or_else(|| TopicConfig::new(name, 0)));
+                let wanted = entry.over(current.unwrap_or_else(|| TopicSettings::new(name, 0)));
                 self.reshape(&mut plan, &census, part, &wanted).await?;
                 extra.topics.get_mut(name).map(|brokers| brokers.remove(&part.site.name));
             }
@@ -140,7 +140,7 @@ impl Admin {
                 set_group(
                     &mut plan,
                     part,
-                    &entry.over(current.unwrap_or_else(|| SubscriptionGroupConfig::new(name))),
+                    &entry.over(current.unwrap_or_else(|| GroupSettings::new(name))),
                 )?;
                 extra.groups.get_mut(name).map(|brokers| brokers.remove(&part.site.name));
             }

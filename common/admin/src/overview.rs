@@ -1,8 +1,7 @@
 //! The cluster at a glance: each broker's load, and the busiest topics and groups.
 
-use ringmq_remoting::body::figures::{Rate, Vitals};
-use ringmq_remoting::body::replicas::ReplicaReport;
-use ringmq_remoting::body::stats::Backlog;
+use ringmq_cluster::replicas::ReplicaReport;
+use ringmq_cluster::stats::{Backlog, Rate, Vitals};
 use serde::Serialize;
 use utoipa::ToSchema;
 

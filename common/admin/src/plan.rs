@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
 use ringmq_client::Groups;
-use ringmq_remoting::body::{MessageQueue, SubscriptionGroupConfig};
+use ringmq_cluster::GroupSettings;
+use ringmq_remoting::body::MessageQueue;
 use ringmq_remoting::{Command, body};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -62,13 +63,13 @@ pub(crate) enum Phase {
 pub(crate) enum Action {
     Call(Command),
     /// Unless one of this name exists.
-    CreateGroup(SubscriptionGroupConfig),
+    CreateGroup(GroupSettings),
     /// Unless the group has an offset there, it starts at the first message. Left to itself, a
     /// consumer may start at the last.
     StartReading(String, MessageQueue),
 }
 
-pub(crate) fn group_request(config: &SubscriptionGroupConfig) -> Action {
+pub(crate) fn group_request(config: &GroupSettings) -> Action {
     let code = ringmq_remoting::code::request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP;
     Action::Call(Command::request(code).with_body(body::encode(config)))
 }
@@ -139,8 +140,8 @@ impl Admin {
         match action {
             Action::Call(request) => drop(peer.call(request.clone()).await?),
             Action::CreateGroup(config) => {
-                if groups_of(&peer, Groups::Named(&config.group_name)).await?.is_empty() {
-                    peer.create_group(config).await?;
+                if groups_of(&peer, Groups::Named(&config.name)).await?.is_empty() {
+                    peer.create_group(&config.clone().into()).await?;
                 }
             }
             Action::StartReading(group, queue) => {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_remoting::body::{MessageQueue, TopicConfig, attributes, perm};
-use ringmq_remoting::{Excerpt, name};
+use ringmq_cluster::{TopicSettings, attributes, perm};
+use ringmq_records::{Excerpt, name};
+use ringmq_remoting::body::{MessageQueue, TopicConfig};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -66,22 +67,20 @@ pub struct TopicChange {
 }
 
 impl TopicChange {
-    fn over(&self, mut topic: TopicConfig) -> TopicConfig {
-        let widened = topic.read_queue_nums.max(self.write_queues.unwrap_or(0));
-        topic.read_queue_nums = self.queues.unwrap_or(widened);
-        topic.write_queue_nums =
-            self.write_queues.or(self.queues).unwrap_or(topic.write_queue_nums);
+    fn over(&self, mut topic: TopicSettings) -> TopicSettings {
+        let widened = topic.read_queues.max(self.write_queues.unwrap_or(0));
+        topic.read_queues = self.queues.unwrap_or(widened);
+        topic.write_queues = self.write_queues.or(self.queues).unwrap_or(topic.write_queues);
         topic.perm = self.access.map_or(topic.perm, |access| access.over(topic.perm));
-        topic.order = self.ordered.unwrap_or(topic.order);
+        topic.is_ordered = self.ordered.unwrap_or(topic.is_ordered);
         topic.attributes.extend(self.attributes.clone());
         topic.attributes.retain(|_, value| !value.is_empty());
         topic
     }
 }
 
-fn check(topic: &TopicConfig) -> Result<()> {
-    let TopicConfig { topic_name: name, read_queue_nums: read, write_queue_nums: write, .. } =
-        topic;
+fn check(topic: &TopicSettings) -> Result<()> {
+    let TopicSettings { name, read_queues: read, write_queues: write, .. } = topic;
     topic.check().map_err(|why| Error::Invalid(why.to_string()))?;
     let is_odd = |(key, value): &(&String, &String)| {
         key.is_empty() || key.contains([',', '=']) || value.is_empty() || value.contains(',')
@@ -100,13 +99,13 @@ fn check(topic: &TopicConfig) -> Result<()> {
     }))
 }
 
-fn differences(before: &TopicConfig, after: &TopicConfig) -> String {
-    let facts = |it: &TopicConfig| {
+fn differences(before: &TopicSettings, after: &TopicSettings) -> String {
+    let facts = |it: &TopicSettings| {
         let own = [
-            ("queues", it.read_queue_nums.to_string()),
-            ("write queues", it.write_queue_nums.to_string()),
+            ("queues", it.read_queues.to_string()),
+            ("write queues", it.write_queues.to_string()),
             ("access", Access::of(it.perm).name().into()),
-            ("ordered", it.order.to_string()),
+            ("ordered", it.is_ordered.to_string()),
         ];
         BTreeMap::from_iter(
             own.map(|(key, value)| (key.to_owned(), value))
@@ -131,11 +130,11 @@ pub(crate) fn describe(
 }
 
 /// The request that takes the topic from `before` to `after`.
-pub(crate) fn request(before: Option<&TopicConfig>, after: &TopicConfig) -> Action {
+pub(crate) fn request(before: Option<&TopicSettings>, after: &TopicSettings) -> Action {
     Action::Call(match before {
         // A consumer's heartbeat may create it first.
-        None if name::is_retry_topic(&after.topic_name) => after.to_request(),
-        _ => after.change_from(before),
+        None if name::is_retry_topic(&after.name) => TopicConfig::from(after.clone()).to_request(),
+        _ => TopicConfig::change(before, after),
     })
 }
 
@@ -152,7 +151,7 @@ impl Admin {
         let census = self.census(Scope::Topic(name)).await?.whole()?;
         let (sites, mut plan) = (census.sites(), Plan::default());
         let model = census.holders(name).first().map(|(_, topic)| topic.config.clone());
-        let wanted = change.over(model.unwrap_or_else(|| TopicConfig::new(name, DEFAULT_QUEUES)));
+        let wanted = change.over(model.unwrap_or_else(|| TopicSettings::new(name, DEFAULT_QUEUES)));
         let chosen = chosen(&sites, &change.brokers)?;
         for part in census.parts.iter().filter(|part| chosen.contains(&&part.site)) {
             self.refuse_ignored_attributes(&part.site, change).await?;
@@ -208,9 +207,9 @@ impl Admin {
         plan: &mut Plan,
         census: &Census,
         part: &Part,
-        wanted: &TopicConfig,
-    ) -> Result<TopicConfig> {
-        let (topic, mut kept) = (&wanted.topic_name, wanted.clone());
+        wanted: &TopicSettings,
+    ) -> Result<TopicSettings> {
+        let (topic, mut kept) = (&wanted.name, wanted.clone());
         for (name, value) in &wanted.attributes {
             let has_it = |part: &Part| {
                 part.topics.get(topic).and_then(|it| it.config.attributes.get(name)) == Some(value)
@@ -236,10 +235,10 @@ impl Admin {
         plan: &mut Plan,
         census: &Census,
         part: &Part,
-        wanted: &TopicConfig,
+        wanted: &TopicSettings,
     ) -> Result<()> {
         let wanted = &self.obeyable(plan, census, part, wanted).await?;
-        let (name, broker) = (&wanted.topic_name, &part.site.name);
+        let (name, broker) = (&wanted.name, &part.site.name);
         let current = part.topics.get(name).map(|topic| &topic.config);
         if current == Some(wanted) {
             return Ok(());
@@ -250,30 +249,30 @@ impl Admin {
             Some(current) => format!("change {name} on {broker}: {}", differences(current, wanted)),
             None => format!(
                 "create {name} on {broker}, with {}",
-                count(wanted.read_queue_nums.into(), "queue")
+                count(wanted.read_queues.into(), "queue")
             ),
         });
-        let (read, write) = current.map_or((0, 0), |it| (it.read_queue_nums, it.write_queue_nums));
-        if write != wanted.write_queue_nums && census.is_ordered(name) {
+        let (read, write) = current.map_or((0, 0), |it| (it.read_queues, it.write_queues));
+        if write != wanted.write_queues && census.is_ordered(name) {
             plan.asks_first = true;
             plan.caution(format!("{name} is ordered: its keys will move to other queues, and may overtake their earlier messages"));
         }
-        if wanted.read_queue_nums < read {
+        if wanted.read_queues < read {
             self.count_stranded(plan, census, part, wanted).await?;
         }
-        let phase = if wanted.write_queue_nums < write { Phase::Narrow } else { Phase::Open };
+        let phase = if wanted.write_queues < write { Phase::Narrow } else { Phase::Open };
         let readers = census.readers(name);
-        if wanted.read_queue_nums <= read || readers.is_empty() {
+        if wanted.read_queues <= read || readers.is_empty() {
             plan.add(phase, address, request(current, wanted));
             return Ok(());
         }
         let readable =
-            TopicConfig { write_queue_nums: write.min(wanted.read_queue_nums), ..wanted.clone() };
+            TopicSettings { write_queues: write.min(wanted.read_queues), ..wanted.clone() };
         plan.add(Phase::Prepare, address, request(current, &readable));
         plan.add(phase, address, request(Some(&readable), wanted));
         for (group, figures) in readers {
             plan.add(Phase::Groups, address, Action::CreateGroup(figures.config.clone()));
-            for queue_id in read as i32..wanted.read_queue_nums as i32 {
+            for queue_id in read as i32..wanted.read_queues as i32 {
                 let queue =
                     MessageQueue { broker_name: broker.clone(), queue_id, topic: name.clone() };
                 plan.add(Phase::Offsets, address, Action::StartReading(group.into(), queue));
@@ -288,12 +287,11 @@ impl Admin {
         plan: &mut Plan,
         census: &Census,
         part: &Part,
-        wanted: &TopicConfig,
+        wanted: &TopicSettings,
     ) -> Result<()> {
-        let (name, site, broker) =
-            (&wanted.topic_name, &part.site.name, self.broker(&part.site).await?);
-        let is_dropped = |queue: &MessageQueue| queue.queue_id >= wanted.read_queue_nums as i32;
-        let held = crate::deletion::held(&broker, name, wanted.read_queue_nums).await?;
+        let (name, site, broker) = (&wanted.name, &part.site.name, self.broker(&part.site).await?);
+        let is_dropped = |queue: &MessageQueue| queue.queue_id >= wanted.read_queues as i32;
+        let held = crate::deletion::held(&broker, name, wanted.read_queues).await?;
         let held = held.map_or(0, |held| held.timers + held.transactions);
         let mut unread = Vec::new();
         for group in census.readers(name).into_keys() {
@@ -326,7 +324,7 @@ impl Admin {
             ));
         }
         let topic = &part.topics[name];
-        if topic.config.write_queue_nums > wanted.read_queue_nums
+        if topic.config.write_queues > wanted.read_queues
             && topic.flow.is_none_or(|it| it.minute.messages > 0.0)
         {
             plan.asks_first = true;

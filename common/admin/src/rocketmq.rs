@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use ringmq_client::{Broker, Error, Groups, Result};
-use ringmq_remoting::body::{self, MessageQueue, perm};
+use ringmq_cluster::perm;
+use ringmq_records::name;
+use ringmq_remoting::Command;
+use ringmq_remoting::body::{self, MessageQueue};
 use ringmq_remoting::code::request::{GET_ALL_CONSUMER_OFFSET, GET_BROKER_CONFIG};
 use ringmq_remoting::code::response::TOPIC_NOT_EXIST;
-use ringmq_remoting::{Command, name};
 use serde::Deserialize;
 
 use crate::DrainState;

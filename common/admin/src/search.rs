@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
 use ringmq_client::{Broker, Held, HeldId, KeyQuery, StoredMessage};
+use ringmq_records::{OffsetId, name};
 use ringmq_remoting::body::MessageQueue;
 use ringmq_remoting::code::response::{SYSTEM_ERROR, TOPIC_NOT_EXIST};
 use ringmq_remoting::pull::{PullRequest, flag};
-use ringmq_remoting::{OffsetId, name};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ringmq_cluster::settings::Setting;
 use ringmq_config::{BrokerConfig, print_changes};
 use ringmq_remoting::Command;
-use ringmq_remoting::body::settings::Setting;
 use ringmq_remoting::code::request::UPDATE_BROKER_CONFIG;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_remoting::body::quota::{Amounts, Holder, HolderKind, Measure, QuotaChange, Usage};
+use ringmq_cluster::quota::{Amounts, Holder, HolderKind, Measure, QuotaChange, Usage};
 use ringmq_remoting::code::request::{DELETE_TENANT, SET_QUOTA};
 use ringmq_remoting::{Command, body};
 use serde::{Deserialize, Serialize};

@@ -6,7 +6,7 @@ use jiff::civil::DateTime;
 use jiff::fmt::temporal::{DateTimeParser, Pieces, PiecesOffset};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
-use ringmq_remoting::Excerpt;
+use ringmq_records::Excerpt;
 
 use crate::{Error, Result};
 

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_remoting::body::figures::{GroupFigures, Rate, TopicFigures};
-use ringmq_remoting::body::perm;
-use ringmq_remoting::body::stats::Backlog;
-use ringmq_remoting::name::is_internal_group;
+use ringmq_cluster::perm;
+use ringmq_cluster::stats::{Backlog, GroupFigures, Rate, TopicFigures};
+use ringmq_records::name::is_internal_group;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -75,13 +74,13 @@ pub struct Reader {
 impl TopicRow {
     fn add(&mut self, broker: &str, topic: &TopicFigures) {
         let config = &topic.config;
-        self.name.clone_from(&config.topic_name);
+        self.name.clone_from(&config.name);
         self.is_internal |= topic.is_internal;
         self.brokers.push(broker.into());
         self.read_queues +=
-            u64::from(perm::is_readable(config.perm)) * u64::from(config.read_queue_nums);
+            u64::from(perm::is_readable(config.perm)) * u64::from(config.read_queues);
         self.write_queues +=
-            u64::from(perm::is_writable(config.perm)) * u64::from(config.write_queue_nums);
+            u64::from(perm::is_writable(config.perm)) * u64::from(config.write_queues);
         self.messages =
             topic.messages.map(|own| own + self.messages.unwrap_or(0)).or(self.messages);
         self.received += topic.flow.unwrap_or_default().now;
@@ -111,7 +110,7 @@ pub(crate) fn readers<'a>(groups: impl Iterator<Item = &'a GroupFigures>) -> Vec
     let mut readers = BTreeMap::<_, Reader>::new();
     for group in groups {
         for (topic, reading) in &group.topics {
-            let name = &group.config.group_name;
+            let name = &group.config.name;
             let new = || Reader { group: name.clone(), topic: topic.clone(), ..Reader::default() };
             let reader = readers.entry((name, topic)).or_insert_with(new);
             reader.members = reader.members.max(group.members);
@@ -125,7 +124,7 @@ pub(crate) fn readers<'a>(groups: impl Iterator<Item = &'a GroupFigures>) -> Vec
 impl Census {
     pub(crate) fn users_readers(&self) -> Vec<Reader> {
         let groups = self.parts.iter().flat_map(|part| part.groups.values());
-        readers(groups.filter(|group| !is_internal_group(&group.config.group_name)))
+        readers(groups.filter(|group| !is_internal_group(&group.config.name)))
     }
 
     pub(crate) fn topic_rows(&self) -> Vec<TopicRow> {
@@ -157,8 +156,8 @@ impl Admin {
         for (part, TopicFigures { config, class, .. }) in census.holders(name) {
             placements.push(Placement {
                 broker: part.site.name.clone(),
-                read_queues: config.read_queue_nums,
-                write_queues: config.write_queue_nums,
+                read_queues: config.read_queues,
+                write_queues: config.write_queues,
                 access: Access::of(config.perm),
                 storage_class: class.clone(),
                 attributes: config.attributes.clone(),

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use ringmq_access::info::{self, AclInfo, EntryInfo, USER_PREFIX, UserInfo};
 use ringmq_access::{Entry, Profile, Secret};
-use ringmq_remoting::body::access::{self, AclInfo, EntryInfo, USER_PREFIX, UserInfo};
 use ringmq_remoting::code::request::*;
 use ringmq_remoting::{Command, body};
 use serde::{Deserialize, Serialize};
@@ -98,8 +98,8 @@ impl UserChange {
         let info = UserInfo {
             username: name.into(),
             password: self.secret.clone(),
-            user_type: self.admin.map(|is| word(is, access::SUPER, access::NORMAL)),
-            user_status: self.enabled.map(|is| word(is, access::ENABLE, access::DISABLE)),
+            user_type: self.admin.map(|is| word(is, info::SUPER, info::NORMAL)),
+            user_status: self.enabled.map(|is| word(is, info::ENABLE, info::DISABLE)),
             tenant: self.tenant.clone(),
             source: None,
         };
@@ -121,8 +121,8 @@ async fn users_of(broker: ringmq_client::Broker) -> ringmq_client::Result<Vec<Us
             policy.entries.into_iter().map(move |entry| Grant::of(entry, is_default))
         });
         UserRow {
-            is_admin: user.user_type.as_deref() == Some(access::SUPER),
-            is_enabled: user.user_status.as_deref() != Some(access::DISABLE),
+            is_admin: user.user_type.as_deref() == Some(info::SUPER),
+            is_enabled: user.user_status.as_deref() != Some(info::DISABLE),
             name: user.username,
             tenant: user.tenant,
             source: user.source,
@@ -319,7 +319,7 @@ impl Admin {
             let is_outside = |it: &&Grant| {
                 let name =
                     it.resource.split_once(':').map_or("", |(_, name)| name.trim_end_matches('*'));
-                let is_inside = |own: &str| ringmq_remoting::name::namespace(name) == Some(own);
+                let is_inside = |own: &str| ringmq_records::name::namespace(name) == Some(own);
                 !name.is_empty() && row.tenant.as_deref().is_some_and(|own| !is_inside(own))
             };
             if let Some((grant, tenant)) =

@@ -20,7 +20,7 @@ pub fn size(bytes: u64) -> String {
 }
 
 /// Of a quota, with its unit.
-pub fn amount(measure: ringmq_remoting::body::quota::Measure, number: u64) -> String {
+pub fn amount(measure: ringmq_cluster::quota::Measure, number: u64) -> String {
     let text = if measure.is_bytes() { size(number) } else { grouped(number) };
     if measure.is_rate() { text + "/s" } else { text }
 }

@@ -6,8 +6,6 @@
 mod interfaces;
 mod policy;
 mod refusals;
-mod remoting;
 
 pub use policy::Admission;
 pub use refusals::Refusals;
-pub use remoting::refuse_requests;

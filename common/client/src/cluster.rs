@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::body::{BrokerData, MessageQueue, QueueData, TopicRouteData, perm};
-use ringmq_remoting::{Excerpt, name};
+use ringmq_cluster::perm;
+use ringmq_records::{Excerpt, name};
+use ringmq_remoting::body::{BrokerData, MessageQueue, QueueData, TopicRouteData};
 
 use crate::pool::Pool;
 use crate::{Broker, Error, NameServers, Result, lock};

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, Read};
 
-use ringmq_remoting::record::sys_flag::*;
+use ringmq_records::record::sys_flag::*;
 
 use crate::{Error, Result};
 

@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringmq_access::{Credentials, Signer};
+use ringmq_access::Credentials;
+use ringmq_remoting::access::Signer;
 use ringmq_remoting::code::response;
 use ringmq_remoting::frame::frame_len;
 use ringmq_remoting::limits::MAX_FRAME_BYTES;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_remoting::TagFilter;
+use ringmq_records::TagFilter;
 use ringmq_remoting::body::MessageQueue;
 use ringmq_remoting::pull::{PullRequest, flag};
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use ringmq_remoting::Excerpt;
+use ringmq_records::Excerpt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;

@@ -3,9 +3,10 @@
 use std::io;
 use std::time::Duration;
 
+use ringmq_records::name::NameError;
+use ringmq_records::{Excerpt, RecordError};
 use ringmq_remoting::body::BodyError;
-use ringmq_remoting::name::NameError;
-use ringmq_remoting::{Command, DecodeError, Excerpt, FieldError};
+use ringmq_remoting::{Command, DecodeError, FieldError};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -77,4 +78,4 @@ macro_rules! bad_answers {
     )*};
 }
 
-bad_answers!(BodyError, DecodeError, FieldError);
+bad_answers!(BodyError, DecodeError, FieldError, RecordError);

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ringmq_remoting::limits::MAX_PROPERTIES_BYTES;
-use ringmq_remoting::{Excerpt, OffsetId, Record, properties, record};
+use ringmq_records::limits::MAX_PROPERTIES_BYTES;
+use ringmq_records::{Excerpt, OffsetId, Record, properties, record};
 
 use crate::{Error, Result, compression};
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use ringmq_records::Excerpt;
+use ringmq_remoting::Command;
 use ringmq_remoting::body::{self, ClusterInfo, TopicList, TopicRouteData};
 use ringmq_remoting::code::{request, response};
-use ringmq_remoting::{Command, Excerpt};
 use tokio::sync::watch;
 
 use crate::pool::Pool;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use ringmq_remoting::body::{BrokerData, MessageQueue, TopicRouteData, perm};
+use ringmq_cluster::perm;
+use ringmq_records::name::AUTO_CREATE_TOPIC;
+use ringmq_remoting::body::{BrokerData, MessageQueue, TopicRouteData};
 use ringmq_remoting::code::response::*;
-use ringmq_remoting::name::AUTO_CREATE_TOPIC;
 
 use crate::cluster::queues_of;
 use crate::{Cluster, Error, Message, Result, SendReceipt};

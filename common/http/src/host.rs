@@ -7,10 +7,10 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use ringmq_access::{Audit, Rules};
 use ringmq_client::NameServers;
+use ringmq_cluster::quota::Usage;
+use ringmq_cluster::replicas::ReplicaReport;
+use ringmq_cluster::stats::{GroupFigures, Histogram, Totals, Vitals};
 use ringmq_config::BrokerConfig;
-use ringmq_remoting::body::figures::{GroupFigures, Histogram, Totals, Vitals};
-use ringmq_remoting::body::quota::Usage;
-use ringmq_remoting::body::replicas::ReplicaReport;
 use ringmq_tls::Acceptor;
 use tokio::sync::{mpsc, oneshot, watch};
 

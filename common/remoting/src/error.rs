@@ -1,10 +1,10 @@
 //! The errors that several decoders share.
 
-use std::fmt;
+use ringmq_records::Excerpt;
 
 use crate::limits::{MAX_FIELDS, MAX_FRAME_BYTES, MAX_HEADER_BYTES, MAX_NESTING};
 
-/// Bytes that are not a frame or a record. A connection cannot continue after one.
+/// Bytes that are not a frame. A connection cannot continue after one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
     #[error(
@@ -24,8 +24,6 @@ pub enum DecodeError {
     TooManyFields,
     #[error("a header is nested more than {MAX_NESTING} deep")]
     TooDeep,
-    #[error("malformed message record: {0}")]
-    Record(&'static str),
 }
 
 /// A header that lacks a field, or holds the wrong thing in it.
@@ -35,26 +33,4 @@ pub enum FieldError {
     Missing { name: &'static str },
     #[error("the header field {name} must be {expected}, not {value}")]
     Invalid { name: &'static str, expected: &'static str, value: Excerpt },
-}
-
-/// The start of a peer's text, which displays quoted and escaped, for errors and logs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Excerpt(Box<str>);
-
-impl Excerpt {
-    const MAX_CHARS: usize = 64;
-
-    #[cold]
-    pub fn of(text: &str) -> Self {
-        match text.char_indices().nth(Self::MAX_CHARS) {
-            Some((end, _)) => Self(format!("{}...", &text[..end]).into()),
-            None => Self(text.into()),
-        }
-    }
-}
-
-impl fmt::Display for Excerpt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.0, f)
-    }
 }

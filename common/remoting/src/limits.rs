@@ -1,5 +1,7 @@
 //! The bounds on everything that arrives from outside.
 
+use ringmq_records::limits::MAX_PROPERTIES_BYTES;
+
 /// A whole frame, length prefix included. RocketMQ's peers close the connection past this.
 pub const MAX_FRAME_BYTES: usize = 16 << 20;
 /// A frame's header. The largest real one is the answer to a full batch, which lists every id.
@@ -14,17 +16,8 @@ pub const MAX_NESTING: usize = 32;
 pub const MAX_BODY_VALUES: usize = 2 << 20;
 /// A JSON or compressed body, once its references are resolved or it is inflated.
 pub const MAX_EXPANDED_BODY_BYTES: usize = 2 * MAX_FRAME_BYTES;
-/// The attributes of one topic, or the settings of one group, as text.
-pub const MAX_SETTINGS_BYTES: usize = 16 << 10;
-/// A topic's name, unless it is a group's retry or dead-letter topic.
-pub const MAX_TOPIC_BYTES: usize = 127;
-pub const MAX_GROUP_BYTES: usize = 255;
-/// A message's properties as stored, with those that the broker adds.
-pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
 /// Messages in one batch.
 pub const MAX_BATCH_ENTRIES: usize = 65_536;
-/// Tags in one subscription.
-pub const MAX_FILTER_TAGS: usize = 1024;
 /// RocketMQ's default for `maxMessageSize`: one body, or a whole batch.
 pub const DEFAULT_MAX_MESSAGE_BYTES: usize = 4 << 20;
 

@@ -6,10 +6,11 @@
 use std::fmt::Write;
 
 use base64::Engine;
+use ringmq_records::name;
 use serde::Deserialize;
 
 use crate::frame::FromField;
-use crate::{FieldError, Frame, FrameWriter, Head, name};
+use crate::{FieldError, Frame, FrameWriter, Head};
 
 /// The most messages in one response.
 pub const MAX_MESSAGES: usize = 32;

@@ -5,7 +5,7 @@
 
 use std::collections::btree_map::Entry;
 
-use ringmq_remoting::body::replicas::{Pulse, ReplicaId};
+use ringmq_cluster::replicas::{Pulse, ReplicaId};
 
 use crate::{Controller, lock};
 

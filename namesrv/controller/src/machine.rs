@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
-use ringmq_remoting::body::replicas::{ReplicaId, Roster};
+use ringmq_cluster::replicas::{ReplicaId, Roster};
 use tracing::info;
 
 use crate::lock;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ringmq_client::{Dialer, Error};
-use ringmq_remoting::body::replicas::RosterView;
+use ringmq_cluster::replicas::RosterView;
 use ringmq_remoting::code::request;
 use ringmq_remoting::{Command, body};
 use serde::{Deserialize, Serialize};

@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 
+use ringmq_records::Excerpt;
 use ringmq_remoting::code::request::*;
 use ringmq_remoting::code::response::*;
-use ringmq_remoting::{Command, Excerpt, FieldError, body};
+use ringmq_remoting::{Command, FieldError, body};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

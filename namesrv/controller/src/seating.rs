@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use openraft::ChangeMembers;
 use ringmq_client::Dialer;
-use ringmq_remoting::Excerpt;
+use ringmq_records::Excerpt;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 

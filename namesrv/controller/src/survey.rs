@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ringmq_client::{Dialer, Error};
-use ringmq_remoting::body::replicas::RosterView;
+use ringmq_cluster::replicas::RosterView;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 

@@ -11,10 +11,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringmq_remoting::Excerpt;
+use ringmq_cluster::perm;
+use ringmq_records::Excerpt;
 use ringmq_remoting::body::{
     BrokerData, ClusterInfo, DataVersion, MASTER_ID, QueueData, TopicConfigTable, TopicList,
-    TopicRouteData, perm,
+    TopicRouteData,
 };
 use tracing::{info, warn};
 

@@ -2,10 +2,10 @@ use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use ringmq_client::Connection;
+use ringmq_cluster::replicas::{Change, Pulse};
 use ringmq_controller::{Instruction, RaftRole};
 use ringmq_namesrv::NameServer;
 use ringmq_remoting::Command;
-use ringmq_remoting::body::replicas::{Change, Pulse};
 use ringmq_remoting::code::{request, response};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 

@@ -1,8 +1,8 @@
 use std::time::{Duration, Instant};
 
+use ringmq_cluster::replicas::Change;
 use ringmq_config::ControllerPeer;
 use ringmq_controller::{Instruction, RaftRole};
-use ringmq_remoting::body::replicas::Change;
 
 use crate::rig::*;
 

@@ -2,10 +2,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ringmq_client::{Connection, Error};
+use ringmq_cluster::replicas::{Change, Proposal, Pulse, ReplicaId, Roster, RosterView};
 use ringmq_config::{ControllerPeer, NamesrvConfig};
 use ringmq_controller::{Instruction, RaftRole, Survey, instruct, survey};
 use ringmq_namesrv::NameServer;
-use ringmq_remoting::body::replicas::{Change, Proposal, Pulse, ReplicaId, Roster, RosterView};
 use ringmq_remoting::code::request;
 use ringmq_remoting::{Command, body};
 use tempfile::TempDir;

@@ -1,5 +1,5 @@
 use ringmq_client::{BrokerIdentity, Registrar, Role};
-use ringmq_remoting::body::perm;
+use ringmq_cluster::perm;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 

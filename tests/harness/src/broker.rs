@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use ringmq_client::{PullStatus, Pulled, StoredMessage};
-use ringmq_remoting::body::replicas::ReplicaReport;
+use ringmq_cluster::replicas::ReplicaReport;
 use ringmq_remoting::body::{MessageQueue, SubscriptionGroupConfig, TopicConfig};
 use ringmq_remoting::pull::{PullRequest, flag};
 use tempfile::TempDir;

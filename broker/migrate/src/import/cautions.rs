@@ -15,9 +15,9 @@ pub(super) fn about(
 ) -> Vec<String> {
     let (Source { root, settings, .. }, now) = (source, Now::read().unix_millis);
     let of_topics = (survey.topics.iter()).filter_map(|(name, new)| {
-        Some(settings.topics.get(name)?.attributes_missing_from(&new.config))
+        Some(settings.topics.get(name)?.settings().attributes_missing_from(&new.config.settings()))
     });
-    let of_groups = settings.groups.values().map(|group| group.ignored_attributes());
+    let of_groups = settings.groups.values().map(|group| group.settings().ignored_attributes());
     let ignored = some(of_topics.chain(of_groups).flatten());
     let is_expired = |topic: &&Topic| {
         let kept = config.class_for_topic(&topic.config.topic_name).file_reserved_time;

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use ringmq_remoting::{Record, record};
+use ringmq_records::{Record, record};
 
 use super::error::reading;
 use super::source::numbered_files;

@@ -2,9 +2,9 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use ringmq_remoting::Record;
-use ringmq_remoting::properties::{self, *};
-use ringmq_remoting::record::sys_flag;
+use ringmq_records::Record;
+use ringmq_records::properties::{self, *};
+use ringmq_records::record::sys_flag;
 use ringmq_store::Hold;
 
 use super::commit_log::Spot;

@@ -5,8 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringmq_remoting::properties::TAGS;
-use ringmq_remoting::{Record, body};
+use ringmq_records::Record;
+use ringmq_records::properties::TAGS;
+use ringmq_remoting::body;
 use serde::Deserialize;
 
 use super::held::text;

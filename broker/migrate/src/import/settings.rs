@@ -5,8 +5,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use ringmq_admin::words::some;
+use ringmq_records::name;
 use ringmq_remoting::body::{self, SetRequestMode, SubscriptionGroupConfig, TopicConfig};
-use ringmq_remoting::name;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

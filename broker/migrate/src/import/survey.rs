@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use ringmq_admin::words::{count, some};
 use ringmq_broker::founding::claim;
 use ringmq_config::BrokerConfig;
+use ringmq_records::Record;
+use ringmq_records::name::{self, DELAY_TOPIC};
+use ringmq_records::properties::{PGROUP, UNIQ_KEY};
+use ringmq_records::record::sys_flag::*;
 use ringmq_remoting::body::TopicConfig;
-use ringmq_remoting::name::DELAY_TOPIC;
-use ringmq_remoting::properties::{PGROUP, UNIQ_KEY};
-use ringmq_remoting::record::sys_flag::*;
-use ringmq_remoting::{Record, name};
 use ringmq_store::Hold;
 
 use super::commit_log::{End, Spot};
@@ -103,7 +103,8 @@ impl<'a> Reading<'a> {
         let mut survey = Survey::default();
         for (topic, config) in source.settings.topics.iter().filter(|(it, _)| !is_bookkeeping(it)) {
             let topic_name = source.settings.new_name(topic);
-            let config = TopicConfig { topic_name, ..config.without_ignored_attributes() };
+            let config =
+                TopicConfig { topic_name, ..config.settings().without_ignored_attributes().into() };
             survey.topics.insert(topic.clone(), Topic { config, queues: BTreeMap::new() });
         }
         Ok(Self {

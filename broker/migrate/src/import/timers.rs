@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use foldhash::HashMap;
-use ringmq_remoting::Record;
-use ringmq_remoting::properties::*;
+use ringmq_records::Record;
+use ringmq_records::properties::*;
 
 use super::Result;
 use super::commit_log::Spot;

@@ -3,9 +3,9 @@
 //! Each check stores the half message again, and a decision may name any of the copies.
 
 use foldhash::{HashMap, HashSet};
-use ringmq_remoting::Record;
-use ringmq_remoting::properties::TRANSACTION_CHECK_TIMES;
-use ringmq_remoting::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_MASK};
+use ringmq_records::Record;
+use ringmq_records::properties::TRANSACTION_CHECK_TIMES;
+use ringmq_records::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_MASK};
 
 use super::commit_log::Spot;
 use super::held::{Identity, text};

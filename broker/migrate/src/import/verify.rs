@@ -4,8 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use foldhash::HashMap;
 use ringmq_broker::founding::Place;
-use ringmq_remoting::Record;
-use ringmq_remoting::record::{body_crc, sys_flag};
+use ringmq_records::Record;
+use ringmq_records::record::{body_crc, sys_flag};
 use ringmq_store::import::{Content, Draft};
 
 use super::survey::Survey;

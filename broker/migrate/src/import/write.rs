@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use ringmq_broker::founding::{self, NewCatalog, Place};
 use ringmq_config::BrokerConfig;
-use ringmq_remoting::Record;
+use ringmq_records::Record;
+use ringmq_records::record::{self, NewRecord};
 use ringmq_remoting::body::SubscriptionGroupConfig;
-use ringmq_remoting::record::{self, NewRecord};
 use ringmq_store::import::Draft;
 use ringmq_store::{Flush, GroupId, Hold, Log, LogId, Now, OsDisk, QueueOffset, Store, StoreError};
 
@@ -116,7 +116,10 @@ pub(super) fn place(
     for name in &survey.groups {
         let modes = Vec::from_iter(settings.modes.values().filter_map(|it| it.get(name)).cloned());
         let known = settings.groups.get(name);
-        let config = known.map_or_else(|| SubscriptionGroupConfig::new(name), |it| it.portable());
+        let config = known.map_or_else(
+            || SubscriptionGroupConfig::new(name),
+            |it| it.settings().portable().into(),
+        );
         let id = catalog.add_group(&config, &modes, known.is_none());
         placed.groups.insert(name.clone(), id.map_err(refused("group", name))?);
     }

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use ringmq_admin::time::now;
 use ringmq_client::{Broker, Error, PullStatus, Pulled, StoredMessage};
+use ringmq_records::limits::MAX_PROPERTIES_BYTES;
+use ringmq_records::name;
+use ringmq_records::properties::{self, *};
+use ringmq_records::record::sys_flag;
 use ringmq_remoting::code::response::{MESSAGE_ILLEGAL, SUCCESS};
-use ringmq_remoting::limits::MAX_PROPERTIES_BYTES;
-use ringmq_remoting::name;
-use ringmq_remoting::properties::{self, *};
-use ringmq_remoting::record::sys_flag;
 use ringmq_remoting::send::{SendRequest, batch};
 use tracing::{info, warn};
 

@@ -18,8 +18,8 @@ use std::time::Duration;
 
 pub use figures::Figures;
 use ringmq_client::Cluster;
+use ringmq_records::name;
 use ringmq_remoting::body::MessageQueue;
-use ringmq_remoting::name;
 use side::Side;
 use tokio::task::LocalSet;
 

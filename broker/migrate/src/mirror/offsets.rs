@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ringmq_client::{Error, StoredMessage};
+use ringmq_records::name;
 use ringmq_remoting::body::MessageQueue;
-use ringmq_remoting::name;
 use tracing::warn;
 
 use super::side::{PAGE_MESSAGES, Page};

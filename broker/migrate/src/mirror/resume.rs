@@ -21,7 +21,7 @@ struct Witness {
 }
 
 fn body_of(message: &StoredMessage) -> u32 {
-    ringmq_remoting::record::body_crc(&message.stored_body)
+    ringmq_records::record::body_crc(&message.stored_body)
 }
 
 pub(super) async fn next_offset(

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ringmq_client::{Broker, Cluster, Error, Pulled};
-use ringmq_remoting::Excerpt;
+use ringmq_records::Excerpt;
 use ringmq_remoting::body::{BrokerData, MessageQueue};
 use ringmq_remoting::code::response::NO_PERMISSION;
 use ringmq_remoting::pull::{PullRequest, flag};

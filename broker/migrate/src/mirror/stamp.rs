@@ -4,8 +4,8 @@
 //! the seal ties it to the copy's topic, birth and count of retries.
 
 use ringmq_client::StoredMessage;
+use ringmq_records::record::body_crc;
 use ringmq_remoting::body::MessageQueue;
-use ringmq_remoting::record::body_crc;
 
 pub(super) const PROPERTY: &str = "RINGMQ_MIRROR";
 

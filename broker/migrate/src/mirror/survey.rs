@@ -6,8 +6,9 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 use ringmq_admin::time::now;
 use ringmq_client::Broker;
-use ringmq_remoting::body::{BrokerData, MessageQueue, SubscriptionGroupConfig, TopicConfig, perm};
-use ringmq_remoting::name;
+use ringmq_cluster::perm;
+use ringmq_records::name;
+use ringmq_remoting::body::{BrokerData, MessageQueue, SubscriptionGroupConfig, TopicConfig};
 use tokio::task::{JoinHandle, spawn_local};
 use tracing::{info, warn};
 
@@ -246,7 +247,7 @@ async fn prepare_groups(
         let wanted = readers.iter().map(|&name| &groups[name]).chain([&own]);
         for group in wanted.filter(|group| !present.contains_key(&group.group_name)) {
             broker.create_group(group).await?;
-            warn_left_out(&group.ignored_attributes());
+            warn_left_out(&group.settings().ignored_attributes());
         }
         broker.topics().await
     };
@@ -264,16 +265,23 @@ async fn prepare_topic(
     let request = match present {
         Some(present) if present.read_queue_nums >= queues => return Ok(()),
         Some(present) => {
-            TopicConfig { read_queue_nums: queues, write_queue_nums: queues, ..present.clone() }
-                .change_from(Some(present))
+            let grown = TopicConfig {
+                read_queue_nums: queues,
+                write_queue_nums: queues,
+                ..present.clone()
+            };
+            TopicConfig::change(Some(&present.settings()), &grown.settings())
         }
-        None => {
-            TopicConfig { write_queue_nums: queues, perm: perm::READ_WRITE, ..model.portable() }
-                .to_request()
+        None => TopicConfig {
+            write_queue_nums: queues,
+            perm: perm::READ_WRITE,
+            ..model.settings().portable().into()
         }
+        .to_request(),
     };
     mirror.to.call(target, async |it| it.call(request).await).await?;
     if present.is_none() {
+        let model = model.settings();
         warn_left_out(&model.attributes_missing_from(&model.portable()));
     }
     Ok(())

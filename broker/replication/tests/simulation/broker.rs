@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use ringmq_remoting::body::replicas::{Change, Condition, Proposal, ReplicaId};
+use ringmq_cluster::replicas::{Change, Condition, Proposal, ReplicaId};
 use ringmq_replication::{Assignment, ReplicaMetadata};
 use ringmq_store::{Flush, OpenMode, StoreError};
 

@@ -4,8 +4,8 @@
 use std::time::Instant;
 
 use fastrand::Rng;
+use ringmq_cluster::replicas::{Pulse, ReplicaId, Roster, RosterView};
 use ringmq_controller::rules::{Decision, Groups, Watch};
-use ringmq_remoting::body::replicas::{Pulse, ReplicaId, Roster, RosterView};
 
 use crate::env::millis;
 use crate::network::Network;

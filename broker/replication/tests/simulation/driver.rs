@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Instant;
 
-use ringmq_remoting::body::replicas::ReplicaId;
+use ringmq_cluster::replicas::ReplicaId;
 use ringmq_replication::{LinkError, LinkOutput, Links};
 use ringmq_store::{AckStatus, AppendError, DiskFile, Log, Stored, TaskDone, TaskPool, Work};
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ringmq_remoting::body::replicas::ReplicationMode;
+use ringmq_cluster::replicas::ReplicationMode;
 use ringmq_replication::LinkTimeouts;
 use ringmq_store::{Flush, Now};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_remoting::body::replicas::ReplicaId;
+use ringmq_cluster::replicas::ReplicaId;
 use ringmq_store::{EpochHistory, Position, QueueId};
 
 use crate::common::{parse, position_of, queue_of};

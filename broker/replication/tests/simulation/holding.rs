@@ -12,7 +12,7 @@
 
 use std::collections::BTreeSet;
 
-use ringmq_remoting::body::replicas::{ReplicaId, ReplicationMode};
+use ringmq_cluster::replicas::{ReplicaId, ReplicationMode};
 use ringmq_store::{EpochHistory, Position};
 
 use crate::env::{Env, LOGS};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringmq_remoting::body::replicas::{Change, Condition, Proposal, ReplicaId, ReplicationMode};
+use ringmq_cluster::replicas::{Change, Condition, Proposal, ReplicaId, ReplicationMode};
 use ringmq_replication::{AckPolicy, InSync, LogProgress};
 use ringmq_store::{OpenMode, Position};
 

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::time::Instant;
 
 use fastrand::Rng;
-use ringmq_remoting::body::replicas::{Change, Condition, Proposal, Pulse, ReplicaId};
-use ringmq_remoting::body::replicas::{ReplicationMode, Roster};
+use ringmq_cluster::replicas::{
+    Change, Condition, Proposal, Pulse, ReplicaId, ReplicationMode, Roster,
+};
 use ringmq_replication::{Identity, MetadataFile};
 use ringmq_store::{AppendError, Class, Disk, OpenMode, Store, StoreError, StoreOptions};
 

@@ -1,6 +1,6 @@
 //! Both ends of a handshake.
 
-use ringmq_remoting::body::replicas::ReplicationMode;
+use ringmq_cluster::replicas::ReplicationMode;
 use ringmq_replication::{
     HELLO_PREFIX_BYTES, Hello, Identity, KnownSlave, PeerRequest, PeerResponse, ReplicaState,
 };

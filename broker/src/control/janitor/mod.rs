@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use ringmq_cluster::stats::{DiskUse, Vitals};
 use ringmq_config::BrokerConfig;
-use ringmq_remoting::body::figures::{DiskUse, Vitals};
 use ringmq_store::retention::{Action, ClassPolicy, DiskThresholds, LogView, Policy, Volume};
 use ringmq_store::{AppendError, LogId, LostMessages, Now, Position, SegmentSummary, Space};
 use tracing::{info, warn};
@@ -251,7 +251,7 @@ impl Janitor {
         let catalog = self.shared.catalog.load();
         let groups: HashMap<_, _> =
             (catalog.groups().map(|group| (group.id, &*group.config.group_name)))
-                .filter(|(_, name)| !ringmq_remoting::name::is_undo_group(name))
+                .filter(|(_, name)| !ringmq_records::name::is_undo_group(name))
                 .collect();
         let topics: HashMap<_, _> = (catalog.topics())
             .flat_map(|topic| topic.places.iter().map(|&place| (place, &*topic.config.topic_name)))

@@ -1,8 +1,8 @@
 //! Filling a pop's answer from one queue, and lending what goes into it.
 
 use ringmq_reactor::File;
+use ringmq_records::{Record, properties, record};
 use ringmq_remoting::pop::Listing;
-use ringmq_remoting::{Record, properties, record};
 use ringmq_store::{Candidate, Extent, Limits, Miss};
 
 use super::Pop;

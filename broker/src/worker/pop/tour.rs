@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ringmq_records::name;
+use ringmq_remoting::Frame;
 use ringmq_remoting::code::response;
 use ringmq_remoting::pop::{MAX_MESSAGES, PopRequest, Receipt};
-use ringmq_remoting::{Frame, name};
 use ringmq_store::{DamagedFrames, GroupId};
 
 use super::lobby::RoomId;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ringmq_remoting::record;
+use ringmq_records::record;
 
 use crate::format::fact::Fact;
 use crate::format::frame::{Frame, RunKind};

@@ -17,7 +17,7 @@ pub(crate) use pages::{IndexError, Pages, Wait};
 pub(crate) use span::{Span, TimeRange};
 pub(crate) use timers::{Timer, TimerSummary};
 
-use ringmq_remoting::properties::IndexTerms;
+use ringmq_records::properties::IndexTerms;
 
 use crate::format::fact::Fact;
 use crate::state::Tip;

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use ringmq_remoting::properties::IndexTerms;
-use ringmq_remoting::record::Record;
+use ringmq_records::properties::IndexTerms;
+use ringmq_records::record::Record;
 
 use super::{Located, Timer, key_hash, keys_of};
 use crate::format::frame::Header;

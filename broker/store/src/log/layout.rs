@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ringmq_remoting::record;
+use ringmq_records::record;
 
 use super::Log;
 use super::space::Claim;

@@ -4,8 +4,8 @@
 
 use std::net::SocketAddr;
 
-use ringmq_remoting::properties;
-use ringmq_remoting::record::{self, NewRecord};
+use ringmq_records::properties;
+use ringmq_records::record::{self, NewRecord};
 use ringmq_store::{DiskFile, Extent, PhysicalOffset, Position, QueueId};
 
 pub fn topic(queue: QueueId) -> String {

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use ringmq_remoting::record;
+use ringmq_records::record;
 use ringmq_store::check::Finding;
 use ringmq_store::{Bounds, Flush, GroupId, Now, PhysicalOffset, QueueOffset, StoreError};
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use ringmq_remoting::properties;
+use ringmq_records::properties;
 use ringmq_store::check::{Report, check};
 use ringmq_store::repair::{RepairedLog, repair};
 use ringmq_store::{

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use ringmq_remoting::record;
+use ringmq_records::record;
 use ringmq_store::{AppendError, Hold, Position, QueueId, Stored, TimerId};
 
 use crate::common::{parse, position_of};

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use ringmq_remoting::record;
+use ringmq_records::record;
 use ringmq_store::{AppendError, Bounds, GroupId, Position, QueueId, Stored};
 
 use crate::common::{parse, position_of, split};

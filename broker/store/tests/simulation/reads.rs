@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_remoting::properties::{IndexTerms, tag_hash};
+use ringmq_records::properties::{IndexTerms, tag_hash};
 use ringmq_store::{
     Bounds, DiskFile, Fetched, Limits, Log, Miss, Now, QueueId, QueueOffset, SearchError, TimeBound,
 };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_remoting::properties;
+use ringmq_records::properties;
 use ringmq_store::{AppendError, GroupId, Position, QueueId, QueueOffset, TaskPool};
 
 use crate::common::encode;

@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use ringmq_remoting::body::figures::Vitals;
-use ringmq_remoting::body::perm;
+use ringmq_cluster::perm;
+use ringmq_cluster::stats::Vitals;
 
 use super::{Diagnosis, Severity};
 use crate::words::{count, size, some, span};

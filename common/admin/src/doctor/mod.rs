@@ -59,7 +59,7 @@ impl Diagnosis {
 impl Admin {
     /// Of the cluster, and of one topic or all. A group is stuck after so long without progress.
     pub async fn doctor(&self, topic: Option<&str>, stuck_after: Duration) -> Result<Diagnosis> {
-        topic.map(ringmq_remoting::name::check_topic).transpose()?;
+        topic.map(ringmq_records::name::check_topic).transpose()?;
         let mut diagnosis = Diagnosis::default();
         let routed = self.check_name_servers(&mut diagnosis).await;
         if let Some(mut routed) = routed {

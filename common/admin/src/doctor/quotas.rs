@@ -1,7 +1,7 @@
 //! Quotas that are used up, and so refuse requests until someone acts.
 
-use ringmq_remoting::body::quota::{Holder, HolderKind, Measure, Usage};
-use ringmq_remoting::name;
+use ringmq_cluster::quota::{Holder, HolderKind, Measure, Usage};
+use ringmq_records::name;
 
 use super::{Diagnosis, Severity};
 use crate::census::Census;

@@ -1,6 +1,6 @@
 //! Masters, slaves, the number of copies, and the controllers.
 
-use ringmq_remoting::body::replicas::ReplicationMode;
+use ringmq_cluster::replicas::ReplicationMode;
 
 use super::brokers::is_loopback;
 use super::{Diagnosis, Severity};

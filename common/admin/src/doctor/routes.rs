@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
 use ringmq_client::{Dialer, NameServers};
-use ringmq_remoting::body::{ClusterInfo, TopicConfig, perm};
+use ringmq_cluster::{TopicSettings, perm};
+use ringmq_records::name::AUTO_CREATE_TOPIC;
+use ringmq_remoting::body::ClusterInfo;
 use ringmq_remoting::code::response::NO_PERMISSION;
-use ringmq_remoting::name::AUTO_CREATE_TOPIC;
 
 use super::{Diagnosis, Severity};
 use crate::census::Census;
@@ -136,7 +137,7 @@ pub(super) fn check_topics(
                 "It was deleted at the name servers alone, and returns within registerNameServerPeriod.",
             );
         }
-        let is_open = |it: &TopicConfig| perm::is_writable(it.perm) && it.write_queue_nums > 0;
+        let is_open = |it: &TopicSettings| perm::is_writable(it.perm) && it.write_queues > 0;
         if !holders.iter().any(|(_, it)| is_open(&it.config)) {
             let remedy = format!(
                 "If that is not meant: `ringmq topic update {name} --access read-write`, with --write-queues if it has none."
@@ -161,7 +162,7 @@ pub(super) fn check_topics(
             );
         }
         for (part, topic) in &holders {
-            let (TopicConfig { read_queue_nums: read, write_queue_nums: write, .. }, broker) =
+            let (TopicSettings { read_queues: read, write_queues: write, .. }, broker) =
                 (&topic.config, &part.site.name);
             if !perm::is_readable(topic.config.perm) {
                 let remedy = format!(

@@ -8,8 +8,8 @@ mod resend;
 
 use queues::{Backlog, DeadLetters, totals};
 pub use resend::{Resend, ResendPlan, Resent};
+use ringmq_records::name;
 use ringmq_remoting::code::response::NO_PERMISSION;
-use ringmq_remoting::name;
 use serde::Serialize;
 use utoipa::ToSchema;
 

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use ringmq_client::{Cluster, Error as ClientError, PullConsumer, StoredMessage};
+use ringmq_records::name;
 use ringmq_remoting::body::MessageQueue;
-use ringmq_remoting::name;
 
 use crate::sites::is_foreign;
 use crate::{Error, Result};

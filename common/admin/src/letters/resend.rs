@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use ringmq_remoting::Excerpt;
+use ringmq_records::Excerpt;
 use ringmq_remoting::body::MessageQueue;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use ringmq_client::Error;
-use ringmq_remoting::body::damage::DamageReport;
-use ringmq_remoting::body::replicas::{Copier, ReplicaReport, ReplicationMode, Roster};
+use ringmq_cluster::damage::DamageReport;
+use ringmq_cluster::replicas::{Copier, ReplicaReport, ReplicationMode, Roster};
 use ringmq_remoting::code::response::REQUEST_CODE_NOT_SUPPORTED;
 use serde::Serialize;
 use utoipa::ToSchema;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ringmq_client::{Broker, Dialer, Error as ClientError};
-use ringmq_remoting::body::replicas::{Copier, ReplicaReport};
+use ringmq_cluster::replicas::{Copier, ReplicaReport};
 use ringmq_remoting::code::response::REQUEST_CODE_NOT_SUPPORTED;
 use serde::Serialize;
 use tokio::task::JoinSet;

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ringmq_client::{Broker, Dialer, Error};
+use ringmq_cluster::replicas::ReplicaReport;
 use ringmq_remoting::body::ClusterInfo;
-use ringmq_remoting::body::replicas::ReplicaReport;
 use tokio::task::JoinSet;
 
 /// A broker that takes longer counts as unreachable.

@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 
 use ringmq_client::{Broker, Groups};
-use ringmq_remoting::body::{MessageQueue, SubscriptionGroupConfig};
-use ringmq_remoting::name;
-use ringmq_remoting::record::body_crc;
+use ringmq_cluster::GroupSettings;
+use ringmq_records::name;
+use ringmq_records::record::body_crc;
+use ringmq_remoting::body::MessageQueue;
 use serde::{Deserialize, Serialize};
 
 use super::{Move, Moves, reset};
@@ -70,7 +71,7 @@ impl UndoPoint {
         self.clear(plan, address);
         if !moves.is_empty() {
             self.write(plan, address, Phase::Offsets, moves);
-            let mut config = SubscriptionGroupConfig::new(&self.keeper);
+            let mut config = GroupSettings::new(&self.keeper);
             config.other.insert(LAST_REWIND.into(), serde_json::json!(this));
             // After the offsets, so that a repeat never trusts a point that is half written.
             plan.add(Phase::Open, address, group_request(&config));
@@ -85,7 +86,7 @@ impl UndoPoint {
     }
 
     fn write(&self, plan: &mut Plan, address: &str, phase: Phase, moves: &Moves) {
-        let config = SubscriptionGroupConfig::new(&self.keeper);
+        let config = GroupSettings::new(&self.keeper);
         plan.add(Phase::Groups, address, group_request(&config));
         for (queue, it) in moves {
             plan.add(phase, address, reset(&self.keeper, queue, it.from));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_remoting::body::quota::{HolderKind, QuotaChange, Usage};
+use ringmq_cluster::quota::{HolderKind, QuotaChange, Usage};
 use ringmq_remoting::code::request::SET_QUOTA;
 use ringmq_remoting::{Command, body};
 

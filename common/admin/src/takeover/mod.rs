@@ -8,18 +8,19 @@ mod order;
 use std::time::Duration;
 
 pub use order::HeldTopics;
-use ringmq_remoting::body::{
-    self, MessageQueue, RequestModes, SubscriptionGroupConfig, TopicConfig, perm,
-};
+use ringmq_cluster::{GroupSettings, TopicSettings, perm};
+use ringmq_records::name;
+use ringmq_remoting::Command;
+use ringmq_remoting::body::SubscriptionGroupConfig;
+use ringmq_remoting::body::{self, MessageQueue, RequestModes};
 use ringmq_remoting::code::request::{GET_ALL_MESSAGE_REQUEST_MODE, SET_MESSAGE_REQUEST_MODE};
-use ringmq_remoting::{Command, name};
 
 use crate::census::{Census, Part, Scope};
 use crate::plan::{Action, Phase};
 use crate::reshape::{caution_left_out, request};
 use crate::sites::{Site, is_foreign};
 use crate::words::{count, some};
-use crate::{Admin, Error, GroupSettings, Plan, Result};
+use crate::{Admin, Error, GroupOptions, Plan, Result};
 
 const ROUTE_PATIENCE: Duration = Duration::from_secs(60);
 const ROUTE_PAUSE: Duration = Duration::from_millis(200);
@@ -90,7 +91,7 @@ impl Admin {
         self.set_writable(&mut closing, &old, false).await?;
         plan.steps.extend(closing.steps.iter().cloned());
 
-        let marked = some(topics.iter().filter(|topic| from.topics[*topic].config.order));
+        let marked = some(topics.iter().filter(|topic| from.topics[*topic].config.is_ordered));
         if !marked.is_empty() && !closing.steps.is_empty() {
             plan.caution(format!("{} will refuse sends from producers with an old route, for up to 30 s, to the topics that are marked as ordered: {marked}", from.site.name));
         }
@@ -118,7 +119,11 @@ impl Admin {
         }
         let mut left_out = Vec::new();
         for config in groups.into_iter().map(|group| &from.groups[group].config) {
-            plan.add(Phase::Groups, &to.site.address, Action::Call(config.change_from(None)));
+            plan.add(
+                Phase::Groups,
+                &to.site.address,
+                Action::Call(SubscriptionGroupConfig::change(None, config)),
+            );
             left_out.extend(config.ignored_attributes());
         }
         caution_left_out(plan, &to.site.name, &left_out);
@@ -173,9 +178,9 @@ fn update_groups(plan: &mut Plan, from: &Part, to: &Part) {
     for (name, group) in from.groups.iter().filter(|(name, _)| moves(name)) {
         let Some(present) = to.groups.get(name).map(|it| &it.config) else { continue };
         let [wanted, has, default] =
-            [&group.config, present, &SubscriptionGroupConfig::new(name)].map(GroupSettings::of);
+            [&group.config, present, &GroupSettings::new(name)].map(GroupOptions::of);
         if has == default && has != wanted {
-            let request = group.config.change_from(Some(present));
+            let request = SubscriptionGroupConfig::change(Some(present), &group.config);
             plan.add(Phase::Groups, &to.site.address, Action::Call(request));
             changed.push(name);
         } else if has != wanted {
@@ -205,11 +210,11 @@ fn carry_topics(
     for (topic, figures) in from.topics.iter().filter(|(topic, _)| is_carried(from, topic)) {
         let (model, present) = (&figures.config, to.topics.get(topic).map(|it| &it.config));
         let mut wanted = match present {
-            Some(present) => TopicConfig {
-                read_queue_nums: present.read_queue_nums.max(model.read_queue_nums),
-                write_queue_nums: present.write_queue_nums.max(model.write_queue_nums),
+            Some(present) => TopicSettings {
+                read_queues: present.read_queues.max(model.read_queues),
+                write_queues: present.write_queues.max(model.write_queues),
                 perm: present.perm | model.perm,
-                order: present.order || model.order,
+                is_ordered: present.is_ordered || model.is_ordered,
                 ..present.clone()
             },
             None if is_foreign => model.portable(),
@@ -221,12 +226,12 @@ fn carry_topics(
         }
         if held.contains(topic) {
             // While both brokers are in the route, equal counts keep a key that stays in its queue.
-            wanted.write_queue_nums = model.write_queue_nums;
+            wanted.write_queues = model.write_queues;
             wanted.perm &= !perm::READ;
         }
         if present != Some(&wanted) {
-            let write_queue_nums = present.map_or(0, |present| present.write_queue_nums);
-            let readable = TopicConfig { write_queue_nums, ..wanted.clone() };
+            let write_queues = present.map_or(0, |present| present.write_queues);
+            let readable = TopicSettings { write_queues, ..wanted.clone() };
             plan.add(Phase::Prepare, address, request(present, &readable));
             plan.add(Phase::Open, address, request(Some(&readable), &wanted));
             changed.push(topic);
@@ -236,7 +241,7 @@ fn carry_topics(
             .into_keys()
             .filter(|it| moves(it) && from.groups.contains_key(*it))
         {
-            for queue_id in 0..wanted.read_queue_nums as i32 {
+            for queue_id in 0..wanted.read_queues as i32 {
                 let queue = MessageQueue {
                     broker_name: to.site.name.clone(),
                     queue_id,
@@ -245,7 +250,7 @@ fn carry_topics(
                 plan.add(Phase::Offsets, address, Action::StartReading(group.into(), queue));
             }
         }
-        if perm::is_writable(wanted.perm) && wanted.write_queue_nums > 0 {
+        if perm::is_writable(wanted.perm) && wanted.write_queues > 0 {
             writable.push(topic.clone());
         }
     }

@@ -9,8 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use ringmq_client::Broker;
+use ringmq_cluster::{TopicSettings, perm};
 use ringmq_remoting::Command;
-use ringmq_remoting::body::{self, TopicConfig, TopicRouteData, perm};
+use ringmq_remoting::body::TopicConfig;
+use ringmq_remoting::body::{self, TopicRouteData};
 use ringmq_remoting::code::request::{GET_CONSUMER_RUNNING_INFO, PUT_KV_CONFIG};
 use serde::Deserialize;
 
@@ -245,8 +247,8 @@ impl Admin {
             let new = self.replicas_of(&held.new).await?.swap_remove(0);
             let broker = self.cluster.broker_at(new.master()?).await?;
             if let Some(closed) = topics_of(&broker, Some(topic)).await?.pop().map(|it| it.config) {
-                let open = TopicConfig { perm: closed.perm | perm::READ, ..closed.clone() };
-                broker.call(open.change_from(Some(&closed))).await?;
+                let open = TopicSettings { perm: closed.perm | perm::READ, ..closed.clone() };
+                broker.call(TopicConfig::change(Some(&closed), &open)).await?;
             }
             held.ends.remove(topic);
         }

@@ -1,10 +1,10 @@
 //! Where a message stands with each group that reads its topic.
 
 use ringmq_client::{Broker, HeldId};
-use ringmq_remoting::body::SubscriptionData;
-use ringmq_remoting::body::progress::{MessageProgress, Standing};
+use ringmq_cluster::progress::Standing;
+use ringmq_records::{TagFilter, name, properties, sql};
+use ringmq_remoting::body::{MessageProgress, SubscriptionData};
 use ringmq_remoting::code::response::NO_PERMISSION;
-use ringmq_remoting::{TagFilter, name, properties, sql};
 use serde::Serialize;
 use utoipa::ToSchema;
 

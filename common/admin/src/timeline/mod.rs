@@ -4,7 +4,7 @@ mod fates;
 
 use fates::Fate;
 use ringmq_client::HeldId;
-use ringmq_remoting::{Excerpt, OffsetId};
+use ringmq_records::{Excerpt, OffsetId};
 use serde::Serialize;
 use utoipa::ToSchema;
 

@@ -1,7 +1,7 @@
 //! A broker's users, policies and quotas.
 
-use ringmq_remoting::body::access::{AclInfo, UserInfo};
-use ringmq_remoting::body::quota::Usage;
+use ringmq_access::info::{AclInfo, UserInfo};
+use ringmq_cluster::quota::Usage;
 use ringmq_remoting::code::request::{AUTH_LIST_ACL, AUTH_LIST_USER, GET_USAGE};
 use ringmq_remoting::{Command, body};
 use serde::de::DeserializeOwned;

@@ -54,7 +54,7 @@ impl Broker {
     /// Creates the group, or changes it. Its attributes are left out.
     pub async fn create_group(&self, group: &SubscriptionGroupConfig) -> Result<()> {
         let request = Command::request(UPDATE_AND_CREATE_SUBSCRIPTIONGROUP);
-        self.call(request.with_body(body::encode(&group.portable()))).await.map(drop)
+        self.call(request.with_body(body::encode(&group.settings().portable()))).await.map(drop)
     }
 
     pub async fn groups(&self) -> Result<BTreeMap<String, SubscriptionGroupConfig>> {

@@ -1,8 +1,8 @@
 //! A broker's figures and settings. Only ringmq knows the requests with codes from 9000.
 
+use ringmq_cluster::settings::Setting;
+use ringmq_cluster::stats::{GroupFigures, Page, TopicFigures, Vitals};
 use ringmq_remoting::Command;
-use ringmq_remoting::body::figures::{GroupFigures, Page, TopicFigures, Vitals};
-use ringmq_remoting::body::settings::Setting;
 use ringmq_remoting::body::stats::{ConsumeStats, TopicStats};
 use ringmq_remoting::body::{self, ConsumerConnections};
 use ringmq_remoting::code::request::*;

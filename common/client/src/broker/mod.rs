@@ -11,11 +11,12 @@ use std::time::Duration;
 pub use admin::KeyQuery;
 pub use figures::Groups;
 pub use progress::{Held, HeldId};
+use ringmq_records::OffsetId;
+use ringmq_remoting::Command;
 use ringmq_remoting::body::MessageQueue;
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::pull::{PullRequest, PullResponse};
 use ringmq_remoting::send::{SendRequest, SendResponse, batch};
-use ringmq_remoting::{Command, OffsetId};
 
 use crate::{Connection, Error, Message, Result, StoredMessage, unix_millis};
 

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use ringmq_cluster::progress::HeldCount;
 use ringmq_remoting::Command;
-use ringmq_remoting::body::MessageQueue;
-use ringmq_remoting::body::progress::{HeldCount, MessageProgress};
+use ringmq_remoting::body::{MessageProgress, MessageQueue};
 use ringmq_remoting::code::request::*;
 use ringmq_remoting::code::response::QUERY_NOT_FOUND;
 

@@ -1,8 +1,9 @@
 //! A broker's part in its group. Only ringmq knows these requests.
 
+use ringmq_cluster::damage::DamageReport;
+use ringmq_cluster::replicas::ReplicaReport;
 use ringmq_remoting::Command;
-use ringmq_remoting::body::damage::DamageReport;
-use ringmq_remoting::body::{self, replicas::ReplicaReport};
+use ringmq_remoting::body;
 use ringmq_remoting::code::request::{GET_DAMAGE, GET_REPLICA_REPORT, HAND_OVER, PROMOTE};
 
 use super::Broker;

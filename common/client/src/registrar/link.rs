@@ -11,9 +11,10 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use ringmq_records::record;
+use ringmq_remoting::Command;
 use ringmq_remoting::body::{self, DataVersion, RegisterBrokerBody, TopicConfig, TopicConfigTable};
 use ringmq_remoting::code::request;
-use ringmq_remoting::{Command, record};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};

@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use ringmq_remoting::body::{TopicConfig, perm};
+use ringmq_cluster::perm;
+use ringmq_remoting::body::TopicConfig;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 

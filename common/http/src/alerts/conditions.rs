@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_admin::words::{count, size, span};
+use ringmq_cluster::replicas::{Copier, ReplicaReport};
 use ringmq_config::Thresholds;
-use ringmq_remoting::body::replicas::{Copier, ReplicaReport};
 use serde::{Deserialize, Serialize};
 
 use crate::Scan;
@@ -91,7 +91,7 @@ impl Conditions {
         }
         alerts.extend(self.failover(report));
         for group in scan.groups.iter().filter(|_| report.is_leading) {
-            let (name, letters) = (&group.config.group_name, group.dead_letters);
+            let (name, letters) = (&group.config.name, group.dead_letters);
             let key = (Kind::DeadLetters, name.clone());
             if is_over(letters, limits.dead_letters, is_active(&key)) {
                 alerts.insert(

@@ -5,7 +5,7 @@ use axum::{Extension, Json};
 use ringmq_admin::{
     Admin, Error, Limits, List, Plan, PolicyChange, QuotaRow, TenantRow, UserChange, UserRow,
 };
-use ringmq_remoting::body::quota::{Holder, HolderKind};
+use ringmq_cluster::quota::{Holder, HolderKind};
 use utoipa_axum::routes;
 
 use super::failure::{Answer, Body};

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ringmq_admin::replicas::{Remark, Replicas};
-use ringmq_remoting::body::figures::HISTORY_SECONDS;
+use ringmq_cluster::stats::HISTORY_SECONDS;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;

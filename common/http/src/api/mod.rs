@@ -44,10 +44,7 @@ const ABOUT: &str = "The whole cluster, through any of its brokers. A change ans
     requests.";
 
 #[derive(OpenApi)]
-#[openapi(
-    info(title = "ringmq"),
-    components(schemas(Failure, ringmq_remoting::body::quota::Measure))
-)]
+#[openapi(info(title = "ringmq"), components(schemas(Failure, ringmq_cluster::quota::Measure)))]
 struct Api;
 
 /// A change goes on to its end, even if its caller has gone.

@@ -7,11 +7,10 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use page::Page;
+use ringmq_cluster::replicas::ReplicaReport;
+use ringmq_cluster::stats::{Backlog, Totals, Vitals};
 use ringmq_config::BrokerConfig;
-use ringmq_remoting::body::figures::{Totals, Vitals};
-use ringmq_remoting::body::replicas::ReplicaReport;
-use ringmq_remoting::body::stats::Backlog;
-use ringmq_remoting::name;
+use ringmq_records::name;
 
 use crate::host::Silence;
 use crate::{Host, Question, Scan};
@@ -265,8 +264,8 @@ fn bounded<K, V: Copy + Default + std::ops::AddAssign, R: Ord>(
 
 /// Only a master has backlogs, or a sum over brokers would count each once for every replica.
 fn groups(page: &mut Page, scan: &Scan, most: usize, is_master: bool) {
-    let counts = |count: fn(&ringmq_remoting::body::figures::GroupFigures) -> u64| {
-        let all = scan.groups.iter().map(|group| (&*group.config.group_name, count(group)));
+    let counts = |count: fn(&ringmq_cluster::stats::GroupFigures) -> u64| {
+        let all = scan.groups.iter().map(|group| (&*group.config.name, count(group)));
         bounded(all.filter(|(_, count)| *count > 0).collect(), most, |count| *count, OTHER)
     };
     for (group, count) in counts(|group| group.members as u64) {
@@ -300,7 +299,7 @@ fn groups(page: &mut Page, scan: &Scan, most: usize, is_master: bool) {
         let own = group
             .topics
             .iter()
-            .filter_map(|(topic, it)| Some(((&*group.config.group_name, &**topic), it.backlog?)));
+            .filter_map(|(topic, it)| Some(((&*group.config.name, &**topic), it.backlog?)));
         backlogs.extend(own);
     }
     for ((group, topic), lag) in

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use prometheus::TextEncoder;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
-use ringmq_remoting::body::figures::Histogram;
+use ringmq_cluster::stats::Histogram;
 
 pub(super) type Labels<'a> = &'a [(&'a str, &'a str)];
 

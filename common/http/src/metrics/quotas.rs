@@ -1,6 +1,6 @@
 //! Usage against quotas.
 
-use ringmq_remoting::body::quota::Usage;
+use ringmq_cluster::quota::Usage;
 
 use super::page::Page;
 

@@ -1,9 +1,10 @@
 //! What clients tell a broker about themselves: heartbeats, subscriptions and queue locks.
 
+use ringmq_cluster::progress::Standing;
+use ringmq_records::{TagFilter, TagFilterError};
 use serde::{Deserialize, Serialize};
 
 use super::lenient::{self, java_enum};
-use crate::{TagFilter, TagFilterError};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -157,4 +158,13 @@ pub struct LockRequest {
 pub struct LockResponse {
     #[serde(default, rename = "lockOKMQSet")]
     pub locked: Vec<MessageQueue>,
+}
+
+/// Where one message stands with one group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MessageProgress {
+    pub standing: Standing,
+    /// The group's subscription to the topic, or its last if it has no member. None if that is
+    /// unknown, or too long to keep.
+    pub subscription: Option<SubscriptionData>,
 }

@@ -7,8 +7,9 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::ops::Range;
 
+use ringmq_records::Excerpt;
+
 use super::BodyError;
-use crate::Excerpt;
 use crate::limits::{MAX_BODY_VALUES, MAX_EXPANDED_BODY_BYTES, MAX_NESTING};
 
 type Result<T> = std::result::Result<T, BodyError>;

@@ -2,14 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use ringmq_cluster::{GroupSettings, MAX_SETTINGS_BYTES};
+use ringmq_records::Excerpt;
 use serde::{Deserialize, Serialize};
 
-use super::attributes::{self, AttributeError};
 use super::{BodyError, DataVersion, decode};
-use crate::Excerpt;
-use crate::limits::MAX_SETTINGS_BYTES;
-
-const ATTRIBUTES: &str = "attributes";
 
 /// The body of 200, and the answer to 352.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,51 +46,49 @@ impl SubscriptionGroupConfig {
         Ok(config)
     }
 
-    /// Without its attributes. ringmq obeys none, and RocketMQ takes only changes to them.
-    pub fn portable(&self) -> Self {
-        let mut portable = self.clone();
-        portable.other.remove(ATTRIBUTES);
-        portable
-    }
-
-    /// Each attribute that has no effect in ringmq, such as `priority.factor=50 of billing`.
-    pub fn ignored_attributes(&self) -> Vec<String> {
-        let ignored =
-            self.attributes().filter(|it| attributes::check_for_group(it.0, &it.1).is_err());
-        ignored.map(|(name, value)| format!("{name}={value} of {}", self.group_name)).collect()
-    }
-
-    /// Refuses an attribute that would have no effect, unless the `current` group has it already.
-    pub fn check_attributes(&self, current: Option<&Self>) -> Result<(), AttributeError> {
-        let is_new = |it: &_| !current.into_iter().flat_map(Self::attributes).any(|had| had == *it);
-        let mut new = self.attributes().filter(is_new);
-        new.try_for_each(|(name, value)| attributes::check_for_group(name, &value))
-    }
-
-    /// `mqadmin` writes `+name` to set one, and `-name` to remove it.
-    fn attributes(&self) -> impl Iterator<Item = (&str, String)> {
-        let all = self.other.get(ATTRIBUTES).and_then(|it| it.as_object()).into_iter().flatten();
-        all.filter(|(name, _)| !name.starts_with('-')).map(|(name, value)| {
-            let value = value.as_str().map_or_else(|| value.to_string(), String::from);
-            (name.strip_prefix('+').unwrap_or(name), value)
-        })
+    pub fn settings(&self) -> GroupSettings {
+        self.clone().into()
     }
 }
 
 impl Default for SubscriptionGroupConfig {
     fn default() -> Self {
+        GroupSettings::default().into()
+    }
+}
+
+impl From<SubscriptionGroupConfig> for GroupSettings {
+    fn from(it: SubscriptionGroupConfig) -> Self {
         Self {
-            broker_id: 0,
-            consume_broadcast_enable: true,
-            consume_enable: true,
-            consume_from_min_enable: true,
-            consume_message_orderly: false,
-            group_name: String::new(),
-            notify_consumer_ids_changed_enable: true,
-            retry_max_times: 16,
-            retry_queue_nums: 1,
-            which_broker_when_consume_slowly: 1,
-            other: serde_json::Map::new(),
+            broker_id: it.broker_id,
+            allows_broadcast: it.consume_broadcast_enable,
+            allows_consuming: it.consume_enable,
+            allows_from_min: it.consume_from_min_enable,
+            is_ordered: it.consume_message_orderly,
+            name: it.group_name,
+            notifies_members: it.notify_consumer_ids_changed_enable,
+            max_retries: it.retry_max_times,
+            retry_queues: it.retry_queue_nums,
+            slow_broker_id: it.which_broker_when_consume_slowly,
+            other: it.other,
+        }
+    }
+}
+
+impl From<GroupSettings> for SubscriptionGroupConfig {
+    fn from(it: GroupSettings) -> Self {
+        Self {
+            broker_id: it.broker_id,
+            consume_broadcast_enable: it.allows_broadcast,
+            consume_enable: it.allows_consuming,
+            consume_from_min_enable: it.allows_from_min,
+            consume_message_orderly: it.is_ordered,
+            group_name: it.name,
+            notify_consumer_ids_changed_enable: it.notifies_members,
+            retry_max_times: it.max_retries,
+            retry_queue_nums: it.retry_queues,
+            which_broker_when_consume_slowly: it.slow_broker_id,
+            other: it.other,
         }
     }
 }

@@ -3,14 +3,15 @@
 //! RocketMQ's requests carry every setting. ringmq's tools add the settings that they read
 //! beforehand, and the broker then applies only the difference. RocketMQ ignores the addition.
 
+use ringmq_cluster::{GroupSettings, MAX_SETTINGS_BYTES, TopicSettings};
+use ringmq_records::Excerpt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{SubscriptionGroupConfig, TopicConfig, decode, encode};
+use crate::Command;
 use crate::code::request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP;
-use crate::limits::MAX_SETTINGS_BYTES;
-use crate::{Command, Excerpt};
 
 /// The header field with the settings that a change was planned from, as JSON.
 const BEFORE: &str = "settingsBefore";
@@ -61,16 +62,19 @@ fn merge<T: Serialize + DeserializeOwned>(
 }
 
 impl TopicConfig {
-    /// The request that takes the topic from `before` to this, and changes nothing else.
-    pub fn change_from(&self, before: Option<&Self>) -> Command {
+    /// The request that takes the topic from `before` to `after`, and changes nothing else.
+    pub fn change(before: Option<&TopicSettings>, after: &TopicSettings) -> Command {
         let had = |name: &String| before.and_then(|before| before.attributes.get(name));
-        let set = self.attributes.iter().filter(|(name, value)| had(name) != Some(value));
+        let set = after.attributes.iter().filter(|(name, value)| had(name) != Some(value));
         let removed = before.into_iter().flat_map(|it| it.attributes.keys());
-        let removed = removed.filter(|name| !self.attributes.contains_key(*name));
+        let removed = removed.filter(|name| !after.attributes.contains_key(*name));
         let changes = (set.map(|(name, value)| format!("+{name}={value}")))
             .chain(removed.map(|name| format!("-{name}")));
-        let request = self.request_with(&Vec::from_iter(changes).join(","));
-        with_before(request, before.map(|it| Self { attributes: Default::default(), ..it.clone() }))
+        let request = Self::from(after.clone()).request_with(&Vec::from_iter(changes).join(","));
+        with_before(
+            request,
+            before.map(|it| TopicSettings { attributes: Default::default(), ..it.clone() }),
+        )
     }
 
     /// What `request` makes of the `current` topic, given that its header reads as `self`.
@@ -96,10 +100,13 @@ impl TopicConfig {
 }
 
 impl SubscriptionGroupConfig {
-    /// The request that takes the group from `before` to this, and changes nothing else.
-    pub fn change_from(&self, before: Option<&Self>) -> Command {
+    /// The request that takes the group from `before` to `after`, and changes nothing else.
+    pub fn change(before: Option<&GroupSettings>, after: &GroupSettings) -> Command {
         let request = Command::request(UPDATE_AND_CREATE_SUBSCRIPTIONGROUP);
-        with_before(request.with_body(encode(&self.portable())), before.map(Self::portable))
+        with_before(
+            request.with_body(encode(&after.portable())),
+            before.map(GroupSettings::portable),
+        )
     }
 
     /// What `request` makes of the `current` group, given that its body reads as `self`.

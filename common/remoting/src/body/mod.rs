@@ -3,24 +3,16 @@
 //! [`decode`] reads that dialect into any serde type. [`encode`] writes standard JSON with no white
 //! space, which Go clients depend on.
 
-pub mod access;
 mod assignment;
-pub mod attributes;
 mod bare_keys;
 mod clients;
-pub mod damage;
 mod dialect;
-pub mod figures;
 mod group;
 mod lenient;
 mod merge;
-pub mod progress;
 mod queue_table;
-pub mod quota;
 mod register;
-pub mod replicas;
 mod route;
-pub mod settings;
 pub mod stats;
 mod topic;
 
@@ -35,10 +27,10 @@ pub use register::RegisterBrokerBody;
 pub use route::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use topic::{TopicConfig, TopicConfigError, TopicConfigTable, TopicFilterType, perm};
+pub use topic::{TopicConfig, TopicConfigError, TopicConfigTable, TopicFilterType};
 
-use crate::Excerpt;
 use crate::limits::{MAX_BODY_VALUES, MAX_EXPANDED_BODY_BYTES, MAX_NESTING};
+use ringmq_records::Excerpt;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BodyError {

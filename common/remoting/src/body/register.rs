@@ -2,11 +2,11 @@
 
 use std::io::Read;
 
+use ringmq_records::Reader;
 use serde::{Deserialize, Serialize};
 
 use super::{BodyError, TopicConfig, TopicConfigTable, TopicFilterType, decode};
 use crate::limits::{MAX_BODY_VALUES, MAX_EXPANDED_BODY_BYTES};
-use crate::reader::Reader;
 
 const ZLIB_START: u8 = 0x78;
 

@@ -1,5 +1,6 @@
 //! RocketMQ's tables of queues and of a group's progress in them.
 
+use ringmq_cluster::stats::Backlog;
 use serde::{Deserialize, Serialize};
 
 use super::QueueTable;
@@ -39,29 +40,6 @@ pub struct ConsumeOffsets {
     /// Only ringmq has this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backlog: Option<Backlog>,
-}
-
-/// What a group has still to consume, in one queue or in many.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-pub struct Backlog {
-    /// Those that retention has taken do not count, nor those that a pop has acknowledged.
-    pub messages: u64,
-    /// Of those: delivered, and not yet committed.
-    pub in_flight: u64,
-    /// The age of the oldest.
-    pub millis: u64,
-    /// The longest that a queue has had a backlog and no progress.
-    pub stalled_millis: u64,
-}
-
-impl std::ops::AddAssign for Backlog {
-    fn add_assign(&mut self, other: Self) {
-        self.messages = self.messages.saturating_add(other.messages);
-        self.in_flight = self.in_flight.saturating_add(other.in_flight);
-        self.millis = self.millis.max(other.millis);
-        self.stalled_millis = self.stalled_millis.max(other.stalled_millis);
-    }
 }
 
 impl ConsumeOffsets {

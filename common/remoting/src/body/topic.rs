@@ -2,37 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use ringmq_cluster::{FilterType, MAX_SETTINGS_BYTES, TopicSettings, TopicSettingsError};
+use ringmq_records::Excerpt;
+use ringmq_records::name::AUTO_CREATE_TOPIC;
 use serde::{Deserialize, Serialize};
 
 use super::DataVersion;
-use super::attributes;
 use super::lenient::{self, java_enum};
 use crate::code::request;
-use crate::limits::MAX_SETTINGS_BYTES;
-use crate::name::{self, AUTO_CREATE_TOPIC, NameError};
-use crate::{Command, Excerpt, FieldError, Fields};
-
-/// The bits of a topic's or a broker's permission.
-pub mod perm {
-    /// Topics may be created from this one.
-    pub const INHERIT: u32 = 1;
-    pub const WRITE: u32 = 2;
-    pub const READ: u32 = 4;
-    pub const READ_WRITE: u32 = READ | WRITE;
-    pub const ALL: u32 = READ_WRITE | INHERIT;
-
-    pub const fn is_inheritable(perm: u32) -> bool {
-        perm & INHERIT != 0
-    }
-
-    pub const fn is_writable(perm: u32) -> bool {
-        perm & WRITE != 0
-    }
-
-    pub const fn is_readable(perm: u32) -> bool {
-        perm & READ != 0
-    }
-}
+use crate::{Command, FieldError, Fields};
 
 java_enum! {
     TopicFilterType {
@@ -67,28 +45,18 @@ pub enum TopicConfigError {
     #[error(transparent)]
     Field(#[from] FieldError),
     #[error(transparent)]
-    Name(#[from] NameError),
-    #[error("perm is {0}; add up 4 to read, 2 to write and 1 to inherit")]
-    Perm(u32),
+    Settings(#[from] TopicSettingsError),
     #[error("the attribute {0} is malformed; write +name=value to set one, or -name to remove it")]
     Attribute(Excerpt),
-    #[error("a topic's attributes may take {MAX_SETTINGS_BYTES} bytes in all; remove some")]
-    AttributesTooLarge,
 }
 
 impl TopicConfig {
-    /// A topic that can be read and written through all of its queues.
     pub fn new(name: impl Into<String>, queues: u32) -> Self {
-        Self {
-            attributes: BTreeMap::new(),
-            order: false,
-            perm: perm::READ_WRITE,
-            read_queue_nums: queues,
-            topic_filter_type: TopicFilterType::SingleTag,
-            topic_name: name.into(),
-            topic_sys_flag: 0,
-            write_queue_nums: queues,
-        }
+        TopicSettings::new(name, queues).into()
+    }
+
+    pub fn settings(&self) -> TopicSettings {
+        self.clone().into()
     }
 
     /// The queues that exist, to be read or written.
@@ -113,13 +81,13 @@ impl TopicConfig {
             write_queue_nums: fields.required("writeQueueNums")?,
         };
         config.change_attributes(fields.get("attributes").unwrap_or_default())?;
-        config.check()?;
+        config.settings().check()?;
         Ok(config)
     }
 
     fn change_attributes(&mut self, changes: &str) -> Result<(), TopicConfigError> {
         if changes.len() > 2 * MAX_SETTINGS_BYTES {
-            return Err(TopicConfigError::AttributesTooLarge);
+            return Err(TopicSettingsError::AttributesTooLarge.into());
         }
         for change in changes.split(',').filter(|change| !change.is_empty()) {
             match change.split_at_checked(1).map(|(sign, rest)| (sign, rest, rest.split_once('=')))
@@ -132,38 +100,6 @@ impl TopicConfig {
             };
         }
         Ok(())
-    }
-
-    /// Checks all but the numbers of queues, whose limit is the broker's.
-    pub fn check(&self) -> Result<(), TopicConfigError> {
-        name::check_topic(&self.topic_name)?;
-        if self.perm > perm::ALL {
-            return Err(TopicConfigError::Perm(self.perm));
-        }
-        let len: usize = self.attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
-        if len > MAX_SETTINGS_BYTES { Err(TopicConfigError::AttributesTooLarge) } else { Ok(()) }
-    }
-
-    /// With only the attribute that both ringmq and RocketMQ know. RocketMQ refuses others.
-    pub fn portable(&self) -> Self {
-        let mut portable = self.clone();
-        portable.attributes.retain(|name, _| name == attributes::MESSAGE_TYPE);
-        portable
-    }
-
-    /// Without the attributes that would have no effect in ringmq.
-    pub fn without_ignored_attributes(&self) -> Self {
-        let mut topic = self.clone();
-        topic.attributes.retain(|name, value| {
-            !attributes::check_for_topic(name, value).is_err_and(|it| it.is_droppable())
-        });
-        topic
-    }
-
-    /// Each attribute that `copy` lacks, such as `reserve.time=72 of Orders`.
-    pub fn attributes_missing_from(&self, copy: &Self) -> Vec<String> {
-        let missing = self.attributes.iter().filter(|it| !copy.attributes.contains_key(it.0));
-        missing.map(|(name, value)| format!("{name}={value} of {}", self.topic_name)).collect()
     }
 
     /// The request (17) that creates or updates this topic.
@@ -185,6 +121,42 @@ impl TopicConfig {
             .with("topicSysFlag", self.topic_sys_flag)
             .with("order", self.order)
             .with("attributes", attributes)
+    }
+}
+
+impl From<TopicConfig> for TopicSettings {
+    fn from(it: TopicConfig) -> Self {
+        Self {
+            attributes: it.attributes,
+            is_ordered: it.order,
+            perm: it.perm,
+            read_queues: it.read_queue_nums,
+            filter_type: match it.topic_filter_type {
+                TopicFilterType::SingleTag => FilterType::SingleTag,
+                TopicFilterType::MultiTag => FilterType::MultiTag,
+            },
+            name: it.topic_name,
+            sys_flag: it.topic_sys_flag,
+            write_queues: it.write_queue_nums,
+        }
+    }
+}
+
+impl From<TopicSettings> for TopicConfig {
+    fn from(it: TopicSettings) -> Self {
+        Self {
+            attributes: it.attributes,
+            order: it.is_ordered,
+            perm: it.perm,
+            read_queue_nums: it.read_queues,
+            topic_filter_type: match it.filter_type {
+                FilterType::SingleTag => TopicFilterType::SingleTag,
+                FilterType::MultiTag => TopicFilterType::MultiTag,
+            },
+            topic_name: it.name,
+            topic_sys_flag: it.sys_flag,
+            write_queue_nums: it.write_queues,
+        }
     }
 }
 

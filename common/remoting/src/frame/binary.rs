@@ -1,11 +1,12 @@
 //! Reads a binary header: `i16 code, u8 language, i16 version, i32 opaque, i32 flag, i32+remark,
 //! i32+{i16+name, i32+value}*`.
 
+use ringmq_records::Reader;
+
 use super::decoder::HeaderText;
 use super::fields::Span;
 use super::{Codec, Head, Language};
 use crate::DecodeError::{self, BinaryHeader};
-use crate::reader::Reader;
 
 const HEAD_BYTES: usize = 13;
 

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::{Excerpt, FieldError};
+use ringmq_records::Excerpt;
+
+use crate::FieldError;
 
 /// Where a name or a value lies in the text of a header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -3,11 +3,13 @@
 //! A string is unescaped into the place that it has in the copy of the header. That always fits,
 //! since no escape is shorter than what it stands for.
 
+use ringmq_records::{find, hex};
+
 use super::decoder::HeaderText;
 use super::fields::Span;
 use super::{Codec, Head, Language};
+use crate::DecodeError;
 use crate::limits::MAX_NESTING;
-use crate::{DecodeError, find, hex};
 
 type Result<T> = std::result::Result<T, DecodeError>;
 

@@ -1,7 +1,8 @@
 //! Writes a frame straight into the caller's buffer, in either codec.
 
+use ringmq_records::hex;
+
 use super::{Codec, Head, PREFIX_BYTES};
-use crate::hex;
 use crate::limits::MAX_REMARK_BYTES;
 
 /// One frame in the making: [`begin`](Self::begin), any fields, then one `finish`.

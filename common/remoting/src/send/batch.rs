@@ -1,8 +1,9 @@
 //! The body of a batch: `i32 size, i32 0, i32 0, i32 flag, i32+body, i16+properties`, repeated.
 
+use ringmq_records::Reader;
+use ringmq_records::limits::MAX_PROPERTIES_BYTES;
+
 use super::SendRefusal;
-use crate::limits::MAX_PROPERTIES_BYTES;
-use crate::reader::Reader;
 
 /// The bytes of an entry besides its body and properties.
 pub const ENTRY_OVERHEAD: usize = 22;

@@ -19,7 +19,7 @@ pub use refusal::SendRefusal;
 pub use request::SendRequest;
 pub use response::{SendResponse, write_response};
 
-use crate::properties;
+use ringmq_records::properties;
 
 /// Something that a message asks of the broker, besides being delivered at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

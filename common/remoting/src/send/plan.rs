@@ -2,12 +2,14 @@
 
 use std::net::SocketAddr;
 
+use ringmq_records::limits::MAX_PROPERTIES_BYTES;
+use ringmq_records::properties::{self, UNIQ_KEY, UNIQUE_KEY_BYTES};
+use ringmq_records::record::{NewRecord, sys_flag};
+use ringmq_records::{Excerpt, name};
+
 use super::survey::{Survey, push_kept};
 use super::{Feature, SendContext, SendRefusal, SendRequest, batch, max_encoded_bytes};
-use crate::limits::{MAX_BATCH_ENTRIES, MAX_PROPERTIES_BYTES};
-use crate::properties::{self, UNIQ_KEY, UNIQUE_KEY_BYTES};
-use crate::record::{NewRecord, sys_flag};
-use crate::{Excerpt, name};
+use crate::limits::MAX_BATCH_ENTRIES;
 
 const UNIQUE_KEY_PAIR_BYTES: usize = UNIQ_KEY.len() + UNIQUE_KEY_BYTES + 2;
 
@@ -138,7 +140,7 @@ impl SendRequest<'_> {
         Ok(flags)
     }
 
-    /// Appends exactly `plan.bytes` of records, ready for [`crate::record::stamp`].
+    /// Appends exactly `plan.bytes` of records, ready for [`ringmq_records::record::stamp`].
     ///
     /// `plan` must come from this request and this `ctx`.
     pub fn encode(&self, plan: &SendPlan, ctx: &SendContext, queue_id: u32, out: &mut Vec<u8>) {

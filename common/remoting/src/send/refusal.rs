@@ -1,10 +1,12 @@
 //! Why a send is refused for what it holds, whatever state the broker is in.
 
+use ringmq_records::Excerpt;
+use ringmq_records::limits::MAX_PROPERTIES_BYTES;
+use ringmq_records::name::NameError;
+
 use super::Feature;
-use crate::Excerpt;
 use crate::code::response;
-use crate::limits::{MAX_BATCH_ENTRIES, MAX_PROPERTIES_BYTES};
-use crate::name::NameError;
+use crate::limits::MAX_BATCH_ENTRIES;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SendRefusal {

@@ -1,8 +1,9 @@
 //! The header of a send. Code 10 spells its field names out; 310 and 320 use one letter each.
 
+use ringmq_records::name::AUTO_CREATE_TOPIC;
+
 use crate::code::request;
 use crate::frame::{optional, required};
-use crate::name::AUTO_CREATE_TOPIC;
 use crate::{FieldError, Frame, FrameWriter, Head};
 
 /// The names in code 10, in the order of the letters from `a`.

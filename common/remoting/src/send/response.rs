@@ -1,10 +1,12 @@
 //! The answer to a send that was stored.
 
+use ringmq_records::properties;
+use ringmq_records::record::{self, Record};
+
 use super::SendContext;
 use crate::code::response;
 use crate::recall::RecallHandle;
-use crate::record::{self, Record};
-use crate::{FieldError, Frame, FrameWriter, Head, properties};
+use crate::{FieldError, Frame, FrameWriter, Head};
 
 /// Appends the response to a send, from its records as they were stamped.
 ///
@@ -34,7 +36,7 @@ pub fn write_response(out: &mut Vec<u8>, head: Head, ctx: &SendContext, stored_r
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SendResponse<'a> {
-    /// The [`crate::OffsetId`] of each message, joined by commas.
+    /// The [`ringmq_records::OffsetId`] of each message, joined by commas.
     pub offset_ids: &'a str,
     pub queue_id: u32,
     /// Of the first message; the others follow it.

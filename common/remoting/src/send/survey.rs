@@ -1,7 +1,8 @@
 //! One pass over a producer's properties: what they ask for, and which of them are stored.
 
+use ringmq_records::properties::{self, *};
+
 use super::{Feature, SendRefusal};
-use crate::properties::{self, *};
 
 /// The broker writes the first three itself. A stored POP_CK would be taken for the receipt of a
 /// later delivery.

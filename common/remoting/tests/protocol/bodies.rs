@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use ringmq_cluster::{GroupSettings, TopicSettings, perm};
 use ringmq_remoting::body::*;
 use serde_json::{Value, json};
 
@@ -137,4 +138,27 @@ fn a_group_keeps_the_keys_that_it_does_not_know() {
         decode::<Value>(&encode(&group)).unwrap()["groupRetryPolicy"],
         json!({"type": "CUSTOMIZED"})
     );
+}
+
+#[test]
+fn stored_rows_have_the_bytes_of_the_wire_structs() {
+    let topic = r#"{"attributes":{"message.type":"FIFO"},"order":true,"perm":4,"readQueueNums":8,"topicFilterType":"MULTI_TAG","topicName":"t","topicSysFlag":1,"writeQueueNums":2}"#;
+    let wire: TopicConfig = decode(topic.as_bytes()).unwrap();
+    let row: TopicSettings = serde_json::from_str(topic).unwrap();
+    assert_eq!([encode(&wire), encode(&row)], [topic.as_bytes(); 2]);
+    assert_eq!((wire.settings(), TopicConfig::from(row.clone())), (row, wire));
+
+    let group = r#"{"brokerId":2,"consumeBroadcastEnable":false,"consumeEnable":true,"consumeFromMinEnable":false,"consumeMessageOrderly":true,"groupName":"g","notifyConsumerIdsChangedEnable":false,"retryMaxTimes":-1,"retryQueueNums":3,"whichBrokerWhenConsumeSlowly":4,"groupSysFlag":0}"#;
+    let wire: SubscriptionGroupConfig = decode(group.as_bytes()).unwrap();
+    let row: GroupSettings = serde_json::from_str(group).unwrap();
+    assert_eq!([encode(&wire), encode(&row)], [group.as_bytes(); 2]);
+    assert_eq!((wire.settings(), SubscriptionGroupConfig::from(row.clone())), (row, wire));
+}
+
+#[test]
+fn new_rows_have_the_released_defaults() {
+    let topic = r#"{"attributes":{},"order":false,"perm":6,"readQueueNums":4,"topicFilterType":"SINGLE_TAG","topicName":"t","topicSysFlag":0,"writeQueueNums":4}"#;
+    assert_eq!(encode(&TopicSettings::new("t", 4)), topic.as_bytes());
+    let group = r#"{"brokerId":0,"consumeBroadcastEnable":true,"consumeEnable":true,"consumeFromMinEnable":true,"consumeMessageOrderly":false,"groupName":"g","notifyConsumerIdsChangedEnable":true,"retryMaxTimes":16,"retryQueueNums":1,"whichBrokerWhenConsumeSlowly":1}"#;
+    assert_eq!(encode(&GroupSettings::new("g")), group.as_bytes());
 }

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
+use ringmq_records::{Record, properties, record};
 use ringmq_remoting::body::{self, HeartbeatData, RegisterBrokerBody};
 use ringmq_remoting::pull::PullRequest;
 use ringmq_remoting::send::{SendRequest, batch, write_response};
@@ -228,7 +229,7 @@ fn two_changes_to_different_settings_give_the_same_in_either_order() {
         let [one, other] = [first, (first + rng.usize(1..4)) % 4].map(|which| {
             let (mut after, n) = (before.clone(), rng.u32(..9));
             [&mut after, &mut both].into_iter().for_each(|topic| changes[which](topic, n));
-            after.change_from(Some(&before))
+            body::TopicConfig::change(Some(&before.settings()), &after.settings())
         });
         assert_eq!(apply(&other, &apply(&one, &before).unwrap()), Ok(both));
 

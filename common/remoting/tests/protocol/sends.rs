@@ -1,5 +1,7 @@
+use ringmq_records::limits::MAX_PROPERTIES_BYTES;
+use ringmq_records::record::{self, NewRecord, sys_flag};
+use ringmq_records::{Record, TagFilter, properties};
 use ringmq_remoting::limits::*;
-use ringmq_remoting::record::{NewRecord, sys_flag};
 use ringmq_remoting::send::*;
 use ringmq_remoting::*;
 

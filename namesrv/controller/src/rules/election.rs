@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ringmq_remoting::body::replicas::{Change, Condition, Member, Pulse, ReplicaId, Room, Roster};
+use ringmq_cluster::replicas::{Change, Condition, Member, Pulse, ReplicaId, Room, Roster};
 
 use super::clock::Clock;
 use super::hearing::Hearing;

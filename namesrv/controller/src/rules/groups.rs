@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ringmq_remoting::body::replicas::Roster;
+use ringmq_cluster::replicas::Roster;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_GROUPS;

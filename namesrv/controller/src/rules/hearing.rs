@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use ringmq_remoting::Excerpt;
-use ringmq_remoting::body::replicas::{Condition, Pulse, ReplicaId, Roster};
+use ringmq_cluster::replicas::{Condition, Pulse, ReplicaId, Roster};
+use ringmq_records::Excerpt;
 
 use super::clock::Clock;
 use super::{MAX_MEMBERS, Refusal};

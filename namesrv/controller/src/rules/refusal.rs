@@ -1,7 +1,7 @@
 //! Why a pulse is not taken.
 
-use ringmq_remoting::Excerpt;
-use ringmq_remoting::body::replicas::{Change, Proposal, Pulse, ReplicaId};
+use ringmq_cluster::replicas::{Change, Proposal, Pulse, ReplicaId};
+use ringmq_records::Excerpt;
 
 use super::{MAX_GROUPS, MAX_MEMBERS};
 

@@ -1,9 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ringmq_remoting::body::replicas::{
-    Change, Condition, Proposal, Pulse, ReplicaId, Room, Roster,
-};
+use ringmq_cluster::replicas::{Change, Condition, Proposal, Pulse, ReplicaId, Room, Roster};
 
 use super::*;
 

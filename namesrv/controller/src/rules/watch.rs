@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ringmq_remoting::Excerpt;
-use ringmq_remoting::body::replicas::{Pulse, ReplicaId, Roster, RosterView};
+use ringmq_cluster::replicas::{Pulse, ReplicaId, Roster, RosterView};
+use ringmq_records::Excerpt;
 
 use super::clock::Clock;
 use super::election::Election;

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use openraft::storage::IOFlushed;
 use openraft::type_config::TypeConfigExt;
-use ringmq_remoting::Excerpt;
+use ringmq_records::Excerpt;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::str::FromStr;
 
-use crate::record::host;
+use super::host;
 use crate::{Excerpt, hex};
 
 const MAX_BYTES: usize = host::len(true) + 8;

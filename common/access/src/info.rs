@@ -1,4 +1,4 @@
-//! Users and policies, as RocketMQ 5's requests have them, and what a broker says of a signer.
+//! Users and policies, as they are stored. RocketMQ 5's requests carry the same JSON.
 
 use std::fmt;
 
@@ -59,16 +59,4 @@ pub struct EntryInfo {
     pub actions: Vec<String>,
     pub source_ips: Vec<String>,
     pub decision: String,
-}
-
-/// What a name server may do for whoever signed a request.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Voucher {
-    /// `None` from a broker without access control.
-    pub user: Option<String>,
-    pub tenant: Option<String>,
-    pub may_update_cluster: bool,
-    pub may_see_cluster: bool,
-    /// The one that the request names.
-    pub may_delete_topic: bool,
 }

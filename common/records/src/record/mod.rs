@@ -12,7 +12,8 @@
 
 mod edit;
 mod encode;
-pub(crate) mod host;
+mod host;
+pub(crate) mod offset_id;
 pub mod sys_flag;
 
 use std::net::SocketAddr;
@@ -23,8 +24,7 @@ pub use edit::{
 };
 pub use encode::{NewRecord, stamp};
 
-use crate::reader::Reader;
-use crate::{DecodeError, OffsetId};
+use crate::{OffsetId, Reader};
 
 pub const MAGIC_V1: u32 = 0xDAA3_20A7;
 pub const MAGIC_V2: u32 = 0xDAA3_20AB;
@@ -62,6 +62,11 @@ pub fn body_crc(body: &[u8]) -> u32 {
     crc32fast::hash(body) & 0x7FFF_FFFF
 }
 
+/// Bytes that are not a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("malformed message record: {0}")]
+pub struct RecordError(&'static str);
+
 /// A view of one record whose lengths have been checked against each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
@@ -74,17 +79,17 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     /// Reads the record at the start of `bytes`. It does not look at the body.
     #[inline(always)]
-    pub fn parse(bytes: &'a [u8]) -> Result<Self, DecodeError> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, RecordError> {
         let size = Reader(bytes).i32().and_then(|size| usize::try_from(size).ok());
         let bytes = size
             .filter(|&size| size >= MIN_BYTES)
             .and_then(|size| bytes.get(..size))
-            .ok_or(DecodeError::Record("its size is too small, or runs past the data"))?;
+            .ok_or(RecordError("its size is too small, or runs past the data"))?;
         let magic = u32::from_be_bytes(array_at(bytes, MAGIC_AT));
         if magic != MAGIC_V1 && magic != MAGIC_V2 {
-            return Err(DecodeError::Record("unknown magic number"));
+            return Err(RecordError("unknown magic number"));
         }
-        Self::split(bytes, magic).ok_or(DecodeError::Record("its parts do not add up to its size"))
+        Self::split(bytes, magic).ok_or(RecordError("its parts do not add up to its size"))
     }
 
     #[inline(always)]
@@ -155,7 +160,7 @@ impl<'a> Record<'a> {
     }
 
     #[inline]
-    pub(crate) fn store_host_bytes(&self) -> &'a [u8] {
+    pub fn store_host_bytes(&self) -> &'a [u8] {
         let flags = self.sys_flag();
         &self.bytes[store_timestamp_at(flags) + 8..reconsume_times_at(flags)]
     }
@@ -196,7 +201,7 @@ impl<'a> Record<'a> {
 
 /// The records that lie back to back in `bytes`. Ends after the first error.
 #[inline]
-pub fn iter(mut bytes: &[u8]) -> impl Iterator<Item = Result<Record<'_>, DecodeError>> {
+pub fn iter(mut bytes: &[u8]) -> impl Iterator<Item = Result<Record<'_>, RecordError>> {
     std::iter::from_fn(move || {
         if bytes.is_empty() {
             return None;

@@ -1,7 +1,7 @@
 //! A cursor over big-endian bytes, whose reads give `None` at the end.
 
 #[derive(Clone, Debug)]
-pub(crate) struct Reader<'a>(pub &'a [u8]);
+pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     #[inline]

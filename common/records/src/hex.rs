@@ -1,14 +1,14 @@
 //! Upper-case hexadecimal, as message ids are written.
 
 #[inline]
-pub(crate) fn digits(byte: u8) -> [u8; 2] {
+pub fn digits(byte: u8) -> [u8; 2] {
     const DIGITS: &[u8; 16] = b"0123456789ABCDEF";
     [DIGITS[usize::from(byte >> 4)], DIGITS[usize::from(byte & 15)]]
 }
 
 /// Makes eight digits at a time. The length must be a multiple of four.
 #[inline(always)]
-pub(crate) fn push(out: &mut Vec<u8>, bytes: &[u8]) {
+pub fn push(out: &mut Vec<u8>, bytes: &[u8]) {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
     let (words, []) = bytes.as_chunks() else { panic!("hosts and offsets are whole words") };
     for &word in words {
@@ -24,7 +24,7 @@ pub(crate) fn push(out: &mut Vec<u8>, bytes: &[u8]) {
 
 /// The value of at most eight digits of either case.
 #[inline]
-pub(crate) fn parse(digits: &[u8]) -> Option<u32> {
+pub fn parse(digits: &[u8]) -> Option<u32> {
     digits.iter().try_fold(0, |value, &digit| Some(value << 4 | char::from(digit).to_digit(16)?))
 }
 

@@ -2,10 +2,11 @@
 
 use std::io;
 
-use ringmq_remoting::code::response::NO_PERMISSION;
-use ringmq_remoting::frame::frame_len;
-use ringmq_remoting::{Command, Decoder, Head};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::code::response::NO_PERMISSION;
+use crate::frame::frame_len;
+use crate::{Command, Decoder, Head};
 
 /// It has room for a send with the longest properties. Bodies are not kept.
 const MAX_HEADER_BYTES: u32 = 128 << 10;

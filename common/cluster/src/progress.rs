@@ -2,22 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::SubscriptionData;
-
 /// The messages that have been stored for a queue, and have not joined it yet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HeldCount {
     pub timers: u64,
     pub transactions: u64,
-}
-
-/// Where one message stands with one group.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MessageProgress {
-    pub standing: Standing,
-    /// The group's subscription to the topic, or its last if it has no member. None if that is
-    /// unknown, or too long to keep.
-    pub subscription: Option<SubscriptionData>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Which attributes of topics and groups ringmq obeys.
 
-use crate::Excerpt;
+use ringmq_records::Excerpt;
 
 pub const MESSAGE_TYPE: &str = "message.type";
 pub const DEDUP_WINDOW: &str = "dedup.window";

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use ringmq_records::name;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -87,13 +88,9 @@ impl Holder {
     pub fn check(&self) -> Result<(), String> {
         let is_namespace = || self.name.len() <= 64 && !self.name.contains('%');
         match self.kind {
-            HolderKind::Topic => crate::name::check_topic(&self.name).map_err(|it| it.to_string()),
-            HolderKind::Group => crate::name::check_group(&self.name).map_err(|it| it.to_string()),
-            HolderKind::Tenant
-                if crate::name::check_group(&self.name).is_ok() && is_namespace() =>
-            {
-                Ok(())
-            }
+            HolderKind::Topic => name::check_topic(&self.name).map_err(|it| it.to_string()),
+            HolderKind::Group => name::check_group(&self.name).map_err(|it| it.to_string()),
+            HolderKind::Tenant if name::check_group(&self.name).is_ok() && is_namespace() => Ok(()),
             HolderKind::Tenant => Err("a tenant's name has 1 to 64 of a-z A-Z 0-9 _ - |".into()),
         }
     }

@@ -5,7 +5,7 @@ use wide::u8x16;
 
 /// The place of the first `a` or `b` at or after `from`.
 #[inline(always)]
-pub(crate) fn either(bytes: &[u8], mut from: usize, a: u8, b: u8) -> Option<usize> {
+pub fn either(bytes: &[u8], mut from: usize, a: u8, b: u8) -> Option<usize> {
     let matches = |chunk: &[u8; 16]| {
         let chunk = u8x16::new(*chunk);
         (chunk.cmp_eq(u8x16::splat(a)) | chunk.cmp_eq(u8x16::splat(b))).move_mask() as u32

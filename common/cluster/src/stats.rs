@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::damage::DamageReport;
-use super::stats::Backlog;
-use super::{SubscriptionGroupConfig, TopicConfig};
+use crate::damage::DamageReport;
+use crate::{GroupSettings, TopicSettings};
 
 /// How far back a broker keeps its rates.
 pub const HISTORY_SECONDS: u32 = 600;
@@ -48,7 +47,7 @@ pub struct Page<T> {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TopicFigures {
-    pub config: TopicConfig,
+    pub config: TopicSettings,
     pub class: String,
     pub is_internal: bool,
     /// Those that it holds now. Unknown on another make of broker.
@@ -59,7 +58,7 @@ pub struct TopicFigures {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GroupFigures {
-    pub config: SubscriptionGroupConfig,
+    pub config: GroupSettings,
     pub members: usize,
     pub is_broadcast: bool,
     /// It holds locks on queues.
@@ -78,6 +77,29 @@ pub struct Reading {
     /// None if its members keep their offsets themselves.
     pub backlog: Option<Backlog>,
     pub flow: Option<Flow>,
+}
+
+/// What a group has still to consume, in one queue or in many.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct Backlog {
+    /// Those that retention has taken do not count, nor those that a pop has acknowledged.
+    pub messages: u64,
+    /// Of those: delivered, and not yet committed.
+    pub in_flight: u64,
+    /// The age of the oldest.
+    pub millis: u64,
+    /// The longest that a queue has had a backlog and no progress.
+    pub stalled_millis: u64,
+}
+
+impl std::ops::AddAssign for Backlog {
+    fn add_assign(&mut self, other: Self) {
+        self.messages = self.messages.saturating_add(other.messages);
+        self.in_flight = self.in_flight.saturating_add(other.in_flight);
+        self.millis = self.millis.max(other.millis);
+        self.stalled_millis = self.stalled_millis.max(other.stalled_millis);
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,0 +1,20 @@
+//! Topics, groups, replicas, quotas and statistics, as every protocol and tool sees them.
+//!
+//! Their JSON is stored in logs and exchanged between releases, so its names never change.
+
+pub mod attributes;
+pub mod damage;
+mod group;
+pub mod perm;
+pub mod progress;
+pub mod quota;
+pub mod replicas;
+pub mod settings;
+pub mod stats;
+mod topic;
+
+pub use group::GroupSettings;
+pub use topic::{FilterType, TopicSettings, TopicSettingsError};
+
+/// The attributes of one topic, or the settings of one group, as text.
+pub const MAX_SETTINGS_BYTES: usize = 16 << 10;
