@@ -103,7 +103,7 @@ fn lines(survey: &Survey) -> Vec<String> {
     };
     let mut lines: Vec<String> = survey.controllers.iter().map(controller).collect();
     for (name, view) in &survey.groups {
-        let Some(roster) = &view.roster else { continue };
+        let Some(roster) = &view.sync_state_set else { continue };
         lines.extend([String::new(), format!("{name}, epoch {}", roster.epoch)]);
         for (id, member) in &roster.members {
             let role = if *id == roster.master { "master" } else { "slave" };

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use ringmq_admin::words::amount;
 use ringmq_admin::{Limits, QuotaRow};
-use ringmq_cluster::quota::{Holder, HolderKind, Measure};
+use ringmq_cluster::quota::{EntityKind, Measure, QuotaEntity};
 
 use crate::operate::{Common, Consent, remark, warn};
 use crate::table::{self, or_none};
@@ -39,7 +39,7 @@ enum Command {
     /// Set quotas, or lift them with `none`. It takes effect at once
     #[command(after_help = EXAMPLES)]
     Set {
-        #[arg(value_parser = HolderKind::ALL.map(HolderKind::name))]
+        #[arg(value_parser = EntityKind::ALL.map(EntityKind::name))]
         kind: String,
         name: String,
         #[arg(value_name = "QUOTA=VALUE", required = true, value_parser = parse_limit)]
@@ -70,7 +70,7 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
         Command::List { name } => {
             let mut list = session.admin.quotas().await?;
             warn(&list.warnings);
-            list.rows.retain(|row| name.as_ref().is_none_or(|name| row.usage.holder.name == *name));
+            list.rows.retain(|row| name.as_ref().is_none_or(|name| row.usage.entity.name == *name));
             list.total = list.rows.len();
             if list.rows.iter().all(|row| row.usage.limits.is_empty()) {
                 let of = name.map(|name| format!(" for {name}")).unwrap_or_default();
@@ -79,13 +79,13 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
             session.show(&list, |list| print(&list.rows, false))
         }
         Command::Set { kind, name, limits, brokers, consent } => {
-            let kind = HolderKind::ALL
+            let kind = EntityKind::ALL
                 .into_iter()
                 .find(|it| it.name() == kind)
                 .expect("clap has checked it");
             let limits = Limits { brokers, limits: limits.into_iter().collect() };
-            let holder = Holder { kind, name };
-            let plan = async || session.admin.plan_quota(&holder, &limits, false).await;
+            let entity = QuotaEntity { kind, name };
+            let plan = async || session.admin.plan_quota(&entity, &limits, false).await;
             session.carry_out(plan, consent).await.map(drop)
         }
     })
@@ -99,8 +99,8 @@ pub fn print(rows: &[QuotaRow], all: bool) -> Result<()> {
         shown.map(move |(&measure, &used)| {
             let limit = usage.limits.get(&measure).copied();
             [
-                usage.holder.kind.name().into(),
-                usage.holder.name.clone(),
+                usage.entity.kind.name().into(),
+                usage.entity.name.clone(),
                 broker.clone(),
                 measure.name().into(),
                 amount(measure, used),

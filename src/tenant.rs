@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use ringmq_admin::words::{amount, some};
 use ringmq_admin::{Limits, TenantRow};
-use ringmq_cluster::quota::{Holder, Measure};
+use ringmq_cluster::quota::{Measure, QuotaEntity};
 
 use crate::operate::{Common, Consent, refuse_brokers, remark, warn};
 use crate::quota::{self, Limit, parse_limit};
@@ -72,7 +72,7 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
                 refuse_brokers(&brokers)?;
                 let mut list = admin.quotas().await?;
                 warn(&list.warnings);
-                list.rows.retain(|row| row.usage.holder == Holder::tenant(&tenant));
+                list.rows.retain(|row| row.usage.entity == QuotaEntity::tenant(&tenant));
                 list.total = list.rows.len();
                 ensure!(
                     list.total > 0,
@@ -82,7 +82,7 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
             }
             Command::Create { tenant, limits, consent } => {
                 let limits = Limits { brokers, limits: limits.into_iter().collect() };
-                let tenant = Holder::tenant(&tenant);
+                let tenant = QuotaEntity::tenant(&tenant);
                 session
                     .carry_out(async || admin.plan_quota(&tenant, &limits, true).await, consent)
                     .await

@@ -154,7 +154,7 @@ fn state(broker: &BrokerOverview) -> String {
 }
 
 pub fn row(broker: &BrokerOverview) -> [String; 10] {
-    let of = |cell: fn(&ringmq_cluster::stats::Vitals) -> String| {
+    let of = |cell: fn(&ringmq_cluster::stats::BrokerStats) -> String| {
         or_none(broker.vitals.as_ref().map(cell))
     };
     [

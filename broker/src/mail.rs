@@ -51,7 +51,7 @@ pub(crate) enum Waiter {
     /// The sender of plain messages.
     Client(Caller),
     /// The sender of a message that is held for this queue.
-    Holder(Caller, QueueId),
+    QuotaEntity(Caller, QueueId),
     /// Whoever has sent these unique keys.
     Unique(Box<Claimed>),
     /// Someone who needs only to hear of success.

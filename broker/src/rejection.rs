@@ -132,8 +132,8 @@ impl From<FieldError> for Rejection {
     }
 }
 
-impl From<ringmq_access::Denial> for Rejection {
-    fn from(denial: ringmq_access::Denial) -> Self {
+impl From<ringmq_access::AuthError> for Rejection {
+    fn from(denial: ringmq_access::AuthError) -> Self {
         Self { cause: Cause::Denied, ..Self::forbidden(denial) }
     }
 }

@@ -185,7 +185,7 @@ fn a_letter_that_was_resent_out_of_turn_is_not_sent_again() {
     site.dlq(&format!("resend billing {}", ids[0])).succeeds();
 
     assert_eq!(site.json("list"), [counts("billing", 125, 5)]);
-    let figures = block_on(site.brokers[0].client().group_figures(Groups::Named("billing")));
+    let figures = block_on(site.brokers[0].client().group_stats(Groups::Named("billing")));
     assert_eq!(figures.unwrap()[0].dead_letters, 125);
     let listed = site.json("list billing --limit 130");
     let resent = listed.iter().filter(|it| it["resent"] == true).map(|it| &it["body"]);

@@ -136,7 +136,7 @@ fn quotas_and_settings_are_carried_and_what_is_not_is_named() {
     assert_says(&said, &["different settings for audit"]);
     let client = site.brokers[1].client();
     let quotas =
-        block_on(client.usage()).unwrap().into_iter().map(|it| (it.holder.name, json!(it.limits)));
+        block_on(client.usage()).unwrap().into_iter().map(|it| (it.entity.name, json!(it.limits)));
     let expected = json!({
         "acme": { "topics": 1 },
         "idle": {},

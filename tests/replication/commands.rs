@@ -114,7 +114,7 @@ fn status_marks_a_broker_of_another_make_and_escapes_what_peers_say() {
         broker_name: "odd\u{1b}[2J".into(),
         address: odd.address(),
         problem: Some("two\nlines\u{9b}".into()),
-        source: Some(Copier { address: foreign.address(), ..Copier::default() }),
+        source: Some(ReplicaStatus { address: foreign.address(), ..ReplicaStatus::default() }),
         ..ReplicaReport::default()
     };
     scripted_broker(&odd, SUCCESS, body::encode(&report));

@@ -31,7 +31,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use ringmq_client::StoredMessage;
-use ringmq_cluster::replicas::Copier;
+use ringmq_cluster::replicas::ReplicaStatus;
 use ringmq_harness::{Broker, Ledger, Port, Process, eventually, files_in, queue, run};
 use ringmq_remoting::code::request::GET_MAX_OFFSET;
 use wire::{Wire, about};
@@ -85,7 +85,7 @@ fn await_writes(broker: &Broker) {
 }
 
 /// How a master sees one of its slaves.
-fn copier(master: &Broker, slave: &Broker) -> Option<Copier> {
+fn copier(master: &Broker, slave: &Broker) -> Option<ReplicaStatus> {
     master.report().replicas.into_iter().find(|copier| copier.address == slave.address())
 }
 

@@ -41,7 +41,7 @@ impl Line {
         if let Some(session) = &mut self.session {
             std::mem::swap(bytes, &mut self.scratch);
             bytes.clear();
-            session.seal(&self.scratch, bytes)?;
+            session.encrypt(&self.scratch, bytes)?;
         }
         Ok(())
     }
@@ -52,7 +52,7 @@ impl Line {
             self.scratch.clear();
             self.scratch.extend_from_slice(&bytes[start..]);
             bytes.truncate(start);
-            session.open(&self.scratch, bytes)?;
+            session.decrypt(&self.scratch, bytes)?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! What a replica under a controller must do, given the newest roster that it has seen.
 
-use ringmq_cluster::replicas::{ReplicaId, Roster};
+use ringmq_cluster::replicas::{ReplicaId, SyncStateSet};
 
 use crate::ReplicaMetadata;
 
@@ -24,7 +24,7 @@ pub enum Assignment {
 impl Assignment {
     /// `leading` is the epoch that it leads in now, if any. No epoch is begun twice.
     pub fn of(
-        roster: &Roster,
+        roster: &SyncStateSet,
         standing: &ReplicaMetadata,
         incarnation: u64,
         leading: Option<u32>,

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use ringmq_cluster::replicas::{Change, Proposal, ReplicaId, Roster};
+use ringmq_cluster::replicas::{Change, Proposal, ReplicaId, SyncStateSet};
 
 use crate::{AckPolicy, LogProgress, ReplicaMetadata};
 
@@ -36,7 +36,7 @@ pub struct InSync {
 impl InSync {
     /// `configured` is `minInSyncReplicas`, if that is written.
     pub fn new(
-        roster: &Roster,
+        roster: &SyncStateSet,
         standing: &ReplicaMetadata,
         configured: Option<usize>,
         now: Instant,
@@ -66,7 +66,7 @@ impl InSync {
     }
 
     /// Takes a roster of this master's own epoch.
-    pub fn observe(&mut self, roster: &Roster) {
+    pub fn observe(&mut self, roster: &SyncStateSet) {
         if roster.version > self.version {
             (self.version, self.wanted) = (roster.version, None);
             self.committed.clone_from(&roster.in_sync);

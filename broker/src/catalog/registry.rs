@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ringmq_access::User;
-use ringmq_cluster::quota::{Amounts, Holder, HolderKind, Measure};
+use ringmq_cluster::quota::{Amounts, EntityKind, Measure, QuotaEntity};
 use ringmq_records::name;
 use ringmq_remoting::body::TopicConfig;
 
@@ -22,13 +22,13 @@ const MAX_ROWS: usize = 10_000;
 pub(crate) enum Entry {
     User(String, Option<Arc<User>>),
     /// A tenant exists by this row, even without a limit.
-    Limits(Holder, Option<Amounts>),
+    Limits(QuotaEntity, Option<Amounts>),
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Registry {
     users: BTreeMap<String, Arc<User>>,
-    limits: BTreeMap<Holder, Amounts>,
+    limits: BTreeMap<QuotaEntity, Amounts>,
 }
 
 impl Entry {
@@ -37,7 +37,7 @@ impl Entry {
             Self::User(name, user) => {
                 (format!("{USER_KEY}{name}"), user.as_ref().map(|it| it.encode()))
             }
-            Self::Limits(Holder { kind, name }, limits) => (
+            Self::Limits(QuotaEntity { kind, name }, limits) => (
                 format!("{QUOTA_KEY}{}/{name}", kind.name()),
                 limits.as_ref().map(ringmq_remoting::body::encode),
             ),
@@ -52,10 +52,10 @@ impl Entry {
             return Some(user.map(|user| Self::User(name.into(), user.map(Arc::new))));
         }
         let (kind, name) = key.strip_prefix(QUOTA_KEY)?.split_once('/')?;
-        let kind = HolderKind::ALL.into_iter().find(|it| it.name() == kind)?;
+        let kind = EntityKind::ALL.into_iter().find(|it| it.name() == kind)?;
         let limits =
             value.map(serde_json::from_slice).transpose().map_err(|error| error.to_string());
-        Some(limits.map(|limits| Self::Limits(Holder { kind, name: name.into() }, limits)))
+        Some(limits.map(|limits| Self::Limits(QuotaEntity { kind, name: name.into() }, limits)))
     }
 }
 
@@ -94,11 +94,11 @@ impl Catalog {
         self.registry.users.get(name)
     }
 
-    pub(crate) fn holders(&self) -> impl Iterator<Item = (&Holder, &Amounts)> {
+    pub(crate) fn holders(&self) -> impl Iterator<Item = (&QuotaEntity, &Amounts)> {
         self.registry.limits.iter()
     }
 
-    pub(crate) fn limits(&self, holder: &Holder) -> Option<&Amounts> {
+    pub(crate) fn limits(&self, holder: &QuotaEntity) -> Option<&Amounts> {
         self.registry.limits.get(holder)
     }
 
@@ -154,7 +154,7 @@ impl Catalog {
     }
 
     fn room_for(&self, name: &str, additions: &[(Measure, usize)]) -> Result<(), Rejection> {
-        let Some(tenant) = name::namespace(name).map(Holder::tenant) else { return Ok(()) };
+        let Some(tenant) = name::namespace(name).map(QuotaEntity::tenant) else { return Ok(()) };
         for &(measure, added) in additions.iter().filter(|it| it.1 > 0) {
             if let Some(&limit) = self.limits(&tenant).and_then(|limits| limits.get(&measure)) {
                 let held =

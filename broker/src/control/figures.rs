@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ringmq_access::{Identity, Kind};
-use ringmq_cluster::stats::{Backlog, GroupFigures, Page, Reading, TopicFigures, Vitals};
+use ringmq_cluster::stats::{Backlog, BrokerStats, GroupStats, Page, Reading, TopicStats};
 use ringmq_records::name;
 use ringmq_remoting::{Command, body};
 use ringmq_store::Now;
@@ -63,12 +63,12 @@ impl Control {
         Ok(success(request).with_body(body::encode(&vitals)))
     }
 
-    pub(super) async fn vitals(&self, history_seconds: u32) -> Result<Vitals, Rejection> {
+    pub(super) async fn vitals(&self, history_seconds: u32) -> Result<BrokerStats, Rejection> {
         self.collect_traffic().await;
         let (catalog, now) = (self.catalog(), Now::read().unix_millis);
         let mut vitals = {
             let (meters, history) = (self.meters.borrow(), self.history.borrow());
-            Vitals {
+            BrokerStats {
                 version: env!("CARGO_PKG_VERSION").into(),
                 unix_millis: now,
                 started_millis: self.shared.started.unix_millis,
@@ -79,7 +79,7 @@ impl Control {
                 topics: catalog.topics().len(),
                 groups: catalog.groups().len(),
                 history: history.samples(history_seconds as usize),
-                ..Vitals::default()
+                ..BrokerStats::default()
             }
         };
         self.janitor.report(&mut vitals);
@@ -123,7 +123,7 @@ impl Control {
         let meters = self.meters.borrow();
         let row = |topic: &&Topic| {
             let (name, own) = (&topic.config.topic_name, probed.by_ref().take(topic.places.len()));
-            TopicFigures {
+            TopicStats {
                 config: topic.config.settings(),
                 class: topic.class.clone(),
                 is_internal: Editor::is_built_in(name, &self.shared.config)
@@ -167,7 +167,7 @@ impl Control {
         catalog: &Catalog,
         groups: &[&Group],
         only: Option<&str>,
-    ) -> Result<Vec<GroupFigures>, Rejection> {
+    ) -> Result<Vec<GroupStats>, Rejection> {
         self.collect_traffic().await;
         let single = if let [group] = groups { Some(group.id) } else { None };
         let mut with_offsets = self.topics_with_offsets(single).await?;
@@ -217,7 +217,7 @@ impl Control {
         catalog: &Catalog,
         group: &Group,
         measured: &mut BTreeSet<String>,
-    ) -> GroupFigures {
+    ) -> GroupStats {
         let (name, consumers, meters) =
             (&group.config.group_name, self.consumers.borrow(), self.meters.borrow());
         let subscriptions = catalog.subscriptions(name);
@@ -236,14 +236,14 @@ impl Control {
                 Reading { backlog: None, flow: Some(meters.flow(Some(group.id), topic)) },
             )
         };
-        GroupFigures {
+        GroupStats {
             config: group.config.settings(),
             members: consumers.peers(name).count(),
             is_broadcast,
             is_orderly: catalog.holds_locks(group.id) || group.config.consume_message_orderly,
             conflict: consumers.conflict(name).map(String::from),
             topics: topics.filter(|topic| catalog.topic(topic).is_some()).map(reading).collect(),
-            ..GroupFigures::default()
+            ..GroupStats::default()
         }
     }
 }

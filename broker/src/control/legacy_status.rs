@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_cluster::stats::{DiskUse, Histogram, Vitals};
+use ringmq_cluster::stats::{BrokerStats, DiskUse, Histogram};
 use ringmq_remoting::{Command, body};
 use serde_json::json;
 
@@ -61,7 +61,7 @@ impl Control {
 
     pub(super) async fn legacy_status(
         &self,
-        vitals: &Vitals,
+        vitals: &BrokerStats,
         counts: &BTreeMap<&str, u64>,
     ) -> BTreeMap<String, String> {
         let ((start, end), history) = (self.log_bounds().await, self.history.borrow());

@@ -1,6 +1,6 @@
 //! Telling where one message stands with a group.
 
-use ringmq_cluster::progress::Standing;
+use ringmq_cluster::progress::DeliveryState;
 use ringmq_records::name;
 use ringmq_remoting::Command;
 use ringmq_remoting::body::MessageProgress;
@@ -21,15 +21,21 @@ fn is_whole(subscription: &SubscriptionData) -> bool {
 }
 
 /// `pulled_to` is how far the group's consumers have been served.
-fn standing(log: &Log, queue: QueueId, group: GroupId, offset: u64, pulled_to: u64) -> Standing {
+fn standing(
+    log: &Log,
+    queue: QueueId,
+    group: GroupId,
+    offset: u64,
+    pulled_to: u64,
+) -> DeliveryState {
     let popped_to = Note::NextToPop.read(log, queue, group, 0).and_then(read_offset);
     // Pops are acknowledged in any order, so the group's offset can lie before some that are done.
     let done_to = popped_to.or(log.committed_offset(queue, group).map(|it| it.0)).unwrap_or(0);
     match offset {
-        _ if Note::Lease.read(log, queue, group, offset).is_some() => Standing::InFlight,
+        _ if Note::Lease.read(log, queue, group, offset).is_some() => DeliveryState::InFlight,
         _ if offset < done_to => Coverage::read(log, queue, group).standing(offset),
-        _ if offset < pulled_to => Standing::InFlight,
-        _ => Standing::Waiting,
+        _ if offset < pulled_to => DeliveryState::InFlight,
+        _ => DeliveryState::Waiting,
     }
 }
 
@@ -55,12 +61,13 @@ impl Control {
         let mut subscription = live.cloned().or(noted);
         // Only the start of a long filter is kept, which cannot tell what the group was given.
         let is_cut = subscription.take_if(|it| !is_whole(it)).is_some();
-        let standing = if is_cut && matches!(standing, Standing::Passed) {
-            Standing::Unknown
+        let standing = if is_cut && matches!(standing, DeliveryState::Passed) {
+            DeliveryState::Unknown
         } else {
             standing
         };
-        Ok(success(request).with_body(body::encode(&MessageProgress { standing, subscription })))
+        Ok(success(request)
+            .with_body(body::encode(&MessageProgress { state: standing, subscription })))
     }
 
     /// Before a group's last member leaves, which takes its subscriptions along.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ringmq_access::{Actions, Identity, Kind};
-use ringmq_cluster::quota::{Holder, HolderKind, Measure, QuotaChange, Usage};
+use ringmq_cluster::quota::{EntityKind, Measure, QuotaChange, QuotaEntity, Usage};
 use ringmq_records::{Excerpt, name};
 use ringmq_remoting::{Command, body};
 
@@ -33,15 +33,15 @@ impl Control {
         let change: QuotaChange = serde_json::from_slice(&request.body)
             .map_err(|error| Rejection::invalid(Excerpt::of(&error.to_string())))?;
         change.check().map_err(Rejection::invalid)?;
-        let (holder, creates) = (&change.holder, request.optional("create")? == Some(true));
+        let (entity, creates) = (&change.entity, request.optional("create")? == Some(true));
         let plan = |catalog: &Catalog| {
-            let (current, is_tenant) = (catalog.limits(holder), holder.kind == HolderKind::Tenant);
+            let (current, is_tenant) = (catalog.limits(entity), entity.kind == EntityKind::Tenant);
             if is_tenant && current.is_none() && !creates {
-                return Err(no_tenant(&holder.name));
+                return Err(no_tenant(&entity.name));
             }
             let wanted = Some(change.over(current.cloned().unwrap_or_default()));
             let wanted = wanted.filter(|limits| is_tenant || !limits.is_empty());
-            Ok((wanted.as_ref() != current).then(|| Entry::Limits(holder.clone(), wanted)))
+            Ok((wanted.as_ref() != current).then(|| Entry::Limits(entity.clone(), wanted)))
         };
         let answer = self.register(asker, request, plan).await?;
         self.measure_backlogs().await.map(|()| answer)
@@ -49,7 +49,7 @@ impl Control {
 
     /// Its topics and groups stay.
     pub(super) async fn delete_tenant(&self, asker: &Asker, request: &Command) -> Answer {
-        let tenant = Holder::tenant(request.required("tenant")?);
+        let tenant = QuotaEntity::tenant(request.required("tenant")?);
         let plan = |catalog: &Catalog| {
             let rules = self.shared.warden.rules.load();
             match rules.users().find(|user| user.profile().tenant.as_ref() == Some(&tenant.name)) {
@@ -67,11 +67,11 @@ impl Control {
         let sees_cluster =
             who.may(Actions::GET, Kind::Cluster, &self.shared.config.broker_cluster_name);
         let mut rows = self.usage();
-        rows.retain(|Usage { holder: Holder { kind, name }, .. }| match kind {
+        rows.retain(|Usage { entity: QuotaEntity { kind, name }, .. }| match kind {
             _ if sees_cluster => true,
-            HolderKind::Tenant => who.tenant() == Some(name),
-            HolderKind::Topic => who.sees(Kind::Topic, name),
-            HolderKind::Group => who.sees(Kind::Group, name),
+            EntityKind::Tenant => who.tenant() == Some(name),
+            EntityKind::Topic => who.sees(Kind::Topic, name),
+            EntityKind::Group => who.sees(Kind::Group, name),
         });
         Ok(success(request).with_body(body::encode(&rows)))
     }
@@ -79,12 +79,12 @@ impl Control {
     pub(super) fn usage(&self) -> Vec<Usage> {
         let (catalog, now) = (self.catalog(), Instant::now());
         let mut rows = Vec::from_iter(self.shared.quotas.load().all().map(|it| it.usage(now)));
-        rows.sort_by(|a, b| a.holder.cmp(&b.holder));
+        rows.sort_by(|a, b| a.entity.cmp(&b.entity));
         let mut holdings = None;
-        for row in rows.iter_mut().filter(|row| row.holder.kind == HolderKind::Tenant) {
+        for row in rows.iter_mut().filter(|row| row.entity.kind == EntityKind::Tenant) {
             row.used.extend([Measure::Topics, Measure::Queues, Measure::Groups].map(|it| (it, 0)));
             let holdings = holdings.get_or_insert_with(|| catalog.holdings());
-            row.used.extend(holdings.remove(&*row.holder.name).unwrap_or_default());
+            row.used.extend(holdings.remove(&*row.entity.name).unwrap_or_default());
         }
         rows
     }
@@ -108,14 +108,14 @@ impl Control {
             return Ok(());
         }
         let of_topic =
-            |name| [quotas.get(HolderKind::Topic, name), quotas.tenant_of(name)].map(limiting);
+            |name| [quotas.get(EntityKind::Topic, name), quotas.tenant_of(name)].map(limiting);
         let (mut by_topic, mut measured) =
-            (BTreeMap::<&str, u64>::new(), BTreeMap::<&Holder, u64>::new());
+            (BTreeMap::<&str, u64>::new(), BTreeMap::<&QuotaEntity, u64>::new());
         let (mut with_offsets, mut readers) =
             (self.topics_with_offsets(None).await?, Readers::default());
         for group in catalog.groups().filter(|it| !name::is_system_group(&it.config.group_name)) {
             let name = &group.config.group_name;
-            let own = limiting(quotas.get(HolderKind::Group, name));
+            let own = limiting(quotas.get(EntityKind::Group, name));
             let mut topics = with_offsets.remove(&group.id).unwrap_or_default();
             match catalog.subscriptions(name) {
                 Some(online) if online.is_broadcast => {
@@ -138,7 +138,7 @@ impl Control {
                         .and_modify(|most| *most = unread.max(*most))
                         .or_insert(unread);
                     if let Some(account) = own {
-                        *measured.entry(&account.holder).or_default() += unread;
+                        *measured.entry(&account.entity).or_default() += unread;
                         readers.entry(name.into()).or_default().push(Arc::clone(account));
                     }
                 }
@@ -151,11 +151,11 @@ impl Control {
                     Some(&unread) => unread,
                     None => self.unread(topic, None).await?,
                 };
-                *measured.entry(&account.holder).or_default() += unread;
+                *measured.entry(&account.entity).or_default() += unread;
             }
         }
         for (account, before) in limited {
-            account.correct_backlog(before, measured.get(&account.holder).copied().unwrap_or(0));
+            account.correct_backlog(before, measured.get(&account.entity).copied().unwrap_or(0));
         }
         let current = self.shared.quotas.load_full();
         if !current.has_readers(&readers) {

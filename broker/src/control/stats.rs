@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ringmq_access::{Identity, Kind};
 use ringmq_records::{Excerpt, name};
 use ringmq_remoting::Command;
-use ringmq_remoting::body::stats::{ConsumeOffsets, ConsumeStats, QueueStats, TopicStats};
+use ringmq_remoting::body::stats::{ConsumeOffsets, ConsumeStats, QueueStats, TopicStatsTable};
 use ringmq_remoting::body::{self, MessageQueue, QueueTable, TopicList};
 use ringmq_store::{Candidate, Limits, PhysicalOffset};
 use serde::Serialize;
@@ -62,7 +62,7 @@ impl Control {
         let topic_put_tps =
             self.meters.borrow().flow(None, &topic.config.topic_name).minute.messages;
         let offset_table = QueueTable(queues.into_iter().map(stats).collect());
-        answer(request, &TopicStats { offset_table, topic_put_tps })
+        answer(request, &TopicStatsTable { offset_table, topic_put_tps })
     }
 
     /// The topics in which a group has offsets. Tools ask for the route of each.

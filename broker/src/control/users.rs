@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ringmq_access::info::{AclInfo, USER_PREFIX, UserInfo};
 use ringmq_access::{Entry as Rule, Profile, Resource, Rules, Secret, User};
-use ringmq_cluster::quota::Holder;
+use ringmq_cluster::quota::QuotaEntity;
 use ringmq_records::Excerpt;
 use ringmq_remoting::code::request::*;
 use ringmq_remoting::{Command, body};
@@ -116,7 +116,7 @@ impl Control {
             let current = current.map(|user| user.profile());
             let wanted = changed(request, name, current)?;
             if let Some(tenant) = wanted.as_ref().and_then(|it| it.tenant.as_deref())
-                && catalog.limits(&Holder::tenant(tenant)).is_none()
+                && catalog.limits(&QuotaEntity::tenant(tenant)).is_none()
             {
                 return Err(super::quotas::no_tenant(tenant));
             }

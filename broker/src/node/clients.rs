@@ -172,7 +172,7 @@ impl Node {
                 sleep(DIAL_PAUSE).await;
             }
         };
-        let tunnel = ringmq_tls::dismantle(timeout(DIAL_PATIENCE, connect).await?);
+        let tunnel = ringmq_tls::into_parts(timeout(DIAL_PATIENCE, connect).await?);
         let tunnel = Passage::new(tunnel, &self.warden().acceptor);
         tunnel.write(&[heartbeat, backlog].concat()).await?;
         tokio::try_join!(passage.pour_into(&tunnel), tunnel.pour_into(&passage)).map(drop)

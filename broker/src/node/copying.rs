@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringmq_cluster::replicas::{Change, Condition, Copier, ReplicationMode};
+use ringmq_cluster::replicas::{Change, Condition, ReplicaStatus, ReplicationMode};
 use ringmq_replication::{DataPlane, Link, LinkEnd, LogProgress, PeerRequest, ReplicaState};
 use ringmq_store::{CopyPlan, StoreError};
 use tokio::time::sleep;
@@ -270,7 +270,7 @@ impl Node {
             let lag =
                 ends.map(|(log, end)| end.unwrap_or_default().0.saturating_sub(log.end.0)).sum();
             let has_arrived = logs.iter().all(|log| Some(log.end) >= goal(log));
-            let source = Copier {
+            let source = ReplicaStatus {
                 broker_id: if peer.is_leading { 0 } else { peer.identity.broker_id },
                 address: address.clone(),
                 is_linked: is_heard,

@@ -97,7 +97,7 @@ impl DataPlane for DataThreads {
             LinkEnd::Feeds(replica) => worker::LinkEnd::Feeds(replica),
             LinkEnd::Copies { is_from_master } => worker::LinkEnd::Copies { is_from_master },
         };
-        let (socket, layer) = ringmq_tls::dismantle(stream);
+        let (socket, layer) = ringmq_tls::into_parts(stream);
         // After an error the link shows as closed, and is opened again.
         let link =
             socket.into_std().map(|socket| NewLink { socket, layer, log, session, from, end });

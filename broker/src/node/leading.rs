@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringmq_cluster::replicas::{Condition, Copier, ReplicaId, ReplicationMode};
+use ringmq_cluster::replicas::{Condition, ReplicaId, ReplicaStatus, ReplicationMode};
 use ringmq_replication::{AckPolicy, DataPlane, InSync, LogProgress};
 use ringmq_store::{AppendError, Position, StoreError};
 use tokio::time::timeout;
@@ -32,7 +32,7 @@ struct Verdict {
     no_space: Option<String>,
     /// Clients that have been kept waiting would now be served as they should be.
     is_ready: bool,
-    replicas: Vec<Copier>,
+    replicas: Vec<ReplicaStatus>,
 }
 
 fn copier(
@@ -41,12 +41,12 @@ fn copier(
     broker_id: u64,
     address: String,
     in_sync: &Set,
-) -> Copier {
+) -> ReplicaStatus {
     let lag = |log: &LogProgress| Some(log.end - log.feeds.get(&id)?.acked.min(log.end));
     let lag_bytes: Option<u64> = logs.iter().map(lag).sum();
     // Under a controller the set keeps a replica that has gone, if it cannot do without it.
     let is_in_sync = in_sync.contains(&id) && LogProgress::on_all(logs, id, |feed| feed.is_current);
-    Copier { broker_id, address, is_linked: lag_bytes.is_some(), is_in_sync, lag_bytes }
+    ReplicaStatus { broker_id, address, is_linked: lag_bytes.is_some(), is_in_sync, lag_bytes }
 }
 
 fn too_few_replicas(least: usize) -> String {
@@ -140,9 +140,9 @@ impl Node {
         }
     }
 
-    fn log_changes(&self, replicas: &[Copier]) {
+    fn log_changes(&self, replicas: &[ReplicaStatus]) {
         let before = &self.report.borrow().replicas;
-        for Copier { address, is_in_sync, .. } in replicas {
+        for ReplicaStatus { address, is_in_sync, .. } in replicas {
             match (before.iter().any(|was| was.address == *address && was.is_in_sync), is_in_sync) {
                 (false, true) => info!("the replica {address} is in sync"),
                 (true, false) => warn!("the replica {address} is no longer in sync"),

@@ -27,7 +27,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringmq_client::Role as RouteRole;
-use ringmq_cluster::replicas::{ReplicaId, ReplicaReport, ReplicationMode, Roster};
+use ringmq_cluster::replicas::{ReplicaId, ReplicaReport, ReplicationMode, SyncStateSet};
 use ringmq_config::{BrokerConfig, BrokerRole, FlushDiskType};
 use ringmq_replication::{Assignment, Identity, MetadataFile, ReplicaMetadata};
 use ringmq_store::{OpenMode, OsDisk, StoreError};
@@ -308,7 +308,7 @@ impl Node {
         self.view.borrow().clone()
     }
 
-    fn roster(&self) -> Option<Roster> {
+    fn roster(&self) -> Option<SyncStateSet> {
         self.pulses.as_ref()?.heard().roster
     }
 

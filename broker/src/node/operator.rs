@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringmq_cluster::replicas::{Change, Copier, Proposal, ReplicaId, ReplicaReport};
+use ringmq_cluster::replicas::{Change, Proposal, ReplicaId, ReplicaReport, ReplicaStatus};
 use ringmq_records::Excerpt;
 use ringmq_replication::{DataPlane, KnownSlave};
 use tokio::time::{sleep, timeout};
@@ -37,7 +37,7 @@ impl Node {
                     .to_owned(),
             ),
             _ if standing.broker_id(self.config().broker_id) == 0 => report.refusal.clone(),
-            Some(Copier { address, is_linked: true, .. }) => {
+            Some(ReplicaStatus { address, is_linked: true, .. }) => {
                 Some(format!("its master {address} still answers; stop that first, or add --force"))
             }
             _ if standing.is_seeding => Some(
@@ -161,7 +161,7 @@ impl Node {
 
     pub(super) fn choose_successor(&self, to: Option<&str>) -> Result<(ReplicaId, String), String> {
         let report = self.report.borrow();
-        let is_wanted = |replica: &&Copier| to.is_none_or(|to| to == replica.address);
+        let is_wanted = |replica: &&ReplicaStatus| to.is_none_or(|to| to == replica.address);
         let fit = report.replicas.iter().filter(|replica| replica.is_in_sync && replica.is_linked);
         let chosen = fit.filter(is_wanted).min_by_key(|replica| replica.lag_bytes);
         let mut members = self.roster().into_iter().flat_map(|roster| roster.members);

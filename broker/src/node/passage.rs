@@ -53,13 +53,13 @@ impl<'a> Passage<'a> {
             plain.extend_from_slice(bytes);
             return Ok(false);
         };
-        session.open(bytes, plain).map(|()| session.has_output())
+        session.decrypt(bytes, plain).map(|()| session.has_output())
     }
 
     pub(super) async fn write(&self, plain: &[u8]) -> io::Result<()> {
         let (_turn, mut sealed) = (self.writing.lock().await, Vec::new());
         let outcome =
-            self.layer.borrow_mut().session().map(|session| session.seal(plain, &mut sealed));
+            self.layer.borrow_mut().session().map(|session| session.encrypt(plain, &mut sealed));
         let mut rest = if outcome.transpose()?.is_some() { &sealed } else { plain };
         while !rest.is_empty() {
             self.socket.writable().await?;

@@ -137,7 +137,7 @@ impl Node {
                     self.linked.notify_one();
                 }
                 PeerRequest::Tunnel { client } => {
-                    let (socket, layer) = ringmq_tls::dismantle(stream);
+                    let (socket, layer) = ringmq_tls::into_parts(stream);
                     let socket = socket.into_std().map_err(|error| error.to_string())?;
                     self.place(Client { layer, is_tunnelled: true, ..Client::new(socket, client) })
                 }

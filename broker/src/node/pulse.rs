@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use ringmq_client::{Connection, Dialer};
 use ringmq_cluster::replicas::{
-    Condition, Pulse, ReplicaId, ReplicaReport, Room, Roster, RosterView,
+    Condition, HeartbeatResponse, ReplicaHeartbeat, ReplicaId, ReplicaReport, Room, SyncStateSet,
 };
 use ringmq_config::BrokerConfig;
 use ringmq_remoting::code::request;
@@ -31,7 +31,7 @@ const EAGERNESS: u32 = 4;
 #[derive(Clone, Default)]
 pub(super) struct Heard {
     /// The newest from any controller.
-    pub roster: Option<Roster>,
+    pub roster: Option<SyncStateSet>,
     pub dead: BTreeSet<ReplicaId>,
     pub room: BTreeMap<ReplicaId, Room>,
     pub problem: Option<String>,
@@ -46,13 +46,13 @@ impl Heard {
 
 pub(super) struct Pulses {
     pub incarnation: u64,
-    pulse: watch::Sender<Pulse>,
+    pulse: watch::Sender<ReplicaHeartbeat>,
     heard: watch::Receiver<Heard>,
 }
 
 #[derive(Clone)]
 struct Line {
-    pulse: watch::Receiver<Pulse>,
+    pulse: watch::Receiver<ReplicaHeartbeat>,
     heard: watch::Sender<Heard>,
     news: watch::Sender<()>,
     report: watch::Sender<ReplicaReport>,
@@ -76,7 +76,7 @@ impl Pulses {
             return Ok(None);
         }
         let incarnation = random();
-        let (pulse, pulses) = watch::channel(Pulse {
+        let (pulse, pulses) = watch::channel(ReplicaHeartbeat {
             cluster: config.broker_cluster_name.clone(),
             broker_name: config.broker_name.clone(),
             id,
@@ -86,7 +86,7 @@ impl Pulses {
             condition: Condition::Unfit,
             min_in_sync: settings.min_in_sync_replicas.unwrap_or(2),
             timeout_millis: settings.heartbeat_timeout.as_millis() as u64,
-            ..Pulse::default()
+            ..ReplicaHeartbeat::default()
         });
         let (heard_sender, heard) = watch::channel(Heard::default());
         let interval = settings.heartbeat_interval;
@@ -123,7 +123,7 @@ impl Pulses {
     }
 
     /// A change goes out at once.
-    pub(super) fn tell(&self, change: impl FnOnce(&mut Pulse)) {
+    pub(super) fn tell(&self, change: impl FnOnce(&mut ReplicaHeartbeat)) {
         self.pulse.send_if_modified(|pulse| {
             let before = pulse.clone();
             change(pulse);
@@ -178,7 +178,9 @@ impl Line {
             }
             let request = Command::request(request::PULSE).with_body(body::encode(&pulse));
             let view = match connection.call(&request, ANSWER_WITHIN).await {
-                Ok(answer) => body::decode::<RosterView>(&answer.body).map_err(|e| e.to_string()),
+                Ok(answer) => {
+                    body::decode::<HeartbeatResponse>(&answer.body).map_err(|e| e.to_string())
+                }
                 Err(error) => Err(error.to_string()),
             };
             match view {
@@ -211,8 +213,11 @@ impl Line {
         });
     }
 
-    fn hear(&self, RosterView { roster, dead, is_leader, room }: RosterView) {
-        let rank = |roster: &Option<Roster>| roster.as_ref().map(|r| (r.epoch, r.version));
+    fn hear(
+        &self,
+        HeartbeatResponse { sync_state_set: roster, dead, is_leader, room }: HeartbeatResponse,
+    ) {
+        let rank = |roster: &Option<SyncStateSet>| roster.as_ref().map(|r| (r.epoch, r.version));
         let is_news = rank(&roster) > rank(&self.heard.borrow().roster);
         self.heard.send_modify(|heard| {
             if is_news {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_cluster::replicas::Copier;
+use ringmq_cluster::replicas::ReplicaStatus;
 use ringmq_replication::DataPlane;
 use ringmq_store::StoreError;
 use tokio::time::{sleep, timeout};
@@ -25,7 +25,8 @@ impl Node {
             }
             let (was_replaced, mut silent) = (is_replaced, Vec::new());
             for slave in self.standing().slaves {
-                let is_linked = |known: &Copier| known.address == slave.address && known.is_linked;
+                let is_linked =
+                    |known: &ReplicaStatus| known.address == slave.address && known.is_linked;
                 if self.report.borrow().replicas.iter().any(is_linked) {
                     continue;
                 }

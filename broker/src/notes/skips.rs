@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use ringmq_cluster::progress::Standing;
+use ringmq_cluster::progress::DeliveryState;
 use ringmq_store::{GroupId, QueueId};
 
 use super::Note;
@@ -43,13 +43,13 @@ impl Coverage {
     }
 
     /// Of an offset that the group is past.
-    pub(crate) fn standing(&self, offset: u64) -> Standing {
+    pub(crate) fn standing(&self, offset: u64) -> DeliveryState {
         if offset >= self.start || self.earlier.iter().any(|range| range.contains(&offset)) {
-            Standing::Passed
+            DeliveryState::Passed
         } else if offset >= self.known_from {
-            Standing::Skipped
+            DeliveryState::Skipped
         } else {
-            Standing::Unknown
+            DeliveryState::Unknown
         }
     }
 
@@ -124,9 +124,9 @@ mod tests {
                 for offset in 0..end {
                     let standing = coverage.standing(offset);
                     match standing {
-                        Standing::Unknown => assert!(moves > MAX_RANGES, "seed {seed}"),
+                        DeliveryState::Unknown => assert!(moves > MAX_RANGES, "seed {seed}"),
                         _ => assert_eq!(
-                            standing == Standing::Passed,
+                            standing == DeliveryState::Passed,
                             was_read.contains(&offset),
                             "seed {seed}"
                         ),

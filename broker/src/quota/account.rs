@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use ringmq_cluster::quota::{Amounts, Holder, Measure, Usage};
+use ringmq_cluster::quota::{Amounts, Measure, QuotaEntity, Usage};
 
 use super::bucket::Bucket;
 use super::exceeded;
@@ -21,7 +21,7 @@ pub(crate) const OUT: Direction = [Measure::MessagesOut, Measure::BytesOut];
 
 /// Every thread reads and writes it.
 pub(crate) struct Account {
-    pub holder: Holder,
+    pub entity: QuotaEntity,
     /// By measure; 0 for none.
     limits: [AtomicU64; Measure::ALL.len()],
     buckets: [Bucket; RATES],
@@ -51,9 +51,9 @@ impl Drop for Seat {
 }
 
 impl Account {
-    pub(super) fn new(holder: Holder) -> Self {
+    pub(super) fn new(entity: QuotaEntity) -> Self {
         Self {
-            holder,
+            entity,
             limits: Default::default(),
             buckets: Default::default(),
             totals: Default::default(),
@@ -130,7 +130,7 @@ impl Account {
 
     pub(crate) fn refuse(&self, measure: Measure) -> Rejection {
         self.refused.fetch_add(1, Relaxed);
-        exceeded(&self.holder, measure, self.limit(measure).unwrap_or(0))
+        exceeded(&self.entity, measure, self.limit(measure).unwrap_or(0))
     }
 
     fn totals(&self) -> [u64; RATES] {
@@ -152,7 +152,7 @@ impl Account {
         let used = |measure: Measure| {
             let at = measure as usize;
             let amount = match measure {
-                _ if !self.holder.kind.has(measure) => return None,
+                _ if !self.entity.kind.has(measure) => return None,
                 _ if measure.is_rate() => {
                     ((totals[at] - before[at]) as f64 / seconds).round() as u64
                 }
@@ -163,7 +163,7 @@ impl Account {
             Some((measure, amount))
         };
         Usage {
-            holder: self.holder.clone(),
+            entity: self.entity.clone(),
             limits: Measure::ALL.into_iter().filter_map(|it| Some((it, self.limit(it)?))).collect(),
             used: Measure::ALL.into_iter().filter_map(used).collect(),
             slowed: self.slowed.load(Relaxed),

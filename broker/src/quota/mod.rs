@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 pub(crate) use account::{Account, IN, OUT, Seat};
 use foldhash::HashMap;
-use ringmq_cluster::quota::{Amounts, Holder, HolderKind, Measure};
+use ringmq_cluster::quota::{Amounts, EntityKind, Measure, QuotaEntity};
 use ringmq_records::name;
 use ringmq_remoting::code::response;
 
@@ -20,7 +20,7 @@ pub(crate) type Readers = HashMap<String, Vec<Arc<Account>>>;
 /// An account for each tenant, and for each topic and group that has a quota.
 #[derive(Clone, Default)]
 pub(crate) struct Quotas {
-    by_kind: [HashMap<String, Arc<Account>>; HolderKind::ALL.len()],
+    by_kind: [HashMap<String, Arc<Account>>; EntityKind::ALL.len()],
     pub readers: Readers,
 }
 
@@ -28,11 +28,11 @@ impl Quotas {
     /// With the catalog's limits. An account that goes on keeps its counts.
     pub(crate) fn renewed(&self, catalog: &Catalog) -> Self {
         let mut next = Self::default();
-        for (holder, limits) in catalog.holders() {
-            let known = self.get(holder.kind, &holder.name).cloned();
-            let account = known.unwrap_or_else(|| Arc::new(Account::new(holder.clone())));
+        for (entity, limits) in catalog.holders() {
+            let known = self.get(entity.kind, &entity.name).cloned();
+            let account = known.unwrap_or_else(|| Arc::new(Account::new(entity.clone())));
             account.set_limits(limits);
-            next.by_kind[holder.kind as usize].insert(holder.name.clone(), account);
+            next.by_kind[entity.kind as usize].insert(entity.name.clone(), account);
         }
         // Requests that wait still have these.
         self.all().filter(|it| !next.has(it)).for_each(|it| it.set_limits(&Amounts::new()));
@@ -55,7 +55,7 @@ impl Quotas {
     }
 
     pub(crate) fn has(&self, account: &Arc<Account>) -> bool {
-        self.get(account.holder.kind, &account.holder.name)
+        self.get(account.entity.kind, &account.entity.name)
             .is_some_and(|own| Arc::ptr_eq(own, account))
     }
 
@@ -64,21 +64,21 @@ impl Quotas {
         self.by_kind.iter().all(HashMap::is_empty)
     }
 
-    pub(crate) fn get(&self, kind: HolderKind, name: &str) -> Option<&Arc<Account>> {
+    pub(crate) fn get(&self, kind: EntityKind, name: &str) -> Option<&Arc<Account>> {
         self.by_kind[kind as usize].get(name)
     }
 
     /// Of the tenant that has this topic or group.
     pub(crate) fn tenant_of(&self, name: &str) -> Option<&Arc<Account>> {
-        self.get(HolderKind::Tenant, name::namespace(name)?)
+        self.get(EntityKind::Tenant, name::namespace(name)?)
     }
 
     /// Those that a delivery counts for.
     pub(crate) fn of_reading(&self, topic: &str, group: &str) -> [Option<&Arc<Account>>; 3] {
         [
             self.tenant_of(topic),
-            self.get(HolderKind::Topic, topic),
-            self.get(HolderKind::Group, group),
+            self.get(EntityKind::Topic, topic),
+            self.get(EntityKind::Group, group),
         ]
     }
 
@@ -88,7 +88,7 @@ impl Quotas {
 }
 
 #[cold]
-pub(crate) fn exceeded(holder: &Holder, measure: Measure, limit: u64) -> Rejection {
+pub(crate) fn exceeded(entity: &QuotaEntity, measure: Measure, limit: u64) -> Rejection {
     let (unit, remedy) = match measure {
         _ if measure.is_rate() => (" a second", "slow down"),
         Measure::Connections => ("", "close one"),
@@ -96,7 +96,7 @@ pub(crate) fn exceeded(holder: &Holder, measure: Measure, limit: u64) -> Rejecti
         _ => ("", "delete some"),
     };
     let remark = format!(
-        "{holder} is at its quota {} of {limit}{unit} on this broker; {remedy}, or have it raised \
+        "{entity} is at its quota {} of {limit}{unit} on this broker; {remedy}, or have it raised \
          with `ringmq quota set`",
         measure.name()
     );

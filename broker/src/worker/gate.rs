@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use ringmq_access::{Denial, Identity, Rules, User};
+use ringmq_access::{AuthError, Identity, Rules, User};
 use ringmq_remoting::code::request;
 use ringmq_remoting::{Frame, access};
 
@@ -43,7 +43,7 @@ impl Gate {
     }
 }
 
-fn deny(shared: &Shared, frame: &Frame<'_>, address: SocketAddr, denial: Denial) -> Rejection {
+fn deny(shared: &Shared, frame: &Frame<'_>, address: SocketAddr, denial: AuthError) -> Rejection {
     shared.warden.audit.refusal(|| access::audit_event(frame, address), &denial);
     denial.into()
 }

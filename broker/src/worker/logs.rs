@@ -202,66 +202,67 @@ impl Worker {
                 arrivals.push(Place { log, queue });
             }
         };
-        let mut answer =
-            |waiter: Waiter, outcome: Result<Stored<'_>, AppendError>, copies: AckStatus| {
-                let is_send =
-                    matches!(waiter, Waiter::Client(_) | Waiter::Holder(..) | Waiter::Unique(_));
-                let (queue, messages, bytes) = match outcome {
-                    Ok(Stored::Messages { queue, count, records }) => {
-                        arrive(queue);
-                        (Some(queue), count, records.len())
-                    }
-                    Ok(Stored::Held { queue, record, .. }) => (Some(queue), 1, record.len()),
-                    _ => (None, 0, 0),
-                };
-                // A transaction was counted when it was sent.
-                if let Some(queue) = queue.filter(|_| !matches!(waiter, Waiter::Done(_))) {
-                    self.traffic.receive(Place { log, queue }, messages, bytes);
+        let mut answer = |waiter: Waiter,
+                          outcome: Result<Stored<'_>, AppendError>,
+                          copies: AckStatus| {
+            let is_send =
+                matches!(waiter, Waiter::Client(_) | Waiter::QuotaEntity(..) | Waiter::Unique(_));
+            let (queue, messages, bytes) = match outcome {
+                Ok(Stored::Messages { queue, count, records }) => {
+                    arrive(queue);
+                    (Some(queue), count, records.len())
                 }
-                if let Waiter::Client(caller) | Waiter::Holder(caller, _) = &waiter {
-                    let micros = self.micros.wrapping_sub(caller.read_at) as i32;
-                    // Another thread's turn may have begun after this one.
-                    counters.histograms.send_micros.record(micros.max(0) as u64);
-                }
-                if is_send {
-                    counters.messages_stored.add(messages);
-                    counters.bytes_stored.add(bytes);
-                    counters.sends_refused.add(outcome.is_err().into());
-                }
-                match (waiter, outcome) {
-                    (Waiter::Client(caller), Ok(Stored::Messages { records, .. })) => {
-                        let head = caller.head.response(code_for(copies));
-                        self.post.reply(caller, |out| write_response(out, head, context, records));
-                    }
-                    (Waiter::Holder(caller, queue), Ok(Stored::Held { hold, record, .. })) => {
-                        let record = Record::parse(record).expect("this broker has encoded it");
-                        let (echo, placed) =
-                            (Echo::of(&record), [Placed::of(&record, queue, Some(hold), copies)]);
-                        let config = &self.shared.config;
-                        self.post.reply(caller, |out| {
-                            echo.write(out, caller.head, &placed, context, config)
-                        });
-                    }
-                    (Waiter::Done(caller), Ok(_)) => self.post.confirm(caller),
-                    (
-                        Waiter::Client(caller) | Waiter::Holder(caller, _) | Waiter::Done(caller),
-                        outcome,
-                    ) => {
-                        let refusal = outcome.err().expect("a send is stored as what it is");
-                        self.post.reject(caller, &refusal.into());
-                    }
-                    (Waiter::Unique(claimed), outcome) => {
-                        self.duplicates.settle(&claimed, outcome, copies)
-                    }
-                    (Waiter::Loan(loan), outcome) => {
-                        loan.settle(outcome.map(drop), &mut self.pops, &mut self.post)
-                    }
-                    (Waiter::Control(sender), outcome) => drop(sender.send(outcome.map(drop))),
-                    (Waiter::Nobody, _) => {}
-                }
+                Ok(Stored::Held { queue, record, .. }) => (Some(queue), 1, record.len()),
+                _ => (None, 0, 0),
             };
+            // A transaction was counted when it was sent.
+            if let Some(queue) = queue.filter(|_| !matches!(waiter, Waiter::Done(_))) {
+                self.traffic.receive(Place { log, queue }, messages, bytes);
+            }
+            if let Waiter::Client(caller) | Waiter::QuotaEntity(caller, _) = &waiter {
+                let micros = self.micros.wrapping_sub(caller.read_at) as i32;
+                // Another thread's turn may have begun after this one.
+                counters.histograms.send_micros.record(micros.max(0) as u64);
+            }
+            if is_send {
+                counters.messages_stored.add(messages);
+                counters.bytes_stored.add(bytes);
+                counters.sends_refused.add(outcome.is_err().into());
+            }
+            match (waiter, outcome) {
+                (Waiter::Client(caller), Ok(Stored::Messages { records, .. })) => {
+                    let head = caller.head.response(code_for(copies));
+                    self.post.reply(caller, |out| write_response(out, head, context, records));
+                }
+                (Waiter::QuotaEntity(caller, queue), Ok(Stored::Held { hold, record, .. })) => {
+                    let record = Record::parse(record).expect("this broker has encoded it");
+                    let (echo, placed) =
+                        (Echo::of(&record), [Placed::of(&record, queue, Some(hold), copies)]);
+                    let config = &self.shared.config;
+                    self.post.reply(caller, |out| {
+                        echo.write(out, caller.head, &placed, context, config)
+                    });
+                }
+                (Waiter::Done(caller), Ok(_)) => self.post.confirm(caller),
+                (
+                    Waiter::Client(caller) | Waiter::QuotaEntity(caller, _) | Waiter::Done(caller),
+                    outcome,
+                ) => {
+                    let refusal = outcome.err().expect("a send is stored as what it is");
+                    self.post.reject(caller, &refusal.into());
+                }
+                (Waiter::Unique(claimed), outcome) => {
+                    self.duplicates.settle(&claimed, outcome, copies)
+                }
+                (Waiter::Loan(loan), outcome) => {
+                    loan.settle(outcome.map(drop), &mut self.pops, &mut self.post)
+                }
+                (Waiter::Control(sender), outcome) => drop(sender.send(outcome.map(drop))),
+                (Waiter::Nobody, _) => {}
+            }
+        };
         if self.shared.mode == ReplicationMode::Sync {
-            let is_hasty = |waiter: &Waiter| matches!(waiter, Waiter::Client(caller) | Waiter::Holder(caller, _) if caller.is_hasty);
+            let is_hasty = |waiter: &Waiter| matches!(waiter, Waiter::Client(caller) | Waiter::QuotaEntity(caller, _) if caller.is_hasty);
             owned[place].complete_leader_acks(is_hasty, |waiter, stored| {
                 answer(waiter, Ok(stored), AckStatus::Replicated)
             });

@@ -10,7 +10,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringmq_cluster::quota::{HolderKind, Measure};
+use ringmq_cluster::quota::{EntityKind, Measure};
 use ringmq_records::name;
 use ringmq_remoting::Frame;
 use ringmq_remoting::code::request::*;
@@ -113,7 +113,7 @@ impl Visitor {
         clock: (Instant, u64),
     ) -> Result<(), Hindrance> {
         let field = |name| frame.fields.get(name).unwrap_or_default();
-        let own = || quotas.get(HolderKind::Tenant, tenant?);
+        let own = || quotas.get(EntityKind::Tenant, tenant?);
         match frame.head.code {
             _ if self.pace.is_paid => Ok(()),
             SEND_MESSAGE
@@ -123,7 +123,7 @@ impl Visitor {
             | SEND_REPLY_MESSAGE_V2 => {
                 let topic = SendRequest::topic_of(frame).unwrap_or_default();
                 let accounts =
-                    [quotas.tenant_of(topic).or_else(own), quotas.get(HolderKind::Topic, topic)];
+                    [quotas.tenant_of(topic).or_else(own), quotas.get(EntityKind::Topic, topic)];
                 let readers = quotas.readers.get(topic).map_or(&[][..], Vec::as_slice);
                 if accounts.iter().all(Option::is_none) && readers.is_empty() {
                     return Ok(());

@@ -218,7 +218,7 @@ impl Worker {
         }
         let waiter = match (special.window, special.hold) {
             (Some(window), _) => self.suppress_duplicates(&mut special, window),
-            (None, Some(_)) => Some(Waiter::Holder(special.caller, special.place.queue)),
+            (None, Some(_)) => Some(Waiter::QuotaEntity(special.caller, special.place.queue)),
             (None, None) => Some(Waiter::Client(special.caller)),
         };
         if let Some(waiter) = waiter {

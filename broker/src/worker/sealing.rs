@@ -41,7 +41,8 @@ impl Worker {
         };
         let (mut opened, had) = (std::mem::take(&mut self.sealing.opened), output.sealed.len());
         opened.clear();
-        let outcome = session.open(bytes, &mut opened).and(session.seal(&[], &mut output.sealed));
+        let outcome =
+            session.decrypt(bytes, &mut opened).and(session.encrypt(&[], &mut output.sealed));
         memory.used += output.sealed.len() - had;
         match outcome {
             Ok(()) => self.take_plain(id, &opened),
@@ -85,7 +86,7 @@ impl Worker {
                         return self.drop_connection(id, &why);
                     }
                 }
-                let sealed = session.seal(plain, &mut output.sealed);
+                let sealed = session.encrypt(plain, &mut output.sealed);
                 memory.used += output.sealed.len();
                 if let Err(error) = sealed {
                     return self.drop_connection(id, &error);

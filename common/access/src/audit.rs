@@ -16,7 +16,7 @@ use std::time::Duration;
 use serde::Serialize;
 use tracing::error;
 
-use crate::{Denial, FileError, Identity};
+use crate::{AuthError, FileError, Identity};
 
 const WAITING_LINES: usize = 16_384;
 const REFUSALS_AT_ONCE: i64 = 500;
@@ -139,7 +139,7 @@ impl Audit {
     }
 
     /// It never blocks.
-    pub fn refusal(&self, event: impl FnOnce() -> Event, denial: &Denial) {
+    pub fn refusal(&self, event: impl FnOnce() -> Event, denial: &AuthError) {
         self.refusal_for(event, denial.user(), denial);
     }
 

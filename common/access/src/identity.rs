@@ -10,21 +10,21 @@ use crate::{Actions, Credentials, Kind, User};
 
 /// Its text is for the client.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Denial {
+pub enum AuthError {
     #[error("the request is not signed; give the client an access key and a secret key")]
     Unsigned,
     /// With the user that was named, if there is one. Any other text might be a secret.
     #[error("the access key is unknown or disabled, or the secret key is wrong")]
-    Stranger(Option<String>),
+    BadCredentials(Option<String>),
     #[error("the user {user} {why}")]
     Forbidden { user: String, why: String },
 }
 
-impl Denial {
+impl AuthError {
     pub fn user(&self) -> Option<&str> {
         match self {
             Self::Unsigned => None,
-            Self::Stranger(user) => user.as_deref(),
+            Self::BadCredentials(user) => user.as_deref(),
             Self::Forbidden { user, .. } => Some(user),
         }
     }
@@ -109,24 +109,24 @@ impl Identity<'_> {
     }
 
     #[inline]
-    pub fn demand(&self, actions: Actions, kind: Kind, name: &str) -> Result<(), Denial> {
+    pub fn demand(&self, actions: Actions, kind: Kind, name: &str) -> Result<(), AuthError> {
         if self.may(actions, kind, name) { Ok(()) } else { Err(self.lacks(actions, kind, name)) }
     }
 
     /// For the topic of a message that was named by its offset. A denial does not give it away.
-    pub fn demand_unnamed(&self, actions: Actions, topic: &str) -> Result<(), Denial> {
+    pub fn demand_unnamed(&self, actions: Actions, topic: &str) -> Result<(), AuthError> {
         let why = || {
             format!("has no permission to {} on that message's topic", actions.names().join(" or "))
         };
         if self.may(actions, Kind::Topic, topic) { Ok(()) } else { Err(self.forbidden(why())) }
     }
 
-    pub fn demand_sight(&self, kind: Kind, name: &str) -> Result<(), Denial> {
+    pub fn demand_sight(&self, kind: Kind, name: &str) -> Result<(), AuthError> {
         if self.sees(kind, name) { Ok(()) } else { Err(self.lacks(Actions::GET, kind, name)) }
     }
 
     #[cold]
-    fn lacks(&self, actions: Actions, kind: Kind, name: &str) -> Denial {
+    fn lacks(&self, actions: Actions, kind: Kind, name: &str) -> AuthError {
         let is_in_reach = self.is_in_reach(kind, name);
         let (kind, name, actions) = owner(kind, name, actions);
         let resource = Excerpt::of(&format!("{kind:?}:{name}"));
@@ -139,7 +139,7 @@ impl Identity<'_> {
         })
     }
 
-    pub fn forbidden(&self, why: impl Into<String>) -> Denial {
-        Denial::Forbidden { user: self.name().into(), why: why.into() }
+    pub fn forbidden(&self, why: impl Into<String>) -> AuthError {
+        AuthError::Forbidden { user: self.name().into(), why: why.into() }
     }
 }

@@ -18,7 +18,7 @@ mod yaml;
 pub use audit::{Audit, Event};
 pub use credentials::{CLUSTER_USER, Credentials, random_secret};
 pub use files::{AclFiles, FileError, warn_unless_private};
-pub use identity::{Denial, Identity};
+pub use identity::{AuthError, Identity};
 pub use plain::Accounts;
 pub use policy::{Actions, Entry, Kind, Resource};
 pub use ringmq_config::Secret;

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use ringmq_config::BrokerConfig;
 use ringmq_records::name;
 
-use crate::{Accounts, CLUSTER_USER, Credentials, Denial, Identity, User};
+use crate::{Accounts, AuthError, CLUSTER_USER, Credentials, Identity, User};
 
 /// No user's name has brackets.
 const ANYONE: &str = "(anyone)";
@@ -100,7 +100,7 @@ impl Rules {
         key: Option<&str>,
         from: Option<IpAddr>,
         has_signed: impl FnOnce(&Credentials) -> bool,
-    ) -> Result<Identity<'_>, Denial> {
+    ) -> Result<Identity<'_>, AuthError> {
         let address = from.map(|from| from.to_canonical());
         if !self.is_on {
             return Ok(self.identity(&self.nameless, address, true));
@@ -115,17 +115,17 @@ impl Rules {
             Some(user) if user.profile().is_enabled && has_signed(&user.credentials) => {
                 Ok(self.identity(user, address, false))
             }
-            _ if key.is_none() => Err(Denial::Unsigned),
-            _ => Err(Denial::Stranger(user.map(|user| user.profile().name.clone()))),
+            _ if key.is_none() => Err(AuthError::Unsigned),
+            _ => Err(AuthError::BadCredentials(user.map(|user| user.profile().name.clone()))),
         }
     }
 
     /// For HTTP, where the secret itself is sent.
-    pub fn sign_in(&self, name: &str, secret: &str) -> Result<Identity<'_>, Denial> {
+    pub fn sign_in(&self, name: &str, secret: &str) -> Result<Identity<'_>, AuthError> {
         let user = self.user(name);
         match user.filter(|user| user.credentials.has_secret(secret) && user.profile().is_enabled) {
             Some(user) => Ok(self.identity(user, None, false)),
-            None => Err(Denial::Stranger(user.map(|user| user.profile().name.clone()))),
+            None => Err(AuthError::BadCredentials(user.map(|user| user.profile().name.clone()))),
         }
     }
 

@@ -1,6 +1,6 @@
 //! A user, wherever it is defined, and the form in which a broker stores one.
 
-use ringmq_cluster::quota::Holder;
+use ringmq_cluster::quota::QuotaEntity;
 use serde::{Deserialize, Serialize};
 
 use crate::addresses::Pattern;
@@ -69,7 +69,7 @@ impl Profile {
 
     pub fn check(&self) -> Result<(), String> {
         Self::check_name(&self.name)?;
-        self.tenant.iter().try_for_each(|name| Holder::tenant(name).check())?;
+        self.tenant.iter().try_for_each(|name| QuotaEntity::tenant(name).check())?;
         if !SECRET_BYTES.contains(&self.secret.expose().len()) {
             return Err(format!(
                 "a secret has {} to {} bytes",

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_client::{Broker, Groups};
 use ringmq_cluster::TopicSettings;
-use ringmq_cluster::stats::{Backlog, GroupFigures, TopicFigures};
+use ringmq_cluster::stats::{Backlog, GroupStats, TopicStats};
 use ringmq_records::name::{self, is_internal_group};
 use ringmq_remoting::body::{MessageModel, TopicConfig};
 
@@ -22,8 +22,8 @@ pub(crate) enum Scope<'a> {
 
 pub(crate) struct Part {
     pub site: Site,
-    pub topics: BTreeMap<String, TopicFigures>,
-    pub groups: BTreeMap<String, GroupFigures>,
+    pub topics: BTreeMap<String, TopicStats>,
+    pub groups: BTreeMap<String, GroupStats>,
 }
 
 #[derive(Default)]
@@ -46,16 +46,16 @@ impl Census {
         self.parts.iter().map(|part| part.site.clone()).collect()
     }
 
-    pub(crate) fn holders<'a>(&'a self, topic: &str) -> Vec<(&'a Part, &'a TopicFigures)> {
+    pub(crate) fn holders<'a>(&'a self, topic: &str) -> Vec<(&'a Part, &'a TopicStats)> {
         self.parts.iter().filter_map(|part| Some((part, part.topics.get(topic)?))).collect()
     }
 
-    pub(crate) fn hosts<'a>(&'a self, group: &str) -> Vec<(&'a Part, &'a GroupFigures)> {
+    pub(crate) fn hosts<'a>(&'a self, group: &str) -> Vec<(&'a Part, &'a GroupStats)> {
         self.parts.iter().filter_map(|part| Some((part, part.groups.get(group)?))).collect()
     }
 
     /// The users' groups that have a backlog in the topic to keep track of, on any broker.
-    pub(crate) fn readers(&self, topic: &str) -> BTreeMap<&str, &GroupFigures> {
+    pub(crate) fn readers(&self, topic: &str) -> BTreeMap<&str, &GroupStats> {
         let groups = self.parts.iter().flat_map(|part| &part.groups);
         let readers = groups.filter(|(name, group)| {
             !is_internal_group(name)
@@ -90,7 +90,7 @@ impl Admin {
                     continue;
                 }
             };
-            let by_name = |mut topic: TopicFigures| {
+            let by_name = |mut topic: TopicStats| {
                 topic.is_internal |= site.goes_by(&topic.config.name);
                 (topic.config.name.clone(), topic)
             };
@@ -142,7 +142,7 @@ impl Admin {
 async fn figures(
     broker: Broker,
     scope: Scope<'_>,
-) -> ringmq_client::Result<(Vec<TopicFigures>, Vec<GroupFigures>)> {
+) -> ringmq_client::Result<(Vec<TopicStats>, Vec<GroupStats>)> {
     let (topics, groups) = match scope {
         Scope::All => (topics_of(&broker, None).await?, Groups::All),
         Scope::Groups => (Vec::new(), Groups::All),
@@ -155,12 +155,12 @@ async fn figures(
 pub(crate) async fn topics_of(
     broker: &Broker,
     only: Option<&str>,
-) -> ringmq_client::Result<Vec<TopicFigures>> {
-    match broker.topic_figures(only).await {
+) -> ringmq_client::Result<Vec<TopicStats>> {
+    match broker.topic_stats(only).await {
         Err(error) if is_foreign(&error) => {}
         answer => return answer,
     }
-    let figures = |(topic, config): (String, TopicConfig)| TopicFigures {
+    let figures = |(topic, config): (String, TopicConfig)| TopicStats {
         is_internal: name::is_system_topic(&topic)
             || name::is_retry_topic(&topic)
             || name::is_dlq_topic(&topic)
@@ -177,8 +177,8 @@ pub(crate) async fn topics_of(
 pub(crate) async fn groups_of(
     broker: &Broker,
     which: Groups<'_>,
-) -> ringmq_client::Result<Vec<GroupFigures>> {
-    match broker.group_figures(which).await {
+) -> ringmq_client::Result<Vec<GroupStats>> {
+    match broker.group_stats(which).await {
         Err(error) if is_foreign(&error) => {}
         answer => return answer,
     }
@@ -187,7 +187,7 @@ pub(crate) async fn groups_of(
         if matches!(which, Groups::Named(wanted) if wanted != group) {
             continue;
         }
-        let mut row = GroupFigures {
+        let mut row = GroupStats {
             is_orderly: config.consume_message_orderly,
             config: config.into(),
             ..Default::default()

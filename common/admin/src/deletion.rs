@@ -16,7 +16,7 @@ use crate::{Admin, Error, Plan, Result};
 
 /// The messages in a topic's queues on one broker, which need not have it.
 async fn queued(broker: &Broker, topic: &str) -> Result<u64> {
-    let queues = match broker.topic_stats(topic).await {
+    let queues = match broker.topic_stats_table(topic).await {
         Err(error) if error.code() == Some(TOPIC_NOT_EXIST) => return Ok(0),
         stats => stats?.offset_table.0,
     };

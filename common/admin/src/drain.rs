@@ -2,7 +2,7 @@
 
 use ringmq_cluster::perm;
 use ringmq_cluster::settings::Setting;
-use ringmq_cluster::stats::Vitals;
+use ringmq_cluster::stats::BrokerStats;
 use ringmq_remoting::Command;
 use ringmq_remoting::code::request::UPDATE_BROKER_CONFIG;
 use serde::Serialize;
@@ -35,7 +35,7 @@ pub struct DrainState {
 }
 
 impl DrainState {
-    fn of(vitals: &Vitals) -> Self {
+    fn of(vitals: &BrokerStats) -> Self {
         let quiet =
             vitals.history.iter().rev().take_while(|sample| sample.received.messages == 0.0);
         Self {
@@ -80,7 +80,7 @@ impl Admin {
     ) -> Result<()> {
         for site in replicas {
             let broker = self.broker(site).await?;
-            let (permission, is_remote) = match broker.vitals(0).await {
+            let (permission, is_remote) = match broker.broker_stats(0).await {
                 Err(error) if is_foreign(&error) => (rocketmq::permission(&broker).await?, false),
                 vitals => {
                     let is_set =
@@ -156,7 +156,7 @@ impl Admin {
         site.master()?;
         // A timer or a commit that is delivered in between is then counted at least once.
         let peer = self.broker(&site).await?;
-        let mut state = match peer.vitals(600).await {
+        let mut state = match peer.broker_stats(600).await {
             Err(error) if is_foreign(&error) => rocketmq::drain_state(&peer).await?,
             vitals => DrainState::of(&vitals?),
         };

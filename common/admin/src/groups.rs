@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_cluster::GroupSettings;
-use ringmq_cluster::stats::{Backlog, GroupFigures, Rate};
+use ringmq_cluster::stats::{Backlog, GroupStats, Rate};
 use ringmq_records::name::{self, is_internal_group};
 use ringmq_remoting::Command;
 use ringmq_remoting::body::SubscriptionGroupConfig;
@@ -119,7 +119,7 @@ impl GroupOptions {
 }
 
 impl GroupRow {
-    fn add(&mut self, group: &GroupFigures) {
+    fn add(&mut self, group: &GroupStats) {
         self.name.clone_from(&group.config.name);
         self.is_internal = is_internal_group(&self.name);
         self.members = self.members.max(group.members);

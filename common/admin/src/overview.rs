@@ -1,7 +1,7 @@
 //! The cluster at a glance: each broker's load, and the busiest topics and groups.
 
 use ringmq_cluster::replicas::ReplicaReport;
-use ringmq_cluster::stats::{Backlog, Rate, Vitals};
+use ringmq_cluster::stats::{Backlog, BrokerStats, Rate};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -29,7 +29,7 @@ pub struct BrokerOverview {
     pub name: String,
     pub address: String,
     pub is_master: bool,
-    pub vitals: Option<Vitals>,
+    pub vitals: Option<BrokerStats>,
     /// Why there are none.
     pub problem: Option<String>,
     /// Why a master refuses sends, whether for its store or for its group.
@@ -42,12 +42,12 @@ impl Admin {
         let sites = self.sites().await?;
         let answers = self
             .ask_each(&sites, |broker| async move {
-                Ok((broker.vitals(history_seconds).await?, broker.replica_report().await?))
+                Ok((broker.broker_stats(history_seconds).await?, broker.replica_report().await?))
             })
             .await;
         let row = |(site, answer): (
             crate::sites::Site,
-            ringmq_client::Result<(Vitals, ReplicaReport)>,
+            ringmq_client::Result<(BrokerStats, ReplicaReport)>,
         )| {
             let refusal = answer.as_ref().ok().and_then(|(vitals, report)| {
                 let of_role = report.write_refusal().filter(|_| site.is_master());

@@ -188,7 +188,7 @@ impl Admin {
     }
 
     pub(crate) async fn is_rocketmq(&self, site: &Site) -> Result<bool> {
-        Ok(self.broker(site).await?.vitals(0).await.is_err_and(|it| is_foreign(&it)))
+        Ok(self.broker(site).await?.broker_stats(0).await.is_err_and(|it| is_foreign(&it)))
     }
 
     /// RocketMQ judges its attributes itself.
@@ -300,7 +300,7 @@ impl Admin {
             unread.push((group, dropped.map(|(_, it)| it.backlog().messages).sum::<u64>()));
         }
         if unread.is_empty() {
-            let queues = broker.topic_stats(name).await?.offset_table.0;
+            let queues = broker.topic_stats_table(name).await?.offset_table.0;
             let dropped = queues.iter().filter(|(queue, _)| is_dropped(queue));
             unread.push((
                 "any group",

@@ -54,7 +54,7 @@ pub(crate) async fn backlogs(
             continue;
         }
         if !by_topic.contains_key(topic) {
-            let stats = match broker.topic_stats(topic).await {
+            let stats = match broker.topic_stats_table(topic).await {
                 Err(error) if error.code() == Some(TOPIC_NOT_EXIST) => continue,
                 stats => stats?,
             };

@@ -254,7 +254,7 @@ async fn view(
 impl Hunt<'_> {
     /// Without a key, returns how many messages are in the range.
     async fn run(mut self) -> ringmq_client::Result<u64> {
-        let mut queues = self.broker.topic_stats(self.topic).await?.offset_table.0;
+        let mut queues = self.broker.topic_stats_table(self.topic).await?.offset_table.0;
         queues.retain(|queue, _| {
             self.search.queue.is_none_or(|only| i64::from(only) == i64::from(queue.queue_id))
         });

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_cluster::quota::{Amounts, Holder, HolderKind, Measure, QuotaChange, Usage};
+use ringmq_cluster::quota::{Amounts, EntityKind, Measure, QuotaChange, QuotaEntity, Usage};
 use ringmq_remoting::code::request::{DELETE_TENANT, SET_QUOTA};
 use ringmq_remoting::{Command, body};
 use serde::{Deserialize, Serialize};
@@ -50,17 +50,17 @@ impl Admin {
                 usages.into_iter().map(|usage| QuotaRow { broker: site.name.clone(), usage }),
             );
         }
-        rows.sort_by(|a, b| a.usage.holder.cmp(&b.usage.holder));
+        rows.sort_by(|a, b| a.usage.entity.cmp(&b.usage.entity));
         Ok(List { total: rows.len(), hidden: 0, rows, warnings })
     }
 
     pub async fn tenants(&self) -> Result<List<TenantRow>> {
         let (List { rows, warnings, .. }, mut tenants) = (self.quotas().await?, BTreeMap::new());
         for QuotaRow { broker, usage } in
-            rows.into_iter().filter(|it| it.usage.holder.kind == HolderKind::Tenant)
+            rows.into_iter().filter(|it| it.usage.entity.kind == EntityKind::Tenant)
         {
-            let row: &mut TenantRow = tenants.entry(usage.holder.name.clone()).or_default();
-            row.name = usage.holder.name;
+            let row: &mut TenantRow = tenants.entry(usage.entity.name.clone()).or_default();
+            row.name = usage.entity.name;
             row.brokers.push(broker);
             for (measure, used) in usage.used {
                 let all = row.used.entry(measure).or_default();
@@ -80,7 +80,7 @@ impl Admin {
     /// On each chosen broker, if it is there. It `must_exist` on one at least.
     async fn find_holder(
         &self,
-        holder: &Holder,
+        entity: &QuotaEntity,
         brokers: &[String],
         must_exist: bool,
     ) -> Result<Vec<(Site, Option<Usage>)>> {
@@ -88,36 +88,36 @@ impl Admin {
         let answers = self.ask_each(&sites, |broker| async move { broker.usage().await }).await;
         let answers: Vec<_> = answers.into_iter().collect::<Result<_, _>>()?;
         let known =
-            || answers.iter().flatten().map(|it| &it.holder).filter(|it| it.kind == holder.kind);
-        if must_exist && known().all(|it| it != holder) {
+            || answers.iter().flatten().map(|it| &it.entity).filter(|it| it.kind == entity.kind);
+        if must_exist && known().all(|it| it != entity) {
             let (known, advice) = (known().map(|it| &it.name), "`ringmq tenant create` makes one");
-            return Err(Error::unknown("tenant", &holder.name, known, advice));
+            return Err(Error::unknown("tenant", &entity.name, known, advice));
         }
         let own =
-            answers.into_iter().map(|rows| rows.into_iter().find(|row| row.holder == *holder));
+            answers.into_iter().map(|rows| rows.into_iter().find(|row| row.entity == *entity));
         Ok(sites.into_iter().zip(own).collect())
     }
 
     /// If it `creates`, a tenant is made on the brokers that lack it.
     pub async fn plan_quota(
         &self,
-        holder: &Holder,
+        entity: &QuotaEntity,
         limits: &Limits,
         creates: bool,
     ) -> Result<Plan> {
-        let change = QuotaChange { holder: holder.clone(), limits: limits.limits.clone() };
+        let change = QuotaChange { entity: entity.clone(), limits: limits.limits.clone() };
         change.check().map_err(Error::Invalid)?;
         let request =
             Command::request(SET_QUOTA).with("create", creates).with_body(body::encode(&change));
-        let (is_tenant, mut plan) = (holder.kind == HolderKind::Tenant, Plan::default());
+        let (is_tenant, mut plan) = (entity.kind == EntityKind::Tenant, Plan::default());
         for (site, usage) in
-            self.find_holder(holder, &limits.brokers, is_tenant && !creates).await?
+            self.find_holder(entity, &limits.brokers, is_tenant && !creates).await?
         {
             let (broker, steps) = (&site.name, plan.steps.len());
             match (&usage, is_tenant, creates) {
-                (None, true, true) => plan.steps.push(format!("create {holder} on {broker}")),
+                (None, true, true) => plan.steps.push(format!("create {entity} on {broker}")),
                 (None, true, false) => {
-                    plan.caution(format!("{broker} lacks {holder}; run `ringmq tenant create`"));
+                    plan.caution(format!("{broker} lacks {entity}; run `ringmq tenant create`"));
                     continue;
                 }
                 _ => {}
@@ -129,14 +129,14 @@ impl Admin {
                 let [old, new] = [before.get(&measure).copied(), limit]
                     .map(|it| it.map_or("none".into(), |it| amount(measure, it)));
                 plan.steps.push(format!(
-                    "change {} of {holder} on {broker} from {old} to {new}",
+                    "change {} of {entity} on {broker} from {old} to {new}",
                     measure.name()
                 ));
                 if let Some(&used) =
                     used.get(&measure).filter(|&&used| limit.is_some_and(|it| used > it))
                 {
                     plan.caution(format!(
-                        "{holder} has {} of {} on {broker} now",
+                        "{entity} has {} of {} on {broker} now",
                         measure.name(),
                         amount(measure, used)
                     ));
@@ -151,7 +151,7 @@ impl Admin {
 
     /// With its quotas. Its topics and groups stay.
     pub async fn plan_tenant_deletion(&self, name: &str, brokers: &[String]) -> Result<Plan> {
-        let (tenant, mut plan) = (Holder::tenant(name), Plan::that_asks());
+        let (tenant, mut plan) = (QuotaEntity::tenant(name), Plan::that_asks());
         for (site, usage) in self.find_holder(&tenant, brokers, true).await? {
             let Some(Usage { used, .. }) = usage else { continue };
             plan.steps.push(format!("delete {tenant} on {}, with its quotas", site.name));

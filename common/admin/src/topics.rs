@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ringmq_cluster::perm;
-use ringmq_cluster::stats::{Backlog, GroupFigures, Rate, TopicFigures};
+use ringmq_cluster::stats::{Backlog, GroupStats, Rate, TopicStats};
 use ringmq_records::name::is_internal_group;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -72,7 +72,7 @@ pub struct Reader {
 }
 
 impl TopicRow {
-    fn add(&mut self, broker: &str, topic: &TopicFigures) {
+    fn add(&mut self, broker: &str, topic: &TopicStats) {
         let config = &topic.config;
         self.name.clone_from(&config.name);
         self.is_internal |= topic.is_internal;
@@ -106,7 +106,7 @@ impl Row for TopicRow {
 }
 
 /// In the order of their groups, and then of their topics.
-pub(crate) fn readers<'a>(groups: impl Iterator<Item = &'a GroupFigures>) -> Vec<Reader> {
+pub(crate) fn readers<'a>(groups: impl Iterator<Item = &'a GroupStats>) -> Vec<Reader> {
     let mut readers = BTreeMap::<_, Reader>::new();
     for group in groups {
         for (topic, reading) in &group.topics {
@@ -153,7 +153,7 @@ impl Admin {
     pub async fn topic(&self, name: &str) -> Result<TopicDetail> {
         let census = self.topic_census(name).await?;
         let (mut placements, mut queues) = (Vec::new(), Vec::new());
-        for (part, TopicFigures { config, class, .. }) in census.holders(name) {
+        for (part, TopicStats { config, class, .. }) in census.holders(name) {
             placements.push(Placement {
                 broker: part.site.name.clone(),
                 read_queues: config.read_queues,
@@ -162,7 +162,7 @@ impl Admin {
                 storage_class: class.clone(),
                 attributes: config.attributes.clone(),
             });
-            let stats = self.broker(&part.site).await?.topic_stats(name).await?;
+            let stats = self.broker(&part.site).await?.topic_stats_table(name).await?;
             queues.extend(stats.offset_table.0.into_iter().map(|(queue, stats)| QueueRow {
                 broker: queue.broker_name,
                 queue_id: queue.queue_id,

@@ -11,7 +11,7 @@ pub struct HeldCount {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum DeliveryState {
     Waiting,
     /// Pulled and not committed, or popped and not acknowledged.
     InFlight,

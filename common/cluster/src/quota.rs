@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-pub enum HolderKind {
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema), schema(as = HolderKind))]
+pub enum EntityKind {
     Tenant,
     Topic,
     Group,
@@ -17,9 +17,9 @@ pub enum HolderKind {
 
 /// What has quotas.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-pub struct Holder {
-    pub kind: HolderKind,
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema), schema(as = Holder))]
+pub struct QuotaEntity {
+    pub kind: EntityKind,
     pub name: String,
 }
 
@@ -43,7 +43,8 @@ pub type Amounts = BTreeMap<Measure, u64>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QuotaChange {
-    pub holder: Holder,
+    #[serde(rename = "holder")]
+    pub entity: QuotaEntity,
     /// `None` lifts one. Those that are left out stay.
     pub limits: BTreeMap<Measure, Option<u64>>,
 }
@@ -52,7 +53,8 @@ pub struct QuotaChange {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 pub struct Usage {
-    pub holder: Holder,
+    #[serde(rename = "holder")]
+    pub entity: QuotaEntity,
     #[cfg_attr(feature = "schema", schema(value_type = BTreeMap<String, u64>))]
     pub limits: Amounts,
     /// Rates are over the last five seconds. A backlog is measured only under a limit.
@@ -63,7 +65,7 @@ pub struct Usage {
     pub refused: u64,
 }
 
-impl HolderKind {
+impl EntityKind {
     pub const ALL: [Self; 3] = [Self::Tenant, Self::Topic, Self::Group];
 
     pub fn name(self) -> &'static str {
@@ -79,24 +81,24 @@ impl HolderKind {
     }
 }
 
-impl Holder {
+impl QuotaEntity {
     pub fn tenant(name: &str) -> Self {
-        Self { kind: HolderKind::Tenant, name: name.into() }
+        Self { kind: EntityKind::Tenant, name: name.into() }
     }
 
     /// Says why nothing can have this name, if so.
     pub fn check(&self) -> Result<(), String> {
         let is_namespace = || self.name.len() <= 64 && !self.name.contains('%');
         match self.kind {
-            HolderKind::Topic => name::check_topic(&self.name).map_err(|it| it.to_string()),
-            HolderKind::Group => name::check_group(&self.name).map_err(|it| it.to_string()),
-            HolderKind::Tenant if name::check_group(&self.name).is_ok() && is_namespace() => Ok(()),
-            HolderKind::Tenant => Err("a tenant's name has 1 to 64 of a-z A-Z 0-9 _ - |".into()),
+            EntityKind::Topic => name::check_topic(&self.name).map_err(|it| it.to_string()),
+            EntityKind::Group => name::check_group(&self.name).map_err(|it| it.to_string()),
+            EntityKind::Tenant if name::check_group(&self.name).is_ok() && is_namespace() => Ok(()),
+            EntityKind::Tenant => Err("a tenant's name has 1 to 64 of a-z A-Z 0-9 _ - |".into()),
         }
     }
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for QuotaEntity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the {} {}", self.kind.name(), self.name)
     }
@@ -141,10 +143,10 @@ impl Measure {
 impl QuotaChange {
     /// Says why no broker would take it, if so.
     pub fn check(&self) -> Result<(), String> {
-        self.holder.check()?;
+        self.entity.check()?;
         for (measure, limit) in &self.limits {
-            let (kind, name) = (self.holder.kind.name(), measure.name());
-            if !self.holder.kind.has(*measure) {
+            let (kind, name) = (self.entity.kind.name(), measure.name());
+            if !self.entity.kind.has(*measure) {
                 return Err(format!("a {kind} has no quota {name}; set it on the tenant"));
             }
             if *limit == Some(0) {

@@ -19,7 +19,7 @@ impl fmt::Display for ReplicaId {
 
 /// What a broker tells every controller, several times a second.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pulse {
+pub struct ReplicaHeartbeat {
     pub cluster: String,
     pub broker_name: String,
     pub id: ReplicaId,
@@ -88,7 +88,7 @@ pub enum Change {
 
 /// The controller's record of one broker group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Roster {
+pub struct SyncStateSet {
     pub cluster: String,
     /// Rises with every change.
     pub version: u64,
@@ -106,7 +106,7 @@ pub struct Roster {
     pub was_replicated: Option<bool>,
 }
 
-impl Roster {
+impl SyncStateSet {
     pub fn has_had_replicas(&self) -> bool {
         self.in_sync.len() > 1 || self.was_replicated.unwrap_or(self.members.len() > 1)
     }
@@ -122,8 +122,9 @@ pub struct Member {
 
 /// One controller's answer to a pulse. Its roster is committed, but may be out of date.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RosterView {
-    pub roster: Option<Roster>,
+pub struct HeartbeatResponse {
+    #[serde(rename = "roster")]
+    pub sync_state_set: Option<SyncStateSet>,
     /// The members that this controller takes for dead or unfit.
     pub dead: BTreeSet<ReplicaId>,
     /// This controller leads the others, and has lately heard from a majority.
@@ -157,11 +158,11 @@ pub struct ReplicaReport {
     /// Why its role keeps it from taking writes. `None` only on a master.
     pub refusal: Option<String>,
     /// What it is copying from.
-    pub source: Option<Copier>,
+    pub source: Option<ReplicaStatus>,
     /// Why it copies nothing, although it should.
     pub problem: Option<String>,
     /// Of a master: the replicas that copy from it, or that it misses.
-    pub replicas: Vec<Copier>,
+    pub replicas: Vec<ReplicaStatus>,
     /// The files that tails have been set aside in since the process started, newest last.
     pub set_aside: Vec<String>,
     /// For how much longer it passes its clients on to the master.
@@ -189,7 +190,7 @@ impl ReplicaReport {
 
 /// The other end of a set of replication links.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Copier {
+pub struct ReplicaStatus {
     pub broker_id: u64,
     pub address: String,
     /// On every log.

@@ -46,7 +46,7 @@ pub struct Page<T> {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TopicFigures {
+pub struct TopicStats {
     pub config: TopicSettings,
     pub class: String,
     pub is_internal: bool,
@@ -57,7 +57,7 @@ pub struct TopicFigures {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct GroupFigures {
+pub struct GroupStats {
     pub config: GroupSettings,
     pub members: usize,
     pub is_broadcast: bool,
@@ -103,8 +103,8 @@ impl std::ops::AddAssign for Backlog {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-pub struct Vitals {
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema), schema(as = Vitals))]
+pub struct BrokerStats {
     pub version: String,
     pub unix_millis: i64,
     pub started_millis: i64,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::http::{HeaderMap, header};
 use base64::Engine;
-use ringmq_access::{Actions, Denial, Event, Identity, Kind, Rules};
+use ringmq_access::{Actions, AuthError, Event, Identity, Kind, Rules};
 
 use crate::{Ends, Host};
 
@@ -20,8 +20,11 @@ fn basic(headers: &HeaderMap) -> Option<(String, String)> {
     Some((name.into(), secret.into()))
 }
 
-pub(crate) fn sign_in<'a>(rules: &'a Rules, headers: &HeaderMap) -> Result<Identity<'a>, Denial> {
-    let (name, secret) = basic(headers).ok_or(Denial::Unsigned)?;
+pub(crate) fn sign_in<'a>(
+    rules: &'a Rules,
+    headers: &HeaderMap,
+) -> Result<Identity<'a>, AuthError> {
+    let (name, secret) = basic(headers).ok_or(AuthError::Unsigned)?;
     rules.sign_in(&name, &secret)
 }
 
@@ -30,7 +33,7 @@ pub(crate) fn sees_cluster(host: &Host, who: &Identity<'_>) -> bool {
 }
 
 /// Records a wrong name or secret, and delays the answer.
-pub(crate) async fn note_failure(host: &Host, request: &str, ends: Ends, denial: &Denial) {
+pub(crate) async fn note_failure(host: &Host, request: &str, ends: Ends, denial: &AuthError) {
     host.audit.refusal(|| Event::named(request, Some(ends.peer)), denial);
     tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
 }

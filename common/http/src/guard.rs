@@ -8,7 +8,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use ringmq_access::Denial;
+use ringmq_access::AuthError;
 use ringmq_admission::Admission;
 use ringmq_config::{BrokerConfig, NETWORKS_KEY, TlsMode};
 
@@ -39,7 +39,7 @@ pub(crate) async fn admit_to_metrics(
     let rules = host.rules.load_full();
     match basic_auth::sign_in(&rules, request.headers()) {
         Ok(who) if basic_auth::sees_cluster(&host, &who) => return next.run(request).await,
-        Ok(_) | Err(Denial::Unsigned) => {}
+        Ok(_) | Err(AuthError::Unsigned) => {}
         Err(denial) => basic_auth::note_failure(&host, "HTTP GET /metrics", ends, &denial).await,
     }
     Failure::new(StatusCode::FORBIDDEN, why).into_response()

@@ -9,7 +9,7 @@ use ringmq_access::{Audit, Rules};
 use ringmq_client::NameServers;
 use ringmq_cluster::quota::Usage;
 use ringmq_cluster::replicas::ReplicaReport;
-use ringmq_cluster::stats::{GroupFigures, Histogram, Totals, Vitals};
+use ringmq_cluster::stats::{BrokerStats, GroupStats, Histogram, Totals};
 use ringmq_config::BrokerConfig;
 use ringmq_tls::Acceptor;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -48,9 +48,9 @@ pub enum Health {
 /// All that the metrics and the alerts are made from.
 #[derive(Default)]
 pub struct Scan {
-    pub vitals: Vitals,
+    pub vitals: BrokerStats,
     /// The users'.
-    pub groups: Vec<GroupFigures>,
+    pub groups: Vec<GroupStats>,
     /// As `ringmq status` names them.
     pub counters: BTreeMap<&'static str, u64>,
     /// By topic, for those that have a label.

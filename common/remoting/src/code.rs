@@ -125,11 +125,11 @@ pub mod request {
         pub const PROMOTE: i32 = 9003;
         /// ringmq's own. The master passes the lead `to` the replica with this address, or to any.
         pub const HAND_OVER: i32 = 9004;
-        /// ringmq's own. The answer's body is `Vitals`, with so many seconds of `history`.
+        /// ringmq's own. The answer's body is `BrokerStats`, with so many seconds of `history`.
         pub const GET_VITALS: i32 = 9005;
-        /// ringmq's own. A `Page` of `TopicFigures`: of one `topic`, or of those `after` a name.
+        /// ringmq's own. A `Page` of `TopicStats`: of one `topic`, or of those `after` a name.
         pub const GET_TOPIC_FIGURES: i32 = 9006;
-        /// ringmq's own. A `Page` of `GroupFigures`: of one `group`, of those that read a `topic`, or
+        /// ringmq's own. A `Page` of `GroupStats`: of one `group`, of those that read a `topic`, or
         /// of those `after` a name.
         pub const GET_GROUP_FIGURES: i32 = 9007;
         /// ringmq's own. Every `Setting`, with where its value comes from.
@@ -158,7 +158,7 @@ pub mod request {
         /// ringmq's own. The ranges of offsets that have been resent, among the dead letters of a
         /// `group` in one `queueId`.
         pub const GET_RESENT_LETTERS: i32 = 9033;
-        /// ringmq's own, to a controller: a `Pulse`, which is answered with a `RosterView`.
+        /// ringmq's own, to a controller: a `ReplicaHeartbeat`, which is answered with a `HeartbeatResponse`.
         pub const PULSE: i32 = 9100;
         /// ringmq's own, between controllers.
         pub const CONTROLLER_RAFT: i32 = 9101;

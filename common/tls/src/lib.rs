@@ -27,7 +27,7 @@ pub fn is_secure(stream: &Stream) -> bool {
 }
 
 /// The socket, with what it takes to go on without Tokio.
-pub fn dismantle(stream: Stream) -> (TcpStream, Layer) {
+pub fn into_parts(stream: Stream) -> (TcpStream, Layer) {
     let secure = |socket, connection| (socket, Layer::Tls(Session::new(connection)));
     match stream {
         Either::Left(socket) => (socket, Layer::Plain),

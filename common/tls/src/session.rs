@@ -29,9 +29,9 @@ impl Session {
         Box::new(Self(connection))
     }
 
-    /// Appends what `sealed` completes. Afterwards, even on an error, [`seal`](Self::seal) may
+    /// Appends what `encrypted` completes. Afterwards, even on an error, [`encrypt`](Self::encrypt) may
     /// have something for the peer.
-    pub fn open(&mut self, mut sealed: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
+    pub fn decrypt(&mut self, mut encrypted: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
         loop {
             self.0
                 .process_new_packets()
@@ -43,7 +43,7 @@ impl Session {
                 reader.consume(len);
             }
             // Nothing is read after the peer has said that it is done.
-            if sealed.is_empty() || self.0.read_tls(&mut sealed)? == 0 {
+            if encrypted.is_empty() || self.0.read_tls(&mut encrypted)? == 0 {
                 return Ok(());
             }
         }
@@ -54,12 +54,12 @@ impl Session {
     }
 
     /// Appends all that is to be sent, which ends with `plain`.
-    pub fn seal(&mut self, plain: &[u8], sealed: &mut Vec<u8>) -> io::Result<()> {
+    pub fn encrypt(&mut self, plain: &[u8], encrypted: &mut Vec<u8>) -> io::Result<()> {
         if !plain.is_empty() {
             self.0.writer().write_all(plain)?;
         }
         while self.0.wants_write() {
-            self.0.write_tls(sealed)?;
+            self.0.write_tls(encrypted)?;
         }
         Ok(())
     }

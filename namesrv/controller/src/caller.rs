@@ -5,7 +5,7 @@
 
 use std::collections::btree_map::Entry;
 
-use ringmq_cluster::replicas::{Pulse, ReplicaId};
+use ringmq_cluster::replicas::{ReplicaHeartbeat, ReplicaId};
 
 use crate::{Controller, lock};
 
@@ -30,7 +30,7 @@ impl<'a> Caller<'a> {
         Self { controller, process: None }
     }
 
-    pub(crate) fn identify(&mut self, pulse: &Pulse) {
+    pub(crate) fn identify(&mut self, pulse: &ReplicaHeartbeat) {
         if self.process.is_none() {
             let (broker_name, id) = (pulse.broker_name.clone(), pulse.id);
             let process = Process { broker_name, id, incarnation: pulse.incarnation };

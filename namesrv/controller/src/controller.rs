@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, ServerState};
 use ringmq_client::Dialer;
-use ringmq_cluster::replicas::{Pulse, RosterView};
+use ringmq_cluster::replicas::{HeartbeatResponse, ReplicaHeartbeat};
 use ringmq_config::ControllerConfig;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -137,7 +137,7 @@ impl Controller {
         }
     }
 
-    pub(crate) async fn hear(&self, pulse: Pulse) -> Result<RosterView, Refusal> {
+    pub(crate) async fn hear(&self, pulse: ReplicaHeartbeat) -> Result<HeartbeatResponse, Refusal> {
         let name = pulse.broker_name.clone();
         let is_leader = self.role() == RaftRole::Leader;
         let decision = {
@@ -169,7 +169,7 @@ impl Controller {
         })
     }
 
-    pub(crate) fn view(&self, broker_name: &str, role: RaftRole) -> RosterView {
+    pub(crate) fn view(&self, broker_name: &str, role: RaftRole) -> HeartbeatResponse {
         let (is_leader, now) = (role == RaftRole::Leader, self.started.elapsed());
         lock(&self.watch).view(&self.machine.applied().groups, broker_name, is_leader, now)
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
-use ringmq_cluster::replicas::{ReplicaId, Roster};
+use ringmq_cluster::replicas::{ReplicaId, SyncStateSet};
 use tracing::info;
 
 use crate::lock;
@@ -59,7 +59,7 @@ impl Machine {
     }
 }
 
-fn describe(old: Option<&Roster>, decision: &Decision) -> Option<String> {
+fn describe(old: Option<&SyncStateSet>, decision: &Decision) -> Option<String> {
     let Decision { broker_name, roster, cause, .. } = decision;
     let Some(new) = roster else {
         return Some(format!("the controller forgot broker {broker_name:?}: {cause}"));

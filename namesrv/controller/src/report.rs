@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ringmq_client::{Dialer, Error};
-use ringmq_cluster::replicas::RosterView;
+use ringmq_cluster::replicas::HeartbeatResponse;
 use ringmq_remoting::code::request;
 use ringmq_remoting::{Command, body};
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,7 @@ pub(crate) struct Report {
     pub voters: BTreeMap<NodeId, Node>,
     pub groups_heard: usize,
     /// Only if asked for.
-    pub groups: BTreeMap<String, RosterView>,
+    pub groups: BTreeMap<String, HeartbeatResponse>,
 }
 
 /// For the leader. A name is a `controllerDLegerSelfId`.

@@ -44,7 +44,7 @@ enum Refusal {
     #[error(transparent)]
     Field(#[from] FieldError),
     #[error(transparent)]
-    Pulse(#[from] rules::Refusal),
+    ReplicaHeartbeat(#[from] rules::Refusal),
     #[error(transparent)]
     Seating(#[from] SeatingError),
 }
@@ -111,7 +111,7 @@ impl Controller {
 
     async fn forget(&self, broker_name: &str) -> Result<(), Refusal> {
         let (view, name) = (self.view(broker_name, RaftRole::Leader), Excerpt::of(broker_name));
-        let Some(roster) = view.roster else { return Err(Refusal::UnknownGroup(name)) };
+        let Some(roster) = view.sync_state_set else { return Err(Refusal::UnknownGroup(name)) };
         if view.dead.len() < roster.members.len() {
             return Err(Refusal::GroupRuns(name));
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ringmq_client::{Dialer, Error};
-use ringmq_cluster::replicas::RosterView;
+use ringmq_cluster::replicas::HeartbeatResponse;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
@@ -20,7 +20,7 @@ pub struct Survey {
     /// Those that were named, and then any other that has a vote.
     pub controllers: Vec<ControllerStatus>,
     /// By broker name. From the leader; failing that, from the controller with the newest roster.
-    pub groups: BTreeMap<String, RosterView>,
+    pub groups: BTreeMap<String, HeartbeatResponse>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -85,9 +85,9 @@ pub async fn survey(dialer: &Dialer, addresses: &[String]) -> Survey {
     Survey { controllers: addresses.into_iter().zip(reports).map(status).collect(), groups }
 }
 
-fn newest_groups(reports: &[Result<Report, Error>]) -> BTreeMap<String, RosterView> {
+fn newest_groups(reports: &[Result<Report, Error>]) -> BTreeMap<String, HeartbeatResponse> {
     let mut views: Vec<_> = reports.iter().flatten().flat_map(|report| &report.groups).collect();
-    views.sort_by_key(|(_, view)| view.roster.as_ref().map(|roster| roster.version));
+    views.sort_by_key(|(_, view)| view.sync_state_set.as_ref().map(|roster| roster.version));
     let mut groups = BTreeMap::new();
     groups.extend(views.into_iter().map(|(name, view)| (name.clone(), view.clone())));
     groups

@@ -2,7 +2,7 @@ use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use ringmq_client::Connection;
-use ringmq_cluster::replicas::{Change, Pulse};
+use ringmq_cluster::replicas::{Change, ReplicaHeartbeat};
 use ringmq_controller::{Instruction, RaftRole};
 use ringmq_namesrv::NameServer;
 use ringmq_remoting::Command;
@@ -24,7 +24,7 @@ async fn a_slave_takes_over_when_the_master_and_the_leader_die_together() {
     rig.start(leader).await;
     rig.settled().await;
     let survey = rig.survey().await;
-    assert_eq!(survey.groups["a"].roster, Some(roster));
+    assert_eq!(survey.groups["a"].sync_state_set, Some(roster));
     assert_eq!(survey.groups["a"].dead, [master].into());
 }
 
@@ -40,7 +40,7 @@ async fn a_minority_answers_pulses_and_decides_nothing() {
         (view.dead.contains(&master) && !view.is_leader).then_some(view)
     })
     .await;
-    assert_eq!(view.roster.unwrap().master, master);
+    assert_eq!(view.sync_state_set.unwrap().master, master);
     assert_eq!(rig.role(leader).await, Some(RaftRole::Leaderless));
     rig.start((leader + 1) % 3).await;
     group[0].sees(|roster| roster.master != master).await;
@@ -55,7 +55,7 @@ async fn a_leader_that_no_broker_reaches_yields() {
         let mut kept = line.take();
         let view = send_on(&mut kept, &rig.addresses[reached], &pulse(1)).await;
         line.replace(kept);
-        view.unwrap().roster
+        view.unwrap().sync_state_set
     };
     assert_eq!(eventually("the group is founded", founded).await.master, pulse(1).id);
 }
@@ -92,7 +92,7 @@ async fn rosters_outlast_a_restart_of_all_and_a_torn_file_in_each() {
             rig.start(n).await;
         }
         let kept = async || rig.survey().await.groups.remove("a").filter(|view| view.is_leader);
-        assert_eq!(eventually("one leads", kept).await.roster, Some(roster));
+        assert_eq!(eventually("one leads", kept).await.sync_state_set, Some(roster));
     }
 }
 
@@ -112,7 +112,11 @@ async fn one_that_missed_more_than_the_log_holds_gets_a_snapshot() {
 
     rig.start(away).await;
     let version = async |rig: &Rig| {
-        send(&rig.addresses[away], &pulse(1)).await.unwrap().roster.map(|roster| roster.version)
+        send(&rig.addresses[away], &pulse(1))
+            .await
+            .unwrap()
+            .sync_state_set
+            .map(|roster| roster.version)
     };
     let has_all = async || version(&rig).await.filter(|&version| version == roster.version);
     eventually("it has caught up", has_all).await;
@@ -150,7 +154,7 @@ async fn bad_input_costs_only_its_own_request_or_connection() {
     let route = Command::request(request::GET_ROUTEINFO_BY_TOPIC);
     let refusal = connection.call(&route, PATIENCE).await.unwrap_err();
     assert_eq!(refusal.code(), Some(response::REQUEST_CODE_NOT_SUPPORTED));
-    let copy = Pulse { incarnation: 1, address: "copy.invalid:1".into(), ..pulse(1) };
+    let copy = ReplicaHeartbeat { incarnation: 1, address: "copy.invalid:1".into(), ..pulse(1) };
     assert!(send(address, &copy).await.unwrap_err().to_string().contains("`replica` file"));
 
     let mut stream = tokio::net::TcpStream::connect(address).await.unwrap();

@@ -49,7 +49,7 @@ async fn a_wiped_one_does_not_help_a_stale_one_to_a_majority() {
     rig.start(1).await;
     rig.settled().await;
     let kept = async || rig.survey().await.groups.remove("a").filter(|view| view.is_leader);
-    assert_eq!(eventually("one leads", kept).await.roster, Some(roster));
+    assert_eq!(eventually("one leads", kept).await.sync_state_set, Some(roster));
 }
 
 #[tokio::test]

@@ -2,7 +2,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ringmq_client::{Connection, Error};
-use ringmq_cluster::replicas::{Change, Proposal, Pulse, ReplicaId, Roster, RosterView};
+use ringmq_cluster::replicas::{
+    Change, HeartbeatResponse, Proposal, ReplicaHeartbeat, ReplicaId, SyncStateSet,
+};
 use ringmq_config::{ControllerPeer, NamesrvConfig};
 use ringmq_controller::{Instruction, RaftRole, Survey, instruct, survey};
 use ringmq_namesrv::NameServer;
@@ -111,8 +113,8 @@ impl Rig {
     }
 }
 
-pub fn pulse(id: u64) -> Pulse {
-    Pulse {
+pub fn pulse(id: u64) -> ReplicaHeartbeat {
+    ReplicaHeartbeat {
         cluster: "east".into(),
         broker_name: "a".into(),
         // As large as real ones.
@@ -123,11 +125,11 @@ pub fn pulse(id: u64) -> Pulse {
         is_whole: true,
         min_in_sync: 2,
         timeout_millis: 1800,
-        ..Pulse::default()
+        ..ReplicaHeartbeat::default()
     }
 }
 
-pub async fn send(address: &str, pulse: &Pulse) -> Result<RosterView, Error> {
+pub async fn send(address: &str, pulse: &ReplicaHeartbeat) -> Result<HeartbeatResponse, Error> {
     send_on(&mut None, address, pulse).await
 }
 
@@ -135,8 +137,8 @@ pub async fn send(address: &str, pulse: &Pulse) -> Result<RosterView, Error> {
 pub async fn send_on(
     line: &mut Option<Connection>,
     address: &str,
-    pulse: &Pulse,
-) -> Result<RosterView, Error> {
+    pulse: &ReplicaHeartbeat,
+) -> Result<HeartbeatResponse, Error> {
     let connection = match line.take().filter(|connection| !connection.is_closed()) {
         Some(connection) => connection,
         None => Connection::connect(address).await?,
@@ -149,8 +151,8 @@ pub async fn send_on(
 /// Pulses every address of the rig until it is dropped.
 pub struct Replica {
     pub id: ReplicaId,
-    pulse: watch::Sender<Pulse>,
-    newest: watch::Sender<Roster>,
+    pulse: watch::Sender<ReplicaHeartbeat>,
+    newest: watch::Sender<SyncStateSet>,
     _tasks: JoinSet<()>,
 }
 
@@ -159,13 +161,13 @@ impl Replica {
         let (pulse, newest) = (watch::Sender::new(pulse(id)), watch::Sender::default());
         let mut _tasks = JoinSet::new();
         for address in rig.addresses.clone() {
-            let (mut pulses, newest): (_, watch::Sender<Roster>) =
+            let (mut pulses, newest): (_, watch::Sender<SyncStateSet>) =
                 (pulse.subscribe(), newest.clone());
             _tasks.spawn(async move {
                 let mut line = None;
                 loop {
                     let pulse = pulses.borrow_and_update().clone();
-                    if let Ok(RosterView { roster: Some(roster), .. }) =
+                    if let Ok(HeartbeatResponse { sync_state_set: Some(roster), .. }) =
                         send_on(&mut line, &address, &pulse).await
                         && roster.version > newest.borrow().version
                     {
@@ -179,13 +181,13 @@ impl Replica {
         Self { id, pulse, newest, _tasks }
     }
 
-    pub async fn sees(&self, holds: impl Fn(&Roster) -> bool) -> Roster {
+    pub async fn sees(&self, holds: impl Fn(&SyncStateSet) -> bool) -> SyncStateSet {
         let mut newest = self.newest.subscribe();
         let seen = newest.wait_for(|roster| roster.version > 0 && holds(roster));
         timeout(PATIENCE, seen).await.expect("the roster never came").unwrap().clone()
     }
 
-    pub async fn propose(&self, change: Change) -> Roster {
+    pub async fn propose(&self, change: Change) -> SyncStateSet {
         let version = self.newest.borrow().version;
         self.pulse.send_modify(|pulse| pulse.proposal = Some(Proposal { version, change }));
         self.sees(|roster| roster.version > version).await

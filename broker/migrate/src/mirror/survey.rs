@@ -161,7 +161,7 @@ async fn survey(mirror: &Mirror, source: &BrokerData, place: usize) -> Result<(F
             warn!("cannot create {topic} on {target}: {why}");
             has_all = false;
         }
-        let stats = mirror.from.call(name, async |it| it.topic_stats(&topic).await).await;
+        let stats = mirror.from.call(name, async |it| it.topic_stats_table(&topic).await).await;
         match stats.map(|stats| stats.offset_table.0) {
             Ok(stats) => {
                 let held =

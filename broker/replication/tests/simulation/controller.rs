@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use fastrand::Rng;
-use ringmq_cluster::replicas::{Pulse, ReplicaId, Roster, RosterView};
+use ringmq_cluster::replicas::{HeartbeatResponse, ReplicaHeartbeat, ReplicaId, SyncStateSet};
 use ringmq_controller::rules::{Decision, Groups, Watch};
 
 use crate::env::millis;
@@ -23,8 +23,8 @@ pub struct Controller {
     pub down_until: Instant,
     pub is_erratic: bool,
     /// Each with its time of arrival, and the broker's host.
-    pulses: Vec<(Instant, usize, Pulse)>,
-    answers: Vec<(Instant, usize, RosterView)>,
+    pulses: Vec<(Instant, usize, ReplicaHeartbeat)>,
+    answers: Vec<(Instant, usize, HeartbeatResponse)>,
     uncommitted: Vec<(Instant, Decision)>,
 }
 
@@ -44,7 +44,7 @@ impl Controller {
         }
     }
 
-    pub fn roster(&self) -> Option<&Roster> {
+    pub fn roster(&self) -> Option<&SyncStateSet> {
         self.states.last().unwrap().get(BROKER_NAME)
     }
 
@@ -58,7 +58,7 @@ impl Controller {
         (network.passes(from, to) && !self.errs()).then(|| network.arrival(from) + delay)
     }
 
-    pub fn send(&mut self, from: usize, pulse: Pulse, network: &mut Network) {
+    pub fn send(&mut self, from: usize, pulse: ReplicaHeartbeat, network: &mut Network) {
         if let Some(at) = self.arrival(from, self.host, network) {
             self.pulses.push((at, from, pulse));
         }
@@ -69,7 +69,7 @@ impl Controller {
         self.watch.hang_up(BROKER_NAME, id, incarnation, now - self.began);
     }
 
-    pub fn take_answers(&mut self, host: usize, now: Instant) -> Vec<RosterView> {
+    pub fn take_answers(&mut self, host: usize, now: Instant) -> Vec<HeartbeatResponse> {
         let arrived = self.answers.extract_if(.., |(at, to, _)| *at <= now && *to == host);
         arrived.map(|(.., view)| view).collect()
     }

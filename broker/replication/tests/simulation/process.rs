@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use ringmq_cluster::replicas::{
-    Change, Condition, Proposal, Pulse, ReplicaId, ReplicationMode, Roster,
+    Change, Condition, Proposal, ReplicaHeartbeat, ReplicaId, ReplicationMode, SyncStateSet,
 };
 use ringmq_replication::{Identity, MetadataFile};
 use ringmq_store::{AppendError, Class, Disk, OpenMode, Store, StoreError, StoreOptions};
@@ -46,7 +46,7 @@ pub struct Process {
     /// Fixed roles: how many handshakes of slaves have begun, and how many have ended.
     pub handshakes: (u64, u64),
     pub order: Option<Order>,
-    pub roster: Option<Roster>,
+    pub roster: Option<SyncStateSet>,
     pub dead: BTreeSet<ReplicaId>,
     pub controlled_until: Instant,
     pub condition: Condition,
@@ -196,12 +196,13 @@ impl Process {
 
     pub fn talk_to_controller(&mut self, env: &mut Env) {
         for view in env.controller.take_answers(self.host, env.now) {
-            let version = |roster: &Option<Roster>| roster.as_ref().map(|roster| roster.version);
+            let version =
+                |roster: &Option<SyncStateSet>| roster.as_ref().map(|roster| roster.version);
             if view.is_leader {
                 (self.dead, self.controlled_until) = (view.dead, env.now + millis(1000));
             }
-            if version(&view.roster) > version(&self.roster) {
-                self.roster = view.roster;
+            if version(&view.sync_state_set) > version(&self.roster) {
+                self.roster = view.sync_state_set;
             }
         }
         if let Some((_, heard_at)) = &mut self.followed {
@@ -228,7 +229,7 @@ impl Process {
             env.hosts[self.host].holding.proposals.insert((*version, set.clone()));
         }
         let Identity { cluster, broker_name, id, address, ha_address, .. } = self.identity();
-        let pulse = Pulse {
+        let pulse = ReplicaHeartbeat {
             cluster,
             broker_name,
             id,
@@ -241,7 +242,7 @@ impl Process {
             min_in_sync: env.setup.least,
             timeout_millis: 1800,
             proposal: self.proposal.clone(),
-            ..Pulse::default()
+            ..ReplicaHeartbeat::default()
         };
         env.controller.send(self.host, pulse, &mut env.network);
     }

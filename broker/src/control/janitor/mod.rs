@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use ringmq_cluster::stats::{DiskUse, Vitals};
+use ringmq_cluster::stats::{BrokerStats, DiskUse};
 use ringmq_config::BrokerConfig;
 use ringmq_store::retention::{Action, ClassPolicy, DiskThresholds, LogView, Policy, Volume};
 use ringmq_store::{AppendError, LogId, LostMessages, Now, Position, SegmentSummary, Space};
@@ -315,7 +315,7 @@ impl Janitor {
     }
 
     /// Fills in what it knows of the disks.
-    pub(super) fn report(&self, vitals: &mut Vitals) {
+    pub(super) fn report(&self, vitals: &mut BrokerStats) {
         let (State { volumes, logs, .. }, config) =
             (&*self.state.borrow(), self.shared.live.load());
         let percent = config.thresholds.disk_percent;

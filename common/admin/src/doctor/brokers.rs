@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use ringmq_cluster::perm;
-use ringmq_cluster::stats::Vitals;
+use ringmq_cluster::stats::BrokerStats;
 
 use super::{Diagnosis, Severity};
 use crate::words::{count, size, some, span};
@@ -76,7 +76,7 @@ impl Admin {
     }
 }
 
-fn check_vitals(diagnosis: &mut Diagnosis, broker: &str, name: &str, vitals: &Vitals) {
+fn check_vitals(diagnosis: &mut Diagnosis, broker: &str, name: &str, vitals: &BrokerStats) {
     let for_space = "Free some space, lower fileReservedTime, or add a broker.";
     if let Some(why) = &vitals.refusal {
         diagnosis.add(

@@ -1,6 +1,6 @@
 //! Quotas that are used up, and so refuse requests until someone acts.
 
-use ringmq_cluster::quota::{Holder, HolderKind, Measure, Usage};
+use ringmq_cluster::quota::{EntityKind, Measure, QuotaEntity, Usage};
 use ringmq_records::name;
 
 use super::{Diagnosis, Severity};
@@ -14,18 +14,18 @@ pub(super) fn check_quotas(
     census: &Census,
     only: Option<&str>,
 ) {
-    let bears_on = |Holder { kind, name }: &Holder, topic: &str| match kind {
-        HolderKind::Tenant => name::namespace(topic) == Some(name),
-        HolderKind::Topic => topic == name,
-        HolderKind::Group => !census.hosts(name).is_empty(),
+    let bears_on = |QuotaEntity { kind, name }: &QuotaEntity, topic: &str| match kind {
+        EntityKind::Tenant => name::namespace(topic) == Some(name),
+        EntityKind::Topic => topic == name,
+        EntityKind::Group => !census.hosts(name).is_empty(),
     };
-    for QuotaRow { broker, usage: Usage { holder, limits, used, .. } } in rows {
-        if only.is_some_and(|topic| !bears_on(holder, topic)) {
+    for QuotaRow { broker, usage: Usage { entity, limits, used, .. } } in rows {
+        if only.is_some_and(|topic| !bears_on(entity, topic)) {
             continue;
         }
         for (measure, limit) in limits.iter().filter(|&(it, limit)| used.get(it) >= Some(limit)) {
-            let (severity, effect, remedy) = match (measure, holder.kind) {
-                (Measure::Backlog, HolderKind::Topic) => {
+            let (severity, effect, remedy) = match (measure, entity.kind) {
+                (Measure::Backlog, EntityKind::Topic) => {
                     (Severity::Error, "every send to it is refused", "Let its consumers catch up")
                 }
                 (Measure::Backlog, _) => (
@@ -41,13 +41,13 @@ pub(super) fn check_quotas(
                 _ => (Severity::Warning, "no more can be created", "Delete some"),
             };
             let problem = format!(
-                "On {broker}, {holder} is at its quota {} of {limit}, so {effect}.",
+                "On {broker}, {entity} is at its quota {} of {limit}, so {effect}.",
                 measure.name()
             );
             let remedy = format!("{remedy}, or raise it with `ringmq quota set`.");
             let finding = diagnosis.add(severity, "quota", problem, &remedy);
-            let named = |kind| (holder.kind == kind).then(|| holder.name.clone());
-            (finding.topic, finding.group) = (named(HolderKind::Topic), named(HolderKind::Group));
+            let named = |kind| (entity.kind == kind).then(|| entity.name.clone());
+            (finding.topic, finding.group) = (named(EntityKind::Topic), named(EntityKind::Group));
         }
     }
 }

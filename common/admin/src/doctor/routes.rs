@@ -88,7 +88,8 @@ impl Admin {
         topic: &str,
     ) -> Result<()> {
         let sites = self.leaders().await?;
-        let answers = self.ask_each(&sites, |it| async move { it.topic_stats(topic).await }).await;
+        let answers =
+            self.ask_each(&sites, |it| async move { it.topic_stats_table(topic).await }).await;
         let mut refusals = answers.into_iter().filter_map(Result::err);
         if let Some(refusal) = refusals.find(|why| why.code() == Some(NO_PERMISSION)) {
             return Err(refusal.into());

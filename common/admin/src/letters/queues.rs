@@ -96,7 +96,7 @@ impl DeadLetters {
         for queue in queues {
             let held = self.consumer.offsets(&queue).await?;
             let broker = self.cluster.broker_of(&queue).await?;
-            backlogs.push(match broker.resent_letters(group, queue.queue_id).await {
+            backlogs.push(match broker.resent_dead_letters(group, queue.queue_id).await {
                 Err(error) if is_foreign(&error) => {
                     let resent = 0..self.consumer.committed(&queue).await?.unwrap_or(0);
                     Backlog::new(queue, held, Vec::from([resent]), false)

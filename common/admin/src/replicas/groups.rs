@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ringmq_client::Error;
 use ringmq_cluster::damage::DamageReport;
-use ringmq_cluster::replicas::{Copier, ReplicaReport, ReplicationMode, Roster};
+use ringmq_cluster::replicas::{ReplicaReport, ReplicaStatus, ReplicationMode, SyncStateSet};
 use ringmq_remoting::code::response::REQUEST_CODE_NOT_SUPPORTED;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -83,7 +83,7 @@ pub(super) fn groups(survey: &Survey) -> Vec<Group> {
 fn group(survey: &Survey, name: &str, addresses: &[&str]) -> Group {
     let reports = || survey.answers().filter(|report| report.broker_name == name);
     let newest = reports().max_by_key(|report| (report.epoch, report.is_leading));
-    let roster = survey.control.groups.get(name).and_then(|view| view.roster.as_ref());
+    let roster = survey.control.groups.get(name).and_then(|view| view.sync_state_set.as_ref());
     let witnesses = Witnesses {
         master: newest.filter(|report| report.is_leading),
         source: newest.and_then(|report| report.source.as_ref()),
@@ -118,7 +118,7 @@ fn group(survey: &Survey, name: &str, addresses: &[&str]) -> Group {
     }
 }
 
-fn record(roster: &Roster) -> Record {
+fn record(roster: &SyncStateSet) -> Record {
     let address = |id| roster.members.get(id).map(|member| member.address.clone());
     let mut in_sync: Vec<String> = roster.in_sync.iter().filter_map(address).collect();
     in_sync.sort();
@@ -129,9 +129,9 @@ fn record(roster: &Roster) -> Record {
 struct Witnesses<'a> {
     master: Option<&'a ReplicaReport>,
     /// The master as a slave knows it.
-    source: Option<&'a Copier>,
+    source: Option<&'a ReplicaStatus>,
     routes: Option<&'a BTreeMap<u64, String>>,
-    roster: Option<&'a Roster>,
+    roster: Option<&'a SyncStateSet>,
     record: Option<Record>,
 }
 

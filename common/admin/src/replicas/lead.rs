@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ringmq_client::{Broker, Dialer, Error as ClientError};
-use ringmq_cluster::replicas::{Copier, ReplicaReport};
+use ringmq_cluster::replicas::{ReplicaReport, ReplicaStatus};
 use ringmq_remoting::code::response::REQUEST_CODE_NOT_SUPPORTED;
 use serde::Serialize;
 use tokio::task::JoinSet;
@@ -116,7 +116,7 @@ impl Admin {
 async fn tunnels(dialer: &Dialer, master: &str) -> Vec<Remark> {
     let replicas =
         report_of(dialer, master).await.map(|report| report.replicas).unwrap_or_default();
-    let ask = |copier: Copier| {
+    let ask = |copier: ReplicaStatus| {
         let dialer = dialer.clone();
         async move { report_of(&dialer, &copier.address).await }
     };

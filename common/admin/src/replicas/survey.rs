@@ -68,7 +68,7 @@ impl Survey {
             members.extend(addresses.map(|address| (&report.broker_name, address)));
         }
         for (name, view) in &self.control.groups {
-            let listed = view.roster.iter().flat_map(|roster| roster.members.values());
+            let listed = view.sync_state_set.iter().flat_map(|roster| roster.members.values());
             members.extend(listed.map(|member| (name, &member.address)));
         }
         members.into_iter().map(|(name, address)| (name.as_str(), address.as_str())).collect()

@@ -166,7 +166,7 @@ async fn moves_to(
 ) -> Result<Moves> {
     let mut moves = BTreeMap::new();
     for topic in std::collections::BTreeSet::from_iter(targets.keys().map(|queue| &queue.topic)) {
-        let bounds = broker.topic_stats(topic).await?.offset_table.0;
+        let bounds = broker.topic_stats_table(topic).await?.offset_table.0;
         for (queue, offsets) in broker.consume_stats(group, Some(topic)).await?.offset_table.0 {
             if offsets.backlog.is_none() {
                 let why =

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_cluster::quota::{HolderKind, QuotaChange, Usage};
+use ringmq_cluster::quota::{EntityKind, QuotaChange, Usage};
 use ringmq_remoting::code::request::SET_QUOTA;
 use ringmq_remoting::{Command, body};
 
@@ -27,22 +27,22 @@ impl Admin {
             return Ok(());
         }
         let Some(present) = self.quotas_of(to).await? else {
-            let holders = some(wanted.iter().map(|it| &it.holder));
+            let holders = some(wanted.iter().map(|it| &it.entity));
             plan.caution(format!("{new} is RocketMQ, so nothing will limit {holders}"));
             return Ok(());
         };
-        let present = BTreeMap::from_iter(present.into_iter().map(|it| (it.holder, it.limits)));
+        let present = BTreeMap::from_iter(present.into_iter().map(|it| (it.entity, it.limits)));
         let (mut carried, mut differing) = (Vec::new(), Vec::new());
-        for Usage { holder, limits, .. } in wanted {
-            let own = |measure| present.get(&holder).and_then(|limits| limits.get(measure));
+        for Usage { entity, limits, .. } in wanted {
+            let own = |measure| present.get(&entity).and_then(|limits| limits.get(measure));
             if limits.iter().any(|(measure, limit)| own(measure).is_some_and(|own| own != limit)) {
-                differing.push(holder.clone());
+                differing.push(entity.clone());
             }
             let missing = limits.iter().filter(|(measure, _)| own(measure).is_none());
             let missing = BTreeMap::from_iter(missing.map(|(&it, &limit)| (it, Some(limit))));
-            let is_new_tenant = holder.kind == HolderKind::Tenant && !present.contains_key(&holder);
+            let is_new_tenant = entity.kind == EntityKind::Tenant && !present.contains_key(&entity);
             if is_new_tenant || !missing.is_empty() {
-                let change = QuotaChange { holder: holder.clone(), limits: missing };
+                let change = QuotaChange { entity: entity.clone(), limits: missing };
                 let request = Command::request(SET_QUOTA).with("create", true);
                 // After the topics and groups, since a tenant may have more than its limits allow.
                 plan.add(
@@ -50,7 +50,7 @@ impl Admin {
                     &to.address,
                     Action::Call(request.with_body(body::encode(&change))),
                 );
-                carried.push(holder);
+                carried.push(entity);
             }
         }
         if !carried.is_empty() {

@@ -210,7 +210,8 @@ impl Admin {
     async fn is_idle(&self, census: &Census, topic: &str, quiet_for: Duration) -> Result<bool> {
         let since = time::now() - quiet_for.as_millis() as i64;
         for (part, _) in census.holders(topic) {
-            let queues = self.broker(&part.site).await?.topic_stats(topic).await?.offset_table.0;
+            let queues =
+                self.broker(&part.site).await?.topic_stats_table(topic).await?.offset_table.0;
             if has_unread(part, census, topic)
                 || queues.values().any(|queue| queue.last_update_timestamp > since)
             {
@@ -233,7 +234,7 @@ impl Admin {
             && self.drain_state(&held.old).await?.quiet_seconds > held.quiet_for.as_secs();
         // The ends are read first, so that no message slips in behind the count of unread ones.
         for (topic, seen) in &mut held.ends {
-            let queues = broker.topic_stats(topic).await?.offset_table.0;
+            let queues = broker.topic_stats_table(topic).await?.offset_table.0;
             let end = queues.values().map(|queue| queue.max_offset).sum();
             let unchanged = seen.filter(|(before, _)| *before == end);
             let (_, since) = seen.insert(unchanged.unwrap_or((end, Instant::now())));

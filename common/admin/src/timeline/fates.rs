@@ -1,7 +1,7 @@
 //! Where a message stands with each group that reads its topic.
 
 use ringmq_client::{Broker, HeldId};
-use ringmq_cluster::progress::Standing;
+use ringmq_cluster::progress::DeliveryState;
 use ringmq_records::{TagFilter, name, properties, sql};
 use ringmq_remoting::body::{MessageProgress, SubscriptionData};
 use ringmq_remoting::code::response::NO_PERMISSION;
@@ -75,13 +75,13 @@ async fn progress(broker: &Broker, group: &str, copy: &Message) -> Result<Messag
     }
     let mut offsets = broker.consume_stats(group, Some(&copy.topic)).await?.offset_table.0;
     let standing = match offsets.remove(&queue).unwrap_or_default() {
-        it if it.consumer_offset > copy.queue_offset => Standing::Passed,
-        it if it.pull_offset > copy.queue_offset => Standing::InFlight,
-        _ => Standing::Waiting,
+        it if it.consumer_offset > copy.queue_offset => DeliveryState::Passed,
+        it if it.pull_offset > copy.queue_offset => DeliveryState::InFlight,
+        _ => DeliveryState::Waiting,
     };
     let members = broker.members(group).await?;
     let subscription = members.and_then(|mut it| it.subscription_table.remove(&copy.topic));
-    Ok(MessageProgress { standing, subscription })
+    Ok(MessageProgress { state: standing, subscription })
 }
 
 impl Admin {
@@ -193,17 +193,17 @@ impl Admin {
             return Ok((State::Unknown, "its broker does not answer"));
         };
         let progress = progress(&self.broker(&part.site).await?, group, copy).await?;
-        Ok(match progress.standing {
+        Ok(match progress.state {
             _ if progress.subscription.is_some_and(|it| is_filtered_out(&it, copy)) => {
                 (State::Filtered, "the group's present filter leaves it out")
             }
-            Standing::Passed => (State::Consumed, "the group has read past it"),
-            Standing::Skipped => {
+            DeliveryState::Passed => (State::Consumed, "the group has read past it"),
+            DeliveryState::Skipped => {
                 (State::Skipped, "the group started after it, or was moved past it")
             }
-            Standing::InFlight => (State::InFlight, "it is delivered, and not yet committed"),
-            Standing::Waiting => (State::Waiting, "the group has not got this far"),
-            Standing::Unknown => (
+            DeliveryState::InFlight => (State::InFlight, "it is delivered, and not yet committed"),
+            DeliveryState::Waiting => (State::Waiting, "the group has not got this far"),
+            DeliveryState::Unknown => (
                 State::Unknown,
                 "the group is past it, and has been moved too often or has too long a filter to tell how",
             ),

@@ -2,14 +2,13 @@
 
 mod access;
 mod admin;
-mod figures;
 mod progress;
 mod replicas;
+mod stats;
 
 use std::time::Duration;
 
 pub use admin::KeyQuery;
-pub use figures::Groups;
 pub use progress::{Held, HeldId};
 use ringmq_records::OffsetId;
 use ringmq_remoting::Command;
@@ -17,6 +16,7 @@ use ringmq_remoting::body::MessageQueue;
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::pull::{PullRequest, PullResponse};
 use ringmq_remoting::send::{SendRequest, SendResponse, batch};
+pub use stats::Groups;
 
 use crate::{Connection, Error, Message, Result, StoredMessage, unix_millis};
 

@@ -65,7 +65,7 @@ impl Broker {
     }
 
     /// The offsets of the dead letters that have been resent, in order.
-    pub async fn resent_letters(&self, group: &str, queue_id: i32) -> Result<Vec<Range<u64>>> {
+    pub async fn resent_dead_letters(&self, group: &str, queue_id: i32) -> Result<Vec<Range<u64>>> {
         let request = Command::request(GET_RESENT_LETTERS).with("group", group);
         self.own(request.with("queueId", queue_id)).await
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_admin::words::{count, size, span};
-use ringmq_cluster::replicas::{Copier, ReplicaReport};
+use ringmq_cluster::replicas::{ReplicaReport, ReplicaStatus};
 use ringmq_config::Thresholds;
 use serde::{Deserialize, Serialize};
 
@@ -81,7 +81,7 @@ impl Conditions {
             let text = format!("the disk of {} is {percent:.0}% full, with {free} free", disk.path);
             alerts.insert((Kind::Disk, disk.path.clone()), text);
         }
-        for Copier { address, is_linked, is_in_sync, lag_bytes, .. } in &report.replicas {
+        for ReplicaStatus { address, is_linked, is_in_sync, lag_bytes, .. } in &report.replicas {
             let (key, lag) = ((Kind::ReplicaLag, address.clone()), lag_bytes.unwrap_or(0));
             if !is_linked {
                 alerts.insert(key, format!("the slave {address} is not linked"));

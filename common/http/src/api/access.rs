@@ -5,7 +5,7 @@ use axum::{Extension, Json};
 use ringmq_admin::{
     Admin, Error, Limits, List, Plan, PolicyChange, QuotaRow, TenantRow, UserChange, UserRow,
 };
-use ringmq_cluster::quota::{Holder, HolderKind};
+use ringmq_cluster::quota::{EntityKind, QuotaEntity};
 use utoipa_axum::routes;
 
 use super::failure::{Answer, Body};
@@ -110,7 +110,7 @@ async fn create_tenant(
     consent: Consent,
     Body(limits): Body<Limits>,
 ) -> Answer<Plan> {
-    let plan = admin.plan_quota(&Holder::tenant(&tenant), &limits, true).await?;
+    let plan = admin.plan_quota(&QuotaEntity::tenant(&tenant), &limits, true).await?;
     consent.carry_out(admin, plan).await
 }
 
@@ -136,7 +136,7 @@ async fn list_quotas(Extension(admin): Extension<Admin>) -> Answer<List<QuotaRow
 
 /// Set or lift quotas of a tenant, a topic or a group
 #[utoipa::path(patch, path = "/api/v1/quotas/{kind}/{name}", tag = "tenants",
-    params(("kind" = HolderKind, Path), ("name" = String, Path), ConsentParams), request_body = Limits,
+    params(("kind" = EntityKind, Path), ("name" = String, Path), ConsentParams), request_body = Limits,
     responses((status = OK, description = "Done", body = Plan)))]
 async fn change_quota(
     Extension(admin): Extension<Admin>,
@@ -144,8 +144,8 @@ async fn change_quota(
     consent: Consent,
     Body(limits): Body<Limits>,
 ) -> Answer<Plan> {
-    let kind = HolderKind::ALL.into_iter().find(|it| it.name() == kind);
+    let kind = EntityKind::ALL.into_iter().find(|it| it.name() == kind);
     let kind = kind.ok_or_else(|| Error::Invalid("the kind is tenant, topic or group".into()))?;
-    let plan = admin.plan_quota(&Holder { kind, name }, &limits, false).await?;
+    let plan = admin.plan_quota(&QuotaEntity { kind, name }, &limits, false).await?;
     consent.carry_out(admin, plan).await
 }

@@ -7,7 +7,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use ringmq_access::Denial;
+use ringmq_access::AuthError;
 use ringmq_admin::Admin;
 use ringmq_client::Cluster;
 use serde::Serialize;
@@ -24,7 +24,7 @@ pub(super) struct Session {
     sees_cluster: bool,
 }
 
-fn sign_in(host: &Host, headers: &HeaderMap) -> Result<(Session, Admin), Denial> {
+fn sign_in(host: &Host, headers: &HeaderMap) -> Result<(Session, Admin), AuthError> {
     let rules = host.rules.load();
     let who = basic_auth::sign_in(&rules, headers)?;
     let session = Session {
@@ -54,7 +54,9 @@ pub(super) async fn identify(
             request.extensions_mut().insert(admin);
             return next.run(request).await;
         }
-        Err(Denial::Unsigned) => "sign in with a user's name and secret, as `curl -u` does".into(),
+        Err(AuthError::Unsigned) => {
+            "sign in with a user's name and secret, as `curl -u` does".into()
+        }
         Err(denial) => {
             let what = format!("HTTP {} {}", request.method(), request.uri().path());
             basic_auth::note_failure(&host, &what, ends, &denial).await;

@@ -8,7 +8,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use page::Page;
 use ringmq_cluster::replicas::ReplicaReport;
-use ringmq_cluster::stats::{Backlog, Totals, Vitals};
+use ringmq_cluster::stats::{Backlog, BrokerStats, Totals};
 use ringmq_config::BrokerConfig;
 use ringmq_records::name;
 
@@ -152,7 +152,7 @@ fn replicas(page: &mut Page, report: &ReplicaReport, has_room: bool) {
     }
 }
 
-fn vitals(page: &mut Page, vitals: &Vitals) {
+fn vitals(page: &mut Page, vitals: &BrokerStats) {
     page.add(
         ("ringmq_damaged_ranges", "Damaged parts of the store at which readers stop"),
         &[],
@@ -264,7 +264,7 @@ fn bounded<K, V: Copy + Default + std::ops::AddAssign, R: Ord>(
 
 /// Only a master has backlogs, or a sum over brokers would count each once for every replica.
 fn groups(page: &mut Page, scan: &Scan, most: usize, is_master: bool) {
-    let counts = |count: fn(&ringmq_cluster::stats::GroupFigures) -> u64| {
+    let counts = |count: fn(&ringmq_cluster::stats::GroupStats) -> u64| {
         let all = scan.groups.iter().map(|group| (&*group.config.name, count(group)));
         bounded(all.filter(|(_, count)| *count > 0).collect(), most, |count| *count, OTHER)
     };

@@ -7,7 +7,7 @@ use super::page::Page;
 /// Of the first `most` tenants, topics and groups, in that order.
 pub(super) fn add(page: &mut Page, all: &[Usage], most: usize) {
     for usage in all.iter().take(most) {
-        let holder = [("kind", usage.holder.kind.name()), ("name", &*usage.holder.name)];
+        let entity = [("kind", usage.entity.kind.name()), ("name", &*usage.entity.name)];
         for (about, amounts) in [
             (
                 (
@@ -25,17 +25,17 @@ pub(super) fn add(page: &mut Page, all: &[Usage], most: usize) {
             ),
         ] {
             for (measure, &amount) in amounts {
-                page.add(about, &[holder[0], holder[1], ("quota", measure.name())], amount as f64);
+                page.add(about, &[entity[0], entity[1], ("quota", measure.name())], amount as f64);
             }
         }
         page.add(
             ("ringmq_quota_slowed_total", "Times that a request has waited for a quota"),
-            &holder,
+            &entity,
             usage.slowed as f64,
         );
         page.add(
             ("ringmq_quota_refused_total", "Requests refused for a rate, a backlog or connections"),
-            &holder,
+            &entity,
             usage.refused as f64,
         );
     }

@@ -3,7 +3,7 @@
 //! Some requests name a message by its offset. Its topic is checked once it has been found.
 
 use ringmq_access::Kind::{Cluster, Group, Topic};
-use ringmq_access::{Actions as A, Denial, Identity, Rules};
+use ringmq_access::{Actions as A, AuthError, Identity, Rules};
 use ringmq_records::name;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -54,7 +54,7 @@ pub fn is_decided_by_body(code: i32) -> bool {
     )
 }
 
-pub fn authorize(who: &Identity<'_>, rules: &Rules, frame: &Frame<'_>) -> Result<(), Denial> {
+pub fn authorize(who: &Identity<'_>, rules: &Rules, frame: &Frame<'_>) -> Result<(), AuthError> {
     if who.is_admin() {
         // Whatever is not declared is also not served.
         return Ok(());
@@ -177,13 +177,18 @@ pub fn voucher(who: &Identity<'_>, rules: &Rules, frame: &Frame<'_>) -> Voucher 
     }
 }
 
-fn demand_consuming(who: &Identity<'_>, group: &str, topic: &str) -> Result<(), Denial> {
+fn demand_consuming(who: &Identity<'_>, group: &str, topic: &str) -> Result<(), AuthError> {
     who.demand(A::SUB, Group, group)?;
     who.demand(A::SUB, Topic, topic)
 }
 
 /// Tools read as groups that all share, for which the right to the topic is enough.
-fn demand_reading(who: &Identity<'_>, actions: A, group: &str, topic: &str) -> Result<(), Denial> {
+fn demand_reading(
+    who: &Identity<'_>,
+    actions: A,
+    group: &str,
+    topic: &str,
+) -> Result<(), AuthError> {
     match (group, topic.strip_prefix(name::DLQ_PREFIX)) {
         // Its offset there says which of that group's letters have been resent.
         (name::RESEND_GROUP, Some(owner)) => who.demand(actions, Group, owner)?,
@@ -193,7 +198,7 @@ fn demand_reading(who: &Identity<'_>, actions: A, group: &str, topic: &str) -> R
     who.demand(actions, Topic, topic)
 }
 
-fn authorize_body(who: &Identity<'_>, frame: &Frame<'_>) -> Result<(), Denial> {
+fn authorize_body(who: &Identity<'_>, frame: &Frame<'_>) -> Result<(), AuthError> {
     match frame.head.code {
         HEART_BEAT => {
             for consumer in decode::<HeartbeatData>(who, frame)?.consumer_data_set {
@@ -235,10 +240,10 @@ fn authorize_body(who: &Identity<'_>, frame: &Frame<'_>) -> Result<(), Denial> {
     }
 }
 
-fn decode<T: DeserializeOwned>(who: &Identity<'_>, frame: &Frame<'_>) -> Result<T, Denial> {
+fn decode<T: DeserializeOwned>(who: &Identity<'_>, frame: &Frame<'_>) -> Result<T, AuthError> {
     body::decode(frame.body).map_err(|error| unreadable(who, error))
 }
 
-fn unreadable(who: &Identity<'_>, error: body::BodyError) -> Denial {
+fn unreadable(who: &Identity<'_>, error: body::BodyError) -> AuthError {
     who.forbidden(format!("has sent a request whose resources cannot be told: {error}"))
 }

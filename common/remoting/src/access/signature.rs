@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use ringmq_access::{Credentials, Denial, Identity, Rules};
+use ringmq_access::{AuthError, Credentials, Identity, Rules};
 use smallvec::SmallVec;
 
 use crate::{Decoder, Frame, FrameWriter};
@@ -25,7 +25,7 @@ pub fn identify<'a>(
     rules: &'a Rules,
     frame: &Frame<'_>,
     from: IpAddr,
-) -> Result<Identity<'a>, Denial> {
+) -> Result<Identity<'a>, AuthError> {
     let field = |name| if rules.is_on() { frame.fields.get(name) } else { None };
     let address = field(RELAYED).is_none().then_some(from);
     rules.authenticate(field(ACCESS_KEY), address, |credentials| has_signed(credentials, frame))

@@ -1,6 +1,6 @@
 //! What clients tell a broker about themselves: heartbeats, subscriptions and queue locks.
 
-use ringmq_cluster::progress::Standing;
+use ringmq_cluster::progress::DeliveryState;
 use ringmq_records::{TagFilter, TagFilterError};
 use serde::{Deserialize, Serialize};
 
@@ -163,7 +163,8 @@ pub struct LockResponse {
 /// Where one message stands with one group.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MessageProgress {
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub state: DeliveryState,
     /// The group's subscription to the topic, or its last if it has no member. None if that is
     /// unknown, or too long to keep.
     pub subscription: Option<SubscriptionData>,

@@ -8,7 +8,7 @@ use super::QueueTable;
 /// The answer to 202.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct TopicStats {
+pub struct TopicStatsTable {
     pub offset_table: QueueTable<QueueStats>,
     pub topic_put_tps: f64,
 }

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ringmq_cluster::replicas::{Change, Condition, Member, Pulse, ReplicaId, Room, Roster};
+use ringmq_cluster::replicas::{
+    Change, Condition, Member, ReplicaHeartbeat, ReplicaId, Room, SyncStateSet,
+};
 
 use super::clock::Clock;
 use super::hearing::Hearing;
@@ -17,11 +19,11 @@ pub(super) struct Election<'a> {
     pub hearing: &'a Hearing,
     pub clock: Clock,
     /// At version 0 for a group that is not known yet.
-    pub roster: &'a Roster,
+    pub roster: &'a SyncStateSet,
 }
 
 impl<'a> Election<'a> {
-    pub fn outcome(&self) -> Option<(Roster, Cause)> {
+    pub fn outcome(&self) -> Option<(SyncStateSet, Cause)> {
         let mut next = self.roster.clone();
         let mut cause = Cause::Members;
         let winner = self.winner();
@@ -56,7 +58,7 @@ impl<'a> Election<'a> {
         Some((next, cause))
     }
 
-    fn winner(&self) -> Option<(&'a Pulse, Cause)> {
+    fn winner(&self) -> Option<(&'a ReplicaHeartbeat, Cause)> {
         let Self { hearing, clock, roster } = *self;
         if roster.version == 0 {
             return self.founder();
@@ -96,10 +98,12 @@ impl<'a> Election<'a> {
 
     /// The first master of a group that has no roster, perhaps because the controllers have lost it.
     /// Nothing then says which slaves were in sync, so only an operator can choose one of them.
-    fn founder(&self) -> Option<(&'a Pulse, Cause)> {
+    fn founder(&self) -> Option<(&'a ReplicaHeartbeat, Cause)> {
         let alive = self.hearing.all_alive(self.clock);
         // A slave that kept running names the version of the roster that was lost.
-        let seizes = |p: &&&Pulse| p.proposal.as_ref().is_some_and(|it| it.change == Change::Seize);
+        let seizes = |p: &&&ReplicaHeartbeat| {
+            p.proposal.as_ref().is_some_and(|it| it.change == Change::Seize)
+        };
         if let Some(seizer) = alive.iter().find(seizes) {
             return Some((seizer, Cause::Operator));
         }
@@ -108,8 +112,9 @@ impl<'a> Election<'a> {
     }
 
     /// Only if the slaves that lost the master are enough to acknowledge sends without it.
-    fn heir_of_stalled(&self, master: &Pulse) -> Option<&'a Pulse> {
-        let is_orphan = |p: &Pulse| p.id != master.id && p.condition == Condition::Orphaned;
+    fn heir_of_stalled(&self, master: &ReplicaHeartbeat) -> Option<&'a ReplicaHeartbeat> {
+        let is_orphan =
+            |p: &ReplicaHeartbeat| p.id != master.id && p.condition == Condition::Orphaned;
         let (epoch, since) = self.hearing.epoch?;
         let is_due = master.condition == Condition::Stalled
             && epoch == self.roster.epoch
@@ -119,8 +124,11 @@ impl<'a> Election<'a> {
     }
 
     /// Never the master.
-    fn candidate(&self, is_wanted: impl Fn(&Pulse) -> bool) -> Option<&'a Pulse> {
-        let Roster { master, in_sync, members, .. } = self.roster;
+    fn candidate(
+        &self,
+        is_wanted: impl Fn(&ReplicaHeartbeat) -> bool,
+    ) -> Option<&'a ReplicaHeartbeat> {
+        let SyncStateSet { master, in_sync, members, .. } = self.roster;
         self.alive()
             .filter(|p| p.id != *master && in_sync.contains(&p.id) && p.is_whole && is_wanted(p))
             .min_by_key(|p| {
@@ -128,11 +136,11 @@ impl<'a> Election<'a> {
             })
     }
 
-    fn alive(&self) -> impl Iterator<Item = &'a Pulse> {
+    fn alive(&self) -> impl Iterator<Item = &'a ReplicaHeartbeat> {
         self.roster.members.keys().filter_map(|&id| self.hearing.alive(id, self.clock))
     }
 
-    fn proposal(&self, pulse: &'a Pulse) -> Option<&'a Change> {
+    fn proposal(&self, pulse: &'a ReplicaHeartbeat) -> Option<&'a Change> {
         let proposal = pulse.proposal.as_ref()?;
         (proposal.version == self.roster.version).then_some(&proposal.change)
     }
@@ -143,7 +151,7 @@ impl<'a> Election<'a> {
     }
 
     /// Adds the sender, or updates its addresses.
-    fn enrol(&self, next: &mut Roster, pulse: &Pulse) {
+    fn enrol(&self, next: &mut SyncStateSet, pulse: &ReplicaHeartbeat) {
         if pulse.cluster != next.cluster {
             return;
         }

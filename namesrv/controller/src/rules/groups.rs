@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ringmq_cluster::replicas::Roster;
+use ringmq_cluster::replicas::SyncStateSet;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_GROUPS;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Groups(BTreeMap<String, Roster>);
+pub struct Groups(BTreeMap<String, SyncStateSet>);
 
 /// Replaces one roster, so controllers of different releases cannot disagree on its effect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub struct Decision {
     /// Of the roster that it replaces. 0 for none.
     pub version: u64,
     /// `None` forgets the group.
-    pub roster: Option<Roster>,
+    pub roster: Option<SyncStateSet>,
     pub cause: Cause,
 }
 
@@ -38,11 +38,11 @@ pub enum Cause {
 }
 
 impl Groups {
-    pub fn get(&self, broker_name: &str) -> Option<&Roster> {
+    pub fn get(&self, broker_name: &str) -> Option<&SyncStateSet> {
         self.0.get(broker_name)
     }
 
-    pub fn rosters(&self) -> &BTreeMap<String, Roster> {
+    pub fn rosters(&self) -> &BTreeMap<String, SyncStateSet> {
         &self.0
     }
 

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use ringmq_cluster::replicas::{Condition, Pulse, ReplicaId, Roster};
+use ringmq_cluster::replicas::{Condition, ReplicaHeartbeat, ReplicaId, SyncStateSet};
 use ringmq_records::Excerpt;
 
 use super::clock::Clock;
@@ -33,7 +33,7 @@ pub(super) struct Hearing {
 
 #[derive(Clone, Debug)]
 struct Heard {
-    pulse: Pulse,
+    pulse: ReplicaHeartbeat,
     at: Clock,
     /// The awake time at which its last connection closed, if that was after the pulse.
     hung_up_at: Option<Duration>,
@@ -48,8 +48,8 @@ struct Heard {
 impl Hearing {
     pub fn hear(
         &mut self,
-        pulse: Pulse,
-        roster: Option<&Roster>,
+        pulse: ReplicaHeartbeat,
+        roster: Option<&SyncStateSet>,
         clock: Clock,
     ) -> Result<(), Refusal> {
         if self.last.is_none_or(|(at, timeout)| clock.now - at > timeout / 2) {
@@ -79,7 +79,7 @@ impl Hearing {
     fn check_room(
         &mut self,
         id: ReplicaId,
-        roster: Option<&Roster>,
+        roster: Option<&SyncStateSet>,
         clock: Clock,
     ) -> Result<(), Refusal> {
         let is_member = |id: &ReplicaId| roster.is_some_and(|r| r.members.contains_key(id));
@@ -95,8 +95,8 @@ impl Hearing {
 
     fn check_not_a_copy(
         &mut self,
-        pulse: &Pulse,
-        roster: Option<&Roster>,
+        pulse: &ReplicaHeartbeat,
+        roster: Option<&SyncStateSet>,
         clock: Clock,
     ) -> Result<(), Refusal> {
         let refuse = |at: &str| Err(Refusal::Copy { id: pulse.id, address: Excerpt::of(at) });
@@ -125,24 +125,24 @@ impl Hearing {
     }
 
     /// However old.
-    pub fn last_pulse(&self, id: ReplicaId) -> Option<&Pulse> {
+    pub fn last_pulse(&self, id: ReplicaId) -> Option<&ReplicaHeartbeat> {
         self.replicas.get(&id).map(|heard| &heard.pulse)
     }
 
     /// The last pulse, if it is recent enough to act on.
-    pub fn fresh(&self, id: ReplicaId, clock: Clock) -> Option<&Pulse> {
+    pub fn fresh(&self, id: ReplicaId, clock: Clock) -> Option<&ReplicaHeartbeat> {
         let Heard { pulse, at, .. } =
             self.replicas.get(&id).filter(|it| it.hung_up_at.is_none())?;
         (at.now >= clock.trusted_from && clock.now - at.now <= timeout(pulse) / 2).then_some(pulse)
     }
 
-    pub fn alive(&self, id: ReplicaId, clock: Clock) -> Option<&Pulse> {
+    pub fn alive(&self, id: ReplicaId, clock: Clock) -> Option<&ReplicaHeartbeat> {
         self.fresh(id, clock).filter(|pulse| pulse.condition != Condition::Unfit)
     }
 
     /// Members or not, the one heard longest ago first.
-    pub fn all_alive(&self, clock: Clock) -> Vec<&Pulse> {
-        let mut alive: Vec<&Pulse> =
+    pub fn all_alive(&self, clock: Clock) -> Vec<&ReplicaHeartbeat> {
+        let mut alive: Vec<&ReplicaHeartbeat> =
             self.replicas.keys().filter_map(|&id| self.alive(id, clock)).collect();
         alive.sort_by_key(|pulse| self.replicas[&pulse.id].at.now);
         alive
@@ -163,7 +163,7 @@ impl Hearing {
     }
 
     /// The members that nothing depends on.
-    pub fn spare(&self, roster: &Roster, clock: Clock) -> impl Iterator<Item = ReplicaId> {
+    pub fn spare(&self, roster: &SyncStateSet, clock: Clock) -> impl Iterator<Item = ReplicaId> {
         let ids = roster.members.keys().copied();
         ids.filter(move |&id| !roster.in_sync.contains(&id) && self.is_dead(id, clock))
     }
@@ -178,7 +178,7 @@ impl Heard {
         self.hung_up_at.is_some_and(|at| clock.awake - at > timeout(&self.pulse) / HANG_UP_FRACTION)
     }
 
-    fn update(&mut self, pulse: Pulse, clock: Clock) {
+    fn update(&mut self, pulse: ReplicaHeartbeat, clock: Clock) {
         let (present, incarnation) = (self.pulse.incarnation, pulse.incarnation);
         if self.retired.contains(&incarnation) {
             // Either this pulse is late, or the one that retired it was.
@@ -197,7 +197,7 @@ impl Heard {
     }
 }
 
-fn timeout(pulse: &Pulse) -> Duration {
+fn timeout(pulse: &ReplicaHeartbeat) -> Duration {
     Duration::from_millis(pulse.timeout_millis.clamp(100, 600_000))
 }
 

@@ -1,6 +1,6 @@
 //! Why a pulse is not taken.
 
-use ringmq_cluster::replicas::{Change, Proposal, Pulse, ReplicaId};
+use ringmq_cluster::replicas::{Change, Proposal, ReplicaHeartbeat, ReplicaId};
 use ringmq_records::Excerpt;
 
 use super::{MAX_GROUPS, MAX_MEMBERS};
@@ -37,7 +37,7 @@ pub enum Refusal {
 }
 
 /// What can be told from the pulse alone.
-pub(super) fn check(pulse: &Pulse) -> Result<(), Refusal> {
+pub(super) fn check(pulse: &ReplicaHeartbeat) -> Result<(), Refusal> {
     let texts = [
         ("brokerClusterName", &pulse.cluster, MAX_NAME_BYTES),
         ("brokerName", &pulse.broker_name, MAX_NAME_BYTES),

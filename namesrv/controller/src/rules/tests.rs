@@ -1,12 +1,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ringmq_cluster::replicas::{Change, Condition, Proposal, Pulse, ReplicaId, Room, Roster};
+use ringmq_cluster::replicas::{
+    Change, Condition, Proposal, ReplicaHeartbeat, ReplicaId, Room, SyncStateSet,
+};
 
 use super::*;
 
-fn pulse(id: u64) -> Pulse {
-    Pulse {
+fn pulse(id: u64) -> ReplicaHeartbeat {
+    ReplicaHeartbeat {
         cluster: "east".into(),
         broker_name: "a".into(),
         id: ReplicaId(id),
@@ -16,7 +18,7 @@ fn pulse(id: u64) -> Pulse {
         is_whole: true,
         min_in_sync: 2,
         timeout_millis: 1800,
-        ..Pulse::default()
+        ..ReplicaHeartbeat::default()
     }
 }
 
@@ -29,7 +31,7 @@ struct World {
     now: Duration,
     watch: Watch,
     groups: Groups,
-    running: BTreeMap<u64, Pulse>,
+    running: BTreeMap<u64, ReplicaHeartbeat>,
     causes: Vec<Cause>,
 }
 
@@ -61,7 +63,7 @@ impl World {
         std::mem::take(&mut self.causes)
     }
 
-    fn hear(&mut self, pulse: Pulse) -> Result<(), Refusal> {
+    fn hear(&mut self, pulse: ReplicaHeartbeat) -> Result<(), Refusal> {
         self.watch.hear(&self.groups, pulse, self.now).map(|()| self.decide())
     }
 
@@ -72,7 +74,7 @@ impl World {
         }
     }
 
-    fn broker(&mut self, id: u64) -> &mut Pulse {
+    fn broker(&mut self, id: u64) -> &mut ReplicaHeartbeat {
         self.running.entry(id).or_insert_with(|| pulse(id))
     }
 
@@ -85,7 +87,7 @@ impl World {
         self.broker(id).proposal = Some(Proposal { version: self.roster().version, change });
     }
 
-    fn roster(&self) -> &Roster {
+    fn roster(&self) -> &SyncStateSet {
         self.groups.get("a").unwrap()
     }
 
@@ -102,7 +104,7 @@ impl World {
 #[test]
 fn the_first_to_pulse_founds_the_group_above_its_own_epoch() {
     let mut world = World::of([]);
-    world.hear(Pulse { highest_epoch: 6, ..pulse(9) }).unwrap();
+    world.hear(ReplicaHeartbeat { highest_epoch: 6, ..pulse(9) }).unwrap();
     world.hear(pulse(4)).unwrap();
     assert_eq!((world.lead(), &world.roster().in_sync), ((9, 7), &ids(&[9])));
     let broker_ids = world.roster().members.iter().map(|(id, member)| (id.0, member.broker_id));
@@ -113,7 +115,7 @@ fn the_first_to_pulse_founds_the_group_above_its_own_epoch() {
 fn a_group_that_the_controllers_have_lost_waits_for_its_last_master_or_an_operator() {
     let without_master = || {
         let mut world = World::of([]);
-        *world.broker(1) = Pulse { highest_epoch: 6, was_slave: true, ..pulse(1) };
+        *world.broker(1) = ReplicaHeartbeat { highest_epoch: 6, was_slave: true, ..pulse(1) };
         // A master of an earlier epoch, and an empty replica.
         world.broker(2).highest_epoch = 5;
         world.broker(3);
@@ -137,7 +139,7 @@ fn a_group_remembers_that_two_replicas_were_in_sync() {
     world.run(200);
     assert!(world.roster().members.len() == 2 && !world.roster().has_had_replicas());
     // An older release does not say, and may have let the set shrink.
-    assert!(Roster { was_replicated: None, ..world.roster().clone() }.has_had_replicas());
+    assert!(SyncStateSet { was_replicated: None, ..world.roster().clone() }.has_had_replicas());
     world.propose(1, Change::InSync(ids(&[1, 2])));
     world.run(200);
     world.propose(2, Change::Seize);
@@ -297,18 +299,18 @@ fn late_pulses_of_an_earlier_process_do_no_lasting_harm() {
     world.restart(1, true);
     world.run(200);
     for _ in 0..10 {
-        world.hear(Pulse { condition: Condition::Unfit, ..pulse(1) }).unwrap();
+        world.hear(ReplicaHeartbeat { condition: Condition::Unfit, ..pulse(1) }).unwrap();
         assert_eq!(world.run(200), []);
     }
     // One that this controller never knew passes for the newest, until the real one outlasts it.
-    world.hear(Pulse { incarnation: 5, ..pulse(1) }).unwrap();
+    world.hear(ReplicaHeartbeat { incarnation: 5, ..pulse(1) }).unwrap();
     world.run(5000);
     assert_eq!((world.roster().master.0, world.roster().incarnation), (1, 101));
 }
 
 #[test]
 fn a_copied_store_is_refused_but_a_moved_one_is_not() {
-    let copy = Pulse { incarnation: 7, address: "copy:1".into(), ..pulse(1) };
+    let copy = ReplicaHeartbeat { incarnation: 7, address: "copy:1".into(), ..pulse(1) };
     let is_refused =
         |world: &mut World| matches!(world.hear(copy.clone()), Err(Refusal::Copy { .. }));
     let mut world = World::settled();
@@ -321,7 +323,7 @@ fn a_copied_store_is_refused_but_a_moved_one_is_not() {
     world.run(3000);
     assert!(is_refused(&mut world));
 
-    *world.broker(3) = Pulse { incarnation: 8, address: "moved:1".into(), ..pulse(3) };
+    *world.broker(3) = ReplicaHeartbeat { incarnation: 8, address: "moved:1".into(), ..pulse(3) };
     assert_eq!(world.run(3000), [Cause::Members]);
     assert_eq!(world.roster().members[&ReplicaId(3)].address, "moved:1");
 }
@@ -336,8 +338,8 @@ fn only_a_dead_member_out_of_sync_makes_room() {
     assert_eq!(world.hear(pulse(17)), Err(Refusal::TooManyMembers));
     world.running.retain(|id, _| ![5, 9].contains(id));
     world.run(3000);
-    world.hear(Pulse { address: pulse(9).address, ..pulse(17) }).unwrap();
-    world.hear(Pulse { address: pulse(2).address, ..pulse(18) }).unwrap();
+    world.hear(ReplicaHeartbeat { address: pulse(9).address, ..pulse(17) }).unwrap();
+    world.hear(ReplicaHeartbeat { address: pulse(2).address, ..pulse(18) }).unwrap();
     let broker_id = |id| world.roster().members.get(&ReplicaId(id)).map(|member| member.broker_id);
     assert_eq!([2, 5, 9, 17, 18].map(broker_id), [Some(2), None, None, Some(9), Some(5)]);
 }
@@ -346,15 +348,16 @@ fn only_a_dead_member_out_of_sync_makes_room() {
 fn odd_pulses_are_refused_and_the_groups_are_bounded() {
     let mut world = World::settled();
     for odd in [
-        Pulse { cluster: "west".into(), ..pulse(4) },
-        Pulse { broker_name: String::new(), ..pulse(4) },
-        Pulse { address: "a\nb".into(), ..pulse(4) },
-        Pulse { ha_address: "h".repeat(260), ..pulse(4) },
-        Pulse { highest_epoch: u32::MAX, ..pulse(4) },
+        ReplicaHeartbeat { cluster: "west".into(), ..pulse(4) },
+        ReplicaHeartbeat { broker_name: String::new(), ..pulse(4) },
+        ReplicaHeartbeat { address: "a\nb".into(), ..pulse(4) },
+        ReplicaHeartbeat { ha_address: "h".repeat(260), ..pulse(4) },
+        ReplicaHeartbeat { highest_epoch: u32::MAX, ..pulse(4) },
     ] {
         assert!(world.hear(odd.clone()).is_err(), "{odd:?}");
     }
-    let named = |n| Pulse { broker_name: format!("g{n}"), timeout_millis: u64::MAX, ..pulse(1) };
+    let named =
+        |n| ReplicaHeartbeat { broker_name: format!("g{n}"), timeout_millis: u64::MAX, ..pulse(1) };
     let taken = (0..2 * MAX_GROUPS)
         .filter(|&n| world.watch.hear(&world.groups, named(n), world.now).is_ok())
         .count();

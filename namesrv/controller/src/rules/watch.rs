@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ringmq_cluster::replicas::{Pulse, ReplicaId, Roster, RosterView};
+use ringmq_cluster::replicas::{HeartbeatResponse, ReplicaHeartbeat, ReplicaId, SyncStateSet};
 use ringmq_records::Excerpt;
 
 use super::clock::Clock;
@@ -29,7 +29,12 @@ impl Watch {
         self.clock = self.clock.at(now);
     }
 
-    pub fn hear(&mut self, groups: &Groups, pulse: Pulse, now: Duration) -> Result<(), Refusal> {
+    pub fn hear(
+        &mut self,
+        groups: &Groups,
+        pulse: ReplicaHeartbeat,
+        now: Duration,
+    ) -> Result<(), Refusal> {
         self.tick(now);
         refusal::check(&pulse)?;
         let roster = groups.get(&pulse.broker_name);
@@ -80,14 +85,14 @@ impl Watch {
         broker_name: &str,
         is_leader: bool,
         now: Duration,
-    ) -> RosterView {
+    ) -> HeartbeatResponse {
         let (clock, unheard) = (self.clock.at(now), Hearing::default());
         let hearing = self.hearings.get(broker_name).unwrap_or(&unheard);
         let roster = groups.get(broker_name);
         let members = roster.iter().flat_map(|roster| roster.members.keys().copied());
         let dead = members.clone().filter(|&id| hearing.is_dead(id, clock)).collect();
         let room = members.filter_map(|id| Some((id, hearing.alive(id, clock)?.room))).collect();
-        RosterView { roster: roster.cloned(), dead, is_leader, room }
+        HeartbeatResponse { sync_state_set: roster.cloned(), dead, is_leader, room }
     }
 
     /// At most one for each group. Each is given again until its group's roster changes.
@@ -102,7 +107,7 @@ impl Watch {
         broker_name: &str,
         now: Duration,
     ) -> Option<Decision> {
-        let (hearing, unknown) = (self.hearings.get(broker_name)?, Roster::default());
+        let (hearing, unknown) = (self.hearings.get(broker_name)?, SyncStateSet::default());
         let roster = groups.get(broker_name).unwrap_or(&unknown);
         let (next, cause) = Election { hearing, clock: self.clock.at(now), roster }.outcome()?;
         let (broker_name, version) = (broker_name.into(), roster.version);

@@ -1,9 +1,9 @@
 //! A broker's figures and settings. Only ringmq knows the requests with codes from 9000.
 
 use ringmq_cluster::settings::Setting;
-use ringmq_cluster::stats::{GroupFigures, Page, TopicFigures, Vitals};
+use ringmq_cluster::stats::{BrokerStats, GroupStats, Page, TopicStats};
 use ringmq_remoting::Command;
-use ringmq_remoting::body::stats::{ConsumeStats, TopicStats};
+use ringmq_remoting::body::stats::{ConsumeStats, TopicStatsTable};
 use ringmq_remoting::body::{self, ConsumerConnections};
 use ringmq_remoting::code::request::*;
 use ringmq_remoting::code::response::CONSUMER_NOT_ONLINE;
@@ -24,17 +24,17 @@ pub enum Groups<'a> {
 }
 
 impl Broker {
-    pub async fn vitals(&self, history_seconds: u32) -> Result<Vitals> {
+    pub async fn broker_stats(&self, history_seconds: u32) -> Result<BrokerStats> {
         self.own(Command::request(GET_VITALS).with("history", history_seconds)).await
     }
 
     /// Of one topic, if it exists, or of all.
-    pub async fn topic_figures(&self, topic: Option<&str>) -> Result<Vec<TopicFigures>> {
+    pub async fn topic_stats(&self, topic: Option<&str>) -> Result<Vec<TopicStats>> {
         let request = Command::request(GET_TOPIC_FIGURES);
         self.pages(topic.into_iter().fold(request, |it, topic| it.with("topic", topic))).await
     }
 
-    pub async fn group_figures(&self, groups: Groups<'_>) -> Result<Vec<GroupFigures>> {
+    pub async fn group_stats(&self, groups: Groups<'_>) -> Result<Vec<GroupStats>> {
         let request = Command::request(GET_GROUP_FIGURES);
         self.pages(match groups {
             Groups::All => request,
@@ -48,7 +48,7 @@ impl Broker {
         self.own(Command::request(GET_SETTINGS)).await
     }
 
-    pub async fn topic_stats(&self, topic: &str) -> Result<TopicStats> {
+    pub async fn topic_stats_table(&self, topic: &str) -> Result<TopicStatsTable> {
         let request = Command::request(GET_TOPIC_STATS_INFO).with("topic", topic);
         Ok(body::decode(&self.call(request).await?.body)?)
     }
