@@ -19,7 +19,7 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 pub(crate) use readers::FormerReaders;
 pub(crate) use registry::Entry;
-use ringmq_remoting::body::{SubscriptionGroupConfig, TopicConfig};
+use ringmq_remoting::body::SubscriptionGroupConfig;
 use ringmq_remoting::code::response;
 use ringmq_store::GroupId;
 use serde::{Deserialize, Serialize};
@@ -155,8 +155,11 @@ impl Catalog {
     }
 
     /// What the name servers are told.
-    pub(crate) fn routes(&self) -> Vec<TopicConfig> {
-        self.topics().filter(|topic| topic.has_route()).map(|topic| topic.config.clone()).collect()
+    pub(crate) fn routes(&self) -> Vec<ringmq_cluster::TopicSettings> {
+        self.topics()
+            .filter(|topic| topic.has_route())
+            .map(|topic| topic.config.settings())
+            .collect()
     }
 
     pub(crate) fn groups(&self) -> impl ExactSizeIterator<Item = &Group> {

@@ -53,7 +53,7 @@ impl Control {
                 info!("topic {name} has {queues} queues, in the storage class {}", topic.class);
                 // A client that has created a topic asks for its route next.
                 if topic.has_route() {
-                    self.registrar.add_topics(vec![topic.config.clone()]).await;
+                    self.registrar.add_topics(vec![topic.config.settings()]).await;
                 }
             }
             Row::Group(group) => {
@@ -75,7 +75,7 @@ impl Control {
         self.publish(|catalog| {
             for (key, value) in rows {
                 match catalog.copy_row(key, value.as_deref(), &logs, &self.shared.config) {
-                    Some(RouteChange::Set(topic)) => added.push(topic),
+                    Some(RouteChange::Set(topic)) => added.push(topic.into()),
                     Some(RouteChange::Remove(name)) => self.registrar.remove_topic(&name),
                     None => {}
                 }

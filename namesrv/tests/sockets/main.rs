@@ -7,10 +7,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use ringmq_client::{Connection, NameServers};
+use ringmq_cluster::TopicSettings;
 use ringmq_config::NamesrvConfig;
 use ringmq_namesrv::NameServer;
 use ringmq_remoting::Command;
-use ringmq_remoting::body::{self, DataVersion, RegisterBrokerBody, TopicConfig, TopicConfigTable};
+use ringmq_remoting::body::{self, DataVersion, RegisterBrokerBody, TopicConfigTable};
 use ringmq_remoting::code::request;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -68,10 +69,14 @@ impl Running {
         &self,
         name: &str,
         id: u64,
-        topics: Vec<TopicConfig>,
+        topics: Vec<TopicSettings>,
     ) -> (Connection, Command) {
-        let body =
-            RegisterBrokerBody { topics: TopicConfigTable::new(DataVersion::default(), topics) };
+        let body = RegisterBrokerBody {
+            topics: TopicConfigTable::new(
+                DataVersion::default(),
+                topics.into_iter().map(Into::into),
+            ),
+        };
         let request = as_broker(request::REGISTER_BROKER, name, id).with_body(body::encode(&body));
         let connection = self.connect().await;
         let answer = connection.call(&request, PATIENCE).await.unwrap();
@@ -88,8 +93,8 @@ fn as_broker(code: i32, name: &str, id: u64) -> Command {
         .with("haServerAddr", format!("{name}{id}.invalid:10912"))
 }
 
-fn topics(names: &[&str]) -> Vec<TopicConfig> {
-    names.iter().map(|&name| TopicConfig::new(name, 4)).collect()
+fn topics(names: &[&str]) -> Vec<TopicSettings> {
+    names.iter().map(|&name| TopicSettings::new(name, 4)).collect()
 }
 
 async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {

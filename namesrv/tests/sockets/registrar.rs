@@ -41,7 +41,7 @@ fn list(addresses: &[&String]) -> NameServers {
 #[tokio::test]
 async fn every_name_server_has_a_topic_once_the_call_returns() {
     let servers = [Running::start(config()).await, Running::start(config()).await];
-    let template = TopicConfig { perm: perm::ALL, ..TopicConfig::new("TBW102", 8) };
+    let template = TopicSettings { perm: perm::ALL, ..TopicSettings::new("TBW102", 8) };
     let registrar = Registrar::start(
         identity(),
         role(0, 1),
@@ -54,7 +54,7 @@ async fn every_name_server_has_a_topic_once_the_call_returns() {
         assert_eq!(server.perm("TBW102").await, Some(perm::ALL));
     }
     registrar
-        .add_topics(vec![TopicConfig { perm: perm::READ, ..TopicConfig::new("TBW102", 8) }])
+        .add_topics(vec![TopicSettings { perm: perm::READ, ..TopicSettings::new("TBW102", 8) }])
         .await;
     for server in &servers {
         assert_eq!(server.perm("TBW102").await, Some(perm::READ));
@@ -149,7 +149,7 @@ async fn a_refresh_restores_topics_but_leaves_an_operators_wipe() {
 #[tokio::test]
 async fn more_topics_than_fit_in_a_frame_are_registered() {
     let server = Running::start(config()).await;
-    let many = (0..100_000).map(|n| TopicConfig::new(format!("{n:040}"), 4)).collect();
+    let many = (0..100_000).map(|n| TopicSettings::new(format!("{n:040}"), 4)).collect();
     let registrar =
         Registrar::start(identity(), role(0, 1), &list(&[&server.address]), NEVER, many);
     let listing = || server.ask(Command::request(request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER));

@@ -91,10 +91,8 @@ async fn a_broker_can_ask_whether_its_topics_are_known() {
 #[tokio::test]
 async fn topics_are_listed_added_deleted_and_made_read_only() {
     let server = Running::start(config()).await;
-    let flagged = (0..4).map(|flag| TopicConfig {
-        topic_sys_flag: flag,
-        ..TopicConfig::new(format!("F{flag}"), 1)
-    });
+    let flagged = (0..4)
+        .map(|flag| TopicSettings { sys_flag: flag, ..TopicSettings::new(format!("F{flag}"), 1) });
     let _a = server.register("a", 0, flagged.collect()).await;
     let list = async |code| {
         let answer = server.ask(Command::request(code).with("cluster", "east")).await;

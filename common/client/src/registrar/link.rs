@@ -11,9 +11,10 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use ringmq_cluster::TopicSettings;
 use ringmq_records::record;
 use ringmq_remoting::Command;
-use ringmq_remoting::body::{self, DataVersion, RegisterBrokerBody, TopicConfig, TopicConfigTable};
+use ringmq_remoting::body::{self, DataVersion, RegisterBrokerBody, TopicConfigTable};
 use ringmq_remoting::code::request;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
@@ -241,7 +242,7 @@ impl Session {
         Ok(())
     }
 
-    fn page(&self, after: Revision, upto: Revision) -> (Vec<TopicConfig>, Revision) {
+    fn page(&self, after: Revision, upto: Revision) -> (Vec<TopicSettings>, Revision) {
         self.source.topics.borrow().page(after, upto, TOPICS_PER_PAGE)
     }
 
@@ -250,10 +251,10 @@ impl Session {
         self.version.timestamp = unix_millis();
     }
 
-    async fn register(&self, connection: &Connection, topics: Vec<TopicConfig>) -> Result<()> {
+    async fn register(&self, connection: &Connection, topics: Vec<TopicSettings>) -> Result<()> {
         let limit = TIMEOUT + TIMEOUT_PER_TOPIC * topics.len() as u32;
         let body = body::encode(&RegisterBrokerBody {
-            topics: TopicConfigTable::new(self.version, topics),
+            topics: TopicConfigTable::new(self.version, topics.into_iter().map(Into::into)),
         });
         let request = self
             .request(request::REGISTER_BROKER)

@@ -10,8 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use ringmq_cluster::perm;
-use ringmq_remoting::body::TopicConfig;
+use ringmq_cluster::{TopicSettings, perm};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
@@ -79,7 +78,7 @@ impl Registrar {
         role: Option<Role>,
         name_servers: &NameServers,
         period: Duration,
-        topics: Vec<TopicConfig>,
+        topics: Vec<TopicSettings>,
     ) -> Self {
         let (dialer, mut name_servers) = (name_servers.dialer().clone(), name_servers.watch());
         let permission = identity.permission.into();
@@ -112,14 +111,18 @@ impl Registrar {
 
     /// Replaces the topics. As with [`remove_topic`](Self::remove_topic), the name servers keep
     /// those that are left out.
-    pub fn set_topics(&self, topics: Vec<TopicConfig>) {
+    pub fn set_topics(&self, topics: Vec<TopicSettings>) {
         let routed = topics.into_iter().map(|topic| self.0.as_routed(topic)).collect();
         self.0.source.topics.send_modify(|topics| topics.replace(routed));
     }
 
     /// Registers all of the broker's `topics` under another permission, and waits as
     /// [`add_topics`](Self::add_topics) does.
-    pub async fn set_permission(&self, permission: u32, topics: impl FnOnce() -> Vec<TopicConfig>) {
+    pub async fn set_permission(
+        &self,
+        permission: u32,
+        topics: impl FnOnce() -> Vec<TopicSettings>,
+    ) {
         let _turn = self.0.permission_change.lock().await;
         if self.0.permission.swap(permission, Ordering::Relaxed) != permission {
             self.add_topics(topics()).await;
@@ -128,7 +131,7 @@ impl Registrar {
 
     /// Adds or changes topics, and waits briefly for the name servers that are up to have them.
     /// The others get them when they are back.
-    pub async fn add_topics(&self, topics: Vec<TopicConfig>) {
+    pub async fn add_topics(&self, topics: Vec<TopicSettings>) {
         self.wait_for(self.0.upsert(topics)).await;
     }
 
@@ -169,7 +172,7 @@ impl Registrar {
 }
 
 impl Inner {
-    fn upsert(&self, changed: Vec<TopicConfig>) -> Revision {
+    fn upsert(&self, changed: Vec<TopicSettings>) -> Revision {
         let mut revision = Revision::default();
         self.source.topics.send_modify(|topics| {
             changed.into_iter().for_each(|topic| topics.upsert(self.as_routed(topic)));
@@ -178,10 +181,10 @@ impl Inner {
         revision
     }
 
-    fn as_routed(&self, topic: TopicConfig) -> TopicConfig {
+    fn as_routed(&self, topic: TopicSettings) -> TopicSettings {
         let allowed = self.permission.load(Ordering::Relaxed) | !perm::READ_WRITE;
         // Attributes are no part of a route, and would make a request's size unbounded.
-        TopicConfig { perm: topic.perm & allowed, attributes: Default::default(), ..topic }
+        TopicSettings { perm: topic.perm & allowed, attributes: Default::default(), ..topic }
     }
 
     fn link_to(&self, addresses: &[String]) {

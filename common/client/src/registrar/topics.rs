@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Bound;
 
-use ringmq_remoting::body::TopicConfig;
+use ringmq_cluster::TopicSettings;
 
 use super::Role;
 
@@ -17,7 +17,7 @@ pub(super) struct Topics {
     latest: Revision,
     role: Option<Role>,
     role_revision: Revision,
-    by_revision: BTreeMap<Revision, TopicConfig>,
+    by_revision: BTreeMap<Revision, TopicSettings>,
     revisions: HashMap<String, Revision>,
 }
 
@@ -45,22 +45,22 @@ impl Topics {
     }
 
     /// Only the topics that differ count as changed.
-    pub fn replace(&mut self, all: Vec<TopicConfig>) {
-        let names: HashSet<&String> = all.iter().map(|topic| &topic.topic_name).collect();
+    pub fn replace(&mut self, all: Vec<TopicSettings>) {
+        let names: HashSet<&String> = all.iter().map(|topic| &topic.name).collect();
         self.revisions.retain(|name, _| names.contains(name));
-        self.by_revision.retain(|_, topic| names.contains(&topic.topic_name));
+        self.by_revision.retain(|_, topic| names.contains(&topic.name));
         for topic in all {
-            let revision = self.revisions.get(&topic.topic_name);
+            let revision = self.revisions.get(&topic.name);
             if revision.and_then(|revision| self.by_revision.get(revision)) != Some(&topic) {
                 self.upsert(topic);
             }
         }
     }
 
-    pub fn upsert(&mut self, topic: TopicConfig) {
-        self.remove(&topic.topic_name);
+    pub fn upsert(&mut self, topic: TopicSettings) {
+        self.remove(&topic.name);
         self.latest.0 += 1;
-        self.revisions.insert(topic.topic_name.clone(), self.latest);
+        self.revisions.insert(topic.name.clone(), self.latest);
         self.by_revision.insert(self.latest, topic);
     }
 
@@ -76,7 +76,7 @@ impl Topics {
         after: Revision,
         upto: Revision,
         limit: usize,
-    ) -> (Vec<TopicConfig>, Revision) {
+    ) -> (Vec<TopicSettings>, Revision) {
         let mut changed = self.by_revision.range((Bound::Excluded(after), Bound::Included(upto)));
         let page = changed.by_ref().take(limit).map(|(_, topic)| topic.clone()).collect();
         (page, changed.next().map_or(upto, |(next, _)| Revision(next.0 - 1)))
