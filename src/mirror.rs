@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use ringmq_admission::Admission;
 use ringmq_client::{Cluster, NameServers, parse_addresses};
 use ringmq_config::{Networks, Tls, parse};
-use ringmq_migrate::mirror::{Figures, Mirror, Patterns, Settings};
+use ringmq_migrate::mirror::{Metrics, Mirror, Patterns, Settings};
 use ringmq_records::record::body_crc;
 
 use crate::credentials::CredentialArgs;
@@ -125,18 +125,23 @@ pub fn run(args: Args) -> Result<()> {
     let (from, to) = (from.cluster()?, to.cluster()?);
     let name = name.unwrap_or_else(|| default_name([&from, &to]));
     serve(log, async {
-        let (figures, stop) = (Figures::default(), stop_signal()?);
+        let (mirror_metrics, stop) = (Metrics::default(), stop_signal()?);
         if let Some(address) = metrics {
             let listener = ringmq_http::bind(address);
             let listener =
                 listener.with_context(|| format!("cannot serve --metrics at {address}"))?;
             let acceptor = ringmq_tls::Acceptor::new(&Tls::default())?;
             let admission = Admission::new("--allowed-networks", Some(&allowed_networks), None);
-            tokio::spawn(ringmq_http::serve(listener, figures.router(), acceptor, admission));
+            tokio::spawn(ringmq_http::serve(
+                listener,
+                mirror_metrics.router(),
+                acceptor,
+                admission,
+            ));
         }
         let started = format!("The mirror {name} has started.");
         let settings = Settings { from, to, topics, groups, name, namespace, interval };
-        let mirror = Mirror::connect(settings, figures).await?;
+        let mirror = Mirror::connect(settings, mirror_metrics).await?;
         announce_boot(log, started);
         tell_supervisor(sd_notify::NotifyState::Ready);
         tokio::select! {

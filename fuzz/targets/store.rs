@@ -160,9 +160,9 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u16, u8)>)| {
     _ = log.key_search("t", "key", i64::MIN, i64::MAX).run(64, 1 << 20, |_| Some(QUEUES[0]));
     _ = log.summary();
     log.visit_recent(&QUEUES.into(), 0, 32, at(0), |record, _| _ = record.outline(&mut Vec::new()));
-    for doubt in log.due_check_backs(at(9), 1, 32) {
-        _ = log.position_search(doubt.origin).map(|search| search.held());
-        _ = log.end_transaction(doubt.origin, &[doubt.claim], true, ());
+    for check_back in log.due_check_backs(at(9), 1, 32) {
+        _ = log.position_search(check_back.origin).map(|search| search.held());
+        _ = log.end_transaction(check_back.origin, &[check_back.claim], true, ());
     }
     log.run_blocking(at(9), |(), _| {});
     let damage = Vec::from_iter(log.damage().map(|it| it.damage.position..it.end));

@@ -76,12 +76,12 @@ fn import(args: &Args, is_stopped: &AtomicBool) -> Result<()> {
         !is_stopped.load(Ordering::Relaxed)
     };
     let import =
-        Import::survey(&args.folders.dir, &args.folders.log_folders(), &config, &mut watcher)?;
+        Import::scan(&args.folders.dir, &args.folders.log_folders(), &config, &mut watcher)?;
     describe(import.summary())?;
     if args.dry_run {
         return say_before_change("This was a dry run, and nothing was made.");
     }
-    import.carry_out(args.config.is_none(), &mut watcher)?;
+    import.run(args.config.is_none(), &mut watcher)?;
     let root = config.store_path_root_dir.display();
     announce(format!(
         "Counts and checksums match. Start a broker with storePathRootDir={root} and the old brokerName."

@@ -68,7 +68,7 @@ impl DirectWriter {
     /// The write to make in place of this one, in a mapped file that has only zeros after it.
     /// Its outcome must go through [`DirectWriter::finish`].
     pub fn prepare(&mut self, write: Write) -> Write {
-        self.aim_at(&write.file);
+        self.set_target(&write.file);
         let (bytes, lead) = (&write.buffer[write.skip..], write.offset as usize % BLOCK);
         let (start, len) =
             (write.offset - lead as u64, (lead + bytes.len()).next_multiple_of(BLOCK));
@@ -113,7 +113,7 @@ impl DirectWriter {
         (buffer, written)
     }
 
-    fn aim_at(&mut self, file: &Arc<File>) {
+    fn set_target(&mut self, file: &Arc<File>) {
         if self.target.as_ref().is_some_and(|(target, _)| Arc::ptr_eq(target, file)) {
             return;
         }

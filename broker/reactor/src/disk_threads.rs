@@ -33,14 +33,14 @@ struct Queues {
     is_closed: bool,
 }
 
-struct Desk {
+struct Shared {
     queues: Mutex<Queues>,
     has_job: Condvar,
     waker: Arc<Waker>,
 }
 
 pub(crate) struct DiskThreads {
-    desk: Arc<Desk>,
+    shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
     unsubmitted: Vec<Job>,
     /// Submitted and not collected.
@@ -63,7 +63,7 @@ impl Operation {
     }
 }
 
-impl Desk {
+impl Shared {
     fn queues(&self) -> MutexGuard<'_, Queues> {
         self.queues.lock().expect("nothing panics while it is held")
     }
@@ -85,16 +85,17 @@ impl Desk {
 
 impl DiskThreads {
     pub(crate) fn new(waker: Arc<Waker>) -> io::Result<Self> {
-        let desk = Arc::new(Desk { queues: Mutex::default(), has_job: Condvar::new(), waker });
-        let mut threads = Self { desk, threads: Vec::new(), unsubmitted: Vec::new(), in_flight: 0 };
+        let shared = Arc::new(Shared { queues: Mutex::default(), has_job: Condvar::new(), waker });
+        let mut threads =
+            Self { shared, threads: Vec::new(), unsubmitted: Vec::new(), in_flight: 0 };
         threads.add_thread()?;
         Ok(threads)
     }
 
     fn add_thread(&mut self) -> io::Result<()> {
-        let desk = Arc::clone(&self.desk);
+        let shared = Arc::clone(&self.shared);
         let thread = std::thread::Builder::new().name("disk".into()).stack_size(STACK_BYTES);
-        self.threads.push(thread.spawn(move || desk.work())?);
+        self.threads.push(thread.spawn(move || shared.work())?);
         Ok(())
     }
 
@@ -113,12 +114,12 @@ impl DiskThreads {
         while self.threads.len() < self.in_flight.min(MAX_DISK_WORKERS as usize)
             && self.add_thread().is_ok()
         {}
-        self.desk.queues().waiting.extend(self.unsubmitted.drain(..));
-        (0..count).for_each(|_| self.desk.has_job.notify_one());
+        self.shared.queues().waiting.extend(self.unsubmitted.drain(..));
+        (0..count).for_each(|_| self.shared.has_job.notify_one());
     }
 
     pub(crate) fn has_finished(&self) -> bool {
-        self.in_flight > 0 && !self.desk.queues().finished.is_empty()
+        self.in_flight > 0 && !self.shared.queues().finished.is_empty()
     }
 
     /// The next operation that has ended, with its slot.
@@ -126,7 +127,7 @@ impl DiskThreads {
         if self.in_flight == 0 {
             return None;
         }
-        let Job { slot, operation, result } = self.desk.queues().finished.pop_front()?;
+        let Job { slot, operation, result } = self.shared.queues().finished.pop_front()?;
         self.in_flight -= 1;
         let completion = match operation {
             Operation::Read { buffer, .. } => Completion::Read { buffer, read: result },
@@ -142,8 +143,8 @@ impl DiskThreads {
 impl Drop for DiskThreads {
     /// No write may land after the store has been opened again.
     fn drop(&mut self) {
-        self.desk.queues().is_closed = true;
-        self.desk.has_job.notify_all();
+        self.shared.queues().is_closed = true;
+        self.shared.has_job.notify_all();
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
 }

@@ -55,7 +55,7 @@ pub(crate) struct Epoll<T> {
     /// The sockets that may have input, each in its turn.
     readable: VecDeque<RawFd>,
     /// How many more of those this turn may read.
-    allowance: usize,
+    read_budget: usize,
     /// At most one for each operation.
     completed: VecDeque<(T, Completion)>,
     buffers: PlainBuffers,
@@ -100,7 +100,7 @@ impl<T: Copy> Epoll<T> {
             watches: HashMap::default(),
             events: Vec::with_capacity(RECEIVE_BUFFERS),
             readable: VecDeque::new(),
-            allowance: 0,
+            read_budget: 0,
             completed: VecDeque::new(),
             buffers: PlainBuffers::default(),
             message: Message::new(),
@@ -221,14 +221,14 @@ impl<T: Copy> Epoll<T> {
         let polled = if timeout == Some(Duration::ZERO) || !self.completed.is_empty() {
             self.poll(Some(Duration::ZERO))
         } else {
-            self.waker.fall_asleep();
+            self.waker.begin_sleep();
             let is_busy = has_work() || self.disk.has_finished();
             let polled = self.poll(if is_busy { Some(Duration::ZERO) } else { timeout });
-            self.waker.get_up();
+            self.waker.end_sleep();
             polled
         };
         self.readable.clear();
-        self.allowance = RECEIVE_BUFFERS;
+        self.read_budget = RECEIVE_BUFFERS;
         while let Some(Event { flags, data, .. }) = self.events.pop() {
             let fd = data.u64() as RawFd;
             if data.u64() != WAKE_UP && flags != EventFlags::OUT {
@@ -266,10 +266,10 @@ impl<T: Copy> Epoll<T> {
         if let Some(completed) = self.completed.pop_front() {
             return Some(completed);
         }
-        while self.allowance > 0
+        while self.read_budget > 0
             && let Some(fd) = self.readable.pop_front()
         {
-            self.allowance -= 1;
+            self.read_budget -= 1;
             if let Some(completed) = self.take_input(fd) {
                 return Some(completed);
             }

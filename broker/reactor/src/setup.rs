@@ -13,7 +13,7 @@ const COMPLETIONS_PER_ENTRY: u32 = 4;
 /// A submission, its place in the array, and its completions.
 const BYTES_PER_ENTRY: u64 = 64 + 4 + 16 * COMPLETIONS_PER_ENTRY as u64;
 /// The kernel gives a closed ring's locked memory back a moment later.
-const MEMORY_PATIENCE: Duration = Duration::from_millis(500);
+const MEMORY_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What a ring can do without.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,12 +85,12 @@ pub(crate) fn within_memory<T>(
     count: usize,
     mut make: impl FnMut(u32) -> io::Result<T>,
 ) -> Result<T, SetupError> {
-    let (mut entries, until) = (entries_for(count), Instant::now() + MEMORY_PATIENCE);
+    let (mut entries, until) = (entries_for(count), Instant::now() + MEMORY_TIMEOUT);
     loop {
         match make(entries).map_err(SetupError::from) {
             Err(SetupError::NoMemory(_)) if entries > SMALLEST_RING => entries /= 2,
             Err(SetupError::NoMemory(_)) if Instant::now() < until => {
-                std::thread::sleep(MEMORY_PATIENCE / 10);
+                std::thread::sleep(MEMORY_TIMEOUT / 10);
             }
             made => return made,
         }

@@ -27,7 +27,7 @@ use crate::{Completion, Features, File, OpId, Outgoing, SetupError, Socket, Wake
 const WAKE_UP: u64 = u64::MAX;
 const CANCELLATION: u64 = u64::MAX - 1;
 
-enum Held {
+enum Owned {
     Accept {
         _listener: Rc<TcpListener>,
     },
@@ -59,7 +59,7 @@ enum Held {
 pub(crate) struct Uring<T> {
     pub features: Features,
     ring: IoUring,
-    in_flight: ManuallyDrop<Slab<(T, Held)>>,
+    in_flight: ManuallyDrop<Slab<(T, Owned)>>,
     buffers: ManuallyDrop<Rc<BufferPool>>,
     /// Entries that found the submission queue full; at most one for each slot
     /// and one for its cancellation.
@@ -130,7 +130,7 @@ impl<T: Copy> Uring<T> {
         let entry = opcode::AcceptMulti::new(Fd(listener.as_raw_fd()))
             .flags(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
             .build();
-        self.start(entry, tag, Held::Accept { _listener: Rc::clone(listener) })
+        self.start(entry, tag, Owned::Accept { _listener: Rc::clone(listener) })
     }
 
     pub(crate) fn receive(&mut self, socket: &Socket, once: Option<usize>, tag: T) -> OpId {
@@ -144,7 +144,7 @@ impl<T: Copy> Uring<T> {
                 .build()
                 .flags(squeue::Flags::BUFFER_SELECT)
         };
-        self.start(entry, tag, Held::Receive { _socket: Rc::clone(socket) })
+        self.start(entry, tag, Owned::Receive { _socket: Rc::clone(socket) })
     }
 
     pub(crate) fn send(
@@ -164,12 +164,12 @@ impl<T: Copy> Uring<T> {
         } else {
             opcode::SendMsg::new(fd, &raw const message.header).flags(flags as u32).build()
         };
-        self.start(entry, tag, Held::Send { _socket: Rc::clone(socket), outgoing, message });
+        self.start(entry, tag, Owned::Send { _socket: Rc::clone(socket), outgoing, message });
     }
 
     pub(crate) fn await_writable(&mut self, socket: &Socket, tag: T) -> OpId {
         let entry = opcode::PollAdd::new(Fd(socket.as_raw_fd()), libc::POLLOUT as u32).build();
-        self.start(entry, tag, Held::Writable { _socket: Rc::clone(socket) })
+        self.start(entry, tag, Owned::Writable { _socket: Rc::clone(socket) })
     }
 
     pub(crate) fn read(
@@ -183,7 +183,7 @@ impl<T: Copy> Uring<T> {
         let fd = Fd(file.as_std().as_raw_fd());
         let len = u32::try_from(len.min(buffer.len())).unwrap_or(u32::MAX);
         let entry = opcode::Read::new(fd, buffer.as_mut_ptr(), len).offset(offset).build();
-        self.start(entry, tag, Held::Read { _file: Arc::clone(file), buffer });
+        self.start(entry, tag, Owned::Read { _file: Arc::clone(file), buffer });
     }
 
     pub(crate) fn write(&mut self, Write { file, offset, buffer, skip, durable }: Write, tag: T) {
@@ -193,13 +193,13 @@ impl<T: Copy> Uring<T> {
             .offset(offset)
             .rw_flags(if durable { libc::RWF_DSYNC } else { 0 })
             .build();
-        self.start(entry, tag, Held::Write { _file: file, buffer });
+        self.start(entry, tag, Owned::Write { _file: file, buffer });
     }
 
     pub(crate) fn sync(&mut self, file: &Arc<File>, tag: T) {
         let fd = Fd(file.as_std().as_raw_fd());
         let entry = opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build();
-        self.start(entry, tag, Held::Sync { _file: Arc::clone(file) });
+        self.start(entry, tag, Owned::Sync { _file: Arc::clone(file) });
     }
 
     pub(crate) fn cancel(&mut self, op: OpId) {
@@ -217,9 +217,9 @@ impl<T: Copy> Uring<T> {
         if timeout == Some(Duration::ZERO) || !self.overflow.is_empty() {
             return self.enter(0, None);
         }
-        self.waker.fall_asleep();
+        self.waker.begin_sleep();
         let entered = self.enter(usize::from(!has_work()), timeout);
-        self.waker.get_up();
+        self.waker.end_sleep();
         entered
     }
 
@@ -244,12 +244,12 @@ impl<T: Copy> Uring<T> {
             .map_err(|_| io::Error::from_raw_os_error(-entry.result()));
         let tag = self.in_flight[slot].0;
         let completion = match self.in_flight[slot].1 {
-            Held::Accept { .. } => {
+            Owned::Accept { .. } => {
                 // SAFETY: an accept's result is a new descriptor that nothing else owns.
                 let socket = result.map(|_| unsafe { TcpStream::from_raw_fd(entry.result()) });
                 Completion::Accepted { socket, more }
             }
-            Held::Receive { .. } => {
+            Owned::Receive { .. } => {
                 let len = *result.as_ref().unwrap_or(&0);
                 let buffer = cqueue::buffer_select(entry.flags())
                     // SAFETY: this completion names the buffer and its length.
@@ -266,15 +266,15 @@ impl<T: Copy> Uring<T> {
 
     fn reap_single(&mut self, slot: usize, result: io::Result<usize>) -> Completion {
         match self.in_flight.remove(slot).1 {
-            Held::Send { outgoing, message, .. } => {
+            Owned::Send { outgoing, message, .. } => {
                 self.spare_messages.push(message);
                 Completion::Sent { outgoing, sent: result }
             }
-            Held::Writable { .. } => Completion::Writable,
-            Held::Read { buffer, .. } => Completion::Read { buffer, read: result },
-            Held::Write { buffer, .. } => Completion::Written { buffer, written: result },
-            Held::Sync { .. } => Completion::Synced(result.map(drop)),
-            Held::Accept { .. } | Held::Receive { .. } => unreachable!("reaped as multishot"),
+            Owned::Writable { .. } => Completion::Writable,
+            Owned::Read { buffer, .. } => Completion::Read { buffer, read: result },
+            Owned::Write { buffer, .. } => Completion::Written { buffer, written: result },
+            Owned::Sync { .. } => Completion::Synced(result.map(drop)),
+            Owned::Accept { .. } | Owned::Receive { .. } => unreachable!("reaped as multishot"),
         }
     }
 
@@ -285,9 +285,9 @@ impl<T: Copy> Uring<T> {
         self.push(poll.build().user_data(WAKE_UP));
     }
 
-    fn start(&mut self, entry: squeue::Entry, tag: T, held: Held) -> OpId {
+    fn start(&mut self, entry: squeue::Entry, tag: T, owned: Owned) -> OpId {
         self.serial = self.serial.wrapping_add(1);
-        let id = u64::from(self.serial) << 32 | self.in_flight.insert((tag, held)) as u64;
+        let id = u64::from(self.serial) << 32 | self.in_flight.insert((tag, owned)) as u64;
         self.push(entry.user_data(id));
         OpId(id)
     }

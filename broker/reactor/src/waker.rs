@@ -21,7 +21,7 @@ impl Waker {
 
     /// Call after publishing the work that the thread should find.
     pub fn wake(&self) {
-        // Pairs with the fence in `fall_asleep`: either the sleeper sees the
+        // Pairs with the fence in `begin_sleep`: either the sleeper sees the
         // work, or this sees the flag.
         fence(Ordering::SeqCst);
         if self.asleep.load(Ordering::Relaxed) && self.asleep.swap(false, Ordering::Relaxed) {
@@ -30,12 +30,12 @@ impl Waker {
         }
     }
 
-    pub(crate) fn fall_asleep(&self) {
+    pub(crate) fn begin_sleep(&self) {
         self.asleep.store(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
     }
 
-    pub(crate) fn get_up(&self) {
+    pub(crate) fn end_sleep(&self) {
         self.asleep.store(false, Ordering::Relaxed);
     }
 

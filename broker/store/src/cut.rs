@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use crate::disk::{discard, ensure_folder, names_in, parent_of, publish};
 use crate::error::IoContext;
 use crate::format::frame::HEADER_BYTES;
-use crate::home::{Home, folder_name, parse_index_name};
 use crate::index::IndexFile;
+use crate::log_dir::{LogDir, folder_name, parse_index_name};
 use crate::markers::Marker;
 use crate::recovery::{Recovered, filled, rewrite};
 use crate::scan::Scanner;
@@ -20,13 +20,13 @@ const FOLDER: &str = "set-aside";
 const COPY_BYTES: usize = 1 << 20;
 
 /// On the segments' own file system, so that whole ones can be renamed into it.
-fn folder<D>(home: &Home<D>) -> PathBuf {
-    parent_of(&home.segment_folder).join(FOLDER)
+fn folder<D>(dir: &LogDir<D>) -> PathBuf {
+    parent_of(&dir.segment_folder).join(FOLDER)
 }
 
-fn path_for<D>(home: &Home<D>, range: Range<Position>, unix_millis: u64) -> PathBuf {
-    let (log, start, end) = (folder_name(home.id), range.start.0, range.end.0);
-    folder(home).join(format!("{log}-{unix_millis}-{start:020}-{end:020}.bin"))
+fn path_for<D>(dir: &LogDir<D>, range: Range<Position>, unix_millis: u64) -> PathBuf {
+    let (log, start, end) = (folder_name(dir.id), range.start.0, range.end.0);
+    folder(dir).join(format!("{log}-{unix_millis}-{start:020}-{end:020}.bin"))
 }
 
 pub(crate) fn copy<F: DiskFile>(from: &F, range: Range<u64>, to: &F) -> std::io::Result<()> {
@@ -40,7 +40,7 @@ pub(crate) fn copy<F: DiskFile>(from: &F, range: Range<u64>, to: &F) -> std::io:
 /// Announces a cut, which the next recovery carries out. Returns the files that will hold the
 /// tail. If its pages `tail_was_served` to consumers' sockets, they are not overwritten.
 pub(crate) fn begin<D: Disk>(
-    home: &Home<D>,
+    dir: &LogDir<D>,
     log: Recovered<D::File>,
     at: Position,
     tail_was_served: bool,
@@ -50,32 +50,32 @@ pub(crate) fn begin<D: Disk>(
     let split = segment::holding(&log.segments, at).filter(|segment| segment.start < at);
     if let Some(segment) = split {
         let tail = at..filled(segment, &log.indexes, &log.unwritten, &log.state);
-        if has_content(home, &log.segments, tail.clone())? {
-            let (path, len) = (path_for(home, tail.clone(), unix_millis), tail.end - at);
+        if has_content(dir, &log.segments, tail.clone())? {
+            let (path, len) = (path_for(dir, tail.clone(), unix_millis), tail.end - at);
             let bytes = at - segment.start..tail.end - segment.start;
-            ensure_folder(&home.disk, &folder(home))?;
-            publish(&home.disk, &path, len, FileUse::Other, |to| copy(&*segment.file, bytes, to))?;
+            ensure_folder(&dir.disk, &folder(dir))?;
+            publish(&dir.disk, &path, len, FileUse::Other, |to| copy(&*segment.file, bytes, to))?;
             paths.push(path);
         }
     }
     let is_replaced = tail_was_served && !paths.is_empty();
     let whole = log.segments.iter().filter(|segment| segment.start >= at);
-    paths.extend(whole.map(|segment| path_for(home, segment.start..segment.end, unix_millis)));
-    Marker::Cut { at, unix_millis }.set(home)?;
+    paths.extend(whole.map(|segment| path_for(dir, segment.start..segment.end, unix_millis)));
+    Marker::Cut { at, unix_millis }.set(dir)?;
     if let Some(segment) = split.filter(|_| is_replaced) {
         let kept = |to: &_| copy(&*segment.file, 0..at - segment.start, to);
-        publish(&home.disk, &segment.path(home), segment.len(), FileUse::Segment, kept)?;
+        publish(&dir.disk, &segment.path(dir), segment.len(), FileUse::Segment, kept)?;
     }
     Ok(paths)
 }
 
 /// False for frames that only record a sync, as a master writes when it stops.
 fn has_content<D: Disk>(
-    home: &Home<D>,
+    dir: &LogDir<D>,
     segments: &[Segment<D::File>],
     range: Range<Position>,
 ) -> Result<bool, StoreError> {
-    let mut scanner = Scanner::new(home, segments);
+    let mut scanner = Scanner::new(dir, segments);
     for at in (range.start.0..range.end.0).step_by(HEADER_BYTES) {
         if scanner.frame_at(Position(at))?.is_none_or(|frame| frame.bytes.len() > HEADER_BYTES) {
             return Ok(true);
@@ -86,53 +86,53 @@ fn has_content<D: Disk>(
 
 /// Leaves nothing from `at` on. It can be repeated.
 pub(crate) fn finish<D: Disk>(
-    home: &Home<D>,
+    dir: &LogDir<D>,
     at: Position,
     unix_millis: u64,
 ) -> Result<(), StoreError> {
-    for start in index_files(home)? {
-        if IndexFile::open(home, start)?.is_none_or(|index| index.header.tip.end > at) {
-            discard(&home.disk, &home.index_path(start))?;
+    for start in index_files(dir)? {
+        if IndexFile::open(dir, start)?.is_none_or(|index| index.header.tip.end > at) {
+            discard(&dir.disk, &dir.index_path(start))?;
         }
     }
-    let mut segments = Segment::open_all(home)?;
+    let mut segments = Segment::open_all(dir)?;
     while let Some(last) = segments.pop_if(|last| last.start >= at) {
-        let (folder, path) = (folder(home), last.path(home));
-        ensure_folder(&home.disk, &folder)?;
-        let aside = path_for(home, last.start..last.end, unix_millis);
-        home.disk.rename(&path, &aside).doing("set aside", &path)?;
-        for folder in [&folder, &home.segment_folder] {
-            home.disk.sync_folder(folder).doing("sync", folder)?;
+        let (folder, path) = (folder(dir), last.path(dir));
+        ensure_folder(&dir.disk, &folder)?;
+        let aside = path_for(dir, last.start..last.end, unix_millis);
+        dir.disk.rename(&path, &aside).doing("set aside", &path)?;
+        for folder in [&folder, &dir.segment_folder] {
+            dir.disk.sync_folder(folder).doing("sync", folder)?;
         }
     }
     if let Some(last) = segment::holding(&segments, at) {
-        for litter in Scanner::new(home, &segments).remains(at..last.end)?.litter {
-            rewrite(home, &segments, litter, |_, _, _| Ok(()))?;
+        for garbage in Scanner::new(dir, &segments).leftovers(at..last.end)?.garbage {
+            rewrite(dir, &segments, garbage, |_, _, _| Ok(()))?;
         }
-        last.file.sync().doing("sync", &last.path(home))?;
+        last.file.sync().doing("sync", &last.path(dir))?;
     }
     Ok(())
 }
 
 /// Deletes the whole log, which is to begin again at `start`. It can be repeated.
-pub(crate) fn restart<D: Disk>(home: &Home<D>, start: Position) -> Result<(), StoreError> {
-    Marker::Restart(start).set(home)?;
-    for file in index_files(home)? {
-        discard(&home.disk, &home.index_path(file))?;
+pub(crate) fn restart<D: Disk>(dir: &LogDir<D>, start: Position) -> Result<(), StoreError> {
+    Marker::Restart(start).set(dir)?;
+    for file in index_files(dir)? {
+        discard(&dir.disk, &dir.index_path(file))?;
     }
-    for segment in Segment::open_all(home)? {
-        discard(&home.disk, &segment.path(home))?;
+    for segment in Segment::open_all(dir)? {
+        discard(&dir.disk, &segment.path(dir))?;
     }
-    for marker in Marker::all(home)? {
+    for marker in Marker::all(dir)? {
         if matches!(marker, Marker::Start(_) | Marker::Cut { .. }) {
-            marker.clear(home)?;
+            marker.clear(dir)?;
         }
     }
-    Marker::Start(start).set(home)?;
-    Marker::Restart(start).clear(home)
+    Marker::Start(start).set(dir)?;
+    Marker::Restart(start).clear(dir)
 }
 
-fn index_files<D: Disk>(home: &Home<D>) -> Result<Vec<Position>, StoreError> {
-    let names = names_in(&home.disk, &home.index_folder)?;
+fn index_files<D: Disk>(dir: &LogDir<D>) -> Result<Vec<Position>, StoreError> {
+    let names = names_in(&dir.disk, &dir.index_folder)?;
     Ok(names.iter().rev().filter_map(|name| parse_index_name(name)).collect())
 }

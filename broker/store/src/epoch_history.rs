@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Position;
-use crate::format::fact::Fact;
+use crate::format::metadata::Metadata;
 
 /// A replica that has missed more than this many starts of its master is copied afresh.
 const KEPT_EPOCHS: usize = 256;
@@ -28,7 +28,7 @@ pub struct Epoch {
 pub(crate) struct Epochs(BTreeMap<u32, Epoch>);
 
 impl Epochs {
-    pub(crate) fn note(&mut self, epoch: Epoch) {
+    pub(crate) fn insert(&mut self, epoch: Epoch) {
         let known = self.0.entry(epoch.number).or_insert(epoch);
         if known.fingerprint == 0 {
             *known = epoch;
@@ -42,8 +42,8 @@ impl Epochs {
         self.0.values().copied()
     }
 
-    pub(crate) fn fact_bytes(&self) -> usize {
-        self.0.len() * Fact::EPOCH_BYTES
+    pub(crate) fn metadata_bytes(&self) -> usize {
+        self.0.len() * Metadata::EPOCH_BYTES
     }
 }
 
@@ -83,20 +83,20 @@ impl EpochHistory {
         self.start <= self.end && self.end < Position::LIMIT && self.epochs.len() <= KEPT_EPOCHS
     }
 
-    pub fn alignment_with(&self, model: &Self) -> Alignment {
-        let shared = self.shared_with(model).unwrap_or(self.start).clamp(self.start, self.end);
+    pub fn alignment_with(&self, source: &Self) -> Alignment {
+        let shared = self.shared_with(source).unwrap_or(self.start).clamp(self.start, self.end);
         let goes_on = match shared == self.start {
-            true => shared == model.start && (shared == self.end || shared == Position(0)),
-            false => shared >= model.start,
+            true => shared == source.start && (shared == self.end || shared == Position(0)),
+            false => shared >= source.start,
         };
         Alignment {
             cut: (shared < self.end).then_some(shared),
-            restart: (!goes_on).then_some(model.start),
+            restart: (!goes_on).then_some(source.start),
         }
     }
 
     fn shared_with(&self, other: &Self) -> Option<Position> {
-        self.epochs.iter().enumerate().rev().find_map(|(place, own)| {
+        self.epochs.iter().enumerate().rev().find_map(|(index, own)| {
             let is_same = |theirs: &Epoch| {
                 theirs.number == own.number
                     && (theirs.fingerprint == own.fingerprint
@@ -104,12 +104,12 @@ impl EpochHistory {
                         || own.fingerprint == 0)
             };
             let theirs = other.epochs.iter().position(is_same)?;
-            Some(self.end_of(place).min(other.end_of(theirs)))
+            Some(self.end_of(index).min(other.end_of(theirs)))
         })
     }
 
-    fn end_of(&self, place: usize) -> Position {
-        self.epochs.get(place + 1).map_or(self.end, |next| next.follows)
+    fn end_of(&self, index: usize) -> Position {
+        self.epochs.get(index + 1).map_or(self.end, |next| next.follows)
     }
 }
 
@@ -126,27 +126,27 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_gives_up_exactly_what_its_model_lacks() {
-        let model = log(0, 900, &[(1, 0, 7), (3, 500, 9)]);
-        let trimmed = EpochHistory { start: Position(600), ..model.clone() };
-        for (own, model, cut, restart) in [
-            (log(0, 0, &[]), &model, None, None),
-            (log(0, 400, &[(1, 0, 7)]), &model, None, None),
-            (log(0, 700, &[(1, 0, 7)]), &model, Some(500), None),
-            (log(0, 800, &[(1, 0, 7), (2, 300, 5)]), &model, Some(300), None),
-            (log(0, 950, &[(1, 0, 7), (3, 500, 9)]), &model, Some(900), None),
+    fn a_copy_gives_up_exactly_what_its_source_lacks() {
+        let source = log(0, 900, &[(1, 0, 7), (3, 500, 9)]);
+        let trimmed = EpochHistory { start: Position(600), ..source.clone() };
+        for (own, source, cut, restart) in [
+            (log(0, 0, &[]), &source, None, None),
+            (log(0, 400, &[(1, 0, 7)]), &source, None, None),
+            (log(0, 700, &[(1, 0, 7)]), &source, Some(500), None),
+            (log(0, 800, &[(1, 0, 7), (2, 300, 5)]), &source, Some(300), None),
+            (log(0, 950, &[(1, 0, 7), (3, 500, 9)]), &source, Some(900), None),
             // Another master took the same number.
-            (log(0, 800, &[(1, 0, 7), (3, 500, 11)]), &model, Some(500), None),
-            (log(0, 100, &[(2, 0, 5)]), &model, Some(0), None),
+            (log(0, 800, &[(1, 0, 7), (3, 500, 11)]), &source, Some(500), None),
+            (log(0, 100, &[(2, 0, 5)]), &source, Some(0), None),
             (log(600, 800, &[(3, 600, 0)]), &trimmed, None, None),
             (log(0, 0, &[]), &trimmed, None, Some(600)),
             (log(600, 600, &[]), &trimmed, None, None),
             (log(0, 400, &[(1, 0, 7)]), &trimmed, None, Some(600)),
             (log(0, 700, &[(1, 0, 7)]), &trimmed, Some(500), Some(600)),
-            (log(600, 800, &[(1, 0, 7), (2, 300, 5)]), &model, Some(600), Some(0)),
+            (log(600, 800, &[(1, 0, 7), (2, 300, 5)]), &source, Some(600), Some(0)),
         ] {
             let expected = Alignment { cut: cut.map(Position), restart: restart.map(Position) };
-            assert_eq!(own.alignment_with(model), expected, "{own:?} after {model:?}");
+            assert_eq!(own.alignment_with(source), expected, "{own:?} after {source:?}");
         }
     }
 

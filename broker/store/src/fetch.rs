@@ -7,11 +7,11 @@ use ringmq_records::{Record, record};
 
 use crate::format::Salt;
 use crate::format::held::{self, ENVELOPE_BYTES, Item};
-use crate::home::Home;
+use crate::log_dir::LogDir;
 use crate::segment::Segment;
 use crate::{DiskFile, Hold, PhysicalOffset, Position, QueueId, TimerId};
 
-pub(crate) struct Wanted<F> {
+pub(crate) struct FetchItem<F> {
     /// `None` if a repair found it missing.
     pub segment: Option<Segment<F>>,
     pub position: Position,
@@ -32,18 +32,18 @@ pub(crate) enum Failure {
 pub(crate) struct HeldCopies {
     pub bytes: Vec<u8>,
     /// For each that was wanted, its place in `bytes`.
-    pub places: Vec<Result<Range<usize>, Failure>>,
+    pub ranges: Vec<Result<Range<usize>, Failure>>,
 }
 
 /// Whole items if they are to be moved, and otherwise their records, which name their origins.
 pub(crate) fn fetch<D, F: DiskFile>(
-    home: &Home<D>,
-    wanted: &[Wanted<F>],
+    dir: &LogDir<D>,
+    wanted: &[FetchItem<F>],
     moved: bool,
 ) -> HeldCopies {
     let mut bytes = vec![0; wanted.iter().map(|wanted| wanted.size).sum()];
-    let (mut places, mut start) = (Vec::with_capacity(wanted.len()), 0);
-    let is_adjacent = |a: &Wanted<F>, b: &Wanted<F>| {
+    let (mut ranges, mut start) = (Vec::with_capacity(wanted.len()), 0);
+    let is_adjacent = |a: &FetchItem<F>, b: &FetchItem<F>| {
         a.position + a.size as u64 == b.position
             && a.segment.as_ref().is_some_and(|segment| b.position < segment.end)
     };
@@ -56,30 +56,30 @@ pub(crate) fn fetch<D, F: DiskFile>(
             if let Some((queue, TimerId { due, origin })) = wanted.recall {
                 let mut recall = Vec::new();
                 Item::begin(&mut recall, queue, Hold::Timer { due }, origin, 0);
-                held::seal(&mut recall, wanted.position, home.salt);
+                held::seal(&mut recall, wanted.position, dir.salt);
                 item.copy_from_slice(&recall);
             }
-            places.push(match wanted.verify(item, home.salt, !moved) {
+            ranges.push(match wanted.verify(item, dir.salt, !moved) {
                 Ok(Some(_)) if moved => Ok(start..start + wanted.size),
                 Ok(Some(position)) => {
-                    let token = PhysicalOffset { log: home.id, position }.pack();
-                    record::set_prepared_offset(&mut item[ENVELOPE_BYTES..], token);
+                    let physical = PhysicalOffset { log: dir.id, position }.pack();
+                    record::set_prepared_offset(&mut item[ENVELOPE_BYTES..], physical);
                     Ok(start + ENVELOPE_BYTES..start + wanted.size)
                 }
-                Ok(None) => Err(Failure::Damaged(wanted.loss(home))),
+                Ok(None) => Err(Failure::Damaged(wanted.loss(dir))),
                 Err(cause) => Err(Failure::Unreadable(format!(
                     "cannot read a delayed or transactional message at position {} of log {}: \
                      {cause}; check the disk and the kernel's log",
-                    wanted.position, home.id
+                    wanted.position, dir.id
                 ))),
             });
             start += wanted.size;
         }
     }
-    HeldCopies { bytes, places }
+    HeldCopies { bytes, ranges }
 }
 
-impl<F: DiskFile> Wanted<F> {
+impl<F: DiskFile> FetchItem<F> {
     fn read(&self, buffer: &mut [u8]) -> io::Result<()> {
         let segment = self.segment.as_ref();
         segment.map_or(Ok(()), |segment| segment.file.read(buffer, self.position - segment.start))
@@ -106,20 +106,20 @@ impl<F: DiskFile> Wanted<F> {
         self.read(item).map(|()| origin(item))
     }
 
-    fn loss<D>(&self, home: &Home<D>) -> String {
+    fn loss<D>(&self, dir: &LogDir<D>) -> String {
         let what = "a delayed or transactional message is unreadable, and is not delivered";
         match &self.segment {
             Some(segment) => {
-                format!("{}; run `ringmq store check`", segment.damage(home, self.position, what))
+                format!("{}; run `ringmq store check`", segment.damage(dir, self.position, what))
             }
-            None => format!("log {} lacks position {}: {what}", home.id, self.position),
+            None => format!("log {} lacks position {}: {what}", dir.id, self.position),
         }
     }
 }
 
 /// The message of an open transaction.
 pub struct HalfMessage<F> {
-    pub(crate) item: Wanted<F>,
+    pub(crate) item: FetchItem<F>,
     pub(crate) salt: Salt,
 }
 

@@ -182,11 +182,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_largest_token_keeps_its_sign_bit_clear() {
+    fn the_largest_physical_offset_keeps_its_sign_bit_clear() {
         let log = LogId(LogId::COUNT as u16 - 1);
-        let token = PhysicalOffset { log, position: Position(Position::LIMIT.0 - 1) };
-        assert_eq!(token.pack(), i64::MAX as u64);
-        assert_eq!(PhysicalOffset::unpack(i64::MAX), Some(token));
+        let physical = PhysicalOffset { log, position: Position(Position::LIMIT.0 - 1) };
+        assert_eq!(physical.pack(), i64::MAX as u64);
+        assert_eq!(PhysicalOffset::unpack(i64::MAX), Some(physical));
         assert_eq!(PhysicalOffset::unpack(-1), None);
     }
 }

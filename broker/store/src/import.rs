@@ -11,7 +11,7 @@ use ringmq_records::{Record, record};
 use crate::disk::{ensure_folder, names_in};
 use crate::error::IoContext;
 use crate::format::frame::RunKind;
-use crate::home::parse_folder_name;
+use crate::log_dir::parse_folder_name;
 use crate::manifest::{self, Manifest};
 use crate::scan::Scanner;
 use crate::segment::Segment;
@@ -105,9 +105,9 @@ impl Draft {
         let (root, log_folders) = (self.root(), self.log_folders());
         let layout = Layout::existing(&OsDisk::ReadOnly, &root, &log_folders)?;
         for &log in layout.logs.keys() {
-            let home = layout.home(log, tool_options(log))?;
-            let segments = Segment::open_all(&home)?;
-            let (mut scanner, mut state) = (Scanner::new(&home, &segments), State::default());
+            let dir = layout.log_dir(log, tool_options(log))?;
+            let segments = Segment::open_all(&dir)?;
+            let (mut scanner, mut state) = (Scanner::new(&dir, &segments), State::default());
             while let Some(frame) = scanner.frame_after(&state.tip)? {
                 // What cannot be read is not visited, and so is found missing.
                 if state.apply(&frame).is_err() {
@@ -120,7 +120,7 @@ impl Draft {
                         RunKind::Held(_) => (run.items().flatten())
                             .filter_map(|(_, item)| Record::parse(item.record).ok())
                             .try_for_each(|record| visit(log, Content::Held(record)))?,
-                        RunKind::Facts => {}
+                        RunKind::Metadata => {}
                     }
                 }
                 if state.span.is_full(state.tip.end) {
@@ -130,7 +130,7 @@ impl Draft {
             for (&queue, held) in &state.queues {
                 visit(log, Content::Queue { queue, next: held.next })?;
             }
-            for (&(queue, group), &offset) in &state.cursors {
+            for (&(queue, group), &offset) in &state.offsets {
                 visit(log, Content::Offset { queue, group, offset })?;
             }
         }

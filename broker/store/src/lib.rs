@@ -5,10 +5,9 @@
 //! simulation on a faulty disk. It knows queues and records, never request codes.
 //! `docs/store-format.md` describes the files.
 
-mod adopt;
 pub mod backup;
 pub mod check;
-mod chore;
+mod copy_plan;
 mod cut;
 mod disk;
 mod epoch_history;
@@ -16,11 +15,11 @@ mod error;
 mod extent;
 mod fetch;
 mod format;
-mod home;
 mod ids;
 pub mod import;
 mod index;
 mod log;
+mod log_dir;
 mod manifest;
 mod markers;
 mod os_disk;
@@ -35,26 +34,27 @@ mod segment;
 mod slot_file;
 mod state;
 mod store;
+mod task;
+mod timer_window;
 mod verify;
-mod window;
 
-pub use adopt::{CopyPlan, LogDescriptor};
-pub use chore::{Task, TaskDone, TaskPool};
+pub use copy_plan::{CopyPlan, LogDescriptor};
 pub use disk::{Advice, Disk, DiskFile, FileUse};
 pub use epoch_history::{Alignment, Epoch, EpochHistory};
 pub use error::{Damage, StoreError};
 pub use extent::Extent;
 pub use fetch::HalfMessage;
 pub use format::held::Hold;
-pub use home::Flush;
 pub use ids::{GroupId, LogId, Now, PhysicalOffset, Position, QueueId, QueueOffset};
 pub use log::{
     AckStatus, AppendError, Bounds, Candidate, ChangedRow, CheckBack, DamagedFrames, Fetched,
     HeldCounts, HeldMessage, HeldScan, Limits, Log, LogSlice, LostMessages, Mismatch, Miss,
     SegmentSummary, Stored, TimeBound, TimerCount, Trimmed, Tuning, Work,
 };
+pub use log_dir::Flush;
 pub use os_disk::{OsDisk, Space, lock_folders};
 pub use pending::{GroupStateKey, TimerId};
 pub use search::{FrameCheck, KeySearch, PositionSearch, SearchError};
 pub use slot_file::SlotFile;
 pub use store::{Class, OpenLog, OpenMode, SEGMENTS_IN_LOG, Store, StoreOptions};
+pub use task::{Task, TaskDone, TaskPool};

@@ -82,7 +82,7 @@ impl Manifest {
             if names.iter().any(is_segment) {
                 return Err(foreign(folder, "a CommitLog of Apache RocketMQ"));
             }
-            let is_log = |name: &String| crate::home::parse_folder_name(name).is_some();
+            let is_log = |name: &String| crate::log_dir::parse_folder_name(name).is_some();
             if found.is_none() && names.iter().any(is_log) {
                 return Err(foreign(folder, "logs whose `ringmq-store` file is lost or damaged"));
             }

@@ -2,7 +2,7 @@
 
 use crate::disk::{discard, names_in, publish};
 use crate::error::IoContext;
-use crate::home::{Home, parse_position};
+use crate::log_dir::{LogDir, parse_position};
 use crate::{Disk, FileUse, Position, StoreError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,8 +40,8 @@ impl Marker {
         }
     }
 
-    pub(crate) fn all<D: Disk>(home: &Home<D>) -> Result<Vec<Self>, StoreError> {
-        let names = names_in(&home.disk, &home.segment_folder)?;
+    pub(crate) fn all<D: Disk>(dir: &LogDir<D>) -> Result<Vec<Self>, StoreError> {
+        let names = names_in(&dir.disk, &dir.segment_folder)?;
         Ok(names.iter().filter_map(|name| Self::parse(name)).collect())
     }
 
@@ -51,15 +51,15 @@ impl Marker {
         markers.iter().filter_map(start).max().unwrap_or_default()
     }
 
-    pub(crate) fn set<D: Disk>(self, home: &Home<D>) -> Result<(), StoreError> {
-        let folder = &home.segment_folder;
-        if Self::all(home)?.contains(&self) {
-            return home.disk.sync_folder(folder).doing("sync", folder);
+    pub(crate) fn set<D: Disk>(self, dir: &LogDir<D>) -> Result<(), StoreError> {
+        let folder = &dir.segment_folder;
+        if Self::all(dir)?.contains(&self) {
+            return dir.disk.sync_folder(folder).doing("sync", folder);
         }
-        publish(&home.disk, &folder.join(self.name()), 0, FileUse::Other, |_| Ok(())).map(drop)
+        publish(&dir.disk, &folder.join(self.name()), 0, FileUse::Other, |_| Ok(())).map(drop)
     }
 
-    pub(crate) fn clear<D: Disk>(self, home: &Home<D>) -> Result<(), StoreError> {
-        discard(&home.disk, &home.segment_folder.join(self.name()))
+    pub(crate) fn clear<D: Disk>(self, dir: &LogDir<D>) -> Result<(), StoreError> {
+        discard(&dir.disk, &dir.segment_folder.join(self.name()))
     }
 }

@@ -16,7 +16,7 @@ use crate::error::IoContext;
 use crate::{Advice, Disk, DiskFile, FileUse, StoreError};
 
 /// A killed broker's rings, which hold its locks, take a moment to wind down.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OsDisk {
@@ -171,7 +171,7 @@ pub fn lock_folders<'a>(
 
 fn lock(folder: &Path) -> Result<fs::File, StoreError> {
     let file = fs::File::open(folder).doing("open", folder)?;
-    let deadline = Instant::now() + LOCK_PATIENCE;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),

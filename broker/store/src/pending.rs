@@ -1,12 +1,12 @@
 //! The part of a log's state that says what is still to be delivered.
 //!
 //! Timers themselves are in the index, so that any number of them takes no memory. They are
-//! dealt with in order, so a few [`Mark`]s tell the pending from the done.
+//! dealt with in order, so a few [`Watermark`]s tell the pending from the done.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::format::fact::Fact;
+use crate::format::metadata::Metadata;
 use crate::index::Timer;
 use crate::{GroupId, Position, QueueId};
 
@@ -35,14 +35,14 @@ impl TimerId {
 /// The position is what makes a step of the clock harmless: a timer that is stored later is
 /// pending, however early its time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Mark {
+pub(crate) struct Watermark {
     pub below: Position,
     pub through: TimerId,
     /// They were copied to the head of the log, and not delivered.
     pub moved: bool,
 }
 
-impl Mark {
+impl Watermark {
     /// The least that says that this timer has been delivered.
     pub(crate) fn delivery(id: TimerId) -> Self {
         Self { below: id.origin + 1, through: id, moved: false }
@@ -54,17 +54,17 @@ impl Mark {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Marks(Vec<Mark>);
+pub(crate) struct Watermarks(Vec<Watermark>);
 
-impl Marks {
-    pub(crate) fn imply(&self, mark: &Mark) -> bool {
-        self.0.iter().any(|known| known.implies(mark))
+impl Watermarks {
+    pub(crate) fn imply(&self, watermark: &Watermark) -> bool {
+        self.0.iter().any(|known| known.implies(watermark))
     }
 
     /// The last timer that is done, among all of those that lie below `end`.
     pub(crate) fn done_below(&self, end: Position) -> TimerId {
-        let covering = self.0.iter().filter(|mark| mark.below >= end);
-        covering.map(|mark| mark.through).max().unwrap_or(TimerId::MIN)
+        let covering = self.0.iter().filter(|watermark| watermark.below >= end);
+        covering.map(|watermark| watermark.through).max().unwrap_or(TimerId::MIN)
     }
 
     /// Whether the copy of a timer at `position` is done with.
@@ -73,7 +73,7 @@ impl Marks {
     }
 
     pub(crate) fn is_delivered(&self, id: TimerId) -> bool {
-        self.imply(&Mark::delivery(id))
+        self.imply(&Watermark::delivery(id))
     }
 }
 
@@ -100,77 +100,82 @@ pub struct GroupStateKey {
 
 #[derive(Default)]
 pub(crate) struct Pending {
-    pub marks: Marks,
+    pub watermarks: Watermarks,
     /// By origin.
     pub halves: BTreeMap<Position, Half>,
-    pub notes: BTreeMap<GroupStateKey, Arc<[u8]>>,
-    note_bytes: usize,
+    pub group_states: BTreeMap<GroupStateKey, Arc<[u8]>>,
+    group_state_bytes: usize,
     /// Queues whose topics have been deleted.
     pub dropped: BTreeSet<QueueId>,
 }
 
 impl Pending {
     /// Takes the facts that are about these things. After a drop, call [`Self::purge`].
-    pub(crate) fn apply(&mut self, fact: Fact) {
-        match fact {
-            Fact::Mark(mark) if !self.marks.imply(&mark) => {
-                self.marks.0.retain(|known| !mark.implies(known));
-                self.marks.0.push(mark);
+    pub(crate) fn apply(&mut self, record: Metadata) {
+        match record {
+            Metadata::Watermark(watermark) if !self.watermarks.imply(&watermark) => {
+                self.watermarks.0.retain(|known| !watermark.implies(known));
+                self.watermarks.0.push(watermark);
             }
-            Fact::Half { origin, half } if !self.dropped.contains(&half.queue) => {
+            Metadata::Half { origin, half } if !self.dropped.contains(&half.queue) => {
                 self.halves.insert(origin, half);
             }
-            Fact::Checked { origin, checks, check_at } => {
+            Metadata::Checked { origin, checks, check_at } => {
                 let count = |half: &mut Half| (half.checks, half.check_at) = (checks, check_at);
                 self.halves.entry(origin).and_modify(count);
             }
-            Fact::Ended { origin } => _ = self.halves.remove(&origin),
-            Fact::Note { key, value } if !self.dropped.contains(&key.queue) => {
-                self.note_bytes += value.len();
+            Metadata::Ended { origin } => _ = self.halves.remove(&origin),
+            Metadata::GroupState { key, value } if !self.dropped.contains(&key.queue) => {
+                self.group_state_bytes += value.len();
                 let replaced = match value.is_empty() {
-                    true => self.notes.remove(&key),
-                    false => self.notes.insert(key, value),
+                    true => self.group_states.remove(&key),
+                    false => self.group_states.insert(key, value),
                 };
-                self.note_bytes -= replaced.map_or(0, |old| old.len());
+                self.group_state_bytes -= replaced.map_or(0, |old| old.len());
             }
-            Fact::Dropped { queue } => _ = self.dropped.insert(queue),
+            Metadata::Dropped { queue } => _ = self.dropped.insert(queue),
             _ => {}
         }
     }
 
     /// Whether this copy of a timer, or of a recall, still counts.
     pub(crate) fn awaits(&self, timer: &Timer) -> bool {
-        !self.marks.is_done(timer.id, timer.position) && !self.dropped.contains(&timer.queue)
+        !self.watermarks.is_done(timer.id, timer.position) && !self.dropped.contains(&timer.queue)
     }
 
     /// Takes a half message that has just been stored, or moved.
     pub(crate) fn hold(&mut self, origin: Position, half: Half) {
         match self.halves.get_mut(&origin) {
             Some(known) => known.position = half.position,
-            None => self.apply(Fact::Half { origin, half }),
+            None => self.apply(Metadata::Half { origin, half }),
         }
     }
 
     /// Forgets all about the queues that have been dropped.
     pub(crate) fn purge(&mut self) {
         self.halves.retain(|_, half| !self.dropped.contains(&half.queue));
-        self.notes.retain(|key, _| !self.dropped.contains(&key.queue));
-        self.note_bytes = self.notes.values().map(|value| value.len()).sum();
+        self.group_states.retain(|key, _| !self.dropped.contains(&key.queue));
+        self.group_state_bytes = self.group_states.values().map(|value| value.len()).sum();
     }
 
-    pub(crate) fn facts(&self) -> impl Iterator<Item = Fact> {
-        let dropped = self.dropped.iter().map(|&queue| Fact::Dropped { queue });
-        let halves = self.halves.iter().map(|(&origin, &half)| Fact::Half { origin, half });
-        let notes =
-            self.notes.iter().map(|(&key, value)| Fact::Note { key, value: Arc::clone(value) });
-        dropped.chain(self.marks.0.iter().copied().map(Fact::Mark)).chain(halves).chain(notes)
+    pub(crate) fn metadata(&self) -> impl Iterator<Item = Metadata> {
+        let dropped = self.dropped.iter().map(|&queue| Metadata::Dropped { queue });
+        let halves = self.halves.iter().map(|(&origin, &half)| Metadata::Half { origin, half });
+        let group_states = self
+            .group_states
+            .iter()
+            .map(|(&key, value)| Metadata::GroupState { key, value: Arc::clone(value) });
+        dropped
+            .chain(self.watermarks.0.iter().copied().map(Metadata::Watermark))
+            .chain(halves)
+            .chain(group_states)
     }
 
-    pub(crate) fn fact_bytes(&self) -> usize {
-        self.dropped.len() * Fact::DROPPED_BYTES
-            + self.halves.len() * Fact::HALF_BYTES
-            + self.notes.len() * Fact::NOTE_BYTES
-            + self.note_bytes
+    pub(crate) fn metadata_bytes(&self) -> usize {
+        self.dropped.len() * Metadata::DROPPED_BYTES
+            + self.halves.len() * Metadata::HALF_BYTES
+            + self.group_states.len() * Metadata::GROUP_STATE_BYTES
+            + self.group_state_bytes
     }
 }
 
@@ -179,22 +184,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_timer_stored_after_a_mark_is_pending_whatever_its_time() {
+    fn a_timer_stored_after_a_watermark_is_pending_whatever_its_time() {
         let id = |due, origin| TimerId { due, origin: Position(origin) };
-        let mark =
-            |below, through, moved| Fact::Mark(Mark { below: Position(below), through, moved });
+        let watermark = |below, through, moved| {
+            Metadata::Watermark(Watermark { below: Position(below), through, moved })
+        };
         let mut pending = Pending::default();
-        pending.apply(mark(100, id(5000, 10), false));
-        assert!(pending.marks.is_done(id(40, 99), Position(99)));
-        assert!(!pending.marks.is_done(id(40, 100), Position(100)));
+        pending.apply(watermark(100, id(5000, 10), false));
+        assert!(pending.watermarks.is_done(id(40, 99), Position(99)));
+        assert!(!pending.watermarks.is_done(id(40, 100), Position(100)));
 
-        pending.apply(mark(200, id(40, 100), false));
-        pending.apply(mark(150, TimerId::MAX, true));
-        assert!(pending.marks.is_done(id(9000, 120), Position(120)));
-        assert!(!pending.marks.is_delivered(id(9000, 120)));
-        assert!(pending.marks.is_delivered(id(4000, 20)));
+        pending.apply(watermark(200, id(40, 100), false));
+        pending.apply(watermark(150, TimerId::MAX, true));
+        assert!(pending.watermarks.is_done(id(9000, 120), Position(120)));
+        assert!(!pending.watermarks.is_delivered(id(9000, 120)));
+        assert!(pending.watermarks.is_delivered(id(4000, 20)));
 
-        pending.apply(mark(300, id(6000, 0), false));
-        assert_eq!(pending.facts().count(), 2, "the later delivery implies both earlier ones");
+        pending.apply(watermark(300, id(6000, 0), false));
+        assert_eq!(pending.metadata().count(), 2, "the later delivery implies both earlier ones");
     }
 }

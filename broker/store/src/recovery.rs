@@ -23,8 +23,8 @@ use tracing::{info, warn};
 use crate::disk::{UNFINISHED, discard, ensure_folder, names_in};
 use crate::error::IoContext;
 use crate::format::frame::{HEADER_BYTES, Header};
-use crate::home::{Home, parse_index_name};
 use crate::index::{Checkpoint, IndexFile};
+use crate::log_dir::{LogDir, parse_index_name};
 use crate::markers::Marker;
 use crate::scan::Scanner;
 use crate::segment::{self, Segment};
@@ -44,7 +44,7 @@ pub(crate) struct Recovered<F> {
     /// Spans that have ended but have no index file yet.
     pub unwritten: VecDeque<Arc<Checkpoint>>,
     /// No frame says that the last frame with runs is synced.
-    pub unmarked: bool,
+    pub has_unrecorded_sync: bool,
 }
 
 /// The index files that cover a log from its start without a break.
@@ -58,13 +58,13 @@ pub(crate) struct Indexes<F> {
 
 impl<F: DiskFile> Indexes<F> {
     pub(crate) fn open<D: Disk<File = F>>(
-        home: &Home<D>,
+        dir: &LogDir<D>,
         log_start: Position,
     ) -> Result<Self, StoreError> {
         let mut found = Self { usable: Vec::new(), unusable: Vec::new(), synced: Position(0) };
-        let names = names_in(&home.disk, &home.index_folder)?;
+        let names = names_in(&dir.disk, &dir.index_folder)?;
         for start in names.iter().filter_map(|name| parse_index_name(name)) {
-            let index = IndexFile::open(home, start)?;
+            let index = IndexFile::open(dir, start)?;
             found.synced = index.iter().fold(found.synced, |most, i| most.max(i.header.tip.end));
             let continues = |index: &IndexFile<F>| match found.usable.last() {
                 Some(previous) => index.header.follows == previous.header.tip.end,
@@ -82,12 +82,12 @@ impl<F: DiskFile> Indexes<F> {
     /// Newer files become unusable.
     fn restore<D: Disk<File = F>>(
         &mut self,
-        home: &Home<D>,
+        dir: &LogDir<D>,
         segments: &[Segment<F>],
     ) -> Option<State> {
         while let Some(index) = self.usable.last() {
             if ends_in_its_frame(index, segments)
-                && let Ok(state) = index.restore(home.options.index_keys)
+                && let Ok(state) = index.restore(dir.options.index_keys)
             {
                 return Some(state);
             }
@@ -108,91 +108,101 @@ fn ends_in_its_frame<F: DiskFile>(index: &IndexFile<F>, segments: &[Segment<F>])
         })
 }
 
-pub(crate) fn recover<D: Disk>(home: &Home<D>) -> Result<Recovered<D::File>, StoreError> {
-    let markers = Marker::all(home)?;
+pub(crate) fn recover<D: Disk>(dir: &LogDir<D>) -> Result<Recovered<D::File>, StoreError> {
+    let markers = Marker::all(dir)?;
     let (mut unfinished_cut, mut synced_by_cut) = (None, Position(0));
     for &marker in &markers {
         match marker {
-            Marker::Restart(start) => return begin_again(home, start),
+            Marker::Restart(start) => return begin_again(dir, start),
             Marker::Cut { at, unix_millis } => {
-                cut::finish(home, at, unix_millis)?;
+                cut::finish(dir, at, unix_millis)?;
                 (unfinished_cut, synced_by_cut) = (Some(marker), at);
             }
             Marker::Copy | Marker::Start(_) => {}
         }
     }
     let (is_copy, began) = (markers.contains(&Marker::Copy), Marker::start_among(&markers));
-    let segments = Segment::open_all(home)?;
+    let segments = Segment::open_all(dir)?;
     if unfinished_cut.is_some() && segments.is_empty() {
-        return begin_again(home, Position(0));
+        return begin_again(dir, Position(0));
     }
-    if let Some(hole) = segment::holes(home, &segments)?.into_iter().next() {
+    if let Some(hole) = segment::holes(dir, &segments)?.into_iter().next() {
         return Err(hole.into());
     }
     let start = segments.first().map_or(began, |first| first.start);
-    let mut indexes = Indexes::open(home, start)?;
-    let restored = indexes.restore(home, &segments);
-    let state = restored.unwrap_or_else(|| State::new(start, home.options.index_keys));
+    let mut indexes = Indexes::open(dir, start)?;
+    let restored = indexes.restore(dir, &segments);
+    let state = restored.unwrap_or_else(|| State::new(start, dir.options.index_keys));
     let Indexes { usable, unusable, synced } = indexes;
     if unusable.iter().any(|&file| file >= start) {
-        warn!(log = %home.id, from = %state.tip.end, "rebuilding a missing or damaged index");
+        warn!(log = %dir.id, from = %state.tip.end, "rebuilding a missing or damaged index");
     }
-    ensure_folder(&home.disk, &home.index_folder)?;
+    ensure_folder(&dir.disk, &dir.index_folder)?;
 
     let unwritten = VecDeque::new();
-    let mut log = Recovered { state, segments, indexes: usable, unwritten, unmarked: false };
-    let synced = log.replay(home, synced.max(synced_by_cut), is_copy)?;
+    let mut log =
+        Recovered { state, segments, indexes: usable, unwritten, has_unrecorded_sync: false };
+    let synced = log.replay(dir, synced.max(synced_by_cut), is_copy)?;
     let first_wanted = log.state.trimmed.max(began);
     if unfinished_cut.is_some() && start > first_wanted {
         // The cut took the trim, and with it all that the deleted segments held.
-        return begin_again(home, Position(0));
+        return begin_again(dir, Position(0));
     }
-    log.cut_tail(home, synced, first_wanted, is_copy)?;
-    log.make_durable(home, synced)?;
-    log.sweep(home, &unusable)?;
-    unfinished_cut.map_or(Ok(()), |marker| marker.clear(home))?;
+    log.cut_tail(dir, synced, first_wanted, is_copy)?;
+    log.make_durable(dir, synced)?;
+    log.sweep(dir, &unusable)?;
+    unfinished_cut.map_or(Ok(()), |marker| marker.clear(dir))?;
     Ok(log)
 }
 
-fn begin_again<D: Disk>(home: &Home<D>, start: Position) -> Result<Recovered<D::File>, StoreError> {
-    cut::restart(home, start).and_then(|()| recover(home))
+fn begin_again<D: Disk>(
+    dir: &LogDir<D>,
+    start: Position,
+) -> Result<Recovered<D::File>, StoreError> {
+    cut::restart(dir, start).and_then(|()| recover(dir))
 }
 
 impl<F: DiskFile> Recovered<F> {
     /// A log that has no files, and never will.
     pub(crate) fn nothing() -> Self {
         let (state, unwritten) = (State::default(), VecDeque::new());
-        Self { state, segments: Vec::new(), indexes: Vec::new(), unwritten, unmarked: false }
+        Self {
+            state,
+            segments: Vec::new(),
+            indexes: Vec::new(),
+            unwritten,
+            has_unrecorded_sync: false,
+        }
     }
 
     /// Applies frames until the chain breaks. Returns the highest synced position.
     fn replay<D: Disk<File = F>>(
         &mut self,
-        home: &Home<D>,
+        dir: &LogDir<D>,
         indexed: Position,
         is_copy: bool,
     ) -> Result<Position, StoreError> {
         let (from, mut synced) = (self.state.tip.end, indexed);
         let mut last_report = Instant::now();
-        let mut scanner = Scanner::new(home, &self.segments);
+        let mut scanner = Scanner::new(dir, &self.segments);
         let is_full = |state: &State| state.span.is_full(state.tip.end);
         let mut can_index = true;
         let end_of_runs = |tip: Tip| (tip.end - tip.start > HEADER_BYTES as u64).then_some(tip.end);
-        let mut unmarked = end_of_runs(self.state.tip);
+        let mut has_unrecorded_sync = end_of_runs(self.state.tip);
         while let Some(replayed) = scanner.replay(&mut self.state, is_full)? {
             let long_past = self.unwritten.iter().nth_back(MOST_UNSYNCED_SPANS);
             synced = synced.max(match is_copy {
                 true => long_past.map(|span| span.tip.end).unwrap_or_default(),
                 false => replayed.header.synced,
             });
-            unmarked = end_of_runs(self.state.tip)
-                .or(unmarked.filter(|&end| end > replayed.header.synced));
+            has_unrecorded_sync = end_of_runs(self.state.tip)
+                .or(has_unrecorded_sync.filter(|&end| end > replayed.header.synced));
             self.unwritten.extend(replayed.checkpoint.map(Arc::new));
             while can_index
                 && let Some(oldest) = self.unwritten.front().filter(|c| c.tip.end <= synced)
             {
                 // On a full disk the log must still open. It tries again as it runs.
-                let written = oldest.write(home);
+                let written = oldest.write(dir);
                 can_index = written.is_ok();
                 if let Ok(index) = written {
                     self.indexes.push(index);
@@ -203,54 +213,54 @@ impl<F: DiskFile> Recovered<F> {
                 last_report = Instant::now();
                 let end = self.segments.last().map_or(from, |last| last.end);
                 let (done, most) = ((self.state.tip.end - from) >> 20, (end - from) >> 20);
-                info!("recovering log {}: replayed {done} MiB of at most {most}", home.id);
+                info!("recovering log {}: replayed {done} MiB of at most {most}", dir.id);
             }
         }
-        self.unmarked = unmarked.is_some();
+        self.has_unrecorded_sync = has_unrecorded_sync.is_some();
         Ok(synced)
     }
 
     fn cut_tail<D: Disk<File = F>>(
         &mut self,
-        home: &Home<D>,
+        dir: &LogDir<D>,
         synced: Position,
         first_wanted: Position,
         is_copy: bool,
     ) -> Result<(), StoreError> {
         let tip = self.state.tip;
-        let mut scanner = Scanner::new(home, &self.segments);
-        let mut remains = scanner.remains(tip.end..Position::LIMIT)?;
-        remains.synced = if is_copy { synced } else { remains.synced.max(synced) };
-        if remains.synced > tip.end {
-            return Err(scanner.damage_after(&tip, &remains).into());
+        let mut scanner = Scanner::new(dir, &self.segments);
+        let mut leftovers = scanner.leftovers(tip.end..Position::LIMIT)?;
+        leftovers.synced = if is_copy { synced } else { leftovers.synced.max(synced) };
+        if leftovers.synced > tip.end {
+            return Err(scanner.damage_after(&tip, &leftovers).into());
         }
         if let Some(first) = self.segments.first().filter(|first| first.start > first_wanted) {
-            return Err(segment::missing(home, first_wanted, first.start).into());
+            return Err(segment::missing(dir, first_wanted, first.start).into());
         }
-        if !remains.litter.is_empty() {
-            let bytes: u64 = remains.litter.iter().map(|range| range.end - range.start).sum();
-            let (log, position) = (home.id, tip.end);
+        if !leftovers.garbage.is_empty() {
+            let bytes: u64 = leftovers.garbage.iter().map(|range| range.end - range.start).sum();
+            let (log, position) = (dir.id, tip.end);
             warn!(%log, %position, bytes, "erasing a torn tail, which was never synced");
         }
-        erase_tail(home, &mut self.segments, tip.end, &remains.litter)
+        erase_tail(dir, &mut self.segments, tip.end, &leftovers.garbage)
     }
 
     /// Syncs what is kept. It is written again first: if the last run saw a sync
     /// fail, the kernel has marked pages clean that never reached the disk.
     fn make_durable<D: Disk<File = F>>(
         &self,
-        home: &Home<D>,
+        dir: &LogDir<D>,
         synced: Position,
     ) -> Result<(), StoreError> {
         let doubtful = self.segments.iter().filter(|segment| segment.end > synced);
         for segment in doubtful {
             let filled = filled(segment, &self.indexes, &self.unwritten, &self.state);
-            rewrite(home, &self.segments, synced.max(segment.start)..filled, F::read)?;
-            segment.file.sync().doing("sync", &segment.path(home))?;
+            rewrite(dir, &self.segments, synced.max(segment.start)..filled, F::read)?;
+            segment.file.sync().doing("sync", &segment.path(dir))?;
         }
         // A killed run may have renamed a file into place and not synced its folder.
-        for folder in [&home.segment_folder, &home.index_folder] {
-            home.disk.sync_folder(folder).doing("sync", folder)?;
+        for folder in [&dir.segment_folder, &dir.index_folder] {
+            dir.disk.sync_folder(folder).doing("sync", folder)?;
         }
         Ok(())
     }
@@ -258,17 +268,17 @@ impl<F: DiskFile> Recovered<F> {
     /// Removes drafts, and the index files that nothing has replaced.
     fn sweep<D: Disk<File = F>>(
         &self,
-        home: &Home<D>,
+        dir: &LogDir<D>,
         unusable: &[Position],
     ) -> Result<(), StoreError> {
         for &start in unusable {
             if self.indexes.binary_search_by_key(&start, |index| index.header.start).is_err() {
-                discard(&home.disk, &home.index_path(start))?;
+                discard(&dir.disk, &dir.index_path(start))?;
             }
         }
-        for folder in [&home.segment_folder, &home.index_folder] {
-            for name in names_in(&home.disk, folder)?.iter().filter(|n| n.ends_with(UNFINISHED)) {
-                discard(&home.disk, &folder.join(name))?;
+        for folder in [&dir.segment_folder, &dir.index_folder] {
+            for name in names_in(&dir.disk, folder)?.iter().filter(|n| n.ends_with(UNFINISHED)) {
+                discard(&dir.disk, &folder.join(name))?;
             }
         }
         Ok(())
@@ -277,21 +287,21 @@ impl<F: DiskFile> Recovered<F> {
 
 /// Removes the segments from `end` on, and zeroes the litter in the others. Not yet synced.
 pub(crate) fn erase_tail<D: Disk>(
-    home: &Home<D>,
+    dir: &LogDir<D>,
     segments: &mut Vec<Segment<D::File>>,
     end: Position,
-    litter: &[Range<Position>],
+    garbage: &[Range<Position>],
 ) -> Result<(), StoreError> {
     // Newest first, so that a crash in here leaves no hole between files.
     while let Some(unused) = segments.pop_if(|last| last.start >= end) {
-        discard(&home.disk, &unused.path(home))?;
+        discard(&dir.disk, &unused.path(dir))?;
     }
-    litter.iter().try_for_each(|range| rewrite(home, segments, range.clone(), |_, _, _| Ok(())))
+    garbage.iter().try_for_each(|range| rewrite(dir, segments, range.clone(), |_, _, _| Ok(())))
 }
 
 /// Overwrites a range of one segment with what `fill` makes of zeros.
 pub(crate) fn rewrite<D: Disk>(
-    home: &Home<D>,
+    dir: &LogDir<D>,
     segments: &[Segment<D::File>],
     range: Range<Position>,
     fill: impl Fn(&D::File, &mut [u8], u64) -> std::io::Result<()>,
@@ -304,7 +314,7 @@ pub(crate) fn rewrite<D: Disk>(
         let offset = start - segment.start.0;
         fill(&segment.file, &mut bytes, offset)
             .and_then(|()| segment.file.write(&bytes, offset))
-            .doing("write", &segment.path(home))?;
+            .doing("write", &segment.path(dir))?;
     }
     Ok(())
 }

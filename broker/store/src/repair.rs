@@ -10,13 +10,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use crate::check::ledger::LostOffsets;
-use crate::check::walk::{Inspection, Stretch};
+pub use crate::check::salvage::LostOffsets;
+use crate::check::walk::{DamagedRange, Inspection};
 use crate::check::{Finding, Progress, inspect_all};
 use crate::disk::{discard, ensure_folder, names_in, publish};
 use crate::error::IoContext;
 use crate::format::frame::{Frame, HEADER_BYTES, Header, Run, RunKind};
-use crate::home::{Home, folder_name, parse_index_name};
+use crate::log_dir::{LogDir, folder_name, parse_index_name};
 use crate::recovery::{erase_tail, recover, rewrite};
 use crate::scan::Scanner;
 use crate::segment::{self, Segment};
@@ -72,14 +72,14 @@ pub fn repair<D: Disk>(
     let (mut damaged, mut catalog) = (Vec::new(), BTreeMap::new());
     inspect_all(&layout, !begun.is_empty(), &mut progress, |mut log| {
         if log.report.id == LogId::CATALOG {
-            catalog = log.ledger.rows.clone();
+            catalog = log.salvage.rows.clone();
         }
         let earlier = begun.get(&log.report.id);
-        if let Some(&(is_blind, blind_bytes)) = earlier {
-            log.is_blind |= is_blind;
-            log.blind_bytes = log.blind_bytes.max(blind_bytes);
+        if let Some(&(has_unknown_loss, unknown_loss_bytes)) = earlier {
+            log.has_unknown_loss |= has_unknown_loss;
+            log.unknown_loss_bytes = log.unknown_loss_bytes.max(unknown_loss_bytes);
         }
-        log.ledger.believe_cursors(log.blind_bytes);
+        log.salvage.believe_offsets(log.unknown_loss_bytes);
         let is_harmless = |found: &Finding| matches!(found, Finding::TornTail { .. });
         if earlier.is_some() || !log.report.findings.iter().all(is_harmless) {
             damaged.push(log);
@@ -87,33 +87,34 @@ pub fn repair<D: Disk>(
     })?;
     let marker = root.join(REPAIR_MARKER);
     if !damaged.is_empty() {
-        let line =
-            |log: &Inspection| format!("{} {} {}\n", log.report.id, log.is_blind, log.blind_bytes);
+        let line = |log: &Inspection| {
+            format!("{} {} {}\n", log.report.id, log.has_unknown_loss, log.unknown_loss_bytes)
+        };
         let text: String = damaged.iter().map(line).collect();
         let fill = |file: &D::File| file.write(text.as_bytes(), 0);
         publish(disk, &marker, text.len() as u64, FileUse::Other, fill)?;
     }
     let mut logs = Vec::new();
     for log in damaged {
-        let home = layout.home(log.report.id, tool_options(log.report.id))?;
-        let (segments, copies) = (Segment::open_all(&home)?, root.join(DAMAGED_FOLDER));
-        let mut mender = Mender { home: &home, segments, found: &log, copies, now };
-        mender.mend()?;
-        let set_aside = mender.copies_of_this_log()?;
-        rebuild_index(&home, now)?;
+        let dir = layout.log_dir(log.report.id, tool_options(log.report.id))?;
+        let (segments, copies) = (Segment::open_all(&dir)?, root.join(DAMAGED_FOLDER));
+        let mut repairer = Repairer { dir: &dir, segments, found: &log, copies, now };
+        repairer.run()?;
+        let set_aside = repairer.copies_of_this_log()?;
+        rebuild_index(&dir, now)?;
         logs.push(RepairedLog {
-            id: home.id,
+            id: dir.id,
             set_aside,
-            lost: log.ledger.lost(),
+            lost: log.salvage.lost(),
             findings: log.report.findings,
-            may_have_lost_more: log.is_blind,
+            may_have_lost_more: log.has_unknown_loss,
         });
     }
     Ok(Repair { logs, catalog, disk: disk.clone(), marker })
 }
 
-/// The logs that an interrupted repair was working on, each with its `is_blind` and
-/// `blind_bytes`, which a half-repaired log no longer shows.
+/// The logs that an interrupted repair was working on, each with its `has_unknown_loss` and
+/// `unknown_loss_bytes`, which a half-repaired log no longer shows.
 fn read_marker(disk: &impl Disk, root: &Path) -> Result<BTreeMap<LogId, (bool, u64)>, StoreError> {
     if !names_in(disk, root)?.iter().any(|name| name == REPAIR_MARKER) {
         return Ok(BTreeMap::new());
@@ -130,74 +131,68 @@ fn read_marker(disk: &impl Disk, root: &Path) -> Result<BTreeMap<LogId, (bool, u
     Ok(String::from_utf8_lossy(&bytes).lines().filter_map(parse).collect())
 }
 
-fn rebuild_index<D: Disk>(home: &Arc<Home<D>>, now: Now) -> Result<(), StoreError> {
-    let names = names_in(&home.disk, &home.index_folder)?;
+fn rebuild_index<D: Disk>(dir: &Arc<LogDir<D>>, now: Now) -> Result<(), StoreError> {
+    let names = names_in(&dir.disk, &dir.index_folder)?;
     for start in names.iter().filter_map(|name| parse_index_name(name)) {
-        discard(&home.disk, &home.index_path(start))?;
+        discard(&dir.disk, &dir.index_path(start))?;
     }
-    Log::<D, ()>::new(Arc::clone(home), recover(home)?, &crate::OpenMode::Lead { epoch: 0 })
+    Log::<D, ()>::new(Arc::clone(dir), recover(dir)?, &crate::OpenMode::Lead { epoch: 0 })
         .close_blocking(now)
 }
 
-struct Mender<'a, D: Disk> {
-    home: &'a Home<D>,
+struct Repairer<'a, D: Disk> {
+    dir: &'a LogDir<D>,
     segments: Vec<Segment<D::File>>,
     found: &'a Inspection,
     copies: PathBuf,
     now: Now,
 }
 
-impl<D: Disk> Mender<'_, D> {
-    fn mend(&mut self) -> Result<(), StoreError> {
-        let (home, found) = (self.home, self.found);
+impl<D: Disk> Repairer<'_, D> {
+    fn run(&mut self) -> Result<(), StoreError> {
+        let (dir, found) = (self.dir, self.found);
         self.fill_holes()?;
         // Writing a bad sector is what makes a disk replace it.
         found.unreadable.iter().try_for_each(|range| self.zero(range.clone()))?;
-        found.stretches.iter().try_for_each(|stretch| self.cover(stretch))?;
+        found.damaged_ranges.iter().try_for_each(|damaged| self.cover(damaged))?;
         found.torn_tail.iter().try_for_each(|range| self.set_aside(range.clone()))?;
-        erase_tail(home, &mut self.segments, found.tip.end, &found.torn_tail)?;
+        erase_tail(dir, &mut self.segments, found.tip.end, &found.torn_tail)?;
         self.make_durable()?;
         self.restate()?;
         // The facts that raised each queue's bounds for the last trim may be lost.
         // Without these segments, the replay finds the bounds by itself.
-        let mut trimmed = self.segments.iter().filter(|s| s.end <= found.ledger.trimmed);
-        trimmed.try_for_each(|segment| discard(&home.disk, &segment.path(home)))
+        let mut trimmed = self.segments.iter().filter(|s| s.end <= found.salvage.trimmed);
+        trimmed.try_for_each(|segment| discard(&dir.disk, &segment.path(dir)))
     }
 
     /// Puts zeros, which take no space, where files are missing or cut short.
     fn fill_holes(&mut self) -> Result<(), StoreError> {
-        let home = self.home;
+        let dir = self.dir;
         let starts = self.segments.iter().skip(1).map(|next| next.start);
         for (segment, next) in self.segments.iter().zip(starts.chain([self.found.tip.end])) {
-            let path = segment.path(home);
+            let path = segment.path(dir);
             if segment.file.size().doing("read", &path)? < segment.len() {
                 segment.file.write(&[0], segment.len() - 1).doing("write", &path)?;
             }
             if segment.end < next {
                 let fill = |file: &D::File| file.write(&[0], next - segment.end - 1);
-                publish(
-                    &home.disk,
-                    &home.segment_path(segment.end, next),
-                    0,
-                    FileUse::Other,
-                    fill,
-                )?;
+                publish(&dir.disk, &dir.segment_path(segment.end, next), 0, FileUse::Other, fill)?;
             }
         }
-        self.segments = Segment::open_all(home)?;
+        self.segments = Segment::open_all(dir)?;
         Ok(())
     }
 
     fn zero(&self, range: Range<Position>) -> Result<(), StoreError> {
-        rewrite(self.home, &self.segments, range, |_, _, _| Ok(()))
+        rewrite(self.dir, &self.segments, range, |_, _, _| Ok(()))
     }
 
-    fn cover(&self, stretch: &Stretch) -> Result<(), StoreError> {
-        let Stretch { range, mut previous, is_followed } = stretch.clone();
+    fn cover(&self, damaged: &DamagedRange) -> Result<(), StoreError> {
+        let DamagedRange { range, mut previous, is_followed } = damaged.clone();
         for segment in self.segments.iter().filter(|s| s.start < range.end && s.end > range.start) {
             let piece = range.start.max(segment.start)..range.end.min(segment.end);
-            let litter = Scanner::new(self.home, &self.segments).remains(piece.clone())?.litter;
-            let used = litter.last().map_or(piece.start, |last| last.end.min(piece.end));
+            let garbage = Scanner::new(self.dir, &self.segments).leftovers(piece.clone())?.garbage;
+            let used = garbage.last().map_or(piece.start, |last| last.end.min(piece.end));
             self.set_aside(piece.start..used)?;
             if piece.end - piece.start < HEADER_BYTES as u64 {
                 self.zero(piece)?;
@@ -221,14 +216,14 @@ impl<D: Disk> Mender<'_, D> {
 
     /// Copies a range of one segment, unless an interrupted repair has.
     fn set_aside(&self, range: Range<Position>) -> Result<(), StoreError> {
-        let disk = &self.home.disk;
+        let disk = &self.dir.disk;
         let Some(segment) = segment::holding(&self.segments, range.start) else {
             return Ok(());
         };
         if range.is_empty() {
             return Ok(());
         }
-        let (log, start, end) = (folder_name(self.home.id), range.start.0, range.end.0);
+        let (log, start, end) = (folder_name(self.dir.id), range.start.0, range.end.0);
         let name = format!("{log}-{start:020}-{end:020}.bin");
         ensure_folder(disk, &self.copies)?;
         if names_in(disk, &self.copies)?.contains(&name) {
@@ -245,15 +240,15 @@ impl<D: Disk> Mender<'_, D> {
     }
 
     fn copies_of_this_log(&self) -> Result<Vec<PathBuf>, StoreError> {
-        let log = folder_name(self.home.id);
-        let mut names = names_in(&self.home.disk, &self.copies)?;
+        let log = folder_name(self.dir.id);
+        let mut names = names_in(&self.dir.disk, &self.copies)?;
         names.retain(|name| name.starts_with(&log) && name.ends_with(".bin"));
         Ok(names.iter().map(|name| self.copies.join(name)).collect())
     }
 
     fn header(&self, position: Position, previous: Option<u32>) -> Header {
         Header {
-            log: self.home.id,
+            log: self.dir.id,
             gap: false,
             epoch: self.found.tip.epoch,
             previous: previous.unwrap_or(0),
@@ -266,47 +261,47 @@ impl<D: Disk> Mender<'_, D> {
     /// Seals a frame and writes it. Returns its checksum.
     fn write(&self, header: &Header, frame: &mut [u8]) -> Result<u32, StoreError> {
         let segment = segment::holding(&self.segments, header.position).expect("it has a place");
-        header.seal(frame, self.home.salt);
+        header.seal(frame, self.dir.salt);
         let written = segment.file.write(frame, header.position - segment.start);
-        written.doing("write", &segment.path(self.home))?;
+        written.doing("write", &segment.path(self.dir))?;
         Ok(Frame::trusted(frame).checksum)
     }
 
     /// Writes again whatever a failed sync may have left in the page cache alone, and syncs.
     fn make_durable(&self) -> Result<(), StoreError> {
-        let (home, found) = (self.home, self.found);
+        let (dir, found) = (self.dir, self.found);
         let unsynced = (self.segments.iter())
             .map(|segment| found.synced.max(segment.start)..found.tip.end.min(segment.end));
         for range in unsynced.chain(found.gaps.iter().cloned()) {
-            rewrite(home, &self.segments, range, D::File::read)?;
+            rewrite(dir, &self.segments, range, D::File::read)?;
         }
         for segment in &self.segments {
-            segment.file.sync().doing("sync", &segment.path(home))?;
+            segment.file.sync().doing("sync", &segment.path(dir))?;
         }
-        home.disk.sync_folder(&home.segment_folder).doing("sync", &home.segment_folder)
+        dir.disk.sync_folder(&dir.segment_folder).doing("sync", &dir.segment_folder)
     }
 
     /// Appends every fact, so that none depends on lost frames or on the old index.
     fn restate(&mut self) -> Result<(), StoreError> {
         let (mut end, mut previous) = (self.found.tip.end, self.found.tip.checksum);
-        let mut facts = self.found.ledger.facts().peekable();
-        while facts.peek().is_some() {
+        let mut metadata = self.found.salvage.metadata().peekable();
+        while metadata.peek().is_some() {
             let mut frame = vec![0; HEADER_BYTES];
-            Run::write(&mut frame, RunKind::Facts, |frame| {
-                while let Some(fact) = facts.next_if(|_| frame.len() < FRAME_BYTES as usize) {
-                    fact.encode(frame);
+            Run::write(&mut frame, RunKind::Metadata, |frame| {
+                while let Some(record) = metadata.next_if(|_| frame.len() < FRAME_BYTES as usize) {
+                    record.encode(frame);
                 }
             });
             let len = frame.len() as u64;
             let limit = self.segments.last().map_or(end, |last| last.end);
             let position = if end + len <= limit { end } else { limit };
             if position == limit {
-                self.segments.push(Segment::create(self.home, limit, len.max(NEW_SEGMENT_BYTES))?);
+                self.segments.push(Segment::create(self.dir, limit, len.max(NEW_SEGMENT_BYTES))?);
             }
             let header = Header { synced: end, ..self.header(position, previous) };
             (end, previous) = (position + len, Some(self.write(&header, &mut frame)?));
             let last = self.segments.last().expect("it was just written");
-            last.file.sync().doing("sync", &last.path(self.home))?;
+            last.file.sync().doing("sync", &last.path(self.dir))?;
         }
         Ok(())
     }

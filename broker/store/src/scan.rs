@@ -8,8 +8,8 @@ use rustix::io::Errno;
 
 use crate::error::IoContext;
 use crate::format::frame::{Frame, HEADER_BYTES, Header, MAGIC};
-use crate::home::Home;
 use crate::index::Checkpoint;
+use crate::log_dir::LogDir;
 use crate::segment::{self, Segment};
 use crate::state::{State, Tip};
 use crate::{Damage, Disk, DiskFile, Position, StoreError};
@@ -21,7 +21,7 @@ const PAGE_BYTES: u64 = 4096;
 const READ_ATTEMPTS: usize = 3;
 
 pub(crate) struct Scanner<'a, D: Disk> {
-    home: &'a Home<D>,
+    dir: &'a LogDir<D>,
     segments: &'a [Segment<D::File>],
     /// Bytes of one segment, from `window_start`.
     window: Vec<u8>,
@@ -32,9 +32,9 @@ pub(crate) struct Scanner<'a, D: Disk> {
 
 /// What lies beyond the last frame of an unbroken chain.
 #[derive(Default)]
-pub(crate) struct Remains {
+pub(crate) struct Leftovers {
     /// The stretches that are not all zeros.
-    pub litter: Vec<Range<Position>>,
+    pub garbage: Vec<Range<Position>>,
     /// The first intact frame among them.
     pub first_frame: Option<Position>,
     /// The highest position that any of those frames knew to be synced.
@@ -49,13 +49,13 @@ pub(crate) struct Replayed {
 }
 
 impl<'a, D: Disk> Scanner<'a, D> {
-    pub(crate) fn new(home: &'a Home<D>, segments: &'a [Segment<D::File>]) -> Self {
-        Self { home, segments, window: Vec::new(), window_start: Position(0), unreadable: None }
+    pub(crate) fn new(dir: &'a LogDir<D>, segments: &'a [Segment<D::File>]) -> Self {
+        Self { dir, segments, window: Vec::new(), window_start: Position(0), unreadable: None }
     }
 
     /// A scanner that bad sectors do not stop.
-    pub(crate) fn tolerant(home: &'a Home<D>, segments: &'a [Segment<D::File>]) -> Self {
-        Self { unreadable: Some(BTreeMap::new()), ..Self::new(home, segments) }
+    pub(crate) fn tolerant(dir: &'a LogDir<D>, segments: &'a [Segment<D::File>]) -> Self {
+        Self { unreadable: Some(BTreeMap::new()), ..Self::new(dir, segments) }
     }
 
     /// The ranges that could not be read, each within one segment.
@@ -103,7 +103,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
             let Some(segment) = segment::holding(self.segments, position) else {
                 return Ok(&[]);
             };
-            let (path, offset) = (segment.path(self.home), position - segment.start);
+            let (path, offset) = (segment.path(self.dir), position - segment.start);
             let size = segment.file.size().doing("read", &path)?.min(segment.len());
             let len = size.saturating_sub(offset).min((len + READ_BYTES) as u64);
             self.window.resize(len as usize, 0);
@@ -116,7 +116,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
 
     /// The intact frame of this log that starts at `position`, if there is one.
     pub(crate) fn frame_at(&mut self, position: Position) -> Result<Option<Frame<'_>>, StoreError> {
-        let (log, salt) = (self.home.id, self.home.salt);
+        let (log, salt) = (self.dir.id, self.dir.salt);
         let belongs =
             |(header, ..): &(Header, _, _)| header.log == log && header.position == position;
         let Some((_, len, _)) = Header::peek(self.bytes(position, HEADER_BYTES)?).filter(belongs)
@@ -145,7 +145,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
         let (mid_segment, next) = (current.start < tip.end, current.end);
         // With no checksum to link them, only clean zeros show that nothing is skipped.
         let may_skip = mid_segment
-            && (tip.checksum.is_some() || self.remains(tip.end..next)?.litter.is_empty());
+            && (tip.checksum.is_some() || self.leftovers(tip.end..next)?.garbage.is_empty());
         if may_skip && self.frame_at(next)?.is_some_and(chained) {
             return Ok(Some(self.verified(next)));
         }
@@ -159,7 +159,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
         state: &mut State,
         span_ends: impl FnOnce(&State) -> bool,
     ) -> Result<Option<Replayed>, StoreError> {
-        let (home, segments) = (self.home, self.segments);
+        let (dir, segments) = (self.dir, self.segments);
         let Some(frame) = self.frame_after(&state.tip)? else {
             return Ok(None);
         };
@@ -167,34 +167,34 @@ impl<'a, D: Disk> Scanner<'a, D> {
         let segment = segment::holding(segments, position).expect("the frame was read from it");
         let ends = position == segment.start || span_ends(state);
         let checkpoint = if ends { state.checkpoint() } else { None };
-        state.apply(&frame).map_err(|wrong| segment.damage(home, position, wrong.0))?;
+        state.apply(&frame).map_err(|wrong| segment.damage(dir, position, wrong.0))?;
         Ok(Some(Replayed { header: frame.header, checkpoint }))
     }
 
     /// Looks through everything written in `within`.
-    pub(crate) fn remains(&mut self, within: Range<Position>) -> Result<Remains, StoreError> {
-        let mut remains = Remains::default();
+    pub(crate) fn leftovers(&mut self, within: Range<Position>) -> Result<Leftovers, StoreError> {
+        let mut leftovers = Leftovers::default();
         let mut position = within.start;
         for range in self.written(within)? {
             // In a sparse copy, a frame can reach across a hole.
             position = position.max(range.start);
             while position < range.end {
-                position = self.sift(position..range.end, &mut remains)?;
+                position = self.scan_step(position..range.end, &mut leftovers)?;
             }
         }
-        Ok(remains)
+        Ok(leftovers)
     }
 
     /// The first intact frame from `from` on, chained or not.
     pub(crate) fn first_frame(&mut self, from: Position) -> Result<Option<Position>, StoreError> {
-        let mut remains = Remains::default();
+        let mut leftovers = Leftovers::default();
         for range in self.written(from..Position::LIMIT)? {
             let mut position = range.start;
-            while position < range.end && remains.first_frame.is_none() {
-                position = self.sift(position..range.end, &mut remains)?;
+            while position < range.end && leftovers.first_frame.is_none() {
+                position = self.scan_step(position..range.end, &mut leftovers)?;
             }
         }
-        Ok(remains.first_frame)
+        Ok(leftovers.first_frame)
     }
 
     /// Asked for all at once, because reading ahead makes empty space look written.
@@ -203,8 +203,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
         for segment in self.segments.iter().filter(|s| s.end > within.start && s.start < within.end)
         {
             let from = within.start.max(segment.start) - segment.start;
-            let found =
-                segment.file.written_ranges(from).doing("read", &segment.path(self.home))?;
+            let found = segment.file.written_ranges(from).doing("read", &segment.path(self.dir))?;
             let end = within.end.min(segment.end);
             ranges.extend(
                 found.iter().map(|r| segment.start + r.start..end.min(segment.start + r.end)),
@@ -214,7 +213,11 @@ impl<'a, D: Disk> Scanner<'a, D> {
     }
 
     /// Examines the start of `range`, and returns how far that got.
-    fn sift(&mut self, range: Range<Position>, into: &mut Remains) -> Result<Position, StoreError> {
+    fn scan_step(
+        &mut self,
+        range: Range<Position>,
+        into: &mut Leftovers,
+    ) -> Result<Position, StoreError> {
         let found = self.frame_at(range.start)?.map(|frame| (frame.header.synced, frame.end()));
         let (used, examined) = if let Some((synced, end)) = found {
             into.first_frame.get_or_insert(range.start);
@@ -233,27 +236,27 @@ impl<'a, D: Disk> Scanner<'a, D> {
         if used > 0 {
             let end = range.start + used;
             let segment_start = segment::holding(self.segments, range.start).map(|s| s.start);
-            match into.litter.last_mut() {
+            match into.garbage.last_mut() {
                 Some(last)
                     if Some(last.start) >= segment_start
                         && range.start - last.end < READ_BYTES as u64 =>
                 {
                     last.end = end;
                 }
-                _ => into.litter.push(range.start..end),
+                _ => into.garbage.push(range.start..end),
             }
         }
         Ok(range.start + examined)
     }
 
     /// Says where the chain broke, given that it should have gone on after `tip`.
-    pub(crate) fn damage_after(&self, tip: &Tip, remains: &Remains) -> Damage {
-        let first_litter = remains.litter.first().map(|litter| litter.start);
-        let suspect = first_litter.and_then(|at| segment::holding(self.segments, at));
+    pub(crate) fn damage_after(&self, tip: &Tip, leftovers: &Leftovers) -> Damage {
+        let first_garbage = leftovers.garbage.first().map(|garbage| garbage.start);
+        let suspect = first_garbage.and_then(|at| segment::holding(self.segments, at));
         let what = "a frame that had been synced is unreadable";
         match suspect.or(segment::holding(self.segments, tip.end)) {
-            Some(segment) => segment.damage(self.home, tip.end.max(segment.start), what),
-            None => segment::missing(self.home, tip.end, remains.synced.max(tip.end)),
+            Some(segment) => segment.damage(self.dir, tip.end.max(segment.start), what),
+            None => segment::missing(self.dir, tip.end, leftovers.synced.max(tip.end)),
         }
     }
 }

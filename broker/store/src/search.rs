@@ -54,13 +54,13 @@ impl<F: DiskFile> FrameCheck<F> {
 
 /// Knows which queue a record is in. A body can imitate a record, and a deleted topic's
 /// records bear the name of its successor, so what a record says of itself is not enough.
-pub(crate) enum Witness<F> {
+pub(crate) enum IndexRef<F> {
     /// A span in memory has it in this queue.
     Span(QueueId),
     File(IndexFile<F>),
 }
 
-impl<F: DiskFile> Witness<F> {
+impl<F: DiskFile> IndexRef<F> {
     fn confirms(
         &self,
         queue: Option<QueueId>,
@@ -71,7 +71,7 @@ impl<F: DiskFile> Witness<F> {
             (_, None) => Ok(false),
             (Self::Span(known), Some(queue)) => Ok(*known == queue),
             (Self::File(index), Some(queue)) => {
-                (index.vouches(queue, QueueOffset(record.queue_offset()), position))
+                (index.has_entry(queue, QueueOffset(record.queue_offset()), position))
                     .map_err(|_| SearchError::DamagedIndex(index.header.start))
             }
         }
@@ -142,19 +142,19 @@ impl<F: DiskFile> KeySearch<F> {
             bytes_left: max_bytes,
         };
         for &(queue, located) in &self.recent {
-            self.consider(located, &Witness::Span(queue), &queue_of, &mut found)?;
+            self.consider(located, &IndexRef::Span(queue), &queue_of, &mut found)?;
         }
         for index in &self.indexes {
             if found.is_enough() {
                 break;
             }
             let damaged = |_| SearchError::DamagedIndex(index.header.start);
-            let witness = Witness::File(index.clone());
+            let index_ref = IndexRef::File(index.clone());
             for located in index.by_key(self.hash).map_err(damaged)? {
                 if found.is_enough() {
                     break;
                 }
-                self.consider(located.map_err(damaged)?, &witness, &queue_of, &mut found)?;
+                self.consider(located.map_err(damaged)?, &index_ref, &queue_of, &mut found)?;
             }
         }
         Ok(found.records)
@@ -163,7 +163,7 @@ impl<F: DiskFile> KeySearch<F> {
     fn consider(
         &self,
         located: Located,
-        witness: &Witness<F>,
+        index_ref: &IndexRef<F>,
         queue_of: impl Fn(&Record<'_>) -> Option<QueueId>,
         found: &mut Found,
     ) -> Result<(), SearchError> {
@@ -197,7 +197,7 @@ impl<F: DiskFile> KeySearch<F> {
                     .any(|key| key == self.key.as_bytes())
         };
         if let Some(record) = Record::parse(&bytes).ok().filter(has_key)
-            && witness.confirms(queue_of(&record), &record, located.position)?
+            && index_ref.confirms(queue_of(&record), &record, located.position)?
         {
             found.bytes_left = found.bytes_left.saturating_sub(bytes.len());
             found.records.push(bytes);
@@ -226,7 +226,7 @@ impl Found {
 pub struct PositionSearch<F> {
     pub(crate) frames: Frames<F>,
     pub(crate) position: Position,
-    pub(crate) witness: Option<Witness<F>>,
+    pub(crate) index_ref: Option<IndexRef<F>>,
 }
 
 impl<F: DiskFile> PositionSearch<F> {
@@ -236,17 +236,17 @@ impl<F: DiskFile> PositionSearch<F> {
         &self,
         queue_of: impl FnOnce(&Record<'_>) -> Option<QueueId>,
     ) -> Result<Option<Vec<u8>>, SearchError> {
-        if self.witness.is_some() && self.frames.verify(self.position).is_err() {
+        if self.index_ref.is_some() && self.frames.verify(self.position).is_err() {
             return Err(SearchError::DamagedFrame(self.position));
         }
-        let (Some(witness), Some(size)) = (&self.witness, self.size()?) else {
+        let (Some(index_ref), Some(size)) = (&self.index_ref, self.size()?) else {
             return Ok(None);
         };
         let bytes = read(&self.frames.segment, self.position, size)?;
         let Ok(record) = Record::parse(&bytes) else {
             return Ok(None);
         };
-        Ok(witness.confirms(queue_of(&record), &record, self.position)?.then_some(bytes))
+        Ok(index_ref.confirms(queue_of(&record), &record, self.position)?.then_some(bytes))
     }
 
     /// The record and its queue, if it was stored here to be held. Its salted checksum is the witness.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::disk::{discard, names_in, publish};
 use crate::error::IoContext;
-use crate::home::{Home, parse_segment_name};
+use crate::log_dir::{LogDir, parse_segment_name};
 use crate::{Advice, Damage, Disk, DiskFile, FileUse, Position, StoreError};
 
 /// The largest page that the cache has. The kernel reads and drops only whole ones.
@@ -26,33 +26,33 @@ impl<F> Clone for Segment<F> {
 
 impl<F: DiskFile> Segment<F> {
     pub(crate) fn create<D: Disk<File = F>>(
-        home: &Home<D>,
+        dir: &LogDir<D>,
         start: Position,
         len: u64,
     ) -> Result<Self, StoreError> {
         // A failed attempt may have left a file of another length, which would hide this one.
-        let names = names_in(&home.disk, &home.segment_folder)?;
+        let names = names_in(&dir.disk, &dir.segment_folder)?;
         for (_, end) in names.iter().filter_map(|n| parse_segment_name(n)).filter(|s| s.0 == start)
         {
-            discard(&home.disk, &home.segment_path(start, end))?;
+            discard(&dir.disk, &dir.segment_path(start, end))?;
         }
         let end = start + len;
-        let path = home.segment_path(start, end);
-        let file = publish(&home.disk, &path, len, FileUse::Segment, |_| Ok(()))?;
+        let path = dir.segment_path(start, end);
+        let file = publish(&dir.disk, &path, len, FileUse::Segment, |_| Ok(()))?;
         Ok(Self { start, end, file: Arc::new(file) })
     }
 
     /// Opens a log's segments in order, whatever state they are in.
-    pub(crate) fn open_all<D: Disk<File = F>>(home: &Home<D>) -> Result<Vec<Self>, StoreError> {
-        let names = names_in(&home.disk, &home.segment_folder)?;
+    pub(crate) fn open_all<D: Disk<File = F>>(dir: &LogDir<D>) -> Result<Vec<Self>, StoreError> {
+        let names = names_in(&dir.disk, &dir.segment_folder)?;
         let open = |(start, end)| {
-            let path = home.segment_path(start, end);
-            let file = home.disk.open(&path, FileUse::Segment).doing("open", &path)?;
+            let path = dir.segment_path(start, end);
+            let file = dir.disk.open(&path, FileUse::Segment).doing("open", &path)?;
             Ok(Self { start, end, file: Arc::new(file) })
         };
         let ends: Vec<_> = names.iter().filter_map(|name| parse_segment_name(name)).collect();
         if ends.windows(2).any(|pair| pair[0].1 > pair[1].0) {
-            let path = home.segment_folder.clone();
+            let path = dir.segment_folder.clone();
             return Err(StoreError::Foreign { path, what: "segments that overlap" });
         }
         ends.into_iter().map(open).collect()
@@ -69,12 +69,12 @@ impl<F: DiskFile> Segment<F> {
         self.file.advise(Advice::Evict, start..end);
     }
 
-    pub(crate) fn path<D>(&self, home: &Home<D>) -> PathBuf {
-        home.segment_path(self.start, self.end)
+    pub(crate) fn path<D>(&self, dir: &LogDir<D>) -> PathBuf {
+        dir.segment_path(self.start, self.end)
     }
 
-    pub(crate) fn damage<D>(&self, home: &Home<D>, at: Position, what: &'static str) -> Damage {
-        Damage { path: self.path(home), offset: at - self.start, log: home.id, position: at, what }
+    pub(crate) fn damage<D>(&self, dir: &LogDir<D>, at: Position, what: &'static str) -> Damage {
+        Damage { path: self.path(dir), offset: at - self.start, log: dir.id, position: at, what }
     }
 }
 
@@ -86,25 +86,25 @@ pub(crate) fn holding<F>(segments: &[Segment<F>], position: Position) -> Option<
 
 /// The places where the files themselves, by name and size, leave a hole.
 pub(crate) fn holes<D: Disk>(
-    home: &Home<D>,
+    dir: &LogDir<D>,
     segments: &[Segment<D::File>],
 ) -> Result<Vec<Damage>, StoreError> {
     let mut holes = Vec::new();
     let mut expected = segments.first().map(|first| first.start).unwrap_or_default();
     for segment in segments {
         if segment.start > expected {
-            holes.push(missing(home, expected, segment.start));
+            holes.push(missing(dir, expected, segment.start));
         }
-        let size = segment.file.size().doing("read", &segment.path(home))?;
+        let size = segment.file.size().doing("read", &segment.path(dir))?;
         if size < segment.len() {
-            holes.push(segment.damage(home, segment.start + size, "the file is cut short"));
+            holes.push(segment.damage(dir, segment.start + size, "the file is cut short"));
         }
         expected = segment.end;
     }
     Ok(holes)
 }
 
-pub(crate) fn missing<D>(home: &Home<D>, start: Position, end: Position) -> Damage {
-    let path = home.segment_path(start, end);
-    Damage { path, offset: 0, log: home.id, position: start, what: "the segment is missing" }
+pub(crate) fn missing<D>(dir: &LogDir<D>, start: Position, end: Position) -> Damage {
+    let path = dir.segment_path(start, end);
+    Damage { path, offset: 0, log: dir.id, position: start, what: "the segment is missing" }
 }

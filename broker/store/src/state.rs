@@ -10,11 +10,11 @@ use ringmq_records::record;
 
 use crate::epoch_history::Epochs;
 use crate::format::Malformed;
-use crate::format::fact::Fact;
 use crate::format::frame::{Frame, Run, RunKind};
+use crate::format::metadata::Metadata;
 use crate::ids::IdMap;
-use crate::index::{Checkpoint, Extract, Span, Timer};
-use crate::pending::{Mark, Pending};
+use crate::index::{Checkpoint, QueueSlice, Span, Timer};
+use crate::pending::{Pending, Watermark};
 use crate::segment::Segment;
 use crate::{Epoch, EpochHistory, GroupId, Hold, Position, QueueId, QueueOffset, TimerId};
 
@@ -39,7 +39,7 @@ pub(crate) struct Queue {
     /// The serial numbers of its newest entries: those not yet in an index file.
     pub recent: VecDeque<u32>,
     /// Where the last look-up in the index files ended. Readers go in order.
-    pub hint: Option<Extract>,
+    pub hint: Option<QueueSlice>,
 }
 
 impl Queue {
@@ -74,7 +74,7 @@ impl Queue {
 #[derive(Default)]
 pub(crate) struct State {
     pub queues: IdMap<QueueId, Queue>,
-    pub cursors: IdMap<(QueueId, GroupId), QueueOffset>,
+    pub offsets: IdMap<(QueueId, GroupId), QueueOffset>,
     pub rows: BTreeMap<Arc<[u8]>, Arc<[u8]>>,
     row_bytes: usize,
     pub pending: Pending,
@@ -96,9 +96,9 @@ impl State {
     }
 
     /// The state that a checkpoint recorded.
-    pub(crate) fn restore(tip: Tip, facts: &[u8], index_keys: bool) -> Result<Self, Malformed> {
+    pub(crate) fn restore(tip: Tip, metadata: &[u8], index_keys: bool) -> Result<Self, Malformed> {
         let mut state = Self { tip, index_keys, ..Self::default() };
-        state.apply_facts(facts)?;
+        state.apply_metadata(metadata)?;
         Ok(state)
     }
 
@@ -112,7 +112,7 @@ impl State {
         if frame.header.epoch > self.tip.epoch {
             let is_first = self.tip.checksum.is_some() || frame.header.position == Position(0);
             let fingerprint = if is_first { frame.checksum.max(1) } else { 0 };
-            self.epochs.note(Epoch {
+            self.epochs.insert(Epoch {
                 number: frame.header.epoch,
                 follows: self.tip.end,
                 fingerprint,
@@ -122,7 +122,7 @@ impl State {
             let run = run?;
             match run.kind {
                 RunKind::Messages(queue) => self.apply_messages(queue, &run)?,
-                RunKind::Facts => self.apply_facts(run.bytes)?,
+                RunKind::Metadata => self.apply_metadata(run.bytes)?,
                 RunKind::Held(queue) => self.apply_held(queue, &run)?,
             }
         }
@@ -174,13 +174,13 @@ impl State {
         Ok(())
     }
 
-    fn apply_facts(&mut self, mut bytes: &[u8]) -> Result<(), Malformed> {
+    fn apply_metadata(&mut self, mut bytes: &[u8]) -> Result<(), Malformed> {
         let dropped = self.pending.dropped.len();
         while !bytes.is_empty() {
-            let fact = Fact::decode(&mut bytes)?;
-            let len = fact.encoded_len();
-            match fact {
-                Fact::Bounds { queue: id, min, next } => {
+            let record = Metadata::decode(&mut bytes)?;
+            let len = record.encoded_len();
+            match record {
+                Metadata::Bounds { queue: id, min, next } => {
                     if min > next || next > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
                         return Err(Malformed("a queue's bounds are impossible"));
                     }
@@ -192,69 +192,69 @@ impl State {
                     queue.skip_to(id, next, &mut self.span)?;
                     queue.min = queue.min.max(min);
                 }
-                Fact::Cursor { queue, .. } if self.pending.dropped.contains(&queue) => {}
-                Fact::Cursor { queue, group, offset: Fact::NO_OFFSET } => {
-                    self.cursors.remove(&(queue, group));
+                Metadata::Offset { queue, .. } if self.pending.dropped.contains(&queue) => {}
+                Metadata::Offset { queue, group, offset: Metadata::NO_OFFSET } => {
+                    self.offsets.remove(&(queue, group));
                 }
-                Fact::Cursor { queue, group, offset } => {
-                    self.cursors.insert((queue, group), offset);
+                Metadata::Offset { queue, group, offset } => {
+                    self.offsets.insert((queue, group), offset);
                 }
-                Fact::Row { key, value } => {
+                Metadata::Row { key, value } => {
                     let overhead = len - value.len();
                     let replaced = self.rows.insert(key, value);
                     self.row_bytes += len;
                     self.row_bytes -= replaced.map_or(0, |old| overhead + old.len());
                 }
-                Fact::NoRow { key } => {
-                    let removed = self.rows.remove(&key).map(|value| Fact::Row { key, value });
+                Metadata::NoRow { key } => {
+                    let removed = self.rows.remove(&key).map(|value| Metadata::Row { key, value });
                     self.row_bytes -= removed.map_or(0, |row| row.encoded_len());
                 }
-                Fact::Trim { before } if before > self.trimmed => {
+                Metadata::Trim { before } if before > self.trimmed => {
                     self.trimmed = before;
                     // Whatever was pending there has been moved.
-                    let mark = Mark { below: before, through: TimerId::MAX, moved: true };
-                    self.pending.apply(Fact::Mark(mark));
+                    let watermark = Watermark { below: before, through: TimerId::MAX, moved: true };
+                    self.pending.apply(Metadata::Watermark(watermark));
                 }
-                Fact::Epoch(epoch) => self.epochs.note(epoch),
+                Metadata::Epoch(epoch) => self.epochs.insert(epoch),
                 other => self.pending.apply(other),
             }
         }
         if self.pending.dropped.len() > dropped {
             self.pending.purge();
-            self.cursors.retain(|(queue, _), _| !self.pending.dropped.contains(queue));
+            self.offsets.retain(|(queue, _), _| !self.pending.dropped.contains(queue));
         }
         Ok(())
     }
 
     /// All that is live, in no particular order but with the trim last.
-    pub(crate) fn facts(&self) -> impl Iterator<Item = Fact> {
-        let bounds = self.queues.iter().map(|(&id, queue)| Fact::Bounds {
+    pub(crate) fn metadata(&self) -> impl Iterator<Item = Metadata> {
+        let bounds = self.queues.iter().map(|(&id, queue)| Metadata::Bounds {
             queue: id,
             min: queue.min,
             next: queue.next,
         });
-        let cursors = (self.cursors.iter()).map(|(&(queue, group), &offset)| Fact::Cursor {
+        let offsets = (self.offsets.iter()).map(|(&(queue, group), &offset)| Metadata::Offset {
             queue,
             group,
             offset,
         });
         let rows = (self.rows.iter())
-            .map(|(key, value)| Fact::Row { key: Arc::clone(key), value: Arc::clone(value) });
+            .map(|(key, value)| Metadata::Row { key: Arc::clone(key), value: Arc::clone(value) });
         bounds
-            .chain(cursors)
+            .chain(offsets)
             .chain(rows)
-            .chain(self.pending.facts())
-            .chain(self.epochs.iter().map(Fact::Epoch))
-            .chain([Fact::Trim { before: self.trimmed }])
+            .chain(self.pending.metadata())
+            .chain(self.epochs.iter().map(Metadata::Epoch))
+            .chain([Metadata::Trim { before: self.trimmed }])
     }
 
-    /// Roughly how long `facts` are when encoded.
-    pub(crate) fn fact_bytes(&self) -> usize {
-        self.queues.len() * Fact::BOUNDS_BYTES
-            + self.cursors.len() * Fact::CURSOR_BYTES
+    /// Roughly how long `metadata` are when encoded.
+    pub(crate) fn metadata_bytes(&self) -> usize {
+        self.queues.len() * Metadata::BOUNDS_BYTES
+            + self.offsets.len() * Metadata::OFFSET_BYTES
             + self.row_bytes
-            + self.pending.fact_bytes()
-            + self.epochs.fact_bytes()
+            + self.pending.metadata_bytes()
+            + self.epochs.metadata_bytes()
     }
 
     pub(crate) fn epoch_history<F>(&self, segments: &[Segment<F>]) -> EpochHistory {
@@ -270,7 +270,7 @@ impl State {
         }
         let next = self.used_span.take().unwrap_or_default().following(&self.span);
         let span = std::mem::replace(&mut self.span, next);
-        Some(Checkpoint { span, tip: self.tip, facts: self.facts().collect() })
+        Some(Checkpoint { span, tip: self.tip, metadata: self.metadata().collect() })
     }
 
     /// Forgets the entries of the oldest checkpoint, which is now an index file.

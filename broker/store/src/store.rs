@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use crate::disk::{ensure_folder, names_in};
-use crate::home::{Home, LogOptions, folder_name, parse_folder_name, parse_segment_name};
+use crate::log_dir::{LogDir, LogOptions, folder_name, parse_folder_name, parse_segment_name};
 use crate::manifest::Manifest;
 use crate::markers::Marker;
 use crate::recovery::{Recovered, recover};
@@ -92,16 +92,16 @@ pub(crate) struct Layout<'a, D> {
 }
 
 impl<'a, D: Disk> Layout<'a, D> {
-    pub(crate) fn survey(
+    pub(crate) fn scan(
         disk: &'a D,
         root: &'a Path,
         log_folders: &'a [PathBuf],
         manifest: Manifest,
     ) -> Result<Self, StoreError> {
         let mut logs = BTreeMap::new();
-        for (place, folder) in log_folders.iter().enumerate() {
+        for (index, folder) in log_folders.iter().enumerate() {
             for log in names_in(disk, folder)?.iter().filter_map(|name| parse_folder_name(name)) {
-                if let Some(other) = logs.insert(log, place) {
+                if let Some(other) = logs.insert(log, index) {
                     let (first, second) = (log_folders[other].clone(), folder.clone());
                     return Err(StoreError::DuplicateLog { log, first, second });
                 }
@@ -118,16 +118,20 @@ impl<'a, D: Disk> Layout<'a, D> {
     ) -> Result<Self, StoreError> {
         let manifest = Manifest::identify(disk, root, log_folders)?;
         let manifest = manifest.ok_or_else(|| StoreError::NoStore(root.to_owned()))?;
-        Self::survey(disk, root, log_folders, manifest)
+        Self::scan(disk, root, log_folders, manifest)
     }
 
     pub(crate) fn missing(&self, log: LogId) -> StoreError {
         StoreError::MissingLog { log, folders: self.log_folders.to_vec() }
     }
 
-    pub(crate) fn home(&self, id: LogId, options: LogOptions) -> Result<Arc<Home<D>>, StoreError> {
+    pub(crate) fn log_dir(
+        &self,
+        id: LogId,
+        options: LogOptions,
+    ) -> Result<Arc<LogDir<D>>, StoreError> {
         let folder = &self.log_folders[*self.logs.get(&id).ok_or_else(|| self.missing(id))?];
-        Ok(Arc::new(Home {
+        Ok(Arc::new(LogDir {
             disk: self.disk.clone(),
             id,
             salt: self.manifest.salt(),
@@ -138,10 +142,10 @@ impl<'a, D: Disk> Layout<'a, D> {
     }
 
     /// Gives the log a folder, unless an interrupted start has already.
-    pub(crate) fn place(&mut self, log: LogId) -> Result<(), StoreError> {
-        let place = *self.logs.entry(log).or_insert(log.index() % self.log_folders.len());
-        self.manifest.label(self.disk, &self.log_folders[place])?;
-        ensure_folder(self.disk, &self.log_folders[place].join(folder_name(log)))
+    pub(crate) fn assign_folder(&mut self, log: LogId) -> Result<(), StoreError> {
+        let index = *self.logs.entry(log).or_insert(log.index() % self.log_folders.len());
+        self.manifest.label(self.disk, &self.log_folders[index])?;
+        ensure_folder(self.disk, &self.log_folders[index].join(folder_name(log)))
     }
 
     fn segment_folder(&self, log: LogId) -> PathBuf {
@@ -172,10 +176,10 @@ impl<'a, D: Disk> Layout<'a, D> {
 
 /// Whether a tool may make a store in this folder, which need not exist.
 pub(crate) fn is_vacant(folder: &Path) -> Result<bool, StoreError> {
-    let is_litter = |name: &String| {
+    let is_leftover = |name: &String| {
         ["lost+found", UNFINISHED_FOLDER, "ringmq-store.tmp"].contains(&name.as_str())
     };
-    Ok(names_in(&crate::OsDisk::ReadOnly, folder)?.iter().all(is_litter))
+    Ok(names_in(&crate::OsDisk::ReadOnly, folder)?.iter().all(is_leftover))
 }
 
 fn catalog_options() -> LogOptions {
@@ -241,7 +245,7 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
             return Err(StoreError::RepairUnfinished(root.clone()));
         }
         let manifest = found.unwrap_or(Manifest { id: options.fresh_id });
-        let mut layout = Layout::survey(disk, root, log_folders, manifest)?;
+        let mut layout = Layout::scan(disk, root, log_folders, manifest)?;
         // Log 0 comes first in a new store, and its index folder right after it.
         let has_indexes = !names_in(disk, &root.join(INDEX_FOLDER))?.is_empty();
         if !layout.logs.contains_key(&LogId::CATALOG) && (has_indexes || !layout.logs.is_empty()) {
@@ -250,44 +254,44 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
         if found.is_none() && matches!(mode, OpenMode::Copy { .. }) {
             // Nothing is written before the master has given the store its id.
             layout.logs.insert(LogId::CATALOG, 0);
-            let home = layout.home(LogId::CATALOG, catalog_options())?;
-            let catalog = Log::new(home, Recovered::nothing(), mode);
+            let dir = layout.log_dir(LogId::CATALOG, catalog_options())?;
+            let catalog = Log::new(dir, Recovered::nothing(), mode);
             return Ok(Self { id: None, catalog, catalog_folder: 0, logs: Vec::new() });
         }
         manifest.label(disk, root)?;
-        layout.place(LogId::CATALOG)?;
-        let home = layout.home(LogId::CATALOG, catalog_options())?;
-        let mut catalog = open_log(home, mode)?;
+        layout.assign_folder(LogId::CATALOG)?;
+        let dir = layout.log_dir(LogId::CATALOG, catalog_options())?;
+        let mut catalog = open_log(dir, mode)?;
 
         let classes = classify_logs(&mut layout, &mut catalog, options, mode, now)?;
         // Not before: an empty folder might have been the mount point of a missing disk.
         log_folders.iter().try_for_each(|folder| manifest.label(disk, folder))?;
-        let home_of = |(&id, &class): (&LogId, &usize)| {
+        let dir_of = |(&id, &class): (&LogId, &usize)| {
             let logs = classes.values().filter(|&&other| other == class).count();
-            Ok((layout.home(id, options.log_options(&options.classes[class], logs))?, class))
+            Ok((layout.log_dir(id, options.log_options(&options.classes[class], logs))?, class))
         };
-        let homes = classes.iter().map(home_of).collect::<Result<Vec<_>, StoreError>>()?;
-        let open = |(home, class): (Arc<Home<D>>, usize)| {
-            let folder = layout.logs[&home.id];
-            Ok(OpenLog { log: open_log(home, mode)?, class, folder })
+        let dirs = classes.iter().map(dir_of).collect::<Result<Vec<_>, StoreError>>()?;
+        let open = |(dir, class): (Arc<LogDir<D>>, usize)| {
+            let folder = layout.logs[&dir.id];
+            Ok(OpenLog { log: open_log(dir, mode)?, class, folder })
         };
-        let mut logs = in_parallel(homes, options.threads, open)?;
+        let mut logs = in_parallel(dirs, options.threads, open)?;
         logs.sort_by_key(|open| open.log.id());
         let catalog_folder = layout.logs[&LogId::CATALOG];
         Ok(Self { id: Some(manifest.id), catalog, catalog_folder, logs })
     }
 }
 
-fn open_log<D: Disk, W>(home: Arc<Home<D>>, mode: &OpenMode) -> Result<Log<D, W>, StoreError> {
-    let recovered = recover(&home)?;
+fn open_log<D: Disk, W>(dir: Arc<LogDir<D>>, mode: &OpenMode) -> Result<Log<D, W>, StoreError> {
+    let recovered = recover(&dir)?;
     // All is synced now. Even a copy that syncs each write needs the marker: a write may hold
     // several frames, of which the later say that the earlier are synced.
     match mode {
-        OpenMode::Copy { .. } => Marker::Copy.set(&home)?,
-        _ if Marker::all(&home)?.contains(&Marker::Copy) => Marker::Copy.clear(&home)?,
+        OpenMode::Copy { .. } => Marker::Copy.set(&dir)?,
+        _ if Marker::all(&dir)?.contains(&Marker::Copy) => Marker::Copy.clear(&dir)?,
         _ => {}
     }
-    Ok(Log::new(home, recovered, mode))
+    Ok(Log::new(dir, recovered, mode))
 }
 
 /// Each log's class, after adding the logs that a class lacks.
@@ -307,9 +311,9 @@ fn classify_logs<D: Disk, W: Default>(
             return Err(layout.missing(log));
         }
         // A repair lists a log whose row was lost without a class: it joins the first.
-        let place =
+        let index =
             options.classes.iter().position(|known| class.is_empty() || known.name == class);
-        classes.insert(log, place.ok_or(StoreError::UnknownClass { log, class })?);
+        classes.insert(log, index.ok_or(StoreError::UnknownClass { log, class })?);
     }
     if catalog.is_copy() {
         return Ok(classes);
@@ -319,13 +323,13 @@ fn classify_logs<D: Disk, W: Default>(
     }
     let mut rows = Vec::new();
     let mut ids = (1..LogId::COUNT as u16).map(LogId);
-    for (place, class) in options.classes.iter().enumerate() {
-        let has = classes.values().filter(|&&other| other == place).count();
+    for (index, class) in options.classes.iter().enumerate() {
+        let has = classes.values().filter(|&&other| other == index).count();
         let by_default = if has == 0 { options.default_logs(class) } else { has };
         for _ in has..options.logs_per_class.map_or(by_default, usize::from) {
             let log = ids.find(|log| !classes.contains_key(log)).ok_or(StoreError::TooManyLogs)?;
-            layout.place(log)?;
-            classes.insert(log, place);
+            layout.assign_folder(log)?;
+            classes.insert(log, index);
             rows.push((format!("{LOG_ROW}{log}"), &class.name));
         }
     }

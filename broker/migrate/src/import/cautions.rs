@@ -4,17 +4,17 @@ use ringmq_admin::words::{count, some};
 use ringmq_config::BrokerConfig;
 use ringmq_store::Now;
 
+use super::inventory::{Inventory, Topic};
 use super::source::Source;
-use super::survey::{Survey, Topic};
 
 pub(super) fn about(
     source: &Source,
-    survey: &Survey,
+    inventory: &Inventory,
     config: &BrokerConfig,
     of_deleted_topics: u64,
 ) -> Vec<String> {
     let (Source { root, settings, .. }, now) = (source, Now::read().unix_millis);
-    let of_topics = (survey.topics.iter()).filter_map(|(name, new)| {
+    let of_topics = (inventory.topics.iter()).filter_map(|(name, new)| {
         Some(settings.topics.get(name)?.settings().attributes_missing_from(&new.config.settings()))
     });
     let of_groups = settings.groups.values().map(|group| group.settings().ignored_attributes());
@@ -24,7 +24,8 @@ pub(super) fn about(
         let oldest = topic.queues.values().filter_map(|queue| queue.oldest).min();
         oldest.is_some_and(|oldest| now.saturating_sub(oldest) > kept.as_millis() as i64)
     };
-    let expired = some(survey.topics.values().filter(is_expired).map(|it| &it.config.topic_name));
+    let expired =
+        some(inventory.topics.values().filter(is_expired).map(|it| &it.config.topic_name));
     let deleted = count(of_deleted_topics, "message");
     let has_rocksdb = |folder: &str| root.join(folder).join("CURRENT").exists();
     // RocketMQ 5.5 makes that database whether or not it uses it.

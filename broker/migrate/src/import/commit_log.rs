@@ -30,12 +30,12 @@ pub(super) struct CommitLog {
 
 /// Where a record lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Spot {
+pub(super) struct Location {
     pub position: u64,
     pub size: u32,
 }
 
-impl Spot {
+impl Location {
     pub(super) fn of(record: &Record<'_>) -> Self {
         Self { position: record.physical_offset(), size: record.size() as u32 }
     }
@@ -171,14 +171,18 @@ impl CommitLog {
     }
 
     /// Reads again a record that a scan has found.
-    pub(super) fn read<'a>(&self, spot: Spot, buffer: &'a mut Vec<u8>) -> Result<Record<'a>> {
-        let Part { start, path, .. } = self.part_at(spot.position);
-        buffer.resize(spot.size as usize, 0);
+    pub(super) fn read<'a>(
+        &self,
+        location: Location,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Record<'a>> {
+        let Part { start, path, .. } = self.part_at(location.position);
+        buffer.resize(location.size as usize, 0);
         let read =
-            File::open(path).and_then(|file| file.read_exact_at(buffer, spot.position - start));
+            File::open(path).and_then(|file| file.read_exact_at(buffer, location.position - start));
         read.map_err(reading(path))?;
-        intact(buffer, spot.position)
-            .ok_or_else(|| self.damage(spot.position, "it has changed meanwhile"))
+        intact(buffer, location.position)
+            .ok_or_else(|| self.damage(location.position, "it has changed meanwhile"))
     }
 
     /// The log must not be empty.

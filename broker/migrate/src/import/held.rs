@@ -7,13 +7,13 @@ use ringmq_records::properties::{self, *};
 use ringmq_records::record::sys_flag;
 use ringmq_store::Hold;
 
-use super::commit_log::Spot;
+use super::commit_log::Location;
 
 pub(super) const TIMER_ROLL_TIMES: &[u8] = b"TIMER_ROLL_TIMES";
 
 #[derive(Clone, Copy)]
 pub(super) struct Held {
-    pub spot: Spot,
+    pub location: Location,
     pub hold: Hold,
 }
 

@@ -1,6 +1,6 @@
 //! Making a ringmq store out of a stopped store of RocketMQ 4.9 or 5, which is only read.
 //!
-//! [`Import::survey`] reads the CommitLog once, to learn what is live. [`Import::carry_out`] reads
+//! [`Import::scan`] reads the CommitLog once, to learn what is live. [`Import::run`] reads
 //! it again to copy that, and then compares the new store's files with the survey. All of it blocks.
 
 mod cautions;
@@ -8,10 +8,10 @@ mod commit_log;
 mod consume_queue;
 mod error;
 mod held;
+mod inventory;
 mod pops;
 mod settings;
 mod source;
-mod survey;
 mod timers;
 mod transactions;
 mod verify;
@@ -20,11 +20,11 @@ mod write;
 use std::path::{Path, PathBuf};
 
 pub use error::ImportError;
+use inventory::Inventory;
 use ringmq_broker::founding::{self, NewCatalog};
 use ringmq_config::BrokerConfig;
 use ringmq_store::import::Draft;
 use source::Source;
-use survey::Survey;
 
 type Result<T, E = ImportError> = std::result::Result<T, E>;
 
@@ -64,13 +64,13 @@ pub struct Summary {
 
 pub struct Import<'a> {
     source: Source,
-    survey: Survey,
+    inventory: Inventory,
     config: &'a BrokerConfig,
 }
 
 impl<'a> Import<'a> {
     /// `config` is the new broker's. RocketMQ cannot start on the store while the result is kept.
-    pub fn survey(
+    pub fn scan(
         root: &Path,
         log_folders: &[PathBuf],
         config: &'a BrokerConfig,
@@ -80,24 +80,24 @@ impl<'a> Import<'a> {
         let own = config.store_path_commit_log.iter().chain([&config.store_path_root_dir]);
         own.into_iter().try_for_each(|folder| source.check_apart(folder))?;
         Draft::check(&config.store_path_root_dir, &config.store_path_commit_log)?;
-        let survey = Survey::of(&source, config, watcher)?;
-        write::place(&mut NewCatalog::trial(config), &source, &survey)?;
-        Ok(Self { source, survey, config })
+        let inventory = Inventory::of(&source, config, watcher)?;
+        write::place(&mut NewCatalog::trial(config), &source, &inventory)?;
+        Ok(Self { source, inventory, config })
     }
 
     pub fn summary(&self) -> &Summary {
-        &self.survey.summary
+        &self.inventory.summary
     }
 
     /// Unless it `keeps_store_hosts`, offset ids get the new broker's address. After an error
     /// there is no new store.
-    pub fn carry_out(&self, keeps_store_hosts: bool, watcher: Watcher<'_>) -> Result<()> {
-        let Self { source, survey, config } = self;
+    pub fn run(&self, keeps_store_hosts: bool, watcher: Watcher<'_>) -> Result<()> {
+        let Self { source, inventory, config } = self;
         let store_host = (!keeps_store_hosts).then(|| founding::store_host(config));
         let store_host = store_host.transpose()?;
         let draft = Draft::begin(&config.store_path_root_dir, &config.store_path_commit_log)?;
-        let placed = write::fill(&draft, source, survey, (config, store_host), watcher)?;
-        verify::compare(&draft, survey, &placed, watcher)?;
+        let placement = write::fill(&draft, source, inventory, (config, store_host), watcher)?;
+        verify::compare(&draft, inventory, &placement, watcher)?;
         Ok(draft.publish()?)
     }
 }

@@ -17,7 +17,7 @@ pub(super) const TOPIC_PREFIX: &str = "rmq_sys_REVIVE_LOG_";
 /// A receipt, or an acknowledgement of one or of several messages.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Note {
+struct ReviveRecord {
     #[serde(rename = "t", alias = "topic")]
     topic: String,
     #[serde(rename = "c", alias = "consumerGroup")]
@@ -48,33 +48,34 @@ type Reader = (String, String, u32);
 /// Offsets, each with the time of its pop.
 #[derive(Default)]
 pub(super) struct Pops {
-    lent: BTreeSet<(Reader, u64, i64)>,
-    returned: BTreeSet<(Reader, u64, i64)>,
+    leased: BTreeSet<(Reader, u64, i64)>,
+    acknowledged: BTreeSet<(Reader, u64, i64)>,
 }
 
 impl Pops {
-    pub(super) fn note(&mut self, record: &Record<'_>) {
+    pub(super) fn add(&mut self, record: &Record<'_>) {
         // RocketMQ passes over what it cannot read, too.
-        let Ok(note) = body::decode::<Note>(record.body()) else { return };
-        let key =
-            |offset| ((note.topic.clone(), note.group.clone(), note.queue), offset, note.popped_at);
+        let Ok(revive) = body::decode::<ReviveRecord>(record.body()) else { return };
+        let key = |offset| {
+            ((revive.topic.clone(), revive.group.clone(), revive.queue), offset, revive.popped_at)
+        };
         match text(record, TAGS) {
             Some("ck") => {
-                let open = (0..note.count)
-                    .filter(|&n| note.done.checked_shr(n.into()).unwrap_or(0) & 1 == 0);
+                let open = (0..revive.count)
+                    .filter(|&n| revive.done.checked_shr(n.into()).unwrap_or(0) & 1 == 0);
                 let distance =
-                    |n: u8| note.distances.get(usize::from(n)).copied().unwrap_or(n.into());
-                self.lent.extend(open.map(|n| key(note.start.saturating_add(distance(n)))));
+                    |n: u8| revive.distances.get(usize::from(n)).copied().unwrap_or(n.into());
+                self.leased.extend(open.map(|n| key(revive.start.saturating_add(distance(n)))));
             }
-            Some("ack") => self.returned.extend(note.acknowledged.map(|it| key(it as u64))),
-            _ => self.returned.extend(note.all_acknowledged.iter().copied().map(key)),
+            Some("ack") => self.acknowledged.extend(revive.acknowledged.map(|it| key(it as u64))),
+            _ => self.acknowledged.extend(revive.all_acknowledged.iter().copied().map(key)),
         }
     }
 
     /// The first of them for each reader, and how many there are in all.
     pub(super) fn unacknowledged(&self) -> (BTreeMap<Reader, u64>, u64) {
         let (mut first, mut count) = (BTreeMap::new(), 0);
-        for (reader, offset, _) in self.lent.difference(&self.returned) {
+        for (reader, offset, _) in self.leased.difference(&self.acknowledged) {
             first.entry(reader.clone()).or_insert(*offset);
             count += 1;
         }

@@ -63,14 +63,14 @@ pub(super) fn checkpoint<const N: usize>(path: &Path) -> Result<[i64; N]> {
 impl Source {
     pub(super) fn open(root: &Path, log_folders: &[PathBuf]) -> Result<Self> {
         let _lock = lock(root)?;
-        let mut obstacles = foreign_parts(root)?;
+        let mut unsupported = foreign_parts(root)?;
         let settings = match Settings::read(root) {
-            Err(_) if !obstacles.is_empty() => return Err(ImportError::Unsupported(obstacles)),
+            Err(_) if !unsupported.is_empty() => return Err(ImportError::Unsupported(unsupported)),
             read => read?,
         };
-        obstacles.extend(settings.foreign_topics());
-        if !obstacles.is_empty() {
-            return Err(ImportError::Unsupported(obstacles));
+        unsupported.extend(settings.foreign_topics());
+        if !unsupported.is_empty() {
+            return Err(ImportError::Unsupported(unsupported));
         }
         let [log_flushed_at, queues_flushed_at] = checkpoint(&root.join("checkpoint"))?;
         let folders = log_folders.iter().map(PathBuf::as_path).chain([root]);

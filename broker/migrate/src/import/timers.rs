@@ -11,7 +11,7 @@ use ringmq_records::Record;
 use ringmq_records::properties::*;
 
 use super::Result;
-use super::commit_log::Spot;
+use super::commit_log::Location;
 use super::held::{Identity, TIMER_ROLL_TIMES, text};
 use super::source::checkpoint;
 
@@ -22,7 +22,7 @@ const LONGEST_SLOT: i64 = 1000;
 pub(super) struct Timers {
     delivered_before: i64,
     first_unseen: u64,
-    pub candidates: Vec<Spot>,
+    pub candidates: Vec<Location>,
     /// A distant one is stored again as the wheel turns. These are the copies that were replaced,
     /// by their slot and turn.
     replaced: HashMap<(Identity, i64, i64), u32>,
@@ -51,7 +51,7 @@ impl Timers {
         })
     }
 
-    pub(super) fn note(&mut self, record: &Record<'_>) {
+    pub(super) fn add(&mut self, record: &Record<'_>) {
         if record.queue_offset() < self.first_unseen && slot(record) < self.delivered_before {
             return;
         }
@@ -63,7 +63,7 @@ impl Timers {
             let earlier = (Identity::of(record), slot(record), turn(record) - 1);
             *self.replaced.entry(earlier).or_default() += 1;
         }
-        self.candidates.push(Spot::of(record));
+        self.candidates.push(Location::of(record));
     }
 
     /// Once all are noted: when a candidate is due, unless it was recalled or replaced.

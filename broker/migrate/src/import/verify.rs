@@ -8,8 +8,8 @@ use ringmq_records::Record;
 use ringmq_records::record::{body_crc, sys_flag};
 use ringmq_store::import::{Content, Draft};
 
-use super::survey::Survey;
-use super::write::Placed;
+use super::inventory::Inventory;
+use super::write::Placement;
 use super::{ImportError, Result, Stage, Watcher, report};
 
 /// Of all that a set of messages must keep.
@@ -39,8 +39,8 @@ impl Digest {
 
 pub(super) fn compare(
     draft: &Draft,
-    survey: &Survey,
-    placed: &Placed,
+    inventory: &Inventory,
+    placement: &Placement,
     watcher: Watcher<'_>,
 ) -> Result<()> {
     // By the records' own topics and queues: the messages, and then those that are held.
@@ -63,14 +63,14 @@ pub(super) fn compare(
         let digest = &mut queues.entry(record.queue_id()).or_default()[kind];
         digest.add(&record, record.sys_flag(), record.properties(), record.queue_offset());
         done += record.size() as u64;
-        report(watcher, Stage::Verifying, done, survey.summary.bytes)
+        report(watcher, Stage::Verifying, done, inventory.summary.bytes)
     })?;
-    for (name, topic) in &survey.topics {
+    for (name, topic) in &inventory.topics {
         for (&id, queue) in &topic.queues {
-            let place = placed.queues[name][id as usize];
+            let place = placement.queues[name][id as usize];
             let found = digests.get(&topic.config.topic_name).and_then(|queues| queues.get(&id));
             let [messages, held] = found.copied().unwrap_or_default();
-            let is_kept = |(group, at)| offsets.get(&(place, placed.groups[group])) == Some(at);
+            let is_kept = |(group, at)| offsets.get(&(place, placement.groups[group])) == Some(at);
             if !(messages.matches(&queue.messages)
                 && held.matches(&queue.held)
                 && ends.get(&place) == Some(&queue.offsets.end)

@@ -13,8 +13,8 @@ use ringmq_store::import::Draft;
 use ringmq_store::{Flush, GroupId, Hold, Log, LogId, Now, OsDisk, QueueOffset, Store, StoreError};
 
 use super::held::{Held, as_delivered, destination};
+use super::inventory::{Inventory, is_queued};
 use super::source::Source;
-use super::survey::{Survey, is_queued};
 use super::{ImportError, Result, Stage, Watcher, report};
 
 /// So much is staged among all logs before it is written. Long frames give pulls long runs.
@@ -25,7 +25,7 @@ const GROWTH_BYTES: usize = 1024;
 
 /// Where the survey's topics and groups are in the new store.
 #[derive(Default)]
-pub(super) struct Placed {
+pub(super) struct Placement {
     /// By the topics' old names, and then by queue.
     pub queues: BTreeMap<String, Vec<Place>>,
     pub groups: BTreeMap<String, GroupId>,
@@ -44,36 +44,36 @@ struct Writer {
 pub(super) fn fill(
     draft: &Draft,
     source: &Source,
-    survey: &Survey,
+    inventory: &Inventory,
     (config, store_host): (&BrokerConfig, Option<SocketAddr>),
     watcher: Watcher<'_>,
-) -> Result<Placed> {
+) -> Result<Placement> {
     let mut options = founding::store_options(config)?;
     (options.root, options.log_folders) = (draft.root(), draft.log_folders());
-    options.largest_append = options.largest_append.max(survey.largest_record + GROWTH_BYTES);
+    options.largest_append = options.largest_append.max(inventory.largest_record + GROWTH_BYTES);
     options.classes.iter_mut().for_each(|class| class.flush = Flush::Async(SYNC_EVERY));
     let Store { mut catalog, logs, .. } = Store::open(&OsDisk::ReadWrite, &options, Now::read())?;
     let mut rows = NewCatalog::new(&logs, config);
-    let placed = place(&mut rows, source, survey)?;
+    let placement = place(&mut rows, source, inventory)?;
     catalog.put_blocking(rows.rows(), Now::read())?;
     catalog.close_blocking(Now::read())?;
 
     let logs = logs.into_iter().map(|open| (open.log.id(), open.log)).collect();
     let mut writer =
         Writer { logs, store_host, unix_millis: 0, staged: 0, unanswered: 0, record: Vec::new() };
-    writer.start_queues(survey, &placed)?;
+    writer.start_queues(inventory, &placement)?;
     let mut done = 0;
     let mut count = |record: &Record<'_>| {
         done += record.size() as u64;
-        report(watcher, Stage::Copying, done, survey.summary.bytes)
+        report(watcher, Stage::Copying, done, inventory.summary.bytes)
     };
     source.log.scan(|record| {
         let (name, id) = (&*String::from_utf8_lossy(record.topic()), record.queue_id());
-        let Some(topic) = survey.topics.get(name).filter(|_| is_queued(&record)) else {
+        let Some(topic) = inventory.topics.get(name).filter(|_| is_queued(&record)) else {
             return Ok(());
         };
         if topic.queues.get(&id).is_some_and(|it| record.physical_offset() >= it.first_position) {
-            let to = (&*topic.config.topic_name, id, placed.queues[name][id as usize]);
+            let to = (&*topic.config.topic_name, id, placement.queues[name][id as usize]);
             writer.add(&record, to, None)?;
             count(&record)?;
         }
@@ -82,38 +82,38 @@ pub(super) fn fill(
     writer.write()?;
     writer.unix_millis = Now::read().unix_millis;
     let mut buffer = Vec::new();
-    for &Held { spot, hold } in &survey.held {
-        let record = source.log.read(spot, &mut buffer)?;
+    for &Held { location, hold } in &inventory.held {
+        let record = source.log.read(location, &mut buffer)?;
         let found = destination(&record).and_then(|(name, id)| {
-            let place = *placed.queues.get(name)?.get(id as usize)?;
-            Some((&*survey.topics[name].config.topic_name, id, place))
+            let place = *placement.queues.get(name)?.get(id as usize)?;
+            Some((&*inventory.topics[name].config.topic_name, id, place))
         });
-        let to =
-            found.ok_or_else(|| source.log.damage(spot.position, "it has changed meanwhile"))?;
+        let to = found
+            .ok_or_else(|| source.log.damage(location.position, "it has changed meanwhile"))?;
         writer.add(&record, to, Some(hold))?;
         count(&record)?;
     }
     writer.write()?;
     writer.logs.into_values().try_for_each(|log| log.close_blocking(Now::read()))?;
-    Ok(placed)
+    Ok(placement)
 }
 
 pub(super) fn place(
     catalog: &mut NewCatalog<'_>,
     source: &Source,
-    survey: &Survey,
-) -> Result<Placed> {
-    let (settings, mut placed) = (&source.settings, Placed::default());
+    inventory: &Inventory,
+) -> Result<Placement> {
+    let (settings, mut placement) = (&source.settings, Placement::default());
     let refused = |kind, name: &String| {
         let name = name.clone();
         move |remark| ImportError::Refused { kind, name, remark }
     };
-    for (name, topic) in &survey.topics {
+    for (name, topic) in &inventory.topics {
         let queues = topic.queues.keys().last().map_or(0, |last| last.saturating_add(1));
         let places = catalog.add_topic(&topic.config, queues).map_err(refused("topic", name))?;
-        placed.queues.insert(name.clone(), places);
+        placement.queues.insert(name.clone(), places);
     }
-    for name in &survey.groups {
+    for name in &inventory.groups {
         let modes = Vec::from_iter(settings.modes.values().filter_map(|it| it.get(name)).cloned());
         let known = settings.groups.get(name);
         let config = known.map_or_else(
@@ -121,9 +121,9 @@ pub(super) fn place(
             |it| it.settings().portable().into(),
         );
         let id = catalog.add_group(&config, &modes, known.is_none());
-        placed.groups.insert(name.clone(), id.map_err(refused("group", name))?);
+        placement.groups.insert(name.clone(), id.map_err(refused("group", name))?);
     }
-    Ok(placed)
+    Ok(placement)
 }
 
 impl Writer {
@@ -131,18 +131,18 @@ impl Writer {
         self.logs.get_mut(&place.log).expect("the catalog places queues in these logs")
     }
 
-    fn start_queues(&mut self, survey: &Survey, placed: &Placed) -> Result<()> {
+    fn start_queues(&mut self, inventory: &Inventory, placement: &Placement) -> Result<()> {
         let now = Now::read();
         self.logs.values_mut().for_each(Log::begin_import);
-        for (name, topic) in &survey.topics {
+        for (name, topic) in &inventory.topics {
             for (&id, queue) in &topic.queues {
-                let place = placed.queues[name][id as usize];
+                let place = placement.queues[name][id as usize];
                 let log = self.log(place);
                 log.start_queue(place.queue, QueueOffset(queue.offsets.start));
                 for (group, &offset) in &queue.committed {
                     log.commit_offset_at_once(
                         place.queue,
-                        placed.groups[group],
+                        placement.groups[group],
                         QueueOffset(offset),
                         now,
                     );

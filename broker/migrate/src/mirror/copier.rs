@@ -57,9 +57,9 @@ pub(super) struct Progress {
 }
 
 /// Tells a message from any other in its broker's store, and in the stores of that one's replicas.
-type Mark = (u64, i64);
+type MessageKey = (u64, i64);
 
-fn mark(message: &StoredMessage) -> Mark {
+fn message_key(message: &StoredMessage) -> MessageKey {
     (message.offset_id.physical_offset, message.store_timestamp)
 }
 
@@ -131,7 +131,7 @@ impl Copier<'_> {
                 (last, is_behind) = (None, true);
                 continue;
             }
-            last = pulled.messages.last().map(mark).or(last);
+            last = pulled.messages.last().map(message_key).or(last);
             self.check(&target).await?;
             self.copy(&pulled.messages, &target).await?;
             (next, is_behind) = (pulled.next_offset, pulled.next_offset < pulled.max_offset);
@@ -163,13 +163,13 @@ impl Copier<'_> {
 
     /// The messages from `next` on. The pull starts one earlier, at the `last` that was seen, since
     /// nothing else shows that the topic has been deleted and made again.
-    async fn page(&self, next: u64, last: &mut Option<Mark>) -> Result<Pulled, Error> {
+    async fn page(&self, next: u64, last: &mut Option<MessageKey>) -> Result<Pulled, Error> {
         let Link { from, group, .. } = self.link;
         let pull = |offset| self.mirror.from.pull(from, Page::at(group, offset, PAGE_MESSAGES));
         if next > 0 {
             let mut pulled = pull(next - 1).await?;
             if pulled.messages.first().is_some_and(|first| first.queue_offset == next - 1) {
-                let found = mark(&pulled.messages.remove(0));
+                let found = message_key(&pulled.messages.remove(0));
                 if *last.get_or_insert(found) != found {
                     return Err(Error::BadAnswer(format!(
                         "the offset {} now has another message",
@@ -190,7 +190,7 @@ impl Copier<'_> {
         if next >= held.start {
             return Err(Error::BadAnswer(format!("the queue now ends before the offset {next}")));
         }
-        self.mirror.figures.missed(&from.topic, held.start - next);
+        self.mirror.metrics.missed(&from.topic, held.start - next);
         warn!(
             "{} messages of {} on {} expired before they were copied; raise fileReservedTime there",
             held.start - next,
@@ -220,7 +220,7 @@ impl Copier<'_> {
                 }
                 sent => {
                     sent?;
-                    self.mirror.figures.copied(&first.topic, count as u64);
+                    self.mirror.metrics.copied(&first.topic, count as u64);
                     rest = &rest[count..];
                 }
             }
@@ -230,7 +230,7 @@ impl Copier<'_> {
 
     async fn send(&self, messages: &[&StoredMessage], target: &Broker) -> Result<(), Error> {
         let (first, Link { from, to, .. }, group) =
-            (messages[0], self.link, &self.mirror.visitor());
+            (messages[0], self.link, &self.mirror.target_group());
         let address = self.mirror.from.master(&from.broker_name)?;
         let properties_of = |message| self.properties(message, &address, first.born_timestamp);
         let mut request = SendRequest {

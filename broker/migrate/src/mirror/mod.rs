@@ -4,19 +4,19 @@
 //! target's queues say how far they have got, and which of their messages a group has consumed.
 
 mod copier;
-mod figures;
+mod discovery;
+mod metrics;
 mod offsets;
 mod resume;
 mod side;
 mod stamp;
-mod survey;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use figures::Figures;
+pub use metrics::Metrics;
 use ringmq_client::Cluster;
 use ringmq_records::name;
 use ringmq_remoting::body::MessageQueue;
@@ -109,7 +109,7 @@ pub struct Mirror {
     settings: Settings,
     from: Side,
     to: Side,
-    figures: Figures,
+    metrics: Metrics,
     /// By topic, and then by source broker.
     shares: RefCell<BTreeMap<String, BTreeMap<String, Share>>>,
     pages: tokio::sync::Semaphore,
@@ -117,10 +117,10 @@ pub struct Mirror {
 
 impl Mirror {
     /// Fails if either side refuses it, or both are one. A side that is out of reach may return.
-    pub async fn connect(settings: Settings, figures: Figures) -> Result<Self> {
+    pub async fn connect(settings: Settings, metrics: Metrics) -> Result<Self> {
         let (from, to) = (Side::new(settings.from.clone()), Side::new(settings.to.clone()));
         let pages = tokio::sync::Semaphore::new(PAGES);
-        let mirror = Self { settings, from, to, figures, shares: RefCell::default(), pages };
+        let mirror = Self { settings, from, to, metrics, shares: RefCell::default(), pages };
         name::check_group(&mirror.group_for("")).map_err(|why| {
             MirrorError::Setup(format!("the mirror's name must do for a consumer group: {why}"))
         })?;
@@ -137,7 +137,7 @@ impl Mirror {
     /// It never ends, and may be dropped at any point.
     pub async fn run(self) {
         let mirror = Rc::new(self);
-        let both = async { tokio::join!(survey::run(&mirror), offsets::run(&mirror)) };
+        let both = async { tokio::join!(discovery::run(&mirror), offsets::run(&mirror)) };
         LocalSet::new().run_until(both).await;
     }
 
@@ -152,7 +152,7 @@ impl Mirror {
     }
 
     /// The group as which it reads and sends at the target.
-    fn visitor(&self) -> String {
+    fn target_group(&self) -> String {
         let Settings { name, namespace, .. } = &self.settings;
         let namespace = namespace.as_ref().map(|it| format!("{it}%")).unwrap_or_default();
         format!("{namespace}{}{name}", name::MIRROR_MARK)
@@ -161,7 +161,7 @@ impl Mirror {
     /// Its group at a source broker.
     fn group_for(&self, target_broker: &str) -> String {
         let legal = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-        format!("{}|{}", self.visitor(), String::from_iter(target_broker.chars().map(legal)))
+        format!("{}|{}", self.target_group(), String::from_iter(target_broker.chars().map(legal)))
     }
 }
 

@@ -60,7 +60,7 @@ pub(super) async fn run(mirror: &Mirror) {
             }
         }
         if is_whole {
-            mirror.figures.translated();
+            mirror.metrics.translated();
         }
         let pause = mirror.settings.interval;
         tokio::time::sleep(if topics.is_empty() { pause / 10 } else { pause }).await;
@@ -122,10 +122,11 @@ impl<'a> Translation<'a> {
             let Some(start) = walking.iter().map(|&it| reached[it]).min() else { break };
             // Most rounds of a stalled group end at the first message.
             let size = if page == 0 { 1 } else { PAGE_MESSAGES };
-            let pulled = target.pull(queue, Page::at(&self.mirror.visitor(), start, size)).await?;
+            let pulled =
+                target.pull(queue, Page::at(&self.mirror.target_group(), start, size)).await?;
             let mut going_on = Vec::new();
-            for place in walking {
-                let (group, at) = (groups[place], &mut reached[place]);
+            for index in walking {
+                let (group, at) = (groups[index], &mut reached[index]);
                 let first_unread = self.first_unread(group, queue, &pulled.messages, *at).await?;
                 *at = first_unread
                     .or(pulled.messages.last().map(|it| it.queue_offset + 1))
@@ -133,7 +134,7 @@ impl<'a> Translation<'a> {
                     .max(*at);
                 let has_moved = !pulled.messages.is_empty();
                 going_on.extend(
-                    (has_moved && first_unread.is_none() && *at < held.end).then_some(place),
+                    (has_moved && first_unread.is_none() && *at < held.end).then_some(index),
                 );
             }
             walking = going_on;
@@ -155,7 +156,7 @@ impl<'a> Translation<'a> {
         from: u64,
     ) -> Result<Option<u64>, Error> {
         for message in messages.iter().filter(|message| message.queue_offset >= from) {
-            let is_consumed = match self.judge(group, message) {
+            let is_consumed = match self.classify(group, message) {
                 Verdict::Consumed => true,
                 Verdict::NotYet => false,
                 Verdict::Local => self.has_returned(group, queue, message).await?,
@@ -167,7 +168,7 @@ impl<'a> Translation<'a> {
         Ok(None)
     }
 
-    fn judge(&self, group: &str, message: &StoredMessage) -> Verdict {
+    fn classify(&self, group: &str, message: &StoredMessage) -> Verdict {
         match Stamp::of(message) {
             Some(stamp) if stamp.mirror == self.mirror.settings.name => {
                 match stamp.offset < self.committed(group, stamp.broker, stamp.queue_id) {

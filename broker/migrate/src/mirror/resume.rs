@@ -14,7 +14,7 @@ const LOOK_BACK: u64 = 4096;
 const STEP: u64 = 32;
 
 /// What is kept of a copy while its original is looked for.
-struct Witness {
+struct StampedCopy {
     offset: u64,
     id: Option<String>,
     body: u32,
@@ -34,7 +34,7 @@ pub(super) async fn next_offset(
     let floor = copies.start.max(copies.end.saturating_sub(LOOK_BACK));
     while end > floor {
         let start = floor.max(end.saturating_sub(STEP));
-        for copy in witnesses(mirror, link, start..end).await?.into_iter().rev() {
+        for copy in copies_in(mirror, link, start..end).await?.into_iter().rev() {
             if copy.offset < held.start {
                 // The messages after it that have expired may have needed no copy.
                 return Ok((copy.offset + 1).max(committed.unwrap_or(0).min(held.start)));
@@ -51,19 +51,19 @@ pub(super) async fn next_offset(
     Ok(committed.filter(|&committed| is_believed && committed <= held.end).unwrap_or(held.start))
 }
 
-async fn witnesses(
+async fn copies_in(
     mirror: &Mirror,
     link: &Link,
     mut offsets: std::ops::Range<u64>,
-) -> Result<Vec<Witness>, Error> {
-    let (mut found, group) = (Vec::new(), mirror.visitor());
+) -> Result<Vec<StampedCopy>, Error> {
+    let (mut found, group) = (Vec::new(), mirror.target_group());
     while !offsets.is_empty() {
         let page = Page::at(&group, offsets.start, (offsets.end - offsets.start) as i32);
         let pulled = mirror.to.pull(&link.to, page).await?;
         for copy in &pulled.messages {
             let is_own =
                 |it: &Stamp<'_>| it.mirror == mirror.settings.name && it.is_from(&link.from);
-            found.extend(Stamp::of(copy).filter(is_own).map(|stamp| Witness {
+            found.extend(Stamp::of(copy).filter(is_own).map(|stamp| StampedCopy {
                 offset: stamp.offset,
                 id: copy.id().map(Into::into),
                 body: body_of(copy),
@@ -75,7 +75,7 @@ async fn witnesses(
 }
 
 /// A source that has lost its tail, or whose topic was made again, gives an offset to another.
-async fn is_original(mirror: &Mirror, link: &Link, copy: &Witness) -> Result<bool, Error> {
+async fn is_original(mirror: &Mirror, link: &Link, copy: &StampedCopy) -> Result<bool, Error> {
     let pulled = mirror.from.pull(&link.from, Page::at(&link.group, copy.offset, 1)).await?;
     // A target gives an id to a message that has none.
     Ok(pulled.messages.first().is_some_and(|original| {

@@ -20,7 +20,7 @@ pub(super) struct Stamp<'a> {
     pub trail: &'a str,
 }
 
-fn seal(topic: &str, born_timestamp: i64, reconsume_times: i32) -> String {
+fn checksum(topic: &str, born_timestamp: i64, reconsume_times: i32) -> String {
     format!("{:08x}", body_crc(format!("{topic} {born_timestamp} {reconsume_times}").as_bytes()))
 }
 
@@ -28,8 +28,8 @@ impl<'a> Stamp<'a> {
     /// `None` unless the message is a copy.
     pub(super) fn of(message: &'a StoredMessage) -> Option<Self> {
         let mut words = message.property(PROPERTY)?.splitn(6, ' ');
-        let expected = seal(&message.topic, message.born_timestamp, message.reconsume_times);
-        words.next().filter(|seal| *seal == expected)?;
+        let expected = checksum(&message.topic, message.born_timestamp, message.reconsume_times);
+        words.next().filter(|checksum| *checksum == expected)?;
         Some(Self {
             mirror: words.next()?,
             queue_id: words.next()?.parse().ok()?,
@@ -41,9 +41,9 @@ impl<'a> Stamp<'a> {
 
     /// For a copy of `message` that is sent as born at that time.
     pub(super) fn text(&self, message: &StoredMessage, born_timestamp: i64) -> String {
-        let seal = seal(&message.topic, born_timestamp, message.reconsume_times);
+        let checksum = checksum(&message.topic, born_timestamp, message.reconsume_times);
         let Self { mirror, broker, queue_id, offset, trail } = self;
-        format!("{seal} {mirror} {queue_id} {offset} {trail} {broker}")
+        format!("{checksum} {mirror} {queue_id} {offset} {trail} {broker}")
     }
 
     pub(super) fn addresses(&self) -> impl DoubleEndedIterator<Item = &'a str> + use<'a> {

@@ -12,8 +12,8 @@ use ringmq_reactor::File;
 use crate::disk::{discard, ensure_folder, names_in, publish};
 use crate::error::IoContext;
 use crate::format::frame::{Frame, Header};
-use crate::home::{self, parse_index_name};
 use crate::index::IndexFile;
+use crate::log_dir::{self, parse_index_name};
 use crate::markers::Marker;
 use crate::recovery::{Indexes, erase_tail};
 use crate::scan::Scanner;
@@ -22,7 +22,7 @@ use crate::state::{State, Tip};
 use crate::store::listed_logs;
 use crate::{Advice, DiskFile, FileUse, LogId, OsDisk, Position, StoreError, cut};
 
-type Home = home::Home<OsDisk>;
+type LogDir = log_dir::LogDir<OsDisk>;
 
 const WRITE_BYTES: usize = 4 << 20;
 /// The space of an open file does not come back, and retention would go on deleting for it.
@@ -31,8 +31,8 @@ const OPEN_SEGMENTS: usize = 2;
 const LISTING_ATTEMPTS: usize = 10;
 
 pub(super) struct LogBackup {
-    source: Arc<Home>,
-    target: Arc<Home>,
+    source: Arc<LogDir>,
+    target: Arc<LogDir>,
     /// Of the source's oldest segment, and the end of its newest, when this run came to the log.
     listed: Range<Position>,
     /// Those around the tip. Being open, they outlast their deletion.
@@ -69,14 +69,18 @@ fn cut_among(markers: &[Marker]) -> Option<Position> {
 }
 
 /// The last frame below `limit`, found from the last segment or a later checkpoint.
-fn last_frame(home: &Home, segments: &[Segment<File>], limit: Position) -> Result<Tip, StoreError> {
+fn last_frame(
+    dir: &LogDir,
+    segments: &[Segment<File>],
+    limit: Position,
+) -> Result<Tip, StoreError> {
     let Some(last) = segments.iter().rfind(|segment| segment.start < limit) else {
         return Ok(Tip::default());
     };
-    let indexed = Indexes::open(home, segments[0].start)?.usable;
+    let indexed = Indexes::open(dir, segments[0].start)?.usable;
     let mut tips = indexed.iter().map(|index| index.header.tip);
     let tip = tips.rfind(|tip| last.start <= tip.start && tip.end <= limit);
-    let (mut tip, mut scanner) = (tip.unwrap_or(tip_at(last.start)), Scanner::new(home, segments));
+    let (mut tip, mut scanner) = (tip.unwrap_or(tip_at(last.start)), Scanner::new(dir, segments));
     while let Some(frame) = scanner.frame_after(&tip)?.filter(|frame| frame.end() <= limit) {
         tip = tip_of(&frame);
     }
@@ -85,7 +89,7 @@ fn last_frame(home: &Home, segments: &[Segment<File>], limit: Position) -> Resul
 
 impl LogBackup {
     /// Finds where to go on, and changes nothing.
-    pub(super) fn open(source: Arc<Home>, target: Arc<Home>) -> Result<Self, StoreError> {
+    pub(super) fn open(source: Arc<LogDir>, target: Arc<LogDir>) -> Result<Self, StoreError> {
         let is_cut = |it: &Marker| matches!(it, Marker::Cut { .. } | Marker::Restart(_));
         if Marker::all(&source)?.iter().any(is_cut) {
             return Err(StoreError::CutUnfinished(source.id));
@@ -154,13 +158,13 @@ impl LogBackup {
         if Scanner::new(source, &self.segments).frame_after(&tip)?.is_some() {
             return Ok(());
         }
-        let mut remains = Scanner::new(source, &later).remains(tip.end..Position::LIMIT)?;
-        remains.synced = remains.synced.max(self.indexes.synced);
+        let mut leftovers = Scanner::new(source, &later).leftovers(tip.end..Position::LIMIT)?;
+        leftovers.synced = leftovers.synced.max(self.indexes.synced);
         // A frame that was being written is whole by the time that a later one is synced.
         self.slide()?;
         let mut scanner = Scanner::new(&self.source, &self.segments);
-        if remains.synced > tip.end && scanner.frame_after(&tip)?.is_none() {
-            return Err(scanner.damage_after(&tip, &remains).into());
+        if leftovers.synced > tip.end && scanner.frame_after(&tip)?.is_none() {
+            return Err(scanner.damage_after(&tip, &leftovers).into());
         }
         Ok(())
     }
@@ -217,8 +221,9 @@ impl LogBackup {
             let position = frame.header.position;
             if segment::holding(&self.copies, position).is_none() {
                 self.write(&mut frames, true, count)?;
-                let model = segment::holding(&segments, position).expect("it was read from there");
-                self.copies.push(Segment::create(&self.target, model.start, model.len())?);
+                let original =
+                    segment::holding(&segments, position).expect("it was read from there");
+                self.copies.push(Segment::create(&self.target, original.start, original.len())?);
             }
             frames.extend_from_slice(frame.bytes);
             (self.tip, self.latest) = (tip_of(&frame), self.latest.max(frame.header.unix_millis));
@@ -280,7 +285,7 @@ impl LogBackup {
         for start in names.iter().filter_map(|name| parse_index_name(name)) {
             let own = IndexFile::open(target, start)?.map(|own| (start, own.header.tip));
             match wanted.iter().position(|it| Some((it.header.start, it.header.tip)) == own) {
-                Some(place) => drop(wanted.remove(place)),
+                Some(index) => drop(wanted.remove(index)),
                 None => discard(&target.disk, &target.index_path(start))?,
             }
         }

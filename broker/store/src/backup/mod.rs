@@ -49,13 +49,16 @@ pub fn back_up(
     }
     let _lock = claim(root, into, source.manifest)?;
     let own_folders = [into.join(LOG_FOLDER)];
-    let mut target = Layout::survey(&writer, into, &own_folders, source.manifest)?;
+    let mut target = Layout::scan(&writer, into, &own_folders, source.manifest)?;
     if let Some(&log) = target.logs.keys().find(|log| !source.logs.contains_key(log)) {
         return Err(source.missing(log));
     }
-    source.logs.keys().try_for_each(|&log| target.place(log))?;
+    source.logs.keys().try_for_each(|&log| target.assign_folder(log))?;
     let open = |log| {
-        LogBackup::open(source.home(log, tool_options(log))?, target.home(log, tool_options(log))?)
+        LogBackup::open(
+            source.log_dir(log, tool_options(log))?,
+            target.log_dir(log, tool_options(log))?,
+        )
     };
     let mut listed = open(LogId::CATALOG)?.listed_logs()?.into_iter();
     if let Some(log) = listed.find(|log| !source.logs.contains_key(log)) {

@@ -3,15 +3,15 @@
 use std::collections::VecDeque;
 
 use super::Finding;
-use crate::format::fact::Fact;
-use crate::home::Home;
+use crate::format::metadata::Metadata;
 use crate::ids::IdMap;
 use crate::index::{Checkpoint, IndexError, IndexFile, Located, Pages, Span, TimerSummary, Wait};
+use crate::log_dir::LogDir;
 use crate::recovery::Indexes;
 use crate::state::State;
 use crate::{Damage, Disk, DiskFile, Position, StoreError, TimerId};
 
-pub(super) struct IndexAudit<F> {
+pub(super) struct IndexCheck<F> {
     /// The files that the broker would use and the replay has not passed, each
     /// with whether all of its pages are intact.
     ahead: VecDeque<(IndexFile<F>, bool)>,
@@ -22,15 +22,15 @@ pub(super) struct IndexAudit<F> {
     is_incomplete: bool,
 }
 
-impl<F: DiskFile> IndexAudit<F> {
+impl<F: DiskFile> IndexCheck<F> {
     pub(super) fn open<D: Disk<File = F>>(
-        home: &Home<D>,
+        dir: &LogDir<D>,
         log_start: Position,
         findings: &mut Vec<Finding>,
     ) -> Result<Self, StoreError> {
-        let Indexes { usable, unusable, synced } = Indexes::open(home, log_start)?;
+        let Indexes { usable, unusable, synced } = Indexes::open(dir, log_start)?;
         let mut report = |start, offset, what| {
-            findings.push(Finding::Index { path: home.index_path(start), offset, what });
+            findings.push(Finding::Index { path: dir.index_path(start), offset, what });
         };
         let mut ahead = VecDeque::new();
         for index in &usable {
@@ -42,7 +42,7 @@ impl<F: DiskFile> IndexAudit<F> {
         }
         let (mut all, mut is_incomplete) = (usable, false);
         for start in unusable {
-            let index = IndexFile::open(home, start)?;
+            let index = IndexFile::open(dir, start)?;
             // A deletion that was interrupted leaves files below the start of the log.
             if start >= log_start && index.is_none() {
                 is_incomplete = true;
@@ -63,7 +63,7 @@ impl<F: DiskFile> IndexAudit<F> {
     /// Compares a span of the replay with its file. One in the last segment need have none.
     pub(super) fn compare<D>(
         &mut self,
-        home: &Home<D>,
+        dir: &LogDir<D>,
         replayed: &Checkpoint,
         in_last_segment: bool,
     ) -> Option<Finding> {
@@ -71,7 +71,7 @@ impl<F: DiskFile> IndexAudit<F> {
             if in_last_segment || std::mem::replace(&mut self.is_incomplete, true) {
                 return None;
             }
-            let path = home.index_path(replayed.span.start);
+            let path = dir.index_path(replayed.span.start);
             return Some(Finding::Index { path, offset: 0, what: "the file is missing" });
         };
         if !is_intact || agrees(&index, replayed).unwrap_or(false) {
@@ -81,8 +81,8 @@ impl<F: DiskFile> IndexAudit<F> {
         (self.newest, self.is_incomplete) = (None, true);
         self.ahead.clear();
         let (position, what) = (index.header.start, "the index disagrees with the log");
-        let path = home.index_path(position);
-        Some(Finding::Damage(Damage { path, offset: 0, log: home.id, position, what }))
+        let path = dir.index_path(position);
+        Some(Finding::Damage(Damage { path, offset: 0, log: dir.id, position, what }))
     }
 }
 
@@ -92,7 +92,7 @@ fn agrees<F: DiskFile>(index: &IndexFile<F>, replayed: &Checkpoint) -> Result<bo
         && (header.tip.end, header.tip.checksum) == (replayed.tip.end, replayed.tip.checksum)
         && header.times == span.times;
     Ok(same_span
-        && same_facts(&index.restore(false)?, &replayed.facts)
+        && same_metadata(&index.restore(false)?, &replayed.metadata)
         && same_entries(index, replayed)?
         && same_timers(index, span)?
         // With messageIndexEnable off, no keys are indexed.
@@ -100,30 +100,30 @@ fn agrees<F: DiskFile>(index: &IndexFile<F>, replayed: &Checkpoint) -> Result<bo
 }
 
 /// The index may know more: it can date from before a trim.
-fn same_facts(indexed: &State, replayed: &[Fact]) -> bool {
+fn same_metadata(indexed: &State, replayed: &[Metadata]) -> bool {
     let pending = &indexed.pending;
     let is_dropped = |queue| pending.dropped.contains(queue);
-    replayed.iter().all(|fact| match fact {
-        Fact::Bounds { queue, next, .. } => {
+    replayed.iter().all(|record| match record {
+        Metadata::Bounds { queue, next, .. } => {
             indexed.queues.get(queue).is_some_and(|q| q.next == *next)
         }
-        Fact::Cursor { queue, group, offset } => {
-            indexed.cursors.get(&(*queue, *group)) == Some(offset) || is_dropped(queue)
+        Metadata::Offset { queue, group, offset } => {
+            indexed.offsets.get(&(*queue, *group)) == Some(offset) || is_dropped(queue)
         }
-        Fact::Row { key, value } => indexed.rows.get(key) == Some(value),
-        Fact::Trim { before } => indexed.trimmed >= *before,
-        Fact::Note { key, value } => {
-            pending.notes.get(key) == Some(value) || is_dropped(&key.queue)
+        Metadata::Row { key, value } => indexed.rows.get(key) == Some(value),
+        Metadata::Trim { before } => indexed.trimmed >= *before,
+        Metadata::GroupState { key, value } => {
+            pending.group_states.get(key) == Some(value) || is_dropped(&key.queue)
         }
-        Fact::Mark(mark) => pending.marks.imply(mark),
-        Fact::Half { origin, half } => {
+        Metadata::Watermark(watermark) => pending.watermarks.imply(watermark),
+        Metadata::Half { origin, half } => {
             pending.halves.get(origin).is_some_and(|known| known.position == half.position)
                 || is_dropped(&half.queue)
         }
-        Fact::Dropped { queue } => is_dropped(queue),
+        Metadata::Dropped { queue } => is_dropped(queue),
         // A replay of a trimmed log does not know where its first epoch began.
-        Fact::Epoch(epoch) => epoch.number <= indexed.tip.epoch,
-        Fact::NoRow { .. } | Fact::Checked { .. } | Fact::Ended { .. } => false,
+        Metadata::Epoch(epoch) => epoch.number <= indexed.tip.epoch,
+        Metadata::NoRow { .. } | Metadata::Checked { .. } | Metadata::Ended { .. } => false,
     })
 }
 
@@ -144,12 +144,11 @@ fn same_entries<F: DiskFile>(
     let is_message = |located: &Located| located.size > 0;
     let pages = &mut Pages::new(Wait::Allowed);
     let mut indexed = Vec::new();
-    for extract in index.extracts()?.iter().filter(|extract| extract.contains(extract.first)) {
-        let entries = index.entries(extract, extract.first, usize::MAX, pages)?;
-        let numbered = entries
-            .zip(extract.first.until(extract.end()))
-            .filter(|(located, _)| is_message(located));
-        indexed.extend(numbered.map(|(located, offset)| (extract.queue, offset, located)));
+    for slice in index.slices()?.iter().filter(|slice| slice.contains(slice.first)) {
+        let entries = index.entries(slice, slice.first, usize::MAX, pages)?;
+        let numbered =
+            entries.zip(slice.first.until(slice.end())).filter(|(located, _)| is_message(located));
+        indexed.extend(numbered.map(|(located, offset)| (slice.queue, offset, located)));
     }
     let mut next: IdMap<_, _> = replayed.next_offsets().collect();
     let mut expected = Vec::new();

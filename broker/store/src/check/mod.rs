@@ -4,7 +4,7 @@
 //! page of every index, and carries on past damage.
 
 mod indexes;
-pub(crate) mod ledger;
+pub(crate) mod salvage;
 pub(crate) mod walk;
 
 use std::fmt;
@@ -97,19 +97,19 @@ pub(crate) fn inspect_all<D: Disk>(
     mut take: impl FnMut(Inspection),
 ) -> Result<(), StoreError> {
     let mut inspect =
-        |log| walk::inspect(&*layout.home(log, tool_options(log))?, mid_repair, progress);
+        |log| walk::inspect(&*layout.log_dir(log, tool_options(log))?, mid_repair, progress);
     let mut catalog = inspect(LogId::CATALOG)?;
-    let listed = listed_logs(catalog.ledger.rows.iter().map(|(key, value)| (&**key, &**value)));
+    let listed = listed_logs(catalog.salvage.rows.iter().map(|(key, value)| (&**key, &**value)));
     if let Some(&log) = listed.keys().find(|log| !layout.logs.contains_key(log)) {
         return Err(layout.missing(log));
     }
     // A copy's log 0 may be behind its other logs.
-    let home = layout.home(LogId::CATALOG, tool_options(LogId::CATALOG))?;
-    let is_copy = Marker::all(&home)?.contains(&Marker::Copy);
+    let dir = layout.log_dir(LogId::CATALOG, tool_options(LogId::CATALOG))?;
+    let is_copy = Marker::all(&dir)?.contains(&Marker::Copy);
     for log in layout.unlisted(|log| is_copy || listed.contains_key(&log))? {
         catalog.report.findings.push(Finding::Damage(layout.not_listed(log)));
-        catalog.ledger.relist(log);
-        catalog.is_blind = true;
+        catalog.salvage.relist(log);
+        catalog.has_unknown_loss = true;
     }
     take(catalog);
     let mut others = layout.logs.keys().filter(|&&log| log != LogId::CATALOG);

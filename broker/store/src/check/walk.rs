@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::indexes::IndexAudit;
-use super::ledger::Ledger;
+use super::indexes::IndexCheck;
+use super::salvage::Salvage;
 use super::{Finding, LogReport, Progress};
-use crate::format::fact::Fact;
 use crate::format::frame::{Frame, HEADER_BYTES};
-use crate::home::Home;
+use crate::format::metadata::Metadata;
+use crate::log_dir::LogDir;
 use crate::markers::Marker;
 use crate::scan::Scanner;
 use crate::segment::{self, Segment};
@@ -19,7 +19,7 @@ const PROGRESS_BYTES: u64 = 16 << 20;
 
 /// Where the chain of frames is broken, though it had been synced.
 #[derive(Clone)]
-pub(crate) struct Stretch {
+pub(crate) struct DamagedRange {
     /// From the end of a good frame to where the replay went on.
     pub range: Range<Position>,
     /// The checksum of that good frame.
@@ -30,8 +30,8 @@ pub(crate) struct Stretch {
 
 pub(crate) struct Inspection {
     pub report: LogReport,
-    pub ledger: Ledger,
-    pub stretches: Vec<Stretch>,
+    pub salvage: Salvage,
+    pub damaged_ranges: Vec<DamagedRange>,
     /// The gap frames that repairs have written.
     pub gaps: Vec<Range<Position>>,
     pub unreadable: Vec<Range<Position>>,
@@ -40,16 +40,16 @@ pub(crate) struct Inspection {
     pub torn_tail: Vec<Range<Position>>,
     pub synced: Position,
     /// Something may be lost past the newest checkpoint, so the ledger may lack some of it.
-    pub is_blind: bool,
+    pub has_unknown_loss: bool,
     /// How many bytes past that checkpoint are known to be lost.
-    pub blind_bytes: u64,
+    pub unknown_loss_bytes: u64,
 }
 
 struct Walk<'a, D: Disk> {
-    home: &'a Home<D>,
+    dir: &'a LogDir<D>,
     segments: &'a [Segment<D::File>],
     state: State,
-    indexes: IndexAudit<D::File>,
+    indexes: IndexCheck<D::File>,
     /// Old index files cannot agree with a log that has lost frames.
     compares: bool,
     mid_repair: bool,
@@ -65,38 +65,38 @@ struct Walk<'a, D: Disk> {
 }
 
 pub(crate) fn inspect<D: Disk>(
-    home: &Home<D>,
+    dir: &LogDir<D>,
     mid_repair: bool,
     progress: &mut impl FnMut(Progress),
 ) -> Result<Inspection, StoreError> {
-    let markers = Marker::all(home)?;
+    let markers = Marker::all(dir)?;
     if markers.iter().any(|marker| matches!(marker, Marker::Cut { .. } | Marker::Restart(_))) {
-        return Err(StoreError::CutUnfinished(home.id));
+        return Err(StoreError::CutUnfinished(dir.id));
     }
-    let segments = Segment::open_all(home)?;
-    let holes = segment::holes(home, &segments)?;
+    let segments = Segment::open_all(dir)?;
+    let holes = segment::holes(dir, &segments)?;
     let mut findings: Vec<_> = holes.iter().cloned().map(Finding::Damage).collect();
     let first = segments.first().map(|first| first.start);
-    let indexes = IndexAudit::open(home, first.unwrap_or_default(), &mut findings)?;
+    let indexes = IndexCheck::open(dir, first.unwrap_or_default(), &mut findings)?;
     // If every segment is missing, the log goes on where its index ends.
     let began = Marker::start_among(&markers);
     let start = first.unwrap_or(indexes.synced.max(began));
     let found = Inspection {
-        report: LogReport { id: home.id, messages: 0, bytes: 0, findings },
-        ledger: Ledger::default(),
-        stretches: Vec::new(),
+        report: LogReport { id: dir.id, messages: 0, bytes: 0, findings },
+        salvage: Salvage::default(),
+        damaged_ranges: Vec::new(),
         gaps: Vec::new(),
         unreadable: Vec::new(),
         tip: Tip::default(),
         torn_tail: Vec::new(),
         synced: indexes.synced,
-        is_blind: first.is_none() && start > began,
-        blind_bytes: 0,
+        has_unknown_loss: first.is_none() && start > began,
+        unknown_loss_bytes: 0,
     };
     let mut walk = Walk {
-        home,
+        dir,
         segments: &segments,
-        state: State::new(start, home.options.index_keys),
+        state: State::new(start, dir.options.index_keys),
         indexes,
         compares: !mid_repair,
         mid_repair,
@@ -106,14 +106,14 @@ pub(crate) fn inspect<D: Disk>(
         checkpointed: Position(0),
         found,
     };
-    let mut scanner = Scanner::tolerant(home, &segments);
+    let mut scanner = Scanner::tolerant(dir, &segments);
     let total = segments.last().map_or(0, |last| last.end - start);
     let mut reported = 0;
     while walk.step(&mut scanner)? {
         let done = walk.state.tip.end - start;
         if done >= reported + PROGRESS_BYTES {
             reported = done;
-            progress(Progress { log: home.id, done, total });
+            progress(Progress { log: dir.id, done, total });
         }
     }
     walk.found.unreadable = scanner.into_unreadable();
@@ -130,10 +130,10 @@ impl<D: Disk> Walk<'_, D> {
         }
         if self.found.synced <= tip.end || !self.has_looked_ahead {
             self.has_looked_ahead = true;
-            let remains = scanner.remains(tip.end..Position::LIMIT)?;
-            self.learn_synced(remains.synced);
+            let leftovers = scanner.leftovers(tip.end..Position::LIMIT)?;
+            self.learn_synced(leftovers.synced);
             if self.found.synced <= tip.end {
-                self.found.torn_tail = remains.litter;
+                self.found.torn_tail = leftovers.garbage;
                 return Ok(false);
             }
         }
@@ -143,9 +143,9 @@ impl<D: Disk> Walk<'_, D> {
         let earliest = cramped.map_or(tip.end, |segment| segment.end) + header;
         let next = scanner.first_frame(earliest)?;
         let end = next.unwrap_or(self.found.synced.max(earliest));
-        let mut remains = scanner.remains(tip.end..end)?;
-        remains.synced = end;
-        self.step_over(end, next.is_some(), scanner.damage_after(&tip, &remains));
+        let mut leftovers = scanner.leftovers(tip.end..end)?;
+        leftovers.synced = end;
+        self.step_over(end, next.is_some(), scanner.damage_after(&tip, &leftovers));
         Ok(true)
     }
 
@@ -162,13 +162,9 @@ impl<D: Disk> Walk<'_, D> {
         }
         self.use_checkpoint(position);
         if let Err(wrong) = self.state.apply(frame) {
-            return self.step_over(
-                frame.end(),
-                false,
-                segment.damage(self.home, position, wrong.0),
-            );
+            return self.step_over(frame.end(), false, segment.damage(self.dir, position, wrong.0));
         }
-        self.found.ledger.add_frame(frame);
+        self.found.salvage.add_frame(frame);
         self.learn_synced(frame.header.synced);
         if frame.header.gap {
             self.found.gaps.push(position..frame.end());
@@ -182,8 +178,8 @@ impl<D: Disk> Walk<'_, D> {
         self.compares = false;
         self.end_span(true);
         self.report(damage);
-        let stretch = Stretch { range: tip.end..end, previous: tip.checksum, is_followed };
-        self.found.stretches.push(stretch);
+        let damaged = DamagedRange { range: tip.end..end, previous: tip.checksum, is_followed };
+        self.found.damaged_ranges.push(damaged);
         self.state.tip = Tip { start: end, end, checksum: None, ..tip };
     }
 
@@ -200,7 +196,7 @@ impl<D: Disk> Walk<'_, D> {
     fn end_span(&mut self, in_last_segment: bool) {
         if let Some(checkpoint) = self.state.checkpoint() {
             if self.compares {
-                let finding = self.indexes.compare(self.home, &checkpoint, in_last_segment);
+                let finding = self.indexes.compare(self.dir, &checkpoint, in_last_segment);
                 self.found.report.findings.extend(finding);
             }
             self.state.release(Arc::new(checkpoint));
@@ -217,51 +213,51 @@ impl<D: Disk> Walk<'_, D> {
     fn use_checkpoint(&mut self, position: Position) {
         if let Some(newest) = self.indexes.newest.take_if(|newest| newest.tip.end <= position) {
             self.checkpointed = newest.tip.end;
-            self.found.ledger.expect_checkpoint();
-            for mut fact in newest.facts() {
+            self.found.salvage.expect_checkpoint();
+            for mut record in newest.metadata() {
                 // In an index that the repair has rebuilt, queues start after their losses.
-                if let (Fact::Bounds { min, .. }, true) = (&mut fact, self.mid_repair) {
+                if let (Metadata::Bounds { min, .. }, true) = (&mut record, self.mid_repair) {
                     *min = QueueOffset::ZERO;
                 }
-                self.found.ledger.add_fact(fact);
+                self.found.salvage.add_record(record);
             }
         }
     }
 
     fn finish(mut self, start: Position, holes: &[Damage]) -> Inspection {
-        let (home, tip) = (self.home, self.state.tip);
+        let (dir, tip) = (self.dir, self.state.tip);
         self.end_span(true);
         self.use_checkpoint(Position::LIMIT);
-        self.found.ledger.correct(&self.state);
+        self.found.salvage.correct(&self.state);
         if start > self.state.trimmed.max(self.began) {
-            let trimmed = self.found.ledger.trimmed;
+            let trimmed = self.found.salvage.trimmed;
             let from = if trimmed < start { trimmed } else { self.state.trimmed };
-            self.report(segment::missing(home, from, start));
+            self.report(segment::missing(dir, from, start));
         }
         let segment_of = |at| segment::holding(self.segments, at).expect("it was read from it");
         let Self { mut found, checkpointed, .. } = self;
         for range in &found.unreadable {
             let damage =
-                segment_of(range.start).damage(home, range.start, "the disk cannot read it");
+                segment_of(range.start).damage(dir, range.start, "the disk cannot read it");
             found.report.findings.push(Finding::Damage(damage));
         }
         for range in &found.torn_tail {
             let segment = segment_of(range.start);
-            let (path, offset) = (segment.path(home), range.start - segment.start);
+            let (path, offset) = (segment.path(dir), range.start - segment.start);
             let bytes = range.end - range.start;
             found.report.findings.push(Finding::TornTail { path, offset, bytes });
         }
 
-        let past_checkpoint = |Stretch { range, .. }: &Stretch| {
+        let past_checkpoint = |DamagedRange { range, .. }: &DamagedRange| {
             range.end.max(checkpointed) - range.start.max(checkpointed)
         };
-        found.blind_bytes = found.stretches.iter().map(past_checkpoint).sum();
-        found.is_blind |= found.blind_bytes > 0
-            || start > checkpointed.max(found.ledger.trimmed).max(self.began)
+        found.unknown_loss_bytes = found.damaged_ranges.iter().map(past_checkpoint).sum();
+        found.has_unknown_loss |= found.unknown_loss_bytes > 0
+            || start > checkpointed.max(found.salvage.trimmed).max(self.began)
             || holes.iter().any(|hole| hole.position >= tip.start)
             || found.unreadable.iter().any(|range| range.end > tip.end);
-        found.ledger.trimmed = found.ledger.trimmed.max(start);
-        found.report.messages = found.ledger.messages;
+        found.salvage.trimmed = found.salvage.trimmed.max(start);
+        found.report.messages = found.salvage.messages;
         Inspection { tip, ..found }
     }
 }

@@ -107,7 +107,7 @@ impl<'a> Frame<'a> {
 pub(crate) enum RunKind {
     /// Records as clients read them, with consecutive offsets in one queue.
     Messages(QueueId),
-    Facts,
+    Metadata,
     /// Messages that join this queue later, and recalls of them.
     Held(QueueId),
 }
@@ -122,7 +122,7 @@ impl<'a> Run<'a> {
     fn take(rest: &mut &'a [u8], frame_end: Position) -> Result<Self, Malformed> {
         let kind = match (rest.try_get_u32_le()?, rest.try_get_u32_le()?) {
             (1, queue) => RunKind::Messages(QueueId(queue)),
-            (2, _) => RunKind::Facts,
+            (2, _) => RunKind::Metadata,
             (3, queue) => RunKind::Held(QueueId(queue)),
             _ => return Err(Malformed("a run is of an unknown kind")),
         };
@@ -145,7 +145,7 @@ impl<'a> Run<'a> {
     pub(crate) fn write(frame: &mut Vec<u8>, kind: RunKind, fill: impl FnOnce(&mut Vec<u8>)) {
         let (code, queue) = match kind {
             RunKind::Messages(queue) => (1, queue.0),
-            RunKind::Facts => (2, 0),
+            RunKind::Metadata => (2, 0),
             RunKind::Held(queue) => (3, queue.0),
         };
         frame.put_u32_le(code);

@@ -1,8 +1,8 @@
 //! The bytes of a log. Integers are little-endian, except inside the clients' records.
 
-pub(crate) mod fact;
 pub(crate) mod frame;
 pub(crate) mod held;
+pub(crate) mod metadata;
 
 /// The store format that this code writes, and the newest that it reads.
 pub(crate) const VERSION: u8 = 1;

@@ -8,17 +8,17 @@ use bytes::Buf;
 use super::header::{
     BUCKET_BYTES, DIRECTORY_ROW_BYTES, ENTRY_BYTES, HEADER_BYTES, Header, KEY_BYTES,
 };
-use super::pages::{CONTENT_BYTES, PAGE_BYTES, Seal};
+use super::pages::{CONTENT_BYTES, PAGE_BYTES, PageSalt};
 use super::{IndexError, Located, Pages, Wait};
 use crate::error::IoContext;
-use crate::home::Home;
+use crate::log_dir::LogDir;
 use crate::state::State;
 use crate::{Disk, DiskFile, FileUse, Position, QueueId, QueueOffset, StoreError};
 
 pub(crate) struct IndexFile<F> {
     pub header: Header,
     pub file: Arc<F>,
-    pub(super) seal: Seal,
+    pub(super) salt: PageSalt,
 }
 
 impl<F> Clone for IndexFile<F> {
@@ -30,7 +30,7 @@ impl<F> Clone for IndexFile<F> {
 /// The offsets of one queue that one index file holds. The file lists every
 /// queue, even with none, which is what lets a search bisect the files.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Extract {
+pub(crate) struct QueueSlice {
     pub queue: QueueId,
     /// The start of the file's span.
     pub file: Position,
@@ -39,7 +39,7 @@ pub(crate) struct Extract {
     first_entry: u32,
 }
 
-impl Extract {
+impl QueueSlice {
     pub(crate) fn end(&self) -> QueueOffset {
         self.first.saturating_add(self.count.into())
     }
@@ -52,19 +52,19 @@ impl Extract {
 impl<F: DiskFile> IndexFile<F> {
     /// Opens the file for the span at `start`. `None` if its header or size is wrong.
     pub(crate) fn open<D: Disk<File = F>>(
-        home: &Home<D>,
+        dir: &LogDir<D>,
         start: Position,
     ) -> Result<Option<Self>, StoreError> {
-        let path = home.index_path(start);
-        let file = home.disk.open(&path, FileUse::Other).doing("open", &path)?;
+        let path = dir.index_path(start);
+        let file = dir.disk.open(&path, FileUse::Other).doing("open", &path)?;
         let size = file.size().doing("read", &path)?;
-        let seal = Seal { salt: home.salt, start };
+        let salt = PageSalt { salt: dir.salt, start };
         let mut pages = Pages::new(Wait::Allowed);
-        let header = pages.read(&file, seal, 0, HEADER_BYTES).ok().and_then(Header::decode);
+        let header = pages.read(&file, salt, 0, HEADER_BYTES).ok().and_then(Header::decode);
         let fits = |header: &Header| {
-            header.log == home.id && header.start == start && header.file_size() == size
+            header.log == dir.id && header.start == start && header.file_size() == size
         };
-        Ok(header.filter(fits).map(|header| Self { header, file: Arc::new(file), seal }))
+        Ok(header.filter(fits).map(|header| Self { header, file: Arc::new(file), salt }))
     }
 
     pub(super) fn read<'a>(
@@ -76,14 +76,15 @@ impl<F: DiskFile> IndexFile<F> {
         if at + len as u64 > self.header.timer_at(self.header.timers.count) {
             return Err(IndexError::Damaged);
         }
-        pages.read(&*self.file, self.seal, at, len)
+        pages.read(&*self.file, self.salt, at, len)
     }
 
     /// The log's state at the end of the span. Blocks.
     pub(crate) fn restore(&self, index_keys: bool) -> Result<State, IndexError> {
         let pages = &mut Pages::new(Wait::Allowed);
-        let facts = self.read(pages, HEADER_BYTES as u64, self.header.fact_bytes as usize)?;
-        State::restore(self.header.tip, facts, index_keys).map_err(|_| IndexError::Damaged)
+        let metadata =
+            self.read(pages, HEADER_BYTES as u64, self.header.metadata_bytes as usize)?;
+        State::restore(self.header.tip, metadata, index_keys).map_err(|_| IndexError::Damaged)
     }
 
     /// Verifies every page. The error is the byte at which the first bad one starts. Blocks.
@@ -114,30 +115,30 @@ impl<F: DiskFile> IndexFile<F> {
     }
 
     /// The whole directory. Blocks.
-    pub(crate) fn extracts(&self) -> Result<Vec<Extract>, IndexError> {
+    pub(crate) fn slices(&self) -> Result<Vec<QueueSlice>, IndexError> {
         let pages = &mut Pages::new(Wait::Allowed);
         let len = self.header.queues as usize * DIRECTORY_ROW_BYTES;
         let rows = self.read(pages, self.header.directory_row_at(0), len)?;
-        Ok(rows.chunks_exact(DIRECTORY_ROW_BYTES).map(|row| self.decode_extract(row)).collect())
+        Ok(rows.chunks_exact(DIRECTORY_ROW_BYTES).map(|row| self.decode_slice(row)).collect())
     }
 
     /// The queue of each message that starts in `range`. Blocks.
     pub(crate) fn queues_in(&self, range: &Range<Position>) -> Result<Vec<QueueId>, IndexError> {
         let (pages, mut queues) = (&mut Pages::new(Wait::Allowed), Vec::new());
-        for extract in self.extracts()?.iter().filter(|extract| extract.count > 0) {
-            let entries = self.entries(extract, extract.first, usize::MAX, pages)?;
+        for slice in self.slices()?.iter().filter(|slice| slice.count > 0) {
+            let entries = self.entries(slice, slice.first, usize::MAX, pages)?;
             let inside = entries.filter(|at| at.size > 0 && range.contains(&at.position));
-            queues.extend(inside.map(|_| extract.queue));
+            queues.extend(inside.map(|_| slice.queue));
         }
         Ok(queues)
     }
 
     /// `None` if the queue had no message yet at the end of the span.
-    pub(crate) fn extract(
+    pub(crate) fn slice(
         &self,
         queue: QueueId,
         pages: &mut Pages,
-    ) -> Result<Option<Extract>, IndexError> {
+    ) -> Result<Option<QueueSlice>, IndexError> {
         let Header { queues, last_queue, .. } = self.header;
         let Some(ids_after) = last_queue.0.checked_sub(queue.0) else {
             return Ok(None);
@@ -149,10 +150,10 @@ impl<F: DiskFile> IndexFile<F> {
             let middle = low.midpoint(high);
             let row =
                 self.read(pages, self.header.directory_row_at(middle), DIRECTORY_ROW_BYTES)?;
-            let extract = self.decode_extract(row);
-            match extract.queue.cmp(&queue) {
+            let slice = self.decode_slice(row);
+            match slice.queue.cmp(&queue) {
                 std::cmp::Ordering::Less => low = middle + 1,
-                std::cmp::Ordering::Equal => return Ok(Some(extract)),
+                std::cmp::Ordering::Equal => return Ok(Some(slice)),
                 std::cmp::Ordering::Greater => high = middle,
             }
         }
@@ -160,22 +161,22 @@ impl<F: DiskFile> IndexFile<F> {
     }
 
     /// Whether this offset of the queue is the message at `position`. Blocks.
-    pub(crate) fn vouches(
+    pub(crate) fn has_entry(
         &self,
         queue: QueueId,
         offset: QueueOffset,
         position: Position,
     ) -> Result<bool, IndexError> {
         let pages = &mut Pages::new(Wait::Allowed);
-        let Some(extract) = self.extract(queue, pages)?.filter(|e| e.contains(offset)) else {
+        let Some(slice) = self.slice(queue, pages)?.filter(|e| e.contains(offset)) else {
             return Ok(false);
         };
-        let located = self.entries(&extract, offset, 1, pages)?.next();
+        let located = self.entries(&slice, offset, 1, pages)?.next();
         Ok(located.is_some_and(|at| at.position == position && at.size > 0))
     }
 
-    fn decode_extract(&self, mut row: &[u8]) -> Extract {
-        Extract {
+    fn decode_slice(&self, mut row: &[u8]) -> QueueSlice {
+        QueueSlice {
             file: self.header.start,
             queue: QueueId(row.get_u32_le()),
             first: QueueOffset(row.get_u64_le()),
@@ -187,13 +188,13 @@ impl<F: DiskFile> IndexFile<F> {
     /// Up to `max` entries from offset `from`, which the extract must contain.
     pub(crate) fn entries<'a>(
         &self,
-        extract: &Extract,
+        slice: &QueueSlice,
         from: QueueOffset,
         max: usize,
         pages: &'a mut Pages,
     ) -> Result<impl Iterator<Item = Located> + use<'a, F>, IndexError> {
-        let first = extract.first_entry.saturating_add((from - extract.first) as u32);
-        self.entry_range(first, max.min((extract.end() - from) as usize), pages)
+        let first = slice.first_entry.saturating_add((from - slice.first) as u32);
+        self.entry_range(first, max.min((slice.end() - from) as usize), pages)
     }
 
     fn entry_range<'a>(

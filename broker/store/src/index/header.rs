@@ -24,7 +24,7 @@ pub(crate) struct Header {
     pub start: Position,
     pub tip: Tip,
     pub times: TimeRange,
-    pub fact_bytes: u64,
+    pub metadata_bytes: u64,
     pub queues: u32,
     pub last_queue: QueueId,
     pub entries: u32,
@@ -45,7 +45,7 @@ impl Header {
         out.put_u32_le(self.tip.epoch);
         out.put_i64_le(self.times.first);
         out.put_i64_le(self.times.last);
-        out.put_u64_le(self.fact_bytes);
+        out.put_u64_le(self.metadata_bytes);
         for count in [self.queues, self.last_queue.0, self.entries, self.keys] {
             out.put_u32_le(count);
         }
@@ -68,7 +68,7 @@ impl Header {
                 epoch: bytes.get_u32_le(),
             },
             times: TimeRange { first: bytes.get_i64_le(), last: bytes.get_i64_le() },
-            fact_bytes: bytes.get_u64_le(),
+            metadata_bytes: bytes.get_u64_le(),
             queues: bytes.get_u32_le(),
             last_queue: QueueId(bytes.get_u32_le()),
             entries: bytes.get_u32_le(),
@@ -83,7 +83,7 @@ impl Header {
         };
         let Tip { start, end, .. } = header.tip;
         let ordered = [header.follows, header.start, start, end, Position::LIMIT].is_sorted();
-        (version == VERSION && ordered && header.fact_bytes < 1 << 40).then_some(header)
+        (version == VERSION && ordered && header.metadata_bytes < 1 << 40).then_some(header)
     }
 
     pub(super) fn buckets(&self) -> u32 {
@@ -95,7 +95,7 @@ impl Header {
     }
 
     pub(super) fn directory_row_at(&self, row: u32) -> u64 {
-        HEADER_BYTES as u64 + self.fact_bytes + u64::from(row) * DIRECTORY_ROW_BYTES as u64
+        HEADER_BYTES as u64 + self.metadata_bytes + u64::from(row) * DIRECTORY_ROW_BYTES as u64
     }
 
     pub(super) fn entry_at(&self, entry: u32) -> u64 {

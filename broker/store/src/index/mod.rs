@@ -12,14 +12,14 @@ mod span;
 mod timers;
 mod write;
 
-pub(crate) use file::{Extract, IndexFile};
+pub(crate) use file::{IndexFile, QueueSlice};
 pub(crate) use pages::{IndexError, Pages, Wait};
 pub(crate) use span::{Span, TimeRange};
 pub(crate) use timers::{Timer, TimerSummary};
 
 use ringmq_records::properties::IndexTerms;
 
-use crate::format::fact::Fact;
+use crate::format::metadata::Metadata;
 use crate::state::Tip;
 use crate::{Position, QueueId, QueueOffset};
 
@@ -27,13 +27,13 @@ use crate::{Position, QueueId, QueueOffset};
 pub(crate) struct Checkpoint {
     pub span: Span,
     pub tip: Tip,
-    pub facts: Vec<Fact>,
+    pub metadata: Vec<Metadata>,
 }
 
 impl Checkpoint {
     pub(crate) fn next_offsets(&self) -> impl Iterator<Item = (QueueId, QueueOffset)> {
-        self.facts.iter().filter_map(|fact| match *fact {
-            Fact::Bounds { queue, next, .. } => Some((queue, next)),
+        self.metadata.iter().filter_map(|record| match *record {
+            Metadata::Bounds { queue, next, .. } => Some((queue, next)),
             _ => None,
         })
     }

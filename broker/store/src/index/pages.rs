@@ -29,15 +29,15 @@ pub(crate) enum IndexError {
 
 /// Ties a page's checksum to its store, its file and its place in the file.
 #[derive(Clone, Copy)]
-pub(crate) struct Seal {
+pub(crate) struct PageSalt {
     pub salt: Salt,
     pub start: Position,
 }
 
-impl Seal {
+impl PageSalt {
     fn checksum(self, page: u64, content: &[u8]) -> [u8; 4] {
-        let place = (self.start.0.rotate_left(24) ^ page).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        (self.salt.checksum(content) ^ (place >> 32) as u32).to_le_bytes()
+        let mixed = (self.start.0.rotate_left(24) ^ page).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        (self.salt.checksum(content) ^ (mixed >> 32) as u32).to_le_bytes()
     }
 }
 
@@ -59,7 +59,7 @@ impl Pages {
     pub(super) fn read(
         &mut self,
         file: &impl DiskFile,
-        seal: Seal,
+        salt: PageSalt,
         at: u64,
         len: usize,
     ) -> Result<&[u8], IndexError> {
@@ -79,7 +79,7 @@ impl Pages {
         for page in 0..pages {
             let start = page * PAGE_BYTES;
             let (content, checksum) = self.buffer[start..][..PAGE_BYTES].split_at(CONTENT_BYTES);
-            if checksum != seal.checksum(first_page + page as u64, content) {
+            if checksum != salt.checksum(first_page + page as u64, content) {
                 return Err(IndexError::Damaged);
             }
             self.buffer.copy_within(start..start + CONTENT_BYTES, page * CONTENT_BYTES);
@@ -91,15 +91,15 @@ impl Pages {
 /// Writes content to a file from its start, a bounded amount at a time.
 pub(super) struct PageWriter<'a, F> {
     file: &'a F,
-    seal: Seal,
+    salt: PageSalt,
     content: Vec<u8>,
-    sealed: Vec<u8>,
+    pages: Vec<u8>,
     pages_written: u64,
 }
 
 impl<'a, F: DiskFile> PageWriter<'a, F> {
-    pub(super) fn new(file: &'a F, seal: Seal) -> Self {
-        Self { file, seal, content: Vec::new(), sealed: Vec::new(), pages_written: 0 }
+    pub(super) fn new(file: &'a F, salt: PageSalt) -> Self {
+        Self { file, salt, content: Vec::new(), pages: Vec::new(), pages_written: 0 }
     }
 
     #[inline(always)]
@@ -118,13 +118,13 @@ impl<'a, F: DiskFile> PageWriter<'a, F> {
 
     fn write_whole_pages(&mut self) -> io::Result<()> {
         let offset = self.pages_written * PAGE_BYTES as u64;
-        self.sealed.clear();
+        self.pages.clear();
         for content in self.content.chunks_exact(CONTENT_BYTES) {
-            self.sealed.extend_from_slice(content);
-            self.sealed.extend_from_slice(&self.seal.checksum(self.pages_written, content));
+            self.pages.extend_from_slice(content);
+            self.pages.extend_from_slice(&self.salt.checksum(self.pages_written, content));
             self.pages_written += 1;
         }
-        self.content.drain(..self.sealed.len() / PAGE_BYTES * CONTENT_BYTES);
-        self.file.write(&self.sealed, offset)
+        self.content.drain(..self.pages.len() / PAGE_BYTES * CONTENT_BYTES);
+        self.file.write(&self.pages, offset)
     }
 }

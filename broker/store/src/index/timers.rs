@@ -5,7 +5,7 @@ use bytes::{Buf, BufMut};
 use super::header::TIMER_BYTES;
 use super::{IndexError, IndexFile, Pages, Wait};
 use crate::format::held::ENVELOPE_BYTES;
-use crate::pending::Marks;
+use crate::pending::Watermarks;
 use crate::{DiskFile, Position, QueueId, TimerId};
 
 const TIMERS_PER_READ: u32 = 128;
@@ -59,9 +59,10 @@ impl TimerSummary {
 
 impl<F: DiskFile> IndexFile<F> {
     /// False if the header shows that none of its timers is both pending and after `id`.
-    pub(crate) fn may_have_after(&self, id: TimerId, marks: &Marks) -> bool {
+    pub(crate) fn may_have_after(&self, id: TimerId, watermarks: &Watermarks) -> bool {
         let summary = &self.header.timers;
-        summary.count > 0 && summary.last_due >= id.max(marks.done_below(self.header.tip.end)).due
+        summary.count > 0
+            && summary.last_due >= id.max(watermarks.done_below(self.header.tip.end)).due
     }
 
     /// Visits the timers that follow `after`, in order, until `visit` returns false. Blocks.
@@ -96,15 +97,16 @@ impl<F: DiskFile> IndexFile<F> {
     }
 
     /// How many of its timers and recalls are not done. Blocks.
-    pub(crate) fn pending_timers(&self, marks: &Marks) -> Result<u64, IndexError> {
+    pub(crate) fn pending_timers(&self, watermarks: &Watermarks) -> Result<u64, IndexError> {
         // Between these two, it depends on where in the span a timer lies.
         let [all_done, some_done] =
-            [self.header.tip.end, self.header.start + 1].map(|end| marks.done_below(end));
+            [self.header.tip.end, self.header.start + 1].map(|end| watermarks.done_below(end));
         let mut count = 0;
         if all_done < some_done {
             self.timers_after(all_done, |timer| {
-                count +=
-                    u64::from(timer.id <= some_done && !marks.is_done(timer.id, timer.position));
+                count += u64::from(
+                    timer.id <= some_done && !watermarks.is_done(timer.id, timer.position),
+                );
                 timer.id <= some_done
             })?;
         }

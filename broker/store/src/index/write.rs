@@ -6,12 +6,12 @@ use std::sync::Arc;
 use bytes::BufMut;
 
 use super::header::Header;
-use super::pages::{PageWriter, Seal};
+use super::pages::{PageSalt, PageWriter};
 use super::span::Key;
 use super::{Checkpoint, IndexFile, TimerSummary};
 use crate::disk::{ensure_folder, publish};
-use crate::home::Home;
 use crate::ids::IdMap;
+use crate::log_dir::LogDir;
 use crate::{Disk, DiskFile, FileUse, QueueId, QueueOffset, StoreError};
 
 /// A stable counting sort of items by their group.
@@ -42,40 +42,40 @@ impl<T: Copy + Default> Grouping<T> {
 
 impl Checkpoint {
     /// The log must already be synced up to the checkpoint.
-    pub(crate) fn write<D: Disk>(&self, home: &Home<D>) -> Result<IndexFile<D::File>, StoreError> {
+    pub(crate) fn write<D: Disk>(&self, dir: &LogDir<D>) -> Result<IndexFile<D::File>, StoreError> {
         let mut queues: Vec<_> = self.next_offsets().collect();
         queues.sort_unstable();
         let mut timers = self.span.timers.clone();
         timers.sort_unstable();
         let header = Header {
-            log: home.id,
+            log: dir.id,
             follows: self.span.follows,
             start: self.span.start,
             tip: self.tip,
             times: self.span.times,
-            fact_bytes: self.facts.iter().map(|fact| fact.encoded_len() as u64).sum(),
+            metadata_bytes: self.metadata.iter().map(|record| record.encoded_len() as u64).sum(),
             queues: queues.len() as u32,
             last_queue: queues.last().map_or(QueueId(0), |&(queue, _)| queue),
             entries: self.span.entries.len() as u32,
             keys: self.span.keys.len() as u32,
             timers: TimerSummary::of(&timers),
         };
-        let seal = Seal { salt: home.salt, start: header.start };
-        let path = home.index_path(header.start);
+        let salt = PageSalt { salt: dir.salt, start: header.start };
+        let path = dir.index_path(header.start);
         // Indexes may be deleted at any time, and their folder with them.
-        ensure_folder(&home.disk, &home.index_folder)?;
-        let file = publish(&home.disk, &path, header.file_size(), FileUse::Other, |file| {
-            let mut writer = PageWriter::new(file, seal);
+        ensure_folder(&dir.disk, &dir.index_folder)?;
+        let file = publish(&dir.disk, &path, header.file_size(), FileUse::Other, |file| {
+            let mut writer = PageWriter::new(file, salt);
             writer.add(|out| header.encode(out))?;
-            self.facts.iter().try_for_each(|fact| writer.add(|out| fact.encode(out)))?;
-            let places = self.write_queues(&queues, &mut writer)?;
-            self.write_keys(&header, &places, &mut writer)?;
+            self.metadata.iter().try_for_each(|record| writer.add(|out| record.encode(out)))?;
+            let indexes = self.write_queues(&queues, &mut writer)?;
+            self.write_keys(&header, &indexes, &mut writer)?;
             timers
                 .iter()
                 .try_for_each(|timer| writer.add(|out| timer.encode(header.start, out)))?;
             writer.finish()
         })?;
-        Ok(IndexFile { header, file: Arc::new(file), seal })
+        Ok(IndexFile { header, file: Arc::new(file), salt })
     }
 
     /// Writes the directory and the entries. Returns where each entry of the span went.
@@ -101,28 +101,28 @@ impl Checkpoint {
                 out.put_u32_le(ends[0]);
             })?;
         }
-        let mut places = rows;
-        for (place, &number) in (0..).zip(&by_queue.order) {
-            places[number as usize] = place;
+        let mut indexes = rows;
+        for (index, &number) in (0..).zip(&by_queue.order) {
+            indexes[number as usize] = index;
             let entry = &entries[number as usize];
             let millis = entry.unix_millis as u64;
             let words =
                 [entry.at, entry.size, entry.tag as u32, millis as u32, (millis >> 32) as u32];
             writer.add(|out| out.extend_from_slice(words.map(u32::to_le_bytes).as_flattened()))?;
         }
-        Ok(places)
+        Ok(indexes)
     }
 
     fn write_keys(
         &self,
         header: &Header,
-        places: &[u32],
+        indexes: &[u32],
         writer: &mut PageWriter<'_, impl DiskFile>,
     ) -> io::Result<()> {
         let keys = &self.span.keys;
-        let placed =
-            |&Key { hash, entry }| (header.bucket_of(hash), [hash, places[entry as usize]]);
-        let by_bucket = Grouping::new(keys.iter().map(placed), header.buckets());
+        let bucketed =
+            |&Key { hash, entry }| (header.bucket_of(hash), [hash, indexes[entry as usize]]);
+        let by_bucket = Grouping::new(keys.iter().map(bucketed), header.buckets());
         by_bucket.starts.iter().try_for_each(|&start| writer.add(|out| out.put_u32_le(start)))?;
         by_bucket.order.iter().try_for_each(|words| {
             writer.add(|out| out.extend_from_slice(words.map(u32::to_le_bytes).as_flattened()))

@@ -1,7 +1,7 @@
 //! Running a log on the calling thread, for start-up, tools and tests.
 
 use super::{AppendError, Log, Stored, Work};
-use crate::format::fact::Fact;
+use crate::format::metadata::Metadata;
 use crate::{Disk, DiskFile, Now, QueueId, QueueOffset, StoreError};
 
 impl<D: Disk, W> Log<D, W> {
@@ -21,7 +21,7 @@ impl<D: Disk, W> Log<D, W> {
                     self.written(frame, result.map(|()| len), now);
                 }
                 Some(Work::Sync(file)) => self.synced(file.sync(), now),
-                Some(Work::Task(chore)) => self.task_done(chore.run(drop), now),
+                Some(Work::Task(task)) => self.task_done(task.run(drop), now),
                 None => return self.complete(answer),
             }
         }
@@ -30,12 +30,12 @@ impl<D: Disk, W> Log<D, W> {
     /// From now on its records keep the store times that they come with, and none that is held
     /// is delivered.
     pub fn begin_import(&mut self) {
-        self.is_filling = true;
+        self.is_importing = true;
     }
 
     /// Gives a new queue its first offset. That must be stored before anything is appended.
     pub fn start_queue(&mut self, queue: QueueId, offset: QueueOffset) {
-        self.stage_note(Fact::Bounds { queue, min: offset, next: offset });
+        self.stage_ordered(Metadata::Bounds { queue, min: offset, next: offset });
     }
 
     /// Sets rows, and returns once they meet the log's flush mode.
@@ -52,14 +52,14 @@ impl<D: Disk, W> Log<D, W> {
             self.put(key.as_ref(), value.as_ref(), W::default());
             waiting += 1;
         }
-        let mut refusal = None;
+        let mut error = None;
         self.run_blocking(now, |_, outcome| {
             waiting -= 1;
-            refusal = refusal.take().or(outcome.err());
+            error = error.take().or(outcome.err());
         });
         let stuck = self.commit.retry.cause.clone().filter(|_| waiting > 0);
-        match refusal.or(stuck).or(self.failure.clone()) {
-            Some(refusal) => Err(StoreError::Append { log: self.id(), cause: refusal }),
+        match error.or(stuck).or(self.failure.clone()) {
+            Some(error) => Err(StoreError::Append { log: self.id(), cause: error }),
             None => Ok(()),
         }
     }
@@ -69,6 +69,6 @@ impl<D: Disk, W> Log<D, W> {
         self.close();
         self.run_blocking(now, |_, _| {});
         let closed = self.closed().expect("all its work has been done");
-        closed.map_err(|refusal| StoreError::Append { log: self.id(), cause: refusal })
+        closed.map_err(|error| StoreError::Append { log: self.id(), cause: error })
     }
 }

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Log;
-use crate::chore::TaskKind;
 use crate::segment::FOLIO_BYTES;
+use crate::task::TaskKind;
 use crate::{Advice, Disk, Position};
 
 const PAGE_BYTES: u64 = 4096;
 /// Readers of old messages are followed in stretches of this size.
-const STRETCH_BYTES: u64 = 16 << 20;
-const MAX_STRETCHES: usize = 4096;
+const REGION_BYTES: u64 = 16 << 20;
+const MAX_REGIONS: usize = 4096;
 /// Bytes are left alone for this long: responses may still name them, as cached ones too, and
 /// the readers of other queues may be about to come by.
 const GRACE: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ pub(super) struct Cache {
     written_back: Position,
     evicted: Position,
     /// How far to evict, and when.
-    doomed: Option<(Position, Instant)>,
+    next_eviction: Option<(Position, Instant)>,
     /// By their starts: the cold stretches that have been read, and when last.
     replayed: BTreeMap<Position, Instant>,
     last_replayed: Option<(Position, Instant)>,
@@ -39,30 +39,30 @@ fn round_down(position: Position, unit: u64) -> Position {
 
 impl Cache {
     pub(super) fn deadlines(&self) -> [Option<Instant>; 2] {
-        [self.doomed.map(|(_, at)| at), self.sweep_at]
+        [self.next_eviction.map(|(_, at)| at), self.sweep_at]
     }
 
     /// Takes note of a read, if all of its stretch lies below `cold_below`.
-    pub(super) fn note_read(&mut self, at: Position, cold_below: Position, now: Instant) {
-        let start = round_down(at, STRETCH_BYTES);
-        if start + STRETCH_BYTES <= cold_below
+    pub(super) fn record_read(&mut self, at: Position, cold_below: Position, now: Instant) {
+        let start = round_down(at, REGION_BYTES);
+        if start + REGION_BYTES <= cold_below
             && self.last_replayed.replace((start, now)) != Some((start, now))
-            && (self.replayed.len() < MAX_STRETCHES || self.replayed.contains_key(&start))
+            && (self.replayed.len() < MAX_REGIONS || self.replayed.contains_key(&start))
         {
             self.replayed.insert(start, now);
             self.sweep_at.get_or_insert(now + GRACE);
         }
     }
 
-    fn take_forsaken(&mut self, now: Instant) -> Vec<Range<Position>> {
+    fn take_idle(&mut self, now: Instant) -> Vec<Range<Position>> {
         if self.sweep_at.take_if(|at| *at <= now).is_none() {
             return Vec::new();
         }
         let idle = self.replayed.iter().filter(|(_, read_at)| **read_at + GRACE <= now);
-        let forsaken = idle.map(|(&start, _)| start..start + STRETCH_BYTES).collect();
+        let regions = idle.map(|(&start, _)| start..start + REGION_BYTES).collect();
         self.replayed.retain(|_, read_at| *read_at + GRACE > now);
         self.sweep_at = (!self.replayed.is_empty()).then(|| now + GRACE / 4);
-        forsaken
+        regions
     }
 }
 
@@ -78,7 +78,7 @@ impl<D: Disk, W> Log<D, W> {
         }
         let mut wanted = Vec::new();
         wanted.extend(self.due_write_back().map(|range| (Advice::WriteBack, range)));
-        let unwanted = self.due_eviction(now).into_iter().chain(self.cache.take_forsaken(now));
+        let unwanted = self.due_eviction(now).into_iter().chain(self.cache.take_idle(now));
         wanted.extend(unwanted.map(|range| (Advice::Evict, range)));
         let mut pieces = Vec::new();
         for (advice, Range { start, end }) in wanted {
@@ -95,7 +95,7 @@ impl<D: Disk, W> Log<D, W> {
 
     fn due_write_back(&mut self) -> Option<Range<Position>> {
         let least = self.tuning.write_back_bytes.filter(|_| !self.tuning.bypasses_cache)?;
-        let start = self.cache.written_back.max(self.upkeep.synced);
+        let start = self.cache.written_back.max(self.flusher.synced);
         let end = round_down(self.state.tip.end, PAGE_BYTES);
         (start + least <= end).then(|| {
             self.cache.written_back = end;
@@ -104,11 +104,12 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     fn due_eviction(&mut self, now: Instant) -> Option<Range<Position>> {
-        let ripe = self.cache.doomed.take_if(|(_, at)| *at <= now);
-        let range = ripe.map(|(end, _)| std::mem::replace(&mut self.cache.evicted, end)..end);
-        if let Some(kept) = self.tuning.cached_bytes.filter(|_| self.cache.doomed.is_none()) {
-            let end = round_down(self.back_by(kept).min(self.upkeep.synced), FOLIO_BYTES);
-            self.cache.doomed = (end > self.cache.evicted).then(|| (end, now + GRACE));
+        let due = self.cache.next_eviction.take_if(|(_, at)| *at <= now);
+        let range = due.map(|(end, _)| std::mem::replace(&mut self.cache.evicted, end)..end);
+        if let Some(kept) = self.tuning.cached_bytes.filter(|_| self.cache.next_eviction.is_none())
+        {
+            let end = round_down(self.back_by(kept).min(self.flusher.synced), FOLIO_BYTES);
+            self.cache.next_eviction = (end > self.cache.evicted).then(|| (end, now + GRACE));
         }
         range
     }

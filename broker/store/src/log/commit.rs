@@ -4,7 +4,7 @@
 use std::io;
 use std::sync::Arc;
 
-use super::space::Claim;
+use super::space::Priority;
 use super::staging::{Append, Batch, KEPT_BYTES, Kind};
 use super::{AckStatus, AppendError, Log, Retry, Stored, Work};
 use crate::format::frame::{Frame, HEADER_BYTES, Header, RUN_HEADER_BYTES};
@@ -64,8 +64,8 @@ impl<W> Commit<W> {
         matches!(self.phase, Phase::Sealed { .. } | Phase::Writing { .. })
     }
 
-    pub(super) fn refuse(&mut self, waiter: W, refusal: AppendError) {
-        self.refused.push((waiter, refusal));
+    pub(super) fn refuse(&mut self, waiter: W, error: AppendError) {
+        self.refused.push((waiter, error));
     }
 }
 
@@ -81,7 +81,7 @@ impl<D: Disk, W> Log<D, W> {
         &mut self,
         mut answer: impl FnMut(W, Result<Stored<'_>, AppendError>, AckStatus),
     ) {
-        self.awaiting.settle(&mut answer);
+        self.unconfirmed.complete(&mut answer);
         let commit = &mut self.commit;
         if matches!(commit.phase, Phase::Stored) {
             let mut answer =
@@ -94,15 +94,15 @@ impl<D: Disk, W> Log<D, W> {
             commit.frame.shrink_to(KEPT_BYTES);
             commit.phase = Phase::Idle;
         }
-        for (waiter, refusal) in commit.refused.drain(..) {
-            answer(waiter, Err(refusal), AckStatus::Replicated);
+        for (waiter, error) in commit.refused.drain(..) {
+            answer(waiter, Err(error), AckStatus::Replicated);
         }
     }
 
     /// The queues in which messages have just come into sight that no waiter may tell of:
     /// held ones, copied ones, and those that have waited for replicas.
     pub fn take_released(&mut self) -> impl Iterator<Item = QueueId> {
-        self.commit.released.drain(..).chain(self.awaiting.shown.drain(..))
+        self.commit.released.drain(..).chain(self.unconfirmed.shown.drain(..))
     }
 
     /// In which this log writes its frames, unless it is a copy.
@@ -111,9 +111,9 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     pub(super) fn poll_write(&mut self, now: Now) -> Option<Work<D>> {
-        let awaits_company = self.awaits_company(now.instant);
+        let should_linger = self.should_linger(now.instant);
         match self.commit.phase {
-            Phase::Idle if awaits_company => {}
+            Phase::Idle if should_linger => {}
             Phase::Idle if self.is_copy() => {
                 let mut frames = std::mem::take(&mut self.commit.frame);
                 if !self.closing && self.take_received(&mut frames) {
@@ -121,7 +121,7 @@ impl<D: Disk, W> Log<D, W> {
                 }
                 self.commit.frame = frames;
             }
-            Phase::Idle if self.closing || !self.awaiting.is_full() => self.seal(now),
+            Phase::Idle if self.closing || !self.unconfirmed.is_full() => self.seal(now),
             _ => {}
         }
         let Phase::Sealed { done } = self.commit.phase else {
@@ -137,33 +137,33 @@ impl<D: Disk, W> Log<D, W> {
             offset: self.head() - segment.start + done as u64,
             frame: std::mem::take(&mut self.commit.frame),
             skip: done,
-            durable: self.home.options.flush == Flush::Sync,
+            durable: self.dir.options.flush == Flush::Sync,
         })
     }
 
     /// Makes the next frame, if there is anything to write and room for it.
     fn seal(&mut self, now: Now) {
         self.stage_restatement();
-        self.stage_cursors(now.instant);
+        self.stage_offsets(now.instant);
         if !self.find_room(now) {
             return;
         }
         let mut frame = std::mem::take(&mut self.commit.frame);
         frame.resize(HEADER_BYTES, 0);
-        self.add_facts(&mut frame);
+        self.add_metadata(&mut frame);
         if self.staging.restated.is_empty() {
             self.add_messages(&mut frame, now.unix_millis);
         }
         let header = Header {
-            log: self.home.id,
+            log: self.dir.id,
             gap: false,
             epoch: self.commit.epoch,
             previous: self.state.tip.checksum.unwrap_or(0),
             position: self.head(),
-            synced: self.upkeep.synced,
+            synced: self.flusher.synced,
             unix_millis: now.unix_millis,
         };
-        header.seal(&mut frame, self.home.salt);
+        header.seal(&mut frame, self.dir.salt);
         // Those that are left over have waited already.
         self.staging.waits_until.take_if(|_| self.staging.appends.is_empty());
         self.commit.frame = frame;
@@ -175,9 +175,9 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// What the staged batch needs, unless it must wait for a trim's facts or for the index.
-    pub(super) fn batch_demand(&self) -> Option<(usize, Claim)> {
+    pub(super) fn batch_demand(&self) -> Option<(usize, Priority)> {
         // An index that finds the disk full catches up only after the move.
-        let is_urgent = |batch: &Batch<W>| batch.moves && self.upkeep.index_retry.cause.is_some();
+        let is_urgent = |batch: &Batch<W>| batch.moves && self.flusher.index_retry.cause.is_some();
         let batch = self.staging.batch.as_ref().filter(|_| self.staging.restated.is_empty());
         batch.filter(|batch| !self.index_lags() || is_urgent(batch)).map(Batch::demand)
     }
@@ -185,22 +185,23 @@ impl<D: Disk, W> Log<D, W> {
     /// Whether something wants a frame, and the first such thing fits at the head.
     fn find_room(&mut self, now: Now) -> bool {
         let index_lags = self.index_lags();
-        if index_lags && let Some(cause) = self.upkeep.index_retry.cause.clone() {
+        if index_lags && let Some(cause) = self.flusher.index_retry.cause.clone() {
             self.refuse_staged(&cause);
         }
-        let fits = |log: &mut Self, (len, claim): (usize, Claim)| {
-            log.make_room(HEADER_BYTES + RUN_HEADER_BYTES + len, claim)
+        let fits = |log: &mut Self, (len, priority): (usize, Priority)| {
+            log.make_room(HEADER_BYTES + RUN_HEADER_BYTES + len, priority)
         };
         // The batch asks first, or a stream of others could use up the room that it waits for.
         let batch = self.batch_demand();
         if batch.is_some_and(|batch| fits(self, batch)) {
             return true;
         }
-        let fact = self.staging.next_fact().map(|(fact, claim)| (fact.encoded_len(), claim));
+        let record =
+            self.staging.next_metadata().map(|(record, priority)| (record.encoded_len(), priority));
         let append = self.staging.appends.front().filter(|_| !index_lags && batch.is_none());
-        let append = append.map(|append| (append.bytes.len(), Claim::Messages));
-        let mark = self.wants_empty_frame(now.instant).then_some((0, Claim::Cursors));
-        let has_room = fact.or(append).or(mark).is_some_and(|first| fits(self, first));
+        let append = append.map(|append| (append.bytes.len(), Priority::Messages));
+        let empty = self.wants_empty_frame(now.instant).then_some((0, Priority::Offsets));
+        let has_room = record.or(append).or(empty).is_some_and(|first| fits(self, first));
         self.space.needed |= batch.is_some();
         has_room
     }
@@ -223,15 +224,15 @@ impl<D: Disk, W> Log<D, W> {
             Ok(done) if done < self.commit.frame.len() => {}
             Ok(_) if self.is_copy() => {
                 let mut frames = std::mem::take(&mut self.commit.frame);
-                self.publish_copied(&mut frames, now.instant);
+                self.apply_received(&mut frames, now.instant);
                 (self.commit.frame, self.commit.phase) = (frames, Phase::Idle);
                 self.commit.retry.succeeded();
             }
-            Ok(_) => self.publish(now),
+            Ok(_) => self.apply_written(now),
             // Only copy-on-write file systems run out of space inside a segment.
             // All of the frame is written again, so no page is left in doubt.
             Err(cause) if is_out_of_space(&cause) => {
-                let path = self.segments.last().expect("it was written").path(&self.home);
+                let path = self.segments.last().expect("it was written").path(&self.dir);
                 self.commit.retry.failed(format!("cannot write {path:?}: {cause}"), now.instant);
                 self.refuse_staged(&self.commit.retry.cause.clone().expect("it has just failed"));
             }
@@ -239,23 +240,23 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    fn publish(&mut self, now: Now) {
+    fn apply_written(&mut self, now: Now) {
         let frame = Frame::trusted(&self.commit.frame);
         let (header, has_runs) = (frame.header, frame.bytes.len() > HEADER_BYTES);
         let timers = self.state.span.timers.len();
-        let applied = match self.awaiting.is_required {
-            true => self.awaiting.apply_hidden(&mut self.state, &frame, now.instant),
+        let applied = match self.unconfirmed.is_required {
+            true => self.unconfirmed.apply_hidden(&mut self.state, &frame, now.instant),
             false => self.state.apply(&frame),
         };
         applied.expect("a frame that this log sealed applies");
         if self.commit.has_batch || self.state.span.timers.len() > timers {
-            self.publish_held(timers);
+            self.schedule_held(timers);
         }
         self.commit.retry.succeeded();
         self.commit.phase = Phase::Stored;
-        if self.awaiting.is_required {
+        if self.unconfirmed.is_required {
             let Commit { frame, appends, rows, phase, .. } = &mut self.commit;
-            self.awaiting.keep(frame, appends, rows);
+            self.unconfirmed.keep(frame, appends, rows);
             *phase = Phase::Idle;
         }
         self.frame_written(&header, has_runs, now.instant);
@@ -265,27 +266,29 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Tells the agenda of the frame's batch, and of the span's timers from `first_timer` on.
-    fn publish_held(&mut self, first_timer: usize) {
-        let (agenda, commit) = (&mut self.agenda, &mut self.commit);
-        self.state.span.timers[first_timer..].iter().for_each(|&timer| agenda.soon.insert(timer));
+    fn schedule_held(&mut self, first_timer: usize) {
+        let (scheduler, commit) = (&mut self.scheduler, &mut self.commit);
+        self.state.span.timers[first_timer..]
+            .iter()
+            .for_each(|&timer| scheduler.upcoming.insert(timer));
         if std::mem::take(&mut commit.has_batch) {
-            agenda.end_batch(&self.state.pending.marks);
+            scheduler.end_batch(&self.state.pending.watermarks);
             commit.released.clear();
         }
         for append in &commit.appends {
             match append.kind {
                 Kind::Released => {
-                    agenda.counts.delivered += 1;
+                    scheduler.counts.delivered += 1;
                     commit.released.push(append.queue);
                 }
-                Kind::Moved => agenda.counts.moved += 1,
-                Kind::Recall => agenda.recall_ended(&commit.frame[append.bytes.clone()]),
+                Kind::Moved => scheduler.counts.moved += 1,
+                Kind::Recall => scheduler.recall_ended(&commit.frame[append.bytes.clone()]),
                 Kind::Messages | Kind::Held => {}
             }
         }
         commit.released.dedup();
         let is_held = |append: &Append<W>| append.kind == Kind::Held;
-        agenda.earliest_unwritten.take_if(|_| !self.staging.appends.iter().any(is_held));
+        scheduler.earliest_unwritten.take_if(|_| !self.staging.appends.iter().any(is_held));
     }
 
     /// Stops writing for good. The kernel has by now marked the lost pages clean,
@@ -295,7 +298,7 @@ impl<D: Disk, W> Log<D, W> {
         let message = format!(
             "cannot {action} {:?}: {cause}; the broker has stopped taking writes. Check the disk \
              and the kernel's log, then restart the broker",
-            segment.path(&self.home)
+            segment.path(&self.dir)
         );
         tracing::error!("{message}");
         let failure = self.failure.get_or_insert(AppendError::Failed(message.into())).clone();
@@ -303,8 +306,8 @@ impl<D: Disk, W> Log<D, W> {
             self.abandon_frame(&failure);
         }
         self.refuse_staged(&failure);
-        self.refuse_agenda(&failure);
-        for waiter in self.staging.take_note_waiters() {
+        self.refuse_decisions(&failure);
+        for waiter in self.staging.take_ordered_waiters() {
             self.commit.refuse(waiter, failure.clone());
         }
     }

@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::awaiting::queues_in;
 use super::staging::KEPT_BYTES;
+use super::unconfirmed::queues_in;
 use super::{AppendError, Log};
 use crate::format::Malformed;
-use crate::format::fact::Fact;
 use crate::format::frame::{Frame, HEADER_BYTES, Header, RunKind};
+use crate::format::metadata::Metadata;
 use crate::recovery::filled;
 use crate::{Disk, EpochHistory, Extent, LogId, Position};
 
@@ -78,7 +78,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     pub fn synced_to(&self) -> Position {
-        self.upkeep.synced
+        self.flusher.synced
     }
 
     pub fn epoch_history(&self) -> EpochHistory {
@@ -214,8 +214,8 @@ impl<D: Disk, W> Log<D, W> {
             let Some(frame) = rest.get(..size).map(Frame::trusted) else {
                 break;
             };
-            if !frame.is_intact(self.home.salt)
-                || (header.log, header.position) != (self.home.id, chunk.position + len as u64)
+            if !frame.is_intact(self.dir.salt)
+                || (header.log, header.position) != (self.dir.id, chunk.position + len as u64)
             {
                 return Err(wrong(len, "a frame is damaged; check the source's store"));
             }
@@ -234,13 +234,13 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Applies the frames that have been written.
-    pub(super) fn publish_copied(&mut self, frames: &mut Vec<u8>, now: Instant) {
+    pub(super) fn apply_received(&mut self, frames: &mut Vec<u8>, now: Instant) {
         let (mut rest, trimmed) = (&frames[..], self.state.trimmed);
         while !rest.is_empty() {
             let frame = Frame::trusted(rest);
             rest = &rest[frame.bytes.len()..];
             if let Err(Malformed(what)) = self.apply_copied(&frame, now) {
-                let (log, at) = (self.home.id, frame.header.position);
+                let (log, at) = (self.dir.id, frame.header.position);
                 let message = format!(
                     "log {log} was sent a frame at {at} in which {what}; check the master's \
                      store, then empty this one"
@@ -262,22 +262,22 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     fn apply_copied(&mut self, frame: &Frame<'_>, now: Instant) -> Result<(), Malformed> {
-        if let Some(copying) = self.copying.as_mut().filter(|_| self.home.id == LogId::CATALOG) {
-            for mut run in frame.runs().flatten().filter(|run| run.kind == RunKind::Facts) {
-                while let Ok(fact) = Fact::decode(&mut run.bytes) {
-                    if let Fact::Row { key, .. } | Fact::NoRow { key } = fact {
+        if let Some(copying) = self.copying.as_mut().filter(|_| self.dir.id == LogId::CATALOG) {
+            for mut run in frame.runs().flatten().filter(|run| run.kind == RunKind::Metadata) {
+                while let Ok(record) = Metadata::decode(&mut run.bytes) {
+                    if let Metadata::Row { key, .. } | Metadata::NoRow { key } = record {
                         copying.changed_rows.insert(key);
                     }
                 }
             }
         }
-        if !self.awaiting.is_required {
-            self.awaiting.shown.extend(queues_in(frame));
+        if !self.unconfirmed.is_required {
+            self.unconfirmed.shown.extend(queues_in(frame));
             return self.state.apply(frame);
         }
-        if self.awaiting.is_full() {
-            self.awaiting.hide_everything(self.state.tip.end);
+        if self.unconfirmed.is_full() {
+            self.unconfirmed.hide_everything(self.state.tip.end);
         }
-        self.awaiting.apply_hidden(&mut self.state, frame, now)
+        self.unconfirmed.apply_hidden(&mut self.state, frame, now)
     }
 }

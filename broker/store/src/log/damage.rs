@@ -13,9 +13,9 @@ use bytes::{Buf, BufMut};
 use tracing::{error, info};
 
 use super::Log;
-use crate::chore::TaskKind;
 use crate::index::IndexFile;
 use crate::search::FrameCheck;
+use crate::task::TaskKind;
 use crate::verify::{Frames, Verdict};
 use crate::{Damage, Disk, DiskFile, Position, QueueId, segment};
 
@@ -215,7 +215,7 @@ impl<D: Disk, W> Log<D, W> {
                     let Damage { path, offset, .. } = &known.damage;
                     info!("{path:?} reads back intact at byte {offset} again");
                 }
-                self.trust.add(frames, now);
+                self.verified.add(frames, now);
             }
             Verdict::Damaged(range) => {
                 if queues.is_empty() {
@@ -235,7 +235,7 @@ impl<D: Disk, W> Log<D, W> {
         };
         let what = "a frame fails its checksum or cannot be read";
         let (damage, mut messages) =
-            (segment.damage(&self.home, range.start, what), BTreeMap::new());
+            (segment.damage(&self.dir, range.start, what), BTreeMap::new());
         queues.iter().for_each(|&queue| *messages.entry(queue).or_default() += 1);
         let frames = DamagedFrames { damage, end: range.end, messages };
         if is_new && !self.is_all_given_up(&frames) {
@@ -245,7 +245,7 @@ impl<D: Disk, W> Log<D, W> {
                 frames.damage
             );
         }
-        self.trust.remove(range.clone());
+        self.verified.remove(range.clone());
         // One that is forgotten is found again by the next reader.
         if self.damages.found.len() >= MAX_DAMAGED_RANGES {
             self.damages.found.pop_first();

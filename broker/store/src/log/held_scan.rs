@@ -6,7 +6,7 @@ use super::Log;
 use crate::format::Salt;
 use crate::format::held::{ENVELOPE_BYTES, Item};
 use crate::index::{IndexFile, Timer};
-use crate::pending::Marks;
+use crate::pending::Watermarks;
 use crate::segment::{self, Segment};
 use crate::{Disk, DiskFile, Extent, Position, QueueId, SearchError, TimerId};
 
@@ -19,7 +19,7 @@ pub struct HeldScan<F> {
     halves: Vec<HeldMessage>,
     in_memory: Vec<Timer>,
     indexes: Vec<IndexFile<F>>,
-    marks: Marks,
+    watermarks: Watermarks,
     segments: Vec<Segment<F>>,
     salt: Salt,
 }
@@ -38,7 +38,7 @@ pub struct HeldMessage {
 
 impl<D: Disk, W> Log<D, W> {
     pub fn held_scan(&self, queues: BTreeSet<QueueId>) -> HeldScan<D::File> {
-        let (halves, marks) = (&self.state.pending.halves, &self.state.pending.marks);
+        let (halves, watermarks) = (&self.state.pending.halves, &self.state.pending.watermarks);
         let halves = halves.iter().filter(|(_, half)| queues.contains(&half.queue));
         let halves = halves.map(|(&origin, half)| HeldMessage {
             queue: half.queue,
@@ -48,14 +48,15 @@ impl<D: Disk, W> Log<D, W> {
             size: half.size,
         });
         let timers = self.spans().flat_map(|span| &span.timers);
-        let indexes = self.indexes.iter().filter(|index| index.may_have_after(TimerId::MIN, marks));
+        let indexes =
+            self.indexes.iter().filter(|index| index.may_have_after(TimerId::MIN, watermarks));
         HeldScan {
             halves: halves.collect(),
             in_memory: timers.filter(|timer| queues.contains(&timer.queue)).copied().collect(),
             indexes: indexes.cloned().collect(),
-            marks: marks.clone(),
+            watermarks: watermarks.clone(),
             segments: self.segments.clone(),
-            salt: self.home.salt,
+            salt: self.dir.salt,
             queues,
         }
     }
@@ -89,14 +90,17 @@ impl<F: DiskFile> HeldScan<F> {
 
     fn each_timer(&self, mut visit: impl FnMut(Timer)) -> Result<(), SearchError> {
         let mut offer = |timer: Timer| {
-            if self.queues.contains(&timer.queue) && !self.marks.is_done(timer.id, timer.position) {
+            if self.queues.contains(&timer.queue)
+                && !self.watermarks.is_done(timer.id, timer.position)
+            {
                 visit(timer);
             }
             true
         };
         self.in_memory.iter().for_each(|&timer| _ = offer(timer));
         self.indexes.iter().try_for_each(|index| {
-            let read = index.timers_after(self.marks.done_below(index.header.tip.end), &mut offer);
+            let read =
+                index.timers_after(self.watermarks.done_below(index.header.tip.end), &mut offer);
             read.map_err(|_| SearchError::DamagedIndex(index.header.start))
         })
     }

@@ -9,52 +9,52 @@
 //! With replicas, any number of written frames may then be waiting for them.
 //! Invariant: readers see exactly the frames that have been acknowledged.
 
-mod agenda;
-mod awaiting;
 mod blocking;
 mod cache;
 mod commit;
 mod copying;
-mod cursors;
 mod damage;
+mod encode;
+mod flusher;
+mod group_state;
+mod held;
 mod held_scan;
-mod holding;
-mod layout;
-mod notes;
+mod offsets;
 mod plan;
 mod read;
 mod recent;
+mod scheduler;
 mod space;
 mod staging;
+mod timer_bytes;
 mod timer_count;
 mod trim;
-mod trust;
 mod tuning;
-mod upkeep;
-mod weights;
+mod unconfirmed;
+mod verified;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use agenda::HeldCounts;
-pub use awaiting::AckStatus;
 pub use copying::{ChangedRow, LogSlice, Mismatch, Trimmed};
 pub use damage::DamagedFrames;
 pub(crate) use damage::{Examination, Examined};
+pub use held::CheckBack;
 pub use held_scan::{HeldMessage, HeldScan};
-pub use holding::CheckBack;
 pub use read::{Bounds, Candidate, Fetched, Limits, Miss, TimeBound};
+pub use scheduler::HeldCounts;
 pub use timer_count::TimerCount;
 pub use trim::{LostMessages, SegmentSummary};
 pub use tuning::Tuning;
+pub use unconfirmed::AckStatus;
 
-use crate::chore::{Done, TaskKind};
-use crate::home::Home;
 use crate::index::{Checkpoint, IndexFile, Located, Pages, Span, Wait};
+use crate::log_dir::LogDir;
 use crate::recovery::Recovered;
 use crate::segment::Segment;
 use crate::state::State;
+use crate::task::{Done, TaskKind};
 use crate::{Disk, Extent, GroupId, Hold, LogId, Now, OpenMode, Position, QueueId, Task, TaskDone};
 
 /// What the log needs its owner to do.
@@ -102,7 +102,7 @@ pub enum Stored<'a> {
 
 /// `W` is whatever the owner needs in order to answer an append.
 pub struct Log<D: Disk, W> {
-    home: Arc<Home<D>>,
+    dir: Arc<LogDir<D>>,
     state: State,
     /// Each holds at least one frame, or is about to. The last is being written.
     segments: Vec<Segment<D::File>>,
@@ -111,17 +111,17 @@ pub struct Log<D: Disk, W> {
     unwritten: VecDeque<Arc<Checkpoint>>,
     staging: staging::Staging<W>,
     commit: commit::Commit<W>,
-    awaiting: awaiting::Awaiting<W>,
+    unconfirmed: unconfirmed::Unconfirmed<W>,
     /// Present if the frames are another replica's.
     copying: Option<copying::Copying>,
-    agenda: agenda::Agenda<W>,
-    cursors: cursors::Cursors,
+    scheduler: scheduler::Scheduler<W>,
+    offsets: offsets::Offsets,
     space: space::Allocation<D::File>,
     trim: trim::Trim,
-    upkeep: upkeep::Upkeep,
-    weights: weights::Weights,
+    flusher: flusher::Flusher,
+    timer_bytes: timer_bytes::TimerBytes,
     cache: cache::Cache,
-    trust: trust::Trust,
+    verified: verified::Verified,
     damages: damage::Damages,
     tuning: Tuning,
     /// Scratch space for reads.
@@ -134,12 +134,12 @@ pub struct Log<D: Disk, W> {
     failure: Option<AppendError>,
     closing: bool,
     /// See [`Log::begin_import`].
-    is_filling: bool,
+    is_importing: bool,
 }
 
 impl<D: Disk, W> Log<D, W> {
-    pub(crate) fn new(home: Arc<Home<D>>, recovered: Recovered<D::File>, mode: &OpenMode) -> Self {
-        let Recovered { state, segments, indexes, unwritten, unmarked } = recovered;
+    pub(crate) fn new(dir: Arc<LogDir<D>>, recovered: Recovered<D::File>, mode: &OpenMode) -> Self {
+        let Recovered { state, segments, indexes, unwritten, has_unrecorded_sync } = recovered;
         let (epoch, copying) = match *mode {
             OpenMode::Lead { epoch } => (epoch, None),
             OpenMode::Copy { .. } => (0, Some(copying::Copying::default())),
@@ -147,17 +147,17 @@ impl<D: Disk, W> Log<D, W> {
         Self {
             fence: copying.as_ref().map(|_| AppendError::Fenced("this broker is a slave".into())),
             copying,
-            awaiting: awaiting::Awaiting::default(),
+            unconfirmed: unconfirmed::Unconfirmed::default(),
             staging: staging::Staging::default(),
             commit: commit::Commit::after(&state.tip, epoch),
-            agenda: agenda::Agenda::new(),
-            cursors: cursors::Cursors::default(),
+            scheduler: scheduler::Scheduler::new(),
+            offsets: offsets::Offsets::default(),
             space: space::Allocation::default(),
             trim: trim::Trim::default(),
-            upkeep: upkeep::Upkeep::after(&state.tip, unmarked),
-            weights: weights::Weights::default(),
+            flusher: flusher::Flusher::after(&state.tip, has_unrecorded_sync),
+            timer_bytes: timer_bytes::TimerBytes::default(),
             cache: cache::Cache::default(),
-            trust: trust::Trust::after(state.tip.end),
+            verified: verified::Verified::after(state.tip.end),
             damages: damage::Damages::default(),
             tuning: Tuning::default(),
             pages: Pages::new(Wait::Never),
@@ -165,8 +165,8 @@ impl<D: Disk, W> Log<D, W> {
             write_block: None,
             failure: None,
             closing: false,
-            is_filling: false,
-            home,
+            is_importing: false,
+            dir,
             state,
             segments,
             indexes,
@@ -175,7 +175,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     pub fn id(&self) -> LogId {
-        self.home.id
+        self.dir.id
     }
 
     /// The next thing to do, if any.
@@ -184,11 +184,11 @@ impl<D: Disk, W> Log<D, W> {
             Some(_) => {
                 self.poll_rebuild(now.instant).or_else(|| self.poll_examination(now.instant))
             }
-            None if self.is_copy() || self.is_filling => {
+            None if self.is_copy() || self.is_importing => {
                 if let Some(work) = self.poll_write(now).or_else(|| self.poll_sync(now.instant)) {
                     return Some(work);
                 }
-                self.poll_chores(now.instant)
+                self.poll_tasks(now.instant)
             }
             None => {
                 self.advance_trim();
@@ -199,20 +199,20 @@ impl<D: Disk, W> Log<D, W> {
                 {
                     return Some(work);
                 }
-                held.or_else(|| self.poll_chores(now.instant))
+                held.or_else(|| self.poll_tasks(now.instant))
             }
         }?;
-        Some(Work::Task(Task { home: Arc::clone(&self.home), task }))
+        Some(Work::Task(Task { dir: Arc::clone(&self.dir), task }))
     }
 
-    fn poll_chores(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
+    fn poll_tasks(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
         (self.poll_allocation(now))
             .or_else(|| self.poll_index(now))
             .or_else(|| self.poll_rebuild(now))
             .or_else(|| self.poll_examination(now))
             .or_else(|| self.poll_trim(now))
-            .or_else(|| self.poll_weighing())
-            .or_else(|| self.poll_warming())
+            .or_else(|| self.poll_timer_sum())
+            .or_else(|| self.poll_pre_zero())
             .or_else(|| self.poll_cache(now))
     }
 
@@ -221,16 +221,16 @@ impl<D: Disk, W> Log<D, W> {
     pub fn deadline(&self, now: Now) -> Option<Instant> {
         let deadlines = [
             self.commit.retry.at,
-            self.agenda.deadline(now).filter(|_| self.failure.is_none()),
-            self.cursors.due,
+            self.scheduler.deadline(now).filter(|_| self.failure.is_none()),
+            self.offsets.due,
             self.space.retry.at,
             self.trim.retry.at,
             self.staging.waits_until,
-            self.upkeep.sync_due,
-            self.upkeep.sync_due_if_enough,
-            self.upkeep.mark_due,
-            self.upkeep.index_retry.at,
-            self.upkeep.rebuild_after,
+            self.flusher.sync_due,
+            self.flusher.sync_due_if_enough,
+            self.flusher.sync_record_due,
+            self.flusher.index_retry.at,
+            self.flusher.rebuild_after,
             self.damages.recheck_at,
         ];
         // One that has passed is waiting for some work in flight, not for time.
@@ -241,13 +241,13 @@ impl<D: Disk, W> Log<D, W> {
     pub fn task_done(&mut self, done: TaskDone<D::File>, now: Now) {
         match done.0 {
             Done::Segment(created) => self.segment_created(created, now.instant),
-            Done::Warmed(warmed) => self.piece_warmed(warmed),
+            Done::PreZeroed(zeroed) => self.piece_zeroed(zeroed),
             Done::Advised => self.cache.is_advising = false,
             Done::Index(written) => self.index_written(written, now.instant),
-            Done::Floors(floors) => self.floors_found(floors),
+            Done::MinOffsets(min_offsets) => self.min_offsets_found(min_offsets),
             Done::Rebuilt(index) => self.index_rebuilt(index, now.instant),
             Done::Deleted(deleted) => self.segment_deleted(deleted, now.instant),
-            Done::Weighed { index, bytes } => self.weighed(index, bytes),
+            Done::Summed { index, bytes } => self.timers_summed(index, bytes),
             Done::Fetched(copies) => self.fetched(copies, now.instant),
             Done::Examined(examined) => self.examined(examined, now.instant),
             Done::Gathered(gathered) => self.gathered(gathered, now.instant),
@@ -272,12 +272,12 @@ impl<D: Disk, W> Log<D, W> {
 
     /// Why it cannot store messages for now, although its gate may be open.
     pub fn write_error(&self) -> Option<&AppendError> {
-        let no_index = self.upkeep.index_retry.cause.as_ref().filter(|_| self.index_lags());
-        self.commit.retry.cause.as_ref().or(self.space.obstacle()).or(no_index)
+        let no_index = self.flusher.index_retry.cause.as_ref().filter(|_| self.index_lags());
+        self.commit.retry.cause.as_ref().or(self.space.error()).or(no_index)
     }
 
     /// The bar, or the gate if a failed disk has closed it. Only those stop held messages too.
-    fn stop_order(&self) -> Option<&AppendError> {
+    fn stop_cause(&self) -> Option<&AppendError> {
         self.fence.as_ref().or(self
             .write_block
             .as_ref()
@@ -300,25 +300,25 @@ impl<D: Disk, W> Log<D, W> {
             return Some(Err(failure.clone()));
         }
         // What has been acknowledged is synced even if the rest cannot be written.
-        if self.upkeep.synced < self.state.tip.end {
+        if self.flusher.synced < self.state.tip.end {
             return None;
         }
         if self.commit.is_writing() {
             return self.commit.retry.cause.clone().map(Err);
         }
         if self.has_something_to_write() {
-            return self.space.obstacle().cloned().map(Err);
+            return self.space.error().cloned().map(Err);
         }
         // Without its checkpoint the log is whole all the same, only slower to open.
         let indexed = self.unwritten.is_empty() && self.state.span.is_empty();
-        (indexed || self.upkeep.index_retry.cause.is_some()).then_some(Ok(()))
+        (indexed || self.flusher.index_retry.cause.is_some()).then_some(Ok(()))
     }
 
     fn has_something_to_write(&self) -> bool {
         !self.staging.is_empty()
-            || self.agenda.is_busy()
-            || self.cursors.due.is_some()
-            || self.owes_last_mark() && !self.is_copy()
+            || self.scheduler.is_busy()
+            || self.offsets.due.is_some()
+            || self.owes_sync_record() && !self.is_copy()
     }
 
     /// The rows whose keys start with `prefix`, without it.
@@ -330,8 +330,8 @@ impl<D: Disk, W> Log<D, W> {
     /// The lowest ids that nothing in this log has used.
     pub fn unused_ids(&self) -> (QueueId, GroupId) {
         let pending = &self.state.pending;
-        let notes = pending.notes.keys().map(|key| (key.queue, key.group));
-        let uses = self.state.cursors.keys().copied().chain(notes);
+        let group_states = pending.group_states.keys().map(|key| (key.queue, key.group));
+        let uses = self.state.offsets.keys().copied().chain(group_states);
         let queues = self.state.queues.keys().chain(&pending.dropped).copied();
         let queues = queues.chain(pending.halves.values().map(|half| half.queue));
         let queues = queues.chain(uses.clone().map(|(queue, _)| queue));

@@ -1,28 +1,28 @@
 //! Choosing the held messages for one batch.
 
-use crate::format::fact::Fact;
 use crate::format::frame::RUN_HEADER_BYTES;
+use crate::format::metadata::Metadata;
 use crate::index::Timer;
-use crate::pending::{Half, Mark, Pending};
-use crate::window::Window;
+use crate::pending::{Half, Pending, Watermark};
+use crate::timer_window::TimerWindow;
 use crate::{Position, QueueId, TimerId};
 
 /// Leaves most of each frame to sends.
 const BATCH_BYTES: usize = 256 << 10;
 const BATCH_ITEMS: usize = 1024;
 /// The most that an item adds to a frame besides itself: a run, and the fact that ends it.
-const ITEM_OVERHEAD: usize = RUN_HEADER_BYTES + Fact::MARK_BYTES;
+const ITEM_OVERHEAD: usize = RUN_HEADER_BYTES + Metadata::WATERMARK_BYTES;
 
 pub(super) struct Chosen<W> {
     pub queue: QueueId,
     pub position: Position,
     pub size: u32,
-    pub what: What,
+    pub what: ItemKind,
     pub waiter: Option<W>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum What {
+pub(super) enum ItemKind {
     Timer,
     Recall(TimerId),
     Half { origin: Position },
@@ -32,7 +32,7 @@ pub(super) enum What {
 pub(super) struct Plan<W> {
     pub moves: bool,
     pub items: Vec<Chosen<W>>,
-    pub facts: Vec<Fact>,
+    pub metadata: Vec<Metadata>,
     pub rollbacks: Vec<W>,
     /// The most that it adds to a frame.
     pub bytes: usize,
@@ -41,11 +41,11 @@ pub(super) struct Plan<W> {
 
 impl<W> Plan<W> {
     pub(super) fn new(moves: bool, largest_append: usize) -> Self {
-        let (items, facts, rollbacks) = (Vec::new(), Vec::new(), Vec::new());
+        let (items, metadata, rollbacks) = (Vec::new(), Vec::new(), Vec::new());
         Self {
             moves,
             items,
-            facts,
+            metadata,
             rollbacks,
             bytes: 0,
             max_bytes: BATCH_BYTES.min(largest_append),
@@ -53,7 +53,7 @@ impl<W> Plan<W> {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.items.is_empty() && self.facts.is_empty()
+        self.items.is_empty() && self.metadata.is_empty()
     }
 
     /// Takes room for an item, if there is any. An empty batch has room for any size.
@@ -66,28 +66,28 @@ impl<W> Plan<W> {
 
     pub(super) fn add_half(&mut self, origin: Position, half: &Half, waiter: Option<W>) {
         let Half { queue, position, size, .. } = *half;
-        self.items.push(Chosen { queue, position, size, what: What::Half { origin }, waiter });
+        self.items.push(Chosen { queue, position, size, what: ItemKind::Half { origin }, waiter });
     }
 
     /// Takes timers in order while they are `wanted`, and marks those `below` a position done.
     pub(super) fn add_timers(
         &mut self,
-        window: &Window,
+        window: &TimerWindow,
         pending: &Pending,
         below: Position,
         wanted: impl Fn(TimerId) -> bool,
     ) {
         let is_live = |timer: &Timer| pending.awaits(timer);
-        let (mut timers, mut namesakes, mut last) = (window.ready().peekable(), Vec::new(), None);
+        let (mut timers, mut same_id, mut last) = (window.ready().peekable(), Vec::new(), None);
         let moves = self.moves;
         for _ in 0..BATCH_ITEMS {
             let Some(id) = timers.peek().map(|timer| timer.id).filter(|&id| wanted(id)) else {
                 break;
             };
-            namesakes.clear();
-            namesakes.extend(std::iter::from_fn(|| timers.next_if(|t| t.id == id)).filter(is_live));
+            same_id.clear();
+            same_id.extend(std::iter::from_fn(|| timers.next_if(|t| t.id == id)).filter(is_live));
             // A timer and its recall cancel out. A recall alone moves, to meet its timer later.
-            let taken = namesakes.chunk_by(|a, b| a.queue == b.queue).filter_map(|of| match of {
+            let taken = same_id.chunk_by(|a, b| a.queue == b.queue).filter_map(|of| match of {
                 [alone] if moves || !alone.is_recall() => Some(*alone),
                 _ => None,
             });
@@ -95,12 +95,14 @@ impl<W> Plan<W> {
                 break;
             }
             self.items.extend(taken.map(|timer| {
-                let what = if timer.is_recall() { What::Recall(id) } else { What::Timer };
+                let what = if timer.is_recall() { ItemKind::Recall(id) } else { ItemKind::Timer };
                 let Timer { queue, position, size, .. } = timer;
                 Chosen { queue, position, size, what, waiter: None }
             }));
             last = Some(id);
         }
-        self.facts.extend(last.map(|through| Fact::Mark(Mark { below, through, moved: moves })));
+        self.metadata.extend(
+            last.map(|through| Metadata::Watermark(Watermark { below, through, moved: moves })),
+        );
     }
 }

@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::{DamagedFrames, Log};
-use crate::index::{Extract, IndexError, IndexFile, Located, TimeRange};
-use crate::search::{KeySearch, PositionSearch, Witness};
+use crate::index::{IndexError, IndexFile, Located, QueueSlice, TimeRange};
+use crate::search::{IndexRef, KeySearch, PositionSearch};
 use crate::segment::Segment;
 use crate::{Disk, Extent, Now, Position, QueueId, QueueOffset, segment};
 
@@ -97,7 +97,10 @@ impl<D: Disk, W> Log<D, W> {
         let known = self.state.queues.get(&queue);
         let Bounds { min, next } =
             known.map(|queue| Bounds { min: queue.min, next: queue.next }).unwrap_or_default();
-        Bounds { min, next: self.awaiting.first_hidden(queue).map_or(next, |first| first.max(min)) }
+        Bounds {
+            min,
+            next: self.unconfirmed.first_hidden(queue).map_or(next, |first| first.max(min)),
+        }
     }
 
     /// Adds to `extents` the messages from offset `from` whose tag hash `matches`.
@@ -180,7 +183,7 @@ impl<D: Disk, W> Log<D, W> {
                 if is_chosen {
                     self.add_extent(located, fetched.messages > 0, now, extents);
                     if let Some(cold_below) = cold_below {
-                        self.cache.note_read(located.position, cold_below, now.instant);
+                        self.cache.record_read(located.position, cold_below, now.instant);
                     }
                     (fetched.messages, fetched.bytes) =
                         (fetched.messages + 1, fetched.bytes + size);
@@ -270,21 +273,21 @@ impl<D: Disk, W> Log<D, W> {
             found.extend(serials.map(|serial| entry(serial).expect("its span is in memory")));
             return Ok(());
         }
-        let (at, extract) = self.find_extract(id, from)?;
-        let entries = self.indexes[at].entries(&extract, from, max, &mut self.pages);
+        let (at, slice) = self.find_slice(id, from)?;
+        let entries = self.indexes[at].entries(&slice, from, max, &mut self.pages);
         entries.map(|entries| found.extend(entries)).map_err(|error| self.miss(at, error))
     }
 
     /// The index file that holds `offset`, by its place in `indexes`.
-    fn find_extract(
+    fn find_slice(
         &mut self,
         id: QueueId,
         offset: QueueOffset,
-    ) -> Result<(usize, Extract), Miss<D::File>> {
-        let place = |hint: &Extract| {
+    ) -> Result<(usize, QueueSlice), Miss<D::File>> {
+        let index_of = |hint: &QueueSlice| {
             self.indexes.binary_search_by_key(&hint.file, |index| index.header.start).ok()
         };
-        let hint = self.state.queues[&id].hint.and_then(|hint| Some((place(&hint)?, hint)));
+        let hint = self.state.queues[&id].hint.and_then(|hint| Some((index_of(&hint)?, hint)));
         let (mut low, mut high) = (0, self.indexes.len());
         let mut middle = match hint {
             Some((at, hint)) if hint.contains(offset) => return Ok((at, hint)),
@@ -292,13 +295,13 @@ impl<D: Disk, W> Log<D, W> {
             _ => high / 2,
         };
         while low < high {
-            let extract = self.indexes[middle].extract(id, &mut self.pages);
-            match extract.map_err(|error| self.miss(middle, error))? {
-                Some(extract) if extract.contains(offset) => {
-                    self.state.queues.entry(id).and_modify(|queue| queue.hint = Some(extract));
-                    return Ok((middle, extract));
+            let slice = self.indexes[middle].slice(id, &mut self.pages);
+            match slice.map_err(|error| self.miss(middle, error))? {
+                Some(slice) if slice.contains(offset) => {
+                    self.state.queues.entry(id).and_modify(|queue| queue.hint = Some(slice));
+                    return Ok((middle, slice));
                 }
-                Some(extract) if offset < extract.first => high = middle,
+                Some(slice) if offset < slice.first => high = middle,
                 _ => low = middle + 1,
             }
             middle = low.midpoint(high);
@@ -347,10 +350,10 @@ impl<D: Disk, W> Log<D, W> {
             return None;
         }
         let frames = self.frames_around(position)?;
-        let witness = match self.spans().find_map(|span| span.by_position(position)) {
-            Some((queue, _)) => Some(Witness::Span(queue)),
-            None => self.index_at(position).cloned().map(Witness::File),
+        let index_ref = match self.spans().find_map(|span| span.by_position(position)) {
+            Some((queue, _)) => Some(IndexRef::Span(queue)),
+            None => self.index_at(position).cloned().map(IndexRef::File),
         };
-        Some(PositionSearch { frames, position, witness })
+        Some(PositionSearch { frames, position, index_ref })
     }
 }

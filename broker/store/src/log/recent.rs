@@ -51,7 +51,8 @@ impl<D: Disk, W> Log<D, W> {
         visit: &mut impl FnMut(Extent<D::File>, Option<Hold>),
     ) -> Option<()> {
         let end = self.bounds(queue).next;
-        let first = self.insist(now, |log| log.offset_by_time(queue, since, TimeBound::Lower))?;
+        let first =
+            self.retry_blocking(now, |log| log.offset_by_time(queue, since, TimeBound::Lower))?;
         let mut from = first.max(end.saturating_sub(limit as u64));
         let limits = Limits { messages: 1, bytes: 0, scanned: MESSAGES_PER_READ };
         while from < end {
@@ -64,12 +65,12 @@ impl<D: Disk, W> Log<D, W> {
                 let from = from.max(log.bounds(queue).min);
                 log.read_chosen(queue, from, limits, pass_over, now, &mut Vec::new())
             };
-            from = self.insist(now, read)?.next;
+            from = self.retry_blocking(now, read)?.next;
         }
         Some(())
     }
 
-    fn insist<T>(
+    fn retry_blocking<T>(
         &mut self,
         now: Now,
         mut ask: impl FnMut(&mut Self) -> Result<T, Miss<D::File>>,

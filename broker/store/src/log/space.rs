@@ -9,21 +9,21 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{AppendError, Log, Retry};
-use crate::chore::TaskKind;
 use crate::format::frame::{HEADER_BYTES, MAX_FRAME_BYTES, RUN_HEADER_BYTES};
 use crate::segment::Segment;
+use crate::task::TaskKind;
 use crate::{Disk, Position, StoreError};
 
 const GROWTH: u64 = 4;
 /// A frame that needs the spare waits for one such piece at most.
-const WARMING_PIECE_BYTES: u64 = 1 << 20;
+const PRE_ZERO_PIECE_BYTES: u64 = 1 << 20;
 const LEAST_RESERVE_BYTES: u64 = 256 << 10;
 
 /// Who asks for room. Each may go further into the reserve than the one before.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Claim {
+pub(super) enum Priority {
     Messages,
-    Cursors,
+    Offsets,
     /// Of held messages, out of a trim's way.
     Moves,
     Trim,
@@ -33,9 +33,9 @@ pub(super) struct Allocation<F> {
     spare: Option<Segment<F>>,
     creating: bool,
     /// Zeros are being written into the spare, so no frame may be.
-    warming: bool,
+    is_zeroing: bool,
     /// How far they have got.
-    warmed: u64,
+    zeroed: u64,
     /// A frame is waiting for the spare.
     pub needed: bool,
     /// The least that the spare must measure. A message may have been held since segments
@@ -44,7 +44,7 @@ pub(super) struct Allocation<F> {
     /// Retention wants the segment being written to end.
     pub roll_wanted: bool,
     /// Of a copy: the segment that its source has next.
-    dictated: Option<Range<Position>>,
+    source_segment: Option<Range<Position>>,
     /// See [`Log::set_room_to_grow`].
     room_to_grow: u64,
     pub retry: Retry,
@@ -56,12 +56,12 @@ impl<F> Default for Allocation<F> {
         Self {
             spare: None,
             creating: false,
-            warming: false,
-            warmed: 0,
+            is_zeroing: false,
+            zeroed: 0,
             needed: false,
             least_len: 0,
             roll_wanted: false,
-            dictated: None,
+            source_segment: None,
             room_to_grow: u64::MAX,
             retry,
         }
@@ -74,11 +74,11 @@ impl<F> Allocation<F> {
     }
 
     pub(super) fn has_usable_spare(&self) -> bool {
-        self.spare.is_some() && !self.warming
+        self.spare.is_some() && !self.is_zeroing
     }
 
     /// Why a frame that is waiting for the spare cannot have one.
-    pub(super) fn obstacle(&self) -> Option<&AppendError> {
+    pub(super) fn error(&self) -> Option<&AppendError> {
         self.retry.cause.as_ref().filter(|_| self.needed)
     }
 }
@@ -91,23 +91,23 @@ impl<D: Disk, W> Log<D, W> {
 
     /// The most that fits in the smallest segment beside the largest reserve.
     pub(super) fn largest_append(&self) -> usize {
-        let usable = (self.home.options.smallest_segment / 4 * 3) as usize;
+        let usable = (self.dir.options.smallest_segment / 4 * 3) as usize;
         usable.min(MAX_FRAME_BYTES) - HEADER_BYTES - RUN_HEADER_BYTES
     }
 
-    /// How many bytes `claim` may write at the head.
-    pub(super) fn room(&self, claim: Claim) -> usize {
+    /// How many bytes `priority` may write at the head.
+    pub(super) fn room(&self, priority: Priority) -> usize {
         let Some(segment) = self.segments.last() else {
             return 0;
         };
-        let reserve = LEAST_RESERVE_BYTES + 4 * self.state.fact_bytes() as u64;
+        let reserve = LEAST_RESERVE_BYTES + 4 * self.state.metadata_bytes() as u64;
         let reserve = reserve.min(segment.len() / 4);
-        let off_limits = match claim {
+        let off_limits = match priority {
             _ if self.space.spare.is_some() => 0,
-            Claim::Messages => reserve,
-            Claim::Cursors => reserve / 2,
-            Claim::Moves => reserve / 4,
-            Claim::Trim => 0,
+            Priority::Messages => reserve,
+            Priority::Offsets => reserve / 2,
+            Priority::Moves => reserve / 4,
+            Priority::Trim => 0,
         };
         (segment.end - self.head()).saturating_sub(off_limits) as usize
     }
@@ -119,19 +119,19 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     fn may_grow(&self) -> bool {
-        self.space.room_to_grow >= self.home.options.smallest_segment
+        self.space.room_to_grow >= self.dir.options.smallest_segment
     }
 
     /// Whether so many bytes of timers can be delivered without filling the disk.
     pub(super) fn can_afford(&self, bytes: usize) -> bool {
         let Allocation { spare, creating, .. } = &self.space;
-        let fits = HEADER_BYTES + 2 * RUN_HEADER_BYTES + bytes <= self.room(Claim::Messages);
+        let fits = HEADER_BYTES + 2 * RUN_HEADER_BYTES + bytes <= self.room(Priority::Messages);
         fits || spare.is_some() || *creating || self.may_grow()
     }
 
     /// Moves on to the spare if need be. False if the frame has to wait for one.
-    pub(super) fn make_room(&mut self, bytes: usize, claim: Claim) -> bool {
-        let (lacks_room, least_len) = (self.room(claim) < bytes, (bytes as u64).div_ceil(3) * 4);
+    pub(super) fn make_room(&mut self, bytes: usize, priority: Priority) -> bool {
+        let (lacks_room, least_len) = (self.room(priority) < bytes, (bytes as u64).div_ceil(3) * 4);
         let is_wanted = lacks_room || self.space.roll_wanted;
         if is_wanted && self.space.spare().is_some_and(|spare| spare.len() >= least_len) {
             if self.space.has_usable_spare() {
@@ -142,8 +142,8 @@ impl<D: Disk, W> Log<D, W> {
             self.space.spare = None;
             self.space.least_len = self.space.least_len.max(least_len);
         }
-        self.space.needed = self.room(claim) < bytes;
-        if let Some(cause) = self.space.obstacle().cloned() {
+        self.space.needed = self.room(priority) < bytes;
+        if let Some(cause) = self.space.error().cloned() {
             self.refuse_staged(&cause);
         }
         !self.space.needed
@@ -152,7 +152,7 @@ impl<D: Disk, W> Log<D, W> {
     pub(super) fn move_to_spare(&mut self) {
         self.end_span();
         self.segments.extend(self.space.spare.take());
-        (self.space.roll_wanted, self.space.dictated) = (false, None);
+        (self.space.roll_wanted, self.space.source_segment) = (false, None);
     }
 
     /// Whether a copy has this as its next segment. If it could be that, it is made.
@@ -164,7 +164,7 @@ impl<D: Disk, W> Log<D, W> {
             return false;
         }
         self.space.spare.take_if(|spare| spare.end != segment.end);
-        self.space.dictated = Some(segment.clone());
+        self.space.source_segment = Some(segment.clone());
         self.space.has_usable_spare()
     }
 
@@ -174,7 +174,7 @@ impl<D: Disk, W> Log<D, W> {
             return None;
         }
         if self.is_copy() {
-            let Range { start, end } = space.dictated.clone().filter(|_| !self.closing)?;
+            let Range { start, end } = space.source_segment.clone().filter(|_| !self.closing)?;
             self.space.creating = true;
             return Some(TaskKind::CreateSegment { start, len: end - start });
         }
@@ -189,7 +189,7 @@ impl<D: Disk, W> Log<D, W> {
         if !(space.needed || space.roll_wanted || is_time) {
             return None;
         }
-        let options = &self.home.options;
+        let options = &self.dir.options;
         // After a failure, the disk may still have room for a small one.
         let wanted = match space.retry.cause {
             Some(_) => 0,
@@ -198,31 +198,31 @@ impl<D: Disk, W> Log<D, W> {
         };
         self.space.creating = true;
         // The rest is for other logs and other programs, which may be faster than the next look.
-        let affordable = (self.space.room_to_grow / 2) & !(WARMING_PIECE_BYTES - 1);
+        let affordable = (self.space.room_to_grow / 2) & !(PRE_ZERO_PIECE_BYTES - 1);
         let len = wanted.min(affordable).clamp(options.smallest_segment, options.largest_segment);
         let len = len.max(std::mem::take(&mut self.space.least_len));
         self.space.room_to_grow = self.space.room_to_grow.saturating_sub(len);
         Some(TaskKind::CreateSegment { start, len })
     }
 
-    pub(super) fn poll_warming(&mut self) -> Option<TaskKind<D::File>> {
+    pub(super) fn poll_pre_zero(&mut self) -> Option<TaskKind<D::File>> {
         let space = &mut self.space;
         let is_wanted = self.tuning.pre_zeroes_segments && !self.closing;
-        if !is_wanted || space.warming || space.needed || space.roll_wanted {
+        if !is_wanted || space.is_zeroing || space.needed || space.roll_wanted {
             return None;
         }
-        let spare = space.spare.as_ref().filter(|spare| space.warmed < spare.len())?;
-        let piece = space.warmed..spare.len().min(space.warmed + WARMING_PIECE_BYTES);
-        (space.warming, space.warmed) = (true, piece.end);
-        Some(TaskKind::Warm(Arc::clone(&spare.file), piece))
+        let spare = space.spare.as_ref().filter(|spare| space.zeroed < spare.len())?;
+        let piece = space.zeroed..spare.len().min(space.zeroed + PRE_ZERO_PIECE_BYTES);
+        (space.is_zeroing, space.zeroed) = (true, piece.end);
+        Some(TaskKind::PreZero(Arc::clone(&spare.file), piece))
     }
 
     /// The spare holds nothing yet, so after a failure it is as good as one that was not warmed.
-    pub(super) fn piece_warmed(&mut self, warmed: std::io::Result<()>) {
-        self.space.warming = false;
-        if let Err(cause) = warmed {
-            tracing::warn!("cannot warm the next segment of log {}: {cause}", self.home.id);
-            self.space.warmed = u64::MAX;
+    pub(super) fn piece_zeroed(&mut self, zeroed: std::io::Result<()>) {
+        self.space.is_zeroing = false;
+        if let Err(cause) = zeroed {
+            tracing::warn!("cannot pre-zero the next segment of log {}: {cause}", self.dir.id);
+            self.space.zeroed = u64::MAX;
         }
     }
 
@@ -235,7 +235,7 @@ impl<D: Disk, W> Log<D, W> {
         match created {
             Ok(spare) => {
                 self.space.spare = Some(spare);
-                (self.space.needed, self.space.warmed) = (false, 0);
+                (self.space.needed, self.space.zeroed) = (false, 0);
                 self.space.retry.succeeded();
             }
             Err(cause) => self.space.retry.failed(cause, now),

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Instant;
 
-use super::space::Claim;
+use super::space::Priority;
 use super::{AppendError, Log};
-use crate::format::fact::Fact;
 use crate::format::frame::RUN_HEADER_BYTES;
+use crate::format::metadata::Metadata;
 use crate::{Disk, QueueId};
 
 /// Memory beyond this is given back once a burst has passed.
@@ -45,16 +45,16 @@ pub(super) struct Batch<W> {
     pub moves: bool,
     pub bytes: Vec<u8>,
     pub appends: Vec<Append<W>>,
-    pub facts: Vec<Fact>,
+    pub metadata: Vec<Metadata>,
     pub waiters: Vec<W>,
 }
 
 impl<W> Batch<W> {
     /// The most that it adds to a frame, and how far into the reserve it may go.
-    pub(super) fn demand(&self) -> (usize, Claim) {
-        let facts: usize = self.facts.iter().map(Fact::encoded_len).sum();
-        let len = self.bytes.len() + facts + (self.appends.len() + 1) * RUN_HEADER_BYTES;
-        (len, if self.moves { Claim::Moves } else { Claim::Messages })
+    pub(super) fn demand(&self) -> (usize, Priority) {
+        let metadata: usize = self.metadata.iter().map(Metadata::encoded_len).sum();
+        let len = self.bytes.len() + metadata + (self.appends.len() + 1) * RUN_HEADER_BYTES;
+        (len, if self.moves { Priority::Moves } else { Priority::Messages })
     }
 }
 
@@ -66,12 +66,12 @@ pub(super) struct Staging<W> {
     /// When they have waited long enough for more.
     pub waits_until: Option<Instant>,
     /// The state as it was when they were staged, so they precede all other facts.
-    pub restated: VecDeque<Fact>,
+    pub restated: VecDeque<Metadata>,
     /// With the consumer offsets, so that none overtakes another.
-    pub notes: VecDeque<(Fact, Option<W>)>,
-    /// How many of `notes` are consumer offsets.
-    pub cursors: usize,
-    pub rows: VecDeque<(Fact, W)>,
+    pub ordered: VecDeque<(Metadata, Option<W>)>,
+    /// How many of `ordered` are consumer offsets.
+    pub offset_count: usize,
+    pub rows: VecDeque<(Metadata, W)>,
     pub batch: Option<Batch<W>>,
 }
 
@@ -83,8 +83,8 @@ impl<W> Default for Staging<W> {
             appends: VecDeque::new(),
             waits_until: None,
             restated: VecDeque::new(),
-            cursors: 0,
-            notes: VecDeque::new(),
+            offset_count: 0,
+            ordered: VecDeque::new(),
             rows: VecDeque::new(),
             batch: None,
         }
@@ -93,39 +93,39 @@ impl<W> Default for Staging<W> {
 
 impl<W> Staging<W> {
     pub(super) fn is_empty(&self) -> bool {
-        self.appends.is_empty() && self.next_fact().is_none() && self.batch.is_none()
+        self.appends.is_empty() && self.next_metadata().is_none() && self.batch.is_none()
     }
 
     /// The fact to write next, and how far into the reserve it may go.
-    pub(super) fn next_fact(&self) -> Option<(&Fact, Claim)> {
-        (self.restated.front().map(|fact| (fact, Claim::Trim)))
-            .or(self.notes.front().map(|(fact, _)| (fact, Claim::Cursors)))
-            .or(self.rows.front().map(|(fact, _)| (fact, Claim::Messages)))
+    pub(super) fn next_metadata(&self) -> Option<(&Metadata, Priority)> {
+        (self.restated.front().map(|record| (record, Priority::Trim)))
+            .or(self.ordered.front().map(|(record, _)| (record, Priority::Offsets)))
+            .or(self.rows.front().map(|(record, _)| (record, Priority::Messages)))
     }
 
     /// Removes that fact, and returns whoever waits for it.
-    pub(super) fn pop_fact(&mut self) -> Option<W> {
+    pub(super) fn pop_metadata(&mut self) -> Option<W> {
         if self.restated.pop_front().is_some() {
             return None;
         }
-        match self.notes.pop_front() {
-            Some((fact, waiter)) => {
-                self.cursors -= usize::from(matches!(fact, Fact::Cursor { .. }));
+        match self.ordered.pop_front() {
+            Some((record, waiter)) => {
+                self.offset_count -= usize::from(matches!(record, Metadata::Offset { .. }));
                 waiter
             }
             None => self.rows.pop_front().map(|(_, waiter)| waiter),
         }
     }
 
-    pub(super) fn push_note(&mut self, fact: Fact) {
-        self.cursors += usize::from(matches!(fact, Fact::Cursor { .. }));
-        self.notes.push_back((fact, None));
+    pub(super) fn push_ordered(&mut self, record: Metadata) {
+        self.offset_count += usize::from(matches!(record, Metadata::Offset { .. }));
+        self.ordered.push_back((record, None));
     }
 
     /// Gives up all notes, and returns whoever waits for them.
-    pub(super) fn take_note_waiters(&mut self) -> impl Iterator<Item = W> {
-        self.cursors = 0;
-        self.notes.drain(..).filter_map(|(_, waiter)| waiter)
+    pub(super) fn take_ordered_waiters(&mut self) -> impl Iterator<Item = W> {
+        self.offset_count = 0;
+        self.ordered.drain(..).filter_map(|(_, waiter)| waiter)
     }
 
     pub(super) fn append_bytes(&self) -> usize {
@@ -172,8 +172,8 @@ impl<D: Disk, W> Log<D, W> {
         waiter: W,
         encode: impl FnOnce(&mut Vec<u8>),
     ) -> bool {
-        if let Some(refusal) = self.obstacle(bytes).or_else(|| self.write_block.clone()) {
-            self.commit.refuse(waiter, refusal);
+        if let Some(error) = self.append_error(bytes).or_else(|| self.write_block.clone()) {
+            self.commit.refuse(waiter, error);
             return false;
         }
         let staging = &mut self.staging;
@@ -187,22 +187,22 @@ impl<D: Disk, W> Log<D, W> {
 
     /// Sets a row of the log's table. `waiter` comes back from [`Log::complete`].
     pub fn put(&mut self, key: &[u8], value: &[u8], waiter: W) {
-        self.stage_row(Fact::Row { key: key.into(), value: value.into() }, waiter);
+        self.stage_row(Metadata::Row { key: key.into(), value: value.into() }, waiter);
     }
 
     /// As [`Log::put`], but removes the row.
     pub fn remove(&mut self, key: &[u8], waiter: W) {
-        self.stage_row(Fact::NoRow { key: key.into() }, waiter);
+        self.stage_row(Metadata::NoRow { key: key.into() }, waiter);
     }
 
-    fn stage_row(&mut self, row: Fact, waiter: W) {
-        match self.obstacle(row.encoded_len()) {
-            Some(refusal) => self.commit.refuse(waiter, refusal),
+    fn stage_row(&mut self, row: Metadata, waiter: W) {
+        match self.append_error(row.encoded_len()) {
+            Some(error) => self.commit.refuse(waiter, error),
             None => self.staging.rows.push_back((row, waiter)),
         }
     }
 
-    fn obstacle(&self, bytes: usize) -> Option<AppendError> {
+    fn append_error(&self, bytes: usize) -> Option<AppendError> {
         let limit = self.largest_append();
         if bytes > limit {
             return Some(AppendError::TooLarge { bytes, limit });
@@ -211,18 +211,18 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Refuses the appends and rows that are staged. None of them was written.
-    pub(super) fn refuse_staged(&mut self, refusal: &AppendError) {
+    pub(super) fn refuse_staged(&mut self, error: &AppendError) {
         while let Some(append) = self.staging.appends.pop_front() {
             if append.kind == Kind::Recall {
-                self.agenda.recall_ended(self.staging.records(&append.bytes));
+                self.scheduler.recall_ended(self.staging.records(&append.bytes));
             }
             if let Some(waiter) = append.waiter {
-                self.commit.refuse(waiter, refusal.clone());
+                self.commit.refuse(waiter, error.clone());
             }
         }
         self.staging.compact();
         for (_, waiter) in self.staging.rows.drain(..) {
-            self.commit.refuse(waiter, refusal.clone());
+            self.commit.refuse(waiter, error.clone());
         }
     }
 }

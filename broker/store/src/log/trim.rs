@@ -8,10 +8,10 @@
 use std::time::Instant;
 
 use super::{Log, Retry};
-use crate::chore::TaskKind;
-use crate::format::fact::Fact;
+use crate::format::metadata::Metadata;
 use crate::ids::IdMap;
 use crate::index::TimeRange;
+use crate::task::TaskKind;
 use crate::{Disk, GroupId, Position, QueueId, QueueOffset, StoreError, TimerId, segment};
 
 /// Messages that were deleted before a group had read them.
@@ -64,10 +64,10 @@ enum Step {
     #[default]
     Idle,
     Wanted,
-    FindingFloors,
+    FindingMinOffsets,
     Found(IdMap<QueueId, QueueOffset>),
     /// And nothing is held there any more.
-    Vacated(IdMap<QueueId, QueueOffset>),
+    Moved(IdMap<QueueId, QueueOffset>),
     Restating,
 }
 
@@ -91,14 +91,15 @@ impl<D: Disk, W> Log<D, W> {
         let on_disk = self.indexes.iter().map(|index| {
             let (header, timers) = (&index.header, index.header.timers);
             let last = TimerId { due: timers.last_due, origin: header.tip.end };
-            let is_pending = timers.count > 0 && last > pending.marks.done_below(header.tip.end);
+            let is_pending =
+                timers.count > 0 && last > pending.watermarks.done_below(header.tip.end);
             let due =
                 is_pending.then_some(TimeRange { first: timers.first_due, last: timers.last_due });
             let contents = Contents {
                 stored: header.times,
                 has_messages: header.entries > 0,
                 due: due.unwrap_or_default(),
-                held: self.weight_of(index).into(),
+                held: self.timer_bytes_of(index).into(),
                 index_bytes: header.file_size(),
             };
             (header.start, contents)
@@ -124,7 +125,7 @@ impl<D: Disk, W> Log<D, W> {
             let at = self.segments.partition_point(|segment| segment.end <= start);
             totals.get_mut(at).into_iter().for_each(|total| total.add(contents));
         }
-        let doomed_below = self.trim.wanted.max(self.state.trimmed);
+        let deleted_below = self.trim.wanted.max(self.state.trimmed);
         let ends =
             |times: TimeRange| (times.first <= times.last).then_some((times.first, times.last));
         let mut summary: Vec<_> = (self.segments.iter().zip(totals))
@@ -135,7 +136,7 @@ impl<D: Disk, W> Log<D, W> {
                 has_messages: total.has_messages,
                 due: ends(total.due),
                 held: total.held,
-                is_being_deleted: segment.end <= doomed_below,
+                is_being_deleted: segment.end <= deleted_below,
             })
             .collect();
         if let (Some(last), Some(spare)) = (summary.last_mut(), self.space.spare()) {
@@ -159,11 +160,12 @@ impl<D: Disk, W> Log<D, W> {
     /// The start of the next segment, after the oldest that stays so far, which may hold
     /// something. Or else the end of the trim.
     fn end_of_stage(&self) -> Position {
-        let (pending, marks) = (&self.state.pending, &self.state.pending.marks);
-        let on_disk = self.indexes.iter().filter(|index| index.may_have_after(TimerId::MIN, marks));
+        let (pending, watermarks) = (&self.state.pending, &self.state.pending.watermarks);
+        let on_disk =
+            self.indexes.iter().filter(|index| index.may_have_after(TimerId::MIN, watermarks));
         let in_memory = self.spans().flat_map(|span| &span.timers);
         let held = (on_disk.map(|index| index.header.start))
-            .chain(in_memory.filter(|t| !marks.is_done(t.id, t.position)).map(|t| t.position))
+            .chain(in_memory.filter(|t| !watermarks.is_done(t.id, t.position)).map(|t| t.position))
             .chain(pending.halves.values().map(|half| half.position));
         let oldest = self.segments.iter().find(|segment| segment.end > self.state.trimmed);
         let next = held.filter(|&at| oldest.is_some_and(|oldest| at >= oldest.end)).min();
@@ -180,22 +182,25 @@ impl<D: Disk, W> Log<D, W> {
         if self.closing {
             return None;
         }
-        self.poll_floors().or_else(|| self.poll_deletion(now))
+        self.poll_min_offsets().or_else(|| self.poll_deletion(now))
     }
 
-    fn poll_floors(&mut self) -> Option<TaskKind<D::File>> {
+    fn poll_min_offsets(&mut self) -> Option<TaskKind<D::File>> {
         if !matches!(self.trim.step, Step::Wanted) {
             return None;
         }
         let before = self.trim.before;
         let last = self.indexes.iter().rposition(|index| index.header.tip.end <= before)?;
-        self.trim.step = Step::FindingFloors;
-        Some(TaskKind::FindFloors(self.source(last)))
+        self.trim.step = Step::FindingMinOffsets;
+        Some(TaskKind::FindMinOffsets(self.source(last)))
     }
 
-    pub(super) fn floors_found(&mut self, floors: Result<Vec<(QueueId, QueueOffset)>, StoreError>) {
-        match floors {
-            Ok(floors) => self.trim.step = Step::Found(floors.into_iter().collect()),
+    pub(super) fn min_offsets_found(
+        &mut self,
+        min_offsets: Result<Vec<(QueueId, QueueOffset)>, StoreError>,
+    ) {
+        match min_offsets {
+            Ok(min_offsets) => self.trim.step = Step::Found(min_offsets.into_iter().collect()),
             Err(cause) => {
                 (self.trim.step, self.trim.wanted) = (Step::Idle, Position(0));
                 tracing::error!("cannot delete old segments: {cause}");
@@ -215,38 +220,34 @@ impl<D: Disk, W> Log<D, W> {
             self.trim.before = before;
         }
         if matches!(self.trim.step, Step::Found(_))
-            && self.vacate(self.trim.before)
-            && let Step::Found(floors) = std::mem::take(&mut self.trim.step)
+            && self.move_held_below(self.trim.before)
+            && let Step::Found(min_offsets) = std::mem::take(&mut self.trim.step)
         {
-            self.trim.step = Step::Vacated(floors);
+            self.trim.step = Step::Moved(min_offsets);
         }
     }
 
     pub(super) fn stage_restatement(&mut self) {
         self.advance_trim();
-        let Step::Vacated(floors) = &self.trim.step else {
+        let Step::Moved(min_offsets) = &self.trim.step else {
             return;
         };
-        let floor_of = |queue| floors.get(&queue).copied().unwrap_or_default();
-        for (&(queue, group), &stored) in &self.state.cursors {
+        let min_of = |queue| min_offsets.get(&queue).copied().unwrap_or_default();
+        for (&(queue, group), &stored) in &self.state.offsets {
             let min = self.state.queues.get(&queue).map_or(QueueOffset::ZERO, |queue| queue.min);
             let read_to = self.committed_offset(queue, group).unwrap_or(stored).max(min);
-            if floor_of(queue) > read_to {
-                self.trim.lost.push(LostMessages {
-                    queue,
-                    group,
-                    count: floor_of(queue) - read_to,
-                });
+            if min_of(queue) > read_to {
+                self.trim.lost.push(LostMessages { queue, group, count: min_of(queue) - read_to });
             }
         }
-        let raise = |fact| match fact {
-            Fact::Bounds { queue, min, next } => {
-                Fact::Bounds { queue, min: min.max(floor_of(queue)), next }
+        let raise = |record| match record {
+            Metadata::Bounds { queue, min, next } => {
+                Metadata::Bounds { queue, min: min.max(min_of(queue)), next }
             }
-            Fact::Trim { .. } => Fact::Trim { before: self.trim.before },
+            Metadata::Trim { .. } => Metadata::Trim { before: self.trim.before },
             other => other,
         };
-        self.staging.restated.extend(self.state.facts().map(raise));
+        self.staging.restated.extend(self.state.metadata().map(raise));
         self.trim.step = Step::Restating;
     }
 
@@ -259,14 +260,14 @@ impl<D: Disk, W> Log<D, W> {
 
     fn poll_deletion(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
         let oldest = self.segments.first().filter(|oldest| oldest.end <= self.state.trimmed)?;
-        let durable = self.trim.written_to <= Some(self.upkeep.synced);
-        let is_final = self.awaiting.has_confirmed(self.trim.written_to.unwrap_or_default());
+        let durable = self.trim.written_to <= Some(self.flusher.synced);
+        let is_final = self.unconfirmed.has_confirmed(self.trim.written_to.unwrap_or_default());
         if self.trim.deleting || !(durable && is_final) || !self.trim.retry.is_due(now) {
             return None;
         }
         // On a full disk its index could not be written until it has gone.
         while self.unwritten.front().is_some_and(|span| span.tip.end <= oldest.end) {
-            if self.upkeep.indexing {
+            if self.flusher.indexing {
                 return None;
             }
             self.state.release(self.unwritten.pop_front().expect("it has a front"));

@@ -50,21 +50,21 @@ impl<D: Disk, W> Log<D, W> {
     /// What is unsynced now is synced no later than the new settings ask.
     pub fn set_tuning(&mut self, tuning: Tuning, now: Instant) {
         self.tuning = tuning;
-        if self.upkeep.synced < self.state.tip.end {
+        if self.flusher.synced < self.state.tip.end {
             self.plan_sync(now);
         }
     }
 
     /// `None` if every write is synced.
     pub(super) fn flush_interval(&self) -> Option<Duration> {
-        match self.home.options.flush {
+        match self.dir.options.flush {
             Flush::Sync => None,
             Flush::Async(interval) => Some(self.tuning.flush_interval.unwrap_or(interval)),
         }
     }
 
     /// Whether the staged appends should wait for more. The time runs during a write too.
-    pub(super) fn awaits_company(&mut self, now: Instant) -> bool {
+    pub(super) fn should_linger(&mut self, now: Instant) -> bool {
         let Tuning { commit_wait, frame_bytes, .. } = self.tuning;
         if commit_wait.is_zero() || self.closing || self.staging.appends.is_empty() {
             self.staging.waits_until = None;

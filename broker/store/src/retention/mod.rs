@@ -192,8 +192,8 @@ impl Policy {
             self.limit(&mut choices, |log| log.class == Some(class), rule.max_bytes, &key);
         }
         self.limit(&mut choices, |log| log.class.is_some(), self.max_bytes, "maxStoreBytes");
-        for (place, volume) in volumes.iter().enumerate().filter(|_| self.deletes_for_disk) {
-            let on_volume = |choice: &&mut Choice<'_>| choice.log.volumes.contains(&place);
+        for (index, volume) in volumes.iter().enumerate().filter(|_| self.deletes_for_disk) {
+            let on_volume = |choice: &&mut Choice<'_>| choice.log.volumes.contains(&index);
             let mut group: Vec<_> = choices.iter_mut().filter(on_volume).collect();
             let going: u64 = group.iter().map(|choice| choice.bytes_going()).sum();
             self.force(&mut group, self.thresholds.over_forced(volume.space).saturating_sub(going));

@@ -122,7 +122,7 @@ mod tests {
     }
 
     #[test]
-    fn a_full_disk_reopens_at_the_forced_mark() {
+    fn a_full_disk_reopens_at_the_forced_threshold() {
         let refuses =
             |used, was_full| DEFAULT.full_reason(&Volume { was_full, ..volume(used, 1) }).is_some();
         assert!(!refuses(90, false) && refuses(91, false));

@@ -11,7 +11,7 @@ fn key(queue: QueueId, number: u64) -> GroupStateKey {
     GroupStateKey { queue, group: GroupId(0), kind: 1, number }
 }
 
-fn rows_and_notes(log: &TestLog) -> (Vec<String>, Vec<GroupStateKey>) {
+fn rows_and_group_states(log: &TestLog) -> (Vec<String>, Vec<GroupStateKey>) {
     let rows = log.rows("").map(|(key, _)| String::from_utf8_lossy(key).into());
     (rows.collect(), log.group_states().map(|(key, _)| key).collect())
 }
@@ -63,7 +63,7 @@ fn the_checkpoint_makes_up_for_all_but_the_held_messages_in_the_damage() {
     site.delete_indexes();
     let log = &mut site.open().unwrap().logs[0].log;
     assert_eq!(
-        rows_and_notes(log),
+        rows_and_group_states(log),
         (vec!["put in".into()], [2, 3].map(|n| key(QUEUES[0], n)).into())
     );
     assert_eq!((log.committed_offset(DROPPED, GroupId(0)), log.open_transactions()), (None, 3));
@@ -80,8 +80,8 @@ fn without_a_checkpoint_the_damaged_frames_are_undone_and_the_repair_says_so() {
     site.delete_indexes();
     assert!(site.repair()[0].may_have_lost_more);
     let log = &mut site.open().unwrap().logs[0].log;
-    let notes = vec![key(QUEUES[0], 0), key(QUEUES[0], 3), key(DROPPED, 0)];
-    assert_eq!(rows_and_notes(log), (vec!["removed in".into()], notes));
+    let group_states = vec![key(QUEUES[0], 0), key(QUEUES[0], 3), key(DROPPED, 0)];
+    assert_eq!(rows_and_group_states(log), (vec!["removed in".into()], group_states));
     assert_eq!(decide(log, &inside, true), None);
     assert_eq!(decide(log, &rolled_back, false), Some(Ok(())));
     run_at(log, 1);

@@ -43,10 +43,10 @@ fn timers_and_transactions_outlast_it() {
     (0..5).for_each(|n| run_after(log, 2 * n));
     let due = Now { unix_millis: FUTURE, ..Now::read() };
     for _ in 0..3 {
-        let doubt = log.due_check_backs(due, 0, 1).remove(0);
-        assert!(doubt.checks == 1 && doubt.message.read().is_err());
+        let check_back = log.due_check_backs(due, 0, 1).remove(0);
+        assert!(check_back.checks == 1 && check_back.message.read().is_err());
         settle(log).unwrap();
-        log.check_failed(doubt.origin);
+        log.check_failed(check_back.origin);
         settle(log).unwrap();
     }
     let refusal = decide(log, &half, true).unwrap().unwrap_err();

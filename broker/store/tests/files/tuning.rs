@@ -70,7 +70,7 @@ fn a_shorter_interval_counts_for_what_is_already_written() {
 }
 
 #[test]
-fn appends_wait_for_company_until_their_time_is_up_or_a_frame_is_full() {
+fn appends_linger_until_their_time_is_up_or_a_frame_is_full() {
     let commit_wait = Duration::from_millis(5);
     let mut timed = Timed::new(Tuning { commit_wait, frame_bytes: 8192, ..Tuning::default() });
     assert_eq!([timed.run(0, 1), timed.run(4, 2)], [0, 0]);
@@ -84,7 +84,7 @@ fn appends_wait_for_company_until_their_time_is_up_or_a_frame_is_full() {
 }
 
 #[test]
-fn warmed_segments_hold_what_others_do() {
+fn pre_zeroed_segments_hold_what_others_do() {
     let site = Site::new();
     let mut store = site.open().unwrap();
     let log = &mut store.logs[0].log;

@@ -46,7 +46,7 @@ fn master(disk: &SimDisk, messages: usize) -> SimStore {
     store
 }
 
-fn adoption(master: &SimStore) -> CopyPlan {
+fn copy_plan(master: &SimStore) -> CopyPlan {
     let model = |log: &Log<_, _>, class: &str| LogDescriptor {
         id: log.id(),
         class: class.into(),
@@ -63,7 +63,7 @@ fn open_copy(disk: &SimDisk) -> SimStore {
 
 /// A copy that has received all of the master's messages, and written none.
 fn supplied_copy(disk: &SimDisk, master: &SimStore) -> SimStore {
-    adoption(master).prepare_store(disk, &options(), now()).unwrap();
+    copy_plan(master).prepare_store(disk, &options(), now()).unwrap();
     let mut copy = open_copy(disk);
     let stretch = master.logs[0].log.slice_from(Position(0), usize::MAX).unwrap().unwrap();
     let mut bytes = vec![0; stretch.bytes.len];
@@ -86,7 +86,7 @@ fn a_write_of_several_frames_may_be_torn_at_its_start() {
     let mut copy = supplied_copy(&disk, &master(&self::disk(), 3));
     loop {
         match copy.logs[0].log.poll(now()).unwrap() {
-            Work::Task(chore) => copy.logs[0].log.task_done(chore.run(drop), now()),
+            Work::Task(task) => copy.logs[0].log.task_done(task.run(drop), now()),
             Work::Write { file, frame, .. } => break file.write(&frame[512..], 512).unwrap(),
             Work::Sync(_) => panic!("nothing has been written"),
         }
@@ -107,7 +107,7 @@ fn a_copy_whose_log_0_is_behind_needs_no_repair() {
 
 #[test]
 fn a_cut_of_every_segment_may_be_interrupted_anywhere() {
-    let (adoption, mut unfinished) = (adoption(&master(&disk(), 0)), 0);
+    let (copy_plan, mut unfinished) = (copy_plan(&master(&disk(), 0)), 0);
     for fuse in 1.. {
         let disk = disk();
         let mut log = master(&disk, 40).logs.remove(0).log;
@@ -117,7 +117,7 @@ fn a_cut_of_every_segment_may_be_interrupted_anywhere() {
         log.close_blocking(now()).unwrap();
 
         disk.machine().fuse = Some(fuse);
-        let is_done = adoption.prepare_store(&disk, &options(), now()).is_ok();
+        let is_done = copy_plan.prepare_store(&disk, &options(), now()).is_ok();
         let mut machine = disk.machine();
         (machine.fuse, machine.stopped) = (None, false);
         machine.cut_power();
@@ -127,7 +127,7 @@ fn a_cut_of_every_segment_may_be_interrupted_anywhere() {
             other => assert!(!other.unwrap(), "after {fuse} operations"),
         }
         drop(open_copy(&disk));
-        adoption.prepare_store(&disk, &options(), now()).unwrap();
+        copy_plan.prepare_store(&disk, &options(), now()).unwrap();
         assert_eq!(open_copy(&disk).logs[0].log.end(), Position(0), "after {fuse} operations");
         assert!(!disk.machine().paths("/store/commitlog/set-aside".as_ref(), "bin").is_empty());
         if is_done {

@@ -9,7 +9,7 @@ use ringmq_store::repair::{RepairedLog, repair};
 use ringmq_store::{AppendError, LogId, Position, StoreError};
 
 use crate::common::position_of;
-use crate::holding::notes_of;
+use crate::held_workload::group_states_of;
 use crate::reads::rows_of;
 use crate::world::{LONGEST_FLUSH, World};
 
@@ -99,7 +99,7 @@ impl World {
         let file = self.segment_files(log).into_iter().rfind(|file| file.start <= position)?;
         let (byte, bit) =
             ((position - file.start) as usize + self.rng.usize(..len), self.rng.u8(..8));
-        self.note(format_args!("flipping byte {byte} of {:?}", file.path));
+        self.trace(format_args!("flipping byte {byte} of {:?}", file.path));
         self.disk.machine().corrupt(&file.path, byte..byte + 1, |byte| byte ^ 1 << bit);
         let frames: Vec<_> = file.frames_in(byte..byte + 1).collect();
         if self.rng.bool() {
@@ -142,7 +142,7 @@ impl World {
         for file in files.iter().take(self.rng.usize(1..4)) {
             let frame = self.rng.choice(&file.frames).unwrap();
             let (byte, kind) = (self.rng.usize(frame.clone()), self.rng.u8(..5));
-            self.note(format_args!("harm of kind {kind} at byte {byte} of {:?}", file.path));
+            self.trace(format_args!("harm of kind {kind} at byte {byte} of {:?}", file.path));
             let mut machine = self.disk.machine();
             let bytes = match kind {
                 0 => 0..usize::MAX,
@@ -185,7 +185,12 @@ impl World {
     }
 
     /// Strikes from the model what the repair has lost, provided that it was damaged.
-    fn take_losses(&mut self, repaired: &RepairedLog, harmed: &[Range<Position>], is_blind: bool) {
+    fn take_losses(
+        &mut self,
+        repaired: &RepairedLog,
+        harmed: &[Range<Position>],
+        has_unknown_loss: bool,
+    ) {
         let driver = &mut self.drivers[repaired.id.index()];
         let mut lost_messages = 0;
         for (&id, queue) in &mut driver.model.queues {
@@ -193,7 +198,7 @@ impl World {
             let told = repaired.lost.iter().filter(|lost| lost.queue == id);
             let mut gone: Vec<u64> =
                 told.flat_map(|lost| &lost.offsets).flat_map(|it| it.start.0..it.end.0).collect();
-            if is_blind {
+            if has_unknown_loss {
                 gone.extend(next..queue.messages.len() as u64);
             }
             for offset in gone.into_iter().filter(|&offset| offset >= queue.min) {
@@ -204,16 +209,16 @@ impl World {
                     lost_messages += 1;
                 }
             }
-            if is_blind {
+            if has_unknown_loss {
                 queue.messages.resize_with(next as usize, Default::default);
                 queue.min = queue.min.min(next);
             }
             assert_eq!(next, queue.messages.len() as u64, "lost: the end of {id:?}");
         }
-        driver.model.held.take_losses(harmed, is_blind);
-        if is_blind {
-            driver.model.notes.reopen(notes_of(&driver.log));
-            driver.model.accept_facts(rows_of(&driver.log), |q, g| {
+        driver.model.held.take_losses(harmed, has_unknown_loss);
+        if has_unknown_loss {
+            driver.model.group_states.reopen(group_states_of(&driver.log));
+            driver.model.accept_metadata(rows_of(&driver.log), |q, g| {
                 driver.log.committed_offset(q, g).map(|it| it.0)
             });
         }

@@ -30,7 +30,7 @@ enum Stage {
 }
 
 struct Job {
-    lane: Option<TaskPool>,
+    pool: Option<TaskPool>,
     stage: Stage,
 }
 
@@ -71,13 +71,13 @@ impl Driver {
     pub fn poll(&mut self, now: Now) {
         self.settle();
         while let Some(work) = self.log.poll(now) {
-            let lane = if let Work::Task(chore) = &work { Some(chore.pool()) } else { None };
+            let pool = if let Work::Task(task) = &work { Some(task.pool()) } else { None };
             match &work {
                 Work::Write { frame, .. } => self.model.frame_sealed(frame),
-                _ if lane == Some(TaskPool::Fetch) => self.model.held.batch_chosen(now.unix_millis),
+                _ if pool == Some(TaskPool::Fetch) => self.model.held.batch_chosen(now.unix_millis),
                 _ => {}
             }
-            self.jobs.push(Job { lane, stage: Stage::Asked(work) });
+            self.jobs.push(Job { pool, stage: Stage::Asked(work) });
         }
         self.settle();
         self.deadline = self.log.deadline(now);
@@ -86,18 +86,18 @@ impl Driver {
     /// Moves one job a stage on, unless it is in the `stalled` lane.
     pub fn step(&mut self, rng: &mut Rng, now: Now, stalled: Option<TaskPool>) {
         let is_ready = |&at: &usize| {
-            let lane = self.jobs[at].lane;
-            lane.is_none() || lane != stalled && self.jobs[..at].iter().all(|job| job.lane != lane)
+            let pool = self.jobs[at].pool;
+            pool.is_none() || pool != stalled && self.jobs[..at].iter().all(|job| job.pool != pool)
         };
         let ready: Vec<usize> = (0..self.jobs.len()).filter(is_ready).collect();
         let Some(at) = rng.choice(ready) else {
             return;
         };
-        let Job { lane, stage } = self.jobs.remove(at);
+        let Job { pool, stage } = self.jobs.remove(at);
         match stage {
             Stage::Asked(work) => {
                 let stage = Stage::Done(self.perform(work, rng));
-                self.jobs.insert(at, Job { lane, stage });
+                self.jobs.insert(at, Job { pool, stage });
             }
             Stage::Done(outcome) => {
                 self.report(outcome, now);
@@ -125,7 +125,7 @@ impl Driver {
                 let last = self.acknowledged.iter().find(|(inode, _)| *inode == file.inode);
                 Outcome::Synced { result: file.sync(), serial: last.map_or(0, |last| last.1) }
             }
-            Work::Task(chore) => Outcome::Task(chore.run(drop)),
+            Work::Task(task) => Outcome::Task(task.run(drop)),
         }
     }
 

@@ -53,7 +53,7 @@ pub fn events_in(frame: &[u8]) -> Vec<Event> {
             continue;
         }
         while !run.is_empty() {
-            events.extend(if kind == 2 { fact(&mut run) } else { Some(item(&mut run)) });
+            events.extend(if kind == 2 { metadata(&mut run) } else { Some(item(&mut run)) });
         }
     }
     events
@@ -83,7 +83,7 @@ fn item(bytes: &mut &[u8]) -> Event {
     }
 }
 
-fn fact(bytes: &mut &[u8]) -> Option<Event> {
+fn metadata(bytes: &mut &[u8]) -> Option<Event> {
     let (fixed, blobs) = match bytes.get_u8() {
         1 => (20, 0),
         2 => (16, 0),

@@ -77,7 +77,7 @@ impl World {
 }
 
 #[test]
-fn after_cursors_have_used_up_their_reserve() {
+fn after_offsets_have_used_up_their_reserve() {
     let mut world = World::with_segments_of(16 << 10);
     world.grow_to(4);
     world.fill_the_disk(500);

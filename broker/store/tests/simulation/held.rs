@@ -34,13 +34,13 @@ pub struct Item {
 }
 
 #[derive(Clone, Default)]
-pub struct Ledger {
+pub struct Items {
     /// By origin.
     pub items: BTreeMap<Position, Item>,
     pub dropped: BTreeSet<QueueId>,
 }
 
-impl Ledger {
+impl Items {
     fn apply(&mut self, frame: Position, event: &Event) {
         let origin = match *event {
             Event::Dropped { queue } => {
@@ -123,9 +123,9 @@ struct Choice {
 
 #[derive(Default)]
 pub struct Held {
-    pub ledger: Ledger,
+    pub current: Items,
     /// The ledger when the log was opened, and the frames since.
-    opened: Ledger,
+    opened: Items,
     frames: Vec<Frame>,
     choice: Choice,
     pub waiting: BTreeMap<u64, Request>,
@@ -140,7 +140,7 @@ impl Held {
         let written = self.frames.iter().rfind(|frame| frame.serial.is_some());
         let last_held = self.opened.items.keys().next_back().map_or(Position(0), |&at| at + 1);
         let end = written.map_or(last_held, |frame| frame.range.end);
-        self.choice = Choice { unix_millis, end, dropped: self.ledger.dropped.clone() };
+        self.choice = Choice { unix_millis, end, dropped: self.current.dropped.clone() };
         self.latest_time = self.latest_time.max(unix_millis);
     }
 
@@ -153,7 +153,7 @@ impl Held {
         let events = events_in(frame);
         let expected = events.iter().filter_map(|event| {
             let Event::Delivered { origin, .. } = event else { return None };
-            let item = self.ledger.items.get(origin).expect("a delivery was never held");
+            let item = self.current.items.get(origin).expect("a delivery was never held");
             let mut record = item.record.clone();
             record::set_prepared_offset(&mut record, parse(&item.record).physical_offset());
             Some((item.queue, record))
@@ -170,7 +170,7 @@ impl Held {
         let (start, events) = (frame.range.start, frame.events.clone());
         for event in &events {
             self.verify(event);
-            self.ledger.apply(start, event);
+            self.current.apply(start, event);
         }
         self.verify_order(&events);
         let delivery = |event| match event {
@@ -183,7 +183,7 @@ impl Held {
     /// A batch takes the earliest timers, and each queue gets its own in order.
     fn verify_order(&self, events: &[Event]) {
         let timer = |event: &Event| match *event {
-            Event::Delivered { origin, queue, .. } => match self.ledger.items[&origin].hold {
+            Event::Delivered { origin, queue, .. } => match self.current.items[&origin].hold {
                 Hold::Timer { due } => Some((queue, TimerId { due, origin })),
                 Hold::Half { .. } => None,
             },
@@ -192,7 +192,7 @@ impl Held {
         let timers: Vec<_> = events.iter().filter_map(timer).collect();
         assert!(timers.is_sorted(), "timers are out of order: {timers:?}");
         let last = timers.iter().map(|&(_, id)| id).max();
-        let first = last.and_then(|_| self.ledger.first_timer(self.choice.end));
+        let first = last.and_then(|_| self.current.first_timer(self.choice.end));
         assert!(first.is_none() || first > last, "lost: {first:?} is passed over");
     }
 
@@ -204,7 +204,7 @@ impl Held {
         else {
             return;
         };
-        let Some(item) = self.ledger.items.get(&origin).filter(|item| !item.is_doubtful) else {
+        let Some(item) = self.current.items.get(&origin).filter(|item| !item.is_doubtful) else {
             return;
         };
         let (decision, is_dropped) =
@@ -238,7 +238,7 @@ impl Held {
     }
 
     pub fn answered(&mut self, request: Request, outcome: Result<Stored<'_>, AppendError>) {
-        let item = |origin| &self.ledger.items[&origin];
+        let item = |origin| &self.current.items[&origin];
         match (request, outcome) {
             (
                 Request::Hold { hold, record: mut sent },
@@ -256,7 +256,7 @@ impl Held {
             }
             (Request::Decision { origin }, outcome) => {
                 let (item, commits) = (item(origin), self.decided.remove(&origin).unwrap());
-                let is_gone = item.is_doubtful || self.ledger.dropped.contains(&item.queue);
+                let is_gone = item.is_doubtful || self.current.dropped.contains(&item.queue);
                 let fate = if commits { Fate::Delivered } else { Fate::Cancelled };
                 match outcome {
                     Ok(_) => {
@@ -283,24 +283,25 @@ impl Held {
         for frame in self.frames.drain(..) {
             frame.events.iter().for_each(|event| self.opened.apply(frame.range.start, event));
         }
-        self.ledger = self.opened.clone();
+        self.current = self.opened.clone();
         self.waiting.clear();
         self.decided.clear();
     }
 
     /// After a repair. Unless it was blind, what was delivered stays so.
-    pub fn take_losses(&mut self, harmed: &[Range<Position>], is_blind: bool) {
+    pub fn take_losses(&mut self, harmed: &[Range<Position>], has_unknown_loss: bool) {
         self.recover(|_| true, 0);
-        let Ledger { items, dropped } = &mut self.opened;
+        let Items { items, dropped } = &mut self.opened;
         for item in items.values_mut() {
             let is_harmed = item.frames.iter().any(|at| harmed.iter().any(|f| f.contains(at)));
             let is_half = matches!(item.hold, Hold::Half { .. });
             let is_settled = item.fate == Fate::Delivered || is_half && item.fate != Fate::Waiting;
-            item.is_doubtful |= is_harmed && (is_blind || !is_settled);
+            item.is_doubtful |= is_harmed && (has_unknown_loss || !is_settled);
             // A frame that restates a drop or a count of checks is in no item's list.
-            item.is_doubtful |= is_blind && (dropped.contains(&item.queue) || item.checks > 0);
+            item.is_doubtful |=
+                has_unknown_loss && (dropped.contains(&item.queue) || item.checks > 0);
         }
-        if is_blind {
+        if has_unknown_loss {
             dropped.clear();
         }
     }

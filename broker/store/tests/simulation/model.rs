@@ -10,8 +10,8 @@ use ringmq_records::record;
 use ringmq_store::{AppendError, Bounds, GroupId, Position, QueueId, Stored};
 
 use crate::common::{parse, position_of, split};
+use crate::group_state::GroupStates;
 use crate::held::Held;
-use crate::notes::Notes;
 
 /// Starts the value that stands for a row's removal.
 pub const REMOVED: &[u8] = b"removed ";
@@ -84,9 +84,9 @@ enum Request {
 pub struct Model {
     pub queues: BTreeMap<QueueId, Queue>,
     pub rows: BTreeMap<String, History<Vec<u8>>>,
-    pub cursors: BTreeMap<(QueueId, GroupId), History<u64>>,
+    pub offsets: BTreeMap<(QueueId, GroupId), History<u64>>,
     pub held: Held,
-    pub notes: Notes,
+    pub group_states: GroupStates,
     waiting: BTreeMap<u64, Request>,
     /// Those that may or may not be stored: failures, and deliveries under way.
     failed: BTreeMap<u64, Request>,
@@ -109,7 +109,9 @@ fn assert_stamped_copy(stored: &[u8], sent: &[u8], offset: usize) {
 
 impl Model {
     pub fn is_answered(&self) -> bool {
-        self.waiting.is_empty() && self.held.waiting.is_empty() && self.notes.waiting.is_empty()
+        self.waiting.is_empty()
+            && self.held.waiting.is_empty()
+            && self.group_states.waiting.is_empty()
     }
 
     pub fn appended(&mut self, waiter: u64, queue: QueueId, records: Vec<Vec<u8>>) {
@@ -124,13 +126,13 @@ impl Model {
 
     pub fn commit_offset(&mut self, queue: QueueId, group: GroupId, offset: u64) {
         self.queues.entry(queue).or_default();
-        self.cursors.entry((queue, group)).or_insert(History(vec![])).0.push((offset, None));
+        self.offsets.entry((queue, group)).or_insert(History(vec![])).0.push((offset, None));
     }
 
     /// Everything acknowledged, and every cursor, must now survive a power cut.
     pub fn all_is_durable(&mut self) {
         self.durable = self.serial;
-        let newest = self.cursors.values_mut().filter_map(|history| history.0.last_mut());
+        let newest = self.offsets.values_mut().filter_map(|history| history.0.last_mut());
         newest.for_each(|(_, serial)| *serial = Some(0));
     }
 
@@ -161,9 +163,12 @@ impl Model {
         if let Some(request) = self.held.waiting.remove(&waiter) {
             return self.held.answered(request, outcome);
         }
-        if let Some(count) = self.notes.waiting.remove(&waiter) {
+        if let Some(count) = self.group_states.waiting.remove(&waiter) {
             assert!(matches!(outcome, Ok(_) | Err(AppendError::Failed(_))), "notes are refused");
-            return self.notes.acknowledged.extend(outcome.ok().map(|_| (self.serial, count)));
+            return self
+                .group_states
+                .acknowledged
+                .extend(outcome.ok().map(|_| (self.serial, count)));
         }
         let request = self.waiting.remove(&waiter).expect("each waiter is answered once");
         match (request, outcome) {
@@ -226,18 +231,18 @@ impl Model {
     }
 
     /// Takes in the rest of a reopened log, all of which is durable.
-    pub fn recover_facts(
+    pub fn recover_metadata(
         &mut self,
         mut rows: BTreeMap<String, Vec<u8>>,
-        cursor: impl Fn(QueueId, GroupId) -> Option<u64>,
+        committed: impl Fn(QueueId, GroupId) -> Option<u64>,
         upto: u64,
     ) {
         for (key, history) in &mut self.rows {
             history.recovered(rows.remove(key), |value| value.starts_with(REMOVED), upto, key);
         }
         assert!(rows.is_empty(), "rows that were never put: {rows:?}");
-        for (&(queue, group), history) in &mut self.cursors {
-            history.recovered(cursor(queue, group), |_| false, upto, (queue, group));
+        for (&(queue, group), history) in &mut self.offsets {
+            history.recovered(committed(queue, group), |_| false, upto, (queue, group));
         }
         self.waiting.clear();
         self.failed.clear();
@@ -245,14 +250,15 @@ impl Model {
     }
 
     /// Takes the word of a log for its rows and cursors.
-    pub fn accept_facts(
+    pub fn accept_metadata(
         &mut self,
         rows: BTreeMap<String, Vec<u8>>,
-        cursor: impl Fn(QueueId, GroupId) -> Option<u64>,
+        committed: impl Fn(QueueId, GroupId) -> Option<u64>,
     ) {
         self.rows = rows.into_iter().map(|(key, v)| (key, History(vec![(v, Some(0))]))).collect();
-        for (&(queue, group), history) in &mut self.cursors {
-            history.0 = cursor(queue, group).map(|offset| (offset, Some(0))).into_iter().collect();
+        for (&(queue, group), history) in &mut self.offsets {
+            history.0 =
+                committed(queue, group).map(|offset| (offset, Some(0))).into_iter().collect();
         }
     }
 }

@@ -10,7 +10,7 @@ use ringmq_store::{
 use crate::common::{fetch, parse, position_of, queue_of, topic};
 use crate::disk::{SimDisk, SimFile};
 use crate::driver::Driver;
-use crate::holding::notes_of;
+use crate::held_workload::group_states_of;
 use crate::model::REMOVED;
 use crate::world::{KEYS, ROW_PREFIX, TAGS, World};
 
@@ -18,7 +18,7 @@ const EVERYTHING: Limits = Limits { messages: usize::MAX, bytes: usize::MAX, sca
 pub type SimLog = Log<SimDisk, u64>;
 
 /// Asks until the pages are warm. `None` if an index has to be rebuilt first.
-fn warmed<T>(
+fn prefetched<T>(
     log: &mut SimLog,
     mut ask: impl FnMut(&mut SimLog) -> Result<T, Miss<SimFile>>,
 ) -> Option<T> {
@@ -47,8 +47,9 @@ fn read(
 ) -> Option<(Fetched, Vec<Vec<u8>>)> {
     let mut extents = Vec::new();
     let matches = |hash| tag.is_none_or(|tag| tag == hash);
-    let fetched =
-        warmed(log, |log| log.read(queue, QueueOffset(from), limits, matches, now, &mut extents))?;
+    let fetched = prefetched(log, |log| {
+        log.read(queue, QueueOffset(from), limits, matches, now, &mut extents)
+    })?;
     Some((fetched, fetch(&extents)))
 }
 
@@ -93,9 +94,9 @@ impl World {
         let Driver { log, model, .. } = &mut self.drivers[at];
         let upto = if lossy { model.durable } else { model.serial };
         model.held.recover(|frame| log.position_search(frame).is_some(), upto);
-        self.check_notes(at, upto);
+        self.check_group_states(at, upto);
         let Driver { log, model, .. } = &mut self.drivers[at];
-        model.notes.reopen(notes_of(log));
+        model.group_states.reopen(group_states_of(log));
         let ends: Vec<_> = model.queues.iter().map(|(&id, q)| (id, q.messages.len())).collect();
         for (queue, end) in ends {
             let beyond = self.read_all(at, queue, end as u64);
@@ -106,7 +107,7 @@ impl World {
         }
         let driver = &mut self.drivers[at];
         let rows = rows_of(&driver.log);
-        driver.model.recover_facts(
+        driver.model.recover_metadata(
             rows,
             |queue, group| driver.log.committed_offset(queue, group).map(|it| it.0),
             upto,
@@ -132,8 +133,8 @@ impl World {
             promised.filter_map(|(key, row)| Some((key.clone(), row.promised()?.clone())));
         let promised = promised.filter(|(_, value)| !value.starts_with(REMOVED));
         assert!(rows_of(&driver.log).into_iter().eq(promised), "the rows differ");
-        self.check_notes(at, u64::MAX);
-        for (&(queue, group), history) in &driver.model.cursors {
+        self.check_group_states(at, u64::MAX);
+        for (&(queue, group), history) in &driver.model.offsets {
             assert_eq!(
                 driver.log.committed_offset(queue, group).map(|it| it.0),
                 history.0.last().map(|last| last.0)
@@ -187,9 +188,9 @@ impl World {
         let times: Vec<i64> = kept.map(|(_, bytes)| parse(bytes).store_timestamp()).collect();
         let time = rng.choice(&times).unwrap_or(&0) + rng.i64(-1..=1);
         let lower =
-            warmed(&mut driver.log, |log| log.offset_by_time(queue, time, TimeBound::Lower))?.0;
+            prefetched(&mut driver.log, |log| log.offset_by_time(queue, time, TimeBound::Lower))?.0;
         let upper =
-            warmed(&mut driver.log, |log| log.offset_by_time(queue, time, TimeBound::Upper))?.0;
+            prefetched(&mut driver.log, |log| log.offset_by_time(queue, time, TimeBound::Upper))?.0;
         assert!((bounds.min.0..=bounds.next.0).contains(&lower));
         // There is one right answer unless the clock has stepped back or offsets are lost.
         if times.is_sorted() && times.len() as u64 == bounds.next.0 - bounds.min.0 {

@@ -70,7 +70,7 @@ impl World {
             }
             184..189 => {
                 if let Some(last) = self.drivers[at].log.summary().last() {
-                    self.note(format_args!("log {at}: roll at {}", last.end));
+                    self.trace(format_args!("log {at}: roll at {}", last.end));
                     self.drivers[at].log.roll(last.end);
                 }
             }
@@ -114,7 +114,7 @@ impl World {
         let longest = if self.one_in(25) { 14_000 } else { 600 };
         let records: Vec<_> = (0..count).map(|_| self.record(waiter, queue, longest)).collect();
         let bytes = records.concat();
-        self.note(format_args!("log {at}: append {waiter}, {} bytes to {queue:?}", bytes.len()));
+        self.trace(format_args!("log {at}: append {waiter}, {} bytes to {queue:?}", bytes.len()));
         let driver = &mut self.drivers[at];
         driver.model.appended(waiter, queue, records);
         driver.log.append(queue, bytes.len(), waiter, |out| out.extend(&bytes));
@@ -141,7 +141,7 @@ impl World {
     pub fn put(&mut self, at: usize) {
         let (waiter, key) = (self.waiter(), self.rng.u8(..6).to_string());
         let mut value = waiter.to_le_bytes().repeat(self.rng.usize(1..12));
-        self.note(format_args!("log {at}: put {waiter} in row {key}"));
+        self.trace(format_args!("log {at}: put {waiter} in row {key}"));
         let (driver, row) = (&mut self.drivers[at], format!("{ROW_PREFIX}{key}"));
         if self.rng.u8(..4) == 0 {
             value = [REMOVED, &value].concat();
@@ -153,13 +153,13 @@ impl World {
     }
 
     pub fn commit_offset(&mut self, at: usize, queue: QueueId, group: GroupId, offset: u64) {
-        self.note(format_args!("log {at}: cursor of {queue:?} and {group:?} to {offset}"));
+        self.trace(format_args!("log {at}: cursor of {queue:?} and {group:?} to {offset}"));
         self.drivers[at].log.commit_offset(queue, group, QueueOffset(offset), self.now);
         self.drivers[at].model.commit_offset(queue, group, offset);
     }
 
     pub fn trim(&mut self, at: usize, before: Position) {
-        self.note(format_args!("log {at}: trim before {before}"));
+        self.trace(format_args!("log {at}: trim before {before}"));
         let driver = &mut self.drivers[at];
         driver.log.trim(before);
         driver.model.trim = driver.model.trim.max(before);

@@ -16,7 +16,7 @@ pub const TAGS: [&str; 3] = ["red", "green", "blue"];
 pub const KEYS: [&str; 5] = ["a", "b", "order-1", "order-2", "7F000001"];
 pub const ROW_PREFIX: &str = "row/";
 pub const LONGEST_FLUSH: Duration = Duration::from_secs(3);
-const CURSOR_WINDOW: Duration = Duration::from_secs(1);
+const OFFSET_WINDOW: Duration = Duration::from_secs(1);
 /// Two failures in a row may each have to wait for their retry.
 const RETRIES: Duration = Duration::from_secs(2);
 const REBUILD_PAUSE: Duration = Duration::from_secs(30);
@@ -83,14 +83,14 @@ impl World {
         }
     }
 
-    pub fn note(&self, event: impl Display) {
+    pub fn trace(&self, event: impl Display) {
         if self.verbose {
             println!("{} {event}", self.now.unix_millis);
         }
     }
 
     pub fn count(&mut self, event: &'static str) {
-        self.note(event);
+        self.trace(event);
         *self.counts.entry(event).or_default() += 1;
     }
 
@@ -335,9 +335,9 @@ impl World {
     pub fn outlast_the_windows(&mut self) {
         self.end_faults();
         let serials: Vec<_> = self.drivers.iter().map(|driver| driver.model.serial).collect();
-        let wait = self.rng.choice([Duration::from_millis(500), CURSOR_WINDOW, LONGEST_FLUSH]);
+        let wait = self.rng.choice([Duration::from_millis(500), OFFSET_WINDOW, LONGEST_FLUSH]);
         let wait = wait.unwrap();
-        self.note(format_args!("waiting {wait:?}"));
+        self.trace(format_args!("waiting {wait:?}"));
         self.run_promptly(wait);
         self.check_punctuality();
         // Timers have been delivered meanwhile, and those have had less time.
@@ -345,7 +345,7 @@ impl World {
             assert!(driver.model.is_answered(), "a waiter is never answered");
             let durable = driver.model.durable;
             if driver.log.failure().is_none() {
-                if wait >= CURSOR_WINDOW {
+                if wait >= OFFSET_WINDOW {
                     driver.model.all_is_durable();
                 }
                 let is_early = matches!(driver.flush, Flush::Async(interval) if interval > wait);

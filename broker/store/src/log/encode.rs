@@ -5,38 +5,38 @@ use std::ops::Range;
 use ringmq_records::record;
 
 use super::Log;
-use super::space::Claim;
+use super::space::Priority;
 use super::staging::{Append, Batch, Kind};
 use crate::format::frame::{MAX_FRAME_BYTES, RUN_HEADER_BYTES, Run, RunKind};
 use crate::format::held::{self, ENVELOPE_BYTES};
 use crate::{Disk, PhysicalOffset, QueueOffset};
 
 impl<D: Disk, W> Log<D, W> {
-    pub(super) fn add_facts(&mut self, frame: &mut Vec<u8>) {
-        let Some((first, claim)) = self.staging.next_fact() else {
+    pub(super) fn add_metadata(&mut self, frame: &mut Vec<u8>) {
+        let Some((first, priority)) = self.staging.next_metadata() else {
             return;
         };
         let with_first = frame.len() + RUN_HEADER_BYTES + first.encoded_len();
         let beside_batch = self.room_beside_batch(frame.len()).unwrap_or(usize::MAX);
         let target = self.tuning.frame_bytes.max(with_first).min(beside_batch);
-        if with_first > self.room(claim).min(target) {
+        if with_first > self.room(priority).min(target) {
             return;
         }
-        Run::write(frame, RunKind::Facts, |frame| {
-            while let Some((fact, claim)) = self.staging.next_fact()
-                && frame.len() + fact.encoded_len() <= self.room(claim).min(target)
+        Run::write(frame, RunKind::Metadata, |frame| {
+            while let Some((record, priority)) = self.staging.next_metadata()
+                && frame.len() + record.encoded_len() <= self.room(priority).min(target)
             {
-                fact.encode(frame);
-                self.upkeep.holds_cursors |= claim == Claim::Cursors;
-                self.commit.rows.extend(self.staging.pop_fact());
+                record.encode(frame);
+                self.flusher.holds_offsets |= priority == Priority::Offsets;
+                self.commit.rows.extend(self.staging.pop_metadata());
             }
         });
     }
 
     /// How long a frame may be without the batch, if that has room in one that is `len` long.
     fn room_beside_batch(&self, len: usize) -> Option<usize> {
-        let (demand, claim) = self.batch_demand()?;
-        self.room(claim).checked_sub(demand).filter(|&room| room >= len)
+        let (demand, priority) = self.batch_demand()?;
+        self.room(priority).checked_sub(demand).filter(|&room| room >= len)
     }
 
     /// Lays the appends that fit out by queue, so that a pull finds long runs.
@@ -45,8 +45,8 @@ impl<D: Disk, W> Log<D, W> {
         let mut batch = self.staging.batch.take_if(|_| has_room);
         let count = self.appends_that_fit(frame.len() + batch.as_ref().map_or(0, |b| b.demand().0));
         let (first, salt) =
-            (PhysicalOffset { log: self.home.id, position: self.head() }, self.home.salt);
-        let time = (!self.is_filling).then_some(unix_millis);
+            (PhysicalOffset { log: self.dir.id, position: self.head() }, self.dir.salt);
+        let time = (!self.is_importing).then_some(unix_millis);
         let appends = &mut self.commit.appends;
         appends.extend(self.staging.appends.drain(..count));
         appends.extend(batch.iter_mut().flat_map(|batch| batch.appends.drain(..)));
@@ -77,8 +77,10 @@ impl<D: Disk, W> Log<D, W> {
             });
         }
         self.staging.compact();
-        if let Some(Batch { facts, waiters, .. }) = batch {
-            Run::write(frame, RunKind::Facts, |out| facts.iter().for_each(|fact| fact.encode(out)));
+        if let Some(Batch { metadata, waiters, .. }) = batch {
+            Run::write(frame, RunKind::Metadata, |out| {
+                metadata.iter().for_each(|record| record.encode(out))
+            });
             self.commit.rows.extend(waiters);
             self.commit.has_batch = true;
         }
@@ -91,7 +93,7 @@ impl<D: Disk, W> Log<D, W> {
         };
         let with_first = len + RUN_HEADER_BYTES + first.bytes.len();
         let target = with_first.max(self.tuning.frame_bytes).min(MAX_FRAME_BYTES);
-        let limit = self.room(Claim::Messages).min(target);
+        let limit = self.room(Priority::Messages).min(target);
         let fits = |append: &&Append<W>| {
             len += RUN_HEADER_BYTES + append.bytes.len();
             len <= limit
@@ -111,8 +113,13 @@ fn stamp(
 ) -> usize {
     let (mut at, mut count) = (range.start, 0);
     while at < range.end {
-        let token = PhysicalOffset { position: first.position + at as u64, ..first };
-        at += record::stamp(&mut frame[at..range.end], offset.0 + count as u64, token.pack(), time);
+        let physical = PhysicalOffset { position: first.position + at as u64, ..first };
+        at += record::stamp(
+            &mut frame[at..range.end],
+            offset.0 + count as u64,
+            physical.pack(),
+            time,
+        );
         count += 1;
     }
     count

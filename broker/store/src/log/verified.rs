@@ -24,40 +24,40 @@ const MAX_RANGES: usize = 4096;
 const NEAR_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
-pub(super) struct Trust {
-    verified: Ranges,
-    /// When `verified` is forgotten.
+pub(super) struct Verified {
+    ranges: Ranges,
+    /// When `ranges` is forgotten.
     until: Option<Instant>,
     /// No frame below this is fresh: it is from before the start, or has left the page cache.
     fresh_from: Position,
     /// In all, since the start.
-    verified_bytes: u64,
+    total_bytes: u64,
     buffer: Vec<u8>,
 }
 
-impl Trust {
+impl Verified {
     pub(super) fn after(end: Position) -> Self {
         Self { fresh_from: end, ..Self::default() }
     }
 
     pub(super) fn add(&mut self, frames: Range<Position>, now: Instant) {
-        if self.verified.len() >= MAX_RANGES {
+        if self.ranges.len() >= MAX_RANGES {
             self.until = None;
         }
         self.expire(now);
         self.until.get_or_insert(now + VERIFIED_FOR);
-        self.verified_bytes += frames.end - frames.start;
-        self.verified.insert(frames);
+        self.total_bytes += frames.end - frames.start;
+        self.ranges.insert(frames);
     }
 
     pub(super) fn remove(&mut self, range: Range<Position>) {
         self.fresh_from = self.fresh_from.max(range.end);
-        self.verified.remove(range);
+        self.ranges.remove(range);
     }
 
     fn expire(&mut self, now: Instant) {
         if self.until.is_none_or(|until| until <= now) {
-            (self.verified, self.until) = (Ranges::default(), None);
+            (self.ranges, self.until) = (Ranges::default(), None);
         }
     }
 }
@@ -65,14 +65,14 @@ impl Trust {
 impl<D: Disk, W> Log<D, W> {
     /// How much has been verified for readers since the start.
     pub fn verified_bytes(&self) -> u64 {
-        self.trust.verified_bytes
+        self.verified.total_bytes
     }
 
     /// Whether this process has just written the message, to the page cache.
     #[inline]
     pub(super) fn is_fresh(&self, at: &Located, now: Now) -> bool {
         !self.tuning.bypasses_cache
-            && at.position >= self.trust.fresh_from
+            && at.position >= self.verified.fresh_from
             && u128::from(now.unix_millis.abs_diff(at.unix_millis)) <= FRESH_FOR.as_millis()
     }
 
@@ -83,26 +83,26 @@ impl<D: Disk, W> Log<D, W> {
         now: Instant,
     ) -> Result<Range<Position>, Miss<D::File>> {
         let (position, end) = (at.position, at.position + u64::from(at.size));
-        self.trust.expire(now);
-        if let Some(verified) = self.trust.verified.holding(position).filter(|it| end <= it.end) {
+        self.verified.expire(now);
+        if let Some(verified) = self.verified.ranges.holding(position).filter(|it| end <= it.end) {
             return Ok(verified);
         }
         if let Some(frames) = self.damage_at(position) {
             return Err(Miss::Damaged(Arc::clone(frames)));
         }
         let frames = self.frames_around(position).ok_or(Miss::Rebuilding)?;
-        let known = self.trust.verified.before(position).map(|verified| verified.end);
+        let known = self.verified.ranges.before(position).map(|verified| verified.end);
         let start = known.unwrap_or_default().max(frames.range.start);
         let start =
             Some(start).filter(|&start| start <= position && position - start <= NEAR_BYTES);
-        let mut found = frames.verify_cached(start, position, &mut self.trust.buffer);
+        let mut found = frames.verify_cached(start, position, &mut self.verified.buffer);
         if start.is_some() && matches!(found, Ok(None)) {
             // That may be no frame's start, or there may be damage between the two.
-            found = frames.verify_cached(None, position, &mut self.trust.buffer);
+            found = frames.verify_cached(None, position, &mut self.verified.buffer);
         }
         match found {
             Ok(Some(intact)) => {
-                self.trust.add(intact.clone(), now);
+                self.verified.add(intact.clone(), now);
                 Ok(intact)
             }
             Ok(None) => {
@@ -122,7 +122,7 @@ impl<D: Disk, W> Log<D, W> {
     pub fn will_read_from_disk(&mut self, file: &Arc<D::File>, offset: u64) {
         if let Some(&Segment { start, end, .. }) = self.segment_of(file) {
             let page_start = offset - offset % rustix::param::page_size() as u64;
-            self.trust.remove(start + page_start..end.min(self.state.tip.end));
+            self.verified.remove(start + page_start..end.min(self.state.tip.end));
         }
     }
 
@@ -143,7 +143,7 @@ impl<D: Disk, W> Log<D, W> {
     pub(super) fn frames_of_span(&self, position: Position) -> Option<Frames<D::File>> {
         let segment = segment::holding(&self.segments, position)?.clone();
         let (range, _) = self.span_at(position)?;
-        Some(Frames { segment, range, log: self.home.id, salt: self.home.salt })
+        Some(Frames { segment, range, log: self.dir.id, salt: self.dir.salt })
     }
 
     /// Those of its span, as far as the nearest known damage on either side.

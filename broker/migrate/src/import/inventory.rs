@@ -12,7 +12,7 @@ use ringmq_records::record::sys_flag::*;
 use ringmq_remoting::body::TopicConfig;
 use ringmq_store::Hold;
 
-use super::commit_log::{End, Spot};
+use super::commit_log::{End, Location};
 use super::consume_queue::{self, ConsumeQueues};
 use super::held::{Held, as_delivered, destination, text};
 use super::pops::{self, Pops};
@@ -44,7 +44,7 @@ pub(super) struct Topic {
 }
 
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct Inventory {
     /// By their old names.
     pub topics: BTreeMap<String, Topic>,
     pub groups: BTreeSet<String>,
@@ -53,13 +53,13 @@ pub(super) struct Survey {
     pub summary: Summary,
 }
 
-struct Reading<'a> {
+struct Scan<'a> {
     source: &'a Source,
     config: &'a BrokerConfig,
     consume_queues: ConsumeQueues,
     /// How far into the CommitLog they reach.
     dispatched: u64,
-    survey: Survey,
+    inventory: Inventory,
     timers: Timers,
     transactions: Transactions,
     pops: Pops,
@@ -73,39 +73,39 @@ pub(super) fn is_queued(record: &Record<'_>) -> bool {
 }
 
 /// RocketMQ keeps its own books in it.
-fn is_bookkeeping(topic: &str) -> bool {
+fn is_internal(topic: &str) -> bool {
     topic.starts_with("rmq_sys_")
         || topic.starts_with(ROCKSDB_TOPIC_PREFIX)
         || [DELAY_TOPIC, name::HALF_TOPIC, DECISIONS_TOPIC, "CHECKPOINT_TOPIC"].contains(&topic)
 }
 
-impl Survey {
+impl Inventory {
     pub(super) fn of(source: &Source, config: &BrokerConfig, watcher: Watcher<'_>) -> Result<Self> {
-        let mut reading = Reading::new(source, config)?;
-        let (start, dispatched) = (source.log.start(), reading.dispatched);
+        let mut scan = Scan::new(source, config)?;
+        let (start, dispatched) = (source.log.start(), scan.dispatched);
         let end = source.log.scan(|record| {
             let done = record.physical_offset() - start;
             report(watcher, Stage::Reading, done, dispatched.saturating_sub(start).max(done))?;
-            reading.note(&record)
+            scan.add(&record)
         })?;
-        reading.check_end(&end)?;
-        reading.settle_queues(end.position);
-        reading.settle_held(watcher)?;
-        reading.settle_offsets();
-        reading.summarize()
+        scan.check_end(&end)?;
+        scan.finish_queues(end.position);
+        scan.finish_held(watcher)?;
+        scan.finish_offsets();
+        scan.summarize()
     }
 }
 
-impl<'a> Reading<'a> {
+impl<'a> Scan<'a> {
     fn new(source: &'a Source, config: &'a BrokerConfig) -> Result<Self> {
         let consume_queues = consume_queue::read_all(&source.root)?;
         let ends = consume_queues.values().flat_map(BTreeMap::values).map(|it| it.end_position);
-        let mut survey = Survey::default();
-        for (topic, config) in source.settings.topics.iter().filter(|(it, _)| !is_bookkeeping(it)) {
+        let mut inventory = Inventory::default();
+        for (topic, config) in source.settings.topics.iter().filter(|(it, _)| !is_internal(it)) {
             let topic_name = source.settings.new_name(topic);
             let config =
                 TopicConfig { topic_name, ..config.settings().without_ignored_attributes().into() };
-            survey.topics.insert(topic.clone(), Topic { config, queues: BTreeMap::new() });
+            inventory.topics.insert(topic.clone(), Topic { config, queues: BTreeMap::new() });
         }
         Ok(Self {
             dispatched: ends.max().unwrap_or(0),
@@ -117,45 +117,45 @@ impl<'a> Reading<'a> {
             source,
             config,
             consume_queues,
-            survey,
+            inventory,
         })
     }
 
     fn caution(&mut self, caution: String) {
-        self.survey.summary.cautions.push(caution);
+        self.inventory.summary.cautions.push(caution);
     }
 
-    fn note(&mut self, record: &Record<'_>) -> Result<()> {
+    fn add(&mut self, record: &Record<'_>) -> Result<()> {
         self.last_store_time = self.last_store_time.max(record.store_timestamp());
-        self.survey.largest_record = self.survey.largest_record.max(record.size());
+        self.inventory.largest_record = self.inventory.largest_record.max(record.size());
         if !is_queued(record) {
             return Ok(());
         }
-        self.transactions.note_message(record);
+        self.transactions.add_message(record);
         let (topic, settings) = (&*String::from_utf8_lossy(record.topic()), &self.source.settings);
         match topic {
-            DELAY_TOPIC => self.note_delayed(record)?,
-            timers::TOPIC => self.timers.note(record),
-            name::HALF_TOPIC => self.transactions.note_half(record),
-            DECISIONS_TOPIC => self.transactions.note_decisions(record),
+            DELAY_TOPIC => self.add_delayed(record)?,
+            timers::TOPIC => self.timers.add(record),
+            name::HALF_TOPIC => self.transactions.add_half(record),
+            DECISIONS_TOPIC => self.transactions.add_decisions(record),
             _ if topic.starts_with(pops::TOPIC_PREFIX) => {
                 // This group commits the last one that it has dealt with.
                 let done = settings.offset(topic, name::REVIVE_GROUP, record.queue_id());
                 if Some(record.queue_offset()) > done {
-                    self.pops.note(record);
+                    self.pops.add(record);
                 }
             }
             _ if topic.starts_with(ROCKSDB_TOPIC_PREFIX) => {
                 let what = "transactions that are kept in RocksDB".into();
                 return Err(ImportError::Unsupported(vec![what]));
             }
-            _ if is_bookkeeping(topic) => {}
-            _ => self.note_message(topic, record)?,
+            _ if is_internal(topic) => {}
+            _ => self.add_message(topic, record)?,
         }
         Ok(())
     }
 
-    fn note_message(&mut self, topic: &str, record: &Record<'_>) -> Result<()> {
+    fn add_message(&mut self, topic: &str, record: &Record<'_>) -> Result<()> {
         let (position, mut offset) = (record.physical_offset(), record.queue_offset());
         let listed = self.consume_queues.get(topic).and_then(|it| it.get(&record.queue_id()));
         // After a crash, a consume queue may only be behind.
@@ -163,7 +163,7 @@ impl<'a> Reading<'a> {
             && (!self.source.has_crashed
                 || record.store_timestamp() < self.source.queues_flushed_at);
         let is_deleted = listed.map_or(would_be_listed, |it| position < it.first_position);
-        let Some(found) = self.survey.topics.get_mut(topic).filter(|_| !is_deleted) else {
+        let Some(found) = self.inventory.topics.get_mut(topic).filter(|_| !is_deleted) else {
             self.of_deleted_topics += 1;
             return Ok(());
         };
@@ -195,7 +195,7 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
-    fn note_delayed(&mut self, record: &Record<'_>) -> Result<()> {
+    fn add_delayed(&mut self, record: &Record<'_>) -> Result<()> {
         let (queue, offset) = (record.queue_id(), record.queue_offset());
         let delivered = self.source.settings.delay_offsets.get(&queue.saturating_add(1));
         if delivered.is_some_and(|&delivered| offset < delivered) {
@@ -207,7 +207,9 @@ impl<'a> Reading<'a> {
         let delay = levels.get(queue as usize).or(levels.last()).copied().unwrap_or_default();
         let by_level = record.store_timestamp().saturating_add(delay.as_millis() as i64);
         let due = tag.filter(|&due| due >= record.store_timestamp()).unwrap_or(by_level);
-        self.survey.held.push(Held { spot: Spot::of(record), hold: Hold::Timer { due } });
+        self.inventory
+            .held
+            .push(Held { location: Location::of(record), hold: Hold::Timer { due } });
         Ok(())
     }
 
@@ -236,9 +238,9 @@ impl<'a> Reading<'a> {
     }
 
     /// A queue whose messages have all expired goes on from where it was.
-    fn settle_queues(&mut self, end: u64) {
+    fn finish_queues(&mut self, end: u64) {
         for (name, queues) in &self.consume_queues {
-            let Some(topic) = self.survey.topics.get_mut(name) else { continue };
+            let Some(topic) = self.inventory.topics.get_mut(name) else { continue };
             for (&id, listed) in queues.iter().filter(|(_, it)| it.end_position <= end) {
                 let offsets = listed.next_offset..listed.next_offset;
                 let empty = Queue { first_position: u64::MAX, offsets, ..Queue::default() };
@@ -247,33 +249,33 @@ impl<'a> Reading<'a> {
         }
     }
 
-    fn settle_held(&mut self, watcher: Watcher<'_>) -> Result<()> {
+    fn finish_held(&mut self, watcher: Watcher<'_>) -> Result<()> {
         let (log, mut buffer) = (&self.source.log, Vec::new());
-        let mut all = std::mem::take(&mut self.survey.held);
+        let mut all = std::mem::take(&mut self.inventory.held);
         let mut go_on = || report(watcher, Stage::Reading, self.dispatched, self.dispatched);
-        for spot in std::mem::take(&mut self.timers.candidates) {
+        for location in std::mem::take(&mut self.timers.candidates) {
             go_on()?;
-            let due = self.timers.due(&log.read(spot, &mut buffer)?);
-            all.extend(due.map(|due| Held { spot, hold: Hold::Timer { due } }));
+            let due = self.timers.due(&log.read(location, &mut buffer)?);
+            all.extend(due.map(|due| Held { location, hold: Hold::Timer { due } }));
         }
         let checked_to =
             self.source.settings.offset(name::HALF_TOPIC, name::HALF_GROUP, 0).unwrap_or(0);
-        for spot in std::mem::take(&mut self.transactions).undecided(checked_to) {
-            let record = log.read(spot, &mut buffer)?;
+        for location in std::mem::take(&mut self.transactions).undecided(checked_to) {
+            let record = log.read(location, &mut buffer)?;
             let [group, key] =
                 [PGROUP, UNIQ_KEY].map(|it| text(&record, it).unwrap_or("").as_bytes());
-            all.push(Held { spot, hold: Hold::Half { claim: claim(group, key), check_at: 0 } });
+            all.push(Held { location, hold: Hold::Half { claim: claim(group, key), check_at: 0 } });
         }
         for held in all {
             go_on()?;
-            let record = log.read(held.spot, &mut buffer)?;
+            let record = log.read(held.location, &mut buffer)?;
             let (name, id) = destination(&record).unwrap_or_default();
             if name.starts_with(pops::TOPIC_PREFIX) {
-                self.pops.note(&record);
-            } else if let Some(topic) = self.survey.topics.get_mut(name) {
+                self.pops.add(&record);
+            } else if let Some(topic) = self.inventory.topics.get_mut(name) {
                 let (flags, properties) = as_delivered(&record, held.hold);
                 topic.queue(id).held.add(&record, flags, &properties, 0);
-                self.survey.held.push(held);
+                self.inventory.held.push(held);
             } else {
                 self.of_deleted_topics += 1;
             }
@@ -281,9 +283,9 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
-    fn settle_offsets(&mut self) {
-        let Survey { topics, groups, .. } = &mut self.survey;
-        let (settings, (unacknowledged, lent)) =
+    fn finish_offsets(&mut self) {
+        let Inventory { topics, groups, .. } = &mut self.inventory;
+        let (settings, (unacknowledged, leased)) =
             (&self.source.settings, self.pops.unacknowledged());
         let stored = settings.offsets.iter().flat_map(|(key, offsets)| {
             let (topic, group) = key.split_once('@').unwrap_or_default();
@@ -319,24 +321,24 @@ impl<'a> Reading<'a> {
         if !illegal.is_empty() {
             self.caution(format!("groups whose names no client can use stay behind: {illegal}"));
         }
-        if lent > 0 {
+        if leased > 0 {
             let groups = some(BTreeSet::from_iter(unacknowledged.keys().map(|it| &it.1)));
             self.caution(format!(
                 "POP receipts are not carried: {groups} will pop again from the first of {}",
-                count(lent, "unacknowledged message")
+                count(leased, "unacknowledged message")
             ));
         }
     }
 
-    fn summarize(mut self) -> Result<Survey> {
+    fn summarize(mut self) -> Result<Inventory> {
         let is_used =
             |topic: &Topic| topic.queues.values().any(|it| it.messages.count + it.held.count > 0);
-        self.survey.topics.retain(|name, topic| !name::is_system_topic(name) || is_used(topic));
+        self.inventory.topics.retain(|name, topic| !name::is_system_topic(name) || is_used(topic));
         self.merge_pop_retries()?;
         let cautions =
-            cautions::about(self.source, &self.survey, self.config, self.of_deleted_topics);
-        self.survey.summary.cautions.extend(cautions);
-        let Survey { topics, groups, held, summary, .. } = &mut self.survey;
+            cautions::about(self.source, &self.inventory, self.config, self.of_deleted_topics);
+        self.inventory.summary.cautions.extend(cautions);
+        let Inventory { topics, groups, held, summary, .. } = &mut self.inventory;
         (summary.topics, summary.groups) = (topics.len() as u64, groups.len() as u64);
         for queue in topics.values().flat_map(|topic| topic.queues.values()) {
             summary.messages += queue.messages.count;
@@ -346,12 +348,12 @@ impl<'a> Reading<'a> {
         summary.timers =
             held.iter().filter(|it| matches!(it.hold, Hold::Timer { .. })).count() as u64;
         summary.transactions = held.len() as u64 - summary.timers;
-        Ok(self.survey)
+        Ok(self.inventory)
     }
 
     /// Where a group has both forms of a POP retry topic, the older must have been read to its end.
     fn merge_pop_retries(&mut self) -> Result<()> {
-        let topics = &mut self.survey.topics;
+        let topics = &mut self.inventory.topics;
         let is_double = |(old, it): &(&String, &Topic)| {
             **old != it.config.topic_name && topics.contains_key(&it.config.topic_name)
         };

@@ -13,7 +13,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use tracing::{info, warn};
 
 use super::copier::{self, Progress};
-use super::figures::Standing;
+use super::metrics::Lag;
 use super::{Link, Mirror, MirrorError, Result, Share};
 
 /// Each has a pull waiting at its broker.
@@ -46,12 +46,18 @@ pub(super) async fn run(mirror: &Rc<Mirror>) {
             Err(MirrorError::Setup(_)) => Vec::new(),
             _ => mirror.from.brokers(),
         };
-        let surveys = brokers.iter().enumerate().map(|(place, it)| survey(mirror, it, place));
-        for (broker, findings) in brokers.iter().zip(join_all(surveys).await) {
+        let discoveries = brokers.iter().enumerate().map(|(index, it)| discover(mirror, it, index));
+        for (broker, findings) in brokers.iter().zip(join_all(discoveries).await) {
             match findings {
                 Ok((findings, has_all)) => {
                     is_whole &= has_all
-                        & adopt(mirror, &mut running, &broker.broker_name, findings, has_all);
+                        & update_copiers(
+                            mirror,
+                            &mut running,
+                            &broker.broker_name,
+                            findings,
+                            has_all,
+                        );
                 }
                 Err(why) => {
                     warn!("cannot survey {}: {why}", broker.broker_name);
@@ -59,13 +65,13 @@ pub(super) async fn run(mirror: &Rc<Mirror>) {
                 }
             }
         }
-        mirror.figures.show(standings(&running), is_whole);
+        mirror.metrics.show(lags(&running), is_whole);
         tokio::time::sleep(mirror.settings.interval).await;
     }
 }
 
 /// False if some queue could not be taken on.
-fn adopt(
+fn update_copiers(
     mirror: &Rc<Mirror>,
     running: &mut BTreeMap<MessageQueue, Running>,
     broker: &str,
@@ -106,8 +112,8 @@ fn adopt(
     true
 }
 
-fn standings(running: &BTreeMap<MessageQueue, Running>) -> BTreeMap<&str, Standing> {
-    let mut topics = BTreeMap::<_, Standing>::new();
+fn lags(running: &BTreeMap<MessageQueue, Running>) -> BTreeMap<&str, Lag> {
+    let mut topics = BTreeMap::<_, Lag>::new();
     for (queue, Running { progress, held, .. }) in running {
         let topic = topics.entry(&*queue.topic).or_default();
         let lag = held.end.saturating_sub(progress.next.get().unwrap_or(0).max(held.start));
@@ -121,7 +127,7 @@ fn standings(running: &BTreeMap<MessageQueue, Running>) -> BTreeMap<&str, Standi
 }
 
 /// Also says whether it has every topic. One that fails holds up no other.
-async fn survey(mirror: &Mirror, source: &BrokerData, place: usize) -> Result<(Findings, bool)> {
+async fn discover(mirror: &Mirror, source: &BrokerData, index: usize) -> Result<(Findings, bool)> {
     let name = &source.broker_name;
     let ask = async |it: Broker| Ok((it.topics().await?, it.groups().await?));
     let (topics, groups) = mirror.from.call(name, ask).await?;
@@ -137,7 +143,7 @@ async fn survey(mirror: &Mirror, source: &BrokerData, place: usize) -> Result<(F
     if shares.is_empty() {
         return Ok((Findings::new(), true));
     }
-    let target = pair(mirror, name, place, &groups).await?;
+    let target = pair(mirror, name, index, &groups).await?;
     let readers = read_offsets(mirror, name, &groups, &mut shares).await?;
     let (mut findings, mut has_all) = (Findings::new(), true);
     let present = prepare_groups(mirror, &target, &groups, &readers).await;
@@ -183,15 +189,15 @@ async fn survey(mirror: &Mirror, source: &BrokerData, place: usize) -> Result<(F
 
 /// The target broker of a source broker. It must never change, or a queue's order would break, so
 /// the name of the mirror's group at the source records it.
-async fn pair(mirror: &Mirror, source: &str, place: usize, groups: &Groups) -> Result<String> {
+async fn pair(mirror: &Mirror, source: &str, index: usize, groups: &Groups) -> Result<String> {
     let prefix = mirror.group_for("");
     let targets = Vec::from_iter(mirror.to.brokers().into_iter().map(|it| it.broker_name));
     if let Some(group) = groups.keys().find(|group| group.starts_with(&prefix)) {
         let listed = targets.into_iter().find(|target| mirror.group_for(target) == *group);
         return Ok(listed.unwrap_or_else(|| group[prefix.len()..].into()));
     }
-    let namesake = targets.iter().find(|target| *target == source);
-    let target = namesake.or(targets.get(place % targets.len().max(1))).ok_or_else(|| {
+    let same_name = targets.iter().find(|target| *target == source);
+    let target = same_name.or(targets.get(index % targets.len().max(1))).ok_or_else(|| {
         MirrorError::Setup("no broker is registered at the target; start one".into())
     })?;
     let group = SubscriptionGroupConfig::new(mirror.group_for(target));
@@ -241,7 +247,7 @@ async fn prepare_groups(
     groups: &Groups,
     readers: &BTreeSet<&String>,
 ) -> Result<BTreeMap<String, TopicConfig>> {
-    let own = SubscriptionGroupConfig::new(mirror.visitor());
+    let own = SubscriptionGroupConfig::new(mirror.target_group());
     let prepare = async |broker: Broker| {
         let present = broker.groups().await?;
         let wanted = readers.iter().map(|&name| &groups[name]).chain([&own]);
@@ -258,10 +264,10 @@ async fn prepare_groups(
 async fn prepare_topic(
     mirror: &Mirror,
     target: &str,
-    model: &TopicConfig,
+    source: &TopicConfig,
     present: Option<&TopicConfig>,
 ) -> Result<()> {
-    let queues = model.read_queue_nums;
+    let queues = source.read_queue_nums;
     let request = match present {
         Some(present) if present.read_queue_nums >= queues => return Ok(()),
         Some(present) => {
@@ -275,14 +281,14 @@ async fn prepare_topic(
         None => TopicConfig {
             write_queue_nums: queues,
             perm: perm::READ_WRITE,
-            ..model.settings().portable().into()
+            ..source.settings().portable().into()
         }
         .to_request(),
     };
     mirror.to.call(target, async |it| it.call(request).await).await?;
     if present.is_none() {
-        let model = model.settings();
-        warn_left_out(&model.attributes_missing_from(&model.portable()));
+        let source = source.settings();
+        warn_left_out(&source.attributes_missing_from(&source.portable()));
     }
     Ok(())
 }

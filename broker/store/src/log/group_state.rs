@@ -5,35 +5,35 @@
 
 use std::ops::RangeInclusive;
 
-use super::space::Claim;
+use super::space::Priority;
 use super::{AppendError, Log};
-use crate::format::fact::Fact;
+use crate::format::metadata::Metadata;
 use crate::{Disk, GroupId, GroupStateKey, Now, Position, QueueId, QueueOffset};
 
-const MAX_STAGED_NOTES: usize = 250_000;
+const MAX_STAGED_RECORDS: usize = 250_000;
 const LEAST_ROOM: usize = 4096;
 
 impl<D: Disk, W> Log<D, W> {
     /// The notes that are stored, in the order of their keys.
     pub fn group_states(&self) -> impl Iterator<Item = (GroupStateKey, &[u8])> {
-        self.state.pending.notes.iter().map(|(&key, value)| (key, &**value))
+        self.state.pending.group_states.iter().map(|(&key, value)| (key, &**value))
     }
 
     pub fn group_states_in(
         &self,
         keys: RangeInclusive<GroupStateKey>,
     ) -> impl Iterator<Item = (GroupStateKey, &[u8])> {
-        self.state.pending.notes.range(keys).map(|(&key, value)| (key, &**value))
+        self.state.pending.group_states.range(keys).map(|(&key, value)| (key, &**value))
     }
 
     /// Ask before giving notes: it is what bounds them.
     pub fn check_writable(&self) -> Result<(), AppendError> {
-        let is_cramped = |_: &&AppendError| self.room(Claim::Cursors) < LEAST_ROOM;
+        let is_cramped = |_: &&AppendError| self.room(Priority::Offsets) < LEAST_ROOM;
         let no_segment = self.space.retry.cause.as_ref().filter(is_cramped);
         let stop = self.failure.as_ref().or(self.fence.as_ref());
         match stop.or(self.commit.retry.cause.as_ref()).or(no_segment) {
-            Some(refusal) => Err(refusal.clone()),
-            None if self.staging.notes.len() < MAX_STAGED_NOTES => Ok(()),
+            Some(error) => Err(error.clone()),
+            None if self.staging.ordered.len() < MAX_STAGED_RECORDS => Ok(()),
             None => {
                 Err(AppendError::NoSpace("the disk is not keeping up; try again shortly".into()))
             }
@@ -42,7 +42,7 @@ impl<D: Disk, W> Log<D, W> {
 
     /// Sets a note, or with an empty value removes it.
     pub fn set_group_state(&mut self, key: GroupStateKey, value: &[u8]) {
-        self.stage_note(Fact::Note { key, value: value.into() });
+        self.stage_ordered(Metadata::GroupState { key, value: value.into() });
     }
 
     /// As [`Log::commit_offset`], but written with the notes.
@@ -54,12 +54,12 @@ impl<D: Disk, W> Log<D, W> {
         now: Now,
     ) {
         self.commit_offset(queue, group, offset, now);
-        self.stage_note(Fact::Cursor { queue, group, offset });
+        self.stage_ordered(Metadata::Offset { queue, group, offset });
     }
 
     /// Forgets a queue's offsets, notes and held messages for good. Its messages expire as usual.
     pub fn drop_queue(&mut self, queue: QueueId) {
-        self.stage_note(Fact::Dropped { queue });
+        self.stage_ordered(Metadata::Dropped { queue });
     }
 
     pub fn is_dropped(&self, queue: QueueId) -> bool {
@@ -72,10 +72,13 @@ impl<D: Disk, W> Log<D, W> {
         {
             return self.commit.refuse(waiter, stop.clone());
         }
-        match self.staging.notes.back_mut() {
+        match self.staging.ordered.back_mut() {
             Some((_, free @ None)) => *free = Some(waiter),
             // Trims only rise, so this one says nothing.
-            _ => self.staging.notes.push_back((Fact::Trim { before: Position(0) }, Some(waiter))),
+            _ => self
+                .staging
+                .ordered
+                .push_back((Metadata::Trim { before: Position(0) }, Some(waiter))),
         }
     }
 
@@ -83,16 +86,16 @@ impl<D: Disk, W> Log<D, W> {
     pub(super) fn put_even_if_full(&mut self, key: &[u8], value: &[u8], waiter: W) {
         match self.check_writable() {
             Ok(()) => {
-                self.stage_note(Fact::Row { key: key.into(), value: value.into() });
+                self.stage_ordered(Metadata::Row { key: key.into(), value: value.into() });
                 self.after_metadata(waiter);
             }
-            Err(refusal) => self.commit.refuse(waiter, refusal),
+            Err(error) => self.commit.refuse(waiter, error),
         }
     }
 
-    pub(super) fn stage_note(&mut self, fact: Fact) {
+    pub(super) fn stage_ordered(&mut self, record: Metadata) {
         if self.failure.is_none() && !self.is_copy() {
-            self.staging.push_note(fact);
+            self.staging.push_ordered(record);
         }
     }
 }

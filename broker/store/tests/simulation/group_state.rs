@@ -7,7 +7,7 @@ use ringmq_store::{GroupStateKey, QueueId};
 pub type Table = BTreeMap<GroupStateKey, Vec<u8>>;
 
 #[derive(Default)]
-pub struct Notes {
+pub struct GroupStates {
     opened: Table,
     pub given: Vec<(GroupStateKey, Vec<u8>)>,
     /// How many had been given when each waiter came.
@@ -16,7 +16,7 @@ pub struct Notes {
     pub acknowledged: Vec<(u64, usize)>,
 }
 
-impl Notes {
+impl GroupStates {
     /// `found` must follow from a prefix that has all that was acknowledged up to `required`.
     pub fn check(&self, found: &Table, dropped: &BTreeSet<QueueId>, required: u64) {
         let promised = self.acknowledged.iter().filter(|&&(serial, _)| serial <= required);

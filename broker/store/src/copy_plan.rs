@@ -46,28 +46,28 @@ impl CopyPlan {
         {
             return Err(StoreError::Foreign { path: root.clone(), what: "another group's store" });
         }
-        let mut layout = Layout::survey(disk, root, &options.log_folders, manifest)?;
+        let mut layout = Layout::scan(disk, root, &options.log_folders, manifest)?;
         manifest.label(disk, root)?;
-        layout.place(LogId::CATALOG)?;
-        self.logs.iter().try_for_each(|model| layout.place(model.id))?;
+        layout.assign_folder(LogId::CATALOG)?;
+        self.logs.iter().try_for_each(|source| layout.assign_folder(source.id))?;
         let (nothing, mut set_aside) = (EpochHistory::default(), Vec::new());
         // Log 0 goes last, since it lists the others.
         for &id in layout.logs.keys().rev() {
-            let model =
-                self.logs.iter().find(|model| model.id == id).map(|model| &model.epoch_history);
-            let Some(model) = model.or(self.is_whole_store.then_some(&nothing)) else {
+            let source =
+                self.logs.iter().find(|source| source.id == id).map(|source| &source.epoch_history);
+            let Some(source) = source.or(self.is_whole_store.then_some(&nothing)) else {
                 continue;
             };
             let mut log_options = tool_options(id);
             log_options.index_keys &= options.index_keys;
-            let home = layout.home(id, log_options)?;
-            let mut log = recover(&home)?;
+            let dir = layout.log_dir(id, log_options)?;
+            let mut log = recover(&dir)?;
             let own = log.state.epoch_history(&log.segments);
-            let cut = own.alignment_with(model).cut;
+            let cut = own.alignment_with(source).cut;
             if let Some(at) = cut {
                 let millis = now.unix_millis.unsigned_abs();
-                let files = cut::begin(&home, log, at, self.tail_was_served, millis)?;
-                log = recover(&home)?;
+                let files = cut::begin(&dir, log, at, self.tail_was_served, millis)?;
+                log = recover(&dir)?;
                 if !files.is_empty() {
                     let bytes = own.end - at;
                     warn!(
@@ -80,15 +80,15 @@ impl CopyPlan {
             if cut.is_some() {
                 // Its checkpoint went with the tail.
                 let mode = OpenMode::Copy { logs: Vec::new() };
-                Log::<D, ()>::new(Arc::clone(&home), log, &mode).close_blocking(now)?;
+                Log::<D, ()>::new(Arc::clone(&dir), log, &mode).close_blocking(now)?;
             }
-            if let Alignment { restart: Some(start), .. } = left.alignment_with(model) {
+            if let Alignment { restart: Some(start), .. } = left.alignment_with(source) {
                 if left.start < left.end {
                     warn!(
                         "log {id} ends before the master's oldest segment, so it is copied afresh"
                     );
                 }
-                cut::restart(&home, start)?;
+                cut::restart(&dir, start)?;
             }
         }
         Ok(set_aside)

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use ringmq_records::record;
 
-use crate::format::fact::Fact;
 use crate::format::frame::{Frame, RunKind};
+use crate::format::metadata::Metadata;
 use crate::pending::Pending;
 use crate::state::State;
 use crate::store::LOG_ROW;
@@ -46,26 +46,26 @@ impl Queue {
 }
 
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct Salvage {
     queues: BTreeMap<QueueId, Queue>,
-    cursors: BTreeMap<(QueueId, GroupId), QueueOffset>,
+    offsets: BTreeMap<(QueueId, GroupId), QueueOffset>,
     pub rows: BTreeMap<Arc<[u8]>, Arc<[u8]>>,
     pending: Pending,
     /// Undo what the intact frames state, and a lost one had taken back.
-    removals: Vec<Fact>,
+    removals: Vec<Metadata>,
     pub trimmed: Position,
     pub messages: u64,
 }
 
-impl Ledger {
+impl Salvage {
     /// Takes a frame that a `State` has accepted, so that all of it is well formed.
     pub(crate) fn add_frame(&mut self, frame: &Frame<'_>) {
         for mut run in frame.runs().flatten() {
             let id = match run.kind {
                 RunKind::Messages(id) => id,
-                RunKind::Facts => {
-                    while let Ok(fact) = Fact::decode(&mut run.bytes) {
-                        self.add_fact(fact);
+                RunKind::Metadata => {
+                    while let Ok(record) = Metadata::decode(&mut run.bytes) {
+                        self.add_record(record);
                     }
                     continue;
                 }
@@ -90,20 +90,20 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn add_fact(&mut self, fact: Fact) {
-        match fact {
-            Fact::Bounds { queue, min, next } => {
+    pub(crate) fn add_record(&mut self, record: Metadata) {
+        match record {
+            Metadata::Bounds { queue, min, next } => {
                 let queue = self.queues.entry(queue).or_default();
                 queue.min = queue.min.max(min);
                 queue.skip_to(next);
             }
             // An offset that is gone stays stated, which overrules what a replay has.
-            Fact::Cursor { queue, group, offset } => {
-                _ = self.cursors.insert((queue, group), offset)
+            Metadata::Offset { queue, group, offset } => {
+                _ = self.offsets.insert((queue, group), offset)
             }
-            Fact::Row { key, value } => _ = self.rows.insert(key, value),
-            Fact::Trim { before } => self.trimmed = self.trimmed.max(before),
-            Fact::NoRow { key } => _ = self.rows.remove(&key),
+            Metadata::Row { key, value } => _ = self.rows.insert(key, value),
+            Metadata::Trim { before } => self.trimmed = self.trimmed.max(before),
+            Metadata::NoRow { key } => _ = self.rows.remove(&key),
             other => self.pending.apply(other),
         }
     }
@@ -116,17 +116,19 @@ impl Ledger {
     /// Takes note of what a replay of the intact frames has, and should not.
     pub(crate) fn correct(&mut self, replayed: &State) {
         self.pending.purge();
-        let removal = |fact| match fact {
-            Fact::Row { key, .. } if !self.rows.contains_key(&key) => Some(Fact::NoRow { key }),
-            Fact::Note { key, .. } if !self.pending.notes.contains_key(&key) => {
-                Some(Fact::Note { key, value: Arc::default() })
+        let removal = |record| match record {
+            Metadata::Row { key, .. } if !self.rows.contains_key(&key) => {
+                Some(Metadata::NoRow { key })
             }
-            Fact::Half { origin, .. } if !self.pending.halves.contains_key(&origin) => {
-                Some(Fact::Ended { origin })
+            Metadata::GroupState { key, .. } if !self.pending.group_states.contains_key(&key) => {
+                Some(Metadata::GroupState { key, value: Arc::default() })
+            }
+            Metadata::Half { origin, .. } if !self.pending.halves.contains_key(&origin) => {
+                Some(Metadata::Ended { origin })
             }
             _ => None,
         };
-        self.removals = replayed.facts().filter_map(removal).collect();
+        self.removals = replayed.metadata().filter_map(removal).collect();
     }
 
     /// Lists a log whose row was lost, and its storage class with it.
@@ -137,9 +139,9 @@ impl Ledger {
     /// A group that has read past a queue's known end shows that those offsets were
     /// used. A client can commit any offset, though, so only one that `lost_bytes`
     /// of messages could account for is believed.
-    pub(crate) fn believe_cursors(&mut self, lost_bytes: u64) {
+    pub(crate) fn believe_offsets(&mut self, lost_bytes: u64) {
         let most = lost_bytes / record::MIN_BYTES as u64;
-        for (&(id, _), &offset) in &self.cursors {
+        for (&(id, _), &offset) in &self.offsets {
             let next = self.queues.get(&id).map_or(QueueOffset::ZERO, |queue| queue.next);
             if offset > next && offset - next <= most {
                 self.queues.entry(id).or_default().skip_to(offset);
@@ -148,21 +150,22 @@ impl Ledger {
     }
 
     /// Everything live, with the trim last.
-    pub(crate) fn facts(&self) -> impl Iterator<Item = Fact> {
-        let bounds = (self.queues.iter()).map(|(&queue, &Queue { min, next, .. })| Fact::Bounds {
-            queue,
-            min,
-            next,
-        });
-        let cursors = (self.cursors.iter()).map(|(&(queue, group), &offset)| Fact::Cursor {
+    pub(crate) fn metadata(&self) -> impl Iterator<Item = Metadata> {
+        let bounds = (self.queues.iter())
+            .map(|(&queue, &Queue { min, next, .. })| Metadata::Bounds { queue, min, next });
+        let offsets = (self.offsets.iter()).map(|(&(queue, group), &offset)| Metadata::Offset {
             queue,
             group,
             offset,
         });
         let rows = (self.rows.iter())
-            .map(|(key, value)| Fact::Row { key: Arc::clone(key), value: Arc::clone(value) });
-        let others = self.removals.iter().cloned().chain(self.pending.facts());
-        bounds.chain(cursors).chain(rows).chain(others).chain([Fact::Trim { before: self.trimmed }])
+            .map(|(key, value)| Metadata::Row { key: Arc::clone(key), value: Arc::clone(value) });
+        let others = self.removals.iter().cloned().chain(self.pending.metadata());
+        bounds
+            .chain(offsets)
+            .chain(rows)
+            .chain(others)
+            .chain([Metadata::Trim { before: self.trimmed }])
     }
 
     /// The offsets that were used, have not expired, and have no message.

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use tracing::{error, info};
 
 use crate::disk::discard;
-use crate::fetch::{HeldCopies, Wanted, fetch};
-use crate::home::Home;
+use crate::fetch::{FetchItem, HeldCopies, fetch};
 use crate::index::{Checkpoint, IndexFile, Timer};
 use crate::log::{Examination, Examined};
+use crate::log_dir::LogDir;
 use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::state::State;
-use crate::window::{Gathered, Gathering};
+use crate::timer_window::{Gathered, Gathering};
 use crate::{Advice, Disk, DiskFile, Position, QueueId, QueueOffset, StoreError, TimerId};
 
 /// Chores of one lane must run in order. A slow lane must not hold up another.
@@ -64,7 +64,7 @@ impl TaskPool {
 }
 
 pub struct Task<D: Disk> {
-    pub(crate) home: Arc<Home<D>>,
+    pub(crate) dir: Arc<LogDir<D>>,
     pub(crate) task: TaskKind<D::File>,
 }
 
@@ -73,31 +73,31 @@ pub(crate) enum TaskKind<F> {
         start: Position,
         len: u64,
     },
-    Warm(Arc<F>, Range<u64>),
+    PreZero(Arc<F>, Range<u64>),
     Advise(Vec<(Arc<F>, Advice, Range<u64>)>),
     WriteIndex(Arc<Checkpoint>),
     /// Finds each queue's first offset after the span.
-    FindFloors(Source<F>),
-    RebuildIndex(Source<F>),
+    FindMinOffsets(ReplaySource<F>),
+    RebuildIndex(ReplaySource<F>),
     Delete {
         segment: Segment<F>,
         indexes: Vec<IndexFile<F>>,
     },
     Fetch {
-        wanted: Vec<Wanted<F>>,
+        wanted: Vec<FetchItem<F>>,
         moves: bool,
     },
-    Gather(Gathering<F>, Source<F>),
+    Gather(Gathering<F>, ReplaySource<F>),
     Examine(Examination<F>),
     /// Adds up the timers that are not of these queues.
-    Weigh {
+    SumTimers {
         index: IndexFile<F>,
         dropped: BTreeSet<QueueId>,
     },
 }
 
 /// What it takes to replay one span, which is that of the last of `indexes`.
-pub(crate) struct Source<F> {
+pub(crate) struct ReplaySource<F> {
     pub indexes: Vec<IndexFile<F>>,
     pub segments: Vec<Segment<F>>,
 }
@@ -107,35 +107,35 @@ pub struct TaskDone<F>(pub(crate) Done<F>);
 
 pub(crate) enum Done<F> {
     Segment(Result<Segment<F>, StoreError>),
-    Warmed(std::io::Result<()>),
+    PreZeroed(std::io::Result<()>),
     Advised,
     Index(Result<IndexFile<F>, StoreError>),
-    Floors(Result<Vec<(QueueId, QueueOffset)>, StoreError>),
+    MinOffsets(Result<Vec<(QueueId, QueueOffset)>, StoreError>),
     Rebuilt(Option<Rebuilt<F>>),
     Deleted(Result<(), StoreError>),
     Fetched(HeldCopies),
     Gathered(Gathered),
     Examined(Examined),
-    Weighed { index: Position, bytes: Option<u32> },
+    Summed { index: Position, bytes: Option<u32> },
 }
 
 pub(crate) struct Rebuilt<F> {
     pub index: IndexFile<F>,
     /// Each queue's first offset. A replay from the start of a trimmed log has no
     /// entries for lost offsets that precede the queue's first message.
-    pub floors: Vec<(QueueId, QueueOffset)>,
+    pub min_offsets: Vec<(QueueId, QueueOffset)>,
 }
 
 impl<D: Disk> Task<D> {
     pub fn pool(&self) -> TaskPool {
         match self.task {
             TaskKind::CreateSegment { .. } => TaskPool::Allocate,
-            TaskKind::Warm(..) => TaskPool::PreZero,
+            TaskKind::PreZero(..) => TaskPool::PreZero,
             TaskKind::Advise(_) => TaskPool::Cache,
             TaskKind::WriteIndex(_) => TaskPool::Index,
-            TaskKind::FindFloors(_)
+            TaskKind::FindMinOffsets(_)
             | TaskKind::RebuildIndex(_)
-            | TaskKind::Weigh { .. }
+            | TaskKind::SumTimers { .. }
             | TaskKind::Examine(_) => TaskPool::Rebuild,
             TaskKind::Delete { .. } => TaskPool::Delete,
             TaskKind::Fetch { .. } => TaskPool::Fetch,
@@ -143,40 +143,40 @@ impl<D: Disk> Task<D> {
         }
     }
 
-    /// Does the work. Deleted files go to `bury`: closing one frees its blocks,
+    /// Does the work. Deleted files go to `defer_close`: closing one frees its blocks,
     /// which is slow, so the caller should outlast every reader that holds it.
-    pub fn run(self, mut bury: impl FnMut(Arc<D::File>)) -> TaskDone<D::File> {
-        let home = &*self.home;
+    pub fn run(self, mut defer_close: impl FnMut(Arc<D::File>)) -> TaskDone<D::File> {
+        let dir = &*self.dir;
         TaskDone(match self.task {
             TaskKind::CreateSegment { start, len } => {
-                Done::Segment(Segment::create(home, start, len))
+                Done::Segment(Segment::create(dir, start, len))
             }
-            TaskKind::Warm(file, range) => Done::Warmed(write_zeros(&*file, range)),
+            TaskKind::PreZero(file, range) => Done::PreZeroed(write_zeros(&*file, range)),
             TaskKind::Advise(pieces) => {
                 pieces.into_iter().for_each(|(file, advice, range)| file.advise(advice, range));
                 Done::Advised
             }
-            TaskKind::WriteIndex(checkpoint) => Done::Index(checkpoint.write(home)),
-            TaskKind::FindFloors(source) => Done::Floors(source.floors(home)),
+            TaskKind::WriteIndex(checkpoint) => Done::Index(checkpoint.write(dir)),
+            TaskKind::FindMinOffsets(source) => Done::MinOffsets(source.min_offsets(dir)),
             TaskKind::RebuildIndex(source) => Done::Rebuilt(
                 source
-                    .rebuild(home)
-                    .inspect(|new| info!("rebuilt {:?}", home.index_path(new.index.header.start)))
+                    .rebuild(dir)
+                    .inspect(|new| info!("rebuilt {:?}", dir.index_path(new.index.header.start)))
                     .inspect_err(|cause| error!("cannot rebuild an index: {cause}"))
                     .ok(),
             ),
             TaskKind::Delete { segment, indexes } => {
                 // The segment first: one without an index would cost a full replay.
-                let index_paths = indexes.iter().map(|index| home.index_path(index.header.start));
-                let mut paths = std::iter::once(segment.path(home)).chain(index_paths);
-                let deleted = paths.try_for_each(|path| discard(&home.disk, &path));
-                bury(segment.file);
-                indexes.into_iter().for_each(|index| bury(index.file));
+                let index_paths = indexes.iter().map(|index| dir.index_path(index.header.start));
+                let mut paths = std::iter::once(segment.path(dir)).chain(index_paths);
+                let deleted = paths.try_for_each(|path| discard(&dir.disk, &path));
+                defer_close(segment.file);
+                indexes.into_iter().for_each(|index| defer_close(index.file));
                 Done::Deleted(deleted)
             }
-            TaskKind::Fetch { wanted, moves } => Done::Fetched(fetch(home, &wanted, moves)),
+            TaskKind::Fetch { wanted, moves } => Done::Fetched(fetch(dir, &wanted, moves)),
             TaskKind::Examine(examination) => Done::Examined(examination.run()),
-            TaskKind::Weigh { index, dropped } => {
+            TaskKind::SumTimers { index, dropped } => {
                 let mut bytes = 0_u32;
                 let read = index.timers_after(TimerId::MIN, |timer| {
                     if !dropped.contains(&timer.queue) {
@@ -184,10 +184,10 @@ impl<D: Disk> Task<D> {
                     }
                     true
                 });
-                Done::Weighed { index: index.header.start, bytes: read.ok().map(|()| bytes) }
+                Done::Summed { index: index.header.start, bytes: read.ok().map(|()| bytes) }
             }
             TaskKind::Gather(gathering, source) => {
-                Done::Gathered(gathering.run(|start| source.timers(home, start)))
+                Done::Gathered(gathering.run(|start| source.timers(dir, start)))
             }
         })
     }
@@ -202,41 +202,44 @@ fn write_zeros(file: &impl DiskFile, range: Range<u64>) -> std::io::Result<()> {
     file.sync()
 }
 
-impl<F: DiskFile> Source<F> {
+impl<F: DiskFile> ReplaySource<F> {
     /// A damaged index is not rebuilt for this: on a full disk, it could not be written.
-    fn floors<D: Disk<File = F>>(
+    fn min_offsets<D: Disk<File = F>>(
         &self,
-        home: &Home<D>,
+        dir: &LogDir<D>,
     ) -> Result<Vec<(QueueId, QueueOffset)>, StoreError> {
-        match self.indexes.last().map(IndexFile::extracts) {
-            Some(Ok(extracts)) => Ok(extracts.iter().map(|e| (e.queue, e.end())).collect()),
-            _ => Ok(self.replay(home)?.0.next_offsets().collect()),
+        match self.indexes.last().map(IndexFile::slices) {
+            Some(Ok(slices)) => Ok(slices.iter().map(|e| (e.queue, e.end())).collect()),
+            _ => Ok(self.replay(dir)?.0.next_offsets().collect()),
         }
     }
 
     /// The timers of the span at `start`, which may be any of `indexes`.
-    fn timers<D: Disk<File = F>>(&self, home: &Home<D>, start: Position) -> Option<Vec<Timer>> {
+    fn timers<D: Disk<File = F>>(&self, dir: &LogDir<D>, start: Position) -> Option<Vec<Timer>> {
         let count = self.indexes.partition_point(|index| index.header.start <= start);
         let span =
             Self { indexes: self.indexes[..count].to_vec(), segments: self.segments.clone() };
-        let replayed = span.replay(home).inspect_err(|cause| error!("timers must wait: {cause}"));
+        let replayed = span.replay(dir).inspect_err(|cause| error!("timers must wait: {cause}"));
         replayed.ok().map(|(checkpoint, _)| checkpoint.span.timers)
     }
 
-    fn rebuild<D: Disk<File = F>>(&self, home: &Home<D>) -> Result<Rebuilt<F>, StoreError> {
-        let (checkpoint, state) = self.replay(home)?;
-        let floors = state.queues.iter().map(|(&id, queue)| (id, queue.min)).collect();
-        Ok(Rebuilt { index: checkpoint.write(home)?, floors })
+    fn rebuild<D: Disk<File = F>>(&self, dir: &LogDir<D>) -> Result<Rebuilt<F>, StoreError> {
+        let (checkpoint, state) = self.replay(dir)?;
+        let min_offsets = state.queues.iter().map(|(&id, queue)| (id, queue.min)).collect();
+        Ok(Rebuilt { index: checkpoint.write(dir)?, min_offsets })
     }
 
     /// Replays from the nearest earlier checkpoint that reads back.
-    fn replay<D: Disk<File = F>>(&self, home: &Home<D>) -> Result<(Checkpoint, State), StoreError> {
+    fn replay<D: Disk<File = F>>(
+        &self,
+        dir: &LogDir<D>,
+    ) -> Result<(Checkpoint, State), StoreError> {
         let Self { indexes, segments } = self;
         let (target, earlier) = indexes.split_last().expect("the span's file is among them");
-        let index_keys = home.options.index_keys;
+        let index_keys = dir.options.index_keys;
         let restored = earlier.iter().rev().find_map(|index| index.restore(index_keys).ok());
         let mut state = restored.unwrap_or_else(|| State::new(segments[0].start, index_keys));
-        let mut scanner = Scanner::new(home, segments);
+        let mut scanner = Scanner::new(dir, segments);
         let follows = target.header.follows;
         while state.tip.end < target.header.tip.end {
             let ends_here = |state: &State| {
@@ -244,8 +247,8 @@ impl<F: DiskFile> Source<F> {
                     || state.tip.end < follows && state.span.is_full(state.tip.end)
             };
             let Some(replayed) = scanner.replay(&mut state, ends_here)? else {
-                let remains = scanner.remains(state.tip.end..target.header.tip.end)?;
-                return Err(scanner.damage_after(&state.tip, &remains).into());
+                let leftovers = scanner.leftovers(state.tip.end..target.header.tip.end)?;
+                return Err(scanner.damage_after(&state.tip, &leftovers).into());
             };
             if let Some(passed) = replayed.checkpoint {
                 state.release(Arc::new(passed));

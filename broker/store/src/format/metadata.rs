@@ -8,19 +8,19 @@ use bytes::{Buf, BufMut};
 
 use super::frame::MAX_FRAME_BYTES;
 use super::{Malformed, take};
-use crate::pending::{Half, Mark};
+use crate::pending::{Half, Watermark};
 use crate::{Epoch, GroupId, GroupStateKey, Position, QueueId, QueueOffset, TimerId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Fact {
+pub(crate) enum Metadata {
     /// The queue holds nothing below `min`, and has used every offset below `next`.
     Bounds {
         queue: QueueId,
         min: QueueOffset,
         next: QueueOffset,
     },
-    /// A consumer group's offset, or [`Fact::NO_OFFSET`].
-    Cursor {
+    /// A consumer group's offset, or [`Metadata::NO_OFFSET`].
+    Offset {
         queue: QueueId,
         group: GroupId,
         offset: QueueOffset,
@@ -39,11 +39,11 @@ pub(crate) enum Fact {
         key: Arc<[u8]>,
     },
     /// The owner's note about a group and a queue. An empty one is none.
-    Note {
+    GroupState {
         key: GroupStateKey,
         value: Arc<[u8]>,
     },
-    Mark(Mark),
+    Watermark(Watermark),
     /// An open transaction, stated again.
     Half {
         origin: Position,
@@ -67,13 +67,13 @@ pub(crate) enum Fact {
     Epoch(Epoch),
 }
 
-impl Fact {
+impl Metadata {
     pub(crate) const NO_OFFSET: QueueOffset = QueueOffset(u64::MAX);
     pub(crate) const BOUNDS_BYTES: usize = 21;
-    pub(crate) const CURSOR_BYTES: usize = 17;
+    pub(crate) const OFFSET_BYTES: usize = 17;
     /// Without its value.
-    pub(crate) const NOTE_BYTES: usize = 22;
-    pub(crate) const MARK_BYTES: usize = 26;
+    pub(crate) const GROUP_STATE_BYTES: usize = 22;
+    pub(crate) const WATERMARK_BYTES: usize = 26;
     pub(crate) const HALF_BYTES: usize = 45;
     pub(crate) const DROPPED_BYTES: usize = 5;
     pub(crate) const EPOCH_BYTES: usize = 17;
@@ -81,12 +81,12 @@ impl Fact {
     pub(crate) fn encoded_len(&self) -> usize {
         match self {
             Self::Bounds { .. } => Self::BOUNDS_BYTES,
-            Self::Cursor { .. } => Self::CURSOR_BYTES,
+            Self::Offset { .. } => Self::OFFSET_BYTES,
             Self::Row { key, value } => 9 + key.len() + value.len(),
             Self::Trim { .. } | Self::Ended { .. } => 9,
             Self::NoRow { key } => 5 + key.len(),
-            Self::Note { value, .. } => Self::NOTE_BYTES + value.len(),
-            Self::Mark(_) => Self::MARK_BYTES,
+            Self::GroupState { value, .. } => Self::GROUP_STATE_BYTES + value.len(),
+            Self::Watermark(_) => Self::WATERMARK_BYTES,
             Self::Half { .. } => Self::HALF_BYTES,
             Self::Checked { .. } => 21,
             Self::Dropped { .. } => Self::DROPPED_BYTES,
@@ -106,7 +106,7 @@ impl Fact {
                 out.put_u64_le(min.0);
                 out.put_u64_le(next.0);
             }
-            Self::Cursor { queue, group, offset } => {
+            Self::Offset { queue, group, offset } => {
                 out.put_u8(2);
                 out.put_u32_le(queue.0);
                 out.put_u32_le(group.0);
@@ -125,7 +125,7 @@ impl Fact {
                 out.put_u8(5);
                 put_blob(out, key);
             }
-            Self::Note { key, value } => {
+            Self::GroupState { key, value } => {
                 out.put_u8(6);
                 out.put_u32_le(key.queue.0);
                 out.put_u32_le(key.group.0);
@@ -133,7 +133,7 @@ impl Fact {
                 out.put_u64_le(key.number);
                 put_blob(out, value);
             }
-            Self::Mark(Mark { below, through, moved }) => {
+            Self::Watermark(Watermark { below, through, moved }) => {
                 out.put_u8(7);
                 out.put_u64_le(below.0);
                 out.put_i64_le(through.due);
@@ -189,7 +189,7 @@ impl Fact {
                 min: QueueOffset(bytes.try_get_u64_le()?),
                 next: QueueOffset(bytes.try_get_u64_le()?),
             },
-            2 => Self::Cursor {
+            2 => Self::Offset {
                 queue: QueueId(bytes.try_get_u32_le()?),
                 group: GroupId(bytes.try_get_u32_le()?),
                 offset: QueueOffset(bytes.try_get_u64_le()?),
@@ -197,7 +197,7 @@ impl Fact {
             3 => Self::Row { key: blob(bytes)?, value: blob(bytes)? },
             4 => Self::Trim { before: position(bytes)? },
             5 => Self::NoRow { key: blob(bytes)? },
-            6 => Self::Note {
+            6 => Self::GroupState {
                 key: GroupStateKey {
                     queue: QueueId(bytes.try_get_u32_le()?),
                     group: GroupId(bytes.try_get_u32_le()?),
@@ -206,7 +206,7 @@ impl Fact {
                 },
                 value: blob(bytes)?,
             },
-            7 => Self::Mark(Mark {
+            7 => Self::Watermark(Watermark {
                 below: position(bytes)?,
                 through: TimerId { due: bytes.try_get_i64_le()?, origin: position(bytes)? },
                 moved: bytes.try_get_u8()? == 1,
@@ -234,7 +234,7 @@ impl Fact {
                 follows: position(bytes)?,
                 fingerprint: bytes.try_get_u32_le()?,
             }),
-            _ => return Err(Malformed("a fact is of an unknown kind")),
+            _ => return Err(Malformed("a metadata record is of an unknown kind")),
         })
     }
 }
@@ -244,33 +244,33 @@ mod tests {
     use super::*;
 
     #[test]
-    fn facts_read_back_and_short_ones_are_refused() {
+    fn records_read_back_and_short_ones_are_refused() {
         let (origin, queue) = (Position(8), QueueId(9));
         let half = Half { queue, position: Position(1), size: 2, claim: 3, check_at: 4, checks: 5 };
         let key = GroupStateKey { queue, group: GroupId(1), kind: 2, number: 3 };
-        for fact in [
-            Fact::NoRow { key: b"key"[..].into() },
-            Fact::Note { key, value: b"value"[..].into() },
-            Fact::Mark(Mark {
+        for record in [
+            Metadata::NoRow { key: b"key"[..].into() },
+            Metadata::GroupState { key, value: b"value"[..].into() },
+            Metadata::Watermark(Watermark {
                 below: Position(1),
                 through: TimerId { due: 2, origin },
                 moved: true,
             }),
-            Fact::Half { origin, half },
-            Fact::Checked { origin, checks: 1, check_at: 2 },
-            Fact::Ended { origin },
-            Fact::Dropped { queue },
-            Fact::Bounds { queue: QueueId(1), min: QueueOffset(2), next: QueueOffset(3) },
-            Fact::Cursor { queue: QueueId(4), group: GroupId(5), offset: QueueOffset(6) },
-            Fact::Row { key: b"key"[..].into(), value: b"value"[..].into() },
-            Fact::Trim { before: Position(7) },
-            Fact::Epoch(Epoch { number: 1, follows: Position(2), fingerprint: 3 }),
+            Metadata::Half { origin, half },
+            Metadata::Checked { origin, checks: 1, check_at: 2 },
+            Metadata::Ended { origin },
+            Metadata::Dropped { queue },
+            Metadata::Bounds { queue: QueueId(1), min: QueueOffset(2), next: QueueOffset(3) },
+            Metadata::Offset { queue: QueueId(4), group: GroupId(5), offset: QueueOffset(6) },
+            Metadata::Row { key: b"key"[..].into(), value: b"value"[..].into() },
+            Metadata::Trim { before: Position(7) },
+            Metadata::Epoch(Epoch { number: 1, follows: Position(2), fingerprint: 3 }),
         ] {
             let mut bytes = Vec::new();
-            fact.encode(&mut bytes);
-            assert_eq!(bytes.len(), fact.encoded_len());
-            assert!(Fact::decode(&mut &bytes[..bytes.len() - 1]).is_err());
-            assert_eq!(Fact::decode(&mut &bytes[..]), Ok(fact));
+            record.encode(&mut bytes);
+            assert_eq!(bytes.len(), record.encoded_len());
+            assert!(Metadata::decode(&mut &bytes[..bytes.len() - 1]).is_err());
+            assert_eq!(Metadata::decode(&mut &bytes[..]), Ok(record));
         }
     }
 }

@@ -23,7 +23,7 @@ pub(crate) struct LogOptions {
     pub index_keys: bool,
 }
 
-pub(crate) struct Home<D> {
+pub(crate) struct LogDir<D> {
     pub disk: D,
     pub id: LogId,
     pub salt: Salt,
@@ -56,7 +56,7 @@ pub(crate) fn parse_index_name(name: &str) -> Option<Position> {
     parse_position(name.strip_suffix(".index")?)
 }
 
-impl<D> Home<D> {
+impl<D> LogDir<D> {
     pub(crate) fn segment_path(&self, start: Position, end: Position) -> PathBuf {
         self.segment_folder.join(format!("{:020}-{:020}.log", start.0, end.0))
     }

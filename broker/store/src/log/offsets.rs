@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::Log;
-use crate::format::fact::Fact;
+use crate::format::metadata::Metadata;
 use crate::ids::IdMap;
 use crate::{Disk, GroupId, Now, QueueId, QueueOffset};
 
@@ -14,7 +14,7 @@ const WRITE_WITHIN: Duration = Duration::from_millis(250);
 pub(super) const SYNC_WITHIN: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub(super) struct Cursors {
+pub(super) struct Offsets {
     /// Offsets that may be ahead of the log's state.
     newest: IdMap<(QueueId, GroupId), QueueOffset>,
     pub due: Option<Instant>,
@@ -24,25 +24,25 @@ impl<D: Disk, W> Log<D, W> {
     pub fn committed_offset(&self, queue: QueueId, group: GroupId) -> Option<QueueOffset> {
         let key = (queue, group);
         let is_kept = |_: &&QueueOffset| !self.state.pending.dropped.contains(&queue);
-        self.cursors
+        self.offsets
             .newest
             .get(&key)
             .filter(is_kept)
-            .or_else(|| self.state.cursors.get(&key))
+            .or_else(|| self.state.offsets.get(&key))
             .copied()
-            .filter(|&offset| offset != Fact::NO_OFFSET)
+            .filter(|&offset| offset != Metadata::NO_OFFSET)
     }
 
     /// Each queue and group that may have an offset, some of them twice.
     pub fn committed_offset_keys(&self) -> impl Iterator<Item = (QueueId, GroupId)> {
-        self.state.cursors.keys().chain(self.cursors.newest.keys()).copied()
+        self.state.offsets.keys().chain(self.offsets.newest.keys()).copied()
     }
 
     /// Removes a deleted group's offsets and notes.
     pub fn forget_group(&mut self, group: GroupId, now: Now) {
         for (queue, _) in Vec::from_iter(self.committed_offset_keys().filter(|key| key.1 == group))
         {
-            self.commit_offset(queue, group, Fact::NO_OFFSET, now);
+            self.commit_offset(queue, group, Metadata::NO_OFFSET, now);
         }
         for key in
             Vec::from_iter(self.group_states().map(|(key, _)| key).filter(|key| key.group == group))
@@ -53,23 +53,25 @@ impl<D: Disk, W> Log<D, W> {
 
     /// How many offsets the log holds, at most.
     pub fn committed_offset_count(&self) -> usize {
-        self.state.cursors.len() + self.cursors.newest.len()
+        self.state.offsets.len() + self.offsets.newest.len()
     }
 
     pub fn commit_offset(&mut self, queue: QueueId, group: GroupId, offset: QueueOffset, now: Now) {
         if self.committed_offset(queue, group) != Some(offset) {
-            self.cursors.newest.insert((queue, group), offset);
+            self.offsets.newest.insert((queue, group), offset);
             if !self.is_copy() {
-                self.cursors.due.get_or_insert(now.instant + WRITE_WITHIN);
+                self.offsets.due.get_or_insert(now.instant + WRITE_WITHIN);
             }
         }
     }
 
     /// Has the next frame take the offsets that wait. False if none is unconfirmed.
     pub fn flush_offsets(&mut self, now: Now) -> bool {
-        self.cursors.due = self.cursors.due.map(|_| now.instant);
-        self.stage_cursors(now.instant);
-        self.staging.cursors > 0 || self.commit.is_writing() || self.oldest_unconfirmed().is_some()
+        self.offsets.due = self.offsets.due.map(|_| now.instant);
+        self.stage_offsets(now.instant);
+        self.staging.offset_count > 0
+            || self.commit.is_writing()
+            || self.oldest_unconfirmed().is_some()
     }
 
     /// Takes an offset that was committed to a copy, unless the group is further on here.
@@ -85,7 +87,7 @@ impl<D: Disk, W> Log<D, W> {
 
     /// The offsets that have been committed to this copy.
     pub fn unreplicated_offsets(&self) -> Vec<(QueueId, GroupId, QueueOffset)> {
-        let own = self.cursors.newest.iter().filter(|_| self.is_copy());
+        let own = self.offsets.newest.iter().filter(|_| self.is_copy());
         own.map(|(&(queue, group), &offset)| (queue, group, offset)).collect()
     }
 
@@ -96,23 +98,23 @@ impl<D: Disk, W> Log<D, W> {
         group: GroupId,
         offset: QueueOffset,
     ) {
-        if self.is_copy() && self.cursors.newest.get(&(queue, group)) == Some(&offset) {
-            self.cursors.newest.remove(&(queue, group));
+        if self.is_copy() && self.offsets.newest.get(&(queue, group)) == Some(&offset) {
+            self.offsets.newest.remove(&(queue, group));
         }
     }
 
-    pub(super) fn stage_cursors(&mut self, now: Instant) {
+    pub(super) fn stage_offsets(&mut self, now: Instant) {
         // What has changed is judged by the state, which staged offsets would still alter.
         let is_due = |due: &mut Instant| *due <= now || self.closing;
-        if self.staging.cursors > 0 || self.cursors.due.take_if(is_due).is_none() {
+        if self.staging.offset_count > 0 || self.offsets.due.take_if(is_due).is_none() {
             return;
         }
-        self.cursors.newest.retain(|key, offset| {
-            self.state.cursors.get(key).unwrap_or(&Fact::NO_OFFSET) != offset
+        self.offsets.newest.retain(|key, offset| {
+            self.state.offsets.get(key).unwrap_or(&Metadata::NO_OFFSET) != offset
                 && !self.state.pending.dropped.contains(&key.0)
         });
-        for (&(queue, group), &offset) in &self.cursors.newest {
-            self.staging.push_note(Fact::Cursor { queue, group, offset });
+        for (&(queue, group), &offset) in &self.offsets.newest {
+            self.staging.push_ordered(Metadata::Offset { queue, group, offset });
         }
     }
 }

@@ -36,7 +36,7 @@ struct Written<W> {
     rows: Vec<W>,
     /// Each queue that it adds to, with the offset after its last message there.
     queues: Vec<(QueueId, QueueOffset)>,
-    copies: AckStatus,
+    status: AckStatus,
 }
 
 impl<W> Written<W> {
@@ -58,16 +58,16 @@ impl<W> Written<W> {
     }
 }
 
-pub(super) struct Awaiting<W> {
+pub(super) struct Unconfirmed<W> {
     pub is_required: bool,
     /// See [`Log::withhold_reads`].
     is_withheld: bool,
     confirmed: Position,
     /// It is not known which messages lie below this unconfirmed, so reads wait for all of it.
     inherited: Position,
-    /// The first `decided` have had their wait, and are to be settled.
+    /// The first `ended` have had their wait, and are to be settled.
     frames: VecDeque<Written<W>>,
-    decided: usize,
+    ended: usize,
     /// How many of the newest have not been looked through for waiters in a hurry.
     fresh: usize,
     spare: Vec<Written<W>>,
@@ -77,7 +77,7 @@ pub(super) struct Awaiting<W> {
     pub shown: Vec<QueueId>,
 }
 
-impl<W> Default for Awaiting<W> {
+impl<W> Default for Unconfirmed<W> {
     fn default() -> Self {
         Self {
             is_required: false,
@@ -85,7 +85,7 @@ impl<W> Default for Awaiting<W> {
             confirmed: Position(0),
             inherited: Position(0),
             frames: VecDeque::new(),
-            decided: 0,
+            ended: 0,
             fresh: 0,
             spare: Vec::new(),
             hidden_from: IdMap::default(),
@@ -94,7 +94,7 @@ impl<W> Default for Awaiting<W> {
     }
 }
 
-impl<W> Awaiting<W> {
+impl<W> Unconfirmed<W> {
     pub(super) fn is_full(&self) -> bool {
         self.frames.len() >= MAX_FRAMES
     }
@@ -122,7 +122,7 @@ impl<W> Awaiting<W> {
             appends: Vec::new(),
             rows: Vec::new(),
             queues: Vec::new(),
-            copies: AckStatus::Replicated,
+            status: AckStatus::Replicated,
         });
         (written.end, written.at) = (frame.end(), now);
 
@@ -156,18 +156,18 @@ impl<W> Awaiting<W> {
 
     /// A copy may be any distance past what is confirmed. It then hides all, not frame by frame.
     pub(super) fn hide_everything(&mut self, end: Position) {
-        (self.inherited, self.decided, self.fresh) = (end, 0, 0);
+        (self.inherited, self.ended, self.fresh) = (end, 0, 0);
         self.frames.clear();
         self.hidden_from.clear();
     }
 
-    pub(super) fn settle(
+    pub(super) fn complete(
         &mut self,
         answer: &mut impl FnMut(W, Result<Stored<'_>, AppendError>, AckStatus),
     ) {
-        for mut written in self.frames.drain(..std::mem::take(&mut self.decided)) {
+        for mut written in self.frames.drain(..std::mem::take(&mut self.ended)) {
             let mut answer =
-                |waiter, stored: Stored<'_>| answer(waiter, Ok(stored), written.copies);
+                |waiter, stored: Stored<'_>| answer(waiter, Ok(stored), written.status);
             for mut append in written.appends.drain(..) {
                 answer_append(&written.frame, &mut append, &mut answer);
             }
@@ -190,52 +190,53 @@ pub(super) fn queues_in<'a>(frame: &Frame<'a>) -> impl Iterator<Item = QueueId> 
 
 impl<D: Disk, W> Log<D, W> {
     /// From now on each frame waits for [`Log::confirm`]. So does all that the log has
-    /// already, if that `is_doubted`. Call it before the first `poll`.
-    pub fn await_confirmations(&mut self, is_doubted: bool) {
-        let (awaiting, end) = (&mut self.awaiting, self.state.tip.end);
-        (awaiting.is_required, awaiting.inherited) = (true, end);
-        awaiting.confirmed = if is_doubted { Position(0) } else { end };
+    /// already, if that `may_be_cut`. Call it before the first `poll`.
+    pub fn await_confirmations(&mut self, may_be_cut: bool) {
+        let (unconfirmed, end) = (&mut self.unconfirmed, self.state.tip.end);
+        (unconfirmed.is_required, unconfirmed.inherited) = (true, end);
+        unconfirmed.confirmed = if may_be_cut { Position(0) } else { end };
     }
 
     /// Readers may see all below this.
     pub fn confirmed(&self) -> Position {
-        if self.awaiting.is_required { self.awaiting.confirmed } else { self.state.tip.end }
+        if self.unconfirmed.is_required { self.unconfirmed.confirmed } else { self.state.tip.end }
     }
 
     /// A replica that has all below this has everything that any master has answered for.
     pub fn promised(&self) -> Position {
-        self.confirmed().max(self.awaiting.inherited)
+        self.confirmed().max(self.unconfirmed.inherited)
     }
 
     /// Whether reads may be answered. Until then they could show what is later cut.
     #[inline]
     pub fn is_established(&self) -> bool {
-        self.awaiting.has_confirmed(Position(0)) && !self.awaiting.is_withheld
+        self.unconfirmed.has_confirmed(Position(0)) && !self.unconfirmed.is_withheld
     }
 
     /// For an owner that has reasons of its own to think that the tail may be cut.
     pub fn withhold_reads(&mut self, withholds: bool) {
-        self.awaiting.is_withheld = withholds;
+        self.unconfirmed.is_withheld = withholds;
     }
 
     /// The end of the oldest frame that waits, and when it was written.
     pub fn oldest_unconfirmed(&self) -> Option<(Position, Instant)> {
-        self.awaiting.frames.get(self.awaiting.decided).map(|written| (written.end, written.at))
+        self.unconfirmed.frames.get(self.unconfirmed.ended).map(|written| (written.end, written.at))
     }
 
     /// Ends the wait of the frames up to `position`. Call [`Log::complete_appends`] next.
-    pub fn confirm(&mut self, position: Position, copies: AckStatus) {
-        let awaiting = &mut self.awaiting;
-        awaiting.confirmed = awaiting.confirmed.max(position.min(self.state.tip.end));
+    pub fn confirm(&mut self, position: Position, status: AckStatus) {
+        let unconfirmed = &mut self.unconfirmed;
+        unconfirmed.confirmed = unconfirmed.confirmed.max(position.min(self.state.tip.end));
         let is_confirmed = |written: &&mut Written<W>| written.end <= position;
-        while let Some(written) = awaiting.frames.get_mut(awaiting.decided).filter(is_confirmed) {
-            (written.copies, awaiting.decided) = (copies, awaiting.decided + 1);
+        while let Some(written) = unconfirmed.frames.get_mut(unconfirmed.ended).filter(is_confirmed)
+        {
+            (written.status, unconfirmed.ended) = (status, unconfirmed.ended + 1);
             for (queue, end) in written.queues.drain(..) {
                 match self.state.next_offset(queue) > end {
-                    true => awaiting.hidden_from.insert(queue, end),
-                    false => awaiting.hidden_from.remove(&queue),
+                    true => unconfirmed.hidden_from.insert(queue, end),
+                    false => unconfirmed.hidden_from.remove(&queue),
                 };
-                awaiting.shown.push(queue);
+                unconfirmed.shown.push(queue);
             }
         }
     }
@@ -243,14 +244,14 @@ impl<D: Disk, W> Log<D, W> {
     /// Answers at once the waiters of new frames that do not want to wait for replicas.
     pub fn complete_leader_acks(
         &mut self,
-        is_hasty: impl Fn(&W) -> bool,
+        is_leader_ack: impl Fn(&W) -> bool,
         mut answer: impl FnMut(W, Stored<'_>),
     ) {
-        let Awaiting { frames, fresh, .. } = &mut self.awaiting;
+        let Unconfirmed { frames, fresh, .. } = &mut self.unconfirmed;
         let count = frames.len();
         for written in frames.range_mut(count.saturating_sub(std::mem::take(fresh))..) {
             for append in &mut written.appends {
-                if append.waiter.as_ref().is_some_and(&is_hasty) {
+                if append.waiter.as_ref().is_some_and(&is_leader_ack) {
                     answer_append(&written.frame, append, &mut answer);
                 }
             }
@@ -262,11 +263,11 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Refuses those who wait for replicas. Their messages stay hidden, and may survive.
-    pub fn abandon_unconfirmed(&mut self, refusal: &AppendError) {
-        for written in self.awaiting.frames.range_mut(self.awaiting.decided..) {
+    pub fn abandon_unconfirmed(&mut self, error: &AppendError) {
+        for written in self.unconfirmed.frames.range_mut(self.unconfirmed.ended..) {
             let senders = written.appends.drain(..).filter_map(|append| append.waiter);
             for waiter in senders.chain(written.rows.drain(..)) {
-                self.commit.refuse(waiter, refusal.clone());
+                self.commit.refuse(waiter, error.clone());
             }
         }
     }

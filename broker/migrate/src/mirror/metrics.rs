@@ -10,7 +10,7 @@ use ringmq_admin::time::now;
 
 /// Of one topic.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Standing {
+pub(super) struct Lag {
     pub messages: u64,
     pub millis: i64,
     pub failing_queues: u64,
@@ -18,14 +18,14 @@ pub(super) struct Standing {
 
 /// Cheap to clone. It has series for the topics that are being copied, and no others.
 #[derive(Clone)]
-pub struct Figures {
+pub struct Metrics {
     registry: Registry,
     copied: IntCounterVec,
     missed: IntCounterVec,
     lag_messages: GaugeVec,
     lag_seconds: GaugeVec,
     failing_queues: GaugeVec,
-    surveyed_at: Gauge,
+    discovered_at: Gauge,
     translated_at: Gauge,
 }
 
@@ -35,7 +35,7 @@ fn add<C: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Re
     collector
 }
 
-impl Default for Figures {
+impl Default for Metrics {
     fn default() -> Self {
         let registry = Registry::new();
         let about = |name: &str, help: &str| Opts::new(format!("ringmq_mirror_{name}"), help);
@@ -49,7 +49,7 @@ impl Default for Figures {
             lag_messages: gauge("lag_messages", "Messages that are still to be copied"),
             lag_seconds: gauge("lag_seconds", "How far the slowest queue is behind"),
             failing_queues: gauge("failing_queues", "Queues whose last attempt failed"),
-            surveyed_at: time("surveyed_timestamp_seconds", "When all brokers last answered"),
+            discovered_at: time("surveyed_timestamp_seconds", "When all brokers last answered"),
             translated_at: time(
                 "translated_timestamp_seconds",
                 "When all offsets were last walked",
@@ -59,7 +59,7 @@ impl Default for Figures {
     }
 }
 
-impl Figures {
+impl Metrics {
     /// It serves `/metrics`.
     pub fn router(&self) -> Router {
         let registry = self.registry.clone();
@@ -80,7 +80,7 @@ impl Figures {
         self.translated_at.set(now() as f64 / 1000.0);
     }
 
-    pub(super) fn show(&self, topics: BTreeMap<&str, Standing>, is_whole: bool) {
+    pub(super) fn show(&self, topics: BTreeMap<&str, Lag>, is_whole: bool) {
         for series in self.lag_messages.collect().iter().flat_map(|family| family.get_metric()) {
             let shown = series.get_label().iter().map(|label| label.value());
             for gone in shown.filter(|topic| !topics.contains_key(topic)) {
@@ -92,14 +92,14 @@ impl Figures {
                 }
             }
         }
-        for (topic, standing) in topics {
+        for (topic, lag) in topics {
             self.missed(topic, 0);
-            self.lag_messages.with_label_values(&[topic]).set(standing.messages as f64);
-            self.lag_seconds.with_label_values(&[topic]).set(standing.millis as f64 / 1000.0);
-            self.failing_queues.with_label_values(&[topic]).set(standing.failing_queues as f64);
+            self.lag_messages.with_label_values(&[topic]).set(lag.messages as f64);
+            self.lag_seconds.with_label_values(&[topic]).set(lag.millis as f64 / 1000.0);
+            self.failing_queues.with_label_values(&[topic]).set(lag.failing_queues as f64);
         }
         if is_whole {
-            self.surveyed_at.set(now() as f64 / 1000.0);
+            self.discovered_at.set(now() as f64 / 1000.0);
         }
     }
 }

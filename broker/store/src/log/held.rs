@@ -4,9 +4,9 @@ use std::collections::btree_map::Entry;
 
 use super::staging::{Kind, Staged};
 use super::{AppendError, Extent, Log};
-use crate::fetch::{HalfMessage, Wanted};
-use crate::format::fact::Fact;
+use crate::fetch::{FetchItem, HalfMessage};
 use crate::format::held::{ENVELOPE_BYTES, Hold, Item};
+use crate::format::metadata::Metadata;
 use crate::pending::Half;
 use crate::{Disk, Now, Position, QueueId, TimerId, segment};
 
@@ -50,7 +50,7 @@ impl<D: Disk, W> Log<D, W> {
             encode(out);
         });
         if let (Hold::Timer { due }, true) = (hold, is_staged) {
-            let earliest = self.agenda.earliest_unwritten.get_or_insert(due);
+            let earliest = self.scheduler.earliest_unwritten.get_or_insert(due);
             *earliest = due.min(*earliest);
         }
     }
@@ -58,16 +58,16 @@ impl<D: Disk, W> Log<D, W> {
     /// False if every timer up to this time has been delivered. Otherwise a message for that time
     /// must be held even if the time has passed, or it would overtake them.
     pub fn may_have_timers_through(&self, due: i64) -> bool {
-        self.agenda.earliest_unwritten.is_some_and(|earliest| earliest <= due)
-            || self.agenda.soon.may_have_through(due)
+        self.scheduler.earliest_unwritten.is_some_and(|earliest| earliest <= due)
+            || self.scheduler.upcoming.may_have_through(due)
     }
 
     /// Cancels a timer of this queue. `waiter` is handed back if it is too late for that.
     pub fn recall(&mut self, queue: QueueId, id: TimerId, waiter: W, now: Now) -> Result<(), W> {
         if id.origin >= self.state.tip.end
             || id.due <= now.unix_millis
-            || self.state.pending.marks.is_delivered(id)
-            || self.agenda.is_delivering(id)
+            || self.state.pending.watermarks.is_delivered(id)
+            || self.scheduler.is_delivering(id)
         {
             return Err(waiter);
         }
@@ -75,7 +75,7 @@ impl<D: Disk, W> Log<D, W> {
         let encode =
             |out: &mut _| Item::begin(out, queue, Hold::Timer { due: id.due }, id.origin, 0);
         if self.stage(staged, waiter, encode) {
-            *self.agenda.recalling.entry(id).or_default() += 1;
+            *self.scheduler.recalling.entry(id).or_default() += 1;
         }
         Ok(())
     }
@@ -99,12 +99,12 @@ impl<D: Disk, W> Log<D, W> {
         waiter: W,
     ) -> Result<(), W> {
         let half = self.state.pending.halves.get(&origin);
-        if let Some(failure) = self.failure.as_ref().or(self.stop_order()) {
+        if let Some(failure) = self.failure.as_ref().or(self.stop_cause()) {
             self.commit.refuse(waiter, failure.clone());
         } else if half.is_some_and(|half| claims.contains(&half.claim))
-            && self.agenda.decided.insert(origin)
+            && self.scheduler.decided.insert(origin)
         {
-            self.agenda.decisions.push_back((origin, commits, waiter));
+            self.scheduler.decisions.push_back((origin, commits, waiter));
         } else {
             return Err(waiter);
         }
@@ -120,30 +120,30 @@ impl<D: Disk, W> Log<D, W> {
         limit: usize,
     ) -> Vec<CheckBack<D::File>> {
         let halves = self.state.pending.halves.iter().filter(|(origin, half)| {
-            self.is_due(half, now, interval) && !self.agenda.decided.contains(origin)
+            self.is_due(half, now, interval) && !self.scheduler.decided.contains(origin)
         });
-        let due_check_backs = halves.take(limit).map(|(&origin, half)| CheckBack {
+        let due = halves.take(limit).map(|(&origin, half)| CheckBack {
             origin,
             queue: half.queue,
             checks: half.checks.saturating_add(1),
             claim: half.claim,
             message: HalfMessage {
-                item: Wanted {
+                item: FetchItem {
                     segment: segment::holding(&self.segments, half.position).cloned(),
                     position: half.position,
                     size: half.size as usize,
                     recall: None,
                 },
-                salt: self.home.salt,
+                salt: self.dir.salt,
             },
             record: self.held_record(half.position, half.size),
         });
-        let due_check_backs: Vec<_> = due_check_backs.collect();
+        let due: Vec<_> = due.collect();
         let check_at = now.unix_millis.saturating_add(interval);
-        for &CheckBack { origin, checks, .. } in &due_check_backs {
-            self.stage_note(Fact::Checked { origin, checks, check_at });
+        for &CheckBack { origin, checks, .. } in &due {
+            self.stage_ordered(Metadata::Checked { origin, checks, check_at });
         }
-        due_check_backs
+        due
     }
 
     /// Takes back the last check of a transaction, whose message could not be read to ask about it.
@@ -152,7 +152,11 @@ impl<D: Disk, W> Log<D, W> {
             self.state.pending.halves.get(&origin)
             && !self.is_given_up(position)
         {
-            self.stage_note(Fact::Checked { origin, checks: checks.saturating_sub(1), check_at });
+            self.stage_ordered(Metadata::Checked {
+                origin,
+                checks: checks.saturating_sub(1),
+                check_at,
+            });
             self.suspect(position);
         }
     }
@@ -172,7 +176,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 }
 
-impl<W> super::agenda::Agenda<W> {
+impl<W> super::scheduler::Scheduler<W> {
     /// A recall has been stored or refused, so its timer need wait for it no longer.
     pub(super) fn recall_ended(&mut self, mut item: &[u8]) {
         if let Ok(Item { hold: Hold::Timer { due }, origin, .. }) = Item::take(&mut item)

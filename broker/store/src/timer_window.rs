@@ -6,13 +6,13 @@
 use std::collections::BTreeMap;
 
 use crate::index::{IndexFile, Timer};
-use crate::pending::Marks;
+use crate::pending::Watermarks;
 use crate::{DiskFile, Position, QueueId, TimerId};
 
 const CAPACITY: usize = 8192;
 const LOW: usize = CAPACITY / 2;
 
-pub(crate) struct Window {
+pub(crate) struct TimerWindow {
     /// It takes only the timers that lie below this.
     pub below: Position,
     /// A recall comes just before the timer that it cancels, being shorter. Of two copies,
@@ -27,19 +27,19 @@ pub(crate) struct Window {
 pub(crate) struct Gathering<F> {
     pub below: Position,
     pub after: TimerId,
-    pub marks: Marks,
+    pub watermarks: Watermarks,
     pub indexes: Vec<IndexFile<F>>,
 }
 
 pub(crate) struct Gathered {
     pub below: Position,
     /// `None` if some span's timers can be had neither from its index nor from the log.
-    pub found: Option<Window>,
+    pub found: Option<TimerWindow>,
     /// The start of an index file that is damaged.
     pub damaged: Option<Position>,
 }
 
-impl Window {
+impl TimerWindow {
     pub(crate) fn new(below: Position) -> Self {
         Self { below, timers: BTreeMap::new(), bound: TimerId::MIN, ready: TimerId::MIN }
     }
@@ -50,8 +50,8 @@ impl Window {
     }
 
     /// Takes a timer for a refill that looks `after` another.
-    pub(crate) fn offer(&mut self, timer: Timer, after: TimerId, marks: &Marks) {
-        if timer.id > after && !marks.is_done(timer.id, timer.position) {
+    pub(crate) fn offer(&mut self, timer: Timer, after: TimerId, watermarks: &Watermarks) {
+        if timer.id > after && !watermarks.is_done(timer.id, timer.position) {
             self.insert(timer);
         }
     }
@@ -89,9 +89,9 @@ impl Window {
     }
 
     /// Removes those up to `through` that are done.
-    pub(crate) fn forget(&mut self, through: TimerId, marks: &Marks) {
+    pub(crate) fn forget(&mut self, through: TimerId, watermarks: &Watermarks) {
         let covered = self.iter().take_while(|timer| timer.id <= through);
-        let done: Vec<_> = covered.filter(|t| marks.is_done(t.id, t.position)).collect();
+        let done: Vec<_> = covered.filter(|t| watermarks.is_done(t.id, t.position)).collect();
         done.iter().for_each(|t| _ = self.timers.remove(&(t.id, t.queue, t.size)));
     }
 
@@ -127,15 +127,15 @@ impl<F: DiskFile> Gathering<F> {
     /// cannot be rebuilt. Blocks.
     pub(crate) fn run(mut self, replay: impl Fn(Position) -> Option<Vec<Timer>>) -> Gathered {
         let (below, mut damaged) = (self.below, None);
-        let mut found = Window::exhausted(below);
+        let mut found = TimerWindow::exhausted(below);
         self.indexes.sort_by_key(|index| index.header.timers.first_due);
         for index in &self.indexes {
             if index.header.timers.first_due > found.bound.due {
                 break;
             }
-            let after = self.after.max(self.marks.done_below(index.header.tip.end));
+            let after = self.after.max(self.watermarks.done_below(index.header.tip.end));
             let mut take = |timer: Timer| {
-                found.offer(timer, after, &self.marks);
+                found.offer(timer, after, &self.watermarks);
                 timer.id <= found.bound
             };
             if index.timers_after(after, &mut take).is_err() {

@@ -6,23 +6,23 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::space::Claim;
-use super::{Log, Retry, Work, cursors};
-use crate::chore::{Rebuilt, Source, TaskKind};
+use super::space::Priority;
+use super::{Log, Retry, Work, offsets};
 use crate::format::frame::{HEADER_BYTES, Header, RUN_HEADER_BYTES};
 use crate::index::IndexFile;
 use crate::recovery::filled;
 use crate::state::Tip;
+use crate::task::{Rebuilt, ReplaySource, TaskKind};
 use crate::{Disk, Now, Position, StoreError};
 
 /// Each frame records what was synced before it. If none follows within this
 /// time, an empty one does, or damage to the last would pass for a torn tail.
-const MARK_WITHIN: Duration = Duration::from_millis(200);
+const RECORD_SYNC_WITHIN: Duration = Duration::from_millis(200);
 /// A rebuild fails if the disk is full or the log is damaged too. Neither passes soon.
 const REBUILD_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(super) struct Upkeep {
+pub(super) struct Flusher {
     /// Always the end of a frame.
     pub synced: Position,
     /// How far the sync in flight reaches.
@@ -31,14 +31,14 @@ pub(super) struct Upkeep {
     /// From then on, once [`super::Tuning::least_flush_bytes`] are unsynced.
     pub sync_due_if_enough: Option<Instant>,
     /// The frame being written holds consumer offsets.
-    pub holds_cursors: bool,
+    pub holds_offsets: bool,
     /// The end of the last frame that has runs.
     content_end: Position,
     /// The synced position in the last frame.
-    marked: Position,
-    pub mark_due: Option<Instant>,
+    recorded_sync: Position,
+    pub sync_record_due: Option<Instant>,
     /// Recovery has synced frames, and no frame says so yet.
-    unmarked: bool,
+    has_unrecorded_sync: bool,
     pub indexing: bool,
     pub index_retry: Retry,
     /// The start of an index file that turned out to be damaged.
@@ -47,9 +47,9 @@ pub(super) struct Upkeep {
     pub rebuild_after: Option<Instant>,
 }
 
-impl Upkeep {
-    pub(super) fn after(tip: &Tip, unmarked: bool) -> Self {
-        Self { synced: tip.end, unmarked, ..Self::default() }
+impl Flusher {
+    pub(super) fn after(tip: &Tip, has_unrecorded_sync: bool) -> Self {
+        Self { synced: tip.end, has_unrecorded_sync, ..Self::default() }
     }
 
     fn sync_by(&mut self, deadline: Instant) {
@@ -58,32 +58,32 @@ impl Upkeep {
 
     fn reach(&mut self, synced: Position, now: Instant) {
         self.synced = synced;
-        if (self.marked + 1..=synced).contains(&self.content_end) {
-            self.mark_due = Some(now + MARK_WITHIN);
+        if (self.recorded_sync + 1..=synced).contains(&self.content_end) {
+            self.sync_record_due = Some(now + RECORD_SYNC_WITHIN);
         }
     }
 }
 
 impl<D: Disk, W> Log<D, W> {
     pub(super) fn frame_written(&mut self, header: &Header, has_runs: bool, now: Instant) {
-        let (upkeep, end) = (&mut self.upkeep, self.state.tip.end);
-        (upkeep.marked, upkeep.mark_due) = (header.synced, None);
+        let (flusher, end) = (&mut self.flusher, self.state.tip.end);
+        (flusher.recorded_sync, flusher.sync_record_due) = (header.synced, None);
         if has_runs {
-            upkeep.content_end = end;
+            flusher.content_end = end;
         }
-        let holds_cursors = std::mem::take(&mut upkeep.holds_cursors);
-        upkeep.unmarked = false;
+        let holds_offsets = std::mem::take(&mut flusher.holds_offsets);
+        flusher.has_unrecorded_sync = false;
         if !self.plan_sync(now) {
-            self.upkeep.reach(end, now);
-        } else if holds_cursors {
-            self.upkeep.sync_by(now + cursors::SYNC_WITHIN);
+            self.flusher.reach(end, now);
+        } else if holds_offsets {
+            self.flusher.sync_by(now + offsets::SYNC_WITHIN);
         }
         self.trim_written();
     }
 
     pub(super) fn copy_written(&mut self, now: Instant) {
         if !self.plan_sync(now) {
-            self.upkeep.synced = self.state.tip.end;
+            self.flusher.synced = self.state.tip.end;
         }
     }
 
@@ -93,38 +93,38 @@ impl<D: Disk, W> Log<D, W> {
             return false;
         };
         if self.tuning.least_flush_bytes == 0 {
-            self.upkeep.sync_by(now + interval);
+            self.flusher.sync_by(now + interval);
         } else {
-            self.upkeep.sync_by(now + interval.max(self.tuning.thorough_interval));
-            let due = self.upkeep.sync_due_if_enough.get_or_insert(now + interval);
+            self.flusher.sync_by(now + interval.max(self.tuning.thorough_interval));
+            let due = self.flusher.sync_due_if_enough.get_or_insert(now + interval);
             *due = (*due).min(now + interval);
         }
         true
     }
 
     pub(super) fn wants_empty_frame(&self, now: Instant) -> bool {
-        let upkeep = &self.upkeep;
+        let flusher = &self.flusher;
         if self.closing {
-            return self.owes_last_mark() && upkeep.synced >= upkeep.content_end;
+            return self.owes_sync_record() && flusher.synced >= flusher.content_end;
         }
         let roll = self.space.roll_wanted && self.space.has_usable_spare();
-        roll || upkeep.unmarked || upkeep.mark_due.is_some_and(|due| due <= now)
+        roll || flusher.has_unrecorded_sync || flusher.sync_record_due.is_some_and(|due| due <= now)
     }
 
     /// The last checkpoint says what is synced too, but indexes may be deleted.
-    pub(super) fn owes_last_mark(&self) -> bool {
-        (self.upkeep.unmarked || self.upkeep.content_end > self.upkeep.marked)
-            && self.room(Claim::Cursors) >= HEADER_BYTES + RUN_HEADER_BYTES
+    pub(super) fn owes_sync_record(&self) -> bool {
+        (self.flusher.has_unrecorded_sync || self.flusher.content_end > self.flusher.recorded_sync)
+            && self.room(Priority::Offsets) >= HEADER_BYTES + RUN_HEADER_BYTES
     }
 
     pub(super) fn poll_sync(&mut self, now: Instant) -> Option<Work<D>> {
-        let (synced, written) = (self.upkeep.synced, self.state.tip.end);
-        if self.upkeep.syncing.is_some() || synced == written {
+        let (synced, written) = (self.flusher.synced, self.state.tip.end);
+        if self.flusher.syncing.is_some() || synced == written {
             return None;
         }
         let awaited = self.unwritten.back().map(|span| span.tip.end).max(self.trim.written_to);
         let is_enough = written - synced >= self.tuning.least_flush_bytes;
-        let dues = [self.upkeep.sync_due, self.upkeep.sync_due_if_enough.filter(|_| is_enough)];
+        let dues = [self.flusher.sync_due, self.flusher.sync_due_if_enough.filter(|_| is_enough)];
         let due = dues.into_iter().flatten().any(|due| due <= now);
         if !(due || self.closing || awaited > Some(synced)) {
             return None;
@@ -135,17 +135,17 @@ impl<D: Disk, W> Log<D, W> {
             .map(|segment| (segment, filled(segment, &self.indexes, &self.unwritten, &self.state)))
             .find(|&(_, filled)| filled > synced)?;
         if reach == written {
-            (self.upkeep.sync_due, self.upkeep.sync_due_if_enough) = (None, None);
+            (self.flusher.sync_due, self.flusher.sync_due_if_enough) = (None, None);
         }
-        self.upkeep.syncing = Some(reach);
+        self.flusher.syncing = Some(reach);
         Some(Work::Sync(Arc::clone(&segment.file)))
     }
 
     /// Takes the result of a [`Work::Sync`].
     pub fn synced(&mut self, result: io::Result<()>, now: Now) {
-        let reach = self.upkeep.syncing.take().expect("a sync was asked for");
+        let reach = self.flusher.syncing.take().expect("a sync was asked for");
         match result {
-            Ok(()) => self.upkeep.reach(reach, now.instant),
+            Ok(()) => self.flusher.reach(reach, now.instant),
             Err(cause) => self.fail("sync", Position(reach.0 - 1), &cause),
         }
     }
@@ -154,11 +154,11 @@ impl<D: Disk, W> Log<D, W> {
         if self.closing && !self.commit.is_writing() && !self.has_something_to_write() {
             self.end_span();
         }
-        let oldest = self.unwritten.front().filter(|span| span.tip.end <= self.upkeep.synced)?;
-        if self.upkeep.indexing || !self.upkeep.index_retry.is_due(now) {
+        let oldest = self.unwritten.front().filter(|span| span.tip.end <= self.flusher.synced)?;
+        if self.flusher.indexing || !self.flusher.index_retry.is_due(now) {
             return None;
         }
-        self.upkeep.indexing = true;
+        self.flusher.indexing = true;
         Some(TaskKind::WriteIndex(Arc::clone(oldest)))
     }
 
@@ -167,56 +167,56 @@ impl<D: Disk, W> Log<D, W> {
         written: Result<IndexFile<D::File>, StoreError>,
         now: Instant,
     ) {
-        self.upkeep.indexing = false;
+        self.flusher.indexing = false;
         match written {
             Ok(index) => {
                 self.indexes.push(index);
                 self.state.release(self.unwritten.pop_front().expect("it was being written"));
-                self.upkeep.index_retry.succeeded();
+                self.flusher.index_retry.succeeded();
             }
-            Err(cause) => self.upkeep.index_retry.failed(cause, now),
+            Err(cause) => self.flusher.index_retry.failed(cause, now),
         }
     }
 
     /// Has the index file that starts at `start` rebuilt from the log.
     pub fn index_is_damaged(&mut self, start: Position) {
-        if self.upkeep.damaged.is_none() {
-            let path = self.home.index_path(start);
+        if self.flusher.damaged.is_none() {
+            let path = self.dir.index_path(start);
             tracing::warn!("{path:?} is damaged; rebuilding it from the log");
-            self.upkeep.damaged = Some(start);
+            self.flusher.damaged = Some(start);
         }
     }
 
     pub(super) fn poll_rebuild(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
-        let upkeep = &mut self.upkeep;
-        let damaged = upkeep.damaged?;
-        if upkeep.rebuilding || upkeep.rebuild_after.is_some_and(|after| now < after) {
+        let flusher = &mut self.flusher;
+        let damaged = flusher.damaged?;
+        if flusher.rebuilding || flusher.rebuild_after.is_some_and(|after| now < after) {
             return None;
         }
         let Ok(at) = self.indexes.binary_search_by_key(&damaged, |index| index.header.start) else {
-            upkeep.damaged = None;
+            flusher.damaged = None;
             return None;
         };
-        upkeep.rebuilding = true;
+        flusher.rebuilding = true;
         Some(TaskKind::RebuildIndex(self.source(at)))
     }
 
-    pub(super) fn source(&self, index: usize) -> Source<D::File> {
-        Source { indexes: self.indexes[..=index].to_vec(), segments: self.segments.clone() }
+    pub(super) fn source(&self, index: usize) -> ReplaySource<D::File> {
+        ReplaySource { indexes: self.indexes[..=index].to_vec(), segments: self.segments.clone() }
     }
 
     pub(super) fn index_rebuilt(&mut self, rebuilt: Option<Rebuilt<D::File>>, now: Instant) {
-        let upkeep = &mut self.upkeep;
-        (upkeep.damaged, upkeep.rebuilding) = (None, false);
-        upkeep.rebuild_after = rebuilt.is_none().then(|| now + REBUILD_PAUSE);
-        let Some(Rebuilt { index: rebuilt, floors }) = rebuilt else {
+        let flusher = &mut self.flusher;
+        (flusher.damaged, flusher.rebuilding) = (None, false);
+        flusher.rebuild_after = rebuilt.is_none().then(|| now + REBUILD_PAUSE);
+        let Some(Rebuilt { index: rebuilt, min_offsets }) = rebuilt else {
             return;
         };
         let same_span = |index: &&mut IndexFile<_>| index.header.start == rebuilt.header.start;
         if let Some(index) = self.indexes.iter_mut().find(same_span) {
             *index = rebuilt;
             self.state.queues.values_mut().for_each(|queue| queue.hint = None);
-            for (id, floor) in floors {
+            for (id, floor) in min_offsets {
                 self.state.queues.entry(id).and_modify(|queue| queue.min = queue.min.max(floor));
             }
         }
