@@ -12,8 +12,10 @@ use io_uring::IoUring;
 use io_uring::types::BufRingEntry;
 use memmap2::{MmapMut, MmapRaw};
 
-use crate::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS};
-
+pub const RECEIVE_BUFFER_BYTES: usize = 32 << 10;
+/// The most receives that can have bytes for one turn of the loop. A power of two, as io_uring
+/// requires.
+pub const RECEIVE_BUFFERS: usize = 128;
 const BUFFER_COUNT: u16 = RECEIVE_BUFFERS as u16;
 pub(crate) const GROUP: u16 = 0;
 

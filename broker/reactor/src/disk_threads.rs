@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 
 use rustix::io::{ReadWriteFlags, pread, pwritev2, retry_on_intr};
 
-use crate::ring::MAX_DISK_WORKERS;
+use crate::operation::MAX_DISK_WORKERS;
 use crate::{Completion, File, Waker, Write};
 
 const STACK_BYTES: usize = 128 << 10;

@@ -14,6 +14,7 @@ mod epoll;
 mod file;
 #[allow(unsafe_code)]
 mod message;
+mod operation;
 mod outgoing;
 mod received;
 mod ring;
@@ -22,10 +23,12 @@ mod setup;
 mod uring;
 mod waker;
 
+pub use buffers::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS};
 pub use direct::DirectWriter;
 pub use file::{File, FileRange};
+pub use operation::{Completion, OpId, Socket, Write};
 pub use outgoing::{Outgoing, Piece};
-pub use received::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS, Received};
-pub use ring::{Completion, OpId, Ring, Socket, Write};
+pub use received::Received;
+pub use ring::Ring;
 pub use setup::{Features, SetupError};
 pub use waker::Waker;

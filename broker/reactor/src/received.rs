@@ -4,12 +4,7 @@ use std::cell::RefCell;
 use std::ops::Deref;
 use std::rc::Rc;
 
-use crate::buffers::Provided;
-
-pub const RECEIVE_BUFFER_BYTES: usize = 32 << 10;
-/// The most receives that can have bytes for one turn of the loop. A power of two, as io_uring
-/// requires.
-pub const RECEIVE_BUFFERS: usize = 128;
+use crate::buffers::{Provided, RECEIVE_BUFFER_BYTES};
 
 pub struct Received(Buffer);
 

@@ -20,7 +20,7 @@ use slab::Slab;
 use crate::RECEIVE_BUFFER_BYTES;
 use crate::buffers::{self, BufferPool};
 use crate::message::{self, Message};
-use crate::ring::MAX_DISK_WORKERS;
+use crate::operation::MAX_DISK_WORKERS;
 use crate::{Completion, Features, File, OpId, Outgoing, SetupError, Socket, Waker, Write, setup};
 
 /// `user_data` of the entries that have no slot.

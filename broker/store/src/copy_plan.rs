@@ -1,16 +1,24 @@
 //! Making a closed store ready to copy another replica's logs.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
+use crate::disk::{ensure_folder, publish};
+use crate::format::frame::HEADER_BYTES;
+use crate::log_dir::LogDir;
 use crate::manifest::Manifest;
-use crate::recovery::recover;
+use crate::markers::Marker;
+use crate::recovery::{Recovered, filled, recover};
+use crate::scan::Scanner;
+use crate::segment::{self, Segment};
 use crate::store::{Layout, tool_options};
 use crate::{
-    Alignment, Disk, EpochHistory, Log, LogId, Now, OpenMode, StoreError, StoreOptions, cut,
+    Alignment, Disk, EpochHistory, FileUse, Log, LogId, Now, OpenMode, Position, StoreError,
+    StoreOptions, cut,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,7 +74,7 @@ impl CopyPlan {
             let cut = own.alignment_with(source).cut;
             if let Some(at) = cut {
                 let millis = now.unix_millis.unsigned_abs();
-                let files = cut::begin(&dir, log, at, self.tail_was_served, millis)?;
+                let files = begin_cut(&dir, log, at, self.tail_was_served, millis)?;
                 log = recover(&dir)?;
                 if !files.is_empty() {
                     let bytes = own.end - at;
@@ -93,4 +101,53 @@ impl CopyPlan {
         }
         Ok(set_aside)
     }
+}
+
+/// Announces a cut, which the next recovery carries out. Returns the files that will hold the
+/// tail. If its pages `tail_was_served` to consumers' sockets, they are not overwritten.
+fn begin_cut<D: Disk>(
+    dir: &LogDir<D>,
+    log: Recovered<D::File>,
+    at: Position,
+    tail_was_served: bool,
+    unix_millis: u64,
+) -> Result<Vec<PathBuf>, StoreError> {
+    let mut paths = Vec::new();
+    let split = segment::holding(&log.segments, at).filter(|segment| segment.start < at);
+    if let Some(segment) = split {
+        let tail = at..filled(segment, &log.indexes, &log.unwritten, &log.state);
+        if has_content(dir, &log.segments, tail.clone())? {
+            let (path, len) = (cut::path_for(dir, tail.clone(), unix_millis), tail.end - at);
+            let bytes = at - segment.start..tail.end - segment.start;
+            ensure_folder(&dir.disk, &cut::folder(dir))?;
+            publish(&dir.disk, &path, len, FileUse::Other, |to| {
+                cut::copy(&*segment.file, bytes, to)
+            })?;
+            paths.push(path);
+        }
+    }
+    let is_replaced = tail_was_served && !paths.is_empty();
+    let whole = log.segments.iter().filter(|segment| segment.start >= at);
+    paths.extend(whole.map(|segment| cut::path_for(dir, segment.start..segment.end, unix_millis)));
+    Marker::Cut { at, unix_millis }.set(dir)?;
+    if let Some(segment) = split.filter(|_| is_replaced) {
+        let kept = |to: &_| cut::copy(&*segment.file, 0..at - segment.start, to);
+        publish(&dir.disk, &segment.path(dir), segment.len(), FileUse::Segment, kept)?;
+    }
+    Ok(paths)
+}
+
+/// False for frames that only record a sync, as a master writes when it stops.
+fn has_content<D: Disk>(
+    dir: &LogDir<D>,
+    segments: &[Segment<D::File>],
+    range: Range<Position>,
+) -> Result<bool, StoreError> {
+    let mut scanner = Scanner::new(dir, segments);
+    for at in (range.start.0..range.end.0).step_by(HEADER_BYTES) {
+        if scanner.frame_at(Position(at))?.is_none_or(|frame| frame.bytes.len() > HEADER_BYTES) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

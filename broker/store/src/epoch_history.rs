@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Position;
-use crate::format::metadata::Metadata;
 
 /// A replica that has missed more than this many starts of its master is copied afresh.
 const KEPT_EPOCHS: usize = 256;
@@ -40,10 +39,6 @@ impl Epochs {
 
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = Epoch> {
         self.0.values().copied()
-    }
-
-    pub(crate) fn metadata_bytes(&self) -> usize {
-        self.0.len() * Metadata::EPOCH_BYTES
     }
 }
 

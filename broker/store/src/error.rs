@@ -1,9 +1,11 @@
 //! Why a store cannot be opened, checked or repaired.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::{LogId, Position};
+use crate::{LogId, Position, QueueId};
 
 /// Synced bytes that no longer read back as they were written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -14,6 +16,38 @@ pub struct Damage {
     pub log: LogId,
     pub position: Position,
     pub what: &'static str,
+}
+
+/// Frames that fail their checksum, or cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DamagedFrames {
+    /// Where they start.
+    pub damage: Damage,
+    pub end: Position,
+    /// How many messages each queue has in them.
+    pub messages: BTreeMap<QueueId, u64>,
+}
+
+/// Why something was not stored.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AppendError {
+    #[error(
+        "{bytes} bytes do not fit in a segment, which takes {limit} at once; send less at a \
+         time, or raise mappedFileSizeCommitLog"
+    )]
+    TooLarge { bytes: usize, limit: usize },
+    /// It passes once there is space again.
+    #[error("{0}")]
+    NoSpace(Arc<str>),
+    /// A write or a sync has failed. What that write held may survive a restart.
+    #[error("{0}")]
+    Failed(Arc<str>),
+    /// The half message to commit does not read back.
+    #[error("{0}")]
+    Damaged(Arc<str>),
+    /// This replica is not the master, or lacks the replicas that it must wait for.
+    #[error("{0}")]
+    Fenced(Arc<str>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -85,7 +119,7 @@ pub enum StoreError {
     )]
     DamagedReplicaMetadata(PathBuf),
     #[error("log {log} cannot be written: {cause}")]
-    Append { log: LogId, cause: crate::AppendError },
+    Append { log: LogId, cause: AppendError },
 }
 
 fn remedy(cause: &io::Error) -> &'static str {

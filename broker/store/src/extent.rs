@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ringmq_records::limits::MAX_PROPERTIES_BYTES;
 use ringmq_records::{Record, record};
 
-use crate::{DiskFile, Miss};
+use crate::{DamagedFrames, DiskFile, Position};
 
 /// A shorter record is read whole, in one call.
 const HEAD_BYTES: usize = 2048;
@@ -21,6 +21,17 @@ pub struct Extent<F> {
     pub len: usize,
     /// Written so lately that it is in the page cache.
     pub hot: bool,
+}
+
+/// Why a read has no answer yet.
+pub enum Miss<F> {
+    /// Bring these bytes into the page cache, then ask again. If they cannot be
+    /// read, tell `Log::index_is_damaged` if they are of an `index`, or else `Log::read_failed`.
+    Cold { file: Arc<F>, offset: u64, len: usize, index: Option<Position> },
+    /// A damaged index file is being rebuilt, or a suspect frame examined.
+    Rebuilding,
+    /// The next message lies in these. Asking again is of no use until they are given up.
+    Damaged(Arc<DamagedFrames>),
 }
 
 impl<F: DiskFile> Extent<F> {

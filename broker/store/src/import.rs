@@ -11,12 +11,12 @@ use ringmq_records::{Record, record};
 use crate::disk::{ensure_folder, names_in};
 use crate::error::IoContext;
 use crate::format::frame::RunKind;
-use crate::log_dir::parse_folder_name;
+use crate::log_dir::{INDEX_FOLDER, UNFINISHED_FOLDER, parse_folder_name};
 use crate::manifest::{self, Manifest};
 use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::state::State;
-use crate::store::{INDEX_FOLDER, Layout, UNFINISHED_FOLDER, is_vacant, tool_options};
+use crate::store::{Layout, is_vacant, tool_options};
 use crate::{Disk, GroupId, LogId, OsDisk, QueueId, QueueOffset, StoreError, lock_folders};
 
 /// In the root's `unfinished` folder. A backup's has nothing, and is not to be cleared.

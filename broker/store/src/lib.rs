@@ -37,24 +37,26 @@ mod store;
 mod task;
 mod timer_window;
 mod verify;
+mod watermark;
 
 pub use copy_plan::{CopyPlan, LogDescriptor};
 pub use disk::{Advice, Disk, DiskFile, FileUse};
 pub use epoch_history::{Alignment, Epoch, EpochHistory};
-pub use error::{Damage, StoreError};
-pub use extent::Extent;
+pub use error::{AppendError, Damage, DamagedFrames, StoreError};
+pub use extent::{Extent, Miss};
 pub use fetch::HalfMessage;
 pub use format::held::Hold;
+pub use format::metadata::GroupStateKey;
 pub use ids::{GroupId, LogId, Now, PhysicalOffset, Position, QueueId, QueueOffset};
 pub use log::{
-    AckStatus, AppendError, Bounds, Candidate, ChangedRow, CheckBack, DamagedFrames, Fetched,
-    HeldCounts, HeldMessage, HeldScan, Limits, Log, LogSlice, LostMessages, Mismatch, Miss,
-    SegmentSummary, Stored, TimeBound, TimerCount, Trimmed, Tuning, Work,
+    AckStatus, Bounds, Candidate, ChangedRow, CheckBack, Fetched, HeldCounts, HeldMessage,
+    HeldScan, Limits, Log, LogSlice, LostMessages, Mismatch, SegmentSummary, Stored, TimeBound,
+    TimerCount, Trimmed, Tuning, Work,
 };
-pub use log_dir::Flush;
+pub use log_dir::{Flush, OpenMode};
 pub use os_disk::{OsDisk, Space, lock_folders};
-pub use pending::{GroupStateKey, TimerId};
 pub use search::{FrameCheck, KeySearch, PositionSearch, SearchError};
 pub use slot_file::SlotFile;
-pub use store::{Class, OpenLog, OpenMode, SEGMENTS_IN_LOG, Store, StoreOptions};
+pub use store::{Class, OpenLog, SEGMENTS_IN_LOG, Store, StoreOptions};
 pub use task::{Task, TaskDone, TaskPool};
+pub use watermark::TimerId;

@@ -6,6 +6,12 @@ use std::time::Duration;
 use crate::format::Salt;
 use crate::{LogId, Position};
 
+pub(crate) const INDEX_FOLDER: &str = "index";
+/// Present in the root while a repair is under way.
+pub(crate) const REPAIR_MARKER: &str = "repairing";
+/// Present in the root until an import or a backup is whole.
+pub(crate) const UNFINISHED_FOLDER: &str = "unfinished";
+
 /// When a log's writes are made durable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flush {
@@ -13,6 +19,16 @@ pub enum Flush {
     Sync,
     /// Starting at most this long after they are acknowledged.
     Async(Duration),
+}
+
+/// What a store is opened for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OpenMode {
+    /// To be written, in this epoch unless a log has had it.
+    Lead { epoch: u32 },
+    /// To take another replica's frames. `logs` are opened, with these classes, even if log 0
+    /// does not list them yet.
+    Copy { logs: Vec<(LogId, String)> },
 }
 
 #[derive(Clone, Copy, Debug)]

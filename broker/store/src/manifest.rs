@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::disk::{UNFINISHED, ensure_folder, names_in, publish, sync_name};
 use crate::error::IoContext;
 use crate::format::{Salt, VERSION};
+use crate::log_dir::{INDEX_FOLDER, UNFINISHED_FOLDER, parse_folder_name};
 use crate::{Disk, DiskFile, FileUse, StoreError};
 
 pub(crate) const NAME: &str = "ringmq-store";
@@ -58,7 +59,7 @@ impl Manifest {
         log_folders: &[PathBuf],
     ) -> Result<Option<Self>, StoreError> {
         let foreign = |path: &Path, what| StoreError::Foreign { path: path.to_owned(), what };
-        if names_in(disk, root)?.iter().any(|name| name == crate::store::UNFINISHED_FOLDER) {
+        if names_in(disk, root)?.iter().any(|name| name == UNFINISHED_FOLDER) {
             return Err(StoreError::Unfinished(root.to_owned()));
         }
         let mut found = Self::read(disk, root)?;
@@ -82,13 +83,13 @@ impl Manifest {
             if names.iter().any(is_segment) {
                 return Err(foreign(folder, "a CommitLog of Apache RocketMQ"));
             }
-            let is_log = |name: &String| crate::log_dir::parse_folder_name(name).is_some();
+            let is_log = |name: &String| parse_folder_name(name).is_some();
             if found.is_none() && names.iter().any(is_log) {
                 return Err(foreign(folder, "logs whose `ringmq-store` file is lost or damaged"));
             }
         }
         let has_index = |names: Vec<String>| names.iter().any(|name| !name.ends_with(UNFINISHED));
-        if found.is_none() && has_index(names_in(disk, &root.join(crate::store::INDEX_FOLDER))?) {
+        if found.is_none() && has_index(names_in(disk, &root.join(INDEX_FOLDER))?) {
             return Err(foreign(root, "an index of some other store"));
         }
         Ok(found)

@@ -1,102 +1,13 @@
 //! The part of a log's state that says what is still to be delivered.
-//!
-//! Timers themselves are in the index, so that any number of them takes no memory. They are
-//! dealt with in order, so a few [`Watermark`]s tell the pending from the done.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::format::held::Half;
 use crate::format::metadata::Metadata;
 use crate::index::Timer;
-use crate::{GroupId, Position, QueueId};
-
-/// Names a timer, and gives timers their order: by time, and then as they were sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TimerId {
-    pub due: i64,
-    /// Where its record was first stored.
-    pub origin: Position,
-}
-
-impl TimerId {
-    pub(crate) const MIN: Self = Self { due: i64::MIN, origin: Position(0) };
-    pub(crate) const MAX: Self = Self { due: i64::MAX, origin: Position::LIMIT };
-
-    pub(crate) fn previous(self) -> Self {
-        match self.origin.0.checked_sub(1) {
-            Some(origin) => Self { origin: Position(origin), ..self },
-            None => Self { due: self.due.saturating_sub(1), ..Self::MAX },
-        }
-    }
-}
-
-/// Every timer that lies `below` a position, up to and including `through`, is done with.
-///
-/// The position is what makes a step of the clock harmless: a timer that is stored later is
-/// pending, however early its time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Watermark {
-    pub below: Position,
-    pub through: TimerId,
-    /// They were copied to the head of the log, and not delivered.
-    pub moved: bool,
-}
-
-impl Watermark {
-    /// The least that says that this timer has been delivered.
-    pub(crate) fn delivery(id: TimerId) -> Self {
-        Self { below: id.origin + 1, through: id, moved: false }
-    }
-
-    pub(crate) fn implies(&self, other: &Self) -> bool {
-        self.below >= other.below && self.through >= other.through && (other.moved || !self.moved)
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Watermarks(Vec<Watermark>);
-
-impl Watermarks {
-    pub(crate) fn imply(&self, watermark: &Watermark) -> bool {
-        self.0.iter().any(|known| known.implies(watermark))
-    }
-
-    /// The last timer that is done, among all of those that lie below `end`.
-    pub(crate) fn done_below(&self, end: Position) -> TimerId {
-        let covering = self.0.iter().filter(|watermark| watermark.below >= end);
-        covering.map(|watermark| watermark.through).max().unwrap_or(TimerId::MIN)
-    }
-
-    /// Whether the copy of a timer at `position` is done with.
-    pub(crate) fn is_done(&self, id: TimerId, position: Position) -> bool {
-        id <= self.done_below(position + 1)
-    }
-
-    pub(crate) fn is_delivered(&self, id: TimerId) -> bool {
-        self.imply(&Watermark::delivery(id))
-    }
-}
-
-/// A message whose transaction is open.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Half {
-    pub queue: QueueId,
-    /// Of its item.
-    pub position: Position,
-    pub size: u32,
-    pub claim: u64,
-    pub check_at: i64,
-    pub checks: u32,
-}
-
-/// Names something that the owner keeps about a group's use of a queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct GroupStateKey {
-    pub queue: QueueId,
-    pub group: GroupId,
-    pub kind: u8,
-    pub number: u64,
-}
+use crate::watermark::Watermarks;
+use crate::{GroupStateKey, Position, QueueId};
 
 #[derive(Default)]
 pub(crate) struct Pending {
@@ -113,10 +24,7 @@ impl Pending {
     /// Takes the facts that are about these things. After a drop, call [`Self::purge`].
     pub(crate) fn apply(&mut self, record: Metadata) {
         match record {
-            Metadata::Watermark(watermark) if !self.watermarks.imply(&watermark) => {
-                self.watermarks.0.retain(|known| !watermark.implies(known));
-                self.watermarks.0.push(watermark);
-            }
+            Metadata::Watermark(watermark) => self.watermarks.insert(watermark),
             Metadata::Half { origin, half } if !self.dropped.contains(&half.queue) => {
                 self.halves.insert(origin, half);
             }
@@ -166,7 +74,7 @@ impl Pending {
             .iter()
             .map(|(&key, value)| Metadata::GroupState { key, value: Arc::clone(value) });
         dropped
-            .chain(self.watermarks.0.iter().copied().map(Metadata::Watermark))
+            .chain(self.watermarks.iter().map(Metadata::Watermark))
             .chain(halves)
             .chain(group_states)
     }
@@ -182,6 +90,7 @@ impl Pending {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::watermark::{TimerId, Watermark};
 
     #[test]
     fn a_timer_stored_after_a_watermark_is_pending_whatever_its_time() {

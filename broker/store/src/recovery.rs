@@ -22,19 +22,18 @@ use tracing::{info, warn};
 
 use crate::disk::{UNFINISHED, discard, ensure_folder, names_in};
 use crate::error::IoContext;
-use crate::format::frame::{HEADER_BYTES, Header};
+use crate::format::frame::{HEADER_BYTES, Header, Tip};
 use crate::index::{Checkpoint, IndexFile};
 use crate::log_dir::{LogDir, parse_index_name};
 use crate::markers::Marker;
 use crate::scan::Scanner;
-use crate::segment::{self, Segment};
-use crate::state::{State, Tip};
+use crate::segment::{self, Segment, rewrite};
+use crate::state::State;
 use crate::{Disk, DiskFile, Position, StoreError, cut};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 /// A running log lets fewer spans than this go unsynced, with room to spare.
 const MOST_UNSYNCED_SPANS: usize = 8;
-const COPY_BYTES: u64 = 1 << 20;
 
 /// A log whose every frame is durable, with nothing after the last.
 pub(crate) struct Recovered<F> {
@@ -87,7 +86,7 @@ impl<F: DiskFile> Indexes<F> {
     ) -> Option<State> {
         while let Some(index) = self.usable.last() {
             if ends_in_its_frame(index, segments)
-                && let Ok(state) = index.restore(dir.options.index_keys)
+                && let Ok(state) = State::restore(index, dir.options.index_keys)
             {
                 return Some(state);
             }
@@ -297,26 +296,6 @@ pub(crate) fn erase_tail<D: Disk>(
         discard(&dir.disk, &unused.path(dir))?;
     }
     garbage.iter().try_for_each(|range| rewrite(dir, segments, range.clone(), |_, _, _| Ok(())))
-}
-
-/// Overwrites a range of one segment with what `fill` makes of zeros.
-pub(crate) fn rewrite<D: Disk>(
-    dir: &LogDir<D>,
-    segments: &[Segment<D::File>],
-    range: Range<Position>,
-    fill: impl Fn(&D::File, &mut [u8], u64) -> std::io::Result<()>,
-) -> Result<(), StoreError> {
-    let Some(segment) = segment::holding(segments, range.start) else {
-        return Ok(());
-    };
-    for start in (range.start.0..range.end.0).step_by(COPY_BYTES as usize) {
-        let mut bytes = vec![0; COPY_BYTES.min(range.end.0 - start) as usize];
-        let offset = start - segment.start.0;
-        fill(&segment.file, &mut bytes, offset)
-            .and_then(|()| segment.file.write(&bytes, offset))
-            .doing("write", &segment.path(dir))?;
-    }
-    Ok(())
 }
 
 /// The end of a segment's last frame. Spans end with their segment, so one of them knows.

@@ -16,11 +16,11 @@ use crate::check::{Finding, Progress, inspect_all};
 use crate::disk::{discard, ensure_folder, names_in, publish};
 use crate::error::IoContext;
 use crate::format::frame::{Frame, HEADER_BYTES, Header, Run, RunKind};
-use crate::log_dir::{LogDir, folder_name, parse_index_name};
-use crate::recovery::{erase_tail, recover, rewrite};
+use crate::log_dir::{LogDir, REPAIR_MARKER, folder_name, parse_index_name};
+use crate::recovery::{erase_tail, recover};
 use crate::scan::Scanner;
-use crate::segment::{self, Segment};
-use crate::store::{Layout, REPAIR_MARKER, tool_options};
+use crate::segment::{self, Segment, rewrite};
+use crate::store::{Layout, tool_options};
 use crate::{Disk, DiskFile, FileUse, Log, LogId, Now, Position, StoreError};
 
 const DAMAGED_FOLDER: &str = "damaged";

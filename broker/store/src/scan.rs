@@ -7,11 +7,11 @@ use std::ops::Range;
 use rustix::io::Errno;
 
 use crate::error::IoContext;
-use crate::format::frame::{Frame, HEADER_BYTES, Header, MAGIC};
+use crate::format::frame::{Frame, HEADER_BYTES, Header, MAGIC, Tip};
 use crate::index::Checkpoint;
 use crate::log_dir::LogDir;
 use crate::segment::{self, Segment};
-use crate::state::{State, Tip};
+use crate::state::State;
 use crate::{Damage, Disk, DiskFile, Position, StoreError};
 
 const READ_BYTES: usize = 1 << 20;

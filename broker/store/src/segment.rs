@@ -12,6 +12,7 @@ use crate::{Advice, Damage, Disk, DiskFile, FileUse, Position, StoreError};
 /// The largest page that the cache has. The kernel reads and drops only whole ones.
 pub(crate) const FOLIO_BYTES: u64 = 2 << 20;
 
+const COPY_BYTES: u64 = 1 << 20;
 pub(crate) struct Segment<F> {
     pub start: Position,
     pub end: Position,
@@ -107,4 +108,24 @@ pub(crate) fn holes<D: Disk>(
 pub(crate) fn missing<D>(dir: &LogDir<D>, start: Position, end: Position) -> Damage {
     let path = dir.segment_path(start, end);
     Damage { path, offset: 0, log: dir.id, position: start, what: "the segment is missing" }
+}
+
+/// Overwrites a range of one segment with what `fill` makes of zeros.
+pub(crate) fn rewrite<D: Disk>(
+    dir: &LogDir<D>,
+    segments: &[Segment<D::File>],
+    range: Range<Position>,
+    fill: impl Fn(&D::File, &mut [u8], u64) -> std::io::Result<()>,
+) -> Result<(), StoreError> {
+    let Some(segment) = holding(segments, range.start) else {
+        return Ok(());
+    };
+    for start in (range.start.0..range.end.0).step_by(COPY_BYTES as usize) {
+        let mut bytes = vec![0; COPY_BYTES.min(range.end.0 - start) as usize];
+        let offset = start - segment.start.0;
+        fill(&segment.file, &mut bytes, offset)
+            .and_then(|()| segment.file.write(&bytes, offset))
+            .doing("write", &segment.path(dir))?;
+    }
+    Ok(())
 }

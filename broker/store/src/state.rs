@@ -10,28 +10,21 @@ use ringmq_records::record;
 
 use crate::epoch_history::Epochs;
 use crate::format::Malformed;
-use crate::format::frame::{Frame, Run, RunKind};
+use crate::format::frame::{Frame, Run, RunKind, Tip};
 use crate::format::metadata::Metadata;
 use crate::ids::IdMap;
-use crate::index::{Checkpoint, QueueSlice, Span, Timer};
-use crate::pending::{Pending, Watermark};
+use crate::index::{Checkpoint, IndexError, IndexFile, Pages, QueueSlice, Span, Timer, Wait};
+use crate::pending::Pending;
 use crate::segment::Segment;
-use crate::{Epoch, EpochHistory, GroupId, Hold, Position, QueueId, QueueOffset, TimerId};
+use crate::watermark::Watermark;
+use crate::{
+    DiskFile, Epoch, EpochHistory, GroupId, Hold, Position, QueueId, QueueOffset, TimerId,
+};
 
 /// More offsets than this are not skipped by any damage that a repair has covered.
 const MAX_LOST_OFFSETS: u64 = 1 << 28;
 /// A queue that is first met beyond this could run out of offsets.
 const MAX_FIRST_OFFSET: QueueOffset = QueueOffset(1 << 62);
-
-/// The last frame applied.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tip {
-    pub start: Position,
-    pub end: Position,
-    /// What the next frame must name as its predecessor, if that is known.
-    pub checksum: Option<u32>,
-    pub epoch: u32,
-}
 
 pub(crate) struct Queue {
     pub min: QueueOffset,
@@ -91,14 +84,17 @@ pub(crate) struct State {
 impl State {
     /// A state with nothing in it, which expects its first frame at `start`.
     pub(crate) fn new(start: Position, index_keys: bool) -> Self {
-        let tip = Tip { start, end: start, ..Tip::default() };
-        Self { tip, index_keys, ..Self::default() }
+        Self { tip: Tip::at(start), index_keys, ..Self::default() }
     }
 
-    /// The state that a checkpoint recorded.
-    pub(crate) fn restore(tip: Tip, metadata: &[u8], index_keys: bool) -> Result<Self, Malformed> {
-        let mut state = Self { tip, index_keys, ..Self::default() };
-        state.apply_metadata(metadata)?;
+    /// The state at the end of the file's span. Blocks.
+    pub(crate) fn restore(
+        index: &IndexFile<impl DiskFile>,
+        index_keys: bool,
+    ) -> Result<Self, IndexError> {
+        let mut state = Self { tip: index.header.tip, index_keys, ..Self::default() };
+        let pages = &mut Pages::new(Wait::Allowed);
+        state.apply_metadata(index.checkpoint(pages)?).map_err(|_| IndexError::Damaged)?;
         Ok(state)
     }
 
@@ -126,12 +122,7 @@ impl State {
                 RunKind::Held(queue) => self.apply_held(queue, &run)?,
             }
         }
-        self.tip = Tip {
-            start: frame.header.position,
-            end: frame.end(),
-            checksum: (!frame.header.gap).then_some(frame.checksum),
-            epoch: frame.header.epoch.max(self.tip.epoch),
-        };
+        self.tip = Tip { epoch: frame.header.epoch.max(self.tip.epoch), ..Tip::of(frame) };
         Ok(())
     }
 
@@ -254,7 +245,7 @@ impl State {
             + self.offsets.len() * Metadata::OFFSET_BYTES
             + self.row_bytes
             + self.pending.metadata_bytes()
-            + self.epochs.metadata_bytes()
+            + self.epochs.iter().len() * Metadata::EPOCH_BYTES
     }
 
     pub(crate) fn epoch_history<F>(&self, segments: &[Segment<F>]) -> EpochHistory {

@@ -8,17 +8,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use crate::disk::{ensure_folder, names_in};
-use crate::log_dir::{LogDir, LogOptions, folder_name, parse_folder_name, parse_segment_name};
+use crate::log_dir::{
+    INDEX_FOLDER, LogDir, LogOptions, REPAIR_MARKER, UNFINISHED_FOLDER, folder_name,
+    parse_folder_name, parse_segment_name,
+};
 use crate::manifest::Manifest;
 use crate::markers::Marker;
 use crate::recovery::{Recovered, recover};
-use crate::{Damage, Disk, Flush, Log, LogId, Now, Position, StoreError};
+use crate::{Damage, Disk, Flush, Log, LogId, Now, OpenMode, Position, StoreError};
 
-pub(crate) const INDEX_FOLDER: &str = "index";
-/// Present in the root while a repair is under way.
-pub(crate) const REPAIR_MARKER: &str = "repairing";
-/// Present in the root until an import or a backup is whole.
-pub(crate) const UNFINISHED_FOLDER: &str = "unfinished";
 /// Starts the key of a row that gives a log's storage class.
 pub(crate) const LOG_ROW: &str = "log/";
 const SMALLEST_SEGMENT: u64 = 16 << 20;
@@ -51,16 +49,6 @@ pub struct StoreOptions {
     pub index_keys: bool,
     /// Identifies the store if it is new. Random, and not to be guessed by clients.
     pub fresh_id: u64,
-}
-
-/// What a store is opened for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum OpenMode {
-    /// To be written, in this epoch unless a log has had it.
-    Lead { epoch: u32 },
-    /// To take another replica's frames. `logs` are opened, with these classes, even if log 0
-    /// does not list them yet.
-    Copy { logs: Vec<(LogId, String)> },
 }
 
 pub struct OpenLog<D: Disk, W> {

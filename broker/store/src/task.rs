@@ -9,12 +9,12 @@ use tracing::{error, info};
 use crate::disk::discard;
 use crate::fetch::{FetchItem, HeldCopies, fetch};
 use crate::index::{Checkpoint, IndexFile, Timer};
-use crate::log::{Examination, Examined};
 use crate::log_dir::LogDir;
 use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::state::State;
 use crate::timer_window::{Gathered, Gathering};
+use crate::verify::{Examination, Examined};
 use crate::{Advice, Disk, DiskFile, Position, QueueId, QueueOffset, StoreError, TimerId};
 
 /// Chores of one lane must run in order. A slow lane must not hold up another.
@@ -237,7 +237,8 @@ impl<F: DiskFile> ReplaySource<F> {
         let Self { indexes, segments } = self;
         let (target, earlier) = indexes.split_last().expect("the span's file is among them");
         let index_keys = dir.options.index_keys;
-        let restored = earlier.iter().rev().find_map(|index| index.restore(index_keys).ok());
+        let restored =
+            earlier.iter().rev().find_map(|index| State::restore(index, index_keys).ok());
         let mut state = restored.unwrap_or_else(|| State::new(segments[0].start, index_keys));
         let mut scanner = Scanner::new(dir, segments);
         let follows = target.header.follows;

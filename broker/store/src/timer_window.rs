@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::index::{IndexFile, Timer};
-use crate::pending::Watermarks;
+use crate::watermark::Watermarks;
 use crate::{DiskFile, Position, QueueId, TimerId};
 
 const CAPACITY: usize = 8192;

@@ -13,8 +13,9 @@ use memchr::memmem;
 
 use crate::format::Salt;
 use crate::format::frame::{HEADER_BYTES, Header, MAGIC, MAX_FRAME_BYTES, UNCHECKED_BYTES};
+use crate::index::IndexFile;
 use crate::segment::Segment;
-use crate::{DiskFile, LogId, Position};
+use crate::{DiskFile, LogId, Position, QueueId};
 
 /// It fits in a core's cache, so the checksum finds there what the read has copied.
 const WINDOW_BYTES: u64 = 128 << 10;
@@ -231,5 +232,38 @@ impl<F: DiskFile> Frames<F> {
         };
         let Ok(verdict) = Reader::new(self, &mut Vec::new(), read).walk_to(position);
         verdict
+    }
+}
+
+pub(crate) struct Examination<F> {
+    pub frames: Frames<F>,
+    pub position: Position,
+    /// Unless the span is in memory.
+    pub index: Option<IndexFile<F>>,
+}
+
+pub(crate) struct Examined {
+    pub position: Position,
+    pub verdict: Verdict,
+    /// The queue of each message in the damage, if the span has an index file.
+    pub queues: Vec<QueueId>,
+}
+
+impl<F: DiskFile> Examination<F> {
+    /// Blocks.
+    pub(crate) fn run(mut self) -> Examined {
+        let (frames, position) = (&mut self.frames, self.position);
+        let mut verdict = frames.examine(position);
+        if let Verdict::Damaged(range) = verdict {
+            // Only the cached copy may be wrong.
+            frames.segment.evict(range.clone());
+            frames.range.start = range.start;
+            verdict = frames.examine(position);
+        }
+        let queues = match (&verdict, &self.index) {
+            (Verdict::Damaged(range), Some(index)) => index.queues_in(range).unwrap_or_default(),
+            _ => Vec::new(),
+        };
+        Examined { position, verdict, queues }
     }
 }

@@ -7,12 +7,7 @@ use ringmq_store::Now;
 use super::inventory::{Inventory, Topic};
 use super::source::Source;
 
-pub(super) fn about(
-    source: &Source,
-    inventory: &Inventory,
-    config: &BrokerConfig,
-    of_deleted_topics: u64,
-) -> Vec<String> {
+pub(super) fn about(source: &Source, inventory: &Inventory, config: &BrokerConfig) -> Vec<String> {
     let (Source { root, settings, .. }, now) = (source, Now::read().unix_millis);
     let of_topics = (inventory.topics.iter()).filter_map(|(name, new)| {
         Some(settings.topics.get(name)?.settings().attributes_missing_from(&new.config.settings()))
@@ -26,7 +21,7 @@ pub(super) fn about(
     };
     let expired =
         some(inventory.topics.values().filter(is_expired).map(|it| &it.config.topic_name));
-    let deleted = count(of_deleted_topics, "message");
+    let deleted = count(inventory.of_deleted_topics, "message");
     let has_rocksdb = |folder: &str| root.join(folder).join("CURRENT").exists();
     // RocketMQ 5.5 makes that database whether or not it uses it.
     let is_data = |file: &std::fs::DirEntry| {
@@ -36,7 +31,7 @@ pub(super) fn about(
     let mut files = std::fs::read_dir(root.join("rocksdbstore")).into_iter().flatten().flatten();
     let has_rocksdb_data = files.any(|file| is_data(&file));
     let all = [
-            (of_deleted_topics > 0, format!("what deleted topics have left stays behind: {deleted}")),
+            (inventory.of_deleted_topics > 0, format!("what deleted topics have left stays behind: {deleted}")),
             (!expired.is_empty(), format!("raise fileReservedTime, or the broker will delete the oldest messages of {expired}")),
             (!ignored.is_empty(), format!("attributes that ringmq would not obey stay behind: {ignored}")),
             (has_rocksdb("config/users"), "users and policies are not carried; create them with `ringmq user` and `ringmq acl`".into()),

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use ringmq_records::{Record, record};
 
 use super::error::reading;
-use super::source::numbered_files;
+use super::files::numbered_files;
 use super::{ImportError, Result};
 
 /// Stands for the unused rest of a file.

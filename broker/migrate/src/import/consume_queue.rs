@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use super::Result;
 use super::error::reading;
-use super::source::{names_in, numbered_files};
+use super::files::{names_in, numbered_files};
 
 const ENTRY_BYTES: u64 = 20;
 /// The size in the entries that fill a file up to the queue's first offset.

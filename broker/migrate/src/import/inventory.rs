@@ -14,13 +14,13 @@ use ringmq_store::Hold;
 
 use super::commit_log::{End, Location};
 use super::consume_queue::{self, ConsumeQueues};
+use super::digest::Digest;
 use super::held::{Held, as_delivered, destination, text};
 use super::pops::{self, Pops};
 use super::source::Source;
 use super::timers::{self, Timers};
 use super::transactions::{DECISIONS_TOPIC, Transactions};
-use super::verify::Digest;
-use super::{ImportError, Result, Stage, Summary, Watcher, cautions, report};
+use super::{ImportError, Result, Stage, Summary, Watcher, report};
 
 /// RocketMQ 5.4 and later put half messages here when RocksDB keeps their state.
 const ROCKSDB_TOPIC_PREFIX: &str = "RMQ_SYS_ROCKSDB_";
@@ -50,6 +50,8 @@ pub(super) struct Inventory {
     pub groups: BTreeSet<String>,
     pub held: Vec<Held>,
     pub largest_record: usize,
+    /// How many messages stay behind because their topic was deleted.
+    pub of_deleted_topics: u64,
     pub summary: Summary,
 }
 
@@ -63,7 +65,6 @@ struct Scan<'a> {
     timers: Timers,
     transactions: Transactions,
     pops: Pops,
-    of_deleted_topics: u64,
     last_store_time: i64,
 }
 
@@ -112,7 +113,6 @@ impl<'a> Scan<'a> {
             timers: Timers::new(&source.root)?,
             transactions: Transactions::default(),
             pops: Pops::default(),
-            of_deleted_topics: 0,
             last_store_time: 0,
             source,
             config,
@@ -164,7 +164,7 @@ impl<'a> Scan<'a> {
                 || record.store_timestamp() < self.source.queues_flushed_at);
         let is_deleted = listed.map_or(would_be_listed, |it| position < it.first_position);
         let Some(found) = self.inventory.topics.get_mut(topic).filter(|_| !is_deleted) else {
-            self.of_deleted_topics += 1;
+            self.inventory.of_deleted_topics += 1;
             return Ok(());
         };
         let queue = found.queues.entry(record.queue_id()).or_default();
@@ -176,7 +176,7 @@ impl<'a> Scan<'a> {
             offset = listed.offset_of(position, guess)?.unwrap_or(offset);
         }
         if queue.offsets.is_empty() || offset == 0 {
-            self.of_deleted_topics += queue.messages.count;
+            self.inventory.of_deleted_topics += queue.messages.count;
             let oldest = Some(record.store_timestamp());
             *queue = Queue {
                 first_position: position,
@@ -277,7 +277,7 @@ impl<'a> Scan<'a> {
                 topic.queue(id).held.add(&record, flags, &properties, 0);
                 self.inventory.held.push(held);
             } else {
-                self.of_deleted_topics += 1;
+                self.inventory.of_deleted_topics += 1;
             }
         }
         Ok(())
@@ -335,9 +335,7 @@ impl<'a> Scan<'a> {
             |topic: &Topic| topic.queues.values().any(|it| it.messages.count + it.held.count > 0);
         self.inventory.topics.retain(|name, topic| !name::is_system_topic(name) || is_used(topic));
         self.merge_pop_retries()?;
-        let cautions =
-            cautions::about(self.source, &self.inventory, self.config, self.of_deleted_topics);
-        self.inventory.summary.cautions.extend(cautions);
+
         let Inventory { topics, groups, held, summary, .. } = &mut self.inventory;
         (summary.topics, summary.groups) = (topics.len() as u64, groups.len() as u64);
         for queue in topics.values().flat_map(|topic| topic.queues.values()) {

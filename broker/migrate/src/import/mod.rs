@@ -6,7 +6,9 @@
 mod cautions;
 mod commit_log;
 mod consume_queue;
+mod digest;
 mod error;
+mod files;
 mod held;
 mod inventory;
 mod pops;
@@ -80,7 +82,9 @@ impl<'a> Import<'a> {
         let own = config.store_path_commit_log.iter().chain([&config.store_path_root_dir]);
         own.into_iter().try_for_each(|folder| source.check_apart(folder))?;
         Draft::check(&config.store_path_root_dir, &config.store_path_commit_log)?;
-        let inventory = Inventory::of(&source, config, watcher)?;
+        let mut inventory = Inventory::of(&source, config, watcher)?;
+        let cautions = cautions::about(&source, &inventory, config);
+        inventory.summary.cautions.extend(cautions);
         write::place(&mut NewCatalog::trial(config), &source, &inventory)?;
         Ok(Self { source, inventory, config })
     }

@@ -11,14 +11,14 @@ use ringmq_reactor::File;
 
 use crate::disk::{discard, ensure_folder, names_in, publish};
 use crate::error::IoContext;
-use crate::format::frame::{Frame, Header};
+use crate::format::frame::{Header, Tip};
 use crate::index::IndexFile;
 use crate::log_dir::{self, parse_index_name};
 use crate::markers::Marker;
 use crate::recovery::{Indexes, erase_tail};
 use crate::scan::Scanner;
 use crate::segment::{self, Segment};
-use crate::state::{State, Tip};
+use crate::state::State;
 use crate::store::listed_logs;
 use crate::{Advice, DiskFile, FileUse, LogId, OsDisk, Position, StoreError, cut};
 
@@ -47,15 +47,6 @@ pub(super) struct LogBackup {
     pub latest: i64,
 }
 
-fn tip_at(start: Position) -> Tip {
-    Tip { start, end: start, ..Tip::default() }
-}
-
-fn tip_of(frame: &Frame<'_>) -> Tip {
-    let checksum = (!frame.header.gap).then_some(frame.checksum);
-    Tip { start: frame.header.position, end: frame.end(), checksum, epoch: frame.header.epoch }
-}
-
 fn list<T>(attempt: impl Fn() -> Result<T, StoreError>) -> Result<T, StoreError> {
     let has_raced = |outcome: &Result<T, StoreError>| match outcome {
         Err(StoreError::Io { cause, .. }) => cause.kind() == ErrorKind::NotFound,
@@ -80,9 +71,9 @@ fn last_frame(
     let indexed = Indexes::open(dir, segments[0].start)?.usable;
     let mut tips = indexed.iter().map(|index| index.header.tip);
     let tip = tips.rfind(|tip| last.start <= tip.start && tip.end <= limit);
-    let (mut tip, mut scanner) = (tip.unwrap_or(tip_at(last.start)), Scanner::new(dir, segments));
+    let (mut tip, mut scanner) = (tip.unwrap_or(Tip::at(last.start)), Scanner::new(dir, segments));
     while let Some(frame) = scanner.frame_after(&tip)?.filter(|frame| frame.end() <= limit) {
-        tip = tip_of(&frame);
+        tip = Tip::of(&frame);
     }
     Ok(tip)
 }
@@ -109,9 +100,9 @@ impl LogBackup {
         let listed = start..segments.last().map_or(start, |last| last.end);
         let unfit = |what| StoreError::Diverged { path: target.segment_folder.clone(), what };
         // Retention may have taken all that the backup has.
-        let tip = if old.start < start { tip_at(start) } else { old };
+        let tip = if old.start < start { Tip::at(start) } else { old };
         let mut scanner = Scanner::new(&source, &segments);
-        if tip.start < tip.end && scanner.frame_at(tip.start)?.map(|it| tip_of(&it)) != Some(tip) {
+        if tip.start < tip.end && scanner.frame_at(tip.start)?.map(|it| Tip::of(&it)) != Some(tip) {
             return Err(unfit("has frames that the store has lost"));
         }
         let kept = copies.iter().filter(|it| (start..tip.end).contains(&it.start));
@@ -226,7 +217,7 @@ impl LogBackup {
                 self.copies.push(Segment::create(&self.target, original.start, original.len())?);
             }
             frames.extend_from_slice(frame.bytes);
-            (self.tip, self.latest) = (tip_of(&frame), self.latest.max(frame.header.unix_millis));
+            (self.tip, self.latest) = (Tip::of(&frame), self.latest.max(frame.header.unix_millis));
             if frames.len() >= WRITE_BYTES {
                 self.write(&mut frames, false, count)?;
             }

@@ -12,8 +12,9 @@ use std::time::Duration;
 
 use crate::disk::{ensure_folder, names_in, publish};
 use crate::error::IoContext;
+use crate::log_dir::{REPAIR_MARKER, UNFINISHED_FOLDER};
 use crate::manifest::Manifest;
-use crate::store::{Layout, REPAIR_MARKER, UNFINISHED_FOLDER, is_vacant, tool_options};
+use crate::store::{Layout, is_vacant, tool_options};
 use crate::{Disk, DiskFile, FileUse, LogId, Now, OsDisk, StoreError, lock_folders};
 use log::LogBackup;
 

@@ -51,7 +51,7 @@ impl<F: DiskFile> IndexCheck<F> {
             all.extend(index);
         }
         all.sort_by_key(|index| index.header.tip.end);
-        let newest = all.iter().rev().find_map(|index| index.restore(false).ok());
+        let newest = all.iter().rev().find_map(|index| State::restore(index, false).ok());
         Ok(Self { ahead, newest, synced, is_incomplete })
     }
 
@@ -92,7 +92,7 @@ fn agrees<F: DiskFile>(index: &IndexFile<F>, replayed: &Checkpoint) -> Result<bo
         && (header.tip.end, header.tip.checksum) == (replayed.tip.end, replayed.tip.checksum)
         && header.times == span.times;
     Ok(same_span
-        && same_metadata(&index.restore(false)?, &replayed.metadata)
+        && same_metadata(&State::restore(index, false)?, &replayed.metadata)
         && same_entries(index, replayed)?
         && same_timers(index, span)?
         // With messageIndexEnable off, no keys are indexed.

@@ -11,8 +11,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::disk::names_in;
+use crate::log_dir::REPAIR_MARKER;
 use crate::markers::Marker;
-use crate::store::{Layout, REPAIR_MARKER, listed_logs, tool_options};
+use crate::store::{Layout, listed_logs, tool_options};
 use crate::{Damage, Disk, LogId, StoreError};
 use walk::Inspection;
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use super::indexes::IndexCheck;
 use super::salvage::Salvage;
 use super::{Finding, LogReport, Progress};
-use crate::format::frame::{Frame, HEADER_BYTES};
+use crate::format::frame::{Frame, HEADER_BYTES, Tip};
 use crate::format::metadata::Metadata;
 use crate::log_dir::LogDir;
 use crate::markers::Marker;
 use crate::scan::Scanner;
 use crate::segment::{self, Segment};
-use crate::state::{State, Tip};
+use crate::state::State;
 use crate::{Damage, Disk, Position, QueueOffset, StoreError};
 
 const PROGRESS_BYTES: u64 = 16 << 20;

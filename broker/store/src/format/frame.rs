@@ -37,6 +37,33 @@ pub(crate) struct Frame<'a> {
     pub bytes: &'a [u8],
 }
 
+/// The last frame of a log, or of the part of one that has been read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Tip {
+    pub start: Position,
+    pub end: Position,
+    /// What the next frame must name as its predecessor, if that is known.
+    pub checksum: Option<u32>,
+    pub epoch: u32,
+}
+
+impl Tip {
+    /// The tip of a log that has no frame yet, and expects its first at `start`.
+    pub(crate) fn at(start: Position) -> Self {
+        Self { start, end: start, ..Self::default() }
+    }
+
+    pub(crate) fn of(frame: &Frame<'_>) -> Self {
+        let Header { gap, position, epoch, .. } = frame.header;
+        Self {
+            start: position,
+            end: frame.end(),
+            checksum: (!gap).then_some(frame.checksum),
+            epoch,
+        }
+    }
+}
+
 impl Header {
     /// Fills in the header of `frame`, whose runs are in place.
     pub(crate) fn seal(&self, frame: &mut [u8], salt: Salt) {

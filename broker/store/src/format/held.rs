@@ -6,7 +6,6 @@
 use bytes::{Buf, BufMut};
 
 use super::{Malformed, Salt, take};
-use crate::pending::Half;
 use crate::{Position, QueueId};
 
 pub(crate) const ENVELOPE_BYTES: usize = 37;
@@ -19,6 +18,18 @@ pub enum Hold {
     Timer { due: i64 },
     /// A decision from whoever knows `claim`. It is asked for from `check_at` on.
     Half { claim: u64, check_at: i64 },
+}
+
+/// A message whose transaction is open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Half {
+    pub queue: QueueId,
+    /// Of its item.
+    pub position: Position,
+    pub size: u32,
+    pub claim: u64,
+    pub check_at: i64,
+    pub checks: u32,
 }
 
 /// A timer with no record is a recall: it cancels the one with the same time and origin.

@@ -7,9 +7,19 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use super::frame::MAX_FRAME_BYTES;
+use super::held::Half;
 use super::{Malformed, take};
-use crate::pending::{Half, Watermark};
-use crate::{Epoch, GroupId, GroupStateKey, Position, QueueId, QueueOffset, TimerId};
+use crate::watermark::Watermark;
+use crate::{Epoch, GroupId, Position, QueueId, QueueOffset, TimerId};
+
+/// Names something that the owner keeps about a group's use of a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GroupStateKey {
+    pub queue: QueueId,
+    pub group: GroupId,
+    pub kind: u8,
+    pub number: u64,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Metadata {

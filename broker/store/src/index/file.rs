@@ -12,7 +12,6 @@ use super::pages::{CONTENT_BYTES, PAGE_BYTES, PageSalt};
 use super::{IndexError, Located, Pages, Wait};
 use crate::error::IoContext;
 use crate::log_dir::LogDir;
-use crate::state::State;
 use crate::{Disk, DiskFile, FileUse, Position, QueueId, QueueOffset, StoreError};
 
 pub(crate) struct IndexFile<F> {
@@ -79,12 +78,9 @@ impl<F: DiskFile> IndexFile<F> {
         pages.read(&*self.file, self.salt, at, len)
     }
 
-    /// The log's state at the end of the span. Blocks.
-    pub(crate) fn restore(&self, index_keys: bool) -> Result<State, IndexError> {
-        let pages = &mut Pages::new(Wait::Allowed);
-        let metadata =
-            self.read(pages, HEADER_BYTES as u64, self.header.metadata_bytes as usize)?;
-        State::restore(self.header.tip, metadata, index_keys).map_err(|_| IndexError::Damaged)
+    /// The metadata records that give the log's state at the end of the span.
+    pub(crate) fn checkpoint<'a>(&self, pages: &'a mut Pages) -> Result<&'a [u8], IndexError> {
+        self.read(pages, HEADER_BYTES as u64, self.header.metadata_bytes as usize)
     }
 
     /// Verifies every page. The error is the byte at which the first bad one starts. Blocks.

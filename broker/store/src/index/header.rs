@@ -2,9 +2,9 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{TimeRange, TimerSummary};
+use super::{TimeRange, Timer};
 use crate::format::VERSION;
-use crate::state::Tip;
+use crate::format::frame::Tip;
 use crate::{LogId, Position, QueueId};
 
 const MAGIC: [u8; 4] = *b"\xa7rnx";
@@ -15,6 +15,29 @@ pub(super) const BUCKET_BYTES: usize = 4;
 pub(super) const KEY_BYTES: usize = 8;
 pub(super) const TIMER_BYTES: usize = 28;
 const KEYS_PER_BUCKET: u32 = 32;
+
+/// What an index file's header says of its timers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct TimerSummary {
+    pub count: u32,
+    pub bytes: u32,
+    pub first_due: i64,
+    pub median_due: i64,
+    pub last_due: i64,
+}
+
+impl TimerSummary {
+    pub(crate) fn of(sorted: &[Timer]) -> Self {
+        let due = |at: usize| sorted.get(at).map_or(0, |timer| timer.id.due);
+        Self {
+            count: sorted.len() as u32,
+            bytes: sorted.iter().map(|timer| timer.size).sum(),
+            first_due: due(0),
+            median_due: due(sorted.len() / 2),
+            last_due: due(sorted.len().saturating_sub(1)),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {

@@ -13,14 +13,14 @@ mod timers;
 mod write;
 
 pub(crate) use file::{IndexFile, QueueSlice};
+pub(crate) use header::TimerSummary;
 pub(crate) use pages::{IndexError, Pages, Wait};
-pub(crate) use span::{Span, TimeRange};
-pub(crate) use timers::{Timer, TimerSummary};
+pub(crate) use span::{Span, TimeRange, Timer};
 
 use ringmq_records::properties::IndexTerms;
 
+use crate::format::frame::Tip;
 use crate::format::metadata::Metadata;
-use crate::state::Tip;
 use crate::{Position, QueueId, QueueOffset};
 
 /// A span that has ended, with the state of the log at its end.

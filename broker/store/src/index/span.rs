@@ -5,9 +5,10 @@ use std::ops::Range;
 use ringmq_records::properties::IndexTerms;
 use ringmq_records::record::Record;
 
-use super::{Located, Timer, key_hash, keys_of};
+use super::{Located, key_hash, keys_of};
 use crate::format::frame::Header;
-use crate::{Position, QueueId};
+use crate::format::held::ENVELOPE_BYTES;
+use crate::{Position, QueueId, TimerId};
 
 // These bound a span's memory, and the replay after a crash.
 const FULL_AT_BYTES: u64 = 256 << 20;
@@ -29,6 +30,22 @@ pub(crate) struct Entry {
 pub(crate) struct Key {
     pub hash: u32,
     pub entry: u32,
+}
+
+/// One copy of a timer, or of a recall.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Timer {
+    pub id: TimerId,
+    pub queue: QueueId,
+    /// Of its item.
+    pub size: u32,
+    pub position: Position,
+}
+
+impl Timer {
+    pub(crate) fn is_recall(&self) -> bool {
+        self.size as usize == ENVELOPE_BYTES
+    }
 }
 
 /// The earliest and latest store times of some messages.

@@ -3,57 +3,19 @@
 use bytes::{Buf, BufMut};
 
 use super::header::TIMER_BYTES;
-use super::{IndexError, IndexFile, Pages, Wait};
-use crate::format::held::ENVELOPE_BYTES;
-use crate::pending::Watermarks;
+use super::{IndexError, IndexFile, Pages, Timer, Wait};
+use crate::watermark::Watermarks;
 use crate::{DiskFile, Position, QueueId, TimerId};
 
 const TIMERS_PER_READ: u32 = 128;
 
-/// One copy of a timer, or of a recall.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Timer {
-    pub id: TimerId,
-    pub queue: QueueId,
-    /// Of its item.
-    pub size: u32,
-    pub position: Position,
-}
-
 impl Timer {
-    pub(crate) fn is_recall(&self) -> bool {
-        self.size as usize == ENVELOPE_BYTES
-    }
-
     pub(super) fn encode(&self, span_start: Position, out: &mut Vec<u8>) {
         out.put_i64_le(self.id.due);
         out.put_u64_le(self.id.origin.0);
         out.put_u32_le(self.queue.0);
         out.put_u32_le(self.size);
         out.put_u32_le((self.position - span_start) as u32);
-    }
-}
-
-/// What an index file's header says of its timers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct TimerSummary {
-    pub count: u32,
-    pub bytes: u32,
-    pub first_due: i64,
-    pub median_due: i64,
-    pub last_due: i64,
-}
-
-impl TimerSummary {
-    pub(crate) fn of(sorted: &[Timer]) -> Self {
-        let due = |at: usize| sorted.get(at).map_or(0, |timer| timer.id.due);
-        Self {
-            count: sorted.len() as u32,
-            bytes: sorted.iter().map(|timer| timer.size).sum(),
-            first_due: due(0),
-            median_due: due(sorted.len() / 2),
-            last_due: due(sorted.len().saturating_sub(1)),
-        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! Running a log on the calling thread, for start-up, tools and tests.
 
-use super::{AppendError, Log, Stored, Work};
+use super::{Log, Stored, Work};
 use crate::format::metadata::Metadata;
-use crate::{Disk, DiskFile, Now, QueueId, QueueOffset, StoreError};
+use crate::{AppendError, Disk, DiskFile, Now, QueueId, QueueOffset, StoreError};
 
 impl<D: Disk, W> Log<D, W> {
     /// Does all the work that is due at `now`, blocking as it goes.

@@ -6,11 +6,9 @@ use std::sync::Arc;
 
 use super::space::Priority;
 use super::staging::{Append, Batch, KEPT_BYTES, Kind};
-use super::{AckStatus, AppendError, Log, Retry, Stored, Work};
-use crate::format::frame::{Frame, HEADER_BYTES, Header, RUN_HEADER_BYTES};
-use crate::format::held::Item;
-use crate::state::Tip;
-use crate::{Disk, Flush, Now, Position, QueueId};
+use super::{AckStatus, Log, Retry, Stored, Work};
+use crate::format::frame::{Frame, HEADER_BYTES, Header, RUN_HEADER_BYTES, Tip};
+use crate::{AppendError, Disk, Flush, Now, Position, QueueId};
 
 /// With this many spans unwritten, messages wait for the index to catch up.
 const MAX_UNWRITTEN_SPANS: usize = 3;
@@ -87,7 +85,7 @@ impl<D: Disk, W> Log<D, W> {
             let mut answer =
                 |waiter, stored: Stored<'_>| answer(waiter, Ok(stored), AckStatus::Replicated);
             for mut append in commit.appends.drain(..) {
-                answer_append(&commit.frame, &mut append, &mut answer);
+                append.answer(&commit.frame, &mut answer);
             }
             commit.rows.drain(..).for_each(|waiter| answer(waiter, Stored::Row));
             commit.frame.clear();
@@ -318,28 +316,6 @@ impl<D: Disk, W> Log<D, W> {
         refused.extend(waiters.map(|waiter| (waiter, failure.clone())));
         *phase = Phase::Idle;
     }
-}
-
-/// Answers an append of this frame, unless nobody waits for it any more.
-#[inline(always)]
-pub(super) fn answer_append<W>(
-    frame: &[u8],
-    append: &mut Append<W>,
-    answer: &mut impl FnMut(W, Stored<'_>),
-) {
-    let Some(waiter) = append.waiter.take() else {
-        return;
-    };
-    let (queue, count, mut records) = (append.queue, append.count, &frame[append.bytes.clone()]);
-    let stored = match append.kind {
-        Kind::Messages | Kind::Released => Stored::Messages { queue, count, records },
-        Kind::Held => {
-            let Item { hold, record, .. } = Item::take(&mut records).expect("it is ours");
-            Stored::Held { queue, hold, record }
-        }
-        Kind::Moved | Kind::Recall => Stored::Row,
-    };
-    answer(waiter, stored);
 }
 
 fn is_out_of_space(error: &io::Error) -> bool {

@@ -6,14 +6,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::Log;
 use super::staging::KEPT_BYTES;
 use super::unconfirmed::queues_in;
-use super::{AppendError, Log};
 use crate::format::Malformed;
 use crate::format::frame::{Frame, HEADER_BYTES, Header, RunKind};
 use crate::format::metadata::Metadata;
 use crate::recovery::filled;
-use crate::{Disk, EpochHistory, Extent, LogId, Position};
+use crate::{AppendError, Disk, EpochHistory, Extent, LogId, Position};
 
 /// What a source may send beyond what is stored, unless one frame is longer.
 const WINDOW_BYTES: u64 = 4 << 20;

@@ -13,27 +13,16 @@ use bytes::{Buf, BufMut};
 use tracing::{error, info};
 
 use super::Log;
-use crate::index::IndexFile;
 use crate::search::FrameCheck;
 use crate::task::TaskKind;
-use crate::verify::{Frames, Verdict};
-use crate::{Damage, Disk, DiskFile, Position, QueueId, segment};
+use crate::verify::{Examination, Examined, Verdict};
+use crate::{Damage, DamagedFrames, Disk, Position, QueueId, segment};
 
 /// Its value is pairs of positions.
 const GIVEN_UP_ROW: &[u8] = b"given-up";
 const MAX_DAMAGED_RANGES: usize = 1024;
 /// A failing cable or controller may recover, and an operator may restore the bytes.
 const RECHECK_EVERY: Duration = Duration::from_secs(5);
-
-/// Frames that fail their checksum, or cannot be read.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DamagedFrames {
-    /// Where they start.
-    pub damage: Damage,
-    pub end: Position,
-    /// How many messages each queue has in them.
-    pub messages: BTreeMap<QueueId, u64>,
-}
 
 #[derive(Default)]
 pub(super) struct Damages {
@@ -44,39 +33,6 @@ pub(super) struct Damages {
     pub recheck_at: Option<Instant>,
     /// The start of the range that was rechecked last.
     rechecked: Position,
-}
-
-pub(crate) struct Examination<F> {
-    frames: Frames<F>,
-    position: Position,
-    /// Unless the span is in memory.
-    index: Option<IndexFile<F>>,
-}
-
-pub(crate) struct Examined {
-    position: Position,
-    verdict: Verdict,
-    /// The queue of each message in the damage, if the span has an index file.
-    queues: Vec<QueueId>,
-}
-
-impl<F: DiskFile> Examination<F> {
-    /// Blocks.
-    pub(crate) fn run(mut self) -> Examined {
-        let (frames, position) = (&mut self.frames, self.position);
-        let mut verdict = frames.examine(position);
-        if let Verdict::Damaged(range) = verdict {
-            // Only the cached copy may be wrong.
-            frames.segment.evict(range.clone());
-            frames.range.start = range.start;
-            verdict = frames.examine(position);
-        }
-        let queues = match (&verdict, &self.index) {
-            (Verdict::Damaged(range), Some(index)) => index.queues_in(range).unwrap_or_default(),
-            _ => Vec::new(),
-        };
-        Examined { position, verdict, queues }
-    }
 }
 
 impl<D: Disk, W> Log<D, W> {
@@ -104,7 +60,7 @@ impl<D: Disk, W> Log<D, W> {
         start..next.map_or(range.end, |(&next, _)| next.min(range.end))
     }
 
-    /// Takes note that a [`Miss::Cold`](super::Miss::Cold) in a segment could not be read.
+    /// Takes note that a [`Miss::Cold`](crate::Miss::Cold) in a segment could not be read.
     pub fn read_failed(&mut self, file: &Arc<D::File>, offset: u64) {
         if let Some(segment) = self.segment_of(file) {
             self.suspect(segment.start + offset);

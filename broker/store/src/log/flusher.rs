@@ -8,10 +8,9 @@ use std::time::{Duration, Instant};
 
 use super::space::Priority;
 use super::{Log, Retry, Work, offsets};
-use crate::format::frame::{HEADER_BYTES, Header, RUN_HEADER_BYTES};
+use crate::format::frame::{HEADER_BYTES, Header, RUN_HEADER_BYTES, Tip};
 use crate::index::IndexFile;
 use crate::recovery::filled;
-use crate::state::Tip;
 use crate::task::{Rebuilt, ReplaySource, TaskKind};
 use crate::{Disk, Now, Position, StoreError};
 

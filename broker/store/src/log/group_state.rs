@@ -5,10 +5,10 @@
 
 use std::ops::RangeInclusive;
 
+use super::Log;
 use super::space::Priority;
-use super::{AppendError, Log};
 use crate::format::metadata::Metadata;
-use crate::{Disk, GroupId, GroupStateKey, Now, Position, QueueId, QueueOffset};
+use crate::{AppendError, Disk, GroupId, GroupStateKey, Now, Position, QueueId, QueueOffset};
 
 const MAX_STAGED_RECORDS: usize = 250_000;
 const LEAST_ROOM: usize = 4096;

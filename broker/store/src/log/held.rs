@@ -2,13 +2,12 @@
 
 use std::collections::btree_map::Entry;
 
+use super::Log;
 use super::staging::{Kind, Staged};
-use super::{AppendError, Extent, Log};
 use crate::fetch::{FetchItem, HalfMessage};
-use crate::format::held::{ENVELOPE_BYTES, Hold, Item};
+use crate::format::held::{ENVELOPE_BYTES, Half, Hold, Item};
 use crate::format::metadata::Metadata;
-use crate::pending::Half;
-use crate::{Disk, Now, Position, QueueId, TimerId, segment};
+use crate::{AppendError, Disk, Extent, Now, Position, QueueId, TimerId, segment};
 
 /// Open transactions are in memory, and in every checkpoint.
 const MAX_HALVES: usize = 200_000;

@@ -6,8 +6,8 @@ use super::Log;
 use crate::format::Salt;
 use crate::format::held::{ENVELOPE_BYTES, Item};
 use crate::index::{IndexFile, Timer};
-use crate::pending::Watermarks;
 use crate::segment::{self, Segment};
+use crate::watermark::Watermarks;
 use crate::{Disk, DiskFile, Extent, Position, QueueId, SearchError, TimerId};
 
 /// Timers whose recalls are beyond so many are listed as if they were pending.

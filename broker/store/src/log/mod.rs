@@ -38,11 +38,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use copying::{ChangedRow, LogSlice, Mismatch, Trimmed};
-pub use damage::DamagedFrames;
-pub(crate) use damage::{Examination, Examined};
 pub use held::CheckBack;
 pub use held_scan::{HeldMessage, HeldScan};
-pub use read::{Bounds, Candidate, Fetched, Limits, Miss, TimeBound};
+pub use read::{Bounds, Candidate, Fetched, Limits, TimeBound};
 pub use scheduler::HeldCounts;
 pub use timer_count::TimerCount;
 pub use trim::{LostMessages, SegmentSummary};
@@ -55,7 +53,9 @@ use crate::recovery::Recovered;
 use crate::segment::Segment;
 use crate::state::State;
 use crate::task::{Done, TaskKind};
-use crate::{Disk, Extent, GroupId, Hold, LogId, Now, OpenMode, Position, QueueId, Task, TaskDone};
+use crate::{
+    AppendError, Disk, GroupId, Hold, LogId, Now, OpenMode, Position, QueueId, Task, TaskDone,
+};
 
 /// What the log needs its owner to do.
 pub enum Work<D: Disk> {
@@ -65,28 +65,6 @@ pub enum Work<D: Disk> {
     Sync(Arc<D::File>),
     /// Run it where blocking is allowed, then call [`Log::task_done`].
     Task(Task<D>),
-}
-
-/// Why something was not stored.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AppendError {
-    #[error(
-        "{bytes} bytes do not fit in a segment, which takes {limit} at once; send less at a \
-         time, or raise mappedFileSizeCommitLog"
-    )]
-    TooLarge { bytes: usize, limit: usize },
-    /// It passes once there is space again.
-    #[error("{0}")]
-    NoSpace(Arc<str>),
-    /// A write or a sync has failed. What that write held may survive a restart.
-    #[error("{0}")]
-    Failed(Arc<str>),
-    /// The half message to commit does not read back.
-    #[error("{0}")]
-    Damaged(Arc<str>),
-    /// This replica is not the master, or lacks the replicas that it must wait for.
-    #[error("{0}")]
-    Fenced(Arc<str>),
 }
 
 /// Something that now meets the log's flush mode.

@@ -1,10 +1,12 @@
 //! Choosing the held messages for one batch.
 
 use crate::format::frame::RUN_HEADER_BYTES;
+use crate::format::held::Half;
 use crate::format::metadata::Metadata;
 use crate::index::Timer;
-use crate::pending::{Half, Pending, Watermark};
+use crate::pending::Pending;
 use crate::timer_window::TimerWindow;
+use crate::watermark::Watermark;
 use crate::{Position, QueueId, TimerId};
 
 /// Leaves most of each frame to sends.

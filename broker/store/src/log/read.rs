@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::{DamagedFrames, Log};
+use super::Log;
 use crate::index::{IndexError, IndexFile, Located, QueueSlice, TimeRange};
 use crate::search::{IndexRef, KeySearch, PositionSearch};
 use crate::segment::Segment;
-use crate::{Disk, Extent, Now, Position, QueueId, QueueOffset, segment};
+use crate::{Disk, Extent, Miss, Now, Position, QueueId, QueueOffset, segment};
 
 /// Fresh bytes this near the head are taken to be cached.
 const HOT_BYTES: u64 = 16 << 20;
@@ -71,17 +71,6 @@ pub struct Fetched {
     pub next: QueueOffset,
     pub messages: usize,
     pub bytes: usize,
-}
-
-/// Why a read has no answer yet.
-pub enum Miss<F> {
-    /// Bring these bytes into the page cache, then ask again. If they cannot be
-    /// read, tell [`Log::index_is_damaged`] if they are of an `index`, or else [`Log::read_failed`].
-    Cold { file: Arc<F>, offset: u64, len: usize, index: Option<Position> },
-    /// A damaged index file is being rebuilt, or a suspect frame examined.
-    Rebuilding,
-    /// The next message lies in these. Asking again is of no use until they are given up.
-    Damaged(Arc<DamagedFrames>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

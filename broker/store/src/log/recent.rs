@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Extent, Limits, Log, Miss, TimeBound};
-use crate::{Disk, DiskFile, Hold, Now, QueueId, TimerId};
+use super::{Limits, Log, TimeBound};
+use crate::{Disk, DiskFile, Extent, Hold, Miss, Now, QueueId, TimerId};
 
 const MESSAGES_PER_READ: usize = 1024;
 const MAX_MISSES: usize = 100;

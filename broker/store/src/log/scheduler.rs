@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 
 use super::plan::{Chosen, ItemKind, Plan};
 use super::staging::{Append, Batch, Kind};
-use super::{AppendError, Log, Retry};
+use super::{Log, Retry};
 use crate::fetch::{Failure, FetchItem, HeldCopies};
 use crate::format::metadata::Metadata;
 use crate::index::Timer;
-use crate::pending::{Watermark, Watermarks};
 use crate::task::TaskKind;
 use crate::timer_window::{Gathered, Gathering, TimerWindow};
-use crate::{Disk, Now, Position, TimerId, segment};
+use crate::watermark::{Watermark, Watermarks};
+use crate::{AppendError, Disk, Now, Position, TimerId, segment};
 
 /// The longest sleep before a timer, and so the most that a step of the clock delays one.
 const CLOCK_CHECK: Duration = Duration::from_millis(500);

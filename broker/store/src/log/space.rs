@@ -8,11 +8,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{AppendError, Log, Retry};
+use super::{Log, Retry};
 use crate::format::frame::{HEADER_BYTES, MAX_FRAME_BYTES, RUN_HEADER_BYTES};
 use crate::segment::Segment;
 use crate::task::TaskKind;
-use crate::{Disk, Position, StoreError};
+use crate::{AppendError, Disk, Position, StoreError};
 
 const GROWTH: u64 = 4;
 /// A frame that needs the spare waits for one such piece at most.

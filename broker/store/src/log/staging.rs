@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::space::Priority;
-use super::{AppendError, Log};
+use super::{Log, Stored};
 use crate::format::frame::RUN_HEADER_BYTES;
+use crate::format::held::Item;
 use crate::format::metadata::Metadata;
-use crate::{Disk, QueueId};
+use crate::{AppendError, Disk, QueueId};
 
 /// Memory beyond this is given back once a burst has passed.
 pub(super) const KEPT_BYTES: usize = 4 << 20;
@@ -38,6 +39,26 @@ pub(super) struct Append<W> {
     /// Its records, counted when its frame is sealed.
     pub count: usize,
     pub waiter: Option<W>,
+}
+
+impl<W> Append<W> {
+    /// Answers the append from its written `frame`, unless nobody waits for it any more.
+    #[inline(always)]
+    pub(super) fn answer(&mut self, frame: &[u8], answer: &mut impl FnMut(W, Stored<'_>)) {
+        let Some(waiter) = self.waiter.take() else {
+            return;
+        };
+        let (queue, count, mut records) = (self.queue, self.count, &frame[self.bytes.clone()]);
+        let stored = match self.kind {
+            Kind::Messages | Kind::Released => Stored::Messages { queue, count, records },
+            Kind::Held => {
+                let Item { hold, record, .. } = Item::take(&mut records).expect("it is ours");
+                Stored::Held { queue, hold, record }
+            }
+            Kind::Moved | Kind::Recall => Stored::Row,
+        };
+        answer(waiter, stored);
+    }
 }
 
 /// Copies of held messages and the facts that end the originals, which must share a frame.

@@ -2,7 +2,7 @@
 
 use super::Log;
 use crate::index::IndexFile;
-use crate::pending::Watermarks;
+use crate::watermark::Watermarks;
 use crate::{Disk, DiskFile, TimerId};
 
 /// Recalls, and the timers of deleted topics, count until their time.

@@ -4,13 +4,12 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::commit::answer_append;
 use super::staging::{Append, KEPT_BYTES};
-use super::{AppendError, Log, Stored};
+use super::{Log, Stored};
 use crate::format::frame::{Frame, RunKind};
 use crate::ids::IdMap;
 use crate::state::State;
-use crate::{Disk, Position, QueueId, QueueOffset};
+use crate::{AppendError, Disk, Position, QueueId, QueueOffset};
 
 /// With so many waiting, no more are made.
 const MAX_FRAMES: usize = 4096;
@@ -169,7 +168,7 @@ impl<W> Unconfirmed<W> {
             let mut answer =
                 |waiter, stored: Stored<'_>| answer(waiter, Ok(stored), written.status);
             for mut append in written.appends.drain(..) {
-                answer_append(&written.frame, &mut append, &mut answer);
+                append.answer(&written.frame, &mut answer);
             }
             written.rows.drain(..).for_each(|waiter| answer(waiter, Stored::Row));
             if self.spare.len() < SPARE_FRAMES {
@@ -252,7 +251,7 @@ impl<D: Disk, W> Log<D, W> {
         for written in frames.range_mut(count.saturating_sub(std::mem::take(fresh))..) {
             for append in &mut written.appends {
                 if append.waiter.as_ref().is_some_and(&is_leader_ack) {
-                    answer_append(&written.frame, append, &mut answer);
+                    append.answer(&written.frame, &mut answer);
                 }
             }
             // While the replicas keep up, the buffers are few and are used again.

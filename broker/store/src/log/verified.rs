@@ -8,12 +8,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Log, Miss};
+use super::Log;
 use crate::index::{Located, TimeRange};
 use crate::ranges::Ranges;
 use crate::segment::{self, Segment};
 use crate::verify::{Frames, Uncached};
-use crate::{Disk, Now, Position};
+use crate::{Disk, Miss, Now, Position};
 
 /// After its write.
 const FRESH_FOR: Duration = Duration::from_secs(5);

@@ -9,8 +9,7 @@ use ringmq_store::repair::{RepairedLog, repair};
 use ringmq_store::{AppendError, LogId, Position, StoreError};
 
 use crate::common::position_of;
-use crate::held_workload::group_states_of;
-use crate::reads::rows_of;
+use crate::reads::{group_states_of, rows_of};
 use crate::world::{LONGEST_FLUSH, World};
 
 struct SegmentFile {

@@ -4,18 +4,13 @@ use std::time::Duration;
 
 use ringmq_store::{GroupId, GroupStateKey, Hold, Position, QueueId, QueueOffset, TimerId};
 
-use crate::group_state::Table;
 use crate::held::{Fate, Item, Request};
-use crate::reads::SimLog;
+use crate::reads::group_states_of;
 use crate::world::World;
 
 /// Queues from this id on are used one after another, until each is dropped.
 const FIRST_DROPPED: u32 = 100;
 const LONGEST_DELAY: i64 = 600_000;
-
-pub fn group_states_of(log: &SimLog) -> Table {
-    log.group_states().map(|(key, value)| (key, value.to_vec())).collect()
-}
 
 impl World {
     pub fn act_on_held(&mut self, at: usize, queue: QueueId) {

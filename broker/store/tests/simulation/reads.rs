@@ -10,7 +10,7 @@ use ringmq_store::{
 use crate::common::{fetch, parse, position_of, queue_of, topic};
 use crate::disk::{SimDisk, SimFile};
 use crate::driver::Driver;
-use crate::held_workload::group_states_of;
+use crate::group_state::Table;
 use crate::model::REMOVED;
 use crate::world::{KEYS, ROW_PREFIX, TAGS, World};
 
@@ -247,4 +247,8 @@ impl World {
 pub fn rows_of(log: &SimLog) -> BTreeMap<String, Vec<u8>> {
     let own = |(key, value): (&[u8], &[u8])| (String::from_utf8_lossy(key).into(), value.to_vec());
     log.rows(ROW_PREFIX).map(own).collect()
+}
+
+pub fn group_states_of(log: &SimLog) -> Table {
+    log.group_states().map(|(key, value)| (key, value.to_vec())).collect()
 }

@@ -1,0 +1,53 @@
+//! What goes into an operation, and what comes out, on either back end.
+
+use std::io;
+use std::net::TcpStream;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::{File, Outgoing, Received};
+
+/// Buffered writes and syncs run on other threads: a write and a sync for each log.
+pub(crate) const MAX_DISK_WORKERS: u32 = 16;
+
+pub type Socket = Rc<TcpStream>;
+
+/// Names an operation, to cancel it. Harmless once the operation has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OpId(pub(crate) u64);
+
+pub enum Completion {
+    /// The socket is non-blocking. Without `more`, the operation has ended.
+    Accepted {
+        socket: io::Result<TcpStream>,
+        more: bool,
+    },
+    /// `Ok(None)` is the end of the stream. Without `more`, the operation has ended.
+    Received {
+        bytes: io::Result<Option<Received>>,
+        more: bool,
+    },
+    Sent {
+        outgoing: Outgoing,
+        sent: io::Result<usize>,
+    },
+    Writable,
+    Read {
+        buffer: Vec<u8>,
+        read: io::Result<usize>,
+    },
+    Written {
+        buffer: Vec<u8>,
+        written: io::Result<usize>,
+    },
+    Synced(io::Result<()>),
+}
+
+/// A write of `buffer[skip..]`. If `durable`, what completes has been synced.
+pub struct Write {
+    pub file: Arc<File>,
+    pub offset: u64,
+    pub buffer: Vec<u8>,
+    pub skip: usize,
+    pub durable: bool,
+}
