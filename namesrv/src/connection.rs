@@ -43,7 +43,7 @@ pub(crate) async fn serve(
         limit => limit,
     };
     let stream =
-        timeout(max_idle, state.gate.acceptor.accept(stream)).await?.inspect_err(|error| {
+        timeout(max_idle, state.security.acceptor.accept(stream)).await?.inspect_err(|error| {
             if matches!(error.kind(), io::ErrorKind::Other | io::ErrorKind::InvalidData) {
                 warn!("the name server is closing the connection from {peer}: {error}");
             }
@@ -54,8 +54,8 @@ pub(crate) async fn serve(
         Service::Controller(controller) => Some(Caller::of(controller)),
     };
     while !timeout(max_idle, stream.fill_buf()).await??.is_empty() {
-        let mut loan = Loan { budget: &state.budget, held: None };
-        let request = timeout(TRANSFER_TIMEOUT, read(&mut stream, &mut loan)).await??;
+        let mut reservation = Reservation { budget: &state.budget, held: None };
+        let request = timeout(TRANSFER_TIMEOUT, read(&mut stream, &mut reservation)).await??;
         if request.head.is_response() {
             continue;
         }
@@ -67,11 +67,12 @@ pub(crate) async fn serve(
                 Some(caller) => caller.answer(request).await,
             }
         };
-        let mut answer = state.gate.guard(&state.routes, (request, peer), serve).await.to_bytes();
+        let mut answer =
+            state.security.guard(&state.routes, (request, peer), serve).await.to_bytes();
         if head.is_oneway() {
             continue;
         }
-        if !loan.cover(answer.len()) {
+        if !reservation.cover(answer.len()) {
             answer = Command::new(head.response(SYSTEM_BUSY)).with_remark(BUSY).to_bytes();
         }
         timeout(TRANSFER_TIMEOUT, stream.write_all(&answer)).await??;
@@ -80,15 +81,18 @@ pub(crate) async fn serve(
     Ok(())
 }
 
-async fn read(stream: &mut BufReader<Stream>, loan: &mut Loan<'_>) -> io::Result<Command> {
+async fn read(
+    stream: &mut BufReader<Stream>,
+    reservation: &mut Reservation<'_>,
+) -> io::Result<Command> {
     let mut frame = vec![0; 4];
     stream.read_exact(&mut frame).await?;
     while let Some(len) = frame_len(&frame).map_err(io::Error::other)?
         && frame.len() < len
     {
-        // Doubling keeps the loan within twice what the peer has sent, whatever it claims.
+        // Doubling keeps the reservation within twice what the peer has sent, whatever it claims.
         let (filled, wanted) = (frame.len(), len.min(2 * frame.len()));
-        if !loan.cover(wanted) {
+        if !reservation.cover(wanted) {
             warn!("the name server dropped a request of {len} bytes: {BUSY}");
             return Err(io::Error::other(BUSY));
         }
@@ -99,12 +103,12 @@ async fn read(stream: &mut BufReader<Stream>, loan: &mut Loan<'_>) -> io::Result
 }
 
 /// A share of the budget, returned on drop.
-struct Loan<'a> {
+struct Reservation<'a> {
     budget: &'a Semaphore,
     held: Option<SemaphorePermit<'a>>,
 }
 
-impl Loan<'_> {
+impl Reservation<'_> {
     /// Grows to cover a buffer of `bytes`, if the budget allows. Waiting could deadlock.
     fn cover(&mut self, bytes: usize) -> bool {
         let held = self.held.as_ref().map_or(0, SemaphorePermit::num_permits);
@@ -125,10 +129,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn loans_share_the_budget_and_small_frames_need_none() {
+    fn reservations_share_the_budget_and_small_frames_need_none() {
         let budget = Semaphore::new(1000);
-        let mut first = Loan { budget: &budget, held: None };
-        let mut second = Loan { budget: &budget, held: None };
+        let mut first = Reservation { budget: &budget, held: None };
+        let mut second = Reservation { budget: &budget, held: None };
         assert!(first.cover(OWN_BYTES + 600) && first.cover(OWN_BYTES + 1000));
         assert!(second.cover(OWN_BYTES) && !second.cover(OWN_BYTES + 1));
         drop(first);

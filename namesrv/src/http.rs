@@ -14,7 +14,7 @@ use crate::server::State;
 pub(crate) fn router(state: Arc<State>, port: u16) -> Router {
     let list = state.config.namesrv_addr.join(";");
     let addresses = async move |Extension(ends): Extension<Ends>| match state
-        .gate
+        .security
         .admit_without_secret(&state.routes, ends.peer.ip())
         .await
     {

@@ -7,11 +7,11 @@
 //! A name server may also run a failover controller, on a second port.
 
 mod connection;
-mod gate;
 mod http;
 mod kv;
 mod requests;
 mod routes;
+mod security;
 mod server;
 
 use std::sync::{Mutex, MutexGuard};

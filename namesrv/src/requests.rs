@@ -27,7 +27,7 @@ const UNIT: i32 = 1;
 const HAS_UNIT_SUBSCRIBER: i32 = 2;
 
 #[derive(Debug, thiserror::Error)]
-enum Refusal {
+enum RequestError {
     #[error("a name server does not support the request code {0}")]
     Unsupported(i32),
     /// Starts with RocketMQ's words, which applications look for.
@@ -53,7 +53,7 @@ enum Refusal {
     Kv(#[from] KvError),
 }
 
-impl Refusal {
+impl RequestError {
     fn code(&self) -> i32 {
         match self {
             Self::Unsupported(_) => REQUEST_CODE_NOT_SUPPORTED,
@@ -65,7 +65,7 @@ impl Refusal {
     }
 }
 
-type Answer = Result<Command, Refusal>;
+type Answer = Result<Command, RequestError>;
 
 /// With a `tenant`, a list has only the topics of that namespace.
 pub(crate) async fn answer(
@@ -85,7 +85,7 @@ pub(crate) async fn answer(
     answer
         .and_then(|answer| match answer.body.len() {
             ..=MAX_BODY_BYTES => Ok(answer),
-            len => Err(Refusal::AnswerTooLarge(len)),
+            len => Err(RequestError::AnswerTooLarge(len)),
         })
         .unwrap_or_else(|refusal| request.response(refusal.code()).with_remark(refusal))
 }
@@ -94,7 +94,7 @@ fn route(state: &State, request: &Command) -> Answer {
     let topic: &str = request.required("topic")?;
     let route = lock(&state.routes).route(topic);
     let mut route =
-        route.ok_or_else(|| Refusal::NoRoute(topic.escape_debug().take(512).collect()))?;
+        route.ok_or_else(|| RequestError::NoRoute(topic.escape_debug().take(512).collect()))?;
     if state.config.order_message_enable {
         route.order_topic_conf = state.kv.get(ORDER_TOPICS, topic);
     }
@@ -107,7 +107,7 @@ fn route(state: &State, request: &Command) -> Answer {
 fn register(state: &State, connection: ConnectionId, request: &Command) -> Answer {
     let checksum: u32 = request.optional("bodyCrc32")?.unwrap_or(0);
     if checksum != 0 && checksum != record::body_crc(&request.body) {
-        return Err(Refusal::Checksum);
+        return Err(RequestError::Checksum);
     }
     let timeout = request.optional("heartbeatTimeoutMillis")?.map(Duration::from_millis);
     let broker = Registration {
@@ -143,10 +143,11 @@ async fn setting(state: &State, request: &Command) -> Answer {
     let key = || request.required("key");
     match request.head.code {
         GET_KVLIST_BY_NAMESPACE => {
-            Ok(ok.with_body(body::encode(&state.kv.list(namespace).ok_or(Refusal::NoSetting)?)))
+            Ok(ok
+                .with_body(body::encode(&state.kv.list(namespace).ok_or(RequestError::NoSetting)?)))
         }
         GET_KV_CONFIG => {
-            Ok(ok.with("value", state.kv.get(namespace, key()?).ok_or(Refusal::NoSetting)?))
+            Ok(ok.with("value", state.kv.get(namespace, key()?).ok_or(RequestError::NoSetting)?))
         }
         code => {
             let value = if code == PUT_KV_CONFIG { Some(request.required("value")?) } else { None };
@@ -208,7 +209,7 @@ fn other(state: &State, request: &Command, tenant: Option<&str>) -> Answer {
             ok.with(if writable { "addTopicCount" } else { "wipeTopicCount" }, topics)
         }
         GET_NAMESRV_CONFIG => ok.with_body(state.config.print(false)),
-        UPDATE_NAMESRV_CONFIG => return Err(Refusal::NoRemoteChanges),
+        UPDATE_NAMESRV_CONFIG => return Err(RequestError::NoRemoteChanges),
         GET_ALL_TOPIC_LIST_FROM_NAMESERVER => list(routes.topics_by_flag(|_| true)),
         GET_TOPICS_BY_CLUSTER => list(routes.topics_of_cluster(text("cluster")?)),
         GET_SYSTEM_TOPIC_LIST_FROM_NS => list(routes.system_topics()),
@@ -220,6 +221,6 @@ fn other(state: &State, request: &Command, tenant: Option<&str>) -> Answer {
             routes
                 .topics_by_flag(|flag| flag & (UNIT | HAS_UNIT_SUBSCRIBER) == HAS_UNIT_SUBSCRIBER),
         ),
-        code => return Err(Refusal::Unsupported(code)),
+        code => return Err(RequestError::Unsupported(code)),
     })
 }

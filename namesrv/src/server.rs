@@ -17,9 +17,9 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
-use crate::gate::Gate;
 use crate::kv::KvStore;
 use crate::routes::{ConnectionId, Routes};
+use crate::security::Security;
 use crate::{connection, lock};
 
 const BACKLOG: u32 = 4096;
@@ -66,7 +66,7 @@ pub(crate) struct State {
     pub config: NamesrvConfig,
     pub routes: Mutex<Routes>,
     pub kv: KvStore,
-    pub gate: Gate,
+    pub security: Security,
     /// Bytes that connections may borrow for large frames.
     pub budget: Semaphore,
     /// The open connections, each with a way to close it.
@@ -93,7 +93,7 @@ pub struct NameServer {
 impl NameServer {
     /// Takes the ports. Connections wait until [`run`](Self::run).
     pub async fn bind(config: &NamesrvConfig) -> Result<Self, StartError> {
-        let (gate, path) = (Gate::open(config)?, &config.kv_config_path);
+        let (security, path) = (Security::open(config)?, &config.kv_config_path);
         let kv = KvStore::open(path)
             .map_err(|cause| StartError::KvConfig { path: path.clone(), cause })?;
         let address = SocketAddr::new(config.bind_address, config.listen_port);
@@ -109,14 +109,14 @@ impl NameServer {
                 listen(address).map_err(|cause| StartError::ControllerListen { address, cause })?;
             controller = Some((
                 listener,
-                Arc::new(Controller::start(&config.controller, gate.dialer.clone()).await?),
+                Arc::new(Controller::start(&config.controller, security.dialer.clone()).await?),
             ));
         }
         let state = State {
             config: config.clone(),
             routes: Mutex::default(),
             kv,
-            gate,
+            security,
             budget: Semaphore::new(connection::BUDGET_BYTES),
             open: Mutex::default(),
             accepted: AtomicU64::new(0),
@@ -134,8 +134,8 @@ impl NameServer {
         let (listener, controller) = self.controller.take().unzip();
         let router = crate::http::router(Arc::clone(&self.state), self.address.port());
         // Stock clients ask for the addresses in plain HTTP only.
-        let acceptor = self.state.gate.acceptor.permissive();
-        let admission = self.state.gate.http_admission.clone();
+        let acceptor = self.state.security.acceptor.permissive();
+        let admission = self.state.security.http_admission.clone();
         let serve_http = |listener| ringmq_http::serve(listener, router, acceptor, admission);
         let http = self.http.take().map(serve_http).map(tokio::spawn);
         let control = async {
@@ -162,13 +162,13 @@ impl NameServer {
         if let Some(controller) = controller {
             controller.stop().await;
         }
-        self.state.gate.audit.flush();
+        self.state.security.audit.flush();
     }
 
     async fn accept(&self, listener: &TcpListener, service: Service, tasks: &mut JoinSet<()>) {
         let mut quiet_until = Instant::now();
         let (admission, refusals) =
-            (&self.state.gate.admission, Refusals::new(&self.state.gate.acceptor));
+            (&self.state.security.admission, Refusals::new(&self.state.security.acceptor));
         loop {
             let accepted = listener.accept().await;
             if let Ok((_, peer)) = &accepted

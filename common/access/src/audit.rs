@@ -1,6 +1,6 @@
 //! The audit log: a line of JSON for each change and each refusal.
 //!
-//! A thread of its own writes it. Refusals and the changes of ordinary users are rationed, so that
+//! A thread of its own writes it. Refusals and the changes of ordinary users are rate-limited, so that
 //! no flood of them pushes an admin's change out of the queue, or soon out of the files.
 
 use std::collections::BTreeMap;
@@ -19,9 +19,9 @@ use tracing::error;
 use crate::{AuthError, FileError, Identity};
 
 const WAITING_LINES: usize = 16_384;
-const REFUSALS_AT_ONCE: i64 = 500;
-const LINES_IN_TICK: i64 = 10;
-const USERS_CHANGES_AT_ONCE: i64 = 2000;
+const REFUSAL_BURST: i64 = 500;
+const LINES_PER_TICK: i64 = 10;
+const USER_CHANGE_BURST: i64 = 2000;
 const TICK: Duration = Duration::from_secs(1);
 const FILE_BYTES: u64 = 64 << 20;
 const OLDER_FILES: u32 = 4;
@@ -68,7 +68,7 @@ impl Event {
 
 /// Cheap to clone. The default one records nothing.
 #[derive(Clone, Debug, Default)]
-pub struct Audit(Option<(mpsc::SyncSender<Message>, Arc<Ration>)>);
+pub struct Audit(Option<(mpsc::SyncSender<Message>, Arc<RateLimit>)>);
 
 enum Message {
     Record(Box<Event>),
@@ -76,13 +76,13 @@ enum Message {
 }
 
 #[derive(Debug)]
-struct Ration {
+struct RateLimit {
     refusals: AtomicI64,
     users_changes: AtomicI64,
     left_out: AtomicU64,
 }
 
-impl Ration {
+impl RateLimit {
     fn take(&self, lines: &AtomicI64) -> bool {
         let taken = lines.fetch_update(Relaxed, Relaxed, |left| (left > 0).then(|| left - 1));
         self.left_out.fetch_add(taken.is_err().into(), Relaxed);
@@ -91,10 +91,10 @@ impl Ration {
 
     fn refill(&self) {
         for (lines, most) in
-            [(&self.refusals, REFUSALS_AT_ONCE), (&self.users_changes, USERS_CHANGES_AT_ONCE)]
+            [(&self.refusals, REFUSAL_BURST), (&self.users_changes, USER_CHANGE_BURST)]
         {
             let _ =
-                lines.fetch_update(Relaxed, Relaxed, |left| Some(most.min(left + LINES_IN_TICK)));
+                lines.fetch_update(Relaxed, Relaxed, |left| Some(most.min(left + LINES_PER_TICK)));
         }
     }
 }
@@ -104,9 +104,9 @@ impl Audit {
         let unusable = |error| {
             FileError::new(path, format!("cannot keep the audit log: {error}; check auditLogFile"))
         };
-        let ration = Arc::new(Ration {
-            refusals: REFUSALS_AT_ONCE.into(),
-            users_changes: USERS_CHANGES_AT_ONCE.into(),
+        let limit = Arc::new(RateLimit {
+            refusals: REFUSAL_BURST.into(),
+            users_changes: USER_CHANGE_BURST.into(),
             left_out: 0.into(),
         });
         path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(unusable)?;
@@ -115,17 +115,15 @@ impl Audit {
             path: path.into(),
             has_failed: false,
         };
-        let ((sender, messages), shared) = (mpsc::sync_channel(WAITING_LINES), Arc::clone(&ration));
+        let ((sender, messages), shared) = (mpsc::sync_channel(WAITING_LINES), Arc::clone(&limit));
         let thread = std::thread::Builder::new().name("audit".into());
         thread.spawn(move || writer.run(&messages, &shared)).map_err(unusable)?;
-        Ok(Self(Some((sender, ration))))
+        Ok(Self(Some((sender, limit))))
     }
 
     /// Whether to record one more change of this user's. If not, it is counted as left out.
     pub fn takes_change_by(&self, who: &Identity<'_>) -> bool {
-        self.0
-            .as_ref()
-            .is_some_and(|(_, ration)| who.is_admin() || ration.take(&ration.users_changes))
+        self.0.as_ref().is_some_and(|(_, limit)| who.is_admin() || limit.take(&limit.users_changes))
     }
 
     /// One that was allowed, with why it failed, if it did.
@@ -139,8 +137,8 @@ impl Audit {
     }
 
     /// It never blocks.
-    pub fn refusal(&self, event: impl FnOnce() -> Event, denial: &AuthError) {
-        self.refusal_for(event, denial.user(), denial);
+    pub fn refusal(&self, event: impl FnOnce() -> Event, error: &AuthError) {
+        self.refusal_for(event, error.user(), error);
     }
 
     pub fn refusal_for(
@@ -149,8 +147,8 @@ impl Audit {
         user: Option<&str>,
         why: &dyn std::fmt::Display,
     ) {
-        let Some((_, ration)) = &self.0 else { return };
-        if ration.take(&ration.refusals) {
+        let Some((_, limit)) = &self.0 else { return };
+        if limit.take(&limit.refusals) {
             let (user, remark) =
                 (user.map(String::from), clip(&why.to_string(), Event::MAX_DETAIL_CHARS));
             self.record(Event { event: "refusal", user, remark, ..event() });
@@ -158,10 +156,10 @@ impl Audit {
     }
 
     fn record(&self, event: Event) {
-        if let Some((sender, ration)) = &self.0 {
+        if let Some((sender, limit)) = &self.0 {
             let event = Event { time: jiff::Timestamp::now().to_string(), ..event };
             if sender.try_send(Message::Record(Box::new(event))).is_err() {
-                ration.left_out.fetch_add(1, Relaxed);
+                limit.left_out.fetch_add(1, Relaxed);
             }
         }
     }
@@ -187,12 +185,12 @@ struct Writer {
 }
 
 impl Writer {
-    fn run(mut self, messages: &mpsc::Receiver<Message>, ration: &Ration) {
+    fn run(mut self, messages: &mpsc::Receiver<Message>, limit: &RateLimit) {
         let (mut ticked, mut is_dirty) = (std::time::Instant::now(), false);
         loop {
             let (mut asker, message) = (None, messages.recv_timeout(TICK));
             match message {
-                Ok(Message::Record(event)) => is_dirty |= self.write(&event, ration),
+                Ok(Message::Record(event)) => is_dirty |= self.write(&event, limit),
                 Ok(Message::Flush(done)) => asker = Some(done),
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
@@ -201,16 +199,16 @@ impl Writer {
                 continue;
             }
             ticked = std::time::Instant::now();
-            ration.refill();
-            let count = ration.left_out.swap(0, Relaxed);
+            limit.refill();
+            let count = limit.left_out.swap(0, Relaxed);
             if count > 0 {
                 let (time, remark) =
                     (jiff::Timestamp::now().to_string(), format!("{count} events"));
                 let event = Event { time, event: "left_out", remark, ..Event::default() };
-                if self.write(&event, ration) {
+                if self.write(&event, limit) {
                     is_dirty = true;
                 } else {
-                    ration.left_out.fetch_add(count - 1, Relaxed);
+                    limit.left_out.fetch_add(count - 1, Relaxed);
                 }
             }
             if std::mem::take(&mut is_dirty) {
@@ -220,12 +218,12 @@ impl Writer {
         }
     }
 
-    fn write(&mut self, event: &Event, ration: &Ration) -> bool {
+    fn write(&mut self, event: &Event, limit: &RateLimit) -> bool {
         let mut line = serde_json::to_vec(event).expect("its maps have text keys");
         line.push(b'\n');
         let written = self.rotate().and_then(|()| self.file.write_all(&line));
         if let Err(why) = &written {
-            ration.left_out.fetch_add(1, Relaxed);
+            limit.left_out.fetch_add(1, Relaxed);
             if !self.has_failed {
                 error!(
                     "cannot write the audit log {}: {why}; its events are left out",

@@ -1,6 +1,6 @@
 //! Connections that are kept only to be told why they are refused.
 //!
-//! They are few and brief, and take none of the places or the memory of those that are served.
+//! They are few and brief, and take none of the permits or the memory of those that are served.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ const LOG_EVERY: Duration = Duration::from_secs(10);
 pub struct Refusals {
     runtime: Handle,
     acceptor: Acceptor,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     logged_at: Mutex<Option<Instant>>,
 }
 
@@ -31,7 +31,7 @@ impl Refusals {
         Self {
             runtime: Handle::current(),
             acceptor: acceptor.permissive(),
-            places: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             logged_at: Mutex::default(),
         }
     }
@@ -48,9 +48,9 @@ impl Refusals {
         if let Ok(port) = socket.local_addr().map(|address| address.port()) {
             self.log(port, &why);
         }
-        let Ok(place) = Arc::clone(&self.places).try_acquire_owned() else { return };
+        let Ok(permit) = Arc::clone(&self.permits).try_acquire_owned() else { return };
         let exchange = async move {
-            let _place = place;
+            let _permit = permit;
             socket.set_nonblocking(true)?;
             let stream = acceptor.accept(TcpStream::from_std(socket)?).await?;
             tell(stream, why).await;

@@ -11,7 +11,7 @@ use ringmq_remoting::{Command, Decoder};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 async fn listen() -> (TcpListener, String) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -115,7 +115,7 @@ async fn answers_find_their_requests_in_any_order() {
     };
     let ask = async |code| {
         connection
-            .call(&Command::request(code), PATIENCE)
+            .call(&Command::request(code), TIMEOUT)
             .await?
             .required::<i32>("to")
             .map_err(Error::from)

@@ -39,8 +39,8 @@ impl fmt::Display for DamageReport {
         let (bytes, count) = (range.end.saturating_sub(range.start), self.message_count());
         let noun = if count == 1 { "message" } else { "messages" };
         write!(f, "{bytes} damaged bytes at byte {offset} of {path}, with {count} {noun}")?;
-        for (place, topic) in messages.keys().take(MAX_NAMED_TOPICS).enumerate() {
-            write!(f, "{} {topic}", if place == 0 { " of" } else { "," })?;
+        for (index, topic) in messages.keys().take(MAX_NAMED_TOPICS).enumerate() {
+            write!(f, "{} {topic}", if index == 0 { " of" } else { "," })?;
         }
         match messages.len().saturating_sub(MAX_NAMED_TOPICS) {
             0 => Ok(()),

@@ -27,10 +27,10 @@ enum Certificate {
     None,
     Given(Arc<Reloading<ServerConfig>>),
     /// Made for the first client that wants it.
-    Test(Arc<(Tls, OnceLock<MadeUp>)>),
+    Test(Arc<(Tls, OnceLock<Generated>)>),
 }
 
-type MadeUp = Result<Arc<ServerConfig>, String>;
+type Generated = Result<Arc<ServerConfig>, String>;
 
 impl std::fmt::Debug for Acceptor {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

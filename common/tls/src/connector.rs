@@ -90,7 +90,7 @@ fn client_config(tls: &Tls) -> Result<ClientConfig, LoadError> {
             builder.with_root_certificates(roots)
         }
         None => {
-            let verifier = Credulous(provider().signature_verification_algorithms);
+            let verifier = AcceptAny(provider().signature_verification_algorithms);
             builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
         }
     };
@@ -104,9 +104,9 @@ fn client_config(tls: &Tls) -> Result<ClientConfig, LoadError> {
 
 /// Takes any certificate, as RocketMQ's clients do by default.
 #[derive(Debug)]
-struct Credulous(WebPkiSupportedAlgorithms);
+struct AcceptAny(WebPkiSupportedAlgorithms);
 
-impl ServerCertVerifier for Credulous {
+impl ServerCertVerifier for AcceptAny {
     fn verify_server_cert(
         &self,
         _: &CertificateDer<'_>,

@@ -181,11 +181,11 @@ impl Routes {
             None if self.members().count() >= MAX_BROKERS => {
                 return Err(RouteError::TooManyBrokers);
             }
-            Some(holder)
-                if holder.address != broker.address
-                    && holder.version.state_version > broker.table.data_version.state_version =>
+            Some(current)
+                if current.address != broker.address
+                    && current.version.state_version > broker.table.data_version.state_version =>
             {
-                return Err(RouteError::Superseded(Excerpt::of(&holder.address)));
+                return Err(RouteError::Superseded(Excerpt::of(&current.address)));
             }
             _ => {}
         }

@@ -28,7 +28,7 @@ fn routes_of<'a>(now: Instant, brokers: impl IntoIterator<Item = Registration<'a
 }
 
 /// Each broker of a topic as `name/id=address`.
-fn holders(routes: &Routes, topic: &str) -> Vec<String> {
+fn brokers_of(routes: &Routes, topic: &str) -> Vec<String> {
     let brokers = routes.route(topic).unwrap_or_default().broker_datas;
     let members = |broker: &BrokerData| {
         let member = |(id, address)| format!("{}/{id}={address}", broker.broker_name);
@@ -45,9 +45,9 @@ fn perm_of(routes: &Routes, topic: &str) -> u32 {
 fn a_topic_spans_masters_and_outlives_all_but_the_last() {
     let brokers = [broker("b", 0, "h:2", &["T", "B"]), broker("a", 0, "h:1", &["T", "A"])];
     let mut routes = routes_of(Instant::now(), brokers);
-    assert_eq!(holders(&routes, "T"), ["a/0=h:1", "b/0=h:2"]);
+    assert_eq!(brokers_of(&routes, "T"), ["a/0=h:1", "b/0=h:2"]);
     routes.disconnect(ConnectionId(1));
-    assert_eq!(holders(&routes, "T"), ["b/0=h:2"]);
+    assert_eq!(brokers_of(&routes, "T"), ["b/0=h:2"]);
     assert_eq!(routes.route("A"), None);
     routes.unregister("b", "h:2");
     assert_eq!(routes.cluster_info(), ClusterInfo::default());
@@ -62,7 +62,7 @@ fn silence_counts_from_the_last_sign_of_life() {
     assert!(routes.heard_from(start + TIMEOUT / 2, "b", "h:2").is_some());
     assert_eq!(routes.expire(start + TIMEOUT), []);
     assert_eq!(routes.expire(start + TIMEOUT + Duration::from_millis(1)), [ConnectionId(1)]);
-    assert_eq!(holders(&routes, "T"), ["b/0=h:2"]);
+    assert_eq!(brokers_of(&routes, "T"), ["b/0=h:2"]);
     assert_eq!(routes.heard_from(start + TIMEOUT, "a", "h:1"), None);
 }
 
@@ -72,7 +72,7 @@ fn the_late_close_of_an_old_connection_leaves_a_restarted_broker_alone() {
     let again = Registration { connection: ConnectionId(9), ..first.clone() };
     let mut routes = routes_of(Instant::now(), [first, again]);
     routes.disconnect(ConnectionId(1));
-    assert_eq!(holders(&routes, "T"), ["a/0=h:1"]);
+    assert_eq!(brokers_of(&routes, "T"), ["a/0=h:1"]);
 }
 
 #[test]
@@ -82,9 +82,9 @@ fn a_slave_keeps_the_route_and_may_be_promoted() {
         routes_of(now, [broker("a", 0, "h:1", &["T", "U"]), broker("a", 1, "h:2", &["T", "Own"])]);
     assert_eq!(routes.route("Own"), None);
     routes.disconnect(ConnectionId(1));
-    assert_eq!(holders(&routes, "T"), ["a/1=h:2"]);
+    assert_eq!(brokers_of(&routes, "T"), ["a/1=h:2"]);
     routes.register(now, broker("a", 0, "h:2", &["T", "Own"])).unwrap();
-    assert_eq!(holders(&routes, "Own"), ["a/0=h:2"]);
+    assert_eq!(brokers_of(&routes, "Own"), ["a/0=h:2"]);
 }
 
 #[test]
@@ -152,13 +152,13 @@ fn an_epoch_fences_the_masters_of_its_store_while_any_member_is_left() {
     let now = Instant::now();
     let mut routes = routes_of(now, [replica(0, "h:1", 7, 1), replica(1, "h:2", 7, 1)]);
     routes.register(now, replica(0, "h:2", 7, 2)).unwrap();
-    assert_eq!(holders(&routes, "T"), ["a/0=h:2"]);
+    assert_eq!(brokers_of(&routes, "T"), ["a/0=h:2"]);
     let fenced = Err(RouteError::OldEpoch { epoch: 1, highest: 2 });
     assert_eq!(routes.register(now, replica(0, "h:1", 7, 1)), fenced);
     routes.unregister("a", "h:1");
     routes.disconnect(ConnectionId(1));
     routes.register(now, replica(2, "h:3", 7, 1)).unwrap();
-    assert_eq!(holders(&routes, "T"), ["a/0=h:2", "a/2=h:3"]);
+    assert_eq!(brokers_of(&routes, "T"), ["a/0=h:2", "a/2=h:3"]);
 
     routes.disconnect(ConnectionId(2));
     assert_eq!(routes.register(now, replica(0, "h:1", 7, 1)), fenced);
@@ -171,7 +171,7 @@ fn an_epoch_fences_the_masters_of_its_store_while_any_member_is_left() {
 fn a_slave_alone_gives_routes_and_fences_an_old_master() {
     let now = Instant::now();
     let mut routes = routes_of(now, [replica(1, "h:2", 7, 5)]);
-    assert_eq!(holders(&routes, "T"), ["a/1=h:2"]);
+    assert_eq!(brokers_of(&routes, "T"), ["a/1=h:2"]);
     assert!(routes.register(now, replica(0, "h:1", 7, 4)).is_err());
     routes.register(now, replica(0, "h:1", 7, 5)).unwrap();
 }

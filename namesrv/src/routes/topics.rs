@@ -39,11 +39,11 @@ impl Queues {
 }
 
 /// Sorted by broker name.
-type Holders = Vec<(Arc<str>, Queues)>;
+type BrokerQueues = Vec<(Arc<str>, Queues)>;
 
 #[derive(Debug, Default)]
 pub(super) struct Topics {
-    by_name: BTreeMap<Box<str>, Holders>,
+    by_name: BTreeMap<Box<str>, BrokerQueues>,
     routes: usize,
 }
 
@@ -53,34 +53,34 @@ impl Topics {
     }
 
     pub fn has(&self, topic: &str, broker: &str) -> bool {
-        self.by_name.get(topic).is_some_and(|holders| find(holders, broker).is_ok())
+        self.by_name.get(topic).is_some_and(|brokers| find(brokers, broker).is_ok())
     }
 
     pub fn set(&mut self, topic: &str, broker: &Arc<str>, queues: Queues) {
-        let holders = self.by_name.entry(topic.into()).or_insert_with(|| Vec::with_capacity(1));
-        match find(holders, broker) {
-            Ok(at) => holders[at].1 = queues,
+        let brokers = self.by_name.entry(topic.into()).or_insert_with(|| Vec::with_capacity(1));
+        match find(brokers, broker) {
+            Ok(at) => brokers[at].1 = queues,
             Err(at) => {
-                holders.insert(at, (broker.clone(), queues));
+                brokers.insert(at, (broker.clone(), queues));
                 self.routes += 1;
             }
         }
     }
 
     pub fn remove_broker(&mut self, broker: &str) {
-        self.by_name.retain(|_, holders| {
-            if let Ok(at) = find(holders, broker) {
-                holders.remove(at);
+        self.by_name.retain(|_, brokers| {
+            if let Ok(at) = find(brokers, broker) {
+                brokers.remove(at);
                 self.routes -= 1;
             }
-            !holders.is_empty()
+            !brokers.is_empty()
         });
     }
 
     pub fn remove_topic(&mut self, topic: &str, from_broker: impl Fn(&str) -> bool) {
-        if let Some(holders) = self.by_name.get_mut(topic) {
-            self.routes -= holders.extract_if(.., |(broker, _)| from_broker(broker)).count();
-            if holders.is_empty() {
+        if let Some(brokers) = self.by_name.get_mut(topic) {
+            self.routes -= brokers.extract_if(.., |(broker, _)| from_broker(broker)).count();
+            if brokers.is_empty() {
                 self.by_name.remove(topic);
             }
         }
@@ -89,9 +89,9 @@ impl Topics {
     /// Returns how many topics the broker has.
     pub fn change_perm(&mut self, broker: &str, change: impl Fn(u32) -> u32) -> usize {
         let mut topics = 0;
-        for holders in self.by_name.values_mut() {
-            if let Ok(at) = find(holders, broker) {
-                holders[at].1.perm = change(holders[at].1.perm);
+        for brokers in self.by_name.values_mut() {
+            if let Ok(at) = find(brokers, broker) {
+                brokers[at].1.perm = change(brokers[at].1.perm);
                 topics += 1;
             }
         }
@@ -114,7 +114,7 @@ impl Topics {
         let topics = self
             .by_name
             .iter()
-            .filter(|(_, holders)| holders.iter().any(|(broker, queues)| wanted(broker, queues)));
+            .filter(|(_, brokers)| brokers.iter().any(|(broker, queues)| wanted(broker, queues)));
         TopicList {
             broker_addr: None,
             topic_list: topics.map(|(topic, _)| topic.to_string()).collect(),
@@ -122,6 +122,6 @@ impl Topics {
     }
 }
 
-fn find(holders: &Holders, broker: &str) -> Result<usize, usize> {
-    holders.binary_search_by(|(name, _)| (**name).cmp(broker))
+fn find(brokers: &BrokerQueues, broker: &str) -> Result<usize, usize> {
+    brokers.binary_search_by(|(name, _)| (**name).cmp(broker))
 }

@@ -16,7 +16,7 @@ use ringmq_remoting::code::request;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Running {
     address: String,
@@ -52,7 +52,7 @@ impl Running {
     }
 
     async fn ask(&self, request: Command) -> Command {
-        self.connect().await.request(&request, PATIENCE).await.unwrap()
+        self.connect().await.request(&request, TIMEOUT).await.unwrap()
     }
 
     fn client(&self) -> NameServers {
@@ -79,7 +79,7 @@ impl Running {
         };
         let request = as_broker(request::REGISTER_BROKER, name, id).with_body(body::encode(&body));
         let connection = self.connect().await;
-        let answer = connection.call(&request, PATIENCE).await.unwrap();
+        let answer = connection.call(&request, TIMEOUT).await.unwrap();
         (connection, answer)
     }
 }
@@ -103,5 +103,5 @@ async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    assert!(tokio::time::timeout(PATIENCE, poll).await.is_ok(), "gave up waiting until {what}");
+    assert!(tokio::time::timeout(TIMEOUT, poll).await.is_ok(), "gave up waiting until {what}");
 }

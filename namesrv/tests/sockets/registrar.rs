@@ -106,7 +106,7 @@ async fn a_frozen_name_server_is_waited_for_only_once() {
             registrar.add_topics(topics(&[&format!("T{n}")])).await;
         }
     };
-    tokio::time::timeout(PATIENCE, add_all).await.unwrap();
+    tokio::time::timeout(TIMEOUT, add_all).await.unwrap();
     eventually("all are there", async || server.client().topics().await.unwrap().len() == 200)
         .await;
 }

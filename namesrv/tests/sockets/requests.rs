@@ -27,7 +27,7 @@ async fn a_route_is_written_for_the_version_of_the_client() {
             .with("topic", "T")
             .with("acceptStandardJsonOnly", standard_only);
         request.head.version = version;
-        let answer = connection.call(&request, PATIENCE).await.unwrap();
+        let answer = connection.call(&request, TIMEOUT).await.unwrap();
         assert_eq!(
             (answer.head.codec, str::from_utf8(&answer.body)),
             (Codec::Binary, Ok(expected))
@@ -68,7 +68,7 @@ async fn a_silent_broker_is_dropped_and_disconnected() {
     })
     .await;
     let (connection, _) = server.register("a", 0, topics(&["T", "U"])).await;
-    timeout(PATIENCE, connection.closed()).await.unwrap();
+    timeout(TIMEOUT, connection.closed()).await.unwrap();
     assert_eq!(server.perm("T").await, None);
 }
 
@@ -191,10 +191,10 @@ async fn bad_input_costs_only_its_own_request_or_connection() {
     stalled.write_all(&[0, 0xF0, 0, 0, 0, 0]).await.unwrap();
     let mut stranger = TcpStream::connect(&server.address).await.unwrap();
     stranger.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
-    assert_eq!(timeout(PATIENCE, stranger.read(&mut [0])).await.unwrap().unwrap_or(0), 0);
+    assert_eq!(timeout(TIMEOUT, stranger.read(&mut [0])).await.unwrap().unwrap_or(0), 0);
 
     let connection = server.connect().await;
-    connection.oneway(&Command::request(9999), PATIENCE).await.unwrap();
+    connection.oneway(&Command::request(9999), TIMEOUT).await.unwrap();
     for (request, code, words) in [
         (Command::request(9999), 3, "9999"),
         (Command::request(GET_ROUTEINFO_BY_TOPIC), 1, "topic"),
@@ -202,7 +202,7 @@ async fn bad_input_costs_only_its_own_request_or_connection() {
         (as_broker(REGISTER_BROKER, "a", 0).with_body("{"), 1, "malformed JSON"),
         (as_broker(REGISTER_BROKER, "a", 0).with("bodyCrc32", 1).with_body("{}"), 1, "bodyCrc32"),
     ] {
-        let answer = connection.request(&request, PATIENCE).await.unwrap();
+        let answer = connection.request(&request, TIMEOUT).await.unwrap();
         assert!(
             answer.head.code == code && answer.remark.as_ref().unwrap().contains(words),
             "{answer:?}"
@@ -215,11 +215,11 @@ async fn connections_are_limited_in_number_and_in_idleness() {
     let server = Running::start(NamesrvConfig { max_connections: 1, ..config() }).await;
     let request = Command::request(GET_BROKER_CLUSTER_INFO);
     let first = server.connect().await;
-    first.call(&request, PATIENCE).await.unwrap();
-    timeout(PATIENCE, server.connect().await.closed()).await.unwrap();
+    first.call(&request, TIMEOUT).await.unwrap();
+    timeout(TIMEOUT, server.connect().await.closed()).await.unwrap();
     drop(first);
     eventually("there is room", async || {
-        server.connect().await.call(&request, PATIENCE).await.is_ok()
+        server.connect().await.call(&request, TIMEOUT).await.is_ok()
     })
     .await;
 
@@ -228,5 +228,5 @@ async fn connections_are_limited_in_number_and_in_idleness() {
         ..config()
     })
     .await;
-    timeout(PATIENCE, server.connect().await.closed()).await.unwrap();
+    timeout(TIMEOUT, server.connect().await.closed()).await.unwrap();
 }

@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::topics::Revision;
-use super::{PATIENCE, Role, Source};
+use super::{Role, Source, WAIT_TIMEOUT};
 use crate::{Connection, Error, Result, unix_millis};
 
 /// Under 4 MiB with the longest names.
@@ -98,7 +98,7 @@ impl Session {
             && self.role.is_some()
         {
             // If this fails, closing the connection has the same effect.
-            connection.call(&self.request(request::UNREGISTER_BROKER), PATIENCE).await.ok();
+            connection.call(&self.request(request::UNREGISTER_BROKER), WAIT_TIMEOUT).await.ok();
         }
     }
 

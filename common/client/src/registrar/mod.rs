@@ -19,7 +19,7 @@ use self::topics::{Revision, Topics};
 use crate::{Dialer, NameServers, lock};
 
 /// How long a start, a new topic or a shutdown waits for a name server. Producers give up after 3 s.
-const PATIENCE: Duration = Duration::from_secs(1);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BrokerIdentity {
@@ -141,7 +141,7 @@ impl Registrar {
             Progress::Has(registered) => registered >= revision,
             Progress::Behind => true,
         };
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         for progress in self.0.progress() {
             if timeout_at(deadline, progress.subscribe().wait_for(&settled)).await.is_err() {
                 // Nobody waits for this one again until it has caught up.

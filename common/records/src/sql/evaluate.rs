@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::number::{self, Number};
 use super::search;
-use super::tree::{Node, NodeId, Order, Place, Slot, Tree, sort_key};
+use super::tree::{Anchor, Node, NodeId, Order, Slot, Tree, sort_key};
 use crate::properties;
 
 /// A value could not be read as the type that it is compared with.
@@ -102,7 +102,7 @@ pub(super) fn costs(tree: &Tree) -> (usize, usize) {
     for node in &tree.nodes {
         match node {
             Node::In(_, strings) => fixed += STEP * search_steps(strings.len()),
-            Node::Search { place: Place::Anywhere, .. } => per_byte += 5,
+            Node::Search { anchor: Anchor::Anywhere, .. } => per_byte += 5,
             Node::Equal(a, b) if is_property(a) && is_property(b) => whole_comparisons += 1,
             // A string literal may be read as a number, and that is not remembered.
             Node::Equal(a, b) if !is_property(a) && !is_property(b) => fixed += 8 * STEP,
@@ -153,10 +153,10 @@ impl<'a> Message<'a> {
                 let key = sort_key(text.bytes);
                 strings.binary_search_by_key(&key, |s| sort_key(self.tree.string(*s))).is_ok()
             }),
-            Node::Search { within, place, needle, negated } => {
+            Node::Search { within, anchor, needle, negated } => {
                 let needle = self.tree.string(needle);
                 let text = if needle.is_empty() { None } else { self.value(within)?.bytes() };
-                Some(text.is_some_and(|text| search::finds(text, place, needle) != negated))
+                Some(text.is_some_and(|text| search::finds(text, anchor, needle) != negated))
             }
         })
     }

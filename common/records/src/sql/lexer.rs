@@ -2,7 +2,7 @@
 
 use super::error::{Cause, SqlError};
 use super::number::{self, Number};
-use super::tree::{Order, Place};
+use super::tree::{Anchor, Order};
 use crate::Excerpt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub(super) enum Token {
     Between,
     In,
     Is,
-    Search(Place),
+    Search(Anchor),
     Order(Order),
     Equal,
     NotEqual,
@@ -40,9 +40,9 @@ const KEYWORDS: [(&str, Token); 12] = [
     ("TRUE", Token::Bool(true)),
     ("FALSE", Token::Bool(false)),
     ("BETWEEN", Token::Between),
-    ("CONTAINS", Token::Search(Place::Anywhere)),
-    ("STARTSWITH", Token::Search(Place::Start)),
-    ("ENDSWITH", Token::Search(Place::End)),
+    ("CONTAINS", Token::Search(Anchor::Anywhere)),
+    ("STARTSWITH", Token::Search(Anchor::Start)),
+    ("ENDSWITH", Token::Search(Anchor::End)),
 ];
 
 pub(super) struct Lexer<'a> {

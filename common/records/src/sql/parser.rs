@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use super::error::{Cause, SqlError};
 use super::lexer::{Lexer, Token};
-use super::tree::{Node, NodeId, Place, Slot, Span, Tree, sort_key};
+use super::tree::{Anchor, Node, NodeId, Slot, Span, Tree, sort_key};
 use super::{MAX_NESTING, MAX_SEARCHES, MAX_TERMS, MAX_TEXT_BYTES, search};
 
 /// Bounds evaluation's recursion, which `a = b = c ...` deepens without any parentheses.
@@ -94,7 +94,7 @@ impl Parser<'_> {
             left = match self.lexer.token {
                 Token::Between => self.between(left, negated)?,
                 Token::In => self.list(left, negated)?,
-                Token::Search(place) => self.search(left, place, negated)?,
+                Token::Search(anchor) => self.search(left, anchor, negated)?,
                 _ if negated => {
                     let expected = "BETWEEN, IN, CONTAINS, STARTSWITH or ENDSWITH";
                     return Err(self.lexer.unexpected(expected));
@@ -149,12 +149,12 @@ impl Parser<'_> {
         self.negate_if(negated, Node::In(slot, strings), &[left])
     }
 
-    fn search(&mut self, within: Part, place: Place, negated: bool) -> Parsed {
+    fn search(&mut self, within: Part, anchor: Anchor, negated: bool) -> Parsed {
         self.lexer.advance()?;
         let needle = self.string()?;
-        self.searches += search::weight(place, self.tree.string(needle));
+        self.searches += search::weight(anchor, self.tree.string(needle));
         self.require(self.searches <= MAX_SEARCHES, within.at, Cause::TooManySearches)?;
-        self.branch(Node::Search { within: within.id, place, needle, negated }, &[within])
+        self.branch(Node::Search { within: within.id, anchor, needle, negated }, &[within])
     }
 
     fn unary(&mut self) -> Parsed {

@@ -1,27 +1,27 @@
 //! Looks for one string in another, at a bounded cost for each byte.
 
-use super::tree::Place;
+use super::tree::Anchor;
 
 const WORD_BITS: usize = u64::BITS as usize;
 /// `memmem` is quickest on ordinary text, but made-up text can hold it for 4 ns a byte.
 const MEMMEM_MAX_BYTES: usize = 4096;
 
 /// What a search counts towards [`super::MAX_SEARCHES`].
-pub(super) fn weight(place: Place, needle: &[u8]) -> usize {
-    match place {
-        Place::Anywhere if needle.len() > WORD_BITS => 4,
-        Place::Anywhere => 1,
-        Place::Start | Place::End => 0,
+pub(super) fn weight(anchor: Anchor, needle: &[u8]) -> usize {
+    match anchor {
+        Anchor::Anywhere if needle.len() > WORD_BITS => 4,
+        Anchor::Anywhere => 1,
+        Anchor::Start | Anchor::End => 0,
     }
 }
 
 /// `needle` is not empty.
-pub(super) fn finds(text: &[u8], place: Place, needle: &[u8]) -> bool {
-    match place {
-        Place::Start => text.starts_with(needle),
-        Place::End => text.ends_with(needle),
+pub(super) fn finds(text: &[u8], anchor: Anchor, needle: &[u8]) -> bool {
+    match anchor {
+        Anchor::Start => text.starts_with(needle),
+        Anchor::End => text.ends_with(needle),
         _ if text.len() > MEMMEM_MAX_BYTES && needle.len() <= WORD_BITS => shift_or(text, needle),
-        Place::Anywhere => memchr::memmem::find(text, needle).is_some(),
+        Anchor::Anywhere => memchr::memmem::find(text, needle).is_some(),
     }
 }
 
@@ -50,7 +50,7 @@ mod tests {
             let random: Vec<u8> = (0..length).map(|_| rng.u8(b'a'..=b'b')).collect();
             for needle in [&text[..length], &text[text.len() - length..], &random] {
                 let expected = text.windows(length).any(|window| window == needle);
-                assert_eq!(finds(&text, Place::Anywhere, needle), expected, "{length}");
+                assert_eq!(finds(&text, Anchor::Anywhere, needle), expected, "{length}");
             }
         }
     }

@@ -11,7 +11,7 @@ pub(super) struct NodeId(u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Slot(pub usize);
 
-/// A string's place in the tree's buffer.
+/// A string's position in the tree's buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Span {
     start: u32,
@@ -38,7 +38,7 @@ impl Order {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum Anchor {
     Anywhere,
     Start,
     End,
@@ -71,7 +71,7 @@ pub(super) enum Node {
     /// `negated` is no NOT: without a string to search, both forms are FALSE.
     Search {
         within: NodeId,
-        place: Place,
+        anchor: Anchor,
         needle: Span,
         negated: bool,
     },

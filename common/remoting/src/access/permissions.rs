@@ -87,8 +87,8 @@ pub fn authorize(who: &Identity<'_>, rules: &Rules, frame: &Frame<'_>) -> Result
         CONSUME_MESSAGE_DIRECTLY => group(A::SUB | A::UPDATE, "consumerGroup"),
         QUERY_MESSAGE | FIND_HELD_MESSAGE => topic(A::SUB | A::GET),
         GET_RESENT_LETTERS => {
-            let letters = name::dlq_topic(field("group"));
-            demand_reading(who, A::SUB | A::GET, name::RESEND_GROUP, &letters)
+            let dlq = name::dlq_topic(field("group"));
+            demand_reading(who, A::SUB | A::GET, name::RESEND_GROUP, &dlq)
         }
 
         COUNT_HELD_MESSAGES if frame.fields.get("topic").is_none() => {
@@ -190,7 +190,7 @@ fn demand_reading(
     topic: &str,
 ) -> Result<(), AuthError> {
     match (group, topic.strip_prefix(name::DLQ_PREFIX)) {
-        // Its offset there says which of that group's letters have been resent.
+        // Its offset there says which of that group's dead letters have been resent.
         (name::RESEND_GROUP, Some(owner)) => who.demand(actions, Group, owner)?,
         (name::TOOLS_GROUP | name::RESEND_GROUP, _) => {}
         _ => who.demand(actions, Group, group)?,

@@ -10,7 +10,7 @@ mod plan;
 mod refusal;
 mod request;
 mod response;
-mod survey;
+mod scan;
 
 use std::net::SocketAddr;
 

@@ -7,7 +7,7 @@ use ringmq_records::properties::{self, UNIQ_KEY, UNIQUE_KEY_BYTES};
 use ringmq_records::record::{NewRecord, sys_flag};
 use ringmq_records::{Excerpt, name};
 
-use super::survey::{Survey, push_kept};
+use super::scan::{PropertyScan, push_kept};
 use super::{Feature, SendContext, SendRefusal, SendRequest, batch, max_encoded_bytes};
 use crate::limits::MAX_BATCH_ENTRIES;
 
@@ -28,7 +28,7 @@ pub struct SendPlan {
     pub waits_for_replicas: bool,
     born_host: SocketAddr,
     sys_flag: i32,
-    header: Survey,
+    header: PropertyScan,
     /// Every entry of the batch has its own id and nothing to drop, so none is read twice.
     entries_are_plain: bool,
 }
@@ -49,7 +49,7 @@ impl SendRequest<'_> {
             }
             _ => {}
         }
-        let header = Survey::of(self.properties.as_bytes());
+        let header = PropertyScan::of(self.properties.as_bytes());
         let needs = header.needs(self.reconsume_times)?;
         let mut plan = SendPlan {
             count: 0,
@@ -93,7 +93,7 @@ impl SendRequest<'_> {
             NewRecord { body: &[], ..self.record(plan, ctx, 0) }.size_without_properties();
         for entry in batch::entries(self.body) {
             let entry = entry?;
-            let own = Survey::of(entry.properties);
+            let own = PropertyScan::of(entry.properties);
             if let Some(feature) = own.needs(self.reconsume_times)? {
                 return Err(SendRefusal::FeatureInBatch(feature));
             }
@@ -115,7 +115,7 @@ impl SendRequest<'_> {
     /// Refuses flags that would hide the message from consumers, or that they could not decode.
     fn checked_sys_flag(
         &self,
-        header: &Survey,
+        header: &PropertyScan,
         needs: Option<Feature>,
     ) -> Result<i32, SendRefusal> {
         use sys_flag::*;
@@ -170,7 +170,7 @@ impl SendRequest<'_> {
                 if plan.entries_are_plain {
                     push_kept(out, entry.properties, true);
                 } else {
-                    push_own(out, entry.properties, &Survey::of(entry.properties));
+                    push_own(out, entry.properties, &PropertyScan::of(entry.properties));
                 }
                 out.extend_from_slice(&ctx.suffix);
             });
@@ -195,7 +195,7 @@ impl SendRequest<'_> {
 }
 
 #[inline]
-fn stored_properties_len(own: &Survey, ctx: &SendContext) -> Result<usize, SendRefusal> {
+fn stored_properties_len(own: &PropertyScan, ctx: &SendContext) -> Result<usize, SendRefusal> {
     let added = ctx.suffix.len() + if own.has_unique_key { 0 } else { UNIQUE_KEY_PAIR_BYTES };
     match own.kept_len + added {
         len @ ..=MAX_PROPERTIES_BYTES => Ok(len),
@@ -205,9 +205,9 @@ fn stored_properties_len(own: &Survey, ctx: &SendContext) -> Result<usize, SendR
 
 /// Appends a message's own properties, and an id if they have none.
 #[inline]
-fn push_own(out: &mut Vec<u8>, text: &[u8], survey: &Survey) {
-    push_kept(out, text, survey.all_kept);
-    if !survey.has_unique_key {
+fn push_own(out: &mut Vec<u8>, text: &[u8], scan: &PropertyScan) {
+    push_kept(out, text, scan.all_kept);
+    if !scan.has_unique_key {
         properties::push(out, UNIQ_KEY, &properties::new_unique_key());
     }
 }

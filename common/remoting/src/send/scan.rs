@@ -12,7 +12,7 @@ fn is_dropped(name: &[u8]) -> bool {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Survey {
+pub(super) struct PropertyScan {
     /// The length of the pairs that are stored, each with both separators.
     pub kept_len: usize,
     /// Whether all are stored, so that one copy does it.
@@ -28,34 +28,34 @@ pub(super) struct Survey {
     pub transactional: bool,
 }
 
-impl Survey {
+impl PropertyScan {
     #[inline]
     pub fn of(text: &[u8]) -> Self {
-        let mut survey = Self::default();
+        let mut scan = Self::default();
         for (name, value) in properties::iter(text) {
             if is_dropped(name) {
                 continue;
             }
-            survey.kept_len += name.len() + value.len() + 2;
+            scan.kept_len += name.len() + value.len() + 2;
             match name {
-                UNIQ_KEY => survey.has_unique_key = true,
-                WAIT => survey.skips_replica_wait = !value.eq_ignore_ascii_case(b"true"),
-                TRAN_MSG => survey.transactional = value.eq_ignore_ascii_case(b"true"),
+                UNIQ_KEY => scan.has_unique_key = true,
+                WAIT => scan.skips_replica_wait = !value.eq_ignore_ascii_case(b"true"),
+                TRAN_MSG => scan.transactional = value.eq_ignore_ascii_case(b"true"),
                 DELAY => {
                     let level =
                         str::from_utf8(value).ok().and_then(|text| text.parse::<i32>().ok());
-                    survey.invalid_delay = level.is_none();
-                    survey.delayed = level > Some(0);
+                    scan.invalid_delay = level.is_none();
+                    scan.delayed = level > Some(0);
                 }
-                TIMER_DELAY_SEC | TIMER_DELAY_MS | TIMER_DELIVER_MS => survey.timed = true,
-                TIMER_OUT_MS => survey.timer_fired = true,
-                PRIORITY => survey.has_priority = true,
-                INNER_NUM => survey.reserved = true,
+                TIMER_DELAY_SEC | TIMER_DELAY_MS | TIMER_DELIVER_MS => scan.timed = true,
+                TIMER_OUT_MS => scan.timer_fired = true,
+                PRIORITY => scan.has_priority = true,
+                INNER_NUM => scan.reserved = true,
                 _ => {}
             }
         }
-        survey.all_kept = survey.kept_len == text.len() + usize::from(lacks_last_separator(text));
-        survey
+        scan.all_kept = scan.kept_len == text.len() + usize::from(lacks_last_separator(text));
+        scan
     }
 
     /// What the properties ask for, in RocketMQ's order of precedence.
@@ -81,7 +81,7 @@ impl Survey {
     }
 }
 
-/// Appends the pairs that [`Survey::kept_len`] counted.
+/// Appends the pairs that [`PropertyScan::kept_len`] counted.
 #[inline]
 pub(super) fn push_kept(out: &mut Vec<u8>, text: &[u8], all_kept: bool) {
     if all_kept {

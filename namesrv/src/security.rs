@@ -26,19 +26,19 @@ use crate::routes::Routes;
 use crate::{StartError, lock};
 
 /// Strangers must not be able to keep the brokers busy through here.
-const QUESTIONS_AT_ONCE: usize = 8;
+const MAX_CONCURRENT_VOUCHES: usize = 8;
 const MAX_VOUCHED_BYTES: usize = 64 << 10;
 const MAX_CLUSTERS: usize = 8;
 const BROKERS_IN_CLUSTER: usize = 3;
 /// Tools give a name server 3 s.
-const PATIENCE: Duration = Duration::from_secs(1);
+const VOUCH_TIMEOUT: Duration = Duration::from_secs(1);
 const RECHECK_ACCESS_CONTROL: Duration = Duration::from_secs(2);
 const NO_VOUCHER: &str = "no broker has answered to say whose request this is; try again";
 const NEEDS_SECRET: &str = "this takes the cluster secret; give every broker and name server the same \
                             clusterSecretFile, and a command --cluster-secret-file";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Clearance {
+enum Permission {
     /// Stock clients need it, and not all of them sign.
     Anyone,
     /// A tenant's user gets only its own.
@@ -49,7 +49,7 @@ enum Clearance {
     Secret,
 }
 
-impl Clearance {
+impl Permission {
     fn of(code: i32) -> Self {
         match code {
             GET_ROUTEINFO_BY_TOPIC
@@ -87,7 +87,7 @@ impl Clearance {
 }
 
 #[derive(Debug)]
-pub(crate) struct Gate {
+pub(crate) struct Security {
     pub acceptor: Acceptor,
     /// It signs with the cluster secret, if there is one.
     pub dialer: Dialer,
@@ -101,10 +101,10 @@ pub(crate) struct Gate {
     has_access_control: AtomicBool,
     asked_at: tokio::sync::Mutex<Option<Instant>>,
     brokers: Cluster,
-    questions: Semaphore,
+    vouch_permits: Semaphore,
 }
 
-impl Gate {
+impl Security {
     pub(crate) fn open(config: &NamesrvConfig) -> Result<Self, StartError> {
         let security = &config.security;
         let secret =
@@ -131,7 +131,7 @@ impl Gate {
             has_access_control: AtomicBool::new(false),
             asked_at: tokio::sync::Mutex::default(),
             brokers: Cluster::new(NameServers::new([""; 0]).with_dialer(dialer.clone())),
-            questions: Semaphore::new(QUESTIONS_AT_ONCE),
+            vouch_permits: Semaphore::new(MAX_CONCURRENT_VOUCHES),
             dialer,
         })
     }
@@ -143,9 +143,9 @@ impl Gate {
         (request, from): (Command, SocketAddr),
         serve: impl FnOnce(Command, Option<String>) -> F,
     ) -> Command {
-        let clearance = Clearance::of(request.head.code);
+        let permission = Permission::of(request.head.code);
         let event = || access::audit_event(&request.as_frame(), from);
-        let voucher = match self.clear(routes, clearance, &request, from).await {
+        let voucher = match self.authorize(routes, permission, &request, from).await {
             Ok(voucher) => voucher,
             Err((user, why)) => {
                 self.audit.refusal_for(event, user.as_deref(), &why);
@@ -153,7 +153,7 @@ impl Gate {
             }
         };
         let change =
-            matches!(clearance, Clearance::DeleteTopic | Clearance::UpdateCluster).then(event);
+            matches!(permission, Permission::DeleteTopic | Permission::UpdateCluster).then(event);
         let answer = serve(request, voucher.tenant).await;
         if let Some(event) = change {
             let failure = answer.remark.as_deref().filter(|_| answer.head.code != SUCCESS);
@@ -163,10 +163,10 @@ impl Gate {
     }
 
     /// A refusal comes with its user, if that is known.
-    async fn clear(
+    async fn authorize(
         &self,
         routes: &Mutex<Routes>,
-        clearance: Clearance,
+        permission: Permission,
         request: &Command,
         from: SocketAddr,
     ) -> Result<Voucher, (Option<String>, String)> {
@@ -177,10 +177,10 @@ impl Gate {
             return Ok(Voucher { user: Some(CLUSTER_USER.into()), ..Voucher::default() });
         }
         self.admit_without_secret(routes, from.ip()).await.map_err(|why| (None, why))?;
-        if clearance == Clearance::Anyone {
+        if permission == Permission::Anyone {
             return Ok(Voucher::default());
         }
-        if clearance == Clearance::Secret || request.body.len() > MAX_VOUCHED_BYTES {
+        if permission == Permission::Secret || request.body.len() > MAX_VOUCHED_BYTES {
             return Err((None, NEEDS_SECRET.into()));
         }
         let voucher = self.vouch(routes, request.to_bytes(), from.ip()).await;
@@ -189,7 +189,7 @@ impl Gate {
             self.beside_open_brokers.check(from.ip()).map_err(|why| (None, why))?;
         }
         match voucher {
-            voucher if clearance.is_met_by(&voucher) => Ok(voucher),
+            voucher if permission.is_met_by(&voucher) => Ok(voucher),
             Voucher { user: Some(user), .. } => {
                 let why = format!(
                     "the user {user} has no permission for this; ask an admin of the cluster"
@@ -252,20 +252,20 @@ impl Gate {
             return Err(NO_VOUCHER.into());
         }
         let question = Command::request(VOUCH).with("client", from).with_body(request);
-        let (_turn, mut verdict) = (self.questions.acquire().await, Ok(Voucher::default()));
+        let (_turn, mut outcome) = (self.vouch_permits.acquire().await, Ok(Voucher::default()));
         for addresses in clusters.values().take(MAX_CLUSTERS) {
             match self.ask_any(addresses, &question).await {
                 Ok(voucher) if voucher.user.is_some() => return Ok(voucher),
-                answer => verdict = verdict.and(answer),
+                answer => outcome = outcome.and(answer),
             }
         }
-        verdict
+        outcome
     }
 
     async fn ask_any(&self, addresses: &[String], question: &Command) -> Result<Voucher, String> {
         for address in addresses.iter().take(BROKERS_IN_CLUSTER) {
             let ask = async { self.brokers.broker_at(address).await?.call(question.clone()).await };
-            match timeout(PATIENCE, ask).await {
+            match timeout(VOUCH_TIMEOUT, ask).await {
                 Ok(Ok(answer)) => {
                     return serde_json::from_slice(&answer.body).map_err(|it| it.to_string());
                 }
