@@ -5,9 +5,10 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ringmq_controller::Caller;
+use ringmq_controller::{Caller, Controller};
 use ringmq_remoting::code::response::SYSTEM_BUSY;
 use ringmq_remoting::frame::frame_len;
 use ringmq_remoting::{Command, Decoder};
@@ -20,7 +21,7 @@ use tracing::warn;
 
 use crate::requests;
 use crate::routes::ConnectionId;
-use crate::server::{Service, State};
+use crate::state::State;
 
 pub(crate) const BUDGET_BYTES: usize = 256 << 20;
 const OWN_BYTES: usize = 4 << 10;
@@ -29,6 +30,13 @@ const READ_AHEAD_BYTES: usize = 1 << 10;
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(30);
 
 const BUSY: &str = "too many large requests and answers are in flight; try again shortly";
+
+/// What a port is for.
+#[derive(Clone, Debug)]
+pub(crate) enum Service {
+    Routes,
+    Controller(Arc<Controller>),
+}
 
 pub(crate) async fn serve(
     state: &State,

@@ -8,7 +8,7 @@ use axum::routing::get;
 use axum::{Extension, Router};
 use ringmq_http::Ends;
 
-use crate::server::State;
+use crate::state::State;
 
 /// Without a `namesrvAddr`, it names the name server on this `port`.
 pub(crate) fn router(state: Arc<State>, port: u16) -> Router {

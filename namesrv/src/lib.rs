@@ -7,16 +7,19 @@
 //! A name server may also run a failover controller, on a second port.
 
 mod connection;
+mod error;
 mod http;
 mod kv;
 mod requests;
 mod routes;
 mod security;
 mod server;
+mod state;
 
 use std::sync::{Mutex, MutexGuard};
 
-pub use server::{NameServer, StartError};
+pub use error::StartError;
+pub use server::NameServer;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("nothing panics while it holds a table")

@@ -13,7 +13,7 @@ use tracing::info;
 use crate::kv::KvError;
 use crate::lock;
 use crate::routes::{ConnectionId, Registration, RouteError};
-use crate::server::State;
+use crate::state::State;
 
 /// The namespace whose keys are topics, and whose values fix the order of their queues.
 const ORDER_TOPICS: &str = "ORDER_TOPIC_CONFIG";

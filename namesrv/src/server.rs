@@ -1,85 +1,30 @@
-//! The listener, and the state that all connections share.
+//! The listeners, and the tasks that run beside them.
 
-use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ringmq_admission::Refusals;
 use ringmq_config::NamesrvConfig;
-use ringmq_controller::{Controller, StoreError};
+use ringmq_controller::Controller;
 use ringmq_remoting::refuse_requests;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
 use tracing::{debug, warn};
 
+use crate::connection::{self, Service};
 use crate::kv::KvStore;
-use crate::routes::{ConnectionId, Routes};
+use crate::routes::ConnectionId;
 use crate::security::Security;
-use crate::{connection, lock};
+use crate::state::State;
+use crate::{StartError, lock};
 
 const BACKLOG: u32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error("the name server cannot listen on {address}: {cause}; {}", listen_remedy(.cause))]
-    Listen { address: SocketAddr, cause: io::Error },
-    #[error(
-        "the name server cannot read its saved settings in {path:?}: {cause}; \
-         repair or move that file, or change kvConfigPath"
-    )]
-    KvConfig { path: PathBuf, cause: io::Error },
-    #[error(
-        "the controller cannot listen on {address}: {cause}; stop the program that has the port \
-         (`ss -ltnp` names it), or change this peer's port in controllerDLegerPeers"
-    )]
-    ControllerListen { address: SocketAddr, cause: io::Error },
-    #[error("the name server cannot serve HTTP on {address}: {cause}; change httpListenAddress")]
-    Http { address: SocketAddr, cause: io::Error },
-    #[error(transparent)]
-    Secret(#[from] ringmq_access::FileError),
-    #[error(transparent)]
-    Tls(#[from] ringmq_tls::LoadError),
-    #[error(transparent)]
-    ControllerStore(#[from] StoreError),
-}
-
-fn listen_remedy(cause: &io::Error) -> &'static str {
-    match cause.kind() {
-        io::ErrorKind::AddrInUse => {
-            "stop the program that has the port (`ss -ltnp` names it), or change listenPort \
-             (`--namesrv-port` for `ringmq dev`)"
-        }
-        io::ErrorKind::PermissionDenied => "set listenPort to 1024 or above",
-        _ => "set bindAddress to an address of this machine",
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct State {
-    pub config: NamesrvConfig,
-    pub routes: Mutex<Routes>,
-    pub kv: KvStore,
-    pub security: Security,
-    /// Bytes that connections may borrow for large frames.
-    pub budget: Semaphore,
-    /// The open connections, each with a way to close it.
-    open: Mutex<HashMap<ConnectionId, Arc<Notify>>>,
-    accepted: AtomicU64,
-}
-
-/// What a port is for.
-#[derive(Clone, Debug)]
-pub(crate) enum Service {
-    Routes,
-    Controller(Arc<Controller>),
-}
 
 #[derive(Debug)]
 pub struct NameServer {

@@ -3,6 +3,7 @@
 //! [`Rules`] authenticate a caller, whatever its protocol. The [`Identity`] that they give decides
 //! what it is allowed. Accounts from ACL files and stored users are the same kind of [`User`].
 
+mod acl_files;
 mod addresses;
 mod audit;
 mod credentials;
@@ -15,9 +16,10 @@ mod rules;
 mod user;
 mod yaml;
 
+pub use acl_files::AclFiles;
 pub use audit::{Audit, Event};
 pub use credentials::{CLUSTER_USER, Credentials, random_secret};
-pub use files::{AclFiles, FileError, warn_unless_private};
+pub use files::{FileError, warn_unless_private};
 pub use identity::{AuthError, Identity};
 pub use plain_acl::Accounts;
 pub use policy::{Actions, Entry, Kind, Resource};

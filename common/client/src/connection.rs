@@ -20,13 +20,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio::task::AbortHandle;
 
-use crate::{Dialer, Error, Result, lock};
+use crate::{Error, Result, lock};
 
 const QUEUED_FRAMES: usize = 64;
 const QUEUED_NOTICES: usize = 64;
 const READ_BYTES: usize = 16 << 10;
 
-/// Cheap to clone. It never reconnects: once closed, every call fails.
+/// Opened by a [`crate::Dialer`], and cheap to clone. It never reconnects: once closed, every call fails.
 #[derive(Clone, Debug)]
 pub struct Connection {
     handle: Arc<Handle>,
@@ -76,11 +76,6 @@ impl Drop for Waiting<'_> {
 }
 
 impl Connection {
-    /// Connects to `host:port`, with no credentials and no TLS. For those, see [`Dialer`].
-    pub async fn connect(address: &str) -> Result<Self> {
-        Dialer::default().connect(address).await
-    }
-
     pub(crate) fn over(
         stream: Stream,
         address: &str,

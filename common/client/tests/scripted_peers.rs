@@ -99,7 +99,7 @@ async fn broker() -> (String, Arc<Mutex<Vec<u8>>>) {
 #[tokio::test]
 async fn answers_find_their_requests_in_any_order() {
     let (listener, address) = listen().await;
-    let connection = Connection::connect(&address).await.unwrap();
+    let connection = Dialer::default().connect(&address).await.unwrap();
     let mut notices = connection.notices();
     let (mut stream, _) = listener.accept().await.unwrap();
     let abandoned = connection.request(&Command::request(1), Duration::from_millis(1)).await;

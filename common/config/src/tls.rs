@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use crate::Security;
 use crate::load::{self, Applied};
 use crate::report::Report;
 use crate::table::{Ignored, Refused, Section, Table};
@@ -127,6 +126,11 @@ struct Config {
     security: Security,
 }
 
+/// Puts the settings where [`keys`] looks for them.
+struct Security {
+    tls: Tls,
+}
+
 struct Draft {
     config: Config,
 }
@@ -149,7 +153,7 @@ impl Tls {
     /// Reads `tls.config.file`, and applies the rules that span several keys.
     pub(crate) fn complete(&mut self, applied: &Applied, report: &mut Report) {
         if let Some(file) = self.file.clone() {
-            let security = Security { tls: self.clone(), ..Security::default() };
+            let security = Security { tls: self.clone() };
             let (mut draft, mut own) =
                 (Draft { config: Config { security } }, Report::new(Some(&file)));
             load::apply(&TABLE, Some(&file), &mut draft, &mut own);

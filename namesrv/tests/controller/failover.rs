@@ -1,7 +1,7 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use ringmq_client::Connection;
+use ringmq_client::Dialer;
 use ringmq_cluster::replicas::{Change, ReplicaHeartbeat};
 use ringmq_controller::{Instruction, RaftRole};
 use ringmq_namesrv::NameServer;
@@ -143,7 +143,7 @@ async fn a_group_is_forgotten_only_once_it_has_stopped() {
 async fn bad_input_costs_only_its_own_request_or_connection() {
     let rig = Rig::formed(1).await;
     let (address, group) = (&rig.addresses[0], rig.group().await);
-    let connection = Connection::connect(address).await.unwrap();
+    let connection = Dialer::default().connect(address).await.unwrap();
     for code in [request::PULSE, request::CONTROLLER_RAFT, request::INSTRUCT_CONTROLLER] {
         for body in [b"".to_vec(), b"{\"to\":1}".to_vec(), vec![0xff; 9], vec![b'['; 100_000]] {
             let request = Command::request(code).with_body(body);

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ringmq_client::{Connection, Error};
+use ringmq_client::{Connection, Dialer, Error};
 use ringmq_cluster::replicas::{
     Change, HeartbeatResponse, Proposal, ReplicaHeartbeat, ReplicaId, SyncStateSet,
 };
@@ -141,7 +141,7 @@ pub async fn send_on(
 ) -> Result<HeartbeatResponse, Error> {
     let connection = match line.take().filter(|connection| !connection.is_closed()) {
         Some(connection) => connection,
-        None => Connection::connect(address).await?,
+        None => Dialer::default().connect(address).await?,
     };
     let request = Command::request(request::PULSE).with_body(body::encode(pulse));
     let answer = line.insert(connection).call(&request, PATIENCE).await?;

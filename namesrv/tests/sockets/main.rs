@@ -6,7 +6,7 @@ mod requests;
 use std::path::Path;
 use std::time::Duration;
 
-use ringmq_client::{Connection, NameServers};
+use ringmq_client::{Connection, Dialer, NameServers};
 use ringmq_cluster::TopicSettings;
 use ringmq_config::NamesrvConfig;
 use ringmq_namesrv::NameServer;
@@ -48,7 +48,7 @@ impl Running {
     }
 
     async fn connect(&self) -> Connection {
-        Connection::connect(&self.address).await.unwrap()
+        Dialer::default().connect(&self.address).await.unwrap()
     }
 
     async fn ask(&self, request: Command) -> Command {

@@ -18,7 +18,7 @@ use ringmq_remoting::pull::{PullRequest, PullResponse};
 use ringmq_remoting::send::{SendRequest, SendResponse, batch};
 pub use stats::Groups;
 
-use crate::{Connection, Error, Message, Result, StoredMessage, unix_millis};
+use crate::{Connection, Dialer, Error, Message, Result, StoredMessage, unix_millis};
 
 /// Long enough for a broker to wait out a slow disk or replica and then say so.
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -69,7 +69,7 @@ impl From<Connection> for Broker {
 
 impl Broker {
     pub async fn connect(address: &str) -> Result<Self> {
-        Connection::connect(address).await.map(Self::from)
+        Dialer::default().connect(address).await.map(Self::from)
     }
 
     pub fn connection(&self) -> &Connection {

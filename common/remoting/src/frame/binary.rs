@@ -3,8 +3,7 @@
 
 use ringmq_records::Reader;
 
-use super::decoder::HeaderText;
-use super::fields::Span;
+use super::fields::{HeaderText, Span};
 use super::{Codec, Head, Language};
 use crate::DecodeError::{self, BinaryHeader};
 

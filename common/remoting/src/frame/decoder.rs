@@ -3,10 +3,9 @@
 //! The header is copied once. Its codec then unescapes values within the copy and blanks whatever
 //! is not text, so one UTF-8 check covers every name and value, and each is a slice of the copy.
 
-use super::fields::{FieldSpan, Span};
+use super::fields::{FieldSpan, HeaderText, Span};
 use super::{Codec, Fields, Frame, PREFIX_BYTES, binary, header_layout, json};
 use crate::DecodeError;
-use crate::limits::MAX_FIELDS;
 
 /// Scratch space beyond this is given back after the rare header that needed it.
 const RETAINED_BYTES: usize = 256 << 10;
@@ -16,25 +15,6 @@ const RETAINED_BYTES: usize = 256 << 10;
 pub struct Decoder {
     header: HeaderText,
     repaired: String,
-}
-
-/// A copy of a header, and where its texts lie.
-#[derive(Debug, Default)]
-pub(super) struct HeaderText {
-    pub bytes: Vec<u8>,
-    pub remark: Span,
-    pub fields: Vec<FieldSpan>,
-}
-
-impl HeaderText {
-    #[inline]
-    pub fn add_field(&mut self, name: Span, value: Span) -> Result<(), DecodeError> {
-        if self.fields.len() == MAX_FIELDS {
-            return Err(DecodeError::TooManyFields);
-        }
-        self.fields.push(FieldSpan { name, value });
-        Ok(())
-    }
 }
 
 impl Decoder {

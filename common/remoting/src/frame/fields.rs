@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use ringmq_records::Excerpt;
 
-use crate::FieldError;
+use crate::limits::MAX_FIELDS;
+use crate::{DecodeError, FieldError};
 
 /// Where a name or a value lies in the text of a header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,6 +37,25 @@ impl Span {
 pub(super) struct FieldSpan {
     pub name: Span,
     pub value: Span,
+}
+
+/// A copy of a header, and where its texts lie.
+#[derive(Debug, Default)]
+pub(super) struct HeaderText {
+    pub bytes: Vec<u8>,
+    pub remark: Span,
+    pub fields: Vec<FieldSpan>,
+}
+
+impl HeaderText {
+    #[inline]
+    pub fn add_field(&mut self, name: Span, value: Span) -> Result<(), DecodeError> {
+        if self.fields.len() == MAX_FIELDS {
+            return Err(DecodeError::TooManyFields);
+        }
+        self.fields.push(FieldSpan { name, value });
+        Ok(())
+    }
 }
 
 /// The fields of one header. Every value is text; of two with one name, the last counts.

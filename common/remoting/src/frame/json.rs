@@ -5,8 +5,7 @@
 
 use ringmq_records::{find, hex};
 
-use super::decoder::HeaderText;
-use super::fields::Span;
+use super::fields::{HeaderText, Span};
 use super::{Codec, Head, Language};
 use crate::DecodeError;
 use crate::limits::MAX_NESTING;
