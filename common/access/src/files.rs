@@ -22,7 +22,6 @@ impl FileError {
     }
 }
 
-/// UTF-8, or with a byte order mark UTF-16, as Windows saves it.
 pub(crate) fn read_text(path: &Path) -> Result<String, FileError> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
@@ -30,15 +29,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String, FileError> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(FileError::new(path, "it is larger than 4 MiB; check the path"));
     }
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&Vec::from_iter(rest.as_chunks().0.iter().copied().map(unit)))
-    };
-    Ok(match &bytes[..] {
-        [0xFF, 0xFE, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => wide(rest, u16::from_be_bytes),
-        // Comments are often in a local encoding.
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8_lossy(rest).into(),
-    })
+    Ok(ringmq_config::decode_text(&bytes).into())
 }
 
 pub(crate) fn is_private(path: &Path) -> bool {

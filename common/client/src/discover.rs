@@ -1,9 +1,11 @@
 //! Asks an HTTP address server for the list of name servers.
 
-use std::io;
-
-use ringmq_records::Excerpt;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Bytes;
+use hyper::client::conn::http1;
+use hyper::header::{CONNECTION, HOST};
+use hyper::{Request, StatusCode, Version};
+use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -25,47 +27,34 @@ pub async fn discover(url: &str) -> Result<Vec<String>> {
         .map_err(|error| failed(error.to_string()))
 }
 
-async fn get(url: &str) -> io::Result<Vec<u8>> {
+async fn get(url: &str) -> Result<Bytes, Box<dyn std::error::Error + Send + Sync>> {
     let rest = url
         .strip_prefix("http://")
         .filter(|rest| rest.bytes().all(|byte| byte.is_ascii_graphic()))
-        .ok_or_else(|| io::Error::other("write the URL as http://host:port/path"))?;
+        .ok_or("write the URL as http://host:port/path")?;
     let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
     let has_port = host.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'));
-    let mut stream =
-        TcpStream::connect(format!("{host}{}", if has_port { "" } else { ":80" })).await?;
-    // HTTP/1.0 rules out a chunked answer.
-    let request = format!("GET /{path} HTTP/1.0\r\nHost: {host}\r\nConnection: close\r\n\r\n");
-    stream.write_all(request.as_bytes()).await?;
-
-    let mut response = Vec::new();
-    loop {
-        let ended = stream.read_buf(&mut response).await? == 0;
-        if response.len() > MAX_RESPONSE_BYTES {
-            return Err(io::Error::other(format!("the answer is over {MAX_RESPONSE_BYTES} bytes")));
+    let stream = TcpStream::connect(format!("{host}{}", if has_port { "" } else { ":80" })).await?;
+    let (mut sender, connection) = http1::Builder::new()
+        .title_case_headers(true)
+        .max_buf_size(MAX_RESPONSE_BYTES)
+        .handshake(TokioIo::new(stream))
+        .await?;
+    let request = Request::get(format!("/{path}")).version(Version::HTTP_10);
+    let request = request.header(HOST, host).header(CONNECTION, "close").body(String::new())?;
+    let exchange = async move {
+        let response = sender.send_request(request).await?;
+        if response.status() != StatusCode::OK {
+            return Err(format!("HTTP status {}", response.status()).into());
         }
-        match whole_body(&response, ended)? {
-            Some(body) => return Ok(body.to_vec()),
-            None if ended => return Err(io::Error::other("the answer was cut short")),
-            None => {}
+        match Limited::new(response.into_body(), MAX_RESPONSE_BYTES).collect().await {
+            Ok(body) => Ok(body.to_bytes()),
+            Err(error) if error.is::<LengthLimitError>() => {
+                Err(format!("the answer is over {MAX_RESPONSE_BYTES} bytes").into())
+            }
+            Err(_) => Err("the answer was cut short".into()),
         }
-    }
-}
-
-fn whole_body(bytes: &[u8], ended: bool) -> io::Result<Option<&[u8]>> {
-    let mut headers = [httparse::EMPTY_HEADER; 64];
-    let mut response = httparse::Response::new(&mut headers);
-    let httparse::Status::Complete(start) = response.parse(bytes).map_err(io::Error::other)? else {
-        return Ok(None);
     };
-    if let Some(status) = response.code.filter(|&status| status != 200) {
-        let reason = Excerpt::of(response.reason.unwrap_or_default());
-        return Err(io::Error::other(format!("HTTP status {status} {reason}")));
-    }
-    let len =
-        response.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"));
-    Ok(match len.and_then(|len| str::from_utf8(len.value).ok()?.parse::<usize>().ok()) {
-        Some(len) => bytes[start..].get(..len),
-        None => ended.then(|| &bytes[start..]),
-    })
+    // The connection ends with the exchange, and reports its errors through it.
+    tokio::join!(exchange, connection).0
 }

@@ -184,7 +184,8 @@ async fn discover_from(response: &str) -> Result<Vec<String>> {
             request.push(stream.read_u8().await.unwrap());
         }
         assert!(request.starts_with(b"GET /rocketmq/nsaddr HTTP/1.0\r\n"));
-        stream.write_all(response.as_bytes()).await.unwrap();
+        // The client hangs up on an answer that is too long.
+        stream.write_all(response.as_bytes()).await.ok();
     };
     let url = format!("http://{address}/rocketmq/nsaddr");
     tokio::join!(discover(&url), serve).0
@@ -194,7 +195,9 @@ async fn discover_from(response: &str) -> Result<Vec<String>> {
 async fn an_address_server_must_answer_with_a_whole_list() {
     let listed = discover_from("HTTP/1.1 200 OK\r\n\r\na:9876; [::1]:9877\r\nignored").await;
     assert_eq!(listed.unwrap(), ["a:9876", "[::1]:9877"]);
+    let endless = format!("HTTP/1.1 200 OK\r\n\r\n{}", "a:9876;".repeat(10_000));
     for (response, words) in [
+        (&*endless, "over 65536 bytes"),
         ("HTTP/1.1 302 Found\r\nLocation: /moved\r\n\r\na:9876", "302"),
         ("HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\na:98", "cut short"),
         ("HTTP/1.1 200 OK\r\n\r\n<html>", "not a name server address"),

@@ -27,6 +27,7 @@ pub use broker::{
 pub use load::nearest;
 pub use namesrv::{ControllerConfig, ControllerPeer, NamesrvConfig};
 pub use networks::{Network, Networks};
+pub use properties::decode_text;
 pub use reference::reference;
 pub use report::{ConfigError, Warning};
 pub use security::{NETWORKS_KEY, Secret, Security};

@@ -6,7 +6,10 @@
 //! an XML comment that opens the file.
 //! Whatever [`escape`] writes is read back unchanged.
 
+use std::borrow::Cow;
 use std::fmt::Write;
+
+use encoding_rs::{Encoding, UTF_8};
 
 use crate::report::Report;
 
@@ -44,7 +47,7 @@ fn is_space(c: char) -> bool {
 }
 
 pub(crate) fn parse(bytes: &[u8], report: &mut Report) -> Vec<Entry> {
-    let text = decode(bytes).replace("\r\n", "\n");
+    let text = decode_text(bytes).replace("\r\n", "\n");
     if text.contains('\0') {
         report.error(None, "this is not a text file; save it as UTF-8".into());
         return Vec::new();
@@ -72,15 +75,14 @@ fn opening_xml_comment_len(text: &str) -> usize {
     text.find(END).filter(|_| opens).map_or(0, |at| at + END.len())
 }
 
-/// Bytes that are not text become U+FFFD, which matters only in a value that is used.
-fn decode(bytes: &[u8]) -> String {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    let units: Vec<u16> = bytes.chunks_exact(2).map(|b| unit([b[0], b[1]])).collect();
-    String::from_utf16_lossy(&units)
+/// UTF-8, or UTF-16 after a byte order mark, as Windows saves it. Bytes that are not text become
+/// U+FFFD, since comments are often in a local encoding.
+pub fn decode_text(mut bytes: &[u8]) -> Cow<'_, str> {
+    if Encoding::for_bom(bytes).is_some_and(|(encoding, _)| encoding != UTF_8) {
+        // A tool that knows no UTF-16 may have ended the file with a one-byte newline.
+        bytes = &bytes[..bytes.len() & !1];
+    }
+    UTF_8.decode(bytes).0
 }
 
 /// Drops the start of `2024-05-01 10:00:00 INFO main - key=value`, and the whole of
@@ -189,6 +191,19 @@ pub(crate) fn escape(value: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_byte_order_mark_chooses_the_encoding() {
+        let files: [&[u8]; 5] = [
+            b"a\xC3\xA9",
+            b"\xEF\xBB\xBFa\xC3\xA9",
+            b"\xFF\xFEa\0\xE9\0",
+            b"\xFE\xFF\0a\0\xE9",
+            b"\xFF\xFEa\0\xE9\0\n",
+        ];
+        assert_eq!(files.map(decode_text), ["aé"; 5]);
+        assert_eq!(decode_text(b"#\xE9\na"), "#\u{FFFD}\na");
+    }
 
     fn pairs(text: &str) -> Vec<(usize, String, String)> {
         let mut report = Report::new(None);
