@@ -39,9 +39,9 @@ const NEEDS_SECRET: &str = "this takes the cluster secret; give every broker and
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Permission {
-    /// Stock clients need it, and not all of them sign.
+    /// Stock clients make these requests, and not all of them sign.
     Anyone,
-    /// A tenant's user gets only its own.
+    /// A tenant's user gets only that tenant's topics.
     ListTopics,
     SeeCluster,
     DeleteTopic,
@@ -70,7 +70,7 @@ impl Permission {
             | ADD_WRITE_PERM_OF_BROKER
             | UPDATE_NAMESRV_CONFIG
             | INSTRUCT_CONTROLLER => Self::UpdateCluster,
-            // Registrations, pulses and Raft, and whatever is not declared.
+            // Registrations, replicas' heartbeats and Raft, and whatever is not declared.
             _ => Self::Secret,
         }
     }
@@ -89,10 +89,10 @@ impl Permission {
 #[derive(Debug)]
 pub(crate) struct Security {
     pub acceptor: Acceptor,
-    /// It signs with the cluster secret, if there is one.
+    /// Signs with the cluster secret, if there is one.
     pub dialer: Dialer,
     pub audit: Audit,
-    /// Who may connect to the name server and its controller, and who to the HTTP port.
+    /// Who may connect to the name server and its controller.
     pub admission: Admission,
     pub http_admission: Admission,
     /// Who is served without the secret while the brokers are open.
@@ -234,7 +234,8 @@ impl Security {
         is_on.load(Ordering::Relaxed)
     }
 
-    /// From the first cluster that knows the signer. Without a user only if none has access control.
+    /// Asks each cluster until one knows the signer. The voucher lacks a user only if no cluster
+    /// has access control.
     async fn vouch(
         &self,
         routes: &Mutex<Routes>,

@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 8;
 pub struct AclFiles(Vec<(PathBuf, String)>);
 
 impl AclFiles {
-    /// It blocks.
+    /// Reads every file, and blocks meanwhile.
     pub fn read(access: &Access) -> Result<Self, FileError> {
         let mut paths = Vec::new();
         match (&access.acl_file, &access.rocketmq_home) {
@@ -36,7 +36,7 @@ impl AclFiles {
         paths.into_iter().map(read).collect::<Result<_, _>>().map(Self)
     }
 
-    /// It logs what is doubtful.
+    /// Parses the files, and logs a warning for what is doubtful.
     pub fn accounts(&self) -> Result<Accounts, FileError> {
         let mut accounts = Accounts::default();
         for (path, text) in &self.0 {

@@ -126,7 +126,7 @@ impl Audit {
         self.0.as_ref().is_some_and(|(_, limit)| who.is_admin() || limit.take(&limit.users_changes))
     }
 
-    /// One that was allowed, with why it failed, if it did.
+    /// Records a change that was allowed, with why it failed, if it did.
     pub fn change(&self, event: Event, user: Option<&str>, failure: Option<&str>) {
         self.record(Event {
             event: if failure.is_some() { "failed" } else { "change" },
@@ -136,7 +136,7 @@ impl Audit {
         });
     }
 
-    /// It never blocks.
+    /// Records a refusal, within the rate limit. It never blocks.
     pub fn refusal(&self, event: impl FnOnce() -> Event, error: &AuthError) {
         self.refusal_for(event, error.user(), error);
     }
@@ -235,7 +235,7 @@ impl Writer {
         written.is_ok()
     }
 
-    /// It also follows when another program has moved the file away.
+    /// Starts a new file if this one is full, or if another program has moved it away.
     fn rotate(&mut self) -> io::Result<()> {
         let numbered = |number| PathBuf::from(format!("{}.{number}", self.path.display()));
         match self.path.metadata() {

@@ -40,7 +40,7 @@ impl Credentials {
         Self { name: name.into(), secret, key, is_cluster, is_relayed: false }
     }
 
-    /// From a file that has nothing else, and that only its owner and its group can read.
+    /// Reads the cluster secret from a file that only its owner and its group can read.
     pub fn of_cluster(path: &Path) -> Result<Self, FileError> {
         let text = files::read_text(path)?;
         if !files::is_private(path) {
@@ -56,7 +56,7 @@ impl Credentials {
         Ok(Self::new(CLUSTER_USER, Secret::new(text.trim())))
     }
 
-    /// From a file like RocketMQ's `tools.yml`.
+    /// Reads a file like RocketMQ's `tools.yml`.
     pub fn from_file(path: &Path) -> Result<Self, FileError> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -92,7 +92,7 @@ impl Credentials {
         &self.secret
     }
 
-    /// It takes as long whatever the text is.
+    /// Whether `text` is the secret, in constant time.
     pub fn has_secret(&self, text: &str) -> bool {
         let digest = |text: &str| hmac::sign(&self.key, text.as_bytes());
         verify_slices_are_equal(digest(text).as_ref(), digest(self.secret.expose()).as_ref())
@@ -116,7 +116,7 @@ impl Credentials {
         context.sign()
     }
 
-    /// Compares in constant time.
+    /// Whether `claimed` is the [`mac`](Self::mac), in constant time.
     pub fn is_mac(&self, claimed: &[u8], header: &[u8], body: &[u8]) -> bool {
         verify_slices_are_equal(self.mac(header, body).as_ref(), claimed).is_ok()
     }

@@ -8,7 +8,7 @@ use ringmq_records::{Excerpt, name};
 
 use crate::{Actions, Credentials, Kind, User};
 
-/// Its text is for the client.
+/// Why a caller is refused. The text is for the client.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AuthError {
     #[error("the request is not signed; give the client an access key and a secret key")]
@@ -34,7 +34,7 @@ impl AuthError {
 pub struct Identity<'a> {
     pub(crate) user: Cow<'a, Arc<User>>,
     pub(crate) address: Option<IpAddr>,
-    /// Both hold only within its tenant, if it has one.
+    /// Like `is_unlimited`, it holds only within the user's tenant, if there is one.
     pub(crate) is_admin: bool,
     pub(crate) is_unlimited: bool,
 }
@@ -71,7 +71,7 @@ impl Identity<'_> {
         self.user.profile().tenant.as_deref()
     }
 
-    /// Of the whole cluster.
+    /// Whether the user is an admin of the whole cluster, not only of a tenant.
     pub fn is_admin(&self) -> bool {
         self.is_admin && self.tenant().is_none()
     }
@@ -92,7 +92,7 @@ impl Identity<'_> {
         self.tenant().is_none_or(|own| can_be_owned && name::namespace(name) == Some(own))
     }
 
-    /// Any of the actions will do.
+    /// Whether the user may do any one of the actions.
     pub fn may(&self, actions: Actions, kind: Kind, name: &str) -> bool {
         self.is_in_reach(kind, name)
             && (self.is_unlimited || {
@@ -101,7 +101,7 @@ impl Identity<'_> {
             })
     }
 
-    /// Its settings and figures, and its name in a listing, but not its messages.
+    /// Whether the user may see a resource's name, settings and stats, if not its messages.
     pub fn sees(&self, kind: Kind, name: &str) -> bool {
         [Actions::LIST, Actions::GET, Actions::SUB, Actions::PUB]
             .iter()
@@ -113,7 +113,7 @@ impl Identity<'_> {
         if self.may(actions, kind, name) { Ok(()) } else { Err(self.lacks(actions, kind, name)) }
     }
 
-    /// For the topic of a message that was named by its offset. A denial does not give it away.
+    /// For the topic of a message that was named by its offset. The error does not name it.
     pub fn demand_unnamed(&self, actions: Actions, topic: &str) -> Result<(), AuthError> {
         let why = || {
             format!("has no permission to {} on that message's topic", actions.names().join(" or "))

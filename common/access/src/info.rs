@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[serde(default, rename_all = "camelCase")]
 pub struct UserInfo {
     pub username: String,
-    /// In no answer.
+    /// Never sent in an answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password: Option<String>,
     /// [`SUPER`] or [`NORMAL`].

@@ -133,7 +133,7 @@ pub struct Entry {
     /// Empty for any address.
     pub(crate) sources: Vec<IpNet>,
     pub allows: bool,
-    /// It counts only where no other matches.
+    /// A default entry counts only where no other matches.
     pub is_default: bool,
 }
 

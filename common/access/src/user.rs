@@ -10,7 +10,7 @@ use crate::{CLUSTER_USER, Credentials, Entry, Secret};
 
 const MAX_NAME_BYTES: usize = 128;
 const SECRET_BYTES: std::ops::RangeInclusive<usize> = 7..=256;
-/// With [`MAX_SOURCES`], it keeps a user well inside one of a log's frames.
+/// With [`MAX_SOURCES`], it keeps a user's row well inside one commit frame.
 const MAX_ENTRIES: usize = 1000;
 const MAX_SOURCES: usize = 4000;
 
@@ -19,7 +19,7 @@ const MAX_SOURCES: usize = 4000;
 pub struct Profile {
     pub name: String,
     pub secret: Secret,
-    /// Of its tenant, or without one of the cluster.
+    /// An admin of its tenant or, if it has none, of the cluster.
     pub is_admin: bool,
     pub is_enabled: bool,
     pub tenant: Option<String>,
@@ -108,7 +108,7 @@ impl Profile {
         Ok(())
     }
 
-    /// As in RocketMQ, each replaces the one for the same resource.
+    /// As in RocketMQ, each entry replaces the one for the same resource.
     pub fn set_entries(&mut self, entries: Vec<Entry>) {
         for entry in entries.into_iter().take(MAX_ENTRIES + 1) {
             let is_same = |it: &&mut Entry| {
@@ -153,7 +153,7 @@ impl User {
         self.source.as_deref()
     }
 
-    /// Without the secret.
+    /// The user's description, without the secret.
     pub fn info(&self) -> UserInfo {
         let Profile { name, is_admin, is_enabled, tenant, .. } = &self.profile;
         UserInfo {
@@ -171,7 +171,7 @@ impl User {
         AclInfo { subject, policies: Entry::write_all(&self.profile.entries) }
     }
 
-    /// With the secret, which checking a signature takes.
+    /// The stored row. It has the secret, which is needed to check signatures.
     pub fn encode(&self) -> Vec<u8> {
         let user = UserInfo { password: Some(self.profile.secret.expose().into()), ..self.info() };
         let stored = Stored { user, policies: self.acl().policies };

@@ -1,6 +1,6 @@
 //! Connections that are kept only to be told why they are refused.
 //!
-//! They are few and brief, and take none of the permits or the memory of those that are served.
+//! They are few and brief, and take none of the slots or the memory of those that are served.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -26,7 +26,7 @@ pub struct Refusals {
 }
 
 impl Refusals {
-    /// It must be made in the runtime that is to do the telling.
+    /// Must be called in the runtime that is to answer the refused connections.
     pub fn new(acceptor: &Acceptor) -> Self {
         Self {
             runtime: Handle::current(),

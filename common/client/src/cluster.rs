@@ -30,7 +30,7 @@ struct KnownRoute {
 }
 
 impl Cluster {
-    /// It reaches the brokers as `name_servers` reaches those.
+    /// Brokers are reached with the dialer of `name_servers`.
     pub fn new(name_servers: NameServers) -> Self {
         Self {
             pool: Pool::new(name_servers.dialer().clone()),

@@ -11,7 +11,7 @@ use crate::{Cluster, Pulled, Result, StoredMessage};
 const ALL_TAGS: &str = "*";
 const MAX_MESSAGES: i32 = 32;
 
-/// Cheap to clone.
+/// Pulls as one group, with one filter. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct PullConsumer {
     cluster: Cluster,

@@ -67,7 +67,8 @@ pub fn check_for_topic(name: &str, value: &str) -> Result<(), AttributeError> {
     Err(AttributeError::Value { name: name.into(), value: Excerpt::of(value), expected })
 }
 
-/// The same for a group. Its pops always go by priority, which is what a factor of 100 asks for.
+/// Whether ringmq obeys this attribute of a group. Pops always go by priority, which is what a
+/// factor of 100 asks for.
 pub fn check_for_group(name: &str, value: &str) -> Result<(), AttributeError> {
     match (name, value) {
         ("priority.factor", "100") => Ok(()),

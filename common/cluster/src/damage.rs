@@ -1,4 +1,4 @@
-//! ringmq's own bodies about stored bytes that no longer read back as they were written.
+//! Stored bytes that no longer read back as they were written.
 
 use std::collections::BTreeMap;
 use std::fmt;

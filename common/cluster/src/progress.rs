@@ -1,4 +1,4 @@
-//! ringmq's own bodies about messages that are held back, and about how far a group has got.
+//! Messages that are held back, and how far a group has got with one.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,4 @@
-//! ringmq's own bodies about quotas. They are standard JSON.
+//! Quotas: what has them, what they measure, and how much is used.
 
 use std::collections::BTreeMap;
 use std::fmt;

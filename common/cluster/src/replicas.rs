@@ -1,4 +1,4 @@
-//! ringmq's own bodies about replicas: between a broker and the controller, and for operators.
+//! What brokers and controllers tell each other, and operators, about replicas.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -27,13 +27,13 @@ pub struct ReplicaHeartbeat {
     pub incarnation: u64,
     pub address: String,
     pub ha_address: String,
-    /// The highest that it has led, followed or stored.
+    /// The highest epoch that the replica has led, followed or stored.
     pub highest_epoch: u32,
-    /// It still has all that it has ever acknowledged.
+    /// The replica still has all that it has ever acknowledged.
     pub is_whole: bool,
     pub condition: Condition,
     pub min_in_sync: usize,
-    /// After this long without a pulse, it counts as dead.
+    /// After this long without a heartbeat, the replica counts as dead.
     pub timeout_millis: u64,
     pub proposal: Option<Proposal>,
     /// Its last role was a slave's, so it may lack messages that its master acknowledged.
@@ -69,7 +69,7 @@ pub enum Condition {
     Unfit,
 }
 
-/// It takes effect only while the roster has this version, so it can be repeated safely.
+/// A change that applies only to this version of the [`SyncStateSet`], so it is safe to repeat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proposal {
     pub version: u64,
@@ -78,9 +78,9 @@ pub struct Proposal {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
-    /// From the master.
+    /// The master names the replicas that are in sync.
     InSync(BTreeSet<ReplicaId>),
-    /// From the master.
+    /// The master passes the lead to this replica.
     HandOver(ReplicaId),
     /// On an operator's word, the sender becomes master and the only replica in sync.
     Seize,
@@ -94,14 +94,14 @@ pub struct SyncStateSet {
     pub version: u64,
     /// Rises with every election.
     pub epoch: u32,
-    /// The last one elected. It may be dead, if no other can be.
+    /// The master last elected. It may be dead, if no other can be.
     pub master: ReplicaId,
-    /// Of the master's process. Only that one may lead in this epoch.
+    /// The incarnation of the master's process. Only that one may lead in this epoch.
     pub incarnation: u64,
-    /// With the master.
+    /// The replicas in sync, including the master.
     pub in_sync: BTreeSet<ReplicaId>,
     pub members: BTreeMap<ReplicaId, Member>,
-    /// Two replicas have been in sync at some time. `None` in a roster of an older release.
+    /// Two replicas have been in sync at some time. `None` if an older release wrote this.
     #[serde(default)]
     pub was_replicated: Option<bool>,
 }
@@ -120,7 +120,7 @@ pub struct Member {
     pub ha_address: String,
 }
 
-/// One controller's answer to a pulse. Its roster is committed, but may be out of date.
+/// One controller's answer to a heartbeat. Its sync state set is committed, but may be out of date.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HeartbeatResponse {
     #[serde(rename = "roster")]
@@ -129,7 +129,7 @@ pub struct HeartbeatResponse {
     pub dead: BTreeSet<ReplicaId>,
     /// This controller leads the others, and has lately heard from a majority.
     pub is_leader: bool,
-    /// Of the members that are alive.
+    /// The disk space of the members that are alive.
     #[serde(default)]
     pub room: BTreeMap<ReplicaId, Room>,
 }
@@ -193,7 +193,7 @@ impl ReplicaReport {
 pub struct ReplicaStatus {
     pub broker_id: u64,
     pub address: String,
-    /// On every log.
+    /// Every log has a link.
     pub is_linked: bool,
     pub is_in_sync: bool,
     /// How far the copy is behind, over all logs. Unknown without links.

@@ -1,4 +1,4 @@
-//! ringmq's own bodies about a broker's settings.
+//! A broker's settings, as operators see them.
 
 use serde::{Deserialize, Serialize};
 

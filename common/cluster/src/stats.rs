@@ -1,4 +1,4 @@
-//! ringmq's own bodies about a broker's load, topics and groups. They are standard JSON.
+//! The stats of a broker, of its topics and of its groups.
 
 use std::collections::BTreeMap;
 
@@ -50,7 +50,7 @@ pub struct TopicStats {
     pub config: TopicSettings,
     pub class: String,
     pub is_internal: bool,
-    /// Those that it holds now. Unknown on another make of broker.
+    /// The messages that the topic holds now. Unknown on another make of broker.
     pub messages: Option<u64>,
     pub flow: Option<Flow>,
 }
@@ -61,10 +61,10 @@ pub struct GroupStats {
     pub config: GroupSettings,
     pub members: usize,
     pub is_broadcast: bool,
-    /// It holds locks on queues.
+    /// The group holds locks on queues.
     pub is_orderly: bool,
     pub conflict: Option<String>,
-    /// Those that have not been resent.
+    /// The dead letters that have not been resent.
     pub dead_letters: u64,
     pub deleted_unread: u64,
     pub topics: BTreeMap<String, Reading>,

@@ -172,7 +172,7 @@ impl Missing {
 /// Keys that tune a part of RocketMQ with no counterpart here.
 pub(crate) struct Ignored {
     pub part: &'static str,
-    /// With spaces between.
+    /// Names, with spaces between.
     pub keys: &'static str,
 }
 

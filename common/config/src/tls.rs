@@ -34,7 +34,7 @@ pub struct Tls {
     pub key: Option<PathBuf>,
     pub client_auth: ClientAuth,
     pub client_roots: Option<PathBuf>,
-    /// The rest is for the connections that this program opens.
+    /// Whether the connections that this program opens use TLS.
     pub dials: bool,
     pub verifies_servers: bool,
     pub server_roots: Option<PathBuf>,
@@ -72,7 +72,7 @@ macro_rules! keys {
             field!("tls.server.certPath", security.tls.certificate: file,
                 "The certificate and its chain, in PEM. It is read again when it changes."),
             field!("tls.server.keyPath", security.tls.key: file,
-                "Its private key, in PEM and not encrypted."),
+                "The private key of `tls.server.certPath`, in PEM and not encrypted."),
             field!("tls.test.mode.enable", security.tls.allows_test_certificate: boolean,
                 "Makes up a certificate if none is given. No client can verify that one."),
             field!("tls.server.need.client.auth", security.tls.client_auth: str::parse,
@@ -88,7 +88,7 @@ macro_rules! keys {
                 "Verifies their certificates. `false` takes any, unless the key above is set."),
             field!("tls.client.certPath", security.tls.client_certificate: file,
                 "The certificate to show them."),
-            field!("tls.client.keyPath", security.tls.client_key: file, "Its private key."),
+            field!("tls.client.keyPath", security.tls.client_key: file, "The private key of `tls.client.certPath`."),
             field!("tls.config.file", security.tls.file: file,
                 "A file with more of these keys, such as RocketMQ's `tls.properties`. It wins."),
         ]

@@ -3,7 +3,7 @@
 
 use wide::u8x16;
 
-/// The place of the first `a` or `b` at or after `from`.
+/// The index of the first `a` or `b` at or after `from`.
 #[inline(always)]
 pub fn either(bytes: &[u8], mut from: usize, a: u8, b: u8) -> Option<usize> {
     let matches = |chunk: &[u8; 16]| {

@@ -10,7 +10,7 @@ pub const UNANSWERED_TRANSACTIONS_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 /// Where RocketMQ keeps half messages, and the group whose offset says how far it has checked them.
 pub const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 pub const HALF_GROUP: &str = "CID_RMQ_SYS_TRANS";
-/// Where it keeps delayed messages, in a queue for each level.
+/// Where RocketMQ keeps delayed messages, in a queue for each level.
 pub const DELAY_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 /// The group as which RocketMQ reads what it has noted about pops.
 pub const REVIVE_GROUP: &str = "CID_RMQ_SYS_REVIVE_GROUP";
@@ -19,7 +19,7 @@ pub const DLQ_PREFIX: &str = "%DLQ%";
 /// A broker creates a group with this prefix whatever its settings.
 const SYSTEM_GROUP_PREFIX: &str = "CID_RMQ_SYS_";
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
-/// Its offsets say how far dead letters have been resent.
+/// The group whose offsets say how far dead letters have been resent.
 pub const RESEND_GROUP: &str = "CID_RMQ_SYS_DLQ_RESEND";
 const UNDO_GROUP_PREFIX: &str = "CID_RMQ_SYS_UNDO_";
 
@@ -97,7 +97,7 @@ pub fn is_system_group(group: &str) -> bool {
     group == TOOLS_GROUP || group.starts_with(SYSTEM_GROUP_PREFIX)
 }
 
-/// Those, and the ones that RocketMQ makes for itself.
+/// The system groups, and the ones that RocketMQ makes for itself.
 pub fn is_internal_group(group: &str) -> bool {
     is_system_group(group)
         || matches!(group, "CID_ONSAPI_PERMISSION" | "CID_ONSAPI_OWNER" | "CID_ONSAPI_PULL")
@@ -108,7 +108,7 @@ pub fn is_internal_group(group: &str) -> bool {
 /// A mirror's own groups have this in their names.
 pub const MIRROR_MARK: &str = "ringmq-mirror-";
 
-/// Its offsets are those that `group` had before its last rewind.
+/// The group that keeps the offsets that `group` had before its last rewind.
 pub fn undo_group(group: &str) -> String {
     let mut name = format!("{UNDO_GROUP_PREFIX}{group}");
     if name.len() > MAX_GROUP_BYTES {

@@ -16,7 +16,7 @@ pub const CLUSTER: &[u8] = b"CLUSTER";
 pub const DELAY: &[u8] = b"DELAY";
 pub const FIRST_POP_TIME: &[u8] = b"1ST_POP_TIME";
 pub const INNER_NUM: &[u8] = b"INNER_NUM";
-/// Separated by spaces.
+/// The keys to look a message up by, separated by spaces.
 pub const KEYS: &[u8] = b"KEYS";
 pub const MSG_REGION: &[u8] = b"MSG_REGION";
 pub const ORIGIN_MESSAGE_ID: &[u8] = b"ORIGIN_MESSAGE_ID";

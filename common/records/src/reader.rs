@@ -1,4 +1,4 @@
-//! A cursor over big-endian bytes, whose reads give `None` at the end.
+//! Reads big-endian values from a slice, and gives `None` at the end.
 
 #[derive(Clone, Debug)]
 pub struct Reader<'a>(pub &'a [u8]);

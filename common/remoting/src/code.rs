@@ -1,4 +1,6 @@
 //! Request and response codes, under the names that RocketMQ's logs and documents use.
+//!
+//! The audit log prints the requests' names, so none of them may change.
 
 /// Declares the codes, and a list of them.
 macro_rules! listed {
@@ -158,11 +160,11 @@ pub mod request {
         /// ringmq's own. The ranges of offsets that have been resent, among the dead letters of a
         /// `group` in one `queueId`.
         pub const GET_RESENT_LETTERS: i32 = 9033;
-        /// ringmq's own, to a controller: a `ReplicaHeartbeat`, which is answered with a `HeartbeatResponse`.
+        /// ringmq's own, to a controller: a `ReplicaHeartbeat`, answered by a `HeartbeatResponse`.
         pub const PULSE: i32 = 9100;
         /// ringmq's own, between controllers.
         pub const CONTROLLER_RAFT: i32 = 9101;
-        /// ringmq's own, to a controller: its role and, with `groups`, its rosters.
+        /// ringmq's own, to a controller: its role and, with `groups`, its sync state sets.
         pub const GET_CONTROLLER_REPORT: i32 = 9102;
         /// ringmq's own, to the leading controller: an operator's `Instruction`.
         pub const INSTRUCT_CONTROLLER: i32 = 9103;

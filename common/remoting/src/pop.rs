@@ -1,6 +1,6 @@
 //! POP consumption: request codes 200050, 200051, 200053 and 200151.
 //!
-//! The broker lends messages for a while, and the client builds a [`Receipt`] for each from
+//! The broker leases messages to a client, and the client builds a [`Receipt`] for each from
 //! the response's header.
 
 use std::fmt::Write;

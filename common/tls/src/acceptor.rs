@@ -15,7 +15,7 @@ use crate::{Layer, LoadError, Session, Stream, pem, provider};
 /// No frame, and no request of HTTP or of replication, begins like this.
 const HANDSHAKE: u8 = 0x16;
 
-/// Cheap to clone.
+/// A server's certificates and TLS mode. Cheap to clone.
 #[derive(Clone)]
 pub struct Acceptor {
     is_enforcing: bool,
@@ -93,7 +93,7 @@ impl Acceptor {
         Ok(())
     }
 
-    /// It waits for the client, without a limit.
+    /// Completes any handshake. It waits for the client without a timeout.
     pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
         let mut first = [0];
         if socket.peek(&mut first).await? == 0 {

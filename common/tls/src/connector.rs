@@ -1,4 +1,4 @@
-//! A client's side.
+//! A client's side of TLS.
 
 use std::io;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use crate::reloading::Reloading;
 use crate::{LoadError, Session, Stream, pem, provider};
 
-/// Cheap to clone.
+/// A client's trusted roots and certificate. Cheap to clone.
 #[derive(Clone)]
 pub struct Connector {
     config: Arc<Reloading<ClientConfig>>,
@@ -42,7 +42,7 @@ impl Connector {
         Ok(config.transpose()?.map(|config| Self { config, is_server }))
     }
 
-    /// It waits for the server, without a limit.
+    /// Completes the handshake. It waits for the server without a timeout.
     pub async fn connect(&self, address: &str, socket: TcpStream) -> io::Result<Stream> {
         let connector = tokio_rustls::TlsConnector::from(self.config.get());
         let stream = connector.connect(server_name(address)?, socket).await;

@@ -45,7 +45,7 @@ impl<T: Send + Sync + 'static> Reloading<T> {
         self.current.load_full()
     }
 
-    /// A certificate and its key are replaced one after the other, so it waits for calm.
+    /// A certificate and its key are replaced one after the other, so wait for both.
     fn watch(weak: &Weak<Self>, mut tried: Contents) {
         let mut last = tried.clone();
         loop {

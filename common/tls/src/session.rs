@@ -29,8 +29,8 @@ impl Session {
         Box::new(Self(connection))
     }
 
-    /// Appends what `encrypted` completes. Afterwards, even on an error, [`encrypt`](Self::encrypt) may
-    /// have something for the peer.
+    /// Appends the plain text that `encrypted` completes. Afterwards, even on an error,
+    /// [`encrypt`](Self::encrypt) may have something for the peer.
     pub fn decrypt(&mut self, mut encrypted: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
         loop {
             self.0

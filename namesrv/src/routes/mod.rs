@@ -259,7 +259,7 @@ impl Routes {
         Ok(())
     }
 
-    /// From the brokers of one cluster, or from all.
+    /// Deletes the topic's routes to the brokers of one cluster, or of all.
     pub fn delete_topic(&mut self, topic: &str, cluster: Option<&str>) {
         let in_cluster =
             |name: &str| cluster.is_none_or(|cluster| self.groups[name].cluster == cluster);

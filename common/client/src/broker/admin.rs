@@ -122,7 +122,7 @@ impl Broker {
         self.call(about_locks(UNLOCK_BATCH_MQ, group, client_id, queues)).await.map(drop)
     }
 
-    /// ringmq leaves out the figures that it has only for RocketMQ's tools.
+    /// ringmq leaves out the stats that it has only for RocketMQ's tools.
     pub async fn runtime_info(&self) -> Result<BTreeMap<String, String>> {
         let answer = self.call(Command::request(GET_BROKER_RUNTIME_INFO).with("own", true)).await?;
         Ok(body::decode::<KvTable>(&answer.body)?.table)

@@ -23,7 +23,7 @@ use crate::{Connection, Dialer, Error, Message, Result, StoredMessage, unix_mill
 /// Long enough for a broker to wait out a slow disk or replica and then say so.
 const TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Cheap to clone. The `broker_name` of a queue that it is given does not matter.
+/// A connection to one broker, which ignores a queue's `broker_name`. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Broker {
     connection: Connection,
@@ -101,7 +101,7 @@ impl Broker {
         self.submit(&request, queue).await
     }
 
-    /// Makes a send to that queue as it stands.
+    /// Sends a request that the caller has built.
     pub async fn submit(
         &self,
         request: &SendRequest<'_>,

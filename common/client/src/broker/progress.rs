@@ -28,12 +28,12 @@ pub struct Held {
 }
 
 impl Broker {
-    /// For each of the topic's queues.
+    /// The held messages in each of the topic's queues.
     pub async fn held_counts(&self, topic: &str) -> Result<Vec<HeldCount>> {
         self.own(Command::request(COUNT_HELD_MESSAGES).with("topic", topic)).await
     }
 
-    /// Of all topics. Unlike the count in its vitals, it has no timer that will never be delivered.
+    /// The held messages of all topics. Unlike `BrokerStats`, it omits timers that will never fire.
     pub async fn held_total(&self) -> Result<HeldCount> {
         let counts: Vec<HeldCount> = self.own(Command::request(COUNT_HELD_MESSAGES)).await?;
         Ok(counts.into_iter().sum())

@@ -10,7 +10,7 @@ use super::Broker;
 use crate::Result;
 
 impl Broker {
-    /// The parts of its store at which readers stop.
+    /// The parts of the broker's store at which readers stop.
     pub async fn damage(&self) -> Result<Vec<DamageReport>> {
         Ok(body::decode(&self.call(Command::request(GET_DAMAGE)).await?.body)?)
     }

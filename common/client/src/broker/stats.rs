@@ -1,4 +1,4 @@
-//! A broker's figures and settings. Only ringmq knows the requests with codes from 9000.
+//! A broker's stats and settings. Only ringmq knows the requests with codes from 9000.
 
 use ringmq_cluster::settings::Setting;
 use ringmq_cluster::stats::{BrokerStats, GroupStats, Page, TopicStats};
@@ -28,7 +28,7 @@ impl Broker {
         self.own(Command::request(GET_VITALS).with("history", history_seconds)).await
     }
 
-    /// Of one topic, if it exists, or of all.
+    /// The stats of one topic, if it exists, or of all.
     pub async fn topic_stats(&self, topic: Option<&str>) -> Result<Vec<TopicStats>> {
         let request = Command::request(GET_TOPIC_FIGURES);
         self.pages(topic.into_iter().fold(request, |it, topic| it.with("topic", topic))).await
@@ -53,7 +53,7 @@ impl Broker {
         Ok(body::decode(&self.call(request).await?.body)?)
     }
 
-    /// In one topic, or in all in which the group has offsets.
+    /// A group's offsets in one topic, or in all in which it has any.
     pub async fn consume_stats(&self, group: &str, topic: Option<&str>) -> Result<ConsumeStats> {
         let request = Command::request(GET_CONSUME_STATS).with("consumerGroup", group);
         let request = topic.into_iter().fold(request, |it, topic| it.with("topic", topic));

@@ -25,7 +25,7 @@ use super::topics::Revision;
 use super::{Role, Source, WAIT_TIMEOUT};
 use crate::{Connection, Error, Result, unix_millis};
 
-/// Under 4 MiB with the longest names.
+/// A page stays under 4 MiB with the longest names.
 const TOPICS_PER_PAGE: usize = 5000;
 /// For a request without topics. After a partition, a new connection beats TCP's back-off.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -38,7 +38,7 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Progress {
     Starting,
-    /// Or has refused it.
+    /// The name server has taken this revision, or refused it.
     Has(Revision),
     /// Down or slow, so not worth waiting for.
     Behind,
@@ -77,11 +77,11 @@ struct Session {
     address: String,
     source: Source,
     progress: watch::Sender<Progress>,
-    /// The last one registered on. It stays open until another has taken over.
+    /// The connection last registered on. It stays open until another has taken over.
     connection: Option<Connection>,
-    /// The one that the name server may have.
+    /// The role that the name server may have.
     role: Option<Role>,
-    /// The last one sent.
+    /// The data version last sent.
     version: DataVersion,
     /// What was last logged, so that an outage takes one line.
     is_up: Option<bool>,
@@ -155,7 +155,7 @@ impl Session {
                 refresh_at = Instant::now() + self.source.period;
             }
             match outcome {
-                // Closing would also end the place that it had before the refusal.
+                // Closing would also end the registration that it had before the refusal.
                 Err(refusal @ Error::Refused { .. }) => {
                     registered = None;
                     self.note_failure(&refusal);

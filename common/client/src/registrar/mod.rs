@@ -29,12 +29,11 @@ pub struct BrokerIdentity {
     pub address: String,
     /// The `host:port` for slaves.
     pub ha_address: String,
-    /// Takes away from every topic the reading or writing that it lacks. The first one; see
-    /// [`Registrar::set_permission`].
+    /// Limits the reading and writing of every topic, until [`Registrar::set_permission`].
     pub permission: u32,
 }
 
-/// A broker's present place in its group.
+/// A broker's present role in its group.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Role {
     /// 0 for the master.

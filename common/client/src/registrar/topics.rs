@@ -34,7 +34,7 @@ impl Topics {
         self.role_revision
     }
 
-    /// Returns whether that is a change.
+    /// Returns whether the role has changed.
     pub fn set_role(&mut self, role: Option<Role>) -> bool {
         let is_new = std::mem::replace(&mut self.role, role) != role;
         if is_new {

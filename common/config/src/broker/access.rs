@@ -26,7 +26,7 @@ impl Access {
         self.authentication || self.checks_rights()
     }
 
-    /// Otherwise whoever is known may do anything but manage users.
+    /// Whether policies apply. If not, whoever is known may do anything but manage users.
     pub fn checks_rights(&self) -> bool {
         self.acl_enable || self.authorization
     }
@@ -39,15 +39,15 @@ impl Access {
 pub(super) const KEYS: &[Key<Config, Draft>] = &[
     field!("aclEnable", access.acl_enable: boolean,
         "Turns [access control](security.md) on, with the accounts of `plain_acl.yml`."),
-    field!("aclFile", access.acl_file: file, "That file. It is read again when it changes.")
+    field!("aclFile", access.acl_file: file, "The file of accounts for `aclEnable`. It is read again when it changes.")
         .own()
         .default_note("`conf/plain_acl.yml` and those under `conf/acl`, in `rocketmqHome`"),
-    field!("rocketmqHome", access.rocketmq_home: file, "Where those files are looked for.")
+    field!("rocketmqHome", access.rocketmq_home: file, "Where ACL files are looked for, without `aclFile`.")
         .default_note("the variable `ROCKETMQ_HOME`"),
     field!("authenticationEnabled", access.authentication: boolean,
         "Every request must be signed by a user. Alone, it checks no policy."),
     field!("authorizationEnabled", access.authorization: boolean,
-        "The same, and the user's policies must allow it."),
+        "Every request must be signed by a user whose policies allow it."),
     field!("initAuthenticationUser", access.first_user: first_user,
         |user: &Option<(String, Secret)>| user.as_ref().map(|it| it.0.clone()).unwrap_or_default(),
         "An admin to begin with, as `{\"username\":\"root\",\"password\":\"...\"}`. A stored user \

@@ -70,19 +70,19 @@ pub(super) const OUTLETS: &[Key<Config, Draft>] = &[
 
 pub(super) const THRESHOLDS: &[Key<Config, Draft>] = &[
     field!("alertCheckInterval", thresholds.interval: duration(MILLISECOND, Duration::from_millis(100)),
-        "Milliseconds between two looks at these thresholds.")
+        "Milliseconds between two checks of the alert thresholds.")
     .own(),
     field!("alertLagSeconds", thresholds.lag: duration(SECOND, Duration::ZERO),
         "The age of a group's oldest unconsumed message in a topic. 0 turns any of these off.")
     .own(),
     field!("alertLagMessages", thresholds.lag_messages: number(0..=u64::MAX),
-        "How many it has not consumed there.")
+        "How many messages a group has not consumed in a topic.")
     .own(),
     field!("alertDeadLetters", thresholds.dead_letters: number(0..=u64::MAX),
         "How many of a group's dead letters wait to be resent.")
     .own(),
     field!("alertDiskPercent", thresholds.disk_percent: value::percent,
-        "How full a disk is. Under `diskMinFreeBytes`, the mark is twice that instead.")
+        "How full a disk is. Under `diskMinFreeBytes`, the alert comes at twice that many free bytes instead.")
     .own(),
     field!("alertReplicaLagBytes", thresholds.replica_lag_bytes: |v| value::size(v, 0..=TIB),
         |bytes: &u64| value::show_size(*bytes),

@@ -15,7 +15,7 @@ const MAX_TIMER_DAYS: u32 = 3660;
 pub(super) const TIMERS: &[Key<Config, Draft>] = &[
     field!("messageDelayLevel", message_delay_level: delay_levels, show_delay_levels,
         "The delay of each level, with spaces between: 1 to 64 of them, each with its unit and \
-         at most 366d. Retries climb the same ladder from level 3."),
+         at most 366d. Retries use the same levels, from level 3."),
     field!("timerWheelEnable", timer_wheel_enable: boolean,
         "`false` refuses new messages that ask for a delivery time. Delay levels still work, and \
          timers that are already set still fire."),

@@ -106,7 +106,7 @@ const NAME_SERVERS: &[Key<Config, Draft>] = &[
     ),
     Key::<Config, Draft>::new(
         "rmqAddressServerSubGroup",
-        "The last part of that URL.",
+        "The last part of the URL that `rmqAddressServerDomain` makes.",
         |draft, text| value::name(text).map(|name| draft.address_server_subgroup = name),
         |_| String::new(),
     )

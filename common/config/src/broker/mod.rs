@@ -42,7 +42,7 @@ pub struct BrokerConfig {
     pub bind_address: IpAddr,
     /// The address or host name given to clients. IPv6 is without brackets.
     pub broker_ip1: String,
-    /// The same for other replicas, if it differs.
+    /// The address given to other replicas, if it differs from `broker_ip1`.
     pub broker_ip2: Option<String>,
     /// `host:port` items; may be empty.
     pub namesrv_addr: Vec<String>,
@@ -127,10 +127,10 @@ pub struct BrokerConfig {
     pub max_topics: usize,
     pub max_queues: usize,
     pub max_groups: usize,
-    /// For each thread.
+    /// The limit of each data thread.
     pub max_deduplication_keys: usize,
     pub max_store_bytes: Option<u64>,
-    /// When set, replaces the three percentage marks.
+    /// When set, replaces the three percentage thresholds.
     pub disk_min_free_bytes: Option<u64>,
     /// Element 0 is the class `default`: a copy of the top-level keys, made on loading.
     pub storage_classes: Vec<StorageClass>,
@@ -334,7 +334,7 @@ impl BrokerConfig {
         config
     }
 
-    /// RocketMQ moves these into range without a word; working files rely on that.
+    /// RocketMQ moves some values into range without a word; working files rely on that.
     fn clamp(&mut self, applied: &Applied, report: &mut Report) {
         let mut warn = |key: &str, used: u32| {
             let text = format!("{key} is out of range; using {used}, as RocketMQ does");
@@ -398,7 +398,7 @@ impl Draft {
         Some(source)
     }
 
-    /// It counts only if no name server is given.
+    /// An address server counts only if no name server is given.
     fn choose_address_server(&mut self, applied: &Applied, report: &mut Report) {
         let config = &mut self.config;
         let fetch = self.fetch_from_address_server;

@@ -8,11 +8,11 @@ use crate::load::{self, Applied};
 use crate::properties;
 use crate::report::{Report, excerpt};
 
-/// Besides those for flushing and alerts.
+/// The keys that change without a restart, besides those for flushing and alerts.
 const LIVE: &str = "brokerPermission autoCreateSubscriptionGroup maxTopics maxQueues maxGroups \
     fileReservedTime deleteWhen cleanResourceInterval cleanFileForciblyEnable diskMaxUsedSpaceRatio \
     diskSpaceCleanForciblyRatio diskSpaceWarningLevelRatio transactionCheckMax";
-/// No key here or above names a path or an address, or can keep the broker from starting.
+/// No remotely changeable key names a path or an address, or can keep the broker from starting.
 const AT_RESTART: &str = "flushDiskType maxMessageSize messageIndexEnable messageDelayLevel \
     autoCreateTopicEnable defaultTopicQueueNums traceOn enablePropertyFilter longPollingEnable \
     slaveReadEnable accessMessageInMemoryMaxRatio maxTransferBytesOnMessageInMemory \
@@ -67,13 +67,13 @@ impl Config {
         tuning::LIVE.iter().map(|key| key.name)
     }
 
-    /// Those that a running broker takes on.
+    /// The keys that a running broker applies at once.
     pub fn live_keys() -> impl Iterator<Item = &'static str> {
         let thresholds = alerts::THRESHOLDS.iter().map(|key| key.name);
         LIVE.split(' ').chain(Self::tuning_keys()).chain(thresholds)
     }
 
-    /// The others that may be changed remotely.
+    /// The keys that may be changed remotely, and take effect at a restart.
     pub fn restart_keys() -> impl Iterator<Item = &'static str> {
         AT_RESTART.split(' ')
     }
@@ -113,7 +113,7 @@ impl Config {
         Ok(shown)
     }
 
-    /// With all of these changes, or else the reason against one of them.
+    /// These settings with all of `changes`, or else the reason against one of them.
     pub fn changed(&self, origins: &Origins, changes: &Changes) -> Result<Self, String> {
         let (mut draft, mut report) = (Draft::of(self.clone()), Report::new(None));
         for (name, value) in changes {

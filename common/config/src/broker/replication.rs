@@ -11,7 +11,7 @@ use crate::table::{Key, field};
 use crate::value::{self, HOUR, KIB, MIB, MILLISECOND, Parsed, SECOND, TIB};
 
 const MAX_REPLICAS: usize = 64;
-/// With fewer in a timeout, one late heartbeat is a failover.
+/// With fewer heartbeats in a timeout, one late heartbeat is a failover.
 const MIN_HEARTBEATS_IN_TIMEOUT: u32 = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

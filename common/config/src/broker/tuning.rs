@@ -13,14 +13,14 @@ use crate::value::{self, GIB, KIB, MIB, MILLISECOND, Parsed, SECOND, TIB, words}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tuning {
     pub flush_interval: Duration,
-    /// Of 4 KiB.
+    /// In pages of 4 KiB.
     pub flush_least_pages: u64,
     pub flush_thorough_interval: Duration,
     pub group_commit_bytes: usize,
     pub group_commit_wait: Duration,
     pub write_back_bytes: Option<u64>,
     pub warms_segments: bool,
-    /// Over all logs.
+    /// The page cache that all logs together may keep.
     pub page_cache_bytes: Option<u64>,
     pub drops_cold_pages: bool,
     pub read_ahead_bytes: usize,
@@ -93,10 +93,11 @@ pub(super) const LIVE: &[Key<Config, Draft>] = &[
     field!("flushIntervalCommitLog", tuning.flush_interval: duration(MILLISECOND, MILLISECOND),
         "Milliseconds from a write until its sync begins, under `ASYNC_FLUSH`."),
     field!("flushCommitLogLeastPages", tuning.flush_least_pages: number(0..=i32::MAX as u64),
-        "That sync waits until a log has so many 4 KiB pages unsynced. RocketMQ's default is 4."),
+        "A sync under `ASYNC_FLUSH` waits until a log has so many 4 KiB pages unsynced. \
+         RocketMQ's default is 4."),
     field!("flushCommitLogThoroughInterval",
         tuning.flush_thorough_interval: duration(MILLISECOND, Duration::ZERO),
-        "The most milliseconds that it waits for those pages."),
+        "The most milliseconds that a sync waits for `flushCommitLogLeastPages`."),
     field!("groupCommitBytes", tuning.group_commit_bytes: |v| value::size(v, 4 * KIB..=16 * MIB),
         show_bytes, "The most that one write takes, unless one send is larger. From 4KiB to 16MiB.")
     .own(),

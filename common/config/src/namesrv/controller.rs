@@ -12,7 +12,7 @@ use crate::value::{self, Parsed};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ControllerConfig {
     pub enabled: bool,
-    /// With this one.
+    /// Every controller, including this one.
     pub peers: Vec<ControllerPeer>,
     pub self_id: String,
     /// Holds a folder named after `self_id`.

@@ -1,4 +1,4 @@
-//! Writes a record in two steps: any thread encodes it, and the log's writer stamps its place.
+//! Writes a record in two steps: any thread encodes it, and the log's writer stamps its offsets.
 
 use std::net::SocketAddr;
 
@@ -9,7 +9,7 @@ use crate::limits::MAX_PROPERTIES_BYTES;
 const MAX_FIXED_BYTES: usize = 112;
 const MAX_V1_TOPIC_BYTES: usize = i8::MAX as usize;
 
-/// The parts of a record that are known before it has a place in a log.
+/// The parts of a record that are known before it is appended to a log.
 #[derive(Clone, Copy, Debug)]
 pub struct NewRecord<'a> {
     pub topic: &'a str,
@@ -88,7 +88,7 @@ impl NewRecord<'_> {
     }
 }
 
-/// Gives the record at the start of `record` its place and any time, and returns its size.
+/// Gives the record at the start of `record` its offsets and any time, and returns its size.
 ///
 /// # Panics
 /// May panic unless [`NewRecord`] encoded the record.

@@ -7,7 +7,7 @@ use crate::Excerpt;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("bad SQL92 expression at character {position}: {cause}")]
 pub struct SqlError {
-    /// From 1.
+    /// In the expression, counted from 1.
     position: usize,
     cause: Box<Cause>,
 }

@@ -184,7 +184,7 @@ fn chain(decided_by: bool, parts: impl Iterator<Item = Truth>) -> Truth {
     Ok(undecided)
 }
 
-/// It is not symmetric, for unknowns or for truth values.
+/// RocketMQ's `=`, which is not symmetric for unknowns or for truth values.
 fn equal(left: Value<'_>, right: Value<'_>) -> Truth {
     Ok(Some(match (left, right) {
         (Value::Null, Value::Null) => true,

@@ -47,7 +47,7 @@ const KEYWORDS: [(&str, Token); 12] = [
 
 pub(super) struct Lexer<'a> {
     text: &'a str,
-    /// After this, `--` is two signs: a comment needs the end of its line.
+    /// On the last line, `--` is two signs: a comment needs the end of its line.
     last_line_start: usize,
     pub token: Token,
     /// Where `token` starts, in bytes.
@@ -163,7 +163,7 @@ fn is_in_name(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$'
 }
 
-/// With both of its quotes.
+/// The length of the string that starts `text`, with both of its quotes.
 fn string_length(text: &[u8]) -> Result<usize, Cause> {
     let mut length = 0;
     while text.get(length) == Some(&b'\'') {

@@ -8,12 +8,12 @@ use ringmq_access::info::UserInfo;
 use crate::code::request::{self, *};
 use crate::{Frame, body};
 
-/// No other field is recorded, since it might hold a message's properties or a secret.
+/// The header fields that are recorded. Any other might hold a message's properties or a secret.
 const FIELDS: &str = "topic b consumerGroup group groupName queueId offset timestamp readQueueNums \
     writeQueueNums perm attributes cleanOffset username subject resource policyType tenant create \
     force to brokerName brokerAddr clusterName namespace key";
 
-/// Whether the audit log records it when it is allowed, too.
+/// Whether the audit log records this request even when it is allowed.
 pub fn is_change(code: i32) -> bool {
     matches!(
         code,

@@ -25,7 +25,7 @@ pub struct Voucher {
     pub tenant: Option<String>,
     pub may_update_cluster: bool,
     pub may_see_cluster: bool,
-    /// The one that the request names.
+    /// About the topic that the request names.
     pub may_delete_topic: bool,
 }
 
@@ -37,7 +37,7 @@ struct Lists {
     group_config_list: Vec<SubscriptionGroupConfig>,
 }
 
-/// Whether its body names its topics and groups.
+/// Whether this request names its topics and groups in its body.
 #[inline]
 pub fn is_decided_by_body(code: i32) -> bool {
     matches!(

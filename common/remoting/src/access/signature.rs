@@ -17,7 +17,7 @@ const ACCESS_KEY: &str = "AccessKey";
 /// Says that the request's address is not its user's. So it can only take rights away.
 const RELAYED: &str = "Relayed";
 const SIGNATURE: &str = "Signature";
-/// Some clients add these after they have signed.
+/// Some clients add these fields after they have signed.
 const MAY_BE_UNSIGNED: [&str; 2] = ["_UNIQUE_KEY_QUERY", "SecurityToken"];
 
 /// Finds the user who has signed `frame`.

@@ -29,7 +29,7 @@ pub struct HeartbeatData {
     pub heartbeat_fingerprint: i32,
     #[serde(default)]
     pub producer_data_set: Vec<ProducerData>,
-    /// Whether it has left them out.
+    /// Whether the client has left its unchanged subscriptions out.
     #[serde(default, alias = "isWithoutSub")]
     pub without_sub: bool,
 }
@@ -160,7 +160,7 @@ pub struct LockResponse {
     pub locked: Vec<MessageQueue>,
 }
 
-/// Where one message stands with one group.
+/// How far one group has got with one message: ringmq's answer to 9032.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MessageProgress {
     #[serde(rename = "standing")]

@@ -73,7 +73,7 @@ pub fn encode_with_bare_keys<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     out
 }
 
-/// Runtime figures (28), and a name server's settings in one namespace (219).
+/// Runtime stats (28), and a name server's settings in one namespace (219).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct KvTable {
@@ -81,7 +81,7 @@ pub struct KvTable {
 }
 
 /// Tells one state of a table from another. Peers compare these only for equality, except that of
-/// two brokers with one name and id, the higher `state_version` keeps the place.
+/// two brokers with one name and id, the higher `state_version` stays registered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DataVersion {

@@ -43,7 +43,7 @@ pub struct ConsumeOffsets {
 }
 
 impl ConsumeOffsets {
-    /// From any broker.
+    /// ringmq's own backlog, or else an estimate from RocketMQ's offsets.
     pub fn backlog(&self) -> Backlog {
         self.backlog.unwrap_or(Backlog {
             messages: self.broker_offset.saturating_sub(self.consumer_offset),

@@ -109,7 +109,7 @@ impl TopicConfig {
         self.request_with(&attributes.join(","))
     }
 
-    /// The same, with these changes in place of its attributes, such as `+a=1,-b`.
+    /// The request (17) with changes in place of this topic's attributes, such as `+a=1,-b`.
     pub fn request_with(&self, attributes: &str) -> Command {
         Command::request(request::UPDATE_AND_CREATE_TOPIC)
             .with("topic", &self.topic_name)

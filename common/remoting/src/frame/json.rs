@@ -109,7 +109,7 @@ impl Scanner<'_> {
         self.unusual_integer()
     }
 
-    /// One that is long, negative, quoted or spaced.
+    /// Reads an integer that is long, negative, quoted or spaced.
     fn unusual_integer(&mut self) -> Result<i32> {
         let span = self.value(1)?.unwrap_or_default();
         parse_i32(&self.text.bytes[span.range()]).ok_or_else(|| self.expected("a 32-bit integer"))
@@ -121,7 +121,7 @@ impl Scanner<'_> {
         self.object_with(|_| Ok(()), member)
     }
 
-    /// The same. Before each key, `shortcut` may take whole members with their commas.
+    /// As [`Self::object`]. Before each key, `shortcut` may take whole members with their commas.
     #[inline(always)]
     fn object_with(
         &mut self,

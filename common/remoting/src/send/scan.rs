@@ -4,8 +4,8 @@ use ringmq_records::properties::{self, *};
 
 use super::{Feature, SendRefusal};
 
-/// The broker writes the first three itself. A stored POP_CK would be taken for the receipt of a
-/// later delivery.
+/// Whether a producer's property is left out. The broker writes the first three itself, and a
+/// stored POP_CK would be taken for the receipt of a later delivery.
 #[inline(always)]
 fn is_dropped(name: &[u8]) -> bool {
     matches!(name, CLUSTER | MSG_REGION | TRACE_ON | POP_CK)
@@ -15,7 +15,7 @@ fn is_dropped(name: &[u8]) -> bool {
 pub(super) struct PropertyScan {
     /// The length of the pairs that are stored, each with both separators.
     pub kept_len: usize,
-    /// Whether all are stored, so that one copy does it.
+    /// Whether every pair is stored, so that one copy does it.
     pub all_kept: bool,
     pub has_unique_key: bool,
     pub skips_replica_wait: bool,
