@@ -1,6 +1,7 @@
 //! The JSON bodies, and a broker's compressed registration.
 #![no_main]
 
+use ringmq_cluster::damage;
 use ringmq_remoting::body::*;
 
 /// Whatever is read must be read again once we have written it.
