@@ -7,21 +7,15 @@ use std::thread::JoinHandle;
 
 use rustix::io::{ReadWriteFlags, pread, pwritev2, retry_on_intr};
 
-use crate::operation::MAX_DISK_WORKERS;
-use crate::{Completion, File, Waker, Write};
+use crate::operation::{FileOp, MAX_DISK_WORKERS};
+use crate::{Completion, Waker, Write};
 
 const STACK_BYTES: usize = 128 << 10;
-
-pub(crate) enum Operation {
-    Read { file: Arc<File>, offset: u64, buffer: Vec<u8>, len: usize },
-    Write(Write),
-    Sync(Arc<File>),
-}
 
 /// The ring's thread drops it, so a file is let go of at the same point as with io_uring.
 struct Job {
     slot: usize,
-    operation: Operation,
+    operation: FileOp,
     result: io::Result<usize>,
 }
 
@@ -47,7 +41,7 @@ pub(crate) struct DiskThreads {
     in_flight: usize,
 }
 
-impl Operation {
+impl FileOp {
     fn perform(&mut self) -> io::Result<usize> {
         Ok(match self {
             Self::Read { file, offset, buffer, len } => {
@@ -100,7 +94,7 @@ impl DiskThreads {
     }
 
     /// It begins at the next [`DiskThreads::submit`], so that no thread cuts into a turn.
-    pub(crate) fn start(&mut self, slot: usize, operation: Operation) {
+    pub(crate) fn start(&mut self, slot: usize, operation: FileOp) {
         self.unsubmitted.push(Job { slot, operation, result: Ok(0) });
     }
 
@@ -129,14 +123,7 @@ impl DiskThreads {
         }
         let Job { slot, operation, result } = self.shared.queues().finished.pop_front()?;
         self.in_flight -= 1;
-        let completion = match operation {
-            Operation::Read { buffer, .. } => Completion::Read { buffer, read: result },
-            Operation::Write(Write { buffer, .. }) => {
-                Completion::Written { buffer, written: result }
-            }
-            Operation::Sync(_) => Completion::Synced(result.map(drop)),
-        };
-        Some((slot, completion))
+        Some((slot, operation.complete(result)))
     }
 }
 

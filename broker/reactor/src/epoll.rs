@@ -20,10 +20,11 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketFlags};
 use slab::Slab;
 
-use crate::disk_threads::{DiskThreads, Operation};
+use crate::disk_threads::DiskThreads;
 use crate::message::Message;
+use crate::operation::FileOp;
 use crate::received::PlainBuffers;
-use crate::{Completion, File, OpId, Outgoing, Socket, Waker, Write};
+use crate::{Completion, OpId, Outgoing, Socket, Waker};
 use crate::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS};
 
 const WAKE_UP: u64 = u64::MAX;
@@ -141,24 +142,8 @@ impl<T: Copy> Epoll<T> {
         self.completed.push_back((tag, Completion::Sent { outgoing, sent }));
     }
 
-    pub(crate) fn read(
-        &mut self,
-        file: &Arc<File>,
-        offset: u64,
-        buffer: Vec<u8>,
-        len: usize,
-        tag: T,
-    ) {
-        let read = Operation::Read { file: Arc::clone(file), offset, buffer, len };
-        self.disk.start(self.disk_tags.insert(tag), read);
-    }
-
-    pub(crate) fn write(&mut self, write: Write, tag: T) {
-        self.disk.start(self.disk_tags.insert(tag), Operation::Write(write));
-    }
-
-    pub(crate) fn sync(&mut self, file: &Arc<File>, tag: T) {
-        self.disk.start(self.disk_tags.insert(tag), Operation::Sync(Arc::clone(file)));
+    pub(crate) fn start_on_file(&mut self, operation: FileOp, tag: T) {
+        self.disk.start(self.disk_tags.insert(tag), operation);
     }
 
     pub(crate) fn cancel(&mut self, op: OpId) {

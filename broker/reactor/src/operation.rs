@@ -51,3 +51,21 @@ pub struct Write {
     pub skip: usize,
     pub durable: bool,
 }
+
+/// An operation on a file, with all that the kernel will touch.
+pub(crate) enum FileOp {
+    Read { file: Arc<File>, offset: u64, buffer: Vec<u8>, len: usize },
+    Write(Write),
+    Sync(Arc<File>),
+}
+
+impl FileOp {
+    /// Hands the buffer back with the operation's result.
+    pub(crate) fn complete(self, result: io::Result<usize>) -> Completion {
+        match self {
+            Self::Read { buffer, .. } => Completion::Read { buffer, read: result },
+            Self::Write(Write { buffer, .. }) => Completion::Written { buffer, written: result },
+            Self::Sync(_) => Completion::Synced(result.map(drop)),
+        }
+    }
+}

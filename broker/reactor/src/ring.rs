@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::epoll::Epoll;
+use crate::operation::FileOp;
 use crate::uring::Uring;
 use crate::{
     Completion, Features, File, OpId, Outgoing, RECEIVE_BUFFER_BYTES, SetupError, Socket, Waker,
@@ -98,16 +99,17 @@ impl<T: Copy> Ring<T> {
     /// Reads up to `len` bytes into the start of `buffer`.
     pub fn read(&mut self, file: &Arc<File>, offset: u64, buffer: Vec<u8>, len: usize, tag: T) {
         let len = len.min(buffer.len());
-        on_backend!(self.read(file, offset, buffer, len, tag));
+        let read = FileOp::Read { file: Arc::clone(file), offset, buffer, len };
+        on_backend!(self.start_on_file(read, tag));
     }
 
     pub fn write(&mut self, write: Write, tag: T) {
-        on_backend!(self.write(write, tag));
+        on_backend!(self.start_on_file(FileOp::Write(write), tag));
     }
 
     /// Syncs the file's data, as `fdatasync` does.
     pub fn sync(&mut self, file: &Arc<File>, tag: T) {
-        on_backend!(self.sync(file, tag));
+        on_backend!(self.start_on_file(FileOp::Sync(Arc::clone(file)), tag));
     }
 
     /// Asks an operation to end. It still completes, perhaps with `ECANCELED`.

@@ -20,7 +20,7 @@ use slab::Slab;
 use crate::RECEIVE_BUFFER_BYTES;
 use crate::buffers::{self, BufferPool};
 use crate::message::{self, Message};
-use crate::operation::MAX_DISK_WORKERS;
+use crate::operation::{FileOp, MAX_DISK_WORKERS};
 use crate::{Completion, Features, File, OpId, Outgoing, SetupError, Socket, Waker, Write, setup};
 
 /// `user_data` of the entries that have no slot.
@@ -43,17 +43,7 @@ enum Owned {
     Writable {
         _socket: Socket,
     },
-    Read {
-        _file: Arc<File>,
-        buffer: Vec<u8>,
-    },
-    Write {
-        _file: Arc<File>,
-        buffer: Vec<u8>,
-    },
-    Sync {
-        _file: Arc<File>,
-    },
+    File(FileOp),
 }
 
 pub(crate) struct Uring<T> {
@@ -172,34 +162,24 @@ impl<T: Copy> Uring<T> {
         self.start(entry, tag, Owned::Writable { _socket: Rc::clone(socket) })
     }
 
-    pub(crate) fn read(
-        &mut self,
-        file: &Arc<File>,
-        offset: u64,
-        mut buffer: Vec<u8>,
-        len: usize,
-        tag: T,
-    ) {
-        let fd = Fd(file.as_std().as_raw_fd());
-        let len = u32::try_from(len.min(buffer.len())).unwrap_or(u32::MAX);
-        let entry = opcode::Read::new(fd, buffer.as_mut_ptr(), len).offset(offset).build();
-        self.start(entry, tag, Owned::Read { _file: Arc::clone(file), buffer });
-    }
-
-    pub(crate) fn write(&mut self, Write { file, offset, buffer, skip, durable }: Write, tag: T) {
-        let bytes = &buffer[skip..];
-        let len = u32::try_from(bytes.len()).unwrap_or(u32::MAX);
-        let entry = opcode::Write::new(Fd(file.as_std().as_raw_fd()), bytes.as_ptr(), len)
-            .offset(offset)
-            .rw_flags(if durable { libc::RWF_DSYNC } else { 0 })
-            .build();
-        self.start(entry, tag, Owned::Write { _file: file, buffer });
-    }
-
-    pub(crate) fn sync(&mut self, file: &Arc<File>, tag: T) {
-        let fd = Fd(file.as_std().as_raw_fd());
-        let entry = opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build();
-        self.start(entry, tag, Owned::Sync { _file: Arc::clone(file) });
+    pub(crate) fn start_on_file(&mut self, mut operation: FileOp, tag: T) {
+        let fd = |file: &File| Fd(file.as_std().as_raw_fd());
+        let capped = |len: usize| u32::try_from(len).unwrap_or(u32::MAX);
+        let entry = match &mut operation {
+            FileOp::Read { file, offset, buffer, len } => {
+                let len = capped(buffer.len().min(*len));
+                opcode::Read::new(fd(file), buffer.as_mut_ptr(), len).offset(*offset).build()
+            }
+            FileOp::Write(Write { file, offset, buffer, skip, durable }) => {
+                let bytes = &buffer[*skip..];
+                opcode::Write::new(fd(file), bytes.as_ptr(), capped(bytes.len()))
+                    .offset(*offset)
+                    .rw_flags(if *durable { libc::RWF_DSYNC } else { 0 })
+                    .build()
+            }
+            FileOp::Sync(file) => opcode::Fsync::new(fd(file)).flags(FsyncFlags::DATASYNC).build(),
+        };
+        self.start(entry, tag, Owned::File(operation));
     }
 
     pub(crate) fn cancel(&mut self, op: OpId) {
@@ -271,9 +251,7 @@ impl<T: Copy> Uring<T> {
                 Completion::Sent { outgoing, sent: result }
             }
             Owned::Writable { .. } => Completion::Writable,
-            Owned::Read { buffer, .. } => Completion::Read { buffer, read: result },
-            Owned::Write { buffer, .. } => Completion::Written { buffer, written: result },
-            Owned::Sync { .. } => Completion::Synced(result.map(drop)),
+            Owned::File(operation) => operation.complete(result),
             Owned::Accept { .. } | Owned::Receive { .. } => unreachable!("reaped as multishot"),
         }
     }

@@ -2,23 +2,21 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::disk::{ensure_folder, publish};
 use crate::format::frame::HEADER_BYTES;
-use crate::log_dir::LogDir;
 use crate::manifest::Manifest;
 use crate::markers::Marker;
 use crate::recovery::{Recovered, filled, recover};
 use crate::scan::Scanner;
-use crate::segment::{self, Segment};
+use crate::segment;
 use crate::store::{Layout, tool_options};
 use crate::{
-    Alignment, Disk, EpochHistory, FileUse, Log, LogId, Now, OpenMode, Position, StoreError,
-    StoreOptions, cut,
+    Alignment, Disk, EpochHistory, FileUse, Log, LogId, Now, OpenMode, Position, Result,
+    StoreError, StoreOptions, cut,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,7 +46,7 @@ impl CopyPlan {
         disk: &D,
         options: &StoreOptions,
         now: Now,
-    ) -> Result<Vec<PathBuf>, StoreError> {
+    ) -> Result<Vec<PathBuf>> {
         let (root, manifest) = (&options.root, Manifest { id: self.store_id });
         if Manifest::identify(disk, root, &options.log_folders)?.is_some_and(|own| own != manifest)
         {
@@ -74,7 +72,7 @@ impl CopyPlan {
             let cut = own.alignment_with(source).cut;
             if let Some(at) = cut {
                 let millis = now.unix_millis.unsigned_abs();
-                let files = begin_cut(&dir, log, at, self.tail_was_served, millis)?;
+                let files = begin_cut(&log, at, self.tail_was_served, millis)?;
                 log = recover(&dir)?;
                 if !files.is_empty() {
                     let bytes = own.end - at;
@@ -88,7 +86,7 @@ impl CopyPlan {
             if cut.is_some() {
                 // Its checkpoint went with the tail.
                 let mode = OpenMode::Copy { logs: Vec::new() };
-                Log::<D, ()>::new(Arc::clone(&dir), log, &mode).close_blocking(now)?;
+                Log::<D, ()>::new(log, &mode).close_blocking(now)?;
             }
             if let Alignment { restart: Some(start), .. } = left.alignment_with(source) {
                 if left.start < left.end {
@@ -106,17 +104,16 @@ impl CopyPlan {
 /// Announces a cut, which the next recovery carries out. Returns the files that will hold the
 /// tail. If its pages `tail_was_served` to consumers' sockets, they are not overwritten.
 fn begin_cut<D: Disk>(
-    dir: &LogDir<D>,
-    log: Recovered<D::File>,
+    log: &Recovered<D>,
     at: Position,
     tail_was_served: bool,
     unix_millis: u64,
-) -> Result<Vec<PathBuf>, StoreError> {
-    let mut paths = Vec::new();
+) -> Result<Vec<PathBuf>> {
+    let (dir, mut paths) = (&*log.dir, Vec::new());
     let split = segment::holding(&log.segments, at).filter(|segment| segment.start < at);
     if let Some(segment) = split {
         let tail = at..filled(segment, &log.indexes, &log.unwritten, &log.state);
-        if has_content(dir, &log.segments, tail.clone())? {
+        if has_content(log, tail.clone())? {
             let (path, len) = (cut::path_for(dir, tail.clone(), unix_millis), tail.end - at);
             let bytes = at - segment.start..tail.end - segment.start;
             ensure_folder(&dir.disk, &cut::folder(dir))?;
@@ -138,12 +135,8 @@ fn begin_cut<D: Disk>(
 }
 
 /// False for frames that only record a sync, as a master writes when it stops.
-fn has_content<D: Disk>(
-    dir: &LogDir<D>,
-    segments: &[Segment<D::File>],
-    range: Range<Position>,
-) -> Result<bool, StoreError> {
-    let mut scanner = Scanner::new(dir, segments);
+fn has_content<D: Disk>(log: &Recovered<D>, range: Range<Position>) -> Result<bool> {
+    let mut scanner = Scanner::new(&log.dir, &log.segments);
     for at in (range.start.0..range.end.0).step_by(HEADER_BYTES) {
         if scanner.frame_at(Position(at))?.is_none_or(|frame| frame.bytes.len() > HEADER_BYTES) {
             return Ok(true);

@@ -5,14 +5,14 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use crate::disk::{discard, ensure_folder, names_in, parent_of};
+use crate::disk::{discard, ensure_folder, parent_of};
 use crate::error::IoContext;
 use crate::index::IndexFile;
-use crate::log_dir::{LogDir, folder_name, parse_index_name};
+use crate::log_dir::{LogDir, folder_name};
 use crate::markers::Marker;
 use crate::scan::Scanner;
 use crate::segment::{self, Segment, rewrite};
-use crate::{Disk, DiskFile, Position, StoreError};
+use crate::{Disk, DiskFile, Position, Result};
 
 const FOLDER: &str = "set-aside";
 const COPY_BYTES: usize = 1 << 20;
@@ -36,12 +36,8 @@ pub(crate) fn copy<F: DiskFile>(from: &F, range: Range<u64>, to: &F) -> std::io:
 }
 
 /// Leaves nothing from `at` on. It can be repeated.
-pub(crate) fn finish<D: Disk>(
-    dir: &LogDir<D>,
-    at: Position,
-    unix_millis: u64,
-) -> Result<(), StoreError> {
-    for start in index_files(dir)? {
+pub(crate) fn finish<D: Disk>(dir: &LogDir<D>, at: Position, unix_millis: u64) -> Result<()> {
+    for start in dir.index_starts()?.into_iter().rev() {
         if IndexFile::open(dir, start)?.is_none_or(|index| index.header.tip.end > at) {
             discard(&dir.disk, &dir.index_path(start))?;
         }
@@ -66,9 +62,9 @@ pub(crate) fn finish<D: Disk>(
 }
 
 /// Deletes the whole log, which is to begin again at `start`. It can be repeated.
-pub(crate) fn restart<D: Disk>(dir: &LogDir<D>, start: Position) -> Result<(), StoreError> {
+pub(crate) fn restart<D: Disk>(dir: &LogDir<D>, start: Position) -> Result<()> {
     Marker::Restart(start).set(dir)?;
-    for file in index_files(dir)? {
+    for file in dir.index_starts()?.into_iter().rev() {
         discard(&dir.disk, &dir.index_path(file))?;
     }
     for segment in Segment::open_all(dir)? {
@@ -81,9 +77,4 @@ pub(crate) fn restart<D: Disk>(dir: &LogDir<D>, start: Position) -> Result<(), S
     }
     Marker::Start(start).set(dir)?;
     Marker::Restart(start).clear(dir)
-}
-
-fn index_files<D: Disk>(dir: &LogDir<D>) -> Result<Vec<Position>, StoreError> {
-    let names = names_in(&dir.disk, &dir.index_folder)?;
-    Ok(names.iter().rev().filter_map(|name| parse_index_name(name)).collect())
 }

@@ -4,11 +4,12 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
-use crate::StoreError;
+use crate::Result;
 use crate::error::IoContext;
 
 /// Ends the name of a file that is still being made. Such files are litter after a crash.
 pub(crate) const UNFINISHED: &str = ".tmp";
+const MAX_TEXT_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileUse {
@@ -56,7 +57,7 @@ pub trait DiskFile: Send + Sync + 'static {
 }
 
 /// Lists a folder in order. One that does not exist is empty.
-pub(crate) fn names_in(disk: &impl Disk, folder: &Path) -> Result<Vec<String>, StoreError> {
+pub(crate) fn names_in(disk: &impl Disk, folder: &Path) -> Result<Vec<String>> {
     let mut names = match disk.list(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         listed => listed.doing("list", folder)?,
@@ -65,12 +66,28 @@ pub(crate) fn names_in(disk: &impl Disk, folder: &Path) -> Result<Vec<String>, S
     Ok(names)
 }
 
+pub(crate) fn exists(disk: &impl Disk, folder: &Path, name: &str) -> Result<bool> {
+    Ok(names_in(disk, folder)?.iter().any(|found| found == name))
+}
+
+/// The start of a small text file, or `None` if the folder has no such file.
+pub(crate) fn read_text(disk: &impl Disk, folder: &Path, name: &str) -> Result<Option<String>> {
+    if !exists(disk, folder, name)? {
+        return Ok(None);
+    }
+    let path = folder.join(name);
+    let file = disk.open(&path, FileUse::Other).doing("open", &path)?;
+    let mut bytes = vec![0; file.size().doing("read", &path)?.min(MAX_TEXT_BYTES) as usize];
+    file.read(&mut bytes, 0).doing("read", &path)?;
+    Ok(Some(String::from_utf8_lossy(&bytes).into()))
+}
+
 pub(crate) fn parent_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// Makes a folder and its missing parents, durably.
-pub(crate) fn ensure_folder(disk: &impl Disk, folder: &Path) -> Result<(), StoreError> {
+pub(crate) fn ensure_folder(disk: &impl Disk, folder: &Path) -> Result<()> {
     let parent = parent_of(folder);
     let mut created = disk.create_folder(folder);
     if created.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
@@ -90,7 +107,7 @@ pub(crate) fn ensure_folder(disk: &impl Disk, folder: &Path) -> Result<(), Store
 
 /// Makes the name of a folder durable, in case a start made it and died before its sync.
 /// A parent that we may not open or write holds no name of ours.
-pub(crate) fn sync_name(disk: &impl Disk, folder: &Path) -> Result<(), StoreError> {
+pub(crate) fn sync_name(disk: &impl Disk, folder: &Path) -> Result<()> {
     use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
     match disk.sync_folder(parent_of(folder)) {
         Err(error)
@@ -109,7 +126,7 @@ pub(crate) fn publish<D: Disk>(
     len: u64,
     purpose: FileUse,
     fill: impl FnOnce(&D::File) -> io::Result<()>,
-) -> Result<D::File, StoreError> {
+) -> Result<D::File> {
     let mut draft = path.as_os_str().to_owned();
     draft.push(UNFINISHED);
     let draft = Path::new(&draft);
@@ -128,7 +145,7 @@ pub(crate) fn publish<D: Disk>(
 }
 
 /// Removes a file durably. One that is already gone is no error.
-pub(crate) fn discard(disk: &impl Disk, path: &Path) -> Result<(), StoreError> {
+pub(crate) fn discard(disk: &impl Disk, path: &Path) -> Result<()> {
     match disk.remove(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         removed => removed.doing("remove", path)?,

@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use crate::{LogId, Position, QueueId};
 
+pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
+
 /// Synced bytes that no longer read back as they were written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{path:?} is damaged at byte {offset} (log {log}, position {position}): {what}")]
@@ -141,11 +143,11 @@ fn remedy(cause: &io::Error) -> &'static str {
 
 pub(crate) trait IoContext<T> {
     /// Names the operation and the file, as in "cannot `action` `path`".
-    fn doing(self, action: &'static str, path: &Path) -> Result<T, StoreError>;
+    fn doing(self, action: &'static str, path: &Path) -> Result<T>;
 }
 
 impl<T> IoContext<T> for io::Result<T> {
-    fn doing(self, action: &'static str, path: &Path) -> Result<T, StoreError> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T> {
         self.map_err(|cause| StoreError::Io { action, path: path.to_owned(), cause })
     }
 }

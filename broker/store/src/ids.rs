@@ -54,28 +54,6 @@ impl Position {
     pub(crate) const LIMIT: Self = Self(1 << POSITION_BITS);
 }
 
-impl Add<u64> for Position {
-    type Output = Self;
-
-    fn add(self, bytes: u64) -> Self {
-        Self(self.0 + bytes)
-    }
-}
-
-impl Sub for Position {
-    type Output = u64;
-
-    fn sub(self, earlier: Self) -> u64 {
-        self.0 - earlier.0
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 /// Ordinal of a message within one queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueOffset(pub u64);
@@ -108,33 +86,40 @@ impl QueueOffset {
     }
 }
 
-impl Add<u64> for QueueOffset {
-    type Output = Self;
+/// A count can be added to either type, and the difference of two is a count.
+macro_rules! impl_ordinal {
+    ($($name:ty),*) => {$(
+        impl Add<u64> for $name {
+            type Output = Self;
 
-    fn add(self, count: u64) -> Self {
-        Self(self.0 + count)
-    }
+            fn add(self, count: u64) -> Self {
+                Self(self.0 + count)
+            }
+        }
+
+        impl AddAssign<u64> for $name {
+            fn add_assign(&mut self, count: u64) {
+                self.0 += count;
+            }
+        }
+
+        impl Sub for $name {
+            type Output = u64;
+
+            fn sub(self, earlier: Self) -> u64 {
+                self.0 - earlier.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    )*};
 }
 
-impl AddAssign<u64> for QueueOffset {
-    fn add_assign(&mut self, count: u64) {
-        self.0 += count;
-    }
-}
-
-impl Sub for QueueOffset {
-    type Output = u64;
-
-    fn sub(self, earlier: Self) -> u64 {
-        self.0 - earlier.0
-    }
-}
-
-impl fmt::Display for QueueOffset {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+impl_ordinal!(Position, QueueOffset);
 
 /// The "physical offset" that clients see: where a record is, in the whole store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -16,8 +16,8 @@ use crate::manifest::{self, Manifest};
 use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::state::State;
-use crate::store::{Layout, is_vacant, tool_options};
-use crate::{Disk, GroupId, LogId, OsDisk, QueueId, QueueOffset, StoreError, lock_folders};
+use crate::store::{Layout, is_vacant};
+use crate::{Disk, GroupId, LogId, OsDisk, QueueId, QueueOffset, Result, StoreError, lock_folders};
 
 /// In the root's `unfinished` folder. A backup's has nothing, and is not to be cleared.
 const OWN_MARKER: &str = "import";
@@ -49,7 +49,7 @@ pub enum Content<'a> {
 
 impl Draft {
     /// Fails unless the folders are free, or have only what an interrupted draft has left.
-    pub fn check(root: &Path, log_folders: &[PathBuf]) -> Result<(), StoreError> {
+    pub fn check(root: &Path, log_folders: &[PathBuf]) -> Result<()> {
         if root.join(UNFINISHED_FOLDER).join(OWN_MARKER).exists() {
             // Only a draft that was being moved up has anything to clear in the log folders.
             let draft = root.join(UNFINISHED_FOLDER);
@@ -75,7 +75,7 @@ impl Draft {
         others.try_for_each(|folder| is_vacant(folder)?.then_some(()).ok_or_else(|| taken(folder)))
     }
 
-    pub fn begin(root: &Path, log_folders: &[PathBuf]) -> Result<Self, StoreError> {
+    pub fn begin(root: &Path, log_folders: &[PathBuf]) -> Result<Self> {
         let folders = Vec::from_iter(log_folders.iter().cloned().chain([root.to_owned()]));
         let made = folders.iter().filter(|folder| !folder.exists()).cloned().collect();
         let _locks = lock_folders(folders.iter().rev().map(PathBuf::as_path))?;
@@ -105,7 +105,7 @@ impl Draft {
         let (root, log_folders) = (self.root(), self.log_folders());
         let layout = Layout::existing(&OsDisk::ReadOnly, &root, &log_folders)?;
         for &log in layout.logs.keys() {
-            let dir = layout.log_dir(log, tool_options(log))?;
+            let dir = layout.tool_dir(log)?;
             let segments = Segment::open_all(&dir)?;
             let (mut scanner, mut state) = (Scanner::new(&dir, &segments), State::default());
             while let Some(frame) = scanner.frame_after(&state.tip)? {
@@ -137,7 +137,7 @@ impl Draft {
         Ok(())
     }
 
-    pub fn publish(mut self) -> Result<(), StoreError> {
+    pub fn publish(mut self) -> Result<()> {
         let disk = OsDisk::ReadWrite;
         for folder in &self.folders {
             let draft = folder.join(UNFINISHED_FOLDER);
@@ -155,7 +155,7 @@ impl Draft {
     }
 
     /// Removes a draft, and whatever of it had been moved up.
-    fn clear(&self) -> Result<(), StoreError> {
+    fn clear(&self) -> Result<()> {
         let is_moved = |name: &&String| {
             [manifest::NAME, INDEX_FOLDER].contains(&name.as_str())
                 || parse_folder_name(name).is_some()
@@ -169,7 +169,7 @@ impl Draft {
     }
 }
 
-fn remove(path: &Path) -> Result<(), StoreError> {
+fn remove(path: &Path) -> Result<()> {
     match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
         removed => removed.doing("remove", path),

@@ -42,6 +42,7 @@ mod watermark;
 pub use copy_plan::{CopyPlan, LogDescriptor};
 pub use disk::{Advice, Disk, DiskFile, FileUse};
 pub use epoch_history::{Alignment, Epoch, EpochHistory};
+use error::Result;
 pub use error::{AppendError, Damage, DamagedFrames, StoreError};
 pub use extent::{Extent, Miss};
 pub use fetch::HalfMessage;

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::disk::names_in;
 use crate::format::Salt;
-use crate::{LogId, Position};
+use crate::{Disk, LogId, Position, Result};
 
 pub(crate) const INDEX_FOLDER: &str = "index";
 /// Present in the root while a repair is under way.
@@ -68,10 +69,6 @@ pub(crate) fn parse_segment_name(name: &str) -> Option<(Position, Position)> {
     Some((parse_position(start)?, parse_position(end)?)).filter(|(start, end)| start < end)
 }
 
-pub(crate) fn parse_index_name(name: &str) -> Option<Position> {
-    parse_position(name.strip_suffix(".index")?)
-}
-
 impl<D> LogDir<D> {
     pub(crate) fn segment_path(&self, start: Position, end: Position) -> PathBuf {
         self.segment_folder.join(format!("{:020}-{:020}.log", start.0, end.0))
@@ -79,5 +76,13 @@ impl<D> LogDir<D> {
 
     pub(crate) fn index_path(&self, start: Position) -> PathBuf {
         self.index_folder.join(format!("{:020}.index", start.0))
+    }
+}
+
+impl<D: Disk> LogDir<D> {
+    /// The start of each index file, in order.
+    pub(crate) fn index_starts(&self) -> Result<Vec<Position>> {
+        let names = names_in(&self.disk, &self.index_folder)?;
+        Ok(names.iter().filter_map(|name| parse_position(name.strip_suffix(".index")?)).collect())
     }
 }

@@ -5,14 +5,13 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::disk::{UNFINISHED, ensure_folder, names_in, publish, sync_name};
+use crate::disk::{UNFINISHED, ensure_folder, exists, names_in, publish, read_text, sync_name};
 use crate::error::IoContext;
 use crate::format::{Salt, VERSION};
 use crate::log_dir::{INDEX_FOLDER, UNFINISHED_FOLDER, parse_folder_name};
-use crate::{Disk, DiskFile, FileUse, StoreError};
+use crate::{Disk, DiskFile, FileUse, Result, StoreError};
 
 pub(crate) const NAME: &str = "ringmq-store";
-const MAX_BYTES: u64 = 4096;
 /// What Apache RocketMQ keeps in the root of its store.
 const ROCKETMQ_NAMES: [&str; 5] = ["abort", "checkpoint", "consumequeue", "timerwheel", "dledger"];
 
@@ -32,15 +31,10 @@ impl Manifest {
     }
 
     /// `None` if the folder has no copy, or a damaged one.
-    pub(crate) fn read(disk: &impl Disk, folder: &Path) -> Result<Option<Self>, StoreError> {
-        if !names_in(disk, folder)?.iter().any(|name| name == NAME) {
+    pub(crate) fn read(disk: &impl Disk, folder: &Path) -> Result<Option<Self>> {
+        let Some(text) = read_text(disk, folder, NAME)? else {
             return Ok(None);
-        }
-        let path = folder.join(NAME);
-        let file = disk.open(&path, FileUse::Other).doing("open", &path)?;
-        let mut bytes = vec![0; file.size().doing("read", &path)?.min(MAX_BYTES) as usize];
-        file.read(&mut bytes, 0).doing("read", &path)?;
-        let text = String::from_utf8_lossy(&bytes);
+        };
         let value = |key| text.lines().find_map(|line| line.strip_prefix(key));
         let format = value("format=").and_then(|format| format.parse().ok());
         if let Some(found) = format.filter(|&found| found > u32::from(VERSION)) {
@@ -57,9 +51,9 @@ impl Manifest {
         disk: &impl Disk,
         root: &Path,
         log_folders: &[PathBuf],
-    ) -> Result<Option<Self>, StoreError> {
+    ) -> Result<Option<Self>> {
         let foreign = |path: &Path, what| StoreError::Foreign { path: path.to_owned(), what };
-        if names_in(disk, root)?.iter().any(|name| name == UNFINISHED_FOLDER) {
+        if exists(disk, root, UNFINISHED_FOLDER)? {
             return Err(StoreError::Unfinished(root.to_owned()));
         }
         let mut found = Self::read(disk, root)?;
@@ -96,7 +90,7 @@ impl Manifest {
     }
 
     /// Gives the folder its copy, unless it has one.
-    pub(crate) fn label(self, disk: &impl Disk, folder: &Path) -> Result<(), StoreError> {
+    pub(crate) fn label(self, disk: &impl Disk, folder: &Path) -> Result<()> {
         ensure_folder(disk, folder)?;
         if Self::read(disk, folder)? == Some(self) {
             return disk.sync_folder(folder).doing("sync", folder);

@@ -3,7 +3,7 @@
 use crate::disk::{discard, names_in, publish};
 use crate::error::IoContext;
 use crate::log_dir::{LogDir, parse_position};
-use crate::{Disk, FileUse, Position, StoreError};
+use crate::{Disk, FileUse, Position, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Marker {
@@ -40,7 +40,7 @@ impl Marker {
         }
     }
 
-    pub(crate) fn all<D: Disk>(dir: &LogDir<D>) -> Result<Vec<Self>, StoreError> {
+    pub(crate) fn all<D: Disk>(dir: &LogDir<D>) -> Result<Vec<Self>> {
         let names = names_in(&dir.disk, &dir.segment_folder)?;
         Ok(names.iter().filter_map(|name| Self::parse(name)).collect())
     }
@@ -51,7 +51,7 @@ impl Marker {
         markers.iter().filter_map(start).max().unwrap_or_default()
     }
 
-    pub(crate) fn set<D: Disk>(self, dir: &LogDir<D>) -> Result<(), StoreError> {
+    pub(crate) fn set<D: Disk>(self, dir: &LogDir<D>) -> Result<()> {
         let folder = &dir.segment_folder;
         if Self::all(dir)?.contains(&self) {
             return dir.disk.sync_folder(folder).doing("sync", folder);
@@ -59,7 +59,7 @@ impl Marker {
         publish(&dir.disk, &folder.join(self.name()), 0, FileUse::Other, |_| Ok(())).map(drop)
     }
 
-    pub(crate) fn clear<D: Disk>(self, dir: &LogDir<D>) -> Result<(), StoreError> {
+    pub(crate) fn clear<D: Disk>(self, dir: &LogDir<D>) -> Result<()> {
         discard(&dir.disk, &dir.segment_folder.join(self.name()))
     }
 }

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use crate::disk::{ensure_folder, parent_of};
 use crate::error::IoContext;
-use crate::{Advice, Disk, DiskFile, FileUse, StoreError};
+use crate::{Advice, Disk, DiskFile, FileUse, Result, StoreError};
 
 /// A killed broker's rings, which hold its locks, take a moment to wind down.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -151,9 +151,7 @@ impl Space {
 /// Takes each of a store's folders for this process, creating those that are
 /// missing. The locks last as long as the files, or any ring that holds them.
 /// Locking the folders themselves leaves a foreign store untouched.
-pub fn lock_folders<'a>(
-    folders: impl IntoIterator<Item = &'a Path>,
-) -> Result<Vec<fs::File>, StoreError> {
+pub fn lock_folders<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Result<Vec<fs::File>> {
     let mut seen: Vec<PathBuf> = Vec::new();
     let mut locks = Vec::new();
     for folder in folders {
@@ -169,7 +167,7 @@ pub fn lock_folders<'a>(
     Ok(locks)
 }
 
-fn lock(folder: &Path) -> Result<fs::File, StoreError> {
+fn lock(folder: &Path) -> Result<fs::File> {
     let file = fs::File::open(folder).doing("open", folder)?;
     let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {

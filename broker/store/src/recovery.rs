@@ -24,22 +24,23 @@ use crate::disk::{UNFINISHED, discard, ensure_folder, names_in};
 use crate::error::IoContext;
 use crate::format::frame::{HEADER_BYTES, Header, Tip};
 use crate::index::{Checkpoint, IndexFile};
-use crate::log_dir::{LogDir, parse_index_name};
+use crate::log_dir::LogDir;
 use crate::markers::Marker;
 use crate::scan::Scanner;
 use crate::segment::{self, Segment, rewrite};
 use crate::state::State;
-use crate::{Disk, DiskFile, Position, StoreError, cut};
+use crate::{Disk, DiskFile, Position, Result, cut};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 /// A running log lets fewer spans than this go unsynced, with room to spare.
 const MOST_UNSYNCED_SPANS: usize = 8;
 
 /// A log whose every frame is durable, with nothing after the last.
-pub(crate) struct Recovered<F> {
+pub(crate) struct Recovered<D: Disk> {
+    pub dir: Arc<LogDir<D>>,
     pub state: State,
-    pub segments: Vec<Segment<F>>,
-    pub indexes: Vec<IndexFile<F>>,
+    pub segments: Vec<Segment<D::File>>,
+    pub indexes: Vec<IndexFile<D::File>>,
     /// Spans that have ended but have no index file yet.
     pub unwritten: VecDeque<Arc<Checkpoint>>,
     /// No frame says that the last frame with runs is synced.
@@ -56,13 +57,9 @@ pub(crate) struct Indexes<F> {
 }
 
 impl<F: DiskFile> Indexes<F> {
-    pub(crate) fn open<D: Disk<File = F>>(
-        dir: &LogDir<D>,
-        log_start: Position,
-    ) -> Result<Self, StoreError> {
+    pub(crate) fn open<D: Disk<File = F>>(dir: &LogDir<D>, log_start: Position) -> Result<Self> {
         let mut found = Self { usable: Vec::new(), unusable: Vec::new(), synced: Position(0) };
-        let names = names_in(&dir.disk, &dir.index_folder)?;
-        for start in names.iter().filter_map(|name| parse_index_name(name)) {
+        for start in dir.index_starts()? {
             let index = IndexFile::open(dir, start)?;
             found.synced = index.iter().fold(found.synced, |most, i| most.max(i.header.tip.end));
             let continues = |index: &IndexFile<F>| match found.usable.last() {
@@ -107,7 +104,7 @@ fn ends_in_its_frame<F: DiskFile>(index: &IndexFile<F>, segments: &[Segment<F>])
         })
 }
 
-pub(crate) fn recover<D: Disk>(dir: &LogDir<D>) -> Result<Recovered<D::File>, StoreError> {
+pub(crate) fn recover<D: Disk>(dir: &Arc<LogDir<D>>) -> Result<Recovered<D>> {
     let markers = Marker::all(dir)?;
     let (mut unfinished_cut, mut synced_by_cut) = (None, Position(0));
     for &marker in &markers {
@@ -138,49 +135,35 @@ pub(crate) fn recover<D: Disk>(dir: &LogDir<D>) -> Result<Recovered<D::File>, St
     }
     ensure_folder(&dir.disk, &dir.index_folder)?;
 
-    let unwritten = VecDeque::new();
     let mut log =
-        Recovered { state, segments, indexes: usable, unwritten, has_unrecorded_sync: false };
-    let synced = log.replay(dir, synced.max(synced_by_cut), is_copy)?;
+        Recovered { state, segments, indexes: usable, ..Recovered::nothing(Arc::clone(dir)) };
+    let synced = log.replay(synced.max(synced_by_cut), is_copy)?;
     let first_wanted = log.state.trimmed.max(began);
     if unfinished_cut.is_some() && start > first_wanted {
         // The cut took the trim, and with it all that the deleted segments held.
         return begin_again(dir, Position(0));
     }
-    log.cut_tail(dir, synced, first_wanted, is_copy)?;
-    log.make_durable(dir, synced)?;
-    log.sweep(dir, &unusable)?;
+    log.cut_tail(synced, first_wanted, is_copy)?;
+    log.make_durable(synced)?;
+    log.sweep(&unusable)?;
     unfinished_cut.map_or(Ok(()), |marker| marker.clear(dir))?;
     Ok(log)
 }
 
-fn begin_again<D: Disk>(
-    dir: &LogDir<D>,
-    start: Position,
-) -> Result<Recovered<D::File>, StoreError> {
+fn begin_again<D: Disk>(dir: &Arc<LogDir<D>>, start: Position) -> Result<Recovered<D>> {
     cut::restart(dir, start).and_then(|()| recover(dir))
 }
 
-impl<F: DiskFile> Recovered<F> {
+impl<D: Disk> Recovered<D> {
     /// A log that has no files, and never will.
-    pub(crate) fn nothing() -> Self {
-        let (state, unwritten) = (State::default(), VecDeque::new());
-        Self {
-            state,
-            segments: Vec::new(),
-            indexes: Vec::new(),
-            unwritten,
-            has_unrecorded_sync: false,
-        }
+    pub(crate) fn nothing(dir: Arc<LogDir<D>>) -> Self {
+        let (state, segments, indexes, unwritten) = Default::default();
+        Self { dir, state, segments, indexes, unwritten, has_unrecorded_sync: false }
     }
 
     /// Applies frames until the chain breaks. Returns the highest synced position.
-    fn replay<D: Disk<File = F>>(
-        &mut self,
-        dir: &LogDir<D>,
-        indexed: Position,
-        is_copy: bool,
-    ) -> Result<Position, StoreError> {
+    fn replay(&mut self, indexed: Position, is_copy: bool) -> Result<Position> {
+        let dir = &*self.dir;
         let (from, mut synced) = (self.state.tip.end, indexed);
         let mut last_report = Instant::now();
         let mut scanner = Scanner::new(dir, &self.segments);
@@ -219,13 +202,8 @@ impl<F: DiskFile> Recovered<F> {
         Ok(synced)
     }
 
-    fn cut_tail<D: Disk<File = F>>(
-        &mut self,
-        dir: &LogDir<D>,
-        synced: Position,
-        first_wanted: Position,
-        is_copy: bool,
-    ) -> Result<(), StoreError> {
+    fn cut_tail(&mut self, synced: Position, first_wanted: Position, is_copy: bool) -> Result<()> {
+        let dir = &*self.dir;
         let tip = self.state.tip;
         let mut scanner = Scanner::new(dir, &self.segments);
         let mut leftovers = scanner.leftovers(tip.end..Position::LIMIT)?;
@@ -246,15 +224,12 @@ impl<F: DiskFile> Recovered<F> {
 
     /// Syncs what is kept. It is written again first: if the last run saw a sync
     /// fail, the kernel has marked pages clean that never reached the disk.
-    fn make_durable<D: Disk<File = F>>(
-        &self,
-        dir: &LogDir<D>,
-        synced: Position,
-    ) -> Result<(), StoreError> {
+    fn make_durable(&self, synced: Position) -> Result<()> {
+        let dir = &*self.dir;
         let doubtful = self.segments.iter().filter(|segment| segment.end > synced);
         for segment in doubtful {
             let filled = filled(segment, &self.indexes, &self.unwritten, &self.state);
-            rewrite(dir, &self.segments, synced.max(segment.start)..filled, F::read)?;
+            rewrite(dir, &self.segments, synced.max(segment.start)..filled, D::File::read)?;
             segment.file.sync().doing("sync", &segment.path(dir))?;
         }
         // A killed run may have renamed a file into place and not synced its folder.
@@ -265,11 +240,8 @@ impl<F: DiskFile> Recovered<F> {
     }
 
     /// Removes drafts, and the index files that nothing has replaced.
-    fn sweep<D: Disk<File = F>>(
-        &self,
-        dir: &LogDir<D>,
-        unusable: &[Position],
-    ) -> Result<(), StoreError> {
+    fn sweep(&self, unusable: &[Position]) -> Result<()> {
+        let dir = &*self.dir;
         for &start in unusable {
             if self.indexes.binary_search_by_key(&start, |index| index.header.start).is_err() {
                 discard(&dir.disk, &dir.index_path(start))?;
@@ -290,7 +262,7 @@ pub(crate) fn erase_tail<D: Disk>(
     segments: &mut Vec<Segment<D::File>>,
     end: Position,
     garbage: &[Range<Position>],
-) -> Result<(), StoreError> {
+) -> Result<()> {
     // Newest first, so that a crash in here leaves no hole between files.
     while let Some(unused) = segments.pop_if(|last| last.start >= end) {
         discard(&dir.disk, &unused.path(dir))?;

@@ -13,20 +13,19 @@ use std::sync::Arc;
 pub use crate::check::salvage::LostOffsets;
 use crate::check::walk::{DamagedRange, Inspection};
 use crate::check::{Finding, Progress, inspect_all};
-use crate::disk::{discard, ensure_folder, names_in, publish};
+use crate::disk::{discard, ensure_folder, names_in, publish, read_text};
 use crate::error::IoContext;
 use crate::format::frame::{Frame, HEADER_BYTES, Header, Run, RunKind};
-use crate::log_dir::{LogDir, REPAIR_MARKER, folder_name, parse_index_name};
+use crate::log_dir::{LogDir, REPAIR_MARKER, folder_name};
 use crate::recovery::{erase_tail, recover};
 use crate::scan::Scanner;
 use crate::segment::{self, Segment, rewrite};
-use crate::store::{Layout, tool_options};
-use crate::{Disk, DiskFile, FileUse, Log, LogId, Now, Position, StoreError};
+use crate::store::Layout;
+use crate::{Disk, DiskFile, FileUse, Log, LogId, Now, Position, Result, cut};
 
 const DAMAGED_FOLDER: &str = "damaged";
 const FRAME_BYTES: u64 = 1 << 20;
 const NEW_SEGMENT_BYTES: u64 = 2 << 20;
-const MAX_MARKER_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub struct RepairedLog {
@@ -54,7 +53,7 @@ pub struct Repair<D> {
 }
 
 impl<D: Disk> Repair<D> {
-    pub fn finish(self) -> Result<(), StoreError> {
+    pub fn finish(self) -> Result<()> {
         discard(&self.disk, &self.marker)
     }
 }
@@ -66,7 +65,7 @@ pub fn repair<D: Disk>(
     log_folders: &[PathBuf],
     now: Now,
     mut progress: impl FnMut(Progress),
-) -> Result<Repair<D>, StoreError> {
+) -> Result<Repair<D>> {
     let layout = Layout::existing(disk, root, log_folders)?;
     let begun = read_marker(disk, root)?;
     let (mut damaged, mut catalog) = (Vec::new(), BTreeMap::new());
@@ -96,7 +95,7 @@ pub fn repair<D: Disk>(
     }
     let mut logs = Vec::new();
     for log in damaged {
-        let dir = layout.log_dir(log.report.id, tool_options(log.report.id))?;
+        let dir = layout.tool_dir(log.report.id)?;
         let (segments, copies) = (Segment::open_all(&dir)?, root.join(DAMAGED_FOLDER));
         let mut repairer = Repairer { dir: &dir, segments, found: &log, copies, now };
         repairer.run()?;
@@ -115,29 +114,21 @@ pub fn repair<D: Disk>(
 
 /// The logs that an interrupted repair was working on, each with its `has_unknown_loss` and
 /// `unknown_loss_bytes`, which a half-repaired log no longer shows.
-fn read_marker(disk: &impl Disk, root: &Path) -> Result<BTreeMap<LogId, (bool, u64)>, StoreError> {
-    if !names_in(disk, root)?.iter().any(|name| name == REPAIR_MARKER) {
-        return Ok(BTreeMap::new());
-    }
-    let path = root.join(REPAIR_MARKER);
-    let file = disk.open(&path, FileUse::Other).doing("open", &path)?;
-    let mut bytes = vec![0; file.size().doing("read", &path)?.min(MAX_MARKER_BYTES) as usize];
-    file.read(&mut bytes, 0).doing("read", &path)?;
+fn read_marker(disk: &impl Disk, root: &Path) -> Result<BTreeMap<LogId, (bool, u64)>> {
+    let text = read_text(disk, root, REPAIR_MARKER)?.unwrap_or_default();
     let parse = |line: &str| {
         let mut words = line.split(' ');
         let log = LogId(words.next()?.parse().ok()?);
         Some((log, (words.next()?.parse().ok()?, words.next()?.parse().ok()?)))
     };
-    Ok(String::from_utf8_lossy(&bytes).lines().filter_map(parse).collect())
+    Ok(text.lines().filter_map(parse).collect())
 }
 
-fn rebuild_index<D: Disk>(dir: &Arc<LogDir<D>>, now: Now) -> Result<(), StoreError> {
-    let names = names_in(&dir.disk, &dir.index_folder)?;
-    for start in names.iter().filter_map(|name| parse_index_name(name)) {
+fn rebuild_index<D: Disk>(dir: &Arc<LogDir<D>>, now: Now) -> Result<()> {
+    for start in dir.index_starts()? {
         discard(&dir.disk, &dir.index_path(start))?;
     }
-    Log::<D, ()>::new(Arc::clone(dir), recover(dir)?, &crate::OpenMode::Lead { epoch: 0 })
-        .close_blocking(now)
+    Log::<D, ()>::new(recover(dir)?, &crate::OpenMode::Lead { epoch: 0 }).close_blocking(now)
 }
 
 struct Repairer<'a, D: Disk> {
@@ -149,7 +140,7 @@ struct Repairer<'a, D: Disk> {
 }
 
 impl<D: Disk> Repairer<'_, D> {
-    fn run(&mut self) -> Result<(), StoreError> {
+    fn run(&mut self) -> Result<()> {
         let (dir, found) = (self.dir, self.found);
         self.fill_holes()?;
         // Writing a bad sector is what makes a disk replace it.
@@ -166,7 +157,7 @@ impl<D: Disk> Repairer<'_, D> {
     }
 
     /// Puts zeros, which take no space, where files are missing or cut short.
-    fn fill_holes(&mut self) -> Result<(), StoreError> {
+    fn fill_holes(&mut self) -> Result<()> {
         let dir = self.dir;
         let starts = self.segments.iter().skip(1).map(|next| next.start);
         for (segment, next) in self.segments.iter().zip(starts.chain([self.found.tip.end])) {
@@ -183,11 +174,11 @@ impl<D: Disk> Repairer<'_, D> {
         Ok(())
     }
 
-    fn zero(&self, range: Range<Position>) -> Result<(), StoreError> {
+    fn zero(&self, range: Range<Position>) -> Result<()> {
         rewrite(self.dir, &self.segments, range, |_, _, _| Ok(()))
     }
 
-    fn cover(&self, damaged: &DamagedRange) -> Result<(), StoreError> {
+    fn cover(&self, damaged: &DamagedRange) -> Result<()> {
         let DamagedRange { range, mut previous, is_followed } = damaged.clone();
         for segment in self.segments.iter().filter(|s| s.start < range.end && s.end > range.start) {
             let piece = range.start.max(segment.start)..range.end.min(segment.end);
@@ -208,14 +199,14 @@ impl<D: Disk> Repairer<'_, D> {
                     if end - position < 2 * FRAME_BYTES { end - position } else { FRAME_BYTES };
                 let header = Header { gap: true, ..self.header(position, previous.take()) };
                 self.write(&header, &mut vec![0; len as usize])?;
-                position = position + len;
+                position += len;
             }
         }
         Ok(())
     }
 
     /// Copies a range of one segment, unless an interrupted repair has.
-    fn set_aside(&self, range: Range<Position>) -> Result<(), StoreError> {
+    fn set_aside(&self, range: Range<Position>) -> Result<()> {
         let disk = &self.dir.disk;
         let Some(segment) = segment::holding(&self.segments, range.start) else {
             return Ok(());
@@ -229,17 +220,12 @@ impl<D: Disk> Repairer<'_, D> {
         if names_in(disk, &self.copies)?.contains(&name) {
             return disk.sync_folder(&self.copies).doing("sync", &self.copies);
         }
-        let fill = |copy: &D::File| {
-            (start..end).step_by(FRAME_BYTES as usize).try_for_each(|at| {
-                let mut bytes = vec![0; FRAME_BYTES.min(end - at) as usize];
-                segment.file.read(&mut bytes, at - segment.start.0)?;
-                copy.write(&bytes, at - start)
-            })
-        };
+        let fill =
+            |to: &_| cut::copy(&*segment.file, start - segment.start.0..end - segment.start.0, to);
         publish(disk, &self.copies.join(name), end - start, FileUse::Other, fill).map(drop)
     }
 
-    fn copies_of_this_log(&self) -> Result<Vec<PathBuf>, StoreError> {
+    fn copies_of_this_log(&self) -> Result<Vec<PathBuf>> {
         let log = folder_name(self.dir.id);
         let mut names = names_in(&self.dir.disk, &self.copies)?;
         names.retain(|name| name.starts_with(&log) && name.ends_with(".bin"));
@@ -259,7 +245,7 @@ impl<D: Disk> Repairer<'_, D> {
     }
 
     /// Seals a frame and writes it. Returns its checksum.
-    fn write(&self, header: &Header, frame: &mut [u8]) -> Result<u32, StoreError> {
+    fn write(&self, header: &Header, frame: &mut [u8]) -> Result<u32> {
         let segment = segment::holding(&self.segments, header.position).expect("it has a place");
         header.seal(frame, self.dir.salt);
         let written = segment.file.write(frame, header.position - segment.start);
@@ -268,7 +254,7 @@ impl<D: Disk> Repairer<'_, D> {
     }
 
     /// Writes again whatever a failed sync may have left in the page cache alone, and syncs.
-    fn make_durable(&self) -> Result<(), StoreError> {
+    fn make_durable(&self) -> Result<()> {
         let (dir, found) = (self.dir, self.found);
         let unsynced = (self.segments.iter())
             .map(|segment| found.synced.max(segment.start)..found.tip.end.min(segment.end));
@@ -282,7 +268,7 @@ impl<D: Disk> Repairer<'_, D> {
     }
 
     /// Appends every fact, so that none depends on lost frames or on the old index.
-    fn restate(&mut self) -> Result<(), StoreError> {
+    fn restate(&mut self) -> Result<()> {
         let (mut end, mut previous) = (self.found.tip.end, self.found.tip.checksum);
         let mut metadata = self.found.salvage.metadata().peekable();
         while metadata.peek().is_some() {

@@ -12,7 +12,7 @@ use crate::index::Checkpoint;
 use crate::log_dir::LogDir;
 use crate::segment::{self, Segment};
 use crate::state::State;
-use crate::{Damage, Disk, DiskFile, Position, StoreError};
+use crate::{Damage, Disk, DiskFile, Position, Result};
 
 const READ_BYTES: usize = 1 << 20;
 /// The page cache fails a whole page for one bad sector.
@@ -97,7 +97,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
     }
 
     /// At least `len` bytes from `position`, unless its segment ends sooner.
-    fn bytes(&mut self, position: Position, len: usize) -> Result<&[u8], StoreError> {
+    fn bytes(&mut self, position: Position, len: usize) -> Result<&[u8]> {
         let window_end = self.window_start + self.window.len() as u64;
         if position < self.window_start || position + len as u64 > window_end {
             let Some(segment) = segment::holding(self.segments, position) else {
@@ -115,7 +115,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
     }
 
     /// The intact frame of this log that starts at `position`, if there is one.
-    pub(crate) fn frame_at(&mut self, position: Position) -> Result<Option<Frame<'_>>, StoreError> {
+    pub(crate) fn frame_at(&mut self, position: Position) -> Result<Option<Frame<'_>>> {
         let (log, salt) = (self.dir.id, self.dir.salt);
         let belongs =
             |(header, ..): &(Header, _, _)| header.log == log && header.position == position;
@@ -133,7 +133,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
     }
 
     /// The frame after `tip`: right behind it, or at the start of the next segment.
-    pub(crate) fn frame_after(&mut self, tip: &Tip) -> Result<Option<Frame<'_>>, StoreError> {
+    pub(crate) fn frame_after(&mut self, tip: &Tip) -> Result<Option<Frame<'_>>> {
         let chained =
             |frame: Frame<'_>| tip.checksum.is_none_or(|known| known == frame.header.previous);
         if self.frame_at(tip.end)?.is_some_and(chained) {
@@ -158,7 +158,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
         &mut self,
         state: &mut State,
         span_ends: impl FnOnce(&State) -> bool,
-    ) -> Result<Option<Replayed>, StoreError> {
+    ) -> Result<Option<Replayed>> {
         let (dir, segments) = (self.dir, self.segments);
         let Some(frame) = self.frame_after(&state.tip)? else {
             return Ok(None);
@@ -172,7 +172,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
     }
 
     /// Looks through everything written in `within`.
-    pub(crate) fn leftovers(&mut self, within: Range<Position>) -> Result<Leftovers, StoreError> {
+    pub(crate) fn leftovers(&mut self, within: Range<Position>) -> Result<Leftovers> {
         let mut leftovers = Leftovers::default();
         let mut position = within.start;
         for range in self.written(within)? {
@@ -186,7 +186,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
     }
 
     /// The first intact frame from `from` on, chained or not.
-    pub(crate) fn first_frame(&mut self, from: Position) -> Result<Option<Position>, StoreError> {
+    pub(crate) fn first_frame(&mut self, from: Position) -> Result<Option<Position>> {
         let mut leftovers = Leftovers::default();
         for range in self.written(from..Position::LIMIT)? {
             let mut position = range.start;
@@ -198,7 +198,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
     }
 
     /// Asked for all at once, because reading ahead makes empty space look written.
-    fn written(&self, within: Range<Position>) -> Result<Vec<Range<Position>>, StoreError> {
+    fn written(&self, within: Range<Position>) -> Result<Vec<Range<Position>>> {
         let mut ranges = Vec::new();
         for segment in self.segments.iter().filter(|s| s.end > within.start && s.start < within.end)
         {
@@ -213,11 +213,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
     }
 
     /// Examines the start of `range`, and returns how far that got.
-    fn scan_step(
-        &mut self,
-        range: Range<Position>,
-        into: &mut Leftovers,
-    ) -> Result<Position, StoreError> {
+    fn scan_step(&mut self, range: Range<Position>, into: &mut Leftovers) -> Result<Position> {
         let found = self.frame_at(range.start)?.map(|frame| (frame.header.synced, frame.end()));
         let (used, examined) = if let Some((synced, end)) = found {
             into.first_frame.get_or_insert(range.start);

@@ -8,14 +8,11 @@ use ringmq_records::properties::IndexTerms;
 use ringmq_records::record::Record;
 
 use crate::format::held::{ENVELOPE_BYTES, Item};
-use crate::index::{IndexFile, Located, Span, TimeRange, key_hash, keys_of, topic_hash};
+use crate::index::{IndexFile, Located, TimeRange, keys_of};
 use crate::segment::Segment;
 use crate::verify::Frames;
 use crate::{DiskFile, Position, QueueId, QueueOffset};
 
-/// How many candidates are taken from the spans in memory: far more than any
-/// search returns, to allow for other keys with the same hash.
-const MAX_RECENT_CANDIDATES: usize = 1024;
 /// No record is longer than the frame that brought it, with its header and properties.
 const MAX_RECORD_BYTES: u64 = 17 << 20;
 
@@ -79,52 +76,21 @@ impl<F: DiskFile> IndexRef<F> {
 }
 
 pub struct KeySearch<F> {
-    topic: String,
-    key: String,
-    hash: u32,
-    times: TimeRange,
+    pub(crate) topic: String,
+    pub(crate) key: String,
+    pub(crate) hash: u32,
+    pub(crate) times: TimeRange,
     /// Messages from here on wait for replicas, and are not found.
-    visible_end: Position,
-    recent: Vec<(QueueId, Located)>,
+    pub(crate) visible_end: Position,
+    pub(crate) recent: Vec<(QueueId, Located)>,
     /// Newest first.
-    indexes: Vec<IndexFile<F>>,
+    pub(crate) indexes: Vec<IndexFile<F>>,
     /// Of each span that is searched.
-    frames: Vec<Frames<F>>,
-    given_up: Vec<Range<Position>>,
+    pub(crate) frames: Vec<Frames<F>>,
+    pub(crate) given_up: Vec<Range<Position>>,
 }
 
 impl<F: DiskFile> KeySearch<F> {
-    pub(crate) fn new<'a>(
-        topic: &str,
-        key: &str,
-        times: TimeRange,
-        spans: impl Iterator<Item = &'a Span>,
-        indexes: Vec<IndexFile<F>>,
-        frames: Vec<Frames<F>>,
-        given_up: Vec<Range<Position>>,
-    ) -> Self {
-        let hash = key_hash(topic_hash(topic.as_bytes()), key.as_bytes());
-        let recent = (spans.flat_map(|span| span.by_key(hash)))
-            .filter(|(_, located)| times.overlaps(TimeRange::at(located.unix_millis)))
-            .take(MAX_RECENT_CANDIDATES)
-            .collect();
-        Self {
-            topic: topic.into(),
-            key: key.into(),
-            hash,
-            times,
-            visible_end: Position::LIMIT,
-            recent,
-            indexes,
-            frames,
-            given_up,
-        }
-    }
-
-    pub(crate) fn before(self, visible_end: Position) -> Self {
-        Self { visible_end, ..self }
-    }
-
     /// The newest matching records: `max_count` at most, and no more once they
     /// come to `max_bytes`. `queue_of` says which queue of this log a record claims to be in.
     pub fn run(

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::disk::{discard, names_in, publish};
 use crate::error::IoContext;
 use crate::log_dir::{LogDir, parse_segment_name};
-use crate::{Advice, Damage, Disk, DiskFile, FileUse, Position, StoreError};
+use crate::{Advice, Damage, Disk, DiskFile, FileUse, Position, Result, StoreError};
 
 /// The largest page that the cache has. The kernel reads and drops only whole ones.
 pub(crate) const FOLIO_BYTES: u64 = 2 << 20;
@@ -30,7 +30,7 @@ impl<F: DiskFile> Segment<F> {
         dir: &LogDir<D>,
         start: Position,
         len: u64,
-    ) -> Result<Self, StoreError> {
+    ) -> Result<Self> {
         // A failed attempt may have left a file of another length, which would hide this one.
         let names = names_in(&dir.disk, &dir.segment_folder)?;
         for (_, end) in names.iter().filter_map(|n| parse_segment_name(n)).filter(|s| s.0 == start)
@@ -44,7 +44,7 @@ impl<F: DiskFile> Segment<F> {
     }
 
     /// Opens a log's segments in order, whatever state they are in.
-    pub(crate) fn open_all<D: Disk<File = F>>(dir: &LogDir<D>) -> Result<Vec<Self>, StoreError> {
+    pub(crate) fn open_all<D: Disk<File = F>>(dir: &LogDir<D>) -> Result<Vec<Self>> {
         let names = names_in(&dir.disk, &dir.segment_folder)?;
         let open = |(start, end)| {
             let path = dir.segment_path(start, end);
@@ -89,7 +89,7 @@ pub(crate) fn holding<F>(segments: &[Segment<F>], position: Position) -> Option<
 pub(crate) fn holes<D: Disk>(
     dir: &LogDir<D>,
     segments: &[Segment<D::File>],
-) -> Result<Vec<Damage>, StoreError> {
+) -> Result<Vec<Damage>> {
     let mut holes = Vec::new();
     let mut expected = segments.first().map(|first| first.start).unwrap_or_default();
     for segment in segments {
@@ -116,7 +116,7 @@ pub(crate) fn rewrite<D: Disk>(
     segments: &[Segment<D::File>],
     range: Range<Position>,
     fill: impl Fn(&D::File, &mut [u8], u64) -> std::io::Result<()>,
-) -> Result<(), StoreError> {
+) -> Result<()> {
     let Some(segment) = holding(segments, range.start) else {
         return Ok(());
     };

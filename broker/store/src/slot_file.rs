@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
 
-use crate::disk::{names_in, publish};
+use crate::disk::{exists, publish};
 use crate::error::IoContext;
-use crate::{Disk, DiskFile, FileUse, StoreError};
+use crate::{Disk, DiskFile, FileUse, Result};
 
 const SLOT_BYTES: usize = 8192;
 /// A checksum, a serial number and a length.
@@ -41,14 +41,10 @@ fn parse(mut slot: &[u8]) -> Option<(u64, &[u8])> {
 impl<D: Disk> SlotFile<D> {
     /// With its value. There is none if the file is missing, and an empty one if it is damaged.
     /// Nothing is changed or created.
-    pub fn open(
-        disk: &D,
-        folder: &Path,
-        name: &str,
-    ) -> Result<(Self, Option<Vec<u8>>), StoreError> {
+    pub fn open(disk: &D, folder: &Path, name: &str) -> Result<(Self, Option<Vec<u8>>)> {
         let path = folder.join(name);
         let mut opened = Self { disk: disk.clone(), path: path.clone(), file: None, serial: 0 };
-        if !names_in(disk, folder)?.iter().any(|found| found == name) {
+        if !exists(disk, folder, name)? {
             return Ok((opened, None));
         }
         let file = disk.open(&path, FileUse::Other).doing("open", &path)?;
@@ -66,7 +62,7 @@ impl<D: Disk> SlotFile<D> {
     }
 
     /// Returns once the value is durable.
-    pub fn write(&mut self, value: &[u8]) -> Result<(), StoreError> {
+    pub fn write(&mut self, value: &[u8]) -> Result<()> {
         if value.len() > SLOT_BYTES - HEAD_BYTES {
             return Err(std::io::ErrorKind::FileTooLarge.into()).doing("write", &self.path);
         }

@@ -3,7 +3,7 @@
 //! [`State::apply`] is the only way in, for a live commit and for a replay alike,
 //! so a restarted log is the same as one that kept running.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ringmq_records::record;
@@ -11,7 +11,7 @@ use ringmq_records::record;
 use crate::epoch_history::Epochs;
 use crate::format::Malformed;
 use crate::format::frame::{Frame, Run, RunKind, Tip};
-use crate::format::metadata::Metadata;
+use crate::format::metadata::{Metadata, Rows};
 use crate::ids::IdMap;
 use crate::index::{Checkpoint, IndexError, IndexFile, Pages, QueueSlice, Span, Timer, Wait};
 use crate::pending::Pending;
@@ -68,7 +68,7 @@ impl Queue {
 pub(crate) struct State {
     pub queues: IdMap<QueueId, Queue>,
     pub offsets: IdMap<(QueueId, GroupId), QueueOffset>,
-    pub rows: BTreeMap<Arc<[u8]>, Arc<[u8]>>,
+    pub rows: Rows,
     row_bytes: usize,
     pub pending: Pending,
     pub trimmed: Position,
@@ -108,11 +108,8 @@ impl State {
         if frame.header.epoch > self.tip.epoch {
             let is_first = self.tip.checksum.is_some() || frame.header.position == Position(0);
             let fingerprint = if is_first { frame.checksum.max(1) } else { 0 };
-            self.epochs.insert(Epoch {
-                number: frame.header.epoch,
-                follows: self.tip.end,
-                fingerprint,
-            });
+            let number = frame.header.epoch;
+            self.epochs.insert(Epoch { number, follows: self.tip.end, fingerprint });
         }
         for run in frame.runs() {
             let run = run?;
@@ -147,7 +144,7 @@ impl State {
             }
             queue.recent.push_back(self.span.add_message(id, position, &record, topic));
             queue.next += 1;
-            position = position + record.size() as u64;
+            position += record.size() as u64;
         }
         Ok(())
     }
@@ -219,21 +216,11 @@ impl State {
 
     /// All that is live, in no particular order but with the trim last.
     pub(crate) fn metadata(&self) -> impl Iterator<Item = Metadata> {
-        let bounds = self.queues.iter().map(|(&id, queue)| Metadata::Bounds {
-            queue: id,
-            min: queue.min,
-            next: queue.next,
-        });
-        let offsets = (self.offsets.iter()).map(|(&(queue, group), &offset)| Metadata::Offset {
-            queue,
-            group,
-            offset,
-        });
-        let rows = (self.rows.iter())
-            .map(|(key, value)| Metadata::Row { key: Arc::clone(key), value: Arc::clone(value) });
+        let bounds = (self.queues.iter())
+            .map(|(&queue, &Queue { min, next, .. })| Metadata::Bounds { queue, min, next });
+        let tables = Metadata::of_tables(self.offsets.iter(), &self.rows);
         bounds
-            .chain(offsets)
-            .chain(rows)
+            .chain(tables)
             .chain(self.pending.metadata())
             .chain(self.epochs.iter().map(Metadata::Epoch))
             .chain([Metadata::Trim { before: self.trimmed }])

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use crate::disk::{ensure_folder, names_in};
+use crate::disk::{ensure_folder, exists, names_in};
 use crate::log_dir::{
     INDEX_FOLDER, LogDir, LogOptions, REPAIR_MARKER, UNFINISHED_FOLDER, folder_name,
     parse_folder_name, parse_segment_name,
@@ -15,7 +15,7 @@ use crate::log_dir::{
 use crate::manifest::Manifest;
 use crate::markers::Marker;
 use crate::recovery::{Recovered, recover};
-use crate::{Damage, Disk, Flush, Log, LogId, Now, OpenMode, Position, StoreError};
+use crate::{Damage, Disk, Flush, Log, LogId, Now, OpenMode, Position, Result, StoreError};
 
 /// Starts the key of a row that gives a log's storage class.
 pub(crate) const LOG_ROW: &str = "log/";
@@ -85,7 +85,7 @@ impl<'a, D: Disk> Layout<'a, D> {
         root: &'a Path,
         log_folders: &'a [PathBuf],
         manifest: Manifest,
-    ) -> Result<Self, StoreError> {
+    ) -> Result<Self> {
         let mut logs = BTreeMap::new();
         for (index, folder) in log_folders.iter().enumerate() {
             for log in names_in(disk, folder)?.iter().filter_map(|name| parse_folder_name(name)) {
@@ -103,7 +103,7 @@ impl<'a, D: Disk> Layout<'a, D> {
         disk: &'a D,
         root: &'a Path,
         log_folders: &'a [PathBuf],
-    ) -> Result<Self, StoreError> {
+    ) -> Result<Self> {
         let manifest = Manifest::identify(disk, root, log_folders)?;
         let manifest = manifest.ok_or_else(|| StoreError::NoStore(root.to_owned()))?;
         Self::scan(disk, root, log_folders, manifest)
@@ -113,11 +113,7 @@ impl<'a, D: Disk> Layout<'a, D> {
         StoreError::MissingLog { log, folders: self.log_folders.to_vec() }
     }
 
-    pub(crate) fn log_dir(
-        &self,
-        id: LogId,
-        options: LogOptions,
-    ) -> Result<Arc<LogDir<D>>, StoreError> {
+    pub(crate) fn log_dir(&self, id: LogId, options: LogOptions) -> Result<Arc<LogDir<D>>> {
         let folder = &self.log_folders[*self.logs.get(&id).ok_or_else(|| self.missing(id))?];
         Ok(Arc::new(LogDir {
             disk: self.disk.clone(),
@@ -129,8 +125,13 @@ impl<'a, D: Disk> Layout<'a, D> {
         }))
     }
 
+    /// A log as the tools open it: they have no configuration, and take no appends.
+    pub(crate) fn tool_dir(&self, id: LogId) -> Result<Arc<LogDir<D>>> {
+        self.log_dir(id, tool_options(id))
+    }
+
     /// Gives the log a folder, unless an interrupted start has already.
-    pub(crate) fn assign_folder(&mut self, log: LogId) -> Result<(), StoreError> {
+    pub(crate) fn assign_folder(&mut self, log: LogId) -> Result<()> {
         let index = *self.logs.entry(log).or_insert(log.index() % self.log_folders.len());
         self.manifest.label(self.disk, &self.log_folders[index])?;
         ensure_folder(self.disk, &self.log_folders[index].join(folder_name(log)))
@@ -142,10 +143,7 @@ impl<'a, D: Disk> Layout<'a, D> {
 
     /// The logs that have files and yet no row. A log is listed before it is used,
     /// so log 0 has lost those rows.
-    pub(crate) fn unlisted(
-        &self,
-        is_listed: impl Fn(LogId) -> bool,
-    ) -> Result<Vec<LogId>, StoreError> {
+    pub(crate) fn unlisted(&self, is_listed: impl Fn(LogId) -> bool) -> Result<Vec<LogId>> {
         let mut unlisted = Vec::new();
         for &log in self.logs.keys().filter(|&&log| log != LogId::CATALOG && !is_listed(log)) {
             let names = names_in(self.disk, &self.segment_folder(log))?;
@@ -163,7 +161,7 @@ impl<'a, D: Disk> Layout<'a, D> {
 }
 
 /// Whether a tool may make a store in this folder, which need not exist.
-pub(crate) fn is_vacant(folder: &Path) -> Result<bool, StoreError> {
+pub(crate) fn is_vacant(folder: &Path) -> Result<bool> {
     let is_leftover = |name: &String| {
         ["lost+found", UNFINISHED_FOLDER, "ringmq-store.tmp"].contains(&name.as_str())
     };
@@ -217,19 +215,14 @@ impl StoreOptions {
 
 impl<D: Disk, W: Default + Send> Store<D, W> {
     /// Opens the store, or creates it. The caller must hold its folders' locks.
-    pub fn open(disk: &D, options: &StoreOptions, now: Now) -> Result<Self, StoreError> {
+    pub fn open(disk: &D, options: &StoreOptions, now: Now) -> Result<Self> {
         Self::open_as(disk, options, &OpenMode::Lead { epoch: 0 }, now)
     }
 
-    pub fn open_as(
-        disk: &D,
-        options: &StoreOptions,
-        mode: &OpenMode,
-        now: Now,
-    ) -> Result<Self, StoreError> {
+    pub fn open_as(disk: &D, options: &StoreOptions, mode: &OpenMode, now: Now) -> Result<Self> {
         let StoreOptions { root, log_folders, .. } = options;
         let found = Manifest::identify(disk, root, log_folders)?;
-        if names_in(disk, root)?.iter().any(|name| name == REPAIR_MARKER) {
+        if exists(disk, root, REPAIR_MARKER)? {
             return Err(StoreError::RepairUnfinished(root.clone()));
         }
         let manifest = found.unwrap_or(Manifest { id: options.fresh_id });
@@ -243,7 +236,7 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
             // Nothing is written before the master has given the store its id.
             layout.logs.insert(LogId::CATALOG, 0);
             let dir = layout.log_dir(LogId::CATALOG, catalog_options())?;
-            let catalog = Log::new(dir, Recovered::nothing(), mode);
+            let catalog = Log::new(Recovered::nothing(dir), mode);
             return Ok(Self { id: None, catalog, catalog_folder: 0, logs: Vec::new() });
         }
         manifest.label(disk, root)?;
@@ -258,7 +251,7 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
             let logs = classes.values().filter(|&&other| other == class).count();
             Ok((layout.log_dir(id, options.log_options(&options.classes[class], logs))?, class))
         };
-        let dirs = classes.iter().map(dir_of).collect::<Result<Vec<_>, StoreError>>()?;
+        let dirs = classes.iter().map(dir_of).collect::<Result<Vec<_>>>()?;
         let open = |(dir, class): (Arc<LogDir<D>>, usize)| {
             let folder = layout.logs[&dir.id];
             Ok(OpenLog { log: open_log(dir, mode)?, class, folder })
@@ -270,7 +263,7 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
     }
 }
 
-fn open_log<D: Disk, W>(dir: Arc<LogDir<D>>, mode: &OpenMode) -> Result<Log<D, W>, StoreError> {
+fn open_log<D: Disk, W>(dir: Arc<LogDir<D>>, mode: &OpenMode) -> Result<Log<D, W>> {
     let recovered = recover(&dir)?;
     // All is synced now. Even a copy that syncs each write needs the marker: a write may hold
     // several frames, of which the later say that the earlier are synced.
@@ -279,7 +272,7 @@ fn open_log<D: Disk, W>(dir: Arc<LogDir<D>>, mode: &OpenMode) -> Result<Log<D, W
         _ if Marker::all(&dir)?.contains(&Marker::Copy) => Marker::Copy.clear(&dir)?,
         _ => {}
     }
-    Ok(Log::new(dir, recovered, mode))
+    Ok(Log::new(recovered, mode))
 }
 
 /// Each log's class, after adding the logs that a class lacks.
@@ -289,7 +282,7 @@ fn classify_logs<D: Disk, W: Default>(
     options: &StoreOptions,
     mode: &OpenMode,
     now: Now,
-) -> Result<BTreeMap<LogId, usize>, StoreError> {
+) -> Result<BTreeMap<LogId, usize>> {
     let (mut classes, mut listed) = (BTreeMap::new(), listed_logs(catalog.rows("")));
     if let OpenMode::Copy { logs } = mode {
         listed.extend(logs.iter().filter(|(log, _)| *log != LogId::CATALOG).cloned());
@@ -331,8 +324,8 @@ fn classify_logs<D: Disk, W: Default>(
 fn in_parallel<T: Send, U: Send>(
     items: Vec<T>,
     threads: usize,
-    map: impl Fn(T) -> Result<U, StoreError> + Sync,
-) -> Result<Vec<U>, StoreError> {
+    map: impl Fn(T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
     let helpers = threads.min(items.len()).saturating_sub(1);
     let queue = Mutex::new(items.into_iter());
     let next = || queue.lock().expect("no thread panics while it holds this").next();

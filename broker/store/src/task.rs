@@ -8,14 +8,14 @@ use tracing::{error, info};
 
 use crate::disk::discard;
 use crate::fetch::{FetchItem, HeldCopies, fetch};
-use crate::index::{Checkpoint, IndexFile, Timer};
+use crate::index::{Checkpoint, IndexFile, QueueOffsets, Timer};
 use crate::log_dir::LogDir;
 use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::state::State;
 use crate::timer_window::{Gathered, Gathering};
 use crate::verify::{Examination, Examined};
-use crate::{Advice, Disk, DiskFile, Position, QueueId, QueueOffset, StoreError, TimerId};
+use crate::{Advice, Disk, DiskFile, Position, QueueId, Result, TimerId};
 
 /// Chores of one lane must run in order. A slow lane must not hold up another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,13 +106,13 @@ pub(crate) struct ReplaySource<F> {
 pub struct TaskDone<F>(pub(crate) Done<F>);
 
 pub(crate) enum Done<F> {
-    Segment(Result<Segment<F>, StoreError>),
+    Segment(Result<Segment<F>>),
     PreZeroed(std::io::Result<()>),
     Advised,
-    Index(Result<IndexFile<F>, StoreError>),
-    MinOffsets(Result<Vec<(QueueId, QueueOffset)>, StoreError>),
+    Index(Result<IndexFile<F>>),
+    MinOffsets(Result<QueueOffsets>),
     Rebuilt(Option<Rebuilt<F>>),
-    Deleted(Result<(), StoreError>),
+    Deleted(Result<()>),
     Fetched(HeldCopies),
     Gathered(Gathered),
     Examined(Examined),
@@ -123,7 +123,7 @@ pub(crate) struct Rebuilt<F> {
     pub index: IndexFile<F>,
     /// Each queue's first offset. A replay from the start of a trimmed log has no
     /// entries for lost offsets that precede the queue's first message.
-    pub min_offsets: Vec<(QueueId, QueueOffset)>,
+    pub min_offsets: QueueOffsets,
 }
 
 impl<D: Disk> Task<D> {
@@ -204,10 +204,7 @@ fn write_zeros(file: &impl DiskFile, range: Range<u64>) -> std::io::Result<()> {
 
 impl<F: DiskFile> ReplaySource<F> {
     /// A damaged index is not rebuilt for this: on a full disk, it could not be written.
-    fn min_offsets<D: Disk<File = F>>(
-        &self,
-        dir: &LogDir<D>,
-    ) -> Result<Vec<(QueueId, QueueOffset)>, StoreError> {
+    fn min_offsets<D: Disk<File = F>>(&self, dir: &LogDir<D>) -> Result<QueueOffsets> {
         match self.indexes.last().map(IndexFile::slices) {
             Some(Ok(slices)) => Ok(slices.iter().map(|e| (e.queue, e.end())).collect()),
             _ => Ok(self.replay(dir)?.0.next_offsets().collect()),
@@ -223,17 +220,14 @@ impl<F: DiskFile> ReplaySource<F> {
         replayed.ok().map(|(checkpoint, _)| checkpoint.span.timers)
     }
 
-    fn rebuild<D: Disk<File = F>>(&self, dir: &LogDir<D>) -> Result<Rebuilt<F>, StoreError> {
+    fn rebuild<D: Disk<File = F>>(&self, dir: &LogDir<D>) -> Result<Rebuilt<F>> {
         let (checkpoint, state) = self.replay(dir)?;
         let min_offsets = state.queues.iter().map(|(&id, queue)| (id, queue.min)).collect();
         Ok(Rebuilt { index: checkpoint.write(dir)?, min_offsets })
     }
 
     /// Replays from the nearest earlier checkpoint that reads back.
-    fn replay<D: Disk<File = F>>(
-        &self,
-        dir: &LogDir<D>,
-    ) -> Result<(Checkpoint, State), StoreError> {
+    fn replay<D: Disk<File = F>>(&self, dir: &LogDir<D>) -> Result<(Checkpoint, State)> {
         let Self { indexes, segments } = self;
         let (target, earlier) = indexes.split_last().expect("the span's file is among them");
         let index_keys = dir.options.index_keys;

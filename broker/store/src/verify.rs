@@ -94,7 +94,7 @@ impl<'a, F, E, R: FnMut(&mut [u8], u64) -> Result<(), E>> Reader<'a, F, R> {
             let bytes = self.bytes(next, 1)?;
             let bytes = &bytes[..bytes.len().min((end - next) as usize)];
             digest.update(bytes);
-            next = next + bytes.len() as u64;
+            next += bytes.len() as u64;
         }
         Ok((digest.finalize() as u32 ^ self.frames.salt.0 == checksum).then_some(end))
     }

@@ -171,18 +171,14 @@ impl CommitLog {
     }
 
     /// Reads again a record that a scan has found.
-    pub(super) fn read<'a>(
-        &self,
-        location: Location,
-        buffer: &'a mut Vec<u8>,
-    ) -> Result<Record<'a>> {
-        let Part { start, path, .. } = self.part_at(location.position);
-        buffer.resize(location.size as usize, 0);
+    pub(super) fn read<'a>(&self, at: Location, buffer: &'a mut Vec<u8>) -> Result<Record<'a>> {
+        let Part { start, path, .. } = self.part_at(at.position);
+        buffer.resize(at.size as usize, 0);
         let read =
-            File::open(path).and_then(|file| file.read_exact_at(buffer, location.position - start));
+            File::open(path).and_then(|file| file.read_exact_at(buffer, at.position - start));
         read.map_err(reading(path))?;
-        intact(buffer, location.position)
-            .ok_or_else(|| self.damage(location.position, "it has changed meanwhile"))
+        intact(buffer, at.position)
+            .ok_or_else(|| self.damage(at.position, "it has changed meanwhile"))
     }
 
     /// The log must not be empty.

@@ -207,9 +207,8 @@ impl<'a> Scan<'a> {
         let delay = levels.get(queue as usize).or(levels.last()).copied().unwrap_or_default();
         let by_level = record.store_timestamp().saturating_add(delay.as_millis() as i64);
         let due = tag.filter(|&due| due >= record.store_timestamp()).unwrap_or(by_level);
-        self.inventory
-            .held
-            .push(Held { location: Location::of(record), hold: Hold::Timer { due } });
+        let held = Held { location: Location::of(record), hold: Hold::Timer { due } };
+        self.inventory.held.push(held);
         Ok(())
     }
 

@@ -2,7 +2,6 @@
 
 use foldhash::HashMap;
 use ringmq_broker::founding::Place;
-use ringmq_records::record::sys_flag;
 use ringmq_store::import::{Content, Draft};
 
 use super::digest::Digest;

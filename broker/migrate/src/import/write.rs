@@ -140,12 +140,8 @@ impl Writer {
                 let log = self.log(place);
                 log.start_queue(place.queue, QueueOffset(queue.offsets.start));
                 for (group, &offset) in &queue.committed {
-                    log.commit_offset_at_once(
-                        place.queue,
-                        placement.groups[group],
-                        QueueOffset(offset),
-                        now,
-                    );
+                    let group = placement.groups[group];
+                    log.commit_offset_at_once(place.queue, group, QueueOffset(offset), now);
                 }
             }
         }

@@ -50,14 +50,9 @@ pub(super) async fn run(mirror: &Rc<Mirror>) {
         for (broker, findings) in brokers.iter().zip(join_all(discoveries).await) {
             match findings {
                 Ok((findings, has_all)) => {
-                    is_whole &= has_all
-                        & update_copiers(
-                            mirror,
-                            &mut running,
-                            &broker.broker_name,
-                            findings,
-                            has_all,
-                        );
+                    let name = &broker.broker_name;
+                    is_whole &=
+                        has_all & update_copiers(mirror, &mut running, name, findings, has_all);
                 }
                 Err(why) => {
                     warn!("cannot survey {}: {why}", broker.broker_name);

@@ -9,18 +9,18 @@ use std::sync::Arc;
 
 use ringmq_reactor::File;
 
-use crate::disk::{discard, ensure_folder, names_in, publish};
+use crate::disk::{discard, ensure_folder, publish};
 use crate::error::IoContext;
 use crate::format::frame::{Header, Tip};
 use crate::index::IndexFile;
-use crate::log_dir::{self, parse_index_name};
+use crate::log_dir::{self};
 use crate::markers::Marker;
 use crate::recovery::{Indexes, erase_tail};
 use crate::scan::Scanner;
 use crate::segment::{self, Segment};
 use crate::state::State;
 use crate::store::listed_logs;
-use crate::{Advice, DiskFile, FileUse, LogId, OsDisk, Position, StoreError, cut};
+use crate::{Advice, DiskFile, FileUse, LogId, OsDisk, Position, Result, StoreError, cut};
 
 type LogDir = log_dir::LogDir<OsDisk>;
 
@@ -47,8 +47,8 @@ pub(super) struct LogBackup {
     pub latest: i64,
 }
 
-fn list<T>(attempt: impl Fn() -> Result<T, StoreError>) -> Result<T, StoreError> {
-    let has_raced = |outcome: &Result<T, StoreError>| match outcome {
+fn list<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
+    let has_raced = |outcome: &Result<T>| match outcome {
         Err(StoreError::Io { cause, .. }) => cause.kind() == ErrorKind::NotFound,
         other => matches!(other, Err(StoreError::Foreign { .. })),
     };
@@ -60,11 +60,7 @@ fn cut_among(markers: &[Marker]) -> Option<Position> {
 }
 
 /// The last frame below `limit`, found from the last segment or a later checkpoint.
-fn last_frame(
-    dir: &LogDir,
-    segments: &[Segment<File>],
-    limit: Position,
-) -> Result<Tip, StoreError> {
+fn last_frame(dir: &LogDir, segments: &[Segment<File>], limit: Position) -> Result<Tip> {
     let Some(last) = segments.iter().rfind(|segment| segment.start < limit) else {
         return Ok(Tip::default());
     };
@@ -80,7 +76,7 @@ fn last_frame(
 
 impl LogBackup {
     /// Finds where to go on, and changes nothing.
-    pub(super) fn open(source: Arc<LogDir>, target: Arc<LogDir>) -> Result<Self, StoreError> {
+    pub(super) fn open(source: Arc<LogDir>, target: Arc<LogDir>) -> Result<Self> {
         let is_cut = |it: &Marker| matches!(it, Marker::Cut { .. } | Marker::Restart(_));
         if Marker::all(&source)?.iter().any(is_cut) {
             return Err(StoreError::CutUnfinished(source.id));
@@ -117,7 +113,7 @@ impl LogBackup {
     }
 
     /// For log 0: the logs that the store must have.
-    pub(super) fn listed_logs(&self) -> Result<Vec<LogId>, StoreError> {
+    pub(super) fn listed_logs(&self) -> Result<Vec<LogId>> {
         let mut state = State::new(self.listed.start, false);
         let mut scanner = Scanner::new(&self.source, &self.segments);
         while scanner.replay(&mut state, |_| false)?.is_some() {}
@@ -130,7 +126,7 @@ impl LogBackup {
     }
 
     /// Also clears away what an interrupted run has written.
-    pub(super) fn begin(&mut self) -> Result<(), StoreError> {
+    pub(super) fn begin(&mut self) -> Result<()> {
         let (target, end) = (&*self.target, self.old_end);
         self.rollback().set(target)?;
         let is_stale = |it: &Marker| matches!(it, Marker::Cut { .. }) && *it != self.rollback();
@@ -140,7 +136,7 @@ impl LogBackup {
     }
 
     /// Copies the frames in the segments that were listed, and makes sure that no damage hides more.
-    pub(super) fn catch_up(&mut self, count: &mut impl FnMut(u64)) -> Result<(), StoreError> {
+    pub(super) fn catch_up(&mut self, count: &mut impl FnMut(u64)) -> Result<()> {
         let end = self.listed.end;
         self.copy(|header| header.position < end, count)?;
         let (source, tip) = (&*self.source, self.tip);
@@ -165,12 +161,12 @@ impl LogBackup {
         &mut self,
         unix_millis: i64,
         count: &mut impl FnMut(u64),
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         self.copy(|header| header.unix_millis <= unix_millis, count)
     }
 
     /// Opens the tip's segment and the next, which as a spare may have been replaced.
-    fn slide(&mut self) -> Result<(), StoreError> {
+    fn slide(&mut self) -> Result<()> {
         let (mut present, tip) = (list(|| Segment::open_all(&self.source))?, self.tip.start);
         let first = present.first().map_or(Position::LIMIT, |first| first.start);
         self.segments.retain(|segment| tip < segment.end && segment.end <= first);
@@ -188,7 +184,7 @@ impl LogBackup {
         &mut self,
         is_wanted: impl Fn(&Header) -> bool,
         count: &mut impl FnMut(u64),
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         loop {
             self.slide()?;
             let began = self.tip.start;
@@ -205,7 +201,7 @@ impl LogBackup {
         &mut self,
         is_wanted: impl Fn(&Header) -> bool,
         count: &mut impl FnMut(u64),
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         let (source, segments) = (Arc::clone(&self.source), self.segments.clone());
         let (mut scanner, mut frames) = (Scanner::new(&source, &segments), Vec::new());
         while let Some(frame) = scanner.frame_after(&self.tip)?.filter(|it| is_wanted(&it.header)) {
@@ -226,12 +222,7 @@ impl LogBackup {
     }
 
     /// Empties `frames`, which end at the tip. The page cache is left to the broker.
-    fn write(
-        &self,
-        frames: &mut Vec<u8>,
-        syncs: bool,
-        count: &mut impl FnMut(u64),
-    ) -> Result<(), StoreError> {
+    fn write(&self, frames: &mut Vec<u8>, syncs: bool, count: &mut impl FnMut(u64)) -> Result<()> {
         let Some(last) = self.copies.last() else {
             return Ok(());
         };
@@ -251,7 +242,7 @@ impl LogBackup {
     }
 
     /// Keeps the new frames. Old ones that do not lead up to them must go.
-    pub(super) fn commit(&self) -> Result<(), StoreError> {
+    pub(super) fn commit(&self) -> Result<()> {
         let began = Marker::start_among(&Marker::all(&self.source)?);
         if began > Position(0) {
             Marker::Start(began).set(&self.target)?;
@@ -261,19 +252,18 @@ impl LogBackup {
     }
 
     /// Lets go of the segments that the store no longer has, oldest first.
-    pub(super) fn expire(&self) -> Result<(), StoreError> {
+    pub(super) fn expire(&self) -> Result<()> {
         let mut expired = self.copies.iter().filter(|segment| segment.start < self.listed.start);
         expired.try_for_each(|segment| discard(&self.target.disk, &segment.path(&self.target)))
     }
 
     /// They only spare a restored broker the replay of all its logs.
-    pub(super) fn copy_indexes(&self) -> Result<(), StoreError> {
+    pub(super) fn copy_indexes(&self) -> Result<()> {
         let target = &*self.target;
         ensure_folder(&target.disk, &target.index_folder)?;
         let mut wanted = Vec::from_iter(&self.indexes.usable);
         wanted.retain(|index| index.header.tip.end <= self.tip.end);
-        let names = names_in(&target.disk, &target.index_folder)?;
-        for start in names.iter().filter_map(|name| parse_index_name(name)) {
+        for start in target.index_starts()? {
             let own = IndexFile::open(target, start)?.map(|own| (start, own.header.tip));
             match wanted.iter().position(|it| Some((it.header.start, it.header.tip)) == own) {
                 Some(index) => drop(wanted.remove(index)),

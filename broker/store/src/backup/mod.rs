@@ -10,12 +10,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::disk::{ensure_folder, names_in, publish};
+use crate::disk::{ensure_folder, exists, publish};
 use crate::error::IoContext;
 use crate::log_dir::{REPAIR_MARKER, UNFINISHED_FOLDER};
 use crate::manifest::Manifest;
-use crate::store::{Layout, is_vacant, tool_options};
-use crate::{Disk, DiskFile, FileUse, LogId, Now, OsDisk, StoreError, lock_folders};
+use crate::store::{Layout, is_vacant};
+use crate::{Disk, DiskFile, FileUse, LogId, Now, OsDisk, Result, StoreError, lock_folders};
 use log::LogBackup;
 
 const LOG_FOLDER: &str = "commitlog";
@@ -39,10 +39,10 @@ pub fn back_up(
     log_folders: &[PathBuf],
     into: &Path,
     mut progress: impl FnMut(u64),
-) -> Result<Backup, StoreError> {
+) -> Result<Backup> {
     let (reader, writer) = (OsDisk::ReadOnly, OsDisk::ReadWrite);
     let source = Layout::existing(&reader, root, log_folders)?;
-    if names_in(&reader, root)?.iter().any(|name| name == REPAIR_MARKER) {
+    if exists(&reader, root, REPAIR_MARKER)? {
         return Err(StoreError::RepairUnfinished(root.to_owned()));
     }
     if !source.logs.contains_key(&LogId::CATALOG) {
@@ -55,12 +55,7 @@ pub fn back_up(
         return Err(source.missing(log));
     }
     source.logs.keys().try_for_each(|&log| target.assign_folder(log))?;
-    let open = |log| {
-        LogBackup::open(
-            source.log_dir(log, tool_options(log))?,
-            target.log_dir(log, tool_options(log))?,
-        )
-    };
+    let open = |log| LogBackup::open(source.tool_dir(log)?, target.tool_dir(log)?);
     let mut listed = open(LogId::CATALOG)?.listed_logs()?.into_iter();
     if let Some(log) = listed.find(|log| !source.logs.contains_key(log)) {
         return Err(source.missing(log));
@@ -99,7 +94,7 @@ pub fn back_up(
 }
 
 /// Locks a folder that is free or has a backup of this store. A free one is marked as unfinished.
-fn claim(root: &Path, into: &Path, store: Manifest) -> Result<Vec<std::fs::File>, StoreError> {
+fn claim(root: &Path, into: &Path, store: Manifest) -> Result<Vec<std::fs::File>> {
     let disk = OsDisk::ReadWrite;
     let taken = |what| StoreError::Taken { path: into.to_owned(), what };
     if into.canonicalize().is_ok_and(|into| root.canonicalize().is_ok_and(|root| root == into)) {
@@ -125,7 +120,7 @@ fn claim(root: &Path, into: &Path, store: Manifest) -> Result<Vec<std::fs::File>
 }
 
 /// Of its two slots, at most one is being written.
-fn copy_settings(root: &Path, into: &Path) -> Result<(), StoreError> {
+fn copy_settings(root: &Path, into: &Path) -> Result<()> {
     let path = root.join(SETTINGS_FILE);
     let bytes = match std::fs::read(&path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),

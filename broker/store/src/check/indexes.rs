@@ -9,7 +9,7 @@ use crate::index::{Checkpoint, IndexError, IndexFile, Located, Pages, Span, Time
 use crate::log_dir::LogDir;
 use crate::recovery::Indexes;
 use crate::state::State;
-use crate::{Damage, Disk, DiskFile, Position, StoreError, TimerId};
+use crate::{Damage, Disk, DiskFile, Position, Result, TimerId};
 
 pub(super) struct IndexCheck<F> {
     /// The files that the broker would use and the replay has not passed, each
@@ -27,7 +27,7 @@ impl<F: DiskFile> IndexCheck<F> {
         dir: &LogDir<D>,
         log_start: Position,
         findings: &mut Vec<Finding>,
-    ) -> Result<Self, StoreError> {
+    ) -> Result<Self> {
         let Indexes { usable, unusable, synced } = Indexes::open(dir, log_start)?;
         let mut report = |start, offset, what| {
             findings.push(Finding::Index { path: dir.index_path(start), offset, what });

@@ -10,11 +10,11 @@ pub(crate) mod walk;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::disk::names_in;
+use crate::disk::exists;
 use crate::log_dir::REPAIR_MARKER;
 use crate::markers::Marker;
-use crate::store::{Layout, listed_logs, tool_options};
-use crate::{Damage, Disk, LogId, StoreError};
+use crate::store::{Layout, listed_logs};
+use crate::{Damage, Disk, LogId, Result};
 use walk::Inspection;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,9 +82,9 @@ pub fn check<D: Disk>(
     root: &Path,
     log_folders: &[PathBuf],
     mut progress: impl FnMut(Progress),
-) -> Result<Report, StoreError> {
+) -> Result<Report> {
     let layout = Layout::existing(disk, root, log_folders)?;
-    let unfinished_repair = names_in(disk, root)?.iter().any(|name| name == REPAIR_MARKER);
+    let unfinished_repair = exists(disk, root, REPAIR_MARKER)?;
     let mut logs = Vec::new();
     inspect_all(&layout, unfinished_repair, &mut progress, |log| logs.push(log.report))?;
     Ok(Report { logs, unfinished_repair })
@@ -96,16 +96,15 @@ pub(crate) fn inspect_all<D: Disk>(
     mid_repair: bool,
     progress: &mut impl FnMut(Progress),
     mut take: impl FnMut(Inspection),
-) -> Result<(), StoreError> {
-    let mut inspect =
-        |log| walk::inspect(&*layout.log_dir(log, tool_options(log))?, mid_repair, progress);
+) -> Result<()> {
+    let mut inspect = |log| walk::inspect(&*layout.tool_dir(log)?, mid_repair, progress);
     let mut catalog = inspect(LogId::CATALOG)?;
     let listed = listed_logs(catalog.salvage.rows.iter().map(|(key, value)| (&**key, &**value)));
     if let Some(&log) = listed.keys().find(|log| !layout.logs.contains_key(log)) {
         return Err(layout.missing(log));
     }
     // A copy's log 0 may be behind its other logs.
-    let dir = layout.log_dir(LogId::CATALOG, tool_options(LogId::CATALOG))?;
+    let dir = layout.tool_dir(LogId::CATALOG)?;
     let is_copy = Marker::all(&dir)?.contains(&Marker::Copy);
     for log in layout.unlisted(|log| is_copy || listed.contains_key(&log))? {
         catalog.report.findings.push(Finding::Damage(layout.not_listed(log)));

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use ringmq_records::record;
 
 use crate::format::frame::{Frame, RunKind};
-use crate::format::metadata::Metadata;
+use crate::format::metadata::{Metadata, Rows};
 use crate::pending::Pending;
 use crate::state::State;
 use crate::store::LOG_ROW;
@@ -49,7 +49,7 @@ impl Queue {
 pub(crate) struct Salvage {
     queues: BTreeMap<QueueId, Queue>,
     offsets: BTreeMap<(QueueId, GroupId), QueueOffset>,
-    pub rows: BTreeMap<Arc<[u8]>, Arc<[u8]>>,
+    pub rows: Rows,
     pending: Pending,
     /// Undo what the intact frames state, and a lost one had taken back.
     removals: Vec<Metadata>,
@@ -153,19 +153,9 @@ impl Salvage {
     pub(crate) fn metadata(&self) -> impl Iterator<Item = Metadata> {
         let bounds = (self.queues.iter())
             .map(|(&queue, &Queue { min, next, .. })| Metadata::Bounds { queue, min, next });
-        let offsets = (self.offsets.iter()).map(|(&(queue, group), &offset)| Metadata::Offset {
-            queue,
-            group,
-            offset,
-        });
-        let rows = (self.rows.iter())
-            .map(|(key, value)| Metadata::Row { key: Arc::clone(key), value: Arc::clone(value) });
+        let tables = Metadata::of_tables(self.offsets.iter(), &self.rows);
         let others = self.removals.iter().cloned().chain(self.pending.metadata());
-        bounds
-            .chain(offsets)
-            .chain(rows)
-            .chain(others)
-            .chain([Metadata::Trim { before: self.trimmed }])
+        bounds.chain(tables).chain(others).chain([Metadata::Trim { before: self.trimmed }])
     }
 
     /// The offsets that were used, have not expired, and have no message.

@@ -13,7 +13,7 @@ use crate::markers::Marker;
 use crate::scan::Scanner;
 use crate::segment::{self, Segment};
 use crate::state::State;
-use crate::{Damage, Disk, Position, QueueOffset, StoreError};
+use crate::{Damage, Disk, Position, QueueOffset, Result, StoreError};
 
 const PROGRESS_BYTES: u64 = 16 << 20;
 
@@ -68,7 +68,7 @@ pub(crate) fn inspect<D: Disk>(
     dir: &LogDir<D>,
     mid_repair: bool,
     progress: &mut impl FnMut(Progress),
-) -> Result<Inspection, StoreError> {
+) -> Result<Inspection> {
     let markers = Marker::all(dir)?;
     if markers.iter().any(|marker| matches!(marker, Marker::Cut { .. } | Marker::Restart(_))) {
         return Err(StoreError::CutUnfinished(dir.id));
@@ -122,7 +122,7 @@ pub(crate) fn inspect<D: Disk>(
 
 impl<D: Disk> Walk<'_, D> {
     /// Passes one frame or one damaged stretch. False at the end of the log.
-    fn step(&mut self, scanner: &mut Scanner<'_, D>) -> Result<bool, StoreError> {
+    fn step(&mut self, scanner: &mut Scanner<'_, D>) -> Result<bool> {
         let tip = self.state.tip;
         if let Some(frame) = scanner.frame_after(&tip)? {
             self.apply(&frame);

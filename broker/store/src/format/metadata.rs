@@ -2,6 +2,7 @@
 //!
 //! A fact states a value, never a change, so writing it again does no harm.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
@@ -11,6 +12,9 @@ use super::held::Half;
 use super::{Malformed, take};
 use crate::watermark::Watermark;
 use crate::{Epoch, GroupId, Position, QueueId, QueueOffset, TimerId};
+
+/// A log's table.
+pub(crate) type Rows = BTreeMap<Arc<[u8]>, Arc<[u8]>>;
 
 /// Names something that the owner keeps about a group's use of a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,6 +91,16 @@ impl Metadata {
     pub(crate) const HALF_BYTES: usize = 45;
     pub(crate) const DROPPED_BYTES: usize = 5;
     pub(crate) const EPOCH_BYTES: usize = 17;
+
+    /// The records that state these committed offsets and rows.
+    pub(crate) fn of_tables<'a>(
+        offsets: impl Iterator<Item = (&'a (QueueId, GroupId), &'a QueueOffset)>,
+        rows: &'a Rows,
+    ) -> impl Iterator<Item = Self> {
+        let offset = |(&(queue, group), &offset)| Self::Offset { queue, group, offset };
+        let row = |(key, value)| Self::Row { key: Arc::clone(key), value: Arc::clone(value) };
+        offsets.map(offset).chain(rows.iter().map(row))
+    }
 
     pub(crate) fn encoded_len(&self) -> usize {
         match self {

@@ -12,7 +12,7 @@ use super::pages::{CONTENT_BYTES, PAGE_BYTES, PageSalt};
 use super::{IndexError, Located, Pages, Wait};
 use crate::error::IoContext;
 use crate::log_dir::LogDir;
-use crate::{Disk, DiskFile, FileUse, Position, QueueId, QueueOffset, StoreError};
+use crate::{Disk, DiskFile, FileUse, Position, QueueId, QueueOffset, Result};
 
 pub(crate) struct IndexFile<F> {
     pub header: Header,
@@ -53,7 +53,7 @@ impl<F: DiskFile> IndexFile<F> {
     pub(crate) fn open<D: Disk<File = F>>(
         dir: &LogDir<D>,
         start: Position,
-    ) -> Result<Option<Self>, StoreError> {
+    ) -> Result<Option<Self>> {
         let path = dir.index_path(start);
         let file = dir.disk.open(&path, FileUse::Other).doing("open", &path)?;
         let size = file.size().doing("read", &path)?;

@@ -23,6 +23,9 @@ use crate::format::frame::Tip;
 use crate::format::metadata::Metadata;
 use crate::{Position, QueueId, QueueOffset};
 
+/// An offset for each of some queues.
+pub(crate) type QueueOffsets = Vec<(QueueId, QueueOffset)>;
+
 /// A span that has ended, with the state of the log at its end.
 pub(crate) struct Checkpoint {
     pub span: Span,

@@ -12,7 +12,7 @@ use super::{Checkpoint, IndexFile, TimerSummary};
 use crate::disk::{ensure_folder, publish};
 use crate::ids::IdMap;
 use crate::log_dir::LogDir;
-use crate::{Disk, DiskFile, FileUse, QueueId, QueueOffset, StoreError};
+use crate::{Disk, DiskFile, FileUse, QueueId, QueueOffset, Result};
 
 /// A stable counting sort of items by their group.
 struct Grouping<T> {
@@ -42,7 +42,7 @@ impl<T: Copy + Default> Grouping<T> {
 
 impl Checkpoint {
     /// The log must already be synced up to the checkpoint.
-    pub(crate) fn write<D: Disk>(&self, dir: &LogDir<D>) -> Result<IndexFile<D::File>, StoreError> {
+    pub(crate) fn write<D: Disk>(&self, dir: &LogDir<D>) -> Result<IndexFile<D::File>> {
         let mut queues: Vec<_> = self.next_offsets().collect();
         queues.sort_unstable();
         let mut timers = self.span.timers.clone();

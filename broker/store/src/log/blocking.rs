@@ -2,7 +2,7 @@
 
 use super::{Log, Stored, Work};
 use crate::format::metadata::Metadata;
-use crate::{AppendError, Disk, DiskFile, Now, QueueId, QueueOffset, StoreError};
+use crate::{AppendError, Disk, DiskFile, Now, QueueId, QueueOffset, Result, StoreError};
 
 impl<D: Disk, W> Log<D, W> {
     /// Does all the work that is due at `now`, blocking as it goes.
@@ -43,7 +43,7 @@ impl<D: Disk, W> Log<D, W> {
         &mut self,
         rows: impl IntoIterator<Item = (K, V)>,
         now: Now,
-    ) -> Result<(), StoreError>
+    ) -> Result<()>
     where
         W: Default,
     {
@@ -65,7 +65,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Writes and syncs all that is pending, and a checkpoint after it.
-    pub fn close_blocking(mut self, now: Now) -> Result<(), StoreError> {
+    pub fn close_blocking(mut self, now: Now) -> Result<()> {
         self.close();
         self.run_blocking(now, |_, _| {});
         let closed = self.closed().expect("all its work has been done");

@@ -266,9 +266,8 @@ impl<D: Disk, W> Log<D, W> {
     /// Tells the agenda of the frame's batch, and of the span's timers from `first_timer` on.
     fn schedule_held(&mut self, first_timer: usize) {
         let (scheduler, commit) = (&mut self.scheduler, &mut self.commit);
-        self.state.span.timers[first_timer..]
-            .iter()
-            .for_each(|&timer| scheduler.upcoming.insert(timer));
+        let timers = &self.state.span.timers[first_timer..];
+        timers.iter().for_each(|&timer| scheduler.upcoming.insert(timer));
         if std::mem::take(&mut commit.has_batch) {
             scheduler.end_batch(&self.state.pending.watermarks);
             commit.released.clear();

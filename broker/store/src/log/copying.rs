@@ -184,7 +184,7 @@ impl<D: Disk, W> Log<D, W> {
                     out.extend_from_slice(&chunk.bytes[len..]);
                     std::mem::swap(out, &mut chunk.bytes);
                     out.truncate(len);
-                    chunk.position = chunk.position + len as u64;
+                    chunk.position += len as u64;
                 }
                 Err(mismatch) => copying.mismatch = Some(mismatch),
             }

@@ -113,13 +113,8 @@ fn stamp(
 ) -> usize {
     let (mut at, mut count) = (range.start, 0);
     while at < range.end {
-        let physical = PhysicalOffset { position: first.position + at as u64, ..first };
-        at += record::stamp(
-            &mut frame[at..range.end],
-            offset.0 + count as u64,
-            physical.pack(),
-            time,
-        );
+        let physical = PhysicalOffset { position: first.position + at as u64, ..first }.pack();
+        at += record::stamp(&mut frame[at..range.end], offset.0 + count as u64, physical, time);
         count += 1;
     }
     count

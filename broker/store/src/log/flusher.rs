@@ -12,7 +12,7 @@ use crate::format::frame::{HEADER_BYTES, Header, RUN_HEADER_BYTES, Tip};
 use crate::index::IndexFile;
 use crate::recovery::filled;
 use crate::task::{Rebuilt, ReplaySource, TaskKind};
-use crate::{Disk, Now, Position, StoreError};
+use crate::{Disk, Now, Position, Result};
 
 /// Each frame records what was synced before it. If none follows within this
 /// time, an empty one does, or damage to the last would pass for a torn tail.
@@ -161,11 +161,7 @@ impl<D: Disk, W> Log<D, W> {
         Some(TaskKind::WriteIndex(Arc::clone(oldest)))
     }
 
-    pub(super) fn index_written(
-        &mut self,
-        written: Result<IndexFile<D::File>, StoreError>,
-        now: Instant,
-    ) {
+    pub(super) fn index_written(&mut self, written: Result<IndexFile<D::File>>, now: Instant) {
         self.flusher.indexing = false;
         match written {
             Ok(index) => {

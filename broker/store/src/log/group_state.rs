@@ -72,13 +72,11 @@ impl<D: Disk, W> Log<D, W> {
         {
             return self.commit.refuse(waiter, stop.clone());
         }
-        match self.staging.ordered.back_mut() {
+        let ordered = &mut self.staging.ordered;
+        match ordered.back_mut() {
             Some((_, free @ None)) => *free = Some(waiter),
             // Trims only rise, so this one says nothing.
-            _ => self
-                .staging
-                .ordered
-                .push_back((Metadata::Trim { before: Position(0) }, Some(waiter))),
+            _ => ordered.push_back((Metadata::Trim { before: Position(0) }, Some(waiter))),
         }
     }
 

@@ -1,9 +1,7 @@
 //! Taking messages that must wait, and the requests about them: recalls, decisions and checks.
 
-use std::collections::btree_map::Entry;
-
 use super::Log;
-use super::staging::{Kind, Staged};
+use super::staging::Kind;
 use crate::fetch::{FetchItem, HalfMessage};
 use crate::format::held::{ENVELOPE_BYTES, Half, Hold, Item};
 use crate::format::metadata::Metadata;
@@ -43,8 +41,7 @@ impl<D: Disk, W> Log<D, W> {
             );
             return self.commit.refuse(waiter, AppendError::NoSpace(reason.into()));
         }
-        let staged = Staged { queue, kind: Kind::Held, bytes: ENVELOPE_BYTES + bytes };
-        let is_staged = self.stage(staged, waiter, |out| {
+        let is_staged = self.stage(queue, Kind::Held, ENVELOPE_BYTES + bytes, waiter, |out| {
             Item::begin(out, queue, hold, Position(0), bytes);
             encode(out);
         });
@@ -70,10 +67,9 @@ impl<D: Disk, W> Log<D, W> {
         {
             return Err(waiter);
         }
-        let staged = Staged { queue, kind: Kind::Recall, bytes: ENVELOPE_BYTES };
         let encode =
             |out: &mut _| Item::begin(out, queue, Hold::Timer { due: id.due }, id.origin, 0);
-        if self.stage(staged, waiter, encode) {
+        if self.stage(queue, Kind::Recall, ENVELOPE_BYTES, waiter, encode) {
             *self.scheduler.recalling.entry(id).or_default() += 1;
         }
         Ok(())
@@ -151,11 +147,8 @@ impl<D: Disk, W> Log<D, W> {
             self.state.pending.halves.get(&origin)
             && !self.is_given_up(position)
         {
-            self.stage_ordered(Metadata::Checked {
-                origin,
-                checks: checks.saturating_sub(1),
-                check_at,
-            });
+            let checks = checks.saturating_sub(1);
+            self.stage_ordered(Metadata::Checked { origin, checks, check_at });
             self.suspect(position);
         }
     }
@@ -172,19 +165,5 @@ impl<D: Disk, W> Log<D, W> {
     pub(super) fn held_record(&self, item: Position, size: u32) -> Option<Extent<D::File>> {
         let len = (size as usize).checked_sub(ENVELOPE_BYTES).filter(|&len| len > 0)?;
         self.extent(item + ENVELOPE_BYTES as u64, len)
-    }
-}
-
-impl<W> super::scheduler::Scheduler<W> {
-    /// A recall has been stored or refused, so its timer need wait for it no longer.
-    pub(super) fn recall_ended(&mut self, mut item: &[u8]) {
-        if let Ok(Item { hold: Hold::Timer { due }, origin, .. }) = Item::take(&mut item)
-            && let Entry::Occupied(mut count) = self.recalling.entry(TimerId { due, origin })
-        {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-            }
-        }
     }
 }

@@ -8,7 +8,7 @@ use crate::format::held::{ENVELOPE_BYTES, Item};
 use crate::index::{IndexFile, Timer};
 use crate::segment::{self, Segment};
 use crate::watermark::Watermarks;
-use crate::{Disk, DiskFile, Extent, Position, QueueId, SearchError, TimerId};
+use crate::{Disk, DiskFile, Extent, Position, QueueId, SearchError};
 
 /// Timers whose recalls are beyond so many are listed as if they were pending.
 const MAX_RECALLS: usize = 1_000_000;
@@ -38,8 +38,8 @@ pub struct HeldMessage {
 
 impl<D: Disk, W> Log<D, W> {
     pub fn held_scan(&self, queues: BTreeSet<QueueId>) -> HeldScan<D::File> {
-        let (halves, watermarks) = (&self.state.pending.halves, &self.state.pending.watermarks);
-        let halves = halves.iter().filter(|(_, half)| queues.contains(&half.queue));
+        let halves =
+            self.state.pending.halves.iter().filter(|(_, half)| queues.contains(&half.queue));
         let halves = halves.map(|(&origin, half)| HeldMessage {
             queue: half.queue,
             origin,
@@ -47,14 +47,12 @@ impl<D: Disk, W> Log<D, W> {
             position: half.position,
             size: half.size,
         });
-        let timers = self.spans().flat_map(|span| &span.timers);
-        let indexes =
-            self.indexes.iter().filter(|index| index.may_have_after(TimerId::MIN, watermarks));
+        let timers = self.timers_in_memory();
         HeldScan {
             halves: halves.collect(),
             in_memory: timers.filter(|timer| queues.contains(&timer.queue)).copied().collect(),
-            indexes: indexes.cloned().collect(),
-            watermarks: watermarks.clone(),
+            indexes: self.indexes_with_timers().cloned().collect(),
+            watermarks: self.state.pending.watermarks.clone(),
             segments: self.segments.clone(),
             salt: self.dir.salt,
             queues,

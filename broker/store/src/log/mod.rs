@@ -47,7 +47,7 @@ pub use trim::{LostMessages, SegmentSummary};
 pub use tuning::Tuning;
 pub use unconfirmed::AckStatus;
 
-use crate::index::{Checkpoint, IndexFile, Located, Pages, Span, Wait};
+use crate::index::{Checkpoint, IndexFile, Located, Pages, Span, Timer, Wait};
 use crate::log_dir::LogDir;
 use crate::recovery::Recovered;
 use crate::segment::Segment;
@@ -55,6 +55,7 @@ use crate::state::State;
 use crate::task::{Done, TaskKind};
 use crate::{
     AppendError, Disk, GroupId, Hold, LogId, Now, OpenMode, Position, QueueId, Task, TaskDone,
+    TimerId,
 };
 
 /// What the log needs its owner to do.
@@ -116,8 +117,8 @@ pub struct Log<D: Disk, W> {
 }
 
 impl<D: Disk, W> Log<D, W> {
-    pub(crate) fn new(dir: Arc<LogDir<D>>, recovered: Recovered<D::File>, mode: &OpenMode) -> Self {
-        let Recovered { state, segments, indexes, unwritten, has_unrecorded_sync } = recovered;
+    pub(crate) fn new(recovered: Recovered<D>, mode: &OpenMode) -> Self {
+        let Recovered { dir, state, segments, indexes, unwritten, has_unrecorded_sync } = recovered;
         let (epoch, copying) = match *mode {
             OpenMode::Lead { epoch } => (epoch, None),
             OpenMode::Copy { .. } => (0, Some(copying::Copying::default())),
@@ -256,10 +257,8 @@ impl<D: Disk, W> Log<D, W> {
 
     /// The bar, or the gate if a failed disk has closed it. Only those stop held messages too.
     fn stop_cause(&self) -> Option<&AppendError> {
-        self.fence.as_ref().or(self
-            .write_block
-            .as_ref()
-            .filter(|write_block| matches!(write_block, AppendError::Failed(_))))
+        let failure = self.write_block.as_ref().filter(|it| matches!(it, AppendError::Failed(_)));
+        self.fence.as_ref().or(failure)
     }
 
     /// Why the log has stopped writing for good.
@@ -322,6 +321,18 @@ impl<D: Disk, W> Log<D, W> {
     fn spans(&self) -> impl Iterator<Item = &Span> + Clone {
         let ended = self.unwritten.iter().rev().map(|checkpoint| &checkpoint.span);
         std::iter::once(&self.state.span).chain(ended)
+    }
+
+    /// The timers and recalls that have no index file yet, and are not done.
+    fn timers_in_memory(&self) -> impl Iterator<Item = &Timer> {
+        let timers = self.spans().flat_map(|span| &span.timers);
+        timers.filter(|it| !self.state.pending.watermarks.is_done(it.id, it.position))
+    }
+
+    /// The index files that may have pending timers.
+    fn indexes_with_timers(&self) -> impl Iterator<Item = &IndexFile<D::File>> {
+        let watermarks = &self.state.pending.watermarks;
+        self.indexes.iter().filter(|index| index.may_have_after(TimerId::MIN, watermarks))
     }
 
     /// The index file of the span that holds `position`, unless that span is in memory.

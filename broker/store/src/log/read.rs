@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::Log;
-use crate::index::{IndexError, IndexFile, Located, QueueSlice, TimeRange};
+use crate::index::{IndexError, IndexFile, Located, QueueSlice, TimeRange, key_hash, topic_hash};
 use crate::search::{IndexRef, KeySearch, PositionSearch};
 use crate::segment::Segment;
 use crate::{Disk, Extent, Miss, Now, Position, QueueId, QueueOffset, segment};
@@ -13,6 +13,9 @@ use crate::{Disk, Extent, Miss, Now, Position, QueueId, QueueOffset, segment};
 const HOT_BYTES: u64 = 16 << 20;
 /// A read that has verified this much ends with what it has, so as not to hold up its thread.
 const VERIFIED_IN_READ: u64 = 1 << 20;
+/// How many candidates are taken from the spans in memory: far more than any
+/// search returns, to allow for other keys with the same hash.
+const MAX_RECENT_CANDIDATES: usize = 1024;
 
 /// A queue holds the offsets `min..next`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -329,8 +332,14 @@ impl<D: Disk, W> Log<D, W> {
         let starts = spans.clone().map(|span| span.start);
         let starts = starts.chain(indexes.iter().map(|index| index.header.start));
         let frames = starts.filter_map(|start| self.frames_of_span(start)).collect();
-        KeySearch::new(topic, key, times, spans, indexes, frames, self.given_up().collect())
-            .before(self.visible_end())
+        let hash = key_hash(topic_hash(topic.as_bytes()), key.as_bytes());
+        let recent = (spans.flat_map(|span| span.by_key(hash)))
+            .filter(|(_, located)| times.overlaps(TimeRange::at(located.unix_millis)))
+            .take(MAX_RECENT_CANDIDATES)
+            .collect();
+        let (topic, key) = (topic.into(), key.into());
+        let (visible_end, given_up) = (self.visible_end(), self.given_up().collect());
+        KeySearch { topic, key, hash, times, visible_end, recent, indexes, frames, given_up }
     }
 
     /// Prepares a look-up of the message at a position that a client has named.

@@ -5,6 +5,7 @@
 //! frame with the facts that end the originals. So a crash leaves each message exactly once.
 //! Timers stay in their window until that frame is written, so a batch can be withdrawn.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use super::plan::{Chosen, ItemKind, Plan};
 use super::staging::{Append, Batch, Kind};
 use super::{Log, Retry};
 use crate::fetch::{Failure, FetchItem, HeldCopies};
+use crate::format::held::{Hold, Item};
 use crate::format::metadata::Metadata;
 use crate::index::Timer;
 use crate::task::TaskKind;
@@ -90,6 +92,18 @@ impl<W> Scheduler<W> {
     pub(super) fn is_delivering(&self, id: TimerId) -> bool {
         let covers = |record: &Metadata| matches!(record, Metadata::Watermark(m) if m.implies(&Watermark::delivery(id)));
         self.under_way.iter().flatten().any(covers)
+    }
+
+    /// A recall has been stored or refused, so its timer need wait for it no longer.
+    pub(super) fn recall_ended(&mut self, mut item: &[u8]) {
+        if let Ok(Item { hold: Hold::Timer { due }, origin, .. }) = Item::take(&mut item)
+            && let Entry::Occupied(mut count) = self.recalling.entry(TimerId { due, origin })
+        {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
     }
 
     /// The batch under way has been written, or withdrawn.

@@ -12,7 +12,7 @@ use super::{Log, Retry};
 use crate::format::frame::{HEADER_BYTES, MAX_FRAME_BYTES, RUN_HEADER_BYTES};
 use crate::segment::Segment;
 use crate::task::TaskKind;
-use crate::{AppendError, Disk, Position, StoreError};
+use crate::{AppendError, Disk, Position, Result};
 
 const GROWTH: u64 = 4;
 /// A frame that needs the spare waits for one such piece at most.
@@ -226,11 +226,7 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    pub(super) fn segment_created(
-        &mut self,
-        created: Result<Segment<D::File>, StoreError>,
-        now: Instant,
-    ) {
+    pub(super) fn segment_created(&mut self, created: Result<Segment<D::File>>, now: Instant) {
         self.space.creating = false;
         match created {
             Ok(spare) => {

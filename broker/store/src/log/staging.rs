@@ -25,12 +25,6 @@ pub(super) enum Kind {
     Recall,
 }
 
-pub(super) struct Staged {
-    pub queue: QueueId,
-    pub kind: Kind,
-    pub bytes: usize,
-}
-
 pub(super) struct Append<W> {
     pub queue: QueueId,
     pub kind: Kind,
@@ -182,14 +176,16 @@ impl<D: Disk, W> Log<D, W> {
         waiter: W,
         encode: impl FnOnce(&mut Vec<u8>),
     ) {
-        self.stage(Staged { queue, kind: Kind::Messages, bytes }, waiter, encode);
+        self.stage(queue, Kind::Messages, bytes, waiter, encode);
     }
 
     /// False if it was refused.
     #[inline(always)]
     pub(super) fn stage(
         &mut self,
-        Staged { queue, kind, bytes }: Staged,
+        queue: QueueId,
+        kind: Kind,
+        bytes: usize,
         waiter: W,
         encode: impl FnOnce(&mut Vec<u8>),
     ) -> bool {

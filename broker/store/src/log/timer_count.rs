@@ -3,7 +3,7 @@
 use super::Log;
 use crate::index::IndexFile;
 use crate::watermark::Watermarks;
-use crate::{Disk, DiskFile, TimerId};
+use crate::{Disk, DiskFile};
 
 /// Recalls, and the timers of deleted topics, count until their time.
 pub struct TimerCount<F> {
@@ -14,14 +14,10 @@ pub struct TimerCount<F> {
 
 impl<D: Disk, W> Log<D, W> {
     pub fn timer_count(&self) -> TimerCount<D::File> {
-        let watermarks = &self.state.pending.watermarks;
-        let timers = self.spans().flat_map(|span| &span.timers);
-        let indexes =
-            self.indexes.iter().filter(|index| index.may_have_after(TimerId::MIN, watermarks));
         TimerCount {
-            in_memory: timers.filter(|it| !watermarks.is_done(it.id, it.position)).count() as u64,
-            indexes: indexes.cloned().collect(),
-            watermarks: watermarks.clone(),
+            in_memory: self.timers_in_memory().count() as u64,
+            indexes: self.indexes_with_timers().cloned().collect(),
+            watermarks: self.state.pending.watermarks.clone(),
         }
     }
 

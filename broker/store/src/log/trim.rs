@@ -10,9 +10,9 @@ use std::time::Instant;
 use super::{Log, Retry};
 use crate::format::metadata::Metadata;
 use crate::ids::IdMap;
-use crate::index::TimeRange;
+use crate::index::{QueueOffsets, TimeRange};
 use crate::task::TaskKind;
-use crate::{Disk, GroupId, Position, QueueId, QueueOffset, StoreError, TimerId, segment};
+use crate::{Disk, GroupId, Position, QueueId, QueueOffset, Result, TimerId, segment};
 
 /// Messages that were deleted before a group had read them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -160,13 +160,9 @@ impl<D: Disk, W> Log<D, W> {
     /// The start of the next segment, after the oldest that stays so far, which may hold
     /// something. Or else the end of the trim.
     fn end_of_stage(&self) -> Position {
-        let (pending, watermarks) = (&self.state.pending, &self.state.pending.watermarks);
-        let on_disk =
-            self.indexes.iter().filter(|index| index.may_have_after(TimerId::MIN, watermarks));
-        let in_memory = self.spans().flat_map(|span| &span.timers);
-        let held = (on_disk.map(|index| index.header.start))
-            .chain(in_memory.filter(|t| !watermarks.is_done(t.id, t.position)).map(|t| t.position))
-            .chain(pending.halves.values().map(|half| half.position));
+        let held = (self.indexes_with_timers().map(|index| index.header.start))
+            .chain(self.timers_in_memory().map(|timer| timer.position))
+            .chain(self.state.pending.halves.values().map(|half| half.position));
         let oldest = self.segments.iter().find(|segment| segment.end > self.state.trimmed);
         let next = held.filter(|&at| oldest.is_some_and(|oldest| at >= oldest.end)).min();
         let next = next.and_then(|at| segment::holding(&self.segments, at));
@@ -195,10 +191,7 @@ impl<D: Disk, W> Log<D, W> {
         Some(TaskKind::FindMinOffsets(self.source(last)))
     }
 
-    pub(super) fn min_offsets_found(
-        &mut self,
-        min_offsets: Result<Vec<(QueueId, QueueOffset)>, StoreError>,
-    ) {
+    pub(super) fn min_offsets_found(&mut self, min_offsets: Result<QueueOffsets>) {
         match min_offsets {
             Ok(min_offsets) => self.trim.step = Step::Found(min_offsets.into_iter().collect()),
             Err(cause) => {
@@ -278,7 +271,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// One at a time and oldest first, so that the files never have a hole.
-    pub(super) fn segment_deleted(&mut self, deleted: Result<(), StoreError>, now: Instant) {
+    pub(super) fn segment_deleted(&mut self, deleted: Result<()>, now: Instant) {
         self.trim.deleting = false;
         if let Err(cause) = deleted {
             return self.trim.retry.failed(cause, now);
