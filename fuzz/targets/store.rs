@@ -42,7 +42,7 @@ fn hold(log: &mut Log<OsDisk, ()>, hold: Hold) -> Position {
     origin.unwrap().position
 }
 
-/// Every kind of held item, and of fact about them.
+/// Every kind of held item, and of metadata about them.
 fn add_pending(log: &mut Log<OsDisk, ()>) {
     let [_, _, recalled] = [0, 1, 2].map(|delay| hold(log, Hold::Timer { due: MADE_AT + delay }));
     let [ended, _] = [(); 2].map(|()| hold(log, Hold::Half { claim: CLAIM, check_at: MADE_AT }));

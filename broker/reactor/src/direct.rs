@@ -18,7 +18,7 @@ const BLOCK: usize = 4096;
 /// Memory beyond this is given back after a large write.
 const KEPT_BYTES: usize = 4 << 20;
 
-/// For one appender, which has one write under way at most.
+/// Makes one appender's writes direct. It has one write under way at most.
 #[derive(Default)]
 pub struct DirectWriter {
     /// The file being appended to, and the same opened for direct writes if that has worked.
@@ -28,7 +28,7 @@ pub struct DirectWriter {
     tail_end: Option<u64>,
     /// The caller's buffer while a direct write is under way, and otherwise ours.
     spare: Vec<u8>,
-    /// Of the write under way: the caller's bytes, and if it is direct, how many precede them.
+    /// The caller's bytes in the write under way and, if that is direct, how many precede them.
     under_way: (usize, Option<usize>),
 }
 

@@ -93,7 +93,7 @@ impl DiskThreads {
         Ok(())
     }
 
-    /// It begins at the next [`DiskThreads::submit`], so that no thread cuts into a turn.
+    /// The operation begins at the next [`DiskThreads::submit`], so no thread cuts into a turn.
     pub(crate) fn start(&mut self, slot: usize, operation: FileOp) {
         self.unsubmitted.push(Job { slot, operation, result: Ok(0) });
     }

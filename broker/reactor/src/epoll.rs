@@ -30,13 +30,13 @@ use crate::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS};
 const WAKE_UP: u64 = u64::MAX;
 /// epoll counts in milliseconds. A timeout below this would suffer from being rounded up.
 const FINE_TIMEOUT: Duration = Duration::from_millis(4);
-/// Places in a [`Watch`].
+/// `INPUT` and `OUTPUT` are indexes into a [`Watch`].
 const INPUT: usize = 0;
 const OUTPUT: usize = 1;
 
 enum Wait {
     Accept(Rc<TcpListener>),
-    /// With the length, if it is for once.
+    /// A receive, with its length if it is to complete only once.
     Receive(Socket, Option<usize>),
     Writable(Socket),
 }
@@ -55,7 +55,7 @@ pub(crate) struct Epoll<T> {
     events: Vec<Event>,
     /// The sockets that may have input, each in its turn.
     readable: VecDeque<RawFd>,
-    /// How many more of those this turn may read.
+    /// How many more sockets in `readable` this turn may read.
     read_budget: usize,
     /// At most one for each operation.
     completed: VecDeque<(T, Completion)>,

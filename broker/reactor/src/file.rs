@@ -131,7 +131,7 @@ impl FileRange {
         self.file.is_cached(self.offset, self.len.min(limit))
     }
 
-    /// Lends as much as fits to a non-blocking socket, with `sendfile`.
+    /// Gives as much as fits to a non-blocking socket, with `sendfile`.
     pub fn send_to(&self, socket: impl AsFd) -> io::Result<usize> {
         let mut offset = self.offset;
         Ok(rustix::fs::sendfile(socket, &self.file.file, Some(&mut offset), self.len)?)

@@ -38,7 +38,7 @@ impl Drop for Received {
     }
 }
 
-/// As many as have ever been held at once.
+/// The pool of epoll's receive buffers. It keeps as many as have ever been held at once.
 #[derive(Clone, Default)]
 pub(crate) struct PlainBuffers(Rc<RefCell<Vec<Vec<u8>>>>);
 

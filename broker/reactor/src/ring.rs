@@ -38,7 +38,7 @@ impl<T: Copy> Ring<T> {
         Ok(Self(Backend::Uring(Uring::new(waker, count, wanted)?)))
     }
 
-    /// Its threads for the disk run wherever the calling thread may.
+    /// A ring on epoll, whose disk threads run wherever the calling thread may.
     pub fn epoll(waker: Arc<Waker>) -> io::Result<Self> {
         Ok(Self(Backend::Epoll(Epoll::new(waker)?)))
     }

@@ -10,7 +10,7 @@ const SUBMISSION_ENTRIES: u32 = 1024;
 const SMALLEST_RING: u32 = 16;
 /// Multishot operations complete many times for one submission.
 const COMPLETIONS_PER_ENTRY: u32 = 4;
-/// A submission, its place in the array, and its completions.
+/// A submission, its slot in the array, and its completions.
 const BYTES_PER_ENTRY: u64 = 64 + 4 + 16 * COMPLETIONS_PER_ENTRY as u64;
 /// The kernel gives a closed ring's locked memory back a moment later.
 const MEMORY_TIMEOUT: Duration = Duration::from_millis(500);

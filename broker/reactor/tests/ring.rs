@@ -160,11 +160,11 @@ fn no_wake_up_is_missed(make: Make) {
         });
         let mut seen = 0_u32;
         while seen < rounds {
-            let patience = Duration::from_secs(20);
+            let timeout = Duration::from_secs(20);
             let began = Instant::now();
             let spin = Duration::from_micros(u64::from(seen) % 3 * 10);
-            ring.spin_and_wait(spin, Some(patience), || work.load(Ordering::Relaxed)).unwrap();
-            assert!(began.elapsed() < patience, "slept through a wake-up");
+            ring.spin_and_wait(spin, Some(timeout), || work.load(Ordering::Relaxed)).unwrap();
+            assert!(began.elapsed() < timeout, "slept through a wake-up");
             assert!(ring.complete().is_none());
             seen += u32::from(work.swap(false, Ordering::Relaxed));
         }

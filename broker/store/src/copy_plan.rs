@@ -22,7 +22,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogDescriptor {
     pub id: LogId,
-    /// Empty for log 0.
+    /// The log's storage class, which is empty for log 0.
     pub class: String,
     #[serde(rename = "lineage")]
     pub epoch_history: EpochHistory,

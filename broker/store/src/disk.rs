@@ -7,13 +7,13 @@ use std::path::Path;
 use crate::Result;
 use crate::error::IoContext;
 
-/// Ends the name of a file that is still being made. Such files are litter after a crash.
+/// Ends the name of a file that is still being made. Recovery removes such files.
 pub(crate) const UNFINISHED: &str = ".tmp";
 const MAX_TEXT_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileUse {
-    /// Its bytes are sent to sockets.
+    /// A file whose bytes are sent to sockets.
     Segment,
     Other,
 }
@@ -50,7 +50,7 @@ pub trait DiskFile: Send + Sync + 'static {
     /// Writes all of `bytes`.
     fn write(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
-    /// It may do nothing, and makes nothing durable.
+    /// Advises the page cache. That may do nothing, and makes nothing durable.
     fn advise(&self, advice: Advice, range: Range<u64>);
     /// The ranges from `offset` on that may hold anything but zeros.
     fn written_ranges(&self, offset: u64) -> io::Result<Vec<Range<u64>>>;

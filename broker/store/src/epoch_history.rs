@@ -45,17 +45,17 @@ impl Epochs {
 /// What one replica has of one log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EpochHistory {
-    /// Of its oldest segment.
+    /// The start of the replica's oldest segment.
     pub start: Position,
     pub end: Position,
-    /// Oldest first.
+    /// The epochs in which the log was written, oldest first.
     pub epochs: Vec<Epoch>,
 }
 
 /// What a log must give up before it can go on as a copy of another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Alignment {
-    /// From here on its frames are not the other's, and are set aside.
+    /// From here on the log's frames are not the other's, and are set aside.
     pub cut: Option<Position>,
     /// What is left does not reach the other's oldest segment. It is deleted, and the copy
     /// begins again here.
@@ -112,7 +112,7 @@ impl EpochHistory {
 mod tests {
     use super::*;
 
-    /// Epochs are their number, where they follow, and their mark.
+    /// Each epoch is its number, where it follows, and its fingerprint.
     fn log(start: u64, end: u64, epochs: &[(u32, u64, u32)]) -> EpochHistory {
         let epoch =
             |&(number, at, fingerprint)| Epoch { number, follows: Position(at), fingerprint };

@@ -23,10 +23,10 @@ pub struct Damage {
 /// Frames that fail their checksum, or cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DamagedFrames {
-    /// Where they start.
+    /// Where the damaged frames start.
     pub damage: Damage,
     pub end: Position,
-    /// How many messages each queue has in them.
+    /// How many messages each queue has in the damaged frames.
     pub messages: BTreeMap<QueueId, u64>,
 }
 
@@ -38,7 +38,7 @@ pub enum AppendError {
          time, or raise mappedFileSizeCommitLog"
     )]
     TooLarge { bytes: usize, limit: usize },
-    /// It passes once there is space again.
+    /// The disk or a limit is full. This passes once there is space again.
     #[error("{0}")]
     NoSpace(Arc<str>),
     /// A write or a sync has failed. What that write held may survive a restart.

@@ -58,7 +58,7 @@ impl<F: DiskFile> Extent<F> {
         self.outline_with(scratch, |buffer, offset| self.file.read(buffer, offset))
     }
 
-    /// The same, if the bytes are in the page cache.
+    /// As [`Extent::outline`], if the bytes are in the page cache.
     pub fn outline_cached<'a>(
         &self,
         scratch: &'a mut Vec<u8>,

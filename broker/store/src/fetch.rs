@@ -22,7 +22,7 @@ pub(crate) struct FetchItem<F> {
 
 /// Why there is no copy of an item. Each has a sentence for the log and the client.
 pub(crate) enum Failure {
-    /// It was read, and fails its checksum.
+    /// The item was read, and fails its checksum.
     Damaged(String),
     /// The read has failed, which says nothing about the item.
     Unreadable(String),
@@ -31,7 +31,7 @@ pub(crate) enum Failure {
 #[derive(Default)]
 pub(crate) struct HeldCopies {
     pub bytes: Vec<u8>,
-    /// For each that was wanted, its place in `bytes`.
+    /// Where each item that was asked for lies in `bytes`.
     pub ranges: Vec<Result<Range<usize>, Failure>>,
 }
 
@@ -124,7 +124,7 @@ pub struct HalfMessage<F> {
 }
 
 impl<F: DiskFile> HalfMessage<F> {
-    /// Its record, or `None` if that fails its checksum. Blocks.
+    /// The message's record, or `None` if that fails its checksum. Blocks.
     pub fn read(&self) -> io::Result<Option<Vec<u8>>> {
         let mut bytes = vec![0; self.item.size];
         self.item.read(&mut bytes)?;

@@ -14,7 +14,7 @@ pub(crate) type IdMap<K, V> = HashMap<K, V, foldhash::fast::FixedState>;
 /// A smaller difference between the two clocks is the delay between reading them.
 pub(crate) const CLOCK_TOLERANCE_MILLIS: i64 = 250;
 const LOG_BITS: u32 = 10;
-/// What is left of a token beside the log id and the sign: 8 PiB for each log.
+/// What is left of a physical offset beside the log id and the sign: 8 PiB for each log.
 const POSITION_BITS: u32 = 63 - LOG_BITS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

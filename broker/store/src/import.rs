@@ -19,7 +19,7 @@ use crate::state::State;
 use crate::store::{Layout, is_vacant};
 use crate::{Disk, GroupId, LogId, OsDisk, QueueId, QueueOffset, Result, StoreError, lock_folders};
 
-/// In the root's `unfinished` folder. A backup's has nothing, and is not to be cleared.
+/// Marks the root's `unfinished` folder as an import's. A backup's is not to be cleared.
 const OWN_MARKER: &str = "import";
 
 /// Dropping it removes all that it has made, unless it has been published.
@@ -87,7 +87,7 @@ impl Draft {
         Ok(draft)
     }
 
-    /// Where the store is to be opened meanwhile.
+    /// Where the store is to be opened until it is published.
     pub fn root(&self) -> PathBuf {
         self.folders[self.folders.len() - 1].join(UNFINISHED_FOLDER)
     }

@@ -16,9 +16,9 @@ pub(crate) const UNFINISHED_FOLDER: &str = "unfinished";
 /// When a log's writes are made durable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flush {
-    /// Before they are acknowledged.
+    /// Writes are synced before they are acknowledged.
     Sync,
-    /// Starting at most this long after they are acknowledged.
+    /// A sync starts at most this long after a write is acknowledged.
     Async(Duration),
 }
 

@@ -12,7 +12,7 @@ use crate::{GroupStateKey, Position, QueueId};
 #[derive(Default)]
 pub(crate) struct Pending {
     pub watermarks: Watermarks,
-    /// By origin.
+    /// The messages of open transactions, by origin.
     pub halves: BTreeMap<Position, Half>,
     pub group_states: BTreeMap<GroupStateKey, Arc<[u8]>>,
     group_state_bytes: usize,
@@ -21,7 +21,7 @@ pub(crate) struct Pending {
 }
 
 impl Pending {
-    /// Takes the facts that are about these things. After a drop, call [`Self::purge`].
+    /// Takes the records about timers, transactions and groups. After a drop, call [`Self::purge`].
     pub(crate) fn apply(&mut self, record: Metadata) {
         match record {
             Metadata::Watermark(watermark) => self.watermarks.insert(watermark),

@@ -256,7 +256,7 @@ impl<D: Disk> Recovered<D> {
     }
 }
 
-/// Removes the segments from `end` on, and zeroes the litter in the others. Not yet synced.
+/// Removes the segments from `end` on, and zeroes the garbage in the others. Not yet synced.
 pub(crate) fn erase_tail<D: Disk>(
     dir: &LogDir<D>,
     segments: &mut Vec<Segment<D::File>>,

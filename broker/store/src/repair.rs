@@ -1,8 +1,8 @@
 //! Making a damaged store usable again, and saying what it has lost.
 //!
 //! For each damaged log: copy the bad bytes away, cover them with gap frames, append
-//! every fact that is still known, and only then replace the index, which may be
-//! what knew them. Good frames never move. Each step can be repeated, and a marker
+//! all metadata that is still known, and only then replace the index, which may be
+//! what knew it. Good frames never move. Each step can be repeated, and a marker
 //! keeps the broker out until the last is done.
 
 use std::collections::BTreeMap;
@@ -33,10 +33,10 @@ pub struct RepairedLog {
     pub findings: Vec<Finding>,
     /// The copies of the damaged bytes.
     pub set_aside: Vec<PathBuf>,
-    /// With those of earlier repairs, until they expire.
+    /// The offsets that have no message, with those of earlier repairs until they expire.
     pub lost: Vec<LostOffsets>,
-    /// The damage is newer than every checkpoint. Rows, cursors and the newest
-    /// messages of a queue may be lost without trace, and those offsets used again.
+    /// The damage is newer than every checkpoint. Rows, committed offsets and the newest messages
+    /// of a queue may be lost without trace, and those messages' offsets used again.
     pub may_have_lost_more: bool,
 }
 
@@ -44,7 +44,7 @@ pub struct RepairedLog {
 /// so that an interruption before the losses are told leads to their being told again.
 #[must_use]
 pub struct Repair<D> {
-    /// Empty if there was nothing to do.
+    /// The logs that were repaired: none if there was nothing to do.
     pub logs: Vec<RepairedLog>,
     /// The rows of log 0.
     pub catalog: BTreeMap<Arc<[u8]>, Arc<[u8]>>,
@@ -150,8 +150,8 @@ impl<D: Disk> Repairer<'_, D> {
         erase_tail(dir, &mut self.segments, found.tip.end, &found.torn_tail)?;
         self.make_durable()?;
         self.restate()?;
-        // The facts that raised each queue's bounds for the last trim may be lost.
-        // Without these segments, the replay finds the bounds by itself.
+        // The metadata that raised each queue's bounds for the last trim may be lost. Without these
+        // segments, the replay finds the bounds by itself.
         let mut trimmed = self.segments.iter().filter(|s| s.end <= found.salvage.trimmed);
         trimmed.try_for_each(|segment| discard(&dir.disk, &segment.path(dir)))
     }
@@ -267,7 +267,7 @@ impl<D: Disk> Repairer<'_, D> {
         dir.disk.sync_folder(&dir.segment_folder).doing("sync", &dir.segment_folder)
     }
 
-    /// Appends every fact, so that none depends on lost frames or on the old index.
+    /// Appends all metadata, so that none depends on lost frames or on the old index.
     fn restate(&mut self) -> Result<()> {
         let (mut end, mut previous) = (self.found.tip.end, self.found.tip.checksum);
         let mut metadata = self.found.salvage.metadata().peekable();

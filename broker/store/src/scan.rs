@@ -33,11 +33,11 @@ pub(crate) struct Scanner<'a, D: Disk> {
 /// What lies beyond the last frame of an unbroken chain.
 #[derive(Default)]
 pub(crate) struct Leftovers {
-    /// The stretches that are not all zeros.
+    /// The ranges that are not all zeros.
     pub garbage: Vec<Range<Position>>,
-    /// The first intact frame among them.
+    /// The first intact frame in the garbage.
     pub first_frame: Option<Position>,
-    /// The highest position that any of those frames knew to be synced.
+    /// The highest position that any frame in the garbage knew to be synced.
     pub synced: Position,
 }
 
@@ -197,7 +197,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
         Ok(leftovers.first_frame)
     }
 
-    /// Asked for all at once, because reading ahead makes empty space look written.
+    /// The written ranges, found all at once because reading ahead makes empty space look written.
     fn written(&self, within: Range<Position>) -> Result<Vec<Range<Position>>> {
         let mut ranges = Vec::new();
         for segment in self.segments.iter().filter(|s| s.end > within.start && s.start < within.end)

@@ -49,7 +49,7 @@ impl<F: DiskFile> FrameCheck<F> {
     }
 }
 
-/// Knows which queue a record is in. A body can imitate a record, and a deleted topic's
+/// Says which queue a record is in. A body can imitate a record, and a deleted topic's
 /// records bear the name of its successor, so what a record says of itself is not enough.
 pub(crate) enum IndexRef<F> {
     /// A span in memory has it in this queue.
@@ -83,9 +83,9 @@ pub struct KeySearch<F> {
     /// Messages from here on wait for replicas, and are not found.
     pub(crate) visible_end: Position,
     pub(crate) recent: Vec<(QueueId, Located)>,
-    /// Newest first.
+    /// The index files to search, newest first.
     pub(crate) indexes: Vec<IndexFile<F>>,
-    /// Of each span that is searched.
+    /// The frames of each span that is searched.
     pub(crate) frames: Vec<Frames<F>>,
     pub(crate) given_up: Vec<Range<Position>>,
 }
@@ -215,7 +215,7 @@ impl<F: DiskFile> PositionSearch<F> {
         Ok(index_ref.confirms(queue_of(&record), &record, self.position)?.then_some(bytes))
     }
 
-    /// The record and its queue, if it was stored here to be held. Its salted checksum is the witness.
+    /// The record and its queue, if it was stored here to be held. Its salted checksum proves that.
     pub fn held(&self) -> io::Result<Option<(QueueId, Vec<u8>)>> {
         let envelope = ENVELOPE_BYTES as u64;
         let Some(size) =

@@ -1,4 +1,4 @@
-//! A preallocated file that holds a stretch of a log. No frame spans two.
+//! A preallocated file that holds a range of a log. No frame spans two.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -85,7 +85,7 @@ pub(crate) fn holding<F>(segments: &[Segment<F>], position: Position) -> Option<
     segments[..after].last().filter(|segment| position < segment.end)
 }
 
-/// The places where the files themselves, by name and size, leave a hole.
+/// Where the files themselves, by name and size, leave a hole.
 pub(crate) fn holes<D: Disk>(
     dir: &LogDir<D>,
     segments: &[Segment<D::File>],

@@ -44,7 +44,7 @@ impl Queue {
         QueueOffset(self.next.0 - self.recent.len() as u64)
     }
 
-    /// Marks the offsets below `next` that were never seen as lost to a repair.
+    /// Indexes the offsets below `next` that were never seen as lost to a repair.
     fn skip_to(
         &mut self,
         id: QueueId,

@@ -53,19 +53,19 @@ pub struct StoreOptions {
 
 pub struct OpenLog<D: Disk, W> {
     pub log: Log<D, W>,
-    /// Its place in [`StoreOptions::classes`].
+    /// The index of the log's class in [`StoreOptions::classes`].
     pub class: usize,
-    /// Its place in [`StoreOptions::log_folders`].
+    /// The index of the log's folder in [`StoreOptions::log_folders`].
     pub folder: usize,
 }
 
 pub struct Store<D: Disk, W> {
-    /// The same on every replica. A copy has none until its first adoption.
+    /// The store's id, the same on every replica. A copy gets it from its first `CopyPlan`.
     pub id: Option<u64>,
     /// Log 0, which is synced whatever the flush mode.
     pub catalog: Log<D, W>,
     pub catalog_folder: usize,
-    /// In the order of their ids.
+    /// The logs of messages, in the order of their ids.
     pub logs: Vec<OpenLog<D, W>>,
 }
 
@@ -75,7 +75,7 @@ pub(crate) struct Layout<'a, D> {
     pub root: &'a Path,
     pub log_folders: &'a [PathBuf],
     pub manifest: Manifest,
-    /// Each log's place in `log_folders`.
+    /// Each log's index in `log_folders`.
     pub logs: BTreeMap<LogId, usize>,
 }
 
@@ -98,7 +98,7 @@ impl<'a, D: Disk> Layout<'a, D> {
         Ok(Self { disk, root, log_folders, manifest, logs })
     }
 
-    /// For the tools, which never create a store.
+    /// Finds a store for the tools, which never create one.
     pub(crate) fn existing(
         disk: &'a D,
         root: &'a Path,
@@ -173,7 +173,7 @@ fn catalog_options() -> LogOptions {
     LogOptions { flush: Flush::Sync, smallest_segment, largest_segment, index_keys: false }
 }
 
-/// For the tools, which have no configuration and take no appends.
+/// A log's options in the tools, which have no configuration and take no appends.
 pub(crate) fn tool_options(log: LogId) -> LogOptions {
     LogOptions { index_keys: log != LogId::CATALOG, ..catalog_options() }
 }
@@ -196,7 +196,7 @@ impl StoreOptions {
         SMALLEST_SEGMENT.max(fits_append).min(self.largest_segment)
     }
 
-    /// One for each thread, unless the class has too little space for so many.
+    /// One log for each thread, unless the class has too little space for so many.
     fn default_logs(&self, class: &Class) -> usize {
         let room =
             class.max_bytes.unwrap_or(u64::MAX) / (SEGMENTS_IN_LOG * self.smallest_segment());

@@ -17,15 +17,15 @@ use crate::timer_window::{Gathered, Gathering};
 use crate::verify::{Examination, Examined};
 use crate::{Advice, Disk, DiskFile, Position, QueueId, Result, TimerId};
 
-/// Chores of one lane must run in order. A slow lane must not hold up another.
+/// Where a task runs. One pool's tasks must run in order, and must not hold up another's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TaskPool {
-    /// Appends may be waiting for it.
+    /// Creates segments, for which appends may be waiting.
     Allocate,
     Index,
-    /// May take as long as replaying a segment.
+    /// Reads or replays a span, which may take as long as replaying a segment.
     Rebuild,
-    /// Should be paced.
+    /// Deletes segments, which the owner should pace.
     Delete,
     /// Reads the held messages that are due.
     Fetch,
@@ -102,7 +102,7 @@ pub(crate) struct ReplaySource<F> {
     pub segments: Vec<Segment<F>>,
 }
 
-/// To be given back to the log that asked for the chore.
+/// A task's result, to be given back to the log that asked for it.
 pub struct TaskDone<F>(pub(crate) Done<F>);
 
 pub(crate) enum Done<F> {

@@ -1,7 +1,7 @@
 //! The earliest of a log's pending timers, which are all of them that memory holds.
 //!
 //! Invariant: it has every pending timer up to `ready`. When it runs low, the next ones are
-//! gathered from the spans in memory and, by a chore, from the index files.
+//! gathered from the spans in memory and, by a task, from the index files.
 
 use std::collections::BTreeMap;
 
@@ -13,12 +13,12 @@ const CAPACITY: usize = 8192;
 const LOW: usize = CAPACITY / 2;
 
 pub(crate) struct TimerWindow {
-    /// It takes only the timers that lie below this.
+    /// The window takes only the timers that lie below this.
     pub below: Position,
     /// A recall comes just before the timer that it cancels, being shorter. Of two copies,
     /// the later one is live.
     timers: BTreeMap<(TimerId, QueueId, u32), Position>,
-    /// It takes none past this. That is `ready` too, unless a gathering is under way.
+    /// The window takes no timer past this, which equals `ready` unless a gathering is under way.
     bound: TimerId,
     ready: TimerId,
 }

@@ -17,7 +17,7 @@ use crate::index::IndexFile;
 use crate::segment::Segment;
 use crate::{DiskFile, LogId, Position, QueueId};
 
-/// It fits in a core's cache, so the checksum finds there what the read has copied.
+/// A window fits in a core's cache, so the checksum finds there what the read has copied.
 const WINDOW_BYTES: u64 = 128 << 10;
 const PAGE_BYTES: u64 = 4096;
 /// Stands for the bytes of a bad sector. Zeros could be what it held.
@@ -238,7 +238,7 @@ impl<F: DiskFile> Frames<F> {
 pub(crate) struct Examination<F> {
     pub frames: Frames<F>,
     pub position: Position,
-    /// Unless the span is in memory.
+    /// The span's index file, unless the span is in memory.
     pub index: Option<IndexFile<F>>,
 }
 

@@ -9,7 +9,7 @@ use crate::Position;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TimerId {
     pub due: i64,
-    /// Where its record was first stored.
+    /// Where the timer's record was first stored.
     pub origin: Position,
 }
 
@@ -33,7 +33,7 @@ impl TimerId {
 pub(crate) struct Watermark {
     pub below: Position,
     pub through: TimerId,
-    /// They were copied to the head of the log, and not delivered.
+    /// The timers were copied to the head of the log, and not delivered.
     pub moved: bool,
 }
 

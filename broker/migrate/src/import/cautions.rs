@@ -1,4 +1,4 @@
-//! What an operator should know before an import, beside what the survey meets on its way.
+//! What an operator should know before an import, beside what the first scan meets on its way.
 
 use ringmq_admin::words::{count, some};
 use ringmq_config::BrokerConfig;

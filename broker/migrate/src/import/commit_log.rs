@@ -11,7 +11,7 @@ use super::error::reading;
 use super::files::numbered_files;
 use super::{ImportError, Result};
 
-/// Stands for the unused rest of a file.
+/// The magic of the blank record that fills the unused rest of a file.
 const BLANK_MAGIC: u32 = 0xCBD4_3194;
 const HEAD_BYTES: usize = 8;
 const READ_BYTES: usize = 1 << 20;

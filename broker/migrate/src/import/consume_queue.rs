@@ -42,15 +42,15 @@ fn count(file: &File, passes: impl Fn(Entry) -> bool) -> io::Result<u64> {
 }
 
 pub(super) struct ConsumeQueue {
-    /// Of its first message in the CommitLog.
+    /// Where the queue's first message starts in the CommitLog.
     pub first_position: u64,
-    /// Of its last message there.
+    /// Where the queue's last message ends in the CommitLog.
     pub end_position: u64,
     pub next_offset: u64,
     files: Vec<(u64, PathBuf)>,
 }
 
-/// By topic, and then by queue.
+/// All consume queues, by topic and then by queue id.
 pub(super) type ConsumeQueues = BTreeMap<String, BTreeMap<u32, ConsumeQueue>>;
 
 pub(super) fn read_all(root: &Path) -> Result<ConsumeQueues> {

@@ -8,7 +8,7 @@ use ringmq_records::record::{body_crc, sys_flag};
 #[derive(Clone, Copy, Default)]
 pub(super) struct Digest {
     pub count: u64,
-    /// They may differ, with the hosts and the topic's name.
+    /// The records' size, which may differ between the stores with the hosts and the topic's name.
     pub bytes: u64,
     checksum: u64,
 }

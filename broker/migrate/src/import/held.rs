@@ -26,7 +26,7 @@ pub(super) fn destination<'a>(record: &Record<'a>) -> Option<(&'a str, u32)> {
     text(record, REAL_TOPIC).zip(text(record, REAL_QID)?.parse().ok())
 }
 
-/// The same for each copy that RocketMQ makes of a waiting message.
+/// Identifies a waiting message across the copies that RocketMQ makes of it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Identity {
     topic: Box<str>,
@@ -50,7 +50,7 @@ impl Identity {
     }
 }
 
-/// Its system flag and its properties, as consumers will get them.
+/// A held record's system flag and properties, as consumers will get them.
 pub(super) fn as_delivered(record: &Record<'_>, hold: Hold) -> (i32, Vec<u8>) {
     let (flags, stored) = (record.sys_flag(), record.properties());
     match hold {

@@ -32,7 +32,7 @@ pub(super) struct Queue {
     pub offsets: std::ops::Range<u64>,
     pub messages: Digest,
     pub held: Digest,
-    /// By group.
+    /// Each group's committed offset.
     pub committed: BTreeMap<String, u64>,
     pub oldest: Option<i64>,
 }
@@ -45,7 +45,7 @@ pub(super) struct Topic {
 
 #[derive(Default)]
 pub(super) struct Inventory {
-    /// By their old names.
+    /// The topics that are carried, by their old names.
     pub topics: BTreeMap<String, Topic>,
     pub groups: BTreeSet<String>,
     pub held: Vec<Held>,
@@ -59,7 +59,7 @@ struct Scan<'a> {
     source: &'a Source,
     config: &'a BrokerConfig,
     consume_queues: ConsumeQueues,
-    /// How far into the CommitLog they reach.
+    /// How far into the CommitLog the consume queues reach.
     dispatched: u64,
     inventory: Inventory,
     timers: Timers,
@@ -68,12 +68,12 @@ struct Scan<'a> {
     last_store_time: i64,
 }
 
-/// Whether it is in a consume queue.
+/// Whether the record is in a consume queue.
 pub(super) fn is_queued(record: &Record<'_>) -> bool {
     matches!(record.sys_flag() & TRANSACTION_MASK, 0 | TRANSACTION_COMMIT)
 }
 
-/// RocketMQ keeps its own books in it.
+/// Whether RocketMQ keeps its own state in the topic.
 fn is_internal(topic: &str) -> bool {
     topic.starts_with("rmq_sys_")
         || topic.starts_with(ROCKSDB_TOPIC_PREFIX)

@@ -1,7 +1,7 @@
 //! Making a ringmq store out of a stopped store of RocketMQ 4.9 or 5, which is only read.
 //!
 //! [`Import::scan`] reads the CommitLog once, to learn what is live. [`Import::run`] reads
-//! it again to copy that, and then compares the new store's files with the survey. All of it blocks.
+//! it again to copy that, and then compares the new store's files with the inventory. It blocks.
 
 mod cautions;
 mod commit_log;
@@ -37,7 +37,7 @@ pub enum Stage {
     Verifying,
 }
 
-/// In bytes.
+/// How far a stage has got, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Progress {
     pub stage: Stage,
@@ -45,7 +45,7 @@ pub struct Progress {
     pub total: u64,
 }
 
-/// It is told of the progress often, and returns whether to go on.
+/// Is told of the progress often, and returns whether to go on.
 pub type Watcher<'a> = &'a mut dyn FnMut(Progress) -> bool;
 
 /// What the new store will hold.
@@ -55,9 +55,9 @@ pub struct Summary {
     pub groups: u64,
     pub offsets: u64,
     pub messages: u64,
-    /// Of the messages, held ones included.
+    /// The size of all messages, held ones included.
     pub bytes: u64,
-    /// With the delayed messages and the retries.
+    /// How many timers, delayed messages and retries are pending.
     pub timers: u64,
     pub transactions: u64,
     /// What stays behind or will differ, in words.

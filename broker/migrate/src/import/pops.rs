@@ -1,6 +1,6 @@
-//! The messages that RocketMQ has lent to popping consumers, and that none has acknowledged.
+//! The messages that RocketMQ has leased to popping consumers, and that none has acknowledged.
 //!
-//! It commits a group's offset when it lends, and keeps the receipts in a topic of its own. They
+//! It commits a group's offset when it leases, and keeps the receipts in a topic of its own. They
 //! cannot be carried, so the offset goes back to the first such message.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,7 +30,7 @@ struct ReviveRecord {
     start: u64,
     #[serde(rename = "n")]
     count: u8,
-    /// From `start`. Without them the messages are consecutive.
+    /// Each message's distance from `start`. Empty if the messages are consecutive.
     #[serde(rename = "d")]
     distances: Vec<u64>,
     /// A bit for each message that was acknowledged before the receipt was stored.

@@ -16,11 +16,11 @@ use super::{ImportError, Result};
 pub(super) struct Settings {
     pub topics: BTreeMap<String, TopicConfig>,
     pub groups: BTreeMap<String, SubscriptionGroupConfig>,
-    /// By `topic@group`, and then by queue.
+    /// Committed offsets, by `topic@group` and then by queue.
     pub offsets: BTreeMap<String, BTreeMap<u32, i64>>,
     /// By level: the first delayed message that has not been delivered.
     pub delay_offsets: BTreeMap<u32, u64>,
-    /// By topic, and then by group.
+    /// Pull or POP, by topic and then by group.
     pub modes: BTreeMap<String, BTreeMap<String, SetRequestMode>>,
 }
 
@@ -78,7 +78,7 @@ impl Settings {
         (*self.offsets.get(&format!("{topic}@{group}"))?.get(&queue)?).try_into().ok()
     }
 
-    /// Those whose queues are of another kind, in words.
+    /// Describes the topics whose queues are of a kind that cannot be read.
     pub(super) fn foreign_topics(&self) -> impl Iterator<Item = String> {
         let kinds = [
             ("cleanup.policy", "COMPACTION", "compacted topics"),

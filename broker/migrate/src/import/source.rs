@@ -21,7 +21,7 @@ pub(super) struct Source {
     pub has_crashed: bool,
     /// The store time up to which the CommitLog is known to be on the disk.
     pub log_flushed_at: i64,
-    /// The same for the consume queues.
+    /// The store time up to which the consume queues are known to be on the disk.
     pub queues_flushed_at: i64,
     folders: Vec<PathBuf>,
     _lock: Option<File>,

@@ -26,7 +26,7 @@ pub(super) struct Timers {
     /// A distant one is stored again as the wheel turns. These are the copies that were replaced,
     /// by their slot and turn.
     replaced: HashMap<(Identity, i64, i64), u32>,
-    /// By key and slot.
+    /// The unique key and the slot of each timer that was recalled.
     recalls: HashSet<(String, i64)>,
 }
 
@@ -66,7 +66,7 @@ impl Timers {
         self.candidates.push(Location::of(record));
     }
 
-    /// Once all are noted: when a candidate is due, unless it was recalled or replaced.
+    /// When a candidate is due, unless it was recalled or replaced. Call it once all are added.
     pub(super) fn due(&mut self, record: &Record<'_>) -> Option<i64> {
         let (slot, key) = (slot(record), text(record, UNIQ_KEY).unwrap_or(""));
         let replaced = self.replaced.get_mut(&(Identity::of(record), slot, turn(record)));

@@ -10,7 +10,7 @@ use ringmq_records::record::sys_flag::{TRANSACTION_COMMIT, TRANSACTION_MASK};
 use super::commit_log::Location;
 use super::held::{Identity, text};
 
-/// Its bodies list the offsets of half messages that have been decided.
+/// The topic whose bodies list the offsets of half messages that have been decided.
 pub(super) const DECISIONS_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
 
 /// A check that races a decision stores its copy within moments of that.

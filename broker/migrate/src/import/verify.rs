@@ -1,4 +1,4 @@
-//! Reading the new store back, and comparing each queue with what the survey saw in the old.
+//! Reading the new store back, and comparing each queue with the inventory of the old.
 
 use foldhash::HashMap;
 use ringmq_broker::founding::Place;

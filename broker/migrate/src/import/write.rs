@@ -1,4 +1,4 @@
-//! Filling the new store with what the survey has found live.
+//! Filling the new store with what the inventory lists.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -23,10 +23,10 @@ const SYNC_EVERY: Duration = Duration::from_secs(2);
 /// Wider hosts, a longer topic and a held message's envelope fit in this.
 const GROWTH_BYTES: usize = 1024;
 
-/// Where the survey's topics and groups are in the new store.
+/// Where the inventory's topics and groups are in the new store.
 #[derive(Default)]
 pub(super) struct Placement {
-    /// By the topics' old names, and then by queue.
+    /// Each queue in the new store, by its topic's old name and then by queue id.
     pub queues: BTreeMap<String, Vec<Place>>,
     pub groups: BTreeMap<String, GroupId>,
 }

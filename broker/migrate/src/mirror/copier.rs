@@ -25,7 +25,7 @@ const COMMIT_EVERY: Duration = Duration::from_secs(1);
 const BATCH_BYTES: usize = 512 << 10;
 /// A batch has one time of birth, so a copy's may be earlier than its original's by this much.
 const BATCH_MILLIS: i64 = 1000;
-/// They have been acted on, or the target sets its own.
+/// Properties that are not copied: they have been acted on, or the target sets its own.
 const DROPPED: [&[u8]; 16] = [
     DELAY,
     TIMER_DELAY_SEC,
@@ -307,7 +307,7 @@ impl Copier<'_> {
     }
 }
 
-/// A committed message is an ordinary one by now.
+/// The system flags for a copy. That of a committed message is an ordinary message.
 fn flags(message: &StoredMessage) -> i32 {
     message.sys_flag & (sys_flag::COMPRESSED | sys_flag::COMPRESSION_MASK | sys_flag::MULTI_TAGS)
 }

@@ -16,13 +16,13 @@ use super::copier::{self, Progress};
 use super::metrics::Lag;
 use super::{Link, Mirror, MirrorError, Result, Share};
 
-/// Each has a pull waiting at its broker.
+/// Each queue that is copied has a pull waiting at its broker.
 const MAX_QUEUES: usize = 65_536;
 
 struct Running {
     link: Link,
     progress: Rc<Progress>,
-    /// Of the source queue, when it was last asked.
+    /// The offsets that the source queue held when it was last asked.
     held: std::ops::Range<u64>,
     task: JoinHandle<()>,
 }
@@ -121,7 +121,7 @@ fn lags(running: &BTreeMap<MessageQueue, Running>) -> BTreeMap<&str, Lag> {
     topics
 }
 
-/// Also says whether it has every topic. One that fails holds up no other.
+/// A source broker's topics, and whether that is all of them. One that fails holds up no other.
 async fn discover(mirror: &Mirror, source: &BrokerData, index: usize) -> Result<(Findings, bool)> {
     let name = &source.broker_name;
     let ask = async |it: Broker| Ok((it.topics().await?, it.groups().await?));

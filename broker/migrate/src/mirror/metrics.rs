@@ -8,7 +8,7 @@ use prometheus::core::Collector;
 use prometheus::{Gauge, GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 use ringmq_admin::time::now;
 
-/// Of one topic.
+/// How far the copying of one topic is behind.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Lag {
     pub messages: u64,
@@ -16,7 +16,7 @@ pub(super) struct Lag {
     pub failing_queues: u64,
 }
 
-/// Cheap to clone. It has series for the topics that are being copied, and no others.
+/// Has series for the topics that are being copied, and no others. Cheap to clone.
 #[derive(Clone)]
 pub struct Metrics {
     registry: Registry,
@@ -60,7 +60,7 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    /// It serves `/metrics`.
+    /// Serves `/metrics`.
     pub fn router(&self) -> Router {
         let registry = self.registry.clone();
         let page =

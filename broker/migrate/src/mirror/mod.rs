@@ -46,7 +46,7 @@ pub struct Patterns {
 impl std::str::FromStr for Patterns {
     type Err = String;
 
-    /// They have commas between them, and `!` before one that excludes.
+    /// Patterns have commas between them, and `!` before one that excludes.
     fn from_str(text: &str) -> Result<Self, String> {
         let mut patterns = Self::default();
         for pattern in text.split(',').map(str::trim).filter(|it| !it.is_empty()) {
@@ -78,13 +78,13 @@ pub struct Settings {
     pub from: Cluster,
     pub to: Cluster,
     pub topics: Patterns,
-    /// Those whose offsets and retries are carried.
+    /// The groups whose offsets and retries are carried.
     pub groups: Patterns,
-    /// It tells this mirror's copies and progress from another's.
+    /// Tells this mirror's copies and progress from another's.
     pub name: String,
-    /// Of its consumer group, for a user who is confined to one.
+    /// The namespace of the mirror's consumer group, for a user who is confined to one.
     pub namespace: Option<String>,
-    /// Between looks for new topics, and between translations of offsets.
+    /// The pause between looks for new topics, and between translations of offsets.
     pub interval: Duration,
 }
 
@@ -110,7 +110,7 @@ pub struct Mirror {
     from: Side,
     to: Side,
     metrics: Metrics,
-    /// By topic, and then by source broker.
+    /// What the source has, by topic and then by broker.
     shares: RefCell<BTreeMap<String, BTreeMap<String, Share>>>,
     pages: tokio::sync::Semaphore,
 }
@@ -134,7 +134,7 @@ impl Mirror {
         Ok(mirror)
     }
 
-    /// It never ends, and may be dropped at any point.
+    /// Never returns, and may be dropped at any point.
     pub async fn run(self) {
         let mirror = Rc::new(self);
         let both = async { tokio::join!(discovery::run(&mirror), offsets::run(&mirror)) };
@@ -158,7 +158,7 @@ impl Mirror {
         format!("{namespace}{}{name}", name::MIRROR_MARK)
     }
 
-    /// Its group at a source broker.
+    /// The mirror's group at a source broker.
     fn group_for(&self, target_broker: &str) -> String {
         let legal = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
         format!("{}|{}", self.target_group(), String::from_iter(target_broker.chars().map(legal)))

@@ -16,12 +16,12 @@ use super::side::{PAGE_MESSAGES, Page};
 use super::stamp::Stamp;
 use super::{Link, Mirror, Share};
 
-/// In one queue and one round, so that a long backlog holds up no other.
+/// The limit for one queue in one round, so that a long backlog holds up no other.
 const PAGES_IN_ROUND: usize = 256;
 /// How far the two sides' clocks may differ before a switch repeats messages.
 const CLOCK_SLACK: Duration = Duration::from_secs(600);
 
-/// By source broker.
+/// What each source broker has of one topic.
 type Shares = BTreeMap<String, Share>;
 
 /// What a group has consumed at the source that an opposite mirror had brought from the target.
@@ -29,21 +29,21 @@ type Shares = BTreeMap<String, Share>;
 struct Returned {
     /// By source queue: how far it has been searched.
     searched: BTreeMap<MessageQueue, u64>,
-    /// By the target's broker and queue: all below this. That mirror copies in order.
+    /// By the target's broker and queue: all below this has returned, as mirrors copy in order.
     below: BTreeMap<(String, i32), u64>,
 }
 
 struct Translation<'a> {
     mirror: &'a Mirror,
     shares: &'a Shares,
-    /// By group.
+    /// What has returned to the source, by group.
     returned: &'a mut BTreeMap<String, Returned>,
 }
 
 enum Verdict {
     Consumed,
     NotYet,
-    /// It is no copy of ours.
+    /// The message is no copy made by this mirror.
     Local,
 }
 
@@ -91,7 +91,7 @@ impl<'a> Translation<'a> {
         Ok(())
     }
 
-    /// One that has members at the target keeps its own offsets there.
+    /// The groups without members at the target. The others keep their own offsets there.
     async fn idle_groups(
         &self,
         at: &MessageQueue,

@@ -1,6 +1,6 @@
 //! Where the copying of a queue goes on.
 //!
-//! The newest copy at the target is the best witness: it is exact, also after either side has lost
+//! The newest copy at the target is the best evidence: it is exact, also after either side has lost
 //! a tail. The mirror's offset at the source stands in when that copy is gone or buried.
 
 use ringmq_client::{Error, StoredMessage};

@@ -19,7 +19,7 @@ const MAX_ADDRESSES: usize = 4096;
 pub(super) struct Side {
     cluster: Cluster,
     brokers: RefCell<BTreeMap<String, BrokerData>>,
-    /// Also of brokers that have since left, whose messages may still be on their way.
+    /// Broker addresses, also of those that have left, whose messages may still be on their way.
     addresses: RefCell<BTreeSet<String>>,
 }
 
@@ -29,7 +29,7 @@ pub(super) struct Page<'a> {
     pub group: &'a str,
     pub offset: u64,
     pub messages: i32,
-    /// For a message, at the end of the queue.
+    /// How long to wait for a message at the end of the queue.
     pub wait: Duration,
 }
 
@@ -44,7 +44,7 @@ impl Side {
         Self { cluster, brokers: RefCell::default(), addresses: RefCell::default() }
     }
 
-    /// After a failure it goes on with what it knew.
+    /// Asks for the brokers again. After a failure, those that were known stay.
     pub(super) async fn refresh(&self) -> Result<()> {
         let brokers = self.cluster.name_servers().cluster_info().await?.broker_addr_table;
         let mut addresses = self.addresses.borrow_mut();
@@ -64,7 +64,7 @@ impl Side {
         }
     }
 
-    /// In the order of their names.
+    /// The brokers, in the order of their names.
     pub(super) fn brokers(&self) -> Vec<BrokerData> {
         self.brokers.borrow().values().cloned().collect()
     }

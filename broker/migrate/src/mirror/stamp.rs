@@ -1,7 +1,7 @@
-//! The property that says where a copy came from: `SEAL MIRROR QUEUE OFFSET TRAIL BROKER`.
+//! The property that says where a copy came from: `CHECKSUM MIRROR QUEUE OFFSET TRAIL BROKER`.
 //!
 //! A retry, or a message that an application forwards, inherits the property and is no copy. So
-//! the seal ties it to the copy's topic, birth and count of retries.
+//! the checksum ties it to the copy's topic, birth and count of retries.
 
 use ringmq_client::StoredMessage;
 use ringmq_records::record::body_crc;
@@ -12,7 +12,7 @@ pub(super) const PROPERTY: &str = "RINGMQ_MIRROR";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Stamp<'a> {
     pub mirror: &'a str,
-    /// Of the message that was copied.
+    /// The broker of the message that was copied. The queue and the offset are that message's too.
     pub broker: &'a str,
     pub queue_id: i32,
     pub offset: u64,
@@ -39,7 +39,7 @@ impl<'a> Stamp<'a> {
         })
     }
 
-    /// For a copy of `message` that is sent as born at that time.
+    /// The property's value for a copy of `message` that is sent as born at that time.
     pub(super) fn text(&self, message: &StoredMessage, born_timestamp: i64) -> String {
         let checksum = checksum(&message.topic, born_timestamp, message.reconsume_times);
         let Self { mirror, broker, queue_id, offset, trail } = self;

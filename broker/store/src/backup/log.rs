@@ -33,9 +33,9 @@ const LISTING_ATTEMPTS: usize = 10;
 pub(super) struct LogBackup {
     source: Arc<LogDir>,
     target: Arc<LogDir>,
-    /// Of the source's oldest segment, and the end of its newest, when this run came to the log.
+    /// The positions that the source's segments covered when this run came to the log.
     listed: Range<Position>,
-    /// Those around the tip. Being open, they outlast their deletion.
+    /// The source's segments around the tip. Being open, they outlast their deletion.
     segments: Vec<Segment<File>>,
     indexes: Indexes<File>,
     /// The backup's segments.
@@ -112,7 +112,7 @@ impl LogBackup {
         Ok(Self { source, target, listed, segments, indexes, copies, old_end, tip, latest: 0 })
     }
 
-    /// For log 0: the logs that the store must have.
+    /// The logs that the store must have. Only log 0 lists any.
     pub(super) fn listed_logs(&self) -> Result<Vec<LogId>> {
         let mut state = State::new(self.listed.start, false);
         let mut scanner = Scanner::new(&self.source, &self.segments);
@@ -125,7 +125,7 @@ impl LogBackup {
         Marker::Cut { at: self.old_end, unix_millis: 0 }
     }
 
-    /// Also clears away what an interrupted run has written.
+    /// Sets the rollback marker, and clears away what an interrupted run has written.
     pub(super) fn begin(&mut self) -> Result<()> {
         let (target, end) = (&*self.target, self.old_end);
         self.rollback().set(target)?;
@@ -257,7 +257,7 @@ impl LogBackup {
         expired.try_for_each(|segment| discard(&self.target.disk, &segment.path(&self.target)))
     }
 
-    /// They only spare a restored broker the replay of all its logs.
+    /// Index files only spare a restored broker the replay of all its logs.
     pub(super) fn copy_indexes(&self) -> Result<()> {
         let target = &*self.target;
         ensure_folder(&target.disk, &target.index_folder)?;

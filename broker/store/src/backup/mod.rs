@@ -19,16 +19,16 @@ use crate::{Disk, DiskFile, FileUse, LogId, Now, OsDisk, Result, StoreError, loc
 use log::LogBackup;
 
 const LOG_FOLDER: &str = "commitlog";
-/// It stays behind, since a restored copy is not that replica.
+/// This file is not copied, since a restored backup is not that replica.
 const REPLICA_FILE: &str = "replica";
 /// The broker's remote changes.
 const SETTINGS_FILE: &str = "settings";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Backup {
-    /// It has all that was written up to then.
+    /// The backup has all that was written up to this time.
     pub unix_millis: i64,
-    /// Of frames, in this run.
+    /// The size of the frames that this run has copied.
     pub copied_bytes: u64,
 }
 
@@ -119,7 +119,7 @@ fn claim(root: &Path, into: &Path, store: Manifest) -> Result<Vec<std::fs::File>
     store.label(&disk, into).map(|()| lock)
 }
 
-/// Of its two slots, at most one is being written.
+/// The file can be copied as it is, since at most one of its two slots is being written.
 fn copy_settings(root: &Path, into: &Path) -> Result<()> {
     let path = root.join(SETTINGS_FILE);
     let bytes = match std::fs::read(&path) {

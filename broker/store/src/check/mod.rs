@@ -19,7 +19,7 @@ use walk::Inspection;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Finding {
-    /// Only a repair mends it.
+    /// Synced bytes that are wrong or missing. Only a repair mends them.
     Damage(Damage),
     /// What a crash left of writes that were never synced. The next start erases it.
     TornTail { path: PathBuf, offset: u64, bytes: u64 },

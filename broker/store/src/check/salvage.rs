@@ -1,7 +1,7 @@
 //! All that can still be known of a log's state, and the offsets that have no message.
 //!
-//! It is fed the intact frames in order, and the newest checkpoint at its place
-//! among them, which makes up for whatever was lost before that place.
+//! It is fed the intact frames in order, and the newest checkpoint in its turn
+//! among them, which makes up for whatever was lost before it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,7 +20,7 @@ use crate::{GroupId, LogId, Position, QueueId, QueueOffset};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LostOffsets {
     pub queue: QueueId,
-    /// Its topic and queue number, if one of its messages survives to tell.
+    /// The topic and the queue number, if one of the queue's messages survives to tell.
     pub name: Option<(String, u32)>,
     pub offsets: Vec<Range<QueueOffset>>,
 }
@@ -113,7 +113,7 @@ impl Salvage {
         (self.rows, self.pending) = Default::default();
     }
 
-    /// Takes note of what a replay of the intact frames has, and should not.
+    /// Records removals for what a replay of the intact frames has, and should not.
     pub(crate) fn correct(&mut self, replayed: &State) {
         self.pending.purge();
         let removal = |record| match record {

@@ -35,13 +35,13 @@ pub(crate) struct Inspection {
     /// The gap frames that repairs have written.
     pub gaps: Vec<Range<Position>>,
     pub unreadable: Vec<Range<Position>>,
-    /// The end of the log once its stretches are covered.
+    /// The end of the log once its damaged ranges are covered.
     pub tip: Tip,
     pub torn_tail: Vec<Range<Position>>,
     pub synced: Position,
-    /// Something may be lost past the newest checkpoint, so the ledger may lack some of it.
+    /// Something may be lost past the newest checkpoint, so `salvage` may be incomplete.
     pub has_unknown_loss: bool,
-    /// How many bytes past that checkpoint are known to be lost.
+    /// How many bytes past the newest checkpoint are known to be lost.
     pub unknown_loss_bytes: u64,
 }
 
@@ -53,13 +53,13 @@ struct Walk<'a, D: Disk> {
     /// Old index files cannot agree with a log that has lost frames.
     compares: bool,
     mid_repair: bool,
-    /// Its frames tell of another replica's syncs.
+    /// The log's frames tell of another replica's syncs.
     is_copy: bool,
-    /// Where it may begin without a trim.
+    /// Where the log may begin without a trim.
     began: Position,
     /// Whether `found.synced` takes account of every frame to come.
     has_looked_ahead: bool,
-    /// The end of the checkpoint that the ledger has been given.
+    /// The end of the checkpoint that has been salvaged.
     checkpointed: Position,
     found: Inspection,
 }
@@ -121,7 +121,7 @@ pub(crate) fn inspect<D: Disk>(
 }
 
 impl<D: Disk> Walk<'_, D> {
-    /// Passes one frame or one damaged stretch. False at the end of the log.
+    /// Passes one frame or one damaged range. False at the end of the log.
     fn step(&mut self, scanner: &mut Scanner<'_, D>) -> Result<bool> {
         let tip = self.state.tip;
         if let Some(frame) = scanner.frame_after(&tip)? {
@@ -137,7 +137,7 @@ impl<D: Disk> Walk<'_, D> {
                 return Ok(false);
             }
         }
-        // The stretch must have room for a gap frame.
+        // The damaged range must have room for a gap frame.
         let header = HEADER_BYTES as u64;
         let cramped = segment::holding(self.segments, tip.end).filter(|s| s.end - tip.end < header);
         let earliest = cramped.map_or(tip.end, |segment| segment.end) + header;
@@ -209,7 +209,7 @@ impl<D: Disk> Walk<'_, D> {
         }
     }
 
-    /// Gives the ledger the newest checkpoint, if that ends by `position`.
+    /// Salvages the newest checkpoint, if that ends by `position`.
     fn use_checkpoint(&mut self, position: Position) {
         if let Some(newest) = self.indexes.newest.take_if(|newest| newest.tip.end <= position) {
             self.checkpointed = newest.tip.end;

@@ -1,4 +1,4 @@
-//! A frame is one group commit: a header, then runs of records.
+//! A commit frame, or just "frame" here, is one group commit: a header, then runs of records.
 
 use bytes::{Buf, BufMut};
 
@@ -18,8 +18,7 @@ const FLAG_GAP: u8 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
     pub log: LogId,
-    /// Stands in for damaged bytes. It has no runs, and the chain of checksums
-    /// starts afresh after it.
+    /// A gap frame covers damage. It has no runs, and the chain of checksums restarts after it.
     pub gap: bool,
     pub epoch: u32,
     /// The checksum of the frame before.

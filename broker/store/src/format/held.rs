@@ -24,7 +24,7 @@ pub enum Hold {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Half {
     pub queue: QueueId,
-    /// Of its item.
+    /// Where the message's item lies.
     pub position: Position,
     pub size: u32,
     pub claim: u64,

@@ -1,6 +1,6 @@
 //! Everything that a log remembers besides messages.
 //!
-//! A fact states a value, never a change, so writing it again does no harm.
+//! A metadata record states a value, never a change, so writing it again does no harm.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -52,7 +52,7 @@ pub(crate) enum Metadata {
     NoRow {
         key: Arc<[u8]>,
     },
-    /// The owner's note about a group and a queue. An empty one is none.
+    /// A value that the owner keeps for a group and a queue. An empty one removes it.
     GroupState {
         key: GroupStateKey,
         value: Arc<[u8]>,
@@ -63,13 +63,13 @@ pub(crate) enum Metadata {
         origin: Position,
         half: Half,
     },
-    /// How often its producer has been asked, if it is still open.
+    /// How often a transaction's producer has been asked, if the transaction is still open.
     Checked {
         origin: Position,
         checks: u32,
         check_at: i64,
     },
-    /// It has been committed or rolled back.
+    /// A transaction has been committed or rolled back.
     Ended {
         origin: Position,
     },
@@ -85,7 +85,7 @@ impl Metadata {
     pub(crate) const NO_OFFSET: QueueOffset = QueueOffset(u64::MAX);
     pub(crate) const BOUNDS_BYTES: usize = 21;
     pub(crate) const OFFSET_BYTES: usize = 17;
-    /// Without its value.
+    /// The size of a group state record without its value.
     pub(crate) const GROUP_STATE_BYTES: usize = 22;
     pub(crate) const WATERMARK_BYTES: usize = 26;
     pub(crate) const HALF_BYTES: usize = 45;
@@ -197,7 +197,7 @@ impl Metadata {
         }
     }
 
-    /// Takes one fact from the front of `bytes`.
+    /// Takes one record from the front of `bytes`.
     pub(crate) fn decode(bytes: &mut &[u8]) -> Result<Self, Malformed> {
         fn blob(bytes: &mut &[u8]) -> Result<Arc<[u8]>, Malformed> {
             let len = bytes.try_get_u32_le()?;

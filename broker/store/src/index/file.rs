@@ -181,7 +181,7 @@ impl<F: DiskFile> IndexFile<F> {
         }
     }
 
-    /// Up to `max` entries from offset `from`, which the extract must contain.
+    /// Up to `max` entries from offset `from`, which `slice` must contain.
     pub(crate) fn entries<'a>(
         &self,
         slice: &QueueSlice,

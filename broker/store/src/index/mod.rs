@@ -1,4 +1,4 @@
-//! The ConsumeQueues, the key index and the timers in their order, all derived from the log.
+//! The consume queues, the key index and the timers in their order, all derived from the log.
 //!
 //! The newest frames are indexed in memory, in a [`Span`]. A full span, with the
 //! log's state at its end, is a [`Checkpoint`], and is written as one immutable

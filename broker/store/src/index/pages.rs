@@ -27,7 +27,7 @@ pub(crate) enum IndexError {
     Damaged,
 }
 
-/// Ties a page's checksum to its store, its file and its place in the file.
+/// Ties a page's checksum to its store, its file and its number in the file.
 #[derive(Clone, Copy)]
 pub(crate) struct PageSalt {
     pub salt: Salt,

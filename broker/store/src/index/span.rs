@@ -1,4 +1,4 @@
-//! The in-memory index of a stretch of one segment.
+//! The in-memory index of a range of one segment.
 
 use std::ops::Range;
 
@@ -37,7 +37,7 @@ pub(crate) struct Key {
 pub(crate) struct Timer {
     pub id: TimerId,
     pub queue: QueueId,
-    /// Of its item.
+    /// The size of the timer's item.
     pub size: u32,
     pub position: Position,
 }
@@ -82,7 +82,7 @@ pub(crate) struct Span {
     /// The start of the span's first frame.
     pub start: Position,
     pub times: TimeRange,
-    /// In the order of the log. Serial numbers count entries across spans, and wrap.
+    /// The messages, in the order of the log. Serial numbers count them across spans, and wrap.
     pub entries: Vec<Entry>,
     pub keys: Vec<Key>,
     pub timers: Vec<Timer>,
@@ -155,7 +155,7 @@ impl Span {
         self.times = self.times.union(TimeRange::at(unix_millis));
     }
 
-    /// Holds the place of a message that was lost to damage.
+    /// Adds an empty entry for a message that was lost to damage.
     pub(crate) fn add_lost(&mut self, queue: QueueId) -> u32 {
         let at = self.entries.last().map_or(0, |entry| entry.at + entry.size);
         let unix_millis = self.last_frame.map_or(0, |frame| frame.unix_millis);
@@ -184,7 +184,7 @@ impl Span {
     /// The message that starts exactly at `position`.
     pub(crate) fn by_position(&self, position: Position) -> Option<(QueueId, Located)> {
         let at = u32::try_from(position.0.checked_sub(self.start.0)?).ok()?;
-        // Lost messages share the place of the real one after them.
+        // Lost messages share the position of the real one after them.
         let after = self.entries.partition_point(|entry| entry.at <= at);
         let entry = self.entries[..after].last()?;
         (entry.at == at && entry.size > 0).then(|| (entry.queue, self.locate(entry)))

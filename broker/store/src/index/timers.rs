@@ -46,7 +46,7 @@ impl<F: DiskFile> IndexFile<F> {
         Ok(())
     }
 
-    /// How many of its timers come no later than `id`.
+    /// How many of the file's timers come no later than `id`.
     fn timers_through(&self, id: TimerId, pages: &mut Pages) -> Result<u32, IndexError> {
         let summary = self.header.timers;
         let (mut low, mut high) = (0, if summary.first_due > id.due { 0 } else { summary.count });
@@ -58,7 +58,7 @@ impl<F: DiskFile> IndexFile<F> {
         Ok(low)
     }
 
-    /// How many of its timers and recalls are not done. Blocks.
+    /// How many of the file's timers and recalls are not done. Blocks.
     pub(crate) fn pending_timers(&self, watermarks: &Watermarks) -> Result<u64, IndexError> {
         // Between these two, it depends on where in the span a timer lies.
         let [all_done, some_done] =

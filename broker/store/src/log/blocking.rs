@@ -27,8 +27,7 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    /// From now on its records keep the store times that they come with, and none that is held
-    /// is delivered.
+    /// Makes records keep the store times that they come with, and stops all deliveries.
     pub fn begin_import(&mut self) {
         self.is_importing = true;
     }

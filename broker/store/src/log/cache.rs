@@ -13,7 +13,7 @@ use crate::task::TaskKind;
 use crate::{Advice, Disk, Position};
 
 const PAGE_BYTES: u64 = 4096;
-/// Readers of old messages are followed in stretches of this size.
+/// Readers of old messages are followed in regions of this size.
 const REGION_BYTES: u64 = 16 << 20;
 const MAX_REGIONS: usize = 4096;
 /// Bytes are left alone for this long: responses may still name them, as cached ones too, and
@@ -27,7 +27,7 @@ pub(super) struct Cache {
     evicted: Position,
     /// How far to evict, and when.
     next_eviction: Option<(Position, Instant)>,
-    /// By their starts: the cold stretches that have been read, and when last.
+    /// When each cold region was last read, by its start.
     replayed: BTreeMap<Position, Instant>,
     last_replayed: Option<(Position, Instant)>,
     sweep_at: Option<Instant>,
@@ -42,7 +42,7 @@ impl Cache {
         [self.next_eviction.map(|(_, at)| at), self.sweep_at]
     }
 
-    /// Takes note of a read, if all of its stretch lies below `cold_below`.
+    /// Records a read, if all of its region lies below `cold_below`.
     pub(super) fn record_read(&mut self, at: Position, cold_below: Position, now: Instant) {
         let start = round_down(at, REGION_BYTES);
         if start + REGION_BYTES <= cold_below

@@ -74,7 +74,7 @@ impl<D: Disk, W> Log<D, W> {
         self.complete_appends(|waiter, outcome, _| answer(waiter, outcome));
     }
 
-    /// As [`Log::complete`], with how each one's wait for replicas has ended.
+    /// As [`Log::complete`], with how each waiter's wait for replicas has ended.
     pub fn complete_appends(
         &mut self,
         mut answer: impl FnMut(W, Result<Stored<'_>, AppendError>, AckStatus),
@@ -103,7 +103,7 @@ impl<D: Disk, W> Log<D, W> {
         self.commit.released.drain(..).chain(self.unconfirmed.shown.drain(..))
     }
 
-    /// In which this log writes its frames, unless it is a copy.
+    /// The epoch in which this log writes its frames, unless it is a copy.
     pub fn epoch(&self) -> u32 {
         self.commit.epoch
     }
@@ -172,7 +172,7 @@ impl<D: Disk, W> Log<D, W> {
         self.unwritten.len() >= MAX_UNWRITTEN_SPANS
     }
 
-    /// What the staged batch needs, unless it must wait for a trim's facts or for the index.
+    /// What the staged batch needs, unless it must wait for a trim's metadata or for the index.
     pub(super) fn batch_demand(&self) -> Option<(usize, Priority)> {
         // An index that finds the disk full catches up only after the move.
         let is_urgent = |batch: &Batch<W>| batch.moves && self.flusher.index_retry.cause.is_some();
@@ -263,7 +263,7 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    /// Tells the agenda of the frame's batch, and of the span's timers from `first_timer` on.
+    /// Tells the scheduler of the frame's batch, and of the span's timers from `first_timer` on.
     fn schedule_held(&mut self, first_timer: usize) {
         let (scheduler, commit) = (&mut self.scheduler, &mut self.commit);
         let timers = &self.state.span.timers[first_timer..];

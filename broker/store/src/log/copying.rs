@@ -53,7 +53,7 @@ pub(super) struct Copying {
     /// Received and not yet being written: one for each segment, and the last may end mid-frame.
     chunks: VecDeque<Chunk>,
     mismatch: Option<Mismatch>,
-    /// Of log 0: the keys of the rows that have changed, until the owner asks.
+    /// The keys of log 0's rows that have changed, until the owner asks.
     changed_rows: BTreeSet<Arc<[u8]>>,
 }
 
@@ -62,7 +62,7 @@ impl<D: Disk, W> Log<D, W> {
         self.copying.is_some()
     }
 
-    /// Of the last frame written.
+    /// The end of the last frame written.
     pub fn end(&self) -> Position {
         self.state.tip.end
     }

@@ -18,7 +18,7 @@ use crate::task::TaskKind;
 use crate::verify::{Examination, Examined, Verdict};
 use crate::{Damage, DamagedFrames, Disk, Position, QueueId, segment};
 
-/// Its value is pairs of positions.
+/// The row that lists the damage that was given up, as pairs of positions.
 const GIVEN_UP_ROW: &[u8] = b"given-up";
 const MAX_DAMAGED_RANGES: usize = 1024;
 /// A failing cable or controller may recover, and an operator may restore the bytes.
@@ -26,7 +26,7 @@ const RECHECK_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Damages {
-    /// By start.
+    /// The known damage, by its start.
     found: BTreeMap<Position, Arc<DamagedFrames>>,
     suspect: Option<Position>,
     is_examining: bool,
@@ -60,7 +60,7 @@ impl<D: Disk, W> Log<D, W> {
         start..next.map_or(range.end, |(&next, _)| next.min(range.end))
     }
 
-    /// Takes note that a [`Miss::Cold`](crate::Miss::Cold) in a segment could not be read.
+    /// Reports that a [`Miss::Cold`](crate::Miss::Cold) in a segment could not be read.
     pub fn read_failed(&mut self, file: &Arc<D::File>, offset: u64) {
         if let Some(segment) = self.segment_of(file) {
             self.suspect(segment.start + offset);

@@ -102,8 +102,8 @@ impl<D: Disk, W> Log<D, W> {
     }
 }
 
-/// Gives each record in `range` its offset, token and any time. `first` is the frame's own place.
-/// Returns how many there are.
+/// Gives each record in `range` its queue offset, its physical offset and any time, and returns how
+/// many there are. `first` is where the frame starts.
 fn stamp(
     frame: &mut [u8],
     range: &Range<usize>,

@@ -1,4 +1,4 @@
-//! What follows a write: its sync, a note of that sync, and its index file.
+//! What follows a write: its sync, a record of that sync, and its index file.
 //!
 //! Invariant: indexed <= synced <= written. So no crash cuts below a checkpoint.
 
@@ -22,12 +22,12 @@ const REBUILD_PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Flusher {
-    /// Always the end of a frame.
+    /// All below this is durable. It is always the end of a frame.
     pub synced: Position,
     /// How far the sync in flight reaches.
     syncing: Option<Position>,
     pub sync_due: Option<Instant>,
-    /// From then on, once [`super::Tuning::least_flush_bytes`] are unsynced.
+    /// When a sync is due if [`super::Tuning::least_flush_bytes`] are unsynced.
     pub sync_due_if_enough: Option<Instant>,
     /// The frame being written holds consumer offsets.
     pub holds_offsets: bool,
@@ -86,7 +86,7 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    /// For what has just been written. False if that was synced with its write.
+    /// Plans the sync of what has just been written. False if that was synced with its write.
     pub(super) fn plan_sync(&mut self, now: Instant) -> bool {
         let Some(interval) = self.flush_interval() else {
             return false;

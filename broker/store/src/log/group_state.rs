@@ -1,7 +1,7 @@
 //! What the owner keeps about each group's use of a queue, such as locks and leases.
 //!
-//! Notes are written in the order given, and are never refused for lack of space: they wait.
-//! So until the log fails, an owner that acts on a note at once is only ever ahead of it.
+//! Group state is written in the order given, and is never refused for lack of space: it waits.
+//! So until the log fails, an owner that acts on a value at once is only ever ahead of the log.
 
 use std::ops::RangeInclusive;
 
@@ -14,7 +14,7 @@ const MAX_STAGED_RECORDS: usize = 250_000;
 const LEAST_ROOM: usize = 4096;
 
 impl<D: Disk, W> Log<D, W> {
-    /// The notes that are stored, in the order of their keys.
+    /// The group state that is stored, in the order of its keys.
     pub fn group_states(&self) -> impl Iterator<Item = (GroupStateKey, &[u8])> {
         self.state.pending.group_states.iter().map(|(&key, value)| (key, &**value))
     }
@@ -26,7 +26,7 @@ impl<D: Disk, W> Log<D, W> {
         self.state.pending.group_states.range(keys).map(|(&key, value)| (key, &**value))
     }
 
-    /// Ask before giving notes: it is what bounds them.
+    /// Whether group state may be set. Ask first, since nothing else bounds how much is staged.
     pub fn check_writable(&self) -> Result<(), AppendError> {
         let is_cramped = |_: &&AppendError| self.room(Priority::Offsets) < LEAST_ROOM;
         let no_segment = self.space.retry.cause.as_ref().filter(is_cramped);
@@ -40,12 +40,12 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    /// Sets a note, or with an empty value removes it.
+    /// Sets a value of group state, or with an empty one removes it.
     pub fn set_group_state(&mut self, key: GroupStateKey, value: &[u8]) {
         self.stage_ordered(Metadata::GroupState { key, value: value.into() });
     }
 
-    /// As [`Log::commit_offset`], but written with the notes.
+    /// As [`Log::commit_offset`], but written in the next frame, in order with group state.
     pub fn commit_offset_at_once(
         &mut self,
         queue: QueueId,
@@ -57,7 +57,7 @@ impl<D: Disk, W> Log<D, W> {
         self.stage_ordered(Metadata::Offset { queue, group, offset });
     }
 
-    /// Forgets a queue's offsets, notes and held messages for good. Its messages expire as usual.
+    /// Forgets a queue's offsets, group state and held messages for good. Its messages just expire.
     pub fn drop_queue(&mut self, queue: QueueId) {
         self.stage_ordered(Metadata::Dropped { queue });
     }
@@ -66,7 +66,7 @@ impl<D: Disk, W> Log<D, W> {
         self.state.pending.dropped.contains(&queue)
     }
 
-    /// `waiter` comes back from [`Log::complete`] once all notes given so far are stored.
+    /// `waiter` comes back once all group state, drops and staged offsets so far are stored.
     pub fn after_metadata(&mut self, waiter: W) {
         if let Some(stop) = self.failure.as_ref().or(self.fence.as_ref().filter(|_| self.is_copy()))
         {
@@ -80,7 +80,7 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    /// As [`Log::put`], but written with the notes, for which a full disk still has room.
+    /// As [`Log::put`], but written with group state, for which a full disk still has room.
     pub(super) fn put_even_if_full(&mut self, key: &[u8], value: &[u8], waiter: W) {
         match self.check_writable() {
             Ok(()) => {

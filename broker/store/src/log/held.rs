@@ -1,4 +1,4 @@
-//! Taking messages that must wait, and the requests about them: recalls, decisions and checks.
+//! Taking held messages, and the requests about them: recalls, decisions and check-backs.
 
 use super::Log;
 use super::staging::Kind;
@@ -16,16 +16,16 @@ const CLOCK_ERROR_MILLIS: i64 = 3_600_000;
 pub struct CheckBack<F> {
     pub origin: Position,
     pub queue: QueueId,
-    /// With this one.
+    /// How often the producer has been asked, counting this time.
     pub checks: u32,
     pub claim: u64,
     pub message: HalfMessage<F>,
-    /// Where its record lies. Only `message` can tell whether that is intact.
+    /// Where the half message's record lies. Only `message` can tell whether that is intact.
     pub record: Option<Extent<F>>,
 }
 
 impl<D: Disk, W> Log<D, W> {
-    /// As [`Log::append`], for one record that joins its queue later. Its token is its origin.
+    /// As [`Log::append`], for a record that joins its queue later. Its position is its origin.
     pub fn hold(
         &mut self,
         queue: QueueId,

@@ -27,11 +27,11 @@ pub struct HeldScan<F> {
 #[derive(Clone, Copy, Debug)]
 pub struct HeldMessage {
     pub queue: QueueId,
-    /// Where its record was first stored.
+    /// Where the message's record was first stored.
     pub origin: Position,
     /// `None` for a half message.
     pub due: Option<i64>,
-    /// Of its item.
+    /// Where the message's item lies.
     position: Position,
     size: u32,
 }
@@ -103,7 +103,7 @@ impl<F: DiskFile> HeldScan<F> {
         })
     }
 
-    /// Where its record lies, to read the properties alone. Those bytes are not verified.
+    /// Where a held record lies, to read the properties alone. Those bytes are not verified.
     pub fn extent(&self, held: &HeldMessage) -> Option<Extent<F>> {
         let segment = segment::holding(&self.segments, held.position)?;
         let offset = held.position - segment.start + ENVELOPE_BYTES as u64;

@@ -1,4 +1,4 @@
-//! One running log: group commit, reads, and the upkeep of its files.
+//! One running log: group commit, reads, and the maintenance of its files.
 //!
 //! The owner calls [`Log::poll`] until it returns nothing, does the [`Work`],
 //! reports each result, and collects answers with [`Log::complete`]. Nothing in
@@ -73,7 +73,7 @@ pub enum Work<D: Disk> {
 pub enum Stored<'a> {
     /// The records as consumers will read them, with their offsets filled in.
     Messages { queue: QueueId, count: usize, records: &'a [u8] },
-    /// A record that will join its queue later. It has its token, and no offset.
+    /// A record that will join its queue later. It has its physical offset, and no queue offset.
     Held { queue: QueueId, hold: Hold, record: &'a [u8] },
     /// A row, or anything else that is no message.
     Row,
@@ -83,7 +83,7 @@ pub enum Stored<'a> {
 pub struct Log<D: Disk, W> {
     dir: Arc<LogDir<D>>,
     state: State,
-    /// Each holds at least one frame, or is about to. The last is being written.
+    /// Each segment holds at least one frame, or is about to. The last is being written.
     segments: Vec<Segment<D::File>>,
     indexes: Vec<IndexFile<D::File>>,
     /// Spans that have ended and wait to become index files, oldest first.
@@ -91,7 +91,7 @@ pub struct Log<D: Disk, W> {
     staging: staging::Staging<W>,
     commit: commit::Commit<W>,
     unconfirmed: unconfirmed::Unconfirmed<W>,
-    /// Present if the frames are another replica's.
+    /// What has been received, if this log is a copy of another replica's.
     copying: Option<copying::Copying>,
     scheduler: scheduler::Scheduler<W>,
     offsets: offsets::Offsets,
@@ -106,13 +106,13 @@ pub struct Log<D: Disk, W> {
     /// Scratch space for reads.
     pages: Pages,
     found: Vec<Located>,
-    /// Set by the owner: why messages are refused for now.
+    /// Set by the owner: why messages are refused.
     write_block: Option<AppendError>,
-    /// The same for everything else that would be written, and for deliveries.
+    /// Set by the owner: why every write and every delivery is refused.
     fence: Option<AppendError>,
     failure: Option<AppendError>,
     closing: bool,
-    /// See [`Log::begin_import`].
+    /// Records keep their store times, and nothing is delivered: see [`Log::begin_import`].
     is_importing: bool,
 }
 
@@ -249,13 +249,13 @@ impl<D: Disk, W> Log<D, W> {
         self.fence.as_ref()
     }
 
-    /// Why it cannot store messages for now, although its gate may be open.
+    /// Why the log cannot store messages for the time being, whatever its write block says.
     pub fn write_error(&self) -> Option<&AppendError> {
         let no_index = self.flusher.index_retry.cause.as_ref().filter(|_| self.index_lags());
         self.commit.retry.cause.as_ref().or(self.space.error()).or(no_index)
     }
 
-    /// The bar, or the gate if a failed disk has closed it. Only those stop held messages too.
+    /// The fence, or a write block that is for a failed disk. Only those stop held messages too.
     fn stop_cause(&self) -> Option<&AppendError> {
         let failure = self.write_block.as_ref().filter(|it| matches!(it, AppendError::Failed(_)));
         self.fence.as_ref().or(failure)

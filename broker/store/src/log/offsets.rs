@@ -1,4 +1,4 @@
-//! Consumer offsets. They are answered from memory at once and written a moment
+//! Committed offsets. They are answered from memory at once and written a moment
 //! later, so a busy consumer costs a few bytes a second. A copy only keeps them, for its master.
 
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use crate::{Disk, GroupId, Now, QueueId, QueueOffset};
 
 /// How long a committed offset may wait to be written.
 const WRITE_WITHIN: Duration = Duration::from_millis(250);
-/// How long it may then wait for its sync, whatever the flush interval.
+/// How long a written offset may wait for its sync, whatever the flush interval.
 pub(super) const SYNC_WITHIN: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl<D: Disk, W> Log<D, W> {
         self.state.offsets.keys().chain(self.offsets.newest.keys()).copied()
     }
 
-    /// Removes a deleted group's offsets and notes.
+    /// Removes a deleted group's committed offsets and group state.
     pub fn forget_group(&mut self, group: GroupId, now: Now) {
         for (queue, _) in Vec::from_iter(self.committed_offset_keys().filter(|key| key.1 == group))
         {
@@ -91,7 +91,7 @@ impl<D: Disk, W> Log<D, W> {
         own.map(|(&(queue, group), &offset)| (queue, group, offset)).collect()
     }
 
-    /// The master has had this one, so its word counts again. A later commit is kept.
+    /// The master has had this offset, so its own counts again. A later commit is kept.
     pub fn forget_unreplicated_offset(
         &mut self,
         queue: QueueId,

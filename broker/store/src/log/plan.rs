@@ -12,7 +12,7 @@ use crate::{Position, QueueId, TimerId};
 /// Leaves most of each frame to sends.
 const BATCH_BYTES: usize = 256 << 10;
 const BATCH_ITEMS: usize = 1024;
-/// The most that an item adds to a frame besides itself: a run, and the fact that ends it.
+/// The most that an item adds to a frame besides itself: a run, and the metadata that ends it.
 const ITEM_OVERHEAD: usize = RUN_HEADER_BYTES + Metadata::WATERMARK_BYTES;
 
 pub(super) struct Chosen<W> {
@@ -71,7 +71,7 @@ impl<W> Plan<W> {
         self.items.push(Chosen { queue, position, size, what: ItemKind::Half { origin }, waiter });
     }
 
-    /// Takes timers in order while they are `wanted`, and marks those `below` a position done.
+    /// Takes timers in order while they are `wanted`, and adds a watermark for those `below`.
     pub(super) fn add_timers(
         &mut self,
         window: &TimerWindow,

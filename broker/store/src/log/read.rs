@@ -50,7 +50,7 @@ impl<F> Candidate<'_, F> {
         self.located.position
     }
 
-    /// Its bytes are not verified yet. A choice that depends on them counts only once they are.
+    /// The message's bytes, not verified yet. A choice that depends on them counts once they are.
     pub fn extent(&self) -> Extent<F> {
         self.is_read.set(true);
         self.unverified_extent()
@@ -270,7 +270,7 @@ impl<D: Disk, W> Log<D, W> {
         entries.map(|entries| found.extend(entries)).map_err(|error| self.miss(at, error))
     }
 
-    /// The index file that holds `offset`, by its place in `indexes`.
+    /// Which of `indexes` holds `offset`, and the queue's slice in that file.
     fn find_slice(
         &mut self,
         id: QueueId,

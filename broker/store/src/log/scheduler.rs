@@ -1,8 +1,8 @@
 //! Delivering held messages when their time or their commit comes, and moving them out of
 //! the segments that a trim is waiting for.
 //!
-//! Both go in batches, one at a time: choose, fetch by a chore, and write the copies in one
-//! frame with the facts that end the originals. So a crash leaves each message exactly once.
+//! Both go in batches, one at a time: choose, fetch by a task, and write the copies in one
+//! frame with the metadata that ends the originals. So a crash leaves each message exactly once.
 //! Timers stay in their window until that frame is written, so a batch can be withdrawn.
 
 use std::collections::btree_map::Entry;
@@ -24,7 +24,7 @@ use crate::{AppendError, Disk, Now, Position, TimerId, segment};
 /// The longest sleep before a timer, and so the most that a step of the clock delays one.
 const CLOCK_CHECK: Duration = Duration::from_millis(500);
 
-/// What the agenda has done since the start.
+/// What has become of held messages since the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HeldCounts {
     pub delivered: u64,
@@ -52,11 +52,11 @@ pub(super) struct Scheduler<W> {
     /// The origins in `decisions`, and in the batch under way.
     pub decided: BTreeSet<Position>,
     fetching: Option<(Turn, Plan<W>)>,
-    /// The facts of the batch under way, until its frame is applied.
+    /// The metadata of the batch under way, until its frame is applied.
     under_way: Option<Vec<Metadata>>,
-    /// Whichever has had a batch goes last, so none starves.
+    /// Whichever turn has had a batch goes last, so none starves.
     turns: [Turn; 3],
-    /// By turn: its last batch could not be read, so the next must wait.
+    /// For each [`Turn`]: its last batch could not be read, so the next must wait.
     retries: [Retry; 3],
     /// Timers are due, and wait for room on the disk.
     lacks_room: bool,
@@ -311,7 +311,7 @@ impl<D: Disk, W> Log<D, W> {
         match (unreadable, turn) {
             (None, _) => self.scheduler.retries[turn as usize].succeeded(),
             (Some(_), Turn::Decisions) => {}
-            // One mark ends all timers up to a time, so none of them can be left out.
+            // One watermark ends all timers up to a time, so none of them can be left out.
             (Some((item, cause)), Turn::Timers | Turn::Moves) => {
                 self.suspect(item.position);
                 self.scheduler.retries[turn as usize].failed(cause, now);

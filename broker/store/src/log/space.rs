@@ -19,12 +19,12 @@ const GROWTH: u64 = 4;
 const PRE_ZERO_PIECE_BYTES: u64 = 1 << 20;
 const LEAST_RESERVE_BYTES: u64 = 256 << 10;
 
-/// Who asks for room. Each may go further into the reserve than the one before.
+/// What a write is for. Each may go further into the reserve than the one before.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Priority {
     Messages,
     Offsets,
-    /// Of held messages, out of a trim's way.
+    /// Moving held messages out of a trim's way.
     Moves,
     Trim,
 }
@@ -34,18 +34,17 @@ pub(super) struct Allocation<F> {
     creating: bool,
     /// Zeros are being written into the spare, so no frame may be.
     is_zeroing: bool,
-    /// How far they have got.
+    /// How much of the spare has been pre-zeroed.
     zeroed: u64,
     /// A frame is waiting for the spare.
     pub needed: bool,
-    /// The least that the spare must measure. A message may have been held since segments
-    /// were larger than they are now.
+    /// The least size of the spare. A message may have been held since segments were larger.
     least_len: u64,
     /// Retention wants the segment being written to end.
     pub roll_wanted: bool,
-    /// Of a copy: the segment that its source has next.
+    /// The segment that a copy's source has next.
     source_segment: Option<Range<Position>>,
-    /// See [`Log::set_room_to_grow`].
+    /// How much more of the disk the log should take: see [`Log::set_room_to_grow`].
     room_to_grow: u64,
     pub retry: Retry,
 }
@@ -95,7 +94,7 @@ impl<D: Disk, W> Log<D, W> {
         usable.min(MAX_FRAME_BYTES) - HEADER_BYTES - RUN_HEADER_BYTES
     }
 
-    /// How many bytes `priority` may write at the head.
+    /// How many bytes a write of this priority may add at the head.
     pub(super) fn room(&self, priority: Priority) -> usize {
         let Some(segment) = self.segments.last() else {
             return 0;
@@ -183,7 +182,7 @@ impl<D: Disk, W> Log<D, W> {
             Some(last) => (last.end, head - last.start, last.len()),
             None => (head, 0, 0),
         };
-        // Warming takes about as long as filling.
+        // Pre-zeroing takes about as long as filling.
         let lead = if self.tuning.pre_zeroes_segments { len / 16 } else { len / 2 };
         let is_time = used > lead && self.write_block.is_none() && self.may_grow() && !self.closing;
         if !(space.needed || space.roll_wanted || is_time) {
@@ -217,7 +216,7 @@ impl<D: Disk, W> Log<D, W> {
         Some(TaskKind::PreZero(Arc::clone(&spare.file), piece))
     }
 
-    /// The spare holds nothing yet, so after a failure it is as good as one that was not warmed.
+    /// The spare holds nothing yet, so after a failure it is as good as one that was not zeroed.
     pub(super) fn piece_zeroed(&mut self, zeroed: std::io::Result<()>) {
         self.space.is_zeroing = false;
         if let Err(cause) = zeroed {

@@ -14,7 +14,7 @@ use crate::{AppendError, Disk, QueueId};
 /// Memory beyond this is given back once a burst has passed.
 pub(super) const KEPT_BYTES: usize = 4 << 20;
 
-/// In the order that they take in a frame.
+/// The kinds of append, in the order that they take in a frame.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
     /// A held message that now joins its queue.
@@ -30,7 +30,7 @@ pub(super) struct Append<W> {
     pub kind: Kind,
     /// Counted from the first byte ever staged, or from the first of its batch.
     pub bytes: Range<usize>,
-    /// Its records, counted when its frame is sealed.
+    /// How many records the append has, counted when its frame is sealed.
     pub count: usize,
     pub waiter: Option<W>,
 }
@@ -55,7 +55,7 @@ impl<W> Append<W> {
     }
 }
 
-/// Copies of held messages and the facts that end the originals, which must share a frame.
+/// Copies of held messages and the metadata that ends the originals, which must share a frame.
 pub(super) struct Batch<W> {
     pub moves: bool,
     pub bytes: Vec<u8>,
@@ -78,13 +78,13 @@ pub(super) struct Staging<W> {
     /// How many bytes were staged before `bytes[0]`.
     dropped: usize,
     pub appends: VecDeque<Append<W>>,
-    /// When they have waited long enough for more.
+    /// When the staged appends have lingered long enough for more.
     pub waits_until: Option<Instant>,
-    /// The state as it was when they were staged, so they precede all other facts.
+    /// A trim's copy of the state. It would undo any newer metadata, so it is written first.
     pub restated: VecDeque<Metadata>,
-    /// With the consumer offsets, so that none overtakes another.
+    /// Group state and committed offsets, in one queue so that none overtakes another.
     pub ordered: VecDeque<(Metadata, Option<W>)>,
-    /// How many of `ordered` are consumer offsets.
+    /// How many records in `ordered` are committed offsets.
     pub offset_count: usize,
     pub rows: VecDeque<(Metadata, W)>,
     pub batch: Option<Batch<W>>,
@@ -111,14 +111,14 @@ impl<W> Staging<W> {
         self.appends.is_empty() && self.next_metadata().is_none() && self.batch.is_none()
     }
 
-    /// The fact to write next, and how far into the reserve it may go.
+    /// The metadata record to write next, and how far into the reserve it may go.
     pub(super) fn next_metadata(&self) -> Option<(&Metadata, Priority)> {
         (self.restated.front().map(|record| (record, Priority::Trim)))
             .or(self.ordered.front().map(|(record, _)| (record, Priority::Offsets)))
             .or(self.rows.front().map(|(record, _)| (record, Priority::Messages)))
     }
 
-    /// Removes that fact, and returns whoever waits for it.
+    /// Removes the record that [`Self::next_metadata`] gave, and returns whoever waits for it.
     pub(super) fn pop_metadata(&mut self) -> Option<W> {
         if self.restated.pop_front().is_some() {
             return None;
@@ -137,7 +137,7 @@ impl<W> Staging<W> {
         self.ordered.push_back((record, None));
     }
 
-    /// Gives up all notes, and returns whoever waits for them.
+    /// Gives up all of `ordered`, and returns whoever waits for any of it.
     pub(super) fn take_ordered_waiters(&mut self) -> impl Iterator<Item = W> {
         self.offset_count = 0;
         self.ordered.drain(..).filter_map(|(_, waiter)| waiter)

@@ -1,6 +1,6 @@
 //! What each span's timers take, for retention to judge whether a trim pays.
 //!
-//! An index's header counts all of its timers. Once a queue has been dropped, chores go
+//! An index's header counts all of its timers. Once a queue has been dropped, tasks go
 //! through the files and leave that queue's out, or they would keep their space until due.
 
 use std::collections::BTreeMap;
@@ -12,9 +12,9 @@ use crate::{Disk, Position, TimerId};
 
 #[derive(Default)]
 pub(super) struct TimerBytes {
-    /// By the start of the index file.
+    /// What the timers of live queues take, by the start of their index file.
     bytes: BTreeMap<Position, u32>,
-    /// The files before `next` were weighed when this many queues had been dropped.
+    /// The files before `next` were summed when this many queues had been dropped.
     drops: usize,
     next: Position,
     is_summing: bool,

@@ -1,9 +1,9 @@
 //! Deleting a log's oldest segments without forgetting anything that is live.
 //!
 //! The log finds each queue's new first offset, moves the messages that it still holds,
-//! states all of its facts again, and ends them with a trim.
-//! Segments go only below a trim that is synced, and confirmed if replicas must. A long trim goes in stages, each of which
-//! moves from one segment at most, so that it gives space back before it takes more.
+//! states all of its metadata again, and ends that with a trim. Segments go only below a trim that
+//! is synced, and confirmed if replicas must. A long trim goes in stages, each of which moves from
+//! one segment at most, so that it gives space back before it takes more.
 
 use std::time::Instant;
 
@@ -26,21 +26,21 @@ pub struct LostMessages {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SegmentSummary {
     pub end: Position,
-    /// Its size on disk, with its index files. The last one's includes the spare.
+    /// The segment's size on disk, with its index files. The last one's includes the spare.
     pub bytes: u64,
-    /// When its first and last messages were stored, if it has any.
+    /// When the segment's first and last messages were stored, if it has any.
     pub stored: Option<(i64, i64)>,
-    /// Whether any of those are in a queue, rather than held.
+    /// Whether any of its messages is in a queue, rather than held.
     pub has_messages: bool,
     /// The earliest and latest time of its timers, if some may be pending.
     pub due: Option<(i64, i64)>,
     /// Roughly what it holds in timers and open transactions, which a trim would have to move.
     pub held: u64,
-    /// Its deletion is already under way.
+    /// A trim has already been asked to delete the segment.
     pub is_being_deleted: bool,
 }
 
-/// Of a span, or of all spans in a segment.
+/// What retention needs to know of a span, or of all spans in a segment.
 #[derive(Clone, Copy, Default)]
 struct Contents {
     stored: TimeRange,
@@ -66,7 +66,7 @@ enum Step {
     Wanted,
     FindingMinOffsets,
     Found(IdMap<QueueId, QueueOffset>),
-    /// And nothing is held there any more.
+    /// The minimum offsets are found, and nothing is held below the stage's end any more.
     Moved(IdMap<QueueId, QueueOffset>),
     Restating,
 }
@@ -157,8 +157,8 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    /// The start of the next segment, after the oldest that stays so far, which may hold
-    /// something. Or else the end of the trim.
+    /// A stage may move items out of the oldest segment alone. So it ends at the next segment
+    /// that may hold any, or else where the trim ends.
     fn end_of_stage(&self) -> Position {
         let held = (self.indexes_with_timers().map(|index| index.header.start))
             .chain(self.timers_in_memory().map(|timer| timer.position))
@@ -201,7 +201,7 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    /// Takes the steps that need no chore.
+    /// Takes the steps of a trim that need no task.
     pub(super) fn advance_trim(&mut self) {
         if matches!(self.trim.step, Step::Idle) && self.trim.wanted > self.state.trimmed {
             let before = self.end_of_stage();
@@ -270,7 +270,7 @@ impl<D: Disk, W> Log<D, W> {
         Some(TaskKind::Delete { segment: oldest.clone(), indexes: self.indexes[..count].to_vec() })
     }
 
-    /// One at a time and oldest first, so that the files never have a hole.
+    /// Segments go one at a time and oldest first, so that the files never have a hole.
     pub(super) fn segment_deleted(&mut self, deleted: Result<()>, now: Instant) {
         self.trim.deleting = false;
         if let Err(cause) = deleted {

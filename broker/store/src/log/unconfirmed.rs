@@ -11,7 +11,7 @@ use crate::ids::IdMap;
 use crate::state::State;
 use crate::{AppendError, Disk, Position, QueueId, QueueOffset};
 
-/// With so many waiting, no more are made.
+/// With so many frames unconfirmed, no more are made.
 const MAX_FRAMES: usize = 4096;
 const SPARE_FRAMES: usize = 4;
 
@@ -20,20 +20,20 @@ const SPARE_FRAMES: usize = 4;
 pub enum AckStatus {
     #[default]
     Replicated,
-    /// They did not answer in time.
+    /// The replicas did not answer in time.
     TimedOut,
-    /// Too few were there to wait for.
+    /// Too few replicas were there to wait for.
     TooFewReplicas,
 }
 
 struct Written<W> {
     end: Position,
     at: Instant,
-    /// Empty unless someone waits for its records.
+    /// The frame's bytes, which are kept only while someone waits for its records.
     frame: Vec<u8>,
     appends: Vec<Append<W>>,
     rows: Vec<W>,
-    /// Each queue that it adds to, with the offset after its last message there.
+    /// Each queue that the frame adds to, with the offset after its last message there.
     queues: Vec<(QueueId, QueueOffset)>,
     status: AckStatus,
 }
@@ -59,15 +59,15 @@ impl<W> Written<W> {
 
 pub(super) struct Unconfirmed<W> {
     pub is_required: bool,
-    /// See [`Log::withhold_reads`].
+    /// The owner has stopped reads: see [`Log::withhold_reads`].
     is_withheld: bool,
     confirmed: Position,
-    /// It is not known which messages lie below this unconfirmed, so reads wait for all of it.
+    /// Frames below this are not tracked one by one, so reads wait until all of them are confirmed.
     inherited: Position,
     /// The first `ended` have had their wait, and are to be settled.
     frames: VecDeque<Written<W>>,
     ended: usize,
-    /// How many of the newest have not been looked through for waiters in a hurry.
+    /// How many of the newest frames [`Log::complete_leader_acks`] has not looked through.
     fresh: usize,
     spare: Vec<Written<W>>,
     /// The first hidden offset of each queue that has any.
@@ -188,8 +188,8 @@ pub(super) fn queues_in<'a>(frame: &Frame<'a>) -> impl Iterator<Item = QueueId> 
 }
 
 impl<D: Disk, W> Log<D, W> {
-    /// From now on each frame waits for [`Log::confirm`]. So does all that the log has
-    /// already, if that `may_be_cut`. Call it before the first `poll`.
+    /// Makes each new frame wait for [`Log::confirm`], and also all that the log has already if
+    /// that `may_be_cut`. Call it before the first `poll`.
     pub fn await_confirmations(&mut self, may_be_cut: bool) {
         let (unconfirmed, end) = (&mut self.unconfirmed, self.state.tip.end);
         (unconfirmed.is_required, unconfirmed.inherited) = (true, end);
@@ -212,7 +212,7 @@ impl<D: Disk, W> Log<D, W> {
         self.unconfirmed.has_confirmed(Position(0)) && !self.unconfirmed.is_withheld
     }
 
-    /// For an owner that has reasons of its own to think that the tail may be cut.
+    /// Stops reads, for an owner that has reasons of its own to think that the tail may be cut.
     pub fn withhold_reads(&mut self, withholds: bool) {
         self.unconfirmed.is_withheld = withholds;
     }
@@ -240,7 +240,7 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    /// Answers at once the waiters of new frames that do not want to wait for replicas.
+    /// Answers at once the waiters in new frames that need only the leader's acknowledgement.
     pub fn complete_leader_acks(
         &mut self,
         is_leader_ack: impl Fn(&W) -> bool,

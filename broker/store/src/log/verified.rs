@@ -15,7 +15,7 @@ use crate::segment::{self, Segment};
 use crate::verify::{Frames, Uncached};
 use crate::{Disk, Miss, Now, Position};
 
-/// After its write.
+/// How long after its write a frame needs no verification.
 const FRESH_FOR: Duration = Duration::from_secs(5);
 /// Another program can bring evicted pages back unnoticed, so a verification must not last.
 const VERIFIED_FOR: Duration = Duration::from_secs(60);
@@ -30,7 +30,7 @@ pub(super) struct Verified {
     until: Option<Instant>,
     /// No frame below this is fresh: it is from before the start, or has left the page cache.
     fresh_from: Position,
-    /// In all, since the start.
+    /// How much has been verified since the start.
     total_bytes: u64,
     buffer: Vec<u8>,
 }
@@ -146,7 +146,7 @@ impl<D: Disk, W> Log<D, W> {
         Some(Frames { segment, range, log: self.dir.id, salt: self.dir.salt })
     }
 
-    /// Those of its span, as far as the nearest known damage on either side.
+    /// The frames of the span that holds `position`, up to the nearest known damage on either side.
     pub(super) fn frames_around(&self, position: Position) -> Option<Frames<D::File>> {
         let frames = self.frames_of_span(position)?;
         Some(Frames { range: self.between_damage(frames.range.clone(), position), ..frames })

@@ -10,7 +10,7 @@ use bytes::{Buf, BufMut};
 
 use crate::ids::CLOCK_TOLERANCE_MILLIS;
 
-/// They fit in a [`SlotFile`](crate::SlotFile).
+/// So many periods fit in a [`SlotFile`](crate::SlotFile).
 const MAX_PERIODS: usize = 256;
 const PERIOD_BYTES: usize = 16;
 
@@ -29,7 +29,7 @@ impl Period {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClockHistory {
-    /// Oldest first.
+    /// The periods between steps, oldest first.
     periods: Vec<Period>,
 }
 

@@ -2,7 +2,7 @@
 //!
 //! | Disk is past | Expired segments go | Unexpired ones go          | Sends   |
 //! |--------------|---------------------|----------------------------|---------|
-//! | no mark      | at `deleteWhen`     | never                      | stored  |
+//! | no threshold | at `deleteWhen`     | never                      | stored  |
 //! | `early`      | at once             | never                      | stored  |
 //! | `forced`     | at once             | only if the user has asked | stored  |
 //! | `full`       | at once             | only if the user has asked | refused |
@@ -31,9 +31,9 @@ pub struct ClassPolicy {
 #[derive(Clone, Debug)]
 pub struct LogView {
     pub id: LogId,
-    /// Its place in [`Policy::rules`]. The catalog has none.
+    /// The index of the log's class in [`Policy::rules`]. The catalog has none.
     pub class: Option<usize>,
-    /// Where its segments and its index are, as places in the volumes.
+    /// The indexes of the volumes that hold the log's segments and its index files.
     pub volumes: [usize; 2],
     pub segments: Vec<SegmentSummary>,
     /// Nothing has been stored below this for a whole retention period, whatever the times say.
@@ -69,11 +69,11 @@ impl LogView {
 /// What to tell one log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Action {
-    /// For [`Log::trim`](crate::Log::trim).
+    /// The position to give to [`Log::trim`](crate::Log::trim).
     pub trim: Option<Position>,
     /// The trim takes messages that have not expired.
     pub forced: bool,
-    /// For [`Log::roll`](crate::Log::roll).
+    /// The position to give to [`Log::roll`](crate::Log::roll).
     pub roll: Option<Position>,
     /// Why a limit in bytes keeps the log from taking messages.
     pub over_limit: Option<String>,
@@ -82,7 +82,7 @@ pub struct Action {
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub thresholds: DiskThresholds,
-    /// Whether unexpired messages are deleted to keep a disk below its `forced` mark.
+    /// Whether unexpired messages are deleted to keep a disk below its `forced` threshold.
     pub deletes_for_disk: bool,
     /// Whether they are deleted to keep to a limit in bytes.
     pub deletes_for_limit: bool,
@@ -101,7 +101,7 @@ impl SegmentSummary {
 /// One log while its segments are being chosen.
 struct Choice<'a> {
     log: &'a LogView,
-    /// How many of its segments go, counting those already doomed.
+    /// How many of the log's segments go, counting those that are being deleted already.
     going: usize,
     latest_plausible: i64,
     order: Action,
@@ -157,7 +157,7 @@ impl Choice<'_> {
         self.order.roll = self.log.segments.last().filter(should_end).map(|segment| segment.end);
     }
 
-    /// One with a time in the future is as old as the next that has none, or older.
+    /// A segment with a time in the future is as old as the next that has none, or older.
     fn has_expired(&self, oldest: &SegmentSummary, rule: &ClassPolicy) -> bool {
         let mut times = self.older().iter().filter_map(|it| it.stored).map(|(_, last)| last);
         let plausible = times.find(|&last| last <= self.latest_plausible);

@@ -17,7 +17,7 @@ pub enum DiskThresholds {
     /// Percentages of the disk in use. Without `full`, that is 90% or 64 GiB free, whichever
     /// comes later.
     Used { early: u32, forced: u32, full: Option<u32> },
-    /// The free bytes below which the disk is full. The other marks are multiples of it.
+    /// The free bytes below which the disk is full. The other thresholds are multiples of that.
     Free(u64),
 }
 
@@ -26,7 +26,7 @@ pub enum DiskThresholds {
 pub struct Volume {
     pub path: PathBuf,
     pub space: Space,
-    /// See [`LogView::bytes_to_deliver`](super::LogView::bytes_to_deliver). Sends leave it free.
+    /// The sum of [`super::LogView::bytes_to_deliver`] here, which sends must leave free.
     pub bytes_to_deliver: u64,
     /// Whether sends were refused for it last time.
     pub was_full: bool,
@@ -44,7 +44,7 @@ fn over_percent(space: Space, percent: u32) -> u64 {
 }
 
 impl DiskThresholds {
-    /// The bytes to free to get below the forced mark.
+    /// The bytes to free to get below the forced threshold.
     pub(super) fn over_forced(self, space: Space) -> u64 {
         match self {
             Self::Used { forced, .. } => over_percent(space, forced),
@@ -61,7 +61,7 @@ impl DiskThresholds {
         is_past_early || self.over_forced(space) > 0 || self.is_full(space, false)
     }
 
-    /// As in RocketMQ, a disk that `was_full` stays so until it is back under the forced mark.
+    /// As in RocketMQ, a disk that `was_full` stays so until it is under the forced threshold.
     fn is_full(self, space: Space, was_full: bool) -> bool {
         match self {
             Self::Used { full, .. } => {

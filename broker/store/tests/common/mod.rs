@@ -47,7 +47,9 @@ pub fn parse(bytes: &[u8]) -> record::Record<'_> {
 }
 
 pub fn position_of(bytes: &[u8]) -> Position {
-    PhysicalOffset::unpack(parse(bytes).physical_offset() as i64).expect("a token").position
+    PhysicalOffset::unpack(parse(bytes).physical_offset() as i64)
+        .expect("a physical offset")
+        .position
 }
 
 pub fn split(records: &[u8]) -> Vec<Vec<u8>> {

@@ -1,4 +1,4 @@
-//! What a repair makes of timers, halves, notes and removed rows, in the damage and after it.
+//! What a repair makes of timers, halves, group state and removed rows, in the damage and after it.
 
 use ringmq_store::{AppendError, GroupId, GroupStateKey, Now, QueueId, QueueOffset};
 

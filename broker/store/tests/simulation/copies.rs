@@ -65,10 +65,10 @@ fn open_copy(disk: &SimDisk) -> SimStore {
 fn supplied_copy(disk: &SimDisk, master: &SimStore) -> SimStore {
     copy_plan(master).prepare_store(disk, &options(), now()).unwrap();
     let mut copy = open_copy(disk);
-    let stretch = master.logs[0].log.slice_from(Position(0), usize::MAX).unwrap().unwrap();
-    let mut bytes = vec![0; stretch.bytes.len];
-    stretch.bytes.file.read(&mut bytes, stretch.bytes.offset).unwrap();
-    copy.logs[0].log.receive(&stretch.segment, stretch.position, &bytes);
+    let slice = master.logs[0].log.slice_from(Position(0), usize::MAX).unwrap().unwrap();
+    let mut bytes = vec![0; slice.bytes.len];
+    slice.bytes.file.read(&mut bytes, slice.bytes.offset).unwrap();
+    copy.logs[0].log.receive(&slice.segment, slice.position, &bytes);
     copy
 }
 

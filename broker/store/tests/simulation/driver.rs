@@ -83,7 +83,7 @@ impl Driver {
         self.deadline = self.log.deadline(now);
     }
 
-    /// Moves one job a stage on, unless it is in the `stalled` lane.
+    /// Moves one job a stage on, unless it is in the `stalled` pool.
     pub fn step(&mut self, rng: &mut Rng, now: Now, stalled: Option<TaskPool>) {
         let is_ready = |&at: &usize| {
             let pool = self.jobs[at].pool;

@@ -1,6 +1,6 @@
 //! What a frame says about held messages, read as `docs/store-format.md` describes it.
 //!
-//! Marks, trims and restated halves are passed over: they are the bookkeeping under test.
+//! Watermarks, trims and restated halves are passed over: they are the bookkeeping under test.
 
 use bytes::Buf;
 use ringmq_store::{Hold, PhysicalOffset, Position, QueueId};
@@ -65,8 +65,13 @@ fn blob<'a>(bytes: &mut &'a [u8]) -> &'a [u8] {
 }
 
 fn delivery(queue: QueueId, record: Vec<u8>) -> Option<Event> {
-    let token = Some(parse(&record).prepared_transaction_offset()).filter(|&token| token != 0)?;
-    Some(Event::Delivered { origin: PhysicalOffset::unpack(token as i64)?.position, queue, record })
+    let physical =
+        Some(parse(&record).prepared_transaction_offset()).filter(|&physical| physical != 0)?;
+    Some(Event::Delivered {
+        origin: PhysicalOffset::unpack(physical as i64)?.position,
+        queue,
+        record,
+    })
 }
 
 fn item(bytes: &mut &[u8]) -> Event {
@@ -100,7 +105,7 @@ fn metadata(bytes: &mut &[u8]) -> Option<Event> {
         }
         10 => return Some(Event::Ended { origin: Position(bytes.get_u64_le()) }),
         11 => return Some(Event::Dropped { queue: QueueId(bytes.get_u32_le()) }),
-        kind => panic!("a fact of kind {kind}"),
+        kind => panic!("a metadata record of kind {kind}"),
     };
     bytes.advance(fixed);
     (0..blobs).for_each(|_| _ = blob(bytes));

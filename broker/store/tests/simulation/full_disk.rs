@@ -41,7 +41,7 @@ impl World {
         }
     }
 
-    /// Leaves no room for messages, nor for cursors.
+    /// Leaves no room for messages, nor for committed offsets.
     fn fill_the_disk(&mut self, rounds: u64) {
         let used = self.disk.machine().used();
         self.disk.machine().capacity = Some(used);

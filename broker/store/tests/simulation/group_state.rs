@@ -1,4 +1,4 @@
-//! What one log has promised about notes: it holds the result of some prefix of those given.
+//! What one log has promised about group state: it holds the result of some prefix of the updates.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,7 @@ pub struct GroupStates {
     pub given: Vec<(GroupStateKey, Vec<u8>)>,
     /// How many had been given when each waiter came.
     pub waiting: BTreeMap<u64, usize>,
-    /// The serial numbers of acknowledgements, each with how many notes it covers.
+    /// The serial numbers of acknowledgements, each with how many updates it covers.
     pub acknowledged: Vec<(u64, usize)>,
 }
 

@@ -124,7 +124,7 @@ struct Choice {
 #[derive(Default)]
 pub struct Held {
     pub current: Items,
-    /// The ledger when the log was opened, and the frames since.
+    /// The items when the log was opened, and the frames since.
     opened: Items,
     frames: Vec<Frame>,
     choice: Choice,
@@ -288,7 +288,7 @@ impl Held {
         self.decided.clear();
     }
 
-    /// After a repair. Unless it was blind, what was delivered stays so.
+    /// After a repair. Unless its loss was unknown, what was delivered stays so.
     pub fn take_losses(&mut self, harmed: &[Range<Position>], has_unknown_loss: bool) {
         self.recover(|_| true, 0);
         let Items { items, dropped } = &mut self.opened;

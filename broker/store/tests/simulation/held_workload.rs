@@ -1,4 +1,4 @@
-//! The workload's timers, transactions, notes and drops, and the checks of them.
+//! The workload's timers, transactions, group state and drops, and the checks of them.
 
 use std::time::Duration;
 
@@ -141,7 +141,7 @@ impl World {
             let (group, number) = (GroupId(self.rng.u32(..2)), self.rng.u64(..2));
             let key = GroupStateKey { queue, group, kind: 1, number };
             let value = self.waiter().to_le_bytes().repeat(self.rng.usize(..3));
-            self.trace(format_args!("log {at}: note {key:?}, {value:?}"));
+            self.trace(format_args!("log {at}: group state {key:?}, {value:?}"));
             self.drivers[at].log.set_group_state(key, &value);
             self.drivers[at].model.group_states.given.push((key, value));
         }
@@ -157,7 +157,7 @@ impl World {
         }
     }
 
-    /// The notes, and that nothing is left of the queues that were dropped.
+    /// The group state, and that nothing is left of the queues that were dropped.
     pub fn check_group_states(&self, at: usize, required: u64) {
         let (log, model) = (&self.drivers[at].log, &self.drivers[at].model);
         let dropped = &model.held.current.dropped;

@@ -49,7 +49,7 @@ impl Queue {
     }
 }
 
-/// The values that a row or a cursor has been given, with their serial numbers once promised.
+/// The values that a row or a committed offset has had, with their serial numbers once promised.
 pub struct History<V>(pub Vec<(V, Option<u64>)>);
 
 impl<V: PartialEq + Debug> History<V> {
@@ -129,7 +129,7 @@ impl Model {
         self.offsets.entry((queue, group)).or_insert(History(vec![])).0.push((offset, None));
     }
 
-    /// Everything acknowledged, and every cursor, must now survive a power cut.
+    /// Everything acknowledged, and every committed offset, must now survive a power cut.
     pub fn all_is_durable(&mut self) {
         self.durable = self.serial;
         let newest = self.offsets.values_mut().filter_map(|history| history.0.last_mut());
@@ -249,7 +249,7 @@ impl Model {
         (self.durable, self.trim) = (self.serial, Position(0));
     }
 
-    /// Takes the word of a log for its rows and cursors.
+    /// Takes the word of a log for its rows and committed offsets.
     pub fn accept_metadata(
         &mut self,
         rows: BTreeMap<String, Vec<u8>>,

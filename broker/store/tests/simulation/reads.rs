@@ -17,7 +17,7 @@ use crate::world::{KEYS, ROW_PREFIX, TAGS, World};
 const EVERYTHING: Limits = Limits { messages: usize::MAX, bytes: usize::MAX, scanned: usize::MAX };
 pub type SimLog = Log<SimDisk, u64>;
 
-/// Asks until the pages are warm. `None` if an index has to be rebuilt first.
+/// Asks until the pages are cached. `None` if an index has to be rebuilt first.
 fn prefetched<T>(
     log: &mut SimLog,
     mut ask: impl FnMut(&mut SimLog) -> Result<T, Miss<SimFile>>,

@@ -153,7 +153,7 @@ impl World {
     }
 
     pub fn commit_offset(&mut self, at: usize, queue: QueueId, group: GroupId, offset: u64) {
-        self.trace(format_args!("log {at}: cursor of {queue:?} and {group:?} to {offset}"));
+        self.trace(format_args!("log {at}: offset of {queue:?} and {group:?} to {offset}"));
         self.drivers[at].log.commit_offset(queue, group, QueueOffset(offset), self.now);
         self.drivers[at].model.commit_offset(queue, group, offset);
     }

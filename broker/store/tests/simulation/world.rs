@@ -331,7 +331,7 @@ impl World {
         }
     }
 
-    /// Waits just as long as messages and cursors are allowed to take to become durable.
+    /// Waits just as long as messages and committed offsets are allowed to take to become durable.
     pub fn outlast_the_windows(&mut self) {
         self.end_faults();
         let serials: Vec<_> = self.drivers.iter().map(|driver| driver.model.serial).collect();
