@@ -10,8 +10,7 @@ pub(crate) mod trade_offs;
 use crate::Report;
 use crate::report::{grouped, time};
 use series::{Measure, Series};
-use svg::escape;
-use table::Table;
+use table::{Table, escape_html, escape_markdown};
 
 const STYLE: &str = ":root{color-scheme:light dark}\
 body{font:15px/1.45 system-ui,sans-serif;max-width:1240px;margin:2em auto;padding:0 1em}\
@@ -48,20 +47,20 @@ impl<'a> Page<'a> {
              <meta name=\"viewport\" content=\"width=device-width\">\
              <title>Broker benchmark</title><style>{STYLE}</style>\n<h1>Broker benchmark</h1>\n"
         );
-        page.extend(self.notes.iter().map(|note| format!("<p>{}</p>\n", escape(note))));
+        page.extend(self.notes.iter().map(|note| format!("<p>{}</p>\n", escape_html(note))));
         page.extend(self.cost_plot());
         page.extend(self.tables().iter().map(Table::html));
         for scenario in &self.scenarios {
             let plots = plots::of_scenario(self, scenario);
             if !plots.is_empty() {
-                page += &format!("<h2>{}</h2>\n{}", escape(scenario), plots.concat());
+                page += &format!("<h2>{}</h2>\n{}", escape_html(scenario), plots.concat());
             }
         }
         page + "</html>\n"
     }
 
     pub fn markdown(&self) -> String {
-        let notes = self.notes.iter().map(|note| table::markdown_text(note) + "\n");
+        let notes = self.notes.iter().map(|note| escape_markdown(note) + "\n");
         notes.chain(self.tables().iter().map(Table::markdown)).collect::<Vec<_>>().join("\n")
     }
 
@@ -74,7 +73,7 @@ impl<'a> Page<'a> {
         self.series.iter().filter(|series| series.scenario == scenario).collect()
     }
 
-    fn colour(&self, label: &str) -> &'static str {
+    fn colour(&self, label: &str) -> plotters::style::RGBColor {
         svg::colour(self.labels.iter().position(|known| known == label).unwrap_or(0))
     }
 

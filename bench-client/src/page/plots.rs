@@ -2,7 +2,7 @@
 
 use super::Page;
 use super::series::{Measure, Series, mebibytes};
-use super::svg::{self, Axis, Canvas, Line, Point};
+use super::svg::{self, Axis, Bar, Line, Point, ROW};
 use crate::report::grouped;
 use crate::{Distribution, Flow, Interval, Report};
 
@@ -10,36 +10,26 @@ use crate::{Distribution, Flow, Interval, Report};
 const MIN_INTERVALS: usize = 20;
 
 /// A panel for each scenario, with a scale of its own that starts at zero.
-pub(super) fn cost(page: &Page<'_>) -> Option<String> {
+pub(super) fn cost<'a>(page: &'a Page<'_>) -> Option<String> {
     const TITLE: &str = "Messages per second of broker CPU (more is better)";
-    const PANEL_WIDTH: f64 = 420.0;
-    const ROW: f64 = 20.0;
-    let bars_of = |scenario: &String| -> Vec<_> {
+    const PANEL_WIDTH: u32 = 420;
+    let panel = |scenario: &'a String| {
         let unlimited = page.in_scenario(scenario).into_iter().filter(|s| s.rate.is_none());
-        unlimited.filter_map(|s| Some((s, s.median(Measure::PER_CPU_SECOND)?))).collect()
+        let bars = Vec::from_iter(unlimited.filter_map(|series| {
+            let value = series.median(Measure::PER_CPU_SECOND)?;
+            Some(Bar { name: &series.label, colour: page.colour(&series.label), value })
+        }));
+        (!bars.is_empty()).then(|| (caption(scenario), bars))
     };
-    let panels: Vec<_> =
-        page.scenarios.iter().map(bars_of).filter(|bars| !bars.is_empty()).collect();
-    if panels.is_empty() {
-        return None;
-    }
-    let mut canvas = Canvas::default();
-    canvas.heading((8.0, 18.0), TITLE);
-    let mut top = 48.0;
-    for pair in panels.chunks(2) {
-        for (left, bars) in [8.0, 8.0 + PANEL_WIDTH].into_iter().zip(pair) {
-            canvas.heading((left, top), caption(&bars[0].0.scenario));
-            let longest = bars.iter().map(|(_, value)| *value).fold(1.0, f64::max);
-            for (row, (series, value)) in (1..).zip(bars) {
-                let (y, width) = (top + ROW * f64::from(row), (230.0 * value / longest).max(1.0));
-                canvas.text((left + 76.0, y), "end", &series.label);
-                canvas.bar((left + 82.0, y - 12.0), (width, 15.0), page.colour(&series.label));
-                canvas.text((left + 88.0 + width, y), "start", &grouped(*value));
-            }
-        }
-        top += ROW * pair.iter().map(Vec::len).max().unwrap_or(0) as f64 + 34.0;
-    }
-    Some(canvas.finish((2.0 * PANEL_WIDTH, top - 22.0), TITLE))
+    let panels = Vec::from_iter(page.scenarios.iter().filter_map(panel));
+    let height = ROW * (2 + panels.iter().map(|(_, bars)| bars.len()).max()? as u32);
+    let rows = panels.len().div_ceil(2);
+    Some(svg::render(TITLE, (2 * PANEL_WIDTH, 2 * ROW + rows as u32 * height), |area| {
+        let areas = svg::heading(area, TITLE)?.split_evenly((rows, 2));
+        areas.iter().zip(&panels).try_for_each(|(area, (caption, bars))| {
+            svg::bars(&svg::heading(area, caption)?, bars, grouped)
+        })
+    }))
 }
 
 /// The scenarios of `compare`, for a reader who sees only the plot.
@@ -62,30 +52,23 @@ pub(super) fn of_scenario(page: &Page<'_>, scenario: &str) -> Vec<String> {
         true => (Measure::END_TO_END_P99_9, "End-to-end p99.9"),
         false => (Measure::SEND_P99, "Send p99"),
     };
-    let memory = |at: &Interval| Some(at.broker_anonymous_bytes? as f64);
+    const MIB: f64 = (1 << 20) as f64;
+    let memory = |at: &Interval| Some(at.broker_anonymous_bytes? as f64 / MIB);
+    let sizes = Axis::FromZero(|mib| mebibytes(mib * MIB));
     let plots = [
         percentiles(page, &all, "Send latency by percentile", |run| run.sent.as_ref()),
         percentiles(page, &all, "End-to-end latency by percentile", |run| run.consumed.as_ref()),
         against_throughput(page, &all, name, measure),
-        over_time(page, &all, "Send p99 over time", |at| at.sent.p99_micros, latencies),
+        over_time(page, &all, "Send p99 over time", |at| at.sent.p99_micros, Axis::Micros),
         over_time(page, &all, "Anonymous memory over time", memory, sizes),
     ];
     plots.into_iter().flatten().collect()
 }
 
-fn points(lines: &[Line]) -> impl Iterator<Item = Point> {
-    lines.iter().flat_map(|line| line.points.iter().copied())
-}
-
-fn latencies(lines: &[Line]) -> Axis {
-    Axis::of_micros(points(lines).map(|(_, y)| y))
-}
-
-fn sizes(lines: &[Line]) -> Axis {
-    const MIB: f64 = (1 << 20) as f64;
-    let mut axis = Axis::from_zero(points(lines).map(|(_, y)| y / MIB), |y| mebibytes(y * MIB));
-    axis.ticks.iter_mut().for_each(|(at, _)| *at *= MIB);
-    axis
+/// `None` if there is no line.
+fn plot(title: &str, lines: &[Line], axes: (Axis, Axis)) -> Option<String> {
+    let size = svg::chart_size(lines.len());
+    (!lines.is_empty()).then(|| svg::render(title, size, |it| svg::chart(it, title, lines, axes)))
 }
 
 /// A line for each series that has points. Several rates of one broker each get a colour.
@@ -108,7 +91,7 @@ fn lines(
     all.iter().enumerate().map(line).filter(|line| !line.points.is_empty()).collect()
 }
 
-/// Of all repetitions together. The x axis counts nines: 2 is 99%.
+/// Latency by percentile, over all repetitions together.
 fn percentiles(
     page: &Page<'_>,
     all: &[&Series<'_>],
@@ -122,10 +105,7 @@ fn percentiles(
         let nines = (1..=100).map(|step| f64::from(step) / 20.0).filter(|&nines| nines <= known);
         nines.filter_map(|n| Some((n, delays.micros_at(1.0 - 10f64.powf(-n))?))).collect()
     });
-    let names = ["0%", "90%", "99%", "99.9%", "99.99%", "99.999%"];
-    let ticks = (0..).map(f64::from).zip(names.map(String::from)).collect();
-    let x = Axis { ticks, logarithmic: false };
-    (!lines.is_empty()).then(|| svg::chart(title, &lines, &x, &latencies(&lines)))
+    plot(title, &lines, (Axis::Nines, Axis::Micros))
 }
 
 fn against_throughput(
@@ -142,27 +122,22 @@ fn against_throughput(
         Line { name: label.clone(), colour: page.colour(label), points }
     };
     let lines: Vec<_> = page.labels.iter().map(line).filter(|l| !l.points.is_empty()).collect();
-    let x = Axis::from_zero(points(&lines).map(|(x, _)| x), grouped);
-    let title = format!("{name} against messages per second");
-    (!lines.is_empty()).then(|| svg::chart(&title, &lines, &x, &latencies(&lines)))
+    let axes = (Axis::FromZero(grouped), Axis::Micros);
+    plot(&format!("{name} against messages per second"), &lines, axes)
 }
 
-/// Of the first repetition.
+/// One value for each interval of the first repetition.
 fn over_time(
     page: &Page<'_>,
     all: &[&Series<'_>],
     title: &str,
     figure: fn(&Interval) -> Option<f64>,
-    y: fn(&[Line]) -> Axis,
+    y: Axis,
 ) -> Option<String> {
     let mut lines = lines(page, all, |series| {
-        series.runs[0]
-            .timeline
-            .iter()
-            .filter_map(|at| Some((at.start_seconds, figure(at)?)))
-            .collect()
+        let intervals = series.runs[0].timeline.iter();
+        intervals.filter_map(|at| Some((at.start_seconds, figure(at)?))).collect()
     });
     lines.retain(|line| line.points.len() >= MIN_INTERVALS);
-    let x = Axis::from_zero(points(&lines).map(|(x, _)| x), |seconds| format!("{seconds:.0} s"));
-    (!lines.is_empty()).then(|| svg::chart(title, &lines, &x, &y(&lines)))
+    plot(title, &lines, (Axis::FromZero(|seconds| format!("{seconds:.0} s")), y))
 }

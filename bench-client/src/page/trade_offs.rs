@@ -19,32 +19,25 @@ pub struct Curve {
 
 /// One SVG, with two charts side by side.
 pub fn plot_trade_offs(curves: &[Curve]) -> String {
-    let all = || curves.iter().flat_map(|curve| &curve.points);
-    let rates = Axis::from_zero(all().map(|point| point.messages_per_second), grouped);
-    let chart = |title: &str, height: &dyn Fn(&CurvePoint) -> f64, axis: Axis| {
+    let lines = |y: fn(&CurvePoint) -> f64| {
         let line = |(index, curve): (usize, &Curve)| {
             let mut points =
-                Vec::from_iter(curve.points.iter().map(|it| (it.messages_per_second, height(it))));
+                Vec::from_iter(curve.points.iter().map(|it| (it.messages_per_second, y(it))));
             points.sort_by(|a, b| a.0.total_cmp(&b.0));
             Line { name: curve.name.clone(), colour: svg::colour(index), points }
         };
-        svg::chart(title, &Vec::from_iter(curves.iter().enumerate().map(line)), &rates, &axis)
+        Vec::from_iter(curves.iter().enumerate().map(line))
     };
-    let (micros, megabytes) =
-        (|it: &CurvePoint| it.p99_9_micros, |it: &CurvePoint| it.bytes_at_risk as f64 / 1e6);
-    let latency = chart(
-        "End-to-end p99.9, by messages a second",
-        &micros,
-        Axis::of_micros(all().map(micros)),
-    );
-    let sizes = Axis::from_zero(all().map(megabytes), |size| {
-        format!("{} MB", (size * 10.0).round() / 10.0)
-    });
-    let risk = chart("Acknowledged and not yet synced, by messages a second", &megabytes, sizes);
+    let (latency, at_risk) =
+        (lines(|it| it.p99_9_micros), lines(|it| it.bytes_at_risk as f64 / 1e6));
+    let rates = Axis::FromZero(grouped);
+    let sizes = Axis::FromZero(|size| format!("{} MB", (size * 10.0).round() / 10.0));
     let (width, height) = svg::chart_size(curves.len());
-    format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{}\" height=\"{height}\">{latency}\
-         <g transform=\"translate({width})\">{risk}</g></svg>\n",
-        2.0 * width
-    )
+    svg::render("Latency and data at risk, by messages a second", (2 * width, height), |area| {
+        let (left, right) = area.split_horizontally(width);
+        let title = "End-to-end p99.9, by messages a second";
+        svg::chart(&left, title, &latency, (rates, Axis::Micros))?;
+        let title = "Acknowledged and not yet synced, by messages a second";
+        svg::chart(&right, title, &at_risk, (rates, sizes))
+    })
 }
