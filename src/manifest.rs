@@ -39,12 +39,7 @@ fn read(path: &Path) -> Result<Manifest> {
     };
     read.with_context(|| format!("cannot read {path:?}"))?;
     // PowerShell's `>` writes UTF-16, and Notepad a byte order mark.
-    let text = match bytes.strip_prefix(b"\xff\xfe") {
-        Some(wide) => String::from_utf16_lossy(&Vec::from_iter(
-            wide.as_chunks().0.iter().map(|&it| u16::from_le_bytes(it)),
-        )),
-        None => String::from_utf8_lossy(&bytes).into_owned(),
-    };
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .with_context(|| format!("{path:?} is not as `export` writes it"))
 }

@@ -9,16 +9,9 @@ use ringmq_client::StoredMessage;
 use ringmq_remoting::body::MessageQueue;
 
 /// Ends the command quietly: enough has been printed, or the reader has gone.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("nothing more is to be printed")]
 pub struct Done;
-
-impl std::fmt::Display for Done {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("nothing more is to be printed")
-    }
-}
-
-impl std::error::Error for Done {}
 
 pub struct Printer {
     out: BufWriter<Stdout>,
@@ -65,14 +58,6 @@ pub fn say(line: &str) -> Result<()> {
 
 pub fn say_json(value: &impl serde::Serialize) -> Result<()> {
     writeln!(io::stdout(), "{}", escape_json(&serde_json::to_string(value)?)).map_err(output_error)
-}
-
-/// Indented, with its titles even if it has no rows.
-pub fn say_table<const N: usize>(
-    titles: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> Result<()> {
-    crate::table::lines(titles, rows).iter().try_for_each(|line| say(&format!("  {line}")))
 }
 
 fn body_of(message: &StoredMessage) -> Cow<'_, [u8]> {

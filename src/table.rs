@@ -3,38 +3,36 @@
 use anyhow::Result;
 use ringmq_admin::words::{grouped, size, span};
 use ringmq_cluster::stats::{Backlog, Rate};
-use unicode_width::UnicodeWidthStr;
+use tabled::Table;
+use tabled::settings::object::Columns;
+use tabled::settings::{Alignment, Padding, Style};
 
 use crate::print::{escape, say};
 
 pub const NONE: &str = "-";
 
-/// A title that starts with `>` is of a column of figures, which go to the right.
+/// The lines of a table, with its cells escaped. A `>` before a title aligns that column right.
 pub fn lines<const N: usize>(
     titles: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Vec<String> {
     let rows = rows.into_iter().map(|row| row.map(|cell| escape(cell.as_bytes())));
-    let all = Vec::from_iter(
-        std::iter::once(titles.map(|it| it.trim_start_matches('>').into())).chain(rows),
-    );
-    let widths: [usize; N] =
-        std::array::from_fn(|at| all.iter().map(|row| row[at].width()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cell = |at: usize| {
-            let (text, padding) = (&row[at], " ".repeat(widths[at] - row[at].width()));
-            if titles[at].starts_with('>') {
-                format!("{padding}{text}  ")
-            } else {
-                format!("{text}{padding}  ")
-            }
-        };
-        String::from_iter((0..N).map(cell)).trim_end().to_owned()
+    let head = titles.map(|title| title.trim_start_matches('>').to_owned());
+    let rows = Vec::from_iter(std::iter::once(head).chain(rows));
+    // A last column of text may hold whole bodies, and padding all to the longest takes gigabytes.
+    let padded = if titles[N - 1].starts_with('>') { N } else { N - 1 };
+    let mut table = Table::from_iter(rows.iter().map(|row| &row[..padded]));
+    table.with(Style::empty()).with(Padding::new(0, 2, 0, 0));
+    for column in (0..N).filter(|&column| titles[column].starts_with('>')) {
+        table.modify(Columns::one(column), Alignment::right());
+    }
+    let line = |(start, row): (&str, &[String; N])| {
+        format!("{start}{}", row[padded..].concat()).trim_end().to_owned()
     };
-    all.iter().map(line).collect()
+    table.to_string().lines().zip(&rows).map(line).collect()
 }
 
-/// Prints nothing without rows.
+/// Prints a table, or nothing if it has no rows.
 pub fn print<const N: usize>(
     titles: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -43,7 +41,15 @@ pub fn print<const N: usize>(
     lines.iter().filter(|_| lines.len() > 1).try_for_each(|line| say(line))
 }
 
-/// The same, after an empty line.
+/// Prints a table indented, with its titles even if it has no rows.
+pub fn print_indented<const N: usize>(
+    titles: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    lines(titles, rows).iter().try_for_each(|line| say(&format!("  {line}")))
+}
+
+/// Prints an empty line and a table, or nothing if it has no rows.
 pub fn section<const N: usize>(
     titles: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -94,6 +100,13 @@ mod tests {
             lines(["K", ">N", "X"], rows),
             ["K         N  X", "订单      7  a", "\\n    1,000"]
         );
+    }
+
+    #[test]
+    fn a_long_last_cell_stays_on_one_line_and_widens_no_other() {
+        let body = "x".repeat(100_000);
+        let rows = [[" a", &body], ["b", "y"]].map(|row| row.map(String::from));
+        assert_eq!(lines(["K", "BODY"], rows), ["K   BODY", &format!(" a  {body}"), "b   y"]);
     }
 
     #[test]

@@ -8,8 +8,8 @@ use ringmq_config::parse;
 use ringmq_controller::ControllerStatus;
 
 use crate::operate::{Session, warn};
-use crate::print::{say, say_table};
-use crate::table::or_none;
+use crate::print::say;
+use crate::table::{self, or_none};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -56,7 +56,7 @@ fn print_group(group: &Group) -> Result<()> {
     ];
     say(&facts.into_iter().flatten().collect::<Vec<_>>().join(", "))?;
     let titles = ["ADDRESS", "ROLE", "ID", "EPOCH", "IN SYNC", "LAG", "STATE"];
-    say_table(titles, group.replicas.iter().map(row))?;
+    table::print_indented(titles, group.replicas.iter().map(row))?;
     for replica in &group.replicas {
         for damage in &replica.damage {
             say(&format!("  {} has {damage}", replica.address))?;
@@ -119,5 +119,5 @@ fn print_controllers(controllers: &[ControllerStatus]) -> Result<()> {
         let id = or_none(controller.id.as_ref());
         [controller.address.clone(), id, or_none(controller.term), state]
     };
-    say_table(["ADDRESS", "ID", "TERM", "STATE"], controllers.iter().map(row))
+    table::print_indented(["ADDRESS", "ID", "TERM", "STATE"], controllers.iter().map(row))
 }

@@ -9,7 +9,8 @@ use ringmq_tuning::{WriteFigures, WriteTest};
 use serde_json::json;
 
 use super::{progress_bar, show_micros};
-use crate::print::{say, say_json, say_table};
+use crate::print::{say, say_json};
+use crate::table;
 
 const LEAST_BYTES: usize = 8 << 20;
 /// No flash or platter takes a sync in less.
@@ -61,7 +62,10 @@ pub fn run(args: &Args) -> Result<()> {
         }
         Err(why) => [settings(*test), "-".into(), "-".into(), format!("not possible: {why}")],
     };
-    say_table(["MODE", "SYNC P50", "SYNC P99", "SYNCED MiB WRITES"], outcomes.iter().map(row))?;
+    table::print_indented(
+        ["MODE", "SYNC P50", "SYNC P99", "SYNCED MiB WRITES"],
+        outcomes.iter().map(row),
+    )?;
     say("A sync is of one 1 KiB message. The bandwidth leaves out the zeros that warming writes.")?;
     if outcomes.iter().any(|(_, it)| it.as_ref().is_ok_and(|it| it.p50_micros < SUSPICIOUS_MICROS))
     {

@@ -14,8 +14,9 @@ use serde_json::json;
 
 use super::scratch::Scratch;
 use super::{progress_bar, show_micros};
-use crate::print::{say, say_json, say_table};
+use crate::print::{say, say_json};
 use crate::server::stop_signal;
+use crate::table;
 
 const CANDIDATES: [&str; 12] = [
     "flushDiskType=ASYNC_FLUSH",
@@ -220,7 +221,10 @@ fn present(args: &Args, findings: &[Finding]) -> Result<()> {
         let [fastest, safest] = [fastest, safest].map(|it| it.map(|(it, _)| &it.settings));
         say_json(&json!({ "findings": findings, "best": fastest, "best_synced": safest }))?;
     } else {
-        say_table(["MESSAGES/S", "P99.9", "AT RISK", "SETTINGS"], findings.iter().map(row))?;
+        table::print_indented(
+            ["MESSAGES/S", "P99.9", "AT RISK", "SETTINGS"],
+            findings.iter().map(row),
+        )?;
         say("At risk is the most that was acknowledged and not yet synced.")?;
         say(&format!("The plot is in {}.", args.svg.display()))?;
         let safest =
