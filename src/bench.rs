@@ -6,13 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use ringmq_bench::{Goal, HeaderCodec, Options, Page, Probe, Report};
+use ringmq_bench::{Goal, Options, Page, Probe, Report};
 use ringmq_config::parse;
 
 use crate::credentials::CredentialArgs;
-
-/// Clap takes a bare `Vec` to mean a repeated option.
-type List<T> = Vec<T>;
 
 #[derive(clap::Args, Debug)]
 #[command(
@@ -79,19 +76,8 @@ enum Tool {
     },
     /// Send with a fresh route every 50 ms until a send is acknowledged; print by whom, and when
     Probe {
-        /// Name servers, with ';' between
-        #[arg(short = 'n', long, value_name = "ADDRS", env = "NAMESRV_ADDR")]
-        #[arg(default_value = "127.0.0.1:9876", value_parser = parse::endpoints)]
-        namesrv: List<String>,
-        /// Probes Apache Kafka instead, through these brokers, with ',' between
-        #[arg(long, value_name = "ADDRS")]
-        kafka: Option<String>,
-        /// Goes on until so many replicas are in sync, the master included
-        #[arg(long, value_name = "N")]
-        in_sync: Option<usize>,
-        /// How long to try
-        #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse::duration)]
-        timeout: Duration,
+        #[command(flatten)]
+        probe: Probe,
         #[command(flatten)]
         credentials: CredentialArgs,
     },
@@ -121,135 +107,14 @@ struct Output {
 
 #[derive(clap::Args, Debug)]
 struct Load {
-    /// Name servers, with ';' between
-    #[arg(short = 'n', long, value_name = "ADDRS", env = "NAMESRV_ADDR")]
-    #[arg(default_value = "127.0.0.1:9876", value_parser = parse::endpoints)]
-    namesrv: List<String>,
-    /// Loads Apache Kafka instead; needs a build with `--features kafka`
-    #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["cluster", "codec"])]
-    kafka: Option<String>,
-    /// Deletes the topics from Kafka after the run
-    #[arg(long, requires = "kafka")]
-    delete_topics: bool,
-    /// The cluster to load, if the name server knows several
-    #[arg(long, value_name = "NAME")]
-    cluster: Option<String>,
-    /// Creates and uses the topics PREFIX-0, PREFIX-1... and the group PREFIX
-    /// [default: ringmq-bench, with a random suffix under --start-at]
-    #[arg(long)]
-    prefix: Option<String>,
-    /// Topics to spread the load over
-    #[arg(long, value_name = "N", default_value_t = Options::default().topics)]
-    topics: usize,
-    /// Queues for each topic on each broker
-    #[arg(long, value_name = "N", default_value_t = Options::default().queues)]
-    queues: usize,
-    /// A message's body, such as 100 or 4KiB; at least 32
-    #[arg(long, value_name = "BYTES", default_value_t = Options::default().size)]
-    #[arg(value_parser = parse::size)]
-    size: usize,
-    /// Messages in each send
-    #[arg(long, value_name = "N", default_value_t = Options::default().batch)]
-    batch: usize,
-    /// Messages per second in all; latency then counts from when a send was due [default: no limit]
-    #[arg(long, value_name = "N", conflicts_with = "backlog")]
-    rate: Option<u64>,
-    /// Unanswered sends on each connection
-    #[arg(long, value_name = "N", default_value_t = Options::default().in_flight)]
-    in_flight: usize,
-    /// Producers, each with a connection to every broker
-    #[arg(long, value_name = "N", default_value_t = Options::default().producers)]
-    producers: usize,
-    /// Consumers that share the queues and check every message [default: 0, or 1 with --backlog]
-    #[arg(long, value_name = "N")]
-    consumers: Option<usize>,
-    /// The most messages that a pull asks for
-    #[arg(long, value_name = "N", default_value_t = Options::default().pull_batch)]
-    pull_batch: usize,
-    /// Stores this many messages, then measures reading them over and over
-    #[arg(long, value_name = "N")]
-    backlog: Option<u64>,
-    /// Load before measuring starts, such as 500ms or 1m
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse::duration)]
-    warm_up: Duration,
-    /// How long to measure
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse::duration)]
-    duration: Duration,
-    /// How long to wait for an answer, or for messages that are missing
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse::duration)]
-    timeout: Duration,
-    /// CPUs for the workers, such as 1-3; a connection stays on one [default: every allowed CPU]
-    #[arg(long, value_name = "CPUS", value_parser = parse::cpus)]
-    cores: Option<List<usize>>,
-    /// How headers are written; stock clients use JSON
-    #[arg(long, value_enum, default_value_t = Codec::Json)]
-    codec: Codec,
-    /// Reports this process's CPU time and memory, and messages per CPU-second
-    #[arg(long, value_name = "PID")]
-    broker_pid: Option<u32>,
-    /// Reports the CPU time of that broker's other replicas too, with ',' between
-    #[arg(long, value_name = "PIDS", value_delimiter = ',', requires = "broker_pid")]
-    #[arg(action = clap::ArgAction::Set)]
-    replica_pids: Vec<u32>,
-    /// The longest to wait for those processes to be quiet, before the load and after it
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse::duration)]
-    settle: Duration,
-    /// The length of an interval in the timeline and the histogram log
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse::duration)]
-    interval: Duration,
-    /// Starts at this time, as `date +%s` gives it, so that several hosts can start together
-    #[arg(long, value_name = "SECONDS")]
-    start_at: Option<u64>,
-    /// For `report`, which compares the runs of one scenario [default: from the options]
-    #[arg(long, value_name = "NAME")]
-    scenario: Option<String>,
-    /// For `report`, which takes the median of runs with one label [default: the brokers' names]
-    #[arg(long, value_name = "NAME")]
-    label: Option<String>,
+    #[command(flatten)]
+    options: Options,
     #[command(flatten)]
     credentials: CredentialArgs,
 }
 
-#[derive(clap::ValueEnum, Clone, Copy, Debug)]
-enum Codec {
-    Json,
-    Binary,
-}
-
-fn options(args: Load) -> anyhow::Result<Options> {
-    Ok(Options {
-        dialer: args.credentials.dialer()?,
-        kafka: args.kafka,
-        delete_topics: args.delete_topics,
-        name_servers: args.namesrv,
-        cluster: args.cluster,
-        prefix: args.prefix.unwrap_or_else(|| Options::default_prefix(args.start_at.is_some())),
-        topics: args.topics,
-        queues: args.queues,
-        size: args.size,
-        batch: args.batch,
-        rate: args.rate,
-        in_flight: args.in_flight,
-        producers: args.producers,
-        consumers: args.consumers.unwrap_or(args.backlog.is_some().into()),
-        pull_batch: args.pull_batch,
-        backlog: args.backlog,
-        warm_up: args.warm_up,
-        duration: args.duration,
-        timeout: args.timeout,
-        cores: args.cores,
-        codec: match args.codec {
-            Codec::Json => HeaderCodec::Json,
-            Codec::Binary => HeaderCodec::Binary,
-        },
-        broker_pid: args.broker_pid,
-        replica_pids: args.replica_pids,
-        settle: args.settle,
-        interval: args.interval,
-        start_at: args.start_at,
-        scenario: args.scenario,
-        label: args.label,
-    })
+fn options(load: Load) -> anyhow::Result<Options> {
+    Ok(Options { dialer: load.credentials.dialer()?, ..load.options })
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -266,22 +131,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             let page = Page::new(&reports, &note);
             output.map(|path| save(&path, page.html())).transpose()?;
             if let Some(path) = svg {
-                let plot = page.cost_plot();
-                save(
-                    &path,
-                    plot.context("--svg needs runs with --broker-pid and without --rate")?,
-                )?;
+                let missing = "--svg needs runs with --broker-pid and without --rate";
+                save(&path, page.cost_plot().context(missing)?)?;
             }
             print(&page.markdown())
         }
-        Some(Tool::Probe { namesrv, kafka, in_sync, timeout, credentials }) => {
-            let probe = Probe {
-                name_servers: namesrv,
-                kafka,
-                in_sync,
-                timeout,
-                dialer: credentials.dialer()?,
-            };
+        Some(Tool::Probe { probe, credentials }) => {
+            let probe = Probe { dialer: credentials.dialer()?, ..probe };
             print(&(serde_json::to_string(&ringmq_bench::probe(&probe)?)? + "\n"))
         }
         Some(Tool::HoldMemory { mib }) => {

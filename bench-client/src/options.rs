@@ -1,79 +1,133 @@
 //! What a run does, and the limits on that.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::ArgPredicate::IsPresent;
+use ringmq_config::parse;
 use ringmq_records::name;
 use serde::{Deserialize, Serialize};
 
 use crate::payload::STAMP_BYTES;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+const DEFAULT_PREFIX: &str = "ringmq-bench";
+
+/// Clap takes a bare `Vec` to mean a repeated option.
+pub(crate) type List<T> = Vec<T>;
+
+/// Hosts that start together get topics of their own, so that each reads only what it checks.
+fn random_prefix() -> &'static str {
+    static PREFIX: OnceLock<String> = OnceLock::new();
+    PREFIX.get_or_init(|| format!("{DEFAULT_PREFIX}-{:08x}", fastrand::u32(..)))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum HeaderCodec {
     Json,
     Binary,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+// The comments on its fields are the help of `ringmq bench`.
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
 pub struct Options {
-    /// `host:port` items; the first that answers is used.
-    pub name_servers: Vec<String>,
+    /// Name servers, with ';' between
+    #[arg(short = 'n', long = "namesrv", value_name = "ADDRS", env = "NAMESRV_ADDR")]
+    #[arg(default_value = "127.0.0.1:9876", value_parser = parse::endpoints)]
+    pub name_servers: List<String>,
     /// Credentials and TLS, which no report holds.
+    #[arg(skip)]
     #[serde(skip)]
     pub dialer: ringmq_client::Dialer,
-    /// A Kafka broker to load instead.
+    /// Loads Apache Kafka instead; needs a build with `--features kafka`
+    #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["cluster", "codec"])]
     pub kafka: Option<String>,
-    /// Deletes the topics from Kafka after the run.
+    /// Deletes the topics from Kafka after the run
+    #[arg(long, requires = "kafka")]
     pub delete_topics: bool,
-    /// Needed only if the name server knows several clusters.
+    /// The cluster to load, if the name server knows several
+    #[arg(long, value_name = "NAME")]
     pub cluster: Option<String>,
-    /// Topics are called `PREFIX-0`, `PREFIX-1` and so on; the group is `PREFIX`.
+    /// Creates and uses the topics PREFIX-0, PREFIX-1... and the group PREFIX
+    /// [default: ringmq-bench, with a random suffix under --start-at]
+    #[arg(long, default_value = DEFAULT_PREFIX, hide_default_value = true)]
+    #[arg(default_value_if("start_at", IsPresent, random_prefix()))]
     pub prefix: String,
+    /// Topics to spread the load over
+    #[arg(long, value_name = "N", default_value_t = Options::default().topics)]
     pub topics: usize,
-    /// For each topic on each broker.
+    /// Queues for each topic on each broker
+    #[arg(long, value_name = "N", default_value_t = Options::default().queues)]
     pub queues: usize,
-    /// Bytes in a message's body.
+    /// A message's body, such as 100 or 4KiB; at least 32
+    #[arg(long, value_name = "BYTES", default_value_t = Options::default().size)]
+    #[arg(value_parser = parse::size)]
     pub size: usize,
-    /// Messages in a request.
+    /// Messages in each send
+    #[arg(long, value_name = "N", default_value_t = Options::default().batch)]
     pub batch: usize,
-    /// Messages per second over all producers; `None` is as fast as they are acknowledged.
+    /// Messages per second in all; latency then counts from when a send was due [default: no limit]
+    #[arg(long, value_name = "N", conflicts_with = "backlog")]
     pub rate: Option<u64>,
-    /// Unanswered requests on each producer's connection.
+    /// Unanswered sends on each connection
+    #[arg(long, value_name = "N", default_value_t = Options::default().in_flight)]
     pub in_flight: usize,
-    /// Each producer and consumer has one connection to each broker.
+    /// Producers, each with a connection to every broker
+    #[arg(long, value_name = "N", default_value_t = Options::default().producers)]
     pub producers: usize,
+    /// Consumers that share the queues and check every message [default: 0, or 1 with --backlog]
+    #[arg(long, value_name = "N", default_value = "0", hide_default_value = true)]
+    #[arg(default_value_if("backlog", IsPresent, "1"))]
     pub consumers: usize,
-    /// The most messages that a pull asks for.
+    /// The most messages that a pull asks for
+    #[arg(long, value_name = "N", default_value_t = Options::default().pull_batch)]
     pub pull_batch: usize,
-    /// Stores this many messages first, then measures reading them over and over.
+    /// Stores this many messages, then measures reading them over and over
+    #[arg(long, value_name = "N")]
     pub backlog: Option<u64>,
+    /// Load before measuring starts, such as 500ms or 1m
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse::duration)]
     #[serde(rename = "warm_up_seconds", with = "seconds")]
     pub warm_up: Duration,
+    /// How long to measure
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse::duration)]
     #[serde(rename = "duration_seconds", with = "seconds")]
     pub duration: Duration,
-    /// How long the broker may stay silent while something is owed.
+    /// How long to wait for an answer, or for messages that are missing
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse::duration)]
     #[serde(rename = "timeout_seconds", with = "seconds")]
     pub timeout: Duration,
-    /// One worker for each entry; `None` is every allowed CPU.
-    pub cores: Option<Vec<usize>>,
+    /// CPUs for the workers, such as 1-3; a connection stays on one [default: every allowed CPU]
+    #[arg(long, value_name = "CPUS", value_parser = parse::cpus)]
+    pub cores: Option<List<usize>>,
+    /// How headers are written; stock clients use JSON
+    #[arg(long, value_enum, default_value_t = HeaderCodec::Json)]
     pub codec: HeaderCodec,
-    /// A process on this machine whose CPU time and memory to report.
+    /// Reports this process's CPU time and memory, and messages per CPU-second
+    #[arg(long, value_name = "PID")]
     pub broker_pid: Option<u32>,
-    /// The processes of that broker's other replicas, whose CPU time is reported apart.
+    /// Reports the CPU time of that broker's other replicas too, with ',' between
+    #[arg(long, value_name = "PIDS", value_delimiter = ',', requires = "broker_pid")]
+    #[arg(action = clap::ArgAction::Set)]
     #[serde(default)]
     pub replica_pids: Vec<u32>,
-    /// The longest to wait for those processes to be quiet, before the load and after it.
+    /// The longest to wait for those processes to be quiet, before the load and after it
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse::duration)]
     #[serde(rename = "settle_seconds", with = "seconds")]
     pub settle: Duration,
-    /// The length of an interval in the timeline.
+    /// The length of an interval in the timeline and the histogram log
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse::duration)]
     #[serde(rename = "interval_seconds", with = "seconds")]
     pub interval: Duration,
-    /// When the warm-up begins, in seconds since 1970.
+    /// Starts at this time, as `date +%s` gives it, so that several hosts can start together
+    #[arg(long, value_name = "SECONDS")]
     pub start_at: Option<u64>,
-    /// On a page of many runs, those with one scenario are compared, and those that also share a
-    /// label are repetitions.
+    /// For `report`, which compares the runs of one scenario [default: from the options]
+    #[arg(long, value_name = "NAME")]
     pub scenario: Option<String>,
+    /// For `report`, which takes the median of runs with one label [default: the brokers' names]
+    #[arg(long, value_name = "NAME")]
     pub label: Option<String>,
 }
 
@@ -99,7 +153,7 @@ impl Default for Options {
             kafka: None,
             delete_topics: false,
             cluster: None,
-            prefix: "ringmq-bench".into(),
+            prefix: DEFAULT_PREFIX.into(),
             topics: 1,
             queues: 16,
             size: 1024,
@@ -127,12 +181,6 @@ impl Default for Options {
 }
 
 impl Options {
-    /// Hosts that start together get topics of their own, so that each reads only what it checks.
-    pub fn default_prefix(among_other_hosts: bool) -> String {
-        let plain = Self::default().prefix;
-        if among_other_hosts { format!("{plain}-{:08x}", fastrand::u32(..)) } else { plain }
-    }
-
     pub(crate) fn topic_names(&self) -> Result<Vec<String>> {
         let topics: Vec<_> = (0..self.topics).map(|n| format!("{}-{n}", self.prefix)).collect();
         name::check_group(&self.prefix).context("--prefix")?;

@@ -8,9 +8,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use ringmq_config::parse;
 use serde::Serialize;
 
 use crate::clock::unix_seconds;
+use crate::options::List;
 use crate::{Options, remoting};
 
 const PERIOD: Duration = Duration::from_millis(50);
@@ -18,14 +20,22 @@ const PERIOD: Duration = Duration::from_millis(50);
 const STEP_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ATTEMPTS_AT_ONCE: usize = 200;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct Probe {
-    pub name_servers: Vec<String>,
-    /// Kafka's brokers to ask instead, with commas between.
+    /// Name servers, with ';' between
+    #[arg(short = 'n', long = "namesrv", value_name = "ADDRS", env = "NAMESRV_ADDR")]
+    #[arg(default_value = "127.0.0.1:9876", value_parser = parse::endpoints)]
+    pub name_servers: List<String>,
+    /// Probes Apache Kafka instead, through these brokers, with ',' between
+    #[arg(long, value_name = "ADDRS")]
     pub kafka: Option<String>,
-    /// The replicas that must be in sync afterwards, the master included.
+    /// Goes on until so many replicas are in sync, the master included
+    #[arg(long, value_name = "N")]
     pub in_sync: Option<usize>,
+    /// How long to try
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse::duration)]
     pub timeout: Duration,
+    #[arg(skip)]
     pub dialer: ringmq_client::Dialer,
 }
 
