@@ -12,7 +12,7 @@ use ringmq_access::AuthError;
 use ringmq_admission::Admission;
 use ringmq_config::{BrokerConfig, NETWORKS_KEY, TlsMode};
 
-use crate::api::Failure;
+use crate::failure::Failure;
 use crate::{Ends, Host, basic_auth};
 
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; \

@@ -8,6 +8,7 @@ mod alerts;
 mod api;
 mod basic_auth;
 mod console;
+mod failure;
 mod guard;
 mod health;
 mod host;

@@ -21,7 +21,7 @@ use ringmq_tls::{Acceptor, Stream};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
-use crate::api::Failure;
+use crate::failure::Failure;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 64 << 10;

@@ -1,22 +1,21 @@
 //! The cluster as a whole, its brokers and their settings.
 
-use axum::extract::Path;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use axum::{Extension, Json};
+use ringmq_admin::replicas::{Remark, Replicas};
 use ringmq_admin::{
     Admin, Diagnosis, DrainState, Error, Kinds, Manifest, Overview, Plan, SettingsChange,
     SettingsChanged, SettingsReport,
 };
-use std::collections::BTreeMap;
-use std::time::Duration;
-
-use ringmq_admin::replicas::{Remark, Replicas};
 use ringmq_cluster::stats::HISTORY_SECONDS;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::failure::{Answer, Body, Params};
-use super::{Consent, ConsentParams, Routes, finish};
+use super::extract::{Body, Name, Params};
+use super::{Answer, Change, ChangeParams, Routes, finish};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -76,24 +75,18 @@ struct Promotion {
     force: bool,
 }
 
-/// Neither can be rehearsed.
-fn demand(consent: Consent, what: String) -> Result<(), super::Failure> {
-    match consent.dry_run || consent.shown.is_some() {
-        true => {
-            Err(Error::Invalid("this has no dry run; see /api/v1/cluster/replicas".into()).into())
-        }
-        false => consent.require(true, &[what]),
+/// A handover or a promotion has no dry run, and always needs `confirm`.
+fn require_confirmation(change: &Change, what: String) -> Result<(), super::Failure> {
+    if change.dry_run || change.shown.is_some() {
+        Err(Error::Invalid("this has no dry run; see /api/v1/cluster/replicas".into()))?;
     }
+    change.require(true, &[what])
 }
 
 /// Each broker's load, and the busiest topics and groups
-#[utoipa::path(get, path = "/api/v1/cluster", tag = "cluster",
-    params(Depth),
+#[utoipa::path(get, path = "/api/v1/cluster", tag = "cluster", params(Depth),
     responses((status = OK, description = "Done", body = Overview)))]
-async fn overview(
-    Extension(admin): Extension<Admin>,
-    Params(depth): Params<Depth>,
-) -> Answer<Overview> {
+async fn overview(admin: Extension<Admin>, depth: Params<Depth>) -> Answer<Overview> {
     if depth.history > HISTORY_SECONDS {
         let why = format!("a broker keeps {HISTORY_SECONDS} seconds of history; ask for less");
         return Err(Error::Invalid(why).into());
@@ -104,18 +97,14 @@ async fn overview(
 /// Roles, epochs, in-sync sets and lag
 #[utoipa::path(get, path = "/api/v1/cluster/replicas", tag = "cluster",
     responses((status = OK, description = "Done", body = Replicas)))]
-async fn replicas(Extension(admin): Extension<Admin>) -> Answer<Replicas> {
+async fn replicas(admin: Extension<Admin>) -> Answer<Replicas> {
     Ok(Json(admin.replicas(&[], &[]).await?))
 }
 
 /// Look for the usual problems
-#[utoipa::path(get, path = "/api/v1/cluster/doctor", tag = "cluster",
-    params(Complaint),
+#[utoipa::path(get, path = "/api/v1/cluster/doctor", tag = "cluster", params(Complaint),
     responses((status = OK, description = "Done", body = Diagnosis)))]
-async fn doctor(
-    Extension(admin): Extension<Admin>,
-    Params(complaint): Params<Complaint>,
-) -> Answer<Diagnosis> {
+async fn doctor(admin: Extension<Admin>, complaint: Params<Complaint>) -> Answer<Diagnosis> {
     let stuck_after = Duration::from_secs(complaint.stuck_after.unwrap_or(60));
     Ok(Json(admin.doctor(complaint.topic.as_deref(), stuck_after).await?))
 }
@@ -123,62 +112,44 @@ async fn doctor(
 /// Export the topics and groups
 #[utoipa::path(get, path = "/api/v1/cluster/manifest", tag = "cluster",
     responses((status = OK, description = "Done", body = Manifest)))]
-async fn export(Extension(admin): Extension<Admin>) -> Answer<Manifest> {
+async fn export(admin: Extension<Admin>) -> Answer<Manifest> {
     Ok(Json(admin.export(Kinds::Both).await?))
 }
 
 /// Create and change topics and groups to match an export
 #[utoipa::path(put, path = "/api/v1/cluster/manifest", tag = "cluster",
-    params(ConsentParams),
-    request_body = Manifest,
+    params(ChangeParams), request_body = Manifest,
     responses((status = OK, description = "Done", body = Plan)))]
-async fn apply(
-    Extension(admin): Extension<Admin>,
-    consent: Consent,
-    Body(change): Body<Manifest>,
-) -> Answer<Plan> {
-    let plan = admin.plan_manifest(&change, Kinds::Both).await?;
-    consent.carry_out(admin, plan).await
+async fn apply(change: Change, body: Body<Manifest>) -> Answer<Plan> {
+    change.apply(change.admin.plan_manifest(&body, Kinds::Both).await?).await
 }
 
 /// Each broker's settings, where they come from, and where they differ
-#[utoipa::path(get, path = "/api/v1/settings", tag = "settings",
-    params(Only),
+#[utoipa::path(get, path = "/api/v1/settings", tag = "settings", params(Only),
     responses((status = OK, description = "Done", body = SettingsReport)))]
-async fn show_settings(
-    Extension(admin): Extension<Admin>,
-    Params(only): Params<Only>,
-) -> Answer<SettingsReport> {
+async fn show_settings(admin: Extension<Admin>, only: Params<Only>) -> Answer<SettingsReport> {
     Ok(Json(admin.settings(only.broker.as_slice()).await?))
 }
 
 /// Change settings
 #[utoipa::path(patch, path = "/api/v1/settings", tag = "settings",
-    params(ConsentParams),
-    request_body = SettingsChange,
+    params(ChangeParams), request_body = SettingsChange,
     responses((status = OK, description = "Done", body = SettingsChanged)))]
-async fn change_settings(
-    Extension(admin): Extension<Admin>,
-    consent: Consent,
-    Body(change): Body<SettingsChange>,
-) -> Answer<SettingsChanged> {
-    let mut planned = admin.change_settings(&change, false).await?;
-    consent.require(!planned.cautions.is_empty(), &planned.cautions)?;
-    planned.plan_id = consent.review(planned.terms())?;
-    if consent.dry_run {
+async fn change_settings(change: Change, body: Body<SettingsChange>) -> Answer<SettingsChanged> {
+    let mut planned = change.admin.change_settings(&body, false).await?;
+    change.require(!planned.cautions.is_empty(), &planned.cautions)?;
+    planned.plan_id = change.review(planned.terms())?;
+    if change.dry_run {
         return Ok(Json(planned));
     }
-    finish(async move { admin.change_settings(&change, true).await }).await
+    finish(async move { change.admin.change_settings(&body, true).await }).await
 }
 
 /// A broker's counters
 #[utoipa::path(get, path = "/api/v1/brokers/{broker}", tag = "brokers",
     params(("broker" = String, Path)),
     responses((status = OK, description = "Done", body = BTreeMap<String, String>)))]
-async fn counters(
-    Extension(admin): Extension<Admin>,
-    Path(broker): Path<String>,
-) -> Answer<BTreeMap<String, String>> {
+async fn counters(admin: Extension<Admin>, broker: Name) -> Answer<BTreeMap<String, String>> {
     Ok(Json(admin.counters(&broker).await?))
 }
 
@@ -186,103 +157,67 @@ async fn counters(
 #[utoipa::path(get, path = "/api/v1/brokers/{broker}/drain", tag = "brokers",
     params(("broker" = String, Path)),
     responses((status = OK, description = "Done", body = DrainState)))]
-async fn drain_state(
-    Extension(admin): Extension<Admin>,
-    Path(broker): Path<String>,
-) -> Answer<DrainState> {
+async fn drain_state(admin: Extension<Admin>, broker: Name) -> Answer<DrainState> {
     Ok(Json(admin.drain_state(&broker).await?))
 }
 
 /// Take a broker out of the producers' routes
 #[utoipa::path(put, path = "/api/v1/brokers/{broker}/drain", tag = "brokers",
-    params(("broker" = String, Path), ConsentParams),
+    params(("broker" = String, Path), ChangeParams),
     responses((status = OK, description = "Done", body = Plan)))]
-async fn drain(
-    Extension(admin): Extension<Admin>,
-    Path(broker): Path<String>,
-    consent: Consent,
-) -> Answer<Plan> {
-    let plan = admin.plan_drain(&broker, false).await?;
-    consent.carry_out(admin, plan).await
+async fn drain(broker: Name, change: Change) -> Answer<Plan> {
+    change.apply(change.admin.plan_drain(&broker, false).await?).await
 }
 
 /// Put it back
 #[utoipa::path(delete, path = "/api/v1/brokers/{broker}/drain", tag = "brokers",
-    params(("broker" = String, Path), ConsentParams),
+    params(("broker" = String, Path), ChangeParams),
     responses((status = OK, description = "Done", body = Plan)))]
-async fn undrain(
-    Extension(admin): Extension<Admin>,
-    Path(broker): Path<String>,
-    consent: Consent,
-) -> Answer<Plan> {
-    let plan = admin.plan_drain(&broker, true).await?;
-    consent.carry_out(admin, plan).await
+async fn undrain(broker: Name, change: Change) -> Answer<Plan> {
+    change.apply(change.admin.plan_drain(&broker, true).await?).await
 }
 
 /// Let consumers pass over the messages in damaged parts of a master's store
 #[utoipa::path(delete, path = "/api/v1/brokers/{broker}/damage", tag = "brokers",
-    params(("broker" = String, Path), ConsentParams),
+    params(("broker" = String, Path), ChangeParams),
     responses((status = OK, description = "Done", body = Plan)))]
-async fn give_up_damage(
-    Extension(admin): Extension<Admin>,
-    Path(broker): Path<String>,
-    consent: Consent,
-) -> Answer<Plan> {
-    let plan = admin.plan_give_up_damage(&broker).await?;
-    consent.carry_out(admin, plan).await
+async fn give_up_damage(broker: Name, change: Change) -> Answer<Plan> {
+    change.apply(change.admin.plan_give_up_damage(&broker).await?).await
 }
 
 /// Move the lead to another replica, in controller mode
 #[utoipa::path(post, path = "/api/v1/brokers/{broker}/handover", tag = "brokers",
-    params(("broker" = String, Path), ConsentParams),
-    request_body = Handover,
+    params(("broker" = String, Path), ChangeParams), request_body = Handover,
     responses((status = OK, description = "Done", body = Vec<Remark>)))]
-async fn hand_over(
-    Extension(admin): Extension<Admin>,
-    Path(broker): Path<String>,
-    consent: Consent,
-    Body(handover): Body<Handover>,
-) -> Answer<Vec<Remark>> {
-    demand(consent, format!("move the lead of {broker}"))?;
+async fn hand_over(broker: Name, change: Change, handover: Body<Handover>) -> Answer<Vec<Remark>> {
+    require_confirmation(&change, format!("move the lead of {}", *broker))?;
     finish(async move {
         let mut remarks = Vec::new();
-        admin
-            .hand_over(&broker, handover.to.as_deref(), |it| remarks.push(it))
-            .await
-            .map(|()| remarks)
+        let done = change.admin.hand_over(&broker, handover.to.as_deref(), |it| remarks.push(it));
+        done.await.map(|()| remarks)
     })
     .await
 }
 
 /// Make a slave the master, by hand
 #[utoipa::path(post, path = "/api/v1/brokers/{broker}/promote", tag = "brokers",
-    params(("broker" = String, Path), ConsentParams),
-    request_body = Promotion,
+    params(("broker" = String, Path), ChangeParams), request_body = Promotion,
     responses((status = OK, description = "Done", body = Vec<Remark>)))]
-async fn promote(
-    Extension(admin): Extension<Admin>,
-    Path(broker): Path<String>,
-    consent: Consent,
-    Body(promotion): Body<Promotion>,
-) -> Answer<Vec<Remark>> {
-    let Promotion { address, force } = promotion;
-    let groups = admin.replicas(&[], &[]).await?.groups;
+async fn promote(broker: Name, change: Change, body: Body<Promotion>) -> Answer<Vec<Remark>> {
+    let Promotion { address, force } = body.0;
+    let groups = change.admin.replicas(&[], &[]).await?.groups;
+    let mut replicas =
+        groups.iter().filter(|it| it.broker_name == *broker).flat_map(|it| &it.replicas);
     // A caller must not have the broker connect wherever it likes.
-    if !groups
-        .iter()
-        .filter(|it| it.broker_name == broker)
-        .flat_map(|it| &it.replicas)
-        .any(|it| it.address == address)
-    {
-        return Err(Error::NotFound(format!(
-            "{broker} has no replica at that address; see /api/v1/cluster/replicas"
-        ))
-        .into());
+    if !replicas.any(|it| it.address == address) {
+        let why =
+            format!("{} has no replica at that address; see /api/v1/cluster/replicas", *broker);
+        return Err(Error::NotFound(why).into());
     }
-    demand(consent, format!("make {address} the master of {broker}"))?;
+    require_confirmation(&change, format!("make {address} the master of {}", *broker))?;
     finish(async move {
         let mut remarks = Vec::new();
-        admin.promote(&address, force, |it| remarks.push(it)).await.map(|()| remarks)
+        change.admin.promote(&address, force, |it| remarks.push(it)).await.map(|()| remarks)
     })
     .await
 }

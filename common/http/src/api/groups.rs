@@ -1,6 +1,5 @@
 //! Consumer groups, and their dead letters.
 
-use axum::extract::Path;
 use axum::{Extension, Json};
 use ringmq_admin::{
     Admin, Error, GroupChange, GroupDetail, GroupRow, LetterCount, Letters, List, Listing, Plan,
@@ -10,8 +9,8 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::failure::{Answer, Body, Params};
-use super::{Consent, ConsentParams, Routes, finish};
+use super::extract::{Body, Name, Params};
+use super::{Answer, Change, ChangeParams, Routes, finish};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -37,13 +36,9 @@ struct Stretch {
 }
 
 /// List consumer groups
-#[utoipa::path(get, path = "/api/v1/groups", tag = "groups",
-    params(Listing),
+#[utoipa::path(get, path = "/api/v1/groups", tag = "groups", params(Listing),
     responses((status = OK, description = "Done", body = List<GroupRow>)))]
-async fn list_groups(
-    Extension(admin): Extension<Admin>,
-    Params(listing): Params<Listing>,
-) -> Answer<List<GroupRow>> {
+async fn list_groups(admin: Extension<Admin>, listing: Params<Listing>) -> Answer<List<GroupRow>> {
     Ok(Json(admin.groups(&listing).await?))
 }
 
@@ -51,75 +46,46 @@ async fn list_groups(
 #[utoipa::path(get, path = "/api/v1/groups/{group}", tag = "groups",
     params(("group" = String, Path)),
     responses((status = OK, description = "Done", body = GroupDetail)))]
-async fn show_group(
-    Extension(admin): Extension<Admin>,
-    Path(group): Path<String>,
-) -> Answer<GroupDetail> {
+async fn show_group(admin: Extension<Admin>, group: Name) -> Answer<GroupDetail> {
     Ok(Json(admin.group(&group).await?))
 }
 
 /// Create a group
 #[utoipa::path(put, path = "/api/v1/groups/{group}", tag = "groups",
-    params(("group" = String, Path), ConsentParams),
-    request_body = GroupChange,
+    params(("group" = String, Path), ChangeParams), request_body = GroupChange,
     responses((status = OK, description = "Done", body = Plan)))]
-async fn create_group(
-    Extension(admin): Extension<Admin>,
-    Path(group): Path<String>,
-    consent: Consent,
-    Body(change): Body<GroupChange>,
-) -> Answer<Plan> {
-    let plan = admin.plan_new_group(&group, &change).await?;
-    consent.carry_out(admin, plan).await
+async fn create_group(group: Name, change: Change, body: Body<GroupChange>) -> Answer<Plan> {
+    change.apply(change.admin.plan_new_group(&group, &body).await?).await
 }
 
 /// Change a group
 #[utoipa::path(patch, path = "/api/v1/groups/{group}", tag = "groups",
-    params(("group" = String, Path), ConsentParams),
-    request_body = GroupChange,
+    params(("group" = String, Path), ChangeParams), request_body = GroupChange,
     responses((status = OK, description = "Done", body = Plan)))]
-async fn update_group(
-    Extension(admin): Extension<Admin>,
-    Path(group): Path<String>,
-    consent: Consent,
-    Body(change): Body<GroupChange>,
-) -> Answer<Plan> {
-    let plan = admin.plan_group_change(&group, &change).await?;
-    consent.carry_out(admin, plan).await
+async fn update_group(group: Name, change: Change, body: Body<GroupChange>) -> Answer<Plan> {
+    change.apply(change.admin.plan_group_change(&group, &body).await?).await
 }
 
 /// Delete a group, with its offsets, retries and dead letters
 #[utoipa::path(delete, path = "/api/v1/groups/{group}", tag = "groups",
-    params(("group" = String, Path), ConsentParams),
+    params(("group" = String, Path), ChangeParams),
     responses((status = OK, description = "Done", body = Plan)))]
-async fn delete_group(
-    Extension(admin): Extension<Admin>,
-    Path(group): Path<String>,
-    consent: Consent,
-) -> Answer<Plan> {
-    let plan = admin.plan_group_deletion(&group).await?;
-    consent.carry_out(admin, plan).await
+async fn delete_group(group: Name, change: Change) -> Answer<Plan> {
+    change.apply(change.admin.plan_group_deletion(&group).await?).await
 }
 
 /// Move a group's offsets to a time, or undo that
 #[utoipa::path(post, path = "/api/v1/groups/{group}/rewind", tag = "groups",
-    params(("group" = String, Path), ConsentParams),
-    request_body = Rewind,
+    params(("group" = String, Path), ChangeParams), request_body = Rewind,
     responses((status = OK, description = "Done", body = Plan)))]
-async fn rewind(
-    Extension(admin): Extension<Admin>,
-    Path(group): Path<String>,
-    consent: Consent,
-    Body(change): Body<Rewind>,
-) -> Answer<Plan> {
-    let plan = admin.plan_rewind(&group, &change, consent.shown.as_ref()).await?;
-    consent.carry_out(admin, plan).await
+async fn rewind(group: Name, change: Change, body: Body<Rewind>) -> Answer<Plan> {
+    change.apply(change.admin.plan_rewind(&group, &body, change.shown.as_ref()).await?).await
 }
 
 /// Count each group's dead letters
 #[utoipa::path(get, path = "/api/v1/dead-letters", tag = "dead-letters",
     responses((status = OK, description = "Done", body = List<LetterCount>)))]
-async fn count_dead_letters(Extension(admin): Extension<Admin>) -> Answer<List<LetterCount>> {
+async fn count_dead_letters(admin: Extension<Admin>) -> Answer<List<LetterCount>> {
     Ok(Json(admin.letter_counts().await?))
 }
 
@@ -128,9 +94,9 @@ async fn count_dead_letters(Extension(admin): Extension<Admin>) -> Answer<List<L
     params(("group" = String, Path), Stretch),
     responses((status = OK, description = "Done", body = Letters)))]
 async fn list_dead_letters(
-    Extension(admin): Extension<Admin>,
-    Path(group): Path<String>,
-    Params(stretch): Params<Stretch>,
+    admin: Extension<Admin>,
+    group: Name,
+    stretch: Params<Stretch>,
 ) -> Answer<Letters> {
     let limit = stretch.limit.unwrap_or(100);
     if limit > MAX_LETTERS {
@@ -141,19 +107,13 @@ async fn list_dead_letters(
 
 /// Deliver dead letters again, to their group only
 #[utoipa::path(post, path = "/api/v1/dead-letters/{group}/resend", tag = "dead-letters",
-    params(("group" = String, Path), ConsentParams),
-    request_body = Resend,
+    params(("group" = String, Path), ChangeParams), request_body = Resend,
     responses((status = OK, description = "Done", body = Resent)))]
-async fn resend(
-    Extension(admin): Extension<Admin>,
-    Path(group): Path<String>,
-    consent: Consent,
-    Body(resend): Body<Resend>,
-) -> Answer<Resent> {
-    let plan = admin.plan_resend(&group, &resend, consent.shown.as_ref()).await?;
-    let plan_id = consent.review(plan.terms())?;
-    if consent.dry_run {
+async fn resend(group: Name, change: Change, resend: Body<Resend>) -> Answer<Resent> {
+    let plan = change.admin.plan_resend(&group, &resend, change.shown.as_ref()).await?;
+    let plan_id = change.review(plan.terms())?;
+    if change.dry_run {
         return Ok(Json(Resent { plan_id, ..plan.preview() }));
     }
-    finish(async move { admin.resend(plan).await }).await
+    finish(async move { change.admin.resend(plan).await }).await
 }

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::Routes;
-use super::failure::{Answer, Params, Raw};
+use super::extract::{Name, Params, Raw};
+use super::{Answer, Routes};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -30,9 +30,9 @@ struct Excerpt {
     params(("topic" = String, Path), Search),
     responses((status = OK, description = "Done", body = Found)))]
 async fn find_messages(
-    Extension(admin): Extension<Admin>,
-    Path(topic): Path<String>,
-    Params(search): Params<Search>,
+    admin: Extension<Admin>,
+    topic: Name,
+    search: Params<Search>,
 ) -> Answer<Found> {
     Ok(Json(admin.search(&topic, &search).await?))
 }
@@ -43,9 +43,9 @@ async fn find_messages(
     request_body(content = String, content_type = "application/octet-stream"),
     responses((status = OK, description = "Done", body = Sent)))]
 async fn send_message(
-    Extension(admin): Extension<Admin>,
-    Path(topic): Path<String>,
-    Params(draft): Params<Draft>,
+    admin: Extension<Admin>,
+    topic: Name,
+    draft: Params<Draft>,
     Raw(body): Raw,
 ) -> Answer<Sent> {
     Ok(Json(admin.send(&topic, &draft, body.into()).await?))
@@ -56,9 +56,9 @@ async fn send_message(
     params(("topic" = String, Path), ("id" = String, Path), Excerpt),
     responses((status = OK, description = "Done", body = Timeline)))]
 async fn trace_message(
-    Extension(admin): Extension<Admin>,
+    admin: Extension<Admin>,
     Path((topic, id)): Path<(String, String)>,
-    Params(excerpt): Params<Excerpt>,
+    excerpt: Params<Excerpt>,
 ) -> Answer<Timeline> {
     Ok(Json(admin.timeline(&topic, &id, excerpt.max_body).await?))
 }
@@ -68,9 +68,9 @@ async fn trace_message(
     params(("id" = String, Path), Excerpt),
     responses((status = OK, description = "Done", body = Timeline)))]
 async fn trace_by_offset_id(
-    Extension(admin): Extension<Admin>,
-    Path(id): Path<String>,
-    Params(excerpt): Params<Excerpt>,
+    admin: Extension<Admin>,
+    id: Name,
+    excerpt: Params<Excerpt>,
 ) -> Answer<Timeline> {
     let topic = admin.topic_of(&id).await?;
     Ok(Json(admin.timeline(&topic, &id, excerpt.max_body).await?))

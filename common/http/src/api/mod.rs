@@ -1,9 +1,9 @@
 //! The REST API. Its description is made from the same handlers and types.
 
 mod access;
+mod change;
 mod cluster;
-mod consent;
-mod failure;
+mod extract;
 mod groups;
 mod login;
 mod messages;
@@ -18,9 +18,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router};
-use consent::{Consent, ConsentParams, Previews};
-use failure::Answer;
-pub(crate) use failure::Failure;
+use change::{Change, ChangeParams, Previews};
 use ringmq_admin::Admin;
 use ringmq_client::Cluster;
 use ringmq_remoting::limits::MAX_FRAME_BYTES;
@@ -31,11 +29,13 @@ use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::Host;
+use crate::failure::Failure;
 
 /// Each may hold tens of megabytes.
 const AT_ONCE: usize = 4;
 
 type Routes = OpenApiRouter;
+type Answer<T> = Result<Json<T>, Failure>;
 
 const ABOUT: &str = "The whole cluster, through any of its brokers. A change answers with its \
     plan. With `dry_run` it is only shown, and the same request with that answer's `plan_id` \
@@ -74,11 +74,8 @@ pub fn description() -> String {
         .content("application/json", ContentBuilder::new().schema(Some(Ref::from_schema_name("Failure"))).build())
         .build();
     for item in api.paths.paths.values_mut() {
-        for operation in
-            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete]
-                .into_iter()
-                .flatten()
-        {
+        let all = [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete];
+        for operation in all.into_iter().flatten() {
             operation.responses.responses.insert("default".into(), failure.clone().into());
         }
     }

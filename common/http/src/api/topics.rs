@@ -1,12 +1,11 @@
 //! Topics.
 
-use axum::extract::Path;
 use axum::{Extension, Json};
 use ringmq_admin::{Admin, Balance, List, Listing, Plan, TopicChange, TopicDetail, TopicRow};
 use utoipa_axum::routes;
 
-use super::failure::{Answer, Body, Params};
-use super::{Consent, ConsentParams, Routes};
+use super::extract::{Body, Name, Params};
+use super::{Answer, Change, ChangeParams, Routes};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -16,13 +15,9 @@ pub(super) fn routes() -> Routes {
 }
 
 /// List topics
-#[utoipa::path(get, path = "/api/v1/topics", tag = "topics",
-    params(Listing),
+#[utoipa::path(get, path = "/api/v1/topics", tag = "topics", params(Listing),
     responses((status = OK, description = "Done", body = List<TopicRow>)))]
-async fn list_topics(
-    Extension(admin): Extension<Admin>,
-    Params(listing): Params<Listing>,
-) -> Answer<List<TopicRow>> {
+async fn list_topics(admin: Extension<Admin>, listing: Params<Listing>) -> Answer<List<TopicRow>> {
     Ok(Json(admin.topics(&listing).await?))
 }
 
@@ -30,66 +25,38 @@ async fn list_topics(
 #[utoipa::path(get, path = "/api/v1/topics/{topic}", tag = "topics",
     params(("topic" = String, Path)),
     responses((status = OK, description = "Done", body = TopicDetail)))]
-async fn show_topic(
-    Extension(admin): Extension<Admin>,
-    Path(topic): Path<String>,
-) -> Answer<TopicDetail> {
+async fn show_topic(admin: Extension<Admin>, topic: Name) -> Answer<TopicDetail> {
     Ok(Json(admin.topic(&topic).await?))
 }
 
 /// Create a topic
 #[utoipa::path(put, path = "/api/v1/topics/{topic}", tag = "topics",
-    params(("topic" = String, Path), ConsentParams),
-    request_body = TopicChange,
+    params(("topic" = String, Path), ChangeParams), request_body = TopicChange,
     responses((status = OK, description = "Done", body = Plan)))]
-async fn create_topic(
-    Extension(admin): Extension<Admin>,
-    Path(topic): Path<String>,
-    consent: Consent,
-    Body(change): Body<TopicChange>,
-) -> Answer<Plan> {
-    let plan = admin.plan_new_topic(&topic, &change).await?;
-    consent.carry_out(admin, plan).await
+async fn create_topic(topic: Name, change: Change, body: Body<TopicChange>) -> Answer<Plan> {
+    change.apply(change.admin.plan_new_topic(&topic, &body).await?).await
 }
 
 /// Change a topic
 #[utoipa::path(patch, path = "/api/v1/topics/{topic}", tag = "topics",
-    params(("topic" = String, Path), ConsentParams),
-    request_body = TopicChange,
+    params(("topic" = String, Path), ChangeParams), request_body = TopicChange,
     responses((status = OK, description = "Done", body = Plan)))]
-async fn update_topic(
-    Extension(admin): Extension<Admin>,
-    Path(topic): Path<String>,
-    consent: Consent,
-    Body(change): Body<TopicChange>,
-) -> Answer<Plan> {
-    let plan = admin.plan_topic_change(&topic, &change).await?;
-    consent.carry_out(admin, plan).await
+async fn update_topic(topic: Name, change: Change, body: Body<TopicChange>) -> Answer<Plan> {
+    change.apply(change.admin.plan_topic_change(&topic, &body).await?).await
 }
 
 /// Delete a topic and its messages
 #[utoipa::path(delete, path = "/api/v1/topics/{topic}", tag = "topics",
-    params(("topic" = String, Path), ConsentParams),
+    params(("topic" = String, Path), ChangeParams),
     responses((status = OK, description = "Done", body = Plan)))]
-async fn delete_topic(
-    Extension(admin): Extension<Admin>,
-    Path(topic): Path<String>,
-    consent: Consent,
-) -> Answer<Plan> {
-    let plan = admin.plan_topic_deletion(&topic).await?;
-    consent.carry_out(admin, plan).await
+async fn delete_topic(topic: Name, change: Change) -> Answer<Plan> {
+    change.apply(change.admin.plan_topic_deletion(&topic).await?).await
 }
 
 /// Spread topics' write queues over the brokers, by load
 #[utoipa::path(post, path = "/api/v1/cluster/balance", tag = "cluster",
-    params(ConsentParams),
-    request_body = Balance,
+    params(ChangeParams), request_body = Balance,
     responses((status = OK, description = "Done", body = Plan)))]
-async fn balance(
-    Extension(admin): Extension<Admin>,
-    consent: Consent,
-    Body(change): Body<Balance>,
-) -> Answer<Plan> {
-    let plan = admin.plan_balance(&change).await?;
-    consent.carry_out(admin, plan).await
+async fn balance(change: Change, body: Body<Balance>) -> Answer<Plan> {
+    change.apply(change.admin.plan_balance(&body).await?).await
 }

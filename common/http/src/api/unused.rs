@@ -13,7 +13,7 @@ use utoipa::openapi::OpenApi;
 use utoipa::openapi::path::{Operation, ParameterIn};
 
 use super::Failure;
-use super::failure::Raw;
+use super::extract::Raw;
 
 fn operation<'a>(api: &'a OpenApi, request: &Request) -> Option<&'a Operation> {
     let path = Vec::from_iter(request.uri().path().split('/'));

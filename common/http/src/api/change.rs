@@ -11,8 +11,8 @@ use ringmq_admin::{Admin, Plan, Terms};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::failure::{Answer, Params};
-use super::{Failure, finish};
+use super::extract::Params;
+use super::{Answer, Failure, finish};
 
 /// Past either, the oldest previews are forgotten.
 const MAX_PREVIEWS: usize = 1024;
@@ -47,7 +47,7 @@ impl Previews {
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct ConsentParams {
+pub(super) struct ChangeParams {
     /// Show what would be done, and do nothing.
     dry_run: bool,
     /// From a dry run of the same request at this broker. Applies what that showed, once, or
@@ -57,8 +57,9 @@ pub(super) struct ConsentParams {
     confirm: bool,
 }
 
-/// How far the caller lets a change go.
-pub(super) struct Consent {
+/// A request to change the cluster: who makes it, and how far the caller lets it go.
+pub(super) struct Change {
+    pub admin: Admin,
     pub dry_run: bool,
     /// Of the preview that the request confirms.
     pub shown: Option<Terms>,
@@ -66,11 +67,11 @@ pub(super) struct Consent {
     previews: Previews,
 }
 
-impl<S: Sync> FromRequestParts<S> for Consent {
+impl<S: Sync> FromRequestParts<S> for Change {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
-        let Params(ConsentParams { dry_run, plan_id, confirm }) =
+        let Params(ChangeParams { dry_run, plan_id, confirm }) =
             Params::from_request_parts(parts, state).await?;
         if dry_run && plan_id.is_some() {
             let why = "plan_id applies a plan and dry_run makes one; give one of the two";
@@ -83,11 +84,12 @@ impl<S: Sync> FromRequestParts<S> for Consent {
             Failure::new(StatusCode::CONFLICT, why)
         };
         let shown = plan_id.map(|id| previews.take(&id).ok_or_else(unknown)).transpose()?;
-        Ok(Self { dry_run, is_confirmed: confirm || shown.is_some(), shown, previews })
+        let admin = parts.extensions.get::<Admin>().expect("the router adds it").clone();
+        Ok(Self { admin, dry_run, is_confirmed: confirm || shown.is_some(), shown, previews })
     }
 }
 
-impl Consent {
+impl Change {
     /// Fails if a change that `asks_first` is neither confirmed nor a dry run.
     pub(super) fn require(&self, asks_first: bool, about: &[String]) -> Result<(), Failure> {
         if self.is_confirmed || self.dry_run || !asks_first {
@@ -106,13 +108,14 @@ impl Consent {
         Ok(self.dry_run.then(|| self.previews.keep(terms)))
     }
 
-    pub(super) async fn carry_out(self, admin: Admin, mut plan: Plan) -> Answer<Plan> {
+    pub(super) async fn apply(&self, mut plan: Plan) -> Answer<Plan> {
         let about = [&plan.cautions[..], &plan.steps].concat();
         self.require(plan.asks_first && !plan.steps.is_empty(), &about)?;
         plan.plan_id = self.review(plan.terms())?;
         if self.dry_run {
             return Ok(Json(plan));
         }
+        let admin = self.admin.clone();
         finish(async move { admin.apply(&mut plan).await.map(|()| plan) }).await
     }
 }
