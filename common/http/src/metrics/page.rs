@@ -6,10 +6,9 @@ use prometheus::TextEncoder;
 use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 use ringmq_cluster::stats::Histogram;
 
-pub(super) type Labels<'a> = &'a [(&'a str, &'a str)];
+use super::names::Name;
 
-/// A metric's name and its help.
-pub(super) type About = (&'static str, &'static str);
+pub(super) type Labels<'a> = &'a [(&'a str, &'a str)];
 
 pub(super) struct Page {
     common: Vec<LabelPair>,
@@ -29,23 +28,23 @@ impl Page {
     }
 
     /// A counter if its name ends in `_total`, and otherwise a gauge.
-    pub(super) fn add(&mut self, about: About, labels: Labels<'_>, value: f64) {
+    pub(super) fn add(&mut self, name: Name, labels: Labels<'_>, value: f64) {
         let mut metric = Metric::default();
-        if about.0.ends_with("_total") {
+        if name.0.ends_with("_total") {
             let mut counter = proto::Counter::default();
             counter.set_value(value);
             metric.set_counter(counter);
-            self.push(about, MetricType::COUNTER, labels, metric);
+            self.push(name, MetricType::COUNTER, labels, metric);
         } else {
             let mut gauge = proto::Gauge::default();
             gauge.set_value(value);
             metric.set_gauge(gauge);
-            self.push(about, MetricType::GAUGE, labels, metric);
+            self.push(name, MetricType::GAUGE, labels, metric);
         }
     }
 
     /// So many of its own units make one of the metric's.
-    pub(super) fn histogram(&mut self, about: About, own: &Histogram, scale: f64) {
+    pub(super) fn histogram(&mut self, name: Name, own: &Histogram, scale: f64) {
         let (mut histogram, mut below) = (proto::Histogram::default(), 0);
         let bucket = |(&bound, count): (&u64, &u64)| {
             let mut bucket = proto::Bucket::default();
@@ -59,16 +58,10 @@ impl Page {
         histogram.set_sample_sum(own.sum as f64 / scale);
         let mut metric = Metric::default();
         metric.set_histogram(histogram);
-        self.push(about, MetricType::HISTOGRAM, &[], metric);
+        self.push(name, MetricType::HISTOGRAM, &[], metric);
     }
 
-    fn push(
-        &mut self,
-        (name, help): About,
-        kind: MetricType,
-        labels: Labels<'_>,
-        mut metric: Metric,
-    ) {
+    fn push(&mut self, (name, help): Name, kind: MetricType, labels: Labels, mut metric: Metric) {
         let family = self.families.entry(name).or_insert_with(|| {
             let mut family = MetricFamily::default();
             family.set_name(name.into());
