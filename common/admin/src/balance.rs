@@ -9,6 +9,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use crate::census::{Census, Scope};
+use crate::overview::takes_sends;
 use crate::words::size;
 use crate::{Admin, BrokerOverview, Error, Plan, Result};
 
@@ -57,13 +58,10 @@ impl Admin {
         {
             return Err(self.no_topic(topic).await);
         }
-        rows.retain(|row| {
-            if balance.topics.is_empty() {
-                !row.is_internal
-            } else {
-                balance.topics.contains(&row.name)
-            }
-        });
+        match &balance.topics[..] {
+            [] => rows.retain(|row| !row.is_internal),
+            named => rows.retain(|row| named.contains(&row.name)),
+        }
         rows.sort_by(|a, b| b.received.bytes.total_cmp(&a.received.bytes));
         let mut plan = Plan::that_asks();
         for row in rows {
@@ -84,13 +82,9 @@ impl Admin {
             };
             let why = format!("{} is left as it is, because {why_not}", row.name);
             if balance.topics.len() == 1 {
-                return Err(Error::Conflict(
-                    why + if why_not == "it is ordered" {
-                        "; add --ordered to move its keys"
-                    } else {
-                        ""
-                    },
-                ));
+                let is_ordered = why_not == "it is ordered";
+                let remedy = if is_ordered { "; add --ordered to move its keys" } else { "" };
+                return Err(Error::Conflict(why + remedy));
             }
             plan.cautions.push(why);
         }
@@ -115,21 +109,14 @@ impl Admin {
             writable.iter().map(|(_, it)| it.flow.unwrap_or_default().minute.bytes).sum();
         let mut open = Vec::new();
         for (at, part) in census.parts.iter().enumerate() {
-            let vitals = brokers
-                .iter()
-                .find(|it| it.address == part.site.address)
-                .and_then(|it| it.vitals.as_ref());
-            let takes_sends =
-                vitals.is_none_or(|it| perm::is_writable(it.permission) && it.refusal.is_none());
             let own = part.topics.get(name);
-            if takes_sends
+            if takes_sends(brokers, &part.site.address)
                 && part.site.is_master()
                 && clusters.contains(&part.site.cluster)
                 && own.is_none_or(|it| perm::is_writable(it.config.perm))
             {
-                loads[at] = (loads[at]
-                    - own.and_then(|it| it.flow).unwrap_or_default().minute.bytes)
-                    .max(0.0);
+                let own_load = own.and_then(|it| it.flow).unwrap_or_default().minute.bytes;
+                loads[at] = (loads[at] - own_load).max(0.0);
                 open.push((at, own.map_or(0, |it| it.config.write_queues)));
             }
         }
@@ -170,10 +157,8 @@ impl Admin {
 }
 
 fn has_attribute(census: &Census, topic: &str, key: &str, is_it: fn(&str) -> bool) -> bool {
-    census
-        .holders(topic)
-        .iter()
-        .any(|(_, it)| it.config.attributes.get(key).is_some_and(|it| is_it(it)))
+    let mut configs = census.holders(topic).into_iter().map(|(_, topic)| &topic.config);
+    configs.any(|config| config.attributes.get(key).is_some_and(|it| is_it(it)))
 }
 
 #[cfg(test)]

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_client::{Broker, Groups};
 use ringmq_cluster::TopicSettings;
+use ringmq_cluster::progress::HeldCount;
 use ringmq_cluster::stats::{Backlog, GroupStats, TopicStats};
 use ringmq_records::name::{self, is_internal_group};
 use ringmq_remoting::body::{MessageModel, TopicConfig};
 
-use crate::sites::{Site, is_foreign};
+use crate::sites::{Site, chosen, if_supported, named};
 use crate::{Admin, Error, Result};
 
 #[derive(Clone, Copy)]
@@ -34,7 +35,7 @@ pub(crate) struct Census {
 
 impl Census {
     pub(crate) fn warnings(&self) -> Vec<String> {
-        self.missing.iter().map(|(site, why)| format!("{} is left out: {why}", site.name)).collect()
+        self.missing.iter().map(|(site, why)| site.left_out(why)).collect()
     }
 
     /// For a change, which must not overlook any broker.
@@ -44,6 +45,28 @@ impl Census {
 
     pub(crate) fn sites(&self) -> Vec<Site> {
         self.parts.iter().map(|part| part.site.clone()).collect()
+    }
+
+    /// The brokers to create something on, as [`chosen`] picks them.
+    pub(crate) fn chosen(&self, names: &[String]) -> Result<Vec<&Part>> {
+        let sites = self.sites();
+        let chosen = chosen(&sites, names)?;
+        Ok(self.parts.iter().filter(|part| chosen.contains(&&part.site)).collect())
+    }
+
+    /// Narrows the hosts of a topic or a group to the `brokers` that a change names, if it names any.
+    pub(crate) fn narrow<'a, T>(
+        &self,
+        mut hosts: Vec<(&'a Part, T)>,
+        brokers: &[String],
+        kind: &str,
+        name: &str,
+    ) -> Result<Vec<(&'a Part, T)>> {
+        let sites = self.sites();
+        let named = named(&sites, brokers)?;
+        hosts.retain(|(part, _)| named.is_empty() || named.contains(&&part.site));
+        let why = format!("{name} is not on that broker; use `ringmq {kind} create`");
+        if hosts.is_empty() { Err(Error::Conflict(why)) } else { Ok(hosts) }
     }
 
     pub(crate) fn holders<'a>(&'a self, topic: &str) -> Vec<(&'a Part, &'a TopicStats)> {
@@ -156,9 +179,8 @@ pub(crate) async fn topics_of(
     broker: &Broker,
     only: Option<&str>,
 ) -> ringmq_client::Result<Vec<TopicStats>> {
-    match broker.topic_stats(only).await {
-        Err(error) if is_foreign(&error) => {}
-        answer => return answer,
+    if let Some(topics) = if_supported(broker.topic_stats(only).await)? {
+        return Ok(topics);
     }
     let figures = |(topic, config): (String, TopicConfig)| TopicStats {
         is_internal: name::is_system_topic(&topic)
@@ -174,13 +196,23 @@ pub(crate) async fn topics_of(
     Ok(topics.filter(|(name, _)| only.is_none_or(|only| only == name)).map(figures).collect())
 }
 
+/// The timers and half messages that are to join a topic's queues from `first_queue` on. `None` if
+/// the broker cannot count them.
+pub(crate) async fn held_of(
+    broker: &Broker,
+    topic: &str,
+    first_queue: u32,
+) -> Result<Option<HeldCount>> {
+    let counts = if_supported(broker.held_counts(topic).await)?;
+    Ok(counts.map(|counts| counts.into_iter().skip(first_queue as usize).sum()))
+}
+
 pub(crate) async fn groups_of(
     broker: &Broker,
     which: Groups<'_>,
 ) -> ringmq_client::Result<Vec<GroupStats>> {
-    match broker.group_stats(which).await {
-        Err(error) if is_foreign(&error) => {}
-        answer => return answer,
+    if let Some(groups) = if_supported(broker.group_stats(which).await)? {
+        return Ok(groups);
     }
     let (mut rows, mut backlogs) = (Vec::new(), crate::rocketmq::backlogs(broker, which).await?);
     for (group, config) in broker.groups().await? {

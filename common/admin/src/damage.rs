@@ -4,7 +4,7 @@ use ringmq_cluster::damage::DamageReport;
 use ringmq_remoting::code::request::GIVE_UP_DAMAGE;
 use ringmq_remoting::{Command, body};
 
-use crate::plan::{Action, Phase};
+use crate::plan::Phase;
 use crate::replicas::{Group, Replica, State};
 use crate::sites::is_foreign;
 use crate::{Admin, Plan, Result};
@@ -50,7 +50,7 @@ impl Admin {
         }
         let ranges = Vec::from_iter(damage.iter().map(|it| it.range));
         let request = Command::request(GIVE_UP_DAMAGE).with_body(body::encode(&ranges));
-        plan.add(Phase::Offsets, master, Action::Call(request));
+        plan.call(Phase::Offsets, master, request);
         Ok(plan)
     }
 }

@@ -7,12 +7,11 @@ use ringmq_remoting::Command;
 use ringmq_remoting::code::request::{DELETE_TOPIC_IN_BROKER, DELETE_TOPIC_IN_NAMESRV};
 use ringmq_remoting::code::response::TOPIC_NOT_EXIST;
 
-use crate::census::{Census, Scope};
+use crate::census::{Census, Scope, held_of};
 use crate::groups::deletion;
-use crate::plan::{Action, Phase};
-use crate::sites::is_foreign;
+use crate::plan::Phase;
 use crate::words::{count, some};
-use crate::{Admin, Error, Plan, Result};
+use crate::{Admin, Error, Plan, Reader, Result};
 
 /// The messages in a topic's queues on one broker, which need not have it.
 async fn queued(broker: &Broker, topic: &str) -> Result<u64> {
@@ -23,40 +22,20 @@ async fn queued(broker: &Broker, topic: &str) -> Result<u64> {
     Ok(queues.values().map(|it| it.max_offset.saturating_sub(it.min_offset)).sum())
 }
 
-/// The timers and half messages that are to join those of the topic's queues from `first_queue`
-/// on. `None` if the broker cannot count them.
-pub(crate) async fn held(
-    broker: &Broker,
-    topic: &str,
-    first_queue: u32,
-) -> Result<Option<HeldCount>> {
-    let counts = match broker.held_counts(topic).await {
-        Err(error) if is_foreign(&error) => return Ok(None),
-        counts => counts?,
-    };
-    Ok(Some(counts.into_iter().skip(first_queue as usize).sum()))
-}
-
 impl Admin {
     pub async fn plan_topic_deletion(&self, name: &str) -> Result<Plan> {
         let census = self.topic_census(name).await?.whole()?;
         let mut plan = Plan::that_asks();
         self.delete_topic(&mut plan, &census, name).await?;
-        let mut readers = census.users_readers();
-        readers.retain(|reader| reader.lag.is_some_and(|lag| lag.messages > 0));
-        let unread = |it: &crate::Reader| it.lag.unwrap_or_default().messages;
-        plan.count("unread", readers.iter().map(unread).max().unwrap_or(0));
+        let readers = census.lagging_readers();
+        plan.count("unread", readers.iter().map(Reader::unread).max().unwrap_or(0));
         if !readers.is_empty() {
-            let each = readers
-                .iter()
-                .map(|it| format!("{} has {}", it.group, count(unread(it), "unread message")));
-            plan.caution(some(each));
+            let has =
+                |it: &Reader| format!("{} has {}", it.group, count(it.unread(), "unread message"));
+            plan.caution(some(readers.iter().map(has)));
         }
-        if census
-            .holders(name)
-            .iter()
-            .any(|(_, it)| it.flow.is_some_and(|it| it.now.messages > 0.0))
-        {
+        let mut flows = census.holders(name).into_iter().filter_map(|(_, topic)| topic.flow);
+        if flows.any(|flow| flow.now.messages > 0.0) {
             plan.caution(format!(
                 "{name} is being sent to, and under autoCreateTopicEnable will come back empty"
             ));
@@ -64,12 +43,7 @@ impl Admin {
         Ok(plan)
     }
 
-    pub(crate) async fn delete_topic(
-        &self,
-        plan: &mut Plan,
-        census: &Census,
-        name: &str,
-    ) -> Result<()> {
+    async fn delete_topic(&self, plan: &mut Plan, census: &Census, name: &str) -> Result<()> {
         for (part, topic) in census.holders(name) {
             if topic.is_internal && !name::is_retry_topic(name) && !name::is_dlq_topic(name) {
                 return Err(Error::Conflict(format!(
@@ -78,7 +52,7 @@ impl Admin {
             }
             let (broker, site) = (self.broker(&part.site).await?, &part.site.name);
             // Before the queues, so that one which is delivered in between is not missed.
-            let held = held(&broker, name, 0).await?;
+            let held = held_of(&broker, name, 0).await?;
             if held.is_none() {
                 plan.caution(format!(
                     "{site} cannot count its timers and open transactions; those of {name} are lost too"
@@ -114,11 +88,11 @@ impl Admin {
                 count(messages, "message")
             ));
             let request = Command::request(DELETE_TOPIC_IN_BROKER).with("topic", name);
-            plan.add(Phase::DeleteTopics, part.site.master()?, Action::Call(request));
+            plan.call(Phase::DeleteTopics, part.site.master()?, request);
         }
         for address in self.cluster.name_servers().addresses() {
             let request = Command::request(DELETE_TOPIC_IN_NAMESRV).with("topic", name);
-            plan.add(Phase::DeleteRoutes, &address, Action::Call(request));
+            plan.call(Phase::DeleteRoutes, &address, request);
         }
         Ok(())
     }
@@ -138,8 +112,8 @@ impl Admin {
             let topics = count(group.topics.len() as u64, "topic");
             plan.steps
                 .push(format!("delete the group {name} on {broker}, with its offsets in {topics}"));
-            plan.add(Phase::ClearUndo, address, deletion(&name::undo_group(name)));
-            plan.add(Phase::DeleteGroups, address, deletion(name));
+            plan.call(Phase::ClearUndo, address, deletion(&name::undo_group(name)));
+            plan.call(Phase::DeleteGroups, address, deletion(name));
         }
         let popped = row.topics.iter().map(|topic| name::pop_retry_topic(name, topic));
         for topic in Vec::from_iter(

@@ -9,9 +9,10 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::census::Scope;
-use crate::plan::{Action, Phase};
+use crate::overview::vitals_at;
+use crate::plan::Phase;
 use crate::rocketmq;
-use crate::sites::{Site, is_foreign, named};
+use crate::sites::{Site, if_supported, is_foreign, named};
 use crate::words::{count, some};
 use crate::{Admin, Error, Plan, Reader, Result};
 
@@ -45,6 +46,14 @@ impl DrainState {
             open_transactions: vitals.open_transactions,
             ..Self::default()
         }
+    }
+
+    async fn of_rocketmq(broker: &ringmq_client::Broker) -> Result<Self> {
+        let rocketmq::Pending { timers, open_transactions, log_end } =
+            rocketmq::pending(broker).await?;
+        let is_out_of_routes = !perm::is_writable(rocketmq::permission(broker).await?);
+        let log_end = Some(log_end);
+        Ok(Self { is_out_of_routes, log_end, timers, open_transactions, ..Self::default() })
     }
 
     pub fn is_drained(&self, quiet_seconds: u64) -> bool {
@@ -99,7 +108,7 @@ impl Admin {
             plan.steps.push(format!("{step} the producers' routes"));
             let request = Command::request(UPDATE_BROKER_CONFIG)
                 .with_body(format!("brokerPermission={value}"));
-            plan.add(Phase::Open, &site.address, Action::Call(request));
+            plan.call(Phase::Open, &site.address, request);
         }
         Ok(())
     }
@@ -113,22 +122,14 @@ impl Admin {
         let (census, name) = (self.census(Scope::All).await?.whole()?, &replicas[0].name);
         let brokers = self.brokers(0).await?;
         let takes_sends = |other: &Site| {
-            let vitals = brokers
-                .iter()
-                .find(|it| it.address == other.address)
-                .and_then(|it| it.vitals.as_ref());
+            let vitals = vitals_at(&brokers, &other.address);
             other.name != *name
                 && other.is_master()
                 && vitals.is_none_or(|it| perm::is_writable(it.permission))
         };
         let (mut alone, mut ordered) = (Vec::new(), Vec::new());
-        for (topic, _) in census
-            .parts
-            .iter()
-            .filter(|it| it.site.name == *name)
-            .flat_map(|it| &it.topics)
-            .filter(|it| !it.1.is_internal)
-        {
+        let own = census.parts.iter().filter(|it| it.site.name == *name).flat_map(|it| &it.topics);
+        for (topic, _) in own.filter(|(_, topic)| !topic.is_internal) {
             let writers =
                 Vec::from_iter(census.holders(topic).into_iter().filter(|(_, it)| {
                     perm::is_writable(it.config.perm) && it.config.write_queues > 0
@@ -157,18 +158,15 @@ impl Admin {
         // A timer or a commit that is delivered in between is then counted at least once.
         let peer = self.broker(&site).await?;
         let mut state = match peer.broker_stats(600).await {
-            Err(error) if is_foreign(&error) => rocketmq::drain_state(&peer).await?,
+            Err(error) if is_foreign(&error) => DrainState::of_rocketmq(&peer).await?,
             vitals => DrainState::of(&vitals?),
         };
         if (1..=MAX_TIMERS_TO_RECOUNT).contains(&state.timers) {
-            match peer.held_total().await {
-                Err(error) if is_foreign(&error) => {}
-                held => state.timers = held?.timers,
-            }
+            let held = if_supported(peer.held_total().await)?;
+            state.timers = held.map_or(state.timers, |held| held.timers);
         }
-        let mut lagging = self.census_of(vec![site], Scope::Groups).await?.users_readers();
-        lagging.retain(|reader| reader.lag.is_some_and(|lag| lag.messages > 0));
-        state.unread = lagging.iter().filter_map(|it| it.lag).map(|lag| lag.messages).sum();
+        let mut lagging = self.census_of(vec![site], Scope::Groups).await?.lagging_readers();
+        state.unread = lagging.iter().map(Reader::unread).sum();
         lagging.truncate(MAX_LAGGING);
         Ok(DrainState { lagging, ..state })
     }

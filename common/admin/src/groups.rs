@@ -12,10 +12,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::census::{Census, Part, Scope};
-use crate::listing::Row;
-use crate::plan::{Action, Phase};
+use crate::listing::{Keys, Row};
+use crate::plan::Phase;
 use crate::reshape::{caution_left_out, describe};
-use crate::sites::{chosen, named};
 use crate::topics::readers;
 use crate::{Admin, Error, List, Listing, Plan, Reader, Result};
 
@@ -137,20 +136,9 @@ impl GroupRow {
 }
 
 impl Row for GroupRow {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn is_internal(&self) -> bool {
-        self.is_internal
-    }
-
-    fn rate(&self) -> f64 {
-        self.delivered.messages
-    }
-
-    fn lag(&self) -> u64 {
-        self.lag.messages
+    fn keys(&self) -> Keys<'_> {
+        let (rate, lag) = (self.delivered.messages, self.lag.messages);
+        Keys { name: &self.name, is_internal: self.is_internal, rate, lag }
     }
 }
 
@@ -177,11 +165,7 @@ pub(crate) fn set_group(plan: &mut Plan, part: &Part, wanted: &GroupSettings) ->
         }
         None => format!("create the group {name} on {broker}"),
     });
-    plan.add(
-        Phase::Groups,
-        part.site.master()?,
-        Action::Call(SubscriptionGroupConfig::change(current, wanted)),
-    );
+    plan.call(Phase::Groups, part.site.master()?, SubscriptionGroupConfig::change(current, wanted));
     if current.is_none() {
         caution_left_out(plan, broker, &wanted.ignored_attributes());
     }
@@ -191,9 +175,8 @@ pub(crate) fn set_group(plan: &mut Plan, part: &Part, wanted: &GroupSettings) ->
     Ok(())
 }
 
-pub(crate) fn deletion(group: &str) -> Action {
-    let request = Command::request(DELETE_SUBSCRIPTIONGROUP);
-    Action::Call(request.with("groupName", group).with("cleanOffset", true))
+pub(crate) fn deletion(group: &str) -> Command {
+    Command::request(DELETE_SUBSCRIPTIONGROUP).with("groupName", group).with("cleanOffset", true)
 }
 
 impl Admin {
@@ -212,19 +195,16 @@ impl Admin {
             let broker = self.broker(&part.site).await?;
             let online = broker.members(name).await?.unwrap_or_default();
             for it in online.connection_set {
-                let member = Member {
-                    client_id: it.client_id.clone(),
-                    address: it.client_addr,
-                    language: it.language,
-                };
-                members.entry(it.client_id).or_insert(member);
+                let (client_id, address, language) = (it.client_id, it.client_addr, it.language);
+                members.entry(client_id.clone()).or_insert(Member { client_id, address, language });
             }
             subscriptions.extend(
                 online.subscription_table.into_iter().map(|(topic, it)| (topic, it.sub_string)),
             );
-            for topic in Vec::from_iter(
-                group.topics.iter().filter_map(|(name, it)| it.backlog.and(Some(name))),
-            ) {
+            for (topic, reading) in &group.topics {
+                if reading.backlog.is_none() {
+                    continue;
+                }
                 let stats = broker.consume_stats(name, Some(topic)).await?;
                 queues.extend(stats.offset_table.0.into_iter().map(|(queue, offsets)| Progress {
                     topic: queue.topic,
@@ -253,11 +233,10 @@ impl Admin {
 
     pub async fn plan_new_group(&self, name: &str, change: &GroupChange) -> Result<Plan> {
         let census = self.census(Scope::Group(name)).await?.whole()?;
-        let (sites, mut plan) = (census.sites(), Plan::default());
+        let mut plan = Plan::default();
         let model = census.hosts(name).first().map(|(_, group)| group.config.clone());
         let wanted = change.settings.over(model.unwrap_or_else(|| GroupSettings::new(name)));
-        let chosen = chosen(&sites, &change.brokers)?;
-        for part in census.parts.iter().filter(|part| chosen.contains(&&part.site)) {
+        for part in census.chosen(&change.brokers)? {
             match part.groups.get(name).map(|group| &group.config) {
                 Some(current) if change.settings.over(current.clone()) != *current => {
                     return Err(Error::Conflict(format!(
@@ -274,16 +253,8 @@ impl Admin {
 
     pub async fn plan_group_change(&self, name: &str, change: &GroupChange) -> Result<Plan> {
         let census = self.group_census(name).await?.whole()?;
-        let (sites, mut plan) = (census.sites(), Plan::default());
-        let named = named(&sites, &change.brokers)?;
-        let mut hosts = census.hosts(name);
-        hosts.retain(|(part, _)| named.is_empty() || named.contains(&&part.site));
-        if hosts.is_empty() {
-            return Err(Error::Conflict(format!(
-                "{name} is not on that broker; use `ringmq group create`"
-            )));
-        }
-        for (part, group) in hosts {
+        let mut plan = Plan::default();
+        for (part, group) in census.narrow(census.hosts(name), &change.brokers, "group", name)? {
             set_group(&mut plan, part, &change.settings.over(group.config.clone()))?;
         }
         Ok(plan)

@@ -38,25 +38,37 @@ pub struct List<T> {
     pub warnings: Vec<String>,
 }
 
+impl<T> List<T> {
+    /// A list that leaves no row out.
+    pub(crate) fn complete(rows: Vec<T>, warnings: Vec<String>) -> Self {
+        Self { total: rows.len(), hidden: 0, rows, warnings }
+    }
+}
+
+/// What a list searches, hides and sorts a row by.
+pub(crate) struct Keys<'a> {
+    pub name: &'a str,
+    pub is_internal: bool,
+    pub rate: f64,
+    pub lag: u64,
+}
+
 pub(crate) trait Row {
-    fn name(&self) -> &str;
-    fn is_internal(&self) -> bool;
-    fn rate(&self) -> f64;
-    fn lag(&self) -> u64;
+    fn keys(&self) -> Keys<'_>;
 }
 
 impl Listing {
     /// `rows` are in the order of their names.
     pub(crate) fn of<T: Row>(&self, mut rows: Vec<T>, warnings: Vec<String>) -> List<T> {
         if let Some(wanted) = self.search.as_ref().map(|it| it.to_lowercase()) {
-            rows.retain(|row| row.name().to_lowercase().contains(&wanted));
+            rows.retain(|row| row.keys().name.to_lowercase().contains(&wanted));
         }
         let matching = rows.len();
-        rows.retain(|row| self.all || !row.is_internal());
+        rows.retain(|row| self.all || !row.keys().is_internal);
         match self.sort {
             Order::Name => {}
-            Order::Rate => rows.sort_by(|a, b| b.rate().total_cmp(&a.rate())),
-            Order::Lag => rows.sort_by_key(|row| std::cmp::Reverse(row.lag())),
+            Order::Rate => rows.sort_by(|a, b| b.keys().rate.total_cmp(&a.keys().rate)),
+            Order::Lag => rows.sort_by_key(|row| std::cmp::Reverse(row.keys().lag)),
         }
         let total = rows.len();
         let rows = rows.into_iter().skip(self.skip).take(self.limit.unwrap_or(usize::MAX));

@@ -75,23 +75,15 @@ impl Manifest {
     fn of(census: &Census, kinds: Kinds) -> Self {
         let mut manifest = Self::default();
         for Part { site, topics, groups } in &census.parts {
-            for (name, topic) in
-                topics.iter().filter(|(_, it)| !it.is_internal && kinds != Kinds::Groups)
-            {
-                manifest
-                    .topics
-                    .entry(name.clone())
-                    .or_default()
-                    .insert(site.name.clone(), TopicEntry::of(&topic.config));
+            let has_topics = kinds != Kinds::Groups;
+            for (name, topic) in topics.iter().filter(|(_, it)| has_topics && !it.is_internal) {
+                let by_broker = manifest.topics.entry(name.clone()).or_default();
+                by_broker.insert(site.name.clone(), TopicEntry::of(&topic.config));
             }
-            for (name, group) in
-                groups.iter().filter(|(it, _)| !is_internal_group(it) && kinds != Kinds::Topics)
-            {
-                manifest
-                    .groups
-                    .entry(name.clone())
-                    .or_default()
-                    .insert(site.name.clone(), GroupOptions::of(&group.config));
+            let has_groups = kinds != Kinds::Topics;
+            for (name, group) in groups.iter().filter(|it| has_groups && !is_internal_group(it.0)) {
+                let by_broker = manifest.groups.entry(name.clone()).or_default();
+                by_broker.insert(site.name.clone(), GroupOptions::of(&group.config));
             }
         }
         manifest
@@ -113,6 +105,11 @@ fn placed<'a, T>(
         Some((part, names.into_iter().find_map(|name| entries.get(name))?))
     };
     Ok(census.parts.iter().filter_map(entry).collect())
+}
+
+fn describe<T>(kind: &str, entries: &BTreeMap<String, BTreeMap<String, T>>) -> Vec<String> {
+    let places = entries.iter().flat_map(|(name, on)| on.keys().map(move |broker| (name, broker)));
+    places.map(|(name, broker)| format!("the {kind} {name} on {broker}")).collect()
 }
 
 impl Admin {
@@ -137,23 +134,12 @@ impl Admin {
         for (name, entries) in manifest.groups.iter().filter(|_| kinds != Kinds::Topics) {
             for (part, entry) in placed(&census, entries)? {
                 let current = part.groups.get(name).map(|group| group.config.clone());
-                set_group(
-                    &mut plan,
-                    part,
-                    &entry.over(current.unwrap_or_else(|| GroupSettings::new(name))),
-                )?;
+                let current = current.unwrap_or_else(|| GroupSettings::new(name));
+                set_group(&mut plan, part, &entry.over(current))?;
                 extra.groups.get_mut(name).map(|brokers| brokers.remove(&part.site.name));
             }
         }
-        let topics = extra
-            .topics
-            .iter()
-            .flat_map(|(name, on)| on.keys().map(move |it| format!("the topic {name} on {it}")));
-        let groups = extra
-            .groups
-            .iter()
-            .flat_map(|(name, on)| on.keys().map(move |it| format!("the group {name} on {it}")));
-        let extra = Vec::from_iter(topics.chain(groups));
+        let extra = [describe("topic", &extra.topics), describe("group", &extra.groups)].concat();
         if !extra.is_empty() {
             plan.count("not_in_file", extra.len() as u64);
             plan.caution(format!("not in the file, and left as they are: {}", some(extra)));

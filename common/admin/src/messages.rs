@@ -46,6 +46,11 @@ pub struct Message {
     pub body_note: Option<String>,
 }
 
+/// The id that consumers see.
+pub(crate) fn id_of(stored: &StoredMessage) -> String {
+    stored.id().map_or_else(|| stored.offset_id.to_string(), str::to_owned)
+}
+
 impl Message {
     pub(crate) fn queue(&self) -> MessageQueue {
         let (topic, broker_name) = (self.topic.clone(), self.broker.clone());
@@ -69,14 +74,10 @@ impl Message {
         if end < whole.len() {
             body_note.get_or_insert(format!("the first {end} of {} bytes", whole.len()));
         }
-        let hex = || {
-            whole[..end]
-                .iter()
-                .flat_map(|byte| [byte >> 4, byte & 15])
-                .filter_map(|it| char::from_digit(it.into(), 16))
-        };
+        let digits = whole[..end].iter().flat_map(|byte| [byte >> 4, byte & 15]);
+        let hex = digits.filter_map(|digit| char::from_digit(digit.into(), 16));
         Self {
-            id: stored.id().map_or_else(|| stored.offset_id.to_string(), str::to_owned),
+            id: id_of(stored),
             offset_id: stored.offset_id.to_string(),
             topic: stored.topic.clone(),
             broker: broker.into(),
@@ -92,7 +93,7 @@ impl Message {
             properties: stored.properties.clone(),
             size: whole.len(),
             body: text.map(|text| text[..end].into()),
-            body_hex: text.is_none().then(|| hex().collect()),
+            body_hex: text.is_none().then(|| hex.collect()),
             body_note,
         }
     }
@@ -136,11 +137,8 @@ impl Admin {
             |why| Error::Invalid(format!("properties must be a JSON object of strings: {why}"));
         message.properties.extend(properties.transpose().map_err(odd)?.unwrap_or_default());
         message = given(&draft.tag).into_iter().fold(message, ringmq_client::Message::with_tag);
-        message = draft
-            .keys
-            .iter()
-            .flat_map(|it| it.split_whitespace())
-            .fold(message, |it, key| it.with_key(key));
+        let keys = draft.keys.iter().flat_map(|it| it.split_whitespace());
+        message = keys.fold(message, |it, key| it.with_key(key));
         let delay =
             given(&draft.delay).map(|text| ringmq_config::parse::duration(text.trim())).transpose();
         let delay = delay

@@ -1,12 +1,14 @@
 //! The cluster at a glance: each broker's load, and the busiest topics and groups.
 
-use ringmq_cluster::replicas::ReplicaReport;
+use std::collections::BTreeMap;
+
+use ringmq_cluster::perm;
 use ringmq_cluster::stats::{Backlog, BrokerStats, Rate};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::census::Scope;
-use crate::sites::is_foreign;
+use crate::sites::{Site, is_foreign, named};
 use crate::{Admin, Error, GroupRow, Listing, Order, Result, TopicRow};
 
 #[derive(Debug, Default, Serialize, ToSchema)]
@@ -36,6 +38,19 @@ pub struct BrokerOverview {
     pub refusal: Option<String>,
 }
 
+pub(crate) fn vitals_at<'a>(
+    brokers: &'a [BrokerOverview],
+    address: &str,
+) -> Option<&'a BrokerStats> {
+    brokers.iter().find(|it| it.address == address)?.vitals.as_ref()
+}
+
+/// False only if the broker at this address is known to be drained, or to refuse sends.
+pub(crate) fn takes_sends(brokers: &[BrokerOverview], address: &str) -> bool {
+    let vitals = vitals_at(brokers, address);
+    vitals.is_none_or(|it| perm::is_writable(it.permission) && it.refusal.is_none())
+}
+
 impl Admin {
     /// Every broker in the routes, with so many seconds of its history.
     pub async fn brokers(&self, history_seconds: u32) -> Result<Vec<BrokerOverview>> {
@@ -45,10 +60,8 @@ impl Admin {
                 Ok((broker.broker_stats(history_seconds).await?, broker.replica_report().await?))
             })
             .await;
-        let row = |(site, answer): (
-            crate::sites::Site,
-            ringmq_client::Result<(BrokerStats, ReplicaReport)>,
-        )| {
+        let mut brokers = Vec::new();
+        for (site, answer) in sites.into_iter().zip(answers) {
             let refusal = answer.as_ref().ok().and_then(|(vitals, report)| {
                 let of_role = report.write_refusal().filter(|_| site.is_master());
                 of_role.or(vitals.refusal.as_ref()).cloned()
@@ -60,17 +73,18 @@ impl Admin {
                 }
                 Err(error) => (None, Some(Error::from(error).to_string())),
             };
-            BrokerOverview {
-                is_master: site.is_master(),
-                cluster: site.cluster,
-                name: site.name,
-                address: site.address,
+            let (is_master, Site { cluster, name, address, .. }) = (site.is_master(), site);
+            brokers.push(BrokerOverview {
+                cluster,
+                name,
+                address,
+                is_master,
                 vitals,
                 problem,
                 refusal,
-            }
-        };
-        Ok(sites.into_iter().zip(answers).map(row).collect())
+            });
+        }
+        Ok(brokers)
     }
 
     /// With so many of the busiest topics, and of the groups that lag most.
@@ -92,10 +106,8 @@ impl Admin {
         }
         groups.sort_by(|a, b| b.delivered.messages.total_cmp(&a.delivered.messages));
         let top = |sort| Listing { sort, limit: Some(rows), ..Listing::default() };
-        let (topics, groups) = (
-            top(Order::Rate).of(census.topic_rows(), Vec::new()),
-            top(Order::Lag).of(groups, Vec::new()),
-        );
+        let topics = top(Order::Rate).of(census.topic_rows(), Vec::new());
+        let groups = top(Order::Lag).of(groups, Vec::new());
         Ok(Overview {
             topics: topics.total,
             groups: groups.total,
@@ -107,12 +119,9 @@ impl Admin {
     }
 
     /// The counters of the broker with this name or address.
-    pub async fn counters(
-        &self,
-        broker: &str,
-    ) -> Result<std::collections::BTreeMap<String, String>> {
+    pub async fn counters(&self, broker: &str) -> Result<BTreeMap<String, String>> {
         let sites = self.sites().await?;
-        let named = crate::sites::named(&sites, &[broker.into()])?;
+        let named = named(&sites, &[broker.into()])?;
         let site = named[0];
         if named.iter().any(|other| other.name != site.name) {
             return Err(Error::Invalid(format!("{broker} is a cluster; name one of its brokers")));

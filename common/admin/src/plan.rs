@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use ringmq_client::Groups;
 use ringmq_cluster::GroupSettings;
 use ringmq_remoting::body::MessageQueue;
+use ringmq_remoting::code::request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP;
 use ringmq_remoting::{Command, body};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -35,7 +36,7 @@ pub struct Plan {
     pub plan_id: Option<String>,
     /// For a plan with actions that rightly differ from one moment to the next.
     #[serde(skip)]
-    terms: Option<Terms>,
+    pub(crate) terms: Option<Terms>,
     #[serde(skip)]
     actions: BTreeMap<Phase, Vec<(String, Action)>>,
 }
@@ -69,18 +70,13 @@ pub(crate) enum Action {
     StartReading(String, MessageQueue),
 }
 
-pub(crate) fn group_request(config: &GroupSettings) -> Action {
-    let code = ringmq_remoting::code::request::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP;
-    Action::Call(Command::request(code).with_body(body::encode(config)))
+pub(crate) fn group_request(config: &GroupSettings) -> Command {
+    Command::request(UPDATE_AND_CREATE_SUBSCRIPTIONGROUP).with_body(body::encode(config))
 }
 
 impl Plan {
     pub(crate) fn that_asks() -> Self {
         Self { asks_first: true, ..Self::default() }
-    }
-
-    pub(crate) fn set_terms(&mut self, terms: Terms) {
-        self.terms = Some(terms);
     }
 
     pub fn terms(&self) -> Terms {
@@ -102,8 +98,13 @@ impl Plan {
         self.actions.entry(phase).or_default().push((address.into(), action));
     }
 
-    pub(crate) fn count(&mut self, fate: &str, messages: u64) {
-        *self.counts.entry(fate.into()).or_default() += messages;
+    /// Adds a request to the server at `address`.
+    pub(crate) fn call(&mut self, phase: Phase, address: &str, request: Command) {
+        self.add(phase, address, Action::Call(request));
+    }
+
+    pub(crate) fn count(&mut self, outcome: &str, messages: u64) {
+        *self.counts.entry(outcome.into()).or_default() += messages;
     }
 
     pub(crate) fn caution(&mut self, caution: String) {

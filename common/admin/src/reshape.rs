@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use ringmq_cluster::{TopicSettings, attributes, perm};
 use ringmq_records::{Excerpt, name};
+use ringmq_remoting::Command;
 use ringmq_remoting::body::{MessageQueue, TopicConfig};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::census::{Census, Part, Scope};
+use crate::census::{Census, Part, Scope, held_of};
 use crate::plan::{Action, Phase};
-use crate::sites::{Site, chosen, is_foreign, named};
+use crate::sites::{Site, is_foreign};
 use crate::words::{count, some};
 use crate::{Admin, Error, Plan, Result};
 
@@ -107,11 +108,8 @@ fn differences(before: &TopicSettings, after: &TopicSettings) -> String {
             ("access", Access::of(it.perm).name().into()),
             ("ordered", it.is_ordered.to_string()),
         ];
-        BTreeMap::from_iter(
-            own.map(|(key, value)| (key.to_owned(), value))
-                .into_iter()
-                .chain(it.attributes.clone()),
-        )
+        let own = own.map(|(key, value)| (key.to_owned(), value));
+        BTreeMap::from_iter(own.into_iter().chain(it.attributes.clone()))
     };
     describe(&facts(before), &facts(after))
 }
@@ -130,12 +128,12 @@ pub(crate) fn describe(
 }
 
 /// The request that takes the topic from `before` to `after`.
-pub(crate) fn request(before: Option<&TopicSettings>, after: &TopicSettings) -> Action {
-    Action::Call(match before {
+pub(crate) fn request(before: Option<&TopicSettings>, after: &TopicSettings) -> Command {
+    match before {
         // A consumer's heartbeat may create it first.
         None if name::is_retry_topic(&after.name) => TopicConfig::from(after.clone()).to_request(),
         _ => TopicConfig::change(before, after),
-    })
+    }
 }
 
 pub(crate) fn caution_left_out(plan: &mut Plan, broker: &str, attributes: &[String]) {
@@ -149,11 +147,10 @@ impl Admin {
     pub async fn plan_new_topic(&self, name: &str, change: &TopicChange) -> Result<Plan> {
         name::check_topic(name)?;
         let census = self.census(Scope::Topic(name)).await?.whole()?;
-        let (sites, mut plan) = (census.sites(), Plan::default());
+        let mut plan = Plan::default();
         let model = census.holders(name).first().map(|(_, topic)| topic.config.clone());
         let wanted = change.over(model.unwrap_or_else(|| TopicSettings::new(name, DEFAULT_QUEUES)));
-        let chosen = chosen(&sites, &change.brokers)?;
-        for part in census.parts.iter().filter(|part| chosen.contains(&&part.site)) {
+        for part in census.chosen(&change.brokers)? {
             self.refuse_ignored_attributes(&part.site, change).await?;
             match part.topics.get(name).map(|topic| &topic.config) {
                 Some(current) if change.over(current.clone()) != *current => {
@@ -171,16 +168,8 @@ impl Admin {
 
     pub async fn plan_topic_change(&self, name: &str, change: &TopicChange) -> Result<Plan> {
         let census = self.topic_census(name).await?.whole()?;
-        let (sites, mut plan) = (census.sites(), Plan::default());
-        let named = named(&sites, &change.brokers)?;
-        let mut holders = census.holders(name);
-        holders.retain(|(part, _)| named.is_empty() || named.contains(&&part.site));
-        if holders.is_empty() {
-            return Err(Error::Conflict(format!(
-                "{name} is not on that broker; use `ringmq topic create`"
-            )));
-        }
-        for (part, topic) in holders {
+        let mut plan = Plan::default();
+        for (part, topic) in census.narrow(census.holders(name), &change.brokers, "topic", name)? {
             self.refuse_ignored_attributes(&part.site, change).await?;
             self.reshape(&mut plan, &census, part, &change.over(topic.config.clone())).await?;
         }
@@ -263,13 +252,13 @@ impl Admin {
         let phase = if wanted.write_queues < write { Phase::Narrow } else { Phase::Open };
         let readers = census.readers(name);
         if wanted.read_queues <= read || readers.is_empty() {
-            plan.add(phase, address, request(current, wanted));
+            plan.call(phase, address, request(current, wanted));
             return Ok(());
         }
         let readable =
             TopicSettings { write_queues: write.min(wanted.read_queues), ..wanted.clone() };
-        plan.add(Phase::Prepare, address, request(current, &readable));
-        plan.add(phase, address, request(Some(&readable), wanted));
+        plan.call(Phase::Prepare, address, request(current, &readable));
+        plan.call(phase, address, request(Some(&readable), wanted));
         for (group, figures) in readers {
             plan.add(Phase::Groups, address, Action::CreateGroup(figures.config.clone()));
             for queue_id in read as i32..wanted.read_queues as i32 {
@@ -291,7 +280,7 @@ impl Admin {
     ) -> Result<()> {
         let (name, site, broker) = (&wanted.name, &part.site.name, self.broker(&part.site).await?);
         let is_dropped = |queue: &MessageQueue| queue.queue_id >= wanted.read_queues as i32;
-        let held = crate::deletion::held(&broker, name, wanted.read_queues).await?;
+        let held = held_of(&broker, name, wanted.read_queues).await?;
         let held = held.map_or(0, |held| held.timers + held.transactions);
         let mut unread = Vec::new();
         for group in census.readers(name).into_keys() {
@@ -302,10 +291,8 @@ impl Admin {
         if unread.is_empty() {
             let queues = broker.topic_stats_table(name).await?.offset_table.0;
             let dropped = queues.iter().filter(|(queue, _)| is_dropped(queue));
-            unread.push((
-                "any group",
-                dropped.map(|(_, it)| it.max_offset.saturating_sub(it.min_offset)).sum(),
-            ));
+            let stored = dropped.map(|(_, it)| it.max_offset.saturating_sub(it.min_offset));
+            unread.push(("any group", stored.sum()));
         }
         plan.count("stranded", unread.iter().map(|(_, messages)| *messages).max().unwrap_or(0));
         if held > 0 {

@@ -3,15 +3,12 @@
 use std::collections::BTreeMap;
 
 use ringmq_client::{Broker, Error, Groups, Result};
-use ringmq_cluster::perm;
 use ringmq_records::name;
 use ringmq_remoting::Command;
 use ringmq_remoting::body::{self, MessageQueue};
 use ringmq_remoting::code::request::{GET_ALL_CONSUMER_OFFSET, GET_BROKER_CONFIG};
 use ringmq_remoting::code::response::TOPIC_NOT_EXIST;
 use serde::Deserialize;
-
-use crate::DrainState;
 
 async fn setting(broker: &Broker, key: &str) -> Result<String> {
     let settings = broker.call(Command::request(GET_BROKER_CONFIG)).await?.body;
@@ -69,8 +66,15 @@ pub(crate) async fn backlogs(
     Ok(all)
 }
 
-/// Without what its groups have not read. Receipts of pops count among the timers.
-pub(crate) async fn drain_state(broker: &Broker) -> Result<DrainState> {
+/// What a broker still holds outside its queues, and where its log ends.
+pub(crate) struct Pending {
+    /// Receipts of pops count among the timers.
+    pub timers: u64,
+    pub open_transactions: u64,
+    pub log_end: u64,
+}
+
+pub(crate) async fn pending(broker: &Broker) -> Result<Pending> {
     let figures = broker.runtime_info().await?;
     let number =
         |key: &str| figures.get(key).and_then(|it| it.split(',').next()?.parse::<u64>().ok());
@@ -89,11 +93,6 @@ pub(crate) async fn drain_state(broker: &Broker) -> Result<DrainState> {
         open_transactions = open_transactions.saturating_sub(checked.unwrap_or(0));
     }
     let log_end = number("commitLogMaxOffset");
-    Ok(DrainState {
-        is_out_of_routes: !perm::is_writable(permission(broker).await?),
-        log_end: Some(log_end.ok_or(Error::BadAnswer("it has no commitLogMaxOffset".into()))?),
-        timers,
-        open_transactions,
-        ..DrainState::default()
-    })
+    let log_end = log_end.ok_or(Error::BadAnswer("it has no commitLogMaxOffset".into()))?;
+    Ok(Pending { timers, open_transactions, log_end })
 }

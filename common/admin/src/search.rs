@@ -57,16 +57,19 @@ pub struct Found {
     pub warnings: Vec<String>,
 }
 
-/// The oldest or the newest of those that it is offered.
+/// A message's time, broker, queue and offset.
+type SortKey = (i64, String, u32, u64);
+
+/// Keeps the oldest or the newest of the messages that it is offered.
+#[derive(Default)]
 struct Best {
-    /// By time, broker, queue and offset.
-    kept: BTreeMap<(i64, String, u32, u64), Message>,
+    kept: BTreeMap<SortKey, Message>,
     prefers_old: bool,
     limit: usize,
     max_body: Option<usize>,
     bytes: usize,
     /// The worst that has been dropped for lack of room.
-    dropped: Option<(i64, String, u32, u64)>,
+    dropped: Option<SortKey>,
 }
 
 fn weight(message: &Message) -> usize {
@@ -78,11 +81,8 @@ impl Best {
     /// False if it was not wanted, as none beyond it will be.
     fn offer(&mut self, broker: &str, it: &StoredMessage) -> bool {
         let key = (it.store_timestamp, broker.to_owned(), it.queue_id, it.queue_offset);
-        if self
-            .dropped
-            .as_ref()
-            .is_some_and(|dropped| key == *dropped || (key > *dropped) == self.prefers_old)
-        {
+        let is_past = |dropped: &SortKey| key == *dropped || (key > *dropped) == self.prefers_old;
+        if self.dropped.as_ref().is_some_and(is_past) {
             return false;
         }
         let message = Message::of(broker, it, self.max_body);
@@ -160,27 +160,14 @@ impl Admin {
         let times = zone.range(search.from.as_deref(), search.to.as_deref())?;
         let (limit, key) =
             (search.limit.unwrap_or(DEFAULT_LIMIT), search.id.as_ref().or(search.key.as_ref()));
-        for (is_wrong, why) in [
-            (times.is_empty(), "the time range ends before it begins"),
-            (!(1..=MAX_LIMIT).contains(&limit), "the limit must be from 1 to 10,000"),
-            (
-                search.id.is_some() && search.key.is_some(),
-                "search by an id or by a key, not by both",
-            ),
-        ] {
-            if is_wrong {
-                return Err(Error::Invalid(why.into()));
-            }
-        }
+        let require =
+            |holds: bool, why: &str| if holds { Ok(()) } else { Err(Error::Invalid(why.into())) };
+        require(!times.is_empty(), "the time range ends before it begins")?;
+        require((1..=MAX_LIMIT).contains(&limit), "the limit must be from 1 to 10,000")?;
+        let has_both = search.id.is_some() && search.key.is_some();
+        require(!has_both, "search by an id or by a key, not by both")?;
         let prefers_old = key.is_none() && (search.from.is_some() || search.offset.is_some());
-        let mut best = Best {
-            kept: BTreeMap::new(),
-            prefers_old,
-            limit,
-            max_body: search.max_body,
-            bytes: 0,
-            dropped: None,
-        };
+        let mut best = Best { prefers_old, limit, max_body: search.max_body, ..Best::default() };
         let leaders = self.leaders().await?;
         let named = named(&leaders, search.broker.as_slice())?;
         let (mut total, mut exists, mut warnings) = (0, false, Vec::new());
@@ -216,10 +203,7 @@ impl Admin {
                 format!("showing the {which} {} of {of}; {remedy}", count(shown, "message"))
             }),
             messages: best.kept.into_values().collect(),
-            warnings: warnings
-                .iter()
-                .map(|(site, why)| format!("{} is left out: {why}", site.name))
-                .collect(),
+            warnings: warnings.iter().map(|(site, why)| site.left_out(why)).collect(),
         }))
     }
 
@@ -262,10 +246,8 @@ impl Hunt<'_> {
             queues.into_iter().map(|(queue, it)| (queue, it.min_offset..it.max_offset)),
         );
         let id = self.search.id.as_deref().map(|id| id.trim().to_ascii_uppercase());
-        if let Some(id) = id
-            .as_ref()
-            .and_then(|id| id.parse::<OffsetId>().ok())
-            .filter(|it| it.physical_offset <= i64::MAX as u64)
+        let id = id.and_then(|id| id.parse::<OffsetId>().ok());
+        if let Some(id) = id.filter(|it| it.physical_offset <= i64::MAX as u64)
             && let Some(message) = view(&self.broker, self.topic, id).await?
             && message.topic == self.topic
         {
@@ -339,11 +321,8 @@ impl Hunt<'_> {
             total += left.end.saturating_sub(left.start);
             while !left.is_empty() {
                 let (len, prefers_old) = (PAGE.min(left.end - left.start), self.best.prefers_old);
-                let page = if prefers_old {
-                    left.start..left.start + len
-                } else {
-                    left.end - len..left.end
-                };
+                let start = if prefers_old { left.start } else { left.end - len };
+                let page = start..start + len;
                 left = if prefers_old { page.end..left.end } else { left.start..page.start };
                 if !self.read(queue, page, key).await? {
                     break;

@@ -74,29 +74,22 @@ const RETENTION_KEYS: [&str; 3] =
 
 impl Admin {
     pub async fn settings(&self, brokers: &[String]) -> Result<SettingsReport> {
-        let all = self.sites().await?;
-        let sites = if brokers.is_empty() {
-            all
-        } else {
-            named(&all, brokers)?.into_iter().cloned().collect()
-        };
+        let mut sites = self.sites().await?;
+        if !brokers.is_empty() {
+            sites = named(&sites, brokers)?.into_iter().cloned().collect();
+        }
         let (mut brokers, mut warnings) = (Vec::new(), Vec::new());
-        for (Site { name, address, .. }, answer) in sites.iter().zip(self.settings_of(&sites).await)
-        {
+        for (site, answer) in sites.iter().zip(self.settings_of(&sites).await) {
+            let (broker, address) = (site.name.clone(), site.address.clone());
             match answer {
-                Ok(settings) => brokers.push(BrokerSettings {
-                    broker: name.clone(),
-                    address: address.clone(),
-                    settings,
-                }),
-                Err(why) => warnings.push(format!("{name} is left out: {why}")),
+                Ok(settings) => brokers.push(BrokerSettings { broker, address, settings }),
+                Err(why) => warnings.push(site.left_out(&why)),
             }
         }
         let mut values = BTreeMap::<_, Vec<_>>::new();
-        brokers
-            .iter()
-            .flat_map(|it| &it.settings)
-            .for_each(|it| values.entry(&it.key).or_default().push(&it.value));
+        for setting in brokers.iter().flat_map(|it| &it.settings) {
+            values.entry(&setting.key).or_default().push(&setting.value);
+        }
         values.retain(|key, all| {
             (all.len() < brokers.len() || all.iter().any(|it| *it != all[0]))
                 && OWN_KEYS.split(' ').all(|own| own != *key)
@@ -125,12 +118,7 @@ impl Admin {
         let all = self.sites().await?;
         let sites = Vec::from_iter(chosen(&all, &change.brokers)?.into_iter().cloned());
         let before = self.settings_of(&sites).await.into_iter().collect::<Result<Vec<_>>>()?;
-        let mut changed = SettingsChanged {
-            outcomes: Vec::new(),
-            cautions: Vec::new(),
-            is_applied: applies,
-            plan_id: None,
-        };
+        let mut outcomes = Vec::new();
         let request =
             Command::request(UPDATE_BROKER_CONFIG).with_body(print_changes(&change.values));
         for (done, (site, before)) in sites.iter().zip(before).enumerate() {
@@ -151,7 +139,7 @@ impl Admin {
                 let (now, planned) =
                     (after.iter().find(|it| it.key == before.key), asked.get(&before.key));
                 let is_live = BrokerConfig::live_keys().any(|key| key == before.key);
-                changed.outcomes.push(Outcome {
+                outcomes.push(Outcome {
                     broker: site.name.clone(),
                     address: site.address.clone(),
                     after: now
@@ -168,11 +156,9 @@ impl Admin {
         let may_delete = |it: &&Outcome| {
             RETENTION_KEYS.contains(&&*it.key) && it.after.as_ref() != Some(&it.before)
         };
-        let keys =
-            BTreeSet::from_iter(changed.outcomes.iter().filter(may_delete).map(|it| &it.key));
-        changed.cautions.extend(
-            keys.iter().map(|key| format!("{key} decides when messages are deleted, read or not")),
-        );
-        Ok(changed)
+        let keys = BTreeSet::from_iter(outcomes.iter().filter(may_delete).map(|it| &it.key));
+        let caution = |key| format!("{key} decides when messages are deleted, read or not");
+        let cautions = keys.into_iter().map(caution).collect();
+        Ok(SettingsChanged { outcomes, cautions, is_applied: applies, plan_id: None })
     }
 }

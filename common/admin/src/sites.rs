@@ -35,6 +35,11 @@ impl Site {
         [&self.name, &self.cluster, &self.address].into_iter().any(|own| own == name)
     }
 
+    /// The warning for an answer that lacks this broker.
+    pub(crate) fn left_out(&self, why: &Error) -> String {
+        format!("{} is left out: {why}", self.name)
+    }
+
     /// For a change that only its master can make.
     pub(crate) fn master(&self) -> Result<&str> {
         let why = format!("{} has no master; `ringmq cluster status` says why", self.name);
@@ -51,6 +56,11 @@ impl fmt::Display for Site {
 /// It does not know ringmq's own request.
 pub(crate) fn is_foreign(error: &ClientError) -> bool {
     error.code() == Some(REQUEST_CODE_NOT_SUPPORTED)
+}
+
+/// `None` for the answer of a broker that does not know the request.
+pub(crate) fn if_supported<T>(answer: Result<T, ClientError>) -> Result<Option<T>, ClientError> {
+    if answer.as_ref().is_err_and(is_foreign) { Ok(None) } else { answer.map(Some) }
 }
 
 /// Those that go by any of the `names`: of a broker, of a cluster, or an address.
@@ -83,13 +93,14 @@ impl Admin {
     pub(crate) async fn sites(&self) -> Result<Vec<Site>> {
         let mut sites = Vec::new();
         for (name, group) in self.cluster.name_servers().cluster_info().await?.broker_addr_table {
-            let site = |(id, address)| Site {
-                cluster: group.cluster.clone(),
-                name: name.clone(),
-                id,
-                address,
-            };
-            sites.extend(group.broker_addrs.clone().into_iter().map(site));
+            for (id, address) in group.broker_addrs {
+                sites.push(Site {
+                    cluster: group.cluster.clone(),
+                    name: name.clone(),
+                    id,
+                    address,
+                });
+            }
         }
         Ok(sites)
     }
@@ -146,10 +157,18 @@ impl Admin {
         if let Some((_, why)) = missing.pop_if(|_| parts.is_empty()) {
             return Err(why);
         }
-        Ok((
-            parts,
-            missing.iter().map(|(site, why)| format!("{} is left out: {why}", site.name)).collect(),
-        ))
+        Ok((parts, missing.iter().map(|(site, why)| site.left_out(why)).collect()))
+    }
+
+    /// What each leader that `names` [choose](chosen) says. All of them must answer.
+    pub(crate) async fn ask_chosen<T, F: Future<Output = ringmq_client::Result<T>>>(
+        &self,
+        names: &[String],
+        question: impl Fn(Broker) -> F,
+    ) -> Result<Vec<(Site, T)>> {
+        let sites = Vec::from_iter(chosen(&self.leaders().await?, names)?.into_iter().cloned());
+        let answers = self.ask_each(&sites, question).await;
+        sites.into_iter().zip(answers).map(|(site, answer)| Ok((site, answer?))).collect()
     }
 
     async fn ask<T, F: Future<Output = ringmq_client::Result<T>>>(

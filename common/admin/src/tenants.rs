@@ -8,8 +8,8 @@ use ringmq_remoting::{Command, body};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::plan::{Action, Phase};
-use crate::sites::{Site, chosen};
+use crate::plan::Phase;
+use crate::sites::Site;
 use crate::words::{amount, count};
 use crate::{Admin, Error, List, Plan, Result};
 
@@ -51,7 +51,7 @@ impl Admin {
             );
         }
         rows.sort_by(|a, b| a.usage.entity.cmp(&b.usage.entity));
-        Ok(List { total: rows.len(), hidden: 0, rows, warnings })
+        Ok(List::complete(rows, warnings))
     }
 
     pub async fn tenants(&self) -> Result<List<TenantRow>> {
@@ -69,12 +69,7 @@ impl Admin {
                 *all = if adds_up { all.saturating_add(used) } else { used.max(*all) };
             }
         }
-        Ok(List {
-            total: tenants.len(),
-            hidden: 0,
-            rows: tenants.into_values().collect(),
-            warnings,
-        })
+        Ok(List::complete(tenants.into_values().collect(), warnings))
     }
 
     /// On each chosen broker, if it is there. It `must_exist` on one at least.
@@ -84,18 +79,16 @@ impl Admin {
         brokers: &[String],
         must_exist: bool,
     ) -> Result<Vec<(Site, Option<Usage>)>> {
-        let sites = Vec::from_iter(chosen(&self.leaders().await?, brokers)?.into_iter().cloned());
-        let answers = self.ask_each(&sites, |broker| async move { broker.usage().await }).await;
-        let answers: Vec<_> = answers.into_iter().collect::<Result<_, _>>()?;
-        let known =
-            || answers.iter().flatten().map(|it| &it.entity).filter(|it| it.kind == entity.kind);
+        let answers =
+            self.ask_chosen(brokers, |broker| async move { broker.usage().await }).await?;
+        let all = || answers.iter().flat_map(|(_, rows)| rows).map(|it| &it.entity);
+        let known = || all().filter(|it| it.kind == entity.kind);
         if must_exist && known().all(|it| it != entity) {
             let (known, advice) = (known().map(|it| &it.name), "`ringmq tenant create` makes one");
             return Err(Error::unknown("tenant", &entity.name, known, advice));
         }
-        let own =
-            answers.into_iter().map(|rows| rows.into_iter().find(|row| row.entity == *entity));
-        Ok(sites.into_iter().zip(own).collect())
+        let own = |rows: Vec<Usage>| rows.into_iter().find(|row| row.entity == *entity);
+        Ok(answers.into_iter().map(|(site, rows)| (site, own(rows))).collect())
     }
 
     /// If it `creates`, a tenant is made on the brokers that lack it.
@@ -123,27 +116,24 @@ impl Admin {
                 _ => {}
             }
             let (before, used) = usage.map(|it| (it.limits, it.used)).unwrap_or_default();
-            for (&measure, &limit) in
-                change.limits.iter().filter(|(it, limit)| before.get(it) != limit.as_ref())
-            {
+            for (&measure, &limit) in &change.limits {
+                if before.get(&measure) == limit.as_ref() {
+                    continue;
+                }
+                let quota = measure.name();
                 let [old, new] = [before.get(&measure).copied(), limit]
                     .map(|it| it.map_or("none".into(), |it| amount(measure, it)));
-                plan.steps.push(format!(
-                    "change {} of {entity} on {broker} from {old} to {new}",
-                    measure.name()
-                ));
-                if let Some(&used) =
-                    used.get(&measure).filter(|&&used| limit.is_some_and(|it| used > it))
+                plan.steps
+                    .push(format!("change {quota} of {entity} on {broker} from {old} to {new}"));
+                if let Some((&used, limit)) = used.get(&measure).zip(limit)
+                    && used > limit
                 {
-                    plan.caution(format!(
-                        "{entity} has {} of {} on {broker} now",
-                        measure.name(),
-                        amount(measure, used)
-                    ));
+                    let used = amount(measure, used);
+                    plan.caution(format!("{entity} has {quota} of {used} on {broker} now"));
                 }
             }
             if plan.steps.len() > steps {
-                plan.add(Phase::Open, site.master()?, Action::Call(request.clone()));
+                plan.call(Phase::Open, site.master()?, request.clone());
             }
         }
         Ok(plan)
@@ -155,10 +145,10 @@ impl Admin {
         for (site, usage) in self.find_holder(&tenant, brokers, true).await? {
             let Some(Usage { used, .. }) = usage else { continue };
             plan.steps.push(format!("delete {tenant} on {}, with its quotas", site.name));
-            plan.add(
+            plan.call(
                 Phase::Open,
                 site.master()?,
-                Action::Call(Command::request(DELETE_TENANT).with("tenant", name)),
+                Command::request(DELETE_TENANT).with("tenant", name),
             );
             for (measure, noun) in [(Measure::Topics, "topic"), (Measure::Groups, "group")] {
                 if let Some(&held) = used.get(&measure).filter(|&&held| held > 0) {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::census::{Census, Scope};
-use crate::listing::Row;
+use crate::listing::{Keys, Row};
 use crate::{Access, Admin, List, Listing, Result};
 
 /// Over all brokers.
@@ -71,6 +71,12 @@ pub struct Reader {
     pub delivered: Rate,
 }
 
+impl Reader {
+    pub(crate) fn unread(&self) -> u64 {
+        self.lag.map_or(0, |lag| lag.messages)
+    }
+}
+
 impl TopicRow {
     fn add(&mut self, broker: &str, topic: &TopicStats) {
         let config = &topic.config;
@@ -88,20 +94,9 @@ impl TopicRow {
 }
 
 impl Row for TopicRow {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn is_internal(&self) -> bool {
-        self.is_internal
-    }
-
-    fn rate(&self) -> f64 {
-        self.received.messages
-    }
-
-    fn lag(&self) -> u64 {
-        self.lag
+    fn keys(&self) -> Keys<'_> {
+        let (rate, lag) = (self.received.messages, self.lag);
+        Keys { name: &self.name, is_internal: self.is_internal, rate, lag }
     }
 }
 
@@ -127,6 +122,11 @@ impl Census {
         readers(groups.filter(|group| !is_internal_group(&group.config.name)))
     }
 
+    /// The users' readers that have unread messages.
+    pub(crate) fn lagging_readers(&self) -> Vec<Reader> {
+        self.users_readers().into_iter().filter(|reader| reader.unread() > 0).collect()
+    }
+
     pub(crate) fn topic_rows(&self) -> Vec<TopicRow> {
         let mut rows = BTreeMap::<&str, TopicRow>::new();
         for part in &self.parts {
@@ -136,8 +136,7 @@ impl Census {
         }
         for reader in self.users_readers() {
             if let Some(row) = rows.get_mut(&*reader.topic) {
-                (row.groups, row.lag) =
-                    (row.groups + 1, row.lag.max(reader.lag.unwrap_or_default().messages));
+                (row.groups, row.lag) = (row.groups + 1, row.lag.max(reader.unread()));
             }
         }
         rows.into_values().collect()

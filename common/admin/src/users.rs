@@ -9,8 +9,8 @@ use ringmq_remoting::{Command, body};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::plan::{Action, Phase};
-use crate::sites::{Site, chosen};
+use crate::plan::Phase;
+use crate::sites::Site;
 use crate::words::some;
 use crate::{Admin, Error, List, Plan, Result};
 
@@ -80,15 +80,12 @@ impl Grant {
     }
 
     fn words(&self) -> String {
-        let from =
-            (!self.source_ips.is_empty()).then(|| format!(" from {}", some(&self.source_ips)));
+        let from = match &self.source_ips[..] {
+            [] => String::new(),
+            ips => format!(" from {}", some(ips)),
+        };
         let verb = if self.deny { "deny" } else { "allow" };
-        format!(
-            "{verb} {} on {}{}",
-            self.actions.join(","),
-            self.resource,
-            from.unwrap_or_default()
-        )
+        format!("{verb} {} on {}{from}", self.actions.join(","), self.resource)
     }
 }
 
@@ -153,8 +150,7 @@ impl Admin {
             });
             known[at].brokers.push(site.name.clone());
         }
-        let rows = Vec::from_iter(by_name.into_values().flatten());
-        Ok(List { total: rows.len(), hidden: 0, rows, warnings })
+        Ok(List::complete(by_name.into_values().flatten().collect(), warnings))
     }
 
     /// On each chosen broker, if it is there. It `must_exist` on one at least.
@@ -164,20 +160,13 @@ impl Admin {
         brokers: &[String],
         must_exist: bool,
     ) -> Result<Vec<(Site, Option<UserRow>)>> {
-        let sites = Vec::from_iter(chosen(&self.leaders().await?, brokers)?.into_iter().cloned());
-        let answers: Vec<_> =
-            self.ask_each(&sites, users_of).await.into_iter().collect::<Result<_, _>>()?;
-        let all = || answers.iter().flatten();
-        if must_exist && all().all(|row| row.name != name) {
-            return Err(Error::unknown(
-                "user",
-                name,
-                all().map(|it| &it.name),
-                "`ringmq user list` shows them",
-            ));
+        let answers = self.ask_chosen(brokers, users_of).await?;
+        let known = || answers.iter().flat_map(|(_, rows)| rows).map(|row| &row.name);
+        if must_exist && known().all(|known| known != name) {
+            return Err(Error::unknown("user", name, known(), "`ringmq user list` shows them"));
         }
-        let own = answers.into_iter().map(|rows| rows.into_iter().find(|row| row.name == name));
-        Ok(sites.into_iter().zip(own).collect())
+        let own = |rows: Vec<UserRow>| rows.into_iter().find(|row| row.name == name);
+        Ok(answers.into_iter().map(|(site, rows)| (site, own(rows))).collect())
     }
 
     /// The brokers that have it, with a caution for the others.
@@ -213,7 +202,7 @@ impl Admin {
         }
         for (site, row) in found {
             let phase = if row.is_some() { Phase::Prepare } else { Phase::Open };
-            plan.add(phase, site.master()?, Action::Call(request.clone()));
+            plan.call(phase, site.master()?, request.clone());
             plan.steps
                 .extend(row.is_none().then(|| format!("create the user {name} on {}", site.name)));
         }
@@ -238,7 +227,7 @@ impl Admin {
             let changes = Vec::from_iter(changes.into_iter().flatten()).join(", ");
             if !changes.is_empty() {
                 plan.steps.push(format!("change the user {name} on {}: {changes}", site.name));
-                plan.add(Phase::Open, site.master()?, Action::Call(request.clone()));
+                plan.call(Phase::Open, site.master()?, request.clone());
             }
         }
         if !plan.steps.is_empty() && (change.secret.is_some() || change.enabled == Some(false)) {
@@ -252,7 +241,7 @@ impl Admin {
         let mut plan = Plan::that_asks();
         for (site, _) in self.hosts_of_user(name, brokers, &mut plan).await? {
             plan.steps.push(format!("delete the user {name} on {}, with its policy", site.name));
-            plan.add(Phase::Open, site.master()?, Action::Call(about_user(AUTH_DELETE_USER, name)));
+            plan.call(Phase::Open, site.master()?, about_user(AUTH_DELETE_USER, name));
         }
         plan.caution(format!("the clients of {name} are cut off at once"));
         Ok(plan)
@@ -270,12 +259,8 @@ impl Admin {
         let known =
             Vec::from_iter(hosts.iter().flat_map(|(_, row)| &row.policy).map(|it| &it.resource));
         if let Some(resource) = revoked.iter().find(|it| !known.contains(it)) {
-            return Err(Error::unknown(
-                "entry for",
-                resource,
-                known,
-                "`ringmq acl list` shows them",
-            ));
+            let advice = "`ringmq acl list` shows them";
+            return Err(Error::unknown("entry for", resource, known, advice));
         }
         for (site, row) in &hosts {
             let (mut news, broker) = (Vec::new(), &site.name);
@@ -296,21 +281,17 @@ impl Admin {
             if !news.is_empty() {
                 let acl = AclInfo { subject: subject.clone(), policies: Entry::write_all(&news) };
                 let request = Command::request(AUTH_CREATE_ACL).with("subject", &subject);
-                plan.add(
-                    Phase::Open,
-                    site.master()?,
-                    Action::Call(request.with_body(body::encode(&acl))),
-                );
+                plan.call(Phase::Open, site.master()?, request.with_body(body::encode(&acl)));
             }
             for grant in row.policy.iter().filter(|it| revoked.contains(&it.resource)) {
                 plan.steps.push(format!("for {name} on {broker}, no longer {}", grant.words()));
                 let request = Command::request(AUTH_DELETE_ACL).with("subject", &subject);
                 let request =
                     request.with("policyType", if grant.is_default { "Default" } else { "Custom" });
-                plan.add(
+                plan.call(
                     Phase::Prepare,
                     site.master()?,
-                    Action::Call(request.with("resource", &grant.resource)),
+                    request.with("resource", &grant.resource),
                 );
             }
             if row.is_admin && !entries.is_empty() {

@@ -79,12 +79,10 @@ impl Admin {
 fn check_vitals(diagnosis: &mut Diagnosis, broker: &str, name: &str, vitals: &BrokerStats) {
     let for_space = "Free some space, lower fileReservedTime, or add a broker.";
     if let Some(why) = &vitals.refusal {
-        diagnosis.add(
-            Severity::Error,
-            "refusing",
-            format!("{broker} refuses sends: {why}."),
-            "They resume by themselves once there is space. After a failed write, restart it.",
-        );
+        let problem = format!("{broker} refuses sends: {why}.");
+        let remedy =
+            "They resume by themselves once there is space. After a failed write, restart it.";
+        diagnosis.add(Severity::Error, "refusing", problem, remedy);
     }
     for disk in vitals.disks.iter().filter(|disk| disk.is_nearly_full) {
         let (path, percent, free) = (&disk.path, disk.used_share() * 100.0, size(disk.free_bytes));
@@ -95,12 +93,8 @@ fn check_vitals(diagnosis: &mut Diagnosis, broker: &str, name: &str, vitals: &Br
     }
     if !perm::is_writable(vitals.permission) {
         let remedy = format!("`ringmq cluster drain {name} --undo` puts it back.");
-        diagnosis.add(
-            Severity::Note,
-            "drained",
-            format!("{broker} is out of the producers' routes."),
-            &remedy,
-        );
+        let problem = format!("{broker} is out of the producers' routes.");
+        diagnosis.add(Severity::Note, "drained", problem, &remedy);
     }
     let skew = vitals.unix_millis.abs_diff(time::now());
     if skew > CLOCK_MILLIS {
@@ -115,11 +109,7 @@ fn check_vitals(diagnosis: &mut Diagnosis, broker: &str, name: &str, vitals: &Br
     {
         let problem =
             format!("The timers on {broker} are {} late.", span(vitals.timers_late_millis));
-        diagnosis.add(
-            Severity::Warning,
-            "timers",
-            problem,
-            "Check its disk, its free space, its replicas and its load.",
-        );
+        let remedy = "Check its disk, its free space, its replicas and its load.";
+        diagnosis.add(Severity::Warning, "timers", problem, remedy);
     }
 }

@@ -17,55 +17,35 @@ pub(super) fn check_groups(diagnosis: &mut Diagnosis, census: &Census, stuck_aft
             (finding.group, finding.topic) = (Some(name.clone()), topic.cloned());
         };
         if let Some(conflict) = &row.conflict {
-            add(
-                Severity::Error,
-                "conflict",
-                None,
-                format!("In {name}, {conflict}."),
-                format!("`ringmq group show {name}` lists its members."),
-            );
+            let problem = format!("In {name}, {conflict}.");
+            let remedy = format!("`ringmq group show {name}` lists its members.");
+            add(Severity::Error, "conflict", None, problem, remedy);
         }
         if row.deleted_unread > 0 {
             let problem = format!(
                 "Retention has deleted {} before {name} read them.",
                 count(row.deleted_unread, "message")
             );
-            add(
-                Severity::Error,
-                "deleted_unread",
-                None,
-                problem,
-                "Raise fileReservedTime, add disk space, or delete the group if it is retired."
-                    .into(),
-            );
+            let remedy =
+                "Raise fileReservedTime, add disk space, or delete the group if it is retired.";
+            add(Severity::Error, "deleted_unread", None, problem, remedy.into());
         }
         if row.dead_letters > 0 {
             let problem = format!("{name} has {}.", count(row.dead_letters, "waiting dead letter"));
-            add(
-                Severity::Warning,
-                "dead_letters",
-                None,
-                problem,
-                format!(
-                    "`ringmq dlq list {name}` shows them, and `ringmq dlq resend {name}` delivers them again."
-                ),
+            let remedy = format!(
+                "`ringmq dlq list {name}` shows them, and `ringmq dlq resend {name}` delivers them again."
             );
+            add(Severity::Warning, "dead_letters", None, problem, remedy);
         }
         let first = readers.partition_point(|reader| reader.group < *name);
         for reader in readers[first..].iter().take_while(|reader| reader.group == *name) {
-            let Some(lag) = reader
-                .lag
-                .filter(|it| it.messages > 0 && u128::from(it.millis) >= stuck_after.as_millis())
-            else {
+            let is_old = |millis| u128::from(millis) >= stuck_after.as_millis();
+            let Some(lag) = reader.lag.filter(|it| it.messages > 0 && is_old(it.millis)) else {
                 continue;
             };
-            let facts = format!(
-                "{} of {} unread, the oldest for {}",
-                count(lag.messages, "message"),
-                reader.topic,
-                span(lag.millis)
-            );
-            let is_stalled = u128::from(lag.stalled_millis) >= stuck_after.as_millis();
+            let (unread, age) = (count(lag.messages, "message"), span(lag.millis));
+            let facts = format!("{unread} of {} unread, the oldest for {age}", reader.topic);
+            let is_stalled = is_old(lag.stalled_millis);
             let (severity, check, cause, remedy) = match row.members {
                 _ if row.is_paused => (Severity::Warning, "paused", "is paused", format!("`ringmq group update {name} --paused false`")),
                 0 if is_stalled => (Severity::Warning, "offline", "has no member online", format!("Start a consumer, or `ringmq group delete {name}` if it is retired.")),
@@ -83,13 +63,8 @@ pub(super) fn check_groups(diagnosis: &mut Diagnosis, census: &Census, stuck_aft
                 ),
                 _ => (Severity::Warning, "behind", "is behind", "Add members, up to one for each queue, or make them faster.".into()),
             };
-            add(
-                severity,
-                check,
-                Some(&reader.topic),
-                format!("{name} {cause}, with {facts}."),
-                remedy,
-            );
+            let problem = format!("{name} {cause}, with {facts}.");
+            add(severity, check, Some(&reader.topic), problem, remedy);
         }
     }
 }

@@ -69,7 +69,8 @@ fn check_replica(diagnosis: &mut Diagnosis, group: &Group, replica: &Replica) {
     let why = replica.problem.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
     if replica.has_hung_disk {
         let remedy = "It carries on by itself once the disk does. With fixed roles, `ringmq cluster promote --force` makes a slave the master.";
-        diagnosis.add(Severity::Error, "disk_hung", format!("{who} stores nothing{why}."), remedy);
+        let problem = format!("{who} stores nothing{why}.");
+        diagnosis.add(Severity::Error, "disk_hung", problem, remedy);
         return;
     }
     let (severity, problem) = match replica.state {

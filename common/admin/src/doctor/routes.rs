@@ -11,6 +11,7 @@ use ringmq_remoting::code::response::NO_PERMISSION;
 
 use super::{Diagnosis, Severity};
 use crate::census::Census;
+use crate::overview::takes_sends;
 use crate::words::{count, some};
 use crate::{Admin, BrokerOverview, Result};
 
@@ -45,36 +46,24 @@ impl Admin {
                     let severity = if any_answers { Severity::Warning } else { Severity::Error };
                     let remedy =
                         "Start it, or correct the address in -n, NAMESRV_ADDR or namesrvAddr.";
-                    diagnosis.add(
-                        severity,
-                        "name_server",
-                        format!("The name server {address} does not answer: {why}."),
-                        remedy,
-                    );
+                    let problem = format!("The name server {address} does not answer: {why}.");
+                    diagnosis.add(severity, "name_server", problem, remedy);
                 }
                 Ok(lacking) if !lacking.is_empty() => {
                     let problem = format!(
                         "The name server {address} does not know {}, so routes depend on which one a client asks.",
                         some(lacking)
                     );
-                    diagnosis.add(
-                        Severity::Error,
-                        "name_server",
-                        problem,
-                        "List every name server in each broker's namesrvAddr.",
-                    );
+                    let remedy = "List every name server in each broker's namesrvAddr.";
+                    diagnosis.add(Severity::Error, "name_server", problem, remedy);
                 }
                 Ok(_) => {}
             }
         }
         if all.is_empty() && (any_answers || addresses.is_empty()) {
             let remedy = "Start a broker with these name servers in its namesrvAddr. Its log says if it cannot register.";
-            diagnosis.add(
-                Severity::Error,
-                "no_broker",
-                "No broker is registered, so no topic has a route.".into(),
-                remedy,
-            );
+            let problem = "No broker is registered, so no topic has a route.".into();
+            diagnosis.add(Severity::Error, "no_broker", problem, remedy);
         }
         (!all.is_empty())
             .then(|| answers.into_iter().flatten().flat_map(|(_, topics)| topics).collect())
@@ -116,11 +105,6 @@ pub(super) fn check_topics(
     }) {
         return explain_absence(diagnosis, topic, routed);
     }
-    let takes_sends = |address: &str| {
-        let vitals =
-            brokers.iter().find(|it| it.address == address).and_then(|it| it.vitals.as_ref());
-        vitals.is_none_or(|it| perm::is_writable(it.permission) && it.refusal.is_none())
-    };
     for name in rows.iter().map(|row| &row.name) {
         let holders = census.holders(name);
         let mut add = |severity, check, problem, remedy: &str| {
@@ -131,36 +115,24 @@ pub(super) fn check_topics(
                 "{name} is on {}, but has no route.",
                 some(holders.iter().map(|it| &it.0.site.name))
             );
-            add(
-                Severity::Error,
-                "no_route",
-                problem,
-                "It was deleted at the name servers alone, and returns within registerNameServerPeriod.",
-            );
+            let remedy = "It was deleted at the name servers alone, and returns within registerNameServerPeriod.";
+            add(Severity::Error, "no_route", problem, remedy);
         }
         let is_open = |it: &TopicSettings| perm::is_writable(it.perm) && it.write_queues > 0;
         if !holders.iter().any(|(_, it)| is_open(&it.config)) {
             let remedy = format!(
                 "If that is not meant: `ringmq topic update {name} --access read-write`, with --write-queues if it has none."
             );
-            add(
-                Severity::Warning,
-                "not_writable",
-                format!("{name} has no queue that may be written."),
-                &remedy,
-            );
+            let problem = format!("{name} has no queue that may be written.");
+            add(Severity::Warning, "not_writable", problem, &remedy);
         } else if !holders.iter().any(|(part, it)| {
-            is_open(&it.config) && part.site.is_master() && takes_sends(&part.site.address)
+            is_open(&it.config) && part.site.is_master() && takes_sends(brokers, &part.site.address)
         }) {
             let problem = format!(
                 "Sends to {name} fail: each of its brokers is drained, refuses sends or has no master."
             );
-            add(
-                Severity::Error,
-                "not_writable",
-                problem,
-                &format!("Mend those, or move it with `ringmq topic balance {name}`."),
-            );
+            let remedy = format!("Mend those, or move it with `ringmq topic balance {name}`.");
+            add(Severity::Error, "not_writable", problem, &remedy);
         }
         for (part, topic) in &holders {
             let (TopicSettings { read_queues: read, write_queues: write, .. }, broker) =
@@ -169,22 +141,15 @@ pub(super) fn check_topics(
                 let remedy = format!(
                     "If that is not meant: `ringmq topic update {name} --access read-write`."
                 );
-                add(
-                    Severity::Warning,
-                    "not_readable",
-                    format!("{name} on {broker} may not be read."),
-                    &remedy,
-                );
+                let problem = format!("{name} on {broker} may not be read.");
+                add(Severity::Warning, "not_readable", problem, &remedy);
             } else if write > read {
                 let problem = format!(
                     "{name} on {broker} has {write} queues written and only {read} read, so some messages are never consumed."
                 );
-                add(
-                    Severity::Error,
-                    "unread_queues",
-                    problem,
-                    &format!("`ringmq topic update {name} --broker {broker} --queues {write}`"),
-                );
+                let remedy =
+                    format!("`ringmq topic update {name} --broker {broker} --queues {write}`");
+                add(Severity::Error, "unread_queues", problem, &remedy);
             }
         }
     }

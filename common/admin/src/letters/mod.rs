@@ -6,7 +6,7 @@
 mod queues;
 mod resend;
 
-use queues::{Backlog, DeadLetters, totals};
+use queues::{Backlog, totals};
 pub use resend::{Resend, ResendPlan, Resent};
 use ringmq_records::name;
 use ringmq_remoting::code::response::NO_PERMISSION;
@@ -43,17 +43,13 @@ pub struct Letter {
 }
 
 impl Admin {
-    fn dead_letters(&self) -> DeadLetters {
-        DeadLetters::new(self.cluster.clone())
-    }
-
     /// Of the groups that have any, and whose dead letters the user may read.
     pub async fn letter_counts(&self) -> Result<List<LetterCount>> {
-        let (letters, mut rows) = (self.dead_letters(), Vec::new());
+        let mut rows = Vec::new();
         let (topics, mut warnings) = self.visible_topics().await?;
         for group in topics.iter().filter_map(|topic| topic.strip_prefix(name::DLQ_PREFIX)) {
             let mut remarks = Vec::new();
-            let (waiting, resent) = match letters.backlogs(group, &mut remarks).await {
+            let (waiting, resent) = match self.dlq_offsets(group, &mut remarks).await {
                 Err(Error::Client(why)) if why.code() == Some(NO_PERMISSION) => continue,
                 backlogs => totals(&backlogs?),
             };
@@ -61,12 +57,12 @@ impl Admin {
             let group = group.to_owned();
             rows.extend((waiting + resent > 0).then_some(LetterCount { group, waiting, resent }));
         }
-        Ok(List { total: rows.len(), hidden: 0, rows, warnings })
+        Ok(List::complete(rows, warnings))
     }
 
     /// Of a group whose name may be misspelt.
     async fn backlogs(&self, group: &str, warnings: &mut Vec<String>) -> Result<Vec<Backlog>> {
-        let backlogs = self.dead_letters().backlogs(group, warnings).await?;
+        let backlogs = self.dlq_offsets(group, warnings).await?;
         if backlogs.is_empty() {
             self.group_census(group).await?;
         }
@@ -94,21 +90,13 @@ impl Admin {
             let skipped = skip.min(unread.end - unread.start);
             (unread.start, skip) = (unread.start + skipped, skip - skipped);
             while letters.len() < limit && bytes < MAX_BYTES && !unread.is_empty() {
-                for stored in self
-                    .dead_letters()
-                    .read(queue, &mut unread)
-                    .await?
-                    .iter()
-                    .take(limit - letters.len())
-                {
+                let page = self.read_dlq(queue, &mut unread).await?;
+                for stored in page.iter().take(limit - letters.len()) {
                     let message = Message::of(&queue.broker_name, stored, max_body);
                     bytes += message.size.min(max_body.unwrap_or(usize::MAX))
                         + stored.properties.values().map(String::len).sum::<usize>();
-                    letters.push(Letter {
-                        message,
-                        original_topic: stored.property("RETRY_TOPIC").map(String::from),
-                        resent,
-                    });
+                    let original_topic = stored.property("RETRY_TOPIC").map(String::from);
+                    letters.push(Letter { message, original_topic, resent });
                 }
             }
         }

@@ -2,17 +2,12 @@
 
 use std::ops::Range;
 
-use ringmq_client::{Cluster, Error as ClientError, PullConsumer, StoredMessage};
+use ringmq_client::{Error as ClientError, PullConsumer, StoredMessage};
 use ringmq_records::name;
 use ringmq_remoting::body::MessageQueue;
 
 use crate::sites::is_foreign;
-use crate::{Error, Result};
-
-pub struct DeadLetters {
-    cluster: Cluster,
-    consumer: PullConsumer,
-}
+use crate::{Admin, Error, Result};
 
 /// One queue's offsets, as they stood when it was looked up.
 pub struct Backlog {
@@ -69,20 +64,19 @@ pub fn totals(backlogs: &[Backlog]) -> (u64, u64) {
     backlogs.iter().fold((0, 0), |sum, b| (sum.0 + length(&b.waiting), sum.1 + length(&b.resent)))
 }
 
-/// The id that consumers see.
-pub fn id_of(letter: &StoredMessage) -> String {
-    letter.id().map_or_else(|| letter.offset_id.to_string(), str::to_owned)
-}
-
-impl DeadLetters {
-    pub fn new(cluster: Cluster) -> Self {
-        Self { consumer: PullConsumer::new(cluster.clone(), name::RESEND_GROUP), cluster }
+impl Admin {
+    fn dlq_consumer(&self) -> PullConsumer {
+        PullConsumer::new(self.cluster.clone(), name::RESEND_GROUP)
     }
 
-    /// Empty if the group has never had a dead letter.
-    pub async fn backlogs(&self, group: &str, warnings: &mut Vec<String>) -> Result<Vec<Backlog>> {
-        let topic = name::dlq_topic(group);
-        let queues = match self.consumer.queues(&topic).await {
+    /// The offsets of a group's dead-letter queues. Empty if it has never had a dead letter.
+    pub(super) async fn dlq_offsets(
+        &self,
+        group: &str,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<Backlog>> {
+        let (topic, consumer) = (name::dlq_topic(group), self.dlq_consumer());
+        let queues = match consumer.queues(&topic).await {
             Err(ClientError::NoTopic(_)) => return Ok(Vec::new()),
             queues => queues?,
         };
@@ -94,11 +88,11 @@ impl DeadLetters {
         }
         let mut backlogs = Vec::new();
         for queue in queues {
-            let held = self.consumer.offsets(&queue).await?;
+            let held = consumer.offsets(&queue).await?;
             let broker = self.cluster.broker_of(&queue).await?;
             backlogs.push(match broker.resent_dead_letters(group, queue.queue_id).await {
                 Err(error) if is_foreign(&error) => {
-                    let resent = 0..self.consumer.committed(&queue).await?.unwrap_or(0);
+                    let resent = 0..consumer.committed(&queue).await?.unwrap_or(0);
                     Backlog::new(queue, held, Vec::from([resent]), false)
                 }
                 resent => Backlog::new(queue, held, resent?, true),
@@ -108,13 +102,13 @@ impl DeadLetters {
     }
 
     /// Takes the next few letters out of `unread`. Empty once there are no more.
-    pub async fn read(
+    pub(super) async fn read_dlq(
         &self,
         queue: &MessageQueue,
         unread: &mut Range<u64>,
     ) -> Result<Vec<StoredMessage>> {
         while !unread.is_empty() {
-            let mut page = self.consumer.pull(queue, unread.start).await?;
+            let mut page = self.dlq_consumer().pull(queue, unread.start).await?;
             if page.next_offset <= unread.start {
                 let (topic, broker, offset) = (&queue.topic, &queue.broker_name, unread.start);
                 let why =
@@ -128,17 +122,5 @@ impl DeadLetters {
             }
         }
         Ok(Vec::new())
-    }
-
-    /// Returns false if it is to be sent `only_if_waiting`, and was resent before.
-    pub async fn resend(
-        &self,
-        group: &str,
-        queue: &MessageQueue,
-        physical_offset: u64,
-        only_if_waiting: bool,
-    ) -> ringmq_client::Result<bool> {
-        let broker = self.cluster.broker_of(queue).await?;
-        broker.resend_dead_letter(group, physical_offset, only_if_waiting).await
     }
 }

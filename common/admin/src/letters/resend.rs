@@ -6,11 +6,11 @@
 use std::collections::HashMap;
 
 use ringmq_records::Excerpt;
-use ringmq_remoting::body::MessageQueue;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::queues::{Backlog, DeadLetters, id_of, totals};
+use super::queues::{Backlog, totals};
+use crate::messages::id_of;
 use crate::{Admin, Error, Result, Terms};
 
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
@@ -50,12 +50,6 @@ struct Found {
     backlog: usize,
     queue_offset: u64,
     physical_offset: u64,
-}
-
-struct Run<'a> {
-    letters: &'a DeadLetters,
-    group: &'a str,
-    sent: u64,
 }
 
 impl ResendPlan {
@@ -104,7 +98,7 @@ impl Admin {
                 backlog.end_at(shown.offsets.get(&backlog.queue).copied().unwrap_or(0));
             }
         }
-        let chosen = find(&self.dead_letters(), &backlogs, group, &resend.ids).await?;
+        let chosen = find(self, &backlogs, group, &resend.ids).await?;
         let is_involved = |&(index, backlog): &(usize, &Backlog)| match chosen.is_empty() {
             true => !backlog.waiting.is_empty(),
             false => chosen.iter().any(|found| found.backlog == index),
@@ -124,21 +118,54 @@ impl Admin {
     }
 
     pub async fn resend(&self, plan: ResendPlan) -> Result<Resent> {
-        let mut run = Run { letters: &self.dead_letters(), group: &plan.group, sent: 0 };
-        let outcome = match plan.chosen.is_empty() {
-            true => run.resend_waiting(&plan.backlogs).await,
-            false => run.resend_chosen(&plan.backlogs, &plan.chosen).await,
-        };
-        outcome.map_err(|why| {
-            Error::Stopped(format!("stopped after {} of {}: {why}", run.sent, count(plan.wanted())))
+        let mut sent = 0;
+        self.resend_each(&plan, &mut sent).await.map_err(|why| {
+            Error::Stopped(format!("stopped after {sent} of {}: {why}", count(plan.wanted())))
         })?;
-        Ok(plan.outcome("resent", run.sent))
+        Ok(plan.outcome("resent", sent))
+    }
+
+    /// Counts into `sent`, which then tells how far a failed run has got.
+    async fn resend_each(&self, plan: &ResendPlan, sent: &mut u64) -> Result<()> {
+        for &Found { backlog, queue_offset, physical_offset } in &plan.chosen {
+            let backlog = &plan.backlogs[backlog];
+            // One that was waiting is left out if someone else has resent it since.
+            let was_waiting = backlog.is_waiting(queue_offset);
+            *sent += self.resend_one(plan, backlog, physical_offset, was_waiting).await?;
+        }
+        if !plan.chosen.is_empty() {
+            return Ok(());
+        }
+        // Only up to the end as it stood, or a message that fails again would go round for ever.
+        for backlog in &plan.backlogs {
+            for mut unread in backlog.waiting.clone() {
+                while !unread.is_empty() {
+                    for letter in self.read_dlq(&backlog.queue, &mut unread).await? {
+                        let offset = letter.offset_id.physical_offset;
+                        *sent += self.resend_one(plan, backlog, offset, true).await?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns 1, or 0 if it is to be sent `only_if_waiting` and was resent before.
+    async fn resend_one(
+        &self,
+        plan: &ResendPlan,
+        backlog: &Backlog,
+        physical_offset: u64,
+        only_if_waiting: bool,
+    ) -> Result<u64> {
+        let broker = self.cluster.broker_of(&backlog.queue).await?;
+        Ok(broker.resend_dead_letter(&plan.group, physical_offset, only_if_waiting).await?.into())
     }
 }
 
 /// Fails unless every id is found. Of a message that has died twice, the later letter is taken.
 async fn find(
-    letters: &DeadLetters,
+    admin: &Admin,
     backlogs: &[Backlog],
     group: &str,
     ids: &[String],
@@ -151,7 +178,7 @@ async fn find(
     for (index, backlog) in backlogs.iter().enumerate() {
         let mut unread = backlog.all();
         while !unread.is_empty() {
-            for letter in letters.read(&backlog.queue, &mut unread).await? {
+            for letter in admin.read_dlq(&backlog.queue, &mut unread).await? {
                 let (queue_offset, physical_offset) =
                     (letter.queue_offset, letter.offset_id.physical_offset);
                 let found = Found { backlog: index, queue_offset, physical_offset };
@@ -174,34 +201,4 @@ async fn find(
     chosen.sort();
     chosen.dedup();
     Ok(chosen)
-}
-
-impl Run<'_> {
-    /// Only up to the end as it stood, or a letter that dies again would go round for ever.
-    async fn resend_waiting(&mut self, backlogs: &[Backlog]) -> Result<()> {
-        for Backlog { queue, waiting, .. } in backlogs {
-            for mut unread in waiting.clone() {
-                while !unread.is_empty() {
-                    for letter in self.letters.read(queue, &mut unread).await? {
-                        self.resend(queue, letter.offset_id.physical_offset, true).await?;
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn resend_chosen(&mut self, backlogs: &[Backlog], chosen: &[Found]) -> Result<()> {
-        for &Found { backlog, queue_offset, physical_offset } in chosen {
-            let backlog = &backlogs[backlog];
-            self.resend(&backlog.queue, physical_offset, backlog.is_waiting(queue_offset)).await?;
-        }
-        Ok(())
-    }
-
-    /// One that `was_waiting` is left out if someone else has resent it since.
-    async fn resend(&mut self, queue: &MessageQueue, offset: u64, was_waiting: bool) -> Result<()> {
-        self.sent += u64::from(self.letters.resend(self.group, queue, offset, was_waiting).await?);
-        Ok(())
-    }
 }

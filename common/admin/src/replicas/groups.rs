@@ -30,7 +30,7 @@ pub struct Record {
     pub in_sync: Vec<String>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 pub struct Replica {
     pub address: String,
     pub role: Option<Role>,
@@ -58,7 +58,7 @@ pub enum Role {
     Slave,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = ReplicaState)]
 pub enum State {
@@ -67,6 +67,7 @@ pub enum State {
     Following,
     CatchingUp,
     NotCopying,
+    #[default]
     Unreachable,
     /// It does not know ringmq's request.
     Foreign,
@@ -161,17 +162,10 @@ impl Witnesses<'_> {
             address: address.into(),
             role: broker_id.map(|id| if id == 0 { Role::Master } else { Role::Slave }),
             broker_id,
-            epoch: None,
             is_in_routes: routed.is_some(),
             is_in_sync,
             lag_bytes: copier.and_then(|copier| copier.lag_bytes),
-            state: State::Unreachable,
-            problem: None,
-            has_hung_disk: false,
-            has_controller: None,
-            set_aside: Vec::new(),
-            damage: Vec::new(),
-            tunnel_seconds: 0,
+            ..Replica::default()
         }
     }
 }

@@ -35,10 +35,8 @@ impl Admin {
         force: bool,
         mut tell: impl FnMut(Remark),
     ) -> Result<()> {
-        Broker::from(self.dialer().connect(address).await?)
-            .promote(force)
-            .await
-            .map_err(explain)?;
+        let broker = Broker::from(self.dialer().connect(address).await?);
+        broker.promote(force).await.map_err(explain)?;
         let master = await_writes(self.dialer(), address).await?;
         tell(announce(&master));
         // A promotion needs no name server, and may be made because so much is down.
@@ -82,20 +80,17 @@ impl Admin {
         let successor =
             poll("the lead was given up, but no other master has appeared", successor).await?;
         tell(announce(&await_writes(self.dialer(), &successor).await?));
-        tell(news(
-            match report_of(self.dialer(), &former).await.map(|report| report.tunnel_seconds) {
-                Ok(0) => {
-                    format!(
-                        "{former} passes no clients on. They move once they ask for new routes."
-                    )
-                }
-                Ok(seconds) => format!(
-                    "Keep {former} running for {seconds} s more: it passes on the clients that have an \
+        let report = report_of(self.dialer(), &former).await;
+        tell(news(match report.map(|report| report.tunnel_seconds) {
+            Ok(0) => {
+                format!("{former} passes no clients on. They move once they ask for new routes.")
+            }
+            Ok(seconds) => format!(
+                "Keep {former} running for {seconds} s more: it passes on the clients that have an \
                  old route."
-                ),
-                Err(error) => format!("{former} should pass its clients on, but: {error}"),
-            },
-        ));
+            ),
+            Err(error) => format!("{former} should pass its clients on, but: {error}"),
+        }));
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 use crate::census::Part;
 use crate::plan::{Action, Phase};
 use crate::time::{self, Zone};
-use crate::words::count;
+use crate::words::{count, grouped};
 use crate::{Admin, Error, Plan, Result, Terms};
 
 /// Allows for a browser's clock.
@@ -41,10 +41,10 @@ struct Move {
 
 type Moves = BTreeMap<MessageQueue, Move>;
 
-fn reset(group: &str, queue: &MessageQueue, offset: u64) -> Action {
+fn reset(group: &str, queue: &MessageQueue, offset: u64) -> Command {
     let request = Command::request(INVOKE_BROKER_TO_RESET_OFFSET).with("group", group);
     let request = request.with("topic", &queue.topic).with("queueId", queue.queue_id);
-    Action::Call(request.with("offset", offset).with("timestamp", 0).with("isForce", true))
+    request.with("offset", offset).with("timestamp", 0).with("isForce", true)
 }
 
 impl Rewind {
@@ -120,7 +120,7 @@ impl Admin {
                 plan.add(Phase::Groups, address, Action::CreateGroup(config.clone()));
             }
             for (queue, it) in moves {
-                plan.add(Phase::Rewind, address, reset(group, queue, it.to));
+                plan.call(Phase::Rewind, address, reset(group, queue, it.to));
             }
         }
         let target = match at {
@@ -133,7 +133,7 @@ impl Admin {
         let offsets = BTreeMap::from_iter(moved().map(|(queue, it)| (queue.clone(), it.to)));
         let mut terms = Terms::of((group, request, &rewind.zone, row.is_broadcast, &offsets));
         (terms.time, terms.offsets) = (at, offsets);
-        plan.set_terms(terms);
+        plan.terms = Some(terms);
         Ok(plan)
     }
 }
@@ -198,11 +198,8 @@ fn describe<'a>(
     for (topic, (replayed, skipped)) in by_topic {
         let mut step = format!("move {group} in {topic} to {target}");
         if !is_broadcast {
-            step += &format!(
-                ": {} again, {} skipped",
-                count(replayed, "message"),
-                crate::words::grouped(skipped)
-            );
+            step +=
+                &format!(": {} again, {} skipped", count(replayed, "message"), grouped(skipped));
             plan.count("replayed", replayed);
             plan.count("skipped", skipped);
         }

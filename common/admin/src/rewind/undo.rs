@@ -55,7 +55,7 @@ impl UndoPoint {
     }
 
     pub(super) fn clear(&self, plan: &mut Plan, address: &str) {
-        plan.add(Phase::ClearUndo, address, deletion(&self.keeper));
+        plan.call(Phase::ClearUndo, address, deletion(&self.keeper));
     }
 
     /// Keeps the offsets from before the `moves`, unless `request` repeats the last rewind.
@@ -74,7 +74,7 @@ impl UndoPoint {
             let mut config = GroupSettings::new(&self.keeper);
             config.other.insert(LAST_REWIND.into(), serde_json::json!(this));
             // After the offsets, so that a repeat never trusts a point that is half written.
-            plan.add(Phase::Open, address, group_request(&config));
+            plan.call(Phase::Open, address, group_request(&config));
         }
     }
 
@@ -87,9 +87,9 @@ impl UndoPoint {
 
     fn write(&self, plan: &mut Plan, address: &str, phase: Phase, moves: &Moves) {
         let config = GroupSettings::new(&self.keeper);
-        plan.add(Phase::Groups, address, group_request(&config));
+        plan.call(Phase::Groups, address, group_request(&config));
         for (queue, it) in moves {
-            plan.add(phase, address, reset(&self.keeper, queue, it.from));
+            plan.call(phase, address, reset(&self.keeper, queue, it.from));
         }
     }
 
@@ -97,7 +97,7 @@ impl UndoPoint {
     fn keep(&self, plan: &mut Plan, address: &str, moves: &Moves) {
         for (queue, &Move { from, to }) in moves {
             if self.offsets.get(queue).is_none_or(|kept| (to..from).contains(kept)) {
-                plan.add(Phase::Offsets, address, reset(&self.keeper, queue, from));
+                plan.call(Phase::Offsets, address, reset(&self.keeper, queue, from));
             }
         }
         plan.caution("this repeats the last rewind, and an undo takes back both".into());

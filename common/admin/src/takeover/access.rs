@@ -6,18 +6,15 @@ use ringmq_cluster::quota::{EntityKind, QuotaChange, Usage};
 use ringmq_remoting::code::request::SET_QUOTA;
 use ringmq_remoting::{Command, body};
 
-use crate::plan::{Action, Phase};
-use crate::sites::{Site, is_foreign};
+use crate::plan::Phase;
+use crate::sites::{Site, if_supported};
 use crate::words::some;
 use crate::{Admin, Plan, Result};
 
 impl Admin {
     /// `None` for RocketMQ, which has no quotas.
     async fn quotas_of(&self, site: &Site) -> Result<Option<Vec<Usage>>> {
-        match self.broker(site).await?.usage().await {
-            Err(error) if is_foreign(&error) => Ok(None),
-            answer => Ok(Some(answer?)),
-        }
+        Ok(if_supported(self.broker(site).await?.usage().await)?)
     }
 
     /// Each limit that the new broker lacks. One that it has already stays.
@@ -45,11 +42,7 @@ impl Admin {
                 let change = QuotaChange { entity: entity.clone(), limits: missing };
                 let request = Command::request(SET_QUOTA).with("create", true);
                 // After the topics and groups, since a tenant may have more than its limits allow.
-                plan.add(
-                    Phase::Offsets,
-                    &to.address,
-                    Action::Call(request.with_body(body::encode(&change))),
-                );
+                plan.call(Phase::Offsets, &to.address, request.with_body(body::encode(&change)));
                 carried.push(entity);
             }
         }

@@ -18,7 +18,7 @@ use ringmq_remoting::code::request::{GET_ALL_MESSAGE_REQUEST_MODE, SET_MESSAGE_R
 use crate::census::{Census, Part, Scope};
 use crate::plan::{Action, Phase};
 use crate::reshape::{caution_left_out, request};
-use crate::sites::{Site, is_foreign};
+use crate::sites::{Site, if_supported};
 use crate::words::{count, some};
 use crate::{Admin, Error, GroupOptions, Plan, Result};
 
@@ -81,10 +81,10 @@ impl Admin {
         };
         let (from, to, mut plan) = (part(&old[0])?, part(&new[0])?, Plan::that_asks());
         self.carry_groups(&mut plan, from, to).await?;
-        let is_foreign = self.is_rocketmq(&to.site).await?;
+        let is_rocketmq = self.is_rocketmq(&to.site).await?;
         let mut closing = Plan::default();
         let held = self.plan_order([&mut plan, &mut closing], &census, [from, to], options).await?;
-        let topics = carry_topics(&mut plan, &census, [from, to], is_foreign, &held);
+        let topics = carry_topics(&mut plan, &census, [from, to], is_rocketmq, &held);
         self.carry_quotas(&mut plan, &from.site, &to.site).await?;
         self.name_missing_users(&mut plan, &from.site, &to.site).await?;
         self.set_writable(&mut plan, &new, true).await?;
@@ -119,32 +119,27 @@ impl Admin {
         }
         let mut left_out = Vec::new();
         for config in groups.into_iter().map(|group| &from.groups[group].config) {
-            plan.add(
+            plan.call(
                 Phase::Groups,
                 &to.site.address,
-                Action::Call(SubscriptionGroupConfig::change(None, config)),
+                SubscriptionGroupConfig::change(None, config),
             );
             left_out.extend(config.ignored_attributes());
         }
         caution_left_out(plan, &to.site.name, &left_out);
         update_groups(plan, from, to);
-        let asked = self
-            .broker(&from.site)
-            .await?
-            .call(Command::request(GET_ALL_MESSAGE_REQUEST_MODE))
-            .await;
-        let modes: RequestModes = match asked {
-            // RocketMQ 4 has no POP.
-            Err(error) if is_foreign(&error) => return Ok(()),
-            answer => body::decode(&answer?.body).map_err(ringmq_client::Error::from)?,
-        };
+        let broker = self.broker(&from.site).await?;
+        let answer = broker.call(Command::request(GET_ALL_MESSAGE_REQUEST_MODE)).await;
+        // RocketMQ 4 has no POP.
+        let Some(answer) = if_supported(answer)? else { return Ok(()) };
+        let modes: RequestModes = body::decode(&answer.body).map_err(ringmq_client::Error::from)?;
         for mode in modes.by_topic.values().flat_map(|by_group| by_group.values()) {
             if from.groups.contains_key(&mode.consumer_group)
                 && from.topics.contains_key(&mode.topic)
             {
                 let request =
                     Command::request(SET_MESSAGE_REQUEST_MODE).with_body(body::encode(mode));
-                plan.add(Phase::Offsets, &to.site.address, Action::Call(request));
+                plan.call(Phase::Offsets, &to.site.address, request);
             }
         }
         Ok(())
@@ -181,7 +176,7 @@ fn update_groups(plan: &mut Plan, from: &Part, to: &Part) {
             [&group.config, present, &GroupSettings::new(name)].map(GroupOptions::of);
         if has == default && has != wanted {
             let request = SubscriptionGroupConfig::change(Some(present), &group.config);
-            plan.add(Phase::Groups, &to.site.address, Action::Call(request));
+            plan.call(Phase::Groups, &to.site.address, request);
             changed.push(name);
         } else if has != wanted {
             differing.push(name);
@@ -202,7 +197,7 @@ fn carry_topics(
     plan: &mut Plan,
     census: &Census,
     [from, to]: [&Part; 2],
-    is_foreign: bool,
+    is_rocketmq: bool,
     held: &HeldTopics,
 ) -> Vec<String> {
     let (address, mut changed, mut writable) = (&to.site.address, Vec::new(), Vec::new());
@@ -217,7 +212,7 @@ fn carry_topics(
                 is_ordered: present.is_ordered || model.is_ordered,
                 ..present.clone()
             },
-            None if is_foreign => model.portable(),
+            None if is_rocketmq => model.portable(),
             None => model.without_ignored_attributes(),
         };
         match present {
@@ -232,21 +227,15 @@ fn carry_topics(
         if present != Some(&wanted) {
             let write_queues = present.map_or(0, |present| present.write_queues);
             let readable = TopicSettings { write_queues, ..wanted.clone() };
-            plan.add(Phase::Prepare, address, request(present, &readable));
-            plan.add(Phase::Open, address, request(Some(&readable), &wanted));
+            plan.call(Phase::Prepare, address, request(present, &readable));
+            plan.call(Phase::Open, address, request(Some(&readable), &wanted));
             changed.push(topic);
         }
-        for group in census
-            .readers(topic)
-            .into_keys()
-            .filter(|it| moves(it) && from.groups.contains_key(*it))
-        {
+        let readers = census.readers(topic).into_keys();
+        for group in readers.filter(|it| moves(it) && from.groups.contains_key(*it)) {
             for queue_id in 0..wanted.read_queues as i32 {
-                let queue = MessageQueue {
-                    broker_name: to.site.name.clone(),
-                    queue_id,
-                    topic: topic.clone(),
-                };
+                let broker_name = to.site.name.clone();
+                let queue = MessageQueue { broker_name, queue_id, topic: topic.clone() };
                 plan.add(Phase::Offsets, address, Action::StartReading(group.into(), queue));
             }
         }
@@ -260,12 +249,8 @@ fn carry_topics(
         plan.caution(format!("topics that {broker} has already do not get {attributes}"));
     }
     if !changed.is_empty() {
-        let how_many = count(changed.len() as u64, "topic");
-        plan.steps.push(format!(
-            "create or widen {how_many} on {}: {}",
-            to.site.name,
-            some(changed)
-        ));
+        let (how_many, broker) = (count(changed.len() as u64, "topic"), &to.site.name);
+        plan.steps.push(format!("create or widen {how_many} on {broker}: {}", some(changed)));
     }
     writable
 }

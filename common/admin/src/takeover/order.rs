@@ -18,7 +18,7 @@ use serde::Deserialize;
 
 use super::TakeoverOptions;
 use crate::census::{Census, Part, Scope, topics_of};
-use crate::plan::{Action, Phase};
+use crate::plan::Phase;
 use crate::words::{count, some, span};
 use crate::{Admin, Error, Plan, Result, time};
 
@@ -202,7 +202,7 @@ impl Admin {
         let request = Command::request(PUT_KV_CONFIG).with("namespace", QUEUE_LISTS);
         let request = request.with("key", topic).with("value", list);
         for address in self.cluster.name_servers().addresses() {
-            closing.add(Phase::Prepare, &address, Action::Call(request.clone()));
+            closing.call(Phase::Prepare, &address, request.clone());
         }
     }
 
@@ -242,8 +242,8 @@ impl Admin {
                 quiet.push(topic.clone());
             }
         }
-        let mut lagging = self.census_of(vec![old], Scope::Groups).await?.users_readers();
-        lagging.retain(|it| held.contains(&it.topic) && it.lag.is_some_and(|lag| lag.messages > 0));
+        let mut lagging = self.census_of(vec![old], Scope::Groups).await?.lagging_readers();
+        lagging.retain(|it| held.contains(&it.topic));
         for topic in quiet.iter().filter(|topic| lagging.iter().all(|it| it.topic != **topic)) {
             let new = self.replicas_of(&held.new).await?.swap_remove(0);
             let broker = self.cluster.broker_at(new.master()?).await?;

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use super::{Event, EventKind, MAX_COPIES};
 use crate::census::Census;
 use crate::search::MAX_LIMIT;
-use crate::sites::is_foreign;
+use crate::sites::if_supported;
 use crate::words::count;
 use crate::{Admin, Error, Message, Reader, Result, Search, time};
 
@@ -69,9 +69,10 @@ fn event(group: &str, copy: &Message) -> Event {
 /// RocketMQ has only the group's offsets to go by.
 async fn progress(broker: &Broker, group: &str, copy: &Message) -> Result<MessageProgress> {
     let queue = copy.queue();
-    match broker.message_progress(group, &queue, copy.queue_offset).await {
-        Err(error) if is_foreign(&error) => {}
-        progress => return Ok(progress?),
+    if let Some(known) =
+        if_supported(broker.message_progress(group, &queue, copy.queue_offset).await)?
+    {
+        return Ok(known);
     }
     let mut offsets = broker.consume_stats(group, Some(&copy.topic)).await?.offset_table.0;
     let standing = match offsets.remove(&queue).unwrap_or_default() {
@@ -154,20 +155,14 @@ impl Admin {
     /// The copies of a message in one of a group's topics, which need not exist.
     async fn copies(&self, topic: &str, message: &Message) -> Result<Vec<Message>> {
         let has_key = message.id != message.offset_id;
-        let search = match has_key {
-            true => Search {
-                id: Some(message.id.clone()),
-                limit: Some(MAX_COPIES),
-                ..Search::default()
-            },
+        let mut search = Search { max_body: Some(0), ..Search::default() };
+        if has_key {
+            (search.id, search.limit) = (Some(message.id.clone()), Some(MAX_COPIES));
+        } else {
             // Without a unique key they are in no index.
-            false => Search {
-                from: Some(message.store_timestamp.to_string()),
-                limit: Some(MAX_LIMIT),
-                ..Search::default()
-            },
-        };
-        let search = Search { max_body: Some(0), ..search };
+            (search.from, search.limit) =
+                (Some(message.store_timestamp.to_string()), Some(MAX_LIMIT));
+        }
         let Some(mut found) = self.search_queues(topic, &search).await? else {
             return Ok(Vec::new());
         };

@@ -64,11 +64,9 @@ fn traced(trace: &Message, id: &str) -> Vec<Event> {
         } else {
             (EventKind::Failed, "failed")
         };
+        let at = rest.first().and_then(|at| at.parse().ok());
         (*message == id).then(|| Event {
-            unix_millis: rest
-                .first()
-                .and_then(|at| at.parse().ok())
-                .unwrap_or(trace.born_timestamp),
+            unix_millis: at.unwrap_or(trace.born_timestamp),
             kind,
             group: rest.get(1).map(|group| group.to_string()),
             text: format!("{verb} in {millis} ms, at {}", trace.born_host),
@@ -109,21 +107,11 @@ impl Admin {
             }
         }
         let was_held = waits && queued.iter().all(|it| it.offset_id != message.offset_id);
+        let event = |unix_millis, kind, text| Event { unix_millis, kind, group: None, text };
         let text = format!("sent from {}", message.born_host);
-        let mut events = vec![Event {
-            unix_millis: message.born_timestamp,
-            kind: EventKind::Sent,
-            group: None,
-            text,
-        }];
-        let mut stored = |it: &Message, text| {
-            events.push(Event {
-                unix_millis: it.store_timestamp,
-                kind: EventKind::Stored,
-                group: None,
-                text,
-            })
-        };
+        let mut events = vec![event(message.born_timestamp, EventKind::Sent, text)];
+        let mut stored =
+            |it: &Message, text| events.push(event(it.store_timestamp, EventKind::Stored, text));
         if was_held {
             let until = match hold {
                 Hold::Timer(due) => format!("for {}", time::Zone::new(None)?.show(due)),
@@ -135,15 +123,11 @@ impl Admin {
             };
             stored(&message, format!("held on {} {until}", message.broker));
         }
-        for copy in
-            if queued.is_empty() && !was_held { std::slice::from_ref(&message) } else { &queued }
-        {
+        let only = (queued.is_empty() && !was_held).then_some(&message);
+        for copy @ Message { broker, queue_id, queue_offset, .. } in queued.iter().chain(only) {
             stored(
                 copy,
-                format!(
-                    "stored on {}, in queue {} at offset {}",
-                    copy.broker, copy.queue_id, copy.queue_offset
-                ),
+                format!("stored on {broker}, in queue {queue_id} at offset {queue_offset}"),
             );
         }
         let mut fates = Vec::new();
