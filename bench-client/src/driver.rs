@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use serde::Serialize;
 
+use crate::clock::unix_seconds;
 use crate::consumer::Consumer;
 use crate::payload::Payloads;
 use crate::phase::Phase;
@@ -36,4 +38,24 @@ pub(crate) trait Driver: Sync {
         consumer: &mut Consumer<'_>,
         phase: &Phase,
     ) -> Result<()>;
+}
+
+/// The outcome of a probe's attempt that has succeeded.
+#[derive(Clone, Debug, Serialize)]
+pub struct Acknowledgement {
+    /// The address of the master, or of the partition's leader.
+    pub master: String,
+    /// In seconds since 1970.
+    pub at: f64,
+}
+
+impl Acknowledgement {
+    pub(crate) fn now(master: String) -> Self {
+        Self { master, at: unix_seconds() }
+    }
+}
+
+pub(crate) fn check_in_sync(found: usize, wanted: usize) -> Result<()> {
+    ensure!(found >= wanted, "only {found} of {wanted} replicas are in sync");
+    Ok(())
 }

@@ -13,6 +13,7 @@ mod cost;
 mod driver;
 mod floor;
 mod histogram;
+mod humanize;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod memory;
@@ -36,6 +37,7 @@ mod worker;
 
 pub use check::Faults;
 pub use cost::BrokerCost;
+pub use driver::Acknowledgement;
 pub use floor::serve_floor;
 pub use histogram::{Distribution, Latency};
 pub use memory::{HeldMemory, hold_memory};
@@ -44,9 +46,9 @@ pub use options::{HeaderCodec, Options};
 pub use page::Page;
 pub use page::trade_offs::{Curve, CurvePoint, plot_trade_offs};
 pub use phase::Progress;
-pub use probe::{Acknowledgement, Probe, probe};
-pub use report::{Flow, Report};
+pub use probe::{Probe, probe};
+pub use report::{Flow, Report, write_histogram_log};
 pub use run::run;
 pub use sweep::{Goal, Sweep, sweep};
 pub use tally::{Refusal, Traffic};
-pub use timeline::{Interval, Slice, write_histogram_log};
+pub use timeline::{Interval, Slice};

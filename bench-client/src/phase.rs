@@ -27,7 +27,7 @@ pub struct Progress {
 
 impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        use crate::report::grouped;
+        use crate::humanize::grouped;
         write!(f, "{:>4} s  {:<10}", self.elapsed.as_secs(), self.stage)?;
         write!(f, "  sent {}/s", grouped(self.sent_per_second as f64))?;
         for (name, count, unit) in
@@ -96,7 +96,8 @@ impl Phase {
         thread::scope(|scope| {
             let mut threads = Vec::new();
             for (&core, share) in cores.iter().zip(shares) {
-                let work = move || worker::work(core, share, self).inspect_err(abort);
+                let work =
+                    move || worker::work(core, share, self.clock, &self.window).inspect_err(abort);
                 let builder = thread::Builder::new().name(format!("bench-{core}"));
                 let spawned = builder.spawn_scoped(scope, work);
                 threads.push(spawned.context("cannot start a worker").inspect_err(abort)?);

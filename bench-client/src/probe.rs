@@ -7,11 +7,10 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use ringmq_config::parse;
-use serde::Serialize;
 
-use crate::clock::unix_seconds;
+use crate::driver::Acknowledgement;
 use crate::options::List;
 use crate::{Options, remoting};
 
@@ -37,14 +36,6 @@ pub struct Probe {
     pub timeout: Duration,
     #[arg(skip)]
     pub dialer: ringmq_client::Dialer,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Acknowledgement {
-    /// The address of the master, or of the partition's leader.
-    pub master: String,
-    /// In seconds since 1970.
-    pub at: f64,
 }
 
 /// Sends to the topic `ringmq-probe-0`, which is created if need be, until a send is acknowledged.
@@ -84,15 +75,4 @@ pub fn probe(probe: &Probe) -> Result<Acknowledgement> {
         }
     }
     Err(failure.context(format!("the probe did not succeed in a --timeout of {:?}", probe.timeout)))
-}
-
-impl Acknowledgement {
-    pub(crate) fn now(master: String) -> Self {
-        Self { master, at: unix_seconds() }
-    }
-}
-
-pub(crate) fn check_in_sync(found: usize, wanted: usize) -> Result<()> {
-    ensure!(found >= wanted, "only {found} of {wanted} replicas are in sync");
-    Ok(())
 }

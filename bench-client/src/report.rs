@@ -1,13 +1,19 @@
-//! The outcome of a run, as a table (`Display`) or as JSON (`Serialize`).
+//! The outcome of a run: as a table (`Display`), as JSON (`Serialize`), or as a histogram log.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::Write;
+use std::time::{Duration, SystemTime};
 
+use anyhow::{Context, Result, anyhow};
+use hdrhistogram::serialization::V2DeflateSerializer;
+use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use serde::{Deserialize, Serialize};
 
+use crate::histogram::Delays;
+use crate::humanize::{grouped, time};
 use crate::phase::Usage;
-use crate::run::Totals;
-use crate::tally::{Refusal, Tally, Traffic};
+use crate::tally::{Refusal, Tally, Totals, Traffic};
 use crate::{BrokerCost, Distribution, Faults, Interval, Latency, Options};
 
 /// A worker this busy no longer keeps the broker supplied.
@@ -262,39 +268,34 @@ impl fmt::Display for Report {
     }
 }
 
-/// `1,234,567`.
-pub(crate) fn grouped(number: f64) -> String {
-    let mut text = format!("{number:.0}");
-    for at in (1..text.len().saturating_sub(2)).rev().step_by(3) {
-        text.insert(at, ',');
+/// Writes HdrHistogram's interval log, with the tags `sent` and `consumed`, in nanoseconds.
+pub fn write_histogram_log(report: &Report, out: &mut impl Write) -> Result<()> {
+    let span = |seconds| Duration::try_from_secs_f64(seconds).context("a time is out of range");
+    let start = SystemTime::UNIX_EPOCH.checked_add(span(report.started_at)?);
+    let start = start.context("the start time is out of range")?;
+    let mut serializer = V2DeflateSerializer::new();
+    let mut log = IntervalLogWriterBuilder::new()
+        .with_start_time(start)
+        .with_base_time(start)
+        .with_max_value_divisor(1e6)
+        .begin_log_with(out, &mut serializer)?;
+    for interval in &report.timeline {
+        let (start, length) = (span(interval.start_seconds)?, span(interval.seconds)?);
+        for (tag, slice) in [("sent", &interval.sent), ("consumed", &interval.consumed)] {
+            let Delays(histogram) = slice.histogram.unpack();
+            if !histogram.is_empty() {
+                log.write_histogram(&histogram, start, length, Tag::new(tag))
+                    .map_err(|error| anyhow!("{error}"))?;
+            }
+        }
     }
-    text
-}
-
-pub(crate) fn time(micros: f64) -> String {
-    match micros {
-        ..999.5 => format!("{micros:.0} µs"),
-        ..9995.0 => format!("{:.2} ms", micros / 1e3),
-        ..99_950.0 => format!("{:.1} ms", micros / 1e3),
-        ..999_500.0 => format!("{:.0} ms", micros / 1e3),
-        _ => format!("{:.2} s", micros / 1e6),
-    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::clock::MILLISECOND;
-
-    #[test]
-    fn numbers_read_well() {
-        let numbers = [0.0, 999.4, 999.6, 123_456.0, 1_234_567.0];
-        assert_eq!(numbers.map(grouped), ["0", "999", "1,000", "123,456", "1,234,567"]);
-        assert_eq!(
-            [94.2, 999.7, 25_300.0, 2e6].map(time),
-            ["94 µs", "1.00 ms", "25.3 ms", "2.00 s"]
-        );
-    }
 
     #[test]
     fn the_generator_is_blamed_when_busy_or_late() {

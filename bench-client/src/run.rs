@@ -6,34 +6,21 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::check::{Faults, Ledger, Receipts};
+use crate::check::{Ledger, Receipts};
 use crate::clock::{Nanos, nanos, unix_seconds};
 use crate::consumer::Consumer;
 use crate::cost::Account;
 use crate::driver::Driver;
-use crate::histogram::Delays;
 use crate::payload::Payloads;
 use crate::phase::{Phase, Progress, Usage};
 use crate::producer::Producer;
-use crate::tally::Tally;
+use crate::tally::Totals;
 use crate::worker::{self, Job};
 use crate::{Options, Report, process, remoting};
 
 #[cfg(not(feature = "kafka"))]
 pub(crate) const NO_KAFKA: &str =
     "this build cannot load Kafka; make one with `cargo build --release --features kafka`";
-
-/// What the connections have handed in.
-#[derive(Default)]
-pub(crate) struct Totals {
-    pub sent: Tally,
-    pub lateness: Delays,
-    pub unsent: u64,
-    pub consumed: Tally,
-    pub faults: Faults,
-    ledger: Ledger,
-    producers_finished: usize,
-}
 
 struct Run<'a, D> {
     options: &'a Options,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::report::{grouped, time};
+use crate::humanize::{grouped, time};
 use crate::{Options, Report};
 
 #[derive(Clone, Copy, Debug)]

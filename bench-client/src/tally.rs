@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
+use crate::check::{Faults, Ledger};
 use crate::clock::Nanos;
 use crate::histogram::Delays;
 use crate::timeline::Meter;
@@ -96,4 +97,16 @@ impl Tally {
             self.refuse(code, refusal.count, &refusal.remark);
         }
     }
+}
+
+/// The sums over all connections that have finished.
+#[derive(Default)]
+pub(crate) struct Totals {
+    pub sent: Tally,
+    pub lateness: Delays,
+    pub unsent: u64,
+    pub consumed: Tally,
+    pub faults: Faults,
+    pub ledger: Ledger,
+    pub producers_finished: usize,
 }

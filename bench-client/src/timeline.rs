@@ -1,16 +1,10 @@
 //! The measured window cut into intervals, which shows drift and gives the histogram log.
 
-use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow};
-use hdrhistogram::serialization::V2DeflateSerializer;
-use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use serde::{Deserialize, Serialize};
 
-use crate::Report;
 use crate::histogram::{Delays, Distribution};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,28 +72,4 @@ impl Meter {
         let all = Distribution::sum([&last.histogram, &self.recent().pack()]);
         *last = Slice::new(last.messages_per_second, &all);
     }
-}
-
-/// Writes HdrHistogram's interval log, with the tags `sent` and `consumed`, in nanoseconds.
-pub fn write_histogram_log(report: &Report, out: &mut impl Write) -> Result<()> {
-    let span = |seconds| Duration::try_from_secs_f64(seconds).context("a time is out of range");
-    let start = SystemTime::UNIX_EPOCH.checked_add(span(report.started_at)?);
-    let start = start.context("the start time is out of range")?;
-    let mut serializer = V2DeflateSerializer::new();
-    let mut log = IntervalLogWriterBuilder::new()
-        .with_start_time(start)
-        .with_base_time(start)
-        .with_max_value_divisor(1e6)
-        .begin_log_with(out, &mut serializer)?;
-    for interval in &report.timeline {
-        let (start, length) = (span(interval.start_seconds)?, span(interval.seconds)?);
-        for (tag, slice) in [("sent", &interval.sent), ("consumed", &interval.consumed)] {
-            let Delays(histogram) = slice.histogram.unpack();
-            if !histogram.is_empty() {
-                log.write_histogram(&histogram, start, length, Tag::new(tag))
-                    .map_err(|error| anyhow!("{error}"))?;
-            }
-        }
-    }
-    Ok(())
 }

@@ -1,12 +1,13 @@
 //! A pinned thread with its own ring, which drives some of a phase's connections.
 
+use std::ops::Range;
 use std::pin::Pin;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::stream::{FuturesUnordered, TryStreamExt};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::phase::Phase;
+use crate::clock::{Clock, Nanos};
 use crate::process;
 
 /// Makes, on the worker's thread, the future that drives one connection to its end.
@@ -37,7 +38,12 @@ pub(crate) fn on_cores<T>(cores: &[usize], start: impl FnOnce() -> Result<T>) ->
 }
 
 /// Gives the share of the measured window in which the thread was busy.
-pub(crate) fn work(core: usize, jobs: Vec<Job<'_>>, phase: &Phase) -> Result<f64> {
+pub(crate) fn work(
+    core: usize,
+    jobs: Vec<Job<'_>>,
+    clock: Clock,
+    window: &Range<Nanos>,
+) -> Result<f64> {
     let mut only = CpuSet::new();
     only.set(core);
     sched_setaffinity(None, &only).with_context(|| format!("cannot pin a worker to CPU {core}"))?;
@@ -50,13 +56,13 @@ pub(crate) fn work(core: usize, jobs: Vec<Job<'_>>, phase: &Phase) -> Result<f64
     )?;
     runtime.block_on(async {
         let busy_at = async |time| {
-            tokio::time::sleep(phase.clock.until(time)).await;
-            (phase.clock.now(), process::thread_busy_time())
+            tokio::time::sleep(clock.until(time)).await;
+            (clock.now(), process::thread_busy_time())
         };
         let (mut first, mut last) = (None, None);
         let meter = async {
-            first = Some(busy_at(phase.window.start).await);
-            last = Some(busy_at(phase.window.end).await);
+            first = Some(busy_at(window.start).await);
+            last = Some(busy_at(window.end).await);
             std::future::pending().await
         };
         let tasks: FuturesUnordered<_> = jobs.into_iter().map(|job| job()).collect();
@@ -64,7 +70,7 @@ pub(crate) fn work(core: usize, jobs: Vec<Job<'_>>, phase: &Phase) -> Result<f64
             result = tasks.try_collect::<()>() => result?,
             () = meter => {}
         }
-        let (end, busy) = last.unwrap_or_else(|| (phase.clock.now(), process::thread_busy_time()));
+        let (end, busy) = last.unwrap_or_else(|| (clock.now(), process::thread_busy_time()));
         Ok(first.map_or(0.0, |(start, before)| {
             busy.saturating_sub(before) as f64 / (end - start).max(1) as f64
         }))

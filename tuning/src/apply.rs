@@ -5,21 +5,14 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::cpus::parse_mask;
-use crate::{Item, Root};
+use crate::{Change, Item, Root, Setting};
 
 const FOLDER: &str = "/run/ringmq-tune";
 const RECORD: &str = "/run/ringmq-tune/undo.json";
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Setting {
-    pub path: PathBuf,
-    pub value: String,
-}
 
 /// What became of one setting.
 #[derive(Debug)]
@@ -50,21 +43,6 @@ struct Record<'a> {
     root: &'a Root,
     entries: Vec<Entry>,
     _lock: Option<std::fs::File>,
-}
-
-impl Setting {
-    /// The kernel pads a mask of CPUs to the machine's size.
-    pub(crate) fn is_shown_as(&self, shown: &str) -> bool {
-        match self.path.to_string_lossy().ends_with("ps_cpus") {
-            true => parse_mask(shown) == parse_mask(&self.value),
-            false => shown == self.value,
-        }
-    }
-
-    fn is_kernels(&self) -> bool {
-        (self.path.starts_with("/sys") || self.path.starts_with("/proc"))
-            && self.path.components().all(|part| part != Component::ParentDir)
-    }
 }
 
 impl<'a> Record<'a> {
@@ -124,7 +102,7 @@ fn set_all(root: &Root, settings: Vec<Setting>) -> Vec<Outcome> {
 }
 
 /// Each file once, although two file systems may share a disk.
-fn changes(items: &[Item]) -> impl Iterator<Item = (&Item, &crate::Change)> {
+fn changes(items: &[Item]) -> impl Iterator<Item = (&Item, &Change)> {
     let mut seen = BTreeSet::<&Path>::new();
     let all = items.iter().flat_map(|item| item.changes.iter().map(move |change| (item, change)));
     all.filter(move |(_, change)| seen.insert(&change.setting.path))
@@ -135,10 +113,8 @@ pub fn apply(root: &Root, items: &[Item]) -> Result<Vec<Outcome>, ApplyError> {
     let mut record = Record::open(root)?;
     let earlier = BTreeSet::from_iter(record.entries.iter().map(|entry| entry.changed.clone()));
     let new = changes(items).filter(|(_, change)| !earlier.contains(&change.setting.path));
-    let entry = |(_, it): (_, &crate::Change)| Entry {
-        changed: it.setting.path.clone(),
-        undo: it.undo.clone(),
-    };
+    let entry =
+        |(_, it): (_, &Change)| Entry { changed: it.setting.path.clone(), undo: it.undo.clone() };
     record.entries.extend(new.map(entry));
     record.save()?;
     let outcomes = set_all(root, changes(items).map(|(_, it)| it.setting.clone()).collect());

@@ -1,11 +1,12 @@
 //! One thing that was checked, and what would put it right.
 
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{Root, Setting};
+use crate::Root;
+use crate::cpus::parse_mask;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -19,6 +20,12 @@ pub enum Verdict {
     Warning,
     /// This machine does not have it, or does not show it.
     Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setting {
+    pub path: PathBuf,
+    pub value: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -40,6 +47,21 @@ pub struct Item {
     pub reason: &'static str,
     pub remedy: Option<String>,
     pub changes: Vec<Change>,
+}
+
+impl Setting {
+    /// The kernel pads a mask of CPUs to the machine's size.
+    pub(crate) fn is_shown_as(&self, shown: &str) -> bool {
+        match self.path.to_string_lossy().ends_with("ps_cpus") {
+            true => parse_mask(shown) == parse_mask(&self.value),
+            false => shown == self.value,
+        }
+    }
+
+    pub(crate) fn is_kernels(&self) -> bool {
+        (self.path.starts_with("/sys") || self.path.starts_with("/proc"))
+            && self.path.components().all(|part| part != Component::ParentDir)
+    }
 }
 
 impl Change {

@@ -18,11 +18,11 @@ mod raid;
 mod root;
 mod write_test;
 
-pub use apply::{ApplyError, Outcome, Setting, apply, revert, script};
+pub use apply::{ApplyError, Outcome, apply, revert, script};
 pub use cgroup::Limits;
 pub use checks::check;
 pub use host::{Host, HostError};
-pub use item::{Change, Item, Verdict, bytes};
+pub use item::{Change, Item, Setting, Verdict, bytes};
 pub use plan::{Plan, Seat};
 pub use root::Root;
 pub use write_test::{WriteFigures, WriteTest};

@@ -11,7 +11,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use super::{Cluster, config};
 use crate::Options;
 use crate::clock::unix_seconds;
-use crate::probe::{Acknowledgement, check_in_sync};
+use crate::driver::{Acknowledgement, check_in_sync};
 
 const POLL: Duration = Duration::from_millis(10);
 

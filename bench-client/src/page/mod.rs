@@ -8,7 +8,7 @@ mod targets;
 pub(crate) mod trade_offs;
 
 use crate::Report;
-use crate::report::{grouped, time};
+use crate::humanize::{grouped, time};
 use series::{Measure, Series};
 use table::{Table, escape_html, escape_markdown};
 

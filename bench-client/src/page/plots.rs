@@ -3,7 +3,7 @@
 use super::Page;
 use super::series::{Measure, Series, mebibytes};
 use super::svg::{self, Axis, Bar, Line, Point, ROW};
-use crate::report::grouped;
+use crate::humanize::grouped;
 use crate::{Distribution, Flow, Interval, Report};
 
 /// Shorter timelines show nothing that the table does not.

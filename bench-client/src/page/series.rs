@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::Report;
-use crate::report::{grouped, time};
+use crate::humanize::{grouped, time};
 
 /// With fewer, p99.9 rests on a handful of messages.
 const LEAST_SAMPLES: u64 = 5000;

@@ -6,7 +6,7 @@ use super::Page;
 use super::series::{Measure, Series, Spread, mebibytes};
 use super::table::Table;
 use crate::Interval;
-use crate::report::time;
+use crate::humanize::time;
 use Bound::{AtLeast, AtMost, Unbounded};
 
 const OURS: &str = "ringmq";

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::svg::{self, Axis, Line};
-use crate::report::grouped;
+use crate::humanize::grouped;
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct CurvePoint {

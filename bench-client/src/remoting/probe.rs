@@ -12,7 +12,7 @@ use super::Cluster;
 use super::admin::{Peer, ask_name_servers, succeeded};
 use super::send::fresh_properties;
 use crate::Options;
-use crate::probe::{Acknowledgement, check_in_sync};
+use crate::driver::{Acknowledgement, check_in_sync};
 
 /// RocketMQ's counterpart of the replica report.
 const GET_BROKER_HA_STATUS: i32 = 907;
