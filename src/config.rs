@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, bail};
 use ringmq_admin::words::some;
 use ringmq_admin::{BrokerSettings, Outcome, SettingsChange, SettingsChanged, SettingsReport};
 use ringmq_cluster::settings::{Changeable, Setting};
@@ -75,11 +75,9 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
 }
 
 fn show(session: &Session, mut report: SettingsReport, command: &Command) -> Result<()> {
-    ensure!(
-        !report.brokers.is_empty(),
-        "{}",
-        report.warnings.first().map_or("no broker is registered", String::as_str)
-    );
+    if report.brokers.is_empty() {
+        bail!("{}", report.warnings.first().map_or("no broker is registered", String::as_str));
+    }
     warn(&report.warnings);
     let all = || report.brokers.iter().flat_map(|broker| &broker.settings);
     let is_shown = |it: &&Setting| match command {
@@ -94,10 +92,7 @@ fn show(session: &Session, mut report: SettingsReport, command: &Command) -> Res
         Command::Show { text: Some(text), .. } if keys.is_empty() => {
             let hint = ringmq_config::nearest(text, all().map(|it| &it.key))
                 .map(|key| format!("did you mean {key}?"));
-            return Err(anyhow!(
-                "no key has {text:?} in it; {}",
-                hint.as_deref().unwrap_or("--all shows them")
-            ));
+            bail!("no key has {text:?} in it; {}", hint.as_deref().unwrap_or("--all shows them"));
         }
         Command::Show { .. } if keys.is_empty() => {
             remark("Every key has its default; --all shows them.")
@@ -107,10 +102,9 @@ fn show(session: &Session, mut report: SettingsReport, command: &Command) -> Res
         }
         _ => {}
     }
-    report
-        .brokers
-        .iter_mut()
-        .for_each(|broker| broker.settings.retain(|it| keys.contains(&it.key)));
+    for broker in &mut report.brokers {
+        broker.settings.retain(|it| keys.contains(&it.key));
+    }
     session.show(&report, |report| {
         table::print(["KEY", "VALUE", "SOURCE", "REMOTELY", "BROKERS"], rows(&report.brokers))
     })
@@ -121,6 +115,7 @@ fn rows(brokers: &[BrokerSettings]) -> Vec<[String; 5]> {
     let mut rows = BTreeMap::<_, Vec<_>>::new();
     for BrokerSettings { broker, address, settings } in brokers {
         let has_replicas = brokers.iter().filter(|it| it.broker == *broker).count() > 1;
+        let name = if has_replicas { format!("{broker}@{address}") } else { broker.clone() };
         for Setting { key, value, source, after_restart, change } in settings {
             let shown = |value: &String| or_none(Some(value).filter(|it| !it.is_empty()));
             let next =
@@ -130,27 +125,14 @@ fn rows(brokers: &[BrokerSettings]) -> Vec<[String; 5]> {
                 Changeable::AtRestart => "at restart",
                 Changeable::Never => "no",
             };
-            let row = [
-                key.clone(),
-                shown(value) + &String::from_iter(next),
-                source.clone(),
-                change.into(),
-            ];
-            rows.entry(row).or_default().push(if has_replicas {
-                format!("{broker}@{address}")
-            } else {
-                broker.clone()
-            });
+            let value = shown(value) + &String::from_iter(next);
+            let row = [key.clone(), value, source.clone(), change.into()];
+            rows.entry(row).or_default().push(name.clone());
         }
     }
     let row = |([key, value, source, change], names): ([String; 4], Vec<String>)| {
-        [
-            key,
-            value,
-            source,
-            change,
-            if names.len() == brokers.len() { "all".into() } else { some(names) },
-        ]
+        let names = if names.len() == brokers.len() { "all".into() } else { some(names) };
+        [key, value, source, change, names]
     };
     rows.into_iter().map(row).collect()
 }

@@ -1,23 +1,16 @@
 //! `ringmq controller`: looks at the failover controllers, and changes who they are.
 
-use std::io::Write;
-
 use anyhow::{anyhow, ensure};
 use ringmq_config::parse;
 use ringmq_controller::{ControllerStatus, Instruction, Survey, instruct, survey};
 
-use crate::print::{escape, escape_json, output_error};
+use crate::print::{escape, say, say_json};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// One or more controllers, as in a broker's controllerAddr
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_name = "HOST:PORT;...",
-        default_value = "127.0.0.1:9878"
-    )]
+    #[arg(short, long, global = true, value_name = "HOST:PORT;...")]
+    #[arg(default_value = "127.0.0.1:9878")]
     addresses: String,
     #[command(subcommand)]
     command: Command,
@@ -71,18 +64,17 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Forget { broker_name } => Instruction::Forget { broker_name },
     };
     runtime.block_on(instruct(&dialer, &addresses, &instruction))?;
-    print(&[match instruction {
-        Instruction::Forget { .. } => "Forgotten.".into(),
-        _ => "Done. Check that every broker's controllerAddr lists the present controllers.".into(),
-    }])
+    say(match instruction {
+        Instruction::Forget { .. } => "Forgotten.",
+        _ => "Done. Check that every broker's controllerAddr lists the present controllers.",
+    })
 }
 
 fn status(survey: &Survey, json: bool) -> anyhow::Result<()> {
     if json {
-        let json = escape_json(&serde_json::to_string(survey)?);
-        writeln!(std::io::stdout(), "{json}").map_err(output_error)?;
+        say_json(survey)?;
     } else {
-        print(&lines(survey))?;
+        lines(survey).iter().try_for_each(|line| say(line))?;
     }
     ensure!(
         survey.leader().is_some(),
@@ -113,10 +105,4 @@ fn lines(survey: &Survey) -> Vec<String> {
         }
     }
     lines
-}
-
-fn print(lines: &[String]) -> anyhow::Result<()> {
-    let mut out = std::io::stdout().lock();
-    let mut lines = lines.iter().map(|line| escape(line.as_bytes()));
-    lines.try_for_each(|line| writeln!(out, "{line}")).map_err(output_error)
 }

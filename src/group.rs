@@ -6,7 +6,7 @@ use ringmq_admin::{GroupChange, GroupDetail, GroupOptions, GroupRow, Kinds, Rewi
 use ringmq_records::name;
 
 use crate::manifest;
-use crate::operate::{Common, Consent, ListArgs, remark, remark_on, warn};
+use crate::operate::{Common, Consent, ListArgs, no_match, remark, warn};
 use crate::print::say;
 use crate::table::{self, lag, or_none, per_second};
 
@@ -105,8 +105,7 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
         let done = match command {
             Command::List(args) => {
                 let list = admin.groups(&args.listing()).await?;
-                remark_on(&list, "group");
-                return session.show(&list, |list| table::print(TITLES, list.rows.iter().map(row)));
+                return session.show_list(&list, (TITLES, row), &no_match("group", list.hidden));
             }
             Command::Show { group } => return session.show(&admin.group(&group).await?, show),
             Command::Manifest(command) => {
@@ -155,16 +154,8 @@ fn state(group: &GroupRow) -> &'static str {
 pub fn row(group: &GroupRow) -> [String; 8] {
     let [messages, age] = lag(Some(group.lag).filter(|_| !group.is_broadcast));
     let (members, rate) = (group.members.to_string(), per_second(group.delivered));
-    [
-        group.name.clone(),
-        state(group).into(),
-        members,
-        rate,
-        messages,
-        age,
-        grouped(group.dead_letters),
-        some(&group.topics),
-    ]
+    let (dead, topics) = (grouped(group.dead_letters), some(&group.topics));
+    [group.name.clone(), state(group).into(), members, rate, messages, age, dead, topics]
 }
 
 fn show(detail: &GroupDetail) -> Result<()> {
@@ -174,48 +165,26 @@ fn show(detail: &GroupDetail) -> Result<()> {
     let (unread, letters) =
         (count(group.lag.messages, "unread message"), count(group.dead_letters, "dead letter"));
     say(&format!("{}: {}, {unread}, {letters}", group.name, state(group)))?;
-    say(&Vec::from_iter(
-        detail.settings.facts().iter().map(|(key, value)| format!("{key}: {value}")),
-    )
-    .join(", "))?;
-    let members = detail
-        .members
-        .iter()
-        .map(|it| [it.client_id.clone(), it.address.clone(), it.language.clone()]);
+    let settings =
+        detail.settings.facts().into_iter().map(|(key, value)| format!("{key}: {value}"));
+    say(&Vec::from_iter(settings).join(", "))?;
+    let members = detail.members.iter();
+    let members = members.map(|it| [&it.client_id, &it.address, &it.language].map(String::clone));
     table::section(["MEMBER", "ADDRESS", "LANGUAGE"], members)?;
     let is_shown = |topic: &str, unread: u64| !name::is_retry_topic(topic) || unread > 0;
-    let readers = detail
-        .readers
-        .iter()
-        .filter(|it| is_shown(&it.topic, it.lag.unwrap_or_default().messages))
-        .map(|it| {
-            let [messages, age] = lag(it.lag);
-            [
-                it.topic.clone(),
-                per_second(it.delivered),
-                messages,
-                age,
-                or_none(detail.subscriptions.get(&it.topic)),
-            ]
-        });
+    let readers = detail.readers.iter().filter(|it| is_shown(&it.topic, it.unread())).map(|it| {
+        let ([messages, age], filter) = (lag(it.lag), detail.subscriptions.get(&it.topic));
+        [it.topic.clone(), per_second(it.delivered), messages, age, or_none(filter)]
+    });
     table::section(["TOPIC", ">OUT/S", ">LAG", ">OLDEST", "FILTER"], readers)?;
     let queues = detail.queues.iter().filter(|it| is_shown(&it.topic, it.lag.messages)).map(|it| {
         let [offset, next, unread, in_flight] =
             [it.offset, it.max_offset, it.lag.messages, it.lag.in_flight].map(grouped);
         let stalled = or_none((it.lag.messages > 0).then(|| span(it.lag.stalled_millis)));
-        [
-            it.topic.clone(),
-            it.broker.clone(),
-            it.queue_id.to_string(),
-            offset,
-            next,
-            unread,
-            in_flight,
-            stalled,
-        ]
+        let (topic, broker) = (it.topic.clone(), it.broker.clone());
+        [topic, broker, it.queue_id.to_string(), offset, next, unread, in_flight, stalled]
     });
-    table::section(
-        ["TOPIC", "BROKER", ">QUEUE", ">OFFSET", ">NEXT", ">LAG", ">IN FLIGHT", ">STILL FOR"],
-        queues,
-    )
+    let titles =
+        ["TOPIC", "BROKER", ">QUEUE", ">OFFSET", ">NEXT", ">LAG", ">IN FLIGHT", ">STILL FOR"];
+    table::section(titles, queues)
 }

@@ -95,10 +95,8 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
 const TITLES: [&str; 6] = ["STORED", "ID", "PLACE", "TAG", "KEYS", "BODY"];
 
 pub fn body(message: &Message) -> String {
-    message
-        .body
-        .clone()
-        .unwrap_or_else(|| format!("hex:{}", message.body_hex.as_deref().unwrap_or_default()))
+    let hex = || format!("hex:{}", message.body_hex.as_deref().unwrap_or_default());
+    message.body.clone().unwrap_or_else(hex)
 }
 
 pub fn keys(message: &Message) -> String {
@@ -111,39 +109,24 @@ fn place(message: &Message) -> String {
 }
 
 fn row(it: &Message) -> [String; 6] {
-    [
-        time::show(it.store_timestamp),
-        it.id.clone(),
-        place(it),
-        or_none(it.tag.as_ref()),
-        keys(it),
-        body(it),
-    ]
+    let stored = time::show(it.store_timestamp);
+    [stored, it.id.clone(), place(it), or_none(it.tag.as_ref()), keys(it), body(it)]
 }
 
 fn show(Timeline { message, events, fates, warnings }: &Timeline) -> Result<()> {
     warn(warnings);
     warn(message.body_note.as_slice());
-    say(&format!(
-        "{} in {}, {}; offset id {}",
-        message.id,
-        message.topic,
-        size(message.size as u64),
-        message.offset_id
-    ))?;
-    table::section(
-        ["PROPERTY", "VALUE"],
-        message.properties.iter().map(|(key, value)| [key.clone(), value.clone()]),
-    )?;
+    let Message { id, topic, offset_id, properties, .. } = message;
+    say(&format!("{id} in {topic}, {}; offset id {offset_id}", size(message.size as u64)))?;
+    let properties = properties.iter().map(|(key, value)| [key.clone(), value.clone()]);
+    table::section(["PROPERTY", "VALUE"], properties)?;
     let events = events
         .iter()
         .map(|it| [time::show(it.unix_millis), or_none(it.group.as_ref()), it.text.clone()]);
     table::section(["TIME", "GROUP", "EVENT"], events)?;
     let word = |state| serde_json::json!(state).as_str().unwrap_or_default().replace('_', " ");
-    table::section(
-        ["GROUP", "STATE", "BECAUSE"],
-        fates.iter().map(|it| [it.group.clone(), word(it.state), it.text.clone()]),
-    )?;
+    let groups = fates.iter().map(|it| [it.group.clone(), word(it.state), it.text.clone()]);
+    table::section(["GROUP", "STATE", "BECAUSE"], groups)?;
     say("")?;
     body(message).lines().try_for_each(say)
 }

@@ -104,34 +104,24 @@ fn default_name(sides: [&Cluster; 2]) -> String {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let Args {
-        topics,
-        groups,
-        name,
-        namespace,
-        interval,
-        metrics,
-        allowed_networks,
-        log,
-        from,
-        to,
-    } = args;
+    let Args { topics, groups, name, namespace, interval, log, .. } = args;
     ensure!(interval >= Duration::from_millis(100), "--interval must be at least 100ms");
     let is_plain = |name: &String| !name.is_empty() && !name.contains(['%', '|']);
     ensure!(
         name.iter().chain(&namespace).all(is_plain),
         "--name and --namespace take letters, digits, _ and -"
     );
-    let (from, to) = (from.cluster()?, to.cluster()?);
+    let (from, to) = (args.from.cluster()?, args.to.cluster()?);
     let name = name.unwrap_or_else(|| default_name([&from, &to]));
     serve(log, async {
         let (mirror_metrics, stop) = (Metrics::default(), stop_signal()?);
-        if let Some(address) = metrics {
+        if let Some(address) = args.metrics {
             let listener = ringmq_http::bind(address);
             let listener =
                 listener.with_context(|| format!("cannot serve --metrics at {address}"))?;
             let acceptor = ringmq_tls::Acceptor::new(&Tls::default())?;
-            let admission = Admission::new("--allowed-networks", Some(&allowed_networks), None);
+            let admission =
+                Admission::new("--allowed-networks", Some(&args.allowed_networks), None);
             tokio::spawn(ringmq_http::serve(
                 listener,
                 mirror_metrics.router(),

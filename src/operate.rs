@@ -3,24 +3,19 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, bail};
-use ringmq_admin::{Admin, Plan, Terms};
+use ringmq_admin::{Admin, List, Listing, Plan, Terms};
 use ringmq_client::{Cluster, NameServers, parse_addresses};
 use serde::Serialize;
 
 use crate::credentials::CredentialArgs;
 use crate::print::{Done, escape, say, say_json};
+use crate::table;
 
 #[derive(Debug, Default, clap::Args)]
 pub struct NameServerArgs {
     /// Name servers as host:port, with `;` between several
-    #[arg(
-        short = 'n',
-        long = "namesrv",
-        value_name = "ADDRS",
-        env = "NAMESRV_ADDR",
-        global = true,
-        default_value = "127.0.0.1:9876"
-    )]
+    #[arg(short = 'n', long = "namesrv", value_name = "ADDRS", env = "NAMESRV_ADDR")]
+    #[arg(global = true, default_value = "127.0.0.1:9876")]
     addresses: String,
     #[command(flatten)]
     credentials: CredentialArgs,
@@ -118,6 +113,18 @@ impl Session {
         if self.json { say_json(value) } else { text(value) }
     }
 
+    /// Prints a list as JSON or as a table, after its warnings. `if_empty` says what to do about no rows.
+    pub fn show_list<T: Serialize, const N: usize>(
+        &self,
+        list: &List<T>,
+        (titles, row): ([&str; N], fn(&T) -> [String; N]),
+        if_empty: &str,
+    ) -> Result<()> {
+        warn(&list.warnings);
+        list.rows.is_empty().then(|| remark(if_empty));
+        self.show(list, |list| table::print(titles, list.rows.iter().map(row)))
+    }
+
     /// Shows the plan, asks if it must, and applies it.
     pub async fn carry_out(
         &self,
@@ -148,12 +155,8 @@ impl Session {
     /// Shows the plan, and asks if it must. Returns whether someone has had to answer.
     fn present(&self, plan: &Plan, consent: Consent) -> Result<bool> {
         let asks = plan.asks_first && !plan.steps.is_empty() && !consent.dry_run;
-        let lines = plan
-            .steps
-            .iter()
-            .cloned()
-            .chain(plan.cautions.iter().map(|it| format!("Caution: {it}.")));
-        for line in lines {
+        let cautions = plan.cautions.iter().map(|it| format!("Caution: {it}."));
+        for line in plan.steps.iter().cloned().chain(cautions) {
             match self.json {
                 false => say_before_change(&line)?,
                 true if asks && !consent.yes => remark(&line),
@@ -211,20 +214,16 @@ pub struct ListArgs {
 }
 
 impl ListArgs {
-    pub fn listing(self) -> ringmq_admin::Listing {
+    pub fn listing(self) -> Listing {
         let sort = serde_json::from_value(self.sort.into()).expect("clap has checked it");
-        ringmq_admin::Listing { search: self.text, all: self.all, sort, ..Default::default() }
+        Listing { search: self.text, all: self.all, sort, ..Default::default() }
     }
 }
 
-/// What a list of `kind` leaves out.
-pub fn remark_on<T>(list: &ringmq_admin::List<T>, kind: &str) {
-    warn(&list.warnings);
-    match (list.rows.len(), list.hidden) {
-        (0, 0) => remark(&format!("No {kind} matches. `ringmq {kind} create NAME` makes one.")),
-        (0, hidden) => {
-            remark(&format!("No {kind} matches but {hidden} internal, which --all shows."))
-        }
-        _ => {}
+/// What to say of a list of topics or groups that has no rows.
+pub fn no_match(kind: &str, hidden: usize) -> String {
+    match hidden {
+        0 => format!("No {kind} matches. `ringmq {kind} create NAME` makes one."),
+        _ => format!("No {kind} matches but {hidden} internal, which --all shows."),
     }
 }

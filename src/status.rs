@@ -32,8 +32,5 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         true => format!("{}\n", serde_json::to_string(&figures)?),
         false => figures.iter().map(line).collect(),
     };
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
-    }
+    std::io::stdout().write_all(text.as_bytes()).map_err(crate::print::output_error)
 }

@@ -9,8 +9,6 @@ use tabled::settings::{Alignment, Padding, Style};
 
 use crate::print::{escape, say};
 
-pub const NONE: &str = "-";
-
 /// The lines of a table, with its cells escaped. A `>` before a title aligns that column right.
 pub fn lines<const N: usize>(
     titles: [&str; N],
@@ -69,7 +67,7 @@ pub fn clip(text: &str, most: usize) -> String {
 }
 
 pub fn or_none(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| NONE.into(), |value| value.to_string())
+    value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
 pub fn per_second(rate: Rate) -> String {

@@ -5,9 +5,9 @@ use ringmq_admin::words::{amount, some};
 use ringmq_admin::{Limits, TenantRow};
 use ringmq_cluster::quota::{Measure, QuotaEntity};
 
-use crate::operate::{Common, Consent, refuse_brokers, remark, warn};
+use crate::operate::{Common, Consent, refuse_brokers, warn};
 use crate::quota::{self, Limit, parse_limit};
-use crate::table::{self, or_none};
+use crate::table::or_none;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -59,14 +59,10 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
         let done = match command {
             Command::List => {
                 refuse_brokers(&brokers)?;
-                let list = admin.tenants().await?;
-                warn(&list.warnings);
-                list.rows
-                    .is_empty()
-                    .then(|| remark("There is no tenant. `ringmq tenant create NAME` makes one."));
+                let if_empty = "There is no tenant. `ringmq tenant create NAME` makes one.";
                 let titles =
                     ["TENANT", ">TOPICS", ">GROUPS", ">CONNECTIONS", ">IN", ">OUT", "BROKERS"];
-                return session.show(&list, |list| table::print(titles, list.rows.iter().map(row)));
+                return session.show_list(&admin.tenants().await?, (titles, row), if_empty);
             }
             Command::Show { tenant } => {
                 refuse_brokers(&brokers)?;
@@ -83,9 +79,8 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
             Command::Create { tenant, limits, consent } => {
                 let limits = Limits { brokers, limits: limits.into_iter().collect() };
                 let tenant = QuotaEntity::tenant(&tenant);
-                session
-                    .carry_out(async || admin.plan_quota(&tenant, &limits, true).await, consent)
-                    .await
+                let plan = async || admin.plan_quota(&tenant, &limits, true).await;
+                session.carry_out(plan, consent).await
             }
             Command::Delete { tenant, consent } => {
                 let plan = async || admin.plan_tenant_deletion(&tenant, &brokers).await;

@@ -5,16 +5,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use crossterm::terminal::{Clear, ClearType};
 use crossterm::{cursor, execute, queue, terminal};
 use ringmq_admin::words::{count, grouped, span};
 use ringmq_admin::{BrokerOverview, Overview};
 use ringmq_cluster::perm;
+use ringmq_cluster::stats::{BrokerStats, ThreadLoad};
 use unicode_width::UnicodeWidthChar;
 
 use crate::operate::{Common, Session};
 use crate::print::{escape, say};
 use crate::server::stop_signal;
-use crate::table::{self, NONE, bandwidth, or_none, per_second};
+use crate::table::{self, bandwidth, or_none, per_second};
 
 const BAR: usize = 10;
 const CORES_IN_LINE: usize = 4;
@@ -55,14 +57,10 @@ impl Screen {
             let fits = |c: &char| {
                 room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some()
             };
-            queue!(
-                out,
-                cursor::MoveTo(0, row),
-                terminal::Clear(terminal::ClearType::UntilNewLine)
-            )?;
+            queue!(out, cursor::MoveTo(0, row), Clear(ClearType::UntilNewLine))?;
             out.extend(String::from_iter(escape(line.as_bytes()).chars().take_while(fits)).bytes());
         }
-        queue!(out, terminal::Clear(terminal::ClearType::FromCursorDown))?;
+        queue!(out, Clear(ClearType::FromCursorDown))?;
         io::stdout().write_all(&out).and_then(|()| io::stdout().flush())
     }
 }
@@ -154,9 +152,7 @@ fn state(broker: &BrokerOverview) -> String {
 }
 
 pub fn row(broker: &BrokerOverview) -> [String; 10] {
-    let of = |cell: fn(&ringmq_cluster::stats::BrokerStats) -> String| {
-        or_none(broker.vitals.as_ref().map(cell))
-    };
+    let of = |cell: fn(&BrokerStats) -> String| or_none(broker.vitals.as_ref().map(cell));
     [
         broker.name.clone(),
         broker.address.clone(),
@@ -164,16 +160,12 @@ pub fn row(broker: &BrokerOverview) -> [String; 10] {
         of(|it| per_second(it.received.now)),
         of(|it| per_second(it.delivered.now)),
         of(|it| {
-            it.history
-                .last()
-                .and_then(|it| it.send_p99_micros)
-                .map_or(NONE.into(), |it| format!("{:.2} ms", it / 1e3))
+            let micros = it.history.last().and_then(|sample| sample.send_p99_micros);
+            or_none(micros.map(|micros| format!("{:.2} ms", micros / 1e3)))
         }),
         of(|it| {
-            format!(
-                "{:.0}%",
-                100.0 * it.disks.iter().map(|disk| disk.used_share()).fold(0.0, f64::max)
-            )
+            let fullest = it.disks.iter().map(|disk| disk.used_share()).fold(0.0, f64::max);
+            format!("{:.0}%", 100.0 * fullest)
         }),
         of(|it| grouped(it.threads.iter().map(|thread| thread.connections as u64).sum())),
         of(|it| it.version.clone()),
@@ -197,7 +189,7 @@ fn picture(overview: &Overview) -> Vec<String> {
     for (broker, vitals) in overview.brokers.iter().filter_map(|it| Some((it, it.vitals.as_ref()?)))
     {
         for some in vitals.threads.chunks(CORES_IN_LINE) {
-            let bar = |it: &ringmq_cluster::stats::ThreadLoad| {
+            let bar = |it: &ThreadLoad| {
                 let filled = "|".repeat(((it.busy * BAR as f64).round() as usize).min(BAR));
                 format!("{:>3} [{filled:BAR$}] {:>3.0}% ", it.cpu, it.busy * 100.0)
             };

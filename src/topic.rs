@@ -5,7 +5,7 @@ use ringmq_admin::words::{count, grouped, some};
 use ringmq_admin::{Balance, Kinds, Reader, TopicChange, TopicDetail, TopicRow, time};
 
 use crate::manifest;
-use crate::operate::{Common, Consent, ListArgs, parse_pair, remark_on, warn};
+use crate::operate::{Common, Consent, ListArgs, no_match, parse_pair, warn};
 use crate::print::say;
 use crate::table::{self, bandwidth, lag, or_none, per_second};
 
@@ -111,8 +111,7 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
         let done = match command {
             Command::List(args) => {
                 let list = admin.topics(&args.listing()).await?;
-                remark_on(&list, "topic");
-                return session.show(&list, |list| table::print(TITLES, list.rows.iter().map(row)));
+                return session.show_list(&list, (TITLES, row), &no_match("topic", list.hidden));
             }
             Command::Show { topic } => return session.show(&admin.topic(&topic).await?, show),
             Command::Manifest(command) => {
@@ -167,36 +166,22 @@ fn show(detail: &TopicDetail) -> Result<()> {
         let attributes =
             Vec::from_iter(it.attributes.iter().map(|(key, value)| format!("{key}={value}")));
         let (read, write) = (it.read_queues.to_string(), it.write_queues.to_string());
-        [
-            it.broker.clone(),
-            read,
-            write,
-            it.access.name().into(),
-            it.storage_class.clone(),
-            attributes.join(" "),
-        ]
+        let (access, class) = (it.access.name().into(), it.storage_class.clone());
+        [it.broker.clone(), read, write, access, class, attributes.join(" ")]
     });
     table::section(["BROKER", ">QUEUES", ">WRITTEN", "ACCESS", "CLASS", "ATTRIBUTES"], placements)?;
     let queues = detail.queues.iter().map(|it| {
         let [first, next, held] =
             [it.min_offset, it.max_offset, it.max_offset.saturating_sub(it.min_offset)]
                 .map(grouped);
-        [
-            it.broker.clone(),
-            it.queue_id.to_string(),
-            first,
-            next,
-            held,
-            or_none(it.last_stored.map(time::show)),
-        ]
+        let stored = or_none(it.last_stored.map(time::show));
+        [it.broker.clone(), it.queue_id.to_string(), first, next, held, stored]
     });
     table::section(["BROKER", ">QUEUE", ">FIRST", ">NEXT", ">MESSAGES", "LAST STORED"], queues)?;
     let reader = |it: &Reader| {
         let [messages, age] = lag(it.lag);
         [it.group.clone(), it.members.to_string(), per_second(it.delivered), messages, age]
     };
-    table::section(
-        ["GROUP", ">MEMBERS", ">OUT/S", ">LAG", ">OLDEST"],
-        detail.readers.iter().map(reader),
-    )
+    let readers = detail.readers.iter().map(reader);
+    table::section(["GROUP", ">MEMBERS", ">OUT/S", ">LAG", ">OLDEST"], readers)
 }

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use ringmq_admin::words::some;
 use ringmq_admin::{Plan, UserChange, UserRow};
 
-use crate::operate::{Common, Consent, Session, refuse_brokers, remark, say_before_change, warn};
-use crate::table::{self, or_none};
+use crate::operate::{Common, Consent, Session, refuse_brokers, say_before_change};
+use crate::table::or_none;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -99,13 +99,9 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
         match command {
             Command::List => {
                 refuse_brokers(&brokers)?;
-                let list = admin.users().await?;
-                warn(&list.warnings);
-                list.rows
-                    .is_empty()
-                    .then(|| remark("There is no user. `ringmq user create NAME` makes one."));
+                let if_empty = "There is no user. `ringmq user create NAME` makes one.";
                 let titles = ["USER", "TENANT", "ROLE", "STATE", ">ENTRIES", "FROM", "BROKERS"];
-                session.show(&list, |list| table::print(titles, list.rows.iter().map(row)))
+                session.show_list(&admin.users().await?, (titles, row), if_empty)
             }
             Command::Create(change) => {
                 let made = change.secret_file.is_none().then(|| fresh.expose());

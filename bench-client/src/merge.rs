@@ -26,10 +26,8 @@ pub fn read_reports(path: &Path) -> Result<Vec<Report>> {
     let reports: Vec<Report> =
         reports.with_context(|| format!("{path:?} is not the output of `ringmq bench --json`"))?;
     for report in &reports {
-        report
-            .options
-            .check_ranges()
-            .with_context(|| format!("{path:?} has impossible options"))?;
+        let checked = report.options.check_ranges();
+        checked.with_context(|| format!("{path:?} has impossible options"))?;
     }
     Ok(reports)
 }

@@ -38,14 +38,8 @@ impl Server {
         let text = format!("# `ringmq dev` writes this file anew at each start.\n{settings}");
         std::fs::write(&config_file, text)
             .with_context(|| format!("cannot write {config_file:?}"))?;
-        Ok(Self {
-            name,
-            address: address.to_string(),
-            subcommand,
-            config_file,
-            child: None,
-            log_start: 0,
-        })
+        let address = address.to_string();
+        Ok(Self { name, address, subcommand, config_file, child: None, log_start: 0 })
     }
 
     pub fn log_file(&self) -> PathBuf {

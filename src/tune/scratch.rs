@@ -42,11 +42,8 @@ impl Running {
             if running.0.reap().is_some() || Instant::now() > until {
                 let output = running.0.output();
                 let last = output.lines().last().unwrap_or("it has printed nothing");
-                bail!(
-                    "the {} does not start: {}",
-                    running.0.name,
-                    last.trim_start_matches("ringmq: ")
-                );
+                let why = last.trim_start_matches("ringmq: ");
+                bail!("the {} does not start: {why}", running.0.name);
             }
             std::thread::sleep(CHECK_EVERY);
         }
@@ -121,11 +118,8 @@ fn watch_risk(address: &str, is_over: &AtomicBool) -> Result<u64> {
         let (broker, mut most) = (ringmq_client::Broker::connect(address).await?, 0);
         while !is_over.load(Ordering::Relaxed) {
             let status = broker.runtime_info().await?;
-            most = status
-                .get("unsyncedBytes")
-                .context("the broker has no figure")?
-                .parse::<u64>()?
-                .max(most);
+            let unsynced = status.get("unsyncedBytes").context("the broker has no figure")?;
+            most = unsynced.parse::<u64>()?.max(most);
             tokio::time::sleep(SAMPLE_EVERY).await;
         }
         Ok(most)

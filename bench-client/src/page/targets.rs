@@ -83,31 +83,20 @@ pub(super) fn table(page: &Page<'_>) -> Table {
             let Some(theirs) = page.in_scenario(scenario).into_iter().find(matches) else { return };
             let against = if label == OURS { "itself, undisturbed" } else { label };
             let row = Row { work, measure, show: how.show, against, bound };
-            rows.extend(row.judge(
-                ours.median(how),
-                theirs.median(how),
-                ours.doubt().or(theirs.doubt()),
-            ));
+            let doubt = ours.doubt().or(theirs.doubt());
+            rows.extend(row.judge(ours.median(how), theirs.median(how), doubt));
         };
         if let Some((_, bounds)) = COST.iter().find(|(known, _)| *known == name) {
             for (label, bound) in PEERS.into_iter().chain(["floor"]).zip(*bounds) {
-                compare(
-                    "messages per CPU-second",
-                    Measure::PER_CPU_SECOND,
-                    (&ours.scenario, label),
-                    bound,
-                );
+                let measure = "messages per CPU-second";
+                compare(measure, Measure::PER_CPU_SECOND, (&ours.scenario, label), bound);
             }
         }
         match name {
             "latency" | "latency-synced" => {
                 for peer in PEERS {
-                    compare(
-                        "end-to-end p99.9",
-                        Measure::END_TO_END_P99_9,
-                        (&ours.scenario, peer),
-                        LATENCY,
-                    );
+                    let measure = "end-to-end p99.9";
+                    compare(measure, Measure::END_TO_END_P99_9, (&ours.scenario, peer), LATENCY);
                 }
             }
             "replay" | "delete" => {
@@ -152,11 +141,8 @@ fn drift(series: &Series<'_>) -> Vec<Vec<String>> {
     let memory = Row { measure, show: mebibytes, bound: DRIFTED_MEMORY, ..p99 };
     let figures: [Figure; 2] =
         [|at| at.sent.p99_micros, |at| Some(at.broker_anonymous_bytes? as f64)];
-    [p99, memory]
-        .iter()
-        .zip(figures)
-        .filter_map(|(row, figure)| {
-            row.judge(quarter(4, figure), quarter(2, figure), series.doubt())
-        })
-        .collect()
+    let judge = |(row, figure): (&Row<'_>, Figure)| {
+        row.judge(quarter(4, figure), quarter(2, figure), series.doubt())
+    };
+    [p99, memory].iter().zip(figures).filter_map(judge).collect()
 }

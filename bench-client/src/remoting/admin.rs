@@ -16,7 +16,6 @@ use crate::Options;
 
 /// A broker that was started a moment ago may not have registered yet.
 const REGISTRATION_WAIT: Duration = Duration::from_secs(5);
-const READ_AND_WRITE: u32 = 6;
 
 pub(super) fn connect(address: &str, options: &Options) -> Result<(TcpStream, Line)> {
     let timeout = options.timeout;
@@ -149,7 +148,7 @@ pub(super) fn set_up(broker: &Broker, topics: &[String], options: &Options) -> R
             .with("defaultTopic", AUTO_CREATE_TOPIC)
             .with("readQueueNums", options.queues)
             .with("writeQueueNums", options.queues)
-            .with("perm", READ_AND_WRITE)
+            .with("perm", ringmq_cluster::perm::READ_WRITE)
             .with("topicFilterType", "SINGLE_TAG")
             .with("topicSysFlag", 0)
             .with("order", false);

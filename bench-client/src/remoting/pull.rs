@@ -8,7 +8,6 @@ use ringmq_remoting::pull::{PullRequest, PullResponse, flag};
 
 use super::Cluster;
 use super::connection::{Session, WRITE_BYTES};
-use crate::Options;
 use crate::clock::Nanos;
 use crate::consumer::Consumer;
 use crate::phase::Phase;
@@ -19,7 +18,6 @@ const SUSPEND_MILLIS: i64 = 15_000;
 pub(super) struct Pulls<'a, 'run> {
     cluster: &'a Cluster<'a>,
     consumer: &'a mut Consumer<'run>,
-    options: &'a Options,
     phase: &'a Phase,
     /// By slot, which is also a pull's opaque.
     outstanding: Vec<bool>,
@@ -31,30 +29,25 @@ impl<'a, 'run> Pulls<'a, 'run> {
         consumer: &'a mut Consumer<'run>,
         phase: &'a Phase,
     ) -> Self {
-        Self {
-            cluster,
-            outstanding: vec![false; consumer.queue_count()],
-            consumer,
-            options: cluster.options,
-            phase,
-        }
+        Self { cluster, outstanding: vec![false; consumer.queue_count()], consumer, phase }
     }
 }
 
 impl Session for Pulls<'_, '_> {
     fn fill(&mut self, out: &mut Vec<u8>, _now: Nanos) -> Option<Nanos> {
+        let options = self.cluster.options;
         // Live consumers commit as they go, like Java's. Rereading would commit backwards.
-        let commit = if self.options.backlog.is_none() { flag::COMMIT_OFFSET } else { 0 };
+        let commit = if options.backlog.is_none() { flag::COMMIT_OFFSET } else { 0 };
         while out.len() < WRITE_BYTES {
             let pull = self.consumer.next_pull()?;
             let (topic, queue_id) = self.cluster.place(pull.queue);
             self.outstanding[pull.slot] = true;
             PullRequest {
-                consumer_group: &self.options.prefix,
+                consumer_group: &options.prefix,
                 topic,
                 queue_id,
                 queue_offset: pull.offset as i64,
-                max_messages: self.options.pull_batch as i32,
+                max_messages: options.pull_batch as i32,
                 max_bytes: Some(i32::MAX),
                 sys_flag: flag::SUSPEND | flag::SUBSCRIPTION | commit,
                 commit_offset: pull.offset as i64,

@@ -72,7 +72,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn unread(&self) -> u64 {
+    pub fn unread(&self) -> u64 {
         self.lag.map_or(0, |lag| lag.messages)
     }
 }

@@ -74,15 +74,8 @@ pub async fn serve(
             open.remove(idle.unwrap_or(0)).into_iter().for_each(|(task, _)| task.abort());
         }
         let has_asked = Arc::default();
-        open.push_back((
-            tokio::spawn(answer(
-                stream,
-                peer,
-                (router.clone(), acceptor.clone()),
-                Arc::clone(&has_asked),
-            )),
-            has_asked,
-        ));
+        let task = answer(stream, peer, (router.clone(), acceptor.clone()), Arc::clone(&has_asked));
+        open.push_back((tokio::spawn(task), has_asked));
         // A burst of connections must not push each other out before any has been read.
         tokio::task::yield_now().await;
     }

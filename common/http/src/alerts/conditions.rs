@@ -94,24 +94,20 @@ impl Conditions {
             let (name, letters) = (&group.config.name, group.dead_letters);
             let key = (Kind::DeadLetters, name.clone());
             if is_over(letters, limits.dead_letters, is_active(&key)) {
-                alerts.insert(
-                    key,
-                    format!("the group {name} has {}", count(letters, "waiting dead letter")),
-                );
+                let waiting = count(letters, "waiting dead letter");
+                alerts.insert(key, format!("the group {name} has {waiting}"));
             }
-            for (topic, lag) in
-                group.topics.iter().filter_map(|(topic, it)| Some((topic, it.backlog?)))
-            {
+            for (topic, reading) in &group.topics {
+                let Some(lag) = reading.backlog else { continue };
                 let key = (Kind::Lag, format!("{name}/{topic}"));
                 let is_active = is_active(&key);
                 if is_over(lag.millis, limits.lag.as_millis() as u64, is_active)
                     || is_over(lag.messages, limits.lag_messages, is_active)
                 {
                     let (messages, age) = (count(lag.messages, "message"), span(lag.millis));
-                    alerts.insert(
-                        key,
-                        format!("the group {name} is {messages} and {age} behind in {topic}"),
-                    );
+                    let text =
+                        format!("the group {name} is {messages} and {age} behind in {topic}");
+                    alerts.insert(key, text);
                 }
             }
         }
@@ -120,11 +116,8 @@ impl Conditions {
 
     /// It is called on every change of the report, since a role can pass between two looks.
     pub(super) fn notice(&mut self, report: &ReplicaReport) {
-        if let Some(source) = report
-            .source
-            .as_ref()
-            .filter(|it| it.is_linked && !report.is_leading && report.broker_id != Some(0))
-        {
+        let is_slave = !report.is_leading && report.broker_id != Some(0);
+        if let Some(source) = report.source.as_ref().filter(|it| it.is_linked && is_slave) {
             (self.former_master, self.has_told_of_failover) = (Some(source.address.clone()), false);
         }
     }
