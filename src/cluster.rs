@@ -63,7 +63,7 @@ enum Command {
     Takeover(takeover::Args),
     /// Let consumers pass over the messages in damaged parts of a master's store
     GiveUpDamage {
-        /// Its brokerName
+        /// The broker's brokerName
         broker: String,
         #[command(flatten)]
         consent: Consent,

@@ -38,7 +38,7 @@ enum Command {
     Show {
         /// Only the keys that have this in them, defaults too
         text: Option<String>,
-        /// With the defaults
+        /// Include the defaults
         #[arg(short, long)]
         all: bool,
     },
@@ -52,7 +52,7 @@ enum Command {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Drop such changes, so that the file counts again
+    /// Drop changes that `set` has made, so that the file counts again
     Unset {
         #[arg(value_name = "KEY", required = true)]
         keys: Vec<String>,

@@ -40,7 +40,7 @@ enum Command {
     },
     /// Take a controller's vote away
     Remove {
-        /// Its controllerDLegerSelfId
+        /// The controller's controllerDLegerSelfId
         id: String,
     },
     /// Drop the record of a broker group that has been shut down for good

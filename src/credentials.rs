@@ -19,10 +19,10 @@ pub struct CredentialArgs {
     /// Sign as this user, whose secret is in RINGMQ_SECRET_KEY
     #[arg(long, value_name = "USER", env = "RINGMQ_ACCESS_KEY", global = true, help_heading = HEADING)]
     pub access_key: Option<String>,
-    /// Or by a file with the lines `accessKey: USER` and `secretKey: SECRET`, such as tools.yml
+    /// Sign by a file with the lines `accessKey: USER` and `secretKey: SECRET`, such as tools.yml
     #[arg(long, value_name = "FILE", env = "RINGMQ_CREDENTIALS", global = true, help_heading = HEADING)]
     pub credentials: Option<PathBuf>,
-    /// Or with the cluster secret, which may do anything
+    /// Sign with the cluster secret, which may do anything
     #[arg(long, value_name = "FILE", global = true, help_heading = HEADING)]
     pub cluster_secret_file: Option<PathBuf>,
     /// Use TLS, and trust the system's authorities
@@ -38,7 +38,7 @@ pub struct CredentialArgs {
     /// The certificate to show a server that wants one
     #[arg(long, value_name = "FILE", env = "RINGMQ_TLS_CERT", global = true, help_heading = HEADING, requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,
-    /// Its private key
+    /// That certificate's private key
     #[arg(long, value_name = "FILE", env = "RINGMQ_TLS_KEY", global = true, help_heading = HEADING, requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
 }

@@ -10,7 +10,7 @@ use crate::operate::{Common, Session, remark, warn};
 use crate::print::{say, say_json};
 use crate::table::{self, clip, or_none};
 
-/// Of keys or a body in the table.
+/// The most characters of keys or a body in the table.
 const CELL_CHARS: usize = 60;
 
 const EXAMPLES: &str = "\
@@ -58,7 +58,7 @@ enum Command {
     },
 }
 
-/// Also takes the name of the group's dead-letter topic, which is what a dashboard shows.
+/// Reads a group's name, or that of its dead-letter topic, which is what a dashboard shows.
 fn parse_group(text: &str) -> Result<String, name::NameError> {
     let group = text.strip_prefix(name::DLQ_PREFIX).unwrap_or(text);
     name::check_group(group).map(|()| group.into())

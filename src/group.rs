@@ -70,17 +70,17 @@ enum Command {
 #[derive(Debug, clap::Args)]
 struct Change {
     group: String,
-    /// Its members are given nothing
+    /// The group's members are given nothing
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     paused: Option<bool>,
-    /// Before a message becomes a dead letter. A consumer's own limit goes first
+    /// Retries before a message becomes a dead letter. A consumer's own limit goes first
     #[arg(long, value_name = "N")]
     max_retries: Option<u16>,
     #[arg(long, value_name = "N")]
     retry_queues: Option<u16>,
     #[arg(long, value_name = "BOOL")]
     allows_broadcast: Option<bool>,
-    /// It consumes in order, so `topic balance` leaves its topics alone
+    /// The group consumes in order, so `topic balance` leaves its topics alone
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     ordered: Option<bool>,
     /// Only this broker, or the brokers of this cluster. May be repeated

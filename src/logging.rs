@@ -17,9 +17,9 @@ use tracing_subscriber::prelude::*;
 
 use crate::print::escape;
 
-/// How many may wait to be written.
+/// How many lines may wait to be written.
 const WAITING_LINES: usize = 8192;
-/// So many lines from one place in the code pass at once, and then so many in each period.
+/// So many lines from one call site pass at once, and then [`IN_PERIOD`] in each period.
 const BURST: u32 = 100;
 const IN_PERIOD: u32 = 10;
 const PERIOD: Duration = Duration::from_secs(10);
@@ -44,11 +44,11 @@ pub struct LogArgs {
 struct Place {
     spent: u32,
     left_out: u64,
-    /// The first of those.
+    /// The first line that was left out.
     example: String,
 }
 
-/// It has an entry for each place that has logged, which the code bounds.
+/// Limits repeated lines, with an entry for each call site that has logged.
 #[derive(Clone, Default)]
 pub struct Repeats(Arc<Mutex<HashMap<Identifier, Place>>>);
 

@@ -14,16 +14,16 @@ const MAX_FILE_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Print their settings as JSON, for `diff` and `apply`
+    /// Print the settings as JSON, for `diff` and `apply`
     Export,
     /// Compare an exported file with the cluster. The exit status is 1 if they differ
     Diff {
-        /// Or - for standard input
+        /// The exported file, or - for standard input
         file: PathBuf,
     },
-    /// Create and change them to match an exported file. It deletes nothing
+    /// Create and change topics or groups to match an exported file. It deletes nothing
     Apply {
-        /// Or - for standard input
+        /// The exported file, or - for standard input
         file: PathBuf,
         #[command(flatten)]
         consent: Consent,

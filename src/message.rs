@@ -38,7 +38,7 @@ enum Command {
     Show {
         /// The id that its producer gave it, or its offset id
         id: String,
-        /// It is not needed for an offset id
+        /// The message's topic, which an offset id does not need
         #[arg(long)]
         topic: Option<String>,
     },
@@ -64,7 +64,7 @@ struct Find {
     /// From this offset on, in each queue
     #[arg(long, value_name = "N", conflicts_with_all = ["id", "key"])]
     offset: Option<u64>,
-    /// At most 10,000
+    /// The most messages to print, up to 10,000
     #[arg(long, value_name = "N", default_value_t = 20)]
     limit: usize,
 }

@@ -39,7 +39,7 @@ macro_rules! side {
             /// The certificate to show a server that wants one
             #[arg(id = concat!($side, "-tls-cert"), long = concat!($side, "-tls-cert"), value_name = "FILE", requires = concat!($side, "-tls-key"))]
             tls_cert: Option<PathBuf>,
-            /// Its private key
+            /// That certificate's private key
             #[arg(id = concat!($side, "-tls-key"), long = concat!($side, "-tls-key"), value_name = "FILE", requires = concat!($side, "-tls-cert"))]
             tls_key: Option<PathBuf>,
         }

@@ -58,7 +58,7 @@ pub fn with_remedy(error: ringmq_client::Error) -> anyhow::Error {
     ringmq_admin::Error::from(error).into()
 }
 
-/// On standard error, which leaves the rows alone in a pipe.
+/// Prints a line on standard error, which leaves the rows alone in a pipe.
 pub fn remark(text: &str) {
     let _ = writeln!(io::stderr(), "{}", escape(text.as_bytes()));
 }
@@ -136,7 +136,7 @@ impl Session {
     }
 
     /// Shows the plan of a change, and asks if it must. An answer can take any time, so after one
-    /// `prepare` is called again, with the terms that were agreed to.
+    /// `prepare` is called again, with the digest that was agreed to.
     pub async fn agree<T>(
         &self,
         prepare: impl AsyncFn(Option<&Terms>) -> ringmq_admin::Result<T>,
@@ -189,13 +189,13 @@ impl Session {
     }
 }
 
-/// For a list, which is always of the whole cluster.
+/// Refuses `--broker` for a list, which is always of the whole cluster.
 pub fn refuse_brokers(brokers: &[String]) -> Result<()> {
     anyhow::ensure!(brokers.is_empty(), "--broker is for changes; this shows every broker's");
     Ok(())
 }
 
-/// For `KEY=VALUE`.
+/// Reads `KEY=VALUE`.
 pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.trim().into(), value.trim().into()))
@@ -206,7 +206,7 @@ pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
 pub struct ListArgs {
     /// Only the names that have this in them
     text: Option<String>,
-    /// With the internal ones
+    /// Include the internal ones
     #[arg(short, long)]
     all: bool,
     #[arg(long, default_value = "name", value_parser = ["name", "rate", "lag"])]

@@ -91,7 +91,7 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
     })
 }
 
-/// With `all`, also what has no limit.
+/// Prints usage against quotas. With `all`, also the usage that has no limit.
 pub fn print(rows: &[QuotaRow], all: bool) -> Result<()> {
     let lines = rows.iter().flat_map(|QuotaRow { broker, usage }| {
         let shown =

@@ -15,7 +15,7 @@ use ringmq_remoting::limits::MAX_FRAME_BYTES;
 use crate::operate::{NameServerArgs, with_remedy};
 
 const GROUP: &str = "ringmq-send";
-/// Far below any broker's usual limit on a batch, and enough to make a round trip cheap.
+/// A batch's size: far below any broker's usual limit, and enough to make a round trip cheap.
 const BATCH_BYTES: usize = 256 << 10;
 /// About what a message adds to a batch besides its body, tag and keys.
 const MESSAGE_OVERHEAD: usize = 80;

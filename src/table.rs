@@ -57,7 +57,7 @@ pub fn section<const N: usize>(
     print(titles, rows)
 }
 
-/// Escaped, and cut to `most` characters.
+/// The text escaped, and cut to `most` characters.
 pub fn clip(text: &str, most: usize) -> String {
     let escaped = escape(String::from_iter(text.chars().take(most + 1)).as_bytes());
     match escaped.char_indices().nth(most) {

@@ -65,7 +65,7 @@ enum Command {
 #[derive(Debug, clap::Args)]
 struct Change {
     topic: String,
-    /// On each broker
+    /// The number of queues on each broker
     #[arg(long, value_name = "N")]
     queues: Option<u32>,
     /// In place of --queues, for the producers alone
@@ -73,7 +73,7 @@ struct Change {
     write_queues: Option<u32>,
     #[arg(long, value_parser = ["read-write", "read-only", "write-only", "closed"])]
     access: Option<String>,
-    /// Its keys rely on the number of its queues
+    /// The topic's keys rely on the number of its queues
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     ordered: Option<bool>,
     /// Such as message.type=FIFO or storage.class=orders; an empty value removes one. May be repeated
@@ -100,7 +100,7 @@ impl Change {
     }
 }
 
-/// `mqadmin` wants a `+` before each, which is no part of its name.
+/// Reads `KEY=VALUE`, without the `+` that `mqadmin` wants before it.
 fn parse_attribute(text: &str) -> Result<(String, String), &'static str> {
     parse_pair(text.strip_prefix('+').unwrap_or(text))
 }

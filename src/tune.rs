@@ -41,7 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-/// On standard error, if that is a terminal.
+/// A progress bar on standard error, if that is a terminal.
 fn progress_bar(steps: usize) -> indicatif::ProgressBar {
     let style = indicatif::ProgressStyle::with_template("{bar:30} {eta:>4} left  {wide_msg}");
     indicatif::ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"))

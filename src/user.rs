@@ -56,12 +56,12 @@ enum Command {
 
 #[derive(Debug, clap::Args)]
 struct Change {
-    /// Its access key
+    /// The user's access key
     user: String,
     /// Take its secret from this file, or with - from standard input
     #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
-    /// It may do anything: in its tenant, or without one in the cluster
+    /// The user may do anything: in its tenant, or without one in the cluster
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     admin: Option<bool>,
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]

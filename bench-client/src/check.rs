@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::payload::{Body, Stamp};
 use crate::ranges::Ranges;
 
-/// Counts of messages.
+/// How many messages had each fault.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Faults {
     /// Acknowledged, but never delivered intact.

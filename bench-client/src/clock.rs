@@ -52,7 +52,7 @@ impl Clock {
 /// Tokio's timers round up to a millisecond, which would be charged to the broker's latency.
 pub(crate) struct Alarm {
     timer: OwnedFd,
-    /// The same timer, for reading through the ring.
+    /// A second handle to `timer`, for reading it through the ring.
     file: File,
     expirations: Vec<u8>,
 }

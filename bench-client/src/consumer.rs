@@ -21,7 +21,7 @@ struct Cursor {
     start_offset: u64,
     offset: u64,
     check: QueueCheck,
-    /// Of the worst pass, as adding the passes up would count each fault many times.
+    /// The faults of the worst pass, as adding the passes up would count each many times.
     faults: Faults,
     finished: bool,
 }
@@ -45,7 +45,7 @@ pub(crate) struct Consumer<'a> {
     to_pull: Vec<usize>,
     to_retry: Vec<usize>,
     payloads: &'a Payloads,
-    /// Set once the producers have finished.
+    /// The producers' receipts, set once they have finished.
     ledger: &'a OnceLock<Ledger>,
     reads_backlog: bool,
     window: Range<Nanos>,

@@ -14,28 +14,28 @@ use serde::{Deserialize, Serialize};
 use crate::Options;
 use crate::process::{self, KernelThreads};
 
-/// Longer than the usual interval between flushes.
+/// How long the broker must be idle to count as quiet: longer than the usual time between flushes.
 const QUIET_SPAN: Duration = Duration::from_millis(600);
 /// An idle JVM stays below this in one such span.
 const QUIET_CPU: Duration = Duration::from_millis(45);
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct BrokerCost {
-    /// For the whole load, warm-up included, and until the broker was quiet again.
+    /// CPU time for the whole load, warm-up included, and until the broker was quiet again.
     pub cpu_seconds: f64,
-    /// The part of that which came after the load.
+    /// The part of `cpu_seconds` that came after the load.
     pub deferred_cpu_seconds: f64,
-    /// The part that the kernel's threads took, up to a last sync.
+    /// The part of `cpu_seconds` that the kernel's threads took, up to a last sync.
     pub kernel_cpu_seconds: f64,
     /// What the other replicas took over the same time. It is not part of `cpu_seconds`.
     #[serde(default)]
     pub replica_cpu_seconds: f64,
-    /// The part of both that went into a JVM's compilers.
+    /// The part of all replicas' CPU time that went into a JVM's compilers.
     #[serde(default)]
     pub compiler_cpu_seconds: f64,
-    /// Over the same time, all that ran on the broker's CPUs: kernel threads and interrupts too.
+    /// All that ran on the broker's CPUs during `cpu_seconds`, kernel threads and interrupts too.
     pub busy_core_seconds: f64,
-    /// Counts messages sent or, for a backlog, read. `None` if the CPU time was too short to see.
+    /// Messages sent or, for a backlog, read. `None` if the CPU time was too short to see.
     pub messages_per_cpu_second: Option<f64>,
     pub messages_per_busy_core_second: Option<f64>,
     pub peak_anonymous_bytes: u64,
@@ -56,7 +56,7 @@ impl BrokerCost {
 
 pub(crate) struct Account {
     pid: u32,
-    /// The broker's, then its replicas'.
+    /// The broker's pid, then those of its replicas.
     pids: Vec<u32>,
     patience: Duration,
     was_quiet: bool,

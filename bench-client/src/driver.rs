@@ -45,7 +45,7 @@ pub(crate) trait Driver: Sync {
 pub struct Acknowledgement {
     /// The address of the master, or of the partition's leader.
     pub master: String,
-    /// In seconds since 1970.
+    /// When the send was acknowledged, in seconds since 1970.
     pub at: f64,
 }
 

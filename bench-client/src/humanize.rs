@@ -1,6 +1,6 @@
 //! Numbers as people read them.
 
-/// `1,234,567`.
+/// Rounds a number and groups its digits: `1,234,567`.
 pub(crate) fn grouped(number: f64) -> String {
     let mut text = format!("{number:.0}");
     for at in (1..text.len().saturating_sub(2)).rev().step_by(3) {

@@ -198,7 +198,7 @@ impl Options {
         Ok(())
     }
 
-    /// Longer than asked for if the timeline would otherwise grow too long.
+    /// `interval`, or longer if the timeline would otherwise have too many entries.
     pub(crate) fn timeline_interval(&self) -> Duration {
         const MAX_INTERVALS: u32 = 10_000;
         self.interval.max(self.duration / MAX_INTERVALS)

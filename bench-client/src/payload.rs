@@ -13,7 +13,7 @@ const POOL_STARTS: usize = 1 << 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
     pub producer: u32,
-    /// Among all queues of the run.
+    /// The queue's number among all queues of the run.
     pub queue: u32,
     /// Counts this producer's messages to this queue.
     pub sequence: u64,

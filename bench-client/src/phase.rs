@@ -43,7 +43,7 @@ impl fmt::Display for Progress {
 
 pub(crate) struct Phase {
     pub clock: Clock,
-    /// Empty if nothing is measured.
+    /// The measured window, which is empty if nothing is measured.
     pub window: Range<Nanos>,
     /// Running totals, to which each connection adds a few times a second.
     pub sent: Meter,
@@ -56,7 +56,7 @@ pub(crate) struct Phase {
 #[derive(Default)]
 pub(crate) struct Usage {
     pub busiest_worker: f64,
-    /// In seconds since 1970.
+    /// When the window began, in seconds since 1970.
     pub started_at: f64,
     pub timeline: Vec<Interval>,
     pub broker_peak_anonymous_bytes: u64,

@@ -15,7 +15,7 @@ use crate::options::List;
 use crate::{Options, remoting};
 
 const PERIOD: Duration = Duration::from_millis(50);
-/// For each step of an attempt.
+/// The timeout of each step of an attempt.
 const STEP_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ATTEMPTS_AT_ONCE: usize = 200;
 

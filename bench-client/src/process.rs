@@ -31,7 +31,7 @@ pub(crate) fn cpu_time_of_all(pids: &[u32]) -> Result<Duration> {
     pids.iter().copied().map(cpu_time).sum()
 }
 
-/// The part of that time which JVMs have spent compiling.
+/// The CPU time that these JVMs have spent compiling.
 pub(crate) fn compiler_time(pids: &[u32]) -> Duration {
     let threads = pids.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task"))).flatten();
     let stats = threads.flatten().flat_map(|thread| fs::read_to_string(thread.path().join("stat")));
@@ -54,7 +54,7 @@ impl KernelThreads {
         Self(fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(ticks).collect())
     }
 
-    /// Thread by thread, since idle ones come and go.
+    /// The time used since `earlier`, taken thread by thread, since idle ones come and go.
     pub(crate) fn time_since(&self, earlier: &Self) -> Duration {
         let since =
             |(pid, ticks): (_, &u64)| ticks.saturating_sub(*earlier.0.get(pid).unwrap_or(&0));

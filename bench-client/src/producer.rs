@@ -58,7 +58,7 @@ pub(crate) enum Answer<'a> {
 pub(crate) struct Producer {
     pub id: u32,
     pub queues: Range<u32>,
-    /// For each of `queues`; empty if no consumer will check them.
+    /// The broker's answers for each of `queues`; empty if no consumer will check them.
     pub receipts: Vec<Receipts>,
     pub tally: Tally,
     /// How long sends waited for the generator itself, at a fixed rate.
@@ -76,7 +76,7 @@ pub(crate) struct Producer {
     in_flight: usize,
     max_in_flight: usize,
     silent_since: Nanos,
-    /// Until then the broker held sends back, which is no lateness of ours.
+    /// The time until which the broker held sends back, which is not the generator's lateness.
     held_until: Nanos,
     published_refusals: u64,
 }

@@ -24,11 +24,11 @@ const SATURATED: f64 = 0.9;
 pub struct Flow {
     pub messages: u64,
     pub messages_per_second: f64,
-    /// Of bodies, in millions of bytes.
+    /// The bodies' bandwidth, in millions of bytes a second.
     pub megabytes_per_second: f64,
-    /// To the acknowledgement for sends, to delivery for consumers.
+    /// The time to the acknowledgement for sends, and to delivery for consumers.
     pub latency_micros: Option<Latency>,
-    /// With the warm-up and the tail after the window.
+    /// Messages, counting the warm-up and the tail after the window too.
     pub messages_in_whole_run: u64,
     pub traffic: Traffic,
     pub histogram: Distribution,
@@ -37,28 +37,28 @@ pub struct Flow {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub options: Options,
-    /// One for each run that was merged into this report.
+    /// The id of each run that was merged into this report.
     pub run_ids: Vec<u32>,
     /// When the measured window began, in seconds since 1970.
     pub started_at: f64,
     pub brokers: Vec<String>,
-    /// `None` when reading a backlog.
+    /// The sends. `None` when reading a backlog.
     pub sent: Option<Flow>,
     pub consumed: Option<Flow>,
-    /// By response code.
+    /// The refused sends, by response code.
     pub refused_sends: BTreeMap<i32, Refusal>,
     pub refused_pulls: BTreeMap<i32, Refusal>,
-    /// `None` without consumers: nothing was checked.
+    /// What the check found. `None` without consumers, as nothing was checked.
     pub faults: Option<Faults>,
     pub broker: Option<BrokerCost>,
     /// The share of the window in which the busiest worker ran or waited for its CPU.
     pub generator_busy: f64,
     pub generator_was_the_limit: bool,
-    /// True also without a fixed rate.
+    /// Whether the fixed rate was reached. True if there was none.
     pub reached_its_rate: bool,
     /// What to know before trusting the figures.
     pub warnings: Vec<String>,
-    /// Empty if the run passed.
+    /// Why the run failed. Empty if it passed.
     pub failures: Vec<String>,
     pub timeline: Vec<Interval>,
 }
@@ -150,7 +150,7 @@ impl Report {
         self.sent.as_ref().or(self.consumed.as_ref())
     }
 
-    /// Over all brokers.
+    /// The number of queues over all brokers.
     pub(crate) fn queue_count(&self) -> usize {
         let copies = if self.options.kafka.is_some() { 1 } else { self.brokers.len() };
         copies * self.options.topics * self.options.queues

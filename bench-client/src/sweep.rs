@@ -10,12 +10,12 @@ use crate::{Options, Report};
 #[derive(Clone, Copy, Debug)]
 pub struct Goal {
     pub latency: Duration,
-    /// Such as 99.9.
+    /// The percentile that must meet `latency`, such as 99.9.
     pub percentile: f64,
 }
 
 impl Goal {
-    /// End to end if there were consumers, or else to the acknowledgement.
+    /// A run's latency: end to end if there were consumers, or else to the acknowledgement.
     pub fn micros(&self, report: &Report) -> Option<f64> {
         let flow = report.consumed.as_ref().or(report.sent.as_ref())?;
         flow.histogram.unpack().micros_at(self.percentile / 100.0)
@@ -42,7 +42,7 @@ impl Goal {
 }
 
 pub struct Sweep {
-    /// Those at a fixed rate, and any that failed, which ends the sweep.
+    /// The runs at fixed rates, and any run that failed, which ends the sweep.
     pub runs: Vec<Report>,
     /// The highest rate that met the goal.
     pub best: Option<u64>,

@@ -15,7 +15,7 @@ use crate::timeline::Meter;
 pub struct Traffic {
     pub requests: u64,
     pub messages: u64,
-    /// On the wire, headers included.
+    /// Bytes on the wire, headers included.
     pub bytes: u64,
 }
 
@@ -51,15 +51,15 @@ pub struct Refusal {
 
 #[derive(Default)]
 pub(crate) struct Tally {
-    /// Acknowledged or delivered within the measured window.
+    /// Messages acknowledged or delivered within the measured window.
     pub measured: u64,
-    /// The same, over the whole phase.
+    /// Messages acknowledged or delivered over the whole phase.
     pub total: u64,
-    /// Of the messages that were due within the window, whenever they arrived.
+    /// The latency of the messages that were due within the window, whenever they arrived.
     pub latency: Delays,
     pub refused: BTreeMap<i32, Refusal>,
     pub traffic: Traffic,
-    /// Since the last tick.
+    /// The latencies recorded since the last tick.
     unpublished_delays: Vec<Nanos>,
     published_total: u64,
 }

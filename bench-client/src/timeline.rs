@@ -9,7 +9,7 @@ use crate::histogram::{Delays, Distribution};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Interval {
-    /// From the start of the measured window.
+    /// Seconds from the start of the measured window.
     pub start_seconds: f64,
     pub seconds: f64,
     pub sent: Slice,

@@ -18,9 +18,9 @@ pub const TELL_EVERY: Duration = Duration::from_secs(5);
 No send fails: producers leave as they refresh their routes. The broker stays drained, also across \
 restarts, if this command is interrupted; run it again to go on waiting.")]
 pub struct Args {
-    /// Its brokerName
+    /// The broker's brokerName
     broker: String,
-    /// Put it back in the routes
+    /// Put a broker back in the producers' routes in the routes
     #[arg(long, conflicts_with_all = ["quiet_for", "timeout"])]
     undo: bool,
     /// Do not wait for its consumers
@@ -70,7 +70,7 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
     wait(session, &args.broker, args.patience, has_just_left).await
 }
 
-/// Until the broker, which is out of the routes, holds nothing unread.
+/// Waits until the broker, which is out of the routes, holds nothing unread.
 pub async fn wait(
     session: &Session,
     broker: &str,

@@ -15,9 +15,9 @@ Both must be registered with these name servers. No message is moved: producers 
 broker, and consumers finish what the old one holds. They get an ordered topic from the new one only \
 after that. If this command is interrupted, run it again. Swap the two names to go back.")]
 pub struct Args {
-    /// The brokerName of the one that is to go
+    /// The brokerName of the broker that is to go
     broker: String,
-    /// That of the one which takes its place
+    /// The brokerName of the broker that takes its place
     #[arg(long, value_name = "BROKER")]
     to: String,
     /// Do not wait for the old broker's consumers. Ordered topics stay closed to them on the new
@@ -64,7 +64,7 @@ fn closed(held: &HeldTopics, args: &Args) -> String {
     format!("{} keeps {} closed to consumers", args.to, some(held.names()))
 }
 
-/// Returns once all are open.
+/// Opens the ordered topics to consumers as each is read on the old broker. Returns once all are.
 async fn open_held_topics(session: &Session, mut held: HeldTopics, args: &Args) -> Result<()> {
     let (began, mut told_at) = (Instant::now(), None::<Instant>);
     while held.names().len() > 0 {

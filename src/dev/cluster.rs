@@ -33,7 +33,7 @@ pub async fn run(args: &Args) -> Result<()> {
     outcome.and(stopped)
 }
 
-/// Returns only with an error.
+/// Starts the servers, and restarts them on request. Returns only with an error.
 async fn supervise(layout: &mut Layout, folder: &Path, args: &Args) -> Result<()> {
     let mut restart = signal(SignalKind::user_defined1()).context("cannot catch signals")?;
     let mut child_ended = signal(SignalKind::child()).context("cannot catch signals")?;
@@ -82,7 +82,7 @@ fn check_running(server: &mut Server) -> Result<()> {
     }
 }
 
-/// The master's place among the brokers, once it takes writes and has all the others in sync.
+/// The master's index among the brokers, once it takes writes and has all the others in sync.
 async fn await_master(layout: &mut Layout, folder: &Path) -> Result<usize> {
     let name_servers = NameServers::new([&layout.name_servers[0].address]);
     let mut warn_at = Some(Instant::now() + SLOW_START);

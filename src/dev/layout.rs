@@ -12,9 +12,9 @@ use super::server::Server;
 
 pub const BROKER_NAME: &str = "broker-a";
 const NAME_SERVERS: u16 = 3;
-/// Between the ports of one server and those of the next.
+/// The distance between the ports of one server and those of the next.
 const PORT_STEP: u16 = 10;
-/// From a name server's port to its controller's, and from a broker's to its health URL's.
+/// The distance from a name server's port to its controller's, and a broker's to its HTTP port.
 const SIDE_PORT: u16 = 2;
 const VIP_DISTANCE: u16 = 2;
 const PORT_FILE: &str = "namesrv-port";
@@ -22,7 +22,7 @@ const PORT_FILE: &str = "namesrv-port";
 pub struct Layout {
     pub name_servers: Vec<Server>,
     pub brokers: Vec<Server>,
-    /// Of each broker.
+    /// The health URL of each broker.
     pub health_urls: Vec<String>,
 }
 

@@ -11,7 +11,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, getppid, kill_process, set_parent_process_death_signal};
 
-/// Still this program after a rebuild has replaced its file.
+/// The path of this program, even after a rebuild has replaced its file.
 const THIS_PROGRAM: &str = "/proc/self/exe";
 const READ_LOG_BYTES: u64 = 1 << 20;
 
@@ -46,7 +46,7 @@ impl Server {
         self.config_file.with_extension("log")
     }
 
-    /// The child dies with the calling thread.
+    /// Starts the child, which dies with the calling thread.
     pub fn start(&mut self) -> Result<()> {
         let path = self.log_file();
         let log = File::options().create(true).append(true).open(&path);
@@ -62,12 +62,12 @@ impl Server {
         Ok(())
     }
 
-    /// `None` once it is known to have ended.
+    /// The child's pid, or `None` once it is known to have ended.
     pub fn pid(&self) -> Option<u32> {
         self.child.as_ref().map(Child::id)
     }
 
-    /// How it has ended, the first time that this is asked afterwards.
+    /// How the child has ended, the first time that this is asked afterwards.
     pub fn reap(&mut self) -> Option<ExitStatus> {
         let status = self.child.as_mut()?.try_wait().ok()??;
         self.child = None;

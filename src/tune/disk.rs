@@ -66,7 +66,9 @@ pub fn run(args: &Args) -> Result<()> {
         ["MODE", "SYNC P50", "SYNC P99", "SYNCED MiB WRITES"],
         outcomes.iter().map(row),
     )?;
-    say("A sync is of one 1 KiB message. The bandwidth leaves out the zeros that warming writes.")?;
+    say(
+        "A sync is of one 1 KiB message. The bandwidth leaves out the zeros that warmMapedFileEnable writes.",
+    )?;
     if outcomes.iter().any(|(_, it)| it.as_ref().is_ok_and(|it| it.p50_micros < SUSPICIOUS_MICROS))
     {
         say(

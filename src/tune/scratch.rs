@@ -18,7 +18,7 @@ const START_PATIENCE: Duration = Duration::from_secs(30);
 const CHECK_EVERY: Duration = Duration::from_millis(10);
 const SAMPLE_EVERY: Duration = Duration::from_millis(20);
 
-/// Killed on drop.
+/// A server that is killed on drop.
 struct Running(Server);
 
 pub struct Scratch {
@@ -65,7 +65,7 @@ impl Drop for Running {
 }
 
 impl Scratch {
-    /// It takes `port`, and some of the dozen above it.
+    /// Starts the name server on `port`. Brokers take some of the dozen ports above it.
     pub fn start(parent: &Path, port: u16, cores: Vec<usize>) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("ringmq-sweep-").tempdir_in(parent);
         let folder = folder.with_context(|| format!("cannot make a folder in {parent:?}"))?;

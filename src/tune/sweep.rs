@@ -79,7 +79,7 @@ struct Finding {
     settings: Vec<String>,
     /// The runs at fixed rates.
     runs: Vec<CurvePoint>,
-    /// The fastest that met the goal.
+    /// The fastest run that met the goal.
     best: Option<CurvePoint>,
     problem: Option<String>,
 }
@@ -133,7 +133,7 @@ fn with_flush_mode(mut settings: Vec<String>) -> Vec<String> {
     settings
 }
 
-/// Only keys that cannot lead the scratch broker to another's files or ports.
+/// Reads `--try`, allowing no key that could lead the scratch broker to another's files or ports.
 fn settings(text: &str) -> Result<Vec<String>> {
     let others =
         ["flushDiskType", "commitLogWriteMode", "ioBackend", "logCount", "messageIndexEnable"];

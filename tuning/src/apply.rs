@@ -101,7 +101,7 @@ fn set_all(root: &Root, settings: Vec<Setting>) -> Vec<Outcome> {
     outcomes
 }
 
-/// Each file once, although two file systems may share a disk.
+/// The items' changes, with each file once, although two file systems may share a disk.
 fn changes(items: &[Item]) -> impl Iterator<Item = (&Item, &Change)> {
     let mut seen = BTreeSet::<&Path>::new();
     let all = items.iter().flat_map(|item| item.changes.iter().map(move |change| (item, change)));

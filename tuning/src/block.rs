@@ -8,10 +8,10 @@ use crate::mounts::Mount;
 use crate::raid::{Raid, Stripe};
 
 const BY_NAME: &str = "/sys/class/block";
-/// Far more than any stack has, and a bound for a tree that loops.
+/// Far more devices than any stack has, and a bound for a tree that loops.
 const MAX_DEVICES: usize = 1024;
 const MAX_DEPTH: usize = 16;
-/// Their disks claim to spin, whatever is behind them.
+/// The vendors whose disks claim to spin, whatever is behind them.
 const HYPERVISORS: [&str; 5] = ["QEMU", "VMware", "Msft", "Google", "VBOX"];
 /// A smaller preferred size is a sector or a page, and no chunk.
 const LEAST_CHUNK: u64 = 16 << 10;
@@ -40,7 +40,7 @@ pub(crate) struct Device {
     pub folder: PathBuf,
     pub kind: Kind,
     pub below: Vec<Device>,
-    /// What it says of its best sizes for writes, if that looks like a stripe.
+    /// What the device says of its best sizes for writes, if that looks like a stripe.
     hint: Option<Stripe>,
 }
 
@@ -91,7 +91,7 @@ impl Device {
         Some(Self { name, folder, kind, below, hint })
     }
 
-    /// Itself, and all that are below it, each once.
+    /// This device, and all that are below it, each once.
     pub(crate) fn all(&self) -> Vec<&Self> {
         let mut all = vec![self];
         for device in self.below.iter().flat_map(Self::all) {
@@ -124,7 +124,7 @@ impl Device {
         })
     }
 
-    /// The one whose read-ahead a file system on this device has.
+    /// The device whose read-ahead a file system on this device has.
     pub(crate) fn whole(&self) -> &Self {
         match (&self.kind, self.below.first()) {
             (Kind::Partition { .. }, Some(whole)) => whole,
@@ -136,7 +136,7 @@ impl Device {
         self.folder.join("queue").join(name)
     }
 
-    /// Such as `vg-store on md0 on sda1, sdb1`.
+    /// The stack of devices in words, such as `vg-store on md0 on sda1, sdb1`.
     pub(crate) fn describe(&self) -> String {
         let own = if let Kind::Mapper(alias) = &self.kind { alias } else { &self.name };
         match (&self.kind, &self.below[..]) {

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use crate::Root;
 use crate::mounts::Mount;
 
-/// Version 1 shows no limit as a number above this.
+/// Version 1 of cgroups shows no limit as a number above this.
 const UNLIMITED: u64 = 1 << 60;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Limits {
     /// CPU-seconds for each second.
     pub cpus: Option<f64>,
-    /// The page cache counts too.
+    /// Bytes of memory, in which the page cache counts too.
     pub memory: Option<u64>,
 }
 

@@ -47,9 +47,9 @@ pub(crate) fn show_mask(cpus: &Cpus) -> String {
 }
 
 pub(crate) struct Topology {
-    /// Those that this process may use.
+    /// The CPUs that this process may use.
     pub allowed: Cpus,
-    /// Empty on a kernel without NUMA.
+    /// The CPUs of each NUMA node. Empty on a kernel without NUMA.
     pub nodes: BTreeMap<usize, Cpus>,
     /// For each allowed CPU, the first hardware thread of its core.
     core_of: BTreeMap<usize, usize>,

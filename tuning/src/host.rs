@@ -22,7 +22,7 @@ pub enum HostError {
 pub(crate) struct Volume {
     pub mount: Mount,
     pub device: Option<Device>,
-    /// Otherwise it has only the indexes.
+    /// Whether logs lie on it, and not only indexes.
     pub has_logs: bool,
 }
 
@@ -36,7 +36,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// Without an `interface`, it is the one with the broker's address or the default route.
+    /// Reads the machine. By default `interface` has the broker's address or the default route.
     pub fn read(
         root: Root,
         config: &BrokerConfig,

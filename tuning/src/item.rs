@@ -14,7 +14,7 @@ pub enum Verdict {
     Ok,
     /// `tune apply` changes it.
     Change,
-    /// A person has to, as its remedy says.
+    /// A person has to change it, as its remedy says.
     Manual,
     /// Messages are at risk, or the broker will be far slower than it could be.
     Warning,
@@ -32,11 +32,11 @@ pub struct Setting {
 pub struct Change {
     #[serde(flatten)]
     pub setting: Setting,
-    /// Usually the same file's present value.
+    /// What takes the change back: usually the same file's present value.
     pub undo: Setting,
 }
 
-/// Its texts come from the machine, so escape them for a terminal.
+/// One thing that was checked. Its texts come from the machine, so escape them for a terminal.
 #[derive(Clone, Debug, Serialize)]
 pub struct Item {
     pub area: &'static str,
@@ -65,7 +65,7 @@ impl Setting {
 }
 
 impl Change {
-    /// `None` if there is no such file.
+    /// The change that writes `value` to a file. `None` if there is no such file.
     pub(crate) fn of(root: &Root, path: impl AsRef<Path>, value: impl Display) -> Option<Self> {
         let path = PathBuf::from(path.as_ref());
         let undo = Setting { value: root.value(&path)?, path: path.clone() };
@@ -78,7 +78,7 @@ impl Change {
 }
 
 impl Item {
-    /// Unknown, until it is told what there is.
+    /// An item whose verdict is unknown, until it is told what there is.
     pub(crate) fn new(name: impl Display, wanted: impl Display, reason: &'static str) -> Self {
         Self {
             area: "",
@@ -100,7 +100,7 @@ impl Item {
         Self { current: why.to_string(), ..self }
     }
 
-    /// Keeps those that would change something.
+    /// Adds those of the `changes` that would change something.
     pub(crate) fn set(mut self, changes: impl IntoIterator<Item = Change>) -> Self {
         self.changes.extend(changes.into_iter().filter(Change::is_needed));
         if self.verdict == Verdict::Ok && !self.changes.is_empty() {
@@ -125,7 +125,7 @@ impl Item {
         }
     }
 
-    /// For one file. `better` gives the value to write, unless the present one will do.
+    /// Judges one file. `better` gives the value to write, unless the present one will do.
     pub(crate) fn of_file(
         self,
         root: &Root,
@@ -141,7 +141,7 @@ impl Item {
     }
 }
 
-/// Such as `512KiB` or `1.5GiB`.
+/// A size as `broker.conf` writes it, such as `512KiB` or `1.5GiB`.
 pub fn bytes(count: u64) -> String {
     let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
     match units.into_iter().find(|(shift, _)| count >> shift > 0) {
@@ -153,7 +153,7 @@ pub fn bytes(count: u64) -> String {
     }
 }
 
-/// The different ones, with `and` between.
+/// The distinct values, with `and` between.
 pub(crate) fn distinct(values: impl IntoIterator<Item = impl Display>) -> String {
     let values = std::collections::BTreeSet::from_iter(values.into_iter().map(|it| it.to_string()));
     Vec::from_iter(values).join(" and ")

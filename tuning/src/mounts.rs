@@ -6,14 +6,14 @@ use crate::Root;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Mount {
-    /// `major:minor`.
+    /// The device's number, as `major:minor`.
     pub device: String,
     /// The folder of the file system that is mounted.
     pub subtree: PathBuf,
     pub point: PathBuf,
     pub kind: String,
     pub source: String,
-    /// Of the mount, and of the file system.
+    /// The options of the mount, and of the file system.
     pub options: Vec<String>,
 }
 
@@ -46,7 +46,7 @@ impl Mount {
         })
     }
 
-    /// The one that a folder is on, or will be on once it is made.
+    /// The mount that a folder is on, or will be on once it is made.
     pub(crate) fn holding<'a>(root: &Root, mounts: &'a [Self], folder: &Path) -> Option<&'a Self> {
         let folder = std::path::absolute(folder).ok()?;
         let resolved =

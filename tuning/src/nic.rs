@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::Root;
 
 pub(crate) const FOLDER: &str = "/sys/class/net";
-/// Of VLANs on bridges on bonds.
+/// How many layers of VLANs, bridges and bonds are followed.
 const MAX_DEPTH: usize = 8;
 /// Drivers name the interrupts of their queues with one of these, and the queue's number last.
 const QUEUE_WORDS: [&str; 6] = ["rx", "tx", "comp", "input", "output", "-fp-"];
@@ -16,7 +16,7 @@ pub(crate) struct Nic {
     pub node: Option<usize>,
     pub receive_queues: usize,
     pub transmit_queues: usize,
-    /// Each with its queue.
+    /// The card's interrupts, each with its queue.
     pub irqs: Vec<(usize, usize)>,
 }
 
@@ -88,7 +88,7 @@ impl Nic {
         Self { node: root.node_of(device), name, receive_queues, transmit_queues, irqs }
     }
 
-    /// Such as `rx-3/rps_cpus`.
+    /// The path of a queue's file, such as `rx-3/rps_cpus`.
     pub(crate) fn queue_file(&self, file: &str) -> PathBuf {
         Path::new(FOLDER).join(&self.name).join("queues").join(file)
     }

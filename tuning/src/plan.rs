@@ -14,25 +14,25 @@ use crate::cpus::{Cpus, show_list};
 const SYSTEM_SHARE: usize = 8;
 const SPINNING_READ_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=16 << 20;
 
-/// One data thread's place.
+/// One data thread's CPU and queues.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Seat {
     pub cpu: usize,
-    /// Of the first card, once `tune apply` has steered its interrupts.
+    /// The thread's queue of the first card, once `tune apply` has steered its interrupts.
     pub nic_queue: Option<usize>,
-    /// Of the first disk. The kernel has fixed it for each CPU.
+    /// The thread's queue of the first disk, which the kernel has fixed for each CPU.
     pub disk_queue: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Plan {
     pub seats: Vec<Seat>,
-    /// The NUMA node that the seats were chosen on, if there are several.
+    /// The NUMA node that the cores were chosen on, if there are several.
     pub node: Option<usize>,
     pub system_cpus: Vec<usize>,
     pub nic: Option<String>,
     pub disk: Option<String>,
-    /// For each storage class.
+    /// The number of logs for each storage class.
     pub logs: usize,
     /// `readAheadBytes`, if the disks want more than its default.
     pub read_ahead_bytes: Option<u64>,
@@ -78,7 +78,7 @@ impl Plan {
         }
     }
 
-    /// Of each data thread.
+    /// The CPU of each data thread.
     pub fn cpus(&self) -> Vec<usize> {
         self.seats.iter().map(|seat| seat.cpu).collect()
     }
@@ -101,7 +101,7 @@ pub(crate) fn disk_nodes(host: &Host) -> Vec<usize> {
     host.log_devices().flat_map(Device::disks).filter_map(node).collect()
 }
 
-/// The network card's comes first, as every byte crosses that at least twice.
+/// The NUMA node to run on. The card's comes first, as every byte crosses that twice or more.
 fn home_node(host: &Host) -> Option<usize> {
     let (topology, disks) = (&host.topology, disk_nodes(host));
     let rank = |(&node, cpus): (&usize, &Cpus)| {

@@ -19,14 +19,14 @@ impl Stripe {
 
 #[derive(Debug)]
 pub(crate) struct Raid {
-    /// Such as `raid10`.
+    /// The RAID level, such as `raid10`.
     pub level: String,
     pub disks: u64,
     pub missing: u64,
     pub faulty: Vec<String>,
-    /// Such as `resync, 12% done`.
+    /// What the array is busy with, such as `resync, 12% done`.
     pub activity: Option<String>,
-    /// Unless it is one of the usual ones.
+    /// The array's state, unless it is one of the usual ones.
     pub odd_state: Option<String>,
     chunk: u64,
     layout: u32,
@@ -63,7 +63,7 @@ impl Raid {
         matches!(&*self.level, "raid4" | "raid5" | "raid6")
     }
 
-    /// Of RAID10: the copies that lie side by side, and those that lie apart.
+    /// For RAID10, the number of copies that lie side by side, and of those that lie apart.
     fn copies(&self) -> (u64, u64) {
         let [near, far, ..] = self.layout.to_le_bytes().map(|count| u64::from(count.max(1)));
         (near, far)

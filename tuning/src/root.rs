@@ -35,7 +35,7 @@ impl Root {
         self.real(path).exists()
     }
 
-    /// Without the white space around it.
+    /// A file's text, without the white space around it.
     pub(crate) fn read(&self, path: impl AsRef<Path>) -> Option<String> {
         let (file, mut bytes) = (std::fs::File::open(self.real(path)).ok()?, Vec::new());
         file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
@@ -77,7 +77,7 @@ impl Root {
         numbers
     }
 
-    /// With its links followed. `None` if it is missing, or leads out of the root.
+    /// A path with its links followed. `None` if it is missing, or leads out of the root.
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         let real = self.real(path).canonicalize().ok()?;
         Some(Path::new("/").join(real.strip_prefix(&self.0).ok()?))
@@ -88,7 +88,7 @@ impl Root {
         device.ancestors().find_map(|folder| self.number(folder.join("numa_node")))
     }
 
-    /// It creates nothing, and follows no link out of the root.
+    /// Writes a value to a file. It creates nothing, and follows no link out of the root.
     pub(crate) fn write(&self, path: &Path, value: &str) -> io::Result<()> {
         let real = self.real(path).canonicalize()?;
         if !real.starts_with(&self.0) {

@@ -14,7 +14,7 @@ use serde::Serialize;
 /// A commit of one message, and a full one.
 const SMALL: usize = 1300;
 const LARGE: usize = 1 << 20;
-/// As a log warms a segment.
+/// The size of each write of zeros, as when a log pre-zeroes a segment.
 const ZEROS: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -30,7 +30,7 @@ pub struct WriteFigures {
     pub syncs: usize,
     pub p50_micros: f64,
     pub p99_micros: f64,
-    /// In millions of bytes, with each MiB synced before the next is written.
+    /// Millions of bytes a second, with each MiB synced before the next is written.
     pub megabytes_per_second: f64,
 }
 
@@ -42,7 +42,7 @@ struct Appender {
 }
 
 impl WriteTest {
-    /// It takes `bytes` of space, in a file with no name, and about `time`.
+    /// Runs the test in `bytes` of space, in a file with no name, for about `time`.
     pub fn run(self, folder: &Path, bytes: u64, time: Duration) -> io::Result<WriteFigures> {
         if self.direct {
             DirectWriter::check(folder)?;

@@ -18,7 +18,7 @@ use crate::payload::Payloads;
 use crate::phase::Phase;
 use crate::producer::{Answer, Batch, Next, Producer};
 
-/// One message's fate. No more can wait in the channel than are in flight.
+/// The outcome of one message. No more can wait in the channel than are in flight.
 struct Delivery {
     request: usize,
     offset: Result<i64, RDKafkaErrorCode>,

@@ -20,7 +20,7 @@ svg{max-width:100%;height:auto;margin:1em 1em 0 0}";
 
 pub struct Page<'a> {
     series: Vec<Series<'a>>,
-    /// In order of appearance, which gives each its colour.
+    /// The brokers' labels in order of appearance, which gives each its colour.
     labels: Vec<String>,
     scenarios: Vec<String>,
     notes: &'a [String],

@@ -65,7 +65,7 @@ pub(super) fn of_scenario(page: &Page<'_>, scenario: &str) -> Vec<String> {
     plots.into_iter().flatten().collect()
 }
 
-/// `None` if there is no line.
+/// One chart as an SVG, or `None` if there is no line.
 fn plot(title: &str, lines: &[Line], axes: (Axis, Axis)) -> Option<String> {
     let size = svg::chart_size(lines.len());
     (!lines.is_empty()).then(|| svg::render(title, size, |it| svg::chart(it, title, lines, axes)))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::Report;
 use crate::humanize::{grouped, time};
 
-/// With fewer, p99.9 rests on a handful of messages.
+/// With fewer samples than this, p99.9 rests on a handful of messages.
 const LEAST_SAMPLES: u64 = 5000;
 
 #[derive(Clone, Copy)]
@@ -118,7 +118,7 @@ impl Series<'_> {
         }
     }
 
-    /// Why its figures cannot decide a target, if they cannot.
+    /// Why the series cannot decide a target, if it cannot.
     pub fn doubt(&self) -> Option<&'static str> {
         self.runs.iter().find_map(|run| {
             let warns = |start| run.warnings.iter().any(|warning| warning.starts_with(start));

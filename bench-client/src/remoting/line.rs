@@ -18,7 +18,7 @@ pub(super) struct Line {
 }
 
 impl Line {
-    /// It blocks for the handshake.
+    /// Sets up signing and TLS on a socket. Blocks for the handshake.
     pub fn open(dialer: &Dialer, address: &str, socket: &mut TcpStream) -> Result<Self> {
         let session =
             dialer.tls.as_ref().map(|tls| tls.connect_blocking(address, socket)).transpose()?;

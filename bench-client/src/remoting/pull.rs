@@ -19,7 +19,7 @@ pub(super) struct Pulls<'a, 'run> {
     cluster: &'a Cluster<'a>,
     consumer: &'a mut Consumer<'run>,
     phase: &'a Phase,
-    /// By slot, which is also a pull's opaque.
+    /// Whether a pull is unanswered, by slot, which is also the pull's opaque.
     outstanding: Vec<bool>,
 }
 

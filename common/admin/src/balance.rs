@@ -19,9 +19,9 @@ const LEAST_LOAD: f64 = 1e6;
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Balance {
-    /// By default, all but the internal ones.
+    /// The topics to balance. By default, all but the internal ones.
     pub topics: Vec<String>,
-    /// Also those that are ordered, whose keys will move to other queues.
+    /// Also balance ordered topics, whose keys will move to other queues.
     pub ordered: bool,
 }
 
@@ -91,7 +91,7 @@ impl Admin {
         Ok(plan)
     }
 
-    /// `loads` are of the census's parts, and are brought up to date.
+    /// Plans one topic's balance, and updates `loads`, which has an entry for each broker.
     async fn balance(
         &self,
         plan: &mut Plan,

@@ -16,7 +16,7 @@ use crate::{Admin, Error, Result};
 pub(crate) enum Scope<'a> {
     All,
     Groups,
-    /// With the groups that read it.
+    /// One topic, with the groups that read it.
     Topic(&'a str),
     Group(&'a str),
 }
@@ -38,7 +38,7 @@ impl Census {
         self.missing.iter().map(|(site, why)| site.left_out(why)).collect()
     }
 
-    /// For a change, which must not overlook any broker.
+    /// Fails unless every broker has answered, as a change must not overlook any.
     pub(crate) fn whole(mut self) -> Result<Self> {
         self.missing.pop().map_or(Ok(self), |(_, why)| Err(why))
     }
@@ -87,7 +87,7 @@ impl Census {
         readers.map(|(name, group)| (name.as_str(), group)).collect()
     }
 
-    /// Its keys rely on the number of its queues.
+    /// Whether the topic's keys rely on the number of its queues.
     pub(crate) fn is_ordered(&self, topic: &str) -> bool {
         let is_fifo =
             |it: &TopicSettings| it.attributes.get("message.type").is_some_and(|it| it == "FIFO");
@@ -124,7 +124,7 @@ impl Admin {
         if census.parts.is_empty() { census.whole() } else { Ok(census) }
     }
 
-    /// Of a topic that exists.
+    /// The metadata of one topic, which must exist.
     pub(crate) async fn topic_census(&self, topic: &str) -> Result<Census> {
         let census = self.census(Scope::Topic(topic)).await?;
         if !census.holders(topic).is_empty() {
@@ -149,7 +149,7 @@ impl Admin {
         Error::unknown("topic", topic, others, "`ringmq topic list` shows them")
     }
 
-    /// Of a group that exists.
+    /// The metadata of one group, which must exist.
     pub(crate) async fn group_census(&self, group: &str) -> Result<Census> {
         let census = self.census(Scope::Group(group)).await?;
         if !census.hosts(group).is_empty() {

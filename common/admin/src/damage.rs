@@ -31,7 +31,7 @@ impl Admin {
         warnings
     }
 
-    /// For the damage that readers have met on a group's master. A slave is copied afresh instead.
+    /// Plans to give up the damage that readers have met on a master. A slave is copied afresh.
     pub async fn plan_give_up_damage(&self, broker: &str) -> Result<Plan> {
         let replicas = self.replicas_of(broker).await?;
         let master = replicas[0].master()?;

@@ -97,7 +97,7 @@ impl Admin {
         Ok(())
     }
 
-    /// With its offsets, its retries and its dead letters.
+    /// Plans to delete a group with its offsets, its retries and its dead letters.
     pub async fn plan_group_deletion(&self, name: &str) -> Result<Plan> {
         let census = self.group_census(name).await?.whole()?;
         let row = census.group_rows().pop().expect("it exists");

@@ -64,7 +64,7 @@ impl DrainState {
 }
 
 impl Admin {
-    /// Its master comes first.
+    /// The replicas of one broker name, with the master first.
     pub(crate) async fn replicas_of(&self, broker: &str) -> Result<Vec<Site>> {
         let mut sites = self.sites().await?;
         let names = std::collections::BTreeSet::from_iter(
@@ -80,7 +80,7 @@ impl Admin {
         Ok(sites)
     }
 
-    /// Its slaves are changed too, so that a failover does not end it.
+    /// Plans to open or close a broker to producers. Its slaves change too, for a failover.
     pub(crate) async fn set_writable(
         &self,
         plan: &mut Plan,

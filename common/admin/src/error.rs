@@ -8,15 +8,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// It could not be done in any cluster.
+    /// The request is wrong in any cluster.
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
     NotFound(String),
-    /// It cannot be done in this cluster, as it is now.
+    /// The request cannot be met in the cluster's present state.
     #[error("{0}")]
     Conflict(String),
-    /// It was begun, and not finished.
+    /// The change was begun, and not finished.
     #[error("{0}")]
     Stopped(String),
     #[error("{}{}", .0, remedy(.0))]
@@ -24,7 +24,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// `otherwise` is said when no known name is near.
+    /// An unknown name, with the nearest `known` one as a hint, or else the text `otherwise`.
     pub(crate) fn unknown(
         kind: &str,
         name: &str,

@@ -18,7 +18,7 @@ use crate::reshape::{caution_left_out, describe};
 use crate::topics::readers;
 use crate::{Admin, Error, List, Listing, Plan, Reader, Result};
 
-/// Over all brokers.
+/// A consumer group, summed over all brokers.
 #[derive(Debug, Default, Serialize, ToSchema)]
 pub struct GroupRow {
     pub name: String,
@@ -26,11 +26,11 @@ pub struct GroupRow {
     pub members: usize,
     pub is_broadcast: bool,
     pub is_paused: bool,
-    /// Without its retry topics.
+    /// The topics that the group reads, without its retry topics.
     pub topics: BTreeSet<String>,
     pub lag: Backlog,
     pub delivered: Rate,
-    /// Those that have not been resent.
+    /// The dead letters that have not been resent.
     pub dead_letters: u64,
     /// Messages that retention took before it had read them, since the brokers started.
     pub deleted_unread: u64,
@@ -67,14 +67,14 @@ pub struct Progress {
     pub lag: Backlog,
 }
 
-/// What is left out stays as it is.
+/// A group's settings. In a change, those that are left out stay as they are.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "struct GroupSettings")]
 #[schema(as = GroupSettings)]
 pub struct GroupOptions {
-    /// Its members are given nothing.
+    /// The group's members are given nothing.
     pub paused: Option<bool>,
-    /// Before a message becomes a dead letter. A consumer's own limit goes first.
+    /// Retries before a message becomes a dead letter. A consumer's own limit goes first.
     pub max_retries: Option<u16>,
     pub retry_queues: Option<u16>,
     pub allows_broadcast: Option<bool>,

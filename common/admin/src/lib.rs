@@ -57,7 +57,7 @@ pub use timeline::Timeline;
 pub use topics::{Reader, TopicDetail, TopicRow};
 pub use users::{Grant, PolicyChange, UserChange, UserRow};
 
-/// Cheap to clone.
+/// The operator's client for a whole cluster. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Admin {
     cluster: Cluster,

@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 pub struct Listing {
     /// Only the names that have this in them, in either case.
     pub search: Option<String>,
-    /// With the internal ones.
+    /// Include the internal topics or groups.
     pub all: bool,
     #[param(inline)]
     pub sort: Order,
@@ -17,7 +17,7 @@ pub struct Listing {
     pub limit: Option<usize>,
 }
 
-/// By any but `name`, the largest come first.
+/// The order of a list. By any but `name`, the largest come first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
@@ -58,7 +58,7 @@ pub(crate) trait Row {
 }
 
 impl Listing {
-    /// `rows` are in the order of their names.
+    /// Searches, sorts and pages `rows`, which must be in the order of their names.
     pub(crate) fn of<T: Row>(&self, mut rows: Vec<T>, warnings: Vec<String>) -> List<T> {
         if let Some(wanted) = self.search.as_ref().map(|it| it.to_lowercase()) {
             rows.retain(|row| row.keys().name.to_lowercase().contains(&wanted));

@@ -28,7 +28,7 @@ pub struct Manifest {
 #[serde(deny_unknown_fields)]
 pub struct TopicEntry {
     pub queues: u32,
-    /// If they are fewer.
+    /// The queues that producers use, if they are fewer than `queues`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub write_queues: Option<u32>,
     #[serde(default)]
@@ -117,7 +117,7 @@ impl Admin {
         Ok(Manifest::of(&self.census(Scope::All).await?.whole()?, kinds))
     }
 
-    /// It creates and changes, and never deletes. What only the cluster has is among the cautions.
+    /// Plans to create and change, never to delete. What only the cluster has is a caution.
     pub async fn plan_manifest(&self, manifest: &Manifest, kinds: Kinds) -> Result<Plan> {
         let (census, mut plan) = (self.census(Scope::All).await?.whole()?, Plan::default());
         let mut extra = Manifest::of(&census, kinds);

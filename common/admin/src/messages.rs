@@ -20,9 +20,9 @@ pub struct Message {
     pub topic: String,
     pub broker: String,
     pub queue_id: u32,
-    /// It means nothing while the message `is_held`.
+    /// The offset in its queue, which means nothing while the message `is_held`.
     pub queue_offset: u64,
-    /// It waits for its time or its commit, and is in no queue yet.
+    /// The message waits for its time or its commit, and is in no queue yet.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_held: bool,
     pub born_host: String,
@@ -33,12 +33,12 @@ pub struct Message {
     pub tag: Option<String>,
     pub keys: Vec<String>,
     pub properties: BTreeMap<String, String>,
-    /// Of the whole body, uncompressed.
+    /// The bytes of the whole body, uncompressed.
     pub size: usize,
-    /// If it is UTF-8.
+    /// The body, if it is UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<String>,
-    /// Otherwise.
+    /// The body in hexadecimal, if it is not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body_hex: Option<String>,
     /// Why the body is not shown as it was sent.
@@ -57,7 +57,7 @@ impl Message {
         MessageQueue { topic, broker_name, queue_id: self.queue_id as i32 }
     }
 
-    /// With so many bytes of its body, or all.
+    /// Converts a stored message, with at most `max_body` bytes of its body.
     pub fn of(broker: &str, stored: &StoredMessage, max_body: Option<usize>) -> Self {
         let (whole, mut body_note) = match stored.body() {
             Ok(body) => (body, None),
@@ -105,7 +105,7 @@ impl Message {
 #[serde(default, deny_unknown_fields)]
 pub struct Draft {
     pub tag: Option<String>,
-    /// With spaces between.
+    /// The message's keys, with spaces between.
     pub keys: Option<String>,
     /// Deliver it after so long, such as `90s` or `30m`.
     pub delay: Option<String>,
@@ -124,7 +124,7 @@ pub struct Sent {
 }
 
 impl Admin {
-    /// To a topic that exists. It succeeds only on the broker's `SEND_OK`.
+    /// Sends one message to a topic that exists. Succeeds only on the broker's `SEND_OK`.
     pub async fn send(&self, topic: &str, draft: &Draft, body: Vec<u8>) -> Result<Sent> {
         let given = |field: &Option<String>| field.clone().filter(|it| !it.trim().is_empty());
         if body.is_empty() {

@@ -32,7 +32,7 @@ pub struct BrokerOverview {
     pub address: String,
     pub is_master: bool,
     pub vitals: Option<BrokerStats>,
-    /// Why there are none.
+    /// Why `vitals` is missing.
     pub problem: Option<String>,
     /// Why a master refuses sends, whether for its store or for its group.
     pub refusal: Option<String>,
@@ -87,7 +87,7 @@ impl Admin {
         Ok(brokers)
     }
 
-    /// With so many of the busiest topics, and of the groups that lag most.
+    /// The cluster at a glance, with `rows` of the busiest topics and of the groups that lag most.
     pub async fn overview(&self, history_seconds: u32, rows: usize) -> Result<Overview> {
         let mut overview =
             Overview { brokers: self.brokers(history_seconds).await?, ..Overview::default() };

@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 use crate::census::groups_of;
 use crate::{Admin, Error, Result, Terms};
 
-/// Enough for a broker to store many in one sync.
+/// How many actions run at once: enough for a broker to store many in one sync.
 const AT_ONCE: usize = 64;
 /// The counts that may not grow between a preview and its confirmation.
 const LOSSES: [&str; 3] = ["deleted", "stranded", "skipped"];
@@ -28,21 +28,21 @@ pub struct Plan {
     /// Among the deleted, `timers` and `transactions` were still to be delivered.
     /// For a manifest also `not_in_file`, which counts topics and groups.
     pub counts: BTreeMap<String, u64>,
-    /// It is made only when it is confirmed.
+    /// The change is made only when it is confirmed.
     pub asks_first: bool,
     pub is_applied: bool,
-    /// Of a dry run through the API. Repeat the request with it to apply just this plan.
+    /// The id of a dry run through the API. Repeat the request with it to apply just this plan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_id: Option<String>,
-    /// For a plan with actions that rightly differ from one moment to the next.
+    /// Replaces the digest of `actions`, where those rightly differ from moment to moment.
     #[serde(skip)]
     pub(crate) terms: Option<Terms>,
     #[serde(skip)]
     actions: BTreeMap<Phase, Vec<(String, Action)>>,
 }
 
-/// Each ends on every broker before the next begins. So whatever a failure leaves is safe, and
-/// planning again finds the rest.
+/// A stage of a plan. Each ends on every broker before the next begins, so whatever a failure
+/// leaves is safe, and planning again finds the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
     ClearUndo,
@@ -63,10 +63,10 @@ pub(crate) enum Phase {
 #[derive(Debug)]
 pub(crate) enum Action {
     Call(Command),
-    /// Unless one of this name exists.
+    /// Creates a group, unless one of this name exists.
     CreateGroup(GroupSettings),
-    /// Unless the group has an offset there, it starts at the first message. Left to itself, a
-    /// consumer may start at the last.
+    /// Commits a queue's first offset for a group that has none there. Left to itself, a consumer
+    /// may start at the last.
     StartReading(String, MessageQueue),
 }
 

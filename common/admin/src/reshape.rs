@@ -41,7 +41,7 @@ impl Access {
         found.expect("there are four").0
     }
 
-    /// `bits`, with this access.
+    /// The permission `bits`, with their access replaced by this one.
     pub(crate) fn over(self, bits: u32) -> u32 {
         bits & !perm::READ_WRITE | Self::ALL[self as usize].1
     }
@@ -51,15 +51,15 @@ impl Access {
     }
 }
 
-/// What is left out stays as it is.
+/// A change to a topic. What is left out stays as it is.
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TopicChange {
     /// Names of brokers or clusters. By default all for a new topic, and else those that have it.
     pub brokers: Vec<String>,
-    /// On each broker. A new topic has 8.
+    /// The number of queues on each broker. A new topic has 8.
     pub queues: Option<u32>,
-    /// In place of `queues`, for the producers alone.
+    /// The number of queues that producers use, in place of `queues`.
     pub write_queues: Option<u32>,
     pub access: Option<Access>,
     pub ordered: Option<bool>,
@@ -114,7 +114,7 @@ fn differences(before: &TopicSettings, after: &TopicSettings) -> String {
     describe(&facts(before), &facts(after))
 }
 
-/// Such as `queues 8 → 16, ordered false → true`.
+/// The differences between two sets of values, such as `queues 8 → 16, ordered false → true`.
 pub(crate) fn describe(
     before: &BTreeMap<String, String>,
     after: &BTreeMap<String, String>,

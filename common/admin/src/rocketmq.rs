@@ -1,4 +1,4 @@
-//! What a broker of Apache RocketMQ says about itself, in the terms that ringmq's figures use.
+//! What a broker of Apache RocketMQ says about itself, in the form of ringmq's stats.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +34,7 @@ pub(crate) async fn backlogs(
 ) -> Result<BTreeMap<String, BTreeMap<String, u64>>> {
     #[derive(Deserialize)]
     struct Offsets {
-        /// By `topic@group`, and then by queue.
+        /// The committed offsets by `topic@group`, and then by queue.
         #[serde(default, rename = "offsetTable")]
         table: BTreeMap<String, BTreeMap<i32, i64>>,
     }

@@ -23,7 +23,7 @@ const PAGE: u64 = 32;
 /// An answer by key with so many messages, or bytes, may have been cut.
 const FULL_ANSWER: (usize, usize) = (64, 1 << 20);
 
-/// Without `id`, `key`, `from` and `offset`, it finds the newest messages.
+/// A search for messages. Without `id`, `key`, `from` and `offset`, it finds the newest.
 #[derive(Clone, Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
@@ -35,7 +35,7 @@ pub struct Search {
     pub from: Option<String>,
     /// Stored at this time or earlier. A date includes all of that day.
     pub to: Option<String>,
-    /// Of a time that names none, such as `Asia/Shanghai`. By default the broker's.
+    /// The zone of a time that names none, such as `Asia/Shanghai`. By default the broker's.
     pub zone: Option<String>,
     pub broker: Option<String>,
     pub queue: Option<u32>,
@@ -68,7 +68,7 @@ struct Best {
     limit: usize,
     max_body: Option<usize>,
     bytes: usize,
-    /// The worst that has been dropped for lack of room.
+    /// The last message that has been dropped for lack of room.
     dropped: Option<SortKey>,
 }
 
@@ -78,7 +78,7 @@ fn weight(message: &Message) -> usize {
 }
 
 impl Best {
-    /// False if it was not wanted, as none beyond it will be.
+    /// Returns false if the message is not kept, in which case none beyond it will be.
     fn offer(&mut self, broker: &str, it: &StoredMessage) -> bool {
         let key = (it.store_timestamp, broker.to_owned(), it.queue_id, it.queue_offset);
         let is_past = |dropped: &SortKey| key == *dropped || (key > *dropped) == self.prefers_old;
@@ -150,7 +150,7 @@ impl Admin {
         outcome
     }
 
-    /// `None` if no broker has the topic.
+    /// Searches the topic's queues on every broker. `None` if no broker has the topic.
     pub(crate) async fn search_queues(
         &self,
         topic: &str,
@@ -236,7 +236,7 @@ async fn view(
 }
 
 impl Hunt<'_> {
-    /// Without a key, returns how many messages are in the range.
+    /// Searches this broker. Without a key, returns how many messages are in the range.
     async fn run(mut self) -> ringmq_client::Result<u64> {
         let mut queues = self.broker.topic_stats_table(self.topic).await?.offset_table.0;
         queues.retain(|queue, _| {
@@ -332,7 +332,7 @@ impl Hunt<'_> {
         Ok(total)
     }
 
-    /// False if any of them was not wanted.
+    /// Offers a page of messages to the result. Returns false if any was not kept.
     async fn read(
         &mut self,
         queue: &MessageQueue,

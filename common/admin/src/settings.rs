@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 use crate::sites::{Site, chosen, is_foreign, named};
 use crate::{Admin, Error, Result, Terms};
 
-/// These tell one broker from another, so it is no news that they differ.
+/// The keys that tell one broker from another, and so are expected to differ.
 const OWN_KEYS: &str = "brokerName brokerId brokerRole brokerIP1 brokerIP2 bindAddress listenPort \
     haListenPort haMasterAddress httpListenAddress storePathRootDir storePathCommitLog";
 
@@ -46,7 +46,7 @@ pub struct SettingsChanged {
     /// What it may do besides. If there are any, it is made only when it is confirmed.
     pub cautions: Vec<String>,
     pub is_applied: bool,
-    /// Of a dry run through the API. Repeat the request with it to make just these changes.
+    /// The id of a dry run through the API. Repeat the request with it to make just these changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_id: Option<String>,
 }
@@ -63,7 +63,7 @@ pub struct Outcome {
     pub address: String,
     pub key: String,
     pub before: String,
-    /// Unknown for a key that is only planned to be unset.
+    /// The new value. Unknown for a key that is only planned to be unset.
     pub after: Option<String>,
     pub needs_restart: bool,
 }

@@ -14,7 +14,7 @@ use crate::{Admin, Error, Result};
 
 /// A broker that takes longer over a question is left out, with a warning.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// Well within the usual limit on open files.
+/// How many brokers are asked at once: well within the usual limit on open files.
 const AT_ONCE: usize = 128;
 
 /// One broker process.
@@ -40,7 +40,7 @@ impl Site {
         format!("{} is left out: {why}", self.name)
     }
 
-    /// For a change that only its master can make.
+    /// The address for a change that only a master can make. Fails on a slave.
     pub(crate) fn master(&self) -> Result<&str> {
         let why = format!("{} has no master; `ringmq cluster status` says why", self.name);
         if self.is_master() { Ok(&self.address) } else { Err(Error::Conflict(why)) }
@@ -53,7 +53,7 @@ impl fmt::Display for Site {
     }
 }
 
-/// It does not know ringmq's own request.
+/// Whether the broker does not know the request, as RocketMQ does not know ringmq's own.
 pub(crate) fn is_foreign(error: &ClientError) -> bool {
     error.code() == Some(REQUEST_CODE_NOT_SUPPORTED)
 }
@@ -63,7 +63,7 @@ pub(crate) fn if_supported<T>(answer: Result<T, ClientError>) -> Result<Option<T
     if answer.as_ref().is_err_and(is_foreign) { Ok(None) } else { answer.map(Some) }
 }
 
-/// Those that go by any of the `names`: of a broker, of a cluster, or an address.
+/// The brokers that go by any of the `names`: of a broker, of a cluster, or an address.
 pub(crate) fn named<'a>(sites: &'a [Site], names: &[String]) -> Result<Vec<&'a Site>> {
     if let Some(name) = names.iter().find(|name| !sites.iter().any(|site| site.goes_by(name))) {
         let known = BTreeSet::from_iter(sites.iter().map(|site| &site.name));
@@ -72,7 +72,7 @@ pub(crate) fn named<'a>(sites: &'a [Site], names: &[String]) -> Result<Vec<&'a S
     Ok(sites.iter().filter(|site| names.iter().any(|name| site.goes_by(name))).collect())
 }
 
-/// As [`named`]. Without names, all of them, unless they are of several clusters.
+/// The brokers that are [`named`]. Without names, all, unless they are of several clusters.
 pub(crate) fn chosen<'a>(sites: &'a [Site], names: &[String]) -> Result<Vec<&'a Site>> {
     let clusters = BTreeSet::from_iter(sites.iter().map(|site| &site.cluster));
     match (names, clusters.len()) {
@@ -89,7 +89,7 @@ pub(crate) fn chosen<'a>(sites: &'a [Site], names: &[String]) -> Result<Vec<&'a 
 }
 
 impl Admin {
-    /// By name, each master before its slaves.
+    /// Every broker in the routes by name, each master before its slaves.
     pub(crate) async fn sites(&self) -> Result<Vec<Site>> {
         let mut sites = Vec::new();
         for (name, group) in self.cluster.name_servers().cluster_info().await?.broker_addr_table {
@@ -116,7 +116,7 @@ impl Admin {
         Ok(self.cluster.broker_at(&site.address).await?)
     }
 
-    /// The answers are in the order of the sites.
+    /// Asks several brokers at once. The answers are in their order.
     pub(crate) async fn ask_each<T, F: Future<Output = ringmq_client::Result<T>>>(
         &self,
         sites: &[Site],
@@ -125,7 +125,7 @@ impl Admin {
         self.ask_at(&Vec::from_iter(sites.iter().map(|site| &*site.address)), question).await
     }
 
-    /// The same for brokers that need not be in the routes.
+    /// Asks brokers that need not be in the routes. The answers are in the order of the addresses.
     pub(crate) async fn ask_at<T, F: Future<Output = ringmq_client::Result<T>>>(
         &self,
         addresses: &[&str],

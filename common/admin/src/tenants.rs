@@ -34,7 +34,7 @@ pub struct TenantRow {
 pub struct Limits {
     /// Names of brokers or clusters. By default, all.
     pub brokers: Vec<String>,
-    /// For each broker, by the names of `Measure`. Null lifts one, and those that are left out stay.
+    /// Each broker's limits, by the names of `Measure`. Null lifts one, and those left out stay.
     #[schema(value_type = BTreeMap<String, Option<u64>>)]
     pub limits: BTreeMap<Measure, Option<u64>>,
 }
@@ -72,7 +72,7 @@ impl Admin {
         Ok(List::complete(tenants.into_values().collect(), warnings))
     }
 
-    /// On each chosen broker, if it is there. It `must_exist` on one at least.
+    /// The entity's usage on each chosen broker that has it. It `must_exist` on one at least.
     async fn find_holder(
         &self,
         entity: &QuotaEntity,
@@ -91,7 +91,7 @@ impl Admin {
         Ok(answers.into_iter().map(|(site, rows)| (site, own(rows))).collect())
     }
 
-    /// If it `creates`, a tenant is made on the brokers that lack it.
+    /// Plans to set quotas. If it `creates`, a tenant is made on the brokers that lack it.
     pub async fn plan_quota(
         &self,
         entity: &QuotaEntity,
@@ -139,7 +139,7 @@ impl Admin {
         Ok(plan)
     }
 
-    /// With its quotas. Its topics and groups stay.
+    /// Plans to delete a tenant with its quotas. Its topics and groups stay.
     pub async fn plan_tenant_deletion(&self, name: &str, brokers: &[String]) -> Result<Plan> {
         let (tenant, mut plan) = (QuotaEntity::tenant(name), Plan::that_asks());
         for (site, usage) in self.find_holder(&tenant, brokers, true).await? {

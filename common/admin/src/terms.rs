@@ -1,4 +1,4 @@
-//! What someone agrees to by confirming a preview.
+//! The digest of a plan, which is what someone agrees to by confirming a preview.
 //!
 //! A confirmed change is planned again, since the cluster may have moved on. The new plan takes the
 //! time and the offsets of the one that was shown, and is applied only if it then does the same.
@@ -13,13 +13,13 @@ use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
 pub struct Terms {
-    /// Of what the plan does. It means nothing to another process.
+    /// A hash of what the plan does, which means nothing to another process.
     digest: u64,
     /// The messages that it destroys or passes over, by what becomes of them.
     pub(crate) losses: BTreeMap<&'static str, u64>,
     /// What a time such as `-15m` came to.
     pub(crate) time: Option<i64>,
-    /// What a place such as "the end" came to, in each queue.
+    /// What a target such as "the end" came to, in each queue.
     pub(crate) offsets: BTreeMap<MessageQueue, u64>,
 }
 

@@ -29,7 +29,7 @@ impl Period {
 }
 
 impl Zone {
-    /// From a name such as `Asia/Shanghai`, or an offset. Without either, this machine's.
+    /// The zone with a name such as `Asia/Shanghai`, or an offset. Without either, this machine's.
     pub fn new(name: Option<&str>) -> Result<Self> {
         let Some(name) = name.map(str::trim) else {
             return Ok(Self(TimeZone::system()));
@@ -40,7 +40,7 @@ impl Zone {
         })
     }
 
-    /// In Unix milliseconds. `earliest` is 0, and `latest` is `i64::MAX`.
+    /// Reads a time as Unix milliseconds. `earliest` is 0, and `latest` is `i64::MAX`.
     pub fn parse(&self, text: &str) -> Result<i64> {
         Ok(period(text, &self.now())?.first)
     }
@@ -51,7 +51,7 @@ impl Zone {
         range(from, to, &self.now())
     }
 
-    /// With its offset, for a reader who may be in another zone.
+    /// Formats a time with its offset, for a reader who may be in another zone.
     pub fn show(&self, unix_millis: i64) -> String {
         format(unix_millis, self.0.clone(), "%Y-%m-%d %H:%M:%S%.3f %:z")
     }
@@ -171,7 +171,7 @@ impl<'a> Parts<'a> {
         Some(Self { date, clock, zone: zone.trim_start() })
     }
 
-    /// In the form of RFC 9557. Without a date, it has any.
+    /// The time in the form of RFC 9557, with an arbitrary date if it has none.
     fn to_iso(&self) -> String {
         let [year, month, day] = self.date.unwrap_or(["2000", "1", "1"]);
         let clock = if self.clock.is_empty() { "00".into() } else { pad_hour(self.clock) };
@@ -193,7 +193,7 @@ pub fn now() -> i64 {
     Timestamp::now().as_millisecond()
 }
 
-/// In the local zone, and in a form that [`Zone::parse`] reads.
+/// Formats a time in the local zone, in a form that [`Zone::parse`] reads.
 pub fn show(unix_millis: i64) -> String {
     format(unix_millis, TimeZone::system(), "%Y-%m-%d %H:%M:%S%.3f")
 }

@@ -12,20 +12,20 @@ use crate::census::{Census, Scope};
 use crate::listing::{Keys, Row};
 use crate::{Access, Admin, List, Listing, Result};
 
-/// Over all brokers.
+/// A topic, summed over all brokers.
 #[derive(Debug, Default, Serialize, ToSchema)]
 pub struct TopicRow {
     pub name: String,
     pub is_internal: bool,
     pub brokers: Vec<String>,
-    /// Those that their topic's permission leaves open.
+    /// The queues that the topic's permission leaves open to consumers.
     pub read_queues: u64,
     pub write_queues: u64,
-    /// Those that it holds now. Unknown on RocketMQ's brokers.
+    /// The messages that the topic holds now. Unknown on RocketMQ's brokers.
     pub messages: Option<u64>,
     pub received: Rate,
     pub groups: usize,
-    /// Of the group that is furthest behind.
+    /// The lag of the group that is furthest behind.
     pub lag: u64,
 }
 
@@ -66,7 +66,7 @@ pub struct Reader {
     pub group: String,
     pub topic: String,
     pub members: usize,
-    /// None if its members keep their offsets themselves.
+    /// None if the group's members keep their offsets themselves.
     pub lag: Option<Backlog>,
     pub delivered: Rate,
 }
@@ -100,7 +100,7 @@ impl Row for TopicRow {
     }
 }
 
-/// In the order of their groups, and then of their topics.
+/// Each group's use of each topic, in the order of the groups and then of the topics.
 pub(crate) fn readers<'a>(groups: impl Iterator<Item = &'a GroupStats>) -> Vec<Reader> {
     let mut readers = BTreeMap::<_, Reader>::new();
     for group in groups {

@@ -18,7 +18,7 @@ use crate::{Admin, Error, List, Plan, Result};
 #[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct UserRow {
     pub name: String,
-    /// Of its tenant, or without one of the cluster.
+    /// The user is an admin of its tenant, or of the cluster if it has no tenant.
     pub is_admin: bool,
     pub is_enabled: bool,
     pub tenant: Option<String>,
@@ -38,21 +38,21 @@ pub struct Grant {
     /// Addresses or networks. By default, any.
     pub source_ips: Vec<String>,
     pub deny: bool,
-    /// It counts only where no other matches.
+    /// The entry counts only where no other matches.
     pub is_default: bool,
 }
 
-/// What is left out stays as it is.
+/// A change to a user. What is left out stays as it is.
 #[derive(Clone, Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct UserChange {
     /// Names of brokers or clusters. By default, all.
     pub brokers: Vec<String>,
-    /// A new user needs one.
+    /// The secret key, which a new user needs.
     pub secret: Option<String>,
     pub admin: Option<bool>,
     pub enabled: Option<bool>,
-    /// Empty for none.
+    /// The user's tenant, or empty for none.
     pub tenant: Option<String>,
 }
 
@@ -60,7 +60,7 @@ pub struct UserChange {
 #[serde(default, deny_unknown_fields)]
 pub struct PolicyChange {
     pub brokers: Vec<String>,
-    /// Each replaces the entry for its resource.
+    /// Entries to set. Each replaces the one for its resource.
     pub grant: Vec<Grant>,
     /// Resources whose entries go.
     pub revoke: Vec<String>,
@@ -153,7 +153,7 @@ impl Admin {
         Ok(List::complete(by_name.into_values().flatten().collect(), warnings))
     }
 
-    /// On each chosen broker, if it is there. It `must_exist` on one at least.
+    /// The user on each chosen broker that has it. It `must_exist` on one at least.
     async fn find_user(
         &self,
         name: &str,

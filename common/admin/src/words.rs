@@ -1,6 +1,6 @@
-//! Figures as people read them.
+//! Numbers and lists as people read them.
 
-/// `1 message` or `12,345 messages`.
+/// A number with its noun: `1 message` or `12,345 messages`.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
@@ -19,13 +19,13 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// Of a quota, with its unit.
+/// An amount of a quota, with its unit.
 pub fn amount(measure: ringmq_cluster::quota::Measure, number: u64) -> String {
     let text = if measure.is_bytes() { size(number) } else { grouped(number) };
     if measure.is_rate() { text + "/s" } else { text }
 }
 
-/// In its two largest units, such as `3h 5m`.
+/// A duration in its two largest units, such as `3h 5m`.
 pub fn span(millis: u64) -> String {
     match millis / 1000 {
         seconds @ ..60 => format!("{seconds}s"),
@@ -35,7 +35,7 @@ pub fn span(millis: u64) -> String {
     }
 }
 
-/// The first few, and how many more there are.
+/// The first few names, and how many more there are.
 pub fn some(names: impl IntoIterator<Item = impl ToString>) -> String {
     const NAMED: usize = 5;
     let mut names = names.into_iter();

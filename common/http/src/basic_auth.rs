@@ -8,7 +8,7 @@ use ringmq_access::{Actions, AuthError, Event, Identity, Kind, Rules};
 
 use crate::{Ends, Host};
 
-/// It makes guessing slow.
+/// Makes guessing a secret slow.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 
 fn basic(headers: &HeaderMap) -> Option<(String, String)> {

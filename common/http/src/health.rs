@@ -18,7 +18,7 @@ fn verdict(problem: Option<String>) -> (StatusCode, String) {
     }
 }
 
-/// It fails only for what a restart might mend.
+/// `/healthz`, which fails only for what a restart might mend.
 pub(crate) async fn alive(State(host): State<Host>) -> impl IntoResponse {
     let is_between_roles =
         || host.report.borrow().refusal.as_ref().is_some_and(|it| it.contains("changing its role"));

@@ -14,9 +14,9 @@ use ringmq_config::BrokerConfig;
 use ringmq_tls::Acceptor;
 use tokio::sync::{mpsc, oneshot, watch};
 
-/// Prometheus gives up after 10 s.
+/// How long the broker has to answer. Prometheus gives up after 10 s.
 const PATIENCE: Duration = Duration::from_secs(8);
-/// The thread that answers may be blocked on a hung disk, which is then the news.
+/// The thread that answers may be blocked on a hung disk, which is then what to report.
 const PATIENCE_WITH_HUNG_DISK: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
@@ -30,18 +30,18 @@ pub struct Host {
     pub questions: mpsc::Sender<Question>,
 }
 
-/// The broker drops one that comes while it changes its role.
+/// A request to the broker, which drops one that comes while it changes its role.
 pub enum Question {
     Health(oneshot::Sender<Health>),
     Scan(oneshot::Sender<Scan>),
 }
 
-/// Of a broker whose threads all turn.
+/// The state of a broker whose threads all answer.
 pub enum Health {
     Fit,
-    /// For lack of space.
+    /// Sends are refused for lack of space.
     Refusing(String),
-    /// Until it is restarted.
+    /// A write has failed, and the broker needs a restart.
     Failed(String),
 }
 
@@ -49,19 +49,19 @@ pub enum Health {
 #[derive(Default)]
 pub struct Scan {
     pub vitals: BrokerStats,
-    /// The users'.
+    /// The users' groups, without the internal ones.
     pub groups: Vec<GroupStats>,
-    /// As `ringmq status` names them.
+    /// The counters, as `ringmq status` names them.
     pub counters: BTreeMap<&'static str, u64>,
-    /// By topic, for those that have a label.
+    /// The traffic received, for each topic that has a label.
     pub received: Vec<(String, Totals)>,
-    /// Likewise by group and topic.
+    /// The traffic delivered, for each pair of group and topic that has a label.
     pub delivered: Vec<(String, String, Totals)>,
-    /// What the others have received, and delivered.
+    /// The traffic without a label: received, and delivered.
     pub unlabelled: [Totals; 2],
     pub dead_letters: u64,
     pub usage: Vec<Usage>,
-    /// By cause.
+    /// The refused requests, by cause.
     pub refusals: Vec<(&'static str, u64)>,
     pub send_micros: Histogram,
     pub sync_micros: Histogram,

@@ -26,12 +26,12 @@ use crate::failure::Failure;
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const HEAD_PATIENCE: Duration = Duration::from_secs(5);
-/// It covers a handover, and a slow reader of a large answer.
+/// Long enough for a handover, and for a slow reader of a large answer.
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(120);
 /// Accepting fails again at once while the process has no descriptor to spare.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// Of the connection. Each request has it as an extension.
+/// The connection's addresses, and whether it has TLS. Each request has this as an extension.
 #[derive(Clone, Copy, Debug)]
 pub struct Ends {
     pub local: SocketAddr,

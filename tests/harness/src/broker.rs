@@ -31,7 +31,7 @@ pub fn queue(topic: &str, queue_id: i32) -> MessageQueue {
     MessageQueue { topic: topic.into(), broker_name: String::new(), queue_id }
 }
 
-/// It derefs to its latest [`Process`], for `stop`, `kill`, `pid`, `log` and so on.
+/// A broker under test. It derefs to its latest [`Process`], for `stop`, `kill`, `log` and so on.
 pub struct Broker {
     process: Option<Process>,
     settings: BTreeMap<String, String>,
@@ -105,7 +105,7 @@ impl Broker {
         self.launch_with(Process::spawn)
     }
 
-    /// The same, with a command that `spawn` may change.
+    /// [`launch`](Self::launch), with a command that `spawn` may change.
     #[track_caller]
     pub fn launch_with(&mut self, spawn: impl FnOnce(Command) -> Process) -> &mut Process {
         assert!(!self.process.as_mut().is_some_and(Process::is_running), "it is still running");
@@ -154,7 +154,7 @@ impl Broker {
         block_on(self.client().runtime_info()).expect("ask for the broker's status")
     }
 
-    /// How it sees its group.
+    /// How the broker sees its group.
     #[track_caller]
     pub fn report(&self) -> ReplicaReport {
         block_on(self.client().replica_report()).expect("ask about the replicas")

@@ -1,4 +1,4 @@
-//! What a broker has promised about one topic, and the check that it has kept its word.
+//! What a broker has promised about one topic, and the check that it has kept all of that.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -61,7 +61,7 @@ pub(crate) fn id_of(message: &StoredMessage) -> u64 {
     id
 }
 
-/// Clones share one record.
+/// Records what a broker has acknowledged, and verifies it. Clones share one record.
 #[derive(Clone)]
 pub struct Ledger {
     topic: String,

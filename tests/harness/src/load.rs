@@ -1,4 +1,4 @@
-//! Clients that keep a broker busy, and write every answer in a [`Ledger`].
+//! Clients that keep a broker busy, and record every answer in an [`Ledger`].
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -21,7 +21,7 @@ struct Progress {
     acknowledged: AtomicU64,
 }
 
-/// Each client ends when its connection does, or at [`finish`](Self::finish).
+/// Running clients. Each ends when its connection does, or at [`finish`](Self::finish).
 pub struct Load {
     progress: Arc<Progress>,
     clients: Vec<JoinHandle<Vec<Error>>>,
@@ -29,9 +29,9 @@ pub struct Load {
 
 #[derive(Debug)]
 pub struct Tally {
-    /// Messages.
+    /// The messages that were acknowledged.
     pub acknowledged: u64,
-    /// Of requests of any kind. A client tries again after a refusal.
+    /// The failed requests of any kind. A client tries again after a refusal.
     pub errors: Vec<Error>,
 }
 

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::{Port, Process, block_on, ringmq, scratch};
 
-/// It derefs to its latest [`Process`], for `stop`, `kill`, `pid`, `log` and so on.
+/// A name server under test. It derefs to its latest [`Process`], for `stop`, `log` and so on.
 pub struct NameServer {
     process: Process,
     port: Port,

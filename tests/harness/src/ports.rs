@@ -22,7 +22,7 @@ impl Port {
         Self::claim_with(1)
     }
 
-    /// With so many free ports above it.
+    /// Claims a port with so many free ports above it.
     pub fn claim_with(above: u16) -> Self {
         let count = (BELOW + 1 + above).div_ceil(BLOCK);
         let attempt = |_| {

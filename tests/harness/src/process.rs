@@ -42,7 +42,7 @@ pub fn run(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Process {
     process
 }
 
-/// Killed on drop.
+/// A child process, which is killed on drop.
 pub struct Process {
     child: Child,
     name: String,
@@ -56,7 +56,7 @@ impl Process {
         Self::spawn_after(|| {}, command)
     }
 
-    /// With `input` as its standard input.
+    /// Starts a process with `input` as its standard input.
     pub fn spawn_with_input(mut command: Command, input: &[u8]) -> Self {
         let mut file = tempfile::tempfile().expect("create a file");
         file.write_all(input).and_then(|()| file.rewind()).expect("write the input");

@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 /// Long enough for anything that should happen at once, on a very busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// It has a thread of its own, so connections and tasks carry on while a test blocks.
+/// A runtime with a thread of its own, so connections and tasks carry on while a test blocks.
 static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
     let runtime = Builder::new_current_thread().enable_all().build().expect("build a runtime");
     let handle = runtime.handle().clone();

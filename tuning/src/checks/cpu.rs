@@ -7,7 +7,7 @@ use crate::plan::disk_nodes;
 use crate::{Change, Item};
 
 const CLOCKS: &str = "/sys/devices/system/clocksource/clocksource0";
-/// Those that are read without a system call, the best first.
+/// The clock sources that are read without a system call, the best first.
 const FAST_CLOCKS: [&str; 4] =
     ["tsc", "arch_sys_counter", "kvm-clock", "hyperv_clocksource_tsc_page"];
 

@@ -19,13 +19,13 @@ struct Site<'a> {
     host: &'a Host,
     root: &'a Root,
     config: &'a BrokerConfig,
-    /// For the cores that the broker is set to take.
+    /// The placement on the cores that the broker is set to take.
     plan: &'a Plan,
 }
 
 type Check = fn(&Site<'_>) -> Vec<Item>;
 
-/// It changes nothing, and needs no privilege.
+/// Runs every check. It changes nothing, and needs no privilege.
 pub fn check(host: &Host, config: &BrokerConfig, plan: &Plan) -> Vec<Item> {
     let site = Site { host, root: &host.root, config, plan };
     let areas: [(_, Check); 7] = [

@@ -23,7 +23,7 @@ pub(super) fn check(site: &Site<'_>) -> Vec<Item> {
             None => "none has the broker's address; name one with --nic".into(),
         }));
     }
-    // Threads that float have no core to steer to.
+    // Unpinned threads have no core to steer to.
     for nic in site.host.nics.iter().filter(|_| !site.plan.floats) {
         let card = Card { site, nic, cores: &cores };
         items.extend([

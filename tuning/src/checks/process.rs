@@ -61,7 +61,7 @@ fn io_uring(site: &Site<'_>) -> [Item; 2] {
     }
 }
 
-/// The soft and the hard one.
+/// The soft and the hard value of one of the process's limits.
 fn limit(site: &Site<'_>, name: &str) -> Option<[u64; 2]> {
     let table = site.root.read("/proc/self/limits")?;
     let mut fields = table.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace();

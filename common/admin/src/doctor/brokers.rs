@@ -9,7 +9,7 @@ use super::{Diagnosis, Severity};
 use crate::words::{count, size, some, span};
 use crate::{Admin, BrokerOverview, Result, time};
 
-/// Beyond what a slow answer explains.
+/// The clock skew that is reported. It is more than a slow answer explains.
 const CLOCK_MILLIS: u64 = 15_000;
 const LATE_TIMER_MILLIS: u64 = 10_000;
 

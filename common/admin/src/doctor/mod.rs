@@ -57,7 +57,7 @@ impl Diagnosis {
 }
 
 impl Admin {
-    /// Of the cluster, and of one topic or all. A group is stuck after so long without progress.
+    /// Examines the cluster, and one topic or all. A group is stuck after so long without progress.
     pub async fn doctor(&self, topic: Option<&str>, stuck_after: Duration) -> Result<Diagnosis> {
         topic.map(ringmq_records::name::check_topic).transpose()?;
         let mut diagnosis = Diagnosis::default();

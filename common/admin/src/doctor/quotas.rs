@@ -7,7 +7,7 @@ use super::{Diagnosis, Severity};
 use crate::census::Census;
 use crate::tenants::QuotaRow;
 
-/// With `only`, of the quotas that bear on that topic.
+/// Reports the quotas that are used up: all, or `only` those that bear on one topic.
 pub(super) fn check_quotas(
     diagnosis: &mut Diagnosis,
     rows: &[QuotaRow],

@@ -26,9 +26,9 @@ pub struct LetterCount {
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Letters {
-    /// Those that are waiting come first.
+    /// One page of dead letters. Those that are waiting come first.
     pub letters: Vec<Letter>,
-    /// Of all that the group has, whatever the limit.
+    /// The number of the group's dead letters that are waiting, whatever the limit.
     pub waiting: u64,
     pub resent: u64,
     pub warnings: Vec<String>,
@@ -43,7 +43,7 @@ pub struct Letter {
 }
 
 impl Admin {
-    /// Of the groups that have any, and whose dead letters the user may read.
+    /// Counts the dead letters of each group that has any, if the user may read them.
     pub async fn letter_counts(&self) -> Result<List<LetterCount>> {
         let mut rows = Vec::new();
         let (topics, mut warnings) = self.visible_topics().await?;
@@ -60,7 +60,7 @@ impl Admin {
         Ok(List::complete(rows, warnings))
     }
 
-    /// Of a group whose name may be misspelt.
+    /// The offsets of a group's dead-letter queues. Fails if there is no such group.
     async fn backlogs(&self, group: &str, warnings: &mut Vec<String>) -> Result<Vec<Backlog>> {
         let backlogs = self.dlq_offsets(group, warnings).await?;
         if backlogs.is_empty() {
@@ -69,7 +69,7 @@ impl Admin {
         Ok(backlogs)
     }
 
-    /// So many after `skip`, or fewer if they are large.
+    /// Up to `limit` of a group's dead letters after the first `skip`, or fewer if they are large.
     pub async fn letters(
         &self,
         group: &str,

@@ -9,13 +9,13 @@ use ringmq_remoting::body::MessageQueue;
 use crate::sites::is_foreign;
 use crate::{Admin, Error, Result};
 
-/// One queue's offsets, as they stood when it was looked up.
+/// One dead-letter queue's offsets, as they stood when it was looked up.
 pub struct Backlog {
     pub queue: MessageQueue,
-    /// Both are in order, and have no empty range.
+    /// Like `waiting`, these ranges are in order, and none is empty.
     pub resent: Vec<Range<u64>>,
     pub waiting: Vec<Range<u64>>,
-    /// Its broker keeps track of the letters that it resends.
+    /// Whether the queue's broker keeps track of the dead letters that it resends.
     pub can_resend: bool,
 }
 
@@ -43,14 +43,14 @@ impl Backlog {
         self.waiting.iter().any(|range| range.contains(&offset))
     }
 
-    /// From its first letter to its last.
+    /// The offsets from the queue's first dead letter to its last.
     pub fn all(&self) -> Range<u64> {
         let ranges = || self.resent.iter().chain(&self.waiting);
         let start = ranges().map(|range| range.start).min().unwrap_or(0);
         start..ranges().map(|range| range.end).max().unwrap_or(0)
     }
 
-    /// Leaves out the letters from this offset on.
+    /// Leaves out the dead letters from this offset on.
     pub fn end_at(&mut self, end: u64) {
         for ranges in [&mut self.resent, &mut self.waiting] {
             *ranges = within(std::mem::take(ranges), &(0..end));
@@ -58,7 +58,7 @@ impl Backlog {
     }
 }
 
-/// How many letters are waiting, and how many have been resent.
+/// How many dead letters are waiting, and how many have been resent.
 pub fn totals(backlogs: &[Backlog]) -> (u64, u64) {
     let length = |ranges: &[Range<u64>]| ranges.iter().map(|it| it.end - it.start).sum::<u64>();
     backlogs.iter().fold((0, 0), |sum, b| (sum.0 + length(&b.waiting), sum.1 + length(&b.resent)))
@@ -101,7 +101,7 @@ impl Admin {
         Ok(backlogs)
     }
 
-    /// Takes the next few letters out of `unread`. Empty once there are no more.
+    /// Takes the next few dead letters out of `unread`. Empty once there are no more.
     pub(super) async fn read_dlq(
         &self,
         queue: &MessageQueue,

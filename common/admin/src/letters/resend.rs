@@ -1,6 +1,6 @@
 //! Delivering dead letters again, to their group only.
 //!
-//! The broker marks each letter as resent once its copy is stored. So a run that is cut short loses none,
+//! The broker marks each as resent once its copy is stored. So a run that is cut short loses none,
 //! and the next one repeats at most one.
 
 use std::collections::HashMap;
@@ -16,26 +16,26 @@ use crate::{Admin, Error, Result, Terms};
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Resend {
-    /// Just these, even if they have been resent before. Without any, all that are waiting.
+    /// The ids to resend, even if they have been resent before. Without any, all that are waiting.
     pub ids: Vec<String>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Resent {
-    /// Or in a dry run, that would be.
+    /// How many were resent, or in a dry run would be.
     pub resent: u64,
     pub summary: String,
     pub warnings: Vec<String>,
-    /// Of a dry run through the API. Repeat the request with it to resend just those letters.
+    /// The id of a dry run through the API. Repeat the request with it to resend just those.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_id: Option<String>,
 }
 
-/// The letters that a resend is about.
+/// The dead letters that a resend is about.
 pub struct ResendPlan {
     group: String,
     backlogs: Vec<Backlog>,
-    /// Without any, all that wait in the backlogs.
+    /// The dead letters that were asked for by id. If none, all that are waiting are resent.
     chosen: Vec<Found>,
     warnings: Vec<String>,
 }
@@ -44,7 +44,7 @@ fn count(letters: u64) -> String {
     crate::words::count(letters, "dead letter")
 }
 
-/// Where a letter that was asked for by its id lies.
+/// Where a dead letter that was asked for by its id lies.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Found {
     backlog: usize,
@@ -84,7 +84,7 @@ impl ResendPlan {
 }
 
 impl Admin {
-    /// To confirm one that was `shown`, it leaves out the letters that have come since.
+    /// Plans a resend. To confirm one that was `shown`, it leaves out the dead letters since then.
     pub async fn plan_resend(
         &self,
         group: &str,
@@ -163,7 +163,7 @@ impl Admin {
     }
 }
 
-/// Fails unless every id is found. Of a message that has died twice, the later letter is taken.
+/// Fails unless every id is found. Of a message that is there twice, the later one is taken.
 async fn find(
     admin: &Admin,
     backlogs: &[Backlog],

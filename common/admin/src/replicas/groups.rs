@@ -22,7 +22,7 @@ pub struct Group {
     pub replicas: Vec<Replica>,
 }
 
-/// A roster, by client address.
+/// A group's master and in-sync set, by client address.
 #[derive(Serialize, ToSchema)]
 pub struct Record {
     pub epoch: u32,
@@ -69,7 +69,7 @@ pub enum State {
     NotCopying,
     #[default]
     Unreachable,
-    /// It does not know ringmq's request.
+    /// The broker does not know ringmq's request.
     Foreign,
 }
 
@@ -126,7 +126,7 @@ fn record(roster: &SyncStateSet) -> Record {
     Record { epoch: roster.epoch, master: address(&roster.master), in_sync }
 }
 
-/// Those who know of a replica, even if it does not answer.
+/// What others say of a group's replicas, which covers one that does not answer.
 struct Witnesses<'a> {
     master: Option<&'a ReplicaReport>,
     /// The master as a slave knows it.

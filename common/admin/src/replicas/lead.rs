@@ -13,7 +13,7 @@ use super::survey::report_of;
 use crate::words::some;
 use crate::{Admin, Error, Result};
 
-/// For each step that follows the broker's consent.
+/// The timeout of each step that follows the broker's agreement.
 const PATIENCE: Duration = Duration::from_secs(20);
 const POLL_EVERY: Duration = Duration::from_millis(50);
 
@@ -159,7 +159,7 @@ async fn await_writes(dialer: &Dialer, address: &str) -> Result<ReplicaReport> {
     poll(&format!("{address} is to be master, but takes no writes"), takes_writes).await
 }
 
-/// Tries until `attempt` succeeds. Past the patience, its last error is the cause of `failure`.
+/// Tries until `attempt` succeeds. Past the timeout, its last error is the cause of `failure`.
 async fn poll<T, F: Future<Output = Result<T>>>(
     failure: &str,
     attempt: impl Fn() -> F,

@@ -24,7 +24,7 @@ pub struct Replicas {
 }
 
 impl Admin {
-    /// `brokers` and `controllers` are asked besides those that the routes lead to.
+    /// Every group's replicas. `brokers` and `controllers` are asked besides those in the routes.
     pub async fn replicas(&self, brokers: &[String], controllers: &[String]) -> Result<Replicas> {
         let (routes, mut warnings) = match self.cluster.name_servers().cluster_info().await {
             Ok(routes) => (routes, Vec::new()),

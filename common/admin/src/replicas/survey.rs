@@ -13,11 +13,11 @@ use tokio::task::JoinSet;
 
 /// A broker that takes longer counts as unreachable.
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// From the routes to a slave, its master, that one's other slaves, and one to spare.
+/// Rounds of questions: from the routes to a slave, its master, the other slaves, and one to spare.
 const MAX_ROUNDS: usize = 4;
 const MAX_BROKERS: usize = 4096;
 const MAX_CONTROLLERS: usize = 64;
-/// Well within the usual limit on open files.
+/// How many brokers are asked at once: well within the usual limit on open files.
 const MAX_AT_ONCE: usize = 256;
 
 pub async fn report_of(dialer: &Dialer, address: &str) -> Result<ReplicaReport, Error> {
@@ -29,13 +29,13 @@ pub async fn report_of(dialer: &Dialer, address: &str) -> Result<ReplicaReport, 
 #[derive(Default)]
 pub struct Survey {
     pub routes: ClusterInfo,
-    /// By the address that was asked.
+    /// Each broker's answer, by the address that was asked.
     pub reports: BTreeMap<String, Result<ReplicaReport, Error>>,
     pub control: ringmq_controller::Survey,
 }
 
 impl Survey {
-    /// `brokers` and `controllers` are asked besides those that the routes lead to.
+    /// Asks all that the routes lead to, and `brokers` and `controllers` besides.
     pub async fn take(
         dialer: &Dialer,
         routes: ClusterInfo,

@@ -18,19 +18,19 @@ use crate::time::{self, Zone};
 use crate::words::{count, grouped};
 use crate::{Admin, Error, Plan, Result, Terms};
 
-/// Allows for a browser's clock.
+/// How far in the future a rewind's time may be, to allow for a browser's clock.
 const AHEAD_MILLIS: i64 = 60_000;
 
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rewind {
-    /// Such as `-15m`, a date, `earliest` or `latest`.
+    /// The time to go to, such as `-15m`, a date, `earliest` or `latest`.
     pub to: Option<String>,
-    /// Of a time that names none, such as `Asia/Shanghai`. By default the broker's.
+    /// The zone of a time that names none, such as `Asia/Shanghai`. By default the broker's.
     pub zone: Option<String>,
-    /// By default, all that the group reads.
+    /// The topics to rewind. By default, all that the group reads.
     pub topics: Vec<String>,
-    /// In place of those: back to where it was before its last rewind.
+    /// In place of `to` and `topics`: go back to where the group was before its last rewind.
     pub undo: bool,
 }
 
@@ -48,7 +48,7 @@ fn reset(group: &str, queue: &MessageQueue, offset: u64) -> Command {
 }
 
 impl Rewind {
-    /// `None` to undo.
+    /// The time to go to, or `None` for an undo.
     fn time(&self, zone: &Zone) -> Result<Option<i64>> {
         match (&self.to, self.undo) {
             (None, true) if self.topics.is_empty() => Ok(None),
@@ -65,7 +65,7 @@ impl Rewind {
 }
 
 impl Admin {
-    /// To confirm one that was `shown`, it goes to the same offsets, however late it is by now.
+    /// Plans a rewind. To confirm one that was `shown`, it goes to the same offsets, however late.
     pub async fn plan_rewind(
         &self,
         group: &str,

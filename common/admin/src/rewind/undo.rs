@@ -30,7 +30,7 @@ struct LastRewind {
     unix_millis: i64,
 }
 
-/// On one broker.
+/// Where a group was on one broker before its last rewind.
 pub(super) struct UndoPoint {
     keeper: String,
     offsets: BTreeMap<MessageQueue, u64>,
@@ -78,7 +78,7 @@ impl UndoPoint {
         }
     }
 
-    /// For an undo, which can itself be undone.
+    /// Keeps the offsets from before an undo, so that it can itself be undone.
     pub(super) fn swap(&self, plan: &mut Plan, address: &str, moves: &Moves) {
         if !moves.is_empty() {
             self.write(plan, address, Phase::ReplaceUndo, moves);

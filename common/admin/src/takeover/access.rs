@@ -12,12 +12,12 @@ use crate::words::some;
 use crate::{Admin, Plan, Result};
 
 impl Admin {
-    /// `None` for RocketMQ, which has no quotas.
+    /// A broker's quotas. `None` for RocketMQ, which has none.
     async fn quotas_of(&self, site: &Site) -> Result<Option<Vec<Usage>>> {
         Ok(if_supported(self.broker(site).await?.usage().await)?)
     }
 
-    /// Each limit that the new broker lacks. One that it has already stays.
+    /// Plans to set each quota that the new broker lacks. One that it has already stays.
     pub(super) async fn carry_quotas(&self, plan: &mut Plan, from: &Site, to: &Site) -> Result<()> {
         let (wanted, new) = (self.quotas_of(from).await?.unwrap_or_default(), &to.name);
         if wanted.is_empty() {

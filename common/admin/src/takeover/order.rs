@@ -31,7 +31,7 @@ pub struct HeldTopics {
     old: String,
     new: String,
     quiet_for: Duration,
-    /// For each, the sum of its queues' ends on the old broker, and since when that has stood.
+    /// By topic, the sum of its queues' ends on the old broker, and since when that has stood.
     ends: BTreeMap<String, Option<(u64, Instant)>>,
     waiting_since: Option<Instant>,
 }
@@ -92,7 +92,7 @@ async fn consumes_in_order(broker: &Broker, group: &str) -> Option<bool> {
 }
 
 impl Admin {
-    /// Decides which topics to hold, and refuses a takeover that would reorder one. `closing` is
+    /// Decides which topics to close, and refuses a takeover that would reorder one. `closing` is
     /// the plan that takes the old broker out of the routes.
     pub(super) async fn plan_order(
         &self,
@@ -171,7 +171,7 @@ impl Admin {
         })
     }
 
-    /// Those that the census does not know to be ordered.
+    /// The topics that a RocketMQ broker's groups read in order, which its metadata does not show.
     async fn topics_read_in_order<'a>(
         &self,
         part: &'a Part,
@@ -221,8 +221,8 @@ impl Admin {
         Ok(true)
     }
 
-    /// Opens each held topic that the old broker has stopped taking and that is consumed there.
-    /// Returns the groups that others still wait for. Call it until none is held.
+    /// Opens each closed topic that the old broker has stopped taking and that is consumed there.
+    /// Returns the groups that others still wait for. Call it until none is closed.
     pub async fn open_held_topics(&self, held: &mut HeldTopics) -> Result<BTreeSet<String>> {
         let old = self.replicas_of(&held.old).await?.swap_remove(0);
         old.master()?;

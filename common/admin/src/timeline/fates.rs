@@ -54,7 +54,7 @@ fn is_filtered_out(subscription: &SubscriptionData, message: &Message) -> bool {
     sql::Expression::parse(expression).is_ok_and(|filter| !filter.matches(&stored))
 }
 
-/// Of a retry or a dead letter.
+/// The event for a copy of the message: a retry or a dead letter.
 fn event(group: &str, copy: &Message) -> Event {
     let (kind, text) = match copy.tries.max(0) as u64 {
         tries if name::is_dlq_topic(&copy.topic) => {
@@ -86,7 +86,7 @@ async fn progress(broker: &Broker, group: &str, copy: &Message) -> Result<Messag
 }
 
 impl Admin {
-    /// It adds the message's retries and dead letters to `events`.
+    /// Where the message stands with each group. Adds its retries and dead letters to `events`.
     pub(super) async fn fates(
         &self,
         census: &Census,

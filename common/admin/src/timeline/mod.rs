@@ -12,7 +12,7 @@ use crate::sites::is_foreign;
 use crate::{Admin, Error, Message, Result, Search, time};
 
 const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
-/// Of each kind.
+/// The most retries, dead letters or traces of one message that are looked up.
 const MAX_COPIES: usize = 200;
 
 #[derive(Debug, Serialize, ToSchema)]

@@ -28,12 +28,12 @@ pub(super) type Key = (Kind, String);
 
 #[derive(Default)]
 pub(super) struct Conditions {
-    /// The last master that it has copied from, until it has led with every replica in sync.
+    /// The last master that this broker has copied from, until it has led with all in sync.
     former_master: Option<String>,
     has_told_of_failover: bool,
 }
 
-/// One that has started holds until its figure is down by a fifth, so that it does not flap.
+/// An alert that has started holds until its value is down by a fifth, so that it does not flap.
 fn is_over(figure: u64, threshold: u64, is_active: bool) -> bool {
     threshold > 0
         && figure >= if is_active { (threshold - threshold / 5).max(1) } else { threshold }
@@ -53,7 +53,7 @@ fn hung_disk(report: &ReplicaReport) -> Option<(Key, String)> {
 }
 
 impl Conditions {
-    /// Each with what it says. `is_active` tells those that have started.
+    /// The alerts that hold, each with its text. `is_active` tells those that have started.
     pub(super) fn evaluate(
         &mut self,
         scan: &Scan,
@@ -114,7 +114,7 @@ impl Conditions {
         alerts
     }
 
-    /// It is called on every change of the report, since a role can pass between two looks.
+    /// Notes a slave's master, at every change of the report: a role can pass between checks.
     pub(super) fn notice(&mut self, report: &ReplicaReport) {
         let is_slave = !report.is_leading && report.broker_id != Some(0);
         if let Some(source) = report.source.as_ref().filter(|it| it.is_linked && is_slave) {

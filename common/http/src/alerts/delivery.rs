@@ -1,4 +1,4 @@
-//! Posting the news that waits: the urgent first, and no faster than the service allows.
+//! Posting the notifications that wait: the urgent first, and no faster than the service allows.
 
 use std::time::Duration;
 
@@ -16,13 +16,13 @@ use crate::Host;
 struct Attempt {
     ended: Instant,
     was_urgent: bool,
-    /// After a failure, how long the service wants no post, and how long to leave this one.
+    /// After a failure, how long the service wants no post at all. `retry_after` is for this post.
     pause: Duration,
     retry_after: Duration,
 }
 
 impl Attempt {
-    /// Urgent news does not wait for the next try of a post that is not.
+    /// An urgent alert does not wait for the next try of a post that is not urgent.
     fn next_at(&self, limits: &Limits, is_urgent: bool) -> Instant {
         let retry_after =
             if is_urgent && !self.was_urgent { Duration::ZERO } else { self.retry_after };
@@ -35,7 +35,7 @@ pub(super) async fn deliver(url: &str, host: &Host, ledger: &watch::Sender<Ledge
     let (limits, mut changes) = (Limits::of(config.alert_webhook_format), ledger.subscribe());
     let (mut last, mut is_failing) = (None::<Attempt>, false);
     loop {
-        // Urgent news has posts of its own, so that other text cannot get it refused.
+        // Urgent alerts have posts of their own, so that other text cannot get them refused.
         let is_urgent = changes.borrow_and_update().waiting(true).next().is_some();
         if let Some(due) = last.as_ref().map(|last| last.next_at(&limits, is_urgent)) {
             tokio::select! {

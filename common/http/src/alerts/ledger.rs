@@ -1,6 +1,6 @@
-//! The alerts that have started, and the news that has not been delivered.
+//! The alerts that have started, and the notifications that have not been delivered.
 //!
-//! It is kept in the store, so that a restart repeats no alert and forgets to clear none.
+//! They are kept in the store, so that a restart repeats no alert and forgets to clear none.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, Write};
@@ -14,16 +14,16 @@ use tracing::warn;
 use super::conditions::{Key, Kind};
 
 const FILE: &str = "alerts";
-/// Of those that are not urgent. The rest are counted in one alert for each kind.
+/// The most active alerts that are not urgent. The rest are counted in one alert for each kind.
 const MAX_ACTIVE: usize = 500;
-/// The subject of that one. No group can have this name.
+/// The subject of the alert that counts those past [`MAX_ACTIVE`]. No group can have this name.
 const OTHER: &str = "(other)";
-/// Of the urgent, and of the others. While this many wait, none of them starts or clears; it will
-/// once there is room.
+/// The most urgent notifications that wait, and the most others. While this many wait, no such
+/// alert starts or clears; it will once there is room.
 const MAX_WAITING: usize = 1000;
 
 impl Kind {
-    /// Those about the broker itself are. Those about consumer groups may be very many.
+    /// Alerts about the broker itself are urgent. Those about consumer groups may be very many.
     fn is_urgent(self) -> bool {
         !matches!(self, Self::Lag | Self::DeadLetters)
     }
@@ -42,7 +42,7 @@ pub(super) struct News {
 pub(super) struct Ledger {
     active: Vec<News>,
     waiting: VecDeque<News>,
-    /// Those that held at the last look, and have not started.
+    /// The alerts that held at the last check, and have not started.
     #[serde(skip)]
     suspected: BTreeSet<Key>,
 }
@@ -53,7 +53,7 @@ impl Ledger {
         stored.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
     }
 
-    /// Writes it after each change, one write at a time.
+    /// Stores the state after each change, one write at a time.
     pub(super) async fn keep_stored(mut ledger: watch::Receiver<Self>, root: &Path) {
         while ledger.changed().await.is_ok() {
             let (json, root) = (serde_json::to_vec(&*ledger.borrow_and_update()), root.to_owned());
@@ -67,7 +67,7 @@ impl Ledger {
         self.active.iter().map(|news| (news.kind, news.subject.clone())).collect()
     }
 
-    /// The urgent news or the other, the oldest first.
+    /// The urgent notifications or the others, the oldest first.
     pub(super) fn waiting(&self, is_urgent: bool) -> impl Iterator<Item = &News> {
         self.waiting.iter().filter(move |news| news.kind.is_urgent() == is_urgent)
     }
@@ -81,8 +81,8 @@ impl Ledger {
         });
     }
 
-    /// An alert starts once it has held at two looks in a row, or a failover or a hung disk at
-    /// one. Returns the news, which then waits.
+    /// An alert starts once it has held at two checks in a row, or a failover or a hung disk at
+    /// one. Returns the new notifications, which then wait.
     pub(super) fn update(&mut self, holding: BTreeMap<Key, String>, now: i64) -> Vec<News> {
         let mut holding = self.within_limit(holding);
         let mut waiting = [false, true].map(|is_urgent| self.waiting(is_urgent).count());
@@ -113,7 +113,7 @@ impl Ledger {
         all
     }
 
-    /// Those that have started keep their places.
+    /// Cuts `holding` down to [`MAX_ACTIVE`]. Alerts that have started stay.
     fn within_limit(&self, mut holding: BTreeMap<Key, String>) -> BTreeMap<Key, String> {
         let (active, mut left_out) = (self.active_keys(), BTreeMap::<Kind, usize>::new());
         let staying = holding.keys().filter(|key| !key.0.is_urgent() && active.contains(key));
@@ -137,7 +137,7 @@ impl Ledger {
     }
 }
 
-/// It is synced, since an alert that a power cut took from the file would never be cleared.
+/// Writes and syncs the file, since an alert that a power cut took from it would never be cleared.
 fn write(root: &Path, json: &[u8]) -> io::Result<()> {
     let mut file = tempfile::Builder::new().prefix(FILE).suffix(".tmp").tempfile_in(root)?;
     file.write_all(json)?;

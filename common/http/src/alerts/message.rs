@@ -71,7 +71,7 @@ fn chat_text(config: &BrokerConfig, waiting: &[&News]) -> (String, usize) {
 }
 
 impl Message {
-    /// `None` if nothing is waiting.
+    /// The next post, or `None` if nothing is waiting.
     pub(super) fn of(config: &BrokerConfig, waiting: &[&News]) -> Option<Self> {
         let news = waiting.first()?;
         let (text, alerts) = chat_text(config, waiting);

@@ -15,7 +15,7 @@ use tracing::warn;
 
 use crate::{Host, Question};
 
-/// Looking, posting and storing go on side by side, so that a hung disk or a slow webhook holds up
+/// Checking, posting and storing go on side by side, so that a hung disk or a slow webhook holds up
 /// only its own part.
 pub(crate) async fn watch(host: Host) {
     let config = host.config.load_full();
@@ -37,7 +37,7 @@ async fn look(mut host: Host, ledger: &watch::Sender<Ledger>) {
             conditions.notice(&host.report.borrow_and_update());
             let was_hung =
                 std::mem::replace(&mut is_hung, host.report.borrow().hung_disk.is_some());
-            // A disk that starts to hang does not wait for the next look.
+            // A disk that starts to hang does not wait for the next check.
             if is_hung && !was_hung {
                 break;
             }

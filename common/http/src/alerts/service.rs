@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringmq_config::WebhookFormat;
 
-/// A service's rate is for the webhook, which brokers share. So news that is not urgent takes a
+/// A service's rate is for the webhook, which brokers share. So alerts that are not urgent take a
 /// quarter of it at most.
 const ROUTINE_SLOWDOWN: u32 = 4;
 
@@ -13,7 +13,7 @@ pub(super) struct Limits {
     /// The least time from the end of one post to the next.
     gap: Duration,
     pub max_text_bytes: usize,
-    /// In one post.
+    /// The most alerts in one post.
     pub max_alerts: usize,
 }
 

@@ -14,7 +14,7 @@ use super::service::is_rate_limit;
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: u64 = 16 << 10;
 const MAX_REMARK_CHARS: usize = 200;
-/// For a service that says that posts come too fast, and not how long to wait.
+/// The pause for a service that says that posts come too fast, and not how long to wait.
 const USUAL_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 /// A shorter part of a URL is no token.
@@ -48,7 +48,7 @@ fn sign(format: WebhookFormat, secret: &str, now: Duration) -> [(&'static str, S
     [("timestamp", timestamp.to_string()), ("sign", sign)]
 }
 
-/// It follows no redirect, so it reaches only the host that the user named. Blocks.
+/// Posts a message, and blocks. It follows no redirect, so it reaches only the host that was named.
 pub(super) fn post(url: &str, config: &BrokerConfig, mut body: Value) -> Result<(), Failure> {
     let format = config.alert_webhook_format;
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();

@@ -14,7 +14,7 @@ use utoipa::IntoParams;
 use super::extract::Params;
 use super::{Answer, Failure, finish};
 
-/// Past either, the oldest previews are forgotten.
+/// Past this many previews, or [`MAX_QUEUES`] queues in them, the oldest are forgotten.
 const MAX_PREVIEWS: usize = 1024;
 const MAX_QUEUES: usize = 100_000;
 
@@ -61,7 +61,7 @@ pub(super) struct ChangeParams {
 pub(super) struct Change {
     pub admin: Admin,
     pub dry_run: bool,
-    /// Of the preview that the request confirms.
+    /// The digest of the preview that the request confirms.
     pub shown: Option<Terms>,
     is_confirmed: bool,
     previews: Previews,

@@ -68,9 +68,9 @@ struct Handover {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Promotion {
-    /// Of one of its replicas.
+    /// The address of one of the broker's replicas.
     address: String,
-    /// Although the master still answers, or messages may be lost.
+    /// Go ahead although the master still answers, or messages may be lost.
     #[serde(default)]
     force: bool,
 }
@@ -169,7 +169,7 @@ async fn drain(broker: Name, change: Change) -> Answer<Plan> {
     change.apply(change.admin.plan_drain(&broker, false).await?).await
 }
 
-/// Put it back
+/// Put a broker back in the producers' routes
 #[utoipa::path(delete, path = "/api/v1/brokers/{broker}/drain", tag = "brokers",
     params(("broker" = String, Path), ChangeParams),
     responses((status = OK, description = "Done", body = Plan)))]

@@ -18,7 +18,7 @@ use crate::{Ends, Host, basic_auth};
 
 #[derive(Clone, Default, Serialize, ToSchema)]
 pub(super) struct Session {
-    /// None without access control.
+    /// The user's name. None without access control.
     user: Option<String>,
     tenant: Option<String>,
     sees_cluster: bool,

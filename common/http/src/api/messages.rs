@@ -63,7 +63,7 @@ async fn trace_message(
     Ok(Json(admin.timeline(&topic, &id, excerpt.max_body).await?))
 }
 
-/// The same, by an offset id alone
+/// Show a message by its offset id alone, and what has become of it
 #[utoipa::path(get, path = "/api/v1/messages/{id}", tag = "messages",
     params(("id" = String, Path), Excerpt),
     responses((status = OK, description = "Done", body = Timeline)))]

@@ -31,7 +31,7 @@ use utoipa_axum::router::OpenApiRouter;
 use crate::Host;
 use crate::failure::Failure;
 
-/// Each may hold tens of megabytes.
+/// How many requests are served at once. Each may hold tens of megabytes.
 const AT_ONCE: usize = 4;
 
 type Routes = OpenApiRouter;
@@ -66,7 +66,7 @@ fn routes() -> Routes {
     all.into_iter().fold(OpenApiRouter::with_openapi(Api::openapi()), Routes::merge)
 }
 
-/// In OpenAPI 3.1.
+/// The API's description, in OpenAPI 3.1.
 pub fn description() -> String {
     let mut api = routes().into_openapi();
     let failure = ResponseBuilder::new()

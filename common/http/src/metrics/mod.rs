@@ -100,7 +100,7 @@ fn vitals(page: &mut Page, vitals: &BrokerStats) {
     }
 }
 
-/// As in RocketMQ, a retry topic is marked.
+/// The labels for a group's use of a topic. As in RocketMQ, a retry topic is marked.
 fn of_group<'a>(group: &'a str, topic: &'a str) -> [(&'a str, &'a str); 3] {
     [
         ("consumer_group", group),

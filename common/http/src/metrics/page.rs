@@ -43,7 +43,7 @@ impl Page {
         }
     }
 
-    /// So many of its own units make one of the metric's.
+    /// Adds a histogram. `scale` of its own units make one of the metric's.
     pub(super) fn histogram(&mut self, name: Name, own: &Histogram, scale: f64) {
         let (mut histogram, mut below) = (proto::Histogram::default(), 0);
         let bucket = |(&bound, count): (&u64, &u64)| {
