@@ -1,10 +1,10 @@
 //! `ringmq acl`.
 
 use anyhow::Result;
-use ringmq_admin::words::some;
+use ringmq_admin::humanize::some;
 use ringmq_admin::{Grant, PolicyChange, UserRow};
 
-use crate::operate::{Common, Consent, refuse_brokers, remark, warn};
+use crate::session::{Common, ConfirmArgs, notice, refuse_brokers, warn};
 use crate::table::{self, or_none};
 
 const EXAMPLES: &str = "\
@@ -50,7 +50,7 @@ enum Command {
         #[arg(long)]
         deny: bool,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
     /// Remove a user's entries for these resources
     Revoke {
@@ -58,13 +58,13 @@ enum Command {
         #[arg(required = true)]
         resources: Vec<String>,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
 }
 
 pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
     common.run(async |session| {
-        let (user, change, consent) = match command {
+        let (user, change, confirm) = match command {
             Command::List { user } => {
                 refuse_brokers(&brokers)?;
                 let mut list = session.admin.users().await?;
@@ -76,13 +76,13 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
                     "there is no such user; `ringmq user list` shows them"
                 );
                 if list.rows.iter().all(|row| row.policy.is_empty()) {
-                    remark("There is no entry. `ringmq acl grant` makes one.");
+                    notice("There is no entry. `ringmq acl grant` makes one.");
                 }
                 let titles = ["USER", "DECISION", "ACTIONS", "RESOURCE", "FROM", "BROKERS"];
                 return session
                     .show(&list, |list| table::print(titles, list.rows.iter().flat_map(rows)));
             }
-            Command::Grant { user, resources, actions, from, deny, consent } => {
+            Command::Grant { user, resources, actions, from, deny, confirm } => {
                 let grant = |resource| Grant {
                     resource,
                     actions: actions.clone(),
@@ -91,14 +91,14 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
                     is_default: false,
                 };
                 let grant = resources.into_iter().map(grant).collect();
-                (user, PolicyChange { brokers, grant, revoke: Vec::new() }, consent)
+                (user, PolicyChange { brokers, grant, revoke: Vec::new() }, confirm)
             }
-            Command::Revoke { user, resources, consent } => {
-                (user, PolicyChange { brokers, grant: Vec::new(), revoke: resources }, consent)
+            Command::Revoke { user, resources, confirm } => {
+                (user, PolicyChange { brokers, grant: Vec::new(), revoke: resources }, confirm)
             }
         };
         let plan = async || session.admin.plan_policy_change(&user, &change).await;
-        session.carry_out(plan, consent).await.map(drop)
+        session.execute(plan, confirm).await.map(drop)
     })
 }
 

@@ -6,11 +6,11 @@ mod takeover;
 
 use anyhow::Result;
 use ringmq_admin::Kinds;
-use ringmq_admin::replicas::Remark;
+use ringmq_admin::replicas::Notice;
 use ringmq_config::parse;
 
-use crate::operate::{Common, Consent, remark, warn};
 use crate::print::{say, say_json};
+use crate::session::{Common, ConfirmArgs, notice, warn};
 use crate::{manifest, table, top};
 
 const EXAMPLES: &str = "\
@@ -66,7 +66,7 @@ enum Command {
         /// The broker's brokerName
         broker: String,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
     #[command(flatten)]
     Manifest(manifest::Command),
@@ -75,7 +75,7 @@ enum Command {
 pub fn run(Args { command, common }: Args) -> Result<()> {
     common.run(async |session| {
         // The change goes on, whether or not anyone reads this.
-        let tell = |it: Remark| match (session.json, it.is_warning) {
+        let notify = |it: Notice| match (session.json, it.is_warning) {
             (true, _) => drop(say_json(&it)),
             (false, true) => warn(&[it.text]),
             (false, false) => drop(say(&it.text)),
@@ -85,23 +85,23 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
                 let brokers = session.admin.brokers(1).await?;
                 brokers
                     .is_empty()
-                    .then(|| remark("No broker is registered with these name servers."));
+                    .then(|| notice("No broker is registered with these name servers."));
                 session.show(&brokers, |brokers| {
                     table::print(top::TITLES, brokers.iter().map(top::row))
                 })
             }
             Command::Status(args) => status::run(session, args).await,
             Command::Promote { address, force } => {
-                Ok(session.admin.promote(&address, force, tell).await?)
+                Ok(session.admin.promote(&address, force, notify).await?)
             }
             Command::Handover { broker_name, to } => {
-                Ok(session.admin.hand_over(&broker_name, to.as_deref(), tell).await?)
+                Ok(session.admin.hand_over(&broker_name, to.as_deref(), notify).await?)
             }
             Command::Drain(args) => drain::run(session, args).await,
             Command::Takeover(args) => takeover::run(session, args).await,
-            Command::GiveUpDamage { broker, consent } => {
+            Command::GiveUpDamage { broker, confirm } => {
                 let plan = async || session.admin.plan_give_up_damage(&broker).await;
-                session.carry_out(plan, consent).await.map(drop)
+                session.execute(plan, confirm).await.map(drop)
             }
             Command::Manifest(command) => manifest::run(session, command, Kinds::Both).await,
         }

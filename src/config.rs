@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
-use ringmq_admin::words::some;
+use ringmq_admin::humanize::some;
 use ringmq_admin::{BrokerSettings, Outcome, SettingsChange, SettingsChanged, SettingsReport};
 use ringmq_cluster::settings::{Changeable, Setting};
 
-use crate::operate::{Common, Consent, Session, parse_pair, remark, warn};
 use crate::print::say;
+use crate::session::{Common, ConfirmArgs, Session, notice, parse_pair, warn};
 use crate::table::{self, or_none};
 
 const EXAMPLES: &str = "\
@@ -50,27 +50,27 @@ enum Command {
         #[arg(value_name = "KEY=VALUE", required = true, value_parser = parse_pair)]
         values: Vec<(String, String)>,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
     /// Drop changes that `set` has made, so that the file counts again
     Unset {
         #[arg(value_name = "KEY", required = true)]
         keys: Vec<String>,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
 }
 
 pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
     common.run(async |session| {
-        let (values, consent) = match command.unwrap_or(Command::Show { text: None, all: false }) {
-            Command::Set { values, consent } => (values.into_iter().collect(), consent),
-            Command::Unset { keys, consent } => {
-                (keys.into_iter().map(|key| (key, String::new())).collect(), consent)
+        let (values, confirm) = match command.unwrap_or(Command::Show { text: None, all: false }) {
+            Command::Set { values, confirm } => (values.into_iter().collect(), confirm),
+            Command::Unset { keys, confirm } => {
+                (keys.into_iter().map(|key| (key, String::new())).collect(), confirm)
             }
             command => return show(session, session.admin.settings(&brokers).await?, &command),
         };
-        change(session, &SettingsChange { brokers, values }, consent).await
+        change(session, &SettingsChange { brokers, values }, confirm).await
     })
 }
 
@@ -95,10 +95,10 @@ fn show(session: &Session, mut report: SettingsReport, command: &Command) -> Res
             bail!("no key has {text:?} in it; {}", hint.as_deref().unwrap_or("--all shows them"));
         }
         Command::Show { .. } if keys.is_empty() => {
-            remark("Every key has its default; --all shows them.")
+            notice("Every key has its default; --all shows them.")
         }
         Command::Diff if keys.is_empty() => {
-            remark("The brokers agree, but for their names, addresses and paths.")
+            notice("The brokers agree, but for their names, addresses and paths.")
         }
         _ => {}
     }
@@ -137,19 +137,21 @@ fn rows(brokers: &[BrokerSettings]) -> Vec<[String; 5]> {
     rows.into_iter().map(row).collect()
 }
 
-async fn change(session: &Session, change: &SettingsChange, consent: Consent) -> Result<()> {
+async fn change(session: &Session, change: &SettingsChange, confirm: ConfirmArgs) -> Result<()> {
     let mut changed = session.admin.change_settings(change, false).await?;
-    if !changed.cautions.is_empty() && (consent.dry_run || !consent.yes) {
-        if !consent.dry_run {
-            table::lines(OUTCOMES, outcomes(&changed)).iter().for_each(|line| remark(line));
+    if !changed.cautions.is_empty() && (confirm.dry_run || !confirm.yes) {
+        if !confirm.dry_run {
+            table::lines(OUTCOMES, outcomes(&changed)).iter().for_each(|line| notice(line));
         }
-        changed.cautions.iter().for_each(|caution| remark(&format!("Caution: {caution}.")));
-        if !consent.dry_run {
-            consent.obtain()?;
-            changed.terms().check(&session.admin.change_settings(change, false).await?.terms())?;
+        changed.cautions.iter().for_each(|caution| notice(&format!("Caution: {caution}.")));
+        if !confirm.dry_run {
+            confirm.obtain()?;
+            changed
+                .digest()
+                .check(&session.admin.change_settings(change, false).await?.digest())?;
         }
     }
-    if !consent.dry_run {
+    if !confirm.dry_run {
         changed = session.admin.change_settings(change, true).await?;
     }
     session.show(&changed, |changed| {

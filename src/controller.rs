@@ -95,11 +95,11 @@ fn lines(survey: &Survey) -> Vec<String> {
     };
     let mut lines: Vec<String> = survey.controllers.iter().map(controller).collect();
     for (name, view) in &survey.groups {
-        let Some(roster) = &view.sync_state_set else { continue };
-        lines.extend([String::new(), format!("{name}, epoch {}", roster.epoch)]);
-        for (id, member) in &roster.members {
-            let role = if *id == roster.master { "master" } else { "slave" };
-            let sync = if roster.in_sync.contains(id) { "in sync" } else { "out of sync" };
+        let Some(sync_set) = &view.sync_state_set else { continue };
+        lines.extend([String::new(), format!("{name}, epoch {}", sync_set.epoch)]);
+        for (id, member) in &sync_set.members {
+            let role = if *id == sync_set.master { "master" } else { "slave" };
+            let sync = if sync_set.in_sync.contains(id) { "in sync" } else { "out of sync" };
             let dead = if view.dead.contains(id) { ", dead" } else { "" };
             lines.push(format!("  {}  {role}, {sync}{dead}", member.address));
         }

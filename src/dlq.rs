@@ -1,13 +1,13 @@
 //! `ringmq dlq`: the messages that a consumer group has given up on.
 
 use anyhow::Result;
-use ringmq_admin::words::count;
-use ringmq_admin::{Letter, Resend, time};
+use ringmq_admin::humanize::count;
+use ringmq_admin::{DeadLetter, Resend, time};
 use ringmq_records::name;
 
 use crate::message::{body, keys};
-use crate::operate::{Common, Session, remark, warn};
 use crate::print::{say, say_json};
+use crate::session::{Common, Session, notice, warn};
 use crate::table::{self, clip, or_none};
 
 /// The most characters of keys or a body in the table.
@@ -67,7 +67,9 @@ fn parse_group(text: &str) -> Result<String, name::NameError> {
 pub fn run(Args { command, common }: Args) -> Result<()> {
     common.run(async |session| match command {
         Command::List { group: None, .. } => list_groups(session).await,
-        Command::List { group: Some(group), limit } => list_letters(session, &group, limit).await,
+        Command::List { group: Some(group), limit } => {
+            list_dead_letters(session, &group, limit).await
+        }
         Command::Resend { group, ids, dry_run } => {
             let plan = session.admin.plan_resend(&group, &Resend { ids }, None).await?;
             let resent = if dry_run { plan.preview() } else { session.admin.resend(plan).await? };
@@ -78,9 +80,9 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
 }
 
 async fn list_groups(session: &Session) -> Result<()> {
-    let list = session.admin.letter_counts().await?;
+    let list = session.admin.dead_letter_counts().await?;
     warn(&list.warnings);
-    list.rows.is_empty().then(|| remark("No group has dead letters."));
+    list.rows.is_empty().then(|| notice("No group has dead letters."));
     if session.json {
         return list.rows.iter().try_for_each(say_json);
     }
@@ -89,11 +91,12 @@ async fn list_groups(session: &Session) -> Result<()> {
     table::print(["GROUP", "WAITING", "RESENT"], rows)
 }
 
-async fn list_letters(session: &Session, group: &str, limit: u64) -> Result<()> {
+async fn list_dead_letters(session: &Session, group: &str, limit: u64) -> Result<()> {
     let (mut rows, mut shown) = (Vec::new(), 0);
     let max_body = (!session.json).then_some(4 * (CELL_CHARS + 1));
     let total = loop {
-        let page = session.admin.letters(group, shown, (limit - shown) as usize, max_body).await?;
+        let page =
+            session.admin.dead_letters(group, shown, (limit - shown) as usize, max_body).await?;
         (shown == 0).then(|| warn(&page.warnings));
         match session.json {
             true => page.letters.iter().try_for_each(say_json)?,
@@ -106,9 +109,9 @@ async fn list_letters(session: &Session, group: &str, limit: u64) -> Result<()> 
     };
     table::print(["ID", "STATE", "TOPIC", "TIME", "TRIES", "KEYS", "BODY"], rows)?;
     if shown == 0 {
-        remark(&format!("The group {group} has no dead letters."));
+        notice(&format!("The group {group} has no dead letters."));
     } else if shown < total {
-        remark(&format!(
+        notice(&format!(
             "Showing {shown} of {}; raise --limit for more.",
             count(total, "dead letter")
         ));
@@ -116,7 +119,7 @@ async fn list_letters(session: &Session, group: &str, limit: u64) -> Result<()> 
     Ok(())
 }
 
-fn row(Letter { message, original_topic, resent }: &Letter) -> [String; 7] {
+fn row(DeadLetter { message, original_topic, resent }: &DeadLetter) -> [String; 7] {
     [
         message.id.clone(),
         if *resent { "resent" } else { "waiting" }.into(),

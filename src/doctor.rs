@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use ringmq_admin::words::count;
+use ringmq_admin::humanize::count;
 use ringmq_admin::{Diagnosis, Severity};
 
-use crate::operate::Common;
 use crate::print::say;
+use crate::session::Common;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

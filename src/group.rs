@@ -1,13 +1,13 @@
 //! `ringmq group`.
 
 use anyhow::Result;
-use ringmq_admin::words::{count, grouped, some, span};
-use ringmq_admin::{GroupChange, GroupDetail, GroupOptions, GroupRow, Kinds, Rewind, Terms};
+use ringmq_admin::humanize::{count, grouped, some, span};
+use ringmq_admin::{GroupChange, GroupDetail, GroupOptions, GroupRow, Kinds, PlanDigest, Rewind};
 use ringmq_records::name;
 
 use crate::manifest;
-use crate::operate::{Common, Consent, ListArgs, no_match, remark, warn};
 use crate::print::say;
+use crate::session::{Common, ConfirmArgs, ListArgs, no_match, notice, warn};
 use crate::table::{self, lag, or_none, per_second};
 
 const EXAMPLES: &str = "\
@@ -45,7 +45,7 @@ enum Command {
     Delete {
         group: String,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
     /// Move a group's offsets to a time, whether it is online or not
     #[command(after_help = EXAMPLES)]
@@ -61,7 +61,7 @@ enum Command {
         #[arg(long, conflicts_with_all = ["to", "topics"])]
         undo: bool,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
     #[command(flatten)]
     Manifest(manifest::Command),
@@ -87,7 +87,7 @@ struct Change {
     #[arg(long = "broker", value_name = "NAME")]
     brokers: Vec<String>,
     #[command(flatten)]
-    consent: Consent,
+    confirm: ConfirmArgs,
 }
 
 impl Change {
@@ -113,23 +113,24 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
             }
             Command::Create(it) => {
                 let plan = async || admin.plan_new_group(&it.group, &it.wanted()).await;
-                session.carry_out(plan, it.consent).await
+                session.execute(plan, it.confirm).await
             }
             Command::Update(it) => {
                 let plan = async || admin.plan_group_change(&it.group, &it.wanted()).await;
-                session.carry_out(plan, it.consent).await
+                session.execute(plan, it.confirm).await
             }
-            Command::Delete { group, consent } => {
-                session.carry_out(async || admin.plan_group_deletion(&group).await, consent).await
+            Command::Delete { group, confirm } => {
+                session.execute(async || admin.plan_group_deletion(&group).await, confirm).await
             }
-            Command::Rewind { group, to, topics, undo, consent } => {
+            Command::Rewind { group, to, topics, undo, confirm } => {
                 let rewind = Rewind { to, zone: None, topics, undo };
-                let plan =
-                    async |shown: Option<&Terms>| admin.plan_rewind(&group, &rewind, shown).await;
-                let plan = session.agree(plan, |plan| plan, consent).await?;
-                session.apply(plan, consent, async || Ok(())).await.inspect(|plan| {
+                let plan = async |shown: Option<&PlanDigest>| {
+                    admin.plan_rewind(&group, &rewind, shown).await
+                };
+                let plan = session.agree(plan, |plan| plan, confirm).await?;
+                session.apply(plan, confirm, async || Ok(())).await.inspect(|plan| {
                     if plan.is_applied && !session.json && plan.counts.values().any(|&n| n > 0) {
-                        remark(&format!("`ringmq group rewind {group} --undo` takes it back."));
+                        notice(&format!("`ringmq group rewind {group} --undo` takes it back."));
                     }
                 })
             }
@@ -162,9 +163,9 @@ fn show(detail: &GroupDetail) -> Result<()> {
     let group = &detail.group;
     warn(&detail.warnings);
     warn(group.conflict.as_slice());
-    let (unread, letters) =
+    let (unread, dead) =
         (count(group.lag.messages, "unread message"), count(group.dead_letters, "dead letter"));
-    say(&format!("{}: {}, {unread}, {letters}", group.name, state(group)))?;
+    say(&format!("{}: {}, {unread}, {dead}", group.name, state(group)))?;
     let settings =
         detail.settings.facts().into_iter().map(|(key, value)| format!("{key}: {value}"));
     say(&Vec::from_iter(settings).join(", "))?;

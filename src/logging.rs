@@ -41,7 +41,7 @@ pub struct LogArgs {
 }
 
 #[derive(Default)]
-struct Place {
+struct CallSite {
     spent: u32,
     left_out: u64,
     /// The first line that was left out.
@@ -50,47 +50,47 @@ struct Place {
 
 /// Limits repeated lines, with an entry for each call site that has logged.
 #[derive(Clone, Default)]
-pub struct Repeats(Arc<Mutex<HashMap<Identifier, Place>>>);
+pub struct Repeats(Arc<Mutex<HashMap<Identifier, CallSite>>>);
 
 impl<S: Subscriber> tracing_subscriber::Layer<S> for Repeats {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
-        let mut places = self.places();
-        let place = places.entry(event.metadata().callsite()).or_default();
-        if place.spent < BURST || event.metadata().target() == module_path!() {
-            place.spent = place.spent.saturating_add(1);
+        let mut call_sites = self.call_sites();
+        let site = call_sites.entry(event.metadata().callsite()).or_default();
+        if site.spent < BURST || event.metadata().target() == module_path!() {
+            site.spent = site.spent.saturating_add(1);
             return true;
         }
-        if place.left_out == 0 {
+        if site.left_out == 0 {
             event.record(&mut |_: &Field, value: &dyn fmt::Debug| {
-                place.example = format!("{value:?}")
+                site.example = format!("{value:?}")
             });
         }
-        place.left_out += 1;
+        site.left_out += 1;
         false
     }
 }
 
 impl Repeats {
-    fn places(&self) -> MutexGuard<'_, HashMap<Identifier, Place>> {
+    fn call_sites(&self) -> MutexGuard<'_, HashMap<Identifier, CallSite>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Says how many lines have been left out since the last time.
-    pub fn account(&self) {
-        let settle = |place: &mut Place| {
-            place.spent = place.spent.saturating_sub(IN_PERIOD);
-            (std::mem::take(&mut place.left_out), std::mem::take(&mut place.example))
+    pub fn report_left_out(&self) {
+        let reset = |site: &mut CallSite| {
+            site.spent = site.spent.saturating_sub(IN_PERIOD);
+            (std::mem::take(&mut site.left_out), std::mem::take(&mut site.example))
         };
-        let left_out = Vec::from_iter(self.places().values_mut().map(settle));
+        let left_out = Vec::from_iter(self.call_sites().values_mut().map(reset));
         for (count, example) in left_out.into_iter().filter(|(count, _)| *count > 0) {
             warn!("left out {count} lines like: {example}");
         }
     }
 
-    pub async fn keep_accounting(self) {
+    pub async fn keep_reporting(self) {
         loop {
             tokio::time::sleep(PERIOD).await;
-            self.account();
+            self.report_left_out();
         }
     }
 }

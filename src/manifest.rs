@@ -4,11 +4,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ringmq_admin::words::count;
+use ringmq_admin::humanize::count;
 use ringmq_admin::{Kinds, Manifest};
 
-use crate::operate::{Consent, Session};
 use crate::print::{escape_json, output_error, say};
+use crate::session::{ConfirmArgs, Session};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
@@ -26,7 +26,7 @@ pub enum Command {
         /// The exported file, or - for standard input
         file: PathBuf,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
 }
 
@@ -66,10 +66,10 @@ pub async fn run(session: &Session, command: Command, kinds: Kinds) -> Result<()
             );
             shown
         }
-        Command::Apply { file, consent } => {
+        Command::Apply { file, confirm } => {
             let manifest = read(&file)?;
             let plan = async || session.admin.plan_manifest(&manifest, kinds).await;
-            session.carry_out(plan, consent).await.map(drop)
+            session.execute(plan, confirm).await.map(drop)
         }
     }
 }

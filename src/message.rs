@@ -1,11 +1,11 @@
 //! `ringmq message`.
 
 use anyhow::{Result, ensure};
-use ringmq_admin::words::size;
+use ringmq_admin::humanize::size;
 use ringmq_admin::{Message, Search, Timeline, time};
 
-use crate::operate::{Common, remark, warn};
 use crate::print::say;
+use crate::session::{Common, notice, warn};
 use crate::table::{self, or_none};
 
 const EXAMPLES: &str = "\
@@ -75,11 +75,11 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
             let search = Search { id, key, from, to, zone: None, broker, queue, offset, limit: Some(limit), max_body: None };
             let found = session.admin.search(&topic, &search).await?;
             session.show(&found, |found| table::print(TITLES, found.messages.iter().map(row)))?;
-            found.more.iter().for_each(|more| remark(&format!("There are more: {more}.")));
+            found.more.iter().for_each(|more| notice(&format!("There are more: {more}.")));
             ensure!(found.warnings.is_empty(), "the search is incomplete: {}", found.warnings.join("; "));
             let is_sought = search.id.is_some() || search.key.is_some();
             ensure!(!found.messages.is_empty() || !is_sought, "{topic} has no such message; one that waits for its time or its commit is found only by its id");
-            found.messages.is_empty().then(|| remark("No message matches."));
+            found.messages.is_empty().then(|| notice("No message matches."));
             Ok(())
         }
         Command::Show { id, topic } => {
@@ -103,17 +103,17 @@ pub fn keys(message: &Message) -> String {
     or_none(message.properties.get("KEYS"))
 }
 
-fn place(message: &Message) -> String {
+fn location(message: &Message) -> String {
     let offset = if message.is_held { "held".into() } else { message.queue_offset.to_string() };
     format!("{}/{}@{offset}", message.broker, message.queue_id)
 }
 
 fn row(it: &Message) -> [String; 6] {
     let stored = time::show(it.store_timestamp);
-    [stored, it.id.clone(), place(it), or_none(it.tag.as_ref()), keys(it), body(it)]
+    [stored, it.id.clone(), location(it), or_none(it.tag.as_ref()), keys(it), body(it)]
 }
 
-fn show(Timeline { message, events, fates, warnings }: &Timeline) -> Result<()> {
+fn show(Timeline { message, events, deliveries, warnings }: &Timeline) -> Result<()> {
     warn(warnings);
     warn(message.body_note.as_slice());
     let Message { id, topic, offset_id, properties, .. } = message;
@@ -125,7 +125,7 @@ fn show(Timeline { message, events, fates, warnings }: &Timeline) -> Result<()> 
         .map(|it| [time::show(it.unix_millis), or_none(it.group.as_ref()), it.text.clone()]);
     table::section(["TIME", "GROUP", "EVENT"], events)?;
     let word = |state| serde_json::json!(state).as_str().unwrap_or_default().replace('_', " ");
-    let groups = fates.iter().map(|it| [it.group.clone(), word(it.state), it.text.clone()]);
+    let groups = deliveries.iter().map(|it| [it.group.clone(), word(it.state), it.text.clone()]);
     table::section(["GROUP", "STATE", "BECAUSE"], groups)?;
     say("")?;
     body(message).lines().try_for_each(say)

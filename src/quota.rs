@@ -1,11 +1,11 @@
 //! `ringmq quota`.
 
 use anyhow::Result;
-use ringmq_admin::words::amount;
+use ringmq_admin::humanize::amount;
 use ringmq_admin::{Limits, QuotaRow};
 use ringmq_cluster::quota::{EntityKind, Measure, QuotaEntity};
 
-use crate::operate::{Common, Consent, remark, warn};
+use crate::session::{Common, ConfirmArgs, notice, warn};
 use crate::table::{self, or_none};
 
 const EXAMPLES: &str = "\
@@ -48,12 +48,12 @@ enum Command {
         #[arg(long = "broker", value_name = "NAME")]
         brokers: Vec<String>,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
 }
 
 pub fn parse_limit(text: &str) -> Result<Limit, String> {
-    let (name, value) = crate::operate::parse_pair(text)?;
+    let (name, value) = crate::session::parse_pair(text)?;
     let measure = Measure::ALL.into_iter().find(|it| it.name() == name.replace('-', "_"));
     let measure = measure
         .ok_or_else(|| format!("the quotas are {}", Measure::ALL.map(Measure::name).join(", ")))?;
@@ -74,11 +74,11 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
             list.total = list.rows.len();
             if list.rows.iter().all(|row| row.usage.limits.is_empty()) {
                 let of = name.map(|name| format!(" for {name}")).unwrap_or_default();
-                remark(&format!("No quota is set{of}. `ringmq quota set` sets one."));
+                notice(&format!("No quota is set{of}. `ringmq quota set` sets one."));
             }
             session.show(&list, |list| print(&list.rows, false))
         }
-        Command::Set { kind, name, limits, brokers, consent } => {
+        Command::Set { kind, name, limits, brokers, confirm } => {
             let kind = EntityKind::ALL
                 .into_iter()
                 .find(|it| it.name() == kind)
@@ -86,7 +86,7 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
             let limits = Limits { brokers, limits: limits.into_iter().collect() };
             let entity = QuotaEntity { kind, name };
             let plan = async || session.admin.plan_quota(&entity, &limits, false).await;
-            session.carry_out(plan, consent).await.map(drop)
+            session.execute(plan, confirm).await.map(drop)
         }
     })
 }

@@ -12,7 +12,7 @@ use ringmq_remoting::body::MessageQueue;
 use ringmq_remoting::code::response;
 use ringmq_remoting::limits::MAX_FRAME_BYTES;
 
-use crate::operate::{NameServerArgs, with_remedy};
+use crate::session::{NameServerArgs, with_remedy};
 
 const GROUP: &str = "ringmq-send";
 /// A batch's size: far below any broker's usual limit, and enough to make a round trip cheap.
@@ -58,7 +58,7 @@ pub fn run(mut args: Args) -> Result<()> {
             let message = args.message(body.into_vec());
             let sent = runtime.block_on(producer.send(&args.topic, &message));
             let receipt = args.fully_stored(sent)?;
-            format!("sent {} to {}", message.id().unwrap_or_default(), args.place(&receipt))
+            format!("sent {} to {}", message.id().unwrap_or_default(), args.location(&receipt))
         }
         None => send_lines(&args, &producer, &runtime)?,
     };
@@ -102,10 +102,10 @@ fn send_lines(
     }
     Ok(match first {
         None => "sent nothing: the input was empty".into(),
-        Some(first) if sent == 1 => format!("sent 1 message to {}", args.place(&first)),
+        Some(first) if sent == 1 => format!("sent 1 message to {}", args.location(&first)),
         Some(first) => {
             let onwards = if args.delay.is_zero() { " onwards" } else { "" };
-            format!("sent {sent} messages to {}{onwards}", args.place(&first))
+            format!("sent {sent} messages to {}{onwards}", args.location(&first))
         }
     })
 }
@@ -152,11 +152,11 @@ impl Args {
             response::FLUSH_DISK_TIMEOUT => "was not synced in time; check the broker's disk",
             _ => "no slave has confirmed it; check the broker's slaves",
         };
-        bail!("the message is at {}, but {shortfall}", self.place(&receipt))
+        bail!("the message is at {}, but {shortfall}", self.location(&receipt))
     }
 
     /// A delayed message gets its offset only when it is due.
-    fn place(&self, receipt: &SendReceipt) -> String {
+    fn location(&self, receipt: &SendReceipt) -> String {
         let MessageQueue { topic, broker_name, queue_id } = &receipt.queue;
         let position = match self.delay {
             Duration::ZERO => format!("offset {}", receipt.queue_offset),

@@ -78,9 +78,9 @@ pub fn serve(log: LogArgs, server: impl Future<Output = anyhow::Result<()>>) -> 
     }));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the runtime")?;
-    runtime.spawn(repeats.clone().keep_accounting());
+    runtime.spawn(repeats.clone().keep_reporting());
     let outcome = runtime.block_on(server);
-    repeats.account();
+    repeats.report_left_out();
     if let (Err(why), true) = (&outcome, log.is_json()) {
         error!("{why:#}");
     }

@@ -19,18 +19,18 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let dialer = args.credentials.dialer()?;
-    let figures = runtime.block_on(async {
+    let counters = runtime.block_on(async {
         Broker::from(dialer.connect(&args.broker).await?).runtime_info().await
     })?;
-    let width = figures.keys().map(String::len).max().unwrap_or(0);
+    let width = counters.keys().map(String::len).max().unwrap_or(0);
     // A broker of any make can answer, so its text is not trusted with the terminal.
     let printable = |text: &str| text.replace(char::is_control, " ");
     let line = |(name, value): (&String, &String)| {
         format!("{:width$}  {}\n", printable(name), printable(value))
     };
     let text = match args.json {
-        true => format!("{}\n", serde_json::to_string(&figures)?),
-        false => figures.iter().map(line).collect(),
+        true => format!("{}\n", serde_json::to_string(&counters)?),
+        false => counters.iter().map(line).collect(),
     };
     std::io::stdout().write_all(text.as_bytes()).map_err(crate::print::output_error)
 }

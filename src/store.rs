@@ -14,7 +14,7 @@ use ringmq_store::check::{Finding, Progress};
 use ringmq_store::repair::{LostOffsets, Repair, RepairedLog};
 use ringmq_store::{LogId, Now, OsDisk, QueueId, QueueOffset, lock_folders};
 
-const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 const TOPIC_ROW: &[u8] = b"topic/";
 
 #[derive(clap::Args)]
@@ -72,7 +72,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 fn show_progress() -> impl FnMut(Progress) {
     let mut last = Instant::now();
     move |Progress { log, done, total }| {
-        if last.elapsed() >= PROGRESS_EVERY {
+        if last.elapsed() >= PROGRESS_INTERVAL {
             last = Instant::now();
             eprintln!("log {log}: read {} MiB of at most {}", done >> 20, total >> 20);
         }

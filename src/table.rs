@@ -1,7 +1,7 @@
 //! Aligned tables, and the forms of their cells.
 
 use anyhow::Result;
-use ringmq_admin::words::{grouped, size, span};
+use ringmq_admin::humanize::{grouped, size, span};
 use ringmq_cluster::stats::{Backlog, Rate};
 use tabled::Table;
 use tabled::settings::object::Columns;

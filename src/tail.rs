@@ -15,8 +15,8 @@ use ringmq_remoting::code::response::*;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use crate::operate::{NameServerArgs, with_remedy};
 use crate::print::{Done, Printer};
+use crate::session::{NameServerArgs, with_remedy};
 
 const LONG_POLL: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -52,7 +52,7 @@ pub struct Args {
     /// Only messages whose properties pass this SQL92 filter. --last looks as far back as with --tag
     #[arg(long, value_name = "EXPRESSION", conflicts_with = "tag")]
     sql: Option<String>,
-    /// Print each message as a line of JSON, with its id, place, times and properties
+    /// Print each message as a line of JSON, with its id, queue, offset, times and properties
     #[arg(long)]
     json: bool,
     /// The consumer group to read as. Its offsets are not touched
@@ -93,7 +93,7 @@ struct Tail<'a> {
 }
 
 /// The part of one queue's backlog that is still to be printed.
-struct Cursor {
+struct QueueReader {
     queue: MessageQueue,
     unread: Range<u64>,
     pulled: VecDeque<StoredMessage>,
@@ -137,16 +137,16 @@ impl Tail<'_> {
         depth: u64,
         last: Option<u64>,
     ) -> Result<BTreeMap<MessageQueue, u64>> {
-        let mut cursors = Vec::new();
+        let mut readers = Vec::new();
         for queue in queues {
             let held = self.consumer.offsets(&queue).await.map_err(with_remedy)?;
             let unread = held.start.max(held.end.saturating_sub(depth))..held.end;
-            cursors.push(Cursor { queue, unread, pulled: VecDeque::new() });
+            readers.push(QueueReader { queue, unread, pulled: VecDeque::new() });
         }
         let mut latest = VecDeque::new();
-        while let Some((index, message)) = self.oldest(&mut cursors).await? {
+        while let Some((index, message)) = self.oldest(&mut readers).await? {
             match last {
-                None => self.printer.print(&cursors[index].queue, &message)?,
+                None => self.printer.print(&readers[index].queue, &message)?,
                 Some(last) => {
                     latest.push_back((index, message));
                     if latest.len() as u64 > last {
@@ -156,15 +156,15 @@ impl Tail<'_> {
             }
         }
         for (index, message) in latest {
-            self.printer.print(&cursors[index].queue, &message)?;
+            self.printer.print(&readers[index].queue, &message)?;
         }
         self.printer.flush()?;
-        Ok(cursors.into_iter().map(|cursor| (cursor.queue, cursor.unread.end)).collect())
+        Ok(readers.into_iter().map(|reader| (reader.queue, reader.unread.end)).collect())
     }
 
-    /// Takes the message that was stored first among those at the heads of the cursors.
-    async fn oldest(&self, cursors: &mut [Cursor]) -> Result<Option<(usize, StoredMessage)>> {
-        for Cursor { queue, unread, pulled } in cursors.iter_mut() {
+    /// Takes the message that was stored first among those at the heads of the readers.
+    async fn oldest(&self, readers: &mut [QueueReader]) -> Result<Option<(usize, StoredMessage)>> {
+        for QueueReader { queue, unread, pulled } in readers.iter_mut() {
             while pulled.is_empty() && !unread.is_empty() {
                 let page = self.consumer.pull(queue, unread.start).await.map_err(with_remedy)?;
                 pulled.extend(
@@ -178,13 +178,13 @@ impl Tail<'_> {
                 }
             }
         }
-        let heads = cursors.iter().enumerate().filter_map(|(index, cursor)| {
-            cursor
+        let heads = readers.iter().enumerate().filter_map(|(index, reader)| {
+            reader
                 .pulled
                 .front()
                 .map(|head| (head.store_timestamp, head.offset_id.physical_offset, index))
         });
-        Ok(heads.min().and_then(|(_, _, index)| Some((index, cursors[index].pulled.pop_front()?))))
+        Ok(heads.min().and_then(|(_, _, index)| Some((index, readers[index].pulled.pop_front()?))))
     }
 
     async fn follow(&mut self, starts: BTreeMap<MessageQueue, u64>) -> Result<()> {

@@ -1,12 +1,12 @@
 //! `ringmq tenant`.
 
 use anyhow::{Result, ensure};
-use ringmq_admin::words::{amount, some};
+use ringmq_admin::humanize::{amount, some};
 use ringmq_admin::{Limits, TenantRow};
 use ringmq_cluster::quota::{Measure, QuotaEntity};
 
-use crate::operate::{Common, Consent, refuse_brokers, warn};
 use crate::quota::{self, Limit, parse_limit};
+use crate::session::{Common, ConfirmArgs, refuse_brokers, warn};
 use crate::table::or_none;
 
 const EXAMPLES: &str = "\
@@ -43,13 +43,13 @@ enum Command {
         #[arg(value_name = "QUOTA=VALUE", value_parser = parse_limit)]
         limits: Vec<Limit>,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
     /// Delete a tenant that has no users. Its topics and groups stay
     Delete {
         tenant: String,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
 }
 
@@ -76,15 +76,15 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
                 );
                 return session.show(&list, |list| quota::print(&list.rows, true));
             }
-            Command::Create { tenant, limits, consent } => {
+            Command::Create { tenant, limits, confirm } => {
                 let limits = Limits { brokers, limits: limits.into_iter().collect() };
                 let tenant = QuotaEntity::tenant(&tenant);
                 let plan = async || admin.plan_quota(&tenant, &limits, true).await;
-                session.carry_out(plan, consent).await
+                session.execute(plan, confirm).await
             }
-            Command::Delete { tenant, consent } => {
+            Command::Delete { tenant, confirm } => {
                 let plan = async || admin.plan_tenant_deletion(&tenant, &brokers).await;
-                session.carry_out(plan, consent).await
+                session.execute(plan, confirm).await
             }
         };
         done.map(drop)

@@ -7,21 +7,21 @@ use anyhow::{Result, ensure};
 use crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use crossterm::terminal::{Clear, ClearType};
 use crossterm::{cursor, execute, queue, terminal};
-use ringmq_admin::words::{count, grouped, span};
+use ringmq_admin::humanize::{count, grouped, span};
 use ringmq_admin::{BrokerOverview, Overview};
 use ringmq_cluster::perm;
 use ringmq_cluster::stats::{BrokerStats, ThreadLoad};
 use unicode_width::UnicodeWidthChar;
 
-use crate::operate::{Common, Session};
 use crate::print::{escape, say};
 use crate::server::stop_signal;
+use crate::session::{Common, Session};
 use crate::table::{self, bandwidth, or_none, per_second};
 
 const BAR: usize = 10;
 const CORES_IN_LINE: usize = 4;
 /// How soon a key or a signal is noticed.
-const GLANCE: Duration = Duration::from_millis(50);
+const KEY_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -81,7 +81,7 @@ pub fn run(args: Args) -> Result<()> {
     args.common.run(async |session| {
         let overview = session.admin.overview(1, args.rows.unwrap_or(10)).await?;
         if args.once || session.json || !io::stdout().is_terminal() || !io::stdin().is_terminal() {
-            return session.show(&overview, |it| picture(it).iter().try_for_each(|line| say(line)));
+            return session.show(&overview, |it| render(it).iter().try_for_each(|line| say(line)));
         }
         let (stop, screen) = (stop_signal()?, Screen::take()?);
         tokio::select! {
@@ -97,7 +97,7 @@ async fn watch(session: &Session, args: &Args, screen: &Screen) -> Result<()> {
         let (next, height) = (Instant::now() + args.interval, usize::from(size().1));
         screen.draw(&match session.admin.overview(1, args.rows.unwrap_or(height)).await {
             Ok(mut overview) => {
-                while picture(&overview).len() > height
+                while render(&overview).len() > height
                     && (overview.busiest_topics.len() + overview.slowest_groups.len()) > 2
                 {
                     match overview.busiest_topics.len() > overview.slowest_groups.len() {
@@ -105,7 +105,7 @@ async fn watch(session: &Session, args: &Args, screen: &Screen) -> Result<()> {
                         false => drop(overview.slowest_groups.pop()),
                     }
                 }
-                picture(&overview)
+                render(&overview)
             }
             Err(why) => vec![why.to_string(), "Trying again. Press q to leave.".into()],
         })?;
@@ -124,7 +124,7 @@ async fn quit_key() -> Result<()> {
                 return Ok(());
             }
         }
-        tokio::time::sleep(GLANCE).await;
+        tokio::time::sleep(KEY_POLL_INTERVAL).await;
     }
 }
 
@@ -142,17 +142,17 @@ pub const TITLES: [&str; 10] = [
 ];
 
 fn state(broker: &BrokerOverview) -> String {
-    match (&broker.vitals, &broker.refusal) {
+    match (&broker.stats, &broker.refusal) {
         (None, _) => or_none(broker.problem.as_ref()),
         (_, Some(why)) => format!("refuses sends: {why}"),
-        (Some(vitals), _) if !vitals.damage.is_empty() => "has damage".into(),
-        (Some(vitals), _) if !perm::is_writable(vitals.permission) => "drained".into(),
+        (Some(stats), _) if !stats.damage.is_empty() => "has damage".into(),
+        (Some(stats), _) if !perm::is_writable(stats.permission) => "drained".into(),
         _ => "ok".into(),
     }
 }
 
 pub fn row(broker: &BrokerOverview) -> [String; 10] {
-    let of = |cell: fn(&BrokerStats) -> String| or_none(broker.vitals.as_ref().map(cell));
+    let of = |cell: fn(&BrokerStats) -> String| or_none(broker.stats.as_ref().map(cell));
     [
         broker.name.clone(),
         broker.address.clone(),
@@ -173,11 +173,11 @@ pub fn row(broker: &BrokerOverview) -> [String; 10] {
     ]
 }
 
-fn picture(overview: &Overview) -> Vec<String> {
+fn render(overview: &Overview) -> Vec<String> {
     let Overview { received, delivered, lag, .. } = *overview;
-    let (oldest, letters) = (span(lag.millis), count(overview.dead_letters, "dead letter"));
+    let (oldest, dead) = (span(lag.millis), count(overview.dead_letters, "dead letter"));
     let mut lines = vec![format!(
-        "in {}/s ({})   out {}/s ({})   lag {} ({oldest})   {letters}",
+        "in {}/s ({})   out {}/s ({})   lag {} ({oldest})   {dead}",
         per_second(received),
         bandwidth(received),
         per_second(delivered),
@@ -186,9 +186,8 @@ fn picture(overview: &Overview) -> Vec<String> {
     )];
     lines.extend(overview.warnings.iter().map(|warning| format!("warning: {warning}")));
     let mut cores = Vec::new();
-    for (broker, vitals) in overview.brokers.iter().filter_map(|it| Some((it, it.vitals.as_ref()?)))
-    {
-        for some in vitals.threads.chunks(CORES_IN_LINE) {
+    for (broker, stats) in overview.brokers.iter().filter_map(|it| Some((it, it.stats.as_ref()?))) {
+        for some in stats.threads.chunks(CORES_IN_LINE) {
             let bar = |it: &ThreadLoad| {
                 let filled = "|".repeat(((it.busy * BAR as f64).round() as usize).min(BAR));
                 format!("{:>3} [{filled:BAR$}] {:>3.0}% ", it.cpu, it.busy * 100.0)

@@ -1,12 +1,12 @@
 //! `ringmq topic`.
 
 use anyhow::Result;
-use ringmq_admin::words::{count, grouped, some};
+use ringmq_admin::humanize::{count, grouped, some};
 use ringmq_admin::{Balance, Kinds, Reader, TopicChange, TopicDetail, TopicRow, time};
 
 use crate::manifest;
-use crate::operate::{Common, Consent, ListArgs, no_match, parse_pair, warn};
 use crate::print::say;
+use crate::session::{Common, ConfirmArgs, ListArgs, no_match, parse_pair, warn};
 use crate::table::{self, bandwidth, lag, or_none, per_second};
 
 const EXAMPLES: &str = "\
@@ -45,7 +45,7 @@ enum Command {
     Delete {
         topic: String,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
     /// Spread write queues over the brokers by load. No queue stops being read
     #[command(after_help = EXAMPLES)]
@@ -56,7 +56,7 @@ enum Command {
         #[arg(long)]
         ordered: bool,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
     #[command(flatten)]
     Manifest(manifest::Command),
@@ -83,7 +83,7 @@ struct Change {
     #[arg(long = "broker", value_name = "NAME")]
     brokers: Vec<String>,
     #[command(flatten)]
-    consent: Consent,
+    confirm: ConfirmArgs,
 }
 
 impl Change {
@@ -119,18 +119,18 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
             }
             Command::Create(it) => {
                 let plan = async || admin.plan_new_topic(&it.topic, &it.wanted()).await;
-                session.carry_out(plan, it.consent).await
+                session.execute(plan, it.confirm).await
             }
             Command::Update(it) => {
                 let plan = async || admin.plan_topic_change(&it.topic, &it.wanted()).await;
-                session.carry_out(plan, it.consent).await
+                session.execute(plan, it.confirm).await
             }
-            Command::Delete { topic, consent } => {
-                session.carry_out(async || admin.plan_topic_deletion(&topic).await, consent).await
+            Command::Delete { topic, confirm } => {
+                session.execute(async || admin.plan_topic_deletion(&topic).await, confirm).await
             }
-            Command::Balance { topics, ordered, consent } => {
+            Command::Balance { topics, ordered, confirm } => {
                 let balance = Balance { topics, ordered };
-                session.carry_out(async || admin.plan_balance(&balance).await, consent).await
+                session.execute(async || admin.plan_balance(&balance).await, confirm).await
             }
         };
         done.map(drop)

@@ -4,10 +4,10 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use ringmq_admin::words::some;
+use ringmq_admin::humanize::some;
 use ringmq_admin::{Plan, UserChange, UserRow};
 
-use crate::operate::{Common, Consent, Session, refuse_brokers, say_before_change};
+use crate::session::{Common, ConfirmArgs, Session, refuse_brokers, say_before_change};
 use crate::table::or_none;
 
 const EXAMPLES: &str = "\
@@ -50,7 +50,7 @@ enum Command {
     Delete {
         user: String,
         #[command(flatten)]
-        consent: Consent,
+        confirm: ConfirmArgs,
     },
 }
 
@@ -70,7 +70,7 @@ struct Change {
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
     #[command(flatten)]
-    consent: Consent,
+    confirm: ConfirmArgs,
 }
 
 impl Change {
@@ -107,30 +107,30 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
                 let made = change.secret_file.is_none().then(|| fresh.expose());
                 let wanted = change.wanted(&brokers, made)?;
                 let plan = async || admin.plan_new_user(&change.user, &wanted).await;
-                carry_out(session, plan, change.consent, made).await
+                execute(session, plan, change.confirm, made).await
             }
             Command::Update { change, new_secret } => {
                 let made = new_secret.then(|| fresh.expose());
                 let wanted = change.wanted(&brokers, made)?;
                 let plan = async || admin.plan_user_change(&change.user, &wanted).await;
-                carry_out(session, plan, change.consent, made).await
+                execute(session, plan, change.confirm, made).await
             }
-            Command::Delete { user, consent } => {
+            Command::Delete { user, confirm } => {
                 let plan = async || admin.plan_user_deletion(&user, &brokers).await;
-                carry_out(session, plan, consent, None).await
+                execute(session, plan, confirm, None).await
             }
         }
     })
 }
 
 /// A secret that was `made` is shown first, since no broker will ever give it back.
-async fn carry_out(
+async fn execute(
     session: &Session,
     plan: impl AsyncFn() -> ringmq_admin::Result<Plan>,
-    consent: Consent,
+    confirm: ConfirmArgs,
     made: Option<&str>,
 ) -> Result<()> {
-    if let Some(secret) = made.filter(|_| !consent.dry_run) {
+    if let Some(secret) = made.filter(|_| !confirm.dry_run) {
         ensure!(
             !session.json,
             "with --json there is nowhere to print a new secret; give one with --secret-file"
@@ -139,7 +139,7 @@ async fn carry_out(
         plan().await?;
         say_before_change(&format!("secretKey: {secret}"))?;
     }
-    session.carry_out(plan, consent).await.map(drop)
+    session.execute(plan, confirm).await.map(drop)
 }
 
 fn row(user: &UserRow) -> [String; 7] {

@@ -50,7 +50,7 @@ pub(crate) struct Receipts {
 }
 
 /// The receipts of a whole run, by queue and then by producer.
-pub(crate) type Ledger = Vec<Vec<Receipts>>;
+pub(crate) type ReceiptTable = Vec<Vec<Receipts>>;
 
 pub(crate) struct QueueCheck {
     queue: u32,

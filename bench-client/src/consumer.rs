@@ -10,13 +10,13 @@ use std::sync::OnceLock;
 use anyhow::Result;
 
 use crate::Options;
-use crate::check::{Faults, Ledger, QueueCheck};
+use crate::check::{Faults, QueueCheck, ReceiptTable};
 use crate::clock::{Nanos, nanos};
 use crate::payload::Payloads;
 use crate::phase::Phase;
 use crate::tally::Tally;
 
-struct Cursor {
+struct QueueState {
     queue: u32,
     start_offset: u64,
     offset: u64,
@@ -26,9 +26,9 @@ struct Cursor {
     finished: bool,
 }
 
-impl Cursor {
-    fn end_pass(&mut self, ledger: &Ledger) {
-        self.faults = self.faults.worst(self.check.settle(&ledger[self.queue as usize]));
+impl QueueState {
+    fn end_pass(&mut self, table: &ReceiptTable) {
+        self.faults = self.faults.worst(self.check.settle(&table[self.queue as usize]));
     }
 }
 
@@ -41,12 +41,12 @@ pub(crate) struct Pull {
 
 pub(crate) struct Consumer<'a> {
     pub tally: Tally,
-    cursors: Vec<Cursor>,
+    states: Vec<QueueState>,
     to_pull: Vec<usize>,
     to_retry: Vec<usize>,
     payloads: &'a Payloads,
     /// The producers' receipts, set once they have finished.
-    ledger: &'a OnceLock<Ledger>,
+    table: &'a OnceLock<ReceiptTable>,
     reads_backlog: bool,
     window: Range<Nanos>,
     timeout: Nanos,
@@ -59,10 +59,10 @@ impl<'a> Consumer<'a> {
         options: &Options,
         queues: impl Iterator<Item = (u32, u64)>,
         payloads: &'a Payloads,
-        ledger: &'a OnceLock<Ledger>,
+        table: &'a OnceLock<ReceiptTable>,
         window: Range<Nanos>,
     ) -> Self {
-        let cursor = |(queue, offset)| Cursor {
+        let state = |(queue, offset)| QueueState {
             queue,
             start_offset: offset,
             offset,
@@ -70,14 +70,14 @@ impl<'a> Consumer<'a> {
             faults: Faults::default(),
             finished: false,
         };
-        let cursors: Vec<_> = queues.map(cursor).collect();
+        let states: Vec<_> = queues.map(state).collect();
         Self {
             tally: Tally::default(),
-            to_pull: (0..cursors.len()).collect(),
+            to_pull: (0..states.len()).collect(),
             to_retry: Vec::new(),
-            cursors,
+            states,
             payloads,
-            ledger,
+            table,
             reads_backlog: options.backlog.is_some(),
             window,
             timeout: nanos(options.timeout),
@@ -86,25 +86,25 @@ impl<'a> Consumer<'a> {
     }
 
     pub fn queue_count(&self) -> usize {
-        self.cursors.len()
+        self.states.len()
     }
 
     pub fn faults(&self) -> Faults {
-        self.cursors.iter().fold(Faults::default(), |sum, cursor| sum.plus(cursor.faults))
+        self.states.iter().fold(Faults::default(), |sum, state| sum.plus(state.faults))
     }
 
     pub fn next_pull(&mut self) -> Option<Pull> {
         let slot = self.to_pull.pop()?;
-        let Cursor { queue, offset, .. } = self.cursors[slot];
+        let QueueState { queue, offset, .. } = self.states[slot];
         Some(Pull { slot, queue, offset })
     }
 
     pub fn on_message(&mut self, slot: usize, body: &[u8], now: Nanos) -> Result<()> {
-        let cursor = &mut self.cursors[slot];
-        if cursor.finished {
+        let state = &mut self.states[slot];
+        if state.finished {
             return Ok(());
         }
-        if let Some(stamp) = cursor.check.on_message(self.payloads.read(body))? {
+        if let Some(stamp) = state.check.on_message(self.payloads.read(body))? {
             self.tally.total += 1;
             self.tally.measured += u64::from(self.window.contains(&now));
             if !self.reads_backlog && self.window.contains(&stamp.due) {
@@ -116,13 +116,13 @@ impl<'a> Consumer<'a> {
 
     /// Ends a pull, after any calls to [`Self::on_message`].
     pub fn on_pulled(&mut self, slot: usize, next_offset: u64, now: Nanos) {
-        let cursor = &mut self.cursors[slot];
-        if next_offset > cursor.offset {
+        let state = &mut self.states[slot];
+        if next_offset > state.offset {
             self.silent_since = now;
         }
-        cursor.offset = next_offset;
+        state.offset = next_offset;
         self.settle_if_at_end(slot, now);
-        if !self.cursors[slot].finished {
+        if !self.states[slot].finished {
             self.to_pull.push(slot);
         }
     }
@@ -138,35 +138,35 @@ impl<'a> Consumer<'a> {
         self.tally.publish(&phase.consumed);
         let now = phase.clock.now();
         self.to_pull.append(&mut self.to_retry);
-        let Some(ledger) = self.ledger.get() else {
+        let Some(table) = self.table.get() else {
             self.silent_since = now;
             return false;
         };
         let gave_up = now.saturating_sub(self.silent_since) >= self.timeout;
-        for slot in 0..self.cursors.len() {
+        for slot in 0..self.states.len() {
             self.settle_if_at_end(slot, now);
-            let cursor = &mut self.cursors[slot];
-            if gave_up && !cursor.finished {
-                cursor.end_pass(ledger);
-                cursor.finished = true;
+            let state = &mut self.states[slot];
+            if gave_up && !state.finished {
+                state.end_pass(table);
+                state.finished = true;
             }
         }
-        self.cursors.iter().all(|cursor| cursor.finished)
+        self.states.iter().all(|state| state.finished)
     }
 
     fn settle_if_at_end(&mut self, slot: usize, now: Nanos) {
-        let Some(ledger) = self.ledger.get() else { return };
-        let cursor = &mut self.cursors[slot];
-        let receipts = &ledger[cursor.queue as usize];
-        if cursor.finished || receipts.iter().any(|r| cursor.offset < r.end_offset) {
+        let Some(table) = self.table.get() else { return };
+        let state = &mut self.states[slot];
+        let receipts = &table[state.queue as usize];
+        if state.finished || receipts.iter().any(|r| state.offset < r.end_offset) {
             return;
         }
-        cursor.end_pass(ledger);
+        state.end_pass(table);
         let again = self.reads_backlog && now < self.window.end;
-        if again && cursor.offset > cursor.start_offset {
-            cursor.offset = cursor.start_offset;
+        if again && state.offset > state.start_offset {
+            state.offset = state.start_offset;
         } else {
-            cursor.finished = true;
+            state.finished = true;
         }
     }
 }

@@ -54,11 +54,11 @@ impl BrokerCost {
     }
 }
 
-pub(crate) struct Account {
+pub(crate) struct CostMeter {
     pid: u32,
     /// The broker's pid, then those of its replicas.
     pids: Vec<u32>,
-    patience: Duration,
+    timeout: Duration,
     was_quiet: bool,
     cpu: Duration,
     replica_cpu: Duration,
@@ -67,19 +67,19 @@ pub(crate) struct Account {
     cores: Duration,
 }
 
-impl Account {
+impl CostMeter {
     pub fn open(pid: u32, options: &Options) -> Result<Self> {
-        let (pids, patience) = ([&[pid], &options.replica_pids[..]].concat(), options.settle);
-        let was_quiet = wait_until_quiet(&pids, patience)?;
+        let (pids, timeout) = ([&[pid], &options.replica_pids[..]].concat(), options.settle);
+        let was_quiet = wait_until_quiet(&pids, timeout)?;
         let (cpu, cores) = (process::cpu_time(pid)?, process::busy_time_of_its_cores(pid)?);
         let replica_cpu = process::cpu_time_of_all(&pids[1..])?;
         let (compiler_cpu, kernel) = (process::compiler_time(&pids), KernelThreads::read());
-        Ok(Self { pid, pids, patience, was_quiet, cpu, replica_cpu, compiler_cpu, kernel, cores })
+        Ok(Self { pid, pids, timeout, was_quiet, cpu, replica_cpu, compiler_cpu, kernel, cores })
     }
 
     pub fn close(self, peak_anonymous_bytes: u64) -> Result<BrokerCost> {
         let after_load = process::cpu_time(self.pid)?;
-        let was_quiet = wait_until_quiet(&self.pids, self.patience)? && self.was_quiet;
+        let was_quiet = wait_until_quiet(&self.pids, self.timeout)? && self.was_quiet;
         let cpu = process::cpu_time(self.pid)?;
         let replica_cpu = process::cpu_time_of_all(&self.pids[1..])?;
         let compiler_cpu = process::compiler_time(&self.pids);
@@ -99,9 +99,9 @@ impl Account {
     }
 }
 
-fn wait_until_quiet(pids: &[u32], patience: Duration) -> Result<bool> {
+fn wait_until_quiet(pids: &[u32], timeout: Duration) -> Result<bool> {
     let start = Instant::now();
-    while start.elapsed() < patience {
+    while start.elapsed() < timeout {
         let before = process::cpu_time_of_all(pids)?;
         thread::sleep(QUIET_SPAN);
         let used = process::cpu_time_of_all(pids)?.saturating_sub(before);

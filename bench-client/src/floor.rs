@@ -41,7 +41,7 @@ pub fn serve_floor(
             let serve = move || {
                 let path = dir.join(format!("{number}.log"));
                 let mut log = Log { path: &path, file: None, sync, written: 0, reserved: 0 };
-                converse(stream, &mut log).unwrap_or_else(on_error);
+                serve_connection(stream, &mut log).unwrap_or_else(on_error);
                 open.fetch_sub(1, Relaxed);
             };
             thread::Builder::new().spawn_scoped(scope, serve).context("cannot start a thread")?;
@@ -76,7 +76,7 @@ impl Log<'_> {
     }
 }
 
-fn converse(mut stream: TcpStream, log: &mut Log<'_>) -> Result<()> {
+fn serve_connection(mut stream: TcpStream, log: &mut Log<'_>) -> Result<()> {
     stream.set_nodelay(true)?;
     let mut decoder = Decoder::new();
     let (mut input, mut filled) = (vec![0; READ_BYTES], 0);

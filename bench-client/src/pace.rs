@@ -10,14 +10,14 @@ use crate::clock::{Nanos, SECOND};
 pub(crate) struct Pace {
     pub messages_per_second: u64,
     pub batch: u64,
-    pub lane: u64,
-    pub lanes: u64,
+    pub sender: u64,
+    pub senders: u64,
 }
 
 impl Pace {
     /// When this connection's request number `serial` is due.
     pub fn due(&self, serial: u64) -> Nanos {
-        let turn = u128::from(serial) * u128::from(self.lanes) + u128::from(self.lane);
+        let turn = u128::from(serial) * u128::from(self.senders) + u128::from(self.sender);
         let due = turn * u128::from(self.batch * SECOND) / u128::from(self.messages_per_second);
         Nanos::try_from(due).unwrap_or(Nanos::MAX)
     }
@@ -26,7 +26,7 @@ impl Pace {
     pub fn due_before(&self, time: Nanos) -> u64 {
         let turns = (u128::from(time) * u128::from(self.messages_per_second))
             .div_ceil(u128::from(self.batch * SECOND));
-        let own = turns.saturating_sub(self.lane.into()).div_ceil(self.lanes.into());
+        let own = turns.saturating_sub(self.sender.into()).div_ceil(self.senders.into());
         u64::try_from(own).unwrap_or(u64::MAX)
     }
 }
@@ -36,13 +36,13 @@ mod tests {
     use super::*;
     use crate::clock::MILLISECOND;
 
-    fn pace(messages_per_second: u64, batch: u64, lane: u64, lanes: u64) -> Pace {
-        Pace { messages_per_second, batch, lane, lanes }
+    fn pace(messages_per_second: u64, batch: u64, sender: u64, senders: u64) -> Pace {
+        Pace { messages_per_second, batch, sender, senders }
     }
 
     #[test]
     fn connections_take_turns() {
-        let times = |lane| [0, 1, 2].map(|n| pace(10_000, 10, lane, 2).due(n) / MILLISECOND);
+        let times = |sender| [0, 1, 2].map(|n| pace(10_000, 10, sender, 2).due(n) / MILLISECOND);
         assert_eq!([times(0), times(1)], [[0, 2, 4], [1, 3, 5]]);
     }
 
@@ -56,8 +56,8 @@ mod tests {
     fn counting_agrees_with_the_timetable() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..10_000 {
-            let lanes = rng.u64(1..9);
-            let pace = pace(rng.u64(1..5_000_000), rng.u64(1..200), rng.u64(..lanes), lanes);
+            let senders = rng.u64(1..9);
+            let pace = pace(rng.u64(1..5_000_000), rng.u64(1..200), rng.u64(..senders), senders);
             let time = pace.due(rng.u64(..1000)) + rng.u64(..2);
             let count = pace.due_before(time);
             assert!(pace.due(count) >= time, "{pace:?} at {time}");

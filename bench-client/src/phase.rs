@@ -13,7 +13,7 @@ use crate::timeline::{Interval, Meter};
 use crate::worker::{self, Job};
 use crate::{BrokerCost, Options, process};
 
-const SAMPLE_EVERY: Nanos = 250 * MILLISECOND;
+const SAMPLE_INTERVAL: Nanos = 250 * MILLISECOND;
 
 /// The state of a run, given once a second. Displays as one line.
 #[derive(Clone, Copy, Debug)]
@@ -173,7 +173,7 @@ impl Phase {
                 });
                 shown = latest;
             }
-            thread::sleep(self.clock.until(edge.unwrap_or(Nanos::MAX).min(now + SAMPLE_EVERY)));
+            thread::sleep(self.clock.until(edge.unwrap_or(Nanos::MAX).min(now + SAMPLE_INTERVAL)));
         }
         Ok(usage)
     }

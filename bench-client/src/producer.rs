@@ -66,7 +66,7 @@ pub(crate) struct Producer {
     batch: u64,
     pace: Option<Pace>,
     /// Messages still to send.
-    quota: u64,
+    remaining: u64,
     window: Range<Nanos>,
     stop_at: Nanos,
     timeout: Nanos,
@@ -82,23 +82,23 @@ pub(crate) struct Producer {
 }
 
 impl Producer {
-    /// `lane` numbers this connection among all `lanes` of the producers.
+    /// `sender` numbers this connection among all `senders` of the producers.
     pub fn new(
         options: &Options,
         id: u32,
         queues: Range<u32>,
-        (lane, lanes): (u64, u64),
+        (sender, senders): (u64, u64),
         window: Range<Nanos>,
     ) -> Self {
         let batch = options.batch as u64;
         let pace = options.rate.map(|messages_per_second| Pace {
             messages_per_second,
             batch,
-            lane,
-            lanes,
+            sender,
+            senders,
         });
-        let (quota, stop_at) = match (options.backlog, pace) {
-            (Some(all), _) => (all / lanes + u64::from(lane < all % lanes), Nanos::MAX),
+        let (remaining, stop_at) = match (options.backlog, pace) {
+            (Some(all), _) => (all / senders + u64::from(sender < all % senders), Nanos::MAX),
             (None, Some(pace)) => (
                 pace.due_before(window.end).saturating_mul(batch),
                 window.end + nanos(options.duration.min(options.timeout)),
@@ -113,7 +113,7 @@ impl Producer {
             lateness: Delays::default(),
             batch,
             pace,
-            quota,
+            remaining,
             window,
             stop_at,
             timeout: nanos(options.timeout),
@@ -143,7 +143,7 @@ impl Producer {
         if self.in_flight == 0 {
             self.silent_since = now;
         }
-        let count = self.batch.min(self.quota);
+        let count = self.batch.min(self.remaining);
         let index = self.next_queue;
         let first = Stamp {
             producer: self.id,
@@ -153,7 +153,7 @@ impl Producer {
         };
         self.next_sequences[index] += count;
         self.next_queue = (index + 1) % self.next_sequences.len();
-        self.quota -= count;
+        self.remaining -= count;
         self.requests += 1;
         self.in_flight += 1;
         Next::Send(Batch { first, count })
@@ -216,11 +216,11 @@ impl Producer {
 
     /// Messages on the timetable that were never sent.
     pub fn unsent(&self) -> u64 {
-        self.pace.map_or(0, |_| self.quota)
+        self.pace.map_or(0, |_| self.remaining)
     }
 
     fn has_more(&self, now: Nanos) -> bool {
-        self.quota > 0 && now < self.stop_at
+        self.remaining > 0 && now < self.stop_at
     }
 }
 
@@ -299,8 +299,8 @@ mod tests {
             other => panic!("{other:?}"),
         });
         assert_eq!(producer.next(0), Next::Wait);
-        let places = [a, b, c].map(|batch| (batch.first.queue, batch.first.sequence));
-        assert_eq!(places, [(0, 0), (1, 0), (0, 10)]);
+        let positions = [a, b, c].map(|batch| (batch.first.queue, batch.first.sequence));
+        assert_eq!(positions, [(0, 0), (1, 0), (0, 10)]);
         assert!(producer.is_done(31 * SECOND).is_err());
 
         let busy = Answer::Refused { code: 2, remark: "busy", stored: false };
@@ -315,8 +315,8 @@ mod tests {
     #[test]
     fn a_backlog_is_split_exactly() {
         let options = Options { backlog: Some(1001), batch: 100, ..Options::default() };
-        let totals = [0, 1, 2].map(|lane| {
-            let mut producer = Producer::new(&options, 0, 0..2, (lane, 3), 0..0);
+        let totals = [0, 1, 2].map(|sender| {
+            let mut producer = Producer::new(&options, 0, 0..2, (sender, 3), 0..0);
             drive(&mut producer, 0, |at| at + MS);
             producer.tally.total
         });

@@ -116,9 +116,9 @@ impl Report {
         }
 
         let mut failures = Vec::new();
-        for (count, fate) in [(totals.faults.lost, "lost"), (totals.faults.altered, "altered")] {
+        for (count, fault) in [(totals.faults.lost, "lost"), (totals.faults.altered, "altered")] {
             if count > 0 {
-                failures.push(format!("messages {fate}: {}", grouped(count as f64)));
+                failures.push(format!("messages {fault}: {}", grouped(count as f64)));
             }
         }
         if totals.sent.total == 0 {

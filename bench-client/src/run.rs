@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::check::{Ledger, Receipts};
+use crate::check::{ReceiptTable, Receipts};
 use crate::clock::{Nanos, nanos, unix_seconds};
 use crate::consumer::Consumer;
-use crate::cost::Account;
+use crate::cost::CostMeter;
 use crate::driver::Driver;
 use crate::payload::Payloads;
 use crate::phase::{Phase, Progress, Usage};
@@ -28,7 +28,7 @@ struct Run<'a, D> {
     cores: &'a [usize],
     payloads: Payloads,
     totals: Mutex<Totals>,
-    ledger: OnceLock<Ledger>,
+    table: OnceLock<ReceiptTable>,
 }
 
 struct Link<T> {
@@ -70,7 +70,7 @@ fn load(
 ) -> Result<Report> {
     let checked_queues = if options.consumers > 0 { cluster.start_offsets().len() } else { 0 };
     let totals = Totals {
-        ledger: vec![vec![Receipts::default(); options.producers]; checked_queues],
+        table: vec![vec![Receipts::default(); options.producers]; checked_queues],
         ..Totals::default()
     };
     let run = Run {
@@ -79,7 +79,7 @@ fn load(
         cores,
         payloads: Payloads::new(fastrand::u32(..), options.size),
         totals: Mutex::new(totals),
-        ledger: OnceLock::new(),
+        table: OnceLock::new(),
     };
     let window = nanos(options.warm_up)..nanos(options.warm_up + options.duration);
     let usage = if options.backlog.is_some() {
@@ -112,22 +112,23 @@ impl<D: Driver> Run<'_, D> {
         on_progress: &mut dyn FnMut(Progress),
     ) -> Result<Usage> {
         // Connecting comes first, so that it takes nothing from the timetable.
-        let senders = self.links(producers, D::sender)?;
+        let producer_links = self.links(producers, D::sender)?;
         let receivers = self.links(consumers, D::receiver)?;
-        let mut account = None;
+        let mut meter = None;
         if !window.is_empty() {
             let watched = self.options.broker_pid;
-            account = watched.map(|pid| Account::open(pid, self.options)).transpose()?;
+            meter = watched.map(|pid| CostMeter::open(pid, self.options)).transpose()?;
             self.options.start_at.map(wait_for_start).transpose()?;
         }
         let phase = Phase::start(window);
-        let lanes = senders.len() as u64;
-        let producing =
-            (0..).zip(senders).map(|(lane, link)| self.producer(link, (lane, lanes), &phase));
+        let senders = producer_links.len() as u64;
+        let producing = (0..)
+            .zip(producer_links)
+            .map(|(sender, link)| self.producer(link, (sender, senders), &phase));
         let consuming = receivers.into_iter().map(|link| self.consumer(link, &phase));
         let jobs = producing.chain(consuming).collect();
         let usage = phase.run(jobs, self.cores, self.options, on_progress)?;
-        let broker = account.map(|account| account.close(usage.broker_peak_anonymous_bytes));
+        let broker = meter.map(|meter| meter.close(usage.broker_peak_anonymous_bytes));
         Ok(Usage { broker: broker.transpose()?, ..usage })
     }
 
@@ -150,32 +151,32 @@ impl<D: Driver> Run<'_, D> {
     fn producer<'a>(
         &'a self,
         link: Link<D::Sender>,
-        lane: (u64, u64),
+        sender: (u64, u64),
         phase: &'a Phase,
     ) -> Job<'a> {
         let window = phase.window.clone();
         let mut producer =
-            Producer::new(self.options, link.client as u32, link.queues, lane, window);
+            Producer::new(self.options, link.client as u32, link.queues, sender, window);
         Box::new(move || {
             Box::pin(async move {
                 self.cluster.produce(link.connection, &mut producer, &self.payloads, phase).await?;
-                self.hand_in(producer, lane.1 as usize);
+                self.add_producer(producer, sender.1 as usize);
                 Ok(())
             })
         })
     }
 
-    fn hand_in(&self, producer: Producer, lanes: usize) {
+    fn add_producer(&self, producer: Producer, senders: usize) {
         let mut totals = self.totals();
         totals.sent.add(&producer.tally);
         totals.lateness.add(&producer.lateness);
         totals.unsent = totals.unsent.saturating_add(producer.unsent());
         for (queue, receipts) in producer.queues.zip(producer.receipts) {
-            totals.ledger[queue as usize][producer.id as usize] = receipts;
+            totals.table[queue as usize][producer.id as usize] = receipts;
         }
         totals.producers_finished += 1;
-        if totals.producers_finished == lanes {
-            self.ledger.get_or_init(|| std::mem::take(&mut totals.ledger));
+        if totals.producers_finished == senders {
+            self.table.get_or_init(|| std::mem::take(&mut totals.table));
         }
     }
 
@@ -183,7 +184,7 @@ impl<D: Driver> Run<'_, D> {
         let share = link.queues.skip(link.client).step_by(self.options.consumers);
         let share = share.map(|queue| (queue, self.cluster.start_offsets()[queue as usize]));
         let window = phase.window.clone();
-        let mut consumer = Consumer::new(self.options, share, &self.payloads, &self.ledger, window);
+        let mut consumer = Consumer::new(self.options, share, &self.payloads, &self.table, window);
         Box::new(move || {
             Box::pin(async move {
                 self.cluster.consume(link.connection, &mut consumer, phase).await?;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use crate::check::{Faults, Ledger};
+use crate::check::{Faults, ReceiptTable};
 use crate::clock::Nanos;
 use crate::histogram::Delays;
 use crate::timeline::Meter;
@@ -107,6 +107,6 @@ pub(crate) struct Totals {
     pub unsent: u64,
     pub consumed: Tally,
     pub faults: Faults,
-    pub ledger: Ledger,
+    pub table: ReceiptTable,
     pub producers_finished: usize,
 }

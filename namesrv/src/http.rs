@@ -6,14 +6,14 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Extension, Router};
-use ringmq_http::Ends;
+use ringmq_http::ConnectionInfo;
 
 use crate::state::State;
 
 /// Without a `namesrvAddr`, it names the name server on this `port`.
 pub(crate) fn router(state: Arc<State>, port: u16) -> Router {
     let list = state.config.namesrv_addr.join(";");
-    let addresses = async move |Extension(ends): Extension<Ends>| match state
+    let addresses = async move |Extension(ends): Extension<ConnectionInfo>| match state
         .security
         .admit_without_secret(&state.routes, ends.peer.ip())
         .await

@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use ringmq_admin::DrainState;
-use ringmq_admin::words::{count, some};
+use ringmq_admin::humanize::{count, some};
 use ringmq_config::parse;
 
-use crate::operate::{Consent, Session, remark};
 use crate::print::say;
+use crate::session::{ConfirmArgs, Session, notice};
 
-pub const LOOK_EVERY: Duration = Duration::from_secs(1);
-pub const TELL_EVERY: Duration = Duration::from_secs(5);
+pub const POLL_INTERVAL: Duration = Duration::from_secs(1);
+pub const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -27,13 +27,13 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["undo", "quiet_for", "timeout"])]
     no_wait: bool,
     #[command(flatten)]
-    patience: Patience,
+    wait: WaitArgs,
     #[command(flatten)]
-    consent: Consent,
+    confirm: ConfirmArgs,
 }
 
 #[derive(Clone, Copy, Debug, clap::Args)]
-pub struct Patience {
+pub struct WaitArgs {
     /// For so long nothing must have been sent to it. Stock producers keep a route for 30 s
     #[arg(long, value_name = "TIME", default_value = "35s", value_parser = quiet_time)]
     pub quiet_for: Duration,
@@ -62,23 +62,23 @@ fn obstacles(state: &DrainState, quiet_for: u64) -> String {
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
     let plan = async || session.admin.plan_drain(&args.broker, args.undo).await;
-    let plan = session.carry_out(plan, args.consent).await?;
+    let plan = session.execute(plan, args.confirm).await?;
     let has_just_left = !plan.steps.is_empty();
     if !plan.is_applied || args.undo || args.no_wait {
         return Ok(());
     }
-    wait(session, &args.broker, args.patience, has_just_left).await
+    wait(session, &args.broker, args.wait, has_just_left).await
 }
 
 /// Waits until the broker, which is out of the routes, holds nothing unread.
 pub async fn wait(
     session: &Session,
     broker: &str,
-    patience: Patience,
+    wait: WaitArgs,
     has_just_left: bool,
 ) -> Result<()> {
-    let (began, quiet_for) = (Instant::now(), patience.quiet_for.as_secs());
-    let (mut told_at, mut last_write) = (None::<Instant>, (None, began));
+    let (began, quiet_for) = (Instant::now(), wait.quiet_for.as_secs());
+    let (mut reported_at, mut last_write) = (None::<Instant>, (None, began));
     loop {
         let mut state = session.admin.drain_state(broker).await?;
         ensure!(state.is_out_of_routes, "{broker} has been put back in the routes");
@@ -96,16 +96,16 @@ pub async fn wait(
             return session
                 .show(&state, |_| say(&format!("{broker} is drained, and can be stopped.")));
         }
-        if patience.timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
+        if wait.timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
             bail!(
                 "{broker} is out of the routes, but still waits for {}",
                 obstacles(&state, quiet_for)
             );
         }
-        if told_at.is_none_or(|at| at.elapsed() >= TELL_EVERY) {
-            remark(&format!("Waiting for {}.", obstacles(&state, quiet_for)));
-            told_at = Some(Instant::now());
+        if reported_at.is_none_or(|at| at.elapsed() >= REPORT_INTERVAL) {
+            notice(&format!("Waiting for {}.", obstacles(&state, quiet_for)));
+            reported_at = Some(Instant::now());
         }
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }

@@ -1,14 +1,14 @@
 //! `ringmq cluster status`.
 
 use anyhow::Result;
+use ringmq_admin::humanize::size;
 use ringmq_admin::replicas::{Group, Replica, Replicas, Role, State};
-use ringmq_admin::words::size;
 use ringmq_cluster::replicas::ReplicationMode;
 use ringmq_config::parse;
 use ringmq_controller::ControllerStatus;
 
-use crate::operate::{Session, warn};
 use crate::print::say;
+use crate::session::{Session, warn};
 use crate::table::{self, or_none};
 
 #[derive(Debug, clap::Args)]
@@ -31,8 +31,8 @@ fn show(Replicas { groups, controllers, .. }: &Replicas) -> Result<()> {
     if groups.is_empty() {
         say("No broker is in the routes. To ask one directly, use --brokers or --controllers.")?;
     }
-    for (place, group) in groups.iter().enumerate() {
-        if place > 0 {
+    for (index, group) in groups.iter().enumerate() {
+        if index > 0 {
             say("")?;
         }
         print_group(group)?;

@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use ringmq_admin::words::some;
-use ringmq_admin::{HeldTopics, Takeover, TakeoverOptions};
+use ringmq_admin::humanize::some;
+use ringmq_admin::{ClosedTopics, Takeover, TakeoverOptions};
 
-use super::drain::{self, LOOK_EVERY, Patience, TELL_EVERY};
-use crate::operate::{Consent, Session, remark};
+use super::drain::{self, POLL_INTERVAL, REPORT_INTERVAL, WaitArgs};
+use crate::session::{ConfirmArgs, Session, notice};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -28,62 +28,67 @@ pub struct Args {
     #[arg(long)]
     allow_reordering: bool,
     #[command(flatten)]
-    patience: Patience,
+    wait: WaitArgs,
     #[command(flatten)]
-    consent: Consent,
+    confirm: ConfirmArgs,
 }
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
-    let Patience { quiet_for, timeout } = args.patience;
+    let WaitArgs { quiet_for, timeout } = args.wait;
     let options = TakeoverOptions { quiet_for, allows_reordering: args.allow_reordering };
     let prepare =
         async |_: Option<&_>| session.admin.plan_takeover(&args.broker, &args.to, options).await;
-    let Takeover { plan, heir, held } = session.agree(prepare, |it| &it.plan, args.consent).await?;
+    let Takeover { plan, switch, closed } =
+        session.agree(prepare, |it| &it.plan, args.confirm).await?;
     let mut has_just_left = false;
-    let hand_on = async || {
-        has_just_left = session.admin.hand_on(heir).await?;
+    let switch_routes = async || {
+        has_just_left = session.admin.switch_routes(switch).await?;
         Ok(())
     };
-    if !session.apply(plan, args.consent, hand_on).await?.is_applied {
+    if !session.apply(plan, args.confirm, switch_routes).await?.is_applied {
         return Ok(());
     }
     if args.no_wait {
-        if held.names().len() > 0 {
-            remark(&format!("{} until this is run without --no-wait.", closed(&held, &args)));
+        if closed.names().len() > 0 {
+            notice(&format!("{} until this is run without --no-wait.", describe(&closed, &args)));
         }
         return Ok(());
     }
     let began = Instant::now();
-    open_held_topics(session, held, &args).await?;
+    open_ordered_topics(session, closed, &args).await?;
     let timeout = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
     let has_just_left = has_just_left && began.elapsed() < quiet_for;
-    drain::wait(session, &args.broker, Patience { quiet_for, timeout }, has_just_left).await
+    drain::wait(session, &args.broker, WaitArgs { quiet_for, timeout }, has_just_left).await
 }
 
-fn closed(held: &HeldTopics, args: &Args) -> String {
-    format!("{} keeps {} closed to consumers", args.to, some(held.names()))
+fn describe(closed: &ClosedTopics, args: &Args) -> String {
+    format!("{} keeps {} closed to consumers", args.to, some(closed.names()))
 }
 
 /// Opens the ordered topics to consumers as each is read on the old broker. Returns once all are.
-async fn open_held_topics(session: &Session, mut held: HeldTopics, args: &Args) -> Result<()> {
-    let (began, mut told_at) = (Instant::now(), None::<Instant>);
-    while held.names().len() > 0 {
-        let lagging = session.admin.open_held_topics(&mut held).await?;
-        if held.names().len() == 0 {
+async fn open_ordered_topics(
+    session: &Session,
+    mut closed: ClosedTopics,
+    args: &Args,
+) -> Result<()> {
+    let (began, mut reported_at) = (Instant::now(), None::<Instant>);
+    while closed.names().len() > 0 {
+        let lagging = session.admin.open_ordered_topics(&mut closed).await?;
+        if closed.names().len() == 0 {
             break;
         }
         let until = match lagging.is_empty() {
             true => format!("producers have left {}", args.broker),
             false => format!("{} is read by {}", args.broker, some(lagging)),
         };
-        if args.patience.timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
-            bail!("{} until {until}; run this again to go on", closed(&held, args));
+        if args.wait.timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
+            bail!("{} until {until}; run this again to go on", describe(&closed, args));
         }
-        if told_at.is_none_or(|at| at.elapsed() >= TELL_EVERY) {
-            remark(&format!("{} until {until}.", closed(&held, args)));
-            told_at = Some(Instant::now());
+        if reported_at.is_none_or(|at| at.elapsed() >= REPORT_INTERVAL) {
+            notice(&format!("{} until {until}.", describe(&closed, args)));
+            reported_at = Some(Instant::now());
         }
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
     Ok(())
 }

@@ -15,9 +15,9 @@ use super::server::Server;
 use super::{Args, name_server_option, program};
 use crate::server::{announce, complain, stop_signal};
 
-const POLL_EVERY: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const SLOW_START: Duration = Duration::from_secs(15);
-const STOP_PATIENCE: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn run(args: &Args) -> Result<()> {
     let stop = stop_signal()?;
@@ -65,7 +65,7 @@ async fn boot_all(servers: &mut [Server]) -> Result<()> {
     for server in servers {
         while !server.output().contains("boot success") {
             check_running(server)?;
-            sleep(POLL_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
     Ok(())
@@ -98,7 +98,7 @@ async fn await_master(layout: &mut Layout, folder: &Path) -> Result<usize> {
                 layout.name_servers[0].address
             ));
         }
-        sleep(POLL_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -106,7 +106,7 @@ async fn ready_master(brokers: &[Server], name_servers: &NameServers) -> Option<
     let routes = name_servers.cluster_info().await.ok()?;
     let address = routes.broker_addr_table.get(BROKER_NAME)?.master()?;
     let report = ringmq_admin::replicas::report_of(&Default::default(), address).await.ok()?;
-    let in_sync = report.replicas.iter().filter(|copier| copier.is_linked && copier.is_in_sync);
+    let in_sync = report.replicas.iter().filter(|slave| slave.is_linked && slave.is_in_sync);
     let is_ready = report.refusal.is_none() && in_sync.count() + 1 >= brokers.len();
     brokers.iter().position(|broker| is_ready && broker.address == address)
 }
@@ -117,14 +117,14 @@ async fn stop_all(servers: &mut [Server]) -> Result<()> {
         // The user may have frozen it.
         server.signal(Signal::CONT);
     }
-    let (deadline, mut outcome) = (Instant::now() + STOP_PATIENCE, Ok(()));
+    let (deadline, mut outcome) = (Instant::now() + STOP_TIMEOUT, Ok(()));
     for server in servers {
         while server.pid().is_some() {
             if Instant::now() >= deadline {
                 server.signal(Signal::KILL);
             }
             match server.reap() {
-                None => sleep(POLL_EVERY).await,
+                None => sleep(POLL_INTERVAL).await,
                 // One that was still starting has not caught the signal, and has nothing to lose.
                 Some(status) if status.success() || !server.output().contains("boot success") => {}
                 Some(status) => {
@@ -147,8 +147,8 @@ fn welcome(layout: &Layout, master: usize, folder: &Path, args: &Args) -> String
     };
     let name_servers = layout.name_servers.iter().map(|server| row(server, "with a controller"));
     let brokers = layout.brokers.iter().zip(&layout.health_urls).enumerate();
-    let brokers = brokers.map(|(place, (server, url))| {
-        row(server, &format!("{:6}  {url}", if place == master { "master" } else { "slave" }))
+    let brokers = brokers.map(|(index, (server, url))| {
+        row(server, &format!("{:6}  {url}", if index == master { "master" } else { "slave" }))
     });
     let rows: String = name_servers.chain(brokers).collect();
     let (ringmq, n) = (program(), name_server_option(args.namesrv_port));

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
+use ringmq_admin::humanize::size;
 use ringmq_admin::time;
-use ringmq_admin::words::size;
 
-use super::{Folders, PROGRESS_EVERY};
-use crate::operate::remark;
+use super::{Folders, PROGRESS_INTERVAL};
 use crate::print::say;
+use crate::session::notice;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -27,11 +27,11 @@ pub struct Args {
 
 pub fn run(Args { folders, into }: &Args) -> Result<()> {
     crate::server::raise_file_limit();
-    let mut told_at = Instant::now();
+    let mut reported_at = Instant::now();
     let progress = |bytes| {
-        if told_at.elapsed() >= PROGRESS_EVERY {
-            told_at = Instant::now();
-            remark(&format!("copied {}", size(bytes)));
+        if reported_at.elapsed() >= PROGRESS_INTERVAL {
+            reported_at = Instant::now();
+            notice(&format!("copied {}", size(bytes)));
         }
     };
     let made = ringmq_store::backup::back_up(&folders.dir, &folders.log_folders(), into, progress)?;

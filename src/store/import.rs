@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use ringmq_admin::words::{count, size};
+use ringmq_admin::humanize::{count, size};
 use ringmq_config::{BrokerConfig, Overrides};
 use ringmq_migrate::import::{Import, Progress, Stage, Summary};
 
-use super::{Folders, PROGRESS_EVERY};
-use crate::operate::{remark, say_before_change};
+use super::{Folders, PROGRESS_INTERVAL};
 use crate::print::escape;
 use crate::server::{announce, raise_file_limit, stop_signal};
+use crate::session::{notice, say_before_change};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -62,16 +62,16 @@ fn import(args: &Args, is_stopped: &AtomicBool) -> Result<()> {
     for folder in args.folders.commit_log.iter().chain([&args.folders.dir]) {
         ensure!(folder.is_dir(), "{folder:?} is no folder; name those of RocketMQ's store");
     }
-    let mut told = (None, Instant::now());
+    let mut reported = (None, Instant::now());
     let mut watcher = |Progress { stage, done, total }| {
-        if told.0 != Some(stage) || told.1.elapsed() >= PROGRESS_EVERY {
-            told = (Some(stage), Instant::now());
+        if reported.0 != Some(stage) || reported.1.elapsed() >= PROGRESS_INTERVAL {
+            reported = (Some(stage), Instant::now());
             let verb = match stage {
                 Stage::Reading => "reading",
                 Stage::Copying => "copying",
                 Stage::Verifying => "verifying",
             };
-            remark(&format!("{verb}: {} of {}", size(done), size(total.max(done))));
+            notice(&format!("{verb}: {} of {}", size(done), size(total.max(done))));
         }
         !is_stopped.load(Ordering::Relaxed)
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ringmq_config::parse;
-use ringmq_tuning::{WriteFigures, WriteTest};
+use ringmq_tuning::{WriteStats, WriteTest};
 use serde_json::json;
 
 use super::{progress_bar, show_micros};
@@ -33,14 +33,14 @@ pub struct Args {
 
 fn settings(test: WriteTest) -> String {
     let mode = if test.direct { "direct" } else { "buffered" };
-    format!("commitLogWriteMode={mode} warmMapedFileEnable={}", test.warmed)
+    format!("commitLogWriteMode={mode} warmMapedFileEnable={}", test.pre_zeroed)
 }
 
 pub fn run(args: &Args) -> Result<()> {
     ensure!(args.size >= LEAST_BYTES, "--size must be at least 8MiB");
     let tests = [(false, false), (false, true), (true, false), (true, true)];
     let (bar, mut outcomes) = (progress_bar(tests.len()), Vec::new());
-    for test in tests.map(|(direct, warmed)| WriteTest { direct, warmed }) {
+    for test in tests.map(|(direct, pre_zeroed)| WriteTest { direct, pre_zeroed }) {
         bar.set_message(settings(test));
         let mut outcome = test.run(&args.dir, args.size as u64, args.duration);
         if !test.direct {
@@ -55,8 +55,8 @@ pub fn run(args: &Args) -> Result<()> {
         let entry = |(test, outcome): &(_, Result<_, _>)| json!({ "mode": test, "figures": outcome.as_ref().ok(), "problem": outcome.as_ref().err() });
         return say_json(&Vec::from_iter(outcomes.iter().map(entry)));
     }
-    let row = |(test, outcome): &(WriteTest, Result<WriteFigures, String>)| match outcome {
-        Ok(WriteFigures { p50_micros, p99_micros, megabytes_per_second, .. }) => {
+    let row = |(test, outcome): &(WriteTest, Result<WriteStats, String>)| match outcome {
+        Ok(WriteStats { p50_micros, p99_micros, megabytes_per_second, .. }) => {
             let bandwidth = format!("{megabytes_per_second:.0} MB/s");
             [settings(*test), show_micros(*p50_micros), show_micros(*p99_micros), bandwidth]
         }

@@ -12,14 +12,14 @@ use crate::print::{output_error, say, say_json};
 use crate::server::complain;
 
 #[derive(clap::Args)]
-struct Tree {
+struct RootArgs {
     /// A folder with a copy of some machine's /sys and /proc, to use in place of this one's
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
-struct Subject {
+struct HostArgs {
     /// The broker's settings, which name its disks, its address and its cores
     #[arg(short = 'c', long = "config", value_name = "FILE")]
     file: Option<PathBuf>,
@@ -27,13 +27,13 @@ struct Subject {
     #[arg(long, value_name = "NAME")]
     nic: Option<String>,
     #[command(flatten)]
-    tree: Tree,
+    root: RootArgs,
 }
 
 #[derive(clap::Args)]
 pub struct Check {
     #[command(flatten)]
-    subject: Subject,
+    host: HostArgs,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -43,7 +43,7 @@ pub struct Check {
 #[command(after_help = "The exit status is 1 if something could not be set.")]
 pub struct Apply {
     #[command(flatten)]
-    subject: Subject,
+    host: HostArgs,
     /// Print the changes as a shell script, and make none
     #[arg(long)]
     dry_run: bool,
@@ -52,13 +52,13 @@ pub struct Apply {
 #[derive(clap::Args)]
 pub struct Revert {
     #[command(flatten)]
-    tree: Tree,
+    root: RootArgs,
     /// Print the changes as a shell script, and make none
     #[arg(long)]
     dry_run: bool,
 }
 
-impl Tree {
+impl RootArgs {
     fn open(&self) -> Result<Root> {
         match &self.root {
             Some(dir) => Root::at(dir).with_context(|| format!("cannot use --root {dir:?}")),
@@ -67,12 +67,12 @@ impl Tree {
     }
 }
 
-impl Subject {
+impl HostArgs {
     fn examine(&self) -> Result<(Plan, Vec<Item>)> {
         let loaded = BrokerConfig::load(self.file.as_deref(), &Overrides::default())?;
         loaded.warnings.iter().for_each(|warning| complain(format_args!("warning: {warning}")));
         let config = loaded.config;
-        let host = Host::read(self.tree.open()?, &config, self.nic.as_deref())?;
+        let host = Host::read(self.root.open()?, &config, self.nic.as_deref())?;
         let plan = Plan::new(&host, &config.broker_cores);
         let items = ringmq_tuning::check(&host, &config, &plan);
         Ok((plan, items))
@@ -96,7 +96,7 @@ fn show(item: &Item) -> Result<()> {
 }
 
 pub fn check(args: &Check) -> Result<()> {
-    let (plan, items) = args.subject.examine()?;
+    let (plan, items) = args.host.examine()?;
     if args.json {
         return say_json(&json!({ "plan": plan, "items": items }));
     }
@@ -114,7 +114,7 @@ pub fn check(args: &Check) -> Result<()> {
 }
 
 pub fn apply(args: &Apply) -> Result<()> {
-    let (root, (_, items)) = (args.subject.tree.open()?, args.subject.examine()?);
+    let (root, (_, items)) = (args.host.root.open()?, args.host.examine()?);
     if args.dry_run {
         return print_script(&ringmq_tuning::script(&root, Some(&items))?);
     }
@@ -127,7 +127,7 @@ pub fn apply(args: &Apply) -> Result<()> {
 }
 
 pub fn revert(args: &Revert) -> Result<()> {
-    let root = args.tree.open()?;
+    let root = args.root.open()?;
     match args.dry_run {
         true => print_script(&ringmq_tuning::script(&root, None)?),
         false => report(&ringmq_tuning::revert(&root)?, "They are as before `ringmq tune apply`."),

@@ -14,9 +14,9 @@ use tempfile::TempDir;
 use crate::dev::Server;
 
 const BROKER_PORT_DISTANCE: u16 = 10;
-const START_PATIENCE: Duration = Duration::from_secs(30);
-const CHECK_EVERY: Duration = Duration::from_millis(10);
-const SAMPLE_EVERY: Duration = Duration::from_millis(20);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A server that is killed on drop.
 struct Running(Server);
@@ -37,7 +37,7 @@ pub struct Trial {
 impl Running {
     fn start(mut server: Server) -> Result<Self> {
         server.start()?;
-        let (mut running, until) = (Self(server), Instant::now() + START_PATIENCE);
+        let (mut running, until) = (Self(server), Instant::now() + START_TIMEOUT);
         while !running.0.output().contains("boot success") {
             if running.0.reap().is_some() || Instant::now() > until {
                 let output = running.0.output();
@@ -45,7 +45,7 @@ impl Running {
                 let why = last.trim_start_matches("ringmq: ");
                 bail!("the {} does not start: {why}", running.0.name);
             }
-            std::thread::sleep(CHECK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
         Ok(running)
     }
@@ -53,7 +53,7 @@ impl Running {
     fn end(&mut self, signal: Signal) {
         self.0.signal(signal);
         while self.0.pid().is_some() && self.0.reap().is_none() {
-            std::thread::sleep(CHECK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }
@@ -118,9 +118,10 @@ fn watch_risk(address: &str, is_over: &AtomicBool) -> Result<u64> {
         let (broker, mut most) = (ringmq_client::Broker::connect(address).await?, 0);
         while !is_over.load(Ordering::Relaxed) {
             let status = broker.runtime_info().await?;
-            let unsynced = status.get("unsyncedBytes").context("the broker has no figure")?;
+            let unsynced =
+                status.get("unsyncedBytes").context("the broker has no unsyncedBytes")?;
             most = unsynced.parse::<u64>()?.max(most);
-            tokio::time::sleep(SAMPLE_EVERY).await;
+            tokio::time::sleep(SAMPLE_INTERVAL).await;
         }
         Ok(most)
     })

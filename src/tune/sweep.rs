@@ -75,7 +75,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Finding {
+struct Outcome {
     settings: Vec<String>,
     /// The runs at fixed rates.
     runs: Vec<CurvePoint>,
@@ -108,7 +108,7 @@ pub fn run(args: &Args) -> Result<()> {
     let scratch = Scratch::start(&args.dir, args.port, for_broker.to_vec())?;
     save(args, &[])?;
     let runs = args.steps as usize + 1;
-    let (bar, mut findings) = (progress_bar(candidates.len() * runs), Vec::new());
+    let (bar, mut outcomes) = (progress_bar(candidates.len() * runs), Vec::new());
     for settings in candidates {
         bar.set_message(settings.join(" "));
         let step = || {
@@ -116,13 +116,13 @@ pub fn run(args: &Args) -> Result<()> {
             ensure!(!is_stopping.load(Ordering::Relaxed), "interrupted");
             Ok(())
         };
-        findings.push(examine(&scratch, settings, &load, args, step));
+        outcomes.push(examine(&scratch, settings, &load, args, step));
         ensure!(!is_stopping.load(Ordering::Relaxed), "interrupted; its folder has been deleted");
-        bar.set_position((findings.len() * runs) as u64);
+        bar.set_position((outcomes.len() * runs) as u64);
     }
     bar.finish_and_clear();
-    save(args, &findings)?;
-    present(args, &findings)
+    save(args, &outcomes)?;
+    present(args, &outcomes)
 }
 
 /// Every result names its mode, so that its lines mean the same in any `broker.conf`.
@@ -172,7 +172,7 @@ fn examine(
     load: &Options,
     args: &Args,
     step: impl Fn() -> Result<()>,
-) -> Finding {
+) -> Outcome {
     let goal = Goal { latency: args.goal, percentile: 99.9 };
     let (mut runs, mut best) = (Vec::new(), None);
     let swept = ringmq_bench::sweep(load, goal, args.steps, |load| {
@@ -193,50 +193,50 @@ fn examine(
         step().map(|()| report)
     });
     let problem = swept.err().map(|error| format!("{error:#}"));
-    Finding { settings, runs, best: best.filter(|_| problem.is_none()), problem }
+    Outcome { settings, runs, best: best.filter(|_| problem.is_none()), problem }
 }
 
-fn save(args: &Args, findings: &[Finding]) -> Result<()> {
-    let curve = |it: &Finding| Curve { name: it.settings.join(" "), points: it.runs.clone() };
-    let plot = ringmq_bench::plot_trade_offs(&Vec::from_iter(findings.iter().map(curve)));
+fn save(args: &Args, outcomes: &[Outcome]) -> Result<()> {
+    let curve = |it: &Outcome| Curve { name: it.settings.join(" "), points: it.runs.clone() };
+    let plot = ringmq_bench::plot_trade_offs(&Vec::from_iter(outcomes.iter().map(curve)));
     std::fs::write(&args.svg, plot)
         .with_context(|| format!("cannot write {:?}; change --svg", args.svg))
 }
 
 /// The fastest, or one that is nearly as fast with less at risk.
 fn choose<'a>(
-    findings: impl Iterator<Item = &'a Finding> + Clone,
-) -> Option<(&'a Finding, CurvePoint)> {
-    let met = findings.filter_map(|finding| Some((finding, finding.best?)));
+    outcomes: impl Iterator<Item = &'a Outcome> + Clone,
+) -> Option<(&'a Outcome, CurvePoint)> {
+    let met = outcomes.filter_map(|outcome| Some((outcome, outcome.best?)));
     let top = met.clone().map(|(_, best)| best.messages_per_second).reduce(f64::max)?;
     let close = met.filter(|(_, best)| best.messages_per_second >= AS_GOOD * top);
     close.min_by_key(|(_, best)| best.bytes_at_risk)
 }
 
-fn present(args: &Args, findings: &[Finding]) -> Result<()> {
+fn present(args: &Args, outcomes: &[Outcome]) -> Result<()> {
     let is_synced =
-        |it: &&Finding| it.settings.iter().any(|line| line == "flushDiskType=SYNC_FLUSH");
-    let (fastest, safest) = (choose(findings.iter()), choose(findings.iter().filter(is_synced)));
+        |it: &&Outcome| it.settings.iter().any(|line| line == "flushDiskType=SYNC_FLUSH");
+    let (fastest, safest) = (choose(outcomes.iter()), choose(outcomes.iter().filter(is_synced)));
     if args.json {
         let [fastest, safest] = [fastest, safest].map(|it| it.map(|(it, _)| &it.settings));
-        say_json(&json!({ "findings": findings, "best": fastest, "best_synced": safest }))?;
+        say_json(&json!({ "findings": outcomes, "best": fastest, "best_synced": safest }))?;
     } else {
         table::print_indented(
             ["MESSAGES/S", "P99.9", "AT RISK", "SETTINGS"],
-            findings.iter().map(row),
+            outcomes.iter().map(row),
         )?;
         say("At risk is the most that was acknowledged and not yet synced.")?;
         say(&format!("The plot is in {}.", args.svg.display()))?;
         let safest =
             safest.filter(|(it, _)| fastest.is_some_and(|(best, _)| best.settings != it.settings));
         for (choice, title) in [(fastest, "The best"), (safest, "With nothing at risk, the best")] {
-            if let Some((finding, best)) = choice {
+            if let Some((outcome, best)) = choice {
                 let (goal, rate) = (args.goal, best.messages_per_second);
                 say("")?;
                 say(&format!(
                     "# {title} for a p99.9 of {goal:?}, up to {rate:.0} messages a second:"
                 ))?;
-                finding.settings.iter().try_for_each(|line| say(line))?;
+                outcome.settings.iter().try_for_each(|line| say(line))?;
             }
         }
     }
@@ -244,7 +244,7 @@ fn present(args: &Args, findings: &[Finding]) -> Result<()> {
     Ok(())
 }
 
-fn row(Finding { settings, runs, best, problem }: &Finding) -> [String; 4] {
+fn row(Outcome { settings, runs, best, problem }: &Outcome) -> [String; 4] {
     let (settings, none) = (settings.join(" "), || "-".to_owned());
     let lowest = runs.iter().map(|run| run.p99_9_micros).reduce(f64::min);
     match (best, problem) {
@@ -263,7 +263,7 @@ mod tests {
 
     #[test]
     fn a_little_speed_is_given_up_for_less_at_risk() {
-        let finding = |(rate, bytes_at_risk)| Finding {
+        let outcome = |(rate, bytes_at_risk)| Outcome {
             settings: Vec::new(),
             runs: Vec::new(),
             best: (rate > 0.0).then_some(CurvePoint {
@@ -273,9 +273,9 @@ mod tests {
             }),
             problem: None,
         };
-        let findings = [(100.0, 50), (96.0, 5), (90.0, 1), (0.0, 0)].map(finding);
-        assert_eq!(choose(findings.iter()).unwrap().1.bytes_at_risk, 5);
-        assert!(choose(findings[3..].iter()).is_none());
+        let outcomes = [(100.0, 50), (96.0, 5), (90.0, 1), (0.0, 0)].map(outcome);
+        assert_eq!(choose(outcomes.iter()).unwrap().1.bytes_at_risk, 5);
+        assert!(choose(outcomes[3..].iter()).is_none());
     }
 
     #[test]

@@ -124,7 +124,7 @@ fn at(ip: &str, port: u16) -> String {
 
 fn greet_as_replica(address: &str, hello: &Value) -> String {
     let (mut socket, mut answer) = (TcpStream::connect(address).unwrap(), Vec::new());
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.write_all(&ringmq_replication::encode(hello)).unwrap();
     // A broker that wants a secret answers and closes without reading.
     let _ = socket.shutdown(std::net::Shutdown::Write);

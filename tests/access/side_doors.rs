@@ -108,7 +108,7 @@ fn a_reply_does_not_go_to_another_user_who_claims_the_requesters_id() {
     let [(_ann, hers), (_bob, his)] = ["ann", "bob"].map(|user| {
         let client = block_on(dialer(user).connect(&site.broker.address())).unwrap();
         let (notices, heartbeat) = (client.notices(), Command::request(HEART_BEAT));
-        block_on(client.call(&heartbeat.with_body(body.to_string()), PATIENCE)).unwrap();
+        block_on(client.call(&heartbeat.with_body(body.to_string()), TIMEOUT)).unwrap();
         (client, notices)
     });
     let mut reply = send("DefaultCluster_REPLY_TOPIC", 0, "private").and("REPLY_TO_CLIENT", "hers");
@@ -160,7 +160,7 @@ fn a_transaction_is_ended_and_checked_only_by_those_who_may_send_to_its_topic() 
         let client = block_on(dialer(user).connect(&site.broker.address())).unwrap();
         let body = json!({ "clientID": user, "producerDataSet": [{ "groupName": "p" }] });
         let notices = client.notices();
-        block_on(client.call(&Command::request(HEART_BEAT).with_body(body.to_string()), PATIENCE))
+        block_on(client.call(&Command::request(HEART_BEAT).with_body(body.to_string()), TIMEOUT))
             .unwrap();
         (client, notices)
     };

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ringmq_harness::{Broker, Ledger, Process, eventually, files_in, skip, throughout};
+use ringmq_harness::{AckTracker, Broker, Process, eventually, files_in, skip, throughout};
 
 use crate::asks::{WithProperty, half, keyed, recall};
 use crate::popping::{long_pop, pop, take, take_one, texts_of, woken};
@@ -129,26 +129,28 @@ fn a_transaction_from_a_clock_that_was_ahead_is_checked() {
 #[test]
 fn one_send_from_a_clock_that_is_ahead_does_not_stop_retention() {
     let (mut broker, _) = start(1, &format!("{SMALL_SEGMENTS}\nfileReservedTime=2s\ndeleteWhen=*"));
-    let ledger = Ledger::new(&broker, "orders", 1);
+    let tracker = AckTracker::new(&broker, "orders", 1);
     broker.stop();
     let Some(mut clock) = Clock::start(&broker, 0) else { return };
     clock.shift(YEAR);
-    ledger.send(&broker, 0, 100).unwrap();
+    tracker.send(&broker, 0, 100).unwrap();
     clock.shift(0);
-    eventually("it has expired", || ledger.deleted(&broker) == 1);
-    ledger.fill(&broker, 3);
-    eventually("all have expired", || ledger.bounds(&broker).iter().all(|(min, next)| min == next));
+    eventually("it has expired", || tracker.deleted(&broker) == 1);
+    tracker.fill(&broker, 3);
+    eventually("all have expired", || {
+        tracker.bounds(&broker).iter().all(|(min, next)| min == next)
+    });
 }
 
 #[test]
 fn a_jump_forward_deletes_nothing_whether_the_broker_runs_or_not() {
     let (mut broker, _) = start(1, &format!("{SMALL_SEGMENTS}\ndeleteWhen=*"));
-    let ledger = Ledger::new(&broker, "orders", 1);
-    ledger.fill(&broker, 4);
+    let tracker = AckTracker::new(&broker, "orders", 1);
+    tracker.fill(&broker, 4);
     broker.stop();
     let keeps_all = || {
-        ledger.send(&broker, 0, 100).unwrap();
-        throughout(Duration::from_secs(1), "nothing is deleted", || ledger.deleted(&broker) == 0);
+        tracker.send(&broker, 0, 100).unwrap();
+        throughout(Duration::from_secs(1), "nothing is deleted", || tracker.deleted(&broker) == 0);
     };
     let Some(mut clock) = Clock::start(&broker, 0) else { return };
     clock.shift(YEAR);
@@ -156,7 +158,7 @@ fn a_jump_forward_deletes_nothing_whether_the_broker_runs_or_not() {
     clock.process.kill();
     let _later = Clock::start(&broker, 2 * YEAR);
     keeps_all();
-    ledger.verify(&broker);
+    tracker.verify(&broker);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
-use ringmq_harness::{Broker, PATIENCE};
+use ringmq_harness::{Broker, TIMEOUT};
 use ringmq_remoting::code::request;
 use ringmq_remoting::{Command, Decoder};
 
@@ -18,7 +18,7 @@ impl Link {
     pub fn to(address: &str) -> Option<Self> {
         let socket = TcpStream::connect(address).ok()?;
         socket.set_nodelay(true).ok()?;
-        socket.set_read_timeout(Some(PATIENCE)).ok()?;
+        socket.set_read_timeout(Some(TIMEOUT)).ok()?;
         Some(Self { socket, requests: VecDeque::new() })
     }
 

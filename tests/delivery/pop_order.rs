@@ -77,7 +77,7 @@ fn ordered_consumers_that_fail_at_random_keep_each_queue_in_order() {
     let consume = || {
         let (mut wire, start) = (connect(&broker), std::time::Instant::now());
         while *done.lock().unwrap() != [EACH; 4] {
-            assert!(start.elapsed() < ringmq_harness::PATIENCE, "a queue is stuck");
+            assert!(start.elapsed() < ringmq_harness::TIMEOUT, "a queue is stuck");
             let mut has_failed = [false; 4];
             let pop = pop("t").with("order", true).with("maxMsgNums", 3).with("pollTime", 100);
             for popped in take(&mut wire, &pop) {

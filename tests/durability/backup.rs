@@ -43,36 +43,36 @@ fn boot(mut broker: Broker) -> Broker {
 #[test]
 fn one_taken_under_load_has_all_that_was_acknowledged_before_it() {
     let (broker, folder) = (Broker::start(SMALL_SEGMENTS), scratch());
-    let ledger = Ledger::new(&broker, "orders", 4);
-    let load = ledger.load(&broker);
+    let tracker = AckTracker::new(&broker, "orders", 4);
+    let load = tracker.load(&broker);
     let backups = [(); 3].map(|()| {
         load.wait_for(300);
-        let before = ledger.bounds(&broker);
+        let before = tracker.bounds(&broker);
         begin(&broker, folder.path()).succeeds();
         (restored(folder.path()), before)
     });
     assert!(load.finish().errors.is_empty());
-    let originals = Vec::from_iter(ledger.queues().iter().map(|queue| broker.read(queue)));
+    let originals = Vec::from_iter(tracker.queues().iter().map(|queue| broker.read(queue)));
     for (copy, before) in backups {
         let copy = boot(copy);
         for ((queue, original), (_, acknowledged)) in
-            ledger.queues().iter().zip(&originals).zip(before)
+            tracker.queues().iter().zip(&originals).zip(before)
         {
             let kept = copy.read(queue);
             assert!(kept.len() as u64 >= acknowledged && original.starts_with(&kept));
-            let offset = block_on(copy.client().consumer_offset(Ledger::GROUP, queue)).unwrap();
+            let offset = block_on(copy.client().consumer_offset(AckTracker::GROUP, queue)).unwrap();
             assert!(offset <= Some(kept.len() as u64));
         }
     }
     begin(&broker, folder.path()).succeeds();
-    ledger.verify(&booted(folder.path()));
+    tracker.verify(&booted(folder.path()));
 }
 
 #[test]
 fn all_logs_end_at_one_moment() {
     let (broker, folder) = (Broker::start("logCount=4"), scratch());
     broker.create_topic("relay", 4);
-    Ledger::new(&broker, "bulk", 4).fill(&broker, 16);
+    AckTracker::new(&broker, "bulk", 4).fill(&broker, 16);
     let client = broker.client();
     let relay = spawn(async move {
         for turn in 0.. {
@@ -93,28 +93,28 @@ fn all_logs_end_at_one_moment() {
 #[test]
 fn a_later_one_copies_only_what_is_new_and_follows_retention() {
     let (mut broker, folder) = (Broker::start(SMALL_SEGMENTS), scratch());
-    let ledger = Ledger::new(&broker, "orders", 2);
-    ledger.fill(&broker, 8);
+    let tracker = AckTracker::new(&broker, "orders", 2);
+    tracker.fill(&broker, 8);
     assert_says(&begin(&broker, folder.path()).succeeds(), &["8.0 MiB were new"]);
     let oldest = folder.path().join("commitlog/log-0001");
     let oldest = files_in(&oldest).swap_remove(0);
     let written = || oldest.metadata().map(|it| (it.ino(), it.modified().unwrap())).unwrap();
     let before = written();
-    ledger.fill(&broker, 1);
+    tracker.fill(&broker, 1);
     assert_says(&begin(&broker, folder.path()).succeeds(), &["1.0 MiB were new"]);
     assert_eq!(written(), before);
-    ledger.verify(&booted(folder.path()));
+    tracker.verify(&booted(folder.path()));
 
-    ledger.fill(&broker, 4);
+    tracker.fill(&broker, 4);
     broker.set("fileReservedTime=1s\ndeleteWhen=*\ncleanResourceInterval=100").restart();
-    await_empty(&broker, &ledger);
+    await_empty(&broker, &tracker);
     broker.set("fileReservedTime=1h").restart();
-    ledger.fill(&broker, 1);
+    tracker.fill(&broker, 1);
     begin(&broker, folder.path()).succeeds();
     assert!(!oldest.exists());
     let copy = booted(folder.path());
-    assert_eq!(ledger.bounds(&copy), ledger.bounds(&broker));
-    ledger.verify_kept(&copy);
+    assert_eq!(tracker.bounds(&copy), tracker.bounds(&broker));
+    tracker.verify_kept(&copy);
 }
 
 /// Kills a run once it has made another segment. False if it had finished by then.
@@ -133,8 +133,8 @@ fn interrupt(broker: &Broker, into: &Path) -> bool {
 #[test]
 fn an_interrupted_one_leaves_the_last_whole_or_none() {
     let broker = Broker::start(SMALL_SEGMENTS);
-    let ledger = Ledger::new(&broker, "orders", 2);
-    ledger.fill(&broker, 24);
+    let tracker = AckTracker::new(&broker, "orders", 2);
+    tracker.fill(&broker, 24);
     let folder = eventually_some("a first one is interrupted", || {
         let folder = scratch();
         let _ = interrupt(&broker, folder.path());
@@ -144,21 +144,21 @@ fn an_interrupted_one_leaves_the_last_whole_or_none() {
 
     let ends = eventually_some("a later one is interrupted", || {
         begin(&broker, folder.path()).succeeds();
-        let ends = ledger.bounds(&broker);
-        ledger.fill(&broker, 24);
+        let ends = tracker.bounds(&broker);
+        tracker.fill(&broker, 24);
         interrupt(&broker, folder.path()).then_some(ends)
     });
     let mut copy = restored(folder.path());
     copy.boot();
-    assert_eq!(ledger.bounds(&copy), ends);
+    assert_eq!(tracker.bounds(&copy), ends);
     begin(&broker, folder.path()).succeeds();
-    ledger.verify(&booted(folder.path()));
+    tracker.verify(&booted(folder.path()));
 }
 
 #[test]
 fn it_overwrites_nothing_and_hides_no_damage() {
     let (mut broker, other, folder) = (Broker::start(SMALL_SEGMENTS), Broker::start(""), scratch());
-    Ledger::new(&broker, "orders", 1).fill(&broker, 4);
+    AckTracker::new(&broker, "orders", 1).fill(&broker, 4);
     begin(&broker, folder.path()).succeeds();
     let mut used = booted(folder.path());
     used.create_topic("elsewhere", 1);

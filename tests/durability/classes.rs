@@ -1,6 +1,6 @@
 //! Storage classes. `power.rs` tests their flush modes.
 
-use ringmq_harness::{Broker, Ledger, assert_says, block_on, eventually};
+use ringmq_harness::{AckTracker, Broker, assert_says, block_on, eventually};
 use ringmq_remoting::body::TopicConfig;
 
 use crate::retention::{await_empty, held_open};
@@ -25,11 +25,12 @@ fn a_brief_class_gives_its_space_back_while_the_others_keep_theirs() {
     );
     create_in(&broker, "clicks", "brief").unwrap();
     create_in(&broker, "log-audit", "long").unwrap();
-    let ledgers = ["log-web", "clicks", "log-audit", "orders"].map(|t| Ledger::new(&broker, t, 1));
-    let [by_pattern, by_attribute, audit, orders] = &ledgers;
+    let trackers =
+        ["log-web", "clicks", "log-audit", "orders"].map(|t| AckTracker::new(&broker, t, 1));
+    let [by_pattern, by_attribute, audit, orders] = &trackers;
     // Interleaved, so that one shared log could give nothing back.
     for _ in 0..2 {
-        ledgers.iter().zip([10, 10, 1, 1]).for_each(|(ledger, mib)| ledger.fill(&broker, mib));
+        trackers.iter().zip([10, 10, 1, 1]).for_each(|(tracker, mib)| tracker.fill(&broker, mib));
     }
     await_empty(&broker, by_pattern);
     await_empty(&broker, by_attribute);
@@ -49,7 +50,7 @@ fn a_brief_class_gives_its_space_back_while_the_others_keep_theirs() {
 fn a_class_that_reaches_its_limit_harms_no_other() {
     let mut broker =
         broker_with("storageClass.capped.maxBytes=8MiB\nstorageClass.capped.topics=logs");
-    let [orders, logs] = ["orders", "logs"].map(|topic| Ledger::new(&broker, topic, 1));
+    let [orders, logs] = ["orders", "logs"].map(|topic| AckTracker::new(&broker, topic, 1));
     orders.fill(&broker, 12);
     logs.fill(&broker, 12);
     eventually("the capped class shrinks", || logs.deleted(&broker) > 0);
@@ -69,7 +70,7 @@ fn when_space_runs_short_what_would_expire_first_goes_first() {
          storageClass.brief.fileReservedTime=1h
          storageClass.brief.topics=logs",
     );
-    let [orders, logs] = ["orders", "logs"].map(|topic| Ledger::new(&broker, topic, 1));
+    let [orders, logs] = ["orders", "logs"].map(|topic| AckTracker::new(&broker, topic, 1));
     orders.fill(&broker, 6);
     logs.fill(&broker, 24);
     eventually("the store shrinks", || bytes_in(&broker.store()) < 27 * MIB);

@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
-use ringmq_harness::{Broker, Ledger, Process, assert_says, fingerprint, run};
+use ringmq_harness::{AckTracker, Broker, Process, assert_says, fingerprint, run};
 
 use crate::{SMALL_SEGMENTS, cut_in_half, flip_byte, index_files, segments};
 
 /// A stopped broker whose one log has a dozen segments.
-fn stopped_broker() -> (Broker, Ledger) {
+fn stopped_broker() -> (Broker, AckTracker) {
     let mut broker = Broker::start(&format!("{SMALL_SEGMENTS}\nlogCount=1"));
-    let ledger = Ledger::new(&broker, "orders", 1);
-    ledger.fill(&broker, 8);
+    let tracker = AckTracker::new(&broker, "orders", 1);
+    tracker.fill(&broker, 8);
     broker.stop();
-    (broker, ledger)
+    (broker, tracker)
 }
 
 fn store_tool(tool: &str, broker: &Broker) -> Process {
@@ -32,8 +32,8 @@ fn assert_start_names(broker: &mut Broker, file: &Path) -> String {
 #[test]
 fn a_flipped_byte_in_the_synced_tail_stops_the_start() {
     let mut broker = Broker::start("flushDiskType=SYNC_FLUSH\nlogCount=1");
-    let ledger = Ledger::new(&broker, "orders", 1);
-    ledger.fill(&broker, 2);
+    let tracker = AckTracker::new(&broker, "orders", 1);
+    tracker.fill(&broker, 2);
     broker.kill();
     let segment = segments(&broker, 1).remove(0);
     flip_byte(&segment, 1000);
@@ -41,7 +41,7 @@ fn a_flipped_byte_in_the_synced_tail_stops_the_start() {
 
     flip_byte(&segment, 1000);
     broker.boot();
-    ledger.verify(&broker);
+    tracker.verify(&broker);
 }
 
 #[test]
@@ -56,20 +56,20 @@ fn a_missing_or_short_segment_stops_the_start() {
 
 #[test]
 fn a_torn_tail_is_erased_with_a_warning() {
-    let (mut broker, ledger) = stopped_broker();
+    let (mut broker, tracker) = stopped_broker();
     broker.set("mappedFileSizeCommitLog=16MiB").boot();
-    ledger.fill(&broker, 2);
+    tracker.fill(&broker, 2);
     broker.kill();
     flip_byte(segments(&broker, 1).last().unwrap(), 8 << 20);
     broker.boot();
     broker.wait_for("torn tail");
-    ledger.verify(&broker);
+    tracker.verify(&broker);
 }
 
 #[test]
 fn check_finds_old_damage_and_repair_keeps_all_the_rest() {
-    let (mut broker, ledger) = stopped_broker();
-    let queue = ledger.queues().remove(0);
+    let (mut broker, tracker) = stopped_broker();
+    let queue = tracker.queues().remove(0);
     broker.boot();
     let mut expected = broker.read(&queue);
     assert_says(&store_tool("repair", &broker).fails(), &["in use"]);
@@ -101,5 +101,5 @@ fn check_finds_old_damage_and_repair_keeps_all_the_rest() {
     assert!(kept == expected && lost.len() == 4, "only one batch was damaged");
     let (first, last) = (lost[0].queue_offset.to_string(), lost[3].queue_offset.to_string());
     assert_says(&report, &["orders", &first, &last]);
-    assert_eq!(ledger.send(&broker, 0, 100).unwrap(), offset);
+    assert_eq!(tracker.send(&broker, 0, 100).unwrap(), offset);
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ringmq_harness::{Broker, Ledger, eventually};
+use ringmq_harness::{AckTracker, Broker, eventually};
 
 use crate::{SMALL_SEGMENTS, cut_in_half, flip_byte, index_files};
 
@@ -14,33 +14,33 @@ fn flip_somewhere(path: &Path) {
     flip_byte(path, fastrand::u64(..path.metadata().unwrap().len()));
 }
 
-fn busy_broker() -> (Broker, Ledger) {
+fn busy_broker() -> (Broker, AckTracker) {
     let broker = Broker::start(SMALL_SEGMENTS);
-    let ledger = Ledger::new(&broker, "orders", 4);
-    let load = ledger.load(&broker);
+    let tracker = AckTracker::new(&broker, "orders", 4);
+    let load = tracker.load(&broker);
     eventually("there are several index files", || index_files(&broker).len() >= 8);
     load.finish();
-    (broker, ledger)
+    (broker, tracker)
 }
 
 fn harm_while_stopped(harm: fn(&Path)) {
-    let (mut broker, ledger) = busy_broker();
+    let (mut broker, tracker) = busy_broker();
     for every in [1, 3] {
         broker.stop();
         index_files(&broker).iter().rev().step_by(every).for_each(|path| harm(path));
         broker.boot();
-        ledger.verify(&broker);
-        ledger.verify_offsets(&broker, std::time::Instant::now());
+        tracker.verify(&broker);
+        tracker.verify_offsets(&broker, std::time::Instant::now());
     }
 }
 
 fn harm_while_running(harm: fn(&Path)) {
-    let (mut broker, ledger) = busy_broker();
+    let (mut broker, tracker) = busy_broker();
     index_files(&broker).iter().for_each(|path| harm(path));
-    ledger.verify(&broker);
-    ledger.fill(&broker, 4);
+    tracker.verify(&broker);
+    tracker.fill(&broker, 4);
     broker.restart();
-    ledger.verify(&broker);
+    tracker.verify(&broker);
 }
 
 #[test]
@@ -63,12 +63,12 @@ fn flipped() {
 
 #[test]
 fn the_whole_folder_taken_from_a_running_broker() {
-    let (mut broker, ledger) = busy_broker();
+    let (mut broker, tracker) = busy_broker();
     let away = broker.store().with_file_name("old-index");
     std::fs::rename(broker.store().join("index"), &away).unwrap();
     std::fs::remove_dir_all(away).unwrap();
-    ledger.fill(&broker, 16);
-    ledger.verify(&broker);
+    tracker.fill(&broker, 16);
+    tracker.verify(&broker);
     broker.restart();
-    ledger.verify(&broker);
+    tracker.verify(&broker);
 }

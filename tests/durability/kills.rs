@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use ringmq_harness::{Broker, Ledger, PATIENCE, Signal, assert_says, cores, eventually};
+use ringmq_harness::{AckTracker, Broker, Signal, TIMEOUT, assert_says, cores, eventually};
 
 use crate::{MIB, SMALL_SEGMENTS, index_files, round_time};
 
 fn kill_rounds(flush: &str, rounds: u32) {
     let mut broker = Broker::start(&format!("flushDiskType={flush}\nmappedFileSizeCommitLog=4MiB"));
-    let (ledger, mut acknowledged) = (Ledger::new(&broker, "orders", 4), 0);
+    let (tracker, mut acknowledged) = (AckTracker::new(&broker, "orders", 4), 0);
     for round in 0..rounds {
-        let load = ledger.load(&broker);
+        let load = tracker.load(&broker);
         load.wait_for(100);
         std::thread::sleep(round_time(round));
         let crash = Instant::now();
@@ -21,10 +21,10 @@ fn kill_rounds(flush: &str, rounds: u32) {
         assert!(tally.errors.iter().all(|error| error.is_network()), "{:?}", tally.errors);
         acknowledged += tally.acknowledged;
         broker.wait_for("boot success");
-        ledger.verify_new(&broker);
-        ledger.verify_offsets(&broker, crash);
+        tracker.verify_new(&broker);
+        tracker.verify_offsets(&broker, crash);
     }
-    ledger.verify(&broker);
+    tracker.verify(&broker);
     println!("{flush}: {rounds} kills, {acknowledged} messages acknowledged, none lost");
 }
 
@@ -46,15 +46,15 @@ fn soak() {
 }
 
 /// A killed broker with a hundred segments.
-fn crashed_broker() -> (Broker, Ledger) {
+fn crashed_broker() -> (Broker, AckTracker) {
     let mut broker = Broker::start(SMALL_SEGMENTS);
-    let ledger = Ledger::new(&broker, "orders", 4);
-    ledger.fill(&broker, 64);
-    let load = ledger.load(&broker);
+    let tracker = AckTracker::new(&broker, "orders", 4);
+    tracker.fill(&broker, 64);
+    let load = tracker.load(&broker);
     load.wait_for(500);
     broker.kill();
     load.finish();
-    (broker, ledger)
+    (broker, tracker)
 }
 
 /// Starts the broker, and returns as soon as its recovery has made another index file.
@@ -62,7 +62,7 @@ fn launch_into_recovery(broker: &mut Broker) {
     let (before, start) = (index_files(broker).len(), Instant::now());
     broker.launch();
     while index_files(broker).len() <= before && !broker.stdout().contains("boot success") {
-        assert!(broker.is_running() && start.elapsed() < PATIENCE, "recovery does not advance");
+        assert!(broker.is_running() && start.elapsed() < TIMEOUT, "recovery does not advance");
         std::thread::sleep(Duration::from_micros(200));
     }
 }
@@ -73,7 +73,7 @@ fn delete_indexes(broker: &Broker) {
 
 #[test]
 fn recovery_survives_being_killed() {
-    let (mut broker, ledger) = crashed_broker();
+    let (mut broker, tracker) = crashed_broker();
     delete_indexes(&broker);
     let mut interruptions = 0;
     eventually("recovery has been interrupted ten times", || {
@@ -87,12 +87,12 @@ fn recovery_survives_being_killed() {
         interruptions == 10
     });
     broker.boot();
-    ledger.verify(&broker);
+    tracker.verify(&broker);
 }
 
 #[test]
 fn a_long_recovery_shows_progress() {
-    let (mut broker, ledger) = crashed_broker();
+    let (mut broker, tracker) = crashed_broker();
     eventually("a recovery reports", || {
         delete_indexes(&broker);
         launch_into_recovery(&mut broker);
@@ -101,7 +101,7 @@ fn a_long_recovery_shows_progress() {
         std::thread::sleep(Duration::from_millis(1100));
         broker.signal(Signal::CONT);
         broker.wait_for("boot success");
-        ledger.verify(&broker);
+        tracker.verify(&broker);
         broker.kill();
         broker.log().contains("recovering log")
     });

@@ -2,7 +2,9 @@
 
 use std::time::Instant;
 
-use ringmq_harness::{Broker, Ledger, LoopDisk, Signal, assert_says, block_on, cores, eventually};
+use ringmq_harness::{
+    AckTracker, Broker, LoopDisk, Signal, assert_says, block_on, cores, eventually,
+};
 use ringmq_remoting::body::TopicConfig;
 
 use crate::{assert_unavailable, round_time};
@@ -20,9 +22,9 @@ fn power_cuts(kind: &str, rounds: u32) {
     let Some(disk) = LoopDisk::new(kind, 8192) else { return };
     let mut broker = Broker::new("flushDiskType=\nmappedFileSizeCommitLog=4MiB");
     broker.set(&disk.setting()).boot();
-    let (ledger, mut acknowledged) = (Ledger::new(&broker, "orders", 4), 0);
+    let (tracker, mut acknowledged) = (AckTracker::new(&broker, "orders", 4), 0);
     for round in 0..rounds {
-        let load = ledger.load(&broker);
+        let load = tracker.load(&broker);
         load.wait_for(100);
         std::thread::sleep(round_time(round));
         let crash = Instant::now();
@@ -31,10 +33,10 @@ fn power_cuts(kind: &str, rounds: u32) {
         acknowledged += load.finish().acknowledged;
         disk.remount();
         broker.set(&cores(fastrand::usize(1..=3))).boot();
-        ledger.verify_new(&broker);
-        ledger.verify_offsets(&broker, crash);
+        tracker.verify_new(&broker);
+        tracker.verify_offsets(&broker, crash);
     }
-    ledger.verify(&broker);
+    tracker.verify(&broker);
     println!("{kind}: {rounds} power cuts, {acknowledged} messages acknowledged, none lost");
 }
 
@@ -65,7 +67,7 @@ fn an_async_class_loses_its_tail_while_a_sync_class_beside_it_loses_nothing() {
          storageClass.safe.topics=orders",
     );
     broker.set(&disk.setting()).boot();
-    let [orders, logs] = ["orders", "logs"].map(|topic| Ledger::new(&broker, topic, 1));
+    let [orders, logs] = ["orders", "logs"].map(|topic| AckTracker::new(&broker, topic, 1));
     logs.fill(&broker, 1);
     broker.restart();
     let synced = logs.bounds(&broker)[0].1;
@@ -84,25 +86,25 @@ fn an_async_class_loses_its_tail_while_a_sync_class_beside_it_loses_nothing() {
 fn a_stop_syncs_under_async_flush() {
     let Some(disk) = LoopDisk::new("ext4", 512) else { return };
     let mut broker = Broker::start(&format!("flushIntervalCommitLog=1h\n{}", disk.setting()));
-    let ledger = Ledger::new(&broker, "orders", 4);
-    ledger.fill(&broker, 4);
+    let tracker = AckTracker::new(&broker, "orders", 4);
+    tracker.fill(&broker, 4);
     broker.stop();
     disk.cut_power();
     disk.remount();
     broker.boot();
-    ledger.verify(&broker);
+    tracker.verify(&broker);
 }
 
 fn disk_fails(kind: &str, flush: &str) {
     let Some(disk) = LoopDisk::new(kind, 1024) else { return };
     let mut broker = Broker::start(&format!("flushDiskType={flush}\n{}", disk.setting()));
-    let ledger = Ledger::new(&broker, "orders", 4);
-    let load = ledger.load(&broker);
+    let tracker = AckTracker::new(&broker, "orders", 4);
+    let load = tracker.load(&broker);
     load.wait_for(1000);
     cut_power(&disk, &mut broker);
     broker.signal(Signal::CONT);
     for queue in 0..4 {
-        assert_unavailable(ledger.send(&broker, queue, 100), &WHY);
+        assert_unavailable(tracker.send(&broker, queue, 100), &WHY);
     }
     load.finish();
     let client = broker.client();
@@ -110,7 +112,7 @@ fn disk_fails(kind: &str, flush: &str) {
     eventually("the status says why", || broker.status()["sends"].contains(WHY[0]));
     assert_says(&broker.log(), &WHY);
     // A pull may fail now, but it must end, and leave the broker standing.
-    for queue in ledger.queues() {
+    for queue in tracker.queues() {
         let pulled = block_on(Broker::pull(&broker.client(), &queue, 0));
         assert!(!matches!(pulled, Err(ringmq_client::Error::Timeout { .. })), "{pulled:?}");
     }
@@ -120,9 +122,9 @@ fn disk_fails(kind: &str, flush: &str) {
     disk.remount();
     broker.boot();
     if flush == "SYNC_FLUSH" {
-        ledger.verify(&broker);
+        tracker.verify(&broker);
     }
-    Ledger::new(&broker, "afterwards", 4).fill(&broker, 1);
+    AckTracker::new(&broker, "afterwards", 4).fill(&broker, 1);
 }
 
 #[test]
@@ -143,13 +145,13 @@ fn one_failed_disk_stops_the_logs_on_the_others_but_not_their_readers() {
     let mut broker = Broker::new("");
     let (good, bad) = (broker.store().join("commitlog"), disk.path().join("commitlog"));
     broker.set(&format!("storePathCommitLog={},{}", good.display(), bad.display())).boot();
-    let ledger = Ledger::new(&broker, "orders", 2);
-    ledger.fill(&broker, 1);
+    let tracker = AckTracker::new(&broker, "orders", 2);
+    tracker.fill(&broker, 1);
     disk.cut_power();
     // The queues are on different logs, so the first to be refused is on the failed disk.
-    let on_bad_disk = (0..2).find(|&queue| ledger.send(&broker, queue, 100).is_err()).unwrap();
+    let on_bad_disk = (0..2).find(|&queue| tracker.send(&broker, queue, 100).is_err()).unwrap();
     eventually("the status says why", || broker.status()["sends"].contains(WHY[0]));
     let other = 1 - on_bad_disk;
-    assert_unavailable(ledger.send(&broker, other, 100), &[WHY[1], bad.to_str().unwrap()]);
-    assert!(broker.read(&ledger.queues()[other as usize]).len() >= 8);
+    assert_unavailable(tracker.send(&broker, other, 100), &[WHY[1], bad.to_str().unwrap()]);
+    assert!(broker.read(&tracker.queues()[other as usize]).len() >= 8);
 }

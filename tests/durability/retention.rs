@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use ringmq_client::PullStatus;
-use ringmq_harness::{Broker, Ledger, assert_says, block_on, eventually, scratch};
+use ringmq_harness::{AckTracker, Broker, assert_says, block_on, eventually, scratch};
 use ringmq_remoting::body::SubscriptionGroupConfig;
 
 use crate::{
@@ -24,8 +24,8 @@ fn eager_broker(settings: &str) -> Broker {
     Broker::start(&format!("{SMALL_SEGMENTS}\ncleanResourceInterval=100\n{settings}"))
 }
 
-pub fn await_empty(broker: &Broker, ledger: &Ledger) {
-    eventually("every message has gone", || ledger.bounds(broker).iter().all(|(a, b)| a == b));
+pub fn await_empty(broker: &Broker, tracker: &AckTracker) {
+    eventually("every message has gone", || tracker.bounds(broker).iter().all(|(a, b)| a == b));
 }
 
 /// The files that have been deleted, but whose space the broker still holds.
@@ -38,35 +38,35 @@ pub fn held_open(broker: &Broker) -> usize {
 #[test]
 fn segments_go_once_they_have_expired_and_their_hour_has_come() {
     let mut broker = eager_broker("fileReservedTime=1h\ndeleteWhen=*");
-    let ledger = Ledger::new(&broker, "orders", 2);
-    ledger.fill(&broker, 6);
+    let tracker = AckTracker::new(&broker, "orders", 2);
+    tracker.fill(&broker, 6);
     let_retention_run();
-    ledger.verify(&broker);
+    tracker.verify(&broker);
 
     broker.set("fileReservedTime=1s").set(&another_hour()).restart();
     let_retention_run();
-    ledger.verify(&broker);
+    tracker.verify(&broker);
 
     broker.set(&format!("deleteWhen={:02};{:02}", hour(), (hour() + 1) % 24)).restart();
-    await_empty(&broker, &ledger);
+    await_empty(&broker, &tracker);
 }
 
 #[test]
 fn with_every_message_expired_and_no_checkpoint_the_state_is_all_there() {
     let mut broker = eager_broker("");
-    let ledger = Ledger::new(&broker, "orders", 4);
+    let tracker = AckTracker::new(&broker, "orders", 4);
     let group = SubscriptionGroupConfig { retry_max_times: 3, ..SubscriptionGroupConfig::new("g") };
     block_on(broker.client().create_group(&group)).unwrap();
-    for queue in ledger.queues() {
-        ledger.send(&broker, queue.queue_id, 100).unwrap();
+    for queue in tracker.queues() {
+        tracker.send(&broker, queue.queue_id, 100).unwrap();
         block_on(broker.client().commit_offset("g", &queue, 1)).unwrap();
     }
-    ledger.fill(&broker, 7);
+    tracker.fill(&broker, 7);
     let topics = block_on(broker.client().topics()).unwrap();
-    let ends: Vec<_> = ledger.bounds(&broker).iter().map(|&(_, next)| (next, next)).collect();
+    let ends: Vec<_> = tracker.bounds(&broker).iter().map(|&(_, next)| (next, next)).collect();
 
     broker.set("fileReservedTime=0\ndeleteWhen=*").restart();
-    await_empty(&broker, &ledger);
+    await_empty(&broker, &tracker);
     eventually("each log has one segment", || files_ending(&broker.store(), "log").len() == 3);
     broker.kill();
     std::fs::remove_dir_all(broker.store().join("index")).unwrap();
@@ -75,25 +75,25 @@ fn with_every_message_expired_and_no_checkpoint_the_state_is_all_there() {
     let client = broker.client();
     assert_eq!(block_on(client.topics()).unwrap(), topics);
     assert_eq!(block_on(client.groups()).unwrap()["g"], group);
-    assert_eq!(ledger.bounds(&broker), ends);
-    for (queue, (_, next)) in ledger.queues().iter().zip(ends) {
+    assert_eq!(tracker.bounds(&broker), ends);
+    for (queue, (_, next)) in tracker.queues().iter().zip(ends) {
         assert_eq!(block_on(client.consumer_offset("g", queue)).unwrap(), Some(1));
         let pulled = block_on(Broker::pull(&client, queue, 1)).unwrap();
         assert_eq!((pulled.status, pulled.next_offset), (PullStatus::OffsetMoved, next));
-        assert_eq!(ledger.send(&broker, queue.queue_id, 100).unwrap(), next);
+        assert_eq!(tracker.send(&broker, queue.queue_id, 100).unwrap(), next);
     }
-    ledger.verify_kept(&broker);
+    tracker.verify_kept(&broker);
 }
 
 #[test]
 fn deletion_under_load_fails_no_request_and_frees_index_files() {
     let broker = eager_broker("fileReservedTime=500ms\ndeleteWhen=*");
-    let ledger = Ledger::new(&broker, "orders", 4);
-    let load = ledger.load(&broker);
+    let tracker = AckTracker::new(&broker, "orders", 4);
+    let load = tracker.load(&broker);
     eventually("many segments have gone", || broker.log().matches("deleting").count() >= 30);
     let errors = load.finish().errors;
     assert!(errors.is_empty(), "{errors:?}");
-    await_empty(&broker, &ledger);
+    await_empty(&broker, &tracker);
     eventually("the index files have gone", || index_files(&broker).len() <= 3);
     eventually("their space is free", || held_open(&broker) == 0);
 }
@@ -101,17 +101,17 @@ fn deletion_under_load_fails_no_request_and_frees_index_files() {
 #[test]
 fn kills_in_the_middle_of_deletion_lose_only_the_oldest() {
     let mut broker = eager_broker("maxStoreBytes=12MiB");
-    let ledger = Ledger::new(&broker, "orders", 4);
+    let tracker = AckTracker::new(&broker, "orders", 4);
     for _ in 0..4 {
-        let load = ledger.load(&broker);
+        let load = tracker.load(&broker);
         broker.wait_for("deleting");
         std::thread::sleep(std::time::Duration::from_millis(fastrand::u64(..20)));
         let crash = std::time::Instant::now();
         broker.kill();
         load.finish();
         broker.set("maxStoreBytes=").boot();
-        ledger.verify_kept(&broker);
-        ledger.verify_offsets(&broker, crash);
+        tracker.verify_kept(&broker);
+        tracker.verify_offsets(&broker, crash);
         broker.set("maxStoreBytes=12MiB").restart();
     }
 }
@@ -119,28 +119,28 @@ fn kills_in_the_middle_of_deletion_lose_only_the_oldest() {
 #[test]
 fn a_limit_in_bytes_keeps_the_newest() {
     let broker = eager_broker("maxStoreBytes=16MiB");
-    let ledger = Ledger::new(&broker, "orders", 2);
-    ledger.fill(&broker, 48);
+    let tracker = AckTracker::new(&broker, "orders", 2);
+    tracker.fill(&broker, 48);
     // The 2 MiB of log 0 are not counted.
     eventually("the store shrinks", || bytes_in(&broker.store()) <= 18 * MIB + 4096);
     let_retention_run();
     assert!(bytes_in(&broker.store()) >= 14 * MIB);
-    ledger.verify_kept(&broker);
+    tracker.verify_kept(&broker);
 }
 
 #[test]
 fn a_limit_in_bytes_refuses_if_it_may_not_delete() {
     let mut broker = eager_broker("maxStoreBytes=8MiB\ncleanFileForciblyEnable=false");
-    let ledger = Ledger::new(&broker, "orders", 2);
-    eventually("sends are refused", || ledger.try_fill(&broker, 1).is_err());
-    assert_unavailable(ledger.send(&broker, 0, 100), &["maxStoreBytes allows 8 MiB"]);
+    let tracker = AckTracker::new(&broker, "orders", 2);
+    eventually("sends are refused", || tracker.try_fill(&broker, 1).is_err());
+    assert_unavailable(tracker.send(&broker, 0, 100), &["maxStoreBytes allows 8 MiB"]);
     // A start removes the two spare segments, which count towards the limit.
     broker.set("maxStoreBytes=6MiB").restart();
-    assert_unavailable(ledger.send(&broker, 0, 100), &["maxStoreBytes allows 6 MiB"]);
-    ledger.verify(&broker);
+    assert_unavailable(tracker.send(&broker, 0, 100), &["maxStoreBytes allows 6 MiB"]);
+    tracker.verify(&broker);
 
     broker.set("fileReservedTime=1s").set(&another_hour()).restart();
-    eventually("expiry makes room", || ledger.send(&broker, 0, 100).is_ok());
+    eventually("expiry makes room", || tracker.send(&broker, 0, 100).is_ok());
 }
 
 #[test]
@@ -152,8 +152,8 @@ fn logs_spread_over_several_folders_and_a_missing_one_is_noticed() {
         format!("storePathCommitLog={}", folders.join(","))
     };
     let mut broker = eager_broker(&list(&[&a, &b]));
-    let ledger = Ledger::new(&broker, "orders", 4);
-    ledger.fill(&broker, 12);
+    let tracker = AckTracker::new(&broker, "orders", 4);
+    tracker.fill(&broker, 12);
     assert!(bytes_in(&a) >= 6 * MIB && bytes_in(&b) >= 6 * MIB);
     assert!(files_ending(&broker.store(), "log").is_empty());
     broker.stop();
@@ -161,17 +161,17 @@ fn logs_spread_over_several_folders_and_a_missing_one_is_noticed() {
     std::fs::rename(&b, &c).unwrap();
     assert_says(&broker.launch().fails(), &["is in none of", "mount the disk"]);
     broker.set(&list(&[&c, &a])).boot();
-    ledger.verify(&broker);
+    tracker.verify(&broker);
 }
 
 #[test]
 fn a_small_limit_gets_few_logs_and_one_too_small_stops_the_start() {
     let mut broker = Broker::start(&format!("maxStoreBytes=100MiB\n{}", ringmq_harness::cores(8)));
     assert_eq!(broker.counter("logs"), 2);
-    let ledger = Ledger::new(&broker, "orders", 8);
-    ledger.fill(&broker, 16);
+    let tracker = AckTracker::new(&broker, "orders", 8);
+    tracker.fill(&broker, 16);
     let_retention_run();
-    ledger.verify(&broker);
+    tracker.verify(&broker);
     broker.stop();
     assert_says(&broker.set("logCount=8").launch().fails(), &["maxStoreBytes", "8 logs", "384MiB"]);
 }

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
 use ringmq_harness::{
-    Broker, Ledger, PATIENCE, Process, assert_says, cores, ringmq, scratch, skip,
+    AckTracker, Broker, Process, TIMEOUT, assert_says, cores, ringmq, scratch, skip,
 };
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
@@ -24,11 +24,11 @@ fn refusing(call: i64, errno: i32) -> impl FnOnce(Command) -> Process {
 #[track_caller]
 fn assert_serves(broker: &mut Broker) {
     broker.wait_for("boot success");
-    let ledger = Ledger::new(broker, "orders", 4);
-    let load = ledger.load(broker);
+    let tracker = AckTracker::new(broker, "orders", 4);
+    let load = tracker.load(broker);
     load.wait_for(2000);
     assert!(load.finish().errors.is_empty());
-    ledger.verify(broker);
+    tracker.verify(broker);
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn systemd_is_told_once_it_serves_and_when_it_stops() {
     let (folder, port) = (tempfile::tempdir().unwrap(), ringmq_harness::Port::claim());
     let (path, store) = (folder.path().join("notify"), scratch());
     let systemd = UnixDatagram::bind(&path).unwrap();
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    systemd.set_read_timeout(Some(TIMEOUT)).unwrap();
     let hears = |word: &str| {
         let mut message = [0; 100];
         let len = systemd.recv(&mut message).unwrap();

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use ringmq_harness::{Broker, Ledger, LoopDisk, Signal, assert_says, cores, eventually, files_in};
+use ringmq_harness::{
+    AckTracker, Broker, LoopDisk, Signal, assert_says, cores, eventually, files_in,
+};
 use ringmq_harness::{run, throughout};
 use ringmq_reactor::{File, FileRange};
 
@@ -35,8 +37,8 @@ fn cached_mib(broker: &Broker) -> usize {
 #[test]
 fn sighup_takes_on_what_can_change_and_says_what_cannot() {
     let mut broker = Broker::start(NEVER_SYNCS);
-    let ledger = Ledger::new(&broker, "orders", 2);
-    ledger.fill(&broker, 1);
+    let tracker = AckTracker::new(&broker, "orders", 2);
+    tracker.fill(&broker, 1);
     throughout(Duration::from_secs(1), "it is unsynced", || {
         broker.counter("unsyncedBytes") > 1 << 20
     });
@@ -52,28 +54,28 @@ fn sighup_takes_on_what_can_change_and_says_what_cannot() {
     assert_says(&broker.log(), &said);
     assert_eq!(broker.status()["config.readAheadBytes"], "1MiB");
     eventually("it is synced", || broker.counter("unsyncedBytes") == 0);
-    ledger.verify(&broker);
+    tracker.verify(&broker);
 }
 
 #[test]
 fn only_the_newest_of_the_log_stays_cached_and_a_replay_leaves_nothing() {
     let mut broker = Broker::start(&format!("{}\nmappedFileSizeCommitLog=", cores(1)));
-    let ledger = Ledger::new(&broker, "orders", 2);
-    ledger.fill(&broker, 160);
+    let tracker = AckTracker::new(&broker, "orders", 2);
+    tracker.fill(&broker, 160);
     // Gathered sends map pages, which must not keep them cached.
     reload(&mut broker, "sendfileMinBytes=1GiB", "sendfileMinBytes is now");
-    ledger.verify(&broker);
+    tracker.verify(&broker);
     assert!(cached_mib(&broker) >= 160);
 
     reload(&mut broker, "pageCacheBytes=64MiB", "pageCacheBytes is now");
     eventually("the old pages have gone", || (64..80).contains(&cached_mib(&broker)));
     let cold_reads = broker.counter("coldReads");
-    ledger.verify(&broker);
+    tracker.verify(&broker);
     assert!(broker.counter("coldReads") > cold_reads);
     throughout(Duration::from_secs(2), "a replay's pages stay", || cached_mib(&broker) >= 160);
 
     reload(&mut broker, "dropColdPages=true", "dropColdPages is now");
-    ledger.verify(&broker);
+    tracker.verify(&broker);
     eventually("a replay's pages have gone", || (64..96).contains(&cached_mib(&broker)));
 }
 
@@ -93,8 +95,8 @@ fn steady_write_back_reaches_the_disk_before_any_sync() {
             .parse::<u64>();
         sectors.unwrap() >> 11
     };
-    let ledger = Ledger::new(&broker, "orders", 1);
-    ledger.fill(&broker, 10);
+    let tracker = AckTracker::new(&broker, "orders", 1);
+    tracker.fill(&broker, 10);
     let before = written_mib();
     reload(&mut broker, "writeBackBytes=256KiB", "writeBackBytes is now");
     // The kernel would do it by itself after 30 s.
@@ -137,10 +139,10 @@ fn power_cuts(kind: &str, mode: &str) {
          busyPollMicros=20"
     ));
     broker.set(&disk.setting()).boot();
-    let ledger = Ledger::new(&broker, "orders", 4);
+    let tracker = AckTracker::new(&broker, "orders", 4);
     for _ in 0..2 {
-        let load = ledger.load(&broker);
-        ledger.fill(&broker, 12);
+        let load = tracker.load(&broker);
+        tracker.fill(&broker, 12);
         load.wait_for(500);
         assert_eq!(broker.counter("groupCommitsDirect") > 0, mode == "direct");
         let crash = Instant::now();
@@ -150,8 +152,8 @@ fn power_cuts(kind: &str, mode: &str) {
         load.finish();
         disk.remount();
         broker.boot();
-        ledger.verify(&broker);
-        ledger.verify_offsets(&broker, crash);
+        tracker.verify(&broker);
+        tracker.verify_offsets(&broker, crash);
     }
     broker.stop();
     run(["store", "check", broker.store().to_str().unwrap()]).succeeds();

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use ringmq_harness::{Broker, Ledger, Port, Process, assert_says, fingerprint, run, scratch};
+use ringmq_harness::{AckTracker, Broker, Port, Process, assert_says, fingerprint, run, scratch};
 
 #[track_caller]
 fn assert_refuses(process: &mut Process, phrases: &[&str]) {
@@ -36,8 +36,8 @@ fn a_name_servers_port_in_use() {
 #[test]
 fn a_store_that_another_broker_has() {
     let first = Broker::start("");
-    let ledger = Ledger::new(&first, "orders", 2);
-    ledger.fill(&first, 1);
+    let tracker = AckTracker::new(&first, "orders", 2);
+    tracker.fill(&first, 1);
     let store = first.store().display().to_string();
     for setting in
         [format!("storePathRootDir={store}"), format!("storePathCommitLog={store}/commitlog")]
@@ -45,8 +45,8 @@ fn a_store_that_another_broker_has() {
         let phrases = [&store, "in use by another process", "storePathRootDir"];
         assert_refuses(Broker::new(&setting).launch(), &phrases);
     }
-    ledger.fill(&first, 1);
-    ledger.verify(&first);
+    tracker.fill(&first, 1);
+    tracker.verify(&first);
 }
 
 #[test]
@@ -107,8 +107,8 @@ fn a_log_that_cannot_be_written_stops_nothing() {
     command.arg(inner.get_program()).args(inner.get_args()).env_remove("NAMESRV_ADDR");
     let mut process = Process::spawn(command);
     process.wait_for("boot success");
-    let ledger = Ledger::new(&broker, "orders", 2);
-    ledger.fill(&broker, 1);
-    ledger.verify(&broker);
+    let tracker = AckTracker::new(&broker, "orders", 2);
+    tracker.fill(&broker, 1);
+    tracker.verify(&broker);
     process.stop();
 }

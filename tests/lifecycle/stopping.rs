@@ -1,15 +1,15 @@
 //! SIGTERM.
 
-use ringmq_harness::{Broker, Ledger, NameServer, block_on, cores, eventually, queue, spawn};
+use ringmq_harness::{AckTracker, Broker, NameServer, block_on, cores, eventually, queue, spawn};
 use ringmq_remoting::pull::{PullRequest, flag};
 
 fn stop_under_load(settings: &str) {
     let name_server = NameServer::start("");
     let mut broker = Broker::new(settings);
     broker.set(&name_server.setting()).boot();
-    let ledger = Ledger::new(&broker, "orders", 4);
+    let tracker = AckTracker::new(&broker, "orders", 4);
     for _ in 0..3 {
-        let load = ledger.load(&broker);
+        let load = tracker.load(&broker);
         load.wait_for(2000);
         eventually("it is in the routes", || name_server.brokers_of("orders") == ["broker-a"]);
         broker.stop();
@@ -22,10 +22,10 @@ fn stop_under_load(settings: &str) {
 
         broker.boot();
         assert!(!broker.log().contains("WARN"), "a clean stop leaves nothing to mend");
-        ledger.verify(&broker);
-        assert_eq!(ledger.stored_without_answer(), 0);
+        tracker.verify(&broker);
+        assert_eq!(tracker.stored_without_answer(), 0);
         // A stop has no window in which offsets may be lost.
-        ledger.verify_offsets(&broker, stopped + std::time::Duration::from_secs(1));
+        tracker.verify_offsets(&broker, stopped + std::time::Duration::from_secs(1));
     }
 }
 

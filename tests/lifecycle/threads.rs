@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_harness::{Broker, Ledger, cores};
+use ringmq_harness::{AckTracker, Broker, cores};
 
 /// The CPUs that each data thread may use, by the thread's number.
 fn pinning(broker: &Broker) -> Vec<String> {
@@ -39,25 +39,25 @@ fn by_default_each_allowed_cpu_has_a_thread() {
 #[test]
 fn a_store_opens_under_any_thread_count() {
     let mut broker = Broker::start(&cores(3));
-    let ledger = Ledger::new(&broker, "orders", 6);
+    let tracker = AckTracker::new(&broker, "orders", 6);
     for threads in [1, 5, 2] {
-        let load = ledger.load(&broker);
+        let load = tracker.load(&broker);
         load.wait_for(2000);
         let errors = load.finish().errors;
         assert!(errors.is_empty(), "{errors:?}");
         broker.set(&cores(threads)).restart();
         assert_eq!((broker.counter("threads"), broker.counter("logs")), (threads as u64, 3));
-        ledger.verify(&broker);
+        tracker.verify(&broker);
     }
 }
 
 #[test]
 fn logs_can_be_added_and_are_never_taken_away() {
     let mut broker = Broker::start(&cores(1));
-    let old = Ledger::new(&broker, "old", 4);
+    let old = AckTracker::new(&broker, "old", 4);
     old.fill(&broker, 1);
     broker.set("logCount=4").restart();
-    let new = Ledger::new(&broker, "new", 4);
+    let new = AckTracker::new(&broker, "new", 4);
     new.fill(&broker, 1);
     broker.set("logCount=2").restart();
     assert_eq!(broker.counter("logs"), 4);

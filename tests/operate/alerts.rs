@@ -180,7 +180,7 @@ fn signature(key: &str, text: &str) -> String {
 }
 
 fn is_now(since_epoch: Duration) -> bool {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().abs_diff(since_epoch) < 2 * PATIENCE
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().abs_diff(since_epoch) < 2 * TIMEOUT
 }
 
 #[test]

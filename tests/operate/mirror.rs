@@ -50,8 +50,8 @@ fn metric(port: &Port, series: &str) -> f64 {
 fn crashes_of_either_side_and_of_itself_lose_and_reorder_nothing() {
     let (mut source, mut target, port) = (Site::start(1, ""), Site::start(1, ""), Port::claim());
     let options = format!("--topics orders --groups !* --metrics {}", port.address());
-    let ledger = Ledger::new(&source.brokers[0], "orders", 2);
-    let load = ledger.load_sends(&source.brokers[0]);
+    let tracker = AckTracker::new(&source.brokers[0], "orders", 2);
+    let load = tracker.load_sends(&source.brokers[0]);
     let mut running = mirror(&source, &target, &options);
     for round in 0..4 {
         let before = end(&target, 0, "orders", 0);
@@ -70,7 +70,7 @@ fn crashes_of_either_side_and_of_itself_lose_and_reorder_nothing() {
     eventually("it catches up", || {
         end(&target, 0, "orders", 0) >= total && metric(&port, lag) == 0.0
     });
-    for queue in ledger.queues() {
+    for queue in tracker.queues() {
         let [originals, mut copies] = [&source, &target].map(|site| site.brokers[0].read(&queue));
         // A send of a killed mirror may land after its successor has looked.
         let mut seen = std::collections::HashSet::new();

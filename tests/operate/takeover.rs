@@ -10,7 +10,7 @@ use crate::*;
 
 const TAKEOVER: &str = "cluster takeover b0 --to b1 -y";
 
-/// The brokers whose queues of `Ledger` the route offers for this access.
+/// The brokers whose queues of `AckTracker` the route offers for this access.
 fn routed(site: &Site, access: u32) -> Vec<String> {
     let route = block_on(site.name_server.client().route("Ledger")).unwrap().unwrap();
     let open = route.queue_datas.into_iter().filter(|it| it.perm & access != 0);
@@ -19,7 +19,7 @@ fn routed(site: &Site, access: u32) -> Vec<String> {
     names
 }
 
-/// Whether a consumer with any route, however old, is kept from `Ledger` on that broker.
+/// Whether a consumer with any route, however old, is kept from `AckTracker` on that broker.
 fn is_closed(broker: &Broker) -> bool {
     let request = PullRequest {
         consumer_group: "billing",
@@ -30,7 +30,7 @@ fn is_closed(broker: &Broker) -> bool {
     block_on(broker.client().pull(&request)).is_err_and(|it| it.code() == Some(NO_PERMISSION))
 }
 
-/// `billing` has three unread messages of `Ledger` on the first broker.
+/// `billing` has three unread messages of `AckTracker` on the first broker.
 fn site_with_backlog(brokers: usize, placement: &str) -> Site {
     let site = Site::start(brokers, "");
     site.ok(&format!("topic create Ledger --queues 2 --attribute message.type=FIFO{placement}"));

@@ -20,8 +20,8 @@ fn a_master_whose_disk_hangs_is_replaced_and_one_whose_disk_is_slow_is_not() {
     let mut group = Controlled::start_with([&disk.setting(), "", ""]);
     group.make_master(0);
     let (former, port) = (&group.brokers[0], &group.http_ports[0]);
-    let ledger = Ledger::new(former, "orders", 4);
-    let (load, epoch) = (ledger.load_sends(former), former.report().epoch);
+    let tracker = AckTracker::new(former, "orders", 4);
+    let (load, epoch) = (tracker.load_sends(former), former.report().epoch);
     for _ in 0..3 {
         load.wait_for(10);
         let _frozen = disk.freeze();
@@ -49,7 +49,7 @@ fn a_master_whose_disk_hangs_is_replaced_and_one_whose_disk_is_slow_is_not() {
     drop(frozen);
     load.finish();
     assert_eq!(group.await_whole(), master);
-    ledger.verify(&group.brokers[master]);
+    tracker.verify(&group.brokers[master]);
 }
 
 #[test]
@@ -115,8 +115,8 @@ fn a_master_whose_disk_is_full_hands_over_once_a_slave_has_room() {
     group.make_master(0);
     group.brokers[2].set("diskMinFreeBytes=1TiB").restart();
     group.await_whole();
-    let ledger = Ledger::new(&group.brokers[0], "orders", 4);
-    ledger.fill(&group.brokers[0], 1);
+    let tracker = AckTracker::new(&group.brokers[0], "orders", 4);
+    tracker.fill(&group.brokers[0], 1);
     let (epoch, send) = (group.brokers[0].report().epoch, keyed("t", 0, "sent"));
     second.occupy(90);
     eventually("the slave knows", || group.brokers[1].report().store_refusal.is_some());
@@ -127,7 +127,7 @@ fn a_master_whose_disk_is_full_hands_over_once_a_slave_has_room() {
     second.occupy(0);
     assert_eq!(group.await_master(&[1]), 1);
     connect(&group.brokers[0]).ok(&send);
-    ledger.verify(&group.brokers[1]);
+    tracker.verify(&group.brokers[1]);
 }
 
 #[test]
@@ -135,8 +135,8 @@ fn a_slave_that_runs_out_of_space_stops_sends_only_while_it_is_needed() {
     let Some(disk) = LoopDisk::new("ext4", 512) else { return };
     let mut group = Controlled::start_with([&disk.setting(), "", ""]);
     group.make_master(0);
-    let ledger = Ledger::new(&group.brokers[0], "orders", 4);
-    ledger.fill(&group.brokers[0], 1);
+    let tracker = AckTracker::new(&group.brokers[0], "orders", 4);
+    tracker.fill(&group.brokers[0], 1);
     disk.exhaust();
     let master = group.await_master(&[1, 2]);
     await_in_sync(&group.brokers[master], &group.brokers[0]);
@@ -153,7 +153,7 @@ fn a_slave_that_runs_out_of_space_stops_sends_only_while_it_is_needed() {
     group.brokers[other].boot();
     eventually("sends are taken", || wire.call(&keyed("t", 0, "x")).head.code == SUCCESS);
     // More than the segments that the full slave has.
-    let load = ledger.load_sends(&group.brokers[master]);
+    let load = tracker.load_sends(&group.brokers[master]);
     while is_in_sync(&group.brokers[master], &group.brokers[0]) {
         wire.call(&wire::send("t", 1, vec![0; 1 << 20]));
     }
@@ -162,7 +162,7 @@ fn a_slave_that_runs_out_of_space_stops_sends_only_while_it_is_needed() {
 
     disk.occupy(0);
     assert_eq!(group.await_whole(), master);
-    ledger.verify(&group.brokers[master]);
+    tracker.verify(&group.brokers[master]);
     group.brokers[0].stop();
 }
 
@@ -206,8 +206,8 @@ fn the_lead_stays_when_a_disk_that_all_replicas_share_hangs() {
     let stores = [0, 1, 2].map(|n| format!("storePathRootDir={}/{n}", disk.path().display()));
     let group = Controlled::start_with(stores.each_ref().map(String::as_str));
     let master = &group.brokers[group.await_whole()];
-    let ledger = Ledger::new(master, "orders", 4);
-    let (load, epoch) = (ledger.load_sends(master), master.report().epoch);
+    let tracker = AckTracker::new(master, "orders", 4);
+    let (load, epoch) = (tracker.load_sends(master), master.report().epoch);
     load.wait_for(10);
     let frozen = disk.freeze();
     eventually("all say so", || group.brokers.iter().all(|it| it.report().hung_disk.is_some()));
@@ -216,5 +216,5 @@ fn the_lead_stays_when_a_disk_that_all_replicas_share_hangs() {
     load.wait_for(10);
     load.finish();
     assert_eq!(master.report().epoch, epoch);
-    ledger.verify(master);
+    tracker.verify(master);
 }

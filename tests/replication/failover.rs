@@ -18,22 +18,22 @@ pub const PATIENT: &str = "haMaxTimeSlaveNotCatchup=10m\ncontrollerHeartBeatTime
 fn fail_over(strike: fn(&mut Broker), revive: fn(&mut Broker)) {
     let mut group = Controlled::start("");
     let mut master = group.await_whole();
-    let ledger = Ledger::new(&group.brokers[master], "orders", 4);
+    let tracker = AckTracker::new(&group.brokers[master], "orders", 4);
     for _ in 0..2 {
         let (former, epoch) = (master, group.brokers[master].report().epoch);
-        let load = ledger.load(&group.brokers[former]);
+        let load = tracker.load(&group.brokers[former]);
         load.wait_for(1000);
         strike(&mut group.brokers[former]);
         master = group.await_master(&others(former));
         assert!(group.brokers[master].report().epoch > epoch);
-        ledger.fill(&group.brokers[master], 1);
+        tracker.fill(&group.brokers[master], 1);
         // Whatever the former master acknowledges once it wakes goes into the ledger too.
         revive(&mut group.brokers[former]);
         load.finish();
         assert_eq!(group.await_whole(), master);
     }
     for slave in others(master) {
-        verify_copy(&ledger, &group.brokers[master], &group.brokers[slave]);
+        verify_copy(&tracker, &group.brokers[master], &group.brokers[slave]);
     }
     group.brokers.iter_mut().for_each(stop_and_check);
 }
@@ -125,11 +125,11 @@ fn the_set_shrinks_to_its_minimum_and_no_further_and_only_its_members_are_electe
 fn a_healthy_group_works_on_without_controllers_and_fails_over_once_two_are_back() {
     let mut group = Controlled::start("");
     let former = group.await_whole();
-    let ledger = Ledger::new(&group.brokers[former], "orders", 4);
+    let tracker = AckTracker::new(&group.brokers[former], "orders", 4);
     let epoch = group.brokers[former].report().epoch;
     group.name_servers.iter_mut().for_each(|name_server| name_server.kill());
     throughout(Duration::from_secs(4), "sends succeed", || {
-        ledger.send(&group.brokers[former], fastrand::i32(0..4), 100).is_ok()
+        tracker.send(&group.brokers[former], fastrand::i32(0..4), 100).is_ok()
     });
     assert_eq!(group.brokers[former].report().epoch, epoch);
 
@@ -137,15 +137,15 @@ fn a_healthy_group_works_on_without_controllers_and_fails_over_once_two_are_back
     group.name_servers[1..].iter_mut().for_each(|name_server| name_server.boot());
     eventually("another leads", || others(former).iter().any(|&n| takes_writes(&group.brokers[n])));
     group.name_servers[0].boot();
-    ledger.verify(&group.brokers[group.await_master(&others(former))]);
+    tracker.verify(&group.brokers[group.await_master(&others(former))]);
 }
 
 #[test]
 fn a_group_that_was_killed_all_at_once_comes_back_whole() {
     let mut group = Controlled::start("");
     let master = group.await_whole();
-    let ledger = Ledger::new(&group.brokers[master], "orders", 4);
-    let load = ledger.load(&group.brokers[master]);
+    let tracker = AckTracker::new(&group.brokers[master], "orders", 4);
+    let load = tracker.load(&group.brokers[master]);
     load.wait_for(1000);
     group.brokers.iter_mut().for_each(|broker| broker.signal(ringmq_harness::Signal::KILL));
     load.finish();
@@ -155,6 +155,6 @@ fn a_group_that_was_killed_all_at_once_comes_back_whole() {
     }
     let master = group.await_whole();
     for slave in others(master) {
-        verify_copy(&ledger, &group.brokers[master], &group.brokers[slave]);
+        verify_copy(&tracker, &group.brokers[master], &group.brokers[slave]);
     }
 }

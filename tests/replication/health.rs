@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use ringmq_harness::{PATIENCE, assert_says};
+use ringmq_harness::{TIMEOUT, assert_says};
 use serde_json::Value;
 
 use crate::controlled::{Controlled, others};
@@ -12,7 +12,7 @@ use crate::*;
 /// All that the broker writes before it closes the connection.
 fn exchange(port: &Port, request: &[u8]) -> String {
     let mut socket = TcpStream::connect(port.address()).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     let mut answer = String::new();
     // It may hang up on a bad request before it has read all of it.
     let _ = socket.write_all(request);
@@ -64,7 +64,7 @@ fn idle_clients_and_bad_requests_do_not_keep_a_health_check_out() {
     let _broker = Broker::start(&format!("httpListenAddress={}", port.address()));
     let idle: Vec<_> = (0..100).map(|_| TcpStream::connect(port.address()).unwrap()).collect();
     assert_eq!(health(&port).0, 200);
-    idle[0].set_read_timeout(Some(PATIENCE)).unwrap();
+    idle[0].set_read_timeout(Some(TIMEOUT)).unwrap();
     assert_eq!((&idle[0]).read(&mut [0]).unwrap(), 0);
 
     assert_eq!(ask(&port, "GET /absent").0, 404);

@@ -79,9 +79,9 @@ fn a_slave_finds_its_master_by_address_without_a_name_server() {
     master.boot();
     slave.wait_for("boot success");
     await_in_sync(&master, &slave);
-    let ledger = Ledger::new(&master, "orders", 2);
-    ledger.fill(&master, 1);
-    verify_copy(&ledger, &master, &slave);
+    let tracker = AckTracker::new(&master, "orders", 2);
+    tracker.fill(&master, 1);
+    verify_copy(&tracker, &master, &slave);
 }
 
 #[test]
@@ -89,8 +89,8 @@ fn slaves_with_other_thread_counts_follow_a_busy_master_through_kills() {
     let mut group = Fixed::start(&format!("{ASYNC}\nmappedFileSizeCommitLog=1MiB"), 0);
     group.add_slave(&cores(1));
     group.add_slave(&cores(3));
-    let ledger = Ledger::new(&group.master, "orders", 4);
-    let load = ledger.load(&group.master);
+    let tracker = AckTracker::new(&group.master, "orders", 4);
+    let load = tracker.load(&group.master);
     for (slave, threads) in group.slaves.iter_mut().zip([3, 1]) {
         load.wait_for(2000);
         slave.kill();
@@ -99,7 +99,7 @@ fn slaves_with_other_thread_counts_follow_a_busy_master_through_kills() {
     load.wait_for(2000);
     assert!(load.finish().errors.is_empty());
     for slave in &mut group.slaves {
-        verify_copy(&ledger, &group.master, slave);
+        verify_copy(&tracker, &group.master, slave);
         stop_and_check(slave);
     }
 }
@@ -107,17 +107,17 @@ fn slaves_with_other_thread_counts_follow_a_busy_master_through_kills() {
 #[test]
 fn every_start_of_a_master_opens_an_epoch() {
     let mut group = Fixed::start(SYNC, 1);
-    let ledger = Ledger::new(&group.master, "orders", 2);
+    let tracker = AckTracker::new(&group.master, "orders", 2);
     for end in [Process::stop, Process::kill] {
         let epoch = group.master.report().epoch;
         end(&mut group.master);
         group.master.boot();
         await_writes(&group.master);
         await_in_sync(&group.master, &group.slaves[0]);
-        ledger.fill(&group.master, 1);
+        tracker.fill(&group.master, 1);
         assert!(group.master.report().epoch > epoch);
         assert_eq!(group.slaves[0].report().epoch, group.master.report().epoch);
     }
-    verify_copy(&ledger, &group.master, &group.slaves[0]);
+    verify_copy(&tracker, &group.master, &group.slaves[0]);
     assert_eq!(group.slaves[0].report().set_aside, [""; 0]);
 }

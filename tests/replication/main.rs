@@ -32,7 +32,7 @@ use std::time::{Duration, SystemTime};
 
 use ringmq_client::StoredMessage;
 use ringmq_cluster::replicas::ReplicaStatus;
-use ringmq_harness::{Broker, Ledger, Port, Process, eventually, files_in, queue, run};
+use ringmq_harness::{AckTracker, Broker, Port, Process, eventually, files_in, queue, run};
 use ringmq_remoting::code::request::GET_MAX_OFFSET;
 use wire::{Wire, about};
 
@@ -118,8 +118,8 @@ fn await_orphaned(slave: &Broker) {
 
 /// Waits until `copy` ends where `original` does. Both must then hold all that was promised.
 #[track_caller]
-fn verify_copy(ledger: &Ledger, original: &Broker, copy: &Broker) {
-    for queue in ledger.queues() {
+fn verify_copy(tracker: &AckTracker, original: &Broker, copy: &Broker) {
+    for queue in tracker.queues() {
         let end = |broker| end_of(broker, &queue.topic, queue.queue_id);
         eventually("the copy ends where the original does", || end(copy) == end(original));
     }
@@ -129,8 +129,8 @@ fn verify_copy(ledger: &Ledger, original: &Broker, copy: &Broker) {
     eventually("the copy has the newest topic", || {
         ringmq_harness::block_on(copy.client().topics()).unwrap().contains_key(&marker)
     });
-    ledger.verify(original);
-    ledger.verify(copy);
+    tracker.verify(original);
+    tracker.verify(copy);
 }
 
 fn holds(file: &Path, text: &str) -> bool {

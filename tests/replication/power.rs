@@ -24,24 +24,24 @@ fn lose_tail(disk: &LoopDisk, broker: &mut Broker) {
 }
 
 /// A `SYNC_MASTER` that is back from a power cut, while its slave, which has the tail, is stopped.
-fn after_power_cut(disk: &LoopDisk) -> (Fixed, Ledger) {
+fn after_power_cut(disk: &LoopDisk) -> (Fixed, AckTracker) {
     let mut group = Fixed::start(&format!("{SYNC}\n{NEVER_SYNCS}\n{}", disk.setting()), 1);
-    let ledger = Ledger::new(&group.master, "orders", 4);
+    let tracker = AckTracker::new(&group.master, "orders", 4);
     connect(&group.master).ok(&keyed("t", 0, "synced"));
     group.master.restart();
     await_in_sync(&group.master, &group.slaves[0]);
-    ledger.fill(&group.master, 2);
+    tracker.fill(&group.master, 2);
     connect(&group.master).ok(&keyed("t", 0, TAIL));
     lose_tail(disk, &mut group.master);
     group.slaves[0].stop();
     group.master.boot();
-    (group, ledger)
+    (group, tracker)
 }
 
 #[test]
 fn a_sync_master_refuses_writes_until_it_has_fetched_its_tail_back() {
     let Some(disk) = LoopDisk::new("ext4", 512) else { return };
-    let (mut group, ledger) = after_power_cut(&disk);
+    let (mut group, tracker) = after_power_cut(&disk);
     let slave = group.slaves[0].address();
     let hasty = keyed("t", 0, "too soon").and("WAIT", false);
     // Longer than an ASYNC_MASTER would wait.
@@ -56,10 +56,10 @@ fn a_sync_master_refuses_writes_until_it_has_fetched_its_tail_back() {
 
     group.slaves[0].boot();
     await_writes(&group.master);
-    ledger.verify(&group.master);
+    tracker.verify(&group.master);
     await_in_sync(&group.master, &group.slaves[0]);
     connect(&group.master).ok(&keyed("t", 0, "after"));
-    verify_copy(&ledger, &group.master, &group.slaves[0]);
+    verify_copy(&tracker, &group.master, &group.slaves[0]);
     for broker in [&mut group.slaves[0], &mut group.master] {
         await_texts(broker, "t", &["synced", TAIL, "after"]);
         assert_eq!(broker.report().set_aside, [""; 0]);
@@ -91,8 +91,8 @@ fn a_replica_that_may_have_lost_its_tail_is_not_elected_while_a_whole_one_exists
     let mut group = Controlled::start_with([&format!("{NEVER_SYNCS}\n{}", disk.setting()), "", ""]);
     group.command(&format!("handover broker-a --to {}", group.brokers[0].address())).succeeds();
     group.await_whole();
-    let ledger = Ledger::new(&group.brokers[0], "orders", 4);
-    ledger.fill(&group.brokers[0], 2);
+    let tracker = AckTracker::new(&group.brokers[0], "orders", 4);
+    tracker.fill(&group.brokers[0], 2);
     connect(&group.brokers[0]).ok(&keyed("t", 0, TAIL));
 
     // With no controller looking, all three stay in the in-sync set.
@@ -108,6 +108,6 @@ fn a_replica_that_may_have_lost_its_tail_is_not_elected_while_a_whole_one_exists
 
     group.brokers[1].resume();
     assert_eq!(group.await_master(&[0, 1]), 1);
-    verify_copy(&ledger, &group.brokers[1], &group.brokers[0]);
+    verify_copy(&tracker, &group.brokers[1], &group.brokers[0]);
     await_texts(&group.brokers[0], "t", &[TAIL]);
 }

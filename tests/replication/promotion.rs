@@ -81,9 +81,9 @@ fn the_new_master_has_every_kind_of_state() {
 #[test]
 fn a_sync_master_dies_under_load_and_rejoins_as_the_slave_of_its_heir() {
     let mut group = Fixed::start(SYNC, 2);
-    let ledger = Ledger::new(&group.master, "orders", 4);
+    let tracker = AckTracker::new(&group.master, "orders", 4);
     // With one slave frozen, the other has all that is acknowledged.
-    let load = ledger.load_sends(&group.master);
+    let load = tracker.load_sends(&group.master);
     load.wait_for(2000);
     group.slaves[1].pause();
     load.wait_for(2000);
@@ -92,7 +92,7 @@ fn a_sync_master_dies_under_load_and_rejoins_as_the_slave_of_its_heir() {
     group.slaves[1].resume();
     let epoch = group.slaves[0].report().epoch;
     group.promote_first_slave();
-    ledger.verify(&group.slaves[0]);
+    tracker.verify(&group.slaves[0]);
     assert!(group.slaves[0].report().epoch > epoch);
 
     group.master.boot();
@@ -101,9 +101,9 @@ fn a_sync_master_dies_under_load_and_rejoins_as_the_slave_of_its_heir() {
         await_in_sync(heir, slave);
     }
     group.await_routes(&[heir, &group.master, other]);
-    ledger.fill(heir, 1);
-    verify_copy(&ledger, heir, &group.master);
-    verify_copy(&ledger, heir, other);
+    tracker.fill(heir, 1);
+    verify_copy(&tracker, heir, &group.master);
+    verify_copy(&tracker, heir, other);
     connect(&group.master).expect(SERVICE_NOT_AVAILABLE, &keyed("t", 0, "to the old master"));
 
     // The new roles outlast a restart of both, though the files still have the old ones.

@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ringmq_harness::{PATIENCE, Port, assert_says, eventually_some, fingerprint};
+use ringmq_harness::{Port, TIMEOUT, assert_says, eventually_some, fingerprint};
 use ringmq_remoting::code::response::{SLAVE_NOT_AVAILABLE, SUCCESS};
 
 use crate::asks::keyed;
@@ -23,7 +23,7 @@ fn handshake(version: u32, len: u32, body: &[u8]) -> Vec<u8> {
 /// What the broker answers before it hangs up.
 fn exchange(broker: &Broker, bytes: &[u8]) -> String {
     let mut socket = TcpStream::connect(broker.ha_address()).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     let (_, mut answer) = (socket.write_all(bytes), Vec::new());
     if let Err(error) = socket.read_to_end(&mut answer) {
         assert_eq!(error.kind(), ErrorKind::ConnectionReset, "the broker does not hang up");

@@ -4,7 +4,7 @@
 use std::io::{BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
 
-use ringmq_harness::PATIENCE;
+use ringmq_harness::TIMEOUT;
 #[allow(unused_imports, reason = "likewise")]
 pub use ringmq_harness::noise;
 use ringmq_records::record;
@@ -19,8 +19,8 @@ impl Wire {
     pub fn to(address: &str) -> Self {
         let socket = TcpStream::connect(address).expect("connect to the broker");
         socket.set_nodelay(true).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+        socket.set_write_timeout(Some(TIMEOUT)).unwrap();
         Self(BufReader::with_capacity(4096, socket))
     }
 

@@ -23,6 +23,6 @@ pub use cgroup::Limits;
 pub use checks::check;
 pub use host::{Host, HostError};
 pub use item::{Change, Item, Setting, Verdict, bytes};
-pub use plan::{Plan, Seat};
+pub use plan::{Plan, ThreadPlacement};
 pub use root::Root;
-pub use write_test::{WriteFigures, WriteTest};
+pub use write_test::{WriteStats, WriteTest};

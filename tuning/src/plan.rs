@@ -16,7 +16,7 @@ const SPINNING_READ_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=16 << 20;
 
 /// One data thread's CPU and queues.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Seat {
+pub struct ThreadPlacement {
     pub cpu: usize,
     /// The thread's queue of the first card, once `tune apply` has steered its interrupts.
     pub nic_queue: Option<usize>,
@@ -26,7 +26,7 @@ pub struct Seat {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Plan {
-    pub seats: Vec<Seat>,
+    pub seats: Vec<ThreadPlacement>,
     /// The NUMA node that the cores were chosen on, if there are several.
     pub node: Option<usize>,
     pub system_cpus: Vec<usize>,
@@ -56,9 +56,9 @@ impl Plan {
         }
         let nic = host.nics.first();
         let disk = host.log_devices().flat_map(Device::disks).next();
-        let seat = |(place, &cpu): (usize, &usize)| Seat {
+        let thread = |(index, &cpu): (usize, &usize)| ThreadPlacement {
             cpu,
-            nic_queue: nic.and_then(|nic| place.checked_rem(nic.receive_queues)),
+            nic_queue: nic.and_then(|nic| index.checked_rem(nic.receive_queues)),
             disk_queue: disk.and_then(|disk| queue_of(disk, cpu)),
         };
         let spinning = || host.log_devices().filter(|device| device.spins());
@@ -67,7 +67,7 @@ impl Plan {
             spinning().map(|it| it.striped().map_or(0, |(_, stripe)| stripe.width())).max();
         let (least, most) = SPINNING_READ_BYTES.into_inner();
         Self {
-            seats: cpus.iter().enumerate().map(seat).collect(),
+            seats: cpus.iter().enumerate().map(thread).collect(),
             system_cpus: allowed.iter().copied().filter(|cpu| !cpus.contains(cpu)).collect(),
             nic: nic.map(|nic| nic.name.clone()),
             disk: disk.map(|disk| disk.name.clone()),
@@ -80,7 +80,7 @@ impl Plan {
 
     /// The CPU of each data thread.
     pub fn cpus(&self) -> Vec<usize> {
-        self.seats.iter().map(|seat| seat.cpu).collect()
+        self.seats.iter().map(|thread| thread.cpu).collect()
     }
 }
 
@@ -142,8 +142,8 @@ impl fmt::Display for Plan {
         if let Some(node) = self.node {
             write!(f, " of NUMA node {node}")?;
         }
-        let of_nic = Vec::from_iter(self.seats.iter().filter_map(|seat| seat.nic_queue));
-        let of_disk = Vec::from_iter(self.seats.iter().filter_map(|seat| seat.disk_queue));
+        let of_nic = Vec::from_iter(self.seats.iter().filter_map(|thread| thread.nic_queue));
+        let of_disk = Vec::from_iter(self.seats.iter().filter_map(|thread| thread.disk_queue));
         for (name, queues) in [(&self.nic, of_nic), (&self.disk, of_disk)] {
             if let Some(name) = name.as_ref().filter(|_| !queues.is_empty()) {
                 write!(f, "; queues {} of {name}", show_list(queues))?;

@@ -22,11 +22,12 @@ pub struct WriteTest {
     /// `commitLogWriteMode=direct`.
     pub direct: bool,
     /// `warmMapedFileEnable=true`.
-    pub warmed: bool,
+    #[serde(rename = "warmed")]
+    pub pre_zeroed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct WriteFigures {
+pub struct WriteStats {
     pub syncs: usize,
     pub p50_micros: f64,
     pub p99_micros: f64,
@@ -43,7 +44,7 @@ struct Appender {
 
 impl WriteTest {
     /// Runs the test in `bytes` of space, in a file with no name, for about `time`.
-    pub fn run(self, folder: &Path, bytes: u64, time: Duration) -> io::Result<WriteFigures> {
+    pub fn run(self, folder: &Path, bytes: u64, time: Duration) -> io::Result<WriteStats> {
         if self.direct {
             DirectWriter::check(folder)?;
         }
@@ -59,7 +60,7 @@ impl WriteTest {
             Err(Errno::OPNOTSUPP) => file.set_len(bytes)?,
             allocated => allocated?,
         }
-        for offset in (0..bytes).step_by(ZEROS).filter(|_| self.warmed) {
+        for offset in (0..bytes).step_by(ZEROS).filter(|_| self.pre_zeroed) {
             file.write_all_at(&[0; ZEROS], offset)?;
         }
         file.sync_all()?;
@@ -75,7 +76,7 @@ impl WriteTest {
         small.sort_unstable();
         let micros = |percent: usize| small[(small.len() - 1) * percent / 100].as_secs_f64() * 1e6;
         let seconds = large.iter().sum::<Duration>().as_secs_f64();
-        Ok(WriteFigures {
+        Ok(WriteStats {
             syncs: small.len(),
             p50_micros: micros(50),
             p99_micros: micros(99),

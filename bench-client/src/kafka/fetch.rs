@@ -75,7 +75,7 @@ impl Receiver {
         let mut positions = vec![0; consumer.queue_count()];
         let mut assignment = TopicPartitionList::new();
         while let Some(pull) = consumer.next_pull() {
-            let (topic, partition) = cluster.place(pull.queue);
+            let (topic, partition) = cluster.locate(pull.queue);
             assignment.add_partition_offset(
                 topic,
                 partition,
@@ -110,7 +110,7 @@ impl Receiver {
                 // librdkafka reads on by itself, and has to be told only of a new pass.
                 while let Some(pull) = consumer.next_pull() {
                     if pull.offset != positions[pull.slot] {
-                        let (topic, partition) = cluster.place(pull.queue);
+                        let (topic, partition) = cluster.locate(pull.queue);
                         let offset = Offset::Offset(pull.offset as i64);
                         client.seek(topic, partition, offset, cluster.timeout())?;
                     }

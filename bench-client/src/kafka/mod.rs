@@ -60,7 +60,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// A queue's topic and partition.
-    fn place(&self, queue: u32) -> (&str, i32) {
+    fn locate(&self, queue: u32) -> (&str, i32) {
         let (queue, per_topic) = (queue as usize, self.options.queues);
         (&self.topics[queue / per_topic], (queue % per_topic) as i32)
     }

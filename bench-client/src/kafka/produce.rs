@@ -113,7 +113,7 @@ impl Sender {
                 let next = producer.borrow_mut().next(clock.now());
                 match next {
                     Next::Send(batch) => {
-                        let (topic, partition) = cluster.place(batch.first.queue);
+                        let (topic, partition) = cluster.locate(batch.first.queue);
                         let entry = Pending { batch, answered: 0, error: None };
                         pending.borrow_mut().insert(request, entry);
                         for stamp in batch.stamps() {

@@ -131,12 +131,12 @@ fn over_time(
     page: &Page<'_>,
     all: &[&Series<'_>],
     title: &str,
-    figure: fn(&Interval) -> Option<f64>,
+    metric: fn(&Interval) -> Option<f64>,
     y: Axis,
 ) -> Option<String> {
     let mut lines = lines(page, all, |series| {
         let intervals = series.runs[0].timeline.iter();
-        intervals.filter_map(|at| Some((at.start_seconds, figure(at)?))).collect()
+        intervals.filter_map(|at| Some((at.start_seconds, metric(at)?))).collect()
     });
     lines.retain(|line| line.points.len() >= MIN_INTERVALS);
     plot(title, &lines, (Axis::FromZero(|seconds| format!("{seconds:.0} s")), y))

@@ -119,17 +119,17 @@ impl Series<'_> {
     }
 
     /// Why the series cannot decide a target, if it cannot.
-    pub fn doubt(&self) -> Option<&'static str> {
+    pub fn caveat(&self) -> Option<&'static str> {
         self.runs.iter().find_map(|run| {
             let warns = |start| run.warnings.iter().any(|warning| warning.starts_with(start));
             let samples = run.consumed.as_ref().filter(|_| self.rate.is_some()).map(|f| f.messages);
-            let doubts = [
+            let caveats = [
                 (!run.failures.is_empty(), "a run failed"),
                 (warns("the rate was not reached"), "a rate was not reached"),
                 (warns("a send carried"), "the batches differed"),
                 (samples.is_some_and(|count| count < LEAST_SAMPLES), "too few samples"),
             ];
-            doubts.into_iter().find_map(|(applies, why)| applies.then_some(why))
+            caveats.into_iter().find_map(|(applies, why)| applies.then_some(why))
         })
     }
 
@@ -145,12 +145,12 @@ impl Series<'_> {
                 kinds.extend(refused.keys().map(|code| format!("{what} refused with code {code}")));
             }
             let faults = run.faults.unwrap_or_default();
-            for (count, fate) in [
+            for (count, fault) in [
                 (faults.repeated, "repeated"),
                 (faults.reordered, "reordered"),
                 (faults.refused_but_stored, "refused but stored"),
             ] {
-                kinds.extend((count > 0).then(|| format!("messages {fate}")));
+                kinds.extend((count > 0).then(|| format!("messages {fault}")));
             }
             kinds.dedup();
             kinds.into_iter().for_each(|kind| *counts.entry(kind).or_default() += 1);

@@ -49,7 +49,7 @@ impl Row<'_> {
         &self,
         ours: Option<f64>,
         theirs: Option<f64>,
-        doubt: Option<&str>,
+        caveat: Option<&str>,
     ) -> Option<Vec<String>> {
         let (ours, theirs) = (ours?, theirs.filter(|&theirs| theirs > 0.0)?);
         let ratio = ours / theirs;
@@ -58,7 +58,7 @@ impl Row<'_> {
             AtMost(most) => (format!("at most {most}×"), Some(ratio <= most)),
             Unbounded => ("-".into(), None),
         };
-        let verdict = doubt.unwrap_or(match met {
+        let verdict = caveat.unwrap_or(match met {
             Some(true) => "met",
             Some(false) => "MISSED",
             None => "-",
@@ -83,8 +83,8 @@ pub(super) fn table(page: &Page<'_>) -> Table {
             let Some(theirs) = page.in_scenario(scenario).into_iter().find(matches) else { return };
             let against = if label == OURS { "itself, undisturbed" } else { label };
             let row = Row { work, measure, show: how.show, against, bound };
-            let doubt = ours.doubt().or(theirs.doubt());
-            rows.extend(row.judge(ours.median(how), theirs.median(how), doubt));
+            let caveat = ours.caveat().or(theirs.caveat());
+            rows.extend(row.judge(ours.median(how), theirs.median(how), caveat));
         };
         if let Some((_, bounds)) = COST.iter().find(|(known, _)| *known == name) {
             for (label, bound) in PEERS.into_iter().chain(["floor"]).zip(*bounds) {
@@ -117,7 +117,7 @@ pub(super) fn table(page: &Page<'_>) -> Table {
             let work = &format!("all; worst in {}", ours.scenario);
             let measure = "peak anonymous memory";
             let row = Row { work, measure, show: mebibytes, against: peer, bound: MEMORY };
-            rows.extend(row.judge(Some(a), Some(b), ours.doubt()));
+            rows.extend(row.judge(Some(a), Some(b), ours.caveat()));
         }
     }
     let head = &["Work", "Measure", "ringmq", "Against", "Theirs", "Ratio", "Target", "Verdict"];
@@ -126,23 +126,23 @@ pub(super) fn table(page: &Page<'_>) -> Table {
 
 /// The last quarter of the run against the second; in the first, the store is still filling.
 fn drift(series: &Series<'_>) -> Vec<Vec<String>> {
-    type Figure = fn(&Interval) -> Option<f64>;
-    let quarter = |number: usize, figure: Figure| {
+    type Metric = fn(&Interval) -> Option<f64>;
+    let quarter = |number: usize, metric: Metric| {
         let intervals = series.runs.iter().flat_map(|run| {
             let count = run.timeline.len();
             &run.timeline[count * (number - 1) / 4..count * number / 4]
         });
-        Some(Spread::of(intervals.filter_map(figure))?.median)
+        Some(Spread::of(intervals.filter_map(metric))?.median)
     };
     let (work, against) = (&series.title(), "its second quarter");
     let p99 =
         Row { work, measure: "send p99, last quarter", show: time, against, bound: DRIFTED_P99 };
     let measure = "anonymous memory, last quarter";
     let memory = Row { measure, show: mebibytes, bound: DRIFTED_MEMORY, ..p99 };
-    let figures: [Figure; 2] =
+    let metrics: [Metric; 2] =
         [|at| at.sent.p99_micros, |at| Some(at.broker_anonymous_bytes? as f64)];
-    let judge = |(row, figure): (&Row<'_>, Figure)| {
-        row.judge(quarter(4, figure), quarter(2, figure), series.doubt())
+    let judge = |(row, metric): (&Row<'_>, Metric)| {
+        row.judge(quarter(4, metric), quarter(2, metric), series.caveat())
     };
-    [p99, memory].iter().zip(figures).filter_map(judge).collect()
+    [p99, memory].iter().zip(metrics).filter_map(judge).collect()
 }

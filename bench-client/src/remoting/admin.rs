@@ -11,13 +11,13 @@ use ringmq_remoting::code::{request, response};
 use ringmq_remoting::{Command, Decoder, frame};
 
 use super::Broker;
-use super::line::Line;
+use super::transport::Transport;
 use crate::Options;
 
 /// A broker that was started a moment ago may not have registered yet.
 const REGISTRATION_WAIT: Duration = Duration::from_secs(5);
 
-pub(super) fn connect(address: &str, options: &Options) -> Result<(TcpStream, Line)> {
+pub(super) fn connect(address: &str, options: &Options) -> Result<(TcpStream, Transport)> {
     let timeout = options.timeout;
     let mut outcome = Err(anyhow!("the name has no address"));
     for candidate in address.to_socket_addrs().context("cannot resolve the address")? {
@@ -30,20 +30,20 @@ pub(super) fn connect(address: &str, options: &Options) -> Result<(TcpStream, Li
     stream.set_nodelay(true)?;
     stream.set_read_timeout(Some(timeout))?;
     stream.set_write_timeout(Some(timeout))?;
-    let line = Line::open(&options.dialer, address, &mut stream)?;
-    Ok((stream, line))
+    let transport = Transport::open(&options.dialer, address, &mut stream)?;
+    Ok((stream, transport))
 }
 
 pub(super) struct Peer {
     stream: TcpStream,
-    line: Line,
+    transport: Transport,
     decoder: Decoder,
 }
 
 impl Peer {
     pub fn connect(address: &str, options: &Options) -> Result<Self> {
-        let (stream, line) = connect(address, options)?;
-        Ok(Self { stream, line, decoder: Decoder::new() })
+        let (stream, transport) = connect(address, options)?;
+        Ok(Self { stream, transport, decoder: Decoder::new() })
     }
 
     pub fn exchange(&mut self, request: &Command) -> Result<Command> {
@@ -52,7 +52,7 @@ impl Peer {
 
     pub fn exchange_bytes(&mut self, request: &[u8]) -> Result<Command> {
         let mut bytes = request.to_vec();
-        self.line.prepare(&mut bytes)?;
+        self.transport.prepare(&mut bytes)?;
         self.stream.write_all(&bytes).context("cannot write")?;
         bytes.clear();
         loop {
@@ -65,7 +65,7 @@ impl Peer {
             let read = self.stream.read(&mut part).context(silence)?;
             ensure!(read > 0, "{silence}: the connection was closed");
             bytes.extend_from_slice(&part[..read]);
-            self.line.take_in(&mut bytes, had)?;
+            self.transport.decode_input(&mut bytes, had)?;
         }
     }
 

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio_uring::buf::BoundedBuf;
 use tokio_uring::net::TcpStream;
 
-use super::line::Line;
+use super::transport::Transport;
 use crate::clock::{Alarm, Nanos, TICK};
 use crate::phase::Phase;
 
@@ -32,7 +32,7 @@ pub(super) trait Session {
 
 struct Connection<'a, S> {
     stream: TcpStream,
-    line: RefCell<Line>,
+    transport: RefCell<Transport>,
     session: RefCell<S>,
     may_write: Notify,
     phase: &'a Phase,
@@ -40,13 +40,13 @@ struct Connection<'a, S> {
 
 pub(super) async fn drive(
     stream: std::net::TcpStream,
-    line: Line,
+    transport: Transport,
     session: impl Session,
     phase: &Phase,
 ) -> Result<()> {
     let connection = Connection {
         stream: TcpStream::from_std(stream),
-        line: RefCell::new(line),
+        transport: RefCell::new(transport),
         session: RefCell::new(session),
         may_write: Notify::new(),
         phase,
@@ -72,7 +72,7 @@ impl<S: Session> Connection<'_, S> {
             let (result, slice) = self.stream.read(buffer.slice(filled..)).await;
             buffer = slice.into_inner();
             ensure!(result.context("cannot read")? > 0, "the broker closed the connection");
-            self.line.borrow_mut().take_in(&mut buffer, filled)?;
+            self.transport.borrow_mut().decode_input(&mut buffer, filled)?;
 
             let now = self.phase.clock.now();
             let mut rest = &buffer[..];
@@ -99,7 +99,7 @@ impl<S: Session> Connection<'_, S> {
             buffer.clear();
             let more_at = self.session.borrow_mut().fill(&mut buffer, clock.now());
             if !buffer.is_empty() {
-                self.line.borrow_mut().prepare(&mut buffer)?;
+                self.transport.borrow_mut().prepare(&mut buffer)?;
                 let result;
                 (result, buffer) = self.stream.write_all(buffer).await;
                 result.context("cannot write")?;

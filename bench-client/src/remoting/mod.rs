@@ -4,10 +4,10 @@
 
 mod admin;
 mod connection;
-mod line;
 mod probe;
 mod pull;
 mod send;
+mod transport;
 
 use std::net::TcpStream;
 use std::ops::Range;
@@ -58,12 +58,12 @@ impl<'a> Cluster<'a> {
     fn connect(&self, index: usize) -> Result<Link> {
         let broker = &self.brokers[index];
         let opened = admin::connect(&broker.address, self.options);
-        let (stream, line) = opened.with_context(|| broker.describe())?;
-        Ok(Link { broker: index, stream, line })
+        let (stream, transport) = opened.with_context(|| broker.describe())?;
+        Ok(Link { broker: index, stream, transport })
     }
 
     /// A queue's topic and queue id.
-    fn place(&self, queue: u32) -> (&str, i32) {
+    fn locate(&self, queue: u32) -> (&str, i32) {
         let (queue, per_topic) = (queue as usize, self.options.queues);
         (&self.topics[queue / per_topic % self.topics.len()], (queue % per_topic) as i32)
     }
@@ -81,7 +81,7 @@ impl<'a> Cluster<'a> {
 pub(crate) struct Link {
     broker: usize,
     stream: TcpStream,
-    line: line::Line,
+    transport: transport::Transport,
 }
 
 impl Driver for Cluster<'_> {
@@ -118,13 +118,13 @@ impl Driver for Cluster<'_> {
     ) -> Result<()> {
         let broker = &self.brokers[link.broker];
         let sends = send::Sends::new(self, broker, producer, payloads, phase);
-        let result = connection::drive(link.stream, link.line, sends, phase).await;
+        let result = connection::drive(link.stream, link.transport, sends, phase).await;
         result.with_context(|| format!("sending to {}", broker.describe()))
     }
 
     async fn consume(&self, link: Link, consumer: &mut Consumer<'_>, phase: &Phase) -> Result<()> {
         let pulls = pull::Pulls::new(self, consumer, phase);
-        let result = connection::drive(link.stream, link.line, pulls, phase).await;
+        let result = connection::drive(link.stream, link.transport, pulls, phase).await;
         result.with_context(|| format!("pulling from {}", self.brokers[link.broker].describe()))
     }
 }

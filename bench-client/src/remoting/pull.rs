@@ -40,7 +40,7 @@ impl Session for Pulls<'_, '_> {
         let commit = if options.backlog.is_none() { flag::COMMIT_OFFSET } else { 0 };
         while out.len() < WRITE_BYTES {
             let pull = self.consumer.next_pull()?;
-            let (topic, queue_id) = self.cluster.place(pull.queue);
+            let (topic, queue_id) = self.cluster.locate(pull.queue);
             self.outstanding[pull.slot] = true;
             PullRequest {
                 consumer_group: &options.prefix,

@@ -65,7 +65,7 @@ impl<'a> Sends<'a> {
             }
         }
         let body = if self.as_batches { &self.entries } else { &self.message };
-        let (topic, queue_id) = self.cluster.place(batch.first.queue);
+        let (topic, queue_id) = self.cluster.locate(batch.first.queue);
         let request = SendRequest {
             born_timestamp,
             properties: str::from_utf8(fresh_properties(&mut self.properties)).expect("ASCII"),

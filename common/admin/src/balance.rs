@@ -8,9 +8,9 @@ use ringmq_cluster::{TopicSettings, perm};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use crate::census::{Census, Scope};
+use crate::humanize::size;
+use crate::metadata::{ClusterMetadata, Scope};
 use crate::overview::takes_sends;
-use crate::words::size;
 use crate::{Admin, BrokerOverview, Error, Plan, Result};
 
 /// A topic counts as taking at least so many bytes a second, so that a trickle moves no queue.
@@ -46,13 +46,14 @@ fn spread(queues: u32, queue_load: f64, loads: &[f64], current: &[u32]) -> Vec<u
 
 impl Admin {
     pub async fn plan_balance(&self, balance: &Balance) -> Result<Plan> {
-        let (census, brokers) = (self.census(Scope::All).await?.whole()?, self.brokers(0).await?);
+        let (metadata, brokers) =
+            (self.metadata(Scope::All).await?.complete()?, self.brokers(0).await?);
         let load = |name: &str| {
-            let own = brokers.iter().find(|it| it.name == name).and_then(|it| it.vitals.as_ref());
-            own.map_or(0.0, |vitals| vitals.received.minute.bytes)
+            let own = brokers.iter().find(|it| it.name == name).and_then(|it| it.stats.as_ref());
+            own.map_or(0.0, |stats| stats.received.minute.bytes)
         };
-        let mut loads = Vec::from_iter(census.parts.iter().map(|part| load(&part.site.name)));
-        let mut rows = census.topic_rows();
+        let mut loads = Vec::from_iter(metadata.hosts.iter().map(|host| load(&host.node.name)));
+        let mut rows = metadata.topic_rows();
         if let Some(topic) =
             balance.topics.iter().find(|it| rows.iter().all(|row| row.name != **it))
         {
@@ -67,16 +68,16 @@ impl Admin {
         for row in rows {
             let why_not = match row.name.as_str() {
                 _ if row.is_internal => "it is internal",
-                name if census.is_ordered(name) && !balance.ordered => "it is ordered",
-                name if has_attribute(&census, name, "dedup.window", |_| true) => {
+                name if metadata.is_ordered(name) && !balance.ordered => "it is ordered",
+                name if has_attribute(&metadata, name, "dedup.window", |_| true) => {
                     "it suppresses duplicates on each broker apart"
                 }
-                name if has_attribute(&census, name, "message.type", |it| it == "PRIORITY") => {
+                name if has_attribute(&metadata, name, "message.type", |it| it == "PRIORITY") => {
                     "its queues are its priorities"
                 }
                 _ if row.write_queues == 0 => "it takes no writes",
                 name => {
-                    self.balance(&mut plan, &census, name, &brokers, &mut loads).await?;
+                    self.balance(&mut plan, &metadata, name, &brokers, &mut loads).await?;
                     continue;
                 }
             };
@@ -95,24 +96,24 @@ impl Admin {
     async fn balance(
         &self,
         plan: &mut Plan,
-        census: &Census,
+        metadata: &ClusterMetadata,
         name: &str,
         brokers: &[BrokerOverview],
         loads: &mut [f64],
     ) -> Result<()> {
-        let holders = census.holders(name);
-        let clusters = BTreeSet::from_iter(holders.iter().map(|(part, _)| &part.site.cluster));
+        let hosts = metadata.topic_hosts(name);
+        let clusters = BTreeSet::from_iter(hosts.iter().map(|(host, _)| &host.node.cluster));
         let writable =
-            Vec::from_iter(holders.iter().filter(|(_, it)| perm::is_writable(it.config.perm)));
+            Vec::from_iter(hosts.iter().filter(|(_, it)| perm::is_writable(it.config.perm)));
         let queues: u32 = writable.iter().map(|(_, it)| it.config.write_queues).sum();
         let load: f64 =
             writable.iter().map(|(_, it)| it.flow.unwrap_or_default().minute.bytes).sum();
         let mut open = Vec::new();
-        for (at, part) in census.parts.iter().enumerate() {
-            let own = part.topics.get(name);
-            if takes_sends(brokers, &part.site.address)
-                && part.site.is_master()
-                && clusters.contains(&part.site.cluster)
+        for (at, host) in metadata.hosts.iter().enumerate() {
+            let own = host.topics.get(name);
+            if takes_sends(brokers, &host.node.address)
+                && host.node.is_master()
+                && clusters.contains(&host.node.cluster)
                 && own.is_none_or(|it| perm::is_writable(it.config.perm))
             {
                 let own_load = own.and_then(|it| it.flow).unwrap_or_default().minute.bytes;
@@ -128,12 +129,12 @@ impl Admin {
         let (others, current): (Vec<f64>, Vec<u32>) =
             open.iter().map(|&(at, queues)| (loads[at], queues)).unzip();
         let shares = spread(queues, load.max(LEAST_LOAD) / f64::from(queues), &others, &current);
-        for (at, part) in census.parts.iter().enumerate() {
-            let share = open.iter().position(|it| it.0 == at).map(|place| shares[place]);
-            let own = part.topics.get(name).map(|it| &it.config);
+        for (at, host) in metadata.hosts.iter().enumerate() {
+            let share = open.iter().position(|it| it.0 == at).map(|index| shares[index]);
+            let own = host.topics.get(name).map(|it| &it.config);
             // One that takes no sends gives its queues up, or they would count again next time.
             let gives_up =
-                own.is_some_and(|it| perm::is_writable(it.perm)) && part.site.is_master();
+                own.is_some_and(|it| perm::is_writable(it.perm)) && host.node.is_master();
             let Some(share) = share.filter(|&share| share > 0).or(gives_up.then_some(0)) else {
                 continue;
             };
@@ -146,7 +147,7 @@ impl Admin {
                 ..model
             };
             let steps = plan.steps.len();
-            self.reshape(plan, census, part, &wanted).await?;
+            self.set_topic(plan, metadata, host, &wanted).await?;
             if let Some(step) = plan.steps.get_mut(steps) {
                 *step += &format!(" (its other topics take {}/s)", size(loads[at] as u64));
             }
@@ -156,8 +157,13 @@ impl Admin {
     }
 }
 
-fn has_attribute(census: &Census, topic: &str, key: &str, is_it: fn(&str) -> bool) -> bool {
-    let mut configs = census.holders(topic).into_iter().map(|(_, topic)| &topic.config);
+fn has_attribute(
+    metadata: &ClusterMetadata,
+    topic: &str,
+    key: &str,
+    is_it: fn(&str) -> bool,
+) -> bool {
+    let mut configs = metadata.topic_hosts(topic).into_iter().map(|(_, topic)| &topic.config);
     configs.any(|config| config.attributes.get(key).is_some_and(|it| is_it(it)))
 }
 

@@ -4,9 +4,9 @@ use ringmq_cluster::damage::DamageReport;
 use ringmq_remoting::code::request::GIVE_UP_DAMAGE;
 use ringmq_remoting::{Command, body};
 
+use crate::nodes::is_unsupported;
 use crate::plan::Phase;
 use crate::replicas::{Group, Replica, State};
-use crate::sites::is_foreign;
 use crate::{Admin, Plan, Result};
 
 impl Admin {
@@ -23,7 +23,7 @@ impl Admin {
         for (replica, answer) in replicas.into_iter().zip(answers) {
             match answer {
                 Ok(damage) => replica.damage = damage,
-                Err(error) if is_foreign(&error) => {}
+                Err(error) if is_unsupported(&error) => {}
                 Err(error) => warnings
                     .push(format!("{} does not say if it has damage: {error}", replica.address)),
             }

@@ -7,10 +7,10 @@ use ringmq_remoting::Command;
 use ringmq_remoting::code::request::{DELETE_TOPIC_IN_BROKER, DELETE_TOPIC_IN_NAMESRV};
 use ringmq_remoting::code::response::TOPIC_NOT_EXIST;
 
-use crate::census::{Census, Scope, held_of};
 use crate::groups::deletion;
+use crate::humanize::{count, some};
+use crate::metadata::{ClusterMetadata, Scope, held_of};
 use crate::plan::Phase;
-use crate::words::{count, some};
 use crate::{Admin, Error, Plan, Reader, Result};
 
 /// The messages in a topic's queues on one broker, which need not have it.
@@ -24,17 +24,17 @@ async fn queued(broker: &Broker, topic: &str) -> Result<u64> {
 
 impl Admin {
     pub async fn plan_topic_deletion(&self, name: &str) -> Result<Plan> {
-        let census = self.topic_census(name).await?.whole()?;
+        let metadata = self.topic_metadata(name).await?.complete()?;
         let mut plan = Plan::that_asks();
-        self.delete_topic(&mut plan, &census, name).await?;
-        let readers = census.lagging_readers();
+        self.delete_topic(&mut plan, &metadata, name).await?;
+        let readers = metadata.lagging_readers();
         plan.count("unread", readers.iter().map(Reader::unread).max().unwrap_or(0));
         if !readers.is_empty() {
             let has =
                 |it: &Reader| format!("{} has {}", it.group, count(it.unread(), "unread message"));
             plan.caution(some(readers.iter().map(has)));
         }
-        let mut flows = census.holders(name).into_iter().filter_map(|(_, topic)| topic.flow);
+        let mut flows = metadata.topic_hosts(name).into_iter().filter_map(|(_, topic)| topic.flow);
         if flows.any(|flow| flow.now.messages > 0.0) {
             plan.caution(format!(
                 "{name} is being sent to, and under autoCreateTopicEnable will come back empty"
@@ -43,30 +43,35 @@ impl Admin {
         Ok(plan)
     }
 
-    async fn delete_topic(&self, plan: &mut Plan, census: &Census, name: &str) -> Result<()> {
-        for (part, topic) in census.holders(name) {
+    async fn delete_topic(
+        &self,
+        plan: &mut Plan,
+        metadata: &ClusterMetadata,
+        name: &str,
+    ) -> Result<()> {
+        for (host, topic) in metadata.topic_hosts(name) {
             if topic.is_internal && !name::is_retry_topic(name) && !name::is_dlq_topic(name) {
                 return Err(Error::Conflict(format!(
                     "{name} is one of the brokers' own topics, and stays"
                 )));
             }
-            let (broker, site) = (self.broker(&part.site).await?, &part.site.name);
+            let (broker, node) = (self.broker(&host.node).await?, &host.node.name);
             // Before the queues, so that one which is delivered in between is not missed.
             let held = held_of(&broker, name, 0).await?;
             if held.is_none() {
                 plan.caution(format!(
-                    "{site} cannot count its timers and open transactions; those of {name} are lost too"
+                    "{node} cannot count its timers and open transactions; those of {name} are lost too"
                 ));
             }
             let HeldCount { timers, transactions } = held.unwrap_or_default();
-            let own = self.census_of(vec![part.site.clone()], Scope::Topic(name)).await?;
-            let mut messages = match own.holders(name).first().and_then(|(_, it)| it.messages) {
+            let own = self.metadata_of(vec![host.node.clone()], Scope::Topic(name)).await?;
+            let mut messages = match own.topic_hosts(name).first().and_then(|(_, it)| it.messages) {
                 Some(messages) => messages,
                 None => queued(&broker, name).await?,
             };
             // The broker deletes the topics that dead letters are resent through along with it.
             let mut resent = 0;
-            for group in part.groups.keys() {
+            for group in host.groups.keys() {
                 resent += queued(&broker, &name::pop_retry_topic(group, name)).await?;
             }
             messages += timers + transactions + resent;
@@ -84,11 +89,11 @@ impl Admin {
                 kinds => format!(", among them {kinds}"),
             };
             plan.steps.push(format!(
-                "delete {name} on {site}, with {}{among}",
+                "delete {name} on {node}, with {}{among}",
                 count(messages, "message")
             ));
             let request = Command::request(DELETE_TOPIC_IN_BROKER).with("topic", name);
-            plan.call(Phase::DeleteTopics, part.site.master()?, request);
+            plan.call(Phase::DeleteTopics, host.node.master()?, request);
         }
         for address in self.cluster.name_servers().addresses() {
             let request = Command::request(DELETE_TOPIC_IN_NAMESRV).with("topic", name);
@@ -99,16 +104,16 @@ impl Admin {
 
     /// Plans to delete a group with its offsets, its retries and its dead letters.
     pub async fn plan_group_deletion(&self, name: &str) -> Result<Plan> {
-        let census = self.group_census(name).await?.whole()?;
-        let row = census.group_rows().pop().expect("it exists");
+        let metadata = self.group_metadata(name).await?.complete()?;
+        let row = metadata.group_rows().pop().expect("it exists");
         if row.members > 0 {
             let members = count(row.members as u64, "member");
             return Err(Error::Conflict(format!("{name} has {members} online; stop them first")));
         }
         let mut plan = Plan::that_asks();
         plan.count("unread", row.lag.messages);
-        for (part, group) in census.hosts(name) {
-            let (broker, address) = (&part.site.name, part.site.master()?);
+        for (host, group) in metadata.group_hosts(name) {
+            let (broker, address) = (&host.node.name, host.node.master()?);
             let topics = count(group.topics.len() as u64, "topic");
             plan.steps
                 .push(format!("delete the group {name} on {broker}, with its offsets in {topics}"));
@@ -119,8 +124,8 @@ impl Admin {
         for topic in Vec::from_iter(
             [name::retry_topic(name), name::dlq_topic(name)].into_iter().chain(popped),
         ) {
-            let own = self.census(Scope::Topic(&topic)).await?.whole()?;
-            if !own.holders(&topic).is_empty() {
+            let own = self.metadata(Scope::Topic(&topic)).await?.complete()?;
+            if !own.topic_hosts(&topic).is_empty() {
                 self.delete_topic(&mut plan, &own, &topic).await?;
             }
         }

@@ -8,12 +8,12 @@ use ringmq_remoting::code::request::UPDATE_BROKER_CONFIG;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::census::Scope;
-use crate::overview::vitals_at;
+use crate::humanize::{count, some};
+use crate::metadata::Scope;
+use crate::nodes::{Node, if_supported, is_unsupported, named};
+use crate::overview::stats_at;
 use crate::plan::Phase;
 use crate::rocketmq;
-use crate::sites::{Site, if_supported, is_foreign, named};
-use crate::words::{count, some};
 use crate::{Admin, Error, Plan, Reader, Result};
 
 const MAX_LAGGING: usize = 100;
@@ -36,14 +36,13 @@ pub struct DrainState {
 }
 
 impl DrainState {
-    fn of(vitals: &BrokerStats) -> Self {
-        let quiet =
-            vitals.history.iter().rev().take_while(|sample| sample.received.messages == 0.0);
+    fn of(stats: &BrokerStats) -> Self {
+        let quiet = stats.history.iter().rev().take_while(|sample| sample.received.messages == 0.0);
         Self {
-            is_out_of_routes: !perm::is_writable(vitals.permission),
+            is_out_of_routes: !perm::is_writable(stats.permission),
             quiet_seconds: quiet.count() as u64,
-            timers: vitals.timers,
-            open_transactions: vitals.open_transactions,
+            timers: stats.timers,
+            open_transactions: stats.open_transactions,
             ..Self::default()
         }
     }
@@ -65,10 +64,10 @@ impl DrainState {
 
 impl Admin {
     /// The replicas of one broker name, with the master first.
-    pub(crate) async fn replicas_of(&self, broker: &str) -> Result<Vec<Site>> {
-        let mut sites = self.sites().await?;
+    pub(crate) async fn replicas_of(&self, broker: &str) -> Result<Vec<Node>> {
+        let mut nodes = self.nodes().await?;
         let names = std::collections::BTreeSet::from_iter(
-            named(&sites, &[broker.into()])?.into_iter().map(|it| it.name.clone()),
+            named(&nodes, &[broker.into()])?.into_iter().map(|it| it.name.clone()),
         );
         if names.len() > 1 {
             return Err(Error::Invalid(format!(
@@ -76,39 +75,41 @@ impl Admin {
                 some(names)
             )));
         }
-        sites.retain(|site| names.contains(&site.name));
-        Ok(sites)
+        nodes.retain(|node| names.contains(&node.name));
+        Ok(nodes)
     }
 
     /// Plans to open or close a broker to producers. Its slaves change too, for a failover.
     pub(crate) async fn set_writable(
         &self,
         plan: &mut Plan,
-        replicas: &[Site],
+        replicas: &[Node],
         is_wanted: bool,
     ) -> Result<()> {
-        for site in replicas {
-            let broker = self.broker(site).await?;
+        for node in replicas {
+            let broker = self.broker(node).await?;
             let (permission, is_remote) = match broker.broker_stats(0).await {
-                Err(error) if is_foreign(&error) => (rocketmq::permission(&broker).await?, false),
-                vitals => {
+                Err(error) if is_unsupported(&error) => {
+                    (rocketmq::permission(&broker).await?, false)
+                }
+                stats => {
                     let is_set =
                         |it: &Setting| it.key == "brokerPermission" && it.source == "remote";
-                    (vitals?.permission, broker.settings().await?.iter().any(is_set))
+                    (stats?.permission, broker.settings().await?.iter().any(is_set))
                 }
             };
             if perm::is_writable(permission) == is_wanted {
                 continue;
             }
             let (value, step) = match is_wanted {
-                true if is_remote => (String::new(), format!("put {site} back in")),
-                true => ((permission | perm::WRITE).to_string(), format!("put {site} back in")),
-                false => ((permission & !perm::WRITE).to_string(), format!("take {site} out of")),
+                true if is_remote => (String::new(), format!("put {node} back in")),
+                true => ((permission | perm::WRITE).to_string(), format!("put {node} back in")),
+                false => ((permission & !perm::WRITE).to_string(), format!("take {node} out of")),
             };
             plan.steps.push(format!("{step} the producers' routes"));
             let request = Command::request(UPDATE_BROKER_CONFIG)
                 .with_body(format!("brokerPermission={value}"));
-            plan.call(Phase::Open, &site.address, request);
+            plan.call(Phase::Open, &node.address, request);
         }
         Ok(())
     }
@@ -119,26 +120,27 @@ impl Admin {
         if undo || plan.steps.is_empty() {
             return Ok(plan);
         }
-        let (census, name) = (self.census(Scope::All).await?.whole()?, &replicas[0].name);
+        let (metadata, name) = (self.metadata(Scope::All).await?.complete()?, &replicas[0].name);
         let brokers = self.brokers(0).await?;
-        let takes_sends = |other: &Site| {
-            let vitals = vitals_at(&brokers, &other.address);
+        let takes_sends = |other: &Node| {
+            let stats = stats_at(&brokers, &other.address);
             other.name != *name
                 && other.is_master()
-                && vitals.is_none_or(|it| perm::is_writable(it.permission))
+                && stats.is_none_or(|it| perm::is_writable(it.permission))
         };
         let (mut alone, mut ordered) = (Vec::new(), Vec::new());
-        let own = census.parts.iter().filter(|it| it.site.name == *name).flat_map(|it| &it.topics);
+        let own =
+            metadata.hosts.iter().filter(|it| it.node.name == *name).flat_map(|it| &it.topics);
         for (topic, _) in own.filter(|(_, topic)| !topic.is_internal) {
             let writers =
-                Vec::from_iter(census.holders(topic).into_iter().filter(|(_, it)| {
+                Vec::from_iter(metadata.topic_hosts(topic).into_iter().filter(|(_, it)| {
                     perm::is_writable(it.config.perm) && it.config.write_queues > 0
                 }));
-            if writers.iter().any(|(part, _)| part.site.name == *name) {
+            if writers.iter().any(|(host, _)| host.node.name == *name) {
                 alone.extend(
-                    writers.iter().all(|(part, _)| !takes_sends(&part.site)).then_some(topic),
+                    writers.iter().all(|(host, _)| !takes_sends(&host.node)).then_some(topic),
                 );
-                ordered.extend(census.is_ordered(topic).then_some(topic));
+                ordered.extend(metadata.is_ordered(topic).then_some(topic));
             }
         }
         if !alone.is_empty() {
@@ -153,19 +155,19 @@ impl Admin {
     }
 
     pub async fn drain_state(&self, broker: &str) -> Result<DrainState> {
-        let site = self.replicas_of(broker).await?.swap_remove(0);
-        site.master()?;
+        let node = self.replicas_of(broker).await?.swap_remove(0);
+        node.master()?;
         // A timer or a commit that is delivered in between is then counted at least once.
-        let peer = self.broker(&site).await?;
+        let peer = self.broker(&node).await?;
         let mut state = match peer.broker_stats(600).await {
-            Err(error) if is_foreign(&error) => DrainState::of_rocketmq(&peer).await?,
-            vitals => DrainState::of(&vitals?),
+            Err(error) if is_unsupported(&error) => DrainState::of_rocketmq(&peer).await?,
+            stats => DrainState::of(&stats?),
         };
         if (1..=MAX_TIMERS_TO_RECOUNT).contains(&state.timers) {
             let held = if_supported(peer.held_total().await)?;
             state.timers = held.map_or(state.timers, |held| held.timers);
         }
-        let mut lagging = self.census_of(vec![site], Scope::Groups).await?.lagging_readers();
+        let mut lagging = self.metadata_of(vec![node], Scope::Groups).await?.lagging_readers();
         state.unread = lagging.iter().map(Reader::unread).sum();
         lagging.truncate(MAX_LAGGING);
         Ok(DrainState { lagging, ..state })

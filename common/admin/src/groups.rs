@@ -11,10 +11,10 @@ use ringmq_remoting::code::request::DELETE_SUBSCRIPTIONGROUP;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::census::{Census, Part, Scope};
 use crate::listing::{Keys, Row};
+use crate::metadata::{BrokerMetadata, ClusterMetadata, Scope};
 use crate::plan::Phase;
-use crate::reshape::{caution_left_out, describe};
+use crate::topic_changes::{caution_left_out, describe};
 use crate::topics::readers;
 use crate::{Admin, Error, List, Listing, Plan, Reader, Result};
 
@@ -142,10 +142,10 @@ impl Row for GroupRow {
     }
 }
 
-impl Census {
+impl ClusterMetadata {
     pub(crate) fn group_rows(&self) -> Vec<GroupRow> {
         let mut rows = BTreeMap::<&str, GroupRow>::new();
-        for (name, group) in self.parts.iter().flat_map(|part| &part.groups) {
+        for (name, group) in self.hosts.iter().flat_map(|host| &host.groups) {
             rows.entry(name).or_default().add(group);
         }
         rows.into_values().collect()
@@ -153,10 +153,14 @@ impl Census {
 }
 
 /// Adds what makes the group `wanted` on one broker.
-pub(crate) fn set_group(plan: &mut Plan, part: &Part, wanted: &GroupSettings) -> Result<()> {
-    let (name, broker) = (&wanted.name, &part.site.name);
+pub(crate) fn set_group(
+    plan: &mut Plan,
+    host: &BrokerMetadata,
+    wanted: &GroupSettings,
+) -> Result<()> {
+    let (name, broker) = (&wanted.name, &host.node.name);
     name::check_group(name)?;
-    let current = part.groups.get(name).map(|group| &group.config);
+    let current = host.groups.get(name).map(|group| &group.config);
     plan.steps.push(match current {
         Some(current) if current == wanted => return Ok(()),
         Some(current) => {
@@ -165,7 +169,7 @@ pub(crate) fn set_group(plan: &mut Plan, part: &Part, wanted: &GroupSettings) ->
         }
         None => format!("create the group {name} on {broker}"),
     });
-    plan.call(Phase::Groups, part.site.master()?, SubscriptionGroupConfig::change(current, wanted));
+    plan.call(Phase::Groups, host.node.master()?, SubscriptionGroupConfig::change(current, wanted));
     if current.is_none() {
         caution_left_out(plan, broker, &wanted.ignored_attributes());
     }
@@ -181,18 +185,18 @@ pub(crate) fn deletion(group: &str) -> Command {
 
 impl Admin {
     pub async fn groups(&self, listing: &Listing) -> Result<List<GroupRow>> {
-        let census = self.census(Scope::Groups).await?;
-        Ok(listing.of(census.group_rows(), census.warnings()))
+        let metadata = self.metadata(Scope::Groups).await?;
+        Ok(listing.of(metadata.group_rows(), metadata.warnings()))
     }
 
     pub async fn group(&self, name: &str) -> Result<GroupDetail> {
-        let census = self.group_census(name).await?;
-        let hosts = census.hosts(name);
+        let metadata = self.group_metadata(name).await?;
+        let hosts = metadata.group_hosts(name);
         let (mut members, mut subscriptions, mut queues) =
             (BTreeMap::new(), BTreeMap::new(), Vec::new());
         let mut can_undo_rewind = false;
-        for (part, group) in &hosts {
-            let broker = self.broker(&part.site).await?;
+        for (host, group) in &hosts {
+            let broker = self.broker(&host.node).await?;
             let online = broker.members(name).await?.unwrap_or_default();
             for it in online.connection_set {
                 let (client_id, address, language) = (it.client_id, it.client_addr, it.language);
@@ -220,11 +224,11 @@ impl Admin {
         }
         queues.sort_by(|a, b| a.topic.cmp(&b.topic));
         Ok(GroupDetail {
-            group: census.group_rows().pop().expect("it exists"),
+            group: metadata.group_rows().pop().expect("it exists"),
             settings: GroupOptions::of(&hosts[0].1.config),
             members: members.into_values().collect(),
             readers: readers(hosts.iter().map(|(_, group)| *group)),
-            warnings: census.warnings(),
+            warnings: metadata.warnings(),
             subscriptions,
             queues,
             can_undo_rewind,
@@ -232,30 +236,32 @@ impl Admin {
     }
 
     pub async fn plan_new_group(&self, name: &str, change: &GroupChange) -> Result<Plan> {
-        let census = self.census(Scope::Group(name)).await?.whole()?;
+        let metadata = self.metadata(Scope::Group(name)).await?.complete()?;
         let mut plan = Plan::default();
-        let model = census.hosts(name).first().map(|(_, group)| group.config.clone());
+        let model = metadata.group_hosts(name).first().map(|(_, group)| group.config.clone());
         let wanted = change.settings.over(model.unwrap_or_else(|| GroupSettings::new(name)));
-        for part in census.chosen(&change.brokers)? {
-            match part.groups.get(name).map(|group| &group.config) {
+        for host in metadata.chosen(&change.brokers)? {
+            match host.groups.get(name).map(|group| &group.config) {
                 Some(current) if change.settings.over(current.clone()) != *current => {
                     return Err(Error::Conflict(format!(
                         "{name} is on {} already, with other settings; use `ringmq group update`",
-                        part.site.name
+                        host.node.name
                     )));
                 }
                 Some(_) => {}
-                None => set_group(&mut plan, part, &wanted)?,
+                None => set_group(&mut plan, host, &wanted)?,
             }
         }
         Ok(plan)
     }
 
     pub async fn plan_group_change(&self, name: &str, change: &GroupChange) -> Result<Plan> {
-        let census = self.group_census(name).await?.whole()?;
+        let metadata = self.group_metadata(name).await?.complete()?;
         let mut plan = Plan::default();
-        for (part, group) in census.narrow(census.hosts(name), &change.brokers, "group", name)? {
-            set_group(&mut plan, part, &change.settings.over(group.config.clone()))?;
+        for (host, group) in
+            metadata.narrow(metadata.group_hosts(name), &change.brokers, "group", name)?
+        {
+            set_group(&mut plan, host, &change.settings.over(group.config.clone()))?;
         }
         Ok(plan)
     }

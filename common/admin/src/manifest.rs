@@ -7,10 +7,10 @@ use ringmq_records::name::is_internal_group;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::census::{Census, Part, Scope};
 use crate::groups::set_group;
-use crate::sites::{chosen, named};
-use crate::words::some;
+use crate::humanize::some;
+use crate::metadata::{BrokerMetadata, ClusterMetadata, Scope};
+use crate::nodes::{chosen, named};
 use crate::{Access, Admin, GroupOptions, Plan, Result};
 
 /// Stands for every broker that is not named.
@@ -72,18 +72,18 @@ impl TopicEntry {
 }
 
 impl Manifest {
-    fn of(census: &Census, kinds: Kinds) -> Self {
+    fn of(metadata: &ClusterMetadata, kinds: Kinds) -> Self {
         let mut manifest = Self::default();
-        for Part { site, topics, groups } in &census.parts {
+        for BrokerMetadata { node, topics, groups } in &metadata.hosts {
             let has_topics = kinds != Kinds::Groups;
             for (name, topic) in topics.iter().filter(|(_, it)| has_topics && !it.is_internal) {
                 let by_broker = manifest.topics.entry(name.clone()).or_default();
-                by_broker.insert(site.name.clone(), TopicEntry::of(&topic.config));
+                by_broker.insert(node.name.clone(), TopicEntry::of(&topic.config));
             }
             let has_groups = kinds != Kinds::Topics;
             for (name, group) in groups.iter().filter(|it| has_groups && !is_internal_group(it.0)) {
                 let by_broker = manifest.groups.entry(name.clone()).or_default();
-                by_broker.insert(site.name.clone(), GroupOptions::of(&group.config));
+                by_broker.insert(node.name.clone(), GroupOptions::of(&group.config));
             }
         }
         manifest
@@ -92,19 +92,19 @@ impl Manifest {
 
 /// The entry for each broker that has one.
 fn placed<'a, T>(
-    census: &'a Census,
+    metadata: &'a ClusterMetadata,
     entries: &'a BTreeMap<String, T>,
-) -> Result<Vec<(&'a Part, &'a T)>> {
-    let sites = census.sites();
-    named(&sites, &Vec::from_iter(entries.keys().filter(|it| *it != EVERY_BROKER).cloned()))?;
+) -> Result<Vec<(&'a BrokerMetadata, &'a T)>> {
+    let nodes = metadata.nodes();
+    named(&nodes, &Vec::from_iter(entries.keys().filter(|it| *it != EVERY_BROKER).cloned()))?;
     if entries.contains_key(EVERY_BROKER) {
-        chosen(&sites, &[])?;
+        chosen(&nodes, &[])?;
     }
-    let entry = |part: &'a Part| {
-        let names = [&*part.site.name, &part.site.address, &part.site.cluster, EVERY_BROKER];
-        Some((part, names.into_iter().find_map(|name| entries.get(name))?))
+    let entry = |host: &'a BrokerMetadata| {
+        let names = [&*host.node.name, &host.node.address, &host.node.cluster, EVERY_BROKER];
+        Some((host, names.into_iter().find_map(|name| entries.get(name))?))
     };
-    Ok(census.parts.iter().filter_map(entry).collect())
+    Ok(metadata.hosts.iter().filter_map(entry).collect())
 }
 
 fn describe<T>(kind: &str, entries: &BTreeMap<String, BTreeMap<String, T>>) -> Vec<String> {
@@ -114,29 +114,29 @@ fn describe<T>(kind: &str, entries: &BTreeMap<String, BTreeMap<String, T>>) -> V
 
 impl Admin {
     pub async fn export(&self, kinds: Kinds) -> Result<Manifest> {
-        Ok(Manifest::of(&self.census(Scope::All).await?.whole()?, kinds))
+        Ok(Manifest::of(&self.metadata(Scope::All).await?.complete()?, kinds))
     }
 
     /// Plans to create and change, never to delete. What only the cluster has is a caution.
     pub async fn plan_manifest(&self, manifest: &Manifest, kinds: Kinds) -> Result<Plan> {
-        let (census, mut plan) = (self.census(Scope::All).await?.whole()?, Plan::default());
-        let mut extra = Manifest::of(&census, kinds);
+        let (metadata, mut plan) = (self.metadata(Scope::All).await?.complete()?, Plan::default());
+        let mut extra = Manifest::of(&metadata, kinds);
         for (name, entries) in
             Vec::from_iter(manifest.topics.iter().filter(|_| kinds != Kinds::Groups))
         {
-            for (part, entry) in placed(&census, entries)? {
-                let current = part.topics.get(name).map(|topic| topic.config.clone());
+            for (host, entry) in placed(&metadata, entries)? {
+                let current = host.topics.get(name).map(|topic| topic.config.clone());
                 let wanted = entry.over(current.unwrap_or_else(|| TopicSettings::new(name, 0)));
-                self.reshape(&mut plan, &census, part, &wanted).await?;
-                extra.topics.get_mut(name).map(|brokers| brokers.remove(&part.site.name));
+                self.set_topic(&mut plan, &metadata, host, &wanted).await?;
+                extra.topics.get_mut(name).map(|brokers| brokers.remove(&host.node.name));
             }
         }
         for (name, entries) in manifest.groups.iter().filter(|_| kinds != Kinds::Topics) {
-            for (part, entry) in placed(&census, entries)? {
-                let current = part.groups.get(name).map(|group| group.config.clone());
+            for (host, entry) in placed(&metadata, entries)? {
+                let current = host.groups.get(name).map(|group| group.config.clone());
                 let current = current.unwrap_or_else(|| GroupSettings::new(name));
-                set_group(&mut plan, part, &entry.over(current))?;
-                extra.groups.get_mut(name).map(|brokers| brokers.remove(&part.site.name));
+                set_group(&mut plan, host, &entry.over(current))?;
+                extra.groups.get_mut(name).map(|brokers| brokers.remove(&host.node.name));
             }
         }
         let extra = [describe("topic", &extra.topics), describe("group", &extra.groups)].concat();

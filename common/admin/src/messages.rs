@@ -103,7 +103,7 @@ impl Message {
 #[derive(Clone, Debug, Default, Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
-pub struct Draft {
+pub struct SendOptions {
     pub tag: Option<String>,
     /// The message's keys, with spaces between.
     pub keys: Option<String>,
@@ -125,22 +125,23 @@ pub struct Sent {
 
 impl Admin {
     /// Sends one message to a topic that exists. Succeeds only on the broker's `SEND_OK`.
-    pub async fn send(&self, topic: &str, draft: &Draft, body: Vec<u8>) -> Result<Sent> {
+    pub async fn send(&self, topic: &str, options: &SendOptions, body: Vec<u8>) -> Result<Sent> {
         let given = |field: &Option<String>| field.clone().filter(|it| !it.trim().is_empty());
         if body.is_empty() {
             return Err(Error::Invalid("a message needs a body".into()));
         }
         let mut message = ringmq_client::Message::new(body);
-        let properties = given(&draft.properties)
+        let properties = given(&options.properties)
             .map(|json| serde_json::from_str::<BTreeMap<String, String>>(&json));
         let odd =
             |why| Error::Invalid(format!("properties must be a JSON object of strings: {why}"));
         message.properties.extend(properties.transpose().map_err(odd)?.unwrap_or_default());
-        message = given(&draft.tag).into_iter().fold(message, ringmq_client::Message::with_tag);
-        let keys = draft.keys.iter().flat_map(|it| it.split_whitespace());
+        message = given(&options.tag).into_iter().fold(message, ringmq_client::Message::with_tag);
+        let keys = options.keys.iter().flat_map(|it| it.split_whitespace());
         message = keys.fold(message, |it, key| it.with_key(key));
-        let delay =
-            given(&draft.delay).map(|text| ringmq_config::parse::duration(text.trim())).transpose();
+        let delay = given(&options.delay)
+            .map(|text| ringmq_config::parse::duration(text.trim()))
+            .transpose();
         let delay = delay
             .map_err(|why| Error::Invalid(format!("delay: {why}")))?
             .filter(|it| !it.is_zero());

@@ -11,8 +11,8 @@ use ringmq_remoting::{Command, body};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::census::groups_of;
-use crate::{Admin, Error, Result, Terms};
+use crate::metadata::groups_of;
+use crate::{Admin, Error, PlanDigest, Result};
 
 /// How many actions run at once: enough for a broker to store many in one sync.
 const AT_ONCE: usize = 64;
@@ -36,7 +36,7 @@ pub struct Plan {
     pub plan_id: Option<String>,
     /// Replaces the digest of `actions`, where those rightly differ from moment to moment.
     #[serde(skip)]
-    pub(crate) terms: Option<Terms>,
+    pub(crate) digest: Option<PlanDigest>,
     #[serde(skip)]
     actions: BTreeMap<Phase, Vec<(String, Action)>>,
 }
@@ -79,19 +79,19 @@ impl Plan {
         Self { asks_first: true, ..Self::default() }
     }
 
-    pub fn terms(&self) -> Terms {
+    pub fn digest(&self) -> PlanDigest {
         let effect = |action: &Action| match action {
             Action::Call(request) => request.to_bytes(),
             other => format!("{other:?}").into_bytes(),
         };
-        let mut terms = self.terms.clone().unwrap_or_else(|| {
+        let mut digest = self.digest.clone().unwrap_or_else(|| {
             let actions = self.actions.iter().flat_map(|(&phase, actions)| {
                 actions.iter().map(move |(address, action)| (phase as u8, address, effect(action)))
             });
-            Terms::of((self.asks_first, Vec::from_iter(actions)))
+            PlanDigest::of((self.asks_first, Vec::from_iter(actions)))
         });
-        terms.losses.extend(LOSSES.iter().filter_map(|&it| Some((it, *self.counts.get(it)?))));
-        terms
+        digest.losses.extend(LOSSES.iter().filter_map(|&it| Some((it, *self.counts.get(it)?))));
+        digest
     }
 
     pub(crate) fn add(&mut self, phase: Phase, address: &str, action: Action) {

@@ -26,7 +26,7 @@ fn queue(topic: &str, queue_id: i32) -> MessageQueue {
     MessageQueue { topic: topic.into(), broker_name: String::new(), queue_id }
 }
 
-/// The unread messages by group, and then by topic. Its own figures for a group count those that
+/// The unread messages by group, and then by topic. RocketMQ's own counts include those that
 /// have expired, and leave out a topic to which no present member subscribes.
 pub(crate) async fn backlogs(
     broker: &Broker,
@@ -75,9 +75,9 @@ pub(crate) struct Pending {
 }
 
 pub(crate) async fn pending(broker: &Broker) -> Result<Pending> {
-    let figures = broker.runtime_info().await?;
+    let stats = broker.runtime_info().await?;
     let number =
-        |key: &str| figures.get(key).and_then(|it| it.split(',').next()?.parse::<u64>().ok());
+        |key: &str| stats.get(key).and_then(|it| it.split(',').next()?.parse::<u64>().ok());
     let mut timers = ["timerCongestNum", "timerOffsetBehind"].into_iter().filter_map(number).sum();
     for level in 1..=setting(broker, "messageDelayLevel").await?.split(' ').count() as i32 {
         // RocketMQ 4 lists a level only once it has delivered from it.

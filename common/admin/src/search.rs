@@ -11,9 +11,9 @@ use ringmq_remoting::pull::{PullRequest, flag};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::sites::{Site, is_foreign, named};
+use crate::humanize::{count, grouped};
+use crate::nodes::{Node, is_unsupported, named};
 use crate::time::Zone;
-use crate::words::{count, grouped};
 use crate::{Admin, Error, Message, Result};
 
 const DEFAULT_LIMIT: usize = 20;
@@ -62,7 +62,7 @@ type SortKey = (i64, String, u32, u64);
 
 /// Keeps the oldest or the newest of the messages that it is offered.
 #[derive(Default)]
-struct Best {
+struct TopMessages {
     kept: BTreeMap<SortKey, Message>,
     prefers_old: bool,
     limit: usize,
@@ -77,7 +77,7 @@ fn weight(message: &Message) -> usize {
     texts.map(String::len).sum()
 }
 
-impl Best {
+impl TopMessages {
     /// Returns false if the message is not kept, in which case none beyond it will be.
     fn offer(&mut self, broker: &str, it: &StoredMessage) -> bool {
         let key = (it.store_timestamp, broker.to_owned(), it.queue_id, it.queue_offset);
@@ -98,13 +98,13 @@ impl Best {
 }
 
 /// One broker's part in a search.
-struct Hunt<'a> {
-    site: &'a Site,
+struct BrokerSearch<'a> {
+    node: &'a Node,
     broker: Broker,
     topic: &'a str,
     search: &'a Search,
     times: RangeInclusive<i64>,
-    best: &'a mut Best,
+    best: &'a mut TopMessages,
 }
 
 impl Admin {
@@ -135,13 +135,13 @@ impl Admin {
         topic: &str,
         id: HeldId<'_>,
     ) -> Result<Option<(String, Held)>> {
-        let (sites, mut outcome) = (self.leaders().await?, Ok(None));
+        let (nodes, mut outcome) = (self.leaders().await?, Ok(None));
         let answers =
-            self.ask_each(&sites, |it| async move { it.find_held(topic, id).await }).await;
-        for (site, answer) in sites.into_iter().zip(answers) {
+            self.ask_each(&nodes, |it| async move { it.find_held(topic, id).await }).await;
+        for (node, answer) in nodes.into_iter().zip(answers) {
             match answer {
-                Ok(Some(held)) => return Ok(Some((site.name, held))),
-                Err(why) if why.code() != Some(TOPIC_NOT_EXIST) && !is_foreign(&why) => {
+                Ok(Some(held)) => return Ok(Some((node.name, held))),
+                Err(why) if why.code() != Some(TOPIC_NOT_EXIST) && !is_unsupported(&why) => {
                     outcome = Err(why.into());
                 }
                 _ => {}
@@ -167,24 +167,25 @@ impl Admin {
         let has_both = search.id.is_some() && search.key.is_some();
         require(!has_both, "search by an id or by a key, not by both")?;
         let prefers_old = key.is_none() && (search.from.is_some() || search.offset.is_some());
-        let mut best = Best { prefers_old, limit, max_body: search.max_body, ..Best::default() };
+        let mut best =
+            TopMessages { prefers_old, limit, max_body: search.max_body, ..TopMessages::default() };
         let leaders = self.leaders().await?;
         let named = named(&leaders, search.broker.as_slice())?;
         let (mut total, mut exists, mut warnings) = (0, false, Vec::new());
-        for site in &leaders {
-            if !named.is_empty() && !named.contains(&site) {
+        for node in &leaders {
+            if !named.is_empty() && !named.contains(&node) {
                 continue;
             }
-            let hunted = async {
-                let broker = self.cluster.broker_at(&site.address).await?;
-                Hunt { site, broker, topic, search, times: times.clone(), best: &mut best }
+            let searched = async {
+                let broker = self.cluster.broker_at(&node.address).await?;
+                BrokerSearch { node, broker, topic, search, times: times.clone(), best: &mut best }
                     .run()
                     .await
             };
-            match hunted.await {
+            match searched.await {
                 Ok(in_range) => (total, exists) = (total + in_range, true),
                 Err(why) if why.code() == Some(TOPIC_NOT_EXIST) => {}
-                Err(why) => warnings.push((site, Error::from(why))),
+                Err(why) => warnings.push((node, Error::from(why))),
             }
         }
         if !exists {
@@ -203,7 +204,7 @@ impl Admin {
                 format!("showing the {which} {} of {of}; {remedy}", count(shown, "message"))
             }),
             messages: best.kept.into_values().collect(),
-            warnings: warnings.iter().map(|(site, why)| site.left_out(why)).collect(),
+            warnings: warnings.iter().map(|(node, why)| node.left_out(why)).collect(),
         }))
     }
 
@@ -235,7 +236,7 @@ async fn view(
     }
 }
 
-impl Hunt<'_> {
+impl BrokerSearch<'_> {
     /// Searches this broker. Without a key, returns how many messages are in the range.
     async fn run(mut self) -> ringmq_client::Result<u64> {
         let mut queues = self.broker.topic_stats_table(self.topic).await?.offset_table.0;
@@ -270,7 +271,7 @@ impl Hunt<'_> {
             && self.search.offset.is_none_or(|first| first <= message.queue_offset)
             // A range of times has been applied to all but a message that an offset id names.
             && (self.search.id.is_none() || self.times.contains(&message.store_timestamp));
-        !is_match || self.best.offer(&self.site.name, message)
+        !is_match || self.best.offer(&self.node.name, message)
     }
 
     /// A broker gives only the newest few, so it is asked again for earlier and earlier times.

@@ -9,8 +9,8 @@ use ringmq_remoting::code::request::UPDATE_BROKER_CONFIG;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::sites::{Site, chosen, is_foreign, named};
-use crate::{Admin, Error, Result, Terms};
+use crate::nodes::{Node, chosen, is_unsupported, named};
+use crate::{Admin, Error, PlanDigest, Result};
 
 /// The keys that tell one broker from another, and so are expected to differ.
 const OWN_KEYS: &str = "brokerName brokerId brokerRole brokerIP1 brokerIP2 bindAddress listenPort \
@@ -52,8 +52,8 @@ pub struct SettingsChanged {
 }
 
 impl SettingsChanged {
-    pub fn terms(&self) -> Terms {
-        Terms::of(&self.outcomes)
+    pub fn digest(&self) -> PlanDigest {
+        PlanDigest::of(&self.outcomes)
     }
 }
 
@@ -74,16 +74,16 @@ const RETENTION_KEYS: [&str; 3] =
 
 impl Admin {
     pub async fn settings(&self, brokers: &[String]) -> Result<SettingsReport> {
-        let mut sites = self.sites().await?;
+        let mut nodes = self.nodes().await?;
         if !brokers.is_empty() {
-            sites = named(&sites, brokers)?.into_iter().cloned().collect();
+            nodes = named(&nodes, brokers)?.into_iter().cloned().collect();
         }
         let (mut brokers, mut warnings) = (Vec::new(), Vec::new());
-        for (site, answer) in sites.iter().zip(self.settings_of(&sites).await) {
-            let (broker, address) = (site.name.clone(), site.address.clone());
+        for (node, answer) in nodes.iter().zip(self.settings_of(&nodes).await) {
+            let (broker, address) = (node.name.clone(), node.address.clone());
             match answer {
                 Ok(settings) => brokers.push(BrokerSettings { broker, address, settings }),
-                Err(why) => warnings.push(site.left_out(&why)),
+                Err(why) => warnings.push(node.left_out(&why)),
             }
         }
         let mut values = BTreeMap::<_, Vec<_>>::new();
@@ -97,15 +97,15 @@ impl Admin {
         Ok(SettingsReport { differing: values.into_keys().cloned().collect(), brokers, warnings })
     }
 
-    async fn settings_of(&self, sites: &[Site]) -> Vec<Result<Vec<Setting>>> {
-        let answers = self.ask_each(sites, |broker| async move { broker.settings().await }).await;
-        let explain = |(site, answer): (&Site, ringmq_client::Result<_>)| match answer {
-            Err(error) if is_foreign(&error) => {
-                Err(Error::Conflict(format!("{site} is not a ringmq broker; use mqadmin for it")))
+    async fn settings_of(&self, nodes: &[Node]) -> Vec<Result<Vec<Setting>>> {
+        let answers = self.ask_each(nodes, |broker| async move { broker.settings().await }).await;
+        let explain = |(node, answer): (&Node, ringmq_client::Result<_>)| match answer {
+            Err(error) if is_unsupported(&error) => {
+                Err(Error::Conflict(format!("{node} is not a ringmq broker; use mqadmin for it")))
             }
             answer => Ok(answer?),
         };
-        sites.iter().zip(answers).map(explain).collect()
+        nodes.iter().zip(answers).map(explain).collect()
     }
 
     /// Every broker must answer before any is changed. Unless `applies`, none is.
@@ -115,21 +115,21 @@ impl Admin {
         applies: bool,
     ) -> Result<SettingsChanged> {
         let asked = BrokerConfig::check_changes(&change.values).map_err(Error::Invalid)?;
-        let all = self.sites().await?;
-        let sites = Vec::from_iter(chosen(&all, &change.brokers)?.into_iter().cloned());
-        let before = self.settings_of(&sites).await.into_iter().collect::<Result<Vec<_>>>()?;
+        let all = self.nodes().await?;
+        let nodes = Vec::from_iter(chosen(&all, &change.brokers)?.into_iter().cloned());
+        let before = self.settings_of(&nodes).await.into_iter().collect::<Result<Vec<_>>>()?;
         let mut outcomes = Vec::new();
         let request =
             Command::request(UPDATE_BROKER_CONFIG).with_body(print_changes(&change.values));
-        for (done, (site, before)) in sites.iter().zip(before).enumerate() {
+        for (done, (node, before)) in nodes.iter().zip(before).enumerate() {
             let mut after = Vec::<Setting>::new();
             if applies {
-                let answer = async { Ok(self.broker(site).await?.call(request.clone()).await?) };
+                let answer = async { Ok(self.broker(node).await?.call(request.clone()).await?) };
                 let stopped = |why: Error| match done {
                     0 => why,
                     _ => Error::Stopped(format!(
                         "only {done} of {} brokers have the change: {why}",
-                        sites.len()
+                        nodes.len()
                     )),
                 };
                 after = serde_json::from_slice(&answer.await.map_err(stopped)?.body)
@@ -140,8 +140,8 @@ impl Admin {
                     (after.iter().find(|it| it.key == before.key), asked.get(&before.key));
                 let is_live = BrokerConfig::live_keys().any(|key| key == before.key);
                 outcomes.push(Outcome {
-                    broker: site.name.clone(),
-                    address: site.address.clone(),
+                    broker: node.name.clone(),
+                    address: node.address.clone(),
                     after: now
                         .map(|it| it.after_restart.clone().unwrap_or(it.value.clone()))
                         .or(planned.cloned()),

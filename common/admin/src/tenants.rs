@@ -8,9 +8,9 @@ use ringmq_remoting::{Command, body};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::humanize::{amount, count};
+use crate::nodes::Node;
 use crate::plan::Phase;
-use crate::sites::Site;
-use crate::words::{amount, count};
 use crate::{Admin, Error, List, Plan, Result};
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -45,9 +45,9 @@ impl Admin {
         let (parts, warnings) =
             self.ask_leaders(|broker| async move { broker.usage().await }).await?;
         let mut rows = Vec::new();
-        for (site, usages) in parts {
+        for (node, usages) in parts {
             rows.extend(
-                usages.into_iter().map(|usage| QuotaRow { broker: site.name.clone(), usage }),
+                usages.into_iter().map(|usage| QuotaRow { broker: node.name.clone(), usage }),
             );
         }
         rows.sort_by(|a, b| a.usage.entity.cmp(&b.usage.entity));
@@ -73,12 +73,12 @@ impl Admin {
     }
 
     /// The entity's usage on each chosen broker that has it. It `must_exist` on one at least.
-    async fn find_holder(
+    async fn find_entity(
         &self,
         entity: &QuotaEntity,
         brokers: &[String],
         must_exist: bool,
-    ) -> Result<Vec<(Site, Option<Usage>)>> {
+    ) -> Result<Vec<(Node, Option<Usage>)>> {
         let answers =
             self.ask_chosen(brokers, |broker| async move { broker.usage().await }).await?;
         let all = || answers.iter().flat_map(|(_, rows)| rows).map(|it| &it.entity);
@@ -88,7 +88,7 @@ impl Admin {
             return Err(Error::unknown("tenant", &entity.name, known, advice));
         }
         let own = |rows: Vec<Usage>| rows.into_iter().find(|row| row.entity == *entity);
-        Ok(answers.into_iter().map(|(site, rows)| (site, own(rows))).collect())
+        Ok(answers.into_iter().map(|(node, rows)| (node, own(rows))).collect())
     }
 
     /// Plans to set quotas. If it `creates`, a tenant is made on the brokers that lack it.
@@ -103,10 +103,10 @@ impl Admin {
         let request =
             Command::request(SET_QUOTA).with("create", creates).with_body(body::encode(&change));
         let (is_tenant, mut plan) = (entity.kind == EntityKind::Tenant, Plan::default());
-        for (site, usage) in
-            self.find_holder(entity, &limits.brokers, is_tenant && !creates).await?
+        for (node, usage) in
+            self.find_entity(entity, &limits.brokers, is_tenant && !creates).await?
         {
-            let (broker, steps) = (&site.name, plan.steps.len());
+            let (broker, steps) = (&node.name, plan.steps.len());
             match (&usage, is_tenant, creates) {
                 (None, true, true) => plan.steps.push(format!("create {entity} on {broker}")),
                 (None, true, false) => {
@@ -133,7 +133,7 @@ impl Admin {
                 }
             }
             if plan.steps.len() > steps {
-                plan.call(Phase::Open, site.master()?, request.clone());
+                plan.call(Phase::Open, node.master()?, request.clone());
             }
         }
         Ok(plan)
@@ -142,17 +142,17 @@ impl Admin {
     /// Plans to delete a tenant with its quotas. Its topics and groups stay.
     pub async fn plan_tenant_deletion(&self, name: &str, brokers: &[String]) -> Result<Plan> {
         let (tenant, mut plan) = (QuotaEntity::tenant(name), Plan::that_asks());
-        for (site, usage) in self.find_holder(&tenant, brokers, true).await? {
+        for (node, usage) in self.find_entity(&tenant, brokers, true).await? {
             let Some(Usage { used, .. }) = usage else { continue };
-            plan.steps.push(format!("delete {tenant} on {}, with its quotas", site.name));
+            plan.steps.push(format!("delete {tenant} on {}, with its quotas", node.name));
             plan.call(
                 Phase::Open,
-                site.master()?,
+                node.master()?,
                 Command::request(DELETE_TENANT).with("tenant", name),
             );
             for (measure, noun) in [(Measure::Topics, "topic"), (Measure::Groups, "group")] {
                 if let Some(&held) = used.get(&measure).filter(|&&held| held > 0) {
-                    plan.caution(format!("{} of it will stay on {}", count(held, noun), site.name));
+                    plan.caution(format!("{} of it will stay on {}", count(held, noun), node.name));
                 }
             }
         }

@@ -8,8 +8,8 @@ use ringmq_records::name::is_internal_group;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::census::{Census, Scope};
 use crate::listing::{Keys, Row};
+use crate::metadata::{ClusterMetadata, Scope};
 use crate::{Access, Admin, List, Listing, Result};
 
 /// A topic, summed over all brokers.
@@ -116,9 +116,9 @@ pub(crate) fn readers<'a>(groups: impl Iterator<Item = &'a GroupStats>) -> Vec<R
     readers.into_values().collect()
 }
 
-impl Census {
+impl ClusterMetadata {
     pub(crate) fn users_readers(&self) -> Vec<Reader> {
-        let groups = self.parts.iter().flat_map(|part| part.groups.values());
+        let groups = self.hosts.iter().flat_map(|host| host.groups.values());
         readers(groups.filter(|group| !is_internal_group(&group.config.name)))
     }
 
@@ -129,9 +129,9 @@ impl Census {
 
     pub(crate) fn topic_rows(&self) -> Vec<TopicRow> {
         let mut rows = BTreeMap::<&str, TopicRow>::new();
-        for part in &self.parts {
-            for (name, topic) in &part.topics {
-                rows.entry(name).or_default().add(&part.site.name, topic);
+        for host in &self.hosts {
+            for (name, topic) in &host.topics {
+                rows.entry(name).or_default().add(&host.node.name, topic);
             }
         }
         for reader in self.users_readers() {
@@ -145,23 +145,23 @@ impl Census {
 
 impl Admin {
     pub async fn topics(&self, listing: &Listing) -> Result<List<TopicRow>> {
-        let census = self.census(Scope::All).await?;
-        Ok(listing.of(census.topic_rows(), census.warnings()))
+        let metadata = self.metadata(Scope::All).await?;
+        Ok(listing.of(metadata.topic_rows(), metadata.warnings()))
     }
 
     pub async fn topic(&self, name: &str) -> Result<TopicDetail> {
-        let census = self.topic_census(name).await?;
+        let metadata = self.topic_metadata(name).await?;
         let (mut placements, mut queues) = (Vec::new(), Vec::new());
-        for (part, TopicStats { config, class, .. }) in census.holders(name) {
+        for (host, TopicStats { config, class, .. }) in metadata.topic_hosts(name) {
             placements.push(Placement {
-                broker: part.site.name.clone(),
+                broker: host.node.name.clone(),
                 read_queues: config.read_queues,
                 write_queues: config.write_queues,
                 access: Access::of(config.perm),
                 storage_class: class.clone(),
                 attributes: config.attributes.clone(),
             });
-            let stats = self.broker(&part.site).await?.topic_stats_table(name).await?;
+            let stats = self.broker(&host.node).await?.topic_stats_table(name).await?;
             queues.extend(stats.offset_table.0.into_iter().map(|(queue, stats)| QueueRow {
                 broker: queue.broker_name,
                 queue_id: queue.queue_id,
@@ -171,10 +171,10 @@ impl Admin {
             }));
         }
         Ok(TopicDetail {
-            topic: census.topic_rows().pop().expect("it exists"),
-            is_ordered: census.is_ordered(name),
-            readers: census.users_readers(),
-            warnings: census.warnings(),
+            topic: metadata.topic_rows().pop().expect("it exists"),
+            is_ordered: metadata.is_ordered(name),
+            readers: metadata.users_readers(),
+            warnings: metadata.warnings(),
             placements,
             queues,
         })

@@ -9,9 +9,9 @@ use ringmq_remoting::{Command, body};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::humanize::some;
+use crate::nodes::Node;
 use crate::plan::Phase;
-use crate::sites::Site;
-use crate::words::some;
 use crate::{Admin, Error, List, Plan, Result};
 
 /// Brokers that disagree about a user give it several rows.
@@ -79,7 +79,7 @@ impl Grant {
             .map_err(Error::Invalid)
     }
 
-    fn words(&self) -> String {
+    fn describe(&self) -> String {
         let from = match &self.source_ips[..] {
             [] => String::new(),
             ips => format!(" from {}", some(ips)),
@@ -138,8 +138,8 @@ impl Admin {
     pub async fn users(&self) -> Result<List<UserRow>> {
         let (parts, warnings) = self.ask_leaders(users_of).await?;
         let mut by_name = BTreeMap::<String, Vec<UserRow>>::new();
-        for (site, row) in
-            parts.iter().flat_map(|(site, rows)| rows.iter().map(move |row| (site, row)))
+        for (node, row) in
+            parts.iter().flat_map(|(node, rows)| rows.iter().map(move |row| (node, row)))
         {
             let known = by_name.entry(row.name.clone()).or_default();
             let same =
@@ -148,7 +148,7 @@ impl Admin {
                 known.push(row.clone());
                 known.len() - 1
             });
-            known[at].brokers.push(site.name.clone());
+            known[at].brokers.push(node.name.clone());
         }
         Ok(List::complete(by_name.into_values().flatten().collect(), warnings))
     }
@@ -159,14 +159,14 @@ impl Admin {
         name: &str,
         brokers: &[String],
         must_exist: bool,
-    ) -> Result<Vec<(Site, Option<UserRow>)>> {
+    ) -> Result<Vec<(Node, Option<UserRow>)>> {
         let answers = self.ask_chosen(brokers, users_of).await?;
         let known = || answers.iter().flat_map(|(_, rows)| rows).map(|row| &row.name);
         if must_exist && known().all(|known| known != name) {
             return Err(Error::unknown("user", name, known(), "`ringmq user list` shows them"));
         }
         let own = |rows: Vec<UserRow>| rows.into_iter().find(|row| row.name == name);
-        Ok(answers.into_iter().map(|(site, rows)| (site, own(rows))).collect())
+        Ok(answers.into_iter().map(|(node, rows)| (node, own(rows))).collect())
     }
 
     /// The brokers that have it, with a caution for the others.
@@ -175,12 +175,12 @@ impl Admin {
         name: &str,
         brokers: &[String],
         plan: &mut Plan,
-    ) -> Result<Vec<(Site, UserRow)>> {
+    ) -> Result<Vec<(Node, UserRow)>> {
         let mut hosts = Vec::new();
-        for (site, row) in self.find_user(name, brokers, true).await? {
+        for (node, row) in self.find_user(name, brokers, true).await? {
             match row {
-                Some(row) => hosts.push((site, row)),
-                None => plan.caution(format!("{} has no user {name}", site.name)),
+                Some(row) => hosts.push((node, row)),
+                None => plan.caution(format!("{} has no user {name}", node.name)),
             }
         }
         Ok(hosts)
@@ -200,11 +200,11 @@ impl Admin {
                 "the user {name} exists already; use `ringmq user update`"
             )));
         }
-        for (site, row) in found {
+        for (node, row) in found {
             let phase = if row.is_some() { Phase::Prepare } else { Phase::Open };
-            plan.call(phase, site.master()?, request.clone());
+            plan.call(phase, node.master()?, request.clone());
             plan.steps
-                .extend(row.is_none().then(|| format!("create the user {name} on {}", site.name)));
+                .extend(row.is_none().then(|| format!("create the user {name} on {}", node.name)));
         }
         Ok(plan)
     }
@@ -213,7 +213,7 @@ impl Admin {
         let request =
             about_user(AUTH_UPDATE_USER, name).with_body(body::encode(&change.info(name)?));
         let mut plan = Plan::default();
-        for (site, row) in self.hosts_of_user(name, &change.brokers, &mut plan).await? {
+        for (node, row) in self.hosts_of_user(name, &change.brokers, &mut plan).await? {
             let tenant = change
                 .tenant
                 .as_deref()
@@ -226,8 +226,8 @@ impl Admin {
             ];
             let changes = Vec::from_iter(changes.into_iter().flatten()).join(", ");
             if !changes.is_empty() {
-                plan.steps.push(format!("change the user {name} on {}: {changes}", site.name));
-                plan.call(Phase::Open, site.master()?, request.clone());
+                plan.steps.push(format!("change the user {name} on {}: {changes}", node.name));
+                plan.call(Phase::Open, node.master()?, request.clone());
             }
         }
         if !plan.steps.is_empty() && (change.secret.is_some() || change.enabled == Some(false)) {
@@ -239,9 +239,9 @@ impl Admin {
 
     pub async fn plan_user_deletion(&self, name: &str, brokers: &[String]) -> Result<Plan> {
         let mut plan = Plan::that_asks();
-        for (site, _) in self.hosts_of_user(name, brokers, &mut plan).await? {
-            plan.steps.push(format!("delete the user {name} on {}, with its policy", site.name));
-            plan.call(Phase::Open, site.master()?, about_user(AUTH_DELETE_USER, name));
+        for (node, _) in self.hosts_of_user(name, brokers, &mut plan).await? {
+            plan.steps.push(format!("delete the user {name} on {}, with its policy", node.name));
+            plan.call(Phase::Open, node.master()?, about_user(AUTH_DELETE_USER, name));
         }
         plan.caution(format!("the clients of {name} are cut off at once"));
         Ok(plan)
@@ -262,8 +262,8 @@ impl Admin {
             let advice = "`ringmq acl list` shows them";
             return Err(Error::unknown("entry for", resource, known, advice));
         }
-        for (site, row) in &hosts {
-            let (mut news, broker) = (Vec::new(), &site.name);
+        for (node, row) in &hosts {
+            let (mut added, broker) = (Vec::new(), &node.name);
             for entry in &entries {
                 let grant = Grant::of(entry.info(), entry.is_default);
                 let is_for_it = |it: &&Grant| {
@@ -272,25 +272,27 @@ impl Admin {
                 let old =
                     row.policy.iter().find(is_for_it).filter(|it| !revoked.contains(&it.resource));
                 if old != Some(&grant) {
-                    let instead =
-                        old.map(|it| format!(", in place of: {}", it.words())).unwrap_or_default();
-                    plan.steps.push(format!("for {name} on {broker}, {}{instead}", grant.words()));
-                    news.push(entry.clone());
+                    let instead = old
+                        .map(|it| format!(", in place of: {}", it.describe()))
+                        .unwrap_or_default();
+                    plan.steps
+                        .push(format!("for {name} on {broker}, {}{instead}", grant.describe()));
+                    added.push(entry.clone());
                 }
             }
-            if !news.is_empty() {
-                let acl = AclInfo { subject: subject.clone(), policies: Entry::write_all(&news) };
+            if !added.is_empty() {
+                let acl = AclInfo { subject: subject.clone(), policies: Entry::write_all(&added) };
                 let request = Command::request(AUTH_CREATE_ACL).with("subject", &subject);
-                plan.call(Phase::Open, site.master()?, request.with_body(body::encode(&acl)));
+                plan.call(Phase::Open, node.master()?, request.with_body(body::encode(&acl)));
             }
             for grant in row.policy.iter().filter(|it| revoked.contains(&it.resource)) {
-                plan.steps.push(format!("for {name} on {broker}, no longer {}", grant.words()));
+                plan.steps.push(format!("for {name} on {broker}, no longer {}", grant.describe()));
                 let request = Command::request(AUTH_DELETE_ACL).with("subject", &subject);
                 let request =
                     request.with("policyType", if grant.is_default { "Default" } else { "Custom" });
                 plan.call(
                     Phase::Prepare,
-                    site.master()?,
+                    node.master()?,
                     request.with("resource", &grant.resource),
                 );
             }

@@ -4,7 +4,7 @@ import { call, NotSignedIn, remember } from "./api.js";
 import { fill } from "./dom.js";
 import { doctorPage } from "./pages/doctor.js";
 import { groupPage } from "./pages/group.js";
-import { letterCountsPage, lettersPage } from "./pages/letters.js";
+import { dlqCountsPage, dlqPage } from "./pages/dlq.js";
 import { groupsPage, topicsPage } from "./pages/lists.js";
 import { loginPage } from "./pages/login.js";
 import { messagesPage } from "./pages/messages.js";
@@ -41,7 +41,7 @@ function page(route, query) {
     case "send":
       return sendPage(query.get("topic") ?? "");
     case "dead-letters":
-      return name ? lettersPage(name) : letterCountsPage();
+      return name ? dlqPage(name) : dlqCountsPage();
     case "quotas":
       return quotasPage();
     case "doctor":

@@ -9,7 +9,7 @@ import { count, NONE, sentence, span, whole } from "./format.js";
 /** @typedef {"" | "good" | "warn" | "bad"} Tone */
 
 /**
- * A title that starts with `>` is of a column of figures.
+ * A title that starts with `>` is of a column of numbers.
  * @template T
  * @typedef {[string, (row: T) => Child | Child[]]} Column
  */
@@ -99,42 +99,42 @@ export function table(columns, rows, otherwise) {
 
 /**
  * Nothing if one page holds them all.
- * @param {{ skip: number }} place
+ * @param {{ skip: number }} paging
  * @param {number} total
  * @param {() => void} turned
  */
-export function pager(place, total, turned) {
+export function pager(paging, total, turned) {
   const turn = (/** @type {string} */ text, /** @type {number} */ skip) => {
     const control = button(text, () => {
-      place.skip = skip;
+      paging.skip = skip;
       turned();
     });
     control.disabled = skip < 0 || skip >= total;
     return control;
   };
-  const range = `${whole(Math.min(place.skip + 1, total))}–${whole(Math.min(place.skip + PAGE_ROWS, total))} of ${whole(total)}`;
-  const controls = [turn("Previous", place.skip - PAGE_ROWS), turn("Next", place.skip + PAGE_ROWS)];
-  return (total > PAGE_ROWS || place.skip > 0) && h("div", "row padded", h("span", "faint grow", range), controls);
+  const range = `${whole(Math.min(paging.skip + 1, total))}–${whole(Math.min(paging.skip + PAGE_ROWS, total))} of ${whole(total)}`;
+  const controls = [turn("Previous", paging.skip - PAGE_ROWS), turn("Next", paging.skip + PAGE_ROWS)];
+  return (total > PAGE_ROWS || paging.skip > 0) && h("div", "row padded", h("span", "faint grow", range), controls);
 }
 
-/** @param {{ skip: number }} place */
-export const pageQuery = (place) => ({ skip: place.skip, limit: PAGE_ROWS });
+/** @param {{ skip: number }} paging */
+export const pageQuery = (paging) => ({ skip: paging.skip, limit: PAGE_ROWS });
 
 /**
  * A table of which one page at a time is in the document.
  * @template T
  * @param {Column<T>[]} columns
  * @param {T[]} rows
- * @param {{ skip: number }} place
+ * @param {{ skip: number }} paging
  * @param {Child} [otherwise]
  */
-export function pagedTable(columns, rows, place, otherwise) {
+export function pagedTable(columns, rows, paging, otherwise) {
   const box = h("div");
   const draw = () =>
     fill(
       box,
-      table(columns, rows.slice(place.skip, place.skip + PAGE_ROWS), otherwise),
-      pager(place, rows.length, draw),
+      table(columns, rows.slice(paging.skip, paging.skip + PAGE_ROWS), otherwise),
+      pager(paging, rows.length, draw),
     );
   draw();
   return box;

@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, header};
 use base64::Engine;
 use ringmq_access::{Actions, AuthError, Event, Identity, Kind, Rules};
 
-use crate::{Ends, Host};
+use crate::{ConnectionInfo, Host};
 
 /// Makes guessing a secret slow.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
@@ -33,7 +33,12 @@ pub(crate) fn sees_cluster(host: &Host, who: &Identity<'_>) -> bool {
 }
 
 /// Records a wrong name or secret, and delays the answer.
-pub(crate) async fn note_failure(host: &Host, request: &str, ends: Ends, denial: &AuthError) {
-    host.audit.refusal(|| Event::named(request, Some(ends.peer)), denial);
+pub(crate) async fn note_failure(
+    host: &Host,
+    request: &str,
+    info: ConnectionInfo,
+    denial: &AuthError,
+) {
+    host.audit.refusal(|| Event::named(request, Some(info.peer)), denial);
     tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
 }

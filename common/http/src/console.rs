@@ -29,7 +29,7 @@ pub(crate) fn router() -> Router {
         "pages/messages.js",
         "pages/timeline.js",
         "pages/send.js",
-        "pages/letters.js",
+        "pages/dlq.js",
         "pages/doctor.js",
         "pages/quotas.js",
         "pages/login.js"

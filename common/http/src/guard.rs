@@ -13,7 +13,7 @@ use ringmq_admission::Admission;
 use ringmq_config::{BrokerConfig, NETWORKS_KEY, TlsMode};
 
 use crate::failure::Failure;
-use crate::{Ends, Host, basic_auth};
+use crate::{ConnectionInfo, Host, basic_auth};
 
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'";
@@ -28,41 +28,41 @@ pub(crate) fn admission(config: &BrokerConfig) -> Admission {
 /// networks that it opens the port to.
 pub(crate) async fn admit_to_metrics(
     State(host): State<Host>,
-    Extension(ends): Extension<Ends>,
+    Extension(info): Extension<ConnectionInfo>,
     request: Request,
     next: Next,
 ) -> Response {
     let config = host.config.load_full();
     let guard = Some("a user who may `get` the cluster");
     let anonymous = Admission::new(NETWORKS_KEY, config.security.allowed_networks.as_ref(), guard);
-    let Err(why) = anonymous.check(ends.peer.ip()) else { return next.run(request).await };
+    let Err(why) = anonymous.check(info.peer.ip()) else { return next.run(request).await };
     let rules = host.rules.load_full();
     match basic_auth::sign_in(&rules, request.headers()) {
         Ok(who) if basic_auth::sees_cluster(&host, &who) => return next.run(request).await,
         Ok(_) | Err(AuthError::Unsigned) => {}
-        Err(denial) => basic_auth::note_failure(&host, "HTTP GET /metrics", ends, &denial).await,
+        Err(denial) => basic_auth::note_failure(&host, "HTTP GET /metrics", info, &denial).await,
     }
     Failure::new(StatusCode::FORBIDDEN, why).into_response()
 }
 
 pub(crate) async fn admit(
     State(host): State<Host>,
-    Extension(ends): Extension<Ends>,
+    Extension(info): Extension<ConnectionInfo>,
     request: Request,
     next: Next,
 ) -> Response {
     let is_api = request.uri().path().starts_with("/api/");
     let config = host.config.load_full();
-    let objection = if !config.access.is_on() && !ends.peer.ip().to_canonical().is_loopback() {
+    let refusal = if !config.access.is_on() && !info.peer.ip().to_canonical().is_loopback() {
         Some(
             "without access control, the console and the API serve only this machine; use `ssh -L`, or set authorizationEnabled=true",
         )
-    } else if config.security.tls.mode == TlsMode::Enforcing && !ends.is_secure {
+    } else if config.security.tls.mode == TlsMode::Enforcing && !info.is_secure {
         Some("tls.server.mode is enforcing; use https")
     } else {
-        cross_site_objection(request.headers(), is_api, &config.http_allowed_hosts)
+        cross_site_refusal(request.headers(), is_api, &config.http_allowed_hosts)
     };
-    match objection {
+    match refusal {
         Some(why) => Failure::new(StatusCode::FORBIDDEN, why).into_response(),
         None => next.run(request).await,
     }
@@ -70,7 +70,7 @@ pub(crate) async fn admit(
 
 /// A page of another site can have the browser send a request here, which then has that site's
 /// Origin. Or it can point its own name at this address, and the request then has that Host.
-fn cross_site_objection(
+fn cross_site_refusal(
     headers: &HeaderMap,
     is_api: bool,
     allowed: &[String],
@@ -121,7 +121,7 @@ mod tests {
         let headers = headers
             .iter()
             .map(|&(name, value)| (name.parse().unwrap(), HeaderValue::from_static(value)));
-        cross_site_objection(&headers.collect(), true, &["mq.test".into()]).is_none()
+        cross_site_refusal(&headers.collect(), true, &["mq.test".into()]).is_none()
     }
 
     #[test]

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::json;
 
-use crate::host::Silence;
+use crate::host::NoAnswer;
 use crate::{Health, Host, Question};
 
 const STUCK: &str = "a thread of the broker does not answer";
@@ -25,7 +25,7 @@ pub(crate) async fn alive(State(host): State<Host>) -> impl IntoResponse {
     verdict(match host.ask(Question::Health).await {
         Ok(Health::Failed(why)) => Some(why),
         // Reopening the store blocks the control plane.
-        Err(Silence::TooSlow) if !is_between_roles() => Some(STUCK.into()),
+        Err(NoAnswer::TooSlow) if !is_between_roles() => Some(STUCK.into()),
         _ => None,
     })
 }
@@ -37,8 +37,8 @@ pub(crate) async fn ready(State(host): State<Host>) -> impl IntoResponse {
     verdict(match (health, &report.source) {
         _ if report.hung_disk.is_some() => report.hung_disk.clone(),
         (Ok(Health::Failed(why) | Health::Refusing(why)), _) => Some(why),
-        (Err(Silence::TooSlow | Silence::DiskHung), _) => Some(STUCK.into()),
-        (Err(Silence::BetweenRoles), _) => Some("the broker is changing its role".into()),
+        (Err(NoAnswer::TooSlow | NoAnswer::DiskHung), _) => Some(STUCK.into()),
+        (Err(NoAnswer::BetweenRoles), _) => Some("the broker is changing its role".into()),
         _ if report.is_leading => report.refusal.clone(),
         (_, Some(source)) if source.is_linked && source.is_in_sync => None,
         (_, Some(source)) if source.is_linked => Some("this slave is catching up".into()),

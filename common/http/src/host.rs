@@ -15,9 +15,9 @@ use ringmq_tls::Acceptor;
 use tokio::sync::{mpsc, oneshot, watch};
 
 /// How long the broker has to answer. Prometheus gives up after 10 s.
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 /// The thread that answers may be blocked on a hung disk, which is then what to report.
-const PATIENCE_WITH_HUNG_DISK: Duration = Duration::from_millis(500);
+const HUNG_DISK_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Host {
@@ -68,7 +68,7 @@ pub struct Scan {
     pub commit_bytes: Histogram,
 }
 
-pub(crate) enum Silence {
+pub(crate) enum NoAnswer {
     BetweenRoles,
     TooSlow,
     DiskHung,
@@ -78,19 +78,19 @@ impl Host {
     pub(crate) async fn ask<T>(
         &self,
         question: fn(oneshot::Sender<T>) -> Question,
-    ) -> Result<T, Silence> {
+    ) -> Result<T, NoAnswer> {
         let (asker, answer) = oneshot::channel();
         let ask = async {
             let _ = self.questions.send(question(asker)).await;
-            answer.await.map_err(|_| Silence::BetweenRoles)
+            answer.await.map_err(|_| NoAnswer::BetweenRoles)
         };
         let disk_hung = async {
             let _ = self.report.clone().wait_for(|report| report.hung_disk.is_some()).await;
-            tokio::time::sleep(PATIENCE_WITH_HUNG_DISK).await;
+            tokio::time::sleep(HUNG_DISK_TIMEOUT).await;
         };
         tokio::select! {
-            answer = tokio::time::timeout(PATIENCE, ask) => answer.unwrap_or(Err(Silence::TooSlow)),
-            () = disk_hung => Err(Silence::DiskHung),
+            answer = tokio::time::timeout(TIMEOUT, ask) => answer.unwrap_or(Err(NoAnswer::TooSlow)),
+            () = disk_hung => Err(NoAnswer::DiskHung),
         }
     }
 }

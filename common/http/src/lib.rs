@@ -23,7 +23,7 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
 pub use host::{Health, Host, Question, Scan};
-pub use server::{Ends, bind, serve};
+pub use server::{ConnectionInfo, bind, serve};
 
 /// Runs until the host's questions have no more taker. Alerts need no `listener`.
 pub fn start(host: Host, listener: Option<TcpListener>) -> io::Result<()> {

@@ -25,7 +25,7 @@ use crate::failure::Failure;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 64 << 10;
-const HEAD_PATIENCE: Duration = Duration::from_secs(5);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 /// Long enough for a handover, and for a slow reader of a large answer.
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(120);
 /// Accepting fails again at once while the process has no descriptor to spare.
@@ -33,7 +33,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// The connection's addresses, and whether it has TLS. Each request has this as an extension.
 #[derive(Clone, Copy, Debug)]
-pub struct Ends {
+pub struct ConnectionInfo {
     pub local: SocketAddr,
     pub peer: SocketAddr,
     pub is_secure: bool,
@@ -87,7 +87,7 @@ fn one_request() -> http1::Builder {
         .keep_alive(false)
         .half_close(true)
         .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_PATIENCE)
+        .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES);
     builder
 }
@@ -105,14 +105,14 @@ async fn answer(
     has_asked: Arc<AtomicBool>,
 ) {
     let Ok(local) = stream.local_addr() else { return };
-    let Ok(Ok(stream)) = tokio::time::timeout(HEAD_PATIENCE, acceptor.accept(stream)).await else {
+    let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIMEOUT, acceptor.accept(stream)).await else {
         return;
     };
-    let ends = Ends { local, peer, is_secure: ringmq_tls::is_secure(&stream) };
+    let info = ConnectionInfo { local, peer, is_secure: ringmq_tls::is_secure(&stream) };
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         has_asked.store(true, Ordering::Relaxed);
-        request.extensions_mut().insert(ends);
+        request.extensions_mut().insert(info);
         router.call(request)
     });
     let connection = one_request().serve_connection(TokioIo::new(stream), service);

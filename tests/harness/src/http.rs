@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::PATIENCE;
+use crate::TIMEOUT;
 
 /// `request` is a method and a path, and any header lines after that. Returns the status and the
 /// body. Unless it has a `Host`, that is the address.
@@ -15,7 +15,7 @@ pub fn http(address: &str, request: &str, body: &[u8]) -> (u16, String) {
     headers.lines().chain(host.as_deref()).for_each(|it| head += &format!("{}\r\n", it.trim()));
 
     let (mut socket, mut answer) = (TcpStream::connect(address).expect("connect"), String::new());
-    socket.set_read_timeout(Some(PATIENCE)).expect("set a timeout");
+    socket.set_read_timeout(Some(TIMEOUT)).expect("set a timeout");
     socket.write_all(&[head.as_bytes(), b"\r\n", body].concat()).expect("send the request");
     socket.read_to_string(&mut answer).expect("read the answer");
     let (head, body) = answer.split_once("\r\n\r\n").expect("an answer has a head");

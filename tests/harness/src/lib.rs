@@ -17,12 +17,12 @@
 
 mod broker;
 mod http;
-mod ledger;
 mod load;
 mod loop_disk;
 mod name_server;
 mod ports;
 mod process;
+mod tracker;
 mod wait;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -31,14 +31,14 @@ use std::path::{Path, PathBuf};
 
 pub use broker::{Broker, cores, io_backend, queue};
 pub use http::http;
-pub use ledger::Ledger;
 pub use load::{Load, Tally};
 pub use loop_disk::{Frozen, LoopDisk};
 pub use name_server::NameServer;
 pub use ports::Port;
 pub use process::{Process, Signal, ringmq, run};
 use tempfile::TempDir;
-pub use wait::{PATIENCE, block_on, eventually, eventually_some, spawn, throughout, within};
+pub use tracker::AckTracker;
+pub use wait::{TIMEOUT, block_on, eventually, eventually_some, spawn, throughout, within};
 
 /// `target/debug`, or its like in another profile.
 fn profile_folder() -> PathBuf {

@@ -1,4 +1,4 @@
-//! Clients that keep a broker busy, and record every answer in an [`Ledger`].
+//! Clients that keep a broker busy, and record every answer in an [`AckTracker`].
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -9,8 +9,8 @@ use ringmq_remoting::body::{MessageQueue, SubscriptionGroupConfig, TopicConfig};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use crate::ledger::id_of;
-use crate::{Broker, Ledger, block_on, eventually, spawn};
+use crate::tracker::id_of;
+use crate::{AckTracker, Broker, block_on, eventually, spawn};
 
 const CONNECTIONS: usize = 4;
 const SENDS_IN_FLIGHT: usize = 32;
@@ -35,7 +35,7 @@ pub struct Tally {
     pub errors: Vec<Error>,
 }
 
-impl Ledger {
+impl AckTracker {
     /// Starts producers of mixed sizes and batches, a consumer for each queue that commits
     /// as it goes, and a client that creates topics and groups.
     #[track_caller]
@@ -44,11 +44,11 @@ impl Ledger {
         let client = broker.client();
         broker.create_group(Self::GROUP);
         for queue in self.queues() {
-            let (ledger, client) = (self.clone(), client.clone());
-            load.repeat(move || ledger.clone().consume(client.clone(), queue.clone()));
+            let (tracker, client) = (self.clone(), client.clone());
+            load.repeat(move || tracker.clone().consume(client.clone(), queue.clone()));
         }
-        let ledger = self.clone();
-        load.repeat(move || ledger.clone().create_topic_and_group(client.clone()));
+        let tracker = self.clone();
+        load.repeat(move || tracker.clone().create_topic_and_group(client.clone()));
         load
     }
 
@@ -58,10 +58,10 @@ impl Ledger {
         let mut load = Load { progress: Arc::default(), clients: Vec::new() };
         let connections: Vec<_> = (0..CONNECTIONS).map(|_| broker.client()).collect();
         for client in connections.iter().cycle().take(SENDS_IN_FLIGHT) {
-            let (ledger, client, queues) = (self.clone(), client.clone(), self.queues());
+            let (tracker, client, queues) = (self.clone(), client.clone(), self.queues());
             load.repeat(move || {
                 let queue = fastrand::choice(&queues).expect("a topic has queues");
-                ledger.clone().produce(client.clone(), queue.clone())
+                tracker.clone().produce(client.clone(), queue.clone())
             });
         }
         load
@@ -77,18 +77,18 @@ impl Ledger {
     }
 
     async fn consume(self, client: Client, queue: MessageQueue) -> Result<u64, Error> {
-        let place = queue.queue_id as usize;
+        let index = queue.queue_id as usize;
         // It reads at the end of the queue, where a crash could take back what it has seen.
         let end = client.max_offset(&queue).await?;
-        let offset = self.book().queues[place].read_to.max(end.saturating_sub(8));
+        let offset = self.history().queues[index].read_to.max(end.saturating_sub(8));
         let pulled = Broker::pull(&client, &queue, offset).await?;
         {
-            let book = &mut self.book().queues[place];
-            pulled.messages.iter().for_each(|seen| book.promise(seen.queue_offset, id_of(seen)));
-            book.read_to = pulled.next_offset;
+            let history = &mut self.history().queues[index];
+            pulled.messages.iter().for_each(|seen| history.promise(seen.queue_offset, id_of(seen)));
+            history.read_to = pulled.next_offset;
         }
         client.commit_offset(Self::GROUP, &queue, pulled.next_offset).await?;
-        self.book().queues[place].commits.push((Instant::now(), pulled.next_offset));
+        self.history().queues[index].commits.push((Instant::now(), pulled.next_offset));
         sleep(Duration::from_millis(2)).await;
         Ok(0)
     }
@@ -96,9 +96,9 @@ impl Ledger {
     async fn create_topic_and_group(self, client: Client) -> Result<u64, Error> {
         let name = format!("made-{:016x}", fastrand::u64(..));
         client.create_topic(&TopicConfig::new(&name, 1)).await?;
-        self.book().topics.push(name.clone());
+        self.history().topics.push(name.clone());
         client.create_group(&SubscriptionGroupConfig::new(&name)).await?;
-        self.book().groups.push(name);
+        self.history().groups.push(name);
         sleep(Duration::from_millis(20)).await;
         Ok(0)
     }

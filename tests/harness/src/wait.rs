@@ -7,7 +7,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
 
 /// Long enough for anything that should happen at once, on a very busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A runtime with a thread of its own, so connections and tasks carry on while a test blocks.
 static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
@@ -29,7 +29,7 @@ pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) 
 /// Polls until `holds` does. `what` completes "gave up waiting until".
 #[track_caller]
 pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
-    within(PATIENCE, what, holds);
+    within(TIMEOUT, what, holds);
 }
 
 /// Polls until `find` returns something.

@@ -2,14 +2,14 @@
 
 use ringmq_config::Cores;
 
-use super::Site;
+use super::Context;
 use crate::cpus::show_list;
 use crate::{Item, Plan, bytes};
 
-pub(super) fn check(site: &Site<'_>) -> Vec<Item> {
-    let (config, plan) = (site.config, site.plan);
-    let (auto, is_auto) = (Plan::new(site.host, &Cores::Auto), config.broker_cores == Cores::Auto);
-    let is_unknown = |cpu: &usize| !site.host.topology.allowed.contains(cpu);
+pub(super) fn check(cx: &Context<'_>) -> Vec<Item> {
+    let (config, plan) = (cx.config, cx.plan);
+    let (auto, is_auto) = (Plan::new(cx.host, &Cores::Auto), config.broker_cores == Cores::Auto);
+    let is_unknown = |cpu: &usize| !cx.host.topology.allowed.contains(cpu);
     let unknown = Vec::from_iter(plan.cpus().into_iter().filter(is_unknown));
     let cores = Item::new(
         "brokerCores",

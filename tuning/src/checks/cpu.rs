@@ -1,6 +1,6 @@
 //! Frequency, the clock, and NUMA.
 
-use super::Site;
+use super::Context;
 use crate::cpus::{self, show_list};
 use crate::item::distinct;
 use crate::plan::disk_nodes;
@@ -11,12 +11,12 @@ const CLOCKS: &str = "/sys/devices/system/clocksource/clocksource0";
 const FAST_CLOCKS: [&str; 4] =
     ["tsc", "arch_sys_counter", "kvm-clock", "hyperv_clocksource_tsc_page"];
 
-pub(super) fn check(site: &Site<'_>) -> Vec<Item> {
+pub(super) fn check(cx: &Context<'_>) -> Vec<Item> {
     vec![
-        governor(site),
-        clock(site),
-        numa(site),
-        site.at_most(
+        governor(cx),
+        clock(cx),
+        numa(cx),
+        cx.at_most(
             "kernel.numa_balancing",
             0,
             "It unmaps pages to see who uses them, which pinned threads pay for in faults.",
@@ -24,18 +24,18 @@ pub(super) fn check(site: &Site<'_>) -> Vec<Item> {
     ]
 }
 
-fn governor(site: &Site<'_>) -> Item {
+fn governor(cx: &Context<'_>) -> Item {
     let item = Item::new(
         "CPU governor",
         "performance",
         "Under any other, a core meets each burst at a low frequency.",
     );
-    let folder = |cpu| site.root.resolve(format!("{}/cpu{cpu}/cpufreq", cpus::FOLDER));
+    let folder = |cpu| cx.root.resolve(format!("{}/cpu{cpu}/cpufreq", cpus::FOLDER));
     // Several CPUs can share one policy.
     let folders =
-        std::collections::BTreeSet::from_iter(site.plan.cpus().into_iter().filter_map(folder));
+        std::collections::BTreeSet::from_iter(cx.plan.cpus().into_iter().filter_map(folder));
     let change = |folder: &std::path::PathBuf| {
-        Change::of(site.root, folder.join("scaling_governor"), "performance")
+        Change::of(cx.root, folder.join("scaling_governor"), "performance")
     };
     let changes = Vec::from_iter(folders.iter().filter_map(change));
     if changes.is_empty() {
@@ -44,23 +44,23 @@ fn governor(site: &Site<'_>) -> Item {
     item.is(distinct(changes.iter().map(|change| &change.undo.value))).set(changes)
 }
 
-fn clock(site: &Site<'_>) -> Item {
+fn clock(cx: &Context<'_>) -> Item {
     let offered = format!("{CLOCKS}/available_clocksource");
-    let best = FAST_CLOCKS.into_iter().find(|name| site.root.offers(&offered, name));
+    let best = FAST_CLOCKS.into_iter().find(|name| cx.root.offers(&offered, name));
     let item = Item::new(
         "clock source",
         "tsc, or another that needs no system call",
         "The data threads read the time in every turn of their loops.",
     );
-    let item = item.of_file(site.root, format!("{CLOCKS}/current_clocksource"), |current| {
+    let item = item.of_file(cx.root, format!("{CLOCKS}/current_clocksource"), |current| {
         best.filter(|_| !FAST_CLOCKS.contains(&current)).map(String::from)
     });
     let remedy = "the kernel offers no better one; `dmesg | grep -i tsc` says why";
-    item.advise_if(best.is_none() && site.root.exists(offered), remedy)
+    item.advise_if(best.is_none() && cx.root.exists(offered), remedy)
 }
 
-fn numa(site: &Site<'_>) -> Item {
-    let (host, nodes) = (site.host, &site.host.topology.nodes);
+fn numa(cx: &Context<'_>) -> Item {
+    let (host, nodes) = (cx.host, &cx.host.topology.nodes);
     let item = Item::new(
         "NUMA",
         "the cores, the network card and the disks on one node",
@@ -69,7 +69,7 @@ fn numa(site: &Site<'_>) -> Item {
     if nodes.len() < 2 {
         return item.is("one node");
     }
-    let cpus = site.plan.cpus();
+    let cpus = cx.plan.cpus();
     let used = nodes.iter().filter(|(_, own)| cpus.iter().any(|cpu| own.contains(cpu)));
     let used = Vec::from_iter(used.map(|(&node, _)| node));
     let (cards, disks) =

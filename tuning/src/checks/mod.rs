@@ -15,7 +15,7 @@ use ringmq_config::BrokerConfig;
 use crate::{Host, Item, Plan, Root};
 
 /// What is being checked.
-struct Site<'a> {
+struct Context<'a> {
     host: &'a Host,
     root: &'a Root,
     config: &'a BrokerConfig,
@@ -23,11 +23,11 @@ struct Site<'a> {
     plan: &'a Plan,
 }
 
-type Check = fn(&Site<'_>) -> Vec<Item>;
+type Check = fn(&Context<'_>) -> Vec<Item>;
 
 /// Runs every check. It changes nothing, and needs no privilege.
 pub fn check(host: &Host, config: &BrokerConfig, plan: &Plan) -> Vec<Item> {
-    let site = Site { host, root: &host.root, config, plan };
+    let cx = Context { host, root: &host.root, config, plan };
     let areas: [(_, Check); 7] = [
         ("Process", process::check),
         ("CPU", cpu::check),
@@ -38,7 +38,7 @@ pub fn check(host: &Host, config: &BrokerConfig, plan: &Plan) -> Vec<Item> {
         ("broker.conf", broker::check),
     ];
     let items =
-        |(area, check): (_, Check)| check(&site).into_iter().map(move |it| Item { area, ..it });
+        |(area, check): (_, Check)| check(&cx).into_iter().map(move |it| Item { area, ..it });
     areas.into_iter().flat_map(items).collect()
 }
 
@@ -46,7 +46,7 @@ fn sysctl_path(name: &str) -> PathBuf {
     format!("/proc/sys/{}", name.replace('.', "/")).into()
 }
 
-impl Site<'_> {
+impl Context<'_> {
     /// A sysctl whose last number must be at least this.
     fn at_least(&self, name: &str, least: u64, reason: &'static str) -> Item {
         let item = Item::new(name, format!("at least {least}"), reason);

@@ -1,31 +1,31 @@
 //! The cards' queues and interrupts, and the sockets' backlogs and buffers.
 
-use super::Site;
+use super::Context;
 use crate::cpus::{Cpus, parse_list, parse_mask, show_list, show_mask};
 use crate::nic::Nic;
 use crate::{Change, Item};
 
 const SOCKET_BUFFER_BYTES: u64 = 16 << 20;
 
-pub(super) fn check(site: &Site<'_>) -> Vec<Item> {
-    let mut cores = site.plan.cpus();
+pub(super) fn check(cx: &Context<'_>) -> Vec<Item> {
+    let mut cores = cx.plan.cpus();
     let mut seen = Cpus::new();
     cores.retain(|&cpu| seen.insert(cpu));
     let mut items = Vec::new();
-    if site.host.nics.is_empty() {
+    if cx.host.nics.is_empty() {
         let item = Item::new(
             "network card",
             "one with a queue for each core",
             "Its queues are steered to the broker's cores.",
         );
-        items.push(item.unknown(match &site.host.interface {
+        items.push(item.unknown(match &cx.host.interface {
             Some(name) => format!("none under {name}; name one with --nic"),
             None => "none has the broker's address; name one with --nic".into(),
         }));
     }
     // Unpinned threads have no core to steer to.
-    for nic in site.host.nics.iter().filter(|_| !site.plan.floats) {
-        let card = Card { site, nic, cores: &cores };
+    for nic in cx.host.nics.iter().filter(|_| !cx.plan.floats) {
+        let card = Card { cx, nic, cores: &cores };
         items.extend([
             card.queues(),
             card.interrupts(),
@@ -36,22 +36,22 @@ pub(super) fn check(site: &Site<'_>) -> Vec<Item> {
     let reconnecting = "After a failover, all clients connect at once.";
     let in_flight = "A long link to a slave or a consumer needs a whole round trip in flight.";
     items.extend([
-        irqbalance(site),
-        site.at_least("net.core.somaxconn", 8192, reconnecting),
-        site.at_least("net.ipv4.tcp_max_syn_backlog", 8192, reconnecting),
-        site.at_least(
+        irqbalance(cx),
+        cx.at_least("net.core.somaxconn", 8192, reconnecting),
+        cx.at_least("net.ipv4.tcp_max_syn_backlog", 8192, reconnecting),
+        cx.at_least(
             "net.core.netdev_max_backlog",
             8192,
             "Packets that RPS hands to a busy core wait here, or are dropped.",
         ),
-        site.at_least("net.ipv4.tcp_rmem", SOCKET_BUFFER_BYTES, in_flight),
-        site.at_least("net.ipv4.tcp_wmem", SOCKET_BUFFER_BYTES, in_flight),
+        cx.at_least("net.ipv4.tcp_rmem", SOCKET_BUFFER_BYTES, in_flight),
+        cx.at_least("net.ipv4.tcp_wmem", SOCKET_BUFFER_BYTES, in_flight),
     ]);
     items
 }
 
 struct Card<'a> {
-    site: &'a Site<'a>,
+    cx: &'a Context<'a>,
     nic: &'a Nic,
     cores: &'a [usize],
 }
@@ -84,7 +84,7 @@ impl Card<'_> {
         );
         let change = |&(irq, queue): &(usize, usize)| {
             let cpu = self.cores[queue % self.cores.len()];
-            Change::of(self.site.root, format!("/proc/irq/{irq}/smp_affinity_list"), cpu)
+            Change::of(self.cx.root, format!("/proc/irq/{irq}/smp_affinity_list"), cpu)
         };
         self.summarize(item, self.nic.irqs.iter().filter_map(change).collect(), parse_list)
     }
@@ -100,7 +100,7 @@ impl Card<'_> {
         let change = |queue| {
             let cpus = Some(self.cores_of(queue, count)).filter(|cpus| cpus.len() > 1);
             let file = self.nic.queue_file(&format!("rx-{queue}/rps_cpus"));
-            Change::of(self.site.root, file, show_mask(&cpus.unwrap_or_default()))
+            Change::of(self.cx.root, file, show_mask(&cpus.unwrap_or_default()))
         };
         self.summarize(item, (0..count).filter_map(change).collect(), parse_mask)
     }
@@ -117,7 +117,7 @@ impl Card<'_> {
         }
         let change = |queue| {
             let file = self.nic.queue_file(&format!("tx-{queue}/xps_cpus"));
-            Change::of(self.site.root, file, show_mask(&self.cores_of(queue, count)))
+            Change::of(self.cx.root, file, show_mask(&self.cores_of(queue, count)))
         };
         self.summarize(item, (0..count).filter_map(change).collect(), parse_mask)
     }
@@ -132,10 +132,10 @@ impl Card<'_> {
     }
 }
 
-fn irqbalance(site: &Site<'_>) -> Item {
-    let is_it = |pid| site.root.read(format!("/proc/{pid}/comm")).as_deref() == Some("irqbalance");
-    let runs = site.root.numbered("/proc", "").into_iter().any(is_it);
-    let irqs = site.host.nics.iter().flat_map(|nic| &nic.irqs).map(|(irq, _)| *irq);
+fn irqbalance(cx: &Context<'_>) -> Item {
+    let is_it = |pid| cx.root.read(format!("/proc/{pid}/comm")).as_deref() == Some("irqbalance");
+    let runs = cx.root.numbered("/proc", "").into_iter().any(is_it);
+    let irqs = cx.host.nics.iter().flat_map(|nic| &nic.irqs).map(|(irq, _)| *irq);
     let irqs = Vec::from_iter(irqs);
     let remedy = format!(
         "`systemctl disable --now irqbalance`, or give it --banirq= for each of {}",

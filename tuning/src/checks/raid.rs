@@ -1,6 +1,6 @@
 //! Arrays: their kind and health, and whether what lies on them fits their stripes.
 
-use super::Site;
+use super::Context;
 use crate::block::{Device, Kind};
 use crate::mounts::Mount;
 use crate::raid::{Raid, Stripe};
@@ -10,9 +10,9 @@ use crate::{Item, bytes};
 const EXT4_BLOCK: u64 = 4096;
 const SECTOR: u64 = 512;
 
-pub(super) fn check(site: &Site<'_>) -> Vec<Item> {
+pub(super) fn check(cx: &Context<'_>) -> Vec<Item> {
     let mut items = Vec::<Item>::new();
-    for volume in &site.host.volumes {
+    for volume in &cx.host.volumes {
         let Some(top) = &volume.device else { continue };
         let mut own = Vec::new();
         for device in top.all() {
@@ -24,7 +24,7 @@ pub(super) fn check(site: &Site<'_>) -> Vec<Item> {
             if !matches!(device.kind, Kind::Md(_)) {
                 own.push(geometry(device, stripe));
             }
-            own.push(alignment(site, &volume.mount, top, device, stripe));
+            own.push(alignment(cx, &volume.mount, top, device, stripe));
         }
         // Two file systems may share an array.
         own.retain(|item| items.iter().all(|known| known.name != item.name));
@@ -83,7 +83,13 @@ fn astray<'a>(device: &'a Device, array: &Device, chunk: u64) -> Option<&'a Devi
     }
 }
 
-fn alignment(site: &Site<'_>, mount: &Mount, top: &Device, array: &Device, stripe: Stripe) -> Item {
+fn alignment(
+    cx: &Context<'_>,
+    mount: &Mount,
+    top: &Device,
+    array: &Device,
+    stripe: Stripe,
+) -> Item {
     let (chunk, width) = (stripe.chunk, stripe.width());
     let item = Item::new(
         format!("{}: alignment", mount.point.display()),
@@ -93,7 +99,7 @@ fn alignment(site: &Site<'_>, mount: &Mount, top: &Device, array: &Device, strip
     let (known, remedy) = match &*mount.kind {
         "ext4" => {
             // The mount's own options leave out what the superblock has set.
-            let all = site.root.read(format!("/proc/fs/ext4/{}/options", top.name));
+            let all = cx.root.read(format!("/proc/fs/ext4/{}/options", top.name));
             let stored =
                 all.and_then(|it| it.lines().find_map(|l| l.strip_prefix("stripe=")?.parse().ok()));
             let (stride, blocks) = (chunk / EXT4_BLOCK, width / EXT4_BLOCK);
@@ -111,7 +117,7 @@ fn alignment(site: &Site<'_>, mount: &Mount, top: &Device, array: &Device, strip
         _ => return item,
     };
     let is_offset =
-        site.root.number(top.folder.join("alignment_offset")).is_some_and(|it: i64| it != 0);
+        cx.root.number(top.folder.join("alignment_offset")).is_some_and(|it: i64| it != 0);
     let misplaced = astray(top, array, chunk).or(is_offset.then_some(top)).map(|it| &it.name);
     let mut current =
         if known == 0 { "no stripe".into() } else { format!("a stripe of {}", bytes(known)) };

@@ -1,6 +1,6 @@
 //! The store's file systems, and the disks under them.
 
-use super::Site;
+use super::Context;
 use crate::block::{Device, Kind};
 use crate::cpus::Cpus;
 use crate::host::Volume;
@@ -12,9 +12,9 @@ use crate::{Change, Item, bytes};
 const SOLID_READ_AHEAD_KIB: u64 = 128;
 const SPINNING_READ_AHEAD_KIB: std::ops::RangeInclusive<u64> = 2048..=32768;
 
-pub(super) fn check(site: &Site<'_>) -> Vec<Item> {
+pub(super) fn check(cx: &Context<'_>) -> Vec<Item> {
     let mut items = Vec::new();
-    for volume in &site.host.volumes {
+    for volume in &cx.host.volumes {
         let mut own = vec![file_system(volume), mount_options(volume)];
         let stack = Item::new("devices", "local disks", "Syncs wait for the slowest of them.");
         match &volume.device {
@@ -23,7 +23,7 @@ pub(super) fn check(site: &Site<'_>) -> Vec<Item> {
                 let kind = if device.spins() { "spinning" } else { "solid or virtual" };
                 own.push(stack.is(format!("{}; {kind}", device.describe())));
                 let checks = [queues, completions, scheduler, read_ahead, write_cache];
-                own.extend(checks.map(|check| check(site, device)));
+                own.extend(checks.map(|check| check(cx, device)));
             }
         }
         let point = volume.mount.point.display();
@@ -68,13 +68,13 @@ fn mount_options(Volume { mount, .. }: &Volume) -> Item {
     )
 }
 
-fn queues(site: &Site<'_>, device: &Device) -> Item {
+fn queues(cx: &Context<'_>, device: &Device) -> Item {
     let item = Item::new(
         "disk queues",
         "one for each core, where the disk has them",
         "Cores that share one share its lock. The driver fixes which CPU has which.",
     );
-    let cores = Cpus::from_iter(site.plan.cpus());
+    let cores = Cpus::from_iter(cx.plan.cpus());
     let count = |disk: &&Device| {
         let used = Cpus::from_iter(cores.iter().filter_map(|&cpu| queue_of(disk, cpu))).len();
         (used > 0).then(|| format!("{used} for {} cores", cores.len()))
@@ -88,14 +88,14 @@ fn queues(site: &Site<'_>, device: &Device) -> Item {
 /// One setting of every disk. `better` is given the disk and its present value.
 fn of_each_disk(
     item: Item,
-    site: &Site<'_>,
+    cx: &Context<'_>,
     device: &Device,
     file: &str,
     better: impl Fn(&Device, &str) -> Option<&'static str>,
 ) -> Item {
     let change = |disk: &Device| {
-        let current = site.root.value(disk.queue_file(file))?;
-        Change::of(site.root, disk.queue_file(file), better(disk, &current).unwrap_or(&current))
+        let current = cx.root.value(disk.queue_file(file))?;
+        Change::of(cx.root, disk.queue_file(file), better(disk, &current).unwrap_or(&current))
     };
     match Vec::from_iter(device.disks().into_iter().filter_map(change)) {
         changes if changes.is_empty() => item,
@@ -103,24 +103,24 @@ fn of_each_disk(
     }
 }
 
-fn completions(site: &Site<'_>, device: &Device) -> Item {
+fn completions(cx: &Context<'_>, device: &Device) -> Item {
     let item = Item::new("rq_affinity", 2, "A write then completes on the core that asked for it.");
-    of_each_disk(item, site, device, "rq_affinity", |_, _| Some("2"))
+    of_each_disk(item, cx, device, "rq_affinity", |_, _| Some("2"))
 }
 
-fn scheduler(site: &Site<'_>, device: &Device) -> Item {
+fn scheduler(cx: &Context<'_>, device: &Device) -> Item {
     let wanted = |disk: &Device| if disk.spins() { "mq-deadline" } else { "none" };
     let item = Item::new(
         "scheduler",
         distinct(device.disks().into_iter().map(wanted)),
         "Spinning disks gain from sorted requests. Others only wait for the sorting.",
     );
-    of_each_disk(item, site, device, "scheduler", |disk, _| {
-        Some(wanted(disk)).filter(|it| site.root.offers(disk.queue_file("scheduler"), it))
+    of_each_disk(item, cx, device, "scheduler", |disk, _| {
+        Some(wanted(disk)).filter(|it| cx.root.offers(disk.queue_file("scheduler"), it))
     })
 }
 
-fn read_ahead(site: &Site<'_>, device: &Device) -> Item {
+fn read_ahead(cx: &Context<'_>, device: &Device) -> Item {
     let stripes = device.striped().map_or(0, |(_, stripe)| stripe.width() / 512);
     let (least, most) = SPINNING_READ_AHEAD_KIB.into_inner();
     let wanted = if device.spins() { stripes.clamp(least, most) } else { SOLID_READ_AHEAD_KIB };
@@ -129,12 +129,12 @@ fn read_ahead(site: &Site<'_>, device: &Device) -> Item {
         format!("at least {wanted} ({})", bytes(wanted << 10)),
         "A replay should keep every disk of a stripe busy, and seek seldom: two stripes, if they spin.",
     );
-    item.of_file(site.root, device.whole().queue_file("read_ahead_kb"), |current| {
+    item.of_file(cx.root, device.whole().queue_file("read_ahead_kb"), |current| {
         (current.parse::<u64>().ok()? < wanted).then(|| wanted.to_string())
     })
 }
 
-fn write_cache(site: &Site<'_>, device: &Device) -> Item {
+fn write_cache(cx: &Context<'_>, device: &Device) -> Item {
     let item = Item::new(
         "write cache",
         "as the disk itself says",
@@ -143,13 +143,12 @@ fn write_cache(site: &Site<'_>, device: &Device) -> Item {
     // Writing that into the queue's file turns off the flushes, and not the cache.
     let caches = |disk: &Device| {
         let scsi = disk.folder.join("device/scsi_disk");
-        let files = site.root.list(&scsi).into_iter().map(|name| scsi.join(name));
-        let mut kinds = files
-            .chain([disk.folder.clone()])
-            .filter_map(|it| site.root.read(it.join("cache_type")));
+        let files = cx.root.list(&scsi).into_iter().map(|name| scsi.join(name));
+        let mut kinds =
+            files.chain([disk.folder.clone()]).filter_map(|it| cx.root.read(it.join("cache_type")));
         matches!(disk.kind, Kind::Disk { .. }) && kinds.any(|kind| kind.starts_with("write back"))
     };
-    let item = of_each_disk(item, site, device, "write_cache", |disk, _| {
+    let item = of_each_disk(item, cx, device, "write_cache", |disk, _| {
         caches(disk).then_some("write back")
     });
     let is_unflushed = !item.changes.is_empty();

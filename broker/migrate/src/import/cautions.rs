@@ -1,6 +1,6 @@
 //! What an operator should know before an import, beside what the first scan meets on its way.
 
-use ringmq_admin::words::{count, some};
+use ringmq_admin::humanize::{count, some};
 use ringmq_config::BrokerConfig;
 use ringmq_store::Now;
 

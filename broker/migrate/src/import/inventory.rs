@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringmq_admin::words::{count, some};
+use ringmq_admin::humanize::{count, some};
 use ringmq_broker::founding::claim;
 use ringmq_config::BrokerConfig;
 use ringmq_records::Record;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use ringmq_admin::words::some;
+use ringmq_admin::humanize::some;
 use ringmq_records::name;
 use ringmq_remoting::body::{self, SetRequestMode, SubscriptionGroupConfig, TopicConfig};
 use serde::de::DeserializeOwned;

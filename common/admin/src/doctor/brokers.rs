@@ -6,7 +6,7 @@ use ringmq_cluster::perm;
 use ringmq_cluster::stats::BrokerStats;
 
 use super::{Diagnosis, Severity};
-use crate::words::{count, size, some, span};
+use crate::humanize::{count, size, some, span};
 use crate::{Admin, BrokerOverview, Result, time};
 
 /// The clock skew that is reported. It is more than a slow answer explains.
@@ -26,11 +26,11 @@ impl Admin {
         let brokers = self.brokers(0).await?;
         diagnosis.checked.push(count(brokers.len() as u64, "broker"));
         let is_local = self.cluster.name_servers().addresses().iter().all(|it| is_loopback(it));
-        for BrokerOverview { name, address, vitals, problem, .. } in &brokers {
+        for BrokerOverview { name, address, stats, problem, .. } in &brokers {
             let broker = format!("{name} at {address}");
             let remedy = "Set brokerIP1 to an address that clients can reach, and open its port. Behind NAT or in a container, that is the outside address.";
-            match (vitals, problem) {
-                (Some(vitals), _) => check_vitals(diagnosis, &broker, name, vitals),
+            match (stats, problem) {
+                (Some(stats), _) => check_stats(diagnosis, &broker, name, stats),
                 (None, Some(why))
                     if self.cluster.broker_at(address).await.is_err()
                         || why.contains("did not answer") =>
@@ -76,27 +76,27 @@ impl Admin {
     }
 }
 
-fn check_vitals(diagnosis: &mut Diagnosis, broker: &str, name: &str, vitals: &BrokerStats) {
+fn check_stats(diagnosis: &mut Diagnosis, broker: &str, name: &str, stats: &BrokerStats) {
     let for_space = "Free some space, lower fileReservedTime, or add a broker.";
-    if let Some(why) = &vitals.refusal {
+    if let Some(why) = &stats.refusal {
         let problem = format!("{broker} refuses sends: {why}.");
         let remedy =
             "They resume by themselves once there is space. After a failed write, restart it.";
         diagnosis.add(Severity::Error, "refusing", problem, remedy);
     }
-    for disk in vitals.disks.iter().filter(|disk| disk.is_nearly_full) {
+    for disk in stats.disks.iter().filter(|disk| disk.is_nearly_full) {
         let (path, percent, free) = (&disk.path, disk.used_share() * 100.0, size(disk.free_bytes));
         let problem = format!(
             "The disk of {path} on {broker} is nearly full: {percent:.0}% used, {free} free. Sends may soon be refused."
         );
         diagnosis.add(Severity::Warning, "disk", problem, for_space);
     }
-    if !perm::is_writable(vitals.permission) {
+    if !perm::is_writable(stats.permission) {
         let remedy = format!("`ringmq cluster drain {name} --undo` puts it back.");
         let problem = format!("{broker} is out of the producers' routes.");
         diagnosis.add(Severity::Note, "drained", problem, &remedy);
     }
-    let skew = vitals.unix_millis.abs_diff(time::now());
+    let skew = stats.unix_millis.abs_diff(time::now());
     if skew > CLOCK_MILLIS {
         let problem = format!(
             "The clock of {broker} is {} from this machine's, which shifts timers and rewinds.",
@@ -104,11 +104,11 @@ fn check_vitals(diagnosis: &mut Diagnosis, broker: &str, name: &str, vitals: &Br
         );
         diagnosis.add(Severity::Warning, "clock", problem, "Run NTP on both.");
     }
-    if vitals.timers_late_millis > LATE_TIMER_MILLIS
-        && vitals.received.totals.requests + vitals.delivered.totals.requests > 0
+    if stats.timers_late_millis > LATE_TIMER_MILLIS
+        && stats.received.totals.requests + stats.delivered.totals.requests > 0
     {
         let problem =
-            format!("The timers on {broker} are {} late.", span(vitals.timers_late_millis));
+            format!("The timers on {broker} are {} late.", span(stats.timers_late_millis));
         let remedy = "Check its disk, its free space, its replicas and its load.";
         diagnosis.add(Severity::Warning, "timers", problem, remedy);
     }

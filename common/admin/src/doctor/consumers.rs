@@ -3,11 +3,15 @@
 use std::time::Duration;
 
 use super::{Diagnosis, Severity};
-use crate::census::Census;
-use crate::words::{count, span};
+use crate::humanize::{count, span};
+use crate::metadata::ClusterMetadata;
 
-pub(super) fn check_groups(diagnosis: &mut Diagnosis, census: &Census, stuck_after: Duration) {
-    let (mut rows, readers) = (census.group_rows(), census.users_readers());
+pub(super) fn check_groups(
+    diagnosis: &mut Diagnosis,
+    metadata: &ClusterMetadata,
+    stuck_after: Duration,
+) {
+    let (mut rows, readers) = (metadata.group_rows(), metadata.users_readers());
     rows.retain(|row| !row.is_internal);
     diagnosis.checked.push(count(rows.len() as u64, "consumer group"));
     for row in &rows {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::census::Scope;
+use crate::metadata::Scope;
 use crate::{Admin, Result};
 
 #[derive(Debug, Default, Serialize, ToSchema)]
@@ -66,15 +66,15 @@ impl Admin {
             let brokers = self.check_brokers(&mut diagnosis).await?;
             self.check_replicas(&mut diagnosis, &brokers).await?;
             // The brokers that do not answer have been reported.
-            let census =
-                self.census(topic.map_or(Scope::All, Scope::Topic)).await.unwrap_or_default();
-            if let Some(topic) = topic.filter(|it| census.holders(it).is_empty()) {
+            let metadata =
+                self.metadata(topic.map_or(Scope::All, Scope::Topic)).await.unwrap_or_default();
+            if let Some(topic) = topic.filter(|it| metadata.topic_hosts(it).is_empty()) {
                 self.keep_visible(&mut routed, topic).await?;
             }
-            routes::check_topics(&mut diagnosis, &census, &brokers, &routed, topic);
-            consumers::check_groups(&mut diagnosis, &census, stuck_after);
+            routes::check_topics(&mut diagnosis, &metadata, &brokers, &routed, topic);
+            consumers::check_groups(&mut diagnosis, &metadata, stuck_after);
             let quotas = self.quotas().await.map(|list| list.rows).unwrap_or_default();
-            quotas::check_quotas(&mut diagnosis, &quotas, &census, topic);
+            quotas::check_quotas(&mut diagnosis, &quotas, &metadata, topic);
             self.check_settings(&mut diagnosis).await?;
         }
         diagnosis.findings.sort_by_key(|finding| finding.severity);

@@ -4,20 +4,20 @@ use ringmq_cluster::quota::{EntityKind, Measure, QuotaEntity, Usage};
 use ringmq_records::name;
 
 use super::{Diagnosis, Severity};
-use crate::census::Census;
+use crate::metadata::ClusterMetadata;
 use crate::tenants::QuotaRow;
 
 /// Reports the quotas that are used up: all, or `only` those that bear on one topic.
 pub(super) fn check_quotas(
     diagnosis: &mut Diagnosis,
     rows: &[QuotaRow],
-    census: &Census,
+    metadata: &ClusterMetadata,
     only: Option<&str>,
 ) {
     let bears_on = |QuotaEntity { kind, name }: &QuotaEntity, topic: &str| match kind {
         EntityKind::Tenant => name::namespace(topic) == Some(name),
         EntityKind::Topic => topic == name,
-        EntityKind::Group => !census.hosts(name).is_empty(),
+        EntityKind::Group => !metadata.group_hosts(name).is_empty(),
     };
     for QuotaRow { broker, usage: Usage { entity, limits, used, .. } } in rows {
         if only.is_some_and(|topic| !bears_on(entity, topic)) {

@@ -4,8 +4,8 @@ use ringmq_cluster::replicas::ReplicationMode;
 
 use super::brokers::is_loopback;
 use super::{Diagnosis, Severity};
+use crate::humanize::{size, some};
 use crate::replicas::{Group, Replica, Replicas, Role, State};
-use crate::words::{size, some};
 use crate::{Admin, BrokerOverview, Result};
 
 const BEHIND_BYTES: u64 = 64 << 20;
@@ -28,7 +28,7 @@ impl Admin {
             for replica in &group.replicas {
                 check_damage(diagnosis, group, replica);
                 let overview = routed.iter().find(|broker| broker.address == replica.address);
-                let told = overview.and_then(|it| it.vitals.as_ref()?.refusal.as_ref());
+                let told = overview.and_then(|it| it.stats.as_ref()?.refusal.as_ref());
                 if told.is_none()
                     || told != replica.problem.as_ref()
                     || replica.state != State::RefusingWrites

@@ -10,9 +10,9 @@ use ringmq_remoting::body::ClusterInfo;
 use ringmq_remoting::code::response::NO_PERMISSION;
 
 use super::{Diagnosis, Severity};
-use crate::census::Census;
+use crate::humanize::{count, some};
+use crate::metadata::ClusterMetadata;
 use crate::overview::takes_sends;
-use crate::words::{count, some};
 use crate::{Admin, BrokerOverview, Result};
 
 async fn known_to(
@@ -76,9 +76,9 @@ impl Admin {
         routed: &mut BTreeSet<String>,
         topic: &str,
     ) -> Result<()> {
-        let sites = self.leaders().await?;
+        let nodes = self.leaders().await?;
         let answers =
-            self.ask_each(&sites, |it| async move { it.topic_stats_table(topic).await }).await;
+            self.ask_each(&nodes, |it| async move { it.topic_stats_table(topic).await }).await;
         let mut refusals = answers.into_iter().filter_map(Result::err);
         if let Some(refusal) = refusals.find(|why| why.code() == Some(NO_PERMISSION)) {
             return Err(refusal.into());
@@ -91,42 +91,43 @@ impl Admin {
 
 pub(super) fn check_topics(
     diagnosis: &mut Diagnosis,
-    census: &Census,
+    metadata: &ClusterMetadata,
     brokers: &[BrokerOverview],
     routed: &BTreeSet<String>,
     only: Option<&str>,
 ) {
-    let mut rows = census.topic_rows();
+    let mut rows = metadata.topic_rows();
     rows.retain(|row| only.is_some() || !row.is_internal);
     diagnosis.checked.push(count(rows.len() as u64, "topic"));
     if let Some(topic) = only.filter(|it| {
         rows.is_empty()
-            && (census.warnings().is_empty() && !census.parts.is_empty() || !routed.contains(*it))
+            && (metadata.warnings().is_empty() && !metadata.hosts.is_empty()
+                || !routed.contains(*it))
     }) {
         return explain_absence(diagnosis, topic, routed);
     }
     for name in rows.iter().map(|row| &row.name) {
-        let holders = census.holders(name);
+        let hosts = metadata.topic_hosts(name);
         let mut add = |severity, check, problem, remedy: &str| {
             diagnosis.add(severity, check, problem, remedy).topic = Some(name.clone());
         };
         if !routed.contains(name) {
             let problem = format!(
                 "{name} is on {}, but has no route.",
-                some(holders.iter().map(|it| &it.0.site.name))
+                some(hosts.iter().map(|it| &it.0.node.name))
             );
             let remedy = "It was deleted at the name servers alone, and returns within registerNameServerPeriod.";
             add(Severity::Error, "no_route", problem, remedy);
         }
         let is_open = |it: &TopicSettings| perm::is_writable(it.perm) && it.write_queues > 0;
-        if !holders.iter().any(|(_, it)| is_open(&it.config)) {
+        if !hosts.iter().any(|(_, it)| is_open(&it.config)) {
             let remedy = format!(
                 "If that is not meant: `ringmq topic update {name} --access read-write`, with --write-queues if it has none."
             );
             let problem = format!("{name} has no queue that may be written.");
             add(Severity::Warning, "not_writable", problem, &remedy);
-        } else if !holders.iter().any(|(part, it)| {
-            is_open(&it.config) && part.site.is_master() && takes_sends(brokers, &part.site.address)
+        } else if !hosts.iter().any(|(host, it)| {
+            is_open(&it.config) && host.node.is_master() && takes_sends(brokers, &host.node.address)
         }) {
             let problem = format!(
                 "Sends to {name} fail: each of its brokers is drained, refuses sends or has no master."
@@ -134,9 +135,9 @@ pub(super) fn check_topics(
             let remedy = format!("Mend those, or move it with `ringmq topic balance {name}`.");
             add(Severity::Error, "not_writable", problem, &remedy);
         }
-        for (part, topic) in &holders {
+        for (host, topic) in &hosts {
             let (TopicSettings { read_queues: read, write_queues: write, .. }, broker) =
-                (&topic.config, &part.site.name);
+                (&topic.config, &host.node.name);
             if !perm::is_readable(topic.config.perm) {
                 let remedy = format!(
                     "If that is not meant: `ringmq topic update {name} --access read-write`."

@@ -9,7 +9,7 @@ use ringmq_remoting::code::response::REQUEST_CODE_NOT_SUPPORTED;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::survey::Survey;
+use super::discovery::Discovery;
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = ReplicaGroup)]
@@ -18,13 +18,15 @@ pub struct Group {
     pub mode: Option<ReplicationMode>,
     pub epoch: Option<u32>,
     /// The controllers' record.
-    pub roster: Option<Record>,
+    #[serde(rename = "roster")]
+    pub sync_set: Option<SyncState>,
     pub replicas: Vec<Replica>,
 }
 
 /// A group's master and in-sync set, by client address.
 #[derive(Serialize, ToSchema)]
-pub struct Record {
+#[schema(as = Record)]
+pub struct SyncState {
     pub epoch: u32,
     pub master: Option<String>,
     pub in_sync: Vec<String>,
@@ -73,33 +75,33 @@ pub enum State {
     Foreign,
 }
 
-pub(super) fn groups(survey: &Survey) -> Vec<Group> {
+pub(super) fn groups(discovery: &Discovery) -> Vec<Group> {
     let mut addresses: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for (name, address) in survey.members() {
+    for (name, address) in discovery.members() {
         addresses.entry(name).or_default().push(address);
     }
-    addresses.into_iter().map(|(name, addresses)| group(survey, name, &addresses)).collect()
+    addresses.into_iter().map(|(name, addresses)| group(discovery, name, &addresses)).collect()
 }
 
-fn group(survey: &Survey, name: &str, addresses: &[&str]) -> Group {
-    let reports = || survey.answers().filter(|report| report.broker_name == name);
+fn group(discovery: &Discovery, name: &str, addresses: &[&str]) -> Group {
+    let reports = || discovery.answers().filter(|report| report.broker_name == name);
     let newest = reports().max_by_key(|report| (report.epoch, report.is_leading));
-    let roster = survey.control.groups.get(name).and_then(|view| view.sync_state_set.as_ref());
-    let witnesses = Witnesses {
+    let sync_set = discovery.control.groups.get(name).and_then(|view| view.sync_state_set.as_ref());
+    let views = PeerViews {
         master: newest.filter(|report| report.is_leading),
         source: newest.and_then(|report| report.source.as_ref()),
-        routes: survey.routes.broker_addr_table.get(name).map(|group| &group.broker_addrs),
-        record: roster.map(record),
-        roster,
+        routes: discovery.routes.broker_addr_table.get(name).map(|group| &group.broker_addrs),
+        record: sync_set.map(record),
+        sync_set,
     };
     let replica = |address: &&str| {
-        let replica = witnesses.about(address);
-        match survey.reports.get(*address) {
+        let replica = views.about(address);
+        match discovery.reports.get(*address) {
             Some(Ok(report)) if report.broker_name == name => {
                 // A store that was emptied is a new replica at the address of the old one.
                 let is_newcomer =
-                    roster.zip(report.id).is_some_and(|(it, id)| !it.in_sync.contains(&id));
-                replica.by_its_own_word(report, is_newcomer || report.hung_disk.is_some())
+                    sync_set.zip(report.id).is_some_and(|(it, id)| !it.in_sync.contains(&id));
+                replica.with_own_report(report, is_newcomer || report.hung_disk.is_some())
             }
             Some(Ok(report)) => replica.with_problem(format!("{} is there", report.broker_name)),
             Some(Err(error)) => replica.with_error(error),
@@ -109,53 +111,53 @@ fn group(survey: &Survey, name: &str, addresses: &[&str]) -> Group {
     let mut replicas: Vec<Replica> = addresses.iter().map(replica).collect();
     replicas.sort_by_key(|it| (it.role != Some(Role::Master), it.broker_id.unwrap_or(u64::MAX)));
     // A slave with a fixed role does not say what its master waits for.
-    let mode = witnesses.master.map(|report| report.mode);
+    let mode = views.master.map(|report| report.mode);
     Group {
         broker_name: name.into(),
-        mode: roster.map(|_| ReplicationMode::Controller).or(mode),
-        epoch: newest.map(|report| report.epoch).max(roster.map(|roster| roster.epoch)),
-        roster: witnesses.record,
+        mode: sync_set.map(|_| ReplicationMode::Controller).or(mode),
+        epoch: newest.map(|report| report.epoch).max(sync_set.map(|sync_set| sync_set.epoch)),
+        sync_set: views.record,
         replicas,
     }
 }
 
-fn record(roster: &SyncStateSet) -> Record {
-    let address = |id| roster.members.get(id).map(|member| member.address.clone());
-    let mut in_sync: Vec<String> = roster.in_sync.iter().filter_map(address).collect();
+fn record(sync_set: &SyncStateSet) -> SyncState {
+    let address = |id| sync_set.members.get(id).map(|member| member.address.clone());
+    let mut in_sync: Vec<String> = sync_set.in_sync.iter().filter_map(address).collect();
     in_sync.sort();
-    Record { epoch: roster.epoch, master: address(&roster.master), in_sync }
+    SyncState { epoch: sync_set.epoch, master: address(&sync_set.master), in_sync }
 }
 
 /// What others say of a group's replicas, which covers one that does not answer.
-struct Witnesses<'a> {
+struct PeerViews<'a> {
     master: Option<&'a ReplicaReport>,
     /// The master as a slave knows it.
     source: Option<&'a ReplicaStatus>,
     routes: Option<&'a BTreeMap<u64, String>>,
-    roster: Option<&'a SyncStateSet>,
-    record: Option<Record>,
+    sync_set: Option<&'a SyncStateSet>,
+    record: Option<SyncState>,
 }
 
-impl Witnesses<'_> {
+impl PeerViews<'_> {
     fn about(&self, address: &str) -> Replica {
-        let copier = self.master.and_then(|it| it.replicas.iter().find(|c| c.address == address));
+        let status = self.master.and_then(|it| it.replicas.iter().find(|c| c.address == address));
         let routed = self.routes.into_iter().flatten().find(|(_, listed)| *listed == address);
         let is_master = match (&self.record, self.master) {
             (Some(record), _) => record.master.as_deref() == Some(address),
             (None, Some(master)) => master.address == address,
             (None, None) => self.source.is_some_and(|source| source.address == address),
         };
-        let mut members = self.roster.into_iter().flat_map(|roster| roster.members.values());
+        let mut members = self.sync_set.into_iter().flat_map(|sync_set| sync_set.members.values());
         let broker_id = (is_master.then_some(0))
             .or(members.find(|member| member.address == address).map(|member| member.broker_id))
-            .or(copier.map(|copier| copier.broker_id))
+            .or(status.map(|status| status.broker_id))
             .or(routed.map(|(id, _)| *id));
         let is_in_sync = match (&self.record, self.master) {
             (Some(record), _) => {
                 let is_listed = record.in_sync.iter().any(|member| member == address);
-                Some(is_listed && copier.is_none_or(|copier| copier.is_in_sync))
+                Some(is_listed && status.is_none_or(|status| status.is_in_sync))
             }
-            (None, Some(_)) => Some(is_master || copier.is_some_and(|copier| copier.is_in_sync)),
+            (None, Some(_)) => Some(is_master || status.is_some_and(|status| status.is_in_sync)),
             (None, None) => None,
         };
         Replica {
@@ -164,14 +166,14 @@ impl Witnesses<'_> {
             broker_id,
             is_in_routes: routed.is_some(),
             is_in_sync,
-            lag_bytes: copier.and_then(|copier| copier.lag_bytes),
+            lag_bytes: status.and_then(|status| status.lag_bytes),
             ..Replica::default()
         }
     }
 }
 
 impl Replica {
-    fn by_its_own_word(self, report: &ReplicaReport, is_out_of_sync: bool) -> Self {
+    fn with_own_report(self, report: &ReplicaReport, is_out_of_sync: bool) -> Self {
         let source = report.source.as_ref().filter(|source| source.is_linked);
         let is_in_sync = is_out_of_sync
             .then_some(false)

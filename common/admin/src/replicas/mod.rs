@@ -1,16 +1,16 @@
 //! Who leads each group of replicas, and moving the lead.
 
+mod discovery;
 mod groups;
-mod lead;
-mod survey;
+mod leadership;
 
+use discovery::Discovery;
+pub use discovery::report_of;
 pub use groups::{Group, Replica, Role, State};
-pub use lead::Remark;
+pub use leadership::Notice;
 use ringmq_controller::ControllerStatus;
 use ringmq_remoting::body::ClusterInfo;
 use serde::Serialize;
-use survey::Survey;
-pub use survey::report_of;
 use utoipa::ToSchema;
 
 use crate::{Admin, Result};
@@ -31,11 +31,11 @@ impl Admin {
             Err(error) if brokers.is_empty() && controllers.is_empty() => return Err(error.into()),
             Err(error) => (ClusterInfo::default(), vec![error.to_string()]),
         };
-        let survey = Survey::take(self.dialer(), routes, brokers, controllers).await;
-        let failures = brokers.iter().filter_map(|it| survey.reports.get(it)?.as_ref().err());
+        let discovery = Discovery::take(self.dialer(), routes, brokers, controllers).await;
+        let failures = brokers.iter().filter_map(|it| discovery.reports.get(it)?.as_ref().err());
         warnings.extend(failures.map(ToString::to_string));
-        let mut groups = groups::groups(&survey);
+        let mut groups = groups::groups(&discovery);
         warnings.extend(self.add_damage(&mut groups).await);
-        Ok(Replicas { groups, controllers: survey.control.controllers, warnings })
+        Ok(Replicas { groups, controllers: discovery.control.controllers, warnings })
     }
 }

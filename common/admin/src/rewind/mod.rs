@@ -12,11 +12,11 @@ use serde::Deserialize;
 use undo::UndoPoint;
 use utoipa::ToSchema;
 
-use crate::census::Part;
+use crate::humanize::{count, grouped};
+use crate::metadata::BrokerMetadata;
 use crate::plan::{Action, Phase};
 use crate::time::{self, Zone};
-use crate::words::{count, grouped};
-use crate::{Admin, Error, Plan, Result, Terms};
+use crate::{Admin, Error, Plan, PlanDigest, Result};
 
 /// How far in the future a rewind's time may be, to allow for a browser's clock.
 const AHEAD_MILLIS: i64 = 60_000;
@@ -70,12 +70,12 @@ impl Admin {
         &self,
         group: &str,
         rewind: &Rewind,
-        shown: Option<&Terms>,
+        shown: Option<&PlanDigest>,
     ) -> Result<Plan> {
         let zone = Zone::new(rewind.zone.as_deref())?;
         let at = rewind.time(&zone)?.map(|at| shown.and_then(|it| it.time).unwrap_or(at));
-        let census = self.group_census(group).await?.whole()?;
-        let row = census.group_rows().pop().expect("it exists");
+        let metadata = self.group_metadata(group).await?.complete()?;
+        let row = metadata.group_rows().pop().expect("it exists");
         let topics = if rewind.topics.is_empty() {
             Vec::from_iter(row.topics)
         } else {
@@ -85,14 +85,14 @@ impl Admin {
             return Err(Error::Conflict(format!("{group} has read no topic yet; name one")));
         }
         let mut parts = Vec::new();
-        for part in &census.parts {
-            let broker = self.broker(&part.site).await?;
+        for host in &metadata.hosts {
+            let broker = self.broker(&host.node).await?;
             let point = UndoPoint::read(&broker, group).await?;
             let targets = match at {
                 None => point.offsets().clone(),
                 Some(at) => offsets_at(&broker, group, &topics, at, shown).await?,
             };
-            parts.push((part, point, moves_to(&broker, part, group, targets).await?));
+            parts.push((host, point, moves_to(&broker, host, group, targets).await?));
         }
         let moved = || parts.iter().flat_map(|(.., moves)| moves);
         if at.is_none() && moved().next().is_none() {
@@ -102,14 +102,14 @@ impl Admin {
         if let Some(topic) = unknown {
             return Err(self.no_topic(topic).await);
         }
-        let (config, mut plan) = (&census.hosts(group)[0].1.config, Plan::that_asks());
+        let (config, mut plan) = (&metadata.group_hosts(group)[0].1.config, Plan::that_asks());
         let request = format!("{:?}", (rewind.to.as_deref().map(str::trim), &topics));
         let moves_any = moved().any(|(_, it)| it.from != it.to);
-        for (part, point, moves) in &parts {
-            if moves.is_empty() && !part.site.is_master() {
+        for (host, point, moves) in &parts {
+            if moves.is_empty() && !host.node.is_master() {
                 continue;
             }
-            let address = part.site.master()?;
+            let address = host.node.master()?;
             match at {
                 _ if row.is_broadcast => point.clear(&mut plan, address),
                 _ if !moves_any => {}
@@ -131,9 +131,9 @@ impl Admin {
         };
         describe(&mut plan, group, &target, moved(), row.is_broadcast);
         let offsets = BTreeMap::from_iter(moved().map(|(queue, it)| (queue.clone(), it.to)));
-        let mut terms = Terms::of((group, request, &rewind.zone, row.is_broadcast, &offsets));
-        (terms.time, terms.offsets) = (at, offsets);
-        plan.terms = Some(terms);
+        let mut digest = PlanDigest::of((group, request, &rewind.zone, row.is_broadcast, &offsets));
+        (digest.time, digest.offsets) = (at, offsets);
+        plan.digest = Some(digest);
         Ok(plan)
     }
 }
@@ -143,7 +143,7 @@ async fn offsets_at(
     group: &str,
     topics: &[String],
     at: i64,
-    shown: Option<&Terms>,
+    shown: Option<&PlanDigest>,
 ) -> Result<BTreeMap<MessageQueue, u64>> {
     let mut offsets = BTreeMap::new();
     for topic in topics {
@@ -160,7 +160,7 @@ async fn offsets_at(
 
 async fn moves_to(
     broker: &Broker,
-    part: &Part,
+    host: &BrokerMetadata,
     group: &str,
     targets: BTreeMap<MessageQueue, u64>,
 ) -> Result<Moves> {
@@ -170,7 +170,7 @@ async fn moves_to(
         for (queue, offsets) in broker.consume_stats(group, Some(topic)).await?.offset_table.0 {
             if offsets.backlog.is_none() {
                 let why =
-                    format!("{} is not a ringmq broker; use mqadmin resetOffsetByTime", part.site);
+                    format!("{} is not a ringmq broker; use mqadmin resetOffsetByTime", host.node);
                 return Err(Error::Conflict(why));
             }
             if let Some((&target, bounds)) = targets.get(&queue).zip(bounds.get(&queue)) {

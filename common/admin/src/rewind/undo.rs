@@ -13,8 +13,8 @@ use ringmq_remoting::body::MessageQueue;
 use serde::{Deserialize, Serialize};
 
 use super::{Move, Moves, reset};
-use crate::census::groups_of;
 use crate::groups::deletion;
+use crate::metadata::groups_of;
 use crate::plan::{Phase, group_request};
 use crate::{Plan, Result, time};
 
@@ -32,19 +32,19 @@ struct LastRewind {
 
 /// Where a group was on one broker before its last rewind.
 pub(super) struct UndoPoint {
-    keeper: String,
+    undo_group: String,
     offsets: BTreeMap<MessageQueue, u64>,
     last: Option<LastRewind>,
 }
 
 impl UndoPoint {
     pub(super) async fn read(broker: &Broker, group: &str) -> Result<Self> {
-        let keeper = name::undo_group(group);
-        let kept = broker.consume_stats(&keeper, None).await?.offset_table.0;
-        let figures = groups_of(broker, Groups::Named(&keeper)).await?.pop();
-        let last = figures.and_then(|mut it| it.config.other.remove(LAST_REWIND));
+        let undo_group = name::undo_group(group);
+        let kept = broker.consume_stats(&undo_group, None).await?.offset_table.0;
+        let stats = groups_of(broker, Groups::Named(&undo_group)).await?.pop();
+        let last = stats.and_then(|mut it| it.config.other.remove(LAST_REWIND));
         Ok(Self {
-            keeper,
+            undo_group,
             offsets: kept.into_iter().map(|(queue, it)| (queue, it.consumer_offset)).collect(),
             last: last.and_then(|it| serde_json::from_value(it).ok()),
         })
@@ -55,7 +55,7 @@ impl UndoPoint {
     }
 
     pub(super) fn clear(&self, plan: &mut Plan, address: &str) {
-        plan.call(Phase::ClearUndo, address, deletion(&self.keeper));
+        plan.call(Phase::ClearUndo, address, deletion(&self.undo_group));
     }
 
     /// Keeps the offsets from before the `moves`, unless `request` repeats the last rewind.
@@ -71,7 +71,7 @@ impl UndoPoint {
         self.clear(plan, address);
         if !moves.is_empty() {
             self.write(plan, address, Phase::Offsets, moves);
-            let mut config = GroupSettings::new(&self.keeper);
+            let mut config = GroupSettings::new(&self.undo_group);
             config.other.insert(LAST_REWIND.into(), serde_json::json!(this));
             // After the offsets, so that a repeat never trusts a point that is half written.
             plan.call(Phase::Open, address, group_request(&config));
@@ -86,10 +86,10 @@ impl UndoPoint {
     }
 
     fn write(&self, plan: &mut Plan, address: &str, phase: Phase, moves: &Moves) {
-        let config = GroupSettings::new(&self.keeper);
+        let config = GroupSettings::new(&self.undo_group);
         plan.call(Phase::Groups, address, group_request(&config));
         for (queue, it) in moves {
-            plan.call(phase, address, reset(&self.keeper, queue, it.from));
+            plan.call(phase, address, reset(&self.undo_group, queue, it.from));
         }
     }
 
@@ -97,7 +97,7 @@ impl UndoPoint {
     fn keep(&self, plan: &mut Plan, address: &str, moves: &Moves) {
         for (queue, &Move { from, to }) in moves {
             if self.offsets.get(queue).is_none_or(|kept| (to..from).contains(kept)) {
-                plan.call(Phase::Offsets, address, reset(&self.keeper, queue, from));
+                plan.call(Phase::Offsets, address, reset(&self.undo_group, queue, from));
             }
         }
         plan.caution("this repeats the last rewind, and an undo takes back both".into());

@@ -6,26 +6,26 @@ use ringmq_cluster::quota::{EntityKind, QuotaChange, Usage};
 use ringmq_remoting::code::request::SET_QUOTA;
 use ringmq_remoting::{Command, body};
 
+use crate::humanize::some;
+use crate::nodes::{Node, if_supported};
 use crate::plan::Phase;
-use crate::sites::{Site, if_supported};
-use crate::words::some;
 use crate::{Admin, Plan, Result};
 
 impl Admin {
     /// A broker's quotas. `None` for RocketMQ, which has none.
-    async fn quotas_of(&self, site: &Site) -> Result<Option<Vec<Usage>>> {
-        Ok(if_supported(self.broker(site).await?.usage().await)?)
+    async fn quotas_of(&self, node: &Node) -> Result<Option<Vec<Usage>>> {
+        Ok(if_supported(self.broker(node).await?.usage().await)?)
     }
 
     /// Plans to set each quota that the new broker lacks. One that it has already stays.
-    pub(super) async fn carry_quotas(&self, plan: &mut Plan, from: &Site, to: &Site) -> Result<()> {
+    pub(super) async fn carry_quotas(&self, plan: &mut Plan, from: &Node, to: &Node) -> Result<()> {
         let (wanted, new) = (self.quotas_of(from).await?.unwrap_or_default(), &to.name);
         if wanted.is_empty() {
             return Ok(());
         }
         let Some(present) = self.quotas_of(to).await? else {
-            let holders = some(wanted.iter().map(|it| &it.entity));
-            plan.caution(format!("{new} is RocketMQ, so nothing will limit {holders}"));
+            let entities = some(wanted.iter().map(|it| &it.entity));
+            plan.caution(format!("{new} is RocketMQ, so nothing will limit {entities}"));
             return Ok(());
         };
         let present = BTreeMap::from_iter(present.into_iter().map(|it| (it.entity, it.limits)));
@@ -59,8 +59,8 @@ impl Admin {
     pub(super) async fn name_missing_users(
         &self,
         plan: &mut Plan,
-        from: &Site,
-        to: &Site,
+        from: &Node,
+        to: &Node,
     ) -> Result<()> {
         // RocketMQ refuses the question unless it has users, and only an admin may ask it.
         let mut missing = self.broker(from).await?.users().await.unwrap_or_default();

@@ -7,7 +7,7 @@ mod order;
 
 use std::time::Duration;
 
-pub use order::HeldTopics;
+pub use order::ClosedTopics;
 use ringmq_cluster::{GroupSettings, TopicSettings, perm};
 use ringmq_records::name;
 use ringmq_remoting::Command;
@@ -15,14 +15,14 @@ use ringmq_remoting::body::SubscriptionGroupConfig;
 use ringmq_remoting::body::{self, MessageQueue, RequestModes};
 use ringmq_remoting::code::request::{GET_ALL_MESSAGE_REQUEST_MODE, SET_MESSAGE_REQUEST_MODE};
 
-use crate::census::{Census, Part, Scope};
+use crate::humanize::{count, some};
+use crate::metadata::{BrokerMetadata, ClusterMetadata, Scope};
+use crate::nodes::{Node, if_supported};
 use crate::plan::{Action, Phase};
-use crate::reshape::{caution_left_out, request};
-use crate::sites::{Site, if_supported};
-use crate::words::{count, some};
+use crate::topic_changes::{caution_left_out, request};
 use crate::{Admin, Error, GroupOptions, Plan, Result};
 
-const ROUTE_PATIENCE: Duration = Duration::from_secs(60);
+const ROUTE_TIMEOUT: Duration = Duration::from_secs(60);
 const ROUTE_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug)]
@@ -33,15 +33,15 @@ pub struct TakeoverOptions {
     pub allows_reordering: bool,
 }
 
-/// Once `plan` is applied, [`Admin::hand_on`] takes the old broker out of the routes, and then
-/// [`Admin::open_held_topics`] lets consumers read the ordered topics on the new one.
+/// Once `plan` is applied, [`Admin::switch_routes`] takes the old broker out of the routes, and then
+/// [`Admin::open_ordered_topics`] lets consumers read the ordered topics on the new one.
 pub struct Takeover {
     pub plan: Plan,
-    pub heir: Heir,
-    pub held: HeldTopics,
+    pub switch: RouteSwitch,
+    pub closed: ClosedTopics,
 }
 
-pub struct Heir {
+pub struct RouteSwitch {
     name: String,
     /// The topics that it must be seen to take sends for, before the old broker stops to.
     topics: Vec<String>,
@@ -54,7 +54,7 @@ fn moves(group: &str) -> bool {
 }
 
 /// Consumers send a retry to another broker themselves, once the old one refuses it.
-fn is_carried(from: &Part, topic: &str) -> bool {
+fn is_carried(from: &BrokerMetadata, topic: &str) -> bool {
     let is_retries = |group: &str| from.groups.contains_key(group) && moves(group);
     !from.topics[topic].is_internal
         || topic.strip_prefix(name::RETRY_PREFIX).is_some_and(is_retries)
@@ -74,61 +74,72 @@ impl Admin {
             ));
         }
         old[0].master().and(new[0].master())?;
-        let census = self.census(Scope::All).await?.whole()?;
-        let part = |site: &Site| {
-            let found = census.parts.iter().find(|part| part.site == *site);
-            found.ok_or_else(|| Error::Conflict(format!("{site} has just left; try again")))
+        let metadata = self.metadata(Scope::All).await?.complete()?;
+        let host = |node: &Node| {
+            let found = metadata.hosts.iter().find(|host| host.node == *node);
+            found.ok_or_else(|| Error::Conflict(format!("{node} has just left; try again")))
         };
-        let (from, to, mut plan) = (part(&old[0])?, part(&new[0])?, Plan::that_asks());
+        let (from, to, mut plan) = (host(&old[0])?, host(&new[0])?, Plan::that_asks());
         self.carry_groups(&mut plan, from, to).await?;
-        let is_rocketmq = self.is_rocketmq(&to.site).await?;
+        let is_rocketmq = self.is_rocketmq(&to.node).await?;
         let mut closing = Plan::default();
-        let held = self.plan_order([&mut plan, &mut closing], &census, [from, to], options).await?;
-        let topics = carry_topics(&mut plan, &census, [from, to], is_rocketmq, &held);
-        self.carry_quotas(&mut plan, &from.site, &to.site).await?;
-        self.name_missing_users(&mut plan, &from.site, &to.site).await?;
+        let closed =
+            self.plan_order([&mut plan, &mut closing], &metadata, [from, to], options).await?;
+        let topics = carry_topics(&mut plan, &metadata, [from, to], is_rocketmq, &closed);
+        self.carry_quotas(&mut plan, &from.node, &to.node).await?;
+        self.name_missing_users(&mut plan, &from.node, &to.node).await?;
         self.set_writable(&mut plan, &new, true).await?;
         self.set_writable(&mut closing, &old, false).await?;
         plan.steps.extend(closing.steps.iter().cloned());
 
         let marked = some(topics.iter().filter(|topic| from.topics[*topic].config.is_ordered));
         if !marked.is_empty() && !closing.steps.is_empty() {
-            plan.caution(format!("{} will refuse sends from producers with an old route, for up to 30 s, to the topics that are marked as ordered: {marked}", from.site.name));
+            plan.caution(format!("{} will refuse sends from producers with an old route, for up to 30 s, to the topics that are marked as ordered: {marked}", from.node.name));
         }
         let dead_letters = some(from.topics.keys().filter(|topic| name::is_dlq_topic(topic)));
         if !dead_letters.is_empty() {
-            plan.caution(format!("dead letters stay on {}: {dead_letters}", from.site.name));
+            plan.caution(format!("dead letters stay on {}: {dead_letters}", from.node.name));
         }
-        let is_unread =
-            |topic: &&String| !from.topics[*topic].is_internal && census.readers(topic).is_empty();
+        let is_unread = |topic: &&String| {
+            !from.topics[*topic].is_internal && metadata.readers(topic).is_empty()
+        };
         let unread = some(topics.iter().filter(is_unread));
         if !unread.is_empty() {
             plan.caution(format!(
                 "no group has offsets in {unread}, so nothing waits for the messages there"
             ));
         }
-        Ok(Takeover { plan, heir: Heir { name: to.site.name.clone(), topics, closing }, held })
+        Ok(Takeover {
+            plan,
+            switch: RouteSwitch { name: to.node.name.clone(), topics, closing },
+            closed,
+        })
     }
 
-    async fn carry_groups(&self, plan: &mut Plan, from: &Part, to: &Part) -> Result<()> {
+    async fn carry_groups(
+        &self,
+        plan: &mut Plan,
+        from: &BrokerMetadata,
+        to: &BrokerMetadata,
+    ) -> Result<()> {
         let is_new = |group: &String| moves(group) && !to.groups.contains_key(group);
         let groups = Vec::from_iter(from.groups.keys().filter(|group| is_new(group)));
         if !groups.is_empty() {
-            let (how_many, broker) = (count(groups.len() as u64, "group"), &to.site.name);
+            let (how_many, broker) = (count(groups.len() as u64, "group"), &to.node.name);
             plan.steps.push(format!("create {how_many} on {broker}: {}", some(&groups)));
         }
         let mut left_out = Vec::new();
         for config in groups.into_iter().map(|group| &from.groups[group].config) {
             plan.call(
                 Phase::Groups,
-                &to.site.address,
+                &to.node.address,
                 SubscriptionGroupConfig::change(None, config),
             );
             left_out.extend(config.ignored_attributes());
         }
-        caution_left_out(plan, &to.site.name, &left_out);
+        caution_left_out(plan, &to.node.name, &left_out);
         update_groups(plan, from, to);
-        let broker = self.broker(&from.site).await?;
+        let broker = self.broker(&from.node).await?;
         let answer = broker.call(Command::request(GET_ALL_MESSAGE_REQUEST_MODE)).await;
         // RocketMQ 4 has no POP.
         let Some(answer) = if_supported(answer)? else { return Ok(()) };
@@ -139,15 +150,18 @@ impl Admin {
             {
                 let request =
                     Command::request(SET_MESSAGE_REQUEST_MODE).with_body(body::encode(mode));
-                plan.call(Phase::Offsets, &to.site.address, request);
+                plan.call(Phase::Offsets, &to.node.address, request);
             }
         }
         Ok(())
     }
 
     /// Returns whether the old broker was still in the routes.
-    pub async fn hand_on(&self, Heir { name, topics, mut closing }: Heir) -> Result<bool> {
-        let deadline = tokio::time::Instant::now() + ROUTE_PATIENCE;
+    pub async fn switch_routes(
+        &self,
+        RouteSwitch { name, topics, mut closing }: RouteSwitch,
+    ) -> Result<bool> {
+        let deadline = tokio::time::Instant::now() + ROUTE_TIMEOUT;
         for topic in &topics {
             while !self.cluster.name_servers().route(topic).await?.is_some_and(|route| {
                 let mut own = route.queue_datas.iter().filter(|it| it.broker_name == name);
@@ -168,7 +182,7 @@ impl Admin {
 }
 
 /// A group that a heartbeat has created on the new broker has the defaults, which nobody chose.
-fn update_groups(plan: &mut Plan, from: &Part, to: &Part) {
+fn update_groups(plan: &mut Plan, from: &BrokerMetadata, to: &BrokerMetadata) {
     let (mut changed, mut differing) = (Vec::new(), Vec::new());
     for (name, group) in from.groups.iter().filter(|(name, _)| moves(name)) {
         let Some(present) = to.groups.get(name).map(|it| &it.config) else { continue };
@@ -176,13 +190,13 @@ fn update_groups(plan: &mut Plan, from: &Part, to: &Part) {
             [&group.config, present, &GroupSettings::new(name)].map(GroupOptions::of);
         if has == default && has != wanted {
             let request = SubscriptionGroupConfig::change(Some(present), &group.config);
-            plan.call(Phase::Groups, &to.site.address, request);
+            plan.call(Phase::Groups, &to.node.address, request);
             changed.push(name);
         } else if has != wanted {
             differing.push(name);
         }
     }
-    let (old, new) = (&from.site.name, &to.site.name);
+    let (old, new) = (&from.node.name, &to.node.name);
     if !changed.is_empty() {
         plan.steps.push(format!("give groups on {new} their settings of {old}: {}", some(changed)));
     }
@@ -195,15 +209,15 @@ fn update_groups(plan: &mut Plan, from: &Part, to: &Part) {
 /// that take sends.
 fn carry_topics(
     plan: &mut Plan,
-    census: &Census,
-    [from, to]: [&Part; 2],
+    metadata: &ClusterMetadata,
+    [from, to]: [&BrokerMetadata; 2],
     is_rocketmq: bool,
-    held: &HeldTopics,
+    closed: &ClosedTopics,
 ) -> Vec<String> {
-    let (address, mut changed, mut writable) = (&to.site.address, Vec::new(), Vec::new());
+    let (address, mut changed, mut writable) = (&to.node.address, Vec::new(), Vec::new());
     let (mut left_out, mut not_set) = (Vec::new(), Vec::new());
-    for (topic, figures) in from.topics.iter().filter(|(topic, _)| is_carried(from, topic)) {
-        let (model, present) = (&figures.config, to.topics.get(topic).map(|it| &it.config));
+    for (topic, stats) in from.topics.iter().filter(|(topic, _)| is_carried(from, topic)) {
+        let (model, present) = (&stats.config, to.topics.get(topic).map(|it| &it.config));
         let mut wanted = match present {
             Some(present) => TopicSettings {
                 read_queues: present.read_queues.max(model.read_queues),
@@ -219,7 +233,7 @@ fn carry_topics(
             Some(_) => not_set.extend(model.attributes_missing_from(&wanted)),
             None => left_out.extend(model.attributes_missing_from(&wanted)),
         }
-        if held.contains(topic) {
+        if closed.contains(topic) {
             // While both brokers are in the route, equal counts keep a key that stays in its queue.
             wanted.write_queues = model.write_queues;
             wanted.perm &= !perm::READ;
@@ -231,10 +245,10 @@ fn carry_topics(
             plan.call(Phase::Open, address, request(Some(&readable), &wanted));
             changed.push(topic);
         }
-        let readers = census.readers(topic).into_keys();
+        let readers = metadata.readers(topic).into_keys();
         for group in readers.filter(|it| moves(it) && from.groups.contains_key(*it)) {
             for queue_id in 0..wanted.read_queues as i32 {
-                let broker_name = to.site.name.clone();
+                let broker_name = to.node.name.clone();
                 let queue = MessageQueue { broker_name, queue_id, topic: topic.clone() };
                 plan.add(Phase::Offsets, address, Action::StartReading(group.into(), queue));
             }
@@ -243,13 +257,13 @@ fn carry_topics(
             writable.push(topic.clone());
         }
     }
-    caution_left_out(plan, &to.site.name, &left_out);
+    caution_left_out(plan, &to.node.name, &left_out);
     if !not_set.is_empty() {
-        let (broker, attributes) = (&to.site.name, some(not_set));
+        let (broker, attributes) = (&to.node.name, some(not_set));
         plan.caution(format!("topics that {broker} has already do not get {attributes}"));
     }
     if !changed.is_empty() {
-        let (how_many, broker) = (count(changed.len() as u64, "topic"), &to.site.name);
+        let (how_many, broker) = (count(changed.len() as u64, "topic"), &to.node.name);
         plan.steps.push(format!("create or widen {how_many} on {broker}: {}", some(changed)));
     }
     writable

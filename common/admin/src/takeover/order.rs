@@ -17,9 +17,9 @@ use ringmq_remoting::code::request::{GET_CONSUMER_RUNNING_INFO, PUT_KV_CONFIG};
 use serde::Deserialize;
 
 use super::TakeoverOptions;
-use crate::census::{Census, Part, Scope, topics_of};
+use crate::humanize::{count, some, span};
+use crate::metadata::{BrokerMetadata, ClusterMetadata, Scope, topics_of};
 use crate::plan::Phase;
-use crate::words::{count, some, span};
 use crate::{Admin, Error, Plan, Result, time};
 
 /// The name servers' namespace for lists of a topic's queues, such as `a:8;b:8`. Producers use such
@@ -27,7 +27,7 @@ use crate::{Admin, Error, Plan, Result, time};
 const QUEUE_LISTS: &str = "ORDER_TOPIC_CONFIG";
 
 /// The ordered topics whose queues on the new broker are closed to consumers.
-pub struct HeldTopics {
+pub struct ClosedTopics {
     old: String,
     new: String,
     quiet_for: Duration,
@@ -36,7 +36,7 @@ pub struct HeldTopics {
     waiting_since: Option<Instant>,
 }
 
-impl HeldTopics {
+impl ClosedTopics {
     pub fn names(&self) -> impl ExactSizeIterator<Item = &String> {
         self.ends.keys()
     }
@@ -71,8 +71,8 @@ fn replace_in_list(list: &str, old: &str, new: &str) -> String {
     Vec::from_iter(kept.map(entry)).join(";")
 }
 
-fn has_unread(part: &Part, census: &Census, topic: &str) -> bool {
-    let groups = census.readers(topic).into_keys().filter_map(|group| part.groups.get(group));
+fn has_unread(host: &BrokerMetadata, metadata: &ClusterMetadata, topic: &str) -> bool {
+    let groups = metadata.readers(topic).into_keys().filter_map(|group| host.groups.get(group));
     groups.filter_map(|group| group.topics.get(topic)?.backlog).any(|it| it.messages > 0)
 }
 
@@ -97,26 +97,26 @@ impl Admin {
     pub(super) async fn plan_order(
         &self,
         [plan, closing]: [&mut Plan; 2],
-        census: &Census,
-        [from, to]: [&Part; 2],
+        metadata: &ClusterMetadata,
+        [from, to]: [&BrokerMetadata; 2],
         options: TakeoverOptions,
-    ) -> Result<HeldTopics> {
-        let (old, new) = (&*from.site.name, &*to.site.name);
+    ) -> Result<ClosedTopics> {
+        let (old, new) = (&*from.node.name, &*to.node.name);
         let read_in_order = self.topics_read_in_order(from, plan).await?;
-        let (mut held, mut reordered, mut idle, mut busy) =
+        let (mut closed, mut reordered, mut idle, mut busy) =
             (BTreeMap::new(), Vec::new(), Vec::new(), Vec::new());
-        for (topic, figures) in from.topics.iter().filter(|(_, it)| !it.is_internal) {
-            let was_readable = perm::is_readable(figures.config.perm);
+        for (topic, stats) in from.topics.iter().filter(|(_, it)| !it.is_internal) {
+            let was_readable = perm::is_readable(stats.config.perm);
             let is_readable = to.topics.get(topic).map(|it| perm::is_readable(it.config.perm));
-            if !was_readable && is_readable == Some(true) && has_unread(from, census, topic) {
+            if !was_readable && is_readable == Some(true) && has_unread(from, metadata, topic) {
                 return Err(Error::Conflict(format!(
                     "{topic} has unread messages on {old}, where consumers cannot read it; finish \
                      the takeover of {new} first, or give it `--access read-write` there"
                 )));
             }
             // An interrupted takeover has left it so, and its consumers may have gone since.
-            let is_held = was_readable && is_readable == Some(false);
-            if !(is_held || census.is_ordered(topic) || read_in_order.contains(topic)) {
+            let is_closed = was_readable && is_readable == Some(false);
+            if !(is_closed || metadata.is_ordered(topic) || read_in_order.contains(topic)) {
                 continue;
             }
             let route = self.cluster.name_servers().route(topic).await?.unwrap_or_default();
@@ -126,17 +126,17 @@ impl Admin {
             }
             let is_shared = queues.keys().any(|broker| ![old, new].contains(broker));
             let moves_only_to_new = match (queues.get(old), queues.get(new)) {
-                (None, Some(_)) if is_held => true,
+                (None, Some(_)) if is_closed => true,
                 (None, Some(_)) => continue,
-                (None, None) if !perm::is_writable(figures.config.perm) => continue,
+                (None, None) if !perm::is_writable(stats.config.perm) => continue,
                 (Some(_), None) if list.is_some() => true,
                 (Some(old), Some(new)) => old == new && !is_shared,
                 (_, None) => !is_shared,
             };
             match (options.allows_reordering, moves_only_to_new && was_readable) {
                 (true, _) => reordered.push(topic),
-                (_, true) => _ = held.insert(topic.clone(), None),
-                _ if self.is_idle(census, topic, options.quiet_for).await? => idle.push(topic),
+                (_, true) => _ = closed.insert(topic.clone(), None),
+                _ if self.is_idle(metadata, topic, options.quiet_for).await? => idle.push(topic),
                 _ => busy.push(topic),
             }
         }
@@ -149,11 +149,11 @@ impl Admin {
                 some(busy)
             )));
         }
-        if !held.is_empty() {
+        if !closed.is_empty() {
             plan.steps.push(format!(
                 "keep {} closed to consumers on {new} until read on {old}: {}",
-                count(held.len() as u64, "ordered topic"),
-                some(held.keys())
+                count(closed.len() as u64, "ordered topic"),
+                some(closed.keys())
             ));
         }
         if !idle.is_empty() {
@@ -162,11 +162,11 @@ impl Admin {
         if !reordered.is_empty() {
             plan.caution(format!("the keys of ordered topics will move to other queues, and may overtake their earlier messages: {}", some(reordered)));
         }
-        Ok(HeldTopics {
+        Ok(ClosedTopics {
             old: old.into(),
             new: new.into(),
             quiet_for: options.quiet_for,
-            ends: held,
+            ends: closed,
             waiting_since: None,
         })
     }
@@ -174,13 +174,13 @@ impl Admin {
     /// The topics that a RocketMQ broker's groups read in order, which its metadata does not show.
     async fn topics_read_in_order<'a>(
         &self,
-        part: &'a Part,
+        host: &'a BrokerMetadata,
         plan: &mut Plan,
     ) -> Result<BTreeSet<&'a String>> {
         let (mut topics, mut silent) = (BTreeSet::new(), Vec::new());
-        if self.is_rocketmq(&part.site).await? {
-            let broker = self.broker(&part.site).await?;
-            for (name, group) in part.groups.iter().filter(|(_, group)| group.members > 0) {
+        if self.is_rocketmq(&host.node).await? {
+            let broker = self.broker(&host.node).await?;
+            for (name, group) in host.groups.iter().filter(|(_, group)| group.members > 0) {
                 match consumes_in_order(&broker, name).await {
                     Some(true) => topics.extend(group.topics.keys()),
                     Some(false) => {}
@@ -207,12 +207,17 @@ impl Admin {
     }
 
     /// Whether all of the topic is consumed, and nothing has been sent to it for `quiet_for`.
-    async fn is_idle(&self, census: &Census, topic: &str, quiet_for: Duration) -> Result<bool> {
+    async fn is_idle(
+        &self,
+        metadata: &ClusterMetadata,
+        topic: &str,
+        quiet_for: Duration,
+    ) -> Result<bool> {
         let since = time::now() - quiet_for.as_millis() as i64;
-        for (part, _) in census.holders(topic) {
+        for (host, _) in metadata.topic_hosts(topic) {
             let queues =
-                self.broker(&part.site).await?.topic_stats_table(topic).await?.offset_table.0;
-            if has_unread(part, census, topic)
+                self.broker(&host.node).await?.topic_stats_table(topic).await?.offset_table.0;
+            if has_unread(host, metadata, topic)
                 || queues.values().any(|queue| queue.last_update_timestamp > since)
             {
                 return Ok(false);
@@ -223,35 +228,35 @@ impl Admin {
 
     /// Opens each closed topic that the old broker has stopped taking and that is consumed there.
     /// Returns the groups that others still wait for. Call it until none is closed.
-    pub async fn open_held_topics(&self, held: &mut HeldTopics) -> Result<BTreeSet<String>> {
-        let old = self.replicas_of(&held.old).await?.swap_remove(0);
+    pub async fn open_ordered_topics(&self, closed: &mut ClosedTopics) -> Result<BTreeSet<String>> {
+        let old = self.replicas_of(&closed.old).await?.swap_remove(0);
         old.master()?;
         let (broker, mut quiet) = (self.broker(&old).await?, Vec::new());
         // Timers move a topic's end too, so a broker that counts its sends is asked for those.
         let has_waited =
-            held.waiting_since.get_or_insert_with(Instant::now).elapsed() >= held.quiet_for;
+            closed.waiting_since.get_or_insert_with(Instant::now).elapsed() >= closed.quiet_for;
         let takes_no_sends = has_waited
-            && self.drain_state(&held.old).await?.quiet_seconds > held.quiet_for.as_secs();
+            && self.drain_state(&closed.old).await?.quiet_seconds > closed.quiet_for.as_secs();
         // The ends are read first, so that no message slips in behind the count of unread ones.
-        for (topic, seen) in &mut held.ends {
+        for (topic, seen) in &mut closed.ends {
             let queues = broker.topic_stats_table(topic).await?.offset_table.0;
             let end = queues.values().map(|queue| queue.max_offset).sum();
             let unchanged = seen.filter(|(before, _)| *before == end);
             let (_, since) = seen.insert(unchanged.unwrap_or((end, Instant::now())));
-            if takes_no_sends || since.elapsed() >= held.quiet_for {
+            if takes_no_sends || since.elapsed() >= closed.quiet_for {
                 quiet.push(topic.clone());
             }
         }
-        let mut lagging = self.census_of(vec![old], Scope::Groups).await?.lagging_readers();
-        lagging.retain(|it| held.contains(&it.topic));
+        let mut lagging = self.metadata_of(vec![old], Scope::Groups).await?.lagging_readers();
+        lagging.retain(|it| closed.contains(&it.topic));
         for topic in quiet.iter().filter(|topic| lagging.iter().all(|it| it.topic != **topic)) {
-            let new = self.replicas_of(&held.new).await?.swap_remove(0);
+            let new = self.replicas_of(&closed.new).await?.swap_remove(0);
             let broker = self.cluster.broker_at(new.master()?).await?;
             if let Some(closed) = topics_of(&broker, Some(topic)).await?.pop().map(|it| it.config) {
                 let open = TopicSettings { perm: closed.perm | perm::READ, ..closed.clone() };
                 broker.call(TopicConfig::change(Some(&closed), &open)).await?;
             }
-            held.ends.remove(topic);
+            closed.ends.remove(topic);
         }
         Ok(lagging.into_iter().map(|reader| reader.group).collect())
     }

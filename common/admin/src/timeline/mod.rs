@@ -1,14 +1,14 @@
 //! What has become of one message, from its send to each group that reads its topic.
 
-mod fates;
+mod deliveries;
 
-use fates::Fate;
+use deliveries::GroupDelivery;
 use ringmq_client::HeldId;
 use ringmq_records::{Excerpt, OffsetId};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::sites::is_foreign;
+use crate::nodes::is_unsupported;
 use crate::{Admin, Error, Message, Result, Search, time};
 
 const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
@@ -20,7 +20,8 @@ pub struct Timeline {
     pub message: Message,
     /// In the order of their times.
     pub events: Vec<Event>,
-    pub fates: Vec<Fate>,
+    #[serde(rename = "fates")]
+    pub deliveries: Vec<GroupDelivery>,
     pub warnings: Vec<String>,
 }
 
@@ -91,7 +92,7 @@ impl Admin {
                 found.warnings.first().map(|it| format!(" ({it})")).unwrap_or_default(),
             )));
         };
-        let (census, mut warnings) = (self.topic_census(topic).await?, found.warnings);
+        let (metadata, mut warnings) = (self.topic_metadata(topic).await?, found.warnings);
         let waits = ["TIMER_OUT_MS", "TRAN_MSG", "DELAY"]
             .iter()
             .any(|it| message.properties.contains_key(*it));
@@ -130,10 +131,10 @@ impl Admin {
                 format!("stored on {broker}, in queue {queue_id} at offset {queue_offset}"),
             );
         }
-        let mut fates = Vec::new();
+        let mut deliveries = Vec::new();
         if !was_held || !queued.is_empty() {
             message = if was_held { queued[0].clone() } else { message };
-            fates = self.fates(&census, &message, &mut events, &mut warnings).await?;
+            deliveries = self.deliveries(&metadata, &message, &mut events, &mut warnings).await?;
         }
         let by_key =
             Search { key: Some(message.id.clone()), limit: Some(MAX_COPIES), ..Search::default() };
@@ -143,7 +144,7 @@ impl Admin {
         // The producer's clock may be ahead.
         events[1..].sort_by_key(|event| event.unix_millis);
         warnings.dedup();
-        Ok(Timeline { message, events, fates, warnings })
+        Ok(Timeline { message, events, deliveries, warnings })
     }
 
     async fn hold_of(&self, message: &Message, warnings: &mut Vec<String>) -> Hold {
@@ -158,7 +159,7 @@ impl Admin {
             Ok(None) => Hold::Over,
             Err(why) => {
                 let warning = format!("whether it is still held is unknown: {why}");
-                warnings.extend((!is_foreign(&why)).then_some(warning));
+                warnings.extend((!is_unsupported(&why)).then_some(warning));
                 Hold::Unknown
             }
         }

@@ -31,7 +31,7 @@ import { propose } from "../plan.js";
  * @param {string} advice for when there are none
  */
 function list(kind, columns, advice) {
-  const place = { skip: 0 };
+  const paging = { skip: 0 };
   const search = h("input", {
     type: "search",
     className: "grow",
@@ -46,7 +46,7 @@ function list(kind, columns, advice) {
   const all = h("input", { type: "checkbox" });
   /** @returns {Promise<{ rows: T[], total: number, hidden: number, warnings: string[] }>} */
   const load = () =>
-    call("GET", `${kind}s`, { search: search.value.trim(), sort: sort.value, all: all.checked, ...pageQuery(place) });
+    call("GET", `${kind}s`, { search: search.value.trim(), sort: sort.value, all: all.checked, ...pageQuery(paging) });
   /** @type {{ element: HTMLElement, refresh: () => Promise<void> }} */
   const view = live(
     load,
@@ -57,14 +57,14 @@ function list(kind, columns, advice) {
         : empty(`No ${kind}s yet`, advice);
       return [
         warnings(found.warnings),
-        h("div", "card", table(columns, found.rows, nothing), pager(place, found.total, view.refresh)),
+        h("div", "card", table(columns, found.rows, nothing), pager(paging, found.total, view.refresh)),
       ];
     },
     5,
   );
   const controls = h("div", "row", search, sort, h("label", {}, all, "Internal ones"));
   controls.oninput = debounced(() => {
-    place.skip = 0;
+    paging.skip = 0;
     view.refresh();
   });
   return [controls, view.element];

@@ -54,7 +54,7 @@ function show({ holder, broker, limits, used, slowed, refused }) {
 }
 
 export function quotasPage() {
-  const place = { skip: 0 };
+  const paging = { skip: 0 };
   /** @returns {Promise<Schemas["List_QuotaRow"]>} */
   const load = () => call("GET", "quotas");
   const advice = "Try `ringmq tenant create shop messages_in=1000`, or `ringmq quota set`.";
@@ -64,8 +64,8 @@ export function quotasPage() {
     (found) => [
       warnings(found.warnings),
       found.total === 0 && h("div", "card", empty("No tenants or quotas", advice)),
-      h("div", "columns", found.rows.slice(place.skip, place.skip + ON_PAGE).map(show)),
-      pager(place, found.total, view.refresh),
+      h("div", "columns", found.rows.slice(paging.skip, paging.skip + ON_PAGE).map(show)),
+      pager(paging, found.total, view.refresh),
     ],
     2,
   );

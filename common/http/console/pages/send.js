@@ -28,13 +28,13 @@ export function sendPage(name) {
         { tag: tag.value.trim(), keys: keys.value, delay: delay.value },
         body.value,
       );
-      const place =
+      const position =
         typeof sent.queue_offset === "number" ? `at offset ${sent.queue_offset}` : "and held until it is due";
       fill(
         result,
         notice(
           "good",
-          `Stored on ${sent.broker} for queue ${sent.queue_id}, ${place}. `,
+          `Stored on ${sent.broker} for queue ${sent.queue_id}, ${position}. `,
           messageLink("Follow it", to, sent.offset_id),
         ),
       );

@@ -23,7 +23,7 @@ const TONES = {
 };
 
 /** @type {Column<Schemas["Fate"]>[]} */
-const FATES = [
+const DELIVERIES = [
   ["Group", (it) => groupLink(it.group)],
   ["State", (it) => badge(it.state.replace("_", " "), TONES[it.state])],
   ["Because", (it) => it.text],
@@ -62,7 +62,7 @@ function render({ message, events, fates, ...timeline }) {
       "div",
       "columns",
       card("Timeline", h("ol", "timeline", events.map(step))),
-      card("Groups", h("div", "wrapping", table(FATES, fates, none))),
+      card("Groups", h("div", "wrapping", table(DELIVERIES, fates, none))),
     ),
     card("Body", h("pre", {}, bodyOf(message)), h("span", "faint", message.body_note ?? size(message.size))),
     card("Properties", h("div", "wrapping", table(FACTS, facts))),

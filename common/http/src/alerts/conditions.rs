@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringmq_admin::words::{count, size, span};
+use ringmq_admin::humanize::{count, size, span};
 use ringmq_cluster::replicas::{ReplicaReport, ReplicaStatus};
 use ringmq_config::Thresholds;
 use serde::{Deserialize, Serialize};
@@ -30,13 +30,12 @@ pub(super) type Key = (Kind, String);
 pub(super) struct Conditions {
     /// The last master that this broker has copied from, until it has led with all in sync.
     former_master: Option<String>,
-    has_told_of_failover: bool,
+    has_reported_failover: bool,
 }
 
 /// An alert that has started holds until its value is down by a fifth, so that it does not flap.
-fn is_over(figure: u64, threshold: u64, is_active: bool) -> bool {
-    threshold > 0
-        && figure >= if is_active { (threshold - threshold / 5).max(1) } else { threshold }
+fn is_over(value: u64, threshold: u64, is_active: bool) -> bool {
+    threshold > 0 && value >= if is_active { (threshold - threshold / 5).max(1) } else { threshold }
 }
 
 /// What holds when a hung disk keeps the broker from answering: that, and all that has started.
@@ -115,10 +114,11 @@ impl Conditions {
     }
 
     /// Notes a slave's master, at every change of the report: a role can pass between checks.
-    pub(super) fn notice(&mut self, report: &ReplicaReport) {
+    pub(super) fn note_master(&mut self, report: &ReplicaReport) {
         let is_slave = !report.is_leading && report.broker_id != Some(0);
         if let Some(source) = report.source.as_ref().filter(|it| it.is_linked && is_slave) {
-            (self.former_master, self.has_told_of_failover) = (Some(source.address.clone()), false);
+            (self.former_master, self.has_reported_failover) =
+                (Some(source.address.clone()), false);
         }
     }
 
@@ -131,7 +131,7 @@ impl Conditions {
         let former = self.former_master.clone()?;
         let is_whole = !report.replicas.is_empty()
             && report.replicas.iter().all(|it| it.is_linked && it.is_in_sync);
-        if std::mem::replace(&mut self.has_told_of_failover, true) && is_whole {
+        if std::mem::replace(&mut self.has_reported_failover, true) && is_whole {
             self.former_master = None;
             return None;
         }

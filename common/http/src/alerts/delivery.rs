@@ -7,9 +7,9 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
-use super::ledger::Ledger;
 use super::message::Message;
 use super::service::Limits;
+use super::state::AlertState;
 use super::webhook::{self, Failure};
 use crate::Host;
 
@@ -30,9 +30,9 @@ impl Attempt {
     }
 }
 
-pub(super) async fn deliver(url: &str, host: &Host, ledger: &watch::Sender<Ledger>) {
+pub(super) async fn deliver(url: &str, host: &Host, state: &watch::Sender<AlertState>) {
     let config = host.config.load_full();
-    let (limits, mut changes) = (Limits::of(config.alert_webhook_format), ledger.subscribe());
+    let (limits, mut changes) = (Limits::of(config.alert_webhook_format), state.subscribe());
     let (mut last, mut is_failing) = (None::<Attempt>, false);
     loop {
         // Urgent alerts have posts of their own, so that other text cannot get them refused.
@@ -44,7 +44,7 @@ pub(super) async fn deliver(url: &str, host: &Host, ledger: &watch::Sender<Ledge
                 () = sleep_until(due) => {}
             }
         }
-        let message = Message::of(&config, &Vec::from_iter(ledger.borrow().waiting(is_urgent)));
+        let message = Message::of(&config, &Vec::from_iter(state.borrow().waiting(is_urgent)));
         let Some(Message { body, alerts }) = message else {
             let _ = changes.changed().await;
             continue;
@@ -59,7 +59,7 @@ pub(super) async fn deliver(url: &str, host: &Host, ledger: &watch::Sender<Ledge
                 if was_failing {
                     info!("alertWebhookUrl takes alerts again");
                 }
-                ledger.send_modify(|ledger| ledger.delivered(is_urgent, alerts));
+                state.send_modify(|state| state.delivered(is_urgent, alerts));
                 (Duration::ZERO, Duration::ZERO)
             }
             Err(Failure { why, pause }) => {

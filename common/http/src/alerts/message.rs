@@ -1,11 +1,11 @@
 //! The text and the body of one post.
 
-use ringmq_admin::words::span;
+use ringmq_admin::humanize::span;
 use ringmq_config::{BrokerConfig, WebhookFormat};
 use serde_json::{Value, json};
 
-use super::ledger::News;
 use super::service::Limits;
+use super::state::Notification;
 
 const CUT: char = '…';
 
@@ -19,22 +19,22 @@ fn broker(config: &BrokerConfig) -> String {
     format!("{} ({})", config.broker_name, config.advertised_addr())
 }
 
-fn lasted(news: &News) -> Option<String> {
-    news.cleared_millis.map(|at| span(at.abs_diff(news.started_millis)))
+fn lasted(alert: &Notification) -> Option<String> {
+    alert.cleared_millis.map(|at| span(at.abs_diff(alert.started_millis)))
 }
 
-pub(super) fn sentence(config: &BrokerConfig, news: &News) -> String {
-    let (broker, text) = (broker(config), &news.text);
-    match lasted(news) {
+pub(super) fn sentence(config: &BrokerConfig, alert: &Notification) -> String {
+    let (broker, text) = (broker(config), &alert.text);
+    match lasted(alert) {
         None => format!("ringmq alert on {broker}: {text}"),
         Some(span) => format!("ringmq alert cleared on {broker} after {span}; it was: {text}"),
     }
 }
 
-fn line(news: &News) -> String {
-    match lasted(news) {
-        None => format!("- {}", news.text),
-        Some(span) => format!("- cleared after {span}; it was: {}", news.text),
+fn line(alert: &Notification) -> String {
+    match lasted(alert) {
+        None => format!("- {}", alert.text),
+        Some(span) => format!("- cleared after {span}; it was: {}", alert.text),
     }
 }
 
@@ -45,12 +45,12 @@ fn inert(format: WebhookFormat, text: &str) -> String {
 }
 
 /// A list of as many as fit, or else the first alone, and how many it has.
-fn chat_text(config: &BrokerConfig, waiting: &[&News]) -> (String, usize) {
+fn chat_text(config: &BrokerConfig, waiting: &[&Notification]) -> (String, usize) {
     let format = config.alert_webhook_format;
     let Limits { max_text_bytes, max_alerts, .. } = Limits::of(format);
     let mut list = inert(format, &format!("ringmq alerts on {}:", broker(config)));
     let mut listed = 0;
-    for line in waiting.iter().take(max_alerts).map(|news| inert(format, &line(news))) {
+    for line in waiting.iter().take(max_alerts).map(|alert| inert(format, &line(alert))) {
         if list.len() + 1 + line.len() > max_text_bytes {
             break;
         }
@@ -72,20 +72,20 @@ fn chat_text(config: &BrokerConfig, waiting: &[&News]) -> (String, usize) {
 
 impl Message {
     /// The next post, or `None` if nothing is waiting.
-    pub(super) fn of(config: &BrokerConfig, waiting: &[&News]) -> Option<Self> {
-        let news = waiting.first()?;
+    pub(super) fn of(config: &BrokerConfig, waiting: &[&Notification]) -> Option<Self> {
+        let alert = waiting.first()?;
         let (text, alerts) = chat_text(config, waiting);
         let body = match config.alert_webhook_format {
             WebhookFormat::Json => json!({
-                "state": if news.cleared_millis.is_some() { "cleared" } else { "firing" },
-                "alert": news.kind,
-                "subject": news.subject,
+                "state": if alert.cleared_millis.is_some() { "cleared" } else { "firing" },
+                "alert": alert.kind,
+                "subject": alert.subject,
                 "cluster": config.broker_cluster_name,
                 "broker": config.broker_name,
                 "address": config.advertised_addr(),
-                "started_millis": news.started_millis,
-                "cleared_millis": news.cleared_millis,
-                "text": sentence(config, news),
+                "started_millis": alert.started_millis,
+                "cleared_millis": alert.cleared_millis,
+                "text": sentence(config, alert),
             }),
             WebhookFormat::Slack => json!({ "text": text, "mrkdwn": false }),
             WebhookFormat::DingTalk | WebhookFormat::WeCom => {
@@ -108,7 +108,7 @@ mod tests {
         config.alert_webhook_format = WebhookFormat::WeCom;
         let mut texts = Vec::from_iter((0..100).map(|n| format!("the group g{n} <@all>\nlags")));
         texts[50] = "长".repeat(1000);
-        let all = Vec::from_iter(texts.into_iter().map(|text| News {
+        let all = Vec::from_iter(texts.into_iter().map(|text| Notification {
             kind: Kind::Lag,
             subject: String::new(),
             text,

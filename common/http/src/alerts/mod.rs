@@ -2,13 +2,13 @@
 
 mod conditions;
 mod delivery;
-mod ledger;
 mod message;
 mod service;
+mod state;
 mod webhook;
 
 use conditions::Conditions;
-use ledger::Ledger;
+use state::AlertState;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
@@ -21,20 +21,20 @@ pub(crate) async fn watch(host: Host) {
     let config = host.config.load_full();
     let Some(url) = &config.alert_webhook_url else { return };
     let root = &config.store_path_root_dir;
-    let ledger = watch::Sender::new(Ledger::read(root));
+    let state = watch::Sender::new(AlertState::read(root));
     tokio::join!(
-        look(host.clone(), &ledger),
-        delivery::deliver(url, &host, &ledger),
-        Ledger::keep_stored(ledger.subscribe(), root),
+        check(host.clone(), &state),
+        delivery::deliver(url, &host, &state),
+        AlertState::keep_stored(state.subscribe(), root),
     );
 }
 
-async fn look(mut host: Host, ledger: &watch::Sender<Ledger>) {
+async fn check(mut host: Host, state: &watch::Sender<AlertState>) {
     let (mut conditions, mut is_hung) = (Conditions::default(), false);
     loop {
         let next = Instant::now() + host.config.load().thresholds.interval;
         loop {
-            conditions.notice(&host.report.borrow_and_update());
+            conditions.note_master(&host.report.borrow_and_update());
             let was_hung =
                 std::mem::replace(&mut is_hung, host.report.borrow().hung_disk.is_some());
             // A disk that starts to hang does not wait for the next check.
@@ -47,17 +47,17 @@ async fn look(mut host: Host, ledger: &watch::Sender<Ledger>) {
             }
         }
         let scan = host.ask(Question::Scan).await;
-        let (active, config) = (ledger.borrow().active_keys(), host.config.load());
+        let (active, config) = (state.borrow().active_keys(), host.config.load());
         let (report, is_active) = (host.report.borrow().clone(), |key: &_| active.contains(key));
         let holding = match scan {
             Ok(scan) => Some(conditions.evaluate(&scan, &report, &config.thresholds, is_active)),
             Err(_) => conditions::without_scan(&report, active),
         };
         let Some(holding) = holding else { continue };
-        ledger.send_if_modified(|ledger| {
-            let news = ledger.update(holding, ringmq_admin::time::now());
-            news.iter().for_each(|news| warn!("{}", message::sentence(&config, news)));
-            !news.is_empty()
+        state.send_if_modified(|state| {
+            let changed = state.update(holding, ringmq_admin::time::now());
+            changed.iter().for_each(|alert| warn!("{}", message::sentence(&config, alert)));
+            !changed.is_empty()
         });
     }
 }

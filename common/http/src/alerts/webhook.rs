@@ -11,7 +11,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 
 use super::service::is_rate_limit;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: u64 = 16 << 10;
 const MAX_REMARK_CHARS: usize = 200;
 /// The pause for a service that says that posts come too fast, and not how long to wait.
@@ -52,7 +52,7 @@ fn sign(format: WebhookFormat, secret: &str, now: Duration) -> [(&'static str, S
 pub(super) fn post(url: &str, config: &BrokerConfig, mut body: Value) -> Result<(), Failure> {
     let format = config.alert_webhook_format;
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
-    let agent = ureq::Agent::config_builder().timeout_global(Some(PATIENCE)).max_redirects(0);
+    let agent = ureq::Agent::config_builder().timeout_global(Some(TIMEOUT)).max_redirects(0);
     let agent = agent.http_status_as_error(false).tls_config(tls).build().new_agent();
     let mut request = agent.post(url).content_type("application/json");
     if let Some(secret) = &config.alert_webhook_secret {

@@ -7,7 +7,7 @@ use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use ringmq_admin::{Admin, Plan, Terms};
+use ringmq_admin::{Admin, Plan, PlanDigest};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -20,27 +20,27 @@ const MAX_QUEUES: usize = 100_000;
 
 /// The dry runs that have not been confirmed, oldest first.
 #[derive(Clone, Default)]
-pub(super) struct Previews(Arc<Mutex<VecDeque<(String, Terms)>>>);
+pub(super) struct Previews(Arc<Mutex<VecDeque<(String, PlanDigest)>>>);
 
 impl Previews {
     /// Returns an id that cannot be guessed.
-    fn keep(&self, terms: Terms) -> String {
+    fn keep(&self, digest: PlanDigest) -> String {
         let id = ringmq_access::random_secret().expose().to_owned();
         let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut queues = terms.queues() + kept.iter().map(|it| it.1.queues()).sum::<usize>();
+        let mut queues = digest.queues() + kept.iter().map(|it| it.1.queues()).sum::<usize>();
         while (kept.len() >= MAX_PREVIEWS || queues > MAX_QUEUES)
             && let Some((_, oldest)) = kept.pop_front()
         {
             queues -= oldest.queues();
         }
-        kept.push_back((id.clone(), terms));
+        kept.push_back((id.clone(), digest));
         id
     }
 
-    fn take(&self, id: &str) -> Option<Terms> {
+    fn take(&self, id: &str) -> Option<PlanDigest> {
         let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let place = kept.iter().position(|it| it.0 == id)?;
-        kept.remove(place).map(|(_, terms)| terms)
+        let index = kept.iter().position(|it| it.0 == id)?;
+        kept.remove(index).map(|(_, digest)| digest)
     }
 }
 
@@ -62,7 +62,7 @@ pub(super) struct Change {
     pub admin: Admin,
     pub dry_run: bool,
     /// The digest of the preview that the request confirms.
-    pub shown: Option<Terms>,
+    pub shown: Option<PlanDigest>,
     is_confirmed: bool,
     previews: Previews,
 }
@@ -95,7 +95,7 @@ impl Change {
         if self.is_confirmed || self.dry_run || !asks_first {
             return Ok(());
         }
-        let about = ringmq_admin::words::some(about);
+        let about = ringmq_admin::humanize::some(about);
         let why =
             format!("this needs confirm=true, or the plan_id that dry_run=true gives: {about}");
         Err(Failure::new(StatusCode::CONFLICT, why))
@@ -103,15 +103,15 @@ impl Change {
 
     /// For a dry run, the id by which its plan can be confirmed. Otherwise it fails unless the plan
     /// is the one that was shown, if any was.
-    pub(super) fn review(&self, terms: Terms) -> Result<Option<String>, Failure> {
-        self.shown.iter().try_for_each(|shown| shown.check(&terms))?;
-        Ok(self.dry_run.then(|| self.previews.keep(terms)))
+    pub(super) fn review(&self, digest: PlanDigest) -> Result<Option<String>, Failure> {
+        self.shown.iter().try_for_each(|shown| shown.check(&digest))?;
+        Ok(self.dry_run.then(|| self.previews.keep(digest)))
     }
 
     pub(super) async fn apply(&self, mut plan: Plan) -> Answer<Plan> {
         let about = [&plan.cautions[..], &plan.steps].concat();
         self.require(plan.asks_first && !plan.steps.is_empty(), &about)?;
-        plan.plan_id = self.review(plan.terms())?;
+        plan.plan_id = self.review(plan.digest())?;
         if self.dry_run {
             return Ok(Json(plan));
         }
@@ -127,7 +127,7 @@ mod tests {
     #[test]
     fn the_oldest_previews_make_way() {
         let previews = Previews::default();
-        let ids = Vec::from_iter((0..=MAX_PREVIEWS).map(|_| previews.keep(Terms::default())));
+        let ids = Vec::from_iter((0..=MAX_PREVIEWS).map(|_| previews.keep(PlanDigest::default())));
         assert!(previews.take(&ids[0]).is_none());
         assert!(previews.take(&ids[1]).is_some());
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::{Extension, Json};
-use ringmq_admin::replicas::{Remark, Replicas};
+use ringmq_admin::replicas::{Notice, Replicas};
 use ringmq_admin::{
     Admin, Diagnosis, DrainState, Error, Kinds, Manifest, Overview, Plan, SettingsChange,
     SettingsChanged, SettingsReport,
@@ -34,7 +34,7 @@ pub(super) fn routes() -> Routes {
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
-struct Depth {
+struct OverviewParams {
     /// Seconds of each broker's history, up to 600.
     history: u32,
     /// How many topics and groups to list; 10 by default.
@@ -44,7 +44,7 @@ struct Depth {
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
-struct Complaint {
+struct DoctorParams {
     topic: Option<String>,
     /// Seconds without progress after which a group is stuck; 60 by default.
     stuck_after: Option<u64>,
@@ -53,7 +53,7 @@ struct Complaint {
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
-struct Only {
+struct BrokerFilter {
     /// The name of a broker or a cluster, or an address.
     broker: Option<String>,
 }
@@ -84,14 +84,14 @@ fn require_confirmation(change: &Change, what: String) -> Result<(), super::Fail
 }
 
 /// Each broker's load, and the busiest topics and groups
-#[utoipa::path(get, path = "/api/v1/cluster", tag = "cluster", params(Depth),
+#[utoipa::path(get, path = "/api/v1/cluster", tag = "cluster", params(OverviewParams),
     responses((status = OK, description = "Done", body = Overview)))]
-async fn overview(admin: Extension<Admin>, depth: Params<Depth>) -> Answer<Overview> {
-    if depth.history > HISTORY_SECONDS {
+async fn overview(admin: Extension<Admin>, params: Params<OverviewParams>) -> Answer<Overview> {
+    if params.history > HISTORY_SECONDS {
         let why = format!("a broker keeps {HISTORY_SECONDS} seconds of history; ask for less");
         return Err(Error::Invalid(why).into());
     }
-    Ok(Json(admin.overview(depth.history, depth.rows.unwrap_or(10)).await?))
+    Ok(Json(admin.overview(params.history, params.rows.unwrap_or(10)).await?))
 }
 
 /// Roles, epochs, in-sync sets and lag
@@ -102,11 +102,11 @@ async fn replicas(admin: Extension<Admin>) -> Answer<Replicas> {
 }
 
 /// Look for the usual problems
-#[utoipa::path(get, path = "/api/v1/cluster/doctor", tag = "cluster", params(Complaint),
+#[utoipa::path(get, path = "/api/v1/cluster/doctor", tag = "cluster", params(DoctorParams),
     responses((status = OK, description = "Done", body = Diagnosis)))]
-async fn doctor(admin: Extension<Admin>, complaint: Params<Complaint>) -> Answer<Diagnosis> {
-    let stuck_after = Duration::from_secs(complaint.stuck_after.unwrap_or(60));
-    Ok(Json(admin.doctor(complaint.topic.as_deref(), stuck_after).await?))
+async fn doctor(admin: Extension<Admin>, params: Params<DoctorParams>) -> Answer<Diagnosis> {
+    let stuck_after = Duration::from_secs(params.stuck_after.unwrap_or(60));
+    Ok(Json(admin.doctor(params.topic.as_deref(), stuck_after).await?))
 }
 
 /// Export the topics and groups
@@ -125,10 +125,13 @@ async fn apply(change: Change, body: Body<Manifest>) -> Answer<Plan> {
 }
 
 /// Each broker's settings, where they come from, and where they differ
-#[utoipa::path(get, path = "/api/v1/settings", tag = "settings", params(Only),
+#[utoipa::path(get, path = "/api/v1/settings", tag = "settings", params(BrokerFilter),
     responses((status = OK, description = "Done", body = SettingsReport)))]
-async fn show_settings(admin: Extension<Admin>, only: Params<Only>) -> Answer<SettingsReport> {
-    Ok(Json(admin.settings(only.broker.as_slice()).await?))
+async fn show_settings(
+    admin: Extension<Admin>,
+    filter: Params<BrokerFilter>,
+) -> Answer<SettingsReport> {
+    Ok(Json(admin.settings(filter.broker.as_slice()).await?))
 }
 
 /// Change settings
@@ -138,7 +141,7 @@ async fn show_settings(admin: Extension<Admin>, only: Params<Only>) -> Answer<Se
 async fn change_settings(change: Change, body: Body<SettingsChange>) -> Answer<SettingsChanged> {
     let mut planned = change.admin.change_settings(&body, false).await?;
     change.require(!planned.cautions.is_empty(), &planned.cautions)?;
-    planned.plan_id = change.review(planned.terms())?;
+    planned.plan_id = change.review(planned.digest())?;
     if change.dry_run {
         return Ok(Json(planned));
     }
@@ -188,13 +191,13 @@ async fn give_up_damage(broker: Name, change: Change) -> Answer<Plan> {
 /// Move the lead to another replica, in controller mode
 #[utoipa::path(post, path = "/api/v1/brokers/{broker}/handover", tag = "brokers",
     params(("broker" = String, Path), ChangeParams), request_body = Handover,
-    responses((status = OK, description = "Done", body = Vec<Remark>)))]
-async fn hand_over(broker: Name, change: Change, handover: Body<Handover>) -> Answer<Vec<Remark>> {
+    responses((status = OK, description = "Done", body = Vec<Notice>)))]
+async fn hand_over(broker: Name, change: Change, handover: Body<Handover>) -> Answer<Vec<Notice>> {
     require_confirmation(&change, format!("move the lead of {}", *broker))?;
     finish(async move {
-        let mut remarks = Vec::new();
-        let done = change.admin.hand_over(&broker, handover.to.as_deref(), |it| remarks.push(it));
-        done.await.map(|()| remarks)
+        let mut notices = Vec::new();
+        let done = change.admin.hand_over(&broker, handover.to.as_deref(), |it| notices.push(it));
+        done.await.map(|()| notices)
     })
     .await
 }
@@ -202,8 +205,8 @@ async fn hand_over(broker: Name, change: Change, handover: Body<Handover>) -> An
 /// Make a slave the master, by hand
 #[utoipa::path(post, path = "/api/v1/brokers/{broker}/promote", tag = "brokers",
     params(("broker" = String, Path), ChangeParams), request_body = Promotion,
-    responses((status = OK, description = "Done", body = Vec<Remark>)))]
-async fn promote(broker: Name, change: Change, body: Body<Promotion>) -> Answer<Vec<Remark>> {
+    responses((status = OK, description = "Done", body = Vec<Notice>)))]
+async fn promote(broker: Name, change: Change, body: Body<Promotion>) -> Answer<Vec<Notice>> {
     let Promotion { address, force } = body.0;
     let groups = change.admin.replicas(&[], &[]).await?.groups;
     let mut replicas =
@@ -216,8 +219,8 @@ async fn promote(broker: Name, change: Change, body: Body<Promotion>) -> Answer<
     }
     require_confirmation(&change, format!("make {address} the master of {}", *broker))?;
     finish(async move {
-        let mut remarks = Vec::new();
-        change.admin.promote(&address, force, |it| remarks.push(it)).await.map(|()| remarks)
+        let mut notices = Vec::new();
+        change.admin.promote(&address, force, |it| notices.push(it)).await.map(|()| notices)
     })
     .await
 }

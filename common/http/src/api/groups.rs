@@ -2,8 +2,8 @@
 
 use axum::{Extension, Json};
 use ringmq_admin::{
-    Admin, Error, GroupChange, GroupDetail, GroupRow, LetterCount, Letters, List, Listing, Plan,
-    Resend, Resent, Rewind,
+    Admin, DeadLetterCount, DeadLetterPage, Error, GroupChange, GroupDetail, GroupRow, List,
+    Listing, Plan, Resend, Resent, Rewind,
 };
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -22,12 +22,12 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(resend))
 }
 
-const MAX_LETTERS: usize = 10_000;
+const MAX_DEAD_LETTERS: usize = 10_000;
 
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
-struct Stretch {
+struct PageParams {
     skip: u64,
     /// 100 by default, and at most 10,000.
     limit: Option<usize>,
@@ -84,25 +84,25 @@ async fn rewind(group: Name, change: Change, body: Body<Rewind>) -> Answer<Plan>
 
 /// Count each group's dead letters
 #[utoipa::path(get, path = "/api/v1/dead-letters", tag = "dead-letters",
-    responses((status = OK, description = "Done", body = List<LetterCount>)))]
-async fn count_dead_letters(admin: Extension<Admin>) -> Answer<List<LetterCount>> {
-    Ok(Json(admin.letter_counts().await?))
+    responses((status = OK, description = "Done", body = List<DeadLetterCount>)))]
+async fn count_dead_letters(admin: Extension<Admin>) -> Answer<List<DeadLetterCount>> {
+    Ok(Json(admin.dead_letter_counts().await?))
 }
 
 /// List a group's dead letters
 #[utoipa::path(get, path = "/api/v1/dead-letters/{group}", tag = "dead-letters",
-    params(("group" = String, Path), Stretch),
-    responses((status = OK, description = "Done", body = Letters)))]
+    params(("group" = String, Path), PageParams),
+    responses((status = OK, description = "Done", body = DeadLetterPage)))]
 async fn list_dead_letters(
     admin: Extension<Admin>,
     group: Name,
-    stretch: Params<Stretch>,
-) -> Answer<Letters> {
-    let limit = stretch.limit.unwrap_or(100);
-    if limit > MAX_LETTERS {
+    page: Params<PageParams>,
+) -> Answer<DeadLetterPage> {
+    let limit = page.limit.unwrap_or(100);
+    if limit > MAX_DEAD_LETTERS {
         return Err(Error::Invalid("the limit can be 10,000 at most; use skip".into()).into());
     }
-    Ok(Json(admin.letters(&group, stretch.skip, limit, stretch.max_body).await?))
+    Ok(Json(admin.dead_letters(&group, page.skip, limit, page.max_body).await?))
 }
 
 /// Deliver dead letters again, to their group only
@@ -111,7 +111,7 @@ async fn list_dead_letters(
     responses((status = OK, description = "Done", body = Resent)))]
 async fn resend(group: Name, change: Change, resend: Body<Resend>) -> Answer<Resent> {
     let plan = change.admin.plan_resend(&group, &resend, change.shown.as_ref()).await?;
-    let plan_id = change.review(plan.terms())?;
+    let plan_id = change.review(plan.digest())?;
     if change.dry_run {
         return Ok(Json(Resent { plan_id, ..plan.preview() }));
     }

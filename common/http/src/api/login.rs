@@ -14,7 +14,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Failure;
-use crate::{Ends, Host, basic_auth};
+use crate::{ConnectionInfo, Host, basic_auth};
 
 #[derive(Clone, Default, Serialize, ToSchema)]
 pub(super) struct Session {
@@ -40,7 +40,7 @@ fn sign_in(host: &Host, headers: &HeaderMap) -> Result<(Session, Admin), AuthErr
 /// Gives the request its [`Session`], and its [`Admin`]. `anonymous` is for an open broker.
 pub(super) async fn identify(
     State((host, anonymous)): State<(Host, Admin)>,
-    Extension(ends): Extension<Ends>,
+    Extension(info): Extension<ConnectionInfo>,
     mut request: Request,
     next: Next,
 ) -> Response {
@@ -59,7 +59,7 @@ pub(super) async fn identify(
         }
         Err(denial) => {
             let what = format!("HTTP {} {}", request.method(), request.uri().path());
-            basic_auth::note_failure(&host, &what, ends, &denial).await;
+            basic_auth::note_failure(&host, &what, info, &denial).await;
             denial.to_string()
         }
     };

@@ -2,7 +2,7 @@
 
 use axum::extract::Path;
 use axum::{Extension, Json};
-use ringmq_admin::{Admin, Draft, Found, Search, Sent, Timeline};
+use ringmq_admin::{Admin, Found, Search, SendOptions, Sent, Timeline};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -20,7 +20,7 @@ pub(super) fn routes() -> Routes {
 #[derive(Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
-struct Excerpt {
+struct BodyLimit {
     /// The most bytes to show of the body.
     max_body: Option<usize>,
 }
@@ -39,39 +39,39 @@ async fn find_messages(
 
 /// Send the request's body as one message
 #[utoipa::path(post, path = "/api/v1/topics/{topic}/messages", tag = "messages",
-    params(("topic" = String, Path), Draft),
+    params(("topic" = String, Path), SendOptions),
     request_body(content = String, content_type = "application/octet-stream"),
     responses((status = OK, description = "Done", body = Sent)))]
 async fn send_message(
     admin: Extension<Admin>,
     topic: Name,
-    draft: Params<Draft>,
+    options: Params<SendOptions>,
     Raw(body): Raw,
 ) -> Answer<Sent> {
-    Ok(Json(admin.send(&topic, &draft, body.into()).await?))
+    Ok(Json(admin.send(&topic, &options, body.into()).await?))
 }
 
 /// Show a message, and what has become of it
 #[utoipa::path(get, path = "/api/v1/topics/{topic}/messages/{id}", tag = "messages",
-    params(("topic" = String, Path), ("id" = String, Path), Excerpt),
+    params(("topic" = String, Path), ("id" = String, Path), BodyLimit),
     responses((status = OK, description = "Done", body = Timeline)))]
 async fn trace_message(
     admin: Extension<Admin>,
     Path((topic, id)): Path<(String, String)>,
-    excerpt: Params<Excerpt>,
+    limit: Params<BodyLimit>,
 ) -> Answer<Timeline> {
-    Ok(Json(admin.timeline(&topic, &id, excerpt.max_body).await?))
+    Ok(Json(admin.timeline(&topic, &id, limit.max_body).await?))
 }
 
 /// Show a message by its offset id alone, and what has become of it
 #[utoipa::path(get, path = "/api/v1/messages/{id}", tag = "messages",
-    params(("id" = String, Path), Excerpt),
+    params(("id" = String, Path), BodyLimit),
     responses((status = OK, description = "Done", body = Timeline)))]
 async fn trace_by_offset_id(
     admin: Extension<Admin>,
     id: Name,
-    excerpt: Params<Excerpt>,
+    limit: Params<BodyLimit>,
 ) -> Answer<Timeline> {
     let topic = admin.topic_of(&id).await?;
-    Ok(Json(admin.timeline(&topic, &id, excerpt.max_body).await?))
+    Ok(Json(admin.timeline(&topic, &id, limit.max_body).await?))
 }

@@ -91,12 +91,12 @@ pub fn description() -> String {
 pub(crate) fn router(host: &Host) -> Router {
     let (routes, api) = routes().split_for_parts();
     let anonymous = Admin::new(Cluster::new(host.name_servers.clone()));
-    let turns = Arc::new(Semaphore::new(AT_ONCE));
+    let permits = Arc::new(Semaphore::new(AT_ONCE));
     routes
         .layer(Extension(Previews::default()))
         .layer(axum::middleware::from_fn_with_state(Arc::new(api), unused::refuse))
         .layer(DefaultBodyLimit::max(MAX_FRAME_BYTES))
-        .layer(axum::middleware::from_fn_with_state(turns, take_turn))
+        .layer(axum::middleware::from_fn_with_state(permits, limit_concurrency))
         .layer(axum::middleware::from_fn_with_state((host.clone(), anonymous), login::identify))
         .route(
             "/api/openapi.json",
@@ -104,7 +104,11 @@ pub(crate) fn router(host: &Host) -> Router {
         )
 }
 
-async fn take_turn(State(turns): State<Arc<Semaphore>>, request: Request, next: Next) -> Response {
-    let _turn = turns.acquire().await;
+async fn limit_concurrency(
+    State(permits): State<Arc<Semaphore>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let _permit = permits.acquire().await;
     next.run(request).await.into_response()
 }

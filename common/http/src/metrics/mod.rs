@@ -15,7 +15,7 @@ use ringmq_cluster::stats::{Backlog, BrokerStats, Totals};
 use ringmq_config::BrokerConfig;
 use ringmq_records::name;
 
-use crate::host::Silence;
+use crate::host::NoAnswer;
 use crate::{Host, Question, Scan};
 
 /// No topic or group can have this name.
@@ -23,7 +23,7 @@ const OTHER: &str = "(other)";
 
 pub(crate) async fn scrape(State(host): State<Host>) -> Response {
     let scan = match host.ask(Question::Scan).await {
-        Err(Silence::TooSlow) => {
+        Err(NoAnswer::TooSlow) => {
             return (StatusCode::SERVICE_UNAVAILABLE, "the broker has not answered in time\n")
                 .into_response();
         }
@@ -55,7 +55,7 @@ fn render(config: &BrokerConfig, report: &ReplicaReport, scan: Option<&Scan>) ->
         page.histogram(SEND_LATENCY_SECONDS, &scan.send_micros, 1e6);
         page.histogram(SYNC_LATENCY_SECONDS, &scan.sync_micros, 1e6);
         page.histogram(COMMIT_SIZE_BYTES, &scan.commit_bytes, 1.0);
-        vitals(&mut page, &scan.vitals);
+        store_and_threads(&mut page, &scan.vitals);
         traffic(&mut page, scan);
         quotas(&mut page, &scan.usage, config.metrics_max_series);
         groups(&mut page, scan, config.metrics_max_series, report.is_leading);
@@ -80,21 +80,21 @@ fn replicas(page: &mut Page, report: &ReplicaReport, has_room: bool) {
     }
 }
 
-fn vitals(page: &mut Page, vitals: &BrokerStats) {
-    page.add(DAMAGED_RANGES, &[], vitals.damage.len() as f64);
-    let kept = vitals.oldest_millis.map_or(0, |oldest| (vitals.unix_millis - oldest).max(0) as u64);
-    page.add(STORAGE_SIZE_BYTES, &[], vitals.store_bytes as f64);
-    page.add(STORAGE_FLUSH_BEHIND_BYTES, &[], vitals.unsynced_bytes as f64);
+fn store_and_threads(page: &mut Page, stats: &BrokerStats) {
+    page.add(DAMAGED_RANGES, &[], stats.damage.len() as f64);
+    let kept = stats.oldest_millis.map_or(0, |oldest| (stats.unix_millis - oldest).max(0) as u64);
+    page.add(STORAGE_SIZE_BYTES, &[], stats.store_bytes as f64);
+    page.add(STORAGE_FLUSH_BEHIND_BYTES, &[], stats.unsynced_bytes as f64);
     page.add(STORAGE_MESSAGE_RESERVE_TIME_MILLIS, &[], kept as f64);
-    page.add(TIMING_MESSAGES, &[], vitals.timers as f64);
-    page.add(TIMER_DEQUEUE_LATENCY_MILLIS, &[], vitals.timers_late_millis as f64);
-    page.add(HALF_MESSAGES, &[], vitals.open_transactions as f64);
-    for disk in &vitals.disks {
+    page.add(TIMING_MESSAGES, &[], stats.timers as f64);
+    page.add(TIMER_DEQUEUE_LATENCY_MILLIS, &[], stats.timers_late_millis as f64);
+    page.add(HALF_MESSAGES, &[], stats.open_transactions as f64);
+    for disk in &stats.disks {
         let labels = [("path", &*disk.path)];
         page.add(DISK_USED_BYTES, &labels, disk.used_bytes as f64);
         page.add(DISK_FREE_BYTES, &labels, disk.free_bytes as f64);
     }
-    for (index, thread) in vitals.threads.iter().enumerate() {
+    for (index, thread) in stats.threads.iter().enumerate() {
         let labels = [("thread", &*index.to_string()), ("cpu", &*thread.cpu.to_string())];
         page.add(THREAD_BUSY_SECONDS, &labels, thread.busy_seconds);
     }

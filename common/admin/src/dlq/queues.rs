@@ -6,11 +6,11 @@ use ringmq_client::{Error as ClientError, PullConsumer, StoredMessage};
 use ringmq_records::name;
 use ringmq_remoting::body::MessageQueue;
 
-use crate::sites::is_foreign;
+use crate::nodes::is_unsupported;
 use crate::{Admin, Error, Result};
 
 /// One dead-letter queue's offsets, as they stood when it was looked up.
-pub struct Backlog {
+pub struct DlqOffsets {
     pub queue: MessageQueue,
     /// Like `waiting`, these ranges are in order, and none is empty.
     pub resent: Vec<Range<u64>>,
@@ -25,7 +25,7 @@ fn within(ranges: impl IntoIterator<Item = Range<u64>>, bounds: &Range<u64>) -> 
     ranges.into_iter().map(cut).filter(|range| !range.is_empty()).collect()
 }
 
-impl Backlog {
+impl DlqOffsets {
     fn new(
         queue: MessageQueue,
         held: Range<u64>,
@@ -59,7 +59,7 @@ impl Backlog {
 }
 
 /// How many dead letters are waiting, and how many have been resent.
-pub fn totals(backlogs: &[Backlog]) -> (u64, u64) {
+pub fn totals(backlogs: &[DlqOffsets]) -> (u64, u64) {
     let length = |ranges: &[Range<u64>]| ranges.iter().map(|it| it.end - it.start).sum::<u64>();
     backlogs.iter().fold((0, 0), |sum, b| (sum.0 + length(&b.waiting), sum.1 + length(&b.resent)))
 }
@@ -74,7 +74,7 @@ impl Admin {
         &self,
         group: &str,
         warnings: &mut Vec<String>,
-    ) -> Result<Vec<Backlog>> {
+    ) -> Result<Vec<DlqOffsets>> {
         let (topic, consumer) = (name::dlq_topic(group), self.dlq_consumer());
         let queues = match consumer.queues(&topic).await {
             Err(ClientError::NoTopic(_)) => return Ok(Vec::new()),
@@ -91,11 +91,11 @@ impl Admin {
             let held = consumer.offsets(&queue).await?;
             let broker = self.cluster.broker_of(&queue).await?;
             backlogs.push(match broker.resent_dead_letters(group, queue.queue_id).await {
-                Err(error) if is_foreign(&error) => {
+                Err(error) if is_unsupported(&error) => {
                     let resent = 0..consumer.committed(&queue).await?.unwrap_or(0);
-                    Backlog::new(queue, held, Vec::from([resent]), false)
+                    DlqOffsets::new(queue, held, Vec::from([resent]), false)
                 }
-                resent => Backlog::new(queue, held, resent?, true),
+                resent => DlqOffsets::new(queue, held, resent?, true),
             });
         }
         Ok(backlogs)
@@ -116,7 +116,7 @@ impl Admin {
                 return Err(Error::Conflict(why));
             }
             unread.start = page.next_offset;
-            page.messages.retain(|letter| letter.queue_offset < unread.end);
+            page.messages.retain(|message| message.queue_offset < unread.end);
             if !page.messages.is_empty() {
                 return Ok(page.messages);
             }

@@ -9,9 +9,9 @@ use ringmq_records::Excerpt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::queues::{Backlog, totals};
+use super::queues::{DlqOffsets, totals};
 use crate::messages::id_of;
-use crate::{Admin, Error, Result, Terms};
+use crate::{Admin, Error, PlanDigest, Result};
 
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -34,19 +34,19 @@ pub struct Resent {
 /// The dead letters that a resend is about.
 pub struct ResendPlan {
     group: String,
-    backlogs: Vec<Backlog>,
+    backlogs: Vec<DlqOffsets>,
     /// The dead letters that were asked for by id. If none, all that are waiting are resent.
-    chosen: Vec<Found>,
+    chosen: Vec<DeadLetterRef>,
     warnings: Vec<String>,
 }
 
-fn count(letters: u64) -> String {
-    crate::words::count(letters, "dead letter")
+fn count(messages: u64) -> String {
+    crate::humanize::count(messages, "dead letter")
 }
 
 /// Where a dead letter that was asked for by its id lies.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Found {
+struct DeadLetterRef {
     backlog: usize,
     queue_offset: u64,
     physical_offset: u64,
@@ -62,24 +62,25 @@ impl ResendPlan {
         self.outcome("would resend", self.wanted())
     }
 
-    fn outcome(&self, verb: &str, letters: u64) -> Resent {
+    fn outcome(&self, verb: &str, messages: u64) -> Resent {
         let (group, (_, resent)) = (&self.group, totals(&self.backlogs));
         let summary = match self.wanted() {
             0 if resent == 0 => format!("resent nothing: the group {group} has no dead letters"),
             0 => format!("resent nothing: the group {group} has {}, already resent", count(resent)),
-            _ => format!("{verb} {} to {group}", count(letters)),
+            _ => format!("{verb} {} to {group}", count(messages)),
         };
-        Resent { resent: letters, summary, warnings: self.warnings.clone(), plan_id: None }
+        Resent { resent: messages, summary, warnings: self.warnings.clone(), plan_id: None }
     }
 
-    pub fn terms(&self) -> Terms {
-        let letter = |it: &Found| {
+    pub fn digest(&self) -> PlanDigest {
+        let message = |it: &DeadLetterRef| {
             let backlog = &self.backlogs[it.backlog];
             (&backlog.queue, it.physical_offset, backlog.is_waiting(it.queue_offset))
         };
-        let mut terms = Terms::of((&self.group, Vec::from_iter(self.chosen.iter().map(letter))));
-        terms.offsets.extend(self.backlogs.iter().map(|it| (it.queue.clone(), it.all().end)));
-        terms
+        let mut digest =
+            PlanDigest::of((&self.group, Vec::from_iter(self.chosen.iter().map(message))));
+        digest.offsets.extend(self.backlogs.iter().map(|it| (it.queue.clone(), it.all().end)));
+        digest
     }
 }
 
@@ -89,7 +90,7 @@ impl Admin {
         &self,
         group: &str,
         resend: &Resend,
-        shown: Option<&Terms>,
+        shown: Option<&PlanDigest>,
     ) -> Result<ResendPlan> {
         let mut warnings = Vec::new();
         let mut backlogs = self.backlogs(group, &mut warnings).await?;
@@ -99,7 +100,7 @@ impl Admin {
             }
         }
         let chosen = find(self, &backlogs, group, &resend.ids).await?;
-        let is_involved = |&(index, backlog): &(usize, &Backlog)| match chosen.is_empty() {
+        let is_involved = |&(index, backlog): &(usize, &DlqOffsets)| match chosen.is_empty() {
             true => !backlog.waiting.is_empty(),
             false => chosen.iter().any(|found| found.backlog == index),
         };
@@ -127,7 +128,7 @@ impl Admin {
 
     /// Counts into `sent`, which then tells how far a failed run has got.
     async fn resend_each(&self, plan: &ResendPlan, sent: &mut u64) -> Result<()> {
-        for &Found { backlog, queue_offset, physical_offset } in &plan.chosen {
+        for &DeadLetterRef { backlog, queue_offset, physical_offset } in &plan.chosen {
             let backlog = &plan.backlogs[backlog];
             // One that was waiting is left out if someone else has resent it since.
             let was_waiting = backlog.is_waiting(queue_offset);
@@ -140,8 +141,8 @@ impl Admin {
         for backlog in &plan.backlogs {
             for mut unread in backlog.waiting.clone() {
                 while !unread.is_empty() {
-                    for letter in self.read_dlq(&backlog.queue, &mut unread).await? {
-                        let offset = letter.offset_id.physical_offset;
+                    for message in self.read_dlq(&backlog.queue, &mut unread).await? {
+                        let offset = message.offset_id.physical_offset;
                         *sent += self.resend_one(plan, backlog, offset, true).await?;
                     }
                 }
@@ -154,7 +155,7 @@ impl Admin {
     async fn resend_one(
         &self,
         plan: &ResendPlan,
-        backlog: &Backlog,
+        backlog: &DlqOffsets,
         physical_offset: u64,
         only_if_waiting: bool,
     ) -> Result<u64> {
@@ -166,38 +167,39 @@ impl Admin {
 /// Fails unless every id is found. Of a message that is there twice, the later one is taken.
 async fn find(
     admin: &Admin,
-    backlogs: &[Backlog],
+    backlogs: &[DlqOffsets],
     group: &str,
     ids: &[String],
-) -> Result<Vec<Found>> {
+) -> Result<Vec<DeadLetterRef>> {
     if ids.is_empty() {
         return Ok(Vec::new());
     }
-    let mut places: HashMap<String, Option<(i64, Found)>> =
+    let mut by_id: HashMap<String, Option<(i64, DeadLetterRef)>> =
         ids.iter().map(|id| (id.to_ascii_uppercase(), None)).collect();
     for (index, backlog) in backlogs.iter().enumerate() {
         let mut unread = backlog.all();
         while !unread.is_empty() {
-            for letter in admin.read_dlq(&backlog.queue, &mut unread).await? {
+            for message in admin.read_dlq(&backlog.queue, &mut unread).await? {
                 let (queue_offset, physical_offset) =
-                    (letter.queue_offset, letter.offset_id.physical_offset);
-                let found = Found { backlog: index, queue_offset, physical_offset };
-                for id in [id_of(&letter).to_ascii_uppercase(), letter.offset_id.to_string()] {
-                    if let Some(place) = places.get_mut(&id) {
-                        *place = (*place).max(Some((letter.store_timestamp, found)));
+                    (message.queue_offset, message.offset_id.physical_offset);
+                let found = DeadLetterRef { backlog: index, queue_offset, physical_offset };
+                for id in [id_of(&message).to_ascii_uppercase(), message.offset_id.to_string()] {
+                    if let Some(latest) = by_id.get_mut(&id) {
+                        *latest = (*latest).max(Some((message.store_timestamp, found)));
                     }
                 }
             }
         }
     }
-    if let Some(id) = ids.iter().find(|id| places[&id.to_ascii_uppercase()].is_none()) {
+    if let Some(id) = ids.iter().find(|id| by_id[&id.to_ascii_uppercase()].is_none()) {
         let id = Excerpt::of(id);
         return Err(Error::NotFound(format!(
             "the group {group} has no dead letter with the id {id}, so nothing was resent; \
              `ringmq dlq list {group}` shows the ids"
         )));
     }
-    let mut chosen: Vec<Found> = places.into_values().flatten().map(|(_, found)| found).collect();
+    let mut chosen: Vec<DeadLetterRef> =
+        by_id.into_values().flatten().map(|(_, found)| found).collect();
     chosen.sort();
     chosen.dedup();
     Ok(chosen)

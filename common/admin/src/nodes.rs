@@ -9,29 +9,29 @@ use ringmq_client::{Broker, Error as ClientError};
 use ringmq_remoting::body::MASTER_ID;
 use ringmq_remoting::code::response::REQUEST_CODE_NOT_SUPPORTED;
 
-use crate::words::some;
+use crate::humanize::some;
 use crate::{Admin, Error, Result};
 
 /// A broker that takes longer over a question is left out, with a warning.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// How many brokers are asked at once: well within the usual limit on open files.
 const AT_ONCE: usize = 128;
 
 /// One broker process.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Site {
+pub(crate) struct Node {
     pub cluster: String,
     pub name: String,
     pub id: u64,
     pub address: String,
 }
 
-impl Site {
+impl Node {
     pub(crate) fn is_master(&self) -> bool {
         self.id == MASTER_ID
     }
 
-    pub(crate) fn goes_by(&self, name: &str) -> bool {
+    pub(crate) fn has_name(&self, name: &str) -> bool {
         [&self.name, &self.cluster, &self.address].into_iter().any(|own| own == name)
     }
 
@@ -47,54 +47,54 @@ impl Site {
     }
 }
 
-impl fmt::Display for Site {
+impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} at {}", self.name, self.address)
     }
 }
 
 /// Whether the broker does not know the request, as RocketMQ does not know ringmq's own.
-pub(crate) fn is_foreign(error: &ClientError) -> bool {
+pub(crate) fn is_unsupported(error: &ClientError) -> bool {
     error.code() == Some(REQUEST_CODE_NOT_SUPPORTED)
 }
 
 /// `None` for the answer of a broker that does not know the request.
 pub(crate) fn if_supported<T>(answer: Result<T, ClientError>) -> Result<Option<T>, ClientError> {
-    if answer.as_ref().is_err_and(is_foreign) { Ok(None) } else { answer.map(Some) }
+    if answer.as_ref().is_err_and(is_unsupported) { Ok(None) } else { answer.map(Some) }
 }
 
 /// The brokers that go by any of the `names`: of a broker, of a cluster, or an address.
-pub(crate) fn named<'a>(sites: &'a [Site], names: &[String]) -> Result<Vec<&'a Site>> {
-    if let Some(name) = names.iter().find(|name| !sites.iter().any(|site| site.goes_by(name))) {
-        let known = BTreeSet::from_iter(sites.iter().map(|site| &site.name));
+pub(crate) fn named<'a>(nodes: &'a [Node], names: &[String]) -> Result<Vec<&'a Node>> {
+    if let Some(name) = names.iter().find(|name| !nodes.iter().any(|node| node.has_name(name))) {
+        let known = BTreeSet::from_iter(nodes.iter().map(|node| &node.name));
         return Err(Error::unknown("broker", name, &known, &format!("there are {}", some(&known))));
     }
-    Ok(sites.iter().filter(|site| names.iter().any(|name| site.goes_by(name))).collect())
+    Ok(nodes.iter().filter(|node| names.iter().any(|name| node.has_name(name))).collect())
 }
 
 /// The brokers that are [`named`]. Without names, all, unless they are of several clusters.
-pub(crate) fn chosen<'a>(sites: &'a [Site], names: &[String]) -> Result<Vec<&'a Site>> {
-    let clusters = BTreeSet::from_iter(sites.iter().map(|site| &site.cluster));
+pub(crate) fn chosen<'a>(nodes: &'a [Node], names: &[String]) -> Result<Vec<&'a Node>> {
+    let clusters = BTreeSet::from_iter(nodes.iter().map(|node| &node.cluster));
     match (names, clusters.len()) {
         ([], 0) => Err(Error::Conflict(
             "no broker is registered; start one, with these name servers in its namesrvAddr".into(),
         )),
-        ([], 1) => Ok(sites.iter().collect()),
+        ([], 1) => Ok(nodes.iter().collect()),
         ([], _) => Err(Error::Conflict(format!(
             "there are several clusters; name one as the broker, among {}",
             some(clusters)
         ))),
-        _ => named(sites, names),
+        _ => named(nodes, names),
     }
 }
 
 impl Admin {
     /// Every broker in the routes by name, each master before its slaves.
-    pub(crate) async fn sites(&self) -> Result<Vec<Site>> {
-        let mut sites = Vec::new();
+    pub(crate) async fn nodes(&self) -> Result<Vec<Node>> {
+        let mut nodes = Vec::new();
         for (name, group) in self.cluster.name_servers().cluster_info().await?.broker_addr_table {
             for (id, address) in group.broker_addrs {
-                sites.push(Site {
+                nodes.push(Node {
                     cluster: group.cluster.clone(),
                     name: name.clone(),
                     id,
@@ -102,27 +102,27 @@ impl Admin {
                 });
             }
         }
-        Ok(sites)
+        Ok(nodes)
     }
 
     /// Each master, or in its absence a slave.
-    pub(crate) async fn leaders(&self) -> Result<Vec<Site>> {
-        let mut sites = self.sites().await?;
-        sites.dedup_by(|later, first| later.name == first.name);
-        Ok(sites)
+    pub(crate) async fn leaders(&self) -> Result<Vec<Node>> {
+        let mut nodes = self.nodes().await?;
+        nodes.dedup_by(|later, first| later.name == first.name);
+        Ok(nodes)
     }
 
-    pub(crate) async fn broker(&self, site: &Site) -> Result<Broker> {
-        Ok(self.cluster.broker_at(&site.address).await?)
+    pub(crate) async fn broker(&self, node: &Node) -> Result<Broker> {
+        Ok(self.cluster.broker_at(&node.address).await?)
     }
 
     /// Asks several brokers at once. The answers are in their order.
     pub(crate) async fn ask_each<T, F: Future<Output = ringmq_client::Result<T>>>(
         &self,
-        sites: &[Site],
+        nodes: &[Node],
         question: impl Fn(Broker) -> F,
     ) -> Vec<ringmq_client::Result<T>> {
-        self.ask_at(&Vec::from_iter(sites.iter().map(|site| &*site.address)), question).await
+        self.ask_at(&Vec::from_iter(nodes.iter().map(|node| &*node.address)), question).await
     }
 
     /// Asks brokers that need not be in the routes. The answers are in the order of the addresses.
@@ -146,18 +146,18 @@ impl Admin {
     pub(crate) async fn ask_leaders<T, F: Future<Output = ringmq_client::Result<T>>>(
         &self,
         question: impl Fn(Broker) -> F,
-    ) -> Result<(Vec<(Site, T)>, Vec<String>)> {
-        let (sites, mut parts, mut missing) = (self.leaders().await?, Vec::new(), Vec::new());
-        for (site, answer) in sites.iter().zip(self.ask_each(&sites, question).await) {
+    ) -> Result<(Vec<(Node, T)>, Vec<String>)> {
+        let (nodes, mut parts, mut missing) = (self.leaders().await?, Vec::new(), Vec::new());
+        for (node, answer) in nodes.iter().zip(self.ask_each(&nodes, question).await) {
             match answer {
-                Ok(answer) => parts.push((site.clone(), answer)),
-                Err(why) => missing.push((site, Error::from(why))),
+                Ok(answer) => parts.push((node.clone(), answer)),
+                Err(why) => missing.push((node, Error::from(why))),
             }
         }
         if let Some((_, why)) = missing.pop_if(|_| parts.is_empty()) {
             return Err(why);
         }
-        Ok((parts, missing.iter().map(|(site, why)| site.left_out(why)).collect()))
+        Ok((parts, missing.iter().map(|(node, why)| node.left_out(why)).collect()))
     }
 
     /// What each leader that `names` [choose](chosen) says. All of them must answer.
@@ -165,10 +165,10 @@ impl Admin {
         &self,
         names: &[String],
         question: impl Fn(Broker) -> F,
-    ) -> Result<Vec<(Site, T)>> {
-        let sites = Vec::from_iter(chosen(&self.leaders().await?, names)?.into_iter().cloned());
-        let answers = self.ask_each(&sites, question).await;
-        sites.into_iter().zip(answers).map(|(site, answer)| Ok((site, answer?))).collect()
+    ) -> Result<Vec<(Node, T)>> {
+        let nodes = Vec::from_iter(chosen(&self.leaders().await?, names)?.into_iter().cloned());
+        let answers = self.ask_each(&nodes, question).await;
+        nodes.into_iter().zip(answers).map(|(node, answer)| Ok((node, answer?))).collect()
     }
 
     async fn ask<T, F: Future<Output = ringmq_client::Result<T>>>(
@@ -177,9 +177,9 @@ impl Admin {
         question: impl Fn(Broker) -> F,
     ) -> ringmq_client::Result<T> {
         let ask = async { question(self.cluster.broker_at(address).await?).await };
-        tokio::time::timeout(PATIENCE, ask).await.unwrap_or_else(|_| {
+        tokio::time::timeout(TIMEOUT, ask).await.unwrap_or_else(|_| {
             self.cluster.forget_connection(address);
-            Err(ClientError::Timeout { address: address.into(), after: PATIENCE })
+            Err(ClientError::Timeout { address: address.into(), after: TIMEOUT })
         })
     }
 }

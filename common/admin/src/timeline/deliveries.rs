@@ -9,17 +9,18 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Event, EventKind, MAX_COPIES};
-use crate::census::Census;
+use crate::humanize::count;
+use crate::metadata::ClusterMetadata;
+use crate::nodes::if_supported;
 use crate::search::MAX_LIMIT;
-use crate::sites::if_supported;
-use crate::words::count;
 use crate::{Admin, Error, Message, Reader, Result, Search, time};
 
 const MAX_GROUPS: usize = 200;
 
 /// Where the message stands with one group.
 #[derive(Debug, Serialize, ToSchema)]
-pub struct Fate {
+#[schema(as = Fate)]
+pub struct GroupDelivery {
     pub group: String,
     pub state: State,
     pub text: String,
@@ -75,26 +76,26 @@ async fn progress(broker: &Broker, group: &str, copy: &Message) -> Result<Messag
         return Ok(known);
     }
     let mut offsets = broker.consume_stats(group, Some(&copy.topic)).await?.offset_table.0;
-    let standing = match offsets.remove(&queue).unwrap_or_default() {
+    let state = match offsets.remove(&queue).unwrap_or_default() {
         it if it.consumer_offset > copy.queue_offset => DeliveryState::Passed,
         it if it.pull_offset > copy.queue_offset => DeliveryState::InFlight,
         _ => DeliveryState::Waiting,
     };
     let members = broker.members(group).await?;
     let subscription = members.and_then(|mut it| it.subscription_table.remove(&copy.topic));
-    Ok(MessageProgress { state: standing, subscription })
+    Ok(MessageProgress { state, subscription })
 }
 
 impl Admin {
     /// Where the message stands with each group. Adds its retries and dead letters to `events`.
-    pub(super) async fn fates(
+    pub(super) async fn deliveries(
         &self,
-        census: &Census,
+        metadata: &ClusterMetadata,
         message: &Message,
         events: &mut Vec<Event>,
         warnings: &mut Vec<String>,
-    ) -> Result<Vec<Fate>> {
-        let (mut readers, mut fates) = (census.users_readers(), Vec::new());
+    ) -> Result<Vec<GroupDelivery>> {
+        let (mut readers, mut deliveries) = (metadata.users_readers(), Vec::new());
         if readers.len() > MAX_GROUPS {
             warnings
                 .push(format!("only the first {MAX_GROUPS} of {} groups are shown", readers.len()));
@@ -102,40 +103,42 @@ impl Admin {
         }
         let routed = self.cluster.name_servers().topics().await?;
         for reader in readers {
-            let (state, text) = match self.fate(census, &reader, message, &routed, events).await {
-                Ok(fate) => fate,
-                Err(Error::Client(why)) if why.code() == Some(NO_PERMISSION) => {
-                    (State::Unknown, "this user may not read its retries or dead letters".into())
-                }
-                Err(why) => (State::Unknown, why.to_string()),
-            };
-            fates.push(Fate { group: reader.group, state, text });
+            let (state, text) =
+                match self.delivery(metadata, &reader, message, &routed, events).await {
+                    Ok(delivery) => delivery,
+                    Err(Error::Client(why)) if why.code() == Some(NO_PERMISSION) => (
+                        State::Unknown,
+                        "this user may not read its retries or dead letters".into(),
+                    ),
+                    Err(why) => (State::Unknown, why.to_string()),
+                };
+            deliveries.push(GroupDelivery { group: reader.group, state, text });
         }
-        Ok(fates)
+        Ok(deliveries)
     }
 
-    async fn fate(
+    async fn delivery(
         &self,
-        census: &Census,
+        metadata: &ClusterMetadata,
         Reader { group, lag, .. }: &Reader,
         message: &Message,
         routed: &[String],
         events: &mut Vec<Event>,
     ) -> Result<(State, String)> {
-        let (retries, letters) = (name::retry_topic(group), name::dlq_topic(group));
+        let (retries, dlq) = (name::retry_topic(group), name::dlq_topic(group));
         let (mut pending, mut copies) = (None, Vec::new());
         if routed.contains(&retries) {
             // Before the queues, so that a retry which falls due in between is not missed.
             pending = self.find_held(&retries, HeldId::Message(&message.id)).await?;
             copies = self.copies(&retries, message).await?;
         }
-        if routed.contains(&letters) {
-            copies.extend(self.copies(&letters, message).await?);
+        if routed.contains(&dlq) {
+            copies.extend(self.copies(&dlq, message).await?);
             copies
                 .extend(self.copies(&name::pop_retry_topic(group, &message.topic), message).await?);
         }
         // Within one millisecond, a resent copy is later than its dead letter.
-        copies.sort_by_key(|it| (it.store_timestamp, it.tries == 0, it.topic == letters));
+        copies.sort_by_key(|it| (it.store_timestamp, it.tries == 0, it.topic == dlq));
         events.extend(copies.iter().map(|copy| event(group, copy)));
         if let Some((_, held)) = pending {
             let due = time::Zone::new(None)?.show(held.due.unwrap_or_default());
@@ -143,11 +146,11 @@ impl Admin {
             return Ok((State::Retrying, format!("retry {retry} is due at {due}")));
         }
         let (state, text) = match copies.last().unwrap_or(message) {
-            last if last.topic == letters && !copies.is_empty() => {
+            last if last.topic == dlq && !copies.is_empty() => {
                 (State::DeadLetter, "it is a dead letter")
             }
             _ if lag.is_none() => (State::Unknown, "its members keep their own offsets"),
-            last => self.state(census, group, last).await?,
+            last => self.state(metadata, group, last).await?,
         };
         Ok((state, text.into()))
     }
@@ -180,14 +183,14 @@ impl Admin {
 
     async fn state(
         &self,
-        census: &Census,
+        metadata: &ClusterMetadata,
         group: &str,
         copy: &Message,
     ) -> Result<(State, &'static str)> {
-        let Some(part) = census.parts.iter().find(|part| part.site.name == copy.broker) else {
+        let Some(host) = metadata.hosts.iter().find(|host| host.node.name == copy.broker) else {
             return Ok((State::Unknown, "its broker does not answer"));
         };
-        let progress = progress(&self.broker(&part.site).await?, group, copy).await?;
+        let progress = progress(&self.broker(&host.node).await?, group, copy).await?;
         Ok(match progress.state {
             _ if progress.subscription.is_some_and(|it| is_filtered_out(&it, copy)) => {
                 (State::Filtered, "the group's present filter leaves it out")

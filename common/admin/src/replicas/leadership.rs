@@ -9,23 +9,24 @@ use serde::Serialize;
 use tokio::task::JoinSet;
 use utoipa::ToSchema;
 
-use super::survey::report_of;
-use crate::words::some;
+use super::discovery::report_of;
+use crate::humanize::some;
 use crate::{Admin, Error, Result};
 
 /// The timeout of each step that follows the broker's agreement.
-const PATIENCE: Duration = Duration::from_secs(20);
-const POLL_EVERY: Duration = Duration::from_millis(50);
+const TIMEOUT: Duration = Duration::from_secs(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Something to tell the operator, as soon as it is known.
 #[derive(Debug, Serialize, ToSchema)]
-pub struct Remark {
+#[schema(as = Remark)]
+pub struct Notice {
     pub is_warning: bool,
     pub text: String,
 }
 
-fn news(text: String) -> Remark {
-    Remark { is_warning: false, text }
+fn notice(text: String) -> Notice {
+    Notice { is_warning: false, text }
 }
 
 impl Admin {
@@ -33,15 +34,15 @@ impl Admin {
         &self,
         address: &str,
         force: bool,
-        mut tell: impl FnMut(Remark),
+        mut notify: impl FnMut(Notice),
     ) -> Result<()> {
         let broker = Broker::from(self.dialer().connect(address).await?);
         broker.promote(force).await.map_err(explain)?;
         let master = await_writes(self.dialer(), address).await?;
-        tell(announce(&master));
+        notify(announce(&master));
         // A promotion needs no name server, and may be made because so much is down.
         if let Err(error) = self.cluster.name_servers().cluster_info().await {
-            tell(news(format!("The routes were not checked: {error}. Name yours with -n.")));
+            notify(notice(format!("The routes were not checked: {error}. Name yours with -n.")));
             return Ok(());
         }
         let is_listed = || async {
@@ -52,7 +53,7 @@ impl Admin {
         };
         poll("clients cannot find the new master; check its namesrvAddr, and -n", is_listed)
             .await?;
-        tell(news("It is in the routes. Stock clients ask for those every 30 s.".into()));
+        notify(notice("It is in the routes. Stock clients ask for those every 30 s.".into()));
         Ok(())
     }
 
@@ -60,14 +61,14 @@ impl Admin {
         &self,
         broker_name: &str,
         to: Option<&str>,
-        mut tell: impl FnMut(Remark),
+        mut notify: impl FnMut(Notice),
     ) -> Result<()> {
         let former = self.master_in_routes(broker_name).await?;
         if to == Some(&former) {
-            tell(news(format!("{former} is already the master of {broker_name}.")));
+            notify(notice(format!("{former} is already the master of {broker_name}.")));
             return Ok(());
         }
-        tunnels(self.dialer(), &former).await.into_iter().for_each(&mut tell);
+        tunnels(self.dialer(), &former).await.into_iter().for_each(&mut notify);
         Broker::from(self.dialer().connect(&former).await?).hand_over(to).await.map_err(explain)?;
         let successor = || async {
             match self.master_in_routes(broker_name).await? {
@@ -79,9 +80,9 @@ impl Admin {
         };
         let successor =
             poll("the lead was given up, but no other master has appeared", successor).await?;
-        tell(announce(&await_writes(self.dialer(), &successor).await?));
+        notify(announce(&await_writes(self.dialer(), &successor).await?));
         let report = report_of(self.dialer(), &former).await;
-        tell(news(match report.map(|report| report.tunnel_seconds) {
+        notify(notice(match report.map(|report| report.tunnel_seconds) {
             Ok(0) => {
                 format!("{former} passes no clients on. They move once they ask for new routes.")
             }
@@ -108,12 +109,12 @@ impl Admin {
 }
 
 /// A connection is passed on once, so those that already come through a tunnel will be closed.
-async fn tunnels(dialer: &Dialer, master: &str) -> Vec<Remark> {
+async fn tunnels(dialer: &Dialer, master: &str) -> Vec<Notice> {
     let replicas =
         report_of(dialer, master).await.map(|report| report.replicas).unwrap_or_default();
-    let ask = |copier: ReplicaStatus| {
+    let ask = |status: ReplicaStatus| {
         let dialer = dialer.clone();
-        async move { report_of(&dialer, &copier.address).await }
+        async move { report_of(&dialer, &status.address).await }
     };
     let asking: JoinSet<_> = replicas.into_iter().filter(|it| it.is_linked).map(ask).collect();
     let warning = |ReplicaReport { address, tunnel_seconds, .. }| {
@@ -121,14 +122,14 @@ async fn tunnels(dialer: &Dialer, master: &str) -> Vec<Remark> {
             "{address} still passes clients on, for {tunnel_seconds} s; any that it has must now \
              connect again, and may see a send fail"
         );
-        (tunnel_seconds > 0).then_some(Remark { is_warning: true, text })
+        (tunnel_seconds > 0).then_some(Notice { is_warning: true, text })
     };
     asking.join_all().await.into_iter().flatten().filter_map(warning).collect()
 }
 
-fn announce(master: &ReplicaReport) -> Remark {
+fn announce(master: &ReplicaReport) -> Notice {
     let ReplicaReport { address, broker_name, epoch, .. } = master;
-    news(format!("{address} is the master of {broker_name}, in epoch {epoch}, and takes writes."))
+    notice(format!("{address} is the master of {broker_name}, in epoch {epoch}, and takes writes."))
 }
 
 fn explain(error: ClientError) -> Error {
@@ -168,11 +169,11 @@ async fn poll<T, F: Future<Output = Result<T>>>(
     loop {
         match attempt().await {
             Ok(found) => return Ok(found),
-            Err(cause) if start.elapsed() >= PATIENCE => {
-                return Err(Error::Stopped(format!("{failure} (after {PATIENCE:?}: {cause})")));
+            Err(cause) if start.elapsed() >= TIMEOUT => {
+                return Err(Error::Stopped(format!("{failure} (after {TIMEOUT:?}: {cause})")));
             }
             Err(_) => {}
         }
-        tokio::time::sleep(POLL_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }

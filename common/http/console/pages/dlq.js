@@ -24,8 +24,8 @@ import { bodyOf, messageLink, SHOWN_BYTES } from "./messages.js";
 
 const nothing = () => empty("No dead letters", "A message becomes one when a group has failed on it too often.");
 
-export function letterCountsPage() {
-  const place = { skip: 0 };
+export function dlqCountsPage() {
+  const paging = { skip: 0 };
   /** @type {Column<Schemas["LetterCount"]>[]} */
   const columns = [
     ["Group", (it) => h("a", { href: path`#/dead-letters/${it.group}` }, it.group)],
@@ -34,14 +34,14 @@ export function letterCountsPage() {
   ];
   const render = (/** @type {Schemas["List_LetterCount"]} */ list) => [
     warnings(list.warnings),
-    h("div", "card", pagedTable(columns, list.rows, place, nothing())),
+    h("div", "card", pagedTable(columns, list.rows, paging, nothing())),
   ];
   return [heading("Dead letters"), live(() => call("GET", "dead-letters"), render, 10).element];
 }
 
 /** @param {string} group */
-export function lettersPage(group) {
-  const [resource, place] = [path`dead-letters/${group}`, { skip: 0 }];
+export function dlqPage(group) {
+  const [resource, paging] = [path`dead-letters/${group}`, { skip: 0 }];
   /** @type {(ids: string[]) => void} */
   const resend = (ids) =>
     propose({
@@ -64,12 +64,12 @@ export function lettersPage(group) {
     warnings(found.warnings),
     card(
       `${count(waiting, "waiting letter")}, ${whole(resent)} resent`,
-      [table(columns, letters, nothing()), pager(place, waiting + resent, view.refresh)],
+      [table(columns, letters, nothing()), pager(paging, waiting + resent, view.refresh)],
       groupLink(group),
       waiting > 0 && button("Resend all…", () => resend([]), "primary"),
     ),
   ];
   /** @type {{ element: HTMLElement, refresh: () => Promise<void> }} */
-  const view = live(() => call("GET", resource, { ...pageQuery(place), max_body: SHOWN_BYTES }), render, 10);
+  const view = live(() => call("GET", resource, { ...pageQuery(paging), max_body: SHOWN_BYTES }), render, 10);
   return [heading(`Dead letters of ${group}`), view.element];
 }

@@ -14,9 +14,9 @@ const OFFSET_WINDOW: Duration = Duration::from_secs(1);
 const FILL_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
-pub(crate) struct Book {
+pub(crate) struct History {
     last_id: u64,
-    pub queues: Vec<QueueBook>,
+    pub queues: Vec<QueueHistory>,
     refused: HashSet<u64>,
     /// Sends whose connection closed first. They may have been stored.
     unanswered: HashSet<u64>,
@@ -25,7 +25,7 @@ pub(crate) struct Book {
 }
 
 #[derive(Default)]
-pub(crate) struct QueueBook {
+pub(crate) struct QueueHistory {
     /// By offset, the id of each message that was acknowledged or that a consumer has seen.
     promised: BTreeMap<u64, u64>,
     /// The offsets that the broker has confirmed for the group, and when.
@@ -35,7 +35,7 @@ pub(crate) struct QueueBook {
     verified_to: u64,
 }
 
-impl QueueBook {
+impl QueueHistory {
     pub(crate) fn promise(&mut self, offset: u64, id: u64) {
         let first = *self.promised.entry(offset).or_insert(id);
         assert_eq!(first, id, "two messages were given the offset {offset}");
@@ -63,12 +63,12 @@ pub(crate) fn id_of(message: &StoredMessage) -> u64 {
 
 /// Records what a broker has acknowledged, and verifies it. Clones share one record.
 #[derive(Clone)]
-pub struct Ledger {
+pub struct AckTracker {
     topic: String,
-    book: Arc<Mutex<Book>>,
+    history: Arc<Mutex<History>>,
 }
 
-impl Ledger {
+impl AckTracker {
     /// The group that reads along under [`load`](Self::load).
     pub const GROUP: &str = "ledger";
 
@@ -76,16 +76,19 @@ impl Ledger {
     #[track_caller]
     pub fn new(broker: &Broker, topic: &str, queues: u32) -> Self {
         broker.create_topic(topic, queues);
-        let queues = (0..queues).map(|_| QueueBook::default()).collect();
-        Self { topic: topic.into(), book: Arc::new(Mutex::new(Book { queues, ..Book::default() })) }
+        let queues = (0..queues).map(|_| QueueHistory::default()).collect();
+        Self {
+            topic: topic.into(),
+            history: Arc::new(Mutex::new(History { queues, ..History::default() })),
+        }
     }
 
-    pub(crate) fn book(&self) -> MutexGuard<'_, Book> {
-        self.book.lock().expect("an earlier check has failed")
+    pub(crate) fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().expect("an earlier check has failed")
     }
 
     pub fn queues(&self) -> Vec<MessageQueue> {
-        (0..self.book().queues.len()).map(|id| queue(&self.topic, id as i32)).collect()
+        (0..self.history().queues.len()).map(|id| queue(&self.topic, id as i32)).collect()
     }
 
     /// Sends `count` messages of `len` bytes at once, and notes the outcome.
@@ -97,24 +100,24 @@ impl Ledger {
         len: usize,
     ) -> Result<u64, Error> {
         let ids = {
-            let mut book = self.book();
-            book.last_id += count;
-            book.last_id - count..book.last_id
+            let mut history = self.history();
+            history.last_id += count;
+            history.last_id - count..history.last_id
         };
         let messages: Vec<_> = ids.clone().map(|id| message(id, len)).collect();
         let sent = client.send("ledger", queue, &messages).await;
-        let mut book = self.book();
+        let mut history = self.history();
         match &sent {
             Ok(receipt) => {
                 assert_eq!(receipt.code, 0, "a send was only half acknowledged");
-                let queue = &mut book.queues[queue.queue_id as usize];
+                let queue = &mut history.queues[queue.queue_id as usize];
                 (receipt.queue_offset..).zip(ids).for_each(|(at, id)| queue.promise(at, id));
             }
             // A write that has failed may yet have reached the disk.
             Err(Error::Refused { remark, .. }) if remark.contains("stopped taking writes") => {}
             Err(Error::Refused { remark, .. }) if remark.contains("may or may not be kept") => {}
-            Err(Error::Refused { .. }) => book.refused.extend(ids),
-            Err(_) => book.unanswered.extend(ids),
+            Err(Error::Refused { .. }) => history.refused.extend(ids),
+            Err(_) => history.unanswered.extend(ids),
         }
         sent.map(|receipt| receipt.queue_offset)
     }
@@ -164,7 +167,7 @@ impl Ledger {
     /// [`verify`](Self::verify), except that retention may have taken the oldest messages.
     #[track_caller]
     pub fn verify_kept(&self, broker: &Broker) {
-        self.book().queues.iter_mut().for_each(|queue| queue.verified_to = 0);
+        self.history().queues.iter_mut().for_each(|queue| queue.verified_to = 0);
         self.verify_new(broker);
     }
 
@@ -173,24 +176,24 @@ impl Ledger {
     pub fn verify_new(&self, broker: &Broker) {
         let (client, mut ids) = (broker.client(), HashSet::new());
         for (queue, (min, next)) in self.queues().iter().zip(self.bounds(broker)) {
-            let place = queue.queue_id as usize;
-            let last = self.book().queues[place].promised.keys().last().copied();
+            let index = queue.queue_id as usize;
+            let last = self.history().queues[index].promised.keys().last().copied();
             assert!(last < Some(next), "{queue:?} ends at {next}, but {last:?} was promised");
-            let mut offset = min.max(self.book().queues[place].verified_to);
+            let mut offset = min.max(self.history().queues[index].verified_to);
             let mut newest = None;
             while offset < next {
                 let pulled = block_on(Broker::pull(&client, queue, offset)).expect("pull");
                 assert!(!pulled.messages.is_empty(), "{queue:?} at {offset} gave {pulled:?}");
                 for message in pulled.messages {
-                    let (id, mut book) = (id_of(&message), self.book());
+                    let (id, mut history) = (id_of(&message), self.history());
                     assert_eq!(message.queue_offset, offset, "a gap in {queue:?}");
                     assert!(ids.insert(id), "message {id} is stored twice");
-                    assert!(!book.refused.contains(&id), "message {id} was refused, yet stored");
-                    book.queues[place].promise(offset, id);
+                    assert!(!history.refused.contains(&id), "message {id} was refused, yet stored");
+                    history.queues[index].promise(offset, id);
                     (offset, newest) = (offset + 1, Some(message));
                 }
             }
-            self.book().queues[place].verified_to = offset;
+            self.history().queues[index].verified_to = offset;
             if let Some(message) = newest {
                 let key = format!("key-{}", id_of(&message));
                 let found = block_on(client.query(KeyQuery::by_key(&self.topic, &key)));
@@ -199,9 +202,9 @@ impl Ledger {
         }
         let topics = block_on(client.topics()).expect("list the topics");
         let groups = block_on(client.groups()).expect("list the groups");
-        let book = self.book();
-        assert_eq!(book.topics.iter().find(|name| !topics.contains_key(*name)), None, "is lost");
-        assert_eq!(book.groups.iter().find(|name| !groups.contains_key(*name)), None, "is lost");
+        let history = self.history();
+        assert_eq!(history.topics.iter().find(|name| !topics.contains_key(*name)), None, "is lost");
+        assert_eq!(history.groups.iter().find(|name| !groups.contains_key(*name)), None, "is lost");
     }
 
     /// The group's offsets are no older than those confirmed a second before `crash`.
@@ -210,21 +213,21 @@ impl Ledger {
         let client = broker.client();
         for (queue, (_, next)) in self.queues().iter().zip(self.bounds(broker)) {
             let stored = block_on(client.consumer_offset(Self::GROUP, queue)).expect("ask");
-            let book = &mut self.book().queues[queue.queue_id as usize];
-            let due = book.commits.iter().rfind(|(at, _)| *at + OFFSET_WINDOW <= crash);
+            let history = &mut self.history().queues[queue.queue_id as usize];
+            let due = history.commits.iter().rfind(|(at, _)| *at + OFFSET_WINDOW <= crash);
             let due = due.map(|&(_, offset)| offset);
             assert!(stored >= due, "the offset of {queue:?} is {stored:?}, and was {due:?}");
-            assert!(stored <= Some(book.read_to.min(next)), "{stored:?} skips unread messages");
+            assert!(stored <= Some(history.read_to.min(next)), "{stored:?} skips unread messages");
             // What has survived one crash must survive the next.
-            book.commits =
+            history.commits =
                 stored.map(|offset| (crash - OFFSET_WINDOW, offset)).into_iter().collect();
         }
     }
 
     /// How many sends were stored although their senders got no answer, as of the last check.
     pub fn stored_without_answer(&self) -> usize {
-        let book = self.book();
-        let stored = book.queues.iter().flat_map(|queue| queue.promised.values());
-        stored.filter(|id| book.unanswered.contains(id)).count()
+        let history = self.history();
+        let stored = history.queues.iter().flat_map(|queue| queue.promised.values());
+        stored.filter(|id| history.unanswered.contains(id)).count()
     }
 }

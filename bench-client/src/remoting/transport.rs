@@ -10,14 +10,14 @@ use ringmq_remoting::access::Signer;
 use ringmq_remoting::frame::frame_len;
 use ringmq_tls::Session;
 
-pub(super) struct Line {
+pub(super) struct Transport {
     credentials: Option<Arc<Credentials>>,
     session: Option<Box<Session>>,
     signer: Signer,
     scratch: Vec<u8>,
 }
 
-impl Line {
+impl Transport {
     /// Sets up signing and TLS on a socket. Blocks for the handshake.
     pub fn open(dialer: &Dialer, address: &str, socket: &mut TcpStream) -> Result<Self> {
         let session =
@@ -47,7 +47,7 @@ impl Line {
     }
 
     /// Turns what has been read, from `start` on, into frames' bytes.
-    pub fn take_in(&mut self, bytes: &mut Vec<u8>, start: usize) -> Result<()> {
+    pub fn decode_input(&mut self, bytes: &mut Vec<u8>, start: usize) -> Result<()> {
         if let Some(session) = &mut self.session {
             self.scratch.clear();
             self.scratch.extend_from_slice(&bytes[start..]);

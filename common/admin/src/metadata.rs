@@ -9,7 +9,7 @@ use ringmq_cluster::stats::{Backlog, GroupStats, TopicStats};
 use ringmq_records::name::{self, is_internal_group};
 use ringmq_remoting::body::{MessageModel, TopicConfig};
 
-use crate::sites::{Site, chosen, if_supported, named};
+use crate::nodes::{Node, chosen, if_supported, named};
 use crate::{Admin, Error, Result};
 
 #[derive(Clone, Copy)]
@@ -21,65 +21,71 @@ pub(crate) enum Scope<'a> {
     Group(&'a str),
 }
 
-pub(crate) struct Part {
-    pub site: Site,
+pub(crate) struct BrokerMetadata {
+    pub node: Node,
     pub topics: BTreeMap<String, TopicStats>,
     pub groups: BTreeMap<String, GroupStats>,
 }
 
 #[derive(Default)]
-pub(crate) struct Census {
-    pub parts: Vec<Part>,
-    missing: Vec<(Site, Error)>,
+pub(crate) struct ClusterMetadata {
+    pub hosts: Vec<BrokerMetadata>,
+    missing: Vec<(Node, Error)>,
 }
 
-impl Census {
+impl ClusterMetadata {
     pub(crate) fn warnings(&self) -> Vec<String> {
-        self.missing.iter().map(|(site, why)| site.left_out(why)).collect()
+        self.missing.iter().map(|(node, why)| node.left_out(why)).collect()
     }
 
     /// Fails unless every broker has answered, as a change must not overlook any.
-    pub(crate) fn whole(mut self) -> Result<Self> {
+    pub(crate) fn complete(mut self) -> Result<Self> {
         self.missing.pop().map_or(Ok(self), |(_, why)| Err(why))
     }
 
-    pub(crate) fn sites(&self) -> Vec<Site> {
-        self.parts.iter().map(|part| part.site.clone()).collect()
+    pub(crate) fn nodes(&self) -> Vec<Node> {
+        self.hosts.iter().map(|host| host.node.clone()).collect()
     }
 
     /// The brokers to create something on, as [`chosen`] picks them.
-    pub(crate) fn chosen(&self, names: &[String]) -> Result<Vec<&Part>> {
-        let sites = self.sites();
-        let chosen = chosen(&sites, names)?;
-        Ok(self.parts.iter().filter(|part| chosen.contains(&&part.site)).collect())
+    pub(crate) fn chosen(&self, names: &[String]) -> Result<Vec<&BrokerMetadata>> {
+        let nodes = self.nodes();
+        let chosen = chosen(&nodes, names)?;
+        Ok(self.hosts.iter().filter(|host| chosen.contains(&&host.node)).collect())
     }
 
     /// Narrows the hosts of a topic or a group to the `brokers` that a change names, if it names any.
     pub(crate) fn narrow<'a, T>(
         &self,
-        mut hosts: Vec<(&'a Part, T)>,
+        mut hosts: Vec<(&'a BrokerMetadata, T)>,
         brokers: &[String],
         kind: &str,
         name: &str,
-    ) -> Result<Vec<(&'a Part, T)>> {
-        let sites = self.sites();
-        let named = named(&sites, brokers)?;
-        hosts.retain(|(part, _)| named.is_empty() || named.contains(&&part.site));
+    ) -> Result<Vec<(&'a BrokerMetadata, T)>> {
+        let nodes = self.nodes();
+        let named = named(&nodes, brokers)?;
+        hosts.retain(|(host, _)| named.is_empty() || named.contains(&&host.node));
         let why = format!("{name} is not on that broker; use `ringmq {kind} create`");
         if hosts.is_empty() { Err(Error::Conflict(why)) } else { Ok(hosts) }
     }
 
-    pub(crate) fn holders<'a>(&'a self, topic: &str) -> Vec<(&'a Part, &'a TopicStats)> {
-        self.parts.iter().filter_map(|part| Some((part, part.topics.get(topic)?))).collect()
+    pub(crate) fn topic_hosts<'a>(
+        &'a self,
+        topic: &str,
+    ) -> Vec<(&'a BrokerMetadata, &'a TopicStats)> {
+        self.hosts.iter().filter_map(|host| Some((host, host.topics.get(topic)?))).collect()
     }
 
-    pub(crate) fn hosts<'a>(&'a self, group: &str) -> Vec<(&'a Part, &'a GroupStats)> {
-        self.parts.iter().filter_map(|part| Some((part, part.groups.get(group)?))).collect()
+    pub(crate) fn group_hosts<'a>(
+        &'a self,
+        group: &str,
+    ) -> Vec<(&'a BrokerMetadata, &'a GroupStats)> {
+        self.hosts.iter().filter_map(|host| Some((host, host.groups.get(group)?))).collect()
     }
 
     /// The users' groups that have a backlog in the topic to keep track of, on any broker.
     pub(crate) fn readers(&self, topic: &str) -> BTreeMap<&str, &GroupStats> {
-        let groups = self.parts.iter().flat_map(|part| &part.groups);
+        let groups = self.hosts.iter().flat_map(|host| &host.groups);
         let readers = groups.filter(|(name, group)| {
             !is_internal_group(name)
                 && group.topics.get(topic).is_some_and(|it| it.backlog.is_some())
@@ -91,55 +97,59 @@ impl Census {
     pub(crate) fn is_ordered(&self, topic: &str) -> bool {
         let is_fifo =
             |it: &TopicSettings| it.attributes.get("message.type").is_some_and(|it| it == "FIFO");
-        let mut groups = self.parts.iter().flat_map(|part| part.groups.values());
-        self.holders(topic).iter().any(|(_, it)| it.config.is_ordered || is_fifo(&it.config))
+        let mut groups = self.hosts.iter().flat_map(|host| host.groups.values());
+        self.topic_hosts(topic).iter().any(|(_, it)| it.config.is_ordered || is_fifo(&it.config))
             || groups.any(|group| group.is_orderly && group.topics.contains_key(topic))
     }
 }
 
 impl Admin {
-    pub(crate) async fn census(&self, scope: Scope<'_>) -> Result<Census> {
-        self.census_of(self.leaders().await?, scope).await
+    pub(crate) async fn metadata(&self, scope: Scope<'_>) -> Result<ClusterMetadata> {
+        self.metadata_of(self.leaders().await?, scope).await
     }
 
-    pub(crate) async fn census_of(&self, sites: Vec<Site>, scope: Scope<'_>) -> Result<Census> {
-        let answers = self.ask_each(&sites, |broker| figures(broker, scope)).await;
-        let mut census = Census::default();
-        for (site, answer) in sites.into_iter().zip(answers) {
+    pub(crate) async fn metadata_of(
+        &self,
+        nodes: Vec<Node>,
+        scope: Scope<'_>,
+    ) -> Result<ClusterMetadata> {
+        let answers = self.ask_each(&nodes, |broker| stats(broker, scope)).await;
+        let mut metadata = ClusterMetadata::default();
+        for (node, answer) in nodes.into_iter().zip(answers) {
             let (topics, groups) = match answer {
-                Ok(figures) => figures,
+                Ok(stats) => stats,
                 Err(why) => {
-                    census.missing.push((site, why.into()));
+                    metadata.missing.push((node, why.into()));
                     continue;
                 }
             };
             let by_name = |mut topic: TopicStats| {
-                topic.is_internal |= site.goes_by(&topic.config.name);
+                topic.is_internal |= node.has_name(&topic.config.name);
                 (topic.config.name.clone(), topic)
             };
             let topics = topics.into_iter().map(by_name).collect();
             let groups = groups.into_iter().map(|it| (it.config.name.clone(), it)).collect();
-            census.parts.push(Part { site, topics, groups });
+            metadata.hosts.push(BrokerMetadata { node, topics, groups });
         }
-        if census.parts.is_empty() { census.whole() } else { Ok(census) }
+        if metadata.hosts.is_empty() { metadata.complete() } else { Ok(metadata) }
     }
 
     /// The metadata of one topic, which must exist.
-    pub(crate) async fn topic_census(&self, topic: &str) -> Result<Census> {
-        let census = self.census(Scope::Topic(topic)).await?;
-        if !census.holders(topic).is_empty() {
-            return Ok(census);
+    pub(crate) async fn topic_metadata(&self, topic: &str) -> Result<ClusterMetadata> {
+        let metadata = self.metadata(Scope::Topic(topic)).await?;
+        if !metadata.topic_hosts(topic).is_empty() {
+            return Ok(metadata);
         }
-        census.whole()?;
+        metadata.complete()?;
         Err(self.no_topic(topic).await)
     }
 
     /// The topics that the user may see, and a warning for each broker that does not answer. A name
     /// server knows no policies, so its list has others too.
     pub(crate) async fn visible_topics(&self) -> Result<(BTreeSet<String>, Vec<String>)> {
-        let (parts, warnings) =
+        let (hosts, warnings) =
             self.ask_leaders(|broker| async move { topics_of(&broker, None).await }).await?;
-        let topics = parts.into_iter().flat_map(|(_, topics)| topics);
+        let topics = hosts.into_iter().flat_map(|(_, topics)| topics);
         Ok((topics.map(|topic| topic.config.name).collect(), warnings))
     }
 
@@ -150,19 +160,19 @@ impl Admin {
     }
 
     /// The metadata of one group, which must exist.
-    pub(crate) async fn group_census(&self, group: &str) -> Result<Census> {
-        let census = self.census(Scope::Group(group)).await?;
-        if !census.hosts(group).is_empty() {
-            return Ok(census);
+    pub(crate) async fn group_metadata(&self, group: &str) -> Result<ClusterMetadata> {
+        let metadata = self.metadata(Scope::Group(group)).await?;
+        if !metadata.group_hosts(group).is_empty() {
+            return Ok(metadata);
         }
-        let sites = census.whole()?.sites();
-        let known = self.ask_each(&sites, |broker| async move { broker.groups().await }).await;
+        let nodes = metadata.complete()?.nodes();
+        let known = self.ask_each(&nodes, |broker| async move { broker.groups().await }).await;
         let known = BTreeSet::from_iter(known.into_iter().flatten().flat_map(BTreeMap::into_keys));
         Err(Error::unknown("consumer group", group, known, "`ringmq group list` shows them"))
     }
 }
 
-async fn figures(
+async fn stats(
     broker: Broker,
     scope: Scope<'_>,
 ) -> ringmq_client::Result<(Vec<TopicStats>, Vec<GroupStats>)> {
@@ -182,7 +192,7 @@ pub(crate) async fn topics_of(
     if let Some(topics) = if_supported(broker.topic_stats(only).await)? {
         return Ok(topics);
     }
-    let figures = |(topic, config): (String, TopicConfig)| TopicStats {
+    let stats = |(topic, config): (String, TopicConfig)| TopicStats {
         is_internal: name::is_system_topic(&topic)
             || name::is_retry_topic(&topic)
             || name::is_dlq_topic(&topic)
@@ -193,7 +203,7 @@ pub(crate) async fn topics_of(
         config: config.into(),
     };
     let topics = broker.topics().await?.into_iter();
-    Ok(topics.filter(|(name, _)| only.is_none_or(|only| only == name)).map(figures).collect())
+    Ok(topics.filter(|(name, _)| only.is_none_or(|only| only == name)).map(stats).collect())
 }
 
 /// The timers and half messages that are to join a topic's queues from `first_queue` on. `None` if

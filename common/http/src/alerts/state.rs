@@ -30,7 +30,7 @@ impl Kind {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct News {
+pub(super) struct Notification {
     pub kind: Kind,
     pub subject: String,
     pub text: String,
@@ -39,24 +39,24 @@ pub(super) struct News {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Ledger {
-    active: Vec<News>,
-    waiting: VecDeque<News>,
+pub(super) struct AlertState {
+    active: Vec<Notification>,
+    waiting: VecDeque<Notification>,
     /// The alerts that held at the last check, and have not started.
     #[serde(skip)]
     suspected: BTreeSet<Key>,
 }
 
-impl Ledger {
+impl AlertState {
     pub(super) fn read(root: &Path) -> Self {
         let stored = std::fs::read(root.join(FILE)).ok();
         stored.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
     }
 
     /// Stores the state after each change, one write at a time.
-    pub(super) async fn keep_stored(mut ledger: watch::Receiver<Self>, root: &Path) {
-        while ledger.changed().await.is_ok() {
-            let (json, root) = (serde_json::to_vec(&*ledger.borrow_and_update()), root.to_owned());
+    pub(super) async fn keep_stored(mut state: watch::Receiver<Self>, root: &Path) {
+        while state.changed().await.is_ok() {
+            let (json, root) = (serde_json::to_vec(&*state.borrow_and_update()), root.to_owned());
             if let Ok(Err(why)) = spawn_blocking(move || write(&root, &json?)).await {
                 warn!("cannot note the alerts in the store, so a restart may repeat some: {why}");
             }
@@ -64,18 +64,18 @@ impl Ledger {
     }
 
     pub(super) fn active_keys(&self) -> BTreeSet<Key> {
-        self.active.iter().map(|news| (news.kind, news.subject.clone())).collect()
+        self.active.iter().map(|alert| (alert.kind, alert.subject.clone())).collect()
     }
 
     /// The urgent notifications or the others, the oldest first.
-    pub(super) fn waiting(&self, is_urgent: bool) -> impl Iterator<Item = &News> {
-        self.waiting.iter().filter(move |news| news.kind.is_urgent() == is_urgent)
+    pub(super) fn waiting(&self, is_urgent: bool) -> impl Iterator<Item = &Notification> {
+        self.waiting.iter().filter(move |alert| alert.kind.is_urgent() == is_urgent)
     }
 
     /// The first `count` of [`waiting`](Self::waiting) have been posted.
     pub(super) fn delivered(&mut self, is_urgent: bool, mut count: usize) {
-        self.waiting.retain(|news| {
-            let is_delivered = count > 0 && news.kind.is_urgent() == is_urgent;
+        self.waiting.retain(|alert| {
+            let is_delivered = count > 0 && alert.kind.is_urgent() == is_urgent;
             count -= usize::from(is_delivered);
             !is_delivered
         });
@@ -83,7 +83,7 @@ impl Ledger {
 
     /// An alert starts once it has held at two checks in a row, or a failover or a hung disk at
     /// one. Returns the new notifications, which then wait.
-    pub(super) fn update(&mut self, holding: BTreeMap<Key, String>, now: i64) -> Vec<News> {
+    pub(super) fn update(&mut self, holding: BTreeMap<Key, String>, now: i64) -> Vec<Notification> {
         let mut holding = self.within_limit(holding);
         let mut waiting = [false, true].map(|is_urgent| self.waiting(is_urgent).count());
         let mut take_room = |kind: Kind| {
@@ -92,10 +92,12 @@ impl Ledger {
             *count <= MAX_WAITING
         };
         let mut all = Vec::new();
-        self.active.retain(|news| {
-            let stays = holding.remove(&(news.kind, news.subject.clone())).is_some()
-                || !take_room(news.kind);
-            all.extend((!stays).then(|| News { cleared_millis: Some(now), ..news.clone() }));
+        self.active.retain(|alert| {
+            let stays = holding.remove(&(alert.kind, alert.subject.clone())).is_some()
+                || !take_room(alert.kind);
+            all.extend(
+                (!stays).then(|| Notification { cleared_millis: Some(now), ..alert.clone() }),
+            );
             stays
         });
         let suspected = std::mem::replace(&mut self.suspected, holding.keys().cloned().collect());
@@ -104,9 +106,10 @@ impl Ledger {
                 && take_room(key.0)
             {
                 let (kind, subject) = key;
-                let news = News { kind, subject, text, started_millis: now, cleared_millis: None };
-                all.push(news.clone());
-                self.active.push(news);
+                let alert =
+                    Notification { kind, subject, text, started_millis: now, cleared_millis: None };
+                all.push(alert.clone());
+                self.active.push(alert);
             }
         }
         self.waiting.extend(all.iter().cloned());
@@ -156,30 +159,30 @@ mod tests {
 
     #[test]
     fn an_alert_is_told_once_each_way_and_a_blip_not_at_all() {
-        let mut ledger = Ledger::default();
+        let mut state = AlertState::default();
         let looks = [true, false, true, true, true, false, false];
-        let told = looks.map(|holds| ledger.update(lags(0..usize::from(holds)), 7).len());
+        let told = looks.map(|holds| state.update(lags(0..usize::from(holds)), 7).len());
         assert_eq!(told, [0, 0, 0, 1, 0, 1, 0]);
         assert_eq!(
-            Vec::from_iter(ledger.waiting(false).map(|it| it.cleared_millis)),
+            Vec::from_iter(state.waiting(false).map(|it| it.cleared_millis)),
             [None, Some(7)]
         );
     }
 
     #[test]
     fn many_alerts_are_bounded_and_counted_and_keep_no_urgent_one_out() {
-        let mut ledger = Ledger::default();
-        (0..3).for_each(|_| _ = ledger.update(lags(0..5000), 0));
-        assert_eq!(ledger.waiting(false).count(), MAX_ACTIVE + 1);
-        assert!(ledger.waiting(false).any(|news| news.text.ends_with(": 4500 more")));
+        let mut state = AlertState::default();
+        (0..3).for_each(|_| _ = state.update(lags(0..5000), 0));
+        assert_eq!(state.waiting(false).count(), MAX_ACTIVE + 1);
+        assert!(state.waiting(false).any(|alert| alert.text.ends_with(": 4500 more")));
 
         let mut holding = lags(5000..9000);
-        (0..2).for_each(|_| _ = ledger.update(holding.clone(), 0));
-        assert_eq!(ledger.waiting(false).count(), MAX_WAITING);
+        (0..2).for_each(|_| _ = state.update(holding.clone(), 0));
+        assert_eq!(state.waiting(false).count(), MAX_WAITING);
         holding.insert((Kind::Disk, "/".into()), String::new());
-        (0..2).for_each(|_| _ = ledger.update(holding.clone(), 0));
-        assert_eq!(Vec::from_iter(ledger.waiting(true).map(|news| news.kind)), [Kind::Disk]);
-        ledger.delivered(true, 1);
-        assert_eq!([true, false].map(|it| ledger.waiting(it).count()), [0, MAX_WAITING]);
+        (0..2).for_each(|_| _ = state.update(holding.clone(), 0));
+        assert_eq!(Vec::from_iter(state.waiting(true).map(|alert| alert.kind)), [Kind::Disk]);
+        state.delivered(true, 1);
+        assert_eq!([true, false].map(|it| state.waiting(it).count()), [0, MAX_WAITING]);
     }
 }

@@ -27,14 +27,14 @@ pub async fn report_of(dialer: &Dialer, address: &str) -> Result<ReplicaReport, 
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct Discovery {
     pub routes: ClusterInfo,
     /// Each broker's answer, by the address that was asked.
     pub reports: BTreeMap<String, Result<ReplicaReport, Error>>,
     pub control: ringmq_controller::Survey,
 }
 
-impl Survey {
+impl Discovery {
     /// Asks all that the routes lead to, and `brokers` and `controllers` besides.
     pub async fn take(
         dialer: &Dialer,
@@ -42,14 +42,14 @@ impl Survey {
         brokers: &[String],
         controllers: &[String],
     ) -> Self {
-        let mut survey = Self { routes, ..Self::default() };
-        survey.ask_brokers(dialer, brokers).await;
-        let named = survey.answers().flat_map(|report| &report.controllers).chain(controllers);
+        let mut discovery = Self { routes, ..Self::default() };
+        discovery.ask_brokers(dialer, brokers).await;
+        let named = discovery.answers().flat_map(|report| &report.controllers).chain(controllers);
         let named =
             Vec::from_iter(BTreeSet::from_iter(named.cloned()).into_iter().take(MAX_CONTROLLERS));
-        survey.control = ringmq_controller::survey(dialer, &named).await;
-        survey.ask_brokers(dialer, &[]).await;
-        survey
+        discovery.control = ringmq_controller::survey(dialer, &named).await;
+        discovery.ask_brokers(dialer, &[]).await;
+        discovery
     }
 
     pub fn answers(&self) -> impl Iterator<Item = &ReplicaReport> {
@@ -68,7 +68,7 @@ impl Survey {
             members.extend(addresses.map(|address| (&report.broker_name, address)));
         }
         for (name, view) in &self.control.groups {
-            let listed = view.sync_state_set.iter().flat_map(|roster| roster.members.values());
+            let listed = view.sync_state_set.iter().flat_map(|sync_set| sync_set.members.values());
             members.extend(listed.map(|member| (name, &member.address)));
         }
         members.into_iter().map(|(name, address)| (name.as_str(), address.as_str())).collect()

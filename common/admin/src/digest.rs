@@ -8,13 +8,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use ringmq_remoting::body::MessageQueue;
 
-use crate::words::grouped;
+use crate::humanize::grouped;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
-pub struct Terms {
+pub struct PlanDigest {
     /// A hash of what the plan does, which means nothing to another process.
-    digest: u64,
+    hash: u64,
     /// The messages that it destroys or passes over, by what becomes of them.
     pub(crate) losses: BTreeMap<&'static str, u64>,
     /// What a time such as `-15m` came to.
@@ -23,11 +23,11 @@ pub struct Terms {
     pub(crate) offsets: BTreeMap<MessageQueue, u64>,
 }
 
-impl Terms {
+impl PlanDigest {
     pub(crate) fn of(effect: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         effect.hash(&mut hasher);
-        Self { digest: hasher.finish(), ..Self::default() }
+        Self { hash: hasher.finish(), ..Self::default() }
     }
 
     /// How many queues it names, which decides the memory that it takes.
@@ -37,14 +37,14 @@ impl Terms {
 
     /// Fails unless the `new` plan does the same as this one, and loses no more.
     pub fn check(&self, new: &Self) -> Result<()> {
-        let grown = new.losses.iter().find_map(|(fate, &now)| {
-            let shown = self.losses.get(fate).copied().unwrap_or(0);
+        let grown = new.losses.iter().find_map(|(outcome, &now)| {
+            let shown = self.losses.get(outcome).copied().unwrap_or(0);
             (now > shown).then(|| {
-                format!("the messages {fate} would be {}, not {}", grouped(now), grouped(shown))
+                format!("the messages {outcome} would be {}, not {}", grouped(now), grouped(shown))
             })
         });
         let why = match grown {
-            _ if self.digest != new.digest => "it would do something else".into(),
+            _ if self.hash != new.hash => "it would do something else".into(),
             Some(why) => why,
             None => return Ok(()),
         };

@@ -9,10 +9,10 @@ use ringmq_remoting::body::{MessageQueue, TopicConfig};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::census::{Census, Part, Scope, held_of};
+use crate::humanize::{count, some};
+use crate::metadata::{BrokerMetadata, ClusterMetadata, Scope, held_of};
+use crate::nodes::{Node, is_unsupported};
 use crate::plan::{Action, Phase};
-use crate::sites::{Site, is_foreign};
-use crate::words::{count, some};
 use crate::{Admin, Error, Plan, Result};
 
 const DEFAULT_QUEUES: u32 = 8;
@@ -146,94 +146,96 @@ pub(crate) fn caution_left_out(plan: &mut Plan, broker: &str, attributes: &[Stri
 impl Admin {
     pub async fn plan_new_topic(&self, name: &str, change: &TopicChange) -> Result<Plan> {
         name::check_topic(name)?;
-        let census = self.census(Scope::Topic(name)).await?.whole()?;
+        let metadata = self.metadata(Scope::Topic(name)).await?.complete()?;
         let mut plan = Plan::default();
-        let model = census.holders(name).first().map(|(_, topic)| topic.config.clone());
+        let model = metadata.topic_hosts(name).first().map(|(_, topic)| topic.config.clone());
         let wanted = change.over(model.unwrap_or_else(|| TopicSettings::new(name, DEFAULT_QUEUES)));
-        for part in census.chosen(&change.brokers)? {
-            self.refuse_ignored_attributes(&part.site, change).await?;
-            match part.topics.get(name).map(|topic| &topic.config) {
+        for host in metadata.chosen(&change.brokers)? {
+            self.refuse_ignored_attributes(&host.node, change).await?;
+            match host.topics.get(name).map(|topic| &topic.config) {
                 Some(current) if change.over(current.clone()) != *current => {
                     return Err(Error::Conflict(format!(
                         "{name} is on {} already, with other settings; use `ringmq topic update`",
-                        part.site.name
+                        host.node.name
                     )));
                 }
                 Some(_) => {}
-                None => self.reshape(&mut plan, &census, part, &wanted).await?,
+                None => self.set_topic(&mut plan, &metadata, host, &wanted).await?,
             }
         }
         Ok(plan)
     }
 
     pub async fn plan_topic_change(&self, name: &str, change: &TopicChange) -> Result<Plan> {
-        let census = self.topic_census(name).await?.whole()?;
+        let metadata = self.topic_metadata(name).await?.complete()?;
         let mut plan = Plan::default();
-        for (part, topic) in census.narrow(census.holders(name), &change.brokers, "topic", name)? {
-            self.refuse_ignored_attributes(&part.site, change).await?;
-            self.reshape(&mut plan, &census, part, &change.over(topic.config.clone())).await?;
+        for (host, topic) in
+            metadata.narrow(metadata.topic_hosts(name), &change.brokers, "topic", name)?
+        {
+            self.refuse_ignored_attributes(&host.node, change).await?;
+            self.set_topic(&mut plan, &metadata, host, &change.over(topic.config.clone())).await?;
         }
         Ok(plan)
     }
 
-    pub(crate) async fn is_rocketmq(&self, site: &Site) -> Result<bool> {
-        Ok(self.broker(site).await?.broker_stats(0).await.is_err_and(|it| is_foreign(&it)))
+    pub(crate) async fn is_rocketmq(&self, node: &Node) -> Result<bool> {
+        Ok(self.broker(node).await?.broker_stats(0).await.is_err_and(|it| is_unsupported(&it)))
     }
 
     /// RocketMQ judges its attributes itself.
-    async fn refuse_ignored_attributes(&self, site: &Site, change: &TopicChange) -> Result<()> {
+    async fn refuse_ignored_attributes(&self, node: &Node, change: &TopicChange) -> Result<()> {
         let mut set = change.attributes.iter().filter(|(_, value)| !value.is_empty());
         match set.try_for_each(|(name, value)| attributes::check_for_topic(name, value)) {
-            Err(why) if !self.is_rocketmq(site).await? => Err(Error::Invalid(why.to_string())),
+            Err(why) if !self.is_rocketmq(node).await? => Err(Error::Invalid(why.to_string())),
             _ => Ok(()),
         }
     }
 
     /// `wanted`, without the attributes that ringmq would not obey, if those come from RocketMQ or
     /// from the same topic on another broker. Any other is a mistake, and is refused.
-    async fn obeyable(
+    async fn supported_config(
         &self,
         plan: &mut Plan,
-        census: &Census,
-        part: &Part,
+        metadata: &ClusterMetadata,
+        host: &BrokerMetadata,
         wanted: &TopicSettings,
     ) -> Result<TopicSettings> {
         let (topic, mut kept) = (&wanted.name, wanted.clone());
         for (name, value) in &wanted.attributes {
-            let has_it = |part: &Part| {
-                part.topics.get(topic).and_then(|it| it.config.attributes.get(name)) == Some(value)
+            let has_it = |host: &BrokerMetadata| {
+                host.topics.get(topic).and_then(|it| it.config.attributes.get(name)) == Some(value)
             };
             let Err(why) = attributes::check_for_topic(name, value) else { continue };
-            if has_it(part) || self.is_rocketmq(&part.site).await? {
+            if has_it(host) || self.is_rocketmq(&host.node).await? {
                 continue;
             }
             let is_copied = matches!(why, attributes::AttributeError::Foreign(_))
-                || why.is_droppable() && census.parts.iter().any(has_it);
+                || why.is_droppable() && metadata.hosts.iter().any(has_it);
             if !is_copied {
                 return Err(Error::Invalid(format!("{topic}: {why}")));
             }
             kept.attributes.remove(name);
         }
-        caution_left_out(plan, &part.site.name, &wanted.attributes_missing_from(&kept));
+        caution_left_out(plan, &host.node.name, &wanted.attributes_missing_from(&kept));
         Ok(kept)
     }
 
     /// Adds what makes the topic `wanted` on one broker, with no message skipped.
-    pub(crate) async fn reshape(
+    pub(crate) async fn set_topic(
         &self,
         plan: &mut Plan,
-        census: &Census,
-        part: &Part,
+        metadata: &ClusterMetadata,
+        host: &BrokerMetadata,
         wanted: &TopicSettings,
     ) -> Result<()> {
-        let wanted = &self.obeyable(plan, census, part, wanted).await?;
-        let (name, broker) = (&wanted.name, &part.site.name);
-        let current = part.topics.get(name).map(|topic| &topic.config);
+        let wanted = &self.supported_config(plan, metadata, host, wanted).await?;
+        let (name, broker) = (&wanted.name, &host.node.name);
+        let current = host.topics.get(name).map(|topic| &topic.config);
         if current == Some(wanted) {
             return Ok(());
         }
         check(wanted)?;
-        let address = part.site.master()?;
+        let address = host.node.master()?;
         plan.steps.push(match current {
             Some(current) => format!("change {name} on {broker}: {}", differences(current, wanted)),
             None => format!(
@@ -242,15 +244,15 @@ impl Admin {
             ),
         });
         let (read, write) = current.map_or((0, 0), |it| (it.read_queues, it.write_queues));
-        if write != wanted.write_queues && census.is_ordered(name) {
+        if write != wanted.write_queues && metadata.is_ordered(name) {
             plan.asks_first = true;
             plan.caution(format!("{name} is ordered: its keys will move to other queues, and may overtake their earlier messages"));
         }
         if wanted.read_queues < read {
-            self.count_stranded(plan, census, part, wanted).await?;
+            self.count_stranded(plan, metadata, host, wanted).await?;
         }
         let phase = if wanted.write_queues < write { Phase::Narrow } else { Phase::Open };
-        let readers = census.readers(name);
+        let readers = metadata.readers(name);
         if wanted.read_queues <= read || readers.is_empty() {
             plan.call(phase, address, request(current, wanted));
             return Ok(());
@@ -259,8 +261,8 @@ impl Admin {
             TopicSettings { write_queues: write.min(wanted.read_queues), ..wanted.clone() };
         plan.call(Phase::Prepare, address, request(current, &readable));
         plan.call(phase, address, request(Some(&readable), wanted));
-        for (group, figures) in readers {
-            plan.add(Phase::Groups, address, Action::CreateGroup(figures.config.clone()));
+        for (group, stats) in readers {
+            plan.add(Phase::Groups, address, Action::CreateGroup(stats.config.clone()));
             for queue_id in read as i32..wanted.read_queues as i32 {
                 let queue =
                     MessageQueue { broker_name: broker.clone(), queue_id, topic: name.clone() };
@@ -274,16 +276,16 @@ impl Admin {
     async fn count_stranded(
         &self,
         plan: &mut Plan,
-        census: &Census,
-        part: &Part,
+        metadata: &ClusterMetadata,
+        host: &BrokerMetadata,
         wanted: &TopicSettings,
     ) -> Result<()> {
-        let (name, site, broker) = (&wanted.name, &part.site.name, self.broker(&part.site).await?);
+        let (name, node, broker) = (&wanted.name, &host.node.name, self.broker(&host.node).await?);
         let is_dropped = |queue: &MessageQueue| queue.queue_id >= wanted.read_queues as i32;
         let held = held_of(&broker, name, wanted.read_queues).await?;
         let held = held.map_or(0, |held| held.timers + held.transactions);
         let mut unread = Vec::new();
-        for group in census.readers(name).into_keys() {
+        for group in metadata.readers(name).into_keys() {
             let queues = broker.consume_stats(group, Some(name)).await?.offset_table.0;
             let dropped = queues.iter().filter(|(queue, _)| is_dropped(queue));
             unread.push((group, dropped.map(|(_, it)| it.backlog().messages).sum::<u64>()));
@@ -299,18 +301,18 @@ impl Admin {
             plan.count("stranded", held);
             plan.asks_first = true;
             plan.caution(format!(
-                "{} of {name} on {site}, held for a time or a commit, will arrive in queues that no consumer reads",
+                "{} of {name} on {node}, held for a time or a commit, will arrive in queues that no consumer reads",
                 count(held, "message")
             ));
         }
         for (group, messages) in unread.into_iter().filter(|(_, messages)| *messages > 0) {
             plan.asks_first = true;
             plan.caution(format!(
-                "{} of {name} on {site}, unread by {group}, will be out of reach until the queues are raised again; to avoid that, lower only the write queues first",
+                "{} of {name} on {node}, unread by {group}, will be out of reach until the queues are raised again; to avoid that, lower only the write queues first",
                 count(messages, "message")
             ));
         }
-        let topic = &part.topics[name];
+        let topic = &host.topics[name];
         if topic.config.write_queues > wanted.read_queues
             && topic.flow.is_none_or(|it| it.minute.messages > 0.0)
         {

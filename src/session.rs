@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, bail};
-use ringmq_admin::{Admin, List, Listing, Plan, Terms};
+use ringmq_admin::{Admin, List, Listing, Plan, PlanDigest};
 use ringmq_client::{Cluster, NameServers, parse_addresses};
 use serde::Serialize;
 
@@ -31,7 +31,7 @@ pub struct Common {
 }
 
 #[derive(Clone, Copy, Debug, clap::Args)]
-pub struct Consent {
+pub struct ConfirmArgs {
     /// Show what would be done, and change nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -59,12 +59,12 @@ pub fn with_remedy(error: ringmq_client::Error) -> anyhow::Error {
 }
 
 /// Prints a line on standard error, which leaves the rows alone in a pipe.
-pub fn remark(text: &str) {
+pub fn notice(text: &str) {
     let _ = writeln!(io::stderr(), "{}", escape(text.as_bytes()));
 }
 
 pub fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| remark(&format!("warning: {warning}")));
+    warnings.iter().for_each(|warning| notice(&format!("warning: {warning}")));
 }
 
 impl Common {
@@ -82,7 +82,7 @@ impl Common {
     }
 }
 
-impl Consent {
+impl ConfirmArgs {
     /// Returns only if the change is to go ahead.
     pub fn obtain(self) -> Result<()> {
         if self.yes {
@@ -121,62 +121,62 @@ impl Session {
         if_empty: &str,
     ) -> Result<()> {
         warn(&list.warnings);
-        list.rows.is_empty().then(|| remark(if_empty));
+        list.rows.is_empty().then(|| notice(if_empty));
         self.show(list, |list| table::print(titles, list.rows.iter().map(row)))
     }
 
     /// Shows the plan, asks if it must, and applies it.
-    pub async fn carry_out(
+    pub async fn execute(
         &self,
         make_plan: impl AsyncFn() -> ringmq_admin::Result<Plan>,
-        consent: Consent,
+        confirm: ConfirmArgs,
     ) -> Result<Plan> {
-        let plan = self.agree(async |_| make_plan().await, |plan| plan, consent).await?;
-        self.apply(plan, consent, async || Ok(())).await
+        let plan = self.agree(async |_| make_plan().await, |plan| plan, confirm).await?;
+        self.apply(plan, confirm, async || Ok(())).await
     }
 
     /// Shows the plan of a change, and asks if it must. An answer can take any time, so after one
     /// `prepare` is called again, with the digest that was agreed to.
     pub async fn agree<T>(
         &self,
-        prepare: impl AsyncFn(Option<&Terms>) -> ringmq_admin::Result<T>,
+        prepare: impl AsyncFn(Option<&PlanDigest>) -> ringmq_admin::Result<T>,
         plan_of: fn(&T) -> &Plan,
-        consent: Consent,
+        confirm: ConfirmArgs,
     ) -> Result<T> {
         let mut change = prepare(None).await?;
-        if self.present(plan_of(&change), consent)? {
-            let shown = plan_of(&change).terms();
+        if self.present(plan_of(&change), confirm)? {
+            let shown = plan_of(&change).digest();
             change = prepare(Some(&shown)).await?;
-            shown.check(&plan_of(&change).terms())?;
+            shown.check(&plan_of(&change).digest())?;
         }
         Ok(change)
     }
 
     /// Shows the plan, and asks if it must. Returns whether someone has had to answer.
-    fn present(&self, plan: &Plan, consent: Consent) -> Result<bool> {
-        let asks = plan.asks_first && !plan.steps.is_empty() && !consent.dry_run;
+    fn present(&self, plan: &Plan, confirm: ConfirmArgs) -> Result<bool> {
+        let asks = plan.asks_first && !plan.steps.is_empty() && !confirm.dry_run;
         let cautions = plan.cautions.iter().map(|it| format!("Caution: {it}."));
         for line in plan.steps.iter().cloned().chain(cautions) {
             match self.json {
                 false => say_before_change(&line)?,
-                true if asks && !consent.yes => remark(&line),
+                true if asks && !confirm.yes => notice(&line),
                 true => {}
             }
         }
         if asks {
-            consent.obtain()?;
+            confirm.obtain()?;
         }
-        Ok(asks && !consent.yes)
+        Ok(asks && !confirm.yes)
     }
 
     /// Applies a plan that has been agreed to, unless this is a dry run. Its last steps are `rest`.
     pub async fn apply(
         &self,
         mut plan: Plan,
-        consent: Consent,
+        confirm: ConfirmArgs,
         rest: impl AsyncFnOnce() -> Result<()>,
     ) -> Result<Plan> {
-        if !consent.dry_run {
+        if !confirm.dry_run {
             self.admin.apply(&mut plan).await?;
             rest().await?;
         }

@@ -6,7 +6,7 @@
 mod queues;
 mod resend;
 
-use queues::{Backlog, totals};
+use queues::{DlqOffsets, totals};
 pub use resend::{Resend, ResendPlan, Resent};
 use ringmq_records::name;
 use ringmq_remoting::code::response::NO_PERMISSION;
@@ -18,16 +18,18 @@ use crate::{Admin, Error, List, Message, Result};
 const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Serialize, ToSchema)]
-pub struct LetterCount {
+#[schema(as = LetterCount)]
+pub struct DeadLetterCount {
     pub group: String,
     pub waiting: u64,
     pub resent: u64,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
-pub struct Letters {
+#[schema(as = Letters)]
+pub struct DeadLetterPage {
     /// One page of dead letters. Those that are waiting come first.
-    pub letters: Vec<Letter>,
+    pub letters: Vec<DeadLetter>,
     /// The number of the group's dead letters that are waiting, whatever the limit.
     pub waiting: u64,
     pub resent: u64,
@@ -35,7 +37,8 @@ pub struct Letters {
 }
 
 #[derive(Debug, Serialize, ToSchema)]
-pub struct Letter {
+#[schema(as = Letter)]
+pub struct DeadLetter {
     #[serde(flatten)]
     pub message: Message,
     pub original_topic: Option<String>,
@@ -44,44 +47,48 @@ pub struct Letter {
 
 impl Admin {
     /// Counts the dead letters of each group that has any, if the user may read them.
-    pub async fn letter_counts(&self) -> Result<List<LetterCount>> {
+    pub async fn dead_letter_counts(&self) -> Result<List<DeadLetterCount>> {
         let mut rows = Vec::new();
         let (topics, mut warnings) = self.visible_topics().await?;
         for group in topics.iter().filter_map(|topic| topic.strip_prefix(name::DLQ_PREFIX)) {
-            let mut remarks = Vec::new();
-            let (waiting, resent) = match self.dlq_offsets(group, &mut remarks).await {
+            let mut own_warnings = Vec::new();
+            let (waiting, resent) = match self.dlq_offsets(group, &mut own_warnings).await {
                 Err(Error::Client(why)) if why.code() == Some(NO_PERMISSION) => continue,
                 backlogs => totals(&backlogs?),
             };
-            warnings.append(&mut remarks);
+            warnings.append(&mut own_warnings);
             let group = group.to_owned();
-            rows.extend((waiting + resent > 0).then_some(LetterCount { group, waiting, resent }));
+            rows.extend((waiting + resent > 0).then_some(DeadLetterCount {
+                group,
+                waiting,
+                resent,
+            }));
         }
         Ok(List::complete(rows, warnings))
     }
 
     /// The offsets of a group's dead-letter queues. Fails if there is no such group.
-    async fn backlogs(&self, group: &str, warnings: &mut Vec<String>) -> Result<Vec<Backlog>> {
+    async fn backlogs(&self, group: &str, warnings: &mut Vec<String>) -> Result<Vec<DlqOffsets>> {
         let backlogs = self.dlq_offsets(group, warnings).await?;
         if backlogs.is_empty() {
-            self.group_census(group).await?;
+            self.group_metadata(group).await?;
         }
         Ok(backlogs)
     }
 
     /// Up to `limit` of a group's dead letters after the first `skip`, or fewer if they are large.
-    pub async fn letters(
+    pub async fn dead_letters(
         &self,
         group: &str,
         mut skip: u64,
         limit: usize,
         max_body: Option<usize>,
-    ) -> Result<Letters> {
+    ) -> Result<DeadLetterPage> {
         let (mut warnings, mut letters, mut bytes) = (Vec::new(), Vec::new(), 0);
         let backlogs = self.backlogs(group, &mut warnings).await?;
         let mut ranges = Vec::new();
         for is_resent in [false, true] {
-            for Backlog { queue, resent, waiting, .. } in &backlogs {
+            for DlqOffsets { queue, resent, waiting, .. } in &backlogs {
                 let own = if is_resent { resent } else { waiting };
                 ranges.extend(own.iter().map(|range| (queue, range.clone(), is_resent)));
             }
@@ -96,11 +103,11 @@ impl Admin {
                     bytes += message.size.min(max_body.unwrap_or(usize::MAX))
                         + stored.properties.values().map(String::len).sum::<usize>();
                     let original_topic = stored.property("RETRY_TOPIC").map(String::from);
-                    letters.push(Letter { message, original_topic, resent });
+                    letters.push(DeadLetter { message, original_topic, resent });
                 }
             }
         }
         let (waiting, resent) = totals(&backlogs);
-        Ok(Letters { letters, waiting, resent, warnings })
+        Ok(DeadLetterPage { letters, waiting, resent, warnings })
     }
 }
