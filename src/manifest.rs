@@ -39,8 +39,7 @@ fn read(path: &Path) -> Result<Manifest> {
     };
     read.with_context(|| format!("cannot read {path:?}"))?;
     // PowerShell's `>` writes UTF-16, and Notepad a byte order mark.
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+    serde_json::from_str(&ringmq_config::decode_text(&bytes))
         .with_context(|| format!("{path:?} is not as `export` writes it"))
 }
 
