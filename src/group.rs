@@ -105,7 +105,7 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
         let done = match command {
             Command::List(args) => {
                 let list = admin.groups(&args.listing()).await?;
-                return session.show_list(&list, (TITLES, row), &no_match("group", list.hidden));
+                return session.show_list(&list, TITLES, row, &no_match("group", list.hidden));
             }
             Command::Show { group } => return session.show(&admin.group(&group).await?, show),
             Command::Manifest(command) => {

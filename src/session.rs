@@ -117,7 +117,8 @@ impl Session {
     pub fn show_list<T: Serialize, const N: usize>(
         &self,
         list: &List<T>,
-        (titles, row): ([&str; N], fn(&T) -> [String; N]),
+        titles: [&str; N],
+        row: fn(&T) -> [String; N],
         if_empty: &str,
     ) -> Result<()> {
         warn(&list.warnings);

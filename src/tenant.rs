@@ -62,7 +62,7 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
                 let if_empty = "There is no tenant. `ringmq tenant create NAME` makes one.";
                 let titles =
                     ["TENANT", ">TOPICS", ">GROUPS", ">CONNECTIONS", ">IN", ">OUT", "BROKERS"];
-                return session.show_list(&admin.tenants().await?, (titles, row), if_empty);
+                return session.show_list(&admin.tenants().await?, titles, row, if_empty);
             }
             Command::Show { tenant } => {
                 refuse_brokers(&brokers)?;

@@ -111,7 +111,7 @@ pub fn run(Args { command, common }: Args) -> Result<()> {
         let done = match command {
             Command::List(args) => {
                 let list = admin.topics(&args.listing()).await?;
-                return session.show_list(&list, (TITLES, row), &no_match("topic", list.hidden));
+                return session.show_list(&list, TITLES, row, &no_match("topic", list.hidden));
             }
             Command::Show { topic } => return session.show(&admin.topic(&topic).await?, show),
             Command::Manifest(command) => {

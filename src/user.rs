@@ -101,7 +101,7 @@ pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
                 refuse_brokers(&brokers)?;
                 let if_empty = "There is no user. `ringmq user create NAME` makes one.";
                 let titles = ["USER", "TENANT", "ROLE", "STATE", ">ENTRIES", "FROM", "BROKERS"];
-                session.show_list(&admin.users().await?, (titles, row), if_empty)
+                session.show_list(&admin.users().await?, titles, row, if_empty)
             }
             Command::Create(change) => {
                 let made = change.secret_file.is_none().then(|| fresh.expose());
