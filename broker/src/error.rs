@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use ringmq_reactor::SetupError;
-use ringmq_store::{AppendError, StoreError};
+use ringmq_store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -79,10 +79,4 @@ impl StartError {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum StopError {
-    #[error("the broker has stopped, but could not sync all of its store: {0}")]
-    Unsynced(AppendError),
-    #[error("the broker has stopped, since it cannot take up its role: {0}")]
-    Role(#[from] StartError),
-}
+pub type StopError = ringmq_replication::StopError<StartError>;

@@ -1,4 +1,4 @@
-//! When a master's frame counts as replicated.
+//! When a master's commit frame counts as replicated.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use ringmq_store::{AckStatus, Disk, Log, Position};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum AckPolicy {
-    /// Nothing is confirmed here: the log waits for no one, or for its source, or for a rule.
+    /// Nothing is confirmed here: the log waits for no one, or for its source, or for a policy.
     #[default]
     None,
     /// Fixed roles: once `count` of the slaves that are in sync have it, and all that are linked

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use ringmq_cluster::replicas::ReplicaId;
 use ringmq_store::{Disk, Extent, Log, LogSlice, Now, Position, Trimmed};
 
-use crate::LinkTimeouts;
 use crate::wire::{LinkError, Message, Reader};
 
 const PING_EVERY: Duration = Duration::from_millis(250);
@@ -16,6 +15,18 @@ const CURRENT_WITHIN: Duration = Duration::from_millis(500);
 const STRETCH_BYTES: u64 = 1 << 20;
 const THROTTLE_STEP: Duration = Duration::from_millis(20);
 
+/// When a copy counts as behind or gone, and how fast it may catch up.
+#[derive(Clone, Copy, Debug)]
+pub struct LinkTimeouts {
+    /// A copy that is behind by this time, or by `gap` bytes, is no longer current.
+    pub lag: Option<Duration>,
+    pub gap: u64,
+    /// A link that is silent for so long is closed.
+    pub silence: Duration,
+    /// How fast a copy that nobody waits for may gain on this log, in bytes a second.
+    pub catch_up_rate: u64,
+}
+
 /// A message, and the bytes that it announces.
 type Sending<F> = (Message, Option<Extent<F>>);
 
@@ -23,7 +34,7 @@ pub(crate) struct Feed {
     pub replica: ReplicaId,
     pub reader: Reader,
     pub acked: Position,
-    /// It has caught up, and has not fallen far behind since.
+    /// The copy has caught up, and has not fallen far behind since.
     pub is_current: bool,
     sent: Position,
     credit: Position,
@@ -31,9 +42,9 @@ pub(crate) struct Feed {
     /// What the end of the log was at that time, until the copy has it.
     goal: Option<(Position, Instant)>,
     told: Option<(Position, Instant)>,
-    /// What a copy that is catching up may be sent, and the log's end when that was reckoned.
+    /// What a copy that is catching up may be sent, and the log's end when that was computed.
     allowance: u64,
-    reckoned: (Position, Instant),
+    refilled: (Position, Instant),
     is_throttled: bool,
 }
 
@@ -57,7 +68,7 @@ impl Feed {
             goal: Some((end, now)),
             told: None,
             allowance: STRETCH_BYTES,
-            reckoned: (end, now),
+            refilled: (end, now),
             is_throttled: false,
         }
     }
@@ -81,7 +92,7 @@ impl Feed {
                 Message::Ack { .. } => {
                     return Err(LinkError::Breach("it acknowledged what it was not sent"));
                 }
-                Message::Cursor { queue, group, offset } => {
+                Message::Offset { queue, group, offset } => {
                     log.raise_offset(queue, group, offset, now);
                 }
                 _ => return Err(LinkError::Breach("a copy sent what only its source may")),
@@ -94,22 +105,22 @@ impl Feed {
     pub(crate) fn watch(
         &mut self,
         end: Position,
-        patience: &LinkTimeouts,
+        timeouts: &LinkTimeouts,
         now: Instant,
     ) -> Result<(), LinkError> {
         if self.acked < end {
             self.goal.get_or_insert((end, now));
         }
         let waiting_since = self.goal.map_or(self.heard_at, |(_, since)| since.min(self.heard_at));
-        if patience.lag.is_some_and(|most| now - waiting_since > most) {
+        if timeouts.lag.is_some_and(|most| now - waiting_since > most) {
             self.is_current = false;
         }
         // A new segment begins well past the end of the last, so only a wait makes it a gap.
-        if end.0.saturating_sub(self.acked.0) > patience.gap && now - waiting_since > CURRENT_WITHIN
+        if end.0.saturating_sub(self.acked.0) > timeouts.gap && now - waiting_since > CURRENT_WITHIN
         {
             self.is_current = false;
         }
-        if now - self.heard_at > patience.silence { Err(LinkError::Silent) } else { Ok(()) }
+        if now - self.heard_at > timeouts.silence { Err(LinkError::Silent) } else { Ok(()) }
     }
 
     /// The next thing to send. `rate` is how fast the copy may gain on the log, in bytes a second.
@@ -134,7 +145,7 @@ impl Feed {
         if !has_bytes {
             return Ok(None);
         }
-        let allowance = rate.map_or(u64::MAX, |rate| self.reckon(rate, end, now));
+        let allowance = rate.map_or(u64::MAX, |rate| self.refill_allowance(rate, end, now));
         let limit = (self.credit - self.sent).min(STRETCH_BYTES).min(allowance);
         let stretch = log.slice_from(self.sent, limit.max(1) as usize);
         let Some(LogSlice { segment, position, bytes }) =
@@ -157,12 +168,12 @@ impl Feed {
     }
 
     /// New writes are allowed on top of the rate, or a busy log could never be caught up with.
-    fn reckon(&mut self, rate: u64, end: Position, now: Instant) -> u64 {
-        let (was, then) = self.reckoned;
+    fn refill_allowance(&mut self, rate: u64, end: Position, now: Instant) -> u64 {
+        let (was, then) = self.refilled;
         if now - then >= THROTTLE_STEP {
             let earned = (rate as f64 * (now - then).as_secs_f64()) as u64 + (end - was);
             let most = (rate / 10).max(2 * (end - was)).max(1);
-            (self.allowance, self.reckoned) = ((self.allowance + earned).min(most), (end, now));
+            (self.allowance, self.refilled) = ((self.allowance + earned).min(most), (end, now));
         }
         self.allowance
     }
@@ -173,7 +184,7 @@ impl Feed {
     }
 
     pub(crate) fn deadline(&self, confirmed: Position, hides: bool) -> Option<Instant> {
-        let refill = self.is_throttled.then(|| self.reckoned.1 + THROTTLE_STEP);
+        let refill = self.is_throttled.then(|| self.refilled.1 + THROTTLE_STEP);
         self.status_due(confirmed, hides).into_iter().chain(refill).min()
     }
 }

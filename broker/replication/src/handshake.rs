@@ -3,6 +3,7 @@
 //! Each is a magic, a version, a length and that much JSON.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use bytes::{Buf, BufMut};
 use ringmq_cluster::replicas::{ReplicaId, ReplicationMode};
@@ -13,10 +14,13 @@ use serde::{Deserialize, Serialize};
 const MAGIC: [u8; 8] = *b"ringmqHA";
 const VERSION: u32 = 1;
 pub const HELLO_PREFIX_BYTES: usize = 16;
-/// A survey of as many logs as there can be, each with all of its epochs.
+/// The state of as many logs as there can be, each with all of its epochs.
 const MAX_BYTES: usize = 32 << 20;
-/// So that a full list of slaves fits in a standing.
+/// So that a full list of slaves fits in the metadata file.
 const MAX_ADDRESS_BYTES: usize = 180;
+const MAX_REMARK_CHARS: usize = 500;
+/// A handshake that has not been answered by then is given up.
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HandshakeError {
@@ -35,7 +39,7 @@ pub struct Identity {
     pub cluster: String,
     pub broker_name: String,
     pub id: ReplicaId,
-    /// The one that it has as a slave, which the master that it replaces may take over.
+    /// Its id in the routes as a slave, which the master that it replaces may take over.
     pub broker_id: u64,
     pub address: String,
     pub ha_address: String,
@@ -46,9 +50,10 @@ pub struct Identity {
 pub struct ReplicaState {
     pub identity: Identity,
     /// Changes whenever its store is opened, which is when a log may have been cut.
-    pub term: u64,
+    #[serde(rename = "term")]
+    pub store_session: u64,
     pub store_id: Option<u64>,
-    /// The highest that it has led or followed.
+    /// The highest epoch that it has led or followed.
     pub epoch: u32,
     pub is_leading: bool,
     pub mode: ReplicationMode,
@@ -64,12 +69,18 @@ pub struct Hello {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PeerRequest {
-    /// For the peer's survey. One who means to follow it gives its own.
+    /// For the peer's state. One who means to follow it gives its own.
     #[serde(rename = "Survey")]
     State(Option<Box<ReplicaState>>),
-    /// To be fed one log, if the peer is still in the `term` of its survey.
-    Copy { term: u64, log: LogId, from: Position, session: u64 },
-    /// What follows is this client's connection.
+    /// To be fed one log, if the peer is still in the store session that it told of.
+    Copy {
+        #[serde(rename = "term")]
+        store_session: u64,
+        log: LogId,
+        from: Position,
+        session: u64,
+    },
+    /// For a tunnel: what follows is this client's connection.
     Tunnel { client: SocketAddr },
 }
 
@@ -102,6 +113,11 @@ pub fn message_len(prefix: &[u8; HELLO_PREFIX_BYTES]) -> Result<usize, Handshake
 
 pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, HandshakeError> {
     serde_json::from_slice(body).map_err(|_| HandshakeError::Malformed)
+}
+
+/// A peer's words, made fit for the log.
+pub fn printable(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control()).take(MAX_REMARK_CHARS).collect()
 }
 
 impl Identity {
@@ -144,7 +160,7 @@ impl ReplicaState {
         let is_sound =
             |log: &LogDescriptor| log.id.index() < LogId::COUNT && log.epoch_history.is_plausible();
         if !(peer.logs.iter().all(is_sound) && peer.logs.is_sorted_by(|a, b| a.id < b.id)) {
-            return Err(format!("the survey from {address} is malformed"));
+            return Err(format!("the state from {address} is malformed"));
         }
         if self.store_id.zip(peer.store_id).is_some_and(|(own, theirs)| own != theirs) {
             return Err(format!(
@@ -161,7 +177,7 @@ impl ReplicaState {
     pub fn check_master(&self, peer: &Self) -> Result<(), String> {
         self.check_source(peer)?;
         let address = &peer.identity.address;
-        let is_controlled = |survey: &Self| survey.mode == ReplicationMode::Controller;
+        let is_controlled = |state: &Self| state.mode == ReplicationMode::Controller;
         if is_controlled(self) != is_controlled(peer) {
             return Err(format!("{address} differs in enableControllerMode; set it alike on both"));
         }
@@ -241,7 +257,7 @@ mod tests {
 
     use super::*;
 
-    fn survey(mode: ReplicationMode, start: u64, end: u64) -> ReplicaState {
+    fn state(mode: ReplicationMode, start: u64, end: u64) -> ReplicaState {
         let epochs = vec![Epoch { number: 1, follows: Position(0), fingerprint: 7 }];
         let epoch_history = EpochHistory { start: Position(start), end: Position(end), epochs };
         let logs = vec![LogDescriptor { id: LogId::CATALOG, class: String::new(), epoch_history }];
@@ -252,13 +268,13 @@ mod tests {
     fn a_copy_that_may_lose_its_trim_or_has_lost_it_counts_as_restarting() {
         use ReplicationMode::{Controller, Sync};
         for (own, restarts) in [
-            (survey(Sync, 200, 500), false),
-            (survey(Sync, 0, 900), false),
-            (survey(Sync, 200, 900), true),
-            (survey(Controller, 200, 900), false),
-            (survey(Controller, 100, 100), true),
+            (state(Sync, 200, 500), false),
+            (state(Sync, 0, 900), false),
+            (state(Sync, 200, 900), true),
+            (state(Controller, 200, 900), false),
+            (state(Controller, 100, 100), true),
         ] {
-            let adoption = own.adoption_from(&survey(own.mode, 100, 600), true).unwrap();
+            let adoption = own.adoption_from(&state(own.mode, 100, 600), true).unwrap();
             assert_eq!(own.would_restart(&adoption), restarts, "{own:?}");
         }
     }

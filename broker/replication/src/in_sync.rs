@@ -1,8 +1,8 @@
-//! A master's care of its in-sync set, under a controller.
+//! How a master maintains its in-sync set, under a controller.
 //!
 //! Invariant: the master waits for every replica that the controller could have in the set.
 //! That is the committed set and all that it has proposed since, whatever became of those
-//! proposals. Each names the roster's version, so a newer version ends them all.
+//! proposals. Each names the set's version, so a newer version ends them all.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -18,7 +18,7 @@ const STALLED_AFTER: Duration = Duration::from_millis(500);
 
 type Set = BTreeSet<ReplicaId>;
 
-pub struct InSync {
+pub(crate) struct InSync {
     me: ReplicaId,
     /// `minInSyncReplicas`, if it is written.
     configured: Option<usize>,
@@ -35,19 +35,19 @@ pub struct InSync {
 
 impl InSync {
     /// `configured` is `minInSyncReplicas`, if that is written.
-    pub fn new(
-        roster: &SyncStateSet,
-        standing: &ReplicaMetadata,
+    pub(crate) fn new(
+        group: &SyncStateSet,
+        metadata: &ReplicaMetadata,
         configured: Option<usize>,
         now: Instant,
     ) -> Self {
         Self {
-            me: roster.master,
+            me: group.master,
             configured,
-            was_replicated: roster.has_had_replicas() || standing.has_had_replicas(),
+            was_replicated: group.has_had_replicas() || metadata.has_had_replicas(),
             began: now,
-            version: roster.version,
-            committed: roster.in_sync.clone(),
+            version: group.version,
+            committed: group.in_sync.clone(),
             proposed: Set::new(),
             joining: Set::new(),
             wanted: None,
@@ -57,27 +57,27 @@ impl InSync {
 
     /// The copies that an acknowledgement needs. The set never shrinks below this, since its last
     /// members alone may have what was answered.
-    pub fn least(&self) -> usize {
+    pub(crate) fn least(&self) -> usize {
         self.configured.unwrap_or(if self.was_replicated { 2 } else { 1 })
     }
 
-    pub fn was_replicated(&self) -> bool {
+    pub(crate) fn was_replicated(&self) -> bool {
         self.was_replicated
     }
 
-    /// Takes a roster of this master's own epoch.
-    pub fn observe(&mut self, roster: &SyncStateSet) {
-        if roster.version > self.version {
-            (self.version, self.wanted) = (roster.version, None);
-            self.committed.clone_from(&roster.in_sync);
+    /// Takes the controllers' record of this master's own epoch.
+    pub(crate) fn observe(&mut self, group: &SyncStateSet) {
+        if group.version > self.version {
+            (self.version, self.wanted) = (group.version, None);
+            self.committed.clone_from(&group.in_sync);
             self.proposed.clear();
-            self.was_replicated |= roster.has_had_replicas();
+            self.was_replicated |= group.has_had_replicas();
         }
     }
 
-    /// Looks at the logs, which must have had the last [`InSync::rule`] when they gave their
+    /// Looks at the logs, which must have had the last [`InSync::ack_policy`] when they gave their
     /// progress. `members` are the replicas that could be added now: none without a controller.
-    pub fn review(&mut self, logs: &[LogProgress], members: &Set, dead: &Set, now: Instant) {
+    pub(crate) fn review(&mut self, logs: &[LogProgress], members: &Set, dead: &Set, now: Instant) {
         let is_current = |id: &ReplicaId| {
             *id == self.me || LogProgress::on_all(logs, *id, |feed| feed.is_current)
         };
@@ -100,7 +100,7 @@ impl InSync {
     }
 
     /// The set has too few members to acknowledge anything, as after a forced promotion.
-    pub fn is_short(&self) -> bool {
+    pub(crate) fn is_short(&self) -> bool {
         self.committed.len() < self.least()
     }
 
@@ -109,21 +109,21 @@ impl InSync {
         all.filter(|&&id| id != self.me).copied().collect()
     }
 
-    pub fn rule(&self) -> AckPolicy {
+    pub(crate) fn ack_policy(&self) -> AckPolicy {
         AckPolicy::All { of: self.awaited(), is_short: self.is_short() }
     }
 
-    pub fn proposal(&self) -> Option<Proposal> {
+    pub(crate) fn proposal(&self) -> Option<Proposal> {
         let change = Change::InSync(self.wanted.clone()?);
         Some(Proposal { version: self.version, change })
     }
 
-    pub fn committed(&self) -> &Set {
+    pub(crate) fn committed(&self) -> &Set {
         &self.committed
     }
 
     /// For a while now, a replica that it must wait for has been missing.
-    pub fn is_stalled(&self, now: Instant) -> bool {
+    pub(crate) fn is_stalled(&self, now: Instant) -> bool {
         self.blocked_since.is_some_and(|since| now - since >= STALLED_AFTER)
     }
 }

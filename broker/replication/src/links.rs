@@ -1,29 +1,18 @@
-//! All links of one log, and the rule that turns their acknowledgements into confirmations.
+//! All links of one log, and the policy that turns their acknowledgements into confirmations.
 //!
 //! The owner passes on what it receives, calls [`Links::poll`] until that returns nothing
 //! whenever the log has changed, and then settles the log.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ringmq_cluster::replicas::ReplicaId;
 use ringmq_store::{AckStatus, Disk, Extent, Log, LogId, Now, Position};
 
 use crate::AckPolicy;
-use crate::feed::Feed;
+use crate::feed::{Feed, LinkTimeouts};
 use crate::source::Source;
 use crate::wire::{LinkError, MESSAGE_BYTES};
-
-#[derive(Clone, Copy, Debug)]
-pub struct LinkTimeouts {
-    /// A copy that is behind by this time, or by `gap` bytes, is no longer current.
-    pub lag: Option<Duration>,
-    pub gap: u64,
-    /// A link that is silent for so long is closed.
-    pub silence: Duration,
-    /// How fast a copy that nobody waits for may gain on this log, in bytes a second.
-    pub catch_up_rate: u64,
-}
 
 /// `K` is the owner's name for a connection.
 pub enum LinkOutput<K, F> {
@@ -56,7 +45,7 @@ pub struct LogProgress {
 pub struct FeedProgress {
     pub acked: Position,
     pub is_current: bool,
-    /// It has all that was ever confirmed, and nothing more is confirmed without it.
+    /// The copy has all that was ever confirmed, and nothing more is confirmed without it.
     pub is_bound: bool,
 }
 
@@ -67,20 +56,20 @@ pub struct SourceProgress {
 }
 
 pub struct Links<K> {
-    patience: LinkTimeouts,
-    rule: AckPolicy,
+    timeouts: LinkTimeouts,
+    policy: AckPolicy,
     /// One for each replica, or two until the next poll.
     feeds: Vec<(K, Feed)>,
-    /// With whether it is the master.
+    /// The link that the log is copied from, and whether its other end is the master.
     source: Option<(K, Source, bool)>,
     replaced: Vec<K>,
 }
 
 impl<K: Copy + PartialEq> Links<K> {
-    pub fn new(patience: LinkTimeouts) -> Self {
+    pub fn new(timeouts: LinkTimeouts) -> Self {
         Self {
-            patience,
-            rule: AckPolicy::None,
+            timeouts,
+            policy: AckPolicy::None,
             feeds: Vec::new(),
             source: None,
             replaced: Vec::new(),
@@ -89,11 +78,11 @@ impl<K: Copy + PartialEq> Links<K> {
 
     /// Nothing needs polling.
     pub fn is_idle(&self) -> bool {
-        self.feeds.is_empty() && self.source.is_none() && self.rule == AckPolicy::None
+        self.feeds.is_empty() && self.source.is_none() && self.policy == AckPolicy::None
     }
 
-    pub fn set_ack_policy(&mut self, rule: AckPolicy) {
-        self.rule = rule;
+    pub fn set_ack_policy(&mut self, policy: AckPolicy) {
+        self.policy = policy;
     }
 
     /// Starts to supply a replica whose log is a prefix of this one, and ends at `from`.
@@ -141,7 +130,7 @@ impl<K: Copy + PartialEq> Links<K> {
 
     /// With fixed roles, how a repeat of a message that has been answered is to be answered now.
     pub fn copies_of_confirmed<D: Disk, W>(&self, log: &Log<D, W>) -> Option<AckStatus> {
-        let AckPolicy::Quorum { in_sync, count, .. } = &self.rule else {
+        let AckPolicy::Quorum { in_sync, count, .. } = &self.policy else {
             return None;
         };
         let linked = self.feeds.iter().filter(|(_, feed)| in_sync.contains(&feed.replica));
@@ -184,7 +173,7 @@ impl<K: Copy + PartialEq> Links<K> {
             return Some(LinkOutput::Close { link, why: LinkError::Replaced });
         }
         let feed_of = |replica| self.feeds.iter().find(|(_, feed)| feed.replica == replica);
-        self.rule.apply(log, |replica| feed_of(replica).map(|(_, feed)| feed.acked), now);
+        self.policy.apply(log, |replica| feed_of(replica).map(|(_, feed)| feed.acked), now);
         let (link, outcome) = self.poll_source(log, now).or_else(|| self.poll_feeds(log, now))?;
         Some(match outcome {
             Ok((message, bytes)) => LinkOutput::Send { link, message, bytes },
@@ -201,7 +190,7 @@ impl<K: Copy + PartialEq> Links<K> {
         now: Instant,
     ) -> Option<(K, Outcome<D::File>)> {
         let (link, source, is_master) = self.source.as_mut()?;
-        let next = match now - source.heard_at >= self.patience.silence {
+        let next = match now - source.heard_at >= self.timeouts.silence {
             true => Err(LinkError::Silent),
             false => source.next(log, *is_master, now).transpose()?,
         };
@@ -213,12 +202,12 @@ impl<K: Copy + PartialEq> Links<K> {
         log: &Log<D, W>,
         now: Instant,
     ) -> Option<(K, Outcome<D::File>)> {
-        let hides = matches!(self.rule, AckPolicy::All { .. });
+        let hides = matches!(self.policy, AckPolicy::All { .. });
         self.feeds.iter_mut().find_map(|(link, feed)| {
-            let watched = feed.watch(log.end(), &self.patience, now);
+            let watched = feed.watch(log.end(), &self.timeouts, now);
             // A copy feeds only a master that lacks its tail, and takes no writes until it has it.
-            let is_urgent = feed.is_current || self.rule.awaits(feed.replica) || log.is_copy();
-            let rate = (!is_urgent).then_some(self.patience.catch_up_rate);
+            let is_urgent = feed.is_current || self.policy.awaits(feed.replica) || log.is_copy();
+            let rate = (!is_urgent).then_some(self.timeouts.catch_up_rate);
             let next = watched.and_then(|()| feed.next(log, rate, hides, now)).transpose()?;
             Some((*link, next.map(|(message, bytes)| (message.encode(feed.reader.session), bytes))))
         })
@@ -226,16 +215,16 @@ impl<K: Copy + PartialEq> Links<K> {
 
     /// When `poll` may have work although nothing else has happened.
     pub fn deadline<D: Disk, W>(&self, log: &Log<D, W>) -> Option<Instant> {
-        let hides = matches!(self.rule, AckPolicy::All { .. });
+        let hides = matches!(self.policy, AckPolicy::All { .. });
         let feeds = self.feeds.iter().filter_map(|(_, feed)| feed.deadline(log.confirmed(), hides));
         let silence =
-            self.source.iter().map(|(_, source, _)| source.heard_at + self.patience.silence);
-        feeds.chain(silence).chain(self.rule.deadline(log)).min()
+            self.source.iter().map(|(_, source, _)| source.heard_at + self.timeouts.silence);
+        feeds.chain(silence).chain(self.policy.deadline(log)).min()
     }
 
     pub fn progress<D: Disk, W>(&self, log: &Log<D, W>) -> LogProgress {
         let of_feed = |(_, Feed { replica, acked, is_current, .. }): &(K, Feed)| {
-            let is_bound = self.rule.awaits(*replica) && *acked >= log.promised();
+            let is_bound = self.policy.awaits(*replica) && *acked >= log.promised();
             (*replica, FeedProgress { acked: *acked, is_current: *is_current, is_bound })
         };
         let of_source = |(_, source, _): &(K, Source, bool)| SourceProgress {

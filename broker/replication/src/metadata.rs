@@ -6,8 +6,10 @@ use ringmq_cluster::replicas::ReplicaId;
 use ringmq_store::{Disk, SlotFile, StoreError};
 use serde::{Deserialize, Serialize};
 
+use crate::Identity;
+
 const FILE_NAME: &str = "replica";
-/// As in a controller's roster.
+/// As many as the controllers keep of a group.
 const MAX_SLAVES: usize = 16;
 /// A promotion by hand leaps to a multiple of this, past the old master's own restarts.
 const PROMOTION_LEAP: u32 = 1000;
@@ -16,30 +18,31 @@ const PROMOTION_LEAP: u32 = 1000;
 #[serde(default)]
 pub struct ReplicaMetadata {
     pub id: ReplicaId,
-    /// The highest that it has led or followed. It takes no frames from an older master.
+    /// The highest epoch that the replica has led or followed. It takes no frames from an older master.
     pub epoch: u32,
-    /// It has all that it has ever acknowledged.
+    /// The replica has all that it has ever acknowledged.
     pub is_whole: bool,
-    /// It is running, with writes that a power cut could take.
+    /// The replica is running, with writes that a power cut could take.
     pub is_exposed: bool,
-    /// It is copying a log from its start, so its offsets would mislead consumers.
+    /// The replica is copying a log from its start, so its offsets would mislead consumers.
     pub is_seeding: bool,
-    /// The last master that it followed: its address for replicas, and whether it waited for them.
+    /// The `haListenPort` address of the last master that it followed.
     pub master: Option<String>,
+    /// Its last master waited for slaves.
     pub is_synchronous: bool,
-    /// It has followed a master since it last led.
+    /// The replica has followed a master since it last led.
     pub was_slave: bool,
-    /// It has led, and has not compared its logs with another master's since.
+    /// The replica has led, and has not compared its logs with another master's since.
     pub has_own_tail: bool,
-    /// It has led a group with two replicas in sync. This outlasts the controllers' stores.
+    /// The replica has led a group with two replicas in sync. This outlasts the controllers' stores.
     pub was_replicated: bool,
     /// Fixed roles: the `brokerId` in its file, and the one that a promotion has given it instead.
     pub reassigned: Option<(u64, u64)>,
     /// Fixed roles: the id that it gave up when it was promoted, for the old master to take.
     pub former_id: u64,
-    /// Fixed roles: the frames of this epoch and later ones are its own, and it must not lack any.
+    /// Fixed roles: the commit frames of this epoch and later ones are its own, and it must not lack any.
     pub answerable_from: u32,
-    /// Fixed roles: those that have copied from it, most recent last.
+    /// Fixed roles: the replicas that have copied from it, most recent last.
     pub slaves: Vec<KnownSlave>,
 }
 
@@ -49,8 +52,15 @@ pub struct KnownSlave {
     pub broker_id: u64,
     pub address: String,
     pub ha_address: String,
-    /// It may have frames that are not synced here.
+    /// The slave may have commit frames that are not synced here.
     pub may_be_ahead: bool,
+}
+
+impl KnownSlave {
+    pub(crate) fn new(identity: Identity, may_be_ahead: bool) -> Self {
+        let Identity { id, broker_id, address, ha_address, .. } = identity;
+        Self { id, broker_id, address, ha_address, may_be_ahead }
+    }
 }
 
 impl ReplicaMetadata {
@@ -70,8 +80,8 @@ impl ReplicaMetadata {
         self.has_own_tail |= !self.was_slave && !self.slaves.is_empty();
     }
 
-    /// False if there is no room for it.
-    pub fn meet(&mut self, slave: KnownSlave) -> bool {
+    /// False if the list of slaves is full.
+    pub(crate) fn add_slave(&mut self, slave: KnownSlave) -> bool {
         let is_same = |known: &KnownSlave| known.id == slave.id || known.address == slave.address;
         if self.slaves.contains(&slave) {
             return true;
@@ -104,29 +114,29 @@ impl ReplicaMetadata {
     }
 }
 
-/// A standing, and the file that keeps it.
+/// A replica's metadata, and the file that keeps it.
 pub struct MetadataFile<D: Disk> {
     file: SlotFile<D>,
-    standing: ReplicaMetadata,
+    metadata: ReplicaMetadata,
     is_stored: bool,
 }
 
 impl<D: Disk> MetadataFile<D> {
-    /// Reads it, and changes nothing. A replica that has none is a newcomer called `fresh_id`.
+    /// Reads the file, and changes nothing. A replica that has none is a newcomer called `fresh_id`.
     pub fn open(disk: &D, root: &Path, fresh_id: ReplicaId) -> Result<Self, StoreError> {
         let (file, value) = SlotFile::open(disk, root, FILE_NAME)?;
-        let mut standing = match value {
+        let mut metadata = match value {
             None => ReplicaMetadata { id: fresh_id, ..ReplicaMetadata::default() },
             Some(value) => serde_json::from_slice(&value)
                 .map_err(|_| StoreError::DamagedReplicaMetadata(file.path().to_owned()))?,
         };
-        standing.is_whole &= !standing.is_exposed;
-        standing.infer_last_role();
-        Ok(Self { file, standing, is_stored: false })
+        metadata.is_whole &= !metadata.is_exposed;
+        metadata.infer_last_role();
+        Ok(Self { file, metadata, is_stored: false })
     }
 
     pub fn get(&self) -> &ReplicaMetadata {
-        &self.standing
+        &self.metadata
     }
 
     /// Returns once the change is durable. After an error it has not been made.
@@ -134,11 +144,11 @@ impl<D: Disk> MetadataFile<D> {
         &mut self,
         change: impl FnOnce(&mut ReplicaMetadata) -> T,
     ) -> Result<T, StoreError> {
-        let mut next = self.standing.clone();
+        let mut next = self.metadata.clone();
         let outcome = change(&mut next);
-        if next != self.standing || !self.is_stored {
+        if next != self.metadata || !self.is_stored {
             self.file.write(&serde_json::to_vec(&next).expect("it has no maps"))?;
-            (self.standing, self.is_stored) = (next, true);
+            (self.metadata, self.is_stored) = (next, true);
         }
         Ok(outcome)
     }
@@ -151,9 +161,9 @@ mod tests {
     #[test]
     fn an_older_file_still_tells_a_slave_from_a_master() {
         let role = |json: &str| {
-            let mut standing: ReplicaMetadata = serde_json::from_str(json).unwrap();
-            standing.infer_last_role();
-            (standing.was_slave, standing.has_own_tail)
+            let mut metadata: ReplicaMetadata = serde_json::from_str(json).unwrap();
+            metadata.infer_last_role();
+            (metadata.was_slave, metadata.has_own_tail)
         };
         let slave =
             r#"{"id":2,"broker_id":1,"address":"a:1","ha_address":"a:2","may_be_ahead":false}"#;

@@ -7,15 +7,15 @@ use ringmq_store::{AckStatus, Disk, GroupId, Log, Position, QueueId, QueueOffset
 
 use crate::wire::{LinkError, Message, Reader};
 
-/// Its answer to a ping is a sign of life. Pings come less often than this.
+/// A ping is answered, as a sign of life, unless an acknowledgement went within this time.
 const ANSWER_AFTER: Duration = Duration::from_millis(100);
 /// A master that is heard this long after it was sent an offset has stored that.
-const CURSOR_STORED_AFTER: Duration = Duration::from_secs(1);
+const OFFSET_STORED_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Source {
     pub reader: Reader,
     pub heard_at: Instant,
-    /// Of the source's log.
+    /// Where the source's log ends, once it has said.
     pub end: Option<Position>,
     confirmed: Position,
     /// The segment of the bytes that are coming, the position of the next, and how many are left.
@@ -24,8 +24,8 @@ pub(crate) struct Source {
     told: Option<(Position, Position, Instant)>,
     is_pinged: bool,
     /// The copy's own offsets that are on their way, how many have been sent, and when the last.
-    cursors: Vec<(QueueId, GroupId, QueueOffset)>,
-    cursors_sent: (usize, Instant),
+    offsets: Vec<(QueueId, GroupId, QueueOffset)>,
+    offsets_sent: (usize, Instant),
 }
 
 impl Source {
@@ -38,8 +38,8 @@ impl Source {
             coming: Default::default(),
             told: None,
             is_pinged: false,
-            cursors: Vec::new(),
-            cursors_sent: (0, now),
+            offsets: Vec::new(),
+            offsets_sent: (0, now),
         }
     }
 
@@ -79,19 +79,19 @@ impl Source {
         Ok(())
     }
 
-    /// `passes_cursors` is false unless the source is the master.
+    /// `passes_offsets` is false unless the source is the master.
     pub(crate) fn next<D: Disk, W>(
         &mut self,
         log: &mut Log<D, W>,
-        passes_cursors: bool,
+        passes_offsets: bool,
         now: Instant,
     ) -> Result<Option<Message>, LinkError> {
         if let Some(mismatch) = log.mismatch() {
             return Err(LinkError::Mismatch(mismatch));
         }
         log.confirm(self.confirmed, AckStatus::Replicated);
-        if passes_cursors && let Some(cursor) = self.next_cursor(log, now) {
-            return Ok(Some(cursor));
+        if passes_offsets && let Some(offset) = self.next_offset(log, now) {
+            return Ok(Some(offset));
         }
         let (stored, credit) = (log.end(), log.credit());
         let is_pinged = std::mem::take(&mut self.is_pinged);
@@ -109,20 +109,20 @@ impl Source {
         Ok(Some(Message::Ack { stored, credit }))
     }
 
-    /// The copy keeps each until it is stored, since the master may be gone with its link open.
-    fn next_cursor<D: Disk, W>(&mut self, log: &mut Log<D, W>, now: Instant) -> Option<Message> {
-        let (count, at) = &mut self.cursors_sent;
-        if *count == self.cursors.len() {
-            if *count > 0 && self.heard_at < *at + CURSOR_STORED_AFTER {
+    /// The copy keeps each offset until it is stored, since the master may be gone with its link open.
+    fn next_offset<D: Disk, W>(&mut self, log: &mut Log<D, W>, now: Instant) -> Option<Message> {
+        let (count, at) = &mut self.offsets_sent;
+        if *count == self.offsets.len() {
+            if *count > 0 && self.heard_at < *at + OFFSET_STORED_AFTER {
                 return None;
             }
-            for &(queue, group, offset) in &self.cursors {
+            for &(queue, group, offset) in &self.offsets {
                 log.forget_unreplicated_offset(queue, group, offset);
             }
-            (self.cursors, *count) = (log.unreplicated_offsets(), 0);
+            (self.offsets, *count) = (log.unreplicated_offsets(), 0);
         }
-        let &(queue, group, offset) = self.cursors.get(*count)?;
+        let &(queue, group, offset) = self.offsets.get(*count)?;
         (*count, *at) = (*count + 1, now);
-        Some(Message::Cursor { queue, group, offset })
+        Some(Message::Offset { queue, group, offset })
     }
 }

@@ -38,7 +38,7 @@ pub enum Message {
     /// The copy has all below `stored`, under its own flush mode, and takes bytes up to `credit`.
     Ack { stored: Position, credit: Position },
     /// An offset that was committed to the copy.
-    Cursor { queue: QueueId, group: GroupId, offset: QueueOffset },
+    Offset { queue: QueueId, group: GroupId, offset: QueueOffset },
 }
 
 fn checksum(bytes: &[u8], session: u64) -> u32 {
@@ -58,7 +58,7 @@ impl Message {
                 (2, [end.0, confirmed.0, next.start.0, next.end.0])
             }
             Self::Ack { stored, credit } => (3, [stored.0, credit.0, 0, 0]),
-            Self::Cursor { queue, group, offset } => {
+            Self::Offset { queue, group, offset } => {
                 (4, [queue.0.into(), group.0.into(), offset.0, 0])
             }
         };
@@ -87,7 +87,7 @@ impl Message {
             1 => Self::Bytes { segment: a..b, position: c, len: small(d)? },
             2 => Self::Status { end: a, confirmed: b, next_segment: c..d },
             3 => Self::Ack { stored: a, credit: b },
-            4 => Self::Cursor {
+            4 => Self::Offset {
                 queue: QueueId(small(a)?),
                 group: GroupId(small(b)?),
                 offset: QueueOffset(c.0),

@@ -1,4 +1,4 @@
-//! Starting the HTTP server, and passing its questions to the present term.
+//! Starting the HTTP server, and passing its questions to the present store session.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -45,10 +45,10 @@ impl Node {
         let (questions, mut asked) = mpsc::channel(WAITING_QUESTIONS);
         let warden = self.warden();
         let host = Host {
-            config: Arc::clone(&self.ties.settings.running),
-            report: self.report.subscribe(),
+            config: Arc::clone(&self.ties().settings.running),
+            report: self.replica.report().subscribe(),
             // It asks as its caller, never with the cluster secret.
-            name_servers: self.ties.name_servers.with_dialer(warden.dialer.signing_with(None)),
+            name_servers: self.ties().name_servers.with_dialer(warden.dialer.signing_with(None)),
             rules: Arc::clone(&warden.rules),
             audit: warden.audit.clone(),
             acceptor: warden.acceptor.permissive(),
@@ -58,8 +58,8 @@ impl Node {
         let node = Rc::clone(self);
         spawn_local(async move {
             while let Some(question) = asked.recv().await {
-                if let Some(view) = node.view() {
-                    view.data.ask(question);
+                if let Some(session) = node.replica.session() {
+                    session.data.ask(question);
                 }
             }
         });

@@ -70,10 +70,10 @@ impl Driver {
 }
 
 impl Process {
-    pub fn take_a_request(&mut self, env: &mut Env) {
+    pub fn take_a_request(&mut self, is_seeding: bool, env: &mut Env) {
         let at = if env.one_in(12) { 0 } else { env.rng.usize(1..LOGS) };
-        let (host, is_seeding) = (self.host, self.ledger.get().is_seeding);
-        let Some(driver) = self.drivers.get_mut(at).filter(|_| self.term.is_some()) else {
+        let host = self.host;
+        let Some(driver) = self.drivers.get_mut(at) else {
             return;
         };
         let (queue, now) = (env.rng.choice(QUEUES).unwrap(), env.clock_of(host));
@@ -83,7 +83,7 @@ impl Process {
             15..18 if is_readable => {
                 driver.log.commit_offset(queue, GroupId(0), driver.log.bounds(queue).next, now);
             }
-            _ if self.leading.is_none() => return,
+            _ if driver.log.is_copy() => return,
             18..20 => {
                 driver.log.summary().last().into_iter().for_each(|it| driver.log.roll(it.end))
             }

@@ -1,12 +1,14 @@
 //! One log's thread. Only input or a deadline wakes it, and its disk takes any time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::time::Instant;
 
 use ringmq_cluster::replicas::ReplicaId;
-use ringmq_replication::{LinkError, LinkOutput, Links};
-use ringmq_store::{AckStatus, AppendError, DiskFile, Log, Stored, TaskDone, TaskPool, Work};
+use ringmq_replication::{AckPolicy, Link, LinkEnd, LinkError, LinkOutput, Links};
+use ringmq_store::{
+    AckStatus, AppendError, DiskFile, Log, Position, Stored, TaskDone, TaskPool, Work,
+};
 
 use crate::common::split;
 use crate::disk::{SimDisk, SimFile};
@@ -17,6 +19,12 @@ use crate::network::{Closed, Socket};
 /// The id of a row, and 0 for anything else.
 pub type Waiter = u64;
 pub type SimLog = Log<SimDisk, Waiter>;
+
+type Command = Box<dyn FnOnce(&mut Driver, &mut Env)>;
+
+fn fenced() -> AppendError {
+    AppendError::Fenced("it takes no writes now".into())
+}
 
 enum Stage {
     Asked(Work<SimDisk>),
@@ -32,22 +40,40 @@ struct Job {
 }
 
 pub struct Driver {
-    host: usize,
+    pub host: usize,
     replica: ReplicaId,
     pub log: SimLog,
-    pub class: String,
     pub links: Links<u64>,
     /// By session.
-    pub sockets: BTreeMap<u64, Socket>,
+    sockets: BTreeMap<u64, Socket>,
+    /// As the role logic has set it, whatever a flaw makes of it.
+    pub policy: AckPolicy,
+    /// Each with the time at which it arrives, unless an earlier one is later.
+    commands: VecDeque<(Instant, Command)>,
+    /// Where the log ended when it began to fetch back its tail.
+    fetches_from: Option<Position>,
+    has_left_group: bool,
+    pub is_closing: bool,
     jobs: Vec<Job>,
     deadline: Option<Instant>,
 }
 
 impl Driver {
-    pub fn new(host: usize, replica: ReplicaId, log: SimLog, class: &str, env: &mut Env) -> Self {
-        let (links, sockets, jobs) = (Links::new(env.setup.patience), BTreeMap::new(), Vec::new());
-        let (class, deadline) = (class.into(), Some(env.now));
-        let driver = Self { host, replica, log, class, links, sockets, jobs, deadline };
+    pub fn new(host: usize, replica: ReplicaId, log: SimLog, env: &mut Env) -> Self {
+        let driver = Self {
+            host,
+            replica,
+            log,
+            links: Links::new(env.setup.timeouts),
+            sockets: BTreeMap::new(),
+            policy: AckPolicy::None,
+            commands: VecDeque::new(),
+            fetches_from: None,
+            has_left_group: false,
+            is_closing: false,
+            jobs: Vec::new(),
+            deadline: Some(env.now),
+        };
         driver.note_reach(env);
         driver
     }
@@ -56,13 +82,69 @@ impl Driver {
         self.jobs.is_empty()
     }
 
-    pub fn unlink(&mut self, link: u64) {
+    pub fn post(&mut self, command: Command, env: &mut Env) {
+        self.commands.push_back((env.now + env.some_time(&[1, 1, 1, 30]), command));
+    }
+
+    pub fn set_fence(&mut self, is_fenced: bool) {
+        self.log.set_fence((is_fenced || self.has_left_group).then(fenced));
+    }
+
+    pub fn add_link(&mut self, Link { session, from, end, .. }: Link, socket: Socket, env: &Env) {
+        let (links, log) = (&mut self.links, &mut self.log);
+        match end {
+            _ if self.has_left_group => return,
+            LinkEnd::Feeds(replica) => {
+                assert!(from <= log.end(), "a copy that is aligned asks for what is past the end");
+                links.add_feed(session, (replica, session), from, log, env.now);
+            }
+            LinkEnd::Copies { is_from_master } => {
+                if links.set_source(session, (session, is_from_master), from, log, env.now).is_err()
+                {
+                    return;
+                }
+                self.fetches_from = (!is_from_master).then_some(from);
+            }
+        }
+        self.sockets.insert(session, socket);
+    }
+
+    pub fn stop_copying(&mut self, env: &mut Env) {
+        self.links.source().into_iter().for_each(|link| self.unlink(link));
+        if self.fetches_from.take().is_some_and(|from| from < self.log.end()) {
+            env.count(self.host, "tail fetched back");
+        }
+    }
+
+    pub fn leave_group(&mut self) {
+        (self.has_left_group, self.policy) = (true, AckPolicy::None);
+        self.set_fence(true);
+        self.links.set_ack_policy(AckPolicy::None);
+        while let Some(&link) = self.sockets.keys().next() {
+            self.unlink(link);
+        }
+    }
+
+    pub fn close(&mut self, env: &mut Env) {
+        self.leave_group();
+        self.log.abandon_unconfirmed(&fenced());
+        self.log.close();
+        self.is_closing = true;
+        self.poll(env);
+    }
+
+    fn unlink(&mut self, link: u64) {
         self.sockets.remove(&link);
         self.links.remove(link, &mut self.log);
     }
 
     pub fn step(&mut self, env: &mut Env) {
         let mut is_woken = self.deadline.is_some_and(|deadline| deadline <= env.now);
+        while self.commands.front().is_some_and(|(at, _)| *at <= env.now) {
+            let (_, command) = self.commands.pop_front().unwrap();
+            command(self, env);
+            is_woken = true;
+        }
         let reads = self.sockets.iter().map(|(&link, it)| (link, env.network.read(it, usize::MAX)));
         let arrived: Vec<_> =
             reads.filter(|(_, it)| !it.as_ref().is_ok_and(Vec::is_empty)).collect();
@@ -107,7 +189,9 @@ impl Driver {
     }
 
     fn poll_links(&mut self, env: &mut Env) {
-        if env.has_flaw(Flaw::AcknowledgesEarly) && !self.log.is_copy() {
+        if self.has_left_group {
+            self.log.abandon_unconfirmed(&fenced());
+        } else if env.has_flaw(Flaw::AcknowledgesEarly) && !self.log.is_copy() {
             self.log.confirm(self.log.end(), AckStatus::Replicated);
         }
         while let Some(output) = self.links.poll(&mut self.log, env.now) {

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ringmq_cluster::replicas::ReplicationMode;
+use ringmq_cluster::replicas::{ReplicaId, ReplicationMode};
+use ringmq_config::{BrokerConfig, BrokerRole, FlushDiskType};
 use ringmq_replication::LinkTimeouts;
-use ringmq_store::{Flush, Now};
+use ringmq_store::{Disk, Flush, Now};
 
-use crate::controller::Controller;
+use crate::controller::{BROKER_NAME, Controller};
 use crate::disk::SimDisk;
 use crate::history::History;
 use crate::holding::Holding;
@@ -17,6 +19,8 @@ use crate::network::Network;
 use crate::tails::Tail;
 
 pub const LOGS: usize = 3;
+pub const ROOT: &str = "/store";
+pub const CLASS: &str = "default";
 
 /// How often each kind of event has happened.
 pub type Counts = BTreeMap<&'static str, u64>;
@@ -30,8 +34,8 @@ pub enum Flaw {
     ShowsUnconfirmed,
     AlwaysWhole,
     WholeOnceLinked,
-    NeverReclaims,
-    SurveyedWhileCopying,
+    NeverFetchesBack,
+    AnswersWhileCopying,
     ForgetsItsReplicas,
 }
 
@@ -44,7 +48,7 @@ pub struct Setup {
     /// `minInSyncReplicas` is not written, so `least` holds once two replicas have been in sync.
     pub is_least_default: bool,
     pub all_acknowledge: bool,
-    pub patience: LinkTimeouts,
+    pub timeouts: LinkTimeouts,
     pub flaw: Option<Flaw>,
 }
 
@@ -61,8 +65,9 @@ pub struct Host {
     pub holding: Holding,
     /// What an adoption has begun to cut.
     pub tails: Vec<Tail>,
-    /// Fixed roles: the host that it takes for the master.
-    pub master: usize,
+    pub config: BrokerConfig,
+    /// Its broker id in the routes.
+    pub listed_as: Option<u64>,
 }
 
 pub struct Env {
@@ -92,19 +97,57 @@ pub const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
+pub fn blank_disk(rng: &mut Rng) -> SimDisk {
+    let disk = SimDisk::new(rng.fork());
+    disk.machine().reads_are_sound = true;
+    disk.create_folder(Path::new(ROOT)).and_then(|()| disk.sync_folder(Path::new("/"))).unwrap();
+    disk
+}
+
+pub fn host_at(address: &str) -> usize {
+    address.strip_prefix("host-").unwrap().split(':').next().unwrap().parse().unwrap()
+}
+
 impl Setup {
+    /// With fixed roles, host 0 is the master.
+    fn config(&self, host: usize, flush: Flush) -> BrokerConfig {
+        let mut config = BrokerConfig {
+            broker_name: BROKER_NAME.into(),
+            broker_id: host as u64,
+            broker_ip1: format!("host-{host}"),
+            ..BrokerConfig::dev(ROOT.as_ref(), 10911, ([127, 0, 0, 1], 9876).into())
+        };
+        let claims_sync = flush == Flush::Sync || self.flaw == Some(Flaw::AlwaysWhole);
+        config.storage_classes[0].name = CLASS.into();
+        config.storage_classes[0].flush_disk_type =
+            if claims_sync { FlushDiskType::Sync } else { FlushDiskType::Async };
+        let settings = &mut config.replication;
+        settings.controller_mode = self.mode == ReplicationMode::Controller;
+        settings.role = match self.mode {
+            _ if host > 0 => BrokerRole::Slave,
+            ReplicationMode::Sync => BrokerRole::SyncMaster,
+            _ => BrokerRole::AsyncMaster,
+        };
+        (settings.in_sync_replicas, settings.all_ack) = (self.least, self.all_acknowledge);
+        settings.min_in_sync_replicas = match self.is_least_default {
+            true => (self.flaw == Some(Flaw::ForgetsItsReplicas)).then_some(1),
+            false => Some(self.least),
+        };
+        (settings.slave_timeout, settings.heartbeat_timeout) = (millis(1000), millis(1800));
+        config
+    }
+
     fn new(rng: &mut Rng, flaw: Option<Flaw>) -> Self {
         use ReplicationMode::{Async, Controller, Sync};
         let mode = rng.choice([Controller, Controller, Controller, Sync, Sync, Async]).unwrap();
         let mode = match flaw {
-            Some(Flaw::SurveyedWhileCopying) => Sync,
-
+            Some(Flaw::AnswersWhileCopying) => Sync,
             Some(_) => Controller,
             None => mode,
         };
         let hosts = rng.choice([2, 3, 3, 3, 3, 4]).unwrap();
         let least = rng.choice([if mode == Controller { 1 } else { 2 }, 2, 2, 2, 2, 3]).unwrap();
-        let patience = LinkTimeouts {
+        let timeouts = LinkTimeouts {
             lag: (mode == Controller || rng.bool()).then_some(millis(1500)),
             gap: rng.choice([20_000, 256 << 20]).unwrap(),
             silence: millis(rng.choice([2000, 5000]).unwrap()),
@@ -113,7 +156,7 @@ impl Setup {
         let (least, variant) = (least.min(hosts), rng.u8(..4));
         let (all_acknowledge, is_least_default) =
             (variant == 0, mode == Controller && least == 2 && variant > 0);
-        Self { mode, hosts, least, is_least_default, all_acknowledge, patience, flaw }
+        Self { mode, hosts, least, is_least_default, all_acknowledge, timeouts, flaw }
     }
 }
 
@@ -122,19 +165,23 @@ impl Env {
         let (mut rng, now) = (Rng::with_seed(seed), Instant::now());
         let setup = Setup::new(&mut rng, flaw);
         let synced_in_four = rng.choice([0, 0, 0, 2, 4]).unwrap();
-        let host = |_| Host {
-            disk: crate::process::blank_disk(&mut rng),
-            flush: match rng.u8(..4) < synced_in_four {
+        let host = |index| {
+            let flush = match rng.u8(..4) < synced_in_four {
                 true => Flush::Sync,
                 false => Flush::Async(millis(rng.choice([50, 500, 3000, 3000]).unwrap())),
-            },
-            largest_segment: 16 << rng.choice([10, 10, 11, 12]).unwrap(),
-            clock_skew: rng.i64(-1500..1500),
-            slow_until: now,
-            ailing_until: now,
-            holding: Holding::default(),
-            tails: Vec::new(),
-            master: 0,
+            };
+            Host {
+                disk: blank_disk(&mut rng),
+                flush,
+                largest_segment: 16 << rng.choice([10, 10, 11, 12]).unwrap(),
+                clock_skew: rng.i64(-1500..1500),
+                slow_until: now,
+                ailing_until: now,
+                holding: Holding::default(),
+                tails: Vec::new(),
+                config: setup.config(index, flush),
+                listed_as: None,
+            }
         };
         Self {
             hosts: (0..setup.hosts).map(host).collect(),
@@ -173,6 +220,10 @@ impl Env {
         let passed = (self.now - self.began).as_millis() as i64;
         let unix_millis = 1_800_000_000_000 + passed + self.hosts[host].clock_skew;
         Now { instant: self.now, unix_millis }
+    }
+
+    pub fn new_id(&mut self) -> ReplicaId {
+        ReplicaId(self.rng.u64(1..))
     }
 
     pub fn one_in(&mut self, odds: u32) -> bool {

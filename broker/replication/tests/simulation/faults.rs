@@ -3,8 +3,9 @@
 use ringmq_store::check::{Finding, check};
 use ringmq_store::{LogId, StoreError};
 
-use crate::env::Env;
-use crate::process::{LOG_FOLDER, Order, Process, ROOT, blank_disk};
+use crate::env::{Env, ROOT, blank_disk};
+use crate::running::{Order, declare_holding};
+use crate::tails::LOG_FOLDER;
 use crate::world::World;
 
 #[derive(Clone, Copy, Debug)]
@@ -112,28 +113,22 @@ impl World {
     }
 
     pub fn order(&mut self, host: usize, order: Order) {
-        if let Some(broker) = self.broker(host) {
-            let standing = &mut broker.process.borrow_mut().order;
-            *standing = standing.filter(|&it| it == Order::Stop).or(Some(order));
+        if let Some(running) = &mut self.seats[host].running {
+            running.give(order);
         }
     }
 
-    fn arrange_succession(&mut self, master: Option<usize>, host: usize) {
-        let Some(heir) = self.broker(host) else {
-            return;
-        };
-        let (id, is_controlled, is_promotable) = heir.with(|process, env| {
-            (process.ledger.get().id, env.is_controlled(), process.is_promotable(env))
-        });
+    fn arrange_succession(&mut self, master: Option<usize>, heir: usize) {
+        let is_controlled = self.env().is_controlled();
         match master {
-            Some(master) if is_controlled => self.order(master, Order::HandOver(id)),
-            _ if is_promotable && !is_controlled => self.order(host, Order::Promote),
+            Some(master) if is_controlled => self.order(master, Order::HandOver(heir)),
+            _ if !is_controlled => self.order(heir, Order::Promote),
             _ => {}
         }
     }
 
     pub fn declare_holdings(&self) {
-        self.brokers().for_each(|broker| broker.with(|it, env| Process::declare_holding(it, env)));
+        self.brokers().for_each(|broker| declare_holding(&broker));
     }
 
     fn end_process(&mut self, host: usize) {
@@ -150,10 +145,10 @@ impl World {
 
     /// A power cut that would take the last copy of something is mostly made a kill.
     pub fn crash(&mut self, host: usize, cuts_power: bool) {
-        if let Some(broker) = self.broker(host).filter(|_| !cuts_power) {
-            broker.with(|process, env| {
-                env.controller.hang_up(process.ledger.get().id, process.incarnation, env.now);
-            });
+        let running = self.seats[host].running.as_ref().filter(|_| !cuts_power);
+        if let Some(channel) = running.and_then(|running| running.channel.as_ref()) {
+            let (heartbeat, env) = (channel.heartbeat.borrow(), &mut *self.env());
+            env.controller.hang_up(heartbeat.id, heartbeat.incarnation, env.now);
         }
         self.end_process(host);
         let mut env = self.env();
@@ -180,7 +175,7 @@ impl World {
         self.declare_holdings();
         let mut env = self.env();
         let left = env.hosts[host].holding.wiped();
-        let is_master = !env.is_controlled() && env.hosts[host].master == host;
+        let is_master = !env.is_controlled() && env.appointed.0 == host;
         if is_master || env.would_lose(host, &left) && !env.one_in(4) {
             return;
         }
@@ -188,6 +183,8 @@ impl World {
         self.end_process(host);
         let env = &mut *self.env();
         env.count(host, "disk wiped");
+        // For the same reason, a former master is started as a slave.
+        env.hosts[host].config.broker_id = env.hosts[host].config.broker_id.max(1);
         (env.hosts[host].disk, env.hosts[host].tails) = (blank_disk(&mut env.rng), Vec::new());
         env.reduce(host, left);
     }

@@ -1,17 +1,15 @@
 //! A group of replicas and its controller, on simulated disks and a simulated network.
 //!
-//! The logs, links, rules and elections are the real ones. What joins them in the broker is
-//! mirrored here, in `broker`, `serving`, `copying` and `leading`.
+//! The logs, links, role logic and elections are the real ones. Each broker's `Replica` runs on a
+//! `SimHost`, and its tasks are polled in a fixed order as virtual time passes.
 //!
 //! `RINGMQ_SEEDS=10000` runs that many seeds, from `RINGMQ_FIRST_SEED` if that is set.
 //! `RINGMQ_SEED=7` replays one and prints its events.
 
-mod broker;
 mod clients;
 #[path = "../../../store/tests/common/mod.rs"]
 mod common;
 mod controller;
-mod copying;
 #[allow(dead_code, reason = "the store's own simulation uses the rest")]
 #[path = "../../../store/tests/simulation/disk.rs"]
 mod disk;
@@ -20,12 +18,13 @@ mod env;
 mod faults;
 mod history;
 mod holding;
-mod leading;
+mod host;
 mod network;
 mod process;
 mod recovery;
-mod serving;
+mod running;
 mod tails;
+mod threads;
 mod world;
 
 use std::panic::catch_unwind;
@@ -62,8 +61,8 @@ const EVENTS: [&str; 28] = [
     "read on a slave",
     "stopped in an adoption",
     "stopped in recovery",
-    "stopped in the ledger",
-    "tail reclaimed",
+    "stopped in the metadata file",
+    "tail fetched back",
     "tail set aside",
 ];
 
@@ -136,9 +135,9 @@ fn other_broken_rules_are_caught() {
     assert_caught(Flaw::ShowsUnconfirmed, "lost: ");
     assert_caught(Flaw::AlwaysWhole, "lost: ");
     assert_caught(Flaw::WholeOnceLinked, "lost: ");
-    assert_caught(Flaw::NeverReclaims, "lost: ");
+    assert_caught(Flaw::NeverFetchesBack, "lost: ");
     assert_caught(Flaw::StopsWaitingBeforeTheRemoval, "early: ");
     assert_caught(Flaw::ProposesWhoIsNotCaughtUp, "early: ");
-    assert_caught(Flaw::SurveyedWhileCopying, "stuck: ");
+    assert_caught(Flaw::AnswersWhileCopying, "stuck: ");
     assert_caught(Flaw::ForgetsItsReplicas, "is answered with 1 copies");
 }

@@ -1,85 +1,42 @@
-//! One run of a broker: its store, and what it has heard from the controller.
+//! The store of one run of a broker, and the drivers of its logs.
 
-use std::collections::BTreeSet;
-use std::path::Path;
-use std::time::Instant;
+use std::path::PathBuf;
 
-use fastrand::Rng;
-use ringmq_cluster::replicas::{
-    Change, Condition, Proposal, ReplicaHeartbeat, ReplicaId, ReplicationMode, SyncStateSet,
-};
-use ringmq_replication::{Identity, MetadataFile};
-use ringmq_store::{AppendError, Class, Disk, OpenMode, Store, StoreError, StoreOptions};
+use ringmq_cluster::replicas::{ReplicaId, ReplicationMode};
+use ringmq_store::{AppendError, Class, CopyPlan, EpochHistory, LogId, OpenMode};
+use ringmq_store::{Store, StoreError, StoreOptions};
 
-use crate::controller::BROKER_NAME;
 use crate::disk::SimDisk;
 use crate::driver::{Driver, Waiter};
-use crate::env::{Env, Flaw, LOGS, millis};
-
-pub const ROOT: &str = "/store";
-pub const LOG_FOLDER: &str = "/store/commitlog";
-const CLASS: &str = "default";
-
-/// What an operator has asked of a broker.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Order {
-    Stop,
-    Promote,
-    Seize,
-    HandOver(ReplicaId),
-}
+use crate::env::{CLASS, Env, Flaw, LOGS, ROOT};
+use crate::tails::{LOG_FOLDER, Tail};
 
 pub struct Process {
     pub host: usize,
+    pub id: ReplicaId,
     pub disk: SimDisk,
-    /// The disk's count of faults when the process began.
-    pub earlier_faults: u64,
-    pub options: StoreOptions,
-    pub incarnation: u64,
-    pub ledger: MetadataFile<SimDisk>,
+    options: StoreOptions,
     /// In the order of their ids. Empty while the store is closed.
     pub drivers: Vec<Driver>,
-    pub store_id: Option<u64>,
-    /// `None` from when the store begins to close.
-    pub term: Option<u64>,
-    pub leading: Option<u32>,
-    /// Fixed roles: how many handshakes of slaves have begun, and how many have ended.
-    pub handshakes: (u64, u64),
-    pub order: Option<Order>,
-    pub roster: Option<SyncStateSet>,
-    pub dead: BTreeSet<ReplicaId>,
-    pub controlled_until: Instant,
-    pub condition: Condition,
-    pub proposal: Option<Proposal>,
-    /// Of a slave: the host that it follows, and when it last heard from there.
-    pub followed: Option<(usize, Instant)>,
-    /// Rises when the master asks for a survey, which ends the attempt to follow it.
-    pub followings: u64,
-    last_pulse: Option<(Instant, Condition, Option<Proposal>)>,
-}
-
-pub fn blank_disk(rng: &mut Rng) -> SimDisk {
-    let disk = SimDisk::new(rng.fork());
-    disk.machine().reads_are_sound = true;
-    disk.create_folder(Path::new(ROOT)).and_then(|()| disk.sync_folder(Path::new("/"))).unwrap();
-    disk
-}
-
-pub fn host_at(address: &str) -> usize {
-    address.strip_prefix("host-").unwrap().parse().unwrap()
-}
-
-pub fn barred() -> AppendError {
-    AppendError::Fenced("it takes no writes now".into())
+    /// How many store sessions have begun.
+    pub sessions: u64,
+    /// The logs as they were when the store was last closed.
+    closed: Vec<(LogId, EpochHistory)>,
+    /// A handshake's task is being polled.
+    pub is_answering: bool,
+    is_end_counted: bool,
 }
 
 impl Process {
-    pub fn start(host: usize, env: &mut Env) -> Result<Self, StoreError> {
-        let (disk, flush) = (env.hosts[host].disk.clone(), env.hosts[host].flush);
+    pub fn new(host: usize, id: ReplicaId, env: &mut Env) -> Self {
         let options = StoreOptions {
             root: ROOT.into(),
             log_folders: vec![LOG_FOLDER.into()],
-            classes: vec![Class { name: CLASS.into(), flush, max_bytes: None }],
+            classes: vec![Class {
+                name: CLASS.into(),
+                flush: env.hosts[host].flush,
+                max_bytes: None,
+            }],
             logs_per_class: Some(LOGS as u16 - 1),
             threads: 1,
             largest_segment: env.hosts[host].largest_segment,
@@ -87,163 +44,101 @@ impl Process {
             index_keys: true,
             fresh_id: env.rng.u64(..),
         };
-        let earlier_faults = disk.machine().faults;
-        Ok(Self {
-            earlier_faults,
-            ledger: MetadataFile::open(&disk, &options.root, ReplicaId(env.rng.u64(1..)))?,
+        Self {
             host,
-            disk,
+            id,
+            disk: env.hosts[host].disk.clone(),
             options,
-            incarnation: env.rng.u64(..),
             drivers: Vec::new(),
-            store_id: None,
-            term: None,
-            leading: None,
-            handshakes: (0, 0),
-            order: None,
-            roster: None,
-            dead: BTreeSet::new(),
-            controlled_until: env.now,
-            condition: Condition::Fit,
-            proposal: None,
-            followed: None,
-            followings: 0,
-            last_pulse: None,
-        })
-    }
-
-    pub fn identity(&self) -> Identity {
-        let address = format!("host-{}", self.host);
-        Identity {
-            cluster: "cluster".into(),
-            broker_name: BROKER_NAME.into(),
-            id: self.ledger.get().id,
-            broker_id: self.host as u64,
-            ha_address: address.clone(),
-            address,
+            sessions: 0,
+            closed: Vec::new(),
+            is_answering: false,
+            is_end_counted: false,
         }
     }
 
-    pub fn open(&mut self, role: &OpenMode, env: &mut Env) -> Result<(), StoreError> {
-        let now = env.clock_of(self.host);
-        let store = Store::<_, Waiter>::open_as(&self.disk, &self.options, role, now)?;
+    /// Counts `event` if the process has just ended inside an operation of its disk.
+    pub fn count_end(&mut self, event: &'static str, env: &mut Env) {
+        if self.disk.machine().stopped && !std::mem::replace(&mut self.is_end_counted, true) {
+            env.count(self.host, event);
+        }
+    }
+
+    pub fn adopt(&self, adoption: &CopyPlan, env: &mut Env) -> Result<Vec<PathBuf>, StoreError> {
+        let host = self.host;
+        for model in &adoption.logs {
+            let (id, model) = (model.id, &model.epoch_history);
+            let Some((_, own)) = self.closed.iter().find(|(log, _)| *log == id) else { continue };
+            let alignment = own.alignment_with(model);
+            env.note(host, format_args!("log {id} takes {alignment:?} for {model:?}"));
+            env.hosts[host].tails.extend(alignment.cut.map(|at| Tail::read(&self.disk, id, at)));
+            if alignment.restart.is_some() && own.start < own.end {
+                env.count(host, "copy restarted");
+            }
+        }
+        if !env.is_calm && env.one_in(4) {
+            self.disk.machine().fuse = Some(env.rng.u32(1..250));
+        }
+        adoption.prepare_store(&self.disk, &self.options, env.clock_of(host))
+    }
+
+    pub fn open(
+        &self,
+        role: &OpenMode,
+        env: &mut Env,
+    ) -> Result<Store<SimDisk, Waiter>, StoreError> {
+        env.note(self.host, format_args!("opens its store to {role:?}"));
+        let store = Store::open_as(&self.disk, &self.options, role, env.clock_of(self.host))?;
         for tail in std::mem::take(&mut env.hosts[self.host].tails) {
             if tail.check(&self.disk) {
                 env.count(self.host, "tail set aside");
             }
         }
-        let others = store.logs.into_iter().map(|open| (open.log, CLASS));
-        for (mut log, class) in std::iter::once((store.catalog, "")).chain(others) {
-            match env.setup.mode {
+        Ok(store)
+    }
+
+    /// Returns the number of the store session.
+    pub fn start_drivers(
+        &mut self,
+        store: Store<SimDisk, Waiter>,
+        mode: ReplicationMode,
+        env: &mut Env,
+    ) -> u64 {
+        for mut log in [store.catalog].into_iter().chain(store.logs.into_iter().map(|it| it.log)) {
+            match mode {
                 _ if log.is_copy() && env.has_flaw(Flaw::ShowsUnconfirmed) => {}
                 ReplicationMode::Controller => log.await_confirmations(true),
                 ReplicationMode::Sync if !log.is_copy() => log.await_confirmations(false),
-                _ => {}
+                _ => log.withhold_reads(log.is_copy()),
             }
-            env.note(
-                self.host,
-                format_args!("{role:?} of log {}: {:?}", log.id(), log.epoch_history()),
-            );
+            env.note(self.host, format_args!("log {}: {:?}", log.id(), log.epoch_history()));
             let history = &mut env.histories[log.id().index()];
             if !log.is_copy() && log.epoch() > history.epoch {
                 history.epoch = log.epoch();
                 history.check_whole(&log.epoch_history());
             }
-            log.set_fence(Some(barred()));
-            self.drivers.push(Driver::new(self.host, self.ledger.get().id, log, class, env));
+            self.drivers.push(Driver::new(self.host, self.id, log, env));
         }
-        let leads =
-            self.drivers.iter().filter(|it| !it.log.is_copy()).map(|it| it.log.epoch()).max();
-        let stored = self.drivers.iter().map(|driver| driver.log.epoch_history().last_epoch());
-        let highest = stored.chain(leads).max().unwrap();
-        self.ledger.change(|standing| standing.epoch = standing.epoch.max(highest))?;
-        (self.store_id, self.term, self.leading) = (store.id, Some(env.rng.u64(..)), leads);
-        Ok(())
+        self.sessions += 1;
+        self.sessions
+    }
+
+    /// Ends the store session, once every log has closed.
+    pub fn drop_drivers(&mut self, env: &mut Env) -> Result<(), AppendError> {
+        self.declare_logs(env);
+        self.closed = self.drivers.iter().map(|it| (it.log.id(), it.log.epoch_history())).collect();
+        self.drivers.drain(..).try_for_each(|driver| driver.log.closed().unwrap())
     }
 
     pub fn has_failed(&self) -> bool {
         self.drivers.iter().any(|driver| driver.log.failure().is_some())
     }
 
-    pub fn drop_sources(&mut self) {
-        for driver in &mut self.drivers {
-            driver.links.source().into_iter().for_each(|link| driver.unlink(link));
-        }
-    }
-
-    pub fn begin_closing(&mut self, env: &mut Env) {
-        (self.term, self.leading) = (None, None);
-        for driver in &mut self.drivers {
-            while let Some(&link) = driver.sockets.keys().next() {
-                driver.unlink(link);
-            }
-            driver.links = ringmq_replication::Links::new(env.setup.patience);
-            driver.log.set_fence(Some(barred()));
-            driver.log.abandon_unconfirmed(&barred());
-            driver.log.close();
-            driver.poll(env);
-        }
-    }
-
-    /// Tells the judge of losses what this host has.
-    pub fn declare_holding(&self, env: &mut Env) {
-        let (holding, standing) = (&mut env.hosts[self.host].holding, self.ledger.get());
-        (holding.id, holding.is_seeding) = (standing.id, standing.is_seeding);
+    /// Tells the judge of losses what the open logs have.
+    pub fn declare_logs(&self, env: &mut Env) {
         for Driver { log, .. } in &self.drivers {
-            holding.logs[log.id().index()] = (log.epoch_history(), log.synced_to());
+            env.hosts[self.host].holding.logs[log.id().index()] =
+                (log.epoch_history(), log.synced_to());
         }
-    }
-
-    pub fn talk_to_controller(&mut self, env: &mut Env) {
-        for view in env.controller.take_answers(self.host, env.now) {
-            let version =
-                |roster: &Option<SyncStateSet>| roster.as_ref().map(|roster| roster.version);
-            if view.is_leader {
-                (self.dead, self.controlled_until) = (view.dead, env.now + millis(1000));
-            }
-            if version(&view.sync_state_set) > version(&self.roster) {
-                self.roster = view.sync_state_set;
-            }
-        }
-        if let Some((_, heard_at)) = &mut self.followed {
-            let sources = self.drivers.iter().map(|it| it.links.progress(&it.log).source);
-            let heard = sources.flatten().filter(|source| source.end.is_some());
-            *heard_at = heard.map(|source| source.heard_at).fold(*heard_at, Instant::max);
-        }
-        let condition = match self.followed {
-            _ if self.order == Some(Order::Stop) || self.has_failed() => Condition::Unfit,
-            Some((_, heard_at)) if env.now - heard_at >= millis(1500) => Condition::Orphaned,
-            _ => self.condition,
-        };
-        let is_told = |(at, told, proposed): &(Instant, _, _)| {
-            env.now < *at + millis(200) && *told == condition && *proposed == self.proposal
-        };
-        if !self.last_pulse.as_ref().is_some_and(is_told) {
-            self.last_pulse = Some((env.now, condition, self.proposal.clone()));
-            self.pulse(condition, env);
-        }
-    }
-
-    fn pulse(&self, condition: Condition, env: &mut Env) {
-        if let Some(Proposal { version, change: Change::InSync(set) }) = &self.proposal {
-            env.hosts[self.host].holding.proposals.insert((*version, set.clone()));
-        }
-        let Identity { cluster, broker_name, id, address, ha_address, .. } = self.identity();
-        let pulse = ReplicaHeartbeat {
-            cluster,
-            broker_name,
-            id,
-            incarnation: self.incarnation,
-            address,
-            ha_address,
-            highest_epoch: self.ledger.get().epoch,
-            is_whole: self.ledger.get().is_whole,
-            condition,
-            min_in_sync: env.setup.least,
-            timeout_millis: 1800,
-            proposal: self.proposal.clone(),
-            ..ReplicaHeartbeat::default()
-        };
-        env.controller.send(self.host, pulse, &mut env.network);
     }
 }

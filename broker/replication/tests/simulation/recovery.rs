@@ -7,12 +7,13 @@ use ringmq_store::{GroupId, LogId, QueueOffset};
 use crate::clients::{LONGEST_DELAY_MILLIS, QUEUES, ROW_PREFIX};
 use crate::driver::Driver;
 use crate::env::{Env, LOGS, millis};
-use crate::process::{Order, Process};
+use crate::process::Process;
+use crate::running::{Order, leading};
 use crate::tails::segments;
 use crate::world::World;
 
 /// For each step of a recovery. What was sent before the calm may arrive for some seconds yet.
-const PATIENCE: Duration = Duration::from_secs(40);
+const TIMEOUT: Duration = Duration::from_secs(40);
 const FAILOVER: Duration = Duration::from_secs(4);
 const LATE_ARRIVALS: Duration = Duration::from_secs(5);
 
@@ -30,12 +31,12 @@ impl World {
         self.check_that_it_works();
         self.wait_for("the replicas have the same files", |it| it.is_level() && it.are_identical());
         for broker in self.brokers() {
-            broker.with(check_promises);
+            broker.host().with(check_promises);
         }
         (0..self.seats.len()).for_each(|host| self.order(host, Order::Stop));
         for host in 0..self.seats.len() {
             self.wait_for("a broker stops", |world| {
-                let never = world.env().now + 100 * PATIENCE;
+                let never = world.env().now + 100 * TIMEOUT;
                 let stopped = world.seats.iter_mut().filter(|seat| seat.running.is_none());
                 stopped.for_each(|seat| seat.idle_until = never);
                 world.seats[host].running.is_none()
@@ -58,7 +59,7 @@ impl World {
 
     fn restart_the_failed(&mut self) {
         for host in 0..self.seats.len() {
-            if self.broker(host).is_some_and(|broker| broker.process.borrow().has_failed()) {
+            if self.broker(host).is_some_and(|broker| broker.host().process.borrow().has_failed()) {
                 self.env().count(host, "log failed");
                 self.crash(host, false);
             }
@@ -78,7 +79,10 @@ impl World {
             self.wait_for("another takes sends", |world| {
                 let master =
                     world.master().filter(|&host| host != old).and_then(|it| world.broker(it));
-                master.is_some_and(|it| it.process.borrow().drivers[LOGS - 1].log.fence().is_none())
+                let is_unfenced = |it: &Process| it.drivers[LOGS - 1].log.fence().is_none();
+                master.is_some_and(|it| {
+                    it.admission().is_open() && is_unfenced(&it.host().process.borrow())
+                })
             });
             assert!(self.env().now < deadline, "a failover takes too long in virtual time");
             self.wait_for("the old master follows", Self::is_united);
@@ -93,7 +97,7 @@ impl World {
     }
 
     fn wait_for(&mut self, what: &str, mut holds: impl FnMut(&mut Self) -> bool) {
-        let end = self.env().now + PATIENCE;
+        let end = self.env().now + TIMEOUT;
         while !holds(self) {
             assert!(self.env().now < end, "stuck: it never comes about that {what}");
             self.step();
@@ -105,43 +109,46 @@ impl World {
         let Some(roster) = self.env().controller.roster().cloned() else {
             return;
         };
-        let standings = self.brokers().map(|it| it.process.borrow().ledger.get().clone());
-        let standings: Vec<_> = standings.collect();
+        let metadata = self.brokers().map(|it| it.metadata().clone());
+        let metadata: Vec<_> = metadata.collect();
         let members: Vec<_> =
-            standings.iter().filter(|it| roster.in_sync.contains(&it.id)).collect();
+            metadata.iter().filter(|it| roster.in_sync.contains(&it.id)).collect();
         if members.len() == roster.in_sync.len() || members.iter().any(|it| it.is_whole) {
             return;
         }
         self.declare_holdings();
         let merit = |&host: &usize| {
-            let has_store = self.broker(host).unwrap().process.borrow().store_id.is_some();
-            (has_store, !standings[host].is_seeding, standings[host].epoch)
+            let has_store =
+                self.broker(host).unwrap().session().is_some_and(|it| it.store_id.is_some());
+            (has_store, !metadata[host].is_seeding, metadata[host].epoch)
         };
-        let host = (0..standings.len()).max_by_key(merit).unwrap();
+        let host = (0..metadata.len()).max_by_key(merit).unwrap();
         self.env().overrule(host, roster.epoch);
         self.order(host, Order::Seize);
         self.wait_for("the operator is obeyed", |world| {
             let now = world.env().controller.roster().cloned().unwrap();
-            now.epoch > roster.epoch && now.in_sync == [standings[host].id].into()
+            now.epoch > roster.epoch && now.in_sync == [metadata[host].id].into()
         });
-        self.broker(host).unwrap().with(|it, _| (it.order, it.proposal) = (None, None));
     }
 
     fn is_united(&mut self) -> bool {
         let Some(master) = self.master().and_then(|host| self.broker(host)) else {
             return false;
         };
-        let is_whole = self.brokers().all(|broker| broker.process.borrow().ledger.get().is_whole);
-        master.with(|process, env| {
+        let is_whole = self.brokers().all(|broker| broker.metadata().is_whole);
+        let has_order =
+            self.seats.iter().flat_map(|seat| &seat.running).any(|it| it.order.is_some());
+        let is_serving = master.admission().is_open() && !has_order;
+        master.host().with(|process, env| {
             let is_ready = |Driver { log, links, .. }: &Driver| {
                 let feeds = links.progress(log).feeds;
                 let current = feeds.values().filter(|feed| feed.is_current).count();
                 log.fence().is_none() && current == env.hosts.len() - 1
             };
             let is_agreed = env.controller.roster().is_none_or(|roster| {
-                roster.in_sync.len() == env.hosts.len() && Some(roster.epoch) == process.leading
+                roster.in_sync.len() == env.hosts.len() && Some(roster.epoch) == leading(&master)
             });
-            is_whole && is_agreed && process.order.is_none() && process.drivers.iter().all(is_ready)
+            is_whole && is_agreed && is_serving && process.drivers.iter().all(is_ready)
         })
     }
 
@@ -151,7 +158,7 @@ impl World {
                 let is_at_rest = it.is_idle() && it.log.confirmed() == it.log.end();
                 is_at_rest.then(|| it.log.epoch_history())
             };
-            broker.process.borrow().drivers.iter().map(end).collect::<Option<Vec<_>>>()
+            broker.host().process.borrow().drivers.iter().map(end).collect::<Option<Vec<_>>>()
         });
         let ends: Vec<_> = ends.collect();
         ends.iter().all(|end| end.is_some() && *end == ends[0]) && self.is_united()
@@ -168,12 +175,12 @@ impl World {
     /// It takes sends, delivers what it holds, and learns of an offset committed to a slave.
     /// None of that needs the controller.
     fn check_that_it_works(&mut self) {
-        let never = self.env().now + 100 * PATIENCE;
+        let never = self.env().now + 100 * TIMEOUT;
         self.env().controller.down_until = never;
         let host = self.master().unwrap();
         let (master, slave) = (self.broker(host).unwrap(), (host + 1) % self.seats.len());
         for at in 1..LOGS {
-            let id = master.with(|process, env| {
+            let id = master.host().with(|process, env| {
                 let id = process.drivers[at].send(QUEUES[0], env);
                 process.drivers[at].poll(env);
                 id
@@ -182,7 +189,7 @@ impl World {
                 it.env().histories[at].offsets.contains_key(&id)
             });
         }
-        self.broker(slave).unwrap().with(|process, env| {
+        self.broker(slave).unwrap().host().with(|process, env| {
             process.drivers[1].log.commit_offset(
                 QUEUES[0],
                 GroupId(1),
@@ -192,7 +199,7 @@ impl World {
             process.drivers[1].poll(env);
         });
         self.wait_for("every transaction ends, and the slave's offset arrives", |_| {
-            master.with(|process, env| {
+            master.host().with(|process, env| {
                 for driver in &mut process.drivers {
                     driver.decide(host, env);
                     driver.poll(env);

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use ringmq_store::{LogId, Position};
 
 use crate::disk::SimDisk;
-use crate::process::LOG_FOLDER;
 
+pub const LOG_FOLDER: &str = "/store/commitlog";
 /// As in `docs/store-format.md`.
 const HEADER_BYTES: usize = 48;
 

@@ -1,25 +1,14 @@
 //! One seed: a group of brokers that suffers faults for a while, and must then recover.
 
 use std::cell::{RefCell, RefMut};
-use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Waker};
 use std::time::Instant;
 
 use ringmq_controller::rules::{Cause, Decision};
 
-use crate::broker::Broker;
 use crate::env::{Env, Flaw, millis};
 use crate::faults::Fault;
-use crate::process::Process;
-
-type Task = Pin<Box<dyn Future<Output = ()>>>;
-
-pub struct Running {
-    pub broker: Broker,
-    main: Task,
-    handshakes: Vec<Task>,
-}
+use crate::running::{Broker, Running, leading};
 
 pub struct Seat {
     pub running: Option<Running>,
@@ -33,10 +22,6 @@ pub struct World {
     pub seats: Vec<Seat>,
     /// One in so many steps brings each broker a request.
     pub request_odds: Option<u32>,
-}
-
-fn is_done(task: &mut Task) -> bool {
-    task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready()
 }
 
 impl World {
@@ -61,7 +46,8 @@ impl World {
 
     /// The host that leads in the highest epoch.
     pub fn master(&self) -> Option<usize> {
-        let leaders = self.brokers().filter_map(|it| it.with(|it, _| Some((it.leading?, it.host))));
+        let leaders =
+            self.brokers().filter_map(|it| Some((leading(&it)?, it.host().process.borrow().host)));
         leaders.max().map(|(_, host)| host)
     }
 
@@ -104,7 +90,7 @@ impl World {
     fn step_host(&mut self, host: usize) {
         self.env().mend_disk(host);
         let is_idle = self.env().now < self.seats[host].idle_until;
-        let request_odds = self.request_odds;
+        let has_request = self.request_odds.is_some_and(|odds| self.env().one_in(odds));
         let Some(running) = &mut self.seats[host].running else {
             self.env().network.accept(host);
             if !is_idle {
@@ -115,49 +101,27 @@ impl World {
         if is_idle {
             return;
         }
-        let broker = running.broker.clone();
-        let disk = broker.process.borrow().disk.clone();
-        let is_alive = || !disk.machine().stopped;
-        for socket in broker.with(|_, env| env.network.accept(host)) {
-            running.handshakes.push(Box::pin(broker.clone().serve(socket)));
-        }
-        if is_done(&mut running.main) {
-            return self.stopped_cleanly(host);
-        }
-        running.handshakes.retain_mut(|task| !(is_alive() && is_done(task)));
-        broker.with(|process, env| {
-            let server = env.controller.host;
-            if is_alive() && env.is_controlled() {
-                process.pursue_seizure();
-                process.talk_to_controller(env);
-            } else if env.network.passes(server, host) && env.one_in(50) {
-                env.hosts[host].master = env.appointed.0;
-            }
-            if request_odds.is_some_and(|odds| env.one_in(odds)) && is_alive() {
-                process.take_a_request(env);
-            }
-            process.drivers.iter_mut().filter(|_| is_alive()).for_each(|driver| driver.step(env));
-        });
-        if !is_alive() {
+        if running.step(has_request) {
+            self.stopped_cleanly(host);
+        } else if !running.is_alive() {
             let cuts_power = self.env().rng.bool();
             self.crash(host, cuts_power);
         }
     }
 
     fn start(&mut self, host: usize) {
-        let mut env = self.env();
+        let env = self.env();
         env.note(host, "starts");
         env.hosts[host].disk.machine().fuse = None;
-        let Ok(process) = Process::start(host, &mut env) else {
-            return assert!(env.hosts[host].ailing_until > env.now, "a sound standing is refused");
+        drop(env);
+        let (started, mut env) = (Running::start(host, &self.env), self.env());
+        let Ok(running) = started else {
+            return assert!(env.hosts[host].ailing_until > env.now, "sound metadata is refused");
         };
-        let process = Rc::new(RefCell::new(process));
         let fuse = (!env.is_calm && env.one_in(8)).then(|| env.rng.u32(1..120));
         env.hosts[host].disk.machine().fuse = fuse;
         drop(env);
-        let broker = Broker { process, env: Rc::clone(&self.env) };
-        let main = Box::pin(broker.clone().run());
-        self.seats[host].running = Some(Running { broker, main, handshakes: Vec::new() });
+        self.seats[host].running = Some(running);
     }
 }
 

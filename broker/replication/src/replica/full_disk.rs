@@ -2,24 +2,22 @@
 //! stop before a replica that the group needs runs out of it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use ringmq_cluster::replicas::{ReplicaId, Room};
-use ringmq_replication::LogProgress;
 use ringmq_store::AppendError;
-use tokio::task::spawn_local;
-use tokio::time::sleep;
 use tracing::warn;
 
-use super::pulse::Heard;
-use super::{Node, Storage};
+use super::Replica;
+use crate::in_sync::InSync;
+use crate::{ControllerView, Host, LogProgress};
 
-/// A handover that has failed has kept clients waiting, so the next does not come at once.
+/// A handover that has failed has held clients, so the next does not come at once.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Advice {
+enum Advice {
     CarryOn,
     HandOver(ReplicaId),
     /// Without this replica there would be too few copies. While it can still store a little, it
@@ -28,7 +26,7 @@ pub(super) enum Advice {
 }
 
 /// `room` has the live replicas, and `least` is the number of copies that a send needs.
-pub(super) fn advise(
+fn advise(
     master: ReplicaId,
     in_sync: &BTreeSet<ReplicaId>,
     room: &BTreeMap<ReplicaId, Room>,
@@ -45,53 +43,54 @@ pub(super) fn advise(
     successor.map_or(Advice::CarryOn, Advice::HandOver)
 }
 
-impl Node {
-    pub(super) fn note_storage(&self, storage: Storage) {
-        if *self.storage.borrow() == storage {
-            return;
+impl<H: Host> Replica<H> {
+    /// Takes what retention has found: the room on the disks, and why the store takes no messages.
+    pub fn on_storage(&self, room: Room, refusal: Option<AppendError>) {
+        let (text, storage) = (refusal.as_ref().map(AppendError::to_string), (room, refusal));
+        if *self.storage.borrow() != storage {
+            self.report.send_modify(|report| report.store_refusal = text);
+            self.storage.replace(storage);
+            self.review.notify_one();
         }
-        let refusal = storage.refusal.as_ref().map(AppendError::to_string);
-        self.report.send_modify(|report| report.store_refusal = refusal);
-        self.storage.replace(storage);
-        self.linked.notify_one();
     }
 
     pub(super) fn tell_room(&self, logs: &[LogProgress]) {
         let is_exhausted = logs.iter().any(|log| log.lacks_space);
-        let room = if is_exhausted { Room::Exhausted } else { self.storage.borrow().room };
-        self.pulses.iter().for_each(|pulses| pulses.tell(|pulse| pulse.room = room));
+        let room = if is_exhausted { Room::Exhausted } else { self.storage.borrow().0 };
+        self.tell_controllers(|heartbeat| heartbeat.room = room);
     }
 
-    /// Starts the handover that is advised, or returns the refusal of sends that is.
-    pub(super) fn follow_advice(self: &Rc<Self>, advice: Advice, heard: &Heard) -> Option<String> {
-        let address = |id| Some(heard.roster.as_ref()?.members.get(&id)?.address.clone());
-        match advice {
+    /// Asks for a handover if that is advised. Returns why sends are to be refused, if they are.
+    pub(super) fn review_room(&self, in_sync: &InSync, view: &ControllerView) -> Option<String> {
+        let address = |id| Some(view.group.as_ref()?.members.get(&id)?.address.clone());
+        match advise(self.metadata().id, in_sync.committed(), &view.room, in_sync.least()) {
             Advice::CarryOn => None,
-            Advice::RefuseFor(id) => {
-                let why = format!(
-                    "the disk of the replica {} is full, and without it too few copies would be \
-                     made; free some space there, or start another replica",
-                    address(id)?
-                );
-                Some(why)
-            }
+            Advice::RefuseFor(id) => Some(format!(
+                "the disk of the replica {} is full, and without it too few copies would be \
+                 made; free some space there, or start another replica",
+                address(id)?
+            )),
             Advice::HandOver(id) => {
-                let (node, to) = (Rc::clone(self), address(id)?);
-                let is_possible =
-                    self.clients.is_admitting() && self.choose_successor(Some(&to)).is_ok();
-                if is_possible && !self.is_leaving_full_disk.replace(true) {
-                    // It outlasts this duty, which it ends.
-                    spawn_local(async move {
-                        warn!("this broker's disk is full, and {to} has room");
-                        if let Err(why) = node.hand_over(Some(&to)).await {
-                            warn!("cannot hand over, and will try again: {why}");
-                        }
-                        sleep(RETRY_AFTER).await;
-                        node.is_leaving_full_disk.set(false);
-                    });
+                let to = address(id)?;
+                if self.admission.is_open() && self.choose_successor(Some(&to)).is_ok() {
+                    self.full_disk_successor.send_replace(to);
                 }
                 None
             }
+        }
+    }
+
+    /// Runs beside the roles, since a handover outlasts the role that it ends.
+    pub(super) async fn hand_over_when_full(&self) -> Infallible {
+        loop {
+            // A fresh receiver skips what was asked during the last attempt.
+            let _ = self.full_disk_successor.subscribe().changed().await;
+            let to = self.full_disk_successor.borrow().clone();
+            warn!("this broker's disk is full, and {to} has room");
+            if let Err(why) = self.hand_over(Some(&to)).await {
+                warn!("cannot hand over, and will try again: {why}");
+            }
+            self.host.sleep(RETRY_AFTER).await;
         }
     }
 }

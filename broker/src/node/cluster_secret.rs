@@ -4,10 +4,11 @@
 //! first, so a stranger gets nothing to guess the secret from.
 
 use ringmq_access::{Credentials, random_secret};
+use ringmq_replication::printable;
 use ringmq_tls::Stream;
 use serde::{Deserialize, Serialize};
 
-use super::dial::{harmless, read_message, write_message};
+use super::messages::{read_message, write_message};
 
 const MAX_BYTES: usize = 1024;
 pub(super) const LACKS_SECRET: &str =
@@ -16,16 +17,16 @@ const OTHER_SECRET: &str =
     "the two have different cluster secrets; give them the same clusterSecretFile";
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Step {
+enum Step {
     Challenge(String),
     Proof(String),
-    /// As a `PeerResponse` has it.
+    /// Has the same bytes as the refusal of a handshake.
     Refused(String),
 }
 
 async fn read(stream: &mut Stream) -> Result<Step, String> {
     match read_message(stream, MAX_BYTES).await {
-        Ok(Step::Refused(why)) => Err(harmless(&why)),
+        Ok(Step::Refused(why)) => Err(printable(&why)),
         step => step,
     }
 }

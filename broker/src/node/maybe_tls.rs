@@ -12,15 +12,15 @@ use tokio::sync::Mutex;
 const BUFFER_BYTES: usize = 16 << 10;
 
 /// One task may read while another writes.
-pub(super) struct Passage<'a> {
+pub(super) struct MaybeTlsStream<'a> {
     socket: TcpStream,
     layer: RefCell<Layer>,
     acceptor: &'a Acceptor,
-    /// Records must leave whole, and in the order in which they were sealed.
+    /// Records must leave whole, and in the order in which they were encrypted.
     writing: Mutex<()>,
 }
 
-impl<'a> Passage<'a> {
+impl<'a> MaybeTlsStream<'a> {
     pub(super) fn new((socket, layer): (TcpStream, Layer), acceptor: &'a Acceptor) -> Self {
         let _ = socket.set_nodelay(true);
         Self { socket, layer: RefCell::new(layer), acceptor, writing: Mutex::default() }
@@ -39,14 +39,14 @@ impl<'a> Passage<'a> {
             Ok(0) => return Ok(false),
             read => read?,
         };
-        if self.open(&bytes, plain)? {
+        if self.decrypt(&bytes, plain)? {
             self.write(&[]).await?;
         }
         Ok(true)
     }
 
-    /// Whether TLS has something to answer.
-    fn open(&self, bytes: &[u8], plain: &mut Vec<u8>) -> io::Result<bool> {
+    /// Returns whether TLS has something to answer.
+    fn decrypt(&self, bytes: &[u8], plain: &mut Vec<u8>) -> io::Result<bool> {
         let mut layer = self.layer.borrow_mut();
         self.acceptor.decide(&mut layer, bytes[0])?;
         let Some(session) = layer.session() else {
@@ -57,10 +57,10 @@ impl<'a> Passage<'a> {
     }
 
     pub(super) async fn write(&self, plain: &[u8]) -> io::Result<()> {
-        let (_turn, mut sealed) = (self.writing.lock().await, Vec::new());
+        let (_turn, mut encrypted) = (self.writing.lock().await, Vec::new());
         let outcome =
-            self.layer.borrow_mut().session().map(|session| session.encrypt(plain, &mut sealed));
-        let mut rest = if outcome.transpose()?.is_some() { &sealed } else { plain };
+            self.layer.borrow_mut().session().map(|session| session.encrypt(plain, &mut encrypted));
+        let mut rest = if outcome.transpose()?.is_some() { &encrypted } else { plain };
         while !rest.is_empty() {
             self.socket.writable().await?;
             match self.socket.try_write(rest) {
@@ -72,7 +72,7 @@ impl<'a> Passage<'a> {
     }
 
     /// Copies until this side has ended, and then ends the other.
-    pub(super) async fn pour_into(&self, other: &Self) -> io::Result<()> {
+    pub(super) async fn copy_to(&self, other: &Self) -> io::Result<()> {
         let mut plain = Vec::new();
         while self.read(&mut plain).await? {
             other.write(&plain).await?;
