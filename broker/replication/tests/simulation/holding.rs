@@ -8,7 +8,8 @@
 //! | `SYNC_MASTER`  | all replicas                                                 |
 //! | `ASYNC_MASTER` | the master                                                   |
 //!
-//! After an operator's override, only what the chosen replica has must survive.
+//! After an operator's override, only what the chosen replica has must survive. A promotion with
+//! fixed roles is recorded before the store is synced, so it lasts until that replica leads.
 
 use std::collections::BTreeSet;
 
@@ -94,6 +95,11 @@ impl Env {
             }
         }
         self.hosts[host].holding = left;
+        let (master, first_epoch) = self.appointed;
+        if host == master && self.histories.iter().any(|history| history.epoch < first_epoch) {
+            self.count(host, "power cut during a promotion");
+            self.overrule(host, first_epoch - 1);
+        }
     }
 
     /// An operator has chosen this host to lead, in an epoch after `epoch`.

@@ -23,6 +23,7 @@ impl World {
         self.pass(LATE_ARRIVALS);
         self.restart_the_failed();
         self.seize_if_stranded();
+        self.demote_if_stranded();
         self.wait_for("every replica follows one master", Self::is_united);
         self.check_failover();
         self.request_odds = None;
@@ -129,6 +130,25 @@ impl World {
             let now = world.env().controller.roster().cloned().unwrap();
             now.epoch > roster.epoch && now.in_sync == [metadata[host].id].into()
         });
+    }
+
+    /// Fixed roles: a former master never finds the promoted replica if that has not copied from
+    /// it, or if it first asks another slave that knows of the promotion. That takes an operator.
+    fn demote_if_stranded(&mut self) {
+        let master = self.env().appointed.0;
+        let successor = self.broker(master).unwrap().metadata().id;
+        for host in (0..self.seats.len()).filter(|&host| host != master) {
+            let (broker, configured) =
+                (self.broker(host).unwrap(), self.env().hosts[host].config.broker_id);
+            let (metadata, problem) = (broker.metadata(), broker.report().borrow().problem.clone());
+            let is_stranded = metadata.slaves.iter().all(|slave| slave.id != successor)
+                || problem.is_some_and(|it| it.contains("it knows of a slave's promotion"));
+            if is_stranded && metadata.broker_id(configured) == 0 && !self.env().is_controlled() {
+                self.env().count(host, "former master demoted by hand");
+                self.env().hosts[host].config.broker_id += 100;
+                self.crash(host, false);
+            }
+        }
     }
 
     fn is_united(&mut self) -> bool {
