@@ -2,7 +2,7 @@
 
 use anyhow::{anyhow, ensure};
 use ringmq_config::parse;
-use ringmq_controller::{ControllerStatus, Instruction, Survey, instruct, survey};
+use ringmq_controller::{ControllerStatus, Instruction, QuorumStatus, describe_quorum, instruct};
 
 use crate::print::{escape, say, say_json};
 
@@ -54,7 +54,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let dialer = args.credentials.dialer()?;
     let instruction = match args.command {
         Command::Status { json } => {
-            return status(&runtime.block_on(survey(&dialer, &addresses)), json);
+            return status(&runtime.block_on(describe_quorum(&dialer, &addresses)), json);
         }
         Command::Replace { id, address } => {
             Instruction::Replace { name: id, address: Some(address) }
@@ -70,7 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     })
 }
 
-fn status(survey: &Survey, json: bool) -> anyhow::Result<()> {
+fn status(survey: &QuorumStatus, json: bool) -> anyhow::Result<()> {
     if json {
         say_json(survey)?;
     } else {
@@ -84,7 +84,7 @@ fn status(survey: &Survey, json: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn lines(survey: &Survey) -> Vec<String> {
+fn lines(survey: &QuorumStatus) -> Vec<String> {
     let width = survey.controllers.iter().map(|status| status.address.len()).max().unwrap_or(0);
     let controller = |ControllerStatus { address, id, role, term, problem }: &ControllerStatus| {
         let state = match (role, term) {

@@ -1,4 +1,4 @@
-//! What a peer says on `haListenPort`, and the adoption that a survey leads to.
+//! What a peer says on `haListenPort`, and the copy plan that a peer state leads to.
 #![no_main]
 
 use ringmq_fuzz::disk::SimDisk;
@@ -8,7 +8,7 @@ use ringmq_replication::{
 };
 use ringmq_store::{Log, LogDescriptor, OpenMode, Store};
 
-fn survey_of(store: Store<SimDisk, ()>) -> ReplicaState {
+fn state_of(store: Store<SimDisk, ()>) -> ReplicaState {
     let model = |log: &Log<_, _>| LogDescriptor {
         id: log.id(),
         class: CLASS.into(),
@@ -20,18 +20,18 @@ fn survey_of(store: Store<SimDisk, ()>) -> ReplicaState {
 
 fn consider(peer: &ReplicaState) {
     let disk = blank_disk();
-    let own = survey_of(master(&disk));
+    let own = state_of(master(&disk));
     if own.check_source(peer).is_err() {
         return;
     }
     _ = (own.check_master(peer), own.lost_to(peer, 0));
-    let Some(adoption) = own.adoption_from(peer, peer.is_leading) else {
+    let Some(plan) = own.copy_plan(peer, peer.is_leading) else {
         return;
     };
-    _ = own.would_restart(&adoption);
-    if !own.is_ready_for(&adoption) {
-        _ = adoption.prepare_store(&disk, &options(), now());
-        // No survey, however wrong, leaves a store that cannot be opened.
+    _ = own.would_restart(&plan);
+    if !own.is_ready_for(&plan) {
+        _ = plan.prepare_store(&disk, &options(), now());
+        // No peer state, however wrong, leaves a store that cannot be opened.
         let role = OpenMode::Copy { logs: Vec::new() };
         Store::<_, ()>::open_as(&disk, &options(), &role, now()).unwrap();
     }

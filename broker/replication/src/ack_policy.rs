@@ -15,7 +15,8 @@ pub enum AckPolicy {
     /// if `all`. Failing that, it is answered as stored on too few.
     Quorum { in_sync: BTreeSet<ReplicaId>, count: usize, all: bool, timeout: Duration },
     /// Under a controller: once each of these has it, however long that takes. While the group
-    /// `is_short` of replicas, only what the log had when this master began, so that it can be read.
+    /// `is_short` of replicas, only what the log had when this master began, so that it can be
+    /// read.
     All { of: BTreeSet<ReplicaId>, is_short: bool },
 }
 

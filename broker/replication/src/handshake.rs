@@ -208,7 +208,7 @@ impl ReplicaState {
 
     /// All of a master's logs, or those in which another replica is ahead. `None` if the peer
     /// has no store yet.
-    pub fn adoption_from(&self, peer: &Self, is_master: bool) -> Option<CopyPlan> {
+    pub fn copy_plan(&self, peer: &Self, is_master: bool) -> Option<CopyPlan> {
         let is_wanted = |log: &&LogDescriptor| {
             is_master
                 || log
@@ -223,20 +223,20 @@ impl ReplicaState {
         })
     }
 
-    /// Whether links can be opened without the adoption being carried out.
-    pub fn is_ready_for(&self, adoption: &CopyPlan) -> bool {
+    /// Whether links can be opened without the copy plan being carried out.
+    pub fn is_ready_for(&self, plan: &CopyPlan) -> bool {
         let is_prefix = |model: &LogDescriptor| {
             let alignment =
                 self.epoch_history(model.id).map(|own| own.alignment_with(&model.epoch_history));
             alignment == Some(Alignment::default())
         };
-        self.store_id == Some(adoption.store_id)
-            && adoption.logs.iter().all(is_prefix)
-            && (!adoption.is_whole_store || self.logs.len() == adoption.logs.len())
+        self.store_id == Some(plan.store_id)
+            && plan.logs.iter().all(is_prefix)
+            && (!plan.is_whole_store || self.logs.len() == plan.logs.len())
     }
 
-    /// Whether some log may be copied from its start. Ask even if it is ready for the adoption.
-    pub fn would_restart(&self, adoption: &CopyPlan) -> bool {
+    /// Whether some log may be copied from its start. Ask even if it is ready for the copy plan.
+    pub fn would_restart(&self, plan: &CopyPlan) -> bool {
         let restarts = |model: &LogDescriptor| {
             self.epoch_history(model.id).is_some_and(|own| {
                 let Alignment { cut, restart } = own.alignment_with(&model.epoch_history);
@@ -247,7 +247,7 @@ impl ReplicaState {
                     || own.start > Position(0) && (may_lose_trim || own.start == own.end)
             })
         };
-        self.store_id.is_none() || adoption.logs.iter().any(restarts)
+        self.store_id.is_none() || plan.logs.iter().any(restarts)
     }
 }
 
@@ -274,8 +274,8 @@ mod tests {
             (state(Controller, 200, 900), false),
             (state(Controller, 100, 100), true),
         ] {
-            let adoption = own.adoption_from(&state(own.mode, 100, 600), true).unwrap();
-            assert_eq!(own.would_restart(&adoption), restarts, "{own:?}");
+            let plan = own.copy_plan(&state(own.mode, 100, 600), true).unwrap();
+            assert_eq!(own.would_restart(&plan), restarts, "{own:?}");
         }
     }
 }

@@ -55,8 +55,8 @@ pub trait Host {
 
     fn until_disk_responsive(&self) -> impl Future<Output = ()>;
 
-    /// Carries the adoption out on the closed store. Returns the files of the tails set aside.
-    fn adopt(&self, adoption: &CopyPlan) -> Result<Vec<PathBuf>, StoreError>;
+    /// Makes the closed store fit the copy plan. Returns the files of the tails set aside.
+    fn adopt(&self, plan: &CopyPlan) -> Result<Vec<PathBuf>, StoreError>;
 
     /// Blocks while the store recovers.
     fn open_store(&self, role: &OpenMode) -> Result<Store<Self::Disk, Self::Waiter>, StoreError>;

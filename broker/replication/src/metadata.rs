@@ -18,7 +18,8 @@ const PROMOTION_LEAP: u32 = 1000;
 #[serde(default)]
 pub struct ReplicaMetadata {
     pub id: ReplicaId,
-    /// The highest epoch that the replica has led or followed. It takes no frames from an older master.
+    /// The highest epoch that the replica has led or followed. It takes no frames from an older
+    /// master.
     pub epoch: u32,
     /// The replica has all that it has ever acknowledged.
     pub is_whole: bool,
@@ -34,13 +35,15 @@ pub struct ReplicaMetadata {
     pub was_slave: bool,
     /// The replica has led, and has not compared its logs with another master's since.
     pub has_own_tail: bool,
-    /// The replica has led a group with two replicas in sync. This outlasts the controllers' stores.
+    /// The replica has led a group with two replicas in sync. This outlasts the controllers'
+    /// stores.
     pub was_replicated: bool,
     /// Fixed roles: the `brokerId` in its file, and the one that a promotion has given it instead.
     pub reassigned: Option<(u64, u64)>,
     /// Fixed roles: the id that it gave up when it was promoted, for the old master to take.
     pub former_id: u64,
-    /// Fixed roles: the commit frames of this epoch and later ones are its own, and it must not lack any.
+    /// Fixed roles: the commit frames of this epoch and later ones are its own, and it must not
+    /// lack any.
     pub answerable_from: u32,
     /// Fixed roles: the replicas that have copied from it, most recent last.
     pub slaves: Vec<KnownSlave>,
@@ -122,7 +125,8 @@ pub struct MetadataFile<D: Disk> {
 }
 
 impl<D: Disk> MetadataFile<D> {
-    /// Reads the file, and changes nothing. A replica that has none is a newcomer called `fresh_id`.
+    /// Reads the file, and changes nothing. A replica that has none is a newcomer called
+    /// `fresh_id`.
     pub fn open(disk: &D, root: &Path, fresh_id: ReplicaId) -> Result<Self, StoreError> {
         let (file, value) = SlotFile::open(disk, root, FILE_NAME)?;
         let mut metadata = match value {

@@ -109,7 +109,8 @@ impl Source {
         Ok(Some(Message::Ack { stored, credit }))
     }
 
-    /// The copy keeps each offset until it is stored, since the master may be gone with its link open.
+    /// The copy keeps each offset until it is stored, since the master may be gone with its link
+    /// open.
     fn next_offset<D: Disk, W>(&mut self, log: &mut Log<D, W>, now: Instant) -> Option<Message> {
         let (count, at) = &mut self.offsets_sent;
         if *count == self.offsets.len() {

@@ -50,15 +50,14 @@ impl End {
         if let OpenMode::Copy { logs } = &role {
             let (id, class) = logs[0].clone();
             let logs = vec![LogDescriptor { id, class, epoch_history: Default::default() }];
-            let adoption =
-                CopyPlan { store_id: 7, logs, is_whole_store: true, tail_was_served: false };
-            adoption.prepare_store(&disk, &options, now).unwrap();
+            let plan = CopyPlan { store_id: 7, logs, is_whole_store: true, tail_was_served: false };
+            plan.prepare_store(&disk, &options, now).unwrap();
         }
         let mut log = Store::open_as(&disk, &options, &role, now).unwrap().logs.remove(0).log;
         log.await_confirmations(true);
         let silence = Duration::from_secs(60);
-        let patience = LinkTimeouts { lag: None, gap: u64::MAX, silence, catch_up_rate: 1 << 20 };
-        Self { log, links: Links::new(patience), answered: 0 }
+        let timeouts = LinkTimeouts { lag: None, gap: u64::MAX, silence, catch_up_rate: 1 << 20 };
+        Self { log, links: Links::new(timeouts), answered: 0 }
     }
 
     /// Takes `input`, and returns what it has to send.

@@ -4,7 +4,6 @@ use openraft::type_config::alias;
 use openraft::{Config, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 
-use crate::machine::Machine;
 use crate::rules::{Decision, Groups};
 
 /// Drawn at random for each new store, so a controller that lost its store is a stranger and
@@ -20,7 +19,6 @@ pub(crate) struct Node {
 
 openraft::declare_raft_types!(pub(crate) Types: D = Decision, R = bool, Node = Node);
 
-pub(crate) type Raft = openraft::Raft<Types, Machine>;
 pub(crate) type Entry = alias::EntryOf<Types>;
 pub(crate) type LogId = alias::LogIdOf<Types>;
 pub(crate) type Vote = alias::VoteOf<Types>;

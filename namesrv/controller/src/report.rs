@@ -14,13 +14,13 @@ use serde::{Deserialize, Serialize};
 use crate::raft::{Node, NodeId};
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
-/// Longer than the leader spends on one.
+/// Longer than the leader spends on an instruction.
 const INSTRUCTION_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RaftRole {
-    /// And a majority has lately answered it.
+    /// It leads, and a majority has lately answered it.
     Leader,
     Follower,
     /// It knows of no leader that has a majority.
@@ -44,7 +44,7 @@ pub(crate) struct Report {
     pub groups: BTreeMap<String, HeartbeatResponse>,
 }
 
-/// For the leader. A name is a `controllerDLegerSelfId`.
+/// An operator's request to the leader. A name is a `controllerDLegerSelfId`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Instruction {
     /// Gives a vote to the controller that runs at this address.
@@ -54,12 +54,13 @@ pub enum Instruction {
     Remove {
         name: String,
     },
-    /// Both in one step. Without an address, the successor has that of the one it replaces.
+    /// Removes one and adds another in one step. Without an address, the successor has that of the
+    /// one it replaces.
     Replace {
         name: String,
         address: Option<String>,
     },
-    /// Drops the roster of a group whose brokers have all stopped.
+    /// Drops the sync-state set of a group whose brokers have all stopped.
     Forget {
         broker_name: String,
     },

@@ -125,7 +125,7 @@ async fn one_grows_to_three_and_none_is_removed_from_a_bare_majority() {
     assert!(rig.instruct(remove("n7")).await.unwrap_err().contains("no controller has"));
     rig.instruct(remove("n0")).await.unwrap();
     assert_eq!(
-        ringmq_controller::survey(&Default::default(), &rig.addresses[1..2])
+        ringmq_controller::describe_quorum(&Default::default(), &rig.addresses[1..2])
             .await
             .controllers
             .len(),

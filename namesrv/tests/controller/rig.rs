@@ -6,7 +6,7 @@ use ringmq_cluster::replicas::{
     Change, HeartbeatResponse, Proposal, ReplicaHeartbeat, ReplicaId, SyncStateSet,
 };
 use ringmq_config::{ControllerPeer, NamesrvConfig};
-use ringmq_controller::{Instruction, RaftRole, Survey, instruct, survey};
+use ringmq_controller::{Instruction, QuorumStatus, RaftRole, describe_quorum, instruct};
 use ringmq_namesrv::NameServer;
 use ringmq_remoting::code::request;
 use ringmq_remoting::{Command, body};
@@ -71,8 +71,8 @@ impl Rig {
         std::fs::remove_dir_all(self.config(n).controller.store_path).unwrap();
     }
 
-    pub async fn survey(&self) -> Survey {
-        survey(&Default::default(), &self.addresses).await
+    pub async fn survey(&self) -> QuorumStatus {
+        describe_quorum(&Default::default(), &self.addresses).await
     }
 
     pub async fn role(&self, n: usize) -> Option<RaftRole> {

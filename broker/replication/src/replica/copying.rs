@@ -20,8 +20,8 @@ pub(super) const ORPHANED_AFTER: Duration = Duration::from_millis(1500);
 
 /// Why an attempt to copy has ended.
 pub(super) enum Interruption {
-    /// The store must first be closed for this adoption.
-    Adopt(CopyPlan),
+    /// The store must first be closed for this copy plan.
+    Prepare(CopyPlan),
     Problem(String),
     Store(StoreError),
 }
@@ -82,8 +82,8 @@ impl<H: Host> Replica<H> {
         })
     }
 
-    pub(super) fn check_classes(&self, adoption: &CopyPlan) -> Result<(), String> {
-        let mut classes = adoption.logs.iter().map(|log| &log.class).filter(|c| !c.is_empty());
+    pub(super) fn check_classes(&self, plan: &CopyPlan) -> Result<(), String> {
+        let mut classes = plan.logs.iter().map(|log| &log.class).filter(|c| !c.is_empty());
         match classes.find(|class| self.config().class_named(class).is_none()) {
             Some(class) => Err(format!(
                 "it has the storage class {class:?}; give this broker the same storageClass lines"
@@ -92,30 +92,30 @@ impl<H: Host> Replica<H> {
         }
     }
 
-    /// Opens a link for each of the adoption's logs, if each is a prefix of the peer's.
+    /// Opens a link for each of the copy plan's logs, if each is a prefix of the peer's.
     pub(super) async fn open_links(
         &self,
         store: &StoreSession<H>,
         own: &ReplicaState,
         peer: &ReplicaState,
         address: &str,
-        adoption: &CopyPlan,
+        plan: &CopyPlan,
     ) -> Result<(), Interruption> {
-        if !own.is_ready_for(adoption) {
-            if own.would_restart(adoption) {
+        if !own.is_ready_for(plan) {
+            if own.would_restart(plan) {
                 self.record(|metadata| (metadata.is_whole, metadata.is_seeding) = (false, true))?;
                 self.register_as(store, None);
             }
-            return Err(Interruption::Adopt(adoption.clone()));
+            return Err(Interruption::Prepare(plan.clone()));
         }
         store.source.set(Some(peer.identity.id));
-        for log in adoption.logs.iter().map(|log| log.id) {
+        for log in plan.logs.iter().map(|log| log.id) {
             let (from, session) =
                 (own.epoch_history(log).expect("it is ready").end, self.host.random());
             let request =
                 PeerRequest::Copy { store_session: peer.store_session, log, from, session };
             let (stream, _) = self.call(address, request).await?;
-            let end = LinkEnd::Copies { is_from_master: adoption.is_whole_store };
+            let end = LinkEnd::Copies { is_from_master: plan.is_whole_store };
             store.data.add_link(Link { log, session, from, end }, stream).await;
         }
         Ok(())
@@ -126,16 +126,12 @@ impl<H: Host> Replica<H> {
         &self,
         session: &StoreSession<H>,
         peer: &ReplicaState,
-        adoption: &CopyPlan,
+        plan: &CopyPlan,
         is_catching_up: bool,
     ) -> Result<(), String> {
         let (address, mut logged_at) = (&peer.identity.address, self.host.now());
         let goal = |log: &LogProgress| {
-            adoption
-                .logs
-                .iter()
-                .find(|model| model.id == log.id)
-                .map(|model| model.epoch_history.end)
+            plan.logs.iter().find(|model| model.id == log.id).map(|model| model.epoch_history.end)
         };
         let pause = if is_catching_up { CHECK_WHILE_BEHIND } else { CHECK_WHILE_LEVEL };
         loop {

@@ -16,7 +16,7 @@ const HOLD_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 impl<H: Host> Replica<H> {
-    /// Returns once it may lead, or with an adoption that the store must first be closed for.
+    /// Returns once it may lead, or with a copy plan that the store must first be closed for.
     pub(super) async fn fetch_back(
         &self,
         session: &StoreSession<H>,
@@ -49,7 +49,7 @@ impl<H: Host> Replica<H> {
                         && self.host.routed_master().await.as_ref() == Some(&peer.address);
                 match outcome {
                     Ok(()) => answered += 1,
-                    Err(Interruption::Adopt(adoption)) => return Ok(Some(adoption)),
+                    Err(Interruption::Prepare(plan)) => return Ok(Some(plan)),
                     Err(Interruption::Store(error)) => return Err(error),
                     Err(Interruption::Problem(why)) if is_needed || self.has_been_replaced() => {
                         self.set_copying_role(session, Role::Fetching { from: peer.address });
@@ -107,12 +107,12 @@ impl<H: Host> Replica<H> {
             }
             self.record(|metadata| metadata.epoch = metadata.epoch.max(peer.epoch))?;
         }
-        let adoption = own.adoption_from(&peer, false).filter(|wanted| !wanted.logs.is_empty());
-        if let Some(adoption) = adoption {
-            self.check_classes(&adoption)?;
-            self.open_links(session, &own, &peer, address, &adoption).await?;
-            self.watch_links(session, &peer, &adoption, true).await?;
-            let count = adoption.logs.len();
+        let plan = own.copy_plan(&peer, false).filter(|wanted| !wanted.logs.is_empty());
+        if let Some(plan) = plan {
+            self.check_classes(&plan)?;
+            self.open_links(session, &own, &peer, address, &plan).await?;
+            self.watch_links(session, &peer, &plan, true).await?;
+            let count = plan.logs.len();
             info!("fetched back what {count} logs lacked from {}", peer.identity.address);
         }
         Ok(())

@@ -37,7 +37,7 @@ impl<H: Host> Replica<H> {
         }
     }
 
-    /// Copies from the master for good, unless the store must first be closed for an adoption.
+    /// Copies from the master for good, unless the store must first be closed for a copy plan.
     pub(super) async fn follow(&self, session: &StoreSession<H>) -> Result<CopyPlan, StoreError> {
         self.set_copying_role(session, Role::Slave);
         self.set_condition(Condition::Fit);
@@ -59,7 +59,7 @@ impl<H: Host> Replica<H> {
             }
             let is_lasting = self.host.now() - lost_at >= ORPHANED_AFTER;
             match interruption {
-                Interruption::Adopt(adoption) => return Ok(adoption),
+                Interruption::Prepare(plan) => return Ok(plan),
                 Interruption::Store(error) => return Err(error),
                 Interruption::Problem(why) if is_lasting => {
                     self.report_problem(format!("not copying from the master: {why}"));
@@ -87,9 +87,9 @@ impl<H: Host> Replica<H> {
     async fn follow_once(&self, session: &StoreSession<H>) -> Result<Infallible, Interruption> {
         let own = self.state(session).await?;
         let (address, master) = self.find_master(session, &own).await?;
-        let adoption = own.adoption_from(&master, true).ok_or("it has no store".to_owned())?;
-        self.check_classes(&adoption)?;
-        if !own.is_ready_for(&adoption) {
+        let plan = own.copy_plan(&master, true).ok_or("it has no store".to_owned())?;
+        self.check_classes(&plan)?;
+        if !own.is_ready_for(&plan) {
             session.data.withhold_reads(true).await;
         }
         self.record(|metadata| {
@@ -97,10 +97,10 @@ impl<H: Host> Replica<H> {
             metadata.is_synchronous = master.mode == ReplicationMode::Sync;
             (metadata.master, metadata.was_slave) = (Some(address.clone()), true);
         })?;
-        self.open_links(session, &own, &master, &address, &adoption).await?;
+        self.open_links(session, &own, &master, &address, &plan).await?;
         self.record(|metadata| metadata.has_own_tail = false)?;
         session.data.withhold_reads(false).await;
-        self.watch_links(session, &master, &adoption, true).await?;
+        self.watch_links(session, &master, &plan, true).await?;
         self.record(|metadata| (metadata.is_whole, metadata.is_seeding) = (true, false))?;
         info!("in step with the master {}, in epoch {}", master.identity.address, master.epoch);
         self.report.send_modify(|report| report.problem = None);
@@ -111,7 +111,7 @@ impl<H: Host> Replica<H> {
             if registered.replace(id) != Some(id) {
                 self.register_as(session, id);
             }
-            self.watch_links(session, &master, &adoption, false).await?;
+            self.watch_links(session, &master, &plan, false).await?;
         }
     }
 

@@ -168,18 +168,18 @@ impl<H: Host> Replica<H> {
                 Assignment::Wait => match self.stand_by(&session).await {},
             }
         };
-        let adoption = tokio::select! {
+        let plan = tokio::select! {
             // A role that has ended must not take one more step.
             biased;
             () = changed => None,
             played = play => played.map_err(H::Error::from)?,
         };
-        if adoption.is_none() {
+        if plan.is_none() {
             self.stop_copying(&session).await;
             return Ok(());
         }
         drop(session);
-        self.change_session(None, adoption.as_ref()).await
+        self.change_session(None, plan.as_ref()).await
     }
 
     fn assignment(&self) -> Assignment {

@@ -29,21 +29,21 @@ fn is_out_of_space(error: &StoreError) -> bool {
 }
 
 impl<H: Host> Replica<H> {
-    /// Opens the store to lead in `epoch`, or else as a copy, after the adoption if there is one.
+    /// Opens the store to lead in `epoch`, or else as a copy, after the copy plan if there is one.
     /// It blocks, and can be repeated after an error. Clients are held until they are admitted.
     pub(super) fn begin_session(
         &self,
         epoch: Option<u32>,
-        adoption: Option<&CopyPlan>,
+        plan: Option<&CopyPlan>,
     ) -> Result<(), H::Error> {
         let mut logs = Vec::new();
-        if let Some(adoption) = adoption {
-            let files = self.host.adopt(adoption)?;
+        if let Some(plan) = plan {
+            let files = self.host.adopt(plan)?;
             self.report.send_modify(|report| {
                 report.set_aside.extend(files.iter().map(|path| path.display().to_string()));
                 report.set_aside.drain(..report.set_aside.len().saturating_sub(LISTED_SET_ASIDE));
             });
-            logs.extend(adoption.logs.iter().map(|log| (log.id, log.class.clone())));
+            logs.extend(plan.logs.iter().map(|log| (log.id, log.class.clone())));
         }
         let role = epoch.map_or(OpenMode::Copy { logs }, |epoch| OpenMode::Lead { epoch });
         let (store, classes) = (self.host.open_store(&role)?, &self.config().storage_classes);
@@ -103,7 +103,7 @@ impl<H: Host> Replica<H> {
     pub(super) async fn change_session(
         &self,
         epoch: Option<u32>,
-        adoption: Option<&CopyPlan>,
+        plan: Option<&CopyPlan>,
     ) -> Result<(), StopError<H::Error>> {
         let (refusal, mut offsets) = (self.leave_role(), Vec::new());
         self.admission.set_open(false);
@@ -125,7 +125,7 @@ impl<H: Host> Replica<H> {
                 stopped => stopped?,
             }
         }
-        while let Err(error) = self.begin_session(epoch, adoption) {
+        while let Err(error) = self.begin_session(epoch, plan) {
             if !H::store_error(&error).is_some_and(is_out_of_space) || self.is_asked_to_stop.get() {
                 return Err(error.into());
             }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use ringmq_cluster::replicas::{HeartbeatResponse, ReplicaHeartbeat, ReplicaId, SyncStateSet};
-use ringmq_controller::rules::{Decision, Groups, Watch};
+use ringmq_controller::rules::{Decision, Groups, Monitor};
 
 use crate::env::millis;
 use crate::network::Network;
@@ -13,17 +13,17 @@ use crate::network::Network;
 pub const BROKER_NAME: &str = "broker-a";
 
 pub struct Controller {
-    /// Its place in the network.
+    /// Its index in the network.
     pub host: usize,
     rng: Rng,
     began: Instant,
     /// Every state that has been committed.
     states: Vec<Groups>,
-    watch: Watch,
+    monitor: Monitor,
     pub down_until: Instant,
     pub is_erratic: bool,
     /// Each with its time of arrival, and the broker's host.
-    pulses: Vec<(Instant, usize, ReplicaHeartbeat)>,
+    heartbeats: Vec<(Instant, usize, ReplicaHeartbeat)>,
     answers: Vec<(Instant, usize, HeartbeatResponse)>,
     uncommitted: Vec<(Instant, Decision)>,
 }
@@ -36,15 +36,15 @@ impl Controller {
             rng,
             began: now,
             states: vec![Groups::default()],
-            watch: Watch::new(millis(0)),
+            monitor: Monitor::new(millis(0)),
             down_until: now,
-            pulses: Vec::new(),
+            heartbeats: Vec::new(),
             answers: Vec::new(),
             uncommitted: Vec::new(),
         }
     }
 
-    pub fn roster(&self) -> Option<&SyncStateSet> {
+    pub fn group(&self) -> Option<&SyncStateSet> {
         self.states.last().unwrap().get(BROKER_NAME)
     }
 
@@ -58,15 +58,15 @@ impl Controller {
         (network.passes(from, to) && !self.errs()).then(|| network.arrival(from) + delay)
     }
 
-    pub fn send(&mut self, from: usize, pulse: ReplicaHeartbeat, network: &mut Network) {
+    pub fn send(&mut self, from: usize, heartbeat: ReplicaHeartbeat, network: &mut Network) {
         if let Some(at) = self.arrival(from, self.host, network) {
-            self.pulses.push((at, from, pulse));
+            self.heartbeats.push((at, from, heartbeat));
         }
     }
 
-    /// The pulses that are under way may still arrive.
+    /// The heartbeats that are under way may still arrive.
     pub fn hang_up(&mut self, id: ReplicaId, incarnation: u64, now: Instant) {
-        self.watch.hang_up(BROKER_NAME, id, incarnation, now - self.began);
+        self.monitor.hang_up(BROKER_NAME, id, incarnation, now - self.began);
     }
 
     pub fn take_answers(&mut self, host: usize, now: Instant) -> Vec<HeartbeatResponse> {
@@ -77,12 +77,12 @@ impl Controller {
     /// Returns the decisions that have taken effect.
     pub fn step(&mut self, network: &mut Network) -> Vec<Decision> {
         let (now, time) = (network.now, network.now - self.began);
-        let pulses: Vec<_> = self.pulses.extract_if(.., |(at, ..)| *at <= now).collect();
+        let heartbeats: Vec<_> = self.heartbeats.extract_if(.., |(at, ..)| *at <= now).collect();
         if now < self.down_until {
-            self.watch = Watch::new(time);
+            self.monitor = Monitor::new(time);
             return Vec::new();
         }
-        self.watch.tick(time);
+        self.monitor.tick(time);
         let mut applied = Vec::new();
         for (_, decision) in self.uncommitted.extract_if(.., |(at, _)| *at <= now) {
             let mut groups = self.states.last().unwrap().clone();
@@ -91,19 +91,19 @@ impl Controller {
                 applied.push(decision);
             }
         }
-        let is_news = !pulses.is_empty();
-        for (_, from, pulse) in pulses {
+        let is_news = !heartbeats.is_empty();
+        for (_, from, heartbeat) in heartbeats {
             let newest = self.states.len() - 1;
-            if self.watch.hear(&self.states[newest], pulse, time).is_ok()
+            if self.monitor.hear(&self.states[newest], heartbeat, time).is_ok()
                 && let Some(at) = self.arrival(self.host, from, network)
             {
                 let seen = if self.errs() { self.rng.usize(..=newest) } else { newest };
-                let view = self.watch.view(&self.states[seen], BROKER_NAME, seen == newest, time);
+                let view = self.monitor.view(&self.states[seen], BROKER_NAME, seen == newest, time);
                 self.answers.push((at, from, view));
             }
         }
         if is_news {
-            for decision in self.watch.decide(self.states.last().unwrap(), time) {
+            for decision in self.monitor.decide(self.states.last().unwrap(), time) {
                 let most = if self.errs() { 3000 } else { 60 };
                 self.uncommitted.push((now + millis(self.rng.u64(..most)), decision));
             }

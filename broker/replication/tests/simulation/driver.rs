@@ -13,7 +13,7 @@ use ringmq_store::{
 use crate::common::split;
 use crate::disk::{SimDisk, SimFile};
 use crate::env::{Env, Flaw};
-use crate::history::Place;
+use crate::history::LogPoint;
 use crate::network::{Closed, Socket};
 
 /// The id of a row, and 0 for anything else.
@@ -232,18 +232,18 @@ impl Driver {
         // A row is known only to lie below what is confirmed, which a timeout raises too.
         let is_exact = env.is_controlled() || !matches!(answer, Answer::Row(_));
         let history = &mut env.histories[at];
-        let place = match &answer {
-            Answer::Message(record) | Answer::Held(record) => Place::of(record, &epoch_history),
-            Answer::Row(_) => Place::within(&epoch_history, self.log.confirmed()),
+        let point = match &answer {
+            Answer::Message(record) | Answer::Held(record) => LogPoint::of(record, &epoch_history),
+            Answer::Row(_) => LogPoint::within(&epoch_history, self.log.confirmed()),
         };
         match answer {
             Answer::Message(record) => history.message(&record, &epoch_history),
             Answer::Held(record) => history.held(&record, &epoch_history),
-            Answer::Row(id) => history.row(id, place, &epoch_history),
+            Answer::Row(id) => history.row(id, point, &epoch_history),
         }
         // That flaw must be caught by the loss that it causes.
         if copies == AckStatus::Replicated && is_exact && !env.has_flaw(Flaw::AcknowledgesEarly) {
-            self.check_copies(place, env);
+            self.check_copies(point, env);
         }
         env.tally(match copies {
             AckStatus::Replicated => "answered",
@@ -252,16 +252,16 @@ impl Driver {
         });
     }
 
-    fn check_copies(&self, place: Place, env: &Env) {
+    fn check_copies(&self, point: LogPoint, env: &Env) {
         let reached = &env.histories[self.log.id().index()].reached;
-        let copies = reached.values().filter(|&&reach| reach >= place).count();
+        let copies = reached.values().filter(|&&reach| reach >= point).count();
         assert!(
             copies >= env.promised_copies(),
-            "early: {place:?} is answered with {copies} copies"
+            "early: {point:?} is answered with {copies} copies"
         );
-        if let Some(roster) = env.controller.roster().filter(|it| it.epoch == self.log.epoch()) {
-            let lacking = roster.in_sync.iter().find(|id| reached.get(id) < Some(&place));
-            assert_eq!(lacking, None, "early: {place:?} is answered without a replica in sync");
+        if let Some(group) = env.controller.group().filter(|it| it.epoch == self.log.epoch()) {
+            let lacking = group.in_sync.iter().find(|id| reached.get(id) < Some(&point));
+            assert_eq!(lacking, None, "early: {point:?} is answered without a replica in sync");
         }
     }
 
@@ -270,9 +270,9 @@ impl Driver {
     }
 
     fn note_reach(&self, env: &mut Env) {
-        let place = Place::within(&self.log.epoch_history(), self.log.end());
+        let point = LogPoint::within(&self.log.epoch_history(), self.log.end());
         let reach = env.histories[self.log.id().index()].reached.entry(self.replica).or_default();
-        *reach = place.max(*reach);
+        *reach = point.max(*reach);
     }
 
     fn after_latency(&self, env: &mut Env) -> Instant {

@@ -63,7 +63,7 @@ pub struct Host {
     pub ailing_until: Instant,
     /// As of when its store was last open.
     pub holding: Holding,
-    /// What an adoption has begun to cut.
+    /// What a copy plan has begun to cut.
     pub tails: Vec<Tail>,
     pub config: BrokerConfig,
     /// Its broker id in the routes.

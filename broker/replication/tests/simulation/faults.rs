@@ -57,7 +57,7 @@ impl Fault {
 
 impl World {
     pub fn inflict(&mut self, fault: Fault) {
-        let (master, hosts) = (self.master(), self.seats.len());
+        let (master, hosts) = (self.master(), self.slots.len());
         let mut env = self.env();
         let host = master.filter(|_| env.rng.bool()).unwrap_or_else(|| env.rng.usize(..hosts));
         let until = env.now + env.some_time(&[500, 4000, 9000]);
@@ -105,7 +105,7 @@ impl World {
             Fault::PowerCut => self.crash(host, true),
             Fault::Blackout => (0..hosts).for_each(|at| self.crash((host + at) % hosts, true)),
             Fault::Wipe => self.wipe(host),
-            Fault::Freeze => self.seats[host].idle_until = until,
+            Fault::Freeze => self.slots[host].idle_until = until,
             Fault::Stop => self.order(host, Order::Stop),
             Fault::Succession => self.arrange_succession(master, other % hosts),
             _ => {}
@@ -113,7 +113,7 @@ impl World {
     }
 
     pub fn order(&mut self, host: usize, order: Order) {
-        if let Some(running) = &mut self.seats[host].running {
+        if let Some(running) = &mut self.slots[host].running {
             running.give(order);
         }
     }
@@ -133,19 +133,19 @@ impl World {
 
     fn end_process(&mut self, host: usize) {
         self.declare_holdings();
-        self.seats[host].running = None;
+        self.slots[host].running = None;
         let mut env = self.env();
         let mut machine = env.hosts[host].disk.machine();
         (machine.stopped, machine.fuse) = (false, None);
         drop(machine);
         let until = env.now + env.some_time(&[50, 50, 1000, 4000, 9000]);
         drop(env);
-        self.seats[host].idle_until = until;
+        self.slots[host].idle_until = until;
     }
 
     /// A power cut that would take the last copy of something is mostly made a kill.
     pub fn crash(&mut self, host: usize, cuts_power: bool) {
-        let running = self.seats[host].running.as_ref().filter(|_| !cuts_power);
+        let running = self.slots[host].running.as_ref().filter(|_| !cuts_power);
         if let Some(channel) = running.and_then(|running| running.channel.as_ref()) {
             let (heartbeat, env) = (channel.heartbeat.borrow(), &mut *self.env());
             env.controller.hang_up(heartbeat.id, heartbeat.incarnation, env.now);
@@ -158,8 +158,8 @@ impl World {
             env.hosts[host].disk.machine().cut_power();
             env.reduce(host, left);
             // Nobody is told that its connections have ended.
-            let until = self.seats[host].idle_until;
-            (0..self.seats.len()).for_each(|peer| env.network.block(host, peer, until));
+            let until = self.slots[host].idle_until;
+            (0..self.slots.len()).for_each(|peer| env.network.block(host, peer, until));
         } else {
             env.count(host, "kill");
         }

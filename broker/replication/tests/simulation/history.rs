@@ -9,7 +9,7 @@ use crate::common::{parse, position_of, queue_of};
 
 /// Where something ends in a log, and who wrote it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct LogPoint {
     pub epoch: u32,
     pub end: Position,
 }
@@ -21,19 +21,19 @@ pub struct History {
     /// The log as far as anyone has been told of it.
     pub promised: EpochHistory,
     /// Each excuses the frames past its end, in its epoch and earlier ones.
-    excuses: Vec<Place>,
-    pub messages: BTreeMap<(QueueId, u64), (u64, Place)>,
+    excuses: Vec<LogPoint>,
+    pub messages: BTreeMap<(QueueId, u64), (u64, LogPoint)>,
     pub offsets: BTreeMap<u64, (QueueId, u64)>,
     /// The timers and half messages that are to be delivered, by their ids.
-    pub owed: BTreeMap<u64, Place>,
-    pub rows: BTreeMap<u64, Place>,
+    pub owed: BTreeMap<u64, LogPoint>,
+    pub rows: BTreeMap<u64, LogPoint>,
     /// The furthest that retention has been asked to go.
     pub trimmed: Position,
     /// The furthest that each replica has ever written.
-    pub reached: BTreeMap<ReplicaId, Place>,
+    pub reached: BTreeMap<ReplicaId, LogPoint>,
 }
 
-impl Place {
+impl LogPoint {
     pub fn within(epoch_history: &EpochHistory, end: Position) -> Self {
         let epoch = epoch_history.epochs.iter().rfind(|epoch| epoch.follows < end);
         Self { epoch: epoch.map_or(0, |epoch| epoch.number), end }
@@ -47,8 +47,8 @@ impl Place {
 /// How far two logs are the same.
 pub fn shared(one: &EpochHistory, other: &EpochHistory) -> Position {
     let end_of = |log: &EpochHistory, number: u32| {
-        let place = log.epochs.iter().position(|epoch| epoch.number == number)?;
-        Some(log.epochs.get(place + 1).map_or(log.end, |next| next.follows))
+        let point = log.epochs.iter().position(|epoch| epoch.number == number)?;
+        Some(log.epochs.get(point + 1).map_or(log.end, |next| next.follows))
     };
     let common = |number| Some(end_of(one, number)?.min(end_of(other, number)?));
     one.epochs.iter().rev().find_map(|epoch| common(epoch.number)).unwrap_or_default()
@@ -64,23 +64,23 @@ pub fn is_doomed(id: u64) -> bool {
 }
 
 impl History {
-    fn is_excused(&self, place: Place) -> bool {
-        self.excuses.iter().any(|excuse| place.epoch <= excuse.epoch && place.end > excuse.end)
+    fn is_excused(&self, point: LogPoint) -> bool {
+        self.excuses.iter().any(|excuse| point.epoch <= excuse.epoch && point.end > excuse.end)
     }
 
     /// False if it may yet be lost, through no fault of the brokers.
-    fn promise(&mut self, place: Place, epoch_history: &EpochHistory) -> bool {
-        if self.is_excused(place) {
+    fn promise(&mut self, point: LogPoint, epoch_history: &EpochHistory) -> bool {
+        if self.is_excused(point) {
             return false;
         }
         let promised = &self.promised;
         assert!(
-            shared(epoch_history, promised) >= place.end.min(promised.end),
-            "lost: clients know of both {place:?} in {epoch_history:?}, and {promised:?}"
+            shared(epoch_history, promised) >= point.end.min(promised.end),
+            "lost: clients know of both {point:?} in {epoch_history:?}, and {promised:?}"
         );
-        if place.end > promised.end {
+        if point.end > promised.end {
             self.promised.clone_from(epoch_history);
-            self.shorten(place.end);
+            self.shorten(point.end);
         }
         true
     }
@@ -92,38 +92,39 @@ impl History {
 
     /// A sender or a consumer has seen this record in its queue.
     pub fn message(&mut self, record: &[u8], epoch_history: &EpochHistory) {
-        let (id, place, parsed) = (id_of(record), Place::of(record, epoch_history), parse(record));
+        let (id, point, parsed) =
+            (id_of(record), LogPoint::of(record, epoch_history), parse(record));
         assert!(parsed.body_crc_matches(), "message {id} is garbled");
         assert!(!is_doomed(id), "message {id} was delivered without a commit");
-        if self.promise(place, epoch_history) {
+        if self.promise(point, epoch_history) {
             let at = (queue_of(&parsed).unwrap(), parsed.queue_offset());
-            let known = *self.messages.entry(at).or_insert((id, place));
-            assert_eq!(known, (id, place), "lost: {at:?} names two messages");
+            let known = *self.messages.entry(at).or_insert((id, point));
+            assert_eq!(known, (id, point), "lost: {at:?} names two messages");
             assert_eq!(*self.offsets.entry(id).or_insert(at), at, "{id} is delivered twice");
         }
     }
 
     pub fn held(&mut self, record: &[u8], epoch_history: &EpochHistory) {
-        let (id, place) = (id_of(record), Place::of(record, epoch_history));
-        if self.promise(place, epoch_history) && !is_doomed(id) {
-            self.owed.insert(id, place);
+        let (id, point) = (id_of(record), LogPoint::of(record, epoch_history));
+        if self.promise(point, epoch_history) && !is_doomed(id) {
+            self.owed.insert(id, point);
         }
     }
 
-    pub fn row(&mut self, id: u64, place: Place, epoch_history: &EpochHistory) {
-        if self.promise(place, epoch_history) {
-            self.rows.insert(id, place);
+    pub fn row(&mut self, id: u64, point: LogPoint, epoch_history: &EpochHistory) {
+        if self.promise(point, epoch_history) {
+            self.rows.insert(id, point);
         }
     }
 
     /// What the masters so far have written past `end` may be gone.
     pub fn excuse(&mut self, end: Position) {
-        self.excuses.push(Place { epoch: self.epoch, end });
+        self.excuses.push(LogPoint { epoch: self.epoch, end });
         self.shorten(end);
-        self.messages.retain(|_, (_, place)| place.end <= end);
+        self.messages.retain(|_, (_, point)| point.end <= end);
         self.offsets.retain(|_, at| self.messages.contains_key(at));
-        self.owed.retain(|_, place| place.end <= end);
-        self.rows.retain(|_, place| place.end <= end);
+        self.owed.retain(|_, point| point.end <= end);
+        self.rows.retain(|_, point| point.end <= end);
     }
 
     /// The replicas agree again, so whatever is still there stays.
@@ -132,7 +133,7 @@ impl History {
     }
 
     pub fn check_in_sync(&self, replica: ReplicaId) {
-        let promised = Place::within(&self.promised, self.promised.end);
+        let promised = LogPoint::within(&self.promised, self.promised.end);
         let reached = self.reached.get(&replica).copied().unwrap_or_default();
         assert!(reached >= promised, "early: a replica is in sync at {reached:?} of {promised:?}");
     }

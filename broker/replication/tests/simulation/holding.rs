@@ -56,10 +56,10 @@ impl Env {
         let all = || (0..self.hosts.len()).map(holding);
         let sets: Vec<BTreeSet<ReplicaId>> = match self.setup.mode {
             ReplicationMode::Controller => {
-                let roster = self.controller.roster().cloned().unwrap_or_default();
+                let group = self.controller.group().cloned().unwrap_or_default();
                 let proposals = all().flat_map(|holding| &holding.proposals);
-                let open = proposals.filter(|(version, _)| *version == roster.version);
-                open.map(|(_, set)| set.clone()).chain([roster.in_sync.clone()]).collect()
+                let open = proposals.filter(|(version, _)| *version == group.version);
+                open.map(|(_, set)| set.clone()).chain([group.in_sync.clone()]).collect()
             }
             ReplicationMode::Sync => vec![all().map(|holding| holding.id).collect()],
             ReplicationMode::Async => vec![[holding(self.appointed.0).id].into()],

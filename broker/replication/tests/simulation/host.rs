@@ -118,8 +118,8 @@ impl Host for SimHost {
 
     async fn until_disk_responsive(&self) {}
 
-    fn adopt(&self, adoption: &CopyPlan) -> Result<Vec<PathBuf>, StoreError> {
-        self.on_disk("stopped in an adoption", |process, env| process.adopt(adoption, env))
+    fn adopt(&self, plan: &CopyPlan) -> Result<Vec<PathBuf>, StoreError> {
+        self.on_disk("stopped in a copy plan", |process, env| process.adopt(plan, env))
     }
 
     fn open_store(&self, role: &OpenMode) -> Result<Store<SimDisk, Waiter>, StoreError> {

@@ -59,7 +59,7 @@ const EVENTS: [&str; 28] = [
     "promotion",
     "read on a master",
     "read on a slave",
-    "stopped in an adoption",
+    "stopped in a copy plan",
     "stopped in recovery",
     "stopped in the metadata file",
     "tail fetched back",

@@ -64,9 +64,9 @@ impl Process {
         }
     }
 
-    pub fn adopt(&self, adoption: &CopyPlan, env: &mut Env) -> Result<Vec<PathBuf>, StoreError> {
+    pub fn adopt(&self, plan: &CopyPlan, env: &mut Env) -> Result<Vec<PathBuf>, StoreError> {
         let host = self.host;
-        for model in &adoption.logs {
+        for model in &plan.logs {
             let (id, model) = (model.id, &model.epoch_history);
             let Some((_, own)) = self.closed.iter().find(|(log, _)| *log == id) else { continue };
             let alignment = own.alignment_with(model);
@@ -79,7 +79,7 @@ impl Process {
         if !env.is_calm && env.one_in(4) {
             self.disk.machine().fuse = Some(env.rng.u32(1..250));
         }
-        adoption.prepare_store(&self.disk, &self.options, env.clock_of(host))
+        plan.prepare_store(&self.disk, &self.options, env.clock_of(host))
     }
 
     pub fn open(

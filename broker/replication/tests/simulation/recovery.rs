@@ -34,13 +34,13 @@ impl World {
         for broker in self.brokers() {
             broker.host().with(check_promises);
         }
-        (0..self.seats.len()).for_each(|host| self.order(host, Order::Stop));
-        for host in 0..self.seats.len() {
+        (0..self.slots.len()).for_each(|host| self.order(host, Order::Stop));
+        for host in 0..self.slots.len() {
             self.wait_for("a broker stops", |world| {
                 let never = world.env().now + 100 * TIMEOUT;
-                let stopped = world.seats.iter_mut().filter(|seat| seat.running.is_none());
-                stopped.for_each(|seat| seat.idle_until = never);
-                world.seats[host].running.is_none()
+                let stopped = world.slots.iter_mut().filter(|slot| slot.running.is_none());
+                stopped.for_each(|slot| slot.idle_until = never);
+                world.slots[host].running.is_none()
             });
         }
     }
@@ -55,17 +55,17 @@ impl World {
             (host.slow_until, host.ailing_until, host.disk.machine().fuse) = (now, now, None);
         }
         drop(env);
-        self.seats.iter_mut().for_each(|seat| seat.idle_until = now);
+        self.slots.iter_mut().for_each(|slot| slot.idle_until = now);
     }
 
     fn restart_the_failed(&mut self) {
-        for host in 0..self.seats.len() {
+        for host in 0..self.slots.len() {
             if self.broker(host).is_some_and(|broker| broker.host().process.borrow().has_failed()) {
                 self.env().count(host, "log failed");
                 self.crash(host, false);
             }
         }
-        self.wait_for("every broker runs", |world| world.brokers().count() == world.seats.len());
+        self.wait_for("every broker runs", |world| world.brokers().count() == world.slots.len());
         self.pass(LATE_ARRIVALS / 2);
     }
 
@@ -76,7 +76,7 @@ impl World {
         let is_due = env.is_controlled() && has_spare;
         drop(env);
         if is_due {
-            self.seats[old].idle_until = deadline;
+            self.slots[old].idle_until = deadline;
             self.wait_for("another takes sends", |world| {
                 let master =
                     world.master().filter(|&host| host != old).and_then(|it| world.broker(it));
@@ -107,14 +107,13 @@ impl World {
 
     /// With a replica of the in-sync set gone for good and none whole, it takes an operator.
     fn seize_if_stranded(&mut self) {
-        let Some(roster) = self.env().controller.roster().cloned() else {
+        let Some(group) = self.env().controller.group().cloned() else {
             return;
         };
         let metadata = self.brokers().map(|it| it.metadata().clone());
         let metadata: Vec<_> = metadata.collect();
-        let members: Vec<_> =
-            metadata.iter().filter(|it| roster.in_sync.contains(&it.id)).collect();
-        if members.len() == roster.in_sync.len() || members.iter().any(|it| it.is_whole) {
+        let members: Vec<_> = metadata.iter().filter(|it| group.in_sync.contains(&it.id)).collect();
+        if members.len() == group.in_sync.len() || members.iter().any(|it| it.is_whole) {
             return;
         }
         self.declare_holdings();
@@ -124,11 +123,11 @@ impl World {
             (has_store, !metadata[host].is_seeding, metadata[host].epoch)
         };
         let host = (0..metadata.len()).max_by_key(merit).unwrap();
-        self.env().overrule(host, roster.epoch);
+        self.env().overrule(host, group.epoch);
         self.order(host, Order::Seize);
         self.wait_for("the operator is obeyed", |world| {
-            let now = world.env().controller.roster().cloned().unwrap();
-            now.epoch > roster.epoch && now.in_sync == [metadata[host].id].into()
+            let now = world.env().controller.group().cloned().unwrap();
+            now.epoch > group.epoch && now.in_sync == [metadata[host].id].into()
         });
     }
 
@@ -137,7 +136,7 @@ impl World {
     fn demote_if_stranded(&mut self) {
         let master = self.env().appointed.0;
         let successor = self.broker(master).unwrap().metadata().id;
-        for host in (0..self.seats.len()).filter(|&host| host != master) {
+        for host in (0..self.slots.len()).filter(|&host| host != master) {
             let (broker, configured) =
                 (self.broker(host).unwrap(), self.env().hosts[host].config.broker_id);
             let (metadata, problem) = (broker.metadata(), broker.report().borrow().problem.clone());
@@ -157,7 +156,7 @@ impl World {
         };
         let is_whole = self.brokers().all(|broker| broker.metadata().is_whole);
         let has_order =
-            self.seats.iter().flat_map(|seat| &seat.running).any(|it| it.order.is_some());
+            self.slots.iter().flat_map(|slot| &slot.running).any(|it| it.order.is_some());
         let is_serving = master.admission().is_open() && !has_order;
         master.host().with(|process, env| {
             let is_ready = |Driver { log, links, .. }: &Driver| {
@@ -165,8 +164,8 @@ impl World {
                 let current = feeds.values().filter(|feed| feed.is_current).count();
                 log.fence().is_none() && current == env.hosts.len() - 1
             };
-            let is_agreed = env.controller.roster().is_none_or(|roster| {
-                roster.in_sync.len() == env.hosts.len() && Some(roster.epoch) == leading(&master)
+            let is_agreed = env.controller.group().is_none_or(|group| {
+                group.in_sync.len() == env.hosts.len() && Some(group.epoch) == leading(&master)
             });
             is_whole && is_agreed && is_serving && process.drivers.iter().all(is_ready)
         })
@@ -198,7 +197,7 @@ impl World {
         let never = self.env().now + 100 * TIMEOUT;
         self.env().controller.down_until = never;
         let host = self.master().unwrap();
-        let (master, slave) = (self.broker(host).unwrap(), (host + 1) % self.seats.len());
+        let (master, slave) = (self.broker(host).unwrap(), (host + 1) % self.slots.len());
         for at in 1..LOGS {
             let id = master.host().with(|process, env| {
                 let id = process.drivers[at].send(QUEUES[0], env);
@@ -241,9 +240,9 @@ fn check_promises(process: &mut Process, env: &mut Env) {
         QUEUES.into_iter().for_each(|queue| driver.consume(queue, u64::MAX, host, env));
         let (log, history) = (&driver.log, &env.histories[at]);
         history.check_whole(&log.epoch_history());
-        for (&(queue, offset), (id, place)) in &history.messages {
+        for (&(queue, offset), (id, point)) in &history.messages {
             let bounds = log.bounds(queue);
-            let is_kept = offset >= bounds.min.0 || place.end <= history.trimmed;
+            let is_kept = offset >= bounds.min.0 || point.end <= history.trimmed;
             assert!(is_kept && offset < bounds.next.0, "lost: message {id} on host {host}");
         }
         for id in history.rows.keys() {

@@ -185,7 +185,7 @@ impl Running {
         if now > std::mem::replace(&mut self.wholeness, now) {
             self.with(|process, env| {
                 env.count(process.host, "caught up");
-                if env.controller.roster().is_some_and(|it| it.in_sync.contains(&process.id)) {
+                if env.controller.group().is_some_and(|it| it.in_sync.contains(&process.id)) {
                     for log in process.drivers.iter().map(|driver| &driver.log) {
                         env.histories[log.id().index()].check_whole(&log.epoch_history());
                     }

@@ -10,7 +10,7 @@ use crate::env::{Env, Flaw, millis};
 use crate::faults::Fault;
 use crate::running::{Broker, Running, leading};
 
-pub struct Seat {
+pub struct Slot {
     pub running: Option<Running>,
     /// It is down or frozen until then.
     pub idle_until: Instant,
@@ -19,7 +19,7 @@ pub struct Seat {
 pub struct World {
     env: Rc<RefCell<Env>>,
     /// By host.
-    pub seats: Vec<Seat>,
+    pub slots: Vec<Slot>,
     /// One in so many steps brings each broker a request.
     pub request_odds: Option<u32>,
 }
@@ -27,9 +27,9 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, flaw: Option<Flaw>) -> Self {
         let mut env = Env::new(seed, flaw);
-        let seats = env.hosts.iter().map(|_| Seat { running: None, idle_until: env.now }).collect();
+        let slots = env.hosts.iter().map(|_| Slot { running: None, idle_until: env.now }).collect();
         let request_odds = env.rng.choice([1, 3, 3, 10, 40]);
-        Self { env: Rc::new(RefCell::new(env)), seats, request_odds }
+        Self { env: Rc::new(RefCell::new(env)), slots, request_odds }
     }
 
     pub fn env(&self) -> RefMut<'_, Env> {
@@ -37,11 +37,11 @@ impl World {
     }
 
     pub fn broker(&self, host: usize) -> Option<Broker> {
-        self.seats[host].running.as_ref().map(|running| running.broker.clone())
+        self.slots[host].running.as_ref().map(|running| running.broker.clone())
     }
 
     pub fn brokers(&self) -> impl Iterator<Item = Broker> {
-        (0..self.seats.len()).filter_map(|host| self.broker(host))
+        (0..self.slots.len()).filter_map(|host| self.broker(host))
     }
 
     /// The host that leads in the highest epoch.
@@ -84,14 +84,14 @@ impl World {
             env.controller.step(&mut env.network).iter().for_each(|it| note_decision(it, env));
         }
         drop(guard);
-        (0..self.seats.len()).for_each(|host| self.step_host(host));
+        (0..self.slots.len()).for_each(|host| self.step_host(host));
     }
 
     fn step_host(&mut self, host: usize) {
         self.env().mend_disk(host);
-        let is_idle = self.env().now < self.seats[host].idle_until;
+        let is_idle = self.env().now < self.slots[host].idle_until;
         let has_request = self.request_odds.is_some_and(|odds| self.env().one_in(odds));
-        let Some(running) = &mut self.seats[host].running else {
+        let Some(running) = &mut self.slots[host].running else {
             self.env().network.accept(host);
             if !is_idle {
                 self.start(host);
@@ -121,26 +121,26 @@ impl World {
         let fuse = (!env.is_calm && env.one_in(8)).then(|| env.rng.u32(1..120));
         env.hosts[host].disk.machine().fuse = fuse;
         drop(env);
-        self.seats[host].running = Some(running);
+        self.slots[host].running = Some(running);
     }
 }
 
 fn note_decision(decision: &Decision, env: &mut Env) {
-    let (host, roster) = (env.controller.host, decision.roster.as_ref().unwrap());
+    let (host, group) = (env.controller.host, decision.group.as_ref().unwrap());
     let holdings = || env.hosts.iter().map(|host| host.holding.id);
     let host_of = |id| holdings().position(|known| known == id);
-    let in_sync: Vec<_> = roster.in_sync.iter().map(|&id| host_of(id)).collect();
-    let (version, epoch, master) = (roster.version, roster.epoch, host_of(roster.master));
+    let in_sync: Vec<_> = group.in_sync.iter().map(|&id| host_of(id)).collect();
+    let (version, epoch, master) = (group.version, group.epoch, host_of(group.master));
     env.note(host, format_args!("version {version}, epoch {epoch}: {master:?} of {in_sync:?}"));
-    env.was_replicated |= roster.in_sync.len() > 1;
-    if env.setup.is_least_default && env.was_replicated && roster.in_sync.len() == 1 {
+    env.was_replicated |= group.in_sync.len() > 1;
+    if env.setup.is_least_default && env.was_replicated && group.in_sync.len() == 1 {
         env.tally("one replica left by force, with the default minimum");
     }
     let event = match decision.cause {
         Cause::NewGroup | Cause::Members => return,
         Cause::InSync => {
             for history in &env.histories {
-                roster.in_sync.iter().for_each(|&id| history.check_in_sync(id));
+                group.in_sync.iter().for_each(|&id| history.check_in_sync(id));
             }
             "in-sync set changed"
         }

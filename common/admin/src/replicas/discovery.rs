@@ -31,7 +31,7 @@ pub struct Discovery {
     pub routes: ClusterInfo,
     /// Each broker's answer, by the address that was asked.
     pub reports: BTreeMap<String, Result<ReplicaReport, Error>>,
-    pub control: ringmq_controller::Survey,
+    pub control: ringmq_controller::QuorumStatus,
 }
 
 impl Discovery {
@@ -47,7 +47,7 @@ impl Discovery {
         let named = discovery.answers().flat_map(|report| &report.controllers).chain(controllers);
         let named =
             Vec::from_iter(BTreeSet::from_iter(named.cloned()).into_iter().take(MAX_CONTROLLERS));
-        discovery.control = ringmq_controller::survey(dialer, &named).await;
+        discovery.control = ringmq_controller::describe_quorum(dialer, &named).await;
         discovery.ask_brokers(dialer, &[]).await;
         discovery
     }

@@ -1,4 +1,4 @@
-//! The next roster of one group.
+//! The next sync-state set of one group.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -9,22 +9,22 @@ use ringmq_cluster::replicas::{
 };
 
 use super::clock::Clock;
-use super::hearing::Hearing;
+use super::liveness::Liveness;
 use super::{Cause, MAX_MEMBERS};
 
 /// After any election, the links get this long to form before a stalled master is replaced.
 const SETTLING: Duration = Duration::from_secs(5);
 
 pub(super) struct Election<'a> {
-    pub hearing: &'a Hearing,
+    pub liveness: &'a Liveness,
     pub clock: Clock,
     /// At version 0 for a group that is not known yet.
-    pub roster: &'a SyncStateSet,
+    pub group: &'a SyncStateSet,
 }
 
 impl<'a> Election<'a> {
     pub fn outcome(&self) -> Option<(SyncStateSet, Cause)> {
-        let mut next = self.roster.clone();
+        let mut next = self.group.clone();
         let mut cause = Cause::Members;
         let winner = self.winner();
         if let Some((winner, why)) = winner {
@@ -34,7 +34,7 @@ impl<'a> Election<'a> {
                 next.in_sync = BTreeSet::from([winner.id]);
             }
             self.enrol(&mut next, winner);
-        } else if self.roster.version == 0 {
+        } else if self.group.version == 0 {
             return None;
         } else if let Some(Change::InSync(ids)) = self.masters_proposal()
             && ids.contains(&next.master)
@@ -42,65 +42,67 @@ impl<'a> Election<'a> {
         {
             (next.in_sync, cause) = (ids.clone(), Cause::InSync);
         }
-        for pulse in self.hearing.all_alive(self.clock) {
-            self.enrol(&mut next, pulse);
+        for heartbeat in self.liveness.all_alive(self.clock) {
+            self.enrol(&mut next, heartbeat);
         }
         if winner.is_some() {
-            let pulses = next.members.keys().filter_map(|&id| self.hearing.last_pulse(id));
-            let highest = pulses.map(|pulse| pulse.highest_epoch).fold(next.epoch, u32::max);
+            let heartbeats = next.members.keys().filter_map(|&id| self.liveness.last_heartbeat(id));
+            let highest =
+                heartbeats.map(|heartbeat| heartbeat.highest_epoch).fold(next.epoch, u32::max);
             next.epoch = highest.checked_add(1)?;
         }
-        if cause == Cause::Members && next == *self.roster {
+        if cause == Cause::Members && next == *self.group {
             return None;
         }
-        next.was_replicated = Some(self.roster.has_had_replicas() || next.in_sync.len() > 1);
+        next.was_replicated = Some(self.group.has_had_replicas() || next.in_sync.len() > 1);
         next.version += 1;
         Some((next, cause))
     }
 
     fn winner(&self) -> Option<(&'a ReplicaHeartbeat, Cause)> {
-        let Self { hearing, clock, roster } = *self;
-        if roster.version == 0 {
+        let Self { liveness, clock, group } = *self;
+        if group.version == 0 {
             return self.founder();
         }
         if let Some(seizer) = self.alive().find(|p| self.proposal(p) == Some(&Change::Seize)) {
             return Some((seizer, Cause::Operator));
         }
         if let Some(Change::HandOver(to)) = self.masters_proposal()
-            && let Some(heir) = self.candidate(|pulse| pulse.id == *to)
+            && let Some(successor) = self.candidate(|heartbeat| heartbeat.id == *to)
         {
-            return Some((heir, Cause::HandOver));
+            return Some((successor, Cause::HandOver));
         }
-        let succeed = |cause: Cause| self.candidate(|_| true).map(|heir| (heir, cause));
-        if hearing.is_silent(roster.master, clock) {
+        let succeed = |cause: Cause| self.candidate(|_| true).map(|successor| (successor, cause));
+        if liveness.is_silent(group.master, clock) {
             return succeed(Cause::MasterSilent);
         }
-        let master = hearing.fresh(roster.master, clock)?;
+        let master = liveness.fresh(group.master, clock)?;
         if master.condition == Condition::Unfit {
             return succeed(Cause::MasterUnfit);
         }
         if !master.is_whole {
-            let heir = succeed(Cause::MasterNotWhole);
+            let successor = succeed(Cause::MasterNotWhole);
             // With no whole replica, only all of them together have what was acknowledged.
-            let are_all_back = roster.in_sync.iter().all(|&id| hearing.alive(id, clock).is_some());
-            if heir.is_some() || !are_all_back {
-                return heir;
+            let are_all_back = group.in_sync.iter().all(|&id| liveness.alive(id, clock).is_some());
+            if successor.is_some() || !are_all_back {
+                return successor;
             }
         }
-        if master.incarnation != roster.incarnation {
+        if master.incarnation != group.incarnation {
             Some((master, Cause::MasterRestarted))
-        } else if master.highest_epoch > roster.epoch {
+        } else if master.highest_epoch > group.epoch {
             Some((master, Cause::EpochBehind))
         } else {
-            self.heir_of_stalled(master).map(|heir| (heir, Cause::MasterStalled))
+            self.successor_of_stalled(master).map(|successor| (successor, Cause::MasterStalled))
         }
     }
 
-    /// The first master of a group that has no roster, perhaps because the controllers have lost it.
-    /// Nothing then says which slaves were in sync, so only an operator can choose one of them.
+    /// The first master of a group that has no sync-state set, perhaps because the controllers have
+    /// lost it. Nothing then says which slaves were in sync, so only an operator can choose one of
+    /// them.
     fn founder(&self) -> Option<(&'a ReplicaHeartbeat, Cause)> {
-        let alive = self.hearing.all_alive(self.clock);
-        // A slave that kept running names the version of the roster that was lost.
+        let alive = self.liveness.all_alive(self.clock);
+        // A slave that kept running names the version of the sync-state set that was lost.
         let seizes = |p: &&&ReplicaHeartbeat| {
             p.proposal.as_ref().is_some_and(|it| it.change == Change::Seize)
         };
@@ -112,23 +114,24 @@ impl<'a> Election<'a> {
     }
 
     /// Only if the slaves that lost the master are enough to acknowledge sends without it.
-    fn heir_of_stalled(&self, master: &ReplicaHeartbeat) -> Option<&'a ReplicaHeartbeat> {
+    fn successor_of_stalled(&self, master: &ReplicaHeartbeat) -> Option<&'a ReplicaHeartbeat> {
         let is_orphan =
             |p: &ReplicaHeartbeat| p.id != master.id && p.condition == Condition::Orphaned;
-        let (epoch, since) = self.hearing.epoch?;
+        let (epoch, since) = self.liveness.epoch?;
         let is_due = master.condition == Condition::Stalled
-            && epoch == self.roster.epoch
+            && epoch == self.group.epoch
             && self.clock.now - since >= SETTLING
-            && self.alive().filter(|pulse| is_orphan(pulse)).count() >= master.min_in_sync.max(1);
+            && self.alive().filter(|heartbeat| is_orphan(heartbeat)).count()
+                >= master.min_in_sync.max(1);
         if is_due { self.candidate(is_orphan) } else { None }
     }
 
-    /// Never the master.
+    /// The best replica to elect, other than the master.
     fn candidate(
         &self,
         is_wanted: impl Fn(&ReplicaHeartbeat) -> bool,
     ) -> Option<&'a ReplicaHeartbeat> {
-        let SyncStateSet { master, in_sync, members, .. } = self.roster;
+        let SyncStateSet { master, in_sync, members, .. } = self.group;
         self.alive()
             .filter(|p| p.id != *master && in_sync.contains(&p.id) && p.is_whole && is_wanted(p))
             .min_by_key(|p| {
@@ -137,35 +140,36 @@ impl<'a> Election<'a> {
     }
 
     fn alive(&self) -> impl Iterator<Item = &'a ReplicaHeartbeat> {
-        self.roster.members.keys().filter_map(|&id| self.hearing.alive(id, self.clock))
+        self.group.members.keys().filter_map(|&id| self.liveness.alive(id, self.clock))
     }
 
-    fn proposal(&self, pulse: &'a ReplicaHeartbeat) -> Option<&'a Change> {
-        let proposal = pulse.proposal.as_ref()?;
-        (proposal.version == self.roster.version).then_some(&proposal.change)
+    fn proposal(&self, heartbeat: &'a ReplicaHeartbeat) -> Option<&'a Change> {
+        let proposal = heartbeat.proposal.as_ref()?;
+        (proposal.version == self.group.version).then_some(&proposal.change)
     }
 
     fn masters_proposal(&self) -> Option<&'a Change> {
-        let master = self.hearing.fresh(self.roster.master, self.clock)?;
-        self.proposal(master).filter(|_| master.incarnation == self.roster.incarnation)
+        let master = self.liveness.fresh(self.group.master, self.clock)?;
+        self.proposal(master).filter(|_| master.incarnation == self.group.incarnation)
     }
 
     /// Adds the sender, or updates its addresses.
-    fn enrol(&self, next: &mut SyncStateSet, pulse: &ReplicaHeartbeat) {
-        if pulse.cluster != next.cluster {
+    fn enrol(&self, next: &mut SyncStateSet, heartbeat: &ReplicaHeartbeat) {
+        if heartbeat.cluster != next.cluster {
             return;
         }
-        let spare: Vec<ReplicaId> = self.hearing.spare(next, self.clock).collect();
-        next.members.retain(|id, member| !spare.contains(id) || member.address != pulse.address);
-        if !next.members.contains_key(&pulse.id) && next.members.len() >= MAX_MEMBERS {
+        let spare: Vec<ReplicaId> = self.liveness.spare(next, self.clock).collect();
+        next.members
+            .retain(|id, member| !spare.contains(id) || member.address != heartbeat.address);
+        if !next.members.contains_key(&heartbeat.id) && next.members.len() >= MAX_MEMBERS {
             let Some(evicted) = spare.first() else { return };
             next.members.remove(evicted);
         }
         let is_free = |id: &u64| next.members.values().all(|member| member.broker_id != *id);
-        let known = next.members.get(&pulse.id).map(|member| member.broker_id);
+        let known = next.members.get(&heartbeat.id).map(|member| member.broker_id);
         if let Some(broker_id) = known.or_else(|| (1..).find(is_free)) {
-            let (address, ha_address) = (pulse.address.clone(), pulse.ha_address.clone());
-            next.members.insert(pulse.id, Member { broker_id, address, ha_address });
+            let (address, ha_address) = (heartbeat.address.clone(), heartbeat.ha_address.clone());
+            next.members.insert(heartbeat.id, Member { broker_id, address, ha_address });
         }
     }
 }

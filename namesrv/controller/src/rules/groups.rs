@@ -1,4 +1,4 @@
-//! The replicated state: a roster for each broker name.
+//! The replicated state: a sync-state set for each broker name.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,14 +11,15 @@ use super::MAX_GROUPS;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Groups(BTreeMap<String, SyncStateSet>);
 
-/// Replaces one roster, so controllers of different releases cannot disagree on its effect.
+/// Replaces one sync-state set, so controllers of different releases cannot disagree on its effect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Decision {
     pub broker_name: String,
-    /// Of the roster that it replaces. 0 for none.
+    /// The version of the sync-state set that it replaces. 0 for none.
     pub version: u64,
     /// `None` forgets the group.
-    pub roster: Option<SyncStateSet>,
+    #[serde(rename = "roster")]
+    pub group: Option<SyncStateSet>,
     pub cause: Cause,
 }
 
@@ -42,19 +43,19 @@ impl Groups {
         self.0.get(broker_name)
     }
 
-    pub fn rosters(&self) -> &BTreeMap<String, SyncStateSet> {
+    pub fn by_name(&self) -> &BTreeMap<String, SyncStateSet> {
         &self.0
     }
 
     /// Returns whether it took effect.
     pub fn apply(&mut self, decision: Decision) -> bool {
         let applies = match self.get(&decision.broker_name) {
-            Some(roster) => roster.version == decision.version,
+            Some(group) => group.version == decision.version,
             None => decision.version == 0 && self.0.len() < MAX_GROUPS,
         };
         if applies {
-            match decision.roster {
-                Some(roster) => self.0.insert(decision.broker_name, roster),
+            match decision.group {
+                Some(group) => self.0.insert(decision.broker_name, group),
                 None => self.0.remove(&decision.broker_name),
             };
         }

@@ -17,7 +17,8 @@ pub(super) struct Log {
     pub name: String,
     pub node_id: NodeId,
     vote: Option<Vote>,
-    /// Saved only along with other changes, so a restart may serve older rosters for a moment.
+    /// Saved only along with other changes, so a restart may serve older sync-state sets for a
+    /// moment.
     committed: Option<LogId>,
     pub purged: Option<LogId>,
     entries: Vec<Entry>,

@@ -22,7 +22,7 @@ use tokio::sync::watch;
 
 use self::log::Log;
 use self::mirror::Mirror;
-use self::writer::{Job, Writer};
+use self::writer::Writer;
 use crate::lock;
 use crate::raft::{NodeId, SnapshotMeta, Types};
 use crate::rules::Groups;
@@ -54,6 +54,13 @@ impl StoreError {
     }
 }
 
+/// Work for the thread that writes.
+enum Job {
+    Log(IOFlushed<Types>),
+    Snapshot(Image, IOFlushed<Types>),
+    Close,
+}
+
 /// The state machine as of one entry.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Image {
@@ -65,7 +72,7 @@ pub(crate) struct Image {
 pub(crate) struct Store {
     log: Arc<Mutex<Log>>,
     snapshot: Arc<Mutex<Option<Image>>>,
-    /// Raft's own queues bound this one.
+    /// Raft's own queues bound this channel.
     jobs: mpsc::Sender<Job>,
     /// Closes when the thread has ended and unlocked the folder.
     writing: watch::Receiver<()>,
@@ -119,7 +126,7 @@ impl Store {
         lock(&self.snapshot).clone()
     }
 
-    /// Keeps the one that it has, if that is newer.
+    /// Keeps the snapshot that it has, if that is newer.
     pub async fn save_snapshot(&self, image: Image) -> io::Result<()> {
         self.wait_for(|done| Job::Snapshot(image, done)).await
     }

@@ -4,16 +4,16 @@ use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
 
 use super::*;
-use crate::machine::Machine;
 use crate::raft::Vote;
+use crate::state_machine::StateMachine;
 
 struct Fresh;
 
-impl StoreBuilder<Types, Store, Machine, TempDir> for Fresh {
-    async fn build(&self) -> Result<(TempDir, Store, Machine), StorageError<Types>> {
+impl StoreBuilder<Types, Store, StateMachine, TempDir> for Fresh {
+    async fn build(&self) -> Result<(TempDir, Store, StateMachine), StorageError<Types>> {
         let folder = TempDir::new().unwrap();
         let store = Store::open(folder.path(), "n0").unwrap();
-        Ok((folder, store.clone(), Machine::new(store)))
+        Ok((folder, store.clone(), StateMachine::new(store)))
     }
 }
 

@@ -4,19 +4,10 @@ use std::fs::File;
 use std::io;
 use std::sync::{Arc, Mutex, mpsc};
 
-use openraft::storage::IOFlushed;
-
 use super::log::Log;
 use super::mirror::Mirror;
-use super::{Image, StoreError};
+use super::{Image, Job, StoreError};
 use crate::lock;
-use crate::raft::Types;
-
-pub(super) enum Job {
-    Log(IOFlushed<Types>),
-    Snapshot(Image, IOFlushed<Types>),
-    Close,
-}
 
 pub(super) struct Writer {
     pub log: (Arc<Mutex<Log>>, Mirror),

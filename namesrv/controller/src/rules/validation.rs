@@ -1,4 +1,4 @@
-//! Why a pulse is not taken.
+//! Why a heartbeat is not taken.
 
 use ringmq_cluster::replicas::{Change, Proposal, ReplicaHeartbeat, ReplicaId};
 use ringmq_records::Excerpt;
@@ -12,7 +12,7 @@ const MAX_ADDRESS_BYTES: usize = 259;
 const MAX_EPOCH: u32 = u32::MAX / 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum HeartbeatError {
     #[error("{0} must be 1 to {2} bytes, without quotes or control characters, and is {1}")]
     Text(&'static str, Excerpt, usize),
     #[error("no group reaches epoch {0}; check the broker's store with `ringmq store check`")]
@@ -36,24 +36,26 @@ pub enum Refusal {
     TooManyGroups,
 }
 
-/// What can be told from the pulse alone.
-pub(super) fn check(pulse: &ReplicaHeartbeat) -> Result<(), Refusal> {
+/// What can be told from the heartbeat alone.
+pub(super) fn check(heartbeat: &ReplicaHeartbeat) -> Result<(), HeartbeatError> {
     let texts = [
-        ("brokerClusterName", &pulse.cluster, MAX_NAME_BYTES),
-        ("brokerName", &pulse.broker_name, MAX_NAME_BYTES),
-        ("the broker's address", &pulse.address, MAX_ADDRESS_BYTES),
-        ("the broker's replication address", &pulse.ha_address, MAX_ADDRESS_BYTES),
+        ("brokerClusterName", &heartbeat.cluster, MAX_NAME_BYTES),
+        ("brokerName", &heartbeat.broker_name, MAX_NAME_BYTES),
+        ("the broker's address", &heartbeat.address, MAX_ADDRESS_BYTES),
+        ("the broker's replication address", &heartbeat.ha_address, MAX_ADDRESS_BYTES),
     ];
     for (what, text, limit) in texts {
         let is_odd = |c: char| c.is_control() || c == '"' || c == '\\';
         if !(1..=limit).contains(&text.len()) || text.contains(is_odd) {
-            return Err(Refusal::Text(what, Excerpt::of(text), limit));
+            return Err(HeartbeatError::Text(what, Excerpt::of(text), limit));
         }
     }
-    match &pulse.proposal {
-        _ if pulse.highest_epoch > MAX_EPOCH => Err(Refusal::Epoch(pulse.highest_epoch)),
+    match &heartbeat.proposal {
+        _ if heartbeat.highest_epoch > MAX_EPOCH => {
+            Err(HeartbeatError::Epoch(heartbeat.highest_epoch))
+        }
         Some(Proposal { change: Change::InSync(ids), .. }) if ids.len() > MAX_MEMBERS => {
-            Err(Refusal::TooManyMembers)
+            Err(HeartbeatError::TooManyMembers)
         }
         _ => Ok(()),
     }

@@ -1,4 +1,5 @@
-//! A leader that the brokers do not reach can elect nobody, so it yields to one that they do.
+//! A leader that the brokers do not reach can elect nobody, so it transfers the lead to one that
+//! they do.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -7,18 +8,18 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use crate::Controller;
+use super::Controller;
 use crate::raft::{Node, NodeId};
 use crate::report::{RaftRole, Report};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(400);
 
-pub(crate) async fn yield_when_deaf(controller: &Controller) -> Infallible {
+pub(crate) async fn transfer_when_unreached(controller: &Controller) -> Infallible {
     let mut last = None;
     loop {
         sleep(CHECK_INTERVAL).await;
         let better = better_placed(controller).await;
-        // Once is no sign, as a broker's first pulses do not reach all controllers together.
+        // Once is no sign, as a broker's first heartbeats do not reach all controllers together.
         if let Some((id, Node { name, .. })) = &better
             && last.is_some()
         {
@@ -34,7 +35,7 @@ pub(crate) async fn yield_when_deaf(controller: &Controller) -> Infallible {
 
 async fn better_placed(controller: &Controller) -> Option<(NodeId, Node)> {
     let own = controller.report(false);
-    let known = controller.machine.applied().groups.rosters().len();
+    let known = controller.machine.applied().groups.by_name().len();
     if own.role != RaftRole::Leader || (1..=own.groups_heard).contains(&known) {
         return None;
     }

@@ -7,11 +7,12 @@ use std::collections::btree_map::Entry;
 
 use ringmq_cluster::replicas::{ReplicaHeartbeat, ReplicaId};
 
-use crate::{Controller, lock};
+use super::Controller;
+use crate::lock;
 
 /// One run of a broker.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Process {
+pub(super) struct Process {
     pub broker_name: String,
     pub id: ReplicaId,
     pub incarnation: u64,
@@ -20,8 +21,8 @@ pub(crate) struct Process {
 /// Dropped when the connection ends.
 #[derive(Debug)]
 pub struct Caller<'a> {
-    pub(crate) controller: &'a Controller,
-    /// The sender of the first pulse.
+    pub(super) controller: &'a Controller,
+    /// The sender of the first heartbeat.
     process: Option<Process>,
 }
 
@@ -30,10 +31,10 @@ impl<'a> Caller<'a> {
         Self { controller, process: None }
     }
 
-    pub(crate) fn identify(&mut self, pulse: &ReplicaHeartbeat) {
+    pub(super) fn identify(&mut self, heartbeat: &ReplicaHeartbeat) {
         if self.process.is_none() {
-            let (broker_name, id) = (pulse.broker_name.clone(), pulse.id);
-            let process = Process { broker_name, id, incarnation: pulse.incarnation };
+            let (broker_name, id) = (heartbeat.broker_name.clone(), heartbeat.id);
+            let process = Process { broker_name, id, incarnation: heartbeat.incarnation };
             *lock(&self.controller.connections).entry(process.clone()).or_default() += 1;
             self.process = Some(process);
         }

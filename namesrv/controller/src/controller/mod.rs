@@ -1,5 +1,11 @@
 //! One running controller: it hears the brokers and, while it leads, puts decisions to Raft.
 
+mod bootstrap;
+mod caller;
+mod membership;
+mod requests;
+mod transfer;
+
 use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::fmt;
@@ -15,32 +21,35 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{error, info};
 
-use crate::caller::Process;
-use crate::machine::Machine;
+pub use self::caller::Caller;
+use self::caller::Process;
+use crate::lock;
 use crate::network::Network;
-use crate::raft::{self, LEASE_MILLIS, Raft};
+use crate::raft::{self, LEASE_MILLIS, Types};
 use crate::report::{RaftRole, Report};
-use crate::rules::{Decision, Refusal, Watch};
+use crate::rules::{Decision, HeartbeatError, Monitor};
+use crate::state_machine::StateMachine;
 use crate::store::{Store, StoreError};
-use crate::{forming, lock, seating, yielding};
+
+type Raft = openraft::Raft<Types, StateMachine>;
 
 const TICK: Duration = Duration::from_millis(25);
-/// How long the answer to a pulse waits for the decision that it led to.
-const DECISION_PATIENCE: Duration = Duration::from_millis(500);
-const WRITE_PATIENCE: Duration = Duration::from_secs(5);
+/// How long the answer to a heartbeat waits for the decision that it led to.
+const DECISION_TIMEOUT: Duration = Duration::from_millis(500);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Controller {
-    pub(crate) config: ControllerConfig,
-    pub(crate) dialer: Dialer,
-    pub(crate) raft: Raft,
-    pub(crate) store: Store,
-    pub(crate) machine: Machine,
+    config: ControllerConfig,
+    dialer: Dialer,
+    raft: Raft,
+    store: Store,
+    machine: StateMachine,
     /// Held while the controllers themselves are being changed.
-    pub(crate) seating: tokio::sync::Mutex<()>,
-    /// How many each broker has open.
-    pub(crate) connections: Mutex<BTreeMap<Process, usize>>,
+    membership_change: tokio::sync::Mutex<()>,
+    /// How many connections each broker has open.
+    connections: Mutex<BTreeMap<Process, usize>>,
     started: Instant,
-    watch: Mutex<Watch>,
+    monitor: Mutex<Monitor>,
     /// The groups for which Raft has a decision in hand.
     pending: Arc<Mutex<HashSet<String>>>,
 }
@@ -58,7 +67,7 @@ impl Controller {
         let (path, name) = (folder.clone(), config.self_id.clone());
         let opened = tokio::task::spawn_blocking(move || Store::open(&path, &name)).await;
         let store = opened.map_err(|error| StoreError::at(&folder)(error.into()))??;
-        let machine = Machine::new(store.clone());
+        let machine = StateMachine::new(store.clone());
         let (id, settings, network) = (
             store.node_id(),
             Arc::new(raft::config()),
@@ -73,10 +82,10 @@ impl Controller {
             raft,
             store,
             machine,
-            seating: tokio::sync::Mutex::default(),
+            membership_change: tokio::sync::Mutex::default(),
             connections: Mutex::default(),
             started: Instant::now(),
-            watch: Mutex::new(Watch::new(Duration::ZERO)),
+            monitor: Mutex::new(Monitor::new(Duration::ZERO)),
             pending: Arc::default(),
         })
     }
@@ -85,9 +94,9 @@ impl Controller {
     pub async fn run(&self) {
         tokio::select! {
             never = self.keep_deciding() => match never {},
-            never = forming::take_a_seat(self) => match never {},
-            never = seating::finish_changes(self) => match never {},
-            never = yielding::yield_when_deaf(self) => match never {},
+            never = bootstrap::keep_joining(self) => match never {},
+            never = membership::finish_changes(self) => match never {},
+            never = transfer::transfer_when_unreached(self) => match never {},
             cause = self.log_leaders() => {
                 error!("the controller has stopped, until this name server is restarted: {cause}");
             }
@@ -104,10 +113,10 @@ impl Controller {
         loop {
             sleep(TICK).await;
             let is_leader = self.role() == RaftRole::Leader;
-            let (mut watch, now) = (lock(&self.watch), self.started.elapsed());
-            watch.tick(now);
+            let (mut monitor, now) = (lock(&self.monitor), self.started.elapsed());
+            monitor.tick(now);
             if is_leader {
-                let decisions = watch.decide(&self.machine.applied().groups, now);
+                let decisions = monitor.decide(&self.machine.applied().groups, now);
                 decisions.into_iter().for_each(|decision| drop(self.submit(decision)));
             }
         }
@@ -137,23 +146,23 @@ impl Controller {
         }
     }
 
-    pub(crate) async fn hear(&self, pulse: ReplicaHeartbeat) -> Result<HeartbeatResponse, Refusal> {
-        let name = pulse.broker_name.clone();
+    async fn hear(&self, heartbeat: ReplicaHeartbeat) -> Result<HeartbeatResponse, HeartbeatError> {
+        let name = heartbeat.broker_name.clone();
         let is_leader = self.role() == RaftRole::Leader;
         let decision = {
-            let (mut watch, now) = (lock(&self.watch), self.started.elapsed());
+            let (mut monitor, now) = (lock(&self.monitor), self.started.elapsed());
             let groups = &self.machine.applied().groups;
-            watch.hear(groups, pulse, now)?;
-            is_leader.then(|| watch.decide_for(groups, &name, now)).flatten()
+            monitor.hear(groups, heartbeat, now)?;
+            is_leader.then(|| monitor.decide_for(groups, &name, now)).flatten()
         };
         if let Some(applied) = decision.and_then(|decision| self.submit(decision)) {
-            timeout(DECISION_PATIENCE, applied).await.ok();
+            timeout(DECISION_TIMEOUT, applied).await.ok();
         }
         Ok(self.view(&name, self.role()))
     }
 
-    pub(crate) fn miss(&self, Process { broker_name, id, incarnation }: &Process) {
-        lock(&self.watch).hang_up(broker_name, *id, *incarnation, self.started.elapsed());
+    fn miss(&self, Process { broker_name, id, incarnation }: &Process) {
+        lock(&self.monitor).hang_up(broker_name, *id, *incarnation, self.started.elapsed());
     }
 
     /// Does nothing while the group's last decision is still with Raft.
@@ -163,18 +172,18 @@ impl Controller {
         lock(&self.pending).insert(name.clone()).then(|| {
             tokio::spawn(async move {
                 // If this fails and still matters, it is decided again.
-                timeout(WRITE_PATIENCE, raft.client_write(decision)).await.ok();
+                timeout(WRITE_TIMEOUT, raft.client_write(decision)).await.ok();
                 lock(&pending).remove(&name);
             })
         })
     }
 
-    pub(crate) fn view(&self, broker_name: &str, role: RaftRole) -> HeartbeatResponse {
+    fn view(&self, broker_name: &str, role: RaftRole) -> HeartbeatResponse {
         let (is_leader, now) = (role == RaftRole::Leader, self.started.elapsed());
-        lock(&self.watch).view(&self.machine.applied().groups, broker_name, is_leader, now)
+        lock(&self.monitor).view(&self.machine.applied().groups, broker_name, is_leader, now)
     }
 
-    pub(crate) fn role(&self) -> RaftRole {
+    fn role(&self) -> RaftRole {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let mut voters = metrics.membership_config.voter_ids();
@@ -183,7 +192,7 @@ impl Controller {
             || metrics.last_quorum_acked.is_some_and(|acked| {
                 acked.into_inner().elapsed() < Duration::from_millis(LEASE_MILLIS)
             });
-        // Until an entry of its own is applied, a new leader's rosters may be behind.
+        // Until an entry of its own is applied, a new leader's sync-state sets may be behind.
         let is_current =
             metrics.last_applied.is_some_and(|id| id.leader_id == metrics.vote.leader_id);
         match metrics.state {
@@ -194,22 +203,22 @@ impl Controller {
         }
     }
 
-    pub(crate) fn membership(&self) -> Arc<raft::Membership> {
+    fn membership(&self) -> Arc<raft::Membership> {
         self.raft.metrics().borrow_watched().membership_config.clone()
     }
 
-    pub(crate) fn report(&self, with_groups: bool) -> Report {
+    fn report(&self, with_groups: bool) -> Report {
         let (role, membership) = (self.role(), self.membership());
         let voter = |id| Some((id, membership.get_node(&id)?.clone()));
         let mut configured: Vec<String> =
             self.config.peers.iter().map(|it| it.id.clone()).collect();
         configured.sort();
         let names: Vec<String> = match with_groups {
-            true => self.machine.applied().groups.rosters().keys().cloned().collect(),
+            true => self.machine.applied().groups.by_name().keys().cloned().collect(),
             false => Vec::new(),
         };
         let term = self.raft.metrics().borrow_watched().current_term;
-        let groups_heard = lock(&self.watch).groups_heard(self.started.elapsed());
+        let groups_heard = lock(&self.monitor).groups_heard(self.started.elapsed());
         Report {
             name: self.config.self_id.clone(),
             node_id: self.store.node_id(),

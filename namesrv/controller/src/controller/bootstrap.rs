@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use crate::Controller;
+use super::Controller;
 use crate::raft::{Node, NodeId};
 use crate::report::{Instruction, RaftRole, Report};
 
@@ -19,7 +19,7 @@ const RETRY: Duration = Duration::from_millis(200);
 /// Peers that are started together need no warning.
 const QUIET: Duration = Duration::from_secs(3);
 
-pub(crate) async fn take_a_seat(controller: &Controller) -> Infallible {
+pub(crate) async fn keep_joining(controller: &Controller) -> Infallible {
     let (mut logged, mut quiet_until) = (String::new(), Instant::now() + QUIET);
     loop {
         if controller.role() == RaftRole::Outsider
@@ -70,7 +70,7 @@ async fn try_once(controller: &Controller) -> Result<(), String> {
     Ok(())
 }
 
-/// One that has its predecessor's id and address needs no operator.
+/// A controller that has its predecessor's id and address needs no operator.
 async fn rejoin(
     controller: &Controller,
     own: &Report,
@@ -78,20 +78,20 @@ async fn rejoin(
     leader: &Report,
 ) -> Result<(), String> {
     let name = own.name.clone();
-    let seat = leader.voters.values().find(|node| node.name == name);
-    match (seat, leader.voters.get(&leader.node_id)) {
+    let voter = leader.voters.values().find(|node| node.name == name);
+    match (voter, leader.voters.get(&leader.node_id)) {
         _ if leader.voters.contains_key(&own.node_id) => Ok(()),
-        (Some(seat), Some(leader)) if seat.address == address => {
+        (Some(voter), Some(leader)) if voter.address == address => {
             let replace = Instruction::Replace { name, address: None };
             replace
                 .send(&controller.dialer, &leader.address)
                 .await
                 .map_err(|error| error.to_string())
         }
-        (Some(seat), _) => Err(format!(
+        (Some(voter), _) => Err(format!(
             "the controller {name} is at {:?}; to move it here, run \
              `ringmq controller replace {name} {address}`",
-            seat.address
+            voter.address
         )),
         (None, _) => Err(format!(
             "{name} is not one of the controllers; to make it one, run \

@@ -10,17 +10,17 @@ use ringmq_records::Excerpt;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use crate::Controller;
+use super::Controller;
 use crate::raft::{Membership, Node, NodeId};
 use crate::report::{RaftRole, Report};
 
-pub(crate) const MAX_CONTROLLERS: usize = ringmq_config::ControllerConfig::MAX_PEERS;
+const MAX_CONTROLLERS: usize = ringmq_config::ControllerConfig::MAX_PEERS;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-const TURN_PATIENCE: Duration = Duration::from_secs(3);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum SeatingError {
+pub(crate) enum MembershipError {
     #[error("another change of the controllers is under way; try again shortly")]
     Busy,
     #[error("no controller has the id {0}; `ringmq controller status` lists them")]
@@ -48,9 +48,10 @@ pub(crate) async fn change(
     controller: &Controller,
     leaver: Option<&str>,
     joiner: Option<Joiner<'_>>,
-) -> Result<(), SeatingError> {
-    let _alone =
-        timeout(TURN_PATIENCE, controller.seating.lock()).await.map_err(|_| SeatingError::Busy)?;
+) -> Result<(), MembershipError> {
+    let _alone = timeout(LOCK_TIMEOUT, controller.membership_change.lock())
+        .await
+        .map_err(|_| MembershipError::Busy)?;
     let membership = controller.membership();
     let node_of = |id: NodeId| Some((id, membership.get_node(&id)?.clone()));
     let mut voters: BTreeMap<NodeId, Node> = membership.voter_ids().filter_map(node_of).collect();
@@ -60,16 +61,16 @@ pub(crate) async fn change(
         voters.retain(|_, node| node.name != name);
     }
     if let (Some(name), None) = (leaver, &left) {
-        return Err(SeatingError::Unknown(Excerpt::of(name)));
+        return Err(MembershipError::Unknown(Excerpt::of(name)));
     }
     let joiner = match (joiner, left) {
         (Some(Joiner::At(address)), _) => {
-            Some(meet(&controller.dialer, address, &membership).await?)
+            Some(check_joiner(&controller.dialer, address, &membership).await?)
         }
         (Some(Joiner::InPlace), Some(left)) => {
-            match meet(&controller.dialer, &left.address, &membership).await? {
+            match check_joiner(&controller.dialer, &left.address, &membership).await? {
                 (_, node) if node != left => {
-                    return Err(SeatingError::Stranger(Excerpt::of(&node.name)));
+                    return Err(MembershipError::Stranger(Excerpt::of(&node.name)));
                 }
                 successor => Some(successor),
             }
@@ -78,16 +79,16 @@ pub(crate) async fn change(
     };
     if let Some((id, node)) = &joiner {
         if voters.iter().any(|(other, it)| other != id && it.name == node.name) {
-            return Err(SeatingError::Taken(Excerpt::of(&node.name)));
+            return Err(MembershipError::Taken(Excerpt::of(&node.name)));
         }
         voters.insert(*id, node.clone());
     }
     check_majority(&controller.dialer, &voters).await?;
-    let seated = timeout(CHANGE_TIMEOUT, seat(controller, &voters, joiner)).await;
-    seated.map_err(|_| SeatingError::Timeout)?.map_err(SeatingError::Raft)?;
-    let seats: Vec<String> =
+    let changed = timeout(CHANGE_TIMEOUT, set_voters(controller, &voters, joiner)).await;
+    changed.map_err(|_| MembershipError::Timeout)?.map_err(MembershipError::Raft)?;
+    let names: Vec<String> =
         voters.values().map(|it| format!("{}-{}", it.name, it.address)).collect();
-    info!("the controllers are now {seats:?}");
+    info!("the controllers are now {names:?}");
     Ok(())
 }
 
@@ -97,15 +98,15 @@ pub(crate) enum Joiner<'a> {
     InPlace,
 }
 
-async fn meet(
+async fn check_joiner(
     dialer: &Dialer,
     address: &str,
     membership: &Membership,
-) -> Result<(NodeId, Node), SeatingError> {
-    let report = Report::ask(dialer, address, false).await.map_err(SeatingError::Unreachable)?;
+) -> Result<(NodeId, Node), MembershipError> {
+    let report = Report::ask(dialer, address, false).await.map_err(MembershipError::Unreachable)?;
     // Any other log could be from another set of controllers, and would be taken for ours.
     if !report.is_blank && membership.get_node(&report.node_id).is_none() {
-        return Err(SeatingError::NotBlank(Excerpt::of(&report.name)));
+        return Err(MembershipError::NotBlank(Excerpt::of(&report.name)));
     }
     Ok((report.node_id, Node { name: report.name, address: address.into() }))
 }
@@ -113,21 +114,21 @@ async fn meet(
 async fn check_majority(
     dialer: &Dialer,
     voters: &BTreeMap<NodeId, Node>,
-) -> Result<(), SeatingError> {
+) -> Result<(), MembershipError> {
     if voters.len() > MAX_CONTROLLERS {
-        return Err(SeatingError::TooMany);
+        return Err(MembershipError::TooMany);
     }
     let addresses: Vec<String> = voters.values().map(|node| node.address.clone()).collect();
     let reports = Report::ask_all(dialer, &addresses, false).await;
     let running: BTreeSet<NodeId> = reports.iter().flatten().map(|it| it.node_id).collect();
     match 2 * voters.keys().filter(|id| running.contains(id)).count() > voters.len() {
         true => Ok(()),
-        false => Err(SeatingError::NoMajority),
+        false => Err(MembershipError::NoMajority),
     }
 }
 
 /// Every step can be repeated.
-async fn seat(
+async fn set_voters(
     controller: &Controller,
     voters: &BTreeMap<NodeId, Node>,
     joiner: Option<(NodeId, Node)>,
@@ -161,7 +162,7 @@ pub(crate) async fn finish_changes(controller: &Controller) -> Infallible {
         sleep(CHECK_INTERVAL).await;
         if controller.role() == RaftRole::Leader
             && let [_, .., new] = &controller.membership().get_joint_config()[..]
-            && let Ok(_alone) = controller.seating.try_lock()
+            && let Ok(_alone) = controller.membership_change.try_lock()
         {
             let change = ChangeMembers::ReplaceAllVoters(new.clone());
             timeout(CHANGE_TIMEOUT, controller.raft.change_membership(change, false)).await.ok();

@@ -5,21 +5,22 @@ use std::time::Duration;
 
 use ringmq_client::{Dialer, Error};
 use ringmq_cluster::replicas::HeartbeatResponse;
+use ringmq_config::ControllerConfig;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use crate::report::{Instruction, RaftRole, Report};
-use crate::seating::MAX_CONTROLLERS;
 
 /// Covers a few elections.
-const LEADER_PATIENCE: Duration = Duration::from_secs(3);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Its texts come from the controllers, so escape them for a terminal.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Survey {
+pub struct QuorumStatus {
     /// Those that were named, and then any other that has a vote.
     pub controllers: Vec<ControllerStatus>,
-    /// By broker name. From the leader; failing that, from the controller with the newest roster.
+    /// By broker name. From the leader; failing that, from the controller with the newest
+    /// sync-state set.
     pub groups: BTreeMap<String, HeartbeatResponse>,
 }
 
@@ -46,20 +47,20 @@ pub enum InstructError {
     Call(#[from] Error),
 }
 
-impl Survey {
+impl QuorumStatus {
     pub fn leader(&self) -> Option<&ControllerStatus> {
         self.controllers.iter().find(|status| status.role == Some(RaftRole::Leader))
     }
 }
 
 /// Takes a few seconds at most, whoever is down.
-pub async fn survey(dialer: &Dialer, addresses: &[String]) -> Survey {
+pub async fn describe_quorum(dialer: &Dialer, addresses: &[String]) -> QuorumStatus {
     let mut addresses = addresses.to_vec();
     let mut reports = Report::ask_all(dialer, &addresses, true).await;
     let newest = reports.iter().flatten().max_by_key(|it| (it.term, it.role == RaftRole::Leader));
     let voters = newest.map(|report| report.voters.clone()).unwrap_or_default();
     let named = addresses.len();
-    for (id, node) in voters.iter().take(2 * MAX_CONTROLLERS) {
+    for (id, node) in voters.iter().take(2 * ControllerConfig::MAX_PEERS) {
         let has_answered = reports.iter().flatten().any(|report| report.node_id == *id);
         if !has_answered && !addresses.contains(&node.address) {
             addresses.push(node.address.clone());
@@ -82,12 +83,12 @@ pub async fn survey(dialer: &Dialer, addresses: &[String]) -> Survey {
             ControllerStatus { address, id, role: None, term: None, problem }
         }
     };
-    Survey { controllers: addresses.into_iter().zip(reports).map(status).collect(), groups }
+    QuorumStatus { controllers: addresses.into_iter().zip(reports).map(status).collect(), groups }
 }
 
 fn newest_groups(reports: &[Result<Report, Error>]) -> BTreeMap<String, HeartbeatResponse> {
     let mut views: Vec<_> = reports.iter().flatten().flat_map(|report| &report.groups).collect();
-    views.sort_by_key(|(_, view)| view.sync_state_set.as_ref().map(|roster| roster.version));
+    views.sort_by_key(|(_, view)| view.sync_state_set.as_ref().map(|group| group.version));
     let mut groups = BTreeMap::new();
     groups.extend(views.into_iter().map(|(name, view)| (name.clone(), view.clone())));
     groups
@@ -99,9 +100,9 @@ pub async fn instruct(
     addresses: &[String],
     what: &Instruction,
 ) -> Result<(), InstructError> {
-    let deadline = Instant::now() + LEADER_PATIENCE;
+    let deadline = Instant::now() + LEADER_TIMEOUT;
     loop {
-        match survey(dialer, addresses).await.leader() {
+        match describe_quorum(dialer, addresses).await.leader() {
             Some(leader) => return Ok(what.send(dialer, &leader.address).await?),
             None if Instant::now() < deadline => sleep(Duration::from_millis(100)).await,
             None => return Err(InstructError::NoLeader),

@@ -9,19 +9,19 @@ use ringmq_remoting::{Command, FieldError, body};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::membership::{self, Joiner, MembershipError};
+use super::{Caller, Controller};
 use crate::network::{Call, Envelope};
 use crate::raft::Snapshot;
 use crate::report::{Instruction, RaftRole};
 use crate::rules::{self, Cause, Decision};
-use crate::seating::{self, Joiner, SeatingError};
 use crate::store::Image;
-use crate::{Caller, Controller};
 
-/// Of a pulse or an instruction.
+/// The longest body of a heartbeat or an instruction.
 const MAX_SMALL_BODY_BYTES: usize = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
-enum Refusal {
+enum RequestError {
     #[error(
         "this is a ringmq controller's port, which does not support the request code {0}; \
          it serves only ringmq's brokers, and the name server has another port"
@@ -44,47 +44,47 @@ enum Refusal {
     #[error(transparent)]
     Field(#[from] FieldError),
     #[error(transparent)]
-    ReplicaHeartbeat(#[from] rules::Refusal),
+    Heartbeat(#[from] rules::HeartbeatError),
     #[error(transparent)]
-    Seating(#[from] SeatingError),
+    Membership(#[from] MembershipError),
 }
 
 impl Caller<'_> {
     pub async fn answer(&mut self, request: Command) -> Command {
         match self.serve(&request).await {
             Ok(body) => request.response(SUCCESS).with_body(body),
-            Err(refusal @ Refusal::Unsupported(_)) => {
-                request.response(REQUEST_CODE_NOT_SUPPORTED).with_remark(refusal)
+            Err(error @ RequestError::Unsupported(_)) => {
+                request.response(REQUEST_CODE_NOT_SUPPORTED).with_remark(error)
             }
-            Err(refusal) => request.response(SYSTEM_ERROR).with_remark(refusal),
+            Err(error) => request.response(SYSTEM_ERROR).with_remark(error),
         }
     }
 
-    async fn serve(&mut self, request: &Command) -> Result<Vec<u8>, Refusal> {
+    async fn serve(&mut self, request: &Command) -> Result<Vec<u8>, RequestError> {
         let controller = self.controller;
         match request.head.code {
             PULSE | INSTRUCT_CONTROLLER if request.body.len() > MAX_SMALL_BODY_BYTES => {
-                Err(Refusal::TooLarge(request.body.len()))
+                Err(RequestError::TooLarge(request.body.len()))
             }
             PULSE => {
-                let pulse = decode(request)?;
-                self.identify(&pulse);
-                Ok(body::encode(&controller.hear(pulse).await?))
+                let heartbeat = decode(request)?;
+                self.identify(&heartbeat);
+                Ok(body::encode(&controller.hear(heartbeat).await?))
             }
             CONTROLLER_RAFT => controller.take_call(decode(request)?).await,
             GET_CONTROLLER_REPORT => {
                 Ok(body::encode(&controller.report(request.optional("groups")?.unwrap_or(false))))
             }
             INSTRUCT_CONTROLLER => controller.obey(decode(request)?).await.map(|()| Vec::new()),
-            code => Err(Refusal::Unsupported(code)),
+            code => Err(RequestError::Unsupported(code)),
         }
     }
 }
 
 impl Controller {
-    async fn take_call(&self, Envelope { to, call }: Envelope) -> Result<Vec<u8>, Refusal> {
+    async fn take_call(&self, Envelope { to, call }: Envelope) -> Result<Vec<u8>, RequestError> {
         match call {
-            _ if to != *self.raft.node_id() => Err(Refusal::Misdirected),
+            _ if to != *self.raft.node_id() => Err(RequestError::Misdirected),
             Call::Append(request) => encode(self.raft.append_entries(request).await),
             Call::PreVote(request) => encode(self.raft.pre_vote(request).await),
             Call::Vote(request) => encode(self.raft.vote(request).await),
@@ -96,9 +96,9 @@ impl Controller {
         }
     }
 
-    async fn obey(&self, instruction: Instruction) -> Result<(), Refusal> {
+    async fn obey(&self, instruction: Instruction) -> Result<(), RequestError> {
         let (leaver, joiner) = match &instruction {
-            _ if self.role() != RaftRole::Leader => return Err(Refusal::NotLeader),
+            _ if self.role() != RaftRole::Leader => return Err(RequestError::NotLeader),
             Instruction::Forget { broker_name } => return self.forget(broker_name).await,
             Instruction::Add { address } => (None, Some(Joiner::At(address))),
             Instruction::Remove { name } => (Some(name.as_str()), None),
@@ -106,30 +106,32 @@ impl Controller {
                 (Some(name.as_str()), Some(address.as_deref().map_or(Joiner::InPlace, Joiner::At)))
             }
         };
-        Ok(seating::change(self, leaver, joiner).await?)
+        Ok(membership::change(self, leaver, joiner).await?)
     }
 
-    async fn forget(&self, broker_name: &str) -> Result<(), Refusal> {
+    async fn forget(&self, broker_name: &str) -> Result<(), RequestError> {
         let (view, name) = (self.view(broker_name, RaftRole::Leader), Excerpt::of(broker_name));
-        let Some(roster) = view.sync_state_set else { return Err(Refusal::UnknownGroup(name)) };
-        if view.dead.len() < roster.members.len() {
-            return Err(Refusal::GroupRuns(name));
+        let Some(group) = view.sync_state_set else { return Err(RequestError::UnknownGroup(name)) };
+        if view.dead.len() < group.members.len() {
+            return Err(RequestError::GroupRuns(name));
         }
-        let (broker_name, version) = (broker_name.into(), roster.version);
-        let decision = Decision { broker_name, version, roster: None, cause: Cause::Operator };
+        let (broker_name, version) = (broker_name.into(), group.version);
+        let decision = Decision { broker_name, version, group: None, cause: Cause::Operator };
         match self.raft.client_write(decision).await {
             Ok(written) if written.data => Ok(()),
-            Ok(_) => Err(Refusal::GroupRuns(name)),
-            Err(error) => Err(Refusal::Raft(error.to_string())),
+            Ok(_) => Err(RequestError::GroupRuns(name)),
+            Err(error) => Err(RequestError::Raft(error.to_string())),
         }
     }
 }
 
-fn decode<T: DeserializeOwned>(request: &Command) -> Result<T, Refusal> {
+fn decode<T: DeserializeOwned>(request: &Command) -> Result<T, RequestError> {
     serde_json::from_slice(&request.body)
-        .map_err(|error| Refusal::Body(Excerpt::of(&error.to_string())))
+        .map_err(|error| RequestError::Body(Excerpt::of(&error.to_string())))
 }
 
-fn encode(outcome: Result<impl Serialize, impl Display>) -> Result<Vec<u8>, Refusal> {
-    outcome.map(|answer| body::encode(&answer)).map_err(|error| Refusal::Raft(error.to_string()))
+fn encode(outcome: Result<impl Serialize, impl Display>) -> Result<Vec<u8>, RequestError> {
+    outcome
+        .map(|answer| body::encode(&answer))
+        .map_err(|error| RequestError::Raft(error.to_string()))
 }

@@ -1,4 +1,4 @@
-//! Applies what Raft has committed to the rosters.
+//! Applies what Raft has committed to the sync-state sets.
 
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -15,7 +15,7 @@ use crate::rules::{Decision, Groups};
 use crate::store::{Image, Store};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Machine {
+pub(crate) struct StateMachine {
     applied: Arc<Mutex<Image>>,
     store: Store,
     node_id: NodeId,
@@ -23,7 +23,7 @@ pub(crate) struct Machine {
     history: Option<LogId>,
 }
 
-impl Machine {
+impl StateMachine {
     pub fn new(store: Store) -> Self {
         let applied = Arc::new(Mutex::new(store.snapshot().unwrap_or_default()));
         Self { applied, node_id: store.node_id(), history: store.last_log_id(), store }
@@ -60,8 +60,8 @@ impl Machine {
 }
 
 fn describe(old: Option<&SyncStateSet>, decision: &Decision) -> Option<String> {
-    let Decision { broker_name, roster, cause, .. } = decision;
-    let Some(new) = roster else {
+    let Decision { broker_name, group, cause, .. } = decision;
+    let Some(new) = group else {
         return Some(format!("the controller forgot broker {broker_name:?}: {cause}"));
     };
     let address = |id: &ReplicaId| new.members.get(id).map_or("", |member| &member.address);
@@ -83,7 +83,7 @@ fn describe(old: Option<&SyncStateSet>, decision: &Decision) -> Option<String> {
     Some(format!("broker {broker_name:?} {news}"))
 }
 
-impl RaftStateMachine<Types> for Machine {
+impl RaftStateMachine<Types> for StateMachine {
     type SnapshotData = Groups;
     type SnapshotBuilder = Self;
 
@@ -121,7 +121,7 @@ impl RaftStateMachine<Types> for Machine {
     }
 }
 
-impl RaftSnapshotBuilder<Types> for Machine {
+impl RaftSnapshotBuilder<Types> for StateMachine {
     type SnapshotData = Groups;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
