@@ -2,9 +2,9 @@
 
 import { call, NotSignedIn, remember } from "./api.js";
 import { fill } from "./dom.js";
+import { dlqCountsPage, dlqPage } from "./pages/dlq.js";
 import { doctorPage } from "./pages/doctor.js";
 import { groupPage } from "./pages/group.js";
-import { dlqCountsPage, dlqPage } from "./pages/dlq.js";
 import { groupsPage, topicsPage } from "./pages/lists.js";
 import { loginPage } from "./pages/login.js";
 import { messagesPage } from "./pages/messages.js";
