@@ -20,6 +20,7 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_ATTEMPTS_AT_ONCE: usize = 200;
 
 #[derive(Clone, Debug, clap::Args)]
+#[group(skip)]
 pub struct Probe {
     /// Name servers, with ';' between
     #[arg(short = 'n', long = "namesrv", value_name = "ADDRS", env = "NAMESRV_ADDR")]
