@@ -43,9 +43,7 @@ pub enum StartError {
     #[error("cannot write directly in {path:?}: {cause}; set commitLogWriteMode=buffered")]
     NoDirectWrites { path: PathBuf, cause: io::Error },
     #[error(transparent)]
-    Rules(#[from] ringmq_access::FileError),
-    #[error(transparent)]
-    Tls(#[from] ringmq_tls::LoadError),
+    Control(#[from] ringmq_control::StartError),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(
@@ -53,16 +51,6 @@ pub enum StartError {
          mappedFileSizeCommitLog"
     )]
     LimitTooSmall { key: String, logs: usize, mib: u64 },
-    #[error("cannot measure the disk of {path:?}: {cause}")]
-    Disk { path: PathBuf, cause: io::Error },
-    #[error("the store's record of {key:?} is unusable ({cause}); run `ringmq store check`")]
-    Catalog { key: String, cause: String },
-    #[error(
-        "the remote changes in {path:?} are unusable: {cause}; delete that file to do without them"
-    )]
-    RemoteChanges { path: PathBuf, cause: String },
-    #[error("cannot create the broker's own topics: {0}")]
-    BuiltInTopic(String),
     #[error("cannot {action}: {cause}; check this process's limits on threads and open files")]
     System { action: &'static str, cause: io::Error },
 }
@@ -76,6 +64,15 @@ impl From<SetupError> for StartError {
 impl StartError {
     pub(crate) fn system(action: &'static str) -> impl Fn(io::Error) -> Self {
         move |cause| Self::System { action, cause }
+    }
+
+    pub(crate) fn store_error(&self) -> Option<&StoreError> {
+        match self {
+            Self::Store(error) | Self::Control(ringmq_control::StartError::Store(error)) => {
+                Some(error)
+            }
+            _ => None,
+        }
     }
 }
 

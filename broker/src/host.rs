@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ringmq_config::{BrokerConfig, BrokerRole, Cores, WriteMode};
+use ringmq_net::Protocol;
 use ringmq_reactor::DirectWriter;
 use ringmq_store::Space;
 use ringmq_tuning::{Host, Plan, Root, bytes};
@@ -16,7 +17,7 @@ use tracing::{info, warn};
 use crate::StartError;
 
 /// A killed broker's ring keeps its ports for a moment.
-const PORT_PATIENCE: Duration = Duration::from_secs(1);
+const PORT_TIMEOUT: Duration = Duration::from_secs(1);
 /// The kernel lowers it to `net.core.somaxconn`.
 const ACCEPT_BACKLOG: i32 = 65_535;
 /// The VIP port, which the RocketMQ dashboard dials, lies this far below the main one.
@@ -70,7 +71,7 @@ pub(crate) fn check_write_mode(config: &BrokerConfig) -> Result<(), StartError> 
 
 /// The address that goes into records and offset ids. IPv4 if there is a choice,
 /// since C++ clients can read no other.
-pub(crate) fn advertised_address(config: &BrokerConfig) -> Result<SocketAddr, StartError> {
+pub fn advertised_address(config: &BrokerConfig) -> Result<SocketAddr, StartError> {
     let resolved = (config.broker_ip1.as_str(), config.listen_port).to_socket_addrs();
     resolved
         .and_then(|found| {
@@ -79,20 +80,21 @@ pub(crate) fn advertised_address(config: &BrokerConfig) -> Result<SocketAddr, St
         .map_err(|cause| StartError::AdvertisedAddress { host: config.broker_ip1.clone(), cause })
 }
 
-/// Listens on the main port and the VIP port.
-pub(crate) fn listen(config: &BrokerConfig) -> Result<Vec<TcpListener>, StartError> {
-    let deadline = Instant::now() + PORT_PATIENCE;
-    let listen_on = |port| {
+/// Listens on every port for clients.
+pub(crate) fn listen(config: &BrokerConfig) -> Result<Vec<(TcpListener, Protocol)>, StartError> {
+    let deadline = Instant::now() + PORT_TIMEOUT;
+    let listen_on = |(port, protocol)| {
         let address = SocketAddr::new(config.bind_address, port);
-        bind_by(address, deadline).map_err(|cause| match cause.kind() {
+        bind_by(address, deadline).map(|listener| (listener, protocol)).map_err(|cause| match cause
+            .kind()
+        {
             io::ErrorKind::AddrInUse => StartError::PortInUse { address },
             _ => StartError::Listen { address, cause },
         })
     };
-    [config.listen_port, config.listen_port.saturating_sub(VIP_DISTANCE)]
-        .into_iter()
-        .map(listen_on)
-        .collect()
+    let vip_port = config.listen_port.saturating_sub(VIP_DISTANCE);
+    let ports = [(config.listen_port, Protocol::RocketMq), (vip_port, Protocol::RocketMq)];
+    ports.into_iter().map(listen_on).collect()
 }
 
 /// A broker whose settings say nothing of replicas can do without. The listener does not block.
@@ -104,7 +106,7 @@ pub(crate) fn listen_for_replicas(
     let is_needed = settings.controller_mode
         || settings.role != BrokerRole::AsyncMaster
         || settings.ha_listen_port.is_some();
-    let bound = bind_by(address, Instant::now() + PORT_PATIENCE);
+    let bound = bind_by(address, Instant::now() + PORT_TIMEOUT);
     match bound.and_then(|listener| listener.set_nonblocking(true).map(|()| listener)) {
         Ok(listener) => Ok(Some(listener)),
         Err(cause) if is_needed => Err(StartError::HaListen { address, cause }),
@@ -155,8 +157,8 @@ pub(crate) fn in_memory_bytes(config: &BrokerConfig, memory: u64, logs: usize) -
 /// The size of the smallest file system among those of `folders`.
 pub(crate) fn smallest_disk(folders: &[PathBuf]) -> Result<u64, StartError> {
     folders.iter().try_fold(u64::MAX, |smallest, path| {
-        let space =
-            Space::of(path).map_err(|cause| StartError::Disk { path: path.clone(), cause })?;
+        let space = Space::of(path)
+            .map_err(|cause| ringmq_control::StartError::Disk { path: path.clone(), cause })?;
         Ok(smallest.min(space.used + space.available))
     })
 }

@@ -1,36 +1,26 @@
-//! The broker: a pinned data thread for each core, and a control plane beside them.
+//! The broker's process: it joins the engine, the net, the front ends and the control plane, with a
+//! pinned data thread for each core.
 //!
 //! `docs/architecture.md` explains how the parts fit.
 
 mod backend;
-mod catalog;
-mod chores;
-mod control;
-mod counters;
-mod deferral;
 mod disk_watch;
 mod error;
-mod filter;
+mod events;
 mod host;
-mod mail;
 mod node;
-mod notes;
-mod quota;
-mod rejection;
-mod settings;
-mod shared;
-mod term;
+mod resources;
+mod session;
 mod threads;
-mod throttle;
-mod warden;
 mod worker;
 
 use std::rc::Rc;
 
-pub use catalog::founding;
 pub use error::{StartError, StopError};
+pub use host::advertised_address;
+pub use resources::store_options;
 use ringmq_config::{BrokerConfig, Origins};
-pub use settings::{Settings, as_it_would_start};
+pub use ringmq_control::{Settings, as_it_would_start};
 use tokio::task::{JoinHandle, LocalSet};
 
 use crate::node::Node;
@@ -41,7 +31,7 @@ pub struct Broker {
     tasks: LocalSet,
     node: Rc<Node>,
     settings: Rc<Settings>,
-    duties: JoinHandle<Result<(), StopError>>,
+    roles: JoinHandle<Result<(), StopError>>,
 }
 
 impl Broker {
@@ -49,8 +39,8 @@ impl Broker {
     /// routes for now, registers with the name servers. It blocks while the store recovers.
     pub async fn start(config: BrokerConfig, origins: Origins) -> Result<Self, StartError> {
         let (tasks, settings) = (LocalSet::new(), Rc::new(Settings::open(config, origins)?));
-        let (node, duties) = tasks.run_until(Node::start(Rc::clone(&settings))).await?;
-        Ok(Self { tasks, node, settings, duties })
+        let (node, roles) = tasks.run_until(Node::start(Rc::clone(&settings))).await?;
+        Ok(Self { tasks, node, settings, roles })
     }
 
     /// Where the data threads run, in words.
@@ -75,10 +65,10 @@ impl Broker {
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Result<(), StopError> {
         let serve = async {
             tokio::select! {
-                ended = &mut self.duties => return ended,
+                ended = &mut self.roles => return ended,
                 () = shutdown => self.node.stop(),
             }
-            (&mut self.duties).await
+            (&mut self.roles).await
         };
         self.tasks.run_until(serve).await.expect("a panic ends the process")
     }

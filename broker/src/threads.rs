@@ -1,52 +1,41 @@
 //! Starting and stopping the data threads.
 
 use std::fs::File;
-use std::net::TcpListener;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
+use ringmq_control::tasks::Tasks;
+use ringmq_control::{DataThread, Shared, ThreadCommand};
+use ringmq_engine::{Log, ShardId};
 use ringmq_reactor::{Ring, cpu};
-use ringmq_store::AppendError;
-use tokio::sync::oneshot;
+use ringmq_store::{AppendError, OsDisk};
 
-use crate::chores::Chores;
-use crate::mail::{Mailbox, Order};
-use crate::node::Notice;
-use crate::shared::{Log, Shared, Thread};
-use crate::worker::{Tag, Worker};
+use crate::events::NodeEvent;
+use crate::resources::Resources;
+use crate::worker::{Context, Tag, Worker};
 use crate::{StartError, StopError, backend};
 
-pub(crate) fn describe(cpus: &[usize]) -> Result<Box<[Thread]>, StartError> {
-    let describe = |&cpu| {
-        let mailbox = Mailbox::new(cpus.len()).map_err(StartError::system("create an eventfd"))?;
-        Ok(Thread {
-            cpu,
-            id: 0.into(),
-            mailbox,
-            counters: Default::default(),
-            connections: 0.into(),
-        })
-    };
-    cpus.iter().map(describe).collect()
-}
-
 pub(crate) struct Threads {
-    shared: Arc<Shared>,
-    handles: Vec<JoinHandle<()>>,
-    chore_threads: Vec<JoinHandle<()>>,
+    context: Arc<Context>,
+    data_threads: Vec<JoinHandle<()>>,
+    task_threads: Vec<JoinHandle<()>>,
 }
 
-/// Pins the calling thread, and gives it a ring that keeps the store locked.
-fn prepare(shared: &Shared, thread: &Thread, locks: &[File]) -> Result<Ring<Tag>, StartError> {
-    thread.id.store(rustix::thread::gettid().as_raw_nonzero().get(), Ordering::Relaxed);
-    if shared.pins_threads {
+/// Gives the calling thread a ring that keeps the store locked, and pins it if it `pins`.
+fn prepare(
+    shared: &Shared,
+    thread: &DataThread,
+    locks: &[File],
+    pins: bool,
+) -> Result<Ring<Tag>, StartError> {
+    thread.tid.store(rustix::thread::gettid().as_raw_nonzero().get(), Ordering::Relaxed);
+    if pins {
         cpu::pin(thread.cpu).map_err(StartError::system("pin a thread"))?;
     }
-    let ring =
-        backend::open(shared.config.io_backend, &thread.mailbox.waker, shared.threads.len())?;
+    let ring = backend::open(shared.config.io_backend, &thread.waker, shared.threads.len())?;
     ring.hold_open(locks)?;
-    if shared.pins_threads {
+    if pins {
         ring.pin_workers(thread.cpu);
     }
     thread.counters.on_epoll.add(ring.features().is_none().into());
@@ -56,73 +45,62 @@ fn prepare(shared: &Shared, thread: &Thread, locks: &[File]) -> Result<Ring<Tag>
 impl Threads {
     /// No thread serves until all have their rings.
     pub(crate) fn start(
-        shared: &Arc<Shared>,
-        logs: impl Iterator<Item = Log>,
-        mut listeners: Vec<TcpListener>,
-        locks: Arc<[File]>,
+        resources: &Resources,
+        context: &Arc<Context>,
+        logs: impl Iterator<Item = Log<OsDisk>>,
     ) -> Result<Self, StartError> {
-        let (chores, chore_threads) =
-            Chores::start(shared).map_err(StartError::system("start a thread"))?;
-        let mut owned: Vec<Vec<Log>> = shared.threads.iter().map(|_| Vec::new()).collect();
-        logs.for_each(|log| owned[shared.owner(log.id())].push(log));
+        let listeners = resources.listeners.iter();
+        let listeners = listeners.map(|(it, protocol)| it.try_clone().map(|it| (it, *protocol)));
+        let mut listeners: Vec<_> =
+            listeners.collect::<Result<_, _>>().map_err(StartError::system("share a port"))?;
+        let (tasks, task_threads) =
+            Tasks::start(&context.shared).map_err(StartError::system("start a thread"))?;
+        let (count, pins) = (context.shared.threads.len(), !resources.plan.floats);
+        let mut owned: Vec<Vec<_>> = (0..count).map(|_| Vec::new()).collect();
+        logs.for_each(|log| owned[ShardId::owning(log.id(), count).index()].push(log));
         let (prepared, reports) = mpsc::channel();
-        let (mut handles, mut signals) = (Vec::new(), Vec::new());
-        for (index, logs) in owned.into_iter().enumerate() {
-            let (shared, locks, chores) = (Arc::clone(shared), Arc::clone(&locks), chores.clone());
+        let (mut data_threads, mut signals) = (Vec::new(), Vec::new());
+        for (id, logs) in ShardId::all(count).zip(owned) {
+            let (context, locks) = (Arc::clone(context), Arc::clone(&resources.locks));
             let (prepared, listeners) = (prepared.clone(), std::mem::take(&mut listeners));
-            let (signal, go) = mpsc::channel();
+            let ((signal, go), tasks) = (mpsc::channel(), tasks.clone());
             let run = move || {
-                let ring = prepare(&shared, &shared.threads[index], &locks);
-                match ring.map(|ring| Worker::new(index, shared, ring, logs, chores, listeners)) {
+                let ring = prepare(&context.shared, context.shared.thread(id), &locks, pins);
+                match ring.map(|ring| Worker::new(id, context, ring, (logs, tasks), listeners)) {
                     Ok(worker) if prepared.send(Ok(())).is_ok() && go.recv() == Ok(()) => {
                         worker.run()
                     }
                     other => drop(prepared.send(other.map(drop))),
                 }
             };
-            let thread = std::thread::Builder::new().name(format!("data-{index}"));
-            handles.push(thread.spawn(run).map_err(StartError::system("start a thread"))?);
+            let thread = std::thread::Builder::new().name(format!("data-{}", id.index()));
+            data_threads.push(thread.spawn(run).map_err(StartError::system("start a thread"))?);
             signals.push(signal);
         }
-        reports.iter().take(handles.len()).collect::<Result<(), _>>()?;
+        reports.iter().take(count).collect::<Result<(), _>>()?;
         signals.iter().for_each(|signal| signal.send(()).expect("the thread is waiting"));
-        Ok(Self { shared: Arc::clone(shared), handles, chore_threads })
+        Ok(Self { context: Arc::clone(context), data_threads, task_threads })
     }
 
     /// Requests hop between threads, so all must drain before any closes its logs.
-    pub(crate) async fn stop(self, awaits_chores: bool) -> Result<(), StopError> {
-        for drained in self.order_all(Order::Drain) {
-            let _ = drained.await;
-        }
-        let mut outcome = Ok(());
-        for closed in self.order_all(Order::Close) {
-            let died = || Err(AppendError::Failed("a data thread has died".into()));
-            outcome = outcome.and(closed.await.unwrap_or_else(|_| died()));
-        }
-        self.handles.into_iter().for_each(|handle| drop(handle.join()));
-        if awaits_chores {
-            let join = || self.chore_threads.into_iter().for_each(|handle| drop(handle.join()));
+    pub(crate) async fn stop(self, awaits_tasks: bool) -> Result<(), StopError> {
+        let shared = &self.context.shared;
+        shared.ask_all(ThreadCommand::Drain).await;
+        let closed = shared.ask_all(ThreadCommand::Close).await;
+        let has_died = closed.len() < shared.threads.len();
+        let died = has_died.then(|| Err(AppendError::Failed("a data thread has died".into())));
+        self.data_threads.into_iter().for_each(|handle| drop(handle.join()));
+        if awaits_tasks {
+            let join = || self.task_threads.into_iter().for_each(|handle| drop(handle.join()));
             let _ = tokio::task::spawn_blocking(join).await;
         }
-        for thread in &self.shared.threads {
-            while let Some(order) = thread.mailbox.orders.pop() {
-                if let Order::Adopt(client) = order {
-                    self.shared.tell_node(Notice::Client(*client));
+        for thread in &shared.threads {
+            while let Some(command) = thread.commands.pop() {
+                if let ThreadCommand::Adopt(client) = command {
+                    self.context.tell_node(NodeEvent::Client(*client));
                 }
             }
         }
-        outcome.map_err(StopError::Unsynced)
-    }
-
-    fn order_all<T>(
-        &self,
-        order: impl Fn(oneshot::Sender<T>) -> Order,
-    ) -> Vec<oneshot::Receiver<T>> {
-        let ask = |thread: &Thread| {
-            let (sender, receiver) = oneshot::channel();
-            thread.mailbox.order(order(sender));
-            receiver
-        };
-        self.shared.threads.iter().map(ask).collect()
+        closed.into_iter().chain(died).collect::<Result<(), _>>().map_err(StopError::Unsynced)
     }
 }

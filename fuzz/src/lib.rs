@@ -4,7 +4,7 @@
 pub mod disk;
 pub mod replicas;
 
-use ringmq_remoting::send::{SendContext, SendRequest, write_response};
+use ringmq_remoting::send::{SendContext, SendEcho, SendRequest};
 use ringmq_remoting::{Codec, Decoder, Head};
 use ringmq_records::record::{NewRecord, self};
 
@@ -21,7 +21,10 @@ pub fn store_send(request: &SendRequest<'_>) {
     assert_eq!(intact.count(), plan.count);
     for codec in [Codec::Json, Codec::Binary] {
         let mut response = Vec::new();
-        write_response(&mut response, Head::request(codec, 0, 0).response(0), &context, &records);
+        let mut echo = SendEcho::default();
+echo.fill(&records);
+let head = Head::request(codec, 0, 0).response(0);
+echo.write((&mut response, head), &context, (0, echo.physical_offsets(0)), None);
         Decoder::new().decode(&response).unwrap();
     }
 }

@@ -73,6 +73,17 @@ impl Outgoing {
         }
     }
 
+    /// Queues all of `later`, of which nothing has been sent.
+    pub fn append(&mut self, later: Self) {
+        let mut bytes = later.bytes.into_iter();
+        for piece in later.pieces {
+            match piece {
+                Piece::Bytes(len) => self.push_bytes(|out| out.extend(bytes.by_ref().take(len))),
+                file => self.pieces.push_back(file),
+            }
+        }
+    }
+
     /// Drops `sent` bytes from the front, and returns how many came from files.
     pub fn advance(&mut self, mut sent: usize) -> usize {
         let mut from_files = 0;

@@ -6,23 +6,23 @@ use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use ringmq_net::Handoff;
 use ringmq_replication::PeerRequest;
+use ringmq_rocketmq::operator::{FirstRequest, RoleChange, first_request};
 use ringmq_tls::Layer;
 use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::Node;
-use super::data_plane::Client;
 use super::maybe_tls::MaybeTlsStream;
-use super::remoting::{FirstRequest, RoleChange, first_request};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const DIAL_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(super) struct Clients {
-    held: RefCell<Vec<Client>>,
+    held: RefCell<Vec<Handoff>>,
     is_counting_down: Cell<bool>,
     /// How many connections have a task here.
     attended: Cell<usize>,
@@ -61,9 +61,9 @@ impl Node {
     }
 
     /// Gives the connection to a data thread, holds it, or serves it here.
-    pub(super) fn place(self: &Rc<Self>, client: Client) {
+    pub(super) fn place(self: &Rc<Self>, client: Handoff) {
         let Clients { held, attended, .. } = &self.clients;
-        if held.borrow().len() + attended.get() >= self.replica.host().premises.max_connections() {
+        if held.borrow().len() + attended.get() >= self.replica.host().resources.max_connections {
             return;
         }
         let is_operators = matches!(first_request(&client.backlog), FirstRequest::Operator(_));
@@ -80,22 +80,22 @@ impl Node {
         });
     }
 
-    fn hand_to_thread(&self, client: Client) {
+    fn hand_to_thread(&self, client: Handoff) {
         match self.replica.session().filter(|_| self.replica.admission().is_open()) {
             Some(session) => session.data.add_client(client),
             None => self.clients.held.borrow_mut().push(client),
         }
     }
 
-    async fn attend(self: &Rc<Self>, mut client: Client) -> io::Result<()> {
+    async fn attend(self: &Rc<Self>, mut client: Handoff) -> io::Result<()> {
         let socket = TcpStream::from_std(client.socket.try_clone()?)?;
         let layer = std::mem::replace(&mut client.layer, Layer::Undecided);
-        let stream = MaybeTlsStream::new((socket, layer), &self.warden().acceptor);
+        let stream = MaybeTlsStream::new((socket, layer), &self.security().acceptor);
         let until = self.replica.admission().tunnel_until().unwrap_or_else(Instant::now).into();
         // One that has sent a heartbeat is a stock client, and the master should know of it now.
         let is_unclear =
-            |client: &Client| matches!(first_request(&client.backlog), FirstRequest::Incomplete);
-        while client.heartbeat.is_empty() && is_unclear(&client) {
+            |client: &Handoff| matches!(first_request(&client.backlog), FirstRequest::Incomplete);
+        while client.replay.is_empty() && is_unclear(&client) {
             match timeout_at(until, stream.read(&mut client.backlog)).await {
                 Ok(read) if !*read.as_ref().unwrap_or(&false) => return read.map(drop),
                 Ok(_) => {}
@@ -108,18 +108,19 @@ impl Node {
                     RoleChange::Promote { force } => self.replica.promote(force).await,
                     RoleChange::HandOver { to } => self.replica.hand_over(to).await,
                 };
-                if let Some(response) = request.answer(client.address, self.warden(), perform).await
+                if let Some(response) =
+                    request.answer(client.address, self.security(), perform).await
                 {
                     timeout(DIAL_TIMEOUT, stream.write(&response)).await??;
                 }
                 client.backlog.drain(..request.len);
-                self.place(Client { layer: stream.into_layer(), ..client });
+                self.place(Handoff { layer: stream.into_layer(), ..client });
             }
             FirstRequest::Status => {
-                self.hand_to_thread(Client { layer: stream.into_layer(), ..client });
+                self.hand_to_thread(Handoff { layer: stream.into_layer(), ..client });
             }
             _ if !self.is_tunnelling() => {
-                self.hand_to_thread(Client { layer: stream.into_layer(), ..client })
+                self.hand_to_thread(Handoff { layer: stream.into_layer(), ..client })
             }
             // One hop at most. The first broker gets the client's next connection.
             _ if client.is_tunnelled => {}
@@ -128,8 +129,8 @@ impl Node {
         Ok(())
     }
 
-    async fn tunnel(&self, stream: MaybeTlsStream<'_>, client: Client) -> io::Result<()> {
-        let Client { socket, address, heartbeat, backlog, .. } = client;
+    async fn tunnel(&self, stream: MaybeTlsStream<'_>, client: Handoff) -> io::Result<()> {
+        let Handoff { socket, address, replay, backlog, .. } = client;
         drop(socket);
         let connect = async {
             loop {
@@ -143,8 +144,8 @@ impl Node {
             }
         };
         let tunnel = ringmq_tls::into_parts(timeout(DIAL_TIMEOUT, connect).await?);
-        let tunnel = MaybeTlsStream::new(tunnel, &self.warden().acceptor);
-        tunnel.write(&[heartbeat, backlog].concat()).await?;
+        let tunnel = MaybeTlsStream::new(tunnel, &self.security().acceptor);
+        tunnel.write(&[replay, backlog].concat()).await?;
         tokio::try_join!(stream.copy_to(&tunnel), tunnel.copy_to(&stream)).map(drop)
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ringmq_client::NameServers;
 use ringmq_cluster::replicas::ReplicaReport;
+use ringmq_control::security::Security;
 use ringmq_remoting::code::request;
 use ringmq_remoting::{Command, body};
 use ringmq_replication::{Hello, PeerResponse};
@@ -14,7 +15,6 @@ use tokio::time::timeout;
 
 use super::cluster_secret;
 use super::messages::{read_message, write_message};
-use crate::warden::Warden;
 
 /// Short, because a lost packet should cost another try rather than a wait for TCP's.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(900);
@@ -22,7 +22,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_millis(900);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) async fn call(
-    warden: &Warden,
+    security: &Security,
     address: &str,
     hello: Hello,
 ) -> Result<(Stream, PeerResponse), String> {
@@ -35,9 +35,9 @@ pub(super) async fn call(
             return Err("nothing listens there".to_owned());
         }
         socket.set_nodelay(true).map_err(|error| error.to_string())?;
-        let stream = warden.dialer.secure(address, socket).await;
+        let stream = security.dialer.secure(address, socket).await;
         let mut stream = stream.map_err(|error| error.to_string())?;
-        if let Some(secret) = warden.cluster_secret() {
+        if let Some(secret) = security.cluster_secret() {
             cluster_secret::prove(&mut stream, secret).await?;
         }
         write_message(&mut stream, &hello).await?;

@@ -38,13 +38,13 @@ pub(super) fn start(replica: &Replica<Process>) -> Result<(), StartError> {
     let Some(channel) = replica.heartbeat_channel() else {
         return Ok(());
     };
-    let (settings, ties) = (&replica.host().config().replication, &replica.host().ties);
+    let (settings, handles) = (&replica.host().config().replication, &replica.host().handles);
     let mut sender = Sender {
         channel,
         report: replica.report().clone(),
-        disk: ties.disks.state.clone(),
+        disk: handles.disks.state.clone(),
         interval: settings.heartbeat_interval,
-        dialer: ties.warden.dialer.clone(),
+        dialer: handles.security.dialer.clone(),
     };
     let controllers = settings.controller_addr.clone();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

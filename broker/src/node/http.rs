@@ -43,15 +43,18 @@ impl Node {
             Some((address, Err(cause))) => return Err(StartError::Http { address, cause }),
         };
         let (questions, mut asked) = mpsc::channel(WAITING_QUESTIONS);
-        let warden = self.warden();
+        let security = self.security();
         let host = Host {
-            config: Arc::clone(&self.ties().settings.running),
+            config: Arc::clone(&self.handles().settings.running),
             report: self.replica.report().subscribe(),
             // It asks as its caller, never with the cluster secret.
-            name_servers: self.ties().name_servers.with_dialer(warden.dialer.signing_with(None)),
-            rules: Arc::clone(&warden.rules),
-            audit: warden.audit.clone(),
-            acceptor: warden.acceptor.permissive(),
+            name_servers: self
+                .handles()
+                .name_servers
+                .with_dialer(security.dialer.signing_with(None)),
+            rules: Arc::clone(&security.rules),
+            audit: security.audit.clone(),
+            acceptor: security.acceptor.permissive(),
             questions,
         };
         ringmq_http::start(host, listener).map_err(StartError::system("start a thread"))?;

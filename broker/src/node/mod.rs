@@ -7,14 +7,12 @@ mod clients;
 mod cluster_secret;
 mod data_plane;
 mod dial;
-mod events;
 mod heartbeat;
 mod http;
 mod maybe_tls;
 mod messages;
 mod peers;
 mod process;
-mod remoting;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -23,6 +21,8 @@ use std::time::Duration;
 
 use ringmq_cluster::replicas::{ReplicaId, ReplicaReport};
 use ringmq_config::BrokerConfig;
+use ringmq_control::security::Security;
+use ringmq_control::{Settings, Storage};
 use ringmq_replication::{Host, MetadataFile, Replica};
 use ringmq_store::OsDisk;
 use ringmq_tuning::Plan;
@@ -31,14 +31,12 @@ use tokio::task::{JoinHandle, spawn_local};
 use tracing::warn;
 
 use self::clients::Clients;
-pub(crate) use self::events::{Notice, Storage};
 use self::process::{Process, random};
-pub(crate) use self::remoting::MAX_ORDER_BYTES;
 use crate::disk_watch::DiskWatch;
-use crate::settings::Settings;
-use crate::term::{Premises, Ties};
-use crate::warden::Warden;
-use crate::{StartError, StopError, control};
+use crate::events::NodeEvent;
+use crate::resources::Resources;
+use crate::session::Handles;
+use crate::{StartError, StopError};
 
 /// How long a start waits for a master to take clients, before it says that it has started.
 const START_TIMEOUT: Duration = Duration::from_secs(4);
@@ -55,20 +53,21 @@ impl Node {
     pub(crate) async fn start(
         settings: Rc<Settings>,
     ) -> Result<(Rc<Self>, JoinHandle<Result<(), StopError>>), StartError> {
-        crate::warden::warn_if_exposed(&settings.running.load());
-        let (premises, for_replicas) =
-            Premises::take(BrokerConfig::clone(&settings.running.load()))?;
-        let config = &premises.config;
+        ringmq_control::security::warn_if_exposed(&settings.running.load());
+        let (resources, for_replicas) =
+            Resources::take(BrokerConfig::clone(&settings.running.load()))?;
+        let config = &resources.config;
         let root = &config.store_path_root_dir;
-        let warden = Arc::new(Warden::open(config)?);
+        let security = Arc::new(Security::open(config)?);
         let metadata = MetadataFile::open(&OsDisk::ReadWrite, root, ReplicaId(random()))?;
         let (reporter, report) = watch::channel(ReplicaReport::default());
         let disks = DiskWatch::start(config, reporter.clone())
             .map_err(StartError::system("watch the disks"))?;
-        let (registrar, name_servers) = control::register(config, &warden.dialer).await;
-        let (notices, noticed) = mpsc::unbounded_channel();
-        let ties = Ties { settings, warden, registrar, name_servers, notices, report, disks };
-        let process = Process { premises, ties, term: RefCell::default() };
+        let (registrar, name_servers) = ringmq_control::register(config, &security.dialer).await;
+        let (events, received) = mpsc::unbounded_channel();
+        let handles =
+            Handles { settings, security, registrar, name_servers, events, report, disks };
+        let process = Process { resources, handles, threads: RefCell::default() };
         let replica = Replica::new(process, metadata, reporter);
         heartbeat::start(&replica)?;
         replica.open()?;
@@ -77,14 +76,14 @@ impl Node {
         if config.namesrv_addr.is_empty() && config.namesrv_address_server.is_none() {
             warn!("no name server is set, so no client can find this broker; give one with -n");
         }
-        if node.warden().rules.load().lock_all_out() {
+        if node.security().rules.load().lock_all_out() {
             warn!(
                 "access control is on and there is no user, so all is refused; set initAuthenticationUser"
             );
         }
         node.open_http()?;
         let mut admission = node.replica.admission().subscribe();
-        spawn_local(Rc::clone(&node).take_notices(noticed, admission.clone()));
+        spawn_local(Rc::clone(&node).take_events(received, admission.clone()));
         if let Some(listener) = for_replicas {
             let listener = tokio::net::TcpListener::from_std(listener);
             spawn_local(
@@ -93,12 +92,12 @@ impl Node {
         }
         let roles = spawn_local(Rc::clone(&node).run());
         let _ = tokio::time::timeout(START_TIMEOUT, admission.wait_for(|&is_open| is_open)).await;
-        node.ties().registrar.registered().await;
+        node.handles().registrar.registered().await;
         Ok((node, roles))
     }
 
     pub(crate) fn plan(&self) -> &Plan {
-        &self.replica.host().premises.plan
+        &self.replica.host().resources.plan
     }
 
     pub(crate) fn stop(&self) {
@@ -107,27 +106,27 @@ impl Node {
 
     async fn run(self: Rc<Self>) -> Result<(), StopError> {
         let outcome = self.replica.run().await;
-        self.warden().audit.flush();
+        self.security().audit.flush();
         outcome
     }
 
-    async fn take_notices(
+    async fn take_events(
         self: Rc<Self>,
-        mut notices: mpsc::UnboundedReceiver<Notice>,
+        mut events: mpsc::UnboundedReceiver<NodeEvent>,
         mut admission: watch::Receiver<bool>,
     ) {
-        let (mut disk, replica) = (self.ties().disks.state.clone(), &self.replica);
+        let (mut disk, replica) = (self.handles().disks.state.clone(), &self.replica);
         loop {
             tokio::select! {
                 // Clients that were held go before those that come later.
                 biased;
                 Ok(()) = admission.changed() => self.release_held(),
                 Ok(()) = disk.changed() => replica.on_disk_change(),
-                Some(notice) = notices.recv() => match notice {
-                    Notice::Storage(Storage { room, refusal }) => replica.on_storage(room, refusal),
-                    Notice::Resumed => replica.on_resumed(),
-                    Notice::Client(client) => self.place(client),
-                    Notice::LinkBroken(why) => replica.on_link_broken(why),
+                Some(event) = events.recv() => match event {
+                    NodeEvent::Storage(Storage { room, refusal }) => replica.on_storage(room, refusal),
+                    NodeEvent::Resumed => replica.on_resumed(),
+                    NodeEvent::Client(client) => self.place(client),
+                    NodeEvent::LinkBroken(why) => replica.on_link_broken(why),
                 },
                 else => return,
             }
@@ -138,11 +137,11 @@ impl Node {
         self.replica.host().config()
     }
 
-    fn ties(&self) -> &Ties {
-        &self.replica.host().ties
+    fn handles(&self) -> &Handles {
+        &self.replica.host().handles
     }
 
-    fn warden(&self) -> &Warden {
-        &self.ties().warden
+    fn security(&self) -> &Security {
+        &self.handles().security
     }
 }

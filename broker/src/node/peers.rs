@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ringmq_net::{Handoff, Protocol, Throttle};
 use ringmq_replication::{HANDSHAKE_TIMEOUT, Hello, Identity, PeerRequest, PeerResponse};
 use ringmq_tls::Stream;
 use tokio::net::{TcpListener, TcpStream};
@@ -13,10 +14,8 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::data_plane::Client;
 use super::messages::{read_message, write_message};
 use super::{Node, cluster_secret};
-use crate::throttle::Throttle;
 
 /// Past this, callers wait in the listener's backlog.
 const MAX_HANDSHAKES: usize = 256;
@@ -38,9 +37,9 @@ impl Node {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            if let Err(why) = self.warden().replicas.check(address.ip()) {
+            if let Err(why) = self.security().replicas.check(address.ip()) {
                 if let Ok(socket) = stream.into_std() {
-                    self.warden().refusals.refuse(socket, why, refuse);
+                    self.security().refusals.refuse(socket, why, refuse);
                 }
                 continue;
             }
@@ -59,16 +58,16 @@ impl Node {
 
     /// The caller's first message, once it has proved the cluster secret if there is one.
     async fn read_hello(&self, stream: &mut Stream, address: SocketAddr) -> Result<Hello, String> {
-        let warden = self.warden();
-        let trusted = match warden.cluster_secret() {
+        let security = self.security();
+        let trusted = match security.cluster_secret() {
             Some(secret) => cluster_secret::demand_proof(stream, secret).await,
-            None if warden.rules.load().is_on() => {
+            None if security.rules.load().is_on() => {
                 Err("a broker with access control takes replicas only by a cluster secret; set clusterSecretFile on both".into())
             }
             None => Ok(()),
         };
         trusted.inspect_err(|why| {
-            warden.audit.refusal_for(
+            security.audit.refusal_for(
                 || ringmq_access::Event::named("REPLICATE", Some(address)),
                 None,
                 why,
@@ -97,7 +96,7 @@ impl Node {
     ) -> Result<(), String> {
         let _ = socket.set_nodelay(true);
         let mut stream =
-            self.warden().acceptor.accept(socket).await.map_err(|error| error.to_string())?;
+            self.security().acceptor.accept(socket).await.map_err(|error| error.to_string())?;
         let hello = match self.read_hello(&mut stream, address).await {
             Ok(hello) => hello,
             Err(why) => {
@@ -108,7 +107,11 @@ impl Node {
         if let Some((stream, client)) = self.replica.answer(hello, stream).await? {
             let (socket, layer) = ringmq_tls::into_parts(stream);
             let socket = socket.into_std().map_err(|error| error.to_string())?;
-            self.place(Client { layer, is_tunnelled: true, ..Client::new(socket, client) });
+            self.place(Handoff {
+                layer,
+                is_tunnelled: true,
+                ..Handoff::new(socket, Protocol::RocketMq, client)
+            });
         }
         Ok(())
     }

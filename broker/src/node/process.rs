@@ -8,20 +8,22 @@ use std::time::{Duration, Instant};
 
 use ringmq_cluster::replicas::ReplicationMode;
 use ringmq_config::BrokerConfig;
+use ringmq_control::Store;
+use ringmq_engine::Waiter;
 use ringmq_replication::{Hello, Host, PeerResponse, Route};
 use ringmq_store::{CopyPlan, Now, OpenMode, OsDisk, StoreError};
 use ringmq_tls::Stream;
 
 use super::data_plane::DataThreads;
 use super::{dial, messages};
-use crate::mail::Waiter;
-use crate::term::{Premises, Store, Term, Ties};
+use crate::resources::Resources;
+use crate::session::{Handles, SessionThreads};
 use crate::{StartError, StopError};
 
 pub(super) struct Process {
-    pub premises: Premises,
-    pub ties: Ties,
-    pub term: RefCell<Option<Term>>,
+    pub resources: Resources,
+    pub handles: Handles,
+    pub threads: RefCell<Option<SessionThreads>>,
 }
 
 /// Below 2^53, which JSON tools keep exact.
@@ -36,7 +38,7 @@ impl Host for Process {
     type Error = StartError;
 
     fn config(&self) -> &BrokerConfig {
-        &self.premises.config
+        &self.resources.config
     }
 
     fn now(&self) -> Instant {
@@ -52,19 +54,19 @@ impl Host for Process {
     }
 
     fn is_disk_responsive(&self) -> bool {
-        self.ties.disks.is_responsive()
+        self.handles.disks.is_responsive()
     }
 
     async fn until_disk_responsive(&self) {
-        self.ties.disks.until_responsive().await;
+        self.handles.disks.until_responsive().await;
     }
 
     fn adopt(&self, adoption: &CopyPlan) -> Result<Vec<PathBuf>, StoreError> {
-        adoption.prepare_store(&OsDisk::ReadWrite, &self.premises.options, Now::read())
+        adoption.prepare_store(&OsDisk::ReadWrite, &self.resources.options, Now::read())
     }
 
     fn open_store(&self, role: &OpenMode) -> Result<Store, StoreError> {
-        Store::open_as(&OsDisk::ReadWrite, &self.premises.options, role, Now::read())
+        Store::open_as(&OsDisk::ReadWrite, &self.resources.options, role, Now::read())
     }
 
     fn start_threads(
@@ -72,18 +74,18 @@ impl Host for Process {
         store: Store,
         mode: ReplicationMode,
     ) -> Result<DataThreads, StartError> {
-        let term = Term::begin(&self.premises, self.ties.clone(), store, mode)?;
-        let threads = DataThreads(Arc::clone(&term.shared));
-        self.term.replace(Some(term));
-        Ok(threads)
+        let threads = SessionThreads::start(&self.resources, &self.handles, store, mode)?;
+        let data = DataThreads(Arc::clone(&threads.context));
+        self.threads.replace(Some(threads));
+        Ok(data)
     }
 
     async fn stop_threads(&self, is_reopened: bool) -> Result<(), StopError> {
-        self.term.take().expect("they were started").end(is_reopened).await
+        self.threads.take().expect("they were started").stop(is_reopened).await
     }
 
     fn store_error(error: &StartError) -> Option<&StoreError> {
-        if let StartError::Store(error) = error { Some(error) } else { None }
+        error.store_error()
     }
 
     fn admit_clients(&self, data: &DataThreads, diverts: bool) {
@@ -91,15 +93,15 @@ impl Host for Process {
     }
 
     fn on_writable(&self) {
-        self.term.borrow_mut().iter_mut().for_each(Term::drop_deleted_queues);
+        self.threads.borrow_mut().iter_mut().for_each(SessionThreads::drop_deleted_queues);
     }
 
     fn check_client(&self, address: SocketAddr) -> Result<(), String> {
-        self.ties.warden.clients.check(address.ip())
+        self.handles.security.clients.check(address.ip())
     }
 
     async fn call(&self, address: &str, hello: Hello) -> Result<(Stream, PeerResponse), String> {
-        dial::call(&self.ties.warden, address, hello).await
+        dial::call(&self.handles.security, address, hello).await
     }
 
     async fn respond(&self, stream: &mut Stream, response: &PeerResponse) -> Result<(), String> {
@@ -107,7 +109,7 @@ impl Host for Process {
     }
 
     fn set_route(&self, route: Option<(Route, &DataThreads)>) {
-        let registrar = &self.ties.registrar;
+        let registrar = &self.handles.registrar;
         registrar.set_role(route.map(|(Route { broker_id, epoch, store_id }, data)| {
             data.publish_topics(registrar);
             ringmq_client::Role { broker_id, epoch, store_id }
@@ -115,14 +117,14 @@ impl Host for Process {
     }
 
     async fn unregister(&self) {
-        self.ties.registrar.unregister().await;
+        self.handles.registrar.unregister().await;
     }
 
     async fn routed_master(&self) -> Option<String> {
-        dial::routed(&self.ties.name_servers, &self.config().broker_name).await.remove(&0)
+        dial::routed(&self.handles.name_servers, &self.config().broker_name).await.remove(&0)
     }
 
     async fn routed_peers(&self, wanted: impl Fn(u64) -> bool) -> Vec<String> {
-        dial::ask_routes(&self.ties.name_servers, &self.config().broker_name, wanted).await
+        dial::ask_routes(&self.handles.name_servers, &self.config().broker_name, wanted).await
     }
 }

@@ -1,371 +1,233 @@
-//! A data thread: one pinned loop over one ring.
+//! A data thread: one pinned loop over one ring, which joins a [`Net`] to a [`Shard`].
 //!
-//! It serves its own connections and writes its own logs. A request for another
-//! thread's log hops there, and the reply hops back; stored bytes always leave
-//! from the connection's thread. Nothing in here may block.
+//! It serves its own connections and writes its own logs. An operation on another thread's log hops
+//! there, and its result hops back; stored bytes always leave from the connection's thread.
+//! Nothing in here may block.
 
 mod accept;
-mod answer;
-mod barrier;
-mod budget;
-mod connection;
-mod consume;
-mod dispatch;
-mod duplicates;
-mod gate;
-mod input;
-mod intake;
-mod links;
-mod lists;
-mod logs;
-mod offsets;
-mod output;
-mod pacing;
-mod parking;
-mod parting;
-mod poller;
-mod pop;
-mod post;
-mod probe;
-mod produce;
-mod query;
-mod rationing;
-mod receiving;
-mod sealing;
-mod sifting;
-mod spares;
-mod start;
-mod traffic;
-mod tuning;
-mod warming;
+mod commands;
+mod context;
+mod dispatcher;
+mod front_ends;
+mod log_io;
+mod prefetch;
+mod router;
+mod tag;
 
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use accept::least_loaded;
-use arc_swap::{ArcSwap, Cache};
-pub(crate) use barrier::BarrierMessage;
-pub(crate) use budget::Charge;
-pub(crate) use connection::ConnectionId;
-pub(crate) use duplicates::Claimed;
-pub(crate) use links::{LinkEnd, NewLink};
-pub(crate) use parting::Client;
-pub(crate) use pop::{Knock, Loan};
-pub(crate) use probe::{Probe, Probed};
-pub(crate) use produce::{Decision, Special, Verdict};
-pub(crate) use query::Query;
-use ringmq_config::Tuning;
-use ringmq_reactor::{Completion, File, Ring};
-use ringmq_remoting::Decoder;
-use ringmq_store::{AppendError, Extent, LogId, Now};
-use tokio::sync::oneshot;
+pub(crate) use accept::assign;
+pub(crate) use context::Context;
+use dispatcher::Dispatcher;
+use log_io::LogIo;
+use ringmq_control::tasks::Tasks;
+use ringmq_control::{DataThread, Event};
+use ringmq_engine::{Action, Error, Log, Reply, Shard, ShardId};
+use ringmq_net::{ConnectionId, Net, Protocol, Shares};
+use ringmq_reactor::{Completion, FileRange, Ring};
+use ringmq_store::{AppendError, Now, OsDisk};
+pub(crate) use router::Mailbox;
+pub(crate) use tag::Tag;
 
-use crate::catalog::Catalog;
-use crate::chores::Chores;
-use crate::counters::Counters;
-use crate::filter::InlineFilters;
-use crate::mail::{Order, Pushed};
-use crate::shared::{Log, Shared};
+use self::prefetch::Reader;
+use crate::events::NodeEvent;
 
-/// How soon to try again when another thread has not returned its parcels.
-const MAILBOX_RETRY: Duration = Duration::from_micros(100);
-/// How long a stop waits for clients to take their last responses.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
-/// And for the slaves to take its last frames.
-const SLAVE_PATIENCE: Duration = Duration::from_secs(1);
-
-/// What an operation on the ring is for.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Tag {
-    Listener(usize),
-    Connection(ConnectionId),
-    Log(LogId),
-    Warming(usize),
-}
-
+/// What the thread does about clients, and how far a stop has got.
 enum Stage {
+    /// Every client goes to the node.
+    Idle,
     Serving,
-    Parting { until: Instant, done: oneshot::Sender<()> },
-    Parted,
-    Draining { until: Instant, done: oneshot::Sender<()> },
+    /// Connections that have not come to rest `until` then are closed.
+    HandingOff {
+        until: Instant,
+        done: Reply<()>,
+    },
+    /// Clients have `until` then to take their last responses.
+    Draining {
+        until: Instant,
+        done: Reply<()>,
+    },
     Drained,
-    Closing { until: Instant, done: oneshot::Sender<Result<(), AppendError>> },
+    /// Slaves have `until` then to take the last commit frames.
+    Closing {
+        until: Instant,
+        done: Reply<Result<(), AppendError>>,
+    },
 }
 
 pub(crate) struct Worker {
-    index: usize,
-    shared: Arc<Shared>,
-    catalog: Cache<Arc<ArcSwap<Catalog>>, Arc<Catalog>>,
-    ring: Ring<Tag>,
-    tuning: Tuning,
-    permission: u32,
-    /// Read once a turn.
-    now: Now,
-    /// The same, as [`Shared::micros`].
-    micros: u32,
-    traffic: traffic::Traffic,
-    stage: Stage,
-    /// New connections go to the node.
-    diverts: bool,
-    /// Why those who wait for replicas are refused, once the role is over.
-    has_left_group: Option<AppendError>,
-    /// What the logs were last barred with.
-    bar: Option<AppendError>,
-    parting: parting::Parting,
+    id: ShardId,
+    context: Arc<Context>,
+    net: Net,
+    /// The ring, the shard and the front ends.
+    core: Dispatcher,
+    log_io: LogIo,
+    router: router::Router,
     acceptor: accept::Acceptor,
-    gate: gate::Gate,
-    sealing: sealing::Sealing,
-    post: post::Post,
-    intake: intake::Intake,
-    logs: logs::Logs,
-    parking: parking::Parking,
-    filters: InlineFilters,
-    warming: warming::Warming,
-    resets: offsets::Resets,
-    checked_starts: start::CheckedStarts,
-    barrier: barrier::Barrier,
-    pops: pop::Pops,
-    lobby: pop::Lobby,
-    duplicates: duplicates::Duplicates,
-    /// Scratch space. The decoder is taken out while a frame borrows from it.
-    decoder: Decoder,
-    extents: Vec<Extent<File>>,
-    freed: Vec<ConnectionId>,
-    scratch: Vec<u8>,
-    /// Takes turns among a topic's queues when the producer leaves the choice to us.
-    next_queue: usize,
-    /// This turn has left something for the next, so the loop must not sleep.
-    has_work: bool,
+    stage: Stage,
+    busy_poll: Duration,
 }
 
 impl Worker {
     /// It blocks while it reads back what its logs were doing.
     pub(crate) fn new(
-        index: usize,
-        shared: Arc<Shared>,
+        id: ShardId,
+        context: Arc<Context>,
         ring: Ring<Tag>,
-        mut logs: Vec<Log>,
-        chores: Chores,
-        listeners: Vec<TcpListener>,
+        (logs, tasks): (Vec<Log<OsDisk>>, Tasks),
+        listeners: Vec<(TcpListener, Protocol)>,
     ) -> Self {
-        let now = Now::read();
-        let shares = budget::Shares::of(shared.memory_budget / shared.threads.len());
-        let (mut resets, mut pops) = (offsets::Resets::default(), pop::Pops::default());
-        let mut duplicates = duplicates::Duplicates::default();
-        for log in logs.iter_mut().filter(|log| !log.is_copy()) {
-            resets.recover(log);
-            pops.recover(log);
-            duplicates.recover(
-                &shared.catalog.load(),
-                log,
-                shared.config.max_deduplication_keys,
-                now,
-            );
-        }
+        let (shared, now) = (&context.shared, Now::read());
+        let net = Net::new(
+            &Shares::of(shared.memory_budget / shared.threads.len()),
+            shared.security.acceptor.clone(),
+            shared.config.server_channel_max_idle_time,
+            Arc::clone(&shared.thread(id).net_counters),
+            now.instant,
+        );
+        let log_io = LogIo::new(&logs, tasks, &context, id);
+        let shard = Shard::new(context.shard_config(id), logs, now);
         let mut worker = Self {
-            tuning: Tuning::default(),
-            permission: 0,
-            micros: 0,
-            traffic: traffic::Traffic::default(),
-            resets,
-            checked_starts: start::CheckedStarts::default(),
-            barrier: barrier::Barrier::default(),
-            pops,
-            duplicates,
-            lobby: pop::Lobby::default(),
-            scratch: Vec::new(),
-            catalog: Cache::new(Arc::clone(&shared.catalog)),
-            stage: Stage::Parted,
-            diverts: true,
-            has_left_group: None,
-            bar: None,
-            parting: parting::Parting::default(),
+            id,
+            net,
+            core: Dispatcher::new(ring, shard, &context),
+            log_io,
+            router: router::Router::new(id, shared.threads.len()),
             acceptor: accept::Acceptor::new(listeners),
-            gate: gate::Gate::new(&shared, pacing::Alarms::default()),
-            sealing: sealing::Sealing::default(),
-            post: post::Post::new(index, Arc::clone(&shared), &shares),
-            intake: intake::Intake::new(shares.input, now.instant),
-            logs: logs::Logs::new(logs, chores, &shared),
-            parking: parking::Parking::default(),
-            filters: InlineFilters::default(),
-            warming: warming::Warming::default(),
-            decoder: Decoder::new(),
-            extents: Vec::new(),
-            freed: Vec::new(),
-            next_queue: index,
-            has_work: true,
-            index,
-            shared,
-            ring,
-            now,
+            stage: Stage::Idle,
+            busy_poll: Duration::ZERO,
+            context,
         };
-        worker.retune();
+        worker.reconfigure();
         worker
     }
 
-    /// Runs until [`Order::Close`] has been carried out.
+    /// Runs until [`ThreadCommand::Close`](ringmq_control::ThreadCommand::Close) has been carried out.
     pub(crate) fn run(mut self) {
+        let context = Arc::clone(&self.context);
+        let (thread, mailbox) =
+            (context.shared.thread(self.id), &context.mailboxes[self.id.index()]);
         loop {
-            let timeout = self.timeout();
-            let mailbox = &self.shared.threads[self.index].mailbox;
+            let (timeout, has_input) =
+                (self.timeout(), || mailbox.has_batches() || !thread.commands.is_empty());
             // With nothing left to wait on, only a restart can settle what is in flight.
-            let waited =
-                self.ring.spin_and_wait(self.tuning.busy_poll, timeout, || mailbox.has_mail());
+            let waited = self.core.ring.spin_and_wait(self.busy_poll, timeout, has_input);
             waited.expect("the event loop has failed");
-            self.turn();
-            if let Some(outcome) = self.advance_stop() {
-                if let Stage::Closing { done, .. } = self.stage {
-                    let _ = done.send(outcome);
-                }
+            self.turn(thread);
+            if self.advance_stage().is_break() {
                 return;
             }
         }
     }
 
-    fn turn(&mut self) {
-        let earlier = std::mem::replace(&mut self.now, Now::read());
-        if let Some(millis) = self.now.step_since(earlier) {
-            self.pops.shift(millis);
-            self.duplicates.shift(millis);
-        }
-        self.has_work = false;
-        self.notice_suspension(earlier.instant);
-        self.micros = self.shared.micros(self.now);
-        self.post.collect_empties();
-        while let Some((tag, completion)) = self.ring.complete() {
+    fn turn(&mut self, thread: &DataThread) {
+        let now = Now::read();
+        self.net.begin_turn(now.instant);
+        self.core.shard.begin_turn(now);
+        self.router.recycle(&mut self.core.shard, &self.context.mailboxes);
+
+        // Input. Frames become operations as they are received.
+        while let Some((tag, completion)) = self.core.ring.complete() {
             self.complete(tag, completion);
         }
-        self.open_parcels();
-        while let Some(order) = self.shared.threads[self.index].mailbox.orders.pop() {
-            self.obey(order);
+        self.router.receive(&mut self.core.shard, &self.context.mailboxes);
+        while let Some(command) = thread.commands.pop() {
+            self.command(command);
         }
-        self.keep_accepting();
-        self.resume_paced();
-        self.expire_parked();
-        self.sound_alarms();
-        self.sift();
-        self.advance_barrier();
-        self.run_logs();
-        self.admit_waiting();
-        self.police_input();
-        // Whoever has an answer must find it counted.
-        self.announce_traffic();
-        self.tend_connections();
-        self.advance_parting();
-        self.counters().waiting_polls.set(self.parking.polls());
-        self.post.send_parcels();
-        self.announce_traffic();
+        self.acceptor.listeners.keep_accepting(&mut self.core.ring, now.instant);
+        self.net.resume_paused(&mut self.core);
+
+        // All that has been appended in this turn shares its log's next write.
+        self.core.shard.run();
+        while let Some(action) = self.core.shard.next_action() {
+            self.act(action);
+        }
+
+        // Output. Responses free budget, so the net may serve stalled frames before it sends.
+        self.core.deliver_results(&mut self.net.connections);
+        self.net.end_turn(&mut self.core);
+        self.core.shard.end_turn();
+        self.router.send(
+            &mut self.core.shard,
+            &self.context.mailboxes,
+            &self.context.shared.threads,
+        );
     }
 
     fn timeout(&self) -> Option<Duration> {
-        if self.has_work || self.parking.has_filtering() {
-            return Some(Duration::ZERO);
-        }
+        let now = self.core.shard.now().instant;
         let deadlines = [
-            self.post.has_unsent_parcels().then(|| self.now.instant + MAILBOX_RETRY),
-            self.acceptor.deadline(),
-            self.gate.alarms.deadline(),
-            self.parking.deadline(),
-            self.pops.deadline(self.now),
-            self.duplicates.sweep_at,
-            self.logs.deadline(self.now),
-            (!self.post.connections.is_empty()).then(|| self.next_sweep()),
+            self.net.deadline(),
+            self.core.shard.deadline(),
+            self.router.deadline(&self.core.shard),
+            self.acceptor.listeners.deadline(),
             match self.stage {
-                Stage::Parting { until, .. } | Stage::Draining { until, .. } => Some(until),
-                Stage::Closing { until, .. } => Some(until).filter(|&at| at > self.now.instant),
+                Stage::HandingOff { until, .. } | Stage::Draining { until, .. } => Some(until),
+                Stage::Closing { until, .. } => Some(until).filter(|&at| at > now),
                 _ => None,
             },
         ];
-        let first = deadlines.into_iter().flatten().min();
-        first.map(|deadline| deadline.saturating_duration_since(self.now.instant))
+        deadlines.into_iter().flatten().min().map(|first| first.saturating_duration_since(now))
     }
 
     fn complete(&mut self, tag: Tag, completion: Completion) {
+        let Dispatcher { ring, shard, prefetcher, .. } = &mut self.core;
         match (tag, completion) {
+            (Tag::Connection(id), completion) => self.net.complete(&mut self.core, id, completion),
+            (Tag::Log(log), completion) => self.log_io.complete(shard, log, completion),
             (Tag::Listener(listener), Completion::Accepted { socket, more }) => {
-                self.accepted(listener, socket, more);
+                let now = shard.now().instant;
+                if let Some(accepted) =
+                    self.acceptor.listeners.accepted(listener, socket, more, now)
+                {
+                    self.acceptor.place(accepted, &self.context, self.id, now);
+                }
             }
-            (Tag::Connection(id), Completion::Received { bytes, more }) => {
-                self.received(id, bytes, more);
-            }
-            (Tag::Connection(id), Completion::Sent { outgoing, sent }) => {
-                self.sent(id, outgoing, sent);
-            }
-            (Tag::Connection(id), Completion::Writable) => self.resume_output(id, false),
-            (Tag::Log(log), Completion::Written { buffer, written }) => {
-                self.written(log, buffer, written)
-            }
-            (Tag::Log(log), Completion::Synced(result)) => self.synced(log, result),
-            (Tag::Warming(slot), Completion::Read { buffer, read }) => {
-                self.warmed(slot, buffer, read)
+            (Tag::Prefetch(slot), Completion::Read { buffer, read }) => {
+                match prefetcher.complete(ring, slot, buffer, read) {
+                    Some((Reader::Query(prefetch), range, outcome)) => {
+                        shard.prefetched(prefetch, (&range.file, range.offset), outcome);
+                    }
+                    Some((Reader::Link(id), _, outcome)) => {
+                        self.net.resume_output(
+                            &mut self.core,
+                            id,
+                            outcome.map_err(Error::unreadable),
+                        );
+                    }
+                    None => {}
+                }
             }
             (tag, _) => unreachable!("{tag:?} starts no operation that completes like this"),
         }
     }
 
-    fn obey(&mut self, order: Order) {
-        match order {
-            Order::Adopt(client) => self.adopt(*client),
-            Order::Reply { caller, frame } => self.post.reply(caller, |out| out.extend(frame)),
-            Order::Push { connection, pushed } => self.post.connections.push(connection, pushed),
-            Order::Call { connection, frame } => {
-                if let Some(called) = self.post.connections.get(connection) {
-                    called.responses_owed = called.responses_owed.saturating_add(1);
+    fn act(&mut self, action: Action<OsDisk>) {
+        let Dispatcher { ring, shard, prefetcher, .. } = &mut self.core;
+        match action {
+            Action::Work(log, work) => self.log_io.start(ring, log, work, shard.now().instant),
+            Action::Prefetch { prefetch, file, offset, len } => {
+                prefetcher.read(ring, FileRange { file, offset, len }, Reader::Query(prefetch));
+            }
+            Action::Send { link, message, bytes } => {
+                self.net.connections.push(ConnectionId::from_bits(link.0), |out| {
+                    out.bytes(|out| out.extend_from_slice(&message));
+                    out.stored(bytes.map(|extent| ringmq_store::Extent { hot: false, ..extent }));
+                });
+            }
+            Action::CloseLink { link, log, why } => {
+                let id = ConnectionId::from_bits(link.0);
+                if let Some((why, (_, address))) = why.zip(self.net.connections.peer(id)) {
+                    let text = format!("closed the link with {address} for log {log}: {why}");
+                    self.context.tell_node(NodeEvent::LinkBroken(text));
                 }
-                self.post.connections.push(connection, Pushed { frame, stored: None });
+                self.net.close(&mut self.core, id);
             }
-            Order::Resume { connection, refusal } => self.resume_after_catalog(connection, refusal),
-            Order::TaskDone { log, done } => self.logs.get(log).task_done(done, self.now),
-            Order::Run(action) => action(self),
-            Order::Drain(done) => {
-                self.stage = Stage::Draining { until: self.now.instant + DRAIN_PATIENCE, done };
-                self.stop_accepting();
-                self.release_parked();
-                self.empty_lobby();
-            }
-            Order::Close(done) => {
-                self.stage = Stage::Closing { until: self.now.instant + SLAVE_PATIENCE, done };
-                self.stop_copying();
-                self.logs.close();
-            }
+            Action::RowsChanged(rows) => self.context.tell_control(Event::Rows(rows)),
+            Action::LogFailed(failure) => self.context.tell_control(Event::LogFailed(failure)),
+            Action::Suspended => self.context.tell_node(NodeEvent::Resumed),
         }
-    }
-
-    /// Moves a stop along. Returns its outcome once the thread may end.
-    fn advance_stop(&mut self) -> Option<Result<(), AppendError>> {
-        match &self.stage {
-            Stage::Draining { until, .. }
-                if *until <= self.now.instant || self.post.connections.are_settled() =>
-            {
-                if let Stage::Draining { done, .. } =
-                    std::mem::replace(&mut self.stage, Stage::Drained)
-                {
-                    let _ = done.send(());
-                }
-                None
-            }
-            Stage::Closing { until, .. } => {
-                self.logs.closed().filter(|_| *until <= self.now.instant || self.logs.are_level())
-            }
-            _ => None,
-        }
-    }
-
-    /// `None` if this thread has no such log.
-    pub(crate) fn with_log<T>(
-        &mut self,
-        id: LogId,
-        action: impl FnOnce(&mut Log, Now) -> T,
-    ) -> Option<T> {
-        self.logs.find(id).map(|log| action(log, self.now))
-    }
-
-    fn is_serving(&self) -> bool {
-        matches!(self.stage, Stage::Serving)
-    }
-
-    fn counters(&self) -> &Counters {
-        &self.shared.threads[self.index].counters
     }
 }

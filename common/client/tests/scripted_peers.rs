@@ -6,7 +6,7 @@ use std::time::Duration;
 use ringmq_client::*;
 use ringmq_remoting::body::{self, BrokerData, MessageQueue, QueueData, TopicRouteData};
 use ringmq_remoting::pull::PullResponse;
-use ringmq_remoting::send::{SendContext, SendRequest, write_response};
+use ringmq_remoting::send::{SendContext, SendEcho, SendRequest};
 use ringmq_remoting::{Command, Decoder};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -86,7 +86,9 @@ async fn broker() -> (String, Arc<Mutex<Vec<u8>>>) {
         if let Ok(send) = SendRequest::parse(&request.as_frame()) {
             let start = log.len();
             send.encode(&send.plan(&ctx, host).unwrap(), &ctx, send.queue_id as u32, &mut log);
-            write_response(&mut out, head, &ctx, &log[start..]);
+            let mut echo = SendEcho::default();
+            echo.fill(&log[start..]);
+            echo.write((&mut out, head), &ctx, (0, echo.physical_offsets(0)), None);
         } else {
             PullResponse::default().write(&mut out, head, None, log.len());
             out.extend(&*log);

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_admin::humanize::{count, some};
-use ringmq_broker::founding::claim;
 use ringmq_config::BrokerConfig;
+use ringmq_engine::transactions::claim;
 use ringmq_records::Record;
 use ringmq_records::name::{self, DELAY_TOPIC};
 use ringmq_records::properties::{PGROUP, UNIQ_KEY};

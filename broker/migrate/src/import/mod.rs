@@ -23,8 +23,8 @@ use std::path::{Path, PathBuf};
 
 pub use error::ImportError;
 use inventory::Inventory;
-use ringmq_broker::founding::{self, NewCatalog};
 use ringmq_config::BrokerConfig;
+use ringmq_control::catalog::NewCatalog;
 use ringmq_store::import::Draft;
 use source::Source;
 
@@ -97,7 +97,7 @@ impl<'a> Import<'a> {
     /// there is no new store.
     pub fn run(&self, keeps_store_hosts: bool, watcher: Watcher<'_>) -> Result<()> {
         let Self { source, inventory, config } = self;
-        let store_host = (!keeps_store_hosts).then(|| founding::store_host(config));
+        let store_host = (!keeps_store_hosts).then(|| ringmq_broker::advertised_address(config));
         let store_host = store_host.transpose()?;
         let draft = Draft::begin(&config.store_path_root_dir, &config.store_path_commit_log)?;
         let placement = write::fill(&draft, source, inventory, (config, store_host), watcher)?;

@@ -1,7 +1,7 @@
 //! Reading the new store back, and comparing each queue with the inventory of the old.
 
 use foldhash::HashMap;
-use ringmq_broker::founding::Place;
+use ringmq_engine::QueueRef;
 use ringmq_store::import::{Content, Draft};
 
 use super::digest::Digest;
@@ -23,11 +23,11 @@ pub(super) fn compare(
             Content::Message(record) => (record, 0),
             Content::Held(record) => (record, 1),
             Content::Queue { queue, next } => {
-                ends.insert(Place { log, queue }, next.0);
+                ends.insert(QueueRef { log, id: queue }, next.0);
                 return Ok(());
             }
             Content::Offset { queue, group, offset } => {
-                offsets.insert((Place { log, queue }, group), offset.0);
+                offsets.insert((QueueRef { log, id: queue }, group), offset.0);
                 return Ok(());
             }
         };
@@ -39,13 +39,13 @@ pub(super) fn compare(
     })?;
     for (name, topic) in &inventory.topics {
         for (&id, queue) in &topic.queues {
-            let place = placement.queues[name][id as usize];
+            let stored = placement.queues[name][id as usize];
             let found = digests.get(&topic.config.topic_name).and_then(|queues| queues.get(&id));
             let [messages, held] = found.copied().unwrap_or_default();
-            let is_kept = |(group, at)| offsets.get(&(place, placement.groups[group])) == Some(at);
+            let is_kept = |(group, at)| offsets.get(&(stored, placement.groups[group])) == Some(at);
             if !(messages.matches(&queue.messages)
                 && held.matches(&queue.held)
-                && ends.get(&place) == Some(&queue.offsets.end)
+                && ends.get(&stored) == Some(&queue.offsets.end)
                 && queue.committed.iter().all(is_kept))
             {
                 return Err(ImportError::Mismatch(format!("queue {id} of {name:?}")));

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ringmq_broker::founding::{self, NewCatalog, Place};
 use ringmq_config::BrokerConfig;
+use ringmq_control::catalog::NewCatalog;
+use ringmq_engine::QueueRef;
+use ringmq_engine::catalog::ConsumeMode;
 use ringmq_records::Record;
 use ringmq_records::record::{self, NewRecord};
-use ringmq_remoting::body::SubscriptionGroupConfig;
+use ringmq_remoting::body::{RequestMode, SubscriptionGroupConfig};
 use ringmq_store::import::Draft;
 use ringmq_store::{Flush, GroupId, Hold, Log, LogId, Now, OsDisk, QueueOffset, Store, StoreError};
 
@@ -27,7 +29,7 @@ const GROWTH_BYTES: usize = 1024;
 #[derive(Default)]
 pub(super) struct Placement {
     /// Each queue in the new store, by its topic's old name and then by queue id.
-    pub queues: BTreeMap<String, Vec<Place>>,
+    pub queues: BTreeMap<String, Vec<QueueRef>>,
     pub groups: BTreeMap<String, GroupId>,
 }
 
@@ -48,7 +50,7 @@ pub(super) fn fill(
     (config, store_host): (&BrokerConfig, Option<SocketAddr>),
     watcher: Watcher<'_>,
 ) -> Result<Placement> {
-    let mut options = founding::store_options(config)?;
+    let mut options = ringmq_broker::store_options(config)?;
     (options.root, options.log_folders) = (draft.root(), draft.log_folders());
     options.largest_append = options.largest_append.max(inventory.largest_record + GROWTH_BYTES);
     options.classes.iter_mut().for_each(|class| class.flush = Flush::Async(SYNC_EVERY));
@@ -85,8 +87,8 @@ pub(super) fn fill(
     for &Held { location, hold } in &inventory.held {
         let record = source.log.read(location, &mut buffer)?;
         let found = destination(&record).and_then(|(name, id)| {
-            let place = *placement.queues.get(name)?.get(id as usize)?;
-            Some((&*inventory.topics[name].config.topic_name, id, place))
+            let stored = *placement.queues.get(name)?.get(id as usize)?;
+            Some((&*inventory.topics[name].config.topic_name, id, stored))
         });
         let to = found
             .ok_or_else(|| source.log.damage(location.position, "it has changed meanwhile"))?;
@@ -110,25 +112,28 @@ pub(super) fn place(
     };
     for (name, topic) in &inventory.topics {
         let queues = topic.queues.keys().last().map_or(0, |last| last.saturating_add(1));
-        let places = catalog.add_topic(&topic.config, queues).map_err(refused("topic", name))?;
-        placement.queues.insert(name.clone(), places);
+        let added = catalog.add_topic(&topic.config.settings(), queues);
+        placement.queues.insert(name.clone(), added.map_err(refused("topic", name))?);
     }
     for name in &inventory.groups {
-        let modes = Vec::from_iter(settings.modes.values().filter_map(|it| it.get(name)).cloned());
+        let modes = settings.modes.values().filter_map(|it| it.get(name)).map(|it| {
+            let uses_leases = it.mode == RequestMode::Pop;
+            (it.topic.clone(), ConsumeMode { uses_leases, share: it.pop_share_queue_num })
+        });
         let known = settings.groups.get(name);
         let config = known.map_or_else(
-            || SubscriptionGroupConfig::new(name),
-            |it| it.settings().portable().into(),
+            || SubscriptionGroupConfig::new(name).settings(),
+            |it| it.settings().portable(),
         );
-        let id = catalog.add_group(&config, &modes, known.is_none());
+        let id = catalog.add_group(&config, modes.collect(), known.is_none());
         placement.groups.insert(name.clone(), id.map_err(refused("group", name))?);
     }
     Ok(placement)
 }
 
 impl Writer {
-    fn log(&mut self, place: Place) -> &mut Log<OsDisk, ()> {
-        self.logs.get_mut(&place.log).expect("the catalog places queues in these logs")
+    fn log(&mut self, stored: QueueRef) -> &mut Log<OsDisk, ()> {
+        self.logs.get_mut(&stored.log).expect("the catalog places queues in these logs")
     }
 
     fn start_queues(&mut self, inventory: &Inventory, placement: &Placement) -> Result<()> {
@@ -136,12 +141,12 @@ impl Writer {
         self.logs.values_mut().for_each(Log::begin_import);
         for (name, topic) in &inventory.topics {
             for (&id, queue) in &topic.queues {
-                let place = placement.queues[name][id as usize];
-                let log = self.log(place);
-                log.start_queue(place.queue, QueueOffset(queue.offsets.start));
+                let stored = placement.queues[name][id as usize];
+                let log = self.log(stored);
+                log.start_queue(stored.id, QueueOffset(queue.offsets.start));
                 for (group, &offset) in &queue.committed {
                     let group = placement.groups[group];
-                    log.commit_offset_at_once(place.queue, group, QueueOffset(offset), now);
+                    log.commit_offset_at_once(stored.id, group, QueueOffset(offset), now);
                 }
             }
         }
@@ -153,7 +158,7 @@ impl Writer {
     fn add(
         &mut self,
         old: &Record<'_>,
-        (topic, queue_id, place): (&str, u32, Place),
+        (topic, queue_id, stored): (&str, u32, QueueRef),
         hold: Option<Hold>,
     ) -> Result<()> {
         let edited = hold.map(|hold| as_delivered(old, hold));
@@ -175,10 +180,10 @@ impl Writer {
         }
         .encode(properties, &mut new);
         record::stamp(&mut new, 0, 0, old.store_timestamp());
-        let (log, copy) = (self.log(place), |out: &mut Vec<u8>| out.extend_from_slice(&new));
+        let (log, copy) = (self.log(stored), |out: &mut Vec<u8>| out.extend_from_slice(&new));
         match hold {
-            Some(hold) => log.hold(place.queue, hold, new.len(), (), copy),
-            None => log.append(place.queue, new.len(), (), copy),
+            Some(hold) => log.hold(stored.id, hold, new.len(), (), copy),
+            None => log.append(stored.id, new.len(), (), copy),
         }
         self.unix_millis = self.unix_millis.max(old.store_timestamp());
         (self.staged, self.unanswered) = (self.staged + new.len(), self.unanswered + 1);

@@ -2,7 +2,7 @@
 //!
 //! A broker parses the request, [plans](SendRequest::plan) it, which refuses all that can be
 //! refused, [encodes](SendRequest::encode) its records, stores them, and answers with
-//! [`write_response`]. A client [writes](SendRequest::write) the request and reads a
+//! their [`SendEcho`]. A client [writes](SendRequest::write) the request and reads a
 //! [`SendResponse`].
 
 pub mod batch;
@@ -17,7 +17,7 @@ use std::net::SocketAddr;
 pub use plan::SendPlan;
 pub use refusal::SendRefusal;
 pub use request::SendRequest;
-pub use response::{SendResponse, write_response};
+pub use response::{SendEcho, SendResponse};
 
 use ringmq_records::properties;
 

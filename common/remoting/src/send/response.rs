@@ -6,32 +6,75 @@ use ringmq_records::record::{self, Record};
 use super::SendContext;
 use crate::code::response;
 use crate::recall::RecallHandle;
-use crate::{FieldError, Frame, FrameWriter, Head};
+use crate::{Command, FieldError, Frame, FrameWriter, Head};
 
-/// Appends the response to a send, from its records as they were stamped.
-///
-/// `head` is the response's head, with a code for which [`SendResponse::is_stored`] holds.
-///
-/// # Panics
-/// If `stored_records` does not start with a record.
-pub fn write_response(out: &mut Vec<u8>, head: Head, ctx: &SendContext, stored_records: &[u8]) {
-    let first = Record::parse(stored_records).expect("a send stores at least one record");
-    let mut writer = FrameWriter::begin(out, head, None);
-    writer.pieces("msgId", |ids| {
-        ids.hex(first.store_host_bytes());
-        ids.hex(&first.physical_offset().to_be_bytes());
-        for record in record::iter(&stored_records[first.size()..]).map_while(Result::ok) {
-            ids.text(",");
-            ids.hex(record.store_host_bytes());
-            ids.hex(&record.physical_offset().to_be_bytes());
-        }
-    });
-    writer.number("queueId", first.queue_id()).number("queueOffset", first.queue_offset());
-    let unique_key = properties::get(first.properties(), properties::UNIQ_KEY);
-    if let Some(Ok(unique_key)) = unique_key.map(simdutf8::basic::from_utf8) {
-        writer.text("transactionId", unique_key);
+/// What the response to a send repeats of its records. It keeps its buffers, so that using it
+/// again allocates nothing.
+#[derive(Debug, Default)]
+pub struct SendEcho {
+    pub queue_id: u32,
+    /// The first record's, or empty if that is no text.
+    pub unique_key: String,
+    store_host: Vec<u8>,
+    sizes: Vec<u32>,
+}
+
+impl SendEcho {
+    /// # Panics
+    /// If `records` does not start with a record.
+    #[inline]
+    pub fn fill(&mut self, records: &[u8]) {
+        let first = Record::parse(records).expect("a send has at least one record");
+        let unique_key = properties::get(first.properties(), properties::UNIQ_KEY);
+        self.queue_id = first.queue_id();
+        self.unique_key.clear();
+        self.unique_key.extend(unique_key.and_then(|key| simdutf8::basic::from_utf8(key).ok()));
+        first.store_host_bytes().clone_into(&mut self.store_host);
+        self.sizes.clear();
+        self.sizes.push(first.size() as u32);
+        let others = record::iter(&records[first.size()..]).map_while(Result::ok);
+        self.sizes.extend(others.map(|record| record.size() as u32));
     }
-    writer.text("MSG_REGION", &ctx.region).boolean("TRACE_ON", ctx.trace_on).finish(&[]);
+
+    pub fn capacity(&self) -> usize {
+        size_of::<Self>() + self.unique_key.capacity() + 4 * self.sizes.capacity()
+    }
+
+    /// Where each record is, if they lie back to back from `first`.
+    #[inline]
+    pub fn physical_offsets(&self, first: u64) -> impl Iterator<Item = u64> {
+        let next = |at: &mut u64, &size| Some(std::mem::replace(at, *at + u64::from(size)));
+        self.sizes.iter().scan(first, next)
+    }
+
+    /// Appends the response. `head` has a code for which [`SendResponse::is_stored`] holds.
+    #[inline]
+    pub fn write(
+        &self,
+        (out, head): (&mut Vec<u8>, Head),
+        ctx: &SendContext,
+        (queue_offset, physical_offsets): (u64, impl IntoIterator<Item = u64>),
+        recall: Option<&RecallHandle>,
+    ) {
+        let mut writer = FrameWriter::begin(out, head, None);
+        writer.pieces("msgId", |ids| {
+            for (index, physical_offset) in physical_offsets.into_iter().enumerate() {
+                if index > 0 {
+                    ids.text(",");
+                }
+                ids.hex(&self.store_host);
+                ids.hex(&physical_offset.to_be_bytes());
+            }
+        });
+        writer.number("queueId", self.queue_id).number("queueOffset", queue_offset);
+        if !self.unique_key.is_empty() {
+            writer.text("transactionId", &self.unique_key);
+        }
+        if let Some(handle) = recall {
+            writer.text("recallHandle", &handle.to_string());
+        }
+        writer.text("MSG_REGION", &ctx.region).boolean("TRACE_ON", ctx.trace_on).finish(&[]);
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,23 +95,11 @@ impl<'a> SendResponse<'a> {
         matches!(code, SUCCESS | FLUSH_DISK_TIMEOUT | SLAVE_NOT_AVAILABLE | FLUSH_SLAVE_TIMEOUT)
     }
 
-    pub fn write(
-        &self,
-        out: &mut Vec<u8>,
-        head: Head,
-        ctx: &SendContext,
-        recall: Option<&RecallHandle>,
-    ) {
-        let mut writer = FrameWriter::begin(out, head, None);
-        writer.text("msgId", self.offset_ids).number("queueId", self.queue_id);
-        writer.number("queueOffset", self.queue_offset);
-        if let Some(id) = self.transaction_id {
-            writer.text("transactionId", id);
-        }
-        if let Some(handle) = recall {
-            writer.text("recallHandle", &handle.to_string());
-        }
-        writer.text("MSG_REGION", &ctx.region).boolean("TRACE_ON", ctx.trace_on).finish(&[]);
+    /// The response to a reply message, which is passed on rather than stored.
+    pub fn to_reply(request: &Command, queue_id: u32, ctx: &SendContext) -> Command {
+        let response = request.response(response::SUCCESS).with("msgId", "0");
+        let response = response.with("queueId", queue_id).with("queueOffset", 0);
+        response.with("MSG_REGION", &ctx.region).with("TRACE_ON", ctx.trace_on)
     }
 
     pub fn parse(frame: &Frame<'a>) -> Result<Self, FieldError> {

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use ringmq_records::{Record, properties, record};
 use ringmq_remoting::body::{self, HeartbeatData, RegisterBrokerBody};
 use ringmq_remoting::pull::PullRequest;
-use ringmq_remoting::send::{SendRequest, batch, write_response};
+use ringmq_remoting::send::{SendEcho, SendRequest, batch};
 use ringmq_remoting::*;
 use serde_json::{Value, json};
 
@@ -136,12 +136,10 @@ fn store(request: SendRequest<'_>, born_host: &str) -> bool {
         assert!(record.body_crc_matches() && get(properties::UNIQ_KEY).is_some());
         assert_eq!((get(properties::CLUSTER), get(properties::POP_CK)), (Some(&b"east"[..]), None));
     }
-    write_response(
-        &mut response,
-        Head::request(Codec::Json, 310, 1).response(0),
-        &ctx,
-        &records[1..],
-    );
+    let mut echo = SendEcho::default();
+    echo.fill(&records[1..]);
+    let head = Head::request(Codec::Json, 310, 1).response(0);
+    echo.write((&mut response, head), &ctx, (0, echo.physical_offsets(0)), None);
     Decoder::new().decode(&response).unwrap();
     true
 }

@@ -160,7 +160,11 @@ fn a_java_batch_becomes_records_with_their_own_ids_and_one_response() {
 
     for codec in [Codec::Json, Codec::Binary] {
         let (mut out, mut decoder) = (Vec::new(), Decoder::new());
-        write_response(&mut out, Head::request(codec, 320, 5).response(0), &context(), &bytes);
+        let mut echo = SendEcho::default();
+        echo.fill(&bytes);
+        assert!(echo.physical_offsets(7).eq([7, 7 + first_size as u64]));
+        let head = Head::request(codec, 320, 5).response(0);
+        echo.write((&mut out, head), &context(), (10, [0xA0, 0xB0]), None);
         let frame = decoder.decode(&out).unwrap();
         let expected = SendResponse {
             offset_ids: "0A00000100002A9F00000000000000A0,0A00000100002A9F00000000000000B0",
@@ -247,7 +251,10 @@ fn the_answer_to_the_largest_batch_can_be_read() {
     );
     let (request, mut records, mut out) = (batch_of(&body[23..]), Vec::new(), Vec::new());
     request.encode(&request.plan(&ctx, host(PRODUCER)).unwrap(), &ctx, 0, &mut records);
-    write_response(&mut out, Head::request(Codec::Json, 320, 1).response(0), &ctx, &records);
+    let mut echo = SendEcho::default();
+    echo.fill(&records);
+    let head = Head::request(Codec::Json, 320, 1).response(0);
+    echo.write((&mut out, head), &ctx, (0, echo.physical_offsets(0)), None);
     let ids = SendResponse::parse(&Decoder::new().decode(&out).unwrap())
         .unwrap()
         .offset_ids
@@ -262,6 +269,7 @@ fn a_send_allocates_nothing_once_the_buffers_have_grown() {
     let mut batch = Vec::new();
     batch_of(BATCH).write(&mut batch, Head::request(Codec::Json, 320, 1));
     let (mut decoder, mut records, mut out) = (Decoder::new(), Vec::new(), Vec::new());
+    let mut echo = SendEcho::default();
     let mut serve_all = || {
         for bytes in [SEND_JSON, SEND_BINARY, &batch] {
             records.clear();
@@ -272,7 +280,13 @@ fn a_send_allocates_nothing_once_the_buffers_have_grown() {
             record::stamp(&mut records, 1, 2, 3);
             let terms = properties::IndexTerms::of(Record::parse(&records).unwrap().properties());
             assert!(TagFilter::parse("a || 订单").unwrap().matches(terms.tag_hash()));
-            write_response(&mut out, frame.head.response(0), &ctx, &records);
+            echo.fill(&records);
+            echo.write(
+                (&mut out, frame.head.response(0)),
+                &ctx,
+                (1, echo.physical_offsets(2)),
+                None,
+            );
         }
     };
     assert_ne!(allocation_counter::measure(&mut serve_all).count_total, 0);

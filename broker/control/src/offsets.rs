@@ -1,0 +1,122 @@
+//! Resetting a group's offsets, whether it is online or not.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use ringmq_engine::catalog::{Group, Topic};
+use ringmq_engine::{Error, ErrorKind, LogCommand, QueueRef};
+use ringmq_records::name;
+use ringmq_store::{Bounds, GroupId, QueueOffset};
+use tracing::{info, warn};
+
+use crate::front_end::{FrontEnd, OffsetReset};
+use crate::queues::Queues;
+use crate::shared::Shared;
+
+#[derive(Clone, Copy, Default)]
+pub struct ResetTarget {
+    /// The number of one queue, in place of all that are readable.
+    pub queue: Option<i32>,
+    /// It takes precedence over the time.
+    pub offset: Option<i64>,
+    /// The group goes to the first message of this time or later. A negative one is the end.
+    pub unix_millis: i64,
+}
+
+pub struct Offsets {
+    shared: Arc<Shared>,
+    queues: Rc<Queues>,
+    front_end: Rc<dyn FrontEnd>,
+}
+
+impl Offsets {
+    pub(crate) fn new(
+        shared: &Arc<Shared>,
+        queues: &Rc<Queues>,
+        front_end: &Rc<dyn FrontEnd>,
+    ) -> Self {
+        Self { shared: shared.clone(), queues: queues.clone(), front_end: front_end.clone() }
+    }
+
+    /// As in RocketMQ 5, the group learns of it from its next read or lease.
+    pub async fn reset<'a>(
+        &self,
+        topic: &'a Topic,
+        group: &'a Group,
+        target: ResetTarget,
+    ) -> Result<OffsetReset<'a>, Error> {
+        let readable = 0..=topic.settings.read_queues as i32 - 1;
+        let mut targets = Vec::new();
+        for number in target.queue.map_or(readable, |number| number..=number) {
+            let queue = topic.queue(number, topic.queue_count())?;
+            targets.push((number, queue, self.resolve(queue, target).await?));
+        }
+        let write = |&(_, QueueRef { log, id: queue }, offset): &(i32, QueueRef, QueueOffset)| {
+            let group = group.id;
+            self.shared.write(log, move |done| LogCommand::ResetOffset {
+                queue,
+                group,
+                offset,
+                done,
+            })
+        };
+        for stored in Vec::from_iter(targets.iter().map(write)) {
+            stored.await?;
+        }
+        let (group, topic) = (group.name(), topic.name());
+        info!("the group {group} is reset in {} queues of the topic {topic}", targets.len());
+        let offsets = targets.into_iter().map(|(number, _, offset)| (number, offset.0)).collect();
+        let reset = OffsetReset { group, topic, unix_millis: target.unix_millis, offsets };
+        if self.shared.catalog().subscriptions(group).is_some_and(|online| online.is_broadcast) {
+            self.front_end.announce_reset(&reset);
+        }
+        Ok(reset)
+    }
+
+    async fn resolve(&self, queue: QueueRef, target: ResetTarget) -> Result<QueueOffset, Error> {
+        if target.offset.is_none() && target.unix_millis >= 0 {
+            return self.queues.offset_at(queue, target.unix_millis).await;
+        }
+        let Bounds { min, next } = self.queues.bounds(queue).await?;
+        match target.offset.map_or(Ok(next), |it| u64::try_from(it).map(QueueOffset)) {
+            Ok(offset) if (min..=next).contains(&offset) => Ok(offset),
+            _ => Err(ErrorKind::Other.because(format!(
+                "the offset is out of range; this queue can be reset to {min} up to {next}"
+            ))),
+        }
+    }
+
+    /// The groups whose online members are consuming the topic.
+    pub(crate) async fn online_readers(&self, topic: &Topic) -> Result<Vec<GroupId>, Error> {
+        let (catalog, mut readers) = (self.shared.catalog(), Vec::new());
+        for group in catalog.groups() {
+            let Some(online) = catalog.subscriptions(group.name()) else { continue };
+            let mut reads_it = online.topics.contains_key(topic.name());
+            // A consumer that assigns itself queues names no topic in its heartbeats.
+            if !reads_it && online.topics.keys().all(|it| name::is_retry_topic(it)) {
+                let queues = self.queues.measure(&topic.queues, Some(group.id)).await?;
+                reads_it = queues.iter().any(|it| it.committed.is_some());
+            }
+            readers.extend(reads_it.then_some(group.id));
+        }
+        Ok(readers)
+    }
+
+    /// Moves the groups that were consuming an earlier topic of this name to the start.
+    pub(crate) async fn rewind_former_readers(&self, topic: &Topic, readers: HashSet<GroupId>) {
+        if readers.is_empty() {
+            return;
+        }
+        for group in self.shared.catalog().groups().filter(|group| readers.contains(&group.id)) {
+            if let Err(why) = self.reset(topic, group, ResetTarget::default()).await {
+                warn!(
+                    "the group {} may skip messages of the new topic {}, so rewind it with \
+                     `ringmq group rewind`: {why}",
+                    group.name(),
+                    topic.name()
+                );
+            }
+        }
+    }
+}

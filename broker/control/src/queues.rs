@@ -1,0 +1,178 @@
+//! Measuring many queues, a few at a time, so that no data thread has a long turn.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use ringmq_engine::catalog::Topic;
+use ringmq_engine::{Error, ErrorKind, IndexEntry, LogCommand, Probe, QueueRef, QueueStats, Reply};
+use ringmq_reactor::File;
+use ringmq_store::{Bounds, DiskFile, GroupId, LogId, Miss, QueueOffset};
+
+use crate::shared::Shared;
+
+const PROBES_IN_TURN: usize = 256;
+/// Misses in a row, with no queue done. A search among the index files takes fewer.
+const MAX_MISSES: usize = 64;
+/// How often to see whether an index has been rebuilt.
+pub(crate) const REBUILD_CHECK: Duration = Duration::from_millis(50);
+/// Clients give a look-up 6 s at least.
+pub(crate) const REBUILD_TIMEOUT: Duration = Duration::from_secs(5);
+/// Within the 3 s that an operator's tool waits.
+const ESTABLISHED_TIMEOUT: Duration = Duration::from_secs(2);
+
+type TopicsByQueue = HashMap<QueueRef, Arc<Topic>>;
+
+pub struct Queues {
+    shared: Arc<Shared>,
+    /// With the version of the catalog that it was made from.
+    topics: RefCell<Option<(i64, Rc<TopicsByQueue>)>>,
+}
+
+impl Queues {
+    pub(crate) fn new(shared: &Arc<Shared>) -> Self {
+        Self { shared: Arc::clone(shared), topics: RefCell::default() }
+    }
+
+    /// The topic of each queue.
+    pub fn topics(&self) -> Rc<TopicsByQueue> {
+        let (catalog, cached) = (self.shared.catalog(), &mut *self.topics.borrow_mut());
+        cached.take_if(|(version, _)| *version != catalog.version);
+        let build = || {
+            let topics = catalog.topics();
+            let all = topics.flat_map(|it| it.queues.iter().map(|&queue| (queue, Arc::clone(it))));
+            (catalog.version, Rc::new(all.collect()))
+        };
+        Rc::clone(&cached.get_or_insert_with(build).1)
+    }
+
+    /// The topics in which each group has an offset, or just one group.
+    pub async fn topics_with_offsets(
+        &self,
+        only: Option<GroupId>,
+    ) -> Result<BTreeMap<GroupId, BTreeSet<String>>, Error> {
+        let (topics, mut found) = (self.topics(), BTreeMap::<_, BTreeSet<String>>::new());
+        for &log in &self.shared.message_logs {
+            for (id, group) in self.shared.ask(log, |it| LogCommand::OffsetKeys(only, it)).await? {
+                let names = found.entry(group).or_default();
+                let name = topics.get(&QueueRef { log, id }).map(|topic| topic.name());
+                names.extend(name.filter(|&name| !names.contains(name)).map(String::from));
+            }
+        }
+        Ok(found)
+    }
+
+    /// The stats of each probe, in order. Times are 0 in a log whose index does not answer.
+    pub async fn probe(&self, probes: &[Probe]) -> Result<Vec<QueueStats>, Error> {
+        let mut by_log = BTreeMap::<_, Vec<_>>::new();
+        (0..probes.len()).for_each(|at| by_log.entry(probes[at].queue.log).or_default().push(at));
+        let mut results = vec![QueueStats::default(); probes.len()];
+        for (log, indexes) in by_log {
+            let (mut rest, mut misses) = (&indexes[..], 0);
+            while !rest.is_empty() {
+                let probes = rest.iter().take(PROBES_IN_TURN).map(|&at| probes[at]).collect();
+                let uses_index = misses < MAX_MISSES;
+                let command = |reply| LogCommand::Probe { probes, uses_index, reply };
+                let (found, miss) = self.shared.ask(log, command).await?;
+                misses = if found.is_empty() || !uses_index { misses + 1 } else { 0 };
+                rest.iter().zip(&found).for_each(|(&at, &stats)| results[at] = stats);
+                rest = &rest[found.len()..];
+                if let Some(miss) = miss {
+                    self.resolve(log, miss).await;
+                }
+            }
+        }
+        Ok(results)
+    }
+
+    /// The stats of each queue as `group` sees it, without store times.
+    pub(crate) async fn measure(
+        &self,
+        queues: impl IntoIterator<Item = &QueueRef>,
+        group: Option<GroupId>,
+    ) -> Result<Vec<QueueStats>, Error> {
+        let probe = |&queue| Probe { queue, group, with_times: false };
+        self.probe(&Vec::from_iter(queues.into_iter().map(probe))).await
+    }
+
+    pub async fn bounds(&self, queue: QueueRef) -> Result<Bounds, Error> {
+        Ok(self.measure([&queue], None).await?[0].bounds)
+    }
+
+    /// The offset of the first message that was stored at this time or later.
+    pub(crate) async fn offset_at(
+        &self,
+        queue: QueueRef,
+        unix_millis: i64,
+    ) -> Result<QueueOffset, Error> {
+        let command = |reply| LogCommand::OffsetAt { queue: queue.id, unix_millis, reply };
+        self.ask_index(queue.log, Instant::now() + REBUILD_TIMEOUT, command).await
+    }
+
+    /// Up to `count` entries of a queue's index.
+    pub async fn index_entries(
+        &self,
+        queue: QueueRef,
+        from: QueueOffset,
+        count: usize,
+    ) -> Result<Vec<IndexEntry>, Error> {
+        let (deadline, mut entries) = (Instant::now() + REBUILD_TIMEOUT, Vec::new());
+        while entries.len() < count {
+            let (from, count) = (from.saturating_add(entries.len() as u64), count - entries.len());
+            let command = |reply| LogCommand::IndexEntries { queue: queue.id, from, count, reply };
+            let found = self.ask_index(queue.log, deadline, command).await?;
+            if found.is_empty() {
+                break;
+            }
+            entries.extend(found.into_iter().take(count));
+        }
+        Ok(entries)
+    }
+
+    /// Waits, as a read does, while a log may have a tail that is to be cut.
+    pub async fn await_established(&self) -> Result<(), Error> {
+        let deadline = Instant::now() + ESTABLISHED_TIMEOUT;
+        for &log in &self.shared.message_logs {
+            while !self.shared.ask(log, LogCommand::Status).await?.is_established {
+                if Instant::now() >= deadline {
+                    return Err(Error::not_established());
+                }
+                tokio::time::sleep(REBUILD_CHECK).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Repeats the command until the index can answer it.
+    async fn ask_index<T>(
+        &self,
+        log: LogId,
+        deadline: Instant,
+        command: impl Fn(Reply<Result<T, Miss<File>>>) -> LogCommand<File>,
+    ) -> Result<T, Error> {
+        while Instant::now() < deadline {
+            match self.shared.ask(log, &command).await? {
+                Ok(found) => return Ok(found),
+                Err(miss) => self.resolve(log, miss).await,
+            }
+        }
+        Err(ErrorKind::Other.because("the queue's index is being rebuilt; try again shortly"))
+    }
+
+    /// Reads in the page that the index lacked, or waits a little for its rebuild.
+    async fn resolve(&self, log: LogId, miss: Miss<File>) {
+        if let Miss::Cold { file, offset, len, index } = miss {
+            let prefetch = move || file.read(&mut vec![0; len], offset).is_ok();
+            if tokio::task::spawn_blocking(prefetch).await.unwrap_or(false) {
+                return;
+            }
+            if let Some(start) = index {
+                self.shared.tell(log, LogCommand::RebuildIndex(start));
+            }
+        }
+        tokio::time::sleep(REBUILD_CHECK).await;
+    }
+}

@@ -1,0 +1,279 @@
+//! The stats of the broker, its topics and its groups, for tools, metrics and health checks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ringmq_cluster::stats::{Backlog, BrokerStats, GroupStats, Reading, TopicStats};
+use ringmq_engine::catalog::{Catalog, Group, Topic};
+use ringmq_engine::{Cause, Error, LogCommand, Probe};
+use ringmq_http::{Health, Question, Scan};
+use ringmq_records::name;
+use ringmq_store::{AppendError, Now};
+use tokio::sync::Mutex;
+
+use crate::catalog::is_built_in;
+use crate::damage::Damage;
+use crate::front_end::FrontEnd;
+use crate::metering::Metering;
+use crate::queues::Queues;
+use crate::quotas::QuotaUsage;
+use crate::retention::Retention;
+use crate::shared::{Shared, blocking};
+use crate::thread::ThreadCommand;
+use crate::transactions::Transactions;
+
+pub struct Stats {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) queues: Rc<Queues>,
+    pub(crate) metering: Rc<Metering>,
+    pub(crate) retention: Rc<Retention>,
+    pub(crate) damage: Rc<Damage>,
+    pub(crate) quotas: Rc<QuotaUsage>,
+    pub(crate) transactions: Rc<Transactions>,
+    pub(crate) front_end: Rc<dyn FrontEnd>,
+    /// Scans for the metrics go one at a time, however many scrape.
+    pub(crate) scanning: Mutex<()>,
+}
+
+/// The run of probes that measures one group's backlog in one topic.
+struct ProbeRun {
+    row: usize,
+    /// `None` for the group's dead letters.
+    topic: Option<String>,
+    probes: usize,
+}
+
+impl Stats {
+    pub async fn broker(&self, history_seconds: u32) -> Result<BrokerStats, Error> {
+        self.metering.collect().await;
+        let (shared, catalog, now) = (&self.shared, self.shared.catalog(), Now::read().unix_millis);
+        let mut stats = {
+            let (meters, history) = (self.metering.meters(), self.metering.history());
+            BrokerStats {
+                version: env!("CARGO_PKG_VERSION").into(),
+                unix_millis: now,
+                started_millis: shared.started.unix_millis,
+                permission: shared.live().broker_permission,
+                received: meters.received.all.flow(meters.now),
+                delivered: meters.delivered.all.flow(meters.now),
+                threads: history.threads(shared),
+                topics: catalog.topics().len(),
+                groups: catalog.groups().len(),
+                history: history.samples(history_seconds as usize),
+                ..BrokerStats::default()
+            }
+        };
+        self.retention.report(&mut stats);
+        stats.refusal = self.write_error().await.map(|why| why.to_string());
+        stats.damage = self.damage.list().await?;
+        let mut counts = Vec::new();
+        for &log in &shared.message_logs {
+            let (status, timers) =
+                (shared.ask(log, LogCommand::Status), shared.ask(log, LogCommand::CountTimers));
+            let status = status.await?;
+            stats.unsynced_bytes += status.unsynced_bytes;
+            stats.open_transactions += status.open_transactions as u64;
+            let late = status.next_timer.map_or(0, |due| now.saturating_sub(due).max(0) as u64);
+            stats.timers_late_millis = stats.timers_late_millis.max(late);
+            counts.push(timers.await?);
+        }
+        stats.timers = blocking(move || counts.iter().map(|count| count.run()).sum()).await?;
+        Ok(stats)
+    }
+
+    /// Every counter, under the name that the broker's status gives it.
+    pub async fn counts(&self) -> BTreeMap<&'static str, u64> {
+        let (shared, catalog) = (&self.shared, self.shared.catalog());
+        let mut counts = BTreeMap::from([
+            ("bootTimestamp", shared.started.unix_millis as u64),
+            ("threads", shared.threads.len() as u64),
+            ("logs", shared.message_logs.len() as u64),
+            ("memoryBudget", shared.memory_budget as u64),
+            ("connections", shared.connections() as u64),
+            ("topics", catalog.topics().len() as u64),
+            ("queues", catalog.topics().map(|topic| topic.queues.len() as u64).sum()),
+            ("consumerGroups", catalog.groups().len() as u64),
+            ("transactionsGivenUp", self.transactions.given_up()),
+            ("deletedUnread", self.retention.deleted_unread().values().sum()),
+        ]);
+        counts.extend(self.front_end.counts());
+        let mut add = |(name, count)| *counts.entry(name).or_default() += count;
+        for &log in &shared.message_logs {
+            let status = shared.ask(log, LogCommand::Status).await;
+            let (held, verified) =
+                status.map(|it| (it.held, it.verified_bytes)).unwrap_or_default();
+            add(("verifiedBytes", verified));
+            add(("heldDelivered", held.delivered));
+            add(("heldMoved", held.moved));
+            add(("heldDamaged", held.damaged));
+        }
+        for thread in &shared.threads {
+            thread.counters.values().chain(thread.net_counters.values()).for_each(&mut add);
+        }
+        counts
+    }
+
+    pub async fn topics(&self, topics: &[&Topic]) -> Result<Vec<TopicStats>, Error> {
+        self.metering.collect().await;
+        let queues = topics.iter().flat_map(|topic| &topic.queues);
+        let mut queues = self.queues.measure(queues, None).await?.into_iter();
+        let meters = self.metering.meters();
+        let row = |topic: &&Topic| {
+            let (name, own) = (topic.name(), queues.by_ref().take(topic.queues.len()));
+            TopicStats {
+                config: topic.settings.clone(),
+                class: topic.class.clone(),
+                is_internal: is_built_in(name, &self.shared.config)
+                    || name::is_retry_topic(name)
+                    || name::is_dlq_topic(name),
+                messages: Some(own.map(|it| it.bounds.next - it.bounds.min).sum()),
+                flow: Some(meters.flow(None, name)),
+            }
+        };
+        Ok(topics.iter().map(row).collect())
+    }
+
+    /// With `only`, the stats of the groups that read this topic, and of that topic alone.
+    pub async fn groups(
+        &self,
+        catalog: &Catalog,
+        groups: &[&Group],
+        only: Option<&str>,
+    ) -> Result<Vec<GroupStats>, Error> {
+        self.metering.collect().await;
+        let single = if let [group] = groups { Some(group.id) } else { None };
+        let mut with_offsets = self.queues.topics_with_offsets(single).await?;
+        let resender = catalog.offsets_of(name::RESEND_GROUP).unwrap_or(Group::STAND_IN);
+        let (deleted_unread, mut rows) = (self.retention.deleted_unread(), Vec::new());
+        let (mut probes, mut runs) = (Vec::new(), Vec::new());
+        for group in groups {
+            let mut measured = with_offsets.remove(&group.id).unwrap_or_default();
+            let mut row = self.without_backlogs(catalog, group, &mut measured);
+            row.deleted_unread = deleted_unread.get(group.name()).copied().unwrap_or(0);
+            row.topics.retain(|topic, _| only.is_none_or(|only| only == topic));
+            if only.is_some() && row.topics.is_empty() {
+                continue;
+            }
+            let measured = measured.iter().filter(|it| row.topics.contains_key(*it));
+            let dead_letters = (name::dlq_topic(group.name()), resender, None);
+            let read = measured.map(|topic| (topic.clone(), group.id, Some(topic.clone())));
+            for (name, reader, topic) in read.chain([dead_letters]) {
+                let queues = catalog.topic(&name).map_or(&[][..], |it| it.readable_queues());
+                let probe = |&queue| Probe { queue, group: Some(reader), with_times: false };
+                probes.extend(queues.iter().map(probe));
+                runs.push(ProbeRun { row: rows.len(), topic, probes: queues.len() });
+            }
+            rows.push(row);
+        }
+        let mut queues = self.queues.probe(&probes).await?.into_iter();
+        for ProbeRun { row, topic, probes } in runs {
+            let mut backlog = Backlog::default();
+            queues.by_ref().take(probes).for_each(|queue| backlog += queue.backlog);
+            match topic {
+                Some(topic) => rows[row].topics.entry(topic).or_default().backlog = Some(backlog),
+                None => rows[row].dead_letters = backlog.messages,
+            }
+        }
+        Ok(rows)
+    }
+
+    /// `measured` gains the topics that have a backlog although no offset is stored.
+    fn without_backlogs(
+        &self,
+        catalog: &Catalog,
+        group: &Group,
+        measured: &mut BTreeSet<String>,
+    ) -> GroupStats {
+        let (meters, online) = (self.metering.meters(), catalog.subscriptions(group.name()));
+        let is_broadcast = online.is_some_and(|it| it.is_broadcast);
+        let subscribed = || online.into_iter().flat_map(|it| it.topics.keys());
+        match is_broadcast {
+            true => measured.clear(),
+            false => measured.extend(subscribed().cloned()),
+        }
+        let delivered = meters.delivered.by_group.get(&Some(group.id));
+        let delivered = delivered.into_iter().flat_map(|it| it.keys());
+        let topics = measured.iter().chain(subscribed()).chain(delivered);
+        let reading = |topic: &String| {
+            let flow = Some(meters.flow(Some(group.id), topic));
+            (topic.clone(), Reading { backlog: None, flow })
+        };
+        GroupStats {
+            config: group.settings.clone(),
+            members: self.front_end.members(group.name()),
+            is_broadcast,
+            is_orderly: catalog.holds_locks(group.id) || group.settings.is_ordered,
+            conflict: self.front_end.conflict(group.name()),
+            topics: topics.filter(|topic| catalog.topic(topic).is_some()).map(reading).collect(),
+            ..GroupStats::default()
+        }
+    }
+
+    pub(crate) async fn answer(&self, question: Question) {
+        match question {
+            Question::Health(asker) => drop(asker.send(self.health().await)),
+            Question::Scan(asker) => {
+                let _turn = self.scanning.lock().await;
+                if !asker.is_closed()
+                    && let Ok(scan) = self.scan().await
+                {
+                    drop(asker.send(scan));
+                }
+            }
+        }
+    }
+
+    /// Waits for a turn of every data thread.
+    async fn health(&self) -> Health {
+        self.shared.ask_all(ThreadCommand::Ping).await;
+        match self.write_error().await {
+            None => Health::Fit,
+            Some(AppendError::Failed(why)) => Health::Failed(why.to_string()),
+            Some(why) => Health::Refusing(why.to_string()),
+        }
+    }
+
+    /// Why sends are refused, to any log.
+    async fn write_error(&self) -> Option<AppendError> {
+        let mut error = self.retention.write_block();
+        for &log in &self.shared.message_logs {
+            let status = self.shared.ask(log, LogCommand::Status).await;
+            error = error.or(status.ok().and_then(|it| it.write_error));
+        }
+        error
+    }
+
+    async fn scan(&self) -> Result<Scan, Error> {
+        let (shared, catalog) = (&self.shared, self.shared.catalog());
+        let of_users = catalog.groups().filter(|it| !name::is_system_group(it.name()));
+        let groups =
+            self.groups(&catalog, &Vec::from_iter(of_users.map(Arc::as_ref)), None).await?;
+        let (vitals, counters) = (self.broker(0).await?, self.counts().await);
+        let meters = self.metering.meters();
+        let names = foldhash::HashMap::from_iter(catalog.groups().map(|it| (it.id, it.name())));
+        let delivered = meters.delivered.labelled().filter_map(|(group, topic, totals)| {
+            Some((names.get(&group?)?.to_string(), topic, totals))
+        });
+        let refused =
+            |&(cause, label): &(Cause, _)| (label, shared.count(|it| &it.refusals[cause as usize]));
+        Ok(Scan {
+            vitals,
+            groups,
+            counters,
+            received: meters
+                .received
+                .labelled()
+                .map(|(_, topic, totals)| (topic, totals))
+                .collect(),
+            delivered: delivered.collect(),
+            unlabelled: [meters.received.unlabelled, meters.delivered.unlabelled],
+            usage: self.quotas.list(),
+            dead_letters: meters.dead_letters,
+            refusals: Cause::ALL.iter().map(refused).collect(),
+            send_micros: shared.histogram(|all| &all.send_micros),
+            sync_micros: shared.histogram(|all| &all.sync_micros),
+            commit_bytes: shared.histogram(|all| &all.commit_bytes),
+        })
+    }
+}

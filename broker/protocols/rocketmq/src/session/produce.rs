@@ -1,0 +1,132 @@
+//! Sends and the ends of transactions, as the engine's appends and decisions.
+
+use ringmq_cluster::perm;
+use ringmq_engine::{Acks, Append, DedupWindow, Output, ReplyTo};
+use ringmq_net::{Budget, Charge};
+use ringmq_records::{name, properties};
+use ringmq_remoting::send::{SendPlan, SendRequest};
+use ringmq_store::Hold;
+
+use super::request::{Halt, Request};
+use super::response::{Echo, Pending};
+use crate::control::Need;
+use crate::deferral::{DELAYS, Deferral, parse_decision};
+use crate::rejection::Rejection;
+
+impl Request<'_> {
+    #[inline]
+    pub(super) fn send(&mut self) -> Result<(), Halt> {
+        let send = SendRequest::parse(self.frame)?;
+        let plan = self.plan(&send)?;
+        if plan.needs.is_some() || name::is_retry_topic(send.topic) {
+            return self.send_changed(&send, &plan);
+        }
+        self.append(&send, &plan, None)
+    }
+
+    #[inline(always)]
+    fn plan(&self, send: &SendRequest<'_>) -> Result<SendPlan, Halt> {
+        Ok(send.plan(&self.state.context.send, self.address)?)
+    }
+
+    /// For a send that may be stored with other properties, or in another topic.
+    #[inline(never)]
+    fn send_changed(&mut self, send: &SendRequest<'_>, plan: &SendPlan) -> Result<(), Halt> {
+        if let Some(topic) = self.dead_letter_topic(send)? {
+            let asks = [&DELAYS[..], &[properties::TRAN_MSG]].concat();
+            let stored = properties::without(send.properties.as_bytes(), &asks);
+            let properties = &String::from_utf8_lossy(&stored);
+            let send = SendRequest { topic: &topic, queue_id: 0, properties, ..*send };
+            return self.append(&send, &self.plan(&send)?, None);
+        }
+        let Some(feature) = plan.needs else {
+            return self.append(send, plan, None);
+        };
+        let (now, config) = (self.shard.now().unix_millis, &self.state.context.shared.config);
+        let Deferral { hold, properties, sys_flag } = Deferral::of(send, feature, now, config)?;
+        let send = SendRequest { properties: &properties, sys_flag, ..*send };
+        self.append(&send, &self.plan(&send)?, Some(hold))
+    }
+
+    /// Where a message goes that a consumer has sent to its retry topic once too often. One that
+    /// consumes in order sends there only when it gives up.
+    fn dead_letter_topic(&self, send: &SendRequest<'_>) -> Result<Option<String>, Halt> {
+        let Some(name) = send.topic.strip_prefix(name::RETRY_PREFIX) else {
+            return Ok(None);
+        };
+        let group =
+            self.catalog.group(name).ok_or_else(|| self.wait_for(Need::Group(name.into())))?;
+        let most = send.max_reconsume_times.unwrap_or(group.settings.max_retries);
+        if send.reconsume_times <= most && !self.catalog.holds_locks(group.id) {
+            return Ok(None);
+        }
+        let topic = name::dlq_topic(name);
+        match self.catalog.topic(&topic) {
+            Some(_) => Ok(Some(topic)),
+            None => Err(self.wait_for(Need::DeadLetters(topic))),
+        }
+    }
+
+    #[inline(always)]
+    fn append(
+        &mut self,
+        send: &SendRequest<'_>,
+        plan: &SendPlan,
+        hold: Option<Hold>,
+    ) -> Result<(), Halt> {
+        let Some(topic) = self.catalog.topic(send.topic) else {
+            let (name, template) = (send.topic.into(), send.default_topic.into());
+            return Err(self.wait_for(Need::Topic {
+                name,
+                template,
+                queues: send.default_queue_count,
+            }));
+        };
+        let state = &mut *self.state;
+        if topic.settings.is_ordered && !perm::is_writable(state.permission) {
+            return Err(Rejection::read_only().into());
+        }
+        let writable = (topic.settings.write_queues as usize).max(1);
+        let number = match plan.priority {
+            Some(priority) => (priority as usize).min(writable - 1) as i32,
+            None if send.queue_id < 0 => {
+                state.next_queue = state.next_queue.wrapping_add(1);
+                (state.next_queue % writable) as i32
+            }
+            None => send.queue_id,
+        };
+        let append = Append {
+            queue: topic.queue(number, topic.queue_count())?,
+            len: plan.bytes,
+            acks: if plan.waits_for_replicas { Acks::All } else { Acks::Leader },
+            hold,
+            dedup: DedupWindow::of(topic),
+        };
+
+        let mut sent = state.spare_sends.take();
+        if hold.is_some() || append.dedup.is_some() {
+            send.topic.clone_into(&mut sent.topic);
+        }
+        let request =
+            self.connections.open_request(self.id, Charge::new(Budget::Appends, plan.bytes));
+        let to = ReplyTo { shard: self.shard.id(), request: request.0, part: 0 };
+        self.shard.append(to, append, |out| {
+            let start = out.len();
+            send.encode(plan, &state.context.send, number as u32, out);
+            sent.echo.fill(&out[start..]);
+        });
+        state.pending.insert(request, Pending { head: self.frame.head, echo: Echo::Send(sent) });
+        Ok(())
+    }
+
+    pub(super) fn end_transaction(&mut self) -> Result<(), Halt> {
+        match parse_decision(&self.frame.fields)? {
+            Some(decision) => {
+                let to = self.open(Charge::new(Budget::Appends, 0), Echo::Nothing);
+                self.shard.end_transaction(to, decision);
+            }
+            None => self.respond_with(Output::Done),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! The threads and the control plane that serve one opening of the store, in one role.
+//!
+//! A change of role stops them and starts others. So a new master loads its locks, leases and
+//! timers by the same code as a broker that has just been started.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use ringmq_client::{NameServers, Registrar};
+use ringmq_cluster::replicas::{ReplicaReport, ReplicationMode};
+use ringmq_control::catalog::{self, Loaded};
+use ringmq_control::security::Security;
+use ringmq_control::{Control, DataThread, LogSite, Parts, Retention, Settings, Shared, Store};
+use ringmq_engine::QueueRef;
+use ringmq_engine::catalog::Catalog;
+use ringmq_engine::quota::Quotas;
+use ringmq_rocketmq::control::{Clients, Locks, Service};
+use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinHandle, LocalSet, spawn_local};
+
+use crate::disk_watch::{DiskWatch, Writes};
+use crate::events::NodeEvent;
+use crate::resources::{Resources, check_limits};
+use crate::threads::Threads;
+use crate::worker::{Context, Mailbox};
+use crate::{StartError, StopError, host};
+
+/// How a store session reaches what outlasts it.
+pub(crate) struct Handles {
+    pub settings: Rc<Settings>,
+    pub security: Arc<Security>,
+    pub registrar: Registrar,
+    pub name_servers: NameServers,
+    pub events: mpsc::UnboundedSender<NodeEvent>,
+    pub report: watch::Receiver<ReplicaReport>,
+    pub disks: DiskWatch,
+}
+
+pub(crate) struct SessionThreads {
+    pub context: Arc<Context>,
+    /// The queues of deleted topics that their logs have not yet dropped.
+    deleted: Vec<QueueRef>,
+    threads: Threads,
+    control: JoinHandle<()>,
+}
+
+impl SessionThreads {
+    /// The threads take no clients until they are told to. It must run in a `LocalSet`.
+    pub(crate) fn start(
+        resources: &Resources,
+        handles: &Handles,
+        mut store: Store,
+        mode: ReplicationMode,
+    ) -> Result<Self, StartError> {
+        let config = &resources.config;
+        check_limits(resources, &store)?;
+        let Loaded { editor, mut catalog, deleted } = catalog::load(&mut store, config)?;
+        let locks = Locks::recover(&store, &mut catalog);
+        handles.security.renew_rules(config, &catalog);
+
+        let sites = LogSite::all(&store);
+        let shared = Arc::new(share(resources, handles, &store, catalog, mode)?);
+        let (control, control_events) = mpsc::unbounded_channel();
+        let (rocketmq, rocketmq_events) =
+            ringmq_rocketmq::Context::new(Arc::clone(&shared), resources.store_host);
+        let context = Arc::new(Context {
+            shared: Arc::clone(&shared),
+            mailboxes: shared.threads.iter().map(|_| Mailbox::new(shared.threads.len())).collect(),
+            control,
+            node: handles.events.clone(),
+            rocketmq,
+            max_connections: resources.max_connections,
+            in_memory_bytes: host::in_memory_bytes(config, resources.memory, store.logs.len()),
+            writes: sites.iter().map(|site| (site.id, Writes::default())).collect(),
+        });
+        let writes = sites.iter().map(|site| (site.folder, context.writes[&site.id].clone()));
+        handles.disks.watch_logs(writes);
+        let node = handles.events.clone();
+        let retention = Retention::new(Arc::clone(&shared), sites, move |storage| {
+            let _ = node.send(NodeEvent::Storage(storage));
+        })?;
+
+        let logs = store.logs.into_iter().map(|open| open.log).chain([store.catalog]);
+        let logs = logs.map(|mut log| {
+            match mode {
+                ReplicationMode::Controller => log.await_confirmations(true),
+                ReplicationMode::Sync if !log.is_copy() => log.await_confirmations(false),
+                // Until the node has compared it with its master's.
+                _ => log.withhold_reads(log.is_copy()),
+            }
+            log
+        });
+        let threads = Threads::start(resources, &context, logs)?;
+
+        let clients = Rc::new(Clients::new(Arc::clone(&shared)));
+        let control = Rc::new(Control::new(Parts {
+            shared,
+            settings: Rc::clone(&handles.settings),
+            registrar: handles.registrar.clone(),
+            editor,
+            retention,
+            front_end: clients.clone(),
+            store_host: resources.store_host,
+        }));
+        let (name_servers, send) = (handles.name_servers.clone(), context.rocketmq.send.clone());
+        let rocketmq = Service::new(Rc::clone(&control), clients, locks, name_servers, send);
+        // A set of its own, so that all of its tasks end together.
+        let tasks = LocalSet::new();
+        tasks.spawn_local(control.run(control_events));
+        tasks.spawn_local(rocketmq.run(rocketmq_events));
+        Ok(Self { context, deleted, threads, control: spawn_local(tasks) })
+    }
+
+    /// Nobody need wait for it: if a crash comes first, the next start does it again.
+    pub(crate) fn drop_deleted_queues(&mut self) {
+        catalog::drop_queues(&self.context.shared, &std::mem::take(&mut self.deleted));
+    }
+
+    /// Finishes the requests in flight and syncs the store. If that `is_reopened`, this also waits
+    /// for the logs' tasks that are still under way.
+    pub(crate) async fn stop(self, is_reopened: bool) -> Result<(), StopError> {
+        let outcome = self.threads.stop(is_reopened).await;
+        self.control.abort();
+        let _ = self.control.await;
+        outcome
+    }
+}
+
+fn share(
+    resources: &Resources,
+    handles: &Handles,
+    store: &Store,
+    catalog: Catalog,
+    mode: ReplicationMode,
+) -> Result<Shared, StartError> {
+    let threads: Result<_, _> = resources.plan.cpus().into_iter().map(DataThread::new).collect();
+    Ok(Shared {
+        config: resources.config.clone(),
+        live: Arc::clone(&handles.settings.running),
+        started: ringmq_store::Now::read(),
+        memory_budget: resources.memory_budget,
+        quotas: ArcSwap::from_pointee(Quotas::default().renewed(catalog.quota_limits())),
+        catalog: Arc::new(ArcSwap::from_pointee(catalog)),
+        security: Arc::clone(&handles.security),
+        threads: threads.map_err(StartError::system("create an eventfd"))?,
+        pending_deletes: Default::default(),
+        message_logs: store.logs.iter().map(|open| open.log.id()).collect(),
+        is_copy: store.catalog.is_copy(),
+        mode,
+        report: handles.report.clone(),
+        replica_full: watch::Sender::default(),
+    })
+}
