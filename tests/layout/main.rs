@@ -46,14 +46,11 @@ fn the_neutral_crates_link_no_wire_format() {
     assert!(wire_crates_under(&crates, "ringmq").contains("ringmq-remoting"));
     let neutral = "access admission cluster engine net records replication store";
     for name in neutral.split(' ').map(|name| format!("ringmq-{name}")) {
-        if crates.contains_key(&name) {
-            assert_eq!(wire_crates_under(&crates, &name), BTreeSet::new(), "under {name}");
-        }
+        assert_eq!(wire_crates_under(&crates, &name), BTreeSet::new(), "under {name}");
     }
     // It reaches name servers through the client, which speaks Remoting.
-    if let Some(control) = crates.get("ringmq-control") {
-        assert_eq!(WIRE_CRATES.iter().find(|it| control.dependencies.contains(**it)), None);
-    }
+    let control = &crates["ringmq-control"];
+    assert_eq!(WIRE_CRATES.iter().find(|it| control.dependencies.contains(**it)), None);
 }
 
 #[test]
