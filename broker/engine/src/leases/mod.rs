@@ -161,9 +161,9 @@ impl<F: DiskFile> Leases<F> {
         let taken = if is_backed_up { Ok(Vec::new()) } else { batch.take(log, table, scan, room) };
         commit_floor(log, table, now);
         self.count = self.count + table.len() - had;
+        batch.leased.remaining += bounds.next.0.saturating_sub(table.next().0);
         let messages = taken?;
 
-        batch.leased.remaining += bounds.next.0.saturating_sub(table.next().0);
         let has_left_some = bounds.next > table.next() || table.expired(millis).next().is_some();
         batch.is_full |= batch.messages >= scan.request.max_messages
             || scan.goes_by_priority() && has_left_some && !messages.is_empty();

@@ -82,8 +82,9 @@ impl<D: Disk> Logs<D> {
         }
     }
 
+    /// A copy's fence can change its reason, and is never lifted.
     pub(super) fn set_fence(&mut self, fence: Option<AppendError>) {
-        if !matches!(self.writes, Writes::Resigned(_)) {
+        if !matches!(self.writes, Writes::Resigned(_)) && (fence.is_some() || !self.is_copy) {
             self.set_writes(fence.map_or(Writes::Allowed, Writes::Fenced));
         }
     }
