@@ -90,3 +90,63 @@ impl<Q> Barrier<Q> {
         if shard == self.own { self.receive(message) } else { send(shard, message) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::BarrierMessage::{Reply, Request};
+    use super::*;
+
+    const OWN: ShardId = ShardId(0);
+    const OTHER: ShardId = ShardId(1);
+
+    /// The queries that a turn releases, and the messages that it sends.
+    fn turn(barrier: &mut Barrier<usize>) -> (Vec<usize>, Vec<(ShardId, BarrierMessage)>) {
+        let (mut released, mut sent) = (Vec::new(), Vec::new());
+        barrier.advance(&mut released, |to, message| sent.push((to, message)));
+        (released, sent)
+    }
+
+    #[test]
+    fn a_lone_shard_releases_its_queries_in_order_in_the_next_turn() {
+        let mut barrier = Barrier::new(OWN, 1);
+        assert_eq!([barrier.push(1), barrier.push(2)], [None, None]);
+        assert!(barrier.has_work());
+        assert_eq!(turn(&mut barrier), (vec![], vec![]));
+        assert!(barrier.has_work());
+        assert_eq!(turn(&mut barrier), (vec![1, 2], vec![]));
+        assert!(!barrier.has_work());
+    }
+
+    #[test]
+    fn a_shard_lets_a_whole_turn_pass_before_it_replies() {
+        let mut barrier = Barrier::new(OWN, 2);
+        barrier.receive(Request { from: OTHER });
+        assert_eq!(turn(&mut barrier), (vec![], vec![]));
+        assert!(barrier.has_work());
+        assert_eq!(turn(&mut barrier), (vec![], vec![(OTHER, Reply)]));
+        assert!(!barrier.has_work());
+    }
+
+    #[test]
+    fn queries_that_arrive_during_a_round_share_the_next() {
+        let mut barrier = Barrier::new(OWN, 2);
+        let request = || vec![(OTHER, Request { from: OWN })];
+        barrier.push(1);
+        assert_eq!(turn(&mut barrier), (vec![], request()));
+        for query in [2, 3] {
+            barrier.push(query);
+            assert_eq!(turn(&mut barrier), (vec![], vec![]));
+        }
+        assert!(!barrier.has_work(), "it has to wait for the other shard");
+        barrier.receive(Reply);
+        assert_eq!(turn(&mut barrier), (vec![1], request()));
+        barrier.receive(Reply);
+        assert_eq!(turn(&mut barrier), (vec![2, 3], vec![]));
+    }
+
+    #[test]
+    fn a_query_past_the_limit_is_handed_back() {
+        let mut barrier = Barrier::new(OWN, 2);
+        assert_eq!((0..=MAX_QUEUED).find_map(|query| barrier.push(query)), Some(MAX_QUEUED));
+    }
+}
