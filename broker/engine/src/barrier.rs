@@ -7,7 +7,7 @@
 
 use crate::ids::ShardId;
 
-/// Past this, a query is answered without waiting.
+/// With so many queries queued, a further one is answered without waiting.
 const MAX_QUEUED: usize = 65_536;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub(crate) enum BarrierMessage {
     Reply,
 }
 
-/// `Q` is a query.
+/// One shard's part in the rounds. `Q` is a query that waits for one.
 pub(crate) struct Barrier<Q> {
     own: ShardId,
     shards: usize,

@@ -30,7 +30,7 @@ impl Principal {
     }
 }
 
-/// A session has one, and each of its queries a clone.
+/// Who submits operations. A session has one, and each of its queries a clone.
 #[derive(Clone)]
 pub struct Client {
     pub id: ClientId,

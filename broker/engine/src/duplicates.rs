@@ -25,7 +25,7 @@ const FORGOTTEN_AT_ONCE: usize = 4096;
 /// For how long a topic stores a unique key only once.
 #[derive(Clone, Copy, Debug)]
 pub struct DedupWindow {
-    /// It names the topic: one that is created again has another.
+    /// Names the topic: one that is created again has another first queue.
     first_queue: QueueRef,
     millis: u32,
 }

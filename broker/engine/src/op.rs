@@ -25,6 +25,7 @@ pub struct Append {
     pub acks: Acks,
     /// Keeps a single record out of the queue until its time or its commit.
     pub hold: Option<Hold>,
+    /// With this, each record needs a `UNIQ_KEY`: those without count as repeats of each other.
     pub dedup: Option<DedupWindow>,
 }
 

@@ -75,7 +75,7 @@ impl Connection {
     }
 }
 
-/// It outlasts its connection, since its charge must still be given back.
+/// An open request outlasts its connection, since its charge must still be given back.
 struct OpenRequest {
     connection: ConnectionId,
     peer: Peer,
@@ -160,7 +160,7 @@ impl Connections {
         self.touch(id);
     }
 
-    /// Sends a frame that answers no request, without waiting for any response.
+    /// Sends a frame that answers no request. It overtakes the responses that wait for their turn.
     pub fn push(&mut self, id: ConnectionId, write: impl FnOnce(&mut Response<'_>)) {
         if let Some((connection, memory)) = self.with_memory(id) {
             connection.output.queue(memory, write);
@@ -168,12 +168,12 @@ impl Connections {
         }
     }
 
-    /// The responses to the connection's later requests are sent in the order of those requests.
+    /// Has the responses to requests that are opened from here on sent in the requests' order.
     pub fn keep_order(&mut self, id: ConnectionId) {
         self.get(id).into_iter().for_each(|connection| connection.output.keep_order());
     }
 
-    /// Serves no further request until the connection's control requests have their responses.
+    /// Has [`Self::admit`] stall the connection while it has a [`Budget::Control`] request open.
     pub fn await_control(&mut self, id: ConnectionId) {
         self.get(id).into_iter().for_each(|connection| connection.awaits_control = true);
     }

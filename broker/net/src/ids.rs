@@ -16,7 +16,7 @@ pub enum Peer {
     Replica(LogId),
 }
 
-/// It is unique within its thread, so a late response cannot reach the next connection in its slot.
+/// Unique within its thread, so a late response cannot reach the next connection in its slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionId {
     pub(crate) slot: u32,
@@ -33,7 +33,7 @@ impl ConnectionId {
     }
 }
 
-/// A request that is owed exactly one response. It is used again after that.
+/// Names a request that is owed exactly one response. After that, the id goes to another request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestId(pub u32);
 
@@ -86,7 +86,7 @@ impl<T> PerRequest<T> {
         *slot(&mut self.0, id.0) = Some(pending);
     }
 
-    /// For a request of many operations, until the result of the last.
+    /// Leaves the entry in place, for a request that has further results to come.
     pub fn get(&mut self, id: RequestId) -> Option<&mut T> {
         self.0.get_mut(id.0 as usize)?.as_mut()
     }

@@ -28,7 +28,7 @@ const PAUSE_MEMORY: Duration = Duration::from_secs(1);
 /// Why a connection's next frame has to wait. It is then served again from the start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stall {
-    /// The connection has too much unanswered or unsent.
+    /// The connection has too much unanswered or unsent, or awaits a control request.
     Overdrawn,
     Budget(Budget),
     /// It is paused until this time, as for a quota.

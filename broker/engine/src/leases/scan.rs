@@ -35,14 +35,14 @@ pub struct LeaseRequest {
 }
 
 impl LeaseRequest {
-    /// It is stored, so it must be the same in every process. Never 0.
+    /// Hashes an attempt's id, never to 0. The hash is stored, so every process must get the same.
     pub fn attempt_of(attempt_id: &str) -> u64 {
         let (front, back) = attempt_id.as_bytes().split_at(attempt_id.len() / 2);
         claim(front, back) | 1 << 63
     }
 }
 
-/// Is the same for the requests that would take the same messages.
+/// Groups the lease requests that would take the same messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct WaitKey {
     group: GroupId,

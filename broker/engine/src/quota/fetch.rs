@@ -12,9 +12,9 @@ use super::produce::Throttled;
 
 /// How long a request waits that has not asked to. Clients give those 10 s or more.
 const LEAST_TIMEOUT: Duration = Duration::from_secs(1);
-/// So a change of the quota, or a stop, is soon noticed.
+/// Pauses are short so that a change of the quota, or a stop, is soon noticed.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-/// Otherwise those that wait would wake together, and the same one would always be first.
+/// Without jitter, those that wait would wake together, and the same one would always be first.
 const JITTER_MICROS: u64 = 20_000;
 
 /// The quotas that one request's messages count for.

@@ -24,7 +24,7 @@ fn nanos(now: Instant) -> u64 {
     now.saturating_duration_since(*EPOCH).as_nanos() as u64
 }
 
-/// Every thread reads and writes it.
+/// One entity's limits and usage, which every thread reads and writes.
 pub struct Quota {
     pub entity: QuotaEntity,
     /// By measure; 0 for none.

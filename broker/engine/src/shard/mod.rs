@@ -54,7 +54,7 @@ pub struct ShardConfig<'a> {
     pub is_copy: bool,
     /// How far behind the head of a log a message is still reckoned to be in memory.
     pub in_memory_bytes: u64,
-    /// The same for all shards.
+    /// When the store was opened, which must be the same for all shards.
     pub started: Now,
     pub catalog: Arc<ArcSwap<Catalog>>,
     pub counters: Arc<Counters>,
@@ -131,7 +131,7 @@ struct Scratch<F> {
 }
 
 impl<D: Disk> Shard<D> {
-    /// It blocks while it reads back the unique keys of topics that suppress duplicates.
+    /// Blocks while it reads back the unique keys of topics that suppress duplicates.
     pub fn new(config: ShardConfig<'_>, mut logs: Vec<Log<D>>, now: Now) -> Self {
         let ShardConfig { id, shards, settings, mode, started, catalog, counters, .. } = config;
         let mut offsets = Offsets::new(config.in_memory_bytes);

@@ -35,7 +35,7 @@ ringmq_cluster::counters! {
     }
 }
 
-/// Why a connection cannot go on after these bytes.
+/// Why a connection cannot go on after these bytes. It is closed without its unsent responses.
 #[derive(Debug)]
 pub struct Malformed(pub Box<dyn std::error::Error>);
 
