@@ -83,12 +83,7 @@ impl SessionThreads {
 
         let logs = store.logs.into_iter().map(|open| open.log).chain([store.catalog]);
         let logs = logs.map(|mut log| {
-            match mode {
-                ReplicationMode::Controller => log.await_confirmations(true),
-                ReplicationMode::Sync if !log.is_copy() => log.await_confirmations(false),
-                // Until the node has compared it with its master's.
-                _ => log.withhold_reads(log.is_copy()),
-            }
+            ringmq_replication::apply_mode(&mut log, mode);
             log
         });
         let threads = Threads::start(resources, &context, logs)?;

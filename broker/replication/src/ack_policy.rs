@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use ringmq_cluster::replicas::ReplicaId;
+use ringmq_cluster::replicas::{ReplicaId, ReplicationMode};
 use ringmq_store::{AckStatus, Disk, Log, Position};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,6 +18,16 @@ pub enum AckPolicy {
     /// `is_short` of replicas, only what the log had when this master began, so that it can be
     /// read.
     All { of: BTreeSet<ReplicaId>, is_short: bool },
+}
+
+/// Tells a log that has just been opened what its writes and reads wait for.
+pub fn apply_mode<D: Disk, W>(log: &mut Log<D, W>, mode: ReplicationMode) {
+    match mode {
+        ReplicationMode::Controller => log.await_confirmations(true),
+        ReplicationMode::Sync if !log.is_copy() => log.await_confirmations(false),
+        // A copy is not read until it has been compared with its master's log.
+        _ => log.withhold_reads(log.is_copy()),
+    }
 }
 
 impl AckPolicy {

@@ -25,7 +25,7 @@ mod session;
 mod source;
 pub mod wire;
 
-pub use ack_policy::AckPolicy;
+pub use ack_policy::{AckPolicy, apply_mode};
 pub use admission::Admission;
 pub use controllers::{ControllerView, HeartbeatChannel};
 pub use data_plane::{DataPlane, Link, LinkEnd, Offsets};

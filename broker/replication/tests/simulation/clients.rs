@@ -4,7 +4,7 @@ use ringmq_store::{Bounds, GroupId, Hold, Limits, QueueId};
 
 use crate::common::{encode, fetch};
 use crate::driver::Driver;
-use crate::env::{Env, LOGS};
+use crate::env::{Env, Flaw, LOGS};
 use crate::history::is_doomed;
 use crate::process::Process;
 
@@ -77,7 +77,9 @@ impl Process {
             return;
         };
         let (queue, now) = (env.rng.choice(QUEUES).unwrap(), env.clock_of(host));
-        let is_readable = driver.log.is_established() && !is_seeding;
+        // That flaw must be caught by the conflict that it causes, before a slave is read.
+        let is_spared = env.has_flaw(Flaw::AnswersWhileCopying) && driver.log.is_copy();
+        let is_readable = driver.log.is_established() && !is_seeding && !is_spared;
         match env.rng.u8(..100) {
             0..15 if is_readable => driver.consume(queue, 4, host, env),
             15..18 if is_readable => {

@@ -3,7 +3,7 @@
 use ringmq_store::check::{Finding, check};
 use ringmq_store::{LogId, StoreError};
 
-use crate::env::{Env, ROOT, blank_disk};
+use crate::env::{Env, Flaw, ROOT, blank_disk};
 use crate::running::{Order, declare_holding};
 use crate::tails::LOG_FOLDER;
 use crate::world::World;
@@ -59,7 +59,9 @@ impl World {
     pub fn inflict(&mut self, fault: Fault) {
         let (master, hosts) = (self.master(), self.slots.len());
         let mut env = self.env();
-        let host = master.filter(|_| env.rng.bool()).unwrap_or_else(|| env.rng.usize(..hosts));
+        let is_aimed = env.has_flaw(Flaw::AnswersWhileCopying);
+        let host =
+            master.filter(|_| is_aimed || env.rng.bool()).unwrap_or_else(|| env.rng.usize(..hosts));
         let until = env.now + env.some_time(&[500, 4000, 9000]);
         env.note(host, format_args!("{fault:?} until {:?}", until - env.began));
         let (other, is_mutual) = (env.rng.usize(..=hosts), env.rng.bool());

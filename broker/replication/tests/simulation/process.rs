@@ -105,11 +105,8 @@ impl Process {
         env: &mut Env,
     ) -> u64 {
         for mut log in [store.catalog].into_iter().chain(store.logs.into_iter().map(|it| it.log)) {
-            match mode {
-                _ if log.is_copy() && env.has_flaw(Flaw::ShowsUnconfirmed) => {}
-                ReplicationMode::Controller => log.await_confirmations(true),
-                ReplicationMode::Sync if !log.is_copy() => log.await_confirmations(false),
-                _ => log.withhold_reads(log.is_copy()),
+            if !(log.is_copy() && env.has_flaw(Flaw::ShowsUnconfirmed)) {
+                ringmq_replication::apply_mode(&mut log, mode);
             }
             env.note(self.host, format_args!("log {}: {:?}", log.id(), log.epoch_history()));
             let history = &mut env.histories[log.id().index()];

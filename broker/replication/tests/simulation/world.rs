@@ -55,7 +55,13 @@ impl World {
         let mut env = self.env();
         env.note(0, format_args!("{:?}", env.setup));
         // Seeds that leave some faults out find what the others would drown.
-        let faults: Vec<Fault> = Fault::ALL.into_iter().filter(|_| !env.one_in(3)).collect();
+        let faults: Vec<Fault> = match env.setup.flaw {
+            // This shows only if a master is back from a power cut before its last bytes are stored.
+            Some(Flaw::AnswersWhileCopying) => {
+                vec![Fault::PowerCut, Fault::SlowNetwork]
+            }
+            _ => Fault::ALL.into_iter().filter(|_| !env.one_in(3)).collect(),
+        };
         let (count, pace) = (env.rng.u32(3..40), env.rng.choice([800, 2500, 5000]).unwrap());
         drop(env);
         for _ in 0..count {
