@@ -14,7 +14,9 @@ use ringmq_store::AppendError;
 use ringmq_tls::Layer;
 use tokio::sync::oneshot;
 
+#[derive(derive_more::From)]
 pub enum ThreadCommand {
+    #[from]
     Shard(ShardCommand<File>),
     /// Replies once the commands before it are carried out.
     Ping(Reply<()>),
@@ -47,12 +49,6 @@ pub enum ThreadCommand {
     Drain(Reply<()>),
     /// Syncs every log, replies, and ends the thread.
     Close(Reply<Result<(), AppendError>>),
-}
-
-impl From<ShardCommand<File>> for ThreadCommand {
-    fn from(command: ShardCommand<File>) -> Self {
-        Self::Shard(command)
-    }
 }
 
 pub struct DataThread {

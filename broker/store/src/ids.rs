@@ -1,10 +1,10 @@
 //! Numbers that must not mix.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::ops::{Add, AddAssign, Sub};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 /// For keys made of ids, which no client picks. The same inserts give the same
@@ -17,7 +17,9 @@ const LOG_BITS: u32 = 10;
 /// What is left of a physical offset beside the log id and the sign: 8 PiB for each log.
 const POSITION_BITS: u32 = 63 - LOG_BITS;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display,
+)]
 pub struct LogId(pub u16);
 
 impl LogId {
@@ -27,12 +29,6 @@ impl LogId {
 
     pub fn index(self) -> usize {
         self.0.into()
-    }
-}
-
-impl fmt::Display for LogId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 
@@ -46,7 +42,18 @@ pub struct GroupId(pub u32);
 
 /// Byte position in a log.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
 )]
 pub struct Position(pub u64);
 
@@ -55,7 +62,7 @@ impl Position {
 }
 
 /// Ordinal of a message within one queue.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct QueueOffset(pub u64);
 
 impl QueueOffset {
@@ -108,12 +115,6 @@ macro_rules! impl_ordinal {
 
             fn sub(self, earlier: Self) -> u64 {
                 self.0 - earlier.0
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
             }
         }
     )*};

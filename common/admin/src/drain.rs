@@ -13,8 +13,7 @@ use crate::metadata::Scope;
 use crate::nodes::{Node, if_supported, is_unsupported, named};
 use crate::overview::stats_at;
 use crate::plan::Phase;
-use crate::rocketmq;
-use crate::{Admin, Error, Plan, Reader, Result};
+use crate::{Admin, Error, Plan, Reader, Result, rocketmq};
 
 const MAX_LAGGING: usize = 100;
 /// A drain asks every second, and an exact count reads each timer.
@@ -132,10 +131,8 @@ impl Admin {
         let own =
             metadata.hosts.iter().filter(|it| it.node.name == *name).flat_map(|it| &it.topics);
         for (topic, _) in own.filter(|(_, topic)| !topic.is_internal) {
-            let writers =
-                Vec::from_iter(metadata.topic_hosts(topic).into_iter().filter(|(_, it)| {
-                    perm::is_writable(it.config.perm) && it.config.write_queues > 0
-                }));
+            let mut writers = metadata.topic_hosts(topic);
+            writers.retain(|(_, it)| it.config.is_writable());
             if writers.iter().any(|(host, _)| host.node.name == *name) {
                 alone.extend(
                     writers.iter().all(|(host, _)| !takes_sends(&host.node)).then_some(topic),

@@ -69,17 +69,11 @@ impl ClusterMetadata {
         if hosts.is_empty() { Err(Error::Conflict(why)) } else { Ok(hosts) }
     }
 
-    pub(crate) fn topic_hosts<'a>(
-        &'a self,
-        topic: &str,
-    ) -> Vec<(&'a BrokerMetadata, &'a TopicStats)> {
+    pub(crate) fn topic_hosts(&self, topic: &str) -> Vec<(&BrokerMetadata, &TopicStats)> {
         self.hosts.iter().filter_map(|host| Some((host, host.topics.get(topic)?))).collect()
     }
 
-    pub(crate) fn group_hosts<'a>(
-        &'a self,
-        group: &str,
-    ) -> Vec<(&'a BrokerMetadata, &'a GroupStats)> {
+    pub(crate) fn group_hosts(&self, group: &str) -> Vec<(&BrokerMetadata, &GroupStats)> {
         self.hosts.iter().filter_map(|host| Some((host, host.groups.get(group)?))).collect()
     }
 

@@ -1,7 +1,6 @@
 //! The brokers in the routes, and asking several at once.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -18,7 +17,8 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const AT_ONCE: usize = 128;
 
 /// One broker process.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{name} at {address}")]
 pub(crate) struct Node {
     pub cluster: String,
     pub name: String,
@@ -44,12 +44,6 @@ impl Node {
     pub(crate) fn master(&self) -> Result<&str> {
         let why = format!("{} has no master; `ringmq cluster status` says why", self.name);
         if self.is_master() { Ok(&self.address) } else { Err(Error::Conflict(why)) }
-    }
-}
-
-impl fmt::Display for Node {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {}", self.name, self.address)
     }
 }
 

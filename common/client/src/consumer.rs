@@ -1,4 +1,4 @@
-//! Reads queues at offsets of the caller's choice. It joins no group and commits nothing itself.
+//! Reads queues at offsets of the caller's choice. It joins no group and commits nothing.
 
 use std::time::Duration;
 
@@ -56,11 +56,6 @@ impl PullConsumer {
 
     pub async fn committed(&self, queue: &MessageQueue) -> Result<Option<u64>> {
         self.cluster.broker_of(queue).await?.consumer_offset(&self.group, queue).await
-    }
-
-    /// Records that the group reads from `offset` next.
-    pub async fn commit(&self, queue: &MessageQueue, offset: u64) -> Result<()> {
-        self.cluster.broker_of(queue).await?.commit_offset(&self.group, queue, offset).await
     }
 
     pub async fn pull(&self, queue: &MessageQueue, offset: u64) -> Result<Pulled> {

@@ -1,7 +1,6 @@
 //! Quotas: what has them, what they measure, and how much is used.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use ringmq_records::name;
 use serde::{Deserialize, Serialize};
@@ -16,8 +15,11 @@ pub enum EntityKind {
 }
 
 /// What has quotas.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display,
+)]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema), schema(as = Holder))]
+#[display("the {} {name}", kind.name())]
 pub struct QuotaEntity {
     pub kind: EntityKind,
     pub name: String,
@@ -95,12 +97,6 @@ impl QuotaEntity {
             EntityKind::Tenant if name::check_group(&self.name).is_ok() && is_namespace() => Ok(()),
             EntityKind::Tenant => Err("a tenant's name has 1 to 64 of a-z A-Z 0-9 _ - |".into()),
         }
-    }
-}
-
-impl fmt::Display for QuotaEntity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the {} {}", self.kind.name(), self.name)
     }
 }
 

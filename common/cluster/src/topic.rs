@@ -67,6 +67,11 @@ impl TopicSettings {
         self.read_queues.max(self.write_queues)
     }
 
+    /// Whether producers have a queue to send to.
+    pub fn is_writable(&self) -> bool {
+        perm::is_writable(self.perm) && self.write_queues > 0
+    }
+
     /// Checks all but the numbers of queues, whose limit is the broker's.
     pub fn check(&self) -> Result<(), TopicSettingsError> {
         name::check_topic(&self.name)?;

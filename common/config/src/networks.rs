@@ -1,6 +1,5 @@
 //! The value of `allowedNetworks`.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -11,17 +10,21 @@ use crate::value::{self, Parsed};
 /// The bits of an IPv6 address that come before a mapped IPv4 one.
 const MAPPED_PREFIX_BITS: u8 = 96;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Network {
+    #[display("any")]
     Any,
     /// The ranges that the internet does not route.
+    #[display("private")]
     Private,
     /// Those of this host's interfaces.
+    #[display("subnets")]
     Subnets,
     Range(IpNet),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{}", value::show_list(_0, ","))]
 pub struct Networks(pub Vec<Network>);
 
 /// `10.1.0.0/16`, one address, or `10.1.*.*` as in RocketMQ's ACL files.
@@ -67,23 +70,6 @@ impl FromStr for Networks {
 
     fn from_str(text: &str) -> Parsed<Self> {
         value::list(text, &[',', ';', ' ', '\t', '，'], str::parse).map(Self)
-    }
-}
-
-impl fmt::Display for Network {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Any => f.write_str("any"),
-            Self::Private => f.write_str("private"),
-            Self::Subnets => f.write_str("subnets"),
-            Self::Range(range) => range.fmt(f),
-        }
-    }
-}
-
-impl fmt::Display for Networks {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&value::show_list(&self.0, ","))
     }
 }
 

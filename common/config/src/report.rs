@@ -29,14 +29,8 @@ impl fmt::Display for Remark {
 }
 
 /// Something that does not stop the start. Displays as one line.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub struct Warning(Remark);
-
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// Every reason why the settings cannot be used. Displays as a line for each.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -39,11 +39,11 @@ pub(crate) fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
 
 /// An enum that is read and shown by these words.
 macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal,)* }) => {
+    ($(#[$doc:meta])* $name:ident { $($(#[$own:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
         pub enum $name {
-            $($variant,)*
+            $($(#[$own])* #[display($word)] $variant,)*
         }
 
         impl std::str::FromStr for $name {
@@ -51,14 +51,6 @@ macro_rules! words {
 
             fn from_str(text: &str) -> $crate::value::Parsed<Self> {
                 $crate::value::one_of(text, &[$(($word, Self::$variant),)*])
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str(match self {
-                    $(Self::$variant => $word,)*
-                })
             }
         }
     };

@@ -26,6 +26,7 @@ use self::clock::RetentionClock;
 pub(crate) use self::policy::latest_plausible;
 use self::policy::{policy, thresholds};
 pub use self::storage::Storage;
+use self::storage::room_on;
 use crate::Store;
 use crate::error::StartError;
 use crate::shared::Shared;
@@ -319,7 +320,9 @@ impl Retention {
             }
         }
         let refusal = logs.iter().find_map(|log| log.write_block.clone());
-        (self.on_storage)(Storage::of(self.thresholds(), volumes, refusal));
+        let thresholds = self.thresholds();
+        let room = volumes.iter().map(|it| room_on(thresholds, it)).max().unwrap_or_default();
+        (self.on_storage)(Storage { room, refusal });
     }
 
     /// Tells each log how much more of its disk it may take to deliver timers.

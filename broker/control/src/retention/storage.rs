@@ -12,21 +12,9 @@ pub struct Storage {
     pub refusal: Option<AppendError>,
 }
 
-impl Storage {
-    pub(super) fn of(
-        thresholds: DiskThresholds,
-        volumes: &[Volume],
-        refusal: Option<AppendError>,
-    ) -> Self {
-        let room =
-            volumes.iter().map(|volume| room_on(thresholds, volume)).max().unwrap_or_default();
-        Self { room, refusal }
-    }
-}
-
 /// A disk is exhausted once three quarters of what was free when it counted as full have gone. It
 /// has ample room if a master that had stopped would resume, and go on with a fifth less free.
-fn room_on(thresholds: DiskThresholds, volume: &Volume) -> Room {
+pub(super) fn room_on(thresholds: DiskThresholds, volume: &Volume) -> Room {
     let Space { used, available } = volume.space;
     let would_refuse = |free: u64, was_full| {
         let total = used.saturating_add(available);

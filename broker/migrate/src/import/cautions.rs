@@ -10,17 +10,16 @@ use super::source::Source;
 pub(super) fn about(source: &Source, inventory: &Inventory, config: &BrokerConfig) -> Vec<String> {
     let (Source { root, settings, .. }, now) = (source, Now::read().unix_millis);
     let of_topics = (inventory.topics.iter()).filter_map(|(name, new)| {
-        Some(settings.topics.get(name)?.settings().attributes_missing_from(&new.config.settings()))
+        Some(settings.topics.get(name)?.settings().attributes_missing_from(&new.config))
     });
     let of_groups = settings.groups.values().map(|group| group.settings().ignored_attributes());
     let ignored = some(of_topics.chain(of_groups).flatten());
     let is_expired = |topic: &&Topic| {
-        let kept = config.class_for_topic(&topic.config.topic_name).file_reserved_time;
+        let kept = config.class_for_topic(&topic.config.name).file_reserved_time;
         let oldest = topic.queues.values().filter_map(|queue| queue.oldest).min();
         oldest.is_some_and(|oldest| now.saturating_sub(oldest) > kept.as_millis() as i64)
     };
-    let expired =
-        some(inventory.topics.values().filter(is_expired).map(|it| &it.config.topic_name));
+    let expired = some(inventory.topics.values().filter(is_expired).map(|it| &it.config.name));
     let deleted = count(inventory.of_deleted_topics, "message");
     let has_rocksdb = |folder: &str| root.join(folder).join("CURRENT").exists();
     // RocketMQ 5.5 makes that database whether or not it uses it.

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_admin::humanize::{count, some};
+use ringmq_cluster::TopicSettings;
 use ringmq_config::BrokerConfig;
 use ringmq_engine::transactions::claim;
 use ringmq_records::Record;
 use ringmq_records::name::{self, DELAY_TOPIC};
 use ringmq_records::properties::{PGROUP, UNIQ_KEY};
 use ringmq_records::record::sys_flag::*;
-use ringmq_remoting::body::TopicConfig;
 use ringmq_store::Hold;
 
 use super::commit_log::{End, Location};
@@ -39,7 +39,7 @@ pub(super) struct Queue {
 
 pub(super) struct Topic {
     /// Under its new name.
-    pub config: TopicConfig,
+    pub config: TopicSettings,
     pub queues: BTreeMap<u32, Queue>,
 }
 
@@ -103,9 +103,8 @@ impl<'a> Scan<'a> {
         let ends = consume_queues.values().flat_map(BTreeMap::values).map(|it| it.end_position);
         let mut inventory = Inventory::default();
         for (topic, config) in source.settings.topics.iter().filter(|(it, _)| !is_internal(it)) {
-            let topic_name = source.settings.new_name(topic);
-            let config =
-                TopicConfig { topic_name, ..config.settings().without_ignored_attributes().into() };
+            let name = source.settings.new_name(topic);
+            let config = TopicSettings { name, ..config.settings().without_ignored_attributes() };
             inventory.topics.insert(topic.clone(), Topic { config, queues: BTreeMap::new() });
         }
         Ok(Self {
@@ -352,7 +351,7 @@ impl<'a> Scan<'a> {
     fn merge_pop_retries(&mut self) -> Result<()> {
         let topics = &mut self.inventory.topics;
         let is_double = |(old, it): &(&String, &Topic)| {
-            **old != it.config.topic_name && topics.contains_key(&it.config.topic_name)
+            **old != it.config.name && topics.contains_key(&it.config.name)
         };
         for old in Vec::from_iter(topics.iter().filter(is_double).map(|(old, _)| old.clone())) {
             let is_unread = |it: &Queue| {

@@ -40,7 +40,7 @@ pub(super) fn compare(
     for (name, topic) in &inventory.topics {
         for (&id, queue) in &topic.queues {
             let stored = placement.queues[name][id as usize];
-            let found = digests.get(&topic.config.topic_name).and_then(|queues| queues.get(&id));
+            let found = digests.get(&topic.config.name).and_then(|queues| queues.get(&id));
             let [messages, held] = found.copied().unwrap_or_default();
             let is_kept = |(group, at)| offsets.get(&(stored, placement.groups[group])) == Some(at);
             if !(messages.matches(&queue.messages)

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use ringmq_cluster::GroupSettings;
 use ringmq_config::BrokerConfig;
 use ringmq_control::catalog::NewCatalog;
 use ringmq_engine::QueueRef;
 use ringmq_engine::catalog::ConsumeMode;
 use ringmq_records::Record;
 use ringmq_records::record::{self, NewRecord};
-use ringmq_remoting::body::{RequestMode, SubscriptionGroupConfig};
+use ringmq_remoting::body::RequestMode;
 use ringmq_store::import::Draft;
 use ringmq_store::{Flush, GroupId, Hold, Log, LogId, Now, OsDisk, QueueOffset, Store, StoreError};
 
@@ -75,7 +76,7 @@ pub(super) fn fill(
             return Ok(());
         };
         if topic.queues.get(&id).is_some_and(|it| record.physical_offset() >= it.first_position) {
-            let to = (&*topic.config.topic_name, id, placement.queues[name][id as usize]);
+            let to = (&*topic.config.name, id, placement.queues[name][id as usize]);
             writer.add(&record, to, None)?;
             count(&record)?;
         }
@@ -88,7 +89,7 @@ pub(super) fn fill(
         let record = source.log.read(location, &mut buffer)?;
         let found = destination(&record).and_then(|(name, id)| {
             let stored = *placement.queues.get(name)?.get(id as usize)?;
-            Some((&*inventory.topics[name].config.topic_name, id, stored))
+            Some((&*inventory.topics[name].config.name, id, stored))
         });
         let to = found
             .ok_or_else(|| source.log.damage(location.position, "it has changed meanwhile"))?;
@@ -112,7 +113,7 @@ pub(super) fn place(
     };
     for (name, topic) in &inventory.topics {
         let queues = topic.queues.keys().last().map_or(0, |last| last.saturating_add(1));
-        let added = catalog.add_topic(&topic.config.settings(), queues);
+        let added = catalog.add_topic(&topic.config, queues);
         placement.queues.insert(name.clone(), added.map_err(refused("topic", name))?);
     }
     for name in &inventory.groups {
@@ -121,10 +122,7 @@ pub(super) fn place(
             (it.topic.clone(), ConsumeMode { uses_leases, share: it.pop_share_queue_num })
         });
         let known = settings.groups.get(name);
-        let config = known.map_or_else(
-            || SubscriptionGroupConfig::new(name).settings(),
-            |it| it.settings().portable(),
-        );
+        let config = known.map_or_else(|| GroupSettings::new(name), |it| it.settings().portable());
         let id = catalog.add_group(&config, modes.collect(), known.is_none());
         placement.groups.insert(name.clone(), id.map_err(refused("group", name))?);
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 use ringmq_admin::time::now;
 use ringmq_client::Broker;
-use ringmq_cluster::perm;
+use ringmq_cluster::{TopicSettings, perm};
 use ringmq_records::name;
 use ringmq_remoting::body::{BrokerData, MessageQueue, SubscriptionGroupConfig, TopicConfig};
 use tokio::task::{JoinHandle, spawn_local};
@@ -266,12 +266,9 @@ async fn prepare_topic(
     let request = match present {
         Some(present) if present.read_queue_nums >= queues => return Ok(()),
         Some(present) => {
-            let grown = TopicConfig {
-                read_queue_nums: queues,
-                write_queue_nums: queues,
-                ..present.clone()
-            };
-            TopicConfig::change(Some(&present.settings()), &grown.settings())
+            let had = present.settings();
+            let grown = TopicSettings { read_queues: queues, write_queues: queues, ..had.clone() };
+            TopicConfig::change(Some(&had), &grown)
         }
         None => TopicConfig {
             write_queue_nums: queues,

@@ -7,7 +7,6 @@ mod indexes;
 pub(crate) mod salvage;
 pub(crate) mod walk;
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::disk::exists;
@@ -17,30 +16,19 @@ use crate::store::{Layout, listed_logs};
 use crate::{Damage, Disk, LogId, Result};
 use walk::Inspection;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Finding {
     /// Synced bytes that are wrong or missing. Only a repair mends them.
     Damage(Damage),
     /// What a crash left of writes that were never synced. The next start erases it.
+    #[display(
+        "{path:?} has a torn tail of {bytes} bytes at byte {offset}: it was never synced, and the \
+         next start erases it"
+    )]
     TornTail { path: PathBuf, offset: u64, bytes: u64 },
     /// The broker rebuilds it from the log.
+    #[display("the index {path:?} needs rebuilding, at byte {offset}: {what}")]
     Index { path: PathBuf, offset: u64, what: &'static str },
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Damage(damage) => damage.fmt(f),
-            Self::TornTail { path, offset, bytes } => write!(
-                f,
-                "{path:?} has a torn tail of {bytes} bytes at byte {offset}: it was never synced, \
-                 and the next start erases it"
-            ),
-            Self::Index { path, offset, what } => {
-                write!(f, "the index {path:?} needs rebuilding, at byte {offset}: {what}")
-            }
-        }
-    }
 }
 
 #[derive(Clone, Debug)]

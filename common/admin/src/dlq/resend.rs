@@ -3,7 +3,7 @@
 //! The broker marks each as resent once its copy is stored. So a run that is cut short loses none,
 //! and the next one repeats at most one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use ringmq_records::Excerpt;
 use serde::{Deserialize, Serialize};
@@ -198,9 +198,6 @@ async fn find(
              `ringmq dlq list {group}` shows the ids"
         )));
     }
-    let mut chosen: Vec<DeadLetterRef> =
-        by_id.into_values().flatten().map(|(_, found)| found).collect();
-    chosen.sort();
-    chosen.dedup();
-    Ok(chosen)
+    let chosen = BTreeSet::from_iter(by_id.into_values().flatten().map(|(_, found)| found));
+    Ok(Vec::from_iter(chosen))
 }

@@ -119,15 +119,16 @@ pub(super) fn check_topics(
             let remedy = "It was deleted at the name servers alone, and returns within registerNameServerPeriod.";
             add(Severity::Error, "no_route", problem, remedy);
         }
-        let is_open = |it: &TopicSettings| perm::is_writable(it.perm) && it.write_queues > 0;
-        if !hosts.iter().any(|(_, it)| is_open(&it.config)) {
+        if !hosts.iter().any(|(_, it)| it.config.is_writable()) {
             let remedy = format!(
                 "If that is not meant: `ringmq topic update {name} --access read-write`, with --write-queues if it has none."
             );
             let problem = format!("{name} has no queue that may be written.");
             add(Severity::Warning, "not_writable", problem, &remedy);
         } else if !hosts.iter().any(|(host, it)| {
-            is_open(&it.config) && host.node.is_master() && takes_sends(brokers, &host.node.address)
+            it.config.is_writable()
+                && host.node.is_master()
+                && takes_sends(brokers, &host.node.address)
         }) {
             let problem = format!(
                 "Sends to {name} fail: each of its brokers is drained, refuses sends or has no master."

@@ -11,8 +11,7 @@ pub use order::ClosedTopics;
 use ringmq_cluster::{GroupSettings, TopicSettings, perm};
 use ringmq_records::name;
 use ringmq_remoting::Command;
-use ringmq_remoting::body::SubscriptionGroupConfig;
-use ringmq_remoting::body::{self, MessageQueue, RequestModes};
+use ringmq_remoting::body::{self, MessageQueue, RequestModes, SubscriptionGroupConfig};
 use ringmq_remoting::code::request::{GET_ALL_MESSAGE_REQUEST_MODE, SET_MESSAGE_REQUEST_MODE};
 
 use crate::humanize::{count, some};
@@ -253,7 +252,7 @@ fn carry_topics(
                 plan.add(Phase::Offsets, address, Action::StartReading(group.into(), queue));
             }
         }
-        if perm::is_writable(wanted.perm) && wanted.write_queues > 0 {
+        if wanted.is_writable() {
             writable.push(topic.clone());
         }
     }

@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 use ringmq_client::Broker;
 use ringmq_cluster::{TopicSettings, perm};
 use ringmq_remoting::Command;
-use ringmq_remoting::body::TopicConfig;
-use ringmq_remoting::body::{self, TopicRouteData};
+use ringmq_remoting::body::{self, TopicConfig, TopicRouteData};
 use ringmq_remoting::code::request::{GET_CONSUMER_RUNNING_INFO, PUT_KV_CONFIG};
 use serde::Deserialize;
 

@@ -7,7 +7,7 @@ use ringmq_remoting::body::{self, *};
 use ringmq_remoting::code::request::*;
 use ringmq_remoting::code::response::QUERY_NOT_FOUND;
 
-use super::Broker;
+use super::{Broker, none_if};
 use crate::{Error, Result, StoredMessage};
 
 /// A search of one topic's index.
@@ -79,7 +79,7 @@ impl Broker {
     /// `None` if the group has committed none. RocketMQ 4 answers 0 then, for a young queue.
     pub async fn consumer_offset(&self, group: &str, queue: &MessageQueue) -> Result<Option<u64>> {
         let request = about(queue, QUERY_CONSUMER_OFFSET).with("consumerGroup", group);
-        found(self.offset(request.with("setZeroIfNotFound", false)).await)
+        none_if(QUERY_NOT_FOUND, self.offset(request.with("setZeroIfNotFound", false)).await)
     }
 
     pub async fn commit_offset(
@@ -92,16 +92,6 @@ impl Broker {
         self.call(request.with("commitOffset", offset)).await.map(drop)
     }
 
-    /// Joins groups, until this connection closes or falls silent.
-    pub async fn heartbeat(&self, heartbeat: &HeartbeatData) -> Result<()> {
-        self.call(Command::request(HEART_BEAT).with_body(body::encode(heartbeat))).await.map(drop)
-    }
-
-    pub async fn leave_group(&self, group: &str, client_id: &str) -> Result<()> {
-        let request = Command::request(UNREGISTER_CLIENT).with("clientID", client_id);
-        self.call(request.with("consumerGroup", group)).await.map(drop)
-    }
-
     /// Returns those of the queues that the client now holds.
     pub async fn lock(
         &self,
@@ -109,17 +99,10 @@ impl Broker {
         client_id: &str,
         queues: &[MessageQueue],
     ) -> Result<Vec<MessageQueue>> {
-        let answer = self.call(about_locks(LOCK_BATCH_MQ, group, client_id, queues)).await?;
-        Ok(body::decode::<LockResponse>(&answer.body)?.locked)
-    }
-
-    pub async fn unlock(
-        &self,
-        group: &str,
-        client_id: &str,
-        queues: &[MessageQueue],
-    ) -> Result<()> {
-        self.call(about_locks(UNLOCK_BATCH_MQ, group, client_id, queues)).await.map(drop)
+        let (client_id, consumer_group) = (client_id.into(), group.into());
+        let locks = LockRequest { client_id, consumer_group, mq_set: queues.into() };
+        let request = Command::request(LOCK_BATCH_MQ).with_body(body::encode(&locks));
+        Ok(self.decoded::<LockResponse>(request).await?.locked)
     }
 
     /// ringmq leaves out the stats that it has only for RocketMQ's tools.
@@ -137,7 +120,7 @@ impl Broker {
             .with("beginTimestamp", query.begin_timestamp)
             .with("endTimestamp", query.end_timestamp)
             .with("_UNIQUE_KEY_QUERY", query.is_message_id);
-        match found(self.call(request).await)? {
+        match none_if(QUERY_NOT_FOUND, self.call(request).await)? {
             Some(answer) => StoredMessage::read_all(&answer.body),
             None => Ok(Vec::new()),
         }
@@ -159,20 +142,4 @@ impl Broker {
 
 fn about(queue: &MessageQueue, code: i32) -> Command {
     Command::request(code).with("topic", &queue.topic).with("queueId", queue.queue_id)
-}
-
-fn about_locks(code: i32, group: &str, client_id: &str, queues: &[MessageQueue]) -> Command {
-    let locks = LockRequest {
-        client_id: client_id.into(),
-        consumer_group: group.into(),
-        mq_set: queues.into(),
-    };
-    Command::request(code).with_body(body::encode(&locks))
-}
-
-fn found<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if error.code() == Some(QUERY_NOT_FOUND) => Ok(None),
-        other => other.map(Some),
-    }
 }

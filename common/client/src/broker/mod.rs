@@ -12,10 +12,11 @@ pub use admin::KeyQuery;
 pub use progress::{Held, HeldId};
 use ringmq_records::OffsetId;
 use ringmq_remoting::Command;
-use ringmq_remoting::body::MessageQueue;
+use ringmq_remoting::body::{self, MessageQueue};
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::pull::{PullRequest, PullResponse};
 use ringmq_remoting::send::{SendRequest, SendResponse, batch};
+use serde::de::DeserializeOwned;
 pub use stats::Groups;
 
 use crate::{Connection, Dialer, Error, Message, Result, StoredMessage, unix_millis};
@@ -24,7 +25,7 @@ use crate::{Connection, Dialer, Error, Message, Result, StoredMessage, unix_mill
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A connection to one broker, which ignores a queue's `broker_name`. Cheap to clone.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::From)]
 pub struct Broker {
     connection: Connection,
 }
@@ -59,12 +60,6 @@ pub struct Pulled {
     pub min_offset: u64,
     pub max_offset: u64,
     pub messages: Vec<StoredMessage>,
-}
-
-impl From<Connection> for Broker {
-    fn from(connection: Connection) -> Self {
-        Self { connection }
-    }
 }
 
 impl Broker {
@@ -151,8 +146,21 @@ impl Broker {
         self.connection.call(&request, TIMEOUT).await
     }
 
+    /// Makes a request whose answer is a body in RocketMQ's dialect.
+    async fn decoded<T: DeserializeOwned>(&self, request: Command) -> Result<T> {
+        Ok(body::decode(&self.call(request).await?.body)?)
+    }
+
     fn refused(&self, answer: Command) -> Error {
         Error::refused(self.connection.address(), answer)
+    }
+}
+
+/// `None` in place of a refusal with this `code`.
+fn none_if<T>(code: i32, outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.code() == Some(code) => Ok(None),
+        other => other.map(Some),
     }
 }
 

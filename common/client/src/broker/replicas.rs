@@ -3,7 +3,6 @@
 use ringmq_cluster::damage::DamageReport;
 use ringmq_cluster::replicas::ReplicaReport;
 use ringmq_remoting::Command;
-use ringmq_remoting::body;
 use ringmq_remoting::code::request::{GET_DAMAGE, GET_REPLICA_REPORT, HAND_OVER, PROMOTE};
 
 use super::Broker;
@@ -12,11 +11,11 @@ use crate::Result;
 impl Broker {
     /// The parts of the broker's store at which readers stop.
     pub async fn damage(&self) -> Result<Vec<DamageReport>> {
-        Ok(body::decode(&self.call(Command::request(GET_DAMAGE)).await?.body)?)
+        self.decoded(Command::request(GET_DAMAGE)).await
     }
 
     pub async fn replica_report(&self) -> Result<ReplicaReport> {
-        Ok(body::decode(&self.call(Command::request(GET_REPLICA_REPORT)).await?.body)?)
+        self.decoded(Command::request(GET_REPLICA_REPORT)).await
     }
 
     /// Makes this broker the master. With `force` it agrees even if that loses messages.

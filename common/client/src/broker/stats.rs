@@ -3,13 +3,13 @@
 use ringmq_cluster::settings::Setting;
 use ringmq_cluster::stats::{BrokerStats, GroupStats, Page, TopicStats};
 use ringmq_remoting::Command;
+use ringmq_remoting::body::ConsumerConnections;
 use ringmq_remoting::body::stats::{ConsumeStats, TopicStatsTable};
-use ringmq_remoting::body::{self, ConsumerConnections};
 use ringmq_remoting::code::request::*;
 use ringmq_remoting::code::response::CONSUMER_NOT_ONLINE;
 use serde::de::DeserializeOwned;
 
-use super::Broker;
+use super::{Broker, none_if};
 use crate::{Error, Result};
 
 /// Several times what the largest catalog takes.
@@ -49,24 +49,19 @@ impl Broker {
     }
 
     pub async fn topic_stats_table(&self, topic: &str) -> Result<TopicStatsTable> {
-        let request = Command::request(GET_TOPIC_STATS_INFO).with("topic", topic);
-        Ok(body::decode(&self.call(request).await?.body)?)
+        self.decoded(Command::request(GET_TOPIC_STATS_INFO).with("topic", topic)).await
     }
 
     /// A group's offsets in one topic, or in all in which it has any.
     pub async fn consume_stats(&self, group: &str, topic: Option<&str>) -> Result<ConsumeStats> {
         let request = Command::request(GET_CONSUME_STATS).with("consumerGroup", group);
-        let request = topic.into_iter().fold(request, |it, topic| it.with("topic", topic));
-        Ok(body::decode(&self.call(request).await?.body)?)
+        self.decoded(topic.into_iter().fold(request, |it, topic| it.with("topic", topic))).await
     }
 
     /// `None` if the group has no member.
     pub async fn members(&self, group: &str) -> Result<Option<ConsumerConnections>> {
         let request = Command::request(GET_CONSUMER_CONNECTION_LIST).with("consumerGroup", group);
-        match self.call(request).await {
-            Err(error) if error.code() == Some(CONSUMER_NOT_ONLINE) => Ok(None),
-            answer => Ok(Some(body::decode(&answer?.body)?)),
-        }
+        none_if(CONSUMER_NOT_ONLINE, self.decoded(request).await)
     }
 
     pub(super) async fn own<T: DeserializeOwned>(&self, request: Command) -> Result<T> {

@@ -1,6 +1,5 @@
 //! Where a broker answers HTTP.
 
-use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
@@ -8,11 +7,14 @@ use crate::value::{self, Parsed};
 
 const DEFAULT_PORT: u16 = 5557;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Displays as a file has it, where the default is no value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::Display)]
 pub enum HttpAddress {
     /// Nobody asked for this address, so a broker may go without it if it is taken.
     #[default]
+    #[display("")]
     Default,
+    #[display("off")]
     Off,
     At(SocketAddr),
 }
@@ -40,16 +42,5 @@ impl FromStr for HttpAddress {
         };
         let expected = "expected an IP address and a port, such as 0.0.0.0:5557, or off";
         parse().map(Self::At).ok_or_else(|| expected.into())
-    }
-}
-
-/// As a file has it, where the default is no value.
-impl fmt::Display for HttpAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Default => Ok(()),
-            Self::Off => f.write_str("off"),
-            Self::At(address) => address.fmt(f),
-        }
     }
 }

@@ -1,50 +1,19 @@
 //! The keys that say who copies a broker's logs, and what an acknowledgement waits for.
 
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use super::{BrokerConfig as Config, Draft};
 use crate::load::Applied;
 use crate::report::Report;
 use crate::table::{Key, field};
-use crate::value::{self, HOUR, KIB, MIB, MILLISECOND, Parsed, SECOND, TIB};
+use crate::value::{self, HOUR, KIB, MIB, MILLISECOND, Parsed, SECOND, TIB, words};
 
 const MAX_REPLICAS: usize = 64;
 /// With fewer heartbeats in a timeout, one late heartbeat is a failover.
 const MIN_HEARTBEATS_IN_TIMEOUT: u32 = 3;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum BrokerRole {
-    #[default]
-    AsyncMaster,
-    SyncMaster,
-    Slave,
-}
-
-impl BrokerRole {
-    const fn name(self) -> &'static str {
-        match self {
-            Self::AsyncMaster => "ASYNC_MASTER",
-            Self::SyncMaster => "SYNC_MASTER",
-            Self::Slave => "SLAVE",
-        }
-    }
-}
-
-impl FromStr for BrokerRole {
-    type Err = String;
-
-    fn from_str(text: &str) -> Parsed<Self> {
-        let roles = [Self::AsyncMaster, Self::SyncMaster, Self::Slave];
-        value::one_of(text, &roles.map(|role| (role.name(), role)))
-    }
-}
-
-impl fmt::Display for BrokerRole {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
+words! {
+    BrokerRole { AsyncMaster = "ASYNC_MASTER", SyncMaster = "SYNC_MASTER", Slave = "SLAVE", }
 }
 
 /// A broker's part in its group.
@@ -80,7 +49,7 @@ pub struct Replication {
 impl Default for Replication {
     fn default() -> Self {
         Self {
-            role: BrokerRole::default(),
+            role: BrokerRole::AsyncMaster,
             ha_listen_port: None,
             ha_master_address: None,
             in_sync_replicas: 1,
@@ -197,7 +166,7 @@ pub(super) fn check(config: &mut Config, id: i64, applied: &Applied, report: &mu
     }
     check_port(config, applied, report);
     if config.replication.controller_mode {
-        config.replication.role = BrokerRole::default();
+        config.replication.role = BrokerRole::AsyncMaster;
         check_controller_mode(&config.replication, applied, report);
     } else {
         config.broker_id = id.unsigned_abs();

@@ -10,7 +10,7 @@ use crate::load::{self, Applied};
 use crate::properties::Entry;
 use crate::report::{Report, excerpt};
 use crate::table::Key;
-use crate::value::{self, HOUR, MIB, Parsed, TIB};
+use crate::value::{self, HOUR, MIB, Parsed, TIB, words};
 
 /// Including `default`.
 pub const MAX_STORAGE_CLASSES: usize = 16;
@@ -19,29 +19,13 @@ pub(super) const DEFAULT_FORCIBLY_RATIO: u32 = 85;
 pub(super) const CLASS_PREFIX: &str = "storageClass.";
 pub(super) const DISK_BYTES: RangeInclusive<u64> = MIB..=(1 << 20) * TIB;
 
-/// What an acknowledgement waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FlushDiskType {
-    /// The write has reached the kernel.
-    Async,
-    /// The write has been synced.
-    Sync,
-}
-
-impl FromStr for FlushDiskType {
-    type Err = String;
-
-    fn from_str(text: &str) -> Parsed<Self> {
-        value::one_of(text, &[("ASYNC_FLUSH", Self::Async), ("SYNC_FLUSH", Self::Sync)])
-    }
-}
-
-impl fmt::Display for FlushDiskType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Async => "ASYNC_FLUSH",
-            Self::Sync => "SYNC_FLUSH",
-        })
+words! {
+    /// What an acknowledgement waits for.
+    FlushDiskType {
+        /// The write has reached the kernel.
+        Async = "ASYNC_FLUSH",
+        /// The write has been synced.
+        Sync = "SYNC_FLUSH",
     }
 }
 

@@ -1,6 +1,5 @@
 //! The keys for flushing, the page cache and the event loop.
 
-use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
@@ -58,13 +57,16 @@ words! {
 }
 
 /// Where the data threads run.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Cores {
     /// Wherever the process may.
+    #[display("")]
     Allowed,
     /// Near the network card and the disks.
+    #[display("auto")]
     Auto,
     /// One thread for each entry.
+    #[display("{}", value::show_list(_0, ","))]
     Listed(Vec<usize>),
 }
 
@@ -75,16 +77,6 @@ impl FromStr for Cores {
         match text.eq_ignore_ascii_case("auto") {
             true => Ok(Self::Auto),
             false => value::cpus(text).map(Self::Listed).map_err(|why| why + ", or auto"),
-        }
-    }
-}
-
-impl fmt::Display for Cores {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Allowed => Ok(()),
-            Self::Auto => f.write_str("auto"),
-            Self::Listed(cpus) => f.write_str(&value::show_list(cpus, ",")),
         }
     }
 }

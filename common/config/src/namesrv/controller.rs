@@ -1,6 +1,5 @@
 //! The settings of the failover controller inside a name server.
 
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
@@ -19,7 +18,8 @@ pub struct ControllerConfig {
     pub store_path: PathBuf,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{id}-{address}")]
 pub struct ControllerPeer {
     pub id: String,
     /// `host:port`.
@@ -28,12 +28,6 @@ pub struct ControllerPeer {
 
 impl ControllerConfig {
     pub const MAX_PEERS: usize = 9;
-}
-
-impl fmt::Display for ControllerPeer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.id, self.address)
-    }
 }
 
 impl NamesrvConfig {

@@ -59,11 +59,6 @@ impl TopicConfig {
         self.clone().into()
     }
 
-    /// The queues that exist, to be read or written.
-    pub fn queue_count(&self) -> u32 {
-        self.read_queue_nums.max(self.write_queue_nums)
-    }
-
     /// Reads and checks the header of 17, whose attributes are changes to the `current` ones.
     pub fn from_header(
         fields: &Fields<'_>,

@@ -22,24 +22,17 @@ pub use response::{SendEcho, SendResponse};
 use ringmq_records::properties;
 
 /// Something that a message asks of the broker, besides being delivered at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Feature {
     /// Delivery after one of the fixed delay levels.
+    #[display("delayed delivery")]
     Delay,
     /// Delivery at a time of the producer's choice, which may have passed.
+    #[display("timed delivery")]
     Timer,
     /// Delivery once the producer commits.
+    #[display("transactional delivery")]
     Transaction,
-}
-
-impl std::fmt::Display for Feature {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Delay => "delayed delivery",
-            Self::Timer => "timed delivery",
-            Self::Transaction => "transactional delivery",
-        })
-    }
 }
 
 /// What is the same for every send to one broker.

@@ -48,7 +48,7 @@ impl Locks {
                 locks.confirm(group, queue, &holder);
             }
         }
-        locks.groups().for_each(|group| catalog.set_holds_locks(group, true));
+        locks.counts.keys().for_each(|&group| catalog.set_holds_locks(group, true));
         locks
     }
 
@@ -110,10 +110,6 @@ impl Locks {
     pub(super) fn are_held_by(&self, group: GroupId) -> bool {
         self.counts.contains_key(&group)
     }
-
-    fn groups(&self) -> impl Iterator<Item = GroupId> {
-        self.counts.keys().copied()
-    }
 }
 
 #[cfg(test)]
@@ -137,6 +133,6 @@ mod tests {
         assert_eq!(locks.lock(group, queue, "b", at(80)), Grant::Refused);
         assert_eq!(locks.lock(group, queue, "b", at(81)), Grant::Unstored);
         assert!(locks.are_held_by(group) && locks.unlock(group, queue, "b"));
-        assert_eq!(locks.groups().count(), 0);
+        assert_eq!(locks.counts.len(), 0);
     }
 }
