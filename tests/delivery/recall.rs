@@ -34,8 +34,8 @@ fn a_recall_takes_only_its_own_timer_and_holds_across_a_kill() {
             recall("t", victim).with("recallHandle", "?"),
             forged(victim, |handle| handle.broker_name = "broker-b".into()),
             forged(victim, |handle| handle.queue = u32::MAX),
-            forged(victim, |handle| handle.token = u64::MAX),
-            forged(victim, |handle| handle.token += 1 << 40),
+            forged(victim, |handle| handle.physical_offset = u64::MAX),
+            forged(victim, |handle| handle.physical_offset += 1 << 40),
             forged(victim, |handle| handle.due = i64::MIN),
         ] {
             wire.refused(ILLEGAL_OPERATION, "recall failed", &refused);
@@ -44,7 +44,7 @@ fn a_recall_takes_only_its_own_timer_and_holds_across_a_kill() {
         // As in RocketMQ, the answer does not say whether such a timer exists.
         wire.call(&forged(victim, |handle| handle.due += 1));
         wire.call(&forged(victim, |handle| handle.due = i64::MAX));
-        wire.call(&forged(victim, |handle| handle.token -= 1));
+        wire.call(&forged(victim, |handle| handle.physical_offset -= 1));
         wire.call(&forged(victim, |handle| handle.queue ^= 1));
         wire.ok(&timer("t", 1, "last", at + 2));
         broker.kill();

@@ -64,8 +64,14 @@ pub fn valid_requests() -> Vec<Command> {
     let mode =
         br#"{"clientId":"c","consumerGroup":"g","mode":"POP","strategyName":"AVG","topic":"t"}"#;
     let (topic, broker_name, unique_key) = ("t".into(), "broker-a".into(), "k".into());
-    let handle =
-        RecallHandle { topic, broker_name, due: 1 << 50, unique_key, queue: 9, token: FIRST_TOKEN };
+    let handle = RecallHandle {
+        topic,
+        broker_name,
+        due: 1 << 50,
+        unique_key,
+        queue: 9,
+        physical_offset: FIRST_TOKEN,
+    };
     let end = Command::request(END_TRANSACTION).with("producerGroup", "p").with("msgId", "k");
     let mut reply = asking(&[("REPLY_TO_CLIENT", "nobody")]);
     reply.head.code = SEND_REPLY_MESSAGE;

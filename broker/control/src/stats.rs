@@ -249,7 +249,7 @@ impl Stats {
         let of_users = catalog.groups().filter(|it| !name::is_system_group(it.name()));
         let groups =
             self.groups(&catalog, &Vec::from_iter(of_users.map(Arc::as_ref)), None).await?;
-        let (vitals, counters) = (self.broker(0).await?, self.counts().await);
+        let (stats, counters) = (self.broker(0).await?, self.counts().await);
         let meters = self.metering.meters();
         let names = foldhash::HashMap::from_iter(catalog.groups().map(|it| (it.id, it.name())));
         let delivered = meters.delivered.labelled().filter_map(|(group, topic, totals)| {
@@ -258,7 +258,7 @@ impl Stats {
         let refused =
             |&(cause, label): &(Cause, _)| (label, shared.count(|it| &it.refusals[cause as usize]));
         Ok(Scan {
-            vitals,
+            stats,
             groups,
             counters,
             received: meters

@@ -48,7 +48,7 @@ pub enum Health {
 /// All that the metrics and the alerts are made from.
 #[derive(Default)]
 pub struct Scan {
-    pub vitals: BrokerStats,
+    pub stats: BrokerStats,
     /// The users' groups, without the internal ones.
     pub groups: Vec<GroupStats>,
     /// The counters, as `ringmq status` names them.

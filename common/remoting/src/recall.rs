@@ -17,13 +17,14 @@ pub struct RecallHandle {
     pub unique_key: String,
     /// The queue's id within its log.
     pub queue: u32,
-    pub token: u64,
+    pub physical_offset: u64,
 }
 
 impl fmt::Display for RecallHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { topic, broker_name, due, unique_key, queue, token } = self;
-        let words = format!("v1 {topic} {broker_name} {due} {unique_key} {queue} {token}");
+        let Self { topic, broker_name, due, unique_key, queue, physical_offset } = self;
+        let words =
+            format!("v1 {topic} {broker_name} {due} {unique_key} {queue} {physical_offset}");
         f.write_str(&URL_SAFE.encode(words))
     }
 }
@@ -33,7 +34,7 @@ impl FromField<'_> for RecallHandle {
 
     fn from_field(value: &str) -> Option<Self> {
         let text = String::from_utf8(URL_SAFE.decode(value).ok()?).ok()?;
-        let (text, token) = text.strip_prefix("v1 ")?.rsplit_once(' ')?;
+        let (text, physical_offset) = text.strip_prefix("v1 ")?.rsplit_once(' ')?;
         let (text, queue) = text.rsplit_once(' ')?;
         let mut words = text.splitn(4, ' ');
         Some(Self {
@@ -42,7 +43,7 @@ impl FromField<'_> for RecallHandle {
             due: words.next()?.parse().ok()?,
             unique_key: words.next()?.into(),
             queue: queue.parse().ok()?,
-            token: token.parse().ok()?,
+            physical_offset: physical_offset.parse().ok()?,
         })
     }
 }
@@ -54,7 +55,8 @@ mod tests {
     #[test]
     fn a_handle_reads_back_whatever_its_unique_key() {
         let (topic, broker_name, unique_key) = ("t".into(), "b".into(), "a key".into());
-        let handle = RecallHandle { topic, broker_name, due: 5, unique_key, queue: 1, token: 2 };
+        let handle =
+            RecallHandle { topic, broker_name, due: 5, unique_key, queue: 1, physical_offset: 2 };
         assert_eq!(RecallHandle::from_field(&handle.to_string()), Some(handle));
         assert_eq!(RecallHandle::from_field(&URL_SAFE.encode("v1 t b 5 key")), None);
     }

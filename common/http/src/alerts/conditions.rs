@@ -66,16 +66,16 @@ impl Conditions {
             alerts.insert((Kind::NoController, "controllers".into()), text.into());
         }
         let refusal =
-            report.refusal.as_ref().filter(|_| report.is_leading).or(scan.vitals.refusal.as_ref());
+            report.refusal.as_ref().filter(|_| report.is_leading).or(scan.stats.refusal.as_ref());
         alerts.extend(refusal.map(|why| {
             ((Kind::SendsRefused, "sends".into()), format!("sends are refused: {why}"))
         }));
-        for damage in &scan.vitals.damage {
+        for damage in &scan.stats.damage {
             // One for each file, since a failing disk damages many frames.
             let text = || format!("consumers stop at {damage}");
             alerts.entry((Kind::Damage, damage.path.clone())).or_insert_with(text);
         }
-        for disk in scan.vitals.disks.iter().filter(|disk| disk.is_nearly_full) {
+        for disk in scan.stats.disks.iter().filter(|disk| disk.is_nearly_full) {
             let (percent, free) = (disk.used_share() * 100.0, size(disk.free_bytes));
             let text = format!("the disk of {} is {percent:.0}% full, with {free} free", disk.path);
             alerts.insert((Kind::Disk, disk.path.clone()), text);

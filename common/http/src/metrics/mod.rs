@@ -43,7 +43,7 @@ fn render(config: &BrokerConfig, report: &ReplicaReport, scan: Option<&Scan>) ->
     ]);
     page.add(BUILD_INFO, &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
     page.add(BROKER_PERMISSION, &[], config.broker_permission.into());
-    replicas(&mut page, report, scan.is_some_and(|scan| scan.vitals.refusal.is_none()));
+    replicas(&mut page, report, scan.is_some_and(|scan| scan.stats.refusal.is_none()));
     if let Some(scan) = scan {
         for (counter, name, help) in COUNTERS {
             page.add((name, help), &[], scan.counters[counter] as f64);
@@ -55,7 +55,7 @@ fn render(config: &BrokerConfig, report: &ReplicaReport, scan: Option<&Scan>) ->
         page.histogram(SEND_LATENCY_SECONDS, &scan.send_micros, 1e6);
         page.histogram(SYNC_LATENCY_SECONDS, &scan.sync_micros, 1e6);
         page.histogram(COMMIT_SIZE_BYTES, &scan.commit_bytes, 1.0);
-        store_and_threads(&mut page, &scan.vitals);
+        store_and_threads(&mut page, &scan.stats);
         traffic(&mut page, scan);
         quotas(&mut page, &scan.usage, config.metrics_max_series);
         groups(&mut page, scan, config.metrics_max_series, report.is_leading);

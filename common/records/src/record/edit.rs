@@ -21,8 +21,8 @@ pub fn clear_transaction_flag(record: &mut [u8]) {
     put(record, SYS_FLAG_AT, (flags & !sys_flag::TRANSACTION_MASK).to_be_bytes());
 }
 
-pub fn set_prepared_offset(record: &mut [u8], token: u64) {
-    put(record, reconsume_times_in(record) + 4, token.to_be_bytes());
+pub fn set_prepared_offset(record: &mut [u8], offset: u64) {
+    put(record, reconsume_times_in(record) + 4, offset.to_be_bytes());
 }
 
 /// Where the body lies, by the first bytes of a record. They need not be valid.

@@ -24,7 +24,7 @@ pub(super) async fn recall(control: &Control, request: &Command) -> Answer {
     let handle = request.required::<RecallHandle>("recallHandle");
     let handle = handle.map_err(|why| ErrorKind::NotRecallable.because(why))?;
     let queue = QueueId(handle.queue);
-    let origin = PhysicalOffset::unpack(handle.token as i64).filter(|origin| {
+    let origin = PhysicalOffset::unpack(handle.physical_offset as i64).filter(|origin| {
         handle.broker_name == config.broker_name
             && topic.queues.contains(&QueueRef { log: origin.log, id: queue })
     });

@@ -131,7 +131,7 @@ impl PendingSend {
             due: due.get(),
             unique_key: self.echo.unique_key.clone(),
             queue: first.queue.0,
-            token: first.physical_offset,
+            physical_offset: first.physical_offset,
         });
         let acks = placed.iter().map(|it| it.acks).max().unwrap_or_default();
         let stored = (first.offset.0, placed.iter().map(|it| it.physical_offset));
