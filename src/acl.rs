@@ -4,7 +4,7 @@ use anyhow::Result;
 use ringmq_admin::humanize::some;
 use ringmq_admin::{Grant, PolicyChange, UserRow};
 
-use crate::session::{Common, ConfirmArgs, notice, refuse_brokers, warn};
+use crate::session::{AccessArgs, ConfirmArgs, notice, refuse_brokers, warn};
 use crate::table::{self, or_none};
 
 const EXAMPLES: &str = "\
@@ -17,20 +17,9 @@ Examples:
 
 Of the entries that match, the one with the most exact name decides. With none, it is denied.";
 
-#[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-    /// Only this broker, or the brokers of this cluster. May be repeated
-    #[arg(long = "broker", value_name = "NAME", global = true)]
-    brokers: Vec<String>,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Debug, clap::Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// List the entries of one user, or of all
     List { user: Option<String> },
     /// Set a user's entry for each of these resources
@@ -62,7 +51,7 @@ enum Command {
     },
 }
 
-pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
+pub fn run(AccessArgs { command, brokers, common }: AccessArgs<Command>) -> Result<()> {
     common.run(async |session| {
         let (user, change, confirm) = match command {
             Command::List { user } => {

@@ -10,7 +10,7 @@ use ringmq_admin::replicas::Notice;
 use ringmq_config::parse;
 
 use crate::print::{say, say_json};
-use crate::session::{Common, ConfirmArgs, notice, warn};
+use crate::session::{AdminArgs, ConfirmArgs, notice, warn};
 use crate::{manifest, table, top};
 
 const EXAMPLES: &str = "\
@@ -24,17 +24,9 @@ Examples:
   ringmq cluster give-up-damage broker-a        when `ringmq doctor` says so
   ringmq cluster export > cluster.json          its topics and groups";
 
-#[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Debug, clap::Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// List the brokers, with their traffic and disks
     List,
     /// Show each group's roles, epoch, in-sync set and lag
@@ -72,7 +64,7 @@ enum Command {
     Manifest(manifest::Command),
 }
 
-pub fn run(Args { command, common }: Args) -> Result<()> {
+pub fn run(AdminArgs { command, common }: AdminArgs<Command>) -> Result<()> {
     common.run(async |session| {
         // The change goes on, whether or not anyone reads this.
         let notify = |it: Notice| match (session.json, it.is_warning) {

@@ -7,7 +7,7 @@ use ringmq_records::name;
 
 use crate::message::{body, keys};
 use crate::print::{say, say_json};
-use crate::session::{Common, Session, notice, warn};
+use crate::session::{AdminArgs, Session, notice, warn};
 use crate::table::{self, clip, or_none};
 
 /// The most characters of keys or a body in the table.
@@ -21,17 +21,9 @@ Examples:
   ringmq dlq resend billing
   ringmq dlq resend billing 7F00000100002A9F00000000000004D2";
 
-#[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Debug, clap::Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// Show the groups that have dead letters, or one group's dead letters. JSON is a line for each
     #[command(after_help = EXAMPLES)]
     List {
@@ -64,7 +56,7 @@ fn parse_group(text: &str) -> Result<String, name::NameError> {
     name::check_group(group).map(|()| group.into())
 }
 
-pub fn run(Args { command, common }: Args) -> Result<()> {
+pub fn run(AdminArgs { command, common }: AdminArgs<Command>) -> Result<()> {
     common.run(async |session| match command {
         Command::List { group: None, .. } => list_groups(session).await,
         Command::List { group: Some(group), limit } => {

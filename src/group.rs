@@ -7,7 +7,7 @@ use ringmq_records::name;
 
 use crate::manifest;
 use crate::print::say;
-use crate::session::{Common, ConfirmArgs, ListArgs, no_match, notice, warn};
+use crate::session::{AdminArgs, ConfirmArgs, ListArgs, no_match, notice, warn};
 use crate::table::{self, lag, or_none, per_second};
 
 const EXAMPLES: &str = "\
@@ -20,17 +20,9 @@ Examples:
   ringmq group rewind billing --undo
   ringmq group update billing --paused";
 
-#[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Debug, clap::Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// List consumer groups, with their members and lag
     #[command(after_help = EXAMPLES)]
     List(ListArgs),
@@ -68,7 +60,7 @@ enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-struct Change {
+pub struct Change {
     group: String,
     /// The group's members are given nothing
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
@@ -99,7 +91,7 @@ impl Change {
     }
 }
 
-pub fn run(Args { command, common }: Args) -> Result<()> {
+pub fn run(AdminArgs { command, common }: AdminArgs<Command>) -> Result<()> {
     common.run(async |session| {
         let admin = &session.admin;
         let done = match command {

@@ -36,6 +36,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::session::{AccessArgs, AdminArgs};
+
 /// A message broker that replaces Apache RocketMQ under unmodified clients.
 #[derive(Parser)]
 #[command(version, after_help = "Start with `ringmq dev`.")]
@@ -57,25 +59,25 @@ enum Command {
     /// Print a topic's messages as they arrive
     Tail(tail::Args),
     /// List, show, create, change, delete or balance topics
-    Topic(topic::Args),
+    Topic(AdminArgs<topic::Command>),
     /// List, show, create, change, delete or rewind consumer groups
-    Group(group::Args),
+    Group(AdminArgs<group::Command>),
     /// Find messages by id, key or time, and see what has become of one
-    Message(message::Args),
+    Message(AdminArgs<message::Command>),
     /// List or resend the messages that consumer groups have given up on
-    Dlq(dlq::Args),
+    Dlq(AdminArgs<dlq::Command>),
     /// Show the brokers and their replicas, move a lead, or drain or replace a broker
-    Cluster(cluster::Args),
+    Cluster(AdminArgs<cluster::Command>),
     /// Show, compare or change the brokers' settings
     Config(config::Args),
     /// List, create, change or delete users
-    User(user::Args),
+    User(AccessArgs<user::Command>),
     /// List, grant or revoke what users may do
-    Acl(acl::Args),
+    Acl(AccessArgs<acl::Command>),
     /// List, show, create or delete tenants
-    Tenant(tenant::Args),
+    Tenant(AccessArgs<tenant::Command>),
     /// Show or set the quotas of tenants, topics and groups
-    Quota(quota::Args),
+    Quota(AdminArgs<quota::Command>),
     /// Watch rates, lag and the load on each core
     Top(top::Args),
     /// Look for the usual problems, and say what to do about them

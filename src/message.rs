@@ -5,7 +5,7 @@ use ringmq_admin::humanize::size;
 use ringmq_admin::{Message, Search, Timeline, time};
 
 use crate::print::say;
-use crate::session::{Common, notice, warn};
+use crate::session::{AdminArgs, notice, warn};
 use crate::table::{self, or_none};
 
 const EXAMPLES: &str = "\
@@ -19,17 +19,9 @@ Examples:
 
 `ringmq send` sends one, and `ringmq tail` follows a topic.";
 
-#[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Debug, clap::Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// Print a topic's messages by id, key, time or offset. It says so if there are more
     #[command(after_help = EXAMPLES)]
     Find(Find),
@@ -45,7 +37,7 @@ enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-struct Find {
+pub struct Find {
     topic: String,
     #[arg(long, conflicts_with = "key")]
     id: Option<String>,
@@ -69,7 +61,7 @@ struct Find {
     limit: usize,
 }
 
-pub fn run(Args { command, common }: Args) -> Result<()> {
+pub fn run(AdminArgs { command, common }: AdminArgs<Command>) -> Result<()> {
     common.run(async |session| match command {
         Command::Find(Find { topic, id, key, from, to, broker, queue, offset, limit }) => {
             let search = Search { id, key, from, to, zone: None, broker, queue, offset, limit: Some(limit), max_body: None };

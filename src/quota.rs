@@ -5,7 +5,7 @@ use ringmq_admin::humanize::amount;
 use ringmq_admin::{Limits, QuotaRow};
 use ringmq_cluster::quota::{EntityKind, Measure, QuotaEntity};
 
-use crate::session::{Common, ConfirmArgs, notice, warn};
+use crate::session::{AdminArgs, ConfirmArgs, notice, warn};
 use crate::table::{self, or_none};
 
 const EXAMPLES: &str = "\
@@ -20,17 +20,9 @@ queues and groups.";
 
 pub type Limit = (Measure, Option<u64>);
 
-#[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Debug, clap::Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// Show usage against each quota
     List {
         /// Only this tenant, topic or group
@@ -65,7 +57,7 @@ pub fn parse_limit(text: &str) -> Result<Limit, String> {
     Ok((measure, Some(limit)))
 }
 
-pub fn run(Args { command, common }: Args) -> Result<()> {
+pub fn run(AdminArgs { command, common }: AdminArgs<Command>) -> Result<()> {
     common.run(async |session| match command {
         Command::List { name } => {
             let mut list = session.admin.quotas().await?;

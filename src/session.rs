@@ -30,6 +30,27 @@ pub struct Common {
     pub json: bool,
 }
 
+/// The arguments of a command that has subcommands.
+#[derive(Debug, clap::Args)]
+pub struct AdminArgs<C: clap::Subcommand> {
+    #[command(subcommand)]
+    pub command: C,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+/// The arguments of a command whose subcommands change what each broker keeps for itself.
+#[derive(Debug, clap::Args)]
+pub struct AccessArgs<C: clap::Subcommand> {
+    #[command(subcommand)]
+    pub command: C,
+    /// Only this broker, or the brokers of this cluster. May be repeated
+    #[arg(long = "broker", value_name = "NAME", global = true)]
+    pub brokers: Vec<String>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct ConfirmArgs {
     /// Show what would be done, and change nothing

@@ -6,7 +6,7 @@ use ringmq_admin::{Limits, TenantRow};
 use ringmq_cluster::quota::{Measure, QuotaEntity};
 
 use crate::quota::{self, Limit, parse_limit};
-use crate::session::{Common, ConfirmArgs, refuse_brokers, warn};
+use crate::session::{AccessArgs, ConfirmArgs, refuse_brokers, warn};
 use crate::table::or_none;
 
 const EXAMPLES: &str = "\
@@ -18,20 +18,9 @@ Examples:
 
 A tenant is a client namespace: it has the topics and groups whose names begin with `shop%`.";
 
-#[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-    /// Only this broker, or the brokers of this cluster. May be repeated
-    #[arg(long = "broker", value_name = "NAME", global = true)]
-    brokers: Vec<String>,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Debug, clap::Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// List tenants, with their traffic
     List,
     /// Show a tenant's usage against its quotas, on each broker
@@ -53,7 +42,7 @@ enum Command {
     },
 }
 
-pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
+pub fn run(AccessArgs { command, brokers, common }: AccessArgs<Command>) -> Result<()> {
     common.run(async |session| {
         let admin = &session.admin;
         let done = match command {

@@ -6,7 +6,7 @@ use ringmq_admin::{Balance, Kinds, Reader, TopicChange, TopicDetail, TopicRow, t
 
 use crate::manifest;
 use crate::print::say;
-use crate::session::{Common, ConfirmArgs, ListArgs, no_match, parse_pair, warn};
+use crate::session::{AdminArgs, ConfirmArgs, ListArgs, no_match, parse_pair, warn};
 use crate::table::{self, bandwidth, lag, or_none, per_second};
 
 const EXAMPLES: &str = "\
@@ -18,17 +18,9 @@ Examples:
   ringmq topic balance Orders                  after adding a broker
   ringmq topic export > topics.json";
 
-#[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Debug, clap::Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// List topics, with their traffic and lag
     #[command(after_help = EXAMPLES)]
     List(ListArgs),
@@ -63,7 +55,7 @@ enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-struct Change {
+pub struct Change {
     topic: String,
     /// The number of queues on each broker
     #[arg(long, value_name = "N")]
@@ -105,7 +97,7 @@ fn parse_attribute(text: &str) -> Result<(String, String), &'static str> {
     parse_pair(text.strip_prefix('+').unwrap_or(text))
 }
 
-pub fn run(Args { command, common }: Args) -> Result<()> {
+pub fn run(AdminArgs { command, common }: AdminArgs<Command>) -> Result<()> {
     common.run(async |session| {
         let admin = &session.admin;
         let done = match command {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use ringmq_admin::humanize::some;
 use ringmq_admin::{Plan, UserChange, UserRow};
 
-use crate::session::{Common, ConfirmArgs, Session, refuse_brokers, say_before_change};
+use crate::session::{AccessArgs, ConfirmArgs, Session, refuse_brokers, say_before_change};
 use crate::table::or_none;
 
 const EXAMPLES: &str = "\
@@ -18,20 +18,9 @@ Examples:
   ringmq user update billing --new-secret
   ringmq user update billing --enabled false";
 
-#[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    #[command(subcommand)]
-    command: Command,
-    /// Only this broker, or the brokers of this cluster. May be repeated
-    #[arg(long = "broker", value_name = "NAME", global = true)]
-    brokers: Vec<String>,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Debug, clap::Subcommand)]
-enum Command {
+#[command(after_help = EXAMPLES)]
+pub enum Command {
     /// List users, those of ACL files too
     List,
     /// Create a user, who may do nothing until `ringmq acl grant`
@@ -55,7 +44,7 @@ enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-struct Change {
+pub struct Change {
     /// The user's access key
     user: String,
     /// Take its secret from this file, or with - from standard input
@@ -93,7 +82,7 @@ impl Change {
     }
 }
 
-pub fn run(Args { command, brokers, common }: Args) -> Result<()> {
+pub fn run(AccessArgs { command, brokers, common }: AccessArgs<Command>) -> Result<()> {
     common.run(async |session| {
         let (admin, fresh) = (&session.admin, ringmq_access::random_secret());
         match command {

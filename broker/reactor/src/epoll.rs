@@ -24,8 +24,7 @@ use crate::disk_threads::DiskThreads;
 use crate::message::Message;
 use crate::operation::FileOp;
 use crate::received::PlainBuffers;
-use crate::{Completion, OpId, Outgoing, Socket, Waker};
-use crate::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS};
+use crate::{Completion, OpId, Outgoing, RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS, Socket, Waker};
 
 const WAKE_UP: u64 = u64::MAX;
 /// epoll counts in milliseconds. A timeout below this would suffer from being rounded up.

@@ -12,11 +12,10 @@ use crate::manifest::Manifest;
 use crate::markers::Marker;
 use crate::recovery::{Recovered, filled, recover};
 use crate::scan::Scanner;
-use crate::segment;
 use crate::store::{Layout, tool_options};
 use crate::{
     Alignment, Disk, EpochHistory, FileUse, Log, LogId, Now, OpenMode, Position, Result,
-    StoreError, StoreOptions, cut,
+    StoreError, StoreOptions, cut, segment,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
