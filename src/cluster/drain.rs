@@ -20,7 +20,7 @@ restarts, if this command is interrupted; run it again to go on waiting.")]
 pub struct Args {
     /// The broker's brokerName
     broker: String,
-    /// Put a broker back in the producers' routes in the routes
+    /// Put it back in the routes
     #[arg(long, conflicts_with_all = ["quiet_for", "timeout"])]
     undo: bool,
     /// Do not wait for its consumers
