@@ -72,7 +72,7 @@ fn bytes_of(step: Step) -> Vec<u8> {
                 0 => Message::Bytes { segment: a..b, position: c, len: d.0 as u32 },
                 1 => Message::Status { end: a, confirmed: b, next_segment: c..d },
                 2 => Message::Ack { stored: a, credit: b },
-                _ => Message::Cursor {
+                _ => Message::Offset {
                     queue: QUEUE,
                     group: GroupId(a.0 as u32),
                     offset: QueueOffset(b.0),
