@@ -128,6 +128,8 @@ impl<H: Host> Replica<H> {
         if self.is_handing_over() {
             return Err("a handover is under way".into());
         }
+        let epoch = || self.group().map(|group| group.epoch);
+        let began_in = epoch();
         let set_stage = |stage| self.as_master(|master| master.handover = stage);
         set_stage(Some(Handover::Draining));
         info!("handing the lead over to {address}");
@@ -145,7 +147,14 @@ impl<H: Host> Replica<H> {
             }
         };
         self.within(OFFSETS_TIMEOUT, flush_all).await;
-        let outcome = self.propose(controllers, Change::HandOver(successor)).await;
+        // A master that has been elected again is not fenced, or soon will not be.
+        let is_same = self.session().is_some_and(|it| it.id == session.id) && epoch() == began_in;
+        let outcome = match is_same {
+            true => self.propose(controllers, Change::HandOver(successor)).await,
+            false => {
+                Err("this broker's role has changed meanwhile; see `ringmq cluster status`".into())
+            }
+        };
         set_stage(None);
         if outcome.is_err() {
             self.admission.stop_tunnelling();
