@@ -33,7 +33,7 @@ impl DataThreads {
     /// Tells the registrar of the catalog's topics.
     pub(super) fn publish_topics(&self, registrar: &Registrar) {
         registrar
-            .set_topics(self.shared().catalog().routes().into_iter().map(Into::into).collect());
+            .set_topics(self.shared().catalog().routes());
     }
 
     /// Passes a question of the HTTP server to the control plane.
