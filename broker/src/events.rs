@@ -11,5 +11,5 @@ pub(crate) enum NodeEvent {
     Storage(Storage),
     /// Fixed roles: a master's thread has not run for so long that a slave may have been promoted.
     /// It withholds reads until it is told otherwise.
-    Resumed,
+    WasFrozen,
 }

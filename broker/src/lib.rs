@@ -10,7 +10,7 @@ mod events;
 mod host;
 mod node;
 mod resources;
-mod session;
+mod store_session;
 mod threads;
 mod worker;
 

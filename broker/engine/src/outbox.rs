@@ -24,7 +24,7 @@ const KEPT_BATCH_BYTES: usize = 2 << 20;
 const SPARE_BYTES: usize = 4 << 20;
 
 /// An append that has to be held, or checked for duplicates.
-pub(crate) struct DeferredAppend {
+pub(crate) struct OwnedAppend {
     pub producer: Producer,
     pub queue: QueueRef,
     pub hold: Option<Hold>,
@@ -34,24 +34,25 @@ pub(crate) struct DeferredAppend {
 }
 
 /// An operation's result, with the number of extents that it takes.
-pub(crate) struct Completion {
+pub(crate) struct OpResult {
     pub to: ReplyTo,
     pub result: Result<Output, Error>,
     pub extents: usize,
 }
 
-pub(crate) enum Message {
+/// What one shard sends another.
+pub(crate) enum Hop {
     /// It takes the batch's next `len` bytes.
     Append {
         producer: Producer,
         queue: QueueRef,
         len: usize,
     },
-    Deferred(Box<DeferredAppend>),
+    OwnedAppend(Box<OwnedAppend>),
     EndTransaction(ReplyTo, Decision),
     Query(Query),
     /// It takes the batch's next extents.
-    Completion(Completion),
+    OpResult(OpResult),
     Closed(ClientId),
     Barrier(BarrierMessage),
     /// A queue may have something for the lease requests that wait under this key.
@@ -63,14 +64,14 @@ pub(crate) enum Message {
 }
 
 pub struct Batch<F> {
-    pub(crate) messages: Vec<Message>,
+    pub(crate) hops: Vec<Hop>,
     pub(crate) bytes: Vec<u8>,
     pub(crate) extents: Vec<Extent<F>>,
 }
 
 impl<F> Batch<F> {
     fn capacity(&self) -> usize {
-        self.messages.capacity() * size_of::<Message>()
+        self.hops.capacity() * size_of::<Hop>()
             + self.bytes.capacity()
             + self.extents.capacity() * size_of::<Extent<F>>()
     }
@@ -84,7 +85,7 @@ impl<F> Batch<F> {
 
 pub(crate) struct Outbox<F> {
     own: ShardId,
-    completions: VecDeque<Completion>,
+    results: VecDeque<OpResult>,
     extents: VecDeque<Extent<F>>,
     /// The batch being filled for each shard.
     batches: Box<[Option<Batch<F>>]>,
@@ -94,9 +95,9 @@ pub(crate) struct Outbox<F> {
 
 impl<F> Outbox<F> {
     pub(crate) fn new(own: ShardId, shards: usize) -> Self {
-        let (completions, extents) = Default::default();
+        let (results, extents) = Default::default();
         let batches = (0..shards).map(|_| None).collect();
-        Self { own, completions, extents, batches, spares: Vec::new(), spare_bytes: 0 }
+        Self { own, results, extents, batches, spares: Vec::new(), spare_bytes: 0 }
     }
 
     #[inline]
@@ -106,21 +107,21 @@ impl<F> Outbox<F> {
                 self.spare_bytes -= spare.capacity();
                 spare
             }
-            None => Batch { messages: Vec::new(), bytes: Vec::new(), extents: Vec::new() },
+            None => Batch { hops: Vec::new(), bytes: Vec::new(), extents: Vec::new() },
         })
     }
 
-    /// A message to the shard itself comes in a later turn too.
-    pub(crate) fn send(&mut self, shard: ShardId, message: Message) {
-        self.batch_for(shard).messages.push(message);
+    /// A hop to the shard itself comes in a later turn too.
+    pub(crate) fn send(&mut self, shard: ShardId, hop: Hop) {
+        self.batch_for(shard).hops.push(hop);
     }
 
     #[inline]
     pub(crate) fn complete(&mut self, to: ReplyTo, result: Result<Output, Error>) {
-        let completion = Completion { to, result, extents: 0 };
+        let done = OpResult { to, result, extents: 0 };
         match to.shard == self.own {
-            true => self.completions.push_back(completion),
-            false => self.send(to.shard, Message::Completion(completion)),
+            true => self.results.push_back(done),
+            false => self.send(to.shard, Hop::OpResult(done)),
         }
     }
 
@@ -130,29 +131,29 @@ impl<F> Outbox<F> {
         result: Result<Output, Error>,
         extents: impl ExactSizeIterator<Item = Extent<F>>,
     ) {
-        let completion = Completion { to, result, extents: extents.len() };
+        let done = OpResult { to, result, extents: extents.len() };
         if to.shard == self.own {
-            self.completions.push_back(completion);
+            self.results.push_back(done);
             self.extents.extend(extents);
         } else {
             let batch = self.batch_for(to.shard);
-            batch.messages.push(Message::Completion(completion));
+            batch.hops.push(Hop::OpResult(done));
             batch.extents.extend(extents);
         }
     }
 
     #[inline]
-    pub(crate) fn has_completions(&self) -> bool {
-        !self.completions.is_empty()
+    pub(crate) fn has_results(&self) -> bool {
+        !self.results.is_empty()
     }
 
     #[inline]
-    pub(crate) fn next_completion(&mut self, extents: &mut Vec<Extent<F>>) -> Option<Completion> {
-        let completion = self.completions.pop_front()?;
-        if completion.extents > 0 {
-            extents.extend(self.extents.drain(..completion.extents));
+    pub(crate) fn next_result(&mut self, extents: &mut Vec<Extent<F>>) -> Option<OpResult> {
+        let done = self.results.pop_front()?;
+        if done.extents > 0 {
+            extents.extend(self.extents.drain(..done.extents));
         }
-        Some(completion)
+        Some(done)
     }
 
     pub(crate) fn has_batches(&self) -> bool {

@@ -32,8 +32,7 @@ impl DataThreads {
 
     /// Tells the registrar of the catalog's topics.
     pub(super) fn publish_topics(&self, registrar: &Registrar) {
-        registrar
-            .set_topics(self.shared().catalog().routes());
+        registrar.set_topics(self.shared().catalog().routes());
     }
 
     /// Passes a question of the HTTP server to the control plane.

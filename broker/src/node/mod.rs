@@ -35,7 +35,7 @@ use self::process::{Process, random};
 use crate::disk_watch::DiskWatch;
 use crate::events::NodeEvent;
 use crate::resources::Resources;
-use crate::session::Handles;
+use crate::store_session::Handles;
 use crate::{StartError, StopError};
 
 /// How long a start waits for a master to take clients, before it says that it has started.
@@ -124,7 +124,7 @@ impl Node {
                 Ok(()) = disk.changed() => replica.on_disk_change(),
                 Some(event) = events.recv() => match event {
                     NodeEvent::Storage(Storage { room, refusal }) => replica.on_storage(room, refusal),
-                    NodeEvent::Resumed => replica.on_resumed(),
+                    NodeEvent::WasFrozen => replica.on_was_frozen(),
                     NodeEvent::Client(client) => self.place(client),
                     NodeEvent::LinkBroken(why) => replica.on_link_broken(why),
                 },

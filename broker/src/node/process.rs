@@ -17,7 +17,7 @@ use ringmq_tls::Stream;
 use super::data_plane::DataThreads;
 use super::{dial, messages};
 use crate::resources::Resources;
-use crate::session::{Handles, SessionThreads};
+use crate::store_session::{Handles, SessionThreads};
 use crate::{StartError, StopError};
 
 pub(super) struct Process {

@@ -16,18 +16,18 @@ const SLAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Worker {
     pub(super) fn command(&mut self, command: ThreadCommand) {
-        let (net, core) = (&mut self.net, &mut self.core);
-        let now = core.shard.now().instant;
+        let (net, dispatcher) = (&mut self.net, &mut self.dispatcher);
+        let now = dispatcher.shard.now().instant;
         match command {
-            ThreadCommand::Shard(command) => core.shard.command(command),
+            ThreadCommand::Shard(command) => dispatcher.shard.command(command),
             ThreadCommand::Ping(reply) => _ = reply.send(()),
             ThreadCommand::Reconfigure => self.reconfigure(),
             ThreadCommand::RenewPolicy { spared } => {
                 let client =
                     |id: ConnectionId| ClientId { shard: self.id, connection: id.to_bits() };
-                for id in core.front_ends.renew_policy() {
+                for id in dispatcher.front_ends.renew_policy() {
                     if Some(client(id)) != spared {
-                        net.abort(core, id, &"its user has lost a key or a right");
+                        net.abort(dispatcher, id, &"its user has lost a key or a right");
                     }
                 }
             }
@@ -35,33 +35,37 @@ impl Worker {
             ThreadCommand::Respond(request, bytes) => {
                 net.connections.respond(request, |out| out.bytes(|out| out.extend(bytes)));
             }
-            ThreadCommand::Push(id, push) => core.front_ends.push(&mut net.connections, id, push),
+            ThreadCommand::Push(id, push) => {
+                dispatcher.front_ends.push(&mut net.connections, id, push)
+            }
             ThreadCommand::Resume(id, error) => {
                 error
                     .into_iter()
-                    .for_each(|it| core.front_ends.refuse_next(&mut net.connections, id, it));
-                net.resume(core, id);
+                    .for_each(|it| dispatcher.front_ends.refuse_next(&mut net.connections, id, it));
+                net.resume(dispatcher, id);
             }
-            ThreadCommand::OutputVerified(id, outcome) => net.resume_output(core, id, outcome),
+            ThreadCommand::OutputVerified(id, outcome) => {
+                net.resume_output(dispatcher, id, outcome)
+            }
 
             ThreadCommand::Adopt(handoff) if !matches!(self.stage, Stage::Serving) => {
                 self.context.tell_node(NodeEvent::Client(*handoff));
-                core.count_closed();
+                dispatcher.count_closed();
             }
             ThreadCommand::Adopt(handoff) => {
                 let Handoff { socket, layer, protocol, address, is_tunnelled, replay, backlog } =
                     *handoff;
                 let id = net.open((socket, layer), Peer::Client(protocol), address);
-                core.front_ends.open(protocol, id, address, is_tunnelled);
-                net.start(core, id, &[replay, backlog]);
+                dispatcher.front_ends.open(protocol, id, address, is_tunnelled);
+                net.start(dispatcher, id, &[replay, backlog]);
             }
             ThreadCommand::AddLink(link) => {
                 let (socket, layer, link) = *link;
                 // It fails only if the peer has already gone.
                 let Ok(address) = socket.peer_addr() else { return };
                 let id = net.open((socket, layer), Peer::Replica(link.log), address);
-                core.shard.add_link(LinkId(id.to_bits()), link);
-                net.start(core, id, &[]);
+                dispatcher.shard.add_link(LinkId(id.to_bits()), link);
+                net.start(dispatcher, id, &[]);
             }
             ThreadCommand::Admit { diverts } => {
                 if matches!(self.stage, Stage::Idle | Stage::Serving | Stage::HandingOff { .. }) {
@@ -75,11 +79,11 @@ impl Worker {
                 self.enter(Stage::HandingOff { until: now + HAND_OFF_TIMEOUT, done });
             }
             ThreadCommand::Drain(done) => {
-                self.acceptor.listeners.stop(&mut core.ring);
+                self.acceptor.listeners.stop(&mut dispatcher.ring);
                 self.enter(Stage::Draining { until: now + DRAIN_TIMEOUT, done });
             }
             ThreadCommand::Close(done) => {
-                core.shard.close();
+                dispatcher.shard.close();
                 self.enter(Stage::Closing { until: now + SLAVE_TIMEOUT, done });
             }
         }
@@ -90,23 +94,26 @@ impl Worker {
         let tuning = self.context.shared.live.load().tuning;
         (self.busy_poll, self.net.sendfile_min_bytes) =
             (tuning.busy_poll, tuning.sendfile_min_bytes);
-        self.core.prefetcher.read_ahead_bytes = tuning.read_ahead_bytes;
-        self.core.shard.set_tuning(self.context.log_tuning(&tuning));
-        self.core.front_ends.reconfigure();
+        self.dispatcher.prefetcher.read_ahead_bytes = tuning.read_ahead_bytes;
+        self.dispatcher.shard.set_tuning(self.context.log_tuning(&tuning));
+        self.dispatcher.front_ends.reconfigure();
     }
 
     fn enter(&mut self, stage: Stage) {
-        self.core.shard.set_serving(matches!(stage, Stage::Serving));
+        self.dispatcher.shard.set_serving(matches!(stage, Stage::Serving));
         self.stage = stage;
     }
 
     /// Ends a stage whose work is done or whose time is up. It breaks once the thread may end.
     pub(super) fn advance_stage(&mut self) -> ControlFlow<()> {
-        let (net, core) = (&mut self.net, &mut self.core);
-        let now = core.shard.now().instant;
+        let (net, dispatcher) = (&mut self.net, &mut self.dispatcher);
+        let now = dispatcher.shard.now().instant;
         self.stage = match std::mem::replace(&mut self.stage, Stage::Drained) {
             Stage::HandingOff { until, done } if until <= now || !net.is_handing_off() => {
-                net.abort_handoffs(core, &"it was still busy when this broker changed its role");
+                net.abort_handoffs(
+                    dispatcher,
+                    &"it was still busy when this broker changed its role",
+                );
                 let _ = done.send(());
                 Stage::Idle
             }
@@ -115,7 +122,10 @@ impl Worker {
                 Stage::Drained
             }
             Stage::Closing { until, done } => {
-                match core.shard.closed().filter(|_| until <= now || core.shard.are_slaves_level())
+                match dispatcher
+                    .shard
+                    .closed()
+                    .filter(|_| until <= now || dispatcher.shard.are_slaves_level())
                 {
                     Some(outcome) => {
                         let _ = done.send(outcome);

@@ -62,7 +62,7 @@ pub(crate) struct Worker {
     context: Arc<Context>,
     net: Net,
     /// The ring, the shard and the front ends.
-    core: Dispatcher,
+    dispatcher: Dispatcher,
     log_io: LogIo,
     router: router::Router,
     acceptor: accept::Acceptor,
@@ -92,7 +92,7 @@ impl Worker {
         let mut worker = Self {
             id,
             net,
-            core: Dispatcher::new(ring, shard, &context),
+            dispatcher: Dispatcher::new(ring, shard, &context),
             log_io,
             router: router::Router::new(id, shared.threads.len()),
             acceptor: accept::Acceptor::new(listeners),
@@ -113,7 +113,7 @@ impl Worker {
             let (timeout, has_input) =
                 (self.timeout(), || mailbox.has_batches() || !thread.commands.is_empty());
             // With nothing left to wait on, only a restart can settle what is in flight.
-            let waited = self.core.ring.spin_and_wait(self.busy_poll, timeout, has_input);
+            let waited = self.dispatcher.ring.spin_and_wait(self.busy_poll, timeout, has_input);
             waited.expect("the event loop has failed");
             self.turn(thread);
             if self.advance_stage().is_break() {
@@ -125,43 +125,43 @@ impl Worker {
     fn turn(&mut self, thread: &DataThread) {
         let now = Now::read();
         self.net.begin_turn(now.instant);
-        self.core.shard.begin_turn(now);
-        self.router.recycle(&mut self.core.shard, &self.context.mailboxes);
+        self.dispatcher.shard.begin_turn(now);
+        self.router.recycle(&mut self.dispatcher.shard, &self.context.mailboxes);
 
         // Input. Frames become operations as they are received.
-        while let Some((tag, completion)) = self.core.ring.complete() {
+        while let Some((tag, completion)) = self.dispatcher.ring.complete() {
             self.complete(tag, completion);
         }
-        self.router.receive(&mut self.core.shard, &self.context.mailboxes);
+        self.router.receive(&mut self.dispatcher.shard, &self.context.mailboxes);
         while let Some(command) = thread.commands.pop() {
             self.command(command);
         }
-        self.acceptor.listeners.keep_accepting(&mut self.core.ring, now.instant);
-        self.net.resume_paused(&mut self.core);
+        self.acceptor.listeners.keep_accepting(&mut self.dispatcher.ring, now.instant);
+        self.net.resume_paused(&mut self.dispatcher);
 
         // All that has been appended in this turn shares its log's next write.
-        self.core.shard.run();
-        while let Some(action) = self.core.shard.next_action() {
+        self.dispatcher.shard.run();
+        while let Some(action) = self.dispatcher.shard.next_action() {
             self.act(action);
         }
 
         // Output. Responses free budget, so the net may serve stalled frames before it sends.
-        self.core.deliver_results(&mut self.net.connections);
-        self.net.end_turn(&mut self.core);
-        self.core.shard.end_turn();
+        self.dispatcher.deliver_results(&mut self.net.connections);
+        self.net.end_turn(&mut self.dispatcher);
+        self.dispatcher.shard.end_turn();
         self.router.send(
-            &mut self.core.shard,
+            &mut self.dispatcher.shard,
             &self.context.mailboxes,
             &self.context.shared.threads,
         );
     }
 
     fn timeout(&self) -> Option<Duration> {
-        let now = self.core.shard.now().instant;
+        let now = self.dispatcher.shard.now().instant;
         let deadlines = [
             self.net.deadline(),
-            self.core.shard.deadline(),
-            self.router.deadline(&self.core.shard),
+            self.dispatcher.shard.deadline(),
+            self.router.deadline(&self.dispatcher.shard),
             self.acceptor.listeners.deadline(),
             match self.stage {
                 Stage::HandingOff { until, .. } | Stage::Draining { until, .. } => Some(until),
@@ -173,9 +173,11 @@ impl Worker {
     }
 
     fn complete(&mut self, tag: Tag, completion: Completion) {
-        let Dispatcher { ring, shard, prefetcher, .. } = &mut self.core;
+        let Dispatcher { ring, shard, prefetcher, .. } = &mut self.dispatcher;
         match (tag, completion) {
-            (Tag::Connection(id), completion) => self.net.complete(&mut self.core, id, completion),
+            (Tag::Connection(id), completion) => {
+                self.net.complete(&mut self.dispatcher, id, completion)
+            }
             (Tag::Log(log), completion) => self.log_io.complete(shard, log, completion),
             (Tag::Listener(listener), Completion::Accepted { socket, more }) => {
                 let now = shard.now().instant;
@@ -192,7 +194,7 @@ impl Worker {
                     }
                     Some((Reader::Link(id), _, outcome)) => {
                         self.net.resume_output(
-                            &mut self.core,
+                            &mut self.dispatcher,
                             id,
                             outcome.map_err(Error::unreadable),
                         );
@@ -205,7 +207,7 @@ impl Worker {
     }
 
     fn act(&mut self, action: Action<OsDisk>) {
-        let Dispatcher { ring, shard, prefetcher, .. } = &mut self.core;
+        let Dispatcher { ring, shard, prefetcher, .. } = &mut self.dispatcher;
         match action {
             Action::Work(log, work) => self.log_io.start(ring, log, work, shard.now().instant),
             Action::Prefetch { prefetch, file, offset, len } => {
@@ -223,11 +225,11 @@ impl Worker {
                     let text = format!("closed the link with {address} for log {log}: {why}");
                     self.context.tell_node(NodeEvent::LinkBroken(text));
                 }
-                self.net.close(&mut self.core, id);
+                self.net.close(&mut self.dispatcher, id);
             }
             Action::RowsChanged(rows) => self.context.tell_control(Event::Rows(rows)),
             Action::LogFailed(failure) => self.context.tell_control(Event::LogFailed(failure)),
-            Action::Suspended => self.context.tell_node(NodeEvent::Resumed),
+            Action::WasFrozen => self.context.tell_node(NodeEvent::WasFrozen),
         }
     }
 }

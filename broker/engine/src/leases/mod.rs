@@ -4,18 +4,18 @@
 //! that has none keeps a watch, and notifies the request's own shard when that changes. There the
 //! request waits.
 
-mod batch;
 mod scan;
+mod selection;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-pub(crate) use batch::LeaseBatch;
 use foldhash::HashMap;
 use ringmq_store::{AppendError, Disk, DiskFile, Extent, GroupId, Miss, Now, QueueOffset};
 pub use scan::{LeaseRequest, LeaseScan};
 pub(crate) use scan::{ScannedQueue, StartPass, WaitKey};
+pub(crate) use selection::Selection;
 use slab::Slab;
 pub use table::Receipt;
 use table::{Lease, LeaseTable};
@@ -57,7 +57,7 @@ impl<F> PendingResult<F> {
 
 /// The leases in one shard's logs.
 pub(crate) struct Leases<F> {
-    max_bytes_in_batch: usize,
+    max_selected_bytes: usize,
     max_in_queue: usize,
     tables: HashMap<GroupQueue, LeaseTable>,
     /// The leases in all tables.
@@ -72,9 +72,9 @@ pub(crate) struct Leases<F> {
 }
 
 impl<F: DiskFile> Leases<F> {
-    pub(crate) fn new(max_bytes_in_batch: usize, max_in_queue: usize) -> Self {
+    pub(crate) fn new(max_selected_bytes: usize, max_in_queue: usize) -> Self {
         Self {
-            max_bytes_in_batch,
+            max_selected_bytes,
             max_in_queue,
             tables: HashMap::default(),
             count: 0,
@@ -133,18 +133,18 @@ impl<F: DiskFile> Leases<F> {
         self.tables.insert(key, table);
     }
 
-    pub(crate) fn new_batch(&self, now: Now) -> LeaseBatch<F> {
-        LeaseBatch::new(self.max_bytes_in_batch, now)
+    pub(crate) fn new_selection(&self, now: Now) -> Selection<F> {
+        Selection::new(self.max_selected_bytes, now)
     }
 
-    /// Adds what one queue has for a request to its batch. While the batch is empty, the queue
+    /// Adds what one queue has for a request to its selection. While that is empty, the queue
     /// keeps a watch for the request's `home` shard. The group must have [started](Self::start).
     pub(crate) fn take<D: Disk<File = F>>(
         &mut self,
         log: &mut Log<D>,
         ScannedQueue { queue, number, is_resent }: ScannedQueue,
         (scan, home): (&mut LeaseScan, ShardId),
-        batch: &mut LeaseBatch<F>,
+        selection: &mut Selection<F>,
         now: Now,
     ) -> Result<(), Miss<F>> {
         let (key, millis) = (GroupQueue { queue, group: scan.request.group }, now.unix_millis);
@@ -158,21 +158,22 @@ impl<F: DiskFile> Leases<F> {
             || self.count >= MAX_LEASES;
         let room =
             |table: &LeaseTable| if is_limited { 0 } else { self.max_in_queue - table.len() };
-        let taken = if is_backed_up { Ok(Vec::new()) } else { batch.take(log, table, scan, room) };
+        let taken =
+            if is_backed_up { Ok(Vec::new()) } else { selection.take(log, table, scan, room) };
         commit_floor(log, table, now);
         self.count = self.count + table.len() - had;
-        batch.leased.remaining += bounds.next.0.saturating_sub(table.next().0);
+        selection.leased.remaining += bounds.next.0.saturating_sub(table.next().0);
         let messages = taken?;
 
         let has_left_some = bounds.next > table.next() || table.expired(millis).next().is_some();
-        batch.is_full |= batch.messages >= scan.request.max_messages
+        selection.is_full |= selection.messages >= scan.request.max_messages
             || scan.goes_by_priority() && has_left_some && !messages.is_empty();
-        if batch.messages == 0 {
+        if selection.messages == 0 {
             let recheck = is_limited.then_some(millis + LIMIT_CHECK_MILLIS);
             let wake_at = recheck.or_else(|| table.next_expiry(millis));
             self.watch(key, (home, scan.key), wake_at);
         } else if !messages.is_empty() {
-            batch.leased.queues.push(LeasedQueue { number, is_resent, messages });
+            selection.leased.queues.push(LeasedQueue { number, is_resent, messages });
             // Those who wait have set their times to wake without these leases.
             self.notify(key);
         }

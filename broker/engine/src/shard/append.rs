@@ -10,7 +10,7 @@ use crate::ids::{QueueRef, ReplyTo};
 use crate::leases::PendingResult;
 use crate::log::{Acks, Producer, Waiter, store};
 use crate::op::Append;
-use crate::outbox::{DeferredAppend, Message};
+use crate::outbox::{Hop, OwnedAppend};
 use crate::output::{Output, Placement};
 use crate::timers;
 use crate::transactions::{self, Decision};
@@ -26,17 +26,17 @@ impl<D: Disk> Shard<D> {
         if hold.is_some() || dedup.is_some() {
             let (mut records, submitted_millis) = (Vec::new(), self.now.unix_millis);
             encode(&mut records);
-            let append = DeferredAppend { producer, queue, hold, dedup, submitted_millis, records };
+            let append = OwnedAppend { producer, queue, hold, dedup, submitted_millis, records };
             match owner == self.id {
-                true => self.append_deferred(append),
-                false => self.outbox.send(owner, Message::Deferred(Box::new(append))),
+                true => self.append_owned(append),
+                false => self.outbox.send(owner, Hop::OwnedAppend(Box::new(append))),
             }
         } else if owner == self.id {
             self.append_here(producer, queue, len, encode);
         } else {
             let batch = self.outbox.batch_for(owner);
             encode(&mut batch.bytes);
-            batch.messages.push(Message::Append { producer, queue, len });
+            batch.hops.push(Hop::Append { producer, queue, len });
         }
     }
 
@@ -51,8 +51,8 @@ impl<D: Disk> Shard<D> {
         self.logs.get(queue.log).append(queue.id, len, Waiter::Producer(producer), encode);
     }
 
-    pub(super) fn append_deferred(&mut self, append: DeferredAppend) {
-        let DeferredAppend { producer, queue, hold, dedup, submitted_millis, records } = append;
+    pub(super) fn append_owned(&mut self, append: OwnedAppend) {
+        let OwnedAppend { producer, queue, hold, dedup, submitted_millis, records } = append;
         // Even a repeat is refused, since its first may be on no other replica.
         if let Some(reason) = self.logs.fence() {
             return self.outbox.complete(producer.to, Err(reason.clone().into()));
@@ -82,7 +82,7 @@ impl<D: Disk> Shard<D> {
                 started.unwrap_or_else(|(waiter, error)| self.refuse(waiter, error));
             }
             None if owner == self.id => self.outbox.complete(to, Err(transactions::not_open())),
-            None => self.outbox.send(owner, Message::EndTransaction(to, decision)),
+            None => self.outbox.send(owner, Hop::EndTransaction(to, decision)),
         }
     }
 

@@ -10,12 +10,12 @@ use super::query::Step;
 use crate::error::{Error, ErrorKind};
 use crate::ids::{GroupQueue, ReplyTo};
 use crate::leases::{
-    LeaseBatch, LeaseScan, PendingResult, Receipt, ScannedQueue, StartPass, WaitKey,
+    LeaseScan, PendingResult, Receipt, ScannedQueue, Selection, StartPass, WaitKey,
 };
 use crate::log::Waiter;
 use crate::offsets::check_room;
 use crate::op::{Op, Query};
-use crate::outbox::Message;
+use crate::outbox::Hop;
 use crate::output::{Leased, Output};
 use crate::waiting::Reason;
 
@@ -39,12 +39,12 @@ impl<D: Disk> Shard<D> {
         query.misses = 0;
         let (is_first, current) = (query.scan().step == 0, query.scan().current());
         let Some(ScannedQueue { queue, .. }) = current else {
-            return self.outbox.send(query.to.shard, Message::ScanEmpty(query));
+            return self.outbox.send(query.to.shard, Hop::ScanEmpty(query));
         };
         query.queue = queue;
         match self.owner(queue.log) {
             owner if owner == self.id && is_first => self.execute(query),
-            owner => self.outbox.send(owner, Message::Query(query)),
+            owner => self.outbox.send(owner, Hop::Query(query)),
         }
     }
 
@@ -52,7 +52,7 @@ impl<D: Disk> Shard<D> {
     pub(super) fn end_scan(&mut self, query: &Query) {
         match &query.op {
             Op::Lease(scan) if scan.is_waiting => self.lease_waiters.prune(scan.key, &self.waiting),
-            Op::Lease(scan) => self.outbox.send(query.to.shard, Message::ScanAnswered(scan.key)),
+            Op::Lease(scan) => self.outbox.send(query.to.shard, Hop::ScanAnswered(scan.key)),
             _ => {}
         }
     }
@@ -136,14 +136,15 @@ impl<D: Disk> Shard<D> {
         if let Some(step) = self.throttle(scan) {
             return Ok(step);
         }
-        let mut batch = self.leases.new_batch(self.now);
-        while let Some(current) = scan.current().filter(|it| it.queue.log == log && !batch.is_full)
-            && batch.work < WORK_AT_ONCE
+        let mut selection = self.leases.new_selection(self.now);
+        while let Some(current) =
+            scan.current().filter(|it| it.queue.log == log && !selection.is_full)
+            && selection.work < WORK_AT_ONCE
         {
-            batch.work += WORK_FOR_QUEUE;
-            match self.lease_from(current, to, scan, &mut batch) {
+            selection.work += WORK_FOR_QUEUE;
+            match self.lease_from(current, to, scan, &mut selection) {
                 Ok(Ok(())) => scan.step += 1,
-                _ if batch.messages > 0 => break,
+                _ if selection.messages > 0 => break,
                 Ok(Err(error)) => return Ok(Step::Failed(error)),
                 // Damage in one queue must not hold up the others.
                 Err(Miss::Damaged(frames)) => {
@@ -152,7 +153,7 @@ impl<D: Disk> Shard<D> {
                 Err(miss) => return Err(miss),
             }
         }
-        let LeaseBatch { leased, extents, messages, .. } = batch;
+        let Selection { leased, extents, messages, .. } = selection;
         if messages == 0 {
             return Ok(Step::NextLog);
         }
@@ -187,7 +188,7 @@ impl<D: Disk> Shard<D> {
         current: ScannedQueue,
         to: ReplyTo,
         scan: &mut LeaseScan,
-        batch: &mut LeaseBatch<D::File>,
+        selection: &mut Selection<D::File>,
     ) -> Result<Result<(), Error>, Miss<D::File>> {
         let key = GroupQueue { queue: current.queue, group: scan.request.group };
         if !self.leases.has(key) {
@@ -200,21 +201,24 @@ impl<D: Disk> Shard<D> {
                 self.first_to_lease(key, scan.request.starts_at_first || current.is_resent)?;
             self.leases.start(self.logs.get(key.queue.log), key, start, self.now);
             let is_whole_topic = scan.request.queue.is_none();
-            if scan.start_pass == StartPass::NotNeeded && is_whole_topic && batch.messages == 0 {
+            if scan.start_pass == StartPass::NotNeeded && is_whole_topic && selection.messages == 0
+            {
                 scan.start_pass = StartPass::UnderWay;
             }
         }
         if scan.start_pass == StartPass::UnderWay {
             return Ok(Ok(()));
         }
-        let (log, before) = (self.logs.get(key.queue.log), (batch.messages, batch.leased.bytes));
+        let (log, before) =
+            (self.logs.get(key.queue.log), (selection.messages, selection.leased.bytes));
         self.offsets.take_reset(log, key);
-        self.leases.take(log, current, (scan, to.shard), batch, self.now)?;
-        if let Some((next, _)) = self.leases.progress(key).filter(|_| batch.messages > before.0) {
+        self.leases.take(log, current, (scan, to.shard), selection, self.now)?;
+        if let Some((next, _)) = self.leases.progress(key).filter(|_| selection.messages > before.0)
+        {
             self.traffic.count_delivered(
                 key,
-                batch.messages - before.0,
-                batch.leased.bytes - before.1,
+                selection.messages - before.0,
+                selection.leased.bytes - before.1,
             );
             self.offsets.record_delivery(key, next, self.now);
             self.offsets.record_move(key, self.now);

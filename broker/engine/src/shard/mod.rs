@@ -35,14 +35,14 @@ use crate::leases::Leases;
 use crate::log::Log;
 use crate::offsets::Offsets;
 use crate::op::Query;
-use crate::outbox::{Batch, Completion, Message, Outbox};
+use crate::outbox::{Batch, Hop, OpResult, Outbox};
 use crate::output::Output;
 use crate::traffic::Traffic;
 use crate::waiting::{LeaseWaiters, Ticket, Waiting};
 
 /// A shard that feeds a slave runs at least four times a second. After this long without it, the
 /// slave counts its master as gone, and may be promoted.
-const SUSPENDED_AFTER: Duration = Duration::from_millis(1500);
+const FROZEN_AFTER: Duration = Duration::from_millis(1500);
 
 pub struct ShardConfig<'a> {
     pub id: ShardId,
@@ -88,7 +88,7 @@ pub enum Action<D: Disk> {
     LogFailed(AppendError),
     /// With fixed roles, a master has not run for so long that a slave may have been promoted. It
     /// withholds reads until it is told otherwise.
-    Suspended,
+    WasFrozen,
 }
 
 pub struct Shard<D: Disk> {
@@ -207,37 +207,37 @@ impl<D: Disk> Shard<D> {
         }
         // The reads that have queued up must wait until it knows that it is still the master.
         // Under a controller, what it shows is never cut.
-        if now.instant - earlier.instant > SUSPENDED_AFTER
+        if now.instant - earlier.instant > FROZEN_AFTER
             && self.mode != ReplicationMode::Controller
             && self.logs.is_feeding_slaves()
         {
             self.logs.withhold_reads(true);
-            self.actions.push_back(Action::Suspended);
+            self.actions.push_back(Action::WasFrozen);
         }
     }
 
     /// Takes a batch from another shard, and leaves it empty.
     pub fn receive(&mut self, batch: &mut Batch<D::File>) {
-        self.counters.hops.add(batch.messages.len());
+        self.counters.hops.add(batch.hops.len());
         self.counters.batches.add(1);
         let (mut bytes, mut extents) = (&batch.bytes[..], batch.extents.drain(..));
-        for message in batch.messages.drain(..) {
+        for message in batch.hops.drain(..) {
             match message {
-                Message::Append { producer, queue, len } => {
+                Hop::Append { producer, queue, len } => {
                     let records = bytes.split_off(..len).expect("a batch has its appends' bytes");
                     self.append_here(producer, queue, len, |out| out.extend_from_slice(records));
                 }
-                Message::Deferred(append) => self.append_deferred(*append),
-                Message::EndTransaction(to, decision) => self.end_transaction(to, decision),
-                Message::Query(query) => self.execute(query),
-                Message::Completion(Completion { to, result, extents: count }) => {
+                Hop::OwnedAppend(append) => self.append_owned(*append),
+                Hop::EndTransaction(to, decision) => self.end_transaction(to, decision),
+                Hop::Query(query) => self.execute(query),
+                Hop::OpResult(OpResult { to, result, extents: count }) => {
                     self.outbox.complete_with(to, result, extents.by_ref().take(count));
                 }
-                Message::Closed(client) => self.cancel_polls(client),
-                Message::Barrier(message) => self.barrier.receive(message),
-                Message::Notify(key) => self.on_notification(key),
-                Message::ScanAnswered(key) => self.on_scan_answered(key),
-                Message::ScanEmpty(query) => self.on_scan_empty(query),
+                Hop::Closed(client) => self.cancel_polls(client),
+                Hop::Barrier(message) => self.barrier.receive(message),
+                Hop::Notify(key) => self.on_notification(key),
+                Hop::ScanAnswered(key) => self.on_scan_answered(key),
+                Hop::ScanEmpty(query) => self.on_scan_empty(query),
             }
         }
         drop(extents);
@@ -262,7 +262,7 @@ impl<D: Disk> Shard<D> {
 
     #[inline]
     pub fn has_results(&self) -> bool {
-        self.outbox.has_completions()
+        self.outbox.has_results()
     }
 
     /// The next result of an operation that was submitted to this shard. The extents that come
@@ -272,13 +272,13 @@ impl<D: Disk> Shard<D> {
         &mut self,
         extents: &mut Vec<Extent<D::File>>,
     ) -> Option<(ReplyTo, Result<Output, Error>)> {
-        self.outbox.next_completion(extents).map(|it| (it.to, it.result))
+        self.outbox.next_result(extents).map(|it| (it.to, it.result))
     }
 
     /// Call it after the turn's last input, and before taking batches.
     pub fn end_turn(&mut self) {
         for (shard, key) in self.leases.take_notifications() {
-            self.outbox.send(shard, Message::Notify(key));
+            self.outbox.send(shard, Hop::Notify(key));
         }
         self.counters.waiting_polls.set(self.waiting.polls());
     }

@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind};
 use crate::filter::Filter;
 use crate::ids::{GroupQueue, QueueRef, ReplyTo, ShardId};
 use crate::op::{Op, Query};
-use crate::outbox::Message;
+use crate::outbox::Hop;
 use crate::output::Output;
 use crate::quota::Throttled;
 use crate::waiting::{Reason, Ticket, ends_with_connection};
@@ -65,7 +65,7 @@ impl<D: Disk> Shard<D> {
         match self.owner(queue.log) {
             _ if matches!(query.op, Op::Lease(_)) => self.begin_scan(query),
             owner if owner == self.id => self.execute(query),
-            owner => self.outbox.send(owner, Message::Query(query)),
+            owner => self.outbox.send(owner, Hop::Query(query)),
         }
     }
 
@@ -74,7 +74,7 @@ impl<D: Disk> Shard<D> {
     pub fn close_client(&mut self, client: &Client, has_unanswered: bool) {
         client.close();
         for shard in ShardId::all(self.shards).filter(|_| has_unanswered) {
-            self.outbox.send(shard, Message::Closed(client.id));
+            self.outbox.send(shard, Hop::Closed(client.id));
         }
     }
 
@@ -102,7 +102,7 @@ impl<D: Disk> Shard<D> {
 
     pub(super) fn advance_barrier(&mut self) {
         let mut released = std::mem::take(&mut self.scratch.queries);
-        let send = |shard, message| self.outbox.send(shard, Message::Barrier(message));
+        let send = |shard, message| self.outbox.send(shard, Hop::Barrier(message));
         self.barrier.advance(&mut released, send);
         released.drain(..).for_each(|query| self.attempt_now(query));
         self.scratch.queries = released;

@@ -280,7 +280,7 @@ impl<H: Host> Replica<H> {
 
     /// Fixed roles: a master's thread has not run for so long that a slave may have been promoted.
     /// The thread withholds reads until it is told otherwise.
-    pub fn on_resumed(&self) {
+    pub fn on_was_frozen(&self) {
         self.fixed.resumed.notify_one();
     }
 

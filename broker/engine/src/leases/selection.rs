@@ -15,7 +15,7 @@ const MAX_OFFSET_SPREAD: u64 = 4096;
 /// Offsets, each with how often it was delivered before.
 pub(super) type Taken = Vec<(QueueOffset, u32)>;
 
-pub(crate) struct LeaseBatch<F> {
+pub(crate) struct Selection<F> {
     pub leased: Leased,
     pub extents: Vec<Extent<F>>,
     pub messages: usize,
@@ -28,7 +28,7 @@ pub(crate) struct LeaseBatch<F> {
     scratch: Vec<u8>,
 }
 
-impl<F: DiskFile> LeaseBatch<F> {
+impl<F: DiskFile> Selection<F> {
     pub(super) fn new(max_bytes: usize, now: Now) -> Self {
         Self {
             leased: Leased { leased_at: now.unix_millis, ..Leased::default() },
@@ -157,7 +157,7 @@ impl<F: DiskFile> LeaseBatch<F> {
         };
         let from = table.next().max(bounds.min);
         let fetched = log.read_chosen(queue, from, limits, choose, self.now, &mut self.extents)?;
-        // A read takes one message whatever its size, which only the first of a batch may do.
+        // A read takes one message whatever its size, which only the first selected may do.
         if self.messages > 0 && fetched.bytes > limits.bytes {
             self.extents.truncate(extents);
             self.is_full = true;
