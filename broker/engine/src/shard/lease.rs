@@ -1,7 +1,7 @@
 //! A lease request's way through the shards: its scan of the logs, and its wait between scans.
 //!
-//! It begins and waits on its home shard, the one that it was submitted to. Even there it moves on
-//! by message, so that no chain of scans can hold one turn open.
+//! It begins and waits on its home shard, the one that it was submitted to. After its first step
+//! it goes through the outbox, even to the same shard, so no chain of scans can hold one turn open.
 
 use ringmq_store::{Bounds, Disk, LogId, Miss, QueueOffset};
 
@@ -126,6 +126,7 @@ impl<D: Disk> Shard<D> {
         log: LogId,
         scan: &mut LeaseScan,
     ) -> Result<Step, Miss<D::File>> {
+        // A waiting request comes here only when its time is up, or the shard stops serving.
         if scan.is_waiting {
             self.complete_empty(to, scan);
             return Ok(Step::Answered);

@@ -75,7 +75,7 @@ impl<D: Disk, W> Log<D, W> {
         let ordered = &mut self.staging.ordered;
         match ordered.back_mut() {
             Some((_, free @ None)) => *free = Some(waiter),
-            // Trims only rise, so this one says nothing.
+            // A record with no effect, since trims only rise, to carry the waiter.
             _ => ordered.push_back((Metadata::Trim { before: Position(0) }, Some(waiter))),
         }
     }

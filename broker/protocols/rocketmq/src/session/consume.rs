@@ -62,7 +62,7 @@ impl<'a> Request<'a> {
                 Rejection::invalid(format!("maxMsgNums must be from 1 to {MAX_MESSAGES}")).into()
             );
         }
-        let queue = topic.queue(pop.queue_id.max(0), topic.by_log.len())?;
+        let queue = topic.queue(pop.queue_id.max(0), topic.readable_queues().len())?;
         let now = self.shard.now().instant;
         let wait_until = now + millis(pop.poll_millis).min(MAX_WAIT);
         let names = (pop.topic, pop.consumer_group);
