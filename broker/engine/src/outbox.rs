@@ -147,13 +147,12 @@ impl<F> Outbox<F> {
         !self.results.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_result(&mut self, extents: &mut Vec<Extent<F>>) -> Option<OpResult> {
-        let done = self.results.pop_front()?;
-        if done.extents > 0 {
-            extents.extend(self.extents.drain(..done.extents));
+        if let count @ 1.. = self.results.front()?.extents {
+            extents.extend(self.extents.drain(..count));
         }
-        Some(done)
+        self.results.pop_front()
     }
 
     pub(crate) fn has_batches(&self) -> bool {

@@ -121,7 +121,7 @@ impl Connections {
 
     /// Takes on a request of the connection being served. Even one that the client wants no
     /// answer to must get a [response](Self::respond), with no bytes, as that ends its charge.
-    #[inline]
+    #[inline(always)]
     pub fn open_request(&mut self, id: ConnectionId, charge: Charge) -> RequestId {
         if let Some(budget) = charge.budget {
             self.balance(budget).used += charge.bytes as usize;

@@ -87,6 +87,7 @@ impl<T> PerRequest<T> {
     }
 
     /// Leaves the entry in place, for a request that has further results to come.
+    #[inline]
     pub fn get(&mut self, id: RequestId) -> Option<&mut T> {
         self.0.get_mut(id.0 as usize)?.as_mut()
     }

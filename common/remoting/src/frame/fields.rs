@@ -73,6 +73,15 @@ impl<'a> Fields<'a> {
         self.spans.iter().map(move |field| (&text[field.name.range()], &text[field.value.range()]))
     }
 
+    /// Gives the names as bytes, which spares the checks that slicing text needs.
+    #[inline]
+    pub(crate) fn iter_with_raw_names(&self) -> impl Iterator<Item = (&'a [u8], &'a str)> {
+        let text = self.text;
+        self.spans
+            .iter()
+            .map(move |it| (&text.as_bytes()[it.name.range()], &text[it.value.range()]))
+    }
+
     #[inline]
     pub fn get(&self, name: &str) -> Option<&'a str> {
         let named =

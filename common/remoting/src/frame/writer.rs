@@ -150,6 +150,12 @@ impl ValueWriter<'_> {
         push_number(self.out, number);
     }
 
+    /// Text that is known to need no escape.
+    #[inline(always)]
+    pub(crate) fn plain(&mut self, text: &str) {
+        self.out.extend_from_slice(text.as_bytes());
+    }
+
     /// Two upper-case hexadecimal digits for each byte of some 32-bit words.
     #[inline(always)]
     pub(crate) fn hex(&mut self, bytes: &[u8]) {

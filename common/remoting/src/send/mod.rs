@@ -17,9 +17,9 @@ use std::net::SocketAddr;
 pub use plan::SendPlan;
 pub use refusal::SendRefusal;
 pub use request::SendRequest;
-pub use response::{SendEcho, SendResponse};
+pub use response::{SendEcho, SendResponse, write_response};
 
-use ringmq_records::properties;
+use ringmq_records::{OffsetId, properties};
 
 /// Something that a message asks of the broker, besides being delivered at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
@@ -42,6 +42,8 @@ pub struct SendContext {
     pub store_host: SocketAddr,
     /// The most bytes in one body, or in one batch as it is sent.
     pub max_message_size: usize,
+    /// What every offset id starts with.
+    offset_id_prefix: String,
     region: String,
     trace_on: bool,
     /// The properties that the broker adds to every message.
@@ -60,7 +62,16 @@ impl SendContext {
         properties::push(&mut suffix, properties::MSG_REGION, region.as_bytes());
         properties::push(&mut suffix, properties::TRACE_ON, trace_on.to_string().as_bytes());
         properties::push(&mut suffix, properties::CLUSTER, cluster.as_bytes());
-        Self { store_host, max_message_size, region: region.to_owned(), trace_on, suffix }
+        let mut offset_id_prefix = OffsetId { store_host, physical_offset: 0 }.to_string();
+        offset_id_prefix.truncate(offset_id_prefix.len() - 2 * size_of::<u64>());
+        Self {
+            store_host,
+            max_message_size,
+            offset_id_prefix,
+            region: region.to_owned(),
+            trace_on,
+            suffix,
+        }
     }
 }
 

@@ -72,6 +72,15 @@ impl SendRequest<'_> {
         Ok(plan)
     }
 
+    /// The id of a single message, if its producer has given it one. `plan` must come from this
+    /// request.
+    #[inline]
+    pub fn unique_key(&self, plan: &SendPlan) -> Option<&str> {
+        let (start, end) = plan.header.unique_key;
+        let is_given = !self.batch && plan.header.has_unique_key;
+        is_given.then(|| &self.properties[start as usize..end as usize])
+    }
+
     /// As in RocketMQ, every other type of message comes before this one.
     #[cold]
     fn priority(&self) -> Option<u32> {

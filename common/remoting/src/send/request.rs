@@ -73,9 +73,9 @@ impl<'a> SendRequest<'a> {
     pub fn parse(frame: &Frame<'a>) -> Result<Self, FieldError> {
         let spelled_out = spells_names_out(frame.head);
         let mut values = [None; NAMES.len()];
-        for (name, value) in frame.fields.iter() {
-            let index = match name.as_bytes() {
-                _ if spelled_out => NAMES.iter().position(|known| *known == name),
+        for (name, value) in frame.fields.iter_with_raw_names() {
+            let index = match name {
+                _ if spelled_out => NAMES.iter().position(|known| known.as_bytes() == name),
                 &[letter @ b'a'..=b'n'] => Some(usize::from(letter - b'a')),
                 _ => None,
             };

@@ -15,7 +15,6 @@ pub struct SendEcho {
     pub queue_id: u32,
     /// The first record's, or empty if that is no text.
     pub unique_key: String,
-    store_host: Vec<u8>,
     sizes: Vec<u32>,
 }
 
@@ -29,7 +28,6 @@ impl SendEcho {
         self.queue_id = first.queue_id();
         self.unique_key.clear();
         self.unique_key.extend(unique_key.and_then(|key| simdutf8::basic::from_utf8(key).ok()));
-        first.store_host_bytes().clone_into(&mut self.store_host);
         self.sizes.clear();
         self.sizes.push(first.size() as u32);
         let others = record::iter(&records[first.size()..]).map_while(Result::ok);
@@ -47,34 +45,46 @@ impl SendEcho {
         self.sizes.iter().scan(first, next)
     }
 
-    /// Appends the response. `head` has a code for which [`SendResponse::is_stored`] holds.
+    /// Calls [`write_response`] with what it has kept.
     #[inline]
     pub fn write(
         &self,
-        (out, head): (&mut Vec<u8>, Head),
+        to: (&mut Vec<u8>, Head),
         ctx: &SendContext,
-        (queue_offset, physical_offsets): (u64, impl IntoIterator<Item = u64>),
+        stored: (u64, impl IntoIterator<Item = u64>),
         recall: Option<&RecallHandle>,
     ) {
-        let mut writer = FrameWriter::begin(out, head, None);
-        writer.pieces("msgId", |ids| {
-            for (index, physical_offset) in physical_offsets.into_iter().enumerate() {
-                if index > 0 {
-                    ids.text(",");
-                }
-                ids.hex(&self.store_host);
-                ids.hex(&physical_offset.to_be_bytes());
-            }
-        });
-        writer.number("queueId", self.queue_id).number("queueOffset", queue_offset);
-        if !self.unique_key.is_empty() {
-            writer.text("transactionId", &self.unique_key);
-        }
-        if let Some(handle) = recall {
-            writer.text("recallHandle", &handle.to_string());
-        }
-        writer.text("MSG_REGION", &ctx.region).boolean("TRACE_ON", ctx.trace_on).finish(&[]);
+        write_response(to, ctx, (self.queue_id, &self.unique_key), stored, recall);
     }
+}
+
+/// Appends the response to a send. `head` has a code for which [`SendResponse::is_stored`] holds.
+#[inline(always)]
+pub fn write_response(
+    (out, head): (&mut Vec<u8>, Head),
+    ctx: &SendContext,
+    (queue_id, unique_key): (u32, &str),
+    (queue_offset, physical_offsets): (u64, impl IntoIterator<Item = u64>),
+    recall: Option<&RecallHandle>,
+) {
+    let mut writer = FrameWriter::begin(out, head, None);
+    writer.pieces("msgId", |ids| {
+        for (index, physical_offset) in physical_offsets.into_iter().enumerate() {
+            if index > 0 {
+                ids.text(",");
+            }
+            ids.plain(&ctx.offset_id_prefix);
+            ids.hex(&physical_offset.to_be_bytes());
+        }
+    });
+    writer.number("queueId", queue_id).number("queueOffset", queue_offset);
+    if !unique_key.is_empty() {
+        writer.text("transactionId", unique_key);
+    }
+    if let Some(handle) = recall {
+        writer.text("recallHandle", &handle.to_string());
+    }
+    writer.text("MSG_REGION", &ctx.region).boolean("TRACE_ON", ctx.trace_on).finish(&[]);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -18,6 +18,8 @@ pub(super) struct PropertyScan {
     /// Whether every pair is stored, so that one copy does it.
     pub all_kept: bool,
     pub has_unique_key: bool,
+    /// Where in the text that key starts and ends.
+    pub unique_key: (u32, u32),
     pub skips_replica_wait: bool,
     pub has_priority: bool,
     reserved: bool,
@@ -38,7 +40,11 @@ impl PropertyScan {
             }
             scan.kept_len += name.len() + value.len() + 2;
             match name {
-                UNIQ_KEY => scan.has_unique_key = true,
+                UNIQ_KEY => {
+                    let start = (value.as_ptr().addr() - text.as_ptr().addr()) as u32;
+                    scan.unique_key = (start, start + value.len() as u32);
+                    scan.has_unique_key = true;
+                }
                 WAIT => scan.skips_replica_wait = !value.eq_ignore_ascii_case(b"true"),
                 TRAN_MSG => scan.transactional = value.eq_ignore_ascii_case(b"true"),
                 DELAY => {

@@ -162,7 +162,8 @@ impl Sessions {
         id: ConnectionId,
         bytes: &[u8],
     ) -> Result<Option<Stall>, Malformed> {
-        let frame = &self.decoder.decode(bytes).map_err(|error| Malformed(error.into()))?;
+        let decoded = self.decoder.decode(bytes);
+        let frame = decoded.as_ref().map_err(|error| Malformed(error.clone().into()))?;
         let (session, state) = (self.sessions.get(id).expect("it was opened"), &mut self.state);
         if frame.head.is_response() {
             if let Some(owed) = session.responses_owed.checked_sub(1) {
@@ -191,7 +192,7 @@ impl Sessions {
     }
 
     /// Responds with an operation's result, and takes the `extents` that have come with it.
-    #[inline]
+    #[inline(always)]
     pub fn on_result(
         &mut self,
         connections: &mut Connections,
@@ -200,7 +201,11 @@ impl Sessions {
         extents: &mut Vec<Extent<File>>,
     ) {
         let state = &mut self.state;
-        let mut pending = state.pending.remove(request).expect("an operation has one result");
+        let pending = state.pending.get(request).expect("an operation has one result");
+        if pending.respond_if_single((connections, request), &result, &state.context) {
+            return drop(state.pending.remove(request));
+        }
+        let mut pending = state.pending.remove(request).expect("it was just found");
         match result {
             Ok(output) => response::respond(connections, request, pending.head, |out| {
                 pending.write(out, output, &state.context);

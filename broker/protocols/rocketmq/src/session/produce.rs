@@ -16,15 +16,17 @@ use crate::rejection::Rejection;
 impl Request<'_> {
     #[inline]
     pub(super) fn send(&mut self) -> Result<(), Halt> {
-        let send = SendRequest::parse(self.frame)?;
-        let plan = self.plan(&send)?;
+        // Both are large, so they are used where they were returned.
+        let parsed = SendRequest::parse(self.frame);
+        let send = parsed.as_ref().map_err(Clone::clone)?;
+        let planned = send.plan(&self.state.context.send, self.address);
+        let plan = planned.as_ref().map_err(Clone::clone)?;
         if plan.needs.is_some() || name::is_retry_topic(send.topic) {
-            return self.send_changed(&send, &plan);
+            return self.send_changed(send, plan);
         }
-        self.append(&send, &plan, None)
+        self.append(send, plan, None)
     }
 
-    #[inline(always)]
     fn plan(&self, send: &SendRequest<'_>) -> Result<SendPlan, Halt> {
         Ok(send.plan(&self.state.context.send, self.address)?)
     }
@@ -103,19 +105,29 @@ impl Request<'_> {
             dedup: DedupWindow::of(topic),
         };
 
-        let mut sent = state.spare_sends.take();
-        if hold.is_some() || append.dedup.is_some() {
-            send.topic.clone_into(&mut sent.topic);
-        }
         let request =
             self.connections.open_request(self.id, Charge::new(Budget::Appends, plan.bytes));
         let to = ReplyTo { shard: self.shard.id(), request: request.0, part: 0 };
+        let (head, queue_id) = (self.frame.head, number as u32);
+        let is_plain = hold.is_none() && append.dedup.is_none();
+        let encode = |out: &mut Vec<u8>| send.encode(plan, &state.context.send, queue_id, out);
+        if is_plain && let Some(Ok(unique_key)) = send.unique_key(plan).map(TryInto::try_into) {
+            state
+                .pending
+                .insert(request, Pending { head, echo: Echo::Single { queue_id, unique_key } });
+            self.shard.append(to, append, encode);
+            return Ok(());
+        }
+        let mut sent = state.spare_sends.take();
+        if !is_plain {
+            send.topic.clone_into(&mut sent.topic);
+        }
         self.shard.append(to, append, |out| {
             let start = out.len();
-            send.encode(plan, &state.context.send, number as u32, out);
+            encode(out);
             sent.echo.fill(&out[start..]);
         });
-        state.pending.insert(request, Pending { head: self.frame.head, echo: Echo::Send(sent) });
+        state.pending.insert(request, Pending { head, echo: Echo::Send(sent) });
         Ok(())
     }
 

@@ -1,18 +1,22 @@
 //! From the engine's results to RocketMQ's responses.
 
+use arrayvec::ArrayString;
 use ringmq_cluster::GroupSettings;
-use ringmq_engine::{Leased, Output, Placement, ReadOutcome, ReadResult, Shard};
+use ringmq_engine::{Error, Leased, Output, Placement, ReadOutcome, ReadResult, Shard};
 use ringmq_net::{Connections, RequestId, Response};
 use ringmq_remoting::code::response::*;
 use ringmq_remoting::pop::{Listing, Receipt};
 use ringmq_remoting::pull::PullResponse;
 use ringmq_remoting::recall::RecallHandle;
-use ringmq_remoting::send::SendEcho;
+use ringmq_remoting::send::{SendEcho, write_response};
 use ringmq_remoting::{FrameWriter, Head};
 use ringmq_store::{AckStatus, OsDisk, QueueOffset};
 
 use super::Context;
 use crate::rejection::Rejection;
+
+/// The length of the ids that RocketMQ's clients make on IPv6. On IPv4 they are shorter.
+const USUAL_KEY_BYTES: usize = 56;
 
 /// A request that waits for its operation's result.
 pub(super) struct Pending {
@@ -23,9 +27,18 @@ pub(super) struct Pending {
 /// What a response needs of its request, beside the head.
 pub(super) enum Echo {
     Nothing,
+    /// The usual send: one message with a short id, neither held nor deduplicated. It is inline,
+    /// since each cache line that a send touches shows in its cost.
+    Single {
+        queue_id: u32,
+        unique_key: ArrayString<USUAL_KEY_BYTES>,
+    },
     Send(Box<PendingSend>),
     Pull(Option<BrokerHints>),
-    Pop { is_ordered: bool, invisible_millis: i64 },
+    Pop {
+        is_ordered: bool,
+        invisible_millis: i64,
+    },
 }
 
 #[derive(Default)]
@@ -77,6 +90,31 @@ pub(super) fn reject(
 }
 
 impl Pending {
+    /// Responds, if this is an [`Echo::Single`] that was stored.
+    #[inline(always)]
+    pub(super) fn respond_if_single(
+        &self,
+        (connections, request): (&mut Connections, RequestId),
+        result: &Result<Output, Error>,
+        context: &Context,
+    ) -> bool {
+        let (
+            Echo::Single { queue_id, unique_key },
+            &Ok(Output::Appended { offset, physical_offset, acks }),
+        ) = (&self.echo, result)
+        else {
+            return false;
+        };
+        respond(connections, request, self.head, |out| {
+            out.bytes(|out| {
+                let (to, stored) =
+                    ((out, self.head.response(send_code(acks))), (offset.0, [physical_offset]));
+                write_response(to, &context.send, (*queue_id, unique_key), stored, None);
+            });
+        });
+        true
+    }
+
     /// Writes the response, all but the stored bytes that end it.
     #[inline]
     pub(super) fn write(&mut self, out: &mut Response<'_>, output: Output, context: &Context) {
