@@ -163,7 +163,7 @@ impl Sessions {
         bytes: &[u8],
     ) -> Result<Option<Stall>, Malformed> {
         let decoded = self.decoder.decode(bytes);
-        let frame = decoded.as_ref().map_err(|error| Malformed(error.clone().into()))?;
+        let frame = decoded.as_ref().map_err(|&error| Malformed(error.into()))?;
         let (session, state) = (self.sessions.get(id).expect("it was opened"), &mut self.state);
         if frame.head.is_response() {
             if let Some(owed) = session.responses_owed.checked_sub(1) {
