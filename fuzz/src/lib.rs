@@ -4,9 +4,9 @@
 pub mod disk;
 pub mod replicas;
 
+use ringmq_records::record::{self, NewRecord};
 use ringmq_remoting::send::{SendContext, SendEcho, SendRequest};
 use ringmq_remoting::{Codec, Decoder, Head};
-use ringmq_records::record::{NewRecord, self};
 
 /// A send that is accepted must give the records that were planned, and a readable answer.
 pub fn store_send(request: &SendRequest<'_>) {
@@ -22,9 +22,9 @@ pub fn store_send(request: &SendRequest<'_>) {
     for codec in [Codec::Json, Codec::Binary] {
         let mut response = Vec::new();
         let mut echo = SendEcho::default();
-echo.fill(&records);
-let head = Head::request(codec, 0, 0).response(0);
-echo.write((&mut response, head), &context, (0, echo.physical_offsets(0)), None);
+        echo.fill(&records);
+        let head = Head::request(codec, 0, 0).response(0);
+        echo.write((&mut response, head), &context, (0, echo.physical_offsets(0)), None);
         Decoder::new().decode(&response).unwrap();
     }
 }

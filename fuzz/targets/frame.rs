@@ -1,11 +1,11 @@
 //! A frame in either codec, and each header that is read from one.
 #![no_main]
 
+use ringmq_records::TagFilter;
 use ringmq_remoting::body::TopicConfig;
 use ringmq_remoting::pull::{PullRequest, PullResponse};
 use ringmq_remoting::send::{SendRequest, SendResponse};
 use ringmq_remoting::{Command, Decoder, frame};
-use ringmq_records::TagFilter;
 
 fn serve(bytes: &[u8]) {
     let mut decoder = Decoder::new();

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
+use ringmq_cluster::replicas::ReplicaId;
 use ringmq_fuzz::disk::SimDisk;
 use ringmq_fuzz::replicas::{CLASS, QUEUE, STORE_ID, blank_disk, master, now, options};
 use ringmq_replication::wire::Message;
@@ -15,7 +16,6 @@ use ringmq_store::{
     CopyPlan, DiskFile, EpochHistory, GroupId, Log, LogDescriptor, LogId, Position, QueueOffset,
 };
 use ringmq_store::{OpenMode, Store};
-use ringmq_cluster::replicas::ReplicaId;
 
 const SESSION: u64 = 5;
 const PEER: ReplicaId = ReplicaId(1);

@@ -2,10 +2,10 @@
 #![no_main]
 
 use ringmq_client::StoredMessage;
-use ringmq_records::properties::IndexTerms;
-use ringmq_records::record::{NewRecord, self};
-use ringmq_records::record::sys_flag::*;
 use ringmq_records::OffsetId;
+use ringmq_records::properties::IndexTerms;
+use ringmq_records::record::sys_flag::*;
+use ringmq_records::record::{self, NewRecord};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for record in record::iter(bytes).flatten() {

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crc_fast::crc32_iscsi;
+use ringmq_records::record::{NewRecord, Record};
 use ringmq_store::{
     Class, Flush, GroupId, GroupStateKey, Hold, Limits, Log, Now, OsDisk, PhysicalOffset, Position,
     QueueId, QueueOffset, Store, StoreError, StoreOptions, Stored, TimeBound, TimerId,
 };
-use ringmq_records::record::{NewRecord, Record};
 
 const SALT: u32 = 7;
 const SEGMENT: &str = "logs/log-0001/00000000000000000000-00000000000000016384.log";
