@@ -62,6 +62,44 @@ impl Delays {
     }
 }
 
+/// One connection's delays. A histogram takes 280 KiB, too much for each of thousands of
+/// connections, so the first delays are only listed.
+#[derive(Default)]
+pub(crate) struct Recorder {
+    listed: Vec<Nanos>,
+    histogram: Option<Delays>,
+}
+
+impl Recorder {
+    pub fn record(&mut self, delay: Nanos) {
+        const MAX_LISTED: usize = 16 << 10;
+        match &mut self.histogram {
+            Some(histogram) => histogram.record(delay),
+            None if self.listed.len() < MAX_LISTED => self.listed.push(delay),
+            None => self.histogram.insert(Delays::default()).record(delay),
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        other.add_to(self.histogram.get_or_insert_default());
+    }
+
+    pub fn delays(&self) -> Delays {
+        let mut all = Delays::default();
+        self.add_to(&mut all);
+        all
+    }
+
+    pub fn summary(&self) -> Option<Latency> {
+        self.delays().summary()
+    }
+
+    fn add_to(&self, sum: &mut Delays) {
+        self.listed.iter().for_each(|&delay| sum.record(delay));
+        self.histogram.iter().for_each(|histogram| sum.add(histogram));
+    }
+}
+
 /// Nanoseconds in HdrHistogram's uncompressed V2 encoding; in JSON, as Base64.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]

@@ -76,6 +76,10 @@ pub struct Options {
     /// Producers, each with a connection to every broker
     #[arg(long, value_name = "N", default_value_t = Options::default().producers)]
     pub producers: usize,
+    /// Puts all requests that are ready into one write; stock clients write each alone
+    #[arg(long, conflicts_with = "kafka")]
+    #[serde(default = "packed_if_unstated")]
+    pub pack: bool,
     /// Consumers that share the queues and check every message [default: 0, or 1 with --backlog]
     #[arg(long, value_name = "N", default_value = "0", hide_default_value = true)]
     #[arg(default_value_if("backlog", IsPresent, "1"))]
@@ -131,6 +135,11 @@ pub struct Options {
     pub label: Option<String>,
 }
 
+/// Reports that lack the field are from a generator that always packed.
+fn packed_if_unstated() -> bool {
+    true
+}
+
 mod seconds {
     use std::time::Duration;
 
@@ -161,6 +170,7 @@ impl Default for Options {
             rate: None,
             in_flight: 256,
             producers: 1,
+            pack: false,
             consumers: 0,
             pull_batch: 32,
             backlog: None,
@@ -198,6 +208,12 @@ impl Options {
         Ok(())
     }
 
+    /// A write through the ring takes a turn of the event loop, which is cheap only if many
+    /// requests or many connections share it.
+    pub(crate) fn writes_directly(&self) -> bool {
+        !self.pack && self.producers + self.consumers <= 128
+    }
+
     /// `interval`, or longer if the timeline would otherwise have too many entries.
     pub(crate) fn timeline_interval(&self) -> Duration {
         const MAX_INTERVALS: u32 = 10_000;
@@ -225,7 +241,7 @@ impl Options {
             ("size", self.size, STAMP_BYTES, MAX_REQUEST_BYTES),
             ("batch", self.batch, 1, 65_536),
             ("in-flight", self.in_flight, 1, 1 << 20),
-            ("producers", self.producers, 1, 1024),
+            ("producers", self.producers, 1, 50_000),
             ("consumers", self.consumers, readers_needed, 1024),
             ("pull-batch", self.pull_batch, 1, 65_536),
         ] {

@@ -113,6 +113,14 @@ pub(crate) fn thread_busy_time() -> Nanos {
     ran.tv_sec as Nanos * SECOND + ran.tv_nsec as Nanos + waited.unwrap_or(0)
 }
 
+/// Raises this process's limit on open files as far as it may, and gives the limit.
+pub(crate) fn raise_open_files_limit() -> u64 {
+    use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Nofile);
+    let raised = setrlimit(Nofile, Rlimit { current: limit.maximum, ..limit });
+    raised.map_or(limit.current, |()| limit.maximum).unwrap_or(u64::MAX)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

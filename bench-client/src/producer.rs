@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use crate::Options;
 use crate::check::Receipts;
 use crate::clock::{Nanos, nanos};
-use crate::histogram::Delays;
+use crate::histogram::Recorder;
 use crate::pace::Pace;
 use crate::payload::Stamp;
 use crate::phase::Phase;
@@ -62,7 +62,7 @@ pub(crate) struct Producer {
     pub receipts: Vec<Receipts>,
     pub tally: Tally,
     /// How long sends waited for the generator itself, at a fixed rate.
-    pub lateness: Delays,
+    pub lateness: Recorder,
     batch: u64,
     pace: Option<Pace>,
     /// Messages still to send.
@@ -110,7 +110,7 @@ impl Producer {
             id,
             receipts: vec![Receipts::default(); checked],
             tally: Tally::default(),
-            lateness: Delays::default(),
+            lateness: Recorder::default(),
             batch,
             pace,
             remaining,
@@ -259,7 +259,7 @@ mod tests {
         }
     }
 
-    fn millis(delays: &Delays) -> [u64; 3] {
+    fn millis(delays: &Recorder) -> [u64; 3] {
         let summary = delays.summary().unwrap();
         [summary.p50, summary.p90, summary.max].map(|micros| (micros / 1000.0).round() as u64)
     }

@@ -73,7 +73,7 @@ impl Flow {
             latency_micros: tally.latency.summary(),
             messages_in_whole_run: tally.total,
             traffic: tally.traffic,
-            histogram: tally.latency.pack(),
+            histogram: tally.latency.delays().pack(),
         }
     }
 }
@@ -167,6 +167,12 @@ impl Report {
                 write!(f, ", batches of {}, {} in flight", options.batch, options.in_flight)?;
             }
             None => write!(f, ", {} in flight", options.in_flight)?,
+        }
+        if options.producers > 1 && options.backlog.is_none() {
+            write!(f, " on each of {} connections", grouped(options.producers as f64))?;
+        }
+        if options.pack && options.kafka.is_none() {
+            write!(f, ", packed")?;
         }
         if let Some(rate) = options.rate {
             write!(f, ", {} per second", grouped(rate as f64))?;

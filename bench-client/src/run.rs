@@ -68,6 +68,7 @@ fn load(
     cores: &[usize],
     on_progress: &mut dyn FnMut(Progress),
 ) -> Result<Report> {
+    check_open_files(options, cluster.links().len())?;
     let checked_queues = if options.consumers > 0 { cluster.start_offsets().len() } else { 0 };
     let totals = Totals {
         table: vec![vec![Receipts::default(); options.producers]; checked_queues],
@@ -89,6 +90,22 @@ fn load(
         run.phase(window, options.producers, options.consumers, on_progress)?
     };
     Ok(Report::new(options, run.cluster.broker_names(), &run.totals(), usage))
+}
+
+fn check_open_files(options: &Options, links: usize) -> Result<()> {
+    const SPARE: usize = 256;
+    // Direct writes take a second handle to a socket, and a timetable two to its timer.
+    let handles = 1 + usize::from(options.writes_directly());
+    let sockets = handles * (options.producers + options.consumers);
+    let timers = options.rate.map_or(0, |_| 2 * options.producers);
+    let needed = (links * (sockets + timers) + SPARE) as u64;
+    let limit = process::raise_open_files_limit();
+    ensure!(
+        needed <= limit,
+        "that takes {needed} open files, and the limit is {limit}; \
+         lower --producers or --consumers, or raise `ulimit -Hn`"
+    );
+    Ok(())
 }
 
 fn wait_for_start(start_at: u64) -> Result<()> {
@@ -135,10 +152,6 @@ impl<D: Driver> Run<'_, D> {
     /// Every link of each of `clients`.
     fn links<T>(&self, clients: usize, open: fn(&D, usize) -> Result<T>) -> Result<Vec<Link<T>>> {
         let ranges = self.cluster.links();
-        ensure!(
-            clients * ranges.len() <= 8192,
-            "that takes more than 8192 connections; lower --producers or --consumers"
-        );
         let mut links = Vec::new();
         for client in 0..clients {
             for (index, queues) in ranges.iter().cloned().enumerate() {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::check::{Faults, ReceiptTable};
 use crate::clock::Nanos;
-use crate::histogram::Delays;
+use crate::histogram::Recorder;
 use crate::timeline::Meter;
 
 /// What the sends, or the answers to pulls, carried over the whole run.
@@ -56,7 +56,7 @@ pub(crate) struct Tally {
     /// Messages acknowledged or delivered over the whole phase.
     pub total: u64,
     /// The latency of the messages that were due within the window, whenever they arrived.
-    pub latency: Delays,
+    pub latency: Recorder,
     pub refused: BTreeMap<i32, Refusal>,
     pub traffic: Traffic,
     /// The latencies recorded since the last tick.
@@ -103,7 +103,7 @@ impl Tally {
 #[derive(Default)]
 pub(crate) struct Totals {
     pub sent: Tally,
-    pub lateness: Delays,
+    pub lateness: Recorder,
     pub unsent: u64,
     pub consumed: Tally,
     pub faults: Faults,

@@ -1,29 +1,47 @@
 //! Moves one connection's bytes through the ring, in both directions at once.
 //!
-//! All the requests that are ready go out in one write, and one read brings
-//! many responses, so the cost of the kernel is shared among them.
+//! Each request has a write of its own, as with stock clients. Under `--pack`, all that are ready
+//! share one.
 
 use std::cell::RefCell;
 use std::net::Shutdown;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ringmq_remoting::{Decoder, Frame, frame};
+use rustix::io::Errno;
+use rustix::net::SendFlags;
 use tokio::sync::Notify;
 use tokio_uring::buf::BoundedBuf;
 use tokio_uring::net::TcpStream;
 
+use super::Link;
 use super::transport::Transport;
+use crate::Options;
 use crate::clock::{Alarm, Nanos, TICK};
 use crate::phase::Phase;
 
-/// A write is started once this much is waiting, so that the broker can begin.
-pub(super) const WRITE_BYTES: usize = 128 << 10;
-const READ_BYTES: usize = 256 << 10;
+/// The most that is packed into one write, or written without a turn for the reads.
+const BURST_BYTES: usize = 128 << 10;
+/// The room for a read starts small, for thousands of connections, and doubles when it is filled.
+const MIN_READ_BYTES: usize = 4 << 10;
+const MAX_READ_BYTES: usize = 256 << 10;
+
+pub(super) enum Request {
+    Appended,
+    DueAt(Nanos),
+    /// None until a response comes or the session ticks.
+    None,
+}
 
 /// The requests and responses of one connection.
 pub(super) trait Session {
-    /// Appends the requests that are ready, and says when more will be if that is known.
-    fn fill(&mut self, out: &mut Vec<u8>, now: Nanos) -> Option<Nanos>;
+    /// Appends one request, if one is ready.
+    fn next_request(&mut self, out: &mut Vec<u8>, now: Nanos) -> Request;
+    fn tick_period(&self) -> Duration {
+        TICK
+    }
+    /// A write that may have had to wait for the broker is over.
     fn on_written(&mut self, _now: Nanos) {}
     fn on_response(&mut self, frame: &Frame<'_>, bytes: usize, now: Nanos) -> Result<()>;
     /// Says whether the session is over.
@@ -32,23 +50,30 @@ pub(super) trait Session {
 
 struct Connection<'a, S> {
     stream: TcpStream,
+    /// For writes that bypass the ring.
+    socket: Option<std::net::TcpStream>,
     transport: RefCell<Transport>,
     session: RefCell<S>,
     may_write: Notify,
+    pack: bool,
     phase: &'a Phase,
 }
 
 pub(super) async fn drive(
-    stream: std::net::TcpStream,
-    transport: Transport,
+    link: Link,
     session: impl Session,
+    options: &Options,
     phase: &Phase,
 ) -> Result<()> {
+    // The ring's stream lends out no handle, so direct writes need a second one.
+    let socket = options.writes_directly().then(|| link.stream.try_clone()).transpose()?;
     let connection = Connection {
-        stream: TcpStream::from_std(stream),
-        transport: RefCell::new(transport),
+        socket,
+        stream: TcpStream::from_std(link.stream),
+        transport: RefCell::new(link.transport),
         session: RefCell::new(session),
         may_write: Notify::new(),
+        pack: options.pack,
         phase,
     };
     let result = tokio::select! {
@@ -66,12 +91,16 @@ impl<S: Session> Connection<'_, S> {
     async fn read(&self) -> Result<()> {
         let mut decoder = Decoder::new();
         let mut buffer: Vec<u8> = Vec::new();
+        let mut room = MIN_READ_BYTES;
         loop {
             let filled = buffer.len();
-            buffer.reserve(READ_BYTES);
+            buffer.reserve(room);
             let (result, slice) = self.stream.read(buffer.slice(filled..)).await;
             buffer = slice.into_inner();
             ensure!(result.context("cannot read")? > 0, "the broker closed the connection");
+            if buffer.len() - filled >= room {
+                room = MAX_READ_BYTES.min(2 * room);
+            }
             self.transport.borrow_mut().decode_input(&mut buffer, filled)?;
 
             let now = self.phase.clock.now();
@@ -94,29 +123,59 @@ impl<S: Session> Connection<'_, S> {
     async fn write(&self) -> Result<()> {
         let clock = self.phase.clock;
         let mut alarm = None;
-        let mut buffer = Vec::new();
+        let (mut buffer, mut burst) = (Vec::new(), 0);
         loop {
             buffer.clear();
-            let more_at = self.session.borrow_mut().fill(&mut buffer, clock.now());
+            let last = self.fill(&mut buffer);
             if !buffer.is_empty() {
                 self.transport.borrow_mut().prepare(&mut buffer)?;
+                burst += buffer.len();
+                if burst < BURST_BYTES && self.write_directly(&mut buffer)? {
+                    continue;
+                }
                 let result;
                 (result, buffer) = self.stream.write_all(buffer).await;
                 result.context("cannot write")?;
                 self.session.borrow_mut().on_written(clock.now());
-            } else if let Some(time) = more_at {
+            } else if let Request::DueAt(time) = last {
                 let idle = alarm.map_or_else(Alarm::new, Ok).context("cannot create a timer")?;
                 alarm = Some(idle.sleep(clock.until(time)).await?);
+                // A sleep that was over at once gave the reads no turn.
+                continue;
             } else {
                 self.may_write.notified().await;
+            }
+            burst = 0;
+        }
+    }
+
+    /// Appends what the next write takes, and gives the session's last word.
+    fn fill(&self, out: &mut Vec<u8>) -> Request {
+        let (mut session, now) = (self.session.borrow_mut(), self.phase.clock.now());
+        loop {
+            match session.next_request(out, now) {
+                Request::Appended if self.pack && out.len() < BURST_BYTES => {}
+                last => return last,
             }
         }
     }
 
+    /// Removes what the socket takes without waiting, and says whether that was all.
+    fn write_directly(&self, bytes: &mut Vec<u8>) -> Result<bool> {
+        let Some(socket) = &self.socket else { return Ok(false) };
+        match rustix::net::send(socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+            Ok(count) => drop(bytes.drain(..count)),
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(error) => return Err(error).context("cannot write"),
+        }
+        Ok(bytes.is_empty())
+    }
+
     async fn tick(&self) -> Result<()> {
+        let period = self.session.borrow().tick_period();
         while !self.phase.is_aborted() && !self.session.borrow_mut().tick()? {
             self.may_write.notify_one();
-            tokio::time::sleep(TICK).await;
+            tokio::time::sleep(period).await;
         }
         Ok(())
     }

@@ -118,13 +118,14 @@ impl Driver for Cluster<'_> {
     ) -> Result<()> {
         let broker = &self.brokers[link.broker];
         let sends = send::Sends::new(self, broker, producer, payloads, phase);
-        let result = connection::drive(link.stream, link.transport, sends, phase).await;
+        let result = connection::drive(link, sends, self.options, phase).await;
         result.with_context(|| format!("sending to {}", broker.describe()))
     }
 
     async fn consume(&self, link: Link, consumer: &mut Consumer<'_>, phase: &Phase) -> Result<()> {
         let pulls = pull::Pulls::new(self, consumer, phase);
-        let result = connection::drive(link.stream, link.transport, pulls, phase).await;
-        result.with_context(|| format!("pulling from {}", self.brokers[link.broker].describe()))
+        let broker = &self.brokers[link.broker];
+        let result = connection::drive(link, pulls, self.options, phase).await;
+        result.with_context(|| format!("pulling from {}", broker.describe()))
     }
 }

@@ -7,7 +7,7 @@ use ringmq_remoting::code::{request, response};
 use ringmq_remoting::pull::{PullRequest, PullResponse, flag};
 
 use super::Cluster;
-use super::connection::{Session, WRITE_BYTES};
+use super::connection::{Request, Session};
 use crate::clock::Nanos;
 use crate::consumer::Consumer;
 use crate::phase::Phase;
@@ -34,31 +34,29 @@ impl<'a, 'run> Pulls<'a, 'run> {
 }
 
 impl Session for Pulls<'_, '_> {
-    fn fill(&mut self, out: &mut Vec<u8>, _now: Nanos) -> Option<Nanos> {
+    fn next_request(&mut self, out: &mut Vec<u8>, _now: Nanos) -> Request {
         let options = self.cluster.options;
         // Live consumers commit as they go, like Java's. Rereading would commit backwards.
         let commit = if options.backlog.is_none() { flag::COMMIT_OFFSET } else { 0 };
-        while out.len() < WRITE_BYTES {
-            let pull = self.consumer.next_pull()?;
-            let (topic, queue_id) = self.cluster.locate(pull.queue);
-            self.outstanding[pull.slot] = true;
-            PullRequest {
-                consumer_group: &options.prefix,
-                topic,
-                queue_id,
-                queue_offset: pull.offset as i64,
-                max_messages: options.pull_batch as i32,
-                max_bytes: Some(i32::MAX),
-                sys_flag: flag::SUSPEND | flag::SUBSCRIPTION | commit,
-                commit_offset: pull.offset as i64,
-                suspend_timeout_millis: SUSPEND_MILLIS,
-                subscription: Some("*"),
-                sub_version: 0,
-                expression_type: Some("TAG"),
-            }
-            .write(out, self.cluster.head(request::PULL_MESSAGE, pull.slot as i32));
+        let Some(pull) = self.consumer.next_pull() else { return Request::None };
+        let (topic, queue_id) = self.cluster.locate(pull.queue);
+        self.outstanding[pull.slot] = true;
+        PullRequest {
+            consumer_group: &options.prefix,
+            topic,
+            queue_id,
+            queue_offset: pull.offset as i64,
+            max_messages: options.pull_batch as i32,
+            max_bytes: Some(i32::MAX),
+            sys_flag: flag::SUSPEND | flag::SUBSCRIPTION | commit,
+            commit_offset: pull.offset as i64,
+            suspend_timeout_millis: SUSPEND_MILLIS,
+            subscription: Some("*"),
+            sub_version: 0,
+            expression_type: Some("TAG"),
         }
-        None
+        .write(out, self.cluster.head(request::PULL_MESSAGE, pull.slot as i32));
+        Request::Appended
     }
 
     fn on_response(&mut self, frame: &Frame<'_>, bytes: usize, now: Nanos) -> Result<()> {

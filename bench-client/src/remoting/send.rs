@@ -1,6 +1,6 @@
 //! Sends with the header fields and properties of RocketMQ's Java producer.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
@@ -10,9 +10,9 @@ use ringmq_remoting::send::batch::Entry;
 use ringmq_remoting::send::{SendRequest, SendResponse};
 use ringmq_remoting::{Codec, Frame};
 
-use super::connection::{Session, WRITE_BYTES};
+use super::connection::{Request, Session};
 use super::{Broker, Cluster};
-use crate::clock::Nanos;
+use crate::clock::{Nanos, TICK};
 use crate::payload::Payloads;
 use crate::phase::Phase;
 use crate::producer::{Answer, Batch, Next, Producer};
@@ -106,16 +106,21 @@ fn name_the_codec(out: &mut Vec<u8>, start: usize) {
 }
 
 impl Session for Sends<'_> {
-    fn fill(&mut self, out: &mut Vec<u8>, now: Nanos) -> Option<Nanos> {
-        let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        while out.len() < WRITE_BYTES {
-            match self.producer.next(now) {
-                Next::Send(batch) => self.write(batch, since_epoch.as_millis() as i64, out),
-                Next::At(time) => return Some(time),
-                Next::Wait => break,
+    fn next_request(&mut self, out: &mut Vec<u8>, now: Nanos) -> Request {
+        match self.producer.next(now) {
+            Next::Send(batch) => {
+                let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+                self.write(batch, since_epoch.as_millis() as i64, out);
+                Request::Appended
             }
+            Next::At(time) => Request::DueAt(time),
+            Next::Wait => Request::None,
         }
-        None
+    }
+
+    /// Longer for many producers, whose ticks would otherwise take much of a core.
+    fn tick_period(&self) -> Duration {
+        TICK * (self.cluster.options.producers / 200).clamp(1, 12) as u32
     }
 
     fn on_written(&mut self, now: Nanos) {
