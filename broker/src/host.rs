@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use ringmq_config::{BrokerConfig, BrokerRole, Cores, WriteMode};
 use ringmq_net::Protocol;
 use ringmq_reactor::DirectWriter;
-use ringmq_store::Space;
+use ringmq_store::{DirectWrites, Space};
 use ringmq_tuning::{Host, Plan, Root, bytes};
 use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, Type};
@@ -60,12 +60,24 @@ pub(crate) fn share(config: &BrokerConfig) -> Result<Share, StartError> {
     Ok(Share { plan, memory, memory_budget })
 }
 
-pub(crate) fn check_write_mode(config: &BrokerConfig) -> Result<(), StartError> {
-    let mut direct =
-        config.store_path_commit_log.iter().filter(|_| config.write_mode == WriteMode::Direct);
-    direct.try_for_each(|path| {
-        DirectWriter::check(path)
-            .map_err(|cause| StartError::NoDirectWrites { path: path.clone(), cause })
+/// Which of the logs' writes may go past the page cache.
+pub(crate) fn direct_writes(
+    config: &BrokerConfig,
+    plan: &Plan,
+) -> Result<DirectWrites, StartError> {
+    let check = || {
+        config.store_path_commit_log.iter().try_for_each(|path| {
+            DirectWriter::check(path)
+                .map_err(|cause| StartError::NoDirectWrites { path: path.clone(), cause })
+        })
+    };
+    Ok(match config.write_mode {
+        WriteMode::Direct => check().map(|()| DirectWrites::Always)?,
+        // A disk that spins would seek for every reader that the page cache could have served.
+        WriteMode::Auto if !plan.has_spinning_disks() && check().is_ok() => {
+            DirectWrites::WhereFaster
+        }
+        WriteMode::Auto | WriteMode::Buffered => DirectWrites::Never,
     })
 }
 

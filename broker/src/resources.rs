@@ -8,7 +8,7 @@ use ringmq_config::{BrokerConfig, Cores, FlushDiskType, StorageClass};
 use ringmq_control::Store;
 use ringmq_net::Protocol;
 use ringmq_remoting::send::max_encoded_bytes;
-use ringmq_store::{Class, Flush, SEGMENTS_IN_LOG, StoreOptions, lock_folders};
+use ringmq_store::{Class, DirectWrites, Flush, SEGMENTS_IN_LOG, StoreOptions, lock_folders};
 use ringmq_tuning::Plan;
 
 use crate::{StartError, backend, host};
@@ -17,6 +17,7 @@ pub(crate) struct Resources {
     pub config: BrokerConfig,
     pub plan: Plan,
     pub options: StoreOptions,
+    pub direct_writes: DirectWrites,
     /// The memory that the broker may use, with the page cache.
     pub memory: u64,
     pub memory_budget: usize,
@@ -41,12 +42,13 @@ impl Resources {
         let folders =
             [&config.store_path_root_dir].into_iter().chain(&config.store_path_commit_log);
         let locks = lock_folders(folders.map(AsRef::as_ref))?.into();
-        host::check_write_mode(&config)?;
+        let direct_writes = host::direct_writes(&config, &plan)?;
         let options = planned_store_options(&config, &plan)?;
         let taken = Self {
             config,
             plan,
             options,
+            direct_writes,
             memory,
             memory_budget,
             max_connections,

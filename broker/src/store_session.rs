@@ -23,7 +23,7 @@ use crate::disk_watch::{DiskWatch, Writes};
 use crate::events::NodeEvent;
 use crate::resources::{Resources, check_limits};
 use crate::threads::Threads;
-use crate::worker::{Context, Mailbox};
+use crate::worker::{Context, Handshakes, Mailbox};
 use crate::{StartError, StopError, host};
 
 /// How a store session reaches what outlasts it.
@@ -72,6 +72,9 @@ impl SessionThreads {
             rocketmq,
             max_connections: resources.max_connections,
             in_memory_bytes: host::in_memory_bytes(config, resources.memory, store.logs.len()),
+            memory: resources.memory,
+            direct_writes: resources.direct_writes,
+            handshakes: Handshakes::start(&shared).map_err(StartError::system("start a thread"))?,
             writes: sites.iter().map(|site| (site.id, Writes::default())).collect(),
         });
         let writes = sites.iter().map(|site| (site.folder, context.writes[&site.id].clone()));

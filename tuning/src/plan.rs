@@ -42,6 +42,10 @@ pub struct Plan {
 }
 
 impl Plan {
+    pub fn has_spinning_disks(&self) -> bool {
+        self.read_ahead_bytes.is_some()
+    }
+
     pub fn new(host: &Host, cores: &Cores) -> Self {
         let allowed = &host.topology.allowed;
         let node = home_node(host).filter(|_| *cores == Cores::Auto);

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringmq_reactor::{Completion, DirectWriter, Features, File, Ring, Waker, Write};
+use ringmq_reactor::{
+    Arena, BLOCK_BYTES, Buffer, Completion, DirectWriter, Features, File, Ring, Waker, Write,
+};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 use serde::Serialize;
@@ -89,34 +91,42 @@ impl Appender {
     /// How long each took. There is at least one.
     fn append_until(&mut self, len: usize, end: u64, time: Duration) -> io::Result<Vec<Duration>> {
         let (began, mut times) = (Instant::now(), Vec::new());
+        let mut arena =
+            if self.direct.is_some() { Arena::for_direct_writes() } else { Arena::default() };
+        let mut bytes = arena.take(len + 2 * BLOCK_BYTES);
         // Bytes that no disk can compress.
-        let mut buffer = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(len));
-        while times.is_empty() || began.elapsed() < time && self.end + len as u64 <= end {
+        bytes.fill_with(|| fastrand::u8(..));
+        let bytes = bytes.freeze();
+        while times.is_empty() || began.elapsed() < time && self.end + bytes.len() as u64 <= end {
             let at = Instant::now();
-            buffer = self.append(buffer)?;
+            self.append(&bytes, len)?;
             times.push(at.elapsed());
         }
         Ok(times)
     }
 
-    fn append(&mut self, buffer: Vec<u8>) -> io::Result<Vec<u8>> {
-        let (file, len) = (Arc::clone(&self.file), buffer.len());
-        let write = Write { file, offset: self.end, buffer, skip: 0, durable: true };
-        let write = match &mut self.direct {
-            Some(direct) => direct.prepare(write),
-            None => write,
+    /// A direct write takes the whole blocks around its `len` bytes.
+    fn append(&mut self, bytes: &Buffer, len: usize) -> io::Result<()> {
+        let (file, offset, written) = match &mut self.direct {
+            Some(direct) => {
+                let file = direct.open(&self.file).ok_or(io::Error::from(Errno::MFILE))?;
+                let lead = self.end as usize % BLOCK_BYTES;
+                (file, self.end - lead as u64, (lead + len).next_multiple_of(BLOCK_BYTES))
+            }
+            None => (Arc::clone(&self.file), self.end, len),
         };
-        self.ring.write(write, ());
-        let (buffer, written) = loop {
+        let bytes = bytes.slice(0..written);
+        self.ring.write(Write { file, offset, bytes, durable: true, wakes: false }, ());
+        self.end += len as u64;
+        loop {
             self.ring.wait(None, || false)?;
-            if let Some(((), Completion::Written { buffer, written })) = self.ring.complete() {
-                break match &mut self.direct {
-                    Some(direct) => direct.finish(buffer, written),
-                    None => (buffer, written),
+            if let Some(((), Completion::Written(done))) = self.ring.complete() {
+                return if done? == written {
+                    Ok(())
+                } else {
+                    Err(io::ErrorKind::WriteZero.into())
                 };
             }
-        };
-        self.end += len as u64;
-        if written? == len { Ok(buffer) } else { Err(io::ErrorKind::WriteZero.into()) }
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI32, AtomicUsize};
 
 use crossbeam_queue::SegQueue;
 use ringmq_engine::{ClientId, Error, Reply, ShardCommand};
-use ringmq_net::{ConnectionId, Handoff, Push, RequestId};
+use ringmq_net::{ConnectionId, Handoff, Handshake, Push, RequestId};
 use ringmq_reactor::{File, Waker};
 use ringmq_replication::Link;
 use ringmq_store::AppendError;
@@ -35,6 +35,8 @@ pub enum ThreadCommand {
     Resume(ConnectionId, Option<Error>),
     /// The stored bytes that the connection is about to send are cached and verified, or are not.
     OutputVerified(ConnectionId, Result<(), Error>),
+    /// A step of a connection's TLS handshake has run.
+    Handshake(ConnectionId, Box<Handshake>),
 
     Adopt(Box<Handoff>),
     /// A connection to another replica, whose handshake is done.

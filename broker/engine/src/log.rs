@@ -24,6 +24,8 @@ pub enum Acks {
 pub struct Producer {
     pub(crate) to: ReplyTo,
     pub(crate) acks: Acks,
+    /// See [`Append::is_alone`](crate::Append::is_alone).
+    pub(crate) is_alone: bool,
     /// When the append was submitted, in microseconds on a clock that wraps.
     pub(crate) submitted_at: u32,
 }

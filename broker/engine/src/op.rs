@@ -27,6 +27,8 @@ pub struct Append {
     pub hold: Option<Hold>,
     /// With this, each record needs a `UNIQ_KEY`: those without count as repeats of each other.
     pub dedup: Option<DedupWindow>,
+    /// Its client has no other append under way, so it may go ahead of a flood.
+    pub is_alone: bool,
 }
 
 pub enum Op {

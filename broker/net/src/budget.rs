@@ -39,10 +39,13 @@ pub enum Budget {
     Bulky,
     /// Requests that wait for another client to answer.
     Relays,
+    /// Requests that wait for their turn under a quota. None is stalled for this one.
+    Throttled,
 }
 
 impl Budget {
-    pub(crate) const ALL: [Self; 4] = [Self::Appends, Self::Control, Self::Bulky, Self::Relays];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Appends, Self::Control, Self::Bulky, Self::Relays, Self::Throttled];
 }
 
 /// What a request holds until its response.
@@ -74,7 +77,7 @@ impl Balance {
     pub(crate) fn of(budget: Budget, shares: &Shares) -> Self {
         let limit = match budget {
             Budget::Appends => shares.appends,
-            Budget::Control | Budget::Relays => shares.control,
+            Budget::Control | Budget::Relays | Budget::Throttled => shares.control,
             Budget::Bulky => 1,
         };
         Self { used: 0, limit, waiting: VecDeque::new() }
@@ -84,5 +87,10 @@ impl Balance {
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
         self.used < self.limit
+    }
+
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        self.limit.saturating_sub(self.used)
     }
 }

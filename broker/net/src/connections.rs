@@ -1,7 +1,7 @@
 //! One thread's connections and their open requests: all of the network that a front end sees.
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ringmq_reactor::{File, FileRange, Socket};
 use ringmq_store::Extent;
@@ -12,6 +12,7 @@ use crate::budget::{Balance, Budget, Charge, Shares};
 use crate::ids::{ConnectionId, Peer, RequestId};
 use crate::input::{Input, Stall};
 use crate::output::{Output, OutputMemory, Response};
+use crate::share::{Share, Window};
 
 /// Long polls count, and one consumer may have one for each of many queues.
 const MAX_UNANSWERED: u32 = 65_536;
@@ -51,6 +52,9 @@ pub(crate) struct Connection {
     pub layer: Layer,
     pub input: Input,
     pub output: Output,
+    /// Another thread has its TLS session, and its backlog holds encrypted bytes.
+    pub is_in_handshake: bool,
+    share: Share,
     pub unanswered: u32,
     unanswered_control: u32,
     /// Its later requests rely on a control request that has no response yet.
@@ -62,7 +66,7 @@ pub(crate) struct Connection {
 impl Connection {
     /// Whether every request has been answered, and every response sent.
     pub(crate) fn is_settled(&self) -> bool {
-        self.unanswered == 0 && self.output.footprint() == 0
+        self.unanswered == 0 && self.output.footprint() == 0 && !self.is_in_handshake
     }
 
     #[inline]
@@ -90,6 +94,11 @@ pub struct Connections {
     requests: Slab<OpenRequest>,
     /// By [`Budget`].
     balances: [Balance; Budget::ALL.len()],
+    pub(crate) window: Window,
+    /// How many sends have ever been opened, and how many still are.
+    sends: (u64, usize),
+    /// Read once a turn.
+    pub(crate) now: Instant,
     /// The connection being served has waited for a budget, and goes ahead of those that still do.
     pub(crate) has_waited: bool,
     pub(crate) output_memory: OutputMemory,
@@ -119,6 +128,26 @@ impl Connections {
         if is_first && self.has_room(budget) { Ok(()) } else { Err(Stall::Budget(budget)) }
     }
 
+    /// Call it before [`Self::check_budget`] for [`Budget::Appends`].
+    #[inline]
+    pub fn check_share(&self, id: ConnectionId) -> Result<(), Stall> {
+        let room = self.balances[Budget::Appends as usize].room();
+        let share = &self.open[id.slot as usize].share;
+        if self.window.admits(share, room, self.now) { Ok(()) } else { Err(Stall::Share) }
+    }
+
+    /// Whether the connection being served has a send open, which its next must not overtake.
+    #[inline]
+    pub fn has_open_sends(&self, id: ConnectionId) -> bool {
+        !self.open[id.slot as usize].share.is_empty()
+    }
+
+    /// Whether it may open a request of [`Budget::Throttled`]. It must leave as much as it holds.
+    pub fn may_throttle(&self, id: ConnectionId) -> bool {
+        let room = self.balances[Budget::Throttled as usize].room();
+        self.open[id.slot as usize].share.throttled_bytes < room
+    }
+
     /// Takes on a request of the connection being served. Even one that the client wants no
     /// answer to must get a [response](Self::respond), with no bytes, as that ends its charge.
     #[inline(always)]
@@ -126,7 +155,15 @@ impl Connections {
         if let Some(budget) = charge.budget {
             self.balance(budget).used += charge.bytes as usize;
         }
-        let connection = self.get(id).expect("it is being served");
+        let connection = &mut self.open[id.slot as usize];
+        match charge.budget {
+            Some(Budget::Appends) => {
+                self.window.charge(&mut connection.share, charge.bytes as usize, self.now);
+                self.sends = (self.sends.0 + 1, self.sends.1 + 1);
+            }
+            Some(Budget::Throttled) => connection.share.throttled_bytes += charge.bytes as usize,
+            _ => {}
+        }
         connection.unanswered += 1;
         connection.unanswered_control += u32::from(charge.budget == Some(Budget::Control));
         let (peer, number) = (connection.peer, connection.output.number_request());
@@ -147,9 +184,18 @@ impl Connections {
         if let Some(budget) = charge.budget {
             self.balance(budget).used -= charge.bytes as usize;
         }
-        let Some((connection, memory)) = self.with_memory(id) else {
+        self.sends.1 -= usize::from(charge.budget == Some(Budget::Appends));
+        let open = self.open.get_mut(id.slot as usize).filter(|it| it.serial == id.serial);
+        let (Some(connection), memory) = (open, &mut self.output_memory) else {
             return;
         };
+        match charge.budget {
+            Some(Budget::Appends) => {
+                self.window.release(&mut connection.share, charge.bytes as usize, self.now);
+            }
+            Some(Budget::Throttled) => connection.share.throttled_bytes -= charge.bytes as usize,
+            _ => {}
+        }
         connection.unanswered -= 1;
         connection.unanswered_control -= u32::from(charge.budget == Some(Budget::Control));
         connection.awaits_control &= connection.unanswered_control > 0;
@@ -185,10 +231,14 @@ impl Connections {
         }
     }
 
-    /// For how long the connection's next request has been held back by [`Stall::Until`].
-    pub fn waited(&mut self, id: ConnectionId, now: Instant) -> Duration {
-        let pauses = self.get(id).and_then(|connection| connection.input.pauses.as_mut());
-        pauses.map_or(Duration::ZERO, |pauses| pauses.waited(now))
+    /// How many sends have ever been opened, and how many still are.
+    pub fn sends(&self) -> (u64, usize) {
+        self.sends
+    }
+
+    /// Sets what the connections that send without waiting may have open together.
+    pub fn set_send_window(&mut self, bytes: usize) {
+        self.window.bytes = bytes;
     }
 
     /// `None` once the connection has closed.
@@ -208,12 +258,15 @@ impl Connections {
 }
 
 impl Connections {
-    pub(crate) fn new(shares: &Shares) -> Self {
+    pub(crate) fn new(shares: &Shares, now: Instant) -> Self {
         Self {
             open: Slab::new(),
             serial: 0,
             requests: Slab::new(),
             balances: Budget::ALL.map(|budget| Balance::of(budget, shares)),
+            window: Window::new(),
+            sends: (0, 0),
+            now,
             has_waited: false,
             output_memory: OutputMemory::new(shares.output),
             touched: Vec::new(),
@@ -241,6 +294,8 @@ impl Connections {
             layer,
             input,
             output: Output::default(),
+            is_in_handshake: false,
+            share: Share::new(self.now),
             unanswered: 0,
             unanswered_control: 0,
             awaits_control: false,
@@ -254,7 +309,9 @@ impl Connections {
 
     pub(crate) fn remove(&mut self, id: ConnectionId) -> Option<Connection> {
         self.output_memory.used -= self.get(id)?.output.footprint();
-        Some(self.open.remove(id.slot as usize))
+        let mut connection = self.open.remove(id.slot as usize);
+        self.window.close(&mut connection.share);
+        Some(connection)
     }
 
     #[inline]

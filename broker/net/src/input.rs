@@ -9,7 +9,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use ringmq_reactor::{OpId, RECEIVE_BUFFER_BYTES};
+use ringmq_reactor::OpId;
 
 use crate::budget::Budget;
 use crate::ids::ConnectionId;
@@ -20,10 +20,11 @@ pub(crate) const ALLOWANCE: usize = 4 << 10;
 /// The longest frame in each line.
 const LINES: [usize; 3] = [128 << 10, 1 << 20, usize::MAX];
 const SPARE_BUFFER_BYTES: usize = 1 << 20;
-/// For so long after a pause, a connection is read only a little at a time.
-const SLOWED_FOR: Duration = Duration::from_millis(500);
-/// After so long without a pause, no request counts as having waited behind one.
-const PAUSE_MEMORY: Duration = Duration::from_secs(1);
+/// A connection that brings so much in one turn is read in bulk, until it has not for `BULK_FOR`.
+const BULK_BYTES: usize = 32 << 10;
+const BULK_FOR: Duration = Duration::from_secs(1);
+/// A frame that grows by less than this has stopped.
+const PROGRESS_BYTES: usize = 32 << 10;
 
 /// Why a connection's next frame has to wait. It is then served again from the start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +32,10 @@ pub enum Stall {
     /// The connection has too much unanswered or unsent, or awaits a control request.
     Overdrawn,
     Budget(Budget),
-    /// It is paused until this time, as for a quota.
-    Until(Instant),
+    /// The connection holds its share of the budget for sends.
+    Share,
+    /// Another thread has its TLS session, for a step of the handshake.
+    Handshake,
     /// It waits for [`Net::resume`](crate::Net::resume), as while a topic is created for it.
     Suspended,
     /// The connection is leaving this thread.
@@ -46,32 +49,20 @@ pub(crate) enum Receiving {
     Queued,
     Once(OpId),
     Multishot(OpId),
+    /// The ring tells of input, and the net reads it.
+    Watching(OpId),
     Cancelled,
     /// The peer has finished sending.
     Ended,
 }
 
-/// What is known of a connection that has been paused.
-pub(crate) struct Pauses {
-    pub last_at: Instant,
-    /// At that time, so many bytes that are still not served had come.
-    pub behind: Option<(Instant, usize)>,
-}
-
-impl Pauses {
-    pub(crate) fn is_slowed(&self, now: Instant) -> bool {
-        now - self.last_at <= SLOWED_FOR
-    }
-
-    /// For how long the next frame has been held back, at least.
-    pub(crate) fn waited(&mut self, now: Instant) -> Duration {
-        self.behind.take_if(|_| now - self.last_at > PAUSE_MEMORY);
-        self.behind.map_or(Duration::ZERO, |(since, _)| now - since)
-    }
-
-    pub(crate) fn count_served(&mut self, len: usize) {
-        self.behind = self.behind.filter(|it| it.1 > len).map(|(since, left)| (since, left - len));
-    }
+/// A watched socket that may have bytes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Unread {
+    /// It is in line to be read.
+    pub is_queued: bool,
+    /// The end of the stream follows those bytes.
+    pub has_ended: bool,
 }
 
 pub(crate) struct Input {
@@ -85,10 +76,14 @@ pub(crate) struct Input {
     pub served: usize,
     /// The length of the frame that the backlog ends in, or 0 while that is unknown.
     pub frame_len: usize,
-    /// When the backlog began, or last grew by a whole buffer.
+    /// When the backlog began, or last grew by [`PROGRESS_BYTES`].
     pub grew_at: Instant,
     pub stall: Option<Stall>,
-    pub pauses: Option<Box<Pauses>>,
+    pub unread: Option<Unread>,
+    /// The time of the last turn that has brought anything, and how much.
+    brought: (Instant, usize),
+    /// When a turn last brought [`BULK_BYTES`].
+    pub bulk_at: Option<Instant>,
     line: Option<u8>,
 }
 
@@ -97,10 +92,20 @@ impl Input {
         &self.backlog[self.served..]
     }
 
+    pub(crate) fn count_received(&mut self, len: usize, now: Instant) {
+        let earlier = if self.brought.0 == now { self.brought.1 } else { 0 };
+        self.brought = (now, earlier + len);
+        if earlier + len >= BULK_BYTES {
+            self.bulk_at = Some(now);
+        } else {
+            self.bulk_at.take_if(|at| now - *at > BULK_FOR);
+        }
+    }
+
     /// The receive that is running, if any.
     pub(crate) fn operation(&self) -> Option<OpId> {
         match self.receiving {
-            Receiving::Once(op) | Receiving::Multishot(op) => Some(op),
+            Receiving::Once(op) | Receiving::Multishot(op) | Receiving::Watching(op) => Some(op),
             _ => None,
         }
     }
@@ -148,7 +153,9 @@ impl InputMemory {
             frame_len: 0,
             grew_at: now,
             stall: None,
-            pauses: None,
+            unread: None,
+            brought: (now, 0),
+            bulk_at: None,
             line: None,
         }
     }
@@ -165,16 +172,33 @@ impl InputMemory {
     }
 
     pub(crate) fn keep(&mut self, input: &mut Input, bytes: &[u8], now: Instant) {
-        let (before, after) = (input.backlog.len(), input.backlog.len() + bytes.len());
-        if before == 0 || before / RECEIVE_BUFFER_BYTES < after / RECEIVE_BUFFER_BYTES {
-            input.grew_at = now;
-        }
         // A spare may be far larger than what is counted for it.
-        if before == 0 && after > 0 && self.cautious_until.is_none() {
+        if input.backlog.is_empty() && !bytes.is_empty() && self.cautious_until.is_none() {
             input.backlog = self.spares.take();
         }
-        input.backlog.extend_from_slice(bytes);
-        self.used += bytes.len();
+        self.grow(input, now, |backlog| backlog.extend_from_slice(bytes));
+    }
+
+    /// Counts what `append` adds to the backlog.
+    pub(crate) fn grow<T>(
+        &mut self,
+        input: &mut Input,
+        now: Instant,
+        append: impl FnOnce(&mut Vec<u8>) -> T,
+    ) -> T {
+        let (before, outcome) = (input.backlog.len(), append(&mut input.backlog));
+        let after = input.backlog.len();
+        if before == 0 || before / PROGRESS_BYTES < after / PROGRESS_BYTES {
+            input.grew_at = now;
+        }
+        self.used += after - before;
+        outcome
+    }
+
+    /// Takes a backlog of which nothing has been served.
+    pub(crate) fn take(&mut self, input: &mut Input) -> Vec<u8> {
+        self.used -= input.backlog.len();
+        std::mem::take(&mut input.backlog)
     }
 
     /// Lets go of the backlog's next `len` bytes.

@@ -13,6 +13,7 @@ mod listener;
 mod net;
 mod output;
 mod pool;
+mod share;
 mod throttle;
 
 pub use budget::{Budget, Charge, Shares};
@@ -20,7 +21,7 @@ pub use connections::{Connections, Push};
 pub use ids::{ConnectionId, Peer, PerConnection, PerRequest, Protocol, RequestId};
 pub use input::Stall;
 pub use listener::{ListenerId, Listeners};
-pub use net::{Closed, Counters, Handler, Handoff, Malformed, Net};
+pub use net::{Closed, Counters, Handler, Handoff, Handshake, Malformed, Net};
 pub use output::Response;
 pub use pool::BufferPool;
 pub use throttle::Throttle;

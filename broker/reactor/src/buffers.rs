@@ -12,10 +12,11 @@ use io_uring::IoUring;
 use io_uring::types::BufRingEntry;
 use memmap2::{MmapMut, MmapRaw};
 
-pub const RECEIVE_BUFFER_BYTES: usize = 32 << 10;
+/// Most requests are short. A connection that brings much is read into a buffer of its reader's.
+pub const RECEIVE_BUFFER_BYTES: usize = 8 << 10;
 /// The most receives that can have bytes for one turn of the loop. A power of two, as io_uring
 /// requires.
-pub const RECEIVE_BUFFERS: usize = 128;
+pub const RECEIVE_BUFFERS: usize = 512;
 const BUFFER_COUNT: u16 = RECEIVE_BUFFERS as u16;
 pub(crate) const GROUP: u16 = 0;
 

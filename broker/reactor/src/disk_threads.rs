@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use rustix::io::{ReadWriteFlags, pread, pwritev2, retry_on_intr};
 
@@ -19,6 +20,12 @@ struct Job {
     result: io::Result<usize>,
 }
 
+impl Job {
+    fn wakes(&self) -> bool {
+        matches!(self.operation, FileOp::Write(Write { wakes: true, .. }))
+    }
+}
+
 /// The ring's users bound them: a log has one write and one sync at most.
 #[derive(Default)]
 struct Queues {
@@ -30,6 +37,7 @@ struct Queues {
 struct Shared {
     queues: Mutex<Queues>,
     has_job: Condvar,
+    has_written: Condvar,
     waker: Arc<Waker>,
 }
 
@@ -47,9 +55,9 @@ impl FileOp {
             Self::Read { file, offset, buffer, len } => {
                 retry_on_intr(|| pread(file.as_std(), &mut buffer[..*len], *offset))?
             }
-            Self::Write(Write { file, offset, buffer, skip, durable }) => {
+            Self::Write(Write { file, offset, bytes, durable, .. }) => {
                 let flags = if *durable { ReadWriteFlags::DSYNC } else { ReadWriteFlags::empty() };
-                let bytes = [IoSlice::new(&buffer[*skip..])];
+                let bytes = [IoSlice::new(bytes)];
                 retry_on_intr(|| pwritev2(file.as_std(), &bytes, *offset, flags))?
             }
             Self::Sync(file) => file.as_std().sync_data().map(|()| 0)?,
@@ -71,7 +79,11 @@ impl Shared {
                 return;
             };
             job.result = job.operation.perform();
+            let wakes = job.wakes();
             self.queues().finished.push_back(job);
+            if wakes {
+                self.has_written.notify_one();
+            }
             self.waker.wake();
         }
     }
@@ -79,7 +91,8 @@ impl Shared {
 
 impl DiskThreads {
     pub(crate) fn new(waker: Arc<Waker>) -> io::Result<Self> {
-        let shared = Arc::new(Shared { queues: Mutex::default(), has_job: Condvar::new(), waker });
+        let (queues, has_job, has_written) = Default::default();
+        let shared = Arc::new(Shared { queues, has_job, has_written, waker });
         let mut threads =
             Self { shared, threads: Vec::new(), unsubmitted: Vec::new(), in_flight: 0 };
         threads.add_thread()?;
@@ -114,6 +127,12 @@ impl DiskThreads {
 
     pub(crate) fn has_finished(&self) -> bool {
         self.in_flight > 0 && !self.shared.queues().finished.is_empty()
+    }
+
+    /// Sleeps for `time`, or until a write that wakes has ended.
+    pub(crate) fn await_write(&self, time: Duration) {
+        let has_none = |queues: &mut Queues| !queues.finished.iter().any(Job::wakes);
+        drop(self.shared.has_written.wait_timeout_while(self.shared.queues(), time, has_none));
     }
 
     /// The next operation that has ended, with its slot.

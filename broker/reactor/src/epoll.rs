@@ -1,7 +1,8 @@
 //! The back end for where there is no io_uring: readiness from epoll, turned into completions.
 //!
 //! A socket is registered for exactly as long as an operation waits for it, and is
-//! level-triggered, so what one turn leaves unread is reported again.
+//! level-triggered, so what one turn leaves unread is reported again. One whose input is only
+//! watched is edge-triggered.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
@@ -37,6 +38,7 @@ enum Wait {
     Accept(Rc<TcpListener>),
     /// A receive, with its length if it is to complete only once.
     Receive(Socket, Option<usize>),
+    Readable(Socket),
     Writable(Socket),
 }
 
@@ -70,7 +72,9 @@ impl Wait {
     fn fd(&self) -> BorrowedFd<'_> {
         match self {
             Self::Accept(listener) => listener.as_fd(),
-            Self::Receive(socket, _) | Self::Writable(socket) => socket.as_fd(),
+            Self::Receive(socket, _) | Self::Readable(socket) | Self::Writable(socket) => {
+                socket.as_fd()
+            }
         }
     }
 
@@ -78,6 +82,7 @@ impl Wait {
         match self {
             Self::Accept(_) => Completion::Accepted { socket: Err(error), more: false },
             Self::Receive(..) => Completion::Received { bytes: Err(error), more: false },
+            Self::Readable(_) => Completion::Readable { has_ended: false, more: false },
             Self::Writable(_) => Completion::Writable,
         }
     }
@@ -86,6 +91,8 @@ impl Wait {
 fn interest<T>([input, output]: &Watch<T>) -> EventFlags {
     let mut flags = EventFlags::empty();
     flags.set(EventFlags::IN, input.is_some());
+    let is_watched = matches!(input, Some(Waiter { wait: Wait::Readable(_), .. }));
+    flags.set(EventFlags::ET | EventFlags::RDHUP, is_watched);
     flags.set(EventFlags::OUT, output.is_some());
     flags
 }
@@ -123,6 +130,10 @@ impl<T: Copy> Epoll<T> {
 
     pub(crate) fn receive(&mut self, socket: &Socket, once: Option<usize>, tag: T) -> OpId {
         self.watch(INPUT, Wait::Receive(Rc::clone(socket), once), tag)
+    }
+
+    pub(crate) fn watch_input(&mut self, socket: &Socket, tag: T) -> OpId {
+        self.watch(INPUT, Wait::Readable(Rc::clone(socket)), tag)
     }
 
     pub(crate) fn await_writable(&mut self, socket: &Socket, tag: T) -> OpId {
@@ -216,7 +227,7 @@ impl<T: Copy> Epoll<T> {
         while let Some(Event { flags, data, .. }) = self.events.pop() {
             let fd = data.u64() as RawFd;
             if data.u64() != WAKE_UP && flags != EventFlags::OUT {
-                self.readable.push_front(fd);
+                self.notice_input(fd, flags);
             }
             if flags != EventFlags::IN
                 && let Some(Waiter { tag, .. }) = self.unwatch(fd, OUTPUT)
@@ -225,6 +236,26 @@ impl<T: Copy> Epoll<T> {
             }
         }
         polled.or_else(|error| if error == Errno::INTR { Ok(()) } else { Err(error.into()) })
+    }
+
+    pub(crate) fn wait_batched(&mut self, time: Duration) -> io::Result<()> {
+        self.disk.submit();
+        // Sockets that the last turn has left unread have waited already.
+        if self.readable.is_empty() && self.read_budget > 0 {
+            self.disk.await_write(time);
+        }
+        self.wait(Some(Duration::ZERO), || true)
+    }
+
+    fn notice_input(&mut self, fd: RawFd, flags: EventFlags) {
+        match self.watches.get(&fd).and_then(|watch| watch[INPUT].as_ref()) {
+            Some(&Waiter { tag, wait: Wait::Readable(_), .. }) => {
+                let has_ended =
+                    flags.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
+                self.completed.push_back((tag, Completion::Readable { has_ended, more: true }));
+            }
+            _ => self.readable.push_front(fd),
+        }
     }
 
     fn poll(&mut self, mut timeout: Option<Duration>) -> Result<(), Errno> {
@@ -282,6 +313,8 @@ impl<T: Copy> Epoll<T> {
                     (len > 0 && once.is_none(), bytes.map(|it| (len > 0).then_some(it)));
                 (Completion::Received { bytes, more }, more, len == limit)
             }
+            // The socket's receive has been replaced since it was found readable.
+            Wait::Readable(_) => return None,
             Wait::Writable(_) => unreachable!("it waits for output"),
         };
         let tag = *tag;

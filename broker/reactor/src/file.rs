@@ -14,12 +14,16 @@ use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::{Errno, ReadWriteFlags};
 
+use crate::Buffer;
+use crate::overlay::Overlay;
+
 /// Pages checked by one call to `mincore`.
 const PAGES_PER_CHECK: usize = 256;
 
 pub struct File {
     file: std::fs::File,
     mapping: Option<MmapRaw>,
+    overlay: Overlay,
 }
 
 impl File {
@@ -36,15 +40,35 @@ impl File {
         // Recording the time of a read can wait for the journal. Only the file's
         // owner may turn it off.
         let _ = fcntl_getfl(&file).and_then(|flags| fcntl_setfl(&file, flags | OFlags::NOATIME));
-        Self { file, mapping: None }
+        Self { file, mapping: None, overlay: Overlay::new() }
     }
 
     pub fn as_std(&self) -> &std::fs::File {
         &self.file
     }
 
-    /// Fills `buffer` from the page cache, or fails with `WouldBlock`.
+    /// Has readers find these bytes in memory. They must lie after all that is kept already.
+    pub fn keep_in_memory(&self, offset: u64, bytes: Buffer) {
+        self.overlay.push(offset, bytes);
+    }
+
+    /// Ends the [`File::keep_in_memory`] with this offset.
+    pub fn forget(&self, offset: u64) {
+        self.overlay.remove(offset);
+    }
+
+    /// The bytes, if they lie within what one call has kept in memory.
+    #[inline]
+    pub fn in_memory(&self, offset: u64, len: usize) -> Option<Buffer> {
+        self.overlay.get(offset, len)
+    }
+
+    /// Fills `buffer` from memory or the page cache, or fails with `WouldBlock`.
     pub fn read_cached(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        if let Some(bytes) = self.in_memory(offset, buffer.len()) {
+            buffer.copy_from_slice(&bytes);
+            return Ok(());
+        }
         let wanted = buffer.len();
         let slices = &mut [IoSliceMut::new(buffer)];
         match rustix::io::preadv2(&self.file, slices, offset, ReadWriteFlags::NOWAIT) {

@@ -2,8 +2,10 @@
 //!
 //! An operation takes ownership of every buffer and descriptor that the kernel
 //! will touch, and its [`Completion`] hands them back. All of ringmq's `unsafe`
-//! code is in the four modules marked below.
+//! code is in the modules marked below.
 
+#[allow(unsafe_code)]
+mod arena;
 #[allow(unsafe_code)]
 mod buffers;
 pub mod cpu;
@@ -16,13 +18,17 @@ mod file;
 mod message;
 mod operation;
 mod outgoing;
+mod overlay;
 mod received;
 mod ring;
 mod setup;
 #[allow(unsafe_code)]
+mod socket;
+#[allow(unsafe_code)]
 mod uring;
 mod waker;
 
+pub use arena::{Arena, BLOCK_BYTES, Buffer, BufferMut};
 pub use buffers::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS};
 pub use direct::DirectWriter;
 pub use file::{File, FileRange};
@@ -31,4 +37,5 @@ pub use outgoing::{Outgoing, Piece};
 pub use received::Received;
 pub use ring::Ring;
 pub use setup::{Features, SetupError};
+pub use socket::receive_into;
 pub use waker::Waker;

@@ -29,6 +29,7 @@ impl Message {
         for piece in outgoing.pieces().iter().take(pieces) {
             let start = match piece {
                 Piece::Bytes(len) => bytes.split_off(..*len).map(<[u8]>::as_ptr),
+                Piece::File { pinned: Some(bytes), .. } => Some(bytes.as_ptr()),
                 Piece::File { range, .. } => range.file.address(range.offset, range.len),
             };
             let start = start.expect("a piece lies inside its buffer or mapping");

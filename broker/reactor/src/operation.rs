@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::{File, Outgoing, Received};
+use crate::{Buffer, File, Outgoing, Received};
 
 /// Buffered writes and syncs run on other threads: a write and a sync for each log.
 pub(crate) const MAX_DISK_WORKERS: u32 = 16;
@@ -31,25 +31,29 @@ pub enum Completion {
         outgoing: Outgoing,
         sent: io::Result<usize>,
     },
+    /// Bytes have come. If the stream `has_ended`, its end follows them with no further completion.
+    /// Without `more`, the operation has ended.
+    Readable {
+        has_ended: bool,
+        more: bool,
+    },
     Writable,
     Read {
         buffer: Vec<u8>,
         read: io::Result<usize>,
     },
-    Written {
-        buffer: Vec<u8>,
-        written: io::Result<usize>,
-    },
+    Written(io::Result<usize>),
     Synced(io::Result<()>),
 }
 
-/// A write of `buffer[skip..]`. If `durable`, what completes has been synced.
 pub struct Write {
     pub file: Arc<File>,
     pub offset: u64,
-    pub buffer: Vec<u8>,
-    pub skip: usize,
+    pub bytes: Buffer,
+    /// What completes has been synced.
     pub durable: bool,
+    /// Its completion ends a [`Ring::wait_batched`](crate::Ring::wait_batched).
+    pub wakes: bool,
 }
 
 /// An operation on a file, with all that the kernel will touch.
@@ -64,7 +68,7 @@ impl FileOp {
     pub(crate) fn complete(self, result: io::Result<usize>) -> Completion {
         match self {
             Self::Read { buffer, .. } => Completion::Read { buffer, read: result },
-            Self::Write(Write { buffer, .. }) => Completion::Written { buffer, written: result },
+            Self::Write(_) => Completion::Written(result),
             Self::Sync(_) => Completion::Synced(result.map(drop)),
         }
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use rustix::net::SendFlags;
 
-use crate::FileRange;
+use crate::{Buffer, FileRange};
 
 pub enum Piece {
     /// The next so many bytes of the queue's own buffer.
@@ -16,6 +16,8 @@ pub enum Piece {
         range: FileRange,
         /// Until then the range may be taken to be in the page cache.
         cached_until: Option<Instant>,
+        /// The range's bytes, between [`Outgoing::pin`] and [`Outgoing::unpin`].
+        pinned: Option<Buffer>,
     },
 }
 
@@ -69,7 +71,25 @@ impl Outgoing {
 
     pub fn push_file(&mut self, range: FileRange, cached_until: Option<Instant>) {
         if range.len > 0 {
-            self.pieces.push_back(Piece::File { range, cached_until });
+            self.pieces.push_back(Piece::File { range, cached_until, pinned: None });
+        }
+    }
+
+    /// Has a range go from memory, if its file has it there.
+    pub fn pin(&mut self, index: usize) -> Option<&Piece> {
+        let piece = self.pieces.get_mut(index)?;
+        if let Piece::File { range, pinned: pinned @ None, .. } = piece {
+            *pinned = range.file.in_memory(range.offset, range.len);
+        }
+        Some(piece)
+    }
+
+    /// Lets go of the memory of the first `pieces`, which a slow reader would otherwise keep.
+    pub fn unpin(&mut self, pieces: usize) {
+        for piece in self.pieces.iter_mut().take(pieces) {
+            if let Piece::File { pinned, .. } = piece {
+                *pinned = None;
+            }
         }
     }
 
@@ -95,7 +115,8 @@ impl Outgoing {
                     *len -= taken;
                     self.bytes_sent += taken;
                 }
-                Piece::File { range, .. } => {
+                Piece::File { range, pinned, .. } => {
+                    *pinned = None;
                     range.offset += taken as u64;
                     range.len -= taken;
                     from_files += taken;

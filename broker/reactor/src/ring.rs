@@ -84,8 +84,15 @@ impl<T: Copy> Ring<T> {
         on_backend!(self.receive(socket, Some(len.clamp(1, RECEIVE_BUFFER_BYTES)), tag))
     }
 
+    /// In place of a receive: completes if the socket has bytes, and again whenever more come, until
+    /// cancelled. The caller reads them with [`receive_into`](crate::receive_into).
+    pub fn watch_input(&mut self, socket: &Socket, tag: T) -> OpId {
+        on_backend!(self.watch_input(socket, tag))
+    }
+
     /// Sends the first `pieces` (at most 1024) as one gathered message, taking
-    /// file ranges from their mappings. It never waits for room: a full socket
+    /// file ranges from memory if they are pinned, or else from their mappings.
+    /// It never waits for room: a full socket
     /// gives `WouldBlock`, so pages are read just after the caller has checked them.
     pub fn send(&mut self, socket: &Socket, outgoing: Outgoing, pieces: usize, more: bool, tag: T) {
         on_backend!(self.send(socket, outgoing, pieces, more, tag));
@@ -125,6 +132,15 @@ impl<T: Copy> Ring<T> {
         has_work: impl FnOnce() -> bool,
     ) -> io::Result<()> {
         on_backend!(self.wait(timeout, has_work))
+    }
+
+    /// Submits what was started, and sleeps for `time` so that input can gather. Only a write that
+    /// [`wakes`](Write::wakes), or very many completions, end it sooner. A wake-up does not.
+    pub fn wait_batched(&mut self, time: Duration) -> io::Result<()> {
+        match time.is_zero() {
+            true => self.wait(Some(time), || true),
+            false => on_backend!(self.wait_batched(time)),
+        }
     }
 
     /// As [`Ring::wait`], but it keeps the CPU for the first `spin` of the time.

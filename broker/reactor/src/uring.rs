@@ -17,21 +17,28 @@ use io_uring::types::{CancelBuilder, Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use slab::Slab;
 
-use crate::RECEIVE_BUFFER_BYTES;
 use crate::buffers::{self, BufferPool};
 use crate::message::{self, Message};
 use crate::operation::{FileOp, MAX_DISK_WORKERS};
 use crate::{Completion, Features, File, OpId, Outgoing, SetupError, Socket, Waker, Write, setup};
+use crate::{RECEIVE_BUFFER_BYTES, RECEIVE_BUFFERS};
 
 /// `user_data` of the entries that have no slot.
 const WAKE_UP: u64 = u64::MAX;
-const CANCELLATION: u64 = u64::MAX - 1;
+const IGNORED: u64 = u64::MAX - 1;
+/// A timeout that expires wakes the thread, however many completions it waits for.
+static AT_ONCE: Timespec = Timespec::new();
+
+const ENDINGS: usize = (libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR) as usize;
 
 enum Owned {
     Accept {
         _listener: Rc<TcpListener>,
     },
     Receive {
+        _socket: Socket,
+    },
+    Readable {
         _socket: Socket,
     },
     /// The message is boxed, since the kernel is given its address.
@@ -137,6 +144,12 @@ impl<T: Copy> Uring<T> {
         self.start(entry, tag, Owned::Receive { _socket: Rc::clone(socket) })
     }
 
+    pub(crate) fn watch_input(&mut self, socket: &Socket, tag: T) -> OpId {
+        let events = (libc::POLLIN | libc::POLLRDHUP) as u32;
+        let entry = opcode::PollAdd::new(Fd(socket.as_raw_fd()), events).multi(true).build();
+        self.start(entry, tag, Owned::Readable { _socket: Rc::clone(socket) })
+    }
+
     pub(crate) fn send(
         &mut self,
         socket: &Socket,
@@ -170,8 +183,7 @@ impl<T: Copy> Uring<T> {
                 let len = capped(buffer.len().min(*len));
                 opcode::Read::new(fd(file), buffer.as_mut_ptr(), len).offset(*offset).build()
             }
-            FileOp::Write(Write { file, offset, buffer, skip, durable }) => {
-                let bytes = &buffer[*skip..];
+            FileOp::Write(Write { file, offset, bytes, durable, .. }) => {
                 opcode::Write::new(fd(file), bytes.as_ptr(), capped(bytes.len()))
                     .offset(*offset)
                     .rw_flags(if *durable { libc::RWF_DSYNC } else { 0 })
@@ -179,11 +191,22 @@ impl<T: Copy> Uring<T> {
             }
             FileOp::Sync(file) => opcode::Fsync::new(fd(file)).flags(FsyncFlags::DATASYNC).build(),
         };
-        self.start(entry, tag, Owned::File(operation));
+        // Linked entries must be submitted together. A write with no room for its timeout is noticed
+        // when the wait ends.
+        let room = self.ring.params().sq_entries() as usize - self.ring.submission().len();
+        if matches!(operation, FileOp::Write(Write { wakes: true, .. }))
+            && self.overflow.is_empty()
+            && room >= 2
+        {
+            self.start(entry.flags(squeue::Flags::IO_HARDLINK), tag, Owned::File(operation));
+            self.push(opcode::Timeout::new(&raw const AT_ONCE).build().user_data(IGNORED));
+        } else {
+            self.start(entry, tag, Owned::File(operation));
+        }
     }
 
     pub(crate) fn cancel(&mut self, op: OpId) {
-        self.push(opcode::AsyncCancel::new(op.0).build().user_data(CANCELLATION));
+        self.push(opcode::AsyncCancel::new(op.0).build().user_data(IGNORED));
     }
 
     pub(crate) fn wait(
@@ -203,6 +226,15 @@ impl<T: Copy> Uring<T> {
         entered
     }
 
+    pub(crate) fn wait_batched(&mut self, time: Duration) -> io::Result<()> {
+        if !self.overflow.is_empty() {
+            return self.wait(Some(Duration::ZERO), || true);
+        }
+        // Sends complete as they are submitted. The rest must find buffers, and room in the queue.
+        let enough = self.ring.submission().len() + RECEIVE_BUFFERS / 2;
+        self.enter(enough.min(self.ring.params().cq_entries() as usize / 2), Some(time))
+    }
+
     pub(crate) fn has_completions(&mut self) -> bool {
         !self.ring.completion().is_empty()
     }
@@ -212,7 +244,7 @@ impl<T: Copy> Uring<T> {
             let entry = self.ring.completion().next()?;
             match entry.user_data() {
                 WAKE_UP if !cqueue::more(entry.flags()) => self.watch_waker(),
-                WAKE_UP | CANCELLATION => {}
+                WAKE_UP | IGNORED => {}
                 id => return Some(self.reap(id as u32 as usize, &entry)),
             }
         }
@@ -236,6 +268,10 @@ impl<T: Copy> Uring<T> {
                     .map(|id| unsafe { self.buffers.take(id, len) }.into());
                 Completion::Received { bytes: result.map(|_| buffer.filter(|_| len > 0)), more }
             }
+            Owned::Readable { .. } => {
+                let has_ended = result.is_ok_and(|events| events & ENDINGS != 0);
+                Completion::Readable { has_ended, more }
+            }
             _ => return (tag, self.reap_single(slot, result)),
         };
         if !more {
@@ -252,7 +288,7 @@ impl<T: Copy> Uring<T> {
             }
             Owned::Writable { .. } => Completion::Writable,
             Owned::File(operation) => operation.complete(result),
-            Owned::Accept { .. } | Owned::Receive { .. } => unreachable!("reaped as multishot"),
+            _ => unreachable!("reaped as multishot"),
         }
     }
 
@@ -305,11 +341,11 @@ impl<T> Uring<T> {
                 self.push(entry);
             }
             let cancel_all = opcode::AsyncCancel2::new(CancelBuilder::any()).build();
-            self.push(cancel_all.user_data(CANCELLATION));
+            self.push(cancel_all.user_data(IGNORED));
             // One completion is the cancellation's own.
             self.enter(2, Some(Duration::from_millis(100)))?;
             for entry in self.ring.completion() {
-                if entry.user_data() < CANCELLATION && !cqueue::more(entry.flags()) {
+                if entry.user_data() < IGNORED && !cqueue::more(entry.flags()) {
                     self.in_flight.remove(entry.user_data() as u32 as usize);
                 }
             }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use ringmq_reactor::{Arena, BLOCK_BYTES, Buffer, RECEIVE_BUFFERS, Waker, receive_into};
 use ringmq_reactor::{Completion, DirectWriter, Features, File, FileRange, Outgoing, Ring, Socket};
-use ringmq_reactor::{RECEIVE_BUFFERS, Waker};
 
 type Make = fn(Arc<Waker>) -> Ring<u8>;
 
@@ -36,7 +36,10 @@ on_every_backend!(
     a_turn_brings_a_bounded_amount_and_starves_nobody,
     gathers_memory_and_file_ranges,
     tells_cached_pages_from_cold_ones,
-    direct_appends_of_any_length_read_back,
+    a_direct_write_replaces_what_is_cached,
+    a_range_goes_from_memory_only_while_its_file_keeps_it,
+    a_watched_socket_tells_of_new_bytes_and_of_its_end,
+    a_batched_wait_sleeps_through_input_but_not_through_a_write,
     no_wake_up_is_missed,
 );
 
@@ -44,8 +47,14 @@ fn ring(make: Make) -> Ring<u8> {
     make(Arc::new(Waker::new().unwrap()))
 }
 
-fn write(file: &Arc<File>, offset: u64, buffer: Vec<u8>, skip: usize) -> ringmq_reactor::Write {
-    ringmq_reactor::Write { file: Arc::clone(file), offset, buffer, skip, durable: skip > 0 }
+fn write(file: &Arc<File>, offset: u64, bytes: Buffer) -> ringmq_reactor::Write {
+    ringmq_reactor::Write { file: Arc::clone(file), offset, bytes, durable: true, wakes: true }
+}
+
+fn buffer(bytes: &[u8]) -> Buffer {
+    let mut buffer = Arena::for_direct_writes().take(bytes.len());
+    buffer.copy_from_slice(bytes);
+    buffer.freeze()
 }
 
 fn next(ring: &mut Ring<u8>) -> (u8, Completion) {
@@ -107,8 +116,8 @@ fn gathers_memory_and_file_ranges(make: Make) {
     let file = tempfile::tempfile().unwrap();
     file.set_len(4096).unwrap();
     let file = Arc::new(File::mapped(file).unwrap());
-    ring.write(write(&file, 10, b"--stored".to_vec(), 2), 2);
-    assert!(matches!(next(&mut ring), (2, Completion::Written { written: Ok(6), .. })));
+    ring.write(write(&file, 10, buffer(b"stored")), 2);
+    assert!(matches!(next(&mut ring), (2, Completion::Written(Ok(6)))));
 
     let range = FileRange { file, offset: 10, len: 6 };
     let mut outgoing = Outgoing::default();
@@ -220,39 +229,80 @@ fn a_turn_brings_a_bounded_amount_and_starves_nobody(make: Make) {
     }
 }
 
-fn direct_appends_of_any_length_read_back(make: Make) {
-    const LEN: usize = 300_001;
-    let (mut ring, folder) = (ring(make), env!("CARGO_TARGET_TMPDIR"));
-    DirectWriter::check(folder.as_ref()).expect("target/ is on ext4 or XFS");
-    let mut writer = DirectWriter::default();
-    for start in [0, 1000] {
-        let file = tempfile::tempfile_in(folder).unwrap();
-        file.set_len(LEN as u64).unwrap();
-        let mut expected = vec![9; start];
-        file.write_all_at(&expected, 0).unwrap();
-        let (file, mut kinds) = (Arc::new(File::mapped(file).unwrap()), Vec::new());
-        for (n, len) in [1, 4095, 4096, 7, 70_000, 300, 8192].into_iter().cycle().enumerate() {
-            let (len, skip) = (len.min(LEN - expected.len()), n % 2);
-            if len == 0 {
-                break;
-            }
-            let bytes = Vec::from_iter((0..skip + len).map(|at| (n + at % 250) as u8));
-            ring.write(writer.prepare(write(&file, expected.len() as u64, bytes.clone(), skip)), 1);
-            kinds.push(writer.is_direct());
-            let (1, Completion::Written { buffer, written }) = next(&mut ring) else { panic!() };
-            let (buffer, written) = writer.finish(buffer, written);
-            assert!(buffer == bytes && written.unwrap() == len);
-            expected.extend(&bytes[skip..]);
-            let mut read = vec![0; LEN];
-            file.as_std().read_exact_at(&mut read, 0).unwrap();
-            let (stored, rest) = read.split_at(expected.len());
-            assert!(stored == expected && rest.iter().all(|&byte| byte == 0), "write {n}");
-        }
-        assert_eq!(file.as_std().metadata().unwrap().len(), LEN as u64);
-        // The last has no room for padding, and the first two may not know their block's start.
-        let buffered = kinds.iter().filter(|is_direct| !**is_direct).count();
-        assert_eq!(buffered, if start == 0 { 1 } else { 3 }, "{kinds:?}");
+fn scratch_file(len: usize) -> Arc<File> {
+    let file = tempfile::tempfile_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    file.write_all_at(&vec![b'-'; len], 0).unwrap();
+    Arc::new(File::mapped(file).unwrap())
+}
+
+fn a_direct_write_replaces_what_is_cached(make: Make) {
+    DirectWriter::check(env!("CARGO_TARGET_TMPDIR").as_ref()).expect("target/ is on ext4 or XFS");
+    let (mut ring, file) = (ring(make), scratch_file(3 * BLOCK_BYTES));
+    let direct = DirectWriter::default().open(&file).unwrap();
+    ring.write(write(&direct, BLOCK_BYTES as u64, buffer(&[b'x'; BLOCK_BYTES])), 1);
+    assert!(matches!(next(&mut ring), (1, Completion::Written(Ok(BLOCK_BYTES)))));
+    let middle = FileRange { file, offset: BLOCK_BYTES as u64, len: 1 };
+    assert!(!middle.is_cached(1));
+    let mut read = [0; BLOCK_BYTES + 2];
+    middle.file.as_std().read_exact_at(&mut read, middle.offset - 1).unwrap();
+    assert!(read == *[&b"-"[..], &[b'x'; BLOCK_BYTES], b"-"].concat());
+}
+
+fn a_range_goes_from_memory_only_while_its_file_keeps_it(make: Make) {
+    let (mut ring, file) = (ring(make), scratch_file(100));
+    let (mut client, socket) = connect(&mut ring);
+    file.keep_in_memory(10, buffer(b"older"));
+    file.keep_in_memory(15, buffer(b"newer"));
+    let mut outgoing = Outgoing::default();
+    for (offset, len) in [(11, 3), (15, 5), (14, 2), (9, 1)] {
+        outgoing.push_file(FileRange { file: Arc::clone(&file), offset, len }, None);
     }
+    (0..4).for_each(|index| _ = outgoing.pin(index));
+    outgoing.unpin(1);
+    file.forget(10);
+    file.forget(15);
+    ring.send(&socket, outgoing, 4, false, 1);
+    assert!(matches!(next(&mut ring), (1, Completion::Sent { sent: Ok(11), .. })));
+    let mut received = [0; 11];
+    client.read_exact(&mut received).unwrap();
+    assert_eq!(&received, b"---newer---");
+}
+
+fn a_watched_socket_tells_of_new_bytes_and_of_its_end(make: Make) {
+    let mut ring = ring(make);
+    let ((mut client, socket), mut got) = (connect(&mut ring), Vec::new());
+    client.write_all(b"one").unwrap();
+    let op = ring.watch_input(&socket, 1);
+    assert!(matches!(next(&mut ring), (1, Completion::Readable { has_ended: false, more: true })));
+    assert_eq!(receive_into(&socket, &mut got, 2).unwrap(), 2);
+    ring.wait(Some(Duration::from_millis(5)), || false).unwrap();
+    assert!(ring.complete().is_none(), "it tells of the same bytes once");
+
+    client.write_all(b" two").unwrap();
+    drop(client);
+    while !matches!(next(&mut ring), (1, Completion::Readable { has_ended: true, more: true })) {}
+    assert_eq!([100, 100].map(|limit| receive_into(&socket, &mut got, limit).unwrap()), [5, 0]);
+    assert_eq!(got, b"one two");
+    ring.cancel(op);
+    while !matches!(next(&mut ring), (1, Completion::Readable { more: false, .. })) {}
+}
+
+fn a_batched_wait_sleeps_through_input_but_not_through_a_write(make: Make) {
+    let (mut ring, file) = (ring(make), scratch_file(100));
+    let (mut client, socket) = connect(&mut ring);
+    ring.receive(&socket, 1);
+    ring.wait(Some(Duration::ZERO), || true).unwrap();
+    client.write_all(b"hello").unwrap();
+    let (began, time) = (Instant::now(), Duration::from_millis(20));
+    ring.wait_batched(time).unwrap();
+    assert!(began.elapsed() >= time);
+    assert!(matches!(ring.complete(), Some((1, Completion::Received { bytes: Ok(Some(_)), .. }))));
+
+    let (began, for_ever) = (Instant::now(), Duration::from_secs(60));
+    ring.write(write(&file, 0, buffer(b"stored")), 2);
+    ring.wait_batched(for_ever).unwrap();
+    assert!(began.elapsed() < for_ever);
+    assert!(matches!(ring.complete(), Some((2, Completion::Written(Ok(6))))));
 }
 
 #[test]

@@ -23,7 +23,11 @@ pub enum AckPolicy {
 /// Tells a log that has just been opened what its writes and reads wait for.
 pub fn apply_mode<D: Disk, W>(log: &mut Log<D, W>, mode: ReplicationMode) {
     match mode {
-        ReplicationMode::Controller => log.await_confirmations(true),
+        ReplicationMode::Controller => {
+            log.await_confirmations(true);
+            // With fixed roles a slave shows all that it has, so it must not get ahead of its master.
+            log.send_unwritten_frames();
+        }
         ReplicationMode::Sync if !log.is_copy() => log.await_confirmations(false),
         // A copy is not read until it has been compared with its master's log.
         _ => log.withhold_reads(log.is_copy()),

@@ -133,7 +133,7 @@ impl Feed {
         now: Instant,
     ) -> Result<Option<Sending<D::File>>, LinkError> {
         let (end, confirmed) = (log.end(), log.confirmed());
-        let has_bytes = self.sent < end && self.sent <= self.credit;
+        let has_bytes = self.sent < log.sendable_end() && self.sent <= self.credit;
         let is_due = self.status_due(confirmed, hides).is_none_or(|due| due <= now)
             || hides && has_bytes && self.told.is_some_and(|(told, _)| told < confirmed);
         if is_due {

@@ -13,6 +13,8 @@ use crate::events::NodeEvent;
 const HAND_OFF_TIMEOUT: Duration = Duration::from_secs(1);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 const SLAVE_TIMEOUT: Duration = Duration::from_secs(1);
+/// As much as a replication link has under way.
+const LEAST_SEND_WINDOW: usize = 4 << 20;
 
 impl Worker {
     pub(super) fn command(&mut self, command: ThreadCommand) {
@@ -47,6 +49,7 @@ impl Worker {
             ThreadCommand::OutputVerified(id, outcome) => {
                 net.resume_output(dispatcher, id, outcome)
             }
+            ThreadCommand::Handshake(id, step) => net.resume_handshake(dispatcher, id, *step),
 
             ThreadCommand::Adopt(handoff) if !matches!(self.stage, Stage::Serving) => {
                 self.context.tell_node(NodeEvent::Client(*handoff));
@@ -94,6 +97,11 @@ impl Worker {
         let tuning = self.context.shared.live.load().tuning;
         (self.busy_poll, self.net.sendfile_min_bytes) =
             (tuning.busy_poll, tuning.sendfile_min_bytes);
+        self.batching.limit =
+            if tuning.busy_poll.is_zero() { tuning.batch_wait } else { Duration::ZERO };
+        self.net
+            .connections
+            .set_send_window((4 * tuning.group_commit_bytes).max(LEAST_SEND_WINDOW));
         self.dispatcher.prefetcher.read_ahead_bytes = tuning.read_ahead_bytes;
         self.dispatcher.shard.set_tuning(self.context.log_tuning(&tuning));
         self.dispatcher.front_ends.reconfigure();

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringmq_config::{Tuning, WriteMode};
+use ringmq_config::Tuning;
 use ringmq_control::{Event, Shared};
 use ringmq_engine::{ShardConfig, ShardId};
 use ringmq_replication::LinkTimeouts;
-use ringmq_store::LogId;
+use ringmq_store::{DirectWrites, LogId};
 use tokio::sync::mpsc;
 
+use super::handshakes::Handshakes;
 use super::router::Mailbox;
 use crate::disk_watch::Writes;
 use crate::events::NodeEvent;
@@ -21,6 +22,8 @@ const LEAST_SILENCE: Duration = Duration::from_secs(3);
 const PAGE_BYTES: u64 = 4096;
 /// Twice what a log takes to be cached without looking.
 const LEAST_CACHED_BYTES: u64 = 32 << 20;
+/// What a log keeps of its direct writes, unless `tailCacheBytes` asks for more.
+const TAIL_BYTES: std::ops::RangeInclusive<u64> = 8 << 20..=32 << 20;
 
 pub(crate) struct Context {
     pub shared: Arc<Shared>,
@@ -33,6 +36,10 @@ pub(crate) struct Context {
     pub max_connections: usize,
     /// How far behind the head of a log a message is still reckoned to be in memory.
     pub in_memory_bytes: u64,
+    /// The memory that the broker may use, with the page cache.
+    pub memory: u64,
+    pub direct_writes: DirectWrites,
+    pub handshakes: Handshakes,
     /// Each log's writes, for the thread that notices a hung disk.
     pub writes: BTreeMap<LogId, Writes>,
 }
@@ -77,6 +84,11 @@ impl Context {
         let share = |all: u64| (all / self.message_logs()).max(LEAST_CACHED_BYTES);
         let cached_bytes = tuning.page_cache_bytes.map(share);
         let recent_bytes = cached_bytes.unwrap_or(self.in_memory_bytes.max(LEAST_CACHED_BYTES));
+        let (least, most) = TAIL_BYTES.into_inner();
+        let tail_bytes = match tuning.tail_cache_bytes {
+            Some(all) => (all / self.message_logs()).max(least),
+            None => (self.memory / 64 / self.message_logs()).clamp(least, most),
+        };
         ringmq_store::Tuning {
             flush_interval: Some(tuning.flush_interval),
             least_flush_bytes: tuning.flush_least_pages * PAGE_BYTES,
@@ -87,7 +99,9 @@ impl Context {
             pre_zeroes_segments: tuning.warms_segments,
             cached_bytes,
             cold_after_bytes: tuning.drops_cold_pages.then_some(recent_bytes),
-            bypasses_cache: self.shared.config.write_mode == WriteMode::Direct,
+            direct_writes: self.direct_writes,
+            tail_bytes,
+            cacheable_bytes: recent_bytes,
         }
     }
 }

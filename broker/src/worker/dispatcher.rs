@@ -1,12 +1,14 @@
 //! Giving a connection's frames to whoever speaks its protocol: a front end, or for a replication
-//! link the shard. So a log's bytes reach its copies as they reach consumers, from the page cache.
+//! link the shard. So a log's bytes reach its copies as they reach consumers, with no copy.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ringmq_control::Event;
-use ringmq_engine::{LinkId, Shard};
-use ringmq_net::{Closed, ConnectionId, Connections, Handler, Malformed, Peer, RequestId, Stall};
+use ringmq_engine::{LinkId, Output, Shard};
+use ringmq_net::{
+    Closed, ConnectionId, Connections, Handler, Handshake, Malformed, Peer, RequestId, Stall,
+};
 use ringmq_reactor::{File, FileRange, Ring};
 use ringmq_store::{Extent, OsDisk};
 
@@ -22,6 +24,8 @@ pub(super) struct Dispatcher {
     pub shard: Shard<OsDisk>,
     pub front_ends: FrontEnds,
     pub prefetcher: Prefetcher,
+    /// A result has left its consumer with more to fetch at once.
+    pub has_lagging_reader: bool,
     context: Arc<Context>,
     /// Empty between calls, and kept for its capacity.
     extents: Vec<Extent<File>>,
@@ -34,6 +38,7 @@ impl Dispatcher {
             front_ends: FrontEnds::new(shard.id(), context),
             prefetcher: Prefetcher::new(Arc::clone(&context.shared.thread(shard.id()).counters)),
             shard,
+            has_lagging_reader: false,
             context: Arc::clone(context),
             extents: Vec::new(),
         }
@@ -44,6 +49,11 @@ impl Dispatcher {
         while let Some((to, result)) = self.shard.next_result(&mut self.extents) {
             let Peer::Client(protocol) = connections.sender_of(RequestId(to.request)) else {
                 unreachable!("a link opens no request");
+            };
+            self.has_lagging_reader |= match &result {
+                Ok(Output::Read(read)) => read.next < read.bounds.next,
+                Ok(Output::Leased(leased)) => leased.bytes > 0 && leased.remaining > 0,
+                _ => false,
             };
             let (shard, extents) = (&mut self.shard, &mut self.extents);
             self.front_ends.on_result(protocol, connections, shard, (to, result), extents);
@@ -114,6 +124,10 @@ impl Handler for Dispatcher {
         }
         let (shard, ranges) = (self.shard.id(), connections.next_ranges(id));
         self.context.tell_control(Event::Evicted { shard, connection: id, ranges });
+    }
+
+    fn on_handshake(&mut self, id: ConnectionId, step: Box<Handshake>) -> Option<Box<Handshake>> {
+        self.context.handshakes.submit(self.shard.id(), id, step)
     }
 
     fn on_close(&mut self, id: ConnectionId, mut closed: Closed) {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringmq_config::WriteMode;
 use ringmq_control::tasks::Tasks;
 use ringmq_engine::{Counters, Log, Shard, ShardId};
 use ringmq_reactor::{Completion, DirectWriter, Ring, Write};
@@ -16,8 +15,7 @@ use crate::disk_watch::Writes;
 
 /// What is under way for one log. It has one write and one sync at most.
 struct InFlight {
-    /// Present if the log is written past the page cache.
-    direct: Option<DirectWriter>,
+    direct: DirectWriter,
     /// When the write began, if it syncs too.
     durable_write_at: Option<Instant>,
     sync_at: Option<Instant>,
@@ -37,9 +35,8 @@ impl LogIo {
         context: &Context,
         shard: ShardId,
     ) -> Self {
-        let is_direct = context.shared.config.write_mode == WriteMode::Direct;
         let idle = |id: LogId| InFlight {
-            direct: (is_direct && id != LogId::CATALOG).then(DirectWriter::default),
+            direct: DirectWriter::default(),
             durable_write_at: None,
             sync_at: None,
             writes: context.writes[&id].clone(),
@@ -48,26 +45,31 @@ impl LogIo {
         Self { logs, tasks, counters: Arc::clone(&context.shared.thread(shard).counters) }
     }
 
+    /// A write ends a batched wait if the thread `is_batching`.
     pub(super) fn start(
         &mut self,
         ring: &mut Ring<Tag>,
         id: LogId,
         work: Work<OsDisk>,
-        now: Instant,
+        (now, is_batching): (Instant, bool),
     ) {
         let (log, counters) = (self.logs.get_mut(&id).expect("it is this shard's"), &self.counters);
         match work {
-            Work::Write { file, offset, frame, skip, durable } => {
-                counters.commits.add(1);
-                counters.commit_bytes.record((frame.len() - skip) as u64);
-                log.durable_write_at = durable.then_some(now);
-                let mut write = Write { file, offset, buffer: frame, skip, durable };
-                if let Some(writer) = &mut log.direct {
-                    write = writer.prepare(write);
-                    counters.direct_commits.add(writer.is_direct().into());
+            Work::Write { file, offset, bytes, durable, direct } => {
+                let direct_file = direct.then(|| log.direct.open(&file)).flatten();
+                if !direct {
+                    log.direct.close();
                 }
+                counters.commits.add(1);
+                counters.direct_commits.add(direct_file.is_some().into());
+                counters.commit_bytes.record(bytes.len() as u64);
+                log.durable_write_at = durable.then_some(now);
                 log.writes.start_or_end();
-                ring.write(write, Tag::Log(id));
+                let file = direct_file.unwrap_or(file);
+                ring.write(
+                    Write { file, offset, bytes, durable, wakes: is_batching },
+                    Tag::Log(id),
+                );
             }
             Work::Sync(file) => {
                 counters.syncs.add(1);
@@ -86,13 +88,9 @@ impl LogIo {
     ) {
         let log = self.logs.get_mut(&id).expect("it is this shard's");
         let sync_began = match completion {
-            Completion::Written { buffer, written } => {
-                let (frame, written) = match &mut log.direct {
-                    Some(writer) => writer.finish(buffer, written),
-                    None => (buffer, written),
-                };
+            Completion::Written(written) => {
                 log.writes.start_or_end();
-                shard.written(id, frame, written);
+                shard.written(id, written);
                 log.durable_write_at.take()
             }
             Completion::Synced(result) => {

@@ -5,10 +5,12 @@
 //! Nothing in here may block.
 
 mod accept;
+mod batching;
 mod commands;
 mod context;
 mod dispatcher;
 mod front_ends;
+mod handshakes;
 mod log_io;
 mod prefetch;
 mod router;
@@ -19,8 +21,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use accept::assign;
+use batching::Batching;
 pub(crate) use context::Context;
 use dispatcher::Dispatcher;
+pub(crate) use handshakes::Handshakes;
 use log_io::LogIo;
 use ringmq_control::tasks::Tasks;
 use ringmq_control::{DataThread, Event};
@@ -68,6 +72,7 @@ pub(crate) struct Worker {
     acceptor: accept::Acceptor,
     stage: Stage,
     busy_poll: Duration,
+    batching: Batching,
 }
 
 impl Worker {
@@ -98,6 +103,7 @@ impl Worker {
             acceptor: accept::Acceptor::new(listeners),
             stage: Stage::Idle,
             busy_poll: Duration::ZERO,
+            batching: Batching::new(now.instant),
             context,
         };
         worker.reconfigure();
@@ -112,8 +118,11 @@ impl Worker {
         loop {
             let (timeout, has_input) =
                 (self.timeout(), || mailbox.has_batches() || !thread.commands.is_empty());
+            let waited = match self.batch_wait(timeout) {
+                Some(time) => self.dispatcher.ring.wait_batched(time),
+                None => self.dispatcher.ring.spin_and_wait(self.busy_poll, timeout, has_input),
+            };
             // With nothing left to wait on, only a restart can settle what is in flight.
-            let waited = self.dispatcher.ring.spin_and_wait(self.busy_poll, timeout, has_input);
             waited.expect("the event loop has failed");
             self.turn(thread);
             if self.advance_stage().is_break() {
@@ -132,12 +141,15 @@ impl Worker {
         while let Some((tag, completion)) = self.dispatcher.ring.complete() {
             self.complete(tag, completion);
         }
+        self.net.read_bulk(&mut self.dispatcher);
         self.router.receive(&mut self.dispatcher.shard, &self.context.mailboxes);
         while let Some(command) = thread.commands.pop() {
             self.command(command);
         }
         self.acceptor.listeners.keep_accepting(&mut self.dispatcher.ring, now.instant);
-        self.net.resume_paused(&mut self.dispatcher);
+        if let Some(wait) = self.batching.observe(self.net.connections.sends(), now.instant) {
+            self.dispatcher.shard.set_commit_interval(wait);
+        }
 
         // All that has been appended in this turn shares its log's next write.
         self.dispatcher.shard.run();
@@ -154,6 +166,16 @@ impl Worker {
             &self.context.mailboxes,
             &self.context.shared.threads,
         );
+    }
+
+    /// How long to let requests gather, if they are dense and the delay holds up no consumer.
+    fn batch_wait(&mut self, timeout: Option<Duration>) -> Option<Duration> {
+        let began = self.dispatcher.shard.now().instant;
+        if std::mem::take(&mut self.dispatcher.has_lagging_reader) || self.net.has_unsent() {
+            self.batching.pause(began);
+        }
+        let wait = self.batching.wait(began)?.min(timeout.unwrap_or(Duration::MAX));
+        Some(wait.saturating_sub(began.elapsed()))
     }
 
     fn timeout(&self) -> Option<Duration> {
@@ -209,7 +231,10 @@ impl Worker {
     fn act(&mut self, action: Action<OsDisk>) {
         let Dispatcher { ring, shard, prefetcher, .. } = &mut self.dispatcher;
         match action {
-            Action::Work(log, work) => self.log_io.start(ring, log, work, shard.now().instant),
+            Action::Work(log, work) => {
+                let now = shard.now().instant;
+                self.log_io.start(ring, log, work, (now, self.batching.wait(now).is_some()));
+            }
             Action::Prefetch { prefetch, file, offset, len } => {
                 prefetcher.read(ring, FileRange { file, offset, len }, Reader::Query(prefetch));
             }

@@ -1,8 +1,11 @@
-//! All that the store asks of a file system. Every call but `read_cached` may block.
+//! All that the store asks of a file system. Every call but `read_cached` and those about memory
+//! may block.
 
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+
+use ringmq_reactor::Buffer;
 
 use crate::Result;
 use crate::error::IoContext;
@@ -52,6 +55,10 @@ pub trait DiskFile: Send + Sync + 'static {
     fn sync(&self) -> io::Result<()>;
     /// Advises the page cache. That may do nothing, and makes nothing durable.
     fn advise(&self, advice: Advice, range: Range<u64>);
+    /// Has reads find these bytes in memory, which lie after all that is kept there already.
+    fn keep_in_memory(&self, offset: u64, bytes: Buffer);
+    /// Ends the `keep_in_memory` with this offset.
+    fn forget(&self, offset: u64);
     /// The ranges from `offset` on that may hold anything but zeros.
     fn written_ranges(&self, offset: u64) -> io::Result<Vec<Range<u64>>>;
 }

@@ -50,12 +50,13 @@ pub use format::held::Hold;
 pub use format::metadata::GroupStateKey;
 pub use ids::{GroupId, LogId, Now, PhysicalOffset, Position, QueueId, QueueOffset};
 pub use log::{
-    AckStatus, Bounds, Candidate, ChangedRow, CheckBack, Fetched, HeldCounts, HeldMessage,
-    HeldScan, Limits, Log, LogSlice, LostMessages, Mismatch, SegmentSummary, Stored, TimeBound,
-    TimerCount, Trimmed, Tuning, Work,
+    AckStatus, Bounds, Candidate, ChangedRow, CheckBack, DirectWrites, Fetched, HeldCounts,
+    HeldMessage, HeldScan, Limits, Log, LogSlice, LostMessages, Mismatch, SegmentSummary, Stored,
+    TimeBound, TimerCount, Trimmed, Tuning, Work,
 };
 pub use log_dir::{Flush, OpenMode};
 pub use os_disk::{OsDisk, Space, lock_folders};
+pub use ringmq_reactor::Buffer;
 pub use search::{FrameCheck, KeySearch, PositionSearch, SearchError};
 pub use slot_file::SlotFile;
 pub use store::{Class, OpenLog, SEGMENTS_IN_LOG, Store, StoreOptions};

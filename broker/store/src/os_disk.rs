@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use ringmq_reactor::File;
+use ringmq_reactor::{Buffer, File};
 use rustix::fs::{FallocateFlags, SeekFrom};
 use rustix::io::Errno;
 
@@ -83,7 +83,11 @@ impl DiskFile for File {
     }
 
     fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        self.as_std().read_exact_at(buffer, offset)
+        let Some(bytes) = self.in_memory(offset, buffer.len()) else {
+            return self.as_std().read_exact_at(buffer, offset);
+        };
+        buffer.copy_from_slice(&bytes);
+        Ok(())
     }
 
     fn read_cached(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
@@ -103,6 +107,14 @@ impl DiskFile for File {
             Advice::WriteBack => self.start_write_back(range),
             Advice::Evict => self.evict(range),
         }
+    }
+
+    fn keep_in_memory(&self, offset: u64, bytes: Buffer) {
+        File::keep_in_memory(self, offset, bytes);
+    }
+
+    fn forget(&self, offset: u64) {
+        File::forget(self, offset);
     }
 
     fn written_ranges(&self, mut offset: u64) -> io::Result<Vec<Range<u64>>> {

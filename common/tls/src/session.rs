@@ -49,6 +49,10 @@ impl Session {
         }
     }
 
+    pub fn is_handshaking(&self) -> bool {
+        self.0.is_handshaking()
+    }
+
     pub fn has_output(&self) -> bool {
         self.0.wants_write()
     }

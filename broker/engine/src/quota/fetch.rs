@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::Quotas;
 use super::limits::{OUT, Quota};
-use super::produce::Throttled;
+use crate::error::Error;
 
 /// How long a request waits that has not asked to. Clients give those 10 s or more.
 const LEAST_TIMEOUT: Duration = Duration::from_secs(1);
@@ -16,6 +16,13 @@ const LEAST_TIMEOUT: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// Without jitter, those that wait would wake together, and the same one would always be first.
 const JITTER_MICROS: u64 = 20_000;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Throttled {
+    /// Ask again at this time.
+    Until(Instant),
+    Refused(Error),
+}
 
 /// The quotas that one request's messages count for.
 pub struct FetchQuota {

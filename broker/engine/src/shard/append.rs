@@ -5,6 +5,7 @@ use ringmq_records::Record;
 use ringmq_store::{AckStatus, AppendError, Disk, QueueOffset, Stored};
 
 use super::Shard;
+use crate::client::ClientId;
 use crate::error::Error;
 use crate::ids::{QueueRef, ReplyTo};
 use crate::leases::PendingResult;
@@ -12,6 +13,7 @@ use crate::log::{Acks, Producer, Waiter, store};
 use crate::op::Append;
 use crate::outbox::{Hop, OwnedAppend};
 use crate::output::{Output, Placement};
+use crate::quota::{ThrottledAppend, Turn};
 use crate::timers;
 use crate::transactions::{self, Decision};
 
@@ -20,8 +22,8 @@ impl<D: Disk> Shard<D> {
     /// or forwarded from. It is not called if the log refuses at once.
     #[inline]
     pub fn append(&mut self, to: ReplyTo, append: Append, encode: impl FnOnce(&mut Vec<u8>)) {
-        let Append { queue, len, acks, hold, dedup } = append;
-        let producer = Producer { to, acks, submitted_at: self.micros };
+        let Append { queue, len, acks, hold, dedup, is_alone } = append;
+        let producer = Producer { to, acks, is_alone, submitted_at: self.micros };
         let owner = self.owner(queue.log);
         if hold.is_some() || dedup.is_some() {
             let (mut records, submitted_millis) = (Vec::new(), self.now.unix_millis);
@@ -48,7 +50,42 @@ impl<D: Disk> Shard<D> {
         len: usize,
         encode: impl FnOnce(&mut Vec<u8>),
     ) {
-        self.logs.get(queue.log).append(queue.id, len, Waiter::Producer(producer), encode);
+        let (log, waiter) = (self.logs.get(queue.log), Waiter::Producer(producer));
+        match producer.is_alone {
+            true => log.append_unordered(queue.id, len, waiter, encode),
+            false => log.append(queue.id, len, waiter, encode),
+        }
+    }
+
+    /// Whether the client's next append to this queue must go through [`Self::append_later`].
+    #[inline]
+    pub fn has_throttled(&self, client: ClientId, queue: QueueRef) -> bool {
+        self.throttled.has(client, queue)
+    }
+
+    /// Submits an append once its quota lets it, and after the client's earlier ones to its queue.
+    pub fn append_later(
+        &mut self,
+        (to, client): (ReplyTo, ClientId),
+        append: Append,
+        records: Vec<u8>,
+        turn: Option<Turn>,
+    ) {
+        self.throttled.push(
+            client,
+            ThrottledAppend { to, append, records, turn },
+            self.now.instant,
+        );
+    }
+
+    pub(super) fn release_throttled(&mut self) {
+        while let Some((released, outcome)) = self.throttled.pop(self.now.instant) {
+            let ThrottledAppend { to, append, records, .. } = released;
+            match outcome {
+                Ok(()) => self.append(to, append, |out| out.extend_from_slice(&records)),
+                Err(error) => self.outbox.complete(to, Err(error)),
+            }
+        }
     }
 
     pub(super) fn append_owned(&mut self, append: OwnedAppend) {

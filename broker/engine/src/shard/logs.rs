@@ -2,8 +2,9 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use ringmq_cluster::replicas::ReplicationMode;
 use ringmq_replication::{
     AckPolicy, Link, LinkEnd, LinkError, LinkOutput, LinkTimeouts, Links, LogProgress,
 };
@@ -133,14 +134,24 @@ impl<D: Disk> Shard<D> {
         }
     }
 
+    /// Why no append is taken for now, if the broker's role allows none.
+    pub fn fence(&self) -> Option<Error> {
+        self.logs.fence().cloned().map(Error::from)
+    }
+
     /// For all logs but the catalog's.
     pub fn set_tuning(&mut self, tuning: Tuning) {
         let logs = self.logs.iter().filter(|log| log.id() != LogId::CATALOG);
         logs.for_each(|log| log.set_tuning(tuning, self.now.instant));
     }
 
-    pub fn written(&mut self, log: LogId, frame: Vec<u8>, result: io::Result<usize>) {
-        self.logs.get(log).written(frame, result, self.now);
+    /// Has each log leave so long between two frames with messages, unless one fills up sooner.
+    pub fn set_commit_interval(&mut self, interval: Duration) {
+        self.logs.iter().for_each(|log| log.set_commit_interval(interval));
+    }
+
+    pub fn written(&mut self, log: LogId, result: io::Result<usize>) {
+        self.logs.get(log).written(result, self.now);
     }
 
     pub fn synced(&mut self, log: LogId, result: io::Result<()>) {
@@ -172,7 +183,9 @@ impl<D: Disk> Shard<D> {
         let (now, has_resigned) =
             (self.now.instant, matches!(self.logs.writes, Writes::Resigned(_)));
         let added = match (self.logs.linked(id).filter(|_| !has_resigned), end) {
-            (Some(LinkedLog { log, links }), LinkEnd::Feeds(replica)) if from <= log.end() => {
+            (Some(LinkedLog { log, links }), LinkEnd::Feeds(replica))
+                if from <= log.sendable_end() =>
+            {
                 links.add_feed(link, (replica, session), from, log, now);
                 Ok(())
             }
@@ -238,8 +251,9 @@ impl<D: Disk> Shard<D> {
             {
                 self.actions.push_back(Action::LogFailed(failure.clone()));
             }
-            // Polling may have taken what a link has brought, or refused appends for lack of room.
-            if self.logs.is_copy {
+            // Polling may have taken what a link has brought, made a frame that can be sent, or
+            // refused appends for lack of room.
+            if self.logs.is_copy || self.mode == ReplicationMode::Controller {
                 self.run_links(index);
             }
             self.complete_writes(index);

@@ -37,6 +37,7 @@ use crate::offsets::Offsets;
 use crate::op::Query;
 use crate::outbox::{Batch, Hop, OpResult, Outbox};
 use crate::output::Output;
+use crate::quota::ThrottledAppends;
 use crate::traffic::Traffic;
 use crate::waiting::{LeaseWaiters, Ticket, Waiting};
 
@@ -111,6 +112,7 @@ pub struct Shard<D: Disk> {
     offsets: Offsets,
     leases: Leases<D::File>,
     duplicates: Duplicates,
+    throttled: ThrottledAppends,
     traffic: Traffic,
     waiting: Waiting,
     lease_waiters: LeaseWaiters,
@@ -160,6 +162,7 @@ impl<D: Disk> Shard<D> {
             offsets,
             leases,
             duplicates,
+            throttled: ThrottledAppends::default(),
             waiting: Waiting::default(),
             lease_waiters: LeaseWaiters::default(),
             barrier: Barrier::new(id, shards),
@@ -251,6 +254,7 @@ impl<D: Disk> Shard<D> {
         }
         self.leases.notify_expired(self.now.unix_millis);
         self.run_filters();
+        self.release_throttled();
         // Before the logs run, so that the offsets which it lets through are written in this turn.
         self.advance_barrier();
         self.run_logs();
@@ -308,6 +312,7 @@ impl<D: Disk> Shard<D> {
             self.waiting.deadline(),
             self.leases.deadline(self.now),
             self.duplicates.deadline(),
+            self.throttled.deadline(),
             self.logs.deadline(self.now),
         ];
         deadlines.into_iter().flatten().min()

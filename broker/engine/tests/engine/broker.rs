@@ -13,6 +13,7 @@ use ringmq_cluster::replicas::ReplicationMode;
 use ringmq_cluster::{TopicSettings, attributes};
 use ringmq_config::BrokerConfig;
 use ringmq_engine::catalog::{Catalog, Row, Topic};
+use ringmq_engine::quota::Turn;
 use ringmq_engine::{
     Acks, Action, Append, Batch, Client, ClientId, Done, Error, ErrorKind, Filter, FilterKind,
     LogCommand, Op, Output, Placement, QueueRef, Read, ReadOutcome, ReplyTo, Shard, ShardCommand,
@@ -272,9 +273,23 @@ impl Broker {
         adjust: impl FnOnce(&mut Append),
     ) -> ReplyTo {
         let (to, len) = (self.new_request(), records.len());
-        let mut append = Append { queue, len, acks: Acks::All, hold: None, dedup: None };
+        let mut append =
+            Append { queue, len, acks: Acks::All, hold: None, dedup: None, is_alone: false };
         adjust(&mut append);
         self.shard(to.shard.index()).append(to, append, |out| out.extend_from_slice(records));
+        to
+    }
+
+    pub fn append_later(
+        &mut self,
+        queue: QueueRef,
+        records: Vec<u8>,
+        turn: Option<Turn>,
+    ) -> ReplyTo {
+        let (to, client, len) = (self.new_request(), self.client.id, records.len());
+        let append =
+            Append { queue, len, acks: Acks::All, hold: None, dedup: None, is_alone: false };
+        self.shard(to.shard.index()).append_later((to, client), append, records, turn);
         to
     }
 
@@ -350,11 +365,10 @@ impl Broker {
 
 fn perform(shard: &mut Shard<SimDisk>, (log, work): (LogId, Work<SimDisk>)) {
     match work {
-        Work::Write { file, offset, frame, skip, durable } => {
-            let written = file.write(&frame[skip..], offset);
+        Work::Write { file, offset, bytes, durable, .. } => {
+            let written = file.write(&bytes, offset);
             let result = written.and_then(|()| if durable { file.sync() } else { Ok(()) });
-            let len = frame.len() - skip;
-            shard.written(log, frame, result.map(|()| len));
+            shard.written(log, result.map(|()| bytes.len()));
         }
         Work::Sync(file) => shard.synced(log, file.sync()),
         Work::Task(task) => {

@@ -7,10 +7,10 @@ use ringmq_cluster::quota::Measure::{
     self, Backlog, BytesIn, Connections, MessagesIn, MessagesOut,
 };
 use ringmq_cluster::quota::{Amounts, QuotaEntity};
-use ringmq_engine::quota::{ClientQuota, FetchQuota, Quotas, Readers, Throttled};
+use ringmq_engine::quota::{ClientQuota, FetchQuota, Quotas, Readers, Turn};
 use ringmq_engine::{Error, ErrorKind, Op, Read, ReplyTo};
 
-use crate::broker::{Broker, QUEUE, read_from, start_instant};
+use crate::broker::{Broker, QUEUE, read_from, record, start_instant};
 
 type Limit = (EntityKind, &'static str, Measure, u64);
 
@@ -27,8 +27,8 @@ fn quotas(limits: &[Limit]) -> Quotas {
     renewed(&Quotas::default(), limits)
 }
 
-fn refusal(limit: Limit) -> Result<(), Throttled> {
-    Err(Throttled::Refused(Error::quota_exceeded(&entity(limit), limit.2, limit.3)))
+fn refusal<T>(limit: Limit) -> Result<T, Error> {
+    Err(Error::quota_exceeded(&entity(limit), limit.2, limit.3))
 }
 
 /// One connection that sends messages of 1000 bytes to the topic `orders`, unless told otherwise.
@@ -46,19 +46,22 @@ impl Sender {
         Self { quotas, client, topic: "orders", tenant: None, now: start_instant() }
     }
 
-    /// Asks about the same request as before, which has been held back for so long.
-    fn retry(&mut self, waited_millis: u64) -> Result<(), Throttled> {
-        let clock = (self.now, Duration::from_millis(waited_millis));
-        self.client.admit_send(&self.quotas, (self.topic, self.tenant), || [1, 1000], clock)
+    /// Asks about the same request as before.
+    fn retry(&mut self, may_wait: bool) -> Result<Option<Turn>, Error> {
+        let (payers, clock) = ((self.topic, self.tenant), (self.now, may_wait));
+        self.client.admit_send(&self.quotas, payers, || [1, 1000], clock)?;
+        Ok(self.client.take_turn())
     }
 
-    fn send(&mut self) -> Result<(), Throttled> {
+    fn turn(&mut self) -> Result<Option<Turn>, Error> {
         self.client.end_request();
-        self.retry(0)
+        self.retry(true)
     }
 
-    fn pause(&self, millis: u64) -> Result<(), Throttled> {
-        Err(Throttled::Until(self.now + Duration::from_millis(millis)))
+    /// How many milliseconds a new send waits before it asks again.
+    fn send(&mut self) -> Result<u128, Error> {
+        let until = self.turn()?.map_or(Ok(None), |turn| turn.poll(self.now))?;
+        Ok(until.map_or(0, |until| (until - self.now).as_millis()))
     }
 }
 
@@ -66,9 +69,9 @@ impl Sender {
 fn sends_over_a_rate_take_turns_until_the_next_is_half_a_second_away() {
     for limit in [(Topic, "orders", MessagesIn, 10), (Topic, "orders", BytesIn, 10_000)] {
         let mut sender = Sender::new(&[limit]);
-        assert_eq!([sender.send(), sender.send()], [Ok(()), Ok(())]);
+        assert_eq!([sender.send(), sender.send()], [Ok(0), Ok(0)]);
         for millis in [100, 200, 300, 400, 500] {
-            assert_eq!(sender.send(), sender.pause(millis));
+            assert_eq!(sender.send(), Ok(millis));
         }
         assert_eq!(sender.send(), refusal(limit));
         let usage = sender.quotas.get(Topic, "orders").unwrap().usage(sender.now);
@@ -76,50 +79,64 @@ fn sends_over_a_rate_take_turns_until_the_next_is_half_a_second_away() {
 
         // The refused send has cost nothing.
         sender.now += Duration::from_millis(600);
-        assert_eq!([sender.send(), sender.send()], [Ok(()), sender.pause(100)]);
+        assert_eq!([sender.send(), sender.send()], [Ok(0), Ok(100)]);
     }
 }
 
 #[test]
-fn a_send_that_has_taken_its_turn_is_not_charged_again() {
+fn a_send_that_is_served_again_is_not_charged_again() {
     let mut sender = Sender::new(&[(Topic, "orders", MessagesIn, 5)]);
-    assert_eq!([sender.send(), sender.send()], [Ok(()), sender.pause(100)]);
-    sender.now += Duration::from_millis(100);
-    assert_eq!(sender.retry(100), Ok(()));
-    assert_eq!(sender.send(), sender.pause(200));
+    assert_eq!([sender.send(), sender.send()], [Ok(0), Ok(100)]);
+    assert!(sender.retry(true).is_ok());
+    assert_eq!(sender.send(), Ok(300));
 }
 
 #[test]
-fn sends_that_have_waited_half_a_second_are_refused_eight_at_a_time() {
+fn a_send_that_has_no_memory_to_wait_in_is_refused_for_nothing() {
     let limit = (Topic, "orders", MessagesIn, 5);
     let mut sender = Sender::new(&[limit]);
-    assert_eq!(sender.send(), Ok(()));
+    assert_eq!(sender.send(), Ok(0));
     sender.client.end_request();
-    (0..8).for_each(|_| assert_eq!(sender.retry(500), refusal(limit)));
-    assert_eq!(sender.retry(500), sender.pause(1));
-    assert_eq!(sender.retry(499), sender.pause(100));
+    assert_eq!(sender.retry(false).map(drop), refusal(limit));
+    assert_eq!(sender.send(), Ok(100));
+}
+
+#[test]
+fn an_append_waits_for_its_turn_and_holds_up_only_its_clients_later_ones_to_that_queue() {
+    let (mut broker, mut sender) =
+        (Broker::new(), Sender::new(&[(Topic, "orders", MessagesIn, 5)]));
+    sender.now = broker.now.instant;
+    assert_eq!(sender.send(), Ok(0));
+    let first = broker.append_later(QUEUE, record(QUEUE, "b"), sender.turn().unwrap());
+    let second = broker.append_later(QUEUE, record(QUEUE, "c"), None);
+    broker.send(QUEUE, &["a"]);
+    broker.advance(99);
+    assert!(broker.is_waiting(first) && broker.is_waiting(second));
+    broker.advance(1);
+    assert!(!broker.is_waiting(first) && !broker.is_waiting(second));
+    assert_eq!(broker.contents(QUEUE).concat(), "abc");
 }
 
 #[test]
 fn a_topics_tenant_pays_and_the_users_tenant_only_for_a_topic_that_has_none() {
     let mut sender =
         Sender::new(&[(Tenant, "red", MessagesIn, 5), (Tenant, "blue", MessagesIn, 4)]);
-    assert_eq!([sender.send(), sender.send()], [Ok(()), Ok(())]);
+    assert_eq!([sender.send(), sender.send()], [Ok(0), Ok(0)]);
     (sender.topic, sender.tenant) = ("red%orders", Some("blue"));
-    assert_eq!([sender.send(), sender.send()], [Ok(()), sender.pause(100)]);
+    assert_eq!([sender.send(), sender.send()], [Ok(0), Ok(100)]);
     sender.topic = "orders";
-    assert_eq!([sender.send(), sender.send()], [Ok(()), sender.pause(150)]);
+    assert_eq!([sender.send(), sender.send()], [Ok(0), Ok(150)]);
 }
 
 #[test]
 fn a_renewal_keeps_the_debt_of_a_rate_unless_its_limit_changes() {
     let limit = (Topic, "orders", MessagesIn, 5);
     let mut sender = Sender::new(&[limit]);
-    assert_eq!(sender.send(), Ok(()));
+    assert_eq!(sender.send(), Ok(0));
     sender.quotas = renewed(&sender.quotas, &[limit, (Topic, "other", MessagesIn, 1)]);
-    assert_eq!(sender.send(), sender.pause(100));
+    assert_eq!(sender.send(), Ok(100));
     sender.quotas = renewed(&sender.quotas, &[(Topic, "orders", MessagesIn, 4)]);
-    assert_eq!([sender.send(), sender.send()], [Ok(()), sender.pause(150)]);
+    assert_eq!([sender.send(), sender.send()], [Ok(0), Ok(150)]);
 }
 
 #[test]
@@ -129,12 +146,15 @@ fn a_readers_full_backlog_holds_sends_back_and_then_refuses_them_until_it_shrink
     let reader = sender.quotas.get(Group, "billing").unwrap().clone();
     let readers = Readers::from_iter([("orders".into(), vec![reader.clone()])]);
     sender.quotas = sender.quotas.with_readers(readers);
-    assert_eq!([sender.send(), sender.send(), sender.send()], [Ok(()), Ok(()), sender.pause(100)]);
-    assert_eq!([sender.retry(500), sender.send()], [refusal(limit), refusal(limit)]);
+    assert_eq!([sender.send(), sender.send(), sender.send()], [Ok(0), Ok(0), Ok(100)]);
+    let turn = sender.turn().unwrap().unwrap();
+    sender.now += Duration::from_millis(500);
+    assert_eq!(turn.poll(sender.now), refusal(limit));
+    assert_eq!(sender.send(), refusal(limit));
 
     // One of the two was let in while the backlog was being measured.
     reader.correct_backlog(1, 0);
-    assert_eq!([sender.send(), sender.send()], [Ok(()), refusal(limit)]);
+    assert_eq!([sender.send(), sender.send()], [Ok(0), refusal(limit)]);
 }
 
 #[test]

@@ -4,13 +4,12 @@
 //! buffers, or that has to wait, is copied to its connection's backlog.
 //! Invariant: unless the connection is stalled, its backlog holds no whole frame.
 
-use std::cmp::Reverse;
-
 use super::{Handler, Malformed, Net};
 use crate::budget::Budget;
 use crate::connections::Connection;
 use crate::ids::ConnectionId;
-use crate::input::{Pauses, Stall};
+use crate::input::Stall;
+use crate::share::STUCK_AFTER;
 
 impl Net {
     pub(super) fn serve_bytes(
@@ -92,7 +91,7 @@ impl Net {
         bytes: &[u8],
     ) -> Result<usize, Malformed> {
         let connection = self.connections.get(id).expect("it is being served");
-        let (from, was_paused) = ((id, connection.peer), connection.input.pauses.is_some());
+        let from = (id, connection.peer);
         let mut rest = bytes;
         let (frame_len, stall) = loop {
             let len = if rest.is_empty() { None } else { handler.frame_len(from, rest)? };
@@ -103,12 +102,6 @@ impl Net {
                 break (frame.len(), Some(stall));
             }
             rest = &rest[frame.len()..];
-            if was_paused
-                && let Some(pauses) =
-                    self.connections.get(id).and_then(|it| it.input.pauses.as_mut())
-            {
-                pauses.count_served(frame.len());
-            }
         };
         let input = &mut self.connections.get(id).expect("serving closes no connection").input;
         (input.frame_len, input.stall) = (frame_len, stall);
@@ -117,39 +110,36 @@ impl Net {
                 self.connections.balance(budget).waiting.push_back(id);
                 self.counters.stalls.add(1);
             }
-            Some(Stall::Until(until)) => {
-                let first = || Box::new(Pauses { last_at: self.now, behind: None });
-                input.pauses.get_or_insert_with(first).last_at = self.now;
-                self.pauses.push(Reverse((until, id)));
+            Some(Stall::Share) => {
+                self.shares_due.get_or_insert(self.now + STUCK_AFTER);
+                self.counters.stalls.add(1);
             }
             _ => {}
         }
         Ok(bytes.len() - rest.len())
     }
 
-    /// Serves a stalled connection's frames again.
-    pub fn resume(&mut self, handler: &mut impl Handler, id: ConnectionId) {
+    /// Serves the frames that are whole in the backlog.
+    pub(super) fn serve_completed(&mut self, handler: &mut impl Handler, id: ConnectionId) {
         if let Err(error) = self.serve_backlog(handler, id) {
             self.abort_malformed(handler, id, error);
         }
+    }
+
+    /// Serves a stalled connection's frames again.
+    pub fn resume(&mut self, handler: &mut impl Handler, id: ConnectionId) {
+        self.serve_completed(handler, id);
         self.connections.touch(id);
         self.has_work = true;
     }
 
-    /// Resumes the connections whose [`Stall::Until`] has passed.
-    pub fn resume_paused(&mut self, handler: &mut impl Handler) {
-        while self.pauses.peek().is_some_and(|&Reverse((until, _))| until <= self.now)
-            && let Some(Reverse((_, id))) = self.pauses.pop()
-        {
-            let Some(Connection { input, socket, .. }) = self.connections.get(id) else { continue };
-            if !matches!(input.stall, Some(Stall::Until(_))) {
-                continue;
-            }
-            let unserved = input.unserved().len();
-            if let Some(Pauses { last_at, behind: behind @ None }) = input.pauses.as_deref_mut() {
-                let unread = rustix::io::ioctl_fionread(&**socket).unwrap_or(0);
-                *behind = Some((*last_at, unserved + unread as usize));
-            }
+    /// A connection whose sends are stuck may have more, or have them refused by now.
+    pub(super) fn retry_shares(&mut self, handler: &mut impl Handler) {
+        if self.shares_due.take_if(|due| *due <= self.now).is_none() {
+            return;
+        }
+        let stalled = self.connections.iter().filter(|it| it.1.input.stall == Some(Stall::Share));
+        for id in Vec::from_iter(stalled.map(|(id, _)| id)) {
             self.resume(handler, id);
         }
     }
@@ -166,13 +156,21 @@ impl Net {
         self.connections.has_waited = false;
     }
 
+    /// Whether the connection's own responses have ended its stall.
+    fn may_go_on(&mut self, id: ConnectionId) -> bool {
+        let Some((connection, memory)) = self.connections.with_memory(id) else { return false };
+        match connection.input.stall {
+            Some(Stall::Overdrawn) => !connection.is_overdrawn(memory),
+            Some(Stall::Share) => self.connections.check_share(id).is_ok(),
+            _ => false,
+        }
+    }
+
     /// Sends, resumes and receives for each connection that something has happened to.
     pub(super) fn tend_connections(&mut self, handler: &mut impl Handler) {
         while let Some(id) = self.connections.next_touched() {
             self.flush(handler, id);
-            if self.connections.with_memory(id).is_some_and(|(connection, memory)| {
-                connection.input.stall == Some(Stall::Overdrawn) && !connection.is_overdrawn(memory)
-            }) {
+            if self.may_go_on(id) {
                 self.resume(handler, id);
             }
             self.adjust_receiving(handler, id);

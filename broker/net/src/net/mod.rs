@@ -1,12 +1,11 @@
 //! Running a thread's connections on its ring.
 
+mod bulk;
 mod frames;
 mod receive;
 mod send;
 mod tls;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::fmt::Display;
 use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
@@ -15,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use ringmq_reactor::{Completion, FileRange, Ring};
 use ringmq_tls::{Acceptor, Layer};
+pub use tls::Handshake;
 use tracing::warn;
 
 use crate::budget::Shares;
@@ -65,6 +65,10 @@ pub trait Handler {
     /// until [`Net::resume_output`].
     fn on_cold_output(&mut self, connections: &mut Connections, id: ConnectionId, range: FileRange);
 
+    /// Has the step run on another thread, and given to [`Net::resume_handshake`]. One that is
+    /// returned is run at once.
+    fn on_handshake(&mut self, id: ConnectionId, step: Box<Handshake>) -> Option<Box<Handshake>>;
+
     fn on_close(&mut self, id: ConnectionId, closed: Closed);
 }
 
@@ -110,8 +114,9 @@ pub struct Net {
     input_memory: InputMemory,
     tls: tls::Tls,
     counters: Arc<Counters>,
-    /// When each connection with a [`Stall::Until`] goes on.
-    pauses: BinaryHeap<Reverse<(Instant, ConnectionId)>>,
+    bulk: bulk::Bulk,
+    /// When the connections with a [`Stall::Share`] are served again, although none has a response.
+    shares_due: Option<Instant>,
     /// Stored bytes of this length or more go by `sendfile`.
     pub sendfile_min_bytes: usize,
     /// Zero for no limit.
@@ -122,6 +127,8 @@ pub struct Net {
     now: Instant,
     /// This turn has left something for the next, so the loop must not sleep.
     has_work: bool,
+    /// This turn has left a connection with more to send.
+    has_unsent: bool,
     /// Empty between calls, and kept for its capacity.
     next_in_line: Vec<ConnectionId>,
 }
@@ -135,23 +142,26 @@ impl Net {
         now: Instant,
     ) -> Self {
         Self {
-            connections: Connections::new(shares),
+            connections: Connections::new(shares, now),
             input_memory: InputMemory::new(shares.input),
             tls: tls::Tls::new(acceptor),
             counters,
-            pauses: BinaryHeap::new(),
+            bulk: bulk::Bulk::default(),
+            shares_due: None,
             sendfile_min_bytes: usize::MAX,
             max_idle,
             last_sweep: now,
             warnings: Throttle::default(),
             now,
             has_work: true,
+            has_unsent: false,
             next_in_line: Vec::new(),
         }
     }
 
     pub fn begin_turn(&mut self, now: Instant) {
-        (self.now, self.has_work) = (now, false);
+        (self.now, self.connections.now) = (now, now);
+        (self.has_work, self.has_unsent) = (false, false);
     }
 
     /// Takes the completion of an operation that was tagged with this connection.
@@ -165,6 +175,7 @@ impl Net {
         match completion {
             Completion::Received { bytes, more } => self.received(handler, id, bytes, more),
             Completion::Sent { outgoing, sent } => self.sent(handler, id, outgoing, sent),
+            Completion::Readable { has_ended, more } => self.became_readable(id, has_ended, more),
             Completion::Writable => self.wake_output(id, false),
             _ => unreachable!("a connection starts no other operation"),
         }
@@ -174,6 +185,7 @@ impl Net {
     /// the connections that wait for it, sends, and starts receives.
     pub fn end_turn(&mut self, handler: &mut impl Handler) {
         self.admit_waiting(handler);
+        self.retry_shares(handler);
         self.enforce_limits(handler);
         self.tend_connections(handler);
         let mut leaving = std::mem::take(&mut self.connections.leaving);
@@ -183,11 +195,16 @@ impl Net {
 
     /// When the next turn is due although no input has come.
     pub fn deadline(&self) -> Option<Instant> {
-        if self.has_work || self.connections.has_touched() {
+        if self.has_work || self.connections.has_touched() || !self.bulk.ready.is_empty() {
             return Some(self.now);
         }
         let sweep = (!self.connections.is_empty()).then(|| self.next_sweep());
-        self.pauses.peek().map(|&Reverse((until, _))| until).into_iter().chain(sweep).min()
+        self.shares_due.into_iter().chain(sweep).min()
+    }
+
+    /// Whether a connection's output goes on only once the loop has taken a completion.
+    pub fn has_unsent(&self) -> bool {
+        self.has_unsent
     }
 
     /// Adds a connection. Once its session exists, call [`Self::start`].

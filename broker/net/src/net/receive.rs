@@ -52,7 +52,7 @@ impl Net {
         bytes: io::Result<Option<Received>>,
         more: bool,
     ) {
-        let Some(Connection { input, last_active, layer, .. }) = self.connections.get(id) else {
+        let Some(Connection { input, last_active, .. }) = self.connections.get(id) else {
             return;
         };
         if !more {
@@ -61,10 +61,8 @@ impl Net {
         match bytes {
             Ok(Some(bytes)) => {
                 (*last_active, input.has_received) = (self.now, true);
-                match layer {
-                    Layer::Plain => self.serve_bytes(handler, id, &bytes),
-                    _ => self.decrypt(handler, id, &bytes),
-                }
+                input.count_received(bytes.len(), self.now);
+                self.take_bytes(handler, id, &bytes);
             }
             Ok(None) => input.receiving = Receiving::Ended,
             Err(error) => match Errno::from_io_error(&error) {
@@ -74,6 +72,20 @@ impl Net {
             },
         }
         self.connections.touch(id);
+    }
+
+    /// Takes bytes as they have come from the socket.
+    #[inline]
+    pub(super) fn take_bytes(
+        &mut self,
+        handler: &mut impl Handler,
+        id: ConnectionId,
+        bytes: &[u8],
+    ) {
+        match self.connections.get(id).map(|connection| &connection.layer) {
+            Some(Layer::Plain) => self.serve_bytes(handler, id, bytes),
+            _ => self.decrypt(handler, id, bytes),
+        }
     }
 
     pub(super) fn adjust_receiving(&mut self, handler: &mut impl Handler, id: ConnectionId) {
@@ -89,10 +101,19 @@ impl Net {
                 memory.turns.push_back(id);
             }
             Receiving::Multishot(op)
-                if input.stall.is_some() || memory.cautious_until.is_some() =>
+                if input.stall.is_some()
+                    || memory.cautious_until.is_some()
+                    || input.bulk_at.is_some() =>
             {
                 handler.ring().cancel(op);
                 input.receiving = Receiving::Cancelled;
+            }
+            Receiving::Watching(op) if input.bulk_at.is_none() => {
+                handler.ring().cancel(op);
+                input.receiving = Receiving::Cancelled;
+            }
+            Receiving::Watching(_) if input.unread.is_some() && memory.allowance(id, input) > 0 => {
+                self.queue_read(id);
             }
             _ => {}
         }
@@ -129,8 +150,10 @@ impl Net {
         input.has_received = false;
         // The last bytes of a frame come only with the whole of their TLS record.
         let allowed = if layer.session().is_some() { allowed.max(ALLOWANCE) } else { allowed };
-        let is_slowed = input.pauses.as_ref().is_some_and(|pauses| pauses.is_slowed(self.now));
-        input.receiving = match self.input_memory.cautious_until.is_some() || is_slowed {
+        input.receiving = match self.input_memory.cautious_until.is_some() {
+            _ if input.bulk_at.is_some() => {
+                Receiving::Watching(handler.ring().watch_input(socket, id.into()))
+            }
             true => Receiving::Once(handler.ring().receive_once(socket, allowed, id.into())),
             false => Receiving::Multishot(handler.ring().receive(socket, id.into())),
         };

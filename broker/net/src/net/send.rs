@@ -1,5 +1,5 @@
-//! Sending a connection's responses. Stored bytes never pass through user space:
-//! a long run goes by `sendfile`, and short ones are gathered from the mapping.
+//! Sending a connection's responses. Stored bytes are never copied in user space: a long run goes
+//! by `sendfile`, and short ones are gathered from the mapping, or from a log's tail in memory.
 //!
 //! Either call would block on a page that is not cached, so pages are checked
 //! just before it, and the handler has them read in if they are missing.
@@ -30,14 +30,20 @@ enum Step {
     Prefetch(FileRange),
 }
 
-fn next_step(outgoing: &Outgoing, sendfile_min: usize, is_prefetched: bool, now: Instant) -> Step {
+fn next_step(
+    outgoing: &mut Outgoing,
+    sendfile_min: usize,
+    is_prefetched: bool,
+    now: Instant,
+) -> Step {
     let mut bytes = 0;
-    for (pieces, piece) in outgoing.pieces().iter().enumerate() {
+    for pieces in 0..outgoing.pieces().len() {
         if pieces == PIECES_PER_CALL || bytes >= BYTES_PER_CALL {
             return Step::Gather { pieces, more: false };
         }
+        let piece = outgoing.pin(pieces).expect("it is in the queue");
         bytes += piece.size();
-        let Piece::File { range, cached_until } = piece else {
+        let Piece::File { range, cached_until, pinned: None } = piece else {
             continue;
         };
         let is_long = range.len >= sendfile_min;
@@ -88,6 +94,7 @@ impl Net {
                 Step::Gather { pieces, more } => {
                     let outgoing = output.front.take().expect("it was just examined");
                     output.sending = Sending::InRing;
+                    self.has_unsent |= pieces < outgoing.pieces().len();
                     handler.ring().send(&connection.socket, outgoing, pieces, more, id.into());
                 }
                 Step::Sendfile(range) => {
@@ -157,6 +164,7 @@ impl Net {
 
     pub(super) fn await_room(&mut self, handler: &mut impl Handler, id: ConnectionId) {
         let connection = self.connections.get(id).expect("it has just sent");
+        connection.output.front.iter_mut().for_each(|front| front.unpin(PIECES_PER_CALL));
         let op = handler.ring().await_writable(&connection.socket, id.into());
         connection.output.sending = Sending::AwaitingRoom { op, since: self.now };
     }

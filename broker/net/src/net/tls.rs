@@ -1,18 +1,19 @@
-//! A connection's bytes through TLS, on its own thread.
+//! A connection's bytes through TLS, on its own thread. A handshake takes as long as a thousand
+//! sends, so its steps go to another.
 //!
 //! Stored bytes have to be read to be encrypted. They are taken only from the page cache, and read
 //! in first if they are missing, as for a plain connection.
 
 use std::io;
 
-use ringmq_tls::{Acceptor, Layer};
+use ringmq_tls::{Acceptor, Layer, Session};
 use rustix::net::SendFlags;
 
 use super::send::BYTES_PER_CALL;
 use super::{Handler, Net};
 use crate::connections::Connection;
 use crate::ids::ConnectionId;
-use crate::input::ALLOWANCE;
+use crate::input::{ALLOWANCE, Stall};
 use crate::output::Sending;
 
 /// The most that waits, encrypted, for one socket.
@@ -32,33 +33,100 @@ impl Tls {
     }
 }
 
+/// A session with bytes of its handshake, and after [`Handshake::run`] with what those have given.
+pub struct Handshake {
+    session: Box<Session>,
+    received: Vec<u8>,
+    plain: Vec<u8>,
+    outcome: io::Result<()>,
+}
+
+impl Handshake {
+    pub fn run(&mut self) {
+        self.outcome = self.session.decrypt(&self.received, &mut self.plain);
+    }
+}
+
 impl Net {
     /// Takes bytes from a connection that is not known to be plain. None at all bring out what a
     /// session has from its last owner.
     #[inline(never)]
     pub(super) fn decrypt(&mut self, handler: &mut impl Handler, id: ConnectionId, bytes: &[u8]) {
-        let Some((connection, memory)) = self.connections.with_memory(id) else { return };
-        let Connection { layer, output, socket, .. } = connection;
+        let Some(Connection { layer, input, is_in_handshake, .. }) = self.connections.get(id)
+        else {
+            return;
+        };
+        if *is_in_handshake {
+            return self.input_memory.keep(input, bytes, self.now);
+        }
         if let Some(Err(error)) = bytes.first().map(|&it| self.tls.acceptor.decide(layer, it)) {
             return self.abort(handler, id, &error);
         }
         let Layer::Tls(session) = layer else {
             return self.serve_bytes(handler, id, bytes);
         };
-        let (mut plain, had) = (std::mem::take(&mut self.tls.decrypted), output.encrypted.len());
+        if session.is_handshaking() && !bytes.is_empty() {
+            return self.begin_handshake_step(handler, id, bytes);
+        }
+        let mut plain = std::mem::take(&mut self.tls.decrypted);
         plain.clear();
-        let outcome =
-            session.decrypt(bytes, &mut plain).and(session.encrypt(&[], &mut output.encrypted));
+        let outcome = session.decrypt(bytes, &mut plain);
+        self.serve_decrypted(handler, id, outcome, &plain);
+        self.tls.decrypted = plain;
+    }
+
+    fn begin_handshake_step(&mut self, handler: &mut impl Handler, id: ConnectionId, bytes: &[u8]) {
+        let connection = self.connections.get(id).expect("it has just received");
+        let Layer::Tls(session) = std::mem::replace(&mut connection.layer, Layer::Undecided) else {
+            unreachable!("it has a session");
+        };
+        connection.is_in_handshake = true;
+        connection.input.stall.get_or_insert(Stall::Handshake);
+        let step =
+            Handshake { session, received: bytes.into(), plain: Vec::new(), outcome: Ok(()) };
+        if let Some(mut step) = handler.on_handshake(id, Box::new(step)) {
+            step.run();
+            self.resume_handshake(handler, id, *step);
+        }
+    }
+
+    /// Takes back the step of a [`Handler::on_handshake`], once it has run.
+    pub fn resume_handshake(
+        &mut self,
+        handler: &mut impl Handler,
+        id: ConnectionId,
+        step: Handshake,
+    ) {
+        let Some(connection) = self.connections.get(id) else { return };
+        (connection.layer, connection.is_in_handshake) = (Layer::Tls(step.session), false);
+        connection.input.stall.take_if(|stall| *stall == Stall::Handshake);
+        let later = self.input_memory.take(&mut connection.input);
+        self.serve_decrypted(handler, id, step.outcome, &step.plain);
+        self.decrypt(handler, id, &later);
+        self.connections.touch(id);
+    }
+
+    /// Queues what the session has for the peer, and serves `plain`.
+    fn serve_decrypted(
+        &mut self,
+        handler: &mut impl Handler,
+        id: ConnectionId,
+        outcome: io::Result<()>,
+        plain: &[u8],
+    ) {
+        let (connection, memory) = self.connections.with_memory(id).expect("it has just received");
+        let Connection { layer, output, socket, .. } = connection;
+        let (session, had) = (layer.session().expect("it has decrypted"), output.encrypted.len());
+        let outcome = outcome.and(session.encrypt(&[], &mut output.encrypted));
         memory.used += output.encrypted.len() - had;
         match outcome {
-            Ok(()) => self.serve_bytes(handler, id, &plain),
+            Ok(()) => self.serve_bytes(handler, id, plain),
             Err(error) => {
                 // The alert tells the client why.
                 let _ = send(socket, &output.encrypted);
                 self.abort(handler, id, &error);
             }
         }
-        self.tls.decrypted = plain;
     }
 
     /// Sends until the connection has to wait, or has nothing left.

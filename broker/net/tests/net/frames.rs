@@ -1,7 +1,5 @@
 //! From bytes to frames, and frames that a front end puts off.
 
-use std::time::Duration;
-
 use ringmq_net::{Shares, Stall};
 
 use crate::server::{AMPLE, on_each_backend};
@@ -45,20 +43,6 @@ fn a_malformed_length_or_body_closes_its_own_connection_only() {
         assert_eq!(server.counters.malformed_frames.get(), 2);
         server.send(&mut sound, &["whoami"]);
         server.expect(&mut sound, &["nobody 0"]);
-    });
-}
-
-#[test]
-fn a_paused_frame_is_served_at_its_time() {
-    on_each_backend(AMPLE, |server| {
-        let (mut client, until) = (server.connect(), server.now + Duration::from_millis(100));
-        server.toy.next_stall = Some(Stall::Until(until));
-        server.send(&mut client, &["whoami", "whoami"]);
-        server.run_until(|server| server.net.deadline() == Some(until));
-        server.now = until - Duration::from_millis(1);
-        server.expect_nothing(&mut client);
-        server.now = until;
-        server.expect(&mut client, &["nobody 0", "nobody 1"]);
     });
 }
 

@@ -95,7 +95,7 @@ impl Server {
                 _ => unreachable!("a listener only accepts"),
             }
         }
-        self.net.resume_paused(&mut self.toy);
+        self.net.read_bulk(&mut self.toy);
         self.net.end_turn(&mut self.toy);
     }
 

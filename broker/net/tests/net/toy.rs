@@ -6,12 +6,13 @@
 //! | `keep-order` | none; later responses keep the order of their requests |
 //! | `login USER` | from [`Toy::finish_login`]; later requests wait for it |
 //! | `job NAME PARTS` | the parts' results, once [`Toy::finish`] has had all of them |
+//! | `flood NAME PADDING` | as a job of one part, within the connection's share |
 
 use std::collections::BTreeMap;
 
 use ringmq_net::{
-    Budget, Charge, Closed, ConnectionId, Connections, Handler, ListenerId, Malformed, Peer,
-    PerConnection, PerRequest, RequestId, Response, Stall,
+    Budget, Charge, Closed, ConnectionId, Connections, Handler, Handshake, ListenerId, Malformed,
+    Peer, PerConnection, PerRequest, RequestId, Response, Stall,
 };
 use ringmq_reactor::{FileRange, Ring};
 
@@ -125,6 +126,14 @@ impl Toy {
                 self.parts.insert(request, vec![None; parts.parse().unwrap()]);
                 self.start(name, id, request);
             }
+            ["flood", name, padding] => {
+                connections.check_share(id)?;
+                connections.check_budget(Budget::Appends)?;
+                let charge = Charge::new(Budget::Appends, padding.len());
+                let request = connections.open_request(id, charge);
+                self.parts.insert(request, vec![None]);
+                self.start(name, id, request);
+            }
             _ => panic!("no test sends {text:?}"),
         }
         self.sessions.get(id).unwrap().requests += 1;
@@ -162,6 +171,10 @@ impl Handler for Toy {
 
     fn on_cold_output(&mut self, _: &mut Connections, _: ConnectionId, _: FileRange) {
         panic!("the tests send only stored bytes that they have just written");
+    }
+
+    fn on_handshake(&mut self, _: ConnectionId, step: Box<Handshake>) -> Option<Box<Handshake>> {
+        Some(step)
     }
 
     fn on_close(&mut self, id: ConnectionId, closed: Closed) {

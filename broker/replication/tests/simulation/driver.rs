@@ -7,7 +7,8 @@ use std::time::Instant;
 use ringmq_cluster::replicas::ReplicaId;
 use ringmq_replication::{AckPolicy, Link, LinkEnd, LinkError, LinkOutput, Links};
 use ringmq_store::{
-    AckStatus, AppendError, DiskFile, Log, Position, Stored, TaskDone, TaskPool, Work,
+    AckStatus, AppendError, DirectWrites, DiskFile, Log, Position, Stored, TaskDone, TaskPool,
+    Tuning, Work,
 };
 
 use crate::common::split;
@@ -28,7 +29,7 @@ fn fenced() -> AppendError {
 
 enum Stage {
     Asked(Work<SimDisk>),
-    Written(Vec<u8>, io::Result<usize>),
+    Written(io::Result<usize>),
     Synced(io::Result<()>),
     TaskDone(TaskDone<SimFile>),
 }
@@ -59,7 +60,11 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(host: usize, replica: ReplicaId, log: SimLog, env: &mut Env) -> Self {
+    pub fn new(host: usize, replica: ReplicaId, mut log: SimLog, env: &mut Env) -> Self {
+        if host % 2 == 0 {
+            let (direct_writes, tail_bytes) = (DirectWrites::Always, 20_000);
+            log.set_tuning(Tuning { direct_writes, tail_bytes, ..Tuning::default() }, env.now);
+        }
         let driver = Self {
             host,
             replica,
@@ -95,7 +100,10 @@ impl Driver {
         match end {
             _ if self.has_left_group => return,
             LinkEnd::Feeds(replica) => {
-                assert!(from <= log.end(), "a copy that is aligned asks for what is past the end");
+                assert!(
+                    from <= log.sendable_end(),
+                    "a copy that is aligned asks for what is past the end"
+                );
                 links.add_feed(session, (replica, session), from, log, env.now);
             }
             LinkEnd::Copies { is_from_master } => {
@@ -199,6 +207,10 @@ impl Driver {
                 LinkOutput::Send { link, message, bytes } => {
                     let mut packet = message.to_vec();
                     if let Some(extent) = bytes {
+                        let frame = self.log.frame_being_written().map(<[u8]>::len);
+                        if self.log.sendable_end() > self.log.end() && frame == Some(extent.len) {
+                            env.tally("sent while being written");
+                        }
                         packet.resize(message.len() + extent.len, 0);
                         extent.file.read(&mut packet[message.len()..], extent.offset).unwrap();
                     }
@@ -297,8 +309,8 @@ impl Driver {
                 self.jobs.insert(at, Job { due: self.after_latency(env), lane, stage });
                 return true;
             }
-            Stage::Written(frame, result) => {
-                self.log.written(frame, result, now);
+            Stage::Written(result) => {
+                self.log.written(result, now);
                 self.note_reach(env);
             }
             Stage::Synced(result) => self.log.synced(result, now),
@@ -319,12 +331,11 @@ enum Answer {
 
 fn perform(work: Work<SimDisk>, env: &mut Env) -> Stage {
     match work {
-        Work::Write { file, offset, frame, skip, durable } => {
-            let rest = frame.len() - skip;
-            let len = if env.one_in(8) { env.rng.usize(1..=rest) } else { rest };
-            let written = file.write(&frame[skip..][..len], offset);
+        Work::Write { file, offset, bytes, durable, .. } => {
+            let len = if env.one_in(8) { env.rng.usize(1..=bytes.len()) } else { bytes.len() };
+            let written = file.write(&bytes[..len], offset);
             let result = written.and_then(|()| if durable { file.sync() } else { Ok(()) });
-            Stage::Written(frame, result.map(|()| len))
+            Stage::Written(result.map(|()| len))
         }
         Work::Sync(file) => Stage::Synced(file.sync()),
         Work::Task(chore) => Stage::TaskDone(chore.run(drop)),

@@ -35,7 +35,7 @@ use world::World;
 const DEFAULT_SEEDS: u64 = 150;
 const MAX_FAILURES: usize = 10;
 /// A simulation in which one of these never happens proves less than it seems to.
-const EVENTS: [&str; 28] = [
+const EVENTS: [&str; 29] = [
     "answered as late",
     "answered as on too few",
     "clean stop",
@@ -59,6 +59,7 @@ const EVENTS: [&str; 28] = [
     "promotion",
     "read on a master",
     "read on a slave",
+    "sent while being written",
     "stopped in a copy plan",
     "stopped in recovery",
     "stopped in the metadata file",

@@ -167,20 +167,24 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// Appends a run of whatever `fill` appends.
-    pub(crate) fn write(frame: &mut Vec<u8>, kind: RunKind, fill: impl FnOnce(&mut Vec<u8>)) {
+    /// What precedes a run's `len` bytes.
+    pub(crate) fn header(kind: RunKind, len: usize) -> [u8; RUN_HEADER_BYTES] {
         let (code, queue) = match kind {
             RunKind::Messages(queue) => (1, queue.0),
             RunKind::Metadata => (2, 0),
             RunKind::Held(queue) => (3, queue.0),
         };
-        frame.put_u32_le(code);
-        frame.put_u32_le(queue);
-        frame.put_u32_le(0);
-        let start = frame.len();
+        let words = [code, queue, len as u32].map(u32::to_le_bytes);
+        words.as_flattened().try_into().expect("it has three words")
+    }
+
+    /// Appends a run of whatever `fill` appends.
+    pub(crate) fn write(frame: &mut Vec<u8>, kind: RunKind, fill: impl FnOnce(&mut Vec<u8>)) {
+        let start = frame.len() + RUN_HEADER_BYTES;
+        frame.resize(start, 0);
         fill(frame);
-        let len = (frame.len() - start) as u32;
-        frame[start - 4..start].copy_from_slice(&len.to_le_bytes());
+        let header = Self::header(kind, frame.len() - start);
+        frame[start - RUN_HEADER_BYTES..start].copy_from_slice(&header);
     }
 }
 

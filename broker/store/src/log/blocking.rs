@@ -14,11 +14,10 @@ impl<D: Disk, W> Log<D, W> {
         loop {
             self.complete(&mut answer);
             match self.poll(now) {
-                Some(Work::Write { file, offset, frame, skip, durable }) => {
-                    let written = file.write(&frame[skip..], offset);
+                Some(Work::Write { file, offset, bytes, durable, .. }) => {
+                    let written = file.write(&bytes, offset);
                     let result = written.and_then(|()| if durable { file.sync() } else { Ok(()) });
-                    let len = frame.len() - skip;
-                    self.written(frame, result.map(|()| len), now);
+                    self.written(result.map(|()| bytes.len()), now);
                 }
                 Some(Work::Sync(file)) => self.synced(file.sync(), now),
                 Some(Work::Task(task)) => self.task_done(task.run(drop), now),

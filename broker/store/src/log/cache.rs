@@ -94,8 +94,8 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     fn due_write_back(&mut self) -> Option<Range<Position>> {
-        let least = self.tuning.write_back_bytes.filter(|_| !self.tuning.bypasses_cache)?;
-        let start = self.cache.written_back.max(self.flusher.synced);
+        let least = self.tuning.write_back_bytes?;
+        let start = self.cache.written_back.max(self.flusher.synced).max(self.tail.direct_end);
         let end = round_down(self.state.tip.end, PAGE_BYTES);
         (start + least <= end).then(|| {
             self.cache.written_back = end;

@@ -3,34 +3,43 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ringmq_reactor::Buffer;
 
 use super::space::Priority;
-use super::staging::{Append, Batch, KEPT_BYTES, Kind};
+use super::staging::{Append, Batch, Kind};
+use super::tail::{Draft, Sealed};
 use super::{AckStatus, Log, Retry, Stored, Work};
 use crate::format::frame::{Frame, HEADER_BYTES, Header, RUN_HEADER_BYTES, Tip};
-use crate::{AppendError, Disk, Flush, Now, Position, QueueId};
+use crate::{AppendError, Disk, Now, Position, QueueId};
 
 /// With this many spans unwritten, messages wait for the index to catch up.
 const MAX_UNWRITTEN_SPANS: usize = 3;
 
 enum Phase {
     Idle,
-    /// The frame has `done` bytes on their way to the disk, and is ours.
-    Sealed {
-        done: usize,
-    },
-    /// The owner holds the frame.
+    /// The frame has `done` bytes written. If it `is_asked`, the owner is writing the rest.
     Writing {
+        sealed: Sealed,
         done: usize,
+        is_asked: bool,
     },
     /// The frame is applied, and its waiters have not been told.
-    Stored,
+    Stored(Buffer),
 }
 
 pub(super) struct Commit<W> {
     phase: Phase,
     epoch: u32,
-    frame: Vec<u8>,
+    /// When the last frame with messages was made, and how long the next waits after that.
+    sealed_at: Option<Instant>,
+    pub interval: Duration,
+    /// Scratch space for a frame's metadata, and for the order of its appends.
+    pub metadata: Vec<u8>,
+    pub order: Vec<u64>,
+    /// Where in the frame each record ends.
+    pub record_ends: Vec<u32>,
     /// The frame's appends, with their ranges in it.
     pub appends: Vec<Append<W>>,
     pub rows: Vec<W>,
@@ -48,7 +57,11 @@ impl<W> Commit<W> {
         Self {
             phase: Phase::Idle,
             epoch: tip.epoch.saturating_add(1).max(epoch),
-            frame: Vec::new(),
+            sealed_at: None,
+            interval: Duration::ZERO,
+            metadata: Vec::new(),
+            order: Vec::new(),
+            record_ends: Vec::new(),
             appends: Vec::new(),
             rows: Vec::new(),
             has_batch: false,
@@ -59,7 +72,11 @@ impl<W> Commit<W> {
     }
 
     pub(super) fn is_writing(&self) -> bool {
-        matches!(self.phase, Phase::Sealed { .. } | Phase::Writing { .. })
+        matches!(self.phase, Phase::Writing { .. })
+    }
+
+    pub(super) fn next_due(&self) -> Option<Instant> {
+        self.sealed_at.map(|at| at + self.interval)
     }
 
     pub(super) fn refuse(&mut self, waiter: W, error: AppendError) {
@@ -81,15 +98,13 @@ impl<D: Disk, W> Log<D, W> {
     ) {
         self.unconfirmed.complete(&mut answer);
         let commit = &mut self.commit;
-        if matches!(commit.phase, Phase::Stored) {
+        if let Phase::Stored(frame) = &commit.phase {
             let mut answer =
                 |waiter, stored: Stored<'_>| answer(waiter, Ok(stored), AckStatus::Replicated);
             for mut append in commit.appends.drain(..) {
-                append.answer(&commit.frame, &mut answer);
+                append.answer(frame, &mut answer);
             }
             commit.rows.drain(..).for_each(|waiter| answer(waiter, Stored::Row));
-            commit.frame.clear();
-            commit.frame.shrink_to(KEPT_BYTES);
             commit.phase = Phase::Idle;
         }
         for (waiter, error) in commit.refused.drain(..) {
@@ -108,50 +123,54 @@ impl<D: Disk, W> Log<D, W> {
         self.commit.epoch
     }
 
+    /// The bytes that will follow the end of the log, once their write has completed.
+    pub fn frame_being_written(&self) -> Option<&[u8]> {
+        match &self.commit.phase {
+            Phase::Writing { sealed, .. } => Some(&sealed.frames),
+            _ => None,
+        }
+    }
+
     pub(super) fn poll_write(&mut self, now: Now) -> Option<Work<D>> {
         let should_linger = self.should_linger(now.instant);
-        match self.commit.phase {
-            Phase::Idle if should_linger => {}
-            Phase::Idle if self.is_copy() => {
-                let mut frames = std::mem::take(&mut self.commit.frame);
-                if !self.closing && self.take_received(&mut frames) {
-                    self.commit.phase = Phase::Sealed { done: 0 };
-                }
-                self.commit.frame = frames;
-            }
+        let draft = match self.commit.phase {
+            Phase::Idle if should_linger => None,
+            Phase::Idle if self.is_copy() && self.closing => None,
+            Phase::Idle if self.is_copy() => self.take_received(now.instant),
             Phase::Idle if self.closing || !self.unconfirmed.is_full() => self.seal(now),
-            _ => {}
+            _ => None,
+        };
+        if let Some(draft) = draft {
+            let sealed = self.finish_draft(draft, now.instant);
+            self.commit.phase = Phase::Writing { sealed, done: 0, is_asked: false };
         }
-        let Phase::Sealed { done } = self.commit.phase else {
+        let (head, durable, commit) = (self.head(), self.is_synced(), &mut self.commit);
+        let Phase::Writing { sealed, done, is_asked: is_asked @ false } = &mut commit.phase else {
             return None;
         };
-        if !self.commit.retry.is_due(now.instant) {
+        if !commit.retry.is_due(now.instant) {
             return None;
         }
-        self.commit.phase = Phase::Writing { done };
+        *is_asked = true;
         let segment = self.segments.last().expect("sealing found room in it");
-        Some(Work::Write {
-            file: Arc::clone(&segment.file),
-            offset: self.head() - segment.start + done as u64,
-            frame: std::mem::take(&mut self.commit.frame),
-            skip: done,
-            durable: self.dir.options.flush == Flush::Sync,
-        })
+        let (file, offset) = (Arc::clone(&segment.file), head - segment.start);
+        // What a short write has left is not aligned.
+        let blocks = sealed.blocks.as_ref().filter(|_| *done == 0);
+        let (offset, bytes) = match blocks {
+            Some((blocks, lead)) => (offset - *lead as u64, blocks.clone()),
+            None => (offset + *done as u64, sealed.frames.slice(*done..sealed.frames.len())),
+        };
+        Some(Work::Write { file, offset, bytes, durable, direct: blocks.is_some() })
     }
 
     /// Makes the next frame, if there is anything to write and room for it.
-    fn seal(&mut self, now: Now) {
+    fn seal(&mut self, now: Now) -> Option<Draft> {
         self.stage_restatement();
         self.stage_offsets(now.instant);
         if !self.find_room(now) {
-            return;
+            return None;
         }
-        let mut frame = std::mem::take(&mut self.commit.frame);
-        frame.resize(HEADER_BYTES, 0);
-        self.add_metadata(&mut frame);
-        if self.staging.restated.is_empty() {
-            self.add_messages(&mut frame, now.unix_millis);
-        }
+        let mut draft = self.fill_frame(now);
         let header = Header {
             log: self.dir.id,
             gap: false,
@@ -161,11 +180,13 @@ impl<D: Disk, W> Log<D, W> {
             synced: self.flusher.synced,
             unix_millis: now.unix_millis,
         };
-        header.seal(&mut frame, self.dir.salt);
+        header.seal(draft.frames(), self.dir.salt);
         // Those that are left over have waited already.
         self.staging.waits_until.take_if(|_| self.staging.appends.is_empty());
-        self.commit.frame = frame;
-        self.commit.phase = Phase::Sealed { done: 0 };
+        if !self.commit.appends.is_empty() {
+            self.commit.sealed_at = Some(now.instant);
+        }
+        Some(draft)
     }
 
     pub(super) fn index_lags(&self) -> bool {
@@ -204,29 +225,25 @@ impl<D: Disk, W> Log<D, W> {
         has_room
     }
 
-    /// Takes the result of a [`Work::Write`], and its frame back.
-    pub fn written(&mut self, frame: Vec<u8>, result: io::Result<usize>, now: Now) {
-        let Phase::Writing { done } = self.commit.phase else {
+    /// Takes the result of a [`Work::Write`].
+    pub fn written(&mut self, result: io::Result<usize>, now: Now) {
+        let Phase::Writing { sealed, done, is_asked: is_asked @ true } = &mut self.commit.phase
+        else {
             panic!("a write completed that was never asked for");
         };
-        self.commit.frame = frame;
+        let lead = sealed.blocks.as_ref().filter(|_| *done == 0).map_or(0, |&(_, lead)| lead);
         let result = result.and_then(|len| match len {
             0 => Err(io::ErrorKind::WriteZero.into()),
-            len => Ok(done + len),
+            len => Ok(*done + len.saturating_sub(lead)),
         });
-        self.commit.phase = Phase::Sealed { done: *result.as_ref().unwrap_or(&0) };
+        (*done, *is_asked) = (*result.as_ref().unwrap_or(&0), false);
+        let len = sealed.frames.len();
         if let Some(failure) = self.failure.clone() {
             return self.abandon_frame(&failure);
         }
         match result {
-            Ok(done) if done < self.commit.frame.len() => {}
-            Ok(_) if self.is_copy() => {
-                let mut frames = std::mem::take(&mut self.commit.frame);
-                self.apply_received(&mut frames, now.instant);
-                (self.commit.frame, self.commit.phase) = (frames, Phase::Idle);
-                self.commit.retry.succeeded();
-            }
-            Ok(_) => self.apply_written(now),
+            Ok(done) if done < len => {}
+            Ok(_) => self.end_write(now),
             // Only copy-on-write file systems run out of space inside a segment.
             // All of the frame is written again, so no page is left in doubt.
             Err(cause) if is_out_of_space(&cause) => {
@@ -238,8 +255,22 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    fn apply_written(&mut self, now: Now) {
-        let frame = Frame::trusted(&self.commit.frame);
+    fn end_write(&mut self, now: Now) {
+        let Phase::Writing { sealed, .. } = std::mem::replace(&mut self.commit.phase, Phase::Idle)
+        else {
+            unreachable!("a write has just completed");
+        };
+        self.tail_written(&sealed, now.instant);
+        self.commit.retry.succeeded();
+        match self.is_copy() {
+            true => self.apply_received(&sealed.frames, now.instant),
+            false => self.apply_written(sealed.frames, now),
+        }
+    }
+
+    fn apply_written(&mut self, bytes: Buffer, now: Now) {
+        let frame = Frame::trusted(&bytes);
+        prefetch_records(&bytes, &self.commit.record_ends);
         let (header, has_runs) = (frame.header, frame.bytes.len() > HEADER_BYTES);
         let timers = self.state.span.timers.len();
         let applied = match self.unconfirmed.is_required {
@@ -248,14 +279,12 @@ impl<D: Disk, W> Log<D, W> {
         };
         applied.expect("a frame that this log sealed applies");
         if self.commit.has_batch || self.state.span.timers.len() > timers {
-            self.schedule_held(timers);
+            self.schedule_held(&bytes, timers);
         }
-        self.commit.retry.succeeded();
-        self.commit.phase = Phase::Stored;
-        if self.unconfirmed.is_required {
-            let Commit { frame, appends, rows, phase, .. } = &mut self.commit;
-            self.unconfirmed.keep(frame, appends, rows);
-            *phase = Phase::Idle;
+        let Commit { appends, rows, phase, .. } = &mut self.commit;
+        match self.unconfirmed.is_required {
+            true => self.unconfirmed.keep(bytes, appends, rows),
+            false => *phase = Phase::Stored(bytes),
         }
         self.frame_written(&header, has_runs, now.instant);
         if self.state.span.is_full(self.state.tip.end) {
@@ -264,10 +293,14 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Tells the scheduler of the frame's batch, and of the span's timers from `first_timer` on.
-    fn schedule_held(&mut self, first_timer: usize) {
+    fn schedule_held(&mut self, frame: &[u8], first_timer: usize) {
         let (scheduler, commit) = (&mut self.scheduler, &mut self.commit);
         let timers = &self.state.span.timers[first_timer..];
         timers.iter().for_each(|&timer| scheduler.upcoming.insert(timer));
+        // Timers are read back one by one, long after they have left the tail.
+        if timers.iter().map(|timer| timer.size as usize).sum::<usize>() > frame.len() / 4 {
+            self.tail.mode.need_cache();
+        }
         if std::mem::take(&mut commit.has_batch) {
             scheduler.end_batch(&self.state.pending.watermarks);
             commit.released.clear();
@@ -279,7 +312,7 @@ impl<D: Disk, W> Log<D, W> {
                     commit.released.push(append.queue);
                 }
                 Kind::Moved => scheduler.counts.moved += 1,
-                Kind::Recall => scheduler.recall_ended(&commit.frame[append.bytes.clone()]),
+                Kind::Recall => scheduler.recall_ended(&frame[append.bytes.clone()]),
                 Kind::Messages | Kind::Held => {}
             }
         }
@@ -299,7 +332,7 @@ impl<D: Disk, W> Log<D, W> {
         );
         tracing::error!("{message}");
         let failure = self.failure.get_or_insert(AppendError::Failed(message.into())).clone();
-        if matches!(self.commit.phase, Phase::Sealed { .. }) {
+        if matches!(self.commit.phase, Phase::Writing { is_asked: false, .. }) {
             self.abandon_frame(&failure);
         }
         self.refuse_staged(&failure);
@@ -315,6 +348,14 @@ impl<D: Disk, W> Log<D, W> {
         refused.extend(waiters.map(|waiter| (waiter, failure.clone())));
         *phase = Phase::Idle;
     }
+}
+
+/// Loads the properties and the fixed fields around each record's end. The frame has left the
+/// processor's cache during its write, and a walk through it would wait for each line in turn.
+fn prefetch_records(frame: &[u8], ends: &[u32]) {
+    let lines = |&end: &u32| [-128, -64, 0, 64].map(|at| (end as usize).wrapping_add_signed(at));
+    let bytes = ends.iter().flat_map(lines).filter_map(|at| frame.get(at));
+    std::hint::black_box(bytes.fold(0, |all, byte| all | byte));
 }
 
 fn is_out_of_space(error: &io::Error) -> bool {

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use super::Log;
 use super::staging::KEPT_BYTES;
+use super::tail::Draft;
 use super::unconfirmed::queues_in;
 use crate::format::Malformed;
 use crate::format::frame::{Frame, HEADER_BYTES, Header, RunKind};
@@ -81,8 +82,23 @@ impl<D: Disk, W> Log<D, W> {
         self.flusher.synced
     }
 
+    /// It includes a frame that copies may have been sent, so that none of them cuts that off.
     pub fn epoch_history(&self) -> EpochHistory {
-        self.state.epoch_history(&self.segments)
+        EpochHistory { end: self.sendable_end(), ..self.state.epoch_history(&self.segments) }
+    }
+
+    /// Lets [`Log::slice_from`] give a frame while it is being written. A crash may then leave it on
+    /// the copies alone, so they must show nothing before it is confirmed.
+    pub fn send_unwritten_frames(&mut self) {
+        self.sends_unwritten_frames = !self.is_copy();
+    }
+
+    /// The end of what [`Log::slice_from`] gives.
+    pub fn sendable_end(&self) -> Position {
+        // The first frame of an epoch is not in the history yet.
+        let is_early = self.sends_unwritten_frames && self.epoch() == self.state.tip.epoch;
+        let frame = self.frame_being_written().filter(|_| is_early);
+        frame.map_or(self.state.tip.end, |frame| self.head() + frame.len() as u64)
     }
 
     /// Up to `limit` of the next bytes from `from`, which need not end with a frame.
@@ -94,10 +110,15 @@ impl<D: Disk, W> Log<D, W> {
         if self.segments.first().is_some_and(|first| from < first.start) {
             return Err(Trimmed);
         }
+        self.record_reader(from);
         let first = self.segments.partition_point(|segment| segment.end <= from);
         Ok(self.segments[first..].iter().find_map(|segment| {
             let position = from.max(segment.start);
-            let end = filled(segment, &self.indexes, &self.unwritten, &self.state);
+            let end = match position >= self.head() {
+                true => self.sendable_end(),
+                false => filled(segment, &self.indexes, &self.unwritten, &self.state),
+            };
+            let end = end.min(self.tail.next_boundary(position));
             let len = end.0.checked_sub(position.0).filter(|&len| len > 0)?.min(limit as u64);
             let bytes = self.extent(position, len as usize)?;
             Some(LogSlice { segment: segment.start..segment.end, position, bytes })
@@ -169,8 +190,9 @@ impl<D: Disk, W> Log<D, W> {
         keys.into_iter().flatten().map(with_value).collect()
     }
 
-    /// Moves the whole frames that have come into `out`, if they continue the log.
-    pub(super) fn take_received(&mut self, out: &mut Vec<u8>) -> bool {
+    /// Takes the whole frames that have come, if they continue the log.
+    pub(super) fn take_received(&mut self, now: Instant) -> Option<Draft> {
+        let mut taken = None;
         let mut copying = std::mem::take(self.copying.as_mut().expect("it is a copy"));
         while copying.chunks.len() > 1 && copying.chunks[0].bytes.is_empty() {
             copying.chunks.pop_front();
@@ -181,16 +203,17 @@ impl<D: Disk, W> Log<D, W> {
             match self.whole_frames(chunk, is_last) {
                 Ok(0) => {}
                 Ok(len) => {
-                    out.extend_from_slice(&chunk.bytes[len..]);
-                    std::mem::swap(out, &mut chunk.bytes);
-                    out.truncate(len);
+                    let draft = taken.insert(self.draft(len, now));
+                    draft.frames().copy_from_slice(&chunk.bytes[..len]);
+                    chunk.bytes.drain(..len);
+                    chunk.bytes.shrink_to(2 * KEPT_BYTES);
                     chunk.position += len as u64;
                 }
                 Err(mismatch) => copying.mismatch = Some(mismatch),
             }
         }
         self.copying = Some(copying);
-        !out.is_empty()
+        taken
     }
 
     /// How much of the chunk can be written now.
@@ -234,8 +257,8 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// Applies the frames that have been written.
-    pub(super) fn apply_received(&mut self, frames: &mut Vec<u8>, now: Instant) {
-        let (mut rest, trimmed) = (&frames[..], self.state.trimmed);
+    pub(super) fn apply_received(&mut self, frames: &[u8], now: Instant) {
+        let (mut rest, trimmed) = (frames, self.state.trimmed);
         while !rest.is_empty() {
             let frame = Frame::trusted(rest);
             rest = &rest[frame.bytes.len()..];
@@ -247,7 +270,7 @@ impl<D: Disk, W> Log<D, W> {
                 );
                 tracing::error!("{message}");
                 self.failure = Some(AppendError::Failed(message.into()));
-                return frames.clear();
+                return;
             }
             if self.state.span.is_full(self.state.tip.end) {
                 self.end_span();
@@ -257,8 +280,6 @@ impl<D: Disk, W> Log<D, W> {
             self.trim.written_to = Some(self.state.tip.end);
         }
         self.copy_written(now);
-        frames.clear();
-        frames.shrink_to(2 * KEPT_BYTES);
     }
 
     fn apply_copied(&mut self, frame: &Frame<'_>, now: Instant) -> Result<(), Malformed> {

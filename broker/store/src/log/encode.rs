@@ -6,13 +6,51 @@ use ringmq_records::record;
 
 use super::Log;
 use super::space::Priority;
-use super::staging::{Append, Batch, Kind};
-use crate::format::frame::{MAX_FRAME_BYTES, RUN_HEADER_BYTES, Run, RunKind};
+use super::staging::{Append, Batch, KEPT_BYTES, Kind};
+use super::tail::Draft;
+use crate::format::frame::{HEADER_BYTES, MAX_FRAME_BYTES, RUN_HEADER_BYTES, Run, RunKind};
 use crate::format::held::{self, ENVELOPE_BYTES};
-use crate::{Disk, PhysicalOffset, QueueOffset};
+use crate::{Disk, Now, PhysicalOffset, QueueOffset};
+
+/// Room for the number of any append in a frame.
+const INDEX_BITS: u32 = 28;
 
 impl<D: Disk, W> Log<D, W> {
-    pub(super) fn add_metadata(&mut self, frame: &mut Vec<u8>) {
+    /// The next frame, all but its header.
+    pub(super) fn fill_frame(&mut self, now: Now) -> Draft {
+        // Metadata is short, and its length is known only once it is encoded.
+        let mut metadata = std::mem::take(&mut self.commit.metadata);
+        metadata.resize(HEADER_BYTES, 0);
+        self.add_metadata(&mut metadata);
+        let start = metadata.len();
+        let mut batch = None;
+        if self.staging.restated.is_empty() {
+            batch = self.choose_appends(start);
+        }
+        if let Some(batch) = &mut batch {
+            Run::write(&mut metadata, RunKind::Metadata, |out| {
+                batch.metadata.iter().for_each(|record| record.encode(out))
+            });
+            self.commit.rows.append(&mut batch.waiters);
+            self.commit.has_batch = true;
+        }
+        let runs = self.commit.appends.chunk_by(share_a_run);
+        let end = start + runs.map(|run| RUN_HEADER_BYTES + len_of(run)).sum::<usize>();
+        let (before, after) = metadata.split_at(start);
+        let mut draft = self.draft(end + after.len(), now.instant);
+        let frame = draft.frames();
+        frame[..start].copy_from_slice(before);
+        frame[end..].copy_from_slice(after);
+        let fetched = batch.as_ref().map_or(&[][..], |batch| &batch.bytes);
+        self.copy_appends(frame, start, fetched, now.unix_millis);
+        self.staging.compact();
+        metadata.clear();
+        metadata.shrink_to(KEPT_BYTES);
+        self.commit.metadata = metadata;
+        draft
+    }
+
+    fn add_metadata(&mut self, frame: &mut Vec<u8>) {
         let Some((first, priority)) = self.staging.next_metadata() else {
             return;
         };
@@ -39,50 +77,58 @@ impl<D: Disk, W> Log<D, W> {
         self.room(priority).checked_sub(demand).filter(|&room| room >= len)
     }
 
-    /// Lays the appends that fit out by queue, so that a pull finds long runs.
-    pub(super) fn add_messages(&mut self, frame: &mut Vec<u8>, unix_millis: i64) {
-        let has_room = self.room_beside_batch(frame.len()).is_some();
+    /// Takes the appends that fit in a frame that is `len` long without them, and any batch. They
+    /// are sorted by queue, so that a pull finds long runs.
+    fn choose_appends(&mut self, len: usize) -> Option<Batch<W>> {
+        let has_room = self.room_beside_batch(len).is_some();
         let mut batch = self.staging.batch.take_if(|_| has_room);
-        let count = self.appends_that_fit(frame.len() + batch.as_ref().map_or(0, |b| b.demand().0));
+        let count = self.appends_that_fit(len + batch.as_ref().map_or(0, |it| it.demand().0));
+        let fetched = batch.as_mut().map_or(&mut [][..], |batch| &mut batch.appends);
+        // Keys are far cheaper to sort than the appends themselves.
+        let (staged, order) = (&mut self.staging.appends, &mut self.commit.order);
+        let key = |(index, it): (usize, &Append<W>)| {
+            u64::from(it.queue.0) << 32 | (it.kind as u64) << INDEX_BITS | index as u64
+        };
+        order.extend(staged.range(..count).chain(&*fetched).enumerate().map(key));
+        order.sort_unstable();
+        self.commit.appends.extend(order.drain(..).map(|key| {
+            let index = key as usize & ((1 << INDEX_BITS) - 1);
+            let from = if index < count { &mut staged[index] } else { &mut fetched[index - count] };
+            Append { bytes: from.bytes.clone(), waiter: from.waiter.take(), ..*from }
+        }));
+        self.staging.remove_appends(count);
+        batch
+    }
+
+    /// Writes the runs of the chosen appends from `at` on. Those of a batch lie in `fetched`.
+    fn copy_appends(&mut self, frame: &mut [u8], mut at: usize, fetched: &[u8], unix_millis: i64) {
         let (first, salt) =
             (PhysicalOffset { log: self.dir.id, position: self.head() }, self.dir.salt);
         let time = (!self.is_importing).then_some(unix_millis);
-        let appends = &mut self.commit.appends;
-        appends.extend(self.staging.appends.drain(..count));
-        appends.extend(batch.iter_mut().flat_map(|batch| batch.appends.drain(..)));
-        appends.sort_unstable_by_key(|append| (append.queue, append.kind, append.bytes.start));
-        let fetched = batch.as_ref().map_or(&[][..], |batch| &batch.bytes);
-        let is_held = |append: &Append<W>| append.kind > Kind::Messages;
-        for run in appends.chunk_by_mut(|a, b| a.queue == b.queue && is_held(a) == is_held(b)) {
+        let ends = &mut self.commit.record_ends;
+        ends.clear();
+        for run in self.commit.appends.chunk_by_mut(share_a_run) {
             let queue = run[0].queue;
             let mut offset = self.state.next_offset(queue);
             let kind = if is_held(&run[0]) { RunKind::Held } else { RunKind::Messages };
-            Run::write(frame, kind(queue), |frame| {
-                for append in run {
-                    let start = frame.len();
-                    frame.extend_from_slice(match append.kind {
-                        Kind::Released | Kind::Moved => &fetched[append.bytes.clone()],
-                        _ => self.staging.records(&append.bytes),
-                    });
-                    append.bytes = start..frame.len();
-                    if !is_held(append) {
-                        append.count = stamp(frame, &append.bytes, first, offset, time);
-                        offset += append.count as u64;
-                    } else if append.kind != Kind::Moved {
-                        let record = start + ENVELOPE_BYTES..frame.len();
-                        stamp(frame, &record, first, QueueOffset::ZERO, time);
-                        held::seal(&mut frame[start..], first.position + start as u64, salt);
-                    }
+            frame[at..][..RUN_HEADER_BYTES].copy_from_slice(&Run::header(kind(queue), len_of(run)));
+            at += RUN_HEADER_BYTES;
+            for append in run {
+                let (start, end) = (at, at + append.bytes.len());
+                frame[start..end].copy_from_slice(match append.kind {
+                    Kind::Released | Kind::Moved => &fetched[append.bytes.clone()],
+                    _ => self.staging.records(&append.bytes),
+                });
+                (append.bytes, at) = (start..end, end);
+                if !is_held(append) {
+                    append.count = stamp(frame, &append.bytes, first, offset, time, ends);
+                    offset += append.count as u64;
+                } else if append.kind != Kind::Moved {
+                    let record = start + ENVELOPE_BYTES..end;
+                    stamp(frame, &record, first, QueueOffset::ZERO, time, ends);
+                    held::seal(&mut frame[start..end], first.position + start as u64, salt);
                 }
-            });
-        }
-        self.staging.compact();
-        if let Some(Batch { metadata, waiters, .. }) = batch {
-            Run::write(frame, RunKind::Metadata, |out| {
-                metadata.iter().for_each(|record| record.encode(out))
-            });
-            self.commit.rows.extend(waiters);
-            self.commit.has_batch = true;
+            }
         }
     }
 
@@ -102,19 +148,33 @@ impl<D: Disk, W> Log<D, W> {
     }
 }
 
+fn is_held<W>(append: &Append<W>) -> bool {
+    append.kind > Kind::Messages
+}
+
+fn share_a_run<W>(a: &Append<W>, b: &Append<W>) -> bool {
+    a.queue == b.queue && is_held(a) == is_held(b)
+}
+
+fn len_of<W>(run: &[Append<W>]) -> usize {
+    run.iter().map(|append| append.bytes.len()).sum()
+}
+
 /// Gives each record in `range` its queue offset, its physical offset and any time, and returns how
-/// many there are. `first` is where the frame starts.
+/// many there are. `first` is where the frame starts. Where each ends is added to `ends`.
 fn stamp(
     frame: &mut [u8],
     range: &Range<usize>,
     first: PhysicalOffset,
     offset: QueueOffset,
     time: Option<i64>,
+    ends: &mut Vec<u32>,
 ) -> usize {
     let (mut at, mut count) = (range.start, 0);
     while at < range.end {
         let physical = PhysicalOffset { position: first.position + at as u64, ..first }.pack();
         at += record::stamp(&mut frame[at..range.end], offset.0 + count as u64, physical, time);
+        ends.push(at as u32);
         count += 1;
     }
     count

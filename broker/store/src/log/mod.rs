@@ -26,12 +26,14 @@ mod recent;
 mod scheduler;
 mod space;
 mod staging;
+mod tail;
 mod timer_bytes;
 mod timer_count;
 mod trim;
 mod tuning;
 mod unconfirmed;
 mod verified;
+mod write_mode;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -41,11 +43,13 @@ pub use copying::{ChangedRow, LogSlice, Mismatch, Trimmed};
 pub use held::CheckBack;
 pub use held_scan::{HeldMessage, HeldScan};
 pub use read::{Bounds, Candidate, Fetched, Limits, TimeBound};
+use ringmq_reactor::Buffer;
 pub use scheduler::HeldCounts;
 pub use timer_count::TimerCount;
 pub use trim::{LostMessages, SegmentSummary};
 pub use tuning::Tuning;
 pub use unconfirmed::AckStatus;
+pub use write_mode::DirectWrites;
 
 use crate::index::{Checkpoint, IndexFile, Located, Pages, Span, Timer, Wait};
 use crate::log_dir::LogDir;
@@ -60,8 +64,9 @@ use crate::{
 
 /// What the log needs its owner to do.
 pub enum Work<D: Disk> {
-    /// Write `frame[skip..]` at `offset`, synced if `durable`, then call [`Log::written`].
-    Write { file: Arc<D::File>, offset: u64, frame: Vec<u8>, skip: usize, durable: bool },
+    /// Write `bytes` at `offset`, synced if `durable`, then call [`Log::written`]. If `direct`, they
+    /// are whole blocks in aligned memory, and should go past the page cache.
+    Write { file: Arc<D::File>, offset: u64, bytes: Buffer, durable: bool, direct: bool },
     /// Sync the file's data, then call [`Log::synced`].
     Sync(Arc<D::File>),
     /// Run it where blocking is allowed, then call [`Log::task_done`].
@@ -90,7 +95,10 @@ pub struct Log<D: Disk, W> {
     unwritten: VecDeque<Arc<Checkpoint>>,
     staging: staging::Staging<W>,
     commit: commit::Commit<W>,
+    tail: tail::Tail,
     unconfirmed: unconfirmed::Unconfirmed<W>,
+    /// See [`Log::send_unwritten_frames`].
+    sends_unwritten_frames: bool,
     /// What has been received, if this log is a copy of another replica's.
     copying: Option<copying::Copying>,
     scheduler: scheduler::Scheduler<W>,
@@ -127,6 +135,8 @@ impl<D: Disk, W> Log<D, W> {
             fence: copying.as_ref().map(|_| AppendError::Fenced("this broker is a slave".into())),
             copying,
             unconfirmed: unconfirmed::Unconfirmed::default(),
+            sends_unwritten_frames: false,
+            tail: tail::Tail::default(),
             staging: staging::Staging::default(),
             commit: commit::Commit::after(&state.tip, epoch),
             scheduler: scheduler::Scheduler::new(),

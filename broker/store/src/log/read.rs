@@ -205,7 +205,10 @@ impl<D: Disk, W> Log<D, W> {
             last.len += len;
             return;
         }
-        let hot = self.state.tip.end - at.position <= HOT_BYTES && self.is_fresh(at, now);
+        self.record_reader(at.position);
+        let hot = self.state.tip.end - at.position <= HOT_BYTES
+            && at.position >= self.tail.direct_end
+            && self.is_fresh(at, now);
         to.push(Extent { file: Arc::clone(&segment.file), offset, len, hot });
     }
 

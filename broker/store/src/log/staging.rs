@@ -77,7 +77,13 @@ pub(super) struct Staging<W> {
     bytes: Vec<u8>,
     /// How many bytes were staged before `bytes[0]`.
     dropped: usize,
+    /// In the order of their bytes, but for the first `ahead`: see [`Log::append_unordered`].
     pub appends: VecDeque<Append<W>>,
+    ahead: usize,
+    /// What has been put ahead since the last frame was made.
+    ahead_bytes: usize,
+    /// The end of the last append that had to keep its place.
+    ordered_end: usize,
     /// When the staged appends have lingered long enough for more.
     pub waits_until: Option<Instant>,
     /// A trim's copy of the state. It would undo any newer metadata, so it is written first.
@@ -96,6 +102,9 @@ impl<W> Default for Staging<W> {
             bytes: Vec::new(),
             dropped: 0,
             appends: VecDeque::new(),
+            ahead: 0,
+            ahead_bytes: 0,
+            ordered_end: 0,
             waits_until: None,
             restated: VecDeque::new(),
             offset_count: 0,
@@ -144,8 +153,21 @@ impl<W> Staging<W> {
     }
 
     pub(super) fn append_bytes(&self) -> usize {
-        let ends = self.appends.front().zip(self.appends.back());
-        ends.map_or(0, |(first, last)| last.bytes.end - first.bytes.start)
+        self.dropped + self.bytes.len() - self.first_byte()
+    }
+
+    /// The start of the oldest append.
+    fn first_byte(&self) -> usize {
+        let starts = self.appends.iter().take(self.ahead + 1).map(|append| append.bytes.start);
+        starts.min().unwrap_or(self.dropped + self.bytes.len())
+    }
+
+    pub(super) fn remove_appends(&mut self, count: usize) {
+        self.appends.drain(..count);
+        self.ahead = self.ahead.saturating_sub(count);
+        if self.ahead == 0 {
+            self.ahead_bytes = 0;
+        }
     }
 
     pub(super) fn records(&self, range: &Range<usize>) -> &[u8] {
@@ -154,8 +176,7 @@ impl<W> Staging<W> {
 
     /// Frees the bytes of the appends that have left.
     pub(super) fn compact(&mut self) {
-        let held = self.bytes.len();
-        let gone = self.appends.front().map_or(held, |first| first.bytes.start - self.dropped);
+        let (held, gone) = (self.bytes.len(), self.first_byte() - self.dropped);
         // Waiting until half is gone keeps the copying in proportion.
         if gone * 2 >= held {
             self.bytes.drain(..gone);
@@ -179,6 +200,30 @@ impl<D: Disk, W> Log<D, W> {
         self.stage(queue, Kind::Messages, bytes, waiter, encode);
     }
 
+    /// As [`Log::append`], for a sender that has nothing else staged. If others have filled the next
+    /// frame with requests that they did not wait for, it goes ahead of those, into half of it.
+    pub fn append_unordered(
+        &mut self,
+        queue: QueueId,
+        bytes: usize,
+        waiter: W,
+        encode: impl FnOnce(&mut Vec<u8>),
+    ) {
+        let (ordered_end, frame_bytes) = (self.staging.ordered_end, self.tuning.frame_bytes);
+        if !self.stage(queue, Kind::Messages, bytes, waiter, encode) {
+            return;
+        }
+        let staging = &mut self.staging;
+        staging.ordered_end = ordered_end;
+        let is_crowded = |next: &Append<W>| next.bytes.start + frame_bytes / 2 <= ordered_end;
+        if staging.appends.get(staging.ahead).is_some_and(is_crowded)
+            && staging.ahead_bytes + bytes <= frame_bytes / 2
+        {
+            staging.appends.rotate_right(1);
+            (staging.ahead, staging.ahead_bytes) = (staging.ahead + 1, staging.ahead_bytes + bytes);
+        }
+    }
+
     /// False if it was refused.
     #[inline(always)]
     pub(super) fn stage(
@@ -197,6 +242,7 @@ impl<D: Disk, W> Log<D, W> {
         let start = staging.dropped + staging.bytes.len();
         encode(&mut staging.bytes);
         assert!(bytes > 0 && staging.dropped + staging.bytes.len() == start + bytes);
+        staging.ordered_end = start + bytes;
         let (bytes, waiter) = (start..start + bytes, Some(waiter));
         staging.appends.push_back(Append { queue, kind, bytes, count: 0, waiter });
         true
@@ -237,6 +283,7 @@ impl<D: Disk, W> Log<D, W> {
                 self.commit.refuse(waiter, error.clone());
             }
         }
+        (self.staging.ahead, self.staging.ahead_bytes) = (0, 0);
         self.staging.compact();
         for (_, waiter) in self.staging.rows.drain(..) {
             self.commit.refuse(waiter, error.clone());

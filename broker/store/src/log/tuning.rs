@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Log;
+use super::{DirectWrites, Log};
 use crate::{Disk, Flush};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,8 +24,11 @@ pub struct Tuning {
     pub cached_bytes: Option<u64>,
     /// What is read from further back is dropped again soon after.
     pub cold_after_bytes: Option<u64>,
-    /// The owner's writes leave nothing in the page cache.
-    pub bypasses_cache: bool,
+    pub direct_writes: DirectWrites,
+    /// How much of the newest direct writes stays in memory.
+    pub tail_bytes: u64,
+    /// A reader further behind than this would not find its messages in the page cache either.
+    pub cacheable_bytes: u64,
 }
 
 impl Default for Tuning {
@@ -41,7 +44,9 @@ impl Default for Tuning {
             pre_zeroes_segments: false,
             cached_bytes: None,
             cold_after_bytes: None,
-            bypasses_cache: false,
+            direct_writes: DirectWrites::Never,
+            tail_bytes: 0,
+            cacheable_bytes: 0,
         }
     }
 }
@@ -55,6 +60,11 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
+    /// Has appends wait until so long after the last frame was made, unless they fill one sooner.
+    pub fn set_commit_interval(&mut self, interval: Duration) {
+        self.commit.interval = interval;
+    }
+
     /// `None` if every write is synced.
     pub(super) fn flush_interval(&self) -> Option<Duration> {
         match self.dir.options.flush {
@@ -66,11 +76,12 @@ impl<D: Disk, W> Log<D, W> {
     /// Whether the staged appends should wait for more. The time runs during a write too.
     pub(super) fn should_linger(&mut self, now: Instant) -> bool {
         let Tuning { commit_wait, frame_bytes, .. } = self.tuning;
-        if commit_wait.is_zero() || self.closing || self.staging.appends.is_empty() {
+        if self.closing || self.staging.appends.is_empty() {
             self.staging.waits_until = None;
             return false;
         }
-        let until = *self.staging.waits_until.get_or_insert(now + commit_wait);
+        let due = || (now + commit_wait).max(self.commit.next_due().unwrap_or(now));
+        let until = *self.staging.waits_until.get_or_insert_with(due);
         now < until && self.staging.append_bytes() < frame_bytes
     }
 }

@@ -4,7 +4,9 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::staging::{Append, KEPT_BYTES};
+use ringmq_reactor::Buffer;
+
+use super::staging::Append;
 use super::{Log, Stored};
 use crate::format::frame::{Frame, RunKind};
 use crate::ids::IdMap;
@@ -14,6 +16,7 @@ use crate::{AppendError, Disk, Position, QueueId, QueueOffset};
 /// With so many frames unconfirmed, no more are made.
 const MAX_FRAMES: usize = 4096;
 const SPARE_FRAMES: usize = 4;
+const LONG_FRAME_BYTES: usize = 512 << 10;
 
 /// How the wait for replicas has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,11 +29,28 @@ pub enum AckStatus {
     TooFewReplicas,
 }
 
+/// What the ranges of a frame's appends refer to.
+enum Records {
+    Frame(Buffer),
+    /// Only the records that someone waits for.
+    Awaited(Vec<u8>),
+}
+
+impl Records {
+    const NONE: Self = Self::Awaited(Vec::new());
+
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Frame(frame) => frame,
+            Self::Awaited(records) => records,
+        }
+    }
+}
+
 struct Written<W> {
     end: Position,
     at: Instant,
-    /// The frame's bytes, which are kept only while someone waits for its records.
-    frame: Vec<u8>,
+    records: Records,
     appends: Vec<Append<W>>,
     rows: Vec<W>,
     /// Each queue that the frame adds to, with the offset after its last message there.
@@ -43,16 +63,17 @@ impl<W> Written<W> {
     fn keep_only_awaited(&mut self) {
         let count = self.appends.len();
         self.appends.retain(|append| append.waiter.is_some());
-        if self.appends.len() == count && count > 0 {
+        // A short frame would keep those around it from being used again.
+        if self.appends.len() == count && self.records.bytes().len() >= LONG_FRAME_BYTES {
             return;
         }
         let mut kept = Vec::with_capacity(self.appends.iter().map(|it| it.bytes.len()).sum());
         for append in &mut self.appends {
             let start = kept.len();
-            kept.extend_from_slice(&self.frame[append.bytes.clone()]);
+            kept.extend_from_slice(&self.records.bytes()[append.bytes.clone()]);
             append.bytes = start..kept.len();
         }
-        self.frame = kept;
+        self.records = Records::Awaited(kept);
         self.appends.shrink_to_fit();
     }
 }
@@ -117,7 +138,7 @@ impl<W> Unconfirmed<W> {
         let mut written = self.spare.pop().unwrap_or_else(|| Written {
             end: Position(0),
             at: now,
-            frame: Vec::new(),
+            records: Records::NONE,
             appends: Vec::new(),
             rows: Vec::new(),
             queues: Vec::new(),
@@ -137,20 +158,14 @@ impl<W> Unconfirmed<W> {
     }
 
     /// Takes over the waiters of the frame that was just applied, for empty buffers.
-    pub(super) fn keep(
-        &mut self,
-        frame: &mut Vec<u8>,
-        appends: &mut Vec<Append<W>>,
-        rows: &mut Vec<W>,
-    ) {
+    pub(super) fn keep(&mut self, frame: Buffer, appends: &mut Vec<Append<W>>, rows: &mut Vec<W>) {
         let written = self.frames.back_mut().expect("a frame was just applied");
         if appends.iter().any(|append| append.waiter.is_some()) {
-            std::mem::swap(&mut written.frame, frame);
+            written.records = Records::Frame(frame);
             std::mem::swap(&mut written.appends, appends);
         }
         std::mem::swap(&mut written.rows, rows);
         appends.clear();
-        frame.clear();
     }
 
     /// A copy may be any distance past what is confirmed. It then hides all, not frame by frame.
@@ -168,12 +183,11 @@ impl<W> Unconfirmed<W> {
             let mut answer =
                 |waiter, stored: Stored<'_>| answer(waiter, Ok(stored), written.status);
             for mut append in written.appends.drain(..) {
-                append.answer(&written.frame, &mut answer);
+                append.answer(written.records.bytes(), &mut answer);
             }
             written.rows.drain(..).for_each(|waiter| answer(waiter, Stored::Row));
             if self.spare.len() < SPARE_FRAMES {
-                written.frame.clear();
-                written.frame.shrink_to(KEPT_BYTES);
+                written.records = Records::NONE;
                 self.spare.push(written);
             }
         }
@@ -251,7 +265,7 @@ impl<D: Disk, W> Log<D, W> {
         for written in frames.range_mut(count.saturating_sub(std::mem::take(fresh))..) {
             for append in &mut written.appends {
                 if append.waiter.as_ref().is_some_and(&is_leader_ack) {
-                    append.answer(&written.frame, &mut answer);
+                    append.answer(written.records.bytes(), &mut answer);
                 }
             }
             // While the replicas keep up, the buffers are few and are used again.

@@ -50,8 +50,12 @@ impl Verified {
         self.ranges.insert(frames);
     }
 
+    pub(super) fn distrust_below(&mut self, end: Position) {
+        self.fresh_from = self.fresh_from.max(end);
+    }
+
     pub(super) fn remove(&mut self, range: Range<Position>) {
-        self.fresh_from = self.fresh_from.max(range.end);
+        self.distrust_below(range.end);
         self.ranges.remove(range);
     }
 
@@ -68,12 +72,12 @@ impl<D: Disk, W> Log<D, W> {
         self.verified.total_bytes
     }
 
-    /// Whether this process has just written the message, to the page cache.
+    /// Whether this process has just written the message to the page cache, or has it in the tail.
     #[inline]
     pub(super) fn is_fresh(&self, at: &Located, now: Now) -> bool {
-        !self.tuning.bypasses_cache
-            && at.position >= self.verified.fresh_from
+        at.position >= self.verified.fresh_from
             && u128::from(now.unix_millis.abs_diff(at.unix_millis)) <= FRESH_FOR.as_millis()
+            || self.tail.holds(at.position)
     }
 
     /// Makes sure that the message is in a verified frame, and returns what is verified around it.

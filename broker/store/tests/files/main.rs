@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod direct;
 mod held;
 mod held_repair;
 mod opening;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ringmq_store::{Flush, Now, Tuning};
+use ringmq_store::{Flush, Now, Stored, Tuning};
 
-use crate::common::encode;
+use crate::common::{encode, parse};
 use crate::site::{QUEUES, Site, TestLog, assert_holds, close, fill};
 
 struct Timed {
@@ -81,6 +81,28 @@ fn appends_linger_until_their_time_is_up_or_a_frame_is_full() {
     assert_eq!(timed.run(20, 1), 0);
     timed.log.close();
     assert_eq!(timed.run(20, 0), 1);
+}
+
+#[test]
+fn frames_keep_their_interval_and_the_first_after_a_pause_does_not_wait() {
+    let mut timed = Timed::new(Tuning::default());
+    timed.log.set_commit_interval(Duration::from_millis(5));
+    assert_eq!([timed.run(0, 1), timed.run(1, 1), timed.run(4, 1), timed.run(5, 0)], [1, 0, 0, 2]);
+    assert_eq!(timed.run(10, 1), 1);
+}
+
+#[test]
+fn lone_appends_go_ahead_of_a_flood_into_half_of_each_frame() {
+    let mut timed = Timed::new(Tuning { frame_bytes: 8192, ..Tuning::default() });
+    let (log, [flood, lone]) = (&mut timed.log, [1, 2].map(|n| encode(QUEUES[0], &[n; 1024], &[])));
+    (0..10).for_each(|_| log.append(QUEUES[0], flood.len(), (), |out| out.extend(&flood)));
+    (0..4).for_each(|_| log.append_unordered(QUEUES[0], lone.len(), (), |out| out.extend(&lone)));
+    let mut order = Vec::new();
+    log.run_blocking(timed.start, |(), outcome| {
+        let Ok(Stored::Messages { records, .. }) = outcome else { panic!() };
+        order.push(parse(records).body()[0]);
+    });
+    assert_eq!(order, [[2, 2, 2, 1, 1, 1, 1], [1, 1, 1, 1, 1, 1, 2]].concat());
 }
 
 #[test]

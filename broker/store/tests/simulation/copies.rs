@@ -87,7 +87,7 @@ fn a_write_of_several_frames_may_be_torn_at_its_start() {
     loop {
         match copy.logs[0].log.poll(now()).unwrap() {
             Work::Task(task) => copy.logs[0].log.task_done(task.run(drop), now()),
-            Work::Write { file, frame, .. } => break file.write(&frame[512..], 512).unwrap(),
+            Work::Write { file, bytes, .. } => break file.write(&bytes[512..], 512).unwrap(),
             Work::Sync(_) => panic!("nothing has been written"),
         }
     }

@@ -298,11 +298,16 @@ impl Disk for SimDisk {
         let inode = machine.inodes.len();
         machine.inodes.push(Inode { len, ..Inode::default() });
         machine.relink(None, Some((path, Node::File(inode))));
-        Ok(SimFile { disk: self.clone(), inode, purpose })
+        Ok(SimFile { disk: self.clone(), inode, purpose, in_memory: Mutex::default() })
     }
 
     fn open(&self, path: &Path, purpose: FileUse) -> io::Result<SimFile> {
-        Ok(SimFile { disk: self.clone(), inode: self.operate()?.inode_at(path)?, purpose })
+        Ok(SimFile {
+            disk: self.clone(),
+            inode: self.operate()?.inode_at(path)?,
+            purpose,
+            in_memory: Mutex::default(),
+        })
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -335,14 +340,37 @@ pub struct SimFile {
     disk: SimDisk,
     pub inode: usize,
     purpose: FileUse,
+    in_memory: Mutex<BTreeMap<u64, ringmq_store::Buffer>>,
+}
+
+impl SimFile {
+    fn read_from_memory(&self, buffer: &mut [u8], offset: u64) -> Option<()> {
+        let kept = self.in_memory.lock().unwrap();
+        let (start, bytes) = kept.range(..=offset).next_back()?;
+        buffer.copy_from_slice(bytes.get((offset - start) as usize..)?.get(..buffer.len())?);
+        Some(())
+    }
 }
 
 impl DiskFile for SimFile {
+    fn keep_in_memory(&self, offset: u64, bytes: ringmq_store::Buffer) {
+        let mut kept = self.in_memory.lock().unwrap();
+        assert!(kept.last_key_value().is_none_or(|(start, it)| start + it.len() as u64 <= offset));
+        kept.insert(offset, bytes);
+    }
+
+    fn forget(&self, offset: u64) {
+        self.in_memory.lock().unwrap().remove(&offset).expect("it was kept");
+    }
+
     fn size(&self) -> io::Result<u64> {
         Ok(self.disk.operate()?.inodes[self.inode].len)
     }
 
     fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        if self.read_from_memory(buffer, offset).is_some() {
+            return Ok(());
+        }
         let machine = &mut *self.disk.machine();
         if !machine.reads_are_sound {
             machine.operate()?;
@@ -364,6 +392,9 @@ impl DiskFile for SimFile {
     }
 
     fn read_cached(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        if self.read_from_memory(buffer, offset).is_some() {
+            return Ok(());
+        }
         let end = offset + buffer.len() as u64;
         let would_wait = {
             let inode = &self.disk.machine().inodes[self.inode];

@@ -11,10 +11,8 @@ use crate::model::Model;
 
 enum Outcome {
     Written {
-        frame: Vec<u8>,
         result: io::Result<usize>,
         inode: usize,
-        ends_frame: bool,
     },
     /// It covers the acknowledgements up to `serial`.
     Synced {
@@ -73,7 +71,9 @@ impl Driver {
         while let Some(work) = self.log.poll(now) {
             let pool = if let Work::Task(task) = &work { Some(task.pool()) } else { None };
             match &work {
-                Work::Write { frame, .. } => self.model.frame_sealed(frame),
+                Work::Write { .. } => {
+                    self.model.frame_sealed(self.log.frame_being_written().unwrap())
+                }
                 _ if pool == Some(TaskPool::Fetch) => self.model.held.batch_chosen(now.unix_millis),
                 _ => {}
             }
@@ -108,18 +108,13 @@ impl Driver {
 
     fn perform(&self, work: Work<SimDisk>, rng: &mut Rng) -> Outcome {
         match work {
-            Work::Write { file, offset, frame, skip, durable } => {
-                let rest = frame.len() - skip;
-                let len = if rng.u8(..8) == 0 { rng.usize(1..=rest) } else { rest };
-                let written = file.write(&frame[skip..][..len], offset);
+            Work::Write { file, offset, bytes, durable, direct } => {
+                let places = [offset as usize, bytes.len(), bytes.as_ptr().addr()];
+                assert!(!direct || places.iter().all(|it| it % 4096 == 0), "unaligned: {places:?}");
+                let len = if rng.u8(..8) == 0 { rng.usize(1..=bytes.len()) } else { bytes.len() };
+                let written = file.write(&bytes[..len], offset);
                 let result = written.and_then(|()| if durable { file.sync() } else { Ok(()) });
-                let ends_frame = result.is_ok() && len == rest;
-                Outcome::Written {
-                    frame,
-                    result: result.map(|()| len),
-                    inode: file.inode,
-                    ends_frame,
-                }
+                Outcome::Written { result: result.map(|()| len), inode: file.inode }
             }
             Work::Sync(file) => {
                 let last = self.acknowledged.iter().find(|(inode, _)| *inode == file.inode);
@@ -132,11 +127,11 @@ impl Driver {
     fn report(&mut self, outcome: Outcome, now: Now) {
         assert!(!self.disk.machine().stopped, "a stopped process learns nothing");
         match outcome {
-            Outcome::Written { frame, result, inode, ends_frame } => {
+            Outcome::Written { result, inode } => {
                 let is_fatal = |error: &io::Error| error.kind() != io::ErrorKind::StorageFull;
                 self.broken |= result.as_ref().is_err_and(is_fatal);
-                self.log.written(frame, result, now);
-                if ends_frame && !self.broken {
+                self.log.written(result, now);
+                if !self.log.is_writing() && !self.broken {
                     self.model.frame_written();
                 }
                 self.settle();

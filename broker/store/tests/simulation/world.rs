@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ringmq_store::{AppendError, Class, Flush, LogId, Now, Store, StoreError, StoreOptions};
+use ringmq_store::{
+    AppendError, Class, DirectWrites, Flush, LogId, Now, Store, StoreError, StoreOptions,
+};
 
 use crate::disk::{SimDisk, Skipped};
 use crate::driver::Driver;
@@ -250,6 +252,8 @@ impl World {
         ringmq_store::Tuning {
             frame_bytes: self.rng.choice([100, 4096, 1 << 20]).unwrap(),
             pre_zeroes_segments: self.rng.bool(),
+            direct_writes: self.rng.choice([DirectWrites::Never, DirectWrites::Always]).unwrap(),
+            tail_bytes: self.rng.choice([0, 50_000]).unwrap(),
             write_back_bytes,
             cached_bytes,
             cold_after_bytes,

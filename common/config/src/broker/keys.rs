@@ -179,8 +179,9 @@ const STORE: &[Key<Config, Draft>] = &[
          acknowledges once the kernel has the write, which survives only `kill -9`.")
     .important(),
     field!("commitLogWriteMode", write_mode: str::parse,
-        "`buffered`, or `direct` to write past the page cache, on ext4 and XFS. That saves CPU \
-         time, and every consumer and slave then reads from the disk.")
+        "`direct` writes past the page cache, on ext4 and XFS, and `buffered` through it. `auto` \
+         writes large group commits directly, unless a disk spins or readers lag beyond \
+         `tailCacheBytes`.")
     .own(),
     field!("mappedFileSizeCommitLog", mapped_file_size_commit_log: size(MIB..=2 * GIB),
         "The largest segment size, from 1MiB to 2GiB. A log starts with 16MiB segments and \

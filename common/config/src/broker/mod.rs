@@ -294,7 +294,7 @@ impl BrokerConfig {
             store_path_root_dir: root,
             mapped_file_size_commit_log: GIB,
             flush_disk_type: FlushDiskType::Sync,
-            write_mode: WriteMode::Buffered,
+            write_mode: WriteMode::Auto,
             tuning: Tuning::default(),
             max_message_size: 4 * MIB as usize,
             message_index_enable: true,

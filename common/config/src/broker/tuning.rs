@@ -25,6 +25,9 @@ pub struct Tuning {
     pub read_ahead_bytes: usize,
     pub sendfile_min_bytes: usize,
     pub busy_poll: Duration,
+    pub batch_wait: Duration,
+    /// What all logs together keep in memory of their direct writes. `None` goes by the machine.
+    pub tail_cache_bytes: Option<u64>,
 }
 
 impl Default for Tuning {
@@ -42,6 +45,8 @@ impl Default for Tuning {
             read_ahead_bytes: 64 * KIB as usize,
             sendfile_min_bytes: 32 * KIB as usize,
             busy_poll: Duration::ZERO,
+            batch_wait: MILLISECOND,
+            tail_cache_bytes: None,
         }
     }
 }
@@ -53,7 +58,7 @@ words! {
 
 words! {
     /// Whether the logs are written through the page cache.
-    WriteMode { Buffered = "buffered", Direct = "direct", }
+    WriteMode { Auto = "auto", Buffered = "buffered", Direct = "direct", }
 }
 
 /// Where the data threads run.
@@ -108,6 +113,11 @@ pub(super) const LIVE: &[Key<Config, Draft>] = &[
         "How much of the newest log stays cached, shared evenly among the logs, with at least \
          32MiB each. `off` leaves it to the kernel.")
     .own(),
+    field!("tailCacheBytes", tuning.tail_cache_bytes: size_or_auto, show_or_auto,
+        "How much of the newest direct writes stays in memory for consumers and slaves, shared \
+         evenly among the logs, with at least 8MiB each. `auto` is a 64th of the memory, up to \
+         32MiB for each log.")
+    .own(),
     field!("dropColdPages", tuning.drops_cold_pages: boolean,
         "Drops old messages from the page cache a second after consumers have read them. Old is \
          beyond `pageCacheBytes`, or else beyond `accessMessageInMemoryMaxRatio`.")
@@ -120,6 +130,10 @@ pub(super) const LIVE: &[Key<Config, Draft>] = &[
     field!("sendfileMinBytes", tuning.sendfile_min_bytes: |v| value::size(v, KIB..=GIB), show_bytes,
         "Stored runs of at least this size are sent with `sendfile`; shorter ones are gathered \
          into one send. From 1KiB to 1GiB.")
+    .own(),
+    field!("batchWaitMicros", tuning.batch_wait: micros, show_micros,
+        "The longest that a thread lets requests gather while it gets over 15000 sends a second, up \
+         to 100000. It waits less if that would slow its clients, and never with `busyPollMicros`.")
     .own(),
     field!("busyPollMicros", tuning.busy_poll: micros, show_micros,
         "How long a thread keeps looking for work before it sleeps, up to 100000.")
@@ -139,6 +153,17 @@ fn size_or_off(text: &str, range: RangeInclusive<u64>) -> Parsed<Option<u64>> {
         true => Ok(None),
         false => value::size(text, range).map(Some).map_err(|why| why + ", or off"),
     }
+}
+
+fn size_or_auto(text: &str) -> Parsed<Option<u64>> {
+    match text.eq_ignore_ascii_case("auto") {
+        true => Ok(None),
+        false => value::size(text, 8 * MIB..=TIB).map(Some).map_err(|why| why + ", or auto"),
+    }
+}
+
+fn show_or_auto(bytes: &Option<u64>) -> String {
+    bytes.map_or("auto".into(), value::show_size)
 }
 
 fn show_or_off(bytes: &Option<u64>) -> String {

@@ -34,6 +34,7 @@ use ringmq_access::Identity;
 use ringmq_control::Control;
 use ringmq_engine::ClientId;
 use ringmq_engine::catalog::{Group, Topic};
+use ringmq_engine::quota::Turn;
 use ringmq_net::RequestId;
 use ringmq_remoting::code::response;
 use ringmq_remoting::{Command, body};
@@ -51,6 +52,8 @@ pub enum Event {
         is_tunnelled: bool,
         who: Identity<'static>,
         command: Command,
+        /// It is served only once a quota lets it.
+        turn: Option<Turn>,
     },
     /// A client's response to a request of the broker's.
     Response { client: ClientId, response: Command },

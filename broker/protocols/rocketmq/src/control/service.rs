@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use ringmq_client::NameServers;
 use ringmq_cluster::TopicSettings;
 use ringmq_control::{Control, ThreadCommand};
+use ringmq_engine::quota::Turn;
 use ringmq_engine::{Cause, Error};
 use ringmq_net::ConnectionId;
 use ringmq_remoting::code::request::*;
@@ -29,6 +30,14 @@ use super::{
 use crate::rejection::{Rejection, would_mistake_a_refusal};
 
 const EXPIRE_EVERY: Duration = Duration::from_secs(10);
+
+async fn await_turn(turn: Option<Turn>) -> Result<(), Error> {
+    let Some(turn) = turn else { return Ok(()) };
+    while let Some(at) = turn.poll(Instant::now())? {
+        tokio::time::sleep_until(at.into()).await;
+    }
+    Ok(())
+}
 
 pub struct Service {
     control: Rc<Control>,
@@ -77,11 +86,14 @@ impl Service {
 
     fn handle(self: Rc<Self>, event: Event) {
         match event {
-            Event::Request { request, client, address, is_tunnelled, who, command } => {
+            Event::Request { request, client, address, is_tunnelled, who, command, turn } => {
                 self.clients.on_request(client, is_tunnelled);
                 spawn_local(async move {
                     let asker = Asker { client, address, who };
-                    let answer = self.authorize_and_serve(&asker, &command).await;
+                    let answer = match await_turn(turn).await {
+                        Ok(()) => self.authorize_and_serve(&asker, &command).await,
+                        Err(error) => Err(error.into()),
+                    };
                     self.audit(&asker, &command, &answer);
                     let respond = ThreadCommand::Respond(request, encode(answer, command.head));
                     self.control.shared.thread(client.shard).send(respond);

@@ -1,8 +1,6 @@
 //! What every request passes first, once there is access control or any quota.
 
 use ringmq_access::{AuthError, Identity};
-use ringmq_engine::quota::Throttled;
-use ringmq_net::Stall;
 use ringmq_remoting::code::request::*;
 use ringmq_remoting::send::{SendRequest, batch};
 use ringmq_remoting::{Frame, access};
@@ -32,7 +30,7 @@ impl Request<'_> {
         let is_poll = matches!(code, PULL_MESSAGE | LITE_PULL_MESSAGE | POP_MESSAGE);
         let (now, field) =
             (self.shard.now().instant, |name| frame.fields.get(name).unwrap_or_default());
-        let mut clock = || (now, self.connections.waited(self.id, now));
+        let clock = || (now, self.connections.may_throttle(self.id));
         let admitted = match code {
             _ if quotas.is_empty() => Ok(()),
             _ if is_send(code) || matches!(code, SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2) => {
@@ -46,10 +44,7 @@ impl Request<'_> {
             HEART_BEAT => login.quota.admit_user(quotas, who.tenant()),
             _ => Ok(()),
         };
-        admitted.map_err(|throttled| match throttled {
-            Throttled::Until(until) => Halt::Stalled(Stall::Until(until)),
-            Throttled::Refused(error) => error.into(),
-        })?;
+        admitted?;
         if is_poll && rules.is_on() {
             self.session.client.set_user(&who);
         }

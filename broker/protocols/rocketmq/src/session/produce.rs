@@ -103,15 +103,22 @@ impl Request<'_> {
             acks: if plan.waits_for_replicas { Acks::All } else { Acks::Leader },
             hold,
             dedup: DedupWindow::of(topic),
+            is_alone: !self.connections.has_open_sends(self.id),
         };
 
-        let request =
-            self.connections.open_request(self.id, Charge::new(Budget::Appends, plan.bytes));
+        let client = self.session.client.id;
+        let turn = self.session.login.as_mut().and_then(|login| login.quota.take_turn());
+        let budget = if turn.is_some() { Budget::Throttled } else { Budget::Appends };
+        let is_later = turn.is_some() || self.shard.has_throttled(client, append.queue);
+        let request = self.connections.open_request(self.id, Charge::new(budget, plan.bytes));
         let to = ReplyTo { shard: self.shard.id(), request: request.0, part: 0 };
         let (head, queue_id) = (self.frame.head, number as u32);
         let is_plain = hold.is_none() && append.dedup.is_none();
         let encode = |out: &mut Vec<u8>| send.encode(plan, &state.context.send, queue_id, out);
-        if is_plain && let Some(Ok(unique_key)) = send.unique_key(plan).map(TryInto::try_into) {
+        if is_plain
+            && !is_later
+            && let Some(Ok(unique_key)) = send.unique_key(plan).map(TryInto::try_into)
+        {
             state
                 .pending
                 .insert(request, Pending { head, echo: Echo::Single { queue_id, unique_key } });
@@ -122,11 +129,18 @@ impl Request<'_> {
         if !is_plain {
             send.topic.clone_into(&mut sent.topic);
         }
-        self.shard.append(to, append, |out| {
+        let mut encode = |out: &mut Vec<u8>| {
             let start = out.len();
             encode(out);
             sent.echo.fill(&out[start..]);
-        });
+        };
+        if is_later {
+            let mut records = Vec::new();
+            encode(&mut records);
+            self.shard.append_later((to, client), append, records, turn);
+        } else {
+            self.shard.append(to, append, encode);
+        }
         state.pending.insert(request, Pending { head, echo: Echo::Send(sent) });
         Ok(())
     }

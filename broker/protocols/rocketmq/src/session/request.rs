@@ -100,7 +100,7 @@ impl Request<'_> {
         match code {
             _ if is_send(code) => {
                 self.shard.check_master()?;
-                self.check_budget(Budget::Appends)?;
+                self.check_send_budget()?;
                 self.send()
             }
             PULL_MESSAGE | LITE_PULL_MESSAGE => self.pull(),
@@ -108,7 +108,7 @@ impl Request<'_> {
             ACK_MESSAGE | CHANGE_MESSAGE_INVISIBLETIME => self.answer_receipt(),
             // For other users, the control plane first finds the message's topic.
             END_TRANSACTION if who.as_ref().is_none_or(|who| who.reaches_all()) => {
-                self.check_budget(Budget::Appends)?;
+                self.check_send_budget()?;
                 self.end_transaction()
             }
             QUERY_CONSUMER_OFFSET
@@ -147,8 +147,11 @@ impl Request<'_> {
             Some(who) => who,
             None => access::identify(&self.state.policy.rules, frame, address.ip())?.into_owned(),
         };
-        let budget = budget_for(frame.head.code);
-        self.check_budget(budget)?;
+        let budget =
+            if self.is_throttled() { Budget::Throttled } else { budget_for(frame.head.code) };
+        if budget != Budget::Throttled {
+            self.check_budget(budget)?;
+        }
         match frame.head.code {
             HEART_BEAT => self.keep_heartbeat(),
             UNREGISTER_CLIENT => self.forget_heartbeat(),
@@ -166,6 +169,7 @@ impl Request<'_> {
             is_tunnelled: self.session.is_tunnelled,
             who,
             command: Command::from(frame),
+            turn: self.session.login.as_mut().and_then(|login| login.quota.take_turn()),
         });
         Ok(())
     }
@@ -187,6 +191,26 @@ impl Request<'_> {
     #[inline]
     fn check_budget(&mut self, budget: Budget) -> Result<(), Halt> {
         self.connections.check_budget(budget).map_err(Halt::Stalled)
+    }
+
+    /// Whether a quota has given the request a later turn.
+    #[inline]
+    pub(super) fn is_throttled(&self) -> bool {
+        self.session.login.as_ref().is_some_and(|login| login.quota.has_turn())
+    }
+
+    #[inline]
+    fn check_send_budget(&mut self) -> Result<(), Halt> {
+        let connections = &mut *self.connections;
+        match connections
+            .check_share(self.id)
+            .and_then(|()| connections.check_budget(Budget::Appends))
+        {
+            Ok(()) => Ok(()),
+            Err(_) if self.is_throttled() => Ok(()),
+            // A send that would be refused after its wait must not hold up those behind it.
+            Err(stall) => Err(self.shard.fence().map_or(Halt::Stalled(stall), Halt::from)),
+        }
     }
 
     /// Stalls the connection, which keeps its order, until the control plane has created this.

@@ -1,0 +1,108 @@
+//! Choosing between the page cache and a direct write, frame by frame.
+//!
+//! A direct write costs a fixed amount more and far less for each byte, so it is for large frames.
+//! It leaves nothing in the page cache, so it is not for what will be read once it has left the tail.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+/// The mean size of frames from which a direct write takes less CPU time, with a sync and without.
+const LEAST_SYNCED_BYTES: usize = 32 << 10;
+const LEAST_UNSYNCED_BYTES: usize = 96 << 10;
+/// Under `ASYNC_FLUSH`, the page cache should take the bursts of a disk that is slower than this.
+const SLOWEST_UNSYNCED_WRITE: Duration = Duration::from_millis(3);
+/// How long the page cache is used after the last sign that it is needed.
+const CACHED_FOR: Duration = Duration::from_secs(10);
+/// The means are over about so many frames.
+const MEAN_OF: u32 = 16;
+
+/// Which writes go past the page cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DirectWrites {
+    #[default]
+    Never,
+    WhereFaster,
+    Always,
+}
+
+#[derive(Default)]
+pub(super) struct WriteMode {
+    mean_bytes: usize,
+    mean_unsynced_time: Duration,
+    is_direct: bool,
+    is_cache_needed: Cell<bool>,
+    cached_until: Option<Instant>,
+}
+
+impl WriteMode {
+    /// Something has been read, or will be, after it has left the tail.
+    pub(super) fn need_cache(&self) {
+        self.is_cache_needed.set(true);
+    }
+
+    pub(super) fn record_unsynced_direct_write(&mut self, took: Duration) {
+        // One stall is no sign of a slow disk.
+        let took = took.min(2 * SLOWEST_UNSYNCED_WRITE);
+        self.mean_unsynced_time = (self.mean_unsynced_time * (MEAN_OF - 1) + took) / MEAN_OF;
+        if self.mean_unsynced_time > SLOWEST_UNSYNCED_WRITE {
+            self.mean_unsynced_time = Duration::ZERO;
+            self.need_cache();
+        }
+    }
+
+    /// Whether the next frame, of `len` bytes, should be written directly.
+    pub(super) fn choose(
+        &mut self,
+        allowed: DirectWrites,
+        len: usize,
+        is_synced: bool,
+        now: Instant,
+    ) -> bool {
+        if allowed != DirectWrites::WhereFaster {
+            return allowed == DirectWrites::Always;
+        }
+        if self.is_cache_needed.take() {
+            self.cached_until = Some(now + CACHED_FOR);
+        }
+        let least = if is_synced { LEAST_SYNCED_BYTES } else { LEAST_UNSYNCED_BYTES };
+        // One large frame is no sign of a busy log.
+        let weight = MEAN_OF as usize;
+        self.mean_bytes = (self.mean_bytes * (weight - 1) + len.min(4 * least)) / weight;
+        // Each change makes the kernel write or read a block at once, so it takes a clear difference.
+        let least = if self.is_direct { least * 3 / 4 } else { least };
+        self.is_direct =
+            self.mean_bytes >= least && self.cached_until.is_none_or(|until| until <= now);
+        self.is_direct
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of 100 such frames are direct.
+    fn direct_of(mode: &mut WriteMode, len: usize, is_synced: bool, now: Instant) -> usize {
+        (0..100).filter(|_| mode.choose(DirectWrites::WhereFaster, len, is_synced, now)).count()
+    }
+
+    #[test]
+    fn only_a_run_of_large_frames_is_direct() {
+        let (mode, now) = (&mut WriteMode::default(), Instant::now());
+        assert!(!mode.choose(DirectWrites::WhereFaster, 4 << 20, true, now));
+        assert_eq!(direct_of(mode, 1300, true, now), 0);
+        assert_eq!(direct_of(mode, 64 << 10, false, now), 0);
+        assert_eq!(direct_of(mode, 64 << 10, true, now), 100);
+        assert!(direct_of(mode, 1300, true, now) < 20);
+    }
+
+    #[test]
+    fn a_late_reader_or_a_slow_disk_brings_the_page_cache_back_for_a_while() {
+        let (mode, now) = (&mut WriteMode::default(), Instant::now());
+        mode.need_cache();
+        assert_eq!(direct_of(mode, 1 << 20, false, now), 0);
+        mode.record_unsynced_direct_write(Duration::from_secs(1));
+        assert_eq!(direct_of(mode, 1 << 20, false, now + CACHED_FOR), 100);
+        (0..12).for_each(|_| mode.record_unsynced_direct_write(Duration::from_millis(8)));
+        assert_eq!(direct_of(mode, 1 << 20, false, now + CACHED_FOR), 0);
+    }
+}
