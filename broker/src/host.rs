@@ -71,14 +71,18 @@ pub(crate) fn direct_writes(
                 .map_err(|cause| StartError::NoDirectWrites { path: path.clone(), cause })
         })
     };
-    Ok(match config.write_mode {
-        WriteMode::Direct => check().map(|()| DirectWrites::Always)?,
-        // A disk that spins would seek for every reader that the page cache could have served.
-        WriteMode::Auto if !plan.has_spinning_disks() && check().is_ok() => {
-            DirectWrites::WhereFaster
-        }
-        WriteMode::Auto | WriteMode::Buffered => DirectWrites::Never,
-    })
+    let obstacle = match config.write_mode {
+        WriteMode::Buffered => return Ok(DirectWrites::Never),
+        WriteMode::Direct => return check().map(|()| DirectWrites::Always),
+        // It would seek for every reader that the page cache could have served.
+        WriteMode::Auto if plan.has_spinning_disks() => "a disk of the store spins".into(),
+        WriteMode::Auto => match check() {
+            Err(StartError::NoDirectWrites { path, cause }) => format!("in {path:?}, {cause}"),
+            _ => return Ok(DirectWrites::WhereFaster),
+        },
+    };
+    info!("writing through the page cache: {obstacle}");
+    Ok(DirectWrites::Never)
 }
 
 /// The address that goes into records and offset ids. IPv4 if there is a choice,

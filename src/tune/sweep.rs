@@ -26,9 +26,9 @@ const CANDIDATES: [&str; 12] = [
     "writeBackBytes=1MiB,pageCacheBytes=256MiB",
     "writeBackBytes=1MiB,groupCommitWaitMicros=200",
     "writeBackBytes=1MiB,busyPollMicros=100",
-    "commitLogWriteMode=direct",
+    "commitLogWriteMode=buffered,batchWaitMicros=0",
     "flushDiskType=SYNC_FLUSH",
-    "flushDiskType=SYNC_FLUSH,groupCommitWaitMicros=200",
+    "flushDiskType=SYNC_FLUSH,batchWaitMicros=0",
     "flushDiskType=SYNC_FLUSH,warmMapedFileEnable=true",
     "flushDiskType=SYNC_FLUSH,warmMapedFileEnable=true,commitLogWriteMode=direct",
 ];

@@ -81,6 +81,19 @@ fn a_flood_is_refused_by_name_and_no_refused_message_is_stored() {
 }
 
 #[test]
+fn sends_that_wait_for_their_turn_hold_up_no_other_request_and_keep_their_order() {
+    let site = start("topic shop%a messages_in=6");
+    let mut wire = site.wire();
+    wire.ok(&send("elsewhere", 0, "first"));
+    let sends = ["a", "b", "c", "d"].map(|body| send("shop%a", 0, body));
+    sends.iter().chain([&pull("elsewhere", 0, 0)]).for_each(|request| wire.post(request));
+    let answers = [(); 5].map(|()| wire.next().unwrap());
+    assert!(answers.iter().all(|answer| answer.head.code == SUCCESS));
+    assert!(answers[4].body.is_empty(), "the pull has waited for the last send");
+    assert_eq!(bodies(&wire.call(&pull("shop%a", 0, 0))), [b"a", b"b", b"c", b"d"]);
+}
+
+#[test]
 fn pulls_and_pops_share_one_rate_across_threads() {
     for quota in ["group shop%g messages_out=1000", "tenant shop bytes_out=1000000"] {
         let site = start(quota);

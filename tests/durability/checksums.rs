@@ -117,10 +117,15 @@ fn a_frame_that_was_verified_is_verified_again_when_it_comes_from_the_disk() {
 }
 
 #[test]
-fn direct_writes_are_verified_at_once_since_they_are_read_from_the_disk() {
+fn a_direct_write_is_served_from_memory_and_verified_once_it_has_left_that() {
     let Some(disk) = LoopDisk::new("ext4", 512) else { return };
-    let (broker, mut wire, _) = start(&format!("commitLogWriteMode=direct\n{}", disk.setting()));
+    let settings = format!("commitLogWriteMode=direct\ntailCacheBytes=8MiB\n{}", disk.setting());
+    let (broker, mut wire, _) = start(&settings);
     flip(&broker, b"000100");
+    assert_eq!(bodies(&wire.call(&pull("t", 0, 1)))[0], PAYMENT);
+    assert_eq!([broker.counter("verifiedBytes"), broker.counter("coldReads")], [0, 0]);
+
+    (0..128).for_each(|n| drop(wire.ok(&send("t", 1, noise(n, 64 << 10)))));
     wire.refused(response::SYSTEM_ERROR, "is damaged at byte", &pull("t", 0, 1));
 
     flip(&broker, b"100100");

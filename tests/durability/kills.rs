@@ -6,8 +6,9 @@ use ringmq_harness::{AckTracker, Broker, Signal, TIMEOUT, assert_says, cores, ev
 
 use crate::{MIB, SMALL_SEGMENTS, index_files, round_time};
 
-fn kill_rounds(flush: &str, rounds: u32) {
-    let mut broker = Broker::start(&format!("flushDiskType={flush}\nmappedFileSizeCommitLog=4MiB"));
+fn kill_rounds(flush: &str, mode: &str, rounds: u32) {
+    let settings = format!("flushDiskType={flush}\ncommitLogWriteMode={mode}");
+    let mut broker = Broker::start(&format!("{settings}\nmappedFileSizeCommitLog=4MiB"));
     let (tracker, mut acknowledged) = (AckTracker::new(&broker, "orders", 4), 0);
     for round in 0..rounds {
         let load = tracker.load(&broker);
@@ -25,24 +26,31 @@ fn kill_rounds(flush: &str, rounds: u32) {
         tracker.verify_offsets(&broker, crash);
     }
     tracker.verify(&broker);
-    println!("{flush}: {rounds} kills, {acknowledged} messages acknowledged, none lost");
+    println!("{flush}, {mode}: {rounds} kills, {acknowledged} messages acknowledged, none lost");
 }
 
 #[test]
 fn async_flush_loses_nothing() {
-    kill_rounds("ASYNC_FLUSH", 4);
+    kill_rounds("ASYNC_FLUSH", "auto", 4);
 }
 
 #[test]
 fn sync_flush_loses_nothing() {
-    kill_rounds("SYNC_FLUSH", 4);
+    kill_rounds("SYNC_FLUSH", "auto", 4);
+}
+
+#[test]
+fn direct_writes_lose_nothing() {
+    kill_rounds("ASYNC_FLUSH", "direct", 3);
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn soak() {
-    kill_rounds("ASYNC_FLUSH", 50);
-    kill_rounds("SYNC_FLUSH", 50);
+    for mode in ["auto", "direct"] {
+        kill_rounds("ASYNC_FLUSH", mode, 25);
+        kill_rounds("SYNC_FLUSH", mode, 25);
+    }
 }
 
 /// A killed broker with a hundred segments.

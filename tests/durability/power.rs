@@ -18,10 +18,10 @@ fn cut_power(disk: &LoopDisk, broker: &mut Broker) {
     disk.cut_power();
 }
 
-fn power_cuts(kind: &str, rounds: u32) {
+fn power_cuts(kind: &str, mode: &str, rounds: u32) {
     let Some(disk) = LoopDisk::new(kind, 8192) else { return };
     let mut broker = Broker::new("flushDiskType=\nmappedFileSizeCommitLog=4MiB");
-    broker.set(&disk.setting()).boot();
+    broker.set(&format!("commitLogWriteMode={mode}\n{}", disk.setting())).boot();
     let (tracker, mut acknowledged) = (AckTracker::new(&broker, "orders", 4), 0);
     for round in 0..rounds {
         let load = tracker.load(&broker);
@@ -37,24 +37,28 @@ fn power_cuts(kind: &str, rounds: u32) {
         tracker.verify_offsets(&broker, crash);
     }
     tracker.verify(&broker);
-    println!("{kind}: {rounds} power cuts, {acknowledged} messages acknowledged, none lost");
+    println!(
+        "{kind}, {mode}: {rounds} power cuts, {acknowledged} messages acknowledged, none lost"
+    );
 }
 
 #[test]
 fn the_default_mode_loses_nothing_on_ext4() {
-    power_cuts("ext4", 3);
+    power_cuts("ext4", "auto", 3);
 }
 
 #[test]
 fn the_default_mode_loses_nothing_on_xfs() {
-    power_cuts("xfs", 3);
+    power_cuts("xfs", "auto", 3);
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn soak() {
-    power_cuts("ext4", 25);
-    power_cuts("xfs", 25);
+    for mode in ["auto", "direct"] {
+        power_cuts("ext4", mode, 13);
+        power_cuts("xfs", mode, 12);
+    }
 }
 
 /// This also shows that the cut is real: it takes what was not synced.

@@ -59,7 +59,8 @@ fn sighup_takes_on_what_can_change_and_says_what_cannot() {
 
 #[test]
 fn only_the_newest_of_the_log_stays_cached_and_a_replay_leaves_nothing() {
-    let mut broker = Broker::start(&format!("{}\nmappedFileSizeCommitLog=", cores(1)));
+    let mut broker = Broker::new("commitLogWriteMode=buffered\nmappedFileSizeCommitLog=");
+    broker.set(&cores(1)).boot();
     let tracker = AckTracker::new(&broker, "orders", 2);
     tracker.fill(&broker, 160);
     // Gathered sends map pages, which must not keep them cached.
@@ -82,7 +83,8 @@ fn only_the_newest_of_the_log_stays_cached_and_a_replay_leaves_nothing() {
 #[test]
 fn steady_write_back_reaches_the_disk_before_any_sync() {
     let Some(disk) = LoopDisk::new("ext4", 512) else { return };
-    let mut broker = Broker::start(&format!("{NEVER_SYNCS}\n{}\n{}", cores(1), disk.setting()));
+    let mut broker = Broker::new(&format!("{NEVER_SYNCS}\ncommitLogWriteMode=buffered"));
+    broker.set(&format!("{}\n{}", cores(1), disk.setting())).boot();
     let device = std::os::unix::fs::MetadataExt::dev(&disk.path().metadata().unwrap());
     let stat =
         format!("/sys/dev/block/{}:{}/stat", rustix::fs::major(device), rustix::fs::minor(device));
@@ -172,6 +174,19 @@ fn direct_writes_survive_power_cuts_on_xfs() {
 #[test]
 fn warmed_segments_survive_power_cuts() {
     power_cuts("ext4", "buffered");
+}
+
+#[test]
+fn small_commits_stay_in_the_page_cache_and_large_ones_pass_it_unless_the_disk_spins() {
+    let broker = Broker::start(&format!("{}\nflushDiskType=SYNC_FLUSH", cores(1)));
+    let tracker = AckTracker::new(&broker, "orders", 1);
+    (0..50).for_each(|_| _ = tracker.send(&broker, 0, 1000).unwrap());
+    assert_eq!(broker.counter("groupCommitsDirect"), 0);
+    (0..50).for_each(|_| _ = tracker.send(&broker, 0, 200_000).unwrap());
+    let is_barred = broker.log().contains("writing through the page cache");
+    assert_eq!(broker.counter("groupCommitsDirect") > 40, !is_barred);
+    tracker.verify(&broker);
+    assert_eq!(broker.counter("coldReads"), 0);
 }
 
 #[test]

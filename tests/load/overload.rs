@@ -126,6 +126,21 @@ fn a_refused_message_is_never_stored() {
 }
 
 #[test]
+fn a_pull_gets_past_its_connections_sends_while_the_disk_is_stalled() {
+    let Some(disk) = LoopDisk::new("ext4", 512) else { return };
+    let broker = Broker::start(&format!("{}\n{}", cores(1), disk.setting()));
+    let mut wire = Wire::to(&broker.address());
+    wire.ok(&send("t", 0, "before"));
+    wire.ok(&pull("t", 0, 0));
+    let frozen = disk.freeze();
+    // Three times the window that such connections share.
+    (0..12).for_each(|_| wire.post(&send("t", 0, vec![1; 1 << 20])));
+    assert_eq!(bodies(&wire.call(&pull("t", 0, 0))), [b"before"]);
+    drop(frozen);
+    (0..12).for_each(|_| assert_eq!(wire.next().unwrap().head.code, SUCCESS));
+}
+
+#[test]
 fn a_disk_stall_fails_no_send() {
     let Some(disk) = LoopDisk::new("ext4", 512) else { return };
     let mut broker = Broker::new(&disk.setting());

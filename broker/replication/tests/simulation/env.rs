@@ -9,7 +9,7 @@ use fastrand::Rng;
 use ringmq_cluster::replicas::{ReplicaId, ReplicationMode};
 use ringmq_config::{BrokerConfig, BrokerRole, FlushDiskType};
 use ringmq_replication::LinkTimeouts;
-use ringmq_store::{Disk, Flush, Now};
+use ringmq_store::{Disk, Flush, LogId, Now};
 
 use crate::controller::{BROKER_NAME, Controller};
 use crate::disk::SimDisk;
@@ -65,6 +65,8 @@ pub struct Host {
     pub holding: Holding,
     /// What a copy plan has begun to cut.
     pub tails: Vec<Tail>,
+    /// The logs of messages that its store was last opened with.
+    pub open_logs: Vec<LogId>,
     pub config: BrokerConfig,
     /// Its broker id in the routes.
     pub listed_as: Option<u64>,
@@ -179,6 +181,7 @@ impl Env {
                 ailing_until: now,
                 holding: Holding::default(),
                 tails: Vec::new(),
+                open_logs: Vec::new(),
                 config: setup.config(index, flush),
                 listed_as: None,
             }

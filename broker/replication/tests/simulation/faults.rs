@@ -1,5 +1,7 @@
 //! What goes wrong, and what operators do meanwhile.
 
+use std::path::Path;
+
 use ringmq_store::check::{Finding, check};
 use ringmq_store::{LogId, StoreError};
 
@@ -199,6 +201,12 @@ impl World {
         // An index that a fault has kept from being written is made at the next start.
         let has_ailed = env.hosts[host].disk.machine().faults > 0;
         found.retain(|it| !(has_ailed && matches!(it, Finding::Index { .. })));
+        // A copy opens a log, and erases its torn tail, only once log 0 or its master has listed it.
+        let is_open = |path: &Path| {
+            let mut open = env.hosts[host].open_logs.iter().chain([&LogId::CATALOG]);
+            open.any(|log| path.iter().any(|part| *part == *format!("log-{:04}", log.0)))
+        };
+        found.retain(|it| !matches!(it, Finding::TornTail { path, .. } if !is_open(path)));
         assert!(found.is_empty(), "host {host} does not pass a check: {found:?}");
     }
 }

@@ -89,6 +89,7 @@ impl Process {
     ) -> Result<Store<SimDisk, Waiter>, StoreError> {
         env.note(self.host, format_args!("opens its store to {role:?}"));
         let store = Store::open_as(&self.disk, &self.options, role, env.clock_of(self.host))?;
+        env.hosts[self.host].open_logs = store.logs.iter().map(|open| open.log.id()).collect();
         for tail in std::mem::take(&mut env.hosts[self.host].tails) {
             if tail.check(&self.disk) {
                 env.count(self.host, "tail set aside");
