@@ -134,6 +134,7 @@ impl From<AppendError> for Error {
             AppendError::Failed(_) => ErrorKind::DiskFailed,
             AppendError::Fenced(_) => ErrorKind::Fenced,
             AppendError::Damaged(_) => ErrorKind::Damaged,
+            AppendError::Dropped => ErrorKind::UnknownTopic,
         };
         kind.because(error)
     }

@@ -50,6 +50,8 @@ pub enum AppendError {
     /// This replica is not the master, or lacks the replicas that it must wait for.
     #[error("{0}")]
     Fenced(Arc<str>),
+    #[error("the queue's topic has been deleted")]
+    Dropped,
 }
 
 #[derive(Debug, thiserror::Error)]

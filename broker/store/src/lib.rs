@@ -6,10 +6,12 @@
 //! `docs/store-format.md` describes the files.
 
 pub mod backup;
+mod bounds;
 pub mod check;
 mod copy_plan;
 mod cut;
 mod disk;
+mod dropped;
 mod epoch_history;
 mod error;
 mod extent;
@@ -32,13 +34,16 @@ mod scan;
 mod search;
 mod segment;
 mod slot_file;
+mod snapshot;
 mod state;
 mod store;
 mod task;
+mod timer;
 mod timer_window;
 mod verify;
 mod watermark;
 
+pub use bounds::Bounds;
 pub use copy_plan::{CopyPlan, LogDescriptor};
 pub use disk::{Advice, Disk, DiskFile, FileUse};
 pub use epoch_history::{Alignment, Epoch, EpochHistory};
@@ -50,9 +55,9 @@ pub use format::held::Hold;
 pub use format::metadata::GroupStateKey;
 pub use ids::{GroupId, LogId, Now, PhysicalOffset, Position, QueueId, QueueOffset};
 pub use log::{
-    AckStatus, Bounds, Candidate, ChangedRow, CheckBack, Fetched, HeldCounts, HeldMessage,
-    HeldScan, Limits, Log, LogSlice, LostMessages, Mismatch, SegmentSummary, Stored, TimeBound,
-    TimerCount, Trimmed, Tuning, Work,
+    AckStatus, Candidate, ChangedRow, CheckBack, Fetched, HeldCounts, HeldMessage, HeldScan,
+    Limits, Log, LogSlice, LostMessages, Mismatch, SegmentSummary, Stored, TimeBound, TimerCount,
+    Trimmed, Tuning, Work,
 };
 pub use log_dir::{Flush, OpenMode};
 pub use os_disk::{OsDisk, Space, lock_folders};

@@ -1,54 +1,88 @@
 //! The part of a log's state that says what is still to be delivered.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use imbl::{OrdMap, OrdSet};
+
+use crate::dropped::DroppedQueues;
 use crate::format::held::Half;
 use crate::format::metadata::Metadata;
-use crate::index::Timer;
+use crate::timer::Timer;
 use crate::watermark::Watermarks;
 use crate::{GroupStateKey, Position, QueueId};
 
-#[derive(Default)]
+/// A clone shares the tables, so it costs the same whatever they hold.
+#[derive(Clone, Default)]
 pub(crate) struct Pending {
     pub watermarks: Watermarks,
     /// The messages of open transactions, by origin.
-    pub halves: BTreeMap<Position, Half>,
-    pub group_states: BTreeMap<GroupStateKey, Arc<[u8]>>,
+    pub halves: OrdMap<Position, Half>,
+    /// The origins in `halves`, by queue.
+    halves_by_queue: OrdSet<(QueueId, Position)>,
+    pub group_states: OrdMap<GroupStateKey, Arc<[u8]>>,
     group_state_bytes: usize,
-    /// Queues whose topics have been deleted.
-    pub dropped: BTreeSet<QueueId>,
+    pub dropped: DroppedQueues,
 }
 
 impl Pending {
-    /// Takes the records about timers, transactions and groups. After a drop, call [`Self::purge`].
+    /// Takes the records about timers, transactions, groups and dropped queues.
     pub(crate) fn apply(&mut self, record: Metadata) {
         match record {
             Metadata::Watermark(watermark) => self.watermarks.insert(watermark),
-            Metadata::Half { origin, half } if !self.dropped.contains(&half.queue) => {
-                self.halves.insert(origin, half);
+            Metadata::Half { origin, half } if !self.dropped.contains(half.queue) => {
+                if let Some(replaced) = self.halves.insert(origin, half) {
+                    self.halves_by_queue.remove(&(replaced.queue, origin));
+                }
+                self.halves_by_queue.insert((half.queue, origin));
             }
             Metadata::Checked { origin, checks, check_at } => {
-                let count = |half: &mut Half| (half.checks, half.check_at) = (checks, check_at);
-                self.halves.entry(origin).and_modify(count);
+                if let Some(half) = self.halves.get_mut(&origin) {
+                    (half.checks, half.check_at) = (checks, check_at);
+                }
             }
-            Metadata::Ended { origin } => _ = self.halves.remove(&origin),
-            Metadata::GroupState { key, value } if !self.dropped.contains(&key.queue) => {
-                self.group_state_bytes += value.len();
-                let replaced = match value.is_empty() {
-                    true => self.group_states.remove(&key),
-                    false => self.group_states.insert(key, value),
-                };
-                self.group_state_bytes -= replaced.map_or(0, |old| old.len());
+            Metadata::Ended { origin } => self.end_transaction(origin),
+            Metadata::GroupState { key, value } if !self.dropped.contains(key.queue) => {
+                self.set_group_state(key, value);
             }
-            Metadata::Dropped { queue } => _ = self.dropped.insert(queue),
+            Metadata::Dropped { queues } => self.drop_queues(queues),
             _ => {}
         }
     }
 
+    fn end_transaction(&mut self, origin: Position) {
+        if let Some(half) = self.halves.remove(&origin) {
+            self.halves_by_queue.remove(&(half.queue, origin));
+        }
+    }
+
+    fn set_group_state(&mut self, key: GroupStateKey, value: Arc<[u8]>) {
+        self.group_state_bytes += value.len();
+        let replaced = match value.is_empty() {
+            true => self.group_states.remove(&key),
+            false => self.group_states.insert(key, value),
+        };
+        self.group_state_bytes -= replaced.map_or(0, |old| old.len());
+    }
+
+    fn drop_queues(&mut self, queues: RangeInclusive<QueueId>) {
+        let first = *queues.start();
+        while let Some(&(queue, origin)) = self.halves_by_queue.get_next(&(first, Position(0)))
+            && queues.contains(&queue)
+        {
+            self.end_transaction(origin);
+        }
+        while let Some((&key, _)) = self.group_states.get_next(&GroupStateKey::first_of(first))
+            && queues.contains(&key.queue)
+        {
+            self.set_group_state(key, Arc::default());
+        }
+        self.dropped.insert(queues);
+    }
+
     /// Whether this copy of a timer, or of a recall, still counts.
     pub(crate) fn awaits(&self, timer: &Timer) -> bool {
-        !self.watermarks.is_done(timer.id, timer.position) && !self.dropped.contains(&timer.queue)
+        !self.watermarks.is_done(timer.id, timer.position) && !self.dropped.contains(timer.queue)
     }
 
     /// Takes a half message that has just been stored, or moved.
@@ -59,28 +93,8 @@ impl Pending {
         }
     }
 
-    /// Forgets all about the queues that have been dropped.
-    pub(crate) fn purge(&mut self) {
-        self.halves.retain(|_, half| !self.dropped.contains(&half.queue));
-        self.group_states.retain(|key, _| !self.dropped.contains(&key.queue));
-        self.group_state_bytes = self.group_states.values().map(|value| value.len()).sum();
-    }
-
-    pub(crate) fn metadata(&self) -> impl Iterator<Item = Metadata> {
-        let dropped = self.dropped.iter().map(|&queue| Metadata::Dropped { queue });
-        let halves = self.halves.iter().map(|(&origin, &half)| Metadata::Half { origin, half });
-        let group_states = self
-            .group_states
-            .iter()
-            .map(|(&key, value)| Metadata::GroupState { key, value: Arc::clone(value) });
-        dropped
-            .chain(self.watermarks.iter().map(Metadata::Watermark))
-            .chain(halves)
-            .chain(group_states)
-    }
-
     pub(crate) fn metadata_bytes(&self) -> usize {
-        self.dropped.len() * Metadata::DROPPED_BYTES
+        self.dropped.range_count() * Metadata::DROPPED_RANGE_BYTES
             + self.halves.len() * Metadata::HALF_BYTES
             + self.group_states.len() * Metadata::GROUP_STATE_BYTES
             + self.group_state_bytes
@@ -110,6 +124,10 @@ mod tests {
         assert!(pending.watermarks.is_delivered(id(4000, 20)));
 
         pending.apply(watermark(300, id(6000, 0), false));
-        assert_eq!(pending.metadata().count(), 2, "the later delivery implies both earlier ones");
+        assert_eq!(
+            pending.watermarks.iter().count(),
+            2,
+            "the later delivery implies both earlier ones"
+        );
     }
 }

@@ -71,7 +71,7 @@ pub fn repair<D: Disk>(
     let (mut damaged, mut catalog) = (Vec::new(), BTreeMap::new());
     inspect_all(&layout, !begun.is_empty(), &mut progress, |mut log| {
         if log.report.id == LogId::CATALOG {
-            catalog = log.salvage.rows.clone();
+            catalog = log.salvage.rows.clone().into_iter().collect();
         }
         let earlier = begun.get(&log.report.id);
         if let Some(&(has_unknown_loss, unknown_loss_bytes)) = earlier {
@@ -270,7 +270,7 @@ impl<D: Disk> Repairer<'_, D> {
     /// Appends all metadata, so that none depends on lost frames or on the old index.
     fn restate(&mut self) -> Result<()> {
         let (mut end, mut previous) = (self.found.tip.end, self.found.tip.checksum);
-        let mut metadata = self.found.salvage.metadata().peekable();
+        let mut metadata = self.found.salvage.metadata().into_iter().peekable();
         while metadata.peek().is_some() {
             let mut frame = vec![0; HEADER_BYTES];
             Run::write(&mut frame, RunKind::Metadata, |frame| {

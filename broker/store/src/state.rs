@@ -4,18 +4,23 @@
 //! so a restarted log is the same as one that kept running.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use ringmq_records::record;
 
+use crate::bounds::{Bounds, QueueBounds};
 use crate::epoch_history::Epochs;
 use crate::format::Malformed;
 use crate::format::frame::{Frame, Run, RunKind, Tip};
 use crate::format::metadata::{Metadata, Rows};
 use crate::ids::IdMap;
-use crate::index::{Checkpoint, IndexError, IndexFile, Pages, QueueSlice, Span, Timer, Wait};
+use crate::index::{
+    Checkpoint, DIRECTORY_ROW_BYTES, IndexError, IndexFile, Pages, QueueSlice, Span, Timer, Wait,
+};
 use crate::pending::Pending;
 use crate::segment::Segment;
+use crate::snapshot::{CommittedOffsets, Snapshot};
 use crate::watermark::Watermark;
 use crate::{
     DiskFile, Epoch, EpochHistory, GroupId, Hold, Position, QueueId, QueueOffset, TimerId,
@@ -33,11 +38,25 @@ pub(crate) struct Queue {
     pub recent: VecDeque<u32>,
     /// Where the last look-up in the index files ended. Readers go in order.
     pub hint: Option<QueueSlice>,
+    /// It is listed in [`State::changed`].
+    is_changed: bool,
+    /// It stays only until the open span ends, whose index file must list its messages.
+    is_dropped: bool,
 }
 
 impl Queue {
-    fn starting_at(offset: QueueOffset) -> Self {
-        Self { min: offset, next: offset, recent: VecDeque::new(), hint: None }
+    fn new(Bounds { min, next }: Bounds, is_dropped: bool) -> Self {
+        Self { min, next, recent: VecDeque::new(), hint: None, is_changed: false, is_dropped }
+    }
+
+    pub(crate) fn bounds(&self) -> Bounds {
+        Bounds { min: self.min, next: self.next }
+    }
+
+    fn mark_changed(&mut self, id: QueueId, changed: &mut Vec<QueueId>) {
+        if !std::mem::replace(&mut self.is_changed, true) {
+            changed.push(id);
+        }
     }
 
     pub(crate) fn first_recent(&self) -> QueueOffset {
@@ -67,7 +86,13 @@ impl Queue {
 #[derive(Default)]
 pub(crate) struct State {
     pub queues: IdMap<QueueId, Queue>,
-    pub offsets: IdMap<(QueueId, GroupId), QueueOffset>,
+    /// The queues that are not dropped. Those in `changed` may have moved on since.
+    bounds: QueueBounds,
+    /// The queues that have changed since the last checkpoint.
+    changed: Vec<QueueId>,
+    /// Those that had changed in the last checkpoint that was released.
+    last_released: Vec<QueueId>,
+    pub offsets: CommittedOffsets,
     pub rows: Rows,
     row_bytes: usize,
     pub pending: Pending,
@@ -95,7 +120,21 @@ impl State {
         let mut state = Self { tip: index.header.tip, index_keys, ..Self::default() };
         let pages = &mut Pages::new(Wait::Allowed);
         state.apply_metadata(index.checkpoint(pages)?).map_err(|_| IndexError::Damaged)?;
+        state.take_changed();
+        state.span.fit_to_checkpoint(state.checkpoint_bytes());
         Ok(state)
+    }
+
+    /// `None` if the queue is dropped, or has had no message.
+    #[inline]
+    pub(crate) fn live_queue(&self, id: QueueId) -> Option<&Queue> {
+        self.queues.get(&id).filter(|queue| !queue.is_dropped)
+    }
+
+    #[inline]
+    pub(crate) fn is_dropped(&self, id: QueueId) -> bool {
+        // The hash table answers sooner than the ranges, and has every queue that is in use.
+        self.queues.get(&id).map_or_else(|| self.pending.dropped.contains(id), |it| it.is_dropped)
     }
 
     /// The offset that the queue's next message gets.
@@ -132,8 +171,17 @@ impl State {
         if offset > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
             return Err(Malformed("a queue offset is too high"));
         }
-        // After a trim, a queue's first message need not have offset 0.
-        let queue = self.queues.entry(id).or_insert_with(|| Queue::starting_at(offset));
+        let queue = self.queues.entry(id).or_insert_with(|| {
+            // After a trim, a queue's first message need not have offset 0.
+            let bounds = Bounds { min: offset, next: offset };
+            // Earlier versions stored what was sent to a dropped queue.
+            let is_dropped = self.pending.dropped.contains(id);
+            if !is_dropped {
+                self.bounds.insert(&[(id, bounds)]);
+            }
+            Queue::new(bounds, is_dropped)
+        });
+        queue.mark_changed(id, &mut self.changed);
         queue.skip_to(id, offset, &mut self.span)?;
         let topic = self.index_keys.then(|| crate::index::topic_hash(first.topic()));
         let mut position = run.position;
@@ -163,29 +211,21 @@ impl State {
     }
 
     fn apply_metadata(&mut self, mut bytes: &[u8]) -> Result<(), Malformed> {
-        let dropped = self.pending.dropped.len();
         while !bytes.is_empty() {
             let record = Metadata::decode(&mut bytes)?;
             let len = record.encoded_len();
             match record {
-                Metadata::Bounds { queue: id, min, next } => {
-                    if min > next || next > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
-                        return Err(Malformed("a queue's bounds are impossible"));
-                    }
-                    // Without a frame this is a checkpoint, whose messages are in
-                    // index files. In a replay, an unknown queue has none.
-                    let known_from = if self.span.is_empty() { min } else { next };
-                    let fresh = || Queue { min: known_from, ..Queue::starting_at(next) };
-                    let queue = self.queues.entry(id).or_insert_with(fresh);
-                    queue.skip_to(id, next, &mut self.span)?;
-                    queue.min = queue.min.max(min);
-                }
-                Metadata::Offset { queue, .. } if self.pending.dropped.contains(&queue) => {}
+                Metadata::Bounds { queue, .. } | Metadata::Offset { queue, .. }
+                    if self.is_dropped(queue) => {}
+                Metadata::Bounds { queue, min, next } => self.apply_bounds(queue, min, next)?,
                 Metadata::Offset { queue, group, offset: Metadata::NO_OFFSET } => {
                     self.offsets.remove(&(queue, group));
                 }
                 Metadata::Offset { queue, group, offset } => {
-                    self.offsets.insert((queue, group), offset);
+                    // An insert would copy nodes that a checkpoint shares, even for a trim.
+                    if self.offsets.get(&(queue, group)) != Some(&offset) {
+                        self.offsets.insert((queue, group), offset);
+                    }
                 }
                 Metadata::Row { key, value } => {
                     let overhead = len - value.len();
@@ -204,35 +244,88 @@ impl State {
                     self.pending.apply(Metadata::Watermark(watermark));
                 }
                 Metadata::Epoch(epoch) => self.epochs.insert(epoch),
+                Metadata::Dropped { queues } => self.drop_queues(queues),
                 other => self.pending.apply(other),
             }
-        }
-        if self.pending.dropped.len() > dropped {
-            self.pending.purge();
-            self.offsets.retain(|(queue, _), _| !self.pending.dropped.contains(queue));
         }
         Ok(())
     }
 
-    /// All that is live, in no particular order but with the trim last.
-    pub(crate) fn metadata(&self) -> impl Iterator<Item = Metadata> {
-        let bounds = (self.queues.iter())
-            .map(|(&queue, &Queue { min, next, .. })| Metadata::Bounds { queue, min, next });
-        let tables = Metadata::of_tables(self.offsets.iter(), &self.rows);
-        bounds
-            .chain(tables)
-            .chain(self.pending.metadata())
-            .chain(self.epochs.iter().map(Metadata::Epoch))
-            .chain([Metadata::Trim { before: self.trimmed }])
+    fn apply_bounds(
+        &mut self,
+        id: QueueId,
+        min: QueueOffset,
+        next: QueueOffset,
+    ) -> Result<(), Malformed> {
+        if min > next || next > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
+            return Err(Malformed("a queue's bounds are impossible"));
+        }
+        let queue = self.queues.entry(id).or_insert_with(|| {
+            // Without a frame this is a checkpoint, whose messages are in
+            // index files. In a replay, an unknown queue has none.
+            let bounds = Bounds { min: if self.span.is_empty() { min } else { next }, next };
+            self.bounds.insert(&[(id, bounds)]);
+            Queue::new(bounds, false)
+        });
+        if min > queue.min || next > queue.next {
+            queue.mark_changed(id, &mut self.changed);
+            queue.skip_to(id, next, &mut self.span)?;
+            queue.min = queue.min.max(min);
+        }
+        Ok(())
     }
 
-    /// Roughly how long `metadata` are when encoded.
+    fn drop_queues(&mut self, queues: RangeInclusive<QueueId>) {
+        let first = *queues.start();
+        let live = self.bounds.iter_from(first).map(|(id, _)| id);
+        for id in Vec::from_iter(live.take_while(|id| queues.contains(id))) {
+            self.bounds.remove(id);
+            let queue = self.queues.get_mut(&id).expect("a queue with bounds is in the table");
+            queue.is_dropped = true;
+            queue.mark_changed(id, &mut self.changed);
+        }
+        while let Some((&key, _)) = self.offsets.get_next(&(first, GroupId(0)))
+            && queues.contains(&key.0)
+        {
+            self.offsets.remove(&key);
+        }
+        self.pending.apply(Metadata::Dropped { queues });
+    }
+
+    /// False if the queue has nothing below `min` as it is.
+    pub(crate) fn raise_min(&mut self, id: QueueId, min: QueueOffset) -> bool {
+        let Some(queue) = self.queues.get_mut(&id).filter(|queue| queue.min < min) else {
+            return false;
+        };
+        queue.min = min;
+        queue.mark_changed(id, &mut self.changed);
+        true
+    }
+
+    /// While a span is open, the bounds of its queues are out of date in this.
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            bounds: self.bounds.clone(),
+            offsets: self.offsets.clone(),
+            rows: self.rows.clone(),
+            pending: self.pending.clone(),
+            epochs: self.epochs.iter().collect(),
+            trimmed: self.trimmed,
+        }
+    }
+
+    /// Roughly how long the records of a snapshot are when encoded.
     pub(crate) fn metadata_bytes(&self) -> usize {
-        self.queues.len() * Metadata::BOUNDS_BYTES
+        self.bounds.len() * Metadata::BOUNDS_BYTES
             + self.offsets.len() * Metadata::OFFSET_BYTES
             + self.row_bytes
             + self.pending.metadata_bytes()
             + self.epochs.iter().len() * Metadata::EPOCH_BYTES
+    }
+
+    /// Roughly what an index file takes with no message in it.
+    fn checkpoint_bytes(&self) -> usize {
+        self.metadata_bytes() + self.bounds.len() * DIRECTORY_ROW_BYTES
     }
 
     pub(crate) fn epoch_history<F>(&self, segments: &[Segment<F>]) -> EpochHistory {
@@ -246,22 +339,59 @@ impl State {
         if self.span.is_empty() {
             return None;
         }
+        let (changed, dropped) = self.take_changed();
         let next = self.used_span.take().unwrap_or_default().following(&self.span);
         let span = std::mem::replace(&mut self.span, next);
-        Some(Checkpoint { span, tip: self.tip, metadata: self.metadata().collect() })
+        self.span.fit_to_checkpoint(self.checkpoint_bytes());
+        Some(Checkpoint { span, tip: self.tip, snapshot: self.snapshot(), changed, dropped })
+    }
+
+    /// Brings `bounds` up to date, and forgets the queues that have been dropped. Returns the
+    /// other queues that had changed, and the dropped ones with messages in the open span.
+    fn take_changed(&mut self) -> (Vec<QueueId>, Vec<(QueueId, QueueOffset)>) {
+        let (mut changed, mut dropped) = (std::mem::take(&mut self.changed), Vec::new());
+        let mut moved = Vec::with_capacity(changed.len());
+        changed.sort_unstable();
+        changed.retain(|&id| {
+            let queue = self.queues.get_mut(&id).expect("a changed queue is in the table");
+            if !queue.is_dropped {
+                queue.is_changed = false;
+                moved.push((id, queue.bounds()));
+                return true;
+            }
+            if queue.recent.back().is_some_and(|&serial| self.span.holds(serial)) {
+                dropped.push((id, queue.next));
+            }
+            self.queues.remove(&id);
+            false
+        });
+        self.bounds.insert(&moved);
+        if self.queues.capacity() > 8 * self.queues.len() {
+            self.queues.shrink_to(2 * self.queues.len());
+        }
+        (changed, dropped)
     }
 
     /// Forgets the entries of the oldest checkpoint, which is now an index file.
     pub(crate) fn release(&mut self, checkpoint: Arc<Checkpoint>) {
-        for queue in self.queues.values_mut() {
+        // A steady queue keeps its memory; one that has gone quiet gives it up.
+        for id in &self.last_released {
+            if let Some(queue) = self.queues.get_mut(id).filter(|queue| queue.recent.is_empty()) {
+                queue.recent.shrink_to_fit();
+            }
+        }
+        for id in &checkpoint.changed {
+            let Some(queue) = self.queues.get_mut(id) else {
+                continue;
+            };
             let before = queue.recent.len();
             let indexed = queue.recent.partition_point(|&serial| checkpoint.span.holds(serial));
             queue.recent.drain(..indexed);
-            // A steady queue keeps its memory; one that has gone quiet gives it up.
             if queue.recent.capacity() > 4 * before {
                 queue.recent.shrink_to(2 * before);
             }
         }
+        self.last_released = checkpoint.changed.clone();
         self.used_span = Arc::into_inner(checkpoint).map(|checkpoint| checkpoint.span);
     }
 }

@@ -1,23 +1,24 @@
 //! The blocking work that a log needs done, away from its own thread.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use tracing::{error, info};
 
+use crate::bounds::{Bounds, QueueBounds};
 use crate::disk::discard;
+use crate::dropped::DroppedQueues;
 use crate::fetch::{FetchItem, HeldCopies, fetch};
-use crate::index::{Checkpoint, IndexFile, QueueOffsets, Timer};
+use crate::index::{Checkpoint, IndexFile, QueueSlice, Timer};
 use crate::log_dir::LogDir;
 use crate::scan::Scanner;
 use crate::segment::Segment;
 use crate::state::State;
 use crate::timer_window::{Gathered, Gathering};
 use crate::verify::{Examination, Examined};
-use crate::{Advice, Disk, DiskFile, Position, QueueId, Result, TimerId};
+use crate::{Advice, Disk, DiskFile, Position, Result, TimerId};
 
-/// Where a task runs. One pool's tasks must run in order, and must not hold up another's.
+/// Where a task runs. A log's tasks in one pool must run in order, and not hold up another pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TaskPool {
     /// Creates segments, for which appends may be waiting.
@@ -49,6 +50,11 @@ impl TaskPool {
         Self::PreZero,
     ];
 
+    /// Whether the pool's work grows with the traffic, so that one thread would limit it.
+    pub fn scales(self) -> bool {
+        matches!(self, Self::Allocate | Self::Index | Self::Fetch | Self::Gather)
+    }
+
     pub fn thread_name(self) -> &'static str {
         match self {
             Self::Allocate => "allocate",
@@ -76,7 +82,7 @@ pub(crate) enum TaskKind<F> {
     PreZero(Arc<F>, Range<u64>),
     Advise(Vec<(Arc<F>, Advice, Range<u64>)>),
     WriteIndex(Arc<Checkpoint>),
-    /// Finds each queue's first offset after the span.
+    /// Finds each queue's first offset after the span, which is the end of its bounds there.
     FindMinOffsets(ReplaySource<F>),
     RebuildIndex(ReplaySource<F>),
     Delete {
@@ -92,7 +98,7 @@ pub(crate) enum TaskKind<F> {
     /// Adds up the timers that are not of these queues.
     SumTimers {
         index: IndexFile<F>,
-        dropped: BTreeSet<QueueId>,
+        dropped: DroppedQueues,
     },
 }
 
@@ -110,7 +116,7 @@ pub(crate) enum Done<F> {
     PreZeroed(std::io::Result<()>),
     Advised,
     Index(Result<IndexFile<F>>),
-    MinOffsets(Result<QueueOffsets>),
+    MinOffsets(Result<QueueBounds>),
     Rebuilt(Option<Rebuilt<F>>),
     Deleted(Result<()>),
     Fetched(HeldCopies),
@@ -121,9 +127,9 @@ pub(crate) enum Done<F> {
 
 pub(crate) struct Rebuilt<F> {
     pub index: IndexFile<F>,
-    /// Each queue's first offset. A replay from the start of a trimmed log has no
+    /// The bounds at the span's end. A replay from the start of a trimmed log has no
     /// entries for lost offsets that precede the queue's first message.
-    pub min_offsets: QueueOffsets,
+    pub bounds: QueueBounds,
 }
 
 impl<D: Disk> Task<D> {
@@ -179,7 +185,7 @@ impl<D: Disk> Task<D> {
             TaskKind::SumTimers { index, dropped } => {
                 let mut bytes = 0_u32;
                 let read = index.timers_after(TimerId::MIN, |timer| {
-                    if !dropped.contains(&timer.queue) {
+                    if !dropped.contains(timer.queue) {
                         bytes = bytes.saturating_add(timer.size);
                     }
                     true
@@ -204,10 +210,11 @@ fn write_zeros(file: &impl DiskFile, range: Range<u64>) -> std::io::Result<()> {
 
 impl<F: DiskFile> ReplaySource<F> {
     /// A damaged index is not rebuilt for this: on a full disk, it could not be written.
-    fn min_offsets<D: Disk<File = F>>(&self, dir: &LogDir<D>) -> Result<QueueOffsets> {
+    fn min_offsets<D: Disk<File = F>>(&self, dir: &LogDir<D>) -> Result<QueueBounds> {
+        let bounds = |it: &QueueSlice| (it.queue, Bounds { min: it.first, next: it.end() });
         match self.indexes.last().map(IndexFile::slices) {
-            Some(Ok(slices)) => Ok(slices.iter().map(|e| (e.queue, e.end())).collect()),
-            _ => Ok(self.replay(dir)?.0.next_offsets().collect()),
+            Some(Ok(slices)) => Ok(slices.iter().map(bounds).collect()),
+            _ => Ok(self.replay(dir)?.snapshot.bounds),
         }
     }
 
@@ -217,17 +224,16 @@ impl<F: DiskFile> ReplaySource<F> {
         let span =
             Self { indexes: self.indexes[..count].to_vec(), segments: self.segments.clone() };
         let replayed = span.replay(dir).inspect_err(|cause| error!("timers must wait: {cause}"));
-        replayed.ok().map(|(checkpoint, _)| checkpoint.span.timers)
+        replayed.ok().map(|checkpoint| checkpoint.span.timers)
     }
 
     fn rebuild<D: Disk<File = F>>(&self, dir: &LogDir<D>) -> Result<Rebuilt<F>> {
-        let (checkpoint, state) = self.replay(dir)?;
-        let min_offsets = state.queues.iter().map(|(&id, queue)| (id, queue.min)).collect();
-        Ok(Rebuilt { index: checkpoint.write(dir)?, min_offsets })
+        let checkpoint = self.replay(dir)?;
+        Ok(Rebuilt { index: checkpoint.write(dir)?, bounds: checkpoint.snapshot.bounds })
     }
 
     /// Replays from the nearest earlier checkpoint that reads back.
-    fn replay<D: Disk<File = F>>(&self, dir: &LogDir<D>) -> Result<(Checkpoint, State)> {
+    fn replay<D: Disk<File = F>>(&self, dir: &LogDir<D>) -> Result<Checkpoint> {
         let Self { indexes, segments } = self;
         let (target, earlier) = indexes.split_last().expect("the span's file is among them");
         let index_keys = dir.options.index_keys;
@@ -251,6 +257,6 @@ impl<F: DiskFile> ReplaySource<F> {
         }
         let mut checkpoint = state.checkpoint().expect("a span has at least one frame");
         checkpoint.span.follows = follows;
-        Ok((checkpoint, state))
+        Ok(checkpoint)
     }
 }

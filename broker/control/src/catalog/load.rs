@@ -84,8 +84,8 @@ fn undropped(store: &Store, catalog: &Catalog, used: &[(u16, u32)]) -> Vec<Queue
     let mut queues = Vec::new();
     for OpenLog { log, .. } in &store.logs {
         let used = used.iter().find(|(id, _)| *id == log.id().0).map_or(0, |&(_, used)| used);
-        let all = (0..used).map(|id| QueueRef { log: log.id(), id: QueueId(id) });
-        queues.extend(all.filter(|queue| !live.contains(queue) && !log.is_dropped(queue.id)));
+        let all = log.undropped_below(QueueId(used)).map(|id| QueueRef { log: log.id(), id });
+        queues.extend(all.filter(|queue| !live.contains(queue)));
     }
     queues
 }

@@ -8,8 +8,9 @@ use crate::ids::IdMap;
 use crate::index::{Checkpoint, IndexError, IndexFile, Located, Pages, Span, TimerSummary, Wait};
 use crate::log_dir::LogDir;
 use crate::recovery::Indexes;
+use crate::snapshot::Snapshot;
 use crate::state::State;
-use crate::{Damage, Disk, DiskFile, Position, Result, TimerId};
+use crate::{Damage, Disk, DiskFile, Position, QueueId, Result, TimerId};
 
 pub(super) struct IndexCheck<F> {
     /// The files that the broker would use and the replay has not passed, each
@@ -92,7 +93,7 @@ fn agrees<F: DiskFile>(index: &IndexFile<F>, replayed: &Checkpoint) -> Result<bo
         && (header.tip.end, header.tip.checksum) == (replayed.tip.end, replayed.tip.checksum)
         && header.times == span.times;
     Ok(same_span
-        && same_metadata(&State::restore(index, false)?, &replayed.metadata)
+        && same_metadata(&State::restore(index, false)?, &replayed.snapshot)
         && same_entries(index, replayed)?
         && same_timers(index, span)?
         // With messageIndexEnable off, no keys are indexed.
@@ -100,12 +101,12 @@ fn agrees<F: DiskFile>(index: &IndexFile<F>, replayed: &Checkpoint) -> Result<bo
 }
 
 /// The index may know more: it can date from before a trim.
-fn same_metadata(indexed: &State, replayed: &[Metadata]) -> bool {
+fn same_metadata(indexed: &State, replayed: &Snapshot) -> bool {
     let pending = &indexed.pending;
-    let is_dropped = |queue| pending.dropped.contains(queue);
-    replayed.iter().all(|record| match record {
+    let is_dropped = |queue: &QueueId| pending.dropped.contains(*queue);
+    replayed.metadata().all(|record| match &record {
         Metadata::Bounds { queue, next, .. } => {
-            indexed.queues.get(queue).is_some_and(|q| q.next == *next)
+            indexed.queues.get(queue).is_some_and(|q| q.next == *next) || is_dropped(queue)
         }
         Metadata::Offset { queue, group, offset } => {
             indexed.offsets.get(&(*queue, *group)) == Some(offset) || is_dropped(queue)
@@ -120,7 +121,7 @@ fn same_metadata(indexed: &State, replayed: &[Metadata]) -> bool {
             pending.halves.get(origin).is_some_and(|known| known.position == half.position)
                 || is_dropped(&half.queue)
         }
-        Metadata::Dropped { queue } => is_dropped(queue),
+        Metadata::Dropped { queues } => pending.dropped.contains_all(queues),
         // A replay of a trimmed log does not know where its first epoch began.
         Metadata::Epoch(epoch) => epoch.number <= indexed.tip.epoch,
         Metadata::NoRow { .. } | Metadata::Checked { .. } | Metadata::Ended { .. } => false,

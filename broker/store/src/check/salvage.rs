@@ -12,9 +12,10 @@ use ringmq_records::record;
 use crate::format::frame::{Frame, RunKind};
 use crate::format::metadata::{Metadata, Rows};
 use crate::pending::Pending;
+use crate::snapshot::Snapshot;
 use crate::state::State;
 use crate::store::LOG_ROW;
-use crate::{GroupId, LogId, Position, QueueId, QueueOffset};
+use crate::{Bounds, GroupId, LogId, Position, QueueId, QueueOffset};
 
 /// The messages that one queue has lost.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -115,7 +116,8 @@ impl Salvage {
 
     /// Records removals for what a replay of the intact frames has, and should not.
     pub(crate) fn correct(&mut self, replayed: &State) {
-        self.pending.purge();
+        self.queues.retain(|&queue, _| !self.pending.dropped.contains(queue));
+        self.offsets.retain(|&(queue, _), _| !self.pending.dropped.contains(queue));
         let removal = |record| match record {
             Metadata::Row { key, .. } if !self.rows.contains_key(&key) => {
                 Some(Metadata::NoRow { key })
@@ -128,7 +130,7 @@ impl Salvage {
             }
             _ => None,
         };
-        self.removals = replayed.metadata().filter_map(removal).collect();
+        self.removals = replayed.snapshot().metadata().filter_map(removal).collect();
     }
 
     /// Lists a log whose row was lost, and its storage class with it.
@@ -150,12 +152,18 @@ impl Salvage {
     }
 
     /// Everything live, with the trim last.
-    pub(crate) fn metadata(&self) -> impl Iterator<Item = Metadata> {
-        let bounds = (self.queues.iter())
-            .map(|(&queue, &Queue { min, next, .. })| Metadata::Bounds { queue, min, next });
-        let tables = Metadata::of_tables(self.offsets.iter(), &self.rows);
-        let others = self.removals.iter().cloned().chain(self.pending.metadata());
-        bounds.chain(tables).chain(others).chain([Metadata::Trim { before: self.trimmed }])
+    pub(crate) fn metadata(&self) -> Vec<Metadata> {
+        let bounds =
+            self.queues.iter().map(|(&id, it)| (id, Bounds { min: it.min, next: it.next }));
+        let snapshot = Snapshot {
+            bounds: bounds.collect(),
+            offsets: self.offsets.iter().map(|(&key, &offset)| (key, offset)).collect(),
+            rows: self.rows.clone(),
+            pending: self.pending.clone(),
+            epochs: Vec::new(),
+            trimmed: self.trimmed,
+        };
+        self.removals.iter().cloned().chain(snapshot.metadata()).collect()
     }
 
     /// The offsets that were used, have not expired, and have no message.

@@ -214,7 +214,7 @@ impl<D: Disk> Walk<'_, D> {
         if let Some(newest) = self.indexes.newest.take_if(|newest| newest.tip.end <= position) {
             self.checkpointed = newest.tip.end;
             self.found.salvage.expect_checkpoint();
-            for mut record in newest.metadata() {
+            for mut record in newest.snapshot().metadata() {
                 // In an index that the repair has rebuilt, queues start after their losses.
                 if let (Metadata::Bounds { min, .. }, true) = (&mut record, self.mid_repair) {
                     *min = QueueOffset::ZERO;

@@ -2,10 +2,11 @@
 //!
 //! A metadata record states a value, never a change, so writing it again does no harm.
 
-use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
+use imbl::OrdMap;
 
 use super::frame::MAX_FRAME_BYTES;
 use super::held::Half;
@@ -14,7 +15,11 @@ use crate::watermark::Watermark;
 use crate::{Epoch, GroupId, Position, QueueId, QueueOffset, TimerId};
 
 /// A log's table.
-pub(crate) type Rows = BTreeMap<Arc<[u8]>, Arc<[u8]>>;
+pub(crate) type Rows = OrdMap<Arc<[u8]>, Arc<[u8]>>;
+
+/// A range of dropped queues is written as a row, which every version can replay. Its key is
+/// this and the first id, and its value is the last id.
+const DROPPED_KEY: &[u8; 8] = b"dropped/";
 
 /// Names something that the owner keeps about a group's use of a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +28,12 @@ pub struct GroupStateKey {
     pub group: GroupId,
     pub kind: u8,
     pub number: u64,
+}
+
+impl GroupStateKey {
+    pub(crate) fn first_of(queue: QueueId) -> Self {
+        Self { queue, group: GroupId(0), kind: 0, number: 0 }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,9 +84,9 @@ pub(crate) enum Metadata {
     Ended {
         origin: Position,
     },
-    /// The queue's topic has been deleted.
+    /// The topics of these queues have been deleted.
     Dropped {
-        queue: QueueId,
+        queues: RangeInclusive<QueueId>,
     },
     /// Where an epoch began, stated again. Its first frame says so itself.
     Epoch(Epoch),
@@ -89,18 +100,8 @@ impl Metadata {
     pub(crate) const GROUP_STATE_BYTES: usize = 22;
     pub(crate) const WATERMARK_BYTES: usize = 26;
     pub(crate) const HALF_BYTES: usize = 45;
-    pub(crate) const DROPPED_BYTES: usize = 5;
+    pub(crate) const DROPPED_RANGE_BYTES: usize = 25;
     pub(crate) const EPOCH_BYTES: usize = 17;
-
-    /// The records that state these committed offsets and rows.
-    pub(crate) fn of_tables<'a>(
-        offsets: impl Iterator<Item = (&'a (QueueId, GroupId), &'a QueueOffset)>,
-        rows: &'a Rows,
-    ) -> impl Iterator<Item = Self> {
-        let offset = |(&(queue, group), &offset)| Self::Offset { queue, group, offset };
-        let row = |(key, value)| Self::Row { key: Arc::clone(key), value: Arc::clone(value) };
-        offsets.map(offset).chain(rows.iter().map(row))
-    }
 
     pub(crate) fn encoded_len(&self) -> usize {
         match self {
@@ -113,7 +114,8 @@ impl Metadata {
             Self::Watermark(_) => Self::WATERMARK_BYTES,
             Self::Half { .. } => Self::HALF_BYTES,
             Self::Checked { .. } => 21,
-            Self::Dropped { .. } => Self::DROPPED_BYTES,
+            Self::Dropped { queues } if queues.start() == queues.end() => 5,
+            Self::Dropped { .. } => Self::DROPPED_RANGE_BYTES,
             Self::Epoch(_) => Self::EPOCH_BYTES,
         }
     }
@@ -184,9 +186,14 @@ impl Metadata {
                 out.put_u8(10);
                 out.put_u64_le(origin.0);
             }
-            Self::Dropped { queue } => {
+            Self::Dropped { queues } if queues.start() == queues.end() => {
                 out.put_u8(11);
-                out.put_u32_le(queue.0);
+                out.put_u32_le(queues.start().0);
+            }
+            Self::Dropped { queues } => {
+                out.put_u8(3);
+                put_blob(out, &[&DROPPED_KEY[..], &queues.start().0.to_le_bytes()].concat());
+                put_blob(out, &queues.end().0.to_le_bytes());
             }
             Self::Epoch(Epoch { number, follows, fingerprint }) => {
                 out.put_u8(12);
@@ -207,6 +214,11 @@ impl Metadata {
             let position = Some(Position(bytes.try_get_u64_le()?));
             position.filter(|&at| at <= Position::LIMIT).ok_or(Malformed("a position is too high"))
         }
+        fn dropped(key: &[u8], value: &[u8]) -> Option<RangeInclusive<QueueId>> {
+            let id = |bytes: &[u8]| Some(QueueId(u32::from_le_bytes(bytes.try_into().ok()?)));
+            Some(id(key.strip_prefix(DROPPED_KEY)?)?..=id(value)?)
+                .filter(|it| it.start() < it.end())
+        }
         Ok(match bytes.try_get_u8()? {
             1 => Self::Bounds {
                 queue: QueueId(bytes.try_get_u32_le()?),
@@ -218,7 +230,13 @@ impl Metadata {
                 group: GroupId(bytes.try_get_u32_le()?),
                 offset: QueueOffset(bytes.try_get_u64_le()?),
             },
-            3 => Self::Row { key: blob(bytes)?, value: blob(bytes)? },
+            3 => {
+                let (key, value) = (blob(bytes)?, blob(bytes)?);
+                match dropped(&key, &value) {
+                    Some(queues) => Self::Dropped { queues },
+                    None => Self::Row { key, value },
+                }
+            }
             4 => Self::Trim { before: position(bytes)? },
             5 => Self::NoRow { key: blob(bytes)? },
             6 => Self::GroupState {
@@ -252,7 +270,10 @@ impl Metadata {
                 check_at: bytes.try_get_i64_le()?,
             },
             10 => Self::Ended { origin: position(bytes)? },
-            11 => Self::Dropped { queue: QueueId(bytes.try_get_u32_le()?) },
+            11 => {
+                let queue = QueueId(bytes.try_get_u32_le()?);
+                Self::Dropped { queues: queue..=queue }
+            }
             12 => Self::Epoch(Epoch {
                 number: bytes.try_get_u32_le()?,
                 follows: position(bytes)?,
@@ -283,7 +304,8 @@ mod tests {
             Metadata::Half { origin, half },
             Metadata::Checked { origin, checks: 1, check_at: 2 },
             Metadata::Ended { origin },
-            Metadata::Dropped { queue },
+            Metadata::Dropped { queues: queue..=queue },
+            Metadata::Dropped { queues: queue..=QueueId(u32::MAX) },
             Metadata::Bounds { queue: QueueId(1), min: QueueOffset(2), next: QueueOffset(3) },
             Metadata::Offset { queue: QueueId(4), group: GroupId(5), offset: QueueOffset(6) },
             Metadata::Row { key: b"key"[..].into(), value: b"value"[..].into() },

@@ -27,7 +27,7 @@ impl<F> Clone for IndexFile<F> {
 }
 
 /// The offsets of one queue that one index file holds. The file lists every
-/// queue, even with none, which is what lets a search bisect the files.
+/// live queue, even with none, which is what lets a search bisect the files.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct QueueSlice {
     pub queue: QueueId,
@@ -139,7 +139,7 @@ impl<F: DiskFile> IndexFile<F> {
         let Some(ids_after) = last_queue.0.checked_sub(queue.0) else {
             return Ok(None);
         };
-        // Rows are sorted by id, and ids are nearly dense, so this is mostly one row.
+        // Rows are sorted by id, so this is one row unless ids are missing.
         let mut low = queues.saturating_sub(ids_after.saturating_add(1));
         let mut high = queues.min(queue.0.saturating_add(1));
         while low < high {

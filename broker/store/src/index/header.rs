@@ -8,8 +8,11 @@ use crate::format::frame::Tip;
 use crate::{LogId, Position, QueueId};
 
 const MAGIC: [u8; 4] = *b"\xa7rnx";
+/// The format of a file that omits dropped queues. Earlier versions must rebuild such a file:
+/// from its checkpoint they would deliver those queues' timers, at offsets that have been used.
+const OMITS_DROPPED_VERSION: u8 = 2;
 pub(super) const HEADER_BYTES: usize = 120;
-pub(super) const DIRECTORY_ROW_BYTES: usize = 20;
+pub(crate) const DIRECTORY_ROW_BYTES: usize = 20;
 pub(super) const ENTRY_BYTES: usize = 20;
 pub(super) const BUCKET_BYTES: usize = 4;
 pub(super) const KEY_BYTES: usize = 8;
@@ -42,6 +45,8 @@ impl TimerSummary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
     pub log: LogId,
+    /// The log has dropped queues, of which the checkpoint has only the ids.
+    pub omits_dropped: bool,
     /// The `tip.end` of the file before this one.
     pub follows: Position,
     pub start: Position,
@@ -58,7 +63,7 @@ pub(crate) struct Header {
 impl Header {
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.put_slice(&MAGIC);
-        out.put_u8(VERSION);
+        out.put_u8(if self.omits_dropped { OMITS_DROPPED_VERSION } else { VERSION });
         out.put_u8(self.tip.checksum.is_some().into());
         out.put_u16_le(self.log.0);
         for position in [self.follows, self.start, self.tip.start, self.tip.end] {
@@ -82,6 +87,7 @@ impl Header {
         let (version, chained) = (bytes.get_u8(), bytes.get_u8() == 1);
         let header = Self {
             log: LogId(bytes.get_u16_le()),
+            omits_dropped: version == OMITS_DROPPED_VERSION,
             follows: Position(bytes.get_u64_le()),
             start: Position(bytes.get_u64_le()),
             tip: Tip {
@@ -106,7 +112,8 @@ impl Header {
         };
         let Tip { start, end, .. } = header.tip;
         let ordered = [header.follows, header.start, start, end, Position::LIMIT].is_sorted();
-        (version == VERSION && ordered && header.metadata_bytes < 1 << 40).then_some(header)
+        let is_known = version == VERSION || header.omits_dropped;
+        (is_known && ordered && header.metadata_bytes < 1 << 40).then_some(header)
     }
 
     pub(super) fn buckets(&self) -> u32 {

@@ -13,32 +13,33 @@ mod timers;
 mod write;
 
 pub(crate) use file::{IndexFile, QueueSlice};
-pub(crate) use header::TimerSummary;
+pub(crate) use header::{DIRECTORY_ROW_BYTES, TimerSummary};
 pub(crate) use pages::{IndexError, Pages, Wait};
-pub(crate) use span::{Span, TimeRange, Timer};
+pub(crate) use span::{Span, TimeRange};
 
 use ringmq_records::properties::IndexTerms;
 
 use crate::format::frame::Tip;
-use crate::format::metadata::Metadata;
+use crate::snapshot::Snapshot;
+pub(crate) use crate::timer::Timer;
 use crate::{Position, QueueId, QueueOffset};
-
-/// An offset for each of some queues.
-pub(crate) type QueueOffsets = Vec<(QueueId, QueueOffset)>;
 
 /// A span that has ended, with the state of the log at its end.
 pub(crate) struct Checkpoint {
     pub span: Span,
     pub tip: Tip,
-    pub metadata: Vec<Metadata>,
+    pub snapshot: Snapshot,
+    /// The live queues whose bounds have changed in the span.
+    pub changed: Vec<QueueId>,
+    /// The dropped queues that have messages in the span, with their next offsets.
+    pub dropped: Vec<(QueueId, QueueOffset)>,
 }
 
 impl Checkpoint {
+    /// The queues that the index file lists, each with its next offset.
     pub(crate) fn next_offsets(&self) -> impl Iterator<Item = (QueueId, QueueOffset)> {
-        self.metadata.iter().filter_map(|record| match *record {
-            Metadata::Bounds { queue, next, .. } => Some((queue, next)),
-            _ => None,
-        })
+        let live = self.snapshot.bounds.iter().map(|(queue, bounds)| (queue, bounds.next));
+        live.chain(self.dropped.iter().copied())
     }
 }
 

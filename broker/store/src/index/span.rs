@@ -5,16 +5,20 @@ use std::ops::Range;
 use ringmq_records::properties::IndexTerms;
 use ringmq_records::record::Record;
 
-use super::{Located, key_hash, keys_of};
+use super::{Located, Timer, key_hash, keys_of};
 use crate::format::frame::Header;
-use crate::format::held::ENVELOPE_BYTES;
-use crate::{Position, QueueId, TimerId};
+use crate::{Position, QueueId};
 
 // These bound a span's memory, and the replay after a crash.
 const FULL_AT_BYTES: u64 = 256 << 20;
 const FULL_AT_ENTRIES: usize = 250_000;
 const FULL_AT_KEYS: usize = 1_000_000;
 const FULL_AT_TIMERS: usize = 64_000;
+/// Each index file repeats the log's state. So for each so many bytes of that, about what a full
+/// span's entries and keys take, the limits above are added once more.
+const CHECKPOINT_BYTES_PER_EXTENSION: usize = 8 << 20;
+const MAX_EXTENSIONS: usize = 15;
+const MAX_EXTENDED_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
@@ -30,22 +34,6 @@ pub(crate) struct Entry {
 pub(crate) struct Key {
     pub hash: u32,
     pub entry: u32,
-}
-
-/// One copy of a timer, or of a recall.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Timer {
-    pub id: TimerId,
-    pub queue: QueueId,
-    /// The size of the timer's item.
-    pub size: u32,
-    pub position: Position,
-}
-
-impl Timer {
-    pub(crate) fn is_recall(&self) -> bool {
-        self.size as usize == ENVELOPE_BYTES
-    }
 }
 
 /// The earliest and latest store times of some messages.
@@ -86,6 +74,8 @@ pub(crate) struct Span {
     pub entries: Vec<Entry>,
     pub keys: Vec<Key>,
     pub timers: Vec<Timer>,
+    /// How many times the limits of a span are added to this one's.
+    extensions: usize,
     first_serial: u32,
     last_frame: Option<Header>,
 }
@@ -108,12 +98,18 @@ impl Span {
         self.last_frame.map_or(self.start, |frame| frame.position)
     }
 
+    /// Lets the span grow in proportion to the checkpoint that it follows.
+    pub(crate) fn fit_to_checkpoint(&mut self, bytes: usize) {
+        self.extensions = (bytes / CHECKPOINT_BYTES_PER_EXTENSION).min(MAX_EXTENSIONS);
+    }
+
     pub(crate) fn is_full(&self, end: Position) -> bool {
+        let factor = 1 + self.extensions;
         !self.is_empty()
-            && (end - self.start >= FULL_AT_BYTES
-                || self.entries.len() >= FULL_AT_ENTRIES
-                || self.keys.len() >= FULL_AT_KEYS
-                || self.timers.len() >= FULL_AT_TIMERS)
+            && (end - self.start >= (factor as u64 * FULL_AT_BYTES).min(MAX_EXTENDED_BYTES)
+                || self.entries.len() >= factor * FULL_AT_ENTRIES
+                || self.keys.len() >= factor * FULL_AT_KEYS
+                || self.timers.len() >= factor * FULL_AT_TIMERS)
     }
 
     pub(crate) fn add_frame(&mut self, header: &Header, follows: Position) {

@@ -49,11 +49,16 @@ impl Checkpoint {
         timers.sort_unstable();
         let header = Header {
             log: dir.id,
+            omits_dropped: !self.snapshot.pending.dropped.is_empty(),
             follows: self.span.follows,
             start: self.span.start,
             tip: self.tip,
             times: self.span.times,
-            metadata_bytes: self.metadata.iter().map(|record| record.encoded_len() as u64).sum(),
+            metadata_bytes: self
+                .snapshot
+                .metadata()
+                .map(|record| record.encoded_len() as u64)
+                .sum(),
             queues: queues.len() as u32,
             last_queue: queues.last().map_or(QueueId(0), |&(queue, _)| queue),
             entries: self.span.entries.len() as u32,
@@ -67,7 +72,7 @@ impl Checkpoint {
         let file = publish(&dir.disk, &path, header.file_size(), FileUse::Other, |file| {
             let mut writer = PageWriter::new(file, salt);
             writer.add(|out| header.encode(out))?;
-            self.metadata.iter().try_for_each(|record| writer.add(|out| record.encode(out)))?;
+            self.snapshot.metadata().try_for_each(|record| writer.add(|out| record.encode(out)))?;
             let indexes = self.write_queues(&queues, &mut writer)?;
             self.write_keys(&header, &indexes, &mut writer)?;
             timers

@@ -204,16 +204,14 @@ impl<D: Disk, W> Log<D, W> {
         let flusher = &mut self.flusher;
         (flusher.damaged, flusher.rebuilding) = (None, false);
         flusher.rebuild_after = rebuilt.is_none().then(|| now + REBUILD_PAUSE);
-        let Some(Rebuilt { index: rebuilt, min_offsets }) = rebuilt else {
+        let Some(Rebuilt { index: rebuilt, bounds }) = rebuilt else {
             return;
         };
         let same_span = |index: &&mut IndexFile<_>| index.header.start == rebuilt.header.start;
         if let Some(index) = self.indexes.iter_mut().find(same_span) {
             *index = rebuilt;
             self.state.queues.values_mut().for_each(|queue| queue.hint = None);
-            for (id, floor) in min_offsets {
-                self.state.queues.entry(id).and_modify(|queue| queue.min = queue.min.max(floor));
-            }
+            self.raise_min_offsets(&bounds);
         }
     }
 }

@@ -57,15 +57,6 @@ impl<D: Disk, W> Log<D, W> {
         self.stage_ordered(Metadata::Offset { queue, group, offset });
     }
 
-    /// Forgets a queue's offsets, group state and held messages for good. Its messages just expire.
-    pub fn drop_queue(&mut self, queue: QueueId) {
-        self.stage_ordered(Metadata::Dropped { queue });
-    }
-
-    pub fn is_dropped(&self, queue: QueueId) -> bool {
-        self.state.pending.dropped.contains(&queue)
-    }
-
     /// `waiter` comes back once all group state, drops and staged offsets so far are stored.
     pub fn after_metadata(&mut self, waiter: W) {
         if let Some(stop) = self.failure.as_ref().or(self.fence.as_ref().filter(|_| self.is_copy()))

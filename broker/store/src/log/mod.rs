@@ -14,6 +14,7 @@ mod cache;
 mod commit;
 mod copying;
 mod damage;
+mod dropped;
 mod encode;
 mod flusher;
 mod group_state;
@@ -23,6 +24,7 @@ mod offsets;
 mod plan;
 mod read;
 mod recent;
+mod restatement;
 mod scheduler;
 mod space;
 mod staging;
@@ -40,7 +42,7 @@ use std::time::Instant;
 pub use copying::{ChangedRow, LogSlice, Mismatch, Trimmed};
 pub use held::CheckBack;
 pub use held_scan::{HeldMessage, HeldScan};
-pub use read::{Bounds, Candidate, Fetched, Limits, TimeBound};
+pub use read::{Candidate, Fetched, Limits, TimeBound};
 pub use scheduler::HeldCounts;
 pub use timer_count::TimerCount;
 pub use trim::{LostMessages, SegmentSummary};
@@ -89,6 +91,7 @@ pub struct Log<D: Disk, W> {
     /// Spans that have ended and wait to become index files, oldest first.
     unwritten: VecDeque<Arc<Checkpoint>>,
     staging: staging::Staging<W>,
+    checked: dropped::Checked,
     commit: commit::Commit<W>,
     unconfirmed: unconfirmed::Unconfirmed<W>,
     /// What has been received, if this log is a copy of another replica's.
@@ -128,6 +131,7 @@ impl<D: Disk, W> Log<D, W> {
             copying,
             unconfirmed: unconfirmed::Unconfirmed::default(),
             staging: staging::Staging::default(),
+            checked: dropped::Checked::default(),
             commit: commit::Commit::after(&state.tip, epoch),
             scheduler: scheduler::Scheduler::new(),
             offsets: offsets::Offsets::default(),
@@ -307,13 +311,13 @@ impl<D: Disk, W> Log<D, W> {
     /// The lowest ids that nothing in this log has used.
     pub fn unused_ids(&self) -> (QueueId, GroupId) {
         let pending = &self.state.pending;
-        let group_states = pending.group_states.keys().map(|key| (key.queue, key.group));
-        let uses = self.state.offsets.keys().copied().chain(group_states);
-        let queues = self.state.queues.keys().chain(&pending.dropped).copied();
+        let group_states = || pending.group_states.keys().map(|key| (key.queue, key.group));
+        let uses = || self.state.offsets.keys().copied().chain(group_states());
+        let queues = self.state.queues.keys().copied().chain(pending.dropped.last());
         let queues = queues.chain(pending.halves.values().map(|half| half.queue));
-        let queues = queues.chain(uses.clone().map(|(queue, _)| queue));
+        let queues = queues.chain(uses().map(|(queue, _)| queue));
         let next_queue = queues.map(|queue| queue.0 + 1).max().unwrap_or(0);
-        let next_group = uses.map(|(_, group)| group.0 + 1).max().unwrap_or(0);
+        let next_group = uses().map(|(_, group)| group.0 + 1).max().unwrap_or(0);
         (QueueId(next_queue), GroupId(next_group))
     }
 

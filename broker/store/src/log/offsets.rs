@@ -23,7 +23,7 @@ pub(super) struct Offsets {
 impl<D: Disk, W> Log<D, W> {
     pub fn committed_offset(&self, queue: QueueId, group: GroupId) -> Option<QueueOffset> {
         let key = (queue, group);
-        let is_kept = |_: &&QueueOffset| !self.state.pending.dropped.contains(&queue);
+        let is_kept = |_: &&QueueOffset| !self.state.is_dropped(queue);
         self.offsets
             .newest
             .get(&key)
@@ -76,7 +76,7 @@ impl<D: Disk, W> Log<D, W> {
 
     /// Takes an offset that was committed to a copy, unless the group is further on here.
     pub fn raise_offset(&mut self, queue: QueueId, group: GroupId, offset: QueueOffset, now: Now) {
-        let is_known = self.state.queues.contains_key(&queue);
+        let is_known = self.state.live_queue(queue).is_some();
         if is_known
             && offset <= self.bounds(queue).next
             && self.committed_offset(queue, group) < Some(offset)
@@ -111,7 +111,7 @@ impl<D: Disk, W> Log<D, W> {
         }
         self.offsets.newest.retain(|key, offset| {
             self.state.offsets.get(key).unwrap_or(&Metadata::NO_OFFSET) != offset
-                && !self.state.pending.dropped.contains(&key.0)
+                && !self.state.is_dropped(key.0)
         });
         for (&(queue, group), &offset) in &self.offsets.newest {
             self.staging.push_ordered(Metadata::Offset { queue, group, offset });

@@ -7,7 +7,7 @@ use super::Log;
 use crate::index::{IndexError, IndexFile, Located, QueueSlice, TimeRange, key_hash, topic_hash};
 use crate::search::{IndexRef, KeySearch, PositionSearch};
 use crate::segment::Segment;
-use crate::{Disk, Extent, Miss, Now, Position, QueueId, QueueOffset, segment};
+use crate::{Bounds, Disk, Extent, Miss, Now, Position, QueueId, QueueOffset, segment};
 
 /// Fresh bytes this near the head are taken to be cached.
 const HOT_BYTES: u64 = 16 << 20;
@@ -16,13 +16,6 @@ const VERIFIED_IN_READ: u64 = 1 << 20;
 /// How many candidates are taken from the spans in memory: far more than any
 /// search returns, to allow for other keys with the same hash.
 const MAX_RECENT_CANDIDATES: usize = 1024;
-
-/// A queue holds the offsets `min..next`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Bounds {
-    pub min: QueueOffset,
-    pub next: QueueOffset,
-}
 
 /// The most that one read takes. It takes one message whatever its size.
 #[derive(Clone, Copy, Debug)]
@@ -85,10 +78,11 @@ pub enum TimeBound {
 }
 
 impl<D: Disk, W> Log<D, W> {
+    /// A dropped queue is empty.
     pub fn bounds(&self, queue: QueueId) -> Bounds {
-        let known = self.state.queues.get(&queue);
-        let Bounds { min, next } =
-            known.map(|queue| Bounds { min: queue.min, next: queue.next }).unwrap_or_default();
+        let Some(Bounds { min, next }) = self.state.live_queue(queue).map(|it| it.bounds()) else {
+            return Bounds::default();
+        };
         Bounds {
             min,
             next: self.unconfirmed.first_hidden(queue).map_or(next, |first| first.max(min)),

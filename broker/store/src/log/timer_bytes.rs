@@ -15,7 +15,7 @@ pub(super) struct TimerBytes {
     /// What the timers of live queues take, by the start of their index file.
     bytes: BTreeMap<Position, u32>,
     /// The files before `next` were summed when this many queues had been dropped.
-    drops: usize,
+    drops: u64,
     next: Position,
     is_summing: bool,
 }
@@ -37,8 +37,10 @@ impl<D: Disk, W> Log<D, W> {
         if pending.dropped.is_empty() || timer_bytes.is_summing || self.closing {
             return None;
         }
-        if timer_bytes.drops != pending.dropped.len() {
-            (timer_bytes.drops, timer_bytes.next) = (pending.dropped.len(), Position(0));
+        // A pass ends before the next begins, or steady drops would keep it from the later files.
+        let has_ended = self.indexes.last().is_none_or(|last| last.header.start < timer_bytes.next);
+        if timer_bytes.drops == 0 || has_ended && timer_bytes.drops != pending.dropped.count() {
+            (timer_bytes.drops, timer_bytes.next) = (pending.dropped.count(), Position(0));
         }
         let first = self.indexes.partition_point(|index| index.header.start < timer_bytes.next);
         let index = self.indexes[first..].iter().find(|index| {

@@ -1,18 +1,23 @@
 //! Deleting a log's oldest segments without forgetting anything that is live.
 //!
-//! The log finds each queue's new first offset, moves the messages that it still holds,
-//! states all of its metadata again, and ends that with a trim. Segments go only below a trim that
-//! is synced, and confirmed if replicas must. A long trim goes in stages, each of which moves from
-//! one segment at most, so that it gives space back before it takes more.
+//! The log finds each queue's new first offset, moves the messages that it still holds, states
+//! again the metadata that those segments may hold, and ends that with a trim. Segments go only
+//! below a trim that is synced, and confirmed if replicas must. A long trim goes in stages, each of
+//! which moves from one segment at most, so that it gives space back before it takes more.
 
+use std::ops::Range;
 use std::time::Instant;
 
+use super::restatement::Restatement;
 use super::{Log, Retry};
+use crate::bounds::QueueBounds;
 use crate::format::metadata::Metadata;
-use crate::ids::IdMap;
-use crate::index::{QueueOffsets, TimeRange};
+use crate::index::TimeRange;
 use crate::task::TaskKind;
 use crate::{Disk, GroupId, Position, QueueId, QueueOffset, Result, TimerId, segment};
+
+/// A frame restates this share of the smallest segment, which is 128 KiB by default.
+const PIECES_IN_SEGMENT: u64 = 128;
 
 /// Messages that were deleted before a group had read them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,10 +70,13 @@ enum Step {
     Idle,
     Wanted,
     FindingMinOffsets,
-    Found(IdMap<QueueId, QueueOffset>),
-    /// The minimum offsets are found, and nothing is held below the stage's end any more.
-    Moved(IdMap<QueueId, QueueOffset>),
-    Restating,
+    /// It has the bounds at the stage's end.
+    Found(QueueBounds),
+    /// Nothing is held below the stage's end any more.
+    Moved(QueueBounds),
+    Restating(Restatement),
+    /// The trim itself is staged.
+    Ending,
 }
 
 #[derive(Default)]
@@ -77,6 +85,9 @@ pub(super) struct Trim {
     wanted: Position,
     /// Where the current stage ends.
     before: Position,
+    /// Where the last whole restatement began. All live metadata is stated above this, so a
+    /// trim below it need not state it again. It is not known after a start.
+    restated_from: Position,
     /// The end of the frame with the last trim. Nothing is deleted until that is synced.
     pub written_to: Option<Position>,
     deleting: bool,
@@ -191,9 +202,9 @@ impl<D: Disk, W> Log<D, W> {
         Some(TaskKind::FindMinOffsets(self.source(last)))
     }
 
-    pub(super) fn min_offsets_found(&mut self, min_offsets: Result<QueueOffsets>) {
+    pub(super) fn min_offsets_found(&mut self, min_offsets: Result<QueueBounds>) {
         match min_offsets {
-            Ok(min_offsets) => self.trim.step = Step::Found(min_offsets.into_iter().collect()),
+            Ok(min_offsets) => self.trim.step = Step::Found(min_offsets),
             Err(cause) => {
                 (self.trim.step, self.trim.wanted) = (Step::Idle, Position(0));
                 tracing::error!("cannot delete old segments: {cause}");
@@ -207,7 +218,7 @@ impl<D: Disk, W> Log<D, W> {
             let before = self.end_of_stage();
             // The last span to go knows each queue's next offset, in memory or on disk.
             self.trim.step = match self.unwritten.iter().rfind(|span| span.tip.end <= before) {
-                Some(last) => Step::Found(last.next_offsets().collect()),
+                Some(last) => Step::Found(last.snapshot.bounds.clone()),
                 None => Step::Wanted,
             };
             self.trim.before = before;
@@ -220,32 +231,57 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
+    /// Prepares the next frame. All earlier ones must have been applied.
     pub(super) fn stage_restatement(&mut self) {
+        self.refuse_dropped();
         self.advance_trim();
-        let Step::Moved(min_offsets) = &self.trim.step else {
+        // A trim that is left unfinished has deleted nothing.
+        if self.closing || !self.staging.restated.is_empty() {
             return;
+        }
+        let mut restatement = match std::mem::take(&mut self.trim.step) {
+            Step::Moved(at_trim) => {
+                let is_whole = self.trim.before > self.trim.restated_from;
+                if is_whole {
+                    self.trim.restated_from = self.state.tip.end;
+                }
+                Restatement::new(self.trim.before, at_trim, is_whole)
+            }
+            Step::Restating(restatement) => restatement,
+            other => return self.trim.step = other,
         };
-        let min_of = |queue| min_offsets.get(&queue).copied().unwrap_or_default();
-        for (&(queue, group), &stored) in &self.state.offsets {
-            let min = self.state.queues.get(&queue).map_or(QueueOffset::ZERO, |queue| queue.min);
-            let read_to = self.committed_offset(queue, group).unwrap_or(stored).max(min);
-            if min_of(queue) > read_to {
-                self.trim.lost.push(LostMessages { queue, group, count: min_of(queue) - read_to });
+        let bytes = (self.dir.options.smallest_segment / PIECES_IN_SEGMENT) as usize;
+        let bytes = bytes.min(self.tuning.frame_bytes / 2);
+        let (mut piece, mut lost) = (std::mem::take(&mut self.staging.restated), Vec::new());
+        let passed = |queue, group, deleted: Range<QueueOffset>| {
+            let read_to = self.committed_offset(queue, group).unwrap_or(deleted.end);
+            let count = deleted.end.saturating_distance_from(read_to.max(deleted.start));
+            lost.extend((count > 0).then_some(LostMessages { queue, group, count }));
+        };
+        let has_ended = restatement.add_piece(&self.state, bytes, &mut piece, passed);
+        if piece.is_empty() {
+            // A record with no effect, since trims only rise, so that the next piece gets a turn.
+            piece.push_back(Metadata::Trim { before: Position(0) });
+        }
+        self.staging.restated = piece;
+        self.trim.lost.append(&mut lost);
+        self.trim.step = if has_ended { Step::Ending } else { Step::Restating(restatement) };
+    }
+
+    /// Makes queues begin where a rebuilt index has them begin.
+    pub(super) fn raise_min_offsets(&mut self, bounds: &QueueBounds) {
+        let raised = bounds.iter().filter(|&(queue, it)| self.state.raise_min(queue, it.min));
+        // No frame says so, and a trim must not leave that out for the replicas.
+        if raised.count() > 0 {
+            self.trim.restated_from = Position(0);
+            if let Step::Restating(restatement) = &mut self.trim.step {
+                restatement.is_whole = true;
             }
         }
-        let raise = |record| match record {
-            Metadata::Bounds { queue, min, next } => {
-                Metadata::Bounds { queue, min: min.max(min_of(queue)), next }
-            }
-            Metadata::Trim { .. } => Metadata::Trim { before: self.trim.before },
-            other => other,
-        };
-        self.staging.restated.extend(self.state.metadata().map(raise));
-        self.trim.step = Step::Restating;
     }
 
     pub(super) fn trim_written(&mut self) {
-        if matches!(self.trim.step, Step::Restating) && self.state.trimmed >= self.trim.before {
+        if matches!(self.trim.step, Step::Ending) && self.state.trimmed >= self.trim.before {
             (self.trim.step, self.trim.written_to) = (Step::Idle, Some(self.state.tip.end));
             self.staging.restated.shrink_to_fit();
         }

@@ -2,6 +2,9 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod dropped;
+mod growth;
+mod growth_figures;
 mod held;
 mod held_repair;
 mod opening;

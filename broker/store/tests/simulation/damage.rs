@@ -90,7 +90,7 @@ impl World {
         self.drivers[at].log.set_write_block(Some(AppendError::Failed("it is resting".into())));
         self.run_promptly(3 * LONGEST_FLUSH);
         let model = &self.drivers[at].model;
-        let kept = model.queues.values().flat_map(|q| q.records().filter(|&(o, _)| o >= q.min));
+        let kept = model.live_queues().flat_map(|(_, q)| q.records().filter(|&(o, _)| o >= q.min));
         let kept: Vec<_> = kept.map(|(_, bytes)| (position_of(bytes).0, bytes.len())).collect();
         self.stop();
         let (position, len) = self.rng.choice(kept)?;
@@ -192,7 +192,9 @@ impl World {
     ) {
         let driver = &mut self.drivers[repaired.id.index()];
         let mut lost_messages = 0;
-        for (&id, queue) in &mut driver.model.queues {
+        driver.model.held.recover(|_| true, 0);
+        driver.model.abandon_dropped();
+        for (&id, queue) in driver.model.queues.iter_mut().filter(|(_, it)| !it.is_abandoned) {
             let next = driver.log.bounds(id).next.0;
             let told = repaired.lost.iter().filter(|lost| lost.queue == id);
             let mut gone: Vec<u64> =

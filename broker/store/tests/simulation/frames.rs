@@ -1,6 +1,6 @@
 //! What a frame says about held messages, read as `docs/store-format.md` describes it.
 //!
-//! Watermarks, trims and restated halves are passed over: they are the bookkeeping under test.
+//! Watermarks, trims, ranges of dropped queues and restated halves are passed over: they are the bookkeeping under test.
 
 use bytes::Buf;
 use ringmq_store::{Hold, PhysicalOffset, Position, QueueId};
@@ -41,6 +41,17 @@ pub enum Event {
 
 pub fn position_of_frame(frame: &[u8]) -> Position {
     Position((&frame[24..]).get_u64_le())
+}
+
+/// The queue of each run of messages or items.
+pub fn queues_in(frame: &[u8]) -> Vec<QueueId> {
+    let (mut rest, mut queues) = (&frame[48..], Vec::new());
+    while !rest.is_empty() {
+        let (kind, queue) = (rest.get_u32_le(), QueueId(rest.get_u32_le()));
+        blob(&mut rest);
+        queues.extend((kind != 2).then_some(queue));
+    }
+    queues
 }
 
 pub fn events_in(frame: &[u8]) -> Vec<Event> {

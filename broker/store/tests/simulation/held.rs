@@ -10,7 +10,7 @@ use ringmq_records::record;
 use ringmq_store::{AppendError, Hold, Position, QueueId, Stored, TimerId};
 
 use crate::common::{parse, position_of};
-use crate::frames::{Event, events_in, position_of_frame};
+use crate::frames::{Event, events_in, position_of_frame, queues_in};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -150,6 +150,9 @@ impl Held {
         if self.frames.last().is_some_and(|last| last.range.start == start) {
             return Vec::new();
         }
+        for queue in queues_in(frame) {
+            assert!(!self.current.dropped.contains(&queue), "{queue:?} grows after its drop");
+        }
         let events = events_in(frame);
         let expected = events.iter().filter_map(|event| {
             let Event::Delivered { origin, .. } = event else { return None };
@@ -229,7 +232,9 @@ impl Held {
                 assert!(due <= self.choice.unix_millis, "{origin} is early");
                 "timer delivered"
             }
-            (Event::Ended { .. }, _) if item.fate == Fate::Waiting && !is_dropped => {
+            (Event::Ended { .. }, _)
+                if item.fate == Fate::Waiting && !self.current.dropped.contains(&item.queue) =>
+            {
                 assert_eq!(decision, Some(&false), "lost: {origin} is rolled back");
                 "half rolled back"
             }
@@ -288,9 +293,8 @@ impl Held {
         self.decided.clear();
     }
 
-    /// After a repair. Unless its loss was unknown, what was delivered stays so.
+    /// After a repair, and [`Self::recover`]. Unless its loss was unknown, what was delivered stays so.
     pub fn take_losses(&mut self, harmed: &[Range<Position>], has_unknown_loss: bool) {
-        self.recover(|_| true, 0);
         let Items { items, dropped } = &mut self.opened;
         for item in items.values_mut() {
             let is_harmed = item.frames.iter().any(|at| harmed.iter().any(|f| f.contains(at)));

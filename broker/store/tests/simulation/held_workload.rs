@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_store::{GroupId, GroupStateKey, Hold, Position, QueueId, QueueOffset, TimerId};
+use ringmq_store::{Bounds, GroupId, GroupStateKey, Hold, Position, QueueId, QueueOffset, TimerId};
 
 use crate::held::{Fate, Item, Request};
 use crate::reads::group_states_of;
@@ -36,7 +36,12 @@ impl World {
                 }
             }
             72..76 => self.verify_check_backs(at, 700),
-            76..98 => self.set_group_states(at, queue),
+            76..92 => self.set_group_states(at, queue),
+            92..97 => {
+                // A send may be on its way while its topic is deleted.
+                let late = self.rng.u32(..=self.drops.min(2));
+                self.append(at, QueueId(to_drop.0 - late));
+            }
             _ => {
                 self.trace(format_args!("log {at}: drop {to_drop:?}"));
                 let log = &mut self.drivers[at].log;
@@ -163,6 +168,7 @@ impl World {
         let dropped = &model.held.current.dropped;
         model.group_states.check(&group_states_of(log), dropped, required);
         for &queue in dropped {
+            assert!(log.is_dropped(queue) && log.bounds(queue) == Bounds::default(), "{queue:?}");
             assert_eq!([0, 1].map(|group| log.committed_offset(queue, GroupId(group))), [None; 2]);
         }
     }

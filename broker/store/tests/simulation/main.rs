@@ -27,7 +27,8 @@ use world::{Counts, World};
 const DEFAULT_SEEDS: u64 = 400;
 const MAX_FAILURES: usize = 10;
 /// A simulation in which one of these never happens proves less than it seems to.
-const EVENTS: [&str; 27] = [
+const EVENTS: [&str; 28] = [
+    "append to a dropped queue refused",
     "clock stepped",
     "decision refused",
     "half checked",

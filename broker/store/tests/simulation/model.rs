@@ -28,6 +28,8 @@ pub struct Queue {
     /// By offset, from 0.
     pub messages: Vec<Message>,
     pub min: u64,
+    /// It was dropped before the log was opened. A repair may undo that, and promises nothing.
+    pub is_abandoned: bool,
 }
 
 impl Queue {
@@ -114,6 +116,22 @@ impl Model {
             && self.group_states.waiting.is_empty()
     }
 
+    pub fn is_dropped(&self, queue: QueueId) -> bool {
+        self.held.current.dropped.contains(&queue)
+            || self.queues.get(&queue).is_some_and(|queue| queue.is_abandoned)
+    }
+
+    pub fn live_queues(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
+        self.queues.iter().map(|(&id, queue)| (id, queue)).filter(|&(id, _)| !self.is_dropped(id))
+    }
+
+    /// Call it once the drops are known to be durable.
+    pub fn abandon_dropped(&mut self) {
+        for &queue in &self.held.current.dropped {
+            self.queues.insert(queue, Queue { is_abandoned: true, ..Queue::default() });
+        }
+    }
+
     pub fn appended(&mut self, waiter: u64, queue: QueueId, records: Vec<Vec<u8>>) {
         self.queues.entry(queue).or_default();
         self.waiting.insert(waiter, Request::Append { queue, records });
@@ -173,6 +191,10 @@ impl Model {
         let request = self.waiting.remove(&waiter).expect("each waiter is answered once");
         match (request, outcome) {
             (request, Err(AppendError::Failed(_))) => _ = self.failed.insert(waiter, request),
+            (Request::Append { queue, .. }, Err(AppendError::Dropped)) => {
+                assert!(self.is_dropped(queue), "lost: an append to {queue:?}");
+                self.held.happened.push("append to a dropped queue refused");
+            }
             (Request::Append { .. }, Err(_)) => {}
             (Request::Put { key, value }, Err(_)) => {
                 self.rows.get_mut(&key).unwrap().0.retain(|(other, _)| *other != value);
@@ -194,7 +216,10 @@ impl Model {
 
     fn accept(&mut self, queue: QueueId, sent: &[Vec<u8>], stored: Vec<Vec<u8>>) {
         assert_eq!(stored.len(), sent.len(), "a batch was torn");
-        let messages = &mut self.queues.get_mut(&queue).unwrap().messages;
+        let Queue { messages, is_abandoned: false, .. } = self.queues.get_mut(&queue).unwrap()
+        else {
+            return;
+        };
         for (stored, sent) in stored.into_iter().zip(sent) {
             assert_stamped_copy(&stored, sent, messages.len());
             messages.push(Message { bytes: Some(stored), serial: self.serial });

@@ -94,10 +94,11 @@ impl World {
         let Driver { log, model, .. } = &mut self.drivers[at];
         let upto = if lossy { model.durable } else { model.serial };
         model.held.recover(|frame| log.position_search(frame).is_some(), upto);
+        model.abandon_dropped();
         self.check_group_states(at, upto);
         let Driver { log, model, .. } = &mut self.drivers[at];
         model.group_states.reopen(group_states_of(log));
-        let ends: Vec<_> = model.queues.iter().map(|(&id, q)| (id, q.messages.len())).collect();
+        let ends: Vec<_> = model.live_queues().map(|(id, q)| (id, q.messages.len())).collect();
         for (queue, end) in ends {
             let beyond = self.read_all(at, queue, end as u64);
             let bounds = self.drivers[at].log.bounds(queue);
@@ -115,7 +116,7 @@ impl World {
     }
 
     pub fn check_every_message(&mut self, at: usize) {
-        for queue in self.drivers[at].model.queues.keys().copied().collect::<Vec<_>>() {
+        for queue in Vec::from_iter(self.drivers[at].model.live_queues().map(|(id, _)| id)) {
             let found = self.read_all(at, queue, 0);
             let driver = &self.drivers[at];
             let bounds = driver.log.bounds(queue);
@@ -140,7 +141,8 @@ impl World {
                 history.0.last().map(|last| last.0)
             );
         }
-        let Some(&queue) = self.rng.choice(driver.model.queues.keys()) else {
+        let live: Vec<_> = driver.model.live_queues().map(|(id, _)| id).collect();
+        let Some(&queue) = self.rng.choice(&live) else {
             return;
         };
         let bounds = driver.log.bounds(queue);
@@ -203,6 +205,10 @@ impl World {
 
     fn check_key(&mut self, at: usize, queue: QueueId) -> Option<()> {
         let (rng, driver) = (&mut self.rng, &mut self.drivers[at]);
+        // The topic's other queue has messages until they expire, and no bounds to tell when.
+        if driver.model.is_dropped(QueueId(queue.0 ^ 1)) {
+            return Some(());
+        }
         let (name, key) = (topic(queue), rng.choice(KEYS).unwrap());
         let first =
             if rng.bool() { 0 } else { self.now.unix_millis - rng.i64(..).rem_euclid(5000) };

@@ -407,7 +407,7 @@ impl World {
             let summary = driver.log.summary();
             assert!(summary[0].end > before, "a trimmed segment stays");
             assert!(self.segment_paths(driver.log.id()).len() <= summary.len() + 1);
-            for (&id, queue) in &driver.model.queues {
+            for (id, queue) in driver.model.live_queues() {
                 assert!(driver.log.bounds(id).min.0 >= queue.floor(before));
             }
             self.count("trimmed to the last segment");
