@@ -15,6 +15,7 @@ pub mod lookups;
 pub mod metering;
 mod offsets;
 mod policy;
+mod pool;
 mod queues;
 mod quotas;
 mod registration;

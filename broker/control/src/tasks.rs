@@ -1,4 +1,4 @@
-//! The threads that do the logs' blocking work: one for each pool.
+//! The threads that do the logs' blocking work.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -11,10 +11,9 @@ use ringmq_engine::LogCommand;
 use ringmq_reactor::File;
 use ringmq_store::{LogId, OsDisk, Task, TaskPool};
 
+use crate::pool::{MAX_JOBS, Pool};
 use crate::shared::Shared;
 
-/// A log has at most four tasks in one pool at a time.
-const QUEUE_LENGTH: usize = 4 * LogId::COUNT;
 /// How often to see whether the readers of a deleted file have let go of it.
 const READER_CHECK: Duration = Duration::from_millis(100);
 /// `deleteCommitLogFilesInterval` is the pause after this much, RocketMQ's segment size.
@@ -31,30 +30,43 @@ struct Deleted {
 /// The threads end once every clone of this is dropped.
 #[derive(Clone)]
 pub struct Tasks {
-    pools: Vec<(TaskPool, SyncSender<Job>)>,
+    pools: Arc<[(TaskPool, Pool<Task<OsDisk>>)]>,
+    /// Deletion has a thread of its own kind, which paces itself between tasks.
+    deletes: SyncSender<Job>,
 }
 
 impl Tasks {
     pub fn start(shared: &Arc<Shared>) -> io::Result<(Self, Vec<JoinHandle<()>>)> {
         let start_pool = |pool: TaskPool| {
-            let (sender, jobs) = mpsc::sync_channel(QUEUE_LENGTH);
+            let max_threads = if pool.scales() { shared.threads.len() } else { 1 };
             let shared = Arc::clone(shared);
-            let thread = std::thread::Builder::new().name(pool.thread_name().into());
-            thread.spawn(move || run(&jobs, &shared)).map(|handle| ((pool, sender), handle))
+            let run = move |log, task: Task<OsDisk>| {
+                shared.tell(log, LogCommand::TaskDone(task.run(drop)));
+            };
+            Pool::start(pool.thread_name(), max_threads, run)
+                .map(|(it, handle)| ((pool, it), handle))
         };
-        let (pools, handles) =
-            TaskPool::ALL.into_iter().map(start_pool).collect::<io::Result<_>>()?;
-        Ok((Self { pools }, handles))
+        let others = TaskPool::ALL.into_iter().filter(|&pool| pool != TaskPool::Delete);
+        let (pools, mut handles): (Vec<_>, Vec<_>) =
+            others.map(start_pool).collect::<io::Result<_>>()?;
+        let ((deletes, jobs), shared) = (mpsc::sync_channel(MAX_JOBS), Arc::clone(shared));
+        let thread = std::thread::Builder::new().name(TaskPool::Delete.thread_name().into());
+        handles.push(thread.spawn(move || run_deletes(&jobs, &shared))?);
+        Ok((Self { pools: pools.into(), deletes }, handles))
     }
 
     pub fn submit(&self, log: LogId, task: Task<OsDisk>) {
-        let pool = self.pools.iter().find(|(pool, _)| *pool == task.pool());
-        let sent = pool.is_some_and(|(_, jobs)| jobs.try_send((log, task)).is_ok());
-        assert!(sent, "every pool has a thread, and room for each log's tasks");
+        match self.pools.iter().find(|(pool, _)| *pool == task.pool()) {
+            Some((_, pool)) => pool.submit(log, task),
+            None => {
+                let sent = self.deletes.try_send((log, task));
+                assert!(sent.is_ok(), "deletion has a thread, and room for each log's tasks");
+            }
+        }
     }
 }
 
-fn run(jobs: &Receiver<Job>, shared: &Shared) {
+fn run_deletes(jobs: &Receiver<Job>, shared: &Shared) {
     // The last close of a deleted file frees its blocks, which no data thread may wait for.
     let mut deleted: Vec<Deleted> = Vec::new();
     loop {
