@@ -14,6 +14,7 @@ mod cache;
 mod commit;
 mod copying;
 mod damage;
+mod dropped;
 mod encode;
 mod flusher;
 mod group_state;
@@ -23,6 +24,7 @@ mod offsets;
 mod plan;
 mod read;
 mod recent;
+mod restatement;
 mod scheduler;
 mod space;
 mod staging;
@@ -42,14 +44,15 @@ use std::time::Instant;
 pub use copying::{ChangedRow, LogSlice, Mismatch, Trimmed};
 pub use held::CheckBack;
 pub use held_scan::{HeldMessage, HeldScan};
-pub use read::{Bounds, Candidate, Fetched, Limits, TimeBound};
-use ringmq_reactor::Buffer;
+pub use read::{Candidate, Fetched, Limits, TimeBound};
 pub use scheduler::HeldCounts;
 pub use timer_count::TimerCount;
 pub use trim::{LostMessages, SegmentSummary};
 pub use tuning::Tuning;
 pub use unconfirmed::AckStatus;
 pub use write_mode::DirectWrites;
+
+use ringmq_reactor::Buffer;
 
 use crate::index::{Checkpoint, IndexFile, Located, Pages, Span, Timer, Wait};
 use crate::log_dir::LogDir;
@@ -94,6 +97,7 @@ pub struct Log<D: Disk, W> {
     /// Spans that have ended and wait to become index files, oldest first.
     unwritten: VecDeque<Arc<Checkpoint>>,
     staging: staging::Staging<W>,
+    checked: dropped::Checked,
     commit: commit::Commit<W>,
     tail: tail::Tail,
     unconfirmed: unconfirmed::Unconfirmed<W>,
@@ -138,6 +142,7 @@ impl<D: Disk, W> Log<D, W> {
             sends_unwritten_frames: false,
             tail: tail::Tail::default(),
             staging: staging::Staging::default(),
+            checked: dropped::Checked::default(),
             commit: commit::Commit::after(&state.tip, epoch),
             scheduler: scheduler::Scheduler::new(),
             offsets: offsets::Offsets::default(),
@@ -317,13 +322,13 @@ impl<D: Disk, W> Log<D, W> {
     /// The lowest ids that nothing in this log has used.
     pub fn unused_ids(&self) -> (QueueId, GroupId) {
         let pending = &self.state.pending;
-        let group_states = pending.group_states.keys().map(|key| (key.queue, key.group));
-        let uses = self.state.offsets.keys().copied().chain(group_states);
-        let queues = self.state.queues.keys().chain(&pending.dropped).copied();
+        let group_states = || pending.group_states.keys().map(|key| (key.queue, key.group));
+        let uses = || self.state.offsets.keys().copied().chain(group_states());
+        let queues = self.state.queues.keys().copied().chain(pending.dropped.last());
         let queues = queues.chain(pending.halves.values().map(|half| half.queue));
-        let queues = queues.chain(uses.clone().map(|(queue, _)| queue));
+        let queues = queues.chain(uses().map(|(queue, _)| queue));
         let next_queue = queues.map(|queue| queue.0 + 1).max().unwrap_or(0);
-        let next_group = uses.map(|(_, group)| group.0 + 1).max().unwrap_or(0);
+        let next_group = uses().map(|(_, group)| group.0 + 1).max().unwrap_or(0);
         (QueueId(next_queue), GroupId(next_group))
     }
 

@@ -3,6 +3,9 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod direct;
+mod dropped;
+mod growth;
+mod growth_figures;
 mod held;
 mod held_repair;
 mod opening;
