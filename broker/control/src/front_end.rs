@@ -4,6 +4,9 @@ pub trait FrontEnd {
     /// How many connections are in a consumer group.
     fn members(&self, group: &str) -> usize;
 
+    /// The groups whose online members subscribe to a topic.
+    fn subscribers(&self, topic: &str) -> Vec<String>;
+
     /// How a group's members disagree, if they do.
     fn conflict(&self, group: &str) -> Option<String>;
 

@@ -139,8 +139,8 @@ pub struct CheckClientRequest {
 /// The answer to 38.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct ConsumerIdList {
-    pub consumer_id_list: Vec<String>,
+pub struct ConsumerIdList<Id = String> {
+    pub consumer_id_list: Vec<Id>,
 }
 
 /// The body of 41 (lock) and of 42 (unlock).

@@ -99,8 +99,8 @@ impl Assigner {
                 if config.server_load_balancer_enable
                     && asked.message_model == MessageModel::Clustering =>
             {
-                let members = self.clients.consumers().client_ids(&asked.consumer_group);
-                share_out(&asked, queues, &Vec::from_iter(members), mode)?
+                let consumers = self.clients.consumers();
+                share_out(&asked, queues, &consumers.client_ids(&asked.consumer_group), mode)?
             }
             all => all,
         };
@@ -115,7 +115,7 @@ impl Assigner {
 fn share_out(
     asked: &AssignmentRequest,
     mut queues: Vec<MessageQueue>,
-    members: &[String],
+    members: &[&str],
     mode: ConsumeMode,
 ) -> Result<Option<Vec<MessageQueue>>, Rejection> {
     let strategy: Strategy = match asked.strategy_name.as_str() {
@@ -137,7 +137,7 @@ fn share_out(
         queues.dedup();
         return Ok(Some(queues));
     }
-    let numbers = match members.binary_search(&asked.client_id) {
+    let numbers = match members.binary_search(&asked.client_id.as_str()) {
         Err(_) => Vec::new(),
         Ok(member) if !mode.uses_leases => strategy(member, count, queues.len()),
         Ok(member) if count > queues.len() => vec![member % queues.len()],

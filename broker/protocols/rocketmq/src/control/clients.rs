@@ -3,6 +3,7 @@
 use std::cell::{Ref, RefCell};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -22,9 +23,12 @@ use ringmq_remoting::body::{
 };
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::frame::VERSION;
+use tokio::sync::Notify;
+use tokio::time::timeout_at;
 use tracing::warn;
 
 use super::consumers::{Change, Consumers};
+use super::notices::Notices;
 use super::producers::Producers;
 use super::{Answer, Asker, json, success};
 use crate::rejection::Rejection;
@@ -55,11 +59,18 @@ pub struct Clients {
     open: RefCell<HashSet<ClientId>>,
     consumers: RefCell<Consumers>,
     producers: RefCell<Producers>,
+    notices: RefCell<Notices>,
+    /// The next deadline of the notices may have moved.
+    notices_changed: Notify,
 }
 
 impl FrontEnd for Clients {
     fn members(&self, group: &str) -> usize {
-        self.consumers().clients(group).count()
+        self.consumers().members_of(group)
+    }
+
+    fn subscribers(&self, topic: &str) -> Vec<String> {
+        self.consumers().subscribers(topic).map(String::from).collect()
     }
 
     fn conflict(&self, group: &str) -> Option<String> {
@@ -86,8 +97,8 @@ impl FrontEnd for Clients {
 
 impl Clients {
     pub fn new(shared: Arc<Shared>) -> Self {
-        let (open, consumers, producers) = Default::default();
-        Self { shared, open, consumers, producers }
+        let (open, consumers, producers, notices, notices_changed) = Default::default();
+        Self { shared, open, consumers, producers, notices, notices_changed }
     }
 
     pub(super) fn consumers(&self) -> Ref<'_, Consumers> {
@@ -199,11 +210,13 @@ impl Clients {
     }
 
     fn leave(&self, client: ClientId, group: &str) {
-        if self.consumers().clients(group).eq([client]) {
+        let is_last = self.members(group) == 1 && self.consumers().clients(group).eq([client]);
+        if is_last {
             self.save_filters(group);
         }
         if self.consumers.borrow_mut().leave(client, group) {
-            self.announce(group, Change { rebalance: true, subscriptions: true, conflict: false });
+            let change = Change { rebalance: !is_last, subscriptions: is_last, conflict: false };
+            self.announce(group, change);
         }
     }
 
@@ -234,30 +247,53 @@ impl Clients {
             let subscriptions = consumers.subscriptions(group).cloned();
             self.shared.publish(|catalog| catalog.set_subscriptions(group, subscriptions));
         }
-        let wants_notices = self.shared.config.notify_consumer_ids_changed_enable
-            && self.shared.catalog().group(group).is_some_and(|it| it.settings.notifies_members);
-        // Broadcast members share nothing out, and a notice in mid-heartbeat stalls a Java client
-        // for 30 s.
-        let is_broadcast = consumers.subscriptions(group).is_some_and(|group| group.is_broadcast);
-        if change.rebalance && wants_notices && !is_broadcast {
-            let notice = Command::request(request::NOTIFY_CONSUMER_IDS_CHANGED);
-            self.notify_group(group, notice.with("consumerGroup", group));
+        if change.rebalance && self.wants_notices(group) {
+            if self.notices.borrow_mut().on_change(group, self.members(group), Instant::now()) {
+                self.ask_to_rebalance(group);
+            }
+            self.notices_changed.notify_one();
         }
+    }
+
+    fn wants_notices(&self, group: &str) -> bool {
+        self.shared.config.notify_consumer_ids_changed_enable
+            && self.shared.catalog().group(group).is_some_and(|it| it.settings.notifies_members)
+            // Broadcast members share nothing out, and a notice in mid-heartbeat stalls a Java
+            // client for 30 s.
+            && self.consumers().subscriptions(group).is_some_and(|group| !group.is_broadcast)
+    }
+
+    /// Tells the groups of the changes that were not told at once.
+    pub(super) async fn keep_notifying(self: Rc<Self>) {
+        loop {
+            let deadline = self.notices.borrow().next_deadline();
+            match deadline {
+                Some(at) => _ = timeout_at(at.into(), self.notices_changed.notified()).await,
+                None => self.notices_changed.notified().await,
+            }
+            let due = self.notices.borrow_mut().take_due(|it| self.members(it), Instant::now());
+            for group in due.iter().filter(|group| self.wants_notices(group)) {
+                self.ask_to_rebalance(group);
+            }
+        }
+    }
+
+    fn ask_to_rebalance(&self, group: &str) {
+        let notice = Command::request(request::NOTIFY_CONSUMER_IDS_CHANGED);
+        self.notify_group(group, notice.with("consumerGroup", group));
     }
 
     fn notify_group(&self, group: &str, mut notice: Command) {
         notice.head = notice.head.oneway();
+        let bytes = notice.to_bytes();
         for client in self.consumers().clients(group) {
-            self.push(
-                client,
-                Push { bytes: notice.to_bytes(), stored: None, expects_response: false },
-            );
+            self.push(client, Push { bytes: bytes.clone(), stored: None, expects_response: false });
         }
     }
 
     pub(super) fn list_consumers(&self, request: &Command) -> Answer {
-        let group = request.required("consumerGroup")?;
-        let consumer_id_list = Vec::from_iter(self.consumers().client_ids(group));
+        let (group, consumers) = (request.required("consumerGroup")?, self.consumers());
+        let consumer_id_list = consumers.client_ids(group);
         if consumer_id_list.is_empty() {
             let remark = format!("no consumer for this group, {}", Excerpt::of(group));
             return Err(Rejection::system(remark));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
 use ringmq_records::{Excerpt, TagFilter, name};
-use ringmq_remoting::body::{Connection, ConsumerData, MessageModel};
+use ringmq_remoting::body::{ConsumerData, MessageModel};
 
 /// The most of any one thing that a report lists.
 const LISTED: usize = 5;
@@ -51,33 +51,24 @@ impl Interest {
     }
 }
 
-/// What is wrong with a group of these members, if anything.
-pub(super) fn diagnose<'a>(
-    members: impl Iterator<Item = (&'a Connection, Option<&'a Interest>)>,
+/// What is wrong with a group, if anything, given its members' addresses for each interest and for
+/// each client id that several have. It reads only the few that it lists.
+pub(super) fn diagnose<'a, A: ExactSizeIterator<Item = &'a str>>(
+    by_interest: impl ExactSizeIterator<Item = (&'a Interest, A)>,
+    by_shared_id: impl ExactSizeIterator<Item = (&'a str, A)>,
 ) -> Option<String> {
-    let (mut by_interest, mut by_id) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
-    for (Connection { client_id, client_addr, .. }, interest) in members {
-        by_id.entry(client_id).or_default().push(client_addr);
-        interest.into_iter().for_each(|i| by_interest.entry(i).or_default().push(client_addr));
-    }
-    let addresses = |addresses: &mut Vec<&String>| {
-        addresses.sort_unstable();
-        list(addresses.iter().map(ToString::to_string), ", ")
-    };
+    let addresses = |addresses: A| list(addresses.map(String::from), ", ");
     let mut problems = Vec::new();
     if by_interest.len() > 1 {
-        let each =
-            by_interest.iter_mut().map(|(i, at)| format!("{} at {}", i.summary, addresses(at)));
+        let each = by_interest.map(|(i, at)| format!("{} at {}", i.summary, addresses(at)));
         problems.push(format!(
             "its members have different subscriptions, so messages are skipped ({}): give all \
              the same, or use separate groups",
             list(each, "; ")
         ));
     }
-    by_id.retain(|_, addresses| addresses.len() > 1);
-    if !by_id.is_empty() {
-        let each =
-            by_id.iter_mut().map(|(id, at)| format!("{} at {}", Excerpt::of(id), addresses(at)));
+    if by_shared_id.len() > 0 {
+        let each = by_shared_id.map(|(id, at)| format!("{} at {}", Excerpt::of(id), addresses(at)));
         problems.push(format!(
             "connections share a client id, so they consume the same queues ({}): unless one has \
              just reconnected, give each its own instanceName",
@@ -85,4 +76,24 @@ pub(super) fn diagnose<'a>(
         ));
     }
     (!problems.is_empty()).then(|| problems.join("; and "))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn a_diagnosis_reads_only_the_addresses_that_it_lists() {
+        let (read, all) = (Cell::new(0), ["10.0.0.1:1"; 1500]);
+        let addresses = || all.iter().copied().inspect(|_| read.set(read.get() + 1));
+        let interest = Interest { digest: 0, summary: "t".into(), topics: Vec::new() };
+        let report = diagnose(
+            (0..100).map(|_| (&interest, addresses())),
+            (0..100).map(|_| ("id", addresses())),
+        );
+        assert!(report.unwrap().contains("10.0.0.1:1, 1495 more; 95 more"));
+        assert_eq!(read.get(), 2 * LISTED * LISTED);
+    }
 }

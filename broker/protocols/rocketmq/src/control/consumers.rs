@@ -3,6 +3,7 @@
 //! A plain state machine: it takes heartbeats and time, and says which groups changed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
@@ -13,7 +14,8 @@ use ringmq_remoting::body::{
     Connection, ConsumerConnections, ConsumerData, MessageModel, SubscriptionData,
 };
 
-use super::conflicts::{Interest, diagnose};
+use super::conflicts::Interest;
+use super::members::{Member, Members};
 use crate::subscription::filter_of;
 
 /// Over all groups.
@@ -24,27 +26,27 @@ const MAX_FILTER_MIB: usize = 8;
 /// How much is kept of an expression that is only to be shown.
 pub(super) const SHOWN_CHARS: usize = 1024;
 
-struct Member {
-    connection: Connection,
-    interest: Option<Interest>,
-    last_heartbeat: Instant,
-    is_tunnelled: bool,
-}
-
 #[derive(Default)]
 struct Group {
-    members: HashMap<ClientId, Member>,
+    members: Members,
     subscriptions: Subscriptions,
     /// As the latest heartbeat had it, without the connections.
     shown: ConsumerConnections,
     conflict: Option<String>,
 }
 
-impl Group {
-    fn diagnose(&self) -> Option<String> {
-        // Behind a tunnel is a client that soon connects directly too.
-        let direct = self.members.values().filter(|member| !member.is_tunnelled);
-        diagnose(direct.map(|member| (&member.connection, member.interest.as_ref())))
+/// Each topic with each group that subscribes to it.
+#[derive(Default)]
+struct Subscribers(BTreeSet<(String, String)>);
+
+impl Subscribers {
+    fn change(&mut self, group: &str, old: &Subscriptions, new: &Subscriptions) {
+        for topic in old.topics.keys().filter(|&topic| !new.topics.contains_key(topic)) {
+            self.0.remove(&(topic.clone(), group.into()));
+        }
+        for topic in new.topics.keys().filter(|&topic| !old.topics.contains_key(topic)) {
+            self.0.insert((topic.clone(), group.into()));
+        }
     }
 }
 
@@ -53,9 +55,9 @@ pub(super) struct Consumers {
     groups: HashMap<String, Group>,
     /// The groups of each connection.
     memberships: HashMap<ClientId, BTreeSet<String>>,
+    subscribers: Subscribers,
     pub tunnelled: HashSet<ClientId>,
     members: usize,
-    subscriptions: usize,
     filter_bytes: usize,
 }
 
@@ -63,6 +65,7 @@ pub(super) struct Consumers {
 pub(super) struct Change {
     /// Members or subscribed topics differ, so the members must share out the queues again.
     pub rebalance: bool,
+    /// What the data threads know of the group is out of date.
     pub subscriptions: bool,
     /// The group has a conflict that it did not have in this form.
     pub conflict: bool,
@@ -85,7 +88,8 @@ impl Consumers {
         now: Instant,
     ) -> Result<Change, Full> {
         let known = self.groups.get(&data.group_name);
-        let is_new = known.is_none_or(|group| !group.members.contains_key(&client));
+        let is_first = known.is_none();
+        let is_new = known.is_none_or(|group| !group.members.contains(client));
         let had = known.map_or(0, |group| group.subscriptions.topics.len());
         let had_bytes = known.map_or(0, |group| filter_bytes(&group.subscriptions));
         let would_take = |offered: &SubscriptionData| {
@@ -95,24 +99,21 @@ impl Consumers {
         let bytes: usize = data.subscription_data_set.iter().map(would_take).sum();
         if self.filter_bytes - had_bytes + bytes > MAX_FILTER_MIB << 20
             || is_new && self.members >= MAX_MEMBERS
-            || self.subscriptions - had + data.subscription_data_set.len() > MAX_SUBSCRIPTIONS
+            || self.subscribers.0.len() - had + data.subscription_data_set.len() > MAX_SUBSCRIPTIONS
         {
             return Err(Full);
         }
         let group = self.groups.entry(data.group_name.clone()).or_default();
         let member = Member {
+            client,
             connection: connection.clone(),
-            interest: Interest::of(data),
-            last_heartbeat: now,
+            interest: Interest::of(data).map(Rc::new),
             is_tunnelled: self.tunnelled.contains(&client),
+            last_heartbeat: now.into(),
         };
-        let is_same =
-            |old: &Member| old.interest == member.interest && old.connection == *connection;
-        let has_changed = !group.members.get(&client).is_some_and(is_same);
-        group.members.insert(client, member);
         let mut conflict = false;
-        if has_changed {
-            let found = group.diagnose();
+        if group.members.insert(member) {
+            let found = group.members.diagnose();
             conflict = found.is_some() && found != group.conflict;
             group.conflict = found;
         }
@@ -125,10 +126,10 @@ impl Consumers {
             && new.topics.keys().all(|topic| old.topics.contains_key(topic));
         let change = Change {
             rebalance: is_new || !same_topics,
-            subscriptions: is_new || *old != new,
+            subscriptions: is_first || *old != new,
             conflict,
         };
-        self.subscriptions = self.subscriptions - had + new.topics.len();
+        self.subscribers.change(&data.group_name, old, &new);
         self.filter_bytes = self.filter_bytes - had_bytes + filter_bytes(&new);
         group.subscriptions = new;
         Ok(change)
@@ -136,16 +137,14 @@ impl Consumers {
 
     /// Whether the connection was in the group.
     pub(super) fn leave(&mut self, client: ClientId, name: &str) -> bool {
-        let Some(group) =
-            self.groups.get_mut(name).filter(|group| group.members.contains_key(&client))
-        else {
+        let Some(group) = self.groups.get_mut(name) else { return false };
+        if !group.members.remove(client) {
             return false;
-        };
-        group.members.remove(&client);
+        }
         self.members -= 1;
-        group.conflict = group.conflict.as_ref().and_then(|_| group.diagnose());
-        if group.members.is_empty() {
-            self.subscriptions -= group.subscriptions.topics.len();
+        group.conflict = group.members.diagnose();
+        if group.members.len() == 0 {
+            self.subscribers.change(name, &group.subscriptions, &Subscriptions::default());
             self.filter_bytes -= filter_bytes(&group.subscriptions);
             self.groups.remove(name);
         }
@@ -167,25 +166,33 @@ impl Consumers {
     pub(super) fn silent(&self, timeout: Duration, now: Instant) -> Vec<(ClientId, String)> {
         let members = (self.groups.iter())
             .flat_map(|(name, group)| group.members.iter().map(move |member| (name, member)));
-        let silent = members.filter(|(_, (_, member))| now - member.last_heartbeat > timeout);
-        silent.map(|(name, (&client, _))| (client, name.clone())).collect()
+        let silent = members.filter(|(_, member)| now - member.last_heartbeat.get() > timeout);
+        silent.map(|(name, member)| (member.client, name.clone())).collect()
     }
 
     pub(super) fn clients(&self, group: &str) -> impl Iterator<Item = ClientId> {
-        self.groups.get(group).into_iter().flat_map(|group| group.members.keys().copied())
+        self.groups.get(group).into_iter().flat_map(|it| it.members.iter()).map(|it| it.client)
     }
 
-    /// Each id once: a client that has reconnected must not be given two shares.
-    pub(super) fn client_ids(&self, group: &str) -> BTreeSet<String> {
-        let members = self.groups.get(group).into_iter().flat_map(|group| group.members.values());
-        members.map(|member| member.connection.client_id.clone()).collect()
+    pub(super) fn members_of(&self, group: &str) -> usize {
+        self.groups.get(group).map_or(0, |group| group.members.len())
+    }
+
+    /// In order, and each id once: a client that has reconnected must not be given two shares.
+    pub(super) fn client_ids(&self, group: &str) -> Vec<&str> {
+        self.groups.get(group).map(|group| group.members.ids().collect()).unwrap_or_default()
     }
 
     /// The connection of a client id. Of a client that has reconnected, it is the newer one.
     pub(super) fn with_id(&self, group: &str, client_id: &str) -> Option<ClientId> {
-        let members = self.groups.get(group)?.members.iter();
-        let own = members.filter(|(_, member)| member.connection.client_id == client_id);
-        own.max_by_key(|(_, member)| member.last_heartbeat).map(|(&client, _)| client)
+        let own = self.groups.get(group)?.members.with_id(client_id);
+        own.max_by_key(|member| member.last_heartbeat.get()).map(|member| member.client)
+    }
+
+    /// The groups that subscribe to a topic.
+    pub(super) fn subscribers(&self, topic: &str) -> impl Iterator<Item = &str> {
+        let from = self.subscribers.0.range((topic.to_owned(), String::new())..);
+        from.take_while(move |(other, _)| other == topic).map(|(_, group)| group.as_str())
     }
 
     pub(super) fn subscriptions(&self, group: &str) -> Option<&Subscriptions> {
@@ -194,8 +201,7 @@ impl Consumers {
 
     pub(super) fn connections(&self, group: &str) -> Option<ConsumerConnections> {
         let group = self.groups.get(group)?;
-        let connection_set =
-            group.members.values().map(|member| member.connection.clone()).collect();
+        let connection_set = group.members.iter().map(|member| member.connection.clone()).collect();
         Some(ConsumerConnections { connection_set, ..group.shown.clone() })
     }
 
@@ -214,8 +220,7 @@ impl Consumers {
     /// The topics that the group's conflict may name.
     pub(super) fn topics_in_conflict(&self, group: &str) -> impl Iterator<Item = &String> {
         let group = self.groups.get(group).filter(|group| group.conflict.is_some());
-        let members = group.into_iter().flat_map(|group| group.members.values());
-        members.flat_map(|member| &member.interest).flat_map(|interest| &interest.topics)
+        group.into_iter().flat_map(|group| group.members.interests()).flat_map(|it| &it.topics)
     }
 
     pub(super) fn conflicts(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -315,7 +320,7 @@ mod tests {
         assert_eq!(beat(1, &[("t", "older", 4)]), (false, false, tags("a")));
         assert_eq!(beat(1, &[("t", "b", 6)]), (false, true, tags("b")));
         assert_eq!(beat(1, &[("t", "b", 6), ("u", "*", 1)]), (true, true, tags("b")));
-        assert_eq!(beat(2, &[("t", "b", 6), ("u", "*", 1)]), (true, true, tags("b")));
+        assert_eq!(beat(2, &[("t", "b", 6), ("u", "*", 1)]), (true, false, tags("b")));
         assert_eq!(consumers.client_ids("g").len(), 1);
     }
 
@@ -331,6 +336,45 @@ mod tests {
         assert!(conflict.contains(r#""one" at 10.0.0.1:1, 10.0.0.3:1"#), "{conflict}");
         consumers.leave(client(3), "g");
         assert_eq!(consumers.conflict("g"), None);
+    }
+
+    #[test]
+    fn a_member_that_changes_or_is_tunnelled_ends_its_conflict() {
+        let (mut consumers, now) = (Consumers::default(), Instant::now());
+        let [a, b] = ["a", "b"].map(|tags| data(&[("t", tags, 1)]));
+        consumers.beat(1, "one", &a, now);
+        assert!(consumers.beat(2, "one", &b, now).conflict);
+        consumers.beat(2, "two", &a, now);
+        assert_eq!(consumers.conflict("g"), None);
+        consumers.tunnelled.insert(client(3));
+        consumers.beat(3, "one", &b, now + Duration::from_secs(1));
+        assert_eq!(consumers.conflict("g"), None);
+        assert_eq!(consumers.client_ids("g"), ["one", "two"]);
+        assert_eq!(consumers.with_id("g", "one"), Some(client(3)));
+        consumers.beat(1, "one", &a, now + Duration::from_secs(2));
+        assert_eq!(consumers.with_id("g", "one"), Some(client(1)));
+        consumers.leave(client(1), "g");
+        assert_eq!(consumers.client_ids("g"), ["one", "two"]);
+    }
+
+    #[test]
+    fn the_data_threads_hear_once_of_many_members_that_are_alike() {
+        let (mut consumers, now) = (Consumers::default(), Instant::now());
+        let data = data(&[("t", "*", 1)]);
+        let changes = (0..1500).map(|n| consumers.beat(n, &n.to_string(), &data, now));
+        assert_eq!(changes.filter(|change| change.subscriptions).count(), 1);
+        assert_eq!((consumers.members_of("g"), consumers.conflict("g")), (1500, None));
+    }
+
+    #[test]
+    fn a_topics_subscribers_follow_the_heartbeats() {
+        let (mut consumers, now) = (Consumers::default(), Instant::now());
+        let other = ConsumerData { group_name: "h".into(), ..data(&[("t", "*", 1)]) };
+        consumers.beat(1, "id", &other, now);
+        consumers.beat(1, "id", &data(&[("t", "*", 1), ("tt", "*", 1)]), now);
+        consumers.beat(1, "id", &data(&[("t", "*", 1), ("u", "*", 1)]), now);
+        let of = |topic| Vec::from_iter(consumers.subscribers(topic));
+        assert_eq!(["t", "tt", "u"].map(of), [vec!["g", "h"], vec![], vec!["g"]]);
     }
 
     #[test]
@@ -356,6 +400,7 @@ mod tests {
         assert!(consumers.subscriptions("g").is_some());
         assert!(consumers.leave(client(2), "g"));
         assert!(consumers.groups.is_empty() && consumers.memberships.is_empty());
-        assert_eq!((consumers.members, consumers.subscriptions, consumers.filter_bytes), (0, 0, 0));
+        assert_eq!((consumers.members, consumers.filter_bytes), (0, 0));
+        assert!(consumers.subscribers.0.is_empty());
     }
 }

@@ -13,6 +13,8 @@ mod locking;
 mod locks;
 mod lookup;
 mod master;
+mod members;
+mod notices;
 mod own_stats;
 mod producers;
 mod quotas;

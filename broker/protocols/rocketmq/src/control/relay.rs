@@ -105,7 +105,9 @@ impl Relays {
             message_queue_table: QueueTable<i64>,
         }
         let (group, topic): (&str, &str) = (asked.required("group")?, asked.required("topic")?);
-        let mut ids = self.clients.consumers().client_ids(group);
+        let mut ids = Vec::from_iter(
+            self.clients.consumers().client_ids(group).into_iter().map(String::from),
+        );
         if ids.is_empty() {
             let remark = format!("the consumer group {} is not online", Excerpt::of(group));
             return Err(Rejection::system(remark));

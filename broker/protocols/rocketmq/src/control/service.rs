@@ -63,6 +63,7 @@ impl Service {
     pub async fn run(self, mut events: mpsc::UnboundedReceiver<Event>) {
         let service = Rc::new(self);
         spawn_local(transactions::keep_checking(service.control.clone(), service.clients.clone()));
+        spawn_local(service.clients.clone().keep_notifying());
         let mut expiry = tokio::time::interval(EXPIRE_EVERY);
         loop {
             tokio::select! {
