@@ -1,6 +1,7 @@
 //! Every broker's topics and groups, whether it is ringmq or RocketMQ.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 use ringmq_client::{Broker, Groups};
 use ringmq_cluster::TopicSettings;
@@ -31,6 +32,8 @@ pub(crate) struct BrokerMetadata {
 pub(crate) struct ClusterMetadata {
     pub hosts: Vec<BrokerMetadata>,
     missing: Vec<(Node, Error)>,
+    /// For each topic, its groups with the numbers of their hosts. A plan may ask for every topic.
+    groups_by_topic: OnceLock<BTreeMap<String, Vec<(usize, String)>>>,
 }
 
 impl ClusterMetadata {
@@ -77,23 +80,36 @@ impl ClusterMetadata {
         self.hosts.iter().filter_map(|host| Some((host, host.groups.get(group)?))).collect()
     }
 
+    /// The groups that use the topic, once for each broker on which they do.
+    fn groups_using(&self, topic: &str) -> impl Iterator<Item = &GroupStats> + use<'_> {
+        let by_topic = self.groups_by_topic.get_or_init(|| {
+            let mut by_topic = BTreeMap::<_, Vec<_>>::new();
+            for (at, host) in self.hosts.iter().enumerate() {
+                for (name, group) in &host.groups {
+                    for topic in group.topics.keys() {
+                        by_topic.entry(topic.clone()).or_default().push((at, name.clone()));
+                    }
+                }
+            }
+            by_topic
+        });
+        by_topic.get(topic).into_iter().flatten().map(|(at, name)| &self.hosts[*at].groups[name])
+    }
+
     /// The users' groups that have a backlog in the topic to keep track of, on any broker.
     pub(crate) fn readers(&self, topic: &str) -> BTreeMap<&str, &GroupStats> {
-        let groups = self.hosts.iter().flat_map(|host| &host.groups);
-        let readers = groups.filter(|(name, group)| {
-            !is_internal_group(name)
-                && group.topics.get(topic).is_some_and(|it| it.backlog.is_some())
+        let readers = self.groups_using(topic).filter(|group| {
+            !is_internal_group(&group.config.name) && group.topics[topic].backlog.is_some()
         });
-        readers.map(|(name, group)| (name.as_str(), group)).collect()
+        readers.map(|group| (group.config.name.as_str(), group)).collect()
     }
 
     /// Whether the topic's keys rely on the number of its queues.
     pub(crate) fn is_ordered(&self, topic: &str) -> bool {
         let is_fifo =
             |it: &TopicSettings| it.attributes.get("message.type").is_some_and(|it| it == "FIFO");
-        let mut groups = self.hosts.iter().flat_map(|host| host.groups.values());
         self.topic_hosts(topic).iter().any(|(_, it)| it.config.is_ordered || is_fifo(&it.config))
-            || groups.any(|group| group.is_orderly && group.topics.contains_key(topic))
+            || self.groups_using(topic).any(|group| group.is_orderly)
     }
 }
 
@@ -245,4 +261,31 @@ pub(crate) async fn groups_of(
         rows.push(row);
     }
     Ok(rows)
+}
+
+#[cfg(test)]
+mod tests {
+    use ringmq_cluster::GroupSettings;
+    use ringmq_cluster::stats::Reading;
+
+    use super::*;
+
+    #[test]
+    fn a_question_about_a_topic_looks_at_its_own_groups_alone() {
+        let group = |n: usize| {
+            let reading = Reading { backlog: (n < 1000).then(Backlog::default), flow: None };
+            let (name, topics) = (format!("g{n}"), [(format!("t{}", n % 1000), reading)].into());
+            let config = GroupSettings::new(&name);
+            (name, GroupStats { config, topics, is_orderly: n == 1007, ..Default::default() })
+        };
+        let host = |name: &str| BrokerMetadata {
+            node: Node { cluster: "c".into(), name: name.into(), id: 0, address: name.into() },
+            topics: BTreeMap::new(),
+            groups: (0..2000).map(group).collect(),
+        };
+        let metadata = ClusterMetadata { hosts: vec![host("a"), host("b")], ..Default::default() };
+        assert_eq!(metadata.groups_using("t7").count(), 4);
+        assert_eq!(Vec::from_iter(metadata.readers("t7").into_keys()), ["g7"]);
+        assert_eq!(["t7", "t8", "none"].map(|it| metadata.is_ordered(it)), [true, false, false]);
+    }
 }
