@@ -15,6 +15,7 @@ use tokio::task::spawn_local;
 use tokio::time::{MissedTickBehavior, interval_at};
 
 use crate::catalog::{CatalogWriter, Editor};
+use crate::catalog_index::CatalogIndex;
 use crate::copies::Copies;
 use crate::damage::Damage;
 use crate::front_end::FrontEnd;
@@ -67,6 +68,7 @@ pub struct Control {
     pub shared: Arc<Shared>,
     pub settings: Rc<Settings>,
     pub catalog: Rc<CatalogWriter>,
+    pub index: Rc<CatalogIndex>,
     pub policy: Policy,
     pub quotas: Rc<QuotaUsage>,
     pub queues: Rc<Queues>,
@@ -85,18 +87,20 @@ pub struct Control {
 impl Control {
     pub fn new(parts: Parts) -> Self {
         let Parts { shared, settings, registrar, editor, retention, front_end, store_host } = parts;
-        let queues = Rc::new(Queues::new(&shared));
-        let offsets = Rc::new(Offsets::new(&shared, &queues, &front_end));
-        let catalog = Rc::new(CatalogWriter::new(&shared, &registrar, &offsets, editor));
+        let index = Rc::new(CatalogIndex::new(&shared.catalog()));
+        let queues = Rc::new(Queues::new(&shared, &index));
+        let offsets = Rc::new(Offsets::new(&shared, &index, &queues, &front_end));
+        let catalog = Rc::new(CatalogWriter::new(&shared, &index, &registrar, &offsets, editor));
         let lookups = Rc::new(Lookups::new(&shared));
         let copies = Rc::new(Copies::new(&shared, &catalog, store_host));
         let stats = Stats {
             shared: Arc::clone(&shared),
+            index: Rc::clone(&index),
             queues: Rc::clone(&queues),
-            metering: Rc::new(Metering::new(&shared, &queues)),
+            metering: Rc::new(Metering::new(&shared, &index)),
             retention: Rc::new(retention),
-            damage: Rc::new(Damage::new(&shared, &queues)),
-            quotas: Rc::new(QuotaUsage::new(&shared, &queues)),
+            damage: Rc::new(Damage::new(&shared, &index)),
+            quotas: Rc::new(QuotaUsage::new(&shared, &index, &queues)),
             transactions: Rc::new(Transactions::new(&shared, &copies)),
             front_end,
             scanning: Default::default(),
@@ -112,6 +116,7 @@ impl Control {
             shared,
             settings,
             catalog,
+            index,
             queues,
             offsets,
             lookups,

@@ -10,7 +10,7 @@ use ringmq_store::{DamagedFrames, LogId, Position};
 use tokio::sync::Mutex;
 use tracing::warn;
 
-use crate::queues::Queues;
+use crate::catalog_index::CatalogIndex;
 use crate::shared::Shared;
 
 /// The most ranges in one list. More come into view once these are given up.
@@ -18,14 +18,14 @@ const MAX_REPORTED: usize = 100;
 
 pub struct Damage {
     shared: Arc<Shared>,
-    queues: Rc<Queues>,
+    index: Rc<CatalogIndex>,
     /// A log must have stored one list of ranges before it takes the next.
     giving_up: Mutex<()>,
 }
 
 impl Damage {
-    pub(crate) fn new(shared: &Arc<Shared>, queues: &Rc<Queues>) -> Self {
-        Self { shared: shared.clone(), queues: queues.clone(), giving_up: Mutex::default() }
+    pub(crate) fn new(shared: &Arc<Shared>, index: &Rc<CatalogIndex>) -> Self {
+        Self { shared: shared.clone(), index: index.clone(), giving_up: Mutex::default() }
     }
 
     pub async fn list(&self) -> Result<Vec<DamageReport>, Error> {
@@ -35,9 +35,9 @@ impl Damage {
             found.extend(self.shared.ask(log, |reply| LogCommand::Damage { limit, reply }).await?);
         }
         let report = |DamagedFrames { damage, end, messages }| {
-            let (log, topics, mut by_topic) = (damage.log, self.queues.topics(), BTreeMap::new());
+            let (log, mut by_topic) = (damage.log, BTreeMap::new());
             for (id, count) in messages {
-                if let Some(topic) = topics.get(&QueueRef { log, id }) {
+                if let Some(topic) = self.index.topic_of(QueueRef { log, id }) {
                     *by_topic.entry(topic.name().into()).or_default() += count;
                 }
             }

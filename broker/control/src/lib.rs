@@ -5,6 +5,7 @@
 //! log only by commands to the log's shard. No `RefCell` in here stays borrowed across an `await`.
 
 pub mod catalog;
+mod catalog_index;
 mod control;
 pub mod copies;
 mod damage;
@@ -13,6 +14,7 @@ mod front_end;
 pub mod held;
 pub mod lookups;
 pub mod metering;
+mod offset_keys;
 mod offsets;
 mod policy;
 mod queues;

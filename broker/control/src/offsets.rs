@@ -1,15 +1,16 @@
 //! Resetting a group's offsets, whether it is online or not.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use foldhash::HashSet;
 use ringmq_engine::catalog::{Group, Topic};
 use ringmq_engine::{Error, ErrorKind, LogCommand, QueueRef};
 use ringmq_records::name;
 use ringmq_store::{Bounds, GroupId, QueueOffset};
 use tracing::{info, warn};
 
+use crate::catalog_index::CatalogIndex;
 use crate::front_end::{FrontEnd, OffsetReset};
 use crate::queues::Queues;
 use crate::shared::Shared;
@@ -26,6 +27,7 @@ pub struct ResetTarget {
 
 pub struct Offsets {
     shared: Arc<Shared>,
+    index: Rc<CatalogIndex>,
     queues: Rc<Queues>,
     front_end: Rc<dyn FrontEnd>,
 }
@@ -33,10 +35,12 @@ pub struct Offsets {
 impl Offsets {
     pub(crate) fn new(
         shared: &Arc<Shared>,
+        index: &Rc<CatalogIndex>,
         queues: &Rc<Queues>,
         front_end: &Rc<dyn FrontEnd>,
     ) -> Self {
-        Self { shared: shared.clone(), queues: queues.clone(), front_end: front_end.clone() }
+        let (shared, index, queues) = (shared.clone(), index.clone(), queues.clone());
+        Self { shared, index, queues, front_end: front_end.clone() }
     }
 
     /// As in RocketMQ 5, the group learns of it from its next read or lease.
@@ -89,27 +93,32 @@ impl Offsets {
 
     /// The groups whose online members are consuming the topic.
     pub(crate) async fn online_readers(&self, topic: &Topic) -> Result<Vec<GroupId>, Error> {
-        let (catalog, mut readers) = (self.shared.catalog(), Vec::new());
-        for group in catalog.groups() {
-            let Some(online) = catalog.subscriptions(group.name()) else { continue };
-            let mut reads_it = online.topics.contains_key(topic.name());
+        let (catalog, subscribers) =
+            (self.shared.catalog(), self.front_end.subscribers(topic.name()));
+        let subscribers = subscribers.iter().filter_map(|name| catalog.group(name));
+        let mut readers = BTreeSet::from_iter(subscribers.map(|group| group.id));
+        let keys = self.queues.offsets_in(topic).await?;
+        for group in keys.groups().filter_map(|id| self.index.group(id)) {
             // A consumer that assigns itself queues names no topic in its heartbeats.
-            if !reads_it && online.topics.keys().all(|it| name::is_retry_topic(it)) {
+            if !readers.contains(&group.id)
+                && let Some(online) = catalog.subscriptions(group.name())
+                && online.topics.keys().all(|it| name::is_retry_topic(it))
+            {
                 let queues = self.queues.measure(&topic.queues, Some(group.id)).await?;
-                reads_it = queues.iter().any(|it| it.committed.is_some());
+                readers.extend(queues.iter().any(|it| it.committed.is_some()).then_some(group.id));
             }
-            readers.extend(reads_it.then_some(group.id));
         }
-        Ok(readers)
+        Ok(Vec::from_iter(readers))
     }
 
     /// Moves the groups that were consuming an earlier topic of this name to the start.
-    pub(crate) async fn rewind_former_readers(&self, topic: &Topic, readers: HashSet<GroupId>) {
-        if readers.is_empty() {
-            return;
-        }
-        for group in self.shared.catalog().groups().filter(|group| readers.contains(&group.id)) {
-            if let Err(why) = self.reset(topic, group, ResetTarget::default()).await {
+    pub(crate) async fn rewind_former_readers(
+        &self,
+        topic: &Topic,
+        readers: impl Iterator<Item = GroupId>,
+    ) {
+        for group in readers.filter_map(|id| self.index.group(id)) {
+            if let Err(why) = self.reset(topic, &group, ResetTarget::default()).await {
                 warn!(
                     "the group {} may skip messages of the new topic {}, so rewind it with \
                      `ringmq group rewind`: {why}",

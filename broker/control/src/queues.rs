@@ -1,17 +1,18 @@
 //! Measuring many queues, a few at a time, so that no data thread has a long turn.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
-use ringmq_engine::catalog::Topic;
+use foldhash::HashSet;
+use ringmq_engine::catalog::{Group, Topic};
 use ringmq_engine::{Error, ErrorKind, IndexEntry, LogCommand, Probe, QueueRef, QueueStats, Reply};
 use ringmq_reactor::File;
 use ringmq_store::{Bounds, DiskFile, GroupId, LogId, Miss, QueueOffset};
 
+use crate::catalog_index::CatalogIndex;
+use crate::offset_keys::OffsetKeys;
 use crate::shared::Shared;
 
 const PROBES_IN_TURN: usize = 256;
@@ -24,29 +25,14 @@ pub(crate) const REBUILD_TIMEOUT: Duration = Duration::from_secs(5);
 /// Within the 3 s that an operator's tool waits.
 const ESTABLISHED_TIMEOUT: Duration = Duration::from_secs(2);
 
-type TopicsByQueue = HashMap<QueueRef, Arc<Topic>>;
-
 pub struct Queues {
     shared: Arc<Shared>,
-    /// With the version of the catalog that it was made from.
-    topics: RefCell<Option<(i64, Rc<TopicsByQueue>)>>,
+    index: Rc<CatalogIndex>,
 }
 
 impl Queues {
-    pub(crate) fn new(shared: &Arc<Shared>) -> Self {
-        Self { shared: Arc::clone(shared), topics: RefCell::default() }
-    }
-
-    /// The topic of each queue.
-    pub fn topics(&self) -> Rc<TopicsByQueue> {
-        let (catalog, cached) = (self.shared.catalog(), &mut *self.topics.borrow_mut());
-        cached.take_if(|(version, _)| *version != catalog.version);
-        let build = || {
-            let topics = catalog.topics();
-            let all = topics.flat_map(|it| it.queues.iter().map(|&queue| (queue, Arc::clone(it))));
-            (catalog.version, Rc::new(all.collect()))
-        };
-        Rc::clone(&cached.get_or_insert_with(build).1)
+    pub(crate) fn new(shared: &Arc<Shared>, index: &Rc<CatalogIndex>) -> Self {
+        Self { shared: Arc::clone(shared), index: Rc::clone(index) }
     }
 
     /// The topics in which each group has an offset, or just one group.
@@ -54,15 +40,41 @@ impl Queues {
         &self,
         only: Option<GroupId>,
     ) -> Result<BTreeMap<GroupId, BTreeSet<String>>, Error> {
-        let (topics, mut found) = (self.topics(), BTreeMap::<_, BTreeSet<String>>::new());
-        for &log in &self.shared.message_logs {
-            for (id, group) in self.shared.ask(log, |it| LogCommand::OffsetKeys(only, it)).await? {
-                let names = found.entry(group).or_default();
-                let name = topics.get(&QueueRef { log, id }).map(|topic| topic.name());
-                names.extend(name.filter(|&name| !names.contains(name)).map(String::from));
-            }
+        let keys = self.offset_keys(&self.shared.message_logs, only, |_, _| true).await?;
+        Ok(keys.groups().map(|group| (group, keys.topics_of(group, &self.index))).collect())
+    }
+
+    /// Where these groups have offsets.
+    pub async fn offsets_of(&self, groups: &[Arc<Group>]) -> Result<OffsetKeys, Error> {
+        let only = match groups {
+            [] => return Ok(OffsetKeys::default()),
+            [group] => Some(group.id),
+            _ => None,
+        };
+        let ids = HashSet::from_iter(groups.iter().map(|group| group.id));
+        self.offset_keys(&self.shared.message_logs, only, |group, _| ids.contains(&group)).await
+    }
+
+    /// Which groups have offsets in this topic.
+    pub async fn offsets_in(&self, topic: &Topic) -> Result<OffsetKeys, Error> {
+        let logs = BTreeSet::from_iter(topic.queues.iter().map(|queue| queue.log));
+        let queues = HashSet::from_iter(&topic.queues);
+        self.offset_keys(&logs, None, |_, queue| queues.contains(&queue)).await
+    }
+
+    async fn offset_keys(
+        &self,
+        logs: impl IntoIterator<Item = &LogId>,
+        only: Option<GroupId>,
+        wanted: impl Fn(GroupId, QueueRef) -> bool,
+    ) -> Result<OffsetKeys, Error> {
+        let mut found = Vec::new();
+        for &log in logs {
+            let keys = self.shared.ask(log, |it| LogCommand::OffsetKeys(only, it)).await?;
+            let keys = keys.into_iter().map(|(id, group)| (group, QueueRef { log, id }));
+            found.extend(keys.filter(|&(group, queue)| wanted(group, queue)));
         }
-        Ok(found)
+        Ok(OffsetKeys::new(found))
     }
 
     /// The stats of each probe, in order. Times are 0 in a log whose index does not answer.

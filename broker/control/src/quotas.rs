@@ -13,13 +13,14 @@ use ringmq_records::name;
 use ringmq_store::GroupId;
 use tokio::sync::Mutex;
 
-use crate::catalog::tenants;
+use crate::catalog_index::CatalogIndex;
 use crate::queues::Queues;
 use crate::shared::Shared;
 use crate::thread::ThreadCommand;
 
 pub struct QuotaUsage {
     shared: Arc<Shared>,
+    index: Rc<CatalogIndex>,
     queues: Rc<Queues>,
     /// Held while the backlogs are measured.
     measuring: Mutex<()>,
@@ -30,19 +31,17 @@ fn limiting(quota: Option<&Arc<Quota>>) -> Option<&Arc<Quota>> {
 }
 
 impl QuotaUsage {
-    pub(crate) fn new(shared: &Arc<Shared>, queues: &Rc<Queues>) -> Self {
-        Self { shared: shared.clone(), queues: queues.clone(), measuring: Mutex::default() }
+    pub(crate) fn new(shared: &Arc<Shared>, index: &Rc<CatalogIndex>, queues: &Rc<Queues>) -> Self {
+        let (shared, index, queues) = (shared.clone(), index.clone(), queues.clone());
+        Self { shared, index, queues, measuring: Mutex::default() }
     }
 
     pub fn list(&self) -> Vec<Usage> {
-        let (catalog, now) = (self.shared.catalog(), Instant::now());
+        let now = Instant::now();
         let mut rows = Vec::from_iter(self.shared.quotas.load().all().map(|it| it.usage(now)));
         rows.sort_by(|a, b| a.entity.cmp(&b.entity));
-        let mut holdings = None;
         for row in rows.iter_mut().filter(|row| row.entity.kind == EntityKind::Tenant) {
-            row.used.extend([Measure::Topics, Measure::Queues, Measure::Groups].map(|it| (it, 0)));
-            let holdings = holdings.get_or_insert_with(|| tenants::holdings(&catalog));
-            row.used.extend(holdings.remove(&*row.entity.name).unwrap_or_default());
+            row.used.extend(self.index.holdings(&row.entity.name));
         }
         rows
     }

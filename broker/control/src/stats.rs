@@ -13,9 +13,11 @@ use ringmq_store::{AppendError, Now};
 use tokio::sync::Mutex;
 
 use crate::catalog::is_built_in;
+use crate::catalog_index::CatalogIndex;
 use crate::damage::Damage;
 use crate::front_end::FrontEnd;
 use crate::metering::Metering;
+use crate::offset_keys::OffsetKeys;
 use crate::queues::Queues;
 use crate::quotas::QuotaUsage;
 use crate::retention::Retention;
@@ -25,6 +27,7 @@ use crate::transactions::Transactions;
 
 pub struct Stats {
     pub(crate) shared: Arc<Shared>,
+    pub(crate) index: Rc<CatalogIndex>,
     pub(crate) queues: Rc<Queues>,
     pub(crate) metering: Rc<Metering>,
     pub(crate) retention: Rc<Retention>,
@@ -92,7 +95,7 @@ impl Stats {
             ("memoryBudget", shared.memory_budget as u64),
             ("connections", shared.connections() as u64),
             ("topics", catalog.topics().len() as u64),
-            ("queues", catalog.topics().map(|topic| topic.queues.len() as u64).sum()),
+            ("queues", self.index.queue_count() as u64),
             ("consumerGroups", catalog.groups().len() as u64),
             ("transactionsGivenUp", self.transactions.given_up()),
             ("deletedUnread", self.retention.deleted_unread().values().sum()),
@@ -114,12 +117,12 @@ impl Stats {
         counts
     }
 
-    pub async fn topics(&self, topics: &[&Topic]) -> Result<Vec<TopicStats>, Error> {
+    pub async fn topics(&self, topics: &[Arc<Topic>]) -> Result<Vec<TopicStats>, Error> {
         self.metering.collect().await;
         let queues = topics.iter().flat_map(|topic| &topic.queues);
         let mut queues = self.queues.measure(queues, None).await?.into_iter();
         let meters = self.metering.meters();
-        let row = |topic: &&Topic| {
+        let row = |topic: &Arc<Topic>| {
             let (name, own) = (topic.name(), queues.by_ref().take(topic.queues.len()));
             TopicStats {
                 config: topic.settings.clone(),
@@ -134,23 +137,40 @@ impl Stats {
         Ok(topics.iter().map(row).collect())
     }
 
+    /// The groups that have `offsets` in the topic or subscribe to it, in no order.
+    pub fn readers(&self, topic: &str, offsets: &OffsetKeys) -> Vec<Arc<Group>> {
+        let (catalog, subscribers) = (self.shared.catalog(), self.front_end.subscribers(topic));
+        let subscribers = subscribers.iter().filter_map(|name| catalog.group(name));
+        let ids = BTreeSet::from_iter(offsets.groups().chain(subscribers.map(|group| group.id)));
+        ids.into_iter().filter_map(|id| self.index.group(id)).collect()
+    }
+
+    /// The [`readers`](Self::readers), and the other groups that have been given its messages.
+    pub async fn all_readers(&self, topic: &str, offsets: &OffsetKeys) -> Vec<Arc<Group>> {
+        self.metering.collect().await;
+        let (mut groups, meters) = (self.readers(topic, offsets), self.metering.meters());
+        let known = foldhash::HashSet::from_iter(groups.iter().map(|group| group.id));
+        let others = meters.delivered.groups_of(topic).filter(|id| !known.contains(id));
+        groups.extend(others.filter_map(|id| self.index.group(id)));
+        groups
+    }
+
     /// With `only`, the stats of the groups that read this topic, and of that topic alone.
+    /// `offsets` must have those that the stats are to cover.
     pub async fn groups(
         &self,
         catalog: &Catalog,
-        groups: &[&Group],
+        groups: &[Arc<Group>],
+        offsets: &OffsetKeys,
         only: Option<&str>,
     ) -> Result<Vec<GroupStats>, Error> {
         self.metering.collect().await;
-        let single = if let [group] = groups { Some(group.id) } else { None };
-        let mut with_offsets = self.queues.topics_with_offsets(single).await?;
         let resender = catalog.offsets_of(name::RESEND_GROUP).unwrap_or(Group::STAND_IN);
-        let (deleted_unread, mut rows) = (self.retention.deleted_unread(), Vec::new());
-        let (mut probes, mut runs) = (Vec::new(), Vec::new());
+        let (mut rows, mut probes, mut runs) = (Vec::new(), Vec::new(), Vec::new());
         for group in groups {
-            let mut measured = with_offsets.remove(&group.id).unwrap_or_default();
+            let mut measured = offsets.topics_of(group.id, &self.index);
             let mut row = self.without_backlogs(catalog, group, &mut measured);
-            row.deleted_unread = deleted_unread.get(group.name()).copied().unwrap_or(0);
+            row.deleted_unread = self.retention.deleted_unread_by(group.name());
             row.topics.retain(|topic, _| only.is_none_or(|only| only == topic));
             if only.is_some() && row.topics.is_empty() {
                 continue;
@@ -247,13 +267,13 @@ impl Stats {
     async fn scan(&self) -> Result<Scan, Error> {
         let (shared, catalog) = (&self.shared, self.shared.catalog());
         let of_users = catalog.groups().filter(|it| !name::is_system_group(it.name()));
-        let groups =
-            self.groups(&catalog, &Vec::from_iter(of_users.map(Arc::as_ref)), None).await?;
+        let of_users = Vec::from_iter(of_users.cloned());
+        let offsets = self.queues.offsets_of(&of_users).await?;
+        let groups = self.groups(&catalog, &of_users, &offsets, None).await?;
         let (stats, counters) = (self.broker(0).await?, self.counts().await);
         let meters = self.metering.meters();
-        let names = foldhash::HashMap::from_iter(catalog.groups().map(|it| (it.id, it.name())));
         let delivered = meters.delivered.labelled().filter_map(|(group, topic, totals)| {
-            Some((names.get(&group?)?.to_string(), topic, totals))
+            Some((self.index.group(group?)?.name().to_owned(), topic, totals))
         });
         let refused =
             |&(cause, label): &(Cause, _)| (label, shared.count(|it| &it.refusals[cause as usize]));

@@ -129,7 +129,8 @@ pub mod request {
         pub const HAND_OVER: i32 = 9004;
         /// ringmq's own. The answer's body is `BrokerStats`, with so many seconds of `history`.
         pub const GET_VITALS: i32 = 9005;
-        /// ringmq's own. A `Page` of `TopicStats`: of one `topic`, or of those `after` a name.
+        /// ringmq's own. A `Page` of `TopicStats`: of one `topic`, of the retry topics
+        /// `poppedBeside` one, or of those `after` a name.
         pub const GET_TOPIC_FIGURES: i32 = 9006;
         /// ringmq's own. A `Page` of `GroupStats`: of one `group`, of those that read a `topic`, or
         /// of those `after` a name.

@@ -12,7 +12,6 @@ use ringmq_records::{Excerpt, name};
 use ringmq_store::{GroupId, LogId, OpenLog, OsDisk, QueueId};
 
 use super::former_readers::FormerReaders;
-use super::tenants;
 
 /// The row with the next queue id of each log, so that no deleted topic's ids are given out again.
 pub(super) const NEXT_QUEUES_KEY: &str = "next-queues";
@@ -128,7 +127,6 @@ impl Editor {
         if added > 0 && self.queues_placed + added > config.max_queues {
             return Err(over_limit("queues", "maxQueues", config.max_queues));
         }
-        tenants::check_topic(catalog, &settings, added)?;
         let topic = Topic::new(settings, class, Vec::new());
         if topic.dedup_millis.is_some() && queues.iter().any(|queue| queue.log != queues[0].log) {
             return Err(Error::invalid(format!(
@@ -162,7 +160,6 @@ impl Editor {
             Some(current) if current.settings == settings => return Ok(None),
             Some(current) => Group { settings, ..Group::clone(current) },
             None => {
-                tenants::check_new_group(catalog, &settings.name)?;
                 if catalog.groups().len() >= config.max_groups {
                     return Err(over_limit("consumer groups", "maxGroups", config.max_groups));
                 }

@@ -6,7 +6,7 @@ mod editor;
 mod former_readers;
 mod load;
 mod new_catalog;
-pub(crate) mod tenants;
+mod tenants;
 mod writer;
 
 pub use built_in::is_built_in;

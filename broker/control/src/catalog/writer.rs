@@ -22,6 +22,8 @@ use super::built_in::is_built_in;
 use super::copied::{self, RouteChange};
 use super::editor::{Editor, NEXT_GROUP_KEY, NEXT_QUEUES_KEY};
 use super::former_readers::FormerReaders;
+use super::tenants;
+use crate::catalog_index::CatalogIndex;
 use crate::offsets::Offsets;
 use crate::security::keep_store_private;
 use crate::shared::Shared;
@@ -33,6 +35,7 @@ const MAX_POLICY_ROWS: usize = 10_000;
 
 pub struct CatalogWriter {
     shared: Arc<Shared>,
+    index: Rc<CatalogIndex>,
     registrar: Registrar,
     offsets: Rc<Offsets>,
     /// Held from planning a change until it is published.
@@ -42,12 +45,19 @@ pub struct CatalogWriter {
 impl CatalogWriter {
     pub(crate) fn new(
         shared: &Arc<Shared>,
+        index: &Rc<CatalogIndex>,
         registrar: &Registrar,
         offsets: &Rc<Offsets>,
         editor: Editor,
     ) -> Self {
         let (registrar, editor) = (registrar.clone(), Mutex::new(editor));
-        Self { shared: shared.clone(), registrar, offsets: offsets.clone(), editor }
+        Self {
+            shared: shared.clone(),
+            index: index.clone(),
+            registrar,
+            offsets: offsets.clone(),
+            editor,
+        }
     }
 
     /// Creates or updates a topic, with what `change` makes of its current settings.
@@ -98,15 +108,15 @@ impl CatalogWriter {
         self.refuse_built_in(name)?;
         let mut editor = self.editor.lock().await;
         let catalog = self.shared.catalog();
-        let retries = catalog.topics().filter(|it| name::popped_beside(it.name()) == Some(name));
-        for topic in retries.chain(catalog.topic(name)) {
+        for topic in self.index.pop_retries(name).iter().chain(catalog.topic(name)) {
             let name = topic.name();
             self.remember_readers(&mut editor, topic).await?;
             let next = editor.next_queue.iter().map(|(log, next)| (log.0, *next));
             self.put_json(NEXT_QUEUES_KEY, &Vec::from_iter(next)).await?;
-            self.put_row(format!("{TOPIC_KEY}{name}"), None).await?;
+            let key = format!("{TOPIC_KEY}{name}");
+            self.put_row(key.clone(), None).await?;
             editor.queues_placed -= topic.queues.len();
-            self.shared.publish(|catalog| catalog.remove_topic(name));
+            self.publish(&key, |catalog| catalog.remove_topic(name));
             self.registrar.remove_topic(name);
             drop_queues(&self.shared, &topic.queues);
             info!("topic {name} is deleted");
@@ -191,8 +201,9 @@ impl CatalogWriter {
         let editor = self.editor.lock().await;
         if let Some(id) = self.shared.catalog().offsets_of(name) {
             self.put_json(NEXT_GROUP_KEY, &editor.next_group).await?;
-            self.put_row(format!("{GROUP_KEY}{name}"), None).await?;
-            self.shared.publish(|catalog| catalog.remove_group(name));
+            let key = format!("{GROUP_KEY}{name}");
+            self.put_row(key.clone(), None).await?;
+            self.publish(&key, |catalog| catalog.remove_group(name));
             self.shared.threads.iter().for_each(|it| it.send(ShardCommand::DropGroup(id)));
             info!("consumer group {name} is deleted");
         }
@@ -230,6 +241,7 @@ impl CatalogWriter {
                     Some(RouteChange::Remove(name)) => self.registrar.remove_topic(&name),
                     None => {}
                 }
+                self.index.refresh(&String::from_utf8_lossy(key), catalog);
             }
         });
         if !added.is_empty() {
@@ -249,17 +261,18 @@ impl CatalogWriter {
         let Some(row) = plan(&editor, &before)? else {
             return Ok(());
         };
+        tenants::check(&row, &before, &self.index)?;
         // Clients retry a refused creation without end, so a certain refusal must reserve no ids.
         self.shared.ask(LogId::CATALOG, LogCommand::Status).await?.writable?;
         editor.reserve(&row);
         let (key, value) = row.encode();
-        self.put_row(key, Some(value)).await?;
+        self.put_row(key.clone(), Some(value)).await?;
         editor.count(&row, &before);
-        self.shared.publish(|catalog| catalog.insert(row.clone()));
+        self.publish(&key, |catalog| catalog.insert(row.clone()));
         if let Row::Topic(topic) = &row
             && before.topic(topic.name()).is_none()
         {
-            let readers = editor.former_readers.of(topic.name()).collect();
+            let readers = editor.former_readers.of(topic.name());
             self.offsets.rewind_former_readers(topic, readers).await;
         }
         drop(editor);
@@ -279,6 +292,12 @@ impl CatalogWriter {
             }
         }
         Ok(())
+    }
+
+    /// Publishes a change to the topic or the group whose row has this key.
+    fn publish(&self, key: &str, change: impl FnOnce(&mut Catalog)) {
+        self.shared.publish(change);
+        self.index.refresh(key, &self.shared.catalog());
     }
 
     /// Sets a row of log 0, or removes it.

@@ -1,11 +1,11 @@
 //! A meter for each topic, and for each group's use of one.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ringmq_cluster::stats::{Flow, Totals};
-use ringmq_engine::catalog::Catalog;
 use ringmq_store::GroupId;
 
 use super::meter::Meter;
+use crate::catalog_index::Deleted;
 
 /// The most meters in each direction. Further topics and groups show no rates of their own.
 const MAX_METERS: usize = 100_000;
@@ -15,6 +15,8 @@ const MAX_METERS: usize = 100_000;
 pub struct Direction {
     pub all: Meter,
     pub(crate) by_group: HashMap<Option<GroupId>, HashMap<String, Meter>>,
+    /// The groups that have a meter for each topic.
+    groups_by_topic: HashMap<String, HashSet<GroupId>>,
     /// What has gone through the meters that have no label in the metrics.
     pub(crate) unlabelled: Totals,
     meters: usize,
@@ -28,7 +30,6 @@ pub struct Meters {
     pub(crate) dead_letters: u64,
     /// When the counts were last collected, in seconds since the store session began.
     pub now: f64,
-    catalog_version: i64,
 }
 
 impl Direction {
@@ -47,6 +48,9 @@ impl Direction {
             (self.meters, self.labels) =
                 (self.meters + 1, self.labels + usize::from(meter.is_labelled));
             topics.insert(topic.into(), meter);
+            if let Some(group) = key.0 {
+                self.groups_by_topic.entry(topic.into()).or_default().insert(group);
+            }
         }
         let meter = topics.get_mut(topic);
         if !meter.as_ref().is_some_and(|meter| meter.is_labelled) {
@@ -67,23 +71,43 @@ impl Direction {
         })
     }
 
-    fn forget_deleted(&mut self, catalog: &Catalog) {
-        let groups = foldhash::HashSet::from_iter(catalog.groups().map(|group| group.id));
-        self.by_group.retain(|group, topics| {
-            topics.retain(|topic, _| catalog.topic(topic).is_some());
-            group.is_none_or(|group| groups.contains(&group))
-        });
-        let meters = || self.by_group.values().flat_map(HashMap::values);
-        (self.meters, self.labels) =
-            (meters().count(), meters().filter(|it| it.is_labelled).count());
+    /// The groups that have a meter for the topic.
+    pub(crate) fn groups_of(&self, topic: &str) -> impl Iterator<Item = GroupId> {
+        self.groups_by_topic.get(topic).into_iter().flatten().copied()
+    }
+
+    fn forget_topic(&mut self, topic: &str) {
+        let groups = self.groups_by_topic.remove(topic).unwrap_or_default();
+        for group in groups.into_iter().map(Some).chain([None]) {
+            let meter = self.by_group.get_mut(&group).and_then(|topics| topics.remove(topic));
+            meter.inspect(|meter| self.uncount(meter));
+        }
+    }
+
+    fn forget_group(&mut self, group: GroupId) {
+        for (topic, meter) in self.by_group.remove(&Some(group)).unwrap_or_default() {
+            self.uncount(&meter);
+            let groups = self.groups_by_topic.get_mut(&topic);
+            if groups.is_some_and(|groups| groups.remove(&group) && groups.is_empty()) {
+                self.groups_by_topic.remove(&topic);
+            }
+        }
+    }
+
+    fn uncount(&mut self, meter: &Meter) {
+        self.meters -= 1;
+        self.labels -= usize::from(meter.is_labelled);
     }
 }
 
 impl Meters {
-    pub(super) fn forget_deleted(&mut self, catalog: &Catalog) {
-        if std::mem::replace(&mut self.catalog_version, catalog.version) != catalog.version {
-            self.received.forget_deleted(catalog);
-            self.delivered.forget_deleted(catalog);
+    pub(super) fn forget(&mut self, deleted: &Deleted) {
+        match deleted {
+            Deleted::Topic(topic) => {
+                self.received.forget_topic(topic);
+                self.delivered.forget_topic(topic);
+            }
+            &Deleted::Group(group) => self.delivered.forget_group(group),
         }
     }
 
@@ -91,5 +115,29 @@ impl Meters {
     pub fn flow(&self, group: Option<GroupId>, topic: &str) -> Flow {
         let direction = if group.is_some() { &self.delivered } else { &self.received };
         direction.meter(group, topic).map(|meter| meter.flow(self.now)).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deletion_frees_its_own_meters_and_labels() {
+        let (mut meters, [a, b]) = (Meters::default(), [1, 2].map(GroupId));
+        for topic in ["t", "u"] {
+            meters.received.add((None, topic), 0, Totals::default(), 3);
+            meters.delivered.add((Some(a), topic), 0, Totals::default(), 3);
+            meters.delivered.add((Some(b), topic), 0, Totals::default(), 3);
+        }
+        let counts = |it: &Meters| [it.received.meters, it.delivered.meters, it.delivered.labels];
+        assert_eq!(counts(&meters), [2, 4, 3]);
+        meters.forget(&Deleted::Topic("t".into()));
+        assert_eq!(counts(&meters), [1, 2, 1]);
+        meters.forget(&Deleted::Group(a));
+        assert_eq!(counts(&meters), [1, 1, 0]);
+        assert_eq!(Vec::from_iter(meters.delivered.groups_of("u")), [b]);
+        meters.forget(&Deleted::Group(b));
+        assert!(meters.delivered.groups_by_topic.is_empty());
     }
 }

@@ -16,12 +16,12 @@ use ringmq_records::name;
 use ringmq_store::Now;
 use tokio::sync::Mutex;
 
-use crate::queues::Queues;
+use crate::catalog_index::CatalogIndex;
 use crate::shared::Shared;
 
 pub struct Metering {
     shared: Arc<Shared>,
-    queues: Rc<Queues>,
+    index: Rc<CatalogIndex>,
     /// Each shard's `traffic` counter as it was last seen. Held while the counts are collected.
     seen: Mutex<Vec<u64>>,
     meters: RefCell<Meters>,
@@ -29,10 +29,10 @@ pub struct Metering {
 }
 
 impl Metering {
-    pub(crate) fn new(shared: &Arc<Shared>, queues: &Rc<Queues>) -> Self {
+    pub(crate) fn new(shared: &Arc<Shared>, index: &Rc<CatalogIndex>) -> Self {
         Self {
             shared: shared.clone(),
-            queues: queues.clone(),
+            index: index.clone(),
             seen: Mutex::new(vec![0; shared.threads.len()]),
             meters: RefCell::default(),
             history: RefCell::new(History::new(shared)),
@@ -69,13 +69,15 @@ impl Metering {
         }
         let meters = &mut *self.meters.borrow_mut();
         let second = std::mem::replace(&mut meters.now, now.as_secs_f64()) as u32;
-        meters.forget_deleted(&self.shared.catalog());
-        let topics = (!counts.is_empty()).then(|| self.queues.topics());
+        self.index.take_deleted().iter().for_each(|deleted| meters.forget(deleted));
         for (queue, group, traffic) in counts {
             let direction =
                 if group.is_some() { &mut meters.delivered } else { &mut meters.received };
             direction.all.add(second, traffic);
-            if let Some(topic) = topics.as_ref().and_then(|topics| topics.get(&queue)) {
+            // Nothing would ever remove the meter of a topic or a group that is gone.
+            if let Some(topic) = self.index.topic_of(queue)
+                && group.is_none_or(|id| self.index.group(id).is_some())
+            {
                 let labels = self.shared.config.metrics_max_series;
                 direction.add((group, topic.name()), second, traffic, labels);
                 if group.is_none() && name::is_dlq_topic(topic.name()) {

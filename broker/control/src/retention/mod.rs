@@ -375,4 +375,8 @@ impl Retention {
     pub fn deleted_unread(&self) -> BTreeMap<String, u64> {
         self.state.borrow().lost.clone()
     }
+
+    pub(crate) fn deleted_unread_by(&self, group: &str) -> u64 {
+        self.state.borrow().lost.get(group).copied().unwrap_or(0)
+    }
 }

@@ -164,14 +164,15 @@ pub(super) async fn groups_of_topic(
     who: &Identity<'_>,
     request: &Command,
 ) -> Answer {
-    let (topic, catalog) = (request.required::<&str>("topic")?, control.shared.catalog());
-    let mut readers = readers(control).await?;
-    readers.retain(|group, topics| {
-        topics.contains(topic)
-            || catalog.subscriptions(group).is_some_and(|it| it.topics.contains_key(topic))
-    });
-    readers.retain(|group, _| who.sees(Kind::Group, group));
-    answer(request, &json!({ "groupList": Vec::from_iter(readers.into_keys()) }))
+    let topic: &str = request.required("topic")?;
+    let offsets = match control.shared.catalog().topic(topic) {
+        Some(topic) => control.queues.offsets_in(topic).await?,
+        None => Default::default(),
+    };
+    let readers = control.stats.readers(topic, &offsets);
+    let names = readers.iter().map(|group| group.name());
+    let seen = names.filter(|name| !name::is_undo_group(name) && who.sees(Kind::Group, name));
+    answer(request, &json!({ "groupList": BTreeSet::from_iter(seen) }))
 }
 
 pub(super) async fn topics_of_group(

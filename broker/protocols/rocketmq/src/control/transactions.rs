@@ -35,7 +35,7 @@ pub(super) async fn end(control: &Control, who: &Identity<'_>, request: &Command
         let PhysicalOffset { log, position } = decision.half_message;
         let id = control.shared.ask(log, |it| LogCommand::TransactionQueue(position, it)).await;
         let queue = QueueRef { log, id: id.ok().flatten().ok_or_else(not_open)? };
-        let topic = control.queues.topics().get(&queue).cloned().ok_or_else(not_open)?;
+        let topic = control.index.topic_of(queue).ok_or_else(not_open)?;
         who.demand_unnamed(Actions::PUB, topic.name())?;
         control.shared.write(log, |done| LogCommand::EndTransaction(decision, done)).await?;
     }
