@@ -9,7 +9,8 @@ use ringmq_remoting::code::response::TOPIC_NOT_EXIST;
 
 use crate::groups::deletion;
 use crate::humanize::{count, some};
-use crate::metadata::{ClusterMetadata, Scope, held_of};
+use crate::metadata::{BrokerMetadata, ClusterMetadata, Scope, held_of, topics_of};
+use crate::nodes::if_supported;
 use crate::plan::Phase;
 use crate::{Admin, Error, Plan, Reader, Result};
 
@@ -20,6 +21,18 @@ async fn queued(broker: &Broker, topic: &str) -> Result<u64> {
         stats => stats?.offset_table.0,
     };
     Ok(queues.values().map(|it| it.max_offset.saturating_sub(it.min_offset)).sum())
+}
+
+/// The messages in the retry topics that groups pop beside a topic, on one broker.
+async fn resent(broker: &Broker, host: &BrokerMetadata, topic: &str) -> Result<u64> {
+    if let Some(retries) = if_supported(broker.pop_retry_stats(topic).await)? {
+        return Ok(retries.iter().filter_map(|it| it.messages).sum());
+    }
+    let mut messages = 0;
+    for group in host.groups.keys() {
+        messages += queued(broker, &name::pop_retry_topic(group, topic)).await?;
+    }
+    Ok(messages)
 }
 
 impl Admin {
@@ -64,16 +77,13 @@ impl Admin {
                 ));
             }
             let HeldCount { timers, transactions } = held.unwrap_or_default();
-            let own = self.metadata_of(vec![host.node.clone()], Scope::Topic(name)).await?;
-            let mut messages = match own.topic_hosts(name).first().and_then(|(_, it)| it.messages) {
+            let own = topics_of(&broker, Some(name)).await?;
+            let mut messages = match own.first().and_then(|it| it.messages) {
                 Some(messages) => messages,
                 None => queued(&broker, name).await?,
             };
             // The broker deletes the topics that dead letters are resent through along with it.
-            let mut resent = 0;
-            for group in host.groups.keys() {
-                resent += queued(&broker, &name::pop_retry_topic(group, name)).await?;
-            }
+            let resent = resent(&broker, host, name).await?;
             messages += timers + transactions + resent;
             plan.count("deleted", messages);
             plan.count("timers", timers);

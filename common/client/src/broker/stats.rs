@@ -2,6 +2,7 @@
 
 use ringmq_cluster::settings::Setting;
 use ringmq_cluster::stats::{BrokerStats, GroupStats, Page, TopicStats};
+use ringmq_records::name;
 use ringmq_remoting::Command;
 use ringmq_remoting::body::ConsumerConnections;
 use ringmq_remoting::body::stats::{ConsumeStats, TopicStatsTable};
@@ -32,6 +33,15 @@ impl Broker {
     pub async fn topic_stats(&self, topic: Option<&str>) -> Result<Vec<TopicStats>> {
         let request = Command::request(GET_TOPIC_FIGURES);
         self.pages(topic.into_iter().fold(request, |it, topic| it.with("topic", topic))).await
+    }
+
+    /// The stats of the retry topics that groups pop beside this one.
+    pub async fn pop_retry_stats(&self, topic: &str) -> Result<Vec<TopicStats>> {
+        let request = Command::request(GET_TOPIC_FIGURES).with("poppedBeside", topic);
+        let mut rows: Vec<TopicStats> = self.pages(request).await?;
+        // An older broker ignores the field, and lists all topics.
+        rows.retain(|row| name::popped_beside(&row.config.name) == Some(topic));
+        Ok(rows)
     }
 
     pub async fn group_stats(&self, groups: Groups<'_>) -> Result<Vec<GroupStats>> {
