@@ -21,6 +21,7 @@ Examples:
   ringmq bench --rate 20000 --consumers 1    latency at a fixed rate, with every message checked
   ringmq bench --batch 100 --in-flight 8     batches
   ringmq bench --backlog 1000000             reading
+  ringmq bench --backlog 1000000 --pop       popping, with acknowledgements
 
 The messages stay on the brokers until their retention ends.
 The exit status is 1 if a message was lost or altered."

@@ -92,6 +92,11 @@ impl QueueCheck {
         Ok(Some(stamp))
     }
 
+    pub fn has_seen_all(&self, receipts: &[Receipts]) -> bool {
+        let mut pairs = receipts.iter().map(|r| &r.acknowledged).zip(&self.seen_by_producer);
+        pairs.all(|(acknowledged, seen)| acknowledged.common(seen) == acknowledged.len())
+    }
+
     /// Ends a reading of the whole queue, and gets ready for another.
     pub fn settle(&mut self, receipts: &[Receipts]) -> Faults {
         for (receipts, seen) in receipts.iter().zip(&mut self.seen_by_producer) {

@@ -27,6 +27,10 @@ pub(crate) fn unix_seconds() -> f64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }
 
+pub(crate) fn unix_millis() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Clock(Instant);
 

@@ -2,7 +2,8 @@
 //!
 //! A queue is finished when its offset passes the last acknowledged one, or
 //! when the broker has been silent for too long; what is missing then is lost.
-//! A backlog is read again and again until the window ends, each pass checked.
+//! Transactions have no known offsets, so their queue is finished when all have come.
+//! A backlog is pulled again and again until the window ends, each pass checked.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -32,6 +33,7 @@ impl QueueState {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Pull {
     /// Names the queue in the calls that report the pull's outcome.
     pub slot: usize,
@@ -41,6 +43,7 @@ pub(crate) struct Pull {
 
 pub(crate) struct Consumer<'a> {
     pub tally: Tally,
+    pub last_delivery: Nanos,
     states: Vec<QueueState>,
     to_pull: Vec<usize>,
     to_retry: Vec<usize>,
@@ -48,6 +51,8 @@ pub(crate) struct Consumer<'a> {
     /// The producers' receipts, set once they have finished.
     table: &'a OnceLock<ReceiptTable>,
     reads_backlog: bool,
+    rereads: bool,
+    knows_offsets: bool,
     window: Range<Nanos>,
     timeout: Nanos,
     silent_since: Nanos,
@@ -73,12 +78,15 @@ impl<'a> Consumer<'a> {
         let states: Vec<_> = queues.map(state).collect();
         Self {
             tally: Tally::default(),
+            last_delivery: 0,
             to_pull: (0..states.len()).collect(),
             to_retry: Vec::new(),
             states,
             payloads,
             table,
             reads_backlog: options.backlog.is_some(),
+            rereads: options.backlog.is_some() && !options.reads_backlog_once(),
+            knows_offsets: !options.transactions,
             window,
             timeout: nanos(options.timeout),
             silent_since: 0,
@@ -105,8 +113,8 @@ impl<'a> Consumer<'a> {
             return Ok(());
         }
         if let Some(stamp) = state.check.on_message(self.payloads.read(body))? {
-            self.tally.total += 1;
-            self.tally.measured += u64::from(self.window.contains(&now));
+            self.tally.count(1, self.window.contains(&now));
+            self.last_delivery = now;
             if !self.reads_backlog && self.window.contains(&stamp.due) {
                 self.tally.record(now.saturating_sub(stamp.due));
             }
@@ -158,11 +166,15 @@ impl<'a> Consumer<'a> {
         let Some(table) = self.table.get() else { return };
         let state = &mut self.states[slot];
         let receipts = &table[state.queue as usize];
-        if state.finished || receipts.iter().any(|r| state.offset < r.end_offset) {
+        let is_at_end = || match self.knows_offsets {
+            true => receipts.iter().all(|r| state.offset >= r.end_offset),
+            false => state.check.has_seen_all(receipts),
+        };
+        if state.finished || !is_at_end() {
             return;
         }
         state.end_pass(table);
-        let again = self.reads_backlog && now < self.window.end;
+        let again = self.rereads && now < self.window.end;
         if again && state.offset > state.start_offset {
             state.offset = state.start_offset;
         } else {

@@ -155,6 +155,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_recorder_keeps_what_it_listed_before_its_histogram() {
+        let (mut recorder, mut expected) = (Recorder::default(), Delays::default());
+        for delay in 0..20_000 {
+            recorder.record(delay);
+            expected.record(delay);
+        }
+        let mut sum = Recorder::default();
+        sum.add(&recorder);
+        assert_eq!(sum.delays().0, expected.0);
+    }
+
+    #[test]
     fn survives_text_and_refuses_damage() {
         let mut delays = Delays::default();
         (1..=1000).for_each(|n| delays.record(n * 1000));

@@ -7,6 +7,7 @@
 #![allow(rustdoc::private_intra_doc_links)]
 
 mod check;
+mod client;
 mod clock;
 mod consumer;
 mod cost;

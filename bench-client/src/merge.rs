@@ -37,14 +37,15 @@ pub fn merge(reports: &[Report]) -> Result<Report> {
     let (first, others) = reports.split_first().context("there is no run to merge")?;
     let shape = |report: &Report| {
         let o = &report.options;
-        (o.size, o.batch, o.duration, o.interval, o.backlog.is_some(), o.rate.is_some())
+        let modes = [o.backlog.is_some(), o.rate.is_some(), o.one_way, o.transactions, o.pop];
+        (o.size, o.batch, o.duration, o.interval, modes)
     };
     let mut all = first.clone();
     for other in others {
         ensure!(
             shape(other) == shape(first),
             "the runs differ; give each the same --size, --batch, --duration and --interval, \
-             and --rate or --backlog to all or none"
+             and --rate, --backlog, --one-way, --transactions or --pop to all or none"
         );
         let apart = (other.started_at - first.started_at).abs();
         ensure!(
@@ -58,8 +59,7 @@ pub fn merge(reports: &[Report]) -> Result<Report> {
         );
         add(&mut all, other);
     }
-    let work = all.work().map_or(0, |flow| flow.messages_in_whole_run);
-    all.broker = all.broker.map(|cost| cost.for_messages(work));
+    all.set_cost_per_message();
     Ok(all)
 }
 
@@ -81,6 +81,7 @@ fn add(all: &mut Report, other: &Report) {
     either(&mut all.options.backlog, &other.options.backlog, |a, b| a.saturating_add(*b));
     either(&mut all.sent, &other.sent, add_flows);
     either(&mut all.consumed, &other.consumed, add_flows);
+    either(&mut all.stored, &other.stored, |a, b| a.saturating_add(*b));
     either(&mut all.faults, &other.faults, |a, b| Faults::plus(*a, *b));
     // Whoever watched the broker saw the work of every host.
     all.broker = all.broker.or(other.broker);

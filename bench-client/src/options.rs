@@ -3,15 +3,18 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::ArgPredicate::IsPresent;
 use ringmq_config::parse;
 use ringmq_records::name;
+use ringmq_remoting::pop;
 use serde::{Deserialize, Serialize};
 
 use crate::payload::STAMP_BYTES;
 
 const DEFAULT_PREFIX: &str = "ringmq-bench";
+pub(crate) const MIN_DURATION: Duration = Duration::from_millis(100);
+pub(crate) const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Clap takes a bare `Vec` to mean a repeated option.
 pub(crate) type List<T> = Vec<T>;
@@ -80,11 +83,30 @@ pub struct Options {
     #[arg(long, conflicts_with = "kafka")]
     #[serde(default = "packed_if_unstated")]
     pub pack: bool,
+    /// Sends without asking for answers, and then counts what the broker has stored
+    #[arg(long)]
+    #[serde(default)]
+    pub one_way: bool,
+    /// Sends each message as a half message, and commits it when that is acknowledged
+    #[arg(long)]
+    #[serde(default)]
+    pub transactions: bool,
+    /// Runs this shell command as the load, and counts what the broker has stored. It gets
+    /// $NAMESRV_ADDR, $BENCH_TOPIC and $BENCH_SECONDS, which is --duration
+    #[arg(long, value_name = "COMMAND")]
+    pub client: Option<String>,
+    /// Records send latency for the topic PREFIX-N alone
+    #[arg(long, value_name = "N")]
+    pub timed_topic: Option<usize>,
     /// Consumers that share the queues and check every message [default: 0, or 1 with --backlog]
     #[arg(long, value_name = "N", default_value = "0", hide_default_value = true)]
     #[arg(default_value_if("backlog", IsPresent, "1"))]
     pub consumers: usize,
-    /// The most messages that a pull asks for
+    /// Consumers pop, and acknowledge each message. A backlog is read once, however long it takes
+    #[arg(long)]
+    #[serde(default)]
+    pub pop: bool,
+    /// The most messages that a pull or pop asks for
     #[arg(long, value_name = "N", default_value_t = Options::default().pull_batch)]
     pub pull_batch: usize,
     /// Stores this many messages, then measures reading them over and over
@@ -171,7 +193,12 @@ impl Default for Options {
             in_flight: 256,
             producers: 1,
             pack: false,
+            one_way: false,
+            transactions: false,
+            client: None,
+            timed_topic: None,
             consumers: 0,
+            pop: false,
             pull_batch: 32,
             backlog: None,
             warm_up: Duration::from_secs(2),
@@ -214,6 +241,16 @@ impl Options {
         !self.pack && self.producers + self.consumers <= 128
     }
 
+    /// Whether only the queues' ends tell how many messages the broker has stored.
+    pub(crate) fn counts_stored(&self) -> bool {
+        self.one_way || self.transactions || self.client.is_some()
+    }
+
+    /// An acknowledged message cannot be popped again.
+    pub(crate) fn reads_backlog_once(&self) -> bool {
+        self.pop && self.backlog.is_some()
+    }
+
     /// `interval`, or longer if the timeline would otherwise have too many entries.
     pub(crate) fn timeline_interval(&self) -> Duration {
         const MAX_INTERVALS: u32 = 10_000;
@@ -227,13 +264,48 @@ impl Options {
             self.kafka.is_none() || is_plain,
             "--kafka takes no credentials and no TLS; leave them out"
         );
-        self.check_ranges()
+        self.check_ranges()?;
+        self.check_modes()
+    }
+
+    fn check_modes(&self) -> Result<()> {
+        let chosen = |modes: &[(&'static str, bool)]| -> Vec<_> {
+            modes.iter().filter(|(_, is_on)| *is_on).map(|(name, _)| *name).collect()
+        };
+        let kafka = ("--kafka", self.kafka.is_some());
+        let client = ("--client", self.client.is_some());
+        let one_way = ("--one-way", self.one_way);
+        let transactions = ("--transactions", self.transactions);
+        let batch = ("--batch", self.batch > 1);
+        for exclusive in [
+            &[kafka, client, one_way, transactions][..],
+            &[kafka, ("--pop", self.pop)],
+            &[client, one_way, ("--backlog", self.backlog.is_some())],
+            &[client, one_way, ("--consumers", self.consumers > 0)],
+            &[client, transactions, batch],
+            &[client, ("--rate", self.rate.is_some())],
+            &[client, ("--start-at", self.start_at.is_some())],
+        ] {
+            if let [a, b, ..] = chosen(exclusive)[..] {
+                bail!("{a} cannot be used with {b}; leave one out");
+            }
+        }
+        ensure!(!self.pop || self.consumers > 0, "--pop needs --consumers or --backlog");
+        ensure!(
+            !self.pop || self.pull_batch <= pop::MAX_MESSAGES,
+            "a pop takes at most {} messages; lower --pull-batch",
+            pop::MAX_MESSAGES
+        );
+        ensure!(
+            self.timed_topic.is_none_or(|topic| topic < self.topics),
+            "--timed-topic must be below --topics, as topics are numbered from 0"
+        );
+        Ok(())
     }
 
     pub(crate) fn check_ranges(&self) -> Result<()> {
         const MAX_REQUEST_BYTES: usize = 15 << 20;
         const ENTRY_BYTES_BESIDES_BODY: usize = 80;
-        const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
         let readers_needed = usize::from(self.backlog.is_some());
         for (name, value, min, max) in [
             ("topics", self.topics, 1, 100_000),
@@ -266,7 +338,7 @@ impl Options {
         for (name, span) in
             [("duration", self.duration), ("timeout", self.timeout), ("interval", self.interval)]
         {
-            let allowed = Duration::from_millis(100)..=WEEK;
+            let allowed = MIN_DURATION..=WEEK;
             ensure!(allowed.contains(&span), "--{name} must be from 100ms to 7d");
         }
         Ok(())

@@ -135,7 +135,8 @@ impl Phase {
         let (mut edge, mut last_cut) = (Some(start).filter(|_| start < end), None);
         let mut own_cpu_at_start = Duration::ZERO;
         let mut shown = (0, 0, 0);
-        while !(finished() && (edge.is_none() || self.is_aborted())) {
+        let ends_with_work = options.reads_backlog_once();
+        while !(finished() && (edge.is_none() || ends_with_work || self.is_aborted())) {
             let now = self.clock.now();
             let memory = options.broker_pid.map(process::anonymous_bytes).transpose()?;
             let peak = &mut usage.broker_peak_anonymous_bytes;

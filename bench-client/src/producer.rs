@@ -47,6 +47,8 @@ pub(crate) enum Answer<'a> {
     Acknowledged {
         first_offset: u64,
     },
+    /// A half message is acknowledged. It gets its offset with the commit, which has no answer.
+    Prepared,
     /// `stored` if the broker kept the messages all the same, less safely than it should.
     Refused {
         code: i32,
@@ -63,6 +65,8 @@ pub(crate) struct Producer {
     pub tally: Tally,
     /// How long sends waited for the generator itself, at a fixed rate.
     pub lateness: Recorder,
+    /// The queues whose latency is recorded.
+    timed_queues: Range<u32>,
     batch: u64,
     pace: Option<Pace>,
     /// Messages still to send.
@@ -106,8 +110,13 @@ impl Producer {
             (None, None) => (u64::MAX, window.end),
         };
         let checked = if options.consumers > 0 { queues.len() } else { 0 };
+        let timed_queues = options.timed_topic.map_or(queues.clone(), |topic| {
+            let first = queues.start + (topic * options.queues) as u32;
+            first..first + options.queues as u32
+        });
         Self {
             id,
+            timed_queues,
             receipts: vec![Receipts::default(); checked],
             tally: Tally::default(),
             lateness: Recorder::default(),
@@ -164,6 +173,12 @@ impl Producer {
         self.held_until = now;
     }
 
+    /// A one-way send counts as soon as it is made, and has no latency.
+    pub fn on_one_way(&mut self, batch: Batch, now: Nanos) {
+        self.in_flight -= 1;
+        self.tally.count(batch.count, self.window.contains(&now));
+    }
+
     pub fn on_answer(&mut self, batch: Batch, answer: Answer<'_>, now: Nanos) -> Result<()> {
         if self.in_flight == self.max_in_flight {
             self.held_until = now;
@@ -172,18 +187,18 @@ impl Producer {
         self.silent_since = now;
         let receipts = self.receipts.get_mut((batch.first.queue - self.queues.start) as usize);
         match answer {
-            Answer::Acknowledged { first_offset } => {
-                self.tally.total += batch.count;
-                if self.window.contains(&now) {
-                    self.tally.measured += batch.count;
-                }
-                if self.window.contains(&batch.first.due) {
-                    self.tally.record(now.saturating_sub(batch.first.due));
+            Answer::Acknowledged { .. } | Answer::Prepared => {
+                self.tally.count(batch.count, self.window.contains(&now));
+                let Stamp { due, queue, .. } = batch.first;
+                if self.window.contains(&due) && self.timed_queues.contains(&queue) {
+                    self.tally.record(now.saturating_sub(due));
                 }
                 if let Some(receipts) = receipts {
-                    let end_offset = first_offset.saturating_add(batch.count);
-                    receipts.end_offset = receipts.end_offset.max(end_offset);
                     receipts.acknowledged.insert(batch.sequences())?;
+                    if let Answer::Acknowledged { first_offset } = answer {
+                        let end_offset = first_offset.saturating_add(batch.count);
+                        receipts.end_offset = receipts.end_offset.max(end_offset);
+                    }
                 }
             }
             Answer::Refused { code, remark, stored } => {

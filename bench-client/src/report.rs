@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::histogram::Delays;
 use crate::humanize::{grouped, time};
+use crate::options::MIN_DURATION;
 use crate::phase::Usage;
 use crate::tally::{Refusal, Tally, Totals, Traffic};
 use crate::{BrokerCost, Distribution, Faults, Interval, Latency, Options};
@@ -45,6 +46,8 @@ pub struct Report {
     /// The sends. `None` when reading a backlog.
     pub sent: Option<Flow>,
     pub consumed: Option<Flow>,
+    /// For one-way sends and transactions: by how many messages the queues grew in the whole run.
+    pub stored: Option<u64>,
     /// The refused sends, by response code.
     pub refused_sends: BTreeMap<i32, Refusal>,
     pub refused_pulls: BTreeMap<i32, Refusal>,
@@ -64,8 +67,8 @@ pub struct Report {
 }
 
 impl Flow {
-    fn new(tally: &Tally, options: &Options) -> Self {
-        let messages_per_second = tally.measured as f64 / options.duration.as_secs_f64();
+    fn new(tally: &Tally, span: Duration, options: &Options) -> Self {
+        let messages_per_second = tally.measured as f64 / span.as_secs_f64();
         Self {
             messages: tally.measured,
             messages_per_second,
@@ -86,7 +89,7 @@ impl Report {
         usage: Usage,
     ) -> Self {
         let reads_backlog = options.backlog.is_some();
-        let work = if reads_backlog { &totals.consumed } else { &totals.sent };
+        let span = totals.took.filter(|took| !took.is_zero()).unwrap_or(options.duration);
         let checked = options.consumers > 0;
 
         let mut warnings = generator_limits(totals, &usage);
@@ -115,34 +118,53 @@ impl Report {
             warnings.push(format!("a send carried {carried:.1} messages, not {}", options.batch));
         }
 
+        if let Some(stored) = totals.stored.filter(|&stored| stored < totals.sent.total) {
+            let [stored, sent] = [stored, totals.sent.total].map(|count| grouped(count as f64));
+            warnings
+                .push(format!("the broker did not store all: only {stored} of {sent} messages"));
+        }
+
         let mut failures = Vec::new();
         for (count, fault) in [(totals.faults.lost, "lost"), (totals.faults.altered, "altered")] {
             if count > 0 {
                 failures.push(format!("messages {fault}: {}", grouped(count as f64)));
             }
         }
-        if totals.sent.total == 0 {
+        if totals.stored == Some(0) || options.client.is_some() && totals.sent.total == 0 {
+            failures.push("no message was stored".into());
+        } else if totals.sent.total == 0 {
             failures.push("no send was acknowledged".into());
         }
 
-        Self {
-            options: options.clone(),
+        let mut report = Self {
+            options: Options { duration: span.max(MIN_DURATION), ..options.clone() },
+            stored: totals.stored,
             run_ids: vec![fastrand::u32(..)],
             started_at: usage.started_at,
             brokers,
-            sent: (!reads_backlog).then(|| Flow::new(&totals.sent, options)),
-            consumed: checked.then(|| Flow::new(&totals.consumed, options)),
+            sent: (!reads_backlog).then(|| Flow::new(&totals.sent, span, options)),
+            consumed: checked.then(|| Flow::new(&totals.consumed, span, options)),
             refused_sends: totals.sent.refused.clone(),
             refused_pulls: totals.consumed.refused.clone(),
             faults: checked.then_some(totals.faults),
-            broker: usage.broker.map(|cost| cost.for_messages(work.total)),
+            broker: usage.broker,
             generator_busy: usage.busiest_worker,
             generator_was_the_limit,
             reached_its_rate,
             warnings,
             failures,
             timeline: usage.timeline,
-        }
+        };
+        report.set_cost_per_message();
+        report
+    }
+
+    /// A send that the broker has dropped is no work done.
+    pub(crate) fn set_cost_per_message(&mut self) {
+        let messages = self.work().map_or(0, |flow| flow.messages_in_whole_run);
+        let stored = self.stored.filter(|_| self.sent.is_some());
+        let done = stored.map_or(messages, |stored| stored.min(messages));
+        self.broker = self.broker.map(|cost| cost.for_messages(done));
     }
 
     /// The flow that the run is about: sends or, for a backlog, reads.
@@ -160,19 +182,30 @@ impl Report {
         let options = &self.options;
         let queues = self.queue_count();
         let brokers = self.brokers.join(", ");
+        if options.client.is_some() {
+            let (brokers, took) = (brokers.escape_debug(), options.duration);
+            return writeln!(f, "another client, {queues} queues on {brokers}, run for {took:.1?}");
+        }
         write!(f, "{}-byte messages, {queues} queues on {}", options.size, brokers.escape_debug())?;
+        if options.batch > 1 && options.backlog.is_none() {
+            write!(f, ", batches of {}", options.batch)?;
+        }
         match options.backlog {
             Some(count) => write!(f, ", a backlog of {}", grouped(count as f64))?,
-            None if options.batch > 1 => {
-                write!(f, ", batches of {}, {} in flight", options.batch, options.in_flight)?;
-            }
+            None if options.one_way => write!(f, ", one-way")?,
             None => write!(f, ", {} in flight", options.in_flight)?,
         }
         if options.producers > 1 && options.backlog.is_none() {
             write!(f, " on each of {} connections", grouped(options.producers as f64))?;
         }
-        if options.pack && options.kafka.is_none() {
-            write!(f, ", packed")?;
+        for (is_on, mode) in [
+            (options.pack && options.kafka.is_none(), "packed"),
+            (options.transactions, "in transactions"),
+            (options.pop, "popped"),
+        ] {
+            if is_on {
+                write!(f, ", {mode}")?;
+            }
         }
         if let Some(rate) = options.rate {
             write!(f, ", {} per second", grouped(rate as f64))?;
@@ -182,7 +215,7 @@ impl Report {
 
     fn flows(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:9}{:>11}{:>9}", "", "messages/s", "MB/s")?;
-        if self.sent.is_some() {
+        if self.sent.as_ref().is_some_and(|sent| sent.latency_micros.is_some()) {
             for name in ["p50", "p90", "p99", "p99.9", "p99.99", "max"] {
                 write!(f, "{name:>9}")?;
             }
@@ -242,6 +275,9 @@ impl fmt::Display for Report {
                 writeln!(f, "{name}   {messages:.1} messages, {} bytes", grouped(bytes))?;
             }
         }
+        if let Some(stored) = self.stored {
+            writeln!(f, "stored   {} messages in the whole run", grouped(stored as f64))?;
+        }
         if let Some(cost) = self.broker {
             writeln!(
                 f,
@@ -268,6 +304,7 @@ impl fmt::Display for Report {
                 faults.reordered,
                 faults.refused_but_stored,
             )?,
+            _ if self.options.one_way || self.options.client.is_some() => {}
             _ => writeln!(f, "checked  nothing; add --consumers 1 to read the messages back")?,
         }
         self.warnings.iter().try_for_each(|warning| writeln!(f, "warning  {warning}"))

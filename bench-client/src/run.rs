@@ -11,12 +11,13 @@ use crate::clock::{Nanos, nanos, unix_seconds};
 use crate::consumer::Consumer;
 use crate::cost::CostMeter;
 use crate::driver::Driver;
+use crate::options::WEEK;
 use crate::payload::Payloads;
 use crate::phase::{Phase, Progress, Usage};
 use crate::producer::Producer;
 use crate::tally::Totals;
 use crate::worker::{self, Job};
-use crate::{Options, Report, process, remoting};
+use crate::{Options, Report, client, process, remoting};
 
 #[cfg(not(feature = "kafka"))]
 pub(crate) const NO_KAFKA: &str =
@@ -47,15 +48,25 @@ pub fn run(options: &Options, mut on_progress: impl FnMut(Progress)) -> Result<R
     options.broker_pid.map(process::cpu_time).transpose()?;
     process::cpu_time_of_all(&options.replica_pids)?;
     match &options.kafka {
-        None => load(options, &remoting::Cluster::prepare(options)?, &cores, &mut on_progress),
+        None => {
+            if let Some(command) = &options.client {
+                return client::measure(options, command);
+            }
+            let cluster = remoting::Cluster::prepare(options)?;
+            let (mut totals, usage) = load(options, &cluster, &cores, &mut on_progress)?;
+            if options.counts_stored() {
+                totals.stored = Some(cluster.count_stored(Some(totals.sent.total))?);
+            }
+            Ok(Report::new(options, cluster.broker_names(), &totals, usage))
+        }
         #[cfg(feature = "kafka")]
         Some(address) => {
             let cluster = crate::kafka::Cluster::prepare(options, address, &cores)?;
-            let report = load(options, &cluster, &cores, &mut on_progress)?;
+            let (totals, usage) = load(options, &cluster, &cores, &mut on_progress)?;
             if options.delete_topics {
                 cluster.delete_topics()?;
             }
-            Ok(report)
+            Ok(Report::new(options, cluster.broker_names(), &totals, usage))
         }
         #[cfg(not(feature = "kafka"))]
         Some(_) => anyhow::bail!(NO_KAFKA),
@@ -67,7 +78,7 @@ fn load(
     cluster: &impl Driver,
     cores: &[usize],
     on_progress: &mut dyn FnMut(Progress),
-) -> Result<Report> {
+) -> Result<(Totals, Usage)> {
     check_open_files(options, cluster.links().len())?;
     let checked_queues = if options.consumers > 0 { cluster.start_offsets().len() } else { 0 };
     let totals = Totals {
@@ -82,14 +93,17 @@ fn load(
         totals: Mutex::new(totals),
         table: OnceLock::new(),
     };
-    let window = nanos(options.warm_up)..nanos(options.warm_up + options.duration);
+    let window = match options.reads_backlog_once() {
+        true => 0..nanos(WEEK),
+        false => nanos(options.warm_up)..nanos(options.warm_up + options.duration),
+    };
     let usage = if options.backlog.is_some() {
         run.phase(0..0, options.producers, 0, on_progress)?;
         run.phase(window, 0, options.consumers, on_progress)?
     } else {
         run.phase(window, options.producers, options.consumers, on_progress)?
     };
-    Ok(Report::new(options, run.cluster.broker_names(), &run.totals(), usage))
+    Ok((std::mem::take(&mut run.totals()), usage))
 }
 
 fn check_open_files(options: &Options, links: usize) -> Result<()> {
@@ -204,6 +218,10 @@ impl<D: Driver> Run<'_, D> {
                 let mut totals = self.totals();
                 totals.consumed.add(&consumer.tally);
                 totals.faults = totals.faults.plus(consumer.faults());
+                if self.options.reads_backlog_once() {
+                    let took = Duration::from_nanos(consumer.last_delivery);
+                    totals.took = totals.took.max(Some(took));
+                }
                 Ok(())
             })
         })

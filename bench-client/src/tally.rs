@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -65,6 +66,11 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
+    pub fn count(&mut self, messages: u64, is_measured: bool) {
+        self.total += messages;
+        self.measured += if is_measured { messages } else { 0 };
+    }
+
     pub fn record(&mut self, delay: Nanos) {
         self.latency.record(delay);
         self.unpublished_delays.push(delay);
@@ -109,4 +115,8 @@ pub(crate) struct Totals {
     pub faults: Faults,
     pub table: ReceiptTable,
     pub producers_finished: usize,
+    /// By how many messages the queues grew, where answers do not tell.
+    pub stored: Option<u64>,
+    /// How long the work took, where `--duration` does not decide that.
+    pub took: Option<Duration>,
 }

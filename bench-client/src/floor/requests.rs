@@ -80,8 +80,9 @@ fn answer(asked: &Command, stream: &TcpStream) -> Result<Command> {
             asked.response(response::SUCCESS).with_body(cluster.to_string())
         }
         request::UPDATE_AND_CREATE_TOPIC => asked.response(response::SUCCESS),
-        _ => asked
-            .response(response::REQUEST_CODE_NOT_SUPPORTED)
-            .with_remark("the floor only takes sends; leave out --consumers and --backlog"),
+        _ => asked.response(response::REQUEST_CODE_NOT_SUPPORTED).with_remark(
+            "the floor only takes sends and answers them; \
+             leave out --consumers, --backlog, --one-way, --transactions and --client",
+        ),
     })
 }

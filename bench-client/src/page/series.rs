@@ -18,6 +18,8 @@ impl Measure {
     pub const PER_CPU_SECOND: Self = Self::new(|run| run.broker?.messages_per_cpu_second, grouped);
     pub const RATE: Self = Self::new(|run| Some(run.work()?.messages_per_second), grouped);
     pub const SEND_P99: Self = Self::new(|run| Some(run.sent.as_ref()?.latency_micros?.p99), time);
+    pub const END_TO_END_P99: Self =
+        Self::new(|run| Some(run.consumed.as_ref()?.latency_micros?.p99), time);
     pub const END_TO_END_P99_9: Self =
         Self::new(|run| Some(run.consumed.as_ref()?.latency_micros?.p99_9), time);
     pub const MEMORY: Self =
@@ -80,9 +82,17 @@ fn describe(run: &Report) -> String {
         Some(count) => format!("backlog of {count}, {} to a pull", options.pull_batch),
         None => format!("batch {}, {} in flight", options.batch, options.in_flight),
     };
+    let modes = [
+        (options.pack && options.kafka.is_none(), ", packed"),
+        (options.one_way, ", one-way"),
+        (options.transactions, ", transactions"),
+        (options.pop, ", pop"),
+        (options.client.is_some(), ", another client"),
+    ];
+    let modes: String = modes.iter().filter(|(is_on, _)| *is_on).map(|(_, name)| *name).collect();
     let (producers, consumers) = (options.producers, options.consumers);
     format!(
-        "{} B, {work}, {} queues, {producers} in, {consumers} out",
+        "{} B, {work}{modes}, {} queues, {producers} in, {consumers} out",
         options.size,
         run.queue_count()
     )

@@ -10,7 +10,14 @@ use crate::humanize::time;
 use Bound::{AtLeast, AtMost, Unbounded};
 
 const OURS: &str = "ringmq";
-const PEERS: [&str; 2] = ["RocketMQ", "Kafka"];
+/// ringmq under `SYNC_FLUSH`, in a scenario in which the others do not sync.
+const OURS_SYNCED: &str = "ringmq synced";
+const ROCKETMQ: &str = "RocketMQ";
+const KAFKA: &str = "Kafka";
+const FLOOR: &str = "floor";
+const BASELINE: &str = "baseline";
+const EPOLL: &str = "epoll";
+const PEERS: [&str; 2] = [ROCKETMQ, KAFKA];
 
 #[derive(Clone, Copy)]
 enum Bound {
@@ -19,17 +26,19 @@ enum Bound {
     Unbounded,
 }
 
-/// Messages per CPU-second against RocketMQ, Kafka and the floor.
-const COST: [(&str, [Bound; 3]); 7] = [
-    ("single", [AtLeast(4.0), AtLeast(3.0), AtLeast(0.85)]),
-    ("synced", [AtLeast(8.0), AtLeast(5.0), Unbounded]),
-    ("batch", [AtLeast(12.0), AtLeast(1.5), AtLeast(0.55)]),
-    ("small", [AtLeast(12.0), Unbounded, Unbounded]),
-    ("backlog", [AtLeast(4.0), AtLeast(1.2), Unbounded]),
-    ("backlog-large", [Unbounded; 3]),
-    ("queues", [AtLeast(5.0), AtLeast(10.0), Unbounded]),
+/// The least ratio of messages per CPU-second: in which scenarios, and against whom.
+const COST: [(&[&str], &str, f64); 8] = [
+    (&["single", "synced"], BASELINE, 2.0),
+    (&["connections-256-synced", "connections-2000-synced"], BASELINE, 1.5),
+    (&["connections-256-synced", "connections-2000-synced"], EPOLL, 1.3),
+    (&["batch", "batch-synced"], FLOOR, 0.8),
+    (&["batch", "batch-synced"], KAFKA, 2.5),
+    (&["batch", "batch-synced"], EPOLL, 1.3),
+    (&["stock"], ROCKETMQ, 8.0),
+    (&["stock-consumer", "pop", "transactions"], ROCKETMQ, 6.0),
 ];
-const LATENCY: Bound = AtMost(0.2);
+const BETTER_FLOOR: Bound = AtLeast(0.9);
+const TLS: Bound = AtLeast(0.6);
 const MEMORY: Bound = AtMost(0.1);
 const DISTURBED_P99: Bound = AtMost(2.0);
 /// "No drift", with room for noise.
@@ -72,41 +81,108 @@ impl Row<'_> {
     }
 }
 
-pub(super) fn table(page: &Page<'_>) -> Table {
-    let all_ours = || page.series.iter().filter(|series| series.label == OURS);
-    let mut rows = Vec::new();
-    for ours in all_ours() {
-        let work = &ours.title();
+/// The comparisons of one series of ringmq's with others.
+struct Comparisons<'a> {
+    page: &'a Page<'a>,
+    ours: &'a Series<'a>,
+    /// The scenario, without its suffix.
+    name: &'a str,
+    rows: Vec<Vec<String>>,
+}
+
+type NamedMeasure = (&'static str, Measure);
+const PER_CPU_SECOND: NamedMeasure = ("messages per CPU-second", Measure::PER_CPU_SECOND);
+
+impl<'a> Comparisons<'a> {
+    fn rows(page: &'a Page<'a>, ours: &'a Series<'a>) -> Vec<Vec<String>> {
         let name = ours.scenario.split('@').next().unwrap_or("");
-        let mut compare = |measure, how: Measure, (scenario, label): (&str, &str), bound| {
-            let matches = |other: &&Series<'_>| other.label == label && other.rate == ours.rate;
-            let Some(theirs) = page.in_scenario(scenario).into_iter().find(matches) else { return };
-            let against = if label == OURS { "itself, undisturbed" } else { label };
-            let row = Row { work, measure, show: how.show, against, bound };
-            let caveat = ours.caveat().or(theirs.caveat());
-            rows.extend(row.judge(ours.median(how), theirs.median(how), caveat));
-        };
-        if let Some((_, bounds)) = COST.iter().find(|(known, _)| *known == name) {
-            for (label, bound) in PEERS.into_iter().chain(["floor"]).zip(*bounds) {
-                let measure = "messages per CPU-second";
-                compare(measure, Measure::PER_CPU_SECOND, (&ours.scenario, label), bound);
+        let mut all = Self { page, ours, name, rows: Vec::new() };
+        match ours.label.as_str() {
+            OURS => {
+                all.within_scenario();
+                all.across_scenarios();
             }
-        }
-        match name {
-            "latency" | "latency-synced" => {
-                for peer in PEERS {
-                    let measure = "end-to-end p99.9";
-                    compare(measure, Measure::END_TO_END_P99_9, (&ours.scenario, peer), LATENCY);
-                }
-            }
-            "replay" | "delete" => {
-                let calm = ours.scenario.replacen(name, "calm", 1);
-                compare("send p99", Measure::SEND_P99, (&calm, OURS), DISTURBED_P99);
-            }
-            "drift" => rows.extend(drift(ours)),
+            OURS_SYNCED => all.with_unsynced_peers(name),
             _ => {}
         }
+        all.rows
     }
+
+    /// A series on as many cores as ours, and at the same rate.
+    fn find(&self, name: &str, label: &str) -> Option<&'a Series<'a>> {
+        let scenario = self.ours.scenario.replacen(self.name, name, 1);
+        let matches = |other: &&Series<'_>| other.label == label && other.rate == self.ours.rate;
+        self.page.in_scenario(&scenario).into_iter().find(matches)
+    }
+
+    fn add(
+        &mut self,
+        (measure, how): NamedMeasure,
+        theirs: Option<&Series<'_>>,
+        against: &str,
+        bound: Bound,
+    ) {
+        let (ours, Some(theirs)) = (self.ours, theirs) else { return };
+        let synced = if ours.label == OURS_SYNCED { ", synced" } else { "" };
+        let row = Row { work: &(ours.title() + synced), measure, show: how.show, against, bound };
+        let caveat = ours.caveat().or(theirs.caveat());
+        self.rows.extend(row.judge(ours.median(how), theirs.median(how), caveat));
+    }
+
+    fn within_scenario(&mut self) {
+        let measure = match self.ours.rate {
+            Some(_) => ("end-to-end p99.9", Measure::END_TO_END_P99_9),
+            None => PER_CPU_SECOND,
+        };
+        for label in [ROCKETMQ, KAFKA, FLOOR, BASELINE, EPOLL] {
+            let target = COST.iter().find(|it| it.0.contains(&self.name) && it.1 == label);
+            let bound = target.map_or(Unbounded, |&(_, _, least)| AtLeast(least));
+            self.add(measure, self.find(self.name, label), label, bound);
+        }
+    }
+
+    fn across_scenarios(&mut self) {
+        match self.name {
+            "single" => self.with_better_floor(),
+            "synced" => {
+                self.with_better_floor();
+                self.with_unsynced_peers("single");
+            }
+            "backlog-tls" => {
+                self.add(PER_CPU_SECOND, self.find("backlog", OURS), "itself, without TLS", TLS);
+            }
+            "replay" | "delete" => {
+                let (p99, calm) = (("send p99", Measure::SEND_P99), self.find("calm", OURS));
+                self.add(p99, calm, "itself, undisturbed", DISTURBED_P99);
+            }
+            "drift" => self.rows.extend(drift(self.ours)),
+            name => name.strip_suffix("-synced").into_iter().for_each(|unsynced| {
+                self.with_unsynced_peers(unsynced);
+            }),
+        }
+    }
+
+    fn with_better_floor(&mut self) {
+        let cost = |floor: &Series<'_>| floor.median(Measure::PER_CPU_SECOND);
+        let floors = self.find("single", FLOOR).zip(self.find("synced", FLOOR));
+        let better = floors.map(|(a, b)| if cost(a) >= cost(b) { a } else { b });
+        self.add(PER_CPU_SECOND, better, "the better floor", BETTER_FLOOR);
+    }
+
+    fn with_unsynced_peers(&mut self, name: &str) {
+        let (measure, ahead) = match self.ours.rate {
+            Some(_) => (("end-to-end p99", Measure::END_TO_END_P99), AtMost(1.0)),
+            None => (PER_CPU_SECOND, AtLeast(1.0)),
+        };
+        for peer in PEERS {
+            self.add(measure, self.find(name, peer), &format!("{peer}, unsynced"), ahead);
+        }
+    }
+}
+
+pub(super) fn table(page: &Page<'_>) -> Table {
+    let mut rows = Vec::from_iter(page.series.iter().flat_map(|it| Comparisons::rows(page, it)));
+    let all_ours = || page.series.iter().filter(|series| series.label == OURS);
     for peer in PEERS {
         // The scenario in which ringmq does worst.
         let pairs = all_ours().filter_map(|ours| {

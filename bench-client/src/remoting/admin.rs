@@ -154,9 +154,9 @@ pub(super) fn set_up(broker: &Broker, topics: &[String], options: &Options) -> R
             .with("order", false);
         peer.call(&create).with_context(|| format!("creating the topic {topic}"))?;
     }
-    let mut offsets = Vec::new();
     if options.consumers == 0 {
-        return Ok(offsets);
+        let counted = if options.counts_stored() { topics } else { &[] };
+        return end_offsets(&mut peer, counted, options);
     }
 
     let group = body::encode(&serde_json::json!({ "groupName": options.prefix }));
@@ -168,6 +168,26 @@ pub(super) fn set_up(broker: &Broker, topics: &[String], options: &Options) -> R
     });
     created.with_context(|| format!("creating the group {}", options.prefix))?;
 
+    let offsets = end_offsets(&mut peer, topics, options)?;
+    // A pop names no offset, so the group has to be moved there.
+    for (index, offset) in offsets.iter().enumerate().filter(|_| options.pop) {
+        let commit = Command::request(request::UPDATE_CONSUMER_OFFSET)
+            .with("consumerGroup", &options.prefix)
+            .with("topic", &topics[index / options.queues])
+            .with("queueId", index % options.queues)
+            .with("commitOffset", offset);
+        peer.call(&commit).with_context(|| format!("moving the group {}", options.prefix))?;
+    }
+    Ok(offsets)
+}
+
+/// The offset that each queue's next message will get.
+pub(super) fn end_offsets(
+    peer: &mut Peer,
+    topics: &[String],
+    options: &Options,
+) -> Result<Vec<u64>> {
+    let mut offsets = Vec::new();
     for topic in topics {
         for queue_id in 0..options.queues {
             let ask = Command::request(request::GET_MAX_OFFSET)

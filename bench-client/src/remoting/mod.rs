@@ -3,7 +3,9 @@
 //! Queues are numbered through the whole run: by broker, then topic, then queue id.
 
 mod admin;
+mod commit;
 mod connection;
+mod pop;
 mod probe;
 mod pull;
 mod send;
@@ -11,6 +13,7 @@ mod transport;
 
 use std::net::TcpStream;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ringmq_remoting::{Codec, Head, Language};
@@ -53,6 +56,29 @@ impl<'a> Cluster<'a> {
             start_offsets.extend(offsets.with_context(|| broker.describe())?);
         }
         Ok(Self { options, brokers, topics, start_offsets })
+    }
+
+    /// By how many messages the queues have grown. A broker may show a message only some time
+    /// after it has read it, so this waits until there are as many as `expected`, or no more come.
+    pub fn count_stored(&self, expected: Option<u64>) -> Result<u64> {
+        const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+        let before: u64 = self.start_offsets.iter().sum();
+        let (mut stored, mut grew_at) = (0, Instant::now());
+        loop {
+            let mut ends = 0;
+            for broker in &self.brokers {
+                let offsets = admin::Peer::connect(&broker.address, self.options)
+                    .and_then(|mut peer| admin::end_offsets(&mut peer, &self.topics, self.options));
+                ends += offsets.with_context(|| broker.describe())?.iter().sum::<u64>();
+            }
+            if ends.saturating_sub(before) > stored {
+                (stored, grew_at) = (ends - before, Instant::now());
+            }
+            if expected.is_none_or(|all| stored >= all) || grew_at.elapsed() >= LONGEST_PAUSE {
+                return Ok(stored);
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
     }
 
     fn connect(&self, index: usize) -> Result<Link> {
@@ -123,8 +149,13 @@ impl Driver for Cluster<'_> {
     }
 
     async fn consume(&self, link: Link, consumer: &mut Consumer<'_>, phase: &Phase) -> Result<()> {
-        let pulls = pull::Pulls::new(self, consumer, phase);
         let broker = &self.brokers[link.broker];
+        if self.options.pop {
+            let pops = pop::Pops::new(self, broker, consumer, phase);
+            let result = connection::drive(link, pops, self.options, phase).await;
+            return result.with_context(|| format!("popping from {}", broker.describe()));
+        }
+        let pulls = pull::Pulls::new(self, consumer, phase);
         let result = connection::drive(link, pulls, self.options, phase).await;
         result.with_context(|| format!("pulling from {}", broker.describe()))
     }

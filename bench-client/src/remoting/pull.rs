@@ -13,7 +13,7 @@ use crate::consumer::Consumer;
 use crate::phase::Phase;
 
 /// What Java's push consumer asks for.
-const SUSPEND_MILLIS: i64 = 15_000;
+pub(super) const SUSPEND_MILLIS: i64 = 15_000;
 
 pub(super) struct Pulls<'a, 'run> {
     cluster: &'a Cluster<'a>,

@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use ringmq_records::properties;
 use ringmq_records::record::NewRecord;
+use ringmq_records::{OffsetId, properties};
 use ringmq_remoting::code::{request, response};
+use ringmq_remoting::pop::PopRequest;
 use ringmq_remoting::pull::PullRequest;
 use ringmq_remoting::send::{SendRequest, batch};
 use ringmq_remoting::{Command, Decoder, frame};
@@ -33,6 +34,8 @@ pub enum Fault {
     RefuseAll,
     NeverAnswer,
     Disconnect,
+    IgnoreCommit,
+    RefuseAck,
 }
 
 #[derive(Default)]
@@ -40,6 +43,12 @@ pub struct State {
     /// Records by topic and queue id; a lost one is empty.
     queues: HashMap<(String, i32), Vec<Vec<u8>>>,
     visible: HashMap<(String, i32), usize>,
+    /// The group's next offset in each queue.
+    popped: HashMap<(String, i32), usize>,
+    /// Each acknowledged message's queue id and offset.
+    pub acks: Vec<(i32, usize)>,
+    /// Half messages with their queue and unique key, by the offset in their id.
+    halves: Vec<((String, i32), Vec<u8>, String)>,
     sends: u64,
     pub unique_keys: Vec<Vec<u8>>,
     pub first_send: Vec<u8>,
@@ -51,6 +60,10 @@ pub struct Fake {
     pub address: SocketAddr,
     pub state: Mutex<State>,
     fault: Fault,
+}
+
+fn queue_of(asked: &Command) -> (String, i32) {
+    (asked.required("topic").unwrap(), asked.required("queueId").unwrap())
 }
 
 impl Fake {
@@ -83,12 +96,19 @@ impl Fake {
                 request::GET_REPLICA_REPORT => asked.response(response::REQUEST_CODE_NOT_SUPPORTED),
                 GET_BROKER_HA_STATUS => asked.response(0).with_body(r#"{"inSyncSlaveNums":1}"#),
                 request::GET_MAX_OFFSET => {
-                    let queue =
-                        (asked.required("topic").unwrap(), asked.required("queueId").unwrap());
+                    let queue = queue_of(&asked);
                     let end = self.state.lock().unwrap().queues.entry(queue).or_default().len();
                     asked.response(0).with("offset", end)
                 }
                 request::PULL_MESSAGE => self.pull(&asked),
+                request::UPDATE_CONSUMER_OFFSET => {
+                    let offset = asked.required("commitOffset").unwrap();
+                    self.state.lock().unwrap().popped.insert(queue_of(&asked), offset);
+                    asked.response(0)
+                }
+                request::POP_MESSAGE => self.pop(&asked),
+                request::ACK_MESSAGE => self.ack(&asked),
+                request::END_TRANSACTION => self.commit(&asked),
                 request::SEND_MESSAGE_V2 | request::SEND_BATCH_MESSAGE => {
                     match self.send(&asked, &bytes) {
                         Some(answer) => answer,
@@ -98,7 +118,9 @@ impl Fake {
                 }
                 _ => asked.response(0),
             };
-            stream.write_all(&answer.to_bytes())?;
+            if !asked.head.is_oneway() {
+                stream.write_all(&answer.to_bytes())?;
+            }
         }
     }
 
@@ -143,6 +165,16 @@ impl Fake {
             false => vec![(send.body, send.properties.as_bytes())],
         };
         let key = (send.topic.to_owned(), send.queue_id);
+        let property = |name| properties::get(send.properties.as_bytes(), name);
+        if property(properties::TRAN_MSG).is_some() {
+            assert_eq!(property(properties::PGROUP), Some(send.producer_group.as_bytes()));
+            let id =
+                OffsetId { store_host: self.address, physical_offset: state.halves.len() as u64 };
+            let unique_key = str::from_utf8(property(properties::UNIQ_KEY).unwrap()).unwrap();
+            state.halves.push((key, self.record(&send, send.body), unique_key.into()));
+            let answer = asked.response(0).with("msgId", id).with("transactionId", unique_key);
+            return Some(answer.with("queueId", send.queue_id).with("queueOffset", 1_000_000));
+        }
         let queue = state.queues.entry(key.clone()).or_default();
         let offset = queue.len();
         for (body, properties) in messages {
@@ -186,6 +218,52 @@ impl Fake {
         }
         .encode(b"", &mut bytes);
         bytes
+    }
+
+    fn commit(&self, asked: &Command) -> Command {
+        let state = &mut *self.state.lock().unwrap();
+        let half: usize = asked.required("commitLogOffset").unwrap();
+        let (key, record, unique_key) = state.halves[half].clone();
+        assert_eq!(asked.required::<String>("msgId").unwrap(), unique_key);
+        assert_eq!(asked.required::<i32>("commitOrRollback").unwrap(), 8);
+        if self.fault != Fault::IgnoreCommit || half as u64 != VICTIM {
+            let queue = state.queues.entry(key.clone()).or_default();
+            queue.push(record);
+            state.visible.insert(key, queue.len());
+        }
+        asked.response(0)
+    }
+
+    fn pop(&self, asked: &Command) -> Command {
+        const QUEUE_OFFSET: std::ops::Range<usize> = 20..28;
+        let most = PopRequest::parse(&asked.as_frame()).unwrap().max_messages as usize;
+        let (key, mut state) = (queue_of(asked), self.state.lock().unwrap());
+        let start = state.popped[&key];
+        let end = state.visible.get(&key).map_or(start, |&end| end.clamp(start, start + most));
+        let mut body = Vec::new();
+        for offset in start..end {
+            let mut record = state.queues[&key][offset].clone();
+            if let Some(field) = record.get_mut(QUEUE_OFFSET) {
+                field.copy_from_slice(&(offset as u64).to_be_bytes());
+            }
+            body.extend(record);
+        }
+        state.popped.insert(key, end);
+        drop(state);
+        if body.is_empty() {
+            thread::sleep(Duration::from_millis(1));
+            return asked.response(response::POLLING_TIMEOUT);
+        }
+        let answer = asked.response(0).with("popTime", 77).with("invisibleTime", 88);
+        answer.with("reviveQid", 3).with_body(body)
+    }
+
+    fn ack(&self, asked: &Command) -> Command {
+        let (queue_id, offset) = (queue_of(asked).1, asked.required("offset").unwrap());
+        let receipt: String = asked.required("extraInfo").unwrap();
+        assert!(receipt.ends_with(&format!(" 77 88 3 0 b {queue_id} {offset}")), "{receipt}");
+        self.state.lock().unwrap().acks.push((queue_id, offset));
+        asked.response(if self.fault == Fault::RefuseAck { response::SYSTEM_BUSY } else { 0 })
     }
 
     fn pull(&self, asked: &Command) -> Command {

@@ -1,6 +1,7 @@
 //! Whole runs against a broker with known faults: each must be seen, and none invented.
 
 mod fake;
+mod modes;
 mod probe;
 mod tools;
 
@@ -47,6 +48,7 @@ fn all_that_is_acknowledged_is_read_back() {
             batch,
             codec,
             rate,
+            pack: batch == 3,
             topics: 2,
             producers: 3,
             consumers: 2,
@@ -156,6 +158,12 @@ fn bad_options_name_the_option() {
     assert!(with(|o| (o.size, o.batch) = (1 << 20, 16)).contains("--batch"));
     assert!(with(|o| o.consumers = 5).contains("--consumers"));
     assert!(with(|o| o.rate = Some(1)).contains("--rate"));
+    assert!(with(|o| o.one_way = true).contains("--one-way cannot be used with --backlog"));
+    assert!(with(|o| (o.transactions, o.batch) = (true, 2)).contains("with --batch"));
+    assert!(with(|o| o.client = Some("true".into())).contains("--client cannot"));
+    assert!(with(|o| (o.pop, o.pull_batch) = (true, 33)).contains("lower --pull-batch"));
+    assert!(with(|o| (o.pop, o.backlog, o.consumers) = (true, None, 0)).contains("--pop needs"));
+    assert!(with(|o| o.timed_topic = Some(1)).contains("--timed-topic"));
     assert!(with(|o| o.prefix = "a b".into()).contains("--prefix"));
     assert!(with(|o| o.cores = Some(vec![5000])).contains("--cores"));
     assert!(with(|o| o.replica_pids = vec![u32::MAX]).contains("--replica-pids"));

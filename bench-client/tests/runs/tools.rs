@@ -31,29 +31,45 @@ fn histogram(micros: u64, count: u64) -> ringmq_bench::Distribution {
 
 #[test]
 fn the_floor_stores_every_byte_that_it_acknowledges() {
-    for (sync, codec, batch) in [(false, HeaderCodec::Json, 1), (true, HeaderCodec::Binary, 600)] {
+    use HeaderCodec::{Binary, Json};
+    for (sync, codec, batch, producers) in
+        [(false, Json, 1, 1), (true, Binary, 600, 1), (true, Json, 1, 300), (false, Json, 600, 12)]
+    {
         let dir = tempfile::tempdir().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let name_servers = vec![listener.local_addr().unwrap().to_string()];
         let path = dir.path().to_owned();
         std::thread::spawn(move || serve_floor(&listener, &path, sync, drop));
         let (warm_up, duration) = (Duration::ZERO, Duration::from_secs(1));
-        let rate = Some(3000);
-        let load =
-            Options { name_servers, codec, batch, rate, warm_up, duration, ..Options::default() };
+        let shape = Options { name_servers, codec, batch, producers, ..Options::default() };
+        let load = Options { rate: Some(7200), warm_up, duration, ..shape };
         let sent = run(&load).sent.unwrap();
         assert_eq!(sent.traffic.messages, sent.messages_in_whole_run);
         assert_eq!(sent.traffic.messages_per_request(), Some(batch as f64));
 
-        let file = std::fs::read_dir(dir.path()).unwrap().next().unwrap().unwrap();
-        let stored = std::fs::read(file.path()).unwrap();
-        let (mut at, mut frames) = (0, 0);
-        while let Ok(Some(length)) = ringmq_remoting::frame::frame_len(&stored[at..]) {
-            (at, frames) = (at + length, frames + 1);
+        let (mut bytes, mut frames, mut files) = (0, 0, 0);
+        for file in std::fs::read_dir(dir.path()).unwrap() {
+            let (stored, mut at) = (std::fs::read(file.unwrap().path()).unwrap(), 0);
+            while let Ok(Some(length)) = ringmq_remoting::frame::frame_len(&stored[at..]) {
+                (at, frames) = (at + length, frames + 1);
+            }
+            (bytes, files) = (bytes + at as u64, files + 1);
         }
-        assert_eq!((at as u64, frames), (sent.traffic.bytes, sent.traffic.requests));
+        assert_eq!((bytes, frames), (sent.traffic.bytes, sent.traffic.requests));
+        assert!(files <= 8 + std::thread::available_parallelism().unwrap().get(), "{files}");
         assert!(failure(&Options { consumers: 1, ..load }).contains("the floor only takes sends"));
     }
+}
+
+#[test]
+fn a_report_without_the_newer_options_is_of_a_packed_run() {
+    let mut old = serde_json::to_value(paced()).unwrap();
+    for option in ["pack", "one_way", "transactions", "client", "timed_topic", "pop"] {
+        old["options"].as_object_mut().unwrap().remove(option).unwrap();
+    }
+    old.as_object_mut().unwrap().remove("stored").unwrap();
+    let options = serde_json::from_value::<Report>(old).unwrap().options;
+    assert!(options.pack && !options.pop);
 }
 
 #[test]
@@ -148,15 +164,46 @@ fn labels_stay_text_and_the_page_needs_nothing_else() {
 fn targets_are_judged_on_medians() {
     let template = paced();
     let runs = [
-        ("ringmq", 1.0),
-        ("ringmq", 400.0),
-        ("ringmq", 900.0),
-        ("RocketMQ", 100.0),
-        ("Kafka", 200.0),
+        ("batch", "ringmq", 1.0),
+        ("batch", "ringmq", 400.0),
+        ("batch", "ringmq", 900.0),
+        ("batch", "floor", 500.0),
+        ("batch", "Kafka", 200.0),
     ];
-    let reports = runs.map(|(label, cost)| named(&template, "single", label, cost));
+    let reports = runs.map(|(scenario, label, cost)| named(&template, scenario, label, cost));
     let text = Page::new(&reports, &[]).markdown();
-    assert!(text.contains("| 400 | RocketMQ | 100 | 4.00× | at least 4× | met |"), "{text}");
-    assert!(text.contains("| 400 | Kafka | 200 | 2.00× | at least 3× | MISSED |"), "{text}");
+    assert!(text.contains("| 400 | floor | 500 | 0.800× | at least 0.8× | met |"), "{text}");
+    assert!(text.contains("| 400 | Kafka | 200 | 2.00× | at least 2.5× | MISSED |"), "{text}");
     assert!(text.contains("| 400 (1 to 900) |"), "{text}");
+}
+
+#[test]
+fn some_targets_span_scenarios() {
+    let template = paced();
+    let runs = [
+        ("single", "ringmq", 300.0),
+        ("single", "floor", 200.0),
+        ("single", "Kafka", 50.0),
+        ("single@2", "Kafka", 1.0),
+        ("synced", "ringmq", 380.0),
+        ("synced", "floor", 400.0),
+        ("batch", "Kafka", 700.0),
+        ("batch-synced", "ringmq", 630.0),
+        ("pop", "ringmq synced", 60.0),
+        ("pop", "RocketMQ", 20.0),
+        ("backlog", "ringmq", 900.0),
+        ("backlog-tls", "ringmq", 450.0),
+    ];
+    let reports = runs.map(|(scenario, label, cost)| named(&template, scenario, label, cost));
+    let text = Page::new(&reports, &[]).markdown();
+    for row in [
+        "| 300 | the better floor | 400 | 0.750× | at least 0.9× | MISSED |",
+        "| 380 | the better floor | 400 | 0.950× | at least 0.9× | met |",
+        "| 380 | Kafka, unsynced | 50 | 7.60× | at least 1× | met |",
+        "| 630 | Kafka, unsynced | 700 | 0.900× | at least 1× | MISSED |",
+        "| pop, synced | messages per CPU-second | 60 | RocketMQ, unsynced | 20 | 3.00× |",
+        "| 450 | itself, without TLS | 900 | 0.500× | at least 0.6× | MISSED |",
+    ] {
+        assert!(text.contains(row), "{row} is not in {text}");
+    }
 }
