@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Scratch servers for `pair` and `tenants`, which end and are deleted with the script.
+# Scratch servers for `pair`, `tenants`, `fairness` and deploy/build-pgo, which end and are deleted with the script.
 
 mkdir -p "${root:?}/target"
 work=$(mktemp -d -p "$root/target")
