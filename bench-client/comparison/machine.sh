@@ -39,6 +39,7 @@ describe_machine() {
         "$(df --output=fstype "$dir" | tail -n 1); brokers on CPU $broker_cores, load on $load_cores;" \
         "at most $(ulimit -n) open files.${extra[*]:+ Added to every run: ${extra[*]}.}"
     ! among ringmq "${brokers[@]}" || note 2-ringmq "$("$ringmq" --version), with its defaults."
+    ! among baseline "${brokers[@]}" || note 2-ringmq-baseline "The baseline is $baseline."
 }
 
 # A balloon would make each run pay for the first touch of its pages; see src/memory.rs.

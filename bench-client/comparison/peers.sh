@@ -4,36 +4,6 @@
 # A JVM is started once for each flush mode, and warmed up for each scenario. ringmq and the floor
 # need no warm-up, and start afresh for each run.
 
-# takes_part BROKER SCENARIO
-takes_part() { [[ $1 != floor ]] || among "$2" single synced batch small; }
-
-# choose_load SCENARIO BROKER: sets `load`.
-choose_load() {
-    load=(--prefix "$1" --producers "$clients" --queues $((16 * clients)))
-    case $1 in
-    batch) load+=(--batch 100 --in-flight 8) ;;
-    small) load+=(--batch 100 --in-flight 8 --size 100) ;;
-    latency*) load+=(--consumers "$clients") ;;
-    backlog*)
-        local pull=32 consumers=$clients
-        [[ $1 == backlog ]] || pull=512
-        # One request is outstanding for each queue. Kafka allows only one on a connection.
-        [[ $2 != kafka ]] || consumers=$((16 * clients))
-        # Kafka serves whole stored batches, so they are written as large as they are read.
-        load+=(--backlog $((262144 * clients)) --batch "$pull" --in-flight 8 --pull-batch "$pull"
-            --consumers "$consumers")
-        ;;
-    queues)
-        load+=(--queues 100 --topics "$topics")
-        [[ $2 != kafka ]] || load+=(--topics "${kafka_topics:-$topics}")
-        ;;
-    esac
-    # Kafka gets its disk space back by deleting topics, and a name is not free again at once.
-    if [[ $2 == kafka && $1 != queues ]]; then
-        load+=(--delete-topics --prefix "$1-$((++kafka_runs))")
-    fi
-}
-
 # compiler_threads BROKER: their folders in /proc.
 compiler_threads() {
     grep -ls '^C[12] Compiler' "/proc/${pids[$1]}"/task/*/comm | sed 's|/comm$||' || true
@@ -49,16 +19,16 @@ compiler_millis() {
 # not beaten the best by 3% and have left the compilers idle for 90% of the time.
 # warm_up SCENARIO BROKER [OPTION...]
 warm_up() {
-    local name=$1$suffix.$2 best=0 steady=0 needed=2 round speed thread compiled
-    among "$2" "${warmed[@]}" || needed=4
+    local name=$1$suffix.$2 best=0 steady=0 needed=2 rounds=$warm_rounds round speed thread compiled
+    among "$2" "${warmed[@]}" || needed=4 rounds=$first_rounds
     warmed+=("$2")
     rm -f "$results/0-cold-$name.note"
     thaw "$2"
     for thread in $(compiler_threads "$2"); do
         taskset -pc "$load_cores" "${thread##*/}" >/dev/null || true
     done
-    printf '%5d s  %-36s' "$SECONDS" "$name, warming up" >&2
-    for ((round = 1; steady < needed && round <= warm_rounds && $(free_gigabytes) > 25; round++)); do
+    printf '%5d s  %-44s' "$SECONDS" "$name, warming up" >&2
+    for ((round = 1; steady < needed && round <= rounds && $(free_gigabytes) > 25; round++)); do
         choose_load "$1" "$2"
         compiled=$(compiler_millis "$2")
         if ! bench "$2" "${load[@]}" --broker-pid "${pids[$2]}" --warm-up 0s --settle 0s \
@@ -102,6 +72,7 @@ take_turn() {
     choose_load "$1" "$2"
     # The peers met their queues in the warm-up.
     [[ $1 != queues ]] || is_jvm "$2" || bench "$2" "${load[@]}" --duration 100ms >/dev/null
+    [[ $1 != stock* ]] || choose_client "$1"
     level_the_field
     record "$1" "$2" "$3" "${load[@]}" "${@:5}"
     if is_jvm "$2"; then
@@ -114,13 +85,11 @@ take_turn() {
 
 # compare_brokers FLUSH-MODE SCENARIO...: those of the scenarios that were asked for.
 compare_brokers() {
-    local scenario broker run turn rate contenders warmed=() kafka_runs=0
+    local scenario broker run turn rate contenders warmed=() kafka_runs=0 stock_runs=0
     for scenario in "${@:2}"; do
         among "$scenario" "${scenarios[@]}" || continue
-        contenders=()
-        for broker in "${brokers[@]}"; do
-            takes_part "$broker" "$scenario" || continue
-            contenders+=("$broker")
+        read -ra contenders <<<"${entrants[$scenario]}"
+        for broker in "${contenders[@]}"; do
             rm -f "$results/$scenario$suffix.$broker".*.json
             is_jvm "$broker" || continue
             [[ -n ${pids[$broker]-} ]] || start "$broker" "$1"

@@ -47,13 +47,22 @@ table("A synchronous master";
 
 table("What it keeps of its unreplicated messages per CPU-second";
     ["Work", "With its share of kernel threads", "Its process alone", "Target: 0.80 for both",
-        "All that ran on its cores"];
+        "All that ran on its cores", "Of its messages a second"];
     workloads as [$work, $title]
     | (runs("sync-cost-\($work)-alone") | select(length > 0)) as $alone
     | runs("sync-cost-\($work)-with-slave") | select(length > 0)
     | [kept($alone; master_cost), kept($alone; per(process_seconds))] as $kept
     | [$title, ($kept[] | hundredths), if ($kept | min) >= 0.8 then "met" else "MISSED" end,
-        (kept($alone; per(.broker.busy_core_seconds)) | hundredths)]),
+        (kept($alone; per(.broker.busy_core_seconds)) | hundredths),
+        (kept($alone; .sent.messages_per_second) | hundredths)]),
+
+table("Its median send at a fixed rate, synced";
+    ["Messages a second", "Unreplicated, ms", "With a slave, ms", "Ratio", "Target: at most 1.30"];
+    (runs("sync-cost-paced-alone") | select(length > 0)) as $alone
+    | runs("sync-cost-paced-with-slave") | select(length > 0)
+    | kept($alone; .sent.latency_micros.p50) as $ratio
+    | [(.[0].options.rate | grouped), ($alone, . | spread(.sent.latency_micros.p50 / 1000; hundredths)),
+        ($ratio | hundredths), if $ratio <= 1.3 then "met" else "MISSED" end]),
 
 table("Three replicas";
     ["Work", "Broker", "Messages a second", "Per CPU-second of all three", "p99, ms",

@@ -8,7 +8,6 @@ measure_replication() {
     local broker all_cores=$broker_cores,$load_cores master jvms=() left
     if among sync-cost "${scenarios[@]}" && among ringmq "${brokers[@]}"; then measure_sync_cost; fi
     for broker in "${brokers[@]}"; do
-        [[ $broker != floor ]] || continue
         if among failover "${scenarios[@]}"; then measure_failover "$broker"; fi
         among replicated "${scenarios[@]}" || continue
         if is_jvm "$broker"; then jvms+=("$broker"); else measure_replicated "$broker"; fi
@@ -22,7 +21,11 @@ measure_replication() {
 # choose_workload WORKLOAD: sets `load`.
 choose_workload() {
     load=(--prefix "$1" --producers "$clients" --queues $((16 * clients)) --timeout 30s --settle 5s)
-    [[ $1 == single ]] || load+=(--batch 100 --in-flight 8)
+    case $1 in
+    single) load+=(--producers $((4 * clients)) --in-flight 64) ;;
+    batch) load+=(--batch 100 --in-flight 8) ;;
+    paced) load+=(--rate 1000 --settle 0s) ;;
+    esac
 }
 
 # The same sends in flight, on more connections: Kafka takes one request of a connection at a time,
@@ -36,7 +39,7 @@ choose_group_workload() {
 }
 
 measure_sync_cost() {
-    local run workload layout layouts=(alone with-slave) began=$SECONDS
+    local run workload flush layout layouts=(alone with-slave) began=$SECONDS
     rm -f "$results"/sync-cost-*.json "$results/6-sync-cost.note"
     for ((run = 1; run <= sync_cost_runs; run++)); do
         # A slow disk must not leave the other scenarios without time.
@@ -44,12 +47,14 @@ measure_sync_cost() {
             note 6-sync-cost "--minutes left sync-cost time for $((run - 1)) of $sync_cost_runs runs."
             break
         fi
-        for workload in "${workloads[@]}"; do
+        for workload in "${workloads[@]}" paced; do
+            flush=ASYNC_FLUSH
+            [[ $workload != paced ]] || flush=SYNC_FLUSH
             for layout in "${layouts[@]}"; do
                 choose_workload "$workload"
                 if [[ $layout == alone ]]; then
-                    start ringmq ASYNC_FLUSH
-                elif ! start_with_slave; then
+                    start ringmq "$flush"
+                elif ! start_with_slave "$flush"; then
                     echo "sync-cost-$workload-$layout.ringmq.$run" >>"$scratch/failures"
                     stop ringmq
                     continue
@@ -63,11 +68,11 @@ measure_sync_cost() {
     done
 }
 
-# The master has its cores to itself, as it has alone. The slave shares the load's.
+# start_with_slave FLUSH-MODE: the master has its cores to itself, and the slave shares the load's.
 start_with_slave() {
     local home=$scratch/ringmq master_address slave_address
     master_address=$(address ringmq 0 ringmq) slave_address=$(address ringmq 1 ringmq)
-    start ringmq ASYNC_FLUSH brokerRole=SYNC_MASTER
+    start ringmq "$1" brokerRole=SYNC_MASTER
     grep -v '^\(listenPort\|storePathRootDir\|brokerRole\)=' "$home/broker.conf" >"$home/slave.conf"
     cat >>"$home/slave.conf" <<EOF
 brokerRole=SLAVE
@@ -180,7 +185,7 @@ fail_over() {
     failed=$(address "$1" "$master" "$1")
     # The fault must not always come at the same point between two heartbeats.
     sleep "$((RANDOM % 2)).$((RANDOM % 10))"
-    printf '%5d s  %-36s' "$SECONDS" "$name" >&2
+    printf '%5d s  %-44s' "$SECONDS" "$name" >&2
     # Otherwise the shell announces the death.
     [[ $2 != KILL ]] || disown "$victim"
     began=$EPOCHREALTIME

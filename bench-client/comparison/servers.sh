@@ -2,10 +2,14 @@
 # Starting, loading and stopping each broker.
 
 declare -A pids=()
-declare -A labels=([ringmq]=ringmq [rocketmq]=RocketMQ [kafka]=Kafka [floor]=floor)
-declare -A ports=([ringmq]=$port [rocketmq]=$((port + 10)) [kafka]=$((port + 20)) [floor]=$((port + 25)))
+declare -A labels=([ringmq]=ringmq [rocketmq]=RocketMQ [kafka]=Kafka [floor]=floor [epoll]=epoll
+    [baseline]=baseline [ringmq-synced]='ringmq synced')
+# Only one ringmq runs at a time.
+declare -A ports=([ringmq]=$port [rocketmq]=$((port + 10)) [kafka]=$((port + 20)) [floor]=$((port + 25))
+    [epoll]=$port [baseline]=$port [ringmq-synced]=$port)
 
 is_jvm() { among "$1" rocketmq kafka; }
+is_ringmq() { among "$1" ringmq ringmq-synced epoll baseline; }
 
 # The flags of RocketMQ's runbroker.sh, with 2 GiB of heap in place of 8.
 rocketmq_flags=(-server -Xms2g -Xmx2g -XX:+UseG1GC -XX:G1HeapRegionSize=16m
@@ -22,8 +26,8 @@ kafka_logging=(-Dorg.slf4j.simpleLogger.defaultLogLevel=warn
 resolve_peers() {
     local here=$root/bench-client/comparison
     among rocketmq "${brokers[@]}" || among kafka "${brokers[@]}" ||
-        among cross-check "${scenarios[@]}" || return 0
-    hash java mvn || die "the peers need a JDK and Maven"
+        [[ ${scenarios[*]} =~ cross-check|stock ]] || return 0
+    hash java javac mvn || die "the peers need a JDK and Maven"
     rocketmq_classpath=$("$root/tests/interop/rocketmq-classpath")
     # The first entry is the interop suite's own, and turns replication off.
     ! $replicating || rocketmq_classpath=${rocketmq_classpath#*:}
@@ -103,7 +107,7 @@ start() {
 }
 
 # ringmq and RocketMQ read the same settings, which are their defaults but for larger pulls being
-# allowed, queued sends not being refused, and a frozen broker not being given up. No measured
+# allowed, queued requests not being refused, and a frozen broker not being given up. No measured
 # request goes to the name server.
 prepare_remoting() {
     local home=$scratch/$1 broker_port=$((ports[$1] + 3))
@@ -126,15 +130,23 @@ maxTransferCountOnMessageInMemory=512
 maxTransferBytesOnMessageInMemory=1048576
 clientChannelMaxIdleTimeSeconds=86400
 waitTimeMillsInSendQueue=60000
+waitTimeMillsInTransactionQueue=60000
+waitTimeMillsInAckQueue=60000
 $(printf '%s\n' "${@:3}")
 EOF
     launch "$1-namesrv" "$load_cores" 'boot success' "$ringmq" namesrv -c "$home/namesrv.conf"
 }
 
-start_ringmq() {
-    prepare_remoting ringmq "$@"
-    launch ringmq "$broker_cores" 'boot success' "$ringmq" broker -c "$scratch/ringmq/broker.conf"
+# start_build NAME BINARY FLUSH-MODE [SETTING...]
+start_build() {
+    prepare_remoting "$1" "${@:3}"
+    launch "$1" "$broker_cores" 'boot success' "$2" broker -c "$scratch/$1/broker.conf"
 }
+
+start_ringmq() { start_build ringmq "$ringmq" "$@"; }
+start_ringmq-synced() { start_build ringmq-synced "$ringmq" SYNC_FLUSH; }
+start_epoll() { start_build epoll "$ringmq" "$@" ioBackend=epoll; }
+start_baseline() { start_build baseline "$baseline" "$@"; }
 
 start_floor() {
     local sync=()
@@ -189,13 +201,14 @@ bench() {
     [[ $1 != kafka ]] || target=(--kafka "127.0.0.1:${ports[$1]}")
     # The pipe on standard error keeps the progress line from overwriting ours.
     taskset -c "$load_cores" "$generator" bench "${target[@]}" --label "${labels[$1]}" --json \
-        --warm-up 1s --duration "${duration}s" --timeout 180s --settle 90s "${@:2}" 2> >(cat >&2)
+        --warm-up "$warm_up" --duration "${duration}s" --timeout 180s --settle "${settle}s" \
+        "${@:2}" 2> >(cat >&2)
 }
 
 # record SCENARIO BROKER RUN OPTION...: a measured run. One that fails does not stop the others.
 record() {
     local name=$1$suffix.$2.$3
-    printf '%5d s  %-35s ' "$SECONDS" "$name" >&2
+    printf '%5d s  %-43s ' "$SECONDS" "$name" >&2
     bench "$2" --scenario "$1$suffix" ${pids[$2]:+--broker-pid "${pids[$2]}"} "${@:4}" "${extra[@]}" \
         >"$results/$name.json" || echo "$name" >>"$scratch/failures"
     if [[ ! -s $results/$name.json ]]; then
@@ -216,10 +229,10 @@ sum_millis() {
 # cpu_millis BROKER
 cpu_millis() { sum_millis <"/proc/${pids[$1]}/stat"; }
 
-# wait_until_quiet BROKER: by the generator's rule, for up to a minute.
+# wait_until_quiet BROKER: by the generator's rule, for up to --settle.
 wait_until_quiet() {
     local before tries
-    for ((tries = 0; tries < 100; tries++)); do
+    for ((tries = 0; 6 * tries < 10 * settle; tries++)); do
         before=$(cpu_millis "$1")
         sleep 0.6
         (($(cpu_millis "$1") - before > 45)) || break
