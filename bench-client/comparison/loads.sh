@@ -58,9 +58,11 @@ choose_client() {
     [[ -d $classes ]] ||
         javac -cp "$rocketmq_classpath" -d "$classes" "$root/bench-client/comparison/StockProducer.java"
     export STOCK_CLASSPATH=$classes:$rocketmq_classpath STOCK_HOME=$scratch/client
+    export STOCK_LOG=$results/logs/stock-clients.log
     # A new group would read a used topic from its start.
     # shellcheck disable=SC2016 # The generator's shell expands these.
-    load+=(--prefix "$1-$((++stock_runs))" --consumers 0 --duration "$((2 * duration))s" --client
+    load+=(--prefix "$1-$((++stock_runs))" --consumers 0 --duration "$((4 * duration))s" --client
         'java -XX:TieredStopAtLevel=1 -Duser.home="$STOCK_HOME" -cp "$STOCK_CLASSPATH" StockProducer \
-            "$NAMESRV_ADDR" "$BENCH_TOPIC" "$BENCH_SECONDS"s '"$consume")
+            "$NAMESRV_ADDR" "$BENCH_TOPIC" "$BENCH_SECONDS"s '"$consume"' >>"$STOCK_LOG" 2>&1 ||
+            { tail "$STOCK_LOG" && exit 1; }')
 }

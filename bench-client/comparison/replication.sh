@@ -24,7 +24,7 @@ choose_workload() {
     case $1 in
     single) load+=(--producers $((4 * clients)) --in-flight 64) ;;
     batch) load+=(--batch 100 --in-flight 8) ;;
-    paced) load+=(--rate 1000 --settle 0s) ;;
+    paced) load+=(--rate 1000) ;;
     esac
 }
 

@@ -136,8 +136,10 @@ impl Report {
             failures.push("no send was acknowledged".into());
         }
 
+        let whole_millis = |took: Duration| Duration::from_millis(took.as_millis() as u64);
+        let duration = totals.took.map_or(span, whole_millis).max(MIN_DURATION);
         let mut report = Self {
-            options: Options { duration: span.max(MIN_DURATION), ..options.clone() },
+            options: Options { duration, ..options.clone() },
             stored: totals.stored,
             run_ids: vec![fastrand::u32(..)],
             started_at: usage.started_at,

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::Report;
 use crate::humanize::{grouped, time};
+use crate::{BrokerCost, Report};
 
 /// With fewer samples than this, p99.9 rests on a handful of messages.
 const LEAST_SAMPLES: u64 = 5000;
+/// A JVM that spends more of its CPU time on compiling is far from its full speed.
+const MOST_COMPILING: f64 = 0.1;
 
 #[derive(Clone, Copy)]
 pub(super) struct Measure {
@@ -133,11 +135,14 @@ impl Series<'_> {
         self.runs.iter().find_map(|run| {
             let warns = |start| run.warnings.iter().any(|warning| warning.starts_with(start));
             let samples = run.consumed.as_ref().filter(|_| self.rate.is_some()).map(|f| f.messages);
+            let compiles =
+                |cost: BrokerCost| cost.compiler_cpu_seconds > MOST_COMPILING * cost.cpu_seconds;
             let caveats = [
                 (!run.failures.is_empty(), "a run failed"),
                 (warns("the rate was not reached"), "a rate was not reached"),
                 (warns("a send carried"), "the batches differed"),
                 (samples.is_some_and(|count| count < LEAST_SAMPLES), "too few samples"),
+                (run.broker.is_some_and(compiles), "a JVM was still compiling"),
             ];
             caveats.into_iter().find_map(|(applies, why)| applies.then_some(why))
         })

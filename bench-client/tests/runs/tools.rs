@@ -170,11 +170,16 @@ fn targets_are_judged_on_medians() {
         ("batch", "floor", 500.0),
         ("batch", "Kafka", 200.0),
     ];
-    let reports = runs.map(|(scenario, label, cost)| named(&template, scenario, label, cost));
+    let mut reports = runs.map(|(scenario, label, cost)| named(&template, scenario, label, cost));
     let text = Page::new(&reports, &[]).markdown();
     assert!(text.contains("| 400 | floor | 500 | 0.800× | at least 0.8× | met |"), "{text}");
     assert!(text.contains("| 400 | Kafka | 200 | 2.00× | at least 2.5× | MISSED |"), "{text}");
     assert!(text.contains("| 400 (1 to 900) |"), "{text}");
+
+    let kafka = reports[4].broker.as_mut().unwrap();
+    (kafka.cpu_seconds, kafka.compiler_cpu_seconds) = (4.0, 1.0);
+    let text = Page::new(&reports, &[]).markdown();
+    assert!(text.contains("| at least 2.5× | a JVM was still compiling |"), "{text}");
 }
 
 #[test]
