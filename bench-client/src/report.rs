@@ -361,7 +361,7 @@ mod tests {
         let cost = |backlog| {
             let broker = Some(BrokerCost { cpu_seconds: 2.0, ..BrokerCost::default() });
             let usage = Usage { broker, ..Usage::default() };
-            let options = Options { backlog, ..Options::default() };
+            let options = Options { backlog, consumers: 1, ..Options::default() };
             Report::new(&options, vec![], &totals, usage).broker?.messages_per_cpu_second
         };
         assert_eq!([cost(None), cost(Some(1))], [Some(500.0), Some(3000.0)]);
