@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::Report;
 use crate::humanize::{grouped, time};
+use crate::{BrokerCost, Report};
 
 /// With fewer samples than this, p99.9 rests on a handful of messages.
 const LEAST_SAMPLES: u64 = 5000;
+/// A JVM that spends more of its CPU time on compiling is far from its full speed.
+const MOST_COMPILING: f64 = 0.1;
 
 #[derive(Clone, Copy)]
 pub(super) struct Measure {
@@ -18,6 +20,8 @@ impl Measure {
     pub const PER_CPU_SECOND: Self = Self::new(|run| run.broker?.messages_per_cpu_second, grouped);
     pub const RATE: Self = Self::new(|run| Some(run.work()?.messages_per_second), grouped);
     pub const SEND_P99: Self = Self::new(|run| Some(run.sent.as_ref()?.latency_micros?.p99), time);
+    pub const END_TO_END_P99: Self =
+        Self::new(|run| Some(run.consumed.as_ref()?.latency_micros?.p99), time);
     pub const END_TO_END_P99_9: Self =
         Self::new(|run| Some(run.consumed.as_ref()?.latency_micros?.p99_9), time);
     pub const MEMORY: Self =
@@ -80,9 +84,17 @@ fn describe(run: &Report) -> String {
         Some(count) => format!("backlog of {count}, {} to a pull", options.pull_batch),
         None => format!("batch {}, {} in flight", options.batch, options.in_flight),
     };
+    let modes = [
+        (options.pack && options.kafka.is_none(), ", packed"),
+        (options.one_way, ", one-way"),
+        (options.transactions, ", transactions"),
+        (options.pop, ", pop"),
+        (options.client.is_some(), ", another client"),
+    ];
+    let modes: String = modes.iter().filter(|(is_on, _)| *is_on).map(|(_, name)| *name).collect();
     let (producers, consumers) = (options.producers, options.consumers);
     format!(
-        "{} B, {work}, {} queues, {producers} in, {consumers} out",
+        "{} B, {work}{modes}, {} queues, {producers} in, {consumers} out",
         options.size,
         run.queue_count()
     )
@@ -123,11 +135,14 @@ impl Series<'_> {
         self.runs.iter().find_map(|run| {
             let warns = |start| run.warnings.iter().any(|warning| warning.starts_with(start));
             let samples = run.consumed.as_ref().filter(|_| self.rate.is_some()).map(|f| f.messages);
+            let compiles =
+                |cost: BrokerCost| cost.compiler_cpu_seconds > MOST_COMPILING * cost.cpu_seconds;
             let caveats = [
                 (!run.failures.is_empty(), "a run failed"),
                 (warns("the rate was not reached"), "a rate was not reached"),
                 (warns("a send carried"), "the batches differed"),
                 (samples.is_some_and(|count| count < LEAST_SAMPLES), "too few samples"),
+                (run.broker.is_some_and(compiles), "a JVM was still compiling"),
             ];
             caveats.into_iter().find_map(|(applies, why)| applies.then_some(why))
         })
