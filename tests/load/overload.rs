@@ -9,8 +9,8 @@ use crate::flood::{Flood, Shape};
 use crate::probe::{MIB, can_open, peak_anonymous_bytes};
 use crate::wire::{Wire, bodies, pull, send};
 
-/// What `docs/limits.md` allows beside `memoryBudget`.
-const FIXED_PER_THREAD: u64 = 48 * MIB;
+/// What `docs/limits.md` allows beside `memoryBudget`, with a log whose tail is the smallest.
+const FIXED_PER_THREAD: u64 = (48 + 16) * MIB;
 const FIXED_PER_CONNECTION: u64 = 12 << 10;
 
 const FEW: Shape = Shape { connections: 4, sends: 40_000, body_bytes: 1024 };
@@ -25,8 +25,10 @@ fn stored(broker: &Broker) -> u64 {
 /// With a `disk`, that is frozen until the producers are held back.
 fn overload(threads: usize, budget: u64, shape: Shape, disk: Option<&LoopDisk>) {
     let place = disk.map(LoopDisk::setting).unwrap_or_default();
-    let settings =
-        format!("{}\nmemoryBudget={budget}\nflushDiskType=SYNC_FLUSH\n{place}", cores(threads));
+    let settings = format!(
+        "{}\nmemoryBudget={budget}\ntailCacheBytes=8MiB\nflushDiskType=SYNC_FLUSH\n{place}",
+        cores(threads)
+    );
     let mut broker = Broker::start(&settings);
     broker.create_topic("t", 4);
     let peak = peak_anonymous_bytes(broker.pid(), || {

@@ -38,9 +38,19 @@ fn long_runs_go_by_sendfile_and_short_ones_are_gathered() {
 
 #[test]
 fn a_slow_reader_gets_every_byte_by_both_paths() {
+    read_slowly("commitLogWriteMode=buffered", 90);
+}
+
+#[test]
+fn a_slow_reader_gets_every_byte_from_the_disk_and_from_the_tail() {
+    read_slowly("tailCacheBytes=8MiB", 50);
+}
+
+/// `percent` of the long runs must go by `sendfile`.
+fn read_slowly(settings: &str, percent: usize) {
     const MESSAGES: u64 = 120;
     let body = |n: u64| noise(n, [300, 200_000, 20_000, 40_000, 1, 1_500_000][n as usize % 6]);
-    with_each_thread_count("", |broker| {
+    with_each_thread_count(settings, |broker| {
         let mut wire = Wire::to(&broker.address());
         for n in 0..MESSAGES {
             wire.ok(&send("t", 1, body(n)));
@@ -64,6 +74,6 @@ fn a_slow_reader_gets_every_byte_by_both_paths() {
             counted().iter().sum::<usize>() == total
         });
         // The end of a long run is short, and may be gathered.
-        assert!(counted()[0] > long * 9 / 10 && counted()[1] > 0, "{:?}", counted());
+        assert!(counted()[0] > long * percent / 100 && counted()[1] > 0, "{:?}", counted());
     });
 }

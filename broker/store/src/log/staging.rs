@@ -153,13 +153,24 @@ impl<W> Staging<W> {
     }
 
     pub(super) fn append_bytes(&self) -> usize {
-        self.dropped + self.bytes.len() - self.first_byte()
+        self.end() - self.first_byte()
+    }
+
+    /// How many bytes have ever been staged.
+    pub(super) fn end(&self) -> usize {
+        self.dropped + self.bytes.len()
+    }
+
+    /// All appends that have come since [`Self::end`] was `end`, and perhaps some others.
+    pub(super) fn appends_after(&self, end: usize) -> impl Iterator<Item = &Append<W>> {
+        let in_order = self.appends.iter().rev().take_while(move |it| it.bytes.end > end);
+        self.appends.iter().take(self.ahead).chain(in_order)
     }
 
     /// The start of the oldest append.
     fn first_byte(&self) -> usize {
         let starts = self.appends.iter().take(self.ahead + 1).map(|append| append.bytes.start);
-        starts.min().unwrap_or(self.dropped + self.bytes.len())
+        starts.min().unwrap_or(self.end())
     }
 
     pub(super) fn remove_appends(&mut self, count: usize) {
