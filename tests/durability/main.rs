@@ -4,6 +4,7 @@ mod backup;
 mod checksums;
 mod classes;
 mod damage;
+mod deletion;
 mod fixture;
 mod full_disk;
 mod indexes;

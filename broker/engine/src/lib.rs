@@ -23,6 +23,7 @@ mod outbox;
 mod output;
 pub mod quota;
 mod shard;
+mod throttled;
 pub mod timers;
 mod traffic;
 pub mod transactions;

@@ -65,6 +65,10 @@ impl Arena {
             && is_free(last)
         {
             self.next = last.usable.start;
+            // No buffer is in use, unless a reader is slow, so the chunks of a burst can go.
+            while self.chunks.len() > 2 && is_free(&mut self.chunks[0]) {
+                self.chunks.pop_front();
+            }
         }
         let room = self.chunks.back().map(|last| (last.usable.end - self.next, last.usable.len()));
         // A chunk that a large buffer has needed is not kept for small ones.
@@ -171,9 +175,12 @@ mod tests {
     }
 
     #[test]
-    fn one_buffer_at_a_time_stays_in_one_place() {
+    fn one_buffer_at_a_time_stays_in_one_place_and_a_bursts_chunks_are_given_back() {
         let mut arena = Arena::default();
         let first = arena.take(1000).as_ptr();
         assert!((0..10).all(|_| arena.take(1 << 20).as_ptr() == first));
+        drop([(); 10].map(|()| arena.take(3 << 20)));
+        arena.take(1000);
+        assert_eq!(arena.chunks.len(), 2);
     }
 }

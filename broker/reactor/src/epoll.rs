@@ -229,7 +229,7 @@ impl<T: Copy> Epoll<T> {
             if data.u64() != WAKE_UP && flags != EventFlags::OUT {
                 self.notice_input(fd, flags);
             }
-            if flags != EventFlags::IN
+            if flags.intersects(EventFlags::OUT | EventFlags::HUP | EventFlags::ERR)
                 && let Some(Waiter { tag, .. }) = self.unwatch(fd, OUTPUT)
             {
                 self.completed.push_back((tag, Completion::Writable));

@@ -98,7 +98,8 @@ impl<T: Copy> Ring<T> {
         on_backend!(self.send(socket, outgoing, pieces, more, tag));
     }
 
-    /// Completes once the socket has room, has failed or has been shut down.
+    /// Completes once the socket has room, has failed or has been shut down. If its peer has finished
+    /// sending, it may complete after a pause instead.
     pub fn await_writable(&mut self, socket: &Socket, tag: T) -> OpId {
         on_backend!(self.await_writable(socket, tag))
     }

@@ -29,6 +29,7 @@ const IGNORED: u64 = u64::MAX - 1;
 /// A timeout that expires wakes the thread, however many completions it waits for.
 static AT_ONCE: Timespec = Timespec::new();
 
+static HALF_CLOSED_PAUSE: Timespec = Timespec::new().nsec(10_000_000);
 const ENDINGS: usize = (libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR) as usize;
 
 enum Owned {
@@ -245,9 +246,20 @@ impl<T: Copy> Uring<T> {
             match entry.user_data() {
                 WAKE_UP if !cqueue::more(entry.flags()) => self.watch_waker(),
                 WAKE_UP | IGNORED => {}
+                id if self.is_only_half_closed(id, &entry) => {
+                    self.push(
+                        opcode::Timeout::new(&raw const HALF_CLOSED_PAUSE).build().user_data(id),
+                    );
+                }
                 id => return Some(self.reap(id as u32 as usize, &entry)),
             }
         }
+    }
+
+    /// Any poll ends at once on a socket whose peer has finished sending, even if it has no room.
+    fn is_only_half_closed(&self, id: u64, entry: &cqueue::Entry) -> bool {
+        entry.result() == i32::from(libc::POLLRDHUP)
+            && matches!(self.in_flight[id as u32 as usize].1, Owned::Writable { .. })
     }
 
     fn reap(&mut self, slot: usize, entry: &cqueue::Entry) -> (T, Completion) {

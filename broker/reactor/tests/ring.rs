@@ -38,6 +38,7 @@ on_every_backend!(
     tells_cached_pages_from_cold_ones,
     a_direct_write_replaces_what_is_cached,
     a_range_goes_from_memory_only_while_its_file_keeps_it,
+    waiting_for_room_does_not_spin_once_the_peer_has_finished_sending,
     a_watched_socket_tells_of_new_bytes_and_of_its_end,
     a_batched_wait_sleeps_through_input_but_not_through_a_write,
     no_wake_up_is_missed,
@@ -266,6 +267,25 @@ fn a_range_goes_from_memory_only_while_its_file_keeps_it(make: Make) {
     let mut received = [0; 11];
     client.read_exact(&mut received).unwrap();
     assert_eq!(&received, b"---newer---");
+}
+
+fn waiting_for_room_does_not_spin_once_the_peer_has_finished_sending(make: Make) {
+    let mut ring = ring(make);
+    let (client, socket) = connect(&mut ring);
+    client.shutdown(std::net::Shutdown::Write).unwrap();
+    ring.watch_input(&socket, 1);
+    let (began, mut wake_ups) = (Instant::now(), 0);
+    while began.elapsed() < Duration::from_millis(200) {
+        while (&*socket).write(&[0; 1 << 16]).is_ok() {}
+        ring.await_writable(&socket, 2);
+        let mut is_woken = false;
+        while !is_woken && began.elapsed() < Duration::from_millis(200) {
+            ring.wait(Some(Duration::from_millis(10)), || false).unwrap();
+            is_woken = std::iter::from_fn(|| ring.complete()).any(|(tag, _)| tag == 2);
+        }
+        wake_ups += 1;
+    }
+    assert!(wake_ups < 50, "{wake_ups}");
 }
 
 fn a_watched_socket_tells_of_new_bytes_and_of_its_end(make: Make) {

@@ -1,6 +1,6 @@
 //! Reading the catalog from a store that has just been opened.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use ringmq_config::BrokerConfig;
 use ringmq_engine::QueueRef;
 use ringmq_engine::catalog::{Catalog, PolicyRow, Row};
@@ -28,6 +28,9 @@ pub fn load(store: &mut Store, config: &BrokerConfig) -> Result<Loaded, StartErr
     }
     let mut editor = Editor::for_logs(&store.logs, config);
     let (mut catalog, mut used_at_deletion) = (Catalog::default(), Vec::new());
+    let logs: HashMap<_, _> = store.logs.iter().map(|open| (open.log.id(), &open.log)).collect();
+    let is_dropped = |queue: &QueueRef| logs[&queue.log].is_dropped(queue.id);
+    let mut half_deleted = Vec::new();
     for (key, value) in store.catalog.rows("") {
         let bad_row =
             |cause| StartError::Catalog { key: String::from_utf8_lossy(key).into(), cause };
@@ -35,6 +38,15 @@ pub fn load(store: &mut Store, config: &BrokerConfig) -> Result<Loaded, StartErr
         if let Some(row) = Row::decode(key, value) {
             let row = row.map_err(bad_json)?;
             editor.check_stored(&row).map_err(bad_row)?;
+            // Each log is replicated and repaired by itself, so a row can outlast its queues.
+            if let Row::Topic(topic) = &row
+                && topic.queues.iter().any(is_dropped)
+            {
+                tracing::warn!("finishing the deletion of the topic {}", topic.name());
+                editor.reserve(&row);
+                half_deleted.push(key.to_vec());
+                continue;
+            }
             editor.insert(&mut catalog, row);
         } else if let Some(row) = PolicyRow::decode(key, Some(value)) {
             catalog.set_policy(row.map_err(bad_row)?);
@@ -50,7 +62,13 @@ pub fn load(store: &mut Store, config: &BrokerConfig) -> Result<Loaded, StartErr
     for &(log, used) in &used_at_deletion {
         editor.next_queue.entry(LogId(log)).and_modify(|next| *next = (*next).max(used));
     }
-    let (deleted, mut rows) = (undropped(store, &catalog, &used_at_deletion), Vec::new());
+    let mut rows = Vec::new();
+    if !half_deleted.is_empty() {
+        used_at_deletion = editor.next_queue.iter().map(|(log, next)| (log.0, *next)).collect();
+        let value = serde_json::to_vec(&used_at_deletion).expect("it has only numbers");
+        rows.push((NEXT_QUEUES_KEY.into(), value));
+    }
+    let deleted = undropped(store, &catalog, &used_at_deletion);
     for topic in built_in::topics(config) {
         let row = editor.topic(&catalog, topic, config);
         if let Some(row) = row.map_err(|error| StartError::BuiltInTopic(error.message))? {
@@ -60,6 +78,8 @@ pub fn load(store: &mut Store, config: &BrokerConfig) -> Result<Loaded, StartErr
     }
     warn_of_ignored_attributes(&catalog);
     store.catalog.put_blocking(rows, Now::read())?;
+    // If a crash comes before this is written, the next start does it again.
+    half_deleted.iter().for_each(|key| store.catalog.remove(key, Default::default()));
     if !config.auto_create_topic_enable {
         catalog.hide_topic(name::AUTO_CREATE_TOPIC);
     }

@@ -4,7 +4,6 @@ mod bucket;
 mod fetch;
 mod limits;
 mod produce;
-mod throttled;
 
 use std::sync::Arc;
 
@@ -15,7 +14,6 @@ pub use limits::{IN, OUT, Quota};
 pub use produce::{ClientQuota, Turn};
 use ringmq_cluster::quota::{Amounts, EntityKind, QuotaEntity};
 use ringmq_records::name;
-pub(crate) use throttled::{ThrottledAppend, ThrottledAppends};
 
 /// For each topic, the groups that read it and have a limit on their backlog.
 pub type Readers = HashMap<String, Vec<Arc<Quota>>>;

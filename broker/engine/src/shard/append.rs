@@ -13,7 +13,8 @@ use crate::log::{Acks, Producer, Waiter, store};
 use crate::op::Append;
 use crate::outbox::{Hop, OwnedAppend};
 use crate::output::{Output, Placement};
-use crate::quota::{ThrottledAppend, Turn};
+use crate::quota::Turn;
+use crate::throttled::ThrottledAppend;
 use crate::timers;
 use crate::transactions::{self, Decision};
 

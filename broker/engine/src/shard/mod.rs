@@ -37,7 +37,7 @@ use crate::offsets::Offsets;
 use crate::op::Query;
 use crate::outbox::{Batch, Hop, OpResult, Outbox};
 use crate::output::Output;
-use crate::quota::ThrottledAppends;
+use crate::throttled::ThrottledAppends;
 use crate::traffic::Traffic;
 use crate::waiting::{LeaseWaiters, Ticket, Waiting};
 

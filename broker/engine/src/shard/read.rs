@@ -6,6 +6,7 @@ use ringmq_store::{Bounds, Candidate, Disk, Fetched, Miss, QueueOffset};
 
 use super::Shard;
 use super::query::Step;
+use crate::error::ErrorKind;
 use crate::ids::{GroupQueue, QueueRef};
 use crate::offsets::Start;
 use crate::op::{Op, Query, Read};
@@ -78,6 +79,10 @@ impl<D: Disk> Shard<D> {
     }
 
     pub(super) fn try_read(&mut self, query: &mut Query) -> Result<Step, Miss<D::File>> {
+        // A dropped queue looks empty, which would send its consumers back to the start.
+        if self.logs.get(query.queue.log).is_dropped(query.queue.id) {
+            return Ok(Step::Failed(ErrorKind::UnknownTopic.because("the topic has been deleted")));
+        }
         let (redirect, queue, now) = (self.redirect(query)?, query.queue, self.now);
         let Op::Read(read) = &mut query.op else { unreachable!("it has just been redirected") };
         let (log, from) = (self.logs.get(queue.log), read.from.unwrap_or_default());

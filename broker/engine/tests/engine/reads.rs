@@ -1,7 +1,7 @@
 //! Reading from an offset, and waiting at the end of a queue.
 
 use ringmq_engine::ReadOutcome::{AfterEnd, AtEnd, BeforeStart, Found, NoneMatched};
-use ringmq_engine::{Filter, FilterKind, Op, Output, Read};
+use ringmq_engine::{ErrorKind, Filter, FilterKind, LogCommand, Op, Output, Read, ShardCommand};
 use ringmq_store::Limits;
 
 use crate::broker::{Broker, FAR_QUEUE, QUEUE, client, read_from, tags};
@@ -19,6 +19,17 @@ fn a_read_gives_no_more_than_its_limit_and_says_where_to_go_on() {
     let answer = broker.call(QUEUE, Op::Read(Read { limits, ..read_from(1) }));
     assert_eq!(answer.read(), (Found, 3));
     assert_eq!(answer.bodies(), ["b", "c"]);
+}
+
+#[test]
+fn a_read_that_waits_in_a_deleted_topic_is_not_sent_back_to_the_start() {
+    let mut broker = Broker::new();
+    broker.send(QUEUE, &["a", "b"]);
+    let read = broker.submit(QUEUE, Op::Read(long_poll(&broker, 2)));
+    assert!(broker.is_waiting(read));
+    broker.shard(0).command(ShardCommand::Log(QUEUE.log, LogCommand::DropQueues(vec![QUEUE.id])));
+    broker.advance(1000);
+    assert_eq!(broker.answer(read).error(), ErrorKind::UnknownTopic);
 }
 
 #[test]

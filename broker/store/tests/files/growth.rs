@@ -83,13 +83,13 @@ fn every_frame_of_a_restatement_takes_sends_and_newer_offsets() {
             log.commit_offset_at_once(QUEUES[0], group, QueueOffset(2), now);
         }
         match log.poll(now).expect("there is something to write") {
-            Work::Write { file, offset, frame, .. } => {
+            Work::Write { file, offset, bytes, .. } => {
                 while let Some(Work::Task(task)) = log.poll(now) {
                     log.task_done(task.run(drop), now);
                 }
-                let len = frame.len();
-                file.write(&frame, offset).unwrap();
-                log.written(frame, Ok(len), now);
+                let len = bytes.len();
+                file.write(&bytes, offset).unwrap();
+                log.written(Ok(len), now);
                 log.complete(|(), outcome| answers += u32::from(outcome.is_ok()));
                 (frames, longest, is_staged) = (frames + 1, longest.max(len as u64), false);
             }

@@ -35,9 +35,9 @@ impl Times {
         loop {
             self.step(|| log.complete(|(), outcome| assert!(outcome.is_ok())));
             match self.step(|| log.poll(now)) {
-                Some(Work::Write { file, offset, frame, skip, .. }) => {
-                    let result = file.write(&frame[skip..], offset).map(|()| frame.len() - skip);
-                    self.step(|| log.written(frame, result, now));
+                Some(Work::Write { file, offset, bytes, .. }) => {
+                    let result = file.write(&bytes, offset).map(|()| bytes.len());
+                    self.step(|| log.written(result, now));
                 }
                 Some(Work::Sync(_)) => log.synced(Ok(()), now),
                 Some(Work::Task(task)) => {

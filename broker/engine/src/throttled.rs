@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 
-use super::Turn;
 use crate::client::ClientId;
 use crate::error::Error;
 use crate::ids::{QueueRef, ReplyTo};
 use crate::op::Append;
+use crate::quota::Turn;
 
 pub(crate) struct ThrottledAppend {
     pub to: ReplyTo,
