@@ -59,10 +59,11 @@ fn read_slowly(settings: &str, percent: usize) {
         // Far more than the sockets hold, so that sends stop in the middle of every kind of piece.
         wire.write(&numbered((0..MESSAGES).map(|n| pull("t", 1, n))).0);
         let (mut long, mut total) = (0, 0);
-        for n in 0..MESSAGES {
+        for _ in 0..MESSAGES {
             std::thread::sleep(Duration::from_millis(3));
             let answer = wire.read();
-            let found = bodies(&answer);
+            // A pull that waits for the disk is overtaken.
+            let (n, found) = (answer.head.opaque as u64, bodies(&answer));
             assert!(found.iter().zip(n..).all(|(found, n)| *found == body(n)) && !found.is_empty());
             long +=
                 found.iter().map(|body| body.len()).filter(|&len| len > 32 << 10).sum::<usize>();

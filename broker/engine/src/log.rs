@@ -24,8 +24,8 @@ pub enum Acks {
 pub struct Producer {
     pub(crate) to: ReplyTo,
     pub(crate) acks: Acks,
-    /// See [`Append::is_alone`](crate::Append::is_alone).
-    pub(crate) is_alone: bool,
+    /// See [`Append::is_light`](crate::Append::is_light).
+    pub(crate) is_light: bool,
     /// When the append was submitted, in microseconds on a clock that wraps.
     pub(crate) submitted_at: u32,
 }

@@ -27,8 +27,8 @@ pub struct Append {
     pub hold: Option<Hold>,
     /// With this, each record needs a `UNIQ_KEY`: those without count as repeats of each other.
     pub dedup: Option<DedupWindow>,
-    /// Its client has no other append under way, so it may go ahead of a flood.
-    pub is_alone: bool,
+    /// It may go ahead of appends that are not light. Its client must have none of those under way.
+    pub is_light: bool,
 }
 
 pub enum Op {

@@ -84,6 +84,8 @@ struct OpenRequest {
     connection: ConnectionId,
     peer: Peer,
     charge: Charge,
+    /// It is a send that was not [light](Connections::is_light).
+    is_heavy: bool,
     /// Its number on a connection whose responses keep their order.
     number: Option<u32>,
 }
@@ -136,10 +138,10 @@ impl Connections {
         if self.window.admits(share, room, self.now) { Ok(()) } else { Err(Stall::Share) }
     }
 
-    /// Whether the connection being served has a send open, which its next must not overtake.
+    /// Whether the next send of the connection being served may go ahead of those of floods.
     #[inline]
-    pub fn has_open_sends(&self, id: ConnectionId) -> bool {
-        !self.open[id.slot as usize].share.is_empty()
+    pub fn is_light(&self, id: ConnectionId) -> bool {
+        self.open[id.slot as usize].share.is_light()
     }
 
     /// Whether it may open a request of [`Budget::Throttled`]. It must leave as much as it holds.
@@ -156,6 +158,8 @@ impl Connections {
             self.balance(budget).used += charge.bytes as usize;
         }
         let connection = &mut self.open[id.slot as usize];
+        let is_heavy = charge.budget == Some(Budget::Appends) && !connection.share.is_light();
+        connection.share.heavy_sends += u32::from(is_heavy);
         match charge.budget {
             Some(Budget::Appends) => {
                 self.window.charge(&mut connection.share, charge.bytes as usize, self.now);
@@ -167,7 +171,13 @@ impl Connections {
         connection.unanswered += 1;
         connection.unanswered_control += u32::from(charge.budget == Some(Budget::Control));
         let (peer, number) = (connection.peer, connection.output.number_request());
-        RequestId(self.requests.insert(OpenRequest { connection: id, peer, charge, number }) as u32)
+        RequestId(self.requests.insert(OpenRequest {
+            connection: id,
+            peer,
+            charge,
+            is_heavy,
+            number,
+        }) as u32)
     }
 
     /// Whose an open request is, even if its connection has closed.
@@ -179,7 +189,7 @@ impl Connections {
     /// Ends an open request. `write` is not called if the connection has closed.
     #[inline]
     pub fn respond(&mut self, request: RequestId, write: impl FnOnce(&mut Response<'_>)) {
-        let OpenRequest { connection: id, charge, number, .. } =
+        let OpenRequest { connection: id, charge, is_heavy, number, .. } =
             self.requests.remove(request.0 as usize);
         if let Some(budget) = charge.budget {
             self.balance(budget).used -= charge.bytes as usize;
@@ -196,6 +206,7 @@ impl Connections {
             Some(Budget::Throttled) => connection.share.throttled_bytes -= charge.bytes as usize,
             _ => {}
         }
+        connection.share.heavy_sends -= u32::from(is_heavy);
         connection.unanswered -= 1;
         connection.unanswered_control -= u32::from(charge.budget == Some(Budget::Control));
         connection.awaits_control &= connection.unanswered_control > 0;

@@ -17,15 +17,18 @@ pub(crate) struct Share {
     moved_at: Instant,
     /// Those that wait for a quota, which are not in `bytes`.
     pub throttled_bytes: usize,
+    /// How many were opened while it was not light.
+    pub heavy_sends: u32,
 }
 
 impl Share {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { bytes: 0, moved_at: now, throttled_bytes: 0 }
+        Self { bytes: 0, moved_at: now, throttled_bytes: 0, heavy_sends: 0 }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.bytes == 0 && self.throttled_bytes == 0
+    /// Whether its next send may go ahead of floods, and would overtake none of its own.
+    pub(crate) fn is_light(&self) -> bool {
+        !self.is_heavy() && self.heavy_sends == 0 && self.throttled_bytes == 0
     }
 
     fn is_heavy(&self) -> bool {

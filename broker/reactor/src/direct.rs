@@ -43,7 +43,7 @@ impl DirectWriter {
             self.close();
             // Each write drops what is cached of its blocks, so reading ahead of it is wasted.
             let _ = fadvise(file.as_std(), 0, None, Advice::Random);
-            let direct = reopen(file.as_std()).ok().map(|direct| Arc::new(File::unmapped(direct)));
+            let direct = reopen(file.as_std()).ok().map(|direct| Arc::new(File::direct(direct)));
             self.target = Some((Arc::clone(file), direct));
         }
         self.target.as_ref()?.1.clone()

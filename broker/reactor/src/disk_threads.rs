@@ -1,4 +1,5 @@
-//! Without io_uring, reads, writes and syncs run on threads of ours. They start as needed.
+//! Threads for direct writes, and without io_uring for all reads, writes and syncs. They start as
+//! needed.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -7,6 +8,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::io::{ReadWriteFlags, pread, pwritev2, retry_on_intr};
+use slab::Slab;
 
 use crate::operation::{FileOp, MAX_DISK_WORKERS};
 use crate::{Completion, Waker, Write};
@@ -41,7 +43,8 @@ struct Shared {
     waker: Arc<Waker>,
 }
 
-pub(crate) struct DiskThreads {
+pub(crate) struct DiskThreads<T> {
+    tags: Slab<T>,
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
     unsubmitted: Vec<Job>,
@@ -89,14 +92,22 @@ impl Shared {
     }
 }
 
-impl DiskThreads {
-    pub(crate) fn new(waker: Arc<Waker>) -> io::Result<Self> {
+impl<T> DiskThreads<T> {
+    pub(crate) fn new(waker: Arc<Waker>) -> Self {
         let (queues, has_job, has_written) = Default::default();
         let shared = Arc::new(Shared { queues, has_job, has_written, waker });
-        let mut threads =
-            Self { shared, threads: Vec::new(), unsubmitted: Vec::new(), in_flight: 0 };
-        threads.add_thread()?;
-        Ok(threads)
+        Self {
+            tags: Slab::new(),
+            shared,
+            threads: Vec::new(),
+            unsubmitted: Vec::new(),
+            in_flight: 0,
+        }
+    }
+
+    /// Makes sure of one thread. It must have succeeded before any operation is started.
+    pub(crate) fn prepare(&mut self) -> io::Result<()> {
+        if self.threads.is_empty() { self.add_thread() } else { Ok(()) }
     }
 
     fn add_thread(&mut self) -> io::Result<()> {
@@ -107,7 +118,8 @@ impl DiskThreads {
     }
 
     /// The operation begins at the next [`DiskThreads::submit`], so no thread cuts into a turn.
-    pub(crate) fn start(&mut self, slot: usize, operation: FileOp) {
+    pub(crate) fn start(&mut self, operation: FileOp, tag: T) {
+        let slot = self.tags.insert(tag);
         self.unsubmitted.push(Job { slot, operation, result: Ok(0) });
     }
 
@@ -125,6 +137,10 @@ impl DiskThreads {
         (0..count).for_each(|_| self.shared.has_job.notify_one());
     }
 
+    pub(crate) fn is_busy(&self) -> bool {
+        self.in_flight > 0
+    }
+
     pub(crate) fn has_finished(&self) -> bool {
         self.in_flight > 0 && !self.shared.queues().finished.is_empty()
     }
@@ -135,18 +151,18 @@ impl DiskThreads {
         drop(self.shared.has_written.wait_timeout_while(self.shared.queues(), time, has_none));
     }
 
-    /// The next operation that has ended, with its slot.
-    pub(crate) fn collect(&mut self) -> Option<(usize, Completion)> {
+    /// The next operation that has ended, with its tag.
+    pub(crate) fn collect(&mut self) -> Option<(T, Completion)> {
         if self.in_flight == 0 {
             return None;
         }
         let Job { slot, operation, result } = self.shared.queues().finished.pop_front()?;
         self.in_flight -= 1;
-        Some((slot, operation.complete(result)))
+        Some((self.tags.remove(slot), operation.complete(result)))
     }
 }
 
-impl Drop for DiskThreads {
+impl<T> Drop for DiskThreads<T> {
     /// No write may land after the store has been opened again.
     fn drop(&mut self) {
         self.shared.queues().is_closed = true;

@@ -19,7 +19,6 @@ use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SocketFlags};
-use slab::Slab;
 
 use crate::disk_threads::DiskThreads;
 use crate::message::Message;
@@ -62,8 +61,7 @@ pub(crate) struct Epoll<T> {
     completed: VecDeque<(T, Completion)>,
     buffers: PlainBuffers,
     message: Message,
-    disk: DiskThreads,
-    disk_tags: Slab<T>,
+    disk: DiskThreads<T>,
     waker: Arc<Waker>,
     serial: u32,
 }
@@ -103,6 +101,8 @@ impl<T: Copy> Epoll<T> {
         // Edge-triggered, so the eventfd never has to be read.
         let edges = EventFlags::IN | EventFlags::ET;
         epoll::add(&epoll, waker.fd(), EventData::new_u64(WAKE_UP), edges)?;
+        let mut disk = DiskThreads::new(Arc::clone(&waker));
+        disk.prepare()?;
         Ok(Self {
             watches: HashMap::default(),
             events: Vec::with_capacity(RECEIVE_BUFFERS),
@@ -111,8 +111,7 @@ impl<T: Copy> Epoll<T> {
             completed: VecDeque::new(),
             buffers: PlainBuffers::default(),
             message: Message::new(),
-            disk: DiskThreads::new(Arc::clone(&waker))?,
-            disk_tags: Slab::new(),
+            disk,
             serial: 0,
             epoll,
             waker,
@@ -153,7 +152,7 @@ impl<T: Copy> Epoll<T> {
     }
 
     pub(crate) fn start_on_file(&mut self, operation: FileOp, tag: T) {
-        self.disk.start(self.disk_tags.insert(tag), operation);
+        self.disk.start(operation, tag);
     }
 
     pub(crate) fn cancel(&mut self, op: OpId) {
@@ -289,8 +288,7 @@ impl<T: Copy> Epoll<T> {
                 return Some(completed);
             }
         }
-        let (slot, completion) = self.disk.collect()?;
-        Some((self.disk_tags.remove(slot), completion))
+        self.disk.collect()
     }
 
     fn take_input(&mut self, fd: RawFd) -> Option<(T, Completion)> {

@@ -24,6 +24,7 @@ pub struct File {
     file: std::fs::File,
     mapping: Option<MmapRaw>,
     overlay: Overlay,
+    is_direct: bool,
 }
 
 impl File {
@@ -40,7 +41,16 @@ impl File {
         // Recording the time of a read can wait for the journal. Only the file's
         // owner may turn it off.
         let _ = fcntl_getfl(&file).and_then(|flags| fcntl_setfl(&file, flags | OFlags::NOATIME));
-        Self { file, mapping: None, overlay: Overlay::new() }
+        Self { file, mapping: None, overlay: Overlay::new(), is_direct: false }
+    }
+
+    /// `file` has been opened with `O_DIRECT`.
+    pub(crate) fn direct(file: std::fs::File) -> Self {
+        Self { is_direct: true, ..Self::unmapped(file) }
+    }
+
+    pub(crate) fn is_direct(&self) -> bool {
+        self.is_direct
     }
 
     pub fn as_std(&self) -> &std::fs::File {

@@ -11,13 +11,14 @@ use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use io_uring::types::{CancelBuilder, Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use slab::Slab;
 
 use crate::buffers::{self, BufferPool};
+use crate::disk_threads::DiskThreads;
 use crate::message::{self, Message};
 use crate::operation::{FileOp, MAX_DISK_WORKERS};
 use crate::{Completion, Features, File, OpId, Outgoing, SetupError, Socket, Waker, Write, setup};
@@ -30,6 +31,7 @@ const IGNORED: u64 = u64::MAX - 1;
 static AT_ONCE: Timespec = Timespec::new();
 
 static HALF_CLOSED_PAUSE: Timespec = Timespec::new().nsec(10_000_000);
+const FEW_ENTRIES: usize = 16;
 const ENDINGS: usize = (libc::POLLRDHUP | libc::POLLHUP | libc::POLLERR) as usize;
 
 enum Owned {
@@ -64,6 +66,9 @@ pub(crate) struct Uring<T> {
     overflow: VecDeque<squeue::Entry>,
     #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
     spare_messages: Vec<Box<Message>>,
+    /// For direct writes. On the ring, one into new blocks is finished and synced by a kernel thread
+    /// on the core that takes the disk's interrupt, which costs more CPU time and waits for that core.
+    disk: DiskThreads<T>,
     waker: Arc<Waker>,
     /// Makes an `OpId` differ from those of the slot's earlier operations.
     serial: u32,
@@ -104,6 +109,7 @@ impl<T: Copy> Uring<T> {
             buffers: ManuallyDrop::new(buffers),
             overflow: VecDeque::new(),
             spare_messages: Vec::new(),
+            disk: DiskThreads::new(Arc::clone(&waker)),
             waker,
             serial: 0,
         };
@@ -177,6 +183,11 @@ impl<T: Copy> Uring<T> {
     }
 
     pub(crate) fn start_on_file(&mut self, mut operation: FileOp, tag: T) {
+        if matches!(&operation, FileOp::Write(write) if write.file.is_direct())
+            && self.disk.prepare().is_ok()
+        {
+            return self.disk.start(operation, tag);
+        }
         let fd = |file: &File| Fd(file.as_std().as_raw_fd());
         let capped = |len: usize| u32::try_from(len).unwrap_or(u32::MAX);
         let entry = match &mut operation {
@@ -215,6 +226,7 @@ impl<T: Copy> Uring<T> {
         timeout: Option<Duration>,
         has_work: impl FnOnce() -> bool,
     ) -> io::Result<()> {
+        self.disk.submit();
         for entry in std::mem::take(&mut self.overflow) {
             self.push(entry);
         }
@@ -222,7 +234,7 @@ impl<T: Copy> Uring<T> {
             return self.enter(0, None);
         }
         self.waker.begin_sleep();
-        let entered = self.enter(usize::from(!has_work()), timeout);
+        let entered = self.enter(usize::from(!has_work() && !self.disk.has_finished()), timeout);
         self.waker.end_sleep();
         entered
     }
@@ -231,18 +243,32 @@ impl<T: Copy> Uring<T> {
         if !self.overflow.is_empty() {
             return self.wait(Some(Duration::ZERO), || true);
         }
-        // Sends complete as they are submitted. The rest must find buffers, and room in the queue.
-        let enough = self.ring.submission().len() + RECEIVE_BUFFERS / 2;
-        self.enter(enough.min(self.ring.params().cq_entries() as usize / 2), Some(time))
+        let until = Instant::now() + time;
+        self.disk.submit();
+        // Sends are made as they are submitted, which takes a part of the time if they are many.
+        if self.disk.is_busy() || self.ring.submission().len() > FEW_ENTRIES {
+            self.enter(0, None)?;
+        }
+        let mut left = until.saturating_duration_since(Instant::now());
+        if self.disk.is_busy() {
+            self.disk.await_write(std::mem::take(&mut left));
+        }
+        // What comes beyond the sends' completions must find buffers, and room in the queue.
+        let unsubmitted = self.ring.submission().len();
+        let sends = unsubmitted + self.ring.completion().len();
+        let most = self.ring.params().cq_entries() as usize / 2;
+        self.enter(most.min(sends + RECEIVE_BUFFERS / 2), Some(left))
     }
 
     pub(crate) fn has_completions(&mut self) -> bool {
-        !self.ring.completion().is_empty()
+        !self.ring.completion().is_empty() || self.disk.has_finished()
     }
 
     pub(crate) fn complete(&mut self) -> Option<(T, Completion)> {
         loop {
-            let entry = self.ring.completion().next()?;
+            let Some(entry) = self.ring.completion().next() else {
+                return self.disk.collect();
+            };
             match entry.user_data() {
                 WAKE_UP if !cqueue::more(entry.flags()) => self.watch_waker(),
                 WAKE_UP | IGNORED => {}

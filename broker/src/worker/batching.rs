@@ -41,6 +41,10 @@ pub(super) struct Batching {
     paused_until: Instant,
 }
 
+fn half(wait: Duration) -> Duration {
+    if wait / 2 < LEAST_WAIT { Duration::ZERO } else { wait / 2 }
+}
+
 impl Batching {
     pub(super) fn new(now: Instant) -> Self {
         Self {
@@ -85,6 +89,11 @@ impl Batching {
         let is_dense = rate >= LEAST_RATE && self.tick.2 >= LEAST_OPEN;
         self.tick = (now, sends, 0);
         let is_trial = std::mem::take(&mut self.is_trial);
+        // The wait itself may be why the sends have thinned out.
+        if !is_dense && !is_trial && !self.wait.is_zero() {
+            (self.learned, self.tries_longer) = (half(self.wait), false);
+            self.ticks_between_trials = LEAST_TICKS;
+        }
         let rate = if is_trial { self.end_trial(rate) } else { rate };
         let longest = self.limit.mul_f64((rate / FULL_RATE).min(1.0));
         self.wait = if is_dense { self.learned.min(longest) } else { Duration::ZERO };
@@ -103,8 +112,7 @@ impl Batching {
         self.tries_longer = self.wait.is_zero() || self.tries_longer && self.wait < longest;
         self.wait = match self.tries_longer {
             true => (2 * self.wait).max(LEAST_WAIT).min(longest),
-            false if self.wait / 2 < LEAST_WAIT => Duration::ZERO,
-            false => self.wait / 2,
+            false => half(self.wait),
         };
         self.is_trial = true;
     }

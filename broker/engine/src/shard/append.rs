@@ -23,8 +23,8 @@ impl<D: Disk> Shard<D> {
     /// or forwarded from. It is not called if the log refuses at once.
     #[inline]
     pub fn append(&mut self, to: ReplyTo, append: Append, encode: impl FnOnce(&mut Vec<u8>)) {
-        let Append { queue, len, acks, hold, dedup, is_alone } = append;
-        let producer = Producer { to, acks, is_alone, submitted_at: self.micros };
+        let Append { queue, len, acks, hold, dedup, is_light } = append;
+        let producer = Producer { to, acks, is_light, submitted_at: self.micros };
         let owner = self.owner(queue.log);
         if hold.is_some() || dedup.is_some() {
             let (mut records, submitted_millis) = (Vec::new(), self.now.unix_millis);
@@ -52,8 +52,8 @@ impl<D: Disk> Shard<D> {
         encode: impl FnOnce(&mut Vec<u8>),
     ) {
         let (log, waiter) = (self.logs.get(queue.log), Waiter::Producer(producer));
-        match producer.is_alone {
-            true => log.append_unordered(queue.id, len, waiter, encode),
+        match producer.is_light {
+            true => log.append_light(queue.id, len, waiter, encode),
             false => log.append(queue.id, len, waiter, encode),
         }
     }

@@ -274,7 +274,7 @@ impl Broker {
     ) -> ReplyTo {
         let (to, len) = (self.new_request(), records.len());
         let mut append =
-            Append { queue, len, acks: Acks::All, hold: None, dedup: None, is_alone: false };
+            Append { queue, len, acks: Acks::All, hold: None, dedup: None, is_light: false };
         adjust(&mut append);
         self.shard(to.shard.index()).append(to, append, |out| out.extend_from_slice(records));
         to
@@ -288,7 +288,7 @@ impl Broker {
     ) -> ReplyTo {
         let (to, client, len) = (self.new_request(), self.client.id, records.len());
         let append =
-            Append { queue, len, acks: Acks::All, hold: None, dedup: None, is_alone: false };
+            Append { queue, len, acks: Acks::All, hold: None, dedup: None, is_light: false };
         self.shard(to.shard.index()).append_later((to, client), append, records, turn);
         to
     }

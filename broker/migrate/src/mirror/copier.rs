@@ -212,8 +212,8 @@ impl Copier<'_> {
                         .contains(&next.born_timestamp.saturating_sub(first.born_timestamp))
                     && (flags(next), next.reconsume_times) == (flags(first), first.reconsume_times)
             };
-            let is_alone = self.sends_singly || name::is_retry_topic(&first.topic);
-            let count = if is_alone { 1 } else { 1 + others.iter().take_while(joins).count() };
+            let is_light = self.sends_singly || name::is_retry_topic(&first.topic);
+            let count = if is_light { 1 } else { 1 + others.iter().take_while(joins).count() };
             match self.send(&rest[..count], target).await {
                 Err(why) if count > 1 && why.code() == Some(MESSAGE_ILLEGAL) => {
                     self.sends_singly = true

@@ -26,6 +26,10 @@ fn floods_share_the_window_equally_and_a_quiet_client_passes_them() {
         server.expect_started(&["b1", "b2"]);
         server.send(&mut quiet, &["flood q1 x", "flood q2 x"]);
         server.expect_started(&["q1", "q2"]);
+        assert_eq!(
+            [first.id, quiet.id].map(|id| server.net.connections.is_light(id)),
+            [false, true]
+        );
 
         server.finish(&["a1", "a2"]);
         server.expect_started(&[]);
@@ -33,6 +37,20 @@ fn floods_share_the_window_equally_and_a_quiet_client_passes_them() {
         server.expect_started(&["a5"]);
         server.finish(&["b1"]);
         server.expect_started(&["b3"]);
+    });
+}
+
+#[test]
+fn a_connection_is_not_light_while_a_send_is_open_that_its_next_could_overtake() {
+    on_each_backend(AMPLE, |server| {
+        let mut client = server.connect();
+        flood(server, &mut client, &["large"]);
+        server.send(&mut client, &["flood small x"]);
+        server.expect_started(&["large", "small"]);
+        server.finish(&["large"]);
+        assert!(!server.net.connections.is_light(client.id));
+        server.finish(&["small"]);
+        assert!(server.net.connections.is_light(client.id));
     });
 }
 

@@ -111,10 +111,10 @@ impl<H: Host> Replica<H> {
                 refusal.iter().for_each(|why| warn!("refusing sends: {why}"));
                 self.admit_clients();
             }
-            let is_alone = review.replicas.is_empty() && in_sync.is_none() && is_due;
+            let is_light = review.replicas.is_empty() && in_sync.is_none() && is_due;
             self.report_review(refusal, review.replicas);
             let is_changing = self.host.now() - changed_at < CHANGE_LASTS || self.is_handing_over();
-            let pause = match (is_alone, is_changing) {
+            let pause = match (is_light, is_changing) {
                 (true, _) => Duration::MAX,
                 (_, true) => REVIEW_WHILE_CHANGING,
                 _ => REVIEW_WHILE_STEADY,

@@ -61,7 +61,7 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(host: usize, replica: ReplicaId, mut log: SimLog, env: &mut Env) -> Self {
-        if host % 2 == 0 {
+        if host.is_multiple_of(2) {
             let (direct_writes, tail_bytes) = (DirectWrites::Always, 20_000);
             log.set_tuning(Tuning { direct_writes, tail_bytes, ..Tuning::default() }, env.now);
         }

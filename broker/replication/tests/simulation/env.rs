@@ -211,8 +211,8 @@ impl Env {
 
     /// How many replicas must have what is acknowledged now.
     pub fn promised_copies(&self) -> usize {
-        let is_alone = self.setup.is_least_default && !self.was_replicated;
-        if is_alone || self.setup.mode == ReplicationMode::Async { 1 } else { self.setup.least }
+        let is_light = self.setup.is_least_default && !self.was_replicated;
+        if is_light || self.setup.mode == ReplicationMode::Async { 1 } else { self.setup.least }
     }
 
     pub fn has_flaw(&self, flaw: Flaw) -> bool {

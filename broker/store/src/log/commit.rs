@@ -76,7 +76,7 @@ impl<W> Commit<W> {
     }
 
     pub(super) fn next_due(&self) -> Option<Instant> {
-        self.sealed_at.map(|at| at + self.interval)
+        self.sealed_at.filter(|_| !self.interval.is_zero()).map(|at| at + self.interval)
     }
 
     pub(super) fn refuse(&mut self, waiter: W, error: AppendError) {

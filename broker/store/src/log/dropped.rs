@@ -49,7 +49,8 @@ impl<D: Disk, W> Log<D, W> {
         }
         let checked_to = if self.checked.drops == drops { self.checked.end } else { 0 };
         self.checked = Checked { drops, end: staging.end() };
-        if !staging.appends_after(checked_to).any(is_dropped) {
+        let mut new = staging.appends.iter().rev().take_while(|it| it.bytes.end > checked_to);
+        if !new.any(is_dropped) {
             return;
         }
         for append in std::mem::take(&mut staging.appends) {

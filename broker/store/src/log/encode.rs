@@ -82,6 +82,7 @@ impl<D: Disk, W> Log<D, W> {
     fn choose_appends(&mut self, len: usize) -> Option<Batch<W>> {
         let has_room = self.room_beside_batch(len).is_some();
         let mut batch = self.staging.batch.take_if(|_| has_room);
+        self.staging.put_light_ahead(self.tuning.frame_bytes);
         let count = self.appends_that_fit(len + batch.as_ref().map_or(0, |it| it.demand().0));
         let fetched = batch.as_mut().map_or(&mut [][..], |batch| &mut batch.appends);
         // Keys are far cheaper to sort than the appends themselves.

@@ -32,6 +32,8 @@ pub(super) struct Append<W> {
     pub bytes: Range<usize>,
     /// How many records the append has, counted when its frame is sealed.
     pub count: usize,
+    /// See [`Log::append_light`].
+    pub is_light: bool,
     pub waiter: Option<W>,
 }
 
@@ -77,13 +79,9 @@ pub(super) struct Staging<W> {
     bytes: Vec<u8>,
     /// How many bytes were staged before `bytes[0]`.
     dropped: usize,
-    /// In the order of their bytes, but for the first `ahead`: see [`Log::append_unordered`].
+    /// In the order of their bytes, but for the first `ahead`: see [`Log::append_light`].
     pub appends: VecDeque<Append<W>>,
     ahead: usize,
-    /// What has been put ahead since the last frame was made.
-    ahead_bytes: usize,
-    /// The end of the last append that had to keep its place.
-    ordered_end: usize,
     /// When the staged appends have lingered long enough for more.
     pub waits_until: Option<Instant>,
     /// A trim's copy of the state. It would undo any newer metadata, so it is written first.
@@ -103,8 +101,6 @@ impl<W> Default for Staging<W> {
             dropped: 0,
             appends: VecDeque::new(),
             ahead: 0,
-            ahead_bytes: 0,
-            ordered_end: 0,
             waits_until: None,
             restated: VecDeque::new(),
             offset_count: 0,
@@ -161,10 +157,22 @@ impl<W> Staging<W> {
         self.dropped + self.bytes.len()
     }
 
-    /// All appends that have come since [`Self::end`] was `end`, and perhaps some others.
-    pub(super) fn appends_after(&self, end: usize) -> impl Iterator<Item = &Append<W>> {
-        let in_order = self.appends.iter().rev().take_while(move |it| it.bytes.end > end);
-        self.appends.iter().take(self.ahead).chain(in_order)
+    /// Puts the oldest light appends first, up to half of a frame, unless all fit in it anyway.
+    pub(super) fn put_light_ahead(&mut self, frame_bytes: usize) {
+        if self.ahead > 0 || self.append_bytes() <= frame_bytes {
+            return;
+        }
+        let (mut light, mut bytes) = (Vec::new(), 0);
+        for _ in 0..self.appends.len() {
+            let append = self.appends.pop_front().expect("each is taken once");
+            bytes += if append.is_light { append.bytes.len() } else { 0 };
+            match append.is_light && bytes <= frame_bytes / 2 {
+                true => light.push(append),
+                false => self.appends.push_back(append),
+            }
+        }
+        self.ahead = light.len();
+        light.into_iter().rev().for_each(|append| self.appends.push_front(append));
     }
 
     /// The start of the oldest append.
@@ -176,9 +184,6 @@ impl<W> Staging<W> {
     pub(super) fn remove_appends(&mut self, count: usize) {
         self.appends.drain(..count);
         self.ahead = self.ahead.saturating_sub(count);
-        if self.ahead == 0 {
-            self.ahead_bytes = 0;
-        }
     }
 
     pub(super) fn records(&self, range: &Range<usize>) -> &[u8] {
@@ -211,27 +216,17 @@ impl<D: Disk, W> Log<D, W> {
         self.stage(queue, Kind::Messages, bytes, waiter, encode);
     }
 
-    /// As [`Log::append`], for a sender that has nothing else staged. If others have filled the next
-    /// frame with requests that they did not wait for, it goes ahead of those, into half of it.
-    pub fn append_unordered(
+    /// As [`Log::append`]. If more is staged than a frame takes, it may go ahead of the appends that
+    /// were made with that, so its sender must have none of those staged.
+    pub fn append_light(
         &mut self,
         queue: QueueId,
         bytes: usize,
         waiter: W,
         encode: impl FnOnce(&mut Vec<u8>),
     ) {
-        let (ordered_end, frame_bytes) = (self.staging.ordered_end, self.tuning.frame_bytes);
-        if !self.stage(queue, Kind::Messages, bytes, waiter, encode) {
-            return;
-        }
-        let staging = &mut self.staging;
-        staging.ordered_end = ordered_end;
-        let is_crowded = |next: &Append<W>| next.bytes.start + frame_bytes / 2 <= ordered_end;
-        if staging.appends.get(staging.ahead).is_some_and(is_crowded)
-            && staging.ahead_bytes + bytes <= frame_bytes / 2
-        {
-            staging.appends.rotate_right(1);
-            (staging.ahead, staging.ahead_bytes) = (staging.ahead + 1, staging.ahead_bytes + bytes);
+        if self.stage(queue, Kind::Messages, bytes, waiter, encode) {
+            self.staging.appends.back_mut().expect("it was staged").is_light = true;
         }
     }
 
@@ -253,9 +248,8 @@ impl<D: Disk, W> Log<D, W> {
         let start = staging.dropped + staging.bytes.len();
         encode(&mut staging.bytes);
         assert!(bytes > 0 && staging.dropped + staging.bytes.len() == start + bytes);
-        staging.ordered_end = start + bytes;
         let (bytes, waiter) = (start..start + bytes, Some(waiter));
-        staging.appends.push_back(Append { queue, kind, bytes, count: 0, waiter });
+        staging.appends.push_back(Append { queue, kind, bytes, count: 0, is_light: false, waiter });
         true
     }
 
@@ -294,7 +288,7 @@ impl<D: Disk, W> Log<D, W> {
                 self.commit.refuse(waiter, error.clone());
             }
         }
-        (self.staging.ahead, self.staging.ahead_bytes) = (0, 0);
+        self.staging.ahead = 0;
         self.staging.compact();
         for (_, waiter) in self.staging.rows.drain(..) {
             self.commit.refuse(waiter, error.clone());

@@ -92,17 +92,18 @@ fn frames_keep_their_interval_and_the_first_after_a_pause_does_not_wait() {
 }
 
 #[test]
-fn lone_appends_go_ahead_of_a_flood_into_half_of_each_frame() {
+fn light_appends_go_ahead_of_a_flood_in_order_and_into_half_of_each_frame() {
     let mut timed = Timed::new(Tuning { frame_bytes: 8192, ..Tuning::default() });
-    let (log, [flood, lone]) = (&mut timed.log, [1, 2].map(|n| encode(QUEUES[0], &[n; 1024], &[])));
+    let (log, record) = (&mut timed.log, |n| encode(QUEUES[0], &[n; 1024], &[]));
+    let flood = record(0);
     (0..10).for_each(|_| log.append(QUEUES[0], flood.len(), (), |out| out.extend(&flood)));
-    (0..4).for_each(|_| log.append_unordered(QUEUES[0], lone.len(), (), |out| out.extend(&lone)));
+    (1..=4).for_each(|n| log.append_light(QUEUES[0], flood.len(), (), |out| out.extend(record(n))));
     let mut order = Vec::new();
     log.run_blocking(timed.start, |(), outcome| {
         let Ok(Stored::Messages { records, .. }) = outcome else { panic!() };
         order.push(parse(records).body()[0]);
     });
-    assert_eq!(order, [[2, 2, 2, 1, 1, 1, 1], [1, 1, 1, 1, 1, 1, 2]].concat());
+    assert_eq!(order, [[1, 2, 3, 0, 0, 0, 0], [4, 0, 0, 0, 0, 0, 0]].concat());
 }
 
 #[test]

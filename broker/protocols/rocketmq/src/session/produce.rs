@@ -103,7 +103,7 @@ impl Request<'_> {
             acks: if plan.waits_for_replicas { Acks::All } else { Acks::Leader },
             hold,
             dedup: DedupWindow::of(topic),
-            is_alone: !self.connections.has_open_sends(self.id),
+            is_light: self.connections.is_light(self.id),
         };
 
         let client = self.session.client.id;
