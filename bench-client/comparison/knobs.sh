@@ -3,17 +3,18 @@
 
 measure_knobs() {
     local synced=flushDiskType=SYNC_FLUSH warm=warmMapedFileEnable=true direct=commitLogWriteMode=direct
+    local buffered=commitLogWriteMode=buffered
     rm -rf "$results/knobs"
     mkdir -p "$results/knobs"
-    vary single '' '' ioBackend=epoll "$direct" groupCommitBytes=16KiB
-    vary batches '' '--batch 100 --in-flight 8' ioBackend=epoll "$direct" pageCacheBytes=256MiB
-    vary paced '' '--rate 50000 --consumers 1' ioBackend=epoll "$direct" flushIntervalCommitLog=20 \
-        flushIntervalCommitLog=2000 writeBackBytes=1MiB groupCommitWaitMicros=500
-    vary light '' '--rate 5000 --consumers 1' ioBackend=epoll busyPollMicros=300
+    vary single '' '--producers 4 --in-flight 64' ioBackend=epoll batchWaitMicros=0 groupCommitBytes=16KiB
+    vary batches '' '--batch 100 --in-flight 8' "$buffered" "$buffered pageCacheBytes=256MiB"
+    vary paced '' '--rate 50000 --consumers 1' batchWaitMicros=0 flushIntervalCommitLog=20 \
+        writeBackBytes=1MiB groupCommitWaitMicros=500
+    vary light '' '--rate 5000 --consumers 1' busyPollMicros=300
     vary trickle '' '--rate 4' flushCommitLogLeastPages=4
     # The warm-up gets it past the first segment, which is never warmed.
     vary synced "$synced mappedFileSizeCommitLog=64MiB" '--in-flight 16 --warm-up 2s' \
-        ioBackend=epoll "$warm" "$direct" "$direct $warm"
+        "$warm" "$direct $warm"
     vary cached '' '--backlog 200000 --batch 32' ioBackend=epoll
     # Each pass over the backlog is cold again only if its pages are dropped.
     vary replay 'pageCacheBytes=64MiB dropColdPages=true' '--backlog 3000000 --batch 32 --warm-up 2s' \

@@ -9,10 +9,10 @@ const MOST_BACKGROUND_BYTES: u64 = 256 << 20;
 const DIRTY_PERCENT: u64 = 20;
 
 pub(super) fn check(cx: &Context<'_>) -> Vec<Item> {
-    let huge = |file: &str, wanted: &str, reason| {
+    let huge = |file: &str, wanted: &str, wrong: &[&str], reason| {
         let item = Item::new(format!("huge pages: {file}"), wanted, reason);
         item.of_file(cx.root, format!("{HUGE_PAGES}/{file}"), |current| {
-            (current == "always").then(|| "madvise".into())
+            wrong.contains(&current).then(|| "madvise".into())
         })
     };
     vec![
@@ -24,8 +24,8 @@ pub(super) fn check(cx: &Context<'_>) -> Vec<Item> {
             0,
             "Otherwise a write waits for cached pages to be dropped while another node has free ones.",
         ),
-        huge("enabled", "madvise or never", "Making and splitting them stalls a thread, and the broker has little memory to gain on."),
-        huge("defrag", "anything but always", "Otherwise a page fault can wait for memory to be compacted."),
+        huge("enabled", "madvise", &["always", "never"], "Direct writes cost far less from them. Elsewhere, making and splitting them stalls a thread."),
+        huge("defrag", "anything but always", &["always"], "Otherwise a page fault can wait for memory to be compacted."),
     ]
 }
 

@@ -141,7 +141,7 @@ impl<D: Disk, W> Log<D, W> {
     /// Call it once the frames are written, and before they are applied.
     pub(super) fn tail_written(&mut self, sealed: &Sealed, now: Instant) {
         if sealed.blocks.is_some() && !self.is_synced() {
-            self.tail.mode.record_unsynced_direct_write(now - sealed.at);
+            self.tail.mode.record_unsynced_direct_write(sealed.frames.len(), now - sealed.at);
         } else if sealed.blocks.is_none() && self.sends_unwritten_frames {
             let segment = self.segments.last().expect("it was written");
             segment.file.forget(self.head() - segment.start);

@@ -6,11 +6,12 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// The mean size of frames from which a direct write takes less CPU time, with a sync and without.
+/// The mean size of frames from which a synced write takes less CPU time if it is direct.
 const LEAST_SYNCED_BYTES: usize = 32 << 10;
-const LEAST_UNSYNCED_BYTES: usize = 96 << 10;
-/// Under `ASYNC_FLUSH`, the page cache should take the bursts of a disk that is slower than this.
-const SLOWEST_UNSYNCED_WRITE: Duration = Duration::from_millis(3);
+/// Without a sync, a direct write makes its senders wait for the disk, so it must save much.
+const LEAST_UNSYNCED_BYTES: usize = 256 << 10;
+/// It may take this long, and a nanosecond for each byte. The page cache is for slower disks.
+const UNSYNCED_LATENCY: Duration = Duration::from_micros(500);
 /// How long the page cache is used after the last sign that it is needed.
 const CACHED_FOR: Duration = Duration::from_secs(10);
 /// The means are over about so many frames.
@@ -28,7 +29,8 @@ pub enum DirectWrites {
 #[derive(Default)]
 pub(super) struct WriteMode {
     mean_bytes: usize,
-    mean_unsynced_time: Duration,
+    /// The mean time of unsynced direct writes, as a share of what they may take.
+    mean_slowness: f64,
     is_direct: bool,
     is_cache_needed: Cell<bool>,
     cached_until: Option<Instant>,
@@ -40,12 +42,13 @@ impl WriteMode {
         self.is_cache_needed.set(true);
     }
 
-    pub(super) fn record_unsynced_direct_write(&mut self, took: Duration) {
+    pub(super) fn record_unsynced_direct_write(&mut self, len: usize, took: Duration) {
+        let allowed = UNSYNCED_LATENCY + Duration::from_nanos(len as u64);
         // One stall is no sign of a slow disk.
-        let took = took.min(2 * SLOWEST_UNSYNCED_WRITE);
-        self.mean_unsynced_time = (self.mean_unsynced_time * (MEAN_OF - 1) + took) / MEAN_OF;
-        if self.mean_unsynced_time > SLOWEST_UNSYNCED_WRITE {
-            self.mean_unsynced_time = Duration::ZERO;
+        let slowness = took.div_duration_f64(allowed).min(2.0);
+        self.mean_slowness += (slowness - self.mean_slowness) / f64::from(MEAN_OF);
+        if self.mean_slowness > 1.0 {
+            self.mean_slowness = 0.0;
             self.need_cache();
         }
     }
@@ -90,7 +93,7 @@ mod tests {
         let (mode, now) = (&mut WriteMode::default(), Instant::now());
         assert!(!mode.choose(DirectWrites::WhereFaster, 4 << 20, true, now));
         assert_eq!(direct_of(mode, 1300, true, now), 0);
-        assert_eq!(direct_of(mode, 64 << 10, false, now), 0);
+        assert_eq!(direct_of(mode, 160 << 10, false, now), 0);
         assert_eq!(direct_of(mode, 64 << 10, true, now), 100);
         assert!(direct_of(mode, 1300, true, now) < 20);
     }
@@ -100,9 +103,9 @@ mod tests {
         let (mode, now) = (&mut WriteMode::default(), Instant::now());
         mode.need_cache();
         assert_eq!(direct_of(mode, 1 << 20, false, now), 0);
-        mode.record_unsynced_direct_write(Duration::from_secs(1));
+        mode.record_unsynced_direct_write(1 << 20, Duration::from_secs(1));
         assert_eq!(direct_of(mode, 1 << 20, false, now + CACHED_FOR), 100);
-        (0..12).for_each(|_| mode.record_unsynced_direct_write(Duration::from_millis(8)));
+        (0..12).for_each(|_| mode.record_unsynced_direct_write(1 << 20, Duration::from_millis(4)));
         assert_eq!(direct_of(mode, 1 << 20, false, now + CACHED_FOR), 0);
     }
 }
