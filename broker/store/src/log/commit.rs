@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use ringmq_reactor::Buffer;
 
+use super::frame_limit::FrameLimit;
 use super::space::Priority;
 use super::staging::{Append, Batch, Kind};
 use super::tail::{Draft, Sealed};
@@ -35,6 +36,7 @@ pub(super) struct Commit<W> {
     /// When the last frame with messages was made, and how long the next waits after that.
     sealed_at: Option<Instant>,
     pub interval: Duration,
+    pub limit: FrameLimit,
     /// Scratch space for a frame's metadata, and for the order of its appends.
     pub metadata: Vec<u8>,
     pub order: Vec<u64>,
@@ -59,6 +61,7 @@ impl<W> Commit<W> {
             epoch: tip.epoch.saturating_add(1).max(epoch),
             sealed_at: None,
             interval: Duration::ZERO,
+            limit: FrameLimit::default(),
             metadata: Vec::new(),
             order: Vec::new(),
             record_ends: Vec::new(),
@@ -261,6 +264,7 @@ impl<D: Disk, W> Log<D, W> {
             unreachable!("a write has just completed");
         };
         self.tail_written(&sealed, now.instant);
+        self.commit.limit.record_write(now.instant - sealed.at, now.instant);
         self.commit.retry.succeeded();
         match self.is_copy() {
             true => self.apply_received(&sealed.frames, now.instant),

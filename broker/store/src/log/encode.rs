@@ -1,6 +1,7 @@
 //! Filling a frame from what is staged.
 
 use std::ops::Range;
+use std::time::Instant;
 
 use ringmq_records::record;
 
@@ -14,6 +15,8 @@ use crate::{Disk, Now, PhysicalOffset, QueueOffset};
 
 /// Room for the number of any append in a frame.
 const INDEX_BITS: u32 = 28;
+/// Light appends that fill more than this part of a frame are a load of their own.
+const QUIET_PART: usize = 32;
 
 impl<D: Disk, W> Log<D, W> {
     /// The next frame, all but its header.
@@ -25,7 +28,7 @@ impl<D: Disk, W> Log<D, W> {
         let start = metadata.len();
         let mut batch = None;
         if self.staging.restated.is_empty() {
-            batch = self.choose_appends(start);
+            batch = self.choose_appends(start, now.instant);
         }
         if let Some(batch) = &mut batch {
             Run::write(&mut metadata, RunKind::Metadata, |out| {
@@ -79,11 +82,16 @@ impl<D: Disk, W> Log<D, W> {
 
     /// Takes the appends that fit in a frame that is `len` long without them, and any batch. They
     /// are sorted by queue, so that a pull finds long runs.
-    fn choose_appends(&mut self, len: usize) -> Option<Batch<W>> {
+    fn choose_appends(&mut self, len: usize, now: Instant) -> Option<Batch<W>> {
         let has_room = self.room_beside_batch(len).is_some();
         let mut batch = self.staging.batch.take_if(|_| has_room);
-        self.staging.put_light_ahead(self.tuning.frame_bytes);
-        let count = self.appends_that_fit(len + batch.as_ref().map_or(0, |it| it.demand().0));
+        let full = self.tuning.frame_bytes;
+        let limit = self.commit.limit.choose(full, self.staging.append_bytes(), now);
+        if (1..=full / QUIET_PART).contains(&self.staging.put_light_ahead(limit)) {
+            self.commit.limit.record_quiet_sender(now);
+        }
+        let len = len + batch.as_ref().map_or(0, |it| it.demand().0);
+        let count = self.appends_that_fit(len, limit);
         let fetched = batch.as_mut().map_or(&mut [][..], |batch| &mut batch.appends);
         // Keys are far cheaper to sort than the appends themselves.
         let (staged, order) = (&mut self.staging.appends, &mut self.commit.order);
@@ -134,12 +142,12 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// How many staged appends have room in a frame that is `len` long without them.
-    fn appends_that_fit(&self, mut len: usize) -> usize {
+    fn appends_that_fit(&self, mut len: usize, frame_bytes: usize) -> usize {
         let Some(first) = self.staging.appends.front().filter(|_| !self.index_lags()) else {
             return 0;
         };
         let with_first = len + RUN_HEADER_BYTES + first.bytes.len();
-        let target = with_first.max(self.tuning.frame_bytes).min(MAX_FRAME_BYTES);
+        let target = with_first.max(frame_bytes).min(MAX_FRAME_BYTES);
         let limit = self.room(Priority::Messages).min(target);
         let fits = |append: &&Append<W>| {
             len += RUN_HEADER_BYTES + append.bytes.len();

@@ -17,6 +17,7 @@ mod damage;
 mod dropped;
 mod encode;
 mod flusher;
+mod frame_limit;
 mod group_state;
 mod held;
 mod held_scan;

@@ -158,9 +158,10 @@ impl<W> Staging<W> {
     }
 
     /// Puts the oldest light appends first, up to half of a frame, unless all fit in it anyway.
-    pub(super) fn put_light_ahead(&mut self, frame_bytes: usize) {
+    /// Returns the bytes of all light ones that it has then come across.
+    pub(super) fn put_light_ahead(&mut self, frame_bytes: usize) -> usize {
         if self.ahead > 0 || self.append_bytes() <= frame_bytes {
-            return;
+            return 0;
         }
         let (mut light, mut bytes) = (Vec::new(), 0);
         for _ in 0..self.appends.len() {
@@ -173,6 +174,7 @@ impl<W> Staging<W> {
         }
         self.ahead = light.len();
         light.into_iter().rev().for_each(|append| self.appends.push_front(append));
+        bytes
     }
 
     /// The start of the oldest append.

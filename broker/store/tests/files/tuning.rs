@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_store::{Flush, Now, Stored, Tuning};
+use ringmq_store::{Flush, Now, Stored, Tuning, Work};
 
 use crate::common::{encode, parse};
 use crate::site::{QUEUES, Site, TestLog, assert_holds, close, fill};
@@ -16,6 +16,7 @@ struct Timed {
 impl Timed {
     fn new(tuning: Tuning) -> Self {
         let mut site = Site::new();
+        site.options.largest_segment = 16 << 20;
         site.options.classes[0].flush = Flush::Async(Duration::from_millis(500));
         let (mut log, start) = (site.open().unwrap().logs.remove(0).log, Now::read());
         log.set_tuning(tuning, start.instant);
@@ -104,6 +105,30 @@ fn light_appends_go_ahead_of_a_flood_in_order_and_into_half_of_each_frame() {
         order.push(parse(records).body()[0]);
     });
     assert_eq!(order, [[1, 2, 3, 0, 0, 0, 0], [4, 0, 0, 0, 0, 0, 0]].concat());
+}
+
+#[test]
+fn a_quiet_sender_beside_a_flood_gets_short_frames_on_a_slow_disk() {
+    let mut timed = Timed::new(Tuning { frame_bytes: 64 << 10, ..Tuning::default() });
+    let (record, mut millis) = (encode(QUEUES[0], &[1; 1024], &[]), 0);
+    (0..1500).for_each(|_| timed.log.append(QUEUES[0], record.len(), (), |it| it.extend(&record)));
+    // The disk takes a millisecond for each 8 KiB.
+    let mut write_frame = |timed: &mut Timed| loop {
+        timed.log.complete(|(), outcome| assert!(outcome.is_ok()));
+        let now = timed.at(millis);
+        match timed.log.poll(now).unwrap() {
+            Work::Write { bytes, .. } => {
+                millis += bytes.len().div_ceil(8 << 10) as u64;
+                timed.log.written(Ok(bytes.len()), timed.at(millis));
+                return bytes.len().div_ceil(8 << 10) * 8;
+            }
+            Work::Sync(_) => timed.log.synced(Ok(()), now),
+            Work::Task(task) => timed.log.task_done(task.run(drop), now),
+        }
+    };
+    assert_eq!([(); 20].map(|()| write_frame(&mut timed)), [64; 20]);
+    timed.log.append_light(QUEUES[1], record.len(), (), |out| out.extend(&record));
+    assert_eq!([(); 3].map(|()| write_frame(&mut timed)), [64, 16, 16]);
 }
 
 #[test]
