@@ -134,29 +134,26 @@ impl Outgoing {
         from_files
     }
 
-    /// Moves up to `limit` bytes from the front to `out`, for those who must see them. It stops
-    /// at a range that is not in the page cache, and returns that.
-    pub fn take_front(&mut self, out: &mut Vec<u8>, limit: usize) -> io::Result<Option<FileRange>> {
-        while let Some(piece) = self.pieces.front().filter(|_| out.len() < limit) {
-            let (start, len) = (out.len(), piece.size().min(limit - out.len()));
+    /// Moves bytes from the front into `out`, for those who must see them, and returns how many. It
+    /// stops at a range that is not in the page cache, and returns that too.
+    pub fn take_front(&mut self, out: &mut [u8]) -> io::Result<(usize, Option<FileRange>)> {
+        let mut taken = 0;
+        while let Some(piece) = self.pieces.front().filter(|_| taken < out.len()) {
+            let len = piece.size().min(out.len() - taken);
+            let out = &mut out[taken..][..len];
             match piece {
-                Piece::Bytes(_) => out.extend_from_slice(&self.unsent_bytes()[..len]),
-                Piece::File { range, .. } => {
-                    out.resize(start + len, 0);
-                    if let Err(error) = range.file.read_cached(&mut out[start..], range.offset) {
-                        out.truncate(start);
-                        let is_cold = error.kind() == io::ErrorKind::WouldBlock;
-                        return if is_cold {
-                            Ok(Some(FileRange { len, ..range.clone() }))
-                        } else {
-                            Err(error)
-                        };
+                Piece::Bytes(_) => out.copy_from_slice(&self.unsent_bytes()[..len]),
+                Piece::File { range, .. } => match range.file.read_cached(out, range.offset) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                        return Ok((taken, Some(FileRange { len, ..range.clone() })));
                     }
-                }
+                    read => read?,
+                },
             }
             self.advance(len);
+            taken += len;
         }
-        Ok(None)
+        Ok((taken, None))
     }
 
     pub fn starts_with_bytes(&self) -> bool {

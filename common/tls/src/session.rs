@@ -57,8 +57,8 @@ impl Session {
         self.0.wants_write()
     }
 
-    /// Appends all that is to be sent, which ends with `plain`.
-    pub fn encrypt(&mut self, plain: &[u8], encrypted: &mut Vec<u8>) -> io::Result<()> {
+    /// Writes all that is to be sent, which ends with `plain`. `encrypted` must not block.
+    pub fn encrypt(&mut self, plain: &[u8], encrypted: &mut dyn Write) -> io::Result<()> {
         if !plain.is_empty() {
             self.0.writer().write_all(plain)?;
         }

@@ -4,7 +4,8 @@
 //! Stored bytes have to be read to be encrypted. They are taken only from the page cache, and read
 //! in first if they are missing, as for a plain connection.
 
-use std::io;
+use std::io::{self, IoSlice, Write};
+use std::net::TcpStream;
 
 use ringmq_tls::{Acceptor, Layer, Session};
 use rustix::net::SendFlags;
@@ -19,17 +20,16 @@ use crate::output::Sending;
 /// The most that waits, encrypted, for one socket.
 const BYTES_AT_ONCE: usize = 128 << 10;
 
-/// The buffers are shared: a connection keeps one only while its socket is full.
+/// The buffers are shared: a connection has one of its own only while its socket is full.
 pub(super) struct Tls {
     acceptor: Acceptor,
     decrypted: Vec<u8>,
-    to_encrypt: Vec<u8>,
-    spare: Vec<u8>,
+    to_encrypt: Box<[u8]>,
 }
 
 impl Tls {
     pub(super) fn new(acceptor: Acceptor) -> Self {
-        Self { acceptor, decrypted: Vec::new(), to_encrypt: Vec::new(), spare: Vec::new() }
+        Self { acceptor, decrypted: Vec::new(), to_encrypt: vec![0; BYTES_AT_ONCE].into() }
     }
 }
 
@@ -123,7 +123,7 @@ impl Net {
             Ok(()) => self.serve_bytes(handler, id, plain),
             Err(error) => {
                 // The alert tells the client why.
-                let _ = send(socket, &output.encrypted);
+                let _ = send(socket, &[IoSlice::new(&output.encrypted)]);
                 self.abort(handler, id, &error);
             }
         }
@@ -139,53 +139,76 @@ impl Net {
             else {
                 return;
             };
-            let Tls { to_encrypt: plain, spare, .. } = &mut self.tls;
-            if output.encrypted.is_empty() {
-                let Some(outgoing) = output.next_queue(memory) else { return };
-                // A fast reader must not keep the thread.
-                if total >= BYTES_PER_CALL {
-                    return self.await_room(handler, id);
-                }
-                plain.clear();
-                let most = if memory.is_exhausted() { ALLOWANCE } else { BYTES_AT_ONCE };
-                match outgoing.take_front(plain, most) {
-                    Ok(Some(cold)) if plain.is_empty() => {
-                        output.sending = Sending::Prefetching;
-                        return handler.on_cold_output(&mut self.connections, id, cold);
-                    }
-                    Ok(_) => output.encrypted = std::mem::take(spare),
-                    Err(error) => {
-                        let why =
-                            format!("cannot read its messages: {error}; check the store's disk");
-                        return self.abort(handler, id, &why);
-                    }
-                }
-                let encrypted = session.encrypt(plain, &mut output.encrypted);
-                memory.used += output.encrypted.len();
-                if let Err(error) = encrypted {
-                    return self.abort(handler, id, &error);
-                }
+            if !output.encrypted.is_empty() {
+                let sent = match send(socket, &[IoSlice::new(&output.encrypted)]) {
+                    Ok(sent) => sent,
+                    Err(error) => return self.fail_to_send(handler, id, &error),
+                };
+                // Only its length counts against the budget.
+                output.encrypted = output.encrypted[sent..].to_vec();
+                (*last_active, memory.used, total) = (self.now, memory.used - sent, total + sent);
+                continue;
             }
-            let sent = match send(socket, &output.encrypted) {
-                Ok(sent) => sent,
+            let Some(outgoing) = output.next_queue(memory) else { return };
+            // A fast reader must not keep the thread.
+            if total >= BYTES_PER_CALL {
+                return self.await_room(handler, id);
+            }
+            let most = if memory.is_exhausted() { ALLOWANCE } else { BYTES_AT_ONCE };
+            let plain = match outgoing.take_front(&mut self.tls.to_encrypt[..most]) {
+                Ok((0, Some(cold))) => {
+                    output.sending = Sending::Prefetching;
+                    return handler.on_cold_output(&mut self.connections, id, cold);
+                }
+                Ok((len, _)) => &self.tls.to_encrypt[..len],
                 Err(error) => {
-                    // Only its length counts against the budget.
-                    output.encrypted.shrink_to_fit();
-                    return self.fail_to_send(handler, id, &error);
+                    let why = format!("cannot read its messages: {error}; check the store's disk");
+                    return self.abort(handler, id, &why);
                 }
             };
-            output.encrypted.drain(..sent);
-            (*last_active, memory.used, total) = (self.now, memory.used - sent, total + sent);
-            if output.encrypted.is_empty() {
-                let emptied = std::mem::take(&mut output.encrypted);
-                if emptied.capacity() > spare.capacity() {
-                    *spare = emptied;
-                }
+            let mut writer = SendOrKeep { socket, sent: 0, unsent: &mut output.encrypted };
+            let encrypted = session.encrypt(plain, &mut writer);
+            if writer.sent > 0 {
+                (*last_active, total) = (self.now, total + writer.sent);
+            }
+            output.encrypted.shrink_to_fit();
+            memory.used += output.encrypted.len();
+            if let Err(error) = encrypted {
+                return self.abort(handler, id, &error);
             }
         }
     }
 }
 
-fn send(socket: &std::net::TcpStream, bytes: &[u8]) -> io::Result<usize> {
-    Ok(rustix::net::send(socket, bytes, SendFlags::NOSIGNAL | SendFlags::DONTWAIT)?)
+/// Gives a socket the records where they were encrypted, and copies only what it does not take.
+struct SendOrKeep<'a> {
+    socket: &'a TcpStream,
+    sent: usize,
+    unsent: &'a mut Vec<u8>,
+}
+
+impl Write for SendOrKeep<'_> {
+    fn write_vectored(&mut self, records: &[IoSlice<'_>]) -> io::Result<usize> {
+        // An error comes again when the rest is sent.
+        if self.unsent.is_empty()
+            && let Ok(sent @ 1..) = send(self.socket, records)
+        {
+            self.sent += sent;
+            return Ok(sent);
+        }
+        self.unsent.write_vectored(records)
+    }
+
+    fn write(&mut self, record: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(record)])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn send(socket: &TcpStream, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+    Ok(rustix::net::sendmsg(socket, slices, &mut Default::default(), flags)?)
 }
