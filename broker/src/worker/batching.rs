@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 /// Rates are measured over this time, which is also the length of a trial.
 const TICK: Duration = Duration::from_millis(10);
 /// In sends a second. Below the first there is no wait, and from the second it may be the longest.
-const LEAST_RATE: f64 = 15_000.0;
+const LEAST_RATE: f64 = 8_000.0;
 const FULL_RATE: f64 = 40_000.0;
 /// With fewer sends ever open together, there is nothing to gather.
 const LEAST_OPEN: usize = 4;
@@ -187,7 +187,7 @@ mod tests {
 
     #[test]
     fn sparse_sends_and_a_lone_client_never_wait() {
-        assert_eq!(Load::new().run(10_000.0, 256).1, Duration::ZERO);
+        assert_eq!(Load::new().run(7_000.0, 256).1, Duration::ZERO);
         let mut load = Load::new();
         load.run(100_000.0, 256);
         assert!(load.run(30_000.0, 3).1 < LIMIT / 100);
