@@ -82,6 +82,8 @@ pub(super) struct Staging<W> {
     /// In the order of their bytes, but for the first `ahead`: see [`Log::append_light`].
     pub appends: VecDeque<Append<W>>,
     ahead: usize,
+    /// Empty between calls of [`Self::put_light_ahead`], and kept so that those allocate nothing.
+    light: Vec<Append<W>>,
     /// When the staged appends have lingered long enough for more.
     pub waits_until: Option<Instant>,
     /// A trim's copy of the state. It would undo any newer metadata, so it is written first.
@@ -101,6 +103,7 @@ impl<W> Default for Staging<W> {
             dropped: 0,
             appends: VecDeque::new(),
             ahead: 0,
+            light: Vec::new(),
             waits_until: None,
             restated: VecDeque::new(),
             offset_count: 0,
@@ -163,17 +166,17 @@ impl<W> Staging<W> {
         if self.ahead > 0 || self.append_bytes() <= frame_bytes {
             return 0;
         }
-        let (mut light, mut bytes) = (Vec::new(), 0);
+        let mut bytes = 0;
         for _ in 0..self.appends.len() {
             let append = self.appends.pop_front().expect("each is taken once");
             bytes += if append.is_light { append.bytes.len() } else { 0 };
             match append.is_light && bytes <= frame_bytes / 2 {
-                true => light.push(append),
+                true => self.light.push(append),
                 false => self.appends.push_back(append),
             }
         }
-        self.ahead = light.len();
-        light.into_iter().rev().for_each(|append| self.appends.push_front(append));
+        self.ahead = self.light.len();
+        self.light.drain(..).rev().for_each(|append| self.appends.push_front(append));
         bytes
     }
 
