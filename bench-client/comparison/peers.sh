@@ -114,6 +114,11 @@ compare_brokers() {
                 take_turn "$scenario" "$broker" "$run" "$1" "${rate[@]}"
             done
         done
+        # RocketMQ stays busy for many minutes after them, which would count in later scenarios.
+        if [[ $scenario == transactions ]]; then
+            stop rocketmq
+            read -ra warmed <<<"${warmed[*]/rocketmq/}"
+        fi
     done
     stop_all
 }

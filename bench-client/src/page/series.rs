@@ -143,6 +143,7 @@ impl Series<'_> {
                 (warns("a send carried"), "the batches differed"),
                 (samples.is_some_and(|count| count < LEAST_SAMPLES), "too few samples"),
                 (run.broker.is_some_and(compiles), "a JVM was still compiling"),
+                (warns("the broker was not quiet"), "a broker had other work"),
             ];
             caveats.into_iter().find_map(|(applies, why)| applies.then_some(why))
         })

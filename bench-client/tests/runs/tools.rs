@@ -180,6 +180,11 @@ fn targets_are_judged_on_medians() {
     (kafka.cpu_seconds, kafka.compiler_cpu_seconds) = (4.0, 1.0);
     let text = Page::new(&reports, &[]).markdown();
     assert!(text.contains("| at least 2.5× | a JVM was still compiling |"), "{text}");
+
+    let floor = &mut reports[3];
+    floor.warnings.push("the broker was not quiet before and after the load".into());
+    let text = Page::new(&reports, &[]).markdown();
+    assert!(text.contains("| at least 0.8× | a broker had other work |"), "{text}");
 }
 
 #[test]
