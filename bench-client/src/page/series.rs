@@ -137,13 +137,15 @@ impl Series<'_> {
             let samples = run.consumed.as_ref().filter(|_| self.rate.is_some()).map(|f| f.messages);
             let compiles =
                 |cost: BrokerCost| cost.compiler_cpu_seconds > MOST_COMPILING * cost.cpu_seconds;
+            // A paced run is judged by its latency, and may have other work on purpose.
+            let had_other_work = self.rate.is_none() && warns("the broker was not quiet");
             let caveats = [
                 (!run.failures.is_empty(), "a run failed"),
                 (warns("the rate was not reached"), "a rate was not reached"),
                 (warns("a send carried"), "the batches differed"),
                 (samples.is_some_and(|count| count < LEAST_SAMPLES), "too few samples"),
                 (run.broker.is_some_and(compiles), "a JVM was still compiling"),
-                (warns("the broker was not quiet"), "a broker had other work"),
+                (had_other_work, "a broker had other work"),
             ];
             caveats.into_iter().find_map(|(applies, why)| applies.then_some(why))
         })
