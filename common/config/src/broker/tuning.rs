@@ -132,7 +132,7 @@ pub(super) const LIVE: &[Key<Config, Draft>] = &[
          into one send. From 1KiB to 1GiB.")
     .own(),
     field!("batchWaitMicros", tuning.batch_wait: micros, show_micros,
-        "The longest that a thread lets requests gather while it gets over 15000 sends a second, up \
+        "The longest that a thread lets requests gather while it gets over 8000 sends a second, up \
          to 100000. It waits less if that would slow its clients, and never with `busyPollMicros`.")
     .own(),
     field!("busyPollMicros", tuning.busy_poll: micros, show_micros,
