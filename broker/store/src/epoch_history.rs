@@ -57,8 +57,8 @@ pub struct EpochHistory {
 pub struct Alignment {
     /// From here on the log's frames are not the other's, and are set aside.
     pub cut: Option<Position>,
-    /// What is left does not reach the other's oldest segment. It is deleted, and the copy
-    /// begins again here.
+    /// What is left does not reach the other's oldest segment, or cannot be completed from it.
+    /// It is deleted, and the copy begins again here.
     pub restart: Option<Position>,
 }
 
@@ -80,7 +80,11 @@ impl EpochHistory {
 
     pub fn alignment_with(&self, source: &Self) -> Alignment {
         let shared = self.shared_with(source).unwrap_or(self.start).clamp(self.start, self.end);
+        // A copy that began after a trim needs that trim, which a source with older segments may
+        // never have made.
+        let lacks_trim = self.epochs.first().is_some_and(|first| first.fingerprint == 0);
         let goes_on = match shared == self.start {
+            _ if lacks_trim && source.start < self.start => false,
             true => shared == source.start && (shared == self.end || shared == Position(0)),
             false => shared >= source.start,
         };
@@ -134,6 +138,8 @@ mod tests {
             (log(0, 800, &[(1, 0, 7), (3, 500, 11)]), &source, Some(500), None),
             (log(0, 100, &[(2, 0, 5)]), &source, Some(0), None),
             (log(600, 800, &[(3, 600, 0)]), &trimmed, None, None),
+            (log(600, 800, &[(3, 600, 0)]), &source, None, Some(0)),
+            (log(600, 800, &[(1, 0, 7), (3, 500, 9)]), &source, None, None),
             (log(0, 0, &[]), &trimmed, None, Some(600)),
             (log(600, 600, &[]), &trimmed, None, None),
             (log(0, 400, &[(1, 0, 7)]), &trimmed, None, Some(600)),

@@ -101,11 +101,11 @@ impl<H: Host> Replica<H> {
         address: &str,
         plan: &CopyPlan,
     ) -> Result<(), Interruption> {
+        if own.would_restart(plan) {
+            self.record(|metadata| (metadata.is_whole, metadata.is_seeding) = (false, true))?;
+            self.register_as(store, None);
+        }
         if !own.is_ready_for(plan) {
-            if own.would_restart(plan) {
-                self.record(|metadata| (metadata.is_whole, metadata.is_seeding) = (false, true))?;
-                self.register_as(store, None);
-            }
             return Err(Interruption::Prepare(plan.clone()));
         }
         store.source.set(Some(peer.identity.id));

@@ -39,8 +39,10 @@ impl<H: Host> Replica<H> {
         session: &StoreSession<H>,
         peers: &[ReplicaId],
     ) -> Result<Option<CopyPlan>, StoreError> {
-        let mut answered = 0;
-        for &id in peers {
+        // Asked before that peer, one with more of an older epoch would undo the cut, for ever.
+        let (mut peers, mut answered) = (peers.to_vec(), 0);
+        peers.sort_by_key(|&id| Some(id) != self.cut_for.get());
+        for id in peers {
             while let Some((peer, is_needed)) = self.peer_to_ask(id) {
                 let outcome = self.fetch_from(session, id, &peer.ha_address).await;
                 self.stop_copying(session).await;
@@ -49,7 +51,10 @@ impl<H: Host> Replica<H> {
                         && self.host.routed_master().await.as_ref() == Some(&peer.address);
                 match outcome {
                     Ok(()) => answered += 1,
-                    Err(Interruption::Prepare(plan)) => return Ok(Some(plan)),
+                    Err(Interruption::Prepare(plan)) => {
+                        self.cut_for.set(Some(id));
+                        return Ok(Some(plan));
+                    }
                     Err(Interruption::Store(error)) => return Err(error),
                     Err(Interruption::Problem(why)) if is_needed || self.has_been_replaced() => {
                         self.set_copying_role(session, Role::Fetching { from: peer.address });

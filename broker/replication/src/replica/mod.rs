@@ -19,7 +19,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ringmq_cluster::replicas::{
-    Change, Condition, ReplicaHeartbeat, ReplicaReport, ReplicationMode, Room, SyncStateSet,
+    Change, Condition, ReplicaHeartbeat, ReplicaId, ReplicaReport, ReplicationMode, Room,
+    SyncStateSet,
 };
 use ringmq_config::{BrokerConfig, BrokerRole};
 use ringmq_store::{AppendError, StoreError};
@@ -47,6 +48,8 @@ pub struct Replica<H: Host> {
     /// `None` with fixed roles.
     controllers: Option<Controllers>,
     fixed: FixedRoles,
+    /// The peer for whose frames a log was last cut, during a fetch.
+    cut_for: Cell<Option<ReplicaId>>,
     report: watch::Sender<ReplicaReport>,
     /// What retention last found: the room on the disks, and why the store takes no messages.
     storage: RefCell<(Room, Option<AppendError>)>,
@@ -96,6 +99,7 @@ impl<H: Host> Replica<H> {
             session: RefCell::default(),
             admission: Admission::default(),
             controllers: is_controlled.then(|| Controllers::new(config, id, host.random())),
+            cut_for: Cell::default(),
             fixed: FixedRoles {
                 slaves_answered: Cell::new(metadata.get().slaves.is_empty().then_some(0)),
                 highest_epoch: Cell::new(0),

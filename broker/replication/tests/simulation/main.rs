@@ -107,6 +107,13 @@ fn seeds_lose_nothing_and_recover() {
     }
 }
 
+/// In this seed, one slave has the most frames and the other has the latest epoch.
+#[test]
+fn a_master_fetches_back_from_slaves_that_have_diverged() {
+    let events = simulate(2375, None).unwrap();
+    assert!(events.contains_key("tail fetched back") && events.contains_key("tail set aside"));
+}
+
 #[test]
 fn a_seed_repeats_to_the_byte() {
     let digests = |seed| {
