@@ -25,6 +25,11 @@ pub enum StartError {
     )]
     HaListen { address: SocketAddr, cause: io::Error },
     #[error(
+        "cannot listen for Kafka's clients on {address}: {cause}; stop the program that has this \
+         port, or choose another kafkaListenPort (`--kafka-port` for `ringmq dev`)"
+    )]
+    KafkaListen { address: SocketAddr, cause: io::Error },
+    #[error(
         "cannot serve HTTP on {address}: {cause}; set httpListenAddress to another address, or to off"
     )]
     Http { address: SocketAddr, cause: io::Error },

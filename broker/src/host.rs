@@ -104,13 +104,18 @@ pub(crate) fn listen(config: &BrokerConfig) -> Result<Vec<(TcpListener, Protocol
         bind_by(address, deadline).map(|listener| (listener, protocol)).map_err(|cause| match cause
             .kind()
         {
+            _ if protocol != Protocol::RocketMq => StartError::KafkaListen { address, cause },
             io::ErrorKind::AddrInUse => StartError::PortInUse { address },
             _ => StartError::Listen { address, cause },
         })
     };
     let vip_port = config.listen_port.saturating_sub(VIP_DISTANCE);
     let ports = [(config.listen_port, Protocol::RocketMq), (vip_port, Protocol::RocketMq)];
-    ports.into_iter().map(listen_on).collect()
+    let kafka = [
+        config.kafka.internal.port.map(|port| (port, Protocol::Kafka)),
+        config.kafka.external.port.map(|port| (port, Protocol::KafkaExternal)),
+    ];
+    ports.into_iter().chain(kafka.into_iter().flatten()).map(listen_on).collect()
 }
 
 /// A broker whose settings say nothing of replicas can do without. The listener does not block.

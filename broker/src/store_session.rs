@@ -64,12 +64,14 @@ impl SessionThreads {
         let (control, control_events) = mpsc::unbounded_channel();
         let (rocketmq, rocketmq_events) =
             ringmq_rocketmq::Context::new(Arc::clone(&shared), resources.store_host);
+        let (kafka, kafka_events) = ringmq_kafka::Context::new(Arc::clone(&shared));
         let context = Arc::new(Context {
             shared: Arc::clone(&shared),
             mailboxes: shared.threads.iter().map(|_| Mailbox::new(shared.threads.len())).collect(),
             control,
             node: handles.events.clone(),
             rocketmq,
+            kafka,
             max_connections: resources.max_connections,
             in_memory_bytes: host::in_memory_bytes(config, resources.memory, store.logs.len()),
             memory: resources.memory,
@@ -103,10 +105,12 @@ impl SessionThreads {
         }));
         let (name_servers, send) = (handles.name_servers.clone(), context.rocketmq.send.clone());
         let rocketmq = Service::new(Rc::clone(&control), clients, locks, name_servers, send);
+        let kafka = ringmq_kafka::control::Service::new(Rc::clone(&control));
         // A set of its own, so that all of its tasks end together.
         let tasks = LocalSet::new();
         tasks.spawn_local(control.run(control_events));
         tasks.spawn_local(rocketmq.run(rocketmq_events));
+        tasks.spawn_local(kafka.run(kafka_events));
         Ok(Self { context, deleted, threads, control: spawn_local(tasks) })
     }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const WIRE_CRATES: [&str; 2] = ["ringmq-remoting", "ringmq-rocketmq"];
+const WIRE_CRATES: [&str; 3] = ["ringmq-kafka", "ringmq-remoting", "ringmq-rocketmq"];
 
 struct Crate {
     folder: PathBuf,

@@ -31,6 +31,8 @@ pub enum ThreadCommand {
     /// Answers a request that a front end has passed to the main thread. It may have no bytes.
     Respond(RequestId, Vec<u8>),
     Push(ConnectionId, Push),
+    /// Closes a connection, and logs this reason.
+    Abort(ConnectionId, String),
     /// Serves the request that the connection is stalled on again, or answers it with this error.
     Resume(ConnectionId, Option<Error>),
     /// The stored bytes that the connection is about to send are cached and verified, or are not.

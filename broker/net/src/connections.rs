@@ -138,6 +138,12 @@ impl Connections {
         if self.window.admits(share, room, self.now) { Ok(()) } else { Err(Stall::Share) }
     }
 
+    /// Whether the connection being served has a request open.
+    #[inline]
+    pub fn has_unanswered(&self, id: ConnectionId) -> bool {
+        self.open[id.slot as usize].unanswered > 0
+    }
+
     /// Whether the next send of the connection being served may go ahead of those of floods.
     #[inline]
     pub fn is_light(&self, id: ConnectionId) -> bool {

@@ -1,11 +1,16 @@
 //! What names a connection and a request, and tables in which a front end keeps its state for each.
 
+use std::time::Duration;
+
 use ringmq_store::LogId;
 
 /// A listener's wire protocol. Each has a front end in `broker/protocols`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     RocketMq,
+    Kafka,
+    /// Kafka, on the port for a second network.
+    KafkaExternal,
 }
 
 /// Who is at the other end of a connection.
@@ -14,6 +19,16 @@ pub enum Peer {
     Client(Protocol),
     /// Another replica, which this log is copied to or from.
     Replica(LogId),
+}
+
+impl Peer {
+    /// Kafka's clients wait minutes for a rebalance, and close an idle connection after nine.
+    pub(crate) fn least_idle_limit(self) -> Duration {
+        match self {
+            Self::Client(Protocol::Kafka | Protocol::KafkaExternal) => Duration::from_secs(600),
+            _ => Duration::ZERO,
+        }
+    }
 }
 
 /// Unique within its thread, so a late response cannot reach the next connection in its slot.

@@ -34,6 +34,8 @@ pub enum Stall {
     Budget(Budget),
     /// The connection holds its share of the budget for sends.
     Share,
+    /// It waits for the responses to all of the connection's earlier requests.
+    Unanswered,
     /// Another thread has its TLS session, for a step of the handshake.
     Handshake,
     /// It waits for [`Net::resume`](crate::Net::resume), as while a topic is created for it.

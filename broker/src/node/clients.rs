@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout, timeout_at};
 
 use super::Node;
 use super::maybe_tls::MaybeTlsStream;
+use ringmq_net::Protocol;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const DIAL_PAUSE: Duration = Duration::from_millis(20);
@@ -68,7 +69,8 @@ impl Node {
         }
         let is_operators = matches!(first_request(&client.backlog), FirstRequest::Operator(_));
         let is_tunnelled = self.replica.admission().is_open() && self.is_tunnelling();
-        if !(is_operators || is_tunnelled) {
+        // Kafka's clients are told where the leader is.
+        if client.protocol != Protocol::RocketMq || !(is_operators || is_tunnelled) {
             return self.hand_to_thread(client);
         }
         attended.set(attended.get() + 1);

@@ -40,6 +40,7 @@ impl Worker {
             ThreadCommand::Push(id, push) => {
                 dispatcher.front_ends.push(&mut net.connections, id, push)
             }
+            ThreadCommand::Abort(id, why) => net.abort(dispatcher, id, &why),
             ThreadCommand::Resume(id, error) => {
                 error
                     .into_iter()
@@ -59,7 +60,13 @@ impl Worker {
                 let Handoff { socket, layer, protocol, address, is_tunnelled, replay, backlog } =
                     *handoff;
                 let id = net.open((socket, layer), Peer::Client(protocol), address);
-                dispatcher.front_ends.open(protocol, id, address, is_tunnelled);
+                dispatcher.front_ends.open(
+                    protocol,
+                    &mut net.connections,
+                    id,
+                    address,
+                    is_tunnelled,
+                );
                 net.start(dispatcher, id, &[replay, backlog]);
             }
             ThreadCommand::AddLink(link) => {

@@ -32,6 +32,7 @@ pub(crate) struct Context {
     pub control: mpsc::UnboundedSender<Event>,
     pub node: mpsc::UnboundedSender<NodeEvent>,
     pub rocketmq: ringmq_rocketmq::Context,
+    pub kafka: ringmq_kafka::Context,
     /// `maxConnections`, or fewer if the limit on open files demands it.
     pub max_connections: usize,
     /// How far behind the head of a log a message is still reckoned to be in memory.

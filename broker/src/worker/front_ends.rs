@@ -11,9 +11,11 @@ use ringmq_reactor::File;
 use ringmq_store::{Extent, OsDisk};
 
 use super::context::Context;
+use ringmq_config::KafkaNetwork;
 
 pub(super) struct FrontEnds {
     rocketmq: ringmq_rocketmq::Sessions,
+    kafka: ringmq_kafka::Sessions,
 }
 
 /// Tells a client from a network that is not served why, in its protocol, and closes its connection.
@@ -21,6 +23,10 @@ pub(super) fn refuse(protocol: Protocol, security: &Security, socket: TcpStream,
     match protocol {
         Protocol::RocketMq => {
             security.refusals.refuse(socket, why, ringmq_rocketmq::refuse_connection)
+        }
+        // No response of Kafka's that comes before a sign-in has room for a reason.
+        Protocol::Kafka | Protocol::KafkaExternal => {
+            security.refusals.refuse(socket, why, async |_, _| {})
         }
     }
 }
@@ -34,18 +40,26 @@ fn protocol_of(connections: &mut Connections, id: ConnectionId) -> Option<Protoc
 
 impl FrontEnds {
     pub(super) fn new(shard: ShardId, context: &Context) -> Self {
-        Self { rocketmq: ringmq_rocketmq::Sessions::new(shard, context.rocketmq.clone()) }
+        Self {
+            rocketmq: ringmq_rocketmq::Sessions::new(shard, context.rocketmq.clone()),
+            kafka: ringmq_kafka::Sessions::new(shard, context.kafka.clone()),
+        }
     }
 
     pub(super) fn open(
         &mut self,
         protocol: Protocol,
+        connections: &mut Connections,
         id: ConnectionId,
         address: SocketAddr,
         is_tunnelled: bool,
     ) {
         match protocol {
             Protocol::RocketMq => self.rocketmq.open(id, address, is_tunnelled),
+            Protocol::Kafka => self.kafka.open(connections, id, address, KafkaNetwork::Internal),
+            Protocol::KafkaExternal => {
+                self.kafka.open(connections, id, address, KafkaNetwork::External)
+            }
         }
     }
 
@@ -58,6 +72,7 @@ impl FrontEnds {
     ) {
         match protocol {
             Protocol::RocketMq => self.rocketmq.close(shard, id, closed),
+            Protocol::Kafka | Protocol::KafkaExternal => self.kafka.close(shard, id, closed),
         }
     }
 
@@ -69,6 +84,9 @@ impl FrontEnds {
     ) -> Result<Option<usize>, Malformed> {
         match protocol {
             Protocol::RocketMq => ringmq_rocketmq::Sessions::frame_len(buffered),
+            Protocol::Kafka | Protocol::KafkaExternal => {
+                ringmq_kafka::Sessions::frame_len(buffered)
+            }
         }
     }
 
@@ -83,6 +101,9 @@ impl FrontEnds {
     ) -> Result<Option<Stall>, Malformed> {
         match protocol {
             Protocol::RocketMq => self.rocketmq.on_frame(connections, shard, id, frame),
+            Protocol::Kafka | Protocol::KafkaExternal => {
+                self.kafka.on_frame(connections, shard, id, frame)
+            }
         }
     }
 
@@ -104,13 +125,14 @@ impl FrontEnds {
                     extents,
                 );
             }
+            Protocol::Kafka | Protocol::KafkaExternal => {}
         }
     }
 
     pub(super) fn push(&mut self, connections: &mut Connections, id: ConnectionId, push: Push) {
         match protocol_of(connections, id) {
             Some(Protocol::RocketMq) => self.rocketmq.push(connections, id, push),
-            None => {}
+            Some(Protocol::Kafka | Protocol::KafkaExternal) | None => {}
         }
     }
 
@@ -123,7 +145,7 @@ impl FrontEnds {
     ) {
         match protocol_of(connections, id) {
             Some(Protocol::RocketMq) => self.rocketmq.refuse_next(id, error),
-            None => {}
+            Some(Protocol::Kafka | Protocol::KafkaExternal) | None => {}
         }
     }
 
@@ -133,6 +155,6 @@ impl FrontEnds {
 
     /// Returns the connections on which a user has lost a key or a right.
     pub(super) fn renew_policy(&mut self) -> Vec<ConnectionId> {
-        self.rocketmq.renew_policy()
+        [self.rocketmq.renew_policy(), self.kafka.renew_policy()].concat()
     }
 }

@@ -4,6 +4,8 @@
 //! allocate nothing once those have grown. Every decoder takes untrusted bytes, keeps to
 //! [`limits`], and returns an error rather than panicking.
 
+pub mod batch;
+pub mod compression;
 mod excerpt;
 pub mod find;
 pub mod hex;
@@ -16,7 +18,7 @@ pub mod sql;
 mod tag_filter;
 
 pub use excerpt::Excerpt;
-pub use reader::Reader;
+pub use reader::{Reader, put_varint};
 pub use record::offset_id::{InvalidOffsetId, OffsetId};
 pub use record::{Record, RecordError};
 pub use tag_filter::{TagFilter, TagFilterError};

@@ -7,3 +7,5 @@ pub const MAX_GROUP_BYTES: usize = 255;
 pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;
 /// Tags in one subscription.
 pub const MAX_FILTER_TAGS: usize = 1024;
+/// What a batch or a body may inflate to: sixteen times what RocketMQ's producers allow a body.
+pub const MAX_INFLATED_BYTES: usize = 64 << 20;

@@ -161,6 +161,7 @@ impl Net {
         let Some((connection, memory)) = self.connections.with_memory(id) else { return false };
         match connection.input.stall {
             Some(Stall::Overdrawn) => !connection.is_overdrawn(memory),
+            Some(Stall::Unanswered) => connection.unanswered == 0,
             Some(Stall::Share) => self.connections.check_share(id).is_ok(),
             _ => false,
         }

@@ -190,7 +190,9 @@ impl Net {
             let idle = connection.output.unread_for(now).max(now - connection.last_active);
             if let Some(reason) = wastes_memory(connection, short, now) {
                 dead.push((id, reason));
-            } else if !self.max_idle.is_zero() && idle > self.max_idle {
+            } else if !self.max_idle.is_zero()
+                && idle > self.max_idle.max(connection.peer.least_idle_limit())
+            {
                 dead.push((id, "it has been idle for serverChannelMaxIdleTimeSeconds"));
             } else if now - connection.input.grew_at > STUCK_TIMEOUT {
                 // A few bytes may be sitting in a large spare.

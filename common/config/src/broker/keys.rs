@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::storage::{CLASS_PREFIX, DISK_BYTES};
 use super::{
-    BrokerConfig as Config, Draft, access, alerts, delivery, ignored, replication, tuning,
+    BrokerConfig as Config, Draft, access, alerts, delivery, ignored, kafka, replication, tuning,
     unsupported,
 };
 use crate::table::{Key, Section, Table, field};
@@ -15,6 +15,7 @@ use crate::{security, tls};
 pub(crate) static TABLE: Table<Config, Draft> = Table {
     sections: &[
         Section { title: "Identity and addresses", keys: IDENTITY },
+        Section { title: "Kafka", keys: kafka::KEYS },
         Section { title: "Name servers", keys: NAME_SERVERS },
         Section { title: "Replication", keys: replication::REPLICAS },
         Section { title: "Automatic failover", keys: replication::FAILOVER },

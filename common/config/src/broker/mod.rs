@@ -5,6 +5,7 @@ mod alerts;
 mod delivery;
 mod http;
 mod ignored;
+mod kafka;
 mod keys;
 mod remote;
 mod replication;
@@ -19,6 +20,7 @@ use std::time::Duration;
 pub use access::Access;
 pub use alerts::{Thresholds, WebhookFormat};
 pub use http::HttpAddress;
+pub use kafka::{Kafka, KafkaListener, KafkaNetwork};
 pub(crate) use keys::TABLE;
 pub use remote::{Changes, Origins, parse_changes, print_changes};
 pub use replication::{BrokerRole, Replication};
@@ -57,6 +59,7 @@ pub struct BrokerConfig {
     pub trace_on: bool,
     pub register_name_server_period: Duration,
     pub replication: Replication,
+    pub kafka: Kafka,
 
     pub auto_create_topic_enable: bool,
     pub auto_create_subscription_group: bool,
@@ -171,6 +174,7 @@ impl BrokerConfig {
         replication::check(&mut config, draft.broker_id, &applied, &mut report);
         access::check(&mut config, &applied, &mut report);
         alerts::check(&config, &applied, &mut report);
+        kafka::check(&config, &applied, &mut report);
         config.security.tls.complete(&applied, &mut report);
         if applied.line("storePathCommitLog").is_none() {
             config.store_path_commit_log = vec![config.store_path_root_dir.join("commitlog")];
@@ -251,6 +255,7 @@ impl BrokerConfig {
             broker_ip1: Ipv4Addr::LOCALHOST.to_string(),
             broker_ip2: None,
             http_listen_address: HttpAddress::Default,
+            kafka: Kafka::default(),
             namesrv_addr: Vec::new(),
             namesrv_address_server: None,
             broker_name: "broker-a".into(),

@@ -1,0 +1,37 @@
+//! The requests that are served, and in which versions.
+
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
+
+/// Some clients infer a release of Kafka from single versions, so the highest ones rise together.
+const SERVED: &[(ApiKey, i16, i16)] = &[
+    // On the data threads. librdkafka before 2.11.1 drops gzip unless Produce is listed from 0.
+    (ApiKey::Produce, 0, 13),
+    (ApiKey::Fetch, 4, 17),
+    (ApiKey::ListOffsets, 1, 9),
+    (ApiKey::SaslHandshake, 0, 1),
+    (ApiKey::ApiVersions, 0, 4),
+    (ApiKey::DeleteRecords, 0, 2),
+    (ApiKey::OffsetForLeaderEpoch, 2, 4),
+    (ApiKey::SaslAuthenticate, 0, 2),
+    // The cluster and its topics.
+
+    // Groups.
+];
+
+/// Lower versions carry a format of messages that Kafka 4 has dropped too.
+const LOWEST_PRODUCE: i16 = 3;
+
+pub(crate) fn is_served(key: ApiKey, version: i16) -> bool {
+    let has = |&(known, min, max)| known == key && (min..=max).contains(&version);
+    SERVED.iter().any(has) && (key != ApiKey::Produce || version >= LOWEST_PRODUCE)
+}
+
+pub(crate) fn versions() -> ApiVersionsResponse {
+    let entry = |&(key, min, max): &(ApiKey, i16, i16)| {
+        ApiVersion::default().with_api_key(key as i16).with_min_version(min).with_max_version(max)
+    };
+    let mut keys = Vec::from_iter(SERVED.iter().map(entry));
+    keys.sort_by_key(|it| it.api_key);
+    ApiVersionsResponse::default().with_api_keys(keys)
+}

@@ -1,0 +1,15 @@
+//! The front end for Kafka's clients and tools, with all of its keys, versions and error codes.
+//!
+//! [`Sessions`] runs on each data thread. It signs users in, turns produces, fetches and questions
+//! about offsets into the engine's operations, and their results into responses. It passes every
+//! other request to [`control`], on the main thread.
+
+mod apis;
+pub mod control;
+mod names;
+mod refusal;
+pub mod sasl;
+mod session;
+pub mod wire;
+
+pub use session::{Context, Sessions};

@@ -1,0 +1,71 @@
+//! Checking a batch that a producer has sent, so that every consumer can read what is stored.
+
+use super::{Batch, CONTROL, CRC_AT, TRANSACTIONAL, checksum};
+use crate::compression::Inflater;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BatchError {
+    /// It may have been damaged on its way.
+    #[error("the batch is corrupt: {0}")]
+    Corrupt(&'static str),
+    /// It is as its producer made it, and wrong.
+    #[error("the batch is invalid: {0}")]
+    Invalid(&'static str),
+    #[error("the batch inflates to more than {0} bytes; send smaller batches")]
+    InflatesPast(usize),
+    #[error("a producer may not claim LogAppendTime; set message.timestamp.type on the topic")]
+    ClaimsAppendTime,
+    #[error("this broker has no Kafka transactions; leave out transactional.id")]
+    Transactional,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Validated {
+    /// The latest time of any record. Some producers leave the header's unset.
+    pub max_timestamp: i64,
+    /// The size of the records without compression.
+    pub plain_bytes: usize,
+}
+
+impl Batch<'_> {
+    pub fn crc_matches(&self) -> bool {
+        checksum(self.bytes) == u32::from_be_bytes(self.field(CRC_AT))
+    }
+
+    /// Reads every record. They may inflate to `limit` bytes at most.
+    #[inline]
+    pub fn validate(&self, inflater: &mut Inflater, limit: usize) -> Result<Validated, BatchError> {
+        if !self.crc_matches() {
+            return Err(BatchError::Corrupt("its checksum is wrong"));
+        }
+        self.check_header()?;
+        let plain = self.inflate(inflater, limit)?;
+        let (mut count, mut max_timestamp) = (0, -1);
+        for record in self.records(plain) {
+            let record = record?;
+            if record.delta != count {
+                return Err(BatchError::Invalid("its records are not numbered from 0"));
+            }
+            (count, max_timestamp) = (count + 1, record.timestamp.max(max_timestamp));
+        }
+        if count != i64::from(self.count()) {
+            return Err(BatchError::Invalid("it has more or fewer records than it says"));
+        }
+        Ok(Validated { max_timestamp, plain_bytes: plain.len() })
+    }
+
+    #[inline]
+    fn check_header(&self) -> Result<(), BatchError> {
+        if self.attributes() & CONTROL != 0 {
+            Err(BatchError::Invalid("only a broker writes control records"))
+        } else if self.attributes() & TRANSACTIONAL != 0 {
+            Err(BatchError::Transactional)
+        } else if self.has_append_time() {
+            Err(BatchError::ClaimsAppendTime)
+        } else if self.sequence().is_some_and(|it| it.first < 0 || it.epoch < 0) {
+            Err(BatchError::Invalid("it has a producer id, and no epoch or sequence number"))
+        } else {
+            Ok(())
+        }
+    }
+}

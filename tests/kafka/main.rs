@@ -1,0 +1,4 @@
+//! Kafka's protocol, seen from the wire. `tests/interop` has the stock clients.
+
+mod client;
+mod frames;
