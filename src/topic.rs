@@ -154,6 +154,9 @@ fn show(detail: &TopicDetail) -> Result<()> {
     let (topic, order) = (&detail.topic, if detail.is_ordered { ", ordered" } else { "" });
     let held = topic.messages.map(|it| count(it, "message") + ", ").unwrap_or_default();
     say(&format!("{}: {held}{} a second{order}", topic.name, per_second(topic.received)))?;
+    if let Some(alias) = &detail.alias {
+        say(&format!("RocketMQ's clients know it as {alias}"))?;
+    }
     let placements = detail.placements.iter().map(|it| {
         let attributes =
             Vec::from_iter(it.attributes.iter().map(|(key, value)| format!("{key}={value}")));

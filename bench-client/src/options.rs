@@ -220,7 +220,7 @@ impl Default for Options {
 impl Options {
     pub(crate) fn topic_names(&self) -> Result<Vec<String>> {
         let topics: Vec<_> = (0..self.topics).map(|n| format!("{}-{n}", self.prefix)).collect();
-        name::check_group(&self.prefix).context("--prefix")?;
+        name::check_portable_group(&self.prefix).context("--prefix")?;
         topics.iter().try_for_each(|topic| name::check_topic(topic)).context("--prefix")?;
         Ok(topics)
     }

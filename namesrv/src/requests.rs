@@ -35,6 +35,10 @@ enum RequestError {
         "No topic route info in name server for the topic: {0}; create it, or check that its broker is running"
     )]
     NoRoute(String),
+    #[error(
+        "No topic route info in name server for the topic: {0}; RocketMQ's clients know such a topic as {1}"
+    )]
+    NeedsAlias(String, String),
     #[error("no setting of a name server can be changed remotely; edit its file, and restart it")]
     NoRemoteChanges,
     #[error("no such setting is stored")]
@@ -57,7 +61,7 @@ impl RequestError {
     fn code(&self) -> i32 {
         match self {
             Self::Unsupported(_) => REQUEST_CODE_NOT_SUPPORTED,
-            Self::NoRoute(_) => TOPIC_NOT_EXIST,
+            Self::NoRoute(_) | Self::NeedsAlias(..) => TOPIC_NOT_EXIST,
             Self::NoSetting => QUERY_NOT_FOUND,
             Self::NoRemoteChanges => NO_PERMISSION,
             _ => SYSTEM_ERROR,
@@ -93,8 +97,13 @@ pub(crate) async fn answer(
 fn route(state: &State, request: &Command) -> Answer {
     let topic: &str = request.required("topic")?;
     let route = lock(&state.routes).route(topic);
-    let mut route =
-        route.ok_or_else(|| RequestError::NoRoute(topic.escape_debug().take(512).collect()))?;
+    let mut route = route.ok_or_else(|| {
+        let shown = topic.escape_debug().take(512).collect();
+        match name::has_alias(topic) && name::check_topic(topic).is_ok() {
+            true => RequestError::NeedsAlias(shown, name::alias(topic).into()),
+            false => RequestError::NoRoute(shown),
+        }
+    })?;
     if state.config.order_message_enable {
         route.order_topic_conf = state.kv.get(ORDER_TOPICS, topic);
     }
@@ -195,7 +204,9 @@ fn other(state: &State, request: &Command, tenant: Option<&str>) -> Answer {
             ok
         }
         DELETE_TOPIC_IN_NAMESRV => {
-            routes.delete_topic(text("topic")?, request.optional("clusterName")?);
+            let (topic, cluster) = (text("topic")?, request.optional("clusterName")?);
+            routes.delete_topic(topic, cluster);
+            routes.delete_topic(&name::alias(topic), cluster);
             ok
         }
         code @ (WIPE_WRITE_PERM_OF_BROKER | ADD_WRITE_PERM_OF_BROKER) => {

@@ -1,5 +1,6 @@
 //! Sharing a cluster: access control, the cluster secret, TLS, tenants and quotas.
 
+mod aliases;
 #[allow(dead_code, reason = "the delivery tests use the rest")]
 #[path = "../delivery/asks.rs"]
 mod asks;

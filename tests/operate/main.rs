@@ -16,6 +16,7 @@ mod messages;
 mod metrics;
 mod mirror;
 mod moving;
+mod names;
 mod old_store;
 mod previews;
 mod site;

@@ -74,10 +74,10 @@ fn name_lengths_tags_and_nesting() {
         let mut wire = Wire::to(&broker.address());
         let name = |len| "n".repeat(len);
         wire.ok(&send(&name(MAX_TOPIC_BYTES), 0, "x"));
-        wire.refused(INVALID_PARAMETER, "at most 127", &send(&name(MAX_TOPIC_BYTES + 1), 0, "x"));
+        wire.refused(INVALID_PARAMETER, "at most 249", &send(&name(MAX_TOPIC_BYTES + 1), 0, "x"));
         wire.refused(
             INVALID_PARAMETER,
-            "at most 127",
+            "at most 249",
             &create_topic(&name(MAX_TOPIC_BYTES + 1), 1),
         );
         let pull_as = |group| pull("t", 0, 0).with("consumerGroup", group);

@@ -8,7 +8,7 @@ use ringmq_cluster::{TopicSettings, perm};
 use ringmq_engine::{Error, ErrorKind};
 use ringmq_records::limits::MAX_PROPERTIES_BYTES;
 use ringmq_records::record::NewRecord;
-use ringmq_records::{Excerpt, Record};
+use ringmq_records::{Excerpt, Record, name};
 use ringmq_store::Hold;
 
 use crate::catalog::CatalogWriter;
@@ -64,7 +64,7 @@ impl Copies {
         let queue = topic.queue(queue_id as i32, topic.queue_count())?;
         let mut bytes = Vec::new();
         NewRecord {
-            topic: &name,
+            topic: &name::alias(&name),
             queue_id,
             flag: record.flag(),
             sys_flag: record.sys_flag(),

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use ringmq_engine::{Error, ErrorKind, LogCommand, Reply};
 use ringmq_reactor::{File, FileRange};
-use ringmq_records::Record;
+use ringmq_records::{Record, name};
 use ringmq_store::{KeySearch, LogId, PhysicalOffset, PositionSearch, QueueId, SearchError};
 use tokio::sync::Semaphore;
 
@@ -44,7 +44,7 @@ impl Lookups {
         let mut records = Vec::new();
         for log in BTreeSet::from_iter(queues.map(|queue| queue.log)) {
             let prepare = |reply| LogCommand::KeySearch {
-                topic: topic.into(),
+                topic: name::alias(topic).into(),
                 key: key.into(),
                 first,
                 last,
@@ -72,7 +72,7 @@ impl Lookups {
     fn queue_finder(&self, log: LogId) -> impl Fn(&Record<'_>) -> Option<QueueId> + Clone + use<> {
         let catalog = self.shared.catalog();
         move |record| {
-            let topic = catalog.topic(str::from_utf8(record.topic()).ok()?)?;
+            let topic = catalog.topic_known_as(str::from_utf8(record.topic()).ok()?)?;
             let queue = topic.queues.get(record.queue_id() as usize)?;
             (queue.log == log).then_some(queue.id)
         }

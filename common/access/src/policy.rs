@@ -101,7 +101,9 @@ impl FromStr for Resource {
             let name = pattern.strip_suffix('*').unwrap_or(pattern);
             let is_name = match kind {
                 Kind::Cluster => (1..=127).contains(&name.len()) && !name.contains('*'),
-                _ => name::check_group(name).is_ok() || name::check_topic(name).is_ok(),
+                // Within a name, a star would be mistaken for a pattern.
+                Kind::Group if name::check_group(name).is_ok() => !name.contains('*'),
+                _ => name::check_portable_group(name).is_ok() || name::check_topic(name).is_ok(),
             };
             (is_name || pattern == "*").then(|| Self {
                 kind: Some(kind),
@@ -232,6 +234,8 @@ impl Entry {
 pub(crate) struct Policy {
     literal: HashMap<String, Vec<Entry>>,
     prefixed: Vec<Entry>,
+    /// The entries that deny, and may name a topic by its alias.
+    denying_aliases: Vec<Entry>,
 }
 
 impl Policy {
@@ -239,6 +243,9 @@ impl Policy {
         let (mut policy, mut ranked) = (Self::default(), entries.to_vec());
         ranked.sort_by_key(|entry| std::cmp::Reverse(entry.rank()));
         for entry in ranked {
+            if !entry.allows && name::may_be_alias(&entry.resource.name) {
+                policy.denying_aliases.push(entry.clone());
+            }
             match entry.resource.is_prefix {
                 true => policy.prefixed.push(entry),
                 false => policy.literal.entry(entry.resource.name.clone()).or_default().push(entry),
@@ -255,12 +262,16 @@ impl Policy {
         actions: Actions,
         from: Option<IpAddr>,
     ) -> bool {
-        let matches = |it: &&Entry| {
+        let matches = |it: &Entry, name: &str| {
             it.actions.meets(actions) && it.resource.covers(kind, name) && it.admits(from)
         };
         let lists = [self.literal.get(name).map_or(&[][..], Vec::as_slice), &self.prefixed];
-        let best = lists.into_iter().filter_map(|list| list.iter().find(matches));
-        best.max_by_key(|entry| entry.rank()).is_some_and(|entry| entry.allows)
+        let best = lists.into_iter().filter_map(|list| list.iter().find(|it| matches(it, name)));
+        let alias =
+            (kind == Kind::Topic && !self.denying_aliases.is_empty()).then(|| name::alias(name));
+        let denial =
+            alias.and_then(|alias| self.denying_aliases.iter().find(|it| matches(it, &alias)));
+        best.chain(denial).max_by_key(|entry| entry.rank()).is_some_and(|entry| entry.allows)
     }
 }
 

@@ -163,8 +163,26 @@ impl Admin {
         Ok((topics.map(|topic| topic.config.name).collect(), warnings))
     }
 
+    /// The name of the topic that RocketMQ's clients know by `alias`, if a broker has one.
+    pub(crate) async fn topic_known_as(&self, alias: &str) -> Result<Option<String>> {
+        let ask = |broker| async move { topics_of(&broker, Some(alias)).await };
+        let mut topics = self.ask_leaders(ask).await?.0.into_iter().flat_map(|(_, topics)| topics);
+        Ok(topics.next().map(|topic| topic.config.name))
+    }
+
+    /// The name itself, unless it is an alias.
+    pub(crate) async fn real_name(&self, topic: String) -> Result<String> {
+        match name::may_be_alias(&topic) {
+            true => Ok(self.topic_known_as(&topic).await?.unwrap_or(topic)),
+            false => Ok(topic),
+        }
+    }
+
     pub(crate) async fn no_topic(&self, topic: &str) -> Error {
         let (known, _) = self.visible_topics().await.unwrap_or_default();
+        if let Some(real) = known.iter().find(|it| *it != topic && name::alias(it) == topic) {
+            return Error::NotFound(format!("{topic} is an alias; name the topic {real}"));
+        }
         let others = known.iter().filter(|name| *name != topic);
         Error::unknown("topic", topic, others, "`ringmq topic list` shows them")
     }

@@ -216,7 +216,7 @@ impl Admin {
             let found =
                 self.ask_each(&leaders, |broker| async move { view(&broker, "", id).await }).await;
             if let Some(message) = found.into_iter().flatten().flatten().next() {
-                return Ok(message.topic);
+                return self.real_name(message.topic).await;
             }
         }
         Err(Error::NotFound(

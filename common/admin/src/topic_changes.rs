@@ -146,6 +146,15 @@ pub(crate) fn caution_left_out(plan: &mut Plan, broker: &str, attributes: &[Stri
 impl Admin {
     pub async fn plan_new_topic(&self, name: &str, change: &TopicChange) -> Result<Plan> {
         name::check_topic(name)?;
+        // Each broker checks this too, but only among its own topics.
+        let alias = name::alias(name);
+        if name::may_be_alias(&alias)
+            && let Some(other) = self.topic_known_as(&alias).await?.filter(|it| it != name)
+        {
+            return Err(Error::Conflict(format!(
+                "{name} collides with the topic {other}, since RocketMQ's clients would know both as {alias}; use that topic, or choose another name"
+            )));
+        }
         let metadata = self.metadata(Scope::Topic(name)).await?.complete()?;
         let mut plan = Plan::default();
         let model = metadata.topic_hosts(name).first().map(|(_, topic)| topic.config.clone());

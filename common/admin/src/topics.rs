@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ringmq_cluster::perm;
 use ringmq_cluster::stats::{Backlog, GroupStats, Rate, TopicStats};
-use ringmq_records::name::is_internal_group;
+use ringmq_records::name::{alias, has_alias, is_internal_group};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -32,6 +32,8 @@ pub struct TopicRow {
 #[derive(Debug, Serialize, ToSchema)]
 pub struct TopicDetail {
     pub topic: TopicRow,
+    /// The name for RocketMQ's clients, if they refuse the topic's own.
+    pub alias: Option<String>,
     pub is_ordered: bool,
     pub placements: Vec<Placement>,
     pub queues: Vec<QueueRow>,
@@ -172,6 +174,7 @@ impl Admin {
         }
         Ok(TopicDetail {
             topic: metadata.topic_rows().pop().expect("it exists"),
+            alias: has_alias(name).then(|| alias(name).into()),
             is_ordered: metadata.is_ordered(name),
             readers: metadata.users_readers(),
             warnings: metadata.warnings(),

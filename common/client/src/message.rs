@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use ringmq_records::limits::MAX_PROPERTIES_BYTES;
-use ringmq_records::{Excerpt, OffsetId, Record, properties, record};
+use ringmq_records::{Excerpt, OffsetId, Record, name, properties, record};
 
 use crate::{Error, Result, compression};
 
@@ -122,6 +122,15 @@ impl StoredMessage {
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.property(KEYS).unwrap_or_default().split(' ').filter(|key| !key.is_empty())
+    }
+
+    /// As [`read_all`](Self::read_all), with the name of `topic` in place of its alias.
+    pub(crate) fn read_all_of(topic: &str, records: &[u8]) -> Result<Vec<Self>> {
+        let (alias, mut messages) = (name::alias(topic), Self::read_all(records)?);
+        for message in messages.iter_mut().filter(|it| alias != topic && it.topic == alias) {
+            message.topic = topic.into();
+        }
+        Ok(messages)
     }
 
     /// Reads the body of a response, and checks each message against its checksum.

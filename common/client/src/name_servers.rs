@@ -71,7 +71,8 @@ impl NameServers {
 
     /// `None` if no name server that answers knows the topic.
     pub async fn route(&self, topic: &str) -> Result<Option<TopicRouteData>> {
-        let request = Command::request(request::GET_ROUTEINFO_BY_TOPIC).with("topic", topic);
+        let alias = ringmq_records::name::alias(topic);
+        let request = Command::request(request::GET_ROUTEINFO_BY_TOPIC).with("topic", alias);
         match self.call(&request).await {
             Ok(response) => Ok(Some(body::decode(&response.body)?)),
             Err(error) if error.code() == Some(response::TOPIC_NOT_EXIST) => Ok(None),
@@ -84,6 +85,7 @@ impl NameServers {
         Ok(body::decode(&response.body)?)
     }
 
+    /// The topics that have a route, by their aliases.
     pub async fn topics(&self) -> Result<Vec<String>> {
         let request = Command::request(request::GET_ALL_TOPIC_LIST_FROM_NAMESERVER);
         Ok(body::decode::<TopicList>(&self.call(&request).await?.body)?.topic_list)

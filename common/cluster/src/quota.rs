@@ -94,7 +94,11 @@ impl QuotaEntity {
         match self.kind {
             EntityKind::Topic => name::check_topic(&self.name).map_err(|it| it.to_string()),
             EntityKind::Group => name::check_group(&self.name).map_err(|it| it.to_string()),
-            EntityKind::Tenant if name::check_group(&self.name).is_ok() && is_namespace() => Ok(()),
+            EntityKind::Tenant
+                if name::check_portable_group(&self.name).is_ok() && is_namespace() =>
+            {
+                Ok(())
+            }
             EntityKind::Tenant => Err("a tenant's name has 1 to 64 of a-z A-Z 0-9 _ - |".into()),
         }
     }

@@ -1,7 +1,9 @@
 //! The bounds on names, properties and filters.
 
 /// A topic's name, unless it is a group's retry or dead-letter topic.
-pub const MAX_TOPIC_BYTES: usize = 127;
+pub const MAX_TOPIC_BYTES: usize = 249;
+/// The longest topic name that RocketMQ's clients accept.
+pub const MAX_ALIAS_BYTES: usize = 127;
 pub const MAX_GROUP_BYTES: usize = 255;
 /// A message's properties as stored, with those that the broker adds.
 pub const MAX_PROPERTIES_BYTES: usize = i16::MAX as usize;

@@ -113,6 +113,9 @@ impl Editor {
         if current.is_some_and(|current| current.settings == settings) {
             return Ok(None);
         }
+        if current.is_none() {
+            check_new_name(catalog, &settings.name)?;
+        }
         check_attributes(&settings, current)?;
         let class = class_of(&settings, current, config)?;
         let mut queues = current.map(|current| current.queues.clone()).unwrap_or_default();
@@ -169,6 +172,19 @@ impl Editor {
         };
         Ok(Some(Row::Group(Arc::new(group))))
     }
+}
+
+/// RocketMQ's clients must be able to tell any two topics apart.
+fn check_new_name(catalog: &Catalog, topic: &str) -> Result<(), Error> {
+    name::check_group_topic(topic)?;
+    let alias = name::alias(topic);
+    catalog.topic_known_as(&alias).map_or(Ok(()), |other| {
+        Err(Error::invalid(format!(
+            "{topic} collides with the topic {}, since RocketMQ's clients would know both as \
+             {alias}; use that topic, or choose another name",
+            other.name()
+        )))
+    })
 }
 
 /// Priorities hold across logs too, but each change of log costs a lease request a hop.

@@ -101,8 +101,8 @@ impl CatalogIndex {
 
     /// The retry topics that groups pop beside this one, in the order of their names.
     pub fn pop_retries(&self, topic: &str) -> Vec<Arc<Topic>> {
-        let tables = self.0.borrow();
-        let from = tables.pop_retries.range((topic.to_owned(), String::new())..);
+        let (tables, topic) = (self.0.borrow(), name::alias(topic));
+        let from = tables.pop_retries.range((topic.to_string(), String::new())..);
         from.take_while(|it| it.0 == topic).map(|it| Arc::clone(&tables.topics[&it.1])).collect()
     }
 

@@ -15,6 +15,7 @@ pub use group::{ConsumeMode, Group, Subscription, Subscriptions};
 use ringmq_access::User;
 use ringmq_cluster::TopicSettings;
 use ringmq_cluster::quota::{Amounts, QuotaEntity};
+use ringmq_records::name;
 use ringmq_store::GroupId;
 pub use rows::{GROUP_KEY, PolicyRow, Row, TOPIC_KEY};
 pub use topic::Topic;
@@ -26,6 +27,8 @@ type Map<V> = rpds::HashTrieMap<Arc<str>, Arc<V>, archery::ArcTK, RandomState>;
 #[derive(Clone, Default)]
 pub struct Catalog {
     topics: Map<Topic>,
+    /// The topics that have an alias, by that.
+    aliased: Map<Topic>,
     groups: Map<Group>,
     deleted_groups: Map<Group>,
     subscriptions: Map<Subscriptions>,
@@ -45,6 +48,27 @@ impl Catalog {
         self.topics.get(name)
     }
 
+    /// The topic that has this name or this [alias](name::alias).
+    #[inline]
+    pub fn topic_known_as(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.get(name).or_else(|| self.aliased.get(name))
+    }
+
+    /// The name of the topic that has this alias, if there is one.
+    #[inline]
+    pub fn behind_alias(&self, alias: &str) -> Option<&str> {
+        if self.aliased.is_empty() || !name::may_be_alias(alias) {
+            return None;
+        }
+        self.aliased.get(alias).map(|topic| topic.name())
+    }
+
+    /// The name itself, unless it is an alias. Rights and quotas go by this one.
+    #[inline]
+    pub fn real_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.behind_alias(name).unwrap_or(name)
+    }
+
     #[inline]
     pub fn group(&self, name: &str) -> Option<&Arc<Group>> {
         self.groups.get(name)
@@ -52,6 +76,11 @@ impl Catalog {
 
     pub fn require_topic(&self, name: &str) -> Result<&Arc<Topic>, Error> {
         self.topic(name).ok_or_else(|| Error::unknown_topic(name))
+    }
+
+    #[inline]
+    pub fn require_topic_known_as(&self, name: &str) -> Result<&Arc<Topic>, Error> {
+        self.topic_known_as(name).ok_or_else(|| Error::unknown_topic(name))
     }
 
     pub fn require_group(&self, name: &str) -> Result<&Arc<Group>, Error> {
@@ -109,7 +138,12 @@ impl Catalog {
     pub fn insert(&mut self, row: Row) {
         self.version += 1;
         match row {
-            Row::Topic(topic) => self.topics.insert_mut(topic.name().into(), topic),
+            Row::Topic(topic) => {
+                if name::has_alias(topic.name()) {
+                    self.aliased.insert_mut(name::alias(topic.name()).into(), Arc::clone(&topic));
+                }
+                self.topics.insert_mut(topic.name().into(), topic)
+            }
             Row::Group(group) => {
                 self.remove_group(group.name());
                 let groups =
@@ -121,7 +155,9 @@ impl Catalog {
 
     pub fn remove_topic(&mut self, name: &str) {
         self.version += 1;
-        self.topics.remove_mut(name);
+        if self.topics.remove_mut(name) && name::has_alias(name) {
+            self.aliased.remove_mut(&*name::alias(name));
+        }
     }
 
     /// Leaves out a topic whose row stays stored, which counts as no change.

@@ -294,9 +294,11 @@ impl<'a> Scan<'a> {
         let popped =
             unacknowledged.iter().map(|((topic, group, id), &at)| (&**topic, &**group, *id, at));
         // RocketMQ 4 makes a group of any name.
-        let is_carried =
-            |group: &str| !name::is_internal_group(group) && name::check_group(group).is_ok();
-        let illegal = some(settings.groups.keys().filter(|it| name::check_group(it).is_err()));
+        let is_carried = |group: &str| {
+            !name::is_internal_group(group) && name::check_portable_group(group).is_ok()
+        };
+        let illegal =
+            some(settings.groups.keys().filter(|it| name::check_portable_group(it).is_err()));
         let mut behind = BTreeSet::new();
         groups.extend(settings.groups.keys().filter(|it| is_carried(it)).cloned());
         for (topic, group, id, offset) in stored.chain(popped) {

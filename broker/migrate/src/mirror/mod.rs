@@ -121,7 +121,7 @@ impl Mirror {
         let (from, to) = (Side::new(settings.from.clone()), Side::new(settings.to.clone()));
         let pages = tokio::sync::Semaphore::new(PAGES);
         let mirror = Self { settings, from, to, metrics, shares: RefCell::default(), pages };
-        name::check_group(&mirror.group_for("")).map_err(|why| {
+        name::check_portable_group(&mirror.group_for("")).map_err(|why| {
             MirrorError::Setup(format!("the mirror's name must do for a consumer group: {why}"))
         })?;
         match mirror.refresh().await {

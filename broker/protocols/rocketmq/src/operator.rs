@@ -64,22 +64,23 @@ impl OperatorRequest {
         let (rules, frame) = (security.rules.load_full(), command.as_frame());
         let event = || access::audit_event(&frame, from);
         let who = access::identify(&rules, &frame, from.ip());
-        let response =
-            match who.and_then(|who| access::authorize(&who, &rules, &frame).map(|()| who)) {
-                Ok(who) => {
-                    let outcome = async { perform(self.change()?).await }.await;
-                    let failure = outcome.as_ref().err().map(String::as_str);
-                    security.audit.change(event(), Some(who.name()), failure);
-                    match outcome {
-                        Ok(()) => command.response(response::SUCCESS),
-                        Err(why) => command.response(response::ILLEGAL_OPERATION).with_remark(why),
-                    }
+        let response = match who
+            .and_then(|who| access::authorize(&who, &rules, &frame, &|_| None).map(|()| who))
+        {
+            Ok(who) => {
+                let outcome = async { perform(self.change()?).await }.await;
+                let failure = outcome.as_ref().err().map(String::as_str);
+                security.audit.change(event(), Some(who.name()), failure);
+                match outcome {
+                    Ok(()) => command.response(response::SUCCESS),
+                    Err(why) => command.response(response::ILLEGAL_OPERATION).with_remark(why),
                 }
-                Err(error) => {
-                    security.audit.refusal(event, &error);
-                    command.response(response::NO_PERMISSION).with_remark(error)
-                }
-            };
+            }
+            Err(error) => {
+                security.audit.refusal(event, &error);
+                command.response(response::NO_PERMISSION).with_remark(error)
+            }
+        };
         (!command.head.is_oneway()).then(|| response.to_bytes())
     }
 

@@ -36,7 +36,7 @@ pub(crate) fn queue_for_receipt(
     topic: &str,
     queue_id: i32,
 ) -> Result<GroupQueue, Rejection> {
-    let topic = catalog.require_topic(topic)?;
+    let topic = catalog.require_topic_known_as(topic)?;
     let illegal = |error: Error| Rejection { code: response::MESSAGE_ILLEGAL, ..error.into() };
     let queue = topic.queue(queue_id, topic.queues.len()).map_err(illegal)?;
     Ok(GroupQueue { queue, group: catalog.require_group(group)?.id })

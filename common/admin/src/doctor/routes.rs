@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 use ringmq_client::{Dialer, NameServers};
 use ringmq_cluster::{TopicSettings, perm};
-use ringmq_records::name::AUTO_CREATE_TOPIC;
+use ringmq_records::name::{AUTO_CREATE_TOPIC, alias};
 use ringmq_remoting::body::ClusterInfo;
 use ringmq_remoting::code::response::NO_PERMISSION;
 
@@ -84,7 +84,7 @@ impl Admin {
             return Err(refusal.into());
         }
         let (visible, _) = self.visible_topics().await.unwrap_or_default();
-        routed.retain(|it| it == topic || it == AUTO_CREATE_TOPIC || visible.contains(it));
+        routed.retain(|it| *it == alias(topic) || it == AUTO_CREATE_TOPIC || visible.contains(it));
         Ok(())
     }
 }
@@ -102,7 +102,7 @@ pub(super) fn check_topics(
     if let Some(topic) = only.filter(|it| {
         rows.is_empty()
             && (metadata.warnings().is_empty() && !metadata.hosts.is_empty()
-                || !routed.contains(*it))
+                || !routed.contains(&*alias(it)))
     }) {
         return explain_absence(diagnosis, topic, routed);
     }
@@ -111,7 +111,7 @@ pub(super) fn check_topics(
         let mut add = |severity, check, problem, remedy: &str| {
             diagnosis.add(severity, check, problem, remedy).topic = Some(name.clone());
         };
-        if !routed.contains(name) {
+        if !routed.contains(&*alias(name)) {
             let problem = format!(
                 "{name} is on {}, but has no route.",
                 some(hosts.iter().map(|it| &it.0.node.name))
@@ -158,7 +158,7 @@ pub(super) fn check_topics(
 }
 
 fn explain_absence(diagnosis: &mut Diagnosis, topic: &str, routed: &BTreeSet<String>) {
-    let problem = match (routed.contains(topic), routed.contains(AUTO_CREATE_TOPIC)) {
+    let problem = match (routed.contains(&*alias(topic)), routed.contains(AUTO_CREATE_TOPIC)) {
         (true, _) => format!("{topic} has a route, but was deleted from its brokers."),
         (_, true) => format!(
             "{topic} has no route, because no running broker has it. The first send would create it; until then consumers find nothing."

@@ -121,7 +121,7 @@ impl Broker {
             .with("endTimestamp", query.end_timestamp)
             .with("_UNIQUE_KEY_QUERY", query.is_message_id);
         match none_if(QUERY_NOT_FOUND, self.call(request).await)? {
-            Some(answer) => StoredMessage::read_all(&answer.body),
+            Some(answer) => StoredMessage::read_all_of(query.topic, &answer.body),
             None => Ok(Vec::new()),
         }
     }
@@ -130,7 +130,7 @@ impl Broker {
     pub async fn view_message(&self, topic: &str, physical_offset: u64) -> Result<StoredMessage> {
         let request = Command::request(VIEW_MESSAGE_BY_ID).with("topic", topic);
         let answer = self.call(request.with("offset", physical_offset)).await?;
-        let message = StoredMessage::read_all(&answer.body)?.pop();
+        let message = StoredMessage::read_all_of(topic, &answer.body)?.pop();
         message.ok_or_else(|| Error::BadAnswer("it holds no message".into()))
     }
 

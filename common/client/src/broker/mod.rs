@@ -137,7 +137,7 @@ impl Broker {
             next_offset: header.next_begin_offset,
             min_offset: header.min_offset,
             max_offset: header.max_offset,
-            messages: StoredMessage::read_all(&answer.body)?,
+            messages: StoredMessage::read_all_of(request.topic, &answer.body)?,
         })
     }
 

@@ -50,7 +50,9 @@ impl Broker {
             answer => answer?,
         };
         let due = answer.optional("due")?;
-        Ok(StoredMessage::read_all(&answer.body)?.pop().map(|message| Held { message, due }))
+        Ok(StoredMessage::read_all_of(topic, &answer.body)?
+            .pop()
+            .map(|message| Held { message, due }))
     }
 
     pub async fn message_progress(

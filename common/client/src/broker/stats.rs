@@ -40,7 +40,7 @@ impl Broker {
         let request = Command::request(GET_TOPIC_FIGURES).with("poppedBeside", topic);
         let mut rows: Vec<TopicStats> = self.pages(request).await?;
         // An older broker ignores the field, and lists all topics.
-        rows.retain(|row| name::popped_beside(&row.config.name) == Some(topic));
+        rows.retain(|row| name::popped_beside(&row.config.name) == Some(&name::alias(topic)));
         Ok(rows)
     }
 

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use ringmq_cluster::{TopicSettings, perm};
+use ringmq_records::name::alias;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
@@ -151,7 +152,7 @@ impl Registrar {
 
     /// Stops registering a topic. Whoever deletes a topic also deletes it at the name servers.
     pub fn remove_topic(&self, name: &str) {
-        self.0.source.topics.send_modify(|topics| topics.remove(name));
+        self.0.source.topics.send_modify(|topics| topics.remove(&alias(name)));
     }
 
     /// Waits briefly until each name server has the newest role, or has failed to take it.
@@ -183,7 +184,8 @@ impl Inner {
     fn as_routed(&self, topic: TopicSettings) -> TopicSettings {
         let allowed = self.permission.load(Ordering::Relaxed) | !perm::READ_WRITE;
         // Attributes are no part of a route, and would make a request's size unbounded.
-        TopicSettings { perm: topic.perm & allowed, attributes: Default::default(), ..topic }
+        let (name, attributes) = (alias(&topic.name).into(), Default::default());
+        TopicSettings { name, perm: topic.perm & allowed, attributes, ..topic }
     }
 
     fn link_to(&self, addresses: &[String]) {

@@ -70,6 +70,7 @@ export function topicPage(topic) {
   ];
   const render = (/** @type {Schemas["TopicDetail"]} */ { topic: row, ...detail }) => [
     warnings(detail.warnings),
+    detail.alias && h("p", {}, "RocketMQ's clients know it as ", h("code", {}, detail.alias)),
     h("div", "tiles", [
       tile("Messages in", `${rate(row.received.messages)}/s`, `${size(row.received.bytes)}/s`),
       tile("Messages held", whole(row.messages), `on ${count(row.brokers.length, "broker")}`),

@@ -54,17 +54,30 @@ pub fn is_decided_by_body(code: i32) -> bool {
     )
 }
 
-pub fn authorize(who: &Identity<'_>, rules: &Rules, frame: &Frame<'_>) -> Result<(), AuthError> {
+/// Gives the name of the topic that has an alias, if there is one.
+pub type Aliases<'a> = &'a dyn Fn(&str) -> Option<&'a str>;
+
+fn real_name<'n, 'a: 'n>(aliases: Aliases<'a>, name: &'n str) -> &'n str {
+    aliases(name).unwrap_or(name)
+}
+
+pub fn authorize(
+    who: &Identity<'_>,
+    rules: &Rules,
+    frame: &Frame<'_>,
+    aliases: Aliases<'_>,
+) -> Result<(), AuthError> {
     if who.is_admin() {
         // Whatever is not declared is also not served.
         return Ok(());
     }
     let field = |name| frame.fields.get(name).unwrap_or_default();
-    let topic = |actions| who.demand(actions, Topic, field("topic"));
+    let named = || real_name(aliases, field("topic"));
+    let topic = |actions| who.demand(actions, Topic, named());
     let group = |actions, key| who.demand(actions, Group, field(key));
-    let see_topic = || who.demand_sight(Topic, field("topic"));
+    let see_topic = || who.demand_sight(Topic, named());
     let see_group = |key| who.demand_sight(Group, field(key));
-    let reader = |actions| demand_reading(who, actions, field("consumerGroup"), field("topic"));
+    let reader = |actions| demand_reading(who, actions, field("consumerGroup"), named());
     match frame.head.code {
         SEND_MESSAGE
         | SEND_MESSAGE_V2
@@ -72,7 +85,7 @@ pub fn authorize(who: &Identity<'_>, rules: &Rules, frame: &Frame<'_>) -> Result
         | SEND_REPLY_MESSAGE
         | SEND_REPLY_MESSAGE_V2 => match SendRequest::topic_of(frame).unwrap_or_default() {
             topic if rules.is_common_topic(topic) => Ok(()),
-            topic => who.demand(A::PUB, Topic, topic),
+            topic => who.demand(A::PUB, Topic, real_name(aliases, topic)),
         },
         RECALL_MESSAGE => topic(A::PUB),
 
@@ -80,7 +93,7 @@ pub fn authorize(who: &Identity<'_>, rules: &Rules, frame: &Frame<'_>) -> Result
         QUERY_CONSUMER_OFFSET => reader(A::SUB | A::GET),
         UPDATE_CONSUMER_OFFSET => reader(A::SUB | A::UPDATE),
         POP_MESSAGE | ACK_MESSAGE | CHANGE_MESSAGE_INVISIBLETIME => {
-            demand_consuming(who, field("consumerGroup"), field("topic"))
+            demand_consuming(who, field("consumerGroup"), named())
         }
         CONSUMER_SEND_MSG_BACK => group(A::SUB, "group"),
         RESEND_DEAD_LETTER => group(A::SUB | A::UPDATE, "group"),
@@ -118,7 +131,7 @@ pub fn authorize(who: &Identity<'_>, rules: &Rules, frame: &Frame<'_>) -> Result
         DELETE_SUBSCRIPTIONGROUP => group(A::DELETE, "groupName"),
         INVOKE_BROKER_TO_RESET_OFFSET => group(A::UPDATE, "group").and_then(|()| see_topic()),
 
-        code if is_decided_by_body(code) => authorize_body(who, frame),
+        code if is_decided_by_body(code) => authorize_body(who, frame, aliases),
 
         // These touch nothing but the caller's own connection.
         UNREGISTER_CLIENT | CHECK_CLIENT_CONFIG => Ok(()),
@@ -166,14 +179,20 @@ pub fn authorize(who: &Identity<'_>, rules: &Rules, frame: &Frame<'_>) -> Result
 }
 
 /// What a name server may do for the signer of `frame`.
-pub fn voucher(who: &Identity<'_>, rules: &Rules, frame: &Frame<'_>) -> Voucher {
+pub fn voucher(
+    who: &Identity<'_>,
+    rules: &Rules,
+    frame: &Frame<'_>,
+    aliases: Aliases<'_>,
+) -> Voucher {
+    let topic = real_name(aliases, frame.fields.get("topic").unwrap_or_default());
     let may = |actions| rules.is_on() && who.may(actions, Cluster, rules.cluster());
     Voucher {
         user: rules.is_on().then(|| who.name().into()),
         tenant: who.tenant().map(String::from),
         may_update_cluster: may(A::UPDATE),
         may_see_cluster: may(A::GET),
-        may_delete_topic: who.may(A::DELETE, Topic, frame.fields.get("topic").unwrap_or_default()),
+        may_delete_topic: who.may(A::DELETE, Topic, topic),
     }
 }
 
@@ -198,7 +217,11 @@ fn demand_reading(
     who.demand(actions, Topic, topic)
 }
 
-fn authorize_body(who: &Identity<'_>, frame: &Frame<'_>) -> Result<(), AuthError> {
+fn authorize_body(
+    who: &Identity<'_>,
+    frame: &Frame<'_>,
+    aliases: Aliases<'_>,
+) -> Result<(), AuthError> {
     match frame.head.code {
         HEART_BEAT => {
             for consumer in decode::<HeartbeatData>(who, frame)?.consumer_data_set {
@@ -206,25 +229,29 @@ fn authorize_body(who: &Identity<'_>, frame: &Frame<'_>) -> Result<(), AuthError
                 // The broker drops a subscription that no topic can match.
                 let topics = consumer.subscription_data_set.iter().map(|it| &it.topic);
                 let mut topics = topics.filter(|it| name::check_topic(it).is_ok());
-                topics.try_for_each(|topic| who.demand(A::SUB, Topic, topic))?;
+                topics
+                    .try_for_each(|topic| who.demand(A::SUB, Topic, real_name(aliases, topic)))?;
             }
             Ok(())
         }
         LOCK_BATCH_MQ | UNLOCK_BATCH_MQ => {
             let LockRequest { consumer_group, mq_set, .. } = decode(who, frame)?;
             who.demand(A::SUB, Group, &consumer_group)?;
-            mq_set.iter().try_for_each(|queue| who.demand(A::SUB, Topic, &queue.topic))
+            mq_set
+                .iter()
+                .try_for_each(|queue| who.demand(A::SUB, Topic, real_name(aliases, &queue.topic)))
         }
-        BATCH_ACK_MESSAGE => (decode::<BatchAcks>(who, frame)?.acks.iter())
-            .try_for_each(|ack| demand_consuming(who, &ack.consumer_group, &ack.topic())),
+        BATCH_ACK_MESSAGE => (decode::<BatchAcks>(who, frame)?.acks.iter()).try_for_each(|ack| {
+            demand_consuming(who, &ack.consumer_group, real_name(aliases, &ack.topic()))
+        }),
         QUERY_ASSIGNMENT => {
             let AssignmentRequest { consumer_group, topic, .. } = decode(who, frame)?;
-            demand_consuming(who, &consumer_group, &topic)
+            demand_consuming(who, &consumer_group, real_name(aliases, &topic))
         }
         SET_MESSAGE_REQUEST_MODE => {
             let SetRequestMode { consumer_group, topic, .. } = decode(who, frame)?;
             who.demand(A::SUB | A::UPDATE, Group, &consumer_group)?;
-            who.demand_sight(Topic, &topic)
+            who.demand_sight(Topic, real_name(aliases, &topic))
         }
         UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => {
             let group =

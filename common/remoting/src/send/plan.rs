@@ -22,6 +22,8 @@ pub struct SendPlan {
     pub bytes: usize,
     /// What the broker must do besides storing the message. Never set for a batch.
     pub needs: Option<Feature>,
+    /// The records must have the topic's alias in place of the name that the send gives.
+    pub needs_alias: bool,
     /// The queue that a message with a priority belongs in, if the topic has so many.
     pub priority: Option<u32>,
     /// False if the producer asked, with `WAIT`, not to wait for replicas.
@@ -38,7 +40,10 @@ impl SendRequest<'_> {
     ///
     /// `born_host` is the producer's address. An IPv6 one makes each record longer.
     pub fn plan(&self, ctx: &SendContext, born_host: SocketAddr) -> Result<SendPlan, SendRefusal> {
-        name::check_topic(self.topic)?;
+        let is_portable = name::is_portable_topic(self.topic);
+        if !is_portable {
+            name::check_topic(self.topic)?;
+        }
         if name::refuses_sends(self.topic) {
             return Err(SendRefusal::SystemTopic(Excerpt::of(self.topic)));
         }
@@ -55,6 +60,7 @@ impl SendRequest<'_> {
             count: 0,
             bytes: 0,
             needs,
+            needs_alias: !is_portable && name::has_alias(self.topic),
             priority: if header.has_priority && needs.is_none() { self.priority() } else { None },
             waits_for_replicas: !header.skips_replica_wait,
             born_host,

@@ -41,7 +41,7 @@ pub(super) async fn set_mode(control: &Control, request: &Command) -> Answer {
     if name::is_retry_topic(&topic) {
         return Err(Rejection::forbidden("a retry topic is always pulled; name another"));
     }
-    control.shared.catalog().require_topic(&topic)?;
+    let topic = control.shared.catalog().require_topic_known_as(&topic)?.name().to_owned();
     control.catalog.ensure_group(&consumer_group).await?;
     let mode = ConsumeMode { uses_leases: mode == RequestMode::Pop, share: pop_share_queue_num };
     control.catalog.set_mode(&consumer_group, topic, mode).await?;
@@ -87,7 +87,8 @@ impl Assigner {
         let asked: AssignmentRequest = body::decode(&request.body)?;
         name::check_topic(&asked.topic)?;
         let (catalog, config) = (self.control.shared.catalog(), &self.control.shared.config);
-        let chosen = catalog.group(&asked.consumer_group).and_then(|g| g.modes.get(&asked.topic));
+        let topic = catalog.real_name(&asked.topic);
+        let chosen = catalog.group(&asked.consumer_group).and_then(|it| it.modes.get(topic));
         let mode = chosen.copied().unwrap_or(ConsumeMode {
             uses_leases: config.pops_by_default && !name::is_retry_topic(&asked.topic),
             share: config.default_pop_share_queue_num,

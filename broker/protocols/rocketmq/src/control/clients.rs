@@ -48,7 +48,7 @@ pub(super) fn check_client_id(id: &str) -> Result<(), Rejection> {
 pub(super) fn offset_table(shared: &Shared, reset: &OffsetReset<'_>) -> Vec<u8> {
     let entry = |&(queue_id, offset)| {
         let broker_name = shared.config.broker_name.clone();
-        (MessageQueue { broker_name, queue_id, topic: reset.topic.into() }, offset)
+        (MessageQueue { broker_name, queue_id, topic: name::alias(reset.topic).into() }, offset)
     };
     body::encode_offset_table(&Vec::from_iter(reset.offsets.iter().map(entry)))
 }
@@ -87,7 +87,7 @@ impl FrontEnd for Clients {
 
     fn announce_reset(&self, reset: &OffsetReset<'_>) {
         let notice = Command::request(request::RESET_CONSUMER_CLIENT_OFFSET)
-            .with("topic", reset.topic)
+            .with("topic", name::alias(reset.topic))
             .with("group", reset.group)
             .with("timestamp", reset.unix_millis)
             .with("isForce", true);
@@ -159,9 +159,15 @@ impl Clients {
             let joined = self.producers.borrow_mut().heartbeat(client, producer, groups, now);
             outcome = joined.map_err(Rejection::system);
         }
+        let known = self.shared.catalog();
         for consumer in &mut heartbeat.consumer_data_set {
             // No such topic can exist, and the consumer's others must still be served.
             consumer.subscription_data_set.retain(|sub| name::check_topic(&sub.topic).is_ok());
+            for sub in &mut consumer.subscription_data_set {
+                if let Some(topic) = known.behind_alias(&sub.topic) {
+                    sub.topic = topic.into();
+                }
+            }
             // One client can hold many groups, and a bad one must not cost the others.
             outcome = outcome.and(self.join(catalog, client, &connection, consumer).await);
         }
@@ -177,6 +183,7 @@ impl Clients {
     ) -> Result<(), Rejection> {
         check_client_id(&connection.client_id)?;
         let name = &consumer.group_name;
+        name::check_portable_group(name)?;
         let retry_topic = match catalog.ensure_group(name).await {
             Ok(_) if self.shared.is_copy => Ok(()),
             Ok(group) => {
@@ -185,7 +192,7 @@ impl Clients {
                 catalog.ensure_topic(topic).await
             }
             // Its master is about to make the group.
-            Err(_) if self.shared.is_copy => Ok(name::check_group(name)?),
+            Err(_) if self.shared.is_copy => Ok(()),
             // As in RocketMQ, it is the group's pulls that say so.
             Err(error) if error.kind == ErrorKind::UnknownGroup => return Ok(()),
             Err(error) => return Err(error.into()),

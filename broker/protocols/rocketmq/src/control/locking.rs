@@ -93,5 +93,5 @@ impl Locking {
 }
 
 fn find(catalog: &Catalog, queue: &MessageQueue) -> Option<QueueRef> {
-    catalog.topic(&queue.topic)?.queues.get(usize::try_from(queue.queue_id).ok()?).copied()
+    catalog.topic_known_as(&queue.topic)?.queues.get(usize::try_from(queue.queue_id).ok()?).copied()
 }

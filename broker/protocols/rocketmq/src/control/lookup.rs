@@ -1,6 +1,6 @@
 //! Requests for messages by key or by id, for held messages, and for where one stands with a group.
 
-use ringmq_access::{Actions, AuthError, Identity};
+use ringmq_access::{Actions, Identity};
 use ringmq_cluster::progress::{DeliveryState, HeldCount};
 use ringmq_control::Control;
 use ringmq_control::held::{Found, Wanted};
@@ -27,12 +27,17 @@ const MAX_FOUND_BYTES: usize = MAX_FRAME_BYTES - (64 << 10);
 
 /// Checks the user's rights to the topic of a record, which the request did not name.
 pub(super) fn demand_reading(
+    control: &Control,
     who: &Identity<'_>,
     actions: Actions,
     record: &[u8],
-) -> Result<(), AuthError> {
+) -> Result<(), Rejection> {
     let topic = Record::parse(record).map_or(&[][..], |record| record.topic());
-    who.demand_unnamed(actions, &String::from_utf8_lossy(topic))
+    let catalog = control.shared.catalog();
+    // Without the topic, nothing tells whose alias the record has.
+    let topic = catalog.topic_known_as(&String::from_utf8_lossy(topic));
+    let topic = topic.ok_or_else(|| Rejection::system("that message's topic has been deleted"))?;
+    Ok(who.demand_unnamed(actions, topic.name())?)
 }
 
 pub(super) async fn by_key(control: &Control, request: &Command) -> Answer {
@@ -65,7 +70,7 @@ pub(super) async fn by_key(control: &Control, request: &Command) -> Answer {
 
 pub(super) async fn by_offset(control: &Control, who: &Identity<'_>, request: &Command) -> Answer {
     let record = control.lookups.stored_record(request.required("offset")?).await?;
-    demand_reading(who, Actions::SUB | Actions::GET, &record)?;
+    demand_reading(control, who, Actions::SUB | Actions::GET, &record)?;
     Ok(success(request).with_body(record))
 }
 

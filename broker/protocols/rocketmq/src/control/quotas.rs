@@ -14,6 +14,10 @@ pub(super) async fn set(control: &Control, asker: ClientId, request: &Command) -
     let change: QuotaChange = serde_json::from_slice(&request.body)
         .map_err(|error| Rejection::invalid(Excerpt::of(&error.to_string())))?;
     change.check().map_err(Rejection::invalid)?;
+    let QuotaEntity { kind, name } = &change.entity;
+    if let (EntityKind::Topic, Some(topic)) = (kind, control.shared.catalog().behind_alias(name)) {
+        return Err(Rejection::invalid(format!("{name} is an alias; name the topic {topic}")));
+    }
     let creates = request.optional("create")? == Some(true);
     match control.shared.is_copy {
         true => master::forward(&control.shared, request).await?,

@@ -10,7 +10,7 @@ use ringmq_access::{Actions, Identity};
 use ringmq_control::Control;
 use ringmq_engine::ClientId;
 use ringmq_net::Push;
-use ringmq_records::{Excerpt, OffsetId};
+use ringmq_records::{Excerpt, OffsetId, name};
 use ringmq_remoting::Command;
 use ringmq_remoting::body::{self, QueueTable};
 use ringmq_remoting::code::{request, response};
@@ -84,7 +84,7 @@ impl Relays {
             let message = asked.required::<&str>("msgId")?;
             let at = message.parse::<OffsetId>().map_err(Rejection::invalid)?.physical_offset;
             let record = self.control.lookups.queued_record(at as i64).await?;
-            demand_reading(who, Actions::SUB | Actions::GET, &record)?;
+            demand_reading(&self.control, who, Actions::SUB | Actions::GET, &record)?;
             question = (question.with("msgId", message))
                 .with("brokerName", &self.control.shared.config.broker_name)
                 .with_body(record);
@@ -114,7 +114,7 @@ impl Relays {
         }
         ids.retain(|id| asked.get("clientAddr").is_none_or(|it| it.is_empty() || it == id));
         let question = Command::request(request::GET_CONSUMER_STATUS_FROM_CLIENT)
-            .with("topic", topic)
+            .with("topic", name::alias(topic))
             .with("group", group);
         let _permit = self.permits.acquire().await;
         let (until, mut tables) = (Instant::now() + TIMEOUT, BTreeMap::new());

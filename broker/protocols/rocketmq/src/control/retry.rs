@@ -64,6 +64,7 @@ impl Retries {
 
     pub(super) async fn send_back(&self, who: &Identity<'_>, request: &Command) -> Answer {
         let (control, name) = (&self.control, request.required("group")?);
+        name::check_portable_group(name)?;
         let level = i64::from(request.required::<i32>("delayLevel")?);
         let group = control.catalog.ensure_group(name).await?;
         self.takes_sends()?;
@@ -73,7 +74,7 @@ impl Retries {
         }
         let _permit = self.permits.acquire().await;
         let bytes = control.lookups.queued_record(request.required("offset")?).await?;
-        demand_reading(who, Actions::SUB, &bytes)?;
+        demand_reading(control, who, Actions::SUB, &bytes)?;
         let record = parse_intact(&bytes)?;
         if let Some(tenant) = control.shared.quotas.load().tenant_of(name) {
             let bytes = record.body().len() + record.properties().len();
@@ -104,7 +105,7 @@ impl Retries {
         self.takes_sends()?;
         let _permit = self.permits.acquire().await;
         let bytes = control.lookups.queued_record(request.required("offset")?).await?;
-        demand_reading(who, Actions::SUB | Actions::GET, &bytes)?;
+        demand_reading(control, who, Actions::SUB | Actions::GET, &bytes)?;
         let record = parse_intact(&bytes)?;
         if record.topic() != name::dlq_topic(name).as_bytes() {
             let remark =
@@ -121,8 +122,10 @@ impl Retries {
         }
         let origin = get(record.properties(), RETRY_TOPIC).unwrap_or_default();
         let origin = String::from_utf8_lossy(origin);
-        let queues =
-            catalog.topic(&origin).map(|it| by_log(it.readable_queues())).unwrap_or_default();
+        let queues = catalog
+            .topic_known_as(&origin)
+            .map(|it| by_log(it.readable_queues()))
+            .unwrap_or_default();
         let pops = pops(control, group.id, queues.clone()).await;
         let topic = match pops {
             true => TopicSettings::new(name::pop_retry_topic(name, &origin), 1),

@@ -130,7 +130,9 @@ impl Service {
     async fn authorize_and_serve(&self, asker: &Asker, request: &Command) -> Answer {
         if access::is_decided_by_body(request.head.code) {
             let rules = self.control.shared.security.rules.load();
-            access::authorize(&asker.who, &rules, &request.as_frame())?;
+            let catalog = self.control.shared.catalog();
+            let behind_alias = |alias: &str| catalog.behind_alias(alias);
+            access::authorize(&asker.who, &rules, &request.as_frame(), &behind_alias)?;
         }
         if shows_logs(request.head.code) {
             self.control.queues.await_established().await?;

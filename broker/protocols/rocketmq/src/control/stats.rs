@@ -99,7 +99,10 @@ pub(super) async fn consumption(
     let group = request.required("consumerGroup")?;
     let given = |field| request.get(field).filter(|it| !it.trim().is_empty());
     let mut topics = match given("topicList").or(given("topic")) {
-        Some(list) => list.split(';').map(String::from).collect(),
+        Some(list) => {
+            let catalog = control.shared.catalog();
+            list.split(';').map(|it| catalog.real_name(it).into()).collect()
+        }
         None => topics_read_by(control, group).await?,
     };
     topics.retain(|topic| who.sees(Kind::Topic, topic));
@@ -181,7 +184,8 @@ pub(super) async fn topics_of_group(
     request: &Command,
 ) -> Answer {
     let topics = topics_read_by(control, request.required("group")?).await?.into_iter();
-    let topic_list = topics.filter(|topic| who.sees(Kind::Topic, topic)).collect();
+    let seen = topics.filter(|topic| who.sees(Kind::Topic, topic));
+    let topic_list = seen.map(|topic| name::alias(&topic).into()).collect();
     answer(
         request,
         &TopicList { topic_list, broker_addr: Some(control.shared.config.advertised_addr()) },
@@ -226,10 +230,11 @@ pub(super) async fn traffic(control: &Control, request: &Command) -> Answer {
     control.metering.collect().await;
     let (catalog, meters) = (control.shared.catalog(), control.metering.meters());
     let (subject, unit) = kind.rsplit_once('_').unwrap_or_default();
-    let delivered =
-        |topic: &str, group| meters.delivered.meter(Some(catalog.offsets_of(group)?), topic);
+    let delivered = |topic: &str, group| {
+        meters.delivered.meter(Some(catalog.offsets_of(group)?), catalog.real_name(topic))
+    };
     let meter = match subject {
-        "TOPIC_PUT" => meters.received.meter(None, key),
+        "TOPIC_PUT" => meters.received.meter(None, catalog.real_name(key)),
         "BROKER_PUT" => Some(&meters.received.all),
         "BROKER_GET" => Some(&meters.delivered.all),
         "GROUP_GET" => key.split_once('@').and_then(|(topic, group)| delivered(topic, group)),

@@ -68,8 +68,11 @@ async fn ask_producers(
     };
     let (questions, unreadable) = spawn_blocking(prepare).await.unwrap_or_default();
     unreadable.into_iter().for_each(|it| control.shared.tell(log, LogCommand::CheckFailed(it)));
+    let catalog = control.shared.catalog();
     for Question { group, topic, turn, push } in questions {
-        if let Some(producer) = clients.producers().member_of(&group, &topic, turn) {
+        if let Some(producer) =
+            clients.producers().member_of(&group, catalog.real_name(&topic), turn)
+        {
             clients.push(producer, push);
         }
     }

@@ -109,7 +109,8 @@ pub(super) fn vouch(control: &Control, request: &Command) -> Answer {
     let frame = decoder.decode(&request.body).map_err(Rejection::invalid)?;
     // The refusal is the name server's to record.
     let who = access::identify(&rules, &frame, client).map_err(Rejection::forbidden)?;
-    json(request, &access::voucher(&who, &rules, &frame))
+    let catalog = control.shared.catalog();
+    json(request, &access::voucher(&who, &rules, &frame, &|alias| catalog.behind_alias(alias)))
 }
 
 /// As in RocketMQ, there is no body if nothing is found. Unlike there, no secret is shown.

@@ -12,7 +12,7 @@ impl Request<'_> {
     /// request is a send, a pull or a pop.
     #[inline(never)]
     pub(super) fn authorize(&mut self) -> Result<Option<Identity<'static>>, Halt> {
-        let Self { frame, address, .. } = *self;
+        let Self { frame, address, catalog, .. } = *self;
         let (rules, quotas, code) =
             (&*self.state.policy.rules, &*self.state.policy.quotas, frame.head.code);
         let audit = |error: &AuthError| {
@@ -22,7 +22,8 @@ impl Request<'_> {
         let who = access::identify(rules, frame, address.ip()).inspect_err(audit)?;
         // A data thread has no time for a body. The control plane reads it.
         if !access::is_decided_by_body(code) {
-            access::authorize(&who, rules, frame).inspect_err(audit)?;
+            access::authorize(&who, rules, frame, &|alias| catalog.behind_alias(alias))
+                .inspect_err(audit)?;
         }
         let login = self.session.login.get_or_insert_default();
         login.add_user(who.user());
@@ -34,11 +35,13 @@ impl Request<'_> {
         let admitted = match code {
             _ if quotas.is_empty() => Ok(()),
             _ if is_send(code) || matches!(code, SEND_REPLY_MESSAGE | SEND_REPLY_MESSAGE_V2) => {
-                let payers = (SendRequest::topic_of(frame).unwrap_or_default(), who.tenant());
+                let topic = catalog.real_name(SendRequest::topic_of(frame).unwrap_or_default());
+                let payers = (topic, who.tenant());
                 login.quota.admit_send(quotas, payers, || size_of_send(frame), clock())
             }
             _ if is_poll => {
-                login.quota.admit_consumer(quotas, field("topic"), field("consumerGroup"))
+                let topic = catalog.real_name(field("topic"));
+                login.quota.admit_consumer(quotas, topic, field("consumerGroup"))
             }
             CONSUMER_SEND_MSG_BACK => login.quota.admit_retry(quotas, field("group"), clock()),
             HEART_BEAT => login.quota.admit_user(quotas, who.tenant()),

@@ -29,13 +29,13 @@ impl<'a> Request<'a> {
         let queue = topic.queue(pull.queue_id, topic.settings.read_queues as usize)?;
         let filter = match pull.has_subscription() {
             true => self.filter(pull.expression_type, pull.subscription)?,
-            false => self.subscribed_filter(&pull, group)?,
+            false => self.subscribed_filter(&pull, group, topic)?,
         };
         let (now, config) = (self.shard.now().instant, &self.state.context.shared.config);
         let wait_until = wait_of(&pull, config).map(|wait| now + wait);
         let commit = offset(pull.commit_offset).filter(|_| pull.commits_offset());
         let hints = config.replication.slave_read_enable.then(|| BrokerHints::of(&group.settings));
-        let names = (pull.topic, pull.consumer_group);
+        let names = (topic.name(), pull.consumer_group);
         let read = Read {
             group: group.id,
             from: offset(pull.queue_offset),
@@ -65,7 +65,7 @@ impl<'a> Request<'a> {
         let queue = topic.queue(pop.queue_id.max(0), topic.readable_queues().len())?;
         let now = self.shard.now().instant;
         let wait_until = now + millis(pop.poll_millis).min(MAX_WAIT);
-        let names = (pop.topic, pop.consumer_group);
+        let names = (topic.name(), pop.consumer_group);
         let request = LeaseRequest {
             group: group.id,
             topic: Arc::clone(topic),
@@ -128,7 +128,7 @@ impl<'a> Request<'a> {
         if !group.settings.allows_consuming {
             return Err(forbid_group(group_name, "consumeEnable").into());
         }
-        let topic = self.catalog.require_topic(topic_name)?;
+        let topic = self.catalog.require_topic_known_as(topic_name)?;
         if !perm::is_readable(topic.settings.perm) {
             let remark =
                 format!("the perm of the topic {} forbids pulling", Excerpt::of(topic_name));
@@ -153,6 +153,7 @@ impl<'a> Request<'a> {
         &self,
         pull: &PullRequest<'_>,
         group: &Group,
+        topic: &Topic,
     ) -> Result<Filter, Rejection> {
         let unknown = || {
             let remark = "no heartbeat has brought this subscription yet; if this lasts, give every \
@@ -163,7 +164,10 @@ impl<'a> Request<'a> {
         if subscriptions.is_broadcast && !group.settings.allows_broadcast {
             return Err(forbid_group(pull.consumer_group, "consumeBroadcastEnable"));
         }
-        let subscription = subscriptions.topics.get(pull.topic).ok_or_else(unknown)?;
+        // A heartbeat from before the topic was made has left the alias there.
+        let subscription = subscriptions.topics.get(topic.name());
+        let subscription =
+            subscription.or_else(|| subscriptions.topics.get(pull.topic)).ok_or_else(unknown)?;
         if subscription.version < pull.sub_version {
             let remark = "no heartbeat has brought this version of the subscription yet";
             return Err(Rejection::new(response::SUBSCRIPTION_NOT_LATEST, remark));

@@ -27,7 +27,7 @@ impl Request<'_> {
                     None => Error::unknown_group(name).into(),
                 };
                 let group = catalog.group(name).ok_or_else(unknown)?.id;
-                catalog.require_topic(topic)?;
+                catalog.require_topic_known_as(topic)?;
                 let negative = || Rejection::invalid("commitOffset must not be negative");
                 Op::Commit {
                     group,
@@ -45,7 +45,7 @@ impl Request<'_> {
             GET_MIN_OFFSET => Op::FirstOffset,
             _ => Op::FirstTime,
         };
-        match catalog.topic(topic) {
+        match catalog.topic_known_as(topic) {
             Some(topic) => {
                 self.submit(topic.queue(number, topic.queue_count())?, op, Echo::Nothing)
             }

@@ -21,7 +21,7 @@ impl Request<'_> {
         let send = parsed.as_ref().map_err(Clone::clone)?;
         let planned = send.plan(&self.state.context.send, self.address);
         let plan = planned.as_ref().map_err(Clone::clone)?;
-        if plan.needs.is_some() || name::is_retry_topic(send.topic) {
+        if plan.needs.is_some() || plan.needs_alias || name::is_retry_topic(send.topic) {
             return self.send_changed(send, plan);
         }
         self.append(send, plan, None)
@@ -34,6 +34,11 @@ impl Request<'_> {
     /// For a send that may be stored with other properties, or in another topic.
     #[inline(never)]
     fn send_changed(&mut self, send: &SendRequest<'_>, plan: &SendPlan) -> Result<(), Halt> {
+        if plan.needs_alias {
+            self.catalog.topic(send.topic).ok_or_else(|| self.wait_for_topic(send))?;
+            let send = SendRequest { topic: &name::alias(send.topic), ..*send };
+            return self.send_changed(&send, &self.plan(&send)?);
+        }
         if let Some(topic) = self.dead_letter_topic(send)? {
             let asks = [&DELAYS[..], &[properties::TRAN_MSG]].concat();
             let stored = properties::without(send.properties.as_bytes(), &asks);
@@ -69,6 +74,12 @@ impl Request<'_> {
         }
     }
 
+    #[cold]
+    fn wait_for_topic(&self, send: &SendRequest<'_>) -> Halt {
+        let (name, template) = (send.topic.into(), send.default_topic.into());
+        self.wait_for(Need::Topic { name, template, queues: send.default_queue_count })
+    }
+
     #[inline(always)]
     fn append(
         &mut self,
@@ -76,13 +87,8 @@ impl Request<'_> {
         plan: &SendPlan,
         hold: Option<Hold>,
     ) -> Result<(), Halt> {
-        let Some(topic) = self.catalog.topic(send.topic) else {
-            let (name, template) = (send.topic.into(), send.default_topic.into());
-            return Err(self.wait_for(Need::Topic {
-                name,
-                template,
-                queues: send.default_queue_count,
-            }));
+        let Some(topic) = self.catalog.topic_known_as(send.topic) else {
+            return Err(self.wait_for_topic(send));
         };
         let state = &mut *self.state;
         if topic.settings.is_ordered && !perm::is_writable(state.permission) {

@@ -82,6 +82,16 @@ fn budget_for(code: i32) -> Budget {
     }
 }
 
+/// The request for the control plane, with the topic that its rights were checked for.
+fn with_real_topic(frame: &Frame<'_>, catalog: &Catalog) -> Command {
+    // Creating a topic under another's alias is refused, and must not change the other.
+    let named = frame.fields.get("topic").filter(|_| frame.head.code != UPDATE_AND_CREATE_TOPIC);
+    match named.and_then(|alias| catalog.behind_alias(alias)) {
+        Some(topic) => Command::from(frame).with("topic", topic),
+        None => Command::from(frame),
+    }
+}
+
 impl Request<'_> {
     #[inline]
     pub(super) fn serve(&mut self) -> Result<(), Halt> {
@@ -168,7 +178,7 @@ impl Request<'_> {
             address,
             is_tunnelled: self.session.is_tunnelled,
             who,
-            command: Command::from(frame),
+            command: with_real_topic(frame, self.catalog),
             turn: self.session.login.as_mut().and_then(|login| login.quota.take_turn()),
         });
         Ok(())
