@@ -1,8 +1,10 @@
 //! `ringmq bench`: measures a broker, ours, Apache RocketMQ's or Apache Kafka's.
 
+use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -22,6 +24,7 @@ Examples:
   ringmq bench --batch 100 --in-flight 8     batches
   ringmq bench --backlog 1000000             reading
   ringmq bench --backlog 1000000 --pop       popping, with acknowledgements
+  ringmq bench --kafka 127.0.0.1:9092        in Kafka's protocol
 
 The messages stay on the brokers until their retention ends.
 The exit status is 1 if a message was lost or altered."
@@ -82,6 +85,17 @@ enum Tool {
         #[command(flatten)]
         credentials: CredentialArgs,
     },
+    /// Run a command, and print as JSON what CPU time and memory a broker needed meanwhile
+    Cost {
+        #[arg(long, value_name = "PID")]
+        broker_pid: u32,
+        /// The longest to wait for the broker to be quiet, before the command and after it
+        #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse::duration)]
+        settle: Duration,
+        /// A program and its arguments. What it prints goes to standard error
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
     /// Run a server that only reads sends, appends them and answers; load it with -n
     Floor {
         /// A new or empty folder for what it receives, which is never deleted
@@ -140,6 +154,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Some(Tool::Probe { probe, credentials }) => {
             let probe = Probe { dialer: credentials.dialer()?, ..probe };
             print(&(serde_json::to_string(&ringmq_bench::probe(&probe)?)? + "\n"))
+        }
+        Some(Tool::Cost { broker_pid, settle, command }) => {
+            let mut program = Command::new(&command[0]);
+            let cost =
+                ringmq_bench::cost_of_command(broker_pid, settle, program.args(&command[1..]))?;
+            print(&(serde_json::to_string(&cost)? + "\n"))
         }
         Some(Tool::HoldMemory { mib }) => {
             let _held =

@@ -10,8 +10,7 @@ takes_part() {
     cross-check:*) is_jvm "$1" ;;
     backlog-tls:*) is_ringmq "$1" ;;
     *:floor) among "${2%-synced}" single synced batch small connections-{256,2000} ;;
-    # librdkafka starts several threads for each connection.
-    connections-2000*:kafka | stock*:kafka | transactions:kafka | pop:kafka) false ;;
+    stock*:*kafka | transactions:*kafka | pop:*kafka) false ;;
     *:ringmq-synced) among "$2" "${unsynced[@]}" ;;
     *) among "$2" "${unsynced[@]}" "${synced[@]}" ;;
     esac
@@ -27,6 +26,8 @@ choose_load() {
     pop) load+=(--pop --backlog $((32768 * duration * clients)) --batch 32 --in-flight 8 --consumers "$clients") ;;
     batch | batch-synced) load+=(--batch 100 --in-flight 8) ;;
     small) load+=(--batch 100 --in-flight 8 --size 100) ;;
+    # As Kafka's producer sends by default: 16 KiB to a batch, and 5 requests in flight.
+    latency-batch) load+=(--batch 15 --in-flight 5 --consumers "$clients") ;;
     # The generator stands in for the stock clients while a JVM warms up.
     latency* | stock-consumer) load+=(--consumers "$clients") ;;
     backlog*)
@@ -34,7 +35,7 @@ choose_load() {
         [[ $1 != backlog-large ]] || pull=512
         [[ $1 != backlog-tls ]] || load+=(--tls-insecure)
         # One request is outstanding for each queue. Kafka allows only one on a connection.
-        [[ $2 != kafka ]] || consumers=$((16 * clients))
+        ! speaks_kafka "$2" || consumers=$((16 * clients))
         # Kafka serves whole stored batches, so they are written as large as they are read.
         load+=(--backlog $((262144 * clients)) --batch "$pull" --in-flight 8 --pull-batch "$pull"
             --consumers "$consumers")

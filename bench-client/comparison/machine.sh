@@ -38,7 +38,7 @@ describe_machine() {
         "$(awk '/^MemTotal/ { printf "%.0f", $2 / 1048576 }' /proc/meminfo) GiB, Linux $(uname -r)," \
         "$(df --output=fstype "$dir" | tail -n 1); brokers on CPU $broker_cores, load on $load_cores;" \
         "at most $(ulimit -n) open files.${extra[*]:+ Added to every run: ${extra[*]}.}"
-    ! among ringmq "${brokers[@]}" || note 2-ringmq "$("$ringmq" --version), with its defaults."
+    [[ ${brokers[*]} != *ringmq* ]] || note 2-ringmq "$("$ringmq" --version), with its defaults."
     ! among baseline "${brokers[@]}" || note 2-ringmq-baseline "The baseline is $baseline."
 }
 

@@ -14,19 +14,25 @@ compiler_millis() {
     compiler_threads "$1" | sed 's|$|/stat|' | { xargs -r cat 2>/dev/null || true; } | sum_millis
 }
 
+# move_compilers BROKER: to the load's cores.
+move_compilers() {
+    local thread
+    for thread in $(compiler_threads "$1"); do
+        taskset -pc "$load_cores" "${thread##*/}" >/dev/null || true
+    done
+}
+
 # On one core a JVM compiles for a long time, and is many times slower until it has finished. So its
 # compilers may use the load's cores for now. It is loaded in rounds, until several in a row have
 # not beaten the best by 3% and have left the compilers idle for 90% of the time.
 # warm_up SCENARIO BROKER [OPTION...]
 warm_up() {
-    local name=$1$suffix.$2 best=0 steady=0 needed=2 rounds=$warm_rounds round speed thread compiled
+    local name=$1$suffix.$2 best=0 steady=0 needed=2 rounds=$warm_rounds round speed compiled
     among "$2" "${warmed[@]}" || needed=4 rounds=$first_rounds
     warmed+=("$2")
     rm -f "$results/0-cold-$name.note"
     thaw "$2"
-    for thread in $(compiler_threads "$2"); do
-        taskset -pc "$load_cores" "${thread##*/}" >/dev/null || true
-    done
+    move_compilers "$2"
     printf '%5d s  %-44s' "$SECONDS" "$name, warming up" >&2
     for ((round = 1; steady < needed && round <= rounds && $(free_gigabytes) > 25; round++)); do
         choose_load "$1" "$2"

@@ -29,12 +29,16 @@ choose_workload() {
 }
 
 # The same sends in flight, on more connections: Kafka takes one request of a connection at a time,
-# and would hold each for a whole round of replication.
+# and would hold each for a whole round of replication. Its three brokers all lead partitions, so
+# each producer has three connections there.
+# choose_group_workload WORKLOAD BROKER
 choose_group_workload() {
+    local each=1
+    [[ $2 != kafka ]] || each=3
     choose_workload "$1"
     case $1 in
-    single) load+=(--producers $((16 * clients)) --in-flight 16) ;;
-    batch) load+=(--producers $((8 * clients)) --in-flight 1) ;;
+    single) load+=(--producers $(((16 * clients + each - 1) / each)) --in-flight 16) ;;
+    batch) load+=(--producers $(((8 * clients + each - 1) / each)) --in-flight 1) ;;
     esac
 }
 
@@ -89,13 +93,11 @@ EOF
 
 # pin_group BROKER: the replicas share the brokers' cores, and controllers and compilers the load's.
 pin_group() {
-    local member thread
+    local member
     taskset -apc "$load_cores" "${pids[$1-controller-0]}" >/dev/null || true
     for member in "${members[@]}"; do
         taskset -apc "$broker_cores" "${pids[$1-$member]}" >/dev/null || true
-        for thread in $(compiler_threads "$1-$member"); do
-            taskset -pc "$load_cores" "${thread##*/}" >/dev/null || true
-        done
+        move_compilers "$1-$member"
     done
 }
 
@@ -106,7 +108,7 @@ warm_up_group() {
     seconds=$((total < 80 ? total / 4 : 20))
     for workload in batch single; do
         printf '%5d s  %s\n' "$SECONDS" "replicated-$workload.$1, warming up for $seconds s" >&2
-        choose_group_workload "$workload"
+        choose_group_workload "$workload" "$1"
         bench "$1" "${load[@]}" "${extra[@]}" --warm-up 0s --duration "${seconds}s" \
             >"$results/logs/warm-up-$workload.$1.json" ||
             echo "replicated-$workload.$1.warm-up" >>"$scratch/failures"
@@ -132,7 +134,7 @@ measure_replicated() {
     for ((run = 1; run <= runs; run++)); do
         for workload in "${workloads[@]}"; do
             find_master "$1" || break 2
-            choose_group_workload "$workload"
+            choose_group_workload "$workload" "$1"
             level_the_field
             record "replicated-$workload" "$1" "$run" "${load[@]}" --settle "$settle" \
                 --broker-pid "${pids[$1-$master]}" --replica-pids \
@@ -205,7 +207,7 @@ fail_over() {
 write_replication_report() {
     local reports=("$results"/{sync-cost,replicated,failover}-*.json)
     ((${#reports[@]})) || return 0
-    jq -rs -f "$root/bench-client/comparison/replication.jq" "${reports[@]}" |
-        tee "$results/replication.md"
+    jq -rs -L "$root/bench-client/comparison" -f "$root/bench-client/comparison/replication.jq" \
+        "${reports[@]}" | tee "$results/replication.md"
     printf '\nThe tables: %s\n' "$results/replication.md" >&2
 }

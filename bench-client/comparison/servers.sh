@@ -3,13 +3,19 @@
 
 declare -A pids=()
 declare -A labels=([ringmq]=ringmq [rocketmq]=RocketMQ [kafka]=Kafka [floor]=floor [epoll]=epoll
-    [baseline]=baseline [ringmq-synced]='ringmq synced')
+    [baseline]=baseline [ringmq-synced]='ringmq synced' [ringmq-kafka]='ringmq as Kafka')
 # Only one ringmq runs at a time.
 declare -A ports=([ringmq]=$port [rocketmq]=$((port + 10)) [kafka]=$((port + 20)) [floor]=$((port + 25))
-    [epoll]=$port [baseline]=$port [ringmq-synced]=$port)
+    [epoll]=$port [baseline]=$port [ringmq-synced]=$port [ringmq-kafka]=$port)
 
 is_jvm() { among "$1" rocketmq kafka; }
 is_ringmq() { among "$1" ringmq ringmq-synced epoll baseline; }
+speaks_kafka() { among "$1" kafka ringmq-kafka; }
+
+# kafka_address BROKER
+kafka_address() {
+    if [[ $1 == kafka ]]; then echo "127.0.0.1:${ports[$1]}"; else echo "127.0.0.1:$((ports[$1] + 7))"; fi
+}
 
 # The flags of RocketMQ's runbroker.sh, with 2 GiB of heap in place of 8.
 rocketmq_flags=(-server -Xms2g -Xmx2g -XX:+UseG1GC -XX:G1HeapRegionSize=16m
@@ -23,14 +29,22 @@ kafka_flags=(-server -Xms1G -Xmx1G -XX:+UseG1GC -XX:MaxGCPauseMillis=20
 kafka_logging=(-Dorg.slf4j.simpleLogger.defaultLogLevel=warn
     -Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info)
 
+# Prints the path of a release build.
+build_ringmq() {
+    cargo build --release --locked --manifest-path "$root/Cargo.toml" --bin ringmq \
+        --message-format json-render-diagnostics | jq -r '.executable // empty'
+}
+
 resolve_peers() {
     local here=$root/bench-client/comparison
     among rocketmq "${brokers[@]}" || among kafka "${brokers[@]}" ||
         [[ ${scenarios[*]} =~ cross-check|stock ]] || return 0
     hash java javac mvn || die "the peers need a JDK and Maven"
-    rocketmq_classpath=$("$root/tests/interop/rocketmq-classpath")
-    # The first entry is the interop suite's own, and turns replication off.
-    ! $replicating || rocketmq_classpath=${rocketmq_classpath#*:}
+    if among rocketmq "${brokers[@]}" || [[ ${scenarios[*]} =~ cross-check|stock ]]; then
+        rocketmq_classpath=$("$root/tests/interop/rocketmq-classpath")
+        # The first entry is the interop suite's own, and turns replication off.
+        ! $replicating || rocketmq_classpath=${rocketmq_classpath#*:}
+    fi
     if among kafka "${brokers[@]}"; then
         [[ $here/target/classpath -nt $here/pom.xml ]] || mvn -B -q -f "$here/pom.xml" compile >&2
         kafka_classpath=$(<"$here/target/classpath")
@@ -145,6 +159,9 @@ start_build() {
 
 start_ringmq() { start_build ringmq "$ringmq" "$@"; }
 start_ringmq-synced() { start_build ringmq-synced "$ringmq" SYNC_FLUSH; }
+start_ringmq-kafka() {
+    start_build ringmq-kafka "$ringmq" "$@" "kafkaListenPort=$(kafka_address ringmq-kafka | cut -d: -f2)"
+}
 start_epoll() { start_build epoll "$ringmq" "$@" ioBackend=epoll; }
 start_baseline() { start_build baseline "$baseline" "$@"; }
 
@@ -167,6 +184,7 @@ start_rocketmq() {
 start_kafka() {
     local home=$scratch/kafka client=127.0.0.1:${ports[kafka]} control=127.0.0.1:$((ports[kafka] + 1))
     # One node, which may be frozen for long, and gives back the space of a deleted topic at once.
+    # A new group starts without a wait, as the idle time would count as Kafka's cost.
     cat >"$home/server.properties" <<EOF
 process.roles=broker,controller
 node.id=1
@@ -177,6 +195,7 @@ controller.quorum.voters=1@$control
 log.dirs=$home/store
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
+group.initial.rebalance.delay.ms=0
 broker.session.timeout.ms=86400000
 log.segment.delete.delay.ms=100
 log.initial.task.delay.ms=100
@@ -198,7 +217,7 @@ EOF
 # bench BROKER OPTION...: prints the report. Of an option that is given twice, the last counts.
 bench() {
     local target=(-n "127.0.0.1:${ports[$1]}")
-    [[ $1 != kafka ]] || target=(--kafka "127.0.0.1:${ports[$1]}")
+    ! speaks_kafka "$1" || target=(--kafka "$(kafka_address "$1")")
     # The pipe on standard error keeps the progress line from overwriting ours.
     taskset -c "$load_cores" "$generator" bench "${target[@]}" --label "${labels[$1]}" --json \
         --warm-up "$warm_up" --duration "${duration}s" --timeout 180s --settle "${settle}s" \

@@ -43,11 +43,6 @@ impl Clock {
         nanos(self.0.elapsed())
     }
 
-    #[cfg(feature = "kafka")]
-    pub fn at(self, instant: Instant) -> Nanos {
-        nanos(instant.saturating_duration_since(self.0))
-    }
-
     pub fn until(self, time: Nanos) -> Duration {
         Duration::from_nanos(time.saturating_sub(self.now()))
     }

@@ -19,6 +19,8 @@ pub(crate) trait Driver: Sync {
     fn broker_names(&self) -> Vec<String>;
     /// Each producer and consumer has one link for each of these ranges of queues.
     fn links(&self) -> Vec<Range<u32>>;
+    /// The part of a link's queues that is of one topic.
+    fn queues_of_topic(&self, link: usize, topic: usize) -> Range<u32>;
     /// Each queue's next offset before the run; may be empty without consumers.
     fn start_offsets(&self) -> &[u64];
     fn sender(&self, link: usize) -> Result<Self::Sender>;

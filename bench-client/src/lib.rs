@@ -2,23 +2,24 @@
 //!
 //! What to send and when ([`producer`], [`pace`]) and what arrived ([`consumer`],
 //! [`check`]) are plain state machines that know no wire protocol. A [`driver`]
-//! moves their messages: [`remoting`] for ringmq and RocketMQ, `kafka` for Kafka.
+//! moves their messages: [`remoting`] in RocketMQ's protocol, or [`kafka`] in Kafka's.
 //! [`page`] presents the reports of many runs.
 #![allow(rustdoc::private_intra_doc_links)]
 
 mod check;
 mod client;
 mod clock;
+mod connection;
 mod consumer;
 mod cost;
 mod driver;
 mod floor;
 mod histogram;
 mod humanize;
-#[cfg(feature = "kafka")]
 mod kafka;
 mod memory;
 mod merge;
+mod mixed;
 mod options;
 mod pace;
 mod page;
@@ -37,13 +38,14 @@ mod timeline;
 mod worker;
 
 pub use check::Faults;
+pub use client::cost_of_command;
 pub use cost::BrokerCost;
 pub use driver::Acknowledgement;
 pub use floor::serve_floor;
 pub use histogram::{Distribution, Latency};
 pub use memory::{HeldMemory, hold_memory};
 pub use merge::{merge, read_reports};
-pub use options::{HeaderCodec, Options};
+pub use options::{HeaderCodec, Options, Side};
 pub use page::Page;
 pub use page::trade_offs::{Curve, CurvePoint, plot_trade_offs};
 pub use phase::Progress;

@@ -10,6 +10,7 @@ use ringmq_records::name;
 use ringmq_remoting::pop;
 use serde::{Deserialize, Serialize};
 
+use crate::clock::TICK;
 use crate::payload::STAMP_BYTES;
 
 const DEFAULT_PREFIX: &str = "ringmq-bench";
@@ -32,6 +33,13 @@ pub enum HeaderCodec {
     Binary,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Side {
+    Producers,
+    Consumers,
+}
+
 // The comments on its fields are the help of `ringmq bench`.
 #[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
 pub struct Options {
@@ -43,10 +51,14 @@ pub struct Options {
     #[arg(skip)]
     #[serde(skip)]
     pub dialer: ringmq_client::Dialer,
-    /// Loads Apache Kafka instead; needs a build with `--features kafka`
+    /// Uses Kafka's protocol instead, through these brokers of Kafka or ringmq, with ',' between
     #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["cluster", "codec"])]
     pub kafka: Option<String>,
-    /// Deletes the topics from Kafka after the run
+    /// With --kafka and one ringmq broker: these keep to Remoting, so the broker has to convert
+    #[arg(long, value_enum, value_name = "SIDE", requires = "kafka")]
+    #[serde(default)]
+    pub remoting: Option<Side>,
+    /// With --kafka: deletes the topics after the run
     #[arg(long, requires = "kafka")]
     pub delete_topics: bool,
     /// The cluster to load, if the name server knows several
@@ -182,6 +194,7 @@ impl Default for Options {
             name_servers: vec!["127.0.0.1:9876".into()],
             dialer: Default::default(),
             kafka: None,
+            remoting: None,
             delete_topics: false,
             cluster: None,
             prefix: DEFAULT_PREFIX.into(),
@@ -241,9 +254,22 @@ impl Options {
         !self.pack && self.producers + self.consumers <= 128
     }
 
+    /// Longer for many producers, whose ticks would otherwise take much of a core.
+    pub(crate) fn producer_tick(&self) -> Duration {
+        TICK * (self.producers / 200).clamp(1, 12) as u32
+    }
+
     /// Whether only the queues' ends tell how many messages the broker has stored.
     pub(crate) fn counts_stored(&self) -> bool {
         self.one_way || self.transactions || self.client.is_some()
+    }
+
+    /// For the heading of a run that crosses protocols.
+    pub(crate) fn crossing(&self) -> Option<&'static str> {
+        self.remoting.map(|side| match side {
+            Side::Producers => "from Remoting to Kafka's protocol",
+            Side::Consumers => "from Kafka's protocol to Remoting",
+        })
     }
 
     /// An acknowledged message cannot be popped again.
@@ -290,6 +316,10 @@ impl Options {
                 bail!("{a} cannot be used with {b}; leave one out");
             }
         }
+        ensure!(
+            self.remoting.is_none() || self.kafka.is_some() && self.consumers > 0,
+            "--remoting needs --kafka, and --consumers or --backlog"
+        );
         ensure!(!self.pop || self.consumers > 0, "--pop needs --consumers or --backlog");
         ensure!(
             !self.pop || self.pull_batch <= pop::MAX_MESSAGES,

@@ -13,7 +13,7 @@ use crate::timeline::{Interval, Meter};
 use crate::worker::{self, Job};
 use crate::{BrokerCost, Options, process};
 
-const SAMPLE_INTERVAL: Nanos = 250 * MILLISECOND;
+pub(crate) const SAMPLE_INTERVAL: Nanos = 250 * MILLISECOND;
 
 /// The state of a run, given once a second. Displays as one line.
 #[derive(Clone, Copy, Debug)]
@@ -103,15 +103,14 @@ impl Phase {
                 threads.push(spawned.context("cannot start a worker").inspect_err(abort)?);
             }
             let finished = || threads.iter().all(|thread| thread.is_finished());
-            let watched =
-                self.watch(options, cores.len(), finished, on_progress).inspect_err(abort);
+            let watched = self.watch(options, finished, on_progress).inspect_err(abort);
             let mut busiest_worker = 0.0;
             for thread in threads {
                 let busy = thread.join().map_err(|_| anyhow!("a worker panicked"))??;
                 busiest_worker = busy.max(busiest_worker);
             }
             let mut usage = watched?;
-            usage.busiest_worker = usage.busiest_worker.max(busiest_worker);
+            usage.busiest_worker = busiest_worker;
             if let Some(last) = usage.timeline.last_mut() {
                 self.sent.add_stragglers(&mut last.sent);
                 self.consumed.add_stragglers(&mut last.consumed);
@@ -123,7 +122,6 @@ impl Phase {
     fn watch(
         &self,
         options: &Options,
-        cores: usize,
         finished: impl Fn() -> bool,
         on_progress: &mut dyn FnMut(Progress),
     ) -> Result<Usage> {
@@ -133,7 +131,6 @@ impl Phase {
         let interval = nanos(options.timeline_interval());
         // The next edge between intervals, and when the last one was really cut.
         let (mut edge, mut last_cut) = (Some(start).filter(|_| start < end), None);
-        let mut own_cpu_at_start = Duration::ZERO;
         let mut shown = (0, 0, 0);
         let ends_with_work = options.reads_backlog_once();
         while !(finished() && (edge.is_none() || ends_with_work || self.is_aborted())) {
@@ -142,7 +139,6 @@ impl Phase {
             let peak = &mut usage.broker_peak_anonymous_bytes;
             *peak = memory.unwrap_or(0).max(*peak);
             if let Some(due) = edge.filter(|&due| due <= now) {
-                let own_cpu = process::cpu_time(std::process::id())?;
                 let began = last_cut.replace(now);
                 let seconds = (now - began.unwrap_or(0)).max(1) as f64 / 1e9;
                 let (sent, consumed) = (self.sent.cut(seconds), self.consumed.cut(seconds));
@@ -152,12 +148,6 @@ impl Phase {
                     let cut =
                         Interval { start_seconds, seconds, sent, consumed, broker_anonymous_bytes };
                     usage.timeline.push(cut);
-                    // Counts librdkafka's threads, which are not workers.
-                    let available = (now - start).max(1) as f64 * cores as f64;
-                    usage.busiest_worker =
-                        nanos(own_cpu.saturating_sub(own_cpu_at_start)) as f64 / available;
-                } else {
-                    own_cpu_at_start = own_cpu;
                 }
                 edge = (due < end).then(|| end.min(due + interval));
             }

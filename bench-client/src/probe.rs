@@ -12,7 +12,7 @@ use ringmq_config::parse;
 
 use crate::driver::Acknowledgement;
 use crate::options::List;
-use crate::{Options, remoting};
+use crate::{Options, kafka, remoting};
 
 const PERIOD: Duration = Duration::from_millis(50);
 /// The timeout of each step of an attempt.
@@ -26,7 +26,7 @@ pub struct Probe {
     #[arg(short = 'n', long = "namesrv", value_name = "ADDRS", env = "NAMESRV_ADDR")]
     #[arg(default_value = "127.0.0.1:9876", value_parser = parse::endpoints)]
     pub name_servers: List<String>,
-    /// Probes Apache Kafka instead, through these brokers, with ',' between
+    /// Uses Kafka's protocol instead, through these brokers, with ',' between
     #[arg(long, value_name = "ADDRS")]
     pub kafka: Option<String>,
     /// Goes on until so many replicas are in sync, the master included
@@ -43,10 +43,7 @@ pub struct Probe {
 pub fn probe(probe: &Probe) -> Result<Acknowledgement> {
     let attempt = match probe.kafka {
         None => remoting::attempt,
-        #[cfg(feature = "kafka")]
-        Some(_) => crate::kafka::attempt,
-        #[cfg(not(feature = "kafka"))]
-        Some(_) => anyhow::bail!(crate::run::NO_KAFKA),
+        Some(_) => kafka::attempt,
     };
     let options = Arc::new(Options {
         name_servers: probe.name_servers.clone(),
@@ -57,6 +54,7 @@ pub fn probe(probe: &Probe) -> Result<Acknowledgement> {
         timeout: STEP_TIMEOUT,
         ..Options::default()
     });
+    options.check()?;
     let (outcomes, finished) = mpsc::channel();
     let (began, mut running) = (Instant::now(), 0);
     let mut failure = anyhow!("no answer came");

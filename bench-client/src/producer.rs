@@ -66,7 +66,7 @@ pub(crate) struct Producer {
     /// How long sends waited for the generator itself, at a fixed rate.
     pub lateness: Recorder,
     /// The queues whose latency is recorded.
-    timed_queues: Range<u32>,
+    pub timed_queues: Range<u32>,
     batch: u64,
     pace: Option<Pace>,
     /// Messages still to send.
@@ -110,13 +110,9 @@ impl Producer {
             (None, None) => (u64::MAX, window.end),
         };
         let checked = if options.consumers > 0 { queues.len() } else { 0 };
-        let timed_queues = options.timed_topic.map_or(queues.clone(), |topic| {
-            let first = queues.start + (topic * options.queues) as u32;
-            first..first + options.queues as u32
-        });
         Self {
             id,
-            timed_queues,
+            timed_queues: queues.clone(),
             receipts: vec![Receipts::default(); checked],
             tally: Tally::default(),
             lateness: Recorder::default(),

@@ -209,6 +209,9 @@ impl Report {
                 write!(f, ", {mode}")?;
             }
         }
+        if let Some(crossing) = options.crossing() {
+            write!(f, ", {crossing}")?;
+        }
         if let Some(rate) = options.rate {
             write!(f, ", {} per second", grouped(rate as f64))?;
         }

@@ -11,17 +11,14 @@ use crate::clock::{Nanos, nanos, unix_seconds};
 use crate::consumer::Consumer;
 use crate::cost::CostMeter;
 use crate::driver::Driver;
+use crate::mixed::Mixed;
 use crate::options::WEEK;
 use crate::payload::Payloads;
 use crate::phase::{Phase, Progress, Usage};
 use crate::producer::Producer;
 use crate::tally::Totals;
 use crate::worker::{self, Job};
-use crate::{Options, Report, client, process, remoting};
-
-#[cfg(not(feature = "kafka"))]
-pub(crate) const NO_KAFKA: &str =
-    "this build cannot load Kafka; make one with `cargo build --release --features kafka`";
+use crate::{Options, Report, Side, client, kafka, process, remoting};
 
 struct Run<'a, D> {
     options: &'a Options,
@@ -34,6 +31,7 @@ struct Run<'a, D> {
 
 struct Link<T> {
     client: usize,
+    index: usize,
     queues: Range<u32>,
     connection: T,
 }
@@ -59,17 +57,28 @@ pub fn run(options: &Options, mut on_progress: impl FnMut(Progress)) -> Result<R
             }
             Ok(Report::new(options, cluster.broker_names(), &totals, usage))
         }
-        #[cfg(feature = "kafka")]
-        Some(address) => {
-            let cluster = crate::kafka::Cluster::prepare(options, address, &cores)?;
-            let (totals, usage) = load(options, &cluster, &cores, &mut on_progress)?;
+        Some(addresses) => {
+            let cluster = kafka::Cluster::prepare(options, addresses)?;
+            let (totals, usage) = match options.remoting {
+                None => load(options, &cluster, &cores, &mut on_progress)?,
+                Some(side) => {
+                    let (kafka, remoting) = (&cluster, &remoting::Cluster::prepare(options)?);
+                    let shown = &mut on_progress;
+                    match side {
+                        Side::Producers => {
+                            load(options, &Mixed::new(remoting, kafka)?, &cores, shown)?
+                        }
+                        Side::Consumers => {
+                            load(options, &Mixed::new(kafka, remoting)?, &cores, shown)?
+                        }
+                    }
+                }
+            };
             if options.delete_topics {
                 cluster.delete_topics()?;
             }
             Ok(Report::new(options, cluster.broker_names(), &totals, usage))
         }
-        #[cfg(not(feature = "kafka"))]
-        Some(_) => anyhow::bail!(NO_KAFKA),
     }
 }
 
@@ -169,7 +178,7 @@ impl<D: Driver> Run<'_, D> {
         let mut links = Vec::new();
         for client in 0..clients {
             for (index, queues) in ranges.iter().cloned().enumerate() {
-                links.push(Link { client, queues, connection: open(self.cluster, index)? });
+                links.push(Link { client, index, queues, connection: open(self.cluster, index)? });
             }
         }
         Ok(links)
@@ -184,6 +193,9 @@ impl<D: Driver> Run<'_, D> {
         let window = phase.window.clone();
         let mut producer =
             Producer::new(self.options, link.client as u32, link.queues, sender, window);
+        if let Some(topic) = self.options.timed_topic {
+            producer.timed_queues = self.cluster.queues_of_topic(link.index, topic);
+        }
         Box::new(move || {
             Box::pin(async move {
                 self.cluster.produce(link.connection, &mut producer, &self.payloads, phase).await?;

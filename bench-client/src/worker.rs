@@ -26,17 +26,6 @@ pub(crate) fn cores(asked: Option<&[usize]>) -> Result<Vec<usize>> {
     Ok(asked.to_vec())
 }
 
-/// Runs `start` confined to `cores`, which the threads that it starts inherit.
-#[cfg(feature = "kafka")]
-pub(crate) fn on_cores<T>(cores: &[usize], start: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (before, mut set) = (sched_getaffinity(None)?, CpuSet::new());
-    cores.iter().for_each(|&core| set.set(core));
-    sched_setaffinity(None, &set)?;
-    let started = start();
-    sched_setaffinity(None, &before)?;
-    started
-}
-
 /// Gives the share of the measured window in which the thread was busy.
 pub(crate) fn work(
     core: usize,

@@ -1,124 +1,166 @@
-//! The driver for Apache Kafka, through librdkafka.
+//! The driver for Kafka's protocol.
 //!
-//! Queues are partitions, numbered by topic and then partition. librdkafka has threads of its
-//! own, which run on any of the generator's cores.
+//! Queues are partitions, numbered through the whole run: by leader, then topic, then partition.
+//! The leaders are looked up once, so after a change of leader a partition's requests are refused.
 
 mod admin;
 mod fetch;
 mod probe;
 mod produce;
-mod statistics;
+mod wire;
 
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use rdkafka::ClientConfig;
+use kafka_protocol::messages::TopicName;
 
+use self::admin::Peer;
 pub(crate) use self::probe::attempt;
+use crate::Options;
+use crate::clock::Nanos;
+use crate::connection::{self, Session, Socket};
 use crate::consumer::Consumer;
 use crate::driver::Driver;
 use crate::payload::Payloads;
 use crate::phase::Phase;
 use crate::producer::Producer;
-use crate::{Options, worker};
+
+#[derive(Clone, Copy)]
+struct Partition {
+    /// Its place among the run's topics.
+    topic: usize,
+    index: i32,
+}
+
+/// A broker that leads some of the run's partitions.
+struct Leader {
+    id: i32,
+    address: String,
+    queues: Range<u32>,
+    /// One for each of `queues`.
+    partitions: Vec<Partition>,
+}
+
+impl Leader {
+    fn describe(&self) -> String {
+        format!("broker {} at {}", self.id, self.address.escape_debug())
+    }
+
+    fn partition(&self, queue: u32) -> Partition {
+        self.partitions[(queue - self.queues.start) as usize]
+    }
+}
 
 pub(crate) struct Cluster<'a> {
     options: &'a Options,
-    address: &'a str,
-    cores: &'a [usize],
-    topics: Vec<String>,
-    brokers: Vec<String>,
+    addresses: &'a str,
+    topics: Vec<TopicName>,
+    leaders: Vec<Leader>,
     start_offsets: Vec<u64>,
 }
 
-fn config(options: &Options, address: &str) -> ClientConfig {
-    let mut config = ClientConfig::new();
-    config
-        .set("bootstrap.servers", address)
-        .set("client.id", &options.prefix)
-        .set("socket.nagle.disable", "true")
-        .set("enable.metrics.push", "false");
-    config
+fn topic_names(options: &Options) -> Result<Vec<TopicName>> {
+    Ok(options.topic_names()?.into_iter().map(|name| TopicName(name.into())).collect())
+}
+
+/// How long a broker may wait for its replicas or its controller.
+fn timeout_millis(options: &Options) -> i32 {
+    options.timeout.as_millis().try_into().unwrap_or(i32::MAX)
 }
 
 impl<'a> Cluster<'a> {
-    pub fn prepare(options: &'a Options, address: &'a str, cores: &'a [usize]) -> Result<Self> {
+    pub fn prepare(options: &'a Options, addresses: &'a str) -> Result<Self> {
         options.check_streams(1)?;
-        let topics = options.topic_names()?;
-        let mut cluster =
-            Self { options, address, cores, topics, brokers: vec![], start_offsets: vec![] };
-        cluster.set_up().with_context(|| cluster.describe())?;
-        Ok(cluster)
+        let topics = topic_names(options)?;
+        let mut peer = Peer::bootstrap(addresses, options)?;
+        peer.create_topics(&topics, options)?;
+        let (leaders, start_offsets) = peer.wait_for_leaders(&topics, options)?;
+        Ok(Self { options, addresses, topics, leaders, start_offsets })
     }
 
-    fn describe(&self) -> String {
-        format!("Kafka at {}", self.address.escape_debug())
+    pub fn delete_topics(&self) -> Result<()> {
+        Peer::bootstrap(self.addresses, self.options)?.delete_topics(&self.topics, self.options)
     }
 
-    fn config(&self) -> ClientConfig {
-        config(self.options, self.address)
+    fn connect(&self, index: usize) -> Result<Link> {
+        let leader = &self.leaders[index];
+        let socket = Socket::connect(&leader.address, self.options);
+        Ok(Link { leader: index, socket: socket.with_context(|| leader.describe())? })
     }
+}
 
-    /// A queue's topic and partition.
-    fn locate(&self, queue: u32) -> (&str, i32) {
-        let (queue, per_topic) = (queue as usize, self.options.queues);
-        (&self.topics[queue / per_topic], (queue % per_topic) as i32)
-    }
+/// An open connection to one leader.
+pub(crate) struct Link {
+    leader: usize,
+    socket: Socket,
+}
 
-    fn queue(&self, topic: &str, partition: i32) -> Option<usize> {
-        let topic: usize = topic.rsplit_once('-')?.1.parse().ok()?;
-        let partition = usize::try_from(partition).ok()?;
-        (topic < self.topics.len() && partition < self.options.queues)
-            .then(|| topic * self.options.queues + partition)
-    }
+trait Responses: Session {
+    fn on_response(&mut self, frame: &[u8], now: Nanos) -> Result<()>;
+}
 
-    fn queue_count(&self) -> u32 {
-        (self.topics.len() * self.options.queues) as u32
+impl Link {
+    async fn drive<S: Responses>(self, session: S, options: &Options, phase: &Phase) -> Result<()> {
+        let take_responses = |session: &mut S, input: &[u8], now| {
+            let mut taken = 0;
+            while let Some(frame) = wire::frame(&input[taken..])? {
+                session.on_response(frame, now)?;
+                taken += frame.len();
+            }
+            Ok(taken)
+        };
+        connection::drive(self.socket, session, take_responses, options, phase).await
     }
 }
 
 impl Driver for Cluster<'_> {
-    type Sender = produce::Sender;
-    type Receiver = fetch::Receiver;
+    type Sender = Link;
+    type Receiver = Link;
 
     fn broker_names(&self) -> Vec<String> {
-        self.brokers.clone()
+        self.leaders.iter().map(|leader| format!("kafka-{}", leader.id)).collect()
     }
 
     fn links(&self) -> Vec<Range<u32>> {
-        std::iter::once(0..self.queue_count()).collect()
+        self.leaders.iter().map(|leader| leader.queues.clone()).collect()
+    }
+
+    fn queues_of_topic(&self, link: usize, topic: usize) -> Range<u32> {
+        let Leader { queues, partitions, .. } = &self.leaders[link];
+        let first_of =
+            |topic| queues.start + partitions.partition_point(|p| p.topic < topic) as u32;
+        first_of(topic)..first_of(topic + 1)
     }
 
     fn start_offsets(&self) -> &[u64] {
         &self.start_offsets
     }
 
-    fn sender(&self, _link: usize) -> Result<Self::Sender> {
-        worker::on_cores(self.cores, || produce::Sender::new(self)).with_context(|| self.describe())
+    fn sender(&self, link: usize) -> Result<Link> {
+        self.connect(link)
     }
 
-    fn receiver(&self, _link: usize) -> Result<Self::Receiver> {
-        worker::on_cores(self.cores, || fetch::Receiver::new(self)).with_context(|| self.describe())
+    fn receiver(&self, link: usize) -> Result<Link> {
+        self.connect(link)
     }
 
     async fn produce(
         &self,
-        sender: Self::Sender,
+        link: Link,
         producer: &mut Producer,
         payloads: &Payloads,
         phase: &Phase,
     ) -> Result<()> {
-        let result = sender.drive(self, producer, payloads, phase).await;
-        result.with_context(|| format!("sending to {}", self.describe()))
+        let leader = &self.leaders[link.leader];
+        let sends = produce::Sends::new(self, leader, producer, payloads, phase);
+        let result = link.drive(sends, self.options, phase).await;
+        result.with_context(|| format!("sending to {}", leader.describe()))
     }
 
-    async fn consume(
-        &self,
-        receiver: Self::Receiver,
-        consumer: &mut Consumer<'_>,
-        phase: &Phase,
-    ) -> Result<()> {
-        let result = receiver.drive(self, consumer, phase).await;
-        result.with_context(|| format!("fetching from {}", self.describe()))
+    async fn consume(&self, link: Link, consumer: &mut Consumer<'_>, phase: &Phase) -> Result<()> {
+        let leader = &self.leaders[link.leader];
+        let fetches = fetch::Fetches::new(self, leader, consumer, phase);
+        let result = link.drive(fetches, self.options, phase).await;
+        result.with_context(|| format!("fetching from {}", leader.describe()))
     }
 }

@@ -1,71 +1,51 @@
-//! One attempt of the probe: a new client, and so fresh metadata, and a send with `acks=all`.
+//! One attempt of the probe: fresh metadata, and a send with `acks=all` to the leader.
 
-use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::iter;
 
-use anyhow::{Context, Result, bail, ensure};
-use rdkafka::ClientContext;
-use rdkafka::error::KafkaResult;
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use anyhow::{Context, Result, bail};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::MetadataResponse;
+use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
+use ringmq_records::batch::BatchBuilder;
 
-use super::{Cluster, config};
+use super::admin::{Peer, address_of};
+use super::wire::succeeded;
+use super::{produce, topic_names};
 use crate::Options;
-use crate::clock::unix_seconds;
+use crate::clock::unix_millis;
 use crate::driver::{Acknowledgement, check_in_sync};
 
-const POLL: Duration = Duration::from_millis(10);
-
-/// When the send was acknowledged, or why it was not.
-#[derive(Default)]
-struct Outcome(OnceLock<KafkaResult<f64>>);
-
-impl ClientContext for Outcome {}
-
-impl ProducerContext for Outcome {
-    type DeliveryOpaque = ();
-
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        self.0.get_or_init(|| match result {
-            Ok(_) => Ok(unix_seconds()),
-            Err((error, _)) => Err(error.clone()),
-        });
+pub(crate) fn attempt(options: &Options, in_sync: Option<usize>) -> Result<Acknowledgement> {
+    let addresses = options.kafka.as_deref().context("--kafka is missing")?;
+    let topics = topic_names(options)?;
+    let mut peer = Peer::bootstrap(addresses, options)?;
+    let metadata = peer.metadata(&topics)?;
+    let unknown = ResponseError::UnknownTopicOrPartition.code();
+    if metadata.topics.iter().any(|topic| topic.error_code == unknown) {
+        peer.create_topics(&topics, options)?;
+        bail!("the topic {} is not known yet", topics[0].0);
     }
+    let address = address_of(&metadata, first_partition(&metadata)?.leader_id);
+    let address = address.context("the partition has no leader")?;
+
+    let mut records = Vec::new();
+    let mut builder = BatchBuilder::new(&mut records, None);
+    builder.push(unix_millis(), None, Some(&vec![0; options.size]), iter::empty());
+    builder.finish(false);
+    let mut leader = Peer::connect(&address, options)?;
+    let response = leader.call(&produce::request(&topics[0], 0, records, options))?;
+    let outcome = produce::outcome(&response)?;
+    succeeded(outcome.error_code, outcome.error_message.as_deref())?;
+    let acknowledgement = Acknowledgement::now(address);
+    if let Some(wanted) = in_sync {
+        check_in_sync(first_partition(&leader.metadata(&topics)?)?.isr_nodes.len(), wanted)?;
+    }
+    Ok(acknowledgement)
 }
 
-pub(crate) fn attempt(options: &Options, in_sync: Option<usize>) -> Result<Acknowledgement> {
-    let address = options.kafka.as_deref().context("--kafka is missing")?;
-    let topic = &options.topic_names()?[0];
-    let client: BaseProducer<Outcome> = config(options, address)
-        .set("acks", "all")
-        .set("linger.ms", "0")
-        .set("retries", "0")
-        .set("allow.auto.create.topics", "false")
-        .create_with_context(Outcome::default())?;
-    let leader = || -> Result<(String, usize)> {
-        let metadata = client.client().fetch_metadata(Some(topic), options.timeout)?;
-        let Some(partition) = metadata.topics().iter().find_map(|t| t.partitions().first()) else {
-            Cluster::prepare(options, address, &[])?;
-            bail!("the topic {topic} is not known yet");
-        };
-        let leader = metadata.brokers().iter().find(|broker| broker.id() == partition.leader());
-        let leader = leader.context("the partition has no leader")?;
-        Ok((format!("{}:{}", leader.host(), leader.port()), partition.isr().len()))
-    };
-    leader()?;
-
-    let message = vec![0; options.size];
-    let record = BaseRecord::<(), _>::to(topic).partition(0).payload(&message);
-    client.send(record).map_err(|(error, _)| error)?;
-    let sent = Instant::now();
-    let at = loop {
-        client.poll(POLL);
-        if let Some(outcome) = client.context().0.get() {
-            break outcome.clone()?;
-        }
-        ensure!(sent.elapsed() < options.timeout, "no answer came");
-    };
-    // Asked again, because librdkafka follows a change of leader by itself.
-    let (master, found) = leader()?;
-    in_sync.map(|wanted| check_in_sync(found, wanted)).transpose()?;
-    Ok(Acknowledgement { master, at })
+fn first_partition(metadata: &MetadataResponse) -> Result<&MetadataResponsePartition> {
+    let topic = metadata.topics.first().context("the metadata has no topic")?;
+    succeeded(topic.error_code, None)?;
+    let first = topic.partitions.iter().find(|partition| partition.partition_index == 0);
+    first.context("the topic has no partition")
 }

@@ -91,7 +91,9 @@ fn describe(run: &Report) -> String {
         (options.pop, ", pop"),
         (options.client.is_some(), ", another client"),
     ];
-    let modes: String = modes.iter().filter(|(is_on, _)| *is_on).map(|(_, name)| *name).collect();
+    let mut modes: String =
+        modes.iter().filter(|(is_on, _)| *is_on).map(|(_, name)| *name).collect();
+    modes.extend(options.crossing().map(|crossing| format!(", {crossing}")));
     let (producers, consumers) = (options.producers, options.consumers);
     format!(
         "{} B, {work}{modes}, {} queues, {producers} in, {consumers} out",

@@ -1,49 +1,28 @@
 //! Set-up before the load, one blocking request at a time.
 
-use std::io::{Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ringmq_records::name::AUTO_CREATE_TOPIC;
 use ringmq_remoting::body::{self, ClusterInfo};
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::{Command, Decoder, frame};
 
 use super::Broker;
-use super::transport::Transport;
 use crate::Options;
+use crate::connection::Socket;
 
 /// A broker that was started a moment ago may not have registered yet.
 const REGISTRATION_WAIT: Duration = Duration::from_secs(5);
 
-pub(super) fn connect(address: &str, options: &Options) -> Result<(TcpStream, Transport)> {
-    let timeout = options.timeout;
-    let mut outcome = Err(anyhow!("the name has no address"));
-    for candidate in address.to_socket_addrs().context("cannot resolve the address")? {
-        outcome = TcpStream::connect_timeout(&candidate, timeout).context("cannot connect");
-        if outcome.is_ok() {
-            break;
-        }
-    }
-    let mut stream = outcome?;
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(timeout))?;
-    stream.set_write_timeout(Some(timeout))?;
-    let transport = Transport::open(&options.dialer, address, &mut stream)?;
-    Ok((stream, transport))
-}
-
 pub(super) struct Peer {
-    stream: TcpStream,
-    transport: Transport,
+    socket: Socket,
     decoder: Decoder,
 }
 
 impl Peer {
     pub fn connect(address: &str, options: &Options) -> Result<Self> {
-        let (stream, transport) = connect(address, options)?;
-        Ok(Self { stream, transport, decoder: Decoder::new() })
+        Ok(Self { socket: Socket::connect(address, options)?, decoder: Decoder::new() })
     }
 
     pub fn exchange(&mut self, request: &Command) -> Result<Command> {
@@ -51,21 +30,14 @@ impl Peer {
     }
 
     pub fn exchange_bytes(&mut self, request: &[u8]) -> Result<Command> {
-        let mut bytes = request.to_vec();
-        self.transport.prepare(&mut bytes)?;
-        self.stream.write_all(&bytes).context("cannot write")?;
-        bytes.clear();
+        self.socket.write(request.to_vec())?;
+        let mut bytes = Vec::new();
         loop {
             let length = frame::frame_len(&bytes).context("the peer does not speak Remoting")?;
             if let Some(answer) = length.and_then(|length| bytes.get(..length)) {
                 return Ok(Command::from(&self.decoder.decode(answer)?));
             }
-            let (had, mut part) = (bytes.len(), [0; 16 << 10]);
-            let silence = if had == 0 { "no answer came" } else { "the answer broke off" };
-            let read = self.stream.read(&mut part).context(silence)?;
-            ensure!(read > 0, "{silence}: the connection was closed");
-            bytes.extend_from_slice(&part[..read]);
-            self.transport.decode_input(&mut bytes, had)?;
+            self.socket.read_more(&mut bytes)?;
         }
     }
 

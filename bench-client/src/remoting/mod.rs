@@ -4,21 +4,20 @@
 
 mod admin;
 mod commit;
-mod connection;
 mod pop;
 mod probe;
 mod pull;
 mod send;
-mod transport;
 
-use std::net::TcpStream;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use ringmq_remoting::{Codec, Head, Language};
+use ringmq_remoting::{Codec, Decoder, Frame, Head, Language, frame};
 
 pub(crate) use self::probe::attempt;
+use crate::clock::Nanos;
+use crate::connection::{self, Session, Socket};
 use crate::consumer::Consumer;
 use crate::driver::Driver;
 use crate::payload::Payloads;
@@ -83,9 +82,8 @@ impl<'a> Cluster<'a> {
 
     fn connect(&self, index: usize) -> Result<Link> {
         let broker = &self.brokers[index];
-        let opened = admin::connect(&broker.address, self.options);
-        let (stream, transport) = opened.with_context(|| broker.describe())?;
-        Ok(Link { broker: index, stream, transport })
+        let socket = Socket::connect(&broker.address, self.options);
+        Ok(Link { broker: index, socket: socket.with_context(|| broker.describe())? })
     }
 
     /// A queue's topic and queue id.
@@ -106,8 +104,31 @@ impl<'a> Cluster<'a> {
 /// An open connection to one broker.
 pub(crate) struct Link {
     broker: usize,
-    stream: TcpStream,
-    transport: transport::Transport,
+    socket: Socket,
+}
+
+trait Responses: Session {
+    fn on_response(&mut self, frame: &Frame<'_>, bytes: usize, now: Nanos) -> Result<()>;
+}
+
+impl Link {
+    async fn drive<S: Responses>(self, session: S, options: &Options, phase: &Phase) -> Result<()> {
+        let mut decoder = Decoder::new();
+        let take_responses = |session: &mut S, input: &[u8], now| {
+            let mut rest = input;
+            while let Some(length) = frame::frame_len(rest)?
+                && let Some(bytes) = rest.split_off(..length)
+            {
+                let frame = decoder.decode(bytes)?;
+                // The broker's own requests are notices to group members, which we are not.
+                if frame.head.is_response() {
+                    session.on_response(&frame, length, now)?;
+                }
+            }
+            Ok(input.len() - rest.len())
+        };
+        connection::drive(self.socket, session, take_responses, options, phase).await
+    }
 }
 
 impl Driver for Cluster<'_> {
@@ -121,6 +142,11 @@ impl Driver for Cluster<'_> {
     fn links(&self) -> Vec<Range<u32>> {
         let count = (self.topics.len() * self.options.queues) as u32;
         (0..self.brokers.len() as u32).map(|index| index * count..(index + 1) * count).collect()
+    }
+
+    fn queues_of_topic(&self, link: usize, topic: usize) -> Range<u32> {
+        let first = ((link * self.topics.len() + topic) * self.options.queues) as u32;
+        first..first + self.options.queues as u32
     }
 
     fn start_offsets(&self) -> &[u64] {
@@ -144,7 +170,7 @@ impl Driver for Cluster<'_> {
     ) -> Result<()> {
         let broker = &self.brokers[link.broker];
         let sends = send::Sends::new(self, broker, producer, payloads, phase);
-        let result = connection::drive(link, sends, self.options, phase).await;
+        let result = link.drive(sends, self.options, phase).await;
         result.with_context(|| format!("sending to {}", broker.describe()))
     }
 
@@ -152,11 +178,11 @@ impl Driver for Cluster<'_> {
         let broker = &self.brokers[link.broker];
         if self.options.pop {
             let pops = pop::Pops::new(self, broker, consumer, phase);
-            let result = connection::drive(link, pops, self.options, phase).await;
+            let result = link.drive(pops, self.options, phase).await;
             return result.with_context(|| format!("popping from {}", broker.describe()));
         }
         let pulls = pull::Pulls::new(self, consumer, phase);
-        let result = connection::drive(link, pulls, self.options, phase).await;
+        let result = link.drive(pulls, self.options, phase).await;
         result.with_context(|| format!("pulling from {}", broker.describe()))
     }
 }

@@ -8,10 +8,10 @@ use ringmq_records::{properties, record};
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::{Frame, FrameWriter};
 
-use super::connection::{Request, Session};
 use super::pull::SUSPEND_MILLIS;
-use super::{Broker, Cluster};
+use super::{Broker, Cluster, Responses};
 use crate::clock::{Nanos, nanos, unix_millis};
+use crate::connection::{Request, Session};
 use crate::consumer::{Consumer, Pull};
 use crate::phase::Phase;
 
@@ -140,12 +140,7 @@ impl<'a, 'run> Pops<'a, 'run> {
     }
 }
 
-impl Session for Pops<'_, '_> {
-    fn next_request(&mut self, out: &mut Vec<u8>, _now: Nanos) -> Request {
-        let written = self.write_ack(out).or_else(|| self.write_pop(out));
-        written.map_or(Request::None, |()| Request::Appended)
-    }
-
+impl Responses for Pops<'_, '_> {
     fn on_response(&mut self, frame: &Frame<'_>, bytes: usize, now: Nanos) -> Result<()> {
         let (code, remark) = (frame.head.code, frame.remark.unwrap_or(""));
         self.silent_since = now;
@@ -167,6 +162,13 @@ impl Session for Pops<'_, '_> {
             _ => self.consumer.on_refused(slot, code, remark),
         }
         Ok(())
+    }
+}
+
+impl Session for Pops<'_, '_> {
+    fn next_request(&mut self, out: &mut Vec<u8>, _now: Nanos) -> Request {
+        let written = self.write_ack(out).or_else(|| self.write_pop(out));
+        written.map_or(Request::None, |()| Request::Appended)
     }
 
     fn tick(&mut self) -> Result<bool> {

@@ -6,9 +6,9 @@ use ringmq_remoting::Frame;
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::pull::{PullRequest, PullResponse, flag};
 
-use super::Cluster;
-use super::connection::{Request, Session};
+use super::{Cluster, Responses};
 use crate::clock::Nanos;
+use crate::connection::{Request, Session};
 use crate::consumer::Consumer;
 use crate::phase::Phase;
 
@@ -30,6 +30,31 @@ impl<'a, 'run> Pulls<'a, 'run> {
         phase: &'a Phase,
     ) -> Self {
         Self { cluster, outstanding: vec![false; consumer.queue_count()], consumer, phase }
+    }
+}
+
+impl Responses for Pulls<'_, '_> {
+    fn on_response(&mut self, frame: &Frame<'_>, bytes: usize, now: Nanos) -> Result<()> {
+        let slot = frame.head.opaque as usize;
+        let outstanding = self.outstanding.get_mut(slot).filter(|pending| **pending);
+        *outstanding.context("the broker answered a pull twice, or one that was not made")? = false;
+        match frame.head.code {
+            response::SUCCESS
+            | response::PULL_NOT_FOUND
+            | response::PULL_RETRY_IMMEDIATELY
+            | response::PULL_OFFSET_MOVED => {
+                let mut messages = 0;
+                for record in record::iter(frame.body) {
+                    self.consumer.on_message(slot, record?.body(), now)?;
+                    messages += 1;
+                }
+                self.consumer.tally.traffic.count_request(messages, bytes);
+                let next_offset = PullResponse::parse(frame)?.next_begin_offset;
+                self.consumer.on_pulled(slot, next_offset, now);
+            }
+            code => self.consumer.on_refused(slot, code, frame.remark.unwrap_or("")),
+        }
+        Ok(())
     }
 }
 
@@ -57,29 +82,6 @@ impl Session for Pulls<'_, '_> {
         }
         .write(out, self.cluster.head(request::PULL_MESSAGE, pull.slot as i32));
         Request::Appended
-    }
-
-    fn on_response(&mut self, frame: &Frame<'_>, bytes: usize, now: Nanos) -> Result<()> {
-        let slot = frame.head.opaque as usize;
-        let outstanding = self.outstanding.get_mut(slot).filter(|pending| **pending);
-        *outstanding.context("the broker answered a pull twice, or one that was not made")? = false;
-        match frame.head.code {
-            response::SUCCESS
-            | response::PULL_NOT_FOUND
-            | response::PULL_RETRY_IMMEDIATELY
-            | response::PULL_OFFSET_MOVED => {
-                let mut messages = 0;
-                for record in record::iter(frame.body) {
-                    self.consumer.on_message(slot, record?.body(), now)?;
-                    messages += 1;
-                }
-                self.consumer.tally.traffic.count_request(messages, bytes);
-                let next_offset = PullResponse::parse(frame)?.next_begin_offset;
-                self.consumer.on_pulled(slot, next_offset, now);
-            }
-            code => self.consumer.on_refused(slot, code, frame.remark.unwrap_or("")),
-        }
-        Ok(())
     }
 
     fn tick(&mut self) -> Result<bool> {

@@ -13,9 +13,9 @@ use ringmq_remoting::send::{SendRequest, SendResponse};
 use ringmq_remoting::{Codec, Frame, FrameWriter};
 
 use super::commit::Commit;
-use super::connection::{Request, Session};
-use super::{Broker, Cluster};
-use crate::clock::{Nanos, TICK, nanos, unix_millis};
+use super::{Broker, Cluster, Responses};
+use crate::clock::{Nanos, nanos, unix_millis};
+use crate::connection::{Request, Session};
 use crate::payload::Payloads;
 use crate::phase::Phase;
 use crate::producer::{Answer, Batch, Next, Producer};
@@ -148,36 +148,7 @@ fn name_the_codec(out: &mut Vec<u8>, start: usize) {
     }
 }
 
-impl Session for Sends<'_> {
-    fn next_request(&mut self, out: &mut Vec<u8>, now: Nanos) -> Request {
-        if let Some(commit) = self.commits.pop_front() {
-            let opaque = self.take_opaque();
-            commit.write(self.cluster, self.broker, opaque, out);
-            return Request::Appended;
-        }
-        if let LastRequest::Due { since } = self.last_request {
-            self.write_last_request(since, out);
-            return Request::Appended;
-        }
-        match self.producer.next(now) {
-            Next::Send(batch) => {
-                self.write(batch, now, out);
-                Request::Appended
-            }
-            Next::At(time) => Request::DueAt(time),
-            Next::Wait => Request::None,
-        }
-    }
-
-    /// Longer for many producers, whose ticks would otherwise take much of a core.
-    fn tick_period(&self) -> Duration {
-        TICK * (self.cluster.options.producers / 200).clamp(1, 12) as u32
-    }
-
-    fn on_written(&mut self, now: Nanos) {
-        self.producer.on_written(now);
-    }
-
+impl Responses for Sends<'_> {
     fn on_response(&mut self, frame: &Frame<'_>, _bytes: usize, now: Nanos) -> Result<()> {
         if matches!(self.last_request, LastRequest::Sent { opaque, .. } if opaque == frame.head.opaque)
         {
@@ -201,6 +172,36 @@ impl Session for Sends<'_> {
             },
         };
         self.producer.on_answer(batch, answer, now)
+    }
+}
+
+impl Session for Sends<'_> {
+    fn next_request(&mut self, out: &mut Vec<u8>, now: Nanos) -> Request {
+        if let Some(commit) = self.commits.pop_front() {
+            let opaque = self.take_opaque();
+            commit.write(self.cluster, self.broker, opaque, out);
+            return Request::Appended;
+        }
+        if let LastRequest::Due { since } = self.last_request {
+            self.write_last_request(since, out);
+            return Request::Appended;
+        }
+        match self.producer.next(now) {
+            Next::Send(batch) => {
+                self.write(batch, now, out);
+                Request::Appended
+            }
+            Next::At(time) => Request::DueAt(time),
+            Next::Wait => Request::None,
+        }
+    }
+
+    fn tick_period(&self) -> Duration {
+        self.cluster.options.producer_tick()
+    }
+
+    fn on_written(&mut self, now: Nanos) {
+        self.producer.on_written(now);
     }
 
     fn tick(&mut self) -> Result<bool> {

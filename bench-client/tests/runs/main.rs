@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use fake::{Fake, Fault};
-use ringmq_bench::{Faults, HeaderCodec, Options, Report};
+use ringmq_bench::{Faults, HeaderCodec, Options, Report, Side};
 
 /// A backlog fixes the number of messages, however slow the machine.
 fn options(fake: &Fake) -> Options {
@@ -170,7 +170,7 @@ fn bad_options_name_the_option() {
     assert!(with(|o| o.broker_pid = Some(u32::MAX)).contains("--broker-pid"));
     assert!(with(|o| o.cluster = Some("x".into())).contains("there are [\"c\"]"));
     assert!(with(|o| o.start_at = Some(1)).contains("--start-at had passed"));
-    #[cfg(not(feature = "kafka"))]
-    assert!(with(|o| o.kafka = o.name_servers.pop()).contains("--features kafka"));
+    assert!(with(|o| o.kafka = Some("no port".into())).contains("--kafka must name"));
+    assert!(with(|o| o.remoting = Some(Side::Consumers)).contains("--remoting needs --kafka"));
     assert!(with(|o| o.name_servers.clear()).contains("name yours with -n"));
 }

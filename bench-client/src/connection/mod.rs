@@ -3,20 +3,21 @@
 //! Each request has a write of its own, as with stock clients. Under `--pack`, all that are ready
 //! share one.
 
+mod transport;
+
 use std::cell::RefCell;
 use std::net::Shutdown;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ringmq_remoting::{Decoder, Frame, frame};
 use rustix::io::Errno;
 use rustix::net::SendFlags;
 use tokio::sync::Notify;
 use tokio_uring::buf::BoundedBuf;
 use tokio_uring::net::TcpStream;
 
-use super::Link;
-use super::transport::Transport;
+pub(crate) use self::transport::Socket;
+use self::transport::Transport;
 use crate::Options;
 use crate::clock::{Alarm, Nanos, TICK};
 use crate::phase::Phase;
@@ -27,7 +28,7 @@ const BURST_BYTES: usize = 128 << 10;
 const MIN_READ_BYTES: usize = 4 << 10;
 const MAX_READ_BYTES: usize = 256 << 10;
 
-pub(super) enum Request {
+pub(crate) enum Request {
     Appended,
     DueAt(Nanos),
     /// None until a response comes or the session ticks.
@@ -35,7 +36,7 @@ pub(super) enum Request {
 }
 
 /// The requests and responses of one connection.
-pub(super) trait Session {
+pub(crate) trait Session {
     /// Appends one request, if one is ready.
     fn next_request(&mut self, out: &mut Vec<u8>, now: Nanos) -> Request;
     fn tick_period(&self) -> Duration {
@@ -43,7 +44,6 @@ pub(super) trait Session {
     }
     /// A write that may have had to wait for the broker is over.
     fn on_written(&mut self, _now: Nanos) {}
-    fn on_response(&mut self, frame: &Frame<'_>, bytes: usize, now: Nanos) -> Result<()>;
     /// Says whether the session is over.
     fn tick(&mut self) -> Result<bool>;
 }
@@ -59,9 +59,12 @@ struct Connection<'a, S> {
     phase: &'a Phase,
 }
 
-pub(super) async fn drive(
-    link: Link,
-    session: impl Session,
+/// `take_responses` gives the session the whole responses at the start of what has been read, and
+/// says how many bytes those were.
+pub(crate) async fn drive<S: Session>(
+    link: Socket,
+    session: S,
+    take_responses: impl FnMut(&mut S, &[u8], Nanos) -> Result<usize>,
     options: &Options,
     phase: &Phase,
 ) -> Result<()> {
@@ -78,7 +81,7 @@ pub(super) async fn drive(
     };
     let result = tokio::select! {
         biased;
-        result = connection.read() => result,
+        result = connection.read(take_responses) => result,
         result = connection.write() => result,
         result = connection.tick() => result,
     };
@@ -88,8 +91,10 @@ pub(super) async fn drive(
 }
 
 impl<S: Session> Connection<'_, S> {
-    async fn read(&self) -> Result<()> {
-        let mut decoder = Decoder::new();
+    async fn read(
+        &self,
+        mut take_responses: impl FnMut(&mut S, &[u8], Nanos) -> Result<usize>,
+    ) -> Result<()> {
         let mut buffer: Vec<u8> = Vec::new();
         let mut room = MIN_READ_BYTES;
         loop {
@@ -104,18 +109,8 @@ impl<S: Session> Connection<'_, S> {
             self.transport.borrow_mut().decode_input(&mut buffer, filled)?;
 
             let now = self.phase.clock.now();
-            let mut rest = &buffer[..];
-            while let Some(length) = frame::frame_len(rest)?
-                && let Some((bytes, after)) = rest.split_at_checked(length)
-            {
-                let frame = decoder.decode(bytes)?;
-                // The broker's own requests are notices to group members, which we are not.
-                if frame.head.is_response() {
-                    self.session.borrow_mut().on_response(&frame, length, now)?;
-                }
-                rest = after;
-            }
-            buffer.drain(..buffer.len() - rest.len());
+            let taken = take_responses(&mut self.session.borrow_mut(), &buffer, now)?;
+            buffer.drain(..taken);
             self.may_write.notify_one();
         }
     }
