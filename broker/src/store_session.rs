@@ -25,6 +25,7 @@ use crate::resources::{Resources, check_limits};
 use crate::threads::Threads;
 use crate::worker::{Context, Handshakes, Mailbox};
 use crate::{StartError, StopError, host};
+use ringmq_control::cluster::Peers;
 
 /// How a store session reaches what outlasts it.
 pub(crate) struct Handles {
@@ -32,6 +33,7 @@ pub(crate) struct Handles {
     pub security: Arc<Security>,
     pub registrar: Registrar,
     pub name_servers: NameServers,
+    pub peers: Rc<Peers>,
     pub events: mpsc::UnboundedSender<NodeEvent>,
     pub report: watch::Receiver<ReplicaReport>,
     pub disks: DiskWatch,
@@ -56,6 +58,9 @@ impl SessionThreads {
         let config = &resources.config;
         check_limits(resources, &store)?;
         let Loaded { editor, mut catalog, deleted } = catalog::load(&mut store, config)?;
+        let cluster_catalog = catalog::load_cluster_catalog(&store)?;
+        // A copy that has no id yet has no topics either.
+        let store_id = store.id.unwrap_or_default();
         let locks = Locks::recover(&store, &mut catalog);
         handles.security.renew_rules(config, &catalog);
 
@@ -98,6 +103,10 @@ impl SessionThreads {
             shared,
             settings: Rc::clone(&handles.settings),
             registrar: handles.registrar.clone(),
+            name_servers: handles.name_servers.clone(),
+            peers: Rc::clone(&handles.peers),
+            cluster_catalog,
+            store_id,
             editor,
             retention,
             front_end: clients.clone(),
@@ -144,6 +153,7 @@ fn share(
         memory_budget: resources.memory_budget,
         quotas: ArcSwap::from_pointee(Quotas::default().renewed(catalog.quota_limits())),
         catalog: Arc::new(ArcSwap::from_pointee(catalog)),
+        cluster: Arc::default(),
         security: Arc::clone(&handles.security),
         threads: threads.map_err(StartError::system("create an eventfd"))?,
         pending_deletes: Default::default(),

@@ -205,8 +205,12 @@ fn other(state: &State, request: &Command, tenant: Option<&str>) -> Answer {
         }
         DELETE_TOPIC_IN_NAMESRV => {
             let (topic, cluster) = (text("topic")?, request.optional("clusterName")?);
-            routes.delete_topic(topic, cluster);
-            routes.delete_topic(&name::alias(topic), cluster);
+            for topic in [topic, &name::alias(topic)] {
+                match request.optional("ofBroker")? {
+                    Some(broker) => routes.delete_topic_of(topic, broker),
+                    None => routes.delete_topic(topic, cluster),
+                }
+            }
             ok
         }
         code @ (WIPE_WRITE_PERM_OF_BROKER | ADD_WRITE_PERM_OF_BROKER) => {

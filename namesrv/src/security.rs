@@ -50,8 +50,8 @@ enum Permission {
 }
 
 impl Permission {
-    fn of(code: i32) -> Self {
-        match code {
+    fn of(request: &Command) -> Self {
+        match request.head.code {
             GET_ROUTEINFO_BY_TOPIC
             | GET_BROKER_CLUSTER_INFO
             | GET_BROKER_MEMBER_GROUP
@@ -63,6 +63,8 @@ impl Permission {
             | GET_HAS_UNIT_SUB_TOPIC_LIST
             | GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST => Self::ListTopics,
             GET_KV_CONFIG | GET_KVLIST_BY_NAMESPACE | GET_NAMESRV_CONFIG => Self::SeeCluster,
+            // A broker withdraws a topic of its own, as it registers one.
+            DELETE_TOPIC_IN_NAMESRV if request.get("ofBroker").is_some() => Self::Secret,
             DELETE_TOPIC_IN_NAMESRV => Self::DeleteTopic,
             PUT_KV_CONFIG
             | DELETE_KV_CONFIG
@@ -143,7 +145,7 @@ impl Security {
         (request, from): (Command, SocketAddr),
         serve: impl FnOnce(Command, Option<String>) -> F,
     ) -> Command {
-        let permission = Permission::of(request.head.code);
+        let permission = Permission::of(&request);
         let event = || access::audit_event(&request.as_frame(), from);
         let voucher = match self.authorize(routes, permission, &request, from).await {
             Ok(voucher) => voucher,

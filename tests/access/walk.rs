@@ -8,7 +8,7 @@ use crate::*;
 const TOPIC: &str = "Hidden";
 const GROUP: &str = "hiders";
 /// They succeed for any user, and must show or do nothing that is another's.
-const HARMLESS: [i32; 8] = [
+const HARMLESS: [i32; 9] = [
     UNREGISTER_CLIENT,
     CHECK_CLIENT_CONFIG,
     GET_ALL_TOPIC_CONFIG,
@@ -17,6 +17,7 @@ const HARMLESS: [i32; 8] = [
     GET_TOPIC_FIGURES,
     GET_GROUP_FIGURES,
     GET_USAGE,
+    GET_CLUSTER_CATALOG,
 ];
 
 /// With every field and member by which any request names [`TOPIC`], [`GROUP`] or their message.

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringmq_client::Registrar;
+use ringmq_client::{NameServers, Registrar};
+use ringmq_cluster::catalog::ClusterCatalog;
 use ringmq_engine::ShardId;
 use ringmq_net::ConnectionId;
 use ringmq_reactor::FileRange;
@@ -16,6 +17,8 @@ use tokio::time::{MissedTickBehavior, interval_at};
 
 use crate::catalog::{CatalogWriter, Editor};
 use crate::catalog_index::CatalogIndex;
+use crate::cluster::{Cluster, Peers};
+use crate::cluster_view::ViewWriter;
 use crate::copies::Copies;
 use crate::damage::Damage;
 use crate::front_end::FrontEnd;
@@ -56,6 +59,10 @@ pub struct Parts {
     pub shared: Arc<Shared>,
     pub settings: Rc<Settings>,
     pub registrar: Registrar,
+    pub name_servers: NameServers,
+    pub peers: Rc<Peers>,
+    pub cluster_catalog: ClusterCatalog,
+    pub store_id: u64,
     pub editor: Editor,
     pub retention: Retention,
     pub front_end: Rc<dyn FrontEnd>,
@@ -68,6 +75,7 @@ pub struct Control {
     pub shared: Arc<Shared>,
     pub settings: Rc<Settings>,
     pub catalog: Rc<CatalogWriter>,
+    pub cluster: Cluster,
     pub index: Rc<CatalogIndex>,
     pub policy: Policy,
     pub quotas: Rc<QuotaUsage>,
@@ -86,11 +94,17 @@ pub struct Control {
 
 impl Control {
     pub fn new(parts: Parts) -> Self {
-        let Parts { shared, settings, registrar, editor, retention, front_end, store_host } = parts;
+        let Parts { shared, settings, registrar, editor, retention, front_end, store_host, .. } =
+            parts;
+        let snapshots = (shared.cluster.clone(), shared.catalog.clone());
+        let store = (parts.store_id, shared.is_copy);
+        let view =
+            Rc::new(ViewWriter::new(snapshots, &shared.config, store, parts.cluster_catalog));
         let index = Rc::new(CatalogIndex::new(&shared.catalog()));
         let queues = Rc::new(Queues::new(&shared, &index));
         let offsets = Rc::new(Offsets::new(&shared, &index, &queues, &front_end));
-        let catalog = Rc::new(CatalogWriter::new(&shared, &index, &registrar, &offsets, editor));
+        let catalog =
+            Rc::new(CatalogWriter::new(&shared, &index, &registrar, &offsets, &view, editor));
         let lookups = Rc::new(Lookups::new(&shared));
         let copies = Rc::new(Copies::new(&shared, &catalog, store_host));
         let stats = Stats {
@@ -106,6 +120,13 @@ impl Control {
             scanning: Default::default(),
         };
         Self {
+            cluster: Cluster::new(
+                &shared,
+                view,
+                &catalog,
+                parts.peers,
+                (&registrar, &parts.name_servers),
+            ),
             policy: Policy::new(&shared, &catalog),
             held: HeldMessages::new(&lookups),
             quotas: Rc::clone(&stats.quotas),
@@ -140,6 +161,7 @@ impl Control {
             self.keep_sampling(),
             self.follow_settings(),
             self.policy.follow(),
+            self.cluster.run(),
         );
     }
 
@@ -156,6 +178,7 @@ impl Control {
             }
             Event::Rows(rows) => {
                 self.catalog.copy_rows(&rows);
+                self.cluster.copy_rows(&rows);
                 self.policy.notice_rows(&rows);
             }
             Event::Question(question) => {
@@ -186,6 +209,7 @@ impl Control {
     /// Ends once the data threads and the name servers have the live settings.
     pub async fn apply_settings(&self) {
         self.shared.tell_all(|| ThreadCommand::Reconfigure).await;
+        self.cluster.refresh();
         let permission = self.shared.live().broker_permission;
         self.registrar.set_permission(permission, || self.shared.catalog().routes()).await;
     }

@@ -6,6 +6,8 @@
 
 pub mod catalog;
 mod catalog_index;
+pub mod cluster;
+pub mod cluster_view;
 mod control;
 pub mod copies;
 mod damage;

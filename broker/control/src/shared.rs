@@ -16,6 +16,7 @@ use ringmq_reactor::File;
 use ringmq_store::{AppendError, Hold, LogId, Now};
 use tokio::sync::{oneshot, watch};
 
+use crate::cluster_view::ClusterView;
 use crate::security::Security;
 use crate::thread::{DataThread, ThreadCommand};
 
@@ -27,6 +28,7 @@ pub struct Shared {
     pub started: Now,
     pub memory_budget: usize,
     pub catalog: Arc<ArcSwap<Catalog>>,
+    pub cluster: Arc<ArcSwap<ClusterView>>,
     pub security: Arc<Security>,
     pub quotas: ArcSwap<Quotas>,
     /// By [`ShardId`].

@@ -6,16 +6,18 @@ use ringmq_cluster::quota::{Measure, QuotaEntity};
 use ringmq_records::Excerpt;
 use ringmq_records::name::NameError;
 use ringmq_store::{AppendError, DamagedFrames};
+use serde::{Deserialize, Serialize};
 
 /// The message names the cause and the remedy, and is shown to the client.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Brokers send each other these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     InvalidArgument,
     InvalidMessage,
@@ -46,6 +48,7 @@ pub enum ErrorKind {
     DiskFailed,
     /// Stored bytes do not read back.
     Damaged,
+    #[serde(other)]
     Other,
 }
 

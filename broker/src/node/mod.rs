@@ -65,8 +65,9 @@ impl Node {
             .map_err(StartError::system("watch the disks"))?;
         let (registrar, name_servers) = ringmq_control::register(config, &security.dialer).await;
         let (events, received) = mpsc::unbounded_channel();
+        let peers = Rc::default();
         let handles =
-            Handles { settings, security, registrar, name_servers, events, report, disks };
+            Handles { settings, security, registrar, name_servers, peers, events, report, disks };
         let process = Process { resources, handles, threads: RefCell::default() };
         let replica = Replica::new(process, metadata, reporter);
         heartbeat::start(&replica)?;

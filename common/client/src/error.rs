@@ -53,6 +53,11 @@ impl Error {
         }
     }
 
+    /// Whether the peer does not know the request.
+    pub fn is_unsupported(&self) -> bool {
+        self.code() == Some(ringmq_remoting::code::response::REQUEST_CODE_NOT_SUPPORTED)
+    }
+
     /// Whether the peer could not be reached or did not answer.
     pub fn is_network(&self) -> bool {
         matches!(self, Self::Connect { .. } | Self::Closed { .. } | Self::Timeout { .. })

@@ -91,6 +91,23 @@ impl NameServers {
         Ok(body::decode::<TopicList>(&self.call(&request).await?.body)?.topic_list)
     }
 
+    /// Takes a broker out of a topic's route at every name server, and returns the failures. One
+    /// of RocketMQ drops the route of the whole cluster, until the other brokers register again.
+    pub async fn delete_route(&self, topic: &str, cluster: &str, broker_name: &str) -> Vec<Error> {
+        let request = Command::request(request::DELETE_TOPIC_IN_NAMESRV)
+            .with("topic", ringmq_records::name::alias(topic))
+            .with("clusterName", cluster)
+            .with("ofBroker", broker_name);
+        let mut calls = tokio::task::JoinSet::new();
+        for address in self.addresses() {
+            let (pool, request) = (Arc::clone(&self.pool), request.clone());
+            calls.spawn(
+                async move { pool.get(&address).await?.call(&request, SHORT_TIMEOUT).await },
+            );
+        }
+        calls.join_all().await.into_iter().filter_map(Result::err).collect()
+    }
+
     /// The first successful response. A refusal moves on to the next name server too, since one
     /// that has just restarted knows no broker yet.
     pub async fn call(&self, request: &Command) -> Result<Command> {

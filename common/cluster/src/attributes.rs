@@ -5,6 +5,12 @@ use ringmq_records::Excerpt;
 pub const MESSAGE_TYPE: &str = "message.type";
 pub const DEDUP_WINDOW: &str = "dedup.window";
 pub const STORAGE_CLASS: &str = "storage.class";
+/// These two have Kafka's names, and apply to what Kafka's producers send.
+pub const MAX_MESSAGE_BYTES: &str = "max.message.bytes";
+pub const TIMESTAMP_TYPE: &str = "message.timestamp.type";
+/// The values of [`TIMESTAMP_TYPE`].
+pub const CREATE_TIME: &str = "CreateTime";
+pub const APPEND_TIME: &str = "LogAppendTime";
 
 const MESSAGE_TYPES: [&str; 7] =
     ["UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRANSACTION", "PRIORITY", "MIXED"];
@@ -36,7 +42,10 @@ impl AttributeError {
 fn advice(name: &Excerpt) -> String {
     match ["retention", "reserve"].iter().any(|word| name.to_string().contains(word)) {
         true => format!("set fileReservedTime, or give the topic a {STORAGE_CLASS} with its own"),
-        false => format!("ringmq has {DEDUP_WINDOW}, {MESSAGE_TYPE} and {STORAGE_CLASS}"),
+        false => format!(
+            "ringmq has {DEDUP_WINDOW}, {MESSAGE_TYPE} and {STORAGE_CLASS}, and for Kafka's producers \
+             {MAX_MESSAGE_BYTES} and {TIMESTAMP_TYPE}"
+        ),
     }
 }
 
@@ -55,6 +64,11 @@ pub fn check_for_topic(name: &str, value: &str) -> Result<(), AttributeError> {
             format!("a number of seconds, from 1 to {LONGEST_WINDOW_SECONDS}")
         }
         "cleanup.policy" if value != "DELETE" => "DELETE, since no topic is compacted".into(),
+        MAX_MESSAGE_BYTES if value.parse::<u32>().is_err() => "a number of bytes".into(),
+        TIMESTAMP_TYPE if value != CREATE_TIME && value != APPEND_TIME => {
+            format!("{CREATE_TIME} or {APPEND_TIME}")
+        }
+        MAX_MESSAGE_BYTES | TIMESTAMP_TYPE => return Ok(()),
         MESSAGE_TYPE | DEDUP_WINDOW | STORAGE_CLASS | "cleanup.policy" => return Ok(()),
         _ => {
             return match ROCKETMQ_DEFAULTS.iter().find(|known| known.0 == name) {

@@ -3,6 +3,7 @@
 //! Their JSON is stored in logs and exchanged between releases, so its names never change.
 
 pub mod attributes;
+pub mod catalog;
 pub mod counters;
 pub mod damage;
 mod group;

@@ -161,6 +161,16 @@ pub mod request {
         /// ringmq's own. The ranges of offsets that have been resent, among the dead letters of a
         /// `group` in one `queueId`.
         pub const GET_RESENT_LETTERS: i32 = 9033;
+        /// ringmq's own. A `CatalogPage` of the cluster catalog: with one `topic`, or with the rows
+        /// `after` a key.
+        pub const GET_CLUSTER_CATALOG: i32 = 9040;
+        /// ringmq's own. The body is a `CatalogRepair`.
+        pub const REPAIR_CLUSTER_CATALOG: i32 = 9041;
+        /// ringmq's own. The `topic` goes from every broker group, also from those that are down.
+        pub const DELETE_TOPIC_IN_CLUSTER: i32 = 9042;
+        /// ringmq's own, between brokers. The body goes to a `method`, which may be only for the
+        /// master of a `brokerName`.
+        pub const CALL_BROKER: i32 = 9043;
         /// ringmq's own, to a controller: a `ReplicaHeartbeat`, answered by a `HeartbeatResponse`.
         pub const PULSE: i32 = 9100;
         /// ringmq's own, between controllers.

@@ -266,6 +266,10 @@ impl Routes {
         self.topics.remove_topic(topic, in_cluster);
     }
 
+    pub fn delete_topic_of(&mut self, topic: &str, broker_name: &str) {
+        self.topics.remove_topic(topic, |name| name == broker_name);
+    }
+
     /// Returns how many topics the broker has. Lasts until it registers a change to them.
     pub fn set_writable(&mut self, name: &str, writable: bool) -> usize {
         self.topics

@@ -31,3 +31,8 @@ pub fn is_built_in(topic: &str, config: &BrokerConfig) -> bool {
         || config.trace_topic_enable && topic == config.msg_trace_topic_name
         || topic == name::reply_topic(&config.broker_cluster_name)
 }
+
+/// The others belong to one broker or one consumer group, and are no topics to Kafka's clients.
+pub fn is_in_cluster_catalog(topic: &str, config: &BrokerConfig) -> bool {
+    !is_built_in(topic, config) && !name::is_retry_topic(topic)
+}

@@ -131,6 +131,15 @@ impl Editor {
             return Err(over_limit("queues", "maxQueues", config.max_queues));
         }
         let topic = Topic::new(settings, class, Vec::new());
+        let most = config.max_message_size;
+        if topic.max_message_bytes.is_some_and(|bytes| bytes as usize > most)
+            && topic.max_message_bytes != current.and_then(|current| current.max_message_bytes)
+        {
+            return Err(Error::invalid(format!(
+                "{} may be at most {most}; raise maxMessageSize on the brokers first",
+                attributes::MAX_MESSAGE_BYTES
+            )));
+        }
         if topic.dedup_millis.is_some() && queues.iter().any(|queue| queue.log != queues[0].log) {
             return Err(Error::invalid(format!(
                 "{DEDUP_WINDOW} needs all queues in one log, and this topic's are in several; \

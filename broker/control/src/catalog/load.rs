@@ -12,6 +12,7 @@ use super::former_readers::FormerReaders;
 use super::{built_in, copied};
 use crate::Store;
 use crate::error::StartError;
+use ringmq_cluster::catalog::{self as cluster, ClusterCatalog};
 
 #[derive(Default)]
 pub struct Loaded {
@@ -84,6 +85,18 @@ pub fn load(store: &mut Store, config: &BrokerConfig) -> Result<Loaded, StartErr
         catalog.hide_topic(name::AUTO_CREATE_TOPIC);
     }
     Ok(Loaded { editor, catalog, deleted })
+}
+
+pub fn load_cluster_catalog(store: &Store) -> Result<ClusterCatalog, StartError> {
+    let mut catalog = ClusterCatalog::default();
+    for (key, value) in store.catalog.rows(cluster::ROW_PREFIX) {
+        let bad_row =
+            |cause| StartError::Catalog { key: String::from_utf8_lossy(key).into(), cause };
+        if let Some(row) = cluster::Row::decode(key, Some(value)) {
+            catalog.apply(row.map_err(bad_row)?);
+        }
+    }
+    Ok(catalog)
 }
 
 /// Earlier versions stored any attribute.

@@ -9,8 +9,8 @@ mod new_catalog;
 mod tenants;
 mod writer;
 
-pub use built_in::is_built_in;
+pub use built_in::{is_built_in, is_in_cluster_catalog};
 pub use editor::Editor;
-pub use load::{Loaded, load};
+pub use load::{Loaded, load, load_cluster_catalog};
 pub use new_catalog::NewCatalog;
 pub use writer::{CatalogWriter, drop_queues};

@@ -24,6 +24,7 @@ use super::editor::{Editor, NEXT_GROUP_KEY, NEXT_QUEUES_KEY};
 use super::former_readers::FormerReaders;
 use super::tenants;
 use crate::catalog_index::CatalogIndex;
+use crate::cluster_view::ViewWriter;
 use crate::offsets::Offsets;
 use crate::security::keep_store_private;
 use crate::shared::Shared;
@@ -38,6 +39,7 @@ pub struct CatalogWriter {
     index: Rc<CatalogIndex>,
     registrar: Registrar,
     offsets: Rc<Offsets>,
+    view: Rc<ViewWriter>,
     /// Held from planning a change until it is published.
     editor: Mutex<Editor>,
 }
@@ -48,6 +50,7 @@ impl CatalogWriter {
         index: &Rc<CatalogIndex>,
         registrar: &Registrar,
         offsets: &Rc<Offsets>,
+        view: &Rc<ViewWriter>,
         editor: Editor,
     ) -> Self {
         let (registrar, editor) = (registrar.clone(), Mutex::new(editor));
@@ -56,6 +59,7 @@ impl CatalogWriter {
             index: index.clone(),
             registrar,
             offsets: offsets.clone(),
+            view: view.clone(),
             editor,
         }
     }
@@ -72,6 +76,31 @@ impl CatalogWriter {
             editor.topic(catalog, settings, &self.shared.live())
         })
         .await
+    }
+
+    /// Creates or updates a topic, unless `change` gives `None` for the current one.
+    pub(crate) async fn shape_topic(
+        &self,
+        name: &str,
+        change: impl FnOnce(Option<&Topic>) -> Result<Option<TopicSettings>, Error>,
+    ) -> Result<(), Error> {
+        self.refuse_built_in(name)?;
+        self.change(|editor, catalog| match change(catalog.topic(name).map(Arc::as_ref))? {
+            Some(settings) => editor.topic(catalog, settings, &self.shared.live()),
+            None => Ok(None),
+        })
+        .await
+    }
+
+    /// Refuses what creating or updating the topic would, and changes nothing.
+    pub(crate) async fn check_topic(&self, settings: TopicSettings) -> Result<(), Error> {
+        self.refuse_built_in(&settings.name)?;
+        self.change(|editor, catalog| {
+            let row = editor.topic(catalog, settings, &self.shared.live())?;
+            row.map_or(Ok(()), |row| tenants::check(&row, catalog, &self.index)).map(|()| None)
+        })
+        .await?;
+        Ok(self.shared.ask(LogId::CATALOG, LogCommand::Status).await?.writable?)
     }
 
     /// Creates the topic unless one of that name exists.
@@ -105,9 +134,20 @@ impl CatalogWriter {
     /// A topic of the same name will have new queues, and so inherit nothing. As in RocketMQ,
     /// the caller removes the route, and a topic that does not exist is no error.
     pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
+        self.delete_topic_if(name, |_| true).await
+    }
+
+    pub(crate) async fn delete_topic_if(
+        &self,
+        name: &str,
+        is_meant: impl FnOnce(&Topic) -> bool,
+    ) -> Result<(), Error> {
         self.refuse_built_in(name)?;
         let mut editor = self.editor.lock().await;
         let catalog = self.shared.catalog();
+        if catalog.topic(name).is_some_and(|topic| !is_meant(topic)) {
+            return Ok(());
+        }
         for topic in self.index.pop_retries(name).iter().chain(catalog.topic(name)) {
             let name = topic.name();
             self.remember_readers(&mut editor, topic).await?;
@@ -244,6 +284,9 @@ impl CatalogWriter {
                 self.index.refresh(&String::from_utf8_lossy(key), catalog);
             }
         });
+        let names =
+            rows.iter().filter_map(|(key, _)| str::from_utf8(key).ok()?.strip_prefix(TOPIC_KEY));
+        self.view.refresh_topics(names.map(String::from));
         if !added.is_empty() {
             let registrar = self.registrar.clone();
             tokio::task::spawn_local(async move { registrar.add_topics(added).await });
@@ -298,6 +341,7 @@ impl CatalogWriter {
     fn publish(&self, key: &str, change: impl FnOnce(&mut Catalog)) {
         self.shared.publish(change);
         self.index.refresh(key, &self.shared.catalog());
+        self.view.refresh_topics(key.strip_prefix(TOPIC_KEY).map(String::from));
     }
 
     /// Sets a row of log 0, or removes it.

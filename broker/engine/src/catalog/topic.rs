@@ -17,6 +17,10 @@ pub struct Topic {
     pub has_priorities: bool,
     /// For how long a repeated unique key is not stored again.
     pub dedup_millis: Option<u32>,
+    /// The largest batch that Kafka's producers may send, if that is less than the broker allows.
+    pub max_message_bytes: Option<u32>,
+    /// Kafka's batches get the broker's time in place of their producer's.
+    pub uses_append_time: bool,
 }
 
 impl Topic {
@@ -27,7 +31,20 @@ impl Topic {
         let has_priorities = attribute(attributes::MESSAGE_TYPE) == Some("PRIORITY");
         let window = attribute(attributes::DEDUP_WINDOW).and_then(attributes::window_seconds);
         let dedup_millis = window.map(|seconds| seconds * 1000);
-        Self { settings, class, queues, by_log, has_priorities, dedup_millis }
+        let max_message_bytes =
+            attribute(attributes::MAX_MESSAGE_BYTES).and_then(|it| it.parse().ok());
+        let uses_append_time =
+            attribute(attributes::TIMESTAMP_TYPE) == Some(attributes::APPEND_TIME);
+        Self {
+            settings,
+            class,
+            queues,
+            by_log,
+            has_priorities,
+            dedup_millis,
+            max_message_bytes,
+            uses_append_time,
+        }
     }
 
     pub fn name(&self) -> &str {

@@ -11,7 +11,7 @@ use crate::{Frame, body};
 /// The header fields that are recorded. Any other might hold a message's properties or a secret.
 const FIELDS: &str = "topic b consumerGroup group groupName queueId offset timestamp readQueueNums \
     writeQueueNums perm attributes cleanOffset username subject resource policyType tenant create \
-    force to brokerName brokerAddr clusterName namespace key";
+    force to brokerName brokerAddr clusterName namespace key ofBroker";
 
 /// Whether the audit log records this request even when it is allowed.
 pub fn is_change(code: i32) -> bool {
@@ -20,6 +20,8 @@ pub fn is_change(code: i32) -> bool {
         UPDATE_AND_CREATE_TOPIC
             | UPDATE_AND_CREATE_TOPIC_LIST
             | DELETE_TOPIC_IN_BROKER
+            | DELETE_TOPIC_IN_CLUSTER
+            | REPAIR_CLUSTER_CATALOG
             | UPDATE_AND_CREATE_SUBSCRIPTIONGROUP
             | UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST
             | DELETE_SUBSCRIPTIONGROUP

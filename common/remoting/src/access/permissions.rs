@@ -127,7 +127,7 @@ pub fn authorize(
         GET_CONSUMER_RUNNING_INFO => group(A::GET, "consumerGroup"),
 
         UPDATE_AND_CREATE_TOPIC => topic(A::CREATE),
-        DELETE_TOPIC_IN_BROKER => topic(A::DELETE),
+        DELETE_TOPIC_IN_BROKER | DELETE_TOPIC_IN_CLUSTER => topic(A::DELETE),
         DELETE_SUBSCRIPTIONGROUP => group(A::DELETE, "groupName"),
         INVOKE_BROKER_TO_RESET_OFFSET => group(A::UPDATE, "group").and_then(|()| see_topic()),
 
@@ -143,6 +143,7 @@ pub fn authorize(
         | GET_SYSTEM_TOPIC_LIST_FROM_BROKER
         | GET_TOPIC_FIGURES
         | GET_GROUP_FIGURES
+        | GET_CLUSTER_CATALOG
         | GET_USAGE => Ok(()),
 
         GET_BROKER_CONFIG
@@ -168,10 +169,11 @@ pub fn authorize(
         | CLEAN_UNUSED_TOPIC
         | PROMOTE
         | GIVE_UP_DAMAGE
+        | REPAIR_CLUSTER_CATALOG
         | HAND_OVER => who.demand(A::UPDATE, Cluster, rules.cluster()),
         // Whoever may do these can give itself any right.
         AUTH_CREATE_USER | AUTH_UPDATE_USER | AUTH_DELETE_USER | AUTH_CREATE_ACL
-        | AUTH_UPDATE_ACL | AUTH_DELETE_ACL | SET_QUOTA | DELETE_TENANT | VOUCH => {
+        | AUTH_UPDATE_ACL | AUTH_DELETE_ACL | SET_QUOTA | DELETE_TENANT | CALL_BROKER | VOUCH => {
             Err(who.forbidden("is no admin of the cluster, which this takes"))
         }
         code => Err(who.forbidden(format!("has no permission for the request type {code}"))),

@@ -5,6 +5,7 @@
 mod admin;
 mod assignment;
 mod clients;
+mod cluster;
 mod conflicts;
 mod consumers;
 mod handles;

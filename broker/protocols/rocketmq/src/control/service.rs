@@ -19,6 +19,7 @@ use tokio::task::spawn_local;
 
 use super::assignment::{self, Assigner};
 use super::clients::Clients;
+use super::cluster;
 use super::locking::Locking;
 use super::locks::Locks;
 use super::relay::Relays;
@@ -195,6 +196,10 @@ impl Service {
             UPDATE_AND_CREATE_TOPIC => admin::update_topic(control, request).await,
             UPDATE_AND_CREATE_TOPIC_LIST => admin::update_topics(control, request).await,
             DELETE_TOPIC_IN_BROKER => admin::delete_topic(control, request).await,
+            DELETE_TOPIC_IN_CLUSTER => cluster::delete_topic(control, request).await,
+            GET_CLUSTER_CATALOG => cluster::show_catalog(control, who, request).await,
+            REPAIR_CLUSTER_CATALOG => cluster::repair_catalog(control, request).await,
+            CALL_BROKER => cluster::answer_call(control, request).await,
             GET_TOPIC_CONFIG => admin::show_topic(control, request),
             GET_ALL_TOPIC_CONFIG => admin::list_topics(control, who, request),
             GET_SYSTEM_TOPIC_LIST_FROM_BROKER => admin::list_system_topics(control, who, request),

@@ -70,6 +70,7 @@ fn budget_for(code: i32) -> Budget {
         | AUTH_LIST_USER
         | AUTH_LIST_ACL
         | GET_USAGE
+        | GET_CLUSTER_CATALOG
         | GET_VITALS
         | GET_TOPIC_FIGURES
         | GET_GROUP_FIGURES => Budget::Bulky,
