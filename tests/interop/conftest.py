@@ -13,19 +13,20 @@ import pytest
 from harness import settings
 from harness.client import Client
 from harness.cluster import Cluster
-from harness.driver import STOCK, Driver
+from harness.driver import KAFKA_CLIENTS, STOCK, Driver
 from harness.model import Queue
-from harness.server import RINGMQ, ROCKETMQ, free_port
+from harness.server import KAFKA, RINGMQ, ROCKETMQ, free_port
 from harness.tools import Tools
 
 _SCRATCH = pytest.StashKey[Path]()
 _SCRATCH_VARIABLE = "RINGMQ_INTEROP_SCRATCH"
+_CLIENTS = (*STOCK, *KAFKA_CLIENTS)
 _serials = itertools.count()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--server", choices=[RINGMQ, ROCKETMQ], default=RINGMQ)
-    parser.addoption("--client", choices=STOCK, action="append", help="default: all")
+    parser.addoption("--server", choices=[RINGMQ, ROCKETMQ, KAFKA], default=RINGMQ)
+    parser.addoption("--client", choices=_CLIENTS, action="append", help="default: all")
     parser.addoption("--keep", action="store_true", help="keep logs and stores after a success")
 
 
@@ -61,17 +62,27 @@ def pytest_terminal_summary(exitstatus: int, config: pytest.Config) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "client_name" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("clients")
-        metafunc.parametrize("client_name", marker.args if marker else STOCK)
+        default = KAFKA_CLIENTS if _speaks_kafka(metafunc.definition) else STOCK
+        metafunc.parametrize("client_name", marker.args if marker else default)
+
+
+def _speaks_kafka(test: pytest.Item) -> bool:
+    return test.path.parent.name == "kafka"
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     def wanted(item: pytest.Item) -> bool:
         name = item.callspec.params.get("client_name") if hasattr(item, "callspec") else None
-        return name is None or name.startswith(tuple(config.getoption("client") or STOCK))
+        if name and not name.startswith(tuple(config.getoption("client") or _CLIENTS)):
+            return False
+        if server == KAFKA:
+            return _speaks_kafka(item) and not item.get_closest_marker("ringmq_only")
+        return server == RINGMQ or not _speaks_kafka(item)
 
+    server = config.getoption("server")
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
-    if config.getoption("server") == ROCKETMQ:
+    if server == ROCKETMQ:
         for item in items:
             if marker := item.get_closest_marker("ringmq_only"):
                 item.add_marker(pytest.mark.xfail(reason=marker.args[0], strict=True))

@@ -8,7 +8,7 @@ from harness.model import Queue
 from harness.network import Host
 from harness.process import until
 from harness.remoting import Request, Response
-from harness.server import RINGMQ, Broker, NameServer, Server
+from harness.server import RINGMQ, Broker, NameServer, Server, free_port
 
 DEFAULT_TOPIC = "TBW102"
 READ_WRITE = 6
@@ -45,6 +45,12 @@ class Cluster:
     @property
     def servers(self) -> list[Server]:
         return [*self.brokers, *self.namesrvs]
+
+    def serve_kafka(self) -> str:
+        """Opens each broker's Kafka port from its next start, and returns their addresses."""
+        for broker in self.brokers:
+            broker.config.setdefault("kafkaListenPort", free_port())
+        return ",".join(broker.kafka_address for broker in self.brokers)
 
     def start(self) -> None:
         """Starts whatever is not running, and waits until every broker has registered."""

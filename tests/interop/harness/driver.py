@@ -9,6 +9,7 @@ push consumers and check-backs have received, and every other operation goes to 
 import itertools
 import json
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -17,12 +18,15 @@ from pathlib import Path
 from typing import Any
 
 from harness.model import ClientError
-from harness.process import PATIENCE, ROOT, java, spawn
+from harness.process import PATIENCE, ROOT, java, kafka_java, spawn
 
 JAVA = ("java4", "java5")
 STOCK = (*JAVA, "go")
 BINARY_CODEC = ("java4-binary", "java5-binary")
 GRPC = "grpc"
+KAFKA_JAVA = ("kafka4", "kafka2")
+LIBRDKAFKA = "librdkafka"
+KAFKA_CLIENTS = (*KAFKA_JAVA, LIBRDKAFKA)
 
 
 def _command(name: str, home: Path, quick: bool) -> list[str]:
@@ -30,6 +34,10 @@ def _command(name: str, home: Path, quick: bool) -> list[str]:
         return [str(ROOT / "target/go-driver")]
     if name == GRPC:
         return [*java(home, "grpc/sdk"), "interop.Driver"]
+    if name in KAFKA_JAVA:
+        return [*kafka_java(home, name), "interop.Driver"]
+    if name == LIBRDKAFKA:
+        return [sys.executable, str(ROOT / "kafka/librdkafka.py")]
     if name.endswith("-tools"):
         (home / "conf").mkdir()
         # mqadmin 4.9 does nothing without it.

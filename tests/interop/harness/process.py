@@ -84,6 +84,12 @@ def java(home: Path, *module: str) -> list[str]:
     ]
 
 
+def kafka_java(home: Path, client: str = "kafka4") -> list[str]:
+    """The same with one of Kafka's clients. The default also has its broker and tools."""
+    logging = ("defaultLogLevel=warn", "showDateTime=true", "dateTimeFormat=HH:mm:ss.SSS")
+    return [*java(home, "kafka/java", client), *(f"-Dorg.slf4j.simpleLogger.{x}" for x in logging)]
+
+
 def now() -> int:
     """Milliseconds, on the clock that brokers and drivers stamp messages with."""
     return time.time_ns() // 1_000_000

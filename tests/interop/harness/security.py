@@ -50,7 +50,8 @@ def mutual_tls(folder: Path) -> dict[str, str]:
     for arguments in (
         f"{common} -subj /CN=authority -keyout ca.key -out ca.pem",
         f"{common} -subj /CN=member -keyout own.key -out own.pem -CA ca.pem -CAkey ca.key"
-        " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+        " -addext subjectAltName=IP:127.0.0.1,DNS:localhost"
+        " -addext basicConstraints=CA:FALSE",
     ):
         command = [installed("openssl"), *arguments.split()]
         subprocess.run(command, cwd=folder, check=True, capture_output=True)

@@ -19,6 +19,8 @@ RINGMQ = "ringmq"
 ROCKETMQ = "rocketmq"
 ROCKETMQ_4 = "rocketmq4"
 """Only as a broker."""
+KAFKA = "kafka"
+"""Apache Kafka, for the tests in suite/kafka."""
 CLUSTER_NAME = "interop"
 LOOPBACK = Host()
 
@@ -106,6 +108,12 @@ class Server:
         assert self._process
         self._process.send_signal(number)
 
+    def pause(self) -> None:
+        """Sends SIGSTOP, and waits until every thread has stopped."""
+        assert self._process
+        self.signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self._process.pid, os.WSTOPPED)
+
     @contextmanager
     def frozen(self) -> Iterator[None]:
         self.signal(signal.SIGSTOP)
@@ -166,6 +174,10 @@ class Broker(Server):
     @property
     def url(self) -> str:
         return f"http://{self.config['httpListenAddress']}"
+
+    @property
+    def kafka_address(self) -> str:
+        return f"{self.host.ip}:{self.config['kafkaListenPort']}"
 
     def launch(self) -> None:
         if self.product == RINGMQ:

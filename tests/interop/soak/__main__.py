@@ -1,4 +1,5 @@
-"""Random kills, freezes and partitions of a replicated cluster, under stock Java clients."""
+"""Random kills, freezes and partitions of a replicated cluster, or crashes of a lone broker, under
+stock Java clients."""
 
 import argparse
 import os
@@ -10,11 +11,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness.network import obstacle
+from harness import disk, network
 from soak.history import check
+from soak.kafka import KafkaWorkload
 from soak.plan import plan
-from soak.runs import random_faults, too_early
+from soak.rocketmq import RocketMqWorkload
+from soak.runs import Protocol, crashes, random_faults, too_early
 from soak.summary import summary
+
+_PROTOCOLS: dict[str, Protocol] = {"rocketmq": RocketMqWorkload, "kafka": KafkaWorkload}
 
 
 def _count(text: str) -> int:
@@ -28,15 +33,23 @@ def main() -> int:
     parser.add_argument("--faults", type=_count, default=200, help="default: 200")
     parser.add_argument("--seed", type=int, help="repeats a run's faults, though not its timing")
     parser.add_argument("--keep", action="store_true", help="keep logs and stores after a success")
+    parser.add_argument("--protocol", choices=_PROTOCOLS, default="rocketmq")
+    parser.add_argument(
+        "--lone", choices=("kill", "power-cut"), help="instead, do this to one broker"
+    )
     parser.add_argument(
         "--too-early",
         action="store_true",
-        help="instead, fail over an ASYNC_MASTER, to see the checker find what that loses",
+        help="see the checker find a loss: fail over an ASYNC_MASTER under RocketMQ's clients, or"
+        " with --lone power-cut never sync",
     )
     options = parser.parse_args()
+    power, protocol = options.lone == "power-cut", _PROTOCOLS[options.protocol]
+    if options.too_early and not power and (options.lone or options.protocol != "rocketmq"):
+        parser.error("with these options, --too-early needs --lone power-cut")
     if not os.access(binary := os.environ.get("RINGMQ_BIN", ""), os.X_OK):
         sys.exit(f"no ringmq at {binary!r}: run `cargo build` or set RINGMQ_BIN")
-    if reason := obstacle():
+    if reason := (disk.obstacle() if power else None if options.lone else network.obstacle()):
         sys.exit(reason)
 
     seed = random.randrange(1 << 32) if options.seed is None else options.seed
@@ -46,10 +59,13 @@ def main() -> int:
     keep = True
     started = time.monotonic()
     try:
-        if options.too_early:
+        if options.lone:
+            synced = not options.too_early
+            outcome = crashes(home, seed, options.faults, protocol, power=power, synced=synced)
+        elif options.too_early:
             outcome = too_early(home)
         else:
-            outcome = random_faults(home, plan(seed, options.faults))
+            outcome = random_faults(home, plan(seed, options.faults), protocol)
         violations = check(outcome.history)
         print(f"\nSeed {seed}, {time.monotonic() - started:.0f} s")
         print(summary(outcome, violations))

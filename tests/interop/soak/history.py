@@ -26,6 +26,20 @@ class Interlude:
     consumed: int
 
 
+class Step(Enum):
+    ACKNOWLEDGED = "acknowledged"
+    UNANSWERED = "unanswered"
+    READ = "read"
+
+
+class Commit(NamedTuple):
+    """A commit of a queue's offset, or a reading of it. No two commits are alike."""
+
+    step: Step
+    value: str | None
+    """None for a reading that found no commit."""
+
+
 @dataclass
 class History:
     attempted: set[str] = field(default_factory=set)
@@ -37,8 +51,13 @@ class History:
     """By each replica, to a reader that followed it throughout."""
     final: dict[str, list[Entry]] = field(default_factory=dict)
     """What each replica held at the end, in the order of each queue."""
+    idempotent: list[list[str]] = field(default_factory=list)
+    """Each has the bodies that an idempotent producer was handed for one queue, in order."""
+    commits: dict[int, list[Commit]] = field(default_factory=dict)
+    """For each queue, what a group's only client did, one step after the other."""
     interludes: list[Interlude] = field(default_factory=list)
     failovers: int = 0
+    """A lone broker's restarts count too."""
     breakdown: str | None = None
     """Why the run could not go on: the group did not recover, or a process died by itself."""
 
@@ -49,6 +68,9 @@ class Rule(Enum):
     AMBIGUOUS = "a queue offset names two messages"
     VANISHED = "a message that was read has disappeared"
     INVENTED = "a message was never sent"
+    DOUBLED = "an idempotent producer's message is stored twice"
+    REORDERED = "an idempotent producer's messages are stored out of order"
+    COMMIT_LOST = "an acknowledged commit is not what is read back"
     GAP = "a replica's queue skips or repeats an offset"
     DIVERGED = "the replicas end at different offsets"
     BREAKDOWN = "the group did not recover"
@@ -61,7 +83,15 @@ class Violation(NamedTuple):
 
 
 def check(history: History) -> list[Violation]:
-    checks = (_durability, _consumption, _identity, _completeness, _liveness)
+    checks = (
+        _durability,
+        _consumption,
+        _identity,
+        _idempotence,
+        _commits,
+        _completeness,
+        _liveness,
+    )
     return [violation for each in checks for violation in each(history)]
 
 
@@ -102,6 +132,42 @@ def _identity(history: History) -> Iterator[Violation]:
             other, known = first.setdefault((entry.queue, entry.offset), (witness, entry))
             if known != entry:
                 yield Violation(Rule.AMBIGUOUS, f"{other} has {known}, {witness} has {entry}")
+
+
+def _idempotence(history: History) -> Iterator[Violation]:
+    turns = {
+        body: (lane, turn)
+        for lane, bodies in enumerate(history.idempotent)
+        for turn, body in enumerate(bodies)
+    }
+    for replica, entries in history.final.items():
+        first: dict[str, Entry] = {}
+        latest: dict[int, Entry] = {}
+        for entry in (entry for entry in entries if entry.body in turns):
+            if (known := first.setdefault(entry.body, entry)) != entry:
+                yield Violation(Rule.DOUBLED, f"{replica} has {known}, and at {entry.offset}")
+                continue
+            lane, _ = turns[entry.body]
+            if lane in latest and turns[latest[lane].body] > turns[entry.body]:
+                yield Violation(Rule.REORDERED, f"{replica} has {latest[lane]} and then {entry}")
+            latest[lane] = entry
+
+
+def _commits(history: History) -> Iterator[Violation]:
+    for queue, steps in history.commits.items():
+        current: str | None = None
+        # Each may take effect once, at any later time.
+        unanswered: set[str | None] = set()
+        for step, value in steps:
+            if step == Step.UNANSWERED:
+                unanswered.add(value)
+                continue
+            if step == Step.READ and value != current and value not in unanswered:
+                yield Violation(Rule.COMMIT_LOST, f"queue {queue} has {value}, not {current}")
+            unanswered.discard(value)
+            current = value
+        if not history.breakdown and not any(it.step == Step.READ and it.value for it in steps):
+            yield Violation(Rule.VACUOUS, f"no commit of queue {queue} was read back")
 
 
 def _completeness(history: History) -> Iterator[Violation]:

@@ -1,22 +1,27 @@
-"""The two runs: random faults under a controller, and a master that acknowledges too early."""
+"""The runs: random faults under a controller, crashes of a lone broker, and early answers."""
 
+import random
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.cluster import Cluster
+from harness.disk import LoopDisk
 from harness.network import Host, Network
 from harness.process import ringmq, until
-from harness.replicas import Controlled, Pair, Replicas, report
+from harness.replicas import Controlled, Pair, report
 from harness.server import RINGMQ
 from soak.history import History
 from soak.nemesis import Injury, Nemesis
 from soak.plan import Action, Fault, Round
+from soak.rocketmq import RocketMqWorkload
 from soak.workload import Workload
 
 _PROBE_PAUSE = 0.02
+Protocol = Callable[[Path, Cluster], Workload]
 
 
 @dataclass
@@ -30,14 +35,13 @@ class Outcome:
 
 
 @contextmanager
-def _working(home: Path, cluster: Replicas, clients: Host) -> Iterator[Workload]:
+def _working(home: Path, cluster: Cluster, clients: Host, protocol: Protocol) -> Iterator[Workload]:
     """Runs a cluster under the workload, with the caller on the clients' host."""
     with ExitStack() as stack:
         stack.enter_context(clients.entered())
         for server in cluster.servers:
             stack.callback(server.kill)
-        cluster.start()
-        workload = stack.enter_context(closing(Workload(home, cluster)))
+        workload = stack.enter_context(closing(protocol(home, cluster)))
         workload.start()
         try:
             yield workload
@@ -50,7 +54,7 @@ def _working(home: Path, cluster: Replicas, clients: Host) -> Iterator[Workload]
             workload.history.breakdown = str(error)
 
 
-def _recover(cluster: Replicas) -> None:
+def _recover(cluster: Cluster) -> None:
     def dead() -> list[str]:
         return [server.home.name for server in cluster.servers if not server.running]
 
@@ -60,11 +64,13 @@ def _recover(cluster: Replicas) -> None:
         assert not dead(), f"exited without a fault: {', '.join(dead())}"
 
 
-def random_faults(home: Path, rounds: list[Round]) -> Outcome:
+def random_faults(
+    home: Path, rounds: list[Round], protocol: Protocol = RocketMqWorkload
+) -> Outcome:
     with closing(Network()) as network:
         cluster = Controlled(home, network.add_host)
         clients = network.add_host()
-        with _working(home, cluster, clients) as workload:
+        with _working(home, cluster, clients, protocol) as workload:
             outcome = Outcome(workload.history)
             for each in rounds:
                 outcome.history.interludes.append(workload.await_progress())
@@ -125,12 +131,46 @@ def _overlap(faults: tuple[Fault, ...], nemesis: Nemesis, outcome: Outcome) -> N
             injuries[fault] = _inflict(fault, nemesis, outcome)
 
 
+def crashes(
+    home: Path, seed: int, count: int, protocol: Protocol, *, power: bool, synced: bool = True
+) -> Outcome:
+    """Kills a lone broker, and with `power` also drops what its disk has not synced."""
+    dice = random.Random(seed)
+    cluster = Cluster(home, RINGMQ, [RINGMQ])
+    [broker] = cluster.brokers
+    with ExitStack() as stack:
+        disk = stack.enter_context(closing(LoopDisk(home / "disk"))) if power else None
+        if disk:
+            broker.config["storePathRootDir"] = disk.path / "store"
+        if not synced:
+            broker.config |= {"flushDiskType": "ASYNC_FLUSH", "flushIntervalCommitLog": "1h"}
+        workload = stack.enter_context(_working(home, cluster, Host(), protocol))
+        outcome = Outcome(workload.history)
+        for _ in range(count):
+            outcome.history.interludes.append(workload.await_progress())
+            time.sleep(dice.uniform(0, 1.5))
+            if disk:
+                # A sync that races with the shutdown can report success for what is lost.
+                broker.pause()
+                disk.cut_power()
+            broker.kill()
+            if disk:
+                disk.remount()
+            outcome.faults += 1
+            outcome.history.failovers += 1
+            fault = "power cut" if power else "kill -9"
+            _say(f"{outcome.faults}. {fault}; {len(outcome.history.acknowledged):,} acknowledged")
+            broker.threads = dice.randint(1, 3)
+            cluster.start()
+    return outcome
+
+
 def too_early(home: Path) -> Outcome:
     """An ASYNC_MASTER acknowledges what its slave cannot get, and then the slave replaces it."""
     with closing(Network()) as network:
         cluster = Pair(home, RINGMQ, RINGMQ, "ASYNC_MASTER", network.add_host)
         master, slave = cluster.brokers
-        with _working(home, cluster, network.add_host()) as workload:
+        with _working(home, cluster, network.add_host(), RocketMqWorkload) as workload:
             history = workload.history
             history.interludes.append(workload.await_progress())
             cut = network.cut([master.host], [slave.host])

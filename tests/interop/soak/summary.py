@@ -1,9 +1,9 @@
 """What a run came to, as text."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 
-from soak.history import Rule, Violation
+from soak.history import Rule, Step, Violation
 from soak.plan import Action
 from soak.runs import Outcome
 
@@ -14,10 +14,12 @@ def summary(outcome: Outcome, violations: list[Violation]) -> str:
     history = outcome.history
     lines = [
         f"{outcome.faults} faults in {len(history.interludes)} rounds, of which"
-        f" {history.failovers} ended with another master",
+        f" {history.failovers} ended with another master or a restart",
         f"{len(history.attempted):,} sent, {len(history.acknowledged):,} acknowledged,"
         f" {len(history.consumed):,} consumed",
     ]
+    if steps := Counter(it.step for commits in history.commits.values() for it in commits):
+        lines.append("commits: " + ", ".join(f"{steps[step]:,} {step.value}" for step in Step))
     for name, entries in history.final.items():
         served = len(history.served[name])
         lines.append(f"{name} holds {len(entries):,}, and showed {served:,} along the way")

@@ -1,26 +1,20 @@
-"""Stock Java producers and a consumer, and a reader on each replica, all writing a history."""
+"""Stock clients of one protocol, and a reader on each replica, all writing a history."""
 
 import itertools
 import sys
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
-from harness.client import Client, Producer
+from harness.cluster import Cluster
 from harness.driver import Driver
-from harness.model import Message, Options, Queue
 from harness.process import PATIENCE, TimedOut, until
-from harness.replicas import Replicas
 from harness.server import Broker
 from soak import probe
 from soak.history import Entry, History, Interlude
 
-GROUP = "soakers"
-ALERT = Options(route_interval=200, timeout=500)
-PATIENT = Options(route_interval=5000, timeout=20_000)
-"""Stays with a deposed master, and waits for any answer that it may give late."""
 CHUNK = 5
 PAUSE = 0.05
 PROBE_TIMEOUT = 1.0
@@ -28,29 +22,37 @@ PROGRESS = 20
 """Messages that must be acknowledged, and consumed, between two rounds of faults."""
 
 
-class Workload:
-    def __init__(self, home: Path, cluster: Replicas) -> None:
+class Workload(ABC):
+    groups: tuple[str, ...]
+    """Those that consume the topic."""
+
+    def __init__(self, cluster: Cluster, driver: Driver) -> None:
+        """Starts the cluster."""
         self.history = History()
         self._cluster = cluster
+        cluster.start()
         self._queues = cluster.create_topic(probe.TOPIC, probe.QUEUES)
         self._serials = itertools.count()
         self._senders_stop = threading.Event()
         self._readers_stop = threading.Event()
-        self._threads = ThreadPoolExecutor(16)
+        self._threads = ThreadPoolExecutor(32)
         self._senders: list[Future[None]] = []
         self._readers: list[Future[None]] = []
-        self._driver = Driver("java5", home / "java5", quick=True)
-        self._client = Client(self._driver, cluster)
+        self._driver = driver
+
+    @abstractmethod
+    def _open_senders(self) -> list[Callable[[], None]]:
+        """Opens the clients. Each result is called again and again, on a thread of its own."""
+
+    @abstractmethod
+    def _take_deliveries(self) -> None:
+        """Adds what the consumer has got since the last call to the history."""
 
     def start(self) -> None:
-        self._client.push_consumer(probe.TOPIC, GROUP, ALERT)
-        alert, patient = self._client.producer(ALERT), self._client.producer(PATIENT)
-        # Only a send that names no queue is retried by the client.
-        lanes: list[tuple[Producer, Queue | str]] = [(alert, queue) for queue in self._queues]
-        lanes += [(alert, probe.TOPIC), (patient, probe.TOPIC), (patient, probe.TOPIC)]
-        self._senders = [self._threads.submit(self._send, *lane) for lane in lanes]
-        self._readers = [self._threads.submit(self._follow, b) for b in self._cluster.brokers]
-        self._readers.append(self._threads.submit(self._collect))
+        repeat, submit = self._repeat, self._threads.submit
+        self._senders = [submit(repeat, send, self._senders_stop) for send in self._open_senders()]
+        self._readers = [submit(self._follow, broker) for broker in self._cluster.brokers]
+        self._readers.append(submit(repeat, self._take_deliveries, self._readers_stop))
 
     def close(self) -> None:
         self._senders_stop.set()
@@ -87,7 +89,9 @@ class Workload:
         self._await(
             "the consumer to reach the end of every queue",
             lambda: all(
-                cluster.stored_offset(GROUP, q) == cluster.max_offset(q) for q in self._queues
+                cluster.stored_offset(group, queue) == cluster.max_offset(queue)
+                for group in self.groups
+                for queue in self._queues
             ),
         )
         self._readers_stop.set()
@@ -113,27 +117,10 @@ class Workload:
         self.history.attempted.add(body)
         return body
 
-    def _send(self, producer: Producer, to: Queue | str) -> None:
-        while not self._senders_stop.wait(PAUSE):
-            bodies = [self._new_body() for _ in range(CHUNK)]
-            answers, _ = producer.try_send(to, [Message(body) for body in bodies])
-            self.history.acknowledged.extend(
-                [
-                    Entry(sent.queue.id, sent.offset, body)
-                    for sent, body in zip(answers, bodies, strict=False)
-                    if sent.status == "SEND_OK"
-                ]
-            )
-            self.history.attempted.difference_update(bodies[len(answers) + 1 :])
-
-    def _collect(self) -> None:
-        while not self._readers_stop.wait(PAUSE):
-            self._take_deliveries()
-
-    def _take_deliveries(self) -> None:
-        self.history.consumed.extend(
-            [Entry(m.queue.id, m.offset, sys.intern(m.body)) for m in self._client.new_deliveries()]
-        )
+    @staticmethod
+    def _repeat(step: Callable[[], None], stop: threading.Event) -> None:
+        while not stop.wait(PAUSE):
+            step()
 
     def _follow(self, broker: Broker) -> None:
         """Notes what a replica shows, whatever its role: it must never show what may be cut."""

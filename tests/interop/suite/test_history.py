@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import pytest
 
-from soak.history import Entry, History, Interlude, Rule, check
+from soak.history import Commit, Entry, History, Interlude, Rule, Step, check
 from soak.plan import Action, Role, plan
 
 A, B, C = Entry(0, 0, "a"), Entry(0, 1, "b"), Entry(1, 0, "c")
@@ -38,6 +38,36 @@ def test_redelivery_and_a_retried_send_are_allowed(history: History) -> None:
     for entries in history.final.values():
         entries.append(Entry(0, 2, "b"))
     assert check(history) == []
+
+
+def test_an_idempotent_producer_is_held_to_once_and_in_order(history: History) -> None:
+    history.idempotent = [["a", "dropped", "b"], ["c", "unanswered"]]
+    assert check(history) == []
+    for entries in history.final.values():
+        entries.append(Entry(0, 2, "a"))
+    assert broken(history) == {Rule.DOUBLED}
+    for entries in history.final.values():
+        entries[-1] = Entry(0, 2, "dropped")
+    assert broken(history) == {Rule.REORDERED}
+
+
+@pytest.mark.parametrize(
+    ("steps", "rules"),
+    [
+        ("=- +1 =1 +2 =2", set()),
+        ("+1 ?2 =1 =2 ?3 +4 =3", set()),
+        ("+1 =1 +2 =1", {Rule.COMMIT_LOST}),
+        ("+1 =1 =-", {Rule.COMMIT_LOST}),
+        ("+1 ?2 =2 =1", {Rule.COMMIT_LOST}),
+        ("?1 =1 +2 =1", {Rule.COMMIT_LOST}),
+        ("+1 =9", {Rule.COMMIT_LOST}),
+        ("=- +1", {Rule.VACUOUS}),
+    ],
+)
+def test_commits_are_read_back(history: History, steps: str, rules: set[Rule]) -> None:
+    signs = {"+": Step.ACKNOWLEDGED, "?": Step.UNANSWERED, "=": Step.READ}
+    history.commits[0] = [Commit(signs[it[0]], it[1:].strip("-") or None) for it in steps.split()]
+    assert broken(history) == rules
 
 
 def test_an_acknowledged_message_is_lost(history: History) -> None:

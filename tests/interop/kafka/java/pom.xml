@@ -1,0 +1,103 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!--
+  The driver of Kafka's Java clients, built once for each (-Pkafka4, -Pkafka2) from src/main and
+  src/CLIENT. The classpath of kafka4 also has Apache Kafka's broker and tools.
+-->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <parent>
+    <groupId>ringmq.interop</groupId>
+    <artifactId>parent</artifactId>
+    <version>0</version>
+    <relativePath>../../pom.xml</relativePath>
+  </parent>
+  <artifactId>kafka-driver</artifactId>
+
+  <properties>
+    <kafka4.version>4.4.0</kafka4.version>
+    <kafka2.version>2.3.1</kafka2.version>
+  </properties>
+
+  <dependencies>
+    <dependency>
+      <groupId>com.google.code.gson</groupId>
+      <artifactId>gson</artifactId>
+      <version>2.10.1</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+
+  <build>
+    <plugins>
+      <plugin>
+        <artifactId>maven-compiler-plugin</artifactId>
+        <configuration>
+          <compileSourceRoots>
+            <root>${project.basedir}/src/main/java</root>
+            <root>${project.basedir}/src/${client}/java</root>
+          </compileSourceRoots>
+        </configuration>
+      </plugin>
+      <plugin>
+        <groupId>com.diffplug.spotless</groupId>
+        <artifactId>spotless-maven-plugin</artifactId>
+        <configuration>
+          <java>
+            <includes>
+              <include>src/**/*.java</include>
+            </includes>
+          </java>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
+
+  <profiles>
+    <profile>
+      <id>kafka4</id>
+      <properties>
+        <client>kafka4</client>
+      </properties>
+      <build>
+        <directory>target/kafka4</directory>
+      </build>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-clients</artifactId>
+          <version>${kafka4.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka_2.13</artifactId>
+          <version>${kafka4.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-tools</artifactId>
+          <version>${kafka4.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>kafka2</id>
+      <properties>
+        <client>kafka2</client>
+      </properties>
+      <build>
+        <directory>target/kafka2</directory>
+      </build>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-clients</artifactId>
+          <version>${kafka2.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
+</project>

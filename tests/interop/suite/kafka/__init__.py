@@ -1,0 +1,1 @@
+"""Kafka's clients. These tests also pass with `--server kafka`, unless marked `ringmq_only`."""

@@ -1,0 +1,157 @@
+"""Several broker groups, a second network, crashes and failovers."""
+
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from harness.cluster import Cluster
+from harness.driver import Driver
+from harness.kafka.client import KafkaClient
+from harness.kafka.model import Error, Position, numbered, values
+from harness.kafka.wire import Probe, Sequence, batch
+from harness.process import until
+from harness.replicas import Controlled
+from harness.server import RINGMQ, Broker, free_port
+
+from .helpers import SHARED
+
+pytestmark = [SHARED, pytest.mark.ringmq_only("each starts servers of ringmq's own")]
+Start = Callable[[Cluster], KafkaClient]
+
+
+@pytest.fixture
+def start(request: pytest.FixtureRequest, drivers: Callable[[str], Driver]) -> Start:
+    """Runs a cluster for the length of the test, and returns a client of it."""
+
+    def start(cluster: Cluster) -> KafkaClient:
+        request.addfinalizer(cluster.close)
+        client = KafkaClient(drivers("kafka4"), cluster.serve_kafka())
+        request.addfinalizer(client.close)
+        cluster.start()
+        admin = client.admin()
+        until("every broker to be listed", lambda: len(admin.nodes()) == len(cluster.brokers))
+        return client
+
+    return start
+
+
+def test_partitions_spread_and_keep_their_numbers(
+    start: Start, scratch: Path, topic: str, group: str
+) -> None:
+    cluster = Cluster(scratch / topic, RINGMQ, [RINGMQ] * 3)
+    client = start(cluster)
+    admin = client.admin()
+    admin.create_topic(topic, 6)
+    nodes, before = admin.nodes(), admin.partitions(topic)
+    assert sorted(it.leader for it in before) == sorted([*nodes, *nodes])
+    records = numbered(6, partitions=6)
+    client.producer().send(topic, records)
+    consumer = client.consumer(group).subscribe(topic)
+    consumer.take(6)
+    consumer.commit()
+
+    for broker in cluster.brokers[:2]:
+        [node] = (node for node, address in nodes.items() if address == broker.kafka_address)
+        broker.stop()
+        left = [-1 if it.leader == node else it.leader for it in before]
+        await_leaders(client, topic, left)
+        served = [it for it in numbered(6, "more", 6) if left[it.partition or 0] >= 0]
+        client.producer({"enable.idempotence": "false"}).send(topic, served)
+        records += served
+        cluster.start()
+        until("its partitions to return", lambda: admin.partitions(topic) == before)
+    received = client.read(topic, len(records), 6)
+    assert [(it.partition, it.value) for it in received] == sorted(
+        ((it.partition or 0, it.value) for it in records), key=lambda it: it[0]
+    )
+    assert admin.group_offsets(group) == [Position(topic, n, 1) for n in range(6)]
+
+
+def await_leaders(client: KafkaClient, topic: str, wanted: list[int]) -> None:
+    admin = client.admin()
+    until(f"leaders {wanted}", lambda: [it.leader for it in admin.partitions(topic)] == wanted)
+
+
+def test_each_network_is_told_its_own_address(
+    start: Start, drivers: Callable[[str], Driver], scratch: Path, topic: str
+) -> None:
+    cluster = Cluster(scratch / topic, RINGMQ, [RINGMQ])
+    [broker], port = cluster.brokers, free_port()
+    broker.config |= {
+        "kafkaExternalListenPort": port,
+        "kafkaExternalAdvertisedAddress": f"localhost:{port}",
+    }
+    inside = start(cluster)
+    assert list(inside.admin().nodes().values()) == [broker.kafka_address]
+    with closing(KafkaClient(drivers("kafka4"), f"127.0.0.1:{port}")) as outside:
+        assert list(outside.admin().nodes().values()) == [f"localhost:{port}"]
+        inside.producer().send(topic, numbered(1))
+        assert values(outside.consumer("outsiders").subscribe(topic).take(1)) == ["r0"]
+
+
+def outlive(client: KafkaClient, leader: Broker, recover: Callable[[], Broker]) -> tuple[int, int]:
+    """Sequences, commits and members go on after a `kill -9`. Returns both leader epochs."""
+    topic, group = "orders", "billing"
+    producer = client.producer()
+    consumer = client.consumer(group, {"heartbeat.interval.ms": 200}).subscribe(topic)
+    producer.send(topic, numbered(3))
+    consumer.take(3)
+    with closing(Probe(leader.kafka_address)) as probe:
+        sequence, before = Sequence(probe.new_producer(), 0, 0), probe.leader_epoch(topic)
+        once = batch("once", sequence=sequence)
+        assert probe.produce(topic, once) == (Error.NONE, 3)
+    consumer.commit(commit := Position(topic, 0, 3, "the last word"))
+    leader.kill()
+
+    leader = recover()
+    assert producer.send(topic, numbered(1, "after"))[0].offset == 4
+    assert client.admin().group_offsets(group) == [commit]
+    with closing(Probe(leader.kafka_address)) as probe:
+        assert probe.produce(topic, once) == (Error.NONE, 3)
+        skipping = batch("skips one", sequence=sequence._replace(first=2))
+        assert probe.produce(topic, skipping).error == Error.OUT_OF_ORDER_SEQUENCE_NUMBER
+        assert probe.new_producer() != sequence.producer
+        after = probe.leader_epoch(topic)
+    assert values(consumer.take(5)) == ["r0", "r1", "r2", "once", "after0"]
+    assert [it.leader_epoch for it in consumer.received] == [before] * 4 + [after]
+    consumer.commit()
+    return before, after
+
+
+def test_a_crash_forgets_no_sequence_and_no_commit(start: Start, scratch: Path, topic: str) -> None:
+    cluster = Cluster(scratch / topic, RINGMQ, [RINGMQ])
+    client = start(cluster)
+    client.admin().create_topic("orders")
+
+    def restart() -> Broker:
+        cluster.start()
+        return cluster.brokers[0]
+
+    before, after = outlive(client, cluster.brokers[0], restart)
+    assert before <= after
+
+
+def test_nor_does_a_failover(start: Start, scratch: Path, topic: str) -> None:
+    cluster = Controlled(scratch / topic)
+    client, old = start(cluster), cluster.master
+    admin = client.admin()
+    admin.create_topic("orders", replicas=3)
+    nodes = admin.nodes()
+    until("three in sync", lambda: sorted(admin.partitions("orders")[0].in_sync) == sorted(nodes))
+    assert nodes[admin.partitions("orders")[0].leader] == old.kafka_address
+    slave = next(broker for broker in cluster.brokers if broker != old)
+    with closing(Probe(slave.kafka_address)) as probe:
+        assert probe.produce("orders", batch("astray")).error == Error.NOT_LEADER_OR_FOLLOWER
+
+    def successor() -> Broker:
+        until("another master", lambda: cluster.routed_master() not in (None, old))
+        return cluster.master
+
+    before, after = outlive(client, old, successor)
+    assert before < after
+    with closing(Probe(cluster.master.kafka_address)) as probe:
+        assert probe.end_of_epoch("orders", before, after) == (Error.NONE, before, 4)
+        stale = probe.fetch("orders", {0: 0}, leader_epoch=before).partitions[0]
+        assert stale.error == Error.FENCED_LEADER_EPOCH
