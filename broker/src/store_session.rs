@@ -109,9 +109,10 @@ impl SessionThreads {
             store_id,
             editor,
             retention,
-            front_end: clients.clone(),
+
             store_host: resources.store_host,
         }));
+        control.front_ends.add(&clients);
         let (name_servers, send) = (handles.name_servers.clone(), context.rocketmq.send.clone());
         let rocketmq = Service::new(Rc::clone(&control), clients, locks, name_servers, send);
         let kafka = ringmq_kafka::control::Service::new(Rc::clone(&control));

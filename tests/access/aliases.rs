@@ -12,8 +12,8 @@ fn an_alias_has_the_rights_of_its_topic() {
     for topic in ["a.open", "a.secret", "a.named", &open, &secret] {
         site.ok(&format!("topic create {topic} --queues 1"));
     }
-    let denials =
-        ["a.secret", "a|named", &format!("{long}.s*")].map(|it| format!("Topic:{it} --actions all --deny"));
+    let denials = ["a.secret", "a|named", &format!("{long}.s*")]
+        .map(|it| format!("Topic:{it} --actions all --deny"));
     site.add_user("app", &["Topic:a.* Topic:x* Group:g --actions all"]);
     denials.iter().for_each(|denial| _ = site.ok(&format!("acl grant app {denial}")));
 

@@ -21,7 +21,7 @@ use crate::cluster::{Cluster, Peers};
 use crate::cluster_view::ViewWriter;
 use crate::copies::Copies;
 use crate::damage::Damage;
-use crate::front_end::FrontEnd;
+use crate::front_end::FrontEnds;
 use crate::held::HeldMessages;
 use crate::lookups::Lookups;
 use crate::metering::Metering;
@@ -65,7 +65,6 @@ pub struct Parts {
     pub store_id: u64,
     pub editor: Editor,
     pub retention: Retention,
-    pub front_end: Rc<dyn FrontEnd>,
     /// The address in the offset ids of the copies that it stores.
     pub store_host: SocketAddr,
 }
@@ -89,20 +88,21 @@ pub struct Control {
     pub retention: Rc<Retention>,
     pub metering: Rc<Metering>,
     pub stats: Stats,
+    pub front_ends: Rc<FrontEnds>,
     registrar: Registrar,
 }
 
 impl Control {
     pub fn new(parts: Parts) -> Self {
-        let Parts { shared, settings, registrar, editor, retention, front_end, store_host, .. } =
-            parts;
+        let Parts { shared, settings, registrar, editor, retention, store_host, .. } = parts;
+        let front_ends = Rc::new(FrontEnds::default());
         let snapshots = (shared.cluster.clone(), shared.catalog.clone());
         let store = (parts.store_id, shared.is_copy);
         let view =
             Rc::new(ViewWriter::new(snapshots, &shared.config, store, parts.cluster_catalog));
         let index = Rc::new(CatalogIndex::new(&shared.catalog()));
         let queues = Rc::new(Queues::new(&shared, &index));
-        let offsets = Rc::new(Offsets::new(&shared, &index, &queues, &front_end));
+        let offsets = Rc::new(Offsets::new(&shared, &index, &queues, &front_ends));
         let catalog =
             Rc::new(CatalogWriter::new(&shared, &index, &registrar, &offsets, &view, editor));
         let lookups = Rc::new(Lookups::new(&shared));
@@ -116,7 +116,7 @@ impl Control {
             damage: Rc::new(Damage::new(&shared, &index)),
             quotas: Rc::new(QuotaUsage::new(&shared, &index, &queues)),
             transactions: Rc::new(Transactions::new(&shared, &copies)),
-            front_end,
+            front_ends: Rc::clone(&front_ends),
             scanning: Default::default(),
         };
         Self {
@@ -143,6 +143,7 @@ impl Control {
             lookups,
             copies,
             stats,
+            front_ends,
             registrar,
         }
     }

@@ -35,7 +35,7 @@ mod transactions;
 
 pub use control::{Control, Event, Parts};
 pub use error::StartError;
-pub use front_end::{FrontEnd, OffsetReset};
+pub use front_end::{Check, FrontEnd, FrontEnds, OffsetReset};
 pub use offsets::ResetTarget;
 pub use registration::register;
 pub use retention::{LogSite, Retention, Storage};

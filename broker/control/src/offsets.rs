@@ -11,7 +11,7 @@ use ringmq_store::{Bounds, GroupId, QueueOffset};
 use tracing::{info, warn};
 
 use crate::catalog_index::CatalogIndex;
-use crate::front_end::{FrontEnd, OffsetReset};
+use crate::front_end::{FrontEnds, OffsetReset};
 use crate::queues::Queues;
 use crate::shared::Shared;
 
@@ -29,7 +29,7 @@ pub struct Offsets {
     shared: Arc<Shared>,
     index: Rc<CatalogIndex>,
     queues: Rc<Queues>,
-    front_end: Rc<dyn FrontEnd>,
+    front_ends: Rc<FrontEnds>,
 }
 
 impl Offsets {
@@ -37,14 +37,27 @@ impl Offsets {
         shared: &Arc<Shared>,
         index: &Rc<CatalogIndex>,
         queues: &Rc<Queues>,
-        front_end: &Rc<dyn FrontEnd>,
+        front_ends: &Rc<FrontEnds>,
     ) -> Self {
         let (shared, index, queues) = (shared.clone(), index.clone(), queues.clone());
-        Self { shared, index, queues, front_end: front_end.clone() }
+        Self { shared, index, queues, front_ends: front_ends.clone() }
     }
 
-    /// As in RocketMQ 5, the group learns of it from its next read or lease.
+    /// As in RocketMQ 5, the group learns of it from its next read or lease. It is refused while
+    /// the group has members that would not.
     pub async fn reset<'a>(
+        &self,
+        topic: &'a Topic,
+        group: &'a Group,
+        target: ResetTarget,
+    ) -> Result<OffsetReset<'a>, Error> {
+        self.front_ends.check_idle(group.name()).await?;
+        let reset = self.move_group(topic, group, target).await?;
+        // A member that has joined meanwhile may have read its offsets too early.
+        self.front_ends.check_idle(group.name()).await.map(|()| reset)
+    }
+
+    async fn move_group<'a>(
         &self,
         topic: &'a Topic,
         group: &'a Group,
@@ -73,7 +86,7 @@ impl Offsets {
         let offsets = targets.into_iter().map(|(number, _, offset)| (number, offset.0)).collect();
         let reset = OffsetReset { group, topic, unix_millis: target.unix_millis, offsets };
         if self.shared.catalog().subscriptions(group).is_some_and(|online| online.is_broadcast) {
-            self.front_end.announce_reset(&reset);
+            self.front_ends.announce_reset(&reset);
         }
         Ok(reset)
     }
@@ -94,7 +107,7 @@ impl Offsets {
     /// The groups whose online members are consuming the topic.
     pub(crate) async fn online_readers(&self, topic: &Topic) -> Result<Vec<GroupId>, Error> {
         let (catalog, subscribers) =
-            (self.shared.catalog(), self.front_end.subscribers(topic.name()));
+            (self.shared.catalog(), self.front_ends.subscribers(topic.name()));
         let subscribers = subscribers.iter().filter_map(|name| catalog.group(name));
         let mut readers = BTreeSet::from_iter(subscribers.map(|group| group.id));
         let keys = self.queues.offsets_in(topic).await?;
@@ -118,7 +131,7 @@ impl Offsets {
         readers: impl Iterator<Item = GroupId>,
     ) {
         for group in readers.filter_map(|id| self.index.group(id)) {
-            if let Err(why) = self.reset(topic, &group, ResetTarget::default()).await {
+            if let Err(why) = self.move_group(topic, &group, ResetTarget::default()).await {
                 warn!(
                     "the group {} may skip messages of the new topic {}, so rewind it with \
                      `ringmq group rewind`: {why}",

@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use crate::catalog::is_built_in;
 use crate::catalog_index::CatalogIndex;
 use crate::damage::Damage;
-use crate::front_end::FrontEnd;
+use crate::front_end::FrontEnds;
 use crate::metering::Metering;
 use crate::offset_keys::OffsetKeys;
 use crate::queues::Queues;
@@ -34,7 +34,7 @@ pub struct Stats {
     pub(crate) damage: Rc<Damage>,
     pub(crate) quotas: Rc<QuotaUsage>,
     pub(crate) transactions: Rc<Transactions>,
-    pub(crate) front_end: Rc<dyn FrontEnd>,
+    pub(crate) front_ends: Rc<FrontEnds>,
     /// Scans for the metrics go one at a time, however many scrape.
     pub(crate) scanning: Mutex<()>,
 }
@@ -100,8 +100,9 @@ impl Stats {
             ("transactionsGivenUp", self.transactions.given_up()),
             ("deletedUnread", self.retention.deleted_unread().values().sum()),
         ]);
-        counts.extend(self.front_end.counts());
+
         let mut add = |(name, count)| *counts.entry(name).or_default() += count;
+        self.front_ends.counts().for_each(&mut add);
         for &log in &shared.message_logs {
             let status = shared.ask(log, LogCommand::Status).await;
             let (held, verified) =
@@ -139,7 +140,7 @@ impl Stats {
 
     /// The groups that have `offsets` in the topic or subscribe to it, in no order.
     pub fn readers(&self, topic: &str, offsets: &OffsetKeys) -> Vec<Arc<Group>> {
-        let (catalog, subscribers) = (self.shared.catalog(), self.front_end.subscribers(topic));
+        let (catalog, subscribers) = (self.shared.catalog(), self.front_ends.subscribers(topic));
         let subscribers = subscribers.iter().filter_map(|name| catalog.group(name));
         let ids = BTreeSet::from_iter(offsets.groups().chain(subscribers.map(|group| group.id)));
         ids.into_iter().filter_map(|id| self.index.group(id)).collect()
@@ -207,7 +208,8 @@ impl Stats {
     ) -> GroupStats {
         let (meters, online) = (self.metering.meters(), catalog.subscriptions(group.name()));
         let is_broadcast = online.is_some_and(|it| it.is_broadcast);
-        let subscribed = || online.into_iter().flat_map(|it| it.topics.keys());
+        let others = self.front_ends.topics(group.name());
+        let subscribed = || online.into_iter().flat_map(|it| it.topics.keys()).chain(&others);
         match is_broadcast {
             true => measured.clear(),
             false => measured.extend(subscribed().cloned()),
@@ -221,10 +223,11 @@ impl Stats {
         };
         GroupStats {
             config: group.settings.clone(),
-            members: self.front_end.members(group.name()),
+            members: self.front_ends.members(group.name()),
+            protocol: self.front_ends.protocol(group.name()).map(str::to_lowercase),
             is_broadcast,
             is_orderly: catalog.holds_locks(group.id) || group.settings.is_ordered,
-            conflict: self.front_end.conflict(group.name()),
+            conflict: self.front_ends.conflict(group.name()),
             topics: topics.filter(|topic| catalog.topic(topic).is_some()).map(reading).collect(),
             ..GroupStats::default()
         }

@@ -56,6 +56,8 @@ pub enum LogCommand<F> {
         value: Option<Vec<u8>>,
         done: Done,
     },
+    /// The stored rows whose keys start with this, without it.
+    Rows(&'static str, Reply<Vec<(Vec<u8>, Vec<u8>)>>),
     /// Appends encoded records to a queue, or holds one for it.
     Append {
         queue: QueueId,
@@ -104,6 +106,19 @@ pub enum LogCommand<F> {
         group: GroupId,
         offset: QueueOffset,
         done: Done,
+    },
+    /// Sets a group's offsets, or with `None` removes them. After an error, some may be set.
+    Commit {
+        group: GroupId,
+        commits: Vec<(QueueId, Option<Commit>)>,
+        done: Done,
+    },
+    /// A group's newest commits in these queues, or with `None` in all. They are stored by the
+    /// time of a following `FlushOffsets`.
+    Commits {
+        group: GroupId,
+        queues: Option<Vec<QueueId>>,
+        reply: Reply<Vec<(QueueId, Commit)>>,
     },
     /// Writes the offsets that have been answered and not yet written.
     FlushOffsets(Done),
@@ -213,6 +228,13 @@ pub enum LogCommand<F> {
         reply: Reply<Vec<DamagedFrames>>,
     },
     GiveUpDamage(Vec<Range<Position>>, Done),
+}
+
+/// A committed offset, and what its consumer has said along with it. That may be nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Commit {
+    pub offset: QueueOffset,
+    pub annotation: Arc<[u8]>,
 }
 
 /// What a log can tell at no cost.

@@ -30,7 +30,9 @@ pub mod transactions;
 mod waiting;
 
 pub use client::{Client, ClientId};
-pub use command::{IndexEntry, LogCommand, LogStatus, Probe, QueueStats, Reply, ShardCommand};
+pub use command::{
+    Commit, IndexEntry, LogCommand, LogStatus, Probe, QueueStats, Reply, ShardCommand,
+};
 pub use counters::{Cause, Counters};
 pub use duplicates::DedupWindow;
 pub use error::{Error, ErrorKind};

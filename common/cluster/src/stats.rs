@@ -60,6 +60,8 @@ pub struct TopicStats {
 pub struct GroupStats {
     pub config: GroupSettings,
     pub members: usize,
+    /// That of its members, `rocketmq` or `kafka`, while it has any.
+    pub protocol: Option<String>,
     pub is_broadcast: bool,
     /// The group holds locks on queues.
     pub is_orderly: bool,

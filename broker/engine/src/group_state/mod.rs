@@ -1,8 +1,10 @@
 //! What a queue's log stores about a group's use of it, beside the committed offset.
 
+mod annotations;
 pub(crate) mod coverage;
 mod resent;
 
+pub(crate) use annotations::Annotations;
 pub use resent::Resent;
 use ringmq_store::{Disk, GroupId, GroupStateKey, QueueId, QueueOffset};
 
@@ -27,6 +29,8 @@ pub enum Kind {
     Coverage = 17,
     /// In a topic's first queue: the filter that the group had when its last member left.
     Filter = 18,
+    /// What a consumer has said along with a committed offset. The key's number is that offset.
+    Annotation = 19,
 }
 
 impl Kind {

@@ -59,6 +59,12 @@ impl<D: Disk> Shard<D> {
             C::PutRow { key, value: None, done } => {
                 log.remove(key.as_bytes(), Waiter::Command(done))
             }
+            C::Rows(prefix, reply) => {
+                send(
+                    reply,
+                    log.rows(prefix).map(|(key, value)| (key.into(), value.into())).collect(),
+                );
+            }
             C::Append { queue, hold, records, done } => {
                 store(log, queue, hold, &records, Waiter::Command(done));
             }
@@ -99,6 +105,17 @@ impl<D: Disk> Shard<D> {
                 reply_when_stored(log, reset, done);
                 self.wake_reads(key.queue);
             }
+            C::Commit { group, commits, done } => {
+                let staged = commits.into_iter().try_fold(false, |any, (queue, commit)| {
+                    Ok(self.stage_commit(key(queue, group), commit)? || any)
+                });
+                match staged {
+                    // What it repeats may not be stored yet.
+                    Ok(false) => self.log_command(id, C::FlushOffsets(done)),
+                    staged => reply_when_stored(self.logs.get(id), staged.map(drop), done),
+                }
+            }
+            C::Commits { group, queues, reply } => send(reply, self.commits(id, group, queues)),
             C::FlushOffsets(done) if log.flush_offsets(now) => reply_when_stored(log, Ok(()), done),
             C::FlushOffsets(done) => send(done, Ok(())),
             C::UnreplicatedOffsets(reply) => send(reply, log.unreplicated_offsets()),
@@ -191,6 +208,7 @@ impl<D: Disk> Shard<D> {
 
     fn forget(&mut self, is_gone: impl Fn(&GroupQueue) -> bool) {
         self.offsets.forget(&is_gone);
+        self.annotations.forget(&is_gone);
         self.leases.forget(&is_gone);
     }
 }

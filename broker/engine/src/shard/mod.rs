@@ -6,6 +6,7 @@
 
 mod append;
 mod commands;
+mod commits;
 mod lease;
 mod logs;
 mod query;
@@ -30,6 +31,7 @@ use crate::catalog::Catalog;
 use crate::counters::Counters;
 use crate::duplicates::Duplicates;
 use crate::error::Error;
+use crate::group_state::Annotations;
 use crate::ids::{LinkId, QueueRef, ReplyTo, ShardId};
 use crate::leases::Leases;
 use crate::log::Log;
@@ -110,6 +112,7 @@ pub struct Shard<D: Disk> {
 
     logs: Logs<D>,
     offsets: Offsets,
+    annotations: Annotations,
     leases: Leases<D::File>,
     duplicates: Duplicates,
     throttled: ThrottledAppends,
@@ -139,9 +142,11 @@ impl<D: Disk> Shard<D> {
         let mut offsets = Offsets::new(config.in_memory_bytes);
         let max_bytes = settings.max_transfer_bytes_on_message_in_memory;
         let mut leases = Leases::new(max_bytes, settings.pop_in_flight_limit());
+        let mut annotations = Annotations::default();
         let mut duplicates = Duplicates::new(settings.max_deduplication_keys);
         for log in logs.iter_mut().filter(|log| !log.is_copy()) {
             offsets.recover(log);
+            annotations.recover(log);
             leases.recover(log, now);
             catalog.load().topics().for_each(|topic| duplicates.recover(topic, log, now));
         }
@@ -160,6 +165,7 @@ impl<D: Disk> Shard<D> {
             counters,
             logs: Logs::new(logs, config.link_timeouts, config.is_copy),
             offsets,
+            annotations,
             leases,
             duplicates,
             throttled: ThrottledAppends::default(),

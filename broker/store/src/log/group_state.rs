@@ -57,6 +57,11 @@ impl<D: Disk, W> Log<D, W> {
         self.stage_ordered(Metadata::Offset { queue, group, offset });
     }
 
+    /// Removes a committed offset in the next frame, in order with group state.
+    pub fn remove_offset(&mut self, queue: QueueId, group: GroupId, now: Now) {
+        self.commit_offset_at_once(queue, group, Metadata::NO_OFFSET, now);
+    }
+
     /// `waiter` comes back once all group state, drops and staged offsets so far are stored.
     pub fn after_metadata(&mut self, waiter: W) {
         if let Some(stop) = self.failure.as_ref().or(self.fence.as_ref().filter(|_| self.is_copy()))

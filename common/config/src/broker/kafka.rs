@@ -1,10 +1,12 @@
 //! Where a broker serves Kafka's clients.
 
+use std::time::Duration;
+
 use super::{BrokerConfig as Config, Draft};
 use crate::load::Applied;
 use crate::report::Report;
 use crate::table::{Key, field};
-use crate::value::{self, Parsed};
+use crate::value::{self, MILLISECOND, Parsed, SECOND};
 
 /// The clients of one network reach every broker by that network's addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,6 +23,24 @@ impl KafkaNetwork {
 pub struct Kafka {
     pub internal: KafkaListener,
     pub external: KafkaListener,
+    pub groups: KafkaGroups,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KafkaGroups {
+    pub initial_rebalance_delay: Duration,
+    pub min_session_timeout: Duration,
+    pub consumer_session_timeout: Duration,
+}
+
+impl Default for KafkaGroups {
+    fn default() -> Self {
+        Self {
+            initial_rebalance_delay: 100 * MILLISECOND,
+            min_session_timeout: 6 * SECOND,
+            consumer_session_timeout: 45 * SECOND,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -105,6 +125,20 @@ pub(super) const KEYS: &[Key<Config, Draft>] = &[
         "The `host` or `host:port` that clients of the second port are told to connect to.")
     .own()
     .default_note("`brokerIP1` and `kafkaExternalListenPort`"),
+    field!("kafkaGroupInitialRebalanceDelayMillis",
+        kafka.groups.initial_rebalance_delay: duration(MILLISECOND, Duration::ZERO),
+        "How long an empty classic group waits for a further member before it assigns partitions. \
+         Each one that joins starts the wait again.")
+    .own(),
+    field!("kafkaGroupMinSessionTimeoutMillis",
+        kafka.groups.min_session_timeout: duration(MILLISECOND, MILLISECOND),
+        "The shortest `session.timeout.ms` that a member of a classic group may have.")
+    .own(),
+    field!("kafkaConsumerSessionTimeoutMillis",
+        kafka.groups.consumer_session_timeout: duration(MILLISECOND, SECOND),
+        "How long a member with `group.protocol=consumer` keeps its partitions without a \
+         heartbeat.")
+    .own(),
 ];
 
 pub(super) fn check(config: &Config, applied: &Applied, report: &mut Report) {

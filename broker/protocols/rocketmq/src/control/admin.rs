@@ -106,6 +106,7 @@ pub(super) async fn update_groups(control: &Control, request: &Command) -> Answe
 /// As in RocketMQ, the caller deletes the group's retry and dead-letter topics.
 pub(super) async fn delete_group(control: &Control, request: &Command) -> Answer {
     let name = request.required("groupName")?;
+    control.front_ends.check_idle(name).await?;
     // The second is the field's name in 4.9.
     match request.optional("cleanOffset")?.or(request.optional("removeOffset")?) {
         Some(true) => control.catalog.delete_group_with_offsets(name).await?,

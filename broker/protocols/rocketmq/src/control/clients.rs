@@ -10,8 +10,8 @@ use std::time::Instant;
 use foldhash::HashSet;
 use ringmq_access::{Identity, Kind};
 use ringmq_cluster::TopicSettings;
-use ringmq_control::catalog::CatalogWriter;
-use ringmq_control::{FrontEnd, OffsetReset, Shared, ThreadCommand};
+
+use ringmq_control::{Control, FrontEnd, OffsetReset, Shared, ThreadCommand};
 use ringmq_engine::{ClientId, ErrorKind, LogCommand, QueueRef};
 use ringmq_net::{ConnectionId, Push};
 use ringmq_records::limits::MAX_GROUP_BYTES;
@@ -65,6 +65,15 @@ pub struct Clients {
 }
 
 impl FrontEnd for Clients {
+    fn protocol(&self) -> &'static str {
+        "RocketMQ"
+    }
+
+    fn clients(&self, group: &str) -> Vec<(String, String)> {
+        let all = self.consumers().connections(group).into_iter().flat_map(|it| it.connection_set);
+        all.map(|it| (it.client_id, it.client_addr)).collect()
+    }
+
     fn members(&self, group: &str) -> usize {
         self.consumers().members_of(group)
     }
@@ -139,7 +148,7 @@ impl Clients {
     /// The answer never claims to support the short form of heartbeats, so clients send whole ones.
     pub(super) async fn heartbeat(
         &self,
-        catalog: &CatalogWriter,
+        control: &Control,
         &Asker { client, address, ref who }: &Asker,
         request: &Command,
     ) -> Answer {
@@ -169,21 +178,24 @@ impl Clients {
                 }
             }
             // One client can hold many groups, and a bad one must not cost the others.
-            outcome = outcome.and(self.join(catalog, client, &connection, consumer).await);
+            outcome = outcome.and(self.join(control, client, &connection, consumer).await);
         }
         outcome.map(|()| success(request))
     }
 
     async fn join(
         &self,
-        catalog: &CatalogWriter,
+        control: &Control,
         client: ClientId,
         connection: &Connection,
         consumer: &ConsumerData,
     ) -> Result<(), Rejection> {
         check_client_id(&connection.client_id)?;
-        let name = &consumer.group_name;
+        let (name, catalog) = (&consumer.group_name, &control.catalog);
         name::check_portable_group(name)?;
+        if self.members(name) == 0 {
+            control.front_ends.check_sole(name, self.protocol())?;
+        }
         let retry_topic = match catalog.ensure_group(name).await {
             Ok(_) if self.shared.is_copy => Ok(()),
             Ok(group) => {

@@ -159,7 +159,7 @@ impl Service {
         let Self { control, clients, locking, assigner, retries, relays, send_context } = self;
         let who = &asker.who;
         match request.head.code {
-            HEART_BEAT => clients.heartbeat(&control.catalog, asker, request).await,
+            HEART_BEAT => clients.heartbeat(control, asker, request).await,
             UNREGISTER_CLIENT => clients.unregister(asker.client, request),
             GET_CONSUMER_LIST_BY_GROUP => clients.list_consumers(request),
             CHECK_CLIENT_CONFIG => clients.check_subscription(request),
