@@ -49,7 +49,7 @@ pub struct GroupView {
     pub epoch: Option<u32>,
     /// Its master's `brokerPermission` keeps producers away.
     pub is_drained: bool,
-    pub(crate) consumer_slots: u64,
+    pub consumer_slots: u64,
     pub nodes: Vec<NodeView>,
 }
 

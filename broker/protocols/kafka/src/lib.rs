@@ -6,6 +6,7 @@
 
 mod apis;
 pub mod control;
+mod groups;
 mod names;
 mod refusal;
 pub mod sasl;

@@ -1,6 +1,7 @@
 //! Kafka's requests that are served on the main thread.
 
 mod asker;
+mod groups;
 mod service;
 
 pub use asker::Asker;

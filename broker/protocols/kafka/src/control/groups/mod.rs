@@ -1,0 +1,353 @@
+//! The coordinator of consumer groups: it runs their state machines, and stores what those change.
+//!
+//! The cluster catalog says which broker group's master coordinates a consumer group. Members are
+//! rows of that master's log 0. Offsets are in each queue's own log, in whichever broker group.
+//! No `RefCell` in here stays borrowed across an `await`.
+
+mod admin;
+mod commits;
+mod expiry;
+mod fetch;
+mod find;
+mod journal;
+mod listing;
+mod members;
+mod offsets;
+mod presence;
+mod terms;
+mod topics;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
+use journal::{Batch, Journal};
+use kafka_protocol::ResponseError;
+use presence::Presence;
+use ringmq_access::{Actions, Kind};
+use ringmq_cluster::GroupSettings;
+use ringmq_control::Control;
+use ringmq_engine::{Error, ErrorKind};
+use ringmq_records::{Excerpt, name};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use terms::Terms;
+use tokio::sync::{Notify, OnceCell};
+use tokio::time::{sleep, timeout, timeout_at};
+use topics::TopicCache;
+use tracing::{info, warn};
+
+use super::Asker;
+use crate::groups::{Call, Group, Timeouts};
+use crate::refusal::Refusal;
+
+const PROTOCOL: &str = "Kafka";
+/// For the members of all groups. Log 0 states them again whenever it drops a segment.
+const MAX_BYTES: usize = 64 << 20;
+/// How long a request waits for a write or for another broker, as Kafka's commits do.
+const TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_millis(200);
+const WARN_EVERY: Duration = Duration::from_secs(10);
+
+struct Entry {
+    group: Group,
+    /// The last batch that has rows of the group.
+    batch: Batch,
+    /// Its place in `deadlines`.
+    deadline: Option<Instant>,
+    used_at: Instant,
+}
+
+pub(super) struct Coordinator {
+    control: Rc<Control>,
+    /// The groups that Kafka's clients have joined or created here.
+    groups: RefCell<HashMap<String, Entry>>,
+    /// It is set once `groups` has what is stored.
+    loaded: OnceCell<()>,
+    /// The sum of [`Group::bytes`].
+    bytes: Cell<usize>,
+    members: Cell<usize>,
+    deadlines: RefCell<BTreeSet<(Instant, String)>>,
+    deadline_moved: Notify,
+    /// Nothing may join these groups or commit for them.
+    deleting: RefCell<HashSet<String>>,
+    journal: Journal,
+    terms: Terms,
+    presence: RefCell<Presence>,
+    topics: TopicCache,
+    swept_in_vain_at: Cell<Option<Instant>>,
+    warned_at: Cell<Option<Instant>>,
+}
+
+/// The code for a failure of the store or of another broker.
+fn refusal(Error { kind, message }: Error) -> Refusal {
+    let error = match kind {
+        ErrorKind::UnknownGroup => ResponseError::GroupIdNotFound,
+        ErrorKind::InvalidArgument => ResponseError::InvalidGroupId,
+        ErrorKind::UnknownTopic | ErrorKind::UnknownQueue => ResponseError::UnknownTopicOrPartition,
+        ErrorKind::LimitReached | ErrorKind::QuotaExceeded => ResponseError::PolicyViolation,
+        // Consumers of another protocol have the group, and a commit is as from a stranger.
+        ErrorKind::Forbidden => ResponseError::UnknownMemberId,
+        // Clients ask again without looking for another coordinator.
+        ErrorKind::Busy => ResponseError::CoordinatorLoadInProgress,
+        _ => ResponseError::CoordinatorNotAvailable,
+    };
+    Refusal { error, message }
+}
+
+async fn in_time<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let why = "the store or its replicas are not keeping up; see `ringmq doctor`";
+    timeout(TIMEOUT, work).await.unwrap_or_else(|_| Err(ErrorKind::Unavailable.because(why)))
+}
+
+impl Coordinator {
+    /// Even a broker without Kafka's port keeps offsets for the coordinators of others.
+    pub(super) fn new(control: &Rc<Control>) -> Rc<Self> {
+        let coordinator = Rc::new(Self {
+            control: Rc::clone(control),
+            groups: RefCell::default(),
+            loaded: OnceCell::new(),
+            bytes: Cell::new(0),
+            members: Cell::new(0),
+            deadlines: RefCell::default(),
+            deadline_moved: Notify::new(),
+            deleting: RefCell::default(),
+            journal: Journal::new(&control.shared),
+            terms: Terms::default(),
+            presence: RefCell::default(),
+            topics: TopicCache::default(),
+            swept_in_vain_at: Cell::new(None),
+            warned_at: Cell::new(None),
+        });
+        control.front_ends.add(&coordinator);
+        coordinator.serve_call(offsets::COMMIT, async |it, call| it.store_commits(call).await);
+        coordinator.serve_call(offsets::FETCH, async |it, call| it.read_commits(call).await);
+        coordinator.serve_call(admin::DELETE, async |it, call| it.delete_here(call).await);
+        coordinator.serve_call(listing::LIST, async |it, call| Ok(it.groups_here(&call)));
+        coordinator.serve_call(presence::ONLINE, async |it, call| it.report_online(call).await);
+        coordinator
+    }
+
+    fn serve_call<Q: DeserializeOwned + 'static, A: Serialize>(
+        self: &Rc<Self>,
+        method: &'static str,
+        serve: impl AsyncFn(&Self, Q) -> Result<A, Error> + Copy + 'static,
+    ) {
+        let coordinator = Rc::clone(self);
+        self.control.cluster.calls.serve(method, move |call| {
+            let coordinator = Rc::clone(&coordinator);
+            async move { serve(&coordinator, call).await }
+        });
+    }
+
+    /// Serves until it is dropped.
+    pub(super) async fn run(self: Rc<Self>) {
+        let shared = &self.control.shared;
+        if shared.is_copy {
+            return;
+        }
+        let load = async {
+            while shared.config.kafka.is_on() && self.load().await.is_err() {
+                sleep(RETRY_AFTER).await;
+            }
+        };
+        let (journal, time) = (self.journal.run(), self.keep_time());
+        tokio::join!(load, journal, time, self.keep_sweeping(), self.follow_coordinators());
+    }
+
+    /// Begins this master's term, and restores the groups. It does so once.
+    async fn load(&self) -> Result<(), Error> {
+        let load = async || {
+            self.terms.begin(&self.journal).await?;
+            let (stored, timeouts) = (self.journal.groups().await?, self.timeouts());
+            for (name, rows) in stored {
+                self.insert(&name, Group::new(false));
+                self.change(&name, |group| *group = Group::restore(rows, timeouts, Instant::now()));
+            }
+            Ok(())
+        };
+        match self.loaded.initialized() {
+            true => Ok(()),
+            false => in_time(self.loaded.get_or_try_init(load)).await.map(drop),
+        }
+    }
+
+    fn timeouts(&self) -> Timeouts {
+        let config = &self.control.shared.config.kafka.groups;
+        // Members learn of a change from their heartbeats, which this keeps to 1,000 a second.
+        let heartbeat = Duration::from_millis(self.members.get().clamp(1000, 5000) as u64);
+        Timeouts {
+            initial_delay: config.initial_rebalance_delay,
+            min_session: config.min_session_timeout,
+            session: config.consumer_session_timeout,
+            heartbeat: heartbeat.min(config.consumer_session_timeout / 3),
+        }
+    }
+
+    fn call<'a>(&self, asker: &'a Asker) -> Call<'a> {
+        Call {
+            version: asker.head.version,
+            client_id: &asker.client_name,
+            client_ip: asker.address.ip(),
+            room: MAX_BYTES.saturating_sub(self.bytes.get()),
+            timeouts: self.timeouts(),
+            now: Instant::now(),
+        }
+    }
+
+    fn own_broker(&self) -> &str {
+        &self.control.shared.config.broker_name
+    }
+
+    /// The names of the cluster's other broker groups.
+    fn other_brokers(&self) -> Vec<String> {
+        let view = self.control.shared.cluster.load();
+        let names = view.members.groups.iter().map(|group| group.name.clone());
+        names.filter(|name| name != self.own_broker()).collect()
+    }
+
+    /// Whatever keeps the other master from answering is an error of the kind `Busy`.
+    async fn call_master<A: DeserializeOwned>(
+        &self,
+        broker: &str,
+        method: &str,
+        call: &impl Serialize,
+    ) -> Result<A, Error> {
+        let answer = self.control.cluster.calls.call_master(broker, method, call, TIMEOUT).await;
+        answer.map_err(|error| match refusal(error.clone()).error {
+            ResponseError::CoordinatorNotAvailable => ErrorKind::Busy.because(error),
+            _ => error,
+        })
+    }
+
+    fn coordinates(&self, group: &str) -> bool {
+        let (shared, view) = (&self.control.shared, self.control.shared.cluster.load());
+        !shared.is_copy
+            && view.group_coordinator(group).is_some_and(|it| it.name == self.own_broker())
+    }
+
+    /// The stored name of a group that this broker coordinates, if the asker may do any of `actions`.
+    async fn admit(&self, asker: &Asker, group: &str, actions: Actions) -> Result<String, Refusal> {
+        let stored = asker.stored(group).into_owned();
+        asker.demand(actions, Kind::Group, &stored)?;
+        if let Err(why) = name::check_group(group).and(name::check_group(&stored)) {
+            return Err(Refusal::new(ResponseError::InvalidGroupId, why));
+        }
+        if !self.coordinates(&stored) {
+            return Err(Refusal::new(
+                ResponseError::NotCoordinator,
+                "look the coordinator up again",
+            ));
+        }
+        self.load().await.map_err(refusal)?;
+        Ok(stored)
+    }
+
+    /// Creates the group in the catalog if it is missing, and is `vouched` for by its coordinator
+    /// or groups are created on first use. Until the next `await`, it is not being deleted.
+    async fn open(&self, name: &str, vouched: bool) -> Result<ringmq_store::GroupId, Error> {
+        let (shared, catalog) = (&self.control.shared, &self.control.catalog);
+        if shared.catalog().group(name).is_none() {
+            let settings = |had: Option<&GroupSettings>| {
+                Ok(had.cloned().unwrap_or_else(|| GroupSettings::new(name)))
+            };
+            let create = async || match vouched {
+                true => catalog.update_group(name, settings).await,
+                false => catalog.ensure_group(name).await.map(drop),
+            };
+            match create().await {
+                Err(error) if error.kind == ErrorKind::LimitReached && self.make_room().await => {
+                    create().await?
+                }
+                created => created?,
+            }
+            self.insert(name, Group::new(true));
+        }
+        if self.deleting.borrow().contains(name) {
+            return Err(ErrorKind::Busy.because("the group is being deleted; try again"));
+        }
+        self.change(name, |_| ());
+        shared.catalog().require_group(name).map(|group| group.id)
+    }
+
+    /// Does nothing if the group is known.
+    fn insert(&self, name: &str, group: Group) {
+        let entry = Entry { group, batch: Batch::NONE, deadline: None, used_at: Instant::now() };
+        self.groups.borrow_mut().entry(name.into()).or_insert(entry);
+    }
+
+    fn read<T>(&self, name: &str, read: impl FnOnce(&Group) -> T) -> Option<T> {
+        self.groups.borrow().get(name).map(|entry| read(&entry.group))
+    }
+
+    /// Every change to a group goes through here. `None` if the group is unknown.
+    fn change<T>(&self, name: &str, change: impl FnOnce(&mut Group) -> T) -> Option<T> {
+        let mut groups = self.groups.borrow_mut();
+        let Entry { group, batch, deadline, used_at } = groups.get_mut(name)?;
+        let (bytes, members) = (group.bytes(), group.members());
+        let outcome = change(group);
+        self.bytes.set(self.bytes.get() - bytes + group.bytes());
+        self.members.set(self.members.get() - members + group.members());
+        let rows = group.take_rows();
+        if !rows.is_empty() || members != group.members() {
+            self.presence.borrow_mut().mark_changed(name);
+        }
+        if !rows.is_empty() {
+            *batch = self.journal.stage_group(name, rows);
+        }
+        if *deadline != group.deadline() {
+            let mut deadlines = self.deadlines.borrow_mut();
+            deadline.iter().for_each(|&at| _ = deadlines.remove(&(at, name.into())));
+            *deadline = group.deadline();
+            deadlines.extend(deadline.map(|at| (at, name.into())));
+            self.deadline_moved.notify_one();
+        }
+        *used_at = Instant::now();
+        Some(outcome)
+    }
+
+    /// Ends once all changes to the group so far are stored.
+    async fn settle(&self, name: &str) -> Result<(), Refusal> {
+        let batch = self.groups.borrow().get(name).map_or(Batch::NONE, |entry| entry.batch);
+        self.journal.stored(batch).await.map_err(refusal)
+    }
+
+    async fn keep_time(&self) {
+        loop {
+            let first = self.deadlines.borrow().first().cloned();
+            match first {
+                Some((at, name)) if at <= Instant::now() => {
+                    let late = self.change(&name, |group| group.on_deadline(Instant::now()));
+                    if let Some([first, others @ ..]) = late.as_deref() {
+                        let (first, others) = (Excerpt::of(first), others.len());
+                        info!(
+                            "in the group {name}, the member {first} and {others} more have timed out"
+                        );
+                    }
+                    tokio::task::yield_now().await;
+                }
+                Some((at, _)) => _ = timeout_at(at.into(), self.deadline_moved.notified()).await,
+                None => self.deadline_moved.notified().await,
+            }
+        }
+    }
+
+    /// The code for a response that has no room for a message. Now and then, that is logged.
+    fn code_of(&self, asker: &Asker, group: &str, refusal: &Refusal) -> i16 {
+        let is_routine =
+            refusal.message.is_empty() || refusal.error == ResponseError::NotCoordinator;
+        if !is_routine && self.warned_at.get().is_none_or(|at| at.elapsed() >= WARN_EVERY) {
+            self.warned_at.set(Some(Instant::now()));
+            let (key, address, group) = (asker.head.key, asker.address, Excerpt::of(group));
+            warn!("refused {key:?} from {address} for {group}: {}", refusal.message);
+        }
+        refusal.code()
+    }
+}
+
+/// A refusal that is part of the protocol, and needs no explanation.
+fn routine(error: ResponseError) -> Refusal {
+    Refusal::new(error, "")
+}
