@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::layout::{BROKER_NAME, Layout, remember_port};
 use super::server::Server;
-use super::{Args, name_server_option, program};
+use super::{Args, absence, name_server_option, program};
 use crate::server::{announce, complain, stop_signal};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -152,11 +152,16 @@ fn welcome(layout: &Layout, master: usize, folder: &Path, args: &Args) -> String
     });
     let rows: String = name_servers.chain(brokers).collect();
     let (ringmq, n) = (program(), name_server_option(args.namesrv_port));
+    let kafka = match layout.kafka_addresses.is_empty() {
+        true => absence(args.kafka_port, "--kafka-port"),
+        false => layout.kafka_addresses.join(","),
+    };
     format!(
         "ringmq is ready. Ctrl-C stops it.
 
 {rows}
   namesrvAddr for RocketMQ clients: {addresses}
+  bootstrap.servers for Kafka's:    {kafka}
   settings, logs and data:          {folder}
 
 Try, in another terminal:

@@ -8,20 +8,21 @@ use tempfile::TempDir;
 
 struct Dev {
     process: Process,
-    ports: [Port; 2],
+    ports: [Port; 4],
     folder: TempDir,
 }
 
 impl Dev {
     fn start() -> Self {
-        let (ports, folder) = ([Port::claim(), Port::claim()], scratch());
+        let (ports, folder) = ([(); 4].map(|()| Port::claim()), scratch());
         Self { process: Self::launch(&ports, folder.path()), ports, folder }
     }
 
-    fn launch(ports: &[Port; 2], folder: &Path) -> Process {
-        let [name_server, broker] = ports.each_ref().map(|port| port.number().to_string());
+    fn launch(ports: &[Port; 4], folder: &Path) -> Process {
+        let [name_server, broker, kafka, console] =
+            ports.each_ref().map(|port| port.number().to_string());
         let mut command = ringmq(["dev", "--namesrv-port", &name_server, "--port", &broker]);
-        command.current_dir(folder);
+        command.args(["--kafka-port", &kafka, "--console-port", &console]).current_dir(folder);
         let mut process = Process::spawn(command);
         process.wait_for("ringmq is ready");
         process
@@ -42,9 +43,12 @@ impl Dev {
 #[test]
 fn dev_says_where_it_listens_and_keeps_messages_over_a_restart() {
     let mut dev = Dev::start();
-    let [name_server, broker] = dev.ports.each_ref().map(Port::address);
+    let [name_server, broker, kafka, console] = dev.ports.each_ref().map(Port::address);
     let next_step = format!("send -n {name_server} greetings hello");
     assert_says(&dev.process.stdout(), &[&name_server, &broker, "ringmq-data", &next_step]);
+    assert_says(&dev.process.stdout(), &[&format!("kcat -b {kafka}"), &console]);
+    assert!(std::net::TcpStream::connect(&kafka).is_ok());
+    assert_eq!(ringmq_harness::http(&console, "GET /healthz", b"").0, 200);
 
     assert_says(&dev.output("send greetings hello"), &["sent ", "offset 0"]);
     assert_eq!(dev.output("tail greetings --count 1"), "hello\n");
@@ -54,6 +58,25 @@ fn dev_says_where_it_listens_and_keeps_messages_over_a_restart() {
     assert!(dev.folder.path().join("ringmq-data").is_dir());
     dev.process = Dev::launch(&dev.ports, dev.folder.path());
     assert_eq!(dev.output("tail greetings --count 1"), "hello\n");
+}
+
+#[test]
+fn dev_needs_kafkas_port_only_if_it_was_asked_for() {
+    // If this fails, another program has the port, which does as well.
+    let _holder = std::net::TcpListener::bind("127.0.0.1:9092");
+    let (ports, folder) = ([(); 2].map(|()| Port::claim()), scratch());
+    let [name_server, broker] = ports.each_ref().map(Port::number);
+    let dev = |more: &str| {
+        let words =
+            format!("dev --namesrv-port {name_server} --port {broker} --console-port off{more}");
+        let mut command = ringmq(words.split(' '));
+        command.current_dir(folder.path());
+        Process::spawn(command)
+    };
+    assert_says(&dev(" --kafka-port 9092").fails(), &["127.0.0.1:9092", "--kafka-port"]);
+    let mut without = dev("");
+    without.wait_for("Try, in another terminal");
+    assert_says(&without.stdout(), &["its port is taken; choose another with --kafka-port"]);
 }
 
 #[test]

@@ -24,7 +24,10 @@ impl Site {
 
     fn launch(&self) -> Process {
         let [name_server, broker] = [&self.name_server, &self.broker].map(Port::number);
-        let words = format!("dev --replicas 3 --namesrv-port {name_server} --port {broker}");
+        let kafka = broker + 4;
+        let words = format!(
+            "dev --replicas 3 --namesrv-port {name_server} --port {broker} --kafka-port {kafka}"
+        );
         let mut command = ringmq(words.split(' '));
         command.args(["--dir", "my data #1"]).current_dir(self.folder.path());
         Process::spawn(command)
