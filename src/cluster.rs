@@ -20,6 +20,7 @@ Examples:
   ringmq cluster handover broker-a              before restarting a master, in controller mode
   ringmq cluster promote 10.0.0.6:10911         after losing a master, with fixed roles
   ringmq cluster drain broker-b                 before retiring it
+  ringmq cluster forget broker-b                once it is retired
   ringmq cluster takeover old --to new          its topics and groups, from or to RocketMQ too
   ringmq cluster give-up-damage broker-a        when `ringmq doctor` says so
   ringmq cluster export > cluster.json          its topics and groups";
@@ -53,6 +54,28 @@ pub enum Command {
     Drain(drain::Args),
     /// Give one broker's topics and groups to another, and drain it. Either may be RocketMQ
     Takeover(takeover::Args),
+    /// Forget a broker that is gone for good, or one of its replicas
+    Forget {
+        /// The group's brokerName, or the replica's address
+        #[arg(value_name = "BROKER|HOST:PORT")]
+        name: String,
+        #[command(flatten)]
+        confirm: ConfirmArgs,
+    },
+    /// Make a broker the coordinator of the cluster catalog
+    Coordinate {
+        /// The broker's brokerName
+        broker: String,
+        #[command(flatten)]
+        confirm: ConfirmArgs,
+    },
+    /// Give a broker that has a cluster catalog of its own that of the others
+    Join {
+        /// The broker's brokerName
+        broker: String,
+        #[command(flatten)]
+        confirm: ConfirmArgs,
+    },
     /// Let consumers pass over the messages in damaged parts of a master's store
     GiveUpDamage {
         /// The broker's brokerName
@@ -91,6 +114,18 @@ pub fn run(AdminArgs { command, common }: AdminArgs<Command>) -> Result<()> {
             }
             Command::Drain(args) => drain::run(session, args).await,
             Command::Takeover(args) => takeover::run(session, args).await,
+            Command::Forget { name, confirm } => session
+                .execute(async || session.admin.plan_forget(&name).await, confirm)
+                .await
+                .map(drop),
+            Command::Coordinate { broker, confirm } => {
+                let plan = async || session.admin.plan_coordinate(&broker).await;
+                session.execute(plan, confirm).await.map(drop)
+            }
+            Command::Join { broker, confirm } => session
+                .execute(async || session.admin.plan_join(&broker).await, confirm)
+                .await
+                .map(drop),
             Command::GiveUpDamage { broker, confirm } => {
                 let plan = async || session.admin.plan_give_up_damage(&broker).await;
                 session.execute(plan, confirm).await.map(drop)

@@ -1,7 +1,7 @@
 //! `ringmq group`.
 
 use anyhow::Result;
-use ringmq_admin::humanize::{count, grouped, some, span};
+use ringmq_admin::humanize::{count, grouped, quoted, some, span};
 use ringmq_admin::{GroupChange, GroupDetail, GroupOptions, GroupRow, Kinds, PlanDigest, Rewind};
 use ringmq_records::name;
 
@@ -9,6 +9,7 @@ use crate::manifest;
 use crate::print::say;
 use crate::session::{AdminArgs, ConfirmArgs, ListArgs, no_match, notice, warn};
 use crate::table::{self, lag, or_none, per_second};
+use crate::topic::{queue_name, queue_title};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -122,6 +123,7 @@ pub fn run(AdminArgs { command, common }: AdminArgs<Command>) -> Result<()> {
                 let plan = session.agree(plan, |plan| plan, confirm).await?;
                 session.apply(plan, confirm, async || Ok(())).await.inspect(|plan| {
                     if plan.is_applied && !session.json && plan.counts.values().any(|&n| n > 0) {
+                        let group = quoted(&group);
                         notice(&format!("`ringmq group rewind {group} --undo` takes it back."));
                     }
                 })
@@ -175,9 +177,18 @@ fn show(detail: &GroupDetail) -> Result<()> {
             [it.offset, it.max_offset, it.lag.messages, it.lag.in_flight].map(grouped);
         let stalled = or_none((it.lag.messages > 0).then(|| span(it.lag.stalled_millis)));
         let (topic, broker) = (it.topic.clone(), it.broker.clone());
-        [topic, broker, it.queue_id.to_string(), offset, next, unread, in_flight, stalled]
+        [
+            topic,
+            broker,
+            queue_name(it.queue_id, it.partition),
+            offset,
+            next,
+            unread,
+            in_flight,
+            stalled,
+        ]
     });
-    let titles =
-        ["TOPIC", "BROKER", ">QUEUE", ">OFFSET", ">NEXT", ">LAG", ">IN FLIGHT", ">STILL FOR"];
+    let queue = queue_title(detail.queues.iter().any(|it| it.partition.is_some()));
+    let titles = ["TOPIC", "BROKER", queue, ">OFFSET", ">NEXT", ">LAG", ">IN FLIGHT", ">STILL FOR"];
     table::section(titles, queues)
 }

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
+use ringmq_admin::Admin;
 use ringmq_client::{Error, PullConsumer, PullStatus, StoredMessage};
 use ringmq_records::{TagFilter, name, sql};
 use ringmq_remoting::body::MessageQueue;
@@ -16,7 +17,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use crate::print::{Done, Printer};
-use crate::session::{NameServerArgs, with_remedy};
+use crate::session::{NameServerArgs, warn, with_remedy};
 
 const LONG_POLL: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -65,7 +66,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     name::check_topic(&args.topic)?;
     name::check_group(&args.group)?;
-    let consumer = PullConsumer::new(args.name_servers.cluster()?, &args.group);
+    let cluster = args.name_servers.cluster()?;
+    let (admin, consumer) = (Admin::new(cluster.clone()), PullConsumer::new(cluster, &args.group));
     let (consumer, is_filtered) = match &args.sql {
         Some(text) => sql::Expression::parse(text).map(|_| (consumer.with_sql(text), true))?,
         None => (consumer.with_tags(&args.tag), !TagFilter::parse(&args.tag)?.is_all()),
@@ -74,6 +76,7 @@ pub fn run(args: Args) -> Result<()> {
         Tail { consumer, topic: &args.topic, printer: Printer::new(args.json, args.count) };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
+        warn(&admin.down_with(&args.topic).await);
         let (queues, is_new) = tail.wait_for_queues().await?;
         let last = Some(args.last).filter(|_| !args.from_beginning && !is_new);
         let depth = match last {

@@ -156,7 +156,7 @@ pub fn row(broker: &BrokerOverview) -> [String; 10] {
     [
         broker.name.clone(),
         broker.address.clone(),
-        if broker.is_master { "master" } else { "slave" }.into(),
+        or_none((!broker.is_down).then_some(if broker.is_master { "master" } else { "slave" })),
         of(|it| per_second(it.received.now)),
         of(|it| per_second(it.delivered.now)),
         of(|it| {

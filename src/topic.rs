@@ -44,7 +44,7 @@ pub enum Command {
     Balance {
         /// [default: all but the internal ones]
         topics: Vec<String>,
-        /// Also ordered topics, whose keys will move to other queues
+        /// Also ordered topics and those that Kafka's clients can use, whose keys will move to other queues
         #[arg(long)]
         ordered: bool,
         #[command(flatten)]
@@ -137,6 +137,7 @@ pub fn row(topic: &TopicRow) -> [String; 8] {
         (read, write) if read == write => read.to_string(),
         (read, write) => format!("{read}r/{write}w"),
     };
+    let down = topic.brokers_down.iter().map(|name| format!("{name} (down)"));
     [
         topic.name.clone(),
         queues,
@@ -145,8 +146,16 @@ pub fn row(topic: &TopicRow) -> [String; 8] {
         bandwidth(topic.received),
         topic.groups.to_string(),
         grouped(topic.lag),
-        some(&topic.brokers),
+        some(down.chain(topic.brokers.clone())),
     ]
+}
+
+pub fn queue_title(has_partitions: bool) -> &'static str {
+    if has_partitions { ">QUEUE (PARTITION)" } else { ">QUEUE" }
+}
+
+pub fn queue_name(queue_id: i32, partition: Option<u32>) -> String {
+    partition.map_or(queue_id.to_string(), |partition| format!("{queue_id} ({partition})"))
 }
 
 fn show(detail: &TopicDetail) -> Result<()> {
@@ -170,9 +179,10 @@ fn show(detail: &TopicDetail) -> Result<()> {
             [it.min_offset, it.max_offset, it.max_offset.saturating_sub(it.min_offset)]
                 .map(grouped);
         let stored = or_none(it.last_stored.map(time::show));
-        [it.broker.clone(), it.queue_id.to_string(), first, next, held, stored]
+        [it.broker.clone(), queue_name(it.queue_id, it.partition), first, next, held, stored]
     });
-    table::section(["BROKER", ">QUEUE", ">FIRST", ">NEXT", ">MESSAGES", "LAST STORED"], queues)?;
+    let queue = queue_title(detail.queues.iter().any(|it| it.partition.is_some()));
+    table::section(["BROKER", queue, ">FIRST", ">NEXT", ">MESSAGES", "LAST STORED"], queues)?;
     let reader = |it: &Reader| {
         let [messages, age] = lag(it.lag);
         [it.group.clone(), it.members.to_string(), per_second(it.delivered), messages, age]

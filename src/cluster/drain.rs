@@ -51,13 +51,29 @@ fn quiet_time(text: &str) -> Result<Duration, String> {
 fn obstacles(state: &DrainState, quiet_for: u64) -> String {
     let groups =
         some(std::collections::BTreeSet::from_iter(state.lagging.iter().map(|it| &it.group)));
+    let or_kafka = if state.partitions > 0 { ", or that write to its partitions" } else { "" };
     let all = [
-        (state.quiet_seconds < quiet_for, "producers that may have an old route".into()),
+        (
+            state.quiet_seconds < quiet_for,
+            format!("producers that may have an old route{or_kafka}"),
+        ),
         (state.unread > 0, format!("{} (of {groups})", count(state.unread, "unread message"))),
         (state.timers > 0, count(state.timers, "pending timer")),
         (state.open_transactions > 0, count(state.open_transactions, "open transaction")),
     ];
     Vec::from_iter(all.into_iter().filter_map(|(holds, text)| holds.then_some(text))).join(", ")
+}
+
+fn show_drained(broker: &str, state: &DrainState) -> Result<()> {
+    say(&format!("{broker} is drained, and can be stopped."))?;
+    let forget = format!("`ringmq cluster forget {broker}`");
+    say(&match state.partitions {
+        0 => format!("If that is for good, {forget} then ends the tools' warnings about it."),
+        partitions => format!(
+            "Kafka's clients then cannot use its {}, until {forget} starts those anew elsewhere.",
+            count(partitions, "partition")
+        ),
+    })
 }
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
@@ -93,8 +109,7 @@ pub async fn wait(
             state.quiet_seconds = state.quiet_seconds.min(began.elapsed().as_secs());
         }
         if state.is_drained(quiet_for) {
-            return session
-                .show(&state, |_| say(&format!("{broker} is drained, and can be stopped.")));
+            return session.show(&state, |state| show_drained(broker, state));
         }
         if wait.timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
             bail!(

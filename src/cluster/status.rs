@@ -35,12 +35,12 @@ fn show(Replicas { groups, controllers, .. }: &Replicas) -> Result<()> {
         if index > 0 {
             say("")?;
         }
-        print_group(group)?;
+        print_group(group, groups.len() > 1)?;
     }
     print_controllers(controllers)
 }
 
-fn print_group(group: &Group) -> Result<()> {
+fn print_group(group: &Group, has_others: bool) -> Result<()> {
     let mode = group.mode.map(|mode| match mode {
         ReplicationMode::Async => "asynchronous",
         ReplicationMode::Sync => "synchronous",
@@ -52,6 +52,7 @@ fn print_group(group: &Group) -> Result<()> {
         Some(group.broker_name.clone()),
         mode.map(String::from),
         group.epoch.map(|epoch| format!("epoch {epoch}")),
+        (group.is_coordinator && has_others).then(|| "coordinates the catalog".into()),
         is_stuck.then(|| "no master takes writes".into()),
     ];
     say(&facts.into_iter().flatten().collect::<Vec<_>>().join(", "))?;

@@ -9,6 +9,7 @@ mod attributes;
 mod concurrent;
 mod config;
 mod doctor;
+mod down;
 mod groups;
 mod import;
 mod logs;

@@ -36,8 +36,16 @@ impl Site {
 
     /// After `kill -9`.
     pub fn crash(&mut self, number: usize) {
+        self.kill(number);
+        self.boot(number);
+    }
+
+    pub fn kill(&mut self, number: usize) {
         self.brokers[number].kill();
         eventually("it is out", || self.name_server.members(&format!("b{number}")).is_empty());
+    }
+
+    pub fn boot(&mut self, number: usize) {
         self.brokers[number].boot();
         self.await_registration(number);
     }

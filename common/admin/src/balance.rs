@@ -15,13 +15,15 @@ use crate::{Admin, BrokerOverview, Error, Plan, Result};
 
 /// A topic counts as taking at least so many bytes a second, so that a trickle moves no queue.
 const LEAST_LOAD: f64 = 1e6;
+const GAINS_PARTITIONS: &str =
+    "Kafka's partitions do not move, and new ones would change where its keys go";
 
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Balance {
     /// The topics to balance. By default, all but the internal ones.
     pub topics: Vec<String>,
-    /// Also balance ordered topics, whose keys will move to other queues.
+    /// Also balance ordered topics and those that Kafka's clients can use, whose keys will move to other queues.
     pub ordered: bool,
 }
 
@@ -64,11 +66,12 @@ impl Admin {
             named => rows.retain(|row| named.contains(&row.name)),
         }
         rows.sort_by(|a, b| b.received.bytes.total_cmp(&a.received.bytes));
-        let mut plan = Plan::that_asks();
+        let mut plan = metadata.plan_for(&[], Plan::that_asks());
         for row in rows {
             let why_not = match row.name.as_str() {
                 _ if row.is_internal => "it is internal",
                 name if metadata.is_ordered(name) && !balance.ordered => "it is ordered",
+                name if has_partitions(&metadata, name) && !balance.ordered => GAINS_PARTITIONS,
                 name if has_attribute(&metadata, name, "dedup.window", |_| true) => {
                     "it suppresses duplicates on each broker apart"
                 }
@@ -83,7 +86,7 @@ impl Admin {
             };
             let why = format!("{} is left as it is, because {why_not}", row.name);
             if balance.topics.len() == 1 {
-                let is_ordered = why_not == "it is ordered";
+                let is_ordered = ["it is ordered", GAINS_PARTITIONS].contains(&why_not);
                 let remedy = if is_ordered { "; add --ordered to move its keys" } else { "" };
                 return Err(Error::Conflict(why + remedy));
             }
@@ -155,6 +158,11 @@ impl Admin {
         }
         Ok(())
     }
+}
+
+fn has_partitions(metadata: &ClusterMetadata, topic: &str) -> bool {
+    let hosts = metadata.topic_hosts(topic);
+    hosts.iter().any(|(host, _)| metadata.census.serves_kafka(&host.node.cluster))
 }
 
 fn has_attribute(

@@ -1,12 +1,17 @@
 //! Deleting topics and groups, and counting what goes with them.
 
+use std::collections::BTreeSet;
+
 use ringmq_client::Broker;
 use ringmq_cluster::progress::HeldCount;
 use ringmq_records::name;
 use ringmq_remoting::Command;
-use ringmq_remoting::code::request::{DELETE_TOPIC_IN_BROKER, DELETE_TOPIC_IN_NAMESRV};
+use ringmq_remoting::code::request::{
+    DELETE_TOPIC_IN_BROKER, DELETE_TOPIC_IN_CLUSTER, DELETE_TOPIC_IN_NAMESRV,
+};
 use ringmq_remoting::code::response::TOPIC_NOT_EXIST;
 
+use crate::census::Absent;
 use crate::groups::deletion;
 use crate::humanize::{count, some};
 use crate::metadata::{BrokerMetadata, ClusterMetadata, Scope, held_of, topics_of};
@@ -37,7 +42,10 @@ async fn resent(broker: &Broker, host: &BrokerMetadata, topic: &str) -> Result<u
 
 impl Admin {
     pub async fn plan_topic_deletion(&self, name: &str) -> Result<Plan> {
-        let metadata = self.topic_metadata(name).await?.complete()?;
+        let metadata = self.metadata(Scope::Topic(name)).await?.complete()?;
+        if metadata.topic_rows().iter().all(|row| row.name != name) {
+            return Err(self.no_topic(name).await);
+        }
         let mut plan = Plan::that_asks();
         self.delete_topic(&mut plan, &metadata, name).await?;
         let readers = metadata.lagging_readers();
@@ -105,6 +113,16 @@ impl Admin {
             let request = Command::request(DELETE_TOPIC_IN_BROKER).with("topic", name);
             plan.call(Phase::DeleteTopics, host.node.master()?, request);
         }
+        let census = &metadata.census;
+        let absent = Vec::from_iter(census.absent.iter().filter(|it| census.holds(it, name)));
+        for Absent { name: broker, .. } in &absent {
+            plan.steps
+                .push(format!("delete {name} on {broker}, with its messages, once that is up"));
+        }
+        for cluster in BTreeSet::from_iter(absent.iter().map(|it| &it.cluster)) {
+            let request = Command::request(DELETE_TOPIC_IN_CLUSTER).with("topic", name);
+            plan.call(Phase::DeleteInCatalog, &census.coordinator(cluster)?.address, request);
+        }
         for address in self.cluster.name_servers().addresses() {
             let request = Command::request(DELETE_TOPIC_IN_NAMESRV).with("topic", name);
             plan.call(Phase::DeleteRoutes, &address, request);
@@ -120,7 +138,7 @@ impl Admin {
             let members = count(row.members as u64, "member");
             return Err(Error::Conflict(format!("{name} has {members} online; stop them first")));
         }
-        let mut plan = Plan::that_asks();
+        let mut plan = metadata.plan_for(&[], Plan::that_asks());
         plan.count("unread", row.lag.messages);
         for (host, group) in metadata.group_hosts(name) {
             let (broker, address) = (&host.node.name, host.node.master()?);

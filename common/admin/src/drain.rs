@@ -8,6 +8,7 @@ use ringmq_remoting::code::request::UPDATE_BROKER_CONFIG;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::census::Topics;
 use crate::humanize::{count, some};
 use crate::metadata::Scope;
 use crate::nodes::{Node, if_supported, is_unsupported, named};
@@ -30,6 +31,8 @@ pub struct DrainState {
     pub unread: u64,
     pub timers: u64,
     pub open_transactions: u64,
+    /// The partitions that Kafka's clients can use there. A drain does not move them.
+    pub partitions: u64,
     /// The first 100 that have unread messages there.
     pub lagging: Vec<Reader>,
 }
@@ -146,6 +149,11 @@ impl Admin {
         if !ordered.is_empty() {
             plan.caution(format!("the keys of ordered topics will move to other queues, and may overtake their earlier messages: {}", some(ordered)));
         }
+        let partitions = metadata.census.partitions_on(&replicas[0]);
+        if !partitions.is_empty() {
+            let topics = some(partitions.iter().map(|it| it.0));
+            plan.caution(format!("Kafka's partitions stay on {name}, and their producers go on writing there, so it is drained only once those have stopped: {topics}"));
+        }
         plan.asks_first = true;
         plan.count("unread", self.drain_state(broker).await?.unread);
         Ok(plan)
@@ -163,6 +171,10 @@ impl Admin {
         if (1..=MAX_TIMERS_TO_RECOUNT).contains(&state.timers) {
             let held = if_supported(peer.held_total().await)?;
             state.timers = held.map_or(state.timers, |held| held.timers);
+        }
+        if self.census(Topics::None).await?.serves_kafka(&node.cluster) {
+            let census = self.census(Topics::All).await?;
+            state.partitions = census.partitions_on(&node).iter().map(|it| u64::from(it.1)).sum();
         }
         let mut lagging = self.metadata_of(vec![node], Scope::Groups).await?.lagging_readers();
         state.unread = lagging.iter().map(Reader::unread).sum();

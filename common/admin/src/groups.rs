@@ -11,6 +11,7 @@ use ringmq_remoting::code::request::DELETE_SUBSCRIPTIONGROUP;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::census::Topics;
 use crate::listing::{Keys, Row};
 use crate::metadata::{BrokerMetadata, ClusterMetadata, Scope};
 use crate::plan::Phase;
@@ -62,6 +63,8 @@ pub struct Progress {
     pub topic: String,
     pub broker: String,
     pub queue_id: i32,
+    /// The queue's number for Kafka's clients, if the cluster serves them.
+    pub partition: Option<u32>,
     pub offset: u64,
     pub max_offset: u64,
     pub lag: Backlog,
@@ -195,6 +198,10 @@ impl Admin {
         let (mut members, mut subscriptions, mut queues) =
             (BTreeMap::new(), BTreeMap::new(), Vec::new());
         let mut can_undo_rewind = false;
+        let serves_kafka =
+            hosts.iter().any(|(it, _)| metadata.census.serves_kafka(&it.node.cluster));
+        let census =
+            if serves_kafka { self.census(Topics::All).await? } else { Default::default() };
         for (host, group) in &hosts {
             let broker = self.broker(&host.node).await?;
             let online = broker.members(name).await?.unwrap_or_default();
@@ -210,7 +217,9 @@ impl Admin {
                     continue;
                 }
                 let stats = broker.consume_stats(name, Some(topic)).await?;
+                let numbers = census.partition_numbers(&host.node, topic);
                 queues.extend(stats.offset_table.0.into_iter().map(|(queue, offsets)| Progress {
+                    partition: numbers.get(queue.queue_id as usize).copied(),
                     topic: queue.topic,
                     broker: queue.broker_name,
                     queue_id: queue.queue_id,
@@ -222,7 +231,7 @@ impl Admin {
             let undo = broker.consume_stats(&name::undo_group(name), None).await?;
             can_undo_rewind |= !undo.offset_table.0.is_empty();
         }
-        queues.sort_by(|a, b| a.topic.cmp(&b.topic));
+        queues.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
         Ok(GroupDetail {
             group: metadata.group_rows().pop().expect("it exists"),
             settings: GroupOptions::of(&hosts[0].1.config),
@@ -237,7 +246,7 @@ impl Admin {
 
     pub async fn plan_new_group(&self, name: &str, change: &GroupChange) -> Result<Plan> {
         let metadata = self.metadata(Scope::Group(name)).await?.complete()?;
-        let mut plan = Plan::default();
+        let mut plan = metadata.plan_to_create(&change.brokers);
         let model = metadata.group_hosts(name).first().map(|(_, group)| group.config.clone());
         let wanted = change.settings.over(model.unwrap_or_else(|| GroupSettings::new(name)));
         for host in metadata.chosen(&change.brokers)? {
@@ -257,7 +266,7 @@ impl Admin {
 
     pub async fn plan_group_change(&self, name: &str, change: &GroupChange) -> Result<Plan> {
         let metadata = self.group_metadata(name).await?.complete()?;
-        let mut plan = Plan::default();
+        let mut plan = metadata.plan_for(&change.brokers, Plan::default());
         for (host, group) in
             metadata.narrow(metadata.group_hosts(name), &change.brokers, "group", name)?
         {

@@ -35,6 +35,11 @@ pub fn span(millis: u64) -> String {
     }
 }
 
+/// A name as a word of a shell command, so that a remedy can be pasted.
+pub fn quoted(name: &str) -> String {
+    shlex::try_quote(name).map_or_else(|_| format!("{name:?}"), Into::into)
+}
+
 /// The first few names, and how many more there are.
 pub fn some(names: impl IntoIterator<Item = impl ToString>) -> String {
     const NAMED: usize = 5;

@@ -5,6 +5,8 @@
 //! first a [`Plan`], which can be shown, and for which every broker must answer.
 
 mod balance;
+mod catalog_repairs;
+mod census;
 mod damage;
 mod deletion;
 mod digest;

@@ -11,7 +11,7 @@ use crate::groups::set_group;
 use crate::humanize::some;
 use crate::metadata::{BrokerMetadata, ClusterMetadata, Scope};
 use crate::nodes::{chosen, named};
-use crate::{Access, Admin, GroupOptions, Plan, Result};
+use crate::{Access, Admin, Error, GroupOptions, Plan, Result};
 
 /// Stands for every broker that is not named.
 const EVERY_BROKER: &str = "*";
@@ -114,12 +114,17 @@ fn describe<T>(kind: &str, entries: &BTreeMap<String, BTreeMap<String, T>>) -> V
 
 impl Admin {
     pub async fn export(&self, kinds: Kinds) -> Result<Manifest> {
-        Ok(Manifest::of(&self.metadata(Scope::All).await?.complete()?, kinds))
+        let metadata = self.metadata(Scope::All).await?.complete()?;
+        match metadata.warnings().pop() {
+            Some(why) => Err(Error::Conflict(format!("the export would be incomplete: {why}"))),
+            None => Ok(Manifest::of(&metadata, kinds)),
+        }
     }
 
     /// Plans to create and change, never to delete. What only the cluster has is a caution.
     pub async fn plan_manifest(&self, manifest: &Manifest, kinds: Kinds) -> Result<Plan> {
-        let (metadata, mut plan) = (self.metadata(Scope::All).await?.complete()?, Plan::default());
+        let metadata = self.metadata(Scope::All).await?.complete()?;
+        let mut plan = metadata.plan_for(&[], Plan::default());
         let mut extra = Manifest::of(&metadata, kinds);
         for (name, entries) in
             Vec::from_iter(manifest.topics.iter().filter(|_| kinds != Kinds::Groups))

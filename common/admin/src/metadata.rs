@@ -10,8 +10,10 @@ use ringmq_cluster::stats::{Backlog, GroupStats, TopicStats};
 use ringmq_records::name::{self, is_internal_group};
 use ringmq_remoting::body::{MessageModel, TopicConfig};
 
+use crate::census::{Census, Topics};
+use crate::humanize::some;
 use crate::nodes::{Node, chosen, if_supported, named};
-use crate::{Admin, Error, Result};
+use crate::{Admin, Error, Plan, Result};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Scope<'a> {
@@ -31,6 +33,8 @@ pub(crate) struct BrokerMetadata {
 #[derive(Default)]
 pub(crate) struct ClusterMetadata {
     pub hosts: Vec<BrokerMetadata>,
+    /// It has the catalog's rows for the topics in the scope.
+    pub census: Census,
     missing: Vec<(Node, Error)>,
     /// For each topic, its groups with the numbers of their hosts. A plan may ask for every topic.
     groups_by_topic: OnceLock<BTreeMap<String, Vec<(usize, String)>>>,
@@ -38,12 +42,26 @@ pub(crate) struct ClusterMetadata {
 
 impl ClusterMetadata {
     pub(crate) fn warnings(&self) -> Vec<String> {
-        self.missing.iter().map(|(node, why)| node.left_out(why)).collect()
+        let silent = self.missing.iter().map(|(node, why)| node.left_out(why));
+        silent.chain(self.census.warnings()).collect()
     }
 
-    /// Fails unless every broker has answered, as a change must not overlook any.
+    /// Fails unless every broker in the routes has answered, as a change must not overlook any.
     pub(crate) fn complete(mut self) -> Result<Self> {
         self.missing.pop().map_or(Ok(self), |(_, why)| Err(why))
+    }
+
+    /// `plan`, with a caution for each of `brokers` that is down. Without names, for all.
+    pub(crate) fn plan_for(&self, brokers: &[String], mut plan: Plan) -> Plan {
+        self.census.caution(&mut plan, brokers);
+        plan
+    }
+
+    /// As [`Self::plan_for`], for creating something. That loses nothing, so it does not ask.
+    pub(crate) fn plan_to_create(&self, brokers: &[String]) -> Plan {
+        let mut plan = self.plan_for(brokers, Plan::default());
+        plan.asks_first = false;
+        plan
     }
 
     pub(crate) fn nodes(&self) -> Vec<Node> {
@@ -115,7 +133,14 @@ impl ClusterMetadata {
 
 impl Admin {
     pub(crate) async fn metadata(&self, scope: Scope<'_>) -> Result<ClusterMetadata> {
-        self.metadata_of(self.leaders().await?, scope).await
+        let topics = match scope {
+            Scope::All => Topics::All,
+            Scope::Topic(topic) => Topics::One(topic),
+            Scope::Groups | Scope::Group(_) => Topics::None,
+        };
+        let census = self.census(topics).await?;
+        let metadata = self.metadata_of(census.leaders(), scope).await?;
+        Ok(ClusterMetadata { census, ..metadata })
     }
 
     pub(crate) async fn metadata_of(
@@ -179,6 +204,14 @@ impl Admin {
     }
 
     pub(crate) async fn no_topic(&self, topic: &str) -> Error {
+        let absent = self.census(Topics::One(topic)).await.unwrap_or_default().absent;
+        if let Some(first) = absent.first().filter(|_| !name::is_retry_topic(topic)) {
+            let (all, first) = (some(absent.iter().map(|it| &it.name)), &first.name);
+            return Error::Conflict(format!(
+                "{topic} is only on brokers that are down: {all}; start them, or if one is gone \
+                 for good, `ringmq cluster forget {first}`"
+            ));
+        }
         let (known, _) = self.visible_topics().await.unwrap_or_default();
         if let Some(real) = known.iter().find(|it| *it != topic && name::alias(it) == topic) {
             return Error::NotFound(format!("{topic} is an alias; name the topic {real}"));
@@ -193,10 +226,17 @@ impl Admin {
         if !metadata.group_hosts(group).is_empty() {
             return Ok(metadata);
         }
-        let nodes = metadata.complete()?.nodes();
+        let metadata = metadata.complete()?;
+        let (nodes, down) =
+            (metadata.nodes(), some(metadata.census.absent.iter().map(|it| &it.name)));
         let known = self.ask_each(&nodes, |broker| async move { broker.groups().await }).await;
         let known = BTreeSet::from_iter(known.into_iter().flatten().flat_map(BTreeMap::into_keys));
-        Err(Error::unknown("consumer group", group, known, "`ringmq group list` shows them"))
+        let unknown =
+            Error::unknown("consumer group", group, known, "`ringmq group list` shows them");
+        Err(match down.is_empty() {
+            true => unknown,
+            false => Error::NotFound(format!("{unknown} (not asked, for being down: {down})")),
+        })
     }
 }
 

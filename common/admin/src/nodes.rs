@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ringmq_client::{Broker, Error as ClientError};
-use ringmq_remoting::body::MASTER_ID;
+use ringmq_remoting::body::{ClusterInfo, MASTER_ID};
 use ringmq_remoting::code::response::REQUEST_CODE_NOT_SUPPORTED;
 
+use crate::census::Topics;
 use crate::humanize::some;
 use crate::{Admin, Error, Result};
 
 /// A broker that takes longer over a question is left out, with a warning.
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How many brokers are asked at once: well within the usual limit on open files.
-const AT_ONCE: usize = 128;
+pub(crate) const AT_ONCE: usize = 128;
 
 /// One broker process.
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
@@ -82,28 +83,30 @@ pub(crate) fn chosen<'a>(nodes: &'a [Node], names: &[String]) -> Result<Vec<&'a 
     }
 }
 
-impl Admin {
-    /// Every broker in the routes by name, each master before its slaves.
-    pub(crate) async fn nodes(&self) -> Result<Vec<Node>> {
-        let mut nodes = Vec::new();
-        for (name, group) in self.cluster.name_servers().cluster_info().await?.broker_addr_table {
-            for (id, address) in group.broker_addrs {
-                nodes.push(Node {
-                    cluster: group.cluster.clone(),
-                    name: name.clone(),
-                    id,
-                    address,
-                });
-            }
+/// Every broker in the routes by name, each master before its slaves.
+pub(crate) fn nodes_in(routes: ClusterInfo) -> Vec<Node> {
+    let mut nodes = Vec::new();
+    for (name, group) in routes.broker_addr_table {
+        for (id, address) in group.broker_addrs {
+            nodes.push(Node { cluster: group.cluster.clone(), name: name.clone(), id, address });
         }
-        Ok(nodes)
+    }
+    nodes
+}
+
+pub(crate) fn leaders_among(mut nodes: Vec<Node>) -> Vec<Node> {
+    nodes.dedup_by(|later, first| later.name == first.name);
+    nodes
+}
+
+impl Admin {
+    pub(crate) async fn nodes(&self) -> Result<Vec<Node>> {
+        Ok(nodes_in(self.cluster.name_servers().cluster_info().await?))
     }
 
     /// Each master, or in its absence a slave.
     pub(crate) async fn leaders(&self) -> Result<Vec<Node>> {
-        let mut nodes = self.nodes().await?;
-        nodes.dedup_by(|later, first| later.name == first.name);
-        Ok(nodes)
+        Ok(leaders_among(self.nodes().await?))
     }
 
     pub(crate) async fn broker(&self, node: &Node) -> Result<Broker> {
@@ -141,7 +144,8 @@ impl Admin {
         &self,
         question: impl Fn(Broker) -> F,
     ) -> Result<(Vec<(Node, T)>, Vec<String>)> {
-        let (nodes, mut parts, mut missing) = (self.leaders().await?, Vec::new(), Vec::new());
+        let census = self.census(Topics::None).await?;
+        let (nodes, mut parts, mut missing) = (census.leaders(), Vec::new(), Vec::new());
         for (node, answer) in nodes.iter().zip(self.ask_each(&nodes, question).await) {
             match answer {
                 Ok(answer) => parts.push((node.clone(), answer)),
@@ -151,7 +155,8 @@ impl Admin {
         if let Some((_, why)) = missing.pop_if(|_| parts.is_empty()) {
             return Err(why);
         }
-        Ok((parts, missing.iter().map(|(node, why)| node.left_out(why)).collect()))
+        let silent = missing.iter().map(|(node, why)| node.left_out(why));
+        Ok((parts, silent.chain(census.warnings()).collect()))
     }
 
     /// What each leader that `names` [choose](chosen) says. All of them must answer.
@@ -165,7 +170,7 @@ impl Admin {
         nodes.into_iter().zip(answers).map(|(node, answer)| Ok((node, answer?))).collect()
     }
 
-    async fn ask<T, F: Future<Output = ringmq_client::Result<T>>>(
+    pub(crate) async fn ask<T, F: Future<Output = ringmq_client::Result<T>>>(
         &self,
         address: &str,
         question: impl Fn(Broker) -> F,

@@ -7,6 +7,7 @@ use ringmq_cluster::stats::{Backlog, BrokerStats, Rate};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::census::{Absent, Census, Topics};
 use crate::metadata::Scope;
 use crate::nodes::{Node, is_unsupported, named};
 use crate::{Admin, Error, GroupRow, Listing, Order, Result, TopicRow};
@@ -25,12 +26,14 @@ pub struct Overview {
     pub warnings: Vec<String>,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Default, Serialize, ToSchema)]
 pub struct BrokerOverview {
     pub cluster: String,
     pub name: String,
     pub address: String,
     pub is_master: bool,
+    /// The cluster catalog lists it, and no replica of its group is in the routes.
+    pub is_down: bool,
     #[serde(rename = "vitals")]
     pub stats: Option<BrokerStats>,
     /// Why `vitals` is missing.
@@ -53,9 +56,9 @@ pub(crate) fn takes_sends(brokers: &[BrokerOverview], address: &str) -> bool {
 }
 
 impl Admin {
-    /// Every broker in the routes, with so many seconds of its history.
+    /// Every broker in the routes or in a group that is down, with so many seconds of its history.
     pub async fn brokers(&self, history_seconds: u32) -> Result<Vec<BrokerOverview>> {
-        let nodes = self.nodes().await?;
+        let Census { nodes, absent, .. } = self.census(Topics::None).await?;
         let answers = self
             .ask_each(&nodes, |broker| async move {
                 Ok((broker.broker_stats(history_seconds).await?, broker.replica_report().await?))
@@ -80,11 +83,23 @@ impl Admin {
                 name,
                 address,
                 is_master,
+                is_down: false,
                 stats,
                 problem,
                 refusal,
             });
         }
+        for Absent { cluster, name, addresses } in absent {
+            brokers.extend(addresses.into_iter().map(|address| BrokerOverview {
+                cluster: cluster.clone(),
+                name: name.clone(),
+                address,
+                is_down: true,
+                problem: Some("down".into()),
+                ..BrokerOverview::default()
+            }));
+        }
+        brokers.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(brokers)
     }
 

@@ -55,6 +55,8 @@ pub(crate) enum Phase {
     Rewind,
     /// An undo replaces the offsets that it goes back to only once it is there.
     ReplaceUndo,
+    /// The catalog has the brokers that are down delete a topic once they return.
+    DeleteInCatalog,
     DeleteTopics,
     DeleteRoutes,
     DeleteGroups,

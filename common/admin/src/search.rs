@@ -11,6 +11,7 @@ use ringmq_remoting::pull::{PullRequest, flag};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use crate::census::{Absent, Topics};
 use crate::humanize::{count, grouped};
 use crate::nodes::{Node, is_unsupported, named};
 use crate::time::Zone;
@@ -53,7 +54,7 @@ pub struct Found {
     pub messages: Vec<Message>,
     /// Present if more match, and says how to get them.
     pub more: Option<String>,
-    /// The brokers that did not answer.
+    /// The brokers that are down, or did not answer.
     pub warnings: Vec<String>,
 }
 
@@ -169,7 +170,8 @@ impl Admin {
         let prefers_old = key.is_none() && (search.from.is_some() || search.offset.is_some());
         let mut best =
             TopMessages { prefers_old, limit, max_body: search.max_body, ..TopMessages::default() };
-        let leaders = self.leaders().await?;
+        let census = self.census(Topics::One(topic)).await?;
+        let leaders = census.leaders();
         let named = named(&leaders, search.broker.as_slice())?;
         let (mut total, mut exists, mut warnings) = (0, false, Vec::new());
         for node in &leaders {
@@ -199,12 +201,14 @@ impl Admin {
         } else {
             "raise the limit, or narrow the time"
         };
+        let silent = warnings.iter().map(|(node, why)| node.left_out(why));
+        let absent = census.absent.iter().filter(|it| it.is_among(search.broker.as_slice()));
         Ok(Some(Found {
             more: best.dropped.map(|_| {
                 format!("showing the {which} {} of {of}; {remedy}", count(shown, "message"))
             }),
             messages: best.kept.into_values().collect(),
-            warnings: warnings.iter().map(|(node, why)| node.left_out(why)).collect(),
+            warnings: silent.chain(absent.map(Absent::warning)).collect(),
         }))
     }
 
@@ -212,11 +216,13 @@ impl Admin {
     /// asked, whatever address the id has in it.
     pub async fn topic_of(&self, offset_id: &str) -> Result<String> {
         if let Ok(id) = offset_id.trim().parse::<OffsetId>() {
-            let leaders = self.leaders().await?;
-            let found =
-                self.ask_each(&leaders, |broker| async move { view(&broker, "", id).await }).await;
-            if let Some(message) = found.into_iter().flatten().flatten().next() {
+            let (found, warnings) =
+                self.ask_leaders(|broker| async move { view(&broker, "", id).await }).await?;
+            if let Some(message) = found.into_iter().find_map(|(_, message)| message) {
                 return self.real_name(message.topic).await;
+            }
+            if let Some(why) = warnings.first() {
+                return Err(Error::NotFound(format!("no broker that answered has this id: {why}")));
             }
         }
         Err(Error::NotFound(

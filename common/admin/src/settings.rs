@@ -9,6 +9,7 @@ use ringmq_remoting::code::request::UPDATE_BROKER_CONFIG;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::census::{Absent, Census, Topics};
 use crate::nodes::{Node, chosen, is_unsupported, named};
 use crate::{Admin, Error, PlanDigest, Result};
 
@@ -74,11 +75,13 @@ const RETENTION_KEYS: [&str; 3] =
 
 impl Admin {
     pub async fn settings(&self, brokers: &[String]) -> Result<SettingsReport> {
-        let mut nodes = self.nodes().await?;
+        let Census { mut nodes, mut absent, .. } = self.census(Topics::None).await?;
+        absent.retain(|it| it.is_among(brokers));
         if !brokers.is_empty() {
             nodes = named(&nodes, brokers)?.into_iter().cloned().collect();
         }
-        let (mut brokers, mut warnings) = (Vec::new(), Vec::new());
+        let (mut brokers, mut warnings) =
+            (Vec::new(), Vec::from_iter(absent.iter().map(Absent::warning)));
         for (node, answer) in nodes.iter().zip(self.settings_of(&nodes).await) {
             let (broker, address) = (node.name.clone(), node.address.clone());
             match answer {
@@ -115,7 +118,7 @@ impl Admin {
         applies: bool,
     ) -> Result<SettingsChanged> {
         let asked = BrokerConfig::check_changes(&change.values).map_err(Error::Invalid)?;
-        let all = self.nodes().await?;
+        let Census { nodes: all, absent, .. } = self.census(Topics::None).await?;
         let nodes = Vec::from_iter(chosen(&all, &change.brokers)?.into_iter().cloned());
         let before = self.settings_of(&nodes).await.into_iter().collect::<Result<Vec<_>>>()?;
         let mut outcomes = Vec::new();
@@ -158,7 +161,8 @@ impl Admin {
         };
         let keys = BTreeSet::from_iter(outcomes.iter().filter(may_delete).map(|it| &it.key));
         let caution = |key| format!("{key} decides when messages are deleted, read or not");
-        let cautions = keys.into_iter().map(caution).collect();
+        let absent = absent.iter().filter(|it| it.is_among(&change.brokers));
+        let cautions = keys.into_iter().map(caution).chain(absent.map(Absent::warning)).collect();
         Ok(SettingsChanged { outcomes, cautions, is_applied: applies, plan_id: None })
     }
 }

@@ -102,7 +102,8 @@ impl Admin {
         change.check().map_err(Error::Invalid)?;
         let request =
             Command::request(SET_QUOTA).with("create", creates).with_body(body::encode(&change));
-        let (is_tenant, mut plan) = (entity.kind == EntityKind::Tenant, Plan::default());
+        let is_tenant = entity.kind == EntityKind::Tenant;
+        let mut plan = self.plan_for(&limits.brokers, Plan::default()).await?;
         for (node, usage) in
             self.find_entity(entity, &limits.brokers, is_tenant && !creates).await?
         {
@@ -141,7 +142,8 @@ impl Admin {
 
     /// Plans to delete a tenant with its quotas. Its topics and groups stay.
     pub async fn plan_tenant_deletion(&self, name: &str, brokers: &[String]) -> Result<Plan> {
-        let (tenant, mut plan) = (QuotaEntity::tenant(name), Plan::that_asks());
+        let tenant = QuotaEntity::tenant(name);
+        let mut plan = self.plan_for(brokers, Plan::that_asks()).await?;
         for (node, usage) in self.find_entity(&tenant, brokers, true).await? {
             let Some(Usage { used, .. }) = usage else { continue };
             plan.steps.push(format!("delete {tenant} on {}, with its quotas", node.name));

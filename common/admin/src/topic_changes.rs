@@ -156,7 +156,9 @@ impl Admin {
             )));
         }
         let metadata = self.metadata(Scope::Topic(name)).await?.complete()?;
-        let mut plan = Plan::default();
+        let mut plan = self.plan_for(&change.brokers, Plan::default()).await?;
+        // Creating loses nothing.
+        plan.asks_first = false;
         let model = metadata.topic_hosts(name).first().map(|(_, topic)| topic.config.clone());
         let wanted = change.over(model.unwrap_or_else(|| TopicSettings::new(name, DEFAULT_QUEUES)));
         for host in metadata.chosen(&change.brokers)? {
@@ -177,7 +179,7 @@ impl Admin {
 
     pub async fn plan_topic_change(&self, name: &str, change: &TopicChange) -> Result<Plan> {
         let metadata = self.topic_metadata(name).await?.complete()?;
-        let mut plan = Plan::default();
+        let mut plan = metadata.plan_for(&change.brokers, Plan::default());
         for (host, topic) in
             metadata.narrow(metadata.topic_hosts(name), &change.brokers, "topic", name)?
         {
@@ -256,6 +258,19 @@ impl Admin {
         if write != wanted.write_queues && metadata.is_ordered(name) {
             plan.asks_first = true;
             plan.caution(format!("{name} is ordered: its keys will move to other queues, and may overtake their earlier messages"));
+        }
+        let partitions = metadata.census.partitions(&host.node.cluster, name);
+        match partitions.map(|map| map.partitions_on(broker)) {
+            Some(own) if wanted.queue_count() > own => plan.caution(format!(
+                "{name} gains partitions, so Kafka's producers will send some keys to other ones"
+            )),
+            Some(own) if wanted.read_queues < own.min(read) => {
+                plan.asks_first = true;
+                plan.caution(format!(
+                    "{name} keeps all of its partitions, and RocketMQ's consumers will not get what Kafka's producers write to the dropped queues"
+                ));
+            }
+            _ => {}
         }
         if wanted.read_queues < read {
             self.count_stranded(plan, metadata, host, wanted).await?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ringmq_cluster::perm;
 use ringmq_cluster::stats::{Backlog, GroupStats, Rate, TopicStats};
-use ringmq_records::name::{alias, has_alias, is_internal_group};
+use ringmq_records::name::{alias, has_alias, is_dlq_topic, is_internal_group};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -18,6 +18,8 @@ pub struct TopicRow {
     pub name: String,
     pub is_internal: bool,
     pub brokers: Vec<String>,
+    /// The other brokers that have it, which are down. The figures leave them out.
+    pub brokers_down: Vec<String>,
     /// The queues that the topic's permission leaves open to consumers.
     pub read_queues: u64,
     pub write_queues: u64,
@@ -54,6 +56,8 @@ pub struct Placement {
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct QueueRow {
+    /// Its number for Kafka's clients, if the cluster serves them.
+    pub partition: Option<u32>,
     pub broker: String,
     pub queue_id: i32,
     pub min_offset: u64,
@@ -136,6 +140,14 @@ impl ClusterMetadata {
                 rows.entry(name).or_default().add(&host.node.name, topic);
             }
         }
+        for absent in &self.census.absent {
+            let topics = self.census.catalogs[&absent.cluster].topics.keys();
+            for name in topics.filter(|topic| self.census.holds(absent, topic)) {
+                let is_internal = is_dlq_topic(name);
+                let new = || TopicRow { name: name.clone(), is_internal, ..TopicRow::default() };
+                rows.entry(name).or_insert_with(new).brokers_down.push(absent.name.clone());
+            }
+        }
         for reader in self.users_readers() {
             if let Some(row) = rows.get_mut(&*reader.topic) {
                 (row.groups, row.lag) = (row.groups + 1, row.lag.max(reader.unread()));
@@ -164,7 +176,9 @@ impl Admin {
                 attributes: config.attributes.clone(),
             });
             let stats = self.broker(&host.node).await?.topic_stats_table(name).await?;
+            let numbers = metadata.census.partition_numbers(&host.node, name);
             queues.extend(stats.offset_table.0.into_iter().map(|(queue, stats)| QueueRow {
+                partition: numbers.get(queue.queue_id as usize).copied(),
                 broker: queue.broker_name,
                 queue_id: queue.queue_id,
                 min_offset: stats.min_offset,
@@ -172,6 +186,7 @@ impl Admin {
                 last_stored: Some(stats.last_update_timestamp).filter(|&at| at > 0),
             }));
         }
+        queues.sort_by_key(|it| it.partition.unwrap_or(u32::MAX));
         Ok(TopicDetail {
             topic: metadata.topic_rows().pop().expect("it exists"),
             alias: has_alias(name).then(|| alias(name).into()),

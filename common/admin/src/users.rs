@@ -193,8 +193,8 @@ impl Admin {
         }
         let request =
             about_user(AUTH_CREATE_USER, name).with_body(body::encode(&change.info(name)?));
-        let (found, mut plan) =
-            (self.find_user(name, &change.brokers, false).await?, Plan::default());
+        let found = self.find_user(name, &change.brokers, false).await?;
+        let mut plan = self.plan_for(&change.brokers, Plan::default()).await?;
         if found.iter().all(|(_, row)| row.is_some()) {
             return Err(Error::Conflict(format!(
                 "the user {name} exists already; use `ringmq user update`"
@@ -212,7 +212,7 @@ impl Admin {
     pub async fn plan_user_change(&self, name: &str, change: &UserChange) -> Result<Plan> {
         let request =
             about_user(AUTH_UPDATE_USER, name).with_body(body::encode(&change.info(name)?));
-        let mut plan = Plan::default();
+        let mut plan = self.plan_for(&change.brokers, Plan::default()).await?;
         for (node, row) in self.hosts_of_user(name, &change.brokers, &mut plan).await? {
             let tenant = change
                 .tenant
@@ -238,7 +238,7 @@ impl Admin {
     }
 
     pub async fn plan_user_deletion(&self, name: &str, brokers: &[String]) -> Result<Plan> {
-        let mut plan = Plan::that_asks();
+        let mut plan = self.plan_for(brokers, Plan::that_asks()).await?;
         for (node, _) in self.hosts_of_user(name, brokers, &mut plan).await? {
             plan.steps.push(format!("delete the user {name} on {}, with its policy", node.name));
             plan.call(Phase::Open, node.master()?, about_user(AUTH_DELETE_USER, name));
@@ -254,7 +254,8 @@ impl Admin {
             .iter()
             .map(|it| it.parse::<ringmq_access::Resource>().map(|it| it.to_string()));
         let revoked: Vec<_> = revoked.collect::<Result<_, _>>().map_err(Error::Invalid)?;
-        let (subject, mut plan) = (format!("{USER_PREFIX}{name}"), Plan::default());
+        let subject = format!("{USER_PREFIX}{name}");
+        let mut plan = self.plan_for(&change.brokers, Plan::default()).await?;
         let hosts = self.hosts_of_user(name, &change.brokers, &mut plan).await?;
         let known =
             Vec::from_iter(hosts.iter().flat_map(|(_, row)| &row.policy).map(|it| &it.resource));

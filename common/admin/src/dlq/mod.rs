@@ -6,6 +6,8 @@
 mod queues;
 mod resend;
 
+use std::collections::BTreeMap;
+
 use queues::{DlqOffsets, totals};
 pub use resend::{Resend, ResendPlan, Resent};
 use ringmq_records::name;
@@ -13,6 +15,7 @@ use ringmq_remoting::code::response::NO_PERMISSION;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::census::Topics;
 use crate::{Admin, Error, List, Message, Result};
 
 const MAX_BYTES: usize = 64 << 20;
@@ -70,6 +73,7 @@ impl Admin {
     /// The offsets of a group's dead-letter queues. Fails if there is no such group.
     async fn backlogs(&self, group: &str, warnings: &mut Vec<String>) -> Result<Vec<DlqOffsets>> {
         let backlogs = self.dlq_offsets(group, warnings).await?;
+        warnings.extend(self.census(Topics::One(&name::dlq_topic(group))).await?.warnings());
         if backlogs.is_empty() {
             self.group_metadata(group).await?;
         }
@@ -106,6 +110,13 @@ impl Admin {
                     letters.push(DeadLetter { message, original_topic, resent });
                 }
             }
+        }
+        let mut real_names = BTreeMap::<String, String>::new();
+        for topic in letters.iter_mut().filter_map(|it| it.original_topic.as_mut()) {
+            if !real_names.contains_key(topic) {
+                real_names.insert(topic.clone(), self.real_name(topic.clone()).await?);
+            }
+            topic.clone_from(&real_names[topic]);
         }
         let (waiting, resent) = totals(&backlogs);
         Ok(DeadLetterPage { letters, waiting, resent, warnings })

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use ringmq_client::Broker;
 use ringmq_cluster::perm;
 use ringmq_cluster::stats::BrokerStats;
 
@@ -26,7 +27,9 @@ impl Admin {
         let brokers = self.brokers(0).await?;
         diagnosis.checked.push(count(brokers.len() as u64, "broker"));
         let is_local = self.cluster.name_servers().addresses().iter().all(|it| is_loopback(it));
-        for BrokerOverview { name, address, stats, problem, .. } in &brokers {
+        for BrokerOverview { name, address, stats, problem, .. } in
+            brokers.iter().filter(|it| !it.is_down)
+        {
             let broker = format!("{name} at {address}");
             let remedy = "Set brokerIP1 to an address that clients can reach, and open its port. Behind NAT or in a container, that is the outside address.";
             match (stats, problem) {
@@ -52,6 +55,26 @@ impl Admin {
             }
         }
         Ok(brokers)
+    }
+
+    /// Asks every broker, since each has its own copy.
+    pub(super) async fn check_catalog(&self, diagnosis: &mut Diagnosis) -> Result<()> {
+        let nodes = self.leaders().await?;
+        let ask = |broker: Broker| async move { broker.cluster_catalog(Some("")).await };
+        for (node, answer) in nodes.iter().zip(self.ask_each(&nodes, ask).await) {
+            if let Ok((_, Some(why))) = answer {
+                let (problem, remedy) = why.split_once("; ").unwrap_or((&why, "see its log"));
+                let problem =
+                    format!("{} does not follow the cluster catalog: {problem}.", node.name);
+                diagnosis.add(
+                    Severity::Error,
+                    "catalog",
+                    problem,
+                    &format!("To mend it, {remedy}."),
+                );
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn check_settings(&self, diagnosis: &mut Diagnosis) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Diagnosis, Severity};
-use crate::humanize::{count, span};
+use crate::humanize::{count, quoted, span};
 use crate::metadata::ClusterMetadata;
 
 pub(super) fn check_groups(
@@ -15,14 +15,14 @@ pub(super) fn check_groups(
     rows.retain(|row| !row.is_internal);
     diagnosis.checked.push(count(rows.len() as u64, "consumer group"));
     for row in &rows {
-        let name = &row.name;
+        let (name, word) = (&row.name, quoted(&row.name));
         let mut add = |severity, check, topic: Option<&String>, problem, remedy: String| {
             let finding = diagnosis.add(severity, check, problem, &remedy);
             (finding.group, finding.topic) = (Some(name.clone()), topic.cloned());
         };
         if let Some(conflict) = &row.conflict {
             let problem = format!("In {name}, {conflict}.");
-            let remedy = format!("`ringmq group show {name}` lists its members.");
+            let remedy = format!("`ringmq group show {word}` lists its members.");
             add(Severity::Error, "conflict", None, problem, remedy);
         }
         if row.deleted_unread > 0 {
@@ -37,7 +37,7 @@ pub(super) fn check_groups(
         if row.dead_letters > 0 {
             let problem = format!("{name} has {}.", count(row.dead_letters, "waiting dead letter"));
             let remedy = format!(
-                "`ringmq dlq list {name}` shows them, and `ringmq dlq resend {name}` delivers them again."
+                "`ringmq dlq list {word}` shows them, and `ringmq dlq resend {word}` delivers them again."
             );
             add(Severity::Warning, "dead_letters", None, problem, remedy);
         }
@@ -51,13 +51,13 @@ pub(super) fn check_groups(
             let facts = format!("{unread} of {} unread, the oldest for {age}", reader.topic);
             let is_stalled = is_old(lag.stalled_millis);
             let (severity, check, cause, remedy) = match row.members {
-                _ if row.is_paused => (Severity::Warning, "paused", "is paused", format!("`ringmq group update {name} --paused false`")),
-                0 if is_stalled => (Severity::Warning, "offline", "has no member online", format!("Start a consumer, or `ringmq group delete {name}` if it is retired.")),
+                _ if row.is_paused => (Severity::Warning, "paused", "is paused", format!("`ringmq group update {word} --paused false`")),
+                0 if is_stalled => (Severity::Warning, "offline", "has no member online", format!("Start a consumer, or `ringmq group delete {word}` if it is retired.")),
                 _ if is_stalled && lag.in_flight > 0 => (
                     Severity::Error,
                     "stuck",
                     "is stuck on a message that it was given and has not finished",
-                    format!("`ringmq group show {name}` has the queue and offset, and `ringmq message find` the message. Look for a listener that hangs or fails on it."),
+                    format!("`ringmq group show {word}` has the queue and offset, and `ringmq message find` the message. Look for a listener that hangs or fails on it."),
                 ),
                 _ if is_stalled => (
                     Severity::Error,

@@ -75,6 +75,7 @@ impl Admin {
             consumers::check_groups(&mut diagnosis, &metadata, stuck_after);
             let quotas = self.quotas().await.map(|list| list.rows).unwrap_or_default();
             quotas::check_quotas(&mut diagnosis, &quotas, &metadata, topic);
+            self.check_catalog(&mut diagnosis).await?;
             self.check_settings(&mut diagnosis).await?;
         }
         diagnosis.findings.sort_by_key(|finding| finding.severity);

@@ -20,6 +20,15 @@ impl Admin {
         let status = self.replicas(&[], &[]).await?;
         for group in &status.groups {
             let name = &group.broker_name;
+            let is_down = routed.iter().any(|broker| broker.name == *name && broker.is_down);
+            if is_down && group.replicas.iter().all(|it| it.state == State::Unreachable) {
+                let remedy =
+                    format!("Start it. If it is gone for good, `ringmq cluster forget {name}`.");
+                let problem =
+                    format!("{name} is down, so it has no master and its messages cannot be read.");
+                diagnosis.add(Severity::Error, "no_master", problem, &remedy);
+                continue;
+            }
             if !routed.iter().any(|broker| broker.name == *name && broker.is_master) {
                 let remedy = "Start it, or `ringmq cluster promote` a slave. Under a controller, `ringmq cluster status` says what it waits for.";
                 let problem = format!("{name} has no master, so it takes no sends.");

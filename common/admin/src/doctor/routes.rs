@@ -13,7 +13,7 @@ use super::{Diagnosis, Severity};
 use crate::humanize::{count, some};
 use crate::metadata::ClusterMetadata;
 use crate::overview::takes_sends;
-use crate::{Admin, BrokerOverview, Result};
+use crate::{Admin, BrokerOverview, Result, TopicRow};
 
 async fn known_to(
     dialer: &Dialer,
@@ -106,11 +106,17 @@ pub(super) fn check_topics(
     }) {
         return explain_absence(diagnosis, topic, routed);
     }
-    for name in rows.iter().map(|row| &row.name) {
+    for TopicRow { name, brokers_down, .. } in &rows {
         let hosts = metadata.topic_hosts(name);
         let mut add = |severity, check, problem, remedy: &str| {
             diagnosis.add(severity, check, problem, remedy).topic = Some(name.clone());
         };
+        if hosts.is_empty() {
+            let problem =
+                format!("{name} is only on brokers that are down: {}.", some(brokers_down));
+            add(Severity::Error, "no_route", problem, "Start them.");
+            continue;
+        }
         if !routed.contains(&*alias(name)) {
             let problem = format!(
                 "{name} is on {}, but has no route.",

@@ -1,7 +1,7 @@
 //! Finds every replica and controller, and asks each how it sees its group.
 //!
 //! The routes are only where the search starts: they lack a slave that is still catching up, and
-//! a broker that has died. Those are known to the other replicas, and to the controllers.
+//! a broker that has died. Those are known to the other replicas, the controllers and the catalog.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -29,6 +29,8 @@ pub async fn report_of(dialer: &Dialer, address: &str) -> Result<ReplicaReport, 
 #[derive(Default)]
 pub struct Discovery {
     pub routes: ClusterInfo,
+    /// The broker name and address of each replica in the cluster catalog.
+    listed: Vec<(String, String)>,
     /// Each broker's answer, by the address that was asked.
     pub reports: BTreeMap<String, Result<ReplicaReport, Error>>,
     pub control: ringmq_controller::QuorumStatus,
@@ -39,10 +41,11 @@ impl Discovery {
     pub async fn take(
         dialer: &Dialer,
         routes: ClusterInfo,
+        listed: Vec<(String, String)>,
         brokers: &[String],
         controllers: &[String],
     ) -> Self {
-        let mut discovery = Self { routes, ..Self::default() };
+        let mut discovery = Self { routes, listed, ..Self::default() };
         discovery.ask_brokers(dialer, brokers).await;
         let named = discovery.answers().flat_map(|report| &report.controllers).chain(controllers);
         let named =
@@ -58,7 +61,7 @@ impl Discovery {
 
     /// The broker name and address of each replica that anyone has mentioned.
     pub fn members(&self) -> BTreeSet<(&str, &str)> {
-        let mut members = BTreeSet::new();
+        let mut members = BTreeSet::from_iter(self.listed.iter().map(|(name, at)| (name, at)));
         for (name, group) in &self.routes.broker_addr_table {
             members.extend(group.broker_addrs.values().map(|address| (name, address)));
         }

@@ -15,6 +15,8 @@ use super::discovery::Discovery;
 #[schema(as = ReplicaGroup)]
 pub struct Group {
     pub broker_name: String,
+    /// Its master makes the changes to the cluster catalog.
+    pub is_coordinator: bool,
     pub mode: Option<ReplicationMode>,
     pub epoch: Option<u32>,
     /// The controllers' record.
@@ -114,6 +116,7 @@ fn group(discovery: &Discovery, name: &str, addresses: &[&str]) -> Group {
     let mode = views.master.map(|report| report.mode);
     Group {
         broker_name: name.into(),
+        is_coordinator: false,
         mode: sync_set.map(|_| ReplicationMode::Controller).or(mode),
         epoch: newest.map(|report| report.epoch).max(sync_set.map(|sync_set| sync_set.epoch)),
         sync_set: views.record,

@@ -13,6 +13,8 @@ use ringmq_remoting::body::ClusterInfo;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::census::Topics;
+use crate::nodes::nodes_in;
 use crate::{Admin, Result};
 
 #[derive(Serialize, ToSchema)]
@@ -31,10 +33,19 @@ impl Admin {
             Err(error) if brokers.is_empty() && controllers.is_empty() => return Err(error.into()),
             Err(error) => (ClusterInfo::default(), vec![error.to_string()]),
         };
-        let discovery = Discovery::take(self.dialer(), routes, brokers, controllers).await;
+        let census = self.census_of(nodes_in(routes.clone()), Topics::None).await;
+        let mut listed = Vec::new();
+        for (name, group) in census.catalogs.values().flat_map(|it| &it.groups) {
+            listed.extend(group.nodes.iter().map(|node| (name.clone(), node.address.clone())));
+        }
+        let discovery = Discovery::take(self.dialer(), routes, listed, brokers, controllers).await;
         let failures = brokers.iter().filter_map(|it| discovery.reports.get(it)?.as_ref().err());
         warnings.extend(failures.map(ToString::to_string));
         let mut groups = groups::groups(&discovery);
+        for head in census.catalogs.values().filter_map(|it| it.head.as_ref()) {
+            let own = groups.iter_mut().filter(|it| it.broker_name == head.coordinator);
+            own.for_each(|group| group.is_coordinator = true);
+        }
         warnings.extend(self.add_damage(&mut groups).await);
         Ok(Replicas { groups, controllers: discovery.control.controllers, warnings })
     }

@@ -102,7 +102,8 @@ impl Admin {
         if let Some(topic) = unknown {
             return Err(self.no_topic(topic).await);
         }
-        let (config, mut plan) = (&metadata.group_hosts(group)[0].1.config, Plan::that_asks());
+        let config = &metadata.group_hosts(group)[0].1.config;
+        let mut plan = metadata.plan_for(&[], Plan::that_asks());
         let request = format!("{:?}", (rewind.to.as_deref().map(str::trim), &topics));
         let moves_any = moved().any(|(_, it)| it.from != it.to);
         for (host, point, moves) in &parts {

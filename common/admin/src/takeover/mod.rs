@@ -74,6 +74,14 @@ impl Admin {
         }
         old[0].master().and(new[0].master())?;
         let metadata = self.metadata(Scope::All).await?.complete()?;
+        let partitioned = some(metadata.census.partitions_on(&old[0]).iter().map(|it| it.0));
+        if !partitioned.is_empty() {
+            let old = &old[0].name;
+            return Err(Error::Conflict(format!(
+                "{old} has partitions that Kafka's clients can use, and those cannot move \
+                 ({partitioned}); to change its machine, add a replica there and hand over to it"
+            )));
+        }
         let host = |node: &Node| {
             let found = metadata.hosts.iter().find(|host| host.node == *node);
             found.ok_or_else(|| Error::Conflict(format!("{node} has just left; try again")))

@@ -33,6 +33,7 @@ const QUEUES = [
   ["Topic", (it) => it.topic],
   ["Broker", (it) => it.broker],
   [">Queue", (it) => String(it.queue_id)],
+  [">Partition", (it) => String(it.partition ?? NONE)],
   [
     ">Offset",
     ({ topic, broker, queue_id, offset }) =>

@@ -94,7 +94,7 @@ export function topicsPage() {
     [">Bytes in", (it) => `${size(it.received.bytes)}/s`],
     [">Groups", (it) => whole(it.groups)],
     [">Worst lag", (it) => whole(it.lag)],
-    ["Brokers", (it) => it.brokers.join(", ")],
+    ["Brokers", (it) => [...it.brokers, ...it.brokers_down.map((name) => `${name} (down)`)].join(", ")],
   ];
   return [
     heading("Topics", button("New topic", createTopic, "primary")),

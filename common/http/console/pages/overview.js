@@ -122,8 +122,9 @@ function cores(threads) {
  * @param {Broker} broker
  * @param {Schemas["Replica"] | undefined} replica
  */
-function state({ vitals, problem }, replica) {
+function state({ vitals, problem, is_down }, replica) {
   const mark = () => {
+    if (is_down) return badge("down", "bad");
     if (!vitals) return replica?.state === "foreign" ? badge("RocketMQ") : badge("unreachable", "bad");
     if (vitals.refusal || replica?.state === "refusing_writes") return badge("refuses sends", "bad");
     if (vitals.damage?.length) return badge("has damage", "bad");
@@ -145,7 +146,7 @@ function brokerColumns(members) {
   return [
     ["Broker", (it) => h("strong", {}, it.name)],
     ["Address", (it) => h("code", {}, it.address)],
-    ["Role", (it) => (it.is_master ? "master" : "slave")],
+    ["Role", (it) => (it.is_down ? NONE : it.is_master ? "master" : "slave")],
     [
       "State",
       (it) =>

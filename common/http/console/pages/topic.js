@@ -1,6 +1,6 @@
 import { call, path, queryString } from "../api.js";
 import { h } from "../dom.js";
-import { count, rate, size, time, whole } from "../format.js";
+import { count, NONE, rate, size, time, whole } from "../format.js";
 import {
   button,
   card,
@@ -63,6 +63,7 @@ export function topicPage(topic) {
           String(it.queue_id),
         ),
     ],
+    [">Partition", (it) => String(it.partition ?? NONE)],
     [">First offset", (it) => whole(it.min_offset)],
     [">Next offset", (it) => whole(it.max_offset)],
     [">Messages", (it) => whole(it.max_offset - it.min_offset)],

@@ -27,6 +27,9 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(counters))
         .routes(routes!(drain_state, drain, undrain))
         .routes(routes!(give_up_damage))
+        .routes(routes!(forget))
+        .routes(routes!(coordinate))
+        .routes(routes!(join))
         .routes(routes!(hand_over))
         .routes(routes!(promote))
 }
@@ -178,6 +181,30 @@ async fn drain(broker: Name, change: Change) -> Answer<Plan> {
     responses((status = OK, description = "Done", body = Plan)))]
 async fn undrain(broker: Name, change: Change) -> Answer<Plan> {
     change.apply(change.admin.plan_drain(&broker, true).await?).await
+}
+
+/// Forget a broker that is gone for good, or one replica by its address
+#[utoipa::path(post, path = "/api/v1/brokers/{broker}/forget", tag = "brokers",
+    params(("broker" = String, Path), ChangeParams),
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn forget(broker: Name, change: Change) -> Answer<Plan> {
+    change.apply(change.admin.plan_forget(&broker).await?).await
+}
+
+/// Make a broker the coordinator of the cluster catalog
+#[utoipa::path(post, path = "/api/v1/brokers/{broker}/coordinate", tag = "brokers",
+    params(("broker" = String, Path), ChangeParams),
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn coordinate(broker: Name, change: Change) -> Answer<Plan> {
+    change.apply(change.admin.plan_coordinate(&broker).await?).await
+}
+
+/// Give a broker that has a cluster catalog of its own that of the others
+#[utoipa::path(post, path = "/api/v1/brokers/{broker}/join", tag = "brokers",
+    params(("broker" = String, Path), ChangeParams),
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn join(broker: Name, change: Change) -> Answer<Plan> {
+    change.apply(change.admin.plan_join(&broker).await?).await
 }
 
 /// Let consumers pass over the messages in damaged parts of a master's store
