@@ -72,10 +72,16 @@ impl Gossip {
 
     /// Every broker that could be found has been called once.
     pub fn has_surveyed(&self) -> bool {
-        let is_done = self.has_surveyed.get()
-            || self.has_asked.get() && !self.links.borrow().values().any(|it| *it == Link::Untried);
-        self.has_surveyed.set(is_done);
-        is_done
+        self.has_surveyed.get()
+    }
+
+    /// To be called when a link or the list of brokers has changed.
+    fn announce(&self) {
+        if self.has_asked.get() && !self.links.borrow().values().any(|it| *it == Link::Untried) {
+            self.has_surveyed.set(true);
+            self.peers.are_known.set(true);
+        }
+        self.peers.changes.send_replace(());
     }
 
     /// The name servers list this broker, and all others that they list have answered. Of two
@@ -121,7 +127,7 @@ impl Gossip {
             listed.iter().flatten().for_each(|address| self.link_to(address.clone()));
             if self.listed.replace(listed.clone()) != listed || !self.has_asked.get() {
                 self.has_asked.set(true);
-                self.peers.changes.send_replace(());
+                self.announce();
             }
             pause = if self.is_listed() { LIST_EVERY } else { LIST_EVERY.min(pause * 2) };
             sleep(pause).await;
@@ -141,7 +147,7 @@ impl Gossip {
     fn set_link(&self, address: &str, link: Link) -> Option<Link> {
         let before = self.links.borrow_mut().insert(address.into(), link);
         if before != Some(link) {
-            self.peers.changes.send_replace(());
+            self.announce();
         }
         before
     }
@@ -175,7 +181,7 @@ impl Gossip {
             let has_left = self.listed.borrow().as_ref().is_some_and(|it| !it.contains(&address));
             if has_left && self.peers.forget(&address) {
                 self.links.borrow_mut().remove(&address);
-                self.peers.changes.send_replace(());
+                self.announce();
                 return;
             }
         }

@@ -39,6 +39,7 @@ use self::upkeep::Upkeep;
 use crate::catalog::CatalogWriter;
 use crate::cluster_view::{Endpoint, ViewWriter};
 use crate::shared::Shared;
+use ringmq_cluster::replicas::ReplicationMode;
 
 /// How long a question waits for the catalog to show this group's latest topics.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -114,6 +115,7 @@ impl Cluster {
         let (mut of_peers, mut logged) = (self.peers.changes.subscribe(), None);
         loop {
             self.refresh();
+
             let problem = self.problem();
             if problem != logged {
                 problem.iter().for_each(|problem| error!("{problem}"));
@@ -150,6 +152,11 @@ impl Cluster {
             is_master,
             epoch: report.epoch,
             in_sync: in_sync.map(|it| it.address.clone()).collect(),
+            min_in_sync: match report.mode {
+                ReplicationMode::Async => Some(1),
+                ReplicationMode::Sync => Some(config.replication.in_sync_replicas.max(2)),
+                ReplicationMode::Controller => config.replication.min_in_sync_replicas,
+            },
             can_write: is_master && report.write_refusal().is_none(),
             is_drained: !perm::is_writable(self.shared.live.load().broker_permission),
             endpoints: KafkaNetwork::ALL
@@ -197,7 +204,7 @@ impl Cluster {
         let is_ready = || {
             let has_role = self.shared.is_copy || self.peers.own.borrow().is_master;
             has_role
-                && self.upkeep.gossip.has_surveyed()
+                && self.peers.are_known.get()
                 && self.shared.cluster.load().members.own_node.is_some()
         };
         is_ready() || self.wait_until(limit, is_ready).await

@@ -25,6 +25,8 @@ pub(super) struct Status {
     pub epoch: u32,
     /// Of a master: the addresses of the replicas that are in sync with it.
     pub in_sync: Vec<String>,
+    /// How many replicas have a message before it is acknowledged. `None` is 2, if there are two.
+    pub min_in_sync: Option<usize>,
     /// Its role lets it write.
     pub can_write: bool,
     /// `brokerPermission` keeps producers away.
@@ -53,6 +55,8 @@ pub struct Peers {
     process: u64,
     sequence: Cell<u64>,
     pub(super) own: watch::Sender<Status>,
+    /// Every broker that could be found has been called, in this store session or an earlier one.
+    pub(super) are_known: Cell<bool>,
     /// By address.
     others: RefCell<BTreeMap<String, Peer>>,
     /// Marks every change to a status, this broker's too, and to who is up.
@@ -61,8 +65,8 @@ pub struct Peers {
 
 impl Default for Peers {
     fn default() -> Self {
-        let (sequence, own, others, changes) = Default::default();
-        Self { process: fastrand::u64(..), sequence, own, others, changes }
+        let (sequence, own, are_known, others, changes) = Default::default();
+        Self { process: fastrand::u64(..), sequence, own, are_known, others, changes }
     }
 }
 
@@ -196,6 +200,9 @@ fn group_view(name: &str, group: &BrokerGroup, up: &[Status]) -> GroupView {
         leader,
         epoch: master.map(|it| it.epoch),
         is_drained: master.is_some_and(|it| it.is_drained),
+        min_in_sync: master
+            .or(up.first().copied())
+            .map(|it| it.min_in_sync.unwrap_or(group.nodes.len().min(2))),
         consumer_slots: group.consumer_slots,
         nodes: nodes.collect(),
     }

@@ -49,6 +49,8 @@ pub struct GroupView {
     pub epoch: Option<u32>,
     /// Its master's `brokerPermission` keeps producers away.
     pub is_drained: bool,
+    /// How many replicas have a message before it is acknowledged. Unknown while all are down.
+    pub min_in_sync: Option<usize>,
     pub consumer_slots: u64,
     pub nodes: Vec<NodeView>,
 }
@@ -94,6 +96,10 @@ impl ClusterView {
     /// In no order.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<ClusterTopic>> {
         self.by_name.values()
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.by_name.len()
     }
 
     pub fn group(&self, broker_name: &str) -> Option<&GroupView> {

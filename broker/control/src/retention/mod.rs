@@ -340,9 +340,8 @@ impl Retention {
     }
 
     /// Fills in what it knows of the disks.
-    pub(crate) fn report(&self, stats: &mut BrokerStats) {
-        let (State { volumes, logs, .. }, config) =
-            (&*self.state.borrow(), self.shared.live.load());
+    pub fn disks(&self) -> Vec<DiskUse> {
+        let config = self.shared.live.load();
         let percent = config.thresholds.disk_percent;
         let disk = |Volume { path, space, was_full, .. }: &Volume| DiskUse {
             path: path.display().to_string(),
@@ -353,8 +352,13 @@ impl Retention {
                     && (config.disk_min_free_bytes)
                         .map_or(space.used_percent() >= percent, |min| space.available / 2 < min),
         };
+        self.state.borrow().volumes.iter().map(disk).collect()
+    }
+
+    pub(crate) fn report(&self, stats: &mut BrokerStats) {
+        let logs = &self.state.borrow().logs;
         let segments = || logs.iter().flat_map(|log| &log.view.segments);
-        stats.disks = volumes.iter().map(disk).collect();
+        stats.disks = self.disks();
         stats.store_bytes = segments().map(|segment| segment.bytes).sum();
         stats.oldest_millis = segments().filter_map(|it| it.stored).map(|(first, _)| first).min();
     }

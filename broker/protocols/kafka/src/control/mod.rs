@@ -1,5 +1,6 @@
 //! Kafka's requests that are served on the main thread.
 
+mod admin;
 mod asker;
 mod groups;
 mod service;

@@ -3,15 +3,16 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Request;
 use ringmq_control::{Control, ThreadCommand};
 use ringmq_net::ConnectionId;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
+use super::admin::{self, cluster, configs, create, delete, metadata};
 use super::groups::Coordinator;
 use super::{Asker, Event};
+use kafka_protocol::messages::ApiKey;
 
 pub struct Service {
     control: Rc<Control>,
@@ -46,10 +47,57 @@ impl Service {
         }
     }
 
+    /// The requests about the cluster and its topics.
+    async fn serve_admin(&self, asker: &Asker, body: Bytes) -> Result<Vec<u8>, String> {
+        let control = &*self.control;
+        admin::until_ready(control).await?;
+        match asker.head.key {
+            ApiKey::Metadata => answer(asker, body, |it| metadata::serve(control, asker, it)).await,
+            ApiKey::DescribeTopicPartitions => {
+                answer(asker, body, |it| metadata::describe_partitions(control, asker, it)).await
+            }
+            ApiKey::DescribeCluster => {
+                answer(asker, body, |it| cluster::describe(control, asker, it)).await
+            }
+            ApiKey::CreateTopics => {
+                answer(asker, body, |it| create::topics(control, asker, it)).await
+            }
+            ApiKey::CreatePartitions => {
+                answer(asker, body, |it| create::partitions(control, asker, it)).await
+            }
+            ApiKey::DeleteTopics => {
+                answer(asker, body, |it| delete::topics(control, asker, it)).await
+            }
+            ApiKey::DescribeConfigs => {
+                answer(asker, body, |it| configs::describe(control, asker, it)).await
+            }
+            ApiKey::AlterConfigs => {
+                answer(asker, body, |it| configs::replace(control, asker, it)).await
+            }
+            ApiKey::IncrementalAlterConfigs => {
+                answer(asker, body, |it| configs::alter(control, asker, it)).await
+            }
+            ApiKey::DescribeLogDirs => {
+                answer(asker, body, |it| cluster::describe_log_dirs(control, asker, it)).await
+            }
+            ApiKey::DescribeClientQuotas => {
+                answer(asker, body, |it| cluster::describe_client_quotas(control, asker, it)).await
+            }
+            ApiKey::ListPartitionReassignments => {
+                answer(asker, body, cluster::list_reassignments).await
+            }
+            ApiKey::DescribeAcls => answer(asker, body, cluster::describe_acls).await,
+            ApiKey::CreateAcls => answer(asker, body, cluster::create_acls).await,
+            ApiKey::DeleteAcls => answer(asker, body, cluster::delete_acls).await,
+            // Every other key is served on the data threads, or closes its connection there.
+            key => Err(format!("{key:?} is not served")),
+        }
+    }
+
     /// The whole response, or why the connection must be closed.
     async fn serve(&self, asker: &Asker, body: Bytes) -> Result<Vec<u8>, String> {
         match asker.head.key {
-            // The cluster and its topics.
+            ApiKey::InitProducerId => answer(asker, body, cluster::init_producer_id).await,
 
             // Groups.
             ApiKey::OffsetCommit => {
@@ -94,8 +142,7 @@ impl Service {
                     .await
             }
 
-            // Every other key is served on the data threads, or closes its connection there.
-            key => Err(format!("{key:?} is not served")),
+            _ => self.serve_admin(asker, body).await,
         }
     }
 }

@@ -29,7 +29,7 @@ pub(super) struct Request<'a> {
 fn budget_for(key: ApiKey) -> Budget {
     match key {
         ApiKey::JoinGroup | ApiKey::SyncGroup => Budget::Relays,
-        ApiKey::ListGroups | ApiKey::DescribeLogDirs => Budget::Bulky,
+        ApiKey::ListGroups | ApiKey::DescribeConfigs => Budget::Bulky,
         _ => Budget::Control,
     }
 }
