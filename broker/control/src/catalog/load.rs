@@ -89,7 +89,7 @@ pub fn load(store: &mut Store, config: &BrokerConfig) -> Result<Loaded, StartErr
 
 pub fn load_cluster_catalog(store: &Store) -> Result<ClusterCatalog, StartError> {
     let mut catalog = ClusterCatalog::default();
-    for (key, value) in store.catalog.rows(cluster::ROW_PREFIX) {
+    for (key, value) in store.catalog.rows("") {
         let bad_row =
             |cause| StartError::Catalog { key: String::from_utf8_lossy(key).into(), cause };
         if let Some(row) = cluster::Row::decode(key, Some(value)) {
