@@ -3,5 +3,9 @@
 mod admin;
 mod client;
 mod cluster;
+mod coordinators;
 mod frames;
+mod frames;
+mod groups;
+mod member;
 mod topics;
