@@ -5,7 +5,7 @@ mod client;
 mod cluster;
 mod coordinators;
 mod frames;
-mod frames;
+mod group_rights;
 mod groups;
 mod member;
 mod topics;

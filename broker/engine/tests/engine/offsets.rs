@@ -1,7 +1,7 @@
 //! Commits, resets, and where a group without an offset starts.
 
 use ringmq_engine::ReadOutcome::{AtEnd, Found, Reset, WouldSkip};
-use ringmq_engine::{LogCommand, Op, Read, ShardCommand};
+use ringmq_engine::{Commit, LogCommand, Op, Read, ShardCommand};
 use ringmq_store::QueueOffset;
 
 use crate::broker::{Broker, FAR_QUEUE, GROUP, OTHER_GROUP, Options, QUEUE, client, read_from};
@@ -153,4 +153,48 @@ fn a_dropped_group_loses_its_offset_and_its_reset() {
     broker.shard(0).command(ShardCommand::DropGroup(GROUP));
     assert_eq!(broker.committed(QUEUE), None);
     assert_eq!(broker.call(QUEUE, Op::Read(read_from(3))).read(), (AtEnd, 3));
+}
+
+fn annotated(offset: u64, annotation: &str) -> Option<Commit> {
+    Some(Commit { offset: QueueOffset(offset), annotation: annotation.as_bytes().into() })
+}
+
+fn stored_commit(broker: &mut Broker) -> Option<Commit> {
+    let (reply, mut commits) = tokio::sync::oneshot::channel();
+    let read = LogCommand::Commits { group: GROUP, queues: None, reply };
+    broker.shard(0).command(ShardCommand::Log(QUEUE.log, read));
+    commits.try_recv().unwrap().pop().map(|(_, commit)| commit)
+}
+
+#[test]
+fn an_awaited_commit_and_its_annotation_survive_a_power_cut_at_once() {
+    let mut broker = broker();
+    broker.reset(QUEUE, 3);
+    for commit in [annotated(1, "a"), annotated(1, "b"), annotated(2, "b"), None, annotated(2, "")]
+    {
+        let commits = vec![(QUEUE.id, commit.clone())];
+        broker.command(QUEUE, |done| LogCommand::Commit { group: GROUP, commits, done }).unwrap();
+        broker.cut_power_and_restart();
+        assert_eq!(stored_commit(&mut broker), commit);
+    }
+}
+
+#[test]
+fn a_repeated_commit_waits_for_the_first_and_a_plain_one_has_no_annotation() {
+    let mut broker = broker();
+    broker.is_disk_stalled = true;
+    let mut outcomes = [(); 2].map(|()| {
+        let (done, outcome) = tokio::sync::oneshot::channel();
+        let commit =
+            LogCommand::Commit { group: GROUP, commits: vec![(QUEUE.id, annotated(1, "a"))], done };
+        broker.shard(0).command(ShardCommand::Log(QUEUE.log, commit));
+        broker.settle();
+        outcome
+    });
+    assert!(outcomes.iter_mut().all(|it| it.try_recv().is_err()));
+    broker.is_disk_stalled = false;
+    broker.settle();
+    assert_eq!(outcomes.map(|mut it| it.try_recv()), [Ok(Ok(())), Ok(Ok(()))]);
+    broker.commit(QUEUE, 2);
+    assert_eq!(stored_commit(&mut broker), annotated(2, ""));
 }

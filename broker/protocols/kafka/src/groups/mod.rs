@@ -11,6 +11,7 @@ mod rows;
 mod tests;
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 pub(crate) use classic::{ClassicGroup, join_refusal};
@@ -19,7 +20,6 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 pub(crate) use rows::Row;
 use rows::{StoredGroup, StoredKind, StoredMember};
-use std::net::IpAddr;
 
 /// Members of one group, with the ids that have been handed out and not yet used.
 const MAX_MEMBERS: usize = 10_000;

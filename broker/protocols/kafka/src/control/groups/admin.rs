@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 use ringmq_access::{Actions, Kind};
-use ringmq_engine::Error;
+use ringmq_engine::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 
 use super::terms::Stamp;
@@ -78,7 +78,7 @@ impl Coordinator {
         self.load().await?;
         self.terms.check(&self.journal, &stamp.broker, stamp.term)?;
         self.control.front_ends.check_sole(&group, PROTOCOL)?;
-        let busy = || ringmq_engine::ErrorKind::Busy.because("the group is being deleted");
+        let busy = || ErrorKind::Busy.because("the group is being deleted");
         self.remove(&self.begin_deletion(&group).ok_or_else(busy)?).await
     }
 

@@ -2,10 +2,12 @@
 //!
 //! Console consumers and tests make a new group on each run. Offsets never expire.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringmq_cluster::GroupSettings;
 use ringmq_engine::Error;
+use ringmq_engine::catalog::Group;
 use ringmq_records::name;
 
 use super::{Coordinator, Entry, PROTOCOL, TIMEOUT};
@@ -21,6 +23,8 @@ impl Coordinator {
         loop {
             tokio::time::sleep(SWEEP_EVERY).await;
             self.terms.forget_old_calls();
+            // It keeps the names of changed groups until it is read.
+            drop(self.presence());
             // What fails is tried again the next time.
             let _ = self.sweep(UNUSED_FOR, usize::MAX).await;
         }
@@ -74,9 +78,8 @@ impl Coordinator {
     /// Whether the group would be just the same if it were created again on its next use.
     fn may_go(&self, group: &str) -> bool {
         let (shared, catalog) = (&self.control.shared, self.control.shared.catalog());
-        let is_plain = |it: &std::sync::Arc<ringmq_engine::catalog::Group>| {
-            it.settings == GroupSettings::new(group) && it.modes.is_empty()
-        };
+        let is_plain =
+            |it: &Arc<Group>| it.settings == GroupSettings::new(group) && it.modes.is_empty();
         self.read(group, |it| it.is_automatic()).unwrap_or(false)
             && shared.live().auto_create_subscription_group
             && catalog.group(group).is_some_and(is_plain)

@@ -225,6 +225,7 @@ impl Coordinator {
     fn coordinates(&self, group: &str) -> bool {
         let (shared, view) = (&self.control.shared, self.control.shared.cluster.load());
         !shared.is_copy
+            && shared.report.borrow().is_leading
             && view.group_coordinator(group).is_some_and(|it| it.name == self.own_broker())
     }
 
