@@ -46,9 +46,10 @@ impl CopyPlan {
         options: &StoreOptions,
         now: Now,
     ) -> Result<Vec<PathBuf>> {
-        let (root, manifest) = (&options.root, Manifest { id: self.store_id });
-        if Manifest::identify(disk, root, &options.log_folders)?.is_some_and(|own| own != manifest)
-        {
+        let root = &options.root;
+let own = Manifest::identify(disk, root, &options.log_folders)?;
+let manifest = own.unwrap_or(Manifest::new(self.store_id));
+if manifest.id != self.store_id {
             return Err(StoreError::Foreign { path: root.clone(), what: "another group's store" });
         }
         let mut layout = Layout::scan(disk, root, &options.log_folders, manifest)?;

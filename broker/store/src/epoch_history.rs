@@ -37,7 +37,7 @@ impl Epochs {
         }
     }
 
-    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = Epoch> {
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = Epoch> + ExactSizeIterator {
         self.0.values().copied()
     }
 }

@@ -120,7 +120,7 @@ impl Draft {
                         RunKind::Held(_) => (run.items().flatten())
                             .filter_map(|(_, item)| Record::parse(item.record).ok())
                             .try_for_each(|record| visit(log, Content::Held(record)))?,
-                        RunKind::Metadata => {}
+                        RunKind::Metadata | RunKind::Batches(_) => {}
                     }
                 }
                 if state.span.is_full(state.tip.end) {

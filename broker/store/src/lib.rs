@@ -26,6 +26,9 @@ mod manifest;
 mod markers;
 mod os_disk;
 mod pending;
+mod producers;
+mod queue;
+mod queue_scan;
 mod ranges;
 mod recovery;
 pub mod repair;
@@ -37,6 +40,7 @@ mod slot_file;
 mod snapshot;
 mod state;
 mod store;
+mod store_format;
 mod task;
 mod timer;
 mod timer_window;
@@ -51,18 +55,21 @@ use error::Result;
 pub use error::{AppendError, Damage, DamagedFrames, StoreError};
 pub use extent::{Extent, Miss};
 pub use fetch::HalfMessage;
+pub use format::FORMAT;
 pub use format::held::Hold;
 pub use format::metadata::GroupStateKey;
 pub use ids::{GroupId, LogId, Now, PhysicalOffset, Position, QueueId, QueueOffset};
 pub use log::{
-    AckStatus, Candidate, ChangedRow, CheckBack, DirectWrites, Fetched, HeldCounts, HeldMessage,
+    AckStatus, Candidate, ChangedRow, CheckBack, DirectWrites, Fetched, FetchedBatches, HeldCounts, HeldMessage,
     HeldScan, Limits, Log, LogSlice, LostMessages, Mismatch, SegmentSummary, Stored, TimeBound,
     TimerCount, Trimmed, Tuning, Work,
 };
 pub use log_dir::{Flush, OpenMode};
 pub use os_disk::{OsDisk, Space, lock_folders};
+pub use producers::RefusedBatches;
+pub use queue_scan::{QueueScan, ScannedEntry};
 pub use ringmq_reactor::Buffer;
-pub use search::{FrameCheck, KeySearch, PositionSearch, SearchError};
+pub use search::{FrameCheck, KeySearch, PositionSearch, SearchError, StoredBatch};
 pub use slot_file::SlotFile;
 pub use store::{Class, OpenLog, SEGMENTS_IN_LOG, Store, StoreOptions};
 pub use task::{Task, TaskDone, TaskPool};

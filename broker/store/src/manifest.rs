@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::disk::{UNFINISHED, ensure_folder, exists, names_in, publish, read_text, sync_name};
 use crate::error::IoContext;
-use crate::format::{Salt, VERSION};
+use crate::format::{Salt, FIRST_FORMAT, FORMAT};
 use crate::log_dir::{INDEX_FOLDER, UNFINISHED_FOLDER, parse_folder_name};
 use crate::{Disk, DiskFile, FileUse, Result, StoreError};
 
@@ -15,18 +15,22 @@ pub(crate) const NAME: &str = "ringmq-store";
 /// What Apache RocketMQ keeps in the root of its store.
 const ROCKETMQ_NAMES: [&str; 5] = ["abort", "checkpoint", "consumequeue", "timerwheel", "dledger"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Manifest {
     pub id: u64,
+/// No frame of the store has a higher one.
+pub format: u8,
 }
 
 impl Manifest {
-    pub(crate) fn salt(self) -> Salt {
+    pub(crate) fn new(id: u64) -> Self { Self { id, format: FIRST_FORMAT } }
+
+pub(crate) fn salt(self) -> Salt {
         Salt(self.id as u32)
     }
 
     fn text(self) -> String {
-        let lines = format!("format={VERSION}\nid={:016x}\n", self.id);
+        let lines = format!("format={}\nid={:016x}\n", self.format, self.id);
         format!("{lines}checksum={:08x}\n", crc_fast::crc32_iscsi(lines.as_bytes()))
     }
 
@@ -37,12 +41,13 @@ impl Manifest {
         };
         let value = |key| text.lines().find_map(|line| line.strip_prefix(key));
         let format = value("format=").and_then(|format| format.parse().ok());
-        if let Some(found) = format.filter(|&found| found > u32::from(VERSION)) {
-            let (path, supported) = (folder.to_owned(), VERSION.into());
+        if let Some(found) = format.filter(|&found| found > u32::from(FORMAT)) {
+            let (path, supported) = (folder.to_owned(), FORMAT.into());
             return Err(StoreError::Newer { path, found, supported });
         }
         let id = value("id=").and_then(|id| u64::from_str_radix(id, 16).ok());
-        Ok(id.map(|id| Self { id }).filter(|manifest| manifest.text() == text))
+        let manifest = id.zip(format).map(|(id, format)| Self { id, format: format as u8 });
+Ok(manifest.filter(|manifest| manifest.text() == text))
     }
 
     /// Finds out which store these folders hold, changing nothing. `None` if they
@@ -64,11 +69,11 @@ impl Manifest {
         let mut unlabelled = Vec::new();
         for folder in log_folders {
             match Self::read(disk, folder)? {
-                Some(copy) if *found.get_or_insert(copy) != copy => {
+                Some(copy) if found.get_or_insert(copy).id != copy.id => {
                     return Err(foreign(folder, "the logs of another ringmq store"));
                 }
-                Some(_) => {}
-                None => unlabelled.push(folder),
+                Some(copy) => found = found.max(Some(copy)),
+None => unlabelled.push(folder),
             }
         }
         for folder in unlabelled {
@@ -89,10 +94,10 @@ impl Manifest {
         Ok(found)
     }
 
-    /// Gives the folder its copy, unless it has one.
+    /// Gives the folder its copy, unless it has one of this format or a higher.
     pub(crate) fn label(self, disk: &impl Disk, folder: &Path) -> Result<()> {
         ensure_folder(disk, folder)?;
-        if Self::read(disk, folder)? == Some(self) {
+        if Self::read(disk, folder)?.is_some_and(|own| own.id == self.id && own.format >= self.format) {
             return disk.sync_folder(folder).doing("sync", folder);
         }
         let mut named = folder.ancestors().filter(|ancestor| ancestor.file_name().is_some());

@@ -1,4 +1,4 @@
-//! The part of a log's state that says what is still to be delivered.
+//! The part of a log's state that says what is still to be delivered, and what may be sent again.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use crate::format::metadata::Metadata;
 use crate::timer::Timer;
 use crate::watermark::Watermarks;
 use crate::{GroupStateKey, Position, QueueId};
+use crate::producers::Producers;
 
 /// A clone shares the tables, so it costs the same whatever they hold.
 #[derive(Clone, Default)]
@@ -22,11 +23,12 @@ pub(crate) struct Pending {
     halves_by_queue: OrdSet<(QueueId, Position)>,
     pub group_states: OrdMap<GroupStateKey, Arc<[u8]>>,
     group_state_bytes: usize,
-    pub dropped: DroppedQueues,
+    pub producers: Producers,
+pub dropped: DroppedQueues,
 }
 
 impl Pending {
-    /// Takes the records about timers, transactions, groups and dropped queues.
+    /// Takes the records about timers, transactions, groups, producers and dropped queues.
     pub(crate) fn apply(&mut self, record: Metadata) {
         match record {
             Metadata::Watermark(watermark) => self.watermarks.insert(watermark),
@@ -45,7 +47,8 @@ impl Pending {
             Metadata::GroupState { key, value } if !self.dropped.contains(key.queue) => {
                 self.set_group_state(key, value);
             }
-            Metadata::Dropped { queues } => self.drop_queues(queues),
+            Metadata::Producer { key, state } if !self.dropped.contains(key.0) => self.producers.insert(key, *state),
+Metadata::Dropped { queues } => self.drop_queues(queues),
             _ => {}
         }
     }
@@ -77,7 +80,8 @@ impl Pending {
         {
             self.set_group_state(key, Arc::default());
         }
-        self.dropped.insert(queues);
+        self.producers.drop_queues(&queues);
+self.dropped.insert(queues);
     }
 
     /// Whether this copy of a timer, or of a recall, still counts.
@@ -97,8 +101,7 @@ impl Pending {
         self.dropped.range_count() * Metadata::DROPPED_RANGE_BYTES
             + self.halves.len() * Metadata::HALF_BYTES
             + self.group_states.len() * Metadata::GROUP_STATE_BYTES
-            + self.group_state_bytes
-    }
+            + self.group_state_bytes + self.producers.len() * (Metadata::PRODUCER_BYTES + 5 * Metadata::RECENT_BATCH_BYTES) }
 }
 
 #[cfg(test)]

@@ -22,6 +22,7 @@ use crate::scan::Scanner;
 use crate::segment::{self, Segment, rewrite};
 use crate::store::Layout;
 use crate::{Disk, DiskFile, FileUse, Log, LogId, Now, Position, Result, cut};
+use crate::format;
 
 const DAMAGED_FOLDER: &str = "damaged";
 const FRAME_BYTES: u64 = 1 << 20;
@@ -78,7 +79,7 @@ pub fn repair<D: Disk>(
             log.has_unknown_loss |= has_unknown_loss;
             log.unknown_loss_bytes = log.unknown_loss_bytes.max(unknown_loss_bytes);
         }
-        log.salvage.believe_offsets(log.unknown_loss_bytes);
+        log.salvage.believe_offsets(format::most_offsets_in(log.unknown_loss_bytes, layout.manifest.format));
         let is_harmless = |found: &Finding| matches!(found, Finding::TornTail { .. });
         if earlier.is_some() || !log.report.findings.iter().all(is_harmless) {
             damaged.push(log);
@@ -233,8 +234,7 @@ impl<D: Disk> Repairer<'_, D> {
     }
 
     fn header(&self, position: Position, previous: Option<u32>) -> Header {
-        Header {
-            log: self.dir.id,
+        Header { format: self.dir.format.current(), log: self.dir.id,
             gap: false,
             epoch: self.found.tip.epoch,
             previous: previous.unwrap_or(0),

@@ -12,6 +12,8 @@ use crate::index::{IndexFile, Located, TimeRange, keys_of};
 use crate::segment::Segment;
 use crate::verify::Frames;
 use crate::{DiskFile, Position, QueueId, QueueOffset};
+use crate::format::frame::{Frame, Header, RunKind};
+use ringmq_records::batch::Batch;
 
 /// No record is longer than the frame that brought it, with its header and properties.
 const MAX_RECORD_BYTES: u64 = 17 << 20;
@@ -32,6 +34,14 @@ fn read<F: DiskFile>(segment: &Segment<F>, position: Position, len: u64) -> io::
     let mut bytes = vec![0; len.min(segment.end - position) as usize];
     segment.file.read(&mut bytes, position - segment.start)?;
     Ok(bytes)
+}
+
+/// A batch that has been read and verified.
+pub struct StoredBatch {
+    pub queue: QueueId,
+    pub position: Position,
+    pub stored_at: i64,
+    pub bytes: Vec<u8>,
 }
 
 /// The verification of the frame at one position.
@@ -193,6 +203,8 @@ pub struct PositionSearch<F> {
     pub(crate) frames: Frames<F>,
     pub(crate) position: Position,
     pub(crate) index_ref: Option<IndexRef<F>>,
+/// Its span has batches.
+pub(crate) may_be_batch: bool,
 }
 
 impl<F: DiskFile> PositionSearch<F> {
@@ -215,7 +227,26 @@ impl<F: DiskFile> PositionSearch<F> {
         Ok(index_ref.confirms(queue_of(&record), &record, self.position)?.then_some(bytes))
     }
 
-    /// The record and its queue, if it was stored here to be held. Its salted checksum proves that.
+    /// The batch in which a record has this position: the batch's own, plus the record's number.
+pub fn batch(&self) -> Result<Option<StoredBatch>, SearchError> {
+    if !self.may_be_batch { return Ok(None); }
+    let verified = self.frames.verify(self.position).map_err(|_| SearchError::DamagedFrame(self.position))?;
+    let bytes = read(&self.frames.segment, verified.start, verified.end - verified.start)?;
+    let mut rest = &bytes[..];
+    while let Some(frame) = Header::peek(rest).and_then(|(_, len, _)| rest.split_off(..len)).map(Frame::trusted) {
+        for run in frame.runs().flatten() {
+            let RunKind::Batches(queue) = run.kind else { continue };
+            let holds = |(at, batch): &(Position, Batch<'_>)| (*at..*at + batch.count().into()).contains(&self.position);
+            if let Some((position, batch)) = run.batches().flatten().find(holds) {
+                let (stored_at, bytes) = (frame.header.unix_millis, batch.bytes().into());
+                return Ok(Some(StoredBatch { queue, position, stored_at, bytes }));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// The record and its queue, if it was stored here to be held. Its salted checksum proves that.
     pub fn held(&self) -> io::Result<Option<(QueueId, Vec<u8>)>> {
         let envelope = ENVELOPE_BYTES as u64;
         let Some(size) =

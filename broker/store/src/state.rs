@@ -3,7 +3,6 @@
 //! [`State::apply`] is the only way in, for a live commit and for a replay alike,
 //! so a restarted log is the same as one that kept running.
 
-use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -25,63 +24,11 @@ use crate::watermark::Watermark;
 use crate::{
     DiskFile, Epoch, EpochHistory, GroupId, Hold, Position, QueueId, QueueOffset, TimerId,
 };
+use crate::queue::Queue;
+use crate::producers::Producers;
 
-/// More offsets than this are not skipped by any damage that a repair has covered.
-const MAX_LOST_OFFSETS: u64 = 1 << 28;
 /// A queue that is first met beyond this could run out of offsets.
 const MAX_FIRST_OFFSET: QueueOffset = QueueOffset(1 << 62);
-
-pub(crate) struct Queue {
-    pub min: QueueOffset,
-    pub next: QueueOffset,
-    /// The serial numbers of its newest entries: those not yet in an index file.
-    pub recent: VecDeque<u32>,
-    /// Where the last look-up in the index files ended. Readers go in order.
-    pub hint: Option<QueueSlice>,
-    /// It is listed in [`State::changed`].
-    is_changed: bool,
-    /// It stays only until the open span ends, whose index file must list its messages.
-    is_dropped: bool,
-}
-
-impl Queue {
-    fn new(Bounds { min, next }: Bounds, is_dropped: bool) -> Self {
-        Self { min, next, recent: VecDeque::new(), hint: None, is_changed: false, is_dropped }
-    }
-
-    pub(crate) fn bounds(&self) -> Bounds {
-        Bounds { min: self.min, next: self.next }
-    }
-
-    fn mark_changed(&mut self, id: QueueId, changed: &mut Vec<QueueId>) {
-        if !std::mem::replace(&mut self.is_changed, true) {
-            changed.push(id);
-        }
-    }
-
-    pub(crate) fn first_recent(&self) -> QueueOffset {
-        QueueOffset(self.next.0 - self.recent.len() as u64)
-    }
-
-    /// Indexes the offsets below `next` that were never seen as lost to a repair.
-    fn skip_to(
-        &mut self,
-        id: QueueId,
-        next: QueueOffset,
-        span: &mut Span,
-    ) -> Result<(), Malformed> {
-        // No more can have been lost than the log has had room for.
-        let room = span.position().0 / record::MIN_BYTES as u64;
-        if next.saturating_distance_from(self.next) > room.min(MAX_LOST_OFFSETS) {
-            return Err(Malformed("a queue's offsets leap ahead"));
-        }
-        while self.next < next {
-            self.recent.push_back(span.add_lost(id));
-            self.next += 1;
-        }
-        Ok(())
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -97,7 +44,7 @@ pub(crate) struct State {
     row_bytes: usize,
     pub pending: Pending,
     pub trimmed: Position,
-    epochs: Epochs,
+    pub epochs: Epochs,
     pub tip: Tip,
     /// The index of the frames since the last checkpoint.
     pub span: Span,
@@ -156,46 +103,69 @@ impl State {
                 RunKind::Messages(queue) => self.apply_messages(queue, &run)?,
                 RunKind::Metadata => self.apply_metadata(run.bytes)?,
                 RunKind::Held(queue) => self.apply_held(queue, &run)?,
+RunKind::Batches(queue) => self.apply_batches(queue, &run, frame.header.unix_millis)?,
             }
         }
         self.tip = Tip { epoch: frame.header.epoch.max(self.tip.epoch), ..Tip::of(frame) };
         Ok(())
     }
 
-    fn apply_messages(&mut self, id: QueueId, run: &Run<'_>) -> Result<(), Malformed> {
-        let mut records = record::iter(run.bytes)
-            .map(|record| record.map_err(|_| Malformed("a record cannot be read")))
-            .peekable();
-        let first = (*records.peek().ok_or(Malformed("a run is empty"))?)?;
-        let offset = QueueOffset(first.queue_offset());
-        if offset > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
-            return Err(Malformed("a queue offset is too high"));
-        }
-        let queue = self.queues.entry(id).or_insert_with(|| {
-            // After a trim, a queue's first message need not have offset 0.
-            let bounds = Bounds { min: offset, next: offset };
-            // Earlier versions stored what was sent to a dropped queue.
-            let is_dropped = self.pending.dropped.contains(id);
-            if !is_dropped {
-                self.bounds.insert(&[(id, bounds)]);
-            }
-            Queue::new(bounds, is_dropped)
-        });
-        queue.mark_changed(id, &mut self.changed);
-        queue.skip_to(id, offset, &mut self.span)?;
-        let topic = self.index_keys.then(|| crate::index::topic_hash(first.topic()));
-        let mut position = run.position;
-        for record in records {
-            let record = record?;
-            if record.queue_offset() != queue.next.0 {
-                return Err(Malformed("a queue's offsets are out of order"));
-            }
-            queue.recent.push_back(self.span.add_message(id, position, &record, topic));
-            queue.next += 1;
-            position += record.size() as u64;
-        }
-        Ok(())
+/// Makes the queue ready for a run that starts at `offset`.
+#[inline(always)]
+fn begin_run(&mut self, id: QueueId, offset: QueueOffset) -> Result<(&mut Queue, &mut Span, &mut Producers), Malformed> {
+    if offset > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
+        return Err(Malformed("a queue offset is too high"));
     }
+    let queue = self.queues.entry(id).or_insert_with(|| {
+        // After a trim, a queue's first message need not have offset 0.
+        let bounds = Bounds { min: offset, next: offset };
+        // Earlier versions stored what was sent to a dropped queue.
+        let is_dropped = self.pending.dropped.contains(id);
+        if !is_dropped {
+            self.bounds.insert(&[(id, bounds)]);
+        }
+        Queue::new(bounds, is_dropped)
+    });
+    queue.mark_changed(id, &mut self.changed);
+    queue.skip_to(id, offset, &mut self.span)?;
+    Ok((queue, &mut self.span, &mut self.pending.producers))
+}
+
+fn apply_messages(&mut self, id: QueueId, run: &Run<'_>) -> Result<(), Malformed> {
+    let mut records = record::iter(run.bytes)
+        .map(|record| record.map_err(|_| Malformed("a record cannot be read")))
+        .peekable();
+    let first = (*records.peek().ok_or(Malformed("a run is empty"))?)?;
+    let topic = self.index_keys.then(|| crate::index::topic_hash(first.topic()));
+    let (queue, span, _) = self.begin_run(id, QueueOffset(first.queue_offset()))?;
+    let mut position = run.position;
+    for record in records {
+        let record = record?;
+        if record.queue_offset() != queue.next.0 {
+            return Err(Malformed("a queue's offsets are out of order"));
+        }
+        queue.push(span.add_message(id, position, &record, topic), 1);
+        position += record.size() as u64;
+    }
+    Ok(())
+}
+
+fn apply_batches(&mut self, id: QueueId, run: &Run<'_>, unix_millis: i64) -> Result<(), Malformed> {
+    let mut batches = run.batches().peekable();
+    let (_, first) = (*batches.peek().ok_or(Malformed("a run is empty"))?)?;
+    let (queue, span, producers) = self.begin_run(id, QueueOffset(first.base_offset()))?;
+    for batch in batches {
+        let (position, batch) = batch?;
+        if batch.base_offset() != queue.next.0 {
+            return Err(Malformed("a queue's offsets are out of order"));
+        }
+        queue.push(span.add_batch(id, position, &batch), batch.count());
+        if !queue.is_dropped {
+            producers.record(id, &batch, unix_millis);
+        }
+    }
+    Ok(())
+}
 
     fn apply_held(&mut self, queue: QueueId, run: &Run<'_>) -> Result<(), Malformed> {
         for item in run.items() {
@@ -339,7 +309,8 @@ impl State {
         if self.span.is_empty() {
             return None;
         }
-        let (changed, dropped) = self.take_changed();
+        self.pending.producers.expire(self.span.last_frame().1);
+let (changed, dropped) = self.take_changed();
         let next = self.used_span.take().unwrap_or_default().following(&self.span);
         let span = std::mem::replace(&mut self.span, next);
         self.span.fit_to_checkpoint(self.checkpoint_bytes());
@@ -359,7 +330,7 @@ impl State {
                 moved.push((id, queue.bounds()));
                 return true;
             }
-            if queue.recent.back().is_some_and(|&serial| self.span.holds(serial)) {
+            if queue.last_serial().is_some_and(|serial| self.span.holds(serial)) {
                 dropped.push((id, queue.next));
             }
             self.queues.remove(&id);
@@ -374,23 +345,12 @@ impl State {
 
     /// Forgets the entries of the oldest checkpoint, which is now an index file.
     pub(crate) fn release(&mut self, checkpoint: Arc<Checkpoint>) {
-        // A steady queue keeps its memory; one that has gone quiet gives it up.
-        for id in &self.last_released {
-            if let Some(queue) = self.queues.get_mut(id).filter(|queue| queue.recent.is_empty()) {
-                queue.recent.shrink_to_fit();
-            }
-        }
-        for id in &checkpoint.changed {
-            let Some(queue) = self.queues.get_mut(id) else {
-                continue;
-            };
-            let before = queue.recent.len();
-            let indexed = queue.recent.partition_point(|&serial| checkpoint.span.holds(serial));
-            queue.recent.drain(..indexed);
-            if queue.recent.capacity() > 4 * before {
-                queue.recent.shrink_to(2 * before);
-            }
-        }
+for id in &self.last_released {
+    self.queues.get_mut(id).into_iter().for_each(Queue::shrink_if_idle);
+}
+for id in &checkpoint.changed {
+    self.queues.get_mut(id).into_iter().for_each(|queue| queue.release(&checkpoint.span));
+}
         self.last_released = checkpoint.changed.clone();
         self.used_span = Arc::into_inner(checkpoint).map(|checkpoint| checkpoint.span);
     }

@@ -16,6 +16,7 @@ use crate::manifest::Manifest;
 use crate::markers::Marker;
 use crate::recovery::{Recovered, recover};
 use crate::{Damage, Disk, Flush, Log, LogId, Now, OpenMode, Position, Result, StoreError};
+use crate::store_format::StoreFormat;
 
 /// Starts the key of a row that gives a log's storage class.
 pub(crate) const LOG_ROW: &str = "log/";
@@ -75,6 +76,7 @@ pub(crate) struct Layout<'a, D> {
     pub root: &'a Path,
     pub log_folders: &'a [PathBuf],
     pub manifest: Manifest,
+format: Arc<StoreFormat>,
     /// Each log's index in `log_folders`.
     pub logs: BTreeMap<LogId, usize>,
 }
@@ -95,7 +97,8 @@ impl<'a, D: Disk> Layout<'a, D> {
                 }
             }
         }
-        Ok(Self { disk, root, log_folders, manifest, logs })
+        let format = StoreFormat::new(manifest, [&[root.to_owned()], log_folders].concat()).into();
+Ok(Self { disk, root, log_folders, manifest, format, logs })
     }
 
     /// Finds a store for the tools, which never create one.
@@ -119,6 +122,7 @@ impl<'a, D: Disk> Layout<'a, D> {
             disk: self.disk.clone(),
             id,
             salt: self.manifest.salt(),
+format: Arc::clone(&self.format),
             segment_folder: folder.join(folder_name(id)),
             index_folder: self.root.join(INDEX_FOLDER).join(folder_name(id)),
             options,
@@ -225,7 +229,7 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
         if exists(disk, root, REPAIR_MARKER)? {
             return Err(StoreError::RepairUnfinished(root.clone()));
         }
-        let manifest = found.unwrap_or(Manifest { id: options.fresh_id });
+        let manifest = found.unwrap_or(Manifest::new(options.fresh_id));
         let mut layout = Layout::scan(disk, root, log_folders, manifest)?;
         // Log 0 comes first in a new store, and its index folder right after it.
         let has_indexes = !names_in(disk, &root.join(INDEX_FOLDER))?.is_empty();

@@ -79,7 +79,8 @@ pub(crate) enum TaskKind<F> {
         start: Position,
         len: u64,
     },
-    PreZero(Arc<F>, Range<u64>),
+    RaiseFormat,
+PreZero(Arc<F>, Range<u64>),
     Advise(Vec<(Arc<F>, Advice, Range<u64>)>),
     WriteIndex(Arc<Checkpoint>),
     /// Finds each queue's first offset after the span, which is the end of its bounds there.
@@ -113,7 +114,8 @@ pub struct TaskDone<F>(pub(crate) Done<F>);
 
 pub(crate) enum Done<F> {
     Segment(Result<Segment<F>>),
-    PreZeroed(std::io::Result<()>),
+    Format(Result<()>),
+PreZeroed(std::io::Result<()>),
     Advised,
     Index(Result<IndexFile<F>>),
     MinOffsets(Result<QueueBounds>),
@@ -135,7 +137,7 @@ pub(crate) struct Rebuilt<F> {
 impl<D: Disk> Task<D> {
     pub fn pool(&self) -> TaskPool {
         match self.task {
-            TaskKind::CreateSegment { .. } => TaskPool::Allocate,
+            TaskKind::CreateSegment { .. } | TaskKind::RaiseFormat => TaskPool::Allocate,
             TaskKind::PreZero(..) => TaskPool::PreZero,
             TaskKind::Advise(_) => TaskPool::Cache,
             TaskKind::WriteIndex(_) => TaskPool::Index,
@@ -157,7 +159,8 @@ impl<D: Disk> Task<D> {
             TaskKind::CreateSegment { start, len } => {
                 Done::Segment(Segment::create(dir, start, len))
             }
-            TaskKind::PreZero(file, range) => Done::PreZeroed(write_zeros(&*file, range)),
+            TaskKind::RaiseFormat => Done::Format(dir.format.raise(&dir.disk)),
+TaskKind::PreZero(file, range) => Done::PreZeroed(write_zeros(&*file, range)),
             TaskKind::Advise(pieces) => {
                 pieces.into_iter().for_each(|(file, advice, range)| file.advise(advice, range));
                 Done::Advised

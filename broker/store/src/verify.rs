@@ -246,7 +246,7 @@ pub(crate) struct Examined {
     pub position: Position,
     pub verdict: Verdict,
     /// The queue of each message in the damage, if the span has an index file.
-    pub queues: Vec<QueueId>,
+    pub queues: Vec<(QueueId, u32)>,
 }
 
 impl<F: DiskFile> Examination<F> {

@@ -79,10 +79,13 @@ pub fn back_up(
     let unix_millis = logs.iter().map(|log| log.latest).fold(Now::read().unix_millis, i64::max);
     std::thread::sleep(Duration::from_millis(2));
     logs.iter_mut().try_for_each(|log| log.extend_to(unix_millis, &mut count))?;
-    if Layout::existing(&reader, root, log_folders)?.logs != source.logs {
+    let latest = Layout::existing(&reader, root, log_folders)?;
+if latest.logs != source.logs {
         return Err(StoreError::Overtaken("the broker has added a log"));
     }
-    // For this moment some logs are new and some are old.
+    // The format may have risen meanwhile, and did so before any frame that needs it.
+[into, &own_folders[0]].iter().try_for_each(|folder| latest.manifest.label(&writer, folder))?;
+// For this moment some logs are new and some are old.
     let unfinished = into.join(UNFINISHED_FOLDER);
     ensure_folder(&writer, &unfinished)?;
     logs.iter().try_for_each(LogBackup::commit)?;
@@ -108,7 +111,7 @@ fn claim(root: &Path, into: &Path, store: Manifest) -> Result<Vec<std::fs::File>
         Some(_) if into.join(REPLICA_FILE).exists() => {
             return Err(taken("a store that a broker has run on"));
         }
-        Some(found) if found == store => return Ok(lock),
+        Some(found) if found.id == store.id => return Ok(lock),
         Some(_) => return Err(taken("another store")),
         None if is_vacant(into)? => {}
         None => return Err(taken("other files")),

@@ -3,8 +3,9 @@
 use bytes::{Buf, BufMut};
 
 use super::held::Item;
-use super::{Malformed, Salt, VERSION, take};
+use super::{FIRST_FORMAT, FORMAT, Malformed, Salt, take};
 use crate::{LogId, Position, QueueId};
+use ringmq_records::batch::Batch;
 
 pub(crate) const MAGIC: [u8; 4] = *b"\xa7rng";
 pub(crate) const HEADER_BYTES: usize = 48;
@@ -17,7 +18,9 @@ const FLAG_GAP: u8 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
-    pub log: LogId,
+/// The store's format when the frame was made.
+pub format: u8,
+pub log: LogId,
     /// A gap frame covers damage. It has no runs, and the chain of checksums restarts after it.
     pub gap: bool,
     pub epoch: u32,
@@ -69,7 +72,7 @@ impl Header {
         assert!(frame.len() <= MAX_FRAME_BYTES);
         let len = frame.len() as u32;
         let mut out = &mut frame[UNCHECKED_BYTES..HEADER_BYTES];
-        out.put_u8(VERSION);
+        out.put_u8(self.format);
         out.put_u8(if self.gap { FLAG_GAP } else { 0 });
         out.put_u16_le(self.log.0);
         out.put_u32_le(len);
@@ -88,11 +91,10 @@ impl Header {
     pub(crate) fn peek(bytes: &[u8]) -> Option<(Self, usize, u32)> {
         let mut bytes = bytes.get(..HEADER_BYTES)?.strip_prefix(&MAGIC)?;
         let checksum = bytes.get_u32_le();
-        let (version, flags) = (bytes.get_u8(), bytes.get_u8());
+        let (format, flags) = (bytes.get_u8(), bytes.get_u8());
         let log = LogId(bytes.get_u16_le());
         let len = bytes.get_u32_le() as usize;
-        let header = Self {
-            log,
+        let header = Self { format, log,
             gap: flags == FLAG_GAP,
             epoch: bytes.get_u32_le(),
             previous: bytes.get_u32_le(),
@@ -100,7 +102,7 @@ impl Header {
             synced: Position(bytes.get_u64_le()),
             unix_millis: bytes.get_i64_le(),
         };
-        let plausible = version == VERSION && (HEADER_BYTES..=MAX_FRAME_BYTES).contains(&len);
+        let plausible = (FIRST_FORMAT..=FORMAT).contains(&format) && (HEADER_BYTES..=MAX_FRAME_BYTES).contains(&len);
         (plausible && header.synced <= Position::LIMIT).then_some((header, len, checksum))
     }
 }
@@ -136,6 +138,8 @@ pub(crate) enum RunKind {
     Metadata,
     /// Messages that join this queue later, and recalls of them.
     Held(QueueId),
+/// Kafka's record batches as clients read them, with consecutive offsets in one queue.
+Batches(QueueId),
 }
 
 pub(crate) struct Run<'a> {
@@ -150,6 +154,7 @@ impl<'a> Run<'a> {
             (1, queue) => RunKind::Messages(QueueId(queue)),
             (2, _) => RunKind::Metadata,
             (3, queue) => RunKind::Held(QueueId(queue)),
+(4, queue) => RunKind::Batches(QueueId(queue)),
             _ => return Err(Malformed("a run is of an unknown kind")),
         };
         let len = rest.try_get_u32_le()? as usize;
@@ -167,12 +172,26 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// What precedes a run's `len` bytes.
+    /// The batches of a run of those, each with its position.
+#[inline]
+pub(crate) fn batches(&self) -> impl Iterator<Item = Result<(Position, Batch<'a>), Malformed>> + use<'a> {
+    let (mut rest, end) = (self.bytes, self.position + self.bytes.len() as u64);
+    std::iter::from_fn(move || {
+        let position = Position(end.0 - rest.len() as u64);
+        let batch = (!rest.is_empty()).then(|| Batch::parse(rest))?;
+        let batch = batch.ok().filter(|batch| batch.footprint() <= rest.len());
+        rest = batch.map_or(&[], |batch| &rest[batch.footprint()..]);
+        Some(batch.map(|batch| (position, batch)).ok_or(Malformed("a batch cannot be read")))
+    })
+}
+
+/// What precedes a run's `len` bytes.
     pub(crate) fn header(kind: RunKind, len: usize) -> [u8; RUN_HEADER_BYTES] {
         let (code, queue) = match kind {
             RunKind::Messages(queue) => (1, queue.0),
             RunKind::Metadata => (2, 0),
             RunKind::Held(queue) => (3, queue.0),
+RunKind::Batches(queue) => (4, queue.0),
         };
         let words = [code, queue, len as u32].map(u32::to_le_bytes);
         words.as_flattened().try_into().expect("it has three words")
@@ -194,8 +213,7 @@ mod tests {
 
     #[test]
     fn any_flipped_bit_or_other_salt_is_noticed() {
-        let header = Header {
-            log: LogId(3),
+        let header = Header { format: FORMAT, log: LogId(3),
             gap: false,
             epoch: 2,
             previous: 99,

@@ -4,8 +4,10 @@ pub(crate) mod frame;
 pub(crate) mod held;
 pub(crate) mod metadata;
 
-/// The store format that this code writes, and the newest that it reads.
-pub(crate) const VERSION: u8 = 1;
+/// The newest store format that this code reads. A store has it from its first batch on.
+pub const FORMAT: u8 = 2;
+/// The format of a store that has never held a batch, which earlier releases open too.
+pub(crate) const FIRST_FORMAT: u8 = 1;
 
 /// Bytes that passed their checksum but make no sense.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,4 +32,9 @@ impl Salt {
 
 pub(crate) fn take<'a>(bytes: &mut &'a [u8], len: usize) -> Result<&'a [u8], Malformed> {
     bytes.split_off(..len).ok_or(Malformed("an item is cut short"))
+}
+
+/// The most offsets that so many bytes of a log can hold.
+pub(crate) fn most_offsets_in(bytes: u64, format: u8) -> u64 {
+    if format == FIRST_FORMAT { bytes / ringmq_records::record::MIN_BYTES as u64 } else { bytes }
 }

@@ -3,21 +3,31 @@
 use bytes::{Buf, BufMut};
 
 use super::{TimeRange, Timer};
-use crate::format::VERSION;
 use crate::format::frame::Tip;
 use crate::{LogId, Position, QueueId};
 
 const MAGIC: [u8; 4] = *b"\xa7rnx";
-/// The format of a file that omits dropped queues. Earlier versions must rebuild such a file:
-/// from its checkpoint they would deliver those queues' timers, at offsets that have been used.
-const OMITS_DROPPED_VERSION: u8 = 2;
-pub(super) const HEADER_BYTES: usize = 120;
+const NARROW_HEADER_BYTES: usize = 120;
+pub(super) const MAX_HEADER_BYTES: usize = 128;
 pub(crate) const DIRECTORY_ROW_BYTES: usize = 20;
-pub(super) const ENTRY_BYTES: usize = 20;
+const ENTRY_BYTES: usize = 20;
+/// In the count of an entry of [`Version::Ranged`].
+pub(super) const IS_BATCH: u32 = 1 << 31;
 pub(super) const BUCKET_BYTES: usize = 4;
 pub(super) const KEY_BYTES: usize = 8;
 pub(super) const TIMER_BYTES: usize = 28;
 const KEYS_PER_BUCKET: u32 = 32;
+
+/// The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    First = 1,
+    /// The checkpoint has only the ids of dropped queues. Earlier releases must rebuild such a file:
+    /// from it they would deliver those queues' timers, at offsets that have been used.
+    OmitsDropped = 2,
+    /// An entry may have many offsets, so the header, the queues and the entries have more fields.
+    Ranged = 3,
+}
 
 /// What an index file's header says of its timers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,13 +55,14 @@ impl TimerSummary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
     pub log: LogId,
-    /// The log has dropped queues, of which the checkpoint has only the ids.
-    pub omits_dropped: bool,
+    pub version: Version,
     /// The `tip.end` of the file before this one.
     pub follows: Position,
     pub start: Position,
     pub tip: Tip,
     pub times: TimeRange,
+/// The latest [`Located::max_timestamp`](super::Located::max_timestamp) of any entry, or later.
+pub max_timestamp: i64,
     pub metadata_bytes: u64,
     pub queues: u32,
     pub last_queue: QueueId,
@@ -63,7 +74,7 @@ pub(crate) struct Header {
 impl Header {
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.put_slice(&MAGIC);
-        out.put_u8(if self.omits_dropped { OMITS_DROPPED_VERSION } else { VERSION });
+        out.put_u8(self.version as u8);
         out.put_u8(self.tip.checksum.is_some().into());
         out.put_u16_le(self.log.0);
         for position in [self.follows, self.start, self.tip.start, self.tip.end] {
@@ -80,14 +91,14 @@ impl Header {
         let TimerSummary { count, bytes, first_due, median_due, last_due } = self.timers;
         [count, bytes].into_iter().for_each(|number| out.put_u32_le(number));
         [first_due, median_due, last_due].into_iter().for_each(|due| out.put_i64_le(due));
+if self.is_ranged() { out.put_i64_le(self.max_timestamp); }
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
-        let mut bytes = bytes.get(..HEADER_BYTES)?.strip_prefix(&MAGIC)?;
+        let mut bytes = bytes.get(..MAX_HEADER_BYTES)?.strip_prefix(&MAGIC)?;
         let (version, chained) = (bytes.get_u8(), bytes.get_u8() == 1);
-        let header = Self {
-            log: LogId(bytes.get_u16_le()),
-            omits_dropped: version == OMITS_DROPPED_VERSION,
+        let known = [Version::First, Version::OmitsDropped, Version::Ranged];
+let mut header = Self { log: LogId(bytes.get_u16_le()), version: known.into_iter().find(|&it| it as u8 == version)?,
             follows: Position(bytes.get_u64_le()),
             start: Position(bytes.get_u64_le()),
             tip: Tip {
@@ -97,7 +108,8 @@ impl Header {
                 epoch: bytes.get_u32_le(),
             },
             times: TimeRange { first: bytes.get_i64_le(), last: bytes.get_i64_le() },
-            metadata_bytes: bytes.get_u64_le(),
+            max_timestamp: 0,
+metadata_bytes: bytes.get_u64_le(),
             queues: bytes.get_u32_le(),
             last_queue: QueueId(bytes.get_u32_le()),
             entries: bytes.get_u32_le(),
@@ -110,13 +122,23 @@ impl Header {
                 last_due: bytes.get_i64_le(),
             },
         };
-        let Tip { start, end, .. } = header.tip;
+        header.max_timestamp = if header.is_ranged() { bytes.get_i64_le() } else { header.times.last };
+let Tip { start, end, .. } = header.tip;
         let ordered = [header.follows, header.start, start, end, Position::LIMIT].is_sorted();
-        let is_known = version == VERSION || header.omits_dropped;
-        (is_known && ordered && header.metadata_bytes < 1 << 40).then_some(header)
+        (ordered && header.metadata_bytes < 1 << 40).then_some(header)
     }
 
-    pub(super) fn buckets(&self) -> u32 {
+    #[inline]
+pub(crate) fn is_ranged(&self) -> bool { self.version == Version::Ranged }
+
+pub(super) fn metadata_at(&self) -> u64 { (if self.is_ranged() { MAX_HEADER_BYTES } else { NARROW_HEADER_BYTES }) as u64 }
+
+pub(super) fn directory_row_bytes(&self) -> usize { DIRECTORY_ROW_BYTES + if self.is_ranged() { 16 } else { 0 } }
+
+#[inline]
+pub(super) fn entry_bytes(&self) -> usize { ENTRY_BYTES + if self.is_ranged() { 20 } else { 0 } }
+
+pub(super) fn buckets(&self) -> u32 {
         self.keys / KEYS_PER_BUCKET + 1
     }
 
@@ -125,11 +147,11 @@ impl Header {
     }
 
     pub(super) fn directory_row_at(&self, row: u32) -> u64 {
-        HEADER_BYTES as u64 + self.metadata_bytes + u64::from(row) * DIRECTORY_ROW_BYTES as u64
+        self.metadata_at() + self.metadata_bytes + u64::from(row) * self.directory_row_bytes() as u64
     }
 
     pub(super) fn entry_at(&self, entry: u32) -> u64 {
-        self.directory_row_at(self.queues) + u64::from(entry) * ENTRY_BYTES as u64
+        self.directory_row_at(self.queues) + u64::from(entry) * self.entry_bytes() as u64
     }
 
     pub(super) fn bucket_at(&self, bucket: u32) -> u64 {

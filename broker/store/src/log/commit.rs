@@ -137,7 +137,7 @@ impl<D: Disk, W> Log<D, W> {
     pub(super) fn poll_write(&mut self, now: Now) -> Option<Work<D>> {
         let should_linger = self.should_linger(now.instant);
         let draft = match self.commit.phase {
-            Phase::Idle if should_linger => None,
+            Phase::Idle if should_linger || self.batches.awaits_format() => None,
             Phase::Idle if self.is_copy() && self.closing => None,
             Phase::Idle if self.is_copy() => self.take_received(now.instant),
             Phase::Idle if self.closing || !self.unconfirmed.is_full() => self.seal(now),
@@ -174,8 +174,7 @@ impl<D: Disk, W> Log<D, W> {
             return None;
         }
         let mut draft = self.fill_frame(now);
-        let header = Header {
-            log: self.dir.id,
+        let header = Header { format: self.format(), log: self.dir.id,
             gap: false,
             epoch: self.commit.epoch,
             previous: self.state.tip.checksum.unwrap_or(0),
@@ -317,7 +316,7 @@ impl<D: Disk, W> Log<D, W> {
                 }
                 Kind::Moved => scheduler.counts.moved += 1,
                 Kind::Recall => scheduler.recall_ended(&frame[append.bytes.clone()]),
-                Kind::Messages | Kind::Held => {}
+                Kind::Batch | Kind::Messages | Kind::Held => {}
             }
         }
         commit.released.dedup();

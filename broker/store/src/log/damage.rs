@@ -185,17 +185,17 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    fn record_damage(&mut self, range: Range<Position>, queues: &[QueueId], is_new: bool) {
+    fn record_damage(&mut self, range: Range<Position>, queues: &[(QueueId, u32)], is_new: bool) {
         let Some(segment) = segment::holding(&self.segments, range.start) else {
             return;
         };
         let what = "a frame fails its checksum or cannot be read";
         let (damage, mut messages) =
             (segment.damage(&self.dir, range.start, what), BTreeMap::new());
-        queues.iter().for_each(|&queue| *messages.entry(queue).or_default() += 1);
+        queues.iter().for_each(|&(queue, count)| *messages.entry(queue).or_default() += u64::from(count));
         let frames = DamagedFrames { damage, end: range.end, messages };
         if is_new && !self.is_all_given_up(&frames) {
-            let (bytes, count) = (range.end - range.start, queues.len());
+            let (bytes, count) = (range.end - range.start, frames.messages.values().sum::<u64>());
             error!(
                 "{}. Those {bytes} bytes are not served (messages: {count}); see `ringmq doctor`",
                 frames.damage

@@ -12,6 +12,7 @@ use super::tail::Draft;
 use crate::format::frame::{HEADER_BYTES, MAX_FRAME_BYTES, RUN_HEADER_BYTES, Run, RunKind};
 use crate::format::held::{self, ENVELOPE_BYTES};
 use crate::{Disk, Now, PhysicalOffset, QueueOffset};
+use ringmq_records::batch;
 
 /// Room for the number of any append in a frame.
 const INDEX_BITS: u32 = 28;
@@ -29,6 +30,7 @@ impl<D: Disk, W> Log<D, W> {
         let mut batch = None;
         if self.staging.restated.is_empty() {
             batch = self.choose_appends(start, now.instant);
+self.check_sequences(now.unix_millis);
         }
         if let Some(batch) = &mut batch {
             Run::write(&mut metadata, RunKind::Metadata, |out| {
@@ -67,8 +69,14 @@ impl<D: Disk, W> Log<D, W> {
             while let Some((record, priority)) = self.staging.next_metadata()
                 && frame.len() + record.encoded_len() <= self.room(priority).min(target)
             {
-                record.encode(frame);
-                self.flusher.holds_offsets |= priority == Priority::Offsets;
+                match *record {
+    // A replay that first meets the queue here must learn where it goes on.
+    Metadata::Bounds { queue, min, next } => {
+        Metadata::Bounds { queue, min, next: next.max(self.state.next_offset(queue)) }.encode(frame);
+    }
+    _ => record.encode(frame),
+}
+self.flusher.holds_offsets |= priority == Priority::Offsets;
                 self.commit.rows.extend(self.staging.pop_metadata());
             }
         });
@@ -114,13 +122,13 @@ impl<D: Disk, W> Log<D, W> {
         let (first, salt) =
             (PhysicalOffset { log: self.dir.id, position: self.head() }, self.dir.salt);
         let time = (!self.is_importing).then_some(unix_millis);
-        let ends = &mut self.commit.record_ends;
+        let (epoch, ends) = (self.epoch(), &mut self.commit.record_ends);
         ends.clear();
-        for run in self.commit.appends.chunk_by_mut(share_a_run) {
-            let queue = run[0].queue;
-            let mut offset = self.state.next_offset(queue);
-            let kind = if is_held(&run[0]) { RunKind::Held } else { RunKind::Messages };
-            frame[at..][..RUN_HEADER_BYTES].copy_from_slice(&Run::header(kind(queue), len_of(run)));
+        let (mut last_queue, mut offset) = (None, QueueOffset::ZERO);
+for run in self.commit.appends.chunk_by_mut(share_a_run) {
+let queue = run[0].queue;
+if last_queue.replace(queue) != Some(queue) { offset = self.state.next_offset(queue); }
+frame[at..][..RUN_HEADER_BYTES].copy_from_slice(&Run::header(run_kind(&run[0]), len_of(run)));
             at += RUN_HEADER_BYTES;
             for append in run {
                 let (start, end) = (at, at + append.bytes.len());
@@ -129,8 +137,10 @@ impl<D: Disk, W> Log<D, W> {
                     _ => self.staging.records(&append.bytes),
                 });
                 (append.bytes, at) = (start..end, end);
-                if !is_held(append) {
-                    append.count = stamp(frame, &append.bytes, first, offset, time, ends);
+                if append.kind == Kind::Batch {
+batch::stamp(&mut frame[start..end], offset.0, epoch as i32);
+offset += append.count as u64;
+} else if !is_held(append) { append.count = stamp(frame, &append.bytes, first, offset, time, ends);
                     offset += append.count as u64;
                 } else if append.kind != Kind::Moved {
                     let record = start + ENVELOPE_BYTES..end;
@@ -162,7 +172,15 @@ fn is_held<W>(append: &Append<W>) -> bool {
 }
 
 fn share_a_run<W>(a: &Append<W>, b: &Append<W>) -> bool {
-    a.queue == b.queue && is_held(a) == is_held(b)
+    run_kind(a) == run_kind(b) }
+
+#[inline]
+fn run_kind<W>(append: &Append<W>) -> RunKind {
+    match append.kind {
+        Kind::Batch => RunKind::Batches(append.queue),
+        Kind::Released | Kind::Messages => RunKind::Messages(append.queue),
+        Kind::Moved | Kind::Held | Kind::Recall => RunKind::Held(append.queue),
+    }
 }
 
 fn len_of<W>(run: &[Append<W>]) -> usize {

@@ -9,6 +9,7 @@
 //! With replicas, any number of written frames may then be waiting for them.
 //! Invariant: readers see exactly the frames that have been acknowledged.
 
+mod batches;
 mod blocking;
 mod cache;
 mod commit;
@@ -24,6 +25,7 @@ mod held_scan;
 mod offsets;
 mod plan;
 mod read;
+mod read_batches;
 mod recent;
 mod restatement;
 mod scheduler;
@@ -46,6 +48,7 @@ pub use copying::{ChangedRow, LogSlice, Mismatch, Trimmed};
 pub use held::CheckBack;
 pub use held_scan::{HeldMessage, HeldScan};
 pub use read::{Candidate, Fetched, Limits, TimeBound};
+pub use read_batches::FetchedBatches;
 pub use scheduler::HeldCounts;
 pub use timer_count::TimerCount;
 pub use trim::{LostMessages, SegmentSummary};
@@ -65,6 +68,7 @@ use crate::{
     AppendError, Disk, GroupId, Hold, LogId, Now, OpenMode, Position, QueueId, Task, TaskDone,
     TimerId,
 };
+use ringmq_records::batch::Batch;
 
 /// What the log needs its owner to do.
 pub enum Work<D: Disk> {
@@ -82,7 +86,9 @@ pub enum Work<D: Disk> {
 pub enum Stored<'a> {
     /// The records as consumers will read them, with their offsets filled in.
     Messages { queue: QueueId, count: usize, records: &'a [u8] },
-    /// A record that will join its queue later. It has its physical offset, and no queue offset.
+    /// A batch as consumers will read it.
+Batch { queue: QueueId, batch: Batch<'a> },
+/// A record that will join its queue later. It has its physical offset, and no queue offset.
     Held { queue: QueueId, hold: Hold, record: &'a [u8] },
     /// A row, or anything else that is no message.
     Row,
@@ -99,6 +105,7 @@ pub struct Log<D: Disk, W> {
     unwritten: VecDeque<Arc<Checkpoint>>,
     staging: staging::Staging<W>,
     checked: dropped::Checked,
+batches: batches::Batches,
     commit: commit::Commit<W>,
     tail: tail::Tail,
     unconfirmed: unconfirmed::Unconfirmed<W>,
@@ -144,6 +151,7 @@ impl<D: Disk, W> Log<D, W> {
             tail: tail::Tail::default(),
             staging: staging::Staging::default(),
             checked: dropped::Checked::default(),
+batches: batches::Batches::default(),
             commit: commit::Commit::after(&state.tip, epoch),
             scheduler: scheduler::Scheduler::new(),
             offsets: offsets::Offsets::default(),
@@ -201,7 +209,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     fn poll_tasks(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
-        (self.poll_allocation(now))
+        (self.poll_format(now)).or_else(|| self.poll_allocation(now))
             .or_else(|| self.poll_index(now))
             .or_else(|| self.poll_rebuild(now))
             .or_else(|| self.poll_examination(now))
@@ -220,6 +228,7 @@ impl<D: Disk, W> Log<D, W> {
             self.offsets.due,
             self.space.retry.at,
             self.trim.retry.at,
+self.batches.retry.at,
             self.staging.waits_until,
             self.flusher.sync_due,
             self.flusher.sync_due_if_enough,
@@ -237,7 +246,8 @@ impl<D: Disk, W> Log<D, W> {
         match done.0 {
             Done::Segment(created) => self.segment_created(created, now.instant),
             Done::PreZeroed(zeroed) => self.piece_zeroed(zeroed),
-            Done::Advised => self.cache.is_advising = false,
+            Done::Format(raised) => self.format_raised(raised, now.instant),
+Done::Advised => self.cache.is_advising = false,
             Done::Index(written) => self.index_written(written, now.instant),
             Done::MinOffsets(min_offsets) => self.min_offsets_found(min_offsets),
             Done::Rebuilt(index) => self.index_rebuilt(index, now.instant),

@@ -8,11 +8,12 @@ use crate::index::{IndexError, IndexFile, Located, QueueSlice, TimeRange, key_ha
 use crate::search::{IndexRef, KeySearch, PositionSearch};
 use crate::segment::Segment;
 use crate::{Bounds, Disk, Extent, Miss, Now, Position, QueueId, QueueOffset, segment};
+use crate::index::Span;
 
 /// Fresh bytes this near the head are taken to be cached.
 const HOT_BYTES: u64 = 16 << 20;
 /// A read that has verified this much ends with what it has, so as not to hold up its thread.
-const VERIFIED_IN_READ: u64 = 1 << 20;
+pub(super) const VERIFIED_IN_READ: u64 = 1 << 20;
 /// How many candidates are taken from the spans in memory: far more than any
 /// search returns, to allow for other keys with the same hash.
 const MAX_RECENT_CANDIDATES: usize = 1024;
@@ -65,12 +66,12 @@ fn extent_in<F>(segments: &[Segment<F>], position: Position, len: usize) -> Opti
 pub struct Fetched {
     /// The first offset that was not examined.
     pub next: QueueOffset,
-    pub messages: usize,
-    pub bytes: usize,
+    pub messages: usize, pub bytes: usize,
+/// The read has stopped at a batch, which ends here: see [`Log::read_batches`].
+pub batch_end: Option<QueueOffset>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TimeBound {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)] pub enum TimeBound {
     /// The first message stored at or after the time, or else the queue's end.
     Lower,
     /// The last message stored at or before the time, or else offset 0.
@@ -117,7 +118,7 @@ impl<D: Disk, W> Log<D, W> {
         let Bounds { min, next } = self.bounds(queue);
         let scan_end = from.saturating_add(limits.scanned as u64);
         let end = if from < min { from } else { next.min(scan_end) };
-        let mut fetched = Fetched { next: from, messages: 0, bytes: 0 };
+        let mut fetched = Fetched { next: from, messages: 0, bytes: 0, batch_end: None };
         let mut found = std::mem::take(&mut self.found);
         let cold_below = self.tuning.cold_after_bytes.map(|bytes| self.back_by(bytes));
         let (mut full, mut verified) = (false, Position(0)..Position(0));
@@ -127,11 +128,20 @@ impl<D: Disk, W> Log<D, W> {
             let skipping = fetched.next - from > fetched.messages as u64;
             let wanted = if skipping { usize::MAX } else { limits.messages - fetched.messages };
             let count = wanted.min((end - fetched.next) as usize).max(1);
-            if let Err(miss) = self.locate(queue, fetched.next, count, &mut found) {
-                self.found = found;
-                return if fetched.next > from { Ok(fetched) } else { Err(miss) };
-            }
-            for located in &found {
+            let first = match self.locate(queue, fetched.next, count, &mut found) {
+    Ok(first) => first,
+    Err(miss) => {
+        self.found = found;
+        return if fetched.next > from { Ok(fetched) } else { Err(miss) };
+    }
+};
+for (number, located) in found.iter().enumerate() {
+if located.is_batch || located.count > 1 {
+    let after = next.min(first + number as u64 + located.count.into());
+    full = located.is_batch && !self.is_lost(located.position);
+    if full { fetched.batch_end = Some(after) } else { fetched.next = after }
+    break;
+}
                 let size = located.size as usize;
                 let (offset, is_read) = (fetched.next, &Cell::new(false));
                 let mut choice = match size > 0 && !self.is_lost(located.position) {
@@ -189,7 +199,7 @@ impl<D: Disk, W> Log<D, W> {
         extent_in(&self.segments, position, len)
     }
 
-    fn add_extent(&self, at: &Located, may_join: bool, now: Now, to: &mut Vec<Extent<D::File>>) {
+    pub(super) fn add_extent(&self, at: &Located, may_join: bool, now: Now, to: &mut Vec<Extent<D::File>>) {
         let segment = segment::holding(&self.segments, at.position).expect("it is not trimmed");
         let (offset, len) = (at.position - segment.start, at.size as usize);
         if let Some(last) = to.last_mut().filter(|_| may_join)
@@ -217,11 +227,26 @@ impl<D: Disk, W> Log<D, W> {
         if !(min..next).contains(&offset) {
             return Ok(None);
         }
-        let mut found = std::mem::take(&mut self.found);
-        let located = self.locate(queue, offset, 1, &mut found).map(|()| found[0]);
-        self.found = found;
-        located.map(|at| Some((at.unix_millis, self.state.tip.end - at.position)))
-    }
+        let at = self.entry_at(queue, offset)?;
+Ok(Some((at.unix_millis, self.state.tip.end - at.position))) }
+
+/// The entry that holds an offset in bounds.
+pub(super) fn entry_at(&mut self, queue: QueueId, offset: QueueOffset) -> Result<Located, Miss<D::File>> {
+let mut found = std::mem::take(&mut self.found);
+let located = self.locate(queue, offset, 1, &mut found).map(|_| found[0]);
+self.found = found;
+located
+}
+
+/// The first offset whose entry is not `is_before`, or else the queue's end.
+pub(super) fn bisect(&mut self, queue: QueueId, is_before: impl Fn(&Located) -> bool) -> Result<QueueOffset, Miss<D::File>> {
+let Bounds { min: mut low, next: mut high } = self.bounds(queue);
+while low < high {
+    let middle = low + (high - low) / 2;
+    if is_before(&self.entry_at(queue, middle)?) { low = middle + 1; } else { high = middle; }
+}
+Ok(low)
+}
 
     pub fn offset_by_time(
         &mut self,
@@ -229,43 +254,36 @@ impl<D: Disk, W> Log<D, W> {
         unix_millis: i64,
         bound: TimeBound,
     ) -> Result<QueueOffset, Miss<D::File>> {
-        let Bounds { min, next } = self.bounds(queue);
-        let (mut low, mut high) = (min, next);
-        while low < high {
-            let middle = low + (high - low) / 2;
-            let (stored, _) = self.age(queue, middle)?.expect("it is within bounds");
-            if stored < unix_millis || bound == TimeBound::Upper && stored == unix_millis {
-                low = middle + 1;
-            } else {
-                high = middle;
-            }
-        }
+let is_before = |it: &Located| it.unix_millis < unix_millis || bound == TimeBound::Upper && it.unix_millis == unix_millis;
+let (low, min) = (self.bisect(queue, is_before)?, self.bounds(queue).min);
         Ok(match bound {
             TimeBound::Lower => low,
             TimeBound::Upper => low.previous().filter(|_| low > min).unwrap_or_default(),
         })
     }
 
-    /// Fills `found` with between one and `max` entries from `from`, an offset in bounds.
-    fn locate(
-        &mut self,
-        id: QueueId,
-        from: QueueOffset,
-        max: usize,
-        found: &mut Vec<Located>,
-    ) -> Result<(), Miss<D::File>> {
-        found.clear();
-        let queue = &self.state.queues[&id];
-        if let Some(skip) = from.0.checked_sub(queue.first_recent().0) {
-            let serials = queue.recent.range(skip as usize..).take(max);
-            let entry = |&serial| self.spans().find_map(|span| span.by_serial(serial));
-            found.extend(serials.map(|serial| entry(serial).expect("its span is in memory")));
-            return Ok(());
-        }
-        let (at, slice) = self.find_slice(id, from)?;
-        let entries = self.indexes[at].entries(&slice, from, max, &mut self.pages);
-        entries.map(|entries| found.extend(entries)).map_err(|error| self.miss(at, error))
+/// Fills `found` with between one and `max` entries, of which the first holds `from`, an offset in
+/// bounds. Returns that entry's first offset.
+pub(super) fn locate(&mut self, id: QueueId, from: QueueOffset, max: usize, found: &mut Vec<Located>) -> Result<QueueOffset, Miss<D::File>> {
+    found.clear();
+    if let Some((first, serials)) = self.state.queues[&id].recent_from(from) {
+        found.extend(serials.take(max).map(|serial| self.by_serial(serial)));
+        return Ok(first);
     }
+    let (at, slice) = self.find_slice(id, from)?;
+    let first = self.indexes[at].entries(&slice, from, max, &mut self.pages).map(|entries| {
+        let mut entries = entries.peekable();
+        let first = entries.peek().map_or(from, |&(first, _)| first);
+        found.extend(entries.map(|(_, located)| located));
+        first
+    });
+    first.map_err(|error| self.miss(at, error))
+}
+
+#[inline]
+pub(super) fn by_serial(&self, serial: u32) -> Located {
+    self.spans().find_map(|span| span.by_serial(serial)).expect("its span is in memory")
+}
 
     /// Which of `indexes` holds `offset`, and the queue's slice in that file.
     fn find_slice(
@@ -349,6 +367,8 @@ impl<D: Disk, W> Log<D, W> {
             Some((queue, _)) => Some(IndexRef::Span(queue)),
             None => self.index_at(position).cloned().map(IndexRef::File),
         };
-        Some(PositionSearch { frames, position, index_ref })
+        let is_in_batch = |span: &Span| span.has_ranges() && (span.start..).contains(&position);
+let may_be_batch = self.index_at(position).map_or_else(|| self.spans().any(is_in_batch), |it| it.header.is_ranged());
+Some(PositionSearch { frames, position, index_ref, may_be_batch })
     }
 }

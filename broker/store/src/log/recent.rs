@@ -65,7 +65,8 @@ impl<D: Disk, W> Log<D, W> {
                 let from = from.max(log.bounds(queue).min);
                 log.read_chosen(queue, from, limits, pass_over, now, &mut Vec::new())
             };
-            from = self.retry_blocking(now, read)?.next;
+            let fetched = self.retry_blocking(now, read)?;
+from = fetched.batch_end.unwrap_or(fetched.next);
         }
         Some(())
     }

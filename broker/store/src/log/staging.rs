@@ -10,6 +10,7 @@ use crate::format::frame::RUN_HEADER_BYTES;
 use crate::format::held::Item;
 use crate::format::metadata::Metadata;
 use crate::{AppendError, Disk, QueueId};
+use ringmq_records::batch;
 
 /// Memory beyond this is given back once a burst has passed.
 pub(super) const KEPT_BYTES: usize = 4 << 20;
@@ -17,7 +18,9 @@ pub(super) const KEPT_BYTES: usize = 4 << 20;
 /// The kinds of append, in the order that they take in a frame.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
-    /// A held message that now joins its queue.
+    /// It goes first, so that its offset is known before any record is counted.
+Batch,
+/// A held message that now joins its queue.
     Released,
     Messages,
     Moved,
@@ -47,7 +50,8 @@ impl<W> Append<W> {
         let (queue, count, mut records) = (self.queue, self.count, &frame[self.bytes.clone()]);
         let stored = match self.kind {
             Kind::Messages | Kind::Released => Stored::Messages { queue, count, records },
-            Kind::Held => {
+            Kind::Batch => Stored::Batch { queue, batch: batch::Batch::parse(records).expect("it is ours") },
+Kind::Held => {
                 let Item { hold, record, .. } = Item::take(&mut records).expect("it is ours");
                 Stored::Held { queue, hold, record }
             }
@@ -275,7 +279,7 @@ impl<D: Disk, W> Log<D, W> {
         }
     }
 
-    fn append_error(&self, bytes: usize) -> Option<AppendError> {
+    pub(super) fn append_error(&self, bytes: usize) -> Option<AppendError> {
         let limit = self.largest_append();
         if bytes > limit {
             return Some(AppendError::TooLarge { bytes, limit });
@@ -288,7 +292,9 @@ impl<D: Disk, W> Log<D, W> {
         while let Some(append) = self.staging.appends.pop_front() {
             if append.kind == Kind::Recall {
                 self.scheduler.recall_ended(self.staging.records(&append.bytes));
-            }
+} else if append.kind == Kind::Batch {
+self.batches.remember_refused(append.queue, self.staging.records(&append.bytes));
+}
             if let Some(waiter) = append.waiter {
                 self.commit.refuse(waiter, error.clone());
             }

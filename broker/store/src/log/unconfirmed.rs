@@ -196,7 +196,7 @@ impl<W> Unconfirmed<W> {
 
 pub(super) fn queues_in<'a>(frame: &Frame<'a>) -> impl Iterator<Item = QueueId> + use<'a> {
     frame.runs().flatten().filter_map(|run| match run.kind {
-        RunKind::Messages(queue) => Some(queue),
+        RunKind::Messages(queue) | RunKind::Batches(queue) => Some(queue),
         _ => None,
     })
 }

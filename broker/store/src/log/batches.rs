@@ -1,0 +1,191 @@
+//! Appending Kafka's record batches: the format that they need, and their producers' order.
+//!
+//! A batch's sequence number is checked as its frame is made. All earlier frames have been applied
+//! by then, so there is nothing to undo if a staged batch is refused.
+
+use std::time::Instant;
+
+use foldhash::HashMap;
+use ringmq_records::batch::Batch;
+
+use super::staging::Kind;
+use super::{Log, Retry};
+use crate::disk::Disk;
+use crate::error::{AppendError, Result};
+use crate::format::FORMAT;
+use crate::format::metadata::Metadata;
+use crate::ids::{QueueId, QueueOffset};
+use crate::producers::{MAX_PRODUCERS, ProducerKey, ProducerState, Producers, RefusedBatches};
+use crate::task::TaskKind;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Raising {
+    #[default]
+    No,
+    Wanted,
+    UnderWay,
+}
+
+#[derive(Default)]
+pub(super) struct Batches {
+    /// No frame is made while the store's format is being raised.
+    raising: Raising,
+    pub retry: Retry,
+    /// Set by the owner: why the format must not be raised.
+    refusal: Option<AppendError>,
+    /// Whether any has ever been staged.
+    is_used: bool,
+    refused: RefusedBatches<QueueId>,
+    /// The producers as the frame that is being made leaves them.
+    in_frame: HashMap<ProducerKey, ProducerState>,
+}
+
+impl Batches {
+    #[inline]
+    pub(super) fn awaits_format(&self) -> bool {
+        self.raising != Raising::No
+    }
+
+    pub(super) fn want_format(&mut self) {
+        if self.raising == Raising::No && self.retry.at.is_none() {
+            self.raising = Raising::Wanted;
+        }
+    }
+
+    pub(super) fn remember_refused(&mut self, queue: QueueId, batch: &[u8]) {
+        let sequence = Batch::parse(batch).ok().and_then(|batch| batch.sequence());
+        sequence.into_iter().for_each(|sequence| self.refused.insert(queue, sequence));
+    }
+
+    /// Refuses a batch that is not its producer's next. Otherwise it will get `offset`.
+    #[inline]
+    fn admit(
+        &mut self,
+        producers: &Producers,
+        (queue, batch, offset): (QueueId, &Batch<'_>, QueueOffset),
+        is_last_of_queue: bool,
+    ) -> Result<(), AppendError> {
+        let Some(sequence) = batch.sequence() else { return Ok(()) };
+        let key = (queue, sequence.producer);
+        let known = self.in_frame.get(&key).or_else(|| producers.get(key));
+        match known {
+            Some(state) => state.check(sequence, batch.count())?,
+            None if producers.len() >= MAX_PRODUCERS => {
+                self.refused.insert(queue, sequence);
+                let why = "too many idempotent producers have sent lately; keep producers open for longer";
+                return Err(AppendError::NoSpace(why.into()));
+            }
+            None => self.refused.check(queue, sequence)?,
+        }
+        if !is_last_of_queue {
+            let mut state = known.cloned().unwrap_or(ProducerState::new(sequence.epoch, 0));
+            state.record(sequence, batch, offset);
+            self.in_frame.insert(key, state);
+        }
+        Ok(())
+    }
+}
+
+impl<D: Disk, W> Log<D, W> {
+    /// The store's format.
+    #[inline]
+    pub fn format(&self) -> u8 {
+        self.dir.format.current()
+    }
+
+    /// While the store has format 1, refuses batches for this reason, or takes them again.
+    pub fn set_batch_refusal(&mut self, refusal: Option<AppendError>) {
+        self.batches.refusal = refusal;
+    }
+
+    /// Accepts a batch that has been validated. See [`Log::append`] and [`Log::append_light`].
+    #[inline]
+    pub fn append_batch(&mut self, queue: QueueId, batch: Batch<'_>, is_light: bool, waiter: W) {
+        if self.format() < FORMAT {
+            let closed = self.batches.refusal.as_ref().or(self.batches.retry.cause.as_ref());
+            if let Some(error) = self.append_error(batch.footprint()).or(closed.cloned()) {
+                return self.refuse_batch(queue, batch, waiter, error);
+            }
+            self.batches.want_format();
+        }
+        let encode = |out: &mut Vec<u8>| {
+            out.extend_from_slice(batch.bytes());
+            out.resize(out.len() + batch.footprint() - batch.bytes().len(), 0);
+        };
+        if !self.stage(queue, Kind::Batch, batch.footprint(), waiter, encode) {
+            return self.batches.remember_refused(queue, batch.bytes());
+        }
+        let append = self.staging.appends.back_mut().expect("it was staged");
+        (append.is_light, append.count) = (is_light, batch.count() as usize);
+        self.batches.is_used = true;
+    }
+
+    /// Refuses a batch for the time being, and keeps its producer's later ones from overtaking it.
+    #[cold]
+    pub fn refuse_batch(&mut self, queue: QueueId, batch: Batch<'_>, waiter: W, error: AppendError) {
+        self.batches.remember_refused(queue, batch.bytes());
+        self.commit.refuse(waiter, error);
+    }
+
+    /// Makes the queue start at `offset`, which is within its bounds. See [`Log::after_metadata`].
+    pub fn delete_before(&mut self, queue: QueueId, offset: QueueOffset) {
+        if offset > self.bounds(queue).min {
+            self.stage_ordered(Metadata::Bounds { queue, min: offset, next: offset });
+        }
+    }
+
+    /// Takes the batches that repeat or skip a number out of the frame that is being made.
+    #[inline]
+    pub(super) fn check_sequences(&mut self, unix_millis: i64) {
+        if !self.batches.is_used {
+            return;
+        }
+        if self.state.pending.producers.len() >= MAX_PRODUCERS {
+            self.state.pending.producers.expire(unix_millis);
+        }
+        let (mut appends, mut has_refused) = (std::mem::take(&mut self.commit.appends), false);
+        for run in appends.chunk_by_mut(|a, b| (a.queue, a.kind) == (b.queue, b.kind)) {
+            let (queue, last) = (run[0].queue, run.len() - 1);
+            if run[0].kind != Kind::Batch {
+                continue;
+            }
+            let mut offset = self.state.next_offset(queue);
+            for (number, append) in run.iter_mut().enumerate() {
+                let batch = Batch::parse(self.staging.records(&append.bytes)).expect("it was staged");
+                let producers = &self.state.pending.producers;
+                match self.batches.admit(producers, (queue, &batch, offset), number == last) {
+                    Ok(()) => offset += batch.count().into(),
+                    Err(error) => {
+                        self.commit.refuse(append.waiter.take().expect("a batch has one"), error);
+                        has_refused = true;
+                    }
+                }
+            }
+        }
+        if has_refused {
+            appends.retain(|append| append.kind != Kind::Batch || append.waiter.is_some());
+        }
+        self.commit.appends = appends;
+        self.batches.in_frame.clear();
+    }
+
+    pub(super) fn poll_format(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
+        let batches = &mut self.batches;
+        let is_due = batches.retry.at.take_if(|at| *at <= now).is_some();
+        (is_due || batches.raising == Raising::Wanted).then(|| {
+            batches.raising = Raising::UnderWay;
+            TaskKind::RaiseFormat
+        })
+    }
+
+    pub(super) fn format_raised(&mut self, raised: Result<()>, now: Instant) {
+        self.batches.raising = Raising::No;
+        match raised {
+            Ok(()) => self.batches.retry.succeeded(),
+            Err(cause) => {
+                self.batches.retry.failed(cause, now);
+                self.refuse_staged(&self.batches.retry.cause.clone().expect("it has just failed"));
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Finding a queue's batches, and the epochs in which its messages were written.
+
+use super::Log;
+use super::read::VERIFIED_IN_READ;
+use crate::bounds::Bounds;
+use crate::disk::Disk;
+use crate::extent::{Extent, Miss};
+use crate::ids::{Now, Position, QueueId, QueueOffset};
+use crate::queue_scan::QueueScan;
+
+/// Each may be an extent of its own, which this bounds for one read.
+const MAX_BATCHES: usize = 4096;
+const ENTRIES_AT_ONCE: usize = 100;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FetchedBatches {
+    /// The first offset that was not examined.
+    pub next: QueueOffset,
+    /// Without those that the first batch has before the offset that was asked for.
+    pub messages: usize,
+    pub bytes: usize,
+    /// Where the first batch is, and when it was stored.
+    pub first: Option<(Position, i64)>,
+    /// The read has stopped at a message that is in no batch.
+    pub is_at_message: bool,
+}
+
+impl<D: Disk, W> Log<D, W> {
+    /// Adds to `extents` whole batches, from the one that holds `from`. It takes one whatever its
+    /// size, and more within `max_bytes`.
+    pub fn read_batches(
+        &mut self,
+        queue: QueueId,
+        (from, max_bytes): (QueueOffset, usize),
+        now: Now,
+        extents: &mut Vec<Extent<D::File>>,
+    ) -> Result<FetchedBatches, Miss<D::File>> {
+        let (mut fetched, mut found) = (FetchedBatches { next: from, ..Default::default() }, std::mem::take(&mut self.found));
+        let Bounds { min, next: end } = self.bounds(queue);
+        let cold_below = self.tuning.cold_after_bytes.map(|bytes| self.back_by(bytes));
+        let (mut verified, mut batches) = (Position(0)..Position(0), 0);
+        let enough_verified = self.verified_bytes() + VERIFIED_IN_READ;
+        let mut read = || {
+            while (min..end).contains(&fetched.next) && batches < MAX_BATCHES {
+                let at_once = if max_bytes == 0 { 1 } else { ENTRIES_AT_ONCE };
+                let mut offset = self.locate(queue, fetched.next, at_once, &mut found)?;
+                for located in &found {
+                    let size = located.size as usize;
+                    if offset >= end || fetched.bytes > 0 && fetched.bytes + size > max_bytes {
+                        return Ok(());
+                    }
+                    offset = end.min(offset + located.count.into());
+                    if size > 0 && !self.is_lost(located.position) {
+                        if !located.is_batch {
+                            fetched.is_at_message = true;
+                            return Ok(());
+                        }
+                        if !verified.contains(&located.position) && !self.is_fresh(located, now) {
+                            if fetched.bytes > 0 && self.verified_bytes() >= enough_verified {
+                                return Ok(());
+                            }
+                            verified = self.verify(located, now.instant).inspect_err(|miss| {
+                                if let Miss::Cold { file, offset, .. } = miss {
+                                    self.will_read_from_disk(file, *offset);
+                                }
+                            })?;
+                        }
+                        self.add_extent(located, fetched.bytes > 0, now, extents);
+                        if let Some(cold_below) = cold_below {
+                            self.cache.record_read(located.position, cold_below, now.instant);
+                        }
+                        fetched.first.get_or_insert((located.position, located.unix_millis));
+                        fetched.messages += (offset - fetched.next) as usize;
+                        fetched.bytes += size;
+                    }
+                    (fetched.next, batches) = (offset, batches + 1);
+                }
+            }
+            Ok(())
+        };
+        let outcome = read();
+        self.found = found;
+        if fetched.bytes > 0 { Ok(fetched) } else { outcome.map(|()| fetched) }
+    }
+
+    /// The epoch in which the frame at `position` was written, unless that is forgotten.
+    pub fn epoch_at(&self, position: Position) -> Option<u32> {
+        self.state.epochs.iter().rev().find(|it| it.follows <= position).map(|it| it.number)
+    }
+
+    /// The epoch in which the message at `offset` was written. At the queue's end, the present one.
+    pub fn epoch_of(&mut self, queue: QueueId, offset: QueueOffset) -> Result<Option<u32>, Miss<D::File>> {
+        let Bounds { min, next } = self.bounds(queue);
+        if !(min..next).contains(&offset) {
+            return Ok(Some(self.epoch()));
+        }
+        self.entry_at(queue, offset).map(|it| self.epoch_at(it.position))
+    }
+
+    /// The last epoch up to `epoch` that is known to have written, or else that one itself, and the
+    /// queue's first offset of any later epoch.
+    pub fn epoch_end(&mut self, queue: QueueId, epoch: u32) -> Result<(u32, QueueOffset), Miss<D::File>> {
+        let epochs = || self.state.epochs.iter();
+        let last = epochs().rev().map(|it| it.number).find(|&it| it <= epoch && epoch != self.epoch());
+        let end = match epochs().find(|it| it.number > epoch) {
+            Some(later) => self.bisect(queue, |it| it.position < later.follows)?,
+            None => self.bounds(queue).next,
+        };
+        Ok((last.unwrap_or(epoch), end))
+    }
+
+    /// Prepares a walk through the queue's entries, which may block.
+    pub fn scan_queue(&self, queue: QueueId) -> QueueScan<D::File> {
+        let (bounds, live) = (self.bounds(queue), self.state.live_queue(queue));
+        let from = live.map(|it| it.first_recent().max(bounds.min)).filter(|&from| from < bounds.next);
+        let mut recent = Vec::new();
+        if let Some((mut offset, serials)) = from.and_then(|from| live?.recent_from(from)) {
+            for located in serials.map(|serial| self.by_serial(serial)) {
+                recent.push((offset, located));
+                offset += located.count.into();
+            }
+        }
+        QueueScan {
+            queue,
+            bounds,
+            indexes: self.indexes.iter().filter(|it| it.header.start >= self.state.trimmed).cloned().collect(),
+            recent,
+            spans: self.spans().filter_map(|span| self.frames_of_span(span.start)).collect(),
+            segments: self.segments.clone(),
+            log: (self.dir.id, self.dir.salt),
+            given_up: self.given_up().collect(),
+        }
+    }
+}
