@@ -81,6 +81,7 @@ impl SessionThreads {
             in_memory_bytes: host::in_memory_bytes(config, resources.memory, store.logs.len()),
             memory: resources.memory,
             direct_writes: resources.direct_writes,
+            store_host: resources.store_host,
             handshakes: Handshakes::start(&shared).map_err(StartError::system("start a thread"))?,
             writes: sites.iter().map(|site| (site.id, Writes::default())).collect(),
         });

@@ -4,6 +4,7 @@
 //! It alone changes the catalog, talks to the name servers and enforces retention. It reaches a
 //! log only by commands to the log's shard. No `RefCell` in here stays borrowed across an `await`.
 
+mod batches;
 pub mod catalog;
 mod catalog_index;
 pub mod cluster;

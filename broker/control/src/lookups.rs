@@ -11,11 +11,23 @@ use ringmq_records::{Record, name};
 use ringmq_store::{KeySearch, LogId, PhysicalOffset, PositionSearch, QueueId, SearchError};
 use tokio::sync::Semaphore;
 
+use crate::batches::{self, QueueRecords, Timed};
+use crate::catalog_index::CatalogIndex;
 use crate::queues::{REBUILD_CHECK, REBUILD_TIMEOUT};
 use crate::shared::{Shared, blocking};
+use ringmq_engine::QueueRef;
+use ringmq_records::compression::Inflater;
+use ringmq_records::convert::Source;
+use ringmq_records::properties::{self, UNIQ_KEY};
+use ringmq_store::StoredBatch;
+use std::net::SocketAddr;
+use std::rc::Rc;
 
 /// Look-ups that may wait for the disk at the same time.
 const CONCURRENT_LOOKUPS: usize = 4;
+
+/// Kafka's keys are not indexed, so a look-up reads batches: this much of a topic at most.
+const MAX_SEARCHED_BYTES: usize = 1 << 30;
 
 pub struct KeyQuery<'a> {
     pub topic: &'a str,
@@ -25,23 +37,41 @@ pub struct KeyQuery<'a> {
     pub max_bytes: usize,
 }
 
+/// What is at a position.
+enum Found {
+    Record(Option<Vec<u8>>),
+    Batch(StoredBatch),
+}
+
 pub struct Lookups {
     shared: Arc<Shared>,
+    index: Rc<CatalogIndex>,
+    source: Source,
     permits: Semaphore,
 }
 
 impl Lookups {
-    pub(crate) fn new(shared: &Arc<Shared>) -> Self {
-        Self { shared: Arc::clone(shared), permits: Semaphore::new(CONCURRENT_LOOKUPS) }
+    pub(crate) fn new(
+        shared: &Arc<Shared>,
+        index: &Rc<CatalogIndex>,
+        store_host: SocketAddr,
+    ) -> Self {
+        let source = Source::new(&shared.config.broker_name, store_host);
+        Self {
+            shared: Arc::clone(shared),
+            index: Rc::clone(index),
+            source,
+            permits: Semaphore::new(CONCURRENT_LOOKUPS),
+        }
     }
 
     /// The newest records that match, newest first.
     pub async fn by_key(&self, query: KeyQuery<'_>) -> Result<Vec<Vec<u8>>, Error> {
+        let (mut records, unsearched) = self.by_key_in_batches(&query).await?;
         let KeyQuery { topic, key, store_times, max_records, max_bytes } = query;
         let (catalog, (first, last)) = (self.shared.catalog(), store_times.into_inner());
         let queues = catalog.topic(topic).into_iter().flat_map(|topic| &topic.queues);
         let _permit = self.permits.acquire().await;
-        let mut records = Vec::new();
         for log in BTreeSet::from_iter(queues.map(|queue| queue.log)) {
             let prepare = |reply| LogCommand::KeySearch {
                 topic: name::alias(topic).into(),
@@ -55,7 +85,80 @@ impl Lookups {
             records.extend(self.search(log, prepare, run).await?);
             keep_newest(&mut records, max_records, max_bytes);
         }
-        Ok(records)
+        match unsearched.filter(|_| records.is_empty()) {
+    Some(time) => Err(ErrorKind::Other.because(format!(
+        "Kafka's keys are not indexed, and no record since {time} (in Unix milliseconds) has \
+                 this one; search again, up to that time"
+    ))),
+    None => Ok(records),
+}
+    }
+
+    /// Also gives the latest store time that it has left out, if the batches were too many to read.
+    async fn by_key_in_batches(
+        &self,
+        query: &KeyQuery<'_>,
+    ) -> Result<(Vec<Vec<u8>>, Option<i64>), Error> {
+        let (mut records, mut unsearched) = (Vec::new(), None);
+        let Some(topic) = self.shared.catalog().topic(query.topic).cloned() else {
+            return Ok((records, None));
+        };
+        if let Some(offset) = self.source.physical_offset_of(query.key) {
+            let is_asked = |bytes: &Vec<u8>| {
+                Record::parse(bytes).is_ok_and(|it| {
+                    it.topic() == name::alias(topic.name()).as_bytes()
+                        && properties::get(it.properties(), UNIQ_KEY) == Some(query.key.as_bytes())
+                })
+            };
+            return Ok((
+                Vec::from_iter(self.record_at(offset as i64, false).await.ok().filter(is_asked)),
+                None,
+            ));
+        }
+        let _permit = self.permits.acquire().await;
+        for (number, &QueueRef { log, id }) in (0..).zip(&topic.queues) {
+            let queue =
+                QueueRecords { source: self.source, log, topic: topic.name().into(), number };
+            let (key, times) = (query.key.to_owned(), query.store_times.clone());
+            let limits = (query.max_records, MAX_SEARCHED_BYTES / topic.queues.len());
+            let run = move |scan| queue.by_key(&scan, (&key, &times), limits);
+            let (found, stopped_at) =
+                self.search(log, |reply| LogCommand::ScanQueue(id, reply), run).await?;
+            records.extend(found);
+            unsearched = unsearched.max(stopped_at);
+            keep_newest(&mut records, query.max_records, query.max_bytes);
+        }
+        Ok((records, unsearched))
+    }
+
+    /// The first record that bears this time or a later one, or without a time the first with the latest.
+    pub async fn by_record_time(
+        &self,
+        queue: QueueRef,
+        timestamp: Option<i64>,
+    ) -> Result<Option<Timed>, Error> {
+        let _permit = self.permits.acquire().await;
+        let run = move |scan| batches::by_time(&scan, timestamp);
+        self.search(queue.log, |reply| LogCommand::ScanQueue(queue.id, reply), run).await
+    }
+
+    /// The record of a batch that has this position, as RocketMQ's.
+    async fn convert(
+        &self,
+        at: PhysicalOffset,
+        stored: StoredBatch,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        let queue = QueueRef { log: at.log, id: stored.queue };
+        let Some(topic) = self.index.topic_of(queue) else { return Ok(None) };
+        let number = topic.queues.iter().position(|&it| it == queue).unwrap_or(0) as u32;
+        let records =
+            QueueRecords { source: self.source, log: at.log, topic: topic.name().into(), number };
+        let delta = (at.position - stored.position) as i64;
+        let found = blocking(move || {
+            records.of(&stored, &mut Inflater::default(), |it, _, _| it.delta == delta)
+        })
+        .await?;
+        Ok(found.map_err(|error| self.search_failed(at.log, &error))?.0.pop())
     }
 
     /// The record at a packed physical offset, which consumers can have been given.
@@ -88,17 +191,26 @@ impl Lookups {
         let _permit = self.permits.acquire().await;
         let queue_of = self.queue_finder(log);
         let run = move |search: Option<PositionSearch<_>>| {
-            let Some(search) = search else { return Ok(None) };
+            let Some(search) = search else { return Ok(Found::Record(None)) };
+            if let Some(batch) = search.batch()? {
+                return Ok(Found::Batch(batch));
+            }
             let is_in_its_queue = |(queue, bytes): &(QueueId, Vec<u8>)| {
                 Record::parse(bytes).is_ok_and(|record| queue_of(&record) == Some(*queue))
             };
             match search.run(&queue_of)? {
-                None if may_be_held => Ok(search.held()?.filter(is_in_its_queue).map(|it| it.1)),
-                found => Ok(found),
+                None if may_be_held => {
+                    Ok(Found::Record(search.held()?.filter(is_in_its_queue).map(|it| it.1)))
+                }
+                found => Ok(Found::Record(found)),
             }
         };
         let prepare = |reply| LogCommand::PositionSearch(position, reply);
-        self.search(log, prepare, run).await?.ok_or_else(not_found)
+        match self.search(log, prepare, run).await? {
+            Found::Record(record) => record,
+            Found::Batch(batch) => self.convert(PhysicalOffset { log, position }, batch).await?,
+        }
+        .ok_or_else(not_found)
     }
 
     /// Has the log's shard prepare a search, and runs it where it may block. If it meets a damaged

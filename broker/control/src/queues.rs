@@ -124,6 +124,26 @@ impl Queues {
         self.ask_index(queue.log, Instant::now() + REBUILD_TIMEOUT, command).await
     }
 
+    /// The epoch in which the message at this offset was written, if that is known.
+    pub async fn epoch_of(
+        &self,
+        queue: QueueRef,
+        offset: QueueOffset,
+    ) -> Result<Option<u32>, Error> {
+        let command = |reply| LogCommand::EpochOf { queue: queue.id, offset, reply };
+        self.ask_index(queue.log, Instant::now() + REBUILD_TIMEOUT, command).await
+    }
+
+    /// The last epoch up to this one that has written, and the queue's first offset of any later.
+    pub async fn epoch_end(
+        &self,
+        queue: QueueRef,
+        epoch: u32,
+    ) -> Result<(u32, QueueOffset), Error> {
+        let command = |reply| LogCommand::EpochEnd { queue: queue.id, epoch, reply };
+        self.ask_index(queue.log, Instant::now() + REBUILD_TIMEOUT, command).await
+    }
+
     /// Up to `count` entries of a queue's index.
     pub async fn index_entries(
         &self,

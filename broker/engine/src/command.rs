@@ -22,6 +22,7 @@ use crate::leases::Receipt;
 use crate::log::Done;
 use crate::traffic::TrafficCount;
 use crate::transactions::Decision;
+use ringmq_store::QueueScan;
 
 pub type Reply<T> = tokio::sync::oneshot::Sender<T>;
 
@@ -35,6 +36,8 @@ pub enum ShardCommand<F> {
     SetAckPolicy(AckPolicy),
     /// Refuses all writes for this reason, or takes them again.
     SetFence(Option<AppendError>),
+    /// While the store has format 1, refuses Kafka's batches for this reason, or takes them again.
+    SetBatchRefusal(Option<AppendError>),
     /// Keeps readers waiting while the logs may have a tail that is to be cut.
     WithholdReads(bool),
     Progress(Reply<Vec<LogProgress>>),
@@ -95,6 +98,25 @@ pub enum LogCommand<F> {
         reply: Reply<KeySearch<F>>,
     },
     PositionSearch(Position, Reply<Option<PositionSearch<F>>>),
+    ScanQueue(QueueId, Reply<QueueScan<F>>),
+    /// The epoch in which a message was written, if that is known.
+    EpochOf {
+        queue: QueueId,
+        offset: QueueOffset,
+        reply: Reply<Result<Option<u32>, Miss<F>>>,
+    },
+    /// The last epoch up to this one that has written, and the queue's first offset of any later.
+    EpochEnd {
+        queue: QueueId,
+        epoch: u32,
+        reply: Reply<Result<(u32, QueueOffset), Miss<F>>>,
+    },
+    /// Makes a queue start at this offset, which must not be past its end.
+    DeleteBefore {
+        queue: QueueId,
+        offset: QueueOffset,
+        done: Done,
+    },
     HeldScan(BTreeSet<QueueId>, Reply<HeldScan<F>>),
     CountTimers(Reply<TimerCount<F>>),
 

@@ -31,6 +31,11 @@ pub enum ErrorKind {
     UnknownTransaction,
     /// The timer has fired, or could never have been set.
     NotRecallable,
+    /// The producer's batch is not its next.
+    OutOfSequence,
+    StaleProducerEpoch,
+    /// Nothing was stored, since too few replicas are there to acknowledge it.
+    TooFewReplicas,
     /// A setting of the broker, the topic or the group rules it out.
     Forbidden,
     /// The user is unknown, or lacks the right.
@@ -138,6 +143,11 @@ impl From<AppendError> for Error {
             AppendError::Fenced(_) => ErrorKind::Fenced,
             AppendError::Damaged(_) => ErrorKind::Damaged,
             AppendError::Dropped => ErrorKind::UnknownTopic,
+            AppendError::OutOfSequence { .. } | AppendError::Repeated { .. } => {
+                ErrorKind::OutOfSequence
+            }
+            AppendError::StaleProducerEpoch { .. } => ErrorKind::StaleProducerEpoch,
+            AppendError::TooFewReplicas => ErrorKind::TooFewReplicas,
         };
         kind.because(error)
     }

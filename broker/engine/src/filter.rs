@@ -8,6 +8,7 @@ use ringmq_records::sql::Expression;
 use ringmq_store::{Candidate, DiskFile, Miss};
 
 use crate::error::{Error, ErrorKind};
+use ringmq_records::properties::IndexTerms;
 
 /// The work that one request may put into filtering, in byte-operations: about half a millisecond.
 const BUDGET: usize = 512 << 10;
@@ -53,6 +54,20 @@ impl Filter {
             Self::Tags(_) => false,
             Self::ManyTags(tags) => Arc::strong_count(tags) > 1,
             Self::Sql(expression) => Arc::strong_count(expression) > 1,
+        }
+    }
+
+    /// As [`Self::wants`], for a message with these properties.
+    pub(crate) fn matches(&self, properties: &[u8], spent: &mut usize) -> Option<bool> {
+        let tag = || IndexTerms::of(properties).tag_hash();
+        match self {
+            Self::Tags(tags) => Some(tags.matches(tag())),
+            Self::ManyTags(tags) => Some(tags.matches(tag())),
+            Self::Sql(_) if *spent >= BUDGET => None,
+            Self::Sql(expression) => {
+                *spent += expression.cost(properties.len());
+                Some(expression.matches(properties))
+            }
         }
     }
 

@@ -4,6 +4,7 @@ use ringmq_store::{Disk, Hold, QueueId};
 
 use crate::error::Error;
 use crate::ids::ReplyTo;
+use ringmq_store::QueueOffset;
 
 pub type Log<D> = ringmq_store::Log<D, Waiter>;
 
@@ -36,6 +37,8 @@ pub enum Waiter {
     #[default]
     Nobody,
     Producer(Producer),
+    /// The sender of a batch that is stored already, with its offset and its latest time.
+    Repeat(Box<(ReplyTo, QueueOffset, i64)>),
     /// The key of an append in [`Duplicates`](crate::duplicates::Duplicates).
     Deduplicated(usize),
     /// The key of a result that [`Leases`](crate::leases::Leases) holds back.

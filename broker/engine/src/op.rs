@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use ringmq_store::{GroupId, Hold, Limits, QueueOffset, TimeBound};
 
+use crate::catalog::Topic;
 use crate::client::Client;
 use crate::duplicates::DedupWindow;
 use crate::filter::Filter;
@@ -11,6 +12,7 @@ use crate::ids::{QueueRef, ReplyTo};
 use crate::leases::{LeaseScan, Receipt};
 use crate::log::Acks;
 use crate::quota::FetchQuota;
+use std::sync::Arc;
 
 /// The longest that a front end should let an operation wait. It bounds how long that of a dead
 /// client stays.
@@ -33,6 +35,7 @@ pub struct Append {
 
 pub enum Op {
     Read(Read),
+    Fetch(Fetch),
     /// Takes messages for a while, from the queues that the scan names.
     Lease(Box<LeaseScan>),
     /// Ends a lease for good.
@@ -69,8 +72,21 @@ pub enum Op {
     FirstTime,
 }
 
+/// A read of whole batches, for no group. It never waits for a message: it leaves a watch.
+#[derive(Clone, Copy)]
+pub struct Fetch {
+    pub from: QueueOffset,
+    /// It takes one batch whatever its size.
+    pub max_bytes: usize,
+    /// If it reaches the queue's end, [`Shard::next_arrival`](crate::Shard::next_arrival) gives this
+    /// number back once the queue has changed.
+    pub watch: Option<u32>,
+}
+
 pub struct Read {
     pub group: GroupId,
+    /// With the queue's number, for records that are converted from a batch.
+    pub topic: (Arc<Topic>, u32),
     /// `None` is before every queue's start.
     pub from: Option<QueueOffset>,
     pub limits: Limits,

@@ -17,6 +17,7 @@ use crate::log::Producer;
 use crate::op::Query;
 use crate::output::Output;
 use crate::transactions::Decision;
+use crate::waiting::Watcher;
 
 /// A batch that a burst has grown past this is not reused.
 const KEPT_BATCH_BYTES: usize = 2 << 20;
@@ -48,12 +49,20 @@ pub(crate) enum Hop {
         queue: QueueRef,
         len: usize,
     },
+    /// Likewise, for one of Kafka's batches.
+    AppendBatch {
+        producer: Producer,
+        queue: QueueRef,
+        len: usize,
+    },
     OwnedAppend(Box<OwnedAppend>),
     EndTransaction(ReplyTo, Decision),
     Query(Query),
     /// It takes the batch's next extents.
     OpResult(OpResult),
     Closed(ClientId),
+    /// The queue that this watched has changed.
+    Arrival(Watcher),
     Barrier(BarrierMessage),
     /// A queue may have something for the lease requests that wait under this key.
     Notify(WaitKey),
@@ -87,6 +96,7 @@ pub(crate) struct Outbox<F> {
     own: ShardId,
     results: VecDeque<OpResult>,
     extents: VecDeque<Extent<F>>,
+    pub arrivals: VecDeque<Watcher>,
     /// The batch being filled for each shard.
     batches: Box<[Option<Batch<F>>]>,
     spares: Vec<Batch<F>>,
@@ -95,9 +105,9 @@ pub(crate) struct Outbox<F> {
 
 impl<F> Outbox<F> {
     pub(crate) fn new(own: ShardId, shards: usize) -> Self {
-        let (results, extents) = Default::default();
+        let (results, extents, arrivals) = Default::default();
         let batches = (0..shards).map(|_| None).collect();
-        Self { own, results, extents, batches, spares: Vec::new(), spare_bytes: 0 }
+        Self { own, results, extents, arrivals, batches, spares: Vec::new(), spare_bytes: 0 }
     }
 
     #[inline]
@@ -139,6 +149,13 @@ impl<F> Outbox<F> {
             let batch = self.batch_for(to.shard);
             batch.hops.push(Hop::OpResult(done));
             batch.extents.extend(extents);
+        }
+    }
+
+    pub(crate) fn notify(&mut self, watcher: Watcher) {
+        match watcher.client.shard {
+            shard if shard == self.own => self.arrivals.push_back(watcher),
+            shard => self.send(shard, Hop::Arrival(watcher)),
         }
     }
 

@@ -22,6 +22,16 @@ pub enum Output {
     Placed(Vec<Placement>),
     /// It comes with the extents of its messages.
     Read(ReadResult),
+    /// A read with its messages, which are converted from batches.
+    Converted(Box<(ReadResult, Vec<u8>)>),
+    /// A batch is stored, now or from an earlier time that it was sent.
+    BatchStored {
+        offset: QueueOffset,
+        max_timestamp: i64,
+        acks: AckStatus,
+    },
+    /// It comes with the extents of its batches, unless they are converted.
+    Fetched(FetchResult),
     /// It comes with the extents of its messages that are not among the copies.
     Leased(Box<Leased>),
     /// The lease has a new receipt with this time, and ends so long after that time.
@@ -108,13 +118,26 @@ pub struct ReadResult {
     pub is_lagging: bool,
 }
 
+#[derive(Debug)]
+pub struct FetchResult {
+    pub bounds: Bounds,
+    /// Where the next fetch should start.
+    pub next: QueueOffset,
+    pub messages: u32,
+    pub bytes: u32,
+    /// It has left its watch.
+    pub is_watching: bool,
+    /// The batches, if they are made from messages of RocketMQ's.
+    pub converted: Box<[u8]>,
+}
+
 /// The messages of a lease request, which has none if its wait has ended.
 #[derive(Debug, Default)]
 pub struct Leased {
     /// The time in the messages' receipts.
     pub leased_at: i64,
     pub queues: Vec<LeasedQueue>,
-    /// Redelivered records, edited to say how often they were tried. They precede the extents.
+    /// Records that are converted, or edited to say how often they were tried. They precede the extents.
     pub copies: Vec<u8>,
     /// The size of the copies and the extents together.
     pub bytes: usize,

@@ -40,6 +40,8 @@ pub(crate) struct Context {
     /// The memory that the broker may use, with the page cache.
     pub memory: u64,
     pub direct_writes: DirectWrites,
+    /// The address that goes into records.
+    pub store_host: std::net::SocketAddr,
     pub handshakes: Handshakes,
     /// Each log's writes, for the thread that notices a hung disk.
     pub writes: BTreeMap<LogId, Writes>,
@@ -66,6 +68,7 @@ impl Context {
             id,
             shards: shared.threads.len(),
             settings: &shared.config,
+            store_host: self.store_host,
             mode: shared.mode,
             link_timeouts: LinkTimeouts {
                 lag,

@@ -52,6 +52,8 @@ impl Dispatcher {
             };
             self.has_lagging_reader |= match &result {
                 Ok(Output::Read(read)) => read.next < read.bounds.next,
+                Ok(Output::Converted(converted)) => converted.0.next < converted.0.bounds.next,
+                Ok(Output::Fetched(fetched)) => fetched.next < fetched.bounds.next,
                 Ok(Output::Leased(leased)) => leased.bytes > 0 && leased.remaining > 0,
                 _ => false,
             };

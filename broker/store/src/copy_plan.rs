@@ -47,9 +47,9 @@ impl CopyPlan {
         now: Now,
     ) -> Result<Vec<PathBuf>> {
         let root = &options.root;
-let own = Manifest::identify(disk, root, &options.log_folders)?;
-let manifest = own.unwrap_or(Manifest::new(self.store_id));
-if manifest.id != self.store_id {
+        let own = Manifest::identify(disk, root, &options.log_folders)?;
+        let manifest = own.unwrap_or(Manifest::new(self.store_id));
+        if manifest.id != self.store_id {
             return Err(StoreError::Foreign { path: root.clone(), what: "another group's store" });
         }
         let mut layout = Layout::scan(disk, root, &options.log_folders, manifest)?;

@@ -5,8 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::{LogId, Position, QueueId};
 use crate::ids::QueueOffset;
+use crate::{LogId, Position, QueueId};
 
 pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -53,13 +53,15 @@ pub enum AppendError {
     Fenced(Arc<str>),
     #[error("the queue's topic has been deleted")]
     Dropped,
-/// The producer has stored this batch before. That is as durable as the log's next frame.
-#[error("the batch is stored already, at offset {offset}")]
-Repeated { offset: QueueOffset, max_timestamp: i64 },
-#[error("the producer's batch has the sequence number {found}, and {expected} comes next")]
-OutOfSequence { expected: i32, found: i32 },
-#[error("the producer has moved on to its epoch {current}")]
-StaleProducerEpoch { current: i16 },
+    #[error("too few slaves are in sync to acknowledge a write; see `ringmq cluster status`")]
+    TooFewReplicas,
+    /// The producer has stored this batch before. That is as durable as the log's next frame.
+    #[error("the batch is stored already, at offset {offset}")]
+    Repeated { offset: QueueOffset, max_timestamp: i64 },
+    #[error("the producer's batch has the sequence number {found}, and {expected} comes next")]
+    OutOfSequence { expected: i32, found: i32 },
+    #[error("the producer has moved on to its epoch {current}")]
+    StaleProducerEpoch { current: i16 },
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::disk::names_in;
 use crate::format::Salt;
-use crate::{Disk, LogId, Position, Result};
 use crate::store_format::StoreFormat;
+use crate::{Disk, LogId, Position, Result};
 use std::sync::Arc;
 
 pub(crate) const INDEX_FOLDER: &str = "index";
@@ -46,7 +46,7 @@ pub(crate) struct LogDir<D> {
     pub disk: D,
     pub id: LogId,
     pub salt: Salt,
-pub format: Arc<StoreFormat>,
+    pub format: Arc<StoreFormat>,
     pub segment_folder: PathBuf,
     pub index_folder: PathBuf,
     pub options: LogOptions,

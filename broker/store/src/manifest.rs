@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::disk::{UNFINISHED, ensure_folder, exists, names_in, publish, read_text, sync_name};
 use crate::error::IoContext;
-use crate::format::{Salt, FIRST_FORMAT, FORMAT};
+use crate::format::{FIRST_FORMAT, FORMAT, Salt};
 use crate::log_dir::{INDEX_FOLDER, UNFINISHED_FOLDER, parse_folder_name};
 use crate::{Disk, DiskFile, FileUse, Result, StoreError};
 
@@ -18,14 +18,16 @@ const ROCKETMQ_NAMES: [&str; 5] = ["abort", "checkpoint", "consumequeue", "timer
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Manifest {
     pub id: u64,
-/// No frame of the store has a higher one.
-pub format: u8,
+    /// No frame of the store has a higher one.
+    pub format: u8,
 }
 
 impl Manifest {
-    pub(crate) fn new(id: u64) -> Self { Self { id, format: FIRST_FORMAT } }
+    pub(crate) fn new(id: u64) -> Self {
+        Self { id, format: FIRST_FORMAT }
+    }
 
-pub(crate) fn salt(self) -> Salt {
+    pub(crate) fn salt(self) -> Salt {
         Salt(self.id as u32)
     }
 
@@ -47,7 +49,7 @@ pub(crate) fn salt(self) -> Salt {
         }
         let id = value("id=").and_then(|id| u64::from_str_radix(id, 16).ok());
         let manifest = id.zip(format).map(|(id, format)| Self { id, format: format as u8 });
-Ok(manifest.filter(|manifest| manifest.text() == text))
+        Ok(manifest.filter(|manifest| manifest.text() == text))
     }
 
     /// Finds out which store these folders hold, changing nothing. `None` if they
@@ -73,7 +75,7 @@ Ok(manifest.filter(|manifest| manifest.text() == text))
                     return Err(foreign(folder, "the logs of another ringmq store"));
                 }
                 Some(copy) => found = found.max(Some(copy)),
-None => unlabelled.push(folder),
+                None => unlabelled.push(folder),
             }
         }
         for folder in unlabelled {
@@ -97,7 +99,9 @@ None => unlabelled.push(folder),
     /// Gives the folder its copy, unless it has one of this format or a higher.
     pub(crate) fn label(self, disk: &impl Disk, folder: &Path) -> Result<()> {
         ensure_folder(disk, folder)?;
-        if Self::read(disk, folder)?.is_some_and(|own| own.id == self.id && own.format >= self.format) {
+        if Self::read(disk, folder)?
+            .is_some_and(|own| own.id == self.id && own.format >= self.format)
+        {
             return disk.sync_folder(folder).doing("sync", folder);
         }
         let mut named = folder.ancestors().filter(|ancestor| ancestor.file_name().is_some());

@@ -8,10 +8,10 @@ use imbl::{OrdMap, OrdSet};
 use crate::dropped::DroppedQueues;
 use crate::format::held::Half;
 use crate::format::metadata::Metadata;
+use crate::producers::Producers;
 use crate::timer::Timer;
 use crate::watermark::Watermarks;
 use crate::{GroupStateKey, Position, QueueId};
-use crate::producers::Producers;
 
 /// A clone shares the tables, so it costs the same whatever they hold.
 #[derive(Clone, Default)]
@@ -24,7 +24,7 @@ pub(crate) struct Pending {
     pub group_states: OrdMap<GroupStateKey, Arc<[u8]>>,
     group_state_bytes: usize,
     pub producers: Producers,
-pub dropped: DroppedQueues,
+    pub dropped: DroppedQueues,
 }
 
 impl Pending {
@@ -47,8 +47,10 @@ impl Pending {
             Metadata::GroupState { key, value } if !self.dropped.contains(key.queue) => {
                 self.set_group_state(key, value);
             }
-            Metadata::Producer { key, state } if !self.dropped.contains(key.0) => self.producers.insert(key, *state),
-Metadata::Dropped { queues } => self.drop_queues(queues),
+            Metadata::Producer { key, state } if !self.dropped.contains(key.0) => {
+                self.producers.insert(key, *state)
+            }
+            Metadata::Dropped { queues } => self.drop_queues(queues),
             _ => {}
         }
     }
@@ -81,7 +83,7 @@ Metadata::Dropped { queues } => self.drop_queues(queues),
             self.set_group_state(key, Arc::default());
         }
         self.producers.drop_queues(&queues);
-self.dropped.insert(queues);
+        self.dropped.insert(queues);
     }
 
     /// Whether this copy of a timer, or of a recall, still counts.
@@ -101,7 +103,9 @@ self.dropped.insert(queues);
         self.dropped.range_count() * Metadata::DROPPED_RANGE_BYTES
             + self.halves.len() * Metadata::HALF_BYTES
             + self.group_states.len() * Metadata::GROUP_STATE_BYTES
-            + self.group_state_bytes + self.producers.len() * (Metadata::PRODUCER_BYTES + 5 * Metadata::RECENT_BATCH_BYTES) }
+            + self.group_state_bytes
+            + self.producers.len() * (Metadata::PRODUCER_BYTES + 5 * Metadata::RECENT_BATCH_BYTES)
+    }
 }
 
 #[cfg(test)]

@@ -72,7 +72,8 @@ impl ProducerState {
     pub(crate) fn check(&self, sequence: Sequence, count: u32) -> Result<(), AppendError> {
         let last = self.batches.last().filter(|_| sequence.epoch == self.epoch);
         // Sequence numbers wrap after the highest `i32`.
-        let expected = last.map_or(0, |it| it.first_sequence.wrapping_add_unsigned(it.count) & i32::MAX);
+        let expected =
+            last.map_or(0, |it| it.first_sequence.wrapping_add_unsigned(it.count) & i32::MAX);
         let is_same = |it: &&RecentBatch| (it.first_sequence, it.count) == (sequence.first, count);
         if sequence.epoch < self.epoch {
             Err(AppendError::StaleProducerEpoch { current: self.epoch })
@@ -103,7 +104,10 @@ impl Producers {
         self.table.get(&key)
     }
 
-    pub(crate) fn iter_from(&self, key: ProducerKey) -> impl Iterator<Item = (&ProducerKey, &ProducerState)> {
+    pub(crate) fn iter_from(
+        &self,
+        key: ProducerKey,
+    ) -> impl Iterator<Item = (&ProducerKey, &ProducerState)> {
         self.table.range(key..)
     }
 
@@ -128,7 +132,8 @@ impl Producers {
     pub(crate) fn expire(&mut self, now: i64) {
         if now.abs_diff(self.expired_at) >= EXPIRE_EVERY_MILLIS {
             self.expired_at = now;
-            let kept = if self.len() > MAX_PRODUCERS / 2 { KEPT_MILLIS_IF_CROWDED } else { KEPT_MILLIS };
+            let kept =
+                if self.len() > MAX_PRODUCERS / 2 { KEPT_MILLIS_IF_CROWDED } else { KEPT_MILLIS };
             let old = self.table.iter().filter(|(_, it)| now.saturating_sub(it.seen_at) > kept);
             for key in Vec::from_iter(old.map(|(&key, _)| key)) {
                 self.table.remove(&key);
@@ -169,7 +174,9 @@ impl<Q: Eq + Hash> RefusedBatches<Q> {
             self.0.clear();
         }
         let known = self.0.entry((queue, refused.producer)).or_insert(refused);
-        if known.epoch < refused.epoch || known.epoch == refused.epoch && refused.first < known.first {
+        if known.epoch < refused.epoch
+            || known.epoch == refused.epoch && refused.first < known.first
+        {
             *known = refused;
         }
     }
@@ -179,7 +186,10 @@ impl<Q: Eq + Hash> RefusedBatches<Q> {
         let key = (queue, sequence.producer);
         match self.0.get(&key) {
             Some(refused) if refused.epoch == sequence.epoch && refused.first < sequence.first => {
-                return Err(AppendError::OutOfSequence { expected: refused.first, found: sequence.first });
+                return Err(AppendError::OutOfSequence {
+                    expected: refused.first,
+                    found: sequence.first,
+                });
             }
             _ => self.0.remove(&key),
         };

@@ -29,7 +29,15 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub(crate) fn new(Bounds { min, next }: Bounds, is_dropped: bool) -> Self {
-        Self { min, next, recent: VecDeque::new(), firsts: None, hint: None, is_changed: false, is_dropped }
+        Self {
+            min,
+            next,
+            recent: VecDeque::new(),
+            firsts: None,
+            hint: None,
+            is_changed: false,
+            is_dropped,
+        }
     }
 
     pub(crate) fn bounds(&self) -> Bounds {
@@ -59,7 +67,10 @@ impl Queue {
     /// The serial numbers from the entry that holds `from`, an offset below `next`, with that
     /// entry's first offset. `None` if it is in an index file.
     #[inline]
-    pub(crate) fn recent_from(&self, from: QueueOffset) -> Option<(QueueOffset, impl Iterator<Item = u32>)> {
+    pub(crate) fn recent_from(
+        &self,
+        from: QueueOffset,
+    ) -> Option<(QueueOffset, impl Iterator<Item = u32>)> {
         let distance = from.0.checked_sub(self.first_recent().0)?;
         let (first, skipped) = match &self.firsts {
             None => (from, distance as usize),
@@ -86,7 +97,12 @@ impl Queue {
 
     /// Indexes the offsets below `next` that were never seen as lost to a repair.
     #[inline]
-    pub(crate) fn skip_to(&mut self, id: QueueId, next: QueueOffset, span: &mut Span) -> Result<(), Malformed> {
+    pub(crate) fn skip_to(
+        &mut self,
+        id: QueueId,
+        next: QueueOffset,
+        span: &mut Span,
+    ) -> Result<(), Malformed> {
         if next <= self.next {
             return Ok(());
         }

@@ -52,10 +52,16 @@ impl ScannedEntry {
 
 impl<F: DiskFile> QueueScan<F> {
     /// The first entry that reaches past `from` and has a record of this time or later.
-    pub fn first_since(&self, from: QueueOffset, timestamp: i64) -> Result<Option<ScannedEntry>, SearchError> {
+    pub fn first_since(
+        &self,
+        from: QueueOffset,
+        timestamp: i64,
+    ) -> Result<Option<ScannedEntry>, SearchError> {
         let is_wanted = |it: &ScannedEntry| it.end() > from && it.max_timestamp() >= timestamp;
         for index in self.indexes.iter().filter(|it| it.header.max_timestamp >= timestamp) {
-            if let Some(found) = self.entries_of(index, from, timestamp)?.into_iter().find(is_wanted) {
+            if let Some(found) =
+                self.entries_of(index, from, timestamp)?.into_iter().find(is_wanted)
+            {
                 return Ok(Some(found));
             }
         }
@@ -77,9 +83,15 @@ impl<F: DiskFile> QueueScan<F> {
     }
 
     /// The batches that were stored within these times, newest first.
-    pub fn batches_between(&self, first: i64, last: i64) -> impl Iterator<Item = Result<ScannedEntry, SearchError>> {
+    pub fn batches_between(
+        &self,
+        first: i64,
+        last: i64,
+    ) -> impl Iterator<Item = Result<ScannedEntry, SearchError>> {
         let may_have = move |index: &&IndexFile<F>| {
-            index.header.is_ranged() && index.header.times.first <= last && first <= index.header.times.last
+            index.header.is_ranged()
+                && index.header.times.first <= last
+                && first <= index.header.times.last
         };
         let older = self.indexes.iter().rev().filter(may_have).flat_map(|index| {
             let (entries, error) = match self.entries_of(index, self.bounds.min, i64::MIN) {
@@ -88,8 +100,13 @@ impl<F: DiskFile> QueueScan<F> {
             };
             entries.into_iter().rev().map(Ok).chain(error)
         });
-        let is_wanted = move |it: &ScannedEntry| it.is_batch() && (first..=last).contains(&it.stored_at());
-        self.recent_entries().rev().map(Ok).chain(older).filter(move |it| it.as_ref().map_or(true, is_wanted))
+        let is_wanted =
+            move |it: &ScannedEntry| it.is_batch() && (first..=last).contains(&it.stored_at());
+        self.recent_entries()
+            .rev()
+            .map(Ok)
+            .chain(older)
+            .filter(move |it| it.as_ref().map_or(true, is_wanted))
     }
 
     /// `None` if it lies in damage that has been given up. `verified` spares work from call to call.
@@ -104,9 +121,11 @@ impl<F: DiskFile> QueueScan<F> {
         if !verified.contains(&position) {
             let file = self.indexes.partition_point(|it| it.header.tip.end <= position);
             let on_disk = self.indexes.get(file).map(|it| it.header.start..it.header.tip.end);
-            let mut ranges = on_disk.into_iter().chain(self.spans.iter().map(|it| it.range.clone()));
+            let mut ranges =
+                on_disk.into_iter().chain(self.spans.iter().map(|it| it.range.clone()));
             let range = ranges.find(|it| it.contains(&position)).ok_or_else(damaged)?;
-            let frames = Frames { segment: segment.clone(), range, log: self.log.0, salt: self.log.1 };
+            let frames =
+                Frames { segment: segment.clone(), range, log: self.log.0, salt: self.log.1 };
             match frames.verify(position) {
                 Ok(intact) => *verified = intact,
                 Err(_) if self.given_up.iter().any(|it| it.contains(&position)) => return Ok(None),
@@ -128,7 +147,12 @@ impl<F: DiskFile> QueueScan<F> {
     }
 
     /// One file's entries from `from` on. It has none if they are all earlier than `timestamp`.
-    fn entries_of(&self, index: &IndexFile<F>, from: QueueOffset, timestamp: i64) -> Result<Vec<ScannedEntry>, SearchError> {
+    fn entries_of(
+        &self,
+        index: &IndexFile<F>,
+        from: QueueOffset,
+        timestamp: i64,
+    ) -> Result<Vec<ScannedEntry>, SearchError> {
         let pages = &mut Pages::new(Wait::Allowed);
         let mut read = || {
             let slice = index.slice(self.queue, pages)?.filter(|it| it.max_timestamp >= timestamp);

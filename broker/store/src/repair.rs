@@ -15,6 +15,7 @@ use crate::check::walk::{DamagedRange, Inspection};
 use crate::check::{Finding, Progress, inspect_all};
 use crate::disk::{discard, ensure_folder, names_in, publish, read_text};
 use crate::error::IoContext;
+use crate::format;
 use crate::format::frame::{Frame, HEADER_BYTES, Header, Run, RunKind};
 use crate::log_dir::{LogDir, REPAIR_MARKER, folder_name};
 use crate::recovery::{erase_tail, recover};
@@ -22,7 +23,6 @@ use crate::scan::Scanner;
 use crate::segment::{self, Segment, rewrite};
 use crate::store::Layout;
 use crate::{Disk, DiskFile, FileUse, Log, LogId, Now, Position, Result, cut};
-use crate::format;
 
 const DAMAGED_FOLDER: &str = "damaged";
 const FRAME_BYTES: u64 = 1 << 20;
@@ -79,7 +79,10 @@ pub fn repair<D: Disk>(
             log.has_unknown_loss |= has_unknown_loss;
             log.unknown_loss_bytes = log.unknown_loss_bytes.max(unknown_loss_bytes);
         }
-        log.salvage.believe_offsets(format::most_offsets_in(log.unknown_loss_bytes, layout.manifest.format));
+        log.salvage.believe_offsets(format::most_offsets_in(
+            log.unknown_loss_bytes,
+            layout.manifest.format,
+        ));
         let is_harmless = |found: &Finding| matches!(found, Finding::TornTail { .. });
         if earlier.is_some() || !log.report.findings.iter().all(is_harmless) {
             damaged.push(log);
@@ -234,7 +237,9 @@ impl<D: Disk> Repairer<'_, D> {
     }
 
     fn header(&self, position: Position, previous: Option<u32>) -> Header {
-        Header { format: self.dir.format.current(), log: self.dir.id,
+        Header {
+            format: self.dir.format.current(),
+            log: self.dir.id,
             gap: false,
             epoch: self.found.tip.epoch,
             previous: previous.unwrap_or(0),

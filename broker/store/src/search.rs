@@ -7,12 +7,12 @@ use std::ops::Range;
 use ringmq_records::properties::IndexTerms;
 use ringmq_records::record::Record;
 
+use crate::format::frame::{Frame, Header, RunKind};
 use crate::format::held::{ENVELOPE_BYTES, Item};
 use crate::index::{IndexFile, Located, TimeRange, keys_of};
 use crate::segment::Segment;
 use crate::verify::Frames;
 use crate::{DiskFile, Position, QueueId, QueueOffset};
-use crate::format::frame::{Frame, Header, RunKind};
 use ringmq_records::batch::Batch;
 
 /// No record is longer than the frame that brought it, with its header and properties.
@@ -203,8 +203,8 @@ pub struct PositionSearch<F> {
     pub(crate) frames: Frames<F>,
     pub(crate) position: Position,
     pub(crate) index_ref: Option<IndexRef<F>>,
-/// Its span has batches.
-pub(crate) may_be_batch: bool,
+    /// Its span has batches.
+    pub(crate) may_be_batch: bool,
 }
 
 impl<F: DiskFile> PositionSearch<F> {
@@ -228,25 +228,34 @@ impl<F: DiskFile> PositionSearch<F> {
     }
 
     /// The batch in which a record has this position: the batch's own, plus the record's number.
-pub fn batch(&self) -> Result<Option<StoredBatch>, SearchError> {
-    if !self.may_be_batch { return Ok(None); }
-    let verified = self.frames.verify(self.position).map_err(|_| SearchError::DamagedFrame(self.position))?;
-    let bytes = read(&self.frames.segment, verified.start, verified.end - verified.start)?;
-    let mut rest = &bytes[..];
-    while let Some(frame) = Header::peek(rest).and_then(|(_, len, _)| rest.split_off(..len)).map(Frame::trusted) {
-        for run in frame.runs().flatten() {
-            let RunKind::Batches(queue) = run.kind else { continue };
-            let holds = |(at, batch): &(Position, Batch<'_>)| (*at..*at + batch.count().into()).contains(&self.position);
-            if let Some((position, batch)) = run.batches().flatten().find(holds) {
-                let (stored_at, bytes) = (frame.header.unix_millis, batch.bytes().into());
-                return Ok(Some(StoredBatch { queue, position, stored_at, bytes }));
+    pub fn batch(&self) -> Result<Option<StoredBatch>, SearchError> {
+        if !self.may_be_batch {
+            return Ok(None);
+        }
+        let verified = self
+            .frames
+            .verify(self.position)
+            .map_err(|_| SearchError::DamagedFrame(self.position))?;
+        let bytes = read(&self.frames.segment, verified.start, verified.end - verified.start)?;
+        let mut rest = &bytes[..];
+        while let Some(frame) =
+            Header::peek(rest).and_then(|(_, len, _)| rest.split_off(..len)).map(Frame::trusted)
+        {
+            for run in frame.runs().flatten() {
+                let RunKind::Batches(queue) = run.kind else { continue };
+                let holds = |(at, batch): &(Position, Batch<'_>)| {
+                    (*at..*at + batch.count().into()).contains(&self.position)
+                };
+                if let Some((position, batch)) = run.batches().flatten().find(holds) {
+                    let (stored_at, bytes) = (frame.header.unix_millis, batch.bytes().into());
+                    return Ok(Some(StoredBatch { queue, position, stored_at, bytes }));
+                }
             }
         }
+        Ok(None)
     }
-    Ok(None)
-}
 
-/// The record and its queue, if it was stored here to be held. Its salted checksum proves that.
+    /// The record and its queue, if it was stored here to be held. Its salted checksum proves that.
     pub fn held(&self) -> io::Result<Option<(QueueId, Vec<u8>)>> {
         let envelope = ENVELOPE_BYTES as u64;
         let Some(size) =

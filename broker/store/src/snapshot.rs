@@ -10,8 +10,8 @@ use imbl::OrdMap;
 use crate::bounds::{Bounds, QueueBounds};
 use crate::format::metadata::{Metadata, Rows};
 use crate::pending::Pending;
-use crate::{Epoch, GroupId, GroupStateKey, Position, QueueId, QueueOffset};
 use crate::producers::ProducerKey;
+use crate::{Epoch, GroupId, GroupStateKey, Position, QueueId, QueueOffset};
 
 pub(crate) type CommittedOffsets = OrdMap<(QueueId, GroupId), QueueOffset>;
 
@@ -34,7 +34,7 @@ pub(crate) enum Cursor {
     Row(Arc<[u8]>),
     Half(Position),
     GroupState(GroupStateKey),
-Producer(ProducerKey),
+    Producer(ProducerKey),
 }
 
 impl Cursor {
@@ -65,7 +65,7 @@ impl Snapshot {
             Cursor::Row(Arc::default()),
             Cursor::Half(Position(0)),
             Cursor::GroupState(GroupStateKey::first_of(QueueId(0))),
-Cursor::Producer((QueueId(0), i64::MIN)),
+            Cursor::Producer((QueueId(0), i64::MIN)),
         ];
         let rest = self.table_from(from.clone());
         let later = starts.into_iter().filter(move |start| *start > from);
@@ -101,10 +101,12 @@ Cursor::Producer((QueueId(0), i64::MIN)),
                     (Cursor::Half(origin), Metadata::Half { origin, half })
                 }))
             }
-            Cursor::Producer(from) => Box::new(pending.producers.iter_from(from).map(|(&key, state)| {
-    (Cursor::Producer(key), Metadata::Producer { key, state: state.clone().into() })
-})),
-Cursor::GroupState(from) => {
+            Cursor::Producer(from) => {
+                Box::new(pending.producers.iter_from(from).map(|(&key, state)| {
+                    (Cursor::Producer(key), Metadata::Producer { key, state: state.clone().into() })
+                }))
+            }
+            Cursor::GroupState(from) => {
                 Box::new(pending.group_states.range(from..).map(|(&key, value)| {
                     (
                         Cursor::GroupState(key),

@@ -15,17 +15,17 @@ use crate::format::frame::{Frame, Run, RunKind, Tip};
 use crate::format::metadata::{Metadata, Rows};
 use crate::ids::IdMap;
 use crate::index::{
-    Checkpoint, DIRECTORY_ROW_BYTES, IndexError, IndexFile, Pages, QueueSlice, Span, Timer, Wait,
+    Checkpoint, DIRECTORY_ROW_BYTES, IndexError, IndexFile, Pages, Span, Timer, Wait,
 };
 use crate::pending::Pending;
+use crate::producers::Producers;
+use crate::queue::Queue;
 use crate::segment::Segment;
 use crate::snapshot::{CommittedOffsets, Snapshot};
 use crate::watermark::Watermark;
 use crate::{
     DiskFile, Epoch, EpochHistory, GroupId, Hold, Position, QueueId, QueueOffset, TimerId,
 };
-use crate::queue::Queue;
-use crate::producers::Producers;
 
 /// A queue that is first met beyond this could run out of offsets.
 const MAX_FIRST_OFFSET: QueueOffset = QueueOffset(1 << 62);
@@ -103,69 +103,80 @@ impl State {
                 RunKind::Messages(queue) => self.apply_messages(queue, &run)?,
                 RunKind::Metadata => self.apply_metadata(run.bytes)?,
                 RunKind::Held(queue) => self.apply_held(queue, &run)?,
-RunKind::Batches(queue) => self.apply_batches(queue, &run, frame.header.unix_millis)?,
+                RunKind::Batches(queue) => {
+                    self.apply_batches(queue, &run, frame.header.unix_millis)?
+                }
             }
         }
         self.tip = Tip { epoch: frame.header.epoch.max(self.tip.epoch), ..Tip::of(frame) };
         Ok(())
     }
 
-/// Makes the queue ready for a run that starts at `offset`.
-#[inline(always)]
-fn begin_run(&mut self, id: QueueId, offset: QueueOffset) -> Result<(&mut Queue, &mut Span, &mut Producers), Malformed> {
-    if offset > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
-        return Err(Malformed("a queue offset is too high"));
-    }
-    let queue = self.queues.entry(id).or_insert_with(|| {
-        // After a trim, a queue's first message need not have offset 0.
-        let bounds = Bounds { min: offset, next: offset };
-        // Earlier versions stored what was sent to a dropped queue.
-        let is_dropped = self.pending.dropped.contains(id);
-        if !is_dropped {
-            self.bounds.insert(&[(id, bounds)]);
+    /// Makes the queue ready for a run that starts at `offset`.
+    #[inline(always)]
+    fn begin_run(
+        &mut self,
+        id: QueueId,
+        offset: QueueOffset,
+    ) -> Result<(&mut Queue, &mut Span, &mut Producers), Malformed> {
+        if offset > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
+            return Err(Malformed("a queue offset is too high"));
         }
-        Queue::new(bounds, is_dropped)
-    });
-    queue.mark_changed(id, &mut self.changed);
-    queue.skip_to(id, offset, &mut self.span)?;
-    Ok((queue, &mut self.span, &mut self.pending.producers))
-}
+        let queue = self.queues.entry(id).or_insert_with(|| {
+            // After a trim, a queue's first message need not have offset 0.
+            let bounds = Bounds { min: offset, next: offset };
+            // Earlier versions stored what was sent to a dropped queue.
+            let is_dropped = self.pending.dropped.contains(id);
+            if !is_dropped {
+                self.bounds.insert(&[(id, bounds)]);
+            }
+            Queue::new(bounds, is_dropped)
+        });
+        queue.mark_changed(id, &mut self.changed);
+        queue.skip_to(id, offset, &mut self.span)?;
+        Ok((queue, &mut self.span, &mut self.pending.producers))
+    }
 
-fn apply_messages(&mut self, id: QueueId, run: &Run<'_>) -> Result<(), Malformed> {
-    let mut records = record::iter(run.bytes)
-        .map(|record| record.map_err(|_| Malformed("a record cannot be read")))
-        .peekable();
-    let first = (*records.peek().ok_or(Malformed("a run is empty"))?)?;
-    let topic = self.index_keys.then(|| crate::index::topic_hash(first.topic()));
-    let (queue, span, _) = self.begin_run(id, QueueOffset(first.queue_offset()))?;
-    let mut position = run.position;
-    for record in records {
-        let record = record?;
-        if record.queue_offset() != queue.next.0 {
-            return Err(Malformed("a queue's offsets are out of order"));
+    fn apply_messages(&mut self, id: QueueId, run: &Run<'_>) -> Result<(), Malformed> {
+        let mut records = record::iter(run.bytes)
+            .map(|record| record.map_err(|_| Malformed("a record cannot be read")))
+            .peekable();
+        let first = (*records.peek().ok_or(Malformed("a run is empty"))?)?;
+        let topic = self.index_keys.then(|| crate::index::topic_hash(first.topic()));
+        let (queue, span, _) = self.begin_run(id, QueueOffset(first.queue_offset()))?;
+        let mut position = run.position;
+        for record in records {
+            let record = record?;
+            if record.queue_offset() != queue.next.0 {
+                return Err(Malformed("a queue's offsets are out of order"));
+            }
+            queue.push(span.add_message(id, position, &record, topic), 1);
+            position += record.size() as u64;
         }
-        queue.push(span.add_message(id, position, &record, topic), 1);
-        position += record.size() as u64;
+        Ok(())
     }
-    Ok(())
-}
 
-fn apply_batches(&mut self, id: QueueId, run: &Run<'_>, unix_millis: i64) -> Result<(), Malformed> {
-    let mut batches = run.batches().peekable();
-    let (_, first) = (*batches.peek().ok_or(Malformed("a run is empty"))?)?;
-    let (queue, span, producers) = self.begin_run(id, QueueOffset(first.base_offset()))?;
-    for batch in batches {
-        let (position, batch) = batch?;
-        if batch.base_offset() != queue.next.0 {
-            return Err(Malformed("a queue's offsets are out of order"));
+    fn apply_batches(
+        &mut self,
+        id: QueueId,
+        run: &Run<'_>,
+        unix_millis: i64,
+    ) -> Result<(), Malformed> {
+        let mut batches = run.batches().peekable();
+        let (_, first) = (*batches.peek().ok_or(Malformed("a run is empty"))?)?;
+        let (queue, span, producers) = self.begin_run(id, QueueOffset(first.base_offset()))?;
+        for batch in batches {
+            let (position, batch) = batch?;
+            if batch.base_offset() != queue.next.0 {
+                return Err(Malformed("a queue's offsets are out of order"));
+            }
+            queue.push(span.add_batch(id, position, &batch), batch.count());
+            if !queue.is_dropped {
+                producers.record(id, &batch, unix_millis);
+            }
         }
-        queue.push(span.add_batch(id, position, &batch), batch.count());
-        if !queue.is_dropped {
-            producers.record(id, &batch, unix_millis);
-        }
+        Ok(())
     }
-    Ok(())
-}
 
     fn apply_held(&mut self, queue: QueueId, run: &Run<'_>) -> Result<(), Malformed> {
         for item in run.items() {
@@ -310,7 +321,7 @@ fn apply_batches(&mut self, id: QueueId, run: &Run<'_>, unix_millis: i64) -> Res
             return None;
         }
         self.pending.producers.expire(self.span.last_frame().1);
-let (changed, dropped) = self.take_changed();
+        let (changed, dropped) = self.take_changed();
         let next = self.used_span.take().unwrap_or_default().following(&self.span);
         let span = std::mem::replace(&mut self.span, next);
         self.span.fit_to_checkpoint(self.checkpoint_bytes());
@@ -345,12 +356,12 @@ let (changed, dropped) = self.take_changed();
 
     /// Forgets the entries of the oldest checkpoint, which is now an index file.
     pub(crate) fn release(&mut self, checkpoint: Arc<Checkpoint>) {
-for id in &self.last_released {
-    self.queues.get_mut(id).into_iter().for_each(Queue::shrink_if_idle);
-}
-for id in &checkpoint.changed {
-    self.queues.get_mut(id).into_iter().for_each(|queue| queue.release(&checkpoint.span));
-}
+        for id in &self.last_released {
+            self.queues.get_mut(id).into_iter().for_each(Queue::shrink_if_idle);
+        }
+        for id in &checkpoint.changed {
+            self.queues.get_mut(id).into_iter().for_each(|queue| queue.release(&checkpoint.span));
+        }
         self.last_released = checkpoint.changed.clone();
         self.used_span = Arc::into_inner(checkpoint).map(|checkpoint| checkpoint.span);
     }

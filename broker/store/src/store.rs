@@ -15,8 +15,8 @@ use crate::log_dir::{
 use crate::manifest::Manifest;
 use crate::markers::Marker;
 use crate::recovery::{Recovered, recover};
-use crate::{Damage, Disk, Flush, Log, LogId, Now, OpenMode, Position, Result, StoreError};
 use crate::store_format::StoreFormat;
+use crate::{Damage, Disk, Flush, Log, LogId, Now, OpenMode, Position, Result, StoreError};
 
 /// Starts the key of a row that gives a log's storage class.
 pub(crate) const LOG_ROW: &str = "log/";
@@ -76,7 +76,7 @@ pub(crate) struct Layout<'a, D> {
     pub root: &'a Path,
     pub log_folders: &'a [PathBuf],
     pub manifest: Manifest,
-format: Arc<StoreFormat>,
+    format: Arc<StoreFormat>,
     /// Each log's index in `log_folders`.
     pub logs: BTreeMap<LogId, usize>,
 }
@@ -98,7 +98,7 @@ impl<'a, D: Disk> Layout<'a, D> {
             }
         }
         let format = StoreFormat::new(manifest, [&[root.to_owned()], log_folders].concat()).into();
-Ok(Self { disk, root, log_folders, manifest, format, logs })
+        Ok(Self { disk, root, log_folders, manifest, format, logs })
     }
 
     /// Finds a store for the tools, which never create one.
@@ -122,7 +122,7 @@ Ok(Self { disk, root, log_folders, manifest, format, logs })
             disk: self.disk.clone(),
             id,
             salt: self.manifest.salt(),
-format: Arc::clone(&self.format),
+            format: Arc::clone(&self.format),
             segment_folder: folder.join(folder_name(id)),
             index_folder: self.root.join(INDEX_FOLDER).join(folder_name(id)),
             options,
@@ -262,6 +262,12 @@ impl<D: Disk, W: Default + Send> Store<D, W> {
         };
         let mut logs = in_parallel(dirs, options.threads, open)?;
         logs.sort_by_key(|open| open.log.id());
+        // Clients are told one epoch for all, and an idle log may have missed some.
+        let epoch = logs.iter().map(|open| open.log.epoch()).fold(catalog.epoch(), u32::max);
+        logs.iter_mut()
+            .map(|open| &mut open.log)
+            .chain([&mut catalog])
+            .for_each(|log| log.raise_epoch(epoch));
         let catalog_folder = layout.logs[&LogId::CATALOG];
         Ok(Self { id: Some(manifest.id), catalog, catalog_folder, logs })
     }

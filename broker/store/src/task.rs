@@ -80,7 +80,7 @@ pub(crate) enum TaskKind<F> {
         len: u64,
     },
     RaiseFormat,
-PreZero(Arc<F>, Range<u64>),
+    PreZero(Arc<F>, Range<u64>),
     Advise(Vec<(Arc<F>, Advice, Range<u64>)>),
     WriteIndex(Arc<Checkpoint>),
     /// Finds each queue's first offset after the span, which is the end of its bounds there.
@@ -115,7 +115,7 @@ pub struct TaskDone<F>(pub(crate) Done<F>);
 pub(crate) enum Done<F> {
     Segment(Result<Segment<F>>),
     Format(Result<()>),
-PreZeroed(std::io::Result<()>),
+    PreZeroed(std::io::Result<()>),
     Advised,
     Index(Result<IndexFile<F>>),
     MinOffsets(Result<QueueBounds>),
@@ -160,7 +160,7 @@ impl<D: Disk> Task<D> {
                 Done::Segment(Segment::create(dir, start, len))
             }
             TaskKind::RaiseFormat => Done::Format(dir.format.raise(&dir.disk)),
-TaskKind::PreZero(file, range) => Done::PreZeroed(write_zeros(&*file, range)),
+            TaskKind::PreZero(file, range) => Done::PreZeroed(write_zeros(&*file, range)),
             TaskKind::Advise(pieces) => {
                 pieces.into_iter().for_each(|(file, advice, range)| file.advise(advice, range));
                 Done::Advised

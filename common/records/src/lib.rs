@@ -6,6 +6,7 @@
 
 pub mod batch;
 pub mod compression;
+pub mod convert;
 mod excerpt;
 pub mod find;
 pub mod hex;

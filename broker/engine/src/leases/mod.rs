@@ -20,6 +20,7 @@ use slab::Slab;
 pub use table::Receipt;
 use table::{Lease, LeaseTable};
 
+use crate::conversion::Converter;
 use crate::error::{Error, ErrorKind};
 use crate::group_state::{self, Kind, coverage};
 use crate::ids::{GroupQueue, QueueRef, ReplyTo, ShardId};
@@ -141,7 +142,7 @@ impl<F: DiskFile> Leases<F> {
     /// keeps a watch for the request's `home` shard. The group must have [started](Self::start).
     pub(crate) fn take<D: Disk<File = F>>(
         &mut self,
-        log: &mut Log<D>,
+        (log, converter): (&mut Log<D>, &mut Converter),
         ScannedQueue { queue, number, is_resent }: ScannedQueue,
         (scan, home): (&mut LeaseScan, ShardId),
         selection: &mut Selection<F>,
@@ -158,8 +159,11 @@ impl<F: DiskFile> Leases<F> {
             || self.count >= MAX_LEASES;
         let room =
             |table: &LeaseTable| if is_limited { 0 } else { self.max_in_queue - table.len() };
-        let taken =
-            if is_backed_up { Ok(Vec::new()) } else { selection.take(log, table, scan, room) };
+        let taken = if is_backed_up {
+            Ok(Vec::new())
+        } else {
+            selection.take((log, converter), table, (scan, number), room)
+        };
         commit_floor(log, table, now);
         self.count = self.count + table.len() - had;
         selection.leased.remaining += bounds.next.0.saturating_sub(table.next().0);

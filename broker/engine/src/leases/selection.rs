@@ -5,9 +5,11 @@ use ringmq_store::{Candidate, Disk, DiskFile, Extent, Limits, Miss, Now, QueueOf
 
 use super::scan::LeaseScan;
 use super::table::{Lease, LeaseTable};
+use crate::conversion::{Converter, NamedQueue};
 use crate::filter::Filter;
 use crate::log::Log;
 use crate::output::Leased;
+use ringmq_store::Fetched;
 
 /// A batch acknowledgement has a bit for each offset from a response's first.
 const MAX_OFFSET_SPREAD: u64 = 4096;
@@ -47,9 +49,9 @@ impl<F: DiskFile> Selection<F> {
     /// or one message that is never acknowledged could be all that a slow consumer ever gets.
     pub(super) fn take<D: Disk<File = F>>(
         &mut self,
-        log: &mut Log<D>,
+        (log, converter): (&mut Log<D>, &mut Converter),
         table: &mut LeaseTable,
-        scan: &mut LeaseScan,
+        (scan, number): (&mut LeaseScan, u32),
         room: impl Fn(&LeaseTable) -> usize,
     ) -> Result<Taken, Miss<F>> {
         let (is_ordered, attempt) = (scan.request.is_ordered, scan.request.attempt);
@@ -63,9 +65,9 @@ impl<F: DiskFile> Selection<F> {
         for takes_retries in [retries_first, !retries_first] {
             let taken = match takes_retries {
                 _ if self.is_full => break,
-                true => self.take_again(log, table, scan)?,
+                true => self.take_again((log, converter), table, (scan, number))?,
                 false if room(table) == 0 || is_ordered && table.len() > 0 => continue,
-                false => self.take_new(log, room(table), table, scan)?,
+                false => self.take_new((log, converter), room(table), table, (scan, number))?,
             };
             if !taken.is_empty() {
                 table.last_took_retries = takes_retries;
@@ -79,9 +81,9 @@ impl<F: DiskFile> Selection<F> {
     /// record itself can tell the consumer how often it has been tried.
     fn take_again<D: Disk<File = F>>(
         &mut self,
-        log: &mut Log<D>,
+        (log, converter): (&mut Log<D>, &mut Converter),
         table: &mut LeaseTable,
-        scan: &mut LeaseScan,
+        (scan, number): (&mut LeaseScan, u32),
     ) -> Result<Taken, Miss<F>> {
         let (is_ordered, fresh) = (scan.request.is_ordered, self.new_lease(scan));
         let wanted = scan.request.max_messages - self.messages;
@@ -96,18 +98,35 @@ impl<F: DiskFile> Selection<F> {
         for offset in offsets {
             let one = Limits { messages: 1, bytes: 0, scanned: 1 };
             let (mut found, start) = (Vec::new(), copies.len());
-            let read = log.read(table.key.queue.id, offset, one, |_| true, self.now, &mut found);
-            let extent = match read.map(|_| found.pop()) {
-                Ok(Some(extent)) => extent,
+            let queue = table.key.queue;
+            let mut read = log.read(queue.id, offset, one, |_| true, self.now, &mut found);
+            if read.as_ref().is_ok_and(|it| it.batch_end.is_some()) {
+                // Copies precede the extents, so an ordered request gets this one next time.
+                if is_ordered && !self.extents.is_empty() {
+                    self.is_full = true;
+                    break;
+                }
+                let named = NamedQueue { topic: &scan.request.topic, number, queue };
+                read = converter.read_records(
+                    (log, self.now),
+                    named,
+                    (offset, one, None),
+                    copies,
+                    drop,
+                );
+            }
+            let len = match read {
                 // Retention or damage has taken it.
-                Ok(None) => {
+                Ok(Fetched { messages: 0, .. }) => {
                     table.end(log, offset);
                     scan.has_more = true;
                     continue;
                 }
+                Ok(fetched) => fetched.bytes,
                 Err(miss) => return if taken.is_empty() { Err(miss) } else { Ok(taken) },
             };
-            if self.messages > 0 && *bytes + extent.len > self.max_bytes {
+            if self.messages > 0 && *bytes + len > self.max_bytes {
+                copies.truncate(start);
                 self.is_full = true;
                 break;
             }
@@ -115,9 +134,10 @@ impl<F: DiskFile> Selection<F> {
             let is_retry = !old.is_excused && (fresh.attempt == 0 || old.attempt != fresh.attempt);
             let retries = old.retries.saturating_add(is_retry.into());
             if is_ordered {
-                *bytes += extent.len;
-                self.extents.push(extent);
-            } else if let Err(miss) = extent.read_cached(copies) {
+                *bytes += len;
+                self.extents.extend(found);
+            } else if let Err(miss) = found.iter().try_for_each(|extent| extent.read_cached(copies))
+            {
                 return if taken.is_empty() { Err(miss) } else { Ok(taken) };
             } else {
                 mark_as_retried(copies, start, retries, old.first_leased_at);
@@ -136,10 +156,10 @@ impl<F: DiskFile> Selection<F> {
 
     fn take_new<D: Disk<File = F>>(
         &mut self,
-        log: &mut Log<D>,
+        (log, converter): (&mut Log<D>, &mut Converter),
         room: usize,
         table: &mut LeaseTable,
-        scan: &mut LeaseScan,
+        (scan, number): (&mut LeaseScan, u32),
     ) -> Result<Taken, Miss<F>> {
         let (queue, filter, extents) =
             (table.key.queue.id, &scan.request.filter, self.extents.len());
@@ -156,10 +176,20 @@ impl<F: DiskFile> Selection<F> {
             Ok(is_wanted)
         };
         let from = table.next().max(bounds.min);
-        let fetched = log.read_chosen(queue, from, limits, choose, self.now, &mut self.extents)?;
+        let mut fetched =
+            log.read_chosen(queue, from, limits, choose, self.now, &mut self.extents)?;
+        let copies = self.leased.copies.len();
+        if fetched.messages == 0 && fetched.batch_end.is_some() {
+            let named = NamedQueue { topic: &scan.request.topic, number, queue: table.key.queue };
+            let (wanted, out) = ((fetched.next, limits, Some(filter)), &mut self.leased.copies);
+            fetched = converter
+                .read_records((log, self.now), named, wanted, out, |it| taken.push((it, 0)))?;
+            self.work += (fetched.next - from) as usize;
+        }
         // A read takes one message whatever its size, which only the first selected may do.
         if self.messages > 0 && fetched.bytes > limits.bytes {
             self.extents.truncate(extents);
+            self.leased.copies.truncate(copies);
             self.is_full = true;
             return Ok(Taken::new());
         }

@@ -12,8 +12,12 @@ pub(crate) use fetch::Throttled;
 use foldhash::HashMap;
 pub use limits::{IN, OUT, Quota};
 pub use produce::{ClientQuota, Turn};
+use ringmq_cluster::quota::Measure;
 use ringmq_cluster::quota::{Amounts, EntityKind, QuotaEntity};
 use ringmq_records::name;
+use std::time::{Duration, Instant};
+
+const USUAL_MESSAGE_BYTES: u64 = 256;
 
 /// For each topic, the groups that read it and have a limit on their backlog.
 pub type Readers = HashMap<String, Vec<Arc<Quota>>>;
@@ -74,6 +78,38 @@ impl Quotas {
     /// The quota of the tenant that has this topic or group.
     pub fn tenant_of(&self, name: &str) -> Option<&Arc<Quota>> {
         self.get(EntityKind::Tenant, name::namespace(name)?)
+    }
+
+    /// Charges the topic and its tenant. Returns how long it is until they allow more.
+    pub fn charge(
+        &self,
+        topic: &str,
+        direction: limits::Direction,
+        amounts: [usize; 2],
+        now: Instant,
+    ) -> Duration {
+        let waits = [self.tenant_of(topic), self.get(EntityKind::Topic, topic)]
+            .into_iter()
+            .flatten()
+            .filter_map(|quota| {
+                quota.charge(direction, amounts, now);
+                quota.wait(direction, now).inspect(|_| quota.count_slowed())
+            });
+        waits.map(|(wait, _)| wait).max().unwrap_or_default()
+    }
+
+    /// About how many bytes of a topic may be read in a second, if that is limited.
+    pub fn read_rate(&self, topic: &str) -> Option<u64> {
+        let quotas =
+            [self.tenant_of(topic), self.get(EntityKind::Topic, topic)].into_iter().flatten();
+        let limits = quotas.flat_map(|it| {
+            [
+                it.limit(Measure::BytesOut),
+                it.limit(Measure::MessagesOut)
+                    .map(|count| count.saturating_mul(USUAL_MESSAGE_BYTES)),
+            ]
+        });
+        limits.flatten().min()
     }
 
     /// The quotas that a delivery counts for.

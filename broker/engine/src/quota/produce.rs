@@ -102,6 +102,25 @@ impl ClientQuota {
         self.pay(&payers, readers, size(), (now, may_wait))
     }
 
+    /// Charges a send that goes on at once. Returns for how long its connection must then be quiet.
+    pub fn charge_send(
+        &mut self,
+        quotas: &Quotas,
+        topic: &str,
+        amounts: [usize; 2],
+        now: Instant,
+    ) -> Result<Duration, Error> {
+        let payers = [quotas.tenant_of(topic), quotas.get(EntityKind::Topic, topic)];
+        self.take_permits(&payers)?;
+        let backlogs =
+            || payers.into_iter().flatten().chain(quotas.readers.get(topic).into_iter().flatten());
+        if let Some(full) = backlogs().find(|quota| quota.is_full()) {
+            return Err(full.refuse(Measure::Backlog));
+        }
+        backlogs().for_each(|quota| quota.add_backlog(amounts[0]));
+        Ok(quotas.charge(topic, IN, amounts, now))
+    }
+
     /// For a message that a group wants again. Its bytes are charged once it has been read.
     pub fn admit_retry(
         &mut self,

@@ -137,7 +137,8 @@ impl<D: Disk> Shard<D> {
     pub(super) fn complete_writes(&mut self, index: usize) {
         let Self { logs, outbox, counters, traffic, duplicates, leases, scratch, .. } = self;
         let log = logs.at(index);
-        let (log_id, is_awaited) = (log.id(), !self.waiting.is_empty() || leases.is_watched());
+        let (log_id, is_awaited) =
+            (log.id(), !self.waiting.is_empty() || leases.is_watched() || !self.watches.is_empty());
         let mut arrive = |id| {
             let queue = QueueRef { log: log_id, id };
             if is_awaited && scratch.arrivals.last() != Some(&queue) {
@@ -149,6 +150,20 @@ impl<D: Disk> Shard<D> {
                 Ok(Stored::Messages { queue, count, records }) => {
                     arrive(queue);
                     (Some(queue), count, records.len())
+                }
+                Ok(Stored::Batch { queue, batch }) => {
+                    arrive(queue);
+                    (Some(queue), batch.count() as usize, batch.bytes().len())
+                }
+                // It is answered once its first copy is as durable as a send must be.
+                Err(AppendError::Repeated { offset, max_timestamp }) => {
+                    let Waiter::Producer(it) = waiter else {
+                        unreachable!("only a producer sends a batch")
+                    };
+                    counters.duplicates.add(1);
+                    return scratch
+                        .repeats
+                        .push(Waiter::Repeat((it.to, offset, max_timestamp).into()));
                 }
                 Ok(Stored::Held { queue, record, .. }) => (Some(queue), 1, record.len()),
                 _ => (None, 0, 0),
@@ -168,6 +183,11 @@ impl<D: Disk> Shard<D> {
                     let micros = (self.micros.wrapping_sub(submitted_at) as i32).max(0);
                     counters.send_micros.record(micros as u64);
                     outbox.complete(to, outcome.map(|it| appended(it, acks)).map_err(Error::from));
+                }
+                Waiter::Repeat(repeat) => {
+                    let (to, offset, max_timestamp) = *repeat;
+                    let stored = Output::BatchStored { offset, max_timestamp, acks };
+                    outbox.complete(to, outcome.map(|_| stored).map_err(Error::from));
                 }
                 Waiter::Deduplicated(key) => duplicates.complete(key, outcome, acks),
                 Waiter::Leased(key) => match leases.release(key, outcome.map(drop)) {
@@ -191,6 +211,7 @@ impl<D: Disk> Shard<D> {
         }
         log.complete_appends(complete);
         log.take_released().for_each(arrive);
+        scratch.repeats.drain(..).for_each(|waiter| log.after_metadata(waiter));
     }
 }
 
@@ -206,6 +227,11 @@ fn appended(stored: Stored<'_>, acks: AckStatus) -> Output {
         Stored::Held { queue, hold, record } => {
             Output::Placed(vec![Placement::of(&first(record), queue, Some(hold), acks)])
         }
+        Stored::Batch { batch, .. } => Output::BatchStored {
+            offset: QueueOffset(batch.base_offset()),
+            max_timestamp: batch.max_timestamp(),
+            acks,
+        },
         Stored::Row => unreachable!("an append stores records"),
     }
 }

@@ -37,6 +37,9 @@ impl<D: Disk> Shard<D> {
             ShardCommand::TakeTraffic(reply) => send(reply, self.traffic.take()),
             ShardCommand::SetAckPolicy(policy) => self.logs.set_ack_policy(&policy),
             ShardCommand::SetFence(fence) => self.logs.set_fence(fence),
+            ShardCommand::SetBatchRefusal(why) => {
+                self.logs.iter().for_each(|log| log.set_batch_refusal(why.clone()))
+            }
             ShardCommand::WithholdReads(withholds) => self.logs.withhold_reads(withholds),
             ShardCommand::Progress(reply) => send(reply, self.logs.progress()),
             ShardCommand::StopCopying => self.stop_copying(),
@@ -70,6 +73,9 @@ impl<D: Disk> Shard<D> {
             }
             C::DropQueues(queues) => {
                 queues.iter().for_each(|&queue| log.drop_queue(queue));
+                queues
+                    .iter()
+                    .for_each(|&queue| self.notify_watchers(QueueRef { log: id, id: queue }));
                 let queues = HashSet::from_iter(queues);
                 self.forget(|key| key.queue.log == id && queues.contains(&key.queue.id));
             }
@@ -90,6 +96,13 @@ impl<D: Disk> Shard<D> {
                 send(reply, log.key_search(&topic, &key, first, last));
             }
             C::PositionSearch(position, reply) => send(reply, log.position_search(position)),
+            C::ScanQueue(queue, reply) => send(reply, log.scan_queue(queue)),
+            C::EpochOf { queue, offset, reply } => send(reply, log.epoch_of(queue, offset)),
+            C::EpochEnd { queue, epoch, reply } => send(reply, log.epoch_end(queue, epoch)),
+            C::DeleteBefore { queue, offset, done } => {
+                let deleted = log.check_writable().map(|()| log.delete_before(queue, offset));
+                reply_when_stored(log, deleted.map_err(Error::from), done);
+            }
             C::HeldScan(queues, reply) => send(reply, log.held_scan(queues)),
             C::CountTimers(reply) => send(reply, log.timer_count()),
 
@@ -241,7 +254,17 @@ fn index_entries<D: Disk>(
         Ok(Some(false))
     };
     let limits = Limits { messages: 1, bytes: 0, scanned: count };
-    log.read_chosen(queue, from, limits, list, now, &mut Vec::new())?;
+    let fetched = log.read_chosen(queue, from, limits, list, now, &mut Vec::new())?;
+    // A batch's records have no entries of their own, so each shows the batch's.
+    if let Some(end) = fetched.batch_end {
+        let batch = log.read_batches(queue, (fetched.next, 0), now, &mut Vec::new())?;
+        let entry = |(position, _)| IndexEntry {
+            at: PhysicalOffset { log: id, position },
+            len: batch.bytes,
+            tag_hash: 0,
+        };
+        entries.extend(fetched.next.until(end).take(count).filter_map(|_| batch.first.map(entry)));
+    }
     entries.truncate(count);
     Ok(entries)
 }

@@ -213,7 +213,13 @@ impl<D: Disk> Shard<D> {
         let (log, before) =
             (self.logs.get(key.queue.log), (selection.messages, selection.leased.bytes));
         self.offsets.take_reset(log, key);
-        self.leases.take(log, current, (scan, to.shard), selection, self.now)?;
+        self.leases.take(
+            (log, &mut self.converter),
+            current,
+            (scan, to.shard),
+            selection,
+            self.now,
+        )?;
         if let Some((next, _)) = self.leases.progress(key).filter(|_| selection.messages > before.0)
         {
             self.traffic.count_delivered(

@@ -264,6 +264,7 @@ impl<D: Disk> Shard<D> {
         for queue in arrivals.drain(..) {
             self.wake_reads(queue);
             self.leases.notify_queue(queue);
+            self.notify_watchers(queue);
         }
         self.scratch.arrivals = arrivals;
     }

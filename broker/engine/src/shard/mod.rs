@@ -5,6 +5,7 @@
 //! on another shard's log travels there in a batch, and its result travels back.
 
 mod append;
+mod batches;
 mod commands;
 mod commits;
 mod lease;
@@ -28,6 +29,7 @@ use ringmq_store::{AppendError, ChangedRow, Disk, Extent, LogId, Now, Work};
 
 use crate::barrier::Barrier;
 use crate::catalog::Catalog;
+use crate::conversion::Converter;
 use crate::counters::Counters;
 use crate::duplicates::Duplicates;
 use crate::error::Error;
@@ -35,13 +37,17 @@ use crate::group_state::Annotations;
 use crate::ids::{LinkId, QueueRef, ReplyTo, ShardId};
 use crate::leases::Leases;
 use crate::log::Log;
+use crate::log::Waiter;
 use crate::offsets::Offsets;
 use crate::op::Query;
 use crate::outbox::{Batch, Hop, OpResult, Outbox};
 use crate::output::Output;
 use crate::throttled::ThrottledAppends;
 use crate::traffic::Traffic;
+use crate::waiting::Watches;
 use crate::waiting::{LeaseWaiters, Ticket, Waiting};
+use ringmq_records::convert::Source;
+use std::net::SocketAddr;
 
 /// A shard that feeds a slave runs at least four times a second. After this long without it, the
 /// slave counts its master as gone, and may be promoted.
@@ -51,6 +57,8 @@ pub struct ShardConfig<'a> {
     pub id: ShardId,
     pub shards: usize,
     pub settings: &'a BrokerConfig,
+    /// The address in the records that are converted from batches.
+    pub store_host: SocketAddr,
     pub mode: ReplicationMode,
     pub link_timeouts: LinkTimeouts,
     /// The logs are copies of another replica's.
@@ -118,6 +126,10 @@ pub struct Shard<D: Disk> {
     throttled: ThrottledAppends,
     traffic: Traffic,
     waiting: Waiting,
+    watches: Watches,
+    converter: Converter,
+    /// The query that runs has its turn for work that takes long.
+    is_filtering: bool,
     lease_waiters: LeaseWaiters,
     barrier: Barrier<Query>,
     outbox: Outbox<D::File>,
@@ -133,6 +145,8 @@ struct Scratch<F> {
     arrivals: Vec<QueueRef>,
     tickets: Vec<Ticket>,
     queries: Vec<Query>,
+    /// The senders of batches that were stored before.
+    repeats: Vec<Waiter>,
 }
 
 impl<D: Disk> Shard<D> {
@@ -150,7 +164,7 @@ impl<D: Disk> Shard<D> {
             leases.recover(log, now);
             catalog.load().topics().for_each(|topic| duplicates.recover(topic, log, now));
         }
-        let (extents, record, arrivals, tickets, queries) = Default::default();
+        let (extents, record, arrivals, tickets, queries, repeats) = Default::default();
         Self {
             id,
             shards,
@@ -170,11 +184,14 @@ impl<D: Disk> Shard<D> {
             duplicates,
             throttled: ThrottledAppends::default(),
             waiting: Waiting::default(),
+            watches: Watches::default(),
+            converter: Converter::new(Source::new(&settings.broker_name, config.store_host)),
+            is_filtering: false,
             lease_waiters: LeaseWaiters::default(),
             barrier: Barrier::new(id, shards),
             outbox: Outbox::new(id, shards),
             actions: VecDeque::new(),
-            scratch: Scratch { extents, record, arrivals, tickets, queries },
+            scratch: Scratch { extents, record, arrivals, tickets, queries, repeats },
         }
     }
 
@@ -236,6 +253,13 @@ impl<D: Disk> Shard<D> {
                     let records = bytes.split_off(..len).expect("a batch has its appends' bytes");
                     self.append_here(producer, queue, len, |out| out.extend_from_slice(records));
                 }
+                Hop::AppendBatch { producer, queue, len } => {
+                    let stored = bytes
+                        .split_off(..len)
+                        .and_then(|it| ringmq_records::batch::Batch::parse(it).ok());
+                    self.append_batch_here(producer, queue, stored.expect("it was parsed before"));
+                }
+                Hop::Arrival(watcher) => self.outbox.notify(watcher),
                 Hop::OwnedAppend(append) => self.append_owned(*append),
                 Hop::EndTransaction(to, decision) => self.end_transaction(to, decision),
                 Hop::Query(query) => self.execute(query),
@@ -310,7 +334,8 @@ impl<D: Disk> Shard<D> {
 
     /// When the next turn is due although no input has come.
     pub fn deadline(&self) -> Option<Instant> {
-        let has_output = !self.actions.is_empty() || self.has_results();
+        let has_output =
+            !self.actions.is_empty() || self.has_results() || !self.outbox.arrivals.is_empty();
         if has_output || self.waiting.has_filtering() || self.barrier.has_work() {
             return Some(self.now.instant);
         }

@@ -69,8 +69,8 @@ impl<D: Disk> Shard<D> {
         }
     }
 
-    /// Takes note that the client's connection has closed. If it `has_unanswered` operations, those
-    /// that wait for messages are cancelled, on every shard.
+    /// Takes note that the client's connection has closed. If it `has_unanswered` operations or
+    /// watches, those that wait for messages are cancelled, on every shard.
     pub fn close_client(&mut self, client: &Client, has_unanswered: bool) {
         client.close();
         for shard in ShardId::all(self.shards).filter(|_| has_unanswered) {
@@ -79,6 +79,7 @@ impl<D: Disk> Shard<D> {
     }
 
     pub(super) fn cancel_polls(&mut self, client: ClientId) {
+        self.watches.remove_client(client);
         while let Some(query) = self.waiting.take_poll_of(client) {
             self.finish(&query, Ok(Output::Cancelled));
         }
@@ -135,7 +136,9 @@ impl<D: Disk> Shard<D> {
         let mut until = None;
         while let Some(query) = self.waiting.take_next_to_filter() {
             let until = *until.get_or_insert_with(|| Instant::now() + FILTERING_IN_TURN);
+            self.is_filtering = true;
             self.attempt_now(query);
+            self.is_filtering = false;
             if Instant::now() >= until {
                 break;
             }
@@ -175,7 +178,9 @@ impl<D: Disk> Shard<D> {
     #[cold]
     fn await_replicas(&mut self, query: &mut Query) -> Step {
         // Only a poll ends early at a stop: an error about an offset is taken for "no offset".
-        if query.misses >= MAX_MISSES || !self.is_serving && query.filter().is_some() {
+        if query.misses >= MAX_MISSES
+            || !self.is_serving && (query.filter().is_some() || matches!(query.op, Op::Fetch(_)))
+        {
             return Step::Failed(Error::not_established());
         }
         query.misses += 1;
@@ -187,6 +192,7 @@ impl<D: Disk> Shard<D> {
         let key = |group| GroupQueue { queue, group };
         let output = match query.op {
             Op::Read(_) => return self.try_read(query),
+            Op::Fetch(fetch) => return self.try_fetch(query, fetch),
             Op::Lease(ref mut scan) => return self.try_lease(to, queue.log, scan),
             Op::Ack { group, offset, receipt } => {
                 return Ok(self.ack(to, key(group), (receipt, offset)).into());

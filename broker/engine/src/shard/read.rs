@@ -6,6 +6,7 @@ use ringmq_store::{Bounds, Candidate, Disk, Fetched, Miss, QueueOffset};
 
 use super::Shard;
 use super::query::Step;
+use crate::conversion::NamedQueue;
 use crate::error::ErrorKind;
 use crate::ids::{GroupQueue, QueueRef};
 use crate::offsets::Start;
@@ -87,8 +88,11 @@ impl<D: Disk> Shard<D> {
         let Op::Read(read) = &mut query.op else { unreachable!("it has just been redirected") };
         let (log, from) = (self.logs.get(queue.log), read.from.unwrap_or_default());
         let bounds = log.bounds(queue.id);
+        let mut converted = Vec::new();
         let (mut outcome, mut fetched) = match redirect.or(out_of_range(read.from, bounds)) {
-            Some((outcome, next)) => (outcome, Fetched { next, messages: 0, bytes: 0 }),
+            Some((outcome, next)) => {
+                (outcome, Fetched { next, messages: 0, bytes: 0, batch_end: None })
+            }
             None => {
                 let admitted = read.quota.as_ref().map(|it| it.admit(now.instant, self.is_serving));
                 if let Some(Err(throttled)) = admitted {
@@ -100,7 +104,23 @@ impl<D: Disk> Shard<D> {
                 let choose = |message: Candidate<'_, D::File>| {
                     read.filter.wants(&message, &mut spent, &mut self.scratch.record)
                 };
-                match log.read_chosen(queue.id, from, read.limits, choose, now, extents)? {
+                let mut fetched =
+                    log.read_chosen(queue.id, from, read.limits, choose, now, extents)?;
+                if fetched.messages == 0 && fetched.batch_end.is_some() {
+                    if !self.is_filtering {
+                        return Ok(Step::Wait(Reason::Filter));
+                    }
+                    let named = NamedQueue { topic: &read.topic.0, number: read.topic.1, queue };
+                    let wanted = (fetched.next, read.limits, Some(&read.filter));
+                    fetched = self.converter.read_records(
+                        (log, now),
+                        named,
+                        wanted,
+                        &mut converted,
+                        drop,
+                    )?;
+                }
+                match fetched {
                     fetched @ Fetched { messages: 0, .. } => (ReadOutcome::NoneMatched, fetched),
                     fetched => (ReadOutcome::Found, fetched),
                 }
@@ -131,7 +151,7 @@ impl<D: Disk> Shard<D> {
             outcome = ReadOutcome::NoneMatched;
         }
 
-        let Fetched { next, messages, bytes } = fetched;
+        let Fetched { next, messages, bytes, .. } = fetched;
         let last = next.previous().filter(|_| read.reports_lag && messages > 0);
         let age = last.and_then(|last| log.age(queue.id, last).ok()?);
         let is_lagging = age.is_some_and(|(_, behind)| !self.offsets.is_in_memory(behind));
@@ -143,11 +163,12 @@ impl<D: Disk> Shard<D> {
         read.quota.iter().for_each(|quota| quota.charge(messages, bytes, now.instant));
         let result =
             ReadResult { outcome, next, bounds, messages, bytes, is_inconclusive, is_lagging };
-        self.outbox.complete_with(
-            query.to,
-            Ok(Output::Read(result)),
-            self.scratch.extents.drain(..),
-        );
+        let output = if converted.is_empty() {
+            Output::Read(result)
+        } else {
+            Output::Converted((result, converted).into())
+        };
+        self.outbox.complete_with(query.to, Ok(output), self.scratch.extents.drain(..));
         Ok(Step::Answered)
     }
 }

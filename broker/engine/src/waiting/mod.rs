@@ -10,6 +10,7 @@
 
 mod leases;
 mod lists;
+mod watches;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -18,6 +19,8 @@ use std::time::Instant;
 pub(crate) use leases::LeaseWaiters;
 use lists::Lists;
 use slab::Slab;
+pub use watches::Watcher;
+pub(crate) use watches::Watches;
 
 use crate::client::{ClientId, Principal};
 use crate::ids::QueueRef;
@@ -40,7 +43,7 @@ pub(crate) enum Reason {
     Messages(Instant),
     /// Pages of an index or a segment. Whoever reads them holds the ticket.
     Pages,
-    /// Its turn to run an SQL92 filter.
+    /// Its turn to run an SQL92 filter, or to convert records.
     Filter,
     Time(Instant),
 }

@@ -80,12 +80,12 @@ pub fn back_up(
     std::thread::sleep(Duration::from_millis(2));
     logs.iter_mut().try_for_each(|log| log.extend_to(unix_millis, &mut count))?;
     let latest = Layout::existing(&reader, root, log_folders)?;
-if latest.logs != source.logs {
+    if latest.logs != source.logs {
         return Err(StoreError::Overtaken("the broker has added a log"));
     }
     // The format may have risen meanwhile, and did so before any frame that needs it.
-[into, &own_folders[0]].iter().try_for_each(|folder| latest.manifest.label(&writer, folder))?;
-// For this moment some logs are new and some are old.
+    [into, &own_folders[0]].iter().try_for_each(|folder| latest.manifest.label(&writer, folder))?;
+    // For this moment some logs are new and some are old.
     let unfinished = into.join(UNFINISHED_FOLDER);
     ensure_folder(&writer, &unfinished)?;
     logs.iter().try_for_each(LogBackup::commit)?;

@@ -125,8 +125,11 @@ fn same_metadata(indexed: &State, replayed: &Snapshot) -> bool {
         // A replay of a trimmed log does not know where its first epoch began.
         Metadata::Epoch(epoch) => epoch.number <= indexed.tip.epoch,
         // A silent producer is forgotten at no set moment.
-Metadata::Producer { key, state } => pending.producers.get(*key).is_none_or(|known| known.batches.last() == state.batches.last()),
-Metadata::NoRow { .. } | Metadata::Checked { .. } | Metadata::Ended { .. } => false,
+        Metadata::Producer { key, state } => pending
+            .producers
+            .get(*key)
+            .is_none_or(|known| known.batches.last() == state.batches.last()),
+        Metadata::NoRow { .. } | Metadata::Checked { .. } | Metadata::Ended { .. } => false,
     })
 }
 
@@ -149,16 +152,16 @@ fn same_entries<F: DiskFile>(
     let mut indexed = Vec::new();
     for slice in index.slices()?.iter().filter(|slice| slice.contains(slice.first)) {
         let entries = index.entries(slice, slice.first, usize::MAX, pages)?;
-let messages = entries.filter(|(_, located)| is_message(located));
-indexed.extend(messages.map(|(offset, located)| (slice.queue, offset, located)));
+        let messages = entries.filter(|(_, located)| is_message(located));
+        indexed.extend(messages.map(|(offset, located)| (slice.queue, offset, located)));
     }
     let mut next: IdMap<_, _> = replayed.next_offsets().collect();
     let mut expected = Vec::new();
     for entry in replayed.span.entries.iter().rev() {
         let offset = next.get_mut(&entry.queue).expect("a span's queues have bounds");
         let located = replayed.span.locate(entry);
-offset.0 -= u64::from(located.count);
-expected.push((entry.queue, *offset, located));
+        offset.0 -= u64::from(located.count);
+        expected.push((entry.queue, *offset, located));
     }
     expected.retain(|(.., located)| is_message(located));
     expected.sort_unstable_by_key(|&(queue, offset, _)| (queue, offset));

@@ -71,17 +71,17 @@ impl Salvage {
                     continue;
                 }
                 RunKind::Batches(id) => {
-    let queue = self.queues.entry(id).or_default();
-    for (_, batch) in run.batches().flatten() {
-        let offset = QueueOffset(batch.base_offset());
-        queue.skip_to(offset);
-        queue.next = queue.next.max(offset + batch.count().into());
-        self.messages += u64::from(batch.count());
-        self.pending.producers.record(id, &batch, frame.header.unix_millis);
-    }
-    continue;
-}
-RunKind::Held(_) => {
+                    let queue = self.queues.entry(id).or_default();
+                    for (_, batch) in run.batches().flatten() {
+                        let offset = QueueOffset(batch.base_offset());
+                        queue.skip_to(offset);
+                        queue.next = queue.next.max(offset + batch.count().into());
+                        self.messages += u64::from(batch.count());
+                        self.pending.producers.record(id, &batch, frame.header.unix_millis);
+                    }
+                    continue;
+                }
+                RunKind::Held(_) => {
                     for (position, item) in run.items().flatten() {
                         let half = item.half(position);
                         half.into_iter().for_each(|half| self.pending.hold(item.origin, half));
@@ -151,8 +151,8 @@ RunKind::Held(_) => {
 
     /// A group that has read past a queue's known end shows that those offsets were
     /// used. A client can commit any offset, though, so only one that is at
-/// most `most` further on is believed.
-pub(crate) fn believe_offsets(&mut self, most: u64) {
+    /// most `most` further on is believed.
+    pub(crate) fn believe_offsets(&mut self, most: u64) {
         for (&(id, _), &offset) in &self.offsets {
             let next = self.queues.get(&id).map_or(QueueOffset::ZERO, |queue| queue.next);
             if offset > next && offset - next <= most {

@@ -18,9 +18,9 @@ const FLAG_GAP: u8 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
-/// The store's format when the frame was made.
-pub format: u8,
-pub log: LogId,
+    /// The store's format when the frame was made.
+    pub format: u8,
+    pub log: LogId,
     /// A gap frame covers damage. It has no runs, and the chain of checksums restarts after it.
     pub gap: bool,
     pub epoch: u32,
@@ -94,7 +94,9 @@ impl Header {
         let (format, flags) = (bytes.get_u8(), bytes.get_u8());
         let log = LogId(bytes.get_u16_le());
         let len = bytes.get_u32_le() as usize;
-        let header = Self { format, log,
+        let header = Self {
+            format,
+            log,
             gap: flags == FLAG_GAP,
             epoch: bytes.get_u32_le(),
             previous: bytes.get_u32_le(),
@@ -102,7 +104,8 @@ impl Header {
             synced: Position(bytes.get_u64_le()),
             unix_millis: bytes.get_i64_le(),
         };
-        let plausible = (FIRST_FORMAT..=FORMAT).contains(&format) && (HEADER_BYTES..=MAX_FRAME_BYTES).contains(&len);
+        let plausible = (FIRST_FORMAT..=FORMAT).contains(&format)
+            && (HEADER_BYTES..=MAX_FRAME_BYTES).contains(&len);
         (plausible && header.synced <= Position::LIMIT).then_some((header, len, checksum))
     }
 }
@@ -138,8 +141,8 @@ pub(crate) enum RunKind {
     Metadata,
     /// Messages that join this queue later, and recalls of them.
     Held(QueueId),
-/// Kafka's record batches as clients read them, with consecutive offsets in one queue.
-Batches(QueueId),
+    /// Kafka's record batches as clients read them, with consecutive offsets in one queue.
+    Batches(QueueId),
 }
 
 pub(crate) struct Run<'a> {
@@ -154,7 +157,7 @@ impl<'a> Run<'a> {
             (1, queue) => RunKind::Messages(QueueId(queue)),
             (2, _) => RunKind::Metadata,
             (3, queue) => RunKind::Held(QueueId(queue)),
-(4, queue) => RunKind::Batches(QueueId(queue)),
+            (4, queue) => RunKind::Batches(QueueId(queue)),
             _ => return Err(Malformed("a run is of an unknown kind")),
         };
         let len = rest.try_get_u32_le()? as usize;
@@ -173,25 +176,27 @@ impl<'a> Run<'a> {
     }
 
     /// The batches of a run of those, each with its position.
-#[inline]
-pub(crate) fn batches(&self) -> impl Iterator<Item = Result<(Position, Batch<'a>), Malformed>> + use<'a> {
-    let (mut rest, end) = (self.bytes, self.position + self.bytes.len() as u64);
-    std::iter::from_fn(move || {
-        let position = Position(end.0 - rest.len() as u64);
-        let batch = (!rest.is_empty()).then(|| Batch::parse(rest))?;
-        let batch = batch.ok().filter(|batch| batch.footprint() <= rest.len());
-        rest = batch.map_or(&[], |batch| &rest[batch.footprint()..]);
-        Some(batch.map(|batch| (position, batch)).ok_or(Malformed("a batch cannot be read")))
-    })
-}
+    #[inline]
+    pub(crate) fn batches(
+        &self,
+    ) -> impl Iterator<Item = Result<(Position, Batch<'a>), Malformed>> + use<'a> {
+        let (mut rest, end) = (self.bytes, self.position + self.bytes.len() as u64);
+        std::iter::from_fn(move || {
+            let position = Position(end.0 - rest.len() as u64);
+            let batch = (!rest.is_empty()).then(|| Batch::parse(rest))?;
+            let batch = batch.ok().filter(|batch| batch.footprint() <= rest.len());
+            rest = batch.map_or(&[], |batch| &rest[batch.footprint()..]);
+            Some(batch.map(|batch| (position, batch)).ok_or(Malformed("a batch cannot be read")))
+        })
+    }
 
-/// What precedes a run's `len` bytes.
+    /// What precedes a run's `len` bytes.
     pub(crate) fn header(kind: RunKind, len: usize) -> [u8; RUN_HEADER_BYTES] {
         let (code, queue) = match kind {
             RunKind::Messages(queue) => (1, queue.0),
             RunKind::Metadata => (2, 0),
             RunKind::Held(queue) => (3, queue.0),
-RunKind::Batches(queue) => (4, queue.0),
+            RunKind::Batches(queue) => (4, queue.0),
         };
         let words = [code, queue, len as u32].map(u32::to_le_bytes);
         words.as_flattened().try_into().expect("it has three words")
@@ -213,7 +218,9 @@ mod tests {
 
     #[test]
     fn any_flipped_bit_or_other_salt_is_noticed() {
-        let header = Header { format: FORMAT, log: LogId(3),
+        let header = Header {
+            format: FORMAT,
+            log: LogId(3),
             gap: false,
             epoch: 2,
             previous: 99,

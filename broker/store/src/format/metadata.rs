@@ -11,9 +11,9 @@ use imbl::OrdMap;
 use super::frame::MAX_FRAME_BYTES;
 use super::held::Half;
 use super::{Malformed, take};
+use crate::producers::{ProducerKey, ProducerState, RecentBatch};
 use crate::watermark::Watermark;
 use crate::{Epoch, GroupId, Position, QueueId, QueueOffset, TimerId};
-use crate::producers::{ProducerKey, ProducerState, RecentBatch};
 
 /// A log's table.
 pub(crate) type Rows = OrdMap<Arc<[u8]>, Arc<[u8]>>;
@@ -91,8 +91,11 @@ pub(crate) enum Metadata {
     },
     /// Where an epoch began, stated again. Its first frame says so itself.
     Epoch(Epoch),
-/// An idempotent producer's last batches in a queue, stated again. Only format 2 has it.
-Producer { key: ProducerKey, state: Box<ProducerState> },
+    /// An idempotent producer's last batches in a queue, stated again. Only format 2 has it.
+    Producer {
+        key: ProducerKey,
+        state: Box<ProducerState>,
+    },
 }
 
 impl Metadata {
@@ -105,9 +108,9 @@ impl Metadata {
     pub(crate) const HALF_BYTES: usize = 45;
     pub(crate) const DROPPED_RANGE_BYTES: usize = 25;
     pub(crate) const EPOCH_BYTES: usize = 17;
-/// The size of a producer's record without its batches, and of each of those.
-pub(crate) const PRODUCER_BYTES: usize = 24;
-pub(crate) const RECENT_BATCH_BYTES: usize = 24;
+    /// The size of a producer's record without its batches, and of each of those.
+    pub(crate) const PRODUCER_BYTES: usize = 24;
+    pub(crate) const RECENT_BATCH_BYTES: usize = 24;
 
     pub(crate) fn encoded_len(&self) -> usize {
         match self {
@@ -123,7 +126,9 @@ pub(crate) const RECENT_BATCH_BYTES: usize = 24;
             Self::Dropped { queues } if queues.start() == queues.end() => 5,
             Self::Dropped { .. } => Self::DROPPED_RANGE_BYTES,
             Self::Epoch(_) => Self::EPOCH_BYTES,
-Self::Producer { state, .. } => Self::PRODUCER_BYTES + state.batches.len() * Self::RECENT_BATCH_BYTES,
+            Self::Producer { state, .. } => {
+                Self::PRODUCER_BYTES + state.batches.len() * Self::RECENT_BATCH_BYTES
+            }
         }
     }
 
@@ -208,20 +213,20 @@ Self::Producer { state, .. } => Self::PRODUCER_BYTES + state.batches.len() * Sel
                 out.put_u64_le(follows.0);
                 out.put_u32_le(*fingerprint);
             }
-Self::Producer { key: (queue, id), state } => {
-    out.put_u8(13);
-    out.put_u32_le(queue.0);
-    out.put_i64_le(*id);
-    out.put_i16_le(state.epoch);
-    out.put_i64_le(state.seen_at);
-    out.put_u8(state.batches.len() as u8);
-    for batch in &state.batches {
-        out.put_i32_le(batch.first_sequence);
-        out.put_u32_le(batch.count);
-        out.put_u64_le(batch.offset.0);
-        out.put_i64_le(batch.max_timestamp);
-    }
-}
+            Self::Producer { key: (queue, id), state } => {
+                out.put_u8(13);
+                out.put_u32_le(queue.0);
+                out.put_i64_le(*id);
+                out.put_i16_le(state.epoch);
+                out.put_i64_le(state.seen_at);
+                out.put_u8(state.batches.len() as u8);
+                for batch in &state.batches {
+                    out.put_i32_le(batch.first_sequence);
+                    out.put_u32_le(batch.count);
+                    out.put_u64_le(batch.offset.0);
+                    out.put_i64_le(batch.max_timestamp);
+                }
+            }
         }
     }
 
@@ -301,19 +306,20 @@ Self::Producer { key: (queue, id), state } => {
                 fingerprint: bytes.try_get_u32_le()?,
             }),
             13 => {
-    let key = (QueueId(bytes.try_get_u32_le()?), bytes.try_get_i64_le()?);
-    let mut state = ProducerState::new(bytes.try_get_i16_le()?, bytes.try_get_i64_le()?);
-    for _ in 0..bytes.try_get_u8()? {
-        state.push(RecentBatch {
-            first_sequence: bytes.try_get_i32_le()?,
-            count: bytes.try_get_u32_le()?,
-            offset: QueueOffset(bytes.try_get_u64_le()?),
-            max_timestamp: bytes.try_get_i64_le()?,
-        });
-    }
-    Self::Producer { key, state: state.into() }
-}
-_ => return Err(Malformed("a metadata record is of an unknown kind")),
+                let key = (QueueId(bytes.try_get_u32_le()?), bytes.try_get_i64_le()?);
+                let mut state =
+                    ProducerState::new(bytes.try_get_i16_le()?, bytes.try_get_i64_le()?);
+                for _ in 0..bytes.try_get_u8()? {
+                    state.push(RecentBatch {
+                        first_sequence: bytes.try_get_i32_le()?,
+                        count: bytes.try_get_u32_le()?,
+                        offset: QueueOffset(bytes.try_get_u64_le()?),
+                        max_timestamp: bytes.try_get_i64_le()?,
+                    });
+                }
+                Self::Producer { key, state: state.into() }
+            }
+            _ => return Err(Malformed("a metadata record is of an unknown kind")),
         })
     }
 }

@@ -33,10 +33,11 @@ pub(crate) struct QueueSlice {
     pub file: Position,
     pub first: QueueOffset,
     offsets: u64,
-/// How many entries it has.
-count: u32, first_entry: u32,
-/// The latest [`Located::max_timestamp`] of its entries, or later.
-pub max_timestamp: i64,
+    /// How many entries it has.
+    count: u32,
+    first_entry: u32,
+    /// The latest [`Located::max_timestamp`] of its entries, or later.
+    pub max_timestamp: i64,
 }
 
 impl QueueSlice {
@@ -96,7 +97,8 @@ impl<F: DiskFile> IndexFile<F> {
     /// Every key's hash, with the position of its message. Blocks.
     pub(crate) fn keys(&self) -> Result<Vec<(u32, Position)>, IndexError> {
         let (header, pages) = (&self.header, &mut Pages::new(Wait::Allowed));
-        let entries: Vec<_> = self.entry_range(0, header.entries as usize, pages)?.map(|(_, it)| it).collect();
+        let entries: Vec<_> =
+            self.entry_range(0, header.entries as usize, pages)?.map(|(_, it)| it).collect();
         let len = (header.buckets() as usize + 1) * BUCKET_BYTES;
         let buckets = self.read(pages, header.bucket_at(0), len)?.chunks_exact(BUCKET_BYTES);
         let starts: Vec<u32> = buckets.map(|mut start| start.get_u32_le()).collect();
@@ -115,17 +117,21 @@ impl<F: DiskFile> IndexFile<F> {
     pub(crate) fn slices(&self) -> Result<Vec<QueueSlice>, IndexError> {
         let pages = &mut Pages::new(Wait::Allowed);
         let row_bytes = self.header.directory_row_bytes();
-let len = self.header.queues as usize * row_bytes;
+        let len = self.header.queues as usize * row_bytes;
         let rows = self.read(pages, self.header.directory_row_at(0), len)?;
         Ok(rows.chunks_exact(row_bytes).map(|row| self.decode_slice(row)).collect())
     }
 
     /// The queue of each entry that starts in `range`, with its number of messages. Blocks.
-    pub(crate) fn queues_in(&self, range: &Range<Position>) -> Result<Vec<(QueueId, u32)>, IndexError> {
+    pub(crate) fn queues_in(
+        &self,
+        range: &Range<Position>,
+    ) -> Result<Vec<(QueueId, u32)>, IndexError> {
         let (pages, mut queues) = (&mut Pages::new(Wait::Allowed), Vec::new());
         for slice in self.slices()?.iter().filter(|slice| slice.count > 0) {
             let entries = self.entries(slice, slice.first, usize::MAX, pages)?;
-            let inside = entries.filter(|(_, at)| at.size > 0 && range.contains(&at.position)); queues.extend(inside.map(|(_, at)| (slice.queue, at.count)));
+            let inside = entries.filter(|(_, at)| at.size > 0 && range.contains(&at.position));
+            queues.extend(inside.map(|(_, at)| (slice.queue, at.count)));
         }
         Ok(queues)
     }
@@ -145,8 +151,11 @@ let len = self.header.queues as usize * row_bytes;
         let mut high = queues.min(queue.0.saturating_add(1));
         while low < high {
             let middle = low.midpoint(high);
-            let row =
-                self.read(pages, self.header.directory_row_at(middle), self.header.directory_row_bytes())?;
+            let row = self.read(
+                pages,
+                self.header.directory_row_at(middle),
+                self.header.directory_row_bytes(),
+            )?;
             let slice = self.decode_slice(row);
             match slice.queue.cmp(&queue) {
                 std::cmp::Ordering::Less => low = middle + 1,
@@ -172,74 +181,93 @@ let len = self.header.queues as usize * row_bytes;
         Ok(located.is_some_and(|(_, at)| at.position == position && at.size > 0 && !at.is_batch))
     }
 
-fn decode_slice(&self, mut row: &[u8]) -> QueueSlice {
-    let (queue, first) = (QueueId(row.get_u32_le()), QueueOffset(row.get_u64_le()));
-    let (count, first_entry) = (row.get_u32_le(), row.get_u32_le());
-    let (offsets, max_timestamp) = match self.header.is_ranged() {
-        true => (row.get_u64_le(), row.get_i64_le()),
-        false => (count.into(), self.header.max_timestamp),
-    };
-    QueueSlice { file: self.header.start, queue, first, offsets, count, first_entry, max_timestamp }
-}
-
-/// Up to `max` entries, each with its first offset. The first holds `from`, as `slice` must.
-pub(crate) fn entries<'a>(
-    &self,
-    slice: &QueueSlice,
-    from: QueueOffset,
-    max: usize,
-    pages: &'a mut Pages,
-) -> Result<impl Iterator<Item = (QueueOffset, Located)> + use<'a, F>, IndexError> {
-    let skipped = match slice.offsets == u64::from(slice.count) {
-        true => (from - slice.first) as u32,
-        false => self.entries_before(slice, from, pages)?,
-    };
-    let count = max.min((slice.count - skipped) as usize);
-    let entries = self.entry_range(slice.first_entry.saturating_add(skipped), count, pages)?;
-    Ok((0..).zip(entries).map(move |(number, (first, it))| (first.unwrap_or(from + number), it)))
-}
-
-/// How many entries of a slice with ranges end at or before `offset`.
-fn entries_before(&self, slice: &QueueSlice, offset: QueueOffset, pages: &mut Pages) -> Result<u32, IndexError> {
-    // Batches are of like size, so a guess by proportion is close. Halving bounds the worst case.
-    let (mut entries, mut offsets) = (0..slice.count, slice.first..slice.end());
-    for is_guess in [true, true, false].into_iter().cycle() {
-        let count = entries.len() as u128;
-        let share = u128::from(offset - offsets.start) * count / u128::from(offsets.end - offsets.start);
-        let middle = entries.start + if is_guess { share } else { count / 2 } as u32;
-        let entry = self.entry_range(slice.first_entry.saturating_add(middle), 1, pages)?.next();
-        let Some((Some(first), entry)) = entry.filter(|_| count > 0) else { break };
-        match first.saturating_add(entry.count.into()) {
-            end if end <= offset => (entries.start, offsets.start) = (middle + 1, end),
-            _ if first > offset => (entries.end, offsets.end) = (middle, first),
-            _ => return Ok(middle),
+    fn decode_slice(&self, mut row: &[u8]) -> QueueSlice {
+        let (queue, first) = (QueueId(row.get_u32_le()), QueueOffset(row.get_u64_le()));
+        let (count, first_entry) = (row.get_u32_le(), row.get_u32_le());
+        let (offsets, max_timestamp) = match self.header.is_ranged() {
+            true => (row.get_u64_le(), row.get_i64_le()),
+            false => (count.into(), self.header.max_timestamp),
+        };
+        QueueSlice {
+            file: self.header.start,
+            queue,
+            first,
+            offsets,
+            count,
+            first_entry,
+            max_timestamp,
         }
     }
-    Err(IndexError::Damaged)
-}
 
-/// Each entry with its first offset, if the file states that.
-fn entry_range<'a>(
-    &self,
-    first: u32,
-    count: usize,
-    pages: &'a mut Pages,
-) -> Result<impl Iterator<Item = (Option<QueueOffset>, Located)> + use<'a, F>, IndexError> {
-    let (start, entry_bytes) = (self.header.start, self.header.entry_bytes());
-    let bytes = self.read(pages, self.header.entry_at(first), count * entry_bytes)?;
-    let entries = bytes.chunks_exact(entry_bytes).map(move |mut entry| {
-        let (position, size) = (start + entry.get_u32_le().into(), entry.get_u32_le());
-        let single = Located::single(position, size, entry.get_i32_le(), entry.get_i64_le());
-        if entry.is_empty() {
-            return (None, single);
+    /// Up to `max` entries, each with its first offset. The first holds `from`, as `slice` must.
+    pub(crate) fn entries<'a>(
+        &self,
+        slice: &QueueSlice,
+        from: QueueOffset,
+        max: usize,
+        pages: &'a mut Pages,
+    ) -> Result<impl Iterator<Item = (QueueOffset, Located)> + use<'a, F>, IndexError> {
+        let skipped = match slice.offsets == u64::from(slice.count) {
+            true => (from - slice.first) as u32,
+            false => self.entries_before(slice, from, pages)?,
+        };
+        let count = max.min((slice.count - skipped) as usize);
+        let entries = self.entry_range(slice.first_entry.saturating_add(skipped), count, pages)?;
+        Ok((0..)
+            .zip(entries)
+            .map(move |(number, (first, it))| (first.unwrap_or(from + number), it)))
+    }
+
+    /// How many entries of a slice with ranges end at or before `offset`.
+    fn entries_before(
+        &self,
+        slice: &QueueSlice,
+        offset: QueueOffset,
+        pages: &mut Pages,
+    ) -> Result<u32, IndexError> {
+        // Batches are of like size, so a guess by proportion is close. Halving bounds the worst case.
+        let (mut entries, mut offsets) = (0..slice.count, slice.first..slice.end());
+        for is_guess in [true, true, false].into_iter().cycle() {
+            let count = entries.len() as u128;
+            let share = u128::from(offset - offsets.start) * count
+                / u128::from(offsets.end - offsets.start);
+            let middle = entries.start + if is_guess { share } else { count / 2 } as u32;
+            let entry =
+                self.entry_range(slice.first_entry.saturating_add(middle), 1, pages)?.next();
+            let Some((Some(first), entry)) = entry.filter(|_| count > 0) else { break };
+            match first.saturating_add(entry.count.into()) {
+                end if end <= offset => (entries.start, offsets.start) = (middle + 1, end),
+                _ if first > offset => (entries.end, offsets.end) = (middle, first),
+                _ => return Ok(middle),
+            }
         }
-        let (first, count) = (QueueOffset(entry.get_u64_le()), entry.get_u32_le());
-        let (count, is_batch) = (count & !IS_BATCH, count & IS_BATCH != 0);
-        (Some(first), Located { count, is_batch, max_timestamp: entry.get_i64_le(), ..single })
-    });
-    let is_sound = |(_, at): (_, Located)| at.position + at.size.into() <= self.header.tip.end && at.count > 0;
-    if entries.clone().all(is_sound) { Ok(entries) } else { Err(IndexError::Damaged) }
-}
+        Err(IndexError::Damaged)
+    }
+
+    /// Each entry with its first offset, if the file states that.
+    fn entry_range<'a>(
+        &self,
+        first: u32,
+        count: usize,
+        pages: &'a mut Pages,
+    ) -> Result<impl Iterator<Item = (Option<QueueOffset>, Located)> + use<'a, F>, IndexError> {
+        let (start, entry_bytes) = (self.header.start, self.header.entry_bytes());
+        let bytes = self.read(pages, self.header.entry_at(first), count * entry_bytes)?;
+        let entries = bytes.chunks_exact(entry_bytes).map(move |mut entry| {
+            let (position, size) = (start + entry.get_u32_le().into(), entry.get_u32_le());
+            let single = Located::single(position, size, entry.get_i32_le(), entry.get_i64_le());
+            if entry.is_empty() {
+                return (None, single);
+            }
+            let (first, count) = (QueueOffset(entry.get_u64_le()), entry.get_u32_le());
+            let (count, is_batch) = (count & !IS_BATCH, count & IS_BATCH != 0);
+            (Some(first), Located { count, is_batch, max_timestamp: entry.get_i64_le(), ..single })
+        });
+        let is_sound = |(_, at): (_, Located)| {
+            at.position + at.size.into() <= self.header.tip.end && at.count > 0
+        };
+        if entries.clone().all(is_sound) { Ok(entries) } else { Err(IndexError::Damaged) }
+    }
 
     /// The messages that have a key with this hash, newest first. Blocks.
     pub(crate) fn by_key(
@@ -255,7 +283,10 @@ fn entry_range<'a>(
         let matching = |mut key: &[u8]| (key.get_u32_le() == hash).then(|| key.get_u32_le());
         let entries: Vec<u32> = keys.chunks_exact(KEY_BYTES).rev().filter_map(matching).collect();
         Ok(entries.into_iter().map(move |entry| {
-            self.entry_range(entry, 1, &mut pages)?.next().map(|(_, it)| it).ok_or(IndexError::Damaged)
+            self.entry_range(entry, 1, &mut pages)?
+                .next()
+                .map(|(_, it)| it)
+                .ok_or(IndexError::Damaged)
         }))
     }
 }

@@ -61,8 +61,8 @@ pub(crate) struct Header {
     pub start: Position,
     pub tip: Tip,
     pub times: TimeRange,
-/// The latest [`Located::max_timestamp`](super::Located::max_timestamp) of any entry, or later.
-pub max_timestamp: i64,
+    /// The latest [`Located::max_timestamp`](super::Located::max_timestamp) of any entry, or later.
+    pub max_timestamp: i64,
     pub metadata_bytes: u64,
     pub queues: u32,
     pub last_queue: QueueId,
@@ -91,14 +91,18 @@ impl Header {
         let TimerSummary { count, bytes, first_due, median_due, last_due } = self.timers;
         [count, bytes].into_iter().for_each(|number| out.put_u32_le(number));
         [first_due, median_due, last_due].into_iter().for_each(|due| out.put_i64_le(due));
-if self.is_ranged() { out.put_i64_le(self.max_timestamp); }
+        if self.is_ranged() {
+            out.put_i64_le(self.max_timestamp);
+        }
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
         let mut bytes = bytes.get(..MAX_HEADER_BYTES)?.strip_prefix(&MAGIC)?;
         let (version, chained) = (bytes.get_u8(), bytes.get_u8() == 1);
         let known = [Version::First, Version::OmitsDropped, Version::Ranged];
-let mut header = Self { log: LogId(bytes.get_u16_le()), version: known.into_iter().find(|&it| it as u8 == version)?,
+        let mut header = Self {
+            log: LogId(bytes.get_u16_le()),
+            version: known.into_iter().find(|&it| it as u8 == version)?,
             follows: Position(bytes.get_u64_le()),
             start: Position(bytes.get_u64_le()),
             tip: Tip {
@@ -109,7 +113,7 @@ let mut header = Self { log: LogId(bytes.get_u16_le()), version: known.into_iter
             },
             times: TimeRange { first: bytes.get_i64_le(), last: bytes.get_i64_le() },
             max_timestamp: 0,
-metadata_bytes: bytes.get_u64_le(),
+            metadata_bytes: bytes.get_u64_le(),
             queues: bytes.get_u32_le(),
             last_queue: QueueId(bytes.get_u32_le()),
             entries: bytes.get_u32_le(),
@@ -122,23 +126,32 @@ metadata_bytes: bytes.get_u64_le(),
                 last_due: bytes.get_i64_le(),
             },
         };
-        header.max_timestamp = if header.is_ranged() { bytes.get_i64_le() } else { header.times.last };
-let Tip { start, end, .. } = header.tip;
+        header.max_timestamp =
+            if header.is_ranged() { bytes.get_i64_le() } else { header.times.last };
+        let Tip { start, end, .. } = header.tip;
         let ordered = [header.follows, header.start, start, end, Position::LIMIT].is_sorted();
         (ordered && header.metadata_bytes < 1 << 40).then_some(header)
     }
 
     #[inline]
-pub(crate) fn is_ranged(&self) -> bool { self.version == Version::Ranged }
+    pub(crate) fn is_ranged(&self) -> bool {
+        self.version == Version::Ranged
+    }
 
-pub(super) fn metadata_at(&self) -> u64 { (if self.is_ranged() { MAX_HEADER_BYTES } else { NARROW_HEADER_BYTES }) as u64 }
+    pub(super) fn metadata_at(&self) -> u64 {
+        (if self.is_ranged() { MAX_HEADER_BYTES } else { NARROW_HEADER_BYTES }) as u64
+    }
 
-pub(super) fn directory_row_bytes(&self) -> usize { DIRECTORY_ROW_BYTES + if self.is_ranged() { 16 } else { 0 } }
+    pub(super) fn directory_row_bytes(&self) -> usize {
+        DIRECTORY_ROW_BYTES + if self.is_ranged() { 16 } else { 0 }
+    }
 
-#[inline]
-pub(super) fn entry_bytes(&self) -> usize { ENTRY_BYTES + if self.is_ranged() { 20 } else { 0 } }
+    #[inline]
+    pub(super) fn entry_bytes(&self) -> usize {
+        ENTRY_BYTES + if self.is_ranged() { 20 } else { 0 }
+    }
 
-pub(super) fn buckets(&self) -> u32 {
+    pub(super) fn buckets(&self) -> u32 {
         self.keys / KEYS_PER_BUCKET + 1
     }
 
@@ -147,7 +160,9 @@ pub(super) fn buckets(&self) -> u32 {
     }
 
     pub(super) fn directory_row_at(&self, row: u32) -> u64 {
-        self.metadata_at() + self.metadata_bytes + u64::from(row) * self.directory_row_bytes() as u64
+        self.metadata_at()
+            + self.metadata_bytes
+            + u64::from(row) * self.directory_row_bytes() as u64
     }
 
     pub(super) fn entry_at(&self, entry: u32) -> u64 {

@@ -50,20 +50,28 @@ pub(crate) struct Located {
     /// Zero for a message that was lost to damage.
     pub size: u32,
     pub tag: i32,
-/// When it was stored.
-pub unix_millis: i64,
-/// How many offsets it has.
-pub count: u32,
-pub is_batch: bool,
-/// The latest time that a batch's records bear. For a message, when it was stored.
-pub max_timestamp: i64,
+    /// When it was stored.
+    pub unix_millis: i64,
+    /// How many offsets it has.
+    pub count: u32,
+    pub is_batch: bool,
+    /// The latest time that a batch's records bear. For a message, when it was stored.
+    pub max_timestamp: i64,
 }
 
 impl Located {
-#[inline]
-pub(crate) fn single(position: Position, size: u32, tag: i32, unix_millis: i64) -> Self {
-    Self { position, size, tag, unix_millis, count: 1, is_batch: false, max_timestamp: unix_millis }
-}
+    #[inline]
+    pub(crate) fn single(position: Position, size: u32, tag: i32, unix_millis: i64) -> Self {
+        Self {
+            position,
+            size,
+            tag,
+            unix_millis,
+            count: 1,
+            is_batch: false,
+            max_timestamp: unix_millis,
+        }
+    }
 }
 
 /// What a message can be looked up by: its unique id, and its keys.

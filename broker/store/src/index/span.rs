@@ -6,9 +6,9 @@ use ringmq_records::properties::IndexTerms;
 use ringmq_records::record::Record;
 
 use super::{Located, Timer, key_hash, keys_of};
+use crate::format::FIRST_FORMAT;
 use crate::format::frame::Header;
 use crate::{Position, QueueId};
-use crate::format::FIRST_FORMAT;
 use ringmq_records::batch::Batch;
 
 // These bound a span's memory, and the replay after a crash.
@@ -29,11 +29,18 @@ const IS_RANGE: u32 = 1 << 31;
 pub(crate) struct Entry {
     pub queue: QueueId,
     /// Bytes from the start of the span.
-    at: u32, size: u32, tag: i32, unix_millis: i64, }
+    at: u32,
+    size: u32,
+    tag: i32,
+    unix_millis: i64,
+}
 
 /// What an entry lacks room for, if it is of a batch or of several lost offsets.
 #[derive(Clone, Copy)]
-struct OffsetRange { count: u32, max_timestamp: i64 }
+struct OffsetRange {
+    count: u32,
+    max_timestamp: i64,
+}
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Key {
@@ -78,7 +85,8 @@ pub(crate) struct Span {
     /// The messages, in the order of the log. Serial numbers count them across spans, and wrap.
     pub entries: Vec<Entry>,
     ranges: Vec<OffsetRange>,
-pub keys: Vec<Key>, pub timers: Vec<Timer>,
+    pub keys: Vec<Key>,
+    pub timers: Vec<Timer>,
     /// How many times the limits of a span are added to this one's.
     extensions: usize,
     first_serial: u32,
@@ -90,9 +98,15 @@ impl Span {
     pub(crate) fn following(mut self, previous: &Self) -> Self {
         self.entries.clear();
         self.keys.clear();
-self.ranges.clear();
+        self.ranges.clear();
         let first_serial = previous.next_serial();
-        Self { entries: self.entries, ranges: self.ranges, keys: self.keys, first_serial, ..Self::default() }
+        Self {
+            entries: self.entries,
+            ranges: self.ranges,
+            keys: self.keys,
+            first_serial,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -105,14 +119,16 @@ self.ranges.clear();
     }
 
     /// The format and the time of the newest frame.
-pub(crate) fn last_frame(&self) -> (u8, i64) {
-    self.last_frame.map_or((FIRST_FORMAT, 0), |frame| (frame.format, frame.unix_millis))
-}
+    pub(crate) fn last_frame(&self) -> (u8, i64) {
+        self.last_frame.map_or((FIRST_FORMAT, 0), |frame| (frame.format, frame.unix_millis))
+    }
 
-/// Whether any entry has more than one offset, or is a batch.
-pub(crate) fn has_ranges(&self) -> bool { !self.ranges.is_empty() }
+    /// Whether any entry has more than one offset, or is a batch.
+    pub(crate) fn has_ranges(&self) -> bool {
+        !self.ranges.is_empty()
+    }
 
-/// Lets the span grow in proportion to the checkpoint that it follows.
+    /// Lets the span grow in proportion to the checkpoint that it follows.
     pub(crate) fn fit_to_checkpoint(&mut self, bytes: usize) {
         self.extensions = (bytes / CHECKPOINT_BYTES_PER_EXTENSION).min(MAX_EXTENSIONS);
     }
@@ -160,36 +176,44 @@ pub(crate) fn has_ranges(&self) -> bool { !self.ranges.is_empty() }
     }
 
     /// Indexes a batch, which counts as stored with its frame. Returns its serial number.
-#[inline]
-pub(crate) fn add_batch(&mut self, queue: QueueId, position: Position, batch: &Batch<'_>) -> u32 {
-    let (at, (_, unix_millis)) = ((position - self.start) as u32, self.last_frame());
-    self.times = self.times.union(TimeRange::at(unix_millis));
-    let entry = Entry { queue, at, size: batch.bytes().len() as u32, tag: 0, unix_millis };
-    self.push_range(entry, OffsetRange { count: batch.count(), max_timestamp: batch.max_timestamp() })
-}
+    #[inline]
+    pub(crate) fn add_batch(
+        &mut self,
+        queue: QueueId,
+        position: Position,
+        batch: &Batch<'_>,
+    ) -> u32 {
+        let (at, (_, unix_millis)) = ((position - self.start) as u32, self.last_frame());
+        self.times = self.times.union(TimeRange::at(unix_millis));
+        let entry = Entry { queue, at, size: batch.bytes().len() as u32, tag: 0, unix_millis };
+        self.push_range(
+            entry,
+            OffsetRange { count: batch.count(), max_timestamp: batch.max_timestamp() },
+        )
+    }
 
-/// A held message counts as stored with its frame, so one that has moved stays a while.
+    /// A held message counts as stored with its frame, so one that has moved stays a while.
     pub(crate) fn add_held(&mut self) {
         let unix_millis = self.last_frame.map_or(0, |frame| frame.unix_millis);
         self.times = self.times.union(TimeRange::at(unix_millis));
     }
 
     /// Adds an empty entry for so many messages that were lost to damage.
-pub(crate) fn add_lost(&mut self, queue: QueueId, count: u32) -> u32 {
-let at = self.entries.last().map_or(0, |entry| entry.at + (entry.size & !IS_RANGE));
-let (_, unix_millis) = self.last_frame();
-let entry = Entry { queue, at, size: 0, tag: 0, unix_millis };
-match count {
-    1 => self.push(entry),
-    _ => self.push_range(entry, OffsetRange { count, max_timestamp: unix_millis }),
-}
-}
+    pub(crate) fn add_lost(&mut self, queue: QueueId, count: u32) -> u32 {
+        let at = self.entries.last().map_or(0, |entry| entry.at + (entry.size & !IS_RANGE));
+        let (_, unix_millis) = self.last_frame();
+        let entry = Entry { queue, at, size: 0, tag: 0, unix_millis };
+        match count {
+            1 => self.push(entry),
+            _ => self.push_range(entry, OffsetRange { count, max_timestamp: unix_millis }),
+        }
+    }
 
-#[inline]
-fn push_range(&mut self, entry: Entry, range: OffsetRange) -> u32 {
-    self.ranges.push(range);
-    self.push(Entry { size: entry.size | IS_RANGE, tag: self.ranges.len() as i32 - 1, ..entry })
-}
+    #[inline]
+    fn push_range(&mut self, entry: Entry, range: OffsetRange) -> u32 {
+        self.ranges.push(range);
+        self.push(Entry { size: entry.size | IS_RANGE, tag: self.ranges.len() as i32 - 1, ..entry })
+    }
 
     fn push(&mut self, entry: Entry) -> u32 {
         let serial = self.next_serial();
@@ -216,15 +240,18 @@ fn push_range(&mut self, entry: Entry, range: OffsetRange) -> u32 {
         // Lost messages share the position of the real one after them.
         let after = self.entries.partition_point(|entry| entry.at <= at);
         let entry = self.entries[..after].last().filter(|entry| entry.at == at)?;
-Some((entry.queue, self.locate(entry))).filter(|(_, located)| located.size > 0)
+        Some((entry.queue, self.locate(entry))).filter(|(_, located)| located.size > 0)
     }
 
     /// The queue of each entry that starts in `range`, with its number of messages.
-    pub(crate) fn queues_in(&self, range: &Range<Position>) -> impl Iterator<Item = (QueueId, u32)> {
+    pub(crate) fn queues_in(
+        &self,
+        range: &Range<Position>,
+    ) -> impl Iterator<Item = (QueueId, u32)> {
         let below = |at| self.entries.partition_point(|entry| self.locate(entry).position < at);
         let entries = &self.entries[below(range.start)..below(range.end)];
         let located = entries.iter().map(|entry| (entry.queue, self.locate(entry)));
-located.filter(|(_, it)| it.size > 0).map(|(queue, it)| (queue, it.count))
+        located.filter(|(_, it)| it.size > 0).map(|(queue, it)| (queue, it.count))
     }
 
     /// The messages that have a key with this hash, newest first.
@@ -235,11 +262,14 @@ located.filter(|(_, it)| it.size > 0).map(|(queue, it)| (queue, it.count))
     }
 
     #[inline]
-pub(crate) fn locate(&self, entry: &Entry) -> Located {
-let Entry { at, size, tag, unix_millis, .. } = *entry;
-let single = Located::single(self.start + u64::from(at), size & !IS_RANGE, tag, unix_millis);
-if size & IS_RANGE == 0 { return single; }
-let OffsetRange { count, max_timestamp } = self.ranges[tag as usize];
-Located { tag: 0, count, is_batch: single.size > 0, max_timestamp, ..single }
-}
+    pub(crate) fn locate(&self, entry: &Entry) -> Located {
+        let Entry { at, size, tag, unix_millis, .. } = *entry;
+        let single =
+            Located::single(self.start + u64::from(at), size & !IS_RANGE, tag, unix_millis);
+        if size & IS_RANGE == 0 {
+            return single;
+        }
+        let OffsetRange { count, max_timestamp } = self.ranges[tag as usize];
+        Located { tag: 0, count, is_batch: single.size > 0, max_timestamp, ..single }
+    }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::BufMut;
 
 use super::header::Header;
+use super::header::{IS_BATCH, Version};
 use super::pages::{PageSalt, PageWriter};
 use super::span::Key;
 use super::{Checkpoint, IndexFile, TimerSummary};
@@ -13,7 +14,6 @@ use crate::disk::{ensure_folder, publish};
 use crate::ids::IdMap;
 use crate::log_dir::LogDir;
 use crate::{Disk, DiskFile, FileUse, QueueId, QueueOffset, Result};
-use super::header::{IS_BATCH, Version};
 
 /// A stable counting sort of items by their group.
 struct Grouping<T> {
@@ -49,13 +49,16 @@ impl Checkpoint {
         let mut timers = self.span.timers.clone();
         timers.sort_unstable();
         let (span, has_dropped) = (&self.span, !self.snapshot.pending.dropped.is_empty());
-let timestamps = span.entries.iter().map(|entry| span.locate(entry).max_timestamp);
-let (version, max_timestamp) = match span.has_ranges() {
-    true => (Version::Ranged, timestamps.max().unwrap_or(i64::MIN)),
-    false if has_dropped => (Version::OmitsDropped, span.times.last),
-    false => (Version::First, span.times.last),
-};
-let header = Header { log: dir.id, version, max_timestamp,
+        let timestamps = span.entries.iter().map(|entry| span.locate(entry).max_timestamp);
+        let (version, max_timestamp) = match span.has_ranges() {
+            true => (Version::Ranged, timestamps.max().unwrap_or(i64::MIN)),
+            false if has_dropped => (Version::OmitsDropped, span.times.last),
+            false => (Version::First, span.times.last),
+        };
+        let header = Header {
+            log: dir.id,
+            version,
+            max_timestamp,
             follows: self.span.follows,
             start: self.span.start,
             tip: self.tip,
@@ -103,46 +106,50 @@ let header = Header { log: dir.id, version, max_timestamp,
         }
         let by_queue =
             Grouping::new(rows.iter().copied().zip(0..rows.len() as u32), queues.len() as u32);
-let is_ranged = self.span.has_ranges();
-let entries_of = |ends: &[u32]| {
-    let numbers = by_queue.order[ends[0] as usize..ends[1] as usize].iter();
-    numbers.map(|&number| self.span.locate(&entries[number as usize]))
-};
-let offsets_of = |ends: &[u32]| match is_ranged {
-    true => entries_of(ends).map(|it| u64::from(it.count)).sum(),
-    false => u64::from(ends[1] - ends[0]),
-};
-for (&(queue, next), ends) in queues.iter().zip(by_queue.starts.windows(2)) {
-    let offsets = offsets_of(ends);
-    writer.add(|out| {
-        out.put_u32_le(queue.0);
-        out.put_u64_le(next.0 - offsets);
-        out.put_u32_le(ends[1] - ends[0]);
-        out.put_u32_le(ends[0]);
-        if is_ranged {
-            out.put_u64_le(offsets);
-            out.put_i64_le(entries_of(ends).map(|it| it.max_timestamp).max().unwrap_or(i64::MIN));
+        let is_ranged = self.span.has_ranges();
+        let entries_of = |ends: &[u32]| {
+            let numbers = by_queue.order[ends[0] as usize..ends[1] as usize].iter();
+            numbers.map(|&number| self.span.locate(&entries[number as usize]))
+        };
+        let offsets_of = |ends: &[u32]| match is_ranged {
+            true => entries_of(ends).map(|it| u64::from(it.count)).sum(),
+            false => u64::from(ends[1] - ends[0]),
+        };
+        for (&(queue, next), ends) in queues.iter().zip(by_queue.starts.windows(2)) {
+            let offsets = offsets_of(ends);
+            writer.add(|out| {
+                out.put_u32_le(queue.0);
+                out.put_u64_le(next.0 - offsets);
+                out.put_u32_le(ends[1] - ends[0]);
+                out.put_u32_le(ends[0]);
+                if is_ranged {
+                    out.put_u64_le(offsets);
+                    out.put_i64_le(
+                        entries_of(ends).map(|it| it.max_timestamp).max().unwrap_or(i64::MIN),
+                    );
+                }
+            })?;
         }
-    })?;
-}
-for (&(_, next), ends) in queues.iter().zip(by_queue.starts.windows(2)) {
-    let mut offset = next.0 - offsets_of(ends);
-    for entry in entries_of(ends) {
-        let (at, millis) = ((entry.position - self.span.start) as u32, entry.unix_millis as u64);
-        let words = [at, entry.size, entry.tag as u32, millis as u32, (millis >> 32) as u32];
-        writer.add(|out| {
-            out.extend_from_slice(words.map(u32::to_le_bytes).as_flattened());
-            if is_ranged {
-                out.put_u64_le(offset);
-                out.put_u32_le(entry.count | if entry.is_batch { IS_BATCH } else { 0 });
-                out.put_i64_le(entry.max_timestamp);
+        for (&(_, next), ends) in queues.iter().zip(by_queue.starts.windows(2)) {
+            let mut offset = next.0 - offsets_of(ends);
+            for entry in entries_of(ends) {
+                let (at, millis) =
+                    ((entry.position - self.span.start) as u32, entry.unix_millis as u64);
+                let words =
+                    [at, entry.size, entry.tag as u32, millis as u32, (millis >> 32) as u32];
+                writer.add(|out| {
+                    out.extend_from_slice(words.map(u32::to_le_bytes).as_flattened());
+                    if is_ranged {
+                        out.put_u64_le(offset);
+                        out.put_u32_le(entry.count | if entry.is_batch { IS_BATCH } else { 0 });
+                        out.put_i64_le(entry.max_timestamp);
+                    }
+                })?;
+                offset += u64::from(entry.count);
             }
-        })?;
-        offset += u64::from(entry.count);
-    }
-}
-let mut indexes = rows;
-(0..).zip(&by_queue.order).for_each(|(index, &number)| indexes[number as usize] = index);
+        }
+        let mut indexes = rows;
+        (0..).zip(&by_queue.order).for_each(|(index, &number)| indexes[number as usize] = index);
         Ok(indexes)
     }
 

@@ -122,7 +122,13 @@ impl<D: Disk, W> Log<D, W> {
 
     /// Refuses a batch for the time being, and keeps its producer's later ones from overtaking it.
     #[cold]
-    pub fn refuse_batch(&mut self, queue: QueueId, batch: Batch<'_>, waiter: W, error: AppendError) {
+    pub fn refuse_batch(
+        &mut self,
+        queue: QueueId,
+        batch: Batch<'_>,
+        waiter: W,
+        error: AppendError,
+    ) {
         self.batches.remember_refused(queue, batch.bytes());
         self.commit.refuse(waiter, error);
     }
@@ -151,7 +157,8 @@ impl<D: Disk, W> Log<D, W> {
             }
             let mut offset = self.state.next_offset(queue);
             for (number, append) in run.iter_mut().enumerate() {
-                let batch = Batch::parse(self.staging.records(&append.bytes)).expect("it was staged");
+                let batch =
+                    Batch::parse(self.staging.records(&append.bytes)).expect("it was staged");
                 let producers = &self.state.pending.producers;
                 match self.batches.admit(producers, (queue, &batch, offset), number == last) {
                     Ok(()) => offset += batch.count().into(),

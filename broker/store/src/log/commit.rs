@@ -126,6 +126,10 @@ impl<D: Disk, W> Log<D, W> {
         self.commit.epoch
     }
 
+    pub(crate) fn raise_epoch(&mut self, epoch: u32) {
+        self.commit.epoch = self.commit.epoch.max(epoch);
+    }
+
     /// The bytes that will follow the end of the log, once their write has completed.
     pub fn frame_being_written(&self) -> Option<&[u8]> {
         match &self.commit.phase {
@@ -174,7 +178,9 @@ impl<D: Disk, W> Log<D, W> {
             return None;
         }
         let mut draft = self.fill_frame(now);
-        let header = Header { format: self.format(), log: self.dir.id,
+        let header = Header {
+            format: self.format(),
+            log: self.dir.id,
             gap: false,
             epoch: self.commit.epoch,
             previous: self.state.tip.checksum.unwrap_or(0),

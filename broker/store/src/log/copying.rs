@@ -243,10 +243,10 @@ impl<D: Disk, W> Log<D, W> {
                 return Err(wrong(len, "a frame is damaged; check the source's store"));
             }
             if header.format > self.format() {
-    self.batches.want_format();
-    return Ok(0);
-}
-if previous.is_some_and(|previous| previous != header.previous) {
+                self.batches.want_format();
+                return Ok(0);
+            }
+            if previous.is_some_and(|previous| previous != header.previous) {
                 return Err(wrong(len, "a frame does not follow from the one before"));
             }
             (len, previous) = (len + size, (!header.gap).then_some(frame.checksum));

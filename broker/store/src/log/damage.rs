@@ -192,7 +192,9 @@ impl<D: Disk, W> Log<D, W> {
         let what = "a frame fails its checksum or cannot be read";
         let (damage, mut messages) =
             (segment.damage(&self.dir, range.start, what), BTreeMap::new());
-        queues.iter().for_each(|&(queue, count)| *messages.entry(queue).or_default() += u64::from(count));
+        queues
+            .iter()
+            .for_each(|&(queue, count)| *messages.entry(queue).or_default() += u64::from(count));
         let frames = DamagedFrames { damage, end: range.end, messages };
         if is_new && !self.is_all_given_up(&frames) {
             let (bytes, count) = (range.end - range.start, frames.messages.values().sum::<u64>());

@@ -11,6 +11,7 @@ use super::staging::{Append, Batch, KEPT_BYTES, Kind};
 use super::tail::Draft;
 use crate::format::frame::{HEADER_BYTES, MAX_FRAME_BYTES, RUN_HEADER_BYTES, Run, RunKind};
 use crate::format::held::{self, ENVELOPE_BYTES};
+use crate::format::metadata::Metadata;
 use crate::{Disk, Now, PhysicalOffset, QueueOffset};
 use ringmq_records::batch;
 
@@ -30,7 +31,7 @@ impl<D: Disk, W> Log<D, W> {
         let mut batch = None;
         if self.staging.restated.is_empty() {
             batch = self.choose_appends(start, now.instant);
-self.check_sequences(now.unix_millis);
+            self.check_sequences(now.unix_millis);
         }
         if let Some(batch) = &mut batch {
             Run::write(&mut metadata, RunKind::Metadata, |out| {
@@ -70,13 +71,18 @@ self.check_sequences(now.unix_millis);
                 && frame.len() + record.encoded_len() <= self.room(priority).min(target)
             {
                 match *record {
-    // A replay that first meets the queue here must learn where it goes on.
-    Metadata::Bounds { queue, min, next } => {
-        Metadata::Bounds { queue, min, next: next.max(self.state.next_offset(queue)) }.encode(frame);
-    }
-    _ => record.encode(frame),
-}
-self.flusher.holds_offsets |= priority == Priority::Offsets;
+                    // A replay that first meets the queue here must learn where it goes on.
+                    Metadata::Bounds { queue, min, next } => {
+                        Metadata::Bounds {
+                            queue,
+                            min,
+                            next: next.max(self.state.next_offset(queue)),
+                        }
+                        .encode(frame);
+                    }
+                    _ => record.encode(frame),
+                }
+                self.flusher.holds_offsets |= priority == Priority::Offsets;
                 self.commit.rows.extend(self.staging.pop_metadata());
             }
         });
@@ -125,10 +131,13 @@ self.flusher.holds_offsets |= priority == Priority::Offsets;
         let (epoch, ends) = (self.epoch(), &mut self.commit.record_ends);
         ends.clear();
         let (mut last_queue, mut offset) = (None, QueueOffset::ZERO);
-for run in self.commit.appends.chunk_by_mut(share_a_run) {
-let queue = run[0].queue;
-if last_queue.replace(queue) != Some(queue) { offset = self.state.next_offset(queue); }
-frame[at..][..RUN_HEADER_BYTES].copy_from_slice(&Run::header(run_kind(&run[0]), len_of(run)));
+        for run in self.commit.appends.chunk_by_mut(share_a_run) {
+            let queue = run[0].queue;
+            if last_queue.replace(queue) != Some(queue) {
+                offset = self.state.next_offset(queue);
+            }
+            frame[at..][..RUN_HEADER_BYTES]
+                .copy_from_slice(&Run::header(run_kind(&run[0]), len_of(run)));
             at += RUN_HEADER_BYTES;
             for append in run {
                 let (start, end) = (at, at + append.bytes.len());
@@ -138,9 +147,10 @@ frame[at..][..RUN_HEADER_BYTES].copy_from_slice(&Run::header(run_kind(&run[0]), 
                 });
                 (append.bytes, at) = (start..end, end);
                 if append.kind == Kind::Batch {
-batch::stamp(&mut frame[start..end], offset.0, epoch as i32);
-offset += append.count as u64;
-} else if !is_held(append) { append.count = stamp(frame, &append.bytes, first, offset, time, ends);
+                    batch::stamp(&mut frame[start..end], offset.0, epoch as i32);
+                    offset += append.count as u64;
+                } else if !is_held(append) {
+                    append.count = stamp(frame, &append.bytes, first, offset, time, ends);
                     offset += append.count as u64;
                 } else if append.kind != Kind::Moved {
                     let record = start + ENVELOPE_BYTES..end;
@@ -172,7 +182,8 @@ fn is_held<W>(append: &Append<W>) -> bool {
 }
 
 fn share_a_run<W>(a: &Append<W>, b: &Append<W>) -> bool {
-    run_kind(a) == run_kind(b) }
+    run_kind(a) == run_kind(b)
+}
 
 #[inline]
 fn run_kind<W>(append: &Append<W>) -> RunKind {

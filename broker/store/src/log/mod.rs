@@ -87,8 +87,8 @@ pub enum Stored<'a> {
     /// The records as consumers will read them, with their offsets filled in.
     Messages { queue: QueueId, count: usize, records: &'a [u8] },
     /// A batch as consumers will read it.
-Batch { queue: QueueId, batch: Batch<'a> },
-/// A record that will join its queue later. It has its physical offset, and no queue offset.
+    Batch { queue: QueueId, batch: Batch<'a> },
+    /// A record that will join its queue later. It has its physical offset, and no queue offset.
     Held { queue: QueueId, hold: Hold, record: &'a [u8] },
     /// A row, or anything else that is no message.
     Row,
@@ -105,7 +105,7 @@ pub struct Log<D: Disk, W> {
     unwritten: VecDeque<Arc<Checkpoint>>,
     staging: staging::Staging<W>,
     checked: dropped::Checked,
-batches: batches::Batches,
+    batches: batches::Batches,
     commit: commit::Commit<W>,
     tail: tail::Tail,
     unconfirmed: unconfirmed::Unconfirmed<W>,
@@ -151,7 +151,7 @@ impl<D: Disk, W> Log<D, W> {
             tail: tail::Tail::default(),
             staging: staging::Staging::default(),
             checked: dropped::Checked::default(),
-batches: batches::Batches::default(),
+            batches: batches::Batches::default(),
             commit: commit::Commit::after(&state.tip, epoch),
             scheduler: scheduler::Scheduler::new(),
             offsets: offsets::Offsets::default(),
@@ -209,7 +209,8 @@ batches: batches::Batches::default(),
     }
 
     fn poll_tasks(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
-        (self.poll_format(now)).or_else(|| self.poll_allocation(now))
+        (self.poll_format(now))
+            .or_else(|| self.poll_allocation(now))
             .or_else(|| self.poll_index(now))
             .or_else(|| self.poll_rebuild(now))
             .or_else(|| self.poll_examination(now))
@@ -228,7 +229,7 @@ batches: batches::Batches::default(),
             self.offsets.due,
             self.space.retry.at,
             self.trim.retry.at,
-self.batches.retry.at,
+            self.batches.retry.at,
             self.staging.waits_until,
             self.flusher.sync_due,
             self.flusher.sync_due_if_enough,
@@ -247,7 +248,7 @@ self.batches.retry.at,
             Done::Segment(created) => self.segment_created(created, now.instant),
             Done::PreZeroed(zeroed) => self.piece_zeroed(zeroed),
             Done::Format(raised) => self.format_raised(raised, now.instant),
-Done::Advised => self.cache.is_advising = false,
+            Done::Advised => self.cache.is_advising = false,
             Done::Index(written) => self.index_written(written, now.instant),
             Done::MinOffsets(min_offsets) => self.min_offsets_found(min_offsets),
             Done::Rebuilt(index) => self.index_rebuilt(index, now.instant),

@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::Log;
+use crate::index::Span;
 use crate::index::{IndexError, IndexFile, Located, QueueSlice, TimeRange, key_hash, topic_hash};
 use crate::search::{IndexRef, KeySearch, PositionSearch};
 use crate::segment::Segment;
 use crate::{Bounds, Disk, Extent, Miss, Now, Position, QueueId, QueueOffset, segment};
-use crate::index::Span;
 
 /// Fresh bytes this near the head are taken to be cached.
 const HOT_BYTES: u64 = 16 << 20;
@@ -66,12 +66,14 @@ fn extent_in<F>(segments: &[Segment<F>], position: Position, len: usize) -> Opti
 pub struct Fetched {
     /// The first offset that was not examined.
     pub next: QueueOffset,
-    pub messages: usize, pub bytes: usize,
-/// The read has stopped at a batch, which ends here: see [`Log::read_batches`].
-pub batch_end: Option<QueueOffset>,
+    pub messages: usize,
+    pub bytes: usize,
+    /// The read has stopped at a batch, which ends here: see [`Log::read_batches`].
+    pub batch_end: Option<QueueOffset>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)] pub enum TimeBound {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeBound {
     /// The first message stored at or after the time, or else the queue's end.
     Lower,
     /// The last message stored at or before the time, or else offset 0.
@@ -129,19 +131,23 @@ impl<D: Disk, W> Log<D, W> {
             let wanted = if skipping { usize::MAX } else { limits.messages - fetched.messages };
             let count = wanted.min((end - fetched.next) as usize).max(1);
             let first = match self.locate(queue, fetched.next, count, &mut found) {
-    Ok(first) => first,
-    Err(miss) => {
-        self.found = found;
-        return if fetched.next > from { Ok(fetched) } else { Err(miss) };
-    }
-};
-for (number, located) in found.iter().enumerate() {
-if located.is_batch || located.count > 1 {
-    let after = next.min(first + number as u64 + located.count.into());
-    full = located.is_batch && !self.is_lost(located.position);
-    if full { fetched.batch_end = Some(after) } else { fetched.next = after }
-    break;
-}
+                Ok(first) => first,
+                Err(miss) => {
+                    self.found = found;
+                    return if fetched.next > from { Ok(fetched) } else { Err(miss) };
+                }
+            };
+            for (number, located) in found.iter().enumerate() {
+                if located.is_batch || located.count > 1 {
+                    let after = next.min(first + number as u64 + located.count.into());
+                    full = located.is_batch && !self.is_lost(located.position);
+                    if full {
+                        fetched.batch_end = Some(after)
+                    } else {
+                        fetched.next = after
+                    }
+                    break;
+                }
                 let size = located.size as usize;
                 let (offset, is_read) = (fetched.next, &Cell::new(false));
                 let mut choice = match size > 0 && !self.is_lost(located.position) {
@@ -199,7 +205,13 @@ if located.is_batch || located.count > 1 {
         extent_in(&self.segments, position, len)
     }
 
-    pub(super) fn add_extent(&self, at: &Located, may_join: bool, now: Now, to: &mut Vec<Extent<D::File>>) {
+    pub(super) fn add_extent(
+        &self,
+        at: &Located,
+        may_join: bool,
+        now: Now,
+        to: &mut Vec<Extent<D::File>>,
+    ) {
         let segment = segment::holding(&self.segments, at.position).expect("it is not trimmed");
         let (offset, len) = (at.position - segment.start, at.size as usize);
         if let Some(last) = to.last_mut().filter(|_| may_join)
@@ -228,25 +240,38 @@ if located.is_batch || located.count > 1 {
             return Ok(None);
         }
         let at = self.entry_at(queue, offset)?;
-Ok(Some((at.unix_millis, self.state.tip.end - at.position))) }
+        Ok(Some((at.unix_millis, self.state.tip.end - at.position)))
+    }
 
-/// The entry that holds an offset in bounds.
-pub(super) fn entry_at(&mut self, queue: QueueId, offset: QueueOffset) -> Result<Located, Miss<D::File>> {
-let mut found = std::mem::take(&mut self.found);
-let located = self.locate(queue, offset, 1, &mut found).map(|_| found[0]);
-self.found = found;
-located
-}
+    /// The entry that holds an offset in bounds.
+    pub(super) fn entry_at(
+        &mut self,
+        queue: QueueId,
+        offset: QueueOffset,
+    ) -> Result<Located, Miss<D::File>> {
+        let mut found = std::mem::take(&mut self.found);
+        let located = self.locate(queue, offset, 1, &mut found).map(|_| found[0]);
+        self.found = found;
+        located
+    }
 
-/// The first offset whose entry is not `is_before`, or else the queue's end.
-pub(super) fn bisect(&mut self, queue: QueueId, is_before: impl Fn(&Located) -> bool) -> Result<QueueOffset, Miss<D::File>> {
-let Bounds { min: mut low, next: mut high } = self.bounds(queue);
-while low < high {
-    let middle = low + (high - low) / 2;
-    if is_before(&self.entry_at(queue, middle)?) { low = middle + 1; } else { high = middle; }
-}
-Ok(low)
-}
+    /// The first offset whose entry is not `is_before`, or else the queue's end.
+    pub(super) fn bisect(
+        &mut self,
+        queue: QueueId,
+        is_before: impl Fn(&Located) -> bool,
+    ) -> Result<QueueOffset, Miss<D::File>> {
+        let Bounds { min: mut low, next: mut high } = self.bounds(queue);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            if is_before(&self.entry_at(queue, middle)?) {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        Ok(low)
+    }
 
     pub fn offset_by_time(
         &mut self,
@@ -254,36 +279,45 @@ Ok(low)
         unix_millis: i64,
         bound: TimeBound,
     ) -> Result<QueueOffset, Miss<D::File>> {
-let is_before = |it: &Located| it.unix_millis < unix_millis || bound == TimeBound::Upper && it.unix_millis == unix_millis;
-let (low, min) = (self.bisect(queue, is_before)?, self.bounds(queue).min);
+        let is_before = |it: &Located| {
+            it.unix_millis < unix_millis
+                || bound == TimeBound::Upper && it.unix_millis == unix_millis
+        };
+        let (low, min) = (self.bisect(queue, is_before)?, self.bounds(queue).min);
         Ok(match bound {
             TimeBound::Lower => low,
             TimeBound::Upper => low.previous().filter(|_| low > min).unwrap_or_default(),
         })
     }
 
-/// Fills `found` with between one and `max` entries, of which the first holds `from`, an offset in
-/// bounds. Returns that entry's first offset.
-pub(super) fn locate(&mut self, id: QueueId, from: QueueOffset, max: usize, found: &mut Vec<Located>) -> Result<QueueOffset, Miss<D::File>> {
-    found.clear();
-    if let Some((first, serials)) = self.state.queues[&id].recent_from(from) {
-        found.extend(serials.take(max).map(|serial| self.by_serial(serial)));
-        return Ok(first);
+    /// Fills `found` with between one and `max` entries, of which the first holds `from`, an offset in
+    /// bounds. Returns that entry's first offset.
+    pub(super) fn locate(
+        &mut self,
+        id: QueueId,
+        from: QueueOffset,
+        max: usize,
+        found: &mut Vec<Located>,
+    ) -> Result<QueueOffset, Miss<D::File>> {
+        found.clear();
+        if let Some((first, serials)) = self.state.queues[&id].recent_from(from) {
+            found.extend(serials.take(max).map(|serial| self.by_serial(serial)));
+            return Ok(first);
+        }
+        let (at, slice) = self.find_slice(id, from)?;
+        let first = self.indexes[at].entries(&slice, from, max, &mut self.pages).map(|entries| {
+            let mut entries = entries.peekable();
+            let first = entries.peek().map_or(from, |&(first, _)| first);
+            found.extend(entries.map(|(_, located)| located));
+            first
+        });
+        first.map_err(|error| self.miss(at, error))
     }
-    let (at, slice) = self.find_slice(id, from)?;
-    let first = self.indexes[at].entries(&slice, from, max, &mut self.pages).map(|entries| {
-        let mut entries = entries.peekable();
-        let first = entries.peek().map_or(from, |&(first, _)| first);
-        found.extend(entries.map(|(_, located)| located));
-        first
-    });
-    first.map_err(|error| self.miss(at, error))
-}
 
-#[inline]
-pub(super) fn by_serial(&self, serial: u32) -> Located {
-    self.spans().find_map(|span| span.by_serial(serial)).expect("its span is in memory")
-}
+    #[inline]
+    pub(super) fn by_serial(&self, serial: u32) -> Located {
+        self.spans().find_map(|span| span.by_serial(serial)).expect("its span is in memory")
+    }
 
     /// Which of `indexes` holds `offset`, and the queue's slice in that file.
     fn find_slice(
@@ -368,7 +402,9 @@ pub(super) fn by_serial(&self, serial: u32) -> Located {
             None => self.index_at(position).cloned().map(IndexRef::File),
         };
         let is_in_batch = |span: &Span| span.has_ranges() && (span.start..).contains(&position);
-let may_be_batch = self.index_at(position).map_or_else(|| self.spans().any(is_in_batch), |it| it.header.is_ranged());
-Some(PositionSearch { frames, position, index_ref, may_be_batch })
+        let may_be_batch = self
+            .index_at(position)
+            .map_or_else(|| self.spans().any(is_in_batch), |it| it.header.is_ranged());
+        Some(PositionSearch { frames, position, index_ref, may_be_batch })
     }
 }

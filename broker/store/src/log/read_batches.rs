@@ -35,7 +35,8 @@ impl<D: Disk, W> Log<D, W> {
         now: Now,
         extents: &mut Vec<Extent<D::File>>,
     ) -> Result<FetchedBatches, Miss<D::File>> {
-        let (mut fetched, mut found) = (FetchedBatches { next: from, ..Default::default() }, std::mem::take(&mut self.found));
+        let (mut fetched, mut found) =
+            (FetchedBatches { next: from, ..Default::default() }, std::mem::take(&mut self.found));
         let Bounds { min, next: end } = self.bounds(queue);
         let cold_below = self.tuning.cold_after_bytes.map(|bytes| self.back_by(bytes));
         let (mut verified, mut batches) = (Position(0)..Position(0), 0);
@@ -89,7 +90,11 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// The epoch in which the message at `offset` was written. At the queue's end, the present one.
-    pub fn epoch_of(&mut self, queue: QueueId, offset: QueueOffset) -> Result<Option<u32>, Miss<D::File>> {
+    pub fn epoch_of(
+        &mut self,
+        queue: QueueId,
+        offset: QueueOffset,
+    ) -> Result<Option<u32>, Miss<D::File>> {
         let Bounds { min, next } = self.bounds(queue);
         if !(min..next).contains(&offset) {
             return Ok(Some(self.epoch()));
@@ -99,10 +104,16 @@ impl<D: Disk, W> Log<D, W> {
 
     /// The last epoch up to `epoch` that is known to have written, or else that one itself, and the
     /// queue's first offset of any later epoch.
-    pub fn epoch_end(&mut self, queue: QueueId, epoch: u32) -> Result<(u32, QueueOffset), Miss<D::File>> {
+    pub fn epoch_end(
+        &mut self,
+        queue: QueueId,
+        epoch: u32,
+    ) -> Result<(u32, QueueOffset), Miss<D::File>> {
         let epochs = || self.state.epochs.iter();
-        let last = epochs().rev().map(|it| it.number).find(|&it| it <= epoch && epoch != self.epoch());
-        let end = match epochs().find(|it| it.number > epoch) {
+        let last =
+            epochs().rev().map(|it| it.number).find(|&it| it <= epoch && epoch != self.epoch());
+        let later = epochs().find(|it| it.number > epoch);
+        let end = match later {
             Some(later) => self.bisect(queue, |it| it.position < later.follows)?,
             None => self.bounds(queue).next,
         };
@@ -112,7 +123,8 @@ impl<D: Disk, W> Log<D, W> {
     /// Prepares a walk through the queue's entries, which may block.
     pub fn scan_queue(&self, queue: QueueId) -> QueueScan<D::File> {
         let (bounds, live) = (self.bounds(queue), self.state.live_queue(queue));
-        let from = live.map(|it| it.first_recent().max(bounds.min)).filter(|&from| from < bounds.next);
+        let from =
+            live.map(|it| it.first_recent().max(bounds.min)).filter(|&from| from < bounds.next);
         let mut recent = Vec::new();
         if let Some((mut offset, serials)) = from.and_then(|from| live?.recent_from(from)) {
             for located in serials.map(|serial| self.by_serial(serial)) {
@@ -123,7 +135,12 @@ impl<D: Disk, W> Log<D, W> {
         QueueScan {
             queue,
             bounds,
-            indexes: self.indexes.iter().filter(|it| it.header.start >= self.state.trimmed).cloned().collect(),
+            indexes: self
+                .indexes
+                .iter()
+                .filter(|it| it.header.start >= self.state.trimmed)
+                .cloned()
+                .collect(),
             recent,
             spans: self.spans().filter_map(|span| self.frames_of_span(span.start)).collect(),
             segments: self.segments.clone(),

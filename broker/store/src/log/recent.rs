@@ -66,7 +66,7 @@ impl<D: Disk, W> Log<D, W> {
                 log.read_chosen(queue, from, limits, pass_over, now, &mut Vec::new())
             };
             let fetched = self.retry_blocking(now, read)?;
-from = fetched.batch_end.unwrap_or(fetched.next);
+            from = fetched.batch_end.unwrap_or(fetched.next);
         }
         Some(())
     }

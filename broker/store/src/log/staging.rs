@@ -19,8 +19,8 @@ pub(super) const KEPT_BYTES: usize = 4 << 20;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
     /// It goes first, so that its offset is known before any record is counted.
-Batch,
-/// A held message that now joins its queue.
+    Batch,
+    /// A held message that now joins its queue.
     Released,
     Messages,
     Moved,
@@ -50,8 +50,10 @@ impl<W> Append<W> {
         let (queue, count, mut records) = (self.queue, self.count, &frame[self.bytes.clone()]);
         let stored = match self.kind {
             Kind::Messages | Kind::Released => Stored::Messages { queue, count, records },
-            Kind::Batch => Stored::Batch { queue, batch: batch::Batch::parse(records).expect("it is ours") },
-Kind::Held => {
+            Kind::Batch => {
+                Stored::Batch { queue, batch: batch::Batch::parse(records).expect("it is ours") }
+            }
+            Kind::Held => {
                 let Item { hold, record, .. } = Item::take(&mut records).expect("it is ours");
                 Stored::Held { queue, hold, record }
             }
@@ -292,9 +294,9 @@ impl<D: Disk, W> Log<D, W> {
         while let Some(append) = self.staging.appends.pop_front() {
             if append.kind == Kind::Recall {
                 self.scheduler.recall_ended(self.staging.records(&append.bytes));
-} else if append.kind == Kind::Batch {
-self.batches.remember_refused(append.queue, self.staging.records(&append.bytes));
-}
+            } else if append.kind == Kind::Batch {
+                self.batches.remember_refused(append.queue, self.staging.records(&append.bytes));
+            }
             if let Some(waiter) = append.waiter {
                 self.commit.refuse(waiter, error.clone());
             }

@@ -102,10 +102,12 @@ impl<'a> Batch<'a> {
     }
 
     /// The bytes that it takes in a log, where zeros follow it until each record has a position.
-#[inline]
-pub fn footprint(&self) -> usize { self.bytes.len().max(self.count() as usize) }
+    #[inline]
+    pub fn footprint(&self) -> usize {
+        self.bytes.len().max(self.count() as usize)
+    }
 
-pub fn leader_epoch(&self) -> i32 {
+    pub fn leader_epoch(&self) -> i32 {
         i32::from_be_bytes(self.field(LEADER_EPOCH_AT))
     }
 

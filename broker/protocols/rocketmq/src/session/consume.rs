@@ -38,6 +38,7 @@ impl<'a> Request<'a> {
         let names = (topic.name(), pull.consumer_group);
         let read = Read {
             group: group.id,
+            topic: (Arc::clone(topic), pull.queue_id as u32),
             from: offset(pull.queue_offset),
             limits: limits_of(&pull, config)?,
             filter,

@@ -126,6 +126,10 @@ impl Pending {
             }
             (Output::Placed(placed), Echo::Send(send)) => send.write(out, head, &placed, context),
             (Output::Read(read), &mut Echo::Pull(hints)) => write_pull(out, head, read, hints),
+            (Output::Converted(converted), &mut Echo::Pull(hints)) => {
+                write_pull(out, head, converted.0, hints);
+                out.extend_from_slice(&converted.1);
+            }
             (Output::Leased(leased), &mut Echo::Pop { is_ordered, invisible_millis }) => {
                 write_pop(out, head, *leased, is_ordered, invisible_millis);
             }

@@ -1,0 +1,105 @@
+//! Appending and fetching Kafka's record batches.
+
+use ringmq_cluster::replicas::ReplicationMode;
+use ringmq_records::batch::Batch;
+use ringmq_store::{AckStatus, AppendError, Disk, Miss};
+
+use super::Shard;
+use super::query::Step;
+use crate::catalog::Group;
+use crate::error::ErrorKind;
+use crate::ids::{GroupQueue, QueueRef, ReplyTo};
+use crate::log::{Acks, Producer, Waiter};
+use crate::op::{Fetch, Query};
+use crate::outbox::Hop;
+use crate::output::{FetchResult, Output};
+use crate::waiting::{Reason, Watcher};
+
+impl<D: Disk> Shard<D> {
+    /// The batch must have been validated. See [`Append`](crate::Append) for `acks` and `is_light`.
+    #[inline]
+    pub fn append_batch(
+        &mut self,
+        to: ReplyTo,
+        queue: QueueRef,
+        batch: Batch<'_>,
+        (acks, is_light): (Acks, bool),
+    ) {
+        let producer = Producer { to, acks, is_light, submitted_at: self.micros };
+        match self.owner(queue.log) {
+            owner if owner == self.id => self.append_batch_here(producer, queue, batch),
+            owner => {
+                let hops = self.outbox.batch_for(owner);
+                hops.bytes.extend_from_slice(batch.bytes());
+                hops.hops.push(Hop::AppendBatch { producer, queue, len: batch.bytes().len() });
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn append_batch_here(
+        &mut self,
+        producer: Producer,
+        queue: QueueRef,
+        batch: Batch<'_>,
+    ) {
+        // Its producer sends it again until it is acknowledged, and each copy would be read.
+        let is_hopeless = self.mode == ReplicationMode::Sync
+            && producer.acks == Acks::All
+            && self.logs.acks_of_stored(queue.log) == Some(AckStatus::TooFewReplicas);
+        let (log, waiter) = (self.logs.get(queue.log), Waiter::Producer(producer));
+        match is_hopeless {
+            true => log.refuse_batch(queue.id, batch, waiter, AppendError::TooFewReplicas),
+            false => log.append_batch(queue.id, batch, producer.is_light, waiter),
+        }
+    }
+
+    /// The next watch of this shard's clients whose queue has changed. Take all results first.
+    #[inline]
+    pub fn next_arrival(&mut self) -> Option<Watcher> {
+        self.outbox.arrivals.pop_front()
+    }
+
+    #[inline]
+    pub(super) fn notify_watchers(&mut self, queue: QueueRef) {
+        while !self.watches.is_empty()
+            && let Some(watcher) = self.watches.take(queue)
+        {
+            self.outbox.notify(watcher);
+        }
+    }
+
+    pub(super) fn try_fetch(&mut self, query: &Query, fetch: Fetch) -> Result<Step, Miss<D::File>> {
+        let (Fetch { from, max_bytes, watch }, queue) = (fetch, query.queue);
+        let log = self.logs.get(queue.log);
+        if log.is_dropped(queue.id) {
+            return Ok(Step::Failed(ErrorKind::UnknownTopic.because("the topic has been deleted")));
+        }
+        let stored =
+            log.read_batches(queue.id, (from, max_bytes), self.now, &mut self.scratch.extents)?;
+        let (mut found, mut converted) = ((stored.next, stored.messages, stored.bytes), Vec::new());
+        if stored.bytes == 0 && stored.is_at_message {
+            if !self.is_filtering {
+                return Ok(Step::Wait(Reason::Filter));
+            }
+            let (fetched, batches) =
+                self.converter.read_batches((log, self.now), queue.id, (stored.next, max_bytes))?;
+            (found, converted) = ((fetched.next, fetched.messages, fetched.bytes), batches);
+        }
+        let ((next, messages, bytes), bounds) = (found, log.bounds(queue.id));
+        let watcher = watch.filter(|_| next == bounds.next && !query.client.is_closed());
+        let watcher = watcher.map(|number| Watcher { client: query.client.id, number });
+        let is_watching = watcher.is_some_and(|it| self.watches.insert(it, queue));
+        self.counters.messages_delivered.add(messages);
+        self.counters.empty_reads.add((messages == 0).into());
+        self.traffic.count_delivered(GroupQueue { queue, group: Group::STAND_IN }, messages, bytes);
+        let (messages, bytes, converted) = (messages as u32, bytes as u32, converted.into());
+        let result = FetchResult { bounds, next, messages, bytes, is_watching, converted };
+        self.outbox.complete_with(
+            query.to,
+            Ok(Output::Fetched(result)),
+            self.scratch.extents.drain(..),
+        );
+        Ok(Step::Answered)
+    }
+}
