@@ -161,6 +161,7 @@ fn share(
         pending_deletes: Default::default(),
         message_logs: store.logs.iter().map(|open| open.log.id()).collect(),
         is_copy: store.catalog.is_copy(),
+        epoch: store.catalog.epoch(),
         mode,
         report: handles.report.clone(),
         replica_full: watch::Sender::default(),

@@ -22,6 +22,8 @@ use tracing::warn;
 use crate::requests;
 use crate::routes::ConnectionId;
 use crate::state::State;
+use ringmq_admission::Spoken;
+use ringmq_remoting::DecodeError;
 
 pub(crate) const BUDGET_BYTES: usize = 256 << 20;
 const OWN_BYTES: usize = 4 << 10;
@@ -95,7 +97,7 @@ async fn read(
 ) -> io::Result<Command> {
     let mut frame = vec![0; 4];
     stream.read_exact(&mut frame).await?;
-    while let Some(len) = frame_len(&frame).map_err(io::Error::other)?
+    while let Some(len) = frame_len(&frame).map_err(|error| explain(error, &frame))?
         && frame.len() < len
     {
         // Doubling keeps the reservation within twice what the peer has sent, whatever it claims.
@@ -108,6 +110,14 @@ async fn read(
         stream.read_exact(&mut frame[filled..]).await?;
     }
     Decoder::new().decode(&frame).map(|frame| Command::from(&frame)).map_err(io::Error::other)
+}
+
+/// Names the protocol of a client that has come to the wrong port.
+fn explain(error: DecodeError, bytes: &[u8]) -> io::Error {
+    match Spoken::guess(bytes).filter(|&it| it != Spoken::RocketMq) {
+        Some(spoken) => io::Error::new(io::ErrorKind::Unsupported, spoken.advice(None)),
+        None => io::Error::other(error),
+    }
 }
 
 /// A share of the budget, returned on drop.

@@ -38,6 +38,8 @@ pub struct Shared {
     pub message_logs: Vec<LogId>,
     /// The logs are copies of another replica's.
     pub is_copy: bool,
+    /// The epoch in which every log writes, unless they are copies.
+    pub epoch: u32,
     pub mode: ReplicationMode,
     pub report: watch::Receiver<ReplicaReport>,
     /// Why a master refuses messages for the sake of another replica's disk.

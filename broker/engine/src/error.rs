@@ -31,6 +31,7 @@ pub enum ErrorKind {
     UnknownTransaction,
     /// The timer has fired, or could never have been set.
     NotRecallable,
+    OffsetOutOfRange,
     /// The producer's batch is not its next.
     OutOfSequence,
     StaleProducerEpoch,

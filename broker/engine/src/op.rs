@@ -76,8 +76,10 @@ pub enum Op {
 #[derive(Clone, Copy)]
 pub struct Fetch {
     pub from: QueueOffset,
-    /// It takes one batch whatever its size.
-    pub max_bytes: usize,
+    /// It takes one batch whatever its size. With `None` it takes none, and only tells the bounds.
+    pub max_bytes: Option<usize>,
+    /// Otherwise it stops at RocketMQ's messages, whose conversion takes time and memory.
+    pub may_convert: bool,
     /// If it reaches the queue's end, [`Shard::next_arrival`](crate::Shard::next_arrival) gives this
     /// number back once the queue has changed.
     pub watch: Option<u32>,

@@ -16,6 +16,7 @@ use super::context::Context;
 use super::front_ends::FrontEnds;
 use super::prefetch::{Prefetcher, Reader};
 use super::tag::Tag;
+use super::wrong_port;
 use crate::events::NodeEvent;
 
 /// All of a data thread that its [`Net`](ringmq_net::Net) calls back into.
@@ -62,6 +63,21 @@ impl Dispatcher {
         }
     }
 
+    /// Delivers results, and lets the front ends follow them up, until the shard has no more.
+    pub(super) fn run_front_ends(
+        &mut self,
+        connections: &mut Connections,
+        resumed: &mut Vec<ConnectionId>,
+    ) {
+        loop {
+            self.deliver_results(connections);
+            self.front_ends.run(connections, &mut self.shard, resumed);
+            if !self.shard.has_results() {
+                return;
+            }
+        }
+    }
+
     /// A client's connection that was given to this thread has gone.
     pub(super) fn count_closed(&self) {
         self.context.shared.thread(self.shard.id()).connections.fetch_sub(1, Ordering::Relaxed);
@@ -82,7 +98,11 @@ impl Handler for Dispatcher {
         buffered: &[u8],
     ) -> Result<Option<usize>, Malformed> {
         match peer {
-            Peer::Client(protocol) => self.front_ends.frame_len(protocol, buffered),
+            Peer::Client(protocol) => {
+                self.front_ends.frame_len(protocol, buffered).map_err(|error| {
+                    wrong_port::explain(error, (protocol, buffered), &self.context.shared.config)
+                })
+            }
             // A link takes bytes as they come.
             Peer::Replica(_) => Ok(Some(buffered.len())),
         }
@@ -103,7 +123,9 @@ impl Handler for Dispatcher {
                 if self.shard.has_results() {
                     self.deliver_results(connections);
                 }
-                served
+                served.map_err(|error| {
+                    wrong_port::explain(error, (protocol, frame), &self.context.shared.config)
+                })
             }
             Peer::Replica(log) => {
                 self.shard.receive_from_link(LinkId(id.to_bits()), log, frame);

@@ -12,6 +12,7 @@ use ringmq_store::{Extent, OsDisk};
 
 use super::context::Context;
 use ringmq_config::KafkaNetwork;
+use std::time::Instant;
 
 pub(super) struct FrontEnds {
     rocketmq: ringmq_rocketmq::Sessions,
@@ -125,8 +126,31 @@ impl FrontEnds {
                     extents,
                 );
             }
-            Protocol::Kafka | Protocol::KafkaExternal => {}
+            Protocol::Kafka | Protocol::KafkaExternal => {
+                self.kafka.on_result(connections, shard, (to, result), extents)
+            }
         }
+    }
+
+    /// Passes on the shard's arrivals, and takes the requests that wait further. It adds to `resumed`
+    /// the connections whose frames must be served again.
+    #[inline]
+    pub(super) fn run(
+        &mut self,
+        connections: &mut Connections,
+        shard: &mut Shard<OsDisk>,
+        resumed: &mut Vec<ConnectionId>,
+    ) {
+        // Only Kafka's fetches leave watches.
+        while let Some(watcher) = shard.next_arrival() {
+            self.kafka.on_arrival(watcher);
+        }
+        self.kafka.run(connections, shard, resumed);
+    }
+
+    #[inline]
+    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
+        self.kafka.deadline(now)
     }
 
     pub(super) fn push(&mut self, connections: &mut Connections, id: ConnectionId, push: Push) {

@@ -15,6 +15,7 @@ mod log_io;
 mod prefetch;
 mod router;
 mod tag;
+mod wrong_port;
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -158,7 +159,9 @@ impl Worker {
         }
 
         // Output. Responses free budget, so the net may serve stalled frames before it sends.
-        self.dispatcher.deliver_results(&mut self.net.connections);
+        let mut resumed = Vec::new();
+        self.dispatcher.run_front_ends(&mut self.net.connections, &mut resumed);
+        resumed.into_iter().for_each(|id| self.net.resume(&mut self.dispatcher, id));
         self.net.end_turn(&mut self.dispatcher);
         self.dispatcher.shard.end_turn();
         self.router.send(
@@ -183,6 +186,7 @@ impl Worker {
         let deadlines = [
             self.net.deadline(),
             self.dispatcher.shard.deadline(),
+            self.dispatcher.front_ends.deadline(now),
             self.router.deadline(&self.dispatcher.shard),
             self.acceptor.listeners.deadline(),
             match self.stage {

@@ -6,6 +6,8 @@
 mod interfaces;
 mod policy;
 mod refusals;
+mod stranger;
 
 pub use policy::Admission;
 pub use refusals::Refusals;
+pub use stranger::Spoken;

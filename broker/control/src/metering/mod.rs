@@ -18,6 +18,7 @@ use tokio::sync::Mutex;
 
 use crate::catalog_index::CatalogIndex;
 use crate::shared::Shared;
+use ringmq_engine::catalog::Group;
 
 pub struct Metering {
     shared: Arc<Shared>,
@@ -76,7 +77,7 @@ impl Metering {
             direction.all.add(second, traffic);
             // Nothing would ever remove the meter of a topic or a group that is gone.
             if let Some(topic) = self.index.topic_of(queue)
-                && group.is_none_or(|id| self.index.group(id).is_some())
+                && group.is_none_or(|id| id == Group::STAND_IN || self.index.group(id).is_some())
             {
                 let labels = self.shared.config.metrics_max_series;
                 direction.add((group, topic.name()), second, traffic, labels);

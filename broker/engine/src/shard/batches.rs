@@ -14,6 +14,7 @@ use crate::op::{Fetch, Query};
 use crate::outbox::Hop;
 use crate::output::{FetchResult, Output};
 use crate::waiting::{Reason, Watcher};
+use ringmq_store::FetchedBatches;
 
 impl<D: Disk> Shard<D> {
     /// The batch must have been validated. See [`Append`](crate::Append) for `acks` and `is_light`.
@@ -70,15 +71,27 @@ impl<D: Disk> Shard<D> {
     }
 
     pub(super) fn try_fetch(&mut self, query: &Query, fetch: Fetch) -> Result<Step, Miss<D::File>> {
-        let (Fetch { from, max_bytes, watch }, queue) = (fetch, query.queue);
+        let (Fetch { from, max_bytes, may_convert, watch }, queue) = (fetch, query.queue);
         let log = self.logs.get(queue.log);
         if log.is_dropped(queue.id) {
             return Ok(Step::Failed(ErrorKind::UnknownTopic.because("the topic has been deleted")));
         }
-        let stored =
-            log.read_batches(queue.id, (from, max_bytes), self.now, &mut self.scratch.extents)?;
+        // A producer may have been told of an offset that readers do not see yet.
+        let (min, end) = (log.bounds(queue.id).min, log.written_end(queue.id));
+        if !(min..=end).contains(&from) {
+            let why = format!("the queue holds the offsets from {min} to below {end}");
+            return Ok(Step::Failed(ErrorKind::OffsetOutOfRange.because(why)));
+        }
+        let stored = match max_bytes {
+            Some(max_bytes) => {
+                log.read_batches(queue.id, (from, max_bytes), self.now, &mut self.scratch.extents)?
+            }
+            None => FetchedBatches { next: from, ..FetchedBatches::default() },
+        };
         let (mut found, mut converted) = ((stored.next, stored.messages, stored.bytes), Vec::new());
-        if stored.bytes == 0 && stored.is_at_message {
+        if let Some(max_bytes) =
+            max_bytes.filter(|_| may_convert && stored.bytes == 0 && stored.is_at_message)
+        {
             if !self.is_filtering {
                 return Ok(Step::Wait(Reason::Filter));
             }
@@ -87,7 +100,7 @@ impl<D: Disk> Shard<D> {
             (found, converted) = ((fetched.next, fetched.messages, fetched.bytes), batches);
         }
         let ((next, messages, bytes), bounds) = (found, log.bounds(queue.id));
-        let watcher = watch.filter(|_| next == bounds.next && !query.client.is_closed());
+        let watcher = watch.filter(|_| next >= bounds.next && !query.client.is_closed());
         let watcher = watcher.map(|number| Watcher { client: query.client.id, number });
         let is_watching = watcher.is_some_and(|it| self.watches.insert(it, queue));
         self.counters.messages_delivered.add(messages);

@@ -5,7 +5,7 @@ use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 
 /// Some clients infer a release of Kafka from single versions, so the highest ones rise together.
 const SERVED: &[(ApiKey, i16, i16)] = &[
-    // On the data threads. librdkafka before 2.11.1 drops gzip unless Produce is listed from 0.
+    // Records, offsets and sign-in. librdkafka before 2.11.1 drops gzip unless Produce is listed from 0.
     (ApiKey::Produce, 0, 13),
     (ApiKey::Fetch, 4, 17),
     (ApiKey::ListOffsets, 1, 9),

@@ -8,9 +8,11 @@ mod apis;
 pub mod control;
 mod groups;
 mod names;
+mod partitions;
 mod refusal;
 pub mod sasl;
 mod session;
+mod validation;
 pub mod wire;
 
 pub use session::{Context, Sessions};

@@ -64,6 +64,10 @@ impl From<Error> for Refusal {
                 PolicyViolation
             }
             ErrorKind::Busy => RequestTimedOut,
+            ErrorKind::OffsetOutOfRange => OffsetOutOfRange,
+            ErrorKind::OutOfSequence => OutOfOrderSequenceNumber,
+            ErrorKind::StaleProducerEpoch => InvalidProducerEpoch,
+            ErrorKind::TooFewReplicas => NotEnoughReplicas,
             ErrorKind::Unavailable | ErrorKind::Fenced => NotLeaderOrFollower,
             ErrorKind::NoSpace | ErrorKind::DiskFailed | ErrorKind::Damaged => KafkaStorageError,
             _ => UnknownServerError,

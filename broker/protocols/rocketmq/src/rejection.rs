@@ -98,6 +98,10 @@ impl From<Error> for Rejection {
             // Every client tries another broker on this code.
             Unavailable | Fenced | NoSpace | DiskFailed => response::SERVICE_NOT_AVAILABLE,
             UnknownTransaction | LimitReached | Damaged | Other => response::SYSTEM_ERROR,
+            // Only batches meet these.
+            OffsetOutOfRange | OutOfSequence | StaleProducerEpoch | TooFewReplicas => {
+                response::SYSTEM_ERROR
+            }
         };
         let cause = match kind {
             NoSpace => Cause::NoSpace,

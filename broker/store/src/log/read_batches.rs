@@ -84,6 +84,11 @@ impl<D: Disk, W> Log<D, W> {
         if fetched.bytes > 0 { Ok(fetched) } else { outcome.map(|()| fetched) }
     }
 
+    /// The queue's end, with the messages that wait for replicas.
+    pub fn written_end(&self, queue: QueueId) -> QueueOffset {
+        self.state.next_offset(queue)
+    }
+
     /// The epoch in which the frame at `position` was written, unless that is forgotten.
     pub fn epoch_at(&self, position: Position) -> Option<u32> {
         self.state.epochs.iter().rev().find(|it| it.follows <= position).map(|it| it.number)

@@ -3,15 +3,22 @@
 mod admin;
 mod asker;
 mod groups;
+mod offsets;
 mod service;
 
 pub use asker::Asker;
 use bytes::Bytes;
+use ringmq_engine::ClientId;
 use ringmq_net::RequestId;
 pub use service::Service;
+
+use crate::validation::Verdicts;
+use crate::wire::Head;
 
 /// What a data thread tells the [`Service`].
 pub enum Event {
     /// Its connection is served no further until it has the response.
     Request { request: RequestId, asker: Box<Asker>, body: Bytes },
+    /// The connection is stalled on a produce whose batches inflate to much, until it is resumed.
+    Validate { client: ClientId, head: Head, body: Bytes, verdicts: Verdicts },
 }

@@ -6,22 +6,30 @@ use bytes::Bytes;
 use kafka_protocol::protocol::Request;
 use ringmq_control::{Control, ThreadCommand};
 use ringmq_net::ConnectionId;
-use tokio::sync::mpsc;
-use tokio::task::spawn_local;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::{spawn_blocking, spawn_local};
 
 use super::admin::{self, cluster, configs, create, delete, metadata};
 use super::groups::Coordinator;
+use super::offsets;
 use super::{Asker, Event};
+use crate::validation;
 use kafka_protocol::messages::ApiKey;
 
 pub struct Service {
     control: Rc<Control>,
     groups: Rc<Coordinator>,
+    /// One for each data thread, whose work they do.
+    validations: Semaphore,
 }
 
 impl Service {
     pub fn new(control: Rc<Control>) -> Self {
-        Self { groups: Coordinator::new(&control), control }
+        Self {
+            groups: Coordinator::new(&control),
+            validations: Semaphore::new(control.shared.threads.len()),
+            control,
+        }
     }
 
     /// Serves until it is dropped. It must run in a `LocalSet`.
@@ -44,6 +52,14 @@ impl Service {
                 });
                 thread.send(ThreadCommand::Respond(request, response));
             }
+            Event::Validate { client, head, body, verdicts } => {
+                let _permit = self.validations.acquire().await;
+                let _ =
+                    spawn_blocking(move || validation::validate_all(head, &body, &verdicts)).await;
+                let resume =
+                    ThreadCommand::Resume(ConnectionId::from_bits(client.connection), None);
+                self.control.shared.thread(client.shard).send(resume);
+            }
         }
     }
 
@@ -52,6 +68,21 @@ impl Service {
         let control = &*self.control;
         admin::until_ready(control).await?;
         match asker.head.key {
+            // A partition's offsets.
+            ApiKey::ListOffsets => {
+                answer(asker, body, async |it| offsets::list(&self.control, asker, it).await).await
+            }
+            ApiKey::OffsetForLeaderEpoch => {
+                answer(asker, body, async |it| offsets::of_epochs(&self.control, asker, it).await)
+                    .await
+            }
+            ApiKey::DeleteRecords => {
+                answer(asker, body, async |it| {
+                    offsets::delete_records(&self.control, asker, it).await
+                })
+                .await
+            }
+
             ApiKey::Metadata => answer(asker, body, |it| metadata::serve(control, asker, it)).await,
             ApiKey::DescribeTopicPartitions => {
                 answer(asker, body, |it| metadata::describe_partitions(control, asker, it)).await

@@ -1,9 +1,15 @@
 //! One request, and where it is served: here, by the engine, or by the control plane.
 
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::Encodable;
+use ringmq_access::{Actions, Event as AuditEvent, Kind};
+use ringmq_control::cluster_view::{ClusterTopic, ClusterView};
 use ringmq_engine::Shard;
 use ringmq_net::{Budget, Charge, ConnectionId, Connections, Malformed, Stall};
 use ringmq_store::OsDisk;
@@ -11,7 +17,12 @@ use ringmq_store::OsDisk;
 use super::{Session, ThreadState};
 use crate::apis;
 use crate::control::{Asker, Event};
+use crate::refusal::Refusal;
+use crate::wire::TopicRef;
 use crate::wire::{DecodeError, Frame, Head};
+use crate::{names, partitions};
+
+const LONGEST_TIMER: Duration = Duration::from_secs(1);
 
 /// `None` once a request is taken on.
 pub(super) type Served = Result<Option<Stall>, Malformed>;
@@ -21,6 +32,7 @@ pub(super) struct Request<'a> {
     pub id: ConnectionId,
     pub session: &'a mut Session,
     pub state: &'a mut ThreadState,
+    pub view: &'a ClusterView,
     pub connections: &'a mut Connections,
     pub shard: &'a mut Shard<OsDisk>,
 }
@@ -34,7 +46,7 @@ fn budget_for(key: ApiKey) -> Budget {
     }
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
     #[inline]
     pub(super) fn serve(&mut self, bytes: &[u8]) -> Served {
         if self.session.sasl.awaits_bare_token() {
@@ -46,6 +58,11 @@ impl Request<'_> {
         if !overlaps && self.connections.has_unanswered(self.id) {
             return Ok(Some(Stall::Unanswered));
         }
+        if let Some(until) = self.session.quiet_until.filter(|&it| it > self.shard.now().instant) {
+            self.set_timer(until);
+            self.session.is_muted = true;
+            return Ok(Some(Stall::Suspended));
+        }
         self.session.is_producing = key == ApiKey::Produce;
         match key {
             ApiKey::ApiVersions => self.list_versions(frame.head),
@@ -55,7 +72,60 @@ impl Request<'_> {
             ApiKey::SaslHandshake => self.choose_mechanism(&frame),
             ApiKey::SaslAuthenticate => self.take_token(&frame),
             _ if self.session.who.is_none() => Err(self.refuse_stranger(key)),
+            ApiKey::Produce => self.produce(&frame),
+            ApiKey::Fetch => self.fetch(&frame),
             _ => self.pass_to_control(&frame),
+        }
+    }
+
+    /// The topic, whatever the user's rights.
+    #[inline]
+    pub(super) fn find_topic(&self, named: TopicRef<'_>) -> Option<&'a ClusterTopic> {
+        let topic = match named {
+            TopicRef::Name(name) => {
+                self.view.topic(&names::stored(self.session.who.as_ref()?, name))
+            }
+            TopicRef::Id(id) => self.view.topic_by_id(id),
+        };
+        topic.map(|topic| &**topic)
+    }
+
+    /// The topic, if the user may do this with it. Otherwise the user does not learn whether it exists.
+    #[inline]
+    pub(super) fn topic(
+        &self,
+        key: ApiKey,
+        named: TopicRef<'_>,
+        actions: Actions,
+    ) -> Result<&'a Arc<ClusterTopic>, Refusal> {
+        let who = self.session.who.as_ref().expect("it has signed in");
+        let unknown_id = || {
+            Refusal::new(ResponseError::UnknownTopicId, "this broker knows no topic with this id")
+        };
+        let stored = match named {
+            TopicRef::Name(name) => names::stored(who, name),
+            TopicRef::Id(id) => (*self.view.topic_by_id(id).ok_or_else(unknown_id)?.name).into(),
+        };
+        if let Err(error) = who.demand(actions, Kind::Topic, &stored) {
+            let event = || {
+                AuditEvent::named(&format!("{key:?}"), Some(self.session.address))
+                    .with([("topic", &*stored)].into_iter(), "")
+            };
+            self.state.context.shared.security.audit.refusal(event, &error);
+            let why =
+                "the user has no right to this topic; an admin can give it with `ringmq acl grant`";
+            return Err(Refusal::new(ResponseError::TopicAuthorizationFailed, why));
+        }
+        partitions::topic(self.view, &stored)
+    }
+
+    /// Has [`Sessions::run`](super::Sessions::run) come back to this connection by then.
+    pub(super) fn set_timer(&mut self, at: Instant) {
+        // A timer cannot be taken back, so none is set far ahead.
+        let at = at.min(self.shard.now().instant + LONGEST_TIMER);
+        if self.session.timer.is_none_or(|set| at < set) {
+            self.session.timer = Some(at);
+            self.state.timers.push(Reverse((at, self.id)));
         }
     }
 

@@ -2,6 +2,16 @@
 
 use ringmq_records::{Reader, put_varint};
 
+/// How a request names a topic, which depends on its version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum TopicRef<'a> {
+    Name(&'a str),
+    Id(u128),
+}
+
+/// Produce and Fetch name topics by their ids from this version on.
+const TOPIC_IDS_FROM: i16 = 13;
+
 /// Each method gives `None` for bytes that are malformed or too few.
 #[derive(Clone)]
 pub(crate) struct FieldReader<'a> {
@@ -41,8 +51,11 @@ impl<'a> FieldReader<'a> {
     }
 
     #[inline]
-    pub(crate) fn uuid(&mut self) -> Option<u128> {
-        self.bytes.array().map(u128::from_be_bytes)
+    pub(crate) fn topic(&mut self, version: i16) -> Option<TopicRef<'a>> {
+        match version >= TOPIC_IDS_FROM {
+            true => self.bytes.array().map(u128::from_be_bytes).map(TopicRef::Id),
+            false => str::from_utf8(self.nullable_text()??).ok().map(TopicRef::Name),
+        }
     }
 
     /// A length or a count, or null. Neither can exceed the bytes that are left.
@@ -78,11 +91,6 @@ impl<'a> FieldReader<'a> {
     }
 
     #[inline]
-    pub(crate) fn text(&mut self) -> Option<&'a str> {
-        str::from_utf8(self.nullable_text()??).ok()
-    }
-
-    #[inline]
     pub(crate) fn skip_tags(&mut self) -> Option<()> {
         for _ in 0..if self.is_flexible { self.bytes.varint()? } else { 0 } {
             let (_tag, len) = (self.bytes.varint()?, self.bytes.varint()?);
@@ -114,8 +122,11 @@ impl FieldWriter<'_> {
     }
 
     #[inline]
-    pub(crate) fn uuid(&mut self, id: u128) {
-        self.out.extend_from_slice(&id.to_be_bytes());
+    pub(crate) fn topic(&mut self, topic: TopicRef<'_>) {
+        match topic {
+            TopicRef::Name(name) => self.text(Some(name)),
+            TopicRef::Id(id) => self.out.extend_from_slice(&id.to_be_bytes()),
+        }
     }
 
     /// The number of an array's elements, or of some bytes.

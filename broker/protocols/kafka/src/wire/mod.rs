@@ -1,10 +1,13 @@
 //! Kafka's frames and headers. Produce and Fetch are read and written here, in place. Every other
 //! body goes through `kafka-protocol`.
 
+pub mod fetch;
 mod fields;
+pub mod produce;
 
 use bytes::Bytes;
-pub(crate) use fields::{FieldReader, FieldWriter};
+use fields::FieldReader;
+pub use fields::TopicRef;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable};
 
@@ -74,6 +77,11 @@ impl Head {
     #[inline]
     pub fn is_flexible(self) -> bool {
         self.key.request_header_version(self.version) >= 2
+    }
+
+    #[cold]
+    fn malformed(self) -> DecodeError {
+        DecodeError::Body(self.key, "a length runs past its end".into())
     }
 
     pub fn decode<T: Decodable>(self, mut body: Bytes) -> Result<T, DecodeError> {

@@ -1,0 +1,200 @@
+//! The partitions that one connection fetches: its fetch session, if it has asked for one.
+//!
+//! A partition that has been read to its end keeps a watch on its log's shard, and is not looked at
+//! again until that fires. So a fetch costs what has changed, with or without a session.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ringmq_control::cluster_view::ClusterTopic;
+use ringmq_engine::QueueRef;
+use ringmq_reactor::File;
+use ringmq_store::{Bounds, Extent, QueueOffset};
+use slab::Slab;
+
+use crate::wire::TopicRef;
+use crate::wire::fetch::Wanted;
+
+/// Partitions outside the session are kept while they are this few, since clients take out and
+/// put back each one whose records they are working on.
+const SPARE_PARTITIONS: usize = 1024;
+
+/// Records of a response.
+pub(super) enum Piece {
+    Stored(Extent<File>),
+    Converted(Box<[u8]>),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum TopicKey {
+    Name(Box<str>),
+    Id(u128),
+}
+
+pub(super) struct Topic {
+    key: TopicKey,
+    /// An error code unless this user may read it. `None` until it has been looked up.
+    pub found: Option<Result<Arc<ClusterTopic>, i16>>,
+    partitions: HashMap<i32, u32>,
+}
+
+impl Topic {
+    pub(super) fn as_named(&self) -> TopicRef<'_> {
+        match &self.key {
+            TopicKey::Name(name) => TopicRef::Name(name),
+            &TopicKey::Id(id) => TopicRef::Id(id),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Partition {
+    pub topic: u32,
+    pub number: i32,
+    pub wanted: Wanted,
+    pub is_in_session: bool,
+    is_candidate: bool,
+    /// The queue that its watch is on.
+    pub watched: Option<QueueRef>,
+    /// As of its last read, and so still true while it is watched.
+    pub bounds: Option<Bounds>,
+    /// What its session was last told.
+    pub reported: Option<Bounds>,
+    /// Its last read has met RocketMQ's messages.
+    pub needs_conversion: bool,
+    /// Where its next read starts.
+    pub next: QueueOffset,
+
+    /// For the fetch under way.
+    pub is_listed: bool,
+    pub error: i16,
+    pub messages: usize,
+    pub bytes: usize,
+    pub pieces: Vec<Piece>,
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    pub topics: Slab<Topic>,
+    by_key: HashMap<TopicKey, u32>,
+    /// A partition's key is the number of its watch.
+    pub partitions: Slab<Partition>,
+    in_session: usize,
+    /// The partitions that may have something to tell, in the order of their turns.
+    candidates: VecDeque<u32>,
+}
+
+impl Table {
+    /// How much it holds, for the thread's limit.
+    pub(super) fn size(&self) -> usize {
+        self.partitions.len() + self.topics.len()
+    }
+
+    pub(super) fn is_session_empty(&self) -> bool {
+        self.in_session == 0
+    }
+
+    pub(super) fn get(&mut self, key: u32) -> &mut Partition {
+        &mut self.partitions[key as usize]
+    }
+
+    pub(super) fn topic_key(&mut self, named: TopicRef<'_>) -> u32 {
+        let key = match named {
+            TopicRef::Name(name) => TopicKey::Name(name.into()),
+            TopicRef::Id(id) => TopicKey::Id(id),
+        };
+        *self.by_key.entry(key).or_insert_with_key(|key| {
+            self.topics.insert(Topic {
+                key: key.clone(),
+                found: None,
+                partitions: HashMap::default(),
+            }) as u32
+        })
+    }
+
+    /// Empties the session, for a request that lists all of its partitions.
+    pub(super) fn clear_session(&mut self) {
+        for (_, partition) in &mut self.partitions {
+            (partition.is_in_session, partition.is_candidate) = (false, false);
+        }
+        self.in_session = 0;
+        self.candidates.clear();
+    }
+
+    /// Adds a partition to the session, or changes what is wanted of it. Returns its key.
+    pub(super) fn want(&mut self, topic: u32, number: i32, wanted: Wanted) -> u32 {
+        let new =
+            || self.partitions.insert(Partition { topic, number, ..Partition::default() }) as u32;
+        let key = *self.topics[topic as usize].partitions.entry(number).or_insert_with(new);
+        let partition = &mut self.partitions[key as usize];
+        if !std::mem::replace(&mut partition.is_in_session, true) {
+            (partition.reported, self.in_session) = (None, self.in_session + 1);
+        }
+        (partition.wanted, partition.next) = (wanted, QueueOffset(wanted.offset as u64));
+        self.push_candidate(key);
+        key
+    }
+
+    pub(super) fn forget(&mut self, topic: u32, number: i32) {
+        if let Some(&key) = self.topics[topic as usize].partitions.get(&number) {
+            self.in_session -= usize::from(std::mem::take(&mut self.get(key).is_in_session));
+        }
+    }
+
+    /// Has every partition of the topic looked at again.
+    pub(super) fn push_topic(&mut self, topic: u32) {
+        for key in Vec::from_iter(self.topics[topic as usize].partitions.values().copied()) {
+            self.push_candidate(key);
+        }
+    }
+
+    pub(super) fn push_candidate(&mut self, key: u32) {
+        if !std::mem::replace(&mut self.get(key).is_candidate, true) {
+            self.candidates.push_back(key);
+        }
+    }
+
+    /// Its turn was not over, so it goes first.
+    pub(super) fn push_first(&mut self, key: u32) {
+        if !std::mem::replace(&mut self.get(key).is_candidate, true) {
+            self.candidates.push_front(key);
+        }
+    }
+
+    pub(super) fn candidate_count(&self) -> usize {
+        self.candidates.len()
+    }
+
+    pub(super) fn pop_candidate(&mut self) -> Option<u32> {
+        let key = self.candidates.pop_front()?;
+        self.get(key).is_candidate = false;
+        Some(key)
+    }
+
+    /// A watch has fired. It may be of a partition that has gone since, whose key another has.
+    pub(super) fn on_arrival(&mut self, key: u32) {
+        if let Some(partition) = self.partitions.get_mut(key as usize) {
+            partition.watched = None;
+            self.push_candidate(key);
+        }
+    }
+
+    /// Drops what is outside the session and has no watch, once that is most. No fetch may be under way.
+    pub(super) fn prune(&mut self) {
+        if self.size() <= 4 * self.in_session + SPARE_PARTITIONS {
+            return;
+        }
+        let (topics, partitions) = (&mut self.topics, &mut self.partitions);
+        partitions.retain(|_, it| {
+            let is_kept = it.is_in_session || it.watched.is_some();
+            if !is_kept {
+                topics[it.topic as usize].partitions.remove(&it.number);
+            }
+            is_kept
+        });
+        self.candidates.retain(|&key| partitions.contains(key as usize));
+        topics.retain(|_, it| !it.partitions.is_empty());
+        self.by_key.retain(|_, key| topics.contains(*key as usize));
+    }
+}

@@ -1,0 +1,42 @@
+//! Checking the batches of a produce. One that inflates to much is checked off the data threads.
+
+use std::sync::{Arc, OnceLock};
+
+use ringmq_records::batch::{Batch, BatchError, Validated};
+use ringmq_records::compression::Inflater;
+use ringmq_records::limits::MAX_INFLATED_BYTES;
+
+use crate::wire::Head;
+use crate::wire::produce::{Item, ProduceRequest};
+
+/// What all batches of one request may inflate to.
+const MAX_REQUEST_BYTES: usize = 16 * MAX_INFLATED_BYTES;
+
+/// One for each partition of a request, in order, once they are known.
+pub type Verdicts = Arc<OnceLock<Vec<Result<Validated, BatchError>>>>;
+
+/// A partition's records must be exactly one batch.
+#[inline]
+pub(crate) fn only_batch(records: &[u8]) -> Result<Batch<'_>, BatchError> {
+    match Batch::parse(records) {
+        _ if records.is_empty() => Err(BatchError::Invalid("it is empty")),
+        Ok(batch) if batch.bytes().len() < records.len() => {
+            Err(BatchError::Invalid("a partition has more than one in a request"))
+        }
+        parsed => parsed,
+    }
+}
+
+/// The request must have been parsed before. Blocks.
+pub(crate) fn validate_all(head: Head, body: &[u8], verdicts: &Verdicts) {
+    let (mut inflater, mut all, mut left) = (Inflater::default(), Vec::new(), MAX_REQUEST_BYTES);
+    ProduceRequest::parse(head, body).expect("it has been parsed").for_each(|item| {
+        if let Item::Partition { records, .. } = item {
+            let limit = left.min(MAX_INFLATED_BYTES);
+            inflater.release();
+            all.push(only_batch(records).and_then(|batch| batch.validate(&mut inflater, limit)));
+            left = left.saturating_sub(inflater.last().len());
+        }
+    });
+    let _ = verdicts.set(all);
+}
