@@ -65,7 +65,12 @@ pub(crate) async fn serve(
     };
     while !timeout(max_idle, stream.fill_buf()).await??.is_empty() {
         let mut reservation = Reservation { budget: &state.budget, held: None };
-        let request = timeout(TRANSFER_TIMEOUT, read(&mut stream, &mut reservation)).await??;
+        let request = timeout(TRANSFER_TIMEOUT, read(&mut stream, &mut reservation)).await?;
+        let request = request.inspect_err(|error| {
+            if error.kind() == io::ErrorKind::Unsupported {
+                warn!("the name server is closing the connection from {peer}: {error}");
+            }
+        })?;
         if request.head.is_response() {
             continue;
         }
