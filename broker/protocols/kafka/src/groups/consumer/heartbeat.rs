@@ -115,6 +115,7 @@ impl ConsumerGroup {
             (Some(member), None) => member,
             (Some(member), Some(subscription)) => {
                 self.unsubscribe(&member.subscription);
+                self.share_matches(&member.subscription, &subscription, topics.version());
                 Member { subscription: self.subscribe(subscription), ..member }
             }
             (None, new) => Member::new(self.subscribe(new.unwrap_or_default()), expires),
@@ -125,7 +126,7 @@ impl ConsumerGroup {
         (member.profile, member.expires) = (profile, expires);
         member.matched_at = Some(topics.version());
         self.insert(id.clone(), member);
-        self.refresh_targets(topics);
+        self.refresh_targets(topics, call.now);
 
         let member = self.members.get_mut(&id).expect("it has just been inserted");
         let epoch = member.epoch;
@@ -140,7 +141,8 @@ impl ConsumerGroup {
         // A client sends all its fields after any failure, in which it may have missed a response.
         let is_whole = request.rebalance_timeout_ms >= 0 && subscribes(request) && owned.is_some();
         let tells = has_moved || is_whole || request.member_epoch != epoch;
-        let is_waiting = member.revoking.is_empty() && !member.is_reconciled(self.epoch);
+        let is_waiting =
+            member.revoking.is_empty() && (self.is_outdated || !member.is_reconciled(self.epoch));
         let interval = call.timeouts.heartbeat / if is_waiting { WAITING_DIVISOR } else { 1 };
         Ok(response(&id, member.epoch, interval).with_assignment(tells.then(|| assignment(member))))
     }

@@ -9,7 +9,7 @@ mod member;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use assignor::{Assignor, Subscribers};
 use foldhash::{HashMap, HashSet};
@@ -26,6 +26,11 @@ use super::{Committer, Earliest, text};
 const COMMITS_WITH_EPOCH: i16 = 9;
 /// What a partition is reckoned to take in a member's row.
 const PARTITION_BYTES: usize = 8;
+/// After new targets, a group waits this long for each member and partition before it makes others.
+/// So a crowd that joins costs a bounded share of the thread, and not the square of its size.
+const PAUSE_FOR_EACH: Duration = Duration::from_micros(5);
+/// With no more members and partitions than this, it does not wait.
+const SMALL_GROUP: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Partition {
@@ -63,6 +68,7 @@ pub(crate) struct ConsumerGroup {
     epoch: i32,
     /// Members or topics have changed, so the next heartbeat makes new targets.
     is_outdated: bool,
+    paused_until: Option<Instant>,
     members: BTreeMap<String, Member>,
     /// The member id of each static member.
     instances: BTreeMap<String, String>,
@@ -154,8 +160,29 @@ impl ConsumerGroup {
         self.is_outdated = true;
     }
 
+    /// Gives the `new` matches of a regular expression to all who had the `old` ones, so that a new
+    /// topic is shared out at once. Each checks its own rights before it is assigned anything.
+    fn share_matches(&mut self, old: &Rc<Subscription>, new: &Subscription, version: u64) {
+        if (&old.names, &old.regex) != (&new.names, &new.regex)
+            || !self.subscriptions.contains_key(old)
+        {
+            return;
+        }
+        let is_behind =
+            |it: &Member| Rc::ptr_eq(&it.subscription, old) && it.matched_at != Some(version);
+        let behind = self.members.iter().filter(|(_, member)| is_behind(member));
+        for id in Vec::from_iter(behind.map(|(id, _)| id.clone())) {
+            self.unsubscribe(old);
+            let subscription = self.subscribe(new.clone());
+            self.members.get_mut(&id).expect("it has just been found").subscription = subscription;
+        }
+    }
+
     /// Gives the members new targets, if they or their topics have changed.
-    fn refresh_targets(&mut self, topics: &impl Topics) {
+    fn refresh_targets(&mut self, topics: &impl Topics, now: Instant) {
+        if self.paused_until.is_some_and(|until| now < until) {
+            return;
+        }
         if self.topics_version.replace(topics.version()) != Some(topics.version()) {
             for (subscription, subscribed) in &mut self.subscriptions {
                 let found =
@@ -178,6 +205,8 @@ impl ConsumerGroup {
             owners.extend(member.target.iter().map(|&partition| (partition, number)));
         }
         let targets = self.assignor().assign(&subscribers, &owners, self.members.len());
+        let size = targets.len() + targets.iter().map(Vec::len).sum::<usize>();
+        self.paused_until = (size > SMALL_GROUP).then(|| now + PAUSE_FOR_EACH * size as u32);
         for (member, target) in self.members.values_mut().zip(targets) {
             member.target = BTreeSet::from_iter(target);
         }

@@ -78,13 +78,29 @@ fn a_static_members_partitions_wait_for_its_successor() {
 }
 
 #[test]
-fn new_topics_and_partitions_reach_a_pattern() {
-    let mut site = Site::new(&[1]);
-    let request = joining("a").with_subscribed_topic_names(None);
-    site.step(&request.with_subscribed_topic_regex(Some(text("t"))));
-    site.topics = Sizes(vec![2, 3]);
-    assert_eq!(site.step(&bare("a", 1)).1.unwrap().len(), 5);
+fn a_new_topic_is_shared_out_among_all_whose_pattern_matches_it() {
+    let mut site = Site::new(&[0]);
+    for id in ["a", "b"] {
+        let request = joining(id).with_subscribed_topic_names(None);
+        site.step(&request.with_subscribed_topic_regex(Some(text("t"))));
+    }
+    site.topics = Sizes(vec![2, 4]);
+    let shares = [bare("a", 1), bare("b", 2)].map(|it| site.step(&it));
+    assert_eq!(shares.map(|(epoch, share)| (epoch, share.unwrap().len())), [(3, 3); 2]);
     assert_eq!(site.group.topics(), Some(["t0", "t1"].into()));
+}
+
+#[test]
+fn a_crowd_that_joins_a_large_group_shares_its_new_targets() {
+    let mut site = Site::new(&[10_000]);
+    let ids = Vec::from_iter((0..1000).map(|n| n.to_string()));
+    assert!(ids.iter().all(|id| site.step(&joining(id)).0 == 1));
+    assert_eq!(site.state(), "Assigning");
+    site.pass(SECOND);
+    for id in &ids {
+        let (epoch, share) = site.step(&owning(id, 1, &BTreeSet::new()));
+        assert_eq!((epoch, share.unwrap().len()), (2, 10));
+    }
 }
 
 #[test]

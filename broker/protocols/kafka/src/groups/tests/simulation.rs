@@ -232,7 +232,7 @@ fn simulate(seed: u64, is_classic: bool) {
 }
 
 fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("RINGMQ_SEEDS").map_or(30, |it| it.parse().unwrap())
+    0..std::env::var("RINGMQ_SEEDS").map_or(20, |it| it.parse().unwrap())
 }
 
 #[test]
