@@ -31,10 +31,10 @@ impl Coordinator {
         let usable = match request.key_type {
             _ if request.coordinator_keys.len() > MAX_KEYS => Err(ResponseError::InvalidRequest),
             GROUP => Ok(()),
-            // Java shows the message of any other error. librdkafka, which asks in an older
-            // version, retries any other until its time is up.
+            // librdkafka asks in an older version, and retries other errors until its time is up.
+            // For this one it shows the message, as Java does.
             TRANSACTION if version < BATCHES => {
-                Err(ResponseError::TransactionalIdAuthorizationFailed)
+                Err(ResponseError::ClusterAuthorizationFailed)
             }
             TRANSACTION => Err(ResponseError::UnsupportedVersion),
             _ => Err(ResponseError::InvalidRequest),
