@@ -1,6 +1,7 @@
 //! Kafka's protocol, seen from the wire. `tests/interop` has the stock clients.
 
 mod admin;
+mod bench;
 mod client;
 mod cluster;
 mod coordinators;
