@@ -142,6 +142,7 @@ fn state(group: &GroupRow) -> &'static str {
         GroupRow { conflict: Some(_), .. } => "conflict",
         GroupRow { members: 0, .. } => "offline",
         GroupRow { is_broadcast: true, .. } => "broadcast",
+        _ if group.has_kafka_members() => "online (Kafka)",
         _ => "online",
     }
 }

@@ -25,6 +25,8 @@ pub struct GroupRow {
     pub name: String,
     pub is_internal: bool,
     pub members: usize,
+    /// That of its members, `rocketmq` or `kafka`, while it has any.
+    pub protocol: Option<String>,
     pub is_broadcast: bool,
     pub is_paused: bool,
     /// The topics that the group reads, without its retry topics.
@@ -121,10 +123,15 @@ impl GroupOptions {
 }
 
 impl GroupRow {
+    pub fn has_kafka_members(&self) -> bool {
+        self.protocol.as_deref() == Some("kafka")
+    }
+
     fn add(&mut self, group: &GroupStats) {
         self.name.clone_from(&group.config.name);
         self.is_internal = is_internal_group(&self.name);
         self.members = self.members.max(group.members);
+        self.protocol = self.protocol.take().or(group.protocol.clone());
         self.is_broadcast |= group.is_broadcast;
         self.is_paused |= !group.config.allows_consuming;
         self.dead_letters += group.dead_letters;

@@ -79,7 +79,7 @@ impl Mirror {
         let retried =
             message.property("RETRY_TOPIC").filter(|_| name::is_retry_topic(&message.topic));
         !Stamp::of(message).is_some_and(has_been_there)
-            && retried.is_none_or(|topic| self.settings.topics.include(topic))
+            && retried.is_none_or(|topic| self.settings.topics.include_alias(topic))
     }
 }
 

@@ -64,7 +64,15 @@ impl std::str::FromStr for Patterns {
 
 impl Patterns {
     fn include(&self, name: &str) -> bool {
-        let fits = |pattern: &String| ringmq_config::matches_pattern(pattern, name);
+        self.include_if(name, |pattern| ringmq_config::matches_pattern(pattern, name))
+    }
+
+    /// For a topic as a stored record names it.
+    fn include_alias(&self, alias: &str) -> bool {
+        self.include_if(alias, |pattern| ringmq_config::matches_pattern(&name::alias(pattern), alias))
+    }
+
+    fn include_if(&self, name: &str, fits: impl Fn(&String) -> bool) -> bool {
         // Dead letters are copied only for a pattern that names them.
         let asks = |pattern: &String| {
             fits(pattern) && name::is_dlq_topic(pattern) == name::is_dlq_topic(name)

@@ -53,6 +53,12 @@ pub(super) fn check_groups(
             let (severity, check, cause, remedy) = match row.members {
                 _ if row.is_paused => (Severity::Warning, "paused", "is paused", format!("`ringmq group update {word} --paused false`")),
                 0 if is_stalled => (Severity::Warning, "offline", "has no member online", format!("Start a consumer, or `ringmq group delete {word}` if it is retired.")),
+                _ if is_stalled && row.has_kafka_members() => (
+                    Severity::Error,
+                    "stuck",
+                    "is stuck: it has members, but they commit no progress in some of its partitions",
+                    format!("`ringmq group show {word}` has the partition and offset. Check that they still subscribe to the topic, that they commit, and that they reach every broker."),
+                ),
                 _ if is_stalled && lag.in_flight > 0 => (
                     Severity::Error,
                     "stuck",

@@ -76,6 +76,13 @@ impl Admin {
         let at = rewind.time(&zone)?.map(|at| shown.and_then(|it| it.time).unwrap_or(at));
         let metadata = self.group_metadata(group).await?.complete()?;
         let row = metadata.group_rows().pop().expect("it exists");
+        // The broker would refuse too, but only after the last rewind's undo had been replaced.
+        if row.has_kafka_members() {
+            return Err(Error::Conflict(format!(
+                "{group} has Kafka consumers, which would commit their own offsets again; stop \
+                 them first"
+            )));
+        }
         let topics = if rewind.topics.is_empty() {
             Vec::from_iter(row.topics)
         } else {
