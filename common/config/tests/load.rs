@@ -201,7 +201,7 @@ fn bad_values_name_the_line_and_the_remedy() {
         ("storageClass.a.flushDisktype=SYNC_FLUSH", "flushDiskType"),
         ("storageClass.default.maxBytes=1GiB", "top-level"),
         ("storageClass.../x.maxBytes=1GiB", "class name"),
-        ("storageClass.a.topics=log.*", "no name can match"),
+        ("storageClass.a.topics=log+*", "no name can match"),
     ] {
         let message = error(format!("# first\n{line}\n"));
         let names_line = message.starts_with(&format!("f:2: {line}: "));

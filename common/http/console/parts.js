@@ -69,6 +69,7 @@ export function groupState(group) {
   if (group.is_paused) return badge("paused", "warn");
   if (group.conflict) return badge("conflict", "bad");
   if (group.members === 0) return badge("offline");
+  if (group.protocol === "kafka") return badge("online (Kafka)", "good");
   return badge(group.is_broadcast ? "broadcast" : "online", "good");
 }
 

@@ -147,11 +147,11 @@ impl StorageClass {
 }
 
 pub fn name_pattern(text: &str) -> Parsed<String> {
-    let allowed = |b: u8| b.is_ascii_alphanumeric() || b"%|_-*".contains(&b);
+    let allowed = |b: u8| b.is_ascii_alphanumeric() || b".%|_-*".contains(&b);
     if text.len() > 255 || !text.bytes().all(allowed) {
         let text = excerpt(text);
         return Err(format!(
-            "no name can match \"{text}\"; use letters, digits, % | _ - and * for any run of them"
+            "no name can match \"{text}\"; use letters, digits, . % | _ - and * for any run of them"
         ));
     }
     Ok(text.to_owned())
