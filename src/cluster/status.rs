@@ -59,6 +59,9 @@ fn print_group(group: &Group, has_others: bool) -> Result<()> {
     let titles = ["ADDRESS", "ROLE", "ID", "EPOCH", "IN SYNC", "LAG", "STATE"];
     table::print_indented(titles, group.replicas.iter().map(row))?;
     for replica in &group.replicas {
+        if let Some(why) = &replica.kafka_refusal {
+            say(&format!("  {} refuses Kafka's records: {why}", replica.address))?;
+        }
         for damage in &replica.damage {
             say(&format!("  {} has {damage}", replica.address))?;
         }

@@ -9,4 +9,6 @@ mod frames;
 mod group_rights;
 mod groups;
 mod member;
+mod tools;
 mod topics;
+mod upgrades;

@@ -49,6 +49,9 @@ pub trait DataPlane {
     /// Refuses messages for the sake of another replica's disk. Other writes go on.
     fn set_replica_full(&self, reason: Option<String>);
 
+    /// Refuses what only the newest store format can hold, or with `None` takes it again.
+    fn set_batch_refusal(&self, reason: Option<String>) -> impl Future;
+
     /// Keeps readers waiting while the logs may have a tail that is to be cut.
     fn withhold_reads(&self, withholds: bool) -> impl Future;
 

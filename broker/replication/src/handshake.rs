@@ -11,6 +11,8 @@ use ringmq_store::{Alignment, CopyPlan, EpochHistory, LogDescriptor, LogId, Posi
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::formats::FIRST_FORMAT;
+
 const MAGIC: [u8; 8] = *b"ringmqHA";
 const VERSION: u32 = 1;
 pub const HELLO_PREFIX_BYTES: usize = 16;
@@ -43,6 +45,9 @@ pub struct Identity {
     pub broker_id: u64,
     pub address: String,
     pub ha_address: String,
+    /// The newest store format that it can read. The first release states none.
+    #[serde(default)]
+    pub highest_format: Option<u8>,
 }
 
 /// A replica's logs, and its role.
@@ -58,6 +63,9 @@ pub struct ReplicaState {
     pub is_leading: bool,
     pub mode: ReplicationMode,
     pub logs: Vec<LogDescriptor>,
+    /// See [`ReplicaMetadata::group_format`](crate::ReplicaMetadata::group_format).
+    #[serde(default)]
+    pub group_format: u8,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +129,10 @@ pub fn printable(text: &str) -> String {
 }
 
 impl Identity {
+    pub fn format(&self) -> u8 {
+        self.highest_format.unwrap_or(FIRST_FORMAT)
+    }
+
     /// Why the two cannot be replicas of each other, if so.
     pub fn check_peer(&self, peer: &Self) -> Result<(), String> {
         let is_address = |text: &String| {

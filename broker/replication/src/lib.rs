@@ -14,6 +14,7 @@ mod assignment;
 mod controllers;
 mod data_plane;
 mod feed;
+mod formats;
 mod handshake;
 mod host;
 mod in_sync;

@@ -37,6 +37,8 @@ pub struct LogProgress {
     pub is_established: bool,
     pub has_failed: bool,
     pub lacks_space: bool,
+    /// The store format that reading the log takes.
+    pub format: u8,
     pub feeds: BTreeMap<ReplicaId, FeedProgress>,
     pub source: Option<SourceProgress>,
 }
@@ -239,6 +241,7 @@ impl<K: Copy + PartialEq> Links<K> {
             is_established: log.is_established(),
             has_failed: log.failure().is_some(),
             lacks_space: log.lacks_space(),
+            format: log.format(),
             feeds: self.feeds.iter().map(of_feed).collect(),
             source: self.source.as_ref().map(of_source),
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ringmq_cluster::replicas::ReplicaId;
-use ringmq_store::{Disk, SlotFile, StoreError};
+use ringmq_store::{Disk, FORMAT, SlotFile, StoreError};
 use serde::{Deserialize, Serialize};
 
 use crate::Identity;
@@ -38,6 +38,8 @@ pub struct ReplicaMetadata {
     /// The replica has led a group with two replicas in sync. This outlasts the controllers'
     /// stores.
     pub was_replicated: bool,
+    /// A store format that all replicas of the group have been known to read, or 0.
+    pub group_format: u8,
     /// Fixed roles: the `brokerId` in its file, and the one that a promotion has given it instead.
     pub reassigned: Option<(u64, u64)>,
     /// Fixed roles: the id that it gave up when it was promoted, for the old master to take.
@@ -130,7 +132,9 @@ impl<D: Disk> MetadataFile<D> {
     pub fn open(disk: &D, root: &Path, fresh_id: ReplicaId) -> Result<Self, StoreError> {
         let (file, value) = SlotFile::open(disk, root, FILE_NAME)?;
         let mut metadata = match value {
-            None => ReplicaMetadata { id: fresh_id, ..ReplicaMetadata::default() },
+            None => {
+                ReplicaMetadata { id: fresh_id, group_format: FORMAT, ..ReplicaMetadata::default() }
+            }
             Some(value) => serde_json::from_slice(&value)
                 .map_err(|_| StoreError::DamagedReplicaMetadata(file.path().to_owned()))?,
         };

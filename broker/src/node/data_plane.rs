@@ -73,6 +73,11 @@ impl DataPlane for DataThreads {
         self.shared().replica_full.send_replace(block);
     }
 
+    fn set_batch_refusal(&self, reason: Option<String>) -> impl Future {
+        let refusal = reason.map(|reason| AppendError::Fenced(reason.into()));
+        self.shared().tell_all(move || ShardCommand::SetBatchRefusal(refusal.clone()))
+    }
+
     fn withhold_reads(&self, withholds: bool) -> impl Future {
         self.shared().tell_all(move || ShardCommand::WithholdReads(withholds))
     }

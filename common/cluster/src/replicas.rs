@@ -181,6 +181,9 @@ pub struct ReplicaReport {
     /// Why its store takes no messages, whatever its role.
     #[serde(default)]
     pub store_refusal: Option<String>,
+    /// Why a master takes RocketMQ's messages, and none of Kafka's.
+    #[serde(default)]
+    pub batch_refusal: Option<String>,
     /// Whether it hears a controller that has a majority. `None` with fixed roles.
     #[serde(default)]
     pub has_controller: Option<bool>,

@@ -69,7 +69,9 @@ impl Patterns {
 
     /// For a topic as a stored record names it.
     fn include_alias(&self, alias: &str) -> bool {
-        self.include_if(alias, |pattern| ringmq_config::matches_pattern(&name::alias(pattern), alias))
+        self.include_if(alias, |pattern| {
+            ringmq_config::matches_pattern(&name::alias(pattern), alias)
+        })
     }
 
     fn include_if(&self, name: &str, fits: impl Fn(&String) -> bool) -> bool {

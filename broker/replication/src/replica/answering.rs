@@ -29,6 +29,7 @@ impl<H: Host> Replica<H> {
             let _ = self.host.respond(&mut stream, &PeerResponse::Refused(why.clone())).await;
             return Err(why);
         }
+        self.note_format(&peer.ha_address, &peer);
         let wants_master =
             matches!(request, PeerRequest::State(Some(_)) | PeerRequest::Tunnel { .. });
         let store = self.settled_session(wants_master).await;
@@ -68,6 +69,10 @@ impl<H: Host> Replica<H> {
         peer: &Identity,
         request: &PeerRequest,
     ) -> Result<PeerResponse, String> {
+        // Any replica may still ask for the state, as that is how a master learns of its successor.
+        if matches!(request, PeerRequest::State(Some(_)) | PeerRequest::Copy { .. }) {
+            self.check_format(session, peer).await?;
+        }
         match request {
             PeerRequest::State(follower) => {
                 if follower.is_none() && session.source.get() == Some(peer.id) {

@@ -79,6 +79,7 @@ impl<H: Host> Replica<H> {
             is_leading: session.leads.is_some(),
             mode: self.mode(),
             logs,
+            group_format: self.metadata().group_format,
         })
     }
 

@@ -78,7 +78,7 @@ impl<H: Host> Replica<H> {
         self.admission.stop_tunnelling();
         self.register_as(session, Some(0));
         let (mut policy, mut fence, mut replica_full) = (AckPolicy::None, None, None);
-        let (mut changed_at, mut absences) = (began, BTreeMap::new());
+        let (mut changed_at, mut absences, mut batch_refusal) = (began, BTreeMap::new(), None);
         loop {
             let logs = session.data.progress().await;
             let review = match &mut in_sync {
@@ -93,6 +93,12 @@ impl<H: Host> Replica<H> {
                 replica_full = review.replica_full;
                 replica_full.iter().for_each(|why| warn!("refusing sends: {why}"));
                 session.data.set_replica_full(replica_full.clone());
+            }
+            let found = self.review_format(&logs, began)?;
+            if found != batch_refusal {
+                batch_refusal = found;
+                session.data.set_batch_refusal(batch_refusal.clone()).await;
+                self.report_batch_refusal(batch_refusal.as_ref());
             }
             let (refusal, is_open) = (self.write_refusal(), self.admission.is_open());
             if fence.as_ref() != Some(&refusal) {
@@ -111,7 +117,8 @@ impl<H: Host> Replica<H> {
                 refusal.iter().for_each(|why| warn!("refusing sends: {why}"));
                 self.admit_clients();
             }
-            let is_light = review.replicas.is_empty() && in_sync.is_none() && is_due;
+            let is_alone = review.replicas.is_empty() && in_sync.is_none();
+            let is_light = is_alone && is_due && batch_refusal.is_none();
             self.report_review(refusal, review.replicas);
             let is_changing = self.host.now() - changed_at < CHANGE_LASTS || self.is_handing_over();
             let pause = match (is_light, is_changing) {
@@ -127,6 +134,17 @@ impl<H: Host> Replica<H> {
 
     pub(super) fn is_handing_over(&self) -> bool {
         self.as_master(|master| master.handover).flatten().is_some()
+    }
+
+    /// Without a port for Kafka's clients, nothing is refused and nobody needs to know.
+    fn report_batch_refusal(&self, refusal: Option<&String>) {
+        if self.config().kafka.is_on() {
+            match refusal {
+                Some(why) => warn!("refusing Kafka's records: {why}"),
+                None => info!("taking Kafka's records, which every replica can read"),
+            }
+            self.report.send_modify(|report| report.batch_refusal = refusal.cloned());
+        }
     }
 
     fn report_review(&self, refusal: Option<String>, replicas: Vec<ReplicaStatus>) {

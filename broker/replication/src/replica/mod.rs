@@ -13,6 +13,7 @@ mod leading;
 mod operator;
 mod sessions;
 mod successor;
+mod upgrading;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
@@ -23,12 +24,13 @@ use ringmq_cluster::replicas::{
     SyncStateSet,
 };
 use ringmq_config::{BrokerConfig, BrokerRole};
-use ringmq_store::{AppendError, StoreError};
+use ringmq_store::{AppendError, FORMAT, StoreError};
 use tokio::sync::{Notify, watch};
 use tracing::warn;
 
 use crate::assignment::Assignment;
 use crate::controllers::Controllers;
+use crate::formats::Formats;
 use crate::role::{Master, Role};
 use crate::{
     Admission, DataPlane, HeartbeatChannel, Host, Identity, MetadataFile, ReplicaMetadata, Route,
@@ -48,6 +50,7 @@ pub struct Replica<H: Host> {
     /// `None` with fixed roles.
     controllers: Option<Controllers>,
     fixed: FixedRoles,
+    formats: RefCell<Formats>,
     /// The peer for whose frames a log was last cut, during a fetch.
     cut_for: Cell<Option<ReplicaId>>,
     report: watch::Sender<ReplicaReport>,
@@ -100,6 +103,7 @@ impl<H: Host> Replica<H> {
             admission: Admission::default(),
             controllers: is_controlled.then(|| Controllers::new(config, id, host.random())),
             cut_for: Cell::default(),
+            formats: RefCell::default(),
             fixed: FixedRoles {
                 slaves_answered: Cell::new(metadata.get().slaves.is_empty().then_some(0)),
                 highest_epoch: Cell::new(0),
@@ -372,6 +376,7 @@ impl<H: Host> Replica<H> {
             broker_id: self.slave_id().unwrap_or(0),
             address: config.advertised_addr(),
             ha_address: config.ha_address(),
+            highest_format: Some(FORMAT),
         }
     }
 

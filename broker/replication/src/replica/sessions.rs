@@ -93,6 +93,7 @@ impl<H: Host> Replica<H> {
     fn leave_role(&self) -> String {
         self.report.send_modify(|report| {
             (report.is_leading, report.source, report.replicas) = (false, None, Vec::new());
+            report.batch_refusal = None;
         });
         self.set_role(Role::Changing);
         let why = self.write_refusal().unwrap_or_default();

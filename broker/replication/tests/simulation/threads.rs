@@ -100,6 +100,11 @@ impl DataPlane for Threads {
     /// Simulated clients go on sending, so that replicas do run out of space.
     fn set_replica_full(&self, _: Option<String>) {}
 
+    fn set_batch_refusal(&self, reason: Option<String>) -> impl Future {
+        let refusal = reason.map(|reason| ringmq_store::AppendError::Fenced(reason.into()));
+        self.on_logs(move |driver, _| driver.log.set_batch_refusal(refusal))
+    }
+
     fn withhold_reads(&self, withholds: bool) -> impl Future {
         self.on_logs(move |driver, _| driver.log.withhold_reads(withholds))
     }

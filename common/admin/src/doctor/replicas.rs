@@ -36,6 +36,16 @@ impl Admin {
             }
             for replica in &group.replicas {
                 check_damage(diagnosis, group, replica);
+                if let Some(why) = &replica.kafka_refusal {
+                    let (cause, remedy) = why.split_once("; ").unwrap_or((why, "see its log"));
+                    let problem = format!("{name} refuses Kafka's records: {cause}.");
+                    diagnosis.add(
+                        Severity::Error,
+                        "upgrade",
+                        problem,
+                        &format!("To mend it, {remedy}."),
+                    );
+                }
                 let overview = routed.iter().find(|broker| broker.address == replica.address);
                 let told = overview.and_then(|it| it.stats.as_ref()?.refusal.as_ref());
                 if told.is_none()

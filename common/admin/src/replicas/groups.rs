@@ -45,6 +45,8 @@ pub struct Replica {
     pub lag_bytes: Option<u64>,
     pub state: State,
     pub problem: Option<String>,
+    /// Why a master takes RocketMQ's messages, and none of Kafka's.
+    pub kafka_refusal: Option<String>,
     /// A disk of its store completes no writes. `problem` names it.
     pub has_hung_disk: bool,
     /// Whether it hears a controller that has a majority. Null with fixed roles.
@@ -205,6 +207,7 @@ impl Replica {
             lag_bytes: self.lag_bytes.or(source.and_then(|source| source.lag_bytes)),
             state,
             problem: problem.cloned(),
+            kafka_refusal: report.batch_refusal.clone(),
             has_hung_disk: report.hung_disk.is_some(),
             has_controller: report.has_controller,
             set_aside: report.set_aside.clone(),

@@ -38,6 +38,7 @@ pub struct Replication {
     pub housekeeping: Duration,
     /// On top of the rate of new writes.
     pub catch_up_bytes_per_second: u64,
+    pub assume_upgraded: bool,
     pub controller_mode: bool,
     /// `host:port` items. Not empty in controller mode.
     pub controller_addr: Vec<String>,
@@ -61,6 +62,7 @@ impl Default for Replication {
             max_lag: 1500 * MILLISECOND,
             housekeeping: 20 * SECOND,
             catch_up_bytes_per_second: 100 * MIB,
+            assume_upgraded: false,
             controller_mode: false,
             controller_addr: Vec::new(),
             heartbeat_interval: 200 * MILLISECOND,
@@ -96,6 +98,9 @@ pub(super) const REPLICAS: &[Key<Config, Draft>] = &[
     field!("slaveTimeout", replication.slave_timeout: |v| up_to_an_hour(v, 1), show_millis,
         "Milliseconds after which a `SYNC_MASTER` stops waiting and answers \
          `FLUSH_SLAVE_TIMEOUT`."),
+    field!("assumeReplicasUpgraded", replication.assume_upgraded: boolean,
+        "After an upgrade, a master takes Kafka's records without waiting to hear from replicas \
+         that are down. One that returns with an older ringmq cannot copy until it is upgraded."),
     field!("slaveReadEnable", replication.slave_read_enable: boolean,
         "Sends a consumer to a slave once what it reads is no longer recent. See \
          `accessMessageInMemoryMaxRatio`."),
