@@ -35,6 +35,7 @@ def _lone_broker(home: Path, certificates: Certificates) -> Cluster:
     [broker] = cluster.brokers
     broker.threads = 2
     broker.config |= settings.QUICK | {
+        "maxMessageSize": "10MiB",  # for one of franz-go's topics
         "tls.server.certPath": certificates.certificate,
         "tls.server.keyPath": certificates.key,
     }

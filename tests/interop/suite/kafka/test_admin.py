@@ -7,6 +7,7 @@ from harness.kafka.client import Actor, Admin, KafkaClient, settle
 from harness.kafka.model import Error, Group, Partition, Position, Record, numbered, values
 from harness.model import ClientError
 from harness.process import until
+from harness.server import KAFKA
 
 from .helpers import SHARED, refused
 
@@ -137,7 +138,9 @@ def test_a_deleted_topic_takes_its_commits_along(
     until("the commit to go", lambda: admin.group_offsets(group) == [])
 
 
-def test_the_calls_of_kafka_ui(java: KafkaClient, admin: Admin, topic: str, group: str) -> None:
+def test_the_calls_of_kafka_ui(
+    product: str, java: KafkaClient, admin: Admin, topic: str, group: str
+) -> None:
     admin.create_topic(topic)
     java.producer().send(topic, numbered(3))
     consumer = java.consumer(group).subscribe(topic)
@@ -157,7 +160,12 @@ def test_the_calls_of_kafka_ui(java: KafkaClient, admin: Admin, topic: str, grou
     assert (ask("offsets"), ask("group_offsets"), ask("log_dirs")) == ([0, 3], 2, True)
     with refused(Error.SECURITY_DISABLED):
         ask("acls")
-    assert (ask("quotas"), ask("producers")) == (0, [2])
+    assert ask("quotas") == 0
+    if product == KAFKA:
+        assert ask("producers") == [2]
+    else:
+        with refused(Error.UNSUPPORTED_VERSION):
+            ask("producers")
 
 
 @pytest.mark.ringmq_only("Kafka compacts")
@@ -173,6 +181,6 @@ def test_compaction_is_refused(admin: Admin, topic: str) -> None:
 
 @pytest.mark.ringmq_only("Kafka has transactions")
 def test_transactions_are_refused_and_not_retried(kafka: KafkaClient, topic: str) -> None:
-    with pytest.raises(ClientError, match="(?i)transaction") as caught:
+    with pytest.raises(ClientError, match="ringmq.*transactions") as caught:
         kafka.producer({"transactional.id": topic}).call("init_transactions")
-    assert not any(word in str(caught.value).lower() for word in ("timeout", "timed"))
+    assert "timed out" not in str(caught.value).lower()

@@ -91,8 +91,13 @@ def test_each_network_is_told_its_own_address(
         assert values(outside.consumer("outsiders").subscribe(topic).take(1)) == ["r0"]
 
 
+def identities(client: KafkaClient, topic: str) -> tuple[str, str, dict[int, str]]:
+    admin = client.admin()
+    return admin.call("cluster_id"), admin.call("topic_id", topic=topic), admin.nodes()
+
+
 def outlive(client: KafkaClient, leader: Broker, recover: Callable[[], Broker]) -> tuple[int, int]:
-    """Sequences, commits and members go on after a `kill -9`. Returns both leader epochs."""
+    """Ids, sequences, commits and members go on after a `kill -9`. Returns both leader epochs."""
     topic, group = "orders", "billing"
     producer = client.producer()
     consumer = client.consumer(group, {"heartbeat.interval.ms": 200}).subscribe(topic)
@@ -102,11 +107,14 @@ def outlive(client: KafkaClient, leader: Broker, recover: Callable[[], Broker]) 
         sequence, before = Sequence(probe.new_producer(), 0, 0), probe.leader_epoch(topic)
         once = batch("once", sequence=sequence)
         assert probe.produce(topic, once) == (Error.NONE, 3)
+    *ids, nodes = identities(client, topic)
     consumer.commit(commit := Position(topic, 0, 3, "the last word"))
     leader.kill()
 
     leader = recover()
     assert producer.send(topic, numbered(1, "after"))[0].offset == 4
+    *same_ids, left = identities(client, topic)
+    assert same_ids == ids and left.items() <= nodes.items()
     assert client.admin().group_offsets(group) == [commit]
     with closing(Probe(leader.kafka_address)) as probe:
         assert probe.produce(topic, once) == (Error.NONE, 3)

@@ -1,6 +1,7 @@
 """ringmq's users, tenants and quotas under Kafka's clients."""
 
 from collections.abc import Callable
+from contextlib import closing
 
 import pytest
 
@@ -70,14 +71,15 @@ def test_a_user_does_only_what_it_may(
     operator(f"user create {user}")
     operator(f"acl grant {user} Topic:{topic} Group:{group} --actions sub")
     reader = connect(client_name, sasl(client_name, user))
-    assert values(reader.consumer(group).subscribe(topic).take(1)) == ["r0"]
+    with closing(reader.consumer(group)) as consumer:
+        assert values(consumer.subscribe(topic).take(1)) == ["r0"]
     assert reader.admin().topics() == [topic]
     with refused(Error.TOPIC_AUTHORIZATION_FAILED):
         reader.producer({"enable.idempotence": "false"}).send(topic, numbered(1))
     with refused(Error.TOPIC_AUTHORIZATION_FAILED):
         reader.admin().delete_topic(topic)
     with refused(Error.TOPIC_AUTHORIZATION_FAILED):
-        reader.consumer(group).assign(Position(f"secret-{topic}", 0, 0)).take(1)
+        reader.consumer(group).subscribe(f"secret-{topic}").take(1)
     with refused(Error.GROUP_AUTHORIZATION_FAILED):
         reader.consumer(f"other-{group}").subscribe(topic).take(1)
 

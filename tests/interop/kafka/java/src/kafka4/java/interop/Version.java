@@ -36,8 +36,13 @@ final class Version {
     }
 
     static KafkaFuture<?> begin(AdminClient admin, Wire.Request request) {
-        var commits = Wire.Position.commits(request.positions());
+        var commits =
+                Wire.Position.commits(
+                        request.positions() == null ? List.of() : request.positions());
         return switch (request.op()) {
+            case "cluster_id" -> admin.describeCluster().clusterId();
+            case "topic_id" ->
+                    describe(admin, request.topic()).thenApply(it -> it.topicId().toString());
             case "set_offsets" -> admin.alterConsumerGroupOffsets(request.group(), commits).all();
             case "delete_offsets" ->
                     admin.deleteConsumerGroupOffsets(request.group(), commits.keySet()).all();
