@@ -147,6 +147,7 @@ impl Broker {
                 id,
                 shards,
                 settings,
+                store_host: ([127, 0, 0, 1], 10911).into(),
                 mode: ReplicationMode::Async,
                 link_timeouts: LinkTimeouts { lag: None, gap: 0, silence, catch_up_rate: 0 },
                 is_copy: false,
@@ -390,6 +391,7 @@ pub fn tags(expression: &str) -> Filter {
 pub fn read_from(offset: u64) -> Read {
     Read {
         group: GROUP,
+        topic: (Arc::new(Topic::new(TopicSettings::new("t", 0), String::new(), Vec::new())), 0),
         from: Some(QueueOffset(offset)),
         limits: Limits { messages: 32, bytes: 1 << 20, scanned: 800 },
         filter: tags("*"),

@@ -229,6 +229,7 @@ impl Driver {
                 answers.extend(split(records).into_iter().map(|it| (Answer::Message(it), copies)));
             }
             Ok(Stored::Held { record, .. }) => answers.push((Answer::Held(record.into()), copies)),
+            Ok(Stored::Batch { .. }) => unreachable!("no batch is sent"),
             Ok(Stored::Row) if waiter > 0 => answers.push((Answer::Row(waiter), copies)),
             Ok(Stored::Row) | Err(AppendError::Fenced(_)) => {}
             Err(refusal) => refused = Some(refusal),

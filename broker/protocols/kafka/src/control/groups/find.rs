@@ -33,9 +33,7 @@ impl Coordinator {
             GROUP => Ok(()),
             // librdkafka asks in an older version, and retries other errors until its time is up.
             // For this one it shows the message, as Java does.
-            TRANSACTION if version < BATCHES => {
-                Err(ResponseError::ClusterAuthorizationFailed)
-            }
+            TRANSACTION if version < BATCHES => Err(ResponseError::ClusterAuthorizationFailed),
             TRANSACTION => Err(ResponseError::UnsupportedVersion),
             _ => Err(ResponseError::InvalidRequest),
         };
