@@ -67,7 +67,7 @@ fn either_protocol_sees_the_others_topics() {
     assert_eq!(name_server.brokers_of("made"), ["broker-a"]);
 
     let before = client.all_metadata();
-    broker.set("autoCreateTopicEnable=false").kill();
+    broker.set("autoCreateTopicEnable=false\nbrokerName=renamed").kill();
     broker.boot();
     let mut client = broker.connect();
     let after = client.all_metadata();

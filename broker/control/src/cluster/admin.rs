@@ -167,7 +167,10 @@ impl Cluster {
 
     fn is_everywhere(&self, id: Uuid, version: Version) -> bool {
         let up = self.peers.up();
-        let mut heads = up.iter().filter(|it| it.serves_kafka()).filter_map(|it| it.head.as_ref());
+        let mut heads = up
+            .iter()
+            .filter(|it| it.serves_kafka() && self.is_up(&it.broker_name))
+            .filter_map(|it| it.head.as_ref());
         heads.all(|head| head.id != id || head.version >= version)
     }
 

@@ -70,7 +70,10 @@ impl Coordinator {
     }
 
     fn is_own(&self, head: &Head) -> bool {
-        head.coordinator == self.peers.own.borrow().broker_name
+        let own = self.peers.own.borrow();
+        head.coordinator == own.broker_name
+            || rules::former_name(&self.view.catalog(), &self.peers.up(), &own)
+                == Some(&head.coordinator)
     }
 
     /// On the coordinating master: lists the brokers that are up.

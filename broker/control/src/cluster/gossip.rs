@@ -169,7 +169,9 @@ impl Gossip {
                 pause = FIRST_PAUSE;
             }
             if link == Link::Refuses && before != Some(link) && !error.is_unsupported() {
-                warn!("cannot share the cluster catalog: {error}; check clusterSecretFile on both");
+                warn!(
+                    "cannot share the cluster catalog with {address}: {error}; check clusterSecretFile on both"
+                );
             }
             let is_heard = self.peers.up().iter().any(|it| it.address == address);
             pause = match link {
@@ -209,12 +211,16 @@ impl Gossip {
                 Ok(answer) => calls::decode_answer::<Stamped>(&answer),
                 Err(error) => return error,
             };
-            // After a handover it is the new master that answers, through a tunnel.
-            match theirs.map(|theirs| self.peers.hear(theirs, Instant::now())) {
-                Ok(true) => self.peers.expire(address, self.period() + ANSWER_TIMEOUT),
-                Ok(false) => return bad_answer(address, "it is no other broker of this cluster"),
-                Err(error) => return bad_answer(address, &error.message),
+            match theirs {
+                Ok(theirs) => _ = self.peers.hear(theirs, Instant::now()),
+                Err(error) => {
+                    return ringmq_client::Error::BadAnswer(
+                        error.message.escape_debug().to_string(),
+                    );
+                }
             }
+            // After a handover, an earlier release has the new master answer in its place.
+            self.peers.expire(address, self.period() + ANSWER_TIMEOUT);
             self.set_link(address, Link::Answers);
             tokio::select! {
                 error = broker.connection().closed() => return error,
@@ -222,8 +228,4 @@ impl Gossip {
             }
         }
     }
-}
-
-fn bad_answer(address: &str, why: &str) -> ringmq_client::Error {
-    ringmq_client::Error::BadAnswer(format!("{address}: {}", why.escape_debug()))
 }

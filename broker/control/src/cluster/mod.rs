@@ -147,6 +147,7 @@ impl Cluster {
         Status {
             cluster: config.broker_cluster_name.clone(),
             broker_name: config.broker_name.clone(),
+            store_id: self.view.store_id,
             replica: report.id.unwrap_or_default(),
             address: report.address.clone(),
             is_master,

@@ -19,6 +19,8 @@ pub(super) const MAX_PEERS: usize = 1024;
 pub(super) struct Status {
     pub cluster: String,
     pub broker_name: String,
+    /// 0 on a slave that has copied nothing yet.
+    pub store_id: u64,
     pub replica: ReplicaId,
     pub address: String,
     pub is_master: bool,

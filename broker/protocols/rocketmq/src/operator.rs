@@ -46,7 +46,9 @@ pub fn first_request(backlog: &[u8]) -> FirstRequest {
         request::PROMOTE | request::HAND_OVER => {
             FirstRequest::Operator(OperatorRequest { command, len })
         }
-        request::GET_REPLICA_REPORT | request::GET_BROKER_RUNTIME_INFO => FirstRequest::Status,
+        request::GET_REPLICA_REPORT | request::GET_BROKER_RUNTIME_INFO | request::CALL_BROKER => {
+            FirstRequest::Status
+        }
         _ => FirstRequest::Other,
     }
 }

@@ -60,6 +60,9 @@ pub struct Version {
 pub struct BrokerGroup {
     /// Groups are numbered as they join. No number is used twice.
     pub number: u32,
+    /// That of its master's store, by which the group is known again under a new broker name.
+    #[serde(default)]
+    pub store_id: u64,
     pub nodes: Vec<Node>,
     /// A bit for each of the [`CONSUMER_SLOTS`] that it has, until it is forgotten.
     #[serde(default)]

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_cluster::catalog::{BrokerGroup, CONSUMER_SLOTS, ClusterCatalog, Head, Node, Row};
+use ringmq_cluster::catalog::{
+    BrokerGroup, CONSUMER_SLOTS, ClusterCatalog, Head, Node, Row, TopicMap,
+};
 use ringmq_engine::{Error, ErrorKind};
 use ringmq_records::Excerpt;
 
@@ -10,15 +12,75 @@ use super::super::peers::{Status, master_among};
 use super::topics;
 use crate::cluster_view::new_id;
 
-/// Lists the brokers that are up, each with a node id.
+/// The name under which the catalog has this broker's store, if that is another and not in use.
+/// The default broker name is the host's, which a container may change at every start.
+pub(in super::super) fn former_name<'a>(
+    catalog: &'a ClusterCatalog,
+    up: &[Status],
+    status: &Status,
+) -> Option<&'a str> {
+    let own = catalog.groups.get(&status.broker_name);
+    let is_former = |(name, group): &(&String, &BrokerGroup)| {
+        status.store_id != 0
+            && group.store_id == status.store_id
+            && own.is_none_or(|own| own.number == group.number)
+            && up.iter().all(|it| it.broker_name != **name)
+    };
+    catalog.groups.iter().find(is_former).map(|it| it.0.as_str())
+}
+
+/// The former group's row goes last, so that this is repeated after a crash.
+fn rename(catalog: &ClusterCatalog, head: &mut Head, former: &str, name: &str) -> Vec<Row> {
+    fn renamed<V: Clone>(
+        map: &BTreeMap<String, V>,
+        former: &str,
+        name: &str,
+    ) -> Option<BTreeMap<String, V>> {
+        let mut map = map.contains_key(former).then(|| map.clone())?;
+        let value = map.remove(former)?;
+        map.insert(name.into(), value);
+        Some(map)
+    }
+    let mut rows = Vec::new();
+    for (topic, map) in &catalog.topics {
+        if let Some(placements) = renamed(&map.placements, former, name) {
+            let mut map = TopicMap { id: map.id, runs: map.runs.clone(), placements };
+            map.runs
+                .iter_mut()
+                .filter(|run| run.broker == former)
+                .for_each(|run| run.broker = name.into());
+            rows.push(Row::Topic(topic.clone(), Some(map)));
+        }
+    }
+    for (topic, deletion) in &catalog.deletions {
+        rows.extend(
+            renamed(deletion, former, name).map(|it| Row::Deletion(topic.clone(), Some(it))),
+        );
+    }
+    if head.coordinator == former {
+        head.coordinator = name.into();
+    }
+    rows.extend([
+        Row::Group(name.into(), catalog.groups.get(former).cloned()),
+        Row::Group(former.into(), None),
+    ]);
+    rows
+}
+
+/// Lists the brokers that are up, each with a node id. A new broker name is a change of its own.
 pub(in super::super) fn register(
     catalog: &ClusterCatalog,
     head: &mut Head,
     up: &[Status],
 ) -> Vec<Row> {
+    let mut masters = up.iter().filter(|it| it.is_master);
+    if let Some((former, master)) = masters.find_map(|it| Some((former_name(catalog, up, it)?, it)))
+    {
+        return rename(catalog, head, former, &master.broker_name);
+    }
     let mut groups = BTreeMap::<&str, BrokerGroup>::new();
     // The coordinator is the last that is up, and should get the first id.
-    for status in up.iter().rev() {
+    for status in up.iter().rev().filter(|it| former_name(catalog, up, it).is_none()) {
         let name = status.broker_name.as_str();
         let group = groups.entry(name).or_insert_with(|| {
             catalog.groups.get(name).cloned().unwrap_or_else(|| {
@@ -26,6 +88,9 @@ pub(in super::super) fn register(
                 BrokerGroup { number: head.next_group_number - 1, ..BrokerGroup::default() }
             })
         });
+        if master_among(up, name) == Some(status) {
+            group.store_id = status.store_id;
+        }
         let (replica, address) = (status.replica, status.address.clone());
         let node = |id| Node { id, replica, address, serves_kafka: status.serves_kafka() };
         match group.node_of(replica, &status.address).cloned() {

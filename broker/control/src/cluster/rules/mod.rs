@@ -5,7 +5,7 @@ mod groups;
 mod tests;
 mod topics;
 
-pub(super) use groups::register;
+pub(super) use groups::{former_name, register};
 use ringmq_cluster::catalog::{ClusterCatalog, Head, Incarnation, LocalTopic, Row, Uuid};
 use ringmq_engine::Error;
 use serde::{Deserialize, Serialize};

@@ -216,6 +216,32 @@ fn a_node_keeps_its_id_at_a_new_address_and_with_an_empty_store() {
 }
 
 #[test]
+fn a_group_keeps_its_partitions_under_a_new_name_but_a_copy_of_it_does_not_take_them() {
+    let mut site = Site::new();
+    site.up[2].store_id = 7;
+    site.register();
+    site.create("aba");
+    let (id, of_same_store) =
+        (site.id(), |name: &str| Status { store_id: 7, ..master(name, 1, "a:1") });
+    site.stop("a");
+    site.up.push(Status { is_master: false, ..of_same_store("x") });
+    site.register();
+    assert!(!site.catalog.groups.contains_key("x"));
+    site.up[2].is_master = true;
+    site.register();
+    site.up.push(of_same_store("y"));
+    site.register();
+    site.stop("x");
+    site.register();
+    assert_eq!((site.layout().as_str(), site.id()), ("x0 b0 x1", id));
+    assert_eq!([site.node_ids("x"), site.node_ids("y")], [[1], [4]]);
+    assert_eq!(
+        (site.catalog.head.unwrap().coordinator.as_str(), site.catalog.groups.len()),
+        ("x", 4)
+    );
+}
+
+#[test]
 fn the_partitions_and_slots_of_a_forgotten_group_go_to_the_others() {
     let mut site = Site::new();
     site.create("abcbb");
