@@ -70,6 +70,8 @@ fn either_protocol_sees_the_others_topics() {
     broker.set("autoCreateTopicEnable=false\nbrokerName=renamed").kill();
     broker.boot();
     let mut client = broker.connect();
+    // The topic that was named after the broker is now one like any other.
+    assert_eq!(client.delete("broker-a"), 0);
     let after = client.all_metadata();
     assert_eq!((&after.cluster_id, &after.brokers), (&before.cluster_id, &before.brokers));
     assert!(
@@ -322,4 +324,47 @@ fn every_listed_version_is_served() {
         assert_eq!(client.call(version, &DescribeClientQuotasRequest::default()).error_code, 0);
     }
     assert_eq!(client.call(0, &ListPartitionReassignmentsRequest::default()).error_code, 0);
+}
+
+#[test]
+fn a_partition_shows_its_size_and_its_producers() {
+    use produce_request::{PartitionProduceData, TopicProduceData};
+    use ringmq_records::batch::{BatchBuilder, Sequence};
+
+    let broker = KafkaBroker::start("");
+    let mut client = broker.connect();
+    client.create("t", 2);
+    let mut sent = 0;
+    for first in [0, 100, 200] {
+        let mut batch = Vec::new();
+        let mut builder =
+            BatchBuilder::new(&mut batch, Some(Sequence { producer: 7, epoch: 1, first }));
+        (0..100).for_each(|_| builder.push(5000, None, Some(b"value"), [].into_iter()));
+        sent += builder.finish(false).len() as i64;
+        let data = PartitionProduceData::default().with_index(1).with_records(Some(batch.into()));
+        let data =
+            TopicProduceData::default().with_name(topic_name("t")).with_partition_data(vec![data]);
+        let produced =
+            client.call(9, &ProduceRequest::default().with_acks(-1).with_topic_data(vec![data]));
+        assert_eq!(produced.responses[0].partition_responses[0].error_code, 0);
+    }
+    let folder =
+        client.call(4, &DescribeLogDirsRequest::default().with_topics(None)).results.remove(0);
+    assert_eq!(
+        Vec::from_iter(folder.topics[0].partitions.iter().map(|it| it.partition_size)),
+        [0, sent]
+    );
+
+    let topic = describe_producers_request::TopicRequest::default().with_name(topic_name("t"));
+    let request = DescribeProducersRequest::default()
+        .with_topics(vec![topic.with_partition_indexes(vec![0, 1, 2])]);
+    let [idle, used, none] = &client.call(0, &request).topics.remove(0).partitions[..] else {
+        panic!()
+    };
+    assert_eq!((idle.active_producers.len(), none.error_code), (0, UnknownTopicOrPartition.code()));
+    let [it] = &used.active_producers[..] else { panic!("{used:?}") };
+    assert_eq!(
+        (it.producer_id.0, it.producer_epoch, it.last_sequence, it.last_timestamp),
+        (7, 1, 299, 5000)
+    );
 }

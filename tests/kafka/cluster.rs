@@ -231,3 +231,16 @@ fn every_broker_learns_of_a_new_master() {
     other.connect().create("u", 2);
     assert!(has(&other, "u"));
 }
+
+#[test]
+fn a_catalog_of_several_pages_is_copied_whole() {
+    let name_server = NameServer::start("");
+    // Each partition takes a broker's name.
+    let [a, _b] = masters([&"a".repeat(100), &"b".repeat(100)], &name_server);
+    ["t", "u", "v"].into_iter().for_each(|name| a.connect().create(name, 3000));
+    let mut c = broker("c", &name_server, "");
+    c.boot();
+    eventually("it has the catalog", || catalog(&c).0.groups.len() == 3);
+    assert!(catalog(&c) == catalog(&a) && catalog(&c).0.topics.len() == 3);
+    assert_eq!(c.connect().leaders("v"), [1, 2].repeat(1500));
+}

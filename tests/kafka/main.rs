@@ -10,5 +10,6 @@ mod group_rights;
 mod groups;
 mod member;
 mod tools;
+mod topic_rights;
 mod topics;
 mod upgrades;

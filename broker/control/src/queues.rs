@@ -144,6 +144,12 @@ impl Queues {
         self.ask_index(queue.log, Instant::now() + REBUILD_TIMEOUT, command).await
     }
 
+    /// The size of a queue's messages, judged by its newest.
+    pub async fn estimate_bytes(&self, queue: QueueRef) -> Result<u64, Error> {
+        let command = |reply| LogCommand::EstimateBytes(queue.id, reply);
+        self.ask_index(queue.log, Instant::now() + REBUILD_TIMEOUT, command).await
+    }
+
     /// Up to `count` entries of a queue's index.
     pub async fn index_entries(
         &self,

@@ -11,9 +11,9 @@ use ringmq_cluster::progress::DeliveryState;
 use ringmq_cluster::stats::Backlog;
 use ringmq_replication::{AckPolicy, LogProgress, Offsets};
 use ringmq_store::{
-    AppendError, Bounds, CheckBack, DamagedFrames, EpochHistory, FrameCheck, GroupId, HeldCounts,
-    HeldScan, Hold, KeySearch, LogId, LostMessages, Miss, PhysicalOffset, Position, PositionSearch,
-    QueueId, QueueOffset, SegmentSummary, TaskDone, TimerCount, TimerId,
+    ActiveProducer, AppendError, Bounds, CheckBack, DamagedFrames, EpochHistory, FrameCheck,
+    GroupId, HeldCounts, HeldScan, Hold, KeySearch, LogId, LostMessages, Miss, PhysicalOffset,
+    Position, PositionSearch, QueueId, QueueOffset, SegmentSummary, TaskDone, TimerCount, TimerId,
 };
 
 use crate::group_state::Resent;
@@ -82,6 +82,12 @@ pub enum LogCommand<F> {
         queue: QueueId,
         unix_millis: i64,
         reply: Reply<Result<QueueOffset, Miss<F>>>,
+    },
+    EstimateBytes(QueueId, Reply<Result<u64, Miss<F>>>),
+    Producers {
+        queue: QueueId,
+        limit: usize,
+        reply: Reply<Vec<ActiveProducer>>,
     },
     /// Up to `count` entries. There may be more if it gives any.
     IndexEntries {

@@ -60,9 +60,9 @@ pub use format::held::Hold;
 pub use format::metadata::GroupStateKey;
 pub use ids::{GroupId, LogId, Now, PhysicalOffset, Position, QueueId, QueueOffset};
 pub use log::{
-    AckStatus, Candidate, ChangedRow, CheckBack, DirectWrites, Fetched, FetchedBatches, HeldCounts,
-    HeldMessage, HeldScan, Limits, Log, LogSlice, LostMessages, Mismatch, SegmentSummary, Stored,
-    TimeBound, TimerCount, Trimmed, Tuning, Work,
+    AckStatus, ActiveProducer, Candidate, ChangedRow, CheckBack, DirectWrites, Fetched,
+    FetchedBatches, HeldCounts, HeldMessage, HeldScan, Limits, Log, LogSlice, LostMessages,
+    Mismatch, SegmentSummary, Stored, TimeBound, TimerCount, Trimmed, Tuning, Work,
 };
 pub use log_dir::{Flush, OpenMode};
 pub use os_disk::{OsDisk, Space, lock_folders};

@@ -355,6 +355,11 @@ impl Retention {
         self.state.borrow().volumes.iter().map(disk).collect()
     }
 
+    /// Which of the [`disks`](Self::disks) has each log's segments.
+    pub fn disks_of_logs(&self) -> BTreeMap<LogId, usize> {
+        self.state.borrow().logs.iter().map(|log| (log.view.id, log.view.volumes[0])).collect()
+    }
+
     pub(crate) fn report(&self, stats: &mut BrokerStats) {
         let logs = &self.state.borrow().logs;
         let segments = || logs.iter().flat_map(|log| &log.view.segments);

@@ -89,6 +89,10 @@ impl<D: Disk> Shard<D> {
             C::OffsetAt { queue, unix_millis, reply } => {
                 send(reply, log.offset_by_time(queue, unix_millis, TimeBound::Lower));
             }
+            C::EstimateBytes(queue, reply) => send(reply, log.estimate_bytes(queue)),
+            C::Producers { queue, limit, reply } => {
+                send(reply, log.producers(queue).take(limit).collect())
+            }
             C::IndexEntries { queue, from, count, reply } => {
                 send(reply, index_entries(log, queue, from, count, now));
             }

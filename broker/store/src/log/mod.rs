@@ -15,6 +15,7 @@ mod cache;
 mod commit;
 mod copying;
 mod damage;
+mod describe;
 mod dropped;
 mod encode;
 mod flusher;
@@ -45,6 +46,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use copying::{ChangedRow, LogSlice, Mismatch, Trimmed};
+pub use describe::ActiveProducer;
 pub use held::CheckBack;
 pub use held_scan::{HeldMessage, HeldScan};
 pub use read::{Candidate, Fetched, Limits, TimeBound};

@@ -9,7 +9,7 @@ use ringmq_net::ConnectionId;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::{spawn_blocking, spawn_local};
 
-use super::admin::{self, cluster, configs, create, delete, metadata};
+use super::admin::{self, cluster, configs, create, delete, metadata, partitions};
 use super::groups::Coordinator;
 use super::offsets;
 use super::{Asker, Event};
@@ -109,7 +109,10 @@ impl Service {
                 answer(asker, body, |it| configs::alter(control, asker, it)).await
             }
             ApiKey::DescribeLogDirs => {
-                answer(asker, body, |it| cluster::describe_log_dirs(control, asker, it)).await
+                answer(asker, body, |it| partitions::describe_log_dirs(control, asker, it)).await
+            }
+            ApiKey::DescribeProducers => {
+                answer(asker, body, |it| partitions::describe_producers(control, asker, it)).await
             }
             ApiKey::DescribeClientQuotas => {
                 answer(asker, body, |it| cluster::describe_client_quotas(control, asker, it)).await

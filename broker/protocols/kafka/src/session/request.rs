@@ -41,7 +41,10 @@ pub(super) struct Request<'a> {
 fn budget_for(key: ApiKey) -> Budget {
     match key {
         ApiKey::JoinGroup | ApiKey::SyncGroup => Budget::Relays,
-        ApiKey::ListGroups | ApiKey::DescribeConfigs => Budget::Bulky,
+        ApiKey::ListGroups
+        | ApiKey::DescribeConfigs
+        | ApiKey::DescribeLogDirs
+        | ApiKey::DescribeProducers => Budget::Bulky,
         _ => Budget::Control,
     }
 }

@@ -6,13 +6,12 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::delete_acls_response::DeleteAclsFilterResult;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
-use kafka_protocol::messages::describe_log_dirs_response::DescribeLogDirsResult;
 use kafka_protocol::messages::{
     BrokerId, CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse,
     DescribeAclsRequest, DescribeAclsResponse, DescribeClientQuotasRequest,
     DescribeClientQuotasResponse, DescribeClusterRequest, DescribeClusterResponse,
-    DescribeLogDirsRequest, DescribeLogDirsResponse, InitProducerIdRequest, InitProducerIdResponse,
-    ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
+    InitProducerIdRequest, InitProducerIdResponse, ListPartitionReassignmentsRequest,
+    ListPartitionReassignmentsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
 use ringmq_access::Actions;
@@ -89,24 +88,6 @@ pub(in crate::control) async fn init_producer_id(
             response.with_producer_id((((high ^ low) >> 1) as i64).into())
         }
     }
-}
-
-/// Partitions share a log's files and have no size of their own, so none is listed.
-pub(in crate::control) async fn describe_log_dirs(
-    control: &Control,
-    asker: &Asker,
-    _: DescribeLogDirsRequest,
-) -> DescribeLogDirsResponse {
-    if let Err(refusal) = rights::demand_on_cluster(control, asker, Actions::GET) {
-        return DescribeLogDirsResponse::default().with_error_code(refusal.code());
-    }
-    let disks = control.retention.disks().into_iter().map(|disk| {
-        DescribeLogDirsResult::default()
-            .with_total_bytes((disk.used_bytes + disk.free_bytes) as i64)
-            .with_usable_bytes(disk.free_bytes as i64)
-            .with_log_dir(text(disk.path))
-    });
-    DescribeLogDirsResponse::default().with_results(disks.collect())
 }
 
 /// No partition ever moves.

@@ -5,6 +5,7 @@ pub(super) mod configs;
 pub(super) mod create;
 pub(super) mod delete;
 pub(super) mod metadata;
+pub(super) mod partitions;
 mod placement;
 mod rights;
 
