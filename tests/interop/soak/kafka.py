@@ -17,7 +17,7 @@ from harness.kafka.client import Config, Consumer, KafkaClient, Producer
 from harness.kafka.model import Position, Record
 from harness.model import ClientError
 from soak import probe
-from soak.history import Commit, Entry, Step
+from soak.history import Commit, Entry, Interlude, Step
 from soak.workload import CHUNK, Workload
 
 ALERT: Config = {"request.timeout.ms": 500, "batch.size": 300, "linger.ms": 0}
@@ -37,6 +37,12 @@ class KafkaWorkload(Workload):
         super().__init__(cluster, driver)
         self._members: list[Consumer] = []
         self._commit_serials = itertools.count()
+
+    def await_progress(self) -> Interlude:
+        """Also waits until each queue has had a new commit."""
+        marks = [(steps, len(steps)) for steps in self.history.commits.values()]
+        self._await("commits", lambda: all(len(steps) > mark + 2 for steps, mark in marks))
+        return super().await_progress()
 
     def _open_senders(self) -> list[Callable[[], None]]:
         client = self._client

@@ -53,3 +53,10 @@ def test_the_checker_catches_a_master_that_acknowledges_too_early(home: Path) ->
     # Whether the consumer misses any depends on where it was. All else must hold even here.
     expected = {Rule.LOST, Rule.VANISHED, Rule.AMBIGUOUS}
     assert broken - {Rule.UNCONSUMED} == expected, summary(outcome, violations)
+
+
+def test_the_checker_catches_a_broker_that_never_syncs(home: Path) -> None:
+    outcome = crashes(home, SEED, 2, KafkaWorkload, power=True, synced=False)
+    violations = check(outcome.history)
+    broken = {violation.rule for violation in violations}
+    assert broken >= {Rule.LOST, Rule.COMMIT_LOST}, summary(outcome, violations)
