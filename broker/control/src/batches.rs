@@ -1,5 +1,6 @@
 //! Looking into Kafka's batches: for a record by its own time, its physical offset or its key.
 
+use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 
 use ringmq_records::batch::{Batch, BatchRecord};
@@ -79,15 +80,16 @@ pub(crate) struct QueueRecords {
 }
 
 impl QueueRecords {
-    /// The records that are `wanted`, by their offsets and properties. Returns the batch's plain size too.
+    /// The last `most` records that are `wanted`, by their offsets and properties. Returns the batch's
+    /// plain size too.
     pub(crate) fn of(
         &self,
         stored: &StoredBatch,
-        inflater: &mut Inflater,
+        (inflater, most): (&mut Inflater, usize),
         mut wanted: impl FnMut(&BatchRecord<'_>, QueueOffset, &[u8]) -> bool,
-    ) -> Result<(Vec<Vec<u8>>, usize), SearchError> {
+    ) -> Result<(VecDeque<Vec<u8>>, usize), SearchError> {
         let (topic, mut properties, mut records) =
-            (name::alias(&self.topic), Vec::new(), Vec::new());
+            (name::alias(&self.topic), Vec::new(), VecDeque::new());
         let physical_offset = PhysicalOffset { log: self.log, position: stored.position }.pack();
         let bytes = each_record(stored, inflater, |record, offset| {
             let (base_offset, stored_at) =
@@ -103,7 +105,8 @@ impl QueueRecords {
             if wanted(record, offset, &properties) {
                 let mut bytes = Vec::new();
                 self.source.encode(&place, record, &properties, &mut bytes);
-                records.push(bytes);
+                records.push_back(bytes);
+                records.drain(..records.len().saturating_sub(most));
             }
         })?;
         Ok((records, bytes))
@@ -115,25 +118,34 @@ impl QueueRecords {
         &self,
         scan: &QueueScan<impl DiskFile>,
         (key, times): (&str, &RangeInclusive<i64>),
-        (max_records, max_read): (usize, usize),
+        (max_records, max_bytes, max_read): (usize, usize, usize),
     ) -> Result<(Vec<Vec<u8>>, Option<i64>), SearchError> {
         let (mut found, mut read) = (Vec::new(), 0);
         let (mut inflater, mut verified) = (Inflater::default(), Range::default());
         for entry in scan.batches_between(*times.start(), *times.end()) {
             let entry = entry?;
-            if found.len() >= max_records {
+            if found.len() >= max_records || found.iter().map(Vec::len).sum::<usize>() >= max_bytes
+            {
                 break;
             } else if read > max_read {
                 return Ok((found, Some(entry.stored_at())));
             }
             let Some(stored) = scan.read_batch(&entry, &mut verified)? else { continue };
-            let (records, bytes) = self.of(&stored, &mut inflater, |_, offset, properties| {
-                let terms = IndexTerms::of(properties);
-                offset >= scan.bounds.min
-                    && terms.keys.into_iter().chain(terms.each_key()).any(|it| it == key.as_bytes())
-            })?;
+            let (records, bytes) = self.of(
+                &stored,
+                (&mut inflater, max_records - found.len()),
+                |_, offset, properties| {
+                    let terms = IndexTerms::of(properties);
+                    offset >= scan.bounds.min
+                        && terms
+                            .keys
+                            .into_iter()
+                            .chain(terms.each_key())
+                            .any(|it| it == key.as_bytes())
+                },
+            )?;
             read += bytes;
-            found.extend(records.into_iter().rev().take(max_records - found.len()));
+            found.extend(records.into_iter().rev());
         }
         Ok((found, None))
     }

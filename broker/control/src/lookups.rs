@@ -1,27 +1,27 @@
 //! Reading messages from the disk: by key, by physical offset, and to verify them.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringmq_engine::{Error, ErrorKind, LogCommand, Reply};
+use ringmq_engine::{Error, ErrorKind, LogCommand, QueueRef, Reply};
 use ringmq_reactor::{File, FileRange};
+use ringmq_records::compression::Inflater;
+use ringmq_records::convert::Source;
+use ringmq_records::properties::{self, UNIQ_KEY};
 use ringmq_records::{Record, name};
-use ringmq_store::{KeySearch, LogId, PhysicalOffset, PositionSearch, QueueId, SearchError};
+use ringmq_store::{
+    KeySearch, LogId, PhysicalOffset, PositionSearch, QueueId, SearchError, StoredBatch,
+};
 use tokio::sync::Semaphore;
 
 use crate::batches::{self, QueueRecords, Timed};
 use crate::catalog_index::CatalogIndex;
 use crate::queues::{REBUILD_CHECK, REBUILD_TIMEOUT};
 use crate::shared::{Shared, blocking};
-use ringmq_engine::QueueRef;
-use ringmq_records::compression::Inflater;
-use ringmq_records::convert::Source;
-use ringmq_records::properties::{self, UNIQ_KEY};
-use ringmq_store::StoredBatch;
-use std::net::SocketAddr;
-use std::rc::Rc;
 
 /// Look-ups that may wait for the disk at the same time.
 const CONCURRENT_LOOKUPS: usize = 4;
@@ -85,13 +85,11 @@ impl Lookups {
             records.extend(self.search(log, prepare, run).await?);
             keep_newest(&mut records, max_records, max_bytes);
         }
-        match unsearched.filter(|_| records.is_empty()) {
-    Some(time) => Err(ErrorKind::Other.because(format!(
-        "Kafka's keys are not indexed, and no record since {time} (in Unix milliseconds) has \
-                 this one; search again, up to that time"
-    ))),
-    None => Ok(records),
-}
+        let Some(time) = unsearched.filter(|_| records.is_empty()) else { return Ok(records) };
+        Err(ErrorKind::Other.because(format!(
+            "Kafka's keys are not indexed, and no record since {time} (in Unix milliseconds) has \
+             this one; search again, up to that time"
+        )))
     }
 
     /// Also gives the latest store time that it has left out, if the batches were too many to read.
@@ -103,6 +101,10 @@ impl Lookups {
         let Some(topic) = self.shared.catalog().topic(query.topic).cloned() else {
             return Ok((records, None));
         };
+        // A store that has never had a batch pays nothing for each queue.
+        if !self.shared.ask(LogId::CATALOG, LogCommand::Status).await?.may_have_batches {
+            return Ok((records, None));
+        }
         if let Some(offset) = self.source.physical_offset_of(query.key) {
             let is_asked = |bytes: &Vec<u8>| {
                 Record::parse(bytes).is_ok_and(|it| {
@@ -120,7 +122,8 @@ impl Lookups {
             let queue =
                 QueueRecords { source: self.source, log, topic: topic.name().into(), number };
             let (key, times) = (query.key.to_owned(), query.store_times.clone());
-            let limits = (query.max_records, MAX_SEARCHED_BYTES / topic.queues.len());
+            let limits =
+                (query.max_records, query.max_bytes, MAX_SEARCHED_BYTES / topic.queues.len());
             let run = move |scan| queue.by_key(&scan, (&key, &times), limits);
             let (found, stopped_at) =
                 self.search(log, |reply| LogCommand::ScanQueue(id, reply), run).await?;
@@ -155,10 +158,10 @@ impl Lookups {
             QueueRecords { source: self.source, log: at.log, topic: topic.name().into(), number };
         let delta = (at.position - stored.position) as i64;
         let found = blocking(move || {
-            records.of(&stored, &mut Inflater::default(), |it, _, _| it.delta == delta)
+            records.of(&stored, (&mut Inflater::default(), 1), |it, _, _| it.delta == delta)
         })
         .await?;
-        Ok(found.map_err(|error| self.search_failed(at.log, &error))?.0.pop())
+        Ok(found.map_err(|error| self.search_failed(at.log, &error))?.0.pop_back())
     }
 
     /// The record at a packed physical offset, which consumers can have been given.

@@ -275,6 +275,8 @@ pub struct LogStatus {
     /// Reads are answered, as no tail is about to be cut.
     pub is_established: bool,
     pub is_writing: bool,
+    /// The store has the format that Kafka's batches need.
+    pub may_have_batches: bool,
     pub unsynced_bytes: u64,
     pub verified_bytes: u64,
     pub open_transactions: usize,

@@ -23,6 +23,8 @@ const MAX_OPEN_BATCHES: usize = 256;
 const MAX_OPEN_BYTES: usize = 8 << 20;
 /// The most of RocketMQ's records that one fetch converts: about half a millisecond's work.
 const MAX_CONVERTED_BYTES: usize = 1 << 20;
+/// A read that passes over records opens no further batch after so many bytes of them.
+const MAX_PASSED_BYTES: usize = 4 << 20;
 /// A first guess at their size, so that a small fetch does not look far ahead in the index.
 const USUAL_RECORD_BYTES: usize = 256;
 
@@ -79,7 +81,8 @@ impl Converter {
     ) -> Result<Fetched, Miss<D::File>> {
         let mut fetched = Fetched { next: from, messages: 0, bytes: 0, batch_end: None };
         let (topic, mut spent, mut is_full) = (name::alias(topic.name()), 0, false);
-        while !is_full {
+        let mut passed = 0;
+        while !is_full && passed < MAX_PASSED_BYTES {
             let mut open = match self.open_batch(log, queue.id, fetched.next, now) {
                 Ok(Some(open)) => open,
                 Err(miss) if fetched.next == from => return Err(miss),
@@ -133,6 +136,7 @@ impl Converter {
                 self.keep(open);
                 break;
             }
+            passed += plain.len();
             self.recycle(open.bytes);
         }
         Ok(fetched)

@@ -42,3 +42,38 @@ impl Spoken {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_bytes_of_each_protocol_name_it() {
+        let openings: [(&[u8], _); 9] = [
+            (b"\0\0\0\x86\0\0\0\x82{\"code\":105", Spoken::RocketMq),
+            (b"\0\0\0\x26\x01\0\0\x22\0\x69", Spoken::RocketMq),
+            (b"\0\0\0\x24\0\x12\0\x03\0\0\0\x01", Spoken::Kafka),
+            (b"\0\0\0\x14\0\x03\0\0\0\0\0\0", Spoken::Kafka),
+            (b"\0\0\0\x14\0\x11\0\x01\0\0\0\0", Spoken::Kafka),
+            (b"GET /metrics HTTP/1.1", Spoken::Http),
+            (b"DELETE / HTTP/1.1", Spoken::Http),
+            (b"PRI * HTTP/2.0", Spoken::Grpc),
+            (b"AMQP\0\0\x09\x01", Spoken::Amqp),
+        ];
+        for (bytes, spoken) in openings {
+            assert_eq!(Spoken::guess(bytes), Some(spoken));
+            let is_wrong = |len| Spoken::guess(&bytes[..len]).is_some_and(|it| it != spoken);
+            assert!(!(0..bytes.len()).any(is_wrong), "a part of {bytes:?} is mistaken");
+        }
+    }
+
+    #[test]
+    fn noise_and_tls_are_no_protocol() {
+        let (mut rng, mut bytes) = (fastrand::Rng::with_seed(1), [0; 16]);
+        for _ in 0..10_000 {
+            rng.fill(&mut bytes);
+            assert_eq!(Spoken::guess(&bytes[..rng.usize(..=16)]), None);
+        }
+        assert_eq!(Spoken::guess(b"\x16\x03\x01\x02\0\x01\0\x01\xFC\x03"), None);
+    }
+}

@@ -1,7 +1,7 @@
 //! Collecting the messages for one lease request from the queues of one log, and leasing them.
 
 use ringmq_records::{Record, properties, record};
-use ringmq_store::{Candidate, Disk, DiskFile, Extent, Limits, Miss, Now, QueueOffset};
+use ringmq_store::{Candidate, Disk, DiskFile, Extent, Fetched, Limits, Miss, Now, QueueOffset};
 
 use super::scan::LeaseScan;
 use super::table::{Lease, LeaseTable};
@@ -9,7 +9,6 @@ use crate::conversion::{Converter, NamedQueue};
 use crate::filter::Filter;
 use crate::log::Log;
 use crate::output::Leased;
-use ringmq_store::Fetched;
 
 /// A batch acknowledgement has a bit for each offset from a response's first.
 const MAX_OFFSET_SPREAD: u64 = 4096;

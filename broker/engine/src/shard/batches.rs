@@ -2,7 +2,7 @@
 
 use ringmq_cluster::replicas::ReplicationMode;
 use ringmq_records::batch::Batch;
-use ringmq_store::{AckStatus, AppendError, Disk, Miss};
+use ringmq_store::{AckStatus, AppendError, Disk, FetchedBatches, Miss};
 
 use super::Shard;
 use super::query::Step;
@@ -14,7 +14,6 @@ use crate::op::{Fetch, Query};
 use crate::outbox::Hop;
 use crate::output::{FetchResult, Output};
 use crate::waiting::{Reason, Watcher};
-use ringmq_store::FetchedBatches;
 
 impl<D: Disk> Shard<D> {
     /// The batch must have been validated. See [`Append`](crate::Append) for `acks` and `is_light`.

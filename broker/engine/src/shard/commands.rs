@@ -235,6 +235,7 @@ fn status<D: Disk>(log: &Log<D>) -> LogStatus {
         writable: log.check_writable(),
         write_error: log.write_error().cloned(),
         is_established: log.is_established(),
+        may_have_batches: log.format() >= ringmq_store::FORMAT,
         is_writing: log.is_writing(),
         unsynced_bytes: log.end() - log.synced_to(),
         verified_bytes: log.verified_bytes(),

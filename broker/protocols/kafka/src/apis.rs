@@ -51,7 +51,7 @@ const SERVED: &[(ApiKey, i16, i16)] = &[
 /// Lower versions carry a format of messages that Kafka 4 has dropped too.
 const LOWEST_PRODUCE: i16 = 3;
 
-pub(crate) fn is_served(key: ApiKey, version: i16) -> bool {
+pub fn is_served(key: ApiKey, version: i16) -> bool {
     let has = |&(known, min, max)| known == key && (min..=max).contains(&version);
     SERVED.iter().any(has) && (key != ApiKey::Produce || version >= LOWEST_PRODUCE)
 }

@@ -15,4 +15,5 @@ mod session;
 mod validation;
 pub mod wire;
 
+pub use apis::is_served;
 pub use session::{Context, Sessions};

@@ -11,6 +11,8 @@ use crate::wire::produce::{Item, ProduceRequest};
 
 /// What all batches of one request may inflate to.
 const MAX_REQUEST_BYTES: usize = 16 * MAX_INFLATED_BYTES;
+/// Setting a decoder up costs about as much as so many bytes.
+const LEAST_COST: usize = 1024;
 
 /// One for each partition of a request, in order, once they are known.
 pub type Verdicts = Arc<OnceLock<Vec<Result<Validated, BatchError>>>>;
@@ -27,15 +29,35 @@ pub(crate) fn only_batch(records: &[u8]) -> Result<Batch<'_>, BatchError> {
     }
 }
 
-/// The request must have been parsed before. Blocks.
+/// Validates a batch that may inflate to what is `left`, and takes its cost from that.
+#[inline]
+pub(crate) fn validate(
+    batch: Batch<'_>,
+    inflater: &mut Inflater,
+    left: &mut usize,
+) -> Result<Validated, BatchError> {
+    if batch.codec()?.is_none() {
+        return batch.validate(inflater, 0);
+    } else if *left == 0 {
+        return Err(BatchError::InflatesPast(0));
+    }
+    inflater.release();
+    let verdict = batch.validate(inflater, MAX_INFLATED_BYTES.min(*left));
+    *left = left.saturating_sub(inflater.written().max(LEAST_COST));
+    verdict
+}
+
+/// The request must have been parsed before. Blocks, but not once its connection has closed.
 pub(crate) fn validate_all(head: Head, body: &[u8], verdicts: &Verdicts) {
     let (mut inflater, mut all, mut left) = (Inflater::default(), Vec::new(), MAX_REQUEST_BYTES);
     ProduceRequest::parse(head, body).expect("it has been parsed").for_each(|item| {
         if let Item::Partition { records, .. } = item {
-            let limit = left.min(MAX_INFLATED_BYTES);
-            inflater.release();
-            all.push(only_batch(records).and_then(|batch| batch.validate(&mut inflater, limit)));
-            left = left.saturating_sub(inflater.last().len());
+            if Arc::strong_count(verdicts) == 1 {
+                left = 0;
+            }
+            all.push(
+                only_batch(records).and_then(|batch| validate(batch, &mut inflater, &mut left)),
+            );
         }
     });
     let _ = verdicts.set(all);

@@ -51,9 +51,9 @@ impl<'a> Records<'a> {
         let mut record = Reader(nullable(&mut self.rest)??);
         let _attributes = record.u8()?;
         let timestamp = self.base_timestamp.wrapping_add(record.zigzag()?);
-        let delta = record.zigzag()?;
+        let delta = int(&mut record)?;
         let (key, value) = (nullable(&mut record)?, nullable(&mut record)?);
-        let count = u64::try_from(record.zigzag()?).ok()?;
+        let count = u64::try_from(int(&mut record)?).ok()?;
         let headers = Headers(record);
         let mut checked = headers.clone();
         (0..count).try_for_each(|_| checked.next().map(drop))?;
@@ -80,8 +80,15 @@ impl<'a> Iterator for Records<'a> {
 /// Bytes that follow their length, which is -1 for null.
 #[inline(always)]
 fn nullable<'a>(reader: &mut Reader<'a>) -> Option<Option<&'a [u8]>> {
-    match reader.zigzag()? {
+    match int(reader)? {
         -1 => Some(None),
         len => reader.take(len.try_into().ok()?).map(Some),
     }
+}
+
+/// Java's client fails on a 32-bit number that is padded to more than five bytes.
+#[inline(always)]
+fn int(reader: &mut Reader<'_>) -> Option<i64> {
+    let before = reader.0.len();
+    reader.zigzag().filter(|_| before - reader.0.len() <= 5)
 }

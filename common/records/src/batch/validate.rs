@@ -1,7 +1,7 @@
 //! Checking a batch that a producer has sent, so that every consumer can read what is stored.
 
-use super::{Batch, CONTROL, CRC_AT, TRANSACTIONAL, checksum};
-use crate::compression::Inflater;
+use super::{Batch, CONTROL, CRC_AT, HEADER_BYTES, TRANSACTIONAL, checksum};
+use crate::compression::{self, Codec, Inflater};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
@@ -11,7 +11,9 @@ pub enum BatchError {
     /// It is as its producer made it, and wrong.
     #[error("the batch is invalid: {0}")]
     Invalid(&'static str),
-    #[error("the batch inflates to more than {0} bytes; send smaller batches")]
+    #[error(
+        "the batch inflates to more than the {0} bytes that are left for it; send smaller batches"
+    )]
     InflatesPast(usize),
     #[error("a producer may not claim LogAppendTime; set message.timestamp.type on the topic")]
     ClaimsAppendTime,
@@ -40,6 +42,11 @@ impl Batch<'_> {
         }
         self.check_header()?;
         let plain = self.inflate(inflater, limit)?;
+        if self.codec()? == Some(Codec::Lz4)
+            && compression::has_linked_blocks(&self.bytes[HEADER_BYTES..])
+        {
+            return Err(BatchError::Invalid("its LZ4 blocks are linked; make them independent"));
+        }
         let (mut count, mut max_timestamp) = (0, -1);
         for record in self.records(plain) {
             let record = record?;

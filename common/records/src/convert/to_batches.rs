@@ -30,13 +30,15 @@ pub fn to_batches(
 ) -> Option<Converted> {
     let (mut records, mut converted) =
         (record::iter(records).map_while(Result::ok).peekable(), None);
-    let mut is_full = false;
+    // A body that fails to inflate leaves as it is, but has cost as much as a large one.
+    let (mut is_full, mut wasted) = (false, 0);
     while let Some(first) = records.peek().copied().filter(|_| !is_full) {
         let (start, mut next) = (out.len(), first.queue_offset());
         let mut builder = BatchBuilder::new(out, None);
         while let Some(record) = records.next_if(|it| {
             (it.queue_offset(), it.store_timestamp()) == (next, first.store_timestamp())
         }) {
+            inflater.release();
             let body = match Codec::of_body(record.sys_flag()) {
                 Ok(None) => Ok(record.body()),
                 Ok(Some(codec)) => inflater.inflate(codec, record.body(), MAX_INFLATED_BYTES),
@@ -45,11 +47,13 @@ pub fn to_batches(
             let most = body.map_or(record.body().len(), <[u8]>::len)
                 + 2 * record.properties().len()
                 + OVERHEAD_BYTES;
-            is_full = converted.is_some() && start + builder.bytes() + most > max_bytes;
+            is_full = converted.is_some() && start + builder.bytes() + most + wasted > max_bytes;
             if is_full {
                 break;
             }
+            let has_failed = body.is_err();
             push(&mut builder, &record, body.ok());
+            wasted += if has_failed { inflater.written() } else { 0 };
             next = next.wrapping_add(1);
             let messages = converted.map_or(0, |it: Converted| it.messages) + 1;
             converted = Some(Converted { messages, next });

@@ -17,7 +17,7 @@ use kafka_protocol::messages::{
 };
 use ringmq_access::{Actions, Kind};
 use ringmq_control::Control;
-use ringmq_engine::{LogCommand, QueueRef};
+use ringmq_engine::{Error, LogCommand, QueueRef};
 use ringmq_store::QueueOffset;
 
 use super::Asker;
@@ -34,9 +34,27 @@ const EARLIEST_LOCAL: i64 = -4;
 /// The last offset in tiered storage.
 const LATEST_TIERED: i64 = -5;
 
+/// What all topics of a request share.
+struct Asking<'a> {
+    control: &'a Control,
+    asker: &'a Asker,
+    established: Result<(), Error>,
+}
+
+impl<'a> Asking<'a> {
+    async fn begin(control: &'a Control, asker: &'a Asker) -> Self {
+        // A log that may yet be cut could give an end that then goes back. A slave gives none.
+        let established = match control.shared.is_copy {
+            true => Ok(()),
+            false => control.queues.await_established().await,
+        };
+        Self { control, asker, established }
+    }
+}
+
 /// Serves the partitions of one topic, each of which `place` gives the number and leader epoch of.
 async fn each_partition<P, T>(
-    (control, asker): (&Control, &Asker),
+    Asking { control, asker, established }: &Asking<'_>,
     (topic, actions): (&str, Actions),
     asked: &[P],
     place: impl Fn(&P) -> (i32, i32),
@@ -46,8 +64,6 @@ async fn each_partition<P, T>(
     let topic = asker
         .demand(actions, Kind::Topic, &stored)
         .and_then(|()| partitions::topic(&view, &stored));
-    // A log that may yet be cut could give an end that then goes back.
-    let established = control.queues.await_established().await;
     let serve = async |asked| {
         let (partition, epoch) = place(asked);
         let queue = topic
@@ -71,13 +87,14 @@ pub(super) async fn list(
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
     let (mut response, version) = (ListOffsetsResponse::default(), asker.head.version);
+    let asking = Asking::begin(control, asker).await;
     for topic in request.topics {
         let mut numbers = Vec::from_iter(topic.partitions.iter().map(|it| it.partition_index));
         numbers.sort_unstable();
         let is_repeated =
             |number| numbers.get(numbers.partition_point(|&it| it < number) + 1) == Some(&number);
         let answers = each_partition(
-            (control, asker),
+            &asking,
             (&topic.name, Actions::SUB | Actions::PUB | Actions::GET),
             &topic.partitions,
             |it| (it.partition_index, it.current_leader_epoch),
@@ -140,9 +157,10 @@ pub(super) async fn of_epochs(
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
     let mut response = OffsetForLeaderEpochResponse::default();
+    let asking = Asking::begin(control, asker).await;
     for topic in request.topics {
         let answers = each_partition(
-            (control, asker),
+            &asking,
             (&topic.topic, Actions::SUB | Actions::PUB | Actions::GET),
             &topic.partitions,
             |it| (it.partition, it.current_leader_epoch),
@@ -177,10 +195,11 @@ pub(super) async fn delete_records(
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
     let mut response = DeleteRecordsResponse::default();
+    let asking = Asking::begin(control, asker).await;
     for topic in request.topics {
         let stored = asker.stored(&topic.name).into_owned();
         let answers = each_partition(
-            (control, asker),
+            &asking,
             (&topic.name, Actions::DELETE),
             &topic.partitions,
             |it| (it.partition_index, -1),

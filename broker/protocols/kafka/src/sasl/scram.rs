@@ -128,3 +128,58 @@ impl Challenge {
         Ok(is_proved.then(|| format!("v={}", BASE64.encode(own))))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ringmq_config::BrokerConfig;
+
+    use super::*;
+
+    // The exchange of RFC 7677, section 3.
+    const FIRST: &str = "n,,n=user,r=rOprNGfwEbeRWgbNEkqO";
+    const NONCE: &str = "rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
+    const SALT: &str = "W22ZaJ0SNY7soEsUEjb6gQ==";
+    const PROOF: &str = "dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=";
+    const SIGNATURE: &str = "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=";
+
+    #[test]
+    fn the_proof_of_the_rfc_holds_and_no_other_does() {
+        let mut config = BrokerConfig::dev("store".as_ref(), 0, ([127, 0, 0, 1], 1).into());
+        config.access.first_user = Some(("user".into(), Secret::new("pencil")));
+        let rules = Rules::new(&config, None, &Default::default(), std::iter::empty());
+        let (user, hash, mut keys) = (rules.user("user"), Hash::Sha256, ScramKeys::default());
+
+        // The RFC's salt and nonce take the place of the random ones.
+        let (salt, mut salted) = (BASE64.decode(SALT).unwrap(), vec![0; 32]);
+        pbkdf2::derive(hash.algorithms().1, ITERATIONS, &salt, b"pencil", &mut salted);
+        keys.0.insert((hash, "user".into()), (Secret::new("pencil"), salted));
+        let (made, reply) = Challenge::new(hash, FIRST, &keys).unwrap();
+        let transcript = made.transcript.replace(&reply, &format!("r={NONCE},s={SALT},i=4096"));
+        let challenge = Challenge { nonce: NONCE.into(), transcript, ..made };
+
+        let last = format!("c=biws,r={NONCE},p={PROOF}");
+        assert_eq!(challenge.verify(&last, user, &mut keys), Ok(Some(SIGNATURE.into())));
+        assert_eq!(challenge.verify(&last, None, &mut keys), Ok(None));
+        for at in 0..last.len() {
+            let changed = format!("{}#{}", &last[..at], &last[at + 1..]);
+            let swapped = format!("{}B{}", &last[..at], &last[at + 1..]);
+            for token in [&changed, &swapped, &last[..at]] {
+                assert!(
+                    !matches!(challenge.verify(token, user, &mut keys), Ok(Some(_))),
+                    "{token}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_first_message_names_one_user_and_binds_no_channel() {
+        let name =
+            |first| Challenge::new(Hash::Sha512, first, &ScramKeys::default()).map(|it| it.0.name);
+        assert_eq!(name("y,a=a=2C=3D2C,n=a=2C=3D2C,r=1,more=2"), Ok("a,=2C".into()));
+        assert_eq!(name("n,a=root,n=ann,r=1"), Err(SaslError::OtherUser));
+        for first in ["", "n,,", "n,,n=ann", "n,,r=1,n=ann", "p=tls-unique,,n=ann,r=1"] {
+            assert_eq!(name(first), Err(SaslError::Malformed), "{first}");
+        }
+    }
+}

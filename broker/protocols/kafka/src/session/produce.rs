@@ -146,11 +146,9 @@ impl<'a> Request<'a> {
                 let number = scratch.verdicts.len();
                 let mut validate = |batch: Batch<'_>| match known.as_ref().and_then(|it| it.get()) {
                     Some(verdicts) => verdicts[number],
-                    None if batch.codec() == Ok(None) => batch.validate(&mut scratch.inflater, 0),
                     None => {
-                        scratch.inflater.release();
-                        let verdict = batch.validate(&mut scratch.inflater, inline_left);
-                        inline_left = inline_left.saturating_sub(scratch.inflater.last().len());
+                        let verdict =
+                            validation::validate(batch, &mut scratch.inflater, &mut inline_left);
                         is_too_much |= matches!(verdict, Err(BatchError::InflatesPast(_)));
                         verdict
                     }
@@ -339,7 +337,10 @@ impl<'a> Request<'a> {
         refusal: &Refusal,
     ) {
         let sequence = Batch::parse(records).ok().and_then(|batch| batch.sequence());
-        if let Some(sequence) = sequence.filter(|_| refusal.error.is_retriable()) {
+        // Java's client splits a batch that is too large, and sends the parts under the same numbers.
+        let will_return =
+            refusal.error.is_retriable() || refusal.error == ResponseError::MessageTooLarge;
+        if let Some(sequence) = sequence.filter(|_| will_return) {
             self.session.refused.insert(self.state.hash(partition), sequence);
         }
     }

@@ -24,6 +24,7 @@ pub struct Wanted {
 }
 
 /// The pieces of a request, in their order. A partition is of the topic before it.
+#[derive(Debug, PartialEq, Eq)]
 pub enum Item<'a> {
     Topic(TopicRef<'a>),
     Partition(i32, Wanted),

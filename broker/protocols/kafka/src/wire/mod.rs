@@ -4,6 +4,8 @@
 pub mod fetch;
 mod fields;
 pub mod produce;
+#[cfg(test)]
+mod tests;
 
 use bytes::Bytes;
 use fields::FieldReader;

@@ -54,9 +54,11 @@ struct Fetch {
     converted_bytes: usize,
     /// There is no room for more records.
     is_full: bool,
-    /// It has an error to tell, or has left records behind.
+    /// It has an error to tell, has left records behind, or its time is up.
     is_urgent: bool,
     has_waited: bool,
+    /// Its frame is being served, which comes before the turn's arrivals.
+    is_new: bool,
 }
 
 impl Fetching {
@@ -138,7 +140,8 @@ impl Request<'_> {
             Item::Forgotten(_) => {}
         });
         fetching.table.prune();
-        let size = fetching.table.size();
+        fetching.listed.shrink_to(fetching.table.partitions.capacity());
+        let size = fetching.table.footprint();
         self.state.table_size =
             self.state.table_size + size - std::mem::replace(&mut fetching.counted, size);
         parsed?;
@@ -161,6 +164,7 @@ impl Request<'_> {
             is_full: false,
             is_urgent: fetching.table.is_session_empty(),
             has_waited: false,
+            is_new: true,
         });
         Ok(None)
     }
@@ -199,9 +203,19 @@ impl Request<'_> {
         topic.found.as_ref().expect("it was just set").as_ref().map_err(|&code| code)
     }
 
-    /// Returns its code.
-    fn count_refusal(&self, refusal: &Refusal) -> i16 {
+    /// Returns a code that consumers expect: Java's fails for good on any other. A response has no
+    /// room for the message, so a log line says what the operator must mend.
+    fn count_refusal(&mut self, refusal: &Refusal) -> i16 {
+        use ResponseError::{KafkaStorageError, PolicyViolation, RequestTimedOut};
         self.shard.counters().refusals[refusal.cause() as usize].add(1);
-        refusal.code()
+        if matches!(refusal.error, KafkaStorageError | PolicyViolation | RequestTimedOut)
+            && self.state.warnings.allows(self.shard.now().instant)
+        {
+            tracing::warn!("a fetch of {} has failed: {}", self.session.address, refusal.message);
+        }
+        match refusal.error {
+            PolicyViolation | RequestTimedOut => ResponseError::ReplicaNotAvailable.code(),
+            _ => refusal.code(),
+        }
     }
 }

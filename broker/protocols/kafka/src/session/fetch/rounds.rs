@@ -1,6 +1,5 @@
 //! The rounds of reads that fill a fetch, and sharing its room among them.
 
-use kafka_protocol::ResponseError;
 use ringmq_engine::{Error, FetchResult, Op, Output, QueueRef, ReplyTo};
 use ringmq_reactor::File;
 use ringmq_store::Extent;
@@ -67,15 +66,18 @@ impl Request<'_> {
         let mut fetch = fetching.current.take().expect("it is ready");
         self.end_round(&mut fetching, &mut fetch);
         self.refresh_topics(&mut fetching);
+        fetch.is_urgent |= self.shard.now().instant >= fetch.until || !self.shard.is_serving();
         self.plan_round(&mut fetching, &mut fetch);
-        let is_over = self.shard.now().instant >= fetch.until || !self.shard.is_serving();
+        let is_new = std::mem::take(&mut fetch.is_new);
+        let is_done = fetch.is_urgent || fetch.is_full || fetch.bytes >= fetch.min_bytes;
         if !fetching.round.is_empty() {
             self.start_round(&fetching, &fetch);
             fetching.current = Some(fetch);
-        } else if is_over || fetch.is_urgent || fetch.is_full || fetch.bytes >= fetch.min_bytes {
+        } else if is_done && !is_new {
             self.respond_to_fetch(&mut fetching, &fetch);
         } else {
-            self.set_timer(fetch.until);
+            // The news of a record whose producer has had its answer may be in this thread's mailbox.
+            self.set_timer(if is_done { self.shard.now().instant } else { fetch.until });
             fetch.has_waited |= fetch.bytes > 0;
             fetching.current = Some(fetch);
         }
@@ -96,9 +98,14 @@ impl Request<'_> {
             let is_served =
                 partition.bytes > 0 && (fetch.is_urgent || fetch.bytes >= fetch.min_bytes);
             let waits = most_reads == 0 || may_convert && conversions == CONVERSIONS_IN_ROUND;
-            if is_served || if fetch.is_full { has_bounds } else { waits } {
+            if is_served || fetch.is_full && has_bounds {
                 postponed.push(key);
                 continue;
+            }
+            // Passing over all the rest in each round would take quadratic time.
+            if waits && !fetch.is_full {
+                fetching.table.push_first(key);
+                break;
             }
             let room = (partition.wanted.max_bytes.max(0) as usize).saturating_sub(partition.bytes);
             let op = ringmq_engine::Fetch {
@@ -191,7 +198,7 @@ impl Request<'_> {
                 Err(refusal) => {
                     // What it has read already goes out, and the next fetch meets the error.
                     if partition.bytes == 0 {
-                        partition.error = self.code_of_failed_read(&refusal);
+                        partition.error = self.count_refusal(&refusal);
                     }
                     fetch.is_urgent = true;
                     fetching.list(key);
@@ -233,15 +240,5 @@ impl Request<'_> {
             }
         }
         fetching.round = round;
-    }
-
-    /// A response has no room for the message, and a log line says what the operator must mend.
-    fn code_of_failed_read(&mut self, refusal: &Refusal) -> i16 {
-        if refusal.error == ResponseError::KafkaStorageError
-            && self.state.warnings.allows(self.shard.now().instant)
-        {
-            tracing::warn!("a fetch of {} has failed: {}", self.session.address, refusal.message);
-        }
-        self.count_refusal(refusal)
     }
 }

@@ -19,6 +19,8 @@ use crate::wire::fetch::Wanted;
 /// Partitions outside the session are kept while they are this few, since clients take out and
 /// put back each one whose records they are working on.
 const SPARE_PARTITIONS: usize = 1024;
+/// So many bytes of topics' names count as one partition, which takes about as many.
+const NAME_BYTES: usize = 128;
 
 /// Records of a response.
 pub(super) enum Piece {
@@ -26,9 +28,8 @@ pub(super) enum Piece {
     Converted(Box<[u8]>),
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
 enum TopicKey {
-    Name(Box<str>),
+    Name(Arc<str>),
     Id(u128),
 }
 
@@ -77,18 +78,27 @@ pub(super) struct Partition {
 #[derive(Default)]
 pub(super) struct Table {
     pub topics: Slab<Topic>,
-    by_key: HashMap<TopicKey, u32>,
+    by_name: HashMap<Arc<str>, u32>,
+    by_id: HashMap<u128, u32>,
+    name_bytes: usize,
     /// A partition's key is the number of its watch.
     pub partitions: Slab<Partition>,
     in_session: usize,
+    /// Twice what the last pruning had to keep outside the session, so that it is not repeated in vain.
+    kept_outside: usize,
     /// The partitions that may have something to tell, in the order of their turns.
     candidates: VecDeque<u32>,
 }
 
 impl Table {
-    /// How much it holds, for the thread's limit.
-    pub(super) fn size(&self) -> usize {
-        self.partitions.len() + self.topics.len()
+    /// How much it holds, in partitions.
+    fn size(&self) -> usize {
+        self.partitions.len() + self.topics.len() + self.name_bytes / NAME_BYTES
+    }
+
+    /// For the thread's limit. A slab keeps the memory of the keys below its highest.
+    pub(super) fn footprint(&self) -> usize {
+        self.size().max((self.partitions.capacity() + self.topics.capacity()) / 2)
     }
 
     pub(super) fn is_session_empty(&self) -> bool {
@@ -100,17 +110,17 @@ impl Table {
     }
 
     pub(super) fn topic_key(&mut self, named: TopicRef<'_>) -> u32 {
-        let key = match named {
-            TopicRef::Name(name) => TopicKey::Name(name.into()),
-            TopicRef::Id(id) => TopicKey::Id(id),
+        let mut add = |key| {
+            self.topics.insert(Topic { key, found: None, partitions: HashMap::default() }) as u32
         };
-        *self.by_key.entry(key).or_insert_with_key(|key| {
-            self.topics.insert(Topic {
-                key: key.clone(),
-                found: None,
-                partitions: HashMap::default(),
-            }) as u32
-        })
+        match named {
+            TopicRef::Id(id) => *self.by_id.entry(id).or_insert_with(|| add(TopicKey::Id(id))),
+            TopicRef::Name(name) => self.by_name.get(name).copied().unwrap_or_else(|| {
+                self.name_bytes += name.len();
+                let entry = self.by_name.entry(name.into());
+                *entry.or_insert_with_key(|name| add(TopicKey::Name(Arc::clone(name))))
+            }),
+        }
     }
 
     /// Empties the session, for a request that lists all of its partitions.
@@ -182,7 +192,7 @@ impl Table {
 
     /// Drops what is outside the session and has no watch, once that is most. No fetch may be under way.
     pub(super) fn prune(&mut self) {
-        if self.size() <= 4 * self.in_session + SPARE_PARTITIONS {
+        if self.size() <= 4 * self.in_session + SPARE_PARTITIONS.max(self.kept_outside) {
             return;
         }
         let (topics, partitions) = (&mut self.topics, &mut self.partitions);
@@ -194,7 +204,40 @@ impl Table {
             is_kept
         });
         self.candidates.retain(|&key| partitions.contains(key as usize));
-        topics.retain(|_, it| !it.partitions.is_empty());
-        self.by_key.retain(|_, key| topics.contains(*key as usize));
+        topics.retain(|_, it| {
+            it.partitions.shrink_to_fit();
+            !it.partitions.is_empty()
+        });
+        self.by_id.retain(|_, key| topics.contains(*key as usize));
+        self.by_name.retain(|_, key| topics.contains(*key as usize));
+        self.name_bytes = self.by_name.keys().map(|name| name.len()).sum();
+        partitions.shrink_to_fit();
+        topics.shrink_to_fit();
+        self.by_id.shrink_to_fit();
+        self.by_name.shrink_to_fit();
+        self.candidates.shrink_to(partitions.capacity());
+        self.kept_outside = 2 * (partitions.len() - self.in_session);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_and_spare_keys_count_until_they_are_dropped() {
+        let mut table = Table::default();
+        let long = table.topic_key(TopicRef::Name(&"x".repeat(1 << 20)));
+        table.want(long, 0, Wanted::default());
+        table.prune();
+        assert!(table.footprint() >= (1 << 20) / NAME_BYTES);
+
+        let short = table.topic_key(TopicRef::Name("t"));
+        (0..5000).for_each(|number| _ = table.want(short, number, Wanted::default()));
+        table.clear_session();
+        table.want(short, 4999, Wanted::default());
+        table.prune();
+        assert_eq!((table.size(), table.footprint() >= 2500), (2, true));
+        assert_eq!(table.topic_key(TopicRef::Name("t")), short);
     }
 }
