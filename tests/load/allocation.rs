@@ -4,14 +4,18 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 
+use kafka_protocol::messages::{FetchRequest, ProduceRequest};
 use ringmq_config::{BrokerConfig, Overrides};
 use ringmq_harness::cores;
+use ringmq_records::batch::Sequence;
 use ringmq_remoting::Command;
 use ringmq_remoting::code::request::UPDATE_CONSUMER_OFFSET;
 use ringmq_remoting::code::response::SUCCESS;
 use tokio::sync::oneshot;
 
+use crate::client::{Client, KafkaBroker};
 use crate::probe::Threads;
+use crate::records::{self, FETCH, FOR_EVER, PRODUCE};
 use crate::wire::{Wire, about, long_poll, property, pull, send, send_batch};
 
 const CONNECTIONS: usize = 100;
@@ -52,10 +56,9 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-/// Runs `test` with the address of a broker whose data threads are watched.
-fn with_broker(threads: usize, test: impl FnOnce(&str)) {
-    let site =
-        ringmq_harness::Broker::new(&format!("{}\nmappedFileSizeCommitLog=", cores(threads)));
+/// Runs `test` with the addresses for RocketMQ and Kafka of a broker whose data threads are watched.
+fn with_broker(threads: usize, test: impl FnOnce(&str, &str)) {
+    let site = KafkaBroker::new(&format!("{}\nmappedFileSizeCommitLog=", cores(threads)));
     let config =
         BrokerConfig::load(Some(&site.config_file()), &Overrides::default()).unwrap().config;
     let ((started, has_started), (stop, stopped)) = (oneshot::channel(), oneshot::channel::<()>());
@@ -71,7 +74,7 @@ fn with_broker(threads: usize, test: impl FnOnce(&str)) {
     let data = Threads::named(std::process::id(), "data-");
     assert_eq!(data.ids().count(), threads);
     WATCHED.iter().zip(data.ids()).for_each(|(watched, id)| watched.store(id, Relaxed));
-    test(&site.address());
+    test(&site.address(), &site.kafka_port.address());
     drop(stop);
     control.join().unwrap();
 }
@@ -105,6 +108,42 @@ fn exchange(wires: &mut [Wire], request: impl Fn(i32) -> Command) -> impl FnMut(
     }
 }
 
+/// For each batch that is sent, or that is delivered to a consumer that has waited for it.
+fn kafka_costs(address: &str) -> [(&'static str, f64); 2] {
+    const CLIENTS: usize = 30;
+    const BATCHES: usize = CLIENTS * QUEUES as usize;
+    let [mut writers, mut readers] =
+        [(); 2].map(|()| [(); CLIENTS].map(|()| Client::connect(address)));
+    ["sent", "read"].iter().for_each(|topic| writers[0].create(topic, QUEUES));
+    let produce = |topic, producer, round: i32| {
+        let sequence = Sequence { producer, epoch: 0, first: 5 * round };
+        let plain = records::build(Some(sequence), [(1, [7; 100]); 5]);
+        let batch = if producer % 2 == 0 { plain } else { records::compressed(&plain) };
+        records::produce(topic, &Vec::from_iter((0..QUEUES).map(|it| (it, &batch[..]))))
+    };
+    let is_stored = |response| records::stored(&response).iter().all(Result::is_ok);
+    let mut round = 0;
+    let produces = per_request("produces", BATCHES, || {
+        (0..).zip(&mut writers).for_each(|(id, it)| it.send(PRODUCE, &produce("sent", id, round)));
+        assert!(writers.iter_mut().all(|it| is_stored(it.receive::<ProduceRequest>(PRODUCE))));
+        round += 1;
+    });
+    let mut round = 0;
+    let fetches = per_request("fetches", BATCHES, || {
+        let fetch = records::fetch("read", (0..QUEUES).map(|it| (it, 5 * i64::from(round))));
+        let fetch = fetch.with_max_wait_ms(FOR_EVER).with_min_bytes(600 * QUEUES);
+        readers.iter_mut().for_each(|it| it.send(FETCH, &fetch));
+        assert!(is_stored(writers[0].call(PRODUCE, &produce("read", 0, round))));
+        for response in readers.iter_mut().map(|it| it.receive::<FetchRequest>(FETCH)) {
+            assert!(
+                response.responses[0].partitions.iter().all(|it| records::values_of(it).len() == 5)
+            );
+        }
+        round += 1;
+    });
+    [("produces", produces), ("fetches", fetches)]
+}
+
 #[test]
 fn the_steady_state_allocates_nothing_per_message() {
     let properties = property("TAGS", "a") + &property("KEYS", "k1 k2");
@@ -123,7 +162,7 @@ fn the_steady_state_allocates_nothing_per_message() {
     ];
     for threads in [1, 3] {
         println!("{threads} threads");
-        with_broker(threads, |address| {
+        with_broker(threads, |address, kafka_address| {
             let mut wires: Vec<_> = (0..CONNECTIONS).map(|_| Wire::to(address)).collect();
             wires[0].pipeline((0..QUEUES).map(|queue| send_batch("run", queue, 32, &[7; 1000])));
             let mut costs = Vec::new();
@@ -148,6 +187,7 @@ fn the_steady_state_allocates_nothing_per_message() {
                 offset += 1;
             };
             costs.push(("long polls", per_request("long polls", CONNECTIONS * 3, wake)));
+            costs.extend(kafka_costs(kafka_address));
             assert!(costs.iter().all(|&(_, cost)| cost < NEXT_TO_NOTHING), "{costs:?}");
 
             // A refusal formats its remark, which shows that the counting works.
