@@ -39,13 +39,15 @@ pub enum Budget {
     Bulky,
     /// Requests that wait for another client to answer.
     Relays,
+    /// Calls from other brokers. Behind a flood of clients' requests, this one would seem down.
+    Brokers,
     /// Requests that wait for their turn under a quota. None is stalled for this one.
     Throttled,
 }
 
 impl Budget {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Appends, Self::Control, Self::Bulky, Self::Relays, Self::Throttled];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Appends, Self::Control, Self::Bulky, Self::Relays, Self::Brokers, Self::Throttled];
 }
 
 /// What a request holds until its response.
@@ -77,7 +79,9 @@ impl Balance {
     pub(crate) fn of(budget: Budget, shares: &Shares) -> Self {
         let limit = match budget {
             Budget::Appends => shares.appends,
-            Budget::Control | Budget::Relays | Budget::Throttled => shares.control,
+            Budget::Control | Budget::Relays | Budget::Brokers | Budget::Throttled => {
+                shares.control
+            }
             Budget::Bulky => 1,
         };
         Self { used: 0, limit, waiting: VecDeque::new() }

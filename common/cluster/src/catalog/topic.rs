@@ -14,8 +14,8 @@ pub struct TopicMap {
     pub id: Uuid,
     /// The partitions, in the order of their numbers. New ones are appended.
     pub runs: Vec<Run>,
-    /// By broker name. Each that a run names is here.
-    pub placements: BTreeMap<String, Placement>,
+    /// By broker name. Each that a run names is here. Boxed, as even a map of one has room for 11.
+    pub placements: BTreeMap<String, Box<Placement>>,
 }
 
 /// Partitions with consecutive numbers that are consecutive queues of one group.
@@ -126,7 +126,7 @@ impl TopicMap {
 
     /// The attributes in the first group that has the topic. RocketMQ's tools can make them differ.
     pub fn attributes(&self) -> BTreeMap<String, String> {
-        let first = self.placements.values().find_map(Placement::shape);
+        let first = self.placements.values().find_map(|it| it.shape());
         first.map(|shape| shape.attributes.clone()).unwrap_or_default()
     }
 

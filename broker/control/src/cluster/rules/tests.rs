@@ -142,9 +142,9 @@ fn an_order_stays_until_it_is_carried_out() {
     site.report("a", local(1, 2));
     assert_eq!(site.wanted("a"), Some(2));
     assert!(site.extend(3, "c"));
-    let has_it =
-        |it: &ringmq_cluster::catalog::Placement| it.shape().unwrap().attributes.len() == 1;
-    assert!(site.map().unwrap().placements.values().all(has_it));
+    assert!(
+        site.map().unwrap().placements.values().all(|it| it.shape().unwrap().attributes.len() == 1)
+    );
 }
 
 #[test]

@@ -4,9 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_cluster::catalog::{
-    ClusterCatalog, MAX_PARTITIONS, Placement, Row, Shape, TopicMap, Uuid,
-};
+use ringmq_cluster::catalog::{ClusterCatalog, MAX_PARTITIONS, Row, Shape, TopicMap, Uuid};
 use ringmq_engine::{Error, ErrorKind};
 use ringmq_records::Excerpt;
 
@@ -175,6 +173,6 @@ pub(super) fn configure(map: &mut TopicMap, attributes: &AttributeChanges) {
 pub(super) fn delete(catalog: &ClusterCatalog, topic: String, map: &TopicMap) -> Vec<Row> {
     let mut deletion = catalog.deletions.get(&topic).cloned().unwrap_or_default();
     let holders = map.placements.iter().filter(|(_, it)| it.shape().is_some());
-    deletion.extend(holders.map(|(broker, it)| (broker.clone(), Placement::incarnation(it))));
+    deletion.extend(holders.map(|(broker, it)| (broker.clone(), it.incarnation())));
     vec![Row::Deletion(topic.clone(), Some(deletion)), Row::Topic(topic, None)]
 }

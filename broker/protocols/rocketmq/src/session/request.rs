@@ -79,6 +79,7 @@ fn budget_for(code: i32) -> Budget {
         | GET_CONSUMER_RUNNING_INFO
         | CONSUME_MESSAGE_DIRECTLY
         | INVOKE_BROKER_TO_GET_CONSUMER_STATUS => Budget::Relays,
+        CALL_BROKER => Budget::Brokers,
         _ => Budget::Control,
     }
 }
