@@ -9,8 +9,8 @@ use crate::site::{Site, assert_holds, close, entries, fill, flip, read_all};
 #[test]
 fn a_newer_store_is_refused() {
     let (site, _) = Site::filled();
-    fs::write(site.options.root.join("ringmq-store"), "format=2\nwhatever=else\n").unwrap();
-    assert!(matches!(site.refusal(), StoreError::Newer { found: 2, supported: 1, .. }));
+    fs::write(site.options.root.join("ringmq-store"), "format=3\nwhatever=else\n").unwrap();
+    assert!(matches!(site.refusal(), StoreError::Newer { found: 3, supported: 2, .. }));
     assert!(matches!(site.check(), Err(StoreError::Newer { .. })));
 }
 
