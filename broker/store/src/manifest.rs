@@ -96,8 +96,17 @@ impl Manifest {
         Ok(found)
     }
 
-    /// Gives the folder its copy, unless it has one of this format or a higher.
+    /// Gives the folder its copy. One of a lower format may stay, so that a full disk stops no start:
+    /// the highest copy counts.
     pub(crate) fn label(self, disk: &impl Disk, folder: &Path) -> Result<()> {
+        self.raise(disk, folder).or_else(|error| match Self::read(disk, folder)? {
+            Some(own) if own.id == self.id && own.format < self.format => Ok(()),
+            _ => Err(error),
+        })
+    }
+
+    /// Gives the folder its copy, unless it has one of this format or a higher.
+    pub(crate) fn raise(self, disk: &impl Disk, folder: &Path) -> Result<()> {
         ensure_folder(disk, folder)?;
         if Self::read(disk, folder)?
             .is_some_and(|own| own.id == self.id && own.format >= self.format)

@@ -181,6 +181,14 @@ impl<Q: Eq + Hash> RefusedBatches<Q> {
         }
     }
 
+    /// Forgets the producer's refused batch, since this one has been taken.
+    #[inline]
+    pub(crate) fn remove(&mut self, queue: Q, taken: Sequence) {
+        if !self.is_empty() {
+            self.0.remove(&(queue, taken.producer));
+        }
+    }
+
     /// Refuses a batch that would overtake one of these. Otherwise that one is forgotten.
     pub fn check(&mut self, queue: Q, sequence: Sequence) -> Result<(), AppendError> {
         let key = (queue, sequence.producer);

@@ -32,7 +32,7 @@ impl StoreFormat {
         let folders = self.folders.lock().unwrap_or_else(PoisonError::into_inner);
         if self.current() < FORMAT {
             let manifest = Manifest { id: self.id, format: FORMAT };
-            folders.iter().try_for_each(|folder| manifest.label(disk, folder))?;
+            folders.iter().try_for_each(|folder| manifest.raise(disk, folder))?;
             self.current.store(FORMAT, Ordering::Relaxed);
             tracing::info!("the store now has format {FORMAT}, for Kafka's batches");
         }

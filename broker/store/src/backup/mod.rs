@@ -84,7 +84,7 @@ pub fn back_up(
         return Err(StoreError::Overtaken("the broker has added a log"));
     }
     // The format may have risen meanwhile, and did so before any frame that needs it.
-    [into, &own_folders[0]].iter().try_for_each(|folder| latest.manifest.label(&writer, folder))?;
+    [into, &own_folders[0]].iter().try_for_each(|folder| latest.manifest.raise(&writer, folder))?;
     // For this moment some logs are new and some are old.
     let unfinished = into.join(UNFINISHED_FOLDER);
     ensure_folder(&writer, &unfinished)?;

@@ -52,6 +52,11 @@ impl Batches {
         }
     }
 
+    /// Why the format is not raised for now.
+    fn format_refusal(&self) -> Option<AppendError> {
+        self.refusal.as_ref().or(self.retry.at.and(self.retry.cause.as_ref())).cloned()
+    }
+
     pub(super) fn remember_refused(&mut self, queue: QueueId, batch: &[u8]) {
         let sequence = Batch::parse(batch).ok().and_then(|batch| batch.sequence());
         sequence.into_iter().for_each(|sequence| self.refused.insert(queue, sequence));
@@ -69,7 +74,10 @@ impl Batches {
         let key = (queue, sequence.producer);
         let known = self.in_frame.get(&key).or_else(|| producers.get(key));
         match known {
-            Some(state) => state.check(sequence, batch.count())?,
+            Some(state) => {
+                state.check(sequence, batch.count())?;
+                self.refused.remove(queue, sequence);
+            }
             None if producers.len() >= MAX_PRODUCERS => {
                 self.refused.insert(queue, sequence);
                 let why = "too many idempotent producers have sent lately; keep producers open for longer";
@@ -101,12 +109,10 @@ impl<D: Disk, W> Log<D, W> {
     /// Accepts a batch that has been validated. See [`Log::append`] and [`Log::append_light`].
     #[inline]
     pub fn append_batch(&mut self, queue: QueueId, batch: Batch<'_>, is_light: bool, waiter: W) {
-        if self.format() < FORMAT {
-            let closed = self.batches.refusal.as_ref().or(self.batches.retry.cause.as_ref());
-            if let Some(error) = self.append_error(batch.footprint()).or(closed.cloned()) {
-                return self.refuse_batch(queue, batch, waiter, error);
-            }
-            self.batches.want_format();
+        let needs_format = self.format() < FORMAT;
+        if needs_format && let Some(error) = self.batches.format_refusal() {
+            let error = self.append_error(batch.footprint()).unwrap_or(error);
+            return self.refuse_batch(queue, batch, waiter, error);
         }
         let encode = |out: &mut Vec<u8>| {
             out.extend_from_slice(batch.bytes());
@@ -118,6 +124,9 @@ impl<D: Disk, W> Log<D, W> {
         let append = self.staging.appends.back_mut().expect("it was staged");
         (append.is_light, append.count) = (is_light, batch.count() as usize);
         self.batches.is_used = true;
+        if needs_format {
+            self.batches.want_format();
+        }
     }
 
     /// Refuses a batch for the time being, and keeps its producer's later ones from overtaking it.
@@ -178,8 +187,11 @@ impl<D: Disk, W> Log<D, W> {
 
     pub(super) fn poll_format(&mut self, now: Instant) -> Option<TaskKind<D::File>> {
         let batches = &mut self.batches;
-        let is_due = batches.retry.at.take_if(|at| *at <= now).is_some();
-        (is_due || batches.raising == Raising::Wanted).then(|| {
+        // After a failure's pause, the next batch or received frame asks again.
+        if batches.retry.at.take_if(|at| *at <= now).is_some() && self.copying.is_some() {
+            batches.want_format();
+        }
+        (batches.raising == Raising::Wanted).then(|| {
             batches.raising = Raising::UnderWay;
             TaskKind::RaiseFormat
         })
@@ -191,7 +203,12 @@ impl<D: Disk, W> Log<D, W> {
             Ok(()) => self.batches.retry.succeeded(),
             Err(cause) => {
                 self.batches.retry.failed(cause, now);
-                self.refuse_staged(&self.batches.retry.cause.clone().expect("it has just failed"));
+                let error = self.batches.retry.cause.clone().expect("it has just failed");
+                for append in self.staging.take_batches() {
+                    self.batches
+                        .remember_refused(append.queue, self.staging.records(&append.bytes));
+                    self.commit.refuse(append.waiter.expect("a batch has one"), error.clone());
+                }
             }
         }
     }

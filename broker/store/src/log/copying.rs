@@ -75,7 +75,8 @@ impl<D: Disk, W> Log<D, W> {
     /// Whether it cannot store messages for lack of space. A copy says so as soon as it cannot
     /// make its next segment, which its source may still hold back from using.
     pub fn lacks_space(&self) -> bool {
-        self.write_error().is_some() || self.is_copy() && self.space.retry.cause.is_some()
+        let is_stuck = self.space.retry.cause.is_some() || self.batches.retry.cause.is_some();
+        self.write_error().is_some() || self.is_copy() && is_stuck
     }
 
     pub fn synced_to(&self) -> Position {
@@ -244,7 +245,10 @@ impl<D: Disk, W> Log<D, W> {
             }
             if header.format > self.format() {
                 self.batches.want_format();
-                return Ok(0);
+                if len == 0 {
+                    return Ok(0);
+                }
+                break;
             }
             if previous.is_some_and(|previous| previous != header.previous) {
                 return Err(wrong(len, "a frame does not follow from the one before"));

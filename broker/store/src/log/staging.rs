@@ -197,6 +197,15 @@ impl<W> Staging<W> {
         self.ahead = self.ahead.saturating_sub(count);
     }
 
+    /// Takes out the appends of [`Kind::Batch`]. Their bytes stay until the next [`Self::compact`].
+    pub(super) fn take_batches(&mut self) -> VecDeque<Append<W>> {
+        let is_batch = |append: &Append<W>| append.kind == Kind::Batch;
+        self.ahead -= self.appends.iter().take(self.ahead).filter(|it| is_batch(it)).count();
+        let (batches, others) = self.appends.drain(..).partition(is_batch);
+        self.appends = others;
+        batches
+    }
+
     pub(super) fn records(&self, range: &Range<usize>) -> &[u8] {
         &self.bytes[range.start - self.dropped..range.end - self.dropped]
     }

@@ -4,6 +4,7 @@
 mod common;
 mod direct;
 mod dropped;
+mod formats;
 mod growth;
 mod growth_figures;
 mod held;
