@@ -7,7 +7,6 @@ from harness.kafka.client import Actor, Admin, KafkaClient, settle
 from harness.kafka.model import Error, Group, Partition, Position, Record, numbered, values
 from harness.model import ClientError
 from harness.process import until
-from harness.server import KAFKA
 
 from .helpers import SHARED, refused
 
@@ -138,9 +137,7 @@ def test_a_deleted_topic_takes_its_commits_along(
     until("the commit to go", lambda: admin.group_offsets(group) == [])
 
 
-def test_the_calls_of_kafka_ui(
-    product: str, java: KafkaClient, admin: Admin, topic: str, group: str
-) -> None:
+def test_the_calls_of_kafka_ui(java: KafkaClient, admin: Admin, topic: str, group: str) -> None:
     admin.create_topic(topic)
     java.producer().send(topic, numbered(3))
     consumer = java.consumer(group).subscribe(topic)
@@ -160,12 +157,7 @@ def test_the_calls_of_kafka_ui(
     assert (ask("offsets"), ask("group_offsets"), ask("log_dirs")) == ([0, 3], 2, True)
     with refused(Error.SECURITY_DISABLED):
         ask("acls")
-    assert ask("quotas") == 0
-    if product == KAFKA:
-        assert ask("producers") == [2]
-    else:
-        with refused(Error.UNSUPPORTED_VERSION):
-            ask("producers")
+    assert (ask("quotas"), ask("producers")) == (0, [2])
 
 
 @pytest.mark.ringmq_only("Kafka compacts")

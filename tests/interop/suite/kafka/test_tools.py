@@ -109,7 +109,7 @@ def test_the_cluster(shell: Shell, admin: Admin, bootstrap: str, topic: str) -> 
     assert shell("ClusterTool", "cluster-id").startswith("Cluster ID: ")
     versions = shell("BrokerApiVersionsCommand", "")
     assert versions.startswith(bootstrap) and "Fetch(1): 4 to " in versions
-    assert "/store" in shell("LogDirsCommand", f"--describe --topic-list {topic}")
+    assert f'"{topic}-0"' in shell("LogDirsCommand", f"--describe --topic-list {topic}")
 
 
 def test_the_performance_tools(shell: Shell, admin: Admin, topic: str) -> None:

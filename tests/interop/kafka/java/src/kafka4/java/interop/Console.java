@@ -54,7 +54,7 @@ final class Console implements Actor {
                 int node = controller();
                 var folders = admin.describeLogDirs(List.of(node)).allDescriptions().get();
                 yield folders.get(node).values().stream()
-                        .anyMatch(it -> it.totalBytes().orElse(0) > 0);
+                        .anyMatch(it -> it.replicaInfos().containsKey(at));
             }
             case "producers" ->
                     admin
