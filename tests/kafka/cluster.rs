@@ -71,7 +71,11 @@ fn partitions_keep_their_numbers_whatever_is_down_added_or_shrunk() {
     assert_eq!(lost.error_code, LeaderNotAvailable.code());
     assert!(lost.replica_nodes == [2] && lost.offline_replicas == [2] && lost.isr_nodes.is_empty());
     assert_eq!(a.connect().grow("t", 7), 0);
-    assert_eq!(alter(&mut a.connect(), "t", "max.message.bytes", Some("999")), 0);
+    assert_eq!(
+        alter(&mut a.connect(), "t", "max.message.bytes", Some("999")),
+        BrokerNotAvailable.code()
+    );
+    assert_eq!(alter(&mut a.connect(), "t", "message.type", Some("FIFO")), 0);
     let leaders = a.connect().leaders("t");
     assert_eq!((&leaders[..5], leaders[5]), (&[1, -1, 1, -1, 3][..], 3));
 
@@ -82,9 +86,9 @@ fn partitions_keep_their_numbers_whatever_is_down_added_or_shrunk() {
     await_leaders(&c, "t", &[-1, 2, -1, 2, 3, 3, last]);
     assert_eq!(c.connect().describe("t").topic_id, id);
     eventually("the group that was down has the config", || {
-        block_on(c.client().topics()).unwrap()["t"].attributes.contains_key("max.message.bytes")
+        block_on(c.client().topics()).unwrap()["t"].attributes.contains_key("message.type")
     });
-    assert_eq!(configs(&mut c.connect(), 2, "t")["max.message.bytes"], "999");
+    assert_eq!(configs(&mut c.connect(), 2, "t")["message.type"], "FIFO");
     c.create_topic("late", 1);
     assert_eq!(c.connect().describe("late").error_code, LeaderNotAvailable.code());
     b.boot();
@@ -243,4 +247,26 @@ fn a_catalog_of_several_pages_is_copied_whole() {
     eventually("it has the catalog", || catalog(&c).0.groups.len() == 3);
     assert!(catalog(&c) == catalog(&a) && catalog(&c).0.topics.len() == 3);
     assert_eq!(c.connect().leaders("v"), [1, 2].repeat(1500));
+}
+
+#[test]
+fn a_restored_coordinator_waits_for_a_newer_copy() {
+    let (name_server, folder) = (NameServer::start(""), ringmq_harness::scratch());
+    let [mut a, mut b] = masters(["a", "b"], &name_server);
+    let backup = folder.path().join("backup");
+    ringmq_harness::run([
+        "store",
+        "backup",
+        a.store().to_str().unwrap(),
+        "--into",
+        backup.to_str().unwrap(),
+    ])
+    .succeeds();
+    b.connect().create("t", 3);
+    [&mut a, &mut b].into_iter().for_each(|it| it.kill());
+    a.set(&format!("storePathRootDir={}", backup.display())).boot();
+    a.wait_for("may be out of date");
+    b.boot();
+    await_leaders(&a, "t", &[-1, 2, -1]);
+    assert_eq!(catalog(&a).1, None);
 }

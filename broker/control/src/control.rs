@@ -123,7 +123,7 @@ impl Control {
             cluster: Cluster::new(
                 &shared,
                 view,
-                &catalog,
+                (&catalog, &queues),
                 parts.peers,
                 (&registrar, &parts.name_servers),
             ),

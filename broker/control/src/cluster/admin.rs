@@ -16,13 +16,16 @@ use super::coordinator::{self, Outcome};
 use super::rules::{self, AttributeChanges, Change};
 use super::{Cluster, choice, reconcile};
 use crate::catalog::is_in_cluster_catalog;
+use ringmq_cluster::attributes::{DEDUP_WINDOW, MAX_MESSAGE_BYTES, STORAGE_CLASS};
 
 /// Long enough for the coordinating group to elect a master.
 const COORDINATOR_TIMEOUT: Duration = Duration::from_secs(3);
 const COORDINATOR_PAUSE: Duration = Duration::from_millis(50);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a change waits to be carried out by the groups that are up.
-const EFFECT_TIMEOUT: Duration = Duration::from_secs(3);
+const EFFECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long it then waits for the other brokers to have heard of it.
+const NEWS_TIMEOUT: Duration = Duration::from_millis(500);
 
 impl Cluster {
     /// Creates a topic with a partition in each of `brokers`. False if it exists.
@@ -80,9 +83,19 @@ impl Cluster {
         attributes: AttributeChanges,
         is_trial: bool,
     ) -> Result<bool, Error> {
-        for (broker, placement) in map.placements.iter().filter(|it| self.is_up(it.0)) {
-            if let Some(shape) = placement.shape() {
-                self.check(broker, name, &rules::changed(shape.clone(), &attributes)).await?;
+        for (broker, shape) in map.placements.iter().filter_map(|it| Some((it.0, it.1.shape()?))) {
+            let changed = rules::changed(shape.clone(), &attributes);
+            let is_set = |key: &&str| {
+                changed
+                    .attributes
+                    .get(*key)
+                    .is_some_and(|it| shape.attributes.get(*key) != Some(it))
+            };
+            // Only the group itself can tell whether it will take these.
+            if self.is_up(broker)
+                || [DEDUP_WINDOW, MAX_MESSAGE_BYTES, STORAGE_CLASS].iter().any(is_set)
+            {
+                self.check(broker, name, &changed).await?;
             }
         }
         let change = Change::Configure { topic: name.into(), id: map.id, attributes };
@@ -116,7 +129,12 @@ impl Cluster {
                 Err(ErrorKind::Fenced.because("this broker is no master; ask its master"))
             }
             CatalogRepair::Coordinate => match own.head {
-                Some(head) if head.coordinator == own.broker_name => Ok(()),
+                Some(head) if head.coordinator == own.broker_name => {
+                    match self.upkeep.coordinator.problem() {
+                        Some(_) => self.upkeep.coordinator.take_over().await,
+                        None => Ok(()),
+                    }
+                }
                 Some(head) if self.is_up(&head.coordinator) => {
                     self.change(&Change::MoveCoordinator(own.broker_name)).await.map(drop)
                 }
@@ -157,10 +175,15 @@ impl Cluster {
             let deleting = catalog.deletions.get(name).into_iter().flat_map(|it| it.keys());
             !ordered.chain(deleting).any(|broker| self.is_up(broker))
         };
-        if is_changed && self.wait_until(EFFECT_TIMEOUT, is_carried_out).await {
+        if is_changed {
+            if !self.wait_until(EFFECT_TIMEOUT, is_carried_out).await {
+                return Err(ErrorKind::Busy.because(
+"the change is stored, but a broker has not carried it out and keeps trying; see \
+ the brokers' logs"));
+            }
             // The client may ask any other broker next.
             let (version, id) = self.view.head().map(|it| (it.version, it.id)).unwrap_or_default();
-            self.wait_until(EFFECT_TIMEOUT / 6, || self.is_everywhere(id, version)).await;
+            self.wait_until(NEWS_TIMEOUT, || self.is_everywhere(id, version)).await;
         }
         Ok(is_changed)
     }

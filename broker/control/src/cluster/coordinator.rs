@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringmq_cluster::catalog::{ClusterCatalog, Head, Row, Uuid, Version};
 use ringmq_engine::{Error, ErrorKind};
@@ -13,12 +13,14 @@ use tracing::warn;
 use super::calls::Calls;
 use super::copy::CatalogCopy;
 use super::gossip::Gossip;
-use super::peers::{Peers, Status};
+use super::peers::{Peers, Status, master_among};
 use super::rules::{self, Change};
 use crate::cluster_view::ViewWriter;
 
 const METHOD: &str = "catalog.change";
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a new master waits for name servers and brokers that do not answer.
+pub(super) const SURVEY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum Outcome {
@@ -37,6 +39,9 @@ pub(super) struct Coordinator {
     gossip: Rc<Gossip>,
     /// The term of this master's changes, once it has made one.
     term: Cell<Option<i64>>,
+    began: Instant,
+    /// An operator has said that this master's copy counts.
+    is_confirmed: Cell<bool>,
 }
 
 /// Has the coordinating master make a change, wherever that is.
@@ -53,7 +58,15 @@ impl Coordinator {
     ) -> Self {
         let (view, copy, peers, gossip) =
             (view.clone(), copy.clone(), peers.clone(), gossip.clone());
-        Self { view, copy, peers, gossip, term: Cell::new(None) }
+        Self {
+            view,
+            copy,
+            peers,
+            gossip,
+            term: Cell::new(None),
+            began: Instant::now(),
+            is_confirmed: Cell::new(false),
+        }
     }
 
     pub fn serve(self: &Rc<Self>, calls: &Calls) {
@@ -62,8 +75,9 @@ impl Coordinator {
             let coordinator = Rc::clone(&coordinator);
             async move {
                 coordinator.register().await?;
-                let plan =
-                    |catalog: &_, head: &mut _, up: &_| rules::plan(catalog, head, up, change);
+                let plan = |catalog: &_, head: &mut _, up: &_| {
+                    rules::plan(catalog, head, up, (change, Now::read().unix_millis))
+                };
                 coordinator.change(|head| head.id == id && coordinator.is_own(head), plan).await
             }
         });
@@ -76,6 +90,36 @@ impl Coordinator {
                 == Some(&head.coordinator)
     }
 
+    /// No master of another group has been heard, although the catalog lists some.
+    fn is_cut_off(&self) -> bool {
+        let (catalog, own, up) = (self.view.catalog(), self.peers.own.borrow(), self.peers.up());
+        let mut others = catalog
+            .groups
+            .iter()
+            .filter(|it| it.1.store_id != own.store_id && *it.0 != own.broker_name)
+            .peekable();
+        let id = catalog.head.as_ref().map(|head| head.id);
+        let has_copy = |master: &Status| master.head.as_ref().map(|head| head.id) == id;
+        self.term.get().is_none()
+            && !self.is_confirmed.get()
+            && others.peek().is_some()
+            && !others.any(|it| master_among(&up, it.0).is_some_and(has_copy))
+    }
+
+    /// Why this master does not coordinate, although its group should. A restored store has a new
+    /// replica id, and a copy that may be far behind the others'.
+    pub fn problem(&self) -> Option<String> {
+        let (catalog, own) = (self.view.catalog(), self.peers.own.borrow());
+        let is_listed =
+            catalog.groups.values().flat_map(|it| &it.nodes).any(|it| it.replica == own.replica);
+        let should = own.is_master
+            && self.gossip.has_surveyed()
+            && catalog.head.as_ref().is_some_and(|head| self.is_own(head));
+        (should && !is_listed && self.is_cut_off()).then(|| format!(
+"this store's cluster catalog may be out of date, so it is not changed until another \
+ broker group is up; start one, or if all are gone run `ringmq cluster coordinate {}`", own.broker_name))
+    }
+
     /// On the coordinating master: lists the brokers that are up.
     pub async fn register(&self) -> Result<(), Error> {
         let plan = |catalog: &_, head: &mut _, up: &_| Ok(Some(rules::register(catalog, head, up)));
@@ -85,6 +129,7 @@ impl Coordinator {
     /// Makes this master's group the coordinating one, without asking the one that is.
     pub async fn take_over(&self) -> Result<(), Error> {
         let own = self.peers.own.borrow().broker_name.clone();
+        self.is_confirmed.set(true);
         let plan = |_: &_, head: &mut Head, _: &_| {
             warn!("{own} coordinates the cluster catalog in place of {}", head.coordinator);
             head.coordinator = own.clone();
@@ -114,7 +159,12 @@ impl Coordinator {
         let is_ahead = |it: &Status| {
             it.is_master && it.head.as_ref().is_some_and(|head| head.version > before.version)
         };
-        if !self.gossip.has_surveyed() || up.iter().any(is_ahead) {
+        let may_hear_more = !self.gossip.has_heard_all() && self.began.elapsed() < SURVEY_TIMEOUT;
+        if !self.gossip.has_surveyed()
+            || up.iter().any(is_ahead)
+            || may_hear_more && self.is_cut_off()
+            || self.problem().is_some()
+        {
             return Ok(Outcome::NotReady);
         }
         let mut head = before.clone();

@@ -38,6 +38,7 @@ use self::reconcile::Reconciler;
 use self::upkeep::Upkeep;
 use crate::catalog::CatalogWriter;
 use crate::cluster_view::{Endpoint, ViewWriter};
+use crate::queues::Queues;
 use crate::shared::Shared;
 use ringmq_cluster::replicas::ReplicationMode;
 
@@ -65,7 +66,7 @@ impl Cluster {
     pub(crate) fn new(
         shared: &Arc<Shared>,
         view: Rc<ViewWriter>,
-        topics: &Rc<CatalogWriter>,
+        local: (&Rc<CatalogWriter>, &Rc<Queues>),
         peers: Rc<Peers>,
         (registrar, name_servers): (&Registrar, &NameServers),
     ) -> Self {
@@ -73,7 +74,7 @@ impl Cluster {
         let gossip = Rc::new(Gossip::new(shared, &peers, name_servers));
         let copy = Rc::new(CatalogCopy::new(shared, &view));
         let coordinator = Rc::new(Coordinator::new(&view, &copy, &peers, &gossip));
-        let reconciler = Reconciler::new(shared, &view, topics, registrar, name_servers);
+        let reconciler = Reconciler::new(shared, &view, local, registrar, name_servers);
         gossip.serve(&calls);
         copy.serve(&calls);
         coordinator.serve(&calls);
@@ -180,6 +181,14 @@ impl Cluster {
     pub fn problem(&self) -> Option<String> {
         choice::conflict(&self.peers.own.borrow(), &self.peers.up())
             .or_else(|| self.upkeep.gossip.problem())
+            .or_else(|| self.upkeep.coordinator.problem())
+            .or_else(|| {
+                rules::name_problem(
+                    &self.view.catalog(),
+                    &self.peers.up(),
+                    &self.peers.own.borrow(),
+                )
+            })
     }
 
     /// Waits for `is_done`, which depends on the view or on other brokers. False after `limit`.

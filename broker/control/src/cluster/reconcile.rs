@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use ringmq_client::{NameServers, Registrar};
 use ringmq_cluster::TopicSettings;
-use ringmq_cluster::catalog::{LocalTopic, Shape};
+use ringmq_cluster::catalog::{Incarnation, LocalTopic, Shape};
 use ringmq_engine::Error;
 use ringmq_engine::catalog::Topic;
 use tracing::warn;
@@ -19,6 +19,7 @@ use super::calls::Calls;
 use super::rules::Report;
 use crate::catalog::{CatalogWriter, is_in_cluster_catalog};
 use crate::cluster_view::{ViewWriter, incarnation};
+use crate::queues::Queues;
 use crate::shared::Shared;
 
 /// Asks a master whether it could give a topic a shape, and says whether it has the topic.
@@ -30,11 +31,16 @@ pub(super) struct Reconciler {
     shared: Arc<Shared>,
     view: Rc<ViewWriter>,
     topics: Rc<CatalogWriter>,
+    queues: Rc<Queues>,
     registrar: Registrar,
     name_servers: NameServers,
     unreported: RefCell<BTreeSet<String>>,
     /// The topics whose orders could not be carried out.
     failed: RefCell<BTreeSet<String>>,
+    /// The topics whose deletion has named no incarnation, and is done.
+    deleted: RefCell<BTreeSet<String>>,
+    /// The topics that some group has yet to delete.
+    being_deleted: RefCell<BTreeSet<String>>,
 }
 
 /// A topic that has shrunk gets all of its queues back when it grows.
@@ -53,14 +59,25 @@ impl Reconciler {
     pub fn new(
         shared: &Arc<Shared>,
         view: &Rc<ViewWriter>,
-        topics: &Rc<CatalogWriter>,
+        (topics, queues): (&Rc<CatalogWriter>, &Rc<Queues>),
         registrar: &Registrar,
         name_servers: &NameServers,
     ) -> Self {
         let (shared, view, topics) = (shared.clone(), view.clone(), topics.clone());
         let (registrar, name_servers) = (registrar.clone(), name_servers.clone());
-        let (unreported, failed) = Default::default();
-        Self { shared, view, topics, registrar, name_servers, unreported, failed }
+        let (unreported, failed, deleted, being_deleted) = Default::default();
+        Self {
+            shared,
+            view,
+            topics,
+            queues: queues.clone(),
+            registrar,
+            name_servers,
+            unreported,
+            failed,
+            deleted,
+            being_deleted,
+        }
     }
 
     pub fn serve(&self, calls: &Calls) {
@@ -107,12 +124,12 @@ impl Reconciler {
             let placement = catalog.topics.get(name).and_then(|map| map.placements.get(own));
             (catalog.deletions.get(name).and_then(|it| it.get(own)).copied(), placement.cloned())
         };
+        if deleted != Some(None) {
+            self.deleted.borrow_mut().remove(name);
+        }
+        self.restore_route(name, deleted.is_none()).await;
         if let Some(deleted) = deleted {
-            let is_meant = |it: &Topic| deleted.is_none() || incarnation(store_id, it) == deleted;
-            self.topics.delete_topic_if(name, is_meant).await?;
-            if self.shared.catalog().topic(name).is_none() {
-                self.delete_route(name).await;
-            }
+            self.delete(name, deleted).await?;
         } else if let Some(placement) = placement
             && let Some(wanted) = &placement.wanted
         {
@@ -126,6 +143,45 @@ impl Reconciler {
                 .await?;
         }
         Ok(())
+    }
+
+    async fn delete(&self, name: &str, listed: Option<Incarnation>) -> Result<(), Error> {
+        let (store_id, local) = (self.view.store_id, self.shared.catalog().topic(name).cloned());
+        let mut meant = listed;
+        if let Some(local) =
+            local.filter(|_| listed.is_none() && !self.deleted.borrow().contains(name))
+        {
+            let queues = self.queues.measure(&local.queues, None).await?;
+            meant = incarnation(store_id, &local)
+                .filter(|_| queues.iter().all(|it| it.bounds.next.0 == 0));
+        }
+        self.topics
+            .delete_topic_if(name, |it| meant.is_some() && incarnation(store_id, it) == meant)
+            .await?;
+        self.deleted.borrow_mut().extend(listed.is_none().then(|| name.to_owned()));
+        if self.shared.catalog().topic(name).is_none() {
+            self.delete_route(name).await;
+            self.register(name).await;
+        }
+        Ok(())
+    }
+
+    /// A name server of RocketMQ or of an earlier release drops a newer topic's route too, when some
+    /// group deletes the older one.
+    async fn restore_route(&self, name: &str, is_newer: bool) {
+        let was_deleting = match self.view.catalog().deletions.contains_key(name) {
+            true => !self.being_deleted.borrow_mut().insert(name.into()),
+            false => self.being_deleted.borrow_mut().remove(name),
+        };
+        if was_deleting && is_newer {
+            self.register(name).await;
+        }
+    }
+
+    async fn register(&self, name: &str) {
+        if let Some(topic) = self.shared.catalog().topic(name) {
+            self.registrar.add_topics(vec![topic.settings.clone()]).await;
+        }
     }
 
     async fn delete_route(&self, name: &str) {
@@ -152,10 +208,11 @@ impl Reconciler {
             catalog.topics.get(name).and_then(|it| it.placements.get(&config.broker_name));
         let listed = placement.and_then(|it| it.has.as_ref());
         let wanted = placement.and_then(|it| it.wanted.as_ref());
+        let has_deleted = self.deleted.borrow().contains(name);
         let is_news = match catalog.deletions.get(name).and_then(|it| it.get(&config.broker_name)) {
-            Some(deleted) => {
-                has.as_ref().is_none_or(|has| deleted.is_some_and(|it| it != has.incarnation))
-            }
+            Some(deleted) => has
+                .as_ref()
+                .is_none_or(|has| deleted.map_or(has_deleted, |it| it != has.incarnation)),
             None => {
                 has.as_ref() != listed
                     || has
@@ -164,7 +221,12 @@ impl Reconciler {
                         .is_some_and(|(has, wanted)| has.shape.fulfils(wanted))
             }
         };
-        is_news.then(|| Report { topic: name.into(), listed: listed.map(|it| it.incarnation), has })
+        is_news.then(|| Report {
+            topic: name.into(),
+            listed: listed.map(|it| it.incarnation),
+            has,
+            has_deleted,
+        })
     }
 
     pub fn has_unreported(&self) -> bool {

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::calls::Calls;
 use super::choice::{self, Choice};
-use super::coordinator::{self, Coordinator, Outcome};
+use super::coordinator::{self, Coordinator, Outcome, SURVEY_TIMEOUT};
 use super::copy::CatalogCopy;
 use super::gossip::Gossip;
 use super::peers::{Peers, Status};
@@ -21,8 +21,6 @@ use super::reconcile::{BATCH, Reconciler};
 use super::rules::Change;
 use crate::cluster_view::{ViewWriter, new_id};
 
-/// How long a master without a catalog waits for name servers and brokers that do not answer.
-const CREATE_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 /// Without Kafka's clients nobody waits for a report, so many topics may share one write.
@@ -46,7 +44,7 @@ impl Upkeep {
     pub async fn run(&self) {
         let (mut of_view, mut of_peers) =
             (self.view.changes.subscribe(), self.peers.changes.subscribe());
-        let (create_at, mut retry) = (Instant::now() + CREATE_TIMEOUT, FIRST_RETRY);
+        let (create_at, mut retry) = (Instant::now() + SURVEY_TIMEOUT, FIRST_RETRY);
         let (mut retry_at, mut has_warned) = (None, false);
         loop {
             of_view.mark_unchanged();
@@ -78,7 +76,7 @@ impl Upkeep {
                 );
             }
             self.is_idle.send_replace(true);
-            let is_waiting = self.view.head().is_none() && Instant::now() < create_at;
+            let is_waiting = Instant::now() < create_at;
             tokio::select! {
                 _ = of_view.changed() => {}
                 _ = of_peers.changed() => {}

@@ -81,7 +81,8 @@ pub struct Node {
 }
 
 /// The groups that have yet to remove a deleted topic, each with the incarnation that it had.
-/// `None` stands for any, as the group had not reported the one that it was told to create.
+/// `None` if the group had not reported the one that it was told to create. Only an empty one goes
+/// then, since any other may be a later topic.
 pub type Deletion = BTreeMap<String, Option<Incarnation>>;
 
 /// A part of one broker's copy of the catalog, as tools get it.

@@ -49,9 +49,9 @@ pub struct Placement {
     /// What its master has yet to make of the topic.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wanted: Option<Shape>,
-    /// The queues that its partitions were numbered for have been deleted.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub was_deleted: bool,
+    /// When the coordinator last learnt that the topic was deleted on this group alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deleted_millis: Option<i64>,
 }
 
 /// A topic as one group has it.

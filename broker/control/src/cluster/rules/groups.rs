@@ -14,6 +14,9 @@ use crate::cluster_view::new_id;
 
 /// The name under which the catalog has this broker's store, if that is another and not in use.
 /// The default broker name is the host's, which a container may change at every start.
+///
+/// A restored backup has a new replica id. Beside other groups it joins as a new one, since its
+/// original may only be restarting.
 pub(in super::super) fn former_name<'a>(
     catalog: &'a ClusterCatalog,
     up: &[Status],
@@ -23,10 +26,37 @@ pub(in super::super) fn former_name<'a>(
     let is_former = |(name, group): &(&String, &BrokerGroup)| {
         status.store_id != 0
             && group.store_id == status.store_id
+            && (has_replica(group, status) || catalog.groups.len() == 1)
             && own.is_none_or(|own| own.number == group.number)
             && up.iter().all(|it| it.broker_name != **name)
     };
     catalog.groups.iter().find(is_former).map(|it| it.0.as_str())
+}
+
+fn has_replica(group: &BrokerGroup, status: &Status) -> bool {
+    group.nodes.iter().any(|node| node.replica == status.replica)
+}
+
+/// The group of this broker's store, if the broker must not be listed apart from that.
+fn owner<'a>(catalog: &'a ClusterCatalog, status: &Status) -> Option<&'a String> {
+    let mut alike =
+        catalog.groups.iter().filter(|it| status.store_id != 0 && it.1.store_id == status.store_id);
+    let owner = alike.find(|it| !status.is_master || has_replica(it.1, status))?;
+    (!catalog.groups.contains_key(&status.broker_name)).then_some(owner.0)
+}
+
+/// Why a broker with a new name is not listed.
+pub(in super::super) fn name_problem(
+    catalog: &ClusterCatalog,
+    up: &[Status],
+    status: &Status,
+) -> Option<String> {
+    let owner = owner(catalog, status)
+        .filter(|owner| status.is_master && up.iter().any(|it| it.broker_name == **owner))?;
+    Some(format!(
+        "this store is that of {owner}, which is up under that name too; give all of its replicas \
+ the same brokerName, or start a new group with an empty store"
+    ))
 }
 
 /// The former group's row goes last, so that this is repeated after a crash.
@@ -80,7 +110,7 @@ pub(in super::super) fn register(
     }
     let mut groups = BTreeMap::<&str, BrokerGroup>::new();
     // The coordinator is the last that is up, and should get the first id.
-    for status in up.iter().rev().filter(|it| former_name(catalog, up, it).is_none()) {
+    for status in up.iter().rev().filter(|it| owner(catalog, it).is_none()) {
         let name = status.broker_name.as_str();
         let group = groups.entry(name).or_insert_with(|| {
             catalog.groups.get(name).cloned().unwrap_or_else(|| {

@@ -5,13 +5,16 @@ mod groups;
 mod tests;
 mod topics;
 
-pub(super) use groups::{former_name, register};
+pub(super) use groups::{former_name, name_problem, register};
 use ringmq_cluster::catalog::{ClusterCatalog, Head, Incarnation, LocalTopic, Row, Uuid};
-use ringmq_engine::Error;
+use ringmq_engine::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 pub(super) use topics::changed;
 
 use super::peers::Status;
+
+/// Within what log 0 takes at once.
+const MAX_ROW_BYTES: usize = 1400 << 10;
 
 /// Attributes to set, or with `None` to remove.
 pub type AttributeChanges = Vec<(String, Option<String>)>;
@@ -60,6 +63,8 @@ pub(super) struct Report {
     /// is ignored, so that a late one undoes nothing.
     pub listed: Option<Incarnation>,
     pub has: Option<LocalTopic>,
+    /// It has carried out a deletion that named no incarnation.
+    pub has_deleted: bool,
 }
 
 /// The rows of a change, in the order in which they must be stored. `None` if the topic is not as
@@ -68,16 +73,21 @@ pub(super) fn plan(
     catalog: &ClusterCatalog,
     head: &mut Head,
     up: &[Status],
-    change: Change,
+    (change, unix_millis): (Change, i64),
 ) -> Result<Option<Vec<Row>>, Error> {
     let map_of = |topic: &str, id: Option<Uuid>| {
         catalog.topics.get(topic).filter(|map| id.is_none_or(|id| id == map.id)).cloned()
     };
     let row = |topic, map| vec![Row::Topic(topic, Some(map))];
-    Ok(match change {
+    // What clients order leaves room for what masters then report.
+    let is_ordered = matches!(change, Change::Create { .. } | Change::Extend { .. });
+    let limit = if is_ordered { MAX_ROW_BYTES / 4 * 3 } else { MAX_ROW_BYTES };
+    let rows = match change {
         Change::Report { broker_name, address, topics } => {
             groups::check_master(catalog, up, &broker_name, &address)?;
-            let rows = topics.into_iter().flat_map(|it| topics::report(catalog, &broker_name, it));
+            let rows = topics
+                .into_iter()
+                .flat_map(|it| topics::report(catalog, &broker_name, it, unix_millis));
             Some(rows.collect())
         }
         Change::Create { topic, .. } if catalog.topics.contains_key(&topic) => None,
@@ -106,7 +116,13 @@ pub(super) fn plan(
             head.version.generation = head.version.generation.saturating_add(1);
             Some(Vec::new())
         }
-    })
+    };
+    let is_too_large = |row: &Row| row.encode().1.is_some_and(|value| value.len() > limit);
+    if rows.iter().flatten().any(is_too_large) {
+        let why = "a topic would have more partitions than its row of the cluster catalog can hold; use fewer";
+        return Err(ErrorKind::LimitReached.because(why));
+    }
+    Ok(rows)
 }
 
 /// Whether Kafka's clients can have learnt any number from the catalog with these rows.

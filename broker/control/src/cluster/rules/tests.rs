@@ -10,6 +10,7 @@ use crate::cluster_view::Endpoint;
 struct Site {
     catalog: ClusterCatalog,
     up: Vec<Status>,
+    now: i64,
 }
 
 fn master(name: &str, replica: u64, address: &str) -> Status {
@@ -34,9 +35,10 @@ fn brokers(letters: &str) -> Vec<String> {
 
 impl Site {
     fn new() -> Self {
-        let head = Some(Head::new(Uuid::from_u128(1), 0, "a"));
+        let head = Some(Head { is_in_use: true, ..Head::new(Uuid::from_u128(1), 0, "a") });
         let up = ["c", "b", "a"].map(|name| master(name, 1, &format!("{name}:1"))).into();
-        let mut site = Self { catalog: ClusterCatalog { head, ..ClusterCatalog::default() }, up };
+        let mut site =
+            Self { catalog: ClusterCatalog { head, ..ClusterCatalog::default() }, up, now: 0 };
         site.register();
         site
     }
@@ -58,7 +60,7 @@ impl Site {
 
     fn change(&mut self, change: Change) -> Result<bool, Error> {
         let mut head = self.catalog.head.clone().unwrap();
-        let rows = plan(&self.catalog, &mut head, &self.up, change)?;
+        let rows = plan(&self.catalog, &mut head, &self.up, (change, self.now))?;
         Ok(rows.map(|rows| self.store(head, rows)).is_some())
     }
 
@@ -76,7 +78,7 @@ impl Site {
     }
 
     fn report_after(&mut self, listed: Option<Incarnation>, broker: &str, has: Option<LocalTopic>) {
-        let topics = vec![Report { topic: "t".into(), listed, has }];
+        let topics = vec![Report { topic: "t".into(), listed, has, has_deleted: false }];
         let (broker_name, address) = (broker.into(), format!("{broker}:1"));
         assert_eq!(self.change(Change::Report { broker_name, address, topics }), Ok(true));
     }
@@ -173,7 +175,12 @@ fn a_late_report_undoes_nothing() {
     site.report_after(None, "a", local(1, 2));
     site.report_after(Some(Incarnation(1, 1, 1)), "a", None);
     site.up.push(Status { epoch: 2, ..master("a", 2, "a:2") });
-    let topics = vec![Report { topic: "t".into(), listed: Some(Incarnation(1, 1, 2)), has: None }];
+    let topics = vec![Report {
+        topic: "t".into(),
+        listed: Some(Incarnation(1, 1, 2)),
+        has: None,
+        has_deleted: false,
+    }];
     let deposed = Change::Report { broker_name: "a".into(), address: "a:1".into(), topics };
     assert!(site.change(deposed).is_err());
     assert_eq!(site.catalog, before);
@@ -229,15 +236,58 @@ fn a_group_keeps_its_partitions_under_a_new_name_but_a_copy_of_it_does_not_take_
     assert!(!site.catalog.groups.contains_key("x"));
     site.up[2].is_master = true;
     site.register();
+    assert_eq!((site.layout().as_str(), site.id()), ("x0 b0 x1", id));
+    assert_eq!(site.catalog.head.as_ref().unwrap().coordinator, "x");
+
+    // One replica has its new name before the other.
     site.up.push(of_same_store("y"));
     site.register();
+    assert!(
+        name_problem(&site.catalog, &site.up, &site.up[3]).is_some()
+            && site.catalog.groups.len() == 3
+    );
     site.stop("x");
     site.register();
-    assert_eq!((site.layout().as_str(), site.id()), ("x0 b0 x1", id));
-    assert_eq!([site.node_ids("x"), site.node_ids("y")], [[1], [4]]);
-    assert_eq!(
-        (site.catalog.head.unwrap().coordinator.as_str(), site.catalog.groups.len()),
-        ("x", 4)
+    assert_eq!((site.layout().as_str(), site.node_ids("y")), ("y0 b0 y1", vec![1]));
+
+    // A backup is restored while its original is down.
+    site.stop("y");
+    site.up.push(Status { store_id: 7, ..master("z", 9, "z:1") });
+    site.register();
+    assert_eq!((site.layout().as_str(), site.node_ids("z")), ("y0 b0 y1", vec![4]));
+}
+
+#[test]
+fn deletions_that_are_far_apart_renumber_nothing_that_is_in_use() {
+    let mut site = Site::new();
+    ["b", "a"].into_iter().for_each(|broker| site.report(broker, local(1, 1)));
+    site.report("a", local(2, 1));
+    site.now += 3_600_000;
+    site.report("b", None);
+    assert_eq!(site.layout(), "b0 a0");
+    site.catalog.head.as_mut().unwrap().is_in_use = false;
+    site.report("a", local(2, 2));
+    assert_eq!(site.layout(), "a0 a1");
+}
+
+#[test]
+fn a_deletion_of_an_unreported_topic_ends_once_the_group_has_seen_it() {
+    let mut site = Site::new();
+    assert!(site.create("b") && site.delete());
+    site.report("b", local(1, 1));
+    assert_eq!(site.map(), None);
+    let topics =
+        vec![Report { topic: "t".into(), listed: None, has: local(2, 1), has_deleted: true }];
+    site.change(Change::Report { broker_name: "b".into(), address: "b:1".into(), topics }).unwrap();
+    assert_eq!((site.layout().as_str(), site.catalog.deletions.len()), ("b0", 0));
+    assert!(
+        site.change(Change::Extend {
+            topic: "t".into(),
+            id: site.id(),
+            count: 1,
+            brokers: brokers(&"ab".repeat(50_000))
+        })
+        .is_err()
     );
 }
 

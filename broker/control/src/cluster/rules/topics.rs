@@ -4,24 +4,30 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_cluster::catalog::{ClusterCatalog, MAX_PARTITIONS, Row, Shape, TopicMap, Uuid};
+use ringmq_cluster::catalog::{
+    ClusterCatalog, MAX_PARTITIONS, Placement, Row, Shape, TopicMap, Uuid,
+};
 use ringmq_engine::{Error, ErrorKind};
 use ringmq_records::Excerpt;
 
 use super::{AttributeChanges, Report};
 use crate::cluster_view::new_id;
 
+/// RocketMQ's tools delete a topic group by group. Deletions this close together count as one.
+const DELETION_MILLIS: i64 = 60_000;
+
 pub(super) fn new_map() -> TopicMap {
     TopicMap { id: new_id(), ..TopicMap::default() }
 }
 
 /// Takes on what a group has of a topic, however that came about.
-pub(super) fn report(catalog: &ClusterCatalog, broker: &str, report: Report) -> Vec<Row> {
-    let (Report { topic, listed, has }, mut rows) = (report, Vec::new());
+pub(super) fn report(catalog: &ClusterCatalog, broker: &str, report: Report, now: i64) -> Vec<Row> {
+    let (Report { topic, listed, has, has_deleted }, mut rows) = (report, Vec::new());
     if let Some(deletion) = catalog.deletions.get(&topic)
         && let Some(deleted) = deletion.get(broker)
     {
-        if has.as_ref().is_some_and(|has| deleted.is_none_or(|it| it == has.incarnation)) {
+        if has.as_ref().is_some_and(|has| deleted.map_or(!has_deleted, |it| it == has.incarnation))
+        {
             return rows;
         }
         let mut deletion = deletion.clone();
@@ -37,15 +43,21 @@ pub(super) fn report(catalog: &ClusterCatalog, broker: &str, report: Report) -> 
     let placement = map.placements.entry(broker.into()).or_default();
     let is_same = had == has.as_ref().map(|has| has.incarnation);
     if had.is_some() && !is_same {
-        (placement.was_deleted, placement.wanted) = (true, None);
+        (placement.deleted_millis, placement.wanted) = (Some(now), None);
     }
-    if placement.was_deleted && !is_same && has.is_some() {
+    if placement.deleted_millis.is_some() && !is_same && has.is_some() {
         map.id = new_id();
     }
     placement.wanted.take_if(|wanted| has.as_ref().is_some_and(|it| it.shape.fulfils(wanted)));
     placement.has = has;
     number_new_queues(&mut map, broker);
-    if map.placements.values().all(|it| it.was_deleted) {
+    let is_gone = |it: &Placement| {
+        it.deleted_millis
+            .is_some_and(|at| it.shape().is_none() || now.saturating_sub(at) <= DELETION_MILLIS)
+    };
+    // Numbers that no client can have seen need not be kept.
+    let is_in_use = catalog.head.as_ref().is_some_and(|head| head.is_in_use);
+    if !is_in_use || map.placements.values().all(|it| is_gone(it)) {
         begin_again(&mut map);
     }
     let map = Some(map).filter(is_anywhere);
@@ -65,8 +77,7 @@ fn number_new_queues(map: &mut TopicMap, broker: &str) {
     map.push(broker, numbered, queues.saturating_sub(numbered).min(room));
 }
 
-/// Every group has deleted the topic, and some have made a new one before the last deletion was
-/// known. That one keeps no partitions for queues that it lacks.
+/// Makes it a new topic if it has partitions without a queue, and leaves those out.
 fn begin_again(map: &mut TopicMap) {
     let lacks = |(broker, queue): (&str, u32)| {
         map.placements[broker].shape().is_none_or(|shape| queue >= shape.queues)
@@ -80,7 +91,7 @@ fn begin_again(map: &mut TopicMap) {
             map.placements.insert(broker, placement);
         }
     }
-    map.placements.values_mut().for_each(|it| it.was_deleted = false);
+    map.placements.values_mut().for_each(|it| it.deleted_millis = None);
 }
 
 /// Appends a partition for each of `brokers`, with a queue that its master has yet to make.

@@ -19,7 +19,7 @@ use ringmq_control::cluster_view::ClusterView;
 use ringmq_records::{Excerpt, name};
 
 use super::configs::TopicConfigs;
-use super::{code_and_text, distinct, find_topic, placement, refusal_of, text};
+use super::{Deadline, code_and_text, distinct, find_topic, placement, refusal_of, text};
 use crate::control::Asker;
 use crate::refusal::Refusal;
 
@@ -143,6 +143,8 @@ async fn create(
     if find_topic(control, stored).await.is_ok() {
         return Err(exists(stored));
     }
+    // The check may look at every topic, and one request may ask for it many times.
+    tokio::task::yield_now().await;
     let view = control.shared.cluster.load_full();
     check_alias(&view, stored)?;
     let brokers = place(control, &view, topic, room)?;
@@ -184,10 +186,11 @@ pub(in crate::control) async fn topics(
     request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
     let (mut results, mut room) = (Vec::new(), MAX_NEW_PARTITIONS);
+    let deadline = Deadline::after(request.timeout_ms);
     for (topic, is_single) in distinct(request.topics, |it| it.name.clone()) {
         let stored = asker.stored(&topic.name);
         let outcome = async {
-            is_single?;
+            is_single.and(deadline.check())?;
             asker.demand(Actions::CREATE, Kind::Topic, &stored)?;
             let outcome = create(control, &stored, &topic, &mut room, request.validate_only).await;
             if !request.validate_only {
@@ -280,10 +283,11 @@ pub(in crate::control) async fn partitions(
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
     let (mut results, mut room) = (Vec::new(), MAX_NEW_PARTITIONS);
+    let deadline = Deadline::after(request.timeout_ms);
     for (topic, is_single) in distinct(request.topics, |it| it.name.clone()) {
         let stored = asker.stored(&topic.name);
         let outcome = async {
-            is_single?;
+            is_single.and(deadline.check())?;
             asker.demand(Actions::CREATE, Kind::Topic, &stored)?;
             let outcome = extend(control, &stored, &topic, &mut room, request.validate_only).await;
             if !request.validate_only {

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
 use ringmq_access::{Actions, Kind};
 use ringmq_control::Control;
 
-use super::{code_and_text, distinct, refusal_of, topic_name, unknown_topic};
+use super::{Deadline, code_and_text, distinct, refusal_of, topic_name, unknown_topic};
 use crate::control::Asker;
 use crate::refusal::Refusal;
 
@@ -19,12 +19,13 @@ pub(in crate::control) async fn topics(
     let named =
         request.topic_names.into_iter().map(|it| DeleteTopicState::default().with_name(Some(it)));
     let (asked, mut results) = (named.chain(request.topics).collect(), Vec::new());
+    let deadline = Deadline::after(request.timeout_ms);
     for (asked, is_single) in distinct(asked, |it| (it.name.clone(), it.topic_id)) {
         let mut result =
             DeletableTopicResult::default().with_name(asked.name).with_topic_id(asked.topic_id);
-        let outcome = match is_single {
+        let outcome = match is_single.and(deadline.check()) {
             Ok(()) => delete(control, asker, &mut result).await,
-            repeated => repeated,
+            refused => refused,
         };
         (result.error_code, result.error_message) = code_and_text(&outcome);
         results.push(result);

@@ -216,10 +216,18 @@ pub(in crate::control) async fn describe_partitions(
     control.cluster.settle().await;
     let view = control.shared.cluster.load_full();
     let mut names = BTreeSet::from_iter(request.topics.iter().map(|it| it.name.to_string()));
-    if names.is_empty() {
-        names = visible(&view, asker).into_keys().collect();
-    }
     let cursor = request.cursor.unwrap_or_default();
+    if names.is_empty() {
+        let seen = view.topics().filter(|it| asker.who.sees(Kind::Topic, &it.name));
+        let shown = seen.filter_map(|it| asker.shown(&it.name));
+        let mut later = Vec::from_iter(shown.filter(|it| &**it >= cursor.topic_name.as_str()));
+        // A page has no more topics than partitions, and its cursor names the next.
+        let most = MAX_PAGE_PARTITIONS + 2;
+        if later.len() > most {
+            later.select_nth_unstable(most);
+        }
+        names = later.into_iter().take(most).map(String::from).collect();
+    }
     let (leaders, mut response) =
         (Leaders::new(&view, asker), DescribeTopicPartitionsResponse::default());
     let mut room = usize::try_from(request.response_partition_limit)

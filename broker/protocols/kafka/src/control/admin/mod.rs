@@ -11,7 +11,7 @@ mod rights;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
@@ -35,6 +35,28 @@ pub(super) async fn until_ready(control: &Control) -> Result<(), String> {
          broker, and upgrade both"
             .into()
     })
+}
+
+/// When a request stops taking on its topics, so that none is changed long after its client has left.
+#[derive(Clone, Copy)]
+struct Deadline(Instant);
+
+impl Deadline {
+    /// Some clients send no timeout, and mean that they will not wait for the outcome.
+    const LEAST: Duration = Duration::from_secs(5);
+
+    fn after(timeout_millis: i32) -> Self {
+        Self(Instant::now() + Self::LEAST.max(Duration::from_millis(timeout_millis.max(0) as u64)))
+    }
+
+    fn check(self) -> Result<(), Refusal> {
+        let why = "the request's time was up before this topic's turn; ask again";
+        if Instant::now() < self.0 {
+            Ok(())
+        } else {
+            Err(Refusal::new(ResponseError::RequestTimedOut, why))
+        }
+    }
 }
 
 fn text(text: impl Into<String>) -> StrBytes {
