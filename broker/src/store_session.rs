@@ -165,5 +165,6 @@ fn share(
         mode,
         report: handles.report.clone(),
         replica_full: watch::Sender::default(),
+        draining: watch::Sender::default(),
     })
 }

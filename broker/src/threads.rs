@@ -85,6 +85,7 @@ impl Threads {
     /// Requests hop between threads, so all must drain before any closes its logs.
     pub(crate) async fn stop(self, awaits_tasks: bool) -> Result<(), StopError> {
         let shared = &self.context.shared;
+        shared.draining.send_replace(());
         shared.ask_all(ThreadCommand::Drain).await;
         let closed = shared.ask_all(ThreadCommand::Close).await;
         let has_died = closed.len() < shared.threads.len();

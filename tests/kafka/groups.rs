@@ -260,3 +260,13 @@ fn a_group_has_one_set_of_offsets_and_members_of_one_protocol() {
     assert_eq!(list(&mut tool.client), ["g:classic:Stable"]);
     assert_eq!(&*tool.describe().members[0].client_id, "rocket");
 }
+
+#[test]
+fn a_join_that_waits_for_other_members_is_answered_when_the_broker_stops() {
+    let mut broker = start("");
+    let (mut first, mut second) = (Member::sole(&broker, "g"), Member::tool(&broker, "g"));
+    let joining = std::thread::spawn(move || second.join(0, 0));
+    eventually("the group rebalances", || first.heartbeat() == Err(RebalanceInProgress));
+    broker.stop();
+    assert_eq!(joining.join().unwrap(), Err(NotCoordinator));
+}

@@ -44,6 +44,8 @@ pub struct Shared {
     pub report: watch::Receiver<ReplicaReport>,
     /// Why a master refuses messages for the sake of another replica's disk.
     pub replica_full: watch::Sender<Option<AppendError>>,
+    /// Marks each time that the threads begin to wait for all open requests, to stop or hand over.
+    pub draining: watch::Sender<()>,
 }
 
 /// By device, the bytes of files that are deleted but not yet closed. The disk still counts them,

@@ -102,6 +102,7 @@ impl DataPlane for DataThreads {
     }
 
     fn hand_off_clients(&self) -> impl Future {
+        self.shared().draining.send_replace(());
         self.shared().ask_all(ThreadCommand::HandOff)
     }
 

@@ -4,6 +4,7 @@
 pub mod fetch;
 mod fields;
 pub mod produce;
+mod subscription;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use fields::FieldReader;
 pub use fields::TopicRef;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable};
+pub use subscription::subscribed_topics;
 
 /// As Kafka's `socket.request.max.bytes`, up to which some clients fill a produce.
 pub const MAX_FRAME_BYTES: usize = 100 << 20;

@@ -11,6 +11,7 @@ use kafka_protocol::messages::{
     SyncGroupRequest, SyncGroupResponse,
 };
 use ringmq_access::{Actions, Kind};
+use tokio::sync::oneshot;
 
 use super::{Coordinator, PROTOCOL, refusal, routine};
 use crate::control::Asker;
@@ -58,6 +59,16 @@ impl Coordinator {
         Ok(())
     }
 
+    /// Waits for the other members, which may take minutes, unless the broker is giving up its role.
+    async fn after_others<T>(&self, answer: oneshot::Receiver<T>) -> Result<T, Refusal> {
+        let mut draining = self.control.shared.draining.subscribe();
+        let answer = tokio::select! {
+            answer = answer => answer.ok(),
+            _ = draining.changed() => None,
+        };
+        answer.ok_or_else(|| routine(ResponseError::NotCoordinator))
+    }
+
     fn change_classic<T>(
         &self,
         name: &str,
@@ -85,7 +96,7 @@ impl Coordinator {
             let answer = self.change(&name, |it| Some(it.make_classic()?.join(&request, &call)));
             let why = "the group has members with group.protocol=consumer; stop those first";
             let answer = answer.flatten().ok_or_else(|| Refusal::new(mixed, why))?;
-            let response = answer.await.map_err(|_| routine(ResponseError::NotCoordinator))?;
+            let response = self.after_others(answer).await?;
             match ResponseError::try_from_code(response.error_code) {
                 None => self.settle(&name).await?,
                 Some(error) => _ = self.code_of(asker, &name, &explained(error)),
@@ -107,7 +118,7 @@ impl Coordinator {
             let name = self.admit(asker, &request.group_id, Actions::SUB).await?;
             let call = self.call(asker);
             let answer = self.change_classic(&name, |group| group.sync(&request, &call))?;
-            let response = answer.await.map_err(|_| routine(ResponseError::NotCoordinator))?;
+            let response = self.after_others(answer).await?;
             self.settle(&name).await.map(|()| response)
         };
         sync.await.unwrap_or_else(|why| {
