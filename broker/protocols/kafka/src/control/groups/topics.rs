@@ -18,12 +18,14 @@ const MAX_COMPILED_BYTES: usize = 1 << 20;
 /// Regular expressions and the names that they match, together.
 const MAX_CACHED: usize = 1 << 16;
 
+type Names = Rc<[Arc<str>]>;
+
 #[derive(Default)]
 struct Cache {
     view: Weak<ClusterView>,
     version: u64,
     /// By tenant and regular expression, which all members of a group usually share.
-    matches: HashMap<(Option<String>, String), Rc<[Arc<str>]>>,
+    matches: HashMap<(Option<String>, String), Names>,
     size: usize,
 }
 
@@ -52,7 +54,7 @@ impl TopicCache {
 }
 
 impl SeenTopics<'_> {
-    fn search(&self, regex: &str) -> Result<Rc<[Arc<str>]>, String> {
+    fn search(&self, regex: &str) -> Result<Names, String> {
         if regex.len() > MAX_REGEX_BYTES {
             return Err("a regular expression has at most 16 KiB; list the topics instead".into());
         }

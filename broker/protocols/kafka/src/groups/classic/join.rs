@@ -230,7 +230,9 @@ impl ClassicGroup {
             let response = self.joined(&id);
             self.members.update(&id, |member| {
                 member.owes_sync = true;
-                member.joining.take().map(|reply| reply.send(response))
+                if let Some(reply) = member.joining.take() {
+                    let _ = reply.send(response);
+                }
             });
             self.renew_session(&id, now);
         }

@@ -164,7 +164,9 @@ impl ClassicGroup {
             .with_protocol_name(Some(text(&self.protocol)));
         self.members.update(id, |member| {
             let response = response.with_assignment(member.stored.assignment.0.clone());
-            member.syncing.take().map(|reply| reply.send(response))
+            if let Some(reply) = member.syncing.take() {
+                let _ = reply.send(response);
+            }
         });
         self.renew_session(id, now);
     }
