@@ -72,6 +72,10 @@ fn a_coordinator_keeps_each_offset_with_its_partition() {
     let outcomes = member.commit_each("t", &[(0, 20, ""), (1, 21, "")]);
     assert_eq!(outcomes, [Err(CoordinatorLoadInProgress), Ok(())]);
     assert_eq!(member.fetch(Some(&[0, 1])), Err(CoordinatorLoadInProgress));
+    assert_eq!(
+        Member::tool(&site.second, &later).describe().error_code,
+        CoordinatorLoadInProgress.code()
+    );
     Member::sole(&site.second, &later).commit(&[(1, 1, "")]).unwrap();
 
     site.first.boot();
@@ -119,4 +123,17 @@ fn a_new_coordinator_has_the_commits_and_members_and_the_former_one_is_kept_out(
     let answer = block_on(first.call_method("groups.commit", None, late.into(), timeout)).unwrap();
     assert_says(&String::from_utf8_lossy(&answer), &["has a newer master"]);
     eventually("the new coordinator commits there", || member.commit(&[(0, 12, "")]).is_ok());
+}
+
+#[test]
+fn a_commit_that_a_sync_masters_slave_lacks_fails_however_often_it_is_repeated() {
+    let broker = KafkaBroker::start("");
+    broker.create_topic("t", 1);
+    await_topic(&broker, "t", 1);
+    let (mut tool, mut broker) = (Member::tool(&broker, "g"), broker);
+    tool.commit(&[(0, 1, "")]).unwrap();
+    broker.set("brokerRole=SYNC_MASTER").restart();
+    tool.reconnect(&broker);
+    eventually("it serves offsets without a slave", || tool.fetch(None).is_ok());
+    assert_eq!([(); 2].map(|()| tool.commit(&[(0, 2, "")])), [Err(CoordinatorNotAvailable); 2]);
 }

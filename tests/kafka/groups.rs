@@ -262,11 +262,14 @@ fn a_group_has_one_set_of_offsets_and_members_of_one_protocol() {
 }
 
 #[test]
-fn a_join_that_waits_for_other_members_is_answered_when_the_broker_stops() {
-    let mut broker = start("");
-    let (mut first, mut second) = (Member::sole(&broker, "g"), Member::tool(&broker, "g"));
-    let joining = std::thread::spawn(move || second.join(0, 0));
-    eventually("the group rebalances", || first.heartbeat() == Err(RebalanceInProgress));
+fn joins_that_wait_hold_no_budget_and_are_answered_when_the_broker_stops() {
+    let mut broker = start("memoryBudget=64MiB");
+    let mut first = Member::sole(&broker, "g");
+    let joining = Vec::from_iter((0..24).map(|_| {
+        let mut member = Member { padding: 500_000, ..Member::on(broker.connect(), "g") };
+        std::thread::spawn(move || member.join(0, 0))
+    }));
+    eventually("all joins are read", || first.describe().members.len() == 25);
     broker.stop();
-    assert_eq!(joining.join().unwrap(), Err(NotCoordinator));
+    joining.into_iter().for_each(|it| assert_eq!(it.join().unwrap(), Err(NotCoordinator)));
 }

@@ -49,6 +49,8 @@ pub struct Member {
     pub group: String,
     pub id: String,
     pub generation: i32,
+    /// How many bytes follow the subscription in its metadata.
+    pub padding: usize,
 }
 
 impl Member {
@@ -61,7 +63,7 @@ impl Member {
     }
 
     pub fn on(client: Client, group: &str) -> Self {
-        Self { client, group: group.into(), id: String::new(), generation: -1 }
+        Self { client, group: group.into(), id: String::new(), generation: -1, padding: 0 }
     }
 
     #[track_caller]
@@ -86,6 +88,7 @@ impl Member {
         let mut metadata = 0_i16.to_be_bytes().to_vec();
         let subscription = ConsumerProtocolSubscription::default().with_topics(vec![text("t")]);
         subscription.encode(&mut metadata, 0).unwrap();
+        metadata.resize(metadata.len() + self.padding, 0);
         let protocol = JoinGroupRequestProtocol::default().with_name(text("range"));
         let request = JoinGroupRequest::default()
             .with_group_id(group_id(&self.group))

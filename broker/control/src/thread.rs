@@ -30,6 +30,8 @@ pub enum ThreadCommand {
 
     /// Answers a request that a front end has passed to the main thread. It may have no bytes.
     Respond(RequestId, Vec<u8>),
+    /// The request will wait for long, and its bytes have been dropped.
+    Discharge(RequestId),
     Push(ConnectionId, Push),
     /// Closes a connection, and logs this reason.
     Abort(ConnectionId, String),

@@ -50,6 +50,8 @@ pub enum ErrorKind {
     Unavailable,
     /// This replica is not the master, or lacks the replicas that it must wait for.
     Fenced,
+    /// The broker that asks is no longer the master of its group.
+    Superseded,
     NoSpace,
     DiskFailed,
     /// Stored bytes do not read back.

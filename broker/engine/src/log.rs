@@ -46,6 +46,8 @@ pub enum Waiter {
     /// An operation whose result is only success or failure.
     Op(ReplyTo),
     Command(Done),
+    /// A command that also fails if its write is stored on too few replicas.
+    Replicated(Done),
 }
 
 /// Appends encoded records to a queue, or holds one for it.

@@ -223,6 +223,15 @@ impl Connections {
         self.touch(id);
     }
 
+    /// Frees what a request holds of [`Budget::Relays`], since it now waits without its bytes.
+    pub fn discharge(&mut self, request: RequestId) {
+        let charge = &mut self.requests[request.0 as usize].charge;
+        if charge.budget == Some(Budget::Relays) {
+            let bytes = std::mem::replace(charge, Charge::FREE).bytes;
+            self.balance(Budget::Relays).used -= bytes as usize;
+        }
+    }
+
     /// Sends a frame that answers no request. It overtakes the responses that wait for their turn.
     pub fn push(&mut self, id: ConnectionId, write: impl FnOnce(&mut Response<'_>)) {
         if let Some((connection, memory)) = self.with_memory(id) {

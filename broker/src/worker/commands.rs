@@ -37,6 +37,7 @@ impl Worker {
             ThreadCommand::Respond(request, bytes) => {
                 net.connections.respond(request, |out| out.bytes(|out| out.extend(bytes)));
             }
+            ThreadCommand::Discharge(request) => net.connections.discharge(request),
             ThreadCommand::Push(id, push) => {
                 dispatcher.front_ends.push(&mut net.connections, id, push)
             }

@@ -200,6 +200,15 @@ impl<D: Disk> Shard<D> {
                     outbox.complete(to, outcome.map(|_| Output::Done).map_err(Error::from));
                 }
                 Waiter::Command(done) => drop(done.send(outcome.map(drop).map_err(Error::from))),
+                Waiter::Replicated(done) => {
+                    let outcome = outcome.and_then(|_| match acks {
+                        AckStatus::Replicated => Ok(()),
+                        _ => Err(AppendError::Fenced(
+                            "too few replicas have it; see `ringmq cluster status`".into(),
+                        )),
+                    });
+                    let _ = done.send(outcome.map_err(Error::from));
+                }
                 Waiter::Nobody => {}
             }
         };

@@ -1,6 +1,7 @@
 //! Carrying out other threads' commands.
 
 use foldhash::HashSet;
+use ringmq_cluster::replicas::ReplicationMode;
 use ringmq_store::{
     Candidate, Disk, Limits, LogId, Miss, PhysicalOffset, QueueId, QueueOffset, TimeBound,
 };
@@ -22,6 +23,14 @@ fn send<T>(reply: Reply<T>, value: T) {
 fn reply_when_stored<D: Disk>(log: &mut Log<D>, written: Result<(), Error>, done: Done) {
     match written {
         Ok(()) => log.after_metadata(Waiter::Command(done)),
+        Err(error) => send(done, Err(error)),
+    }
+}
+
+/// As [`reply_when_stored`], but it is an error if the replicas that a send needs lack it.
+fn reply_when_replicated<D: Disk>(log: &mut Log<D>, written: Result<(), Error>, done: Done) {
+    match written {
+        Ok(()) => log.after_metadata(Waiter::Replicated(done)),
         Err(error) => send(done, Err(error)),
     }
 }
@@ -105,7 +114,7 @@ impl<D: Disk> Shard<D> {
             C::EpochEnd { queue, epoch, reply } => send(reply, log.epoch_end(queue, epoch)),
             C::DeleteBefore { queue, offset, done } => {
                 let deleted = log.check_writable().map(|()| log.delete_before(queue, offset));
-                reply_when_stored(log, deleted.map_err(Error::from), done);
+                reply_when_replicated(log, deleted.map_err(Error::from), done);
             }
             C::HeldScan(queues, reply) => send(reply, log.held_scan(queues)),
             C::CountTimers(reply) => send(reply, log.timer_count()),
@@ -127,9 +136,18 @@ impl<D: Disk> Shard<D> {
                     Ok(self.stage_commit(key(queue, group), commit)? || any)
                 });
                 match staged {
-                    // What it repeats may not be stored yet.
-                    Ok(false) => self.log_command(id, C::FlushOffsets(done)),
-                    staged => reply_when_stored(self.logs.get(id), staged.map(drop), done),
+                    // What it repeats may not be stored yet. A `SYNC_MASTER` may also have given up
+                    // waiting for its slaves, so there only a new commit frame tells.
+                    Ok(false) if self.mode != ReplicationMode::Sync => {
+                        self.log_command(id, C::FlushOffsets(done))
+                    }
+                    staged => {
+                        let log = self.logs.get(id);
+                        if staged == Ok(false) {
+                            log.flush_offsets(now);
+                        }
+                        reply_when_replicated(log, staged.map(drop), done)
+                    }
                 }
             }
             C::Commits { group, queues, reply } => send(reply, self.commits(id, group, queues)),

@@ -54,9 +54,7 @@ impl<D: Disk> Shard<D> {
         queues: Option<Vec<QueueId>>,
     ) -> Vec<(QueueId, Commit)> {
         let log = self.logs.get(id);
-        let mut queues = queues.unwrap_or_else(|| {
-            log.committed_offset_keys().filter(|key| key.1 == group).map(|key| key.0).collect()
-        });
+        let mut queues = queues.unwrap_or_else(|| log.queues_with_offset(group));
         queues.sort_unstable();
         queues.dedup();
         let commit = |queue| {

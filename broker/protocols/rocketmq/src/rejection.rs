@@ -96,7 +96,9 @@ impl From<Error> for Rejection {
             QuotaExceeded => response::FLOW_CONTROL,
             Busy => response::SYSTEM_BUSY,
             // Every client tries another broker on this code.
-            Unavailable | Fenced | NoSpace | DiskFailed => response::SERVICE_NOT_AVAILABLE,
+            Unavailable | Fenced | Superseded | NoSpace | DiskFailed => {
+                response::SERVICE_NOT_AVAILABLE
+            }
             UnknownTransaction | LimitReached | Damaged | Other => response::SYSTEM_ERROR,
             // Only batches meet these.
             OffsetOutOfRange | OutOfSequence | StaleProducerEpoch | TooFewReplicas => {

@@ -38,6 +38,20 @@ impl<D: Disk, W> Log<D, W> {
         self.state.offsets.keys().chain(self.offsets.newest.keys()).copied()
     }
 
+    /// The queues in which a group may have an offset, some of them twice. It takes a search for
+    /// each queue, and passes over the other groups' offsets.
+    pub fn queues_with_offset(&self, group: GroupId) -> Vec<QueueId> {
+        let newest = self.offsets.newest.keys().filter(|key| key.1 == group);
+        let (mut queues, mut from) = (Vec::from_iter(newest.map(|key| key.0)), Some(QueueId(0)));
+        while let Some((&(queue, found), _)) =
+            from.and_then(|from| self.state.offsets.range((from, group)..).next())
+        {
+            queues.extend((found == group).then_some(queue));
+            from = if found < group { Some(queue) } else { queue.0.checked_add(1).map(QueueId) };
+        }
+        queues
+    }
+
     /// Removes a deleted group's committed offsets and group state.
     pub fn forget_group(&mut self, group: GroupId, now: Now) {
         for (queue, _) in Vec::from_iter(self.committed_offset_keys().filter(|key| key.1 == group))

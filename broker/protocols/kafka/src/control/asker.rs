@@ -7,6 +7,7 @@ use kafka_protocol::ResponseError;
 use ringmq_access::{Actions, Audit, Event, Identity, Kind};
 use ringmq_config::KafkaNetwork;
 use ringmq_engine::ClientId;
+use ringmq_net::RequestId;
 
 use crate::names;
 use crate::refusal::Refusal;
@@ -14,6 +15,7 @@ use crate::wire::Head;
 
 pub struct Asker {
     pub head: Head,
+    pub request: RequestId,
     pub client: ClientId,
     /// The client's `client.id`.
     pub client_name: String,

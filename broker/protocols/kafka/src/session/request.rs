@@ -157,8 +157,11 @@ impl<'a> Request<'a> {
         if let Err(stall) = self.connections.check_budget(budget) {
             return Ok(Some(stall));
         }
+        let charge = Charge::new(budget, frame.client_id.len() + frame.body.len());
+        let request = self.connections.open_request(self.id, charge);
         let asker = Box::new(Asker {
             head: frame.head,
+            request,
             client: self.session.client.id,
             client_name: String::from_utf8_lossy(frame.client_id).into(),
             address: self.session.address,
@@ -166,9 +169,7 @@ impl<'a> Request<'a> {
             who: self.session.who.clone().expect("it has signed in"),
             audit: self.state.context.shared.security.audit.clone(),
         });
-        let charge = Charge::new(budget, frame.client_id.len() + frame.body.len());
-        let (request, body) =
-            (self.connections.open_request(self.id, charge), Bytes::copy_from_slice(frame.body));
+        let body = Bytes::copy_from_slice(frame.body);
         self.state.context.tell_control(Event::Request { request, asker, body });
         Ok(None)
     }

@@ -78,6 +78,9 @@ impl Coordinator {
         self.load().await?;
         self.terms.check(&self.journal, &stamp.broker, stamp.term)?;
         self.control.front_ends.check_sole(&group, PROTOCOL)?;
+        if !self.terms.is_in_order(&group, &stamp) {
+            return Err(ErrorKind::Busy.because("a later request has overtaken it; try again"));
+        }
         let busy = || ErrorKind::Busy.because("the group is being deleted");
         self.remove(&self.begin_deletion(&group).ok_or_else(busy)?).await
     }

@@ -102,10 +102,12 @@ impl Coordinator {
         (all, failure)
     }
 
-    /// Refuses a group that no broker group has. Tells whether it has members of another protocol.
+    /// Refuses unless every master answers, and one has the group.
+    /// Tells whether it has members of another protocol.
     pub(super) async fn require_group(&self, name: &str) -> Result<bool, Refusal> {
         let (known, failure) = self.known(&ListCall::Named([name.into()].into())).await;
-        let others = known.get(name).ok_or_else(|| failure.unwrap_or_else(|| no_group(name)))?;
+        failure.map_or(Ok(()), Err)?;
+        let others = known.get(name).ok_or_else(|| no_group(name))?;
         Ok(!others.is_empty())
     }
 
@@ -173,9 +175,9 @@ impl Coordinator {
         let names = admitted.iter().filter_map(|(_, name)| name.clone().ok());
         let idle =
             BTreeSet::from_iter(names.filter(|it| self.read(it, Group::members).unwrap_or(0) == 0));
-        let known = match idle.is_empty() {
-            true => Known::new(),
-            false => self.known(&ListCall::Named(idle)).await.0,
+        let (known, failure) = match idle.is_empty() {
+            true => (Known::new(), None),
+            false => self.known(&ListCall::Named(idle)).await,
         };
         let tells_why = asker.head.version >= TELLS_OF_NO_GROUP;
         let refused = |why: Refusal| {
@@ -183,6 +185,13 @@ impl Coordinator {
             group.with_error_message(why.text().filter(|_| tells_why))
         };
         let describe = |name: String| {
+            // A master that does not answer may have it.
+            if let Some(failure) = failure.clone()
+                && !known.contains_key(&name)
+                && self.read(&name, Group::members).unwrap_or(0) == 0
+            {
+                return refused(failure);
+            }
             let described = self.describe_classic(&name, known.get(&name)).unwrap_or_else(|why| {
                 if tells_why { refused(why) } else { DescribedGroup::default() }
                     .with_group_state("Dead".into())

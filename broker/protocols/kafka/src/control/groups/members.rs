@@ -11,6 +11,7 @@ use kafka_protocol::messages::{
     SyncGroupRequest, SyncGroupResponse,
 };
 use ringmq_access::{Actions, Kind};
+use ringmq_control::ThreadCommand;
 use tokio::sync::oneshot;
 
 use super::{Coordinator, PROTOCOL, refusal, routine};
@@ -60,7 +61,16 @@ impl Coordinator {
     }
 
     /// Waits for the other members, which may take minutes, unless the broker is giving up its role.
-    async fn after_others<T>(&self, answer: oneshot::Receiver<T>) -> Result<T, Refusal> {
+    /// The request must have been dropped. What the group keeps of it has a bound of its own.
+    async fn after_others<T>(
+        &self,
+        asker: &Asker,
+        answer: oneshot::Receiver<T>,
+    ) -> Result<T, Refusal> {
+        self.control
+            .shared
+            .thread(asker.client.shard)
+            .send(ThreadCommand::Discharge(asker.request));
         let mut draining = self.control.shared.draining.subscribe();
         let answer = tokio::select! {
             answer = answer => answer.ok(),
@@ -84,19 +94,23 @@ impl Coordinator {
         request: JoinGroupRequest,
     ) -> JoinGroupResponse {
         let mixed = ResponseError::InconsistentGroupProtocol;
+        let (group, member) = (request.group_id.to_string(), request.member_id.to_string());
         let join = async {
             let name = self.admit(asker, &request.group_id, Actions::SUB).await?;
             ClassicGroup::check_join(&request, &self.call(asker)).map_err(explained)?;
             if request.member_id.is_empty() {
                 self.open_to_join(&name, mixed).await?;
-            } else if self.read(&name, Group::bytes).unwrap_or(0) == 0 {
+            } else if self.read(&name, Group::bytes).unwrap_or(0) == 0
+                || self.deleting.borrow().contains(&name)
+            {
                 return Err(routine(UnknownMemberId));
             }
             let call = self.call(asker);
             let answer = self.change(&name, |it| Some(it.make_classic()?.join(&request, &call)));
             let why = "the group has members with group.protocol=consumer; stop those first";
             let answer = answer.flatten().ok_or_else(|| Refusal::new(mixed, why))?;
-            let response = self.after_others(answer).await?;
+            drop(request);
+            let response = self.after_others(asker, answer).await?;
             match ResponseError::try_from_code(response.error_code) {
                 None => self.settle(&name).await?,
                 Some(error) => _ = self.code_of(asker, &name, &explained(error)),
@@ -104,8 +118,8 @@ impl Coordinator {
             Ok(response)
         };
         join.await.unwrap_or_else(|why: Refusal| {
-            self.code_of(asker, &request.group_id, &why);
-            join_refusal(why.error, &request.member_id)
+            self.code_of(asker, &group, &why);
+            join_refusal(why.error, &member)
         })
     }
 
@@ -114,19 +128,17 @@ impl Coordinator {
         asker: &Asker,
         request: SyncGroupRequest,
     ) -> SyncGroupResponse {
+        let group = request.group_id.to_string();
         let sync = async {
             let name = self.admit(asker, &request.group_id, Actions::SUB).await?;
             let call = self.call(asker);
             let answer = self.change_classic(&name, |group| group.sync(&request, &call))?;
-            let response = self.after_others(answer).await?;
+            drop(request);
+            let response = self.after_others(asker, answer).await?;
             self.settle(&name).await.map(|()| response)
         };
         sync.await.unwrap_or_else(|why| {
-            SyncGroupResponse::default().with_error_code(self.code_of(
-                asker,
-                &request.group_id,
-                &why,
-            ))
+            SyncGroupResponse::default().with_error_code(self.code_of(asker, &group, &why))
         })
     }
 
@@ -185,11 +197,17 @@ impl Coordinator {
                 topic.0 = text(&asker.stored(topic));
                 asker.demand(Actions::SUB, Kind::Topic, topic)?;
             }
+            let known = || self.read(&name, |it| it.as_consumer()?.regex_of(&request)).flatten();
+            let regex = request.subscribed_topic_regex.as_deref().map(String::from).or_else(known);
+            let matched = match regex.filter(|it| !it.is_empty()) {
+                Some(regex) => Some(self.topics.search(&self.control.shared, asker, regex).await),
+                None => None,
+            };
             let joins = request.member_epoch == 0;
             if joins {
                 self.open_to_join(&name, mixed).await?;
             }
-            let topics = self.topics.seen_by(asker, self.control.shared.cluster.load_full());
+            let topics = self.topics.seen_by(&self.control.shared, asker, matched);
             let call = self.call(asker);
             let response = self.change(&name, |group| {
                 let group = if joins { group.make_consumer() } else { group.consumer() };

@@ -75,6 +75,8 @@ pub(super) struct Coordinator {
     deleting: RefCell<HashSet<String>>,
     journal: Journal,
     terms: Terms,
+    /// Another broker has heard from a newer master of this broker group.
+    is_superseded: Cell<bool>,
     presence: RefCell<Presence>,
     topics: TopicCache,
     swept_in_vain_at: Cell<Option<Instant>>,
@@ -92,6 +94,7 @@ fn refusal(Error { kind, message }: Error) -> Refusal {
         ErrorKind::Forbidden => ResponseError::UnknownMemberId,
         // Clients ask again without looking for another coordinator.
         ErrorKind::Busy => ResponseError::CoordinatorLoadInProgress,
+        ErrorKind::Superseded => ResponseError::NotCoordinator,
         _ => ResponseError::CoordinatorNotAvailable,
     };
     Refusal { error, message }
@@ -116,6 +119,7 @@ impl Coordinator {
             deleting: RefCell::default(),
             journal: Journal::new(&control.shared),
             terms: Terms::default(),
+            is_superseded: Cell::new(false),
             presence: RefCell::default(),
             topics: TopicCache::default(),
             swept_in_vain_at: Cell::new(None),
@@ -216,6 +220,11 @@ impl Coordinator {
         call: &impl Serialize,
     ) -> Result<A, Error> {
         let answer = self.control.cluster.calls.call_master(broker, method, call, TIMEOUT).await;
+        if let Err(error @ Error { kind: ErrorKind::Superseded, .. }) = &answer
+            && !self.is_superseded.replace(true)
+        {
+            warn!("no longer coordinating consumer groups: {error}");
+        }
         answer.map_err(|error| match refusal(error.clone()).error {
             ResponseError::CoordinatorNotAvailable => ErrorKind::Busy.because(error),
             _ => error,
@@ -224,8 +233,13 @@ impl Coordinator {
 
     fn coordinates(&self, group: &str) -> bool {
         let (shared, view) = (&self.control.shared, self.control.shared.cluster.load());
+        let report = shared.report.borrow();
+        // Cut off from controllers and replicas, it may have been replaced without hearing of it.
+        let is_cut_off = report.has_controller == Some(false) && report.write_refusal().is_some();
         !shared.is_copy
-            && shared.report.borrow().is_leading
+            && report.is_leading
+            && !is_cut_off
+            && !self.is_superseded.get()
             && view.group_coordinator(group).is_some_and(|it| it.name == self.own_broker())
     }
 

@@ -151,11 +151,15 @@ impl Coordinator {
             true => self.report_online(call).await,
             false => self.call_master(broker, ONLINE, &call).await,
         };
+        // Then it has no Kafka consumers, and a coordinator that is down need not be asked.
+        let is_taken = self.control.front_ends.other_in(group, PROTOCOL).is_some();
         report.map(|it| it.as_ref().map_or(0, members)).or_else(|error| {
-            self.presence().others.get(broker).map(members).ok_or_else(|| {
-                let why = format!("cannot tell whether the group has Kafka consumers: {error}");
-                ErrorKind::Unavailable.because(why)
-            })
+            self.presence().others.get(broker).map(members).or(is_taken.then_some(0)).ok_or_else(
+                || {
+                    let why = format!("cannot tell whether the group has Kafka consumers: {error}");
+                    ErrorKind::Unavailable.because(why)
+                },
+            )
         })
     }
 }

@@ -69,7 +69,7 @@ impl Terms {
     pub(super) fn check(&self, journal: &Journal, broker: &str, term: i64) -> Result<Batch, Error> {
         let mut highest = self.highest.borrow_mut();
         match highest.get(broker) {
-            Some(&(known, _)) if known > term => Err(ErrorKind::Fenced.because(format!(
+            Some(&(known, _)) if known > term => Err(ErrorKind::Superseded.because(format!(
                 "{broker} has a newer master, which coordinates its consumer groups"
             ))),
             Some(&(known, batch)) if known == term => Ok(batch),

@@ -1,24 +1,28 @@
 //! The cluster's topics, as a group of the consumer protocol needs to know them.
 
 use std::cell::RefCell;
-use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use regex_lite::RegexBuilder;
-use ringmq_access::{Actions, Kind};
+use ringmq_access::{Actions, Identity, Kind};
+use ringmq_control::Shared;
 use ringmq_control::cluster_view::ClusterView;
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 
 use crate::control::Asker;
 use crate::groups::{Topic, Topics};
+use crate::names;
 
 const MAX_REGEX_BYTES: usize = 16 << 10;
 /// Matching takes time in proportion to this.
-const MAX_COMPILED_BYTES: usize = 1 << 20;
+const MAX_COMPILED_BYTES: usize = 256 << 10;
 /// Regular expressions and the names that they match, together.
 const MAX_CACHED: usize = 1 << 16;
 
-type Names = Rc<[Arc<str>]>;
+/// The names that match, in order, or why there is no regular expression.
+type Names = Result<Arc<[Arc<str>]>, String>;
 
 #[derive(Default)]
 struct Cache {
@@ -30,52 +34,98 @@ struct Cache {
 }
 
 #[derive(Default)]
-pub(super) struct TopicCache(RefCell<Cache>);
+pub(super) struct TopicCache {
+    cache: RefCell<Cache>,
+    /// Searches go one at a time, so that the members of a group share one.
+    searching: Mutex<()>,
+}
+
+pub(super) struct Matched {
+    regex: String,
+    names: Names,
+    version: u64,
+}
 
 pub(super) struct SeenTopics<'a> {
-    cache: &'a RefCell<Cache>,
     view: Arc<ClusterView>,
-    asker: &'a Asker,
+    version: u64,
+    matched: Option<Matched>,
+    who: &'a Identity<'static>,
+}
+
+fn search(view: &ClusterView, who: &Identity<'_>, regex: &str) -> Names {
+    let compile = |regex: &str| {
+        let compiled = RegexBuilder::new(regex).size_limit(MAX_COMPILED_BYTES).build();
+        compiled.map_err(|why| format!("the subscription is no regular expression: {why}"))
+    };
+    // Alone first, since a stray parenthesis would pair up with those around it.
+    let whole = compile(regex).and_then(|_| compile(&format!("^(?:{regex})$")))?;
+    let matches = |name: &Arc<str>| names::shown(who, name).is_some_and(|it| whole.is_match(&it));
+    let mut names = Vec::from_iter(view.topics().map(|it| it.name.clone()).filter(matches));
+    names.sort_unstable();
+    Ok(names.into())
 }
 
 impl TopicCache {
-    pub(super) fn seen_by<'a>(
-        &'a self,
-        asker: &'a Asker,
-        view: Arc<ClusterView>,
-    ) -> SeenTopics<'a> {
-        let mut cache = self.0.borrow_mut();
+    /// The newest view and its version, for which the cache is from now on.
+    fn newest(&self, shared: &Shared) -> (Arc<ClusterView>, u64) {
+        let (view, mut cache) = (shared.cluster.load_full(), self.cache.borrow_mut());
         if cache.view.as_ptr() != Arc::as_ptr(&view) {
             let version = cache.version + 1;
             *cache = Cache { view: Arc::downgrade(&view), version, ..Cache::default() };
         }
-        SeenTopics { cache: &self.0, view, asker }
+        (view, cache.version)
     }
-}
 
-impl SeenTopics<'_> {
-    fn search(&self, regex: &str) -> Result<Names, String> {
-        if regex.len() > MAX_REGEX_BYTES {
-            return Err("a regular expression has at most 16 KiB; list the topics instead".into());
+    /// It matches on another thread, since a client's expression can take seconds.
+    pub(super) async fn search(&self, shared: &Shared, asker: &Asker, regex: String) -> Matched {
+        let (key, mut turn) = ((asker.who.tenant().map(String::from), regex.clone()), None);
+        loop {
+            let (view, version) = self.newest(shared);
+            let cached = match regex.len() {
+                ..=MAX_REGEX_BYTES => self.cache.borrow().matches.get(&key).cloned(),
+                _ => Some(Err("a regular expression has at most 16 KiB; list the topics".into())),
+            };
+            if let Some(names) = cached {
+                return Matched { regex, names, version };
+            }
+            if turn.is_none() {
+                turn = Some(self.searching.lock().await);
+                continue;
+            }
+            let (who, text) = (asker.who.clone(), regex.clone());
+            let names = spawn_blocking(move || search(&view, &who, &text)).await;
+            let names = names.unwrap_or_else(|why| Err(why.to_string()));
+            let cache = &mut *self.cache.borrow_mut();
+            if cache.size > MAX_CACHED {
+                (cache.matches, cache.size) = Default::default();
+            }
+            if cache.version == version {
+                cache.size += 1 + regex.len() / 16 + names.as_ref().map_or(0, |it| it.len());
+                cache.matches.insert(key, names.clone());
+            }
+            return Matched { regex, names, version };
         }
-        let compile = |regex: &str| {
-            let compiled = RegexBuilder::new(regex).size_limit(MAX_COMPILED_BYTES).build();
-            compiled.map_err(|why| format!("the subscription is no regular expression: {why}"))
-        };
-        // Alone first, since a stray parenthesis would pair up with those around it.
-        let whole = compile(regex).and_then(|_| compile(&format!("^(?:{regex})$")))?;
-        let matches =
-            |name: &Arc<str>| self.asker.shown(name).is_some_and(|it| whole.is_match(&it));
-        let mut names =
-            Vec::from_iter(self.view.topics().map(|it| it.name.clone()).filter(matches));
-        names.sort_unstable();
-        Ok(names.into())
+    }
+
+    pub(super) fn seen_by<'a>(
+        &self,
+        shared: &Shared,
+        asker: &'a Asker,
+        matched: Option<Matched>,
+    ) -> SeenTopics<'a> {
+        let (view, version) = self.newest(shared);
+        SeenTopics { view, version, matched, who: &asker.who }
     }
 }
 
 impl Topics for SeenTopics<'_> {
     fn version(&self) -> u64 {
-        self.cache.borrow().version
+        self.version
+    }
+
+    fn matched_version(&self) -> u64 {
+        self.matched.as_ref().map_or(self.version, |it| it.version)
     }
 
     fn find(&self, name: &str) -> Option<Topic> {
@@ -83,21 +133,10 @@ impl Topics for SeenTopics<'_> {
     }
 
     fn matching(&self, regex: &str) -> Result<Vec<String>, String> {
-        let (who, cache) = (&self.asker.who, &mut *self.cache.borrow_mut());
-        let key = (who.tenant().map(String::from), regex.to_owned());
-        let names = match cache.matches.get(&key) {
-            Some(names) => Rc::clone(names),
-            None => {
-                let names = self.search(regex)?;
-                if cache.size > MAX_CACHED {
-                    (cache.matches, cache.size) = Default::default();
-                }
-                cache.size += 1 + regex.len() / 16 + names.len();
-                cache.matches.insert(key, Rc::clone(&names));
-                names
-            }
-        };
-        let readable = names.iter().filter(|name| who.may(Actions::SUB, Kind::Topic, name));
+        let matched = self.matched.as_ref().filter(|it| it.regex == regex);
+        let matched = matched.ok_or("another request has changed this member's subscription")?;
+        let names = matched.names.clone()?;
+        let readable = names.iter().filter(|name| self.who.may(Actions::SUB, Kind::Topic, name));
         Ok(readable.map(|name| name.to_string()).collect())
     }
 }

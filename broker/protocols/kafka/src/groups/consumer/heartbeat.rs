@@ -83,6 +83,13 @@ impl ConsumerGroup {
         Err(Refusal::new(ResponseError::InvalidRequest, why))
     }
 
+    /// The regular expression of the member that a request continues.
+    pub(crate) fn regex_of(&self, request: &Request) -> Option<String> {
+        let holder = request.instance_id.as_deref().and_then(|it| self.instances.get(it));
+        let member = self.members.get(holder.map_or(request.member_id.as_str(), String::as_str));
+        member.map(|it| it.subscription.regex.clone())
+    }
+
     /// The request must have passed `check_heartbeat`.
     pub(crate) fn heartbeat(
         &mut self,
@@ -115,7 +122,7 @@ impl ConsumerGroup {
             (Some(member), None) => member,
             (Some(member), Some(subscription)) => {
                 self.unsubscribe(&member.subscription);
-                self.share_matches(&member.subscription, &subscription, topics.version());
+                self.share_matches(&member.subscription, &subscription, topics.matched_version());
                 Member { subscription: self.subscribe(subscription), ..member }
             }
             (None, new) => Member::new(self.subscribe(new.unwrap_or_default()), expires),
@@ -124,7 +131,7 @@ impl ConsumerGroup {
         self.is_outdated |= profile.assignor != member.profile.assignor;
         has_changed |= profile != member.profile;
         (member.profile, member.expires) = (profile, expires);
-        member.matched_at = Some(topics.version());
+        member.matched_at = Some(topics.matched_version());
         self.insert(id.clone(), member);
         self.refresh_targets(topics, call.now);
 
@@ -203,8 +210,9 @@ fn new_subscription(
     request: &Request,
     topics: &impl Topics,
 ) -> Result<Option<Subscription>, Refusal> {
-    let is_current =
-        |it: &Member| it.subscription.regex.is_empty() || it.matched_at == Some(topics.version());
+    let is_current = |it: &Member| {
+        it.subscription.regex.is_empty() || it.matched_at == Some(topics.matched_version())
+    };
     if !subscribes(request) && member.is_some_and(is_current) {
         return Ok(None);
     }

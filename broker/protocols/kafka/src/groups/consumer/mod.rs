@@ -49,6 +49,11 @@ pub(crate) trait Topics {
     /// It changes whenever an answer below may.
     fn version(&self) -> u64;
 
+    /// The version that [`Topics::matching`] answers for, which may be an earlier one.
+    fn matched_version(&self) -> u64 {
+        self.version()
+    }
+
     fn find(&self, name: &str) -> Option<Topic>;
 
     /// In order, those that the client may read and whose whole names match. The error says why
