@@ -31,7 +31,7 @@ impl<D: Disk, W> Log<D, W> {
                     bytes += u64::from(located.size);
                     sampled += u64::from(located.count);
                 }
-                offset = offset + located.count.into();
+                offset += located.count.into();
             }
             from = offset.max(from + 1);
         }
