@@ -53,7 +53,7 @@ pub enum Command {
 /// Reads a group's name, or that of its dead-letter topic, which is what a dashboard shows.
 fn parse_group(text: &str) -> Result<String, name::NameError> {
     let group = text.strip_prefix(name::DLQ_PREFIX).unwrap_or(text);
-    name::check_portable_group(group).map(|()| group.into())
+    name::check_group(group).map(|()| group.into())
 }
 
 pub fn run(AdminArgs { command, common }: AdminArgs<Command>) -> Result<()> {

@@ -8,7 +8,7 @@ use ringmq_records::name;
 use crate::manifest;
 use crate::print::say;
 use crate::session::{AdminArgs, ConfirmArgs, ListArgs, no_match, notice, warn};
-use crate::table::{self, lag, or_none, per_second};
+use crate::table::{self, group_rate, lag, or_none};
 use crate::topic::{queue_name, queue_title};
 
 const EXAMPLES: &str = "\
@@ -149,7 +149,8 @@ fn state(group: &GroupRow) -> &'static str {
 
 pub fn row(group: &GroupRow) -> [String; 8] {
     let [messages, age] = lag(Some(group.lag).filter(|_| !group.is_broadcast));
-    let (members, rate) = (group.members.to_string(), per_second(group.delivered));
+    let (members, rate) =
+        (group.members.to_string(), group_rate(group.delivered, group.protocol.as_deref()));
     let (dead, topics) = (grouped(group.dead_letters), some(&group.topics));
     [group.name.clone(), state(group).into(), members, rate, messages, age, dead, topics]
 }
@@ -170,7 +171,13 @@ fn show(detail: &GroupDetail) -> Result<()> {
     let is_shown = |topic: &str, unread: u64| !name::is_retry_topic(topic) || unread > 0;
     let readers = detail.readers.iter().filter(|it| is_shown(&it.topic, it.unread())).map(|it| {
         let ([messages, age], filter) = (lag(it.lag), detail.subscriptions.get(&it.topic));
-        [it.topic.clone(), per_second(it.delivered), messages, age, or_none(filter)]
+        [
+            it.topic.clone(),
+            group_rate(it.delivered, it.protocol.as_deref()),
+            messages,
+            age,
+            or_none(filter),
+        ]
     });
     table::section(["TOPIC", ">OUT/S", ">LAG", ">OLDEST", "FILTER"], readers)?;
     let queues = detail.queues.iter().filter(|it| is_shown(&it.topic, it.lag.messages)).map(|it| {

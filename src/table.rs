@@ -77,6 +77,11 @@ pub fn per_second(rate: Rate) -> String {
     }
 }
 
+/// A Kafka fetch names no group, so such a group's rate is not known.
+pub fn group_rate(rate: Rate, protocol: Option<&str>) -> String {
+    or_none((protocol != Some("kafka")).then(|| per_second(rate)))
+}
+
 pub fn bandwidth(rate: Rate) -> String {
     format!("{}/s", size(rate.bytes as u64))
 }

@@ -7,7 +7,7 @@ use ringmq_admin::{Balance, Kinds, Reader, TopicChange, TopicDetail, TopicRow, t
 use crate::manifest;
 use crate::print::say;
 use crate::session::{AdminArgs, ConfirmArgs, ListArgs, no_match, parse_pair, warn};
-use crate::table::{self, bandwidth, lag, or_none, per_second};
+use crate::table::{self, bandwidth, group_rate, lag, or_none, per_second};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -185,7 +185,13 @@ fn show(detail: &TopicDetail) -> Result<()> {
     table::section(["BROKER", queue, ">FIRST", ">NEXT", ">MESSAGES", "LAST STORED"], queues)?;
     let reader = |it: &Reader| {
         let [messages, age] = lag(it.lag);
-        [it.group.clone(), it.members.to_string(), per_second(it.delivered), messages, age]
+        [
+            it.group.clone(),
+            it.members.to_string(),
+            group_rate(it.delivered, it.protocol.as_deref()),
+            messages,
+            age,
+        ]
     };
     let readers = detail.readers.iter().map(reader);
     table::section(["GROUP", ">MEMBERS", ">OUT/S", ">LAG", ">OLDEST"], readers)

@@ -2,7 +2,9 @@
 
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use ringmq_harness::{NameServer, Port, assert_says, eventually, http, run, scratch};
+use ringmq_harness::{
+    NameServer, Port, Process, assert_says, block_on, eventually, http, queue, ringmq, run, scratch,
+};
 use ringmq_records::batch::BatchBuilder;
 use serde_json::{Value, json};
 
@@ -52,7 +54,7 @@ struct Site {
 }
 
 impl Site {
-    /// The topic `a.b` has a batch of two records with the key `k`, and then one with `other`.
+    /// The topic `a.b` has a batch of two records with the key `k`, and then one with `other key`.
     fn start() -> Self {
         let (name_server, http_port) = (NameServer::start(""), Port::claim());
         let settings =
@@ -61,11 +63,11 @@ impl Site {
         broker.create_topic("a.b", 1);
         await_topic(&broker, "a.b", 1);
         assert_eq!(try_produce(&broker, "a.b", "k", "one,two"), Ok(0));
-        assert_eq!(try_produce(&broker, "a.b", "other", "three"), Ok(2));
+        assert_eq!(try_produce(&broker, "a.b", "other key", "three"), Ok(2));
         Self { broker, name_server, http_port }
     }
 
-    fn ringmq(&self, words: &str) -> ringmq_harness::Process {
+    fn ringmq(&self, words: &str) -> Process {
         run(words.split(' ').chain(["-n", &self.name_server.address()]))
     }
 
@@ -86,6 +88,9 @@ fn records_are_found_by_offset_key_time_and_id() {
     let site = Site::start();
     assert_eq!(site.found("--offset 1"), json!(["two", "three"]));
     assert_eq!(site.found("--key k"), json!(["one", "two"]));
+    let by_key =
+        ["message", "find", "a.b", "--key", "other key", "-n", &site.name_server.address()];
+    assert_says(&run(by_key).succeeds(), &["three"]);
     assert_eq!(site.found("--from -1h --limit 2"), json!(["one", "two"]));
     assert_eq!(site.ringmq("tail a.b --tag paid --last 2 --count 2").succeeds(), "two\nthree\n");
 
@@ -114,6 +119,8 @@ fn a_group_has_its_lag_and_is_rewound_once_its_members_have_left() {
     };
     assert!(has("rocketmq_consumer_lag_messages", " 1") && has("rocketmq_messages_in_total", " 3"));
 
+    assert_eq!(site.json("group show my.group")["members"][0]["address"], "127.0.0.1");
+
     let rewind = "group rewind my.group earliest --yes";
     assert_says(&site.ringmq(rewind).fails(), &["Kafka consumers", "stop them"]);
     member.leave().unwrap();
@@ -121,6 +128,33 @@ fn a_group_has_its_lag_and_is_rewound_once_its_members_have_left() {
     assert_eq!(site.json(rewind)["counts"]["replayed"], 2);
     site.json("group rewind my.group --undo --yes");
     assert_eq!(site.json("group show my.group")["queues"][0]["offset"], 2);
+}
+
+#[test]
+fn the_mirror_copies_a_record_with_an_empty_value() {
+    let (site, name_server) = (Site::start(), NameServer::start(""));
+    let target = KafkaBroker::start(&name_server.setting());
+    let [from, to] = [&site.name_server, &name_server].map(NameServer::address);
+    let _mirror = Process::spawn(ringmq([
+        "mirror",
+        "--from",
+        &from,
+        "--to",
+        &to,
+        "--topics",
+        "a.*",
+        "--interval",
+        "1s",
+    ]));
+    let await_copies = |count: u64| {
+        let end = || block_on(target.client().max_offset(&queue("a.b", 0))).ok();
+        eventually("they are copied", || end() == Some(count));
+    };
+    await_copies(3);
+    try_produce(&site.broker, "a.b", "empty", "").unwrap();
+    await_copies(4);
+    let copies = target.read(&queue("a.b", 0));
+    assert_eq!((copies[3].property("KEYS"), &copies[3].stored_body[..]), (Some("empty"), &b""[..]));
 }
 
 #[test]

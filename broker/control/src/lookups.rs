@@ -65,8 +65,9 @@ impl Lookups {
         }
     }
 
-    /// The newest records that match, newest first.
-    pub async fn by_key(&self, query: KeyQuery<'_>) -> Result<Vec<Vec<u8>>, Error> {
+    /// The newest records that match, newest first. Kafka's keys are not indexed, so it also gives
+    /// the latest store time that it has left out, if their batches were too many to read.
+    pub async fn by_key(&self, query: KeyQuery<'_>) -> Result<(Vec<Vec<u8>>, Option<i64>), Error> {
         let (mut records, unsearched) = self.by_key_in_batches(&query).await?;
         let KeyQuery { topic, key, store_times, max_records, max_bytes } = query;
         let (catalog, (first, last)) = (self.shared.catalog(), store_times.into_inner());
@@ -85,14 +86,9 @@ impl Lookups {
             records.extend(self.search(log, prepare, run).await?);
             keep_newest(&mut records, max_records, max_bytes);
         }
-        let Some(time) = unsearched.filter(|_| records.is_empty()) else { return Ok(records) };
-        Err(ErrorKind::Other.because(format!(
-            "Kafka's keys are not indexed, and no record since {time} (in Unix milliseconds) has \
-             this one; search again, up to that time"
-        )))
+        Ok((records, unsearched))
     }
 
-    /// Also gives the latest store time that it has left out, if the batches were too many to read.
     async fn by_key_in_batches(
         &self,
         query: &KeyQuery<'_>,

@@ -25,6 +25,9 @@ use crate::shared::{Shared, blocking};
 use crate::thread::ThreadCommand;
 use crate::transactions::Transactions;
 
+/// The group in the metrics of Kafka's fetches, which name none.
+const NO_GROUP: &str = "(unknown)";
+
 pub struct Stats {
     pub(crate) shared: Arc<Shared>,
     pub(crate) index: Rc<CatalogIndex>,
@@ -275,9 +278,11 @@ impl Stats {
         let groups = self.groups(&catalog, &of_users, &offsets, None).await?;
         let (stats, counters) = (self.broker(0).await?, self.counts().await);
         let meters = self.metering.meters();
-        let delivered = meters.delivered.labelled().filter_map(|(group, topic, totals)| {
-            Some((self.index.group(group?)?.name().to_owned(), topic, totals))
-        });
+        let delivered =
+            meters.delivered.labelled().filter_map(|(group, topic, totals)| match group? {
+                Group::STAND_IN => Some((NO_GROUP.into(), topic, totals)),
+                id => Some((self.index.group(id)?.name().to_owned(), topic, totals)),
+            });
         let refused =
             |&(cause, label): &(Cause, _)| (label, shared.count(|it| &it.refusals[cause as usize]));
         Ok(Scan {

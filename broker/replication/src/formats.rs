@@ -6,8 +6,6 @@ use ringmq_store::FORMAT;
 
 use crate::Identity;
 
-/// That of a replica which states none.
-pub(crate) const FIRST_FORMAT: u8 = 1;
 /// Several times as many as a group can have.
 const MAX_PEERS: usize = 64;
 

@@ -11,10 +11,10 @@ use ringmq_store::{Alignment, CopyPlan, EpochHistory, LogDescriptor, LogId, Posi
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::formats::FIRST_FORMAT;
-
 const MAGIC: [u8; 8] = *b"ringmqHA";
 const VERSION: u32 = 1;
+/// The store format of a replica that states none.
+const FIRST_FORMAT: u8 = 1;
 pub const HELLO_PREFIX_BYTES: usize = 16;
 /// The state of as many logs as there can be, each with all of its epochs.
 const MAX_BYTES: usize = 32 << 20;

@@ -71,6 +71,8 @@ struct TopMessages {
     bytes: usize,
     /// The last message that has been dropped for lack of room.
     dropped: Option<SortKey>,
+    /// The latest store time of the Kafka records that a search by key has not read.
+    unsearched: Option<i64>,
 }
 
 fn weight(message: &Message) -> usize {
@@ -203,12 +205,16 @@ impl Admin {
         };
         let silent = warnings.iter().map(|(node, why)| node.left_out(why));
         let absent = census.absent.iter().filter(|it| it.is_among(search.broker.as_slice()));
+        let is_missed = |time: &i64| best.dropped.as_ref().is_none_or(|it| it.0 < *time);
+        let unsearched = best.unsearched.filter(is_missed).map(|time| {
+            format!("Kafka's keys are not indexed, and records up to {} were too many to read; search again up to the time {time}", zone.show(time))
+        });
         Ok(Some(Found {
             more: best.dropped.map(|_| {
                 format!("showing the {which} {} of {of}; {remedy}", count(shown, "message"))
             }),
             messages: best.kept.into_values().collect(),
-            warnings: silent.chain(absent.map(Absent::warning)).collect(),
+            warnings: silent.chain(absent.map(Absent::warning)).chain(unsearched).collect(),
         }))
     }
 
@@ -270,7 +276,8 @@ impl BrokerSearch<'_> {
     fn take(&mut self, message: &StoredMessage, key: Option<&str>) -> bool {
         let has = |key| {
             message.id() == Some(key)
-                || self.search.id.is_none() && message.keys().any(|it| it == key)
+                || self.search.id.is_none()
+                    && message.keys().chain(message.property("KEYS")).any(|it| it == key)
         };
         let is_match = key.is_none_or(has)
             && self.search.queue.is_none_or(|only| only == message.queue_id)
@@ -290,7 +297,8 @@ impl BrokerSearch<'_> {
         while begin_timestamp <= end_timestamp {
             let query =
                 KeyQuery { begin_timestamp, end_timestamp, ..KeyQuery::by_key(self.topic, key) };
-            let found = self.broker.query(query).await?;
+            let (found, unsearched) = self.broker.query_part(query).await?;
+            self.best.unsearched = self.best.unsearched.max(unsearched);
             let unwanted = found.iter().filter(|message| !self.take(message, Some(key))).count();
             let bytes: usize = found.iter().map(|message| message.stored_body.len()).sum();
             let oldest = found.iter().map(|message| message.store_timestamp).min();

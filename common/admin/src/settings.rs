@@ -15,7 +15,8 @@ use crate::{Admin, Error, PlanDigest, Result};
 
 /// The keys that tell one broker from another, and so are expected to differ.
 const OWN_KEYS: &str = "brokerName brokerId brokerRole brokerIP1 brokerIP2 bindAddress listenPort \
-    haListenPort haMasterAddress httpListenAddress storePathRootDir storePathCommitLog";
+    haListenPort haMasterAddress httpListenAddress storePathRootDir storePathCommitLog \
+    kafkaListenPort kafkaAdvertisedAddress kafkaExternalListenPort kafkaExternalAdvertisedAddress";
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct SettingsReport {

@@ -75,6 +75,8 @@ pub struct Reader {
     /// None if the group's members keep their offsets themselves.
     pub lag: Option<Backlog>,
     pub delivered: Rate,
+    /// That of the group's members, while it has any. What Kafka's are given is not known.
+    pub protocol: Option<String>,
 }
 
 impl Reader {
@@ -115,6 +117,7 @@ pub(crate) fn readers<'a>(groups: impl Iterator<Item = &'a GroupStats>) -> Vec<R
             let new = || Reader { group: name.clone(), topic: topic.clone(), ..Reader::default() };
             let reader = readers.entry((name, topic)).or_insert_with(new);
             reader.members = reader.members.max(group.members);
+            reader.protocol = reader.protocol.take().or(group.protocol.clone());
             reader.delivered += reading.flow.unwrap_or_default().now;
             reading.backlog.into_iter().for_each(|own| *reader.lag.get_or_insert_default() += own);
         }

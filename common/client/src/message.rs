@@ -97,6 +97,8 @@ pub struct StoredMessage {
     pub flag: i32,
     pub sys_flag: i32,
     pub properties: BTreeMap<String, String>,
+    /// In their order, and with the names that repeat, as Kafka's headers may.
+    pub stored_properties: Vec<u8>,
     /// Perhaps compressed; see [`body`](Self::body).
     pub stored_body: Vec<u8>,
 }
@@ -157,6 +159,7 @@ impl StoredMessage {
             flag: record.flag(),
             sys_flag: record.sys_flag(),
             properties: pairs.map(|(name, value)| (text(name), text(value))).collect(),
+            stored_properties: record.properties().to_vec(),
             stored_body: record.body().to_vec(),
         })
     }

@@ -2,7 +2,7 @@
 
 import { call, path } from "./api.js";
 import { fill, h } from "./dom.js";
-import { count, NONE, sentence, span, whole } from "./format.js";
+import { count, NONE, rate, sentence, span, whole } from "./format.js";
 
 /** @import { Schemas } from "./api.js" */
 /** @import { Child } from "./dom.js" */
@@ -72,6 +72,12 @@ export function groupState(group) {
   if (group.protocol === "kafka") return badge("online (Kafka)", "good");
   return badge(group.is_broadcast ? "broadcast" : "online", "good");
 }
+
+/**
+ * A Kafka fetch names no group, so such a group's rate is not known.
+ * @type {Column<{ delivered: { messages: number }, protocol?: string | null }>}
+ */
+export const OUT_COLUMN = [">Out/s", (it) => (it.protocol === "kafka" ? NONE : rate(it.delivered.messages))];
 
 /** @type {Column<{ lag?: Schemas["Backlog"] | null }>[]} */
 export const LAG_COLUMNS = [

@@ -247,7 +247,9 @@ impl Copier<'_> {
             (String::from_utf8_lossy(&properties_of(first)?).into_owned(), Vec::new());
         // A broker would choose the queue by a priority, unless that comes in a batch.
         let has_priority = get(properties.as_bytes(), PRIORITY).is_some();
-        if messages.len() == 1 && (!has_priority || name::is_retry_topic(&to.topic)) {
+        // A Kafka record may have an empty body, which a broker also takes only in a batch.
+        let needs_batch = has_priority || first.stored_body.is_empty();
+        if messages.len() == 1 && (!needs_batch || name::is_retry_topic(&to.topic)) {
             (request.properties, request.flag, request.body) =
                 (&properties, first.flag, &first.stored_body);
         } else {
@@ -277,9 +279,9 @@ impl Copier<'_> {
         born: i64,
     ) -> Result<Vec<u8>, Error> {
         let mut out = Vec::new();
-        for (name, value) in &message.properties {
-            if !DROPPED.contains(&name.as_bytes()) {
-                properties::push(&mut out, name.as_bytes(), value.as_bytes());
+        for (name, value) in properties::iter(&message.stored_properties) {
+            if !DROPPED.contains(&name) {
+                properties::push(&mut out, name, value);
             }
         }
         let trail =

@@ -109,7 +109,12 @@ impl Admin {
         }
         let was_held = waits && queued.iter().all(|it| it.offset_id != message.offset_id);
         let event = |unix_millis, kind, text| Event { unix_millis, kind, group: None, text };
-        let text = format!("sent from {}", message.born_host);
+        // Kafka's records do not say where they are from, and have the broker's address for that.
+        let store_host = message.offset_id.parse::<OffsetId>().map(|id| id.store_host.to_string());
+        let text = match store_host.is_ok_and(|host| host == message.born_host) {
+            true => "sent by a Kafka client".into(),
+            false => format!("sent from {}", message.born_host),
+        };
         let mut events = vec![event(message.born_timestamp, EventKind::Sent, text)];
         let mut stored =
             |it: &Message, text| events.push(event(it.store_timestamp, EventKind::Stored, text));

@@ -113,16 +113,36 @@ impl Broker {
 
     /// The messages as the broker returns them. RocketMQ includes any whose key has the same hash.
     pub async fn query(&self, query: KeyQuery<'_>) -> Result<Vec<StoredMessage>> {
+        Ok(self.query_by(query, false).await?.0)
+    }
+
+    /// As [`Self::query`], with the latest store time of the Kafka records that were left unread.
+    pub async fn query_part(
+        &self,
+        query: KeyQuery<'_>,
+    ) -> Result<(Vec<StoredMessage>, Option<i64>)> {
+        self.query_by(query, true).await
+    }
+
+    async fn query_by(
+        &self,
+        query: KeyQuery<'_>,
+        takes_part: bool,
+    ) -> Result<(Vec<StoredMessage>, Option<i64>)> {
         let request = Command::request(QUERY_MESSAGE)
             .with("topic", query.topic)
             .with("key", query.key)
             .with("maxNum", query.max_messages)
             .with("beginTimestamp", query.begin_timestamp)
             .with("endTimestamp", query.end_timestamp)
-            .with("_UNIQUE_KEY_QUERY", query.is_message_id);
+            .with("_UNIQUE_KEY_QUERY", query.is_message_id)
+            .with("takesPart", takes_part);
         match none_if(QUERY_NOT_FOUND, self.call(request).await)? {
-            Some(answer) => StoredMessage::read_all_of(query.topic, &answer.body),
-            None => Ok(Vec::new()),
+            Some(answer) => Ok((
+                StoredMessage::read_all_of(query.topic, &answer.body)?,
+                answer.optional("unsearchedUpTo")?,
+            )),
+            None => Ok((Vec::new(), None)),
         }
     }
 

@@ -11,6 +11,7 @@ import {
   LAG_COLUMNS,
   live,
   notice,
+  OUT_COLUMN,
   pagedTable,
   tile,
   topicLink,
@@ -62,7 +63,7 @@ export function groupPage(name) {
     const readers = [
       ["Topic", (it) => topicLink(it.topic)],
       ["Filter", (it) => h("code", {}, Object.hasOwn(subscriptions, it.topic) ? subscriptions[it.topic] : NONE)],
-      [">Out/s", (it) => rate(it.delivered.messages)],
+      OUT_COLUMN,
       ...LAG_COLUMNS,
     ];
     const pause = () =>
@@ -87,7 +88,9 @@ export function groupPage(name) {
           whole(group.lag.messages),
           group.lag.messages ? `the oldest is ${span(group.lag.millis)} old` : "caught up",
         ),
-        tile("Messages out", `${rate(group.delivered.messages)}/s`, `${size(group.delivered.bytes)}/s`),
+        group.protocol === "kafka"
+          ? tile("Messages out", NONE, "Kafka's fetches name no group")
+          : tile("Messages out", `${rate(group.delivered.messages)}/s`, `${size(group.delivered.bytes)}/s`),
         tile("In flight", whole(group.lag.in_flight), "delivered, not yet committed"),
         tile("Dead letters", whole(group.dead_letters), "waiting to be resent"),
       ]),

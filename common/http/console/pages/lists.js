@@ -13,6 +13,7 @@ import {
   heading,
   LAG_COLUMNS,
   live,
+  OUT_COLUMN,
   pageQuery,
   pager,
   table,
@@ -108,7 +109,7 @@ export function groupsPage() {
     ["Group", (it) => groupLink(it.name)],
     ["State", groupState],
     [">Members", (it) => whole(it.members)],
-    [">Out/s", (it) => rate(it.delivered.messages)],
+    OUT_COLUMN,
     ...LAG_COLUMNS,
     [
       ">Dead letters",

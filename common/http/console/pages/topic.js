@@ -10,6 +10,7 @@ import {
   heading,
   LAG_COLUMNS,
   live,
+  OUT_COLUMN,
   pagedTable,
   table,
   tile,
@@ -24,7 +25,7 @@ import { propose } from "../plan.js";
 const READERS = [
   ["Group", (it) => groupLink(it.group)],
   [">Members", (it) => whole(it.members)],
-  [">Out/s", (it) => rate(it.delivered.messages)],
+  OUT_COLUMN,
   ...LAG_COLUMNS,
 ];
 

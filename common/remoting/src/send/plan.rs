@@ -48,7 +48,8 @@ impl SendRequest<'_> {
             return Err(SendRefusal::SystemTopic(Excerpt::of(self.topic)));
         }
         match self.body.len() {
-            0 => return Err(SendRefusal::EmptyBody),
+            // A Kafka record may have none, and a consumer may have to put that back.
+            0 if !name::is_retry_topic(self.topic) => return Err(SendRefusal::EmptyBody),
             len if len > ctx.max_message_size => {
                 return Err(SendRefusal::BodyTooLarge { len, max: ctx.max_message_size });
             }

@@ -196,6 +196,23 @@ impl Group {
         }
     }
 
+    /// The id and the host of each member.
+    pub(crate) fn clients(&self) -> Vec<(String, String)> {
+        let client = |id: &str, host: &str| (id.into(), host.trim_start_matches('/').into());
+        match &self.kind {
+            Kind::Classic(group) => group
+                .describe()
+                .members
+                .iter()
+                .map(|it| client(&it.member_id, &it.client_host))
+                .collect(),
+            Kind::Consumer(group) => {
+                let members = group.describe(|_| None).members;
+                members.iter().map(|it| client(&it.member_id, &it.client_host)).collect()
+            }
+        }
+    }
+
     /// Roughly the memory that its members take. It is 0 only if nobody is in it or joining it.
     pub(crate) fn bytes(&self) -> usize {
         match &self.kind {

@@ -11,15 +11,15 @@ use foldhash::HashSet;
 use ringmq_access::{Identity, Kind};
 use ringmq_cluster::TopicSettings;
 
-use ringmq_control::{Control, FrontEnd, OffsetReset, Shared, ThreadCommand};
+use ringmq_control::{Control, FrontEnd, FrontEnds, OffsetReset, Shared, ThreadCommand};
 use ringmq_engine::{ClientId, ErrorKind, LogCommand, QueueRef};
 use ringmq_net::{ConnectionId, Push};
 use ringmq_records::limits::MAX_GROUP_BYTES;
 use ringmq_records::{Excerpt, TagFilter, name};
 use ringmq_remoting::Command;
 use ringmq_remoting::body::{
-    self, CheckClientRequest, Connection, ConsumerData, ConsumerIdList, HeartbeatData,
-    MessageQueue, ProducerConnections, SubscriptionData,
+    self, CheckClientRequest, Connection, ConsumerConnections, ConsumerData, ConsumerIdList,
+    HeartbeatData, MessageQueue, ProducerConnections, SubscriptionData,
 };
 use ringmq_remoting::code::{request, response};
 use ringmq_remoting::frame::VERSION;
@@ -322,11 +322,26 @@ impl Clients {
 
     pub(super) fn list_consumer_connections(
         &self,
+        front_ends: &FrontEnds,
         who: &Identity<'_>,
         request: &Command,
     ) -> Answer {
         let group = request.required("consumerGroup")?;
-        let mut connections = self.consumers().connections(group).ok_or_else(|| {
+        let of_other_protocol = || {
+            let clients = front_ends.other_in(group, self.protocol())?.clients(group).into_iter();
+            let connection = |(client_id, client_addr)| Connection {
+                client_id,
+                client_addr,
+                language: "OTHER".into(),
+                version: 0,
+            };
+            Some(ConsumerConnections {
+                connection_set: clients.map(connection).collect(),
+                ..Default::default()
+            })
+        };
+        let own = self.consumers().connections(group);
+        let mut connections = own.or_else(of_other_protocol).ok_or_else(|| {
             let remark = format!("the consumer group {} is not online", Excerpt::of(group));
             Rejection::new(response::CONSUMER_NOT_ONLINE, remark)
         })?;

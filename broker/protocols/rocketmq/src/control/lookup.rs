@@ -53,15 +53,25 @@ pub(super) async fn by_key(control: &Control, request: &Command) -> Answer {
         },
         max_bytes: MAX_FOUND_BYTES,
     };
-    let records = control.lookups.by_key(query).await?;
+    let (records, unsearched) = control.lookups.by_key(query).await?;
+    // A client that cannot read `unsearchedUpTo` would take an empty answer for a whole one.
+    let takes_part = request.optional("takesPart")? == Some(true);
+    if let Some(time) = unsearched.filter(|_| records.is_empty() && !takes_part) {
+        return Err(Rejection::system(format!(
+            "Kafka's keys are not indexed, and no record since {time} (in Unix milliseconds) has \
+             this one; search again, up to that time"
+        )));
+    }
     let why_none = match control.shared.config.message_index_enable {
         true => "no message has this key in this time range",
         false => "no message is indexed under this key; messageIndexEnable is false",
     };
-    let response = match records.is_empty() {
+    let response = match records.is_empty() && unsearched.is_none() {
         true => request.response(response::QUERY_NOT_FOUND).with_remark(why_none),
         false => success(request).with_body(Vec::from_iter(records.into_iter().rev().flatten())),
     };
+    let response =
+        unsearched.into_iter().fold(response, |it, time| it.with("unsearchedUpTo", time));
     // The index is never behind the log, and it has no single position to report.
     Ok(response
         .with("indexLastUpdateTimestamp", Now::read().unix_millis)

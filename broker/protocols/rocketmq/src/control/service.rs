@@ -163,7 +163,9 @@ impl Service {
             UNREGISTER_CLIENT => clients.unregister(asker.client, request),
             GET_CONSUMER_LIST_BY_GROUP => clients.list_consumers(request),
             CHECK_CLIENT_CONFIG => clients.check_subscription(request),
-            GET_CONSUMER_CONNECTION_LIST => clients.list_consumer_connections(who, request),
+            GET_CONSUMER_CONNECTION_LIST => {
+                clients.list_consumer_connections(&control.front_ends, who, request)
+            }
             GET_PRODUCER_CONNECTION_LIST => clients.list_producer_connections(request),
             GET_ALL_PRODUCER_INFO => clients.list_producers(request),
             QUERY_SUBSCRIPTION_BY_CONSUMER => clients.show_subscription(request),

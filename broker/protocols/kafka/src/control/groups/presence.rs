@@ -173,6 +173,11 @@ impl FrontEnd for Coordinator {
         self.presence().find(group).map_or(0, |it| it.members)
     }
 
+    /// Only the group's coordinator knows them.
+    fn clients(&self, group: &str) -> Vec<(String, String)> {
+        self.read(group, Group::clients).unwrap_or_default()
+    }
+
     fn topics(&self, group: &str) -> Vec<String> {
         self.presence().find(group).into_iter().flat_map(|it| it.topics.clone()).collect()
     }
