@@ -107,8 +107,11 @@ fn a_promoted_slave_waits_to_hear_of_the_other_replicas() {
     let (mut master, peer) = (start(&name_server.setting()), Peer(Port::claim()));
     peer.join(&master, None);
     await_refusal(&master, "runs an older ringmq");
-    let slave =
-        KafkaBroker::start(&format!("{}\nbrokerRole=SLAVE\nbrokerId=1", name_server.setting()));
+    let mut slave = KafkaBroker::start(&format!(
+        "{}\nbrokerRole=SLAVE\nbrokerId=1\nhaMasterAddress={}",
+        name_server.setting(),
+        master.ha_address().replace("127.0.0.1", "localhost")
+    ));
     eventually("it is in the routes", || name_server.members("broker-a").len() == 2);
     await_topic(&slave, "t", 1);
 
@@ -117,6 +120,10 @@ fn a_promoted_slave_waits_to_hear_of_the_other_replicas() {
         .succeeds();
     peer.join(&slave, None);
     await_refusal(&slave, "runs an older ringmq");
+    // After a restart, it must also hear from the master that it knew by another spelling.
+    slave.restart();
     peer.join(&slave, Some(FORMAT));
+    await_refusal(&slave, &master.ha_address());
+    master.boot();
     await_first_record(&slave);
 }

@@ -26,12 +26,14 @@ struct Statement {
 
 impl Formats {
     /// Returns whether that is news.
-    pub(crate) fn note(&mut self, ha_address: &str, peer: &Identity) -> bool {
-        if self.0.len() >= MAX_PEERS && !self.0.contains_key(ha_address) {
+    pub(crate) fn note(&mut self, peer: &Identity) -> bool {
+        if self.0.len() >= MAX_PEERS && !self.0.contains_key(&peer.ha_address) {
             self.0.pop_first();
         }
         let statement = Statement { address: peer.address.clone(), format: peer.format() };
-        self.0.insert(ha_address.into(), statement).is_none_or(|old| old.format != peer.format())
+        self.0
+            .insert(peer.ha_address.clone(), statement)
+            .is_none_or(|old| old.format != peer.format())
     }
 
     /// Why the newest format must not be written yet, if so. Each of `awaited` must have stated it.
@@ -56,7 +58,12 @@ mod tests {
     use super::*;
 
     fn peer(address: &str, format: Option<u8>) -> Identity {
-        Identity { address: address.into(), highest_format: format, ..Identity::default() }
+        Identity {
+            address: address.into(),
+            ha_address: address.into(),
+            highest_format: format,
+            ..Identity::default()
+        }
     }
 
     #[test]
@@ -64,11 +71,11 @@ mod tests {
         let known = |name: &str| KnownReplica { address: name.into(), ha_address: name.into() };
         let (mut formats, both) = (Formats::default(), [known("a"), known("b")]);
         assert_eq!(formats.refusal(&[]), None);
-        assert!(formats.note("a", &peer("a", Some(FORMAT + 1))));
+        assert!(formats.note(&peer("a", Some(FORMAT + 1))));
         assert!(formats.refusal(&both).unwrap().contains("replica b has not said"));
-        assert!(formats.note("b", &peer("b", None)) && !formats.note("b", &peer("b", None)));
+        assert!(formats.note(&peer("b", None)) && !formats.note(&peer("b", None)));
         assert!(formats.refusal(&[]).unwrap().contains("replica b runs an older"));
-        assert!(formats.note("b", &peer("b", Some(FORMAT))));
+        assert!(formats.note(&peer("b", Some(FORMAT))));
         assert_eq!(formats.refusal(&both), None);
     }
 }

@@ -19,7 +19,7 @@ pub const HELLO_PREFIX_BYTES: usize = 16;
 /// The state of as many logs as there can be, each with all of its epochs.
 const MAX_BYTES: usize = 32 << 20;
 /// So that a full list of slaves fits in the metadata file.
-const MAX_ADDRESS_BYTES: usize = 180;
+const MAX_ADDRESS_BYTES: usize = 170;
 const MAX_REMARK_CHARS: usize = 500;
 /// A handshake that has not been answered by then is given up.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);

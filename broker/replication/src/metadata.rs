@@ -29,6 +29,8 @@ pub struct ReplicaMetadata {
     pub is_seeding: bool,
     /// The `haListenPort` address of the last master that it followed.
     pub master: Option<String>,
+    /// That address as the master itself gives it, which `haMasterAddress` may spell otherwise.
+    pub master_advertised: Option<String>,
     /// Its last master waited for slaves.
     pub is_synchronous: bool,
     /// The replica has followed a master since it last led.

@@ -66,7 +66,7 @@ impl Admin {
             named => rows.retain(|row| named.contains(&row.name)),
         }
         rows.sort_by(|a, b| b.received.bytes.total_cmp(&a.received.bytes));
-        let mut plan = metadata.plan_for(&[], Plan::that_asks());
+        let mut plan = Plan::that_asks().leaving_out(&metadata.census, &[]);
         for row in rows {
             let why_not = match row.name.as_str() {
                 _ if row.is_internal => "it is internal",

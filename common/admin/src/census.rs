@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::iter;
+use ringmq_client::Broker;
 use ringmq_cluster::catalog::{ClusterCatalog, TopicMap};
 use ringmq_records::name;
 
 use crate::nodes::{AT_ONCE, Node, leaders_among};
-use crate::{Admin, Plan, Result};
+use crate::{Admin, Error, Result};
 
 /// How long the other copies of a catalog are waited for, once one has come.
 const LATER_COPIES_TIMEOUT: Duration = Duration::from_secs(1);
@@ -110,14 +111,6 @@ impl Census {
         let counts = topics.map(|(topic, map)| (topic.as_str(), map.partitions_on(&node.name)));
         counts.filter(|(_, count)| *count > 0).collect()
     }
-
-    /// Warns of each group among `brokers` that a change misses. That then asks first.
-    pub(crate) fn caution(&self, plan: &mut Plan, brokers: &[String]) {
-        for absent in self.absent.iter().filter(|it| it.is_among(brokers)) {
-            plan.asks_first = true;
-            plan.caution(absent.warning());
-        }
-    }
 }
 
 impl Admin {
@@ -149,10 +142,24 @@ impl Admin {
         census
     }
 
-    /// An empty plan for a change to `brokers`, with a caution for those that are down.
-    pub(crate) async fn plan_for(&self, brokers: &[String], mut plan: Plan) -> Result<Plan> {
-        self.census(Topics::None).await?.caution(&mut plan, brokers);
-        Ok(plan)
+    /// What each leader says, and a warning for each that does not, unless none does.
+    pub(crate) async fn ask_leaders<T, F: Future<Output = ringmq_client::Result<T>>>(
+        &self,
+        question: impl Fn(Broker) -> F,
+    ) -> Result<(Vec<(Node, T)>, Vec<String>)> {
+        let census = self.census(Topics::None).await?;
+        let (nodes, mut parts, mut missing) = (census.leaders(), Vec::new(), Vec::new());
+        for (node, answer) in nodes.iter().zip(self.ask_each(&nodes, question).await) {
+            match answer {
+                Ok(answer) => parts.push((node.clone(), answer)),
+                Err(why) => missing.push((node, Error::from(why))),
+            }
+        }
+        if let Some((_, why)) = missing.pop_if(|_| parts.is_empty()) {
+            return Err(why);
+        }
+        let silent = missing.iter().map(|(node, why)| node.left_out(why));
+        Ok((parts, silent.chain(census.warnings()).collect()))
     }
 
     /// The first copy that comes, so that a broker which hangs costs no time. If that one misses
@@ -205,8 +212,7 @@ impl Admin {
             Topics::One(topic) => Some(topic),
             Topics::All => None,
         };
-        let ask =
-            |broker: ringmq_client::Broker| async move { broker.cluster_catalog(topic).await };
+        let ask = |broker: Broker| async move { broker.cluster_catalog(topic).await };
         let (catalog, _) = self.ask(&address, ask).await.ok()?;
         catalog.head.is_some().then_some((address, catalog))
     }

@@ -138,7 +138,7 @@ impl Admin {
             let members = count(row.members as u64, "member");
             return Err(Error::Conflict(format!("{name} has {members} online; stop them first")));
         }
-        let mut plan = metadata.plan_for(&[], Plan::that_asks());
+        let mut plan = Plan::that_asks().leaving_out(&metadata.census, &[]);
         plan.count("unread", row.lag.messages);
         for (host, group) in metadata.group_hosts(name) {
             let (broker, address) = (&host.node.name, host.node.master()?);

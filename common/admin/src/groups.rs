@@ -253,7 +253,7 @@ impl Admin {
 
     pub async fn plan_new_group(&self, name: &str, change: &GroupChange) -> Result<Plan> {
         let metadata = self.metadata(Scope::Group(name)).await?.complete()?;
-        let mut plan = metadata.plan_to_create(&change.brokers);
+        let mut plan = Plan::to_create(&metadata.census, &change.brokers);
         let model = metadata.group_hosts(name).first().map(|(_, group)| group.config.clone());
         let wanted = change.settings.over(model.unwrap_or_else(|| GroupSettings::new(name)));
         for host in metadata.chosen(&change.brokers)? {
@@ -273,7 +273,7 @@ impl Admin {
 
     pub async fn plan_group_change(&self, name: &str, change: &GroupChange) -> Result<Plan> {
         let metadata = self.group_metadata(name).await?.complete()?;
-        let mut plan = metadata.plan_for(&change.brokers, Plan::default());
+        let mut plan = Plan::default().leaving_out(&metadata.census, &change.brokers);
         for (host, group) in
             metadata.narrow(metadata.group_hosts(name), &change.brokers, "group", name)?
         {

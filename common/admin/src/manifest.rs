@@ -124,7 +124,7 @@ impl Admin {
     /// Plans to create and change, never to delete. What only the cluster has is a caution.
     pub async fn plan_manifest(&self, manifest: &Manifest, kinds: Kinds) -> Result<Plan> {
         let metadata = self.metadata(Scope::All).await?.complete()?;
-        let mut plan = metadata.plan_for(&[], Plan::default());
+        let mut plan = Plan::default().leaving_out(&metadata.census, &[]);
         let mut extra = Manifest::of(&metadata, kinds);
         for (name, entries) in
             Vec::from_iter(manifest.topics.iter().filter(|_| kinds != Kinds::Groups))

@@ -13,7 +13,7 @@ use ringmq_remoting::body::{MessageModel, TopicConfig};
 use crate::census::{Census, Topics};
 use crate::humanize::some;
 use crate::nodes::{Node, chosen, if_supported, named};
-use crate::{Admin, Error, Plan, Result};
+use crate::{Admin, Error, Result};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Scope<'a> {
@@ -49,19 +49,6 @@ impl ClusterMetadata {
     /// Fails unless every broker in the routes has answered, as a change must not overlook any.
     pub(crate) fn complete(mut self) -> Result<Self> {
         self.missing.pop().map_or(Ok(self), |(_, why)| Err(why))
-    }
-
-    /// `plan`, with a caution for each of `brokers` that is down. Without names, for all.
-    pub(crate) fn plan_for(&self, brokers: &[String], mut plan: Plan) -> Plan {
-        self.census.caution(&mut plan, brokers);
-        plan
-    }
-
-    /// As [`Self::plan_for`], for creating something. That loses nothing, so it does not ask.
-    pub(crate) fn plan_to_create(&self, brokers: &[String]) -> Plan {
-        let mut plan = self.plan_for(brokers, Plan::default());
-        plan.asks_first = false;
-        plan
     }
 
     pub(crate) fn nodes(&self) -> Vec<Node> {

@@ -8,7 +8,6 @@ use ringmq_client::{Broker, Error as ClientError};
 use ringmq_remoting::body::{ClusterInfo, MASTER_ID};
 use ringmq_remoting::code::response::REQUEST_CODE_NOT_SUPPORTED;
 
-use crate::census::Topics;
 use crate::humanize::some;
 use crate::{Admin, Error, Result};
 
@@ -137,26 +136,6 @@ impl Admin {
             answers.extend(join_all(asked).await);
         }
         answers
-    }
-
-    /// What each leader says, and a warning for each that does not, unless none does.
-    pub(crate) async fn ask_leaders<T, F: Future<Output = ringmq_client::Result<T>>>(
-        &self,
-        question: impl Fn(Broker) -> F,
-    ) -> Result<(Vec<(Node, T)>, Vec<String>)> {
-        let census = self.census(Topics::None).await?;
-        let (nodes, mut parts, mut missing) = (census.leaders(), Vec::new(), Vec::new());
-        for (node, answer) in nodes.iter().zip(self.ask_each(&nodes, question).await) {
-            match answer {
-                Ok(answer) => parts.push((node.clone(), answer)),
-                Err(why) => missing.push((node, Error::from(why))),
-            }
-        }
-        if let Some((_, why)) = missing.pop_if(|_| parts.is_empty()) {
-            return Err(why);
-        }
-        let silent = missing.iter().map(|(node, why)| node.left_out(why));
-        Ok((parts, silent.chain(census.warnings()).collect()))
     }
 
     /// What each leader that `names` [choose](chosen) says. All of them must answer.

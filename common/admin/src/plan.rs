@@ -11,6 +11,7 @@ use ringmq_remoting::{Command, body};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::census::{Census, Topics};
 use crate::metadata::groups_of;
 use crate::{Admin, Error, PlanDigest, Result};
 
@@ -81,6 +82,20 @@ impl Plan {
         Self { asks_first: true, ..Self::default() }
     }
 
+    /// With a caution for each group among `brokers` that is down. It then asks first.
+    pub(crate) fn leaving_out(mut self, census: &Census, brokers: &[String]) -> Self {
+        for absent in census.absent.iter().filter(|it| it.is_among(brokers)) {
+            self.asks_first = true;
+            self.caution(absent.warning());
+        }
+        self
+    }
+
+    /// With those cautions. Creating loses nothing, so it does not ask.
+    pub(crate) fn to_create(census: &Census, brokers: &[String]) -> Self {
+        Self { asks_first: false, ..Self::default().leaving_out(census, brokers) }
+    }
+
     pub fn digest(&self) -> PlanDigest {
         let effect = |action: &Action| match action {
             Action::Call(request) => request.to_bytes(),
@@ -117,6 +132,11 @@ impl Plan {
 }
 
 impl Admin {
+    /// `plan`, [leaving out](Plan::leaving_out) those of `brokers` that are down.
+    pub(crate) async fn plan_for(&self, brokers: &[String], plan: Plan) -> Result<Plan> {
+        Ok(plan.leaving_out(&self.census(Topics::None).await?, brokers))
+    }
+
     pub async fn apply(&self, plan: &mut Plan) -> Result<()> {
         let mut done = 0;
         for some in

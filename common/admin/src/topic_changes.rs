@@ -9,6 +9,7 @@ use ringmq_remoting::body::{MessageQueue, TopicConfig};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::census::Topics;
 use crate::humanize::{count, some};
 use crate::metadata::{BrokerMetadata, ClusterMetadata, Scope, held_of};
 use crate::nodes::{Node, is_unsupported};
@@ -156,9 +157,7 @@ impl Admin {
             )));
         }
         let metadata = self.metadata(Scope::Topic(name)).await?.complete()?;
-        let mut plan = self.plan_for(&change.brokers, Plan::default()).await?;
-        // Creating loses nothing.
-        plan.asks_first = false;
+        let mut plan = Plan::to_create(&self.census(Topics::None).await?, &change.brokers);
         let model = metadata.topic_hosts(name).first().map(|(_, topic)| topic.config.clone());
         let wanted = change.over(model.unwrap_or_else(|| TopicSettings::new(name, DEFAULT_QUEUES)));
         for host in metadata.chosen(&change.brokers)? {
@@ -179,7 +178,7 @@ impl Admin {
 
     pub async fn plan_topic_change(&self, name: &str, change: &TopicChange) -> Result<Plan> {
         let metadata = self.topic_metadata(name).await?.complete()?;
-        let mut plan = metadata.plan_for(&change.brokers, Plan::default());
+        let mut plan = Plan::default().leaving_out(&metadata.census, &change.brokers);
         for (host, topic) in
             metadata.narrow(metadata.topic_hosts(name), &change.brokers, "topic", name)?
         {

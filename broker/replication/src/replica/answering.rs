@@ -29,7 +29,7 @@ impl<H: Host> Replica<H> {
             let _ = self.host.respond(&mut stream, &PeerResponse::Refused(why.clone())).await;
             return Err(why);
         }
-        self.note_format(&peer.ha_address, &peer);
+        self.note_format(&peer);
         let wants_master =
             matches!(request, PeerRequest::State(Some(_)) | PeerRequest::Tunnel { .. });
         let store = self.settled_session(wants_master).await;

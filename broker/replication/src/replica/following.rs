@@ -92,10 +92,10 @@ impl<H: Host> Replica<H> {
         if !own.is_ready_for(&plan) {
             session.data.withhold_reads(true).await;
         }
-        self.note_format(&address, &master.identity);
-        self.note_format(&master.identity.ha_address, &master.identity);
+        self.note_format(&master.identity);
         self.record(|metadata| {
             metadata.group_format = master.group_format;
+            metadata.master_advertised = Some(master.identity.ha_address.clone());
             metadata.epoch = metadata.epoch.max(master.epoch);
             metadata.is_synchronous = master.mode == ReplicationMode::Sync;
             (metadata.master, metadata.was_slave) = (Some(address.clone()), true);

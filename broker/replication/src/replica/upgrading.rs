@@ -9,9 +9,9 @@ use crate::formats::KnownReplica;
 use crate::{DataPlane, HANDSHAKE_TIMEOUT, Host, Identity, LogProgress, StoreSession};
 
 impl<H: Host> Replica<H> {
-    /// Takes note of the format that a peer at this address has stated.
-    pub(super) fn note_format(&self, ha_address: &str, peer: &Identity) {
-        if self.formats.borrow_mut().note(ha_address, peer) {
+    /// Takes note of the format that a peer has stated.
+    pub(super) fn note_format(&self, peer: &Identity) {
+        if self.formats.borrow_mut().note(peer) {
             self.review.notify_one();
         }
     }
@@ -69,7 +69,8 @@ impl<H: Host> Replica<H> {
             group.members.values().for_each(|it| add(&it.address, &it.ha_address));
         } else {
             metadata.slaves.iter().for_each(|it| add(&it.address, &it.ha_address));
-            metadata.master.iter().for_each(|former| add(former, former));
+            let former = metadata.master_advertised.as_ref().or(metadata.master.as_ref());
+            former.into_iter().for_each(|former| add(former, former));
         }
         known.retain(|it| it.ha_address != self.config().ha_address());
         known

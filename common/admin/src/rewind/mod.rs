@@ -110,7 +110,7 @@ impl Admin {
             return Err(self.no_topic(topic).await);
         }
         let config = &metadata.group_hosts(group)[0].1.config;
-        let mut plan = metadata.plan_for(&[], Plan::that_asks());
+        let mut plan = Plan::that_asks().leaving_out(&metadata.census, &[]);
         let request = format!("{:?}", (rewind.to.as_deref().map(str::trim), &topics));
         let moves_any = moved().any(|(_, it)| it.from != it.to);
         for (host, point, moves) in &parts {
