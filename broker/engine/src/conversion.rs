@@ -102,6 +102,9 @@ impl Converter {
             if open.cursor.0 > wanted {
                 open.cursor = (0, 0);
             }
+            // Growing by doubling would copy the records again.
+            let usual = plain.len() / batch.count() as usize + USUAL_RECORD_BYTES;
+            out.reserve(usual.saturating_mul(limits.messages - fetched.messages).min(limits.bytes));
             let mut records = batch.records(&plain[open.cursor.1..]);
             while !is_full && let Some(Ok(record)) = records.next() {
                 let offset = QueueOffset(base_offset + open.cursor.0);

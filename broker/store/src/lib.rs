@@ -17,6 +17,7 @@ mod error;
 mod extent;
 mod fetch;
 mod format;
+mod identify;
 mod ids;
 pub mod import;
 mod index;

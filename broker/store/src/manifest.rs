@@ -3,17 +3,14 @@
 //! The root and every log folder hold a copy, so one lost copy is restored and a
 //! folder of another store is noticed.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use crate::disk::{UNFINISHED, ensure_folder, exists, names_in, publish, read_text, sync_name};
+use crate::disk::{ensure_folder, publish, read_text, sync_name};
 use crate::error::IoContext;
 use crate::format::{FIRST_FORMAT, FORMAT, Salt};
-use crate::log_dir::{INDEX_FOLDER, UNFINISHED_FOLDER, parse_folder_name};
 use crate::{Disk, DiskFile, FileUse, Result, StoreError};
 
 pub(crate) const NAME: &str = "ringmq-store";
-/// What Apache RocketMQ keeps in the root of its store.
-const ROCKETMQ_NAMES: [&str; 5] = ["abort", "checkpoint", "consumequeue", "timerwheel", "dledger"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Manifest {
@@ -50,50 +47,6 @@ impl Manifest {
         let id = value("id=").and_then(|id| u64::from_str_radix(id, 16).ok());
         let manifest = id.zip(format).map(|(id, format)| Self { id, format: format as u8 });
         Ok(manifest.filter(|manifest| manifest.text() == text))
-    }
-
-    /// Finds out which store these folders hold, changing nothing. `None` if they
-    /// are free for a new one.
-    pub(crate) fn identify(
-        disk: &impl Disk,
-        root: &Path,
-        log_folders: &[PathBuf],
-    ) -> Result<Option<Self>> {
-        let foreign = |path: &Path, what| StoreError::Foreign { path: path.to_owned(), what };
-        if exists(disk, root, UNFINISHED_FOLDER)? {
-            return Err(StoreError::Unfinished(root.to_owned()));
-        }
-        let mut found = Self::read(disk, root)?;
-        let is_rocketmq = |name: &String| ROCKETMQ_NAMES.contains(&name.as_str());
-        if found.is_none() && names_in(disk, root)?.iter().any(is_rocketmq) {
-            return Err(StoreError::RocketMq(root.to_owned()));
-        }
-        let mut unlabelled = Vec::new();
-        for folder in log_folders {
-            match Self::read(disk, folder)? {
-                Some(copy) if found.get_or_insert(copy).id != copy.id => {
-                    return Err(foreign(folder, "the logs of another ringmq store"));
-                }
-                Some(copy) => found = found.max(Some(copy)),
-                None => unlabelled.push(folder),
-            }
-        }
-        for folder in unlabelled {
-            let names = names_in(disk, folder)?;
-            let is_segment = |name: &String| name.len() == 20 && name.parse::<u64>().is_ok();
-            if names.iter().any(is_segment) {
-                return Err(foreign(folder, "a CommitLog of Apache RocketMQ"));
-            }
-            let is_log = |name: &String| parse_folder_name(name).is_some();
-            if found.is_none() && names.iter().any(is_log) {
-                return Err(foreign(folder, "logs whose `ringmq-store` file is lost or damaged"));
-            }
-        }
-        let has_index = |names: Vec<String>| names.iter().any(|name| !name.ends_with(UNFINISHED));
-        if found.is_none() && has_index(names_in(disk, &root.join(INDEX_FOLDER))?) {
-            return Err(foreign(root, "an index of some other store"));
-        }
-        Ok(found)
     }
 
     /// Gives the folder its copy. One of a lower format may stay, so that a full disk stops no start:

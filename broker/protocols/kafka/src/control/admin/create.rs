@@ -19,7 +19,9 @@ use ringmq_control::cluster_view::ClusterView;
 use ringmq_records::{Excerpt, name};
 
 use super::configs::TopicConfigs;
-use super::{Deadline, code_and_text, distinct, find_topic, placement, refusal_of, text};
+use super::{
+    Deadline, check_name, code_and_text, distinct, find_topic, placement, refusal_of, text,
+};
 use crate::control::Asker;
 use crate::refusal::Refusal;
 
@@ -41,11 +43,6 @@ fn refuse<T>(error: ResponseError, why: impl std::fmt::Display) -> Result<T, Ref
 
 fn exists(stored: &str) -> Refusal {
     Refusal::new(TopicAlreadyExists, format!("the topic {} already exists", Excerpt::of(stored)))
-}
-
-pub(super) fn check_name(shown: &str, stored: &str) -> Result<(), Refusal> {
-    let checked = name::check_topic(shown).and_then(|()| name::check_topic(stored));
-    checked.map_err(|why| Refusal::new(InvalidTopicException, why))
 }
 
 pub(super) fn is_reserved(control: &Control, shown: &str, stored: &str) -> bool {

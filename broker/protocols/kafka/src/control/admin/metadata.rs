@@ -96,7 +96,7 @@ async fn provide(
     if find_topic(control, &stored).await.is_ok() {
         return Ok(());
     }
-    create::check_name(shown, &stored).map_err(|it| it.error)?;
+    super::check_name(shown, &stored).map_err(|it| it.error)?;
     // It gets its partition numbers once the coordinating group is back.
     if is_local(control, &stored) {
         return Err(LeaderNotAvailable);

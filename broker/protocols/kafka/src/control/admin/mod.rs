@@ -23,6 +23,7 @@ use ringmq_engine::{Error, ErrorKind};
 use ringmq_records::Excerpt;
 
 use crate::refusal::Refusal;
+use ringmq_records::name;
 
 /// How long a broker that has just started holds a request, until it knows the cluster.
 const READY_TIMEOUT: Duration = Duration::from_secs(6);
@@ -57,6 +58,11 @@ impl Deadline {
             Err(Refusal::new(ResponseError::RequestTimedOut, why))
         }
     }
+}
+
+fn check_name(shown: &str, stored: &str) -> Result<(), Refusal> {
+    let checked = name::check_topic(shown).and_then(|()| name::check_topic(stored));
+    checked.map_err(|why| Refusal::new(ResponseError::InvalidTopicException, why))
 }
 
 fn text(text: impl Into<String>) -> StrBytes {

@@ -20,7 +20,9 @@ use ringmq_control::cluster::AttributeChanges;
 pub(super) use table::TopicConfigs;
 use table::{Config, Operation};
 
-use super::{code_and_text, create, distinct, find_topic, refusal_of, rights, text, unknown_topic};
+use super::{
+    check_name, code_and_text, distinct, find_topic, refusal_of, rights, text, unknown_topic,
+};
 use crate::control::Asker;
 use crate::refusal::Refusal;
 
@@ -51,7 +53,7 @@ async fn configs_of(
         TOPIC => {
             let stored = asker.stored(name);
             rights::demand_sight(asker, &stored)?;
-            create::check_name(name, &stored)?;
+            check_name(name, &stored)?;
             Ok(TopicConfigs::of(control, &*find_topic(control, &stored).await?).all())
         }
         BROKER => {
