@@ -4,6 +4,7 @@
 pub mod disk;
 pub mod replicas;
 
+use ringmq_records::batch::{BatchBuilder, Sequence};
 use ringmq_records::record::{self, NewRecord};
 use ringmq_remoting::send::{SendContext, SendEcho, SendRequest};
 use ringmq_remoting::{Codec, Decoder, Head};
@@ -43,4 +44,13 @@ pub fn record(body: &[u8]) -> NewRecord<'_> {
         prepared_transaction_offset: 0,
         body,
     }
+}
+
+/// One of Kafka's, with so many records.
+pub fn batch(sequence: Option<Sequence>, count: usize) -> Vec<u8> {
+    let mut out = Vec::new();
+    let mut builder = BatchBuilder::new(&mut out, sequence);
+    (0..count).for_each(|time| builder.push(time as i64, None, Some(b"v"), std::iter::empty()));
+    builder.finish(false);
+    out
 }

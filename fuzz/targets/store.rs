@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crc_fast::crc32_iscsi;
+use ringmq_records::batch::{Batch, Sequence};
 use ringmq_records::record::{NewRecord, Record};
 use ringmq_store::{
-    Class, Flush, GroupId, GroupStateKey, Hold, Limits, Log, Now, OsDisk, PhysicalOffset, Position,
-    QueueId, QueueOffset, Store, StoreError, StoreOptions, Stored, TimeBound, TimerId,
+    Bounds, Class, Flush, GroupId, GroupStateKey, Hold, Limits, Log, Now, OsDisk, PhysicalOffset,
+    Position, QueueId, QueueOffset, Store, StoreError, StoreOptions, Stored, TimeBound, TimerId,
 };
 
 const SALT: u32 = 7;
@@ -60,6 +61,12 @@ fn add_pending(log: &mut Log<OsDisk, ()>) {
     log.run_blocking(at(0), |(), outcome| assert!(outcome.is_ok()));
 }
 
+/// A batch of an idempotent producer, which the checkpoint then has a record of.
+fn add_batch(log: &mut Log<OsDisk, ()>, first: i32) {
+    let bytes = ringmq_fuzz::batch(Some(Sequence { producer: 1, epoch: 0, first }), 3);
+    log.append_batch(QUEUES[1], Batch::parse(&bytes).unwrap(), false, ());
+}
+
 fn open(root: &Path) -> Result<Store<OsDisk, ()>, StoreError> {
     let options = StoreOptions {
         root: root.into(),
@@ -88,6 +95,8 @@ static SOUND: LazyLock<(PathBuf, Vec<u8>, Vec<u8>)> = LazyLock::new(|| {
         log.put(b"row", b"value", ());
         log.run_blocking(at(0), |(), outcome| assert!(outcome.is_ok()));
     }
+    add_batch(&mut log, 0);
+    log.run_blocking(at(0), |(), outcome| assert!(outcome.is_ok()));
     add_pending(&mut log);
     log.close_blocking(at(0)).unwrap();
     let [segment, index] = [SEGMENT, INDEX].map(|name| fs::read(root.join(name)).unwrap());
@@ -156,9 +165,19 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u16, u8)>)| {
     for queue in QUEUES {
         _ = log.read(queue, log.bounds(queue).min, limits, |_| true, Now::read(), &mut Vec::new());
         _ = log.offset_by_time(queue, 1, TimeBound::Lower);
+        let Bounds { min, next } = log.bounds(queue);
+        let last = next.previous().unwrap_or(min);
+        _ = log.read_batches(queue, (last, 1 << 20), Now::read(), &mut Vec::new());
+        _ = (log.epoch_of(queue, last), log.epoch_end(queue, 0));
+        let scan = log.scan_queue(queue);
+        _ = (scan.max_timestamp(min), scan.first_since(min, 1));
+        for entry in scan.batches_between(i64::MIN, i64::MAX).flatten() {
+            _ = scan.read_batch(&entry, &mut Default::default());
+        }
     }
     _ = log.key_search("t", "key", i64::MIN, i64::MAX).run(64, 1 << 20, |_| Some(QUEUES[0]));
     _ = log.summary();
+    [0, 3].into_iter().for_each(|first| add_batch(log, first));
     log.visit_recent(&QUEUES.into(), 0, 32, at(0), |record, _| _ = record.outline(&mut Vec::new()));
     for check_back in log.due_check_backs(at(9), 1, 32) {
         _ = log.position_search(check_back.origin).map(|search| search.held());
