@@ -42,7 +42,8 @@ fn serve(head: Head, body: &[u8]) {
                 OffsetCommitRequest, OffsetFetchRequest, FindCoordinatorRequest, JoinGroupRequest,
                 HeartbeatRequest, LeaveGroupRequest, SyncGroupRequest, DescribeGroupsRequest,
                 ListGroupsRequest, DeleteGroupsRequest, OffsetDeleteRequest,
-                ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest
+                ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest,
+                DescribeProducersRequest
             }
             panic!("{key:?} is served, and missing here");
         }
@@ -51,6 +52,7 @@ fn serve(head: Head, body: &[u8]) {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     _ = wire::frame_len(bytes);
+    _ = wire::subscribed_topics(bytes);
     if let Ok(frame) = Frame::parse(bytes) {
         serve(frame.head, frame.body);
     }
