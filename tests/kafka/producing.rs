@@ -126,6 +126,8 @@ fn a_batch_that_inflates_to_much_keeps_its_place_and_one_without_end_stores_noth
     let (unknown, too_large) = (Err(UnknownTopicOrPartition), Err(MessageTooLarge));
     assert_eq!(answers, [Ok(0), Ok(0), Ok(1), unknown, Ok(1), too_large, Ok(2), Ok(2)]);
     assert_eq!(Vec::from_iter(client.read("t", 0).split(' ').map(str::len)), [1, 6 << 20, 1]);
+    let too_long_to_pull = compressed(&batch(&"x".repeat((15 << 20) + 1)));
+    assert_eq!(client.produce("t", &too_long_to_pull), Err(InvalidRecord));
     eventually("the memory is given back", || anonymous_bytes(broker.pid()) < 64 << 20);
 
     // Only a closed connection can tell of a failure with acks=0.

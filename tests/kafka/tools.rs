@@ -100,6 +100,11 @@ fn records_are_found_by_offset_key_time_and_id() {
     for words in [offset_id, &format!("{id} --topic a.b")] {
         assert_eq!(site.json(&format!("message show {words}"))["message"], second);
     }
+
+    assert_eq!(site.broker.connect().delete_before("a.b", 2), Ok(2));
+    for words in [offset_id, &format!("{id} --topic a.b")] {
+        site.ringmq(&format!("message show {words}")).fails();
+    }
 }
 
 #[test]

@@ -105,7 +105,7 @@ impl Control {
         let offsets = Rc::new(Offsets::new(&shared, &index, &queues, &front_ends));
         let catalog =
             Rc::new(CatalogWriter::new(&shared, &index, &registrar, &offsets, &view, editor));
-        let lookups = Rc::new(Lookups::new(&shared, &index, store_host));
+        let lookups = Rc::new(Lookups::new(&shared, &index, &queues, store_host));
         let copies = Rc::new(Copies::new(&shared, &catalog, store_host));
         let stats = Stats {
             shared: Arc::clone(&shared),

@@ -20,7 +20,7 @@ use tokio::sync::Semaphore;
 
 use crate::batches::{self, QueueRecords, Timed};
 use crate::catalog_index::CatalogIndex;
-use crate::queues::{REBUILD_CHECK, REBUILD_TIMEOUT};
+use crate::queues::{Queues, REBUILD_CHECK, REBUILD_TIMEOUT};
 use crate::shared::{Shared, blocking};
 
 /// Look-ups that may wait for the disk at the same time.
@@ -40,12 +40,14 @@ pub struct KeyQuery<'a> {
 /// What is at a position.
 enum Found {
     Record(Option<Vec<u8>>),
+    Held(Option<Vec<u8>>),
     Batch(StoredBatch),
 }
 
 pub struct Lookups {
     shared: Arc<Shared>,
     index: Rc<CatalogIndex>,
+    queues: Rc<Queues>,
     source: Source,
     permits: Semaphore,
 }
@@ -54,12 +56,14 @@ impl Lookups {
     pub(crate) fn new(
         shared: &Arc<Shared>,
         index: &Rc<CatalogIndex>,
+        queues: &Rc<Queues>,
         store_host: SocketAddr,
     ) -> Self {
         let source = Source::new(&shared.config.broker_name, store_host);
         Self {
             shared: Arc::clone(shared),
             index: Rc::clone(index),
+            queues: Rc::clone(queues),
             source,
             permits: Semaphore::new(CONCURRENT_LOOKUPS),
         }
@@ -109,7 +113,7 @@ impl Lookups {
                 })
             };
             return Ok((
-                Vec::from_iter(self.record_at(offset as i64, false).await.ok().filter(is_asked)),
+                Vec::from_iter(self.stored_record(offset as i64).await.ok().filter(is_asked)),
                 None,
             ));
         }
@@ -165,7 +169,8 @@ impl Lookups {
         self.record_at(offset, false).await
     }
 
-    /// The record at a packed physical offset, even if it is still held.
+    /// The record at a packed physical offset, even if it is still held, but not from before its
+    /// queue's start.
     pub async fn stored_record(&self, offset: i64) -> Result<Vec<u8>, Error> {
         self.record_at(offset, true).await
     }
@@ -180,7 +185,7 @@ impl Lookups {
         }
     }
 
-    async fn record_at(&self, offset: i64, may_be_held: bool) -> Result<Vec<u8>, Error> {
+    async fn record_at(&self, offset: i64, is_for_display: bool) -> Result<Vec<u8>, Error> {
         let not_found =
             || ErrorKind::Other.because(format!("can not find message by the offset, {offset}"));
         let PhysicalOffset { log, position } =
@@ -198,18 +203,31 @@ impl Lookups {
                 Record::parse(bytes).is_ok_and(|record| queue_of(&record) == Some(*queue))
             };
             match search.run(&queue_of)? {
-                None if may_be_held => {
-                    Ok(Found::Record(search.held()?.filter(is_in_its_queue).map(|it| it.1)))
+                None if is_for_display => {
+                    Ok(Found::Held(search.held()?.filter(is_in_its_queue).map(|it| it.1)))
                 }
                 found => Ok(Found::Record(found)),
             }
         };
         let prepare = |reply| LogCommand::PositionSearch(position, reply);
-        match self.search(log, prepare, run).await? {
+        let bytes = match self.search(log, prepare, run).await? {
+            Found::Held(record) => return record.ok_or_else(not_found),
             Found::Record(record) => record,
             Found::Batch(batch) => self.convert(PhysicalOffset { log, position }, batch).await?,
         }
-        .ok_or_else(not_found)
+        .ok_or_else(not_found)?;
+        // A consumer that has been given a record may still send it back after its deletion.
+        if is_for_display && self.is_before_start(log, &bytes).await? {
+            return Err(not_found());
+        }
+        Ok(bytes)
+    }
+
+    /// `DeleteRecords` moves a queue's start, and leaves the records in their segment.
+    async fn is_before_start(&self, log: LogId, bytes: &[u8]) -> Result<bool, Error> {
+        let Ok(record) = Record::parse(bytes) else { return Ok(false) };
+        let Some(id) = self.queue_finder(log)(&record) else { return Ok(false) };
+        Ok(record.queue_offset() < self.queues.bounds(QueueRef { log, id }).await?.min.0)
     }
 
     /// Has the log's shard prepare a search, and runs it where it may block. If it meets a damaged
