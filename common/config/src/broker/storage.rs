@@ -154,6 +154,10 @@ pub fn name_pattern(text: &str) -> Parsed<String> {
             "no name can match \"{text}\"; use letters, digits, . % | _ - and * for any run of them"
         ));
     }
+    // As a regular expression it would match all, and here it matches next to nothing.
+    if text.starts_with(".*") {
+        return Err("a pattern is no regular expression; write * in place of .*".into());
+    }
     Ok(text.to_owned())
 }
 
