@@ -159,7 +159,7 @@ def test_send_to_a_missing_queue_is_refused(client: Client, queue: Queue) -> Non
     ("name", "template", "code"),
     [
         pytest.param("no spaces", "TBW102", Response.INVALID_PARAMETER, id="bad-name"),
-        pytest.param("t" * 128, "TBW102", Response.INVALID_PARAMETER, id="long-name"),
+        pytest.param("t" * 250, "TBW102", Response.INVALID_PARAMETER, id="long-name"),
         pytest.param("SCHEDULE_TOPIC_XXXX", "TBW102", Response.NO_PERMISSION, id="system-topic"),
         pytest.param("absent", "absent-too", Response.NO_TOPIC, id="no-template"),
     ],
