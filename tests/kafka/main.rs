@@ -18,4 +18,5 @@ mod records;
 mod tools;
 mod topic_rights;
 mod topics;
+mod transfer;
 mod upgrades;

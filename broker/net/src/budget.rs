@@ -55,15 +55,25 @@ impl Budget {
 pub struct Charge {
     pub(crate) budget: Option<Budget>,
     pub(crate) bytes: u32,
+    /// How many sends it counts as.
+    pub(crate) sends: u16,
 }
 
 impl Charge {
     /// For a query, which is small, and bounded in number instead.
-    pub const FREE: Self = Self { budget: None, bytes: 0 };
+    pub const FREE: Self = Self { budget: None, bytes: 0, sends: 0 };
 
     #[inline]
     pub fn new(budget: Budget, bytes: usize) -> Self {
-        Self { budget: Some(budget), bytes: (bytes + REQUEST_OVERHEAD) as u32 }
+        let sends = (budget == Budget::Appends).into();
+        Self { budget: Some(budget), bytes: (bytes + REQUEST_OVERHEAD) as u32, sends }
+    }
+
+    /// For a request with many messages, whose client would put more in one if it had to wait.
+    #[inline]
+    pub fn for_batches(bytes: usize, messages: usize) -> Self {
+        let sends = messages.clamp(1, u16::MAX.into()) as u16;
+        Self { sends, ..Self::new(Budget::Appends, bytes) }
     }
 }
 

@@ -169,7 +169,10 @@ impl Connections {
         match charge.budget {
             Some(Budget::Appends) => {
                 self.window.charge(&mut connection.share, charge.bytes as usize, self.now);
-                self.sends = (self.sends.0 + 1, self.sends.1 + 1);
+                self.sends = (
+                    self.sends.0 + u64::from(charge.sends),
+                    self.sends.1 + usize::from(charge.sends),
+                );
             }
             Some(Budget::Throttled) => connection.share.throttled_bytes += charge.bytes as usize,
             _ => {}
@@ -200,7 +203,7 @@ impl Connections {
         if let Some(budget) = charge.budget {
             self.balance(budget).used -= charge.bytes as usize;
         }
-        self.sends.1 -= usize::from(charge.budget == Some(Budget::Appends));
+        self.sends.1 -= usize::from(charge.sends);
         let open = self.open.get_mut(id.slot as usize).filter(|it| it.serial == id.serial);
         let (Some(connection), memory) = (open, &mut self.output_memory) else {
             return;

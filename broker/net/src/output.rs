@@ -161,10 +161,7 @@ impl Output {
     /// The stored bytes that are next in line.
     pub(crate) fn next_ranges(&self) -> Vec<FileRange> {
         let pieces = self.front.iter().chain(&self.back).flat_map(Outgoing::pieces);
-        let ranges = pieces.filter_map(|piece| match piece {
-            Piece::File { range, .. } => Some(range.clone()),
-            Piece::Bytes(_) => None,
-        });
+        let ranges = pieces.filter_map(Piece::range).cloned();
         let mut bytes = 0;
         let is_near = |range: &FileRange| {
             bytes += range.len;

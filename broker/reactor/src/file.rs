@@ -19,6 +19,8 @@ use crate::overlay::Overlay;
 
 /// Pages checked by one call to `mincore`.
 const PAGES_PER_CHECK: usize = 256;
+/// The kernel cuts a longer request to read ahead down to the device's limit, which is this or more.
+const READ_AHEAD_BYTES: u64 = 128 << 10;
 
 pub struct File {
     file: std::fs::File,
@@ -103,6 +105,14 @@ impl File {
         };
     }
 
+    /// Has the kernel begin to read the range into the page cache. It ignores errors, and may block.
+    pub fn start_reading(&self, range: Range<u64>) {
+        for at in range.clone().step_by(READ_AHEAD_BYTES as usize) {
+            let len = NonZeroU64::new(READ_AHEAD_BYTES.min(range.end - at));
+            let _ = rustix::fs::fadvise(&self.file, at, len, rustix::fs::Advice::WillNeed);
+        }
+    }
+
     /// Drops the range's clean pages from the page cache.
     pub fn evict(&self, range: Range<u64>) {
         let Some(len) = NonZeroU64::new(range.end - range.start) else {
@@ -128,7 +138,7 @@ impl File {
 
     /// Whether the whole range is in the page cache. Where that cannot be told
     /// the answer is yes, since waiting would not change it.
-    fn is_cached(&self, offset: u64, len: usize) -> bool {
+    pub(crate) fn is_cached(&self, offset: u64, len: usize) -> bool {
         let Some(start) = self.address(offset, len) else {
             return true;
         };

@@ -28,6 +28,25 @@ impl Piece {
             Self::File { range, .. } => range.len,
         }
     }
+
+    pub fn range(&self) -> Option<&FileRange> {
+        match self {
+            Self::Bytes(_) => None,
+            Self::File { range, .. } => Some(range),
+        }
+    }
+
+    /// Its range, unless that is known to be in memory or in the page cache.
+    pub fn unchecked(&self, now: Instant) -> Option<&FileRange> {
+        match self {
+            Self::File { range, cached_until, pinned: None }
+                if cached_until.is_none_or(|until| until <= now) =>
+            {
+                Some(range)
+            }
+            _ => None,
+        }
+    }
 }
 
 /// A queue of [`Piece`]s. It keeps its capacity, so reuse allocates nothing.
@@ -72,6 +91,12 @@ impl Outgoing {
     pub fn push_file(&mut self, range: FileRange, cached_until: Option<Instant>) {
         if range.len > 0 {
             self.pieces.push_back(Piece::File { range, cached_until, pinned: None });
+        }
+    }
+
+    pub(crate) fn set_cached(&mut self, index: usize, until: Instant) {
+        if let Piece::File { cached_until, .. } = &mut self.pieces[index] {
+            *cached_until = Some(until);
         }
     }
 

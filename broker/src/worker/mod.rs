@@ -17,6 +17,7 @@ mod router;
 mod tag;
 mod wrong_port;
 
+use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -214,21 +215,26 @@ impl Worker {
                 }
             }
             (Tag::Prefetch(slot), Completion::Read { buffer, read }) => {
-                match prefetcher.complete(ring, slot, buffer, read) {
-                    Some((Reader::Query(prefetch), range, outcome)) => {
-                        shard.prefetched(prefetch, (&range.file, range.offset), outcome);
-                    }
-                    Some((Reader::Link(id), _, outcome)) => {
-                        self.net.resume_output(
-                            &mut self.dispatcher,
-                            id,
-                            outcome.map_err(Error::unreadable),
-                        );
-                    }
-                    None => {}
+                if let Some((readers, range, outcome)) =
+                    prefetcher.complete(ring, slot, buffer, read)
+                {
+                    readers.into_iter().for_each(|reader| {
+                        self.prefetched(reader, &range, outcome.as_ref().copied())
+                    });
                 }
             }
             (tag, _) => unreachable!("{tag:?} starts no operation that completes like this"),
+        }
+    }
+
+    fn prefetched(&mut self, reader: Reader, range: &FileRange, outcome: Result<(), &io::Error>) {
+        match reader {
+            Reader::Query(prefetch) => {
+                self.dispatcher.shard.prefetched(prefetch, (&range.file, range.offset), outcome)
+            }
+            Reader::Link(id) => {
+                self.net.resume_output(&mut self.dispatcher, id, outcome.map_err(Error::unreadable))
+            }
         }
     }
 

@@ -23,10 +23,13 @@ pub(super) enum Reader {
     Link(ConnectionId),
 }
 
+/// A range and all who wait for it. The queues of one fetch miss the same frames together.
+type Wanted = (FileRange, Vec<Reader>);
+
 pub(super) struct Prefetcher {
     pub read_ahead_bytes: usize,
-    waiting: VecDeque<(FileRange, Reader)>,
-    reading: Slab<(FileRange, Reader)>,
+    waiting: VecDeque<Wanted>,
+    reading: Slab<Wanted>,
     buffers: Vec<Vec<u8>>,
     counters: Arc<Counters>,
 }
@@ -38,47 +41,54 @@ impl Prefetcher {
     }
 
     pub(super) fn read(&mut self, ring: &mut Ring<Tag>, range: FileRange, reader: Reader) {
-        self.waiting.push_back((range, reader));
+        let is_same = |(it, _): &&mut Wanted| {
+            Arc::ptr_eq(&it.file, &range.file) && (it.offset, it.len) == (range.offset, range.len)
+        };
+        let reading = self.reading.iter_mut().map(|(_, wanted)| wanted);
+        match reading.chain(self.waiting.back_mut()).find(is_same) {
+            Some((_, readers)) => readers.push(reader),
+            None => self.waiting.push_back((range, vec![reader])),
+        }
         self.start_reads(ring);
     }
 
     fn start_reads(&mut self, ring: &mut Ring<Tag>) {
         while self.reading.len() < CONCURRENT_READS
-            && let Some((range, reader)) = self.waiting.pop_front()
+            && let Some((range, readers)) = self.waiting.pop_front()
         {
             let size = self.read_ahead_bytes.max(LEAST_BUFFER_BYTES);
             let spare = self.buffers.pop().filter(|spare| spare.len() == size);
             let buffer = spare.unwrap_or_else(|| vec![0; size]);
-            let least = match reader {
+            let least = match readers[0] {
                 Reader::Query(prefetch) if prefetch.is_of_index() => INDEX_READ_BYTES,
                 _ => self.read_ahead_bytes,
             };
             let tag = Tag::Prefetch(self.reading.vacant_key());
             ring.read(&range.file, range.offset, buffer, range.len.max(least), tag);
-            self.reading.insert((range, reader));
+            self.reading.insert((range, readers));
             self.counters.cold_reads.add(1);
         }
     }
 
     /// Takes a read's completion. Once the whole range is in, or has failed, it returns the
-    /// reader, the part of the range that was read last, and the outcome.
+    /// readers, the part of the range that was read last, and the outcome.
     pub(super) fn complete(
         &mut self,
         ring: &mut Ring<Tag>,
         slot: usize,
         buffer: Vec<u8>,
         read: io::Result<usize>,
-    ) -> Option<(Reader, FileRange, io::Result<()>)> {
+    ) -> Option<(Vec<Reader>, FileRange, io::Result<()>)> {
         self.buffers.push(buffer);
-        let (mut range, reader) = self.reading.remove(slot);
+        let (mut range, readers) = self.reading.remove(slot);
         let ended = match read {
-            Ok(0) => Some((reader, range, Err(io::ErrorKind::UnexpectedEof.into()))),
+            Ok(0) => Some((readers, range, Err(io::ErrorKind::UnexpectedEof.into()))),
             Ok(read) if read < range.len => {
                 (range.offset, range.len) = (range.offset + read as u64, range.len - read);
-                self.waiting.push_front((range, reader));
+                self.waiting.push_front((range, readers));
                 None
             }
-            outcome => Some((reader, range, outcome.map(drop))),
+            outcome => Some((readers, range, outcome.map(drop))),
         };
         self.start_reads(ring);
         ended

@@ -26,6 +26,7 @@ pub enum FileUse {
 pub enum Advice {
     WriteBack,
     Evict,
+    Read,
 }
 
 pub trait Disk: Clone + Send + Sync + 'static {

@@ -106,6 +106,7 @@ impl DiskFile for File {
         match advice {
             Advice::WriteBack => self.start_write_back(range),
             Advice::Evict => self.evict(range),
+            Advice::Read => self.start_reading(range),
         }
     }
 

@@ -60,7 +60,11 @@ impl<'a, F, E, R: FnMut(&mut [u8], u64) -> Result<(), E>> Reader<'a, F, R> {
 
     /// The bytes from `at`: `least` or more, unless the frames end before.
     fn bytes(&mut self, at: Position, least: u64) -> Result<&[u8], E> {
-        let end = self.frames.range.end;
+        self.bytes_before(self.frames.range.end, at, least)
+    }
+
+    /// As [`Self::bytes`], but it reads nothing from `end` on.
+    fn bytes_before(&mut self, end: Position, at: Position, least: u64) -> Result<&[u8], E> {
         if at < self.window.start || end.min(at + least) > self.window.end {
             let window = at..end.min(at + WINDOW_BYTES);
             self.wanted = self.wanted.start.min(at)..self.wanted.end.max(window.end);
@@ -91,7 +95,9 @@ impl<'a, F, E, R: FnMut(&mut [u8], u64) -> Result<(), E>> Reader<'a, F, R> {
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
         let mut next = at + UNCHECKED_BYTES as u64;
         while next < end {
-            let bytes = self.bytes(next, 1)?;
+            // A miss beyond a long frame would waste all the work on it.
+            let stop = if end - at > WINDOW_BYTES { end } else { self.frames.range.end };
+            let bytes = self.bytes_before(stop, next, 1)?;
             let bytes = &bytes[..bytes.len().min((end - next) as usize)];
             digest.update(bytes);
             next += bytes.len() as u64;
@@ -201,6 +207,11 @@ impl<F: DiskFile> Frames<F> {
             self.segment.file.read_cached(buffer, offset)
         });
         reader.verify(start, position).map_err(|_| Uncached(reader.wanted))
+    }
+
+    /// Whether the byte before `end` is in the page cache.
+    pub(crate) fn has_cached(&self, end: Position) -> bool {
+        self.segment.file.read_cached(&mut [0], end - self.segment.start - 1).is_ok()
     }
 
     /// The intact frames around `position`, or else the damage. Blocks.

@@ -279,7 +279,7 @@ impl<D: Disk> Shard<D> {
         &mut self,
         Prefetch { ticket, log, index }: Prefetch,
         (file, offset): (&Arc<D::File>, u64),
-        outcome: io::Result<()>,
+        outcome: Result<(), &io::Error>,
     ) {
         let Err(error) = outcome else {
             return self.retry(ticket);

@@ -194,7 +194,7 @@ impl Broker {
                 Action::Prefetch { prefetch, file, offset, len } => {
                     let len = len.min((file.size().unwrap() - offset) as usize);
                     let outcome = file.read(&mut vec![0; len], offset);
-                    shard.prefetched(prefetch, (&file, offset), outcome);
+                    shard.prefetched(prefetch, (&file, offset), outcome.as_ref().copied());
                 }
                 Action::LogFailed(_) => {}
                 _ => unreachable!("there is no other replica"),

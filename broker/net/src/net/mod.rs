@@ -4,6 +4,7 @@ mod bulk;
 mod frames;
 mod receive;
 mod send;
+mod step;
 mod tls;
 
 use std::fmt::Display;
@@ -12,7 +13,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringmq_reactor::{Completion, FileRange, Ring};
+use ringmq_reactor::{Completion, FileRange, Pipe, Ring};
 use ringmq_tls::{Acceptor, Layer};
 pub use tls::Handshake;
 use tracing::warn;
@@ -117,7 +118,10 @@ pub struct Net {
     bulk: bulk::Bulk,
     /// When the connections with a [`Stall::Share`] are served again, although none has a response.
     shares_due: Option<Instant>,
-    /// Stored bytes of this length or more go by `sendfile`.
+    planner: step::Planner,
+    /// Without one, each run of a row takes a `sendfile`.
+    pipe: Option<Pipe>,
+    /// Stored bytes of this length or more go without a copy.
     pub sendfile_min_bytes: usize,
     /// Zero for no limit.
     max_idle: Duration,
@@ -148,6 +152,10 @@ impl Net {
             counters,
             bulk: bulk::Bulk::default(),
             shares_due: None,
+            planner: step::Planner::default(),
+            pipe: Pipe::new()
+                .inspect_err(|error| warn!("reads will be slower: cannot open a pipe: {error}"))
+                .ok(),
             sendfile_min_bytes: usize::MAX,
             max_idle,
             last_sweep: now,

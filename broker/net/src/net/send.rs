@@ -1,65 +1,18 @@
-//! Sending a connection's responses. Stored bytes are never copied in user space: a long run goes
-//! by `sendfile`, and short ones are gathered from the mapping, or from a log's tail in memory.
-//!
-//! Either call would block on a page that is not cached, so pages are checked
-//! just before it, and the handler has them read in if they are missing.
+//! Sending a connection's responses, step by step. Stored bytes are never copied in user space.
 
 use std::io;
-use std::time::Instant;
 
-use ringmq_reactor::{FileRange, Outgoing, Piece};
+use ringmq_reactor::{Outgoing, Piece};
 use ringmq_tls::Layer;
 
+use super::step::{BYTES_PER_CALL, Step};
 use super::{Handler, Net};
 use crate::ids::ConnectionId;
 use crate::output::{PIECES_PER_CALL, Sending};
 
-/// More than a socket takes at once is not worth checking for one call.
-pub(super) const BYTES_PER_CALL: usize = 1 << 20;
 /// Responses that were asked for before reading stopped can still pile up. Past this, which is two
 /// of the largest, the client has lost its claim to them.
 const MAX_UNREAD_BYTES: usize = 32 << 20;
-
-enum Step {
-    /// Send so many pieces together. With `more`, a `sendfile` follows at once.
-    Gather {
-        pieces: usize,
-        more: bool,
-    },
-    Sendfile(FileRange),
-    Prefetch(FileRange),
-}
-
-fn next_step(
-    outgoing: &mut Outgoing,
-    sendfile_min: usize,
-    is_prefetched: bool,
-    now: Instant,
-) -> Step {
-    let mut bytes = 0;
-    for pieces in 0..outgoing.pieces().len() {
-        if pieces == PIECES_PER_CALL || bytes >= BYTES_PER_CALL {
-            return Step::Gather { pieces, more: false };
-        }
-        let piece = outgoing.pin(pieces).expect("it is in the queue");
-        bytes += piece.size();
-        let Piece::File { range, cached_until, pinned: None } = piece else {
-            continue;
-        };
-        let is_long = range.len >= sendfile_min;
-        let len = if is_long { range.len.min(BYTES_PER_CALL) } else { range.len };
-        let is_cached = cached_until.is_some_and(|until| now < until)
-            || is_prefetched && pieces == 0
-            || range.is_cached(len);
-        match (pieces, is_cached, is_long) {
-            (_, true, false) => {}
-            (0, true, true) => return Step::Sendfile(FileRange { len, ..range.clone() }),
-            (0, false, _) => return Step::Prefetch(FileRange { len, ..range.clone() }),
-            _ => return Step::Gather { pieces, more: is_cached },
-        }
-    }
-    Step::Gather { pieces: outgoing.pieces().len(), more: false }
-}
 
 impl Net {
     /// Sends until the connection has to wait, or has nothing left.
@@ -82,7 +35,8 @@ impl Net {
             let Some(outgoing) = output.next_queue(memory) else {
                 return;
             };
-            match next_step(outgoing, self.sendfile_min_bytes, is_prefetched, self.now) {
+            match self.planner.next_step(outgoing, self.sendfile_min_bytes, is_prefetched, self.now)
+            {
                 // Through the ring, each of a row of long responses would wait a turn for its header.
                 // In the end one does, so that a fast reader cannot keep the thread.
                 Step::Gather { pieces: 1, more: true }
@@ -97,8 +51,12 @@ impl Net {
                     self.has_unsent |= pieces < outgoing.pieces().len();
                     handler.ring().send(&connection.socket, outgoing, pieces, more, id.into());
                 }
-                Step::Sendfile(range) => {
-                    let sent = range.send_to(&*connection.socket);
+                Step::ZeroCopy { first, pieces } => {
+                    let ranges = outgoing.pieces().iter().take(pieces).filter_map(Piece::range);
+                    let sent = match &mut self.pipe {
+                        Some(pipe) if pieces > 1 => pipe.send(ranges, &*connection.socket),
+                        _ => first.send_to(&*connection.socket),
+                    };
                     let from_files = self.account_for_send(handler, id, sent);
                     self.counters.sendfile_calls.add(usize::from(from_files > 0));
                     self.counters.sendfile_bytes.add(from_files);

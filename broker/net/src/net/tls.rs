@@ -10,7 +10,7 @@ use std::net::TcpStream;
 use ringmq_tls::{Acceptor, Layer, Session};
 use rustix::net::SendFlags;
 
-use super::send::BYTES_PER_CALL;
+use super::step::BYTES_PER_CALL;
 use super::{Handler, Net};
 use crate::connections::Connection;
 use crate::ids::ConnectionId;

@@ -13,8 +13,6 @@ use crate::wire::produce::{Item, ProduceRequest};
 const MAX_REQUEST_BYTES: usize = 16 * MAX_INFLATED_BYTES;
 /// Setting a decoder up costs about as much as so many bytes.
 const LEAST_COST: usize = 1024;
-/// The highest `maxMessageSize`. RocketMQ's consumers get a value inflated, in a frame of 16 MiB.
-const MAX_VALUE_BYTES: usize = 15 << 20;
 
 /// One for each partition of a request, in order, once they are known.
 pub type Verdicts = Arc<OnceLock<Vec<Result<Validated, BatchError>>>>;
@@ -46,20 +44,7 @@ pub(crate) fn validate(
     inflater.release();
     let verdict = batch.validate(inflater, MAX_INFLATED_BYTES.min(*left));
     *left = left.saturating_sub(inflater.written().max(LEAST_COST));
-    if verdict?.plain_bytes > MAX_VALUE_BYTES {
-        check_values(batch, inflater)?;
-    }
     verdict
-}
-
-#[cold]
-fn check_values(batch: Batch<'_>, inflater: &mut Inflater) -> Result<(), BatchError> {
-    for record in batch.records(batch.inflate(inflater, MAX_INFLATED_BYTES)?) {
-        if record?.value.is_some_and(|value| value.len() > MAX_VALUE_BYTES) {
-            return Err(BatchError::Invalid("a value inflates to more than 15 MiB; split it"));
-        }
-    }
-    Ok(())
 }
 
 /// The request must have been parsed before. Blocks, but not once its connection has closed.

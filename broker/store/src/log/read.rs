@@ -10,8 +10,9 @@ use crate::search::{IndexRef, KeySearch, PositionSearch};
 use crate::segment::Segment;
 use crate::{Bounds, Disk, Extent, Miss, Now, Position, QueueId, QueueOffset, segment};
 
-/// Fresh bytes this near the head are taken to be cached.
+/// Bytes that are this near the head, and this young, are taken to be cached.
 const HOT_BYTES: u64 = 16 << 20;
+const HOT_MILLIS: u64 = 5000;
 /// A read that has verified this much ends with what it has, so as not to hold up its thread.
 pub(super) const VERIFIED_IN_READ: u64 = 1 << 20;
 /// How many candidates are taken from the spans in memory: far more than any
@@ -224,6 +225,7 @@ impl<D: Disk, W> Log<D, W> {
         self.record_reader(at.position);
         let hot = self.state.tip.end - at.position <= HOT_BYTES
             && at.position >= self.tail.direct_end
+            && now.unix_millis.abs_diff(at.unix_millis) <= HOT_MILLIS
             && self.is_fresh(at, now);
         to.push(Extent { file: Arc::clone(&segment.file), offset, len, hot });
     }

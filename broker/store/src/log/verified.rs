@@ -1,8 +1,8 @@
 //! Which frames may be served without verifying them again.
 //!
-//! A frame is trusted for a few seconds after its write and for a while after it is verified, as
-//! long as it stays in the page cache. So the hot tail costs nothing, a backlog one pass however
-//! many read it, and what comes from the disk is always verified.
+//! A frame is trusted for a while after it is written or verified, as long as it stays in the page
+//! cache. So consumers that are a little behind cost nothing, a backlog one pass however many read
+//! it, and what comes from the disk is always verified.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,10 +15,8 @@ use crate::segment::{self, Segment};
 use crate::verify::{Frames, Uncached};
 use crate::{Disk, Miss, Now, Position};
 
-/// How long after its write a frame needs no verification.
-const FRESH_FOR: Duration = Duration::from_secs(5);
-/// Another program can bring evicted pages back unnoticed, so a verification must not last.
-const VERIFIED_FOR: Duration = Duration::from_secs(60);
+/// Another program can bring evicted pages back unnoticed, so trust must not last.
+const TRUSTED_FOR: Duration = Duration::from_secs(60);
 const MAX_RANGES: usize = 4096;
 /// Going on from a frame that is this near costs less than looking for a nearer one.
 const NEAR_BYTES: u64 = 1 << 20;
@@ -30,6 +28,8 @@ pub(super) struct Verified {
     until: Option<Instant>,
     /// No frame below this is fresh: it is from before the start, or has left the page cache.
     fresh_from: Position,
+    /// What the last verification has missed. The readers of other queues will want the same.
+    uncached: Range<Position>,
     /// How much has been verified since the start.
     total_bytes: u64,
     buffer: Vec<u8>,
@@ -45,7 +45,7 @@ impl Verified {
             self.until = None;
         }
         self.expire(now);
-        self.until.get_or_insert(now + VERIFIED_FOR);
+        self.until.get_or_insert(now + TRUSTED_FOR);
         self.total_bytes += frames.end - frames.start;
         self.ranges.insert(frames);
     }
@@ -72,11 +72,11 @@ impl<D: Disk, W> Log<D, W> {
         self.verified.total_bytes
     }
 
-    /// Whether this process has just written the message to the page cache, or has it in the tail.
+    /// Whether this process has lately written the message to the page cache, or has it in the tail.
     #[inline]
     pub(super) fn is_fresh(&self, at: &Located, now: Now) -> bool {
         at.position >= self.verified.fresh_from
-            && u128::from(now.unix_millis.abs_diff(at.unix_millis)) <= FRESH_FOR.as_millis()
+            && u128::from(now.unix_millis.abs_diff(at.unix_millis)) <= TRUSTED_FOR.as_millis()
             || self.tail.holds(at.position)
     }
 
@@ -95,10 +95,16 @@ impl<D: Disk, W> Log<D, W> {
             return Err(Miss::Damaged(Arc::clone(frames)));
         }
         let frames = self.frames_around(position).ok_or(Miss::Rebuilding)?;
+        let is_near = |start: &Position| *start <= position && position - *start <= NEAR_BYTES;
+        let missed = Some(self.verified.uncached.clone())
+            .filter(|it| !it.is_empty() && (it.contains(&position) || is_near(&it.start)))
+            .filter(|it| frames.range.start <= it.start && it.end <= frames.range.end);
+        if let Some(missed) = missed.clone().filter(|it| !frames.has_cached(it.end)) {
+            return Err(cold(frames.segment, missed));
+        }
         let known = self.verified.ranges.before(position).map(|verified| verified.end);
-        let start = known.unwrap_or_default().max(frames.range.start);
-        let start =
-            Some(start).filter(|&start| start <= position && position - start <= NEAR_BYTES);
+        let start = known.max(missed.map(|it| it.start)).unwrap_or_default();
+        let start = Some(start.max(frames.range.start)).filter(is_near);
         let mut found = frames.verify_cached(start, position, &mut self.verified.buffer);
         if start.is_some() && matches!(found, Ok(None)) {
             // That may be no frame's start, or there may be damage between the two.
@@ -114,9 +120,8 @@ impl<D: Disk, W> Log<D, W> {
                 Err(Miss::Rebuilding)
             }
             Err(Uncached(range)) => {
-                let Segment { start, file, .. } = frames.segment;
-                let (offset, len) = (range.start - start, (range.end - range.start) as usize);
-                Err(Miss::Cold { file, offset, len, index: None })
+                self.verified.uncached = range.clone();
+                Err(cold(frames.segment, range))
             }
         }
     }
@@ -155,4 +160,9 @@ impl<D: Disk, W> Log<D, W> {
         let frames = self.frames_of_span(position)?;
         Some(Frames { range: self.between_damage(frames.range.clone(), position), ..frames })
     }
+}
+
+fn cold<F>(Segment { start, file, .. }: Segment<F>, range: Range<Position>) -> Miss<F> {
+    let (offset, len) = (range.start - start, (range.end - range.start) as usize);
+    Miss::Cold { file, offset, len, index: None }
 }

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 const LEAST_SYNCED_BYTES: usize = 32 << 10;
 /// Without a sync, a direct write makes its senders wait for the disk, so it must save much.
 const LEAST_UNSYNCED_BYTES: usize = 256 << 10;
+/// They must have been that large for so long. The page cache takes a burst faster, and keeps it.
+const LEAST_UNSYNCED_TIME: Duration = Duration::from_millis(500);
 /// It may take this long, and a nanosecond for each byte. The page cache is for slower disks.
 const UNSYNCED_LATENCY: Duration = Duration::from_micros(500);
 /// How long the page cache is used after the last sign that it is needed.
@@ -32,6 +34,8 @@ pub(super) struct WriteMode {
     /// The mean time of unsynced direct writes, as a share of what they may take.
     mean_slowness: f64,
     is_direct: bool,
+    /// Since when the frames have been large enough.
+    large_since: Option<Instant>,
     is_cache_needed: Cell<bool>,
     cached_until: Option<Instant>,
 }
@@ -73,8 +77,10 @@ impl WriteMode {
         self.mean_bytes = (self.mean_bytes * (weight - 1) + len.min(4 * least)) / weight;
         // Each change makes the kernel write or read a block at once, so it takes a clear difference.
         let least = if self.is_direct { least * 3 / 4 } else { least };
+        self.large_since = (self.mean_bytes >= least).then(|| self.large_since.unwrap_or(now));
         self.is_direct =
-            self.mean_bytes >= least && self.cached_until.is_none_or(|until| until <= now);
+            self.large_since.is_some_and(|since| is_synced || since + LEAST_UNSYNCED_TIME <= now)
+                && self.cached_until.is_none_or(|until| until <= now);
         self.is_direct
     }
 }
@@ -96,6 +102,15 @@ mod tests {
         assert_eq!(direct_of(mode, 160 << 10, false, now), 0);
         assert_eq!(direct_of(mode, 64 << 10, true, now), 100);
         assert!(direct_of(mode, 1300, true, now) < 20);
+    }
+
+    #[test]
+    fn an_unsynced_burst_goes_through_the_page_cache() {
+        let (mode, now) = (&mut WriteMode::default(), Instant::now());
+        assert_eq!(direct_of(mode, 1 << 20, false, now), 0);
+        assert_eq!(direct_of(mode, 1300, false, now), 0);
+        assert_eq!(direct_of(mode, 1 << 20, false, now + LEAST_UNSYNCED_TIME), 0);
+        assert_eq!(direct_of(mode, 1 << 20, false, now + 2 * LEAST_UNSYNCED_TIME), 100);
     }
 
     #[test]

@@ -86,7 +86,7 @@ fn fresh_frames_are_not_verified_and_older_ones_once_a_minute() {
     let bytes = fill(log, 100).concat().len() as u64;
     assert_eq!(read_until_damage(log, Now::read()).len(), 50);
     assert_eq!(log.verified_bytes(), 0);
-    for (seconds, passes) in [(6, 1), (7, 1), (70, 2)] {
+    for (seconds, passes) in [(30, 0), (61, 1), (100, 1), (130, 2)] {
         assert_eq!(read_until_damage(log, later(seconds)).len(), 50);
         assert_eq!((log.verified_bytes() + bytes / 2) / bytes, passes);
     }

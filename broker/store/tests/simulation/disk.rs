@@ -461,6 +461,7 @@ impl DiskFile for SimFile {
                     .for_each(|at| inode.store(at));
             }
             Advice::Evict => inode.cold_pages.extend(range.start / PAGE..range.end / PAGE),
+            Advice::Read => inode.cold_pages.retain(|page| !range.contains(&(page * PAGE))),
         }
     }
 

@@ -128,8 +128,8 @@ pub(super) const LIVE: &[Key<Config, Draft>] = &[
          up to eight buffers of this size.")
     .own(),
     field!("sendfileMinBytes", tuning.sendfile_min_bytes: |v| value::size(v, KIB..=GIB), show_bytes,
-        "Stored runs of at least this size are sent with `sendfile`; shorter ones are gathered \
-         into one send. From 1KiB to 1GiB.")
+        "Stored bytes of at least this size, in one run or a row of them, are sent without a copy; \
+         the rest is gathered into one send. From 1KiB to 1GiB.")
     .own(),
     field!("batchWaitMicros", tuning.batch_wait: micros, show_micros,
         "The longest that a thread lets requests gather while it gets over 8000 sends a second, up \

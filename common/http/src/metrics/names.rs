@@ -61,6 +61,6 @@ pub const COUNTERS: [(&str, &str, &str); 16] = [
     ("connectionsRefused", "ringmq_connections_refused_total", "Connections closed at the limit"),
     ("malformedFrames", "ringmq_malformed_frames_total", "Connections closed for a bad frame"),
     ("coldReads", "ringmq_cold_reads_total", "Reads that had to wait for the disk"),
-    ("pullSendfileBytes", "ringmq_sendfile_bytes_total", "Bytes delivered by sendfile"),
+    ("pullSendfileBytes", "ringmq_sendfile_bytes_total", "Bytes delivered without a copy"),
     ("hopsBetweenThreads", "ringmq_thread_hops_total", "Requests and answers passed between data threads"),
 ];

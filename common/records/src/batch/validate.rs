@@ -3,6 +3,9 @@
 use super::{Batch, CONTROL, CRC_AT, HEADER_BYTES, TRANSACTIONAL, checksum};
 use crate::compression::{self, Codec, Inflater};
 
+/// The highest `maxMessageSize`. RocketMQ's consumers get a value inflated, in a frame of 16 MiB.
+const MAX_VALUE_BYTES: usize = 15 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
     /// It may have been damaged on its way.
@@ -25,8 +28,7 @@ pub enum BatchError {
 pub struct Validated {
     /// The latest time of any record. Some producers leave the header's unset.
     pub max_timestamp: i64,
-    /// The size of the records without compression.
-    pub plain_bytes: usize,
+    pub records: u32,
 }
 
 impl Batch<'_> {
@@ -53,12 +55,15 @@ impl Batch<'_> {
             if record.delta != count {
                 return Err(BatchError::Invalid("its records are not numbered from 0"));
             }
+            if record.value.is_some_and(|value| value.len() > MAX_VALUE_BYTES) {
+                return Err(BatchError::Invalid("a value inflates to more than 15 MiB; split it"));
+            }
             (count, max_timestamp) = (count + 1, record.timestamp.max(max_timestamp));
         }
         if count != i64::from(self.count()) {
             return Err(BatchError::Invalid("it has more or fewer records than it says"));
         }
-        Ok(Validated { max_timestamp, plain_bytes: plain.len() })
+        Ok(Validated { max_timestamp, records: self.count() })
     }
 
     #[inline]

@@ -75,7 +75,10 @@ fn a_batch_reads_the_same_in_every_codec() {
         let max_timestamp = records.iter().map(|it| it.timestamp).max().unwrap();
         for (codec, number) in CODECS.into_iter().zip(1..) {
             let bytes = with_records(&built, number, &compress(codec, plain, rng));
-            assert_eq!(validate(&bytes), Ok(Validated { max_timestamp, plain_bytes: plain.len() }));
+            assert_eq!(
+                validate(&bytes),
+                Ok(Validated { max_timestamp, records: records.len() as u32 })
+            );
             let (batch, short) = (Batch::parse(&bytes).unwrap(), plain.len() - 1);
             assert_eq!(read(batch), records);
             let refused = batch.validate(&mut Inflater::default(), short);

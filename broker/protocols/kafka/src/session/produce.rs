@@ -235,7 +235,8 @@ impl<'a> Request<'a> {
         let acks = if request.acks == -1 { Acks::All } else { Acks::Leader };
         let how = (acks, self.connections.is_light(self.id));
         let bytes = frame.body.len() + scratch.verdicts.len() * APPEND_OVERHEAD;
-        let id = self.connections.open_request(self.id, Charge::new(Budget::Appends, bytes));
+        let records = scratch.verdicts.iter().flatten().map(|it| it.1.records as usize).sum();
+        let id = self.connections.open_request(self.id, Charge::for_batches(bytes, records));
         let mut pending = PendingProduce {
             head: frame.head,
             connection: self.id,
