@@ -2,6 +2,7 @@
 
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use ringmq_client::Message;
 use ringmq_harness::{
     NameServer, Port, Process, assert_says, block_on, eventually, http, queue, ringmq, run, scratch,
 };
@@ -105,6 +106,17 @@ fn records_are_found_by_offset_key_time_and_id() {
     for words in [offset_id, &format!("{id} --topic a.b")] {
         site.ringmq(&format!("message show {words}")).fails();
     }
+}
+
+#[test]
+fn deleted_records_of_either_protocol_are_not_found_by_key() {
+    let site = Site::start();
+    let messages = ["four", "five"].map(|body| Message::new(body).with_key("k"));
+    let sender = site.broker.client();
+    block_on(sender.send("p", &queue("a.b", 0), &messages)).unwrap();
+    assert_eq!(site.found("--key k"), json!(["one", "two", "four", "five"]));
+    assert_eq!(site.broker.connect().delete_before("a.b", 4), Ok(4));
+    assert_eq!(site.found("--key k"), json!(["five"]));
 }
 
 #[test]

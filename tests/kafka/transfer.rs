@@ -49,7 +49,9 @@ fn read_all(reader: &mut Client) -> (u64, u64) {
 
 #[test]
 fn batches_of_the_usual_size_leave_without_a_copy() {
-    let broker = start("commitLogWriteMode=buffered");
+    let mut broker = start("commitLogWriteMode=buffered");
+    // What has just been written is sent without a look at the page cache.
+    broker.restart();
     let (bytes, _) = read_all(&mut broker.connect());
     let counted = || ["pullSendfileBytes", "pullGatheredBytes"].map(|name| broker.counter(name));
     eventually("every byte is counted once", || counted().iter().sum::<u64>() == bytes);

@@ -77,6 +77,9 @@ impl Lookups {
         let (catalog, (first, last)) = (self.shared.catalog(), store_times.into_inner());
         let queues = catalog.topic(topic).into_iter().flat_map(|topic| &topic.queues);
         let _permit = self.permits.acquire().await;
+        let starts =
+            self.queues.measure(queues.clone(), None).await?.into_iter().map(|it| it.bounds.min.0);
+        let starts = Arc::<[u64]>::from_iter(starts);
         for log in BTreeSet::from_iter(queues.map(|queue| queue.log)) {
             let prepare = |reply| LogCommand::KeySearch {
                 topic: name::alias(topic).into(),
@@ -85,7 +88,11 @@ impl Lookups {
                 last,
                 reply,
             };
-            let queue_of = self.queue_finder(log);
+            let (queue_of, starts) = (self.queue_finder(log), Arc::clone(&starts));
+            let queue_of = move |record: &Record<'_>| {
+                let start = starts.get(record.queue_id() as usize).copied().unwrap_or(0);
+                queue_of(record).filter(|_| record.queue_offset() >= start)
+            };
             let run = move |search: KeySearch<_>| search.run(max_records, max_bytes, queue_of);
             records.extend(self.search(log, prepare, run).await?);
             keep_newest(&mut records, max_records, max_bytes);

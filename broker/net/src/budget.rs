@@ -75,6 +75,12 @@ impl Charge {
         let sends = messages.clamp(1, u16::MAX.into()) as u16;
         Self { sends, ..Self::new(Budget::Appends, bytes) }
     }
+
+    /// Its weight among the open sends. A client with one request at a time has nothing to gather.
+    #[inline]
+    pub(crate) fn open_sends(self) -> usize {
+        self.sends.min(2).into()
+    }
 }
 
 /// The use of one [`Budget`].

@@ -169,10 +169,8 @@ impl Connections {
         match charge.budget {
             Some(Budget::Appends) => {
                 self.window.charge(&mut connection.share, charge.bytes as usize, self.now);
-                self.sends = (
-                    self.sends.0 + u64::from(charge.sends),
-                    self.sends.1 + usize::from(charge.sends),
-                );
+                self.sends =
+                    (self.sends.0 + u64::from(charge.sends), self.sends.1 + charge.open_sends());
             }
             Some(Budget::Throttled) => connection.share.throttled_bytes += charge.bytes as usize,
             _ => {}
@@ -203,7 +201,7 @@ impl Connections {
         if let Some(budget) = charge.budget {
             self.balance(budget).used -= charge.bytes as usize;
         }
-        self.sends.1 -= usize::from(charge.sends);
+        self.sends.1 -= charge.open_sends();
         let open = self.open.get_mut(id.slot as usize).filter(|it| it.serial == id.serial);
         let (Some(connection), memory) = (open, &mut self.output_memory) else {
             return;

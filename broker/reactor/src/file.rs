@@ -136,14 +136,19 @@ impl File {
         (start.checked_add(len)? <= mapping.len()).then(|| mapping.as_ptr().wrapping_add(start))
     }
 
-    /// Whether the whole range is in the page cache. Where that cannot be told
-    /// the answer is yes, since waiting would not change it.
-    pub(crate) fn is_cached(&self, offset: u64, len: usize) -> bool {
-        let Some(start) = self.address(offset, len) else {
-            return true;
-        };
+    /// Whether the whole range is in the page cache.
+    fn is_cached(&self, offset: u64, len: usize) -> bool {
+        let mut is_cached = true;
+        self.find_missing(offset, len, |_| is_cached = false);
+        is_cached
+    }
+
+    /// Gives the offset of each of the range's pages that is not in the page cache, in order. Where
+    /// that cannot be told it gives none, since waiting would not change it.
+    pub(crate) fn find_missing(&self, offset: u64, len: usize, mut on_missing: impl FnMut(u64)) {
+        let Some(start) = self.address(offset, len) else { return };
         let page = rustix::param::page_size();
-        let end = start.addr() + len;
+        let (end, mut offset) = (start.addr() + len, offset - offset % page as u64);
         let mut at = start.map_addr(|address| address & !(page - 1));
         let mut resident = [0u8; PAGES_PER_CHECK];
         while at.addr() < end {
@@ -152,12 +157,14 @@ impl File {
             // `resident` has a byte for each.
             let status =
                 unsafe { libc::mincore(at.cast_mut().cast(), pages * page, resident.as_mut_ptr()) };
-            if status == 0 && resident[..pages].iter().any(|state| state & 1 == 0) {
-                return false;
+            for state in &resident[..pages] {
+                if status == 0 && state & 1 == 0 {
+                    on_missing(offset);
+                }
+                offset += page as u64;
             }
             at = at.wrapping_add(pages * page);
         }
-        true
     }
 }
 

@@ -14,8 +14,6 @@ const MAX_PIECES: usize = 8192;
 const MAX_BYTES: usize = 16 << 20;
 /// Passing over this much costs about as much as another call.
 const MAX_GAP_BYTES: u64 = 64 << 10;
-/// If a page of a group is missing, none of its ranges counts as cached.
-const MAX_GROUP_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Unchecked {
@@ -28,43 +26,69 @@ struct Unchecked {
 
 /// Its memory is kept from one check to the next.
 #[derive(Default)]
-pub struct ResidencyCheck(Vec<Unchecked>);
+pub struct ResidencyCheck {
+    ranges: Vec<Unchecked>,
+    /// The offsets of a group's missing pages.
+    missing: Vec<u64>,
+}
 
 impl ResidencyCheck {
     /// Sets `cached_until` of the cached ranges under `max_len` from the piece at `first` on.
     pub fn run(&mut self, outgoing: &mut Outgoing, first: usize, max_len: usize, now: Instant) {
+        self.collect(outgoing, first, max_len, now);
+        let (mut rest, page) = (&self.ranges[..], rustix::param::page_size() as u64);
+        while let Some(head) = rest.first() {
+            let (count, end) = group(rest);
+            let file = &outgoing.pieces()[head.index].range().expect("it was unchecked").file;
+            self.missing.clear();
+            file.find_missing(head.offset, (end - head.offset) as usize, |at| {
+                self.missing.push(at)
+            });
+            for range in &rest[..count] {
+                let before = self.missing.partition_point(|at| at + page <= range.offset);
+                if self.missing.get(before).is_none_or(|&at| at >= range.end) {
+                    outgoing.set_cached(range.index, now + CACHED_FOR);
+                }
+            }
+            rest = &rest[count..];
+        }
+    }
+
+    fn collect(&mut self, outgoing: &Outgoing, first: usize, max_len: usize, now: Instant) {
         let mut bytes = 0;
-        self.0.clear();
+        self.ranges.clear();
         for (index, piece) in (first..).zip(outgoing.pieces().range(first..).take(MAX_PIECES)) {
             if let Some(FileRange { file, offset, len }) =
                 piece.unchecked(now).filter(|it| it.len < max_len)
             {
                 let file = Arc::as_ptr(file).addr();
-                self.0.push(Unchecked { file, offset: *offset, end: offset + *len as u64, index });
+                self.ranges.push(Unchecked {
+                    file,
+                    offset: *offset,
+                    end: offset + *len as u64,
+                    index,
+                });
             }
             bytes += piece.size();
             if bytes >= MAX_BYTES {
                 break;
             }
         }
-        self.0.sort_unstable();
-        let mut rest = &self.0[..];
-        while let Some(head) = rest.first() {
-            let mut end = head.end;
-            let joins = |it: &&Unchecked| {
-                let joins = it.file == head.file
-                    && it.offset <= end + MAX_GAP_BYTES
-                    && it.end - head.offset <= MAX_GROUP_BYTES;
-                end = if joins { end.max(it.end) } else { end };
-                joins
-            };
-            let group = rest
-                .split_off(..1 + rest[1..].iter().take_while(joins).count())
-                .expect("it is within");
-            let range = outgoing.pieces()[head.index].range().expect("it was unchecked");
-            if range.file.is_cached(head.offset, (end - head.offset) as usize) {
-                group.iter().for_each(|it| outgoing.set_cached(it.index, now + CACHED_FOR));
-            }
-        }
+        self.ranges.sort_unstable();
     }
+}
+
+/// How many of the sorted ranges share a check with the first, and where the last of those ends.
+fn group(ranges: &[Unchecked]) -> (usize, u64) {
+    let (head, mut end) = (ranges[0], ranges[0].end);
+    for (count, it) in ranges.iter().enumerate() {
+        if it.file != head.file
+            || it.offset > end + MAX_GAP_BYTES
+            || it.offset - head.offset > MAX_BYTES as u64
+        {
+            return (count, end);
+        }
+        end = end.max(it.end);
+    }
+    (ranges.len(), end)
 }

@@ -84,6 +84,8 @@ fn no_range_with_a_missing_page_counts_as_cached_and_none_does_for_long() {
     for (piece, range) in outgoing.pieces().iter().filter_map(|it| Some((it, it.range()?))) {
         let is_missing = Arc::ptr_eq(&range.file, &files[1])
             && (4 * MIB - 15_999..6 * MIB).contains(&range.offset);
+        // The machine may drop other pages at any time.
+        assert!(piece.unchecked(now).is_none() || !range.is_cached(range.len));
         assert!(!is_missing || piece.unchecked(now).is_some());
         assert!(piece.unchecked(now + Duration::from_secs(1)).is_some());
         cached += usize::from(piece.unchecked(now).is_none());

@@ -10,6 +10,8 @@ from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 from harness.client import Client
 from harness.cluster import Cluster
 from harness.driver import Driver
+from harness.kafka.client import KafkaClient
+from harness.kafka.model import Position, Record
 from harness.model import Options, failing, numbered
 from harness.process import PATIENCE, installed, ringmq, until
 from harness.remoting import Request
@@ -57,6 +59,7 @@ def browser() -> Iterator[Browser]:
 @pytest.fixture
 def console(watched: Cluster, browser: Browser) -> Iterator[Console]:
     """A script's error, a breach of the page's policy or a request elsewhere fails the test."""
+    watched.serve_kafka()
     watched.start()
     faults: list[str] = []
     requests: list[str] = []
@@ -160,6 +163,31 @@ def test_a_group_its_dead_letters_and_a_rewind(
     console.click("Undo")
     until("the undo", lambda: watched.stored_offset("billing", queue) == 4)
     console.photograph("group")
+
+
+def test_a_kafka_group_and_its_records(
+    console: Console, watched: Cluster, quick_drivers: Callable[[str], Driver]
+) -> None:
+    with closing(KafkaClient(quick_drivers("kafka4"), watched.serve_kafka(), {}, None)) as kafka:
+        kafka.admin().create_topic("app.orders")
+        kafka.producer().send("app.orders", [Record(HOSTILE, key="k"), Record("b"), Record("c")])
+        consumer = kafka.consumer("app.billing", {"client.id": HOSTILE}).subscribe("app.orders")
+        consumer.take(3)
+        consumer.commit(Position("app.orders", 0, 2))
+        console.open("groups")
+        expect(console.row("app.billing")).to_contain_text("online (Kafka)")
+        console.main.get_by_role("link", name="app.billing").click()
+        console.shows(HOSTILE, "app.orders", "Kafka's fetches name no group")
+        console.photograph("kafka-group")
+        consumer.close()
+
+        console.click("Rewind…")
+        console.main.get_by_label("To", exact=True).fill("-15m")
+        console.click("Preview")
+        console.shows("2 messages again")
+        console.click("Rewind")
+        rewound = [Position("app.orders", 0, 0)]
+        until("the rewind", lambda: kafka.admin().group_offsets("app.billing") == rewound)
 
 
 def test_what_a_dialog_shows_is_what_it_does(

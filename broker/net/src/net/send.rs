@@ -51,6 +51,11 @@ impl Net {
                     self.has_unsent |= pieces < outgoing.pieces().len();
                     handler.ring().send(&connection.socket, outgoing, pieces, more, id.into());
                 }
+                // A fast reader must not keep the thread.
+                Step::ZeroCopy { pieces: 2.., .. } if by_sendfile >= BYTES_PER_CALL => {
+                    self.has_unsent = true;
+                    self.await_room(handler, id);
+                }
                 Step::ZeroCopy { first, pieces } => {
                     let ranges = outgoing.pieces().iter().take(pieces).filter_map(Piece::range);
                     let sent = match &mut self.pipe {

@@ -4,6 +4,7 @@
 //! is used. Offsets here count the content alone, without the checksums.
 
 use std::io;
+use std::ops::Range;
 
 use crate::format::Salt;
 use crate::{DiskFile, Position};
@@ -48,12 +49,19 @@ pub(crate) fn file_size(content_bytes: u64) -> u64 {
 /// A reusable buffer to read pages through.
 pub(crate) struct Pages {
     buffer: Vec<u8>,
+    /// The start of the file whose verified content `buffer` has, and which part of it that is.
+    held: Option<(Position, Range<u64>)>,
     wait: Wait,
 }
 
 impl Pages {
     pub(crate) fn new(wait: Wait) -> Self {
-        Self { buffer: Vec::new(), wait }
+        Self { buffer: Vec::new(), held: None, wait }
+    }
+
+    /// Call it whenever a file may have been replaced since the last read.
+    pub(crate) fn forget(&mut self) {
+        self.held = None;
     }
 
     pub(super) fn read(
@@ -63,6 +71,15 @@ impl Pages {
         at: u64,
         len: usize,
     ) -> Result<&[u8], IndexError> {
+        // The last steps of a binary search fall in one page.
+        if let Some((file, held)) = &self.held
+            && *file == salt.start
+            && held.start <= at
+            && at + len as u64 <= held.end
+        {
+            return Ok(&self.buffer[(at - held.start) as usize..][..len]);
+        }
+        self.forget();
         let first_page = at / CONTENT_BYTES as u64;
         let skip = (at % CONTENT_BYTES as u64) as usize;
         let pages = (skip + len).div_ceil(CONTENT_BYTES);
@@ -84,6 +101,8 @@ impl Pages {
             }
             self.buffer.copy_within(start..start + CONTENT_BYTES, page * CONTENT_BYTES);
         }
+        let start = at - skip as u64;
+        self.held = Some((salt.start, start..start + (pages * CONTENT_BYTES) as u64));
         Ok(&self.buffer[skip..skip + len])
     }
 }

@@ -61,7 +61,9 @@ impl Cache {
     /// Reads further ahead, up to `limit`, the longer that misses follow each other.
     pub(super) fn record_miss(&mut self, miss: Range<Position>, limit: Position) {
         let row = &mut self.missed;
-        if !(row.start..=row.end + MAX_READ_AHEAD_BYTES / 8).contains(&miss.start) {
+        let is_near = row.end <= miss.end + 2 * MAX_READ_AHEAD_BYTES
+            && miss.start <= row.end + MAX_READ_AHEAD_BYTES / 8;
+        if miss.start < row.start || !is_near {
             *row = miss;
             return;
         }
@@ -102,7 +104,10 @@ impl<D: Disk, W> Log<D, W> {
         wanted.extend(self.due_write_back().map(|range| (Advice::WriteBack, range)));
         wanted.extend(self.cache.read_ahead.take().map(|range| (Advice::Read, range)));
         let unwanted = self.due_eviction(now).into_iter().chain(self.cache.take_idle(now));
-        wanted.extend(unwanted.map(|range| (Advice::Evict, range)));
+        for range in unwanted {
+            self.verified.remove(range.clone());
+            wanted.push((Advice::Evict, range));
+        }
         let mut pieces = Vec::new();
         for (advice, Range { start, end }) in wanted {
             let first = self.segments.partition_point(|segment| segment.end <= start);
@@ -159,5 +164,7 @@ mod tests {
             ahead,
             [Some(101..103), None, Some(103..107), Some(107..115), Some(115..124), Some(124..130)]
         );
+        // Another reader, over the same frames.
+        assert_eq!([101, 102].map(|at| ahead_of(cache, at)), [None, Some(102..104)]);
     }
 }

@@ -306,6 +306,7 @@ impl<D: Disk, W> Log<D, W> {
             found.extend(serials.take(max).map(|serial| self.by_serial(serial)));
             return Ok(first);
         }
+        self.pages.forget();
         let (at, slice) = self.find_slice(id, from)?;
         let first = self.indexes[at].entries(&slice, from, max, &mut self.pages).map(|entries| {
             let mut entries = entries.peekable();

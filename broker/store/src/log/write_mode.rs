@@ -4,6 +4,7 @@
 //! It leaves nothing in the page cache, so it is not for what will be read once it has left the tail.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 /// The mean size of frames from which a synced write takes less CPU time if it is direct.
@@ -12,6 +13,8 @@ const LEAST_SYNCED_BYTES: usize = 32 << 10;
 const LEAST_UNSYNCED_BYTES: usize = 256 << 10;
 /// They must have been that large for so long. The page cache takes a burst faster, and keeps it.
 const LEAST_UNSYNCED_TIME: Duration = Duration::from_millis(500);
+/// So long without a frame ends a burst.
+const PAUSE: Duration = Duration::from_millis(250);
 /// It may take this long, and a nanosecond for each byte. The page cache is for slower disks.
 const UNSYNCED_LATENCY: Duration = Duration::from_micros(500);
 /// How long the page cache is used after the last sign that it is needed.
@@ -34,8 +37,8 @@ pub(super) struct WriteMode {
     /// The mean time of unsynced direct writes, as a share of what they may take.
     mean_slowness: f64,
     is_direct: bool,
-    /// Since when the frames have been large enough.
-    large_since: Option<Instant>,
+    /// From the first to the last of the frames since they have been large enough.
+    large: Option<Range<Instant>>,
     is_cache_needed: Cell<bool>,
     cached_until: Option<Instant>,
 }
@@ -77,10 +80,11 @@ impl WriteMode {
         self.mean_bytes = (self.mean_bytes * (weight - 1) + len.min(4 * least)) / weight;
         // Each change makes the kernel write or read a block at once, so it takes a clear difference.
         let least = if self.is_direct { least * 3 / 4 } else { least };
-        self.large_since = (self.mean_bytes >= least).then(|| self.large_since.unwrap_or(now));
-        self.is_direct =
-            self.large_since.is_some_and(|since| is_synced || since + LEAST_UNSYNCED_TIME <= now)
-                && self.cached_until.is_none_or(|until| until <= now);
+        let since = self.large.take().filter(|it| now < it.end + PAUSE).map_or(now, |it| it.start);
+        self.large = (self.mean_bytes >= least).then_some(since..now);
+        self.is_direct = self.large.is_some()
+            && (is_synced || since + LEAST_UNSYNCED_TIME <= now)
+            && self.cached_until.is_none_or(|until| until <= now);
         self.is_direct
     }
 }
@@ -107,17 +111,20 @@ mod tests {
     #[test]
     fn an_unsynced_burst_goes_through_the_page_cache() {
         let (mode, now) = (&mut WriteMode::default(), Instant::now());
-        assert_eq!(direct_of(mode, 1 << 20, false, now), 0);
-        assert_eq!(direct_of(mode, 1300, false, now), 0);
-        assert_eq!(direct_of(mode, 1 << 20, false, now + LEAST_UNSYNCED_TIME), 0);
-        assert_eq!(direct_of(mode, 1 << 20, false, now + 2 * LEAST_UNSYNCED_TIME), 100);
+        let mut at = |millis| direct_of(mode, 1 << 20, false, now + Duration::from_millis(millis));
+        assert_eq!(
+            [0, 200, 400, 1000, 1200, 1400, 1600, 2000].map(&mut at),
+            [0, 0, 0, 0, 0, 0, 100, 0]
+        );
     }
 
     #[test]
     fn a_late_reader_or_a_slow_disk_brings_the_page_cache_back_for_a_while() {
         let (mode, now) = (&mut WriteMode::default(), Instant::now());
         mode.need_cache();
-        assert_eq!(direct_of(mode, 1 << 20, false, now), 0);
+        for at in (0..100).map(|tenths| now + tenths * CACHED_FOR / 100) {
+            assert_eq!(direct_of(mode, 1 << 20, false, at), 0);
+        }
         mode.record_unsynced_direct_write(1 << 20, Duration::from_secs(1));
         assert_eq!(direct_of(mode, 1 << 20, false, now + CACHED_FOR), 100);
         (0..12).for_each(|_| mode.record_unsynced_direct_write(1 << 20, Duration::from_millis(4)));
