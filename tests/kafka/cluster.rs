@@ -229,7 +229,7 @@ fn every_broker_learns_of_a_new_master() {
         eventually("the replicas agree", || {
             replica.connect().describe("t").partitions == [after.clone()]
         });
-        assert_eq!(replica.report().epoch, after.leader_epoch as u32);
+        eventually("it is in that epoch", || replica.report().epoch == after.leader_epoch as u32);
     }
     // The new master coordinates the catalog too.
     other.connect().create("u", 2);
