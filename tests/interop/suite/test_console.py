@@ -165,7 +165,7 @@ def test_a_group_its_dead_letters_and_a_rewind(
     console.photograph("group")
 
 
-def test_a_kafka_group_and_its_records(
+def test_a_kafka_group_and_its_rewind(
     console: Console, watched: Cluster, quick_drivers: Callable[[str], Driver]
 ) -> None:
     with closing(KafkaClient(quick_drivers("kafka4"), watched.serve_kafka(), {}, None)) as kafka:
