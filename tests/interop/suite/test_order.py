@@ -16,6 +16,7 @@ def test_a_successor_starts_with_the_message_that_kept_failing(
     messages = [*numbered(3, "before"), failing("stuck"), *numbered(3, "after")]
     quick.producer().send(queue, messages)
     first = quick.push_consumer(queue.topic, group, Options(orderly=True, flaky=True))
+    quick.deliveries(1)
     second = quick.push_consumer(queue.topic, group, Options(orderly=True))
     until("three tries", lambda: bodies(quick.deliveries()).count("stuck") >= 3)
     first.close()

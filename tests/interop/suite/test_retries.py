@@ -126,5 +126,12 @@ def test_a_resent_dead_letter_reaches_only_its_group(
     )
     assert (resent.consumer, resent.queue.topic) == (mended.name, queue.topic)
     assert (resent.body, resent.unique_id, resent.reconsume_times) == ("dead", sent.unique_id, 0)
-    assert bodies([m for m in quick.deliveries() if m.consumer == bystander.name]) == ["dead"]
     assert cluster.max_offset(queue) == 1
+    assert cluster.max_offset(cluster.await_queue(f"%RETRY%{bystander.group}", queue.broker)) == 0
+
+    def seen_by_bystander() -> list[str]:
+        return sorted(m.body for m in quick.deliveries() if m.consumer == bystander.name)
+
+    producer.send(queue, [Message("later")])
+    until("the other group to catch up", lambda: {"dead", "later"} <= set(seen_by_bystander()))
+    assert seen_by_bystander() == ["dead", "later"]

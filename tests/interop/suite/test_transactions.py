@@ -58,6 +58,7 @@ def test_check_backs(
     assert abandoned.properties["TRANSACTION_CHECK_TIMES"] == str(CHECK_MAX)
     assert set(bodies(client.read(queue, 2))) == {"decided", "committed"}
 
+    until("the last check", lambda: bodies(client.deliveries()).count("undecided") >= CHECK_MAX)
     checks = [m for m in client.deliveries() if m.body in sent]
     assert {m.sys_flag for m in [abandoned, *checks]} == {0}
     for check in checks:
