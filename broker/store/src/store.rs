@@ -145,8 +145,8 @@ impl<'a, D: Disk> Layout<'a, D> {
         self.log_folders[self.logs[&log]].join(folder_name(log))
     }
 
-    /// The logs that have files and yet no row. A log is listed before it is used,
-    /// so log 0 has lost those rows.
+    /// The logs that have files and yet no row. A log is listed before it is used, so log 0 has
+    /// lost those rows, unless the logs are copies that have come before them.
     pub(crate) fn unlisted(&self, is_listed: impl Fn(LogId) -> bool) -> Result<Vec<LogId>> {
         let mut unlisted = Vec::new();
         for &log in self.logs.keys().filter(|&&log| log != LogId::CATALOG && !is_listed(log)) {
@@ -156,6 +156,10 @@ impl<'a, D: Disk> Layout<'a, D> {
             }
         }
         Ok(unlisted)
+    }
+
+    pub(crate) fn is_copy(&self, log: LogId) -> Result<bool> {
+        Ok(Marker::all(&*self.tool_dir(log)?)?.contains(&Marker::Copy))
     }
 
     pub(crate) fn not_listed(&self, log: LogId) -> Damage {
@@ -309,10 +313,15 @@ fn classify_logs<D: Disk, W: Default>(
     if catalog.is_copy() {
         return Ok(classes);
     }
-    if let Some(&log) = layout.unlisted(|log| classes.contains_key(&log))?.first() {
-        return Err(layout.not_listed(log).into());
-    }
     let mut rows = Vec::new();
+    for log in layout.unlisted(|log| classes.contains_key(&log))? {
+        if !layout.is_copy(log)? {
+            return Err(layout.not_listed(log).into());
+        }
+        // Its class is unknown and does not matter: the rows of its topics have not come either.
+        classes.insert(log, 0);
+        rows.push((format!("{LOG_ROW}{log}"), ""));
+    }
     let mut ids = (1..LogId::COUNT as u16).map(LogId);
     for (index, class) in options.classes.iter().enumerate() {
         let has = classes.values().filter(|&&other| other == index).count();
@@ -321,7 +330,7 @@ fn classify_logs<D: Disk, W: Default>(
             let log = ids.find(|log| !classes.contains_key(log)).ok_or(StoreError::TooManyLogs)?;
             layout.assign_folder(log)?;
             classes.insert(log, index);
-            rows.push((format!("{LOG_ROW}{log}"), &class.name));
+            rows.push((format!("{LOG_ROW}{log}"), class.name.as_str()));
         }
     }
     if !rows.is_empty() {

@@ -99,6 +99,8 @@ impl Driver {
         let (links, log) = (&mut self.links, &mut self.log);
         match end {
             _ if self.has_left_group => return,
+            // The copy may have been sent the frame whose write has failed.
+            LinkEnd::Feeds(_) if from > log.sendable_end() && log.failure().is_some() => return,
             LinkEnd::Feeds(replica) => {
                 assert!(
                     from <= log.sendable_end(),

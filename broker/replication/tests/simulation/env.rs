@@ -89,7 +89,7 @@ pub struct Env {
     pub is_calm: bool,
     /// Something has just changed, which makes it a good moment for a fault.
     pub is_ripe: bool,
-    /// An operator has made a master of a replica whose logs lack their beginnings.
+    /// A replica whose logs lack their beginnings leads, by force or since no other has them.
     pub is_maimed: bool,
     pub counts: Counts,
     pub verbose: bool,

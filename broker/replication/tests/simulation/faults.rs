@@ -223,6 +223,12 @@ fn findings(host: usize, env: &Env) -> Vec<Finding> {
             Vec::new()
         }
         Err(StoreError::CutUnfinished(_)) if !env.is_calm => Vec::new(),
+        // A copy opens a log, and finishes its cut, only once log 0 or its master has listed it.
+        Err(StoreError::CutUnfinished(log))
+            if log != LogId::CATALOG && !env.hosts[host].open_logs.contains(&log) =>
+        {
+            Vec::new()
+        }
         Err(error) => panic!("host {host} cannot be checked: {error}"),
     }
 }

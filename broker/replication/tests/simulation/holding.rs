@@ -83,6 +83,8 @@ impl Env {
     pub fn reduce(&mut self, host: usize, left: Holding) {
         if self.would_lose(host, &left) {
             self.count(host, "last copy lost");
+            // A master that was fetching a whole log from this host has to lead with a part of it.
+            self.is_maimed |= self.hosts[self.appointed.0].holding.is_seeding;
         }
         let is_sole = self.setup.mode == ReplicationMode::Async && host == self.appointed.0;
         for (log, end) in self.survivors(host, &left).into_iter().enumerate() {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use crate::disk::exists;
 use crate::log_dir::REPAIR_MARKER;
-use crate::markers::Marker;
+
 use crate::store::{Layout, listed_logs};
 use crate::{Damage, Disk, LogId, Result};
 use walk::Inspection;
@@ -92,9 +92,11 @@ pub(crate) fn inspect_all<D: Disk>(
         return Err(layout.missing(log));
     }
     // A copy's log 0 may be behind its other logs.
-    let dir = layout.tool_dir(LogId::CATALOG)?;
-    let is_copy = Marker::all(&dir)?.contains(&Marker::Copy);
+    let is_copy = layout.is_copy(LogId::CATALOG)?;
     for log in layout.unlisted(|log| is_copy || listed.contains_key(&log))? {
+        if layout.is_copy(log)? {
+            continue;
+        }
         catalog.report.findings.push(Finding::Damage(layout.not_listed(log)));
         catalog.salvage.relist(log);
         catalog.has_unknown_loss = true;

@@ -108,7 +108,8 @@ impl<D: Disk, W> Log<D, W> {
         from: Position,
         limit: usize,
     ) -> Result<Option<LogSlice<D::File>>, Trimmed> {
-        if self.segments.first().is_some_and(|first| from < first.start) {
+        let start = self.segments.first().map_or(Position(0), |first| first.start);
+        if from < start.max(self.trim.released_to) {
             return Err(Trimmed);
         }
         self.record_reader(from);

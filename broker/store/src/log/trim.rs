@@ -90,6 +90,8 @@ pub(super) struct Trim {
     restated_from: Position,
     /// The end of the frame with the last trim. Nothing is deleted until that is synced.
     pub written_to: Option<Position>,
+    /// Segments below this are being deleted, and may have lost the spans that say where they end.
+    pub released_to: Position,
     deleting: bool,
     pub retry: Retry,
     lost: Vec<LostMessages>,
@@ -299,6 +301,7 @@ impl<D: Disk, W> Log<D, W> {
             if self.flusher.indexing {
                 return None;
             }
+            self.trim.released_to = oldest.end;
             self.state.release(self.unwritten.pop_front().expect("it has a front"));
         }
         let count = self.indexes.partition_point(|index| index.header.start < oldest.end);

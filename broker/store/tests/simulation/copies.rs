@@ -106,6 +106,55 @@ fn a_copy_whose_log_0_is_behind_needs_no_repair() {
 }
 
 #[test]
+fn a_copy_whose_log_0_is_behind_can_lead_after_a_power_cut_anywhere() {
+    let master = master(&disk(), 3);
+    for fuse in 1.. {
+        let disk = disk();
+        supplied_copy(&disk, &master).logs[0].log.run_blocking(now(), |(), _| {});
+        disk.machine().fuse = Some(fuse);
+        let is_done = SimStore::open(&disk, &options(), now()).is_ok();
+        let mut machine = disk.machine();
+        (machine.fuse, machine.stopped) = (None, false);
+        machine.cut_power();
+        drop(machine);
+        assert!(!needs_repair(&disk).unwrap(), "after {fuse} operations");
+        for next in [4, 5] {
+            let mut store = SimStore::open(&disk, &options(), now()).unwrap();
+            let [open] = &mut store.logs[..] else { panic!("{} logs", store.logs.len()) };
+            send(&mut open.log, 1);
+            assert_eq!(open.log.bounds(QUEUE).next.0, next, "after {fuse} operations");
+        }
+        if is_done {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_source_passes_over_no_segment_that_it_is_deleting() {
+    let disk = disk();
+    let mut log = master(&disk, 12).logs.remove(0).log;
+    // So the first segment gets no index file, and its span is let go before the segment is.
+    disk.machine().capacity = Some(0);
+    log.roll(log.summary()[0].end);
+    log.run_blocking(now(), |(), _| {});
+    log.trim(log.summary()[0].end);
+    while let Some(work) = log.poll(now()) {
+        let slice = log.slice_from(Position(0), usize::MAX);
+        assert!(slice.is_err() || slice.unwrap().is_some_and(|it| it.position == Position(0)));
+        match work {
+            Work::Task(task) => log.task_done(task.run(drop), now()),
+            Work::Write { file, offset, bytes, .. } => {
+                log.written(file.write(&bytes, offset).map(|()| bytes.len()), now());
+            }
+            Work::Sync(file) => log.synced(file.sync(), now()),
+        }
+        log.complete(|(), _| {});
+    }
+    assert!(log.epoch_history().start > Position(0));
+}
+
+#[test]
 fn a_cut_of_every_segment_may_be_interrupted_anywhere() {
     let (copy_plan, mut unfinished) = (copy_plan(&master(&disk(), 0)), 0);
     for fuse in 1.. {
