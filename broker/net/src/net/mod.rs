@@ -13,7 +13,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ringmq_reactor::{Completion, FileRange, Pipe, Ring};
+use ringmq_reactor::{Completion, FileRange, Pipe, ResidencyCheck, Ring};
 use ringmq_tls::{Acceptor, Layer};
 pub use tls::Handshake;
 use tracing::warn;
@@ -118,7 +118,7 @@ pub struct Net {
     bulk: bulk::Bulk,
     /// When the connections with a [`Stall::Share`] are served again, although none has a response.
     shares_due: Option<Instant>,
-    planner: step::Planner,
+    residency: ResidencyCheck,
     /// Without one, each run of a row takes a `sendfile`.
     pipe: Option<Pipe>,
     /// Stored bytes of this length or more go without a copy.
@@ -152,7 +152,7 @@ impl Net {
             counters,
             bulk: bulk::Bulk::default(),
             shares_due: None,
-            planner: step::Planner::default(),
+            residency: ResidencyCheck::default(),
             pipe: Pipe::new()
                 .inspect_err(|error| warn!("reads will be slower: cannot open a pipe: {error}"))
                 .ok(),

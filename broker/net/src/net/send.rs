@@ -5,7 +5,7 @@ use std::io;
 use ringmq_reactor::{Outgoing, Piece};
 use ringmq_tls::Layer;
 
-use super::step::{BYTES_PER_CALL, Step};
+use super::step::{BYTES_PER_CALL, Step, next_step};
 use super::{Handler, Net};
 use crate::ids::ConnectionId;
 use crate::output::{PIECES_PER_CALL, Sending};
@@ -35,8 +35,8 @@ impl Net {
             let Some(outgoing) = output.next_queue(memory) else {
                 return;
             };
-            match self.planner.next_step(outgoing, self.sendfile_min_bytes, is_prefetched, self.now)
-            {
+            let least = self.sendfile_min_bytes;
+            match next_step(outgoing, &mut self.residency, least, is_prefetched, self.now) {
                 // Through the ring, each of a row of long responses would wait a turn for its header.
                 // In the end one does, so that a fast reader cannot keep the thread.
                 Step::Gather { pieces: 1, more: true }

@@ -29,50 +29,48 @@ pub(super) enum Step {
     Prefetch(FileRange),
 }
 
-#[derive(Default)]
-pub(super) struct Planner {
-    residency: ResidencyCheck,
-}
-
-impl Planner {
-    /// Runs are sent without a copy from `least` bytes in all.
-    pub(super) fn next_step(
-        &mut self,
-        outgoing: &mut Outgoing,
-        least: usize,
-        is_prefetched: bool,
-        now: Instant,
-    ) -> Step {
-        let (mut bytes, mut has_checked) = (0, false);
-        for index in 0..outgoing.pieces().len() {
-            if index == PIECES_PER_CALL || bytes >= BYTES_PER_CALL {
-                return Step::Gather { pieces: index, more: false };
-            }
-            let piece = outgoing.pin(index).expect("it is in the queue");
-            bytes += piece.size();
-            let Piece::File { range, pinned: None, .. } = piece else { continue };
-            let len = if range.len >= least { range.len.min(BYTES_PER_CALL) } else { range.len };
-            if piece.unchecked(now).is_some() && !std::mem::replace(&mut has_checked, true) {
-                self.residency.run(outgoing, index, Pipe::BYTES, now);
-            }
-            let piece = &outgoing.pieces()[index];
-            let is_cached = is_prefetched && index == 0
-                || piece.unchecked(now).is_none_or(|it| it.is_cached(len));
-            let first = |outgoing: &Outgoing| FileRange {
-                len,
-                ..outgoing.pieces()[0].range().expect("it is a run").clone()
-            };
-            match (index, is_cached, row(outgoing, index, least, now)) {
-                (_, true, None) => {}
-                (0, true, Some(pieces)) => {
-                    return Step::ZeroCopy { first: first(outgoing), pieces };
-                }
-                (0, false, _) => return Step::Prefetch(first(outgoing)),
-                _ => return Step::Gather { pieces: index, more: is_cached },
-            }
+/// Runs are sent without a copy from `least` bytes in all.
+pub(super) fn next_step(
+    outgoing: &mut Outgoing,
+    residency: &mut ResidencyCheck,
+    least: usize,
+    is_prefetched: bool,
+    now: Instant,
+) -> Step {
+    let (mut bytes, mut has_checked) = (0, false);
+    for index in 0..outgoing.pieces().len() {
+        if index == PIECES_PER_CALL || bytes >= BYTES_PER_CALL {
+            return Step::Gather { pieces: index, more: false };
         }
-        Step::Gather { pieces: outgoing.pieces().len(), more: false }
+        let piece = outgoing.pin(index).expect("it is in the queue");
+        bytes += piece.size();
+        let Piece::File { range, pinned: None, .. } = piece else { continue };
+        let len = if range.len >= least { range.len.min(BYTES_PER_CALL) } else { range.len };
+        if piece.unchecked(now).is_some() && !std::mem::replace(&mut has_checked, true) {
+            residency.run(outgoing, index, Pipe::BYTES, now);
+        }
+        // That check has covered the short runs, so one that is still unchecked is missing.
+        let unchecked = outgoing.pieces()[index].unchecked(now);
+        let is_cached = is_prefetched && index == 0
+            || unchecked.is_none_or(|it| it.len >= Pipe::BYTES && it.is_cached(len));
+        let first = |outgoing: &Outgoing| FileRange {
+            len,
+            ..outgoing.pieces()[0].range().expect("it is a run").clone()
+        };
+        if !is_cached {
+            return match index {
+                0 => Step::Prefetch(first(outgoing)),
+                _ => Step::Gather { pieces: index, more: false },
+            };
+        }
+        if let Some(pieces) = row(outgoing, index, least, now) {
+            return match index {
+                0 => Step::ZeroCopy { first: first(outgoing), pieces },
+                _ => Step::Gather { pieces: index, more: true },
+            };
+        }
     }
+    Step::Gather { pieces: outgoing.pieces().len(), more: false }
 }
 
 /// How many runs from the one at `first` go together without a copy, if that pays.
