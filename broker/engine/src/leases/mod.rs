@@ -134,8 +134,8 @@ impl<F: DiskFile> Leases<F> {
         self.tables.insert(key, table);
     }
 
-    pub(crate) fn new_selection(&self, now: Now) -> Selection<F> {
-        Selection::new(self.max_selected_bytes, now)
+    pub(crate) fn new_selection(&self, may_convert: bool, now: Now) -> Selection<F> {
+        Selection::new(self.max_selected_bytes, may_convert, now)
     }
 
     /// Adds what one queue has for a request to its selection. While that is empty, the queue

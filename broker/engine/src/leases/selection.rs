@@ -21,6 +21,9 @@ pub(crate) struct Selection<F> {
     pub extents: Vec<Extent<F>>,
     pub messages: usize,
     pub is_full: bool,
+    /// It has stopped at a batch, which it may not convert in this attempt.
+    pub awaits_conversion: bool,
+    may_convert: bool,
     /// The effort so far, in messages examined.
     pub work: usize,
     filter_work: usize,
@@ -30,12 +33,14 @@ pub(crate) struct Selection<F> {
 }
 
 impl<F: DiskFile> Selection<F> {
-    pub(super) fn new(max_bytes: usize, now: Now) -> Self {
+    pub(super) fn new(max_bytes: usize, may_convert: bool, now: Now) -> Self {
         Self {
             leased: Leased { leased_at: now.unix_millis, ..Leased::default() },
             extents: Vec::new(),
             messages: 0,
             is_full: false,
+            awaits_conversion: false,
+            may_convert,
             work: 0,
             filter_work: 0,
             max_bytes,
@@ -100,8 +105,9 @@ impl<F: DiskFile> Selection<F> {
             let queue = table.key.queue;
             let mut read = log.read(queue.id, offset, one, |_| true, self.now, &mut found);
             if read.as_ref().is_ok_and(|it| it.batch_end.is_some()) {
+                self.awaits_conversion = !self.may_convert;
                 // Copies precede the extents, so an ordered request gets this one next time.
-                if is_ordered && !self.extents.is_empty() {
+                if self.awaits_conversion || is_ordered && !self.extents.is_empty() {
                     self.is_full = true;
                     break;
                 }
@@ -179,6 +185,10 @@ impl<F: DiskFile> Selection<F> {
             log.read_chosen(queue, from, limits, choose, self.now, &mut self.extents)?;
         let copies = self.leased.copies.len();
         if fetched.messages == 0 && fetched.batch_end.is_some() {
+            if !self.may_convert {
+                (self.awaits_conversion, self.is_full) = (true, true);
+                return Ok(Taken::new());
+            }
             let named = NamedQueue { topic: &scan.request.topic, number, queue: table.key.queue };
             let (wanted, out) = ((fetched.next, limits, Some(filter)), &mut self.leased.copies);
             fetched = converter

@@ -137,13 +137,16 @@ impl<D: Disk> Shard<D> {
         if let Some(step) = self.throttle(scan) {
             return Ok(step);
         }
-        let mut selection = self.leases.new_selection(self.now);
+        let mut selection = self.leases.new_selection(self.is_filtering, self.now);
         while let Some(current) =
             scan.current().filter(|it| it.queue.log == log && !selection.is_full)
             && selection.work < WORK_AT_ONCE
         {
             selection.work += WORK_FOR_QUEUE;
             match self.lease_from(current, to, scan, &mut selection) {
+                Ok(Ok(())) if selection.awaits_conversion && selection.messages == 0 => {
+                    return Ok(Step::Wait(Reason::Filter));
+                }
                 Ok(Ok(())) => scan.step += 1,
                 _ if selection.messages > 0 => break,
                 Ok(Err(error)) => return Ok(Step::Failed(error)),

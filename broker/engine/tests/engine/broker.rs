@@ -19,6 +19,7 @@ use ringmq_engine::{
     LogCommand, Op, Output, Placement, QueueRef, Read, ReadOutcome, ReplyTo, Shard, ShardCommand,
     ShardConfig, ShardId,
 };
+use ringmq_records::batch;
 use ringmq_replication::LinkTimeouts;
 use ringmq_store::{
     Class, DiskFile, Flush, GroupId, Limits, LogId, Now, QueueId, QueueOffset, Store, StoreOptions,
@@ -342,6 +343,19 @@ impl Broker {
             let request = self.append(queue, &record(queue, body), |_| {});
             self.answer(request).appended();
         }
+    }
+
+    /// Stores one batch, with a record for each value.
+    pub fn send_batch(&mut self, queue: QueueRef, values: &[&str]) {
+        let mut bytes = Vec::new();
+        let mut builder = batch::BatchBuilder::new(&mut bytes, None);
+        for value in values {
+            builder.push(START, None, Some(value.as_bytes()), std::iter::empty());
+        }
+        builder.finish(false);
+        let (to, batch) = (self.new_request(), batch::Batch::parse(&bytes).unwrap());
+        self.shard(to.shard.index()).append_batch(to, queue, batch, (Acks::All, false));
+        self.answer(to).result.unwrap();
     }
 
     /// The bodies of all the queue's messages.

@@ -329,3 +329,33 @@ fn a_step_of_the_clock_makes_a_lease_neither_shorter_nor_longer() {
         assert_eq!(lease(&mut broker), ["a:1"]);
     }
 }
+
+/// The wait shows in that it ends with the connection, and nothing is leased.
+#[test]
+fn a_request_waits_for_its_turn_to_convert_a_batch() {
+    let mut broker = Broker::new();
+    broker.send_batch(QUEUE, &["a", "b"]);
+    for (connection, expected) in [(2, ["a:0", "b:0"]), (3, ["a:1", "b:1"])] {
+        let gone = broker.client.clone();
+        broker.shard(0).close_client(&gone, false);
+        let request = submit(&mut broker, |_| {});
+        assert!(matches!(broker.answer(request).result, Ok(Output::Cancelled)));
+        broker.client = client(0, connection);
+        assert_eq!(lease(&mut broker), expected);
+        broker.advance(EXPIRY);
+    }
+}
+
+#[test]
+fn messages_and_batches_in_one_queue_are_all_leased_and_all_retried() {
+    let mut broker = Broker::new();
+    broker.send(QUEUE, &["a"]);
+    broker.send_batch(QUEUE, &["b", "c"]);
+    broker.send(QUEUE, &["d"]);
+    for retries in 0..2 {
+        let leased = std::iter::repeat_with(|| lease(&mut broker)).take_while(|it| !it.is_empty());
+        let expected = ["a", "b", "c", "d"].map(|body| format!("{body}:{retries}"));
+        assert_eq!(Vec::from_iter(leased.flatten()), expected);
+        broker.advance(EXPIRY);
+    }
+}
