@@ -16,7 +16,6 @@ const PAGE_BYTES: u64 = 4096;
 /// Readers of old messages are followed in regions of this size.
 const REGION_BYTES: u64 = 16 << 20;
 const MAX_REGIONS: usize = 4096;
-const MAX_READ_AHEAD_BYTES: u64 = 8 << 20;
 /// Bytes are left alone for this long: responses may still name them, as cached ones too, and
 /// the readers of other queues may be about to come by.
 const GRACE: Duration = Duration::from_secs(1);
@@ -32,9 +31,6 @@ pub(super) struct Cache {
     replayed: BTreeMap<Position, Instant>,
     last_replayed: Option<(Position, Instant)>,
     sweep_at: Option<Instant>,
-    /// From the first of a row of misses to the end of what has been read for them.
-    missed: Range<Position>,
-    read_ahead: Option<Range<Position>>,
 }
 
 fn round_down(position: Position, unit: u64) -> Position {
@@ -55,26 +51,6 @@ impl Cache {
         {
             self.replayed.insert(start, now);
             self.sweep_at.get_or_insert(now + GRACE);
-        }
-    }
-
-    /// Reads further ahead, up to `limit`, the longer that misses follow each other.
-    pub(super) fn record_miss(&mut self, miss: Range<Position>, limit: Position) {
-        let row = &mut self.missed;
-        let is_near = row.end <= miss.end + 2 * MAX_READ_AHEAD_BYTES
-            && miss.start <= row.end + MAX_READ_AHEAD_BYTES / 8;
-        if miss.start < row.start || !is_near {
-            *row = miss;
-            return;
-        }
-        let end = limit.min(miss.end + (miss.start - row.start).min(MAX_READ_AHEAD_BYTES));
-        if end > row.end {
-            let start = row.end.max(miss.start);
-            let due = self
-                .read_ahead
-                .take()
-                .filter(|due| due.end == start && end - due.start <= 2 * MAX_READ_AHEAD_BYTES);
-            (self.read_ahead, row.end) = (Some(due.map_or(start, |due| due.start)..end), end);
         }
     }
 
@@ -102,7 +78,7 @@ impl<D: Disk, W> Log<D, W> {
         }
         let mut wanted = Vec::new();
         wanted.extend(self.due_write_back().map(|range| (Advice::WriteBack, range)));
-        wanted.extend(self.cache.read_ahead.take().map(|range| (Advice::Read, range)));
+        wanted.extend(self.misses.take_read_ahead().map(|range| (Advice::Read, range)));
         let unwanted = self.due_eviction(now).into_iter().chain(self.cache.take_idle(now));
         for range in unwanted {
             self.verified.remove(range.clone());
@@ -140,31 +116,5 @@ impl<D: Disk, W> Log<D, W> {
             self.cache.next_eviction = (end > self.cache.evicted).then(|| (end, now + GRACE));
         }
         range
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const MIB: u64 = 1 << 20;
-
-    /// What is read ahead after a miss of 1 MiB at `at`, all in MiB.
-    fn ahead_of(cache: &mut Cache, at: u64) -> Option<Range<u64>> {
-        cache.record_miss(Position(at * MIB)..Position((at + 1) * MIB), Position(130 * MIB));
-        cache.read_ahead.take().map(|it| it.start.0 / MIB..it.end.0 / MIB)
-    }
-
-    #[test]
-    fn only_misses_in_a_row_read_ahead_and_within_bounds() {
-        let cache = &mut Cache::default();
-        assert_eq!([50, 20, 100, 100].map(|at| ahead_of(cache, at)), [None, None, None, None]);
-        let ahead = [101, 101, 103, 107, 115, 124].map(|at| ahead_of(cache, at));
-        assert_eq!(
-            ahead,
-            [Some(101..103), None, Some(103..107), Some(107..115), Some(115..124), Some(124..130)]
-        );
-        // Another reader, over the same frames.
-        assert_eq!([101, 102].map(|at| ahead_of(cache, at)), [None, Some(102..104)]);
     }
 }

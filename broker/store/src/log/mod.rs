@@ -23,6 +23,7 @@ mod frame_limit;
 mod group_state;
 mod held;
 mod held_scan;
+mod misses;
 mod offsets;
 mod plan;
 mod read;
@@ -122,6 +123,7 @@ pub struct Log<D: Disk, W> {
     flusher: flusher::Flusher,
     timer_bytes: timer_bytes::TimerBytes,
     cache: cache::Cache,
+    misses: misses::Misses,
     verified: verified::Verified,
     damages: damage::Damages,
     tuning: Tuning,
@@ -162,6 +164,7 @@ impl<D: Disk, W> Log<D, W> {
             flusher: flusher::Flusher::after(&state.tip, has_unrecorded_sync),
             timer_bytes: timer_bytes::TimerBytes::default(),
             cache: cache::Cache::default(),
+            misses: misses::Misses::default(),
             verified: verified::Verified::after(state.tip.end),
             damages: damage::Damages::default(),
             tuning: Tuning::default(),

@@ -1,7 +1,5 @@
 //! Finding a queue's batches, and the epochs in which its messages were written.
 
-use std::sync::Arc;
-
 use super::Log;
 use super::read::VERIFIED_IN_READ;
 use crate::bounds::Bounds;
@@ -9,7 +7,6 @@ use crate::disk::Disk;
 use crate::extent::{Extent, Miss};
 use crate::ids::{Now, Position, QueueId, QueueOffset};
 use crate::queue_scan::QueueScan;
-use crate::segment::Segment;
 
 /// Each may be an extent of its own, which this bounds for one read.
 const MAX_BATCHES: usize = 4096;
@@ -63,11 +60,7 @@ impl<D: Disk, W> Log<D, W> {
                             if fetched.bytes > 0 && self.verified_bytes() >= enough_verified {
                                 return Ok(());
                             }
-                            verified = self.verify(located, now.instant).inspect_err(|miss| {
-                                if let Miss::Cold { file, offset, len, .. } = miss {
-                                    self.read_ahead(file, *offset, *len);
-                                }
-                            })?;
+                            verified = self.verify(located, now.instant)?;
                         }
                         self.add_extent(located, fetched.bytes > 0, now, extents);
                         if let Some(cold_below) = cold_below {
@@ -85,16 +78,6 @@ impl<D: Disk, W> Log<D, W> {
         let outcome = read();
         self.found = found;
         if fetched.bytes > 0 { Ok(fetched) } else { outcome.map(|()| fetched) }
-    }
-
-    /// A fetch goes on with the partitions that it has in the cache, so no read of its own would
-    /// bring the next frames in.
-    fn read_ahead(&mut self, file: &Arc<D::File>, offset: u64, len: usize) {
-        self.will_read_from_disk(file, offset);
-        if let Some(&Segment { start, end, .. }) = self.segment_of(file) {
-            let miss = start + offset..start + offset + len as u64;
-            self.cache.record_miss(miss, end.min(self.state.tip.end));
-        }
     }
 
     /// The queue's end, with the messages that wait for replicas.

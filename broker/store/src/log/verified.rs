@@ -28,8 +28,7 @@ pub(super) struct Verified {
     until: Option<Instant>,
     /// No frame below this is fresh: it is from before the start, or has left the page cache.
     fresh_from: Position,
-    /// What the last verification has missed. The readers of other queues will want the same.
-    uncached: Range<Position>,
+
     /// How much has been verified since the start.
     total_bytes: u64,
     buffer: Vec<u8>,
@@ -96,11 +95,11 @@ impl<D: Disk, W> Log<D, W> {
         }
         let frames = self.frames_around(position).ok_or(Miss::Rebuilding)?;
         let is_near = |start: &Position| *start <= position && position - *start <= NEAR_BYTES;
-        let missed = Some(self.verified.uncached.clone())
-            .filter(|it| !it.is_empty() && (it.contains(&position) || is_near(&it.start)))
+        let missed = (self.misses.last())
+            .filter(|it| it.contains(&position) || is_near(&it.start))
             .filter(|it| frames.range.start <= it.start && it.end <= frames.range.end);
         if let Some(missed) = missed.clone().filter(|it| !frames.has_cached(it.end)) {
-            return Err(cold(frames.segment, missed));
+            return Err(self.cold(frames.segment, missed));
         }
         let known = self.verified.ranges.before(position).map(|verified| verified.end);
         let start = known.max(missed.map(|it| it.start)).unwrap_or_default();
@@ -119,11 +118,16 @@ impl<D: Disk, W> Log<D, W> {
                 self.suspect(position);
                 Err(Miss::Rebuilding)
             }
-            Err(Uncached(range)) => {
-                self.verified.uncached = range.clone();
-                Err(cold(frames.segment, range))
-            }
+            Err(Uncached(range)) => Err(self.cold(frames.segment, range)),
         }
+    }
+
+    /// Takes note of frames that the caller is to read from the disk.
+    fn cold(&mut self, segment: Segment<D::File>, range: Range<Position>) -> Miss<D::File> {
+        let (offset, len) = (range.start - segment.start, (range.end - range.start) as usize);
+        self.will_read_from_disk(&segment.file, offset);
+        self.misses.record(range, segment.end.min(self.state.tip.end));
+        Miss::Cold { file: segment.file, offset, len, index: None }
     }
 
     /// Call it before reading bytes of a segment that are not cached. The kernel may then read
@@ -160,9 +164,4 @@ impl<D: Disk, W> Log<D, W> {
         let frames = self.frames_of_span(position)?;
         Some(Frames { range: self.between_damage(frames.range.clone(), position), ..frames })
     }
-}
-
-fn cold<F>(Segment { start, file, .. }: Segment<F>, range: Range<Position>) -> Miss<F> {
-    let (offset, len) = (range.start - start, (range.end - range.start) as usize);
-    Miss::Cold { file, offset, len, index: None }
 }
