@@ -37,6 +37,16 @@ impl Site {
         Self { first, second, name_server }
     }
 
+    /// Calls the first broker as a master of the second does, and returns the answer's text.
+    fn call_first(&self, method: &str, (term, serial): (u64, u64), group: &str) -> String {
+        let stamp = json!({ "broker": "broker-b", "term": term, "serial": serial });
+        let removal = json!([{ "topic": "t", "id": 0, "queues": [[0, null]] }]);
+        let call = json!({ "stamp": stamp, "group": group, "topics": removal }).to_string();
+        let (first, timeout) = (self.first.client(), Duration::from_secs(60));
+        let answer = block_on(first.call_method(method, None, call.into(), timeout)).unwrap();
+        String::from_utf8_lossy(&answer).into()
+    }
+
     /// The names of two groups that `broker` coordinates.
     fn groups_of(&self, broker: &KafkaBroker) -> [String; 2] {
         let mut client = self.first.connect();
@@ -116,13 +126,40 @@ fn a_new_coordinator_has_the_commits_and_members_and_the_former_one_is_kept_out(
     // A commit of the former master arrives only now, and after a restart of its receiver.
     site.first.kill();
     site.first.boot();
-    let stamp = json!({ "broker": "broker-b", "term": former_term, "serial": 1 });
-    let removal = json!([{ "topic": "t", "id": 0, "queues": [[0, null]] }]);
-    let late = json!({ "stamp": stamp, "group": group, "topics": removal }).to_string();
-    let (first, timeout) = (site.first.client(), Duration::from_secs(60));
-    let answer = block_on(first.call_method("groups.commit", None, late.into(), timeout)).unwrap();
-    assert_says(&String::from_utf8_lossy(&answer), &["has a newer master"]);
+    let answer = site.call_first("groups.commit", (former_term, 1), &group);
+    assert_says(&answer, &["has a newer master"]);
     eventually("the new coordinator commits there", || member.commit(&[(0, 12, "")]).is_ok());
+}
+
+/// Later than any that a master has taken from its clock.
+const LATER_TERM: u64 = 1 << 60;
+
+#[test]
+fn a_coordinator_that_hears_of_a_newer_one_sends_its_members_away() {
+    let site = Site::start();
+    let [group, other] = site.groups_of(&site.second);
+    let mut member = Member::sole(&site.second, &group);
+    member.commit(&[(0, 10, "")]).unwrap();
+
+    site.call_first("groups.commit", (LATER_TERM, 1), &other);
+    assert_eq!(member.commit(&[(0, 20, "")]), Err(NotCoordinator));
+    assert_eq!(member.heartbeat(), Err(NotCoordinator));
+    let stored = block_on(site.first.client().consumer_offset(&group, &queue("t", 0)));
+    assert_eq!(stored.unwrap(), Some(10));
+}
+
+#[test]
+fn a_deletion_that_a_later_call_has_overtaken_deletes_nothing() {
+    let site = Site::start();
+    let [group, _] = site.groups_of(&site.second);
+    site.first.create_group(&group);
+    let exists = || block_on(site.first.client().groups()).unwrap().contains_key(&group);
+
+    site.call_first("groups.commit", (LATER_TERM, 2), &group);
+    assert_says(&site.call_first("groups.delete", (LATER_TERM, 1), &group), &["overtaken"]);
+    assert!(exists());
+    site.call_first("groups.delete", (LATER_TERM, 3), &group);
+    assert!(!exists());
 }
 
 #[test]

@@ -148,13 +148,17 @@ fn commits_and_members_outlast_a_kill() {
 fn a_pattern_follows_the_topics_and_an_empty_group_changes_its_protocol() {
     let broker = start("");
     let (mut classic, mut modern) = (Member::sole(&broker, "g"), Member::tool(&broker, "g"));
-    let pattern = |member: &Member, regex| {
+    let pattern = |member: &Member, regex: &str| {
         let request = member.beat_request("t").with_subscribed_topic_names(None);
         request.with_subscribed_topic_regex(Some(text(regex)))
     };
     assert_eq!(modern.beat(&pattern(&modern, "t")), Err(GroupIdNotFound));
     classic.leave().unwrap();
-    assert_eq!(modern.beat(&pattern(&modern, "t)|(u")), Err(InvalidRegularExpression));
+    let too_long = format!("(?x)t{}", " ".repeat(16 << 10));
+    for malformed_or_costly in ["t)|(u", "(t{1000}){1000}", &too_long] {
+        let refused = modern.beat(&pattern(&modern, malformed_or_costly));
+        assert_eq!(refused, Err(InvalidRegularExpression));
+    }
     assert_eq!(modern.beat(&pattern(&modern, r"t|new\.\d")), Ok(4));
     assert_eq!(Member::tool(&broker, "g").join(9, 5), Err(InconsistentGroupProtocol));
 

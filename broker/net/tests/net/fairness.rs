@@ -1,8 +1,12 @@
 //! Connections that send without waiting, beside those that do not.
 
+use std::io::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ringmq_net::Shares;
+use ringmq_net::{Charge, Shares};
+use ringmq_reactor::{File, Pipe};
+use ringmq_store::Extent;
 
 use crate::server::{AMPLE, Client, Server, on_each_backend};
 
@@ -86,5 +90,38 @@ fn a_connection_that_is_read_in_bulk_has_all_of_its_frames_served_before_its_end
         }
         server.disconnect(client);
         assert_eq!(server.toy.started, names);
+    });
+}
+
+#[test]
+fn a_long_row_of_stored_runs_leaves_over_several_turns() {
+    const RUN_BYTES: usize = 16 << 10;
+    let (mut file, text) = (tempfile::tempfile().unwrap(), "x".repeat(256 * RUN_BYTES));
+    file.write_all(&text.as_bytes()[..RUN_BYTES]).unwrap();
+    let file = Arc::new(File::mapped(file).unwrap());
+    let run = || Extent { file: Arc::clone(&file), offset: 0, len: RUN_BYTES, hot: true };
+    on_each_backend(AMPLE, |server| {
+        server.net.sendfile_min_bytes = 2 * RUN_BYTES;
+        let mut client = server.connect();
+        server.net.connections.push(client.id, |out| {
+            out.bytes(|out| out.extend((text.len() as u32).to_be_bytes()));
+            out.stored(std::iter::repeat_with(run).take(256));
+        });
+        server.run_until(|server| server.counters.sendfile_bytes.get() > 0);
+        let in_one_turn = server.counters.sendfile_bytes.get() as usize;
+        assert!(in_one_turn <= (1 << 20) + Pipe::BYTES, "{in_one_turn}");
+        server.expect(&mut client, &[&text]);
+    });
+}
+
+#[test]
+fn a_request_of_batches_counts_as_a_send_for_each_message_and_as_two_that_are_open() {
+    on_each_backend(AMPLE, |server| {
+        let (client, connections) = (server.connect(), &mut server.net.connections);
+        let requests =
+            [1, 50].map(|count| connections.open_request(client.id, Charge::for_batches(0, count)));
+        assert_eq!(connections.sends(), (51, 3));
+        requests.into_iter().for_each(|request| connections.respond(request, |_| {}));
+        assert_eq!(connections.sends(), (51, 0));
     });
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringmq_store::{Limits, Miss, Now, QueueOffset, SearchError};
+use ringmq_store::{Limits, Miss, Now, QueueOffset, SearchError, Tuning};
 
 use crate::common::{fetch, position_of, queue_of, topic};
 use crate::site::{QUEUES, Site, TestLog, close, fill, flip, read_all, send};
@@ -90,6 +90,21 @@ fn fresh_frames_are_not_verified_and_older_ones_once_a_minute() {
         assert_eq!(read_until_damage(log, later(seconds)).len(), 50);
         assert_eq!((log.verified_bytes() + bytes / 2) / bytes, passes);
     }
+}
+
+#[test]
+fn a_fresh_frame_that_the_log_has_evicted_is_verified_whoever_brings_it_back() {
+    let mut site = Site::new();
+    (site.options.largest_segment, site.options.largest_append) = (16 << 20, 4 << 20);
+    let log = &mut site.open().unwrap().logs[0].log;
+    let records = [b"first", b"other"].map(|body| send(log, QUEUES[0], body));
+    send(log, QUEUES[1], &vec![1; 3 << 20]);
+    log.set_tuning(Tuning { cached_bytes: Some(0), ..Tuning::default() }, Now::read().instant);
+    [0, 2].into_iter().for_each(|seconds| log.run_blocking(later(seconds), |(), _| {}));
+
+    site.damage(&records[1]);
+    std::fs::read(&site.segments(1)[0]).unwrap();
+    assert_eq!(read_until_damage(log, later(2)), records[..1]);
 }
 
 #[test]
