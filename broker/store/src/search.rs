@@ -214,8 +214,8 @@ impl<F: DiskFile> PositionSearch<F> {
         &self,
         queue_of: impl FnOnce(&Record<'_>) -> Option<QueueId>,
     ) -> Result<Option<Vec<u8>>, SearchError> {
-        if self.index_ref.is_some() && self.frames.verify(self.position).is_err() {
-            return Err(SearchError::DamagedFrame(self.position));
+        if self.index_ref.is_some() && self.verify()?.is_none() {
+            return Ok(None);
         }
         let (Some(index_ref), Some(size)) = (&self.index_ref, self.size()?) else {
             return Ok(None);
@@ -232,10 +232,7 @@ impl<F: DiskFile> PositionSearch<F> {
         if !self.may_be_batch {
             return Ok(None);
         }
-        let verified = self
-            .frames
-            .verify(self.position)
-            .map_err(|_| SearchError::DamagedFrame(self.position))?;
+        let Some(verified) = self.verify()? else { return Ok(None) };
         let bytes = read(&self.frames.segment, verified.start, verified.end - verified.start)?;
         let mut rest = &bytes[..];
         while let Some(frame) =
@@ -268,6 +265,15 @@ impl<F: DiskFile> PositionSearch<F> {
         let item =
             Item::verified(&bytes, self.frames.salt).filter(|item| item.origin == self.position);
         Ok(item.map(|item| (item.queue, item.record.to_vec())))
+    }
+
+    /// The intact frames around the position. `None` where a repair has covered damage.
+    fn verify(&self) -> Result<Option<Range<Position>>, SearchError> {
+        match self.frames.verify(self.position) {
+            Ok(frames) => Ok(Some(frames)),
+            Err(damage) if self.frames.has_gap(damage.start, self.position) => Ok(None),
+            Err(_) => Err(SearchError::DamagedFrame(self.position)),
+        }
     }
 
     fn size(&self) -> io::Result<Option<u64>> {

@@ -12,7 +12,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 use memchr::memmem;
 
 use crate::format::Salt;
-use crate::format::frame::{HEADER_BYTES, Header, MAGIC, MAX_FRAME_BYTES, UNCHECKED_BYTES};
+use crate::format::frame::{Frame, HEADER_BYTES, Header, MAGIC, MAX_FRAME_BYTES, UNCHECKED_BYTES};
 use crate::index::IndexFile;
 use crate::segment::Segment;
 use crate::{DiskFile, LogId, Position, QueueId};
@@ -223,6 +223,25 @@ impl<F: DiskFile> Frames<F> {
             Verdict::Intact(frames) => Ok(frames),
             Verdict::Damaged(range) => Err(range),
         }
+    }
+
+    /// Whether intact gap frames reach from `start` past `position`. Blocks.
+    pub(crate) fn has_gap(&self, mut start: Position, position: Position) -> bool {
+        let read = |at: Position, len: usize| {
+            let mut bytes = vec![0; len];
+            self.segment.file.read(&mut bytes, at - self.segment.start).ok().map(|()| bytes)
+        };
+        let end_of_gap = |at: Position| {
+            let (header, len, _) = Header::peek(&read(at, HEADER_BYTES)?)?;
+            let is_gap = header.gap && (header.log, header.position) == (self.log, at);
+            let is_intact = is_gap && Frame::trusted(&read(at, len)?).is_intact(self.salt);
+            is_intact.then_some(at + len as u64)
+        };
+        while start <= position {
+            let Some(end) = end_of_gap(start) else { return false };
+            start = end;
+        }
+        true
     }
 
     /// Walks from the first frame. A page that cannot be read counts as damaged. Blocks.

@@ -120,6 +120,14 @@ impl Salvage {
         }
     }
 
+    /// The first of the offsets with no message that lead up to `offset`, or else that itself.
+    pub(crate) fn before_losses(&self, queue: QueueId, offset: QueueOffset) -> QueueOffset {
+        let Some(queue) = self.queues.get(&queue) else { return QueueOffset::ZERO };
+        let offset = offset.min(queue.next);
+        let lost = queue.skipped.iter().find(|it| it.start < offset && offset <= it.end);
+        lost.map_or(offset, |it| it.start)
+    }
+
     /// A checkpoint comes next, and what it does not state had been removed.
     pub(crate) fn expect_checkpoint(&mut self) {
         (self.rows, self.pending) = Default::default();

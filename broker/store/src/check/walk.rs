@@ -13,7 +13,7 @@ use crate::markers::Marker;
 use crate::scan::Scanner;
 use crate::segment::{self, Segment};
 use crate::state::State;
-use crate::{Damage, Disk, Position, QueueOffset, Result, StoreError};
+use crate::{Damage, Disk, Position, Result, StoreError};
 
 const PROGRESS_BYTES: u64 = 16 << 20;
 
@@ -216,8 +216,9 @@ impl<D: Disk> Walk<'_, D> {
             self.found.salvage.expect_checkpoint();
             for mut record in newest.snapshot().metadata() {
                 // In an index that the repair has rebuilt, queues start after their losses.
-                if let (Metadata::Bounds { min, .. }, true) = (&mut record, self.mid_repair) {
-                    *min = QueueOffset::ZERO;
+                if let (Metadata::Bounds { queue, min, .. }, true) = (&mut record, self.mid_repair)
+                {
+                    *min = self.found.salvage.before_losses(*queue, *min);
                 }
                 self.found.salvage.add_record(record);
             }

@@ -6,8 +6,9 @@ use ringmq_store::check::Finding;
 use ringmq_store::repair::{LostOffsets, repair};
 use ringmq_store::{GroupId, LogId, Now, OsDisk, QueueOffset, StoreError};
 
-use crate::common::parse;
+use crate::common::{parse, position_of, queue_of};
 use crate::site::{QUEUES, Site, assert_holds, close, fill, flip, send, writable};
+use crate::timers::settle;
 
 fn lost(queue: usize, offset: u64) -> LostOffsets {
     let (name, range) =
@@ -42,6 +43,40 @@ fn damaged_frames_are_set_aside_and_all_others_keep_their_offsets() {
     site.delete_indexes();
     let next = send(&mut site.open().unwrap().logs[0].log, QUEUES[1], b"next");
     assert_eq!(parse(&next).queue_offset(), 50);
+}
+
+#[test]
+fn a_look_up_of_a_lost_message_finds_nothing_and_no_new_damage() {
+    let (site, records) = Site::filled();
+    site.damage(&records[40]);
+    site.repair();
+    let look_up = |number: usize| {
+        let log = &site.open().unwrap().logs[0].log;
+        let found = log.position_search(position_of(&records[number])).unwrap().run(queue_of);
+        found.map(|it| it.is_some()).map_err(drop)
+    };
+    assert_eq!([40, 41].map(look_up), [Ok(false), Ok(true)]);
+    site.damage(&records[41]);
+    assert_eq!([40, 41].map(look_up), [Ok(false), Err(())]);
+}
+
+#[test]
+fn an_interrupted_repair_brings_back_no_deleted_message() {
+    let site = Site::new();
+    let mut store = site.open().unwrap();
+    let log = &mut store.logs[0].log;
+    let records = fill(log, 6);
+    let deletion = log.end().0;
+    log.delete_before(QUEUES[0], QueueOffset(2));
+    settle(log).unwrap();
+    send(log, QUEUES[1], b"last");
+    close(store);
+    flip(&site.place(&records[0]).0, deletion + 50);
+
+    // As a repair leaves it that is killed before it has changed the log.
+    fs::write(site.options.root.join("repairing"), "1 false 0\n").unwrap();
+    assert_eq!(site.repair().remove(0).lost, []);
+    assert_eq!(site.open().unwrap().logs[0].log.bounds(QUEUES[0]).min, QueueOffset(2));
 }
 
 #[test]

@@ -102,8 +102,9 @@ fn a_fresh_frame_that_the_log_has_evicted_is_verified_whoever_brings_it_back() {
     log.set_tuning(Tuning { cached_bytes: Some(0), ..Tuning::default() }, Now::read().instant);
     [0, 2].into_iter().for_each(|seconds| log.run_blocking(later(seconds), |(), _| {}));
 
-    site.damage(&records[1]);
-    std::fs::read(&site.segments(1)[0]).unwrap();
+    let segment = &site.segments(1)[0];
+    flip(segment, position_of(&records[1]).0 + 90);
+    std::fs::read(segment).unwrap();
     assert_eq!(read_until_damage(log, later(2)), records[..1]);
 }
 

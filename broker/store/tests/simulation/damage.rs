@@ -202,11 +202,14 @@ impl World {
             if has_unknown_loss {
                 gone.extend(next..queue.messages.len() as u64);
             }
-            for offset in gone.into_iter().filter(|&offset| offset >= queue.min) {
+            for offset in gone {
                 let message = queue.messages.get_mut(offset as usize);
                 if let Some(bytes) = message.and_then(|message| message.bytes.take()) {
                     let was_harmed = harmed.iter().any(|f| f.contains(&position_of(&bytes)));
-                    assert!(was_harmed, "lost: the repair dropped offset {offset} of {id:?}");
+                    assert!(
+                        was_harmed || offset < queue.min,
+                        "lost: the repair dropped offset {offset} of {id:?}"
+                    );
                     lost_messages += 1;
                 }
             }

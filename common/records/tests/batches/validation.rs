@@ -134,3 +134,15 @@ fn what_a_consumer_could_not_read_is_refused() {
         assert!(error.contains(words), "{records:?}: {error}");
     }
 }
+
+#[test]
+fn a_value_too_long_for_rocketmqs_consumers_is_refused() {
+    let is_valid = |len| {
+        let mut bytes = Vec::new();
+        let mut builder = batch::BatchBuilder::new(&mut bytes, None);
+        builder.push(0, None, Some(&vec![0; len]), std::iter::empty());
+        let batch = Batch::parse(builder.finish(false)).unwrap();
+        batch.validate(&mut Inflater::default(), 16 << 20).is_ok()
+    };
+    assert_eq!([15 << 20, (15 << 20) + 1].map(is_valid), [true, false]);
+}
