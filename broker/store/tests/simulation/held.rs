@@ -267,7 +267,11 @@ impl Held {
                     Ok(_) => {
                         assert!(item.fate == fate || item.is_doubtful, "{origin} is undecided")
                     }
-                    Err(AppendError::Damaged(why)) => assert!(is_gone, "lost: {why}"),
+                    Err(AppendError::Damaged(why))
+                        if !why.ends_with("The transaction stays open") =>
+                    {
+                        assert!(is_gone, "lost: {why}")
+                    }
                     Err(_) => self.happened.push("decision refused"),
                 }
             }

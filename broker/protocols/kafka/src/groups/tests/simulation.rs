@@ -40,6 +40,8 @@ struct World {
     random: Rng,
     has_faults: bool,
     is_classic: bool,
+    /// The responses that were waiting have gone with the coordinator.
+    has_just_crashed: bool,
 }
 
 impl World {
@@ -51,6 +53,7 @@ impl World {
     fn deliver(&mut self) -> bool {
         if self.fault(40) {
             self.site.crash(|| self.random.bool());
+            self.has_just_crashed = true;
             return false;
         }
         self.site.store(|| true);
@@ -190,6 +193,11 @@ impl World {
             } else {
                 self.step_consumer(client);
             }
+            if std::mem::take(&mut self.has_just_crashed) {
+                let waits =
+                    |it: &&mut Client| matches!(it.step, Step::Joining(_) | Step::Syncing(_));
+                clients.iter_mut().filter(waits).for_each(|it| it.step = Step::Join);
+            }
             self.check(clients);
         }
     }
@@ -213,7 +221,7 @@ fn simulate(seed: u64, is_classic: bool) {
     println!("seed {seed}");
     fastrand::seed(seed);
     let (site, random) = (Site::new(&[5, 5, 2]), Rng::with_seed(!seed));
-    let mut world = World { site, random, has_faults: true, is_classic };
+    let mut world = World { site, random, has_faults: true, is_classic, has_just_crashed: false };
     let mut clients = Vec::from_iter((0..CLIENTS).map(|number| world.new_client(number)));
     (0..600).for_each(|_| world.tick(&mut clients));
     world.has_faults = false;
@@ -232,7 +240,8 @@ fn simulate(seed: u64, is_classic: bool) {
 }
 
 fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("RINGMQ_SEEDS").map_or(20, |it| it.parse().unwrap())
+    let setting = |name| std::env::var(name).ok().map(|it| it.parse().unwrap());
+    setting("RINGMQ_SEED").map_or(0..setting("RINGMQ_SEEDS").unwrap_or(20), |seed| seed..seed + 1)
 }
 
 #[test]
