@@ -242,9 +242,10 @@ impl ReplicaState {
                 self.epoch_history(model.id).map(|own| own.alignment_with(&model.epoch_history));
             alignment == Some(Alignment::default())
         };
+        let class = |log: &LogDescriptor| (log.id, log.class.clone());
         self.store_id == Some(plan.store_id)
             && plan.logs.iter().all(is_prefix)
-            && (!plan.is_whole_store || self.logs.len() == plan.logs.len())
+            && (!plan.is_whole_store || self.logs.iter().map(class).eq(plan.logs.iter().map(class)))
     }
 
     /// Whether some log may be copied from its start. Ask even if it is ready for the copy plan.
@@ -274,6 +275,16 @@ mod tests {
         let epoch_history = EpochHistory { start: Position(start), end: Position(end), epochs };
         let logs = vec![LogDescriptor { id: LogId::CATALOG, class: String::new(), epoch_history }];
         ReplicaState { store_id: Some(1), mode, logs, ..ReplicaState::default() }
+    }
+
+    #[test]
+    fn a_copy_reopens_a_log_that_its_master_has_in_another_class() {
+        let mut own = state(ReplicationMode::Sync, 0, 500);
+        own.logs.push(LogDescriptor { id: LogId(1), class: "fast".into(), ..own.logs[0].clone() });
+        let mut plan = own.copy_plan(&own, true).unwrap();
+        assert!(own.is_ready_for(&plan));
+        plan.logs[1].class = "default".into();
+        assert!(!own.is_ready_for(&plan));
     }
 
     #[test]

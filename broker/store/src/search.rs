@@ -271,7 +271,7 @@ impl<F: DiskFile> PositionSearch<F> {
     fn verify(&self) -> Result<Option<Range<Position>>, SearchError> {
         match self.frames.verify(self.position) {
             Ok(frames) => Ok(Some(frames)),
-            Err(damage) if self.frames.has_gap(damage.start, self.position) => Ok(None),
+            Err(damage) if self.frames.gap_from(damage.start).contains(&self.position) => Ok(None),
             Err(_) => Err(SearchError::DamagedFrame(self.position)),
         }
     }

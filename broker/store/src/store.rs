@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use tracing::warn;
+
 use crate::disk::{ensure_folder, exists, names_in};
 use crate::log_dir::{
     INDEX_FOLDER, LogDir, LogOptions, REPAIR_MARKER, UNFINISHED_FOLDER, folder_name,
@@ -318,7 +320,7 @@ fn classify_logs<D: Disk, W: Default>(
         if !layout.is_copy(log)? {
             return Err(layout.not_listed(log).into());
         }
-        // Its class is unknown and does not matter: the rows of its topics have not come either.
+        warn!("log {log} was copied without its storage class, so it joins the first");
         classes.insert(log, 0);
         rows.push((format!("{LOG_ROW}{log}"), ""));
     }

@@ -225,8 +225,8 @@ impl<F: DiskFile> Frames<F> {
         }
     }
 
-    /// Whether intact gap frames reach from `start` past `position`. Blocks.
-    pub(crate) fn has_gap(&self, mut start: Position, position: Position) -> bool {
+    /// The intact gap frames from `start` on, with which a repair has covered damage. Blocks.
+    pub(crate) fn gap_from(&self, start: Position) -> Range<Position> {
         let read = |at: Position, len: usize| {
             let mut bytes = vec![0; len];
             self.segment.file.read(&mut bytes, at - self.segment.start).ok().map(|()| bytes)
@@ -237,11 +237,7 @@ impl<F: DiskFile> Frames<F> {
             let is_intact = is_gap && Frame::trusted(&read(at, len)?).is_intact(self.salt);
             is_intact.then_some(at + len as u64)
         };
-        while start <= position {
-            let Some(end) = end_of_gap(start) else { return false };
-            start = end;
-        }
-        true
+        start..std::iter::successors(Some(start), |&at| end_of_gap(at)).last().unwrap_or(start)
     }
 
     /// Walks from the first frame. A page that cannot be read counts as damaged. Blocks.
@@ -275,6 +271,8 @@ pub(crate) struct Examination<F> {
 pub(crate) struct Examined {
     pub position: Position,
     pub verdict: Verdict,
+    /// The part of the damage that is only a repair's gap frames.
+    pub gap: Option<Range<Position>>,
     /// The queue of each message in the damage, if the span has an index file.
     pub queues: Vec<(QueueId, u32)>,
 }
@@ -294,6 +292,10 @@ impl<F: DiskFile> Examination<F> {
             (Verdict::Damaged(range), Some(index)) => index.queues_in(range).unwrap_or_default(),
             _ => Vec::new(),
         };
-        Examined { position, verdict, queues }
+        let gap = match &verdict {
+            Verdict::Damaged(range) => Some(frames.gap_from(range.start)),
+            Verdict::Intact(_) => None,
+        };
+        Examined { position, verdict, gap, queues }
     }
 }

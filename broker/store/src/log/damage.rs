@@ -13,6 +13,7 @@ use bytes::{Buf, BufMut};
 use tracing::{error, info};
 
 use super::Log;
+use crate::ranges::Ranges;
 use crate::search::FrameCheck;
 use crate::task::TaskKind;
 use crate::verify::{Examination, Examined, Verdict};
@@ -28,6 +29,8 @@ const RECHECK_EVERY: Duration = Duration::from_secs(5);
 pub(super) struct Damages {
     /// The known damage, by its start.
     found: BTreeMap<Position, Arc<DamagedFrames>>,
+    /// The gap frames that held messages have been looked for in. A repair has given those up.
+    gaps: Ranges,
     suspect: Option<Position>,
     is_examining: bool,
     pub recheck_at: Option<Instant>,
@@ -69,7 +72,7 @@ impl<D: Disk, W> Log<D, W> {
 
     /// Has the frame at `position` examined, since it could not be verified or read.
     pub fn suspect(&mut self, position: Position) {
-        if self.damage_at(position).is_none() {
+        if self.damage_at(position).is_none() && self.damages.gaps.holding(position).is_none() {
             self.damages.suspect.get_or_insert(position);
         }
     }
@@ -98,6 +101,7 @@ impl<D: Disk, W> Log<D, W> {
 
     pub(super) fn is_given_up(&self, position: Position) -> bool {
         self.given_up().any(|range| range.contains(&position))
+            || self.damages.gaps.holding(position).is_some()
     }
 
     fn is_all_given_up(&self, frames: &DamagedFrames) -> bool {
@@ -157,10 +161,13 @@ impl<D: Disk, W> Log<D, W> {
 
     pub(super) fn examined(
         &mut self,
-        Examined { position, verdict, mut queues }: Examined,
+        Examined { position, verdict, gap, mut queues }: Examined,
         now: Instant,
     ) {
         self.damages.is_examining = false;
+        if let Some(gap) = gap.filter(|it| it.contains(&position)) {
+            return self.damages.gaps.insert(gap);
+        }
         let known = self.damage_at(position).cloned();
         if let Some(known) = &known {
             self.damages.found.remove(&known.damage.position);

@@ -69,9 +69,23 @@ fn the_checkpoint_makes_up_for_all_but_the_held_messages_in_the_damage() {
     assert_eq!((log.committed_offset(DROPPED, GroupId(0)), log.open_transactions()), (None, 3));
     assert_eq!(decide(log, &rolled_back, true), None);
     assert!(matches!(decide(log, &inside, true), Some(Err(AppendError::Damaged(_)))));
+    assert_eq!(log.damage().count(), 0, "the gap is no new damage");
     [before, after].iter().for_each(|half| decide(log, half, true).unwrap().unwrap());
     run_at(log, 1);
     assert_eq!(delivered(log), ["before", "after", "timer before", "timer after"]);
+}
+
+#[test]
+fn a_master_does_not_wait_for_a_replicas_copy_of_a_half_that_a_repair_has_lost() {
+    let (site, [_, _, inside, _]) = damaged();
+    site.repair();
+    let log = &mut site.open().unwrap().logs[0].log;
+    log.await_confirmations(false);
+    // The first attempt has the log find out that this is a gap.
+    for open in [3, 2] {
+        assert!(matches!(decide(log, &inside, true), Some(Err(AppendError::Damaged(_)))));
+        assert_eq!((log.open_transactions(), log.damage().count()), (open, 0));
+    }
 }
 
 #[test]
