@@ -235,7 +235,10 @@ def test_live_charts_and_ten_thousand_topics(console: Console, watched: Cluster)
         {"topicName": f"topic-{n:05}", "readQueueNums": 1, "writeQueueNums": 1, "perm": 6}
         for n in range(10_000)
     ]
-    watched.brokers[1].call(Request.CREATE_TOPICS, {"topicConfigList": topics}).ok()
+    # On a busy machine, all of them take longer than one request may.
+    for first in range(0, len(topics), 500):
+        some = topics[first : first + 500]
+        watched.brokers[1].call(Request.CREATE_TOPICS, {"topicConfigList": some}).ok()
     console.open("topics")
     console.shows("1\N{EN DASH}100 of 10,000")
     expect(console.main.get_by_role("row")).to_have_count(101)
