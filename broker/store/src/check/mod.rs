@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 
 use crate::disk::exists;
 use crate::log_dir::REPAIR_MARKER;
-
 use crate::store::{Layout, listed_logs};
 use crate::{Damage, Disk, LogId, Result};
 use walk::Inspection;

@@ -28,7 +28,6 @@ pub(super) struct Verified {
     until: Option<Instant>,
     /// No frame below this is fresh: it is from before the start, or has left the page cache.
     fresh_from: Position,
-
     /// How much has been verified since the start.
     total_bytes: u64,
     buffer: Vec<u8>,

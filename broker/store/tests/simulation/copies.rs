@@ -80,6 +80,16 @@ fn disk() -> SimDisk {
     SimDisk::new(Rng::with_seed(1))
 }
 
+/// Stops `attempt` in the disk's operation of this number, if it gets that far, and cuts the power.
+fn cut_power_in(disk: &SimDisk, fuse: u32, attempt: impl FnOnce() -> bool) -> bool {
+    disk.machine().fuse = Some(fuse);
+    let is_done = attempt();
+    let mut machine = disk.machine();
+    (machine.fuse, machine.stopped) = (None, false);
+    machine.cut_power();
+    is_done
+}
+
 #[test]
 fn a_write_of_several_frames_may_be_torn_at_its_start() {
     let disk = disk();
@@ -111,12 +121,8 @@ fn a_copy_whose_log_0_is_behind_can_lead_after_a_power_cut_anywhere() {
     for fuse in 1.. {
         let disk = disk();
         supplied_copy(&disk, &master).logs[0].log.run_blocking(now(), |(), _| {});
-        disk.machine().fuse = Some(fuse);
-        let is_done = SimStore::open(&disk, &options(), now()).is_ok();
-        let mut machine = disk.machine();
-        (machine.fuse, machine.stopped) = (None, false);
-        machine.cut_power();
-        drop(machine);
+        let is_done =
+            cut_power_in(&disk, fuse, || SimStore::open(&disk, &options(), now()).is_ok());
         assert!(!needs_repair(&disk).unwrap(), "after {fuse} operations");
         for next in [4, 5] {
             let mut store = SimStore::open(&disk, &options(), now()).unwrap();
@@ -165,12 +171,8 @@ fn a_cut_of_every_segment_may_be_interrupted_anywhere() {
         assert!(log.epoch_history().start > Position(0));
         log.close_blocking(now()).unwrap();
 
-        disk.machine().fuse = Some(fuse);
-        let is_done = copy_plan.prepare_store(&disk, &options(), now()).is_ok();
-        let mut machine = disk.machine();
-        (machine.fuse, machine.stopped) = (None, false);
-        machine.cut_power();
-        drop(machine);
+        let is_done =
+            cut_power_in(&disk, fuse, || copy_plan.prepare_store(&disk, &options(), now()).is_ok());
         match needs_repair(&disk) {
             Err(StoreError::CutUnfinished(_)) => unfinished += 1,
             other => assert!(!other.unwrap(), "after {fuse} operations"),
