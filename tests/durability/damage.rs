@@ -19,6 +19,15 @@ fn store_tool(tool: &str, broker: &Broker) -> Process {
     run(["store", tool, broker.store().to_str().unwrap()])
 }
 
+/// Flips a byte of the segment's first message, and returns how an error names its frame.
+/// That need not be the first frame: an empty one comes before it if the index has lagged.
+fn damage_first_message(segment: &Path) -> String {
+    const IN_BODY: usize = 1000;
+    flip_byte(segment, IN_BODY as u64);
+    let frame = memchr::memmem::rfind(&std::fs::read(segment).unwrap()[..IN_BODY], b"\xa7rng");
+    format!("at byte {} ", frame.expect("a segment begins with a frame"))
+}
+
 #[track_caller]
 fn assert_start_names(broker: &mut Broker, file: &Path) -> String {
     let logs = broker.store().join("commitlog");
@@ -36,10 +45,10 @@ fn a_flipped_byte_in_the_synced_tail_stops_the_start() {
     tracker.fill(&broker, 2);
     broker.kill();
     let segment = segments(&broker, 1).remove(0);
-    flip_byte(&segment, 1000);
-    assert_says(&assert_start_names(&mut broker, &segment), &["at byte 0 "]);
+    let (intact, place) = (std::fs::read(&segment).unwrap(), damage_first_message(&segment));
+    assert_says(&assert_start_names(&mut broker, &segment), &[&place]);
 
-    flip_byte(&segment, 1000);
+    std::fs::write(&segment, intact).unwrap();
     broker.boot();
     tracker.verify(&broker);
 }
@@ -77,11 +86,11 @@ fn check_finds_old_damage_and_repair_keeps_all_the_rest() {
     store_tool("check", &broker).succeeds();
 
     let segment = segments(&broker, 1).remove(3);
-    flip_byte(&segment, 1000);
+    let place = damage_first_message(&segment);
     let before = fingerprint(&broker.store());
     let mut check = store_tool("check", &broker);
     assert!(!check.wait().success());
-    assert_says(&check.log(), &[segment.to_str().unwrap(), "at byte 0 "]);
+    assert_says(&check.log(), &[segment.to_str().unwrap(), &place]);
     assert_eq!(fingerprint(&broker.store()), before, "a check changes nothing");
     // Without its indexes, a start has to read that far back too.
     index_files(&broker).iter().for_each(|index| std::fs::remove_file(index).unwrap());
