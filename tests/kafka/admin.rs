@@ -17,6 +17,7 @@ use crate::topics::{metadata_of, new_topic};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const SET_FOR_TOPIC: i8 = 1;
 
 fn configs_request(kind: i8, name: &str) -> DescribeConfigsRequest {
     let resource =
@@ -26,7 +27,7 @@ fn configs_request(kind: i8, name: &str) -> DescribeConfigsRequest {
 
 pub fn configs(client: &mut Client, kind: i8, name: &str) -> BTreeMap<String, String> {
     let all = client.call(4, &configs_request(kind, name)).results.remove(0).configs.into_iter();
-    all.filter_map(|it| Some((it.name.to_string(), it.value?.to_string()))).collect()
+    all.map(|it| (it.name.to_string(), it.value.expect("it has a value").to_string())).collect()
 }
 
 fn alter_request(topic: &str, name: &str, value: Option<&str>) -> IncrementalAlterConfigsRequest {
@@ -192,12 +193,50 @@ fn configs_are_honoured_or_refused() {
     assert_eq!(alter(&mut client, "t", "max.message.bytes", None), 0);
     assert_eq!(configs(&mut client, TOPIC, "t")["max.message.bytes"], "4194304");
 
+    // Consoles remove all that is set for the topic, unless their form has it.
+    assert_eq!(alter(&mut client, "t", "dedup.window", Some("60")), 0);
+    assert_eq!(alter(&mut client, "t", "message.type", Some("FIFO")), 0);
+    let mut of_topic = client.call(4, &configs_request(TOPIC, "t")).results.remove(0).configs;
+    of_topic.retain(|it| it.config_source == SET_FOR_TOPIC);
+    assert_eq!(Vec::from_iter(of_topic.iter().map(|it| &*it.name)), ["message.timestamp.type"]);
+
     let nothing = alter_configs_request::AlterConfigsResource::default().with_resource_type(TOPIC);
     let request =
         AlterConfigsRequest::default().with_resources(vec![nothing.with_resource_name(text("t"))]);
     assert_eq!(client.call(2, &request).responses[0].error_code, 0);
-    let now = configs(&mut client, TOPIC, "t");
-    assert_eq!([&now["message.timestamp.type"], &now["storage.class"]], ["CreateTime", "brief"]);
+    assert_eq!(configs(&mut client, TOPIC, "t")["message.timestamp.type"], "CreateTime");
+    assert_eq!(Vec::from_iter(attributes().values()), ["60", "FIFO", "brief"]);
+}
+
+#[test]
+fn a_topic_can_be_created_with_all_that_another_has() {
+    let mut broker = KafkaBroker::start("storageClass.brief.fileReservedTime=1");
+    let mut client = broker.connect();
+    let set = [
+        ("dedup.window", "60"),
+        ("max.message.bytes", "2000000"),
+        ("message.timestamp.type", "LogAppendTime"),
+        ("message.type", "FIFO"),
+        ("storage.class", "brief"),
+    ];
+    for topic in [new_topic("plain", 2, &[]), new_topic("set", 2, &set)] {
+        assert_eq!(client.try_create(topic).error_code, 0);
+    }
+    broker.set("maxMessageSize=1000000").restart();
+    let mut client = broker.connect();
+    for (name, window, kind) in [("plain", "0", "NORMAL"), ("set", "60", "FIFO")] {
+        assert_eq!(client.leaders(name), [1, 1]);
+        let (all, copy) = (configs(&mut client, TOPIC, name), format!("{name}-copy"));
+        let shown = ["dedup.window", "message.type", "max.message.bytes"].map(|it| &all[it]);
+        assert_eq!(shown, [window, kind, "1000000"]);
+        let pairs = Vec::from_iter(all.iter().map(|(name, value)| (&**name, &**value)));
+        assert_eq!(client.try_create(new_topic(&copy, 2, &pairs)).error_message, None);
+        assert_eq!(configs(&mut client, TOPIC, &copy), all);
+    }
+    assert_eq!(alter(&mut client, "set", "dedup.window", Some("0")), 0);
+    let topics = block_on(broker.client().topics()).unwrap();
+    let has_window = |name: &str| topics[name].attributes.contains_key("dedup.window");
+    assert_eq!(["plain-copy", "set", "set-copy"].map(has_window), [false, false, true]);
 }
 
 #[test]

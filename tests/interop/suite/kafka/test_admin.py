@@ -137,6 +137,13 @@ def test_a_deleted_topic_takes_its_commits_along(
     until("the commit to go", lambda: admin.group_offsets(group) == [])
 
 
+def test_a_topic_is_copied_as_consoles_do(admin: Admin, topic: str) -> None:
+    admin.create_topic(topic, 1, {"max.message.bytes": "2000"})
+    configs = admin.configs(topic)
+    admin.create_topic(f"{topic}-copy", 1, configs)
+    assert admin.configs(f"{topic}-copy") == configs
+
+
 def test_the_calls_of_kafka_ui(java: KafkaClient, admin: Admin, topic: str, group: str) -> None:
     admin.create_topic(topic)
     java.producer().send(topic, numbered(3))

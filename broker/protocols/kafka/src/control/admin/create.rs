@@ -225,7 +225,7 @@ fn describe(control: &Control, stored: &str, plan: &Plan, result: &mut Creatable
             .with_name(text(it.name))
             .with_config_source(it.source)
             .with_read_only(it.is_read_only)
-            .with_value(it.value.map(text))
+            .with_value(Some(text(it.value)))
     });
     result.topic_id = view.topic(stored).map(|it| it.map.id).unwrap_or_default();
     (result.num_partitions, result.replication_factor) =

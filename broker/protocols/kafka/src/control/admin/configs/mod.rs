@@ -79,7 +79,7 @@ pub(in crate::control) async fn describe(
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
     let describe = |config: Config| {
-        let (name, value) = (text(config.name), config.value.map(text));
+        let (name, value) = (text(config.name), Some(text(config.value)));
         let synonym =
             DescribeConfigsSynonym::default().with_name(name.clone()).with_value(value.clone());
         DescribeConfigsResourceResult::default()
@@ -147,7 +147,7 @@ async fn change(
     outcome
 }
 
-/// Whatever the request leaves out goes back to its default.
+/// Each config of Kafka's own that the request leaves out goes back to its default.
 pub(in crate::control) async fn replace(
     control: &Control,
     asker: &Asker,

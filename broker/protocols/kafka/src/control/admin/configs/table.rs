@@ -24,6 +24,11 @@ const DEFAULT: i8 = 5;
 /// Each is the topic's attribute of the same name.
 const SETTABLE: [&str; 5] =
     [MAX_MESSAGE_BYTES, TIMESTAMP_TYPE, DEDUP_WINDOW, MESSAGE_TYPE, STORAGE_CLASS];
+/// Those of them that Kafka has. Its tools remove whatever is set for a topic and unknown to them,
+/// so the others are reported as set for the broker, and change only when a request names them.
+const KAFKAS_OWN: [&str; 2] = [MAX_MESSAGE_BYTES, TIMESTAMP_TYPE];
+/// The `dedup.window` of a topic that lacks the attribute.
+const NO_WINDOW: &str = "0";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::control) enum Type {
@@ -36,7 +41,8 @@ pub(in crate::control) enum Type {
 
 pub(in crate::control) struct Config {
     pub name: &'static str,
-    pub value: Option<String>,
+    /// Never null, and legal to set: consoles copy or recreate a topic with all that it has.
+    pub value: String,
     pub kind: Type,
     pub source: i8,
     pub is_read_only: bool,
@@ -69,7 +75,7 @@ pub(super) fn is_settable(name: &str) -> bool {
 }
 
 fn fixed(name: &'static str, kind: Type, value: impl ToString, help: &'static str) -> Config {
-    Config { name, value: Some(value.to_string()), kind, source: DEFAULT, is_read_only: true, help }
+    Config { name, value: value.to_string(), kind, source: DEFAULT, is_read_only: true, help }
 }
 
 /// A topic's configs. What follows the broker's settings is as this broker has them.
@@ -124,14 +130,26 @@ impl TopicConfigs {
         self.broker.class_named(name).unwrap_or(&self.broker.storage_classes[0])
     }
 
+    /// The broker's limit may have been lowered since the topic's was set.
+    fn max_message_bytes(&self) -> usize {
+        let own = self.attributes.get(MAX_MESSAGE_BYTES).and_then(|it| it.parse().ok());
+        self.broker.max_message_size.min(own.unwrap_or(usize::MAX))
+    }
+
     /// In the order of their names.
     pub fn all(&self) -> Vec<Config> {
         use Type::*;
         let class = self.class();
-        let own = |name, kind, default: Option<String>, help| {
-            let value = self.attributes.get(name).cloned();
-            let source = if value.is_some() { SET_FOR_TOPIC } else { DEFAULT };
-            Config { name, value: value.or(default), kind, source, is_read_only: false, help }
+        let settable = |name, kind, value: &str, help| {
+            let source = match self.attributes.contains_key(name) {
+                true if KAFKAS_OWN.contains(&name) => SET_FOR_TOPIC,
+                true => SET_FOR_BROKER,
+                false => DEFAULT,
+            };
+            Config { name, value: value.into(), kind, source, is_read_only: false, help }
+        };
+        let own = |name, kind, default: &str, help| {
+            settable(name, kind, self.attributes.get(name).map_or(default, String::as_str), help)
         };
         let by_class =
             "It follows the topic's storage.class; choose another class when creating the topic.";
@@ -148,14 +166,14 @@ impl TopicConfigs {
             own(
                 DEDUP_WINDOW,
                 Int,
-                None,
+                NO_WINDOW,
                 "For so many seconds, a message that a RocketMQ producer repeats is stored once.",
             ),
             fixed("flush.messages", Long, flush, by_class),
-            own(
+            settable(
                 MAX_MESSAGE_BYTES,
                 Int,
-                Some(self.broker.max_message_size.to_string()),
+                &self.max_message_bytes().to_string(),
                 "The largest batch, up to the broker's maxMessageSize.",
             ),
             fixed("message.timestamp.after.max.ms", Long, i64::MAX, any_time),
@@ -163,10 +181,10 @@ impl TopicConfigs {
             own(
                 TIMESTAMP_TYPE,
                 Text,
-                Some(CREATE_TIME.into()),
+                CREATE_TIME,
                 "CreateTime keeps the producer's times, and LogAppendTime stores the broker's.",
             ),
-            own(MESSAGE_TYPE, Text, None, "RocketMQ's type of the topic's messages."),
+            own(MESSAGE_TYPE, Text, "NORMAL", "RocketMQ's type of the topic's messages."),
             fixed(
                 "min.insync.replicas",
                 Int,
@@ -189,7 +207,7 @@ impl TopicConfigs {
             own(
                 STORAGE_CLASS,
                 Text,
-                Some(class.name.clone()),
+                &class.name,
                 "The storage class, which has a flush mode and a retention. A topic keeps it for life.",
             ),
             fixed(
@@ -201,7 +219,7 @@ impl TopicConfigs {
         ]
     }
 
-    /// The changes that leave just these configs set.
+    /// The changes that set these configs, and no other of Kafka's own.
     pub fn plan_replacement<'a>(
         self,
         set: impl Iterator<Item = (&'a str, Option<&'a str>)>,
@@ -213,7 +231,7 @@ impl TopicConfigs {
             operations.push((name, Operation::Set(value.ok_or_else(no_value)?)));
         }
         let left_out =
-            SETTABLE.into_iter().filter(|name| operations.iter().all(|it| it.0 != *name));
+            KAFKAS_OWN.into_iter().filter(|name| operations.iter().all(|it| it.0 != *name));
         let removals = Vec::from_iter(left_out.map(|name| (name, Operation::Delete)));
         self.plan([operations, removals].concat())
     }
@@ -229,6 +247,9 @@ impl TopicConfigs {
         let (own, others): (Vec<_>, Vec<_>) =
             operations.into_iter().partition(|it| is_settable(it.0));
         let change = |(name, operation): (&str, Operation<'_>)| match operation {
+            Operation::Set(value) if (name, value.trim()) == (DEDUP_WINDOW, NO_WINDOW) => {
+                Ok((name.to_owned(), None))
+            }
             Operation::Set(value) => attributes::check_for_topic(name, value.trim())
                 .map(|()| (name.to_owned(), Some(value.trim().to_owned())))
                 .map_err(|why| Refusal::new(InvalidConfig, why)),
@@ -248,7 +269,7 @@ fn check_fixed(all: &[Config], name: &str, operation: Operation<'_>) -> Result<(
         let why = format!("ringmq has no topic config {name}; leave it out. It has: {settable}");
         return Err(Refusal::new(InvalidConfig, why));
     };
-    let (value, is_list) = (config.value.as_deref().unwrap_or_default(), config.kind == Type::List);
+    let (value, is_list) = (config.value.as_str(), config.kind == Type::List);
     let is_same = |asked: &str| asked.trim().eq_ignore_ascii_case(value);
     let stays = match operation {
         Operation::Delete => true,
