@@ -30,7 +30,7 @@ fn harm_while_stopped(harm: fn(&Path)) {
         index_files(&broker).iter().rev().step_by(every).for_each(|path| harm(path));
         broker.boot();
         tracker.verify(&broker);
-        tracker.verify_offsets(&broker, std::time::Instant::now());
+        tracker.verify_all_offsets(&broker);
     }
 }
 

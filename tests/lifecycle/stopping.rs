@@ -13,7 +13,6 @@ fn stop_under_load(settings: &str) {
         load.wait_for(2000);
         eventually("it is in the routes", || name_server.brokers_of("orders") == ["broker-a"]);
         broker.stop();
-        let stopped = std::time::Instant::now();
         assert_eq!(name_server.brokers_of("orders"), [""; 0]);
         for error in load.finish().errors {
             let was_closed = matches!(error, ringmq_client::Error::Closed { .. });
@@ -24,8 +23,7 @@ fn stop_under_load(settings: &str) {
         assert!(!broker.log().contains("WARN"), "a clean stop leaves nothing to mend");
         tracker.verify(&broker);
         assert_eq!(tracker.stored_without_answer(), 0);
-        // A stop has no window in which offsets may be lost.
-        tracker.verify_offsets(&broker, stopped + std::time::Duration::from_secs(1));
+        tracker.verify_all_offsets(&broker);
     }
 }
 

@@ -30,6 +30,10 @@ pub(crate) struct QueueHistory {
     promised: BTreeMap<u64, u64>,
     /// The offsets that the broker has confirmed for the group, and when.
     pub commits: Vec<(Instant, u64)>,
+    /// The offset that the last check found, which must survive the next crash too.
+    kept_commit: Option<u64>,
+    /// When each send began that was acknowledged.
+    sends: Vec<Instant>,
     /// The highest offset that the group has tried to commit.
     pub read_to: u64,
     verified_to: u64,
@@ -105,6 +109,7 @@ impl AckTracker {
             history.last_id - count..history.last_id
         };
         let messages: Vec<_> = ids.clone().map(|id| message(id, len)).collect();
+        let began = Instant::now();
         let sent = client.send("ledger", queue, &messages).await;
         let mut history = self.history();
         match &sent {
@@ -112,6 +117,7 @@ impl AckTracker {
                 assert_eq!(receipt.code, 0, "a send was only half acknowledged");
                 let queue = &mut history.queues[queue.queue_id as usize];
                 (receipt.queue_offset..).zip(ids).for_each(|(at, id)| queue.promise(at, id));
+                queue.sends.push(began);
             }
             // A write that has failed may yet have reached the disk.
             Err(Error::Refused { remark, .. }) if remark.contains("stopped taking writes") => {}
@@ -207,20 +213,33 @@ impl AckTracker {
         assert_eq!(history.groups.iter().find(|name| !groups.contains_key(*name)), None, "is lost");
     }
 
-    /// The group's offsets are no older than those confirmed a second before `crash`.
+    /// The group's offsets are no older than those confirmed a second before `crash`, or before
+    /// the queue's last send that was acknowledged, since a slow disk holds up offsets too.
     #[track_caller]
     pub fn verify_offsets(&self, broker: &Broker, crash: Instant) {
+        self.verify_commits(broker, |history| {
+            let last_send = history.sends.iter().filter(|&&began| began <= crash).max()?;
+            history.commits.iter().rfind(|(at, _)| *at + OFFSET_WINDOW <= *last_send).map(|it| it.1)
+        });
+    }
+
+    /// The group has every offset that was confirmed, as it must after a clean stop.
+    #[track_caller]
+    pub fn verify_all_offsets(&self, broker: &Broker) {
+        self.verify_commits(broker, |history| history.commits.last().map(|it| it.1));
+    }
+
+    #[track_caller]
+    fn verify_commits(&self, broker: &Broker, due: impl Fn(&QueueHistory) -> Option<u64>) {
         let client = broker.client();
         for (queue, (_, next)) in self.queues().iter().zip(self.bounds(broker)) {
             let stored = block_on(client.consumer_offset(Self::GROUP, queue)).expect("ask");
             let history = &mut self.history().queues[queue.queue_id as usize];
-            let due = history.commits.iter().rfind(|(at, _)| *at + OFFSET_WINDOW <= crash);
-            let due = due.map(|&(_, offset)| offset);
+            let due = due(history).max(history.kept_commit);
             assert!(stored >= due, "the offset of {queue:?} is {stored:?}, and was {due:?}");
             assert!(stored <= Some(history.read_to.min(next)), "{stored:?} skips unread messages");
-            // What has survived one crash must survive the next.
-            history.commits =
-                stored.map(|offset| (crash - OFFSET_WINDOW, offset)).into_iter().collect();
+            (history.kept_commit, history.commits, history.sends) =
+                (stored, Vec::new(), Vec::new());
         }
     }
 
