@@ -152,7 +152,7 @@ impl Client {
         let partitions = vec![ListOffsetsPartition::default().with_timestamp(time)];
         let topic =
             ListOffsetsTopic::default().with_name(topic_name(topic)).with_partitions(partitions);
-        let response = self.call(9, &ListOffsetsRequest::default().with_topics(vec![topic]));
+        let response = self.call(10, &ListOffsetsRequest::default().with_topics(vec![topic]));
         let it = &response.topics[0].partitions[0];
         outcome(it.error_code, (it.offset, it.timestamp, it.leader_epoch))
     }

@@ -4,11 +4,12 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 
 /// Some clients infer a release of Kafka from single versions, so the highest ones rise together.
+/// None is below Kafka 4.0's, which a client that is told that release uses without asking.
 const SERVED: &[(ApiKey, i16, i16)] = &[
     // Records, offsets and sign-in. librdkafka before 2.11.1 drops gzip unless Produce is listed from 0.
     (ApiKey::Produce, 0, 13),
     (ApiKey::Fetch, 4, 17),
-    (ApiKey::ListOffsets, 1, 9),
+    (ApiKey::ListOffsets, 1, 10),
     (ApiKey::SaslHandshake, 0, 1),
     (ApiKey::ApiVersions, 0, 4),
     (ApiKey::DeleteRecords, 0, 2),
