@@ -127,7 +127,11 @@ impl<D: Disk> Shard<D> {
             C::ResetOffset { queue, group, offset, done } => {
                 let key = key(queue, group);
                 let reset = self.offsets.reset(log, key, offset, now);
-                let reset = reset.map(|()| self.leases.restart(log, key, offset));
+                let reset = reset.map(|()| {
+                    self.leases.restart(log, key, offset);
+                    // It would count again if the group has been at this offset before.
+                    self.annotations.replace(log, key, None, |_| ());
+                });
                 reply_when_stored(log, reset, done);
                 self.wake_reads(key.queue);
             }

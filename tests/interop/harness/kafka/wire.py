@@ -235,3 +235,23 @@ class Probe:
         assert reader.partitions() == 1
         error, _, found, end = reader.take("hiiq")
         return error, found, end
+
+    def commit(self, group: str, topic: str, offset: int) -> None:
+        """For partition 0, as a tool. It waits for the group's coordinator."""
+        entry = struct.pack(">iq", 0, offset) + _string("")
+        head = _string(group) + struct.pack(">i", -1) + _string("") + struct.pack(">q", -1)
+
+        def stored() -> bool:
+            self.call(10, 0, _string(group))
+            reader = self.call(8, 2, head + _one_topic(topic, [entry]))
+            return reader.partitions() == 1 and reader.take("ih") == (0, 0)
+
+        until("a commit", stored)
+
+    def committed(self, group: str, topic: str) -> int:
+        """For partition 0."""
+        reader = self.call(9, 1, _string(group) + _one_topic(topic, [struct.pack(">i", 0)]))
+        assert reader.partitions() == 1
+        (_, offset), _, error = reader.take("iq"), reader.sized(), reader.number("h")
+        assert error == 0
+        return int(offset)

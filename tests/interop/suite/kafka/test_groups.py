@@ -5,6 +5,7 @@ import pytest
 from harness.driver import LIBRDKAFKA
 from harness.kafka.client import Admin, Config, Consumer, KafkaClient, settle
 from harness.kafka.model import Error, Group, Position, numbered, values
+from harness.kafka.wire import Probe
 from harness.model import ClientError
 from harness.process import until
 
@@ -188,3 +189,13 @@ def test_only_members_commit_for_a_group_that_has_some(
     with pytest.raises(ClientError, match="CommitFailedException"):
         java.consumer(group).commit(Position(topic, 0, 0))
     assert admin.group_offsets(group) == []
+
+
+def test_a_reset_as_kafkajs_commits_it_reads_back(
+    admin: Admin, probe: Probe, topic: str, group: str
+) -> None:
+    admin.create_topic(topic)
+    earliest, latest = -2, -1
+    for offset in (5, earliest, 0, earliest, latest):
+        probe.commit(group, topic, offset)
+        assert probe.committed(group, topic) == offset

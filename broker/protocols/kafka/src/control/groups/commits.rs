@@ -84,17 +84,12 @@ impl Coordinator {
                 for asked in &request.topics {
                     let topic = self.named_topic(asker, (&asked.name, asked.topic_id), actions);
                     changes.extend(asked.partitions.iter().map(|it| {
-                        // A negative offset reads back as none, as it does in Kafka.
-                        let committed =
-                            u64::try_from(it.committed_offset).ok().map(|offset| Committed {
-                                offset,
-                                leader_epoch: it.committed_leader_epoch.max(-1),
-                                metadata: it
-                                    .committed_metadata
-                                    .as_deref()
-                                    .unwrap_or_default()
-                                    .into(),
-                            });
+                        let metadata = it.committed_metadata.as_deref().unwrap_or_default();
+                        let committed = Committed::new(
+                            it.committed_offset,
+                            it.committed_leader_epoch,
+                            metadata,
+                        );
                         change_of(&topic, it.partition_index, committed)
                     }));
                 }

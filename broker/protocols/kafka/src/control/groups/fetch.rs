@@ -41,7 +41,7 @@ fn partition(
 ) -> OffsetFetchResponsePartitions {
     OffsetFetchResponsePartitions::default()
         .with_partition_index(index)
-        .with_committed_offset(committed.map_or(-1, |it| it.offset as i64))
+        .with_committed_offset(committed.map_or(-1, |it| it.offset))
         .with_committed_leader_epoch(committed.map_or(-1, |it| it.leader_epoch))
         .with_metadata(Some(text(committed.map_or("", |it| &it.metadata))))
         .with_error_code(code)

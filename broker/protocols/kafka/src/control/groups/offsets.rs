@@ -15,10 +15,12 @@ use super::{Coordinator, PROTOCOL, in_time};
 pub(super) const COMMIT: &str = "groups.commit";
 pub(super) const FETCH: &str = "groups.fetch";
 const NO_EPOCH: i32 = -1;
+/// What tools commit to send a group to a partition's start. Kafka gives it back as it came.
+const EARLIEST: i8 = -2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Committed {
-    pub offset: u64,
+    pub offset: i64,
     pub leader_epoch: i32,
     pub metadata: String,
 }
@@ -49,21 +51,39 @@ pub(super) struct FetchCall {
 }
 
 impl Committed {
+    /// `None` for any other negative offset, which clients take for no offset.
+    pub(super) fn new(offset: i64, leader_epoch: i32, metadata: &str) -> Option<Self> {
+        (offset >= 0 || offset == i64::from(EARLIEST)).then(|| Self {
+            offset,
+            leader_epoch: leader_epoch.max(NO_EPOCH),
+            metadata: metadata.into(),
+        })
+    }
+
     /// The annotation is the epoch and then the metadata, or nothing if it has neither.
+    /// [`EARLIEST`] is offset 0 to the other protocol, and takes the place of the epoch.
     fn encode(&self) -> Commit {
-        let annotation = match (self.leader_epoch, self.metadata.as_bytes()) {
+        let (offset, epoch) = match u64::try_from(self.offset) {
+            Ok(offset) => (offset, self.leader_epoch),
+            Err(_) => (0, EARLIEST.into()),
+        };
+        let annotation = match (epoch, self.metadata.as_bytes()) {
             (NO_EPOCH, []) => Arc::default(),
             (epoch, metadata) => [&epoch.to_le_bytes(), metadata].concat().into(),
         };
-        Commit { offset: QueueOffset(self.offset), annotation }
+        Commit { offset: QueueOffset(offset), annotation }
     }
 
     fn decode(Commit { offset, annotation }: &Commit) -> Self {
-        let (leader_epoch, metadata) = match annotation.split_first_chunk() {
+        let (epoch, metadata) = match annotation.split_first_chunk() {
             Some((epoch, metadata)) => (i32::from_le_bytes(*epoch), metadata),
             None => (NO_EPOCH, &[][..]),
         };
-        Self { offset: offset.0, leader_epoch, metadata: String::from_utf8_lossy(metadata).into() }
+        let (offset, leader_epoch) = match epoch == i32::from(EARLIEST) {
+            true => (EARLIEST.into(), NO_EPOCH),
+            false => (offset.0 as i64, epoch),
+        };
+        Self { offset, leader_epoch, metadata: String::from_utf8_lossy(metadata).into() }
     }
 }
 
