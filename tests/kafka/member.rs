@@ -94,6 +94,7 @@ impl Member {
             .with_group_id(group_id(&self.group))
             .with_member_id(text(&self.id))
             .with_session_timeout_ms(600_000)
+            .with_rebalance_timeout_ms(600_000)
             .with_protocol_type(text("consumer"))
             .with_protocols(vec![protocol.with_metadata(metadata.into())]);
         let joined = self.client.call(join_version, &request);
