@@ -81,7 +81,14 @@ impl Admin {
         let successor =
             poll("the lead was given up, but no other master has appeared", successor).await?;
         notify(announce(&await_writes(self.dialer(), &successor).await?));
-        let report = report_of(self.dialer(), &former).await;
+        // It answers once it has opened its store again, which a slow disk delays.
+        let report = || async {
+            match report_of(self.dialer(), &former).await {
+                Err(silence @ ClientError::Timeout { .. }) => Err(silence.into()),
+                answer => Ok(answer.map_err(Error::from)),
+            }
+        };
+        let report = poll("it does not say for how long", report).await.and_then(|it| it);
         notify(notice(match report.map(|report| report.tunnel_seconds) {
             Ok(0) => {
                 format!("{former} passes no clients on. They move once they ask for new routes.")
