@@ -1,5 +1,6 @@
 //! Deleting by age and by size, and what must outlast it.
 
+use std::ffi::OsStr;
 use std::process::Command;
 
 use ringmq_client::PullStatus;
@@ -28,11 +29,13 @@ pub fn await_empty(broker: &Broker, tracker: &AckTracker) {
     eventually("every message has gone", || tracker.bounds(broker).iter().all(|(a, b)| a == b));
 }
 
-/// The files that have been deleted, but whose space the broker still holds.
+/// The segments and indexes that have been deleted, but whose space the broker still holds.
+/// An idle broker also has a file that never had a name, with which it probes the disk.
 pub fn held_open(broker: &Broker) -> usize {
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap();
     let targets = descriptors.flatten().filter_map(|entry| entry.path().read_link().ok());
-    targets.filter(|target| target.to_string_lossy().ends_with("(deleted)")).count()
+    let is_deleted = |kind: &OsStr| kind == "log (deleted)" || kind == "index (deleted)";
+    targets.filter(|target| target.extension().is_some_and(is_deleted)).count()
 }
 
 #[test]
