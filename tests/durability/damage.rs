@@ -45,10 +45,10 @@ fn a_flipped_byte_in_the_synced_tail_stops_the_start() {
     tracker.fill(&broker, 2);
     broker.kill();
     let segment = segments(&broker, 1).remove(0);
-    let (intact, place) = (std::fs::read(&segment).unwrap(), damage_first_message(&segment));
-    assert_says(&assert_start_names(&mut broker, &segment), &[&place]);
+    flip_byte(&segment, 1000);
+    assert_says(&assert_start_names(&mut broker, &segment), &["at byte 0 "]);
 
-    std::fs::write(&segment, intact).unwrap();
+    flip_byte(&segment, 1000);
     broker.boot();
     tracker.verify(&broker);
 }

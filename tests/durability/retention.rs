@@ -1,6 +1,5 @@
 //! Deleting by age and by size, and what must outlast it.
 
-use std::ffi::OsStr;
 use std::process::Command;
 
 use ringmq_client::PullStatus;
@@ -29,13 +28,13 @@ pub fn await_empty(broker: &Broker, tracker: &AckTracker) {
     eventually("every message has gone", || tracker.bounds(broker).iter().all(|(a, b)| a == b));
 }
 
-/// The segments and indexes that have been deleted, but whose space the broker still holds.
-/// An idle broker also has a file that never had a name, with which it probes the disk.
+/// The files that have been deleted, but whose space the broker still holds. The disk's probe is
+/// none of them: it never had a name, so the kernel lists it as `#INODE (deleted)`.
 pub fn held_open(broker: &Broker) -> usize {
     let descriptors = std::fs::read_dir(format!("/proc/{}/fd", broker.pid())).unwrap();
     let targets = descriptors.flatten().filter_map(|entry| entry.path().read_link().ok());
-    let is_deleted = |kind: &OsStr| kind == "log (deleted)" || kind == "index (deleted)";
-    targets.filter(|target| target.extension().is_some_and(is_deleted)).count()
+    let names = targets.filter_map(|target| Some(target.file_name()?.display().to_string()));
+    names.filter(|name| name.ends_with("(deleted)") && !name.starts_with('#')).count()
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn commits_and_members_outlast_a_kill() {
     let [mut modern, mut rival] = [(); 2].map(|()| Member::tool(&broker, "modern"));
     assert_eq!(modern.beat(&modern.beat_request("t")), Ok(4));
     modern.commit(&[(0, 9, "")]).unwrap();
-    gone.commit(&[(0, 1, "a"), (1, -2, "b")]).unwrap();
+    gone.commit(&[(0, 1, "a"), (1, 2, "b"), (2, -2, "c")]).unwrap();
     gone.leave().unwrap();
     delete_offset(&mut gone, "t", 0).unwrap();
     classic.commit(&[(0, 5, "old"), (1, 6, "kept"), (2, 7, "cleared"), (3, 8, "")]).unwrap();
@@ -132,7 +132,8 @@ fn commits_and_members_outlast_a_kill() {
         classic.fetch(Some(&[0, 1, 2, 3])).unwrap(),
         ["0:3:new", "1:6:kept", "2:7:", "3:-1:"]
     );
-    assert_eq!([gone.fetch(None).unwrap(), modern.fetch(None).unwrap()], [["1:-2:b"], ["0:9:"]]);
+    assert_eq!(gone.fetch(None).unwrap(), ["1:2:b", "2:-2:c"]);
+    assert_eq!(modern.fetch(None).unwrap(), ["0:9:"]);
     assert_eq!([classic.heartbeat(), gone.commit(&[(0, 1, "")])], [Ok(()), Err(UnknownMemberId)]);
     rival.id = "rival".into();
     assert_eq!(rival.beat(&rival.beat_request("t")), Ok(0), "the first member still has them all");
