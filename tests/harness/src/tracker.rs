@@ -213,8 +213,8 @@ impl AckTracker {
         assert_eq!(history.groups.iter().find(|name| !groups.contains_key(*name)), None, "is lost");
     }
 
-    /// The group's offsets are no older than those confirmed a second before `crash`, or before
-    /// the queue's last send that was acknowledged, since a slow disk holds up offsets too.
+    /// The group has every offset that was confirmed a second before its queue's last acknowledged
+    /// send. That send is the measure, and not `crash`, because a slow disk holds up offsets too.
     #[track_caller]
     pub fn verify_offsets(&self, broker: &Broker, crash: Instant) {
         self.verify_commits(broker, |history| {

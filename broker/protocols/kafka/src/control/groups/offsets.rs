@@ -51,7 +51,7 @@ pub(super) struct FetchCall {
 }
 
 impl Committed {
-    /// `None` for any other negative offset, which clients take for no offset.
+    /// `None` for a negative offset other than [`EARLIEST`]: clients take it for no offset.
     pub(super) fn new(offset: i64, leader_epoch: i32, metadata: &str) -> Option<Self> {
         (offset >= 0 || offset == i64::from(EARLIEST)).then(|| Self {
             offset,
