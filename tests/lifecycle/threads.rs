@@ -1,21 +1,20 @@
 //! Data threads: how many, where they run, and that a store does not depend on them.
 
-use std::collections::BTreeMap;
-
-use ringmq_harness::{AckTracker, Broker, cores};
+use ringmq_harness::{AckTracker, Broker, cores, threads_named};
 
 /// The CPUs that each data thread may use, by the thread's number.
 fn pinning(broker: &Broker) -> Vec<String> {
-    let mut threads = BTreeMap::new();
-    for task in std::fs::read_dir(format!("/proc/{}/task", broker.pid())).unwrap().flatten() {
-        let status = std::fs::read_to_string(task.path().join("status")).unwrap_or_default();
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
-        if let Some(number) = field("Name:\tdata-") {
-            let cpus = field("Cpus_allowed_list:\t").unwrap();
-            threads.insert(number.parse::<usize>().unwrap(), cpus.to_owned());
-        }
-    }
-    threads.into_values().collect()
+    let threads = threads_named(broker.pid(), "data-");
+    let cpus = |number| {
+        let status = threads[&format!("data-{number}")].join("status");
+        let status = std::fs::read_to_string(status).unwrap();
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("Cpus_allowed_list:\t"))
+            .unwrap()
+            .to_owned()
+    };
+    (0..threads.len()).map(cpus).collect()
 }
 
 fn cpus_for(threads: usize) -> Vec<String> {

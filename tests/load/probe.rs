@@ -6,7 +6,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 pub use ringmq_harness::anonymous_bytes;
-use ringmq_harness::{skip, status_field};
+use ringmq_harness::{skip, status_field, threads_named};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::wire::{Wire, bodies, noise, pull, send};
@@ -37,9 +37,7 @@ pub struct Threads(Vec<PathBuf>);
 
 impl Threads {
     pub fn named(pid: u32, prefix: &str) -> Self {
-        let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-        let is_named = |task: &PathBuf| read(task.join("comm")).starts_with(prefix);
-        let tasks: Vec<_> = tasks.map(|task| task.path()).filter(is_named).collect();
+        let tasks: Vec<_> = threads_named(pid, prefix).into_values().collect();
         assert!(!tasks.is_empty(), "no thread is called {prefix}");
         Self(tasks)
     }

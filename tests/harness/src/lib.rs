@@ -25,6 +25,7 @@ mod process;
 mod tracker;
 mod wait;
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -69,6 +70,24 @@ pub fn files_in(folder: &Path) -> Vec<PathBuf> {
     let mut files: Vec<_> = entries.flat_map(|entry| files(entry.path())).collect();
     files.sort();
     files
+}
+
+/// The folders in `/proc` of a process's threads whose names start with `prefix`, by name.
+///
+/// Waits while two share a name, since a new thread has its parent's until it sets its own.
+pub fn threads_named(pid: u32, prefix: &str) -> BTreeMap<String, PathBuf> {
+    eventually_some("no two threads have one name", || {
+        let mut threads = BTreeMap::new();
+        for task in std::fs::read_dir(format!("/proc/{pid}/task")).expect("list threads").flatten()
+        {
+            let name = std::fs::read_to_string(task.path().join("comm")).unwrap_or_default();
+            if name.starts_with(prefix) && threads.insert(name.trim().into(), task.path()).is_some()
+            {
+                return None;
+            }
+        }
+        Some(threads)
+    })
 }
 
 /// A number in the `status` file of a process or a thread, whose folder is in `/proc`.
