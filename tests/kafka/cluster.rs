@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError::*;
 use ringmq_cluster::catalog::{CatalogRepair, ClusterCatalog};
-use ringmq_harness::{NameServer, Port, assert_says, block_on, eventually};
+use ringmq_harness::{NameServer, Port, Process, assert_says, block_on, eventually, run};
 
 use crate::admin::{alter, configs};
 use crate::client::KafkaBroker;
@@ -45,8 +45,8 @@ fn has(broker: &KafkaBroker, topic: &str) -> bool {
     block_on(broker.client().topics()).unwrap().contains_key(topic)
 }
 
-fn repair(broker: &KafkaBroker, repair: CatalogRepair) -> Result<(), String> {
-    block_on(broker.client().repair_catalog(&repair)).map_err(|it| it.to_string())
+fn repair(name_server: &NameServer, words: &str) -> Process {
+    run(format!("cluster {words} --yes -n {}", name_server.address()).split(' '))
 }
 
 #[test]
@@ -122,16 +122,18 @@ fn a_coordinating_group_that_is_gone_can_be_replaced_and_forgotten() {
     let name_server = NameServer::start("");
     let [mut a, b] = masters(["a", "b"], &name_server);
     b.connect().create("t", 3);
-    assert_says(&repair(&b, CatalogRepair::Forget("a".into())).unwrap_err(), &["is up"]);
+    assert_says(&repair(&name_server, "forget a").fails(), &["is up"]);
+    let unplanned = block_on(b.client().repair_catalog(&CatalogRepair::Forget("a".into())));
+    assert_says(&unplanned.unwrap_err().to_string(), &["is up"]);
     a.kill();
     await_leaders(&b, "t", &[-1, 2, -1]);
     let refused = b.connect().try_create(new_topic("u", 1, &[]));
     assert_eq!(refused.error_code, BrokerNotAvailable.code());
     assert_says(&refused.error_message.unwrap(), &["a coordinates", "ringmq cluster coordinate"]);
 
-    repair(&b, CatalogRepair::Coordinate).unwrap();
+    repair(&name_server, "coordinate b").succeeds();
     b.connect().create("u", 1);
-    repair(&b, CatalogRepair::Forget("a".into())).unwrap();
+    repair(&name_server, "forget a").succeeds();
     await_leaders(&b, "t", &[2, 2, 2]);
     // Should it come back after all, it is a newcomer.
     a.boot();
@@ -170,7 +172,7 @@ fn two_catalogs_that_are_in_use_stay_apart_until_an_operator_chooses() {
     assert_says(&catalog(b).1.unwrap(), &["b and a", "ringmq cluster join"]);
     assert_eq!([a.connect().leaders("t"), b.connect().leaders("t")], [[1, 1]; 2]);
 
-    repair(b, CatalogRepair::Join).unwrap();
+    repair(&name_server, "join b").succeeds();
     await_leaders(b, "t", &[1, 1, 2, 2]);
     assert_eq!(catalog(a).1, None);
     // Its catalog has no topic, so it gives way by itself.
