@@ -219,6 +219,36 @@ fn an_idle_session_of_ten_thousand_partitions_reads_nothing() {
     assert_eq!(broker.counter("pullsEmpty"), reads);
 }
 
+/// Java's consumer goes by names while it has no metadata, as after a broker's restart.
+#[test]
+fn a_session_keeps_to_names_or_to_ids() {
+    let broker = KafkaBroker::start("");
+    let mut client = broker.connect();
+    client.create("t", 1);
+    client.produce("t", &batch("a")).unwrap();
+    let by_name = fetch("t", [(0, 0)]).with_session_epoch(0);
+    let mut by_id = by_name.clone();
+    (by_id.topics[0].topic, by_id.topics[0].topic_id) =
+        (Default::default(), client.describe("t").topic_id);
+
+    // Each replaces the session before it, as a client does that has been refused.
+    let versions = [(12, 17), (17, 12), (11, 13), (13, 11), (12, 11), (13, 17)];
+    for (first, second) in versions {
+        let full = if first > FETCH { &by_id } else { &by_name };
+        let opened = client.call(first, full);
+        assert_eq!(opened.responses.len(), 1);
+        assert_eq!(values_of(&opened.responses[0].partitions[0]), [(0, "a".into())]);
+
+        let next = FetchRequest::default().with_session_id(opened.session_id).with_session_epoch(1);
+        let response = client.call(second, &next);
+        let expected = match (first > FETCH) == (second > FETCH) {
+            true => (0, 1),
+            false => (FetchSessionTopicIdError.code(), 0),
+        };
+        assert_eq!((response.error_code, response.responses.len()), expected, "{first}, {second}");
+    }
+}
+
 #[test]
 fn a_long_poll_ends_with_a_timer_its_topic_or_its_broker() {
     let mut broker = KafkaBroker::start("");

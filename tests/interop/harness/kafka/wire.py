@@ -134,7 +134,7 @@ class _Reader:
 
 
 class Probe:
-    """A connection. Its requests are of the last versions without tagged fields."""
+    """A connection. Most of its requests are of the last versions without tagged fields."""
 
     def __init__(self, address: str) -> None:
         host, port = address.split(":")
@@ -216,6 +216,15 @@ class Probe:
     def fetch(self, topic: str, offsets: dict[int, int], **options: Any) -> Fetched:
         self.begin_fetch(topic, offsets, **options)
         return self.end_fetch()
+
+    def fetch_by_ids(self, session: int, epoch: int) -> int:
+        """Continues a session in version 13, which has tagged fields. Returns the error."""
+        head = struct.pack(">iiiibii", -1, 0, 1, _MIB, 0, session, epoch)
+        no_tags, empty = b"\0", b"\1"
+        # The topics to add and to forget, and the rack.
+        reader = self.call(1, 13, no_tags + head + 3 * empty + no_tags)
+        _tags, _throttle, error = reader.take("bih")
+        return int(error)
 
     def leader_epoch(self, topic: str) -> int:
         """Of partition 0, as Metadata gives it."""

@@ -98,6 +98,14 @@ def test_a_session_names_only_what_has_changed(
     assert probe.fetch(topic, {}, session=(session, 6)).error == Error.FETCH_SESSION_ID_NOT_FOUND
 
 
+def test_a_session_by_names_cannot_go_on_by_ids(admin: Admin, probe: Probe, topic: str) -> None:
+    admin.create_topic(topic)
+    probe.produce(topic, batch("a"))
+    session = probe.fetch(topic, {0: 0}, session=(0, 0)).session
+    assert probe.fetch_by_ids(session, 1) == Error.FETCH_SESSION_TOPIC_ID_ERROR
+    assert probe.fetch(topic, {}, session=(session, 1)).offsets() == {0: [0]}
+
+
 def test_a_fetch_names_what_is_wrong_with_each_partition(
     admin: Admin, probe: Probe, topic: str
 ) -> None:

@@ -1,6 +1,6 @@
 //! Fetch, from version 4 on: the request read in place, and the response around its stored bytes.
 
-use super::fields::{FieldReader, FieldWriter};
+use super::fields::{FieldReader, FieldWriter, TOPIC_IDS_FROM};
 use super::{DecodeError, Head, TopicRef, end_response};
 
 #[derive(Clone)]
@@ -54,6 +54,10 @@ impl<'a> FetchRequest<'a> {
             })
         };
         read().ok_or_else(|| head.malformed())
+    }
+
+    pub fn has_topic_ids(&self) -> bool {
+        self.head.version >= TOPIC_IDS_FROM
     }
 
     /// It may fail after some items.

@@ -10,7 +10,7 @@ pub enum TopicRef<'a> {
 }
 
 /// Produce and Fetch name topics by their ids from this version on.
-const TOPIC_IDS_FROM: i16 = 13;
+pub(super) const TOPIC_IDS_FROM: i16 = 13;
 
 /// Each method gives `None` for bytes that are malformed or too few.
 #[derive(Clone)]

@@ -31,8 +31,7 @@ const MAX_TABLE_SIZE: usize = 1_000_000;
 #[derive(Default)]
 pub(super) struct Fetching {
     table: Table,
-    /// Its fetch session's id, and the epoch of the next request in that.
-    session: Option<(i32, i32)>,
+    session: Option<FetchSession>,
     /// See [`ThreadState::generation`](super::ThreadState::generation).
     generation: u64,
     /// The size of `table` as the thread has counted it.
@@ -41,6 +40,15 @@ pub(super) struct Fetching {
     /// The partitions of the response, and the reads of the round under way.
     listed: Vec<u32>,
     round: Vec<rounds::Read>,
+}
+
+#[derive(Clone, Copy)]
+struct FetchSession {
+    id: i32,
+    /// The epoch of its next request.
+    next_epoch: i32,
+    /// A response names each topic as the request did that added it, so all requests must agree.
+    has_topic_ids: bool,
 }
 
 /// The fetch under way.
@@ -79,14 +87,21 @@ impl Fetching {
 
     /// Starts or continues the session that the request names. Returns whether it is incremental.
     fn follow_session(&mut self, request: &FetchRequest<'_>) -> Result<bool, ResponseError> {
+        let has_topic_ids = request.has_topic_ids();
         match (&mut self.session, request.session_epoch) {
             (_, -1) => self.session = None,
-            (_, 0) => self.session = Some((fastrand::i32(1..), 1)),
-            (Some((id, next)), epoch) if *id == request.session_id => {
-                if epoch != *next {
+            (_, 0) => {
+                let id = fastrand::i32(1..);
+                self.session = Some(FetchSession { id, next_epoch: 1, has_topic_ids });
+            }
+            (Some(session), epoch) if session.id == request.session_id => {
+                if epoch != session.next_epoch {
                     return Err(ResponseError::InvalidFetchSessionEpoch);
                 }
-                *next = next.checked_add(1).unwrap_or(1);
+                if has_topic_ids != session.has_topic_ids {
+                    return Err(ResponseError::FetchSessionTopicIdError);
+                }
+                session.next_epoch = epoch.checked_add(1).unwrap_or(1);
                 return Ok(true);
             }
             _ => return Err(ResponseError::FetchSessionIdNotFound),

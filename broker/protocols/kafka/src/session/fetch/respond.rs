@@ -33,12 +33,12 @@ impl Request<'_> {
         let throttle_millis = self.session.throttle(pause, self.shard.now().instant);
         let Fetching { table, listed, session, .. } = fetching;
         // A full response must keep the request's order.
-        if session.is_some_and(|(_, next_epoch)| next_epoch > 1) {
+        if session.is_some_and(|it| it.next_epoch > 1) {
             listed.sort_by_key(|&key| table.partitions[key as usize].topic);
         }
         let partition = |&key: &u32| &table.partitions[key as usize];
         let topics = listed.chunk_by(|a, b| partition(a).topic == partition(b).topic);
-        let session_id = session.map_or(0, |(id, _)| id);
+        let session_id = session.map_or(0, |it| it.id);
         let header =
             FetchHeader { throttle_millis, error: 0, session_id, topics: topics.clone().count() };
         let (bytes, places) = &mut self.state.fetch_response;
