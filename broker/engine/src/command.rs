@@ -304,6 +304,8 @@ pub struct QueueStats {
     pub first_stored: i64,
     pub last_stored: i64,
     pub last_consumed_stored: i64,
+    /// The size of the queue's messages in the archive.
+    pub archived_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -11,6 +11,7 @@ pub mod perm;
 pub mod progress;
 pub mod quota;
 pub mod replicas;
+pub mod retention;
 pub mod settings;
 pub mod stats;
 mod topic;

@@ -120,6 +120,9 @@ pub struct BrokerStats {
     /// What readers have met since the start, unless it has been given up.
     #[serde(default)]
     pub damage: Vec<DamageReport>,
+    /// `None` unless the broker has an archive, or needs one.
+    #[serde(default)]
+    pub archive: Option<ArchiveStats>,
     pub topics: usize,
     pub groups: usize,
     pub store_bytes: u64,
@@ -153,6 +156,26 @@ pub struct DiskUse {
     pub free_bytes: u64,
     /// It is past `alertDiskPercent`, or within twice `diskMinFreeBytes` if that is set.
     pub is_nearly_full: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct ArchiveStats {
+    /// A folder, or an `s3://` URL.
+    pub location: String,
+    pub is_remote: bool,
+    /// The size of its objects.
+    pub bytes: u64,
+    /// The bytes of log that are due to be copied to it.
+    pub pending_bytes: u64,
+    /// What compaction has read, since the broker took its present role.
+    pub compacted_bytes: u64,
+    /// What readers have fetched from it, in the same time.
+    pub read_bytes: u64,
+    /// Why it cannot be written or read, with the remedy. It has no secret.
+    pub error: Option<String>,
+    /// How long that has been so.
+    pub failing_millis: u64,
 }
 
 /// One second of a broker's work.

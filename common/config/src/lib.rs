@@ -20,9 +20,10 @@ mod value;
 
 pub use broker::storage::matches_pattern;
 pub use broker::{
-    Access, BrokerConfig, BrokerRole, Changes, Cores, DeleteWhen, FlushDiskType, HttpAddress,
-    IoBackend, Kafka, KafkaListener, KafkaNetwork, MAX_STORAGE_CLASSES, Origins, Replication,
-    StorageClass, Thresholds, Tuning, WebhookFormat, WriteMode, parse_changes, print_changes,
+    Access, Archive, ArchiveUrl, BrokerConfig, BrokerRole, Changes, Cores, DeleteWhen,
+    FlushDiskType, HttpAddress, IoBackend, Kafka, KafkaListener, KafkaNetwork, MAX_STORAGE_CLASSES,
+    Origins, Replication, StorageClass, Thresholds, Tuning, WebhookFormat, WriteMode,
+    parse_changes, print_changes,
 };
 pub use load::nearest;
 pub use namesrv::{ControllerConfig, ControllerPeer, NamesrvConfig};

@@ -1,5 +1,6 @@
 //! A topic, with where its queues are and what its attributes ask for.
 
+use ringmq_cluster::retention::TopicRetention;
 use ringmq_cluster::{TopicSettings, attributes};
 use ringmq_records::{Excerpt, name};
 
@@ -21,6 +22,7 @@ pub struct Topic {
     pub max_message_bytes: Option<u32>,
     /// Kafka's batches get the broker's time in place of their producer's.
     pub uses_append_time: bool,
+    pub retention: TopicRetention,
 }
 
 impl Topic {
@@ -36,6 +38,7 @@ impl Topic {
         let uses_append_time =
             attribute(attributes::TIMESTAMP_TYPE) == Some(attributes::APPEND_TIME);
         Self {
+            retention: TopicRetention::of(&settings.attributes),
             settings,
             class,
             queues,

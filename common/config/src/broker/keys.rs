@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::storage::{CLASS_PREFIX, DISK_BYTES};
 use super::{
-    BrokerConfig as Config, Draft, access, alerts, delivery, ignored, kafka, replication, tuning,
-    unsupported,
+    BrokerConfig as Config, Draft, access, alerts, archive, delivery, ignored, kafka, replication,
+    tuning, unsupported,
 };
 use crate::table::{Key, Section, Table, field};
 use crate::value::{self, GIB, HOUR, MIB, MILLISECOND, Parsed, SECOND, TIB};
@@ -25,6 +25,7 @@ pub(crate) static TABLE: Table<Config, Draft> = Table {
         Section { title: "Store", keys: STORE },
         Section { title: "Flushing, the page cache and polling", keys: tuning::LIVE },
         Section { title: "Retention and disk space", keys: RETENTION },
+        Section { title: "The archive", keys: archive::KEYS },
         Section { title: "Threads, memory and limits", keys: RESOURCES },
         Section { title: "Access control", keys: access::KEYS },
         Section {

@@ -2,6 +2,7 @@
 
 mod access;
 mod alerts;
+mod archive;
 mod delivery;
 mod http;
 mod ignored;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 pub use access::Access;
 pub use alerts::{Thresholds, WebhookFormat};
+pub use archive::{Archive, ArchiveUrl};
 pub use http::HttpAddress;
 pub use kafka::{Kafka, KafkaListener, KafkaNetwork};
 pub(crate) use keys::TABLE;
@@ -60,6 +62,7 @@ pub struct BrokerConfig {
     pub register_name_server_period: Duration,
     pub replication: Replication,
     pub kafka: Kafka,
+    pub archive: Archive,
 
     pub auto_create_topic_enable: bool,
     pub auto_create_subscription_group: bool,
@@ -174,6 +177,7 @@ impl BrokerConfig {
         replication::check(&mut config, draft.broker_id, &applied, &mut report);
         access::check(&mut config, &applied, &mut report);
         alerts::check(&config, &applied, &mut report);
+        archive::check(&config, &applied, &mut report);
         kafka::check(&config, &applied, &mut report);
         config.security.tls.complete(&applied, &mut report);
         if applied.line("storePathCommitLog").is_none() {
@@ -256,6 +260,7 @@ impl BrokerConfig {
             broker_ip2: None,
             http_listen_address: HttpAddress::Default,
             kafka: Kafka::default(),
+            archive: Archive::default(),
             namesrv_addr: Vec::new(),
             namesrv_address_server: None,
             broker_name: "broker-a".into(),

@@ -11,7 +11,8 @@ use crate::report::{Report, excerpt};
 /// The keys that change without a restart, besides those for flushing and alerts.
 const LIVE: &str = "brokerPermission autoCreateSubscriptionGroup maxTopics maxQueues maxGroups \
     fileReservedTime deleteWhen cleanResourceInterval cleanFileForciblyEnable diskMaxUsedSpaceRatio \
-    diskSpaceCleanForciblyRatio diskSpaceWarningLevelRatio transactionCheckMax";
+    diskSpaceCleanForciblyRatio diskSpaceWarningLevelRatio transactionCheckMax archiveLocalTime \
+    archiveInterval archiveTakeOver";
 /// No remotely changeable key names a path or an address, or can keep the broker from starting.
 const AT_RESTART: &str = "flushDiskType maxMessageSize messageIndexEnable messageDelayLevel \
     autoCreateTopicEnable defaultTopicQueueNums traceOn enablePropertyFilter longPollingEnable \

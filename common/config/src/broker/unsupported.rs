@@ -4,9 +4,8 @@ use crate::table::{Missing, Refused};
 
 const NO_DLEDGER: &str = "ringmq does not run DLedger; for failover, replace this line with \
                           enableControllerMode=true and set controllerAddr";
-const NO_PLUG_INS: &str = "ringmq loads no store plug-ins, so nothing would be kept in tiered \
-                           storage; remove this line and set fileReservedTime to the whole \
-                           retention time";
+const NO_PLUG_INS: &str = "ringmq loads no store plug-ins; remove this line, set archiveUrl for \
+                           tiered storage, and set fileReservedTime to the whole retention time";
 
 pub(super) const REFUSED: &[Refused] = &[
     Refused::when_true("enableDLegerCommitLog", NO_DLEDGER),
