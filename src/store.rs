@@ -2,6 +2,7 @@
 
 mod backup;
 mod import;
+mod restore;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,10 +10,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
+use anyhow::{Context, bail};
+use ringmq_config::{BrokerConfig, Overrides};
+use ringmq_s3::S3;
 use ringmq_store::check::{Finding, Progress};
 use ringmq_store::repair::{LostOffsets, Repair, RepairedLog};
-use ringmq_store::{LogId, Now, OsDisk, QueueId, QueueOffset, lock_folders};
+use ringmq_store::{Bucket, LogId, Now, OsDisk, QueueId, QueueOffset, lock_folders};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 const TOPIC_ROW: &[u8] = b"topic/";
@@ -25,14 +28,16 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Verify every log and index, changing nothing
-    Check(Folders),
+    /// Verify every log, index and archived object, changing nothing
+    Check(Stopped),
     /// Set damage aside, rebuild the indexes, and say which messages are lost
-    Repair(Folders),
+    Repair(Stopped),
     /// Copy the store of a broker, which may be running, or bring such a copy up to date
     Backup(backup::Args),
     /// Make a store out of that of a stopped RocketMQ broker, which is not changed
     Import(import::Args),
+    /// Make a store out of what a broker has uploaded to its bucket
+    Restore(restore::Args),
 }
 
 #[derive(clap::Args)]
@@ -42,6 +47,30 @@ struct Folders {
     /// The folders of storePathCommitLog [default: DIR/commitlog]
     #[arg(long, value_name = "FOLDERS", value_delimiter = ',')]
     commit_log: Vec<PathBuf>,
+}
+
+/// A stopped broker's store.
+#[derive(clap::Args)]
+struct Stopped {
+    #[command(flatten)]
+    folders: Folders,
+    /// The broker's settings, for an archive that is in a bucket
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Stopped {
+    fn bucket(&self) -> anyhow::Result<Option<Bucket>> {
+        self.config.as_deref().map(|file| Ok(open_bucket(file)?.1)).transpose()
+    }
+}
+
+fn open_bucket(file: &Path) -> anyhow::Result<(BrokerConfig, Bucket)> {
+    let config = BrokerConfig::load(Some(file), &Overrides::default())?.config;
+    let s3 = S3::open(&config)?
+        .with_context(|| format!("{file:?} has no archiveUrl, so there is no bucket to read"))?;
+    let bucket = s3.bucket(&config);
+    Ok((config, bucket))
 }
 
 impl Folders {
@@ -62,8 +91,9 @@ impl Folders {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     match args.action {
-        Action::Check(folders) => check(&folders),
-        Action::Repair(folders) => repair(&folders),
+        Action::Check(store) => check(&store.folders, store.bucket()?.as_ref()),
+        Action::Repair(store) => repair(&store.folders, store.bucket()?.as_ref()),
+        Action::Restore(args) => restore::run(&args),
         Action::Backup(args) => backup::run(&args),
         Action::Import(args) => import::run(args),
     }
@@ -79,10 +109,11 @@ fn show_progress() -> impl FnMut(Progress) {
     }
 }
 
-fn check(folders: &Folders) -> anyhow::Result<()> {
+fn check(folders: &Folders, bucket: Option<&Bucket>) -> anyhow::Result<()> {
     let _locks = folders.lock()?;
     let (root, logs) = (&folders.dir, folders.log_folders());
-    let report = ringmq_store::check::check(&OsDisk::ReadOnly, root, &logs, show_progress())?;
+    let report =
+        ringmq_store::check::check(&OsDisk::ReadOnly, root, &logs, bucket, show_progress())?;
     for log in &report.logs {
         println!("log {}: {} messages in {} bytes", log.id, log.messages, log.bytes);
         log.findings.iter().for_each(|finding| println!("  {finding}"));
@@ -100,10 +131,11 @@ fn check(folders: &Folders) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn repair(folders: &Folders) -> anyhow::Result<()> {
+fn repair(folders: &Folders, bucket: Option<&Bucket>) -> anyhow::Result<()> {
     let _locks = folders.lock()?;
     let (root, logs, disk) = (&folders.dir, folders.log_folders(), OsDisk::ReadWrite);
-    let repair = ringmq_store::repair::repair(&disk, root, &logs, Now::read(), show_progress())?;
+    let repair =
+        ringmq_store::repair::repair(&disk, root, &logs, bucket, Now::read(), show_progress())?;
     let names = queue_names(&repair);
     repair.logs.iter().for_each(|log| describe(log, &names));
     let verdict = if repair.logs.is_empty() { "nothing to repair" } else { "repaired" };

@@ -9,6 +9,8 @@ use ringmq_store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
+    #[error(transparent)]
+    Archive(#[from] ringmq_s3::OpenError),
     #[error(
         "{address} is already in use; stop the program that listens there, or choose another \
          listenPort (`--port` for `ringmq dev`). A broker also takes the port two below it"

@@ -20,6 +20,7 @@ pub use error::{StartError, StopError};
 pub use host::advertised_address;
 pub use resources::store_options;
 use ringmq_config::{BrokerConfig, Origins};
+pub use ringmq_control::security::keep_store_private;
 pub use ringmq_control::{Settings, as_it_would_start};
 use tokio::task::{JoinHandle, LocalSet};
 

@@ -16,6 +16,7 @@ use ringmq_engine::QueueRef;
 use ringmq_engine::catalog::Catalog;
 use ringmq_engine::quota::Quotas;
 use ringmq_rocketmq::control::{Clients, Locks, Service};
+use ringmq_s3::S3;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 
@@ -45,6 +46,7 @@ pub(crate) struct SessionThreads {
     deleted: Vec<QueueRef>,
     threads: Threads,
     control: JoinHandle<()>,
+    s3: Option<Arc<S3>>,
 }
 
 impl SessionThreads {
@@ -92,8 +94,11 @@ impl SessionThreads {
             let _ = node.send(NodeEvent::Storage(storage));
         })?;
 
+        let s3 = S3::open(config)?;
+        let cache_bytes = config.archive.cache_bytes / store.logs.len().max(1) as u64;
         let logs = store.logs.into_iter().map(|open| open.log).chain([store.catalog]);
         let logs = logs.map(|mut log| {
+            log.set_archive(s3.as_ref().map(|s3| s3.bucket(config)), cache_bytes);
             ringmq_replication::apply_mode(&mut log, mode);
             log
         });
@@ -122,7 +127,7 @@ impl SessionThreads {
         tasks.spawn_local(control.run(control_events));
         tasks.spawn_local(rocketmq.run(rocketmq_events));
         tasks.spawn_local(kafka.run(kafka_events));
-        Ok(Self { context, deleted, threads, control: spawn_local(tasks) })
+        Ok(Self { context, deleted, threads, control: spawn_local(tasks), s3 })
     }
 
     /// Nobody need wait for it: if a crash comes first, the next start does it again.
@@ -133,6 +138,8 @@ impl SessionThreads {
     /// Finishes the requests in flight and syncs the store. If that `is_reopened`, this also waits
     /// for the logs' tasks that are still under way.
     pub(crate) async fn stop(self, is_reopened: bool) -> Result<(), StopError> {
+        // No reader and no task is to wait for the network.
+        self.s3.iter().for_each(|s3| s3.close());
         let outcome = self.threads.stop(is_reopened).await;
         self.control.abort();
         let _ = self.control.await;

@@ -13,6 +13,9 @@ use ringmq_store::{
     DiskFile, LogId, PhysicalOffset, QueueOffset, QueueScan, SearchError, StoredBatch,
 };
 
+/// Reading from the archive counts as so many times the bytes, so that a search ends in time.
+const ARCHIVE_COST: usize = 8;
+
 /// A record's offset, and the time that it bears.
 pub type Timed = (QueueOffset, i64);
 
@@ -25,8 +28,9 @@ fn each_record(
     let damaged = |_| SearchError::DamagedFrame(stored.position);
     let batch = Batch::parse(&stored.bytes).map_err(damaged)?;
     let plain = batch.inflate(inflater, MAX_INFLATED_BYTES).map_err(damaged)?;
-    for (record, number) in batch.records(plain).zip(0..) {
-        visit(&record.map_err(damaged)?, QueueOffset(batch.base_offset() + number));
+    for record in batch.records(plain) {
+        let record = record.map_err(damaged)?;
+        visit(&record, QueueOffset(batch.base_offset().wrapping_add_signed(record.delta)));
     }
     Ok(plain.len())
 }
@@ -144,7 +148,7 @@ impl QueueRecords {
                             .any(|it| it == key.as_bytes())
                 },
             )?;
-            read += bytes;
+            read += if entry.is_archived() { ARCHIVE_COST * bytes } else { bytes };
             found.extend(records.into_iter().rev());
         }
         Ok((found, None))

@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 use tokio::time::{MissedTickBehavior, interval_at};
 
+use crate::archive::Archives;
 use crate::catalog::{CatalogWriter, Editor};
 use crate::catalog_index::CatalogIndex;
 use crate::cluster::{Cluster, Peers};
@@ -107,12 +108,16 @@ impl Control {
             Rc::new(CatalogWriter::new(&shared, &index, &registrar, &offsets, &view, editor));
         let lookups = Rc::new(Lookups::new(&shared, &index, &queues, store_host));
         let copies = Rc::new(Copies::new(&shared, &catalog, store_host));
+        let retention = Rc::new(retention);
+        let (local, peers) = ((&catalog, &queues), Rc::clone(&parts.peers));
+        let cluster = Cluster::new(&shared, view, local, peers, (&registrar, &parts.name_servers));
         let stats = Stats {
+            archives: Archives::new(&shared, (&retention, &queues), (&cluster.calls, &parts.peers)),
             shared: Arc::clone(&shared),
             index: Rc::clone(&index),
             queues: Rc::clone(&queues),
             metering: Rc::new(Metering::new(&shared, &index)),
-            retention: Rc::new(retention),
+            retention,
             damage: Rc::new(Damage::new(&shared, &index)),
             quotas: Rc::new(QuotaUsage::new(&shared, &index, &queues)),
             transactions: Rc::new(Transactions::new(&shared, &copies)),
@@ -120,13 +125,7 @@ impl Control {
             scanning: Default::default(),
         };
         Self {
-            cluster: Cluster::new(
-                &shared,
-                view,
-                (&catalog, &queues),
-                parts.peers,
-                (&registrar, &parts.name_servers),
-            ),
+            cluster,
             policy: Policy::new(&shared, &catalog),
             held: HeldMessages::new(&lookups),
             quotas: Rc::clone(&stats.quotas),
@@ -158,6 +157,7 @@ impl Control {
         tokio::join!(
             serve,
             self.retention.run(),
+            self.stats.archives.run(),
             reschedule::run(&self.shared, &self.retention, &self.held),
             self.keep_sampling(),
             self.follow_settings(),

@@ -4,6 +4,8 @@
 //! It alone changes the catalog, talks to the name servers and enforces retention. It reaches a
 //! log only by commands to the log's shard. No `RefCell` in here stays borrowed across an `await`.
 
+mod archive;
+mod archived_keys;
 mod batches;
 pub mod catalog;
 mod catalog_index;

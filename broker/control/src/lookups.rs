@@ -1,23 +1,25 @@
 //! Reading messages from the disk: by key, by physical offset, and to verify them.
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringmq_engine::{Error, ErrorKind, LogCommand, QueueRef, Reply};
+use futures_util::future::join_all;
+use ringmq_engine::{Error, ErrorKind, LogCommand, QueueRef, Reply, by_log};
 use ringmq_reactor::{File, FileRange};
 use ringmq_records::compression::Inflater;
 use ringmq_records::convert::Source;
 use ringmq_records::properties::{self, UNIQ_KEY};
 use ringmq_records::{Record, name};
 use ringmq_store::{
-    KeySearch, LogId, PhysicalOffset, PositionSearch, QueueId, SearchError, StoredBatch,
+    ArchivedMessage, KeySearch, LogId, PhysicalOffset, PositionSearch, QueueId, SearchError,
+    StoredBatch,
 };
 use tokio::sync::Semaphore;
 
+use crate::archived_keys::ArchivedKey;
 use crate::batches::{self, QueueRecords, Timed};
 use crate::catalog_index::CatalogIndex;
 use crate::queues::{Queues, REBUILD_CHECK, REBUILD_TIMEOUT};
@@ -42,6 +44,8 @@ enum Found {
     Record(Option<Vec<u8>>),
     Held(Option<Vec<u8>>),
     Batch(StoredBatch),
+    /// The log does not have the position.
+    Elsewhere,
 }
 
 pub struct Lookups {
@@ -72,7 +76,7 @@ impl Lookups {
     /// The newest records that match, newest first. Kafka's keys are not indexed, so it also gives
     /// the latest store time that it has left out, if their batches were too many to read.
     pub async fn by_key(&self, query: KeyQuery<'_>) -> Result<(Vec<Vec<u8>>, Option<i64>), Error> {
-        let (mut records, unsearched) = self.by_key_in_batches(&query).await?;
+        let (mut records, mut unsearched) = self.by_key_in_batches(&query).await?;
         let KeyQuery { topic, key, store_times, max_records, max_bytes } = query;
         let (catalog, (first, last)) = (self.shared.catalog(), store_times.into_inner());
         let queues = catalog.topic(topic).into_iter().flat_map(|topic| &topic.queues);
@@ -80,7 +84,8 @@ impl Lookups {
         let starts =
             self.queues.measure(queues.clone(), None).await?.into_iter().map(|it| it.bounds.min.0);
         let starts = Arc::<[u64]>::from_iter(starts);
-        for log in BTreeSet::from_iter(queues.map(|queue| queue.log)) {
+        let by_log = by_log(queues);
+        for &log in by_log.keys() {
             let prepare = |reply| LogCommand::KeySearch {
                 topic: name::alias(topic).into(),
                 key: key.into(),
@@ -97,6 +102,31 @@ impl Lookups {
             records.extend(self.search(log, prepare, run).await?);
             keep_newest(&mut records, max_records, max_bytes);
         }
+        let mut searches = Vec::new();
+        for (log, queues) in by_log {
+            let Some(search) = self.shared.ask(log, LogCommand::ArchiveSearch).await? else {
+                continue;
+            };
+            // Only what is newer than the oldest of a full answer could still be part of it.
+            let oldest = records.get(max_records.saturating_sub(1)).map(|it| stored_at(it));
+            let (first, starts) = (first.max(oldest.unwrap_or(first)), Arc::clone(&starts));
+            let wanted =
+                ArchivedKey { topic: name::alias(topic).into(), key: key.into(), queues, starts };
+            searches.push(blocking(move || {
+                wanted.find(&search, (first, last), (max_records, max_bytes))
+            }));
+        }
+        for searched in join_all(searches).await {
+            let (found, left_out) = match searched? {
+                Ok(searched) => searched,
+                // What has been found is worth having, and the answer says that it is not all.
+                Err(_) if !records.is_empty() => (Vec::new(), Some(last)),
+                Err(error) => return Err(ErrorKind::Damaged.because(error)),
+            };
+            records.extend(found);
+            unsearched = unsearched.max(left_out);
+        }
+        keep_newest(&mut records, max_records, max_bytes);
         Ok((records, unsearched))
     }
 
@@ -202,7 +232,7 @@ impl Lookups {
         let _permit = self.permits.acquire().await;
         let queue_of = self.queue_finder(log);
         let run = move |search: Option<PositionSearch<_>>| {
-            let Some(search) = search else { return Ok(Found::Record(None)) };
+            let Some(search) = search else { return Ok(Found::Elsewhere) };
             if let Some(batch) = search.batch()? {
                 return Ok(Found::Batch(batch));
             }
@@ -217,7 +247,12 @@ impl Lookups {
             }
         };
         let prepare = |reply| LogCommand::PositionSearch(position, reply);
-        let bytes = match self.search(log, prepare, run).await? {
+        let found = match self.search(log, prepare, run).await? {
+            Found::Elsewhere => self.archived_at(PhysicalOffset { log, position }).await?,
+            found => found,
+        };
+        let bytes = match found {
+            Found::Elsewhere => None,
             Found::Held(record) => return record.ok_or_else(not_found),
             Found::Record(record) => record,
             Found::Batch(batch) => self.convert(PhysicalOffset { log, position }, batch).await?,
@@ -228,6 +263,26 @@ impl Lookups {
             return Err(not_found());
         }
         Ok(bytes)
+    }
+
+    async fn archived_at(
+        &self,
+        PhysicalOffset { log, position }: PhysicalOffset,
+    ) -> Result<Found, Error> {
+        let Some(search) = self.shared.ask(log, LogCommand::ArchiveSearch).await? else {
+            return Ok(Found::Elsewhere);
+        };
+        let found = blocking(move || search.by_position(position)).await?;
+        Ok(match found.map_err(|error| ErrorKind::Damaged.because(error))? {
+            Some(ArchivedMessage { queue, position, stored_at, is_batch: true, bytes }) => {
+                Found::Batch(StoredBatch { queue, position, stored_at, bytes })
+            }
+            Some(ArchivedMessage { queue, bytes, .. }) => {
+                let claimed = Record::parse(&bytes).ok().and_then(|it| self.queue_finder(log)(&it));
+                Found::Record(Some(bytes).filter(|_| claimed == Some(queue)))
+            }
+            None => Found::Elsewhere,
+        })
     }
 
     /// `DeleteRecords` moves a queue's start, and leaves the records in their segment.
@@ -288,9 +343,12 @@ impl Lookups {
     }
 }
 
+fn stored_at(record: &[u8]) -> i64 {
+    Record::parse(record).map_or(0, |it| it.store_timestamp())
+}
+
 /// Sorts newest first, and keeps what fits in one answer.
 fn keep_newest(records: &mut Vec<Vec<u8>>, count: usize, max_bytes: usize) {
-    let stored_at = |bytes: &[u8]| Record::parse(bytes).map_or(0, |it| it.store_timestamp());
     records.sort_by_key(|bytes| std::cmp::Reverse(stored_at(bytes)));
     let mut bytes = 0;
     records.truncate(count);

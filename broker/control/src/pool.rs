@@ -9,10 +9,10 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{Builder, JoinHandle, Scope};
 use std::time::Duration;
 
-use ringmq_store::LogId;
+use ringmq_store::{LogId, MAX_DOWNLOADS};
 
-/// A log has at most four jobs in one pool at a time.
-pub(crate) const MAX_JOBS: usize = 4 * LogId::COUNT;
+/// A log has no more jobs in one pool at a time than it may have downloads.
+pub(crate) const MAX_JOBS: usize = MAX_DOWNLOADS * LogId::COUNT;
 /// Any thread but the pool's first ends after so long without a job.
 const IDLE_LIMIT: Duration = Duration::from_secs(10);
 
@@ -32,11 +32,13 @@ struct State<J> {
     busy: Vec<LogId>,
     threads: usize,
     is_closed: bool,
+    /// Otherwise a log's jobs run side by side too.
+    is_ordered: bool,
 }
 
 impl<J> State<J> {
     fn first_ready(&self) -> Option<usize> {
-        self.jobs.iter().position(|(log, _)| !self.busy.contains(log))
+        self.jobs.iter().position(|(log, _)| !(self.is_ordered && self.busy.contains(log)))
     }
 }
 
@@ -44,10 +46,16 @@ impl<J: Send + 'static> Pool<J> {
     /// The handle is that of a thread which outlasts all others of the pool.
     pub(crate) fn start(
         name: &'static str,
-        max_threads: usize,
+        (max_threads, is_ordered): (usize, bool),
         run: impl Fn(LogId, J) + Send + Sync + 'static,
     ) -> io::Result<(Self, JoinHandle<()>)> {
-        let state = State { jobs: VecDeque::new(), busy: Vec::new(), threads: 1, is_closed: false };
+        let state = State {
+            jobs: VecDeque::new(),
+            busy: Vec::new(),
+            threads: 1,
+            is_closed: false,
+            is_ordered,
+        };
         let (state, has_job) = (Mutex::new(state), Condvar::new());
         let inner = Arc::new(Inner { name, max_threads, state, has_job });
         let pool = Self(Arc::clone(&inner));
@@ -98,7 +106,9 @@ impl<J: Send> Inner<J> {
             state.busy.push(log);
             let has_more = state.first_ready().is_some();
             let all_are_busy = state.busy.len() == state.threads;
-            let grows = has_more && all_are_busy && state.threads < self.max_threads;
+            // A job that waits for the network must not keep a later one from starting.
+            let grows =
+                (has_more || !state.is_ordered) && all_are_busy && state.threads < self.max_threads;
             state.threads += usize::from(grows);
             drop(state);
             if grows {
@@ -112,7 +122,8 @@ impl<J: Send> Inner<J> {
             }
             run(log, job);
             (state, has_idled) = (self.lock(), false);
-            state.busy.retain(|&busy| busy != log);
+            let own = state.busy.iter().position(|&busy| busy == log);
+            state.busy.swap_remove(own.expect("its job was running"));
         }
     }
 
@@ -146,7 +157,7 @@ mod tests {
             job();
             ran.send(std::thread::current().id()).unwrap();
         };
-        let (pool, handle) = Pool::start("test", max_threads, run).unwrap();
+        let (pool, handle) = Pool::start("test", (max_threads, true), run).unwrap();
         let gate = Arc::new(Barrier::new(2));
         let inside = Arc::clone(&gate);
         pool.submit(LogId(0), Box::new(move || _ = [inside.wait(), inside.wait()]));

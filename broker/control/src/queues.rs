@@ -144,7 +144,7 @@ impl Queues {
         self.ask_index(queue.log, Instant::now() + REBUILD_TIMEOUT, command).await
     }
 
-    /// The size of a queue's messages, judged by its newest.
+    /// The size of a queue's messages in the segments, judged by samples.
     pub async fn estimate_bytes(&self, queue: QueueRef) -> Result<u64, Error> {
         let command = |reply| LogCommand::EstimateBytes(queue.id, reply);
         self.ask_index(queue.log, Instant::now() + REBUILD_TIMEOUT, command).await
@@ -194,10 +194,13 @@ impl Queues {
         while Instant::now() < deadline {
             match self.shared.ask(log, &command).await? {
                 Ok(found) => return Ok(found),
+                Err(Miss::Archive(why)) => return Err(ErrorKind::Damaged.because(why)),
                 Err(miss) => self.resolve(log, miss).await,
             }
         }
-        Err(ErrorKind::Other.because("the queue's index is being rebuilt; try again shortly"))
+        Err(ErrorKind::Other.because(
+            "the queue's index is being rebuilt, or its archive is slow; try again shortly",
+        ))
     }
 
     /// Reads in the page that the index lacked, or waits a little for its rebuild.

@@ -107,7 +107,7 @@ pub fn warn_if_exposed(config: &BrokerConfig) {
 }
 
 /// Keeps other accounts out of the store's folders, as log 0 has the users' secrets.
-pub(crate) fn keep_store_private(config: &BrokerConfig) {
+pub fn keep_store_private(config: &BrokerConfig) {
     for folder in [&config.store_path_root_dir].into_iter().chain(&config.store_path_commit_log) {
         let mode = folder.metadata().map_or(0, |it| it.permissions().mode());
         if mode & 0o077 != 0

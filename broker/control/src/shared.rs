@@ -75,6 +75,11 @@ impl Shared {
         self.catalog.load_full()
     }
 
+    /// Whether the log may have to keep more or less than its storage class says.
+    pub fn needs_archiver(&self, log: LogId) -> bool {
+        self.config.archive.url.is_some() || self.catalog.load().has_own_retention(log)
+    }
+
     /// Publishes a changed snapshot of the catalog. Only the main thread may call it.
     pub fn publish(&self, change: impl FnOnce(&mut Catalog)) {
         let mut next = Catalog::clone(&self.catalog());

@@ -29,6 +29,7 @@ use crate::transactions::Transactions;
 const NO_GROUP: &str = "(unknown)";
 
 pub struct Stats {
+    pub(crate) archives: Rc<crate::archive::Archives>,
     pub(crate) shared: Arc<Shared>,
     pub(crate) index: Rc<CatalogIndex>,
     pub(crate) queues: Rc<Queues>,
@@ -71,6 +72,7 @@ impl Stats {
             }
         };
         self.retention.report(&mut stats);
+        stats.archive = self.archives.stats();
         stats.refusal = self.write_error().await.map(|why| why.to_string());
         stats.damage = self.damage.list().await?;
         let mut counts = Vec::new();

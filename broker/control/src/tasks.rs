@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ringmq_engine::LogCommand;
 use ringmq_reactor::File;
-use ringmq_store::{LogId, OsDisk, Task, TaskPool};
+use ringmq_store::{LogId, MAX_DOWNLOADS, OsDisk, Task, TaskPool};
 
 use crate::pool::{MAX_JOBS, Pool};
 use crate::shared::Shared;
@@ -18,6 +18,8 @@ use crate::shared::Shared;
 const READER_CHECK: Duration = Duration::from_millis(100);
 /// `deleteCommitLogFilesInterval` is the pause after this much, RocketMQ's segment size.
 const PACE_BYTES: f64 = (1u64 << 30) as f64;
+/// The downloads of so many logs run at once, which keeps them within the rates that S3 allows.
+const MAX_DOWNLOADING_LOGS: usize = 4;
 
 type Job = (LogId, Task<OsDisk>);
 
@@ -38,13 +40,17 @@ pub struct Tasks {
 impl Tasks {
     pub fn start(shared: &Arc<Shared>) -> io::Result<(Self, Vec<JoinHandle<()>>)> {
         let start_pool = |pool: TaskPool| {
-            let max_threads = if pool.scales() { shared.threads.len() } else { 1 };
+            let threads = match pool {
+                TaskPool::Download => {
+                    (MAX_DOWNLOADS * shared.threads.len().min(MAX_DOWNLOADING_LOGS), false)
+                }
+                _ => (if pool.scales() { shared.threads.len() } else { 1 }, true),
+            };
             let shared = Arc::clone(shared);
             let run = move |log, task: Task<OsDisk>| {
                 shared.tell(log, LogCommand::TaskDone(task.run(drop)));
             };
-            Pool::start(pool.thread_name(), max_threads, run)
-                .map(|(it, handle)| ((pool, it), handle))
+            Pool::start(pool.thread_name(), threads, run).map(|(it, handle)| ((pool, it), handle))
         };
         let others = TaskPool::ALL.into_iter().filter(|&pool| pool != TaskPool::Delete);
         let (pools, mut handles): (Vec<_>, Vec<_>) =

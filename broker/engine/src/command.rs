@@ -11,9 +11,10 @@ use ringmq_cluster::progress::DeliveryState;
 use ringmq_cluster::stats::Backlog;
 use ringmq_replication::{AckPolicy, LogProgress, Offsets};
 use ringmq_store::{
-    ActiveProducer, AppendError, Bounds, CheckBack, DamagedFrames, EpochHistory, FrameCheck,
-    GroupId, HeldCounts, HeldScan, Hold, KeySearch, LogId, LostMessages, Miss, PhysicalOffset,
-    Position, PositionSearch, QueueId, QueueOffset, SegmentSummary, TaskDone, TimerCount, TimerId,
+    ActiveProducer, AppendError, ArchiveOrder, ArchiveRecord, ArchiveSearch, ArchiveStatus,
+    ArchiveView, Bounds, CheckBack, DamagedFrames, EpochHistory, FrameCheck, GroupId, HeldCounts,
+    HeldScan, Hold, KeySearch, LogId, LostMessages, Miss, PhysicalOffset, Position, PositionSearch,
+    QueueId, QueueOffset, RootLink, SegmentSummary, TaskDone, TimerCount, TimerId,
 };
 
 use crate::group_state::Resent;
@@ -256,6 +257,16 @@ pub enum LogCommand<F> {
         reply: Reply<Vec<DamagedFrames>>,
     },
     GiveUpDamage(Vec<Range<Position>>, Done),
+    ArchiveStatus(Reply<ArchiveStatus>),
+    ArchiveView(Reply<Box<ArchiveView<F>>>),
+    ArchiveSearch(Reply<Option<ArchiveSearch>>),
+    ArchiveOrder(ArchiveOrder),
+    StoreArchiveRecord(Box<ArchiveRecord>, Done),
+    /// A copy's folder has all under this root, which its source may have stored already.
+    SetMirrored {
+        root: Box<RootLink>,
+        has_stored: bool,
+    },
 }
 
 /// A committed offset, and what its consumer has said along with it. That may be nothing.

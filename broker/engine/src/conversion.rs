@@ -81,7 +81,7 @@ impl Converter {
     ) -> Result<Fetched, Miss<D::File>> {
         let mut fetched = Fetched { next: from, messages: 0, bytes: 0, batch_end: None };
         let (topic, mut spent, mut is_full) = (name::alias(topic.name()), 0, false);
-        let mut passed = 0;
+        let (mut passed, mut scan_end) = (0, None);
         while !is_full && passed < MAX_PASSED_BYTES {
             let mut open = match self.open_batch(log, queue.id, fetched.next, now) {
                 Ok(Some(open)) => open,
@@ -107,8 +107,15 @@ impl Converter {
             out.reserve(usual.saturating_mul(limits.messages - fetched.messages).min(limits.bytes));
             let mut records = batch.records(&plain[open.cursor.1..]);
             while !is_full && let Some(Ok(record)) = records.next() {
-                let offset = QueueOffset(base_offset + open.cursor.0);
-                if open.cursor.0 >= wanted {
+                // Compaction leaves numbers out.
+                let (number, offset) =
+                    (record.delta as u64, QueueOffset(base_offset + record.delta as u64));
+                if number >= wanted {
+                    let scan_end = *scan_end.get_or_insert_with(|| limits.scan_end(from, offset));
+                    if offset >= scan_end {
+                        (fetched.next, is_full) = (fetched.next.max(scan_end), true);
+                        break;
+                    }
                     self.source.properties(&place, &record, &mut self.properties);
                     let Some(is_wanted) =
                         filter.map_or(Some(true), |it| it.matches(&self.properties, &mut spent))
@@ -130,15 +137,15 @@ impl Converter {
                         on_taken(offset);
                     }
                     fetched.next = offset + 1;
-                    is_full = fetched.messages >= limits.messages
-                        || fetched.next - from >= limits.scanned as u64;
+                    is_full = fetched.messages >= limits.messages || fetched.next >= scan_end;
                 }
-                open.cursor = (open.cursor.0 + 1, plain.len() - records.remaining_bytes());
+                open.cursor = (number + 1, plain.len() - records.remaining_bytes());
             }
-            if open.cursor.0 < batch.count().into() {
+            if open.cursor.1 < plain.len() {
                 self.keep(open);
                 break;
             }
+            fetched.next = fetched.next.max(QueueOffset(base_offset + u64::from(batch.count())));
             passed += plain.len();
             self.recycle(open.bytes);
         }
@@ -160,7 +167,9 @@ impl Converter {
             return Ok(None);
         };
         let at = PhysicalOffset { log: log.id(), position };
-        if let Some(known) = self.open.iter().rposition(|it| it.at == at) {
+        // Compaction makes a shorter batch of one, at the same position.
+        let is_same = |it: &OpenBatch| it.at == at && it.bytes.len() == extents[0].len;
+        if let Some(known) = self.open.iter().rposition(is_same) {
             return Ok(self.open.remove(known));
         }
         let mut bytes = self.read_stored(log, &extents)?;

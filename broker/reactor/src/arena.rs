@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use memmap2::{Advice, MmapMut, MmapRaw};
 
 /// Direct writes begin and end at multiples of this, in the file and in memory.
@@ -14,8 +15,14 @@ pub const BLOCK_BYTES: usize = 4096;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 const CHUNK_BYTES: usize = 2 * HUGE_PAGE_BYTES;
 
+enum Memory {
+    Mapped(MmapRaw),
+    /// It comes from no arena, so it has no [`BufferMut`].
+    Frozen(Bytes),
+}
+
 struct Chunk {
-    mapping: MmapRaw,
+    memory: Memory,
     /// The part of the mapping that is used. It starts with a huge page.
     usable: Range<usize>,
 }
@@ -29,7 +36,7 @@ impl Chunk {
             // Without them it is only slower.
             let _ = mapping.advise_range(Advice::HugePage, start, len);
         }
-        Arc::new(Self { mapping: mapping.into(), usable: start..start + len })
+        Arc::new(Self { memory: Memory::Mapped(mapping.into()), usable: start..start + len })
     }
 }
 
@@ -114,7 +121,18 @@ impl Buffer {
     }
 
     fn start(&self) -> *mut u8 {
-        self.chunk.mapping.as_mut_ptr().wrapping_add(self.range.start)
+        let base = match &self.chunk.memory {
+            Memory::Mapped(mapping) => mapping.as_mut_ptr(),
+            Memory::Frozen(bytes) => bytes.as_ptr().cast_mut(),
+        };
+        base.wrapping_add(self.range.start)
+    }
+}
+
+impl From<Bytes> for Buffer {
+    fn from(bytes: Bytes) -> Self {
+        let range = 0..bytes.len();
+        Self { chunk: Chunk { memory: Memory::Frozen(bytes), usable: range.clone() }.into(), range }
     }
 }
 
@@ -123,7 +141,7 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the range lies in an anonymous mapping, which `chunk` keeps alive. By the module's
+        // SAFETY: the range lies in the memory that `chunk` keeps alive. By the module's
         // invariant, nothing writes to it while it is borrowed.
         unsafe { std::slice::from_raw_parts(self.start(), self.range.len()) }
     }

@@ -23,7 +23,8 @@ const PAGES_PER_CHECK: usize = 256;
 const READ_AHEAD_BYTES: u64 = 128 << 10;
 
 pub struct File {
-    file: std::fs::File,
+    /// `None` if all of it is in the overlay.
+    file: Option<std::fs::File>,
     mapping: Option<MmapRaw>,
     overlay: Overlay,
     is_direct: bool,
@@ -43,7 +44,14 @@ impl File {
         // Recording the time of a read can wait for the journal. Only the file's
         // owner may turn it off.
         let _ = fcntl_getfl(&file).and_then(|flags| fcntl_setfl(&file, flags | OFlags::NOATIME));
-        Self { file, mapping: None, overlay: Overlay::new(), is_direct: false }
+        Self { file: Some(file), mapping: None, overlay: Overlay::new(), is_direct: false }
+    }
+
+    /// One that is on no disk and takes no descriptor. It can only be read and sent.
+    pub fn of_bytes(bytes: Buffer) -> Self {
+        let file = Self { file: None, mapping: None, overlay: Overlay::new(), is_direct: false };
+        file.keep_in_memory(0, bytes);
+        file
     }
 
     /// `file` has been opened with `O_DIRECT`.
@@ -56,7 +64,7 @@ impl File {
     }
 
     pub fn as_std(&self) -> &std::fs::File {
-        &self.file
+        self.file.as_ref().expect("only a file on a disk is asked for what is not in memory")
     }
 
     /// Has readers find these bytes in memory. They must lie after all that is kept already.
@@ -83,12 +91,12 @@ impl File {
         }
         let wanted = buffer.len();
         let slices = &mut [IoSliceMut::new(buffer)];
-        match rustix::io::preadv2(&self.file, slices, offset, ReadWriteFlags::NOWAIT) {
+        match rustix::io::preadv2(self.as_std(), slices, offset, ReadWriteFlags::NOWAIT) {
             Ok(read) if read == wanted => Ok(()),
             Ok(_) | Err(Errno::AGAIN) => Err(io::ErrorKind::WouldBlock.into()),
             // Some file systems, tmpfs for one, cannot promise not to wait.
             Err(Errno::OPNOTSUPP) if self.is_cached(offset, wanted) => {
-                self.file.read_exact_at(buffer, offset)
+                self.as_std().read_exact_at(buffer, offset)
             }
             Err(Errno::OPNOTSUPP) => Err(io::ErrorKind::WouldBlock.into()),
             Err(error) => Err(error.into()),
@@ -101,7 +109,12 @@ impl File {
         let (offset, len) = (range.start as _, (range.end - range.start) as _);
         // SAFETY: the call takes only numbers.
         unsafe {
-            libc::sync_file_range(self.file.as_raw_fd(), offset, len, libc::SYNC_FILE_RANGE_WRITE)
+            libc::sync_file_range(
+                self.as_std().as_raw_fd(),
+                offset,
+                len,
+                libc::SYNC_FILE_RANGE_WRITE,
+            )
         };
     }
 
@@ -109,7 +122,7 @@ impl File {
     pub fn start_reading(&self, range: Range<u64>) {
         for at in range.clone().step_by(READ_AHEAD_BYTES as usize) {
             let len = NonZeroU64::new(READ_AHEAD_BYTES.min(range.end - at));
-            let _ = rustix::fs::fadvise(&self.file, at, len, rustix::fs::Advice::WillNeed);
+            let _ = rustix::fs::fadvise(self.as_std(), at, len, rustix::fs::Advice::WillNeed);
         }
     }
 
@@ -125,8 +138,12 @@ impl File {
             let _ =
                 unsafe { mapping.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, len) };
         }
-        let _ =
-            rustix::fs::fadvise(&self.file, range.start, Some(len), rustix::fs::Advice::DontNeed);
+        let _ = rustix::fs::fadvise(
+            self.as_std(),
+            range.start,
+            Some(len),
+            rustix::fs::Advice::DontNeed,
+        );
     }
 
     /// Where the range is mapped, if all of it is.
@@ -185,6 +202,6 @@ impl FileRange {
     /// Gives as much as fits to a non-blocking socket, with `sendfile`.
     pub fn send_to(&self, socket: impl AsFd) -> io::Result<usize> {
         let mut offset = self.offset;
-        Ok(rustix::fs::sendfile(socket, &self.file.file, Some(&mut offset), self.len)?)
+        Ok(rustix::fs::sendfile(socket, self.file.as_std(), Some(&mut offset), self.len)?)
     }
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use crate::disk::{discard, ensure_folder, parent_of};
 use crate::error::IoContext;
 use crate::index::IndexFile;
-use crate::log_dir::{LogDir, folder_name};
+use crate::log_dir::LogDir;
 use crate::markers::Marker;
 use crate::scan::Scanner;
 use crate::segment::{self, Segment, rewrite};
@@ -23,7 +23,7 @@ pub(crate) fn folder<D>(dir: &LogDir<D>) -> PathBuf {
 }
 
 pub(crate) fn path_for<D>(dir: &LogDir<D>, range: Range<Position>, unix_millis: u64) -> PathBuf {
-    let (log, start, end) = (folder_name(dir.id), range.start.0, range.end.0);
+    let (log, start, end) = (dir.id.folder_name(), range.start.0, range.end.0);
     folder(dir).join(format!("{log}-{unix_millis}-{start:020}-{end:020}.bin"))
 }
 

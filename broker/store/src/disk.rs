@@ -39,6 +39,9 @@ pub trait Disk: Clone + Send + Sync + 'static {
     /// Makes or replaces a file of `len` zeros, with its space reserved.
     fn create(&self, path: &Path, len: u64, purpose: FileUse) -> io::Result<Self::File>;
     fn open(&self, path: &Path, purpose: FileUse) -> io::Result<Self::File>;
+    /// A file that is on no disk, and can only be read.
+    fn in_memory(&self, bytes: Buffer) -> Self::File;
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Makes the folder's names durable.

@@ -91,7 +91,7 @@ pub enum StoreError {
     #[error("{path:?} holds {what}, and was left untouched; name an empty folder")]
     Taken { path: PathBuf, what: &'static str },
     #[error(
-        "an import or a backup into {0:?} is under way or was interrupted; let it finish, \
+        "an import, a backup or a restore into {0:?} is under way or was interrupted; let it finish, \
          or run it again"
     )]
     Unfinished(PathBuf),
@@ -132,6 +132,8 @@ pub enum StoreError {
          role that its configuration gives it"
     )]
     DamagedReplicaMetadata(PathBuf),
+    #[error("{0}")]
+    Archive(String),
     #[error("log {log} cannot be written: {cause}")]
     Append { log: LogId, cause: AppendError },
 }

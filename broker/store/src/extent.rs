@@ -32,6 +32,10 @@ pub enum Miss<F> {
     Rebuilding,
     /// The next message lies in these. Asking again is of no use until they are given up.
     Damaged(Arc<DamagedFrames>),
+    /// It is on its way from the archive. `Log::take_released` gives the queue once it has come.
+    Downloading,
+    /// Why the archive cannot be read for now.
+    Archive(Arc<str>),
 }
 
 impl<F: DiskFile> Extent<F> {

@@ -30,10 +30,14 @@ impl LogId {
     pub fn index(self) -> usize {
         self.0.into()
     }
+
+    pub(crate) fn folder_name(self) -> String {
+        format!("log-{:04}", self.0)
+    }
 }
 
 /// Names a queue within its log. Never reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QueueId(pub u32);
 
 /// Names a consumer group. Never reused.
@@ -62,7 +66,20 @@ impl Position {
 }
 
 /// Ordinal of a message within one queue.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
+)]
 pub struct QueueOffset(pub u64);
 
 impl QueueOffset {

@@ -5,12 +5,17 @@
 //! simulation on a faulty disk. It knows queues and records, never request codes.
 //! `docs/store-format.md` describes the files.
 
+mod archive;
+mod archive_view;
+mod archived_range;
+pub mod archiver;
 pub mod backup;
 mod bounds;
 pub mod check;
 mod copy_plan;
 mod cut;
 mod disk;
+mod download;
 mod dropped;
 mod epoch_history;
 mod error;
@@ -33,6 +38,7 @@ mod queue_scan;
 mod ranges;
 mod recovery;
 pub mod repair;
+pub mod restore;
 pub mod retention;
 mod scan;
 mod search;
@@ -48,6 +54,11 @@ mod timer_window;
 mod verify;
 mod watermark;
 
+pub use archive::{
+    Archive, ArchiveError, ArchiveLimits, ArchiveSearch, ArchivedMessage, Bucket, Link, ObjectName,
+    Objects, RootLink, Upload,
+};
+pub use archive_view::{ArchiveOrder, ArchiveRecord, ArchiveView};
 pub use bounds::Bounds;
 pub use copy_plan::{CopyPlan, LogDescriptor};
 pub use disk::{Advice, Disk, DiskFile, FileUse};
@@ -61,16 +72,17 @@ pub use format::held::Hold;
 pub use format::metadata::GroupStateKey;
 pub use ids::{GroupId, LogId, Now, PhysicalOffset, Position, QueueId, QueueOffset};
 pub use log::{
-    AckStatus, ActiveProducer, Candidate, ChangedRow, CheckBack, DirectWrites, Fetched,
-    FetchedBatches, HeldCounts, HeldMessage, HeldScan, Limits, Log, LogSlice, LostMessages,
-    Mismatch, SegmentSummary, Stored, TimeBound, TimerCount, Trimmed, Tuning, Work,
+    AckStatus, ActiveProducer, ArchiveStatus, Candidate, ChangedRow, CheckBack, DirectWrites,
+    Fetched, FetchedBatches, HeldCounts, HeldMessage, HeldScan, Limits, Log, LogSlice,
+    LostMessages, MAX_DOWNLOADS, Mismatch, Stored, TimeBound, TimerCount, Trimmed, Tuning, Work,
 };
-pub use log_dir::{Flush, OpenMode};
+pub use log_dir::{ARCHIVE_FOLDER, Flush, OpenMode};
 pub use os_disk::{OsDisk, Space, lock_folders};
 pub use producers::RefusedBatches;
 pub use queue_scan::{QueueScan, ScannedEntry};
 pub use ringmq_reactor::Buffer;
 pub use search::{FrameCheck, KeySearch, PositionSearch, SearchError, StoredBatch};
+pub use segment::SegmentSummary;
 pub use slot_file::SlotFile;
 pub use store::{Class, OpenLog, SEGMENTS_IN_LOG, Store, StoreOptions};
 pub use task::{Task, TaskDone, TaskPool};

@@ -10,6 +10,7 @@ use crate::{Disk, LogId, Position, Result};
 use std::sync::Arc;
 
 pub(crate) const INDEX_FOLDER: &str = "index";
+pub const ARCHIVE_FOLDER: &str = "archive";
 /// Present in the root while a repair is under way.
 pub(crate) const REPAIR_MARKER: &str = "repairing";
 /// Present in the root until an import or a backup is whole.
@@ -49,16 +50,14 @@ pub(crate) struct LogDir<D> {
     pub format: Arc<StoreFormat>,
     pub segment_folder: PathBuf,
     pub index_folder: PathBuf,
+    /// The parent of every log's folder of objects.
+    pub archive_folder: PathBuf,
     pub options: LogOptions,
-}
-
-pub(crate) fn folder_name(log: LogId) -> String {
-    format!("log-{:04}", log.0)
 }
 
 pub(crate) fn parse_folder_name(name: &str) -> Option<LogId> {
     let log = LogId(name.strip_prefix("log-")?.parse().ok()?);
-    (log.index() < LogId::COUNT && folder_name(log) == name).then_some(log)
+    (log.index() < LogId::COUNT && log.folder_name() == name).then_some(log)
 }
 
 pub(crate) fn parse_position(digits: &str) -> Option<Position> {
@@ -73,6 +72,20 @@ pub(crate) fn parse_segment_name(name: &str) -> Option<(Position, Position)> {
 }
 
 impl<D> LogDir<D> {
+    /// Enough to read the files that are open already.
+    pub(crate) fn without_disk(&self) -> LogDir<()> {
+        LogDir {
+            disk: (),
+            id: self.id,
+            salt: self.salt,
+            format: Arc::clone(&self.format),
+            segment_folder: self.segment_folder.clone(),
+            index_folder: self.index_folder.clone(),
+            archive_folder: self.archive_folder.clone(),
+            options: self.options,
+        }
+    }
+
     pub(crate) fn segment_path(&self, start: Position, end: Position) -> PathBuf {
         self.segment_folder.join(format!("{:020}-{:020}.log", start.0, end.0))
     }

@@ -64,6 +64,10 @@ impl Disk for OsDisk {
         wrap(OpenOptions::new().read(true).write(*self == Self::ReadWrite).open(path)?, purpose)
     }
 
+    fn in_memory(&self, bytes: Buffer) -> File {
+        File::of_bytes(bytes)
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         fs::rename(from, to)
     }

@@ -1,10 +1,12 @@
-//! The part of a log's state that says what is still to be delivered, and what may be sent again.
+//! The part of a log's state that says what is still to be delivered, what may be sent again, and
+//! what is archived.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 
+use crate::archived_range::ArchivedRange;
 use crate::dropped::DroppedQueues;
 use crate::format::held::Half;
 use crate::format::metadata::Metadata;
@@ -24,11 +26,12 @@ pub(crate) struct Pending {
     pub group_states: OrdMap<GroupStateKey, Arc<[u8]>>,
     group_state_bytes: usize,
     pub producers: Producers,
+    pub archived: OrdMap<QueueId, ArchivedRange>,
     pub dropped: DroppedQueues,
 }
 
 impl Pending {
-    /// Takes the records about timers, transactions, groups, producers and dropped queues.
+    /// Takes the records about timers, transactions, groups, producers, the archive and dropped queues.
     pub(crate) fn apply(&mut self, record: Metadata) {
         match record {
             Metadata::Watermark(watermark) => self.watermarks.insert(watermark),
@@ -49,6 +52,9 @@ impl Pending {
             }
             Metadata::Producer { key, state } if !self.dropped.contains(key.0) => {
                 self.producers.insert(key, *state)
+            }
+            Metadata::Archived { queue, range } if !self.dropped.contains(queue) => {
+                self.archived.entry(queue).or_default().merge(*range);
             }
             Metadata::Dropped { queues } => self.drop_queues(queues),
             _ => {}
@@ -82,6 +88,11 @@ impl Pending {
         {
             self.set_group_state(key, Arc::default());
         }
+        while let Some((&queue, _)) = self.archived.get_next(&first)
+            && queues.contains(&queue)
+        {
+            self.archived.remove(&queue);
+        }
         self.producers.drop_queues(&queues);
         self.dropped.insert(queues);
     }
@@ -104,6 +115,7 @@ impl Pending {
             + self.halves.len() * Metadata::HALF_BYTES
             + self.group_states.len() * Metadata::GROUP_STATE_BYTES
             + self.group_state_bytes
+            + self.archived.len() * Metadata::ARCHIVED_BYTES
             + self.producers.len() * (Metadata::PRODUCER_BYTES + 5 * Metadata::RECENT_BATCH_BYTES)
     }
 }

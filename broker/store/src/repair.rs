@@ -17,12 +17,15 @@ use crate::disk::{discard, ensure_folder, names_in, publish, read_text};
 use crate::error::IoContext;
 use crate::format;
 use crate::format::frame::{Frame, HEADER_BYTES, Header, Run, RunKind};
-use crate::log_dir::{LogDir, REPAIR_MARKER, folder_name};
+use crate::log_dir::{LogDir, REPAIR_MARKER};
 use crate::recovery::{erase_tail, recover};
 use crate::scan::Scanner;
 use crate::segment::{self, Segment, rewrite};
 use crate::store::Layout;
-use crate::{Disk, DiskFile, FileUse, Log, LogId, Now, Position, Result, cut};
+use crate::{
+    ArchiveRecord, Bucket, Disk, DiskFile, FileUse, Log, LogId, Now, Position, Result, StoreError,
+    cut,
+};
 
 const DAMAGED_FOLDER: &str = "damaged";
 const FRAME_BYTES: u64 = 1 << 20;
@@ -64,13 +67,14 @@ pub fn repair<D: Disk>(
     disk: &D,
     root: &Path,
     log_folders: &[PathBuf],
+    bucket: Option<&Bucket>,
     now: Now,
     mut progress: impl FnMut(Progress),
 ) -> Result<Repair<D>> {
     let layout = Layout::existing(disk, root, log_folders)?;
     let begun = read_marker(disk, root)?;
     let (mut damaged, mut catalog) = (Vec::new(), BTreeMap::new());
-    inspect_all(&layout, !begun.is_empty(), &mut progress, |mut log| {
+    inspect_all(&layout, (!begun.is_empty(), bucket), &mut progress, |mut log, archive| {
         if log.report.id == LogId::CATALOG {
             catalog = log.salvage.rows.clone().into_iter().collect();
         }
@@ -83,14 +87,16 @@ pub fn repair<D: Disk>(
             log.unknown_loss_bytes,
             layout.manifest.format,
         ));
-        let is_harmless = |found: &Finding| matches!(found, Finding::TornTail { .. });
+        let is_harmless = |found: &Finding| {
+            matches!(found, Finding::TornTail { .. } | Finding::ArchiveNotChecked)
+        };
         if earlier.is_some() || !log.report.findings.iter().all(is_harmless) {
-            damaged.push(log);
+            damaged.push((log, archive));
         }
     })?;
     let marker = root.join(REPAIR_MARKER);
     if !damaged.is_empty() {
-        let line = |log: &Inspection| {
+        let line = |(log, _): &(Inspection, _)| {
             format!("{} {} {}\n", log.report.id, log.has_unknown_loss, log.unknown_loss_bytes)
         };
         let text: String = damaged.iter().map(line).collect();
@@ -98,17 +104,24 @@ pub fn repair<D: Disk>(
         publish(disk, &marker, text.len() as u64, FileUse::Other, fill)?;
     }
     let mut logs = Vec::new();
-    for log in damaged {
+    for (log, archive) in damaged {
         let dir = layout.tool_dir(log.report.id)?;
         let (segments, copies) = (Segment::open_all(&dir)?, root.join(DAMAGED_FOLDER));
         let mut repairer = Repairer { dir: &dir, segments, found: &log, copies, now };
         repairer.run()?;
         let set_aside = repairer.copies_of_this_log()?;
-        rebuild_index(&dir, now)?;
+        let repaired = archive.map(|it| it.repair(now.unix_millis as u32)).transpose()?;
+        let (record, losses) = repaired.unzip();
+        rebuild_index(&dir, record, now)?;
+        let in_archive = losses.into_iter().flatten().map(|(queue, offsets)| LostOffsets {
+            queue,
+            name: None,
+            offsets,
+        });
         logs.push(RepairedLog {
             id: dir.id,
             set_aside,
-            lost: log.salvage.lost(),
+            lost: in_archive.chain(log.salvage.lost()).collect(),
             findings: log.report.findings,
             may_have_lost_more: log.has_unknown_loss,
         });
@@ -128,11 +141,25 @@ fn read_marker(disk: &impl Disk, root: &Path) -> Result<BTreeMap<LogId, (bool, u
     Ok(text.lines().filter_map(parse).collect())
 }
 
-fn rebuild_index<D: Disk>(dir: &Arc<LogDir<D>>, now: Now) -> Result<()> {
+/// It also has the log store the link to its repaired archive, if there is one.
+fn rebuild_index<D: Disk>(
+    dir: &Arc<LogDir<D>>,
+    archive: Option<ArchiveRecord>,
+    now: Now,
+) -> Result<()> {
     for start in dir.index_starts()? {
         discard(&dir.disk, &dir.index_path(start))?;
     }
-    Log::<D, ()>::new(recover(dir)?, &crate::OpenMode::Lead { epoch: 0 }).close_blocking(now)
+    let (mut log, mut refusal) =
+        (Log::new(recover(dir)?, &crate::OpenMode::Lead { epoch: 0 }), None);
+    if let Some(record) = archive {
+        log.store_archive_record(record, ());
+        log.run_blocking(now, |(), outcome| refusal = outcome.err());
+    }
+    refusal.map_or_else(
+        || log.close_blocking(now),
+        |cause| Err(StoreError::Append { log: dir.id, cause }),
+    )
 }
 
 struct Repairer<'a, D: Disk> {
@@ -218,7 +245,7 @@ impl<D: Disk> Repairer<'_, D> {
         if range.is_empty() {
             return Ok(());
         }
-        let (log, start, end) = (folder_name(self.dir.id), range.start.0, range.end.0);
+        let (log, start, end) = (self.dir.id.folder_name(), range.start.0, range.end.0);
         let name = format!("{log}-{start:020}-{end:020}.bin");
         ensure_folder(disk, &self.copies)?;
         if names_in(disk, &self.copies)?.contains(&name) {
@@ -230,7 +257,7 @@ impl<D: Disk> Repairer<'_, D> {
     }
 
     fn copies_of_this_log(&self) -> Result<Vec<PathBuf>> {
-        let log = folder_name(self.dir.id);
+        let log = self.dir.id.folder_name();
         let mut names = names_in(&self.dir.disk, &self.copies)?;
         names.retain(|name| name.starts_with(&log) && name.ends_with(".bin"));
         Ok(names.iter().map(|name| self.copies.join(name)).collect())

@@ -20,12 +20,14 @@ const PAGE_BYTES: u64 = 4096;
 /// A page that stays unreadable is given up, and a repair overwrites it.
 const READ_ATTEMPTS: usize = 3;
 
-pub(crate) struct Scanner<'a, D: Disk> {
+pub(crate) struct Scanner<'a, D, F = <D as Disk>::File> {
     dir: &'a LogDir<D>,
-    segments: &'a [Segment<D::File>],
+    segments: &'a [Segment<F>],
     /// Bytes of one segment, from `window_start`.
     window: Vec<u8>,
     window_start: Position,
+    /// Nothing is read from here on.
+    end: Position,
     /// If present, the pages that gave EIO and were taken for zeros, by their starts.
     unreadable: Option<BTreeMap<Position, Position>>,
 }
@@ -48,13 +50,19 @@ pub(crate) struct Replayed {
     pub checkpoint: Option<Checkpoint>,
 }
 
-impl<'a, D: Disk> Scanner<'a, D> {
-    pub(crate) fn new(dir: &'a LogDir<D>, segments: &'a [Segment<D::File>]) -> Self {
-        Self { dir, segments, window: Vec::new(), window_start: Position(0), unreadable: None }
+impl<'a, D, F: DiskFile> Scanner<'a, D, F> {
+    pub(crate) fn new(dir: &'a LogDir<D>, segments: &'a [Segment<F>]) -> Self {
+        let (window_start, end) = (Position(0), Position::LIMIT);
+        Self { dir, segments, window: Vec::new(), window_start, end, unreadable: None }
+    }
+
+    /// Keeps it from reading ahead into what is still being written.
+    pub(crate) fn up_to(self, end: Position) -> Self {
+        Self { end, ..self }
     }
 
     /// A scanner that bad sectors do not stop.
-    pub(crate) fn tolerant(dir: &'a LogDir<D>, segments: &'a [Segment<D::File>]) -> Self {
+    pub(crate) fn tolerant(dir: &'a LogDir<D>, segments: &'a [Segment<F>]) -> Self {
         Self { unreadable: Some(BTreeMap::new()), ..Self::new(dir, segments) }
     }
 
@@ -71,7 +79,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
         ranges
     }
 
-    fn fill_window(&mut self, segment: &Segment<D::File>, offset: u64) -> io::Result<()> {
+    fn fill_window(&mut self, segment: &Segment<F>, offset: u64) -> io::Result<()> {
         let is_bad_sector = |read: &io::Result<()>| {
             read.as_ref().is_err_and(|error| Errno::from_io_error(error) == Some(Errno::IO))
         };
@@ -106,6 +114,7 @@ impl<'a, D: Disk> Scanner<'a, D> {
             let (path, offset) = (segment.path(self.dir), position - segment.start);
             let size = segment.file.size().doing("read", &path)?.min(segment.len());
             let len = size.saturating_sub(offset).min((len + READ_BYTES) as u64);
+            let len = len.min(self.end.0.saturating_sub(position.0));
             self.window.resize(len as usize, 0);
             self.window_start = position;
             let read = self.fill_window(segment, offset);

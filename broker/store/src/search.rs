@@ -28,6 +28,8 @@ pub enum SearchError {
     DamagedFrame(Position),
     #[error("cannot read the log: {0}")]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Archive(#[from] crate::archive::ArchiveError),
 }
 
 fn read<F: DiskFile>(segment: &Segment<F>, position: Position, len: u64) -> io::Result<Vec<u8>> {

@@ -13,6 +13,24 @@ use crate::{Advice, Damage, Disk, DiskFile, FileUse, Position, Result, StoreErro
 pub(crate) const FOLIO_BYTES: u64 = 2 << 20;
 
 const COPY_BYTES: u64 = 1 << 20;
+/// What retention needs to know of a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SegmentSummary {
+    pub end: Position,
+    /// The segment's size on disk, with its index files. The last one's includes the spare.
+    pub bytes: u64,
+    /// When the segment's first and last messages were stored, if it has any.
+    pub stored: Option<(i64, i64)>,
+    /// Whether any of its messages is in a queue, rather than held.
+    pub has_messages: bool,
+    /// The earliest and latest time of its timers, if some may be pending.
+    pub due: Option<(i64, i64)>,
+    /// Roughly what it holds in timers and open transactions, which a trim would have to move.
+    pub held: u64,
+    /// A trim has already been asked to delete the segment.
+    pub is_being_deleted: bool,
+}
+
 pub(crate) struct Segment<F> {
     pub start: Position,
     pub end: Position,

@@ -35,6 +35,7 @@ pub(crate) enum Cursor {
     Half(Position),
     GroupState(GroupStateKey),
     Producer(ProducerKey),
+    Archived(QueueId),
 }
 
 impl Cursor {
@@ -66,6 +67,7 @@ impl Snapshot {
             Cursor::Half(Position(0)),
             Cursor::GroupState(GroupStateKey::first_of(QueueId(0))),
             Cursor::Producer((QueueId(0), i64::MIN)),
+            Cursor::Archived(QueueId(0)),
         ];
         let rest = self.table_from(from.clone());
         let later = starts.into_iter().filter(move |start| *start > from);
@@ -104,6 +106,11 @@ impl Snapshot {
             Cursor::Producer(from) => {
                 Box::new(pending.producers.iter_from(from).map(|(&key, state)| {
                     (Cursor::Producer(key), Metadata::Producer { key, state: state.clone().into() })
+                }))
+            }
+            Cursor::Archived(from) => {
+                Box::new(pending.archived.range(from..).map(|(&queue, &it)| {
+                    (Cursor::Archived(queue), Metadata::Archived { queue, range: it.into() })
                 }))
             }
             Cursor::GroupState(from) => {

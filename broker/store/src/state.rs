@@ -283,6 +283,11 @@ impl State {
         true
     }
 
+    /// The queues whose bounds are out of date in a [`Self::snapshot`].
+    pub(crate) fn changed_queues(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
+        self.changed.iter().map(|id| (*id, &self.queues[id]))
+    }
+
     /// While a span is open, the bounds of its queues are out of date in this.
     pub(crate) fn snapshot(&self) -> Snapshot {
         Snapshot {

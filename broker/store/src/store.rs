@@ -11,7 +11,7 @@ use tracing::warn;
 
 use crate::disk::{ensure_folder, exists, names_in};
 use crate::log_dir::{
-    INDEX_FOLDER, LogDir, LogOptions, REPAIR_MARKER, UNFINISHED_FOLDER, folder_name,
+    ARCHIVE_FOLDER, INDEX_FOLDER, LogDir, LogOptions, REPAIR_MARKER, UNFINISHED_FOLDER,
     parse_folder_name, parse_segment_name,
 };
 use crate::manifest::Manifest;
@@ -125,8 +125,9 @@ impl<'a, D: Disk> Layout<'a, D> {
             id,
             salt: self.manifest.salt(),
             format: Arc::clone(&self.format),
-            segment_folder: folder.join(folder_name(id)),
-            index_folder: self.root.join(INDEX_FOLDER).join(folder_name(id)),
+            segment_folder: folder.join(id.folder_name()),
+            index_folder: self.root.join(INDEX_FOLDER).join(id.folder_name()),
+            archive_folder: self.root.join(ARCHIVE_FOLDER),
             options,
         }))
     }
@@ -140,11 +141,11 @@ impl<'a, D: Disk> Layout<'a, D> {
     pub(crate) fn assign_folder(&mut self, log: LogId) -> Result<()> {
         let index = *self.logs.entry(log).or_insert(log.index() % self.log_folders.len());
         self.manifest.label(self.disk, &self.log_folders[index])?;
-        ensure_folder(self.disk, &self.log_folders[index].join(folder_name(log)))
+        ensure_folder(self.disk, &self.log_folders[index].join(log.folder_name()))
     }
 
     fn segment_folder(&self, log: LogId) -> PathBuf {
-        self.log_folders[self.logs[&log]].join(folder_name(log))
+        self.log_folders[self.logs[&log]].join(log.folder_name())
     }
 
     /// The logs that have files and yet no row. A log is listed before it is used, so log 0 has

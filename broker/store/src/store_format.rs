@@ -1,5 +1,5 @@
 //! The format of an open store, which its logs share. It rises just before the first frame needs it,
-//! so an earlier release opens a store for as long as that has never held a batch.
+//! so an earlier release opens a store for as long as that has had no batch and no archive.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -22,6 +22,10 @@ impl StoreFormat {
         Self { current: format.into(), id, folders: folders.into() }
     }
 
+    pub(crate) fn store_id(&self) -> u64 {
+        self.id
+    }
+
     #[inline]
     pub(crate) fn current(&self) -> u8 {
         self.current.load(Ordering::Relaxed)
@@ -34,7 +38,9 @@ impl StoreFormat {
             let manifest = Manifest { id: self.id, format: FORMAT };
             folders.iter().try_for_each(|folder| manifest.raise(disk, folder))?;
             self.current.store(FORMAT, Ordering::Relaxed);
-            tracing::info!("the store now has format {FORMAT}, for Kafka's batches");
+            tracing::info!(
+                "the store now has format {FORMAT}, which the first release cannot open"
+            );
         }
         Ok(())
     }

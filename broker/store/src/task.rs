@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use tracing::{error, info};
 
+use crate::archive::{Archive, ArchiveError};
 use crate::bounds::{Bounds, QueueBounds};
 use crate::disk::discard;
+use crate::download::{Downloaded, Request};
 use crate::dropped::DroppedQueues;
 use crate::fetch::{FetchItem, HeldCopies, fetch};
 use crate::index::{Checkpoint, IndexFile, QueueSlice, Timer};
@@ -36,10 +38,12 @@ pub enum TaskPool {
     Cache,
     /// Writes zeros over the next segments.
     PreZero,
+    /// Reads from the archive. These tasks are the only ones that run side by side, in any order.
+    Download,
 }
 
 impl TaskPool {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Allocate,
         Self::Index,
         Self::Rebuild,
@@ -48,6 +52,7 @@ impl TaskPool {
         Self::Gather,
         Self::Cache,
         Self::PreZero,
+        Self::Download,
     ];
 
     /// Whether the pool's work grows with the traffic, so that one thread would limit it.
@@ -65,6 +70,7 @@ impl TaskPool {
             Self::Gather => "gather",
             Self::Cache => "cache",
             Self::PreZero => "warm",
+            Self::Download => "download",
         }
     }
 }
@@ -96,6 +102,7 @@ pub(crate) enum TaskKind<F> {
     },
     Gather(Gathering<F>, ReplaySource<F>),
     Examine(Examination<F>),
+    Download(Arc<Archive>, Box<Request>),
     /// Adds up the timers that are not of these queues.
     SumTimers {
         index: IndexFile<F>,
@@ -124,6 +131,7 @@ pub(crate) enum Done<F> {
     Fetched(HeldCopies),
     Gathered(Gathered),
     Examined(Examined),
+    Downloaded(Box<Request>, Result<Downloaded<F>, ArchiveError>),
     Summed { index: Position, bytes: Option<u32> },
 }
 
@@ -148,6 +156,7 @@ impl<D: Disk> Task<D> {
             TaskKind::Delete { .. } => TaskPool::Delete,
             TaskKind::Fetch { .. } => TaskPool::Fetch,
             TaskKind::Gather(..) => TaskPool::Gather,
+            TaskKind::Download(..) => TaskPool::Download,
         }
     }
 
@@ -184,6 +193,10 @@ impl<D: Disk> Task<D> {
                 Done::Deleted(deleted)
             }
             TaskKind::Fetch { wanted, moves } => Done::Fetched(fetch(dir, &wanted, moves)),
+            TaskKind::Download(archive, request) => {
+                let outcome = request.run(&archive, &dir.disk);
+                Done::Downloaded(request, outcome)
+            }
             TaskKind::Examine(examination) => Done::Examined(examination.run()),
             TaskKind::SumTimers { index, dropped } => {
                 let mut bytes = 0_u32;

@@ -23,7 +23,7 @@ pub use broker::{
     Access, Archive, ArchiveUrl, BrokerConfig, BrokerRole, Changes, Cores, DeleteWhen,
     FlushDiskType, HttpAddress, IoBackend, Kafka, KafkaListener, KafkaNetwork, MAX_STORAGE_CLASSES,
     Origins, Replication, StorageClass, Thresholds, Tuning, WebhookFormat, WriteMode,
-    parse_changes, print_changes,
+    archive_endpoint, parse_changes, print_changes,
 };
 pub use load::nearest;
 pub use namesrv::{ControllerConfig, ControllerPeer, NamesrvConfig};

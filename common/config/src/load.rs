@@ -77,7 +77,7 @@ pub(crate) fn apply<C, D>(
         };
         match (outcome, classes.get(entry.key.as_str())) {
             (Ok(()), _) => {}
-            (Err(reason), Some(Class::Used(key))) if key.secret => {
+            (Err(reason), Some(Class::Used(key))) if key.secret || has_login(&entry.value) => {
                 report.error(line, format!("{}: {reason}", key.name));
             }
             // Refused whatever it is, and it may be a password.
@@ -89,6 +89,11 @@ pub(crate) fn apply<C, D>(
     }
     note_ignored(&ignored, report);
     applied
+}
+
+/// Whether it looks like a URL with a password or a signature in it.
+fn has_login(value: &str) -> bool {
+    value.contains("://") && value.contains(['@', '?'])
 }
 
 pub(crate) fn bad_value(entry: &Entry, reason: &str, report: &mut Report) {

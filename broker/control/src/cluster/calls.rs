@@ -65,6 +65,22 @@ impl Calls {
         self.handlers.borrow_mut().insert(method, Rc::new(handler));
     }
 
+    /// As [`Self::serve`], for an answer that is too long for JSON. A zero precedes it.
+    pub(crate) fn serve_bytes<Q, F>(&self, method: &'static str, handler: impl Fn(Q) -> F + 'static)
+    where
+        Q: DeserializeOwned,
+        F: Future<Output = Result<Vec<u8>, Error>> + 'static,
+    {
+        let handler = move |request: &[u8]| {
+            let (answer, refuse) =
+                (handler(decode(request)?), |error| encode(&Err::<(), _>(error)));
+            Ok(Box::pin(
+                async move { answer.await.map_or_else(refuse, |it| [&[0], &it[..]].concat()) },
+            ) as Answer)
+        };
+        self.handlers.borrow_mut().insert(method, Rc::new(handler));
+    }
+
     /// Drops the handlers, which may own this.
     pub(super) fn close(&self) {
         self.handlers.take();
@@ -121,16 +137,52 @@ impl Calls {
                 Err(_) => Err(unavailable(&format!("it did not answer within {timeout:?}"))),
             };
         }
+        let answer = self.send(&address, (method, Some(broker_name)), request, timeout).await;
+        decode_answer(&answer.map_err(|error| unavailable(&error))?)
+    }
+
+    /// Calls another broker, whatever its role.
+    pub(crate) async fn call<A: DeserializeOwned>(
+        &self,
+        address: &str,
+        method: &str,
+        request: &impl Serialize,
+        timeout: Duration,
+    ) -> Result<A, Error> {
+        let answer = self.send(address, (method, None), request, timeout).await;
+        decode_answer(&answer.map_err(|error| ErrorKind::Unavailable.because(error))?)
+    }
+
+    /// As [`Self::call`], for a method of [`Self::serve_bytes`].
+    pub(crate) async fn call_for_bytes(
+        &self,
+        address: &str,
+        method: &str,
+        request: &impl Serialize,
+        timeout: Duration,
+    ) -> Result<Vec<u8>, Error> {
+        let answer = self.send(address, (method, None), request, timeout).await;
+        match &answer.map_err(|error| ErrorKind::Unavailable.because(error))?[..] {
+            [0, bytes @ ..] => Ok(bytes.into()),
+            refusal => decode_answer(refusal),
+        }
+    }
+
+    async fn send(
+        &self,
+        address: &str,
+        (method, master_of): (&str, Option<&str>),
+        request: &impl Serialize,
+        timeout: Duration,
+    ) -> Result<Vec<u8>, ringmq_client::Error> {
         let call = async {
-            let broker = self.brokers.broker_at(&address).await?;
-            broker.call_method(method, Some(broker_name), encode(request), timeout).await
+            let broker = self.brokers.broker_at(address).await?;
+            broker.call_method(method, master_of, encode(request), timeout).await
         };
-        let answer = call.await.map_err(|error| {
+        call.await.inspect_err(|error| {
             if error.is_network() {
-                self.brokers.forget_connection(&address);
+                self.brokers.forget_connection(address);
             }
-            unavailable(&error)
-        })?;
-        decode_answer(&answer)
+        })
     }
 }

@@ -148,6 +148,14 @@ impl Peers {
         others.chain([self.own.borrow().clone()]).collect()
     }
 
+    /// The addresses of the other replicas of this broker's group that are up.
+    pub(crate) fn replicas(&self) -> Vec<String> {
+        let own = self.own.borrow().clone();
+        let is_replica =
+            |it: &Status| it.broker_name == own.broker_name && it.address != own.address;
+        self.up().into_iter().filter(is_replica).map(|it| it.address).collect()
+    }
+
     /// The address of a group's master, which may be this broker.
     pub(super) fn master(&self, broker_name: &str) -> Option<String> {
         let (others, own) = (self.others.borrow(), self.own.borrow());

@@ -16,10 +16,12 @@ use ringmq_cluster::stats::{BrokerStats, DiskUse};
 use ringmq_config::BrokerConfig;
 use ringmq_engine::{Log, LogCommand, QueueRef};
 use ringmq_records::name;
+use ringmq_store::archiver::TrimRequest;
 use ringmq_store::retention::{Action, DiskThresholds, LogView, Volume};
 use ringmq_store::{
     AppendError, LogId, LostMessages, Now, OpenLog, Position, SegmentSummary, Space,
 };
+use tokio::sync::watch;
 use tracing::{info, warn};
 
 use self::clock::RetentionClock;
@@ -43,6 +45,7 @@ pub struct LogSite {
     /// An index into the CommitLog folders.
     pub folder: usize,
     segments: Vec<SegmentSummary>,
+    has_archive: bool,
 }
 
 impl LogSite {
@@ -52,11 +55,20 @@ impl LogSite {
             class,
             folder,
             segments: log.summary(),
+            has_archive: log.archive_status().is_used,
         };
         let of_messages = |open: &OpenLog<_, _>| site(&open.log, Some(open.class), open.folder);
         let catalog = site(&store.catalog, None, store.catalog_folder);
         store.logs.iter().map(of_messages).chain([catalog]).collect()
     }
+}
+
+/// What retention needs to know of a log's archive.
+pub(crate) struct ArchiveUse {
+    pub is_used: bool,
+    pub local_bytes: u64,
+    /// Whether it keeps a segment from going, if a round has just told.
+    pub is_held_back: Option<bool>,
 }
 
 struct Watched {
@@ -66,6 +78,10 @@ struct Watched {
     write_block: Option<AppendError>,
     /// The ends of the segments that are no longer written, and when each was first seen so.
     closed: VecDeque<(Position, Instant)>,
+    /// Its archive is in use, whatever the topics say now.
+    has_archive: bool,
+    /// What its archiver is to let go.
+    trim_request: Option<TrimRequest>,
 }
 
 impl Watched {
@@ -116,6 +132,8 @@ pub struct Retention {
     state: RefCell<State>,
     /// An operator wants expired segments gone, whatever the hour.
     is_asked: Cell<bool>,
+    /// Marks each new request to an archiver.
+    trim_requests: watch::Sender<()>,
 }
 
 impl Retention {
@@ -139,17 +157,27 @@ impl Retention {
             Ok(devices.iter().position(|&known| known == device).expect("it was just added"))
         };
         let mut logs = Vec::new();
-        for LogSite { id, class, folder, segments } in sites {
+        for LogSite { id, class, folder, segments, has_archive } in sites {
             let volumes = [
                 volume_of(&config.store_path_commit_log[folder])?,
                 volume_of(&config.store_path_root_dir)?,
             ];
-            let view = LogView { id, class, volumes, segments, expired_below: Position(0) };
+            let view = LogView {
+                id,
+                class,
+                volumes,
+                segments,
+                expired_below: Position(0),
+                archived_bytes: 0,
+                is_held_back: false,
+            };
             logs.push(Watched {
                 view,
                 over_limit: None,
                 write_block: None,
                 closed: VecDeque::new(),
+                has_archive,
+                trim_request: None,
             });
         }
         let times = logs.iter().flat_map(|log| &log.view.segments).filter_map(|it| it.stored);
@@ -163,7 +191,14 @@ impl Retention {
             log.over_limit = action.over_limit;
         }
         let (state, on_storage) = (RefCell::new(state), Box::new(on_storage));
-        let retention = Self { shared, on_storage, devices, state, is_asked: Cell::new(false) };
+        let retention = Self {
+            shared,
+            on_storage,
+            devices,
+            state,
+            is_asked: Cell::new(false),
+            trim_requests: watch::Sender::default(),
+        };
         retention.set_write_blocks();
         retention.share_room();
         Ok(retention)
@@ -251,9 +286,21 @@ impl Retention {
             let Action { trim, forced, roll, over_limit } = action;
             log.over_limit = over_limit;
             let id = log.view.id;
+            // Its archiver alone knows what must be kept of the segments.
+            let is_archived =
+                log.view.class.is_some() && (log.has_archive || self.shared.needs_archiver(id));
+            let request = trim.map(|before| TrimRequest { before, is_forced: forced });
+            let request = request.filter(|_| is_archived && !self.shared.is_copy);
+            if std::mem::replace(&mut log.trim_request, request) != request && request.is_some() {
+                self.trim_requests.send_replace(());
+            } else if request.is_some() && roll.is_none() {
+                is_busy |= !log.view.is_held_back;
+                continue;
+            }
             match trim {
                 // A copy deletes what its master does.
                 _ if self.shared.is_copy => continue,
+                Some(_) if forced && config.archive.url.is_some() => {}
                 Some(before) if forced => {
                     warn!("short of space: deleting log {id} up to {before}, unexpired")
                 }
@@ -262,10 +309,68 @@ impl Retention {
                 None => {}
             }
             is_busy = true;
-            let commands = trim.map(LogCommand::Trim).into_iter().chain(roll.map(LogCommand::Roll));
+            let commands = trim
+                .filter(|_| !is_archived)
+                .map(LogCommand::Trim)
+                .into_iter()
+                .chain(roll.map(LogCommand::Roll));
             commands.for_each(|command| self.shared.tell(id, command));
         }
         is_busy
+    }
+
+    fn watched<T>(&self, log: LogId, read: impl FnOnce(&Watched, &State) -> T) -> Option<T> {
+        let state = self.state.borrow();
+        state.logs.iter().find(|it| it.view.id == log).map(|it| read(it, &state))
+    }
+
+    /// An index into the storage classes. The catalog's log has none.
+    pub(crate) fn class_of(&self, log: LogId) -> Option<usize> {
+        self.watched(log, |it, _| it.view.class)?
+    }
+
+    pub(crate) fn trim_request(&self, log: LogId) -> Option<TrimRequest> {
+        self.watched(log, |it, _| it.trim_request)?
+    }
+
+    pub(crate) fn trim_requests(&self) -> watch::Receiver<()> {
+        self.trim_requests.subscribe()
+    }
+
+    /// Whether a disk of the log is past one of its thresholds.
+    pub(crate) fn is_pressed(&self, log: LogId) -> bool {
+        let is_pressed = |it: &Watched, state: &State| {
+            it.view
+                .volumes
+                .iter()
+                .any(|&volume| self.thresholds().is_under_pressure(&state.volumes[volume]))
+        };
+        self.watched(log, is_pressed) == Some(true)
+    }
+
+    /// Whether what has expired by the log's storage class is deleted now.
+    pub(crate) fn is_deletion_time(&self, log: LogId) -> bool {
+        let (config, hour) = (self.shared.live.load(), jiff::Zoned::now().hour() as u8);
+        self.class_of(log)
+            .is_some_and(|class| config.storage_classes[class].delete_when.contains(hour))
+            || self.is_pressed(log)
+            || self.watched(log, |it, _| it.trim_request.is_some()) == Some(true)
+    }
+
+    /// Messages that were stored before this time are older than `age`.
+    pub(crate) fn expired_before(&self, age: Duration) -> i64 {
+        self.state.borrow().clock.expired_before(age)
+    }
+
+    pub(crate) fn note_archive(
+        &self,
+        log: LogId,
+        ArchiveUse { is_used, local_bytes, is_held_back }: ArchiveUse,
+    ) {
+        for it in self.state.borrow_mut().logs.iter_mut().filter(|it| it.view.id == log) {
+            (it.has_archive, it.view.archived_bytes) = (is_used, local_bytes);
+            it.view.is_held_back = is_held_back.unwrap_or(it.view.is_held_back);
+        }
     }
 
     fn count_lost(&self, log: LogId, lost: &[LostMessages]) {
@@ -365,6 +470,7 @@ impl Retention {
         let segments = || logs.iter().flat_map(|log| &log.view.segments);
         stats.disks = self.disks();
         stats.store_bytes = segments().map(|segment| segment.bytes).sum();
+        stats.store_bytes += logs.iter().map(|log| log.view.archived_bytes).sum::<u64>();
         stats.oldest_millis = segments().filter_map(|it| it.stored).map(|(first, _)| first).min();
     }
 

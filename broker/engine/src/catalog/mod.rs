@@ -16,7 +16,7 @@ use ringmq_access::User;
 use ringmq_cluster::TopicSettings;
 use ringmq_cluster::quota::{Amounts, QuotaEntity};
 use ringmq_records::name;
-use ringmq_store::GroupId;
+use ringmq_store::{GroupId, LogId};
 pub use rows::{GROUP_KEY, PolicyRow, Row, TOPIC_KEY};
 pub use topic::Topic;
 
@@ -33,6 +33,8 @@ pub struct Catalog {
     deleted_groups: Map<Group>,
     subscriptions: Map<Subscriptions>,
     users: Arc<BTreeMap<String, Arc<User>>>,
+    /// How many queues of each log have a retention of their own.
+    own_retentions: Arc<BTreeMap<LogId, usize>>,
     limits: Arc<BTreeMap<QuotaEntity, Amounts>>,
     /// The groups that consume in order, as their locks show.
     locking: rpds::HashTrieSet<GroupId, archery::ArcTK, RandomState>,
@@ -135,10 +137,28 @@ impl Catalog {
         self.limits.iter()
     }
 
+    /// Whether a topic with a queue in this log keeps more or less than its storage class.
+    pub fn has_own_retention(&self, log: LogId) -> bool {
+        self.own_retentions.get(&log).is_some_and(|&queues| queues > 0)
+    }
+
+    /// Call it before the topic of this name is replaced, or removed.
+    fn count_own_retention(&mut self, name: &str, new: Option<&Topic>) {
+        for (topic, change) in [(self.topics.get(name).map(Arc::as_ref), -1), (new, 1)] {
+            for queue in
+                topic.filter(|it| !it.retention.is_of_class()).into_iter().flat_map(|it| &it.queues)
+            {
+                let count = Arc::make_mut(&mut self.own_retentions).entry(queue.log).or_default();
+                *count = count.saturating_add_signed(change);
+            }
+        }
+    }
+
     pub fn insert(&mut self, row: Row) {
         self.version += 1;
         match row {
             Row::Topic(topic) => {
+                self.count_own_retention(topic.name(), Some(&topic));
                 if name::has_alias(topic.name()) {
                     self.aliased.insert_mut(name::alias(topic.name()).into(), Arc::clone(&topic));
                 }
@@ -155,6 +175,7 @@ impl Catalog {
 
     pub fn remove_topic(&mut self, name: &str) {
         self.version += 1;
+        self.count_own_retention(name, None);
         if self.topics.remove_mut(name) && name::has_alias(name) {
             self.aliased.remove_mut(&*name::alias(name));
         }

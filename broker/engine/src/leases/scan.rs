@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringmq_store::{DamagedFrames, GroupId};
+use ringmq_store::GroupId;
 
 use crate::catalog::{Catalog, Topic};
 use crate::error::Error;
@@ -93,7 +93,7 @@ pub struct LeaseScan {
     pub(crate) is_waiting: bool,
     pub(crate) was_throttled: bool,
     /// What has kept it from one of its queues.
-    pub(crate) damage: Option<Arc<DamagedFrames>>,
+    pub(crate) damage: Option<Error>,
 }
 
 impl LeaseScan {

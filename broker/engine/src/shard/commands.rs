@@ -96,7 +96,7 @@ impl<D: Disk> Shard<D> {
                 send(reply, (found, miss));
             }
             C::OffsetAt { queue, unix_millis, reply } => {
-                send(reply, log.offset_by_time(queue, unix_millis, TimeBound::Lower));
+                send(reply, log.offset_by_time(queue, unix_millis, TimeBound::Lower, now));
             }
             C::EstimateBytes(queue, reply) => send(reply, log.estimate_bytes(queue)),
             C::Producers { queue, limit, reply } => {
@@ -111,11 +111,19 @@ impl<D: Disk> Shard<D> {
             C::PositionSearch(position, reply) => send(reply, log.position_search(position)),
             C::ScanQueue(queue, reply) => send(reply, log.scan_queue(queue)),
             C::EpochOf { queue, offset, reply } => send(reply, log.epoch_of(queue, offset)),
-            C::EpochEnd { queue, epoch, reply } => send(reply, log.epoch_end(queue, epoch)),
+            C::EpochEnd { queue, epoch, reply } => send(reply, log.epoch_end(queue, epoch, now)),
             C::DeleteBefore { queue, offset, done } => {
                 let deleted = log.check_writable().map(|()| log.delete_before(queue, offset));
                 reply_when_replicated(log, deleted.map_err(Error::from), done);
             }
+            C::ArchiveStatus(reply) => send(reply, log.archive_status()),
+            C::ArchiveView(reply) => send(reply, log.archive_view().into()),
+            C::ArchiveSearch(reply) => send(reply, log.archive_search()),
+            C::ArchiveOrder(order) => log.take_archive_order(order),
+            C::StoreArchiveRecord(record, done) => {
+                log.store_archive_record(*record, Waiter::Command(done))
+            }
+            C::SetMirrored { root, has_stored } => log.set_mirrored(*root, has_stored),
             C::HeldScan(queues, reply) => send(reply, log.held_scan(queues)),
             C::CountTimers(reply) => send(reply, log.timer_count()),
 

@@ -113,7 +113,7 @@ impl<D: Disk> Shard<D> {
     fn complete_empty(&mut self, to: ReplyTo, scan: &LeaseScan) {
         let nothing = Leased { leased_at: self.now.unix_millis, ..Leased::default() };
         let result = match &scan.damage {
-            Some(frames) => Err(Error::from(&**frames)),
+            Some(error) => Err(error.clone()),
             None => Ok(Output::Leased(Box::new(nothing))),
         };
         self.outbox.complete(to, result);
@@ -152,7 +152,11 @@ impl<D: Disk> Shard<D> {
                 Ok(Err(error)) => return Ok(Step::Failed(error)),
                 // Damage in one queue must not hold up the others.
                 Err(Miss::Damaged(frames)) => {
-                    (scan.damage, scan.step) = (Some(frames), scan.step + 1)
+                    (scan.damage, scan.step) = (Some(Error::from(&*frames)), scan.step + 1)
+                }
+                Err(Miss::Archive(why)) => {
+                    (scan.damage, scan.step) =
+                        (Some(ErrorKind::Damaged.because(why)), scan.step + 1)
                 }
                 Err(miss) => return Err(miss),
             }

@@ -19,6 +19,8 @@ use crate::waiting::{Reason, Ticket, ends_with_connection};
 
 /// How often a query looks whether a damaged index has been rebuilt, or its log is established.
 const RECHECK_AFTER: Duration = Duration::from_millis(100);
+/// A lease request waits for no one queue, so no download wakes it.
+const LEASE_RECHECK_AFTER: Duration = Duration::from_millis(10);
 /// How often it looks, and how many cold pages it waits for, before it gives up.
 const MAX_MISSES: u16 = 200;
 /// Each SQL92 filter has a budget, but many together could still hold the thread for longer.
@@ -211,7 +213,7 @@ impl<D: Disk> Shard<D> {
             }
             Op::OffsetAt { unix_millis, bound } => {
                 let log = self.logs.get(queue.log);
-                Output::Offset(Some(log.offset_by_time(queue.id, unix_millis, bound)?))
+                Output::Offset(Some(log.offset_by_time(queue.id, unix_millis, bound, self.now)?))
             }
             Op::FirstOffset => Output::Offset(Some(self.logs.get(queue.log).bounds(queue.id).min)),
             Op::EndOffset => Output::Offset(Some(self.logs.get(queue.log).bounds(queue.id).next)),
@@ -253,8 +255,18 @@ impl<D: Disk> Shard<D> {
 
     fn handle_miss(&mut self, mut query: Query, miss: Miss<D::File>) {
         let has_given_up = query.misses >= MAX_MISSES;
-        query.misses += 1;
+        // A download ends by itself, and any message in the queue has the query tried again.
+        query.misses += u16::from(!matches!(miss, Miss::Downloading));
         match miss {
+            Miss::Archive(why) => self.finish(&query, Err(ErrorKind::Damaged.because(why))),
+            Miss::Downloading if !self.is_serving => self.finish(&query, Err(Error::stopping())),
+            Miss::Downloading => {
+                let reason = match query.op {
+                    Op::Lease(_) => Reason::Time(self.now.instant + LEASE_RECHECK_AFTER),
+                    _ => Reason::Messages(self.now.instant + RECHECK_AFTER),
+                };
+                self.park(query, reason);
+            }
             Miss::Damaged(frames) => self.finish(&query, Err(Error::from(&*frames))),
             _ if has_given_up => {
                 let message = "the queue's index or messages may be damaged, and are being \

@@ -23,6 +23,7 @@ impl<D: Disk> Shard<D> {
         let progress = key.and_then(|key| self.offsets.progress(key));
         let log = self.logs.get(queue.log);
         let bounds = log.bounds(queue.id);
+        let archived_bytes = log.archived_bytes(queue.id);
         let committed = group.and_then(|group| log.committed_offset(queue.id, group));
         let resent = group.map_or(0, |it| Resent::read(log, queue.id, it).count_out_of_turn());
         let mut stored = |offset: Option<QueueOffset>| match offset.filter(|_| uses_index) {
@@ -34,7 +35,8 @@ impl<D: Disk> Shard<D> {
         let from = within(committed);
         let delivered = leased.map(|(next, _)| next).or(progress.map(|it| it.delivered_to));
         let delivered_to = within(delivered).max(from);
-        let mut stats = QueueStats { bounds, committed, delivered_to, ..QueueStats::default() };
+        let mut stats =
+            QueueStats { bounds, committed, delivered_to, archived_bytes, ..QueueStats::default() };
         if group.is_some() {
             let in_flight = leased.map_or(delivered_to - from, |(_, leases)| leases);
             let oldest = Some(stored(Some(from))?).filter(|&at| at > 0);

@@ -214,7 +214,7 @@ impl World {
 fn findings(host: usize, env: &Env) -> Vec<Finding> {
     let disk = &env.hosts[host].disk;
     disk.machine().gentle = true;
-    let report = check(disk, ROOT.as_ref(), &[LOG_FOLDER.into()], drop);
+    let report = check(disk, ROOT.as_ref(), &[LOG_FOLDER.into()], None, drop);
     disk.machine().gentle = false;
     match report {
         Ok(report) => report.findings().cloned().collect(),

@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 use ringmq_reactor::File;
 
+use super::archive::ArchiveBackup;
+use crate::archive::RootLink;
 use crate::disk::{discard, ensure_folder, publish};
 use crate::error::IoContext;
 use crate::format::frame::{Header, Tip};
@@ -45,6 +47,7 @@ pub(super) struct LogBackup {
     tip: Tip,
     /// The latest time of a frame that has been copied.
     pub latest: i64,
+    pub archive: ArchiveBackup,
 }
 
 fn list<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
@@ -108,8 +111,19 @@ impl LogBackup {
         {
             return Err(unfit("lacks a segment, or part of one"));
         }
-        let old_end = old.end;
-        Ok(Self { source, target, listed, segments, indexes, copies, old_end, tip, latest: 0 })
+        let (old_end, archive) = (old.end, ArchiveBackup::new(&source, &target));
+        Ok(Self {
+            source,
+            target,
+            listed,
+            segments,
+            indexes,
+            copies,
+            old_end,
+            tip,
+            latest: 0,
+            archive,
+        })
     }
 
     /// The logs that the store must have. Only log 0 lists any.
@@ -213,6 +227,7 @@ impl LogBackup {
                 self.copies.push(Segment::create(&self.target, original.start, original.len())?);
             }
             frames.extend_from_slice(frame.bytes);
+            self.archive.root = RootLink::all_in(&frame).last().or(self.archive.root);
             (self.tip, self.latest) = (Tip::of(&frame), self.latest.max(frame.header.unix_millis));
             if frames.len() >= WRITE_BYTES {
                 self.write(&mut frames, false, count)?;

@@ -4,6 +4,7 @@
 //! All logs end at one moment. Otherwise a group's offset could be past a message whose retry,
 //! in another log, had not been copied.
 
+mod archive;
 mod log;
 
 use std::os::unix::fs::PermissionsExt;
@@ -18,6 +19,8 @@ use crate::store::{Layout, is_vacant};
 use crate::{Disk, DiskFile, FileUse, LogId, Now, OsDisk, Result, StoreError, lock_folders};
 use log::LogBackup;
 
+/// Each leaves less to be copied than the one before, and so less time for an object to be deleted.
+const ATTEMPTS: usize = 5;
 const LOG_FOLDER: &str = "commitlog";
 /// This file is not copied, since a restored backup is not that replica.
 const REPLICA_FILE: &str = "replica";
@@ -28,7 +31,7 @@ const SETTINGS_FILE: &str = "settings";
 pub struct Backup {
     /// The backup has all that was written up to this time.
     pub unix_millis: i64,
-    /// The size of the frames that this run has copied.
+    /// The size of the frames and the objects that this run has copied.
     pub copied_bytes: u64,
 }
 
@@ -75,10 +78,7 @@ pub fn back_up(
         log.catch_up(&mut count)?;
         logs.push(log);
     }
-    // A clock that has stepped back must not leave frames out.
-    let unix_millis = logs.iter().map(|log| log.latest).fold(Now::read().unix_millis, i64::max);
-    std::thread::sleep(Duration::from_millis(2));
-    logs.iter_mut().try_for_each(|log| log.extend_to(unix_millis, &mut count))?;
+    let unix_millis = extend_all(&mut logs, &mut count)?;
     let latest = Layout::existing(&reader, root, log_folders)?;
     if latest.logs != source.logs {
         return Err(StoreError::Overtaken("the broker has added a log"));
@@ -93,7 +93,26 @@ pub fn back_up(
     std::fs::remove_dir(&unfinished).doing("remove", &unfinished)?;
     writer.sync_folder(into).doing("sync", into)?;
     logs.iter().try_for_each(|log| log.expire().and_then(|()| log.copy_indexes()))?;
+    logs.iter().try_for_each(|log| log.archive.expire())?;
     Ok(Backup { unix_millis, copied_bytes })
+}
+
+/// Takes all logs up to one moment, with their archives as they were then. Returns that moment.
+fn extend_all(logs: &mut [LogBackup], count: &mut impl FnMut(u64)) -> Result<i64> {
+    for _ in 0..ATTEMPTS {
+        // A clock that has stepped back must not leave frames out.
+        let unix_millis = logs.iter().map(|log| log.latest).fold(Now::read().unix_millis, i64::max);
+        std::thread::sleep(Duration::from_millis(2));
+        let mut is_whole = true;
+        for log in logs.iter_mut() {
+            log.extend_to(unix_millis, count)?;
+            is_whole &= log.archive.copy(count)?;
+        }
+        if is_whole {
+            return Ok(unix_millis);
+        }
+    }
+    Err(StoreError::Overtaken("the broker has deleted parts of its archive"))
 }
 
 /// Locks a folder that is free or has a backup of this store. A free one is marked as unfinished.

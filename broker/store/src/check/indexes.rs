@@ -129,6 +129,12 @@ fn same_metadata(indexed: &State, replayed: &Snapshot) -> bool {
             .producers
             .get(*key)
             .is_none_or(|known| known.batches.last() == state.batches.last()),
+        Metadata::Archived { queue, range } => {
+            let covers = |it: &crate::archived_range::ArchivedRange| {
+                it.start >= range.start && it.end >= range.end
+            };
+            pending.archived.get(queue).is_some_and(covers) || is_dropped(queue)
+        }
         Metadata::NoRow { .. } | Metadata::Checked { .. } | Metadata::Ended { .. } => false,
     })
 }

@@ -1,18 +1,21 @@
 //! Verifying a whole store, without changing a byte of it.
 //!
 //! Unlike recovery, this replays every log from its first segment, reads every
-//! page of every index, and carries on past damage.
+//! page of every index and every object of its archive, and carries on past damage.
 
+pub(crate) mod archive;
 mod indexes;
 pub(crate) mod salvage;
 pub(crate) mod walk;
 
 use std::path::{Path, PathBuf};
 
+use crate::archive::{Archive, ArchiveError, Bucket, RootLink};
 use crate::disk::exists;
 use crate::log_dir::REPAIR_MARKER;
 use crate::store::{Layout, listed_logs};
 use crate::{Damage, Disk, LogId, Result};
+use archive::ArchiveCheck;
 use walk::Inspection;
 
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
@@ -28,6 +31,12 @@ pub enum Finding {
     /// The broker rebuilds it from the log.
     #[display("the index {path:?} needs rebuilding, at byte {offset}: {what}")]
     Index { path: PathBuf, offset: u64, what: &'static str },
+    /// An object that is missing or damaged. A repair gives its messages up.
+    Archive(ArchiveError),
+    #[display(
+        "its archive is in a bucket, and has not been checked; name the broker's file with -c"
+    )]
+    ArchiveNotChecked,
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +60,10 @@ impl Report {
     }
 
     pub fn needs_repair(&self) -> bool {
-        self.unfinished_repair || self.findings().any(|found| matches!(found, Finding::Damage(_)))
+        self.unfinished_repair
+            || self
+                .findings()
+                .any(|found| matches!(found, Finding::Damage(_) | Finding::Archive(_)))
     }
 }
 
@@ -68,24 +80,40 @@ pub fn check<D: Disk>(
     disk: &D,
     root: &Path,
     log_folders: &[PathBuf],
+    bucket: Option<&Bucket>,
     mut progress: impl FnMut(Progress),
 ) -> Result<Report> {
     let layout = Layout::existing(disk, root, log_folders)?;
     let unfinished_repair = exists(disk, root, REPAIR_MARKER)?;
     let mut logs = Vec::new();
-    inspect_all(&layout, unfinished_repair, &mut progress, |log| logs.push(log.report))?;
+    inspect_all(&layout, (unfinished_repair, bucket), &mut progress, |log, _| {
+        logs.push(log.report)
+    })?;
     Ok(Report { logs, unfinished_repair })
 }
 
-/// Inspects each log in turn, log 0 first.
+/// Inspects each log in turn, log 0 first. It comes with its archive if that is damaged.
 pub(crate) fn inspect_all<D: Disk>(
     layout: &Layout<'_, D>,
-    mid_repair: bool,
+    (mid_repair, bucket): (bool, Option<&Bucket>),
     progress: &mut impl FnMut(Progress),
-    mut take: impl FnMut(Inspection),
+    mut take: impl FnMut(Inspection, Option<ArchiveCheck>),
 ) -> Result<()> {
-    let mut inspect = |log| walk::inspect(&*layout.tool_dir(log)?, mid_repair, progress);
-    let mut catalog = inspect(LogId::CATALOG)?;
+    let mut inspect = |log| -> Result<_> {
+        let dir = layout.tool_dir(log)?;
+        let mut found = walk::inspect(&dir, mid_repair, progress)?;
+        if bucket.is_none() && RootLink::among(&found.salvage.rows).is_some_and(|it| it.is_remote) {
+            found.report.findings.push(Finding::ArchiveNotChecked);
+            return Ok((found, None));
+        }
+        let progress = |done, total| progress(Progress { log, done, total });
+        let archive =
+            ArchiveCheck::run(&Archive::of(&dir, bucket.cloned()), &found.salvage, progress)?;
+        let errors = archive.iter().flat_map(|it| &it.errors);
+        found.report.findings.extend(errors.cloned().map(Finding::Archive));
+        Ok((found, archive.filter(|it| !it.errors.is_empty())))
+    };
+    let (mut catalog, catalog_archive) = inspect(LogId::CATALOG)?;
     let listed = listed_logs(catalog.salvage.rows.iter().map(|(key, value)| (&**key, &**value)));
     if let Some(&log) = listed.keys().find(|log| !layout.logs.contains_key(log)) {
         return Err(layout.missing(log));
@@ -100,7 +128,7 @@ pub(crate) fn inspect_all<D: Disk>(
         catalog.salvage.relist(log);
         catalog.has_unknown_loss = true;
     }
-    take(catalog);
+    take(catalog, catalog_archive);
     let mut others = layout.logs.keys().filter(|&&log| log != LogId::CATALOG);
-    others.try_for_each(|&log| inspect(log).map(&mut take))
+    others.try_for_each(|&log| inspect(log).map(|(found, archive)| take(found, archive)))
 }

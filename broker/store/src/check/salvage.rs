@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use ringmq_records::record;
 
+use crate::archived_range::ArchivedRange;
 use crate::format::frame::{Frame, RunKind};
 use crate::format::metadata::{Metadata, Rows};
 use crate::pending::Pending;
@@ -126,6 +127,14 @@ impl Salvage {
         let offset = offset.min(queue.next);
         let lost = queue.skipped.iter().find(|it| it.start < offset && offset <= it.end);
         lost.map_or(offset, |it| it.start)
+    }
+
+    pub(crate) fn next_offset(&self, queue: QueueId) -> Option<QueueOffset> {
+        self.queues.get(&queue).map(|queue| queue.next)
+    }
+
+    pub(crate) fn archived(&self) -> impl Iterator<Item = (QueueId, ArchivedRange)> {
+        self.pending.archived.iter().map(|(&queue, &range)| (queue, range))
     }
 
     /// A checkpoint comes next, and what it does not state had been removed.

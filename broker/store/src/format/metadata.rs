@@ -11,6 +11,7 @@ use imbl::OrdMap;
 use super::frame::MAX_FRAME_BYTES;
 use super::held::Half;
 use super::{Malformed, take};
+use crate::archived_range::ArchivedRange;
 use crate::producers::{ProducerKey, ProducerState, RecentBatch};
 use crate::watermark::Watermark;
 use crate::{Epoch, GroupId, Position, QueueId, QueueOffset, TimerId};
@@ -96,6 +97,11 @@ pub(crate) enum Metadata {
         key: ProducerKey,
         state: Box<ProducerState>,
     },
+    /// What the archive has of a queue. Only format 2 has it.
+    Archived {
+        queue: QueueId,
+        range: Box<ArchivedRange>,
+    },
 }
 
 impl Metadata {
@@ -111,6 +117,7 @@ impl Metadata {
     /// The size of a producer's record without its batches, and of each of those.
     pub(crate) const PRODUCER_BYTES: usize = 24;
     pub(crate) const RECENT_BATCH_BYTES: usize = 24;
+    pub(crate) const ARCHIVED_BYTES: usize = 57;
 
     pub(crate) fn encoded_len(&self) -> usize {
         match self {
@@ -126,6 +133,7 @@ impl Metadata {
             Self::Dropped { queues } if queues.start() == queues.end() => 5,
             Self::Dropped { .. } => Self::DROPPED_RANGE_BYTES,
             Self::Epoch(_) => Self::EPOCH_BYTES,
+            Self::Archived { .. } => Self::ARCHIVED_BYTES,
             Self::Producer { state, .. } => {
                 Self::PRODUCER_BYTES + state.batches.len() * Self::RECENT_BATCH_BYTES
             }
@@ -212,6 +220,17 @@ impl Metadata {
                 out.put_u32_le(*number);
                 out.put_u64_le(follows.0);
                 out.put_u32_le(*fingerprint);
+            }
+            Self::Archived { queue, range } => {
+                out.put_u8(14);
+                out.put_u32_le(queue.0);
+                for offset in [range.start, range.end, range.compacted_to] {
+                    out.put_u64_le(offset.0);
+                }
+                out.put_u32_le(range.compactions);
+                out.put_u64_le(range.bytes);
+                out.put_i64_le(range.first_stored);
+                out.put_i64_le(range.last_stored);
             }
             Self::Producer { key: (queue, id), state } => {
                 out.put_u8(13);
@@ -319,6 +338,18 @@ impl Metadata {
                 }
                 Self::Producer { key, state: state.into() }
             }
+            14 => Self::Archived {
+                queue: QueueId(bytes.try_get_u32_le()?),
+                range: Box::new(ArchivedRange {
+                    start: QueueOffset(bytes.try_get_u64_le()?),
+                    end: QueueOffset(bytes.try_get_u64_le()?),
+                    compacted_to: QueueOffset(bytes.try_get_u64_le()?),
+                    compactions: bytes.try_get_u32_le()?,
+                    bytes: bytes.try_get_u64_le()?,
+                    first_stored: bytes.try_get_i64_le()?,
+                    last_stored: bytes.try_get_i64_le()?,
+                }),
+            },
             _ => return Err(Malformed("a metadata record is of an unknown kind")),
         })
     }

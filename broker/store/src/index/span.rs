@@ -49,7 +49,7 @@ pub(crate) struct Key {
 }
 
 /// The earliest and latest store times of some messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct TimeRange {
     pub first: i64,
     pub last: i64,

@@ -13,7 +13,6 @@ use super::{Log, Retry};
 use crate::disk::Disk;
 use crate::error::{AppendError, Result};
 use crate::format::FORMAT;
-use crate::format::metadata::Metadata;
 use crate::ids::{QueueId, QueueOffset};
 use crate::producers::{MAX_PRODUCERS, ProducerKey, ProducerState, Producers, RefusedBatches};
 use crate::task::TaskKind;
@@ -53,7 +52,7 @@ impl Batches {
     }
 
     /// Why the format is not raised for now.
-    fn format_refusal(&self) -> Option<AppendError> {
+    pub(super) fn format_refusal(&self) -> Option<AppendError> {
         self.refusal.as_ref().or(self.retry.at.and(self.retry.cause.as_ref())).cloned()
     }
 
@@ -140,13 +139,6 @@ impl<D: Disk, W> Log<D, W> {
     ) {
         self.batches.remember_refused(queue, batch.bytes());
         self.commit.refuse(waiter, error);
-    }
-
-    /// Makes the queue start at `offset`, which is within its bounds. See [`Log::after_metadata`].
-    pub fn delete_before(&mut self, queue: QueueId, offset: QueueOffset) {
-        if offset > self.bounds(queue).min {
-            self.stage_ordered(Metadata::Bounds { queue, min: offset, next: offset });
-        }
     }
 
     /// Takes the batches that repeat or skip a number out of the frame that is being made.

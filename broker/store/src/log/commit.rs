@@ -116,9 +116,10 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// The queues in which messages have just come into sight that no waiter may tell of:
-    /// held ones, copied ones, and those that have waited for replicas.
+    /// held ones, copied ones, downloaded ones, and those that have waited for replicas.
     pub fn take_released(&mut self) -> impl Iterator<Item = QueueId> {
-        self.commit.released.drain(..).chain(self.unconfirmed.shown.drain(..))
+        let released = self.commit.released.drain(..).chain(self.unconfirmed.shown.drain(..));
+        released.chain(self.archive.cache.arrived.drain(..))
     }
 
     /// The epoch in which this log writes its frames, unless it is a copy.

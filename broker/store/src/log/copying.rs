@@ -138,6 +138,7 @@ impl<D: Disk, W> Log<D, W> {
         if let Some(copying) = &mut self.copying {
             copying.chunks.clear();
             copying.mismatch = None;
+            self.archive.awaited = None;
         }
         self.is_copy() && !self.commit.is_writing()
     }
@@ -200,7 +201,8 @@ impl<D: Disk, W> Log<D, W> {
             copying.chunks.pop_front();
         }
         let is_last = copying.chunks.len() == 1;
-        let ready = copying.mismatch.is_none() && !self.index_lags();
+        let ready =
+            copying.mismatch.is_none() && !self.index_lags() && self.archive.awaited.is_none();
         if let Some(chunk) = copying.chunks.front_mut().filter(|_| ready) {
             match self.whole_frames(chunk, is_last) {
                 Ok(0) => {}
@@ -253,6 +255,13 @@ impl<D: Disk, W> Log<D, W> {
             }
             if previous.is_some_and(|previous| previous != header.previous) {
                 return Err(wrong(len, "a frame does not follow from the one before"));
+            }
+            if let Some(root) = self.missing_root(&frame) {
+                if len == 0 {
+                    self.archive.awaited = Some(root);
+                    return Ok(0);
+                }
+                break;
             }
             (len, previous) = (len + size, (!header.gap).then_some(frame.checksum));
         }

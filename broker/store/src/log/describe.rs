@@ -5,7 +5,8 @@ use crate::disk::Disk;
 use crate::extent::Miss;
 use crate::ids::QueueId;
 
-/// The size of a queue is judged by so many of its newest messages.
+/// The size of a queue is judged at so many places, by so many messages at each.
+const SAMPLES: u64 = 8;
 const SAMPLED_MESSAGES: u64 = 128;
 
 /// An idempotent producer that a queue remembers.
@@ -18,24 +19,32 @@ pub struct ActiveProducer {
 }
 
 impl<D: Disk, W> Log<D, W> {
-    /// Exact for a short queue. No total is kept, since a trim would have to read the index for it.
+    /// The size of the queue's messages in the segments, which is exact for a short queue. No total is
+    /// kept, since a trim would have to read the index for it.
     pub fn estimate_bytes(&mut self, queue: QueueId) -> Result<u64, Miss<D::File>> {
-        let bounds = self.bounds(queue);
-        let messages = bounds.next - bounds.min;
-        let mut from = bounds.min + messages.saturating_sub(SAMPLED_MESSAGES);
-        let (mut bytes, mut sampled, mut found) = (0u64, 0u64, Vec::new());
-        while from < bounds.next {
-            let mut offset = self.locate(queue, from, SAMPLED_MESSAGES as usize, &mut found)?;
-            for located in &found {
-                if offset < bounds.next {
-                    bytes += u64::from(located.size);
-                    sampled += u64::from(located.count);
+        let bounds = self.local_bounds(queue);
+        let (messages, mut total, mut found) = (bounds.next - bounds.min, 0, Vec::new());
+        let (mut start, step) = (bounds.min, messages.div_ceil(SAMPLES).max(SAMPLED_MESSAGES));
+        while start < bounds.next {
+            let end = bounds.next.min(start.saturating_add(step));
+            let (mut from, mut bytes, mut sampled) = (start, 0, 0);
+            while from < end && sampled < SAMPLED_MESSAGES {
+                let mut offset = self.locate(queue, from, SAMPLED_MESSAGES as usize, &mut found)?;
+                for located in &found {
+                    if offset < end {
+                        bytes += u64::from(located.size);
+                        (sampled, from) =
+                            (sampled + u64::from(located.count), offset + located.count.into());
+                    }
+                    offset += located.count.into();
                 }
-                offset += located.count.into();
             }
-            from = offset.max(from + 1);
+            let end = end.max(from);
+            total +=
+                (u128::from(bytes) * u128::from(end - start) / u128::from(sampled.max(1))) as u64;
+            start = end;
         }
-        Ok((u128::from(bytes) * u128::from(messages) / u128::from(sampled.max(1))) as u64)
+        Ok(total)
     }
 
     /// In the order of their ids.

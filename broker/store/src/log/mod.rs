@@ -9,7 +9,9 @@
 //! With replicas, any number of written frames may then be waiting for them.
 //! Invariant: readers see exactly the frames that have been acknowledged.
 
+mod archive;
 mod batches;
+mod block_cache;
 mod blocking;
 mod cache;
 mod commit;
@@ -27,6 +29,7 @@ mod misses;
 mod offsets;
 mod plan;
 mod read;
+mod read_archived;
 mod read_batches;
 mod recent;
 mod restatement;
@@ -46,6 +49,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use archive::ArchiveStatus;
+pub use block_cache::MAX_DOWNLOADS;
 pub use copying::{ChangedRow, LogSlice, Mismatch, Trimmed};
 pub use describe::ActiveProducer;
 pub use held::CheckBack;
@@ -54,7 +59,7 @@ pub use read::{Candidate, Fetched, Limits, TimeBound};
 pub use read_batches::FetchedBatches;
 pub use scheduler::HeldCounts;
 pub use timer_count::TimerCount;
-pub use trim::{LostMessages, SegmentSummary};
+pub use trim::LostMessages;
 pub use tuning::Tuning;
 pub use unconfirmed::AckStatus;
 pub use write_mode::DirectWrites;
@@ -126,6 +131,7 @@ pub struct Log<D: Disk, W> {
     misses: misses::Misses,
     verified: verified::Verified,
     damages: damage::Damages,
+    archive: archive::ArchiveState<D::File>,
     tuning: Tuning,
     /// Scratch space for reads.
     pages: Pages,
@@ -167,6 +173,7 @@ impl<D: Disk, W> Log<D, W> {
             misses: misses::Misses::default(),
             verified: verified::Verified::after(state.tip.end),
             damages: damage::Damages::default(),
+            archive: archive::ArchiveState::new(&dir),
             tuning: Tuning::default(),
             pages: Pages::new(Wait::Never),
             found: Vec::new(),
@@ -189,9 +196,9 @@ impl<D: Disk, W> Log<D, W> {
     /// The next thing to do, if any.
     pub fn poll(&mut self, now: Now) -> Option<Work<D>> {
         let task = match self.failure {
-            Some(_) => {
-                self.poll_rebuild(now.instant).or_else(|| self.poll_examination(now.instant))
-            }
+            Some(_) => (self.poll_rebuild(now.instant))
+                .or_else(|| self.poll_examination(now.instant))
+                .or_else(|| self.poll_download(now.instant)),
             None if self.is_copy() || self.is_importing => {
                 if let Some(work) = self.poll_write(now).or_else(|| self.poll_sync(now.instant)) {
                     return Some(work);
@@ -223,6 +230,7 @@ impl<D: Disk, W> Log<D, W> {
             .or_else(|| self.poll_timer_sum())
             .or_else(|| self.poll_pre_zero())
             .or_else(|| self.poll_cache(now))
+            .or_else(|| self.poll_download(now))
     }
 
     /// When `poll` may have work again although nothing else has happened.
@@ -242,6 +250,7 @@ impl<D: Disk, W> Log<D, W> {
             self.flusher.index_retry.at,
             self.flusher.rebuild_after,
             self.damages.recheck_at,
+            self.archive.cache.deadline(),
         ];
         // One that has passed is waiting for some work in flight, not for time.
         let deadlines = deadlines.into_iter().chain(self.cache.deadlines());
@@ -262,6 +271,7 @@ impl<D: Disk, W> Log<D, W> {
             Done::Fetched(copies) => self.fetched(copies, now.instant),
             Done::Examined(examined) => self.examined(examined, now.instant),
             Done::Gathered(gathered) => self.gathered(gathered, now.instant),
+            Done::Downloaded(request, outcome) => self.downloaded(&request, outcome, now.instant),
         }
     }
 

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::Log;
+use crate::archive::Seek;
 use crate::index::Span;
 use crate::index::{IndexError, IndexFile, Located, QueueSlice, TimeRange, key_hash, topic_hash};
 use crate::search::{IndexRef, KeySearch, PositionSearch};
@@ -28,15 +29,41 @@ pub struct Limits {
     pub scanned: usize,
 }
 
+impl Limits {
+    /// Where a read from `from` stops, whose first message is at `first`. What compaction has removed
+    /// before that does not count, unless the read is for one offset.
+    pub fn scan_end(&self, from: QueueOffset, first: QueueOffset) -> QueueOffset {
+        let start = if self.scanned > 1 { first.max(from) } else { from };
+        start.saturating_add(self.scanned as u64)
+    }
+}
+
+/// Where a candidate's bytes are.
+pub(super) enum Place<'a, F> {
+    Segments(&'a [Segment<F>]),
+    /// From this byte of a block of the archive.
+    Block(&'a Arc<F>, u32),
+}
+
 /// A message that a read may take.
 pub struct Candidate<'a, F> {
     pub offset: QueueOffset,
     located: &'a Located,
-    segments: &'a [Segment<F>],
+    place: Place<'a, F>,
     is_read: &'a Cell<bool>,
 }
 
-impl<F> Candidate<'_, F> {
+impl<'a, F> Candidate<'a, F> {
+    #[inline]
+    pub(super) fn new(
+        offset: QueueOffset,
+        located: &'a Located,
+        place: Place<'a, F>,
+        is_read: &'a Cell<bool>,
+    ) -> Self {
+        Self { offset, located, place, is_read }
+    }
+
     pub fn tag_hash(&self) -> i32 {
         self.located.tag
     }
@@ -53,7 +80,13 @@ impl<F> Candidate<'_, F> {
 
     pub(super) fn unverified_extent(&self) -> Extent<F> {
         let Located { position, size, .. } = *self.located;
-        extent_in(self.segments, position, size as usize).expect("it is not trimmed")
+        let len = size as usize;
+        match self.place {
+            Place::Segments(all) => extent_in(all, position, len).expect("it is not trimmed"),
+            Place::Block(file, at) => {
+                Extent { file: Arc::clone(file), offset: at.into(), len, hot: true }
+            }
+        }
     }
 }
 
@@ -83,7 +116,14 @@ pub enum TimeBound {
 
 impl<D: Disk, W> Log<D, W> {
     /// A dropped queue is empty.
+    #[inline]
     pub fn bounds(&self, queue: QueueId) -> Bounds {
+        let Bounds { min, next } = self.local_bounds(queue);
+        Bounds { min: self.archived_range(queue).map_or(min, |it| it.start.min(next)), next }
+    }
+
+    /// The offsets that the segments have.
+    pub(super) fn local_bounds(&self, queue: QueueId) -> Bounds {
         let Some(Bounds { min, next }) = self.state.live_queue(queue).map(|it| it.bounds()) else {
             return Bounds::default();
         };
@@ -114,11 +154,27 @@ impl<D: Disk, W> Log<D, W> {
         queue: QueueId,
         from: QueueOffset,
         limits: Limits,
+        choose: impl FnMut(Candidate<'_, D::File>) -> Result<Option<bool>, Miss<D::File>>,
+        now: Now,
+        extents: &mut Vec<Extent<D::File>>,
+    ) -> Result<Fetched, Miss<D::File>> {
+        match self.archived_part(queue, from) {
+            Some(part) => self.read_archived(part, (from, limits), choose, now, extents),
+            None => self.read_local(queue, from, limits, choose, now, extents),
+        }
+    }
+
+    /// As [`Log::read_chosen`], from the segments alone.
+    pub(super) fn read_local(
+        &mut self,
+        queue: QueueId,
+        from: QueueOffset,
+        limits: Limits,
         mut choose: impl FnMut(Candidate<'_, D::File>) -> Result<Option<bool>, Miss<D::File>>,
         now: Now,
         extents: &mut Vec<Extent<D::File>>,
     ) -> Result<Fetched, Miss<D::File>> {
-        let Bounds { min, next } = self.bounds(queue);
+        let Bounds { min, next } = self.local_bounds(queue);
         let scan_end = from.saturating_add(limits.scanned as u64);
         let end = if from < min { from } else { next.min(scan_end) };
         let mut fetched = Fetched { next: from, messages: 0, bytes: 0, batch_end: None };
@@ -152,9 +208,12 @@ impl<D: Disk, W> Log<D, W> {
                 let size = located.size as usize;
                 let (offset, is_read) = (fetched.next, &Cell::new(false));
                 let mut choice = match size > 0 && !self.is_lost(located.position) {
-                    true => {
-                        choose(Candidate { offset, located, segments: &self.segments, is_read })
-                    }
+                    true => choose(Candidate::new(
+                        offset,
+                        located,
+                        Place::Segments(&self.segments),
+                        is_read,
+                    )),
                     false => Ok(Some(false)),
                 };
                 let is_wanted = matches!(choice, Ok(Some(true)));
@@ -240,6 +299,8 @@ impl<D: Disk, W> Log<D, W> {
         let Bounds { min, next } = self.bounds(queue);
         if !(min..next).contains(&offset) {
             return Ok(None);
+        } else if offset < self.local_bounds(queue).min {
+            return Ok(self.archived_time(queue, offset).map(|stored| (stored, u64::MAX)));
         }
         let at = self.entry_at(queue, offset)?;
         Ok(Some((at.unix_millis, self.state.tip.end - at.position)))
@@ -257,13 +318,13 @@ impl<D: Disk, W> Log<D, W> {
         located
     }
 
-    /// The first offset whose entry is not `is_before`, or else the queue's end.
+    /// The first offset in the segments whose entry is not `is_before`, or else the queue's end.
     pub(super) fn bisect(
         &mut self,
         queue: QueueId,
         is_before: impl Fn(&Located) -> bool,
     ) -> Result<QueueOffset, Miss<D::File>> {
-        let Bounds { min: mut low, next: mut high } = self.bounds(queue);
+        let Bounds { min: mut low, next: mut high } = self.local_bounds(queue);
         while low < high {
             let middle = low + (high - low) / 2;
             if is_before(&self.entry_at(queue, middle)?) {
@@ -280,12 +341,10 @@ impl<D: Disk, W> Log<D, W> {
         queue: QueueId,
         unix_millis: i64,
         bound: TimeBound,
+        now: Now,
     ) -> Result<QueueOffset, Miss<D::File>> {
-        let is_before = |it: &Located| {
-            it.unix_millis < unix_millis
-                || bound == TimeBound::Upper && it.unix_millis == unix_millis
-        };
-        let (low, min) = (self.bisect(queue, is_before)?, self.bounds(queue).min);
+        let time = unix_millis.saturating_add((bound == TimeBound::Upper).into());
+        let (low, min) = (self.seek(queue, Seek::Time(time), now)?, self.bounds(queue).min);
         Ok(match bound {
             TimeBound::Lower => low,
             TimeBound::Upper => low.previous().filter(|_| low > min).unwrap_or_default(),

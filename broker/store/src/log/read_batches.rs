@@ -2,14 +2,15 @@
 
 use super::Log;
 use super::read::VERIFIED_IN_READ;
+use crate::archive::Seek;
 use crate::bounds::Bounds;
 use crate::disk::Disk;
 use crate::extent::{Extent, Miss};
 use crate::ids::{Now, Position, QueueId, QueueOffset};
-use crate::queue_scan::QueueScan;
+use crate::queue_scan::{ArchivedPart, QueueScan};
 
 /// Each may be an extent of its own, which this bounds for one read.
-const MAX_BATCHES: usize = 4096;
+pub(super) const MAX_BATCHES: usize = 4096;
 const ENTRIES_AT_ONCE: usize = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,13 +32,20 @@ impl<D: Disk, W> Log<D, W> {
     pub fn read_batches(
         &mut self,
         queue: QueueId,
-        (from, max_bytes): (QueueOffset, usize),
+        (mut from, max_bytes): (QueueOffset, usize),
         now: Now,
         extents: &mut Vec<Extent<D::File>>,
     ) -> Result<FetchedBatches, Miss<D::File>> {
+        if let Some(part) = self.archived_part(queue, from) {
+            let fetched = self.read_archived_batches(part, (from, max_bytes), now, extents)?;
+            if fetched.bytes > 0 || fetched.is_at_message {
+                return Ok(fetched);
+            }
+            from = fetched.next;
+        }
         let (mut fetched, mut found) =
             (FetchedBatches { next: from, ..Default::default() }, std::mem::take(&mut self.found));
-        let Bounds { min, next: end } = self.bounds(queue);
+        let Bounds { min, next: end } = self.local_bounds(queue);
         let cold_below = self.tuning.cold_after_bytes.map(|bytes| self.back_by(bytes));
         let (mut verified, mut batches) = (Position(0)..Position(0), 0);
         let enough_verified = self.verified_bytes() + VERIFIED_IN_READ;
@@ -91,6 +99,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     /// The epoch in which the message at `offset` was written. At the queue's end, the present one.
+    /// `None` if it is forgotten, or only the archive has the message.
     pub fn epoch_of(
         &mut self,
         queue: QueueId,
@@ -99,6 +108,8 @@ impl<D: Disk, W> Log<D, W> {
         let Bounds { min, next } = self.bounds(queue);
         if !(min..next).contains(&offset) {
             return Ok(Some(self.epoch()));
+        } else if offset < self.local_bounds(queue).min {
+            return Ok(None);
         }
         self.entry_at(queue, offset).map(|it| self.epoch_at(it.position))
     }
@@ -109,13 +120,14 @@ impl<D: Disk, W> Log<D, W> {
         &mut self,
         queue: QueueId,
         epoch: u32,
+        now: Now,
     ) -> Result<(u32, QueueOffset), Miss<D::File>> {
         let epochs = || self.state.epochs.iter();
         let last =
             epochs().rev().map(|it| it.number).find(|&it| it <= epoch && epoch != self.epoch());
         let later = epochs().find(|it| it.number > epoch);
         let end = match later {
-            Some(later) => self.bisect(queue, |it| it.position < later.follows)?,
+            Some(later) => self.seek(queue, Seek::Position(later.follows), now)?,
             None => self.bounds(queue).next,
         };
         Ok((last.unwrap_or(epoch), end))
@@ -123,9 +135,9 @@ impl<D: Disk, W> Log<D, W> {
 
     /// Prepares a walk through the queue's entries, which may block.
     pub fn scan_queue(&self, queue: QueueId) -> QueueScan<D::File> {
-        let (bounds, live) = (self.bounds(queue), self.state.live_queue(queue));
-        let from =
-            live.map(|it| it.first_recent().max(bounds.min)).filter(|&from| from < bounds.next);
+        let (bounds, live) = (self.local_bounds(queue), self.state.live_queue(queue));
+        let from = live.map(|it| it.first_recent().max(bounds.min));
+        let from = from.filter(|&from| from < self.written_end(queue));
         let mut recent = Vec::new();
         if let Some((mut offset, serials)) = from.and_then(|from| live?.recent_from(from)) {
             for located in serials.map(|serial| self.by_serial(serial)) {
@@ -133,9 +145,18 @@ impl<D: Disk, W> Log<D, W> {
                 offset += located.count.into();
             }
         }
+        let all = self.bounds(queue);
+        let archived = self.archived_part(queue, all.min).map(|(request, end)| ArchivedPart {
+            archive: std::sync::Arc::clone(self.archive()),
+            root: request.root,
+            range: request.range,
+            end,
+        });
         QueueScan {
             queue,
-            bounds,
+            bounds: all,
+            local_start: bounds.min,
+            archived,
             indexes: self
                 .indexes
                 .iter()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Limits, Log, TimeBound};
+use super::{Limits, Log};
 use crate::{Disk, DiskFile, Extent, Hold, Miss, Now, QueueId, TimerId};
 
 const MESSAGES_PER_READ: usize = 1024;
@@ -52,7 +52,7 @@ impl<D: Disk, W> Log<D, W> {
     ) -> Option<()> {
         let end = self.bounds(queue).next;
         let first =
-            self.retry_blocking(now, |log| log.offset_by_time(queue, since, TimeBound::Lower))?;
+            self.retry_blocking(now, |log| log.bisect(queue, |it| it.unix_millis < since))?;
         let mut from = first.max(end.saturating_sub(limit as u64));
         let limits = Limits { messages: 1, bytes: 0, scanned: MESSAGES_PER_READ };
         while from < end {
@@ -62,8 +62,8 @@ impl<D: Disk, W> Log<D, W> {
                     Ok(Some(false))
                 };
                 // A rebuilt index may have raised the queue's start.
-                let from = from.max(log.bounds(queue).min);
-                log.read_chosen(queue, from, limits, pass_over, now, &mut Vec::new())
+                let from = from.max(log.local_bounds(queue).min);
+                log.read_local(queue, from, limits, pass_over, now, &mut Vec::new())
             };
             let fetched = self.retry_blocking(now, read)?;
             from = fetched.batch_end.unwrap_or(fetched.next);
@@ -83,7 +83,7 @@ impl<D: Disk, W> Log<D, W> {
                     file.read(&mut vec![0; len], offset).ok()?;
                 }
                 Err(Miss::Rebuilding) => self.run_blocking(now, |_, _| {}),
-                Err(Miss::Damaged(_)) => return None,
+                Err(Miss::Damaged(_) | Miss::Downloading | Miss::Archive(_)) => return None,
             }
         }
         None

@@ -13,6 +13,7 @@ use super::{Log, Retry};
 use crate::bounds::QueueBounds;
 use crate::format::metadata::Metadata;
 use crate::index::TimeRange;
+use crate::segment::SegmentSummary;
 use crate::task::TaskKind;
 use crate::{Disk, GroupId, Position, QueueId, QueueOffset, Result, TimerId, segment};
 
@@ -25,24 +26,6 @@ pub struct LostMessages {
     pub queue: QueueId,
     pub group: GroupId,
     pub count: u64,
-}
-
-/// What retention needs to know of a segment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SegmentSummary {
-    pub end: Position,
-    /// The segment's size on disk, with its index files. The last one's includes the spare.
-    pub bytes: u64,
-    /// When the segment's first and last messages were stored, if it has any.
-    pub stored: Option<(i64, i64)>,
-    /// Whether any of its messages is in a queue, rather than held.
-    pub has_messages: bool,
-    /// The earliest and latest time of its timers, if some may be pending.
-    pub due: Option<(i64, i64)>,
-    /// Roughly what it holds in timers and open transactions, which a trim would have to move.
-    pub held: u64,
-    /// A trim has already been asked to delete the segment.
-    pub is_being_deleted: bool,
 }
 
 /// What retention needs to know of a span, or of all spans in a segment.
@@ -95,6 +78,12 @@ pub(super) struct Trim {
     deleting: bool,
     pub retry: Retry,
     lost: Vec<LostMessages>,
+}
+
+impl Trim {
+    pub(super) fn add_lost(&mut self, mut lost: Vec<LostMessages>) {
+        self.lost.append(&mut lost);
+    }
 }
 
 impl<D: Disk, W> Log<D, W> {
@@ -206,12 +195,26 @@ impl<D: Disk, W> Log<D, W> {
 
     pub(super) fn min_offsets_found(&mut self, min_offsets: Result<QueueBounds>) {
         match min_offsets {
-            Ok(min_offsets) => self.trim.step = Step::Found(min_offsets),
+            Ok(min_offsets) => self.trim.step = self.check_archived(min_offsets),
             Err(cause) => {
                 (self.trim.step, self.trim.wanted) = (Step::Idle, Position(0));
                 tracing::error!("cannot delete old segments: {cause}");
             }
         }
+    }
+
+    /// Gives the trim up if it would leave a hole in a queue.
+    fn check_archived(&mut self, min_offsets: QueueBounds) -> Step {
+        let Some(queue) = self.queue_not_archived_to(&min_offsets) else {
+            return Step::Found(min_offsets);
+        };
+        tracing::warn!(
+            "log {} keeps its segments until queue {} is archived",
+            self.dir.id,
+            queue.0
+        );
+        self.trim.wanted = Position(0);
+        Step::Idle
     }
 
     /// Takes the steps of a trim that need no task.
@@ -220,7 +223,7 @@ impl<D: Disk, W> Log<D, W> {
             let before = self.end_of_stage();
             // The last span to go knows each queue's next offset, in memory or on disk.
             self.trim.step = match self.unwritten.iter().rfind(|span| span.tip.end <= before) {
-                Some(last) => Step::Found(last.snapshot.bounds.clone()),
+                Some(last) => self.check_archived(last.snapshot.bounds.clone()),
                 None => Step::Wanted,
             };
             self.trim.before = before;
@@ -256,7 +259,9 @@ impl<D: Disk, W> Log<D, W> {
         let bytes = bytes.min(self.tuning.frame_bytes / 2);
         let (mut piece, mut lost) = (std::mem::take(&mut self.staging.restated), Vec::new());
         let passed = |queue, group, deleted: Range<QueueOffset>| {
-            let read_to = self.committed_offset(queue, group).unwrap_or(deleted.end);
+            let is_kept = self.archived_range(queue).is_some();
+            let read_to = self.committed_offset(queue, group).filter(|_| !is_kept);
+            let read_to = read_to.unwrap_or(deleted.end);
             let count = deleted.end.saturating_distance_from(read_to.max(deleted.start));
             lost.extend((count > 0).then_some(LostMessages { queue, group, count }));
         };
@@ -266,7 +271,7 @@ impl<D: Disk, W> Log<D, W> {
             piece.push_back(Metadata::Trim { before: Position(0) });
         }
         self.staging.restated = piece;
-        self.trim.lost.append(&mut lost);
+        self.trim.add_lost(lost);
         self.trim.step = if has_ended { Step::Ending } else { Step::Restating(restatement) };
     }
 

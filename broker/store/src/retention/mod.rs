@@ -38,6 +38,10 @@ pub struct LogView {
     pub segments: Vec<SegmentSummary>,
     /// Nothing has been stored below this for a whole retention period, whatever the times say.
     pub expired_below: Position,
+    /// What its archive takes on the disk, which counts towards limits and which no trim frees.
+    pub archived_bytes: u64,
+    /// Its oldest segment cannot go, since the archive does not take what must be kept.
+    pub is_held_back: bool,
 }
 
 impl LogView {
@@ -135,7 +139,8 @@ impl Choice<'_> {
     }
 
     fn bytes_staying(&self) -> u64 {
-        self.log.segments[self.going..].iter().map(|segment| segment.bytes).sum()
+        let segments = self.log.segments[self.going..].iter().map(|segment| segment.bytes);
+        segments.sum::<u64>() + self.log.archived_bytes
     }
 
     /// Takes the segments that hold nothing, and those that have expired by a `rule` that is due.
@@ -225,8 +230,12 @@ impl Policy {
         let mut is_full = held > max;
         if self.deletes_for_limit {
             let excess = self.force(&mut group, held.saturating_sub(max));
-            is_full = excess > 0 && group.iter().any(|choice| !choice.older().is_empty());
-            remedy = "raise that, since delayed and transactional messages are never deleted";
+            let is_kept = |choice: &&mut Choice<'_>| choice.log.archived_bytes > 0;
+            is_full = excess > 0 && group.iter().any(|it| !it.older().is_empty() || is_kept(it));
+            remedy = match group.iter().any(|it| is_kept(it) || it.log.is_held_back) {
+                true => "raise that, or lower a topic's own retention; see also `ringmq doctor`",
+                false => "raise that, since delayed and transactional messages are never deleted",
+            };
         }
         if is_full {
             let reason = format!(
@@ -242,7 +251,7 @@ impl Policy {
     /// Returns how many are still wanting.
     fn force(&self, group: &mut [&mut Choice<'_>], mut bytes: u64) -> u64 {
         let next_to_go = |choice: &Choice<'_>| {
-            let segment = choice.candidate()?;
+            let segment = choice.candidate().filter(|_| !choice.log.is_held_back)?;
             let time_left = (segment.stored.zip(self.rule_of(choice.log)))
                 .map(|((_, last), rule)| last.saturating_sub(rule.expired_before));
             Some((time_left, segment.freed()))
@@ -281,7 +290,15 @@ mod tests {
             is_being_deleted: false,
         });
         let (segments, expired_below) = (segments.collect(), Position(0));
-        LogView { id: LogId(id), class: Some(0), volumes: [0, 0], segments, expired_below }
+        LogView {
+            id: LogId(id),
+            class: Some(0),
+            volumes: [0, 0],
+            segments,
+            expired_below,
+            archived_bytes: 0,
+            is_held_back: false,
+        }
     }
 
     fn volume(used: u64) -> Volume {

@@ -151,7 +151,7 @@ fn an_unfinished_repair_keeps_the_broker_out_and_tells_its_losses_again() {
     let (site, records) = Site::filled();
     site.damage(&records[0]);
     let (root, folders) = (&site.options.root, &site.options.log_folders);
-    drop(repair(&OsDisk::ReadWrite, root, folders, Now::read(), drop).unwrap());
+    drop(repair(&OsDisk::ReadWrite, root, folders, None, Now::read(), drop).unwrap());
     assert!(matches!(site.refusal(), StoreError::RepairUnfinished(_)));
     assert!(site.check().unwrap().needs_repair());
     assert_eq!(site.repair()[0].lost, [lost(0, 0)]);

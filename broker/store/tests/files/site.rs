@@ -67,14 +67,15 @@ impl Site {
 
     pub fn check(&self) -> Result<Report, StoreError> {
         let before = self.snapshot();
-        let report = check(&OsDisk::ReadOnly, &self.options.root, &self.options.log_folders, drop);
+        let report =
+            check(&OsDisk::ReadOnly, &self.options.root, &self.options.log_folders, None, drop);
         assert!(self.snapshot() == before, "a check changed the store");
         report
     }
 
     pub fn repair(&self) -> Vec<RepairedLog> {
         let (root, folders) = (&self.options.root, &self.options.log_folders);
-        let done = repair(&OsDisk::ReadWrite, root, folders, Now::read(), drop).unwrap();
+        let done = repair(&OsDisk::ReadWrite, root, folders, None, Now::read(), drop).unwrap();
         let logs = done.logs.clone();
         done.finish().unwrap();
         assert_eq!(self.check().unwrap().findings().next(), None);

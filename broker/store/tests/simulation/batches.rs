@@ -402,7 +402,7 @@ impl Run {
     }
 
     fn findings(&self) -> Result<Vec<Finding>, StoreError> {
-        let report = check(&self.disk, &self.options.root, &self.options.log_folders, drop)?;
+        let report = check(&self.disk, &self.options.root, &self.options.log_folders, None, drop)?;
         Ok(report.findings().cloned().collect())
     }
 
@@ -440,7 +440,7 @@ impl Run {
         let path = paths.iter().rfind(|path| start_of(path) <= position.0).unwrap();
         let at = (position.0 - start_of(path)) as usize + 30;
         self.disk.machine().corrupt(path, at..at + 1, |byte| !byte);
-        repair(&self.disk, &self.options.root, &self.options.log_folders, self.now, drop)
+        repair(&self.disk, &self.options.root, &self.options.log_folders, None, self.now, drop)
             .unwrap()
             .finish()
             .unwrap();

@@ -30,7 +30,7 @@ impl SegmentFile {
 impl World {
     fn check(&self) -> Result<Report, StoreError> {
         let before = self.disk.machine().digest();
-        let report = check(&self.disk, &self.options.root, &self.options.log_folders, drop);
+        let report = check(&self.disk, &self.options.root, &self.options.log_folders, None, drop);
         assert_eq!(self.disk.machine().digest(), before, "a check changed the store");
         report
     }
@@ -173,7 +173,7 @@ impl World {
         self.disk.machine().reads_are_sound = true;
         self.through_crashes("stopped in repair", |world| {
             let (root, folders) = (&world.options.root, &world.options.log_folders);
-            let done = repair(&world.disk, root, folders, world.now, drop)?;
+            let done = repair(&world.disk, root, folders, None, world.now, drop)?;
             if !done.logs.is_empty() && !world.disk.machine().stopped {
                 told.replace(done.logs.clone());
             }

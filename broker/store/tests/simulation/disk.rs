@@ -310,6 +310,11 @@ impl Disk for SimDisk {
         })
     }
 
+    fn in_memory(&self, bytes: ringmq_store::Buffer) -> SimFile {
+        let in_memory = Mutex::new([(0, bytes)].into());
+        SimFile { disk: self.clone(), inode: usize::MAX, purpose: FileUse::Other, in_memory }
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut machine = self.operate()?;
         let inode = machine.inode_at(from)?;

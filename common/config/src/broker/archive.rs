@@ -68,7 +68,7 @@ impl FromStr for ArchiveUrl {
     }
 }
 
-fn endpoint(text: &str) -> Parsed<String> {
+pub fn archive_endpoint(text: &str) -> Parsed<String> {
     let host = text.strip_prefix("https://").or(text.strip_prefix("http://"));
     match host.filter(|host| !host.is_empty() && !host.contains(['@', '?', '#', ' '])) {
         Some(_) => Ok(text.trim_end_matches('/').into()),
@@ -83,7 +83,7 @@ pub(super) const KEYS: &[Key<Config, Draft>] = &[
          recent segments stay on the disk. The keys and the region come from the `AWS_` variables.")
     .own()
     .default_note("the folder `archive` in `storePathRootDir`, for the topics that need it"),
-    field!("archiveEndpoint", archive.endpoint: |v| value::optional(v, endpoint),
+    field!("archiveEndpoint", archive.endpoint: |v| value::optional(v, archive_endpoint),
         |it: &Option<String>| value::show_optional(it.as_ref()),
         "The URL of an S3 server other than Amazon's.")
     .own()

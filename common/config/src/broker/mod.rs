@@ -20,7 +20,7 @@ use std::time::Duration;
 
 pub use access::Access;
 pub use alerts::{Thresholds, WebhookFormat};
-pub use archive::{Archive, ArchiveUrl};
+pub use archive::{Archive, ArchiveUrl, archive_endpoint};
 pub use http::HttpAddress;
 pub use kafka::{Kafka, KafkaListener, KafkaNetwork};
 pub(crate) use keys::TABLE;

@@ -9,10 +9,12 @@
 
 mod builder;
 mod records;
+mod retain;
 mod validate;
 
 pub use builder::BatchBuilder;
 pub use records::{BatchRecord, Headers, Records};
+pub use retain::Retained;
 pub use validate::{BatchError, Validated};
 
 use crate::compression::{Codec, InflateError, Inflater};
@@ -37,6 +39,9 @@ const CODEC_MASK: i16 = 7;
 const APPEND_TIME: i16 = 1 << 3;
 const TRANSACTIONAL: i16 = 1 << 4;
 const CONTROL: i16 = 1 << 5;
+
+const MISCOUNTED: BatchError =
+    BatchError::Invalid("its count of records disagrees with its offsets");
 
 /// Where a batch stands among those of an idempotent producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,9 +72,10 @@ impl<'a> Batch<'a> {
         let len = usize::try_from(length).map_err(|_| short)? + LEADER_EPOCH_AT;
         let bytes = bytes.get(..len).filter(|_| len >= HEADER_BYTES).ok_or(short)?;
         let batch = Self { header, bytes };
-        let count = i32::from_be_bytes(batch.field(COUNT_AT));
-        if count < 1 || count - 1 != i32::from_be_bytes(batch.field(LAST_DELTA_AT)) {
-            return Err(BatchError::Invalid("its count of records disagrees with its offsets"));
+        let records = i32::from_be_bytes(batch.field(COUNT_AT));
+        let last_delta = i32::from_be_bytes(batch.field(LAST_DELTA_AT));
+        if records < 1 || !(records - 1..i32::MAX).contains(&last_delta) {
+            return Err(MISCOUNTED);
         }
         Ok(batch)
     }
@@ -95,10 +101,10 @@ impl<'a> Batch<'a> {
         u64::from_be_bytes(self.field(0))
     }
 
-    /// How many records and offsets it has: at least one.
+    /// How many offsets it has: at least one. Each has a record, unless compaction has removed it.
     #[inline]
     pub fn count(&self) -> u32 {
-        u32::from_be_bytes(self.field(COUNT_AT))
+        u32::from_be_bytes(self.field(LAST_DELTA_AT)) + 1
     }
 
     /// The bytes that it takes in a log, where zeros follow it until each record has a position.

@@ -68,7 +68,9 @@ impl Batch<'_> {
 
     #[inline]
     fn check_header(&self) -> Result<(), BatchError> {
-        if self.attributes() & CONTROL != 0 {
+        if u32::from_be_bytes(self.field(super::COUNT_AT)) != self.count() {
+            Err(super::MISCOUNTED)
+        } else if self.attributes() & CONTROL != 0 {
             Err(BatchError::Invalid("only a broker writes control records"))
         } else if self.attributes() & TRANSACTIONAL != 0 {
             Err(BatchError::Transactional)

@@ -2,9 +2,11 @@
 //! `docs/kafka.md` has the mapping.
 
 mod escape;
+mod key;
 mod to_batches;
 mod to_record;
 
+pub use key::compaction_key;
 pub use to_batches::{Converted, to_batches};
 pub use to_record::{BatchPlace, Source};
 
