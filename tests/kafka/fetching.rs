@@ -227,9 +227,7 @@ fn a_session_keeps_to_names_or_to_ids() {
     client.create("t", 1);
     client.produce("t", &batch("a")).unwrap();
     let by_name = fetch("t", [(0, 0)]).with_session_epoch(0);
-    let mut by_id = by_name.clone();
-    (by_id.topics[0].topic, by_id.topics[0].topic_id) =
-        (Default::default(), client.describe("t").topic_id);
+    let by_id = client.by_id(by_name.clone());
 
     // Each replaces the session before it, as a client does that has been refused.
     let versions = [(12, 17), (17, 12), (11, 13), (13, 11), (12, 11), (13, 17)];
@@ -260,9 +258,7 @@ fn a_long_poll_ends_with_a_timer_its_topic_or_its_broker() {
     block_on(broker.client().send("p", &queue("t", 0), &[timer])).unwrap();
     assert_eq!(values_of(&reader.fetched()), [(0, "due".into())]);
 
-    let mut by_id = poll(1);
-    (by_id.topics[0].topic, by_id.topics[0].topic_id) =
-        (Default::default(), writer.describe("t").topic_id);
+    let by_id = writer.by_id(poll(1));
     let mut error_by_id = || reader.call(17, &by_id).responses[0].partitions[0].error_code;
     std::thread::scope(|scope| {
         scope.spawn(|| assert_eq!(writer.delete("t"), 0));

@@ -122,6 +122,14 @@ impl Client {
         self.fetched()
     }
 
+    /// The same fetch, with its topics' ids in place of their names.
+    pub fn by_id(&mut self, mut request: FetchRequest) -> FetchRequest {
+        for topic in &mut request.topics {
+            topic.topic_id = self.describe(&std::mem::take(&mut topic.topic)).topic_id;
+        }
+        request
+    }
+
     /// The first partition of the next response.
     pub fn fetched(&mut self) -> PartitionData {
         self.receive::<FetchRequest>(FETCH).responses.remove(0).partitions.remove(0)

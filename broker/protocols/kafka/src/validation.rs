@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use ringmq_config::BrokerConfig;
 use ringmq_records::batch::{Batch, BatchError, Validated};
 use ringmq_records::compression::Inflater;
 use ringmq_records::limits::MAX_INFLATED_BYTES;
@@ -16,6 +17,13 @@ const LEAST_COST: usize = 1024;
 
 /// One for each partition of a request, in order, once they are known.
 pub type Verdicts = Arc<OnceLock<Vec<Result<Validated, BatchError>>>>;
+
+/// The largest batch that a topic takes. The broker's limit may have been lowered since the topic's
+/// was set.
+#[inline]
+pub(crate) fn max_batch_bytes(config: &BrokerConfig, of_topic: Option<u32>) -> usize {
+    config.max_message_size.min(of_topic.map_or(usize::MAX, |own| own as usize))
+}
 
 /// A partition's records must be exactly one batch.
 #[inline]

@@ -202,12 +202,9 @@ impl<'a> Request<'a> {
         topic: &ClusterTopic,
         records: &'b [u8],
     ) -> Result<Batch<'b>, Refusal> {
-        let (batch, most) =
-            (validation::only_batch(records)?, self.state.context.shared.config.max_message_size);
-        let most = topic
-            .local()
-            .and_then(|it| it.max_message_bytes)
-            .map_or(most, |own| most.min(own as usize));
+        let batch = validation::only_batch(records)?;
+        let own = topic.local().and_then(|it| it.max_message_bytes);
+        let most = validation::max_batch_bytes(&self.state.context.shared.config, own);
         if batch.footprint() > most {
             let why = format!(
                 "the batch has {} bytes, and the limit is {most}; send smaller ones, or raise \

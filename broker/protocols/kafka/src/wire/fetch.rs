@@ -1,6 +1,6 @@
 //! Fetch, from version 4 on: the request read in place, and the response around its stored bytes.
 
-use super::fields::{FieldReader, FieldWriter, TOPIC_IDS_FROM};
+use super::fields::{FieldReader, FieldWriter};
 use super::{DecodeError, Head, TopicRef, end_response};
 
 #[derive(Clone)]
@@ -11,7 +11,7 @@ pub struct FetchRequest<'a> {
     pub session_id: i32,
     /// -1 for no session, 0 for a new one, or else the number of this request in its session.
     pub session_epoch: i32,
-    head: Head,
+    pub head: Head,
     topics: FieldReader<'a>,
 }
 
@@ -56,16 +56,12 @@ impl<'a> FetchRequest<'a> {
         read().ok_or_else(|| head.malformed())
     }
 
-    pub fn has_topic_ids(&self) -> bool {
-        self.head.version >= TOPIC_IDS_FROM
-    }
-
     /// It may fail after some items.
     pub fn for_each(&self, mut visit: impl FnMut(Item<'a>)) -> Result<(), DecodeError> {
         let (mut fields, version) = (self.topics.clone(), self.head.version);
         let mut read = || {
             for _ in 0..fields.count()? {
-                visit(Item::Topic(fields.topic(version)?));
+                visit(Item::Topic(fields.topic(self.head.has_topic_ids())?));
                 for _ in 0..fields.count()? {
                     let partition = fields.i32()?;
                     let leader_epoch = if version >= 9 { fields.i32()? } else { -1 };
@@ -82,7 +78,7 @@ impl<'a> FetchRequest<'a> {
                 fields.skip_tags()?;
             }
             for _ in 0..if version >= 7 { fields.count()? } else { 0 } {
-                visit(Item::Topic(fields.topic(version)?));
+                visit(Item::Topic(fields.topic(self.head.has_topic_ids())?));
                 for _ in 0..fields.count()? {
                     visit(Item::Forgotten(fields.i32()?));
                 }

@@ -9,9 +9,6 @@ pub enum TopicRef<'a> {
     Id(u128),
 }
 
-/// Produce and Fetch name topics by their ids from this version on.
-pub(super) const TOPIC_IDS_FROM: i16 = 13;
-
 /// Each method gives `None` for bytes that are malformed or too few.
 #[derive(Clone)]
 pub(crate) struct FieldReader<'a> {
@@ -51,8 +48,8 @@ impl<'a> FieldReader<'a> {
     }
 
     #[inline]
-    pub(crate) fn topic(&mut self, version: i16) -> Option<TopicRef<'a>> {
-        match version >= TOPIC_IDS_FROM {
+    pub(crate) fn topic(&mut self, has_id: bool) -> Option<TopicRef<'a>> {
+        match has_id {
             true => self.bytes.array().map(u128::from_be_bytes).map(TopicRef::Id),
             false => str::from_utf8(self.nullable_text()??).ok().map(TopicRef::Name),
         }

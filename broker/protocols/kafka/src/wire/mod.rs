@@ -83,6 +83,12 @@ impl Head {
         self.key.request_header_version(self.version) >= 2
     }
 
+    /// Whether a Produce or a Fetch names topics by their ids.
+    #[inline]
+    pub fn has_topic_ids(self) -> bool {
+        self.version >= 13
+    }
+
     #[cold]
     fn malformed(self) -> DecodeError {
         DecodeError::Body(self.key, "a length runs past its end".into())

@@ -15,7 +15,7 @@ const MAX_MESSAGE_CHARS: usize = 1000;
 pub struct ProduceRequest<'a> {
     pub acks: i16,
     pub topic_count: usize,
-    version: i16,
+    has_topic_ids: bool,
     topics: FieldReader<'a>,
 }
 
@@ -34,7 +34,12 @@ impl<'a> ProduceRequest<'a> {
             let (_transactional_id, acks, _timeout) =
                 (fields.nullable_text()?, fields.i16()?, fields.i32()?);
             let topic_count = fields.count()?;
-            let request = Self { acks, topic_count, version: head.version, topics: fields.clone() };
+            let request = Self {
+                acks,
+                topic_count,
+                has_topic_ids: head.has_topic_ids(),
+                topics: fields.clone(),
+            };
             let mut items = 0;
             request.walk(|_| items += 1)?;
             Some((request, items))
@@ -54,7 +59,7 @@ impl<'a> ProduceRequest<'a> {
     fn walk(&self, mut visit: impl FnMut(Item<'a>)) -> Option<()> {
         let mut fields = self.topics.clone();
         for _ in 0..self.topic_count {
-            let (topic, partitions) = (fields.topic(self.version)?, fields.count()?);
+            let (topic, partitions) = (fields.topic(self.has_topic_ids)?, fields.count()?);
             visit(Item::Topic { topic, partitions });
             for _ in 0..partitions {
                 visit(Item::Partition { partition: fields.i32()?, records: fields.bytes()? });

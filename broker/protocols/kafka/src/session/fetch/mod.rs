@@ -87,7 +87,7 @@ impl Fetching {
 
     /// Starts or continues the session that the request names. Returns whether it is incremental.
     fn follow_session(&mut self, request: &FetchRequest<'_>) -> Result<bool, ResponseError> {
-        let has_topic_ids = request.has_topic_ids();
+        let has_topic_ids = request.head.has_topic_ids();
         match (&mut self.session, request.session_epoch) {
             (_, -1) => self.session = None,
             (_, 0) => {

@@ -15,6 +15,7 @@ use ringmq_records::Excerpt;
 
 use super::super::placement;
 use crate::refusal::Refusal;
+use crate::validation;
 
 /// Where a value comes from.
 const SET_FOR_TOPIC: i8 = 1;
@@ -130,10 +131,9 @@ impl TopicConfigs {
         self.broker.class_named(name).unwrap_or(&self.broker.storage_classes[0])
     }
 
-    /// The broker's limit may have been lowered since the topic's was set.
     fn max_message_bytes(&self) -> usize {
         let own = self.attributes.get(MAX_MESSAGE_BYTES).and_then(|it| it.parse().ok());
-        self.broker.max_message_size.min(own.unwrap_or(usize::MAX))
+        validation::max_batch_bytes(&self.broker, own)
     }
 
     /// In the order of their names.
