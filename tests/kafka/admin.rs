@@ -10,6 +10,7 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
 use ringmq_harness::{NameServer, assert_says, block_on};
 use ringmq_remoting::Command;
+use ringmq_remoting::body::TopicConfig;
 use ringmq_remoting::code::request::DELETE_TOPIC_IN_BROKER;
 
 use crate::client::{Client, KafkaBroker, text, topic_name};
@@ -139,13 +140,9 @@ fn a_topic_that_cannot_be_as_asked_is_not_made() {
             "has 1 replicas",
         ),
         (assigned(2), InvalidReplicaAssignment, "one broker group"),
-        (
-            new_topic("t", 1, &[("cleanup.policy", "compact")]),
-            InvalidConfig,
-            "No topic is compacted",
-        ),
-        (new_topic("t", 1, &[("retention.ms", "1000")]), InvalidConfig, "storage.class"),
-        (new_topic("t", 1, &[("segment.ms", "1000")]), InvalidConfig, "no topic config"),
+        (new_topic("t", 1, &[("cleanup.policy", "shred")]), InvalidConfig, "compact,delete"),
+        (new_topic("t", 1, &[("retention.ms", "-2")]), InvalidConfig, "-1 for ever"),
+        (new_topic("t", 1, &[("segment.bytes", "1000")]), InvalidConfig, "no topic config"),
         (new_topic("t", 1, &[("max.message.bytes", "99999999")]), InvalidConfig, "maxMessageSize"),
         (new_topic("t", 1, &[("storage.class", "none")]), InvalidConfig, "no storage class"),
     ];
@@ -173,8 +170,7 @@ fn a_topic_that_cannot_be_as_asked_is_not_made() {
 fn configs_are_honoured_or_refused() {
     let broker = KafkaBroker::start("fileReservedTime=2\nstorageClass.brief.fileReservedTime=1");
     let mut client = broker.connect();
-    let set =
-        [("storage.class", "brief"), ("retention.ms", "3600000"), ("cleanup.policy", "delete")];
+    let set = [("storage.class", "brief"), ("compression.type", "producer")];
     assert_eq!(client.try_create(new_topic("t", 1, &set)).error_code, 0);
     assert_eq!(configs(&mut client, TOPIC, "t")["retention.ms"], "3600000");
     assert_eq!(configs(&mut client, BROKER, "1")["log.retention.ms"], "7200000");
@@ -209,10 +205,63 @@ fn configs_are_honoured_or_refused() {
 }
 
 #[test]
+fn a_retention_is_set_listed_and_replaced() {
+    let broker = KafkaBroker::start("fileReservedTime=2");
+    let mut client = broker.connect();
+    let topic = TopicConfig::new("t", 1);
+    let attributes = "+cleanup.policy=COMPACTION,+retention.until.consumed=true";
+    block_on(broker.client().call(topic.request_with(attributes))).unwrap();
+    assert_eq!(client.leaders("t"), [1]);
+    let all = configs(&mut client, TOPIC, "t");
+    let names = "cleanup.policy retention.ms segment.ms remote.storage.enable local.retention.ms";
+    let shown = Vec::from_iter(names.split(' ').map(|name| &all[name]));
+    assert_eq!(shown, ["compact", "7200000", "300000", "false", "-2"]);
+
+    let (append, subtract) = (2, 3);
+    for (operation, list, code, policy) in [
+        (append, "delete,compact", 0, "compact,delete"),
+        (subtract, "compact", 0, "delete"),
+        (append, "shred", InvalidConfig.code(), "delete"),
+        (subtract, "delete", InvalidConfig.code(), "delete"),
+    ] {
+        let mut request = alter_request("t", "cleanup.policy", Some(list));
+        request.resources[0].configs[0].config_operation = operation;
+        assert_eq!(client.call(1, &request).responses[0].error_code, code, "{list}");
+        assert_eq!(configs(&mut client, TOPIC, "t")["cleanup.policy"], policy);
+    }
+    assert_eq!(alter(&mut client, "t", "min.compaction.lag.ms", Some("10")), 0);
+    for (name, value) in [
+        ("max.compaction.lag.ms", "9"),
+        ("remote.storage.enable", "true"),
+        ("local.retention.ms", "1000"),
+    ] {
+        assert_eq!(alter(&mut client, "t", name, Some(value)), InvalidConfig.code(), "{name}");
+    }
+    let mut of_topic = client.call(4, &configs_request(TOPIC, "t")).results.remove(0).configs;
+    of_topic.retain(|it| it.config_source == SET_FOR_TOPIC);
+    let names = Vec::from_iter(of_topic.iter().map(|it| &*it.name));
+    assert_eq!(names, ["cleanup.policy", "min.compaction.lag.ms"]);
+
+    let config = alter_configs_request::AlterableConfig::default().with_name(text("retention.ms"));
+    let resource = alter_configs_request::AlterConfigsResource::default()
+        .with_resource_type(TOPIC)
+        .with_resource_name(text("t"))
+        .with_configs(vec![config.with_value(Some(text("-1")))]);
+    let request = AlterConfigsRequest::default().with_resources(vec![resource]);
+    assert_eq!(client.call(2, &request).responses[0].error_code, 0);
+    let stored = block_on(broker.client().topics()).unwrap().remove("t").unwrap().attributes;
+    assert_eq!(Vec::from_iter(stored.keys()), ["retention.ms", "retention.until.consumed"]);
+}
+
+#[test]
 fn a_topic_can_be_created_with_all_that_another_has() {
     let mut broker = KafkaBroker::start("storageClass.brief.fileReservedTime=1");
     let mut client = broker.connect();
     let set = [
+        ("cleanup.policy", "compact,delete"),
+        ("min.cleanable.dirty.ratio", "0.01"),
+        ("retention.ms", "-1"),
+        ("retention.until.consumed", "true"),
         ("dedup.window", "60"),
         ("max.message.bytes", "2000000"),
         ("message.timestamp.type", "LogAppendTime"),

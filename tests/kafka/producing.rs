@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::*;
 use ringmq_harness::{NameServer, anonymous_bytes, block_on, cores, eventually, eventually_some};
-use ringmq_records::batch::Sequence;
+use ringmq_records::batch::{BatchBuilder, Sequence};
 
 use crate::client::KafkaBroker;
 use crate::records::*;
@@ -135,4 +135,29 @@ fn a_batch_that_inflates_to_much_keeps_its_place_and_one_without_end_stores_noth
     client.send(PRODUCE, &produce("t", &[(0, b"no batch")]).with_acks(0));
     assert!(client.receive_frame().is_none());
     assert_eq!(broker.connect().read("t", 3), "kept");
+}
+
+#[test]
+fn a_compacted_topic_refuses_a_batch_with_a_null_key() {
+    let broker = KafkaBroker::start("");
+    let mut client = broker.connect();
+    client.create("plain", 1);
+    assert_eq!(
+        client.try_create(new_topic("t", 1, &[("cleanup.policy", "compact")])).error_code,
+        0
+    );
+    let with_key = |key: Option<&[u8]>| {
+        let mut out = Vec::new();
+        let mut builder = BatchBuilder::new(&mut out, None);
+        for key in [Some(&b"a"[..]), key, Some(b"b")] {
+            builder.push(1, key, Some(b"v"), std::iter::empty());
+        }
+        builder.finish(false);
+        out
+    };
+    for batch in [with_key(None), compressed(&with_key(None))] {
+        assert_eq!(client.produce("t", &batch), Err(InvalidRecord));
+        assert!(client.produce("plain", &batch).is_ok());
+    }
+    assert_eq!(client.produce("t", &with_key(Some(b""))), Ok(0));
 }

@@ -147,6 +147,11 @@ fn what_cannot_be_carried_is_named_before_anything_is_made() {
     old.write("config/topics/CURRENT", 0, 0, b"");
     old.config("tieredStoreMetadata", json!({ "topicMetadataTable": { "Orders": {} } }));
     assert_says(&old.import(&into).fails(), &["DLedger", "RocksDB", "tiered", "ringmq mirror"]);
+    // RocketMQ keeps a compacted topic's old messages outside its CommitLog.
+    let mut compacted = ringmq_remoting::body::TopicConfig::new("Orders", 2);
+    compacted.attributes.insert("cleanup.policy".into(), "COMPACTION".into());
+    old.config("topics", json!({ "topicConfigTable": { "Orders": compacted } }));
+    assert_says(&old.import(&into).fails(), &["compacted topics (Orders)"]);
     assert!(!into.exists());
 }
 

@@ -29,7 +29,10 @@ fn an_attribute_that_would_have_no_effect_is_refused() {
     let topic = |attributes| TopicConfig::new("t", 1).request_with(attributes);
     for (attribute, words) in [
         ("+dedup.windw=60", "ringmq has dedup.window"),
-        ("+retention.ms=1000", "fileReservedTime"),
+        ("+retention.hours=1", "retention.ms"),
+        ("+retention.ms=7d", "milliseconds"),
+        ("+cleanup.policy=compact,shred", "compact,delete"),
+        ("+min.compaction.lag.ms=2,+max.compaction.lag.ms=1", "conflict"),
         ("+reserve.time=72", "only RocketMQ"),
         ("+queue.type=BatchCQ", "only RocketMQ"),
     ] {
@@ -37,6 +40,11 @@ fn an_attribute_that_would_have_no_effect_is_refused() {
     }
     assert!(!block_on(broker.client().topics()).unwrap().contains_key("t"));
     wire.ok(&topic("+queue.type=SimpleCQ,+reserve.time=-1,+cleanup.policy=DELETE,+dedup.window=9"));
+    for name in ["%RETRY%g", "%DLQ%g"] {
+        let compacted = TopicConfig::new(name, 1).request_with("+cleanup.policy=COMPACTION");
+        wire.refused(INVALID_PARAMETER, "share a key", &compacted);
+        wire.ok(&TopicConfig::new(name, 1).request_with("+retention.ms=-1"));
+    }
 
     let group = |attributes| {
         let body = json!({ "groupName": "g", "attributes": attributes });

@@ -1,6 +1,13 @@
 //! Which attributes of topics and groups ringmq obeys.
 
-use ringmq_records::Excerpt;
+use std::collections::BTreeMap;
+
+use ringmq_records::{Excerpt, name};
+
+use crate::retention::{
+    CLEANUP_POLICY, MAX_COMPACTION_LAG, MIN_COMPACTION_LAG, RETENTION_BYTES, RETENTION_MS,
+    TopicRetention,
+};
 
 pub const MESSAGE_TYPE: &str = "message.type";
 pub const DEDUP_WINDOW: &str = "dedup.window";
@@ -30,22 +37,43 @@ pub enum AttributeError {
     Unknown(Excerpt),
     #[error("ringmq obeys no attribute of a group; leave out {0}")]
     OfGroup(Excerpt),
+    /// It begins with Kafka's words.
+    #[error(
+        "conflict topic config setting {MIN_COMPACTION_LAG} ({min}) > {MAX_COMPACTION_LAG} ({max}); \
+         lower the first, or raise the second"
+    )]
+    CompactionLags { min: u128, max: u128 },
+    #[error(
+        "compaction would drop retries or dead letters that share a key; leave {CLEANUP_POLICY} \
+         out of {0}"
+    )]
+    CompactedGroupTopic(Excerpt),
 }
 
 impl AttributeError {
     /// Whether the topic holds and serves the same messages without the attribute.
     pub fn is_droppable(&self) -> bool {
-        !matches!(self, Self::Value { .. })
+        match self {
+            // A malformed retention counts as absent.
+            Self::Value { name, .. } => TopicRetention::ATTRIBUTES.contains(&name.as_str()),
+            Self::Foreign(_) | Self::Unknown(_) | Self::OfGroup(_) => true,
+            Self::CompactionLags { .. } | Self::CompactedGroupTopic(_) => false,
+        }
     }
 }
 
 fn advice(name: &Excerpt) -> String {
-    match ["retention", "reserve"].iter().any(|word| name.to_string().contains(word)) {
-        true => format!("set fileReservedTime, or give the topic a {STORAGE_CLASS} with its own"),
-        false => format!(
-            "ringmq has {DEDUP_WINDOW}, {MESSAGE_TYPE} and {STORAGE_CLASS}, and for Kafka's producers \
+    let is_about = |words: &[&str]| words.iter().any(|word| name.to_string().contains(word));
+    if is_about(&["reserve"]) {
+        format!("set {RETENTION_MS}, as `ringmq topic update --retention` does")
+    } else if is_about(&["retention", "compact", "clean", "segment"]) {
+        format!("for what a topic keeps, ringmq has {}", TopicRetention::ATTRIBUTES.join(", "))
+    } else {
+        format!(
+            "ringmq has {DEDUP_WINDOW}, {MESSAGE_TYPE}, {STORAGE_CLASS}, those of retention such as \
+             {RETENTION_MS}, {RETENTION_BYTES} and {CLEANUP_POLICY}, and for Kafka's producers \
              {MAX_MESSAGE_BYTES} and {TIMESTAMP_TYPE}"
-        ),
+        )
     }
 }
 
@@ -63,13 +91,22 @@ pub fn check_for_topic(name: &str, value: &str) -> Result<(), AttributeError> {
         DEDUP_WINDOW if window_seconds(value).is_none() => {
             format!("a number of seconds, from 1 to {LONGEST_WINDOW_SECONDS}")
         }
-        "cleanup.policy" if value != "DELETE" => "DELETE, since no topic is compacted".into(),
+        // An empty value removes an attribute, which would make such a topic delete again.
+        CLEANUP_POLICY if value.split(',').all(|word| word.trim().is_empty()) => {
+            format!("delete, compact or compact,delete; {RETENTION_MS}=-1 keeps messages for ever")
+        }
+        _ if TopicRetention::ATTRIBUTES.contains(&name) => {
+            match TopicRetention::default().set(name, value) {
+                Ok(()) => return Ok(()),
+                Err(expected) => expected.into(),
+            }
+        }
         MAX_MESSAGE_BYTES if value.parse::<u32>().is_err() => "a number of bytes".into(),
         TIMESTAMP_TYPE if value != CREATE_TIME && value != APPEND_TIME => {
             format!("{CREATE_TIME} or {APPEND_TIME}")
         }
         MAX_MESSAGE_BYTES | TIMESTAMP_TYPE => return Ok(()),
-        MESSAGE_TYPE | DEDUP_WINDOW | STORAGE_CLASS | "cleanup.policy" => return Ok(()),
+        MESSAGE_TYPE | DEDUP_WINDOW | STORAGE_CLASS => return Ok(()),
         _ => {
             return match ROCKETMQ_DEFAULTS.iter().find(|known| known.0 == name) {
                 Some((_, default)) if *default == value => Ok(()),
@@ -79,6 +116,33 @@ pub fn check_for_topic(name: &str, value: &str) -> Result<(), AttributeError> {
         }
     };
     Err(AttributeError::Value { name: name.into(), value: Excerpt::of(value), expected })
+}
+
+/// Whether a topic's attributes, each of which may be legal, fit together and fit the topic.
+pub fn check_together(
+    topic: &str,
+    attributes: &BTreeMap<String, String>,
+) -> Result<(), AttributeError> {
+    let retention = TopicRetention::of(attributes);
+    if retention.compacts && (name::is_retry_topic(topic) || name::is_dlq_topic(topic)) {
+        return Err(AttributeError::CompactedGroupTopic(Excerpt::of(topic)));
+    }
+    let min = retention.min_compaction_lag.as_millis();
+    match retention.max_compaction_lag.map(|lag| lag.as_millis()) {
+        Some(max) if max < min => Err(AttributeError::CompactionLags { min, max }),
+        _ => Ok(()),
+    }
+}
+
+/// The value as RocketMQ spells it, if RocketMQ has this attribute of retention and this value.
+pub fn retention_for_rocketmq(name: &str, value: &str) -> Option<&'static str> {
+    let mut retention = TopicRetention::default();
+    retention.set(name, value).ok().filter(|()| name == CLEANUP_POLICY)?;
+    match (retention.deletes, retention.compacts) {
+        (true, false) => Some("DELETE"),
+        (false, true) => Some("COMPACTION"),
+        _ => None,
+    }
 }
 
 /// Whether ringmq obeys this attribute of a group. Pops always go by priority, which is what a

@@ -82,7 +82,8 @@ impl TopicSettings {
         if len > MAX_SETTINGS_BYTES { Err(TopicSettingsError::AttributesTooLarge) } else { Ok(()) }
     }
 
-    /// With only the attribute that both ringmq and RocketMQ know. RocketMQ refuses others.
+    /// With only the attribute that is safe on a copy at any broker. RocketMQ refuses ringmq's, and
+    /// a compacted copy would refuse the messages without a key that its original may hold.
     pub fn portable(&self) -> Self {
         let mut portable = self.clone();
         portable.attributes.retain(|name, _| name == attributes::MESSAGE_TYPE);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ringmq_cluster::attributes::{self, DEDUP_WINDOW, STORAGE_CLASS};
+use ringmq_cluster::retention::TopicRetention;
 use ringmq_cluster::{GroupSettings, TopicSettings};
 use ringmq_config::BrokerConfig;
 use ringmq_engine::catalog::{Catalog, Group, Row, Topic};
@@ -207,7 +208,11 @@ fn check_attributes(settings: &TopicSettings, current: Option<&Topic>) -> Result
     let had = |name| current.and_then(|current| current.settings.attributes.get(name));
     let mut new = settings.attributes.iter().filter(|(name, value)| had(*name) != Some(value));
     new.try_for_each(|(name, value)| attributes::check_for_topic(name, value))
-        .map_err(Error::invalid)
+        .map_err(Error::invalid)?;
+    if current.is_some_and(|it| it.retention == TopicRetention::of(&settings.attributes)) {
+        return Ok(());
+    }
+    attributes::check_together(&settings.name, &settings.attributes).map_err(Error::invalid)
 }
 
 fn class_of(

@@ -192,7 +192,7 @@ impl Copier<'_> {
         }
         self.mirror.metrics.missed(&from.topic, held.start - next);
         warn!(
-            "{} messages of {} on {} expired before they were copied; raise fileReservedTime there",
+            "{} messages of {} on {} expired before they were copied; raise its retention there",
             held.start - next,
             from.topic,
             from.broker_name

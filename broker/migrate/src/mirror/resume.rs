@@ -77,6 +77,10 @@ async fn copies_in(
 /// A source that has lost its tail, or whose topic was made again, gives an offset to another.
 async fn is_original(mirror: &Mirror, link: &Link, copy: &StampedCopy) -> Result<bool, Error> {
     let pulled = mirror.from.pull(&link.from, Page::at(&link.group, copy.offset, 1)).await?;
+    // Compaction has removed the message, so nothing contradicts the copy.
+    if pulled.messages.first().map_or(pulled.next_offset, |it| it.queue_offset) > copy.offset {
+        return Ok(true);
+    }
     // A target gives an id to a message that has none.
     Ok(pulled.messages.first().is_some_and(|original| {
         body_of(original) == copy.body

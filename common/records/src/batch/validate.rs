@@ -29,6 +29,8 @@ pub struct Validated {
     /// The latest time of any record. Some producers leave the header's unset.
     pub max_timestamp: i64,
     pub records: u32,
+    /// A compacted topic refuses such a batch.
+    pub has_null_key: bool,
 }
 
 impl Batch<'_> {
@@ -49,7 +51,7 @@ impl Batch<'_> {
         {
             return Err(BatchError::Invalid("its LZ4 blocks are linked; make them independent"));
         }
-        let (mut count, mut max_timestamp) = (0, -1);
+        let (mut count, mut max_timestamp, mut has_null_key) = (0, -1, false);
         for record in self.records(plain) {
             let record = record?;
             if record.delta != count {
@@ -58,12 +60,13 @@ impl Batch<'_> {
             if record.value.is_some_and(|value| value.len() > MAX_VALUE_BYTES) {
                 return Err(BatchError::Invalid("a value inflates to more than 15 MiB; split it"));
             }
+            has_null_key |= record.key.is_none();
             (count, max_timestamp) = (count + 1, record.timestamp.max(max_timestamp));
         }
         if count != i64::from(self.count()) {
             return Err(BatchError::Invalid("it has more or fewer records than it says"));
         }
-        Ok(Validated { max_timestamp, records: self.count() })
+        Ok(Validated { max_timestamp, records: self.count(), has_null_key })
     }
 
     #[inline]

@@ -73,11 +73,12 @@ fn a_batch_reads_the_same_in_every_codec() {
         let built = build(&records, None);
         let plain = &built[HEADER_BYTES..];
         let max_timestamp = records.iter().map(|it| it.timestamp).max().unwrap();
+        let has_null_key = records.iter().any(|it| it.key.is_none());
         for (codec, number) in CODECS.into_iter().zip(1..) {
             let bytes = with_records(&built, number, &compress(codec, plain, rng));
             assert_eq!(
                 validate(&bytes),
-                Ok(Validated { max_timestamp, records: records.len() as u32 })
+                Ok(Validated { max_timestamp, records: records.len() as u32, has_null_key })
             );
             let (batch, short) = (Batch::parse(&bytes).unwrap(), plain.len() - 1);
             assert_eq!(read(batch), records);

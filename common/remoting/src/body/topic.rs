@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ringmq_cluster::retention::CLEANUP_POLICY;
 use ringmq_cluster::{FilterType, MAX_SETTINGS_BYTES, TopicSettings, TopicSettingsError};
 use ringmq_records::Excerpt;
 use ringmq_records::name::AUTO_CREATE_TOPIC;
@@ -84,11 +85,18 @@ impl TopicConfig {
         if changes.len() > 2 * MAX_SETTINGS_BYTES {
             return Err(TopicSettingsError::AttributesTooLarge.into());
         }
-        for change in changes.split(',').filter(|change| !change.is_empty()) {
+        let mut changes = changes.split(',').filter(|change| !change.is_empty()).peekable();
+        while let Some(change) = changes.next() {
             match change.split_at_checked(1).map(|(sign, rest)| (sign, rest, rest.split_once('=')))
             {
                 Some(("+", _, Some((name, value)))) if !name.is_empty() && !value.is_empty() => {
-                    self.attributes.insert(name.into(), value.into())
+                    let mut value = value.to_owned();
+                    // This value is a list, whose commas also separate the changes.
+                    let is_item = |it: &&str| name == CLEANUP_POLICY && !it.starts_with(['+', '-']);
+                    while let Some(item) = changes.next_if(is_item) {
+                        value.extend([",", item]);
+                    }
+                    self.attributes.insert(name.into(), value)
                 }
                 Some(("-", name, None)) => self.attributes.remove(name),
                 _ => return Err(TopicConfigError::Attribute(Excerpt::of(change))),

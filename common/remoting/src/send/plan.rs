@@ -88,6 +88,19 @@ impl SendRequest<'_> {
         is_given.then(|| &self.properties[start as usize..end as usize])
     }
 
+    /// For a compacted topic: every message must have `KEYS` that are not blank.
+    #[inline(never)]
+    pub fn check_keys(&self) -> Result<(), SendRefusal> {
+        let check = |text: &[u8]| match properties::get(text, properties::KEYS) {
+            Some(keys) if !keys.trim_ascii().is_empty() => Ok(()),
+            _ => Err(SendRefusal::MissingKey),
+        };
+        match self.batch {
+            true => batch::entries(self.body).try_for_each(|entry| check(entry?.properties)),
+            false => check(self.properties.as_bytes()),
+        }
+    }
+
     /// As in RocketMQ, every other type of message comes before this one.
     #[cold]
     fn priority(&self) -> Option<u32> {

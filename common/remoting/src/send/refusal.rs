@@ -42,6 +42,9 @@ pub enum SendRefusal {
     BatchToRetryTopic,
     #[error("a batch cannot ask for {0}; send such messages one by one")]
     FeatureInBatch(Feature),
+    /// It begins with RocketMQ's words.
+    #[error("Required message key is missing: the topic is compacted; give each message its KEYS")]
+    MissingKey,
 }
 
 impl SendRefusal {

@@ -116,7 +116,10 @@ fn a_topic_header_changes_the_current_attributes() {
         Vec::from_iter(with("attributes", "-a,+c=3").unwrap().attributes.keys()),
         ["b", "c"]
     );
+    let listed = with("attributes", "+cleanup.policy=compact,delete,-a").unwrap().attributes;
+    assert_eq!(Vec::from_iter(listed.values()), ["2", "compact,delete"]);
     for (name, value) in [
+        ("attributes", "+c=3,4"),
         ("attributes", "c=3"),
         ("attributes", "é"),
         ("perm", "8"),

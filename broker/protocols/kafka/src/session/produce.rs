@@ -159,7 +159,8 @@ impl<'a> Request<'a> {
                     .and_then(|topic| {
                         let queue =
                             partitions::queue(&self.state.context.shared, topic, partition, -1)?;
-                        Ok((queue, validate(self.acceptable(frame.head, topic, records)?)?))
+                        let validated = validate(self.acceptable(frame.head, topic, records)?)?;
+                        check_keys(topic, validated).map(|()| (queue, validated))
                     });
                 scratch.verdicts.push(verdict);
             }
@@ -342,6 +343,17 @@ impl<'a> Request<'a> {
             self.session.refused.insert(self.state.hash(partition), sequence);
         }
     }
+}
+
+#[inline]
+fn check_keys(topic: &ClusterTopic, validated: Validated) -> Result<(), Refusal> {
+    if topic.local().is_some_and(|it| it.retention.compacts) && validated.has_null_key {
+        // It begins with Kafka's words.
+        let why = "Compacted topic cannot accept message without key; give each record a key, or \
+                   set cleanup.policy=delete";
+        return Err(Refusal::new(ResponseError::InvalidRecord, why));
+    }
+    Ok(())
 }
 
 /// The batch, with a header that gives its append time or else its records' latest.

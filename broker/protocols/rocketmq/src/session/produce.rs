@@ -94,6 +94,9 @@ impl Request<'_> {
         if topic.settings.is_ordered && !perm::is_writable(state.permission) {
             return Err(Rejection::read_only().into());
         }
+        if topic.retention.compacts {
+            send.check_keys()?;
+        }
         let writable = (topic.settings.write_queues as usize).max(1);
         let number = match plan.priority {
             Some(priority) => (priority as usize).min(writable - 1) as i32,
