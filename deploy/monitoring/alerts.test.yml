@@ -154,3 +154,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, cluster: c, node_id: b, instance: bad}
             exp_annotations: {summary: "Consumers stop at damage in the store of bad; see `ringmq doctor`"}
+  - interval: 1m
+    input_series:
+      - {series: 'ringmq_archive_failing{cluster="c",node_id="b",instance="bad"}', values: '0 1x5'}
+      - {series: 'ringmq_archive_failing{cluster="c",node_id="b",instance="retrying"}', values: '0 0 0 1 0'}
+      - {series: 'ringmq_archive_pending_bytes{cluster="c",node_id="b",instance="bad"}', values: '5368709120x5'}
+      - {series: 'ringmq_archive_pending_bytes{cluster="c",node_id="b",instance="good"}', values: '70000000x5'}
+    alert_rule_test:
+      - alertname: RingmqArchiveFailing
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: c, node_id: b, instance: bad}
+            exp_annotations: {summary: "bad cannot write or read its archive; `ringmq doctor` says why"}
+      - alertname: RingmqArchiveBehind
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: c, node_id: b, instance: bad}
+            exp_annotations: {summary: "The archive of bad is 5GiB behind"}

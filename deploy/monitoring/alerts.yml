@@ -47,6 +47,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.path }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} full"
+      - alert: RingmqArchiveFailing
+        expr: ringmq_archive_failing == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write or read its archive; `ringmq doctor` says why"
+      - alert: RingmqArchiveBehind
+        expr: ringmq_archive_pending_bytes > 4 * 1024 * 1024 * 1024
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The archive of {{ $labels.instance }} is {{ $value | humanize1024 }}B behind"
       - alert: RingmqSlowSyncs
         expr: histogram_quantile(0.99, rate(ringmq_sync_latency_seconds_bucket[5m])) > 1
         for: 5m

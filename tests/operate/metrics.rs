@@ -57,6 +57,8 @@ fn the_figures_are_those_of_what_was_done() {
         ("ringmq_refusals_total", "no_topic", 1),
         ("ringmq_send_latency_seconds_count", "", 5),
         ("ringmq_master", r#"node_id="b0""#, 1),
+        ("ringmq_archive_failing", "", 0),
+        ("ringmq_archive_pending_bytes", "", 0),
     ] {
         assert_eq!(scrape.one(name, label), f64::from(value), "{name}");
     }

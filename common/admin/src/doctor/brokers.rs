@@ -6,6 +6,7 @@ use ringmq_client::Broker;
 use ringmq_cluster::perm;
 use ringmq_cluster::stats::BrokerStats;
 
+use super::archive::check_archive;
 use super::{Diagnosis, Severity};
 use crate::humanize::{count, size, some, span};
 use crate::{Admin, BrokerOverview, Result, time};
@@ -100,7 +101,8 @@ impl Admin {
 }
 
 fn check_stats(diagnosis: &mut Diagnosis, broker: &str, name: &str, stats: &BrokerStats) {
-    let for_space = "Free some space, lower fileReservedTime, or add a broker.";
+    let for_space =
+        "Free some space, lower fileReservedTime or a topic's retention, or add a broker.";
     if let Some(why) = &stats.refusal {
         let problem = format!("{broker} refuses sends: {why}.");
         let remedy =
@@ -113,6 +115,9 @@ fn check_stats(diagnosis: &mut Diagnosis, broker: &str, name: &str, stats: &Brok
             "The disk of {path} on {broker} is nearly full: {percent:.0}% used, {free} free. Sends may soon be refused."
         );
         diagnosis.add(Severity::Warning, "disk", problem, for_space);
+    }
+    if let Some(archive) = &stats.archive {
+        check_archive(diagnosis, broker, archive);
     }
     if !perm::is_writable(stats.permission) {
         let remedy = format!("`ringmq cluster drain {name} --undo` puts it back.");

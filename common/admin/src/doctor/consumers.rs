@@ -30,14 +30,13 @@ pub(super) fn check_groups(
                 "Retention has deleted {} before {name} read them.",
                 count(row.deleted_unread, "message")
             );
-            let remedy =
-                "Raise fileReservedTime, add disk space, or delete the group if it is retired.";
+            let remedy = "Raise the topic's retention (`ringmq topic update --retention`, or `--until-consumed`) or fileReservedTime, add disk space, or delete the group if it is retired.";
             add(Severity::Error, "deleted_unread", None, problem, remedy.into());
         }
         if row.dead_letters > 0 {
             let problem = format!("{name} has {}.", count(row.dead_letters, "waiting dead letter"));
             let remedy = format!(
-                "`ringmq dlq list {word}` shows them, and `ringmq dlq resend {word}` delivers them again."
+                "`ringmq dlq list {word}` shows them, `ringmq dlq resend {word}` delivers them again, and `ringmq dlq purge {word}` deletes them."
             );
             add(Severity::Warning, "dead_letters", None, problem, remedy);
         }

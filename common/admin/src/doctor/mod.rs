@@ -1,5 +1,6 @@
 //! Explaining the usual mysteries.
 
+mod archive;
 mod brokers;
 mod consumers;
 mod quotas;

@@ -7,7 +7,7 @@ use crate::Secret;
 use crate::load::Applied;
 use crate::report::Report;
 use crate::table::{Key, field};
-use crate::value::{self, MIB, MILLISECOND, Parsed, SECOND, TIB, words};
+use crate::value::{self, GIB, MIB, MILLISECOND, Parsed, SECOND, TIB, words};
 
 /// When a broker raises an alert. Zero turns a threshold off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub struct Thresholds {
     pub disk_percent: u32,
     pub dead_letters: u64,
     pub replica_lag_bytes: u64,
+    pub archive_failing: Duration,
+    pub archive_pending_bytes: u64,
 }
 
 impl Default for Thresholds {
@@ -29,6 +31,8 @@ impl Default for Thresholds {
             disk_percent: 80,
             dead_letters: 1,
             replica_lag_bytes: 256 * MIB,
+            archive_failing: 60 * SECOND,
+            archive_pending_bytes: 4 * GIB,
         }
     }
 }
@@ -87,6 +91,13 @@ pub(super) const THRESHOLDS: &[Key<Config, Draft>] = &[
     field!("alertReplicaLagBytes", thresholds.replica_lag_bytes: |v| value::size(v, 0..=TIB),
         |bytes: &u64| value::show_size(*bytes),
         "How far a slave is behind. One that is unlinked or out of sync always counts.")
+    .own(),
+    field!("alertArchiveFailingSeconds", thresholds.archive_failing: duration(SECOND, Duration::ZERO),
+        "How long the archive could not be written or read.")
+    .own(),
+    field!("alertArchivePendingBytes", thresholds.archive_pending_bytes: |v| value::size(v, 0..=TIB),
+        |bytes: &u64| value::show_size(*bytes),
+        "How much of the logs is due to be copied to the archive.")
     .own(),
 ];
 

@@ -128,6 +128,7 @@ function state({ vitals, problem, is_down }, replica) {
     if (!vitals) return replica?.state === "foreign" ? badge("RocketMQ") : badge("unreachable", "bad");
     if (vitals.refusal || replica?.state === "refusing_writes") return badge("refuses sends", "bad");
     if (vitals.damage?.length) return badge("has damage", "bad");
+    if (vitals.archive?.error) return badge("archive failing", "bad");
     if (replica?.state === "not_copying") return badge("not copying", "bad");
     if (replica?.state === "catching_up") return badge(`${size(replica.lag_bytes ?? 0)} behind`, "warn");
     if (vitals.disks.some((disk) => disk.is_nearly_full)) return badge("disk nearly full", "warn");

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringmq_admin::humanize::{count, size, span};
 use ringmq_cluster::replicas::{ReplicaReport, ReplicaStatus};
+use ringmq_cluster::stats::ArchiveStats;
 use ringmq_config::Thresholds;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,8 @@ pub(super) enum Kind {
     NoController,
     SendsRefused,
     Disk,
+    ArchiveFailing,
+    ArchiveLag,
     ReplicaLag,
     DeadLetters,
     Lag,
@@ -51,6 +54,24 @@ fn hung_disk(report: &ReplicaReport) -> Option<(Key, String)> {
     Some(((Kind::DiskHung, "store".into()), report.hung_disk.clone()?))
 }
 
+fn of_archive(
+    archive: &ArchiveStats,
+    limits: &Thresholds,
+    is_active: impl Fn(&Key) -> bool,
+) -> impl Iterator<Item = (Key, String)> {
+    let ArchiveStats { location, pending_bytes, failing_millis, .. } = archive;
+    let [failing, lag] = [Kind::ArchiveFailing, Kind::ArchiveLag].map(|it| (it, location.clone()));
+    let has_lasted = is_over(*failing_millis, limits.archive_failing.as_millis() as u64, false);
+    // A restart counts the time from zero again, which must not clear the alert.
+    let is_lasting = has_lasted || is_active(&failing) && !limits.archive_failing.is_zero();
+    let failing = archive.error.as_ref().filter(|_| is_lasting).map(|why| {
+        (failing, format!("the archive {location} has failed for {}: {why}", span(*failing_millis)))
+    });
+    let is_behind = is_over(*pending_bytes, limits.archive_pending_bytes, is_active(&lag));
+    let text = || format!("the archive {location} is {} behind the logs", size(*pending_bytes));
+    failing.into_iter().chain(is_behind.then(|| (lag, text())))
+}
+
 impl Conditions {
     /// The alerts that hold, each with its text. `is_active` tells those that have started.
     pub(super) fn evaluate(
@@ -79,6 +100,9 @@ impl Conditions {
             let (percent, free) = (disk.used_share() * 100.0, size(disk.free_bytes));
             let text = format!("the disk of {} is {percent:.0}% full, with {free} free", disk.path);
             alerts.insert((Kind::Disk, disk.path.clone()), text);
+        }
+        if let Some(archive) = &scan.stats.archive {
+            alerts.extend(of_archive(archive, limits, &is_active));
         }
         for ReplicaStatus { address, is_linked, is_in_sync, lag_bytes, .. } in &report.replicas {
             let (key, lag) = ((Kind::ReplicaLag, address.clone()), lag_bytes.unwrap_or(0));
@@ -137,5 +161,26 @@ impl Conditions {
         }
         let text = format!("it has taken over from {former}, in epoch {}", report.epoch);
         Some(((Kind::Failover, former), text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_archive_alerts_once_it_has_failed_for_long_or_is_far_behind() {
+        let kinds = |error: Option<&str>, failing_millis, pending_bytes, is_active| {
+            let error = error.map(Into::into);
+            let archive =
+                ArchiveStats { error, failing_millis, pending_bytes, ..Default::default() };
+            let limits = Thresholds::default();
+            Vec::from_iter(of_archive(&archive, &limits, |_| is_active).map(|(key, _)| key.0))
+        };
+        assert_eq!(kinds(Some("down"), 59_000, (4 << 30) - 1, false), []);
+        assert_eq!(kinds(Some("down"), 60_000, 0, false), [Kind::ArchiveFailing]);
+        assert_eq!(kinds(None, 0, 4 << 30, false), [Kind::ArchiveLag]);
+        assert_eq!(kinds(Some("down"), 1, 7 << 29, true), [Kind::ArchiveFailing, Kind::ArchiveLag]);
+        assert_eq!(kinds(None, 0, 3 << 30, true), []);
     }
 }

@@ -11,7 +11,7 @@ use names::*;
 use page::Page;
 use ringmq_cluster::quota::Usage;
 use ringmq_cluster::replicas::ReplicaReport;
-use ringmq_cluster::stats::{Backlog, BrokerStats, Totals};
+use ringmq_cluster::stats::{ArchiveStats, Backlog, BrokerStats, Totals};
 use ringmq_config::BrokerConfig;
 use ringmq_records::name;
 
@@ -56,6 +56,7 @@ fn render(config: &BrokerConfig, report: &ReplicaReport, scan: Option<&Scan>) ->
         page.histogram(SYNC_LATENCY_SECONDS, &scan.sync_micros, 1e6);
         page.histogram(COMMIT_SIZE_BYTES, &scan.commit_bytes, 1.0);
         store_and_threads(&mut page, &scan.stats);
+        archive(&mut page, scan.stats.archive.as_ref().unwrap_or(&ArchiveStats::default()));
         traffic(&mut page, scan);
         quotas(&mut page, &scan.usage, config.metrics_max_series);
         groups(&mut page, scan, config.metrics_max_series, report.is_leading);
@@ -98,6 +99,14 @@ fn store_and_threads(page: &mut Page, stats: &BrokerStats) {
         let labels = [("thread", &*index.to_string()), ("cpu", &*thread.cpu.to_string())];
         page.add(THREAD_BUSY_SECONDS, &labels, thread.busy_seconds);
     }
+}
+
+fn archive(page: &mut Page, stats: &ArchiveStats) {
+    page.add(ARCHIVE_SIZE_BYTES, &[], stats.bytes as f64);
+    page.add(ARCHIVE_PENDING_BYTES, &[], stats.pending_bytes as f64);
+    page.add(ARCHIVE_COMPACTED_BYTES, &[], stats.compacted_bytes as f64);
+    page.add(ARCHIVE_READ_BYTES, &[], stats.read_bytes as f64);
+    page.add(ARCHIVE_FAILING, &[], stats.error.is_some().into());
 }
 
 /// The labels for a group's use of a topic. As in RocketMQ, a retry topic is marked.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringmq_cluster::stats::DiskUse;
+use ringmq_cluster::stats::{ArchiveStats, DiskUse};
 use ringmq_config::BrokerConfig;
 use ringmq_control::Control;
 use ringmq_remoting::Command;
@@ -13,6 +13,19 @@ use super::{Answer, json, legacy_status};
 
 /// The most groups in each kind of line. It keeps the answer within a frame; the log has them all.
 const MAX_GROUPS: usize = 500;
+
+fn archive_lines(archive: &ArchiveStats) -> [(String, String); 6] {
+    let failing = |why| format!("failing for {} s: {why}", archive.failing_millis / 1000);
+    let lines = [
+        ("archive", archive.error.as_ref().map_or("working".into(), failing)),
+        ("archiveLocation", archive.location.clone()),
+        ("archiveBytes", archive.bytes.to_string()),
+        ("archivePendingBytes", archive.pending_bytes.to_string()),
+        ("archiveCompactedBytes", archive.compacted_bytes.to_string()),
+        ("archiveReadBytes", archive.read_bytes.to_string()),
+    ];
+    lines.map(|(name, value)| (name.into(), value))
+}
 
 pub(super) async fn show(control: &Control, clients: &Clients, request: &Command) -> Answer {
     let (stats, mut counts) = (control.stats.broker(0).await?, control.stats.counts().await);
@@ -45,6 +58,7 @@ pub(super) async fn show(control: &Control, clients: &Clients, request: &Command
         ("commitLogDiskRatio", ((fullest * 100.0).ceil() / 100.0).to_string()),
     ];
     table.extend(words.map(|(name, value)| (name.to_owned(), value)));
+    table.extend(stats.archive.iter().flat_map(archive_lines));
     table
         .extend(BrokerConfig::tuning_keys().map(|it| (format!("config.{it}"), values[it].clone())));
     for (group, conflict) in clients.consumers().conflicts().take(MAX_GROUPS) {
