@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use ringmq_admin::humanize::count;
-use ringmq_admin::{DeadLetter, Resend, time};
+use ringmq_admin::{DeadLetter, PlanDigest, Resend, time};
 use ringmq_records::name;
 
 use crate::message::{body, keys};
 use crate::print::{say, say_json};
-use crate::session::{AdminArgs, Session, notice, warn};
+use crate::session::{AdminArgs, ConfirmArgs, Session, notice, warn};
 use crate::table::{self, clip, or_none};
 
 /// The most characters of keys or a body in the table.
@@ -19,7 +19,8 @@ Examples:
   ringmq dlq list billing --json | jq .body
   ringmq dlq resend billing --dry-run
   ringmq dlq resend billing
-  ringmq dlq resend billing 7F00000100002A9F00000000000004D2";
+  ringmq dlq resend billing 7F00000100002A9F00000000000004D2
+  ringmq dlq purge billing";
 
 #[derive(Debug, clap::Subcommand)]
 #[command(after_help = EXAMPLES)]
@@ -48,6 +49,15 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Delete a group's dead letters, whether or not they have been resent
+    #[command(after_help = EXAMPLES)]
+    Purge {
+        /// The consumer group
+        #[arg(value_parser = parse_group)]
+        group: String,
+        #[command(flatten)]
+        confirm: ConfirmArgs,
+    },
 }
 
 /// Reads a group's name, or that of its dead-letter topic, which is what a dashboard shows.
@@ -67,6 +77,13 @@ pub fn run(AdminArgs { command, common }: AdminArgs<Command>) -> Result<()> {
             let resent = if dry_run { plan.preview() } else { session.admin.resend(plan).await? };
             warn(&resent.warnings);
             session.show(&resent, |resent| say(&resent.summary))
+        }
+        Command::Purge { group, confirm } => {
+            let plan = async |shown: Option<&PlanDigest>| {
+                session.admin.plan_dlq_purge(&group, shown).await
+            };
+            let plan = session.agree(plan, |plan| plan, confirm).await?;
+            session.apply(plan, confirm, async || Ok(())).await.map(drop)
         }
     })
 }

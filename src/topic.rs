@@ -1,8 +1,8 @@
 //! `ringmq topic`.
 
 use anyhow::Result;
-use ringmq_admin::humanize::{count, grouped, some};
-use ringmq_admin::{Balance, Kinds, Reader, TopicChange, TopicDetail, TopicRow, time};
+use ringmq_admin::humanize::{count, grouped, size, some};
+use ringmq_admin::{Balance, Kinds, PlanDigest, Reader, TopicChange, TopicDetail, TopicRow, time};
 
 use crate::manifest;
 use crate::print::say;
@@ -15,6 +15,10 @@ Examples:
   ringmq topic create Orders --queues 16
   ringmq topic show Orders --json | jq .queues
   ringmq topic update Orders --queues 4 --dry-run
+  ringmq topic update Orders --retention 7d --retention-bytes 10GiB
+  ringmq topic create Jobs --retention 0 --until-consumed
+  ringmq topic create Prices --cleanup-policy compact
+  ringmq topic purge Orders --dry-run
   ringmq topic balance Orders                  after adding a broker
   ringmq topic export > topics.json";
 
@@ -24,17 +28,24 @@ pub enum Command {
     /// List topics, with their traffic and lag
     #[command(after_help = EXAMPLES)]
     List(ListArgs),
-    /// Show a topic's queues, and the groups that read it
+    /// Show a topic's retention, bytes and queues, and the groups that read it
     #[command(after_help = EXAMPLES)]
     Show { topic: String },
     /// Create a topic, by default with 8 queues on each broker
     #[command(after_help = EXAMPLES)]
     Create(Change),
-    /// Change a topic's queues, access or attributes
+    /// Change a topic's queues, access, retention or attributes
     #[command(after_help = EXAMPLES)]
     Update(Change),
     /// Delete a topic and its messages
     Delete {
+        topic: String,
+        #[command(flatten)]
+        confirm: ConfirmArgs,
+    },
+    /// Delete a topic's messages, and keep the topic
+    #[command(after_help = EXAMPLES)]
+    Purge {
         topic: String,
         #[command(flatten)]
         confirm: ConfirmArgs,
@@ -68,6 +79,18 @@ pub struct Change {
     /// The topic's keys rely on the number of its queues
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     ordered: Option<bool>,
+    /// How long messages are kept: a time such as 7d, forever, or default for the storage class's
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
+    retention: Option<String>,
+    /// The size past which a queue's oldest messages are deleted, such as 10GiB, or none
+    #[arg(long, value_name = "SIZE", allow_negative_numbers = true)]
+    retention_bytes: Option<String>,
+    /// Time and size delete only what every group with an offset in the topic has consumed
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    until_consumed: Option<bool>,
+    /// delete, compact or compact,delete. Compaction keeps the latest message of each key
+    #[arg(long, value_name = "POLICY")]
+    cleanup_policy: Option<String>,
     /// Such as message.type=FIFO or storage.class=orders; an empty value removes one. May be repeated
     #[arg(long = "attribute", value_name = "KEY=VALUE", value_parser = parse_attribute)]
     attributes: Vec<(String, String)>,
@@ -87,6 +110,10 @@ impl Change {
             access: serde_json::from_value(self.access.clone().into())
                 .expect("clap has checked it"),
             ordered: self.ordered,
+            retention: self.retention.clone(),
+            retention_bytes: self.retention_bytes.clone(),
+            until_consumed: self.until_consumed,
+            cleanup_policy: self.cleanup_policy.clone(),
             attributes: self.attributes.iter().cloned().collect(),
         }
     }
@@ -119,6 +146,12 @@ pub fn run(AdminArgs { command, common }: AdminArgs<Command>) -> Result<()> {
             }
             Command::Delete { topic, confirm } => {
                 session.execute(async || admin.plan_topic_deletion(&topic).await, confirm).await
+            }
+            Command::Purge { topic, confirm } => {
+                let plan =
+                    async |shown: Option<&PlanDigest>| admin.plan_topic_purge(&topic, shown).await;
+                let plan = session.agree(plan, |plan| plan, confirm).await?;
+                session.apply(plan, confirm, async || Ok(())).await
             }
             Command::Balance { topics, ordered, confirm } => {
                 let balance = Balance { topics, ordered };
@@ -166,14 +199,29 @@ fn show(detail: &TopicDetail) -> Result<()> {
     if let Some(alias) = &detail.alias {
         say(&format!("RocketMQ's clients know it as {alias}"))?;
     }
+    if let Some(words) = &detail.retention {
+        say(&format!("It keeps {words}"))?;
+    }
+    for it in detail.placements.iter().filter(|_| detail.retention.is_none()) {
+        if let Some(words) = &it.retention {
+            say(&format!("On {} it keeps {words}", it.broker))?;
+        }
+    }
+    if let Some((local, remote)) = detail.local_bytes.zip(detail.remote_bytes) {
+        say(&format!("It takes {} local and {} remote", size(local), size(remote)))?;
+    }
     let placements = detail.placements.iter().map(|it| {
         let attributes =
             Vec::from_iter(it.attributes.iter().map(|(key, value)| format!("{key}={value}")));
         let (read, write) = (it.read_queues.to_string(), it.write_queues.to_string());
         let (access, class) = (it.access.name().into(), it.storage_class.clone());
-        [it.broker.clone(), read, write, access, class, attributes.join(" ")]
+        let [local, remote] = [it.local_bytes, it.remote_bytes].map(|it| or_none(it.map(size)));
+        [it.broker.clone(), read, write, access, class, local, remote, attributes.join(" ")]
     });
-    table::section(["BROKER", ">QUEUES", ">WRITTEN", "ACCESS", "CLASS", "ATTRIBUTES"], placements)?;
+    table::section(
+        ["BROKER", ">QUEUES", ">WRITTEN", "ACCESS", "CLASS", ">LOCAL", ">REMOTE", "ATTRIBUTES"],
+        placements,
+    )?;
     let queues = detail.queues.iter().map(|it| {
         let [first, next, held] =
             [it.min_offset, it.max_offset, it.max_offset.saturating_sub(it.min_offset)]

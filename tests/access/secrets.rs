@@ -34,6 +34,21 @@ fn changes_and_refusals_are_recorded() {
 }
 
 #[test]
+fn a_purge_takes_the_right_to_delete_and_is_recorded() {
+    let site = Site::start("");
+    site.add_user("ann", &["Topic:a --actions pub,sub,create"]);
+    site.add_user("bob", &["Topic:a --actions get,delete"]);
+    site.wire().ok(&by("ann", send("a", 0, "m")));
+    assert_says(&site.run_as("ann", "topic purge a --yes").fails(), &["no permission to Delete"]);
+    assert_says(&site.run_as("bob", "topic purge a --yes").succeeds(), &["1 message", "Done"]);
+    site.ok("topic create After");
+    let mut events = site.audit_until("After");
+    events.retain(|it| it["request"] == "PURGE_TOPIC");
+    assert_eq!(Vec::from_iter(events.iter().map(|it| &it["event"])), ["refusal", "change"]);
+    assert_eq!([&events[1]["user"], &events[1]["detail"]], ["bob", r#"{"0":1}"#]);
+}
+
+#[test]
 fn a_flood_of_refusals_is_counted_and_pushes_no_change_out() {
     let site = Site::start("");
     site.wire().pipeline((0..20_000).map(|_| send("t", 0, "m")));

@@ -103,6 +103,8 @@ fn a_tenants_admin_operates_its_own_with_the_usual_commands() {
         ("group rewind shop%billing earliest --yes", "1 message again"),
         ("group rewind shop%billing --undo --yes", "Done"),
         ("dlq resend shop%billing", "resent 1 dead letter"),
+        ("dlq purge shop%billing --yes", "1 dead letter"),
+        ("topic purge shop%Orders --yes", "1 message"),
         ("tenant show shop", "topics"),
         ("group delete shop%billing --yes", "Done"),
         ("topic delete shop%Orders --yes", "Done"),

@@ -24,7 +24,7 @@ fn site_with_stored_attributes() -> Site {
     site
 }
 
-fn attributes(broker: &Broker, topic: &str) -> Value {
+pub fn attributes(broker: &Broker, topic: &str) -> Value {
     json!(block_on(broker.client().topics()).unwrap()[topic].attributes)
 }
 
@@ -33,11 +33,8 @@ fn a_typed_attribute_is_refused_before_anything_is_changed() {
     let site = Site::start(1, "");
     site.refuses("topic create Orders --attribute dedup.windw=60 --dry-run", &["dedup.window"]);
     site.ok("topic create Orders");
-    for attribute in ["retention.ms=1000", "reserve.time=72"] {
-        site.refuses(
-            &format!("topic update Orders --attribute {attribute}"),
-            &["fileReservedTime"],
-        );
+    for attribute in ["retention.hours=1", "reserve.time=72", "retention.ms=7d"] {
+        site.refuses(&format!("topic update Orders --attribute {attribute}"), &["retention.ms"]);
     }
     assert_eq!(attributes(&site.brokers[0], "Orders"), json!({}));
 }
@@ -45,7 +42,7 @@ fn a_typed_attribute_is_refused_before_anything_is_changed() {
 #[test]
 fn a_stored_attribute_hinders_no_change_and_is_not_copied() {
     let mut site = site_with_stored_attributes();
-    eventually("it warns", || site.brokers[0].log().contains("3 stored attributes have no effect"));
+    eventually("it warns", || site.brokers[0].log().contains("2 stored attributes have no effect"));
     site.ok("topic update Orders --queues 3 --attribute retention.ms=");
     site.ok("group update billing --max-retries 5");
     let kept = json!({ "message.type": "NORMAL" });

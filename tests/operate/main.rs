@@ -20,6 +20,8 @@ mod moving;
 mod names;
 mod old_store;
 mod previews;
+mod purge;
+mod retention;
 mod site;
 mod takeover;
 mod timelines;

@@ -6,14 +6,14 @@ use crate::*;
 
 /// Returns the dry run's answer, and the request that confirms it.
 #[track_caller]
-fn preview(site: &Site, request: &str, body: &str) -> (Value, String) {
+pub fn preview(site: &Site, request: &str, body: &str) -> (Value, String) {
     let plan = site.api(200, &format!("{request}?dry_run=true"), body);
     let confirm = format!("{request}?plan_id={}", plan["plan_id"].as_str().unwrap());
     (plan, confirm)
 }
 
 #[track_caller]
-fn refused(site: &Site, status: u16, request: &str, body: &str, phrase: &str) {
+pub fn refused(site: &Site, status: u16, request: &str, body: &str, phrase: &str) {
     assert_says(site.api(status, request, body)["error"].as_str().unwrap(), &[phrase]);
 }
 

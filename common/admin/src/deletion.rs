@@ -40,6 +40,17 @@ async fn resent(broker: &Broker, host: &BrokerMetadata, topic: &str) -> Result<u
     Ok(messages)
 }
 
+/// Names the groups that would lose messages, given the metadata of one topic.
+pub(crate) fn count_unread(plan: &mut Plan, metadata: &ClusterMetadata) {
+    let readers = metadata.lagging_readers();
+    plan.count("unread", readers.iter().map(Reader::unread).max().unwrap_or(0));
+    if !readers.is_empty() {
+        let has =
+            |it: &Reader| format!("{} has {}", it.group, count(it.unread(), "unread message"));
+        plan.caution(some(readers.iter().map(has)));
+    }
+}
+
 impl Admin {
     pub async fn plan_topic_deletion(&self, name: &str) -> Result<Plan> {
         let metadata = self.metadata(Scope::Topic(name)).await?.complete()?;
@@ -48,13 +59,7 @@ impl Admin {
         }
         let mut plan = Plan::that_asks();
         self.delete_topic(&mut plan, &metadata, name).await?;
-        let readers = metadata.lagging_readers();
-        plan.count("unread", readers.iter().map(Reader::unread).max().unwrap_or(0));
-        if !readers.is_empty() {
-            let has =
-                |it: &Reader| format!("{} has {}", it.group, count(it.unread(), "unread message"));
-            plan.caution(some(readers.iter().map(has)));
-        }
+        count_unread(&mut plan, &metadata);
         let mut flows = metadata.topic_hosts(name).into_iter().filter_map(|(_, topic)| topic.flow);
         if flows.any(|flow| flow.now.messages > 0.0) {
             plan.caution(format!(

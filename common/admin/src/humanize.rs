@@ -35,6 +35,18 @@ pub fn span(millis: u64) -> String {
     }
 }
 
+/// A duration with nothing rounded off, such as `7d` or `1h 30m`.
+pub fn exact_span(mut millis: u64) -> String {
+    let mut parts = Vec::new();
+    for (unit, scale) in
+        [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)]
+    {
+        parts.extend((millis >= scale).then(|| format!("{}{unit}", millis / scale)));
+        millis %= scale;
+    }
+    if parts.is_empty() { "0s".into() } else { parts.join(" ") }
+}
+
 /// A name as a word of a shell command, so that a remedy can be pasted.
 pub fn quoted(name: &str) -> String {
     shlex::try_quote(name).map_or_else(|_| format!("{name:?}"), Into::into)
@@ -62,6 +74,7 @@ mod tests {
             ["0 keys", "1 key", "1,234,567 keys"]
         );
         assert_eq!([999, 61_000, 90_000_000].map(span), ["0s", "1m 1s", "1d 1h"]);
+        assert_eq!([0, 1500, 604_800_000].map(exact_span), ["0s", "1s 500ms", "7d"]);
         assert_eq!(some(1..=7), "1, 2, 3, 4, 5 and 2 more");
     }
 }

@@ -27,6 +27,7 @@ pub struct Plan {
     pub cautions: Vec<String>,
     /// Messages by what becomes of them: `deleted`, `unread`, `stranded`, `replayed` or `skipped`.
     /// Among the deleted, `timers` and `transactions` were still to be delivered.
+    /// `expired` is an estimate of those that a shorter retention no longer keeps.
     /// For a manifest also `not_in_file`, which counts topics and groups.
     pub counts: BTreeMap<String, u64>,
     /// The change is made only when it is confirmed.
@@ -56,6 +57,7 @@ pub(crate) enum Phase {
     Rewind,
     /// An undo replaces the offsets that it goes back to only once it is there.
     ReplaceUndo,
+    Purge,
     /// The catalog has the brokers that are down delete a topic once they return.
     DeleteInCatalog,
     DeleteTopics,

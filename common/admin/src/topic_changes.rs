@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use ringmq_cluster::retention::{
+    CLEANUP_POLICY, RETENTION_BYTES, RETENTION_MS, TopicRetention, UNTIL_CONSUMED,
+};
 use ringmq_cluster::{TopicSettings, attributes, perm};
 use ringmq_records::{Excerpt, name};
 use ringmq_remoting::Command;
@@ -14,7 +17,7 @@ use crate::humanize::{count, some};
 use crate::metadata::{BrokerMetadata, ClusterMetadata, Scope, held_of};
 use crate::nodes::{Node, is_unsupported};
 use crate::plan::{Action, Phase};
-use crate::{Admin, Error, Plan, Result};
+use crate::{Admin, Error, Plan, Result, retention};
 
 const DEFAULT_QUEUES: u32 = 8;
 const MAX_QUEUES: u32 = 65_536;
@@ -64,11 +67,50 @@ pub struct TopicChange {
     pub write_queues: Option<u32>,
     pub access: Option<Access>,
     pub ordered: Option<bool>,
+    /// How long messages are kept: a time such as `7d`, `forever`, or `default` for the storage
+    /// class's time.
+    pub retention: Option<String>,
+    /// The size past which a queue's oldest messages are deleted, such as `10GiB`, or `none`.
+    pub retention_bytes: Option<String>,
+    /// Time and size delete only what every group with an offset in the topic has consumed.
+    pub until_consumed: Option<bool>,
+    /// `delete`, `compact` or `compact,delete`.
+    pub cleanup_policy: Option<String>,
     /// An empty value removes one.
     pub attributes: BTreeMap<String, String>,
 }
 
 impl TopicChange {
+    /// The same change, with its settings of retention among its attributes.
+    fn with_retention_attributes(&self) -> Result<Self> {
+        let mut change = self.clone();
+        let policy = self.cleanup_policy.as_ref().map(|it| it.trim().to_ascii_lowercase());
+        let policy = policy.map(|it| it.replace("compaction", "compact").replace(' ', ""));
+        if let Some(policy) = &policy {
+            attributes::check_for_topic(CLEANUP_POLICY, policy)
+                .map_err(|why| Error::Invalid(why.to_string()))?;
+        }
+        let typed = [
+            (RETENTION_MS, self.retention.as_deref().map(retention::parse_time).transpose()?),
+            (
+                RETENTION_BYTES,
+                self.retention_bytes.as_deref().map(retention::parse_bytes).transpose()?,
+            ),
+            (
+                UNTIL_CONSUMED,
+                self.until_consumed.map(|is_on| if is_on { "true" } else { "" }.into()),
+            ),
+            (CLEANUP_POLICY, policy),
+        ];
+        for (name, value) in typed {
+            if value.is_some_and(|value| change.attributes.insert(name.into(), value).is_some()) {
+                let why = format!("{name} is given twice; leave out the attribute");
+                return Err(Error::Invalid(why));
+            }
+        }
+        Ok(change)
+    }
+
     fn over(&self, mut topic: TopicSettings) -> TopicSettings {
         let widened = topic.read_queues.max(self.write_queues.unwrap_or(0));
         topic.read_queues = self.queues.unwrap_or(widened);
@@ -85,7 +127,10 @@ fn check(topic: &TopicSettings) -> Result<()> {
     let TopicSettings { name, read_queues: read, write_queues: write, .. } = topic;
     topic.check().map_err(|why| Error::Invalid(why.to_string()))?;
     let is_odd = |(key, value): &(&String, &String)| {
-        key.is_empty() || key.contains([',', '=']) || value.is_empty() || value.contains(',')
+        key.is_empty()
+            || key.contains([',', '='])
+            || value.is_empty()
+            || value.contains(',') && *key != CLEANUP_POLICY
     };
     Err(Error::Invalid(match topic.attributes.iter().find(is_odd) {
         Some((key, _)) => {
@@ -147,6 +192,7 @@ pub(crate) fn caution_left_out(plan: &mut Plan, broker: &str, attributes: &[Stri
 impl Admin {
     pub async fn plan_new_topic(&self, name: &str, change: &TopicChange) -> Result<Plan> {
         name::check_topic(name)?;
+        let change = &change.with_retention_attributes()?;
         // Each broker checks this too, but only among its own topics.
         let alias = name::alias(name);
         if name::may_be_alias(&alias)
@@ -177,6 +223,7 @@ impl Admin {
     }
 
     pub async fn plan_topic_change(&self, name: &str, change: &TopicChange) -> Result<Plan> {
+        let change = &change.with_retention_attributes()?;
         let metadata = self.topic_metadata(name).await?.complete()?;
         let mut plan = Plan::default().leaving_out(&metadata.census, &change.brokers);
         for (host, topic) in
@@ -201,7 +248,7 @@ impl Admin {
         }
     }
 
-    /// `wanted`, without the attributes that ringmq would not obey, if those come from RocketMQ or
+    /// `wanted`, without the attributes that `host` would not obey, if those come from RocketMQ or
     /// from the same topic on another broker. Any other is a mistake, and is refused.
     async fn supported_config(
         &self,
@@ -215,6 +262,21 @@ impl Admin {
             let has_it = |host: &BrokerMetadata| {
                 host.topics.get(topic).and_then(|it| it.config.attributes.get(name)) == Some(value)
             };
+            let is_retention = TopicRetention::ATTRIBUTES.contains(&name.as_str());
+            if is_retention && !has_it(host) && self.is_rocketmq(&host.node).await? {
+                match attributes::retention_for_rocketmq(name, value) {
+                    Some(spelled) => kept.attributes.insert(name.clone(), spelled.into()),
+                    None if metadata.hosts.iter().any(has_it) => kept.attributes.remove(name),
+                    None => {
+                        return Err(Error::Invalid(format!(
+                            "{} is RocketMQ, which has no {name}={}; leave it out, or name the other brokers",
+                            host.node.name,
+                            Excerpt::of(value)
+                        )));
+                    }
+                };
+                continue;
+            }
             let Err(why) = attributes::check_for_topic(name, value) else { continue };
             if has_it(host) || self.is_rocketmq(&host.node).await? {
                 continue;
@@ -245,6 +307,15 @@ impl Admin {
             return Ok(());
         }
         check(wanted)?;
+        let kept = |topic: &TopicSettings| TopicRetention::of(&topic.attributes);
+        if current.map(kept).unwrap_or_default() != kept(wanted) {
+            attributes::check_together(name, &wanted.attributes)
+                .map_err(|why| Error::Invalid(why.to_string()))?;
+            retention::caution_without_effect(plan, wanted);
+            if let Some(current) = current {
+                self.count_expired(plan, &host.node, current, wanted).await?;
+            }
+        }
         let address = host.node.master()?;
         plan.steps.push(match current {
             Some(current) => format!("change {name} on {broker}: {}", differences(current, wanted)),

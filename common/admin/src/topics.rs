@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 
 use ringmq_cluster::perm;
+use ringmq_cluster::retention::TopicRetention;
 use ringmq_cluster::stats::{Backlog, GroupStats, Rate, TopicStats};
+use ringmq_cluster::storage::TopicStorage;
 use ringmq_records::name::{alias, has_alias, is_dlq_topic, is_internal_group};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::listing::{Keys, Row};
 use crate::metadata::{ClusterMetadata, Scope};
-use crate::{Access, Admin, List, Listing, Result};
+use crate::nodes::if_supported;
+use crate::{Access, Admin, List, Listing, Result, retention};
 
 /// A topic, summed over all brokers.
 #[derive(Debug, Default, Serialize, ToSchema)]
@@ -37,6 +40,12 @@ pub struct TopicDetail {
     /// The name for RocketMQ's clients, if they refuse the topic's own.
     pub alias: Option<String>,
     pub is_ordered: bool,
+    /// What the topic keeps, in words, if that is known and the same on all of its brokers.
+    pub retention: Option<String>,
+    /// An estimate of its bytes on the masters' disks. Unknown on RocketMQ's brokers.
+    pub local_bytes: Option<u64>,
+    /// Its bytes in object storage. Recent messages are also among the local ones.
+    pub remote_bytes: Option<u64>,
     pub placements: Vec<Placement>,
     pub queues: Vec<QueueRow>,
     pub readers: Vec<Reader>,
@@ -52,6 +61,10 @@ pub struct Placement {
     pub access: Access,
     pub storage_class: String,
     pub attributes: BTreeMap<String, String>,
+    /// What it keeps, in words. Like its bytes, that is unknown on RocketMQ's brokers.
+    pub retention: Option<String>,
+    pub local_bytes: Option<u64>,
+    pub remote_bytes: Option<u64>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -169,7 +182,15 @@ impl Admin {
     pub async fn topic(&self, name: &str) -> Result<TopicDetail> {
         let metadata = self.topic_metadata(name).await?;
         let (mut placements, mut queues) = (Vec::new(), Vec::new());
+        let mut warnings = metadata.warnings();
         for (host, TopicStats { config, class, .. }) in metadata.topic_hosts(name) {
+            let broker = self.broker(&host.node).await?;
+            let storage =
+                if_supported(broker.topic_storage(name, true).await).unwrap_or_else(|why| {
+                    warnings.push(format!("the bytes on {} are left out: {why}", host.node.name));
+                    None
+                });
+            let (storage, kept) = (storage.as_ref(), TopicRetention::of(&config.attributes));
             placements.push(Placement {
                 broker: host.node.name.clone(),
                 read_queues: config.read_queues,
@@ -177,8 +198,11 @@ impl Admin {
                 access: Access::of(config.perm),
                 storage_class: class.clone(),
                 attributes: config.attributes.clone(),
+                retention: storage.map(|it| retention::describe(&kept, it.class_retention_millis)),
+                local_bytes: storage.map(TopicStorage::local_bytes),
+                remote_bytes: storage.map(TopicStorage::remote_bytes),
             });
-            let stats = self.broker(&host.node).await?.topic_stats_table(name).await?;
+            let stats = broker.topic_stats_table(name).await?;
             let numbers = metadata.census.partition_numbers(&host.node, name);
             queues.extend(stats.offset_table.0.into_iter().map(|(queue, stats)| QueueRow {
                 partition: numbers.get(queue.queue_id as usize).copied(),
@@ -190,12 +214,19 @@ impl Admin {
             }));
         }
         queues.sort_by_key(|it| it.partition.unwrap_or(u32::MAX));
+        let first = placements.first().and_then(|it| it.retention.clone());
+        let total = |bytes: fn(&Placement) -> Option<u64>| {
+            placements.iter().filter_map(bytes).reduce(|sum, own| sum + own)
+        };
         Ok(TopicDetail {
+            retention: first.clone().filter(|_| placements.iter().all(|it| it.retention == first)),
+            local_bytes: total(|it| it.local_bytes),
+            remote_bytes: total(|it| it.remote_bytes),
             topic: metadata.topic_rows().pop().expect("it exists"),
             alias: has_alias(name).then(|| alias(name).into()),
             is_ordered: metadata.is_ordered(name),
             readers: metadata.users_readers(),
-            warnings: metadata.warnings(),
+            warnings,
             placements,
             queues,
         })

@@ -14,6 +14,7 @@ pub mod replicas;
 pub mod retention;
 pub mod settings;
 pub mod stats;
+pub mod storage;
 mod topic;
 
 pub use group::GroupSettings;

@@ -171,6 +171,10 @@ pub mod request {
         /// ringmq's own, between brokers. The body goes to a `method`, which may be only for the
         /// master of a `brokerName`.
         pub const CALL_BROKER: i32 = 9043;
+        /// ringmq's own. The `TopicStorage` of a `topic`, which has sizes only `withBytes`.
+        pub const GET_TOPIC_STORAGE: i32 = 9050;
+        /// ringmq's own. The body maps queue ids of a `topic` to offsets, before which all goes.
+        pub const PURGE_TOPIC: i32 = 9051;
         /// ringmq's own, to a controller: a `ReplicaHeartbeat`, answered by a `HeartbeatResponse`.
         pub const PULSE: i32 = 9100;
         /// ringmq's own, between controllers.

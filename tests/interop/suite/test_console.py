@@ -230,6 +230,40 @@ def test_what_a_dialog_shows_is_what_it_does(
     until("it is deleted", lambda: watched.route("Orders") == {})
 
 
+def test_a_retention_is_changed_and_messages_are_purged(console: Console, watched: Cluster) -> None:
+    namesrv = f"-n{watched.namesrv_addresses}"
+    ringmq("topic", "create", "Orders", "--queues=1", namesrv)
+    ringmq("group", "create", "billing", namesrv)
+    for topic in ("Orders", "Orders", "%DLQ%billing"):
+        ringmq("send", topic, "hello", namesrv)
+    console.open("topics/Orders")
+    console.shows("(the storage class's time)", "0 B remote")
+    console.click("Retention…")
+    console.main.get_by_label("Keep for").fill(HOSTILE)
+    console.click("Preview")
+    console.shows("is not a retention")
+    console.main.get_by_label("Keep for").fill("12h")
+    console.main.get_by_label("Size of each queue").fill("1GiB")
+    console.main.get_by_label("Keep until every group").select_option("Yes")
+    console.click("Preview")
+    console.shows("deletes about 0 of its 2 messages")
+    console.photograph("retention")
+    console.click("Change")
+    console.shows("It keeps messages for 12h, up to 1.0 GiB in each queue, and always until")
+    console.photograph("topic")
+
+    console.click("Purge…")
+    console.shows("Delete 2 messages of Orders")
+    console.click("Purge")
+    console.shows("Messages held0")
+    console.open("dead-letters/billing")
+    console.shows("1 waiting letter")
+    console.click("Purge…")
+    console.shows("Delete 1 dead letter of billing")
+    console.click("Purge")
+    console.shows("No dead letters")
+
+
 def test_live_charts_and_ten_thousand_topics(console: Console, watched: Cluster) -> None:
     topics = [
         {"topicName": f"topic-{n:05}", "readQueueNums": 1, "writeQueueNums": 1, "perm": 6}

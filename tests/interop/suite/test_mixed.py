@@ -1,5 +1,6 @@
 """Clusters halfway through a migration. With --server rocketmq both halves are RocketMQ."""
 
+import json
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from harness.client import Client
 from harness.cluster import Cluster
 from harness.model import bodies, numbered
-from harness.process import until
+from harness.process import attempt, ringmq, until
 from harness.server import ROCKETMQ
 
 pytestmark = pytest.mark.xdist_group("mixed")
@@ -32,3 +33,17 @@ def test_a_mixed_cluster_moves_messages(
     until("the broker to register the new topic", lambda: cluster.route(topic))
     client.push_consumer(topic, group)
     assert sorted(bodies(client.deliveries(100))) == sorted(bodies(numbered(100)))
+
+
+def test_a_broker_gets_only_the_retention_that_it_knows(
+    cluster: Cluster, topic: str, product: str
+) -> None:
+    namesrv = f"-n{cluster.namesrv_addresses}"
+    ringmq("topic", "create", topic, "--cleanup-policy=compact", namesrv)
+    [placement] = json.loads(ringmq("topic", "show", topic, "--json", namesrv))["placements"]
+    is_rocketmq = placement["retention"] is None
+    assert is_rocketmq or product != ROCKETMQ
+    assert placement["attributes"] == {"cleanup.policy": "COMPACTION" if is_rocketmq else "compact"}
+    for words in (["update", topic, "--retention=7d"], ["purge", topic, "--yes"]):
+        done = attempt("topic", *words, namesrv)
+        assert (done.returncode, "is RocketMQ" in done.stderr) == (int(is_rocketmq), is_rocketmq)

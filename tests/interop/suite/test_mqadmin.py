@@ -9,7 +9,7 @@ import pytest
 from harness.client import Client
 from harness.cluster import Cluster
 from harness.driver import JAVA
-from harness.model import Message, Options, Queue, bodies, numbered
+from harness.model import ClientError, Message, Options, Queue, bodies, numbered
 from harness.process import until
 from harness.remoting import Request, Response
 from harness.server import CLUSTER_NAME, RINGMQ
@@ -42,6 +42,19 @@ def test_topics(tools: Tools, client: Client, cluster: Cluster, topic: str) -> N
     until("the new route", lambda: {it["perm"] for it in cluster.route(topic).values()} == {4})
     tools.mqadmin(f"deleteTopic {EVERYWHERE} -t {topic}")
     assert cluster.route(topic) == {}
+
+
+@pytest.mark.clients("java5")
+def test_a_compacted_topic_needs_keys(
+    tools: Tools, client: Client, cluster: Cluster, topic: str
+) -> None:
+    tools.mqadmin(f"updateTopic {EVERYWHERE} -t {topic} -r 1 -w 1 -a +cleanup.policy=COMPACTION")
+    until("the route", lambda: len(cluster.route(topic)) == 2)
+    queue, producer = Queue(topic, "broker-b", 0), client.producer()
+    with pytest.raises(ClientError, match="Required message key is missing") as refusal:
+        producer.send(queue, [Message("no key")])
+    assert refusal.value.code == Response.MESSAGE_ILLEGAL
+    assert producer.send(queue, [Message("value", keys=["k"])])[0].offset == 0
 
 
 def test_groups_and_offsets(

@@ -8,6 +8,7 @@ mod order;
 use std::time::Duration;
 
 pub use order::ClosedTopics;
+use ringmq_cluster::retention::{RetentionTime, TopicRetention};
 use ringmq_cluster::{GroupSettings, TopicSettings, perm};
 use ringmq_records::name;
 use ringmq_remoting::Command;
@@ -222,7 +223,7 @@ fn carry_topics(
     closed: &ClosedTopics,
 ) -> Vec<String> {
     let (address, mut changed, mut writable) = (&to.node.address, Vec::new(), Vec::new());
-    let (mut left_out, mut not_set) = (Vec::new(), Vec::new());
+    let (mut left_out, mut not_set, mut lasting) = (Vec::new(), Vec::new(), Vec::new());
     for (topic, stats) in from.topics.iter().filter(|(topic, _)| is_carried(from, topic)) {
         let (model, present) = (&stats.config, to.topics.get(topic).map(|it| &it.config));
         let mut wanted = match present {
@@ -239,6 +240,10 @@ fn carry_topics(
         match present {
             Some(_) => not_set.extend(model.attributes_missing_from(&wanted)),
             None => left_out.extend(model.attributes_missing_from(&wanted)),
+        }
+        let retention = TopicRetention::of(&model.attributes);
+        if retention.compacts || retention.time == RetentionTime::Forever {
+            lasting.push(topic);
         }
         if closed.contains(topic) {
             // While both brokers are in the route, equal counts keep a key that stays in its queue.
@@ -265,6 +270,12 @@ fn carry_topics(
         }
     }
     caution_left_out(plan, &to.node.name, &left_out);
+    if !lasting.is_empty() {
+        let (broker, topics) = (&from.node.name, some(lasting));
+        plan.caution(format!(
+            "what {broker} holds of compacted topics, or of those kept for ever, stays there and is lost once it is retired: {topics}"
+        ));
+    }
     if !not_set.is_empty() {
         let (broker, attributes) = (&to.node.name, some(not_set));
         plan.caution(format!("topics that {broker} has already do not get {attributes}"));

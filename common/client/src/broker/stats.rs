@@ -2,6 +2,7 @@
 
 use ringmq_cluster::settings::Setting;
 use ringmq_cluster::stats::{BrokerStats, GroupStats, Page, TopicStats};
+use ringmq_cluster::storage::TopicStorage;
 use ringmq_records::name;
 use ringmq_remoting::Command;
 use ringmq_remoting::body::ConsumerConnections;
@@ -42,6 +43,12 @@ impl Broker {
         // An older broker ignores the field, and lists all topics.
         rows.retain(|row| name::popped_beside(&row.config.name) == Some(&name::alias(topic)));
         Ok(rows)
+    }
+
+    /// Measuring the bytes in the log reads each queue's index, so they are 0 unless asked for.
+    pub async fn topic_storage(&self, topic: &str, with_bytes: bool) -> Result<TopicStorage> {
+        let request = Command::request(GET_TOPIC_STORAGE).with("topic", topic);
+        self.own(request.with("withBytes", with_bytes)).await
     }
 
     pub async fn group_stats(&self, groups: Groups<'_>) -> Result<Vec<GroupStats>> {

@@ -50,6 +50,13 @@ export function dlqPage(group) {
       request: () => ["POST", `${resource}/resend`, { ids }],
       done: view.refresh,
     });
+  const purge = () =>
+    propose({
+      title: `Purge the dead letters of ${group}`,
+      verb: "Purge",
+      request: () => ["POST", `${resource}/purge`],
+      done: view.refresh,
+    });
   /** @type {Column<Schemas["Letter"]>[]} */
   const columns = [
     ["Given up", (it) => messageLink(time(it.store_timestamp), it.original_topic ?? it.topic, it.id)],
@@ -66,6 +73,7 @@ export function dlqPage(group) {
       `${count(waiting, "waiting letter")}, ${whole(resent)} resent`,
       [table(columns, letters, nothing()), pager(paging, waiting + resent, view.refresh)],
       groupLink(group),
+      waiting + resent > 0 && button("Purge…", purge),
       waiting > 0 && button("Resend all…", () => resend([]), "primary"),
     ),
   ];

@@ -1,6 +1,6 @@
 import { call, path, queryString } from "../api.js";
 import { h } from "../dom.js";
-import { count, NONE, rate, size, time, whole } from "../format.js";
+import { count, NONE, rate, sentence, size, time, whole } from "../format.js";
 import {
   button,
   card,
@@ -21,6 +21,9 @@ import { propose } from "../plan.js";
 /** @import { Schemas } from "../api.js" */
 /** @import { Column } from "../parts.js" */
 
+/** @param {number | null | undefined} bytes */
+const knownSize = (bytes) => (typeof bytes === "number" ? size(bytes) : NONE);
+
 /** @type {Column<Schemas["Reader"]>[]} */
 const READERS = [
   ["Group", (it) => groupLink(it.group)],
@@ -36,6 +39,8 @@ const PLACEMENTS = [
   [">Written", (it) => whole(it.write_queues)],
   ["Access", (it) => it.access],
   ["Storage class", (it) => it.storage_class],
+  [">Local", (it) => knownSize(it.local_bytes)],
+  [">Remote", (it) => knownSize(it.remote_bytes)],
   [
     "Attributes",
     (it) =>
@@ -48,6 +53,55 @@ const PLACEMENTS = [
       ),
   ],
 ];
+
+/** @param {Pick<Schemas["TopicDetail"], "retention" | "placements">} detail */
+function retentionLines({ retention, placements }) {
+  const lines = retention
+    ? [`it keeps ${retention}`]
+    : placements.filter((it) => it.retention).map((it) => `on ${it.broker} it keeps ${it.retention}`);
+  return lines.map((line) => h("p", {}, sentence(line)));
+}
+
+/**
+ * Its first option, which is empty, leaves the setting as it is.
+ * @param {Record<string, string>} options the text for each value
+ */
+const choice = (options) =>
+  h(
+    "select",
+    {},
+    Object.entries({ "": "Unchanged", ...options }).map(([value, text]) => h("option", { value }, text)),
+  );
+
+/**
+ * @param {string} topic
+ * @param {() => void} done
+ */
+function changeRetention(topic, done) {
+  const age = h("input", { placeholder: "7d, forever or default" });
+  const bytes = h("input", { placeholder: "10GiB or none" });
+  const waits = choice({ true: "Yes", false: "No" });
+  const policy = choice({ delete: "Delete", compact: "Compact", "compact,delete": "Compact and delete" });
+  /** @returns {Partial<Schemas["TopicChange"]>} */
+  const change = () => ({
+    retention: age.value.trim() || null,
+    retention_bytes: bytes.value.trim() || null,
+    until_consumed: waits.value ? waits.value === "true" : null,
+    cleanup_policy: policy.value || null,
+  });
+  propose({
+    title: `Retention of ${topic}`,
+    verb: "Change",
+    fields: [
+      field("Keep for", age),
+      field("Size of each queue", bytes),
+      field("Keep until every group has consumed it", waits),
+      field("Cleanup policy", policy),
+    ],
+    request: () => ["PATCH", path`topics/${topic}`, change()],
+    done,
+  });
+}
 
 /** @param {string} topic */
 export function topicPage(topic) {
@@ -73,9 +127,11 @@ export function topicPage(topic) {
   const render = (/** @type {Schemas["TopicDetail"]} */ { topic: row, ...detail }) => [
     warnings(detail.warnings),
     detail.alias && h("p", {}, "RocketMQ's clients know it as ", h("code", {}, detail.alias)),
+    retentionLines(detail),
     h("div", "tiles", [
       tile("Messages in", `${rate(row.received.messages)}/s`, `${size(row.received.bytes)}/s`),
       tile("Messages held", whole(row.messages), `on ${count(row.brokers.length, "broker")}`),
+      tile("Local bytes", knownSize(detail.local_bytes), `${knownSize(detail.remote_bytes)} remote`),
       tile(
         "Queues",
         whole(row.read_queues),
@@ -108,6 +164,13 @@ export function topicPage(topic) {
       done: view.refresh,
     });
   }
+  const purge = () =>
+    propose({
+      title: `Purge ${topic}`,
+      verb: "Purge",
+      request: () => ["POST", `${resource}/purge`],
+      done: view.refresh,
+    });
   const remove = () =>
     propose({
       title: `Delete ${topic}`,
@@ -118,5 +181,11 @@ export function topicPage(topic) {
   const links = ["Messages", "Send", "Doctor"].map((text) =>
     h("a", { className: "button", href: `#/${text.toLowerCase()}${queryString({ topic })}` }, text),
   );
-  return [heading(topic, ...links, button("Resize…", resize), button("Delete…", remove)), view.element];
+  const actions = [
+    button("Resize…", resize),
+    button("Retention…", () => changeRetention(topic, view.refresh)),
+    button("Purge…", purge),
+    button("Delete…", remove),
+  ];
+  return [heading(topic, ...links, ...actions), view.element];
 }

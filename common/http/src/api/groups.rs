@@ -20,6 +20,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(count_dead_letters))
         .routes(routes!(list_dead_letters))
         .routes(routes!(resend))
+        .routes(routes!(purge_dead_letters))
 }
 
 const MAX_DEAD_LETTERS: usize = 10_000;
@@ -116,4 +117,12 @@ async fn resend(group: Name, change: Change, resend: Body<Resend>) -> Answer<Res
         return Ok(Json(Resent { plan_id, ..plan.preview() }));
     }
     finish(async move { change.admin.resend(plan).await }).await
+}
+
+/// Delete a group's dead letters
+#[utoipa::path(post, path = "/api/v1/dead-letters/{group}/purge", tag = "dead-letters",
+    params(("group" = String, Path), ChangeParams),
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn purge_dead_letters(group: Name, change: Change) -> Answer<Plan> {
+    change.apply(change.admin.plan_dlq_purge(&group, change.shown.as_ref()).await?).await
 }

@@ -11,6 +11,7 @@ pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_topics))
         .routes(routes!(show_topic, create_topic, update_topic, delete_topic))
+        .routes(routes!(purge_topic))
         .routes(routes!(balance))
 }
 
@@ -21,7 +22,7 @@ async fn list_topics(admin: Extension<Admin>, listing: Params<Listing>) -> Answe
     Ok(Json(admin.topics(&listing).await?))
 }
 
-/// Show a topic, with its queues and the groups that read it
+/// Show a topic, with its retention, its bytes, its queues and the groups that read it
 #[utoipa::path(get, path = "/api/v1/topics/{topic}", tag = "topics",
     params(("topic" = String, Path)),
     responses((status = OK, description = "Done", body = TopicDetail)))]
@@ -51,6 +52,14 @@ async fn update_topic(topic: Name, change: Change, body: Body<TopicChange>) -> A
     responses((status = OK, description = "Done", body = Plan)))]
 async fn delete_topic(topic: Name, change: Change) -> Answer<Plan> {
     change.apply(change.admin.plan_topic_deletion(&topic).await?).await
+}
+
+/// Delete a topic's messages, and keep the topic
+#[utoipa::path(post, path = "/api/v1/topics/{topic}/purge", tag = "topics",
+    params(("topic" = String, Path), ChangeParams),
+    responses((status = OK, description = "Done", body = Plan)))]
+async fn purge_topic(topic: Name, change: Change) -> Answer<Plan> {
+    change.apply(change.admin.plan_topic_purge(&topic, change.shown.as_ref()).await?).await
 }
 
 /// Spread topics' write queues over the brokers, by load

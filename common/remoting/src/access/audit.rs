@@ -21,6 +21,7 @@ pub fn is_change(code: i32) -> bool {
             | UPDATE_AND_CREATE_TOPIC_LIST
             | DELETE_TOPIC_IN_BROKER
             | DELETE_TOPIC_IN_CLUSTER
+            | PURGE_TOPIC
             | REPAIR_CLUSTER_CATALOG
             | UPDATE_AND_CREATE_SUBSCRIPTIONGROUP
             | UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST

@@ -113,6 +113,7 @@ pub fn authorize(
         | GET_EARLIEST_MSG_STORETIME
         | GET_TOPIC_CONFIG
         | GET_TOPIC_STATS_INFO
+        | GET_TOPIC_STORAGE
         | COUNT_HELD_MESSAGES
         | QUERY_TOPIC_CONSUME_BY_WHO
         | QUERY_CONSUME_QUEUE => see_topic(),
@@ -127,7 +128,7 @@ pub fn authorize(
         GET_CONSUMER_RUNNING_INFO => group(A::GET, "consumerGroup"),
 
         UPDATE_AND_CREATE_TOPIC => topic(A::CREATE),
-        DELETE_TOPIC_IN_BROKER | DELETE_TOPIC_IN_CLUSTER => topic(A::DELETE),
+        DELETE_TOPIC_IN_BROKER | DELETE_TOPIC_IN_CLUSTER | PURGE_TOPIC => topic(A::DELETE),
         DELETE_SUBSCRIPTIONGROUP => group(A::DELETE, "groupName"),
         INVOKE_BROKER_TO_RESET_OFFSET => group(A::UPDATE, "group").and_then(|()| see_topic()),
 

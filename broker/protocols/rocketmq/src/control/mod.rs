@@ -25,6 +25,7 @@ mod retry;
 mod service;
 mod stats;
 mod status;
+mod storage;
 mod transactions;
 mod users;
 

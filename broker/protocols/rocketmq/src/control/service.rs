@@ -26,7 +26,7 @@ use super::relay::Relays;
 use super::retry::{self, Retries};
 use super::{
     Answer, Asker, Event, Need, admin, handles, json, legacy_status, lookup, own_stats, quotas,
-    replies, stats, status, success, transactions, users,
+    replies, stats, status, storage, success, transactions, users,
 };
 use crate::rejection::{Rejection, would_mistake_a_refusal};
 
@@ -199,6 +199,8 @@ impl Service {
             UPDATE_AND_CREATE_TOPIC_LIST => admin::update_topics(control, request).await,
             DELETE_TOPIC_IN_BROKER => admin::delete_topic(control, request).await,
             DELETE_TOPIC_IN_CLUSTER => cluster::delete_topic(control, request).await,
+            GET_TOPIC_STORAGE => storage::show(control, request).await,
+            PURGE_TOPIC => storage::purge(control, request).await,
             GET_CLUSTER_CATALOG => cluster::show_catalog(control, who, request).await,
             REPAIR_CLUSTER_CATALOG => cluster::repair_catalog(control, request).await,
             CALL_BROKER => cluster::answer_call(control, request).await,
@@ -268,6 +270,7 @@ fn shows_logs(code: i32) -> bool {
             | QUERY_CONSUME_QUEUE
             | QUERY_CONSUME_TIME_SPAN
             | GET_TOPIC_STATS_INFO
+            | GET_TOPIC_STORAGE
             | GET_CONSUME_STATS
             | GET_BROKER_CONSUME_STATS
             | GET_ALL_CONSUMER_OFFSET

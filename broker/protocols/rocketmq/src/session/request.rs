@@ -63,6 +63,7 @@ fn budget_for(code: i32) -> Budget {
         | GET_ALL_CONSUMER_OFFSET
         | GET_ALL_PRODUCER_INFO
         | GET_TOPIC_STATS_INFO
+        | GET_TOPIC_STORAGE
         | GET_CONSUME_STATS
         | GET_BROKER_CONSUME_STATS
         | QUERY_CONSUME_TIME_SPAN
