@@ -65,8 +65,13 @@ class ApacheKafka:
             "log.dirs": home / "store",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
+            # Some tests send records with times long past.
+            "log.retention.ms": -1,
             # The rest only save time.
-            "log.cleaner.enable": "false",
+            "log.cleaner.backoff.ms": 200,
+            "log.cleaner.dedupe.buffer.size": 4 << 20,
+            "log.initial.task.delay.ms": 0,
+            "log.retention.check.interval.ms": 200,
             "group.initial.rebalance.delay.ms": 0,
             "group.consumer.heartbeat.interval.ms": 200,
             "group.consumer.min.heartbeat.interval.ms": 200,

@@ -36,6 +36,7 @@ def _lone_broker(home: Path, certificates: Certificates) -> Cluster:
     broker.threads = 2
     broker.config |= settings.QUICK | {
         "maxMessageSize": "10MiB",  # for one of franz-go's topics
+        "cleanResourceInterval": 200,
         "tls.server.certPath": certificates.certificate,
         "tls.server.keyPath": certificates.key,
     }

@@ -167,15 +167,58 @@ def test_the_calls_of_kafka_ui(java: KafkaClient, admin: Admin, topic: str, grou
     assert (ask("quotas"), ask("producers")) == (0, [2])
 
 
-@pytest.mark.ringmq_only("Kafka compacts")
-def test_compaction_is_refused(admin: Admin, topic: str) -> None:
-    with pytest.raises(ClientError, match="compact") as caught:
-        admin.create_topic(topic, 1, {"cleanup.policy": "compact"})
-    assert caught.value.code == Error.INVALID_CONFIG
+def test_the_configs_of_retention(kafka: KafkaClient, topic: str) -> None:
+    admin, no_limit = kafka.admin(), str(2**63 - 1)
     admin.create_topic(topic)
-    with refused(Error.INVALID_CONFIG):
-        admin.configure(topic, {"cleanup.policy": "compact,delete"})
-    assert admin.configs(topic)["cleanup.policy"] == "delete"
+    defaults = admin.configs(topic)
+    expected = {
+        "delete.retention.ms": "86400000",
+        "local.retention.ms": "-2",
+        "max.compaction.lag.ms": no_limit,
+        "min.cleanable.dirty.ratio": "0.5",
+        "min.compaction.lag.ms": "0",
+        "remote.storage.enable": "false",
+        "retention.bytes": "-1",
+    }
+    assert {name: defaults[name] for name in expected} == expected
+    changes = {
+        "cleanup.policy": "delete,compact",
+        "delete.retention.ms": "0",
+        "max.compaction.lag.ms": "2000",
+        "min.cleanable.dirty.ratio": "1.0",
+        "min.compaction.lag.ms": "1000",
+        "retention.bytes": "1048576",
+        "retention.ms": "-1",
+        "segment.ms": "60000",
+    }
+    admin.configure(topic, {**changes})
+    until("the changes", lambda: admin.configs(topic) == defaults | changes)
+    for name, value in [
+        ("cleanup.policy", "shred"),
+        ("delete.retention.ms", "-1"),
+        ("max.compaction.lag.ms", "0"),
+        ("min.cleanable.dirty.ratio", "1.5"),
+        ("min.compaction.lag.ms", "-1"),
+        ("retention.bytes", "1GiB"),
+        ("retention.ms", "-2"),
+        ("segment.ms", "0"),
+    ]:
+        with refused(Error.INVALID_CONFIG):
+            admin.configure(topic, {name: value})
+    with pytest.raises(ClientError, match="conflict topic config setting") as caught:
+        admin.configure(topic, {"max.compaction.lag.ms": "999"})
+    assert caught.value.code == Error.INVALID_CONFIG
+    admin.configure(topic, dict.fromkeys(changes))
+    until("the defaults", lambda: admin.configs(topic) == defaults)
+
+
+def test_a_compacted_topic_refuses_a_null_key(kafka: KafkaClient, admin: Admin, topic: str) -> None:
+    admin.create_topic(topic, 1, {"cleanup.policy": "compact"})
+    producer = kafka.producer()
+    [sent] = producer.try_send(topic, [Record("v")])
+    # Java 2.3 does not know that code, so Kafka's answer is an unknown error to it.
+    assert sent.error and (sent.error.code == Error.INVALID_RECORD or kafka.name == "kafka2")
+    assert producer.send(topic, [Record("v", "")])[0].offset == 0
 
 
 @pytest.mark.ringmq_only("Kafka has transactions")
