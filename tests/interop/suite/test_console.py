@@ -232,7 +232,7 @@ def test_what_a_dialog_shows_is_what_it_does(
 
 def test_a_retention_is_changed_and_messages_are_purged(console: Console, watched: Cluster) -> None:
     namesrv = f"-n{watched.namesrv_addresses}"
-    ringmq("topic", "create", "Orders", "--queues=1", namesrv)
+    ringmq("topic", "create", "Orders", "--queues=1", "--broker=broker-a", namesrv)
     ringmq("group", "create", "billing", namesrv)
     for topic in ("Orders", "Orders", "%DLQ%billing"):
         ringmq("send", topic, "hello", namesrv)

@@ -110,7 +110,8 @@ def test_compaction_keeps_the_latest_value_of_each_key_at_its_offset(
     admin.create_topic(topic, len(CODECS), COMPACTED)
     logs = []
     for partition, codec in enumerate(CODECS):
-        log, sent = Log(java, topic, partition, codec), []
+        log = Log(java, topic, partition, codec)
+        sent: list[Entry] = []
         # The first batch keeps some of its records, the second none, and the third its last ones.
         for keys in (range(20), range(5, 10), [*range(5, 15), *range(5, 15)]):
             sent += log.send([(f"k{key}", f"{codec} {len(sent)} {key} " * 20) for key in keys])
