@@ -28,6 +28,9 @@ use crate::worker::{Context, Handshakes, Mailbox};
 use crate::{StartError, StopError, host};
 use ringmq_control::cluster::Peers;
 
+/// For each log. With less, its readers would take turns at every block.
+const LEAST_ARCHIVE_CACHE_BYTES: u64 = 8 << 20;
+
 /// How a store session reaches what outlasts it.
 pub(crate) struct Handles {
     pub settings: Rc<Settings>,
@@ -96,6 +99,7 @@ impl SessionThreads {
 
         let s3 = S3::open(config)?;
         let cache_bytes = config.archive.cache_bytes / store.logs.len().max(1) as u64;
+        let cache_bytes = cache_bytes.max(LEAST_ARCHIVE_CACHE_BYTES);
         let logs = store.logs.into_iter().map(|open| open.log).chain([store.catalog]);
         let logs = logs.map(|mut log| {
             log.set_archive(s3.as_ref().map(|s3| s3.bucket(config)), cache_bytes);

@@ -38,7 +38,7 @@ fn a_purge_empties_every_queue_and_leaves_no_lag() {
 }
 
 #[test]
-fn the_leases_of_purged_messages_end_with_the_next_pop() {
+fn the_leases_of_purged_messages_are_no_lag() {
     let site = Site::start(1, "");
     site.ok("topic create Orders --queues 1");
     site.fill(0, "Orders", 0, 5);
@@ -49,6 +49,7 @@ fn the_leases_of_purged_messages_end_with_the_next_pop() {
     let lag = || fields(&site.json("group show g"), "group/lag/messages group/lag/in_flight");
     assert_eq!(lag(), json!([5, 3]));
     site.ok("topic purge Orders --yes");
+    assert_eq!(lag(), json!([0, 0]));
     site.send(0, "Orders", 0, &[Message::new("new")]);
     assert_eq!(bodies(&wire.ok(&pop)), [b"new"]);
     assert_eq!(lag(), json!([1, 1]));

@@ -140,7 +140,8 @@ impl Archives {
         status: ArchiveStatus,
         is_held_back: Option<bool>,
     ) {
-        let local_bytes = status.root.filter(|root| !root.is_remote).map_or(0, |root| root.bytes);
+        let local_bytes =
+            status.root.filter(|root| !root.is_remote).map_or(0, |root| root.stored_bytes());
         self.retention
             .note_archive(log, ArchiveUse { is_used: status.is_used, local_bytes, is_held_back });
         let failed_at = status
@@ -234,7 +235,7 @@ impl Archives {
         for archive in self.logs.values() {
             let Some(status) = &*archive.status.borrow() else { continue };
             has_root |= status.root.is_some();
-            stats.bytes += status.root.map_or(0, |root| root.bytes);
+            stats.bytes += status.root.map_or(0, |root| root.stored_bytes());
             stats.read_bytes += status.downloaded_bytes;
             stats.pending_bytes += archive.pending_bytes.get();
             failures.extend(archive.failure.borrow().clone());

@@ -112,9 +112,9 @@ impl<F: DiskFile> Leases<F> {
         self.tables.contains_key(&key)
     }
 
-    /// How far the group has leased, and how many messages it has not acknowledged.
-    pub(crate) fn progress(&self, key: GroupQueue) -> Option<(QueueOffset, u64)> {
-        self.tables.get(&key).map(|table| (table.next(), table.len() as u64))
+    /// How far the group has leased, and how many messages from `min` on it has not acknowledged.
+    pub(crate) fn progress(&self, key: GroupQueue, min: QueueOffset) -> Option<(QueueOffset, u64)> {
+        self.tables.get(&key).map(|table| (table.next(), table.len_from(min) as u64))
     }
 
     /// The group consumes the queue by lease from here on.

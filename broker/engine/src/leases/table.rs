@@ -95,6 +95,11 @@ impl LeaseTable {
         self.next
     }
 
+    /// The leases of deleted messages end only with the next request.
+    pub(super) fn len_from(&self, min: QueueOffset) -> usize {
+        self.len() - self.by_offset.range(..min).count()
+    }
+
     pub(super) fn len(&self) -> usize {
         self.by_offset.len()
     }

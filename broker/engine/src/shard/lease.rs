@@ -227,7 +227,8 @@ impl<D: Disk> Shard<D> {
             selection,
             self.now,
         )?;
-        if let Some((next, _)) = self.leases.progress(key).filter(|_| selection.messages > before.0)
+        if let Some((next, _)) =
+            self.leases.progress(key, QueueOffset::ZERO).filter(|_| selection.messages > before.0)
         {
             self.traffic.count_delivered(
                 key,

@@ -19,10 +19,10 @@ impl<D: Disk> Shard<D> {
     ) -> Result<QueueStats, Miss<D::File>> {
         let Probe { queue, group, with_times } = probe;
         let key = group.map(|group| GroupQueue { queue, group });
-        let leased = key.and_then(|key| self.leases.progress(key));
         let progress = key.and_then(|key| self.offsets.progress(key));
         let log = self.logs.get(queue.log);
         let bounds = log.bounds(queue.id);
+        let leased = key.and_then(|key| self.leases.progress(key, bounds.min));
         let archived_bytes = log.archived_bytes(queue.id);
         let committed = group.and_then(|group| log.committed_offset(queue.id, group));
         let resent = group.map_or(0, |it| Resent::read(log, queue.id, it).count_out_of_turn());

@@ -114,10 +114,15 @@ pub struct RootLink {
     /// It is in the bucket, and not in each replica's folder.
     pub is_remote: bool,
     /// The size of all objects under it.
-    pub bytes: u64,
+    pub(crate) bytes: u64,
 }
 
 impl RootLink {
+    /// The size of the whole archive. An object that two lists share counts twice.
+    pub fn stored_bytes(&self) -> u64 {
+        self.bytes.saturating_add(self.object.len.into())
+    }
+
     pub fn supersedes(&self, other: &Self) -> bool {
         (self.version(), self.is_remote) > (other.version(), other.is_remote)
     }

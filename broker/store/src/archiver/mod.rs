@@ -84,6 +84,10 @@ impl Archiver {
             round.attempt(Round::begin_term);
         }
         round.attempt(Round::collect_garbage);
+        // Objects go missing when another copy of the store takes over, and no repair is the remedy for that.
+        if round.report.error.as_ref().is_some_and(ArchiveError::is_loss) {
+            round.report.error = round.check_ownership().err().or(round.report.error.take());
+        }
         std::mem::take(&mut round.report)
     }
 

@@ -80,8 +80,8 @@ pub(super) struct Round<'a, F: DiskFile> {
     pub session: &'a mut Session,
     pub now: Instant,
     pub report: Report,
-    /// Whether this store may write to its bucket, once that has been asked.
-    is_owner: Option<Result<()>>,
+    /// Whether this round may change the archive, once that has been asked.
+    can_write: Option<Result<()>>,
     /// [`Session::needs_root`] before the edit under way.
     needed_root: bool,
 }
@@ -103,7 +103,7 @@ impl<'a, F: DiskFile> Round<'a, F> {
             session,
             now,
             report: Report::default(),
-            is_owner: None,
+            can_write: None,
             needed_root: false,
         }
     }
@@ -146,7 +146,7 @@ impl<'a, F: DiskFile> Round<'a, F> {
     /// Fails if another store, or another copy of this one, uses the bucket.
     pub(super) fn check_ownership(&mut self) -> Result<()> {
         let check = || self.session.ownership.check(&self.view, self.rules);
-        self.is_owner.get_or_insert_with(check).clone()
+        self.can_write.get_or_insert_with(check).clone()
     }
 
     /// Unless it is committed or cancelled, it counts as failed.
@@ -216,7 +216,10 @@ impl<'a, F: DiskFile> Round<'a, F> {
 
     /// Has the log store a record, and applies it to the view.
     pub(super) fn store(&mut self, record: ArchiveRecord) -> Result<()> {
-        self.owner.store(record.clone())?;
+        // It may be stored all the same, and then the view is out of date.
+        self.owner
+            .store(record.clone())
+            .inspect_err(|error| self.can_write = Some(Err(error.clone())))?;
         let view = &mut self.view;
         view.root = record.root.or(view.root);
         for (queue, mut range) in record.ranges {
@@ -272,7 +275,7 @@ impl<'a, F: DiskFile> Round<'a, F> {
         }
         if root.is_remote && (is_due || !self.session.ownership.has_published(root)) {
             // This round's check may be minutes old.
-            self.is_owner = None;
+            self.can_write = None;
             self.check_ownership()?;
             self.session.ownership.publish(&self.view.archive, root)?;
         }

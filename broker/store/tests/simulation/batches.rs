@@ -352,7 +352,7 @@ impl Run {
             let Some((position, epoch, bytes)) = &unit.batch else { continue };
             let search = log.position_search(*position + (offset - unit.offsets.start)).unwrap();
             assert_eq!(search.batch().unwrap().unwrap().bytes, *bytes);
-            let (last, end) = self.retry(log, |log| log.epoch_end(queue, *epoch));
+            let (last, end) = self.retry(log, |log| log.epoch_end(queue, *epoch, now));
             let is_on_its_side = |it: &Unit| {
                 it.batch
                     .as_ref()

@@ -73,7 +73,8 @@ fn supplied_copy(disk: &SimDisk, master: &SimStore) -> SimStore {
 }
 
 fn needs_repair(disk: &SimDisk) -> Result<bool, StoreError> {
-    check(disk, &options().root, &options().log_folders, drop).map(|report| report.needs_repair())
+    check(disk, &options().root, &options().log_folders, None, drop)
+        .map(|report| report.needs_repair())
 }
 
 fn disk() -> SimDisk {

@@ -211,6 +211,10 @@ impl Machine {
         &mut self.inodes[inode]
     }
 
+    pub fn len_of(&mut self, path: &Path) -> u64 {
+        self.inode(path).len
+    }
+
     pub fn contents(&mut self, path: &Path) -> &[u8] {
         &self.inode(path).cache
     }

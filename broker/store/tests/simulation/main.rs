@@ -3,6 +3,7 @@
 //! `RINGMQ_SEEDS=10000` runs that many seeds, and `RINGMQ_SEED=7` replays one and
 //! prints its events.
 
+mod archive;
 mod batches;
 #[path = "../common/mod.rs"]
 mod common;

@@ -26,6 +26,7 @@ fn prefetched<T>(
         match ask(log) {
             Ok(answer) => return Some(answer),
             Err(Miss::Rebuilding) => return None,
+            Err(Miss::Downloading | Miss::Archive(_)) => unreachable!("these logs have no archive"),
             Err(Miss::Damaged(frames)) => panic!("lost: {}", frames.damage),
             Err(Miss::Cold { file, offset, len, index }) => {
                 if file.read(&mut vec![0; len], offset).is_err() {
@@ -189,10 +190,15 @@ impl World {
         let kept = driver.model.queues[&queue].records().filter(|&(o, _)| o >= bounds.min.0);
         let times: Vec<i64> = kept.map(|(_, bytes)| parse(bytes).store_timestamp()).collect();
         let time = rng.choice(&times).unwrap_or(&0) + rng.i64(-1..=1);
-        let lower =
-            prefetched(&mut driver.log, |log| log.offset_by_time(queue, time, TimeBound::Lower))?.0;
-        let upper =
-            prefetched(&mut driver.log, |log| log.offset_by_time(queue, time, TimeBound::Upper))?.0;
+        let now = self.now;
+        let lower = prefetched(&mut driver.log, |log| {
+            log.offset_by_time(queue, time, TimeBound::Lower, now)
+        })?
+        .0;
+        let upper = prefetched(&mut driver.log, |log| {
+            log.offset_by_time(queue, time, TimeBound::Upper, now)
+        })?
+        .0;
         assert!((bounds.min.0..=bounds.next.0).contains(&lower));
         // There is one right answer unless the clock has stepped back or offsets are lost.
         if times.is_sorted() && times.len() as u64 == bounds.next.0 - bounds.min.0 {

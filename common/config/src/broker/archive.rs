@@ -97,7 +97,8 @@ pub(super) const KEYS: &[Key<Config, Draft>] = &[
          busy log does that sooner, for each 64 MiB.")
     .own(),
     field!("archiveCacheBytes", archive.cache_bytes: size(16 * MIB..=TIB),
-        "The memory for archived messages that are being read, over all logs.")
+        "The memory for archived messages that are being read, over all logs. Each log has 8MiB \
+         at least.")
     .own(),
     field!("archiveTakeOver", archive.take_over: |v| value::optional(v, value::name),
         |it: &Option<String>| value::show_optional(it.as_ref()),
