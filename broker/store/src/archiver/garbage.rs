@@ -35,6 +35,7 @@ pub(super) struct Collector {
     /// The last name that the sweep under way has listed.
     sweep: Option<String>,
     next_sweep: Option<Instant>,
+    has_swept: bool,
     has_cleared_folder: bool,
 }
 
@@ -109,6 +110,8 @@ impl Collector {
             }
             self.roots.swap_remove(at);
         }
+        // There may have been no room for it.
+        self.add_root(link);
         let has_orphans = self.orphans_from.is_some_and(|it| it <= link.version());
         if self.sweep.is_none() && (has_orphans || self.next_sweep.is_some_and(|at| at <= due)) {
             self.orphans_from.take_if(|_| has_orphans);
@@ -176,10 +179,16 @@ impl Collector {
         };
         let names = location.list(after, limits.listed_names)?;
         let unused = location.unlinked(&names, Some((link.object, root)))?;
-        for (text, name) in unused.into_iter().filter(|(_, name)| name.version <= link.version()) {
-            self.dead.entry((name.kind, text)).or_insert(due);
+        for (text, name) in unused {
+            if name.version <= link.version() {
+                self.dead.entry((name.kind, text)).or_insert(due);
+            } else if !self.has_swept {
+                // It may be from before the start. A busy log always has some that are not.
+                self.expect_orphans(name.version);
+            }
         }
         self.sweep = names.last().filter(|_| names.len() >= limits.listed_names).cloned();
+        self.has_swept |= self.sweep.is_none();
         Ok(())
     }
 

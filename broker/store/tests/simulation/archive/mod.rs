@@ -43,7 +43,7 @@ impl World {
         for _ in 0..20 {
             self.group.pass(millis / 20);
             self.group.run();
-            let has_rested = (0..1000).any(|_| {
+            let has_rested = (0..20_000).any(|_| {
                 let report = self.round(false);
                 !report.has_more && report.error.is_none()
             });

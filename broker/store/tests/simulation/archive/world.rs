@@ -218,6 +218,7 @@ impl World {
         group.master.archiver = Some(archiver);
         group.run();
         if let Some(slave) = &mut group.slave {
+            slave.log.run_blocking(now, |_, _| {});
             let report = slave.archiver.as_mut().unwrap().run_on_copy(
                 &slave.log.archive_view(),
                 GRACE,
