@@ -7,12 +7,14 @@ declare -A partitions=([plain]=16 [keyed]=1000 [foreign-0]=16)
 # Records a second in the latest warm-up, by which the count for a run is chosen.
 stock_rate=''
 
+# start_tools [CLASS]
 start_tools() {
     mkdir "$scratch/tools"
     mkfifo "$scratch/tools/"{commands,output}
     # The heap is that of kafka-producer-perf-test.sh and kafka-consumer-perf-test.sh.
     launch tools "$load_cores" ready java "${kafka_flags[@]:3}" -Xmx512M "${kafka_logging[@]}" \
-        -cp "$kafka_classpath" "$root/bench-client/comparison/KafkaTools.java" "$scratch/tools/"{commands,output}
+        -cp "$kafka_classpath" "$root/bench-client/comparison/${1:-KafkaTools}.java" \
+        "$scratch/tools/"{commands,output}
 }
 
 # tool WORD...: runs a command of KafkaTools.java under `meter`, if that is set. Its output is in `said`.

@@ -199,6 +199,7 @@ group.initial.rebalance.delay.ms=0
 broker.session.timeout.ms=86400000
 log.segment.delete.delay.ms=100
 log.initial.task.delay.ms=100
+$(printf '%s\n' "${@:2}")
 EOF
     java -cp "$kafka_classpath" kafka.tools.StorageTool format -c "$home/server.properties" \
         -t cmluZ21xLWNvbXBhcmlzbw >"$results/logs/kafka-format.log" 2>&1 ||
