@@ -1,7 +1,7 @@
 //! One of Kafka's batches, each codec, and the conversions in both directions.
 #![no_main]
 
-use ringmq_records::batch::{self, Batch, BatchRecord, HEADER_BYTES};
+use ringmq_records::batch::{self, Batch, BatchRecord, HEADER_BYTES, Retained};
 use ringmq_records::compression::{Codec, Inflater};
 use ringmq_records::convert::{self, BatchPlace, Source};
 use ringmq_records::{properties, record};
@@ -31,6 +31,10 @@ fn check(bytes: &[u8]) {
         batch
             .records(batch.inflate(inflater, LIMIT).unwrap())
             .for_each(|it| convert_and_back(&it.unwrap()));
+        let (plain, mut thinned) = (batch.inflate(inflater, LIMIT).unwrap(), Vec::new());
+        if let Retained::Some { .. } = batch.retain(plain, |it| it.delta != 1, &mut thinned).unwrap() {
+            assert_eq!(Batch::parse(&thinned).unwrap().count(), batch.count());
+        }
     }
 }
 

@@ -164,7 +164,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u16, u8)>)| {
     let limits = Limits { messages: 32, bytes: 1 << 20, scanned: 100 };
     for queue in QUEUES {
         _ = log.read(queue, log.bounds(queue).min, limits, |_| true, Now::read(), &mut Vec::new());
-        _ = log.offset_by_time(queue, 1, TimeBound::Lower);
+        _ = log.offset_by_time(queue, 1, TimeBound::Lower, Now::read());
         let Bounds { min, next } = log.bounds(queue);
         let last = next.previous().unwrap_or(min);
         _ = log.read_batches(queue, (last, 1 << 20), Now::read(), &mut Vec::new());

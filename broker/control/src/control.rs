@@ -112,7 +112,7 @@ impl Control {
         let (local, peers) = ((&catalog, &queues), Rc::clone(&parts.peers));
         let cluster = Cluster::new(&shared, view, local, peers, (&registrar, &parts.name_servers));
         let stats = Stats {
-            archives: Archives::new(&shared, (&retention, &queues), (&cluster.calls, &parts.peers)),
+            archives: Archives::new(&shared, &retention, (&cluster.calls, &parts.peers)),
             shared: Arc::clone(&shared),
             index: Rc::clone(&index),
             queues: Rc::clone(&queues),

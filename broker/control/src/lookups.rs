@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use ringmq_engine::{Error, ErrorKind, LogCommand, QueueRef, Reply, by_log};
@@ -14,10 +14,11 @@ use ringmq_records::convert::Source;
 use ringmq_records::properties::{self, UNIQ_KEY};
 use ringmq_records::{Record, name};
 use ringmq_store::{
-    ArchivedMessage, KeySearch, LogId, PhysicalOffset, PositionSearch, QueueId, SearchError,
-    StoredBatch,
+    ArchiveError, ArchivedMessage, KeySearch, LogId, PhysicalOffset, PositionSearch, QueueId,
+    SearchError, StoredBatch,
 };
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
 use crate::archived_keys::ArchivedKey;
 use crate::batches::{self, QueueRecords, Timed};
@@ -27,6 +28,11 @@ use crate::shared::{Shared, blocking};
 
 /// Look-ups that may wait for the disk at the same time.
 const CONCURRENT_LOOKUPS: usize = 4;
+/// Those that may wait for the archive are counted apart, so that a slow one holds up no others.
+const CONCURRENT_ARCHIVE_LOOKUPS: usize = 16;
+const ARCHIVE_TURN_TIMEOUT: Duration = Duration::from_secs(15);
+/// Clients give a look-up by key 6 s at least.
+const ARCHIVE_KEY_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Kafka's keys are not indexed, so a look-up reads batches: this much of a topic at most.
 const MAX_SEARCHED_BYTES: usize = 1 << 30;
@@ -53,7 +59,8 @@ pub struct Lookups {
     index: Rc<CatalogIndex>,
     queues: Rc<Queues>,
     source: Source,
-    permits: Semaphore,
+    permits: Arc<Semaphore>,
+    archive_permits: Arc<Semaphore>,
 }
 
 impl Lookups {
@@ -69,18 +76,23 @@ impl Lookups {
             index: Rc::clone(index),
             queues: Rc::clone(queues),
             source,
-            permits: Semaphore::new(CONCURRENT_LOOKUPS),
+            permits: Semaphore::new(CONCURRENT_LOOKUPS).into(),
+            archive_permits: Semaphore::new(CONCURRENT_ARCHIVE_LOOKUPS).into(),
         }
     }
 
     /// The newest records that match, newest first. Kafka's keys are not indexed, so it also gives
     /// the latest store time that it has left out, if their batches were too many to read.
     pub async fn by_key(&self, query: KeyQuery<'_>) -> Result<(Vec<Vec<u8>>, Option<i64>), Error> {
-        let (mut records, mut unsearched) = self.by_key_in_batches(&query).await?;
+        let (mut records, mut unsearched, mut failure) = match self.by_key_in_batches(&query).await
+        {
+            Err(error) if error.kind == ErrorKind::Damaged => (Vec::new(), None, Some(error)),
+            found => found.map(|(records, unsearched)| (records, unsearched, None))?,
+        };
         let KeyQuery { topic, key, store_times, max_records, max_bytes } = query;
         let (catalog, (first, last)) = (self.shared.catalog(), store_times.into_inner());
         let queues = catalog.topic(topic).into_iter().flat_map(|topic| &topic.queues);
-        let _permit = self.permits.acquire().await;
+        let permit = self.permits.acquire().await;
         let starts =
             self.queues.measure(queues.clone(), None).await?.into_iter().map(|it| it.bounds.min.0);
         let starts = Arc::<[u64]>::from_iter(starts);
@@ -102,6 +114,7 @@ impl Lookups {
             records.extend(self.search(log, prepare, run).await?);
             keep_newest(&mut records, max_records, max_bytes);
         }
+        drop(permit);
         let mut searches = Vec::new();
         for (log, queues) in by_log {
             let Some(search) = self.shared.ask(log, LogCommand::ArchiveSearch).await? else {
@@ -112,19 +125,23 @@ impl Lookups {
             let (first, starts) = (first.max(oldest.unwrap_or(first)), Arc::clone(&starts));
             let wanted =
                 ArchivedKey { topic: name::alias(topic).into(), key: key.into(), queues, starts };
-            searches.push(blocking(move || {
-                wanted.find(&search, (first, last), (max_records, max_bytes))
-            }));
+            let find = move || wanted.find(&search, (first, last), (max_records, max_bytes));
+            searches.push(timeout(ARCHIVE_KEY_TIMEOUT, self.in_archive(find)));
         }
         for searched in join_all(searches).await {
-            let (found, left_out) = match searched? {
-                Ok(searched) => searched,
-                // What has been found is worth having, and the answer says that it is not all.
-                Err(_) if !records.is_empty() => (Vec::new(), Some(last)),
-                Err(error) => return Err(ErrorKind::Damaged.because(error)),
-            };
-            records.extend(found);
-            unsearched = unsearched.max(left_out);
+            match searched.unwrap_or_else(|_| Err(slow_archive())) {
+                Ok((found, left_out)) => {
+                    records.extend(found);
+                    unsearched = unsearched.max(left_out);
+                }
+                Err(error) => failure = Some(error),
+            }
+        }
+        match failure {
+            Some(error) if records.is_empty() => return Err(error),
+            // What has been found is worth having, and the answer says that it is not all.
+            Some(_) => unsearched = Some(last),
+            None => {}
         }
         keep_newest(&mut records, max_records, max_bytes);
         Ok((records, unsearched))
@@ -149,12 +166,12 @@ impl Lookups {
                         && properties::get(it.properties(), UNIQ_KEY) == Some(query.key.as_bytes())
                 })
             };
-            return Ok((
-                Vec::from_iter(self.stored_record(offset as i64).await.ok().filter(is_asked)),
-                None,
-            ));
+            return match self.stored_record(offset as i64).await {
+                Err(error) if error.kind == ErrorKind::Damaged => Err(error),
+                found => Ok((Vec::from_iter(found.ok().filter(is_asked)), None)),
+            };
         }
-        let _permit = self.permits.acquire().await;
+        let _permit = self.scan_permit().await?;
         for (number, &QueueRef { log, id }) in (0..).zip(&topic.queues) {
             let queue =
                 QueueRecords { source: self.source, log, topic: topic.name().into(), number };
@@ -177,9 +194,33 @@ impl Lookups {
         queue: QueueRef,
         timestamp: Option<i64>,
     ) -> Result<Option<Timed>, Error> {
-        let _permit = self.permits.acquire().await;
+        let _permit = self.scan_permit().await?;
         let run = move |scan| batches::by_time(&scan, timestamp);
         self.search(queue.log, |reply| LogCommand::ScanQueue(queue.id, reply), run).await
+    }
+
+    /// A scan of a queue may go on into the bucket.
+    async fn scan_permit(&self) -> Result<OwnedSemaphorePermit, Error> {
+        match self.shared.config.archive.url {
+            Some(_) => self.archive_permit().await,
+            None => Arc::clone(&self.permits).acquire_owned().await.map_err(|_| Error::stopping()),
+        }
+    }
+
+    async fn archive_permit(&self) -> Result<OwnedSemaphorePermit, Error> {
+        let permit =
+            timeout(ARCHIVE_TURN_TIMEOUT, Arc::clone(&self.archive_permits).acquire_owned());
+        permit.await.ok().and_then(Result::ok).ok_or_else(slow_archive)
+    }
+
+    /// The search keeps its permit even if nobody waits for it any more.
+    async fn in_archive<T: Send + 'static>(
+        &self,
+        search: impl FnOnce() -> Result<T, ArchiveError> + Send + 'static,
+    ) -> Result<T, Error> {
+        let permit = self.archive_permit().await?;
+        let (found, _) = blocking(move || (search(), permit)).await?;
+        found.map_err(|error| ErrorKind::Damaged.because(error))
     }
 
     /// The record of a batch that has this position, as RocketMQ's.
@@ -229,7 +270,7 @@ impl Lookups {
             PhysicalOffset::unpack(offset).ok_or_else(not_found)?;
         // A forged offset may name a log that does not exist.
         self.shared.ask(log, LogCommand::Status).await.map_err(|_| not_found())?;
-        let _permit = self.permits.acquire().await;
+        let permit = self.permits.acquire().await;
         let queue_of = self.queue_finder(log);
         let run = move |search: Option<PositionSearch<_>>| {
             let Some(search) = search else { return Ok(Found::Elsewhere) };
@@ -248,7 +289,10 @@ impl Lookups {
         };
         let prepare = |reply| LogCommand::PositionSearch(position, reply);
         let found = match self.search(log, prepare, run).await? {
-            Found::Elsewhere => self.archived_at(PhysicalOffset { log, position }).await?,
+            Found::Elsewhere => {
+                drop(permit);
+                self.archived_at(PhysicalOffset { log, position }).await?
+            }
             found => found,
         };
         let bytes = match found {
@@ -272,8 +316,7 @@ impl Lookups {
         let Some(search) = self.shared.ask(log, LogCommand::ArchiveSearch).await? else {
             return Ok(Found::Elsewhere);
         };
-        let found = blocking(move || search.by_position(position)).await?;
-        Ok(match found.map_err(|error| ErrorKind::Damaged.because(error))? {
+        Ok(match self.in_archive(move || search.by_position(position)).await? {
             Some(ArchivedMessage { queue, position, stored_at, is_batch: true, bytes }) => {
                 Found::Batch(StoredBatch { queue, position, stored_at, bytes })
             }
@@ -339,8 +382,13 @@ impl Lookups {
         if let &SearchError::DamagedFrame(position) = error {
             self.shared.tell(log, LogCommand::SuspectFrame(position));
         }
-        ErrorKind::Other.because(error)
+        let is_archive = matches!(error, SearchError::Archive(_));
+        if is_archive { ErrorKind::Damaged } else { ErrorKind::Other }.because(error)
     }
+}
+
+fn slow_archive() -> Error {
+    ErrorKind::Damaged.because("the archive does not answer in time; see `ringmq doctor`")
 }
 
 fn stored_at(record: &[u8]) -> i64 {

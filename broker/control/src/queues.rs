@@ -114,6 +114,18 @@ impl Queues {
         Ok(self.measure([&queue], None).await?[0].bounds)
     }
 
+    /// The first offset on the local disk, and the last in the bucket.
+    pub async fn tiers(
+        &self,
+        queue: QueueRef,
+    ) -> Result<(QueueOffset, Option<QueueOffset>), Error> {
+        let scan = self.shared.ask(queue.log, |it| LogCommand::ScanQueue(queue.id, it)).await?;
+        Ok(match scan.copied_end.filter(|_| self.shared.config.archive.url.is_some()) {
+            Some(end) => (scan.local_start.max(scan.bounds.min), Some(QueueOffset(end.0 - 1))),
+            None => (scan.bounds.min, None),
+        })
+    }
+
     /// The offset of the first message that was stored at this time or later.
     pub(crate) async fn offset_at(
         &self,

@@ -129,6 +129,8 @@ pub enum LogCommand<F> {
 
     /// The queues in which this group has an offset, or with `None` any group. Some come twice.
     OffsetKeys(Option<GroupId>, Reply<Vec<(QueueId, GroupId)>>),
+    /// The groups that have an offset in these queues. Some come twice.
+    OffsetKeysIn(Vec<QueueId>, Reply<Vec<(QueueId, GroupId)>>),
     /// Moves a group, which learns of it from its next read or lease.
     ResetOffset {
         queue: QueueId,

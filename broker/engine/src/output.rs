@@ -127,6 +127,8 @@ pub struct FetchResult {
     pub bytes: u32,
     /// It has left its watch.
     pub is_watching: bool,
+    /// Its records are being fetched from the archive, and a watch fires once they are here.
+    pub is_downloading: bool,
     /// The batches, if they are made from messages of RocketMQ's.
     pub converted: Box<[u8]>,
 }

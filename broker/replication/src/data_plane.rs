@@ -41,6 +41,9 @@ pub trait DataPlane {
 
     fn is_writing(&self, log: LogId) -> impl Future<Output = bool>;
 
+    /// A copy that is catching up has fetched a later archive than the one that its log links to.
+    fn lacks_archive(&self, log: LogId) -> impl Future<Output = bool>;
+
     fn set_ack_policy(&self, policy: AckPolicy) -> impl Future;
 
     /// Refuses all writes for this reason, or with `None` takes them again.

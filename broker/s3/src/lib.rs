@@ -5,6 +5,7 @@
 //! behind. Listings go by pages and deletions by thousands. A request that is throttled backs off.
 
 mod failure;
+mod settings;
 
 use std::io;
 use std::ops::Range;
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3, AmazonS3ConfigKey};
 use object_store::path::Path;
 use object_store::{
     BackoffConfig, ClientConfigKey, ObjectStore, ObjectStoreExt, PutPayload, RetryConfig,
@@ -54,7 +55,8 @@ impl S3 {
         let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..Default::default() };
         let retry = RetryConfig { backoff, max_retries: 4, retry_timeout: BULK_TIMEOUT };
         let timeout = format!("{}s", BULK_TIMEOUT.as_secs());
-        let mut builder = AmazonS3Builder::from_env()
+        let mut builder = settings::from_environment()
+            .map_err(failed)?
             .with_bucket_name(&url.bucket)
             .with_retry(retry)
             .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), timeout);

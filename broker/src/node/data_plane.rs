@@ -59,6 +59,11 @@ impl DataPlane for DataThreads {
         async { asked.await.is_ok_and(|status| status.is_writing) }
     }
 
+    fn lacks_archive(&self, log: LogId) -> impl Future<Output = bool> {
+        let asked = self.shared().ask(log, LogCommand::ArchiveStatus);
+        async { asked.await.is_ok_and(|it| it.root.is_some_and(|root| it.archive.lacks(root))) }
+    }
+
     fn set_ack_policy(&self, policy: AckPolicy) -> impl Future {
         self.shared().tell_all(move || ShardCommand::SetAckPolicy(policy.clone()))
     }

@@ -54,6 +54,8 @@ mod timer_window;
 mod verify;
 mod watermark;
 
+#[doc(hidden)]
+pub use archive::decode_as_each;
 pub use archive::{
     Archive, ArchiveError, ArchiveLimits, ArchiveSearch, ArchivedMessage, Bucket, Link, ObjectName,
     Objects, RootLink, Upload,

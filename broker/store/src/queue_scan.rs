@@ -30,7 +30,9 @@ pub struct QueueScan<F> {
     pub(crate) queue: QueueId,
     pub bounds: Bounds,
     /// The first offset that the segments have.
-    pub(crate) local_start: QueueOffset,
+    pub local_start: QueueOffset,
+    /// The end of what has been copied to the archive, if that has any of the queue.
+    pub copied_end: Option<QueueOffset>,
     pub(crate) archived: Option<ArchivedPart>,
     pub(crate) indexes: Vec<IndexFile<F>>,
     /// The entries in memory, each with its first offset, and the frames of their spans.

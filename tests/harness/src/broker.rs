@@ -35,6 +35,8 @@ pub fn queue(topic: &str, queue_id: i32) -> MessageQueue {
 pub struct Broker {
     process: Option<Process>,
     settings: BTreeMap<String, String>,
+    /// Variables for the next start.
+    pub env: BTreeMap<String, String>,
     port: Port,
     folder: TempDir,
 }
@@ -69,7 +71,8 @@ impl Broker {
             io_backend(),
             cores(2),
         );
-        let mut broker = Self { process: None, settings: BTreeMap::new(), port, folder };
+        let env = BTreeMap::new();
+        let mut broker = Self { process: None, settings: BTreeMap::new(), env, port, folder };
         broker.set(&defaults).set(settings);
         broker
     }
@@ -95,7 +98,7 @@ impl Broker {
     /// `ringmq broker -c FILE`.
     pub fn command(&self) -> Command {
         let mut command = ringmq(["broker", "-c"]);
-        command.arg(self.config_file());
+        command.arg(self.config_file()).envs(&self.env);
         command
     }
 

@@ -22,6 +22,7 @@ mod loop_disk;
 mod name_server;
 mod ports;
 mod process;
+mod s3_server;
 mod tracker;
 mod wait;
 
@@ -37,6 +38,7 @@ pub use loop_disk::{Frozen, LoopDisk};
 pub use name_server::NameServer;
 pub use ports::Port;
 pub use process::{Process, Signal, ringmq, run};
+pub use s3_server::S3Server;
 use tempfile::TempDir;
 pub use tracker::AckTracker;
 pub use wait::{TIMEOUT, block_on, eventually, eventually_some, spawn, throughout, within};

@@ -25,7 +25,6 @@ use self::mirror::Replicas;
 use self::owner::{Owner, on_thread};
 use self::rules::RuleBook;
 use crate::cluster::{Calls, Peers};
-use crate::queues::Queues;
 use crate::retention::{ArchiveUse, Retention};
 use crate::shared::Shared;
 
@@ -62,7 +61,7 @@ pub struct Archives {
 impl Archives {
     pub(crate) fn new(
         shared: &Arc<Shared>,
-        (retention, queues): (&Rc<Retention>, &Rc<Queues>),
+        retention: &Rc<Retention>,
         (calls, peers): (&Rc<Calls>, &Rc<Peers>),
     ) -> Rc<Self> {
         let of_log = |&log: &LogId| {
@@ -72,7 +71,7 @@ impl Archives {
         let archives = Rc::new(Self {
             shared: Arc::clone(shared),
             retention: Rc::clone(retention),
-            rules: RuleBook::new(shared, retention, queues),
+            rules: RuleBook::new(shared, retention),
             replicas: Replicas::new(shared, calls, peers),
             logs: shared.message_logs.iter().chain([&LogId::CATALOG]).map(of_log).collect(),
             rounds: Semaphore::new(shared.threads.len().min(MAX_ROUNDS_AT_ONCE)),

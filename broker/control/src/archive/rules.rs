@@ -7,19 +7,20 @@ use std::time::Duration;
 
 use ringmq_cluster::retention::{RetentionTime, TopicRetention};
 use ringmq_config::StorageClass;
-use ringmq_engine::Error;
 use ringmq_engine::catalog::Topic;
+use ringmq_engine::{Error, LogCommand};
 use ringmq_records::name;
 use ringmq_store::archiver::{CompactionRule, QueueRule, Rules};
 use ringmq_store::{GroupId, LogId, Now};
 
-use crate::queues::Queues;
-use crate::retention::Retention;
+use crate::retention::{Retention, latest_plausible};
 use crate::shared::Shared;
 
 /// An archived queue is kept up to this share of its retention longer, and this long at most.
 const SLACK_SHARE: u32 = 100;
 const MAX_SLACK: Duration = Duration::from_secs(600);
+/// A segment is not ended for the bucket's sake sooner than this.
+const LEAST_SEGMENT_TIME: Duration = Duration::from_secs(60);
 /// An unused object stays for so many intervals between rounds. In a bucket it takes no disk, and other
 /// replicas read it.
 const GRACE_INTERVALS: u32 = 3;
@@ -28,7 +29,6 @@ const REMOTE_GRACE_INTERVALS: u32 = 30;
 pub(super) struct RuleBook {
     shared: Arc<Shared>,
     retention: Rc<Retention>,
-    queues: Rc<Queues>,
 }
 
 /// Queues that are kept about equally long share objects.
@@ -46,16 +46,8 @@ fn group_of(retention: &TopicRetention) -> u8 {
 }
 
 impl RuleBook {
-    pub(super) fn new(
-        shared: &Arc<Shared>,
-        retention: &Rc<Retention>,
-        queues: &Rc<Queues>,
-    ) -> Self {
-        Self {
-            shared: Arc::clone(shared),
-            retention: Rc::clone(retention),
-            queues: Rc::clone(queues),
-        }
+    pub(super) fn new(shared: &Arc<Shared>, retention: &Rc<Retention>) -> Self {
+        Self { shared: Arc::clone(shared), retention: Rc::clone(retention) }
     }
 
     pub(super) fn grace(&self) -> Duration {
@@ -70,6 +62,7 @@ impl RuleBook {
         let token = format!("epoch-{}", self.shared.epoch);
         let mut rules = Rules {
             unix_millis: Now::read().unix_millis,
+            latest_plausible: latest_plausible(),
             grace: self.grace(),
             takes_over: config.archive.take_over.as_ref() == Some(&token),
             take_over_token: token,
@@ -92,7 +85,11 @@ impl RuleBook {
         for topic in own {
             let consumers =
                 consumers.get(topic.name()).map(|groups| groups.iter().copied().collect());
-            let rule = Arc::new(QueueRule { consumers, ..self.rule(&topic.retention, class, log) });
+            let mut rule = QueueRule { consumers, ..self.rule(&topic.retention, class, log) };
+            // A start reads the keys for duplicate suppression from the messages that are kept.
+            let window = topic.dedup_millis.map(|it| self.before(Duration::from_millis(it.into())));
+            rule.expired_before = rule.expired_before.map(|at| at.min(window.unwrap_or(at)));
+            let rule = Arc::new(rule);
             let queues = topic.queues.iter().filter(|queue| queue.log == log);
             rules.queues.extend(queues.map(|queue| (queue.id, Arc::clone(&rule))));
         }
@@ -105,6 +102,7 @@ impl RuleBook {
             } else {
                 self.before(config.archive.local_time)
             },
+            roll_before: self.before(config.archive.local_time.max(LEAST_SEGMENT_TIME)),
             // A start reads the keys for duplicate suppression from the segments.
             needed_since: window
                 .filter(|_| !is_pressed)
@@ -154,22 +152,31 @@ impl RuleBook {
         &self,
         topics: impl Iterator<Item = &'a Arc<Topic>>,
     ) -> Result<BTreeMap<&'a str, BTreeSet<GroupId>>, Error> {
-        let mut consumers =
-            BTreeMap::from_iter(topics.map(|topic| (topic.name(), BTreeSet::new())));
+        let (mut consumers, mut names) = (BTreeMap::new(), BTreeMap::<_, BTreeMap<_, _>>::new());
+        for topic in topics {
+            consumers.insert(topic.name(), BTreeSet::new());
+            for queue in &topic.queues {
+                names.entry(queue.log).or_default().insert(queue.id, topic.name());
+            }
+        }
         if consumers.is_empty() {
             return Ok(consumers);
         }
-        let (read, catalog) = (self.queues.topics_with_offsets(None).await?, self.shared.catalog());
+        for (log, names) in names {
+            let queues = names.keys().copied().collect();
+            for (queue, group) in
+                self.shared.ask(log, |it| LogCommand::OffsetKeysIn(queues, it)).await?
+            {
+                consumers.entry(names[&queue]).or_default().insert(group);
+            }
+        }
+        let catalog = self.shared.catalog();
         // A deleted group's offsets are kept, as are those for undoing a rewind, and neither consumes.
         let deleted = catalog
             .deleted_groups()
             .chain(catalog.groups().filter(|it| name::is_undo_group(it.name())));
         let unused = BTreeSet::from_iter(deleted.map(|group| group.id));
-        for (group, topics) in read.into_iter().filter(|(group, _)| !unused.contains(group)) {
-            for topic in topics {
-                consumers.get_mut(topic.as_str()).map(|groups| groups.insert(group));
-            }
-        }
+        consumers.values_mut().for_each(|groups| groups.retain(|it| !unused.contains(it)));
         Ok(consumers)
     }
 }

@@ -92,6 +92,8 @@ pub struct LeaseScan {
     /// It is between two scans.
     pub(crate) is_waiting: bool,
     pub(crate) was_throttled: bool,
+    /// How often this scan has waited for the archive.
+    pub(crate) download_waits: u8,
     /// What has kept it from one of its queues.
     pub(crate) damage: Option<Error>,
 }
@@ -119,6 +121,7 @@ impl LeaseScan {
             notifications: 0,
             is_waiting: false,
             was_throttled: false,
+            download_waits: 0,
             damage: None,
         })
     }

@@ -69,7 +69,33 @@ impl<D: Disk> Shard<D> {
         }
     }
 
+    /// It does not wait for the archive, which would hold up the fetch's other partitions, and keep
+    /// their blocks in the cache.
     pub(super) fn try_fetch(&mut self, query: &Query, fetch: Fetch) -> Result<Step, Miss<D::File>> {
+        let step = self.fetch_batches(query, fetch);
+        if !matches!(step, Err(Miss::Downloading)) || query.client.is_closed() {
+            return step;
+        }
+        let (queue, client) = (query.queue, query.client.id);
+        if fetch.watch.is_some_and(|number| !self.watches.insert(Watcher { client, number }, queue))
+        {
+            return step;
+        }
+        let result = FetchResult {
+            bounds: self.logs.get(queue.log).bounds(queue.id),
+            next: fetch.from,
+            messages: 0,
+            bytes: 0,
+            is_watching: fetch.watch.is_some(),
+            is_downloading: true,
+            converted: Box::default(),
+        };
+        self.outbox.complete(query.to, Ok(Output::Fetched(result)));
+        Ok(Step::Answered)
+    }
+
+    #[inline]
+    fn fetch_batches(&mut self, query: &Query, fetch: Fetch) -> Result<Step, Miss<D::File>> {
         let (Fetch { from, max_bytes, may_convert, watch }, queue) = (fetch, query.queue);
         let log = self.logs.get(queue.log);
         if log.is_dropped(queue.id) {
@@ -106,7 +132,9 @@ impl<D: Disk> Shard<D> {
         self.counters.empty_reads.add((messages == 0).into());
         self.traffic.count_delivered(GroupQueue { queue, group: Group::STAND_IN }, messages, bytes);
         let (messages, bytes, converted) = (messages as u32, bytes as u32, converted.into());
-        let result = FetchResult { bounds, next, messages, bytes, is_watching, converted };
+        let is_downloading = false;
+        let result =
+            FetchResult { bounds, next, messages, bytes, is_watching, is_downloading, converted };
         self.outbox.complete_with(
             query.to,
             Ok(Output::Fetched(result)),

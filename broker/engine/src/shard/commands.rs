@@ -132,6 +132,7 @@ impl<D: Disk> Shard<D> {
                     log.committed_offset_keys().filter(|key| only.is_none_or(|it| it == key.1));
                 send(reply, keys.collect());
             }
+            C::OffsetKeysIn(queues, reply) => send(reply, log.offset_keys_in(&queues)),
             C::ResetOffset { queue, group, offset, done } => {
                 let key = key(queue, group);
                 let reset = self.offsets.reset(log, key, offset, now);

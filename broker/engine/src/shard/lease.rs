@@ -22,12 +22,14 @@ use crate::waiting::Reason;
 /// In messages examined. Past it, the scan goes on in the next turn.
 const WORK_AT_ONCE: usize = 2048;
 const WORK_FOR_QUEUE: usize = 32;
+/// After so many waits for the archive, a scan goes on to the queues that need none.
+const MAX_DOWNLOAD_WAITS: u8 = 20;
 
 impl<D: Disk> Shard<D> {
     pub(super) fn begin_scan(&mut self, mut query: Query) {
         let scan = query.scan();
         scan.notifications = self.lease_waiters.begin_scan(scan.key);
-        (scan.step, scan.has_more, scan.is_waiting) = (0, false, false);
+        (scan.step, scan.download_waits, scan.has_more, scan.is_waiting) = (0, 0, false, false);
         match scan.refresh(self.catalog.load()) {
             Ok(_) => self.continue_scan(query),
             Err(error) => self.finish(&query, Err(error)),
@@ -157,6 +159,13 @@ impl<D: Disk> Shard<D> {
                 Err(Miss::Archive(why)) => {
                     (scan.damage, scan.step) =
                         (Some(ErrorKind::Damaged.because(why)), scan.step + 1)
+                }
+                Err(Miss::Downloading) if scan.start_pass != StartPass::UnderWay => {
+                    if scan.download_waits < MAX_DOWNLOAD_WAITS {
+                        scan.download_waits += 1;
+                        return Err(Miss::Downloading);
+                    }
+                    (scan.has_more, scan.step) = (true, scan.step + 1);
                 }
                 Err(miss) => return Err(miss),
             }

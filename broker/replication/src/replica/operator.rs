@@ -42,6 +42,11 @@ impl<H: Host> Replica<H> {
             _ if self.metadata().is_seeding => Some(
                 "it has never caught up, so it lacks messages; add --force to give those up".into(),
             ),
+            _ if self.lacks_archive().await => Some(
+                "it has not caught up with its archive; let it, or add --force and then run \
+                 `ringmq store repair`, which says what is lost"
+                    .into(),
+            ),
             _ => None,
         };
         if let Some(objection) = objection.filter(|_| !force) {
@@ -56,6 +61,16 @@ impl<H: Host> Replica<H> {
         let mut reports = self.report.subscribe();
         let led = self.within(PROMOTION_TIMEOUT, reports.wait_for(has_led)).await;
         led.map(drop).ok_or_else(|| "it is promoted, but not leading yet; see its log".into())
+    }
+
+    async fn lacks_archive(&self) -> bool {
+        let Some(session) = self.session() else { return false };
+        for &(log, _) in &session.logs {
+            if session.data.lacks_archive(log).await {
+                return true;
+            }
+        }
+        false
     }
 
     async fn seize(&self, controllers: &Controllers) -> Result<(), String> {

@@ -86,6 +86,10 @@ impl DataPlane for Threads {
         async { asked.await == Ok(true) }
     }
 
+    async fn lacks_archive(&self, _: LogId) -> bool {
+        false
+    }
+
     fn set_ack_policy(&self, policy: AckPolicy) -> impl Future {
         self.on_logs(|driver, _| {
             driver.links.set_ack_policy(policy.clone());

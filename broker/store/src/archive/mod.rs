@@ -6,6 +6,7 @@
 //! then replaces the row. Everything here blocks.
 
 mod block;
+mod decoders;
 mod edit;
 mod error;
 mod folder;
@@ -22,6 +23,7 @@ mod uploads;
 mod writer;
 
 pub(crate) use block::{Block, Entry};
+pub use decoders::decode_as_each;
 pub(crate) use edit::Edit;
 pub use error::ArchiveError;
 pub(crate) use error::Result;

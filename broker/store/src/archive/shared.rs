@@ -114,6 +114,11 @@ impl Archive {
             .for_each(|(link, list)| _ = self.lists.get(link, CACHED_LISTS, || Ok(list)));
     }
 
+    /// Whether the root should be in the folder, and is not. Blocks.
+    pub fn lacks(&self, root: RootLink) -> bool {
+        !root.is_remote && !self.folder.has(root.object).unwrap_or(true)
+    }
+
     /// Bytes of an object in the folder, for another replica. Nothing is verified.
     pub fn read_from_folder(&self, name: ObjectName, range: Range<u64>) -> Result<Bytes> {
         self.folder.get(name, Some(range))

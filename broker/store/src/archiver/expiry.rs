@@ -50,6 +50,26 @@ impl<F: DiskFile> Queue<'_, '_, F> {
         search(self.scan.insert(scan)).map_err(|error| search_failed(self.round.owner, error))
     }
 
+    /// For a queue whose first message is from a clock that was ahead: the offset of a later one
+    /// that was stored before `time`, if a few probes find one.
+    fn find_expired(&mut self, time: i64) -> Result<QueueOffset> {
+        let (id, Bounds { min, next }) = (self.id, self.bounds);
+        for distance in (0..(next - min).max(1).ilog2() + 2).map(|power| 1 << power) {
+            let at = min.saturating_add(distance).min(QueueOffset(next.0.saturating_sub(1)));
+            let (first, stored) = match at < self.local_start {
+                true => match self.round.reader()?.seek(id, at, Seek::Time(i64::MIN))? {
+                    Some(entry) => (entry.first, Some(entry.located.unix_millis)),
+                    None => continue,
+                },
+                false => self.in_index(|scan| scan.first_stored_since(at, i64::MIN))?,
+            };
+            if stored.is_some_and(|stored| stored < time) {
+                return Ok(first.max(min));
+            }
+        }
+        Ok(min)
+    }
+
     /// The offset that retention must not go past.
     fn limit(&self, rule: &QueueRule) -> QueueOffset {
         let Some(groups) = &rule.consumers else { return self.bounds.next };
@@ -92,7 +112,11 @@ impl Expiry {
     ) -> Result<QueueOffset> {
         let (limit, mut start) = (queue.limit(rule), queue.bounds.min);
         if let Some(time) = rule.expired_before.filter(|_| limit > start) {
-            start = self.by_time(queue, rule, time)?.min(limit);
+            start = self.by_time(queue, rule, time)?;
+            if start == queue.bounds.min && self.starts_in_future(queue) {
+                start = queue.find_expired(time)?;
+            }
+            start = start.min(limit);
         }
         if let Some(max_bytes) = rule.max_bytes {
             let by_size = self.by_size(queue, max_bytes, limit)?;
@@ -101,6 +125,12 @@ impl Expiry {
             self.size_from(queue, start.max(queue.local_start))?;
         }
         Ok(start)
+    }
+
+    fn starts_in_future<F: DiskFile>(&self, queue: &Queue<'_, '_, F>) -> bool {
+        let local = self.oldest.get(&queue.id).filter(|it| it.0 == queue.bounds.min).map(|it| it.1);
+        let first = queue.round.view.range(queue.id).map(|it| it.first_stored).or(local);
+        first > Some(queue.round.rules.latest_plausible)
     }
 
     /// Any message that was stored before `time` shows that all before it have expired too.

@@ -99,9 +99,7 @@ impl Archiver {
         now: Instant,
     ) -> Report {
         let Session { collector, limits, .. } = &mut self.session;
-        let lacks = |root: &RootLink| {
-            !root.is_remote && !view.archive.folder.has(root.object).unwrap_or(true)
-        };
+        let lacks = |root: &RootLink| view.archive.lacks(*root);
         let error = collector.collect_on_copy(view, limits, grace, now).err();
         let has_more = collector.has_more(now) && error.is_none();
         Report { has_more, error, lacks: view.root.filter(lacks), ..Report::default() }

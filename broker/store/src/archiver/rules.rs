@@ -51,12 +51,16 @@ pub struct TrimRequest {
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     pub unix_millis: i64,
+    /// A later store time is from a clock that was ahead.
+    pub latest_plausible: i64,
     /// For the queues that have no rule of their own.
     pub default: QueueRule,
     pub queues: BTreeMap<QueueId, Arc<QueueRule>>,
     pub trim: Option<TrimRequest>,
     /// With a bucket, segments go once all of their messages were stored before this.
     pub local_before: i64,
+    /// With a bucket, a quiet log ends its segment once that has a message from before this.
+    pub roll_before: i64,
     /// No segment with a message from this time on goes before it has expired.
     pub needed_since: Option<i64>,
     /// The longest that what is due to be copied waits for more.

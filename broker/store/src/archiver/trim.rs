@@ -76,11 +76,20 @@ impl Trimmer {
             return Some((oldest.end, reason));
         }
         let is_old = |time: i64| {
-            rules.needed_since.is_none_or(|since| time < since)
-                && (!has_bucket || time < rules.local_before)
+            time > rules.latest_plausible
+                || rules.needed_since.is_none_or(|since| time < since)
+                    && (!has_bucket || time < rules.local_before)
+        };
+        // Each new segment takes space, so none is begun while others wait for the bucket.
+        let is_quiet = |segments: &[SegmentSummary]| {
+            let first = segments.iter().find(|it| it.stored.is_some());
+            first.filter(|it| Some(it.end) == segments.last().map(|it| it.end)).is_some_and(|it| {
+                it.stored
+                    .is_some_and(|(at, _)| at < rules.roll_before || at > rules.latest_plausible)
+            })
         };
         let (can_go, should_end) = match has_bucket {
-            true => (round.view.summary.len() - going, true),
+            true => (round.view.summary.len() - going, is_quiet(&round.view.summary[going..])),
             false => self.dead.segments_worth_moving(round, going),
         };
         let segments = &round.view.summary[going..][..can_go];

@@ -38,6 +38,13 @@ impl<D: Disk, W> Log<D, W> {
         self.state.offsets.keys().chain(self.offsets.newest.keys()).copied()
     }
 
+    /// Those of [`Log::committed_offset_keys`] that are in `queues`, which are in order.
+    pub fn offset_keys_in(&self, queues: &[QueueId]) -> Vec<(QueueId, GroupId)> {
+        let of_queue = |&it| self.state.offsets.range((it, GroupId(0))..=(it, GroupId(u32::MAX)));
+        let newest = self.offsets.newest.keys().filter(|key| queues.binary_search(&key.0).is_ok());
+        queues.iter().flat_map(of_queue).map(|(key, _)| key).chain(newest).copied().collect()
+    }
+
     /// The queues in which a group may have an offset, some of them twice. It takes a search for
     /// each queue, and passes over the other groups' offsets.
     pub fn queues_with_offset(&self, group: GroupId) -> Vec<QueueId> {

@@ -156,6 +156,7 @@ impl<D: Disk, W> Log<D, W> {
             queue,
             bounds: all,
             local_start: bounds.min,
+            copied_end: self.archived_range(queue).map(|range| range.end),
             archived,
             indexes: self
                 .indexes

@@ -118,3 +118,19 @@ pub(super) fn check(config: &Config, applied: &Applied, report: &mut Report) {
         report.warn(applied.line(key), format!("{key} has no effect without archiveUrl"));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_is_taken_as_people_write_it() {
+        for text in ["s3://logs/a/b", "S3://logs/a/b/", "s3a://logs//a/b"] {
+            assert_eq!(text.parse::<ArchiveUrl>().unwrap().to_string(), "s3://logs/a/b");
+        }
+        assert_eq!("s3://logs/".parse::<ArchiveUrl>().unwrap().prefix, "");
+        for text in ["logs/a", "https://logs.example/a", "s3://", "s3://logs/../a", "s3://k:s@logs"] {
+            assert!(text.parse::<ArchiveUrl>().is_err(), "{text}");
+        }
+    }
+}

@@ -2,6 +2,7 @@
 
 mod codecs;
 mod conversion;
+mod retaining;
 mod validation;
 
 use fastrand::Rng;

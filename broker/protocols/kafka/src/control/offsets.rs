@@ -127,11 +127,10 @@ async fn offset_at(
 ) -> Result<ListOffsetsPartitionResponse, Refusal> {
     let found = match (timestamp, version) {
         (LATEST, _) => Some((control.queues.bounds(queue).await?.next, -1)),
-        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => {
-            Some((control.queues.bounds(queue).await?.min, -1))
-        }
+        (EARLIEST, _) => Some((control.queues.bounds(queue).await?.min, -1)),
+        (EARLIEST_LOCAL, 8..) => Some((control.queues.tiers(queue).await?.0, -1)),
         (MAX_TIMESTAMP, 7..) => control.lookups.by_record_time(queue, None).await?,
-        (LATEST_TIERED, 9..) => None,
+        (LATEST_TIERED, 9..) => control.queues.tiers(queue).await?.1.map(|it| (it, -1)),
         (0.., _) => control.lookups.by_record_time(queue, Some(timestamp)).await?,
         _ => {
             return Err(Refusal::new(
@@ -198,12 +197,17 @@ pub(super) async fn delete_records(
     let asking = Asking::begin(control, asker).await;
     for topic in request.topics {
         let stored = asker.stored(&topic.name).into_owned();
+        let deletes = control.shared.catalog().topic(&stored).is_none_or(|it| it.retention.deletes);
         let answers = each_partition(
             &asking,
             (&topic.name, Actions::DELETE),
             &topic.partitions,
             |it| (it.partition_index, -1),
             async |queue, it| {
+                if !deletes {
+                    let why = "its cleanup.policy has no delete";
+                    return Err(Refusal::new(ResponseError::PolicyViolation, why));
+                }
                 let (deleted, detail) = (
                     delete_before(control, queue, it.offset).await,
                     format!("partition {} before {}", it.partition_index, it.offset),

@@ -247,3 +247,22 @@ fn a_second_store_cannot_use_the_prefix() {
     assert!(error.contains("belongs to another store"), "{error}");
     assert_eq!(keys_in_bucket(&first), keys);
 }
+
+#[test]
+fn a_message_from_a_clock_that_was_ahead_expires_with_the_next() {
+    const YEAR: i64 = 365 * 86_400_000;
+    for (has_bucket, millis) in [(false, 20_000), (false, 600_000), (true, 600_000)] {
+        let mut world = World::new(5, has_bucket);
+        let policy = Policy { millis: Some(millis), ..Policy::default() };
+        world.queues.iter_mut().for_each(|queue| queue.policy = policy);
+        world.group.now.unix_millis += YEAR;
+        world.send(100);
+        world.group.now.unix_millis -= YEAR;
+        world.send(100);
+        world.settle(1_000_000);
+        for id in (0..QUEUES).map(QueueId) {
+            let bounds = world.group.master.log.bounds(id);
+            assert_eq!(bounds.min, bounds.next, "{id:?} for {millis} ms");
+        }
+    }
+}

@@ -56,6 +56,8 @@ struct Fetch {
     id: RequestId,
     head: Head,
     until: Instant,
+    /// While it has no records, it waits this long for the archive, however soon it is due.
+    downloads_until: Option<Instant>,
     min_bytes: usize,
     max_bytes: usize,
     bytes: usize,
@@ -172,6 +174,7 @@ impl Request<'_> {
             id: self.connections.open_request(self.id, Charge::FREE),
             head,
             until: self.shard.now().instant + Duration::from_millis(wait).min(MAX_WAIT),
+            downloads_until: None,
             min_bytes: bytes(request.min_bytes),
             max_bytes: bytes(request.max_bytes).min(MAX_RESPONSE_BYTES),
             bytes: 0,

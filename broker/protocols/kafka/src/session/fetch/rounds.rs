@@ -1,5 +1,7 @@
 //! The rounds of reads that fill a fetch, and sharing its room among them.
 
+use std::time::Duration;
+
 use ringmq_engine::{Error, FetchResult, Op, Output, QueueRef, ReplyTo};
 use ringmq_reactor::File;
 use ringmq_store::Extent;
@@ -16,6 +18,8 @@ const LEAST_SHARE: usize = 16 << 10;
 /// Converted records are in memory, so a fetch has only so much of them, from a few reads at a time.
 const MAX_CONVERTED_BYTES: usize = 4 << 20;
 const CONVERSIONS_IN_ROUND: usize = 16;
+/// As Kafka's `remote.fetch.max.wait.ms`.
+const DOWNLOAD_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) struct Read {
     key: u32,
@@ -70,14 +74,18 @@ impl Request<'_> {
         self.plan_round(&mut fetching, &mut fetch);
         let is_new = std::mem::take(&mut fetch.is_new);
         let is_done = fetch.is_urgent || fetch.is_full || fetch.bytes >= fetch.min_bytes;
+        let now = self.shard.now().instant;
+        let downloads_until = fetch
+            .downloads_until
+            .filter(|&at| now < at && fetch.bytes == 0 && self.shard.is_serving());
         if !fetching.round.is_empty() {
             self.start_round(&fetching, &fetch);
             fetching.current = Some(fetch);
-        } else if is_done && !is_new {
+        } else if is_done && !is_new && downloads_until.is_none() {
             self.respond_to_fetch(&mut fetching, &fetch);
         } else {
             // The news of a record whose producer has had its answer may be in this thread's mailbox.
-            self.set_timer(if is_done { self.shard.now().instant } else { fetch.until });
+            self.set_timer(if is_done { downloads_until.unwrap_or(now) } else { fetch.until });
             fetch.has_waited |= fetch.bytes > 0;
             fetching.current = Some(fetch);
         }
@@ -190,7 +198,7 @@ impl Request<'_> {
 
     /// As in Kafka, the first batch of a response goes out whatever its size, and no other passes a limit.
     fn end_round(&mut self, fetching: &mut Fetching, fetch: &mut Fetch) {
-        let mut round = std::mem::take(&mut fetching.round);
+        let (mut round, now) = (std::mem::take(&mut fetching.round), self.shard.now().instant);
         for Read { key, op, pieces, result, .. } in round.drain(..) {
             let partition = fetching.table.get(key);
             let fetched = match result.expect("the round has ended") {
@@ -200,11 +208,19 @@ impl Request<'_> {
                     if partition.bytes == 0 {
                         partition.error = self.count_refusal(&refusal);
                     }
-                    fetch.is_urgent = true;
+                    (fetch.is_urgent, fetch.downloads_until) = (true, Some(now));
                     fetching.list(key);
                     continue;
                 }
             };
+            if fetched.is_downloading {
+                fetch.downloads_until.get_or_insert(now + DOWNLOAD_WAIT);
+                partition.bounds = Some(fetched.bounds);
+                if partition.reported != partition.bounds {
+                    fetching.list(key);
+                }
+                continue;
+            }
             let (bytes, is_converted) = (
                 fetched.bytes as usize,
                 matches!(partition.pieces.get(pieces), Some(Piece::Converted(_))),
