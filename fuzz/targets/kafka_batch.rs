@@ -32,7 +32,9 @@ fn check(bytes: &[u8]) {
             .records(batch.inflate(inflater, LIMIT).unwrap())
             .for_each(|it| convert_and_back(&it.unwrap()));
         let (plain, mut thinned) = (batch.inflate(inflater, LIMIT).unwrap(), Vec::new());
-        if let Retained::Some { .. } = batch.retain(plain, |it| it.delta != 1, &mut thinned).unwrap() {
+        if let Retained::Some { .. } =
+            batch.retain(plain, |it| it.delta != 1, &mut thinned).unwrap()
+        {
             assert_eq!(Batch::parse(&thinned).unwrap().count(), batch.count());
         }
     }

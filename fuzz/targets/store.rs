@@ -155,7 +155,8 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u16, u8)>)| {
         }
     }
 
-    let report = ringmq_store::check::check(&OsDisk::ReadOnly, root, &[root.join("logs")], None, drop);
+    let report =
+        ringmq_store::check::check(&OsDisk::ReadOnly, root, &[root.join("logs")], None, drop);
     assert!(!patches.is_empty() || report.unwrap().findings().next().is_none() || !harms_index);
     let Ok(mut store) = open(root) else {
         return;

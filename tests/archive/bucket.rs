@@ -86,7 +86,7 @@ fn while_the_server_fails_sends_go_on_nothing_is_deleted_and_the_operator_is_tol
             Some(run(["doctor", "-n", &name_server.address()]).log())
                 .filter(|it| it.contains(words))
         });
-        eventually("an alert fires", || broker.log().contains("alert on"));
+        eventually("an alert has fired", || (broker.log() + &said).contains("alert on"));
         assert!(log_holds(&broker, &format!("<{topic}-0>")));
         let used = bytes_in(&broker.store());
         throughout(MOMENT, "a trickle begins no segments", || {
@@ -122,8 +122,8 @@ fn a_frozen_server_holds_up_no_other_request_and_no_stop() {
     let reader = connect(&broker);
     reader.post(&wire::pull("orders", 0, 0));
     // More than there are threads for look-ups.
-    let views = [(); 8].map(|()| connect(&broker));
-    views.iter().for_each(|wire| wire.post(&asks::view(history.position())));
+    let retries = [(); 8].map(|()| connect(&broker));
+    retries.iter().for_each(|wire| wire.post(&asks::send_back("g", history.position(), 1)));
     broker.create_topic("new", 1);
     let new = History::send(&broker, "new");
     new.verify_pulls(&broker);
@@ -157,7 +157,7 @@ fn a_missing_or_damaged_object_is_an_error_for_both_protocols() {
         Some((has_first(&bytes)?, key, bytes))
     });
     let objects = Vec::from_iter(objects);
-    for word in ["damaged", "missing"] {
+    for word in ["damaged", "lacks"] {
         for (at, key, bytes) in &objects {
             let damaged = [&bytes[..*at], b"!", &bytes[at + 1..]].concat();
             s3.request(if word == "damaged" { "PUT" } else { "DELETE" }, key, damaged).unwrap();

@@ -44,7 +44,7 @@ fn fetch_all(broker: &KafkaBroker, topic: &str) -> Vec<String> {
 }
 
 /// Of words like `a1`, whose letter is the key. A letter alone is a tombstone.
-fn batch(words: &str) -> Vec<u8> {
+pub fn batch(words: &str) -> Vec<u8> {
     let mut out = Vec::new();
     let mut builder = BatchBuilder::new(&mut out, None);
     for word in words.split(' ').map(str::as_bytes) {
@@ -56,7 +56,7 @@ fn batch(words: &str) -> Vec<u8> {
 
 pub fn send(broker: &Broker, topic: &str, words: &str) {
     for word in words.split(' ') {
-        let message = Message::new(if word.len() > 1 { word } else { "" }).with_key(&word[..1]);
+        let message = Message::new(word).with_key(&word[..1]);
         block_on(broker.client().send("p", &queue(topic, 0), &[message])).unwrap();
     }
 }
@@ -73,7 +73,9 @@ fn the_last_of_each_key_stays_at_its_offset_and_a_tombstone_for_its_time() {
     let mut kafka = kafka_for(&broker, "prices");
     kafka.produce("prices", &batch("a1 b1 c1 d1")).unwrap();
     kafka.produce("prices", &compressed(&batch("a2 e1 b2 f1"))).unwrap();
-    send(&broker, "prices", "a3 c g1");
+    send(&broker, "prices", "a3");
+    kafka.produce("prices", &batch("c")).unwrap();
+    send(&broker, "prices", "g1");
     kafka.produce("prices", &batch("f g2")).unwrap();
     let left = "3:d1 5:e1 6:b2 8:a3 9: 11: 12:g2";
     await_left(&broker, "prices", left);

@@ -1,6 +1,6 @@
 //! The archive in a group of replicas.
 
-use crate::compaction::{AT_ONCE, await_left, pull_all, send};
+use crate::compaction::{AT_ONCE, await_left, batch, pull_all, send};
 use crate::*;
 
 const SLAVE: &str = "brokerId=1\nbrokerRole=SLAVE\nslaveReadEnable=true";
@@ -51,7 +51,7 @@ fn fail_over(new: impl Fn(&str) -> KafkaBroker) -> KafkaBroker {
     assert!(!log_holds(&slave, "<kept-0>"));
     history.verify_pulls(&slave);
 
-    send(&master, "prices", "a b2");
+    kafka_for(&master, "prices").produce("prices", &batch("a b2")).unwrap();
     await_left(&master, "prices", "2:c1 4:b2");
     await_copied(&master, &slave, "d1");
     promote(&mut master, &mut slave, &name_server);

@@ -46,7 +46,8 @@ fn a_trial_restore_leaves_the_bucket_to_the_original_until_it_is_told() {
     let (mut original, history) = archived(&s3, "");
     await_uploaded(&original);
     original.stop();
-    let (mut trial, before) = (broker_on(&s3, ""), s3.keys(""));
+    let name_server = NameServer::start("");
+    let (mut trial, before) = (broker_on(&s3, &name_server.setting()), s3.keys(""));
     restore(&trial, &[]).succeeds();
     trial.boot();
     history.verify(&trial);
@@ -56,7 +57,7 @@ fn a_trial_restore_leaves_the_bucket_to_the_original_until_it_is_told() {
 
     let (_, rest) = said.split_once("config set ").unwrap();
     let setting = rest.split('`').next().unwrap();
-    run(["config", "set", setting, "--broker", &trial.address()]).succeeds();
+    run(["config", "set", setting, "-n", &name_server.address()]).succeeds();
     await_uploaded(&trial);
     history.verify(&trial);
 }

@@ -31,8 +31,8 @@ const CONCURRENT_LOOKUPS: usize = 4;
 /// Those that may wait for the archive are counted apart, so that a slow one holds up no others.
 const CONCURRENT_ARCHIVE_LOOKUPS: usize = 16;
 const ARCHIVE_TURN_TIMEOUT: Duration = Duration::from_secs(15);
-/// Clients give a look-up by key 6 s at least.
-const ARCHIVE_KEY_TIMEOUT: Duration = Duration::from_secs(4);
+/// Clients give a look-up by key 6 s at least, and a thread's other look-ups wait for it.
+const ARCHIVE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Kafka's keys are not indexed, so a look-up reads batches: this much of a topic at most.
 const MAX_SEARCHED_BYTES: usize = 1 << 30;
@@ -126,7 +126,7 @@ impl Lookups {
             let wanted =
                 ArchivedKey { topic: name::alias(topic).into(), key: key.into(), queues, starts };
             let find = move || wanted.find(&search, (first, last), (max_records, max_bytes));
-            searches.push(timeout(ARCHIVE_KEY_TIMEOUT, self.in_archive(find)));
+            searches.push(timeout(ARCHIVE_TIMEOUT, self.in_archive(find)));
         }
         for searched in join_all(searches).await {
             match searched.unwrap_or_else(|_| Err(slow_archive())) {
@@ -172,6 +172,8 @@ impl Lookups {
             };
         }
         let _permit = self.scan_permit().await?;
+        let has_bucket = self.shared.config.archive.url.is_some();
+        let deadline = has_bucket.then(|| Instant::now() + ARCHIVE_TIMEOUT);
         for (number, &QueueRef { log, id }) in (0..).zip(&topic.queues) {
             let queue =
                 QueueRecords { source: self.source, log, topic: topic.name().into(), number };
@@ -179,8 +181,14 @@ impl Lookups {
             let limits =
                 (query.max_records, query.max_bytes, MAX_SEARCHED_BYTES / topic.queues.len());
             let run = move |scan| queue.by_key(&scan, (&key, &times), limits);
-            let (found, stopped_at) =
-                self.search(log, |reply| LogCommand::ScanQueue(id, reply), run).await?;
+            let search = self.search(log, |reply| LogCommand::ScanQueue(id, reply), run);
+            let left =
+                deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+            let (found, stopped_at) = match timeout(left, search).await {
+                Ok(searched) => searched?,
+                Err(_) if records.is_empty() => return Err(slow_archive()),
+                Err(_) => return Ok((records, Some(*query.store_times.end()))),
+            };
             records.extend(found);
             unsearched = unsearched.max(stopped_at);
             keep_newest(&mut records, query.max_records, query.max_bytes);
@@ -316,7 +324,8 @@ impl Lookups {
         let Some(search) = self.shared.ask(log, LogCommand::ArchiveSearch).await? else {
             return Ok(Found::Elsewhere);
         };
-        Ok(match self.in_archive(move || search.by_position(position)).await? {
+        let found = timeout(ARCHIVE_TIMEOUT, self.in_archive(move || search.by_position(position)));
+        Ok(match found.await.map_err(|_| slow_archive())?? {
             Some(ArchivedMessage { queue, position, stored_at, is_batch: true, bytes }) => {
                 Found::Batch(StoredBatch { queue, position, stored_at, bytes })
             }
@@ -388,7 +397,7 @@ impl Lookups {
 }
 
 fn slow_archive() -> Error {
-    ErrorKind::Damaged.because("the archive does not answer in time; see `ringmq doctor`")
+    ErrorKind::Damaged.because("the archive has not answered in time; narrow the times of a search, or see `ringmq doctor`")
 }
 
 fn stored_at(record: &[u8]) -> i64 {

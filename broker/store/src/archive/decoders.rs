@@ -56,26 +56,34 @@ mod tests {
     fn samples(rng: &mut Rng) -> [(&'static str, Vec<u8>); 6] {
         let version = Version { term: rng.u32(..), sequence: rng.u64(..) };
         let name = ObjectName { version, attempt: rng.u32(..), number: 1, kind: Kind::Data };
-        let (queue, mut builder, mut sent) = (QueueId(rng.u32(..)), BlockBuilder::default(), vec![]);
+        let (queue, mut builder, mut sent) =
+            (QueueId(rng.u32(..)), BlockBuilder::default(), vec![]);
         let (mut first, mut position) = (QueueOffset(rng.u64(..1 << 60)), Position(0));
         for _ in 0..rng.u8(1..9) {
             let bytes = vec![rng.u8(..); rng.usize(1..20)];
             let single = Located::single(position, bytes.len() as u32, rng.i32(..), rng.i64(..));
-            let batch =
-                Located { count: rng.u32(1..99), is_batch: true, max_timestamp: rng.i64(..), ..single };
+            let batch = Located {
+                count: rng.u32(1..99),
+                is_batch: true,
+                max_timestamp: rng.i64(..),
+                ..single
+            };
             let entry = Entry { first, at: 0, located: if rng.bool() { single } else { batch } };
             builder.push(&entry, &bytes, 100);
             sent.push((first, format!("{:?}", entry.located), bytes));
-            (first, position) = (entry.end().saturating_add(rng.u64(..3)), position + rng.u64(99..999));
+            (first, position) =
+                (entry.end().saturating_add(rng.u64(..3)), position + rng.u64(99..999));
         }
         let (listed, bytes) = builder.finish(queue, name, 0);
         let block = Block::decode(bytes.clone(), &listed, listed.first).unwrap();
-        let read = |it: &Entry| (it.first, format!("{:?}", it.located), block.bytes_of(it).to_vec());
+        let read =
+            |it: &Entry| (it.first, format!("{:?}", it.located), block.bytes_of(it).to_vec());
         assert_eq!(Vec::from_iter(block.entries.iter().map(read)), sent);
 
         let link = RootLink { object: Link::to(name, &bytes), is_remote: true, bytes: 1 };
         let summary = QueueSummary { start: listed.first, end: listed.end, ..Default::default() };
-        let root = Root { queues: [(queue, summary)].into(), state: Some(link.object), ..Root::default() };
+        let root =
+            Root { queues: [(queue, summary)].into(), state: Some(link.object), ..Root::default() };
         let list = List { blocks: vec![listed], ends: vec![listed.key()], ..List::default() };
         let archived = Metadata::Archived { queue, range: root.queues[&queue].range().into() };
         let state = LogState { end: position, epoch: 1, metadata: vec![link.row(), archived] };

@@ -129,7 +129,8 @@ mod tests {
             assert_eq!(text.parse::<ArchiveUrl>().unwrap().to_string(), "s3://logs/a/b");
         }
         assert_eq!("s3://logs/".parse::<ArchiveUrl>().unwrap().prefix, "");
-        for text in ["logs/a", "https://logs.example/a", "s3://", "s3://logs/../a", "s3://k:s@logs"] {
+        for text in ["logs/a", "https://logs.example/a", "s3://", "s3://logs/../a", "s3://k:s@logs"]
+        {
             assert!(text.parse::<ArchiveUrl>().is_err(), "{text}");
         }
     }

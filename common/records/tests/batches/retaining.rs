@@ -22,9 +22,14 @@ fn what_stays_keeps_its_offsets_its_producer_and_its_codec_however_often_it_is_t
             let len = bytes.len() as u32 - 12;
             bytes[8..12].copy_from_slice(&len.to_be_bytes());
             bytes[22] = number as u8;
-            batch::set_max_timestamp(&mut bytes, sent.iter().map(|it| it.timestamp).max().unwrap(), false);
+            batch::set_max_timestamp(
+                &mut bytes,
+                sent.iter().map(|it| it.timestamp).max().unwrap(),
+                false,
+            );
         }
-        let (mut left, inflater) = (Vec::from_iter((0..).zip(sent.clone())), &mut Inflater::default());
+        let (mut left, inflater) =
+            (Vec::from_iter((0..).zip(sent.clone())), &mut Inflater::default());
         while !left.is_empty() {
             let (batch, before, mut out) = (Batch::parse(&bytes).unwrap(), left.len(), Vec::new());
             left.retain(|_| rng.u8(..3) > 0);
@@ -41,7 +46,10 @@ fn what_stays_keeps_its_offsets_its_producer_and_its_codec_however_often_it_is_t
             let batch = Batch::parse(&out).unwrap();
             assert!(batch.crc_matches());
             assert_eq!((batch.sequence(), batch.codec().unwrap()), (sequence, CODECS[number]));
-            assert_eq!((batch.count() as usize, batch.max_timestamp()), (sent.len(), max_timestamp));
+            assert_eq!(
+                (batch.count() as usize, batch.max_timestamp()),
+                (sent.len(), max_timestamp)
+            );
             let read = batch.records(batch.inflate(inflater, 1 << 20).unwrap()).map(Result::unwrap);
             assert_eq!(Vec::from_iter(read.map(|it| (it.delta, Owned::from(it)))), left);
             bytes = out;
