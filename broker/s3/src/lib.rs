@@ -65,9 +65,10 @@ impl S3 {
         }
         let keys = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
         let endpoint = keys.iter().find_map(|key| builder.get_config_value(key));
-        // Whoever has written http:// means it, as Amazon's own tools take it.
-        let builder =
-            builder.with_allow_http(endpoint.as_ref().is_some_and(|it| it.starts_with("http://")));
+        // Whoever has written http:// means it, as Amazon's own tools take it. Without TLS, only the
+        // signature guards an upload's bytes, and hashing them for that is slow.
+        let is_plain = endpoint.as_ref().is_some_and(|it| it.starts_with("http://"));
+        let builder = builder.with_allow_http(is_plain).with_unsigned_payload(!is_plain);
         if let Some(why) = endpoint.and_then(|it| ringmq_config::archive_endpoint(&it).err()) {
             return Err(failed(format!("the endpoint in the AWS_ variables is malformed: {why}")));
         }

@@ -16,7 +16,7 @@ from soak.history import check
 from soak.kafka import KafkaWorkload
 from soak.plan import plan
 from soak.rocketmq import RocketMqWorkload
-from soak.runs import Protocol, crashes, random_faults, too_early
+from soak.runs import Protocol, archived, crashes, random_faults, too_early
 from soak.summary import summary
 
 _PROTOCOLS: dict[str, Protocol] = {"rocketmq": RocketMqWorkload, "kafka": KafkaWorkload}
@@ -34,6 +34,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, help="repeats a run's faults, though not its timing")
     parser.add_argument("--keep", action="store_true", help="keep logs and stores after a success")
     parser.add_argument("--protocol", choices=_PROTOCOLS, default="rocketmq")
+    parser.add_argument("--archive", action="store_true", help="move messages to the archive")
     parser.add_argument(
         "--lone", choices=("kill", "power-cut"), help="instead, do this to one broker"
     )
@@ -45,6 +46,8 @@ def main() -> int:
     )
     options = parser.parse_args()
     power, protocol = options.lone == "power-cut", _PROTOCOLS[options.protocol]
+    if options.archive:
+        protocol = archived(protocol)
     if options.too_early and not power and (options.lone or options.protocol != "rocketmq"):
         parser.error("with these options, --too-early needs --lone power-cut")
     if not os.access(binary := os.environ.get("RINGMQ_BIN", ""), os.X_OK):

@@ -14,6 +14,7 @@ from harness.network import Host, Network
 from harness.process import ringmq, until
 from harness.replicas import Controlled, Pair, report
 from harness.server import RINGMQ
+from soak import probe
 from soak.history import History
 from soak.nemesis import Injury, Nemesis
 from soak.plan import Action, Fault, Round
@@ -22,6 +23,26 @@ from soak.workload import Workload
 
 _PROBE_PAUSE = 0.02
 Protocol = Callable[[Path, Cluster], Workload]
+
+_SHORT_SEGMENTS = {
+    "fileReservedTime": "2s",
+    "deleteWhen": "*",
+    "cleanResourceInterval": "500",
+    "mappedFileSizeCommitLog": "16MiB",
+}
+
+
+def archived(protocol: Protocol) -> Protocol:
+    """The same workload, whose messages move to each replica's archive within seconds."""
+
+    def workload(home: Path, cluster: Cluster) -> Workload:
+        for broker in cluster.brokers:
+            broker.config |= _SHORT_SEGMENTS
+        made = protocol(home, cluster)
+        cluster.create_topic(probe.TOPIC, probe.QUEUES, attributes="+retention.ms=-1")
+        return made
+
+    return workload
 
 
 @dataclass
