@@ -36,7 +36,9 @@ fn every_protocol_reads_it_and_downloads_little_more_than_one_queue() {
     history.consume(&broker);
     assert_eq!(broker.read(&queue("filler", 0)).len(), 80);
 
-    ["orders", "filler", "%DLQ%g"].map(|it| connect(&broker).ok(&asks::delete_topic(it)));
+    for topic in ["orders", "filler", "%DLQ%g"] {
+        connect(&broker).ok(&asks::delete_topic(topic));
+    }
     let is_left = |key: &String| !key.contains("log-0000");
     eventually("the objects have gone", || !s3.keys(".data").iter().any(is_left));
 }

@@ -35,7 +35,7 @@ impl History {
             }
             let message = Message::new(body.clone()).with_key(&format!("key-{}", n % 7));
             let message = message.with_property("TAGS", if n == 45 { "rare" } else { "usual" });
-            let message = message.with_property("UNIQ_KEY", &format!("id-{n}"));
+            let message = message.with_property("UNIQ_KEY", format!("id-{n}"));
             let sent = block_on(client.send("p", &queue(topic, 0), &[message])).unwrap();
             receipt = receipt.or(Some(sent).filter(|_| n == 21));
         }

@@ -43,6 +43,9 @@ fn of_text(text: &str, of_system: Option<&io::Error>, is_not_found: bool) -> io:
         (None, _) if text.contains("/latest/") => {
             "no keys were found; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         }
+        (None, _) if of_system.is_some_and(|it| it.to_string().contains("certificate")) => {
+            "check archiveEndpoint, or give the server's authority in SSL_CERT_FILE"
+        }
         (None, _) if text.contains("redirect") => CHECK_KEYS,
         (None, _) => CHECK_SERVER,
     };

@@ -68,7 +68,10 @@ impl S3 {
         // Whoever has written http:// means it, as Amazon's own tools take it. Without TLS, only the
         // signature guards an upload's bytes, and hashing them for that is slow.
         let is_plain = endpoint.as_ref().is_some_and(|it| it.starts_with("http://"));
-        let builder = builder.with_allow_http(is_plain).with_unsigned_payload(!is_plain);
+        let mut builder = builder.with_allow_http(is_plain);
+        if !is_plain && std::env::var_os("AWS_UNSIGNED_PAYLOAD").is_none() {
+            builder = builder.with_unsigned_payload(true);
+        }
         if let Some(why) = endpoint.and_then(|it| ringmq_config::archive_endpoint(&it).err()) {
             return Err(failed(format!("the endpoint in the AWS_ variables is malformed: {why}")));
         }
