@@ -169,7 +169,7 @@ libfuzzer_sys::fuzz_target!(|input: (bool, Vec<(u16, u8)>)| {
         let Bounds { min, next } = log.bounds(queue);
         let last = next.previous().unwrap_or(min);
         _ = log.read_batches(queue, (last, 1 << 20), Now::read(), &mut Vec::new());
-        _ = (log.epoch_of(queue, last), log.epoch_end(queue, 0));
+        _ = (log.epoch_of(queue, last), log.epoch_end(queue, 0, Now::read()));
         let scan = log.scan_queue(queue);
         _ = (scan.max_timestamp(min), scan.first_since(min, 1));
         for entry in scan.batches_between(i64::MIN, i64::MAX).flatten() {
