@@ -36,8 +36,10 @@ impl ArchivedRange {
 
     /// When the message at `offset` was stored, if messages came at an even rate.
     pub(crate) fn estimate_stored(&self, offset: QueueOffset) -> i64 {
-        let (before, all) =
-            (offset.min(self.end).saturating_distance_from(self.start), self.end - self.start);
+        let (before, all) = (
+            offset.min(self.end).saturating_distance_from(self.start),
+            self.end.saturating_distance_from(self.start),
+        );
         let share = (before as f64 / all.saturating_sub(1).max(1) as f64).min(1.0);
         let span = self.last_stored.saturating_sub(self.first_stored);
         self.first_stored.saturating_add((span as f64 * share) as i64)

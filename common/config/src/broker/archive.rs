@@ -76,6 +76,13 @@ pub fn archive_endpoint(text: &str) -> Parsed<String> {
     }
 }
 
+fn take_over(text: &str) -> Parsed<String> {
+    match text.strip_prefix("epoch-").is_some_and(|number| number.parse::<u32>().is_ok()) {
+        true => Ok(text.into()),
+        false => Err("expected the value that `ringmq doctor` gives, such as epoch-7".into()),
+    }
+}
+
 pub(super) const KEYS: &[Key<Config, Draft>] = &[
     field!("archiveUrl", archive.url: |v| value::optional(v, str::parse),
         |url: &Option<ArchiveUrl>| value::show_optional(url.as_ref()),
@@ -100,7 +107,7 @@ pub(super) const KEYS: &[Key<Config, Draft>] = &[
         "The memory for archived messages that are being read, over all logs. Each log has 8MiB \
          at least.")
     .own(),
-    field!("archiveTakeOver", archive.take_over: |v| value::optional(v, value::name),
+    field!("archiveTakeOver", archive.take_over: |v| value::optional(v, take_over),
         |it: &Option<String>| value::show_optional(it.as_ref()),
         "Lets this broker write to a bucket that another copy of its store may be using. `ringmq \
          doctor` gives the value when it is needed, and that works once.")
