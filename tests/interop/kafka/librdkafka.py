@@ -6,6 +6,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 Json = dict[str, Any]
 TIMEOUT = 60
+_actors: dict[str, Any] = {}
 
 
 def _bytes(text: str | None) -> bytes | None:
@@ -91,6 +93,25 @@ class Producer:
     def init_transactions(self) -> None:
         self._client.init_transactions(TIMEOUT)
 
+    def begin(self) -> None:
+        self._client.begin_transaction()
+
+    def send_offsets(self, positions: list[Json], group: str, name: str | None) -> None:
+        if name:
+            metadata = _actors[name].group_metadata()
+        else:
+            # Only a consumer gives out a group's metadata. This one has no broker to join at.
+            with closing(Consumer({"group.id": group, "log_level": 0})) as outsider:
+                metadata = outsider.group_metadata()
+        offsets = [_partition(**at) for at in positions]
+        self._client.send_offsets_to_transaction(offsets, metadata, TIMEOUT)
+
+    def commit(self) -> None:
+        self._client.commit_transaction(TIMEOUT)
+
+    def abort(self) -> None:
+        self._client.abort_transaction(TIMEOUT)
+
     def close(self) -> None:
         self._client.purge()
 
@@ -135,6 +156,9 @@ class Consumer:
 
     def assignment(self) -> list[int]:
         return [at.partition for at in self._client.assignment()]
+
+    def group_metadata(self) -> Any:
+        return self._client.consumer_group_metadata()
 
     def revoked(self) -> list[int]:
         return self._revoked
@@ -249,14 +273,13 @@ _KINDS: dict[str, Callable[[Json], Any]] = {
 
 
 def main() -> None:
-    actors: dict[str, Any] = {}
     writing = threading.Lock()
 
     def run(op: str, actor: str, **arguments: Any) -> Any:
         if op == "open":
-            actors[actor] = _KINDS[arguments["kind"]](arguments["config"])
+            _actors[actor] = _KINDS[arguments["kind"]](arguments["config"])
             return None
-        return getattr(actors.pop(actor) if op == "close" else actors[actor], op)(**arguments)
+        return getattr(_actors.pop(actor) if op == "close" else _actors[actor], op)(**arguments)
 
     def answer(request: Json) -> None:
         reply = {"id": request.pop("id")}

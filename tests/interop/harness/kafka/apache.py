@@ -65,6 +65,12 @@ class ApacheKafka:
             "log.dirs": home / "store",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            "share.coordinator.state.topic.replication.factor": 1,
+            "share.coordinator.state.topic.min.isr": 1,
+            "share.coordinator.state.topic.num.partitions": 1,
             # Some tests send records with times long past.
             "log.retention.ms": -1,
             # The rest only save time.
@@ -77,6 +83,11 @@ class ApacheKafka:
             "group.consumer.min.heartbeat.interval.ms": 200,
             "group.consumer.assignment.interval.ms": 0,
             "group.min.session.timeout.ms": 1000,
+            "group.share.heartbeat.interval.ms": 200,
+            "group.share.min.heartbeat.interval.ms": 200,
+            "group.share.assignment.interval.ms": 0,
+            "group.share.min.record.lock.duration.ms": 1000,
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 200,
         }
 
 

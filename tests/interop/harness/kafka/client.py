@@ -53,10 +53,31 @@ class Producer(Actor):
                 raise sent.error
         return answers
 
+    def init_transactions(self) -> "Producer":
+        self.call("init_transactions")
+        return self
+
+    def begin(self) -> None:
+        self.call("begin")
+
+    def send_offsets(self, positions: list[Position], group: "str | Consumer") -> None:
+        """A consumer is named with its generation, unless the client is too old for that."""
+        if isinstance(group, Consumer):
+            self.call("send_offsets", positions=positions, group=group.group, name=group.name)
+        else:
+            self.call("send_offsets", positions=positions, group=group, name=None)
+
+    def commit(self) -> None:
+        self.call("commit")
+
+    def abort(self) -> None:
+        self.call("abort")
+
 
 class Consumer(Actor):
     def __init__(self, driver: Driver, kind: str, config: Config) -> None:
         super().__init__(driver, kind, config)
+        self.group = str(config["group.id"])
         self.received: list[Received] = []
 
     def subscribe(self, topic: str) -> "Consumer":

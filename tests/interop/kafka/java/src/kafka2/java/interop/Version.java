@@ -1,11 +1,13 @@
 package interop;
 
 import java.util.List;
+import java.util.Map;
 import java.util.regex.Pattern;
 import org.apache.kafka.clients.admin.AdminClient;
 import org.apache.kafka.clients.admin.TopicDescription;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
+import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.common.KafkaFuture;
 import org.apache.kafka.common.TopicPartition;
 
@@ -23,6 +25,15 @@ final class Version {
 
     static OffsetAndMetadata committed(KafkaConsumer<?, ?> consumer, TopicPartition at) {
         return consumer.committed(at);
+    }
+
+    /** It cannot name the member. */
+    static void sendOffsets(
+            KafkaProducer<?, ?> producer,
+            Map<TopicPartition, OffsetAndMetadata> offsets,
+            String group,
+            Consumer member) {
+        producer.sendOffsetsToTransaction(offsets, group);
     }
 
     static KafkaFuture<TopicDescription> describe(AdminClient admin, String topic) {

@@ -1,12 +1,15 @@
 package interop;
 
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import org.apache.kafka.clients.admin.AdminClient;
 import org.apache.kafka.clients.admin.TopicDescription;
+import org.apache.kafka.clients.consumer.ConsumerGroupMetadata;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.consumer.SubscriptionPattern;
+import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.common.KafkaFuture;
 import org.apache.kafka.common.TopicPartition;
 
@@ -29,6 +32,20 @@ final class Version {
 
     static OffsetAndMetadata committed(KafkaConsumer<?, ?> consumer, TopicPartition at) {
         return consumer.committed(Set.of(at)).get(at);
+    }
+
+    /** Only the constructor that is to be removed can speak for a group without being in it. */
+    @SuppressWarnings("removal")
+    static void sendOffsets(
+            KafkaProducer<?, ?> producer,
+            Map<TopicPartition, OffsetAndMetadata> offsets,
+            String group,
+            Consumer member) {
+        producer.sendOffsetsToTransaction(
+                offsets,
+                member == null
+                        ? new ConsumerGroupMetadata(group)
+                        : member.with(KafkaConsumer::groupMetadata));
     }
 
     static KafkaFuture<TopicDescription> describe(AdminClient admin, String topic) {

@@ -6,6 +6,7 @@ import java.util.Arrays;
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
+import java.util.function.Function;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -45,6 +46,11 @@ final class Consumer implements Actor, ConsumerRebalanceListener {
             }
         }
         return null;
+    }
+
+    /** Lends the client, which only one thread may use at a time. */
+    synchronized <T> T with(Function<KafkaConsumer<?, ?>, T> use) {
+        return use.apply(consumer);
     }
 
     private Object ask(Wire.Request request) {

@@ -61,9 +61,9 @@ public final class Driver {
         return null;
     }
 
-    private static Actor open(Wire.Request request) {
+    private Actor open(Wire.Request request) {
         return switch (request.kind()) {
-            case "producer" -> new Producer(request.config());
+            case "producer" -> new Producer(request.config(), actors);
             case "consumer" -> new Consumer(request.config());
             case "admin" -> new Admin(request.config());
             default -> Version.open(request);

@@ -13,8 +13,10 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 
 final class Producer implements Actor {
     private final KafkaProducer<byte[], byte[]> producer;
+    private final Map<String, Actor> actors;
 
-    Producer(Map<String, Object> config) {
+    Producer(Map<String, Object> config, Map<String, Actor> actors) {
+        this.actors = actors;
         producer =
                 new KafkaProducer<>(config, new ByteArraySerializer(), new ByteArraySerializer());
     }
@@ -26,6 +28,14 @@ final class Producer implements Actor {
                 return send(request.topic(), request.records());
             }
             case "init_transactions" -> producer.initTransactions();
+            case "begin" -> producer.beginTransaction();
+            case "send_offsets" -> {
+                var offsets = Wire.Position.commits(request.positions());
+                var member = request.name() == null ? null : (Consumer) actors.get(request.name());
+                Version.sendOffsets(producer, offsets, request.group(), member);
+            }
+            case "commit" -> producer.commitTransaction();
+            case "abort" -> producer.abortTransaction();
             default -> throw new IllegalArgumentException(request.op());
         }
         return null;
