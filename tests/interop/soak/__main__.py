@@ -12,14 +12,20 @@ import time
 from pathlib import Path
 
 from harness import disk, network
+from soak.flaws import FLAWS, flawed
 from soak.history import check
 from soak.kafka import KafkaWorkload
 from soak.plan import plan
 from soak.rocketmq import RocketMqWorkload
 from soak.runs import Protocol, archived, crashes, random_faults, too_early
 from soak.summary import summary
+from soak.transactions import TransactionWorkload
 
-_PROTOCOLS: dict[str, Protocol] = {"rocketmq": RocketMqWorkload, "kafka": KafkaWorkload}
+_PROTOCOLS: dict[str, Protocol] = {
+    "rocketmq": RocketMqWorkload,
+    "kafka": KafkaWorkload,
+    "transactions": TransactionWorkload,
+}
 
 
 def _count(text: str) -> int:
@@ -30,7 +36,7 @@ def _count(text: str) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="run soak", description=__doc__)
-    parser.add_argument("--faults", type=_count, default=200, help="default: 200")
+    parser.add_argument("--faults", type=_count, help="default: 200, or 1 with --flaw")
     parser.add_argument("--seed", type=int, help="repeats a run's faults, though not its timing")
     parser.add_argument("--keep", action="store_true", help="keep logs and stores after a success")
     parser.add_argument("--protocol", choices=_PROTOCOLS, default="rocketmq")
@@ -44,8 +50,28 @@ def main() -> int:
         help="see the checker find a loss: fail over an ASYNC_MASTER under RocketMQ's clients, or"
         " with --lone power-cut never sync",
     )
+    parser.add_argument(
+        "--async-flush",
+        action="store_true",
+        help="with transactions and --lone power-cut: the broker syncs only what they make it sync",
+    )
+    parser.add_argument(
+        "--flaw",
+        choices=FLAWS,
+        help="with transactions: see the checker catch a lone broker to which a proxy gives this",
+    )
     options = parser.parse_args()
     power, protocol = options.lone == "power-cut", _PROTOCOLS[options.protocol]
+    transactional = options.protocol == "transactions"
+    if options.async_flush and not (transactional and power):
+        parser.error("--async-flush needs --protocol transactions and --lone power-cut")
+    if options.flaw and not transactional:
+        parser.error("--flaw needs --protocol transactions")
+    if options.too_early and transactional:
+        parser.error("with transactions, --flaw takes the place of --too-early")
+    options.faults = options.faults or (1 if options.flaw else 200)
+    if options.flaw:
+        options.lone, protocol = options.lone or "kill", flawed(options.flaw)
     if options.archive:
         protocol = archived(protocol)
     if options.too_early and not power and (options.lone or options.protocol != "rocketmq"):
@@ -63,7 +89,7 @@ def main() -> int:
     started = time.monotonic()
     try:
         if options.lone:
-            synced = not options.too_early
+            synced = not (options.too_early or options.async_flush)
             outcome = crashes(home, seed, options.faults, protocol, power=power, synced=synced)
         elif options.too_early:
             outcome = too_early(home)

@@ -1,6 +1,6 @@
 """What clients saw during a run, and the checker that judges it. No I/O."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
@@ -40,6 +40,34 @@ class Commit(NamedTuple):
     """None for a reading that found no commit."""
 
 
+class End(Enum):
+    COMMITTED = "committed"
+    ABORTED = "aborted"
+    """Its commit was never asked for, whatever became of its abort."""
+    UNKNOWN = "unknown"
+
+
+@dataclass
+class Transaction:
+    producer: str
+    """Its transactional id. A producer that copies has a group of the same name."""
+    end: End = End.ABORTED
+    bodies: list[str] = field(default_factory=list)
+    stored: list[Entry] = field(default_factory=list)
+    """Where the answers to its sends put them."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """For each of its bodies that is a copy, the body that was read."""
+
+
+class Mark(NamedTuple):
+    """A group's offset, as sent in a transaction or as read back."""
+
+    offset: int
+    transaction: str
+    """Its name, which is the offset's metadata. Empty for a reading that found no offset."""
+    was_read: bool = False
+
+
 @dataclass
 class History:
     attempted: set[str] = field(default_factory=set)
@@ -55,6 +83,14 @@ class History:
     """Each has the bodies that an idempotent producer was handed for one queue, in order."""
     commits: dict[int, list[Commit]] = field(default_factory=dict)
     """For each queue, what a group's only client did, one step after the other."""
+    transactions: dict[str, Transaction] = field(default_factory=dict)
+    """By name. Their records are in `acknowledged` only once their commit is."""
+    polled: dict[str, list[Entry]] = field(default_factory=dict)
+    """By each `read_committed` consumer that went through every queue once."""
+    marks: dict[tuple[str, int], list[Mark]] = field(default_factory=dict)
+    """For each group and queue, in order. No transaction is open during a reading."""
+    epilogue: set[str] = field(default_factory=set)
+    """The bodies that were sent after the copiers had stopped."""
     interludes: list[Interlude] = field(default_factory=list)
     failovers: int = 0
     """A lone broker's restarts count too."""
@@ -71,6 +107,13 @@ class Rule(Enum):
     DOUBLED = "an idempotent producer's message is stored twice"
     REORDERED = "an idempotent producer's messages are stored out of order"
     COMMIT_LOST = "an acknowledged commit is not what is read back"
+    ABORTED_READ = "a record or an offset of an aborted transaction was read"
+    LOST_WRITE = "a committed transaction is lost"
+    TORN = "only part of a transaction took effect"
+    DUPLICATE = "a transaction's record is stored twice, or was copied twice"
+    SKIPPED = "a committed record was passed over"
+    CONSUMER_REWOUND = "a consumer's offset went back"
+    GROUP_REWOUND = "a group's offset went back"
     GAP = "a replica's queue skips or repeats an offset"
     DIVERGED = "the replicas end at different offsets"
     BREAKDOWN = "the group did not recover"
@@ -89,15 +132,26 @@ def check(history: History) -> list[Violation]:
         _identity,
         _idempotence,
         _commits,
+        _isolation,
+        _atomicity,
+        _exactly_once,
+        _polls,
+        _marks,
         _completeness,
         _liveness,
+        _variety,
     )
     return [violation for each in checks for violation in each(history)]
 
 
 def _readings(history: History) -> dict[str, list[Entry]]:
     served = {f"a reader of {name}": entries for name, entries in history.served.items()}
-    return {"the consumer": history.consumed} | served
+    return {"the consumer": history.consumed} | history.polled | served
+
+
+def _witnesses(history: History) -> dict[str, list[Entry]]:
+    finals = {f"the end state of {name}": entries for name, entries in history.final.items()}
+    return _readings(history) | finals
 
 
 def _durability(history: History) -> Iterator[Violation]:
@@ -122,8 +176,7 @@ def _consumption(history: History) -> Iterator[Violation]:
 
 
 def _identity(history: History) -> Iterator[Violation]:
-    finals = {f"the end state of {name}": entries for name, entries in history.final.items()}
-    witnesses = {"an answer": history.acknowledged} | _readings(history) | finals
+    witnesses = {"an answer": history.acknowledged} | _witnesses(history)
     first: dict[tuple[int, int], tuple[str, Entry]] = {}
     for witness, entries in witnesses.items():
         for entry in entries:
@@ -170,12 +223,103 @@ def _commits(history: History) -> Iterator[Violation]:
             yield Violation(Rule.VACUOUS, f"no commit of queue {queue} was read back")
 
 
+def _sightings(history: History) -> Iterator[tuple[str, str]]:
+    """Each time that a transaction showed: its name, and who saw what."""
+    owners = {body: name for name, it in history.transactions.items() for body in it.bodies}
+    for witness, entries in _witnesses(history).items():
+        for entry in entries:
+            if entry.body in owners:
+                yield owners[entry.body], f"{witness} has {entry}"
+    for it in history.transactions.values():
+        for body in it.sources.values():
+            if body in owners:
+                yield owners[body], f"{it.producer} got {body.rstrip('.')!r}"
+    for (group, queue), marks in history.marks.items():
+        for mark in marks:
+            if mark.was_read and mark.transaction in history.transactions:
+                yield mark.transaction, f"{group} had offset {mark.offset} of queue {queue}"
+
+
+def _effective(history: History) -> set[str]:
+    """The transactions that were committed, by their answers or by what was seen of them."""
+    answered = {name for name, it in history.transactions.items() if it.end == End.COMMITTED}
+    seen = {name for name, _ in _sightings(history)}
+    return answered | {name for name in seen if history.transactions[name].end == End.UNKNOWN}
+
+
+def _isolation(history: History) -> Iterator[Violation]:
+    for name, sighting in _sightings(history):
+        if history.transactions[name].end == End.ABORTED:
+            yield Violation(Rule.ABORTED_READ, f"{sighting}, of {name}")
+
+
+def _atomicity(history: History) -> Iterator[Violation]:
+    effective = _effective(history)
+    for replica, entries in history.final.items():
+        held = {entry.body for entry in entries}
+        for name, it in history.transactions.items():
+            missing = sum(body not in held for body in it.bodies)
+            if missing and name in effective:
+                lost = missing == len(it.bodies) and it.end == End.COMMITTED
+                detail = f"{replica} lacks {missing} of the {len(it.bodies)} records of {name}"
+                yield Violation(Rule.LOST_WRITE if lost else Rule.TORN, detail)
+
+
+def _exactly_once(history: History) -> Iterator[Violation]:
+    transactions = history.transactions.values()
+    bodies = {body for it in transactions for body in it.bodies}
+    copies = {copy: (it.producer, of) for it in transactions for copy, of in it.sources.items()}
+    copiers = {copier for copier, _ in copies.values()}
+    for replica, entries in history.final.items():
+        held = Counter(entry.body for entry in entries)
+        for body, count in held.items():
+            if count > 1 and body in bodies:
+                yield Violation(Rule.DUPLICATE, f"{replica} has {count} of {body.rstrip('.')!r}")
+        made = Counter(copies[body] for body in held if body in copies)
+        for entry in entries:
+            if entry.body in copies or entry.body in history.epilogue:
+                continue
+            for copier in copiers:
+                if (count := made[copier, entry.body]) != 1:
+                    detail = f"{replica} has {count} copies by {copier} of {entry}"
+                    yield Violation(Rule.DUPLICATE if count else Rule.SKIPPED, detail)
+
+
+def _polls(history: History) -> Iterator[Violation]:
+    held = {entry for entries in history.final.values() for entry in entries}
+    for reader, entries in (history.polled | history.served).items():
+        latest: dict[int, int] = {}
+        for entry in entries:
+            if entry.offset <= latest.get(entry.queue, -1):
+                detail = f"{reader} got {entry} after offset {latest[entry.queue]}"
+                yield Violation(Rule.CONSUMER_REWOUND, detail)
+            latest[entry.queue] = entry.offset
+        for entry in sorted(held.difference(entries)) if history.transactions else ():
+            # A replica's reader may be stopped before the end.
+            if reader in history.polled or entry.offset < latest.get(entry.queue, -1):
+                yield Violation(Rule.SKIPPED, f"{reader} never got {entry}")
+
+
+def _marks(history: History) -> Iterator[Violation]:
+    effective = _effective(history)
+    for (group, queue), marks in history.marks.items():
+        reached = 0
+        for offset, transaction, was_read in marks:
+            if was_read and offset < reached:
+                detail = f"{group} had offset {offset} of queue {queue}, after {reached}"
+                yield Violation(Rule.GROUP_REWOUND, detail)
+            if was_read or transaction in effective:
+                reached = offset
+
+
 def _completeness(history: History) -> Iterator[Violation]:
     ends: dict[str, dict[int, int]] = {}
     for replica, entries in history.final.items():
         following: defaultdict[int, int] = defaultdict(int)
         for entry in entries:
-            if entry.offset != following[entry.queue]:
+            skipped = entry.offset - following[entry.queue]
+            # Markers and aborted records take offsets.
+            if skipped < 0 or (skipped and not history.transactions):
                 yield Violation(Rule.GAP, f"{replica} has {entry}, not {following[entry.queue]}")
             following[entry.queue] = entry.offset + 1
         ends[replica] = dict(following)
@@ -196,3 +340,24 @@ def _liveness(history: History) -> Iterator[Violation]:
     for number, interlude in enumerate(history.interludes, 1):
         if not (interlude.acknowledged and interlude.consumed):
             yield Violation(Rule.VACUOUS, f"before round {number}: {interlude}")
+
+
+def _variety(history: History) -> Iterator[Violation]:
+    if history.breakdown or not history.transactions:
+        return
+    transactions = history.transactions.values()
+    committed = [it for it in transactions if it.end == End.COMMITTED]
+    needs = {
+        "a commit across queues": any(len({e.queue for e in it.stored}) > 1 for it in committed),
+        "an abort of stored records": any(
+            it.stored for it in transactions if it.end == End.ABORTED
+        ),
+        "a committed copy": any(it.sources for it in committed),
+        "an offset that was read back": any(
+            mark.was_read and mark.transaction for marks in history.marks.values() for mark in marks
+        ),
+        "a read_committed consumer": any(history.polled.values()),
+    }
+    for need, met in needs.items():
+        if not met:
+            yield Violation(Rule.VACUOUS, f"it lacks {need}")

@@ -4,6 +4,7 @@ import struct
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 
 from harness.cluster import DEFAULT_TOPIC
 from harness.process import now
@@ -14,6 +15,8 @@ from soak.history import Entry
 TOPIC = "soak"
 QUEUES = 4
 _INLINE_SUBSCRIPTION = 4
+_NOTHING_MATCHED = (Response.PULL_NOT_FOUND, 20)
+"""A pull may pass over nothing but markers and aborted records."""
 # A record with IPv4 hosts: its size, queue, queue offset and the length of the body that follows.
 _RECORD = struct.Struct(">i8xi4xq56xi")
 
@@ -45,27 +48,34 @@ def send(connection: Connection, queue: int, body: str) -> Entry | None:
     return Entry(int(response.fields["queueId"]), int(response.fields["queueOffset"]), body)
 
 
-def read(connection: Connection, queue: int, offset: int) -> Iterator[Entry]:
-    """All that the replica will serve from `offset` on."""
-    while True:
-        response = connection.call(
-            Request.PULL,
-            consumerGroup="probes",
-            topic=TOPIC,
-            queueId=queue,
-            queueOffset=offset,
-            maxMsgNums=32,
-            sysFlag=_INLINE_SUBSCRIPTION,
-            commitOffset=0,
-            suspendTimeoutMillis=0,
-            subscription="*",
-            subVersion=0,
-            expressionType="TAG",
-        )
-        if response.code != Response.OK:
-            return
-        yield from _records(response.body)
-        offset = int(response.fields["nextBeginOffset"])
+@dataclass
+class Cursor:
+    queue: int
+    offset: int = 0
+
+    def read(self, connection: Connection) -> Iterator[Entry]:
+        """All that the replica will serve from here on."""
+        while True:
+            response = connection.call(
+                Request.PULL,
+                consumerGroup="probes",
+                topic=TOPIC,
+                queueId=self.queue,
+                queueOffset=self.offset,
+                maxMsgNums=32,
+                sysFlag=_INLINE_SUBSCRIPTION,
+                commitOffset=0,
+                suspendTimeoutMillis=0,
+                subscription="*",
+                subVersion=0,
+                expressionType="TAG",
+            )
+            following = int(response.fields.get("nextBeginOffset", 0))
+            if response.code == Response.OK:
+                yield from _records(response.body)
+            elif response.code not in _NOTHING_MATCHED or following <= self.offset:
+                return
+            self.offset = following
 
 
 def _records(data: bytes) -> Iterator[Entry]:

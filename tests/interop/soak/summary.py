@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter, defaultdict
 
-from soak.history import Rule, Step, Violation
+from soak.history import End, Rule, Step, Violation
 from soak.plan import Action
 from soak.runs import Outcome
 
@@ -20,6 +20,8 @@ def summary(outcome: Outcome, violations: list[Violation]) -> str:
     ]
     if steps := Counter(it.step for commits in history.commits.values() for it in commits):
         lines.append("commits: " + ", ".join(f"{steps[step]:,} {step.value}" for step in Step))
+    if ends := Counter(it.end for it in history.transactions.values()):
+        lines.append("transactions: " + ", ".join(f"{ends[end]:,} {end.value}" for end in End))
     for name, entries in history.final.items():
         served = len(history.served[name])
         lines.append(f"{name} holds {len(entries):,}, and showed {served:,} along the way")

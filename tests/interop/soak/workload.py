@@ -85,6 +85,16 @@ class Workload(ABC):
         self._senders_stop.set()
         for sender in self._senders:
             sender.result()
+        self._drain()
+        self._readers_stop.set()
+        for reader in self._readers:
+            reader.result()
+        self._take_deliveries()
+        ends = [self._cluster.max_offset(queue) for queue in self._queues]
+        for broker in self._cluster.brokers:
+            self.history.final[broker.home.name] = _contents(broker, ends)
+
+    def _drain(self) -> None:
         cluster = self._cluster
         self._await(
             "the consumer to reach the end of every queue",
@@ -94,13 +104,6 @@ class Workload(ABC):
                 for queue in self._queues
             ),
         )
-        self._readers_stop.set()
-        for reader in self._readers:
-            reader.result()
-        self._take_deliveries()
-        ends = [cluster.max_offset(queue) for queue in self._queues]
-        for broker in cluster.brokers:
-            self.history.final[broker.home.name] = _contents(broker, ends)
 
     def _await(self, what: str, done: Callable[[], bool]) -> None:
         def step() -> bool:
@@ -125,25 +128,25 @@ class Workload(ABC):
     def _follow(self, broker: Broker) -> None:
         """Notes what a replica shows, whatever its role: it must never show what may be cut."""
         served = self.history.served[broker.home.name] = []
-        following = [0] * probe.QUEUES
+        cursors = [probe.Cursor(queue) for queue in range(probe.QUEUES)]
         while not self._readers_stop.wait(PAUSE):
             with suppress(OSError), probe.direct(broker, PROBE_TIMEOUT) as connection:
                 while not self._readers_stop.wait(2 * PAUSE):
-                    for queue in range(probe.QUEUES):
-                        for entry in probe.read(connection, queue, following[queue]):
+                    for cursor in cursors:
+                        for entry in cursor.read(connection):
                             served.append(entry)
-                            following[queue] = entry.offset + 1
 
 
 def _contents(broker: Broker, ends: list[int]) -> list[Entry]:
     """A replica's queues, once they reach `ends` or it is clear that they will not."""
     queues: list[list[Entry]] = [[] for _ in ends]
+    cursors = [probe.Cursor(queue) for queue in range(len(ends))]
     with probe.direct(broker, PATIENCE) as connection:
 
         def complete() -> bool:
-            for number, entries in enumerate(queues):
-                entries += probe.read(connection, number, entries[-1].offset + 1 if entries else 0)
-            return all(len(entries) >= end for entries, end in zip(queues, ends, strict=True))
+            for cursor in cursors:
+                queues[cursor.queue] += cursor.read(connection)
+            return all(cursor.offset >= ends[cursor.queue] for cursor in cursors)
 
         with suppress(TimedOut):  # The checker says what is missing.
             until(f"{broker.home.name} to catch up", complete)
