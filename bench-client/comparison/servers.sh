@@ -209,8 +209,12 @@ EOF
     [[ $1 == SYNC_FLUSH ]] || return 0
     # Synced, it takes too few messages ever to warm up.
     warm_up unsynced kafka
+    make_kafka_sync
+}
+
+make_kafka_sync() {
     thaw kafka
-    java -cp "$kafka_classpath" org.apache.kafka.tools.ConfigCommand --bootstrap-server "$client" \
+    java -cp "$kafka_classpath" org.apache.kafka.tools.ConfigCommand --bootstrap-server "$(kafka_address kafka)" \
         --alter --entity-type brokers --entity-name 1 --add-config log.flush.interval.messages=1 \
         >"$results/logs/kafka-sync.log" 2>&1 || die "cannot make Kafka sync; see $results/logs"
 }
