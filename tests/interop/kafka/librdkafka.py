@@ -120,6 +120,7 @@ class Consumer:
     def __init__(self, config: Json) -> None:
         self._client: Any = rd.Consumer(config)
         self._revoked: list[int] = []
+        self._pinned: Any = None
 
     def subscribe(self, topic: str) -> None:
         self._client.subscribe(
@@ -158,7 +159,10 @@ class Consumer:
         return [at.partition for at in self._client.assignment()]
 
     def group_metadata(self) -> Any:
-        return self._client.consumer_group_metadata()
+        return self._pinned or self._client.consumer_group_metadata()
+
+    def pin_generation(self) -> None:
+        self._pinned = self._client.consumer_group_metadata()
 
     def revoked(self) -> list[int]:
         return self._revoked

@@ -71,6 +71,7 @@ class ApacheKafka:
             "share.coordinator.state.topic.replication.factor": 1,
             "share.coordinator.state.topic.min.isr": 1,
             "share.coordinator.state.topic.num.partitions": 1,
+            "group.share.max.record.lock.duration.ms": 120_000,
             # Some tests send records with times long past.
             "log.retention.ms": -1,
             # The rest only save time.

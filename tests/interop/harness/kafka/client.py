@@ -3,15 +3,16 @@
 import itertools
 import shlex
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from harness.driver import LIBRDKAFKA, Driver
-from harness.kafka.model import Group, Partition, Position, Received, Record, Sent
+from harness.kafka.model import Delivery, Group, Partition, Position, Received, Record, Sent
 from harness.process import until
 
 Config = Mapping[str, object]
 AwaitLeaders = Callable[[str, int], None]
 """Waits until so many partitions of a new topic can be used."""
+Verdict = Literal["ACCEPT", "RELEASE", "REJECT", "RENEW"]
 _POLL_MILLIS = 50
 _serials = itertools.count()
 
@@ -111,6 +112,10 @@ class Consumer(Actor):
         """Every partition that a rebalance has taken from it so far."""
         return sorted(self.call("revoked"))
 
+    def pin_generation(self) -> None:
+        """From now on, transactions name it as it is now, as a zombie's would."""
+        self.call("pin_generation")
+
     def commit(self, *positions: Position) -> None:
         """By default, what it has received."""
         self.call("commit", positions=positions)
@@ -126,6 +131,34 @@ class Consumer(Actor):
     def offset_at(self, at: Position, millis: int) -> int | None:
         offset: int | None = self.call("offset_at", positions=[at], millis=millis)
         return offset
+
+
+class ShareConsumer(Actor):
+    """Only `kafka4` has it."""
+
+    def poll(self, millis: int = _POLL_MILLIS) -> list[Delivery]:
+        return [Delivery(**it) for it in self.call("poll", millis=millis)]
+
+    def acquire(self) -> list[Delivery]:
+        """Polls until it is given something."""
+        return until("a delivery", self.poll, pause=0)
+
+    def acknowledge(self, verdict: Verdict, *deliveries: Delivery) -> None:
+        """The next commit, poll or close sends it."""
+        positions = [Position(it.topic, it.partition, it.offset) for it in deliveries]
+        self.call("acknowledge", name=verdict, positions=positions)
+
+    def commit(self) -> None:
+        self.call("commit")
+
+    def take(self, count: int) -> list[Delivery]:
+        """Accepts what comes, until that is at least `count` records."""
+        taken: list[Delivery] = []
+        while len(taken) < count:
+            taken += (new := self.acquire())
+            self.acknowledge("ACCEPT", *new)
+            self.commit()
+        return taken
 
 
 class Admin(Actor):
@@ -190,6 +223,13 @@ class Admin(Actor):
     def group(self, group: str) -> Group:
         return Group(**self.call("group", group=group))
 
+    def group_configs(self, group: str) -> dict[str, str]:
+        return dict(self.call("configs", group=group))
+
+    def configure_group(self, group: str, changes: dict[str, str]) -> None:
+        self.call("configure", group=group, changes=changes)
+        until("the group's configs", lambda: changes.items() <= self.group_configs(group).items())
+
     def group_offsets(self, group: str) -> list[Position]:
         return sorted(Position(**at) for at in self.call("group_offsets", group=group))
 
@@ -236,6 +276,21 @@ class KafkaClient:
             "auto.offset.reset": "earliest",
         }
         return self.open(Consumer, "consumer", {**defaults, **(config or {})})
+
+    def transactor(self, name: str, config: Config | None = None) -> Producer:
+        """A producer with that `transactional.id`, ready to begin."""
+        return self.producer({"transactional.id": name, **(config or {})}).init_transactions()
+
+    def share_consumer(self, group: str, topic: str, config: Config | None = None) -> ShareConsumer:
+        """It must acknowledge each record before it polls again."""
+        defaults = {
+            "group.id": group,
+            "share.acknowledgement.mode": "explicit",
+            "fetch.max.wait.ms": 100,
+        }
+        member = self.open(ShareConsumer, "share", {**defaults, **(config or {})})
+        member.call("subscribe", topic=topic)
+        return member
 
     def admin(self) -> Admin:
         admin = self.open(Admin, "admin", {})

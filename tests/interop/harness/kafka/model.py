@@ -32,6 +32,8 @@ class Error(IntEnum):
     INVALID_CONFIG = 40
     OUT_OF_ORDER_SEQUENCE_NUMBER = 45
     INVALID_PRODUCER_EPOCH = 47
+    INVALID_TXN_STATE = 48
+    CONCURRENT_TRANSACTIONS = 51
     SECURITY_DISABLED = 54
     NON_EMPTY_GROUP = 68
     GROUP_ID_NOT_FOUND = 69
@@ -42,8 +44,11 @@ class Error(IntEnum):
     FENCED_INSTANCE_ID = 82
     GROUP_SUBSCRIBED_TO_TOPIC = 86
     INVALID_RECORD = 87
+    UNSTABLE_OFFSET_COMMIT = 88
+    PRODUCER_FENCED = 90
     FETCH_SESSION_TOPIC_ID_ERROR = 106
     UNSUPPORTED_ASSIGNOR = 112
+    INVALID_RECORD_STATE = 121
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,18 @@ class Received:
         return cls(**json | {"headers": tuple(map(tuple, json["headers"]))})
 
 
+@dataclass(frozen=True)
+class Delivery:
+    """A record that a member of a share group has acquired."""
+
+    topic: str
+    partition: int
+    offset: int
+    value: str | None
+    count: int
+    """1 the first time."""
+
+
 @dataclass(frozen=True, order=True)
 class Position:
     topic: str
@@ -114,7 +131,7 @@ def numbered(count: int, prefix: str = "r", partitions: int = 1) -> list[Record]
     return [Record(f"{prefix}{n}", partition=n % partitions) for n in range(count)]
 
 
-def values(records: list[Record] | list[Received]) -> list[str]:
+def values(records: list[Record] | list[Received] | list[Delivery]) -> list[str]:
     return [str(record.value) for record in records]
 
 

@@ -2,13 +2,18 @@
 
 import socket
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from harness.kafka.model import Error
 from harness.process import PATIENCE, now, until
 
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 _MIB = 1 << 20
+_TRANSACTIONAL = 0x10
+# In versions with tagged fields: none of them, and the length of an array of one.
+_NO_TAGS, _ONE = b"\0", b"\2"
 # Base offset, length, leader epoch, magic and CRC, and then what the CRC covers.
 _PREFIX = struct.Struct(">qiibI")
 _HEADER = struct.Struct(">hiqqqhii")
@@ -35,6 +40,12 @@ def _string(text: str) -> bytes:
     return struct.pack(">h", len(text)) + text.encode()
 
 
+def _compact(data: bytes) -> bytes:
+    """A string or bytes in a version with tagged fields."""
+    assert len(data) < 0x7F, "its length must fit in one byte"
+    return bytes([len(data) + 1]) + data
+
+
 def _one_topic(topic: str, partitions: list[bytes]) -> bytes:
     if not partitions:
         return struct.pack(">i", 0)
@@ -51,7 +62,9 @@ class Sequence(NamedTuple):
 NOT_IDEMPOTENT = Sequence()
 
 
-def batch(*values: str, sequence: Sequence = NOT_IDEMPOTENT, count: int | None = None) -> bytes:
+def batch(
+    *values: str, sequence: Sequence = NOT_IDEMPOTENT, count: int | None = None, attributes: int = 0
+) -> bytes:
     """An uncompressed batch of records with no keys. `count` is how many it claims to have."""
     records = b""
     for delta, value in enumerate(values):
@@ -59,7 +72,7 @@ def batch(*values: str, sequence: Sequence = NOT_IDEMPOTENT, count: int | None =
         record = head + _varint(len(value)) + value.encode() + b"\0"
         records += _varint(len(record)) + record
     count, time = count or len(values), now()
-    covered = _HEADER.pack(0, count - 1, time, time, *sequence, count) + records
+    covered = _HEADER.pack(attributes, count - 1, time, time, *sequence, count) + records
     return _PREFIX.pack(0, 9 + len(covered), -1, 2, _crc32c(covered)) + covered
 
 
@@ -124,6 +137,9 @@ class _Reader:
 
     def sized(self, length: str = "h") -> bytes:
         return bytes(self.take(f"{max(0, self.number(length))}s")[0])
+
+    def compact(self) -> bytes:
+        return bytes(self.take(f"{max(0, self.number('B') - 1)}s")[0])
 
     def partitions(self) -> int:
         """Passes over the name of the only topic, if there is one."""
@@ -220,9 +236,9 @@ class Probe:
     def fetch_by_ids(self, session: int, epoch: int) -> int:
         """Continues a session in version 13, which has tagged fields. Returns the error."""
         head = struct.pack(">iiiibii", -1, 0, 1, _MIB, 0, session, epoch)
-        no_tags, empty = b"\0", b"\1"
+        empty = b"\1"
         # The topics to add and to forget, and the rack.
-        reader = self.call(1, 13, no_tags + head + 3 * empty + no_tags)
+        reader = self.call(1, 13, _NO_TAGS + head + 3 * empty + _NO_TAGS)
         _tags, _throttle, error = reader.take("bih")
         return int(error)
 
@@ -264,3 +280,88 @@ class Probe:
         (_, offset), _, error = reader.take("iq"), reader.sized(), reader.number("h")
         assert error == 0
         return int(offset)
+
+    def stable_offset(self, group: str, topic: str) -> tuple[int, int]:
+        """The error and the offset of partition 0, for one who will not overlook a transaction."""
+        wanted = _ONE + _compact(topic.encode()) + _ONE + struct.pack(">i", 0) + _NO_TAGS
+        reader = self.call(9, 7, _NO_TAGS + _compact(group.encode()) + wanted + b"\1" + _NO_TAGS)
+        _topic = reader.take("bib"), reader.compact()
+        (_, _, offset, _), _ = reader.take("biqi"), reader.compact()
+        return reader.number("h"), offset
+
+
+class Transactor:
+    """A transactional producer by hand, on the only broker. Its calls return Kafka's errors.
+
+    In `version` 2 of KIP-890 a batch adds its own partition, and each end raises the epoch.
+    """
+
+    def __init__(self, probe: Probe, name: str, version: int) -> None:
+        self._probe, self._name, self._version = probe, name, version
+
+        def granted() -> tuple[int, int] | None:
+            probe.call(10, 1, _string(name) + b"\1")
+            reader = probe.call(22, 1, _string(name) + struct.pack(">i", 60_000))
+            _, error, producer, epoch = reader.take("ihqh")
+            return None if error else (producer, epoch)
+
+        self.producer, self.epoch = until("a producer id", granted)
+
+    def add(self, topic: str, partition: int) -> int:
+        head = _string(self._name) + struct.pack(">qh", self.producer, self.epoch)
+
+        def attempt() -> int:
+            reader = self._probe.call(
+                24, 1, head + _one_topic(topic, [struct.pack(">i", partition)])
+            )
+            reader.number()
+            assert reader.partitions() == 1
+            return int(reader.take("ih")[1])
+
+        return _after_the_last_transaction(attempt)
+
+    def produce(self, topic: str, partition: int, value: str, sequence: int) -> int:
+        place = Sequence(self.producer, self.epoch, sequence)
+        data = batch(value, sequence=place, attributes=_TRANSACTIONAL)
+        acks = struct.pack(">hi", -1, 30_000)
+
+        def first_version() -> int:
+            entry = struct.pack(">ii", partition, len(data)) + data
+            reader = self._probe.call(0, 7, _string(self._name) + acks + _one_topic(topic, [entry]))
+            assert reader.partitions() == 1
+            return int(reader.take("ih")[1])
+
+        def second_version() -> int:
+            entry = _ONE + struct.pack(">i", partition) + _compact(data) + _NO_TAGS
+            topics = _ONE + _compact(topic.encode()) + entry + _NO_TAGS
+            body = _NO_TAGS + _compact(self._name.encode()) + acks + topics + _NO_TAGS
+            reader = self._probe.call(0, 12, body)
+            _topic = reader.take("bb"), reader.compact()
+            return int(reader.take("bih")[2])
+
+        return _after_the_last_transaction(first_version if self._version == 1 else second_version)
+
+    def end(self, *, commit: bool, epoch: int | None = None) -> int:
+        """With an `epoch`, it is a request that was sent at that one and has been delayed."""
+        fields = struct.pack(">qh?", self.producer, self.epoch if epoch is None else epoch, commit)
+
+        def first_version() -> int:
+            return int(self._probe.call(26, 1, _string(self._name) + fields).take("ih")[1])
+
+        def second_version() -> int:
+            body = _NO_TAGS + _compact(self._name.encode()) + fields + _NO_TAGS
+            _, _, error, *identity = self._probe.call(26, 5, body).take("bihqh")
+            if not error:
+                self.producer, self.epoch = identity
+            return int(error)
+
+        return _after_the_last_transaction(first_version if self._version == 1 else second_version)
+
+
+def _after_the_last_transaction(attempt: Callable[[], int]) -> int:
+    """Repeats a request while the coordinator is still writing markers."""
+
+    def answered() -> list[int]:
+        return [] if (error := attempt()) == Error.CONCURRENT_TRANSACTIONS else [error]
+
+    return until("the last transaction to end", answered, pause=0.01)[0]

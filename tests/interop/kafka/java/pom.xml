@@ -1,7 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!--
   The driver of Kafka's Java clients, built once for each (-Pkafka4, -Pkafka2) from src/main and
-  src/CLIENT. The classpath of kafka4 also has Apache Kafka's broker and tools.
+  src/CLIENT. The classpath of kafka4 also has Apache Kafka's broker, its tools and Streams.
 -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
@@ -74,6 +74,11 @@
         <dependency>
           <groupId>org.apache.kafka</groupId>
           <artifactId>kafka_2.13</artifactId>
+          <version>${kafka4.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-streams</artifactId>
           <version>${kafka4.version}</version>
         </dependency>
         <dependency>

@@ -27,12 +27,16 @@ final class Version {
         return consumer.committed(at);
     }
 
-    /** It cannot name the member. */
+    /** It cannot name a member in a transaction. */
+    static Object member(KafkaConsumer<?, ?> consumer) {
+        return null;
+    }
+
     static void sendOffsets(
             KafkaProducer<?, ?> producer,
             Map<TopicPartition, OffsetAndMetadata> offsets,
             String group,
-            Consumer member) {
+            Object member) {
         producer.sendOffsetsToTransaction(offsets, group);
     }
 

@@ -20,6 +20,8 @@ final class Version {
     static Actor open(Wire.Request request) {
         return switch (request.kind()) {
             case "tools" -> new Tools();
+            case "share" -> new ShareConsumer(request.config());
+            case "streams" -> new Streams(request.config());
             case "console" -> new Console(request.config());
             default -> throw new IllegalArgumentException(request.kind());
         };
@@ -40,12 +42,14 @@ final class Version {
             KafkaProducer<?, ?> producer,
             Map<TopicPartition, OffsetAndMetadata> offsets,
             String group,
-            Consumer member) {
+            Object member) {
         producer.sendOffsetsToTransaction(
                 offsets,
-                member == null
-                        ? new ConsumerGroupMetadata(group)
-                        : member.with(KafkaConsumer::groupMetadata));
+                member == null ? new ConsumerGroupMetadata(group) : (ConsumerGroupMetadata) member);
+    }
+
+    static Object member(KafkaConsumer<?, ?> consumer) {
+        return consumer.groupMetadata();
     }
 
     static KafkaFuture<TopicDescription> describe(AdminClient admin, String topic) {
@@ -61,6 +65,7 @@ final class Version {
             case "topic_id" ->
                     describe(admin, request.topic()).thenApply(it -> it.topicId().toString());
             case "set_offsets" -> admin.alterConsumerGroupOffsets(request.group(), commits).all();
+            case "delete_share_group" -> admin.deleteShareGroups(List.of(request.group())).all();
             case "delete_offsets" ->
                     admin.deleteConsumerGroupOffsets(request.group(), commits.keySet()).all();
             default -> throw new IllegalArgumentException(request.op());

@@ -58,8 +58,8 @@ final class Admin implements Actor {
             case "grow" ->
                     admin.createPartitions(Map.of(topic, NewPartitions.increaseTo(request.count())))
                             .all();
-            case "configs" -> configs(new ConfigResource(ConfigResource.Type.TOPIC, topic));
-            case "configure" -> configure(topic, request.changes());
+            case "configs" -> configs(resource(request));
+            case "configure" -> configure(resource(request), request.changes());
             case "delete_records" -> {
                 Wire.Position before = request.positions().get(0);
                 var wanted = Map.of(before.at(), RecordsToDelete.beforeOffset(before.offset()));
@@ -92,6 +92,13 @@ final class Admin implements Actor {
                 partition.isr().stream().map(Node::id).toList());
     }
 
+    /** Only the newer version has groups' configs. */
+    private static ConfigResource resource(Wire.Request request) {
+        return request.group() == null
+                ? new ConfigResource(ConfigResource.Type.TOPIC, request.topic())
+                : new ConfigResource(ConfigResource.Type.valueOf("GROUP"), request.group());
+    }
+
     private KafkaFuture<?> configs(ConfigResource resource) {
         return admin.describeConfigs(List.of(resource))
                 .values()
@@ -104,14 +111,13 @@ final class Admin implements Actor {
                         });
     }
 
-    private KafkaFuture<?> configure(String topic, Map<String, String> changes) {
+    private KafkaFuture<?> configure(ConfigResource resource, Map<String, String> changes) {
         List<AlterConfigOp> steps = new ArrayList<>();
         changes.forEach(
                 (name, value) -> {
                     OpType type = value == null ? OpType.DELETE : OpType.SET;
                     steps.add(new AlterConfigOp(new ConfigEntry(name, value), type));
                 });
-        var resource = new ConfigResource(ConfigResource.Type.TOPIC, topic);
         return admin.incrementalAlterConfigs(Map.of(resource, steps)).all();
     }
 

@@ -6,7 +6,6 @@ import java.util.Arrays;
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
-import java.util.function.Function;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -16,6 +15,7 @@ import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 final class Consumer implements Actor, ConsumerRebalanceListener {
     private final KafkaConsumer<byte[], byte[]> consumer;
     private final List<Integer> revoked = new ArrayList<>();
+    private Object pinned;
 
     Consumer(Map<String, Object> config) {
         var bytes = new ByteArrayDeserializer();
@@ -28,6 +28,7 @@ final class Consumer implements Actor, ConsumerRebalanceListener {
         switch (request.op()) {
             case "subscribe" -> consumer.subscribe(List.of(request.topic()), this);
             case "subscribe_pattern" -> Version.subscribe(consumer, request.topic());
+            case "pin_generation" -> pinned = Version.member(consumer);
             case "assign" -> {
                 consumer.assign(positions.stream().map(Wire.Position::at).toList());
                 positions.stream()
@@ -48,9 +49,9 @@ final class Consumer implements Actor, ConsumerRebalanceListener {
         return null;
     }
 
-    /** Lends the client, which only one thread may use at a time. */
-    synchronized <T> T with(Function<KafkaConsumer<?, ?>, T> use) {
-        return use.apply(consumer);
+    /** Its place in its group, as a transaction names it. */
+    synchronized Object member() {
+        return pinned == null ? Version.member(consumer) : pinned;
     }
 
     private Object ask(Wire.Request request) {

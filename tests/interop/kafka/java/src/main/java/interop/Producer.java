@@ -31,7 +31,8 @@ final class Producer implements Actor {
             case "begin" -> producer.beginTransaction();
             case "send_offsets" -> {
                 var offsets = Wire.Position.commits(request.positions());
-                var member = request.name() == null ? null : (Consumer) actors.get(request.name());
+                String name = request.name();
+                Object member = name == null ? null : ((Consumer) actors.get(name)).member();
                 Version.sendOffsets(producer, offsets, request.group(), member);
             }
             case "commit" -> producer.commitTransaction();
