@@ -7,16 +7,18 @@ from pathlib import Path
 import pytest
 
 from harness import settings
+from harness.client import Client
 from harness.cluster import Cluster
 from harness.driver import Driver
 from harness.kafka.apache import ApacheKafka
-from harness.kafka.client import Admin, Config, KafkaClient
+from harness.kafka.client import Admin, Config, KafkaClient, Tools
 from harness.kafka.security import Certificates
 from harness.kafka.wire import Probe
+from harness.process import until
 from harness.security import require_users
 from harness.server import KAFKA, RINGMQ
 
-from .helpers import Connect
+from .helpers import Connect, Shell, Start
 
 
 @pytest.fixture(scope="session")
@@ -133,3 +135,38 @@ def admin(java: KafkaClient) -> Admin:
 def probe(bootstrap: str) -> Iterator[Probe]:
     with closing(Probe(bootstrap)) as probe:
         yield probe
+
+
+@pytest.fixture
+def start(request: pytest.FixtureRequest, drivers: Callable[[str], Driver]) -> Start:
+    """Runs a cluster for the length of the test, and returns a client of it."""
+
+    def start(cluster: Cluster) -> KafkaClient:
+        request.addfinalizer(cluster.close)
+        client = KafkaClient(drivers("kafka4"), cluster.serve_kafka())
+        request.addfinalizer(client.close)
+        cluster.start()
+        admin = client.admin()
+        until("every broker to be listed", lambda: len(admin.nodes()) == len(cluster.brokers))
+        return client
+
+    return start
+
+
+@pytest.fixture
+def rocket(quick_drivers: Callable[[str], Driver], cluster: Cluster) -> Iterator[Client]:
+    with closing(Client(quick_drivers("java5"), cluster)) as client:
+        yield client
+
+
+@pytest.fixture
+def shell(java: KafkaClient, bootstrap: str) -> Shell:
+    tools = java.open(Tools, "tools", {})
+
+    def shell(main: str, words: str, text: str = "", *, address_first: bool = False) -> str:
+        address = f"--bootstrap-server {bootstrap}"
+        return tools.run(
+            main, f"{address} {words}" if address_first else f"{words} {address}", text
+        )
+
+    return shell

@@ -189,6 +189,7 @@ def test_the_configs_of_retention(kafka: KafkaClient, topic: str) -> None:
         "min.compaction.lag.ms": "1000",
         "retention.bytes": "1048576",
         "retention.ms": "-1",
+        "segment.bytes": "52428800",
         "segment.ms": "60000",
     }
     admin.configure(topic, {**changes})
@@ -219,10 +220,3 @@ def test_a_compacted_topic_refuses_a_null_key(kafka: KafkaClient, admin: Admin, 
     # Java 2.3 does not know that code, so Kafka's answer is an unknown error to it.
     assert sent.error and (sent.error.code == Error.INVALID_RECORD or kafka.name == "kafka2")
     assert producer.send(topic, [Record("v", "")])[0].offset == 0
-
-
-@pytest.mark.ringmq_only("Kafka has transactions")
-def test_transactions_are_refused_and_not_retried(kafka: KafkaClient, topic: str) -> None:
-    with pytest.raises(ClientError, match="ringmq.*transactions") as caught:
-        kafka.producer({"transactional.id": topic}).call("init_transactions")
-    assert "timed out" not in str(caught.value).lower()

@@ -1,13 +1,9 @@
 """One topic under Kafka's clients and RocketMQ's."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing
-
 import pytest
 
 from harness.client import Client, Pop
 from harness.cluster import Cluster
-from harness.driver import Driver
 from harness.kafka.client import KafkaClient
 from harness.kafka.model import Position, Record, numbered, utf8, values
 from harness.kafka.wire import CODECS
@@ -24,12 +20,6 @@ GOODS = [
     Record("dust"),
 ]
 ONE_BATCH = {"linger.ms": 1000, "compression.type": "lz4"}
-
-
-@pytest.fixture
-def rocket(quick_drivers: Callable[[str], Driver], cluster: Cluster) -> Iterator[Client]:
-    with closing(Client(quick_drivers("java5"), cluster)) as client:
-        yield client
 
 
 @pytest.fixture
@@ -132,3 +122,45 @@ def test_a_group_goes_on_under_the_other_protocol(
     pusher.close()
     java.producer().send(queue.topic, [Record("last")])
     assert values(java.consumer(group).subscribe(queue.topic).take(1)) == ["last"]
+
+
+def test_rocketmq_sees_only_what_a_transaction_has_committed(
+    java: KafkaClient, rocket: Client, queue: Queue, group: str
+) -> None:
+    topic = queue.topic
+    producer, plain = java.transactor(topic), java.producer()
+    puller, popper = rocket.pull_consumer(topic, f"pull-{group}"), rocket.popper(queue, group)
+    pulled: list[tuple[int, str]] = []
+    position = 0
+
+    def pull_to(end: int) -> list[tuple[int, str]]:
+        def there() -> bool:
+            nonlocal position
+            page = puller.pull(queue, position)
+            assert page.status != "OFFSET_ILLEGAL", page
+            pulled.extend((it.offset, it.body) for it in page.messages)
+            position = page.next
+            return position >= end
+
+        until(f"offset {end}", there)
+        return pulled
+
+    for name, end in [("aborted", producer.abort), ("committed", producer.commit)]:
+        producer.begin()
+        producer.send(topic, numbered(2, name))
+        end()
+    producer.begin()
+    producer.send(topic, [Record("open")])
+    plain.send(topic, [Record("behind")])
+    committed = [(3, "committed0"), (4, "committed1")]
+    assert pull_to(6) == committed
+    assert [(it.offset, it.body) for it in popper.take(2, Pop())] == committed
+    waiting = puller.pull(queue, 6)
+    assert (waiting.messages, waiting.next) == ([], 6)
+    assert popper.pop(Pop()) == []
+
+    producer.commit()
+    released = [(6, "open"), (7, "behind")]
+    assert pull_to(9) == committed + released
+    assert [(it.offset, it.body) for it in popper.take(2, Pop())] == released
+    assert popper.pop(Pop()) == []

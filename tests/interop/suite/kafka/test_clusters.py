@@ -15,26 +15,9 @@ from harness.process import until
 from harness.replicas import Controlled
 from harness.server import RINGMQ, Broker, free_port
 
-from .helpers import SHARED
+from .helpers import READ_COMMITTED, SHARED, Start
 
 pytestmark = [SHARED, pytest.mark.ringmq_only("each starts servers of ringmq's own")]
-Start = Callable[[Cluster], KafkaClient]
-
-
-@pytest.fixture
-def start(request: pytest.FixtureRequest, drivers: Callable[[str], Driver]) -> Start:
-    """Runs a cluster for the length of the test, and returns a client of it."""
-
-    def start(cluster: Cluster) -> KafkaClient:
-        request.addfinalizer(cluster.close)
-        client = KafkaClient(drivers("kafka4"), cluster.serve_kafka())
-        request.addfinalizer(client.close)
-        cluster.start()
-        admin = client.admin()
-        until("every broker to be listed", lambda: len(admin.nodes()) == len(cluster.brokers))
-        return client
-
-    return start
 
 
 def test_partitions_spread_and_keep_their_numbers(
@@ -67,6 +50,48 @@ def test_partitions_spread_and_keep_their_numbers(
         ((it.partition or 0, it.value) for it in records), key=lambda it: it[0]
     )
     assert admin.group_offsets(group) == [Position(topic, n, 1) for n in range(6)]
+
+
+def test_a_transaction_spans_broker_groups_and_their_crashes(
+    start: Start, scratch: Path, topic: str, group: str
+) -> None:
+    cluster = Cluster(scratch / topic, RINGMQ, [RINGMQ] * 2)
+    client = start(cluster)
+    admin = client.admin()
+    admin.create_topic(topic, 2)
+    assert len({it.leader for it in admin.partitions(topic)}) == 2
+    producer = client.transactor(topic)
+
+    def crash(*brokers: Broker) -> None:
+        for broker in brokers:
+            broker.kill()
+        cluster.start()
+
+    def begin(name: str, offset: int) -> None:
+        producer.begin()
+        producer.send(topic, numbered(2, name, 2))
+        producer.send_offsets([Position(topic, 0, offset)], group)
+
+    # One of the two is the coordinator.
+    for n, broker in enumerate(cluster.brokers):
+        begin(f"before {n}-", 1 + n)
+        crash(broker)
+        producer.send(topic, numbered(2, f"after {n}-", 2))
+        producer.commit()
+    begin("decided ", 3)
+    producer.commit()
+    crash(*cluster.brokers)
+    begin("orphaned ", 4)
+    crash(*cluster.brokers)
+    client.transactor(topic)
+    client.producer().send(topic, numbered(2, "last ", 2))
+
+    names = ["before 0-", "after 0-", "before 1-", "after 1-", "decided ", "last "]
+    for partition in range(2):
+        reader = client.consumer(f"{group}-readers", READ_COMMITTED)
+        reader.assign(Position(topic, partition, 0))
+        assert values(reader.take(len(names))) == [f"{name}{partition}" for name in names]
+    assert client.consumer(group).committed(Position(topic)) == Position(topic, 0, 3)
 
 
 def await_leaders(client: KafkaClient, topic: str, wanted: list[int]) -> None:

@@ -1,4 +1,4 @@
-"""franz-go's own integration tests, but for those of transactions and share groups."""
+"""franz-go's own integration tests."""
 
 import os
 import re
@@ -20,6 +20,7 @@ TESTS = """
     HookPollStart Issue1034 Issue325 Issue337 Issue434 Issue523 Issue648 Issue769 Issue810 Issue831
     Issue865 IssueFetchLargerThanBrokerMaxReadBytes
     PauseIssue489 PauseIssueOct2023 Ping Pooling SCRAMAuth SCRAMAuthBadCredentials
+    ShareGroup ShareGroupAckOnClose ShareGroupETL ShareGroupOffsetsAdmin TxnEtl
     UnknownGroupOffsetFetchPinned
 """.split()
 

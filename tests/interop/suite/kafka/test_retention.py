@@ -127,6 +127,21 @@ def test_compaction_keeps_the_latest_value_of_each_key_at_its_offset(
         assert [line for line in lines if f":{FILLER}:" not in line] == expected
 
 
+def test_compaction_drops_aborted_records_and_spares_what_they_would_replace(
+    create: Callable[[dict[str, str]], Log], java: KafkaClient, topic: str
+) -> None:
+    log, producer = create(COMPACTED), java.transactor(topic)
+    log.send([("k", "old")])
+    producer.begin()
+    [kept] = producer.send(topic, [Record("committed", "k")])
+    producer.commit()
+    producer.begin()
+    producer.send(topic, [Record("aborted", "k"), Record("aborted", "lone")])
+    producer.abort()
+    # Its reader is shown aborted records for as long as they are there.
+    log.await_only("the compaction", [(kept.offset, "k", "committed")])
+
+
 def test_a_tombstone_stays_for_its_time_and_then_goes(
     create: Callable[[dict[str, str]], Log],
 ) -> None:

@@ -2,31 +2,17 @@
 
 import json
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
-from harness.kafka.client import Admin, KafkaClient, Tools, settle
+from harness.kafka.client import Admin, KafkaClient, settle
 from harness.kafka.model import Position, numbered
 from harness.process import PATIENCE, installed, until
 
-from .helpers import SHARED
+from .helpers import SHARED, Shell, rows
 
 pytestmark = SHARED
-Shell = Callable[..., str]
-
-
-@pytest.fixture
-def shell(java: KafkaClient, bootstrap: str) -> Shell:
-    tools = java.open(Tools, "tools", {})
-    return lambda main, words, text="": tools.run(
-        main, f"{words} --bootstrap-server {bootstrap}", text
-    )
-
-
-def rows(output: str, first: str) -> list[list[str]]:
-    return sorted(row for row in map(str.split, output.splitlines()) if row[:1] == [first])
 
 
 def test_topics_and_configs(shell: Shell, admin: Admin, topic: str) -> None:
