@@ -134,7 +134,10 @@ impl QueueRecords {
             } else if read > max_read {
                 return Ok((found, Some(entry.stored_at())));
             }
-            let Some(stored) = scan.read_batch(&entry, &mut verified)? else { continue };
+            let stored = scan.read_batch(&entry, &mut verified)?;
+            let Some(stored) = stored.filter(|it| it.is_committed(&scan.transactions)) else {
+                continue;
+            };
             let (records, bytes) = self.of(
                 &stored,
                 (&mut inflater, max_records - found.len()),

@@ -239,6 +239,9 @@ impl Lookups {
     ) -> Result<Option<Vec<u8>>, Error> {
         let queue = QueueRef { log: at.log, id: stored.queue };
         let Some(topic) = self.index.topic_of(queue) else { return Ok(None) };
+        if !stored.is_committed(&self.shared.ask(at.log, LogCommand::Transactions).await?) {
+            return Ok(None);
+        }
         let number = topic.queues.iter().position(|&it| it == queue).unwrap_or(0) as u32;
         let records =
             QueueRecords { source: self.source, log: at.log, topic: topic.name().into(), number };

@@ -114,6 +114,11 @@ impl Queues {
         Ok(self.measure([&queue], None).await?[0].bounds)
     }
 
+    /// Where the queue's oldest open transaction begins, or else its end.
+    pub async fn last_stable_offset(&self, queue: QueueRef) -> Result<QueueOffset, Error> {
+        Ok(self.measure([&queue], None).await?[0].stable)
+    }
+
     /// The first offset on the local disk, and the last in the bucket.
     pub async fn tiers(
         &self,

@@ -9,18 +9,22 @@ use std::sync::Arc;
 
 use ringmq_cluster::progress::DeliveryState;
 use ringmq_cluster::stats::Backlog;
+use ringmq_records::batch::Marker;
 use ringmq_replication::{AckPolicy, LogProgress, Offsets};
 use ringmq_store::{
     ActiveProducer, AppendError, ArchiveOrder, ArchiveRecord, ArchiveSearch, ArchiveStatus,
     ArchiveView, Bounds, CheckBack, DamagedFrames, EpochHistory, FrameCheck, GroupId, HeldCounts,
     HeldScan, Hold, KeySearch, LogId, LostMessages, Miss, PhysicalOffset, Position, PositionSearch,
     QueueId, QueueOffset, RootLink, SegmentSummary, TaskDone, TimerCount, TimerId,
+    TransactionIndex,
 };
 
+use crate::error::Error;
 use crate::group_state::Resent;
 use crate::ids::QueueRef;
 use crate::leases::Receipt;
 use crate::log::Done;
+use crate::participants::Participant;
 use crate::traffic::TrafficCount;
 use crate::transactions::Decision;
 use ringmq_store::QueueScan;
@@ -60,6 +64,8 @@ pub enum LogCommand<F> {
         value: Option<Vec<u8>>,
         done: Done,
     },
+    /// As `PutRow`, in order. It fails unless the replicas that a send needs have them too.
+    PutRows(Vec<(String, Option<Vec<u8>>)>, Done),
     /// The stored rows whose keys start with this, without it.
     Rows(&'static str, Reply<Vec<(Vec<u8>, Vec<u8>)>>),
     /// Appends encoded records to a queue, or holds one for it.
@@ -222,6 +228,16 @@ pub enum LogCommand<F> {
         timer: TimerId,
         done: Done,
     },
+    /// A coordinator's answer to a [`Verification`](crate::Verification).
+    Verified(Participant, Result<(), Error>),
+    /// Stores a marker in each of these queues, synced and replicated.
+    EndInQueues {
+        ending: Ending,
+        queues: Vec<QueueId>,
+        done: Done,
+    },
+    Transactions(Reply<TransactionIndex>),
+
     /// The queue that an open transaction's message is for.
     TransactionQueue(Position, Reply<Option<QueueId>>),
     EndTransaction(Decision, Done),
@@ -234,6 +250,8 @@ pub enum LogCommand<F> {
     },
     /// Takes back the last check of a transaction whose message could not be read.
     CheckFailed(Position),
+    /// Replies once all that is stored so far is synced, whatever the flush mode, and replicated.
+    AwaitSynced(Done),
     AwaitMetadata(Done),
 
     /// The segments, and what trims have taken from groups since the last time.
@@ -278,6 +296,16 @@ pub struct Commit {
     pub annotation: Arc<[u8]>,
 }
 
+/// How one of Kafka's transactions ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    pub marker: Marker,
+    /// The epoch of the transaction's batches. The marker's may be the next.
+    pub epoch: i16,
+    /// With this, a queue gets the marker only if the transaction is open from this offset.
+    pub only_from: Option<QueueOffset>,
+}
+
 /// What a log can tell at no cost.
 #[derive(Clone, Debug)]
 pub struct LogStatus {
@@ -310,6 +338,8 @@ pub struct Probe {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct QueueStats {
     pub bounds: Bounds,
+    /// The last stable offset.
+    pub stable: QueueOffset,
     pub committed: Option<QueueOffset>,
     /// How far the group's consumers have been served.
     pub delivered_to: QueueOffset,

@@ -3,6 +3,7 @@
 //! It happens on the log's shard, where filters and leases choose among a batch's records.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use ringmq_records::batch::{self, Batch};
 use ringmq_records::compression::Inflater;
@@ -25,6 +26,8 @@ const MAX_OPEN_BYTES: usize = 8 << 20;
 const MAX_CONVERTED_BYTES: usize = 1 << 20;
 /// A read that passes over records opens no further batch after so many bytes of them.
 const MAX_PASSED_BYTES: usize = 4 << 20;
+/// Opening a batch costs at least as much as passing over so many bytes.
+const LEAST_BATCH_BYTES: usize = 4 << 10;
 /// A first guess at their size, so that a small fetch does not look far ahead in the index.
 const USUAL_RECORD_BYTES: usize = 256;
 
@@ -70,7 +73,8 @@ impl Converter {
     }
 
     /// Appends the batches' records from `from` on to `out`, in RocketMQ's format, and tells
-    /// `on_taken` their offsets. It stops before a message that is in no batch.
+    /// `on_taken` their offsets. It stops before a message that is in no batch, and at the
+    /// last stable offset. It passes over markers and aborted records.
     pub(crate) fn read_records<D: Disk>(
         &mut self,
         (log, now): (&mut Log<D>, Now),
@@ -82,8 +86,9 @@ impl Converter {
         let mut fetched = Fetched { next: from, messages: 0, bytes: 0, batch_end: None };
         let (topic, mut spent, mut is_full) = (name::alias(topic.name()), 0, false);
         let (mut passed, mut scan_end) = (0, None);
+        let stable = log.stable_bounds(queue.id).next;
         while !is_full && passed < MAX_PASSED_BYTES {
-            let mut open = match self.open_batch(log, queue.id, fetched.next, now) {
+            let mut open = match self.open_batch(log, queue.id, fetched.next..stable, now) {
                 Ok(Some(open)) => open,
                 Err(miss) if fetched.next == from => return Err(miss),
                 _ => break,
@@ -99,7 +104,9 @@ impl Converter {
                 stored_at: open.stored_at,
             };
             let wanted = fetched.next.0.saturating_sub(base_offset);
-            if open.cursor.0 > wanted {
+            if !log.transactions().is_committed(queue.id, &batch) {
+                open.cursor.1 = plain.len();
+            } else if open.cursor.0 > wanted {
                 open.cursor = (0, 0);
             }
             // Growing by doubling would copy the records again.
@@ -146,23 +153,23 @@ impl Converter {
                 break;
             }
             fetched.next = fetched.next.max(QueueOffset(base_offset + u64::from(batch.count())));
-            passed += plain.len();
+            passed += plain.len().max(LEAST_BATCH_BYTES);
             self.recycle(open.bytes);
         }
         Ok(fetched)
     }
 
-    /// The next batch from `from` on, unless a message or the queue's end comes first.
+    /// The first batch in these offsets, unless a message comes first.
     fn open_batch<D: Disk>(
         &mut self,
         log: &mut Log<D>,
         queue: QueueId,
-        from: QueueOffset,
+        offsets: Range<QueueOffset>,
         now: Now,
     ) -> Result<Option<OpenBatch>, Miss<D::File>> {
         let mut extents = Vec::new();
         let Some((position, stored_at)) =
-            log.read_batches(queue, (from, 0), now, &mut extents)?.first
+            log.read_batches_in(queue, (offsets, 0), now, &mut extents)?.first
         else {
             return Ok(None);
         };

@@ -35,6 +35,8 @@ pub enum ErrorKind {
     /// The producer's batch is not its next.
     OutOfSequence,
     StaleProducerEpoch,
+    /// The producer id is not that of its transactional id.
+    UnknownProducer,
     /// Nothing was stored, since too few replicas are there to acknowledge it.
     TooFewReplicas,
     /// A setting of the broker, the topic or the group rules it out.
@@ -146,9 +148,9 @@ impl From<AppendError> for Error {
             AppendError::Fenced(_) => ErrorKind::Fenced,
             AppendError::Damaged(_) => ErrorKind::Damaged,
             AppendError::Dropped => ErrorKind::UnknownTopic,
-            AppendError::OutOfSequence { .. } | AppendError::Repeated { .. } => {
-                ErrorKind::OutOfSequence
-            }
+            AppendError::OutOfSequence { .. }
+            | AppendError::Repeated { .. }
+            | AppendError::Misplaced { .. } => ErrorKind::OutOfSequence,
             AppendError::StaleProducerEpoch { .. } => ErrorKind::StaleProducerEpoch,
             AppendError::TooFewReplicas => ErrorKind::TooFewReplicas,
         };

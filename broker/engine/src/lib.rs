@@ -22,6 +22,7 @@ mod offsets;
 mod op;
 mod outbox;
 mod output;
+mod participants;
 pub mod quota;
 mod shard;
 mod throttled;
@@ -32,19 +33,22 @@ mod waiting;
 
 pub use client::{Client, ClientId};
 pub use command::{
-    Commit, IndexEntry, LogCommand, LogStatus, Probe, QueueStats, Reply, ShardCommand,
+    Commit, Ending, IndexEntry, LogCommand, LogStatus, Probe, QueueStats, Reply, ShardCommand,
 };
 pub use counters::{Cause, Counters};
 pub use duplicates::DedupWindow;
 pub use error::{Error, ErrorKind};
 pub use filter::{Filter, FilterCache, FilterKind};
 pub use ids::{GroupQueue, LinkId, QueueRef, ReplyTo, ShardId, by_log};
-pub use leases::{LeaseRequest, LeaseScan, Receipt};
+pub use leases::{
+    Acquire, Acquired, Holder, LeaseRequest, LeaseScan, Receipt, Settlement, Settlements, Start,
+};
 pub use log::{Acks, Done, Log, Waiter};
 pub use login::{Login, Policy};
-pub use op::{Append, Fetch, MAX_WAIT, Op, Read};
+pub use op::{Append, BatchKind, Fetch, MAX_WAIT, Op, Read};
 pub use outbox::Batch;
 pub use output::{FetchResult, Leased, LeasedQueue, Output, Placement, ReadOutcome, ReadResult};
+pub use participants::{Participant, TransactionalWrite, Verification};
 pub use shard::{Action, Prefetch, Shard, ShardConfig};
 pub use traffic::TrafficCount;
 pub use waiting::Watcher;

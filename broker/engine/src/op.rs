@@ -9,8 +9,9 @@ use crate::client::Client;
 use crate::duplicates::DedupWindow;
 use crate::filter::Filter;
 use crate::ids::{QueueRef, ReplyTo};
-use crate::leases::{LeaseScan, Receipt};
+use crate::leases::{Acquire, Holder, LeaseScan, Receipt, Settlements};
 use crate::log::Acks;
+use crate::participants::TransactionalWrite;
 use crate::quota::FetchQuota;
 use std::sync::Arc;
 
@@ -33,11 +34,24 @@ pub struct Append {
     pub is_light: bool,
 }
 
+/// What one of Kafka's batches needs beside being appended.
+#[derive(Clone, Debug)]
+pub enum BatchKind {
+    Plain,
+    Transactional(TransactionalWrite),
+    /// A mirror's, which keeps its offset.
+    Copy,
+}
+
 pub enum Op {
     Read(Read),
     Fetch(Fetch),
     /// Takes messages for a while, from the queues that the scan names.
     Lease(Box<LeaseScan>),
+    /// Takes one queue's records for a while, in whole batches.
+    Acquire(Acquire),
+    /// Says what has become of records that were acquired. The ranges must rise.
+    Settle(Holder, Settlements),
     /// Ends a lease for good.
     Ack {
         group: GroupId,
@@ -67,6 +81,7 @@ pub enum Op {
         bound: TimeBound,
     },
     FirstOffset,
+    /// The last stable offset.
     EndOffset,
     /// When the first message was stored.
     FirstTime,
@@ -80,6 +95,8 @@ pub struct Fetch {
     pub max_bytes: Option<usize>,
     /// Otherwise it stops at RocketMQ's messages, whose conversion takes time and memory.
     pub may_convert: bool,
+    /// It stops at the last stable offset, and lists the aborted transactions.
+    pub is_committed_only: bool,
     /// If it reaches the queue's end, [`Shard::next_arrival`](crate::Shard::next_arrival) gives this
     /// number back once the queue has changed.
     pub watch: Option<u32>,

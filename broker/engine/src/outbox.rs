@@ -12,9 +12,9 @@ use crate::client::ClientId;
 use crate::duplicates::DedupWindow;
 use crate::error::Error;
 use crate::ids::{QueueRef, ReplyTo, ShardId};
-use crate::leases::WaitKey;
+use crate::leases::{Holder, WaitKey};
 use crate::log::Producer;
-use crate::op::Query;
+use crate::op::{BatchKind, Query};
 use crate::output::Output;
 use crate::transactions::Decision;
 use crate::waiting::Watcher;
@@ -54,6 +54,7 @@ pub(crate) enum Hop {
         producer: Producer,
         queue: QueueRef,
         len: usize,
+        kind: BatchKind,
     },
     OwnedAppend(Box<OwnedAppend>),
     EndTransaction(ReplyTo, Decision),
@@ -61,6 +62,8 @@ pub(crate) enum Hop {
     /// It takes the batch's next extents.
     OpResult(OpResult),
     Closed(ClientId),
+    /// A consumer that has acquired records of this queue has left.
+    Release(QueueRef, Holder),
     /// The queue that this watched has changed.
     Arrival(Watcher),
     Barrier(BarrierMessage),

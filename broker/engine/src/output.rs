@@ -1,10 +1,12 @@
 //! What an operation gives when it succeeds.
 
+use crate::leases::Acquired;
+
 use std::num::NonZeroI64;
 
 use ringmq_records::properties::{self, TIMER_OUT_MS};
 use ringmq_records::{Record, name};
-use ringmq_store::{AckStatus, Bounds, Hold, QueueId, QueueOffset};
+use ringmq_store::{AbortedTransaction, AckStatus, Bounds, Hold, QueueId, QueueOffset};
 
 #[derive(Debug)]
 pub enum Output {
@@ -34,6 +36,7 @@ pub enum Output {
     Fetched(FetchResult),
     /// It comes with the extents of its messages that are not among the copies.
     Leased(Box<Leased>),
+    Acquired(Box<Acquired>),
     /// The lease has a new receipt with this time, and ends so long after that time.
     Extended {
         leased_at: i64,
@@ -121,6 +124,9 @@ pub struct ReadResult {
 #[derive(Debug)]
 pub struct FetchResult {
     pub bounds: Bounds,
+    /// The last stable offset.
+    pub stable: QueueOffset,
+    pub aborted: Box<[AbortedTransaction]>,
     /// Where the next fetch should start.
     pub next: QueueOffset,
     pub messages: u32,

@@ -62,6 +62,8 @@ pub enum AppendError {
     OutOfSequence { expected: i32, found: i32 },
     #[error("the producer has moved on to its epoch {current}")]
     StaleProducerEpoch { current: i16 },
+    #[error("the copy does not follow on the queue's end, which is {end}")]
+    Misplaced { end: QueueOffset },
 }
 
 #[derive(Debug, thiserror::Error)]

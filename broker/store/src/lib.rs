@@ -51,6 +51,7 @@ mod store_format;
 mod task;
 mod timer;
 mod timer_window;
+mod transaction_index;
 mod verify;
 mod watermark;
 
@@ -88,4 +89,5 @@ pub use segment::SegmentSummary;
 pub use slot_file::SlotFile;
 pub use store::{Class, OpenLog, SEGMENTS_IN_LOG, Store, StoreOptions};
 pub use task::{Task, TaskDone, TaskPool};
+pub use transaction_index::{AbortedTransaction, OpenTransaction, TransactionIndex};
 pub use watermark::TimerId;

@@ -5,13 +5,16 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
+use ringmq_records::batch::Batch;
 
 use crate::archived_range::ArchivedRange;
 use crate::dropped::DroppedQueues;
 use crate::format::held::Half;
 use crate::format::metadata::Metadata;
+use crate::ids::QueueOffset;
 use crate::producers::Producers;
 use crate::timer::Timer;
+use crate::transaction_index::TransactionIndex;
 use crate::watermark::Watermarks;
 use crate::{GroupStateKey, Position, QueueId};
 
@@ -26,6 +29,7 @@ pub(crate) struct Pending {
     pub group_states: OrdMap<GroupStateKey, Arc<[u8]>>,
     group_state_bytes: usize,
     pub producers: Producers,
+    pub transactions: TransactionIndex,
     pub archived: OrdMap<QueueId, ArchivedRange>,
     pub dropped: DroppedQueues,
 }
@@ -56,9 +60,34 @@ impl Pending {
             Metadata::Archived { queue, range } if !self.dropped.contains(queue) => {
                 self.archived.entry(queue).or_default().merge(*range);
             }
+            Metadata::Open { key, open } if !self.dropped.contains(key.0) => {
+                self.transactions.set_open(key, open.map(|it| *it))
+            }
+            Metadata::Aborted { key, aborted } if !self.dropped.contains(key.0) => {
+                self.transactions.insert_aborted(key, aborted)
+            }
             Metadata::Dropped { queues } => self.drop_queues(queues),
             _ => {}
         }
+    }
+
+    /// Takes a batch that has been stored at this time.
+    #[inline]
+    pub(crate) fn record_batch(&mut self, queue: QueueId, batch: &Batch<'_>, unix_millis: i64) {
+        self.producers.record(queue, batch, unix_millis);
+        self.transactions.record(queue, batch, unix_millis);
+    }
+
+    /// Forgets idle producers, and the aborted transactions that no reader or look-up can meet any
+    /// more. `local_start` gives a queue's first offset in the segments.
+    pub(crate) fn expire(&mut self, now: i64, local_start: impl Fn(QueueId) -> QueueOffset) {
+        self.producers.expire(now);
+        self.transactions.prune(|queue| {
+            match self.archived.get(&queue).filter(|it| !it.is_empty()) {
+                Some(range) => local_start(queue).min(range.start.max(range.compacted_to)),
+                None => local_start(queue),
+            }
+        });
     }
 
     fn end_transaction(&mut self, origin: Position) {
@@ -94,6 +123,7 @@ impl Pending {
             self.archived.remove(&queue);
         }
         self.producers.drop_queues(&queues);
+        self.transactions.drop_queues(&queues);
         self.dropped.insert(queues);
     }
 
@@ -115,6 +145,7 @@ impl Pending {
             + self.halves.len() * Metadata::HALF_BYTES
             + self.group_states.len() * Metadata::GROUP_STATE_BYTES
             + self.group_state_bytes
+            + self.transactions.metadata_bytes()
             + self.archived.len() * Metadata::ARCHIVED_BYTES
             + self.producers.len() * (Metadata::PRODUCER_BYTES + 5 * Metadata::RECENT_BATCH_BYTES)
     }

@@ -21,6 +21,8 @@ pub(crate) const MAX_PRODUCERS: usize = 1_000_000;
 const KEPT_MILLIS: i64 = 86_400_000;
 /// The same once the table is half full. Clients give a batch up after five minutes or less.
 const KEPT_MILLIS_IF_CROWDED: i64 = 900_000;
+/// The same once a marker has begun an epoch that has no batch. Then there is nothing to repeat.
+const KEPT_MILLIS_IF_ENDED: i64 = 60_000;
 const EXPIRE_EVERY_MILLIS: u64 = 60_000;
 const MAX_REFUSED: usize = 65_536;
 
@@ -60,8 +62,14 @@ impl ProducerState {
     /// Takes a batch that is stored at `offset`.
     #[inline]
     pub(crate) fn record(&mut self, sequence: Sequence, batch: &Batch<'_>, offset: QueueOffset) {
+        if batch.is_marker() && sequence.epoch <= self.epoch {
+            return;
+        }
         if std::mem::replace(&mut self.epoch, sequence.epoch) != sequence.epoch {
             self.batches.clear();
+        }
+        if batch.is_marker() {
+            return;
         }
         let (count, max_timestamp) = (batch.count(), batch.max_timestamp());
         self.push(RecentBatch { first_sequence: sequence.first, count, offset, max_timestamp });
@@ -134,7 +142,10 @@ impl Producers {
             self.expired_at = now;
             let kept =
                 if self.len() > MAX_PRODUCERS / 2 { KEPT_MILLIS_IF_CROWDED } else { KEPT_MILLIS };
-            let old = self.table.iter().filter(|(_, it)| now.saturating_sub(it.seen_at) > kept);
+            let kept = |it: &ProducerState| {
+                if it.batches.is_empty() { KEPT_MILLIS_IF_ENDED } else { kept }
+            };
+            let old = self.table.iter().filter(|(_, it)| now.saturating_sub(it.seen_at) > kept(it));
             for key in Vec::from_iter(old.map(|(&key, _)| key)) {
                 self.table.remove(&key);
             }

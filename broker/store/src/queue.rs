@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use ringmq_records::batch::MAX_GAP;
+
 use crate::bounds::Bounds;
 use crate::format::{self, FIRST_FORMAT, Malformed};
 use crate::ids::{QueueId, QueueOffset};
@@ -95,7 +97,7 @@ impl Queue {
         self.next += count.into();
     }
 
-    /// Indexes the offsets below `next` that were never seen as lost to a repair.
+    /// Indexes the offsets below `next` that were never seen as having no message.
     #[inline]
     pub(crate) fn skip_to(
         &mut self,
@@ -106,12 +108,12 @@ impl Queue {
         if next <= self.next {
             return Ok(());
         }
-        // No more can have been lost than the log has had room for.
+        // No more can have been lost than the log has had room for, or be left out by a mirror.
         let (format, _) = span.last_frame();
         let room = format::most_offsets_in(span.position().0, format);
         let (most, in_entry) = match format {
             FIRST_FORMAT => (room.min(MAX_LOST_ENTRIES), 1),
-            _ => (room, i32::MAX as u64),
+            _ => (room.max(MAX_GAP), MAX_GAP),
         };
         if next - self.next > most {
             return Err(Malformed("a queue's offsets leap ahead"));

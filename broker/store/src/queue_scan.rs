@@ -29,6 +29,7 @@ pub(crate) struct ArchivedPart {
 pub struct QueueScan<F> {
     pub(crate) queue: QueueId,
     pub bounds: Bounds,
+    pub transactions: crate::TransactionIndex,
     /// The first offset that the segments have.
     pub local_start: QueueOffset,
     /// The end of what has been copied to the archive, if that has any of the queue.

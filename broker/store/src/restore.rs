@@ -14,12 +14,14 @@ use crate::format::FORMAT;
 use crate::format::frame::{Frame, HEADER_BYTES, Header, Run, RunKind};
 use crate::format::held::Hold;
 use crate::format::metadata::Metadata;
+use crate::ids::{QueueId, QueueOffset};
 use crate::log_dir::{LogDir, UNFINISHED_FOLDER};
 use crate::manifest::Manifest;
 use crate::pending::Pending;
 use crate::segment::Segment;
 use crate::store::{Layout, listed_logs};
 use crate::timer::Timer;
+use crate::transaction_index::OpenTransaction;
 use crate::{Disk, DiskFile, FileUse, LogId, Now, Position, Result, StoreError, TimerId, cut};
 
 /// A restored log begins this far past its last upload, so that no message gets the id of a lost one.
@@ -67,7 +69,7 @@ pub fn restore<D: Disk>(
         let archive = Archive::of(&dir, Some(bucket.clone()));
         let link = Heads::of(&archive).map_or(Ok(None), |heads| heads.newest())?;
         let reader = Reader::open(&archive, link)?;
-        let state = read_state(&reader)?;
+        let state = reader.state()?;
         if log == LogId::CATALOG {
             logs.extend(logs_in(&state));
             if logs.is_empty() {
@@ -82,12 +84,6 @@ pub fn restore<D: Disk>(
         }
     }
     discard(disk, &unfinished).map(|()| restored)
-}
-
-fn read_state(reader: &Reader) -> Result<LogState> {
-    let Some(link) = reader.root.state else { return Ok(LogState::default()) };
-    let bytes = reader.location.read_whole(link)?;
-    Ok(LogState::decode(&bytes).map_err(|_| reader.location.damage(link.name))?)
 }
 
 fn logs_in(catalog: &LogState) -> impl Iterator<Item = LogId> {
@@ -131,6 +127,7 @@ fn write_log<D: Disk>(
             other => metadata.push(other),
         }
     }
+    let mut metadata = Vec::from_iter(metadata.into_iter().filter_map(|it| within(it, &ends)));
     metadata.extend(ends.iter().map(|(&queue, &next)| Metadata::Bounds { queue, min: next, next }));
     metadata.extend(link.map(|link| link.row()));
     metadata.extend(
@@ -166,6 +163,21 @@ fn write_log<D: Disk>(
     restored.archived_bytes += queues.clone().map(|it| it.bytes).sum::<u64>();
     restored.newest_millis = restored.newest_millis.max(queues.map(|it| it.last_stored).max());
     log.write()
+}
+
+/// What is true of a transaction in queues that end there. One whose abort marker was not uploaded is
+/// open, in an epoch that no producer has, so that nothing can commit it.
+fn within(record: Metadata, ends: &BTreeMap<QueueId, QueueOffset>) -> Option<Metadata> {
+    let has = |queue, offset| ends.get(&queue).is_some_and(|&end| offset < end);
+    match record {
+        Metadata::Open { key, open: Some(ref open) } if !has(key.0, open.first) => None,
+        Metadata::Aborted { key: (queue, marker), aborted } if !has(queue, marker) => {
+            let open = Some(OpenTransaction { first: aborted.first, epoch: -1, since: 0 }.into());
+            has(queue, aborted.first)
+                .then_some(Metadata::Open { key: (queue, aborted.producer), open })
+        }
+        other => Some(other),
+    }
 }
 
 /// Writes the frames of a new log.

@@ -11,6 +11,7 @@ use crate::format::frame::{Frame, Header, RunKind};
 use crate::format::held::{ENVELOPE_BYTES, Item};
 use crate::index::{IndexFile, Located, TimeRange, keys_of};
 use crate::segment::Segment;
+use crate::transaction_index::TransactionIndex;
 use crate::verify::Frames;
 use crate::{DiskFile, Position, QueueId, QueueOffset};
 use ringmq_records::batch::Batch;
@@ -44,6 +45,14 @@ pub struct StoredBatch {
     pub position: Position,
     pub stored_at: i64,
     pub bytes: Vec<u8>,
+}
+
+impl StoredBatch {
+    /// See [`TransactionIndex::is_committed`].
+    pub fn is_committed(&self, transactions: &TransactionIndex) -> bool {
+        Batch::parse(&self.bytes)
+            .map_or(true, |batch| transactions.is_committed(self.queue, &batch))
+    }
 }
 
 /// The verification of the frame at one position.

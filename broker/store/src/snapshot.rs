@@ -11,6 +11,7 @@ use crate::bounds::{Bounds, QueueBounds};
 use crate::format::metadata::{Metadata, Rows};
 use crate::pending::Pending;
 use crate::producers::ProducerKey;
+use crate::transaction_index::AbortKey;
 use crate::{Epoch, GroupId, GroupStateKey, Position, QueueId, QueueOffset};
 
 pub(crate) type CommittedOffsets = OrdMap<(QueueId, GroupId), QueueOffset>;
@@ -36,10 +37,15 @@ pub(crate) enum Cursor {
     GroupState(GroupStateKey),
     Producer(ProducerKey),
     Archived(QueueId),
+    /// These come after `Archived`, which says how long they are kept.
+    Open(ProducerKey),
+    Aborted(AbortKey),
 }
 
 impl Cursor {
     pub(crate) const FIRST: Self = Self::Dropped(QueueId(0));
+    /// From here on, all records are about Kafka's transactions.
+    pub(crate) const FIRST_TRANSACTION: Self = Self::Open((QueueId(0), i64::MIN));
 }
 
 type Records<'a> = Box<dyn Iterator<Item = (Cursor, Metadata)> + 'a>;
@@ -68,6 +74,8 @@ impl Snapshot {
             Cursor::GroupState(GroupStateKey::first_of(QueueId(0))),
             Cursor::Producer((QueueId(0), i64::MIN)),
             Cursor::Archived(QueueId(0)),
+            Cursor::FIRST_TRANSACTION,
+            Cursor::Aborted((QueueId(0), QueueOffset::ZERO)),
         ];
         let rest = self.table_from(from.clone());
         let later = starts.into_iter().filter(move |start| *start > from);
@@ -111,6 +119,16 @@ impl Snapshot {
             Cursor::Archived(from) => {
                 Box::new(pending.archived.range(from..).map(|(&queue, &it)| {
                     (Cursor::Archived(queue), Metadata::Archived { queue, range: it.into() })
+                }))
+            }
+            Cursor::Open(from) => {
+                Box::new(pending.transactions.open_from(from).map(|(key, open)| {
+                    (Cursor::Open(key), Metadata::Open { key, open: Some(open.into()) })
+                }))
+            }
+            Cursor::Aborted(from) => {
+                Box::new(pending.transactions.aborted_from(from).map(|(key, aborted)| {
+                    (Cursor::Aborted(key), Metadata::Aborted { key, aborted })
                 }))
             }
             Cursor::GroupState(from) => {

@@ -18,7 +18,6 @@ use crate::index::{
     Checkpoint, DIRECTORY_ROW_BYTES, IndexError, IndexFile, Pages, Span, Timer, Wait,
 };
 use crate::pending::Pending;
-use crate::producers::Producers;
 use crate::queue::Queue;
 use crate::segment::Segment;
 use crate::snapshot::{CommittedOffsets, Snapshot};
@@ -28,7 +27,7 @@ use crate::{
 };
 
 /// A queue that is first met beyond this could run out of offsets.
-const MAX_FIRST_OFFSET: QueueOffset = QueueOffset(1 << 62);
+pub(crate) const MAX_FIRST_OFFSET: QueueOffset = QueueOffset(1 << 62);
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -118,7 +117,7 @@ impl State {
         &mut self,
         id: QueueId,
         offset: QueueOffset,
-    ) -> Result<(&mut Queue, &mut Span, &mut Producers), Malformed> {
+    ) -> Result<(&mut Queue, &mut Span, &mut Pending), Malformed> {
         if offset > MAX_FIRST_OFFSET && !self.queues.contains_key(&id) {
             return Err(Malformed("a queue offset is too high"));
         }
@@ -134,7 +133,7 @@ impl State {
         });
         queue.mark_changed(id, &mut self.changed);
         queue.skip_to(id, offset, &mut self.span)?;
-        Ok((queue, &mut self.span, &mut self.pending.producers))
+        Ok((queue, &mut self.span, &mut self.pending))
     }
 
     fn apply_messages(&mut self, id: QueueId, run: &Run<'_>) -> Result<(), Malformed> {
@@ -164,15 +163,17 @@ impl State {
     ) -> Result<(), Malformed> {
         let mut batches = run.batches().peekable();
         let (_, first) = (*batches.peek().ok_or(Malformed("a run is empty"))?)?;
-        let (queue, span, producers) = self.begin_run(id, QueueOffset(first.base_offset()))?;
+        let (queue, span, pending) = self.begin_run(id, QueueOffset(first.base_offset()))?;
         for batch in batches {
             let (position, batch) = batch?;
+            // A mirror's copies leave out what their source has compacted or aborted.
+            queue.skip_to(id, QueueOffset(batch.base_offset()), span)?;
             if batch.base_offset() != queue.next.0 {
                 return Err(Malformed("a queue's offsets are out of order"));
             }
             queue.push(span.add_batch(id, position, &batch), batch.count());
             if !queue.is_dropped {
-                producers.record(id, &batch, unix_millis);
+                pending.record_batch(id, &batch, unix_millis);
             }
         }
         Ok(())
@@ -320,12 +321,17 @@ impl State {
         EpochHistory { start, end, epochs: self.epochs.iter().collect() }
     }
 
+    pub(crate) fn expire(&mut self, now: i64) {
+        self.pending
+            .expire(now, |queue| self.queues.get(&queue).map(|it| it.min).unwrap_or_default());
+    }
+
     /// Ends the open span, unless it has no frames.
     pub(crate) fn checkpoint(&mut self) -> Option<Checkpoint> {
         if self.span.is_empty() {
             return None;
         }
-        self.pending.producers.expire(self.span.last_frame().1);
+        self.expire(self.span.last_frame().1);
         let (changed, dropped) = self.take_changed();
         let next = self.used_span.take().unwrap_or_default().following(&self.span);
         let span = std::mem::replace(&mut self.span, next);

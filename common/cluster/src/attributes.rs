@@ -8,6 +8,7 @@ use crate::retention::{
     CLEANUP_POLICY, MAX_COMPACTION_LAG, MIN_COMPACTION_LAG, RETENTION_BYTES, RETENTION_MS,
     TopicRetention,
 };
+use crate::share::ShareSettings;
 
 pub const MESSAGE_TYPE: &str = "message.type";
 pub const DEDUP_WINDOW: &str = "dedup.window";
@@ -15,6 +16,8 @@ pub const STORAGE_CLASS: &str = "storage.class";
 /// These two have Kafka's names, and apply to what Kafka's producers send.
 pub const MAX_MESSAGE_BYTES: &str = "max.message.bytes";
 pub const TIMESTAMP_TYPE: &str = "message.timestamp.type";
+/// It has no effect, since records are deleted one by one. Kafka Streams cannot create its topics without it.
+pub const SEGMENT_BYTES: &str = "segment.bytes";
 /// The values of [`TIMESTAMP_TYPE`].
 pub const CREATE_TIME: &str = "CreateTime";
 pub const APPEND_TIME: &str = "LogAppendTime";
@@ -35,7 +38,7 @@ pub enum AttributeError {
     Foreign(Excerpt),
     #[error("there is no topic attribute {0}; {advice}", advice = advice(.0))]
     Unknown(Excerpt),
-    #[error("ringmq obeys no attribute of a group; leave out {0}")]
+    #[error("ringmq obeys no attribute of a group but those of share groups; leave out {0}")]
     OfGroup(Excerpt),
     /// It begins with Kafka's words.
     #[error(
@@ -101,11 +104,13 @@ pub fn check_for_topic(name: &str, value: &str) -> Result<(), AttributeError> {
                 Err(expected) => expected.into(),
             }
         }
-        MAX_MESSAGE_BYTES if value.parse::<u32>().is_err() => "a number of bytes".into(),
+        MAX_MESSAGE_BYTES | SEGMENT_BYTES if value.parse::<u32>().is_err() => {
+            "a number of bytes".into()
+        }
         TIMESTAMP_TYPE if value != CREATE_TIME && value != APPEND_TIME => {
             format!("{CREATE_TIME} or {APPEND_TIME}")
         }
-        MAX_MESSAGE_BYTES | TIMESTAMP_TYPE => return Ok(()),
+        MAX_MESSAGE_BYTES | SEGMENT_BYTES | TIMESTAMP_TYPE => return Ok(()),
         MESSAGE_TYPE | DEDUP_WINDOW | STORAGE_CLASS => return Ok(()),
         _ => {
             return match ROCKETMQ_DEFAULTS.iter().find(|known| known.0 == name) {
@@ -150,6 +155,13 @@ pub fn retention_for_rocketmq(name: &str, value: &str) -> Option<&'static str> {
 pub fn check_for_group(name: &str, value: &str) -> Result<(), AttributeError> {
     match (name, value) {
         ("priority.factor", "100") => Ok(()),
+        _ if ShareSettings::has(name) => {
+            ShareSettings::default().set(name, value).map_err(|expected| AttributeError::Value {
+                name: name.into(),
+                value: Excerpt::of(value),
+                expected: expected.into(),
+            })
+        }
         _ => Err(AttributeError::OfGroup(Excerpt::of(name))),
     }
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::attributes::{self, AttributeError};
+use crate::share::ShareSettings;
 
 const ATTRIBUTES: &str = "attributes";
 
@@ -40,7 +41,7 @@ impl GroupSettings {
         Self { name: name.into(), ..Self::default() }
     }
 
-    /// Without its attributes. ringmq obeys none, and RocketMQ takes only changes to them.
+    /// Without its attributes. RocketMQ has none that ringmq obeys, and takes only changes to them.
     pub fn portable(&self) -> Self {
         let mut portable = self.clone();
         portable.other.remove(ATTRIBUTES);
@@ -61,8 +62,29 @@ impl GroupSettings {
         new.try_for_each(|(name, value)| attributes::check_for_group(name, &value))
     }
 
+    /// An attribute that is malformed counts as absent.
+    pub fn share(&self) -> ShareSettings {
+        let mut settings = ShareSettings::default();
+        self.attributes().for_each(|(name, value)| _ = settings.set(name, &value));
+        settings
+    }
+
+    /// Sets an attribute, or with `None` removes it.
+    pub fn set_attribute(&mut self, name: &str, value: Option<&str>) {
+        let others = self
+            .attributes()
+            .filter(|it| it.0 != name)
+            .map(|(name, value)| (name.to_owned(), value));
+        let all = others.chain(value.map(|value| (name.into(), value.into())));
+        let all = serde_json::Map::from_iter(all.map(|(name, value)| (name, value.into())));
+        match all.is_empty() {
+            true => self.other.remove(ATTRIBUTES),
+            false => self.other.insert(ATTRIBUTES.into(), all.into()),
+        };
+    }
+
     /// `mqadmin` writes `+name` to set one, and `-name` to remove it.
-    fn attributes(&self) -> impl Iterator<Item = (&str, String)> {
+    pub fn attributes(&self) -> impl Iterator<Item = (&str, String)> {
         let all = self.other.get(ATTRIBUTES).and_then(|it| it.as_object()).into_iter().flatten();
         all.filter(|(name, _)| !name.starts_with('-')).map(|(name, value)| {
             let value = value.as_str().map_or_else(|| value.to_string(), String::from);

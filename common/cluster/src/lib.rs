@@ -13,9 +13,11 @@ pub mod quota;
 pub mod replicas;
 pub mod retention;
 pub mod settings;
+pub mod share;
 pub mod stats;
 pub mod storage;
 mod topic;
+pub mod transactions;
 
 pub use group::GroupSettings;
 pub use topic::{FilterType, TopicSettings, TopicSettingsError};

@@ -107,7 +107,7 @@ impl ClusterView {
         groups.binary_search_by(|it| it.name.as_str().cmp(broker_name)).ok().map(|at| &groups[at])
     }
 
-    /// The broker group that coordinates a Kafka consumer group, once any has been asked for.
+    /// The broker group that coordinates a Kafka group or a transactional id, once any has been asked for.
     pub fn group_coordinator(&self, consumer_group: &str) -> Option<&GroupView> {
         let slot = body_crc(consumer_group.as_bytes()) % CONSUMER_SLOTS;
         self.members.groups.iter().find(|group| group.consumer_slots & 1 << slot != 0)
@@ -176,6 +176,11 @@ impl ClusterTopic {
     #[inline]
     pub fn local(&self) -> Option<&Arc<Topic>> {
         self.local.as_ref()
+    }
+
+    /// The partition of one of this broker group's queues. It takes a step for each.
+    pub fn partition_of(&self, queue: QueueRef) -> Option<i32> {
+        self.local_queues.iter().position(|&it| it == Some(queue)).map(|it| it as i32)
     }
 
     /// The broker name and the queue number of a partition.

@@ -4,6 +4,7 @@
 //! that has none keeps a watch, and notifies the request's own shard when that changes. There the
 //! request waits.
 
+mod batches;
 mod scan;
 mod selection;
 mod table;
@@ -11,6 +12,7 @@ mod table;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+pub use batches::{Acquire, Acquired, Holder, Settlement, Settlements, Start};
 use foldhash::HashMap;
 use ringmq_store::{AppendError, Disk, DiskFile, Extent, GroupId, Miss, Now, QueueOffset};
 pub use scan::{LeaseRequest, LeaseScan};
@@ -52,7 +54,11 @@ pub(crate) struct PendingResult<F> {
 
 impl<F> PendingResult<F> {
     fn bytes(&self) -> usize {
-        PENDING_OVERHEAD + if let Output::Leased(it) = &self.output { it.copies.len() } else { 0 }
+        match &self.output {
+            Output::Leased(it) => PENDING_OVERHEAD + it.copies.len(),
+            Output::Acquired(it) => PENDING_OVERHEAD + it.batches.len(),
+            _ => PENDING_OVERHEAD,
+        }
     }
 }
 
@@ -138,6 +144,18 @@ impl<F: DiskFile> Leases<F> {
         Selection::new(self.max_selected_bytes, may_convert, now)
     }
 
+    /// Ends the group's leases below the queue's start, and tells how many new ones it may have.
+    fn room<D: Disk>(&mut self, log: &mut Log<D>, key: GroupQueue, start: QueueOffset) -> usize {
+        let table = self.tables.get_mut(&key).expect("the group has started");
+        let had = table.len();
+        table.end_below(log, start);
+        self.count -= had - table.len();
+        let is_limited = self.pending_bytes >= MAX_PENDING_BYTES
+            || self.count >= MANY_LEASES && table.len() >= FEW_LEASES
+            || self.count >= MAX_LEASES;
+        if is_limited { 0 } else { self.max_in_queue.saturating_sub(table.len()) }
+    }
+
     /// Adds what one queue has for a request to its selection. While that is empty, the queue
     /// keeps a watch for the request's `home` shard. The group must have [started](Self::start).
     pub(crate) fn take<D: Disk<File = F>>(
@@ -149,16 +167,12 @@ impl<F: DiskFile> Leases<F> {
         now: Now,
     ) -> Result<(), Miss<F>> {
         let (key, millis) = (GroupQueue { queue, group: scan.request.group }, now.unix_millis);
+        let bounds = log.stable_bounds(queue.id);
+        let room = self.room(log, key, bounds.min);
         let table = self.tables.get_mut(&key).expect("the group has started");
-        let (had, bounds) = (table.len(), log.bounds(queue.id));
-        table.end_below(log, bounds.min);
+        let (had, is_limited) = (table.len(), room == 0);
         let is_backed_up = self.pending_bytes >= MAX_PENDING_BYTES;
-        let is_limited = is_backed_up
-            || table.len() >= self.max_in_queue
-            || self.count >= MANY_LEASES && table.len() >= FEW_LEASES
-            || self.count >= MAX_LEASES;
-        let room =
-            |table: &LeaseTable| if is_limited { 0 } else { self.max_in_queue - table.len() };
+
         let taken = if is_backed_up {
             Ok(Vec::new())
         } else {

@@ -56,7 +56,7 @@ impl<F: DiskFile> Selection<F> {
         (log, converter): (&mut Log<D>, &mut Converter),
         table: &mut LeaseTable,
         (scan, number): (&mut LeaseScan, u32),
-        room: impl Fn(&LeaseTable) -> usize,
+        room: usize,
     ) -> Result<Taken, Miss<F>> {
         let (is_ordered, attempt) = (scan.request.is_ordered, scan.request.attempt);
         let is_anothers = |(_, lease): (_, &Lease)| {
@@ -70,8 +70,8 @@ impl<F: DiskFile> Selection<F> {
             let taken = match takes_retries {
                 _ if self.is_full => break,
                 true => self.take_again((log, converter), table, (scan, number))?,
-                false if room(table) == 0 || is_ordered && table.len() > 0 => continue,
-                false => self.take_new((log, converter), room(table), table, (scan, number))?,
+                false if room == 0 || is_ordered && table.len() > 0 => continue,
+                false => self.take_new((log, converter), room, table, (scan, number))?,
             };
             if !taken.is_empty() {
                 table.last_took_retries = takes_retries;
@@ -168,11 +168,12 @@ impl<F: DiskFile> Selection<F> {
     ) -> Result<Taken, Miss<F>> {
         let (queue, filter, extents) =
             (table.key.queue.id, &scan.request.filter, self.extents.len());
-        let (bounds, mut taken) = (log.bounds(queue), Taken::new());
+        let (bounds, mut taken) = (log.stable_bounds(queue), Taken::new());
+        let from = table.next().max(bounds.min);
         let limits = Limits {
             messages: room.min(scan.request.max_messages - self.messages),
             bytes: self.max_bytes.saturating_sub(self.leased.bytes),
-            scanned: Filter::SCANNED_OFFSETS,
+            scanned: if from < bounds.next { Filter::SCANNED_OFFSETS } else { 0 },
         };
         let choose = |message: Candidate<'_, F>| {
             self.work += 1;
@@ -180,7 +181,6 @@ impl<F: DiskFile> Selection<F> {
             taken.extend((is_wanted == Some(true)).then_some((message.offset, 0)));
             Ok(is_wanted)
         };
-        let from = table.next().max(bounds.min);
         let mut fetched =
             log.read_chosen(queue, from, limits, choose, self.now, &mut self.extents)?;
         let copies = self.leased.copies.len();

@@ -5,6 +5,7 @@
 //! crash leaves loses no message.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use bytes::{Buf, BufMut};
 use ringmq_store::{Disk, QueueOffset};
@@ -27,7 +28,7 @@ pub(super) struct Lease {
     pub expires_at: i64,
     pub first_leased_at: i64,
     pub leased_at: i64,
-    /// A hash of an ordered request's attempt id, or 0.
+    /// A hash of an ordered request's attempt id, the id of a [`Holder`](super::Holder), or 0.
     pub attempt: u64,
     /// How often the message was delivered before this time.
     pub retries: u32,
@@ -115,6 +116,13 @@ impl LeaseTable {
 
     pub(super) fn in_order(&self) -> impl Iterator<Item = (QueueOffset, &Lease)> {
         self.by_offset.iter().map(|(&offset, lease)| (offset, lease))
+    }
+
+    pub(super) fn within(
+        &self,
+        offsets: RangeInclusive<QueueOffset>,
+    ) -> impl Iterator<Item = (QueueOffset, Lease)> {
+        self.by_offset.range(offsets).map(|(&offset, &lease)| (offset, lease))
     }
 
     /// The offsets whose time is up, those that have waited longest first.

@@ -35,6 +35,12 @@ fn reply_when_replicated<D: Disk>(log: &mut Log<D>, written: Result<(), Error>, 
     }
 }
 
+pub(super) fn reply_when_synced<D: Disk>(log: &mut Log<D>, done: Done) {
+    let writable = log.check_writable().map_err(Error::from);
+    reply_when_replicated(log, writable, done);
+    log.sync_staged();
+}
+
 impl<D: Disk> Shard<D> {
     pub fn command(&mut self, command: ShardCommand<D::File>) {
         match command {
@@ -71,6 +77,19 @@ impl<D: Disk> Shard<D> {
             C::PutRow { key, value: None, done } => {
                 log.remove(key.as_bytes(), Waiter::Command(done))
             }
+            C::PutRows(rows, done) => {
+                // Whatever refuses a row of a legal size refuses those behind it.
+                let (count, mut done) = (rows.len(), Some(done));
+                for (number, (key, value)) in (1..).zip(rows) {
+                    let waiter = done
+                        .take_if(|_| number == count)
+                        .map_or(Waiter::Nobody, Waiter::Replicated);
+                    match value {
+                        Some(value) => log.put(key.as_bytes(), &value, waiter),
+                        None => log.remove(key.as_bytes(), waiter),
+                    }
+                }
+            }
             C::Rows(prefix, reply) => {
                 send(
                     reply,
@@ -86,7 +105,9 @@ impl<D: Disk> Shard<D> {
                     .iter()
                     .for_each(|&queue| self.notify_watchers(QueueRef { log: id, id: queue }));
                 let queues = HashSet::from_iter(queues);
-                self.forget(|key| key.queue.log == id && queues.contains(&key.queue.id));
+                let is_gone = |queue: QueueRef| queue.log == id && queues.contains(&queue.id);
+                self.participants.forget(is_gone);
+                self.forget(|key| is_gone(key.queue));
             }
 
             C::Probe { probes, uses_index, reply } => {
@@ -221,6 +242,10 @@ impl<D: Disk> Shard<D> {
                 let started = timers::recall(log, queue, timer, Waiter::Command(done), now);
                 started.unwrap_or_else(|(waiter, error)| self.refuse(waiter, error));
             }
+            C::Verified(participant, outcome) => self.end_verification(participant, outcome),
+            C::EndInQueues { ending, queues, done } => self.end_in_queues(id, ending, queues, done),
+            C::Transactions(reply) => send(reply, log.transactions().clone()),
+
             C::TransactionQueue(origin, reply) => send(reply, log.transaction_queue(origin)),
             C::EndTransaction(decision, done) => {
                 let started = decision.apply(log, Waiter::Command(done));
@@ -233,6 +258,7 @@ impl<D: Disk> Shard<D> {
                 send(reply, log.due_check_backs(now, interval_millis, limit));
             }
             C::CheckFailed(origin) => log.check_failed(origin),
+            C::AwaitSynced(done) => reply_when_synced(log, done),
             C::AwaitMetadata(done) => reply_when_stored(log, Ok(()), done),
 
             C::Segments(reply) => send(reply, (log.summary(), log.take_lost())),

@@ -262,7 +262,7 @@ impl<D: Disk> Shard<D> {
             Some(offset) => offset,
             None if starts_at_first => min,
             None if self.offsets.is_young(log, queue.id)? && self.leases_young_queues_whole => min,
-            None => next.previous().unwrap_or_default(),
+            None => log.stable_bounds(queue.id).next.previous().unwrap_or_default(),
         };
         Ok(start.clamp(min, next))
     }

@@ -4,12 +4,14 @@
 //! and completed I/O; [`Shard::run`]; then output, as actions, results and batches. An operation
 //! on another shard's log travels there in a batch, and its result travels back.
 
+mod acquire;
 mod append;
 mod batches;
 mod commands;
 mod commits;
 mod lease;
 mod logs;
+mod markers;
 mod query;
 mod read;
 mod stats;
@@ -42,6 +44,7 @@ use crate::offsets::Offsets;
 use crate::op::Query;
 use crate::outbox::{Batch, Hop, OpResult, Outbox};
 use crate::output::Output;
+use crate::participants::Participants;
 use crate::throttled::ThrottledAppends;
 use crate::traffic::Traffic;
 use crate::waiting::Watches;
@@ -123,6 +126,7 @@ pub struct Shard<D: Disk> {
     annotations: Annotations,
     leases: Leases<D::File>,
     duplicates: Duplicates,
+    participants: Participants,
     throttled: ThrottledAppends,
     traffic: Traffic,
     waiting: Waiting,
@@ -182,6 +186,7 @@ impl<D: Disk> Shard<D> {
             annotations,
             leases,
             duplicates,
+            participants: Participants::default(),
             throttled: ThrottledAppends::default(),
             waiting: Waiting::default(),
             watches: Watches::default(),
@@ -253,11 +258,15 @@ impl<D: Disk> Shard<D> {
                     let records = bytes.split_off(..len).expect("a batch has its appends' bytes");
                     self.append_here(producer, queue, len, |out| out.extend_from_slice(records));
                 }
-                Hop::AppendBatch { producer, queue, len } => {
+                Hop::AppendBatch { producer, queue, len, kind } => {
                     let stored = bytes
                         .split_off(..len)
                         .and_then(|it| ringmq_records::batch::Batch::parse(it).ok());
-                    self.append_batch_here(producer, queue, stored.expect("it was parsed before"));
+                    self.append_batch_here(
+                        (producer, queue),
+                        stored.expect("it was parsed before"),
+                        kind,
+                    );
                 }
                 Hop::Arrival(watcher) => self.outbox.notify(watcher),
                 Hop::OwnedAppend(append) => self.append_owned(*append),
@@ -266,6 +275,7 @@ impl<D: Disk> Shard<D> {
                 Hop::OpResult(OpResult { to, result, extents: count }) => {
                     self.outbox.complete_with(to, result, extents.by_ref().take(count));
                 }
+                Hop::Release(queue, holder) => self.release_leases(queue, holder),
                 Hop::Closed(client) => self.cancel_polls(client),
                 Hop::Barrier(message) => self.barrier.receive(message),
                 Hop::Notify(key) => self.on_notification(key),
@@ -334,8 +344,10 @@ impl<D: Disk> Shard<D> {
 
     /// When the next turn is due although no input has come.
     pub fn deadline(&self) -> Option<Instant> {
-        let has_output =
-            !self.actions.is_empty() || self.has_results() || !self.outbox.arrivals.is_empty();
+        let has_output = !self.actions.is_empty()
+            || self.has_results()
+            || !self.outbox.arrivals.is_empty()
+            || !self.participants.verifications.is_empty();
         if has_output || self.waiting.has_filtering() || self.barrier.has_work() {
             return Some(self.now.instant);
         }

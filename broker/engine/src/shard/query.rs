@@ -181,7 +181,8 @@ impl<D: Disk> Shard<D> {
     fn await_replicas(&mut self, query: &mut Query) -> Step {
         // Only a poll ends early at a stop: an error about an offset is taken for "no offset".
         if query.misses >= MAX_MISSES
-            || !self.is_serving && (query.filter().is_some() || matches!(query.op, Op::Fetch(_)))
+            || !self.is_serving
+                && (query.filter().is_some() || matches!(query.op, Op::Fetch(_) | Op::Acquire(_)))
         {
             return Step::Failed(Error::not_established());
         }
@@ -196,6 +197,10 @@ impl<D: Disk> Shard<D> {
             Op::Read(_) => return self.try_read(query),
             Op::Fetch(fetch) => return self.try_fetch(query, fetch),
             Op::Lease(ref mut scan) => return self.try_lease(to, queue.log, scan),
+            Op::Acquire(ref request) => return self.try_acquire(query, request),
+            Op::Settle(holder, ref settlements) => {
+                return Ok(self.settle((to, queue), (holder, settlements)).into());
+            }
             Op::Ack { group, offset, receipt } => {
                 return Ok(self.ack(to, key(group), (receipt, offset)).into());
             }
@@ -216,7 +221,9 @@ impl<D: Disk> Shard<D> {
                 Output::Offset(Some(log.offset_by_time(queue.id, unix_millis, bound, self.now)?))
             }
             Op::FirstOffset => Output::Offset(Some(self.logs.get(queue.log).bounds(queue.id).min)),
-            Op::EndOffset => Output::Offset(Some(self.logs.get(queue.log).bounds(queue.id).next)),
+            Op::EndOffset => {
+                Output::Offset(Some(self.logs.get(queue.log).stable_bounds(queue.id).next))
+            }
             Op::FirstTime => {
                 let log = self.logs.get(queue.log);
                 let first = log.bounds(queue.id).min;

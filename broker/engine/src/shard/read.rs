@@ -20,12 +20,13 @@ const SLAVE_WAIT: Duration = Duration::from_millis(500);
 /// Why there is no message at this offset, if there is none, and where to go on.
 fn out_of_range(
     from: Option<QueueOffset>,
-    Bounds { min, next }: Bounds,
+    Bounds { min, next: stable }: Bounds,
+    end: QueueOffset,
 ) -> Option<(ReadOutcome, QueueOffset)> {
     match from {
         _ if from < Some(min) => Some((ReadOutcome::BeforeStart, min)),
-        _ if from == Some(next) => Some((ReadOutcome::AtEnd, next)),
-        _ if from > Some(next) => Some((ReadOutcome::AfterEnd, next)),
+        _ if from > Some(end) => Some((ReadOutcome::AfterEnd, stable)),
+        Some(from) if from >= stable => Some((ReadOutcome::AtEnd, from)),
         _ => None,
     }
 }
@@ -87,9 +88,9 @@ impl<D: Disk> Shard<D> {
         let (redirect, queue, now) = (self.redirect(query)?, query.queue, self.now);
         let Op::Read(read) = &mut query.op else { unreachable!("it has just been redirected") };
         let (log, from) = (self.logs.get(queue.log), read.from.unwrap_or_default());
-        let bounds = log.bounds(queue.id);
+        let (bounds, end) = (log.stable_bounds(queue.id), log.bounds(queue.id).next);
         let mut converted = Vec::new();
-        let (mut outcome, mut fetched) = match redirect.or(out_of_range(read.from, bounds)) {
+        let (mut outcome, mut fetched) = match redirect.or(out_of_range(read.from, bounds, end)) {
             Some((outcome, next)) => {
                 (outcome, Fetched { next, messages: 0, bytes: 0, batch_end: None })
             }

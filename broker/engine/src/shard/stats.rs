@@ -26,17 +26,28 @@ impl<D: Disk> Shard<D> {
         let archived_bytes = log.archived_bytes(queue.id);
         let committed = group.and_then(|group| log.committed_offset(queue.id, group));
         let resent = group.map_or(0, |it| Resent::read(log, queue.id, it).count_out_of_turn());
+        let within =
+            |it: Option<QueueOffset>| it.unwrap_or_default().clamp(bounds.min, bounds.next);
+        // Consumers commit the offset after their last record, which is that of its transaction's marker.
+        let from = match committed.filter(|_| uses_index) {
+            Some(_) => log.after_markers(queue.id, within(committed))?,
+            None => within(committed),
+        };
+        let stable = log.stable_bounds(queue.id).next;
         let mut stored = |offset: Option<QueueOffset>| match offset.filter(|_| uses_index) {
             Some(offset) => Ok(log.age(queue.id, offset)?.map_or(0, |(stored, _)| stored)),
             None => Ok(0),
         };
-        let within =
-            |it: Option<QueueOffset>| it.unwrap_or_default().clamp(bounds.min, bounds.next);
-        let from = within(committed);
         let delivered = leased.map(|(next, _)| next).or(progress.map(|it| it.delivered_to));
         let delivered_to = within(delivered).max(from);
-        let mut stats =
-            QueueStats { bounds, committed, delivered_to, archived_bytes, ..QueueStats::default() };
+        let mut stats = QueueStats {
+            bounds,
+            stable,
+            committed,
+            delivered_to,
+            archived_bytes,
+            ..QueueStats::default()
+        };
         if group.is_some() {
             let in_flight = leased.map_or(delivered_to - from, |(_, leases)| leases);
             let oldest = Some(stored(Some(from))?).filter(|&at| at > 0);

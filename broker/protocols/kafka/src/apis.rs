@@ -1,6 +1,8 @@
 //! The requests that are served, and in which versions.
 
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 
 /// Some clients infer a release of Kafka from single versions, so the highest ones rise together.
@@ -47,7 +49,27 @@ const SERVED: &[(ApiKey, i16, i16)] = &[
     (ApiKey::OffsetDelete, 0, 0),
     (ApiKey::ConsumerGroupHeartbeat, 0, 1),
     (ApiKey::ConsumerGroupDescribe, 0, 1),
+    // Transactions.
+    (ApiKey::AddPartitionsToTxn, 0, 5),
+    (ApiKey::AddOffsetsToTxn, 0, 4),
+    (ApiKey::EndTxn, 0, 5),
+    (ApiKey::WriteTxnMarkers, 1, 1),
+    (ApiKey::TxnOffsetCommit, 0, 5),
+    (ApiKey::DescribeTransactions, 0, 0),
+    (ApiKey::ListTransactions, 0, 2),
+    // Share groups.
+    (ApiKey::ShareGroupHeartbeat, 1, 1),
+    (ApiKey::ShareGroupDescribe, 1, 1),
+    (ApiKey::ShareFetch, 1, 2),
+    (ApiKey::ShareAcknowledge, 1, 2),
+    (ApiKey::DescribeShareGroupOffsets, 0, 1),
+    (ApiKey::AlterShareGroupOffsets, 0, 0),
+    (ApiKey::DeleteShareGroupOffsets, 0, 0),
 ];
+
+/// Each has one level. The last says that a Produce may have a mirror's copies.
+const FEATURES: [(&str, i16); 4] =
+    [("group.version", 1), ("share.version", 1), ("transaction.version", 2), ("ringmq.copy", 1)];
 
 /// Lower versions carry a format of messages that Kafka 4 has dropped too.
 const LOWEST_PRODUCE: i16 = 3;
@@ -63,5 +85,21 @@ pub(crate) fn versions() -> ApiVersionsResponse {
     };
     let mut keys = Vec::from_iter(SERVED.iter().map(entry));
     keys.sort_by_key(|it| it.api_key);
-    ApiVersionsResponse::default().with_api_keys(keys)
+    let supported = FEATURES.map(|(name, level)| {
+        SupportedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version(level)
+            .with_max_version(level)
+    });
+    let finalized = FEATURES.map(|(name, level)| {
+        FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    });
+    ApiVersionsResponse::default()
+        .with_api_keys(keys)
+        .with_supported_features(supported.into())
+        .with_finalized_features_epoch(0)
+        .with_finalized_features(finalized.into())
 }

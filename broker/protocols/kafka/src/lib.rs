@@ -12,6 +12,7 @@ mod partitions;
 mod refusal;
 pub mod sasl;
 mod session;
+mod transactions;
 mod validation;
 pub mod wire;
 

@@ -36,9 +36,10 @@ impl Refusal {
             NotLeaderOrFollower | NotEnoughReplicas | NotEnoughReplicasAfterAppend => {
                 Cause::Unavailable
             }
-            TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => {
-                Cause::Denied
-            }
+            TopicAuthorizationFailed
+            | GroupAuthorizationFailed
+            | TransactionalIdAuthorizationFailed
+            | ClusterAuthorizationFailed => Cause::Denied,
             PolicyViolation => Cause::Forbidden,
             ThrottlingQuotaExceeded => Cause::Quota,
             UnknownTopicOrPartition | UnknownTopicId => Cause::NoTopic,
@@ -67,6 +68,8 @@ impl From<Error> for Refusal {
             ErrorKind::OffsetOutOfRange => OffsetOutOfRange,
             ErrorKind::OutOfSequence => OutOfOrderSequenceNumber,
             ErrorKind::StaleProducerEpoch => InvalidProducerEpoch,
+            ErrorKind::UnknownProducer => InvalidProducerIdMapping,
+            ErrorKind::UnknownTransaction => InvalidTxnState,
             ErrorKind::TooFewReplicas => NotEnoughReplicas,
             ErrorKind::Unavailable | ErrorKind::Fenced => NotLeaderOrFollower,
             ErrorKind::NoSpace | ErrorKind::DiskFailed | ErrorKind::Damaged => KafkaStorageError,
@@ -83,7 +86,6 @@ impl From<BatchError> for Refusal {
             BatchError::Invalid(_) => ResponseError::InvalidRecord,
             BatchError::InflatesPast(_) => ResponseError::MessageTooLarge,
             BatchError::ClaimsAppendTime => ResponseError::InvalidTimestamp,
-            BatchError::Transactional => ResponseError::TransactionalIdAuthorizationFailed,
         };
         Self::new(code, error)
     }

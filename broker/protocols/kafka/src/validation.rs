@@ -40,17 +40,21 @@ pub(crate) fn only_batch(records: &[u8]) -> Result<Batch<'_>, BatchError> {
 /// Validates a batch that may inflate to what is `left`, and takes its cost from that.
 #[inline]
 pub(crate) fn validate(
-    batch: Batch<'_>,
+    (batch, is_copy): (Batch<'_>, bool),
     inflater: &mut Inflater,
     left: &mut usize,
 ) -> Result<Validated, BatchError> {
+    let validate = |inflater: &mut Inflater, limit| match is_copy {
+        true => batch.validate_copy(inflater, limit),
+        false => batch.validate(inflater, limit),
+    };
     if batch.codec()?.is_none() {
-        return batch.validate(inflater, 0);
+        return validate(inflater, 0);
     } else if *left == 0 {
         return Err(BatchError::InflatesPast(0));
     }
     inflater.release();
-    let verdict = batch.validate(inflater, MAX_INFLATED_BYTES.min(*left));
+    let verdict = validate(inflater, MAX_INFLATED_BYTES.min(*left));
     *left = left.saturating_sub(inflater.written().max(LEAST_COST));
     verdict
 }
@@ -58,13 +62,16 @@ pub(crate) fn validate(
 /// The request must have been parsed before. Blocks, but not once its connection has closed.
 pub(crate) fn validate_all(head: Head, body: &[u8], verdicts: &Verdicts) {
     let (mut inflater, mut all, mut left) = (Inflater::default(), Vec::new(), MAX_REQUEST_BYTES);
-    ProduceRequest::parse(head, body).expect("it has been parsed").for_each(|item| {
+    let request = ProduceRequest::parse(head, body).expect("it has been parsed");
+    request.for_each(|item| {
         if let Item::Partition { records, .. } = item {
             if Arc::strong_count(verdicts) == 1 {
                 left = 0;
             }
             all.push(
-                only_batch(records).and_then(|batch| validate(batch, &mut inflater, &mut left)),
+                only_batch(records).and_then(|batch| {
+                    validate((batch, request.has_copies), &mut inflater, &mut left)
+                }),
             );
         }
     });

@@ -101,9 +101,8 @@ impl From<Error> for Rejection {
             }
             UnknownTransaction | LimitReached | Damaged | Other => response::SYSTEM_ERROR,
             // Only batches meet these.
-            OffsetOutOfRange | OutOfSequence | StaleProducerEpoch | TooFewReplicas => {
-                response::SYSTEM_ERROR
-            }
+            OffsetOutOfRange | OutOfSequence | StaleProducerEpoch | UnknownProducer
+            | TooFewReplicas => response::SYSTEM_ERROR,
         };
         let cause = match kind {
             NoSpace => Cause::NoSpace,

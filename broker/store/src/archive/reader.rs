@@ -61,6 +61,13 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
+    /// The log's metadata as it was last uploaded to the bucket.
+    pub(crate) fn state(&self) -> Result<super::LogState> {
+        let Some(link) = self.root.state else { return Ok(super::LogState::default()) };
+        let bytes = self.location.read_whole(link)?;
+        super::LogState::decode(&bytes).map_err(|_| self.location.damage(link.name))
+    }
+
     pub(crate) fn open(archive: &Arc<Archive>, link: Option<RootLink>) -> Result<Self> {
         let Some(link) = link else { return Self::empty(archive, archive.bucket.is_some()) };
         Ok(Self { root: archive.root(link)?, ..Self::empty(archive, link.is_remote)? })

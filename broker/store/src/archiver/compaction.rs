@@ -3,6 +3,9 @@
 //! As in Kafka, it maps the keys of the messages that are new since the last time, as many as fit, and
 //! then rewrites the queue from its start up to there. That goes in order and in steps, so a tombstone
 //! never goes before the values that it deletes. Offsets never change.
+//!
+//! It stops at the last stable offset, and removes aborted records and markers. No reader is told of
+//! an aborted transaction whose marker is in the compacted part, so it needs no marker there.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -20,6 +23,7 @@ use super::rules::CompactionRule;
 use crate::archive::{Block, Edit, Entry, Found, ListId, QueueSummary, Reader, Result, Seek};
 use crate::disk::DiskFile;
 use crate::ids::{QueueId, QueueOffset};
+use crate::transaction_index::TransactionIndex;
 
 /// How long a queue is left alone after a failure, or if too little of it is old enough.
 const PAUSE: Duration = Duration::from_secs(10);
@@ -62,6 +66,7 @@ struct Step {
 /// What reads and hashes the keys of a step's blocks.
 struct Decoder<'a> {
     reader: &'a Reader,
+    transactions: TransactionIndex,
     seed: u64,
     inflater: Inflater,
     /// What is left of the step.
@@ -99,6 +104,9 @@ impl Decoder<'_> {
             return Ok(if is_kept { Retained::All } else { Retained::None });
         }
         let batch = Batch::parse(bytes).map_err(|_| damage())?;
+        if !self.transactions.is_committed(found.block.queue, &batch) {
+            return Ok(Retained::None);
+        }
         let plain = batch.inflate(&mut self.inflater, MAX_INFLATED_BYTES).map_err(|_| damage())?;
         let keep = |record: &ringmq_records::batch::BatchRecord<'_>| {
             let offset = entry.first.saturating_add(record.delta as u64);
@@ -129,6 +137,7 @@ impl Compactor {
         let (reader, budget) = (&round.reader()?, round.limits().step_bytes);
         let mut decoder = Decoder {
             reader,
+            transactions: round.view.snapshot.pending.transactions.clone(),
             seed: self.seed,
             inflater: Inflater::default(),
             budget,
@@ -143,7 +152,7 @@ impl Compactor {
             }
             let due = current
                 .take()
-                .map_or_else(|| Compaction::if_due(reader, queue, rule), |it| Ok(Due::Now(it)))?;
+                .map_or_else(|| Compaction::if_due(&decoder, queue, rule), |it| Ok(Due::Now(it)))?;
             let mut compaction = match due {
                 Due::Now(compaction) => compaction,
                 Due::TooYoung => continue,
@@ -182,8 +191,10 @@ enum Due {
 }
 
 impl Compaction {
-    fn if_due(reader: &Reader, queue: QueueId, rule: CompactionRule) -> Result<Due> {
-        let summary = reader.queue(queue);
+    fn if_due(decoder: &Decoder<'_>, queue: QueueId, rule: CompactionRule) -> Result<Due> {
+        let (reader, summary) = (decoder.reader, decoder.reader.queue(queue));
+        let stable =
+            decoder.transactions.first_open(queue).map_or(summary.end, |it| it.min(summary.end));
         let (dirty_start, compacted) = (summary.dirty_start(), summary.compacted_bytes);
         let kept = summary.tombstones.iter().position(|&(_, time)| time >= rule.tombstones_before);
         let has_old_tombstones = kept.unwrap_or(summary.tombstones.len()) > 0;
@@ -192,13 +203,13 @@ impl Compaction {
                 >= u128::from(dirty + compacted) * u128::from(rule.min_dirty_ppm)
                 || summary.dirty_since < rule.overdue_before
         };
-        let has_dirty = dirty_start < summary.end && summary.dirty_since < rule.compactable_before;
+        let has_dirty = dirty_start < stable && summary.dirty_since < rule.compactable_before;
         let mut end = dirty_start;
         if has_dirty && (has_old_tombstones || is_worth(summary.bytes.saturating_sub(compacted))) {
-            end = summary.end;
+            end = stable;
             if summary.last_stored >= rule.compactable_before {
                 let young = reader.seek(queue, dirty_start, Seek::Time(rule.compactable_before))?;
-                end = young.map_or(end, |entry| entry.first.max(dirty_start));
+                end = young.map_or(end, |entry| entry.first.clamp(dirty_start, stable));
                 let dirty = reader.skip(queue, dirty_start, (end, u64::MAX))?.bytes;
                 if !has_old_tombstones && (dirty == 0 || !is_worth(dirty)) {
                     return Ok(Due::TooYoung);
@@ -311,8 +322,8 @@ impl Compaction {
         let (mut kept, mut batches, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
         let (mut before, mut after, mut new_tombstone) = (0, 0, None);
         for entry in entries {
+            // Kafka's consumers reach a queue's end only through a record or a marker that is there.
             let keep = |offset: QueueOffset, key, is_tombstone: bool| {
-                // Kafka's consumers reach a queue's end only through a record that is there.
                 let has_expired =
                     is_tombstone && offset < self.tombstones_end && offset + 1 < self.end;
                 let is_kept =
@@ -324,7 +335,14 @@ impl Compaction {
             };
             let (mut entry, bytes) = (*entry, block.bytes_of(entry));
             before += u64::from(entry.located.size);
-            match decoder.retain((found, &entry, bytes), keep, &mut scratch)? {
+            let is_last_marker = entry.end() >= self.end
+                && entry.located.is_batch
+                && Batch::parse(bytes).is_ok_and(|it| it.is_marker());
+            let retained = match is_last_marker {
+                true => Retained::All,
+                false => decoder.retain((found, &entry, bytes), keep, &mut scratch)?,
+            };
+            match retained {
                 Retained::None => continue,
                 Retained::All => kept.push((entry, None)),
                 Retained::Some { max_timestamp } => {

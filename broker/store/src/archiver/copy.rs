@@ -12,7 +12,7 @@ use ringmq_records::record;
 use super::round::{Round, read_ends, search_failed};
 use super::trim::Needed;
 use crate::archive::{
-    Edit, Entry, HeldItems, Kind, ListId, LogState, QueueSummary, ROOT_ROW, Result,
+    Edit, Entry, HeldItems, Kind, ListId, LogState, QueueSummary, ROOT_ROW, Reader, Result,
 };
 use crate::archive_view::ArchiveView;
 use crate::bounds::QueueBounds;
@@ -24,6 +24,7 @@ use crate::index::Located;
 use crate::scan::Scanner;
 use crate::search::SearchError;
 use crate::segment;
+use crate::snapshot::Cursor;
 use crate::verify::Frames;
 
 /// With no more than these to copy from a span, only their frames are read.
@@ -162,7 +163,11 @@ impl Copier {
                 pass.wanted.entry(queue).and_modify(|wanted| wanted.1 = end);
             }
         }
-        let state = (has_bucket && reached >= round.view.tip.end).then(|| state_of(&round.view));
+        let state = match has_bucket {
+            true if reached >= round.view.tip.end => Some(state_of(&round.view)),
+            true => with_transactions(&reader, &round.view)?,
+            false => None,
+        };
         let checksum = state.as_deref().map(|it| crc_fast::crc32_iscsi(LogState::contents(it)));
         let is_same = checksum.is_none_or(|it| Some(it) == self.uploaded_state);
         if has_bucket && is_same && !pass.has_changed(&reader.root) {
@@ -188,6 +193,21 @@ fn state_of<F: DiskFile>(view: &ArchiveView<F>) -> Vec<u8> {
     };
     let metadata = view.snapshot.metadata().filter_map(keep).collect();
     LogState { end: view.tip.end, epoch: view.tip.epoch, metadata }.encode()
+}
+
+/// The uploaded state with the log's transactions as they are now, for a copy that is ahead of that
+/// state. A restore would otherwise take aborted records for committed ones.
+fn with_transactions<F: DiskFile>(
+    reader: &Reader,
+    view: &ArchiveView<F>,
+) -> Result<Option<Vec<u8>>> {
+    if view.snapshot.pending.transactions.len() == 0 {
+        return Ok(None);
+    }
+    let mut state = reader.state()?;
+    state.metadata.retain(|it| !matches!(it, Metadata::Open { .. } | Metadata::Aborted { .. }));
+    state.metadata.extend(view.snapshot.tables_from(Cursor::FIRST_TRANSACTION).map(|it| it.1));
+    Ok(Some(state.encode()))
 }
 
 impl Pass {
@@ -307,7 +327,7 @@ impl Pass {
     fn finish<F: DiskFile>(
         mut self,
         view: &ArchiveView<F>,
-        (base, list_blocks): (&crate::archive::Reader, usize),
+        (base, list_blocks): (&Reader, usize),
         reached: Position,
         state: Option<Vec<u8>>,
     ) -> Result<Edit> {
@@ -326,6 +346,8 @@ impl Pass {
         }
         if let Some(state) = state {
             edit.root.state = Some(edit.put(Kind::State, state)?);
+        }
+        if held.is_some() && reached >= view.tip.end {
             // What was still pending there has been moved, and uploaded again.
             edit.root.held.retain(|&(_, end)| end > view.snapshot.trimmed);
         }

@@ -129,6 +129,11 @@ fn same_metadata(indexed: &State, replayed: &Snapshot) -> bool {
             .producers
             .get(*key)
             .is_none_or(|known| known.batches.last() == state.batches.last()),
+        // A replay of a trimmed log may not know where one began, and prunes the aborted at other times.
+        Metadata::Open { key, .. } => {
+            pending.transactions.open_in(key.0, key.1).is_some() || is_dropped(&key.0)
+        }
+        Metadata::Aborted { .. } => true,
         Metadata::Archived { queue, range } => {
             let covers = |it: &crate::archived_range::ArchivedRange| {
                 it.start >= range.start && it.end >= range.end

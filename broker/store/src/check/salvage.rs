@@ -78,7 +78,7 @@ impl Salvage {
                         queue.skip_to(offset);
                         queue.next = queue.next.max(offset + batch.count().into());
                         self.messages += u64::from(batch.count());
-                        self.pending.producers.record(id, &batch, frame.header.unix_millis);
+                        self.pending.record_batch(id, &batch, frame.header.unix_millis);
                     }
                     continue;
                 }
@@ -152,6 +152,11 @@ impl Salvage {
             }
             Metadata::GroupState { key, .. } if !self.pending.group_states.contains_key(&key) => {
                 Some(Metadata::GroupState { key, value: Arc::default() })
+            }
+            Metadata::Open { key, .. }
+                if self.pending.transactions.open_in(key.0, key.1).is_none() =>
+            {
+                Some(Metadata::Open { key, open: None })
             }
             Metadata::Half { origin, .. } if !self.pending.halves.contains_key(&origin) => {
                 Some(Metadata::Ended { origin })

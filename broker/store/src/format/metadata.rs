@@ -13,6 +13,7 @@ use super::held::Half;
 use super::{Malformed, take};
 use crate::archived_range::ArchivedRange;
 use crate::producers::{ProducerKey, ProducerState, RecentBatch};
+use crate::transaction_index::{AbortKey, AbortedTransaction, OpenTransaction};
 use crate::watermark::Watermark;
 use crate::{Epoch, GroupId, Position, QueueId, QueueOffset, TimerId};
 
@@ -102,6 +103,16 @@ pub(crate) enum Metadata {
         queue: QueueId,
         range: Box<ArchivedRange>,
     },
+    /// One of Kafka's transactions that is open in a queue, stated again, or with `None` is not.
+    Open {
+        key: ProducerKey,
+        open: Option<Box<OpenTransaction>>,
+    },
+    /// One that was aborted, stated again. Only format 2 has these two.
+    Aborted {
+        key: AbortKey,
+        aborted: AbortedTransaction,
+    },
 }
 
 impl Metadata {
@@ -118,6 +129,8 @@ impl Metadata {
     pub(crate) const PRODUCER_BYTES: usize = 24;
     pub(crate) const RECENT_BATCH_BYTES: usize = 24;
     pub(crate) const ARCHIVED_BYTES: usize = 57;
+    pub(crate) const OPEN_BYTES: usize = 31;
+    pub(crate) const ABORTED_BYTES: usize = 37;
 
     pub(crate) fn encoded_len(&self) -> usize {
         match self {
@@ -134,6 +147,8 @@ impl Metadata {
             Self::Dropped { .. } => Self::DROPPED_RANGE_BYTES,
             Self::Epoch(_) => Self::EPOCH_BYTES,
             Self::Archived { .. } => Self::ARCHIVED_BYTES,
+            Self::Open { .. } => Self::OPEN_BYTES,
+            Self::Aborted { .. } => Self::ABORTED_BYTES,
             Self::Producer { state, .. } => {
                 Self::PRODUCER_BYTES + state.batches.len() * Self::RECENT_BATCH_BYTES
             }
@@ -231,6 +246,25 @@ impl Metadata {
                 out.put_u64_le(range.bytes);
                 out.put_i64_le(range.first_stored);
                 out.put_i64_le(range.last_stored);
+            }
+            Self::Open { key: (queue, producer), open } => {
+                let none = OpenTransaction { first: Self::NO_OFFSET, epoch: 0, since: 0 };
+                let OpenTransaction { first, epoch, since } =
+                    open.as_deref().copied().unwrap_or(none);
+                out.put_u8(15);
+                out.put_u32_le(queue.0);
+                out.put_i64_le(*producer);
+                out.put_u64_le(first.0);
+                out.put_i16_le(epoch);
+                out.put_i64_le(since);
+            }
+            Self::Aborted { key: (queue, marker), aborted } => {
+                out.put_u8(16);
+                out.put_u32_le(queue.0);
+                out.put_u64_le(marker.0);
+                out.put_i64_le(aborted.producer);
+                out.put_u64_le(aborted.first.0);
+                out.put_u64_le(aborted.stable.0);
             }
             Self::Producer { key: (queue, id), state } => {
                 out.put_u8(13);
@@ -349,6 +383,23 @@ impl Metadata {
                     first_stored: bytes.try_get_i64_le()?,
                     last_stored: bytes.try_get_i64_le()?,
                 }),
+            },
+            15 => {
+                let key = (QueueId(bytes.try_get_u32_le()?), bytes.try_get_i64_le()?);
+                let open = OpenTransaction {
+                    first: QueueOffset(bytes.try_get_u64_le()?),
+                    epoch: bytes.try_get_i16_le()?,
+                    since: bytes.try_get_i64_le()?,
+                };
+                Self::Open { key, open: (open.first != Self::NO_OFFSET).then(|| open.into()) }
+            }
+            16 => Self::Aborted {
+                key: (QueueId(bytes.try_get_u32_le()?), QueueOffset(bytes.try_get_u64_le()?)),
+                aborted: AbortedTransaction {
+                    producer: bytes.try_get_i64_le()?,
+                    first: QueueOffset(bytes.try_get_u64_le()?),
+                    stable: QueueOffset(bytes.try_get_u64_le()?),
+                },
             },
             _ => return Err(Malformed("a metadata record is of an unknown kind")),
         })

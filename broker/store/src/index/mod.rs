@@ -49,6 +49,7 @@ pub(crate) struct Located {
     pub position: Position,
     /// Zero for a message that was lost to damage.
     pub size: u32,
+    /// For a batch, 1 if it is a transaction's marker.
     pub tag: i32,
     /// When it was stored.
     pub unix_millis: i64,
@@ -60,6 +61,10 @@ pub(crate) struct Located {
 }
 
 impl Located {
+    pub(crate) fn is_marker(&self) -> bool {
+        self.is_batch && self.tag == 1
+    }
+
     #[inline]
     pub(crate) fn single(position: Position, size: u32, tag: i32, unix_millis: i64) -> Self {
         Self {

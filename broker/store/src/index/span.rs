@@ -185,7 +185,8 @@ impl Span {
     ) -> u32 {
         let (at, (_, unix_millis)) = ((position - self.start) as u32, self.last_frame());
         self.times = self.times.union(TimeRange::at(unix_millis));
-        let entry = Entry { queue, at, size: batch.bytes().len() as u32, tag: 0, unix_millis };
+        let (size, tag) = (batch.bytes().len() as u32, batch.is_marker().into());
+        let entry = Entry { queue, at, size, tag, unix_millis };
         self.push_range(
             entry,
             OffsetRange { count: batch.count(), max_timestamp: batch.max_timestamp() },

@@ -8,13 +8,14 @@ use std::time::Instant;
 use foldhash::HashMap;
 use ringmq_records::batch::Batch;
 
-use super::staging::Kind;
+use super::staging::{Append, Kind};
 use super::{Log, Retry};
 use crate::disk::Disk;
 use crate::error::{AppendError, Result};
 use crate::format::FORMAT;
 use crate::ids::{QueueId, QueueOffset};
 use crate::producers::{MAX_PRODUCERS, ProducerKey, ProducerState, Producers, RefusedBatches};
+use crate::state::MAX_FIRST_OFFSET;
 use crate::task::TaskKind;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -57,7 +58,8 @@ impl Batches {
     }
 
     pub(super) fn remember_refused(&mut self, queue: QueueId, batch: &[u8]) {
-        let sequence = Batch::parse(batch).ok().and_then(|batch| batch.sequence());
+        let sequence =
+            Batch::parse(batch).ok().filter(|it| !it.is_marker()).and_then(|it| it.sequence());
         sequence.into_iter().for_each(|sequence| self.refused.insert(queue, sequence));
     }
 
@@ -73,6 +75,7 @@ impl Batches {
         let key = (queue, sequence.producer);
         let known = self.in_frame.get(&key).or_else(|| producers.get(key));
         match known {
+            _ if batch.is_marker() => {}
             Some(state) => {
                 state.check(sequence, batch.count())?;
                 self.refused.remove(queue, sequence);
@@ -108,24 +111,68 @@ impl<D: Disk, W> Log<D, W> {
     /// Accepts a batch that has been validated. See [`Log::append`] and [`Log::append_light`].
     #[inline]
     pub fn append_batch(&mut self, queue: QueueId, batch: Batch<'_>, is_light: bool, waiter: W) {
-        let needs_format = self.format() < FORMAT;
-        if needs_format && let Some(error) = self.batches.format_refusal() {
+        if let Some(append) = self.stage_batch(queue, batch, waiter) {
+            append.is_light = is_light;
+        }
+        // A commit is decided in another log, which must not outlast the records.
+        if batch.is_transactional() {
+            self.sync_staged();
+        }
+    }
+
+    /// Accepts a mirror's copy, which keeps its offset. It is refused unless it
+    /// [follows](Batch::follows) on the queue's end by then.
+    pub fn append_copy(&mut self, queue: QueueId, batch: Batch<'_>, waiter: W) {
+        if let Some(append) = self.stage_batch(queue, batch, waiter) {
+            append.keeps_offset = true;
+        }
+    }
+
+    /// Why the store takes no batch for now.
+    #[inline]
+    pub(super) fn batch_refusal(&self) -> Option<AppendError> {
+        if self.format() < FORMAT { self.batches.format_refusal() } else { None }
+    }
+
+    /// `None` if it was refused.
+    #[inline]
+    fn stage_batch(
+        &mut self,
+        queue: QueueId,
+        batch: Batch<'_>,
+        waiter: W,
+    ) -> Option<&mut Append<W>> {
+        if let Some(error) = self.batch_refusal() {
             let error = self.append_error(batch.footprint()).unwrap_or(error);
-            return self.refuse_batch(queue, batch, waiter, error);
+            self.refuse_batch(queue, batch, waiter, error);
+            return None;
         }
         let encode = |out: &mut Vec<u8>| {
             out.extend_from_slice(batch.bytes());
             out.resize(out.len() + batch.footprint() - batch.bytes().len(), 0);
         };
         if !self.stage(queue, Kind::Batch, batch.footprint(), waiter, encode) {
-            return self.batches.remember_refused(queue, batch.bytes());
+            self.batches.remember_refused(queue, batch.bytes());
+            return None;
         }
-        let append = self.staging.appends.back_mut().expect("it was staged");
-        (append.is_light, append.count) = (is_light, batch.count() as usize);
+        Some(self.batch_staged(batch.count()))
+    }
+
+    /// Completes the last append, which is a batch of so many offsets.
+    #[inline]
+    pub(super) fn batch_staged(&mut self, count: u32) -> &mut Append<W> {
         self.batches.is_used = true;
-        if needs_format {
+        if self.format() < FORMAT {
             self.batches.want_format();
         }
+        let append = self.staging.appends.back_mut().expect("it was staged");
+        append.count = count as usize;
+        append
+    }
+
+    /// Keeps the later batches of a producer from overtaking this one, which the owner has refused.
+    pub fn remember_refused(&mut self, queue: QueueId, batch: &[u8]) {
+        self.batches.remember_refused(queue, batch);
     }
 
     /// Refuses a batch for the time being, and keeps its producer's later ones from overtaking it.
@@ -156,13 +203,21 @@ impl<D: Disk, W> Log<D, W> {
             if run[0].kind != Kind::Batch {
                 continue;
             }
-            let mut offset = self.state.next_offset(queue);
+            let mut end = self.state.queues.get(&queue).map(|it| it.next);
             for (number, append) in run.iter_mut().enumerate() {
                 let batch =
                     Batch::parse(self.staging.records(&append.bytes)).expect("it was staged");
                 let producers = &self.state.pending.producers;
-                match self.batches.admit(producers, (queue, &batch, offset), number == last) {
-                    Ok(()) => offset += batch.count().into(),
+                let offset = end.unwrap_or_default();
+                let admitted = match append.keeps_offset {
+                    true => place(&batch, end),
+                    false => self
+                        .batches
+                        .admit(producers, (queue, &batch, offset), number == last)
+                        .map(|()| offset),
+                };
+                match admitted {
+                    Ok(offset) => end = Some(offset + batch.count().into()),
                     Err(error) => {
                         self.commit.refuse(append.waiter.take().expect("a batch has one"), error);
                         has_refused = true;
@@ -203,5 +258,14 @@ impl<D: Disk, W> Log<D, W> {
                 }
             }
         }
+    }
+}
+
+/// The offset of a copy in a queue that ends there, or has had nothing.
+fn place(copy: &Batch<'_>, end: Option<QueueOffset>) -> Result<QueueOffset, AppendError> {
+    let offset = QueueOffset(copy.base_offset());
+    match copy.follows(end.map(|end| end.0)) && offset <= MAX_FIRST_OFFSET {
+        true => Ok(offset),
+        false => Err(AppendError::Misplaced { end: end.unwrap_or_default() }),
     }
 }

@@ -46,6 +46,8 @@ pub(super) struct Commit<W> {
     pub appends: Vec<Append<W>>,
     pub rows: Vec<W>,
     pub has_batch: bool,
+    /// The frame is synced with its write, although the flush mode does not ask for that.
+    pub must_sync: bool,
     /// The queues that held messages have joined in the last frame that had any.
     released: Vec<QueueId>,
     refused: Vec<(W, AppendError)>,
@@ -68,6 +70,7 @@ impl<W> Commit<W> {
             appends: Vec::new(),
             rows: Vec::new(),
             has_batch: false,
+            must_sync: false,
             released: Vec::new(),
             refused: Vec::new(),
             retry: Retry::default(),
@@ -152,7 +155,13 @@ impl<D: Disk, W> Log<D, W> {
             let sealed = self.finish_draft(draft, now.instant);
             self.commit.phase = Phase::Writing { sealed, done: 0, is_asked: false };
         }
-        let (head, durable, commit) = (self.head(), self.is_synced(), &mut self.commit);
+        // A write syncs only its own bytes, and a crash keeps no frame after one that it tears.
+        if self.commit.must_sync && self.flusher.synced < self.state.tip.end {
+            self.flusher.sync_due = Some(now.instant);
+            return None;
+        }
+        let (head, durable) = (self.head(), self.is_synced() || self.commit.must_sync);
+        let commit = &mut self.commit;
         let Phase::Writing { sealed, done, is_asked: is_asked @ false } = &mut commit.phase else {
             return None;
         };
@@ -179,6 +188,7 @@ impl<D: Disk, W> Log<D, W> {
             return None;
         }
         let mut draft = self.fill_frame(now);
+        self.commit.must_sync = self.staging.take_sync() && !self.is_synced();
         let header = Header {
             format: self.format(),
             log: self.dir.id,
@@ -353,6 +363,7 @@ impl<D: Disk, W> Log<D, W> {
     }
 
     fn abandon_frame(&mut self, failure: &AppendError) {
+        self.commit.must_sync = false;
         let Commit { appends, rows, refused, phase, .. } = &mut self.commit;
         let waiters = appends.drain(..).filter_map(|append| append.waiter).chain(rows.drain(..));
         refused.extend(waiters.map(|waiter| (waiter, failure.clone())));

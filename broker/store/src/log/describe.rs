@@ -3,7 +3,9 @@
 use super::Log;
 use crate::disk::Disk;
 use crate::extent::Miss;
-use crate::ids::QueueId;
+use crate::ids::{QueueId, QueueOffset};
+use crate::pending::Pending;
+use crate::producers::RecentBatch;
 
 /// The size of a queue is judged at so many places, by so many messages at each.
 const SAMPLES: u64 = 8;
@@ -16,6 +18,8 @@ pub struct ActiveProducer {
     pub epoch: i16,
     pub last_sequence: i32,
     pub last_timestamp: i64,
+    /// The first offset of its open transaction.
+    pub open_from: Option<QueueOffset>,
 }
 
 impl<D: Disk, W> Log<D, W> {
@@ -47,18 +51,24 @@ impl<D: Disk, W> Log<D, W> {
         Ok(total)
     }
 
-    /// In the order of their ids.
+    /// Those with an open transaction come first.
     pub fn producers(&self, queue: QueueId) -> impl Iterator<Item = ActiveProducer> {
-        let all = self.state.pending.producers.iter_from((queue, i64::MIN));
-        all.take_while(move |(key, _)| key.0 == queue).filter_map(|(key, state)| {
-            let last = state.batches.last()?;
-            let next = last.first_sequence.wrapping_add_unsigned(last.count);
-            Some(ActiveProducer {
+        let Pending { producers, transactions, .. } = &self.state.pending;
+        let open = transactions.open_from((queue, i64::MIN)).take_while(move |it| it.0.0 == queue);
+        let all = producers.iter_from((queue, i64::MIN)).take_while(move |it| it.0.0 == queue);
+        let others = all.filter(move |it| transactions.open_in(queue, it.0.1).is_none());
+        let open = open.map(|(key, open)| (key, open.epoch, open.since));
+        let others = others.map(|(&key, state)| (key, state.epoch, state.seen_at));
+        open.chain(others).map(|(key, epoch, time)| {
+            let last = producers.get(key).and_then(|state| state.batches.last());
+            let next = |it: &RecentBatch| it.first_sequence.wrapping_add_unsigned(it.count);
+            ActiveProducer {
                 id: key.1,
-                epoch: state.epoch,
-                last_sequence: next.wrapping_sub(1) & i32::MAX,
-                last_timestamp: last.max_timestamp,
-            })
+                epoch,
+                last_sequence: last.map_or(-1, |it| next(it).wrapping_sub(1) & i32::MAX),
+                last_timestamp: last.map_or(time, |it| it.max_timestamp),
+                open_from: transactions.open_in(key.0, key.1).map(|open| open.first),
+            }
         })
     }
 }

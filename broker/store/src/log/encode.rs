@@ -147,6 +147,13 @@ impl<D: Disk, W> Log<D, W> {
                 });
                 (append.bytes, at) = (start..end, end);
                 if append.kind == Kind::Batch {
+                    if append.keeps_offset {
+                        offset = QueueOffset(
+                            batch::Batch::parse(&frame[start..end])
+                                .expect("it was staged")
+                                .base_offset(),
+                        );
+                    }
                     batch::stamp(&mut frame[start..end], offset.0, epoch as i32);
                     offset += append.count as u64;
                 } else if !is_held(append) {

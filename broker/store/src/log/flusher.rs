@@ -72,7 +72,7 @@ impl<D: Disk, W> Log<D, W> {
         }
         let holds_offsets = std::mem::take(&mut flusher.holds_offsets);
         flusher.has_unrecorded_sync = false;
-        if !self.plan_sync(now) {
+        if std::mem::take(&mut self.commit.must_sync) || !self.plan_sync(now) {
             self.flusher.reach(end, now);
         } else if holds_offsets {
             self.flusher.sync_by(now + offsets::SYNC_WITHIN);

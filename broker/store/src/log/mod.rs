@@ -39,6 +39,7 @@ mod staging;
 mod tail;
 mod timer_bytes;
 mod timer_count;
+mod transactions;
 mod trim;
 mod tuning;
 mod unconfirmed;

@@ -1,5 +1,7 @@
 //! Finding a queue's batches, and the epochs in which its messages were written.
 
+use std::ops::Range;
+
 use super::Log;
 use super::read::VERIFIED_IN_READ;
 use crate::archive::Seek;
@@ -32,11 +34,23 @@ impl<D: Disk, W> Log<D, W> {
     pub fn read_batches(
         &mut self,
         queue: QueueId,
-        (mut from, max_bytes): (QueueOffset, usize),
+        (from, max_bytes): (QueueOffset, usize),
         now: Now,
         extents: &mut Vec<Extent<D::File>>,
     ) -> Result<FetchedBatches, Miss<D::File>> {
-        if let Some(part) = self.archived_part(queue, from) {
+        self.read_batches_in(queue, (from..QueueOffset(u64::MAX), max_bytes), now, extents)
+    }
+
+    /// As [`Log::read_batches`], but it takes none that begins at the end of the range, or later.
+    pub fn read_batches_in(
+        &mut self,
+        queue: QueueId,
+        (Range { start: mut from, end: limit }, max_bytes): (Range<QueueOffset>, usize),
+        now: Now,
+        extents: &mut Vec<Extent<D::File>>,
+    ) -> Result<FetchedBatches, Miss<D::File>> {
+        if let Some((request, end)) = self.archived_part(queue, from).filter(|_| from < limit) {
+            let part = (request, end.min(limit));
             let fetched = self.read_archived_batches(part, (from, max_bytes), now, extents)?;
             if fetched.bytes > 0 || fetched.is_at_message {
                 return Ok(fetched);
@@ -45,7 +59,8 @@ impl<D: Disk, W> Log<D, W> {
         }
         let (mut fetched, mut found) =
             (FetchedBatches { next: from, ..Default::default() }, std::mem::take(&mut self.found));
-        let Bounds { min, next: end } = self.local_bounds(queue);
+        let Bounds { min, next } = self.local_bounds(queue);
+        let end = next.min(limit);
         let cold_below = self.tuning.cold_after_bytes.map(|bytes| self.back_by(bytes));
         let (mut verified, mut batches) = (Position(0)..Position(0), 0);
         let enough_verified = self.verified_bytes() + VERIFIED_IN_READ;
@@ -155,6 +170,7 @@ impl<D: Disk, W> Log<D, W> {
         QueueScan {
             queue,
             bounds: all,
+            transactions: self.transactions().clone(),
             local_start: bounds.min,
             copied_end: self.archived_range(queue).map(|range| range.end),
             archived,

@@ -325,7 +325,15 @@ impl<D: Disk, W> Log<D, W> {
             let Chosen { queue, what, waiter, position, .. } = item;
             let cause = match (range, what) {
                 (Ok(bytes), _) => {
-                    appends.push(Append { queue, kind, bytes, count: 0, is_light: false, waiter });
+                    appends.push(Append {
+                        queue,
+                        kind,
+                        bytes,
+                        count: 0,
+                        is_light: false,
+                        keeps_offset: false,
+                        waiter,
+                    });
                     continue;
                 }
                 (Err(Failure::Unreadable(cause)), ItemKind::Half { origin }) if stays_open => {

@@ -37,6 +37,8 @@ pub(super) struct Append<W> {
     pub count: usize,
     /// See [`Log::append_light`].
     pub is_light: bool,
+    /// See [`Log::append_copy`].
+    pub keeps_offset: bool,
     pub waiter: Option<W>,
 }
 
@@ -100,6 +102,8 @@ pub(super) struct Staging<W> {
     pub offset_count: usize,
     pub rows: VecDeque<(Metadata, W)>,
     pub batch: Option<Batch<W>>,
+    /// Frames are synced until they have taken the appends up to here, and all of `ordered`.
+    sync_to: Option<usize>,
 }
 
 impl<W> Default for Staging<W> {
@@ -116,6 +120,7 @@ impl<W> Default for Staging<W> {
             ordered: VecDeque::new(),
             rows: VecDeque::new(),
             batch: None,
+            sync_to: None,
         }
     }
 }
@@ -144,6 +149,40 @@ impl<W> Staging<W> {
             }
             None => self.rows.pop_front().map(|(_, waiter)| waiter),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn push(
+        &mut self,
+        queue: QueueId,
+        kind: Kind,
+        bytes: usize,
+        waiter: W,
+        encode: impl FnOnce(&mut Vec<u8>),
+    ) {
+        let start = self.end();
+        encode(&mut self.bytes);
+        assert!(bytes > 0 && self.end() == start + bytes);
+        let (bytes, waiter) = (start..start + bytes, Some(waiter));
+        self.appends.push_back(Append {
+            queue,
+            kind,
+            bytes,
+            count: 0,
+            is_light: false,
+            keeps_offset: false,
+            waiter,
+        });
+    }
+
+    /// Whether the frame that has just been filled must be synced: see [`Log::sync_staged`].
+    #[inline]
+    pub(super) fn take_sync(&mut self) -> bool {
+        let Some(end) = self.sync_to else { return false };
+        if self.ordered.is_empty() && self.first_byte() >= end {
+            self.sync_to = None;
+        }
+        true
     }
 
     pub(super) fn push_ordered(&mut self, record: Metadata) {
@@ -264,13 +303,14 @@ impl<D: Disk, W> Log<D, W> {
             self.commit.refuse(waiter, error);
             return false;
         }
-        let staging = &mut self.staging;
-        let start = staging.dropped + staging.bytes.len();
-        encode(&mut staging.bytes);
-        assert!(bytes > 0 && staging.dropped + staging.bytes.len() == start + bytes);
-        let (bytes, waiter) = (start..start + bytes, Some(waiter));
-        staging.appends.push_back(Append { queue, kind, bytes, count: 0, is_light: false, waiter });
+        self.staging.push(queue, kind, bytes, waiter, encode);
         true
+    }
+
+    /// Has all that is staged, with all before it, synced before anyone hears that it is stored,
+    /// whatever the flush mode.
+    pub fn sync_staged(&mut self) {
+        self.staging.sync_to = Some(self.staging.end());
     }
 
     /// Sets a row of the log's table. `waiter` comes back from [`Log::complete`].

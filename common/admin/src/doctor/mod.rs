@@ -6,6 +6,7 @@ mod consumers;
 mod quotas;
 mod replicas;
 mod routes;
+mod transactions;
 
 use std::time::Duration;
 
@@ -77,6 +78,7 @@ impl Admin {
             let quotas = self.quotas().await.map(|list| list.rows).unwrap_or_default();
             quotas::check_quotas(&mut diagnosis, &quotas, &metadata, topic);
             self.check_catalog(&mut diagnosis).await?;
+            self.check_transactions(&mut diagnosis, topic).await?;
             self.check_settings(&mut diagnosis).await?;
         }
         diagnosis.findings.sort_by_key(|finding| finding.severity);

@@ -24,6 +24,7 @@ pub struct Kafka {
     pub internal: KafkaListener,
     pub external: KafkaListener,
     pub groups: KafkaGroups,
+    pub transactions: KafkaTransactions,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +41,19 @@ impl Default for KafkaGroups {
             min_session_timeout: 6 * SECOND,
             consumer_session_timeout: 45 * SECOND,
         }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KafkaTransactions {
+    pub max_timeout: Duration,
+    pub id_expiration: Duration,
+}
+
+impl Default for KafkaTransactions {
+    fn default() -> Self {
+        // Flink's sink asks for a timeout of an hour, which Kafka's own 15 minutes refuse.
+        Self { max_timeout: 3600 * SECOND, id_expiration: 7 * 86_400 * SECOND }
     }
 }
 
@@ -137,7 +151,15 @@ pub(super) const KEYS: &[Key<Config, Draft>] = &[
     field!("kafkaConsumerSessionTimeoutMillis",
         kafka.groups.consumer_session_timeout: duration(MILLISECOND, SECOND),
         "How long a member with `group.protocol=consumer` keeps its partitions without a \
-         heartbeat.")
+         heartbeat. It also applies to the members of share groups.")
+    .own(),
+    field!("kafkaTransactionMaxTimeoutMillis",
+        kafka.transactions.max_timeout: duration(MILLISECOND, MILLISECOND),
+        "The longest `transaction.timeout.ms` that a producer may have.")
+    .own(),
+    field!("kafkaTransactionalIdExpirationMillis",
+        kafka.transactions.id_expiration: duration(MILLISECOND, SECOND),
+        "How long a `transactional.id` is kept after its last transaction.")
     .own(),
 ];
 

@@ -8,13 +8,17 @@
 //! ```
 
 mod builder;
+mod copy;
 mod records;
 mod retain;
+mod transaction;
 mod validate;
 
 pub use builder::BatchBuilder;
+pub use copy::{MAX_GAP, place_after};
 pub use records::{BatchRecord, Headers, Records};
 pub use retain::Retained;
+pub use transaction::{Marker, clear_producer, set_transactional};
 pub use validate::{BatchError, Validated};
 
 use crate::compression::{Codec, InflateError, Inflater};

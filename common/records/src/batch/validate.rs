@@ -1,6 +1,6 @@
 //! Checking a batch that a producer has sent, so that every consumer can read what is stored.
 
-use super::{Batch, CONTROL, CRC_AT, HEADER_BYTES, TRANSACTIONAL, checksum};
+use super::{Batch, CRC_AT, HEADER_BYTES, MAGIC_AT, Marker, checksum};
 use crate::compression::{self, Codec, Inflater};
 
 /// The highest `maxMessageSize`. RocketMQ's consumers get a value inflated, in a frame of 16 MiB.
@@ -20,8 +20,6 @@ pub enum BatchError {
     InflatesPast(usize),
     #[error("a producer may not claim LogAppendTime; set message.timestamp.type on the topic")]
     ClaimsAppendTime,
-    #[error("this broker has no Kafka transactions; leave out transactional.id")]
-    Transactional,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,42 +39,74 @@ impl Batch<'_> {
     /// Reads every record. They may inflate to `limit` bytes at most.
     #[inline]
     pub fn validate(&self, inflater: &mut Inflater, limit: usize) -> Result<Validated, BatchError> {
-        if !self.crc_matches() {
-            return Err(BatchError::Corrupt("its checksum is wrong"));
+        self.check_crc().and_then(|()| self.check_header())?;
+        self.check_records(inflater, limit)
+    }
+
+    /// As [`Self::validate`], for a [copy](super::place_after). It may have been compacted, bear the time
+    /// of another broker, or be a marker. It has no producer, so it can end no transaction.
+    pub fn validate_copy(
+        &self,
+        inflater: &mut Inflater,
+        limit: usize,
+    ) -> Result<Validated, BatchError> {
+        self.check_crc()?;
+        let is_filler =
+            || self.bytes[MAGIC_AT..] == Marker::FILLER.encode(self.max_timestamp())[MAGIC_AT..];
+        if self.sequence().is_some()
+            || (self.is_transactional() || self.is_marker()) && !is_filler()
+        {
+            return Err(BatchError::Invalid("a copy has no producer and no transaction"));
         }
-        self.check_header()?;
+        self.check_records(inflater, limit)
+    }
+
+    #[inline]
+    fn check_crc(&self) -> Result<(), BatchError> {
+        if self.crc_matches() { Ok(()) } else { Err(BatchError::Corrupt("its checksum is wrong")) }
+    }
+
+    #[inline(always)]
+    fn check_records(
+        &self,
+        inflater: &mut Inflater,
+        limit: usize,
+    ) -> Result<Validated, BatchError> {
         let plain = self.inflate(inflater, limit)?;
         if self.codec()? == Some(Codec::Lz4)
             && compression::has_linked_blocks(&self.bytes[HEADER_BYTES..])
         {
             return Err(BatchError::Invalid("its LZ4 blocks are linked; make them independent"));
         }
-        let (mut count, mut max_timestamp, mut has_null_key) = (0, -1, false);
+        let (mut count, mut next, mut max_timestamp, mut has_null_key) = (0, 0, -1, false);
+        let records = u32::from_be_bytes(self.field(super::COUNT_AT));
+        // Compaction leaves so many numbers out.
+        let removed = i64::from(self.count() - records);
         for record in self.records(plain) {
             let record = record?;
-            if record.delta != count {
+            if !(next..=count + removed).contains(&record.delta) {
                 return Err(BatchError::Invalid("its records are not numbered from 0"));
             }
             if record.value.is_some_and(|value| value.len() > MAX_VALUE_BYTES) {
                 return Err(BatchError::Invalid("a value inflates to more than 15 MiB; split it"));
             }
-            has_null_key |= record.key.is_none();
+            (next, has_null_key) = (record.delta + 1, has_null_key || record.key.is_none());
             (count, max_timestamp) = (count + 1, record.timestamp.max(max_timestamp));
         }
-        if count != i64::from(self.count()) {
+        if count != i64::from(records) {
             return Err(BatchError::Invalid("it has more or fewer records than it says"));
         }
-        Ok(Validated { max_timestamp, records: self.count(), has_null_key })
+        Ok(Validated { max_timestamp, records, has_null_key })
     }
 
     #[inline]
     fn check_header(&self) -> Result<(), BatchError> {
         if u32::from_be_bytes(self.field(super::COUNT_AT)) != self.count() {
             Err(super::MISCOUNTED)
-        } else if self.attributes() & CONTROL != 0 {
+        } else if self.is_marker() {
             Err(BatchError::Invalid("only a broker writes control records"))
-        } else if self.attributes() & TRANSACTIONAL != 0 {
-            Err(BatchError::Transactional)
+        } else if self.is_transactional() && self.sequence().is_none() {
+            Err(BatchError::Invalid("it is part of a transaction, and has no producer id"))
         } else if self.has_append_time() {
             Err(BatchError::ClaimsAppendTime)
         } else if self.sequence().is_some_and(|it| it.first < 0 || it.epoch < 0) {

@@ -2,16 +2,20 @@
 
 mod admin;
 mod asker;
+mod coordination;
 mod groups;
 mod offsets;
 mod service;
+mod transactions;
 
 pub use asker::Asker;
 use bytes::Bytes;
 use ringmq_engine::ClientId;
+use ringmq_engine::Verification;
 use ringmq_net::RequestId;
 pub use service::Service;
 
+use crate::session::Opened;
 use crate::validation::Verdicts;
 use crate::wire::Head;
 
@@ -21,4 +25,8 @@ pub enum Event {
     Request { request: RequestId, asker: Box<Asker>, body: Bytes },
     /// The connection is stalled on a produce whose batches inflate to much, until it is resumed.
     Validate { client: ClientId, head: Head, body: Bytes, verdicts: Verdicts },
+    /// The connection is stalled on a ShareFetch for a group that this broker lacks, until it is resumed.
+    OpenShareGroup { client: ClientId, group: String, opened: Opened },
+    /// Batches of transactions wait for the answers.
+    Verify(Vec<Verification>),
 }

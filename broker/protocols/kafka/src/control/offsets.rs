@@ -27,6 +27,7 @@ use crate::refusal::Refusal;
 /// So many partitions are asked about at once, which keeps a data thread's turn short.
 const AT_ONCE: usize = 256;
 
+const READ_COMMITTED: i8 = 1;
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
@@ -102,7 +103,15 @@ pub(super) async fn list(
                 true => {
                     Err(Refusal::new(ResponseError::InvalidRequest, "it names a partition twice"))
                 }
-                false => offset_at(control, queue, it.timestamp, version).await,
+                false => {
+                    offset_at(
+                        control,
+                        queue,
+                        (it.timestamp, request.isolation_level == READ_COMMITTED),
+                        version,
+                    )
+                    .await
+                }
             },
         );
         let partitions = answers.await.into_iter().map(|(partition, answer)| {
@@ -122,10 +131,13 @@ pub(super) async fn list(
 async fn offset_at(
     control: &Control,
     queue: QueueRef,
-    timestamp: i64,
+    (timestamp, is_committed_only): (i64, bool),
     version: i16,
 ) -> Result<ListOffsetsPartitionResponse, Refusal> {
     let found = match (timestamp, version) {
+        (LATEST, _) if is_committed_only => {
+            Some((control.queues.last_stable_offset(queue).await?, -1))
+        }
         (LATEST, _) => Some((control.queues.bounds(queue).await?.next, -1)),
         (EARLIEST, _) => Some((control.queues.bounds(queue).await?.min, -1)),
         (EARLIEST_LOCAL, 8..) => Some((control.queues.tiers(queue).await?.0, -1)),
@@ -140,6 +152,12 @@ async fn offset_at(
         }
     };
     let Some((offset, time)) = found else { return Ok(ListOffsetsPartitionResponse::default()) };
+    if is_committed_only
+        && (timestamp >= 0 || timestamp == MAX_TIMESTAMP)
+        && offset >= control.queues.last_stable_offset(queue).await?
+    {
+        return Ok(ListOffsetsPartitionResponse::default());
+    }
     let epoch = match timestamp {
         _ if version < 4 => None,
         LATEST => Some(control.shared.epoch),

@@ -5,28 +5,36 @@ use std::rc::Rc;
 use bytes::Bytes;
 use kafka_protocol::protocol::Request;
 use ringmq_control::{Control, ThreadCommand};
+use ringmq_engine::ClientId;
 use ringmq_net::ConnectionId;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::{spawn_blocking, spawn_local};
 
 use super::admin::{self, cluster, configs, create, delete, metadata, partitions};
+use super::coordination::Coordination;
 use super::groups::Coordinator;
 use super::offsets;
+use super::transactions;
 use super::{Asker, Event};
 use crate::validation;
 use kafka_protocol::messages::ApiKey;
 
 pub struct Service {
     control: Rc<Control>,
+    role: Rc<Coordination>,
     groups: Rc<Coordinator>,
+    transactions: Rc<transactions::Coordinator>,
     /// One for each data thread, whose work they do.
     validations: Semaphore,
 }
 
 impl Service {
     pub fn new(control: Rc<Control>) -> Self {
+        let role = Coordination::new(&control);
         Self {
-            groups: Coordinator::new(&control),
+            groups: Coordinator::new(&role),
+            transactions: transactions::Coordinator::new(&role),
+            role,
             validations: Semaphore::new(control.shared.threads.len()),
             control,
         }
@@ -34,7 +42,9 @@ impl Service {
 
     /// Serves until it is dropped. It must run in a `LocalSet`.
     pub async fn run(self, mut events: mpsc::UnboundedReceiver<Event>) {
+        spawn_local(Rc::clone(&self.role).run());
         spawn_local(Rc::clone(&self.groups).run());
+        spawn_local(Rc::clone(&self.transactions).run());
         let service = Rc::new(self);
         while let Some(event) = events.recv().await {
             spawn_local(Rc::clone(&service).handle(event));
@@ -56,11 +66,19 @@ impl Service {
                 let _permit = self.validations.acquire().await;
                 let _ =
                     spawn_blocking(move || validation::validate_all(head, &body, &verdicts)).await;
-                let resume =
-                    ThreadCommand::Resume(ConnectionId::from_bits(client.connection), None);
-                self.control.shared.thread(client.shard).send(resume);
+                self.resume(client);
             }
+            Event::OpenShareGroup { client, group, opened } => {
+                let _ = opened.set(self.groups.open_share_group(group).await);
+                self.resume(client);
+            }
+            Event::Verify(verifications) => self.transactions.verify_all(verifications),
         }
+    }
+
+    fn resume(&self, client: ClientId) {
+        let resume = ThreadCommand::Resume(ConnectionId::from_bits(client.connection), None);
+        self.control.shared.thread(client.shard).send(resume);
     }
 
     /// The requests about the cluster and its topics.
@@ -131,7 +149,55 @@ impl Service {
     /// The whole response, or why the connection must be closed.
     async fn serve(&self, asker: &Asker, body: Bytes) -> Result<Vec<u8>, String> {
         match asker.head.key {
-            ApiKey::InitProducerId => answer(asker, body, cluster::init_producer_id).await,
+            // Transactions.
+            ApiKey::InitProducerId => {
+                answer(asker, body, async |it| self.transactions.init_producer(asker, it).await)
+                    .await
+            }
+            ApiKey::AddPartitionsToTxn => {
+                answer(asker, body, async |it| self.transactions.add_partitions(asker, it).await)
+                    .await
+            }
+            ApiKey::AddOffsetsToTxn => {
+                answer(asker, body, async |it| self.transactions.add_offsets(asker, it).await).await
+            }
+            ApiKey::EndTxn => {
+                answer(asker, body, async |it| self.transactions.end(asker, it).await).await
+            }
+            ApiKey::WriteTxnMarkers => {
+                answer(asker, body, async |it| self.transactions.write_markers(asker, it).await)
+                    .await
+            }
+            ApiKey::ListTransactions => {
+                answer(asker, body, async |it| self.transactions.list(asker, it).await).await
+            }
+            ApiKey::DescribeTransactions => {
+                answer(asker, body, async |it| self.transactions.describe(asker, it).await).await
+            }
+            ApiKey::TxnOffsetCommit => {
+                answer(asker, body, async |it| self.groups.commit_in_transaction(asker, it).await)
+                    .await
+            }
+
+            // Share groups.
+            ApiKey::ShareGroupHeartbeat => {
+                answer(asker, body, async |it| self.groups.share_heartbeat(asker, it).await).await
+            }
+            ApiKey::ShareGroupDescribe => {
+                answer(asker, body, async |it| self.groups.describe_shares(asker, it).await).await
+            }
+            ApiKey::DescribeShareGroupOffsets => {
+                answer(asker, body, async |it| self.groups.describe_share_offsets(asker, it).await)
+                    .await
+            }
+            ApiKey::AlterShareGroupOffsets => {
+                answer(asker, body, async |it| self.groups.alter_share_offsets(asker, it).await)
+                    .await
+            }
+            ApiKey::DeleteShareGroupOffsets => {
+                answer(asker, body, async |it| self.groups.delete_share_offsets(asker, it).await)
+                    .await
+            }
 
             // Groups.
             ApiKey::OffsetCommit => {

@@ -7,10 +7,12 @@
 mod classic;
 mod consumer;
 mod rows;
+mod share;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
+use std::mem::discriminant;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -20,6 +22,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 pub(crate) use rows::Row;
 use rows::{StoredGroup, StoredKind, StoredMember};
+pub(crate) use share::ShareGroup;
 
 /// Members of one group, with the ids that have been handed out and not yet used.
 const MAX_MEMBERS: usize = 10_000;
@@ -72,9 +75,10 @@ pub(crate) struct Committer<'a> {
 enum Kind {
     Classic(ClassicGroup),
     Consumer(ConsumerGroup),
+    Share(ShareGroup),
 }
 
-/// A group of either protocol. It changes its protocol only while it is empty.
+/// A group of any protocol. It changes its protocol only while it is empty.
 pub(crate) struct Group {
     kind: Kind,
     /// A client of Kafka's has created it, so it may go once it has neither members nor offsets.
@@ -110,6 +114,7 @@ impl Group {
             Some(StoredKind::Consumer { epoch }) => {
                 Kind::Consumer(ConsumerGroup::restore(epoch, consumers, now + timeouts.session))
             }
+            Some(StoredKind::Share { epoch }) => Kind::Share(ShareGroup::restore(epoch)),
             None => Kind::Classic(ClassicGroup::default()),
         };
         Self {
@@ -126,6 +131,7 @@ impl Group {
         let kind = match &mut self.kind {
             Kind::Classic(group) => StoredKind::Classic(group.take_rows(&mut rows)),
             Kind::Consumer(group) => StoredKind::Consumer { epoch: group.take_rows(&mut rows) },
+            Kind::Share(group) => StoredKind::Share { epoch: group.epoch() },
         };
         let stored = StoredGroup { automatic: self.is_automatic, kind };
         if self.stored.as_ref() != Some(&stored) {
@@ -142,57 +148,77 @@ impl Group {
     pub(crate) fn classic(&mut self) -> Option<&mut ClassicGroup> {
         match &mut self.kind {
             Kind::Classic(group) => Some(group),
-            Kind::Consumer(_) => None,
+            _ => None,
         }
     }
 
     pub(crate) fn consumer(&mut self) -> Option<&mut ConsumerGroup> {
         match &mut self.kind {
             Kind::Consumer(group) => Some(group),
-            Kind::Classic(_) => None,
+            _ => None,
         }
     }
 
     pub(crate) fn as_classic(&self) -> Option<&ClassicGroup> {
         match &self.kind {
             Kind::Classic(group) => Some(group),
-            Kind::Consumer(_) => None,
+            _ => None,
         }
     }
 
     pub(crate) fn as_consumer(&self) -> Option<&ConsumerGroup> {
         match &self.kind {
             Kind::Consumer(group) => Some(group),
-            Kind::Classic(_) => None,
+            _ => None,
         }
     }
 
-    /// The group for a classic member to join. `None` while it has members of the other protocol.
-    pub(crate) fn make_classic(&mut self) -> Option<&mut ClassicGroup> {
-        if let Kind::Consumer(group) = &mut self.kind
-            && group.members() == 0
-        {
-            group.take_rows(&mut self.leftovers);
-            self.kind = Kind::Classic(ClassicGroup::default());
+    pub(crate) fn as_share(&self) -> Option<&ShareGroup> {
+        match &self.kind {
+            Kind::Share(group) => Some(group),
+            _ => None,
         }
+    }
+
+    /// Gives an empty group another protocol.
+    fn convert(&mut self, kind: Kind) {
+        if self.members() == 0 && discriminant(&kind) != discriminant(&self.kind) {
+            match &mut std::mem::replace(&mut self.kind, kind) {
+                Kind::Classic(group) => _ = group.take_rows(&mut self.leftovers),
+                Kind::Consumer(group) => _ = group.take_rows(&mut self.leftovers),
+                Kind::Share(_) => {}
+            }
+        }
+    }
+
+    /// The group for a classic member to join. `None` while it has members of another protocol.
+    pub(crate) fn make_classic(&mut self) -> Option<&mut ClassicGroup> {
+        self.convert(Kind::Classic(ClassicGroup::default()));
         self.classic()
     }
 
     /// As [`Group::make_classic`], for a member of the consumer protocol.
     pub(crate) fn make_consumer(&mut self) -> Option<&mut ConsumerGroup> {
-        if let Kind::Classic(group) = &mut self.kind
-            && group.members() == 0
-        {
-            group.take_rows(&mut self.leftovers);
-            self.kind = Kind::Consumer(ConsumerGroup::default());
-        }
+        self.convert(Kind::Consumer(ConsumerGroup::default()));
         self.consumer()
+    }
+
+    /// `None` unless it is a share group, or is empty and one `joins`.
+    pub(crate) fn share(&mut self, joins: bool) -> Option<&mut ShareGroup> {
+        if joins {
+            self.convert(Kind::Share(ShareGroup::default()));
+        }
+        match &mut self.kind {
+            Kind::Share(group) => Some(group),
+            _ => None,
+        }
     }
 
     pub(crate) fn members(&self) -> usize {
         match &self.kind {
             Kind::Classic(group) => group.members(),
             Kind::Consumer(group) => group.members(),
+            Kind::Share(group) => group.members(),
         }
     }
 
@@ -206,6 +232,7 @@ impl Group {
                 .iter()
                 .map(|it| client(&it.member_id, &it.client_host))
                 .collect(),
+            Kind::Share(group) => group.clients().map(|(id, host)| client(id, host)).collect(),
             Kind::Consumer(group) => {
                 let members = group.describe(|_| None).members;
                 members.iter().map(|it| client(&it.member_id, &it.client_host)).collect()
@@ -218,6 +245,7 @@ impl Group {
         match &self.kind {
             Kind::Classic(group) => group.bytes(),
             Kind::Consumer(group) => group.bytes(),
+            Kind::Share(group) => group.bytes(),
         }
     }
 
@@ -226,6 +254,7 @@ impl Group {
         match &self.kind {
             Kind::Classic(group) => ("classic", group.protocol_type(), group.state()),
             Kind::Consumer(group) => ("consumer", CONSUMER, group.state()),
+            Kind::Share(group) => ("share", "share", group.state()),
         }
     }
 
@@ -234,6 +263,7 @@ impl Group {
         match &self.kind {
             Kind::Classic(group) => group.topics(),
             Kind::Consumer(group) => Some(group.topic_names()),
+            Kind::Share(group) => Some(group.topic_names()),
         }
     }
 
@@ -247,6 +277,13 @@ impl Group {
         match &mut self.kind {
             Kind::Classic(group) => group.check_commit(who, call.now),
             Kind::Consumer(group) => group.check_commit(who, partitions, call.version),
+            Kind::Share(group) => {
+                if who.epoch < 0 && group.members() == 0 {
+                    Ok(())
+                } else {
+                    Err(ResponseError::UnknownMemberId)
+                }
+            }
         }
     }
 
@@ -269,6 +306,7 @@ impl Group {
         match &mut self.kind {
             Kind::Classic(group) => group.leave(id, instance, now),
             Kind::Consumer(group) => group.evict(id, instance),
+            Kind::Share(_) => Err(ResponseError::UnknownMemberId),
         }
     }
 
@@ -277,6 +315,7 @@ impl Group {
         match &self.kind {
             Kind::Classic(group) => group.deadline(),
             Kind::Consumer(group) => group.deadline(),
+            Kind::Share(group) => group.deadline(),
         }
     }
 
@@ -285,6 +324,7 @@ impl Group {
         match &mut self.kind {
             Kind::Classic(group) => group.on_deadline(now),
             Kind::Consumer(group) => group.on_deadline(now),
+            Kind::Share(group) => group.on_deadline(now),
         }
     }
 }

@@ -35,6 +35,7 @@ pub(super) struct StoredGroup {
 pub(super) enum StoredKind {
     Classic(Generation),
     Consumer { epoch: i32 },
+    Share { epoch: i32 },
 }
 
 /// The last generation of a classic group that got its assignments, or had no members.

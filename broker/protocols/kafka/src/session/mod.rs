@@ -7,6 +7,7 @@ mod fetch;
 mod login;
 mod produce;
 mod request;
+mod share;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -38,6 +39,8 @@ use crate::sasl::ScramKeys;
 use crate::validation::Verdicts;
 use crate::wire::produce::{Place, ProduceResponse};
 use crate::wire::{self, DecodeError, TopicRef};
+
+pub(crate) use share::Opened;
 
 /// The largest response to a produce whose memory is used again.
 const SPARE_RESPONSE_BYTES: usize = 64 << 10;
@@ -83,6 +86,9 @@ struct Session {
     /// By the hash of their topic and partition.
     refused: RefusedBatches<u64>,
     fetching: Option<Box<fetch::Fetching>>,
+    sharing: Option<Box<share::Sharing>>,
+    /// The last transactional id that its user has been found to have a right to, as sent and as stored.
+    transactional_id: Option<(Box<[u8]>, Arc<str>)>,
     /// A quota has it wait until then, and it `is_muted` if a request has stalled for that.
     quiet_until: Option<Instant>,
     is_muted: bool,
@@ -103,6 +109,7 @@ impl Session {
 enum Pending {
     Produce(produce::PendingProduce),
     Fetch { connection: ConnectionId, unfinished: usize },
+    Share { connection: ConnectionId, unfinished: usize },
 }
 
 /// What the requests of all of a thread's sessions use.
@@ -193,6 +200,8 @@ impl Sessions {
             verdicts: None,
             refused: RefusedBatches::default(),
             fetching: None,
+            sharing: None,
+            transactional_id: None,
             quiet_until: None,
             is_muted: false,
             timer: None,
@@ -206,7 +215,12 @@ impl Sessions {
     /// Ends a session. A connection is never handed on: its client asks where the leaders are now.
     pub fn close(&mut self, shard: &mut Shard<OsDisk>, id: ConnectionId, closed: &mut Closed) {
         let session = self.sessions.remove(id).expect("it was opened");
-        shard.close_client(&session.client, closed.has_unanswered || session.fetching.is_some());
+        let has_watches = session.fetching.is_some() || session.sharing.is_some();
+        shard.close_client(&session.client, closed.has_unanswered || has_watches);
+        if let Some(mut sharing) = session.sharing {
+            self.abandoned.extend(sharing.idle_request());
+            sharing.end(shard);
+        }
         if let Some(fetching) = session.fetching {
             self.state.table_size -= fetching.counted_size();
             self.abandoned
@@ -271,17 +285,29 @@ impl Sessions {
                     state.pending.remove(request);
                 }
             }
-            &mut Pending::Fetch { connection, ref mut unfinished } => {
-                let fetching = self.sessions.get(connection).and_then(|it| it.fetching.as_mut());
-                let is_open = fetching.map(|it| it.on_result(to.part, result, extents)).is_some();
+            pending => {
+                let is_share = matches!(pending, Pending::Share { .. });
+                let (Pending::Fetch { connection, unfinished }
+                | Pending::Share { connection, unfinished }) = pending
+                else {
+                    unreachable!("a produce has been dealt with")
+                };
+                let (connection, session) = (*connection, self.sessions.get(*connection));
+                let is_open = match is_share {
+                    true => session
+                        .and_then(|it| it.sharing.as_mut())
+                        .map(|it| it.on_result(to.part, result)),
+                    false => session
+                        .and_then(|it| it.fetching.as_mut())
+                        .map(|it| it.on_result(to.part, result, extents)),
+                };
                 extents.clear();
                 *unfinished -= 1;
                 if *unfinished == 0 {
                     state.pending.remove(request);
-                    if is_open {
-                        self.ready.push(connection)
-                    } else {
-                        connections.respond(request, |_| {})
+                    match is_open {
+                        Some(()) => self.ready.push(connection),
+                        None => connections.respond(request, |_| {}),
                     }
                 }
             }
@@ -291,8 +317,11 @@ impl Sessions {
     /// A partition that a connection watches has changed.
     pub fn on_arrival(&mut self, Watcher { client, number }: Watcher) {
         let id = ConnectionId::from_bits(client.connection);
-        if let Some(fetching) = self.sessions.get(id).and_then(|it| it.fetching.as_mut()) {
-            fetching.on_arrival(number);
+        if let Some(session) = self.sessions.get(id) {
+            match number & share::WATCH {
+                0 => session.fetching.iter_mut().for_each(|it| it.on_arrival(number)),
+                _ => session.sharing.iter_mut().for_each(|it| it.on_arrival(number)),
+            }
             if self.ready.last() != Some(&id) {
                 self.ready.push(id);
             }
@@ -319,7 +348,13 @@ impl Sessions {
             }
         }
         while let Some(id) = self.ready.pop() {
-            self.request(connections, shard, id).into_iter().for_each(|mut it| it.continue_fetch());
+            if let Some(mut request) = self.request(connections, shard, id) {
+                request.continue_fetch();
+                request.continue_share();
+            }
+        }
+        if let Some(verifications) = shard.take_verifications() {
+            self.state.context.tell_control(Event::Verify(verifications));
         }
     }
 

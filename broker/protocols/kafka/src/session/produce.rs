@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use ringmq_access::Actions;
+use ringmq_access::{Actions, Kind};
 use ringmq_cluster::perm;
 use ringmq_control::cluster_view::ClusterTopic;
-use ringmq_engine::{Acks, Counters, Error, ErrorKind, Output, QueueRef, ReplyTo};
+use ringmq_engine::{
+    Acks, BatchKind, Counters, Error, ErrorKind, Output, QueueRef, ReplyTo, TransactionalWrite,
+};
 use ringmq_net::{Budget, Charge, ConnectionId, Connections, RequestId, Stall};
 use ringmq_records::batch::{self, Batch, BatchError, Validated};
 use ringmq_records::compression::{Codec, Inflater};
@@ -17,8 +19,10 @@ use ringmq_store::AckStatus;
 use super::Pending;
 use super::request::{Request, Served};
 use crate::control::Event;
+use crate::names;
 use crate::partitions;
 use crate::refusal::Refusal;
+use crate::transactions::MAX_ID_BYTES;
 use crate::validation::{self, Verdicts};
 use crate::wire::produce::{Item, Place, ProduceRequest, ProduceResponse};
 use crate::wire::{Frame, Head, TopicRef};
@@ -29,6 +33,8 @@ const INLINE_BYTES: usize = 4 << 20;
 const APPEND_OVERHEAD: usize = 128;
 /// How long a producer is asked to wait while a backlog is at its quota.
 const BACKLOG_PAUSE: Duration = Duration::from_millis(100);
+/// From this version on, a batch adds its partition to its transaction.
+const ADDS_PARTITIONS: i16 = 12;
 const ZSTD_FROM_VERSION: i16 = 7;
 
 /// What a thread's produces use, and keep for its capacity.
@@ -140,15 +146,18 @@ impl<'a> Request<'a> {
         scratch.verdicts.clear();
         request.for_each(|item| match item {
             Item::Topic { topic: named, .. } => {
-                topic = self.writable(frame.head, named, request.acks).map_err(Some)
+                topic = self.writable(frame.head, named, request).map_err(Some)
             }
             Item::Partition { partition, records } => {
                 let number = scratch.verdicts.len();
                 let mut validate = |batch: Batch<'_>| match known.as_ref().and_then(|it| it.get()) {
                     Some(verdicts) => verdicts[number],
                     None => {
-                        let verdict =
-                            validation::validate(batch, &mut scratch.inflater, &mut inline_left);
+                        let verdict = validation::validate(
+                            (batch, request.has_copies),
+                            &mut scratch.inflater,
+                            &mut inline_left,
+                        );
                         is_too_much |= matches!(verdict, Err(BatchError::InflatesPast(_)));
                         verdict
                     }
@@ -160,7 +169,8 @@ impl<'a> Request<'a> {
                         let queue =
                             partitions::queue(&self.state.context.shared, topic, partition, -1)?;
                         let validated = validate(self.acceptable(frame.head, topic, records)?)?;
-                        check_keys(topic, validated).map(|()| (queue, validated))
+                        check_keys(topic, validated, request.has_copies)
+                            .map(|()| (queue, validated))
                     });
                 scratch.verdicts.push(verdict);
             }
@@ -184,15 +194,19 @@ impl<'a> Request<'a> {
         &self,
         head: Head,
         named: TopicRef<'_>,
-        acks: i16,
+        request: &ProduceRequest<'_>,
     ) -> Result<&'a ClusterTopic, Refusal> {
-        if !(-1..=1).contains(&acks) {
+        if !(-1..=1).contains(&request.acks) {
             return Err(Refusal::new(
                 ResponseError::InvalidRequiredAcks,
                 "acks must be 0, 1 or all",
             ));
         }
         let topic = self.topic(head.key, named, Actions::PUB)?;
+        // A copy moves the partition's end as far as it likes.
+        if request.has_copies {
+            self.demand(head.key, (Actions::CREATE, Kind::Topic), &topic.name)?;
+        }
         partitions::check_perm(topic, perm::WRITE).map(|()| &**topic)
     }
 
@@ -254,22 +268,28 @@ impl<'a> Request<'a> {
             }
             Item::Partition { partition, records } => {
                 let ((named, found), verdict) = (topic, verdicts.next().expect("each has one"));
-                let uses_append_time =
-                    found.and_then(|it| it.local()).is_some_and(|it| it.uses_append_time);
+                let uses_append_time = found
+                    .and_then(|it| it.local())
+                    .is_some_and(|it| it.uses_append_time && !request.has_copies);
                 let place = pending.response.add_partition(partition, uses_append_time);
                 let admitted = verdict.and_then(|(queue, validated)| {
                     let batch = Batch::parse(records)?;
                     self.check_order((named, partition), batch)?;
-                    let paid = self.pay(found.expect("it has a queue"), batch, &mut pause);
-                    paid.map(|()| (queue, validated, batch))
+                    let topic = found.expect("it has a queue");
+                    let kind = match batch.is_transactional() {
+                        _ if request.has_copies => BatchKind::Copy,
+                        true => self.transactional(frame.head, request, (topic, partition))?,
+                        false => BatchKind::Plain,
+                    };
+                    self.pay(topic, batch, &mut pause).map(|()| (queue, validated, batch, kind))
                 });
                 match admitted {
-                    Ok((queue, validated, batch)) => {
+                    Ok((queue, validated, batch, kind)) => {
                         let append_time = uses_append_time.then(|| self.shard.now().unix_millis);
                         let batch =
                             with_true_time(batch, validated, append_time, &mut scratch.edited);
                         let to = ReplyTo { shard: self.shard.id(), request: id.0, part: place.0 };
-                        self.shard.append_batch(to, queue, batch, how);
+                        self.shard.append_batch(to, queue, (batch, kind), how);
                         pending.unfinished += 1;
                     }
                     Err(refusal) => {
@@ -285,6 +305,48 @@ impl<'a> Request<'a> {
             0 => pending.respond(self.connections, id),
             _ => self.state.pending.insert(id, Pending::Produce(pending)),
         }
+    }
+
+    fn transactional(
+        &mut self,
+        head: Head,
+        request: &ProduceRequest<'_>,
+        (topic, partition): (&ClusterTopic, i32),
+    ) -> Result<BatchKind, Refusal> {
+        let denied =
+            |why: &str| Refusal::new(ResponseError::TransactionalIdAuthorizationFailed, why);
+        let sent = request
+            .transactional_id
+            .ok_or_else(|| denied("a transaction's batch needs a transactional.id"))?;
+        if request.acks != -1 {
+            return Err(Refusal::new(
+                ResponseError::InvalidRequiredAcks,
+                "a transaction needs acks=all",
+            ));
+        }
+        let transactional_id = match &self.session.transactional_id {
+            Some((known, stored)) if **known == *sent => Arc::clone(stored),
+            _ => {
+                let name = str::from_utf8(sent)
+                    .ok()
+                    .filter(|it| it.len() <= MAX_ID_BYTES)
+                    .ok_or_else(|| denied("there is no such transactional.id"))?;
+                let stored: Arc<str> =
+                    names::stored(self.session.who.as_ref().expect("it has signed in"), name)
+                        .into();
+                self.demand(head.key, (Actions::PUB, Kind::Group), &stored)
+                    .map_err(|why| denied(&why.message))?;
+                self.session.transactional_id = Some((sent.into(), Arc::clone(&stored)));
+                stored
+            }
+        };
+        let (topic, adds_partition) = (Arc::clone(&topic.name), head.version >= ADDS_PARTITIONS);
+        Ok(BatchKind::Transactional(TransactionalWrite {
+            transactional_id,
+            topic,
+            partition,
+            adds_partition,
+        }))
     }
 
     #[inline]
@@ -346,8 +408,9 @@ impl<'a> Request<'a> {
 }
 
 #[inline]
-fn check_keys(topic: &ClusterTopic, validated: Validated) -> Result<(), Refusal> {
-    if topic.local().is_some_and(|it| it.retention.compacts) && validated.has_null_key {
+fn check_keys(topic: &ClusterTopic, validated: Validated, is_copy: bool) -> Result<(), Refusal> {
+    // A copy may be from before its topic was compacted.
+    if topic.local().is_some_and(|it| it.retention.compacts) && validated.has_null_key && !is_copy {
         // It begins with Kafka's words.
         let why = "Compacted topic cannot accept message without key; give each record a key, or \
                    set cleanup.policy=delete";

@@ -42,6 +42,7 @@ fn budget_for(key: ApiKey) -> Budget {
     match key {
         ApiKey::JoinGroup | ApiKey::SyncGroup => Budget::Relays,
         ApiKey::ListGroups
+        | ApiKey::ListTransactions
         | ApiKey::DescribeConfigs
         | ApiKey::DescribeLogDirs
         | ApiKey::DescribeProducers => Budget::Bulky,
@@ -77,6 +78,7 @@ impl<'a> Request<'a> {
             _ if self.session.who.is_none() => Err(self.refuse_stranger(key)),
             ApiKey::Produce => self.produce(&frame),
             ApiKey::Fetch => self.fetch(&frame),
+            ApiKey::ShareFetch | ApiKey::ShareAcknowledge => self.share(&frame),
             _ => self.pass_to_control(&frame),
         }
     }
@@ -109,17 +111,25 @@ impl<'a> Request<'a> {
             TopicRef::Name(name) => names::stored(who, name),
             TopicRef::Id(id) => (*self.view.topic_by_id(id).ok_or_else(unknown_id)?.name).into(),
         };
-        if let Err(error) = who.demand(actions, Kind::Topic, &stored) {
-            let event = || {
-                AuditEvent::named(&format!("{key:?}"), Some(self.session.address))
-                    .with([("topic", &*stored)].into_iter(), "")
-            };
-            self.state.context.shared.security.audit.refusal(event, &error);
-            let why =
-                "the user has no right to this topic; an admin can give it with `ringmq acl grant`";
-            return Err(Refusal::new(ResponseError::TopicAuthorizationFailed, why));
-        }
+        self.demand(key, (actions, Kind::Topic), &stored)?;
         partitions::topic(self.view, &stored)
+    }
+
+    /// Refuses as for a topic unless the user may do one of the actions, and records that in the audit log.
+    #[inline]
+    pub(super) fn demand(
+        &self,
+        key: ApiKey,
+        (actions, kind): (Actions, Kind),
+        stored: &str,
+    ) -> Result<(), Refusal> {
+        self.session.who.as_ref().expect("it has signed in").demand(actions, kind, stored).map_err(|error| {
+   let field = if kind == Kind::Topic { "topic" } else { "group" };
+   let event = || AuditEvent::named(&format!("{key:?}"), Some(self.session.address)).with([(field, stored)].into_iter(), "");
+   self.state.context.shared.security.audit.refusal(event, &error);
+   let why = format!("the user has no right to this {field}; an admin can give it with `ringmq acl grant`");
+   Refusal::new(ResponseError::TopicAuthorizationFailed, why)
+ })
     }
 
     /// Has [`Sessions::run`](super::Sessions::run) come back to this connection by then.

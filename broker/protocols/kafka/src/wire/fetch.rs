@@ -1,5 +1,7 @@
 //! Fetch, from version 4 on: the request read in place, and the response around its stored bytes.
 
+use ringmq_store::AbortedTransaction;
+
 use super::fields::{FieldReader, FieldWriter};
 use super::{DecodeError, Head, TopicRef, end_response};
 
@@ -8,6 +10,7 @@ pub struct FetchRequest<'a> {
     pub max_wait_millis: i32,
     pub min_bytes: i32,
     pub max_bytes: i32,
+    pub is_committed_only: bool,
     pub session_id: i32,
     /// -1 for no session, 0 for a new one, or else the number of this request in its session.
     pub session_epoch: i32,
@@ -39,14 +42,14 @@ impl<'a> FetchRequest<'a> {
             let _replica = if head.version < 15 { fields.i32()? } else { -1 };
             let (max_wait_millis, min_bytes, max_bytes) =
                 (fields.i32()?, fields.i32()?, fields.i32()?);
-            // With no transactions, both levels of isolation read the same.
-            let _isolation = fields.u8()?;
+            let is_committed_only = fields.u8()? == 1;
             let (session_id, session_epoch) =
                 if head.version >= 7 { (fields.i32()?, fields.i32()?) } else { (0, -1) };
             Some(Self {
                 max_wait_millis,
                 min_bytes,
                 max_bytes,
+                is_committed_only,
                 session_id,
                 session_epoch,
                 head,
@@ -127,20 +130,25 @@ impl<'a> FetchResponse<'a> {
     pub(crate) fn add_partition(
         &mut self,
         (partition, error): (i32, i16),
-        (start, end): (i64, i64),
+        [start, stable, end]: [i64; 3],
+        aborted: &[AbortedTransaction],
         bytes: usize,
     ) -> usize {
         let fields = &mut self.fields;
         fields.i32(partition);
         fields.i16(error);
-        // The high watermark, and the last stable offset.
         fields.i64(end);
-        fields.i64(end);
+        fields.i64(stable);
         if self.version >= 5 {
             fields.i64(start);
         }
-        // No aborted transaction, and no other replica to read from.
-        fields.count(0);
+        fields.count(aborted.len());
+        for transaction in aborted {
+            fields.i64(transaction.producer);
+            fields.i64(transaction.first.0 as i64);
+            fields.end();
+        }
+        // There is no other replica to read from.
         if self.version >= 11 {
             fields.i32(-1);
         }

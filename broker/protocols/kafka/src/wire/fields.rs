@@ -89,8 +89,15 @@ impl<'a> FieldReader<'a> {
 
     #[inline]
     pub(crate) fn skip_tags(&mut self) -> Option<()> {
+        self.each_tag(drop)
+    }
+
+    /// Passes over the tagged fields that end a structure, and tells their tags.
+    #[inline]
+    pub(crate) fn each_tag(&mut self, mut visit: impl FnMut(u64)) -> Option<()> {
         for _ in 0..if self.is_flexible { self.bytes.varint()? } else { 0 } {
-            let (_tag, len) = (self.bytes.varint()?, self.bytes.varint()?);
+            visit(self.bytes.varint()?);
+            let len = self.bytes.varint()?;
             self.bytes.take(len.try_into().ok()?)?;
         }
         Some(())

@@ -10,9 +10,14 @@ const MAX_PARTITIONS: usize = 100_000;
 const MAX_MESSAGES: usize = 64;
 const MAX_MESSAGE_CHARS: usize = 1000;
 
+/// A request with this tagged field has a mirror's copies.
+const COPIES_TAG: u64 = 10_000;
+
 /// A request whose lengths have all been checked.
 #[derive(Clone)]
 pub struct ProduceRequest<'a> {
+    pub transactional_id: Option<&'a [u8]>,
+    pub has_copies: bool,
     pub acks: i16,
     pub topic_count: usize,
     has_topic_ids: bool,
@@ -31,17 +36,19 @@ impl<'a> ProduceRequest<'a> {
     pub fn parse(head: Head, body: &'a [u8]) -> Result<Self, DecodeError> {
         let mut fields = FieldReader::new(body, head.is_flexible());
         let mut read = || {
-            let (_transactional_id, acks, _timeout) =
+            let (transactional_id, acks, _timeout) =
                 (fields.nullable_text()?, fields.i16()?, fields.i32()?);
             let topic_count = fields.count()?;
-            let request = Self {
+            let mut request = Self {
+                transactional_id,
+                has_copies: false,
                 acks,
                 topic_count,
                 has_topic_ids: head.has_topic_ids(),
                 topics: fields.clone(),
             };
             let mut items = 0;
-            request.walk(|_| items += 1)?;
+            request.has_copies = request.walk(|_| items += 1)?;
             Some((request, items))
         };
         match read().ok_or_else(|| head.malformed())? {
@@ -55,8 +62,9 @@ impl<'a> ProduceRequest<'a> {
         self.walk(visit).expect("it has been checked");
     }
 
+    /// Returns whether the request has copies.
     #[inline]
-    fn walk(&self, mut visit: impl FnMut(Item<'a>)) -> Option<()> {
+    fn walk(&self, mut visit: impl FnMut(Item<'a>)) -> Option<bool> {
         let mut fields = self.topics.clone();
         for _ in 0..self.topic_count {
             let (topic, partitions) = (fields.topic(self.has_topic_ids)?, fields.count()?);
@@ -68,7 +76,8 @@ impl<'a> ProduceRequest<'a> {
             visit(Item::TopicEnd);
             fields.skip_tags()?;
         }
-        fields.skip_tags()
+        let mut has_copies = false;
+        fields.each_tag(|tag| has_copies |= tag == COPIES_TAG).map(|()| has_copies)
     }
 }
 

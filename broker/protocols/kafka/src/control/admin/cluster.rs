@@ -1,4 +1,4 @@
-//! Requests about the cluster and its brokers, and producers' ids.
+//! Requests about the cluster and its brokers.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -10,14 +10,12 @@ use kafka_protocol::messages::{
     BrokerId, CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse,
     DescribeAclsRequest, DescribeAclsResponse, DescribeClientQuotasRequest,
     DescribeClientQuotasResponse, DescribeClusterRequest, DescribeClusterResponse,
-    InitProducerIdRequest, InitProducerIdResponse, ListPartitionReassignmentsRequest,
-    ListPartitionReassignmentsResponse,
+    ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
 use ringmq_access::Actions;
 use ringmq_control::Control;
 use ringmq_control::cluster_view::{ClusterView, Endpoint};
-use uuid::Uuid;
 
 use super::{code_and_text, rights, text};
 use crate::control::Asker;
@@ -69,25 +67,6 @@ pub(in crate::control) async fn describe(
         response.cluster_authorized_operations = rights::on_cluster(control, &asker.who);
     }
     response
-}
-
-/// An id is 63 random bits, so any broker gives one with no write and no coordinator. Two would
-/// matter only on one partition: among a million producers there, the odds are 1 in 18 million.
-pub(in crate::control) async fn init_producer_id(
-    request: InitProducerIdRequest,
-) -> InitProducerIdResponse {
-    let response = InitProducerIdResponse::default();
-    match request.transactional_id {
-        // No client retries after this code.
-        Some(_) => response
-            .with_error_code(TransactionalIdAuthorizationFailed.code())
-            .with_producer_epoch(-1),
-        None => {
-            // The fixed bits of the two halves do not overlap.
-            let (high, low) = Uuid::new_v4().as_u64_pair();
-            response.with_producer_id((((high ^ low) >> 1) as i64).into())
-        }
-    }
 }
 
 /// No partition ever moves.

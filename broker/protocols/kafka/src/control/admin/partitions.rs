@@ -92,6 +92,7 @@ pub(in crate::control) async fn describe_producers(
             .with_producer_epoch(producer.epoch.into())
             .with_last_sequence(producer.last_sequence)
             .with_last_timestamp(producer.last_timestamp)
+            .with_current_txn_start_offset(producer.open_from.map_or(-1, |first| first.0 as i64))
             .with_coordinator_epoch(-1)
     };
     let mut topics = Vec::new();

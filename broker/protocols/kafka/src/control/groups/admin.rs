@@ -8,9 +8,9 @@ use ringmq_access::{Actions, Kind};
 use ringmq_engine::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 
-use super::terms::Stamp;
-use super::{Coordinator, PROTOCOL, refusal};
+use super::{Coordinator, PROTOCOL};
 use crate::control::Asker;
+use crate::control::coordination::{Stamp, refusal};
 use crate::groups::{Group, Row};
 use crate::refusal::Refusal;
 
@@ -64,9 +64,10 @@ impl Coordinator {
         }
         let busy = || Refusal::new(ResponseError::CoordinatorLoadInProgress, "it is being deleted");
         let deleting = self.begin_deletion(name).ok_or_else(busy)?;
-        let call = DeleteCall { stamp: self.terms.stamp(self.own_broker()), group: name.into() };
-        let brokers = self.other_brokers();
-        let deleted = join_all(brokers.iter().map(|it| self.call_master(it, DELETE, &call))).await;
+        let call = DeleteCall { stamp: self.role.stamp(), group: name.into() };
+        let brokers = self.role.other_brokers();
+        let deleted =
+            join_all(brokers.iter().map(|it| self.role.call_master(it, DELETE, &call))).await;
         deleted.into_iter().collect::<Result<(), _>>().map_err(refusal)?;
         self.remove(&deleting).await.map_err(refusal)
     }
@@ -76,9 +77,9 @@ impl Coordinator {
         DeleteCall { stamp, group }: DeleteCall,
     ) -> Result<(), Error> {
         self.load().await?;
-        self.terms.check(&self.journal, &stamp.broker, stamp.term)?;
+        self.role.terms.check(&self.role.journal, &stamp.broker, stamp.term)?;
         self.control.front_ends.check_sole(&group, PROTOCOL)?;
-        if !self.terms.is_in_order(&group, &stamp) {
+        if !self.role.terms.is_in_order(&group, &stamp) {
             return Err(ErrorKind::Busy.because("a later request has overtaken it; try again"));
         }
         let busy = || ErrorKind::Busy.because("the group is being deleted");
@@ -94,6 +95,7 @@ impl Coordinator {
     pub(super) async fn remove(&self, &Deleting(_, name): &Deleting<'_>) -> Result<(), Error> {
         self.control.catalog.delete_group_with_offsets(name).await?;
         self.forget(name);
+        self.pending.borrow_mut().overrule(&self.role.replicated, (name, u64::MAX), |_, _| true);
         Ok(())
     }
 
@@ -101,7 +103,7 @@ impl Coordinator {
     pub(super) fn forget(&self, name: &str) {
         if self.change(name, |group| *group = Group::new(false)).is_some() {
             self.groups.borrow_mut().remove(name);
-            self.journal.stage_group(name, vec![Row { key: String::new(), value: None }]);
+            self.stage_group(name, vec![Row { key: String::new(), value: None }]);
         }
     }
 }

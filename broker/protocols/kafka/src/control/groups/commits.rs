@@ -16,11 +16,13 @@ use kafka_protocol::messages::{
 };
 use ringmq_access::{Actions, Kind};
 use ringmq_control::cluster_view::ClusterTopic;
+use ringmq_engine::{Error, ErrorKind};
 use uuid::Uuid;
 
+use super::Coordinator;
 use super::offsets::{COMMIT, CommitCall, Committed, Queues};
-use super::{Coordinator, refusal, routine};
 use crate::control::Asker;
+use crate::control::coordination::{refusal, routine};
 use crate::groups::{Committer, Group, Partition};
 use crate::refusal::Refusal;
 
@@ -32,13 +34,13 @@ const NAMES_BY_ID: i16 = 10;
 const TELLS_OF_NO_GROUP: i16 = 9;
 
 /// What a request wants for one partition. `None` removes its offset.
-struct Change {
-    topic: Arc<ClusterTopic>,
-    partition: i32,
-    committed: Option<Committed>,
+pub(super) struct Change {
+    pub topic: Arc<ClusterTopic>,
+    pub partition: i32,
+    pub committed: Option<Committed>,
 }
 
-fn change_of(
+pub(super) fn change_of(
     topic: &Result<Arc<ClusterTopic>, i16>,
     partition: i32,
     committed: Option<Committed>,
@@ -94,7 +96,7 @@ impl Coordinator {
                     }));
                 }
                 if let Err(why) = self.check_committer(asker, &name, &request, &changes).await {
-                    let code = self.code_of(asker, &name, &why);
+                    let code = self.role.code_of(asker, &name, &why);
                     changes.iter_mut().filter(|it| it.is_ok()).for_each(|it| *it = Err(code));
                 }
                 Ok(self.apply(asker, &name, changes).await)
@@ -102,7 +104,7 @@ impl Coordinator {
         };
         let (mut codes, refused) = match codes {
             Ok(codes) => (codes.into_iter(), 0),
-            Err(why) => (Vec::new().into_iter(), self.code_of(asker, &request.group_id, &why)),
+            Err(why) => (Vec::new().into_iter(), self.role.code_of(asker, &request.group_id, &why)),
         };
         let topics = request.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|it| {
@@ -146,15 +148,40 @@ impl Coordinator {
         checked.unwrap_or(no_group).map_err(routine)
     }
 
-    /// Has each partition's broker group store its change. Gives the code for each of `changes`.
-    async fn apply(
+    /// Stores the changes that are no part of a transaction, and gives the code for each.
+    pub(super) async fn apply(
         &self,
         asker: &Asker,
         group: &str,
         changes: Vec<Result<Change, i16>>,
     ) -> Vec<i16> {
-        let mut codes =
-            Vec::from_iter(changes.iter().map(|it| it.as_ref().err().copied().unwrap_or(0)));
+        let serial = self.pending.borrow().serial();
+        let outcomes = self.store_changes(group, &changes, false).await;
+        let stored = changes
+            .iter()
+            .zip(&outcomes)
+            .filter_map(|(it, outcome)| it.as_ref().ok().filter(|_| outcome.is_ok()));
+        if self.pending.borrow().partitions(group).next().is_some() {
+            let stored = BTreeSet::from_iter(stored.map(|it| (&*it.topic.name, it.partition)));
+            let is_replaced = |topic: &str, partition| stored.contains(&(topic, partition));
+            self.pending.borrow_mut().overrule(&self.role.replicated, (group, serial), is_replaced);
+        }
+        let code = |(change, outcome): (Result<_, i16>, Result<(), Error>)| match outcome {
+            Ok(()) => change.err().unwrap_or(0),
+            Err(error) => self.role.code_of(asker, group, &refusal(error)),
+        };
+        changes.into_iter().zip(outcomes).map(code).collect()
+    }
+
+    /// Has each partition's broker group store its change, `synced` or as its flush mode says. Gives the
+    /// outcome for each of `changes`, and passes over those that are errors.
+    pub(super) async fn store_changes(
+        &self,
+        group: &str,
+        changes: &[Result<Change, i16>],
+        synced: bool,
+    ) -> Vec<Result<(), Error>> {
+        let mut outcomes = vec![Ok(()); changes.len()];
         let mut by_broker = BTreeMap::<&str, BTreeMap<(&str, u128), Vec<_>>>::new();
         for (at, change) in changes.iter().enumerate() {
             let Ok(Change { topic, partition, committed }) = change else { continue };
@@ -162,32 +189,35 @@ impl Coordinator {
             let topics = by_broker.entry(broker).or_default();
             topics.entry((&topic.name, topic.id)).or_default().push((at, queue, committed));
         }
-        let stamp = self.terms.stamp(self.own_broker());
+        let stamp = self.role.stamp();
         let store = by_broker.iter().map(async |(&broker, topics)| {
             let topics = topics.iter().map(|(&(topic, id), changes)| {
                 let queues =
                     changes.iter().map(|&(_, queue, committed)| (queue, committed.clone()));
                 Queues { topic: topic.into(), id, queues: queues.collect() }
             });
-            let call =
-                CommitCall { stamp: stamp.clone(), group: group.into(), topics: topics.collect() };
-            match broker == self.own_broker() {
+            let call = CommitCall {
+                stamp: stamp.clone(),
+                group: group.into(),
+                topics: topics.collect(),
+                synced,
+            };
+            match broker == self.role.own_broker() {
                 true => self.store_commits(call).await,
-                false => self.call_master(broker, COMMIT, &call).await,
+                false => self.role.call_master(broker, COMMIT, &call).await,
             }
         });
         for (found, topics) in join_all(store).await.into_iter().zip(by_broker.values()) {
-            let found = found.map_err(|error| self.code_of(asker, group, &refusal(error)));
             for (number, changes) in topics.values().enumerate() {
-                let code = match &found {
-                    Ok(found) if found.get(number) == Some(&true) => 0,
-                    Ok(_) => ResponseError::UnknownTopicOrPartition.code(),
-                    Err(code) => *code,
+                let outcome = match &found {
+                    Ok(found) if found.get(number) == Some(&true) => Ok(()),
+                    Ok(_) => Err(ErrorKind::UnknownTopic.because("")),
+                    Err(error) => Err(error.clone()),
                 };
-                changes.iter().for_each(|&(at, ..)| codes[at] = code);
+                changes.iter().for_each(|&(at, ..)| outcomes[at] = outcome.clone());
             }
         }
-        codes
+        outcomes
     }
 
     pub(in crate::control) async fn delete_offsets(
@@ -232,7 +262,7 @@ impl Coordinator {
         let mut codes = match delete.await {
             Ok(codes) => codes.into_iter(),
             Err(why) => {
-                let code = self.code_of(asker, &request.group_id, &why);
+                let code = self.role.code_of(asker, &request.group_id, &why);
                 return OffsetDeleteResponse::default().with_error_code(code);
             }
         };

@@ -10,7 +10,8 @@ use ringmq_engine::Error;
 use ringmq_engine::catalog::Group;
 use ringmq_records::name;
 
-use super::{Coordinator, Entry, PROTOCOL, TIMEOUT};
+use super::{Coordinator, Entry, PROTOCOL};
+use crate::control::coordination::TIMEOUT;
 
 /// As Kafka's `offsets.retention.check.interval.ms`.
 const UNUSED_FOR: Duration = Duration::from_secs(600);
@@ -22,7 +23,7 @@ impl Coordinator {
     pub(super) async fn keep_sweeping(&self) {
         loop {
             tokio::time::sleep(SWEEP_EVERY).await;
-            self.terms.forget_old_calls();
+            self.role.terms.forget_old_calls();
             // It keeps the names of changed groups until it is read.
             drop(self.presence());
             // What fails is tried again the next time.
@@ -83,6 +84,7 @@ impl Coordinator {
         self.read(group, |it| it.is_automatic()).unwrap_or(false)
             && shared.live().auto_create_subscription_group
             && catalog.group(group).is_some_and(is_plain)
+            && self.pending.borrow().partitions(group).next().is_none()
             && catalog.topic(&name::retry_topic(group)).is_none()
             && self.control.front_ends.other_in(group, PROTOCOL).is_none()
     }

@@ -16,9 +16,10 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicNam
 use ringmq_access::{Actions, Kind};
 use uuid::Uuid;
 
+use super::Coordinator;
 use super::offsets::{Committed, FETCH, FetchCall, Queues};
-use super::{Coordinator, refusal, routine};
 use crate::control::Asker;
+use crate::control::coordination::{refusal, routine};
 use crate::groups::text;
 use crate::refusal::Refusal;
 
@@ -72,9 +73,11 @@ impl Coordinator {
             for asked in request.groups.iter().filter(|it| seen.insert(&it.group_id)) {
                 let group =
                     OffsetFetchResponseGroup::default().with_group_id(asked.group_id.clone());
-                groups.push(match self.fetch_group(asker, asked).await {
+                groups.push(match self.fetch_group(asker, asked, request.require_stable).await {
                     Ok(topics) => group.with_topics(topics),
-                    Err(why) => group.with_error_code(self.code_of(asker, &asked.group_id, &why)),
+                    Err(why) => {
+                        group.with_error_code(self.role.code_of(asker, &asked.group_id, &why))
+                    }
                 });
             }
             return response.with_groups(groups);
@@ -87,8 +90,8 @@ impl Coordinator {
         });
         let asked = OffsetFetchRequestGroup::default().with_group_id(request.group_id);
         let asked = asked.with_member_id(None).with_member_epoch(-1).with_topics(topics);
-        let fetched = self.fetch_group(asker, &asked).await;
-        let topics = match fetched.map_err(|why| self.code_of(asker, &asked.group_id, &why)) {
+        let fetched = self.fetch_group(asker, &asked, request.require_stable).await;
+        let topics = match fetched.map_err(|why| self.role.code_of(asker, &asked.group_id, &why)) {
             Ok(topics) => topics,
             Err(code) if asker.head.version >= HAS_OWN_ERROR => {
                 return response.with_error_code(code);
@@ -108,18 +111,43 @@ impl Coordinator {
         &self,
         asker: &Asker,
         asked: &OffsetFetchRequestGroup,
+        requires_stable: bool,
     ) -> Result<Vec<OffsetFetchResponseTopics>, Refusal> {
         let name = self.admit(asker, &asked.group_id, actions()).await?;
         let member = asked.member_id.as_deref();
         let checked = self.read(&name, |group| group.check_fetch(member, asked.member_epoch));
         checked.unwrap_or(Ok(())).map_err(routine)?;
-        match &asked.topics {
-            Some(topics) => self.fetch_some(asker, &name, topics).await,
-            None => self.fetch_all(asker, &name).await,
+        // Before the offsets are read, since a transaction may end meanwhile.
+        let unstable = BTreeSet::from_iter(
+            self.pending
+                .borrow()
+                .partitions(&name)
+                .filter(|_| requires_stable)
+                .map(|(topic, it)| (topic.to_owned(), it)),
+        );
+        let mut topics = match &asked.topics {
+            Some(topics) => self.fetch_some(asker, &name, topics).await?,
+            None => self.fetch_all(asker, &name).await?,
+        };
+        for topic in topics.iter_mut().filter(|_| !unstable.is_empty()) {
+            let Ok(found) = self.named_topic(asker, (&topic.name, topic.topic_id), actions())
+            else {
+                continue;
+            };
+            for it in &mut topic.partitions {
+                if unstable.contains(&(found.name.to_string(), it.partition_index)) {
+                    *it = partition(
+                        it.partition_index,
+                        None,
+                        ResponseError::UnstableOffsetCommit.code(),
+                    );
+                }
+            }
         }
+        Ok(topics)
     }
 
-    async fn fetch_some(
+    pub(super) async fn fetch_some(
         &self,
         asker: &Asker,
         group: &str,
@@ -170,12 +198,12 @@ impl Coordinator {
         Ok(answers.collect())
     }
 
-    async fn fetch_all(
+    pub(super) async fn fetch_all(
         &self,
         asker: &Asker,
         group: &str,
     ) -> Result<Vec<OffsetFetchResponseTopics>, Refusal> {
-        let brokers = self.other_brokers().into_iter().chain([self.own_broker().into()]);
+        let brokers = self.role.other_brokers().into_iter().chain([self.role.own_broker().into()]);
         let offsets = self.gather(group, brokers.map(|broker| (broker, None)).collect()).await?;
         let view = self.control.shared.cluster.load();
         let answers = offsets.iter().filter_map(|(name, offsets)| {
@@ -198,12 +226,12 @@ impl Coordinator {
         group: &str,
         by_broker: BTreeMap<String, Option<Vec<Queues<()>>>>,
     ) -> Result<Offsets, Refusal> {
-        let stamp = self.terms.stamp(self.own_broker());
+        let stamp = self.role.stamp();
         let read = by_broker.into_iter().map(async |(broker, topics)| {
             let call = FetchCall { stamp: stamp.clone(), group: group.into(), topics };
-            let topics = match broker == self.own_broker() {
+            let topics = match broker == self.role.own_broker() {
                 true => self.read_commits(call).await,
-                false => self.call_master(&broker, FETCH, &call).await,
+                false => self.role.call_master(&broker, FETCH, &call).await,
             };
             topics.map(|topics| (broker, topics)).map_err(refusal)
         });

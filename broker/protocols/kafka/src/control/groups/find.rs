@@ -6,8 +6,10 @@ use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 use ringmq_access::{Actions, Kind};
 
-use super::{Coordinator, in_time};
+use super::Coordinator;
 use crate::control::Asker;
+use crate::control::coordination::{TIMEOUT, in_time};
+use crate::control::transactions::stored_id;
 use crate::groups::text;
 use crate::refusal::Refusal;
 
@@ -29,32 +31,25 @@ impl Coordinator {
     ) -> FindCoordinatorResponse {
         let version = asker.head.version;
         let usable = match request.key_type {
-            _ if request.coordinator_keys.len() > MAX_KEYS => Err(ResponseError::InvalidRequest),
-            GROUP => Ok(()),
-            // librdkafka asks in an older version, and retries other errors until its time is up.
-            // For this one it shows the message, as Java does.
-            TRANSACTION if version < BATCHES => Err(ResponseError::ClusterAuthorizationFailed),
-            TRANSACTION => Err(ResponseError::UnsupportedVersion),
-            _ => Err(ResponseError::InvalidRequest),
-        };
-        let usable = match usable {
-            Ok(()) => self.await_coordinators().await,
-            Err(error) => Err(Refusal::new(
-                error,
-                match request.key_type {
-                    GROUP => "ask for at most 100,000 groups at once",
-                    TRANSACTION => "ringmq has no Kafka transactions; remove transactional.id",
-                    _ => "ringmq has no share groups; use a consumer group",
-                },
+            _ if request.coordinator_keys.len() > MAX_KEYS => Err(Refusal::new(
+                ResponseError::InvalidRequest,
+                "ask for at most 100,000 coordinators at once",
+            )),
+            GROUP | TRANSACTION => self.await_coordinators().await,
+            _ => Err(Refusal::new(
+                ResponseError::InvalidRequest,
+                "only groups and transactions have coordinators",
             )),
         };
         let find = |key: StrBytes| {
-            let found = usable.clone().and_then(|()| self.coordinator_of(asker, &key));
+            let found = usable.clone().and_then(|()| match request.key_type {
+                TRANSACTION => {
+                    self.endpoint_for(asker, &stored_id(asker, &key, Actions::PUB | Actions::GET)?)
+                }
+                _ => self.coordinator_of(asker, &key),
+            });
             let refused = |why: Refusal| {
                 let found = Found::default().with_node_id((-1).into()).with_port(-1);
-                if request.key_type != GROUP {
-                    self.code_of(asker, &key, &why);
-                }
                 found.with_error_code(why.code()).with_error_message(why.text())
             };
             found.unwrap_or_else(refused).with_key(key)
@@ -76,7 +71,7 @@ impl Coordinator {
     pub(super) async fn await_coordinators(&self) -> Result<(), Refusal> {
         let cluster = &self.control.cluster;
         let are_known = || self.control.shared.cluster.load().group_coordinator("").is_some();
-        cluster.until_ready(super::TIMEOUT).await;
+        cluster.until_ready(TIMEOUT).await;
         if !are_known() {
             in_time(cluster.ensure_group_coordinators()).await.map_err(unavailable)?;
         }
@@ -84,11 +79,16 @@ impl Coordinator {
     }
 
     fn coordinator_of(&self, asker: &Asker, group: &str) -> Result<Found, Refusal> {
-        let (group, view) = (asker.stored(group), self.control.shared.cluster.load());
+        let group = asker.stored(group);
         if !asker.who.sees(Kind::Group, &group) {
             asker.demand(Actions::SUB | Actions::UPDATE | Actions::DELETE, Kind::Group, &group)?;
         }
-        let brokers = view.group_coordinator(&group);
+        self.endpoint_for(asker, &group)
+    }
+
+    fn endpoint_for(&self, asker: &Asker, stored: &str) -> Result<Found, Refusal> {
+        let view = self.control.shared.cluster.load();
+        let brokers = view.group_coordinator(stored);
         let brokers = brokers.ok_or_else(|| unavailable("the cluster is starting; try again"))?;
         let (node, endpoint) = brokers.leader_on(asker.network).ok_or_else(|| {
             let name = &brokers.name;

@@ -19,8 +19,9 @@ use ringmq_access::{Actions, Kind};
 use ringmq_records::{Excerpt, name};
 use serde::{Deserialize, Serialize};
 
-use super::{Coordinator, PROTOCOL, refusal};
+use super::{Coordinator, PROTOCOL};
 use crate::control::Asker;
+use crate::control::coordination::refusal;
 use crate::groups::{CONSUMER, Group, text};
 use crate::refusal::Refusal;
 
@@ -44,13 +45,13 @@ fn describing() -> Actions {
     Actions::SUB | Actions::GET | Actions::LIST
 }
 
-fn no_group(name: &str) -> Refusal {
+pub(super) fn no_group(name: &str) -> Refusal {
     let why = format!("the group {} does not exist", Excerpt::of(name));
     Refusal::new(ResponseError::GroupIdNotFound, why)
 }
 
 /// A bit for each of Kafka's operations that the asker may do.
-fn operations(asker: &Asker, group: &str) -> i32 {
+pub(super) fn operations(asker: &Asker, group: &str) -> i32 {
     let (read, delete, describe, describe_configs, alter_configs) = (3, 6, 8, 10, 11);
     let all = [
         (read, Actions::SUB),
@@ -89,9 +90,10 @@ impl Coordinator {
 
     /// The groups of all masters that answer, and the error of any that does not.
     async fn known(&self, call: &ListCall) -> (Known, Option<Refusal>) {
-        let (mut all, mut failure, brokers) = (self.groups_here(call), None, self.other_brokers());
+        let (mut all, mut failure, brokers) =
+            (self.groups_here(call), None, self.role.other_brokers());
         for known in
-            join_all(brokers.iter().map(|it| self.call_master::<Known>(it, LIST, call))).await
+            join_all(brokers.iter().map(|it| self.role.call_master::<Known>(it, LIST, call))).await
         {
             for (name, members) in
                 known.map_err(|error| failure = Some(refusal(error))).unwrap_or_default()
@@ -133,7 +135,7 @@ impl Coordinator {
         let passes = |filter: &BTreeSet<String>, it: &str| {
             filter.is_empty() || filter.contains(&it.to_lowercase())
         };
-        let (known, _) = self.known(&ListCall::CoordinatedBy(self.own_broker().into())).await;
+        let (known, _) = self.known(&ListCall::CoordinatedBy(self.role.own_broker().into())).await;
         let (groups, unused) = (self.groups.borrow(), Group::new(false));
         let listed = known.iter().filter_map(|(name, others)| {
             let (kind, protocol_type, state) =
@@ -144,7 +146,7 @@ impl Coordinator {
                     group => group.listing(),
                 };
             let is_wanted = passes(&states, state) && passes(&types, kind);
-            (is_wanted && self.coordinates(name) && asker.who.sees(Kind::Group, name))
+            (is_wanted && self.role.coordinates(name) && asker.who.sees(Kind::Group, name))
                 .then_some(())?;
             let listed = ListedGroup::default().with_group_id(GroupId(text(&asker.shown(name)?)));
             let listed = listed.with_protocol_type(text(protocol_type));
@@ -154,7 +156,7 @@ impl Coordinator {
     }
 
     /// Each group once, with its stored name.
-    async fn admit_all<'a>(
+    pub(super) async fn admit_all<'a>(
         &self,
         asker: &Asker,
         ids: &'a [GroupId],

@@ -14,8 +14,9 @@ use ringmq_access::{Actions, Kind};
 use ringmq_control::ThreadCommand;
 use tokio::sync::oneshot;
 
-use super::{Coordinator, PROTOCOL, refusal, routine};
+use super::{Coordinator, PROTOCOL};
 use crate::control::Asker;
+use crate::control::coordination::{refusal, routine};
 use crate::groups::{ClassicGroup, ConsumerGroup, Group, join_refusal, text};
 use crate::refusal::Refusal;
 
@@ -44,8 +45,12 @@ fn explained(error: ResponseError) -> Refusal {
 impl Coordinator {
     /// Makes sure that the group exists and may take members. `mixed` is the error if it has
     /// another protocol's.
-    async fn open_to_join(&self, name: &str, mixed: ResponseError) -> Result<(), Refusal> {
-        self.journal.failure().map_or(Ok(()), |error| Err(refusal(error)))?;
+    pub(super) async fn open_to_join(
+        &self,
+        name: &str,
+        mixed: ResponseError,
+    ) -> Result<(), Refusal> {
+        self.role.journal.failure().map_or(Ok(()), |error| Err(refusal(error)))?;
         self.open(name, false).await.map_err(refusal)?;
         if self.control.shared.catalog().group(name).is_some_and(|it| !it.settings.allows_consuming)
         {
@@ -107,18 +112,18 @@ impl Coordinator {
             }
             let call = self.call(asker);
             let answer = self.change(&name, |it| Some(it.make_classic()?.join(&request, &call)));
-            let why = "the group has members with group.protocol=consumer; stop those first";
+            let why = "the group has share consumers, or members with group.protocol=consumer; stop those first";
             let answer = answer.flatten().ok_or_else(|| Refusal::new(mixed, why))?;
             drop(request);
             let response = self.after_others(asker, answer).await?;
             match ResponseError::try_from_code(response.error_code) {
                 None => self.settle(&name).await?,
-                Some(error) => _ = self.code_of(asker, &name, &explained(error)),
+                Some(error) => _ = self.role.code_of(asker, &name, &explained(error)),
             }
             Ok(response)
         };
         join.await.unwrap_or_else(|why: Refusal| {
-            self.code_of(asker, &group, &why);
+            self.role.code_of(asker, &group, &why);
             join_refusal(why.error, &member)
         })
     }
@@ -138,7 +143,7 @@ impl Coordinator {
             self.settle(&name).await.map(|()| response)
         };
         sync.await.unwrap_or_else(|why| {
-            SyncGroupResponse::default().with_error_code(self.code_of(asker, &group, &why))
+            SyncGroupResponse::default().with_error_code(self.role.code_of(asker, &group, &why))
         })
     }
 
@@ -150,7 +155,7 @@ impl Coordinator {
         let name = self.admit(asker, &request.group_id, Actions::SUB).await;
         let beat = |group: &mut ClassicGroup| group.heartbeat(&request, Instant::now());
         let outcome = name.and_then(|name| self.change_classic(&name, beat));
-        let code = outcome.err().map_or(0, |why| self.code_of(asker, &request.group_id, &why));
+        let code = outcome.err().map_or(0, |why| self.role.code_of(asker, &request.group_id, &why));
         HeartbeatResponse::default().with_error_code(code)
     }
 
@@ -180,7 +185,7 @@ impl Coordinator {
         match all.await {
             Ok(left) if is_batch => response.with_members(left),
             Ok(left) => response.with_error_code(left[0].error_code),
-            Err(why) => response.with_error_code(self.code_of(asker, &request.group_id, &why)),
+            Err(why) => response.with_error_code(self.role.code_of(asker, &request.group_id, &why)),
         }
     }
 
@@ -216,7 +221,7 @@ impl Coordinator {
             let response = response.flatten().ok_or_else(|| match joins {
                 true => Refusal::new(
                     mixed,
-                    "the group has members with group.protocol=classic; stop those first",
+                    "the group has share consumers, or members with group.protocol=classic; stop those first",
                 ),
                 false => Refusal::new(UnknownMemberId, "the group has no such member; join again"),
             })??;

@@ -2,20 +2,22 @@
 //!
 //! The cluster catalog says which broker group's master coordinates a consumer group. Members are
 //! rows of that master's log 0. Offsets are in each queue's own log, in whichever broker group.
-//! No `RefCell` in here stays borrowed across an `await`.
 
 mod admin;
 mod commits;
 mod expiry;
 mod fetch;
 mod find;
-mod journal;
 mod listing;
 mod members;
 mod offsets;
+mod pending;
 mod presence;
-mod terms;
+mod share;
+mod share_offsets;
+mod stored;
 mod topics;
+mod transactional;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -23,34 +25,30 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
-use journal::{Batch, Journal};
 use kafka_protocol::ResponseError;
+use pending::PendingOffsets;
 use presence::Presence;
 use ringmq_access::{Actions, Kind};
 use ringmq_cluster::GroupSettings;
 use ringmq_control::Control;
 use ringmq_engine::{Error, ErrorKind};
 use ringmq_records::{Excerpt, name};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use terms::Terms;
+pub(super) use share::{Changes, attributes_of, configure};
 use tokio::sync::{Notify, OnceCell};
-use tokio::time::{sleep, timeout, timeout_at};
+use tokio::time::{sleep, timeout_at};
 use topics::TopicCache;
-use tracing::{info, warn};
+pub(super) use topics::whole_match;
+use tracing::info;
+pub(super) use transactional::{END_TRANSACTION, EndTransactionCall};
 
 use super::Asker;
+use super::coordination::{Batch, Coordination, RETRY_AFTER, in_time, refusal};
 use crate::groups::{Call, Group, Timeouts};
 use crate::refusal::Refusal;
 
 const PROTOCOL: &str = "Kafka";
 /// For the members of all groups. Log 0 states them again whenever it drops a segment.
 const MAX_BYTES: usize = 64 << 20;
-/// How long a request waits for a write or for another broker, as Kafka's commits do.
-const TIMEOUT: Duration = Duration::from_secs(5);
-const RETRY_AFTER: Duration = Duration::from_millis(200);
-const WARN_EVERY: Duration = Duration::from_secs(10);
-
 struct Entry {
     group: Group,
     /// The last batch that has rows of the group.
@@ -62,6 +60,7 @@ struct Entry {
 
 pub(super) struct Coordinator {
     control: Rc<Control>,
+    role: Rc<Coordination>,
     /// The groups that Kafka's clients have joined or created here.
     groups: RefCell<HashMap<String, Entry>>,
     /// It is set once `groups` has what is stored.
@@ -73,43 +72,19 @@ pub(super) struct Coordinator {
     deadline_moved: Notify,
     /// Nothing may join these groups or commit for them.
     deleting: RefCell<HashSet<String>>,
-    journal: Journal,
-    terms: Terms,
-    /// Another broker has heard from a newer master of this broker group.
-    is_superseded: Cell<bool>,
+    pending: RefCell<PendingOffsets>,
     presence: RefCell<Presence>,
     topics: TopicCache,
     swept_in_vain_at: Cell<Option<Instant>>,
-    warned_at: Cell<Option<Instant>>,
-}
-
-/// The code for a failure of the store or of another broker.
-fn refusal(Error { kind, message }: Error) -> Refusal {
-    let error = match kind {
-        ErrorKind::UnknownGroup => ResponseError::GroupIdNotFound,
-        ErrorKind::InvalidArgument => ResponseError::InvalidGroupId,
-        ErrorKind::UnknownTopic | ErrorKind::UnknownQueue => ResponseError::UnknownTopicOrPartition,
-        ErrorKind::LimitReached | ErrorKind::QuotaExceeded => ResponseError::PolicyViolation,
-        // Consumers of another protocol have the group, and a commit is as from a stranger.
-        ErrorKind::Forbidden => ResponseError::UnknownMemberId,
-        // Clients ask again without looking for another coordinator.
-        ErrorKind::Busy => ResponseError::CoordinatorLoadInProgress,
-        ErrorKind::Superseded => ResponseError::NotCoordinator,
-        _ => ResponseError::CoordinatorNotAvailable,
-    };
-    Refusal { error, message }
-}
-
-async fn in_time<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    let why = "the store or its replicas are not keeping up; see `ringmq doctor`";
-    timeout(TIMEOUT, work).await.unwrap_or_else(|_| Err(ErrorKind::Unavailable.because(why)))
 }
 
 impl Coordinator {
     /// Even a broker without Kafka's port keeps offsets for the coordinators of others.
-    pub(super) fn new(control: &Rc<Control>) -> Rc<Self> {
+    pub(super) fn new(role: &Rc<Coordination>) -> Rc<Self> {
+        let control = &role.control;
         let coordinator = Rc::new(Self {
             control: Rc::clone(control),
+            role: Rc::clone(role),
             groups: RefCell::default(),
             loaded: OnceCell::new(),
             bytes: Cell::new(0),
@@ -117,33 +92,26 @@ impl Coordinator {
             deadlines: RefCell::default(),
             deadline_moved: Notify::new(),
             deleting: RefCell::default(),
-            journal: Journal::new(&control.shared),
-            terms: Terms::default(),
-            is_superseded: Cell::new(false),
+            pending: RefCell::default(),
             presence: RefCell::default(),
             topics: TopicCache::default(),
             swept_in_vain_at: Cell::new(None),
-            warned_at: Cell::new(None),
         });
         control.front_ends.add(&coordinator);
-        coordinator.serve_call(offsets::COMMIT, async |it, call| it.store_commits(call).await);
-        coordinator.serve_call(offsets::FETCH, async |it, call| it.read_commits(call).await);
-        coordinator.serve_call(admin::DELETE, async |it, call| it.delete_here(call).await);
-        coordinator.serve_call(listing::LIST, async |it, call| Ok(it.groups_here(&call)));
-        coordinator.serve_call(presence::ONLINE, async |it, call| it.report_online(call).await);
-        coordinator
-    }
-
-    fn serve_call<Q: DeserializeOwned + 'static, A: Serialize>(
-        self: &Rc<Self>,
-        method: &'static str,
-        serve: impl AsyncFn(&Self, Q) -> Result<A, Error> + Copy + 'static,
-    ) {
-        let coordinator = Rc::clone(self);
-        self.control.cluster.calls.serve(method, move |call| {
-            let coordinator = Rc::clone(&coordinator);
-            async move { serve(&coordinator, call).await }
+        role.serve(&coordinator, offsets::COMMIT, async |it, call| it.store_commits(call).await);
+        role.serve(&coordinator, offsets::FETCH, async |it, call| it.read_commits(call).await);
+        role.serve(&coordinator, admin::DELETE, async |it, call| it.delete_here(call).await);
+        role.serve(&coordinator, listing::LIST, async |it, call| Ok(it.groups_here(&call)));
+        role.serve(&coordinator, presence::ONLINE, async |it, call| it.report_online(call).await);
+        role.serve(&coordinator, END_TRANSACTION, async |it, call| it.end_transaction(call).await);
+        role.serve(&coordinator, share::CONFIGURE, async |it, call| it.configure_here(call).await);
+        role.serve(&coordinator, share::ATTRIBUTES, async |it, group: String| {
+            Ok(it.attributes_here(&group))
         });
+        role.serve(&coordinator, share_offsets::BACKLOG, async |it, call| {
+            it.backlog_here(call).await
+        });
+        coordinator
     }
 
     /// Serves until it is dropped.
@@ -157,15 +125,16 @@ impl Coordinator {
                 sleep(RETRY_AFTER).await;
             }
         };
-        let (journal, time) = (self.journal.run(), self.keep_time());
-        tokio::join!(load, journal, time, self.keep_sweeping(), self.follow_coordinators());
+        tokio::join!(load, self.keep_time(), self.keep_sweeping(), self.follow_coordinators());
     }
 
     /// Begins this master's term, and restores the groups. It does so once.
     async fn load(&self) -> Result<(), Error> {
         let load = async || {
-            self.terms.begin(&self.journal).await?;
-            let (stored, timeouts) = (self.journal.groups().await?, self.timeouts());
+            self.role.begin().await?;
+            let pending = self.role.replicated.rows(pending::KEY).await?;
+            let (stored, timeouts) = (self.stored_groups().await?, self.timeouts());
+            self.pending.borrow_mut().restore(pending);
             for (name, rows) in stored {
                 self.insert(&name, Group::new(false));
                 self.change(&name, |group| *group = Group::restore(rows, timeouts, Instant::now()));
@@ -201,48 +170,6 @@ impl Coordinator {
         }
     }
 
-    fn own_broker(&self) -> &str {
-        &self.control.shared.config.broker_name
-    }
-
-    /// The names of the cluster's other broker groups.
-    fn other_brokers(&self) -> Vec<String> {
-        let view = self.control.shared.cluster.load();
-        let names = view.members.groups.iter().map(|group| group.name.clone());
-        names.filter(|name| name != self.own_broker()).collect()
-    }
-
-    /// Whatever keeps the other master from answering is an error of the kind `Busy`.
-    async fn call_master<A: DeserializeOwned>(
-        &self,
-        broker: &str,
-        method: &str,
-        call: &impl Serialize,
-    ) -> Result<A, Error> {
-        let answer = self.control.cluster.calls.call_master(broker, method, call, TIMEOUT).await;
-        if let Err(error @ Error { kind: ErrorKind::Superseded, .. }) = &answer
-            && !self.is_superseded.replace(true)
-        {
-            warn!("no longer coordinating consumer groups: {error}");
-        }
-        answer.map_err(|error| match refusal(error.clone()).error {
-            ResponseError::CoordinatorNotAvailable => ErrorKind::Busy.because(error),
-            _ => error,
-        })
-    }
-
-    fn coordinates(&self, group: &str) -> bool {
-        let (shared, view) = (&self.control.shared, self.control.shared.cluster.load());
-        let report = shared.report.borrow();
-        // Cut off from controllers and replicas, it may have been replaced without hearing of it.
-        let is_cut_off = report.has_controller == Some(false) && report.write_refusal().is_some();
-        !shared.is_copy
-            && report.is_leading
-            && !is_cut_off
-            && !self.is_superseded.get()
-            && view.group_coordinator(group).is_some_and(|it| it.name == self.own_broker())
-    }
-
     /// The stored name of a group that this broker coordinates, if the asker may do any of `actions`.
     async fn admit(&self, asker: &Asker, group: &str, actions: Actions) -> Result<String, Refusal> {
         let stored = asker.stored(group).into_owned();
@@ -250,7 +177,7 @@ impl Coordinator {
         if let Err(why) = name::check_group(group).and(name::check_group(&stored)) {
             return Err(Refusal::new(ResponseError::InvalidGroupId, why));
         }
-        if !self.coordinates(&stored) {
+        if !self.role.coordinates(&stored) {
             return Err(Refusal::new(
                 ResponseError::NotCoordinator,
                 "look the coordinator up again",
@@ -310,7 +237,7 @@ impl Coordinator {
             self.presence.borrow_mut().mark_changed(name);
         }
         if !rows.is_empty() {
-            *batch = self.journal.stage_group(name, rows);
+            *batch = self.stage_group(name, rows);
         }
         if *deadline != group.deadline() {
             let mut deadlines = self.deadlines.borrow_mut();
@@ -326,7 +253,7 @@ impl Coordinator {
     /// Ends once all changes to the group so far are stored.
     async fn settle(&self, name: &str) -> Result<(), Refusal> {
         let batch = self.groups.borrow().get(name).map_or(Batch::NONE, |entry| entry.batch);
-        self.journal.stored(batch).await.map_err(refusal)
+        self.role.journal.stored(batch).await.map_err(refusal)
     }
 
     async fn keep_time(&self) {
@@ -348,21 +275,4 @@ impl Coordinator {
             }
         }
     }
-
-    /// The code for a response that has no room for a message. Now and then, that is logged.
-    fn code_of(&self, asker: &Asker, group: &str, refusal: &Refusal) -> i16 {
-        let is_routine =
-            refusal.message.is_empty() || refusal.error == ResponseError::NotCoordinator;
-        if !is_routine && self.warned_at.get().is_none_or(|at| at.elapsed() >= WARN_EVERY) {
-            self.warned_at.set(Some(Instant::now()));
-            let (key, address, group) = (asker.head.key, asker.address, Excerpt::of(group));
-            warn!("refused {key:?} from {address} for {group}: {}", refusal.message);
-        }
-        refusal.code()
-    }
-}
-
-/// A refusal that is part of the protocol, and needs no explanation.
-fn routine(error: ResponseError) -> Refusal {
-    Refusal::new(error, "")
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use ringmq_engine::catalog::Topic;
 use ringmq_engine::{Commit, Error, ErrorKind, LogCommand, QueueRef};
 use ringmq_store::{GroupId, LogId, QueueId, QueueOffset};
 use serde::{Deserialize, Serialize};
 
-use super::terms::Stamp;
-use super::{Coordinator, PROTOCOL, in_time};
+use super::{Coordinator, PROTOCOL};
+use crate::control::coordination::{Stamp, in_time};
 
 pub(super) const COMMIT: &str = "groups.commit";
 pub(super) const FETCH: &str = "groups.fetch";
@@ -40,6 +40,9 @@ pub(super) struct CommitCall {
     pub group: String,
     /// `None` removes an offset.
     pub topics: Vec<Queues<Option<Committed>>>,
+    /// They are synced whatever the flush mode, as the decision of their transaction is.
+    #[serde(default)]
+    pub synced: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,7 +93,7 @@ impl Committed {
 impl Coordinator {
     /// Ends once the commits are stored. For each topic, it tells whether that was found.
     pub(super) async fn store_commits(&self, call: CommitCall) -> Result<Vec<bool>, Error> {
-        let CommitCall { stamp, group, topics } = call;
+        let CommitCall { stamp, group, topics, synced } = call;
         self.load().await?;
         let sets_any = topics.iter().flat_map(|it| &it.queues).any(|it| it.1.is_some());
         let id = match sets_any {
@@ -98,7 +101,7 @@ impl Coordinator {
             false => self.control.shared.catalog().offsets_of(&group),
         };
         // From here until the commands are sent, nothing is awaited, which keeps them in order.
-        self.terms.check(&self.journal, &stamp.broker, stamp.term)?;
+        self.role.terms.check(&self.role.journal, &stamp.broker, stamp.term)?;
         self.control.front_ends.check_sole(&group, PROTOCOL)?;
         let (mut by_log, mut found) = (BTreeMap::<LogId, Vec<_>>::new(), Vec::new());
         for Queues { topic, id, queues } in &topics {
@@ -115,15 +118,18 @@ impl Coordinator {
             found.push(has_all);
         }
         let Some(id) = id else { return Ok(found) };
-        if !self.terms.is_in_order(&group, &stamp) {
+        if !self.role.terms.is_in_order(&group, &stamp) {
             return Err(ErrorKind::Busy.because("a later request has overtaken it; try again"));
         }
+        let shared = &self.control.shared;
         let write = |(log, commits)| {
-            self.control.shared.write(log, move |done| LogCommand::Commit {
-                group: id,
-                commits,
-                done,
-            })
+            let stored =
+                shared.write(log, move |done| LogCommand::Commit { group: id, commits, done });
+            let synced = synced.then(|| shared.write(log, LogCommand::AwaitSynced));
+            async {
+                stored.await?;
+                OptionFuture::from(synced).await.unwrap_or(Ok(()))
+            }
         };
         let stored = join_all(by_log.into_iter().map(write));
         in_time(async { stored.await.into_iter().collect::<Result<(), _>>() }).await?;
@@ -137,12 +143,12 @@ impl Coordinator {
     ) -> Result<Vec<Queues<Committed>>, Error> {
         let FetchCall { stamp, group, topics } = call;
         self.load().await?;
-        self.journal.stored(self.terms.check(&self.journal, &stamp.broker, stamp.term)?).await?;
+        self.role.accept(&stamp).await?;
         self.control.queues.await_established().await?;
         let Some(id) = self.control.shared.catalog().offsets_of(&group) else {
             return Ok(Vec::new());
         };
-        self.terms.is_in_order(&group, &stamp);
+        self.role.terms.is_in_order(&group, &stamp);
         let mut by_log = BTreeMap::<LogId, Option<Vec<QueueId>>>::new();
         if topics.is_none() {
             by_log.extend(self.control.shared.message_logs.iter().map(|&log| (log, None)));

@@ -100,7 +100,7 @@ impl Coordinator {
     pub(super) async fn report_online(&self, call: OnlineCall) -> Result<Option<Report>, Error> {
         self.load().await?;
         let own = &self.presence().own;
-        let (version, mut bytes) = ((self.terms.own(), own.version.1), 0);
+        let (version, mut bytes) = ((self.role.terms.own(), own.version.1), 0);
         let entry = |(name, online): (&String, &Online)| {
             bytes += online.topics.iter().map(String::len).sum::<usize>();
             let topics = online.topics.iter().filter(|_| bytes <= MAX_TOPIC_BYTES).cloned();
@@ -121,8 +121,9 @@ impl Coordinator {
         loop {
             let view = self.control.shared.cluster.load_full();
             let others = view.members.groups.iter().filter(|it| it.consumer_slots != 0);
-            let brokers =
-                Vec::from_iter(others.map(|it| &it.name).filter(|it| *it != self.own_broker()));
+            let brokers = Vec::from_iter(
+                others.map(|it| &it.name).filter(|it| *it != self.role.own_broker()),
+            );
             self.presence.borrow_mut().others.retain(|name, _| brokers.contains(&name));
             if brokers.is_empty() {
                 let _ = changes.changed().await;
@@ -131,7 +132,7 @@ impl Coordinator {
             join_all(brokers.into_iter().map(async |broker| {
                 let known = self.presence.borrow().others.get(broker).map(|it| it.version);
                 if let Ok(Some(report)) =
-                    self.call_master(broker, ONLINE, &OnlineCall::All(known)).await
+                    self.role.call_master(broker, ONLINE, &OnlineCall::All(known)).await
                 {
                     self.presence.borrow_mut().others.insert(broker.clone(), report);
                 }
@@ -147,9 +148,9 @@ impl Coordinator {
         let Some(broker) = view.group_coordinator(group).map(|it| &it.name) else { return Ok(0) };
         let members = |report: &Report| report.groups.get(group).map_or(0, |it| it.members);
         let call = OnlineCall::One(group.into());
-        let report = match self.coordinates(group) {
+        let report = match self.role.coordinates(group) {
             true => self.report_online(call).await,
-            false => self.call_master(broker, ONLINE, &call).await,
+            false => self.role.call_master(broker, ONLINE, &call).await,
         };
         // Then it has no Kafka consumers, and a coordinator that is down need not be asked.
         let is_taken = self.control.front_ends.other_in(group, PROTOCOL).is_some();

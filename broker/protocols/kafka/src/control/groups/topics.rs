@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
-use regex_lite::RegexBuilder;
+use regex_lite::{Regex, RegexBuilder};
 use ringmq_access::{Actions, Identity, Kind};
 use ringmq_control::Shared;
 use ringmq_control::cluster_view::ClusterView;
@@ -53,13 +53,18 @@ pub(super) struct SeenTopics<'a> {
     who: &'a Identity<'static>,
 }
 
-fn search(view: &ClusterView, who: &Identity<'_>, regex: &str) -> Names {
+/// Compiles a client's regular expression, so that it matches whole names. The error says why it is none.
+pub(in crate::control) fn whole_match(regex: &str) -> Result<Regex, String> {
     let compile = |regex: &str| {
         let compiled = RegexBuilder::new(regex).size_limit(MAX_COMPILED_BYTES).build();
         compiled.map_err(|why| format!("the subscription is no regular expression: {why}"))
     };
     // Alone first, since a stray parenthesis would pair up with those around it.
-    let whole = compile(regex).and_then(|_| compile(&format!("^(?:{regex})$")))?;
+    compile(regex).and_then(|_| compile(&format!("^(?:{regex})$")))
+}
+
+fn search(view: &ClusterView, who: &Identity<'_>, regex: &str) -> Names {
+    let whole = whole_match(regex)?;
     let matches = |name: &Arc<str>| names::shown(who, name).is_some_and(|it| whole.is_match(&it));
     let mut names = Vec::from_iter(view.topics().map(|it| it.name.clone()).filter(matches));
     names.sort_unstable();

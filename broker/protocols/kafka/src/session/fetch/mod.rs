@@ -58,6 +58,7 @@ struct Fetch {
     until: Instant,
     /// While it has no records, it waits this long for the archive, however soon it is due.
     downloads_until: Option<Instant>,
+    is_committed_only: bool,
     min_bytes: usize,
     max_bytes: usize,
     bytes: usize,
@@ -175,6 +176,7 @@ impl Request<'_> {
             head,
             until: self.shard.now().instant + Duration::from_millis(wait).min(MAX_WAIT),
             downloads_until: None,
+            is_committed_only: request.is_committed_only,
             min_bytes: bytes(request.min_bytes),
             max_bytes: bytes(request.max_bytes).min(MAX_RESPONSE_BYTES),
             bytes: 0,

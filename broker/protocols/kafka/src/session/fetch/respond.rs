@@ -52,8 +52,9 @@ impl Request<'_> {
                 let bounds = it
                     .bounds
                     .filter(|_| it.error == 0)
-                    .map_or((-1, -1), |it| (it.min.0 as i64, it.next.0 as i64));
-                let place = response.add_partition((it.number, it.error), bounds, it.bytes);
+                    .map_or([-1; 3], |it| [it.start, it.stable, it.end].map(|it| it.0 as i64));
+                let place =
+                    response.add_partition((it.number, it.error), bounds, &it.aborted, it.bytes);
                 places.extend((it.bytes > 0).then_some((key, place)));
             }
             response.end_topic();
@@ -116,6 +117,7 @@ fn end_fetch(partition: &mut Partition) -> bool {
     }
     partition.reported = partition.bounds.filter(|_| partition.error == 0);
     (partition.is_listed, partition.error, partition.messages, partition.bytes) = (false, 0, 0, 0);
+    partition.aborted = Vec::new();
     partition.pieces.clear();
     partition.pieces.shrink_to(KEPT_PIECES);
     is_unsettled

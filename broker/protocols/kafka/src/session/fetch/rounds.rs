@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use ringmq_engine::{Error, FetchResult, Op, Output, QueueRef, ReplyTo};
 use ringmq_reactor::File;
+use ringmq_store::AbortedTransaction;
 use ringmq_store::Extent;
 
-use super::table::Piece;
+use super::table::{Piece, Watermarks};
 use super::{Fetch, Fetching};
 use crate::partitions;
 use crate::refusal::Refusal;
@@ -100,7 +101,7 @@ impl Request<'_> {
             let key = fetching.table.pop_candidate().expect("they were counted");
             let Some(queue) = self.queue_to_read(fetching, fetch, key) else { continue };
             let partition = fetching.table.get(key);
-            let has_bounds = partition.bounds.is_some_and(|it| it.next >= partition.next);
+            let has_bounds = partition.bounds.is_some_and(|it| it.end >= partition.next);
             let may_convert = partition.needs_conversion;
             // One that has records already would keep a busy fetch from ever ending.
             let is_served =
@@ -120,6 +121,7 @@ impl Request<'_> {
                 from: partition.next,
                 max_bytes: (!fetch.is_full).then_some(room),
                 may_convert,
+                is_committed_only: fetch.is_committed_only,
                 watch: partition.watched.is_none().then_some(key),
             };
             fetching.round.push(Read {
@@ -165,7 +167,9 @@ impl Request<'_> {
                     partition.bounds = None;
                 }
                 let is_at_end = partition.watched.is_some()
-                    && partition.bounds.is_some_and(|it| it.next == partition.next);
+                    && partition.bounds.is_some_and(|it| {
+                        (it.limit(fetch.is_committed_only)..=it.end).contains(&partition.next)
+                    });
                 if !is_at_end {
                     return Some(queue);
                 }
@@ -213,9 +217,14 @@ impl Request<'_> {
                     continue;
                 }
             };
+            let bounds = Watermarks {
+                start: fetched.bounds.min,
+                stable: fetched.stable,
+                end: fetched.bounds.next,
+            };
             if fetched.is_downloading {
                 fetch.downloads_until.get_or_insert(now + DOWNLOAD_WAIT);
-                partition.bounds = Some(fetched.bounds);
+                partition.bounds = Some(bounds);
                 if partition.reported != partition.bounds {
                     fetching.list(key);
                 }
@@ -227,9 +236,12 @@ impl Request<'_> {
             );
             let fits = fetch.bytes + bytes <= fetch.max_bytes;
             let is_taken = bytes == 0 || fetch.bytes == 0 || fits && op.max_bytes >= Some(bytes);
-            let has_more = fetched.next < fetched.bounds.next;
-            partition.bounds = Some(fetched.bounds);
+            let has_more = fetched.next < bounds.limit(fetch.is_committed_only);
+            partition.bounds = Some(bounds);
             if is_taken {
+                // An earlier round has listed those that began before this one.
+                let is_new = |it: &&AbortedTransaction| partition.bytes == 0 || it.first >= op.from;
+                partition.aborted.extend(fetched.aborted.iter().filter(is_new));
                 partition.next = fetched.next;
                 (partition.messages, partition.bytes) =
                     (partition.messages + fetched.messages as usize, partition.bytes + bytes);

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use ringmq_control::cluster_view::ClusterTopic;
 use ringmq_engine::QueueRef;
 use ringmq_reactor::File;
-use ringmq_store::{Bounds, Extent, QueueOffset};
+use ringmq_store::{AbortedTransaction, Extent, QueueOffset};
 use slab::Slab;
 
 use crate::wire::TopicRef;
@@ -26,6 +26,21 @@ const NAME_BYTES: usize = 128;
 pub(super) enum Piece {
     Stored(Extent<File>),
     Converted(Box<[u8]>),
+}
+
+/// What a response says of a partition's offsets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Watermarks {
+    pub start: QueueOffset,
+    pub stable: QueueOffset,
+    pub end: QueueOffset,
+}
+
+impl Watermarks {
+    /// The offset at which a reader has to wait.
+    pub(super) fn limit(self, is_committed_only: bool) -> QueueOffset {
+        if is_committed_only { self.stable } else { self.end }
+    }
 }
 
 enum TopicKey {
@@ -59,9 +74,9 @@ pub(super) struct Partition {
     /// The queue that its watch is on.
     pub watched: Option<QueueRef>,
     /// As of its last read, and so still true while it is watched.
-    pub bounds: Option<Bounds>,
+    pub bounds: Option<Watermarks>,
     /// What its session was last told.
-    pub reported: Option<Bounds>,
+    pub reported: Option<Watermarks>,
     /// Its last read has met RocketMQ's messages.
     pub needs_conversion: bool,
     /// Where its next read starts.
@@ -73,6 +88,7 @@ pub(super) struct Partition {
     pub messages: usize,
     pub bytes: usize,
     pub pieces: Vec<Piece>,
+    pub aborted: Vec<AbortedTransaction>,
 }
 
 #[derive(Default)]

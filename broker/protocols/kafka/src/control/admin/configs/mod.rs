@@ -2,6 +2,7 @@
 //!
 //! What is reported is what the broker does. A change is either honoured or refused.
 
+mod group;
 mod table;
 
 use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest};
@@ -15,6 +16,7 @@ use kafka_protocol::messages::{
     incremental_alter_configs_response,
 };
 use ringmq_access::{Actions, Kind};
+use ringmq_cluster::share::ShareSettings;
 use ringmq_control::Control;
 use ringmq_control::cluster::AttributeChanges;
 pub(super) use table::TopicConfigs;
@@ -28,18 +30,23 @@ use crate::refusal::Refusal;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 
 fn other_resource() -> Refusal {
-    Refusal::new(InvalidRequest, "only topics and brokers have configs")
+    Refusal::new(
+        InvalidRequest,
+        "only topics, brokers and groups have configs, and a group's are changed incrementally",
+    )
 }
 
 /// For the audit log. A name that is not known might be that of a secret.
 pub(super) fn listed<'a>(configs: impl Iterator<Item = (&'a str, Option<&'a str>)>) -> String {
-    let show =
-        |(name, value): (&str, Option<&str>)| match value.filter(|_| table::is_settable(name)) {
-            Some(value) => format!("{name}={value}"),
-            None => name.into(),
-        };
+    let show = |(name, value): (&str, Option<&str>)| match value
+        .filter(|_| table::is_settable(name) || ShareSettings::has(name))
+    {
+        Some(value) => format!("{name}={value}"),
+        None => name.into(),
+    };
     Vec::from_iter(configs.map(show)).join(" ")
 }
 
@@ -69,6 +76,7 @@ async fn configs_of(
                 )),
             }
         }
+        GROUP => group::describe(control, asker, name).await,
         _ => Err(other_resource()),
     }
 }
@@ -194,14 +202,17 @@ pub(in crate::control) async fn alter(
             (resource.resource_type, &*resource.resource_name),
             (request.validate_only, listed(named)),
         );
-        let plan = |configs: TopicConfigs| {
-            let operations = resource.configs.iter().map(|it| {
-                Ok((it.name.as_str(), Operation::new(it.config_operation, it.value.as_deref())?))
-            });
-            configs.plan(operations.collect::<Result<_, Refusal>>()?)
-        };
+        let operations = resource.configs.iter().map(|it| {
+            Ok((it.name.as_str(), Operation::new(it.config_operation, it.value.as_deref())?))
+        });
+        let operations = operations.collect::<Result<_, Refusal>>();
         let outcome = match is_single {
-            Ok(()) => change(control, asker, target, how, plan).await,
+            Ok(()) if target.0 == GROUP => {
+                group::alter(control, asker, target.1, how, operations).await
+            }
+            Ok(()) => {
+                change(control, asker, target, how, |configs| configs.plan(operations?)).await
+            }
             repeated => repeated,
         };
         let (code, message) = code_and_text(&outcome);

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest};
 use ringmq_cluster::attributes::{
-    self, CREATE_TIME, DEDUP_WINDOW, MAX_MESSAGE_BYTES, MESSAGE_TYPE, STORAGE_CLASS, TIMESTAMP_TYPE,
+    self, CREATE_TIME, DEDUP_WINDOW, MAX_MESSAGE_BYTES, MESSAGE_TYPE, SEGMENT_BYTES, STORAGE_CLASS,
+    TIMESTAMP_TYPE,
 };
 use ringmq_cluster::retention::{
     CLEANUP_POLICY, DELETE_RETENTION, MAX_COMPACTION_LAG, MIN_COMPACTION_LAG, MIN_DIRTY_RATIO,
@@ -24,10 +25,10 @@ use crate::validation;
 /// Where a value comes from.
 const SET_FOR_TOPIC: i8 = 1;
 const SET_FOR_BROKER: i8 = 4;
-const DEFAULT: i8 = 5;
+pub(super) const DEFAULT: i8 = 5;
 
 /// The topic's attributes that Kafka has too, under the same names.
-const KAFKAS_OWN: [&str; 10] = [
+const KAFKAS_OWN: [&str; 11] = [
     CLEANUP_POLICY,
     DELETE_RETENTION,
     MAX_COMPACTION_LAG,
@@ -37,6 +38,7 @@ const KAFKAS_OWN: [&str; 10] = [
     MIN_COMPACTION_LAG,
     RETENTION_BYTES,
     RETENTION_MS,
+    SEGMENT_BYTES,
     SEGMENT_MS,
 ];
 /// The topic's other attributes. Kafka's tools remove whatever is set for a topic and unknown to
@@ -320,6 +322,12 @@ impl TopicConfigs {
                 Int,
                 self.min_in_sync,
                 "It follows the brokers' brokerRole, inSyncReplicas and minInSyncReplicas.",
+            ),
+            own(
+                SEGMENT_BYTES,
+                Int,
+                "1073741824",
+                "It has no effect: records are deleted and compacted one by one. Kafka Streams sets it.",
             ),
             own(
                 STORAGE_CLASS,

@@ -17,10 +17,10 @@ use super::journal::{Batch, Journal};
 /// The coordinator's broker name follows. This broker's own term has none.
 const TERM_KEY: &str = "kafka/term/";
 /// No call is under way for as long.
-const SERIALS_KEPT: Duration = Duration::from_secs(3600);
+const SERIALS_KEPT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Stamp {
+pub(in crate::control) struct Stamp {
     /// The coordinator's broker name.
     pub broker: String,
     pub term: i64,
@@ -28,12 +28,12 @@ pub(super) struct Stamp {
 }
 
 #[derive(Default)]
-pub(super) struct Terms {
+pub(in crate::control) struct Terms {
     own: Cell<i64>,
     serial: Cell<u64>,
     /// By broker name, with the batch that stores it.
     highest: RefCell<HashMap<String, (i64, Batch)>>,
-    /// The term and the serial number of the last call about each group.
+    /// The term and the serial number of the last call about each group or producer.
     latest: RefCell<HashMap<String, (i64, u64, Instant)>>,
 }
 
@@ -43,7 +43,7 @@ fn stage(journal: &Journal, broker: &str, term: i64) -> Batch {
 
 impl Terms {
     /// The term is at least the time, so that a master which has lost its store uses none again.
-    pub(super) async fn begin(&self, journal: &Journal) -> Result<(), Error> {
+    pub(in crate::control) async fn begin(&self, journal: &Journal) -> Result<(), Error> {
         let mut last = self.own.get();
         for (broker, term) in journal.rows(TERM_KEY).await? {
             match serde_json::from_slice(&term) {
@@ -56,21 +56,26 @@ impl Terms {
         journal.stored(stage(journal, "", self.own.get())).await
     }
 
-    pub(super) fn own(&self) -> i64 {
+    pub(in crate::control) fn own(&self) -> i64 {
         self.own.get()
     }
 
-    pub(super) fn stamp(&self, own_broker: &str) -> Stamp {
+    pub(in crate::control) fn stamp(&self, own_broker: &str) -> Stamp {
         self.serial.set(self.serial.get() + 1);
         Stamp { broker: own_broker.into(), term: self.own.get(), serial: self.serial.get() }
     }
 
     /// Refuses a former term. A new one is stored with the batch that this returns.
-    pub(super) fn check(&self, journal: &Journal, broker: &str, term: i64) -> Result<Batch, Error> {
+    pub(in crate::control) fn check(
+        &self,
+        journal: &Journal,
+        broker: &str,
+        term: i64,
+    ) -> Result<Batch, Error> {
         let mut highest = self.highest.borrow_mut();
         match highest.get(broker) {
             Some(&(known, _)) if known > term => Err(ErrorKind::Superseded.because(format!(
-                "{broker} has a newer master, which coordinates its consumer groups"
+                "{broker} has a newer master, which coordinates its groups and transactions"
             ))),
             Some(&(known, batch)) if known == term => Ok(batch),
             _ => {
@@ -82,7 +87,7 @@ impl Terms {
     }
 
     /// Records a call about a group. False if a later one has come first.
-    pub(super) fn is_in_order(&self, group: &str, stamp: &Stamp) -> bool {
+    pub(in crate::control) fn is_in_order(&self, group: &str, stamp: &Stamp) -> bool {
         let mut latest = self.latest.borrow_mut();
         if latest.get(group).is_some_and(|it| it.0 == stamp.term && it.1 > stamp.serial) {
             return false;
@@ -91,7 +96,7 @@ impl Terms {
         true
     }
 
-    pub(super) fn forget_old_calls(&self) {
+    pub(in crate::control) fn forget_old_calls(&self) {
         self.latest.borrow_mut().retain(|_, it| it.2.elapsed() < SERIALS_KEPT);
     }
 }
