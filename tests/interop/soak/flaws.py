@@ -26,7 +26,7 @@ _PRODUCE, _FETCH, _OFFSET_FETCH, _END_TXN = (0, 7), (1, 11), (9, 5), (26, 1)
 _CRC, _ATTRIBUTES, _SEQUENCE, _RECORDS = 17, 21, 53, 61
 _VICTIM = 0
 """The partition whose batches are dropped or doubled."""
-_REWIND_AT = 40
+_REWIND_AT = 20
 """The offset from which a consumer is sent back, once for each of its connections."""
 
 Forward = Callable[[bytes], bytes]
@@ -122,8 +122,10 @@ class _OutOfRange:
         body.take("ihi")
         if not self._done and body.partitions():
             at = body.tell()
-            _, error, end = body.take("ihq")
-            if not error and end > _REWIND_AT:
+            *_, aborted = body.take("ihqqqi")
+            body.read(16 * max(0, aborted) + 4)
+            first_offset = int.from_bytes(body.sized("i")[:8])
+            if first_offset >= _REWIND_AT:
                 self._done = True
                 struct.pack_into(">h", body.getbuffer(), at + 4, Error.OFFSET_OUT_OF_RANGE)
         return body.getvalue()
