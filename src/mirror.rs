@@ -1,13 +1,16 @@
 //! `ringmq mirror`.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ringmq_admission::Admission;
 use ringmq_client::{Cluster, NameServers, parse_addresses};
 use ringmq_config::{Networks, Tls, parse};
+use ringmq_migrate::mirror::kafka::{self, Brokers};
 use ringmq_migrate::mirror::{Metrics, Mirror, Patterns, Settings};
 use ringmq_records::record::body_crc;
 
@@ -15,13 +18,16 @@ use crate::credentials::CredentialArgs;
 use crate::logging::LogArgs;
 use crate::server::{announce_boot, serve, stop_signal, tell_supervisor};
 
+const KAFKA_SCHEME: &str = "kafka://";
+
 /// The options of one side. clap cannot put a prefix before those of a shared struct.
 macro_rules! side {
     ($name:ident, $side:literal, $heading:literal) => {
         #[derive(clap::Args)]
         #[command(next_help_heading = $heading)]
         struct $name {
-            /// Its name servers as host:port, with `;` between several
+            /// Its name servers as host:port, with `;` between several. Or its Kafka ports, as
+            /// kafka://host:port,host:port
             #[arg(id = $side, long = $side, value_name = "ADDRS")]
             addresses: String,
             /// A file with the lines `accessKey: USER` and `secretKey: SECRET`
@@ -45,10 +51,14 @@ macro_rules! side {
         }
 
         impl $name {
-            fn cluster(self) -> Result<Cluster> {
+            fn is_kafka(&self) -> bool {
+                self.addresses.contains(KAFKA_SCHEME)
+            }
+
+            fn brokers(self) -> Result<Brokers> {
                 let Self { addresses, credentials, tls, tls_ca, tls_insecure, tls_cert, tls_key } = self;
                 let access = CredentialArgs { credentials, tls, tls_ca, tls_insecure, tls_cert, tls_key, ..Default::default() };
-                Ok(Cluster::new(NameServers::new(parse_addresses(&addresses)?).with_dialer(access.dialer()?)))
+                Ok(Brokers { addresses: parse_addresses(&addresses.replace(KAFKA_SCHEME, ""))?, dialer: access.dialer()? })
             }
         }
     };
@@ -62,9 +72,10 @@ side!(Target, "to", "The target");
 Examples:
   ringmq mirror --from ns1:9876 --to dr-ns1:9876 --topics 'Orders*,Payments'
   ringmq mirror --from ns1:9876 --to dr-ns1:9876 --topics '*,!*Test' --metrics 127.0.0.1:5558
+  ringmq mirror --from kafka://kafka-1:9092 --to kafka://ring-1:9092 --topics '*'
 
-Either side may be ringmq or RocketMQ. Run it near the target. It keeps no files, and goes on \
-where it had stopped.")]
+Either side may be ringmq or RocketMQ, or with kafka:// on both, ringmq or Kafka. Run it near the \
+target. It keeps no files, and goes on where it had stopped.")]
 pub struct Args {
     /// Names with `*` for any characters, commas between them, and `!` before those to leave out
     #[arg(long, value_name = "PATTERN")]
@@ -96,11 +107,14 @@ pub struct Args {
     to: Target,
 }
 
-fn default_name(sides: [&Cluster; 2]) -> String {
-    let sorted =
-        sides.map(|side| std::collections::BTreeSet::from_iter(side.name_servers().addresses()));
+fn default_name(sides: [&Brokers; 2]) -> String {
+    let sorted = sides.map(|side| BTreeSet::from_iter(side.addresses.iter().map(String::as_str)));
     let text = sorted.map(|addresses| Vec::from_iter(addresses).join(";")).join(" ");
     format!("{:08x}", body_crc(text.as_bytes()))
+}
+
+fn cluster(side: Brokers) -> Cluster {
+    Cluster::new(NameServers::new(side.addresses).with_dialer(side.dialer))
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -111,7 +125,17 @@ pub fn run(args: Args) -> Result<()> {
         name.iter().chain(&namespace).all(is_plain),
         "--name and --namespace take letters, digits, _ and -"
     );
-    let (from, to) = (args.from.cluster()?, args.to.cluster()?);
+    let is_kafka = args.from.is_kafka();
+    ensure!(
+        is_kafka == args.to.is_kafka(),
+        "only one of --from and --to begins with {KAFKA_SCHEME}; give Kafka ports for both, which \
+         for ringmq is a broker's kafkaListenPort"
+    );
+    ensure!(
+        !is_kafka || namespace.is_none(),
+        "--namespace does not go with {KAFKA_SCHEME}; give the credentials of a tenant's user"
+    );
+    let (from, to) = (args.from.brokers()?, args.to.brokers()?);
     let name = name.unwrap_or_else(|| default_name([&from, &to]));
     serve(log, async {
         let (mirror_metrics, stop) = (Metrics::default(), stop_signal()?);
@@ -130,12 +154,18 @@ pub fn run(args: Args) -> Result<()> {
             ));
         }
         let started = format!("The mirror {name} has started.");
-        let settings = Settings { from, to, topics, groups, name, namespace, interval };
-        let mirror = Mirror::connect(settings, mirror_metrics).await?;
+        let mirror: Pin<Box<dyn Future<Output = ()>>> = if is_kafka {
+            let settings = kafka::Settings { topics, groups, name, interval };
+            Box::pin(kafka::Mirror::connect(from, to, settings, mirror_metrics).await?.run())
+        } else {
+            let (from, to) = (cluster(from), cluster(to));
+            let settings = Settings { from, to, topics, groups, name, namespace, interval };
+            Box::pin(Mirror::connect(settings, mirror_metrics).await?.run())
+        };
         announce_boot(log, started);
         tell_supervisor(sd_notify::NotifyState::Ready);
         tokio::select! {
-            () = mirror.run() => {}
+            () = mirror => {}
             () = stop => {}
         }
         Ok(())

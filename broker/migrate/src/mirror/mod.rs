@@ -5,6 +5,7 @@
 
 mod copier;
 mod discovery;
+pub mod kafka;
 mod metrics;
 mod offsets;
 mod resume;
