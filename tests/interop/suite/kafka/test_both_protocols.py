@@ -164,3 +164,16 @@ def test_rocketmq_sees_only_what_a_transaction_has_committed(
     assert pull_to(9) == committed + released
     assert [(it.offset, it.body) for it in popper.take(2, Pop())] == released
     assert popper.pop(Pop()) == []
+
+
+def test_a_share_group_works_through_what_rocketmq_wrote(
+    java: KafkaClient, rocket: Client, queue: Queue, group: str
+) -> None:
+    java.admin().configure_group(group, {"share.auto.offset.reset": "earliest"})
+    rocket.producer().send(queue, [Message("m0"), Message("m1"), Message("m2")], "batch")
+    member = java.share_consumer(group, queue.topic)
+    first, second, third = held = member.acquire()
+    assert values(held) == ["m0", "m1", "m2"]
+    member.acknowledge("ACCEPT", first, third)
+    member.acknowledge("RELEASE", second)
+    assert [(it.offset, it.value, it.count) for it in member.take(1)] == [(1, "m1", 2)]

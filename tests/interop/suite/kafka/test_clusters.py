@@ -94,6 +94,33 @@ def test_a_transaction_spans_broker_groups_and_their_crashes(
     assert client.consumer(group).committed(Position(topic)) == Position(topic, 0, 3)
 
 
+def test_a_share_group_spans_broker_groups_and_their_crashes(
+    start: Start, scratch: Path, topic: str, group: str
+) -> None:
+    cluster = Cluster(scratch / topic, RINGMQ, [RINGMQ] * 2)
+    client = start(cluster)
+    admin = client.admin()
+    admin.create_topic(topic, 2)
+    admin.configure_group(
+        group, {"share.auto.offset.reset": "earliest", "share.record.lock.duration.ms": "3000"}
+    )
+    producer = client.producer({"linger.ms": 1000, "compression.type": "zstd"})
+    producer.send(topic, numbered(4, "done", 2))
+    member = client.share_consumer(group, topic)
+    assert sorted(values(member.take(4))) == values(numbered(4, "done"))
+    producer.send(topic, numbered(3, "held"))
+    member.acknowledge("ACCEPT", member.acquire()[1])
+    member.commit()
+    for broker in cluster.brokers:
+        broker.kill()
+    cluster.start()
+
+    producer.send(topic, numbered(2, "new", 2))
+    taken = client.share_consumer(group, topic).take(4)
+    wanted = [("held0", 2), ("held2", 2), ("new0", 1), ("new1", 1)]
+    assert sorted((it.value, it.count) for it in taken) == wanted
+
+
 def await_leaders(client: KafkaClient, topic: str, wanted: list[int]) -> None:
     admin = client.admin()
     until(f"leaders {wanted}", lambda: [it.leader for it in admin.partitions(topic)] == wanted)

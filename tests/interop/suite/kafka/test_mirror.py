@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
@@ -16,9 +17,10 @@ from harness.kafka.apache import ApacheKafka
 from harness.kafka.client import Consumer, KafkaClient
 from harness.kafka.model import Position, Received, Record, numbered, values
 from harness.kafka.security import Certificates
-from harness.kafka.wire import Probe
+from harness.kafka.wire import CODECS, Probe
 from harness.process import attempt, spawn, until
 from harness.security import ROOT_USER, write_credentials
+from harness.server import RINGMQ, free_port
 
 from .helpers import SHARED
 
@@ -208,6 +210,46 @@ def test_a_cluster_moves_in_under_load_and_back(
     assert sum(STAMP in dict(it.headers) for it in returned) == len(later)
 
 
+def test_it_outlasts_a_crash_of_the_target_and_notices_a_recreated_topic(
+    old: KafkaClient,
+    drivers: Callable[[str], Driver],
+    apache: ApacheKafka,
+    scratch: Path,
+    topic: str,
+) -> None:
+    kafka, metrics = apache.addresses["PLAINTEXT"], f"127.0.0.1:{free_port()}"
+    admin, records = old.admin(), numbered(400, "x" * 200, 4)
+    admin.create_topic(topic, 5)
+    old.producer().send(topic, [Record("gone", partition=4)] * 3)
+    admin.delete_records(Position(topic, 4, 3))
+    with closing(Cluster(scratch / topic, RINGMQ, [RINGMQ, RINGMQ])) as cluster:
+        target = cluster.serve_kafka()
+        cluster.start()
+        with mirror(
+            scratch / topic / "mirror", kafka, target, topic, "--metrics", metrics
+        ) as logged:
+            logged(LEVEL)
+            for codec in CODECS:
+                old.producer({"compression.type": codec}).send(topic, records)
+                if codec == CODECS[2]:
+                    cluster.brokers[1].kill()
+            cluster.start()
+            count = len(records) * len(CODECS)
+            with closing(KafkaClient(drivers("kafka4"), target)) as new:
+                assert content(new, topic, count, 5) == content(old, topic, count, 5)
+                assert new.consumer(topic).bounds(Position(topic, 4))[1] == 3
+                leader = new.admin().nodes()[new.admin().partitions(topic)[0].leader]
+            with closing(Probe(leader)) as probe:
+                copies = probe.fetch(topic, {0: 0}).partitions[0].batches
+            assert {it.codec for it in copies} == set(CODECS)
+            no_lag = f'ringmq_mirror_lag_messages{{topic="{topic}"}} 0'.encode()
+            until("no lag", lambda: no_lag in urlopen(f"http://{metrics}/metrics").read())
+
+            admin.delete_topic(topic)
+            admin.create_topic(topic, 5)
+            logged("topic was recreated")
+
+
 def test_a_topic_with_other_records_is_left_alone(
     old: KafkaClient,
     java: KafkaClient,
@@ -266,7 +308,7 @@ def test_it_signs_in_and_says_what_is_wrong(
     root, stranger = (write_credentials(home / it, it) for it in (ROOT_USER, "stranger"))
     access = ["--from-tls-ca", certificates.authority, "--from-credentials", root]
     with mirror(home / "run", source, target, topic, *access, "--to-credentials", root) as logged:
-        logged(f"{LEVEL}: all 1 partitions")
+        logged(LEVEL)
 
     def refusal(to: str, *more: object) -> str:
         sides = ["--from", f"kafka://{source}", "--to", to]

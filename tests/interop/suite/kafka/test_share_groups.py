@@ -146,27 +146,25 @@ def test_members_share_a_partition_and_never_a_record(
     assert counts(sorted(taken, key=lambda it: it.offset)) == [(it.value, 1) for it in records]
 
 
-def test_where_a_new_group_starts(java: KafkaClient, admin: Admin, topic: str, group: str) -> None:
+@pytest.mark.parametrize(
+    ("reset", "first"), [(None, "new"), ("earliest", "old"), ("by_duration:PT1H", "recent")]
+)
+def test_where_a_new_group_starts(
+    java: KafkaClient, admin: Admin, topic: str, group: str, reset: str | None, first: str
+) -> None:
     admin.create_topic(topic)
     producer = java.producer()
     for value, age in [("old", 7_200_000), ("recent", 0)]:
         producer.send(topic, [Record(value, timestamp=now() - age)])
-    for name, reset, wanted in [
-        ("earliest", "earliest", ["old", "recent"]),
-        ("hour", "by_duration:PT1H", ["recent"]),
-    ]:
-        admin.configure_group(f"{group}-{name}", {"share.auto.offset.reset": reset})
-        member = java.share_consumer(f"{group}-{name}", topic)
-        assert values(member.take(len(wanted))) == wanted
-        member.close()
-
-    latest = java.share_consumer(group, topic)
+    if reset:
+        admin.configure_group(group, {"share.auto.offset.reset": reset})
+    member = java.share_consumer(group, topic)
 
     def offered() -> list[Delivery]:
         producer.send(topic, [Record("new")])
-        return latest.poll()
+        return member.poll()
 
-    assert set(values(until("a delivery", offered))) == {"new"}
+    assert until("a delivery", offered)[0].value == first
 
 
 def test_isolation_is_a_setting_of_the_group(

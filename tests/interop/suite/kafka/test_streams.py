@@ -9,8 +9,9 @@ from harness.client import Client
 from harness.cluster import Cluster
 from harness.kafka.client import Actor, KafkaClient
 from harness.kafka.model import Position, Record
-from harness.model import Message, bodies
-from harness.process import kafka_java, now, spawn, until
+from harness.model import Message, Received, bodies
+from harness.process import PATIENCE, kafka_java, now, spawn, until
+from harness.replicas import Controlled
 from harness.server import RINGMQ
 
 from .helpers import READ_COMMITTED, SHARED, Start
@@ -93,18 +94,27 @@ def test_a_join_and_a_window_are_restored_from_their_changelogs(
 
 
 @pytest.mark.ringmq_only("it kills a broker of ringmq's own")
-def test_results_stay_exact_through_a_crash(start: Start, scratch: Path, topic: str) -> None:
-    cluster = Cluster(scratch / topic, RINGMQ, [RINGMQ])
+@pytest.mark.parametrize("recovery", ["restart", "failover"])
+def test_results_stay_exact_through_a_crash(
+    start: Start, scratch: Path, topic: str, recovery: str
+) -> None:
+    home = scratch / topic
+    cluster = Controlled(home) if recovery == "failover" else Cluster(home, RINGMQ, [RINGMQ])
     client = start(cluster)
-    shop = Shop(client, "shop", scratch / topic, orders=60)
+    shop = Shop(client, "shop", home, orders=60)
     application = shop.start()
     shop.pay(range(10))
     shop.check(application)
+    admin, replicas = client.admin(), len(cluster.brokers)
+    until("the replicas", lambda: len(admin.partitions("shop-paid")[0].in_sync) == replicas)
     # One at a time, so that the application is in the middle of its work.
     for order in range(10, 40):
         shop.pay(range(order, order + 1))
-    cluster.brokers[0].kill()
-    cluster.start()
+    if isinstance(cluster, Controlled):
+        cluster.master.kill()
+    else:
+        cluster.brokers[0].kill()
+        cluster.start()
     shop.pay(range(40, 50))
     shop.check(application)
     application.close()
@@ -124,11 +134,18 @@ def test_the_example(
     rocket.producer().send(orders, [Message(amount, keys=[who]) for who, amount in placed])
     rocket.push_consumer("totals", group)
     (home := scratch / topic).mkdir()
-    example = spawn([*kafka_java(home), "example.OrderTotals", cluster.serve_kafka()], home)
-    try:
-        totals = sorted(rocket.deliveries(3), key=lambda it: it.offset)
-    finally:
-        example.kill()
-        example.wait()
+    command = [*kafka_java(home), "example.OrderTotals", cluster.serve_kafka()]
+
+    def run_until(count: int) -> list[Received]:
+        example = spawn(command, home)
+        try:
+            return sorted(rocket.deliveries(count), key=lambda it: it.offset)
+        finally:
+            example.terminate()
+            example.wait(PATIENCE)
+
+    totals = run_until(3)
     assert bodies(totals) == ["alice has spent 30", "bob has spent 5", "alice has spent 42"]
     assert [it.properties["KEYS"] for it in totals] == ["alice", "bob", "alice"]
+    rocket.producer().send(orders, [Message("1", keys=["bob"])])
+    assert bodies(run_until(4))[3:] == ["bob has spent 6"]

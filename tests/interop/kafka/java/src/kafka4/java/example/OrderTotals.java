@@ -2,6 +2,8 @@ package example;
 
 import java.util.Properties;
 import org.apache.kafka.common.serialization.Serdes;
+import org.apache.kafka.streams.CloseOptions;
+import org.apache.kafka.streams.CloseOptions.GroupMembershipOperation;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.kstream.Consumed;
@@ -31,7 +33,9 @@ public final class OrderTotals {
         config.put("statestore.cache.max.bytes", "0");
 
         var streams = new KafkaStreams(builder.build(), config);
-        Runtime.getRuntime().addShutdownHook(new Thread(streams::close));
+        // Otherwise the next start waits for this member's session to time out.
+        var leaving = CloseOptions.groupMembershipOperation(GroupMembershipOperation.LEAVE_GROUP);
+        Runtime.getRuntime().addShutdownHook(new Thread(() -> streams.close(leaving)));
         streams.start();
     }
 }
