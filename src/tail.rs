@@ -22,8 +22,8 @@ use crate::session::{NameServerArgs, warn, with_remedy};
 const LONG_POLL: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const ROUTE_INTERVAL: Duration = Duration::from_secs(2);
-/// How far back in each queue the last messages that pass a filter are looked for.
-const FILTER_SEARCH_DEPTH: u64 = 10_000;
+/// How far back in each queue the last messages are looked for, if some offsets have none or are filtered out.
+const SEARCH_DEPTH: u64 = 10_000;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -80,7 +80,7 @@ pub fn run(args: Args) -> Result<()> {
         let (queues, is_new) = tail.wait_for_queues().await?;
         let last = Some(args.last).filter(|_| !args.from_beginning && !is_new);
         let depth = match last {
-            Some(last @ 1..) if is_filtered => last.max(FILTER_SEARCH_DEPTH),
+            Some(last @ 1..) if is_filtered => last.max(SEARCH_DEPTH),
             last => last.unwrap_or(u64::MAX),
         };
         let ends = tail.print_backlog(queues, depth, last).await?;
@@ -143,7 +143,14 @@ impl Tail<'_> {
         let mut readers = Vec::new();
         for queue in queues {
             let held = self.consumer.offsets(&queue).await.map_err(with_remedy)?;
-            let unread = held.start.max(held.end.saturating_sub(depth))..held.end;
+            let mut unread = held.start.max(held.end.saturating_sub(depth))..held.end;
+            // Markers, aborted records and what compaction has removed take offsets too.
+            if (1..SEARCH_DEPTH).contains(&depth)
+                && held.start < unread.start
+                && self.count(&queue, unread.clone()).await? < depth
+            {
+                unread.start = held.start.max(held.end.saturating_sub(SEARCH_DEPTH));
+            }
             readers.push(QueueReader { queue, unread, pulled: VecDeque::new() });
         }
         let mut latest = VecDeque::new();
@@ -163,6 +170,15 @@ impl Tail<'_> {
         }
         self.printer.flush()?;
         Ok(readers.into_iter().map(|reader| (reader.queue, reader.unread.end)).collect())
+    }
+
+    async fn count(&self, queue: &MessageQueue, unread: Range<u64>) -> Result<u64> {
+        let (mut readers, mut count) =
+            ([QueueReader { queue: queue.clone(), unread, pulled: VecDeque::new() }], 0);
+        while self.oldest(&mut readers).await?.is_some() {
+            count += 1;
+        }
+        Ok(count)
     }
 
     /// Takes the message that was stored first among those at the heads of the readers.

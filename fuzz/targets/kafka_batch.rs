@@ -27,7 +27,8 @@ fn convert_and_back(sent: &BatchRecord<'_>) {
 fn check(bytes: &[u8]) {
     let inflater = &mut Inflater::default();
     let Ok(batch) = Batch::parse(bytes) else { return };
-    if batch.validate(inflater, LIMIT).is_ok() {
+    _ = (batch.is_abort_marker(), batch.follows(Some(7)));
+    if batch.validate(inflater, LIMIT).is_ok() || batch.validate_copy(inflater, LIMIT).is_ok() {
         batch
             .records(batch.inflate(inflater, LIMIT).unwrap())
             .for_each(|it| convert_and_back(&it.unwrap()));

@@ -43,7 +43,12 @@ fn serve(head: Head, body: &[u8]) {
                 HeartbeatRequest, LeaveGroupRequest, SyncGroupRequest, DescribeGroupsRequest,
                 ListGroupsRequest, DeleteGroupsRequest, OffsetDeleteRequest,
                 ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest,
-                DescribeProducersRequest
+                DescribeProducersRequest, AddPartitionsToTxnRequest, AddOffsetsToTxnRequest,
+                EndTxnRequest, WriteTxnMarkersRequest, TxnOffsetCommitRequest,
+                DescribeTransactionsRequest, ListTransactionsRequest, ShareGroupHeartbeatRequest,
+                ShareGroupDescribeRequest, ShareFetchRequest, ShareAcknowledgeRequest,
+                DescribeShareGroupOffsetsRequest, AlterShareGroupOffsetsRequest,
+                DeleteShareGroupOffsetsRequest
             }
             panic!("{key:?} is served, and missing here");
         }

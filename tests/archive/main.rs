@@ -21,6 +21,10 @@ mod retention;
 #[allow(dead_code, reason = "the tests of Kafka's protocol use the rest")]
 #[path = "../kafka/topics.rs"]
 mod topics;
+mod transactions;
+#[allow(dead_code, reason = "the tests of Kafka's protocol use the rest")]
+#[path = "../kafka/transactor.rs"]
+mod transactor;
 #[path = "../requests/wire.rs"]
 mod wire;
 

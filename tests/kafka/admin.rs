@@ -142,7 +142,7 @@ fn a_topic_that_cannot_be_as_asked_is_not_made() {
         (assigned(2), InvalidReplicaAssignment, "one broker group"),
         (new_topic("t", 1, &[("cleanup.policy", "shred")]), InvalidConfig, "compact,delete"),
         (new_topic("t", 1, &[("retention.ms", "-2")]), InvalidConfig, "-1 for ever"),
-        (new_topic("t", 1, &[("segment.bytes", "1000")]), InvalidConfig, "no topic config"),
+        (new_topic("t", 1, &[("segment.index.bytes", "1000")]), InvalidConfig, "no topic config"),
         (new_topic("t", 1, &[("max.message.bytes", "99999999")]), InvalidConfig, "maxMessageSize"),
         (new_topic("t", 1, &[("storage.class", "none")]), InvalidConfig, "no storage class"),
     ];
@@ -387,10 +387,7 @@ fn every_listed_version_is_served() {
         };
         let given = client.call(version, &ask(None));
         assert!(given.error_code == 0 && given.producer_id.0 >= 0 && ids.insert(given.producer_id));
-        assert_eq!(
-            client.call(version, &ask(Some("x"))).error_code,
-            TransactionalIdAuthorizationFailed.code()
-        );
+        assert_eq!(client.call(version, &ask(Some(""))).error_code, InvalidRequest.code());
     }
     for version in versions(ApiKey::DescribeCluster) {
         assert_eq!(client.call(version, &DescribeClusterRequest::default()).controller_id, 1);

@@ -8,6 +8,7 @@ use ringmq_harness::{NameServer, Process, eventually, ringmq, scratch};
 
 use crate::client::{KafkaBroker, text};
 use crate::member::{Member, find, group_id, list};
+use crate::transactor::{SECOND, Transactor};
 
 fn signed_in(broker: &KafkaBroker, user: &str, group: &str) -> Member {
     let mut client = broker.connect();
@@ -37,6 +38,7 @@ fn a_group_takes_the_right_to_it_and_to_its_topics_and_stays_in_its_tenant() {
         ("user create ann --secret-file -", "secret-of-ann"),
         ("user create shop --tenant shop --admin --secret-file -", "secret-of-shop"),
         ("acl grant ann Group:g Topic:t --actions sub", ""),
+        ("acl grant ann Group:hers Topic:top --actions pub", ""),
         ("topic create t --queues 1", ""),
         ("topic create top --queues 2", ""),
         ("topic create shop%t --queues 4", ""),
@@ -68,6 +70,20 @@ fn a_group_takes_the_right_to_it_and_to_its_topics_and_stays_in_its_tenant() {
     let names =
         [&member.subscribed_topic_names[0], &member.assignment.topic_partitions[0].topic_name];
     assert_eq!(names.map(|it| it.as_str()), ["t"; 2]);
+
+    let transactor =
+        |user, id| Transactor::try_new(signed_in(&broker, user, "g").client, id, SECOND, 600_000);
+    assert_eq!(transactor("ann", "g").err(), Some(TransactionalIdAuthorizationFailed));
+    let [mut hers, mut roots, tenants] = [("ann", "hers"), ("root", "id"), ("shop", "id")]
+        .map(|(user, id)| transactor(user, id).unwrap());
+    assert_ne!(roots.producer, tenants.producer);
+    assert_eq!((hers.send("top", "a"), hers.add("t")), (Ok(0), Err(TopicAuthorizationFailed)));
+    assert_eq!(hers.commit_offset("other", "t", 1), Err(GroupAuthorizationFailed));
+    roots.client = hers.client;
+    assert_eq!(
+        [roots.send("top", "b").map(drop), roots.end(false)],
+        [Err(TransactionalIdAuthorizationFailed); 2]
+    );
 
     assert_eq!(shop.delete_group(), Err(NonEmptyGroup));
     eventually("the audit log has the refusal and the attempt", || {

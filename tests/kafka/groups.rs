@@ -199,11 +199,11 @@ fn what_cannot_be_served_gets_kafkas_code_and_stores_nothing() {
     for name in ["", "a\nb", &"g".repeat(256)] {
         assert_eq!(Member::on(broker.connect(), name).join(9, 5), Err(InvalidGroupId));
     }
-    let find = FindCoordinatorRequest::default().with_key_type(1);
+    let find = FindCoordinatorRequest::default().with_key_type(2);
     let found =
         tool.client.call(4, &find.with_coordinator_keys(vec![text("id")])).coordinators.remove(0);
-    assert_eq!(outcome(found.error_code), Err(UnsupportedVersion));
-    assert_says(&found.error_message.unwrap(), &["remove transactional.id"]);
+    assert_eq!(outcome(found.error_code), Err(InvalidRequest));
+    assert_says(&found.error_message.unwrap(), &["only groups and transactions"]);
 }
 
 #[test]

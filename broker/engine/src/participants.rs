@@ -111,14 +111,14 @@ impl Participants {
     /// The transaction of this epoch has ended, and so have those before it.
     pub(crate) fn end(&mut self, ended: Participant) {
         let earlier = Participant { epoch: i16::MIN, ..ended }..=ended;
-        let verified = self.states.extract_if(earlier, |_, state| match state {
-            State::Verified => true,
-            State::Verifying { is_overtaken, .. } => {
-                *is_overtaken = true;
-                false
+        let mut verified = Vec::new();
+        for (&participant, state) in self.states.range_mut(earlier) {
+            match state {
+                State::Verified => verified.push(participant),
+                State::Verifying { is_overtaken, .. } => *is_overtaken = true,
             }
-        });
-        verified.for_each(drop);
+        }
+        verified.iter().for_each(|participant| _ = self.states.remove(participant));
     }
 
     /// No marker comes for a deleted topic.

@@ -38,7 +38,7 @@ pub struct Holder {
 pub enum Start {
     First,
     End,
-    StoredSince(i64),
+    At(QueueOffset),
 }
 
 /// A request for the records of one queue. It never waits for one: it leaves a watch.

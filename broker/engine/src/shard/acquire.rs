@@ -1,6 +1,6 @@
 //! The operations of consumers that lease records in whole batches.
 
-use ringmq_store::{Disk, Miss, QueueOffset, TimeBound};
+use ringmq_store::{Disk, Miss, QueueOffset};
 
 use super::Shard;
 use super::query::Step;
@@ -52,7 +52,7 @@ impl<D: Disk> Shard<D> {
         }
         let is_new = !self.leases.has(key);
         if is_new {
-            let start = self.first_to_acquire(key, request)?;
+            let start = self.first_to_acquire(key, request);
             self.leases.start(self.logs.get(queue.log), key, start, self.now);
         }
         let log = self.logs.get(queue.log);
@@ -68,6 +68,9 @@ impl<D: Disk> Shard<D> {
             self.traffic.count_delivered(key, records, bytes);
             self.offsets.record_delivery(key, *last.end() + 1, self.now);
             self.offsets.record_move(key, self.now);
+        } else if is_new {
+            // A watch could fire while the result is held back.
+            acquired.recheck_at = Some(self.now.instant);
         } else if let Some(number) = request.watch {
             acquired.is_watching =
                 self.watches.insert(Watcher { client: query.client.id, number }, queue);
@@ -85,7 +88,7 @@ impl<D: Disk> Shard<D> {
         &mut self,
         GroupQueue { queue, group }: GroupQueue,
         request: &Acquire,
-    ) -> Result<QueueOffset, Miss<D::File>> {
+    ) -> QueueOffset {
         let log = self.logs.get(queue.log);
         let bounds = log.bounds(queue.id);
         let start = match (log.committed_offset(queue.id, group), request.start) {
@@ -93,11 +96,9 @@ impl<D: Disk> Shard<D> {
             (None, Start::First) => bounds.min,
             (None, Start::End) if request.is_committed_only => log.stable_bounds(queue.id).next,
             (None, Start::End) => bounds.next,
-            (None, Start::StoredSince(time)) => {
-                log.offset_by_time(queue.id, time, TimeBound::Lower, self.now)?
-            }
+            (None, Start::At(offset)) => offset,
         };
-        Ok(start.clamp(bounds.min, bounds.next))
+        start.clamp(bounds.min, bounds.next)
     }
 
     pub(super) fn settle(

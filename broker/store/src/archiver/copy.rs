@@ -41,6 +41,8 @@ pub(super) struct Copier {
     read_to: Position,
     /// The checksum of the state that was uploaded last.
     uploaded_state: Option<u32>,
+    /// That state is known to have none of Kafka's transactions.
+    lacks_transactions: bool,
 }
 
 /// One step's copying.
@@ -163,10 +165,13 @@ impl Copier {
                 pass.wanted.entry(queue).and_modify(|wanted| wanted.1 = end);
             }
         }
+        let lacks_transactions = round.view.snapshot.pending.transactions.len() == 0;
         let state = match has_bucket {
             true if reached >= round.view.tip.end => Some(state_of(&round.view)),
-            true => with_transactions(&reader, &round.view)?,
-            false => None,
+            true if !(lacks_transactions && self.lacks_transactions) => {
+                with_transactions(&reader, &round.view)?
+            }
+            _ => None,
         };
         let checksum = state.as_deref().map(|it| crc_fast::crc32_iscsi(LogState::contents(it)));
         let is_same = checksum.is_none_or(|it| Some(it) == self.uploaded_state);
@@ -179,6 +184,7 @@ impl Copier {
         }
         (self.read_to, self.uploaded_state) =
             (if has_bucket { reached } else { self.read_to }, checksum.or(self.uploaded_state));
+        self.lacks_transactions = lacks_transactions;
         Ok(reached)
     }
 }
@@ -201,13 +207,12 @@ fn with_transactions<F: DiskFile>(
     reader: &Reader,
     view: &ArchiveView<F>,
 ) -> Result<Option<Vec<u8>>> {
-    if view.snapshot.pending.transactions.len() == 0 {
-        return Ok(None);
-    }
     let mut state = reader.state()?;
+    let had = state.metadata.len();
     state.metadata.retain(|it| !matches!(it, Metadata::Open { .. } | Metadata::Aborted { .. }));
+    let is_unchanged = state.metadata.len() == had && view.snapshot.pending.transactions.len() == 0;
     state.metadata.extend(view.snapshot.tables_from(Cursor::FIRST_TRANSACTION).map(|it| it.1));
-    Ok(Some(state.encode()))
+    Ok((!is_unchanged).then(|| state.encode()))
 }
 
 impl Pass {

@@ -264,7 +264,8 @@ impl<D: Disk, W> Log<D, W> {
 /// The offset of a copy in a queue that ends there, or has had nothing.
 fn place(copy: &Batch<'_>, end: Option<QueueOffset>) -> Result<QueueOffset, AppendError> {
     let offset = QueueOffset(copy.base_offset());
-    match copy.follows(end.map(|end| end.0)) && offset <= MAX_FIRST_OFFSET {
+    // The queue must still be able to grow, and to be stated in a checkpoint.
+    match copy.follows(end.map(|end| end.0)) && offset.0 <= MAX_FIRST_OFFSET.0 / 2 {
         true => Ok(offset),
         false => Err(AppendError::Misplaced { end: end.unwrap_or_default() }),
     }

@@ -487,16 +487,9 @@ impl Run {
 
 #[test]
 fn batches_are_stored_once_and_in_order() {
-    let seeds = crate::setting("RINGMQ_SEED")
-        .map_or(0..crate::setting("RINGMQ_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
-    let mut totals = Counts::new();
-    for seed in seeds.clone() {
-        println!("RINGMQ_SEED={seed}");
+    crate::run_seeds(SEEDS, &EVENTS, |seed| {
         let mut run = Run::new(seed);
         run.run();
-        run.counts.iter().for_each(|(event, count)| *totals.entry(event).or_default() += count);
-    }
-    for event in EVENTS.iter().filter(|_| seeds.end - seeds.start >= SEEDS) {
-        assert!(totals.contains_key(event), "never: {event}");
-    }
+        run.counts
+    });
 }

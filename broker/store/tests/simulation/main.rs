@@ -18,6 +18,7 @@ mod held;
 mod held_workload;
 mod model;
 mod reads;
+mod transactions;
 mod workload;
 mod world;
 
@@ -62,6 +63,20 @@ const EVENTS: [&str; 28] = [
 
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().expect("a number"))
+}
+
+/// Runs the usual number of seeds, or those asked for. Over the usual ones, each event must happen.
+fn run_seeds(usual: u64, events: &[&str], run: impl Fn(u64) -> Counts) {
+    let seeds = setting("RINGMQ_SEED")
+        .map_or(0..setting("RINGMQ_SEEDS").unwrap_or(usual), |seed| seed..seed + 1);
+    let mut totals = Counts::new();
+    for seed in seeds.clone() {
+        println!("RINGMQ_SEED={seed}");
+        totals.extend(run(seed));
+    }
+    for event in events.iter().filter(|_| seeds.end - seeds.start >= usual) {
+        assert!(totals.contains_key(event), "never: {event}");
+    }
 }
 
 /// The seed's events, or why it failed.

@@ -127,7 +127,7 @@ fn what_a_consumer_could_not_read_is_refused() {
         (3, &framed[..framed.len() - 4], "do not decompress"),
         (5, &record, "unknown kind"),
         (8, &record, "LogAppendTime"),
-        (16, &record, "transactions"),
+        (16, &record, "no producer id"),
         (32, &record, "control"),
     ];
     for (attributes, records, words) in cases {

@@ -11,7 +11,7 @@ mod transactions;
 pub use asker::Asker;
 use bytes::Bytes;
 use ringmq_engine::ClientId;
-use ringmq_engine::Verification;
+use ringmq_engine::{QueueRef, Verification};
 use ringmq_net::RequestId;
 pub use service::Service;
 
@@ -25,8 +25,9 @@ pub enum Event {
     Request { request: RequestId, asker: Box<Asker>, body: Bytes },
     /// The connection is stalled on a produce whose batches inflate to much, until it is resumed.
     Validate { client: ClientId, head: Head, body: Bytes, verdicts: Verdicts },
-    /// The connection is stalled on a ShareFetch for a group that this broker lacks, until it is resumed.
-    OpenShareGroup { client: ClientId, group: String, opened: Opened },
+    /// The connection is stalled on a ShareFetch for a group that this broker lacks, or that
+    /// starts in these queues by time, until it is resumed.
+    OpenShareGroup { client: ClientId, group: String, queues: Vec<QueueRef>, opened: Opened },
     /// Batches of transactions wait for the answers.
     Verify(Vec<Verification>),
 }

@@ -68,8 +68,8 @@ impl Service {
                     spawn_blocking(move || validation::validate_all(head, &body, &verdicts)).await;
                 self.resume(client);
             }
-            Event::OpenShareGroup { client, group, opened } => {
-                let _ = opened.set(self.groups.open_share_group(group).await);
+            Event::OpenShareGroup { client, group, queues, opened } => {
+                let _ = opened.set(self.groups.open_share_group(group, queues).await);
                 self.resume(client);
             }
             Event::Verify(verifications) => self.transactions.verify_all(verifications),

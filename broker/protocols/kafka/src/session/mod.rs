@@ -40,7 +40,7 @@ use crate::validation::Verdicts;
 use crate::wire::produce::{Place, ProduceResponse};
 use crate::wire::{self, DecodeError, TopicRef};
 
-pub(crate) use share::Opened;
+pub(crate) use share::{Opened, Starts};
 
 /// The largest response to a produce whose memory is used again.
 const SPARE_RESPONSE_BYTES: usize = 64 << 10;

@@ -29,6 +29,8 @@ use crate::wire::{Frame, Head, TopicRef};
 
 /// What one request may inflate to on a data thread: a few milliseconds' work.
 const INLINE_BYTES: usize = 4 << 20;
+/// In a log, a batch has a byte for each offset. A compacted copy may have far more offsets than bytes.
+const MAX_COPIED_OFFSETS: usize = 64 << 20;
 /// What an append holds beside its bytes.
 const APPEND_OVERHEAD: usize = 128;
 /// How long a producer is asked to wait while a backlog is at its quota.
@@ -43,6 +45,8 @@ pub(super) struct Scratch {
     inflater: Inflater,
     /// What is to become of each batch of the request being served.
     verdicts: Vec<Result<(QueueRef, Validated), Refusal>>,
+    /// The offsets of its copies.
+    copied_offsets: usize,
     edited: Vec<u8>,
 }
 
@@ -144,6 +148,7 @@ impl<'a> Request<'a> {
         let (mut inline_left, mut is_too_much) = (INLINE_BYTES, false);
         let mut topic = Err(None);
         scratch.verdicts.clear();
+        scratch.copied_offsets = 0;
         request.for_each(|item| match item {
             Item::Topic { topic: named, .. } => {
                 topic = self.writable(frame.head, named, request).map_err(Some)
@@ -168,7 +173,11 @@ impl<'a> Request<'a> {
                     .and_then(|topic| {
                         let queue =
                             partitions::queue(&self.state.context.shared, topic, partition, -1)?;
-                        let validated = validate(self.acceptable(frame.head, topic, records)?)?;
+                        let batch = self.acceptable(frame.head, topic, records)?;
+                        if request.has_copies {
+                            count_copy(batch, &mut scratch.copied_offsets)?;
+                        }
+                        let validated = validate(batch)?;
                         check_keys(topic, validated, request.has_copies)
                             .map(|()| (queue, validated))
                     });
@@ -246,7 +255,8 @@ impl<'a> Request<'a> {
     ) {
         let acks = if request.acks == -1 { Acks::All } else { Acks::Leader };
         let how = (acks, self.connections.is_light(self.id));
-        let bytes = frame.body.len() + scratch.verdicts.len() * APPEND_OVERHEAD;
+        let bytes =
+            frame.body.len() + scratch.copied_offsets + scratch.verdicts.len() * APPEND_OVERHEAD;
         let records = scratch.verdicts.iter().flatten().map(|it| it.1.records as usize).sum();
         let id = self.connections.open_request(self.id, Charge::for_batches(bytes, records));
         let mut pending = PendingProduce {
@@ -405,6 +415,17 @@ impl<'a> Request<'a> {
             self.session.refused.insert(self.state.hash(partition), sequence);
         }
     }
+}
+
+fn count_copy(copy: Batch<'_>, offsets: &mut usize) -> Result<(), Refusal> {
+    if *offsets + copy.count() as usize > MAX_COPIED_OFFSETS {
+        return Err(Refusal::new(
+            ResponseError::MessageTooLarge,
+            "the request's copies span too many offsets; send fewer at once",
+        ));
+    }
+    *offsets += copy.count() as usize;
+    Ok(())
 }
 
 #[inline]

@@ -228,8 +228,9 @@ fn a_fetch_is_answered_around_its_records() {
         let mut own = FetchResponse::begin(head, header, &mut out);
         for ((name, id), partitions) in &topics {
             own.begin_topic(named(head, name, *id), partitions.len());
-            for (numbers, bounds, records) in partitions {
-                places.push((own.add_partition(*numbers, *bounds, records.len()), records));
+            for (numbers, (start, end), records) in partitions {
+                let bounds = [*start, end / 2, *end];
+                places.push((own.add_partition(*numbers, bounds, &[], records.len()), records));
             }
             own.end_topic();
         }
@@ -244,7 +245,7 @@ fn a_fetch_is_answered_around_its_records() {
             let partitions = topic.partitions.into_iter().map(|it| {
                 assert_eq!(
                     (it.last_stable_offset, it.preferred_read_replica.0),
-                    (it.high_watermark, -1)
+                    (it.high_watermark / 2, -1)
                 );
                 let bounds = (it.log_start_offset, it.high_watermark);
                 ((it.partition_index, it.error_code), bounds, it.records.unwrap())

@@ -15,6 +15,8 @@ use tokio::sync::{Notify, watch};
 
 use super::{RETRY_AFTER, in_time};
 
+/// No row has it.
+const BARRIER_KEY: &str = "kafka/";
 /// Log 0 takes no row above 1.5 MiB.
 pub(in crate::control) const MAX_ROW_BYTES: usize = 1450 << 10;
 
@@ -62,6 +64,11 @@ impl Journal {
         self.staged.borrow_mut().insert(key, value);
         self.has_staged.notify_one();
         self.next.get()
+    }
+
+    /// Stages a write that changes nothing. Once its batch is stored, so is all that log 0 has now.
+    pub(in crate::control) fn stage_barrier(&self) -> Batch {
+        self.stage(BARRIER_KEY.into(), None)
     }
 
     /// Why nothing can be stored at present.

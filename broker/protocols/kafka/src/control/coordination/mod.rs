@@ -131,6 +131,21 @@ impl Coordination {
         })
     }
 
+    /// Without Kafka's port a broker knows no partitions, and would take a transaction's for deleted.
+    pub(super) fn check_port(&self) -> Result<(), Error> {
+        let why = || {
+            format!(
+                "{} coordinates transactions or groups; give it its kafkaListenPort back",
+                self.own_broker()
+            )
+        };
+        if self.control.shared.config.kafka.is_on() {
+            Ok(())
+        } else {
+            Err(ErrorKind::Unavailable.because(why()))
+        }
+    }
+
     pub(super) fn stamp(&self) -> Stamp {
         self.terms.stamp(self.own_broker())
     }

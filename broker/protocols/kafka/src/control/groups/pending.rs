@@ -132,8 +132,9 @@ impl PendingOffsets {
         {
             let mut has_changed = false;
             pending.offsets.retain(|topic, all| {
-                has_changed |=
-                    all.extract_if(.., |&partition, _| is_replaced(topic, partition)).count() > 0;
+                let had = all.len();
+                all.retain(|&partition, _| !is_replaced(topic, partition));
+                has_changed |= all.len() < had;
                 !all.is_empty()
             });
             if has_changed {

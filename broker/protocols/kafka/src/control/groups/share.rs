@@ -1,5 +1,7 @@
 //! The members of share groups, and the attributes that every master needs of them.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::share_group_describe_response::DescribedGroup;
@@ -9,9 +11,10 @@ use kafka_protocol::messages::{
 };
 use ringmq_access::{Actions, Kind};
 use ringmq_cluster::GroupSettings;
-use ringmq_cluster::share::ShareSettings;
+use ringmq_cluster::share::{OffsetReset, ShareSettings};
 use ringmq_control::Control;
-use ringmq_engine::Error;
+use ringmq_engine::{Error, Probe, QueueRef};
+use ringmq_store::Now;
 
 use super::Coordinator;
 use super::listing::{no_group, operations};
@@ -19,6 +22,7 @@ use crate::control::Asker;
 use crate::control::coordination::TIMEOUT;
 use crate::groups::{Group, ShareGroup, text};
 use crate::refusal::Refusal;
+use crate::session::Starts;
 
 pub(super) const CONFIGURE: &str = "groups.configure";
 pub(super) const ATTRIBUTES: &str = "groups.attributes";
@@ -153,12 +157,38 @@ impl Coordinator {
         self.control.catalog.update_group(&group, change).await
     }
 
-    /// Creates this broker's part of a share group whose member has come to fetch.
-    pub(in crate::control) async fn open_share_group(&self, group: String) -> Result<(), Error> {
-        let attributes = attributes_of(&self.control, &group).await?;
-        if !self.control.shared.live().auto_create_subscription_group {
-            self.require_group(&group).await.map_err(|_| Error::unknown_group(&group))?;
+    /// Creates this broker's part of a share group whose member has come to fetch, if it must. A start by
+    /// time goes by the records' own times, which only a scan finds.
+    pub(in crate::control) async fn open_share_group(
+        &self,
+        name: String,
+        queues: Vec<QueueRef>,
+    ) -> Result<Starts, Error> {
+        let control = &self.control;
+        if control.shared.catalog().group(&name).is_none() {
+            let attributes = attributes_of(control, &name).await?;
+            if !control.shared.live().auto_create_subscription_group {
+                self.require_group(&name).await.map_err(|_| Error::unknown_group(&name))?;
+            }
+            self.configure_here((name.clone(), attributes)).await?;
         }
-        self.configure_here((group, attributes)).await
+        let (group, mut starts) =
+            (control.shared.catalog().require_group(&name)?.clone(), Starts::default());
+        let OffsetReset::ByDuration(age) = group.settings.share().offset_reset else {
+            return Ok(starts);
+        };
+        let since = Now::read().unix_millis.saturating_sub_unsigned(age.as_millis() as u64).max(0);
+        let probes = Vec::from_iter(BTreeSet::from_iter(queues).into_iter().map(|queue| Probe {
+            queue,
+            group: Some(group.id),
+            with_times: false,
+        }));
+        for (probe, stats) in probes.iter().zip(control.queues.probe(&probes).await?) {
+            if stats.committed.is_none() {
+                let found = control.lookups.by_record_time(probe.queue, Some(since)).await?;
+                starts.insert(probe.queue, found.map_or(stats.bounds.next, |it| it.0));
+            }
+        }
+        Ok(starts)
     }
 }

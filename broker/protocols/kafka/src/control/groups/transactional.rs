@@ -168,8 +168,12 @@ impl Coordinator {
         &self,
         EndTransactionCall { stamp, group, decision }: EndTransactionCall,
     ) -> Result<(), Error> {
+        self.role.check_port()?;
         self.load().await?;
         self.role.accept(&stamp).await?;
+        if !self.role.coordinates(&group) {
+            return Err(ErrorKind::Busy.because("another broker coordinates the group"));
+        }
         let Decision { producer, marker_epoch, is_commit } = decision;
         if marker_epoch == producer.epoch
             && !self.role.terms.is_in_order(&format!("{group}\t{}", producer.id), &stamp)
@@ -187,7 +191,10 @@ impl Coordinator {
             let (is_commit, journal) =
                 (is_commit && epoch == producer.epoch, &self.role.replicated);
             if is_commit {
-                self.commit_pending(&group, &offsets).await?;
+                // The caller must not take this broker's being superseded for its own.
+                self.commit_pending(&group, &offsets)
+                    .await
+                    .map_err(|why| ErrorKind::Busy.because(why))?;
             }
             let mut pending = self.pending.borrow_mut();
             if pending.get(&group, producer.id).is_some_and(|it| it.serial == serial) {
@@ -197,6 +204,9 @@ impl Coordinator {
                 is_commit && offsets.get(topic).is_some_and(|it| it.contains_key(&partition))
             };
             pending.overrule(journal, (&group, serial), is_replaced);
+        } else {
+            // Only a write shows that no other replica has taken over, with offsets that this one lacks.
+            return self.role.replicated.stored(self.role.replicated.stage_barrier()).await;
         }
         self.await_pending().await
     }

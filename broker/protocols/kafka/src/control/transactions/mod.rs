@@ -139,6 +139,7 @@ impl Coordinator {
     /// Restores the ids, and goes on with the decisions that may not have been carried out. It does so once.
     async fn load(self: &Rc<Self>) -> Result<(), Error> {
         let load = async || {
+            self.role.check_port()?;
             self.role.begin().await?;
             let (rows, open) = (self.role.replicated.rows(KEY).await?, self.open_here().await?);
             let mut stored = Vec::new();
@@ -161,7 +162,7 @@ impl Coordinator {
             // A row that this master has found may be on no other replica yet.
             let replicated = match stored.is_empty() {
                 true => Batch::NONE,
-                false => self.role.replicated.stage(KEY.into(), None),
+                false => self.role.replicated.stage_barrier(),
             };
             for (id, transaction) in stored {
                 self.table.borrow_mut().insert(&id, transaction, replicated);

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use ringmq_engine::{Error, FetchResult, Op, Output, QueueRef, ReplyTo};
 use ringmq_reactor::File;
-use ringmq_store::AbortedTransaction;
 use ringmq_store::Extent;
 
 use super::table::{Piece, Watermarks};
@@ -239,9 +238,12 @@ impl Request<'_> {
             let has_more = fetched.next < bounds.limit(fetch.is_committed_only);
             partition.bounds = Some(bounds);
             if is_taken {
-                // An earlier round has listed those that began before this one.
-                let is_new = |it: &&AbortedTransaction| partition.bytes == 0 || it.first >= op.from;
-                partition.aborted.extend(fetched.aborted.iter().filter(is_new));
+                // An earlier round may have listed one that began before this round.
+                for &aborted in &fetched.aborted {
+                    if aborted.first >= op.from || !partition.aborted.contains(&aborted) {
+                        partition.aborted.push(aborted);
+                    }
+                }
                 partition.next = fetched.next;
                 (partition.messages, partition.bytes) =
                     (partition.messages + fetched.messages as usize, partition.bytes + bytes);

@@ -14,13 +14,13 @@ use kafka_protocol::messages::ApiKey;
 use request::{PartitionKey, ShareRequest, ShareResponse};
 use ringmq_access::{Actions, Kind};
 use ringmq_cluster::perm;
-use ringmq_cluster::share::ShareSettings;
+use ringmq_cluster::share::{OffsetReset, ShareSettings};
 use ringmq_control::cluster_view::ClusterTopic;
 use ringmq_engine::catalog::Group;
 use ringmq_engine::{Error, Holder, Op, QueueRef, Shard};
 use ringmq_net::{Budget, Charge, Stall};
 use ringmq_records::name;
-use ringmq_store::OsDisk;
+use ringmq_store::{OsDisk, QueueOffset};
 use rounds::{Current, Part};
 
 use super::request::{Request, Served};
@@ -33,8 +33,10 @@ use crate::{names, partitions};
 pub(super) const WATCH: u32 = 1 << 31;
 const MAX_PARTITIONS: usize = 50_000;
 
-/// How the creation of a group on this broker has ended, once it has.
-pub type Opened = Arc<OnceLock<Result<(), Error>>>;
+/// Where a group that starts by time does so, in the queues in which it has no offset.
+pub type Starts = HashMap<QueueRef, QueueOffset>;
+/// How the main thread's work for a request has ended, once it has.
+pub type Opened = Arc<OnceLock<Result<Starts, Error>>>;
 
 struct Member {
     group: String,
@@ -65,6 +67,7 @@ pub(super) struct Sharing {
     turn: usize,
     current: Option<Current>,
     opening: Option<Opened>,
+    starts: Starts,
 }
 
 impl Sharing {
@@ -183,7 +186,7 @@ impl<'a> Request<'a> {
         Ok(stall)
     }
 
-    /// `None` while the main thread creates it on this broker.
+    /// `None` while the main thread creates it on this broker, or finds where it starts in new partitions.
     fn share_group(
         &mut self,
         request: &ShareRequest,
@@ -201,35 +204,52 @@ impl<'a> Request<'a> {
         } else if let Err(why) = name::check_group(&request.group).and(name::check_group(&stored)) {
             return Some(Err(Refusal::new(ResponseError::InvalidRequest, why)));
         }
-        let opening = sharing.opening.take();
-        match (shared.catalog.load().group(&stored), opening.as_ref().map(|it| it.get())) {
-            (_, Some(None)) => sharing.opening = opening,
-            (Some(group), _) if group.settings.allows_consuming => {
-                return Some(Ok(Arc::clone(group)));
+        let group = shared.catalog.load().group(&stored).cloned();
+        let is_new = |key: &&PartitionKey| request.epoch == 0 || !sharing.indexes.contains_key(key);
+        let starts_by_time = |it: &Arc<Group>| {
+            matches!(it.settings.share().offset_reset, OffsetReset::ByDuration(_))
+        };
+        let must_ask = request.added.iter().any(|it| is_new(&it))
+            && group.as_ref().is_none_or(starts_by_time)
+            && !shared.is_copy;
+        // The client opens another session.
+        let not_found = |why: &str| Refusal::new(ResponseError::ShareSessionNotFound, why);
+        match sharing.opening.as_ref().map(|it| it.get().cloned()) {
+            Some(None) => return None,
+            Some(Some(opened)) => {
+                sharing.opening = None;
+                match opened {
+                    Ok(starts) => sharing.starts.extend(starts),
+                    Err(error) => return Some(Err(not_found(&error.message))),
+                }
             }
-            (Some(_), _) => {
-                let why = "the group has consumeEnable=false; set it to true";
-                return Some(Err(Refusal::new(ResponseError::GroupAuthorizationFailed, why)));
-            }
-            (None, None) if request.epoch == 0 && !shared.is_copy => {
-                let opened = Arc::clone(sharing.opening.insert(Opened::default()));
+            None if must_ask => {
+                let queues = request
+                    .added
+                    .iter()
+                    .filter(is_new)
+                    .filter_map(|&key| Some(self.shared_queue(key).ok()?.1));
+                let (client, queues, opened) =
+                    (self.session.client.id, queues.collect(), Opened::default());
+                sharing.opening = Some(Arc::clone(&opened));
                 self.state.context.tell_control(Event::OpenShareGroup {
-                    client: self.session.client.id,
+                    client,
                     group: stored.into(),
+                    queues,
                     opened,
                 });
+                return None;
             }
-            // The client opens another session.
-            (None, opened) => {
-                let cause =
-                    opened.flatten().and_then(|it| it.as_ref().err()).map(|it| it.message.as_str());
-                return Some(Err(Refusal::new(
-                    ResponseError::ShareSessionNotFound,
-                    cause.unwrap_or("this broker does not have the group"),
-                )));
-            }
+            None => {}
         }
-        None
+        Some(match group {
+            Some(group) if group.settings.allows_consuming => Ok(group),
+            Some(_) => Err(Refusal::new(
+                ResponseError::GroupAuthorizationFailed,
+                "the group has consumeEnable=false; set it to true",
+            )),
+            None => Err(not_found("this broker does not have the group")),
+        })
     }
 
     fn begin_share(

@@ -134,8 +134,6 @@ impl Sharing {
                         current.acquired(partition.key, *acquired);
                     }
                     Ok(Output::Acquired(acquired)) => {
-                        // A watch that it has left fires only after this result.
-                        partition.is_empty |= acquired.is_watching;
                         partition.is_watched |= acquired.is_watching;
                         let poll = (!partition.is_watched).then(|| Instant::now() + POLL_EVERY);
                         partition.recheck_at = acquired.recheck_at.into_iter().chain(poll).min();
@@ -238,15 +236,13 @@ impl Request<'_> {
                 }
             }
         }
-        let start = match current.settings.offset_reset {
-            OffsetReset::Earliest => Start::First,
-            OffsetReset::Latest => Start::End,
-            OffsetReset::ByDuration(age) => Start::StoredSince(
-                now.unix_millis.saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX)),
-            ),
-        };
         current.asked += reads.len();
         for &(index, queue) in &reads {
+            let start = match (current.settings.offset_reset, sharing.starts.get(&queue)) {
+                (OffsetReset::Latest, _) => Start::End,
+                (OffsetReset::ByDuration(_), Some(&offset)) => Start::At(offset),
+                _ => Start::First,
+            };
             let acquire = Acquire {
                 holder,
                 start,
