@@ -52,10 +52,9 @@ pub async fn run(mirror: &Mirror) {
         let is_level = is_still && round.waiting.is_none();
         if is_level && !was_level {
             tracing::info!(
-                "The target is level: all {} partitions are copied, and the offsets of {} groups \
-                 are carried",
-                partitions.len(),
-                round.groups
+                partitions = partitions.len(),
+                groups = round.groups,
+                "The target is level: all partitions are copied, and all offsets are carried"
             );
         } else if was_level && !is_level {
             let why = round.waiting.as_deref().unwrap_or("the source is still in use");
@@ -83,8 +82,8 @@ impl Round {
         for partition in partitions.values() {
             partition.carried.borrow_mut().retain(|group, _| groups.contains_key(group));
         }
-        let carry = async |group: &String| offsets::carry(mirror, partitions, group).await;
-        let mut outcomes = stream::iter(groups.keys()).map(|it| carry(it)).buffered(GROUPS_AT_ONCE);
+        let carry = |group| offsets::carry(mirror, partitions, String::as_str(group));
+        let mut outcomes = stream::iter(groups.keys()).map(carry).buffered(GROUPS_AT_ONCE);
         for (group, &has_members) in &groups {
             match outcomes.next().await {
                 Some(Ok(carried)) => {

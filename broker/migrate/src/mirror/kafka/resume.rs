@@ -7,8 +7,8 @@ use super::{Mirror, Partition, Route};
 
 fn foreign(why: String) -> Fault {
     Fault::Refused(format!(
-        "{why}, so the target has other records, or the source's topic was recreated; if its \
-         producers have moved, leave the topic out of --topics, and else delete it at the target"
+        "{why}, so the target has other records, or the source's topic was recreated; leave the \
+         topic out of --topics, or delete it at the target if nothing there is needed"
     ))
 }
 

@@ -102,7 +102,7 @@ impl Survey {
         let Some(target) = target else {
             self.is_unfinished = true;
             match known.topic.create(mirror, name, count, &configs).await {
-                Ok(()) => tracing::info!("Created the topic {name} with {count} partitions"),
+                Ok(()) => tracing::info!(partitions = count, "Created the topic {name}"),
                 Err(fault) if fault.is(&[kafka_protocol::ResponseError::TopicAlreadyExists]) => {}
                 Err(fault) => return Err(fault),
             }
@@ -139,7 +139,7 @@ impl Survey {
             } else {
                 let side = if leader(from).is_none() { "source" } else { "target" };
                 self.complaints.insert(format!(
-                    "The topic {name} has partitions with no leader at the {side}; they wait for one"
+                    "The topic {name} has partitions with no leader at the {side}; they wait"
                 ));
             }
             partition.route.replace(route);
