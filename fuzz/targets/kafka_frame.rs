@@ -2,7 +2,7 @@
 #![no_main]
 
 use kafka_protocol::messages::*;
-use ringmq_kafka::wire::{self, Frame, Head, fetch, produce};
+use ringmq_kafka::wire::{self, Frame, Head, fetch, produce, share};
 use ringmq_records::batch::Batch;
 
 /// Has the body decoded as whichever of these requests it is.
@@ -29,6 +29,9 @@ fn serve(head: Head, body: &[u8]) {
         ApiKey::Fetch => {
             _ = fetch::FetchRequest::parse(head, body).and_then(|it| it.for_each(drop))
         }
+        ApiKey::ShareFetch | ApiKey::ShareAcknowledge => {
+            _ = share::ShareRequest::parse(&Frame { head, client_id: &[], body })
+        }
         key => {
             decode! {
                 head, body:
@@ -46,7 +49,7 @@ fn serve(head: Head, body: &[u8]) {
                 DescribeProducersRequest, AddPartitionsToTxnRequest, AddOffsetsToTxnRequest,
                 EndTxnRequest, WriteTxnMarkersRequest, TxnOffsetCommitRequest,
                 DescribeTransactionsRequest, ListTransactionsRequest, ShareGroupHeartbeatRequest,
-                ShareGroupDescribeRequest, ShareFetchRequest, ShareAcknowledgeRequest,
+                ShareGroupDescribeRequest,
                 DescribeShareGroupOffsetsRequest, AlterShareGroupOffsetsRequest,
                 DeleteShareGroupOffsetsRequest
             }

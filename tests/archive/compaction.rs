@@ -1,6 +1,5 @@
 //! Compaction, as both protocols see it.
 
-use ringmq_client::PullStatus;
 use ringmq_records::batch::BatchBuilder;
 
 use crate::records::{batches_of, compressed, fetch};
@@ -10,16 +9,8 @@ pub const AT_ONCE: &str = "+cleanup.policy=compact,+min.cleanable.dirty.ratio=0"
 
 /// Each message as `offset:body`.
 pub fn pull_all(broker: &Broker, topic: &str) -> Vec<String> {
-    let (client, mut all, mut offset) = (broker.client(), Vec::new(), first_offset(broker, topic));
-    loop {
-        let pulled = block_on(Broker::pull(&client, &queue(topic, 0), offset)).unwrap();
-        if pulled.status == PullStatus::NothingNew {
-            return all;
-        }
-        all.extend(pulled.messages.iter().map(|it| format!("{}:{}", it.queue_offset, text(it))));
-        assert!(pulled.next_offset > offset, "a pull from {offset} does not advance");
-        offset = pulled.next_offset;
-    }
+    let all = broker.read_sparse(&queue(topic, 0));
+    all.iter().map(|it| format!("{}:{}", it.queue_offset, text(it))).collect()
 }
 
 fn fetch_all(broker: &KafkaBroker, topic: &str) -> Vec<String> {

@@ -10,7 +10,7 @@ use crate::{
 };
 
 fn pulled(broker: &KafkaBroker) -> String {
-    Vec::from_iter(broker.read(&queue("t", 0)).iter().map(text)).join(" ")
+    Vec::from_iter(broker.read_sparse(&queue("t", 0)).iter().map(text)).join(" ")
 }
 
 fn transact(producer: &mut Transactor, transactions: &[(&str, bool)]) {

@@ -16,7 +16,7 @@ use crate::transactor::{FIRST, SECOND, Transactor};
 
 fn pulled(broker: &KafkaBroker, topic: &str) -> String {
     let bodies = broker
-        .read(&queue(topic, 0))
+        .read_sparse(&queue(topic, 0))
         .into_iter()
         .map(|it| String::from_utf8_lossy(&it.stored_body).into_owned());
     Vec::from_iter(bodies).join(" ")

@@ -41,13 +41,15 @@ pub use error::{Error, ErrorKind};
 pub use filter::{Filter, FilterCache, FilterKind};
 pub use ids::{GroupQueue, LinkId, QueueRef, ReplyTo, ShardId, by_log};
 pub use leases::{
-    Acquire, Acquired, Holder, LeaseRequest, LeaseScan, Receipt, Settlement, Settlements, Start,
+    Acquire, Holder, LeaseRequest, LeaseScan, Receipt, Settlement, Settlements, Start,
 };
 pub use log::{Acks, Done, Log, Waiter};
 pub use login::{Login, Policy};
 pub use op::{Append, BatchKind, Fetch, MAX_WAIT, Op, Read};
 pub use outbox::Batch;
-pub use output::{FetchResult, Leased, LeasedQueue, Output, Placement, ReadOutcome, ReadResult};
+pub use output::{
+    Acquired, FetchResult, Leased, LeasedQueue, Output, Placement, ReadOutcome, ReadResult,
+};
 pub use participants::{Participant, TransactionalWrite, Verification};
 pub use shard::{Action, Prefetch, Shard, ShardConfig};
 pub use traffic::TrafficCount;

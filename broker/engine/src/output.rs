@@ -1,8 +1,8 @@
 //! What an operation gives when it succeeds.
 
-use crate::leases::Acquired;
-
 use std::num::NonZeroI64;
+use std::ops::RangeInclusive;
+use std::time::Instant;
 
 use ringmq_records::properties::{self, TIMER_OUT_MS};
 use ringmq_records::{Record, name};
@@ -160,4 +160,15 @@ pub struct LeasedQueue {
     pub is_resent: bool,
     /// Rising offsets, each with how often it was delivered before.
     pub messages: Vec<(QueueOffset, u32)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Acquired {
+    pub batches: Vec<u8>,
+    /// Rising offsets, with how often they have been delivered, this time included.
+    pub ranges: Vec<(RangeInclusive<QueueOffset>, u32)>,
+    pub records: usize,
+    /// If it has no records: when it may have some although its watch has not fired.
+    pub recheck_at: Option<Instant>,
+    pub is_watching: bool,
 }

@@ -141,11 +141,13 @@ impl Pending {
     }
 
     pub(crate) fn metadata_bytes(&self) -> usize {
+        let (open, aborted) = self.transactions.counts();
         self.dropped.range_count() * Metadata::DROPPED_RANGE_BYTES
             + self.halves.len() * Metadata::HALF_BYTES
             + self.group_states.len() * Metadata::GROUP_STATE_BYTES
             + self.group_state_bytes
-            + self.transactions.metadata_bytes()
+            + open * Metadata::OPEN_BYTES
+            + aborted * Metadata::ABORTED_BYTES
             + self.archived.len() * Metadata::ARCHIVED_BYTES
             + self.producers.len() * (Metadata::PRODUCER_BYTES + 5 * Metadata::RECENT_BATCH_BYTES)
     }

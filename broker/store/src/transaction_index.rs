@@ -8,7 +8,6 @@ use std::ops::{Range, RangeInclusive};
 use imbl::{OrdMap, OrdSet};
 use ringmq_records::batch::Batch;
 
-use crate::format::metadata::Metadata;
 use crate::ids::{QueueId, QueueOffset};
 use crate::producers::ProducerKey;
 
@@ -173,7 +172,8 @@ impl TransactionIndex {
         }
     }
 
-    pub(crate) fn metadata_bytes(&self) -> usize {
-        self.open.len() * Metadata::OPEN_BYTES + self.aborted.len() * Metadata::ABORTED_BYTES
+    /// How many are open, and how many aborted.
+    pub(crate) fn counts(&self) -> (usize, usize) {
+        (self.open.len(), self.aborted.len())
     }
 }

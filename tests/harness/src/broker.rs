@@ -190,6 +190,22 @@ impl Broker {
         messages
     }
 
+    /// As [`Broker::read`], for a queue in which some offsets have no message.
+    #[track_caller]
+    pub fn read_sparse(&self, queue: &MessageQueue) -> Vec<StoredMessage> {
+        let (client, mut all) = (self.client(), Vec::new());
+        let mut offset = block_on(client.min_offset(queue)).expect("ask for the first offset");
+        loop {
+            let pulled = block_on(Self::pull(&client, queue, offset)).expect("pull");
+            if pulled.status == PullStatus::NothingNew {
+                return all;
+            }
+            assert!(pulled.next_offset > offset, "a pull from {offset} does not advance");
+            offset = pulled.next_offset;
+            all.extend(pulled.messages);
+        }
+    }
+
     /// Visits a queue's messages from the first that is kept. Their offsets must have no gap.
     #[track_caller]
     pub fn read_each(&self, queue: &MessageQueue, mut visit: impl FnMut(StoredMessage)) {

@@ -4,7 +4,7 @@
 //! holder, so no receipt is needed.
 
 use std::ops::RangeInclusive;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ringmq_records::batch::{self, Batch};
 use ringmq_store::{Disk, GroupId, Miss, Now, QueueOffset};
@@ -15,6 +15,7 @@ use crate::conversion::Converter;
 use crate::error::{Error, ErrorKind};
 use crate::ids::GroupQueue;
 use crate::log::Log;
+use crate::output::Acquired;
 use crate::timers;
 
 /// How much is read at a time, of which the last batches may not be needed.
@@ -54,17 +55,6 @@ pub struct Acquire {
     pub max_bytes: usize,
     /// See [`Fetch::watch`](crate::Fetch::watch).
     pub watch: Option<u32>,
-}
-
-#[derive(Debug, Default)]
-pub struct Acquired {
-    pub batches: Vec<u8>,
-    /// Rising offsets, with how often they have been delivered, this time included.
-    pub ranges: Vec<(RangeInclusive<QueueOffset>, u32)>,
-    pub records: usize,
-    /// If it has no records: when it may have some although its watch has not fired.
-    pub recheck_at: Option<Instant>,
-    pub is_watching: bool,
 }
 
 /// What a consumer has made of a record.

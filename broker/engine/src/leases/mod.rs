@@ -12,7 +12,7 @@ mod table;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-pub use batches::{Acquire, Acquired, Holder, Settlement, Settlements, Start};
+pub use batches::{Acquire, Holder, Settlement, Settlements, Start};
 use foldhash::HashMap;
 use ringmq_store::{AppendError, Disk, DiskFile, Extent, GroupId, Miss, Now, QueueOffset};
 pub use scan::{LeaseRequest, LeaseScan};

@@ -354,7 +354,12 @@ impl Broker {
         }
         builder.finish(false);
         let (to, batch) = (self.new_request(), batch::Batch::parse(&bytes).unwrap());
-        self.shard(to.shard.index()).append_batch(to, queue, batch, (Acks::All, false));
+        self.shard(to.shard.index()).append_batch(
+            to,
+            queue,
+            (batch, ringmq_engine::BatchKind::Plain),
+            (Acks::All, false),
+        );
         self.answer(to).result.unwrap();
     }
 

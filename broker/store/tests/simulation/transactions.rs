@@ -281,7 +281,7 @@ impl Run {
                 *self.counts.entry("power cut").or_default() += 1;
             }
         }
-        let mut log: Log<_, ()> =
+        let log: Log<_, ()> =
             Store::open(&self.disk, &self.options, self.now).unwrap().logs.remove(0).log;
         log.close_blocking(self.now).unwrap();
         let report =

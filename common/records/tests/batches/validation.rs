@@ -99,6 +99,12 @@ fn a_changed_batch_is_refused_or_can_be_read_whole() {
         assert!(is_same || validate(&bytes).is_err(), "the checksum covers it");
         assert!(batch::iter(&bytes).count() <= 2);
         let bytes = seal(bytes);
+        // A copy may lack records, and is as readable.
+        if let Ok(batch) = Batch::parse(&bytes)
+            && let Ok(copy) = batch.validate_copy(&mut Inflater::default(), 1 << 20)
+        {
+            assert!(read(batch).len() == copy.records as usize && copy.records <= batch.count());
+        }
         if validate(&bytes).is_ok() {
             let batch = Batch::parse(&bytes).unwrap();
             assert_eq!(read(batch).len(), batch.count() as usize);

@@ -11,6 +11,7 @@ use ringmq_net::RequestId;
 
 use crate::names;
 use crate::refusal::Refusal;
+use crate::transactions::MAX_ID_BYTES;
 use crate::wire::Head;
 
 pub struct Asker {
@@ -48,6 +49,23 @@ impl Asker {
             };
             Refusal::new(code, error)
         })
+    }
+
+    /// The stored form of a transactional id, if the user may do any of `actions` with it. Using one takes the right `pub` on the group of its name.
+    pub(crate) fn transactional_id(&self, id: &str, actions: Actions) -> Result<String, Refusal> {
+        let stored = self.stored(id).into_owned();
+        let denied = |why: Refusal| Refusal {
+            error: ResponseError::TransactionalIdAuthorizationFailed,
+            ..why
+        };
+        self.demand(actions, Kind::Group, &stored).map_err(denied)?;
+        match id.len() {
+            1..=MAX_ID_BYTES => Ok(stored),
+            _ => Err(Refusal::new(
+                ResponseError::InvalidRequest,
+                "a transactional.id has 1 to 1,024 bytes",
+            )),
+        }
     }
 
     /// Records a change that was allowed in the audit log, with why it failed, if it did.

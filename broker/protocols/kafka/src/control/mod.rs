@@ -5,17 +5,21 @@ mod asker;
 mod coordination;
 mod groups;
 mod offsets;
+mod pattern;
 mod service;
 mod transactions;
 
 pub use asker::Asker;
+use std::sync::{Arc, OnceLock};
+
 use bytes::Bytes;
+use foldhash::HashMap;
 use ringmq_engine::ClientId;
-use ringmq_engine::{QueueRef, Verification};
+use ringmq_engine::{Error, QueueRef, Verification};
 use ringmq_net::RequestId;
+use ringmq_store::QueueOffset;
 pub use service::Service;
 
-use crate::session::Opened;
 use crate::validation::Verdicts;
 use crate::wire::Head;
 
@@ -31,3 +35,8 @@ pub enum Event {
     /// Batches of transactions wait for the answers.
     Verify(Vec<Verification>),
 }
+
+/// Where a group that starts by time does so, in the queues in which it has no offset.
+pub type Starts = HashMap<QueueRef, QueueOffset>;
+/// How the main thread's work for a request has ended, once it has.
+pub type Opened = Arc<OnceLock<Result<Starts, Error>>>;

@@ -40,8 +40,6 @@ use crate::validation::Verdicts;
 use crate::wire::produce::{Place, ProduceResponse};
 use crate::wire::{self, DecodeError, TopicRef};
 
-pub(crate) use share::{Opened, Starts};
-
 /// The largest response to a produce whose memory is used again.
 const SPARE_RESPONSE_BYTES: usize = 64 << 10;
 

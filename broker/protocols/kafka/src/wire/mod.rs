@@ -4,6 +4,7 @@
 pub mod fetch;
 mod fields;
 pub mod produce;
+pub mod share;
 mod subscription;
 #[cfg(test)]
 mod tests;

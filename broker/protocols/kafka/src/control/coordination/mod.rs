@@ -3,6 +3,7 @@
 //! The cluster catalog says which broker group's master coordinates a name. No `RefCell` of a
 //! coordinator stays borrowed across an `await`.
 
+mod calls;
 mod journal;
 mod terms;
 
@@ -10,6 +11,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+pub(super) use calls::{END_TRANSACTION, EndTransactionCall, JOIN, JoinCall};
 pub(super) use journal::{Batch, Journal, MAX_ROW_BYTES};
 use kafka_protocol::ResponseError;
 use ringmq_control::Control;

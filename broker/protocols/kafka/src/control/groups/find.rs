@@ -9,7 +9,6 @@ use ringmq_access::{Actions, Kind};
 use super::Coordinator;
 use crate::control::Asker;
 use crate::control::coordination::{TIMEOUT, in_time};
-use crate::control::transactions::stored_id;
 use crate::groups::text;
 use crate::refusal::Refusal;
 
@@ -43,9 +42,10 @@ impl Coordinator {
         };
         let find = |key: StrBytes| {
             let found = usable.clone().and_then(|()| match request.key_type {
-                TRANSACTION => {
-                    self.endpoint_for(asker, &stored_id(asker, &key, Actions::PUB | Actions::GET)?)
-                }
+                TRANSACTION => self.endpoint_for(
+                    asker,
+                    &asker.transactional_id(&key, Actions::PUB | Actions::GET)?,
+                ),
                 _ => self.coordinator_of(asker, &key),
             });
             let refused = |why: Refusal| {

@@ -37,12 +37,10 @@ pub(super) use share::{Changes, attributes_of, configure};
 use tokio::sync::{Notify, OnceCell};
 use tokio::time::{sleep, timeout_at};
 use topics::TopicCache;
-pub(super) use topics::whole_match;
 use tracing::info;
-pub(super) use transactional::{END_TRANSACTION, EndTransactionCall};
 
 use super::Asker;
-use super::coordination::{Batch, Coordination, RETRY_AFTER, in_time, refusal};
+use super::coordination::{Batch, Coordination, END_TRANSACTION, RETRY_AFTER, in_time, refusal};
 use crate::groups::{Call, Group, Timeouts};
 use crate::refusal::Refusal;
 

@@ -19,10 +19,10 @@ use ringmq_store::Now;
 use super::Coordinator;
 use super::listing::{no_group, operations};
 use crate::control::Asker;
+use crate::control::Starts;
 use crate::control::coordination::TIMEOUT;
 use crate::groups::{Group, ShareGroup, text};
 use crate::refusal::Refusal;
-use crate::session::Starts;
 
 pub(super) const CONFIGURE: &str = "groups.configure";
 pub(super) const ATTRIBUTES: &str = "groups.attributes";

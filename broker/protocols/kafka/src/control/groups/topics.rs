@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
-use regex_lite::{Regex, RegexBuilder};
 use ringmq_access::{Actions, Identity, Kind};
 use ringmq_control::Shared;
 use ringmq_control::cluster_view::ClusterView;
@@ -12,12 +11,11 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use crate::control::Asker;
+use crate::control::pattern::whole_match;
 use crate::groups::{Topic, Topics};
 use crate::names;
 
 const MAX_REGEX_BYTES: usize = 16 << 10;
-/// Matching takes time in proportion to this.
-const MAX_COMPILED_BYTES: usize = 256 << 10;
 /// Regular expressions and the names that they match, together.
 const MAX_CACHED: usize = 1 << 16;
 
@@ -51,16 +49,6 @@ pub(super) struct SeenTopics<'a> {
     version: u64,
     matched: Option<Matched>,
     who: &'a Identity<'static>,
-}
-
-/// Compiles a client's regular expression, so that it matches whole names. The error says why it is none.
-pub(in crate::control) fn whole_match(regex: &str) -> Result<Regex, String> {
-    let compile = |regex: &str| {
-        let compiled = RegexBuilder::new(regex).size_limit(MAX_COMPILED_BYTES).build();
-        compiled.map_err(|why| format!("the subscription is no regular expression: {why}"))
-    };
-    // Alone first, since a stray parenthesis would pair up with those around it.
-    compile(regex).and_then(|_| compile(&format!("^(?:{regex})$")))
 }
 
 fn search(view: &ClusterView, who: &Identity<'_>, regex: &str) -> Names {

@@ -7,7 +7,6 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 use ringmq_access::Actions;
 use ringmq_engine::{Error, ErrorKind};
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Coordinator;
@@ -15,22 +14,13 @@ use super::commits::{Change, change_of};
 use super::offsets::Committed;
 use super::pending::{Offsets, Pending};
 use crate::control::Asker;
-use crate::control::coordination::{Stamp, refusal, routine};
-use crate::control::transactions::{JOIN, JoinCall, stored_id};
+use crate::control::coordination::{EndTransactionCall, JOIN, JoinCall, refusal, routine};
 use crate::groups::{Call, Committer, Partition};
 use crate::refusal::Refusal;
 use crate::transactions::{Decision, Participants, Producer};
 
-pub(in crate::control) const END_TRANSACTION: &str = "groups.endTransaction";
 /// From this version on, the request adds its group to the transaction.
 const ADDS_GROUP: i16 = 5;
-
-#[derive(Serialize, Deserialize)]
-pub(in crate::control) struct EndTransactionCall {
-    pub stamp: Stamp,
-    pub group: String,
-    pub decision: Decision,
-}
 
 impl Coordinator {
     pub(in crate::control) async fn commit_in_transaction(
@@ -40,7 +30,7 @@ impl Coordinator {
     ) -> TxnOffsetCommitResponse {
         let (actions, mut changes) = (Actions::SUB | Actions::UPDATE, Vec::new());
         let commit = async {
-            let id = stored_id(asker, &request.transactional_id, Actions::PUB)?;
+            let id = asker.transactional_id(&request.transactional_id, Actions::PUB)?;
             let group = self.admit(asker, &request.group_id, actions).await?;
             for asked in &request.topics {
                 let topic = self.named_topic(asker, (&asked.name, Uuid::nil()), actions);

@@ -14,7 +14,7 @@ use ringmq_access::{Actions, Kind};
 use super::{Coordinator, now};
 use crate::control::Asker;
 use crate::control::coordination::{refusal, routine};
-use crate::control::groups::whole_match;
+use crate::control::pattern::whole_match;
 use crate::groups::text;
 use crate::transactions::{Open, Transaction};
 

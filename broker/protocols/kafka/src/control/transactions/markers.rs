@@ -12,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::Coordinator;
-use crate::control::coordination::{Batch, RETRY_AFTER, Stamp, in_time};
-use crate::control::groups::{END_TRANSACTION, EndTransactionCall};
+use crate::control::coordination::{
+    Batch, END_TRANSACTION, EndTransactionCall, RETRY_AFTER, Stamp, in_time,
+};
 use crate::transactions::{Decision, Open, Participants};
 
 pub(super) const END: &str = "transactions.end";

@@ -15,7 +15,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use ringmq_access::{Actions, Kind};
+use ringmq_access::Actions;
 use ringmq_cluster::transactions::FIND_HANGING;
 use ringmq_engine::Error;
 use ringmq_records::Excerpt;
@@ -24,12 +24,13 @@ use table::Table;
 use tokio::sync::{Notify, OnceCell};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
-pub(super) use verify::{JOIN, JoinCall};
 
 use super::Asker;
-use super::coordination::{Batch, Coordination, RETRY_AFTER, TIMEOUT, in_time, refusal, routine};
+use super::coordination::{
+    Batch, Coordination, JOIN, RETRY_AFTER, TIMEOUT, in_time, refusal, routine,
+};
 use crate::refusal::Refusal;
-use crate::transactions::{MAX_ID_BYTES, Transaction};
+use crate::transactions::Transaction;
 
 const KEY: &str = "kafka/transaction/";
 /// How often timeouts are checked, and outdated rows stored, while there may be any.
@@ -63,21 +64,6 @@ fn explained(error: ResponseError) -> Refusal {
         _ => "",
     };
     Refusal::new(error, why)
-}
-
-/// A transactional id takes the right `pub` on the group of its name.
-pub(super) fn stored_id(asker: &Asker, id: &str, actions: Actions) -> Result<String, Refusal> {
-    let stored = asker.stored(id).into_owned();
-    let denied =
-        |why: Refusal| Refusal { error: ResponseError::TransactionalIdAuthorizationFailed, ..why };
-    asker.demand(actions, Kind::Group, &stored).map_err(denied)?;
-    match id.len() {
-        1..=MAX_ID_BYTES => Ok(stored),
-        _ => Err(Refusal::new(
-            ResponseError::InvalidRequest,
-            "a transactional.id has 1 to 1,024 bytes",
-        )),
-    }
 }
 
 impl Coordinator {
@@ -194,7 +180,7 @@ impl Coordinator {
         id: &str,
         actions: Actions,
     ) -> Result<String, Refusal> {
-        let stored = stored_id(asker, id, actions)?;
+        let stored = asker.transactional_id(id, actions)?;
         self.check_coordinator(&stored).await.map(|()| stored)
     }
 

@@ -5,24 +5,12 @@ use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
 use ringmq_engine::{Error, ErrorKind, LogCommand, Participant, Verification};
-use serde::{Deserialize, Serialize};
 use tokio::task::spawn_local;
 
 use super::{Coordinator, now};
-use crate::control::coordination::Stamp;
+use crate::control::coordination::{JOIN, JoinCall, Stamp};
 use crate::refusal::Refusal;
 use crate::transactions::{Joining, Participants, Producer};
-
-pub(in crate::control) const JOIN: &str = "transactions.join";
-
-#[derive(Serialize, Deserialize)]
-pub(in crate::control) struct JoinCall {
-    pub id: String,
-    pub producer: Producer,
-    pub participants: Participants,
-    /// Otherwise they must be part of the transaction already.
-    pub adds: bool,
-}
 
 /// Whatever may pass is an error of the kind `Busy`.
 fn for_participant(Refusal { error, message }: Refusal) -> Error {

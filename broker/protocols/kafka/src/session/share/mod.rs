@@ -2,41 +2,35 @@
 //!
 //! Its leases are those of POP. They are released when the session ends or its connection closes.
 
-mod request;
 mod rounds;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::HashMap;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
-use request::{PartitionKey, ShareRequest, ShareResponse};
 use ringmq_access::{Actions, Kind};
 use ringmq_cluster::perm;
 use ringmq_cluster::share::{OffsetReset, ShareSettings};
 use ringmq_control::cluster_view::ClusterTopic;
 use ringmq_engine::catalog::Group;
-use ringmq_engine::{Error, Holder, Op, QueueRef, Shard};
+use ringmq_engine::{Holder, Op, QueueRef, Shard};
 use ringmq_net::{Budget, Charge, Stall};
 use ringmq_records::name;
-use ringmq_store::{OsDisk, QueueOffset};
+use ringmq_store::OsDisk;
 use rounds::{Current, Part};
 
 use super::request::{Request, Served};
-use crate::control::Event;
+use crate::control::{Event, Opened, Starts};
 use crate::refusal::Refusal;
+use crate::wire::share::{PartitionKey, ShareRequest};
 use crate::wire::{Frame, TopicRef};
 use crate::{names, partitions};
 
 /// Tells the watches of a share session from those of a fetch.
 pub(super) const WATCH: u32 = 1 << 31;
 const MAX_PARTITIONS: usize = 50_000;
-
-/// Where a group that starts by time does so, in the queues in which it has no offset.
-pub type Starts = HashMap<QueueRef, QueueOffset>;
-/// How the main thread's work for a request has ended, once it has.
-pub type Opened = Arc<OnceLock<Result<Starts, Error>>>;
 
 struct Member {
     group: String,

@@ -9,11 +9,12 @@ use ringmq_engine::quota::OUT;
 use ringmq_engine::{Acquire, Acquired, Error, ErrorKind, Op, Output, QueueRef, ReplyTo, Start};
 use ringmq_net::RequestId;
 
-use super::{PartitionKey, ShareRequest, ShareResponse, Sharing, WATCH};
+use super::{Sharing, WATCH};
 use crate::refusal::Refusal;
 use crate::session::Pending;
 use crate::session::request::Request;
 use crate::wire::Head;
+use crate::wire::share::{PartitionKey, ShareRequest, ShareResponse};
 
 /// The partitions that one round asks. Each may give a batch beyond its share.
 const MAX_READS: usize = 16;

@@ -15,30 +15,30 @@ use ringmq_engine::{MAX_WAIT, Settlement, Settlements};
 use ringmq_store::QueueOffset;
 use uuid::Uuid;
 
+use super::{DecodeError, Frame, Head};
 use crate::refusal::Refusal;
-use crate::wire::{DecodeError, Frame, Head};
 
 /// Records are copied into a response, so it has only so much of them, and one batch.
 const MAX_RESPONSE_BYTES: usize = 4 << 20;
 const RECORD_LIMIT_MODE: i8 = 1;
 
 /// A topic's id, and a partition.
-pub(super) type PartitionKey = (u128, i32);
+pub(crate) type PartitionKey = (u128, i32);
 
 #[derive(Default)]
-pub(super) struct ShareRequest {
-    pub group: StrBytes,
-    pub member: StrBytes,
+pub struct ShareRequest {
+    pub(crate) group: StrBytes,
+    pub(crate) member: StrBytes,
     /// 0 opens a session, and -1 closes it.
-    pub epoch: i32,
-    pub wait: Duration,
-    pub max_bytes: usize,
+    pub(crate) epoch: i32,
+    pub(crate) wait: Duration,
+    pub(crate) max_bytes: usize,
     /// 0 if it fetches nothing.
-    pub max_records: usize,
-    pub is_exact: bool,
-    pub added: Vec<PartitionKey>,
-    pub forgotten: Vec<PartitionKey>,
-    pub acknowledged: Vec<(PartitionKey, Result<Settlements, Refusal>)>,
+    pub(crate) max_records: usize,
+    pub(crate) is_exact: bool,
+    pub(crate) added: Vec<PartitionKey>,
+    pub(crate) forgotten: Vec<PartitionKey>,
+    pub(crate) acknowledged: Vec<(PartitionKey, Result<Settlements, Refusal>)>,
 }
 
 /// Each item is a first and a last offset, with one type for all or one for each.
@@ -89,7 +89,7 @@ impl ShareRequest {
         }
     }
 
-    pub(super) fn parse(frame: &Frame<'_>) -> Result<Self, DecodeError> {
+    pub fn parse(frame: &Frame<'_>) -> Result<Self, DecodeError> {
         let body = Bytes::copy_from_slice(frame.body);
         if frame.head.key == ApiKey::ShareFetch {
             return frame.head.decode(body).map(Self::of_fetch);
@@ -143,7 +143,7 @@ impl ShareRequest {
 
 /// The response to either request.
 #[derive(Default)]
-pub(super) struct ShareResponse {
+pub(crate) struct ShareResponse {
     pub refusal: Option<Refusal>,
     pub throttle_millis: i32,
     pub lock_millis: i32,
@@ -151,7 +151,7 @@ pub(super) struct ShareResponse {
 }
 
 impl ShareResponse {
-    pub(super) fn partition(&mut self, key: PartitionKey) -> &mut PartitionData {
+    pub(crate) fn partition(&mut self, key: PartitionKey) -> &mut PartitionData {
         self.partitions.entry(key).or_insert_with(|| {
             let mut partition = PartitionData::default()
                 .with_partition_index(key.1)
@@ -161,7 +161,7 @@ impl ShareResponse {
         })
     }
 
-    pub(super) fn encode(self, head: Head, out: &mut Vec<u8>) -> Result<(), String> {
+    pub(crate) fn encode(self, head: Head, out: &mut Vec<u8>) -> Result<(), String> {
         let (code, message) = self.refusal.map_or((0, None), |it| (it.code(), it.text()));
         let mut topics = BTreeMap::<_, Vec<_>>::new();
         self.partitions
@@ -197,5 +197,43 @@ impl ShareResponse {
             .with_error_message(message)
             .with_acquisition_lock_timeout_ms(if head.version >= 2 { self.lock_millis } else { 0 });
         head.encode(&response.with_responses(topics.collect()), out)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn acknowledgements_keep_each_offsets_type_or_are_refused() {
+        let (mut rng, mut accepted) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let mut batch = || {
+                let first = rng.choice([-1, 0, 3, 6, i64::MAX - 1]).unwrap();
+                let types = Vec::from_iter((0..rng.usize(..4)).map(|_| rng.i8(0..6)));
+                (first, first.saturating_add(rng.i64(-1..3)), types)
+            };
+            let batches = [batch(), batch()];
+            let Ok(all) = settlements(batches.iter().map(|it| (it.0, it.1, &it.2[..]))) else {
+                continue;
+            };
+            let sent = batches.iter().flat_map(|it| (it.0..=it.1).zip(it.2.iter().cycle()));
+            let kinds = [
+                Settlement::Gap,
+                Settlement::Done,
+                Settlement::Release,
+                Settlement::Done,
+                Settlement::Renew,
+            ];
+            let sent =
+                Vec::from_iter(sent.map(|(offset, &kind)| (offset as u64, kinds[kind as usize])));
+            let read = all.iter().flat_map(|(range, kind)| {
+                (range.start().0..=range.end().0).map(move |it| (it, *kind))
+            });
+            assert_eq!(Vec::from_iter(read), sent);
+            assert!(sent.is_sorted_by(|a, b| a.0 < b.0));
+            accepted += 1;
+        }
+        assert!(accepted > 100, "{accepted}");
     }
 }
