@@ -40,6 +40,7 @@ pub(crate) struct Entry {
 struct OffsetRange {
     count: u32,
     max_timestamp: i64,
+    is_marker: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -185,12 +186,9 @@ impl Span {
     ) -> u32 {
         let (at, (_, unix_millis)) = ((position - self.start) as u32, self.last_frame());
         self.times = self.times.union(TimeRange::at(unix_millis));
-        let (size, tag) = (batch.bytes().len() as u32, batch.is_marker().into());
-        let entry = Entry { queue, at, size, tag, unix_millis };
-        self.push_range(
-            entry,
-            OffsetRange { count: batch.count(), max_timestamp: batch.max_timestamp() },
-        )
+        let entry = Entry { queue, at, size: batch.bytes().len() as u32, tag: 0, unix_millis };
+        let (count, max_timestamp) = (batch.count(), batch.max_timestamp());
+        self.push_range(entry, OffsetRange { count, max_timestamp, is_marker: batch.is_marker() })
     }
 
     /// A held message counts as stored with its frame, so one that has moved stays a while.
@@ -206,7 +204,10 @@ impl Span {
         let entry = Entry { queue, at, size: 0, tag: 0, unix_millis };
         match count {
             1 => self.push(entry),
-            _ => self.push_range(entry, OffsetRange { count, max_timestamp: unix_millis }),
+            _ => self.push_range(
+                entry,
+                OffsetRange { count, max_timestamp: unix_millis, is_marker: false },
+            ),
         }
     }
 
@@ -270,7 +271,7 @@ impl Span {
         if size & IS_RANGE == 0 {
             return single;
         }
-        let OffsetRange { count, max_timestamp } = self.ranges[tag as usize];
-        Located { tag: 0, count, is_batch: single.size > 0, max_timestamp, ..single }
+        let OffsetRange { count, max_timestamp, is_marker } = self.ranges[tag as usize];
+        Located { tag: is_marker.into(), count, is_batch: single.size > 0, max_timestamp, ..single }
     }
 }

@@ -211,6 +211,13 @@ impl Run {
                 outcome.map_or("open", |is_commit| if is_commit { "committed" } else { "aborted" }),
             );
         }
+        for (at, batch) in batches.iter().enumerate() {
+            let (from, markers) =
+                (batch.base_offset(), batches[at..].iter().take_while(|it| it.is_marker()));
+            if let Ok(next) = log.after_markers(queue, QueueOffset(from)) {
+                assert_eq!(next.0 - from, markers.take(16).count() as u64);
+            }
+        }
         for _ in 0..5 {
             let from = self.rng.u64(bounds.min.0..=stable.0);
             let to = self.rng.u64(from..=stable.0);
