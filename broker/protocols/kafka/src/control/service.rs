@@ -149,7 +149,6 @@ impl Service {
     /// The whole response, or why the connection must be closed.
     async fn serve(&self, asker: &Asker, body: Bytes) -> Result<Vec<u8>, String> {
         match asker.head.key {
-            // Transactions.
             ApiKey::InitProducerId => {
                 answer(asker, body, async |it| self.transactions.init_producer(asker, it).await)
                     .await
@@ -178,7 +177,13 @@ impl Service {
                 answer(asker, body, async |it| self.groups.commit_in_transaction(asker, it).await)
                     .await
             }
+            // Unboxed, these would make the task of every commit as large as theirs.
+            _ => Box::pin(self.serve_groups(asker, body)).await,
+        }
+    }
 
+    async fn serve_groups(&self, asker: &Asker, body: Bytes) -> Result<Vec<u8>, String> {
+        match asker.head.key {
             // Share groups.
             ApiKey::ShareGroupHeartbeat => {
                 answer(asker, body, async |it| self.groups.share_heartbeat(asker, it).await).await
@@ -199,7 +204,7 @@ impl Service {
                     .await
             }
 
-            // Groups.
+            // Consumer groups.
             ApiKey::OffsetCommit => {
                 answer(asker, body, async |it| self.groups.commit(asker, it).await).await
             }

@@ -289,10 +289,11 @@ impl Transaction {
                 false => producer == self.producer,
             };
         if is_repeat {
-            return if self.last_committed == Some(is_commit) {
-                Ok(self.producer)
-            } else {
-                Err(InvalidTxnState)
+            return match self.last_committed == Some(is_commit) {
+                true => Ok(self.producer),
+                // It has timed out. Streams recovers from this error, and dies of the other.
+                false if raises_epoch && is_commit => Err(ProducerFenced),
+                false => Err(InvalidTxnState),
             };
         }
         self.check_producer(producer)?;

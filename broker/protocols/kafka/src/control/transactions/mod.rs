@@ -59,7 +59,7 @@ fn explained(error: ResponseError) -> Refusal {
             "the transactional.id has expired or has another producer; start a new one"
         }
         ResponseError::InvalidTxnState => {
-            "the transaction has ended, lacks this partition, or has too many; abort it"
+            "the transaction has ended, has not begun, lacks this partition, or has too many; abort it"
         }
         _ => "",
     };
