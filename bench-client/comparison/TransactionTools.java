@@ -49,6 +49,9 @@ public class TransactionTools {
     private static final int IDLE_SECONDS = 15;
     private static final long SECOND = 1_000_000_000L;
 
+    /** Transactions, or transactional ids and idempotent producers that are used once. */
+    private enum Work { COMMITS, ABORTS, IDS, PRODUCERS }
+
     private static final List<KafkaProducer<byte[], byte[]>> producers = new ArrayList<>();
     private static boolean keyed;
 
@@ -78,8 +81,8 @@ public class TransactionTools {
             // Seconds, and the transactions in each, or 0 for no limit.
             case "transact" -> transact(Long.parseLong(words[1]) * SECOND, Long.parseLong(words[2]));
             // An address, a count and the broker's process id.
-            case "commit", "idle" ->
-                    watchMemory(words[0].equals("commit"), words[1], Long.parseLong(words[2]), words[3]);
+            case "commits", "aborts", "ids", "producers" ->
+                    watchMemory(Work.valueOf(words[0].toUpperCase()), words[1], Long.parseLong(words[2]), words[3]);
             default -> throw new IllegalArgumentException(words[0]);
         }
     }
@@ -145,19 +148,20 @@ public class TransactionTools {
                 producer.send(new ProducerRecord<>(TOPIC, key, value));
             }
             long began = System.nanoTime();
+            // Without this, a sender thread that is preempted may send the EndTxn before the records.
+            producer.flush();
             producer.commitTransaction();
             times.add(System.nanoTime() - began);
         }
         return times.build().toArray();
     }
 
-    /** Commits so many transactions, or initialises so many ids. */
-    private static void watchMemory(boolean commits, String address, long count, String pid) throws Exception {
+    private static void watchMemory(Work work, String address, long count, String pid) throws Exception {
         open(address, 1);
         close();
         List<Link> links = new ArrayList<>();
         while (links.size() < CONNECTIONS) {
-            links.add(new Link(address, commits));
+            links.add(new Link(address, work));
         }
         List<Long> kibibytes = new ArrayList<>(List.of(anonymous(pid)));
         long start = System.nanoTime();
@@ -194,7 +198,7 @@ public class TransactionTools {
         private final List<RawProducer> lanes = new ArrayList<>();
         private final List<RequestHeader> sent = new ArrayList<>();
 
-        Link(String address, boolean commits) throws IOException {
+        Link(String address, Work work) throws IOException {
             String[] parts = address.split(":");
             socket = new Socket(parts[0], Integer.parseInt(parts[1]));
             socket.setTcpNoDelay(true);
@@ -202,7 +206,7 @@ public class TransactionTools {
             input = new DataInputStream(new BufferedInputStream(socket.getInputStream()));
             output = new DataOutputStream(new BufferedOutputStream(socket.getOutputStream()));
             while (lanes.size() < IN_FLIGHT) {
-                lanes.add(new RawProducer(commits));
+                lanes.add(new RawProducer(work));
             }
         }
 
@@ -218,7 +222,7 @@ public class TransactionTools {
             output.flush();
         }
 
-        /** How many transactions or ids the answers have finished. */
+        /** How many units of work the answers have finished. */
         int receive() throws IOException {
             int finished = 0;
             for (RequestHeader header : sent) {
@@ -236,21 +240,28 @@ public class TransactionTools {
     private static final class RawProducer {
         private static long serials;
 
-        ApiKeys next = ApiKeys.INIT_PRODUCER_ID;
-        private final boolean commits;
-        private String id = "raw-" + serials++;
+        ApiKeys next;
+        private final Work work;
+        private String id;
         private long producer;
         private short epoch;
 
-        RawProducer(boolean commits) {
-            this.commits = commits;
+        RawProducer(Work work) {
+            this.work = work;
+            renew();
+        }
+
+        private void renew() {
+            id = work == Work.PRODUCERS ? null : "raw-" + serials++;
+            next = ApiKeys.INIT_PRODUCER_ID;
         }
 
         ApiMessage request() {
             return switch (next) {
                 case PRODUCE -> produce();
                 case END_TXN -> new EndTxnRequestData()
-                        .setTransactionalId(id).setProducerId(producer).setProducerEpoch(epoch).setCommitted(true);
+                        .setTransactionalId(id).setProducerId(producer).setProducerEpoch(epoch)
+                        .setCommitted(work == Work.COMMITS);
                 default -> new InitProducerIdRequestData().setTransactionalId(id).setTransactionTimeoutMs(60_000);
             };
         }
@@ -258,24 +269,30 @@ public class TransactionTools {
         private ApiMessage produce() {
             var record = new SimpleRecord(System.currentTimeMillis(), new byte[100]);
             var partition = new ProduceRequestData.PartitionProduceData()
-                    .setIndex(Math.floorMod(id.hashCode(), PARTITIONS))
-                    .setRecords(MemoryRecords.withTransactionalRecords(Compression.NONE, producer, epoch, 0, record));
+                    .setIndex(Math.floorMod(producer, PARTITIONS))
+                    .setRecords(id == null
+                            ? MemoryRecords.withIdempotentRecords(Compression.NONE, producer, epoch, 0, record)
+                            : MemoryRecords.withTransactionalRecords(Compression.NONE, producer, epoch, 0, record));
             var request = new ProduceRequestData().setTransactionalId(id).setAcks((short) -1).setTimeoutMs(30_000);
             request.topicData().add(
                     new ProduceRequestData.TopicProduceData().setName(TOPIC).setPartitionData(List.of(partition)));
             return request;
         }
 
-        /** True if the answer finishes a transaction, or an id. */
+        /** True if the answer finishes one unit of the work. */
         boolean take(ApiMessage answer) {
             if (answer instanceof InitProducerIdResponseData init && succeeded(init.errorCode())) {
-                if (!commits) {
-                    id = "raw-" + serials++;
+                if (work == Work.IDS) {
+                    renew();
                     return true;
                 }
                 begin(init.producerId(), init.producerEpoch());
             } else if (answer instanceof ProduceResponseData produced
                     && succeeded(produced.responses().iterator().next().partitionResponses().get(0).errorCode())) {
+                if (work == Work.PRODUCERS) {
+                    renew();
+                    return true;
+                }
                 next = ApiKeys.END_TXN;
             } else if (answer instanceof EndTxnResponseData end && succeeded(end.errorCode())) {
                 begin(end.producerId(), end.producerEpoch());

@@ -40,5 +40,5 @@ table("Runs";
 (map(select(.kibibytes)) | select(length > 0)
     | table("ringmq's anonymous memory in MiB";
         ["Work", "Seconds", "Before", (range(1; 11) | "\(10 * .)%"), "Idle"];
-        .[] | ["\(.count | grouped) \(if .scenario == "memory-idle" then "idle ids" else "transactions" end)",
+        .[] | ["\(.count | grouped) \(.scenario | ltrimstr("memory-"))",
             (.seconds | grouped), (.kibibytes[] / 1024 | grouped)]))
