@@ -7,7 +7,7 @@ use kafka_protocol::messages::write_txn_markers_request::{
 };
 use kafka_protocol::messages::*;
 use ringmq_harness::{
-    NameServer, Process, assert_says, block_on, cores, eventually, queue, ringmq, run,
+    NameServer, Port, Process, assert_says, block_on, cores, eventually, http, queue, ringmq, run,
 };
 
 use crate::client::{Client, KafkaBroker, text, topic_name};
@@ -148,6 +148,33 @@ fn a_transaction_times_out_and_an_idle_id_expires() {
 }
 
 #[test]
+fn silent_producers_are_forgotten_and_metrics_count_what_is_kept() {
+    let port = Port::claim();
+    let settings =
+        format!("kafkaProducerIdExpirationMillis=1000\nhttpListenAddress={}", port.address());
+    let broker = KafkaBroker::start(&settings);
+    let mut client = broker.connect();
+    client.create("t", 1);
+    let [mut open, mut aborted] =
+        ["open", "aborted"].map(|id| Transactor::new(broker.connect(), id));
+    assert_eq!(
+        (open.send("t", "a"), aborted.send("t", "b"), aborted.end(false)),
+        (Ok(0), Ok(1), Ok(()))
+    );
+    eventually("only the transactions are kept", || {
+        client.produce("t", &batch("plain")).unwrap();
+        let page = http(&port.address(), "GET /metrics", b"").1;
+        let ours = page.lines().filter_map(|it| it.strip_prefix("ringmq_kafka_"));
+        let values = ours.filter_map(|it| Some((it.split_once('{')?.0, it.rsplit_once(' ')?.1)));
+        values.eq([("aborted_transactions", "1"), ("open_transactions", "1"), ("producers", "0")])
+    });
+    assert_eq!((open.send("t", "c").map(drop), open.end(true)), (Ok(()), Ok(())));
+    eventually("the transaction is whole", || {
+        client.read_committed("t").split(' ').filter(|&it| it != "plain").eq(["a", "c"])
+    });
+}
+
+#[test]
 fn an_operator_aborts_a_live_transaction_whole() {
     let broker = KafkaBroker::start("");
     let mut client = broker.connect();
@@ -158,10 +185,7 @@ fn an_operator_aborts_a_live_transaction_whole() {
         (Ok(0), Ok(0), Ok(1))
     );
     abort_by_hand(&live, &mut client, "a").unwrap();
-    assert_eq!(
-        (client.read_committed("b"), live.end(true)),
-        ("plain".into(), Err(InvalidTxnState))
-    );
+    assert_eq!((client.read_committed("b"), live.end(true)), ("plain".into(), Err(ProducerFenced)));
 }
 
 #[test]

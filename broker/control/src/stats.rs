@@ -82,6 +82,11 @@ impl Stats {
             let status = status.await?;
             stats.unsynced_bytes += status.unsynced_bytes;
             stats.open_transactions += status.open_transactions as u64;
+            let (sum, kept) = (&mut stats.kafka, status.producers);
+            sum.producers += kept.producers as u64;
+            sum.open_transactions += kept.open_transactions as u64;
+            sum.aborted_transactions += kept.aborted_transactions as u64;
+            sum.share_of_limit = sum.share_of_limit.max(kept.share);
             let late = status.next_timer.map_or(0, |due| now.saturating_sub(due).max(0) as u64);
             stats.timers_late_millis = stats.timers_late_millis.max(late);
             counts.push(timers.await?);

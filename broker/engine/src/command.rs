@@ -321,6 +321,7 @@ pub struct LogStatus {
     pub unsynced_bytes: u64,
     pub verified_bytes: u64,
     pub open_transactions: usize,
+    pub producers: ringmq_store::ProducerCounts,
     pub next_timer: Option<i64>,
     pub held: HeldCounts,
 }

@@ -77,7 +77,8 @@ pub use ids::{GroupId, LogId, Now, PhysicalOffset, Position, QueueId, QueueOffse
 pub use log::{
     AckStatus, ActiveProducer, ArchiveStatus, Candidate, ChangedRow, CheckBack, DirectWrites,
     Fetched, FetchedBatches, HeldCounts, HeldMessage, HeldScan, Limits, Log, LogSlice,
-    LostMessages, MAX_DOWNLOADS, Mismatch, Stored, TimeBound, TimerCount, Trimmed, Tuning, Work,
+    LostMessages, MAX_DOWNLOADS, Mismatch, ProducerCounts, Stored, TimeBound, TimerCount, Trimmed,
+    Tuning, Work,
 };
 pub use log_dir::{ARCHIVE_FOLDER, Flush, OpenMode};
 pub use os_disk::{OsDisk, Space, lock_folders};

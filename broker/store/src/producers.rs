@@ -4,6 +4,7 @@
 
 use std::hash::Hash;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use foldhash::HashMap;
@@ -17,13 +18,14 @@ use crate::ids::{QueueId, QueueOffset};
 const RECENT_BATCHES: usize = 5;
 /// Pairs of a queue and a producer, in one log.
 pub(crate) const MAX_PRODUCERS: usize = 1_000_000;
-/// How long a silent producer is remembered, as in Kafka.
+/// How long a silent producer is remembered at most, as in Kafka.
 const KEPT_MILLIS: i64 = 86_400_000;
-/// The same once the table is half full. Clients give a batch up after five minutes or less.
+/// The same once the table is crowded. Clients give a batch up after five minutes or less.
 const KEPT_MILLIS_IF_CROWDED: i64 = 900_000;
+const CROWDED: usize = 100_000;
 /// The same once a marker has begun an epoch that has no batch. Then there is nothing to repeat.
 const KEPT_MILLIS_IF_ENDED: i64 = 60_000;
-const EXPIRE_EVERY_MILLIS: u64 = 60_000;
+const EXPIRE_EVERY_MILLIS: i64 = 60_000;
 const MAX_REFUSED: usize = 65_536;
 
 /// A queue, and a producer's id.
@@ -96,10 +98,17 @@ impl ProducerState {
 }
 
 /// A clone shares the table.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Producers {
     table: OrdMap<ProducerKey, ProducerState>,
+    kept_millis: i64,
     expired_at: i64,
+}
+
+impl Default for Producers {
+    fn default() -> Self {
+        Self { table: OrdMap::new(), kept_millis: KEPT_MILLIS, expired_at: 0 }
+    }
 }
 
 impl Producers {
@@ -136,19 +145,30 @@ impl Producers {
         state.record(sequence, batch, QueueOffset(batch.base_offset()));
     }
 
+    pub(crate) fn keep_for(&mut self, span: Duration) {
+        self.kept_millis = span.as_millis().min(KEPT_MILLIS as u128) as i64;
+    }
+
     /// Forgets those that have long been silent. Replicas need not do that at the same moment.
+    #[inline]
     pub(crate) fn expire(&mut self, now: i64) {
-        if now.abs_diff(self.expired_at) >= EXPIRE_EVERY_MILLIS {
+        let every = EXPIRE_EVERY_MILLIS.min(self.kept_millis / 4);
+        if !self.table.is_empty() && now.abs_diff(self.expired_at) >= every as u64 {
             self.expired_at = now;
-            let kept =
-                if self.len() > MAX_PRODUCERS / 2 { KEPT_MILLIS_IF_CROWDED } else { KEPT_MILLIS };
-            let kept = |it: &ProducerState| {
-                if it.batches.is_empty() { KEPT_MILLIS_IF_ENDED } else { kept }
-            };
-            let old = self.table.iter().filter(|(_, it)| now.saturating_sub(it.seen_at) > kept(it));
-            for key in Vec::from_iter(old.map(|(&key, _)| key)) {
-                self.table.remove(&key);
-            }
+            self.remove_silent(now);
+        }
+    }
+
+    #[cold]
+    fn remove_silent(&mut self, now: i64) {
+        let kept = |it: &ProducerState| match it.batches.is_empty() {
+            true => self.kept_millis.min(KEPT_MILLIS_IF_ENDED),
+            false if self.len() > CROWDED => self.kept_millis.min(KEPT_MILLIS_IF_CROWDED),
+            false => self.kept_millis,
+        };
+        let old = self.table.iter().filter(|(_, it)| now.saturating_sub(it.seen_at) > kept(it));
+        for key in Vec::from_iter(old.map(|(&key, _)| key)) {
+            self.table.remove(&key);
         }
     }
 

@@ -134,8 +134,21 @@ pub struct BrokerStats {
     /// How long the earliest has been due.
     pub timers_late_millis: u64,
     pub open_transactions: u64,
+    #[serde(default)]
+    pub kafka: KafkaStats,
     /// Oldest first.
     pub history: Vec<Sample>,
+}
+
+/// What the logs remember of Kafka's producers, each counted once for each of its partitions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+pub struct KafkaStats {
+    pub producers: u64,
+    pub open_transactions: u64,
+    pub aborted_transactions: u64,
+    /// How near the fullest log is to refusing new producers or transactions, from 0 to 1.
+    pub share_of_limit: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

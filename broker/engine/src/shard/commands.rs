@@ -297,6 +297,7 @@ fn status<D: Disk>(log: &Log<D>) -> LogStatus {
         unsynced_bytes: log.end() - log.synced_to(),
         verified_bytes: log.verified_bytes(),
         open_transactions: log.open_transactions(),
+        producers: log.producer_counts(),
         next_timer: log.next_timer(),
         held: log.held_counts(),
     }

@@ -162,6 +162,8 @@ impl<D: Disk> Shard<D> {
         let mut leases = Leases::new(max_bytes, settings.pop_in_flight_limit());
         let mut annotations = Annotations::default();
         let mut duplicates = Duplicates::new(settings.max_deduplication_keys);
+        let expiration = settings.kafka.producer_id_expiration;
+        logs.iter_mut().for_each(|log| log.set_producer_expiration(expiration));
         for log in logs.iter_mut().filter(|log| !log.is_copy()) {
             offsets.recover(log);
             annotations.recover(log);

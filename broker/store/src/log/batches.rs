@@ -3,7 +3,7 @@
 //! A batch's sequence number is checked as its frame is made. All earlier frames have been applied
 //! by then, so there is nothing to undo if a staged batch is refused.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use ringmq_records::batch::Batch;
@@ -108,6 +108,11 @@ impl<D: Disk, W> Log<D, W> {
         self.batches.refusal = refusal;
     }
 
+    /// How long a silent producer is remembered, if that is less than a day.
+    pub fn set_producer_expiration(&mut self, span: Duration) {
+        self.state.pending.producers.keep_for(span);
+    }
+
     /// Accepts a batch that has been validated. See [`Log::append`] and [`Log::append_light`].
     #[inline]
     pub fn append_batch(&mut self, queue: QueueId, batch: Batch<'_>, is_light: bool, waiter: W) {
@@ -194,9 +199,7 @@ impl<D: Disk, W> Log<D, W> {
         if !self.batches.is_used {
             return;
         }
-        if self.state.pending.producers.len() >= MAX_PRODUCERS {
-            self.state.pending.producers.expire(unix_millis);
-        }
+        self.state.pending.producers.expire(unix_millis);
         let (mut appends, mut has_refused) = (std::mem::take(&mut self.commit.appends), false);
         for run in appends.chunk_by_mut(|a, b| (a.queue, a.kind) == (b.queue, b.kind)) {
             let (queue, last) = (run[0].queue, run.len() - 1);

@@ -5,7 +5,8 @@ use crate::disk::Disk;
 use crate::extent::Miss;
 use crate::ids::{QueueId, QueueOffset};
 use crate::pending::Pending;
-use crate::producers::RecentBatch;
+use crate::producers::{MAX_PRODUCERS, RecentBatch};
+use crate::transaction_index::MAX_TRANSACTIONS;
 
 /// The size of a queue is judged at so many places, by so many messages at each.
 const SAMPLES: u64 = 8;
@@ -20,6 +21,16 @@ pub struct ActiveProducer {
     pub last_timestamp: i64,
     /// The first offset of its open transaction.
     pub open_from: Option<QueueOffset>,
+}
+
+/// What a log remembers of Kafka's producers, each counted once for each of its queues.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ProducerCounts {
+    pub producers: usize,
+    pub open_transactions: usize,
+    pub aborted_transactions: usize,
+    /// Of the limit that is nearest.
+    pub share: f64,
 }
 
 impl<D: Disk, W> Log<D, W> {
@@ -49,6 +60,21 @@ impl<D: Disk, W> Log<D, W> {
             start = end;
         }
         Ok(total)
+    }
+
+    pub fn producer_counts(&self) -> ProducerCounts {
+        let Pending { producers, transactions, .. } = &self.state.pending;
+        let (open_transactions, aborted_transactions) = transactions.counts();
+        let share = f64::max(
+            producers.len() as f64 / MAX_PRODUCERS as f64,
+            transactions.len() as f64 / MAX_TRANSACTIONS as f64,
+        );
+        ProducerCounts {
+            producers: producers.len(),
+            open_transactions,
+            aborted_transactions,
+            share,
+        }
     }
 
     /// Those with an open transaction come first.

@@ -53,7 +53,7 @@ use std::time::Instant;
 pub use archive::ArchiveStatus;
 pub use block_cache::MAX_DOWNLOADS;
 pub use copying::{ChangedRow, LogSlice, Mismatch, Trimmed};
-pub use describe::ActiveProducer;
+pub use describe::{ActiveProducer, ProducerCounts};
 pub use held::CheckBack;
 pub use held_scan::{HeldMessage, HeldScan};
 pub use read::{Candidate, Fetched, Limits, TimeBound};

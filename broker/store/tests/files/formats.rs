@@ -10,9 +10,12 @@ use crate::common::encode;
 use crate::site::{QUEUES, Site, TestLog, close};
 
 fn append_batch(log: &mut TestLog, first: i32) {
+    append_from(log, 1, first);
+}
+
+fn append_from(log: &mut TestLog, producer: i64, first: i32) {
     let mut bytes = Vec::new();
-    let mut builder =
-        BatchBuilder::new(&mut bytes, Some(Sequence { producer: 1, epoch: 0, first }));
+    let mut builder = BatchBuilder::new(&mut bytes, Some(Sequence { producer, epoch: 0, first }));
     builder.push(0, None, None, std::iter::empty());
     log.append_batch(QUEUES[0], Batch::parse(builder.finish(false)).unwrap(), false, ());
 }
@@ -86,4 +89,25 @@ fn an_old_refusal_does_not_stop_a_producer_that_has_been_forgotten() {
     }
     append_batch(log, 7);
     assert_eq!(outcomes(log, later(two_days)), [Ok(())]);
+}
+
+#[test]
+fn a_log_with_many_producers_forgets_them_sooner() {
+    let mut site = Site::new();
+    site.options.largest_segment = 64 << 20;
+    let mut store = site.open().unwrap();
+    let log = &mut store.logs[0].log;
+    let mut kept_after = |producers: std::ops::Range<i64>, minutes: u64| {
+        for producer in producers {
+            append_from(log, producer, 0);
+        }
+        assert!(outcomes(log, later(60 * minutes)).iter().all(Result::is_ok));
+        log.producer_counts().producers
+    };
+    assert_eq!([kept_after(0..10, 0), kept_after(10..11, 600)], [10, 11]);
+    assert_eq!(kept_after(11..100_011, 600), 100_011);
+    assert_eq!(
+        [kept_after(200_000..200_001, 610), kept_after(300_000..300_001, 620)],
+        [100_002, 2]
+    );
 }

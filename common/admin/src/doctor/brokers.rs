@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use ringmq_client::Broker;
 use ringmq_cluster::perm;
-use ringmq_cluster::stats::BrokerStats;
+use ringmq_cluster::stats::{BrokerStats, KafkaStats};
 
 use super::archive::check_archive;
 use super::{Diagnosis, Severity};
@@ -14,6 +14,7 @@ use crate::{Admin, BrokerOverview, Result, time};
 /// The clock skew that is reported. It is more than a slow answer explains.
 const CLOCK_MILLIS: u64 = 15_000;
 const LATE_TIMER_MILLIS: u64 = 10_000;
+const NEAR_LIMIT: f64 = 0.8;
 
 pub(super) fn is_loopback(address: &str) -> bool {
     address.starts_with("localhost:")
@@ -119,6 +120,16 @@ fn check_stats(diagnosis: &mut Diagnosis, broker: &str, name: &str, stats: &Brok
     if let Some(archive) = &stats.archive {
         check_archive(diagnosis, broker, archive);
     }
+    if stats.kafka.share_of_limit >= NEAR_LIMIT {
+        let KafkaStats { producers, aborted_transactions, .. } = stats.kafka;
+        let problem = format!(
+            "{broker} remembers {} and {}, and will soon refuse new ones.",
+            count(producers, "idempotent producer"),
+            count(aborted_transactions, "aborted transaction")
+        );
+        let remedy = "Keep producers open for longer. Lower the retention of the topics in which transactions are aborted.";
+        diagnosis.add(Severity::Warning, "producers", problem, remedy);
+    }
     if !perm::is_writable(stats.permission) {
         let remedy = format!("`ringmq cluster drain {name} --undo` puts it back.");
         let problem = format!("{broker} is out of the producers' routes.");
@@ -139,5 +150,21 @@ fn check_stats(diagnosis: &mut Diagnosis, broker: &str, name: &str, stats: &Brok
             format!("The timers on {broker} are {} late.", span(stats.timers_late_millis));
         let remedy = "Check its disk, its free space, its replicas and its load.";
         diagnosis.add(Severity::Warning, "timers", problem, remedy);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_near_its_limit_of_producers_is_reported() {
+        let is_reported = |share_of_limit| {
+            let kafka = KafkaStats { share_of_limit, ..Default::default() };
+            let mut diagnosis = Diagnosis::default();
+            check_stats(&mut diagnosis, "b0", "b", &BrokerStats { kafka, ..Default::default() });
+            diagnosis.findings.iter().any(|it| it.check == "producers")
+        };
+        assert_eq!([0.7, 0.9].map(is_reported), [false, true]);
     }
 }

@@ -8,6 +8,8 @@ use crate::report::Report;
 use crate::table::{Key, field};
 use crate::value::{self, MILLISECOND, Parsed, SECOND};
 
+const DAY: Duration = Duration::from_secs(86_400);
+
 /// The clients of one network reach every broker by that network's addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum KafkaNetwork {
@@ -19,12 +21,20 @@ impl KafkaNetwork {
     pub const ALL: [Self; 2] = [Self::Internal, Self::External];
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kafka {
     pub internal: KafkaListener,
     pub external: KafkaListener,
     pub groups: KafkaGroups,
     pub transactions: KafkaTransactions,
+    pub producer_id_expiration: Duration,
+}
+
+impl Default for Kafka {
+    fn default() -> Self {
+        let (internal, external, groups, transactions) = Default::default();
+        Self { internal, external, groups, transactions, producer_id_expiration: DAY }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +63,7 @@ pub struct KafkaTransactions {
 impl Default for KafkaTransactions {
     fn default() -> Self {
         // Flink's sink asks for a timeout of an hour, which Kafka's own 15 minutes refuse.
-        Self { max_timeout: 3600 * SECOND, id_expiration: 7 * 86_400 * SECOND }
+        Self { max_timeout: 3600 * SECOND, id_expiration: 7 * DAY }
     }
 }
 
@@ -109,6 +119,17 @@ fn address(text: &str) -> Parsed<Option<(String, Option<u16>)>> {
     Ok(Some((value::advertised_host(host)?, port)))
 }
 
+fn producer_expiration(text: &str) -> Parsed<Duration> {
+    match value::duration(text, MILLISECOND, SECOND)? {
+        span if span > DAY => Err("at most a day, like 15m or 86400000".into()),
+        span => Ok(span),
+    }
+}
+
+fn show_millis(span: &Duration) -> String {
+    value::show_duration(*span, MILLISECOND)
+}
+
 fn show_port(port: &Option<u16>) -> String {
     value::show_optional(*port)
 }
@@ -152,6 +173,11 @@ pub(super) const KEYS: &[Key<Config, Draft>] = &[
         kafka.groups.consumer_session_timeout: duration(MILLISECOND, SECOND),
         "How long a member with `group.protocol=consumer` keeps its partitions without a \
          heartbeat. It also applies to the members of share groups.")
+    .own(),
+    field!("kafkaProducerIdExpirationMillis",
+        kafka.producer_id_expiration: producer_expiration, show_millis,
+        "How long a partition remembers a silent idempotent producer: a day at most. A batch that \
+         is sent again after that is stored twice, so keep it above `delivery.timeout.ms`.")
     .own(),
     field!("kafkaTransactionMaxTimeoutMillis",
         kafka.transactions.max_timeout: duration(MILLISECOND, MILLISECOND),

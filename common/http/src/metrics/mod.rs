@@ -90,6 +90,9 @@ fn store_and_threads(page: &mut Page, stats: &BrokerStats) {
     page.add(TIMING_MESSAGES, &[], stats.timers as f64);
     page.add(TIMER_DEQUEUE_LATENCY_MILLIS, &[], stats.timers_late_millis as f64);
     page.add(HALF_MESSAGES, &[], stats.open_transactions as f64);
+    page.add(KAFKA_PRODUCERS, &[], stats.kafka.producers as f64);
+    page.add(KAFKA_OPEN_TRANSACTIONS, &[], stats.kafka.open_transactions as f64);
+    page.add(KAFKA_ABORTED_TRANSACTIONS, &[], stats.kafka.aborted_transactions as f64);
     for disk in &stats.disks {
         let labels = [("path", &*disk.path)];
         page.add(DISK_USED_BYTES, &labels, disk.used_bytes as f64);
