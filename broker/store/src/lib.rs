@@ -5,6 +5,7 @@
 //! simulation on a faulty disk. It knows queues and records, never request codes.
 //! `docs/store-format.md` describes the files.
 
+mod aborted;
 mod archive;
 mod archive_view;
 mod archived_range;
@@ -55,6 +56,7 @@ mod transaction_index;
 mod verify;
 mod watermark;
 
+pub use aborted::AbortedTransaction;
 #[doc(hidden)]
 pub use archive::decode_as_each;
 pub use archive::{
@@ -90,5 +92,5 @@ pub use segment::SegmentSummary;
 pub use slot_file::SlotFile;
 pub use store::{Class, OpenLog, SEGMENTS_IN_LOG, Store, StoreOptions};
 pub use task::{Task, TaskDone, TaskPool};
-pub use transaction_index::{AbortedTransaction, OpenTransaction, TransactionIndex};
+pub use transaction_index::{OpenTransaction, TransactionIndex};
 pub use watermark::TimerId;

@@ -63,8 +63,8 @@ impl Pending {
             Metadata::Open { key, open } if !self.dropped.contains(key.0) => {
                 self.transactions.set_open(key, open.map(|it| *it))
             }
-            Metadata::Aborted { key, aborted } if !self.dropped.contains(key.0) => {
-                self.transactions.insert_aborted(key, aborted)
+            Metadata::Aborted { queue, page } if !self.dropped.contains(queue) => {
+                self.transactions.aborted.insert(queue, page.iter())
             }
             Metadata::Dropped { queues } => self.drop_queues(queues),
             _ => {}
@@ -82,7 +82,7 @@ impl Pending {
     /// more. `local_start` gives a queue's first offset in the segments.
     pub(crate) fn expire(&mut self, now: i64, local_start: impl Fn(QueueId) -> QueueOffset) {
         self.producers.expire(now);
-        self.transactions.prune(|queue| {
+        self.transactions.aborted.prune(|queue| {
             match self.archived.get(&queue).filter(|it| !it.is_empty()) {
                 Some(range) => local_start(queue).min(range.start.max(range.compacted_to)),
                 None => local_start(queue),
@@ -141,13 +141,15 @@ impl Pending {
     }
 
     pub(crate) fn metadata_bytes(&self) -> usize {
-        let (open, aborted) = self.transactions.counts();
+        let ((open, _), (pages, page_bytes)) =
+            (self.transactions.counts(), self.transactions.aborted.size());
         self.dropped.range_count() * Metadata::DROPPED_RANGE_BYTES
             + self.halves.len() * Metadata::HALF_BYTES
             + self.group_states.len() * Metadata::GROUP_STATE_BYTES
             + self.group_state_bytes
             + open * Metadata::OPEN_BYTES
-            + aborted * Metadata::ABORTED_BYTES
+            + pages * Metadata::ABORTED_BYTES
+            + page_bytes
             + self.archived.len() * Metadata::ARCHIVED_BYTES
             + self.producers.len() * (Metadata::PRODUCER_BYTES + 5 * Metadata::RECENT_BATCH_BYTES)
     }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::aborted::Page;
 use crate::archive::{Archive, Bucket, HeldItems, LogState, Reader, RootLink};
 use crate::archiver::{Heads, UNCLAIMED_MARKER, store_id_in};
 use crate::disk::{discard, ensure_folder, names_in, publish};
@@ -127,7 +128,7 @@ fn write_log<D: Disk>(
             other => metadata.push(other),
         }
     }
-    let mut metadata = Vec::from_iter(metadata.into_iter().filter_map(|it| within(it, &ends)));
+    let mut metadata = Vec::from_iter(metadata.into_iter().flat_map(|it| within(it, &ends)));
     metadata.extend(ends.iter().map(|(&queue, &next)| Metadata::Bounds { queue, min: next, next }));
     metadata.extend(link.map(|link| link.row()));
     metadata.extend(
@@ -167,16 +168,20 @@ fn write_log<D: Disk>(
 
 /// What is true of a transaction in queues that end there. One whose abort marker was not uploaded is
 /// open, in an epoch that no producer has, so that nothing can commit it.
-fn within(record: Metadata, ends: &BTreeMap<QueueId, QueueOffset>) -> Option<Metadata> {
+fn within(record: Metadata, ends: &BTreeMap<QueueId, QueueOffset>) -> Vec<Metadata> {
     let has = |queue, offset| ends.get(&queue).is_some_and(|&end| offset < end);
     match record {
-        Metadata::Open { key, open: Some(ref open) } if !has(key.0, open.first) => None,
-        Metadata::Aborted { key: (queue, marker), aborted } if !has(queue, marker) => {
-            let open = Some(OpenTransaction { first: aborted.first, epoch: -1, since: 0 }.into());
-            has(queue, aborted.first)
-                .then_some(Metadata::Open { key: (queue, aborted.producer), open })
+        Metadata::Open { key, open: Some(ref open) } if !has(key.0, open.first) => Vec::new(),
+        Metadata::Aborted { queue, page } => {
+            let ended = Page::of(page.iter().filter(|it| has(queue, it.marker)));
+            let cut = page.iter().filter(|it| has(queue, it.first) && !has(queue, it.marker));
+            let open = cut.map(|it| {
+                let open = Some(OpenTransaction { first: it.first, epoch: -1, since: 0 }.into());
+                Metadata::Open { key: (queue, it.producer), open }
+            });
+            open.chain(ended.map(|page| Metadata::Aborted { queue, page })).collect()
         }
-        other => Some(other),
+        other => vec![other],
     }
 }
 

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
+use crate::aborted::AbortKey;
 use crate::bounds::{Bounds, QueueBounds};
 use crate::format::metadata::{Metadata, Rows};
 use crate::pending::Pending;
 use crate::producers::ProducerKey;
-use crate::transaction_index::AbortKey;
 use crate::{Epoch, GroupId, GroupStateKey, Position, QueueId, QueueOffset};
 
 pub(crate) type CommittedOffsets = OrdMap<(QueueId, GroupId), QueueOffset>;
@@ -127,8 +127,8 @@ impl Snapshot {
                 }))
             }
             Cursor::Aborted(from) => {
-                Box::new(pending.transactions.aborted_from(from).map(|(key, aborted)| {
-                    (Cursor::Aborted(key), Metadata::Aborted { key, aborted })
+                Box::new(pending.transactions.aborted.pages_from(from).map(|(&key, page)| {
+                    (Cursor::Aborted(key), Metadata::Aborted { queue: key.0, page: page.clone() })
                 }))
             }
             Cursor::GroupState(from) => {

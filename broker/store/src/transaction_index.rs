@@ -8,14 +8,12 @@ use std::ops::{Range, RangeInclusive};
 use imbl::{OrdMap, OrdSet};
 use ringmq_records::batch::Batch;
 
+use crate::aborted::{Aborted, AbortedTransaction};
 use crate::ids::{QueueId, QueueOffset};
 use crate::producers::ProducerKey;
 
 /// Open and aborted transactions together, each counted once for each of its queues.
-pub(crate) const MAX_TRANSACTIONS: usize = 2_000_000;
-
-/// A queue, and the offset of an abort marker.
-pub(crate) type AbortKey = (QueueId, QueueOffset);
+pub(crate) const MAX_TRANSACTIONS: usize = 10_000_000;
 
 /// A transaction that has records in a queue, and no marker yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,21 +24,13 @@ pub struct OpenTransaction {
     pub since: i64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct AbortedTransaction {
-    pub producer: i64,
-    pub first: QueueOffset,
-    /// The queue's last stable offset just after the marker. No later abort begins below it.
-    pub(crate) stable: QueueOffset,
-}
-
 /// A clone shares the tables.
 #[derive(Clone, Default)]
 pub struct TransactionIndex {
     open: OrdMap<ProducerKey, OpenTransaction>,
     /// The first offsets in `open`.
     firsts: OrdSet<(QueueId, QueueOffset)>,
-    aborted: OrdMap<AbortKey, AbortedTransaction>,
+    pub(crate) aborted: Aborted,
 }
 
 impl TransactionIndex {
@@ -64,13 +54,6 @@ impl TransactionIndex {
         self.open.range(key..).map(|(&key, &open)| (key, open))
     }
 
-    pub(crate) fn aborted_from(
-        &self,
-        key: AbortKey,
-    ) -> impl Iterator<Item = (AbortKey, AbortedTransaction)> {
-        self.aborted.range(key..).map(|(&key, &aborted)| (key, aborted))
-    }
-
     /// Where the queue's oldest open transaction begins.
     #[inline]
     pub(crate) fn first_open(&self, queue: QueueId) -> Option<QueueOffset> {
@@ -87,10 +70,9 @@ impl TransactionIndex {
         Range { start, end }: Range<QueueOffset>,
     ) -> impl Iterator<Item = AbortedTransaction> {
         let mut has_passed = false;
-        let later = self.aborted.range((queue, start)..=(queue, QueueOffset(u64::MAX)));
-        let near = later
-            .map(|(_, &aborted)| aborted)
-            .take_while(move |it| !std::mem::replace(&mut has_passed, it.stable >= end));
+        let later = self.aborted.iter_from((queue, start));
+        let near =
+            later.take_while(move |it| !std::mem::replace(&mut has_passed, it.stable >= end));
         near.filter(move |it| it.first < end)
     }
 
@@ -122,11 +104,11 @@ impl TransactionIndex {
             (Some(OpenTransaction { first, .. }), true) => {
                 self.set_open((queue, producer), None);
                 if batch.is_abort_marker() {
-                    let stable = self.first_open(queue).unwrap_or(offset + 1);
-                    self.insert_aborted(
-                        (queue, offset),
-                        AbortedTransaction { producer, first, stable },
-                    );
+                    // What a record has stated as open may begin anywhere.
+                    let stable = self.first_open(queue).map_or(offset + 1, |it| it.min(offset + 1));
+                    let first = first.min(offset);
+                    let aborted = AbortedTransaction { producer, first, marker: offset, stable };
+                    self.aborted.insert(queue, [aborted]);
                 }
             }
             (None, true) | (Some(_), false) => {}
@@ -142,34 +124,13 @@ impl TransactionIndex {
         self.firsts.extend(open.map(|open| (key.0, open.first)));
     }
 
-    pub(crate) fn insert_aborted(&mut self, key: AbortKey, aborted: AbortedTransaction) {
-        self.aborted.insert(key, aborted);
-    }
-
-    /// Forgets the aborted transactions whose markers lie below what `gone_below` gives for their queue.
-    pub(crate) fn prune(&mut self, gone_below: impl Fn(QueueId) -> QueueOffset) {
-        let mut from = Some(QueueId(0));
-        while let Some((&key, _)) =
-            from.and_then(|it| self.aborted.get_next(&(it, QueueOffset::ZERO)))
-        {
-            match key.1 < gone_below(key.0) {
-                true => _ = self.aborted.remove(&key),
-                false => from = key.0.0.checked_add(1).map(QueueId),
-            }
-        }
-    }
-
     pub(crate) fn drop_queues(&mut self, queues: &RangeInclusive<QueueId>) {
         while let Some((&key, _)) = self.open.get_next(&(*queues.start(), i64::MIN))
             && queues.contains(&key.0)
         {
             self.set_open(key, None);
         }
-        while let Some((&key, _)) = self.aborted.get_next(&(*queues.start(), QueueOffset::ZERO))
-            && queues.contains(&key.0)
-        {
-            self.aborted.remove(&key);
-        }
+        self.aborted.drop_queues(queues);
     }
 
     /// How many are open, and how many aborted.

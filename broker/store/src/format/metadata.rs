@@ -11,9 +11,10 @@ use imbl::OrdMap;
 use super::frame::MAX_FRAME_BYTES;
 use super::held::Half;
 use super::{Malformed, take};
+use crate::aborted::Page;
 use crate::archived_range::ArchivedRange;
 use crate::producers::{ProducerKey, ProducerState, RecentBatch};
-use crate::transaction_index::{AbortKey, AbortedTransaction, OpenTransaction};
+use crate::transaction_index::OpenTransaction;
 use crate::watermark::Watermark;
 use crate::{Epoch, GroupId, Position, QueueId, QueueOffset, TimerId};
 
@@ -108,10 +109,10 @@ pub(crate) enum Metadata {
         key: ProducerKey,
         open: Option<Box<OpenTransaction>>,
     },
-    /// One that was aborted, stated again. Only format 2 has these two.
+    /// Some that were aborted, stated again. Only format 2 has these two.
     Aborted {
-        key: AbortKey,
-        aborted: AbortedTransaction,
+        queue: QueueId,
+        page: Page,
     },
 }
 
@@ -130,7 +131,7 @@ impl Metadata {
     pub(crate) const RECENT_BATCH_BYTES: usize = 24;
     pub(crate) const ARCHIVED_BYTES: usize = 57;
     pub(crate) const OPEN_BYTES: usize = 31;
-    pub(crate) const ABORTED_BYTES: usize = 37;
+    pub(crate) const ABORTED_BYTES: usize = 7;
 
     pub(crate) fn encoded_len(&self) -> usize {
         match self {
@@ -148,7 +149,7 @@ impl Metadata {
             Self::Epoch(_) => Self::EPOCH_BYTES,
             Self::Archived { .. } => Self::ARCHIVED_BYTES,
             Self::Open { .. } => Self::OPEN_BYTES,
-            Self::Aborted { .. } => Self::ABORTED_BYTES,
+            Self::Aborted { page, .. } => Self::ABORTED_BYTES + page.bytes().len(),
             Self::Producer { state, .. } => {
                 Self::PRODUCER_BYTES + state.batches.len() * Self::RECENT_BATCH_BYTES
             }
@@ -258,13 +259,11 @@ impl Metadata {
                 out.put_i16_le(epoch);
                 out.put_i64_le(since);
             }
-            Self::Aborted { key: (queue, marker), aborted } => {
+            Self::Aborted { queue, page } => {
                 out.put_u8(16);
                 out.put_u32_le(queue.0);
-                out.put_u64_le(marker.0);
-                out.put_i64_le(aborted.producer);
-                out.put_u64_le(aborted.first.0);
-                out.put_u64_le(aborted.stable.0);
+                out.put_u16_le(page.bytes().len() as u16);
+                out.put_slice(page.bytes());
             }
             Self::Producer { key: (queue, id), state } => {
                 out.put_u8(13);
@@ -393,14 +392,10 @@ impl Metadata {
                 };
                 Self::Open { key, open: (open.first != Self::NO_OFFSET).then(|| open.into()) }
             }
-            16 => Self::Aborted {
-                key: (QueueId(bytes.try_get_u32_le()?), QueueOffset(bytes.try_get_u64_le()?)),
-                aborted: AbortedTransaction {
-                    producer: bytes.try_get_i64_le()?,
-                    first: QueueOffset(bytes.try_get_u64_le()?),
-                    stable: QueueOffset(bytes.try_get_u64_le()?),
-                },
-            },
+            16 => {
+                let (queue, len) = (QueueId(bytes.try_get_u32_le()?), bytes.try_get_u16_le()?);
+                Self::Aborted { queue, page: Page::decode(take(bytes, len.into())?)? }
+            }
             _ => return Err(Malformed("a metadata record is of an unknown kind")),
         })
     }

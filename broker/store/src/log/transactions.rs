@@ -6,12 +6,13 @@ use ringmq_records::batch::Marker;
 
 use super::Log;
 use super::staging::Kind;
+use crate::aborted::AbortedTransaction;
 use crate::bounds::Bounds;
 use crate::disk::Disk;
 use crate::error::AppendError;
 use crate::extent::Miss;
 use crate::ids::{Now, QueueId, QueueOffset};
-use crate::transaction_index::{AbortedTransaction, MAX_TRANSACTIONS, TransactionIndex};
+use crate::transaction_index::{MAX_TRANSACTIONS, TransactionIndex};
 
 /// More markers in a row than this count as messages.
 const MAX_PASSED_MARKERS: u64 = 16;
