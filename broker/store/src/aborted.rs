@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use crate::format::Malformed;
 use crate::ids::{QueueId, QueueOffset};
 
 /// A look-up decodes a page, and an abort encodes one.
@@ -45,13 +44,13 @@ impl Page {
         (!bytes.is_empty()).then(|| Self(bytes.into()))
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         let page = Self(bytes.into());
         let all = Vec::from_iter(page.iter());
         let is_sound = all.len() <= PAGE_LEN
             && all.is_sorted_by(|a, b| a.marker < b.marker)
             && Self::of(all).as_ref() == Some(&page);
-        is_sound.then_some(page).ok_or(Malformed("a page of aborted transactions is unreadable"))
+        is_sound.then_some(page)
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -213,7 +212,10 @@ mod tests {
                     "seed {seed}"
                 );
             }
-            assert!(table.pages.values().all(|it| Page::decode(it.bytes()).is_ok()), "seed {seed}");
+            assert!(
+                table.pages.values().all(|it| Page::decode(it.bytes()).is_some()),
+                "seed {seed}"
+            );
         }
     }
 
@@ -238,8 +240,8 @@ mod tests {
                 bytes.truncate(at)
             }
             match Page::decode(&bytes) {
-                Ok(page) => Aborted::default().insert(QueueId(0), page.iter()),
-                Err(_) => refused += 1,
+                Some(page) => Aborted::default().insert(QueueId(0), page.iter()),
+                None => refused += 1,
             }
         }
         assert!((2500..5000).contains(&refused), "{refused}");

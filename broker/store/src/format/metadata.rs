@@ -394,7 +394,9 @@ impl Metadata {
             }
             16 => {
                 let (queue, len) = (QueueId(bytes.try_get_u32_le()?), bytes.try_get_u16_le()?);
-                Self::Aborted { queue, page: Page::decode(take(bytes, len.into())?)? }
+                let page = Page::decode(take(bytes, len.into())?);
+                let page = page.ok_or(Malformed("a page of aborted transactions is unreadable"))?;
+                Self::Aborted { queue, page }
             }
             _ => return Err(Malformed("a metadata record is of an unknown kind")),
         })
