@@ -141,7 +141,7 @@ class _Copier(_Transactor):
             history.marks[name, queue] = []
 
     def copy(self) -> None:
-        with suppress(ClientError):
+        try:
             self._ready()
             if not self._in_place:
                 self._consumer.assign(*self.read_offsets())
@@ -154,6 +154,11 @@ class _Copier(_Transactor):
             self._in_place = not records or self._transact(partial(self._fill, records))
             if self._in_place:
                 self.reached |= {it.partition: it.offset + 1 for it in records}
+        except ClientError as error:
+            if _is_client_bug(self._client, error):
+                self._consumer.dismiss()
+                self._consumer = self._client.consumer(self.name, _CONSUMER)
+                self._in_place = False
 
     def read_offsets(self) -> list[Position]:
         positions = []
@@ -182,6 +187,43 @@ class _Copier(_Transactor):
         producer.send_offsets(positions, self.name if self._first_version else self._consumer)
 
 
+class _Reader:
+    """Reads every queue from its start, without a group."""
+
+    def __init__(self, name: str, client: KafkaClient, history: History) -> None:
+        self._name = name
+        self._client = client
+        self._history = history
+        history.polled[name] = []
+        self._consumer = self._open()
+
+    def read(self) -> None:
+        try:
+            records = _poll(self._consumer, 10)
+        except ClientError as error:
+            if not _is_client_bug(self._client, error):
+                raise
+            self._consumer.dismiss()
+            self._consumer = self._open()
+            return
+        entries = [Entry(it.partition, it.offset, sys.intern(it.value or "")) for it in records]
+        self._history.polled[self._name] += entries
+        self._history.consumed += entries
+
+    def _open(self) -> Consumer:
+        ends = {it.queue: it.offset + 1 for it in self._history.polled[self._name]}
+        starts = [Position(probe.TOPIC, queue, ends.get(queue, 0)) for queue in _QUEUES]
+        return self._client.consumer(self._name, _CONSUMER).assign(*starts)
+
+
+def _is_client_bug(client: KafkaClient, error: ClientError) -> bool:
+    """Java 2.3.1 throws if a broker that is behind omits the leader that it knows (KAFKA-9261).
+
+    It drops the other responses that it had in hand, so the consumer has to be replaced.
+    """
+    return client.name == "kafka2" and "NullPointerException" in str(error)
+
+
 def _poll(consumer: Consumer, millis: int) -> list[Received]:
     records = consumer.poll(millis)
     consumer.received.clear()
@@ -195,7 +237,7 @@ class TransactionWorkload(Workload):
         super().__init__(cluster, self._drivers[0])
         self._writers: list[_Writer] = []
         self._copiers: list[_Copier] = []
-        self._consumers: dict[str, Consumer] = {}
+        self._consumers: list[_Reader] = []
 
     def close(self) -> None:
         for driver in self._drivers:
@@ -213,21 +255,13 @@ class TransactionWorkload(Workload):
             for n in range(2):
                 self._writers.append(_Writer(f"{client.name}-writer-{n}", client, self.history))
             self._copiers.append(_Copier(f"{client.name}-copier", client, self.history))
-            name = f"{client.name}-consumer"
-            starts = [Position(probe.TOPIC, queue, 0) for queue in _QUEUES]
-            self._consumers[name] = client.consumer(name, _CONSUMER).assign(*starts)
-            self.history.polled[name] = []
+            self._consumers.append(_Reader(f"{client.name}-consumer", client, self.history))
         senders: list[Callable[[], None]] = [copier.copy for copier in self._copiers]
         return senders + [partial(writer.write, self._new_body) for writer in self._writers]
 
     def _take_deliveries(self) -> None:
-        for name, consumer in self._consumers.items():
-            entries = [
-                Entry(it.partition, it.offset, sys.intern(it.value or ""))
-                for it in _poll(consumer, 10)
-            ]
-            self.history.polled[name] += entries
-            self.history.consumed += entries
+        for reader in self._consumers:
+            reader.read()
 
     def _drain(self) -> None:
         """Markers hide the ends of the queues, so plain messages show who has got there."""
