@@ -110,7 +110,8 @@ impl Aborted {
         self.of_queue(key).flat_map(|(_, page)| page.iter()).skip_while(move |it| it.marker < key.1)
     }
 
-    /// Some may be known already, as when a trim states them again.
+    /// These replace any with the same markers. A replica that was copied afresh may have missed
+    /// the start of one, and learns it when a trim states it again.
     pub(crate) fn insert(
         &mut self,
         queue: QueueId,
@@ -128,7 +129,7 @@ impl Aborted {
             joined.push(key);
         }
         for key in joined {
-            all.extend(self.remove_page(key).iter().map(|it| (it.marker, it)));
+            self.remove_page(key).iter().for_each(|it| _ = all.entry(it.marker).or_insert(it));
         }
         Vec::from_iter(all.into_values()).chunks(PAGE_LEN).for_each(|it| self.add_page(queue, it));
     }
@@ -200,7 +201,10 @@ mod tests {
                     _ => {
                         let (step, count) =
                             (rng.usize(1..9), [1, rng.usize(..=PAGE_LEN)][rng.usize(..2)]);
-                        let new = Vec::from_iter((at..).step_by(step).take(count).map(aborted));
+                        let producer = rng.i64(0..);
+                        let new = (at..).step_by(step).take(count).map(aborted);
+                        let new =
+                            Vec::from_iter(new.map(|it| AbortedTransaction { producer, ..it }));
                         plain.extend(new.iter().map(|&it| ((queue, it.marker), it)));
                         table.insert(queue, new);
                     }

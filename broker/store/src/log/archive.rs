@@ -93,7 +93,7 @@ impl<D: Disk, W> Log<D, W> {
     /// Prepares a look-up among the messages that have left the log, if any have been archived.
     pub fn archive_search(&self) -> Option<ArchiveSearch> {
         let (root, end) = (self.archive_root()?, self.state.trimmed);
-        (end > Position(0)).then(|| ArchiveSearch {
+        (end > Position(0) && self.has_whole_state()).then(|| ArchiveSearch {
             archive: Arc::clone(self.archive()),
             root,
             end,

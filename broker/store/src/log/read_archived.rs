@@ -26,7 +26,16 @@ impl<D: Disk, W> Log<D, W> {
     #[inline]
     pub(super) fn archived_range(&self, queue: QueueId) -> Option<&ArchivedRange> {
         let archived = &self.state.pending.archived;
-        if archived.is_empty() { None } else { archived.get(&queue).filter(|it| !it.is_empty()) }
+        if archived.is_empty() || !self.has_whole_state() {
+            return None;
+        }
+        archived.get(&queue).filter(|it| !it.is_empty())
+    }
+
+    /// A copy that was begun afresh lacks the state from before its start, until it has the trim
+    /// that explains that start. Till then it would take aborted records in the archive for committed.
+    pub(super) fn has_whole_state(&self) -> bool {
+        !self.is_copy() || self.segments.first().is_none_or(|it| it.start <= self.state.trimmed)
     }
 
     /// The size of the queue's messages in the archive.

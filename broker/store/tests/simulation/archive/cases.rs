@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
+use ringmq_records::batch::{self, Batch, BatchBuilder, Marker, Sequence};
 use ringmq_store::check::check;
 use ringmq_store::repair::repair;
 use ringmq_store::restore::restore;
-use ringmq_store::{GroupId, Hold, QueueId, QueueOffset};
+use ringmq_store::{DiskFile, GroupId, Hold, QueueId, QueueOffset};
 
 use super::model::Policy;
 use super::reads::read_all;
@@ -265,4 +266,51 @@ fn a_message_from_a_clock_that_was_ahead_expires_with_the_next() {
             assert_eq!(bounds.min, bounds.next, "{id:?} for {millis} ms");
         }
     }
+}
+
+#[test]
+fn a_copy_that_begins_inside_an_aborted_transaction_never_shows_it() {
+    let (mut world, queue, producer) = (World::new(0, true), QueueId(0), 5);
+    world.queues.iter_mut().for_each(|queue| queue.policy = FOREVER);
+    let [first, second] = [0, 1].map(|first| {
+        let mut bytes = Vec::new();
+        let mut builder =
+            BatchBuilder::new(&mut bytes, Some(Sequence { producer, epoch: 0, first }));
+        builder.push(1, None, Some(b"aborted"), std::iter::empty());
+        batch::set_transactional(builder.finish(false));
+        bytes
+    });
+    let (first, group) = (Batch::parse(&first).unwrap(), &mut world.group);
+    group.slave = None;
+    group.master.log.append_batch(queue, first, false, 0);
+    group.run();
+    group.pass(500_000);
+    group.master.log.roll(group.master.log.summary().last().unwrap().end);
+    group.run();
+    group.master.log.append_batch(queue, Batch::parse(&second).unwrap(), false, 0);
+    let abort = Marker { producer, epoch: 0, is_commit: false };
+    group.master.log.append_marker(queue, abort, 0, group.now);
+    group.run();
+    for _ in 0..5 {
+        world.round(false);
+        world.group.run();
+    }
+
+    let group = &mut world.group;
+    group.add_slave(SimDisk::new(world.rng.fork()));
+    let (master, copy) = (&group.master.log, &mut group.slave.as_mut().unwrap().log);
+    assert!(!master.transactions().is_committed(queue, &first));
+    let mut from = master.epoch_history().start;
+    assert!(from.0 > 0);
+    while let Some(slice) = master.slice_from(from, 16).unwrap() {
+        let mut bytes = vec![0; slice.bytes.len];
+        slice.bytes.file.read(&mut bytes, slice.bytes.offset).unwrap();
+        copy.receive(&slice.segment, slice.position, &bytes);
+        copy.run_blocking(group.now, |_, _| {});
+        from = slice.position + bytes.len() as u64;
+        let bounds = copy.bounds(queue);
+        let has_first = bounds.min.0 == 0 && bounds.next.0 > 0;
+        assert!(!(has_first && copy.transactions().is_committed(queue, &first)), "at {from}");
+    }
+    assert_eq!((copy.bounds(queue).min.0, copy.bounds(queue).next.0), (0, 3));
 }
