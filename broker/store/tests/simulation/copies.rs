@@ -5,10 +5,10 @@ use std::time::Instant;
 use fastrand::Rng;
 use ringmq_store::check::check;
 use ringmq_store::{Class, CopyPlan, DiskFile, Flush, Log, LogDescriptor, LogId, Now, Position};
-use ringmq_store::{OpenMode, QueueId, Store, StoreError, StoreOptions, Work};
+use ringmq_store::{LogSlice, OpenMode, QueueId, Store, StoreError, StoreOptions, Work};
 
 use crate::common::encode;
-use crate::disk::SimDisk;
+use crate::disk::{SimDisk, SimFile};
 
 type SimStore = Store<SimDisk, ()>;
 
@@ -66,10 +66,14 @@ fn supplied_copy(disk: &SimDisk, master: &SimStore) -> SimStore {
     copy_plan(master).prepare_store(disk, &options(), now()).unwrap();
     let mut copy = open_copy(disk);
     let slice = master.logs[0].log.slice_from(Position(0), usize::MAX).unwrap().unwrap();
+    receive(&mut copy.logs[0].log, &slice);
+    copy
+}
+
+pub fn receive<W>(copy: &mut Log<SimDisk, W>, slice: &LogSlice<SimFile>) {
     let mut bytes = vec![0; slice.bytes.len];
     slice.bytes.file.read(&mut bytes, slice.bytes.offset).unwrap();
-    copy.logs[0].log.receive(&slice.segment, slice.position, &bytes);
-    copy
+    copy.receive(&slice.segment, slice.position, &bytes);
 }
 
 fn needs_repair(disk: &SimDisk) -> Result<bool, StoreError> {

@@ -44,6 +44,14 @@ struct Run {
     counts: Counts,
 }
 
+pub fn transactional_batch(sequence: Sequence, value: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let mut builder = BatchBuilder::new(&mut bytes, Some(sequence));
+    builder.push(1, None, Some(value), std::iter::empty());
+    batch::set_transactional(builder.finish(false));
+    bytes
+}
+
 fn unit_of(batch: &Batch<'_>) -> (i64, Unit) {
     let marker = batch.is_marker().then(|| Unit::Marker { is_commit: !batch.is_abort_marker() });
     (batch.sequence().unwrap().producer, marker.unwrap_or(Unit::Batch))
@@ -86,13 +94,8 @@ impl Run {
         self.epoch += 1;
         match self.rng.u8(..100) {
             0..40 => {
-                let mut bytes = Vec::new();
-                let mut builder = BatchBuilder::new(
-                    &mut bytes,
-                    Some(Sequence { producer, epoch: self.epoch, first: 0 }),
-                );
-                builder.push(1, None, Some(&vec![7; self.rng.usize(..300)]), std::iter::empty());
-                batch::set_transactional(builder.finish(false));
+                let sequence = Sequence { producer, epoch: self.epoch, first: 0 };
+                let bytes = transactional_batch(sequence, &vec![7; self.rng.usize(..300)]);
                 log.append_batch(queue, Batch::parse(&bytes).unwrap(), false, ());
             }
             // The first producer's transactions outlast segments.

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use ringmq_records::batch::{self, Batch, BatchBuilder, Marker, Sequence};
+use ringmq_records::batch::{Batch, Marker, Sequence};
 use ringmq_store::check::check;
 use ringmq_store::repair::repair;
 use ringmq_store::restore::restore;
-use ringmq_store::{DiskFile, GroupId, Hold, QueueId, QueueOffset};
+use ringmq_store::{GroupId, Hold, QueueId, QueueOffset};
 
 use super::model::Policy;
 use super::reads::read_all;
 use super::world::{QUEUES, World};
 use crate::common::encode;
+use crate::copies::receive;
 use crate::disk::SimDisk;
+use crate::transactions::transactional_batch;
 
 const FOREVER: Policy =
     Policy { millis: Some(i64::MAX), max_bytes: None, until_consumed: false, compacts: false };
@@ -272,14 +274,8 @@ fn a_message_from_a_clock_that_was_ahead_expires_with_the_next() {
 fn a_copy_that_begins_inside_an_aborted_transaction_never_shows_it() {
     let (mut world, queue, producer) = (World::new(0, true), QueueId(0), 5);
     world.queues.iter_mut().for_each(|queue| queue.policy = FOREVER);
-    let [first, second] = [0, 1].map(|first| {
-        let mut bytes = Vec::new();
-        let mut builder =
-            BatchBuilder::new(&mut bytes, Some(Sequence { producer, epoch: 0, first }));
-        builder.push(1, None, Some(b"aborted"), std::iter::empty());
-        batch::set_transactional(builder.finish(false));
-        bytes
-    });
+    let [first, second] =
+        [0, 1].map(|first| transactional_batch(Sequence { producer, epoch: 0, first }, b"aborted"));
     let (first, group) = (Batch::parse(&first).unwrap(), &mut world.group);
     group.slave = None;
     group.master.log.append_batch(queue, first, false, 0);
@@ -303,11 +299,9 @@ fn a_copy_that_begins_inside_an_aborted_transaction_never_shows_it() {
     let mut from = master.epoch_history().start;
     assert!(from.0 > 0);
     while let Some(slice) = master.slice_from(from, 16).unwrap() {
-        let mut bytes = vec![0; slice.bytes.len];
-        slice.bytes.file.read(&mut bytes, slice.bytes.offset).unwrap();
-        copy.receive(&slice.segment, slice.position, &bytes);
+        receive(copy, &slice);
         copy.run_blocking(group.now, |_, _| {});
-        from = slice.position + bytes.len() as u64;
+        from = slice.position + slice.bytes.len as u64;
         let bounds = copy.bounds(queue);
         let has_first = bounds.min.0 == 0 && bounds.next.0 > 0;
         assert!(!(has_first && copy.transactions().is_committed(queue, &first)), "at {from}");

@@ -6,13 +6,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use ringmq_store::archiver::{Archiver, LogOwner};
 use ringmq_store::{
-    AckStatus, ArchiveError, ArchiveLimits, ArchiveOrder, ArchiveRecord, Bucket, CopyPlan,
-    DiskFile, Link, LogDescriptor, LogId, Now, OpenMode, PhysicalOffset, Position, QueueId,
-    QueueScan, RootLink, Store, StoreOptions, Stored,
+    AckStatus, ArchiveError, ArchiveLimits, ArchiveOrder, ArchiveRecord, Bucket, CopyPlan, Link,
+    LogDescriptor, LogId, Now, OpenMode, PhysicalOffset, Position, QueueId, QueueScan, RootLink,
+    Store, StoreOptions, Stored,
 };
 
 use super::SimLog;
 use super::bucket::SimBucket;
+use crate::copies::receive;
 use crate::disk::{SimDisk, SimFile};
 
 pub struct Replica {
@@ -138,11 +139,8 @@ impl Group {
                     is_trimmed = true;
                     break;
                 };
-                let slice = slice.unwrap();
-                let mut bytes = vec![0; slice.bytes.len];
-                slice.bytes.file.read(&mut bytes, slice.bytes.offset).unwrap();
                 copy.forget_received();
-                copy.receive(&slice.segment, slice.position, &bytes);
+                receive(copy, &slice.unwrap());
                 copy.run_blocking(self.now, |_, _| {});
                 assert_eq!(copy.mismatch(), None);
                 is_level = false;
