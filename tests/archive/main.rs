@@ -125,7 +125,7 @@ fn await_uploaded(broker: &Broker) {
         status.get("archivePendingBytes").is_some_and(|it| it == "0")
             && status["archive"] == "working"
     };
-    // The figure is that of the last round, which may be from before the last send.
+    // A merge or a compaction may follow an upload, and shows only once it has stored something.
     eventually("all is uploaded", || {
         is_idle() && {
             std::thread::sleep(MOMENT);

@@ -41,6 +41,28 @@ fn a_broker_whose_disk_is_gone_comes_back_with_its_topics_offsets_and_timers() {
 }
 
 #[test]
+fn nothing_is_called_uploaded_before_a_restore_would_find_it() {
+    let Some(mut s3) = S3Server::start() else { return };
+    let (mut lost, _) = archived(&s3, "flushDiskType=ASYNC_FLUSH");
+    lost.create_group("billing");
+    await_uploaded(&lost);
+    let is_pending = || lost.status()["archivePendingBytes"] != "0";
+
+    s3.process.pause();
+    block_on(lost.client().commit_offset("billing", &queue("orders", 0), 17)).unwrap();
+    throughout(MOMENT, "the offset is pending, written or not", is_pending);
+    s3.process.resume();
+    eventually("it is uploaded", || !is_pending());
+    lost.kill();
+
+    let mut broker = broker_on(&s3, "");
+    restore(&broker, &["--take-over"]).succeeds();
+    broker.boot();
+    let offset = block_on(broker.client().consumer_offset("billing", &queue("orders", 0)));
+    assert_eq!(offset.unwrap(), Some(17));
+}
+
+#[test]
 fn a_trial_restore_leaves_the_bucket_to_the_original_until_it_is_told() {
     let Some(s3) = S3Server::start() else { return };
     let (mut original, history) = archived(&s3, "");

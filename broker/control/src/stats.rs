@@ -72,7 +72,7 @@ impl Stats {
             }
         };
         self.retention.report(&mut stats);
-        stats.archive = self.archives.stats();
+        stats.archive = self.archives.stats().await?;
         stats.refusal = self.write_error().await.map(|why| why.to_string());
         stats.damage = self.damage.list().await?;
         let mut counts = Vec::new();

@@ -2,6 +2,7 @@
 //!
 //! A log that has no archive, no bucket and no topic with its own retention gets no round.
 
+mod backlog;
 mod mirror;
 mod owner;
 mod rules;
@@ -21,6 +22,7 @@ use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::time::timeout;
 use tracing::{error, info};
 
+use self::backlog::Backlog;
 use self::mirror::Replicas;
 use self::owner::{Owner, on_thread};
 use self::rules::RuleBook;
@@ -41,7 +43,7 @@ struct LogArchive {
     /// `None` only after its thread has failed.
     archiver: Mutex<Option<Archiver>>,
     status: RefCell<Option<ArchiveStatus>>,
-    pending_bytes: Cell<u64>,
+    backlog: Cell<Backlog>,
     /// Why its rounds fail, and since when.
     failure: RefCell<Option<(ArchiveError, Instant)>>,
     /// Since when its readers' downloads fail.
@@ -65,8 +67,8 @@ impl Archives {
         (calls, peers): (&Rc<Calls>, &Rc<Peers>),
     ) -> Rc<Self> {
         let of_log = |&log: &LogId| {
-            let (archiver, status, pending_bytes, failure, reads_fail_since) = Default::default();
-            (log, LogArchive { archiver, status, pending_bytes, failure, reads_fail_since })
+            let (archiver, status, backlog, failure, reads_fail_since) = Default::default();
+            (log, LogArchive { archiver, status, backlog, failure, reads_fail_since })
         };
         let archives = Rc::new(Self {
             shared: Arc::clone(shared),
@@ -117,9 +119,9 @@ impl Archives {
                 };
                 (last_round, last_request) = (Some(Instant::now()), request);
                 self.compacted_bytes.set(self.compacted_bytes.get() + report.compacted_bytes);
-                archive.pending_bytes.set(report.pending_bytes);
                 let status = self.shared.ask(log, LogCommand::ArchiveStatus).await?;
                 self.note_status(log, archive, status, Some(report.holds_back_trim));
+                archive.backlog.set(Backlog::after(&report));
                 archive.note_outcome(log, report.error);
             } else if !is_needed {
                 archive.note_outcome(log, None);
@@ -221,12 +223,26 @@ impl Archives {
         .await?
     }
 
+    async fn pending_bytes(&self) -> Result<u64, Error> {
+        let uploads = self.shared.config.archive.url.is_some() && !self.shared.is_copy;
+        let mut sum = 0;
+        for (&log, archive) in &self.logs {
+            let backlog = archive.backlog.get();
+            sum += match uploads {
+                true => backlog.for_bucket(&self.shared.ask(log, LogCommand::ArchiveStatus).await?),
+                false => backlog.bytes,
+            };
+        }
+        Ok(sum)
+    }
+
     /// `None` if the broker has no archive, and needs none.
-    pub(crate) fn stats(&self) -> Option<ArchiveStats> {
+    pub(crate) async fn stats(&self) -> Result<Option<ArchiveStats>, Error> {
         let url = self.shared.config.archive.url.as_ref();
         let mut stats = ArchiveStats {
             location: url.map_or_else(|| self.folder().display().to_string(), ToString::to_string),
             is_remote: url.is_some(),
+            pending_bytes: self.pending_bytes().await?,
             compacted_bytes: self.compacted_bytes.get(),
             ..ArchiveStats::default()
         };
@@ -236,7 +252,6 @@ impl Archives {
             has_root |= status.root.is_some();
             stats.bytes += status.root.map_or(0, |root| root.stored_bytes());
             stats.read_bytes += status.downloaded_bytes;
-            stats.pending_bytes += archive.pending_bytes.get();
             failures.extend(archive.failure.borrow().clone());
             failures.extend(
                 status.failure.clone().map(|(error, _)| error).zip(archive.reads_fail_since.get()),
@@ -246,7 +261,7 @@ impl Archives {
             (stats.error, stats.failing_millis) =
                 (Some(error.to_string()), since.elapsed().as_millis() as u64);
         }
-        (has_root || stats.is_remote || stats.error.is_some()).then_some(stats)
+        Ok((has_root || stats.is_remote || stats.error.is_some()).then_some(stats))
     }
 }
 

@@ -78,6 +78,7 @@ impl Archiver {
         round.report.holds_back_trim =
             needed.is_some() && copied.flatten().is_none() && round.report.error.is_some();
         round.report.pending_bytes = self.copier.pending_bytes(&round.view, needed.as_ref());
+        round.report.counted_to = Some(round.view.tip.end);
         if is_writable {
             round.attempt(|round| self.compactor.run(round));
             round.attempt(|round| self.merger.run(round));

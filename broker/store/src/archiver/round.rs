@@ -12,7 +12,7 @@ use crate::bounds::{Bounds, QueueBounds};
 use crate::disk::DiskFile;
 use crate::format::FORMAT;
 use crate::format::metadata::Metadata;
-use crate::ids::{QueueId, QueueOffset};
+use crate::ids::{Position, QueueId, QueueOffset};
 use crate::index::QueueSlice;
 use crate::queue_scan::QueueScan;
 use crate::search::SearchError;
@@ -48,6 +48,8 @@ pub struct Report {
     /// A segment should go, and cannot because of that.
     pub holds_back_trim: bool,
     pub pending_bytes: u64,
+    /// Where the log ended when `pending_bytes` was counted.
+    pub counted_to: Option<Position>,
     pub compacted_bytes: u64,
     /// A copy's folder does not have the root that its log links to.
     pub lacks: Option<RootLink>,
@@ -265,9 +267,9 @@ impl<'a, F: DiskFile> Round<'a, F> {
 
     pub(super) fn collect_garbage(&mut self) -> Result<()> {
         let Session { collector, limits, .. } = &mut *self.session;
+        self.report.awaits_sync |= collector.durable_root() != self.view.root;
         let Some(root) = collector.durable_root() else { return Ok(()) };
         collector.find(&self.view.archive, limits, self.now + self.rules.grace)?;
-        self.report.awaits_sync |= Some(root) != self.view.root;
         let is_due = collector.has_due(self.now);
         if is_due {
             // A master that has been replaced gets no write confirmed.

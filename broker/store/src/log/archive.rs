@@ -35,6 +35,9 @@ pub struct ArchiveStatus {
     pub is_used: bool,
     /// A copy stores nothing more until its folder has this, or a later root.
     pub awaited: Option<RootLink>,
+    pub end: Position,
+    /// The log has taken something that lies beyond `end`, such as a committed offset.
+    pub has_unwritten: bool,
     pub downloaded_bytes: u64,
     /// Why a reader's download has last failed, and when.
     pub failure: Option<(ArchiveError, Instant)>,
@@ -85,6 +88,10 @@ impl<D: Disk, W> Log<D, W> {
                 || archive.has_deleted
                 || !self.state.pending.archived.is_empty(),
             awaited: archive.awaited,
+            end: self.state.tip.end,
+            has_unwritten: self.commit.is_writing()
+                || !self.staging.is_empty()
+                || self.offsets.due.is_some(),
             downloaded_bytes: archive.cache.downloaded_bytes,
             failure: archive.cache.failure.clone(),
         }
