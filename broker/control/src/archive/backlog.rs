@@ -18,8 +18,8 @@ impl Backlog {
         Self { bytes, counted_to, awaits_sync }
     }
 
-    /// A bucket is owed all that has been written since, however long the next round takes. This
-    /// is 0 only if a restore would find everything.
+    /// A bucket is owed all that has been written since, however long the next round takes. Unless
+    /// the last round has failed, this is 0 only if a restore would find everything.
     pub(super) fn for_bucket(&self, log: &ArchiveStatus) -> u64 {
         let written = self.counted_to.map_or(0, |end| log.end.0.saturating_sub(end.0));
         let is_unsettled = self.counted_to.is_none() || self.awaits_sync || log.has_unwritten;
